@@ -1,0 +1,25 @@
+"""The errors that reach users as a message and an exit status, never as a traceback."""
+
+
+class SurefootError(Exception):
+    exit_status = 1
+
+
+class BadInput(SurefootError):
+    """What the user wrote cannot be done. Nothing was changed."""
+
+    exit_status = 2
+
+
+class NotFound(BadInput):
+    """An address or a name that matches nothing."""
+
+
+class TooLarge(BadInput):
+    """A request past one of the stated limits."""
+
+
+class Unavailable(SurefootError):
+    """The server cannot be reached, or cannot save what it was asked to."""
+
+    exit_status = 3

@@ -1,0 +1,77 @@
+"""Where things are in `SUREFOOT_HOME`. Every command loads this, so it stays light."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from surefoot.errors import Unavailable
+
+_MAX_SOCKET_PATH_BYTES = 107
+
+
+class Home:
+    def __init__(self, path: str) -> None:
+        self.path = os.path.abspath(path)
+        self.config = os.path.join(self.path, "config.yaml")
+        self.ledger = os.path.join(self.path, "ledger.db")
+        self.store = os.path.join(self.path, "store")
+        self.nodes = os.path.join(self.path, "nodes")
+        self.host = os.path.join(self.path, "host")
+        self.socket = os.path.join(self.path, "server.sock")
+        self.server_lock = os.path.join(self.path, "server.lock")
+        self.server_log = os.path.join(self.path, "server.log")
+        self.start_lock = os.path.join(self.path, "start.lock")
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+        path = os.environ.get("SUREFOOT_HOME") or os.path.join(state, "surefoot")
+        return cls(os.path.expanduser(path))
+
+    def create(self) -> None:
+        try:
+            os.makedirs(self.path, mode=0o700, exist_ok=True)
+            if os.stat(self.path).st_uid != os.geteuid():
+                raise Unavailable(
+                    f"{self.path} belongs to another user. Set SUREFOOT_HOME to your own directory."
+                )
+            if not os.listdir(self.path):
+                os.chmod(self.path, 0o700)
+        except OSError as error:
+            raise Unavailable(f"cannot use {self.path} as the home: {error.strerror}.") from None
+
+
+def connect_unix(path: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with _short_name(path) as name:
+            connection.connect(name)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def listen_unix(path: str) -> socket.socket:
+    """Listen at `path`, replacing what a dead process left there."""
+    if os.path.lexists(path):
+        os.unlink(path)
+    listener = socket.socket(socket.AF_UNIX)
+    with _short_name(path) as name:
+        listener.bind(name)
+    listener.listen(1024)
+    return listener
+
+
+@contextmanager
+def _short_name(path: str) -> Iterator[str]:
+    """Reach a socket whose path is too long for an address, through its directory's descriptor."""
+    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH_BYTES:
+        yield path
+        return
+    directory = os.open(os.path.dirname(path), os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{directory}/{os.path.basename(path)}"
+    finally:
+        os.close(directory)

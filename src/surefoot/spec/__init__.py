@@ -1,0 +1,1 @@
+"""What users write, checked and frozen: ranges, sheets, templates, units and settings."""

@@ -1,0 +1,90 @@
+"""The server's settings, from `config.yaml` in the home."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from surefoot.errors import BadInput
+from surefoot.spec import units
+from surefoot.spec.text import quoted, suggestion
+
+if TYPE_CHECKING:
+    from surefoot.spec.yaml_file import Entry
+
+
+@dataclass(frozen=True)
+class LocalConfig:
+    """The local node. What is None is measured."""
+
+    millicpus: int | None = None
+    memory_bytes: int | None = None
+    gpus: int | None = None
+    disk_bytes: int | None = None
+    cgroups: bool = True
+
+
+@dataclass(frozen=True)
+class Config:
+    local: LocalConfig = field(default_factory=LocalConfig)
+    node_lost_after_seconds: float = 120.0
+    idle_exit_seconds: float = 60.0
+    store: str | None = None
+
+
+def _parse_switch(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise BadInput(f"{quoted(text)} must be true or false.")
+    return text.lower() == "true"
+
+
+def _parse_directory(text: str) -> str:
+    if not os.path.isabs(path := os.path.expanduser(text)):
+        raise BadInput(f"{quoted(text)} must be an absolute path.")
+    return path
+
+
+_Keys = Mapping[str, tuple[str, Callable[[str], object]]]
+_LOCAL_KEYS: _Keys = {
+    "cpus": ("millicpus", partial(units.parse_millicpus, least=0)),
+    "memory": ("memory_bytes", units.parse_bytes),
+    "gpus": ("gpus", partial(units.parse_integer, most=1024)),
+    "disk": ("disk_bytes", units.parse_bytes),
+    "cgroups": ("cgroups", _parse_switch),
+}
+_KEYS: _Keys = {
+    "node_lost_after": ("node_lost_after_seconds", units.parse_positive_seconds),
+    "idle_exit": ("idle_exit_seconds", units.parse_positive_seconds),
+    "store": ("store", _parse_directory),
+}
+
+
+def load_config(path: str) -> Config:
+    if not os.path.exists(path):
+        return Config()
+    from surefoot.spec.yaml_file import load_yaml  # Most homes have no config, so start faster.
+
+    entries = load_yaml(path).mapping()
+    local = entries.pop("local", None)
+    return Config(
+        local=LocalConfig(**_fields(local.mapping(), _LOCAL_KEYS) if local else {}),
+        **_fields(entries, _KEYS, sections=("local",)),
+    )
+
+
+def _fields(
+    entries: "Mapping[str, Entry]", keys: _Keys, sections: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    fields = {}
+    for key, entry in entries.items():
+        if key not in keys:
+            hint = suggestion(key, (*sections, *keys))
+            raise BadInput(f"{entry.place}: {quoted(key)} is not a setting. {hint}")
+        name, parse = keys[key]
+        text = entry.text()
+        try:
+            fields[name] = parse(text)
+        except BadInput as error:
+            raise BadInput(f"{entry.place}: {key}: {error}") from None
+    return fields

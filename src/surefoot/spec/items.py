@@ -1,0 +1,107 @@
+"""A step's items: how its sources combine, and what each job's values and number are.
+
+A table's rows are kept apart from its description, so that a server never holds them all.
+"""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from surefoot.errors import BadInput, TooLarge
+from surefoot.spec.limits import MAX_JOBS_PER_BATCH
+from surefoot.spec.ranges import Frames
+
+CHUNK_NAMES = ("first", "last", "step", "range")
+RESOURCE_NAMES = ("cpus", "memory_mb")
+
+
+class Range(msgspec.Struct, frozen=True, tag="range", forbid_unknown_fields=True):
+    text: str
+    chunk: Annotated[int, Meta(ge=1, le=MAX_JOBS_PER_BATCH)] | None = None
+
+
+class Table(msgspec.Struct, frozen=True, tag="table", forbid_unknown_fields=True):
+    columns: Annotated[tuple[str, ...], Meta(min_length=1)]
+    rows: Annotated[int, Meta(ge=1)]
+
+
+Source = Range | Table
+RowReader = Callable[[int, int], Sequence[str]]
+"""Gives a table's row, from the source's index and the row's."""
+
+
+class Items:
+    def __init__(self, sources: Sequence[Source], zipped: bool = False) -> None:
+        self._sources = sources
+        self._zipped = zipped
+        self._frames = {
+            at: Frames(source.text, source.chunk or 1)
+            for at, source in enumerate(sources)
+            if isinstance(source, Range)
+        }
+        self._sizes = [
+            source.rows if isinstance(source, Table) else self._frames[at].count
+            for at, source in enumerate(sources)
+        ]
+        self._numbering = self._frames.get(0) if len(sources) == 1 else None
+        self.names = tuple(name for source in sources for name in _names(source))
+        self.total = self._sizes[0] if zipped and sources else prod(self._sizes)
+        self._check()
+
+    def _check(self) -> None:
+        defined = set(RESOURCE_NAMES)
+        for name in self.names:
+            if name in defined:
+                other = "Surefoot itself" if name in RESOURCE_NAMES else "another"
+                raise BadInput(f"{{{name}}} is defined twice, by one source and by {other}.")
+            defined.add(name)
+        if self._zipped and len(set(self._sizes)) > 1:
+            sizes = zip(self._sources, self._sizes, strict=True)
+            listed = ", ".join(f"{{{_names(source)[0]}}} has {size:,}" for source, size in sizes)
+            raise BadInput(f"zipped sources must be equally long, but {listed}.")
+        if self.total > MAX_JOBS_PER_BATCH:
+            raise TooLarge(
+                f"that is {self.total:,} jobs; the limit is {MAX_JOBS_PER_BATCH:,} in a batch."
+            )
+
+    def values(self, position: int, read_row: RowReader) -> list[str]:
+        """Give one job's values, in the order of `names`. The last source changes fastest."""
+        values: list[str] = []
+        stride = self.total
+        for at, source in enumerate(self._sources):
+            index = position
+            if not self._zipped:
+                stride //= self._sizes[at]
+                index, position = divmod(position, stride)
+            if isinstance(source, Table):
+                values += read_row(at, index)
+                continue
+            frames = self._frames[at]
+            chunk = frames[index]
+            first = frames.written(chunk[0])
+            values.append(first)
+            if source.chunk:
+                last = frames.written(chunk[-1])
+                values += (last, str(chunk.step), f"{first}-{last}x{chunk.step}")
+        return values
+
+    def number(self, position: int) -> int:
+        """Give the number in a job's address."""
+        return self._numbering[position][0] if self._numbering else position + 1
+
+    def position(self, number: int) -> int | None:
+        if self._numbering:
+            return self._numbering.index(number)
+        return number - 1 if 1 <= number <= self.total else None
+
+    def has_strided_chunks(self) -> bool:
+        return any(frames.has_strided_chunks() for frames in self._frames.values())
+
+
+def _names(source: Source) -> tuple[str, ...]:
+    if isinstance(source, Table):
+        return source.columns
+    return CHUNK_NAMES if source.chunk else ("i",)

@@ -1,0 +1,198 @@
+"""Frame ranges and their chunks, indexed without being expanded.
+
+A range is a list of blocks. A block is a few arithmetic runs repeated at a fixed distance, which
+is what remains of a run once other runs are taken out of it. So `1-900000000y3` is as small as
+`1-9y3`.
+"""
+
+import re
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+from math import gcd, lcm
+from typing import NamedTuple
+
+from surefoot.errors import BadInput, TooLarge
+from surefoot.spec.text import quoted
+
+_TERM = re.compile(r"(-?[0-9]{1,15})(?:-(-?[0-9]{1,15})(?:([xy:])(-?[0-9]{1,15}))?)?")
+_MAX_WORK = 1_000_000
+
+
+class _Block(NamedTuple):
+    runs: list[range]
+    repeats: int = 1
+    shift: int = 0
+
+
+class Frames:
+    """The chunks of a range, in order. With a chunk size of 1, its numbers."""
+
+    def __init__(self, text: str, chunk: int = 1) -> None:
+        self._chunk = chunk
+        self._blocks = _Parser(text).blocks
+        self._chunks_before_run = [
+            [0, *accumulate(-(-len(run) // chunk) for run in block.runs)] for block in self._blocks
+        ]
+        sizes = zip(self._blocks, self._chunks_before_run, strict=True)
+        self._chunks_before_block = [0, *accumulate(b.repeats * ends[-1] for b, ends in sizes)]
+        self.count = self._chunks_before_block[-1]
+        padded = re.findall(r"(?<![0-9xy:])0[0-9]+", text)
+        self._digits = max(map(len, padded), default=0)
+        if not self.count:
+            raise BadInput(f"the range {quoted(text)} holds no numbers.")
+
+    def __getitem__(self, index: int) -> range:
+        at = bisect_right(self._chunks_before_block, index) - 1
+        block, before_run = self._blocks[at], self._chunks_before_run[at]
+        repeat, index = divmod(index - self._chunks_before_block[at], before_run[-1])
+        at = bisect_right(before_run, index) - 1
+        offset = (index - before_run[at]) * self._chunk
+        return _shifted(block.runs[at][offset : offset + self._chunk], repeat * block.shift)
+
+    def index(self, number: int) -> int | None:
+        """Find the chunk that holds `number`."""
+        for at, block in enumerate(self._blocks):
+            repeat = (number - block.runs[0].start) // block.shift if block.shift else 0
+            if not 0 <= repeat < block.repeats:
+                continue
+            before_run = self._chunks_before_run[at]
+            unshifted = number - repeat * block.shift
+            for before, run in zip(before_run, block.runs, strict=False):
+                if unshifted in run:
+                    within = before + run.index(unshifted) // self._chunk
+                    return self._chunks_before_block[at] + repeat * before_run[-1] + within
+        return None
+
+    def written(self, number: int) -> str:
+        """Write a number with the leading zeros that the range was written with."""
+        return str(number).zfill(self._digits + (number < 0))
+
+    def has_strided_chunks(self) -> bool:
+        runs = (run for block in self._blocks for run in block.runs)
+        return self._chunk > 1 and any(len(run) > 1 and abs(run.step) > 1 for run in runs)
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.blocks: list[_Block] = []
+        self._text = text
+        self._work = 0
+        # Earlier runs as (lowest, highest, step), filed by width so that overlaps are found fast.
+        self._seen: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
+        for term in text.split(","):
+            self._add_term(term.strip())
+
+    def _add_term(self, term: str) -> None:
+        where = quoted(term) + (f" in {quoted(self._text)}" if "," in self._text else "")
+        match = _TERM.fullmatch(term)
+        if not match:
+            raise BadInput(f"{where} is not a range. Write N, A-B, A-BxS, A-ByS or A-B:S.")
+        first, last = int(match[1]), int(match[2] or match[1])
+        step = int(match[4] or 1)
+        if step == 0 or (step < 0 and first < last):
+            raise BadInput(f"{where} has a step of {step}, which never reaches {last}.")
+        step = abs(step)
+        direction = 1 if first <= last else -1
+        whole = range(first, last + direction, direction)
+        if match[3] == "y":
+            self._add(whole, without=whole[::step])
+            if step * step < len(whole):
+                self._remember(whole[offset::step] for offset in range(1, step))
+            else:
+                self._remember(whole[at + 1 : at + step] for at in range(0, len(whole), step))
+            return
+        while step:
+            self._add(whole[::step])
+            self._remember(iter([whole[::step]]))
+            step = step // 2 if match[3] == ":" else 0
+
+    def _remember(self, runs: Iterator[range]) -> None:
+        for run in filter(None, runs):
+            self._spend(1)
+            low, high = sorted((run[0], run[-1]))
+            insort(self._seen[(high - low).bit_length()], (low, high, abs(run.step)))
+
+    def _add(self, run: range, without: range | None = None) -> None:
+        low, high = sorted((run[0], run[-1]))
+        earlier = [without] if without else []
+        for width_bits, seen in self._seen.items():
+            start = bisect_left(seen, (low - (1 << width_bits),))
+            nearby = seen[start : bisect_left(seen, (high + 1,))]
+            self._spend(len(nearby))
+            earlier += [range(first, last + 1, step) for first, last, step in nearby]
+        holes = [hole for other in earlier if (hole := _shared_indexes(run, other))]
+        holes.sort(key=lambda hole: -hole.start)
+        edges = {0, len(run), *(hole[0] for hole in holes), *(hole[-1] + 1 for hole in holes)}
+        active: list[range] = []
+        for start, stop in pairwise(sorted(edges)):
+            active = [hole for hole in active if hole[-1] >= start]
+            while holes and holes[-1].start == start:
+                active.append(holes.pop())
+            self._spend(len(active))
+            self._add_stretch(run, start, stop, active)
+
+    def _add_stretch(self, run: range, start: int, stop: int, holes: list[range]) -> None:
+        """Add `run[start:stop]`, across all of which the same holes repeat."""
+        if any(hole.step == 1 or len(hole) == 1 for hole in holes):
+            return
+        # Beginning at a hole keeps the end of a period from cutting a run in two.
+        first_hole = min([stop, *(start + (hole.start - start) % hole.step for hole in holes)])
+        self._append(_Block([run[start:first_hole]]))
+        if first_hole == stop:
+            return
+        period = lcm(*(hole.step for hole in holes))
+        repeats, rest = divmod(stop - first_hole, period)
+        if repeats:
+            pattern = self._between(run, first_hole, first_hole + period, holes)
+            self._append(_Block(pattern, repeats, period * run.step))
+        for remaining in self._between(run, stop - rest, stop, holes):
+            self._append(_Block([remaining]))
+
+    def _between(self, run: range, start: int, stop: int, holes: list[range]) -> list[range]:
+        cuts = [range(start + (hole.start - start) % hole.step, stop, hole.step) for hole in holes]
+        self._spend(sum(map(len, cuts)))
+        edges = sorted({start - 1, stop}.union(*cuts))
+        return [run[left + 1 : right] for left, right in pairwise(edges) if right > left + 1]
+
+    def _append(self, block: _Block) -> None:
+        if not block.runs or not block.runs[0]:
+            return
+        run = block.runs[0]
+        if len(block.runs) > 1 or (block.repeats > 1 and len(run) > 1):
+            self.blocks.append(block)
+            return
+        if block.repeats > 1:
+            run = range(run.start, run.start + block.repeats * block.shift, block.shift)
+        if self.blocks and not self.blocks[-1].shift:
+            before = self.blocks[-1].runs[0]
+            if before.step == run.step and before[-1] + run.step == run.start:
+                self.blocks.pop()
+                run = range(before.start, run.stop, run.step)
+        self.blocks.append(_Block([run]))
+
+    def _spend(self, work: int) -> None:
+        self._work += work
+        if self._work > _MAX_WORK:
+            raise TooLarge(
+                f"the parts of the range {quoted(self._text)} overlap too irregularly to index. "
+                "Write the numbers to a file and use it as lines."
+            )
+
+
+def _shifted(run: range, distance: int) -> range:
+    return range(run.start + distance, run.stop + distance, run.step)
+
+
+def _shared_indexes(run: range, other: range) -> range:
+    """Return the indexes into `run` of the numbers that `other` also holds."""
+    divisor = gcd(run.step, other.step)
+    if (other.start - run.start) % divisor:
+        return range(0)
+    period = abs(other.step) // divisor
+    phase = (other.start - run.start) // divisor * pow(run.step // divisor, -1, period)
+    near, far = sorted((other[0], other[-1]), reverse=run.step < 0)
+    first = max(0, -((run.start - near) // run.step))
+    last = min(len(run) - 1, (far - run.start) // run.step)
+    return range(first + (phase - first) % period, last + 1, period)

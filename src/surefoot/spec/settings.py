@@ -1,0 +1,133 @@
+"""A step's settings: their frozen form, and the one table of how users write each of them."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta
+
+from surefoot.errors import BadInput
+from surefoot.spec import units
+from surefoot.spec.limits import DEFAULT_LOG_BYTES
+from surefoot.spec.text import quoted, suggestion
+
+_BILLION = 1_000_000_000
+_Count = Annotated[int, Meta(ge=0, le=_BILLION)]
+_Positive = Annotated[int, Meta(ge=1, le=_BILLION)]
+_Bytes = Annotated[int, Meta(ge=1, le=units.MAX_BYTES)]
+_Seconds = Annotated[float, Meta(ge=0, le=units.MAX_SECONDS)]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    millicpus: _Positive = 1000
+    memory_bytes: _Bytes | None = None
+    gpus: _Count = 0
+    disk_bytes: _Bytes | None = None
+    timeout_seconds: _Seconds | None = None
+    idle_timeout_seconds: _Seconds | None = None
+    queue_timeout_seconds: _Seconds | None = None
+    grace_seconds: _Seconds = 10.0
+    retries: _Count = 0
+    retry_on: tuple[int, ...] | None = None
+    retry_delay_seconds: _Seconds = 0.0
+    max_memory_bytes: _Bytes | None = None
+    on_lost: Literal["retry", "fail"] = "retry"
+    max_failures: _Positive | None = None
+    max_parallel: _Positive | None = None
+    priority: Annotated[int, Meta(ge=-_BILLION, le=_BILLION)] = 0
+    max_log_bytes: _Bytes = DEFAULT_LOG_BYTES
+
+
+class Key(NamedTuple):
+    field: str
+    parse: Callable[[str], object]
+    kind: str
+    help: str
+
+
+def _parse_exit_codes(text: str) -> tuple[int, ...]:
+    return tuple(units.parse_integer(code, 1, 255) for code in text.split(","))
+
+
+def _parse_on_lost(text: str) -> str:
+    if text not in ("retry", "fail"):
+        raise BadInput(f'{quoted(text)} must be "retry" or "fail".')
+    return text
+
+
+def _size(name: str, help: str) -> Key:
+    return Key(f"{name}_bytes", units.parse_bytes, "SIZE", help)
+
+
+def _timeout(name: str, help: str) -> Key:
+    return Key(f"{name}_seconds", units.parse_positive_seconds, "TIME", help)
+
+
+def _pause(name: str, help: str) -> Key:
+    return Key(f"{name}_seconds", units.parse_seconds, "TIME", help)
+
+
+def _integer(name: str, least: int, help: str) -> Key:
+    return Key(name, partial(units.parse_integer, least=least), "N", help)
+
+
+KEYS = {
+    "cpus": Key("millicpus", units.parse_millicpus, "N", "CPUs for each job (1; 0.5 works)."),
+    "memory": _size("memory", "Memory for each job, reserved and enforced: 512M, 4G."),
+    "gpus": _integer("gpus", 0, "GPUs for each job, named in its CUDA_VISIBLE_DEVICES."),
+    "disk": _size("disk", "Disk space reserved for each job."),
+    "timeout": _timeout("timeout", "Stop a job that runs longer: 90s, 5m, 2h."),
+    "idle_timeout": _timeout("idle_timeout", "Stop a job that prints nothing for this long."),
+    "queue_timeout": _timeout("queue_timeout", "Fail a job that waits this long to start."),
+    "grace": _pause("grace", "Time between TERM and KILL (10s)."),
+    "retries": _integer("retries", 0, "Times to run a failed job again (0)."),
+    "retry_on": Key("retry_on", _parse_exit_codes, "CODES", "Retry only these exit codes: 75,111."),
+    "retry_delay": _pause("retry_delay", "Wait this long before a retry."),
+    "max_memory": _size("max_memory", "After running out of memory, double it, up to this."),
+    "on_lost": Key(
+        "on_lost",
+        _parse_on_lost,
+        "retry|fail",
+        "If a job's node is lost; fail never runs it twice.",
+    ),
+    "max_failures": _integer("max_failures", 1, "Start no more jobs once this many have failed."),
+    "max_parallel": _integer("max_parallel", 1, "Run at most this many jobs at once."),
+    "priority": _integer("priority", -_BILLION, "Higher goes first (0)."),
+    "max_log": _size("max_log", "Keep this much of each job's stdout, and of its stderr (256M)."),
+}
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def with_changes(
+    settings: Settings, written: Mapping[str, str], place: Callable[[str], str] = flag
+) -> Settings:
+    """Apply what a user wrote. `none` restores a default; `place` says where a key was written."""
+    changes = {}
+    for key, text in written.items():
+        if key not in KEYS:
+            raise BadInput(f"{quoted(key)} is not a setting. {suggestion(key, KEYS)}")
+        field, parse, _, _ = KEYS[key]
+        try:
+            changes[field] = getattr(Settings(), field) if text == "none" else parse(text)
+        except BadInput as error:
+            raise BadInput(f"{place(key)}: {error}") from None
+    changed = msgspec.structs.replace(settings, **changes)
+    check_settings(changed, place)
+    return changed
+
+
+def check_settings(settings: Settings, place: Callable[[str], str] = flag) -> None:
+    if settings.max_memory_bytes is not None:
+        if settings.memory_bytes is None:
+            raise BadInput(f"{place('max_memory')} needs {place('memory')}, the size to start at.")
+        if settings.max_memory_bytes < settings.memory_bytes:
+            raise BadInput(
+                f"{place('max_memory')} ({units.format_bytes(settings.max_memory_bytes)}) is less "
+                f"than {place('memory')} ({units.format_bytes(settings.memory_bytes)})."
+            )
+    if settings.retry_on and not settings.retries:
+        raise BadInput(f"{place('retry_on')} needs {place('retries')}, the number of retries.")

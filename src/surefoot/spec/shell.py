@@ -1,0 +1,270 @@
+"""Find the placeholders in a shell script, and the quoting that each stands in.
+
+Values are never pasted into a script: each placeholder becomes a variable reference, written to
+suit its quoting. This reads just enough of the shell's grammar to know that quoting.
+"""
+
+import re
+from enum import Enum
+from typing import NamedTuple
+
+from surefoot.errors import BadInput
+from surefoot.spec.placeholders import Field, Placeholders
+
+_KEYWORD = re.compile(
+    r"(?:case|esac|let|\[\[|\]\]|(?:declare|typeset|local) +-\w*i\w*)(?![^\s;&|)])"
+)
+_COMMAND_START = re.compile(r"(?:^|[\n;&|(){!]|\b(?:then|do|else|if|elif|while|until|time))\s*\Z")
+_SUBSCRIPT = re.compile(r"\w+\[(?=[^\s\]]*\]\+?=)")
+_PARAMETER = re.compile(r"\$\{[#!]?(?:\w+|[@*?$!#-])?")
+_HEREDOC = re.compile(r"""<<(-?)[ \t]*((?:[^\s;&|<>()'"]|'[^']*'|"[^"]*")+)""")
+_COMPARISON = r"\s-(?:eq|ne|lt|le|gt|ge)\s"
+_AFTER_COMPARISON = re.compile(rf"{_COMPARISON}\s*\S*\Z")
+_BEFORE_COMPARISON = re.compile(rf"\S*\s*{_COMPARISON}")
+_AFTER_SEQUENCE_START = re.compile(r"\{[\w-]+\.\.\Z")
+_BEFORE_SEQUENCE_END = re.compile(r"\.\.(?:[\w.-]+|\{[\w.:]*\})\}")
+_LOOK_BACK = 200
+
+
+class Quoting(Enum):
+    """What ends the quoting around a placeholder, and what opens it again."""
+
+    BARE = ("", "")
+    DOUBLE = ('"', '"')
+    SINGLE = ("'", "'")
+    ANSI = ("'", "$'")
+    UNSPLIT = None  # Heredocs and arithmetic, where quotes mean nothing and words do not split.
+
+
+class Reference(NamedTuple):
+    field: Field
+    quoting: Quoting
+
+    def to_variable(self, variable: str) -> str:
+        if self.quoting in (Quoting.DOUBLE, Quoting.UNSPLIT):
+            return f"${{{variable}}}"
+        return self.to_word(f'"${{{variable}}}"')
+
+    def to_word(self, word: str) -> str:
+        close, reopen = self.quoting.value or ("", "")
+        return f"{close}{word}{reopen}"
+
+
+def split_script(script: str, placeholders: Placeholders) -> list[str | Reference]:
+    scanner = _Scanner(script, placeholders)
+    try:
+        scanner.commands(nested=False)
+    except RecursionError:
+        raise BadInput("the script nests too deeply to read.") from None
+    return scanner.finish()
+
+
+class _Scanner:
+    def __init__(self, text: str, placeholders: Placeholders) -> None:
+        self._text = text
+        self._placeholders = placeholders
+        self._at = 0
+        self._copied_to = 0
+        self._parts: list[str | Reference] = []
+        self._heredocs: list[re.Match[str]] = []
+        self._arithmetic = False
+        self._in_test = False
+
+    def finish(self) -> list[str | Reference]:
+        return [*self._parts, self._text[self._copied_to :]]
+
+    def commands(self, nested: bool) -> None:
+        """Read a whole script or, if `nested`, up to the `)` that ends a substitution."""
+        outer = self._arithmetic, self._in_test
+        self._arithmetic = self._in_test = False
+        parentheses = cases = 0
+        while character := self._peek():
+            starts_word = self._at == 0 or self._text[self._at - 1] in " \t\n;&|()"
+            if self._word_part(quoted=False):
+                continue
+            if starts_word and character == "#":
+                self._at = self._line_end()
+            elif starts_word and self._skip("(("):
+                self._arithmetic_until("(", ")", depth=2)
+            elif starts_word and (match := _SUBSCRIPT.match(self._text, self._at)):
+                self._at = match.end()
+                self._arithmetic_until("[", "]")
+            elif starts_word and (match := _KEYWORD.match(self._text, self._at)):
+                cases = max(0, cases + self._keyword(match[0]))
+                self._at = match.end()
+            elif self._skip("<<<"):
+                pass
+            elif match := _HEREDOC.match(self._text, self._at):
+                self._refuse_until(match.end(), "a heredoc's delimiter", "Use a fixed word.")
+                self._heredocs.append(match)
+            else:
+                self._at += 1
+                if character in "\n;&|":
+                    self._arithmetic = False
+                if character == "\n":
+                    self._heredoc_bodies()
+                elif character == "(":
+                    parentheses += 1
+                elif character == ")" and parentheses:
+                    parentheses -= 1
+                elif character == ")" and nested and not cases:
+                    break
+        self._arithmetic, self._in_test = outer
+
+    def _keyword(self, word: str) -> int:
+        """Note what a keyword changes, and return how many `case` statements it opens."""
+        if word == "]]":
+            self._in_test = False
+        elif self._follows(_COMMAND_START):
+            if word in ("case", "esac"):
+                return 1 if word == "case" else -1
+            if word == "[[":
+                self._in_test = True
+            else:
+                self._arithmetic = True
+        return 0
+
+    def _word_part(self, quoted: bool) -> bool:
+        """Read a placeholder, an escape, a quotation or an expansion, if one starts here."""
+        if self._placeholder(Quoting.BARE):
+            pass
+        elif self._peek() == "\\":
+            self._at += 2
+        elif self._skip('"'):
+            self._expanding(Quoting.DOUBLE, len(self._text))
+        elif not quoted and self._skip("'"):
+            self._literal(Quoting.SINGLE)
+        elif not quoted and self._skip("$'"):
+            self._literal(Quoting.ANSI)
+        else:
+            return self._expansion(quoted)
+        return True
+
+    def _literal(self, quoting: Quoting) -> None:
+        while self._peek() and not self._skip("'"):
+            if quoting is Quoting.ANSI and self._peek() == "\\":
+                self._backslash()
+            elif not self._placeholder(quoting):
+                self._at += 1
+
+    def _expanding(self, quoting: Quoting, end: int) -> None:
+        while self._at < end and not (quoting is Quoting.DOUBLE and self._skip('"')):
+            if self._peek() == "\\":
+                self._backslash()
+            elif not self._placeholder(quoting) and not self._expansion(quoted=True):
+                self._at += 1
+
+    def _backslash(self) -> None:
+        self._at += 1
+        if self._placeholders.at(self._text, self._at):
+            # It was a plain backslash before a brace, and must not escape what replaces that.
+            self._replace("\\", self._at)
+        else:
+            self._at += 1
+
+    def _expansion(self, quoted: bool) -> bool:
+        if self._skip("$(("):
+            self._arithmetic_until("(", ")", depth=2)
+        elif self._skip("$["):
+            self._arithmetic_until("[", "]")
+        elif self._skip("$("):
+            self.commands(nested=True)
+        elif match := _PARAMETER.match(self._text, self._at):
+            self._at = match.end()
+            self._parameter(quoted)
+        elif self._peek() == "`":
+            match = re.compile(r"`(?:[^`\\]|\\.)*`?", re.DOTALL).match(self._text, self._at)
+            assert match
+            self._refuse_until(match.end(), "backticks", "Write $(...) in their place.")
+        else:
+            return self._skip("$$")
+        return True
+
+    def _parameter(self, quoted: bool) -> None:
+        if self._skip("["):
+            self._arithmetic_until("[", "]")
+        if self._peek() == ":" and self._text[self._at + 1 : self._at + 2] not in "-=+?":
+            self._arithmetic_until("{", "}")
+            return
+        while self._peek() and not self._skip("}"):
+            if not self._word_part(quoted):
+                self._at += 1
+
+    def _arithmetic_until(self, opener: str, closer: str, depth: int = 1) -> None:
+        outer, self._arithmetic = self._arithmetic, True
+        while depth and (character := self._peek()):
+            if not self._placeholder(Quoting.UNSPLIT) and not self._expansion(quoted=True):
+                depth += (character == opener) - (character == closer)
+                self._at += 1
+        self._arithmetic = outer
+
+    def _heredoc_bodies(self) -> None:
+        heredocs, self._heredocs = self._heredocs, []
+        for heredoc in heredocs:
+            word = re.sub(r"""['"\\]""", "", heredoc[2])
+            indent = r"\t*" if heredoc[1] else ""
+            closing = re.compile(rf"^{indent}{re.escape(word)}$\n?|\Z", re.MULTILINE)
+            last_line = closing.search(self._text, self._at)
+            assert last_line
+            if word == heredoc[2]:
+                self._expanding(Quoting.UNSPLIT, last_line.start())
+            else:
+                advice = f"Write <<{word} without quotes, and escape each $ that is literal."
+                self._refuse_until(last_line.start(), "a quoted heredoc", advice)
+            self._at = max(self._at, last_line.end())
+
+    def _refuse_until(self, end: int, where: str, advice: str) -> None:
+        while self._at < end:
+            found = self._placeholders.at(self._text, self._at)
+            if not found:
+                self._at += 1
+            elif isinstance(found[0], str):
+                self._replace(found[0], found[1])
+            else:
+                raise self._refusal(found[1], where, advice)
+
+    def _placeholder(self, quoting: Quoting) -> bool:
+        found = self._peek() == "{" and self._placeholders.at(self._text, self._at)
+        if not found:
+            return False
+        meaning, end = found
+        if isinstance(meaning, str):
+            self._replace(meaning, end)
+            return True
+        if quoting is Quoting.BARE and (
+            self._follows(_AFTER_SEQUENCE_START) or _BEFORE_SEQUENCE_END.match(self._text, end)
+        ):
+            raise self._refusal(end, "a {A..B} sequence", "Write $(seq A B) in its place.")
+        compared = self._in_test and (
+            self._follows(_AFTER_COMPARISON) or _BEFORE_COMPARISON.match(self._text, end)
+        )
+        field = meaning._replace(arithmetic=bool(self._arithmetic or compared))
+        self._replace(Reference(field, quoting), end)
+        return True
+
+    def _refusal(self, end: int, where: str, advice: str) -> BadInput:
+        line = self._text.count("\n", 0, self._at) + 1
+        return BadInput(
+            f"{self._text[self._at : end]} on line {line} of the script stands in {where}, "
+            f"where its value cannot be kept exact. {advice}"
+        )
+
+    def _replace(self, part: str | Reference, end: int) -> None:
+        self._parts += (self._text[self._copied_to : self._at], part)
+        self._at = self._copied_to = end
+
+    def _follows(self, pattern: re.Pattern[str]) -> bool:
+        return bool(pattern.search(self._text, max(0, self._at - _LOOK_BACK), self._at))
+
+    def _peek(self) -> str:
+        return self._text[self._at : self._at + 1]
+
+    def _skip(self, expected: str) -> bool:
+        found = self._text.startswith(expected, self._at)
+        if found:
+            self._at += len(expected)
+        return found
+
+    def _line_end(self) -> int:
+        end = self._text.find("\n", self._at)
+        return len(self._text) if end < 0 else end

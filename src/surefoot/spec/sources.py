@@ -1,0 +1,116 @@
+"""Read the item sources that are lists: globs, lines, commands and values.
+
+Only clients use this: a server never reads a user's paths.
+"""
+
+import codecs
+import glob
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from surefoot.errors import BadInput, TooLarge
+from surefoot.spec.limits import MAX_SUBMISSION_BYTES
+from surefoot.spec.text import from_bytes, from_system, printable, quoted, to_bytes
+from surefoot.spec.units import format_bytes
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@dataclass
+class Rows:
+    columns: tuple[str, ...]
+    rows: list[list[str]]
+    origin: str
+    unit: str
+    numbers: Sequence[int]
+    """Each row's number as its author would count it, blank rows included."""
+
+    def place(self, row: int, column: int) -> str:
+        where = f"{self.origin}, {self.unit} {self.numbers[row]}"
+        return f"{where}, column {quoted(self.columns[column])}" if self.unit == "row" else where
+
+
+def file_name(path: str) -> str:
+    return "standard input" if path == "-" else printable(path)
+
+
+def read_file(path: str) -> bytes:
+    try:
+        if path != "-":
+            with open(path, "rb") as file:
+                data = file.read(MAX_SUBMISSION_BYTES + 1)
+        else:
+            data = sys.stdin.buffer.read(MAX_SUBMISSION_BYTES + 1) if sys.stdin else b""
+    except OSError as error:
+        raise BadInput(f"cannot read {file_name(path)}: {error.strerror}.") from None
+    if len(data) > MAX_SUBMISSION_BYTES:
+        limit = format_bytes(MAX_SUBMISSION_BYTES)
+        raise TooLarge(f"{file_name(path)} is over {limit}, the limit for a submission.")
+    return data
+
+
+def decode_marked(data: bytes, origin: str) -> str | None:
+    """Decode UTF-16 or UTF-32 that starts with a byte order mark."""
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            try:
+                return data.decode(encoding)
+            except UnicodeDecodeError as error:
+                raise BadInput(
+                    f"{origin} starts as {encoding.upper()}, but byte {error.start} is not."
+                ) from None
+    return None
+
+
+def read_glob(pattern: str) -> Rows:
+    paths = sorted(set(map(from_system, glob.glob(pattern, recursive=True))), key=to_bytes)
+    if not paths:
+        raise BadInput(f"the glob {quoted(pattern)} matches nothing.")
+    numbers = range(1, len(paths) + 1)
+    return Rows(("path",), [[path] for path in paths], quoted(pattern), "match", numbers)
+
+
+def read_lines(path: str, null: bool = False) -> Rows:
+    return _read_list(path, null, "line", r"\s*" if not null else "")
+
+
+def read_commands(path: str, null: bool = False) -> Rows:
+    return _read_list(path, null, "command", r"\s*(#[^\n]*)?")
+
+
+def _read_list(path: str, null: bool, column: str, skipped: str) -> Rows:
+    data, origin = read_file(path), file_name(path)
+    if null:
+        lines = from_bytes(data).split("\0")
+    else:
+        text = decode_marked(data, origin) or from_bytes(data).removeprefix("\ufeff")
+        if "\0" in text:
+            line = text.count("\n", 0, text.index("\0")) + 1
+            raise BadInput(
+                f"{origin}, line {line} holds a NUL byte. If NUL separates the items, add --null; "
+                "if the file is UTF-16, save it as UTF-8."
+            )
+        lines = re.split(r"\r*\n|\r\Z" if "\n" in text else "\r", text)
+    is_skipped = re.compile(skipped).fullmatch
+    numbers = [number for number, line in enumerate(lines, 1) if not is_skipped(line)]
+    if not numbers:
+        raise BadInput(f"{origin} has no {column}s.")
+    return Rows((column,), [[lines[number - 1]] for number in numbers], origin, "line", numbers)
+
+
+def read_values(text: str) -> Rows:
+    """Read `name=a,b,c`, where `\\,` is a comma inside a value."""
+    name, equals, listed = from_system(text).partition("=")
+    if not equals or not name.isidentifier():
+        raise BadInput(f"{quoted(text)} must be a name and its values, like size=1,2,3.")
+    if not listed:
+        raise BadInput(f"{quoted(text)} has no values.")
+    rows = [[value.replace("\\,", ",")] for value in re.split(r"(?<!\\),", listed)]
+    return Rows((name,), rows, f"the values of {name}", "value", range(1, len(rows) + 1))

@@ -1,0 +1,92 @@
+"""Users' text: exact bytes inside `str`, and how messages show it.
+
+Text is UTF-8 whatever the locale. A byte that is not UTF-8 travels as a lone surrogate.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PLAIN_WORD = re.compile(r"[\w@%+=:,./{}-]+")
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def from_bytes(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def from_system(text: str) -> str:
+    """Convert an argument, path or variable from the locale's encoding."""
+    return from_bytes(os.fsencode(text))
+
+
+def printable(text: str) -> str:
+    """Escape whatever could move a terminal's cursor or fail to encode."""
+    return _CONTROL.sub(_escape, text)
+
+
+def _escape(match: re.Match[str]) -> str:
+    character = match[0]
+    if named := {"\n": r"\n", "\t": r"\t", "\r": r"\r"}.get(character):
+        return named
+    raw = "\udc80" <= character <= "\udcff"
+    data = character.encode("utf-8", "surrogateescape" if raw else "surrogatepass")
+    return "".join(f"\\x{byte:02x}" for byte in data)
+
+
+def quoted(text: str, width: int = 80) -> str:
+    """Show a value in a message."""
+    return f'"{shortened(printable(text), width)}"'
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def shell_word(text: str) -> str:
+    """Write one word as a person would type it to bash, on one line."""
+    if _PLAIN_WORD.fullmatch(text) and not re.search(r"\{.*(,|\.\.).*\}", text):
+        return text
+    if _CONTROL.search(text):
+        return "$'" + printable(text.replace("\\", "\\\\").replace("'", "\\'")) + "'"
+    return "'" + text.replace("'", "'\\''") + "'"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def near_miss(word: str, known: Iterable[str]) -> str | None:
+    """Return the known name that `word` looks like a slip of."""
+    for name in known:
+        allowed = 0 if len(name) < 3 else 1 if len(name) < 8 else 2
+        if _within_edits(word.casefold(), name.casefold(), allowed):
+            return name
+    return None
+
+
+def _within_edits(left: str, right: str, edits: int) -> bool:
+    if abs(len(left) - len(right)) > edits:
+        return False
+    while left and left[0] == right[:1]:
+        left, right = left[1:], right[1:]
+    if left == right:
+        return True
+    if edits == 0:
+        return False
+    rests = [(left[1:], right), (left, right[1:]), (left[1:], right[1:])]
+    if left[:2] == right[:2][::-1]:
+        rests.append((left[2:], right[2:]))
+    return any(_within_edits(one, other, edits - 1) for one, other in rests)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Say what was probably meant, or else what there is."""
+    names = list(known)
+    if likely := near_miss(word, names):
+        return f"Did you mean {quoted(likely)}?"
+    return f"There is: {shortened(', '.join(map(printable, names)), 300)}."

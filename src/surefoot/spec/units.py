@@ -1,0 +1,86 @@
+"""Sizes, durations and counts, as people write them."""
+
+import re
+
+from surefoot.errors import BadInput
+from surefoot.spec.text import quoted
+
+_NUMBER = r"(?:[0-9]{1,15}(?:\.[0-9]{0,15})?|\.[0-9]{1,15})"
+_BYTES = {"b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40, "p": 1 << 50}
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+MAX_BYTES = 1 << 53
+MAX_SECONDS = 36500 * 86400
+
+
+def parse_bytes(text: str) -> int:
+    """Every unit is a power of 1024. A bare number is refused: tools disagree on its unit."""
+    match = re.fullmatch(rf"({_NUMBER}) ?(?:([kmgtp])(?:i?b|i)?|b)", text.strip().lower())
+    if not match:
+        raise BadInput(f"{quoted(text)} is not a size. Write a number and a unit: 512M, 4G.")
+    size = round(float(match[1]) * _BYTES[match[2] or "b"])
+    if not 0 < size <= MAX_BYTES:
+        raise BadInput(f"{quoted(text)} must be more than 0 and at most {format_bytes(MAX_BYTES)}.")
+    return size
+
+
+def parse_seconds(text: str) -> float:
+    written = text.strip()
+    part = rf"({_NUMBER}) ?(ms|s|m|h|d) ?"
+    if re.fullmatch(_NUMBER, written):
+        seconds = float(written)
+    elif re.fullmatch(f"(?:{part})+", written):
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, written))
+    else:
+        raise BadInput(f"{quoted(text)} is not a duration. Write it like 90s, 5m, 2h or 1h30m.")
+    if seconds > MAX_SECONDS:
+        raise BadInput(f"{quoted(text)} is more than 100 years.")
+    return seconds
+
+
+def parse_positive_seconds(text: str) -> float:
+    if seconds := parse_seconds(text):
+        return seconds
+    raise BadInput(f"{quoted(text)} must be more than 0.")
+
+
+def parse_millicpus(text: str, least: int = 1) -> int:
+    if not re.fullmatch(_NUMBER, text.strip()):
+        raise BadInput(f"{quoted(text)} is not a number of CPUs. Write it like 4 or 0.5.")
+    millicpus = round(float(text) * 1000)
+    if not least <= millicpus <= 1_000_000_000:
+        raise BadInput(f"{quoted(text)} must be between {least / 1000:g} and 1000000.")
+    return millicpus
+
+
+def parse_integer(text: str, least: int = 0, most: int = 1_000_000_000) -> int:
+    if not re.fullmatch(r"[-+]?[0-9]{1,18}", text.strip()):
+        raise BadInput(f"{quoted(text)} is not a whole number.")
+    if not least <= int(text) <= most:
+        raise BadInput(f"{quoted(text)} must be between {least} and {most}.")
+    return int(text)
+
+
+def format_bytes(size: int) -> str:
+    for unit in "ptgmk":
+        if size >= _BYTES[unit]:
+            return f"{size / _BYTES[unit]:.1f}".removesuffix(".0") + unit.upper()
+    return f"{size}B"
+
+
+def format_seconds(seconds: float) -> str:
+    if 0 < seconds < 0.9995:
+        return f"{max(1, round(seconds * 1000))}ms"
+    if seconds < 59.95:
+        return f"{max(seconds, 0):.1f}".removesuffix(".0") + "s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d{hours}h" if hours else f"{days}d"
+    if hours:
+        return f"{hours}h{minutes:02d}m" if minutes else f"{hours}h"
+    return f"{minutes}m{rest:02d}s" if rest else f"{minutes}m"
+
+
+def format_cpus(millicpus: int) -> str:
+    return f"{millicpus / 1000:.3f}".rstrip("0").rstrip(".")

@@ -1,0 +1,1 @@
+"""States, reason codes, and the messages that client, server and agent exchange."""

@@ -1,0 +1,27 @@
+"""Addresses: `12`, `last`, `12/tumor` or `12/tumor.align/7`."""
+
+import re
+from typing import NamedTuple
+
+from surefoot.errors import BadInput
+from surefoot.spec.text import quoted
+
+_ADDRESS = re.compile(r"(last|[0-9]{1,18})(?:/([\w.-]+)(?:/(-?[0-9]{1,18}))?)?/?", re.ASCII)
+
+
+class Address(NamedTuple):
+    batch: int | None
+    """None for the latest."""
+    step: str | None = None
+    job: int | None = None
+
+
+def parse_address(text: str) -> Address:
+    match = _ADDRESS.fullmatch(text)
+    if not match:
+        raise BadInput(
+            f"{quoted(text)} is not an address. Write a batch (12, or last), "
+            "a step (12/main) or a job (12/main/7)."
+        )
+    batch, step, job = match.groups()
+    return Address(None if batch == "last" else int(batch), step, int(job) if job else None)

@@ -1,0 +1,32 @@
+"""JSON for typed messages, keeping bytes that are not UTF-8 as lone surrogates (`\\udcff`).
+
+msgspec refuses those, so the standard library takes over for the rare message that has one.
+"""
+
+import re
+from typing import TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+def encode(message: object) -> bytes:
+    try:
+        return msgspec.json.encode(message)
+    except UnicodeEncodeError:
+        import json
+
+        return json.dumps(msgspec.to_builtins(message), separators=(",", ":")).encode()
+
+
+def decode(data: bytes, kind: type[T]) -> T:
+    """Raise `msgspec.DecodeError` for anything but a valid message."""
+    try:
+        if not re.search(rb"\\u[dD][c-fC-F]", data):
+            return msgspec.json.decode(data, type=kind)
+        import json
+
+        return msgspec.convert(json.loads(data), kind)
+    except (ValueError, RecursionError) as error:
+        raise msgspec.DecodeError(str(error)) from None

@@ -1,0 +1,57 @@
+"""What a node has and a job needs."""
+
+import msgspec
+
+from surefoot.spec.text import counted
+from surefoot.spec.units import format_bytes, format_cpus
+
+
+class Resources(msgspec.Struct, frozen=True, gc=False):
+    millicpus: int = 0
+    memory_bytes: int = 0
+    gpus: int = 0
+    disk_bytes: int = 0
+
+    def __add__(self, other: "Resources") -> "Resources":
+        return Resources(
+            self.millicpus + other.millicpus,
+            self.memory_bytes + other.memory_bytes,
+            self.gpus + other.gpus,
+            self.disk_bytes + other.disk_bytes,
+        )
+
+    def __sub__(self, other: "Resources") -> "Resources":
+        return Resources(
+            self.millicpus - other.millicpus,
+            self.memory_bytes - other.memory_bytes,
+            self.gpus - other.gpus,
+            self.disk_bytes - other.disk_bytes,
+        )
+
+    def amounts(self) -> tuple[int, int, int, int]:
+        return self.millicpus, self.memory_bytes, self.gpus, self.disk_bytes
+
+    def fits_in(self, room: "Resources") -> bool:
+        """What a job does not need cannot block it, even where `room` is overdrawn."""
+        return (
+            self.millicpus <= room.millicpus
+            and (not self.memory_bytes or self.memory_bytes <= room.memory_bytes)
+            and (not self.gpus or self.gpus <= room.gpus)
+            and (not self.disk_bytes or self.disk_bytes <= room.disk_bytes)
+        )
+
+    def copies_in(self, room: "Resources") -> int:
+        pairs = zip(self.amounts(), room.amounts(), strict=True)
+        return min(have // need for need, have in pairs if need)
+
+    def in_words(self) -> tuple[str, str, str, str]:
+        return (
+            f"{format_cpus(self.millicpus)} CPU{'' if self.millicpus == 1000 else 's'}",
+            f"{format_bytes(self.memory_bytes)} of memory",
+            counted(self.gpus, "GPU"),
+            f"{format_bytes(self.disk_bytes)} of disk",
+        )
+
+    def __str__(self) -> str:
+        pairs = zip(self.in_words(), self.amounts(), strict=True)
+        return ", ".join(words for words, amount in pairs if amount > 0) or "nothing"

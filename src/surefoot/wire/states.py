@@ -1,0 +1,83 @@
+"""States and reason codes. Scripts match on these values, so they never change."""
+
+from enum import StrEnum
+
+
+class JobState(StrEnum):
+    WAITING = "waiting"
+    READY = "ready"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+
+UNFINISHED = (JobState.WAITING, JobState.READY, JobState.RUNNING)
+UNSUCCESSFUL = (JobState.FAILED, JobState.CANCELLED, JobState.SKIPPED)
+
+
+class BatchState(StrEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    CANCELLING = "cancelling"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class NodeState(StrEnum):
+    STARTING = "starting"
+    READY = "ready"
+    UNREACHABLE = "unreachable"
+    LOST = "lost"
+    STOPPED = "stopped"
+
+
+class Reason(StrEnum):
+    # Why an attempt ended.
+    SUCCEEDED = "succeeded"
+    EXIT_CODE = "exit_code"
+    SIGNAL = "signal"
+    OUT_OF_MEMORY = "out_of_memory"
+    TIMEOUT = "timeout"
+    IDLE_TIMEOUT = "idle_timeout"
+    COMMAND_NOT_FOUND = "command_not_found"
+    START_FAILED = "start_failed"
+    INTERRUPTED = "interrupted"
+    NODE_LOST = "node_lost"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+    # Why a job ended without running.
+    QUEUE_TIMEOUT = "queue_timeout"
+    MAX_FAILURES = "max_failures"
+    # Why a job has not ended.
+    RUNNING = "running"
+    STOPPING = "stopping"
+    STARTING = "starting"
+    PAUSED = "paused"
+    RETRY_DELAY = "retry_delay"
+    MAX_PARALLEL = "max_parallel"
+    NO_NODES = "no_nodes"
+    NO_NODE_FITS = "no_node_fits"
+    NODES_BUSY = "nodes_busy"
+    BEHIND_OTHER_WORK = "behind_other_work"
+    NODE_IMPAIRED = "node_impaired"
+    CANNOT_SAVE = "cannot_save"
+    # Why a node ended.
+    KEEPER_DIED = "keeper_died"
+    MACHINE_RESTARTED = "machine_restarted"
+    NO_CONTACT = "no_contact"
+    SHUT_DOWN = "shut_down"
+
+
+class Action(StrEnum):
+    CANCEL = "cancel"
+    PAUSE = "pause"
+    RESUME = "resume"
+    RETRY = "retry"
+    SKIP = "skip"
+    SET = "set"
+
+
+STDOUT, STDERR = 1, 2
