@@ -1,0 +1,127 @@
+"""Decide what happens to a job when its attempt starts, ends, is stopped or is handed back.
+
+Callers pass only a job's current attempt. A node's `attempts` holds no other, so a late or
+repeated report finds nothing to act on.
+"""
+
+from surefoot.core import fairness
+from surefoot.core.model import READY, RUNNING, Attempt, Job, Standing, Step
+from surefoot.core.state import State
+from surefoot.spec.limits import MAX_LOSSES_PER_JOB
+from surefoot.spec.text import counted
+from surefoot.wire.link import Ended
+from surefoot.wire.states import UNFINISHED, JobState, Reason
+
+_SUCCEEDED = Standing(JobState.SUCCEEDED, Reason.SUCCEEDED)
+_DELAYED = Standing(JobState.WAITING, Reason.RETRY_DELAY)
+_GIVEN_UP = Standing(JobState.CANCELLED, Reason.MAX_FAILURES)
+
+
+def on_started(state: State, attempt: Attempt, at: float) -> None:
+    if attempt.started_at is None:
+        attempt.started_at = at
+        attempt.started_sequence = attempt.job.step.batch.next_sequence()
+        attempt.held_since = None
+        fairness.on_started(state, attempt)
+        state.changes.attempts[attempt] = None
+        state.move(attempt.job, RUNNING)
+
+
+def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
+    job = attempt.job
+    attempt.ending = ended
+    attempt.ended_sequence = job.step.batch.next_sequence()
+    if attempt.started_at is None:
+        attempt.ended_at = state.wall
+    elif ended.seconds is None:
+        attempt.ended_at = max(attempt.started_at, state.wall)
+    else:
+        attempt.ended_at = attempt.started_at + ended.seconds
+    state.changes.attempts[attempt] = None
+    state.detach(attempt)
+    fairness.on_gone(state, attempt, ended.seconds)
+
+    outcome = _outcome(state, attempt, ended)
+    if outcome.state in (JobState.SUCCEEDED, JobState.FAILED):
+        job.result = attempt.id
+    if outcome.state not in UNFINISHED and ended.has_output:
+        job.output_sequence = attempt.ended_sequence
+    state.move(job, outcome)
+    if outcome.state is JobState.FAILED:
+        enforce_max_failures(state, job.step)
+
+
+def _outcome(state: State, attempt: Attempt, ended: Ended) -> Standing:
+    if ended.reason is Reason.SUCCEEDED:
+        return _SUCCEEDED  # Even if a stop was on its way: finished work is never thrown away.
+    if attempt.stop:
+        return attempt.stop
+    again = None if attempt.job.step.has_given_up else _next_try(state, attempt, ended)
+    return again or Standing(JobState.FAILED, ended.reason)
+
+
+def _next_try(state: State, attempt: Attempt, ended: Ended) -> Standing | None:
+    """Charge a failure to the allowance that covers it. Return None if that is used up."""
+    job, settings = attempt.job, attempt.job.step.settings
+    if ended.reason in (Reason.NODE_LOST, Reason.INTERRUPTED):
+        job.losses += 1
+        return READY if settings.on_lost == "retry" and job.losses < MAX_LOSSES_PER_JOB else None
+    if ended.reason is Reason.OUT_OF_MEMORY and settings.max_memory_bytes:
+        had = attempt.demand.memory_bytes
+        largest = max(node.capacity.memory_bytes for node in state.nodes.values())
+        if (raised := min(2 * had, settings.max_memory_bytes, largest)) > had:
+            job.memory_bytes = raised
+            return READY
+    job.failures += 1
+    listed = ended.reason is Reason.EXIT_CODE and ended.exit_code in (settings.retry_on or ())
+    if job.failures > settings.retries or (settings.retry_on and not listed):
+        return None
+    return _DELAYED if settings.retry_delay_seconds else READY
+
+
+def on_released(state: State, attempt: Attempt) -> None:
+    """Take back an attempt that never ran. It leaves no trace."""
+    job = attempt.job
+    job.attempts_made -= 1
+    state.changes.attempts.pop(attempt, None)
+    state.changes.released.append(attempt)
+    state.detach(attempt)
+    fairness.on_gone(state, attempt, None)
+    state.move(job, attempt.stop or (_GIVEN_UP if job.step.has_given_up else READY))
+
+
+def recall(state: State, attempt: Attempt) -> None:
+    """Ask for an attempt back. If it starts first, it runs undisturbed."""
+    if attempt.started_at is None and not attempt.recalled:
+        attempt.recalled = True
+        state.effects.stops.append((attempt.node, attempt.id, None))
+
+
+def stop_job(state: State, job: Job, outcome: Standing) -> bool:
+    """End an unfinished job: at once, or when its processes are gone. Say if this is news."""
+    attempt = job.attempt
+    if attempt is None:
+        state.move(job, outcome)
+        return True
+    is_news = attempt.stop != outcome
+    attempt.stop = outcome
+    state.changes.attempts[attempt] = None
+    state.effects.stops.append((attempt.node, attempt.id, outcome.reason))
+    return is_news
+
+
+def enforce_max_failures(state: State, step: Step) -> None:
+    """Start nothing more in a step that has failed enough. What is running may finish."""
+    if not step.has_given_up:
+        return
+    dropped = state.move_span(step, range(step.total), READY, _GIVEN_UP)
+    for job in list(step.jobs.values()):
+        if job.attempt:
+            recall(state, job.attempt)
+        else:
+            state.move(job, _GIVEN_UP)
+            dropped += 1
+    if dropped:
+        failures = counted(step.counts[JobState.FAILED], "failure")
+        message = f"{counted(dropped, 'job')} cancelled after {failures}"
+        state.record(step.batch, Reason.MAX_FAILURES, message, step)

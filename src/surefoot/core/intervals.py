@@ -1,0 +1,82 @@
+"""A set of job positions, kept as intervals so that a billion jobs cost as little as ten."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+
+
+class Intervals:
+    """Disjoint intervals, each known by its stop: taking from the front then changes one row."""
+
+    __slots__ = ("_starts", "_stops", "_touched", "count")
+
+    def __init__(self, saved: Iterable[range] = ()) -> None:
+        self._stops: list[int] = []
+        self._starts: dict[int, int] = {}
+        self._touched: set[int] = set()
+        self.count = 0
+        for interval in saved:
+            self.add(interval)
+        self._touched.clear()
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+    def __iter__(self) -> Iterator[range]:
+        return (range(self._starts[stop], stop) for stop in self._stops)
+
+    def __contains__(self, position: int) -> bool:
+        at = bisect_right(self._stops, position)
+        return at < len(self._stops) and self._starts[self._stops[at]] <= position
+
+    def add(self, interval: range) -> None:
+        if not interval:
+            return
+        start, stop = interval.start, interval.stop
+        at = bisect_left(self._stops, start)
+        while at < len(self._stops) and self._starts[self._stops[at]] <= stop:
+            joined = self._pop(at)
+            start, stop = min(start, joined.start), max(stop, joined.stop)
+        self._insert(at, start, stop)
+
+    def remove(self, interval: range) -> list[range]:
+        """Take out what lies in `interval`, and return it."""
+        removed = []
+        at = bisect_right(self._stops, interval.start)
+        while interval and at < len(self._stops) and self._starts[self._stops[at]] < interval.stop:
+            old = self._pop(at)
+            removed.append(range(max(old.start, interval.start), min(old.stop, interval.stop)))
+            for start, stop in ((old.start, interval.start), (interval.stop, old.stop)):
+                if start < stop:
+                    self._insert(at, start, stop)
+                    at += 1
+        return removed
+
+    def pop_first(self) -> int:
+        stop = self._stops[0]
+        position = self._starts[stop]
+        if position + 1 == stop:
+            self._pop(0)
+        else:
+            self._starts[stop] += 1
+            self._touched.add(stop)
+            self.count -= 1
+        return position
+
+    def take_changes(self) -> list[tuple[int | None, int]]:
+        """List (start, stop) of each interval changed since the last call; None means deleted."""
+        changes = [(self._starts.get(stop), stop) for stop in self._touched]
+        self._touched.clear()
+        return changes
+
+    def _pop(self, at: int) -> range:
+        stop = self._stops.pop(at)
+        start = self._starts.pop(stop)
+        self._touched.add(stop)
+        self.count -= stop - start
+        return range(start, stop)
+
+    def _insert(self, at: int, start: int, stop: int) -> None:
+        self._stops.insert(at, stop)
+        self._starts[stop] = start
+        self._touched.add(stop)
+        self.count += stop - start

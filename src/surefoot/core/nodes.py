@@ -1,0 +1,97 @@
+"""What the core makes of a node's link: its opening, its reports, its silence and its end."""
+
+from surefoot.core import attempts
+from surefoot.core.model import Node
+from surefoot.core.state import State
+from surefoot.spec.units import format_seconds
+from surefoot.wire.link import Ended, Gone, Hello, Holding, Released, Report, Started, Welcome
+from surefoot.wire.states import NodeState, Reason
+
+
+def on_hello(state: State, hello: Hello) -> Welcome:
+    """Link a node that is new or still live. It gets work once it has said what it holds."""
+    node = state.nodes.get(hello.node)
+    if node is None:
+        node = Node(hello.node, hello.name, hello.pool, hello.capacity, state.wall)
+        state.nodes[node.id] = node
+        state.changes.nodes[node] = None
+    elif node.capacity != hello.capacity:
+        node.capacity = hello.capacity
+        state.changes.nodes[node] = None
+    node.state = NodeState.STARTING
+    node.token = state.next_id()
+    node.silent_seconds = 0.0
+    node.impaired_by = None
+    for attempt in node.attempts.values():  # Orders sent on an earlier link may have been lost.
+        attempt.recalled = False
+        if attempt.stop:
+            state.effects.stops.append((node, attempt.id, attempt.stop.reason or Reason.CANCELLED))
+        elif attempt.job.step.paused:
+            attempts.recall(state, attempt)
+    return Welcome(node.position, node.token)
+
+
+def on_link_broken(node: Node) -> None:
+    node.token = None
+    node.state = NodeState.UNREACHABLE
+
+
+def on_report(state: State, node: Node, report: Report) -> None:
+    if report.start != node.position:
+        return  # A repeat, or one that follows a report that could not be saved.
+    node.position = report.end
+    state.changes.nodes[node] = None
+    for event in report.events:
+        if isinstance(event, Holding):
+            _reconcile(state, node, event)
+        elif (attempt := node.attempts.get(event.attempt)) is None:
+            continue  # Late reports are routine: the job has moved on.
+        elif isinstance(event, Started):
+            attempts.on_started(state, attempt, event.at)
+        elif isinstance(event, Ended):
+            attempts.on_ended(state, attempt, event)
+        elif isinstance(event, Released):
+            attempts.on_released(state, attempt)
+
+
+def _reconcile(state: State, node: Node, holding: Holding) -> None:
+    if holding.token != node.token:
+        return  # It answers an earlier link, and is out of date.
+    held = set(holding.attempts)
+    for attempt in [attempt for attempt in node.attempts.values() if attempt.id not in held]:
+        if attempt.started_at is None:
+            attempts.on_released(state, attempt)  # Its start never arrived.
+        else:
+            evidence = "the node no longer holds this attempt, and never reported its end"
+            attempts.on_ended(
+                state, attempt, Ended(attempt.id, Reason.NODE_LOST, evidence=evidence)
+            )
+    for unknown in sorted(held - node.attempts.keys()):
+        state.effects.stops.append((node, unknown, Reason.NODE_LOST))
+    node.state = NodeState.READY
+
+
+def on_gone(state: State, node: Node, gone: Gone) -> None:
+    for attempt in list(node.attempts.values()):
+        if attempt.started_at is None and gone.spool_is_whole:
+            attempts.on_released(state, attempt)
+        else:
+            lost = Ended(attempt.id, Reason.NODE_LOST, evidence=gone.evidence)
+            attempts.on_ended(state, attempt, lost)
+    node.state = NodeState.STOPPED if gone.reason is Reason.SHUT_DOWN else NodeState.LOST
+    node.reason, node.evidence, node.ended_at = gone.reason, gone.evidence, state.wall
+    node.token = None
+    del state.nodes[node.id]
+    state.changes.nodes[node] = None
+
+
+def on_time_passed(state: State, seconds: float) -> None:
+    """Count `seconds`, during which this server was able to listen, against silent nodes."""
+    for node in [node for node in state.nodes.values() if node.token is None]:
+        node.silent_seconds += seconds
+        if node.silent_seconds > state.node_lost_after_seconds:
+            evidence = (
+                f"nothing was heard from node {node.id} for {format_seconds(node.silent_seconds)}; "
+                "that its processes have ended is unconfirmed"
+            )
+            on_gone(state, node, Gone(Reason.NO_CONTACT, evidence, spool_is_whole=False))

@@ -1,0 +1,144 @@
+"""Hand ready jobs to nodes.
+
+Steps take turns by rank. When the step whose turn it is finds no room, it keeps what it needs on
+one node, and later steps get only the rest: so narrow jobs cannot starve a wide one. Short jobs
+are also held ahead on full nodes, so that a slot never waits for a commit.
+"""
+
+from collections import deque
+from heapq import heapify, heappop, heapreplace
+from math import ceil
+
+from surefoot.core import attempts, fairness
+from surefoot.core.model import READY, Attempt, Job, Node, Step, Wait
+from surefoot.core.state import State
+from surefoot.wire.resources import Resources
+from surefoot.wire.states import Reason
+
+SHORT_JOB_SECONDS = 1.0
+_WORK_AHEAD_SECONDS = 0.15
+_MAX_AHEAD_PER_SLOT = 96
+
+
+def place(state: State) -> None:
+    turns = []
+    for step in list(state.queue):
+        if step.paused or not _has_queued_job(step):
+            del state.queue[step]
+        else:
+            turns.append((fairness.rank(state, step), step))
+    heapify(turns)
+    round_ = _Round(state)
+    while turns:
+        step = turns[0][1]
+        step.wait = round_.place_next(step)
+        if step.wait is None and _has_queued_job(step):
+            heapreplace(turns, (fairness.rank(state, step), step))
+        else:
+            heappop(turns)
+
+
+def _has_queued_job(step: Step) -> bool:
+    return bool(step.spans[READY]) or step.next_requeued() is not None
+
+
+def _depth_ahead(step: Step) -> int:
+    """How many jobs of this step a slot may hold ahead."""
+    settings = step.settings
+    must_start_when_told = (
+        settings.on_lost == "fail"
+        or settings.max_parallel
+        or settings.max_failures
+        or settings.queue_timeout_seconds
+    )
+    if must_start_when_told or not step.typical_seconds or step.typical_seconds > SHORT_JOB_SECONDS:
+        return 0
+    return min(_MAX_AHEAD_PER_SLOT, ceil(_WORK_AHEAD_SECONDS / step.typical_seconds))
+
+
+class _Round:
+    """One pass. Room only shrinks during it, so a node is ruled out once for each shape."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._nodes = [node for node in state.nodes.values() if node.takes_work]
+        self._with_room: dict[Resources, deque[Node]] = {}
+        self._with_room_ahead: dict[tuple[Resources, int], deque[tuple[Node, int]]] = {}
+        self._kept: dict[Node, Resources] = {}
+        self._kept_for: dict[Node, Step] = {}
+        self._blocked: dict[Resources, Wait] = {}
+
+    def place_next(self, step: Step) -> Wait | None:
+        job = step.next_requeued()
+        demand = step.demand(job)
+        limit = step.settings.max_parallel
+        if limit and step.handed_out >= limit:
+            return Wait(Reason.MAX_PARALLEL, demand)
+        if demand in self._blocked:
+            return self._blocked[demand]
+        if node := self._find_room(demand):
+            self._hand_out(step, job, node, demand)
+        elif node := self._find_room_ahead(demand, _depth_ahead(step)):
+            self._hand_out(step, job, node, demand).held_since = self._state.now
+        else:
+            return self._block(step, demand)
+        return None
+
+    def _find_room(self, demand: Resources) -> Node | None:
+        if demand not in self._with_room:
+            self._with_room[demand] = deque(self._nodes)
+        nodes = self._with_room[demand]
+        while nodes:
+            free = nodes[0].capacity - nodes[0].reserved
+            if demand.fits_in(free - self._kept[nodes[0]] if nodes[0] in self._kept else free):
+                return nodes[0]
+            nodes.popleft()
+        return None
+
+    def _find_room_ahead(self, demand: Resources, depth: int) -> Node | None:
+        if not depth:
+            return None
+        if (demand, depth) not in self._with_room_ahead:
+            limits = ((n, demand.copies_in(n.capacity) * (1 + depth)) for n in self._nodes)
+            self._with_room_ahead[demand, depth] = deque(limits)
+        nodes = self._with_room_ahead[demand, depth]
+        while nodes:
+            node, limit = nodes[0]
+            if len(node.attempts) < limit and node not in self._kept and not node.impaired_by:
+                nodes.rotate(-1)
+                return node
+            nodes.popleft()
+        return None
+
+    def _block(self, step: Step, demand: Resources) -> Wait:
+        large_enough = [node for node in self._nodes if demand.fits_in(node.capacity)]
+        if not large_enough:
+            wait = Wait(Reason.NO_NODE_FITS if self._nodes else Reason.NO_NODES, demand)
+            return self._blocked.setdefault(demand, wait)
+        node = max(
+            large_enough,
+            key=lambda n: (n not in self._kept, n.capacity.millicpus - n.reserved.millicpus),
+        )
+        for attempt in node.attempts.values():
+            less_urgent = attempt.job.step.settings.priority < step.settings.priority
+            if less_urgent and attempt.held_since is not None:
+                attempts.recall(self._state, attempt)
+        self._kept[node] = self._kept.get(node, Resources()) + demand
+        first = self._kept_for.setdefault(node, step)
+        self._blocked[demand] = Wait(Reason.BEHIND_OTHER_WORK, demand, first)
+        return Wait(Reason.NODES_BUSY, demand) if first is step else self._blocked[demand]
+
+    def _hand_out(self, step: Step, job: Job | None, node: Node, demand: Resources) -> Attempt:
+        state = self._state
+        if job is None:
+            job = Job(step, step.spans[READY].pop_first())
+            step.jobs[job.position] = job
+        job.attempts_made += 1
+        attempt = Attempt(state.next_id(), job, node, job.attempts_made, demand)
+        state.attach(attempt)
+        fairness.on_handed_out(state, attempt)
+        state.touch(step)
+        state.changes.jobs[job] = None
+        state.changes.handed_out.append(attempt)
+        state.effects.starts.append(attempt)
+        return attempt

@@ -1,0 +1,124 @@
+"""Put into words why unfinished jobs are where they are, from what placement recorded."""
+
+from surefoot.core.model import Attempt, Job, Node, Step, Wait
+from surefoot.core.state import State
+from surefoot.spec.text import counted
+from surefoot.spec.units import format_bytes, format_cpus, format_seconds
+from surefoot.wire.resources import Resources
+from surefoot.wire.states import JobState, NodeState, Reason
+from surefoot.wire.views import Why
+
+_OBSTACLES = (Reason.NO_NODE_FITS, Reason.NO_NODES, Reason.NODE_IMPAIRED)
+_NODES_SHOWN = 5
+
+
+def obstacles(state: State, steps: list[Step]) -> list[Why]:
+    """List the waits that will not end by themselves."""
+    waiting = (step for step in steps if step.counts[JobState.READY])
+    whys = (_why_queued(state, step, step.address) for step in waiting)
+    return [why for why in whys if why.reason in _OBSTACLES]
+
+
+def why_step(state: State, step: Step, subject: str) -> Why:
+    """Explain a step by its jobs that are not running or, if all are, by those."""
+    if step.counts[JobState.READY] > 0 and not step.cancelled:
+        return _why_queued(state, step, subject)
+    job = min(step.jobs.values(), key=lambda job: job.attempt is not None)
+    return why_job(state, step, job, subject)
+
+
+def why_job(state: State, step: Step, job: Job | None, subject: str) -> Why:
+    if job and job.attempt:
+        return _why_handed_out(state, job.attempt, subject)
+    if job and job.standing.reason is Reason.RETRY_DELAY and not step.paused:
+        return Why(
+            Reason.RETRY_DELAY,
+            f"{subject} is waiting to be retried in {format_seconds(job.ready_at - state.now)}.",
+            [f"it has used {job.failures} of {step.settings.retries} retries"],
+            f"surefoot history {subject}",
+        )
+    return _why_queued(state, step, subject)
+
+
+def why_node(node: Node) -> Why:
+    if node.reason:
+        return Why(node.reason, f"node {node.id} is {node.state}.", [node.evidence or ""])
+    if node.impaired_by:
+        return Why(
+            Reason.NODE_IMPAIRED, f"node {node.id} {node.impaired_by}.", [], "surefoot doctor"
+        )
+    reasons = {NodeState.READY: Reason.RUNNING, NodeState.UNREACHABLE: Reason.NO_CONTACT}
+    reason = reasons.get(node.state, Reason.STARTING)
+    return Why(reason, f"node {node.id} is {node.state}.", [_node_in_words(node)])
+
+
+def _why_handed_out(state: State, attempt: Attempt, subject: str) -> Why:
+    node = attempt.node
+    evidence = [f"attempt {attempt.number} has {attempt.demand}", _node_in_words(node)]
+    if attempt.stop:
+        grace = format_seconds(attempt.job.step.settings.grace_seconds)
+        message = f"{subject} is stopping: its processes get TERM, and KILL after {grace}."
+        return Why(Reason.STOPPING, message, evidence, f"surefoot wait {subject}")
+    if attempt.started_at is not None:
+        elapsed = format_seconds(state.wall - attempt.started_at)
+        message = f"{subject} is running on {node.id}, and has been for {elapsed}."
+        return Why(Reason.RUNNING, message, evidence, f"surefoot logs -f {subject}")
+    if node.impaired_by:
+        return _why_impaired(node, subject)
+    return Why(Reason.STARTING, f"{subject} is next in line on {node.id}.", evidence)
+
+
+def _why_queued(state: State, step: Step, subject: str) -> Why:
+    if step.paused:
+        return Why(Reason.PAUSED, f"{subject} is paused.", [], f"surefoot resume {step.address}")
+    nodes = list(state.nodes.values())
+    evidence = [_node_in_words(node) for node in nodes[:_NODES_SHOWN]]
+    reason, demand, behind = step.wait or Wait(Reason.STARTING, step.demand())
+    if reason not in _OBSTACLES and nodes and all(node.impaired_by for node in nodes):
+        return _why_impaired(nodes[0], subject)
+    hint: str | None = "surefoot nodes"
+    if reason is Reason.MAX_PARALLEL:
+        limit = step.settings.max_parallel
+        cause = f"{step.handed_out} of its step's jobs are running, and max_parallel is {limit}"
+        hint = f"surefoot set {step.address} --max-parallel {2 * (limit or 0)}"
+    elif reason is Reason.NO_NODES:
+        cause, hint = "no node is taking work", "surefoot doctor"
+    elif reason is Reason.NO_NODE_FITS:
+        cause, flags = _misfit(demand, [node for node in nodes if node.takes_work])
+        hint = f"surefoot set {step.address} {flags}"
+    elif behind:
+        cause = f"it needs {demand}, and the next room to come free goes to {behind.address}"
+        priority = max(behind.settings.priority, step.settings.priority) + 1
+        hint = f"surefoot set {step.address} --priority {priority}"
+    elif reason is Reason.NODES_BUSY:
+        cause = f"it needs {demand}, and will start when running jobs have freed that much"
+    else:
+        cause, hint = "its jobs are next in line on their nodes", None
+    return Why(reason, f"{subject} is waiting: {cause}.", evidence, hint)
+
+
+def _misfit(demand: Resources, nodes: list[Node]) -> tuple[str, str]:
+    """Say what is short, with both numbers, and give the flags that would fit."""
+    most = Resources(*map(max, zip(*(node.capacity.amounts() for node in nodes), strict=True)))
+    short = [at for at, need in enumerate(demand.amounts()) if need > most.amounts()[at]]
+    if not short:
+        return f"it needs {demand}, and no one node has all of that", "--cpus 1"
+    flags = (
+        f"--cpus {format_cpus(most.millicpus)}",
+        f"--memory {format_bytes(most.memory_bytes * 19 // 20)}",
+        f"--gpus {most.gpus}",
+        f"--disk {format_bytes(most.disk_bytes * 19 // 20)}",
+    )
+    needs = " and ".join(demand.in_words()[at] for at in short)
+    has = " and ".join(most.in_words()[at] for at in short)
+    which = "the only node" if len(nodes) == 1 else f"the largest of {counted(len(nodes), 'node')}"
+    return f"it needs {needs}, and {which} has {has}", " ".join(flags[at] for at in short)
+
+
+def _why_impaired(node: Node, subject: str) -> Why:
+    message = f"{subject} is waiting: node {node.id} {node.impaired_by}."
+    return Why(Reason.NODE_IMPAIRED, message, [_node_in_words(node)], "surefoot doctor")
+
+
+def _node_in_words(node: Node) -> str:
+    return f"node {node.id} is {node.state} and has {node.capacity}; in use: {node.in_use()}"

@@ -1,0 +1,56 @@
+"""Recount everything that the ledger stores twice, and compare it with the core's memory."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from surefoot.core.state import State
+from surefoot.ledger.database import Database, queries
+from surefoot.ledger.loading import load_state
+from surefoot.wire.resources import Resources
+
+_PROBLEMS_SHOWN_PER_CHECK = 100
+
+
+def ledger_problems(database: Database) -> list[str]:
+    problems = database.damage()
+    for query in queries():
+        if query.startswith("audit_"):
+            problems += (row[0] for row in islice(database.rows(query), _PROBLEMS_SHOWN_PER_CHECK))
+    return problems
+
+
+def memory_problems(database: Database, state: State) -> list[str]:
+    """Compare live state with what a restart would load. Call it only between commits."""
+    try:
+        saved = dict(_facts(load_state(database, state.node_lost_after_seconds, state.wall)))
+    except (KeyError, TypeError, ValueError) as error:
+        return [f"a restart could not load the live work in this ledger: {error!r}"]
+    held = dict(_facts(state))
+    problems = [
+        f"{subject}: the server holds {held.get(subject)}, and the ledger {saved.get(subject)}"
+        for subject in sorted(held.keys() | saved.keys())
+        if held.get(subject) != saved.get(subject)
+    ]
+    for node in state.nodes.values():
+        needed = sum((attempt.demand for attempt in node.attempts.values()), Resources())
+        if needed != node.reserved:
+            problems.append(f"node {node.id} reserves {node.reserved}; its attempts need {needed}")
+    return problems[:_PROBLEMS_SHOWN_PER_CHECK]
+
+
+def _facts(state: State) -> Iterator[tuple[str, object]]:
+    for node in state.nodes.values():
+        yield f"attempts on node {node.id}", sorted(node.attempts)
+        yield f"position of node {node.id}", node.position
+    for batch in state.batches.values():
+        yield f"unfinished jobs of batch {batch.id}", batch.unfinished
+        for step in batch.steps:
+            yield f"counts of {step.address}", {str(k): count for k, count in step.counts.items()}
+            yield f"flags of {step.address}", (step.paused, step.cancelled, step.handed_out)
+            for standing, intervals in step.spans.items():
+                if intervals:
+                    yield f"{standing.state} ({standing.reason}) in {step.address}", list(intervals)
+            for job in step.jobs.values():
+                stop = job.attempt and job.attempt.stop
+                record = (job.standing, job.attempts_made, job.failures, job.losses, stop)
+                yield f"position {job.position + 1} of {step.address}", record

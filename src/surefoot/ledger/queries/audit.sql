@@ -1,0 +1,88 @@
+-- Each query named audit_* returns one row of text for each problem, and none for a sound ledger.
+
+-- name: totals
+SELECT (SELECT count(*) FROM batch) AS batches,
+       (SELECT coalesce(sum(total), 0) FROM step) AS jobs,
+       (SELECT count(*) FROM attempt WHERE started_at IS NOT NULL OR reason IS NOT NULL) AS attempts;
+
+-- name: log_segments
+SELECT batch, segment, max(segment_offset + length) AS size FROM log_chunk
+ WHERE segment IS NOT NULL GROUP BY batch, segment;
+
+-- name: audit_counts
+WITH stored (step, state, count) AS (
+    SELECT id, 'waiting', waiting FROM step UNION ALL SELECT id, 'ready', ready FROM step
+    UNION ALL SELECT id, 'running', running FROM step
+    UNION ALL SELECT id, 'succeeded', succeeded FROM step
+    UNION ALL SELECT id, 'failed', failed FROM step
+    UNION ALL SELECT id, 'cancelled', cancelled FROM step
+    UNION ALL SELECT id, 'skipped', skipped FROM step
+), both_counts (step, state, stored, found) AS (
+    SELECT step, state, count, 0 FROM stored
+    UNION ALL SELECT step, state, 0, count(*) FROM job GROUP BY step, state
+    UNION ALL SELECT step, state, 0, sum(stop - start) FROM span GROUP BY step, state
+)
+SELECT step.batch || '/' || step.name || ' counts ' || sum(stored) || ' ' || state
+       || ', but a recount finds ' || sum(found)
+  FROM both_counts JOIN step ON step.id = both_counts.step
+ GROUP BY step.batch, step.name, state HAVING sum(stored) <> sum(found);
+
+-- name: audit_each_job_is_in_one_place
+WITH pieces (step, start, stop) AS (
+    SELECT step, position, position + 1 FROM job UNION ALL SELECT step, start, stop FROM span
+    UNION ALL SELECT id, total, total FROM step
+), joins AS (
+    SELECT step, start,
+           coalesce(lag(stop) OVER (PARTITION BY step ORDER BY start, stop), 0) AS expected
+      FROM pieces
+)
+SELECT step.batch || '/' || step.name || ' has '
+       || CASE WHEN start > expected THEN 'no record of' ELSE 'two records of, or no place for,' END
+       || ' the job at position ' || (CASE WHEN start > expected THEN expected ELSE start END + 1)
+  FROM joins JOIN step ON step.id = joins.step WHERE start <> expected;
+
+-- name: audit_batches_end_with_their_jobs
+SELECT 'batch ' || batch.id || CASE WHEN ended_at IS NULL THEN ' has not ended' ELSE ' has ended' END
+       || ', with ' || sum(waiting + ready + running) || ' jobs unfinished'
+  FROM batch JOIN step ON step.batch = batch.id
+ GROUP BY batch.id, ended_at HAVING (ended_at IS NULL) <> (sum(waiting + ready + running) > 0);
+
+-- name: audit_jobs_agree_with_their_attempts
+SELECT step.batch || '/' || step.name || ': the job at position ' || (job.position + 1)
+       || ' is ' || job.state || ', which its attempts do not bear out'
+  FROM job JOIN step ON step.id = job.step
+  LEFT JOIN attempt ON attempt.step = job.step AND attempt.position = job.position
+                   AND attempt.id = coalesce(job.current_attempt, job.accepted_attempt)
+ WHERE CASE
+    WHEN job.current_attempt IS NOT NULL THEN
+        attempt.id IS NULL OR attempt.reason IS NOT NULL
+        OR job.state <> CASE WHEN attempt.started_at IS NULL THEN 'ready' ELSE 'running' END
+    WHEN job.accepted_attempt IS NOT NULL THEN
+        coalesce(attempt.reason, 'none') <> coalesce(job.reason, '')
+        OR job.state <> CASE WHEN attempt.reason = 'succeeded' THEN 'succeeded' ELSE 'failed' END
+    ELSE job.state IN ('running', 'succeeded')
+    END
+    OR job.attempts <> (SELECT count(*) FROM attempt AS made
+                         WHERE made.step = job.step AND made.position = job.position);
+
+-- name: audit_attempts_belong_to_jobs_and_nodes
+SELECT 'attempt ' || attempt.id || CASE
+           WHEN job.step IS NULL THEN ' belongs to no job'
+           WHEN node.id IS NULL THEN ' names the unknown node ' || attempt.node
+           WHEN attempt.reason = 'succeeded' THEN ' succeeded, but is not the result of its job'
+           WHEN attempt.reason IS NOT NULL THEN ' ended before it started'
+           ELSE ' has not ended, but its job or its node has moved on' END
+  FROM attempt
+  LEFT JOIN job ON job.step = attempt.step AND job.position = attempt.position
+  LEFT JOIN node ON node.id = attempt.node
+ WHERE job.step IS NULL OR node.id IS NULL OR attempt.ended_at < attempt.started_at
+    OR (attempt.reason = 'succeeded' AND coalesce(job.accepted_attempt, 0) <> attempt.id)
+    OR (attempt.reason IS NULL
+        AND (coalesce(job.current_attempt, 0) <> attempt.id OR node.ended_at IS NOT NULL));
+
+-- name: audit_logs_have_no_gaps
+SELECT 'the log of attempt ' || attempt || ' has a gap or an overlap at byte ' || expected
+  FROM (SELECT attempt, stop - length AS start,
+               coalesce(lag(stop) OVER (PARTITION BY attempt, stream ORDER BY stop), 0) AS expected
+          FROM log_chunk) AS joins
+ WHERE start <> expected;

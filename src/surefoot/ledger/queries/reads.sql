@@ -1,0 +1,118 @@
+-- A query on jobs that have not succeeded says so in those words, so that it uses their index.
+
+-- name: last_id
+SELECT last_id FROM counter;
+
+-- name: live_batches
+SELECT * FROM batch WHERE ended_at IS NULL ORDER BY id;
+
+-- name: recent_batches
+SELECT * FROM batch
+ WHERE id IN (SELECT id FROM batch WHERE ended_at IS NULL
+              UNION SELECT id FROM (SELECT id FROM batch ORDER BY id DESC LIMIT :limit) AS newest)
+ ORDER BY id;
+
+-- name: batch
+SELECT * FROM batch WHERE id = :id;
+
+-- name: last_batch
+SELECT * FROM batch ORDER BY id DESC LIMIT 1;
+
+-- name: batch_already_submitted
+SELECT * FROM batch WHERE request = :request OR (project = :project AND key = :key);
+
+-- name: context
+SELECT context FROM batch_context WHERE batch = :batch;
+
+-- name: steps
+SELECT step.*, step_spec.settings FROM step JOIN step_spec ON step_spec.step = step.id
+ WHERE batch = :batch ORDER BY id;
+
+-- name: step_spec
+SELECT spec FROM step_spec WHERE step = :step;
+
+-- name: item_page
+SELECT data FROM item_page WHERE step = :step AND source = :source AND page = :page;
+
+-- name: spans
+SELECT * FROM span WHERE step = :step AND stop > :start AND start < :stop ORDER BY stop;
+
+-- name: jobs
+SELECT * FROM job WHERE step = :step AND position >= :start AND position < :stop
+ ORDER BY position LIMIT :limit;
+
+-- name: succeeded_jobs
+SELECT * FROM job
+ WHERE step = :step AND position >= :start AND position < :stop AND state = 'succeeded'
+ ORDER BY position LIMIT :limit;
+
+-- name: jobs_in_state
+SELECT * FROM job
+ WHERE step = :step AND state = :state AND state <> 'succeeded'
+   AND position >= :start AND position < :stop
+ ORDER BY position LIMIT :limit;
+
+-- name: jobs_with_output_since
+SELECT * FROM job
+ WHERE step = :step AND output_sequence > :sequence AND output_sequence IS NOT NULL
+   AND position + 0 >= :start AND position + 0 < :stop  -- The sums keep the planner off the key.
+ ORDER BY output_sequence LIMIT :limit;
+
+-- name: jobs_that_may_have_output
+SELECT * FROM job
+ WHERE step = :step AND position >= :start AND position < :stop
+   AND (output_sequence + 0 > 0 OR state IN ('waiting', 'ready', 'running'))
+ ORDER BY position LIMIT :limit;
+
+-- name: causes
+SELECT job.state, job.reason,
+       CASE WHEN job.reason = 'exit_code' THEN attempt.exit_code END AS exit_code,
+       CASE WHEN job.reason = 'signal' THEN attempt.signal END AS signal,
+       count(*) AS count, min(job.position) AS example
+  FROM job
+  LEFT JOIN attempt ON attempt.step = job.step AND attempt.position = job.position
+                   AND attempt.id = job.accepted_attempt
+ WHERE job.step = :step AND job.state = :state AND job.state <> 'succeeded'
+   AND job.position >= :start AND job.position < :stop
+ GROUP BY 1, 2, 3, 4;
+
+-- name: attempts
+-- An attempt that has neither started nor ended is only a place in a node's queue.
+SELECT * FROM attempt
+ WHERE step = :step AND position >= :start AND position < :stop
+   AND (started_at IS NOT NULL OR reason IS NOT NULL)
+ ORDER BY position, id;
+
+-- name: attempt
+SELECT * FROM attempt WHERE step = :step AND position = :position AND id = :id;
+
+-- name: attempts_in_order
+SELECT * FROM (
+    SELECT started_sequence AS sequence, attempt.* FROM attempt
+     WHERE step = :step AND position >= :start AND position < :stop AND started_at IS NOT NULL
+     UNION ALL
+    SELECT ended_sequence, attempt.* FROM attempt
+     WHERE step = :step AND position >= :start AND position < :stop AND reason IS NOT NULL
+) AS moments ORDER BY sequence;
+
+-- name: history
+SELECT * FROM history WHERE batch = :batch ORDER BY sequence;
+
+-- name: request_already_done
+SELECT changed FROM history WHERE batch = :batch AND request = :request;
+
+-- name: log_size
+SELECT max(stop) AS size FROM log_chunk WHERE attempt = :attempt AND stream = :stream;
+
+-- name: log_chunks
+SELECT * FROM log_chunk WHERE attempt = :attempt AND stream = :stream AND stop > :start
+ ORDER BY stop;
+
+-- name: live_nodes
+SELECT * FROM node WHERE ended_at IS NULL ORDER BY id;
+
+-- name: ended_nodes
+SELECT * FROM node WHERE ended_at IS NOT NULL ORDER BY started_at;
+
+-- name: node
+SELECT * FROM node WHERE id = :id OR name = :id ORDER BY started_at DESC LIMIT 1;

@@ -1,0 +1,156 @@
+"""Write the core's changes, and new batches, into the open transaction."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from surefoot.core.model import Attempt, Job, Node, Step
+from surefoot.core.state import Changes
+from surefoot.ledger.database import Database
+from surefoot.spec.batch import BatchSpec, Page
+from surefoot.spec.text import to_bytes
+from surefoot.wire import codec
+
+_Values = dict[str, object]
+
+
+def insert_batch(
+    database: Database,
+    spec: BatchSpec,
+    totals: Sequence[int],
+    pages: Iterable[Page],
+    request: str,
+    now: float,
+) -> int:
+    batch: int = database.one(
+        "insert_batch",
+        name=spec.name,
+        project=spec.project,
+        key=spec.key,
+        request=request,
+        submitted_at=now,
+    )["id"]
+    database.all("insert_context", batch=batch, context=codec.encode(spec.context))
+    steps = []
+    for step, total in zip(spec.steps, totals, strict=True):
+        steps.append(database.one("insert_step", batch=batch, name=step.name, total=total)["id"])
+        settings, encoded = codec.encode(step.settings), codec.encode(step)
+        database.all("insert_step_spec", step=steps[-1], settings=settings, spec=encoded)
+    counts: dict[tuple[int, int], int] = {}
+    for page in pages:
+        number = counts[page.step, page.source] = counts.get((page.step, page.source), -1) + 1
+        data = codec.encode(page.rows)
+        step_id = steps[page.step]
+        database.all("insert_item_page", step=step_id, source=page.source, page=number, data=data)
+    return batch
+
+
+def save(database: Database, changes: Changes, last_id: int) -> None:
+    _save_jobs(database, changes)
+    _save_attempts(database, changes)
+    for step in changes.steps:
+        _save_step(database, step)
+    database.write(
+        "save_settings",
+        [
+            {"step": step.id, "settings": codec.encode(step.settings)}
+            for step in changes.new_settings
+        ],
+    )
+    database.write(
+        "save_batch",
+        [{"id": b.id, "ended_at": b.ended_at, "sequence": b.sequence} for b in changes.batches],
+    )
+    database.write("save_node", [_node(node) for node in changes.nodes])
+    database.write("insert_history", [happening._asdict() for happening in changes.history])
+    if changes.handed_out or changes.nodes:
+        database.all("save_counter", last_id=last_id)
+
+
+def _save_jobs(database: Database, changes: Changes) -> None:
+    reopened: list[_Values] = [
+        {"step": j.step.id, "position": j.position} for j in changes.reopened
+    ]
+    database.write_guarded("reopen_job", reopened)
+    database.write_guarded("accept_attempt", [_job(job) for job in changes.jobs if job.result])
+    database.write_guarded("save_job", [_job(job) for job in changes.jobs if not job.result])
+
+
+def _job(job: Job) -> _Values:
+    return {
+        "step": job.step.id,
+        "position": job.position,
+        "state": job.standing.state,
+        "reason": job.standing.reason,
+        "attempt": job.attempt.id if job.attempt else job.result,
+        "attempts": job.attempts_made,
+        "failures": job.failures,
+        "losses": job.losses,
+        "memory_bytes": job.memory_bytes,
+        "output_sequence": job.output_sequence,
+    }
+
+
+def _save_attempts(database: Database, changes: Changes) -> None:
+    changed = changes.attempts
+    database.write("insert_attempt", [_new_attempt(attempt) for attempt in changes.handed_out])
+    database.write_guarded("delete_attempt", [_key(attempt) for attempt in changes.released])
+    database.write_guarded("end_attempt", [_progress(each) for each in changed if each.ending])
+    database.write_guarded("save_live_attempt", [_progress(a) for a in changed if not a.ending])
+
+
+def _key(attempt: Attempt) -> _Values:
+    return {"step": attempt.job.step.id, "position": attempt.job.position, "id": attempt.id}
+
+
+def _new_attempt(attempt: Attempt) -> _Values:
+    demand = msgspec.structs.asdict(attempt.demand)
+    return {**_key(attempt), **demand, "number": attempt.number, "node": attempt.node.id}
+
+
+def _progress(attempt: Attempt) -> _Values:
+    values = _key(attempt)
+    values["started_at"] = attempt.started_at
+    values["started_sequence"] = attempt.started_sequence
+    if ending := attempt.ending:
+        return values | {
+            "ended_at": attempt.ended_at,
+            "ended_sequence": attempt.ended_sequence,
+            "reason": ending.reason,
+            "exit_code": ending.exit_code,
+            "signal": ending.signal,
+            "cpu_seconds": ending.cpu_seconds,
+            "peak_memory_bytes": ending.peak_memory_bytes,
+            "peak_memory_is_bound": ending.peak_memory_is_bound,
+            "dropped_log_bytes": ending.dropped_bytes,
+            "evidence": ending.evidence and to_bytes(ending.evidence),
+        }
+    values["stop_state"], values["stop_reason"] = attempt.stop or (None, None)
+    return values
+
+
+def _save_step(database: Database, step: Step) -> None:
+    counts = {state.value: count for state, count in step.counts.items()}
+    database.all("save_step", id=step.id, paused=step.paused, stopped=step.cancelled, **counts)
+    for (state, reason), intervals in step.spans.items():
+        spans = [
+            {"step": step.id, "state": state, "reason": reason or "", "start": start, "stop": stop}
+            for start, stop in intervals.take_changes()
+        ]
+        database.write("delete_span", [span for span in spans if span["start"] is None])
+        database.write("save_span", [span for span in spans if span["start"] is not None])
+
+
+def _node(node: Node) -> _Values:
+    return {
+        **msgspec.structs.asdict(node.capacity),
+        "id": node.id,
+        "name": node.name,
+        "pool": node.pool,
+        "state": node.state,
+        "reason": node.reason,
+        "evidence": node.evidence and to_bytes(node.evidence),
+        "position": node.position,
+        "started_at": node.started_at,
+        "ended_at": node.ended_at,
+    }

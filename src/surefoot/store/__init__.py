@@ -1,0 +1,1 @@
+"""Bytes that are too many for the ledger."""

@@ -1,0 +1,113 @@
+"""Jobs' output, in append-only segments that a batch's jobs share.
+
+The ledger says where each chunk is. A chunk is synced before the commit that names it, and cut
+off again if that commit fails.
+"""
+
+import errno
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+_log = logging.getLogger(__name__)
+_SEGMENT_BYTES = 64 << 20
+
+
+@dataclass
+class _Segment:
+    id: int
+    path: str
+    size: int = 0
+    committed: int = 0
+
+
+class LogStore:
+    def __init__(self, store: str) -> None:
+        self.path = os.path.join(store, "logs")
+        self._current: dict[int, _Segment] = {}
+        self._written: dict[str, _Segment] = {}
+
+    def append(self, batch: int, data: bytes, new_id: Callable[[], int]) -> tuple[int, int]:
+        """Return the segment and the offset at which `data` now stands."""
+        segment = self._current.get(batch)
+        if segment is None or segment.size >= _SEGMENT_BYTES or not os.path.exists(segment.path):
+            segment_id = new_id()
+            segment = _Segment(segment_id, self._segment_path(batch, segment_id))
+            os.makedirs(os.path.dirname(segment.path), exist_ok=True)
+            self._current[batch] = segment
+        # No descriptor stays open, since any number of batches may be live.
+        with open(segment.path, "r+b" if segment.size else "wb", buffering=0) as file:
+            self._written[segment.path] = segment
+            try:
+                done = 0
+                while done < len(data):
+                    done += os.pwrite(file.fileno(), data[done:], segment.size + done)
+            except OSError:
+                os.ftruncate(file.fileno(), segment.size)
+                raise
+        segment.size += len(data)
+        return segment.id, segment.size - len(data)
+
+    def sync(self) -> None:
+        for path, segment in self._written.items():
+            folders = (os.path.dirname(path), self.path, os.path.dirname(self.path))
+            try:
+                for each in (path,) if segment.committed else (path, *folders):
+                    _sync(each)
+            except OSError as error:
+                if is_shortage(error):
+                    raise
+                _log.error("%s may be incomplete: %s", path, error)  # Results go ahead without it.
+
+    def on_committed(self) -> None:
+        for segment in self._written.values():
+            segment.committed = segment.size
+        self._written.clear()
+
+    def on_rolled_back(self) -> None:
+        for path, segment in self._written.items():
+            with suppress(OSError):
+                if segment.committed:
+                    os.truncate(path, segment.committed)
+                else:
+                    os.unlink(path)
+        self._written.clear()
+        self._current.clear()
+
+    def on_batch_ended(self, batch: int) -> None:
+        self._current.pop(batch, None)
+
+    def read(self, batch: int, segment: int | None, offset: int, length: int) -> bytes:
+        """Return as much as there is."""
+        if segment is not None:
+            with suppress(OSError), open(self._segment_path(batch, segment), "rb", 0) as file:
+                return os.pread(file.fileno(), length, offset)
+        return b""
+
+    def problem_with(self, batch: int, segment: int, expected_size: int) -> str | None:
+        path = self._segment_path(batch, segment)
+        try:
+            size = os.path.getsize(path)
+        except OSError as error:
+            return f"the log segment {path} cannot be read: {error.strerror}"
+        if size < expected_size:
+            return f"the log segment {path} has {size:,} bytes of {expected_size:,}"
+        return None
+
+    def _segment_path(self, batch: int, segment: int) -> str:
+        return os.path.join(self.path, str(batch), f"{segment}.log")
+
+
+def is_shortage(error: OSError) -> bool:
+    """Tell a shortage that will pass, of disk or of descriptors, from a broken store."""
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
