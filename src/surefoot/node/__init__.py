@@ -1,0 +1,1 @@
+"""What runs on a node: the agent, which talks to the server, and the keeper, which runs jobs."""

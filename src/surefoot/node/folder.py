@@ -1,0 +1,151 @@
+"""A node's folder: who the node is, how to reach or launch its keeper, and what it left behind."""
+
+import asyncio
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+
+import msgspec
+
+import surefoot
+from surefoot.home import connect_unix, listen_unix
+from surefoot.node.keeper import cgroups, linux
+from surefoot.node.keeper.cgroups import MemoryGroup
+from surefoot.node.keeper.protocol import CLOSED_FILE
+from surefoot.node.keeper.spool import SpoolReader
+from surefoot.spec.text import counted, printable
+from surefoot.wire.link import Gone
+from surefoot.wire.states import Reason
+
+# Isolated and without site-packages: nothing in the user's environment can break a keeper.
+_BOOTSTRAP = (
+    "import sys; sys.path.append(sys.argv.pop()); "
+    "from surefoot.node.keeper.main import main; main()"
+)
+
+
+class _Identity(msgspec.Struct):
+    id: str
+    name: str
+    boot: str
+    cgroup_parent: tuple[str, int] | None
+
+
+class NodeFolder:
+    def __init__(self, path: str, identity: _Identity) -> None:
+        self.id = identity.id
+        self.name = identity.name
+        self.spool = SpoolReader(path)
+        self._path = path
+        self._identity = identity
+        self._socket = os.path.join(path, "keeper.sock")
+        self._log = os.path.join(path, "keeper.log")
+        self._launcher: subprocess.Popen[bytes] | None = None
+
+    @classmethod
+    def existing(cls, root: str) -> "Iterator[NodeFolder]":
+        for name in sorted(os.listdir(root)) if os.path.isdir(root) else ():
+            path = os.path.join(root, name)
+            try:
+                with open(os.path.join(path, "node.json"), "rb") as file:
+                    yield cls(path, msgspec.json.decode(file.read(), type=_Identity))
+            except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+                shutil.rmtree(path, ignore_errors=True)  # Its making or its removal was cut short.
+
+    @classmethod
+    def launch(cls, root: str, use_cgroups: bool) -> "NodeFolder":
+        """Begin a new node, by starting a keeper in a new folder."""
+        name = re.sub(r"[^\w-]", "_", socket.gethostname().partition(".")[0], flags=re.ASCII)
+        parent = cgroups.prepare_parent({os.getpid()}) if use_cgroups else None
+        identity = _Identity(f"{name}-{os.urandom(4).hex()}", name, linux.boot_id(), parent)
+        folder = cls(os.path.join(root, identity.id), identity)
+        try:
+            folder._start_keeper()
+        except BaseException:
+            folder.remove()
+            raise
+        return folder
+
+    def _start_keeper(self) -> None:
+        os.makedirs(self._path)
+        with open(os.path.join(self._path, "node.json"), "wb") as file:
+            file.write(msgspec.json.encode(self._identity))
+            file.flush()
+            os.fsync(file.fileno())  # After a power cut it tells which attempts were lost.
+        package_root = os.path.dirname(os.path.dirname(surefoot.__file__))
+        # The keeper inherits a listening socket, so the agent need not wait for it to start.
+        with listen_unix(self._socket) as listener, open(self._log, "wb") as log:
+            arguments = [self._path, str(listener.fileno()), package_root]
+            self._launcher = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+            )
+
+    def reap_launcher(self) -> None:
+        if self._launcher:
+            self._launcher.poll()
+
+    def connect(self) -> socket.socket | None:
+        """Return None if the keeper has ended."""
+        try:
+            return connect_unix(self._socket)
+        except (ConnectionRefusedError, FileNotFoundError):
+            return None
+
+    async def end_strays(self) -> int:
+        """Kill whatever a dead keeper left running, and return only when it is all dead."""
+        if self._identity.boot != linux.boot_id() or self._closed_cleanly():
+            return 0
+        parent = self._identity.cgroup_parent
+        groups = MemoryGroup.left_by(parent, self.id) if parent else []
+        killed: set[int] = set()
+        clean_looks = 0
+        while clean_looks < 2:  # One look can miss a process that forks and exits during it.
+            strays = {pid for group in groups for pid in group.members()}
+            strays.update(filter(self._is_stray, linux.all_pids()))
+            strays = set(filter(linux.is_alive, strays - {os.getpid()}))
+            for pid in strays:
+                linux.send(pid, signal.SIGKILL)
+            killed |= strays
+            clean_looks = 0 if strays else clean_looks + 1
+            await asyncio.sleep(0.02 if strays else 0)
+        for group in groups:
+            group.remove()
+        return len(killed)
+
+    def _is_stray(self, pid: int) -> bool:
+        return (
+            linux.mark_of(pid) >> 32 == linux.node_mark(self.id)
+            or linux.variable_of(pid, b"SUREFOOT_NODE") == self.id.encode()
+        )
+
+    def _closed_cleanly(self) -> bool:
+        return os.path.exists(os.path.join(self._path, CLOSED_FILE))
+
+    def last_word(self, strays: int) -> Gone:
+        same_boot = self._identity.boot == linux.boot_id()
+        whole = same_boot and not self.spool.damaged
+        if self._closed_cleanly():
+            return Gone(Reason.SHUT_DOWN, "its keeper exited cleanly", whole)
+        if not same_boot:
+            return Gone(Reason.MACHINE_RESTARTED, f"{self.name} was restarted", whole)
+        evidence = f"the keeper of node {self.id} died; {counted(strays, 'stray')} killed"
+        if os.path.exists(self._log):
+            with open(self._log, errors="replace") as log:
+                evidence += "".join(
+                    f"; it said: {printable(x.strip())}" for x in log.readlines()[-1:]
+                )
+        return Gone(Reason.KEEPER_DIED, evidence, whole)
+
+    def remove(self) -> None:
+        shutil.rmtree(self._path, ignore_errors=True)

@@ -1,0 +1,75 @@
+"""One output stream of one attempt, read in flat memory and cut to the log limit."""
+
+import os
+
+from surefoot.node.keeper.protocol import OUTPUT
+from surefoot.node.keeper.spool import SpoolWriter
+
+_READ_BYTES = 1 << 16
+_CHUNK_BYTES = 1 << 18
+_TAIL_BYTES = 1 << 16
+_LARGEST_PIPE_BYTES = 1 << 20
+
+
+class Capture:
+    """Past the limit, it keeps the start and the very end, where errors usually are."""
+
+    __slots__ = (
+        "_attempt", "_buffer", "_head_bytes", "_spool", "_spooled", "_stream", "_tail",
+        "_tail_bytes", "dropped", "last_read", "pipe", "seen",
+    )  # fmt: skip
+
+    def __init__(
+        self, pipe: int, attempt: int, stream: int, limit: int, spool: SpoolWriter
+    ) -> None:
+        self.pipe = pipe
+        self.seen = 0
+        self.dropped = 0
+        self.last_read = 0.0
+        self._attempt = attempt
+        self._stream = stream
+        self._spool = spool
+        self._tail_bytes = min(_TAIL_BYTES, limit // 2 + 1)
+        self._head_bytes = limit - self._tail_bytes
+        self._buffer: list[bytes] = []
+        self._tail = b""
+        self._spooled = 0
+
+    def read(self) -> int:
+        """Read once, and return how much came: nothing means the end of the stream."""
+        data = os.read(self.pipe, _READ_BYTES)
+        room = max(0, self._head_bytes - self.seen)
+        self.seen += len(data)
+        if data and room:
+            self._buffer.append(data[:room])
+            if self.seen - self._spooled >= _CHUNK_BYTES:
+                self.flush()
+        if len(data) > room:
+            self._tail = (self._tail + data[room:])[-self._tail_bytes :]
+        return len(data)
+
+    def drain(self) -> None:
+        """Read what is in the pipe, without waiting for a stranger that still holds it open."""
+        os.set_blocking(self.pipe, False)
+        enough = self.seen + _LARGEST_PIPE_BYTES
+        try:
+            while self.read() and self.seen < enough:
+                pass
+        except BlockingIOError:
+            pass
+
+    def flush(self) -> None:
+        if self._buffer:
+            data = b"".join(self._buffer)
+            self._spool.add((OUTPUT, self._attempt, self._stream, self._spooled, data))
+            self._spooled += len(data)
+            self._buffer.clear()
+
+    def finish(self) -> None:
+        if self._tail:
+            self.dropped = self.seen - self._head_bytes - len(self._tail)
+            if self.dropped:
+                note = f"\n[surefoot: log truncated, {self.dropped} bytes dropped; see --max-log]\n"
+                self._buffer.append(note.encode())
+            self._buffer.append(self._tail)
+        self.flush()

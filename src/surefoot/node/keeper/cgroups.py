@@ -1,0 +1,130 @@
+"""Memory limits by cgroup, version 1 or 2. Every group is made below the one that we are in."""
+
+import os
+from contextlib import suppress
+
+from surefoot.node.keeper.linux import read_proc
+
+_OWN_LEAF = "surefoot-self"
+
+
+def own_group(controller: str) -> tuple[str, str, int] | None:
+    """Return the mount point, this process's folder below it, and the cgroup version."""
+    lines = os.fsdecode(read_proc("self/cgroup")).splitlines()
+    entries = (line.split(":", 2) for line in lines)
+    paths = {name: path for _, names, path in entries for name in names.split(",")}
+    version = 1 if controller in paths else 2
+    path = paths.get(controller, paths.get(""))
+    for line in reversed(os.fsdecode(read_proc("self/mountinfo")).splitlines()):
+        mount, _, filesystem = line.partition(" - ")
+        kind, *_, options = filesystem.split(" ")
+        wanted = kind == "cgroup" and controller in options.split(",")
+        if path is not None and (wanted if version == 1 else kind == "cgroup2"):
+            root, point = mount.split(" ")[3:5]
+            below = os.path.relpath(path, root)
+            if not below.startswith(".."):
+                return point, os.path.normpath(os.path.join(point, below)), version
+    return None
+
+
+def read_setting(folder: str, name: str) -> str:
+    try:
+        with open(os.path.join(folder, name)) as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _write(folder: str, name: str, value: object) -> None:
+    with open(os.path.join(folder, name), "r+b", buffering=0) as file:
+        file.write(str(value).encode())
+
+
+def usable_parent(movable: set[int]) -> tuple[str, int] | None:
+    """Find where groups with memory limits can be made, and the version. This changes nothing.
+
+    Version 2 gives controllers only to the children of a group that holds no process. So it can
+    be used only where every process in our group is `movable` into a leaf.
+    """
+    own = own_group("memory")
+    if own is None:
+        return None
+    _, folder, version = own
+    if os.path.basename(folder) == _OWN_LEAF:
+        folder = os.path.dirname(folder)
+    if not os.access(folder, os.W_OK):
+        return None
+    if version == 1 or "memory" in read_setting(folder, "cgroup.subtree_control").split():
+        return folder, version
+    delegated = "memory" in read_setting(folder, "cgroup.controllers").split()
+    return (folder, version) if delegated and set(_members(folder)) <= movable else None
+
+
+def _members(folder: str) -> list[int]:
+    return [int(pid) for pid in read_setting(folder, "cgroup.procs").split() if pid != "0"]
+
+
+def prepare_parent(movable: set[int]) -> tuple[str, int] | None:
+    found = usable_parent(movable)
+    if found and found[1] == 2:
+        folder = found[0]
+        try:
+            if "memory" not in read_setting(folder, "cgroup.subtree_control").split():
+                os.makedirs(leaf := os.path.join(folder, _OWN_LEAF), exist_ok=True)
+                for pid in _members(folder):
+                    _write(leaf, "cgroup.procs", pid)
+                _write(folder, "cgroup.subtree_control", "+memory")
+        except OSError:
+            return None
+    return found
+
+
+class MemoryGroup:
+    def __init__(self, folder: str, version: int) -> None:
+        self.folder = folder
+        self._version = version
+
+    @classmethod
+    def create(
+        cls, parent: tuple[str, int], node: str, attempt: int, limit_bytes: int
+    ) -> "MemoryGroup | None":
+        group = cls(os.path.join(parent[0], f"surefoot-{node}-{attempt}"), parent[1])
+        limit, swap, swap_limit = (
+            ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", limit_bytes)
+            if group._version == 1
+            else ("memory.max", "memory.swap.max", 0)
+        )
+        try:
+            os.mkdir(group.folder)
+            _write(group.folder, limit, limit_bytes)
+        except OSError:
+            group.remove()
+            return None
+        with suppress(OSError):  # The kernel may not account for swap.
+            _write(group.folder, swap, swap_limit)
+        if group._version == 1:
+            with suppress(OSError):  # Inherited from a parent, this would freeze jobs instead.
+                _write(group.folder, "memory.oom_control", 0)
+        return group
+
+    @classmethod
+    def left_by(cls, parent: tuple[str, int], node: str) -> "list[MemoryGroup]":
+        names = os.listdir(parent[0]) if os.path.isdir(parent[0]) else []
+        ours = (name for name in names if name.startswith(f"surefoot-{node}-"))
+        return [cls(os.path.join(parent[0], name), parent[1]) for name in ours]
+
+    def join(self) -> None:
+        # Moving one thread avoids a global lock in version 1.
+        _write(self.folder, "tasks" if self._version == 1 else "cgroup.procs", 0)
+
+    def members(self) -> list[int]:
+        return _members(self.folder)
+
+    def oom_kills(self) -> int:
+        name = "memory.oom_control" if self._version == 1 else "memory.events"
+        counters = dict(line.split() for line in read_setting(self.folder, name).splitlines())
+        return int(counters.get("oom_kill", 0))
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            os.rmdir(self.folder)

@@ -1,0 +1,239 @@
+"""The attempts that a keeper holds: their queue, their processes, their pipes and their records."""
+
+import os
+import select
+import signal
+from collections import OrderedDict
+from contextlib import suppress
+from math import inf
+
+from surefoot.node.keeper import linux
+from surefoot.node.keeper.capture import Capture
+from surefoot.node.keeper.cgroups import MemoryGroup
+from surefoot.node.keeper.protocol import ENDED, RELEASED, STARTED, Ending, Order
+from surefoot.node.keeper.running import InheritedPeak, Running
+from surefoot.node.keeper.slots import Slots
+from surefoot.node.keeper.spawning import CannotStart, Spawner
+from surefoot.node.keeper.spool import SpoolWriter
+
+_SHORTAGE_PAUSE_SECONDS = 1.0
+_OUTPUT_DELAY_SECONDS = 0.1
+
+
+class Jobs:
+    def __init__(
+        self,
+        node: str,
+        cgroup_parent: tuple[str, int] | None,
+        spool: SpoolWriter,
+        poll: select.epoll,
+    ) -> None:
+        self.slots = Slots()
+        self.queued: OrderedDict[int, tuple[Order, Spawner]] = OrderedDict()
+        self.running: dict[int, Running] = {}
+        self.pipes: dict[int, Capture] = {}
+        self.shortage: str | None = None
+        self.freed_a_slot = False
+        self.look_at = self.flush_output_at = inf
+        self.paused_until = 0.0
+        self._node = node
+        self._cgroup_parent = cgroup_parent
+        self._spool = spool
+        self._poll = poll
+        self._mains: dict[int, Running] = {}
+        self._others: dict[int, Running] = {}
+        """The rest of the attempts' processes, as last seen."""
+        self._can_mark = linux.can_mark()
+        self._last_mark = linux.node_mark(node) << 32
+        self._newest_pid = 0
+        self._new_pids = linux.NewPids()
+        self._peaks = InheritedPeak()
+
+    def stop(self, attempt: int, reason: str | None) -> None:
+        if self.queued.pop(attempt, None):
+            self._record((RELEASED, attempt))
+        elif reason and attempt in self.running:
+            self.running[attempt].stop_requested = reason
+            self.look_at = 0.0
+
+    def start_what_fits(self, now: float, wall: float) -> None:
+        """Start jobs strictly in order, so that none is overtaken for ever."""
+        if now < self.paused_until:
+            return
+        self.shortage = None
+        while self.queued and not self.shortage and not self._spool.failure:
+            order, spawner = next(iter(self.queued.values()))
+            if not self.slots.has_room(order):
+                return
+            if not self.slots.has_descriptors(len(self.running) + 1):
+                self.shortage = (
+                    f"runs at most {len(self.running)} jobs at once, because it may open only "
+                    f"{self.slots.descriptor_limit} files (ulimit -n)"
+                )
+                return
+            del self.queued[order.attempt]
+            # Written first: after a crash, an attempt with no such record is known not to have run.
+            self._spool.add((STARTED, order.attempt, wall))
+            if self._spool.flush():
+                self._start(order, spawner, now)
+            else:
+                self._record((RELEASED, order.attempt))
+
+    def _start(self, order: Order, spawner: Spawner, now: float) -> None:
+        gpus = self.slots.take(order)
+        if self.slots.gpus:
+            order.variables[b"CUDA_VISIBLE_DEVICES"] = b",".join(gpus)
+        try:
+            attempt = self._spawn(order, spawner, now)
+        except CannotStart as error:
+            self._record((ENDED, *Ending(order.attempt, error.reason, evidence=error.evidence)))
+        except ValueError as error:
+            self._record((ENDED, *Ending(order.attempt, "start_failed", evidence=str(error))))
+        except OSError as error:
+            self.shortage = f"cannot start a process: {error.strerror} (see ulimit -u and -n)"
+            self.paused_until = now + _SHORTAGE_PAUSE_SECONDS
+            self._record((RELEASED, order.attempt))
+        else:
+            attempt.gpus = gpus
+            self.running[order.attempt] = self._mains[attempt.pid] = attempt
+            self._newest_pid = attempt.pid
+            self.look_at = min(self.look_at, attempt.next_look(now))
+            return
+        self.slots.give_back(order, gpus)
+
+    def _spawn(self, order: Order, spawner: Spawner, now: float) -> Running:
+        if order.refusal:
+            raise CannotStart("start_failed", order.refusal)
+        self._last_mark += 1
+        if self._can_mark:
+            linux.set_mark(self._last_mark)
+        group = None
+        if order.memory_bytes and (parent := self._cgroup_parent):
+            group = MemoryGroup.create(parent, self._node, order.attempt, order.memory_bytes)
+        ends: list[int] = []
+        try:
+            ends += os.pipe()
+            ends += os.pipe()
+            pid = spawner.spawn(order, ends[1], ends[3], group)
+        except BaseException:
+            for reader in ends[::2]:
+                os.close(reader)
+            if group:
+                group.remove()
+            raise
+        finally:
+            for writer in ends[1::2]:
+                os.close(writer)
+        attempt = Running(order, spawner.plan, pid, self._last_mark, group, now)
+        for stream, pipe in ((1, ends[0]), (2, ends[2])):
+            capture = Capture(pipe, order.attempt, stream, spawner.plan.max_log_bytes, self._spool)
+            attempt.captures.append(capture)
+            self.pipes[pipe] = capture
+            self._poll.register(pipe, select.EPOLLIN)
+        return attempt
+
+    def on_pipe(self, capture: Capture, events: int, now: float) -> None:
+        if events & select.EPOLLIN and capture.read():
+            capture.last_read = now
+            self.flush_output_at = min(self.flush_output_at, now + _OUTPUT_DELAY_SECONDS)
+        else:
+            self._close(capture)
+
+    def flush_output(self) -> None:
+        self.flush_output_at = inf
+        for attempt in self.running.values():
+            for capture in attempt.captures:
+                capture.flush()
+
+    def forgive_silence(self, now: float) -> None:
+        """Time in which the keeper was not reading does not count as a job's silence."""
+        for attempt in self.running.values():
+            attempt.quiet_since = now
+
+    def reap(self, now: float) -> None:
+        exited = []
+        with suppress(ChildProcessError):
+            while (reaped := os.wait4(-1, os.WNOHANG))[0]:
+                if attempt := self._mains.pop(reaped[0], None):
+                    exited.append(attempt)
+                elif (
+                    attempt := self._others.pop(reaped[0], None)
+                ) and attempt.wait_status is not None:
+                    self.look_at = 0.0
+                if attempt:
+                    attempt.on_reaped(*reaped)
+        for attempt in exited:
+            if self._may_have_left_processes(attempt, now):
+                self.look_at = 0.0
+            else:
+                self._finish(attempt)
+
+    def _may_have_left_processes(self, attempt: Running, now: float) -> bool:
+        """The keeper is a subreaper, so whatever an attempt left behind is now its child."""
+        for pid in self._new_pids.since(attempt.pid, now - attempt.started, self._newest_pid):
+            if pid not in self._mains and linux.is_child(pid):
+                return True
+        return False
+
+    def look(self, now: float) -> None:
+        """Find every attempt's processes: to measure them, to stop them, or to see them gone."""
+        members, unowned = self._survey()
+        self.look_at = inf
+        for attempt, pids in members.items():
+            if attempt.wait_status is not None and not pids:
+                self._finish(attempt)
+            else:
+                attempt.look(pids, now)
+                self.look_at = min(self.look_at, attempt.next_look(now))
+        if not self.running:
+            # They shed both labels, so they are safe to end only when no attempt could own them.
+            for pid in unowned:
+                linux.send(pid, signal.SIGKILL)
+                self.look_at = now + _SHORTAGE_PAUSE_SECONDS
+            os.chdir("/")  # An idle keeper keeps no user's file system busy.
+
+    def _survey(self) -> tuple[dict[Running, list[int]], list[int]]:
+        attempts = self.running.values()
+        members: dict[Running, list[int]] = {attempt: [] for attempt in attempts}
+        by_mark = {attempt.mark: attempt for attempt in attempts}
+        by_tag = {b"%d" % attempt.order.attempt: attempt for attempt in attempts}
+        known = {pid: each for each in attempts if each.group for pid in each.group.members()}
+        known.update(self._mains)
+        unowned = []
+        self._others = {}
+        own_pid = os.getpid()
+        for pid in linux.all_pids():
+            if pid == own_pid:
+                continue
+            owner = known.get(pid) or by_mark.get(linux.mark_of(pid))
+            if owner is None and (not self._can_mark or linux.is_child(pid)):
+                owner = by_tag.get(linux.variable_of(pid, b"SUREFOOT_ATTEMPT_ID") or b"")
+                if owner is None and linux.is_child(pid):
+                    unowned.append(pid)
+            if owner:
+                members[owner].append(pid)
+                if pid not in self._mains:
+                    self._others[pid] = owner
+        return members, unowned
+
+    def _finish(self, attempt: Running) -> None:
+        for capture in attempt.captures:
+            if self.pipes.get(capture.pipe) is capture:
+                capture.drain()
+                self._close(capture)
+            if capture.seen:
+                capture.finish()
+        self._record((ENDED, *attempt.ending(self._peaks)))
+        if attempt.group:
+            attempt.group.remove()
+        self.slots.give_back(attempt.order, attempt.gpus)
+        del self.running[attempt.order.attempt]
+
+    def _record(self, last_word: tuple[object, ...]) -> None:
+        self._spool.add(last_word)
+        self.freed_a_slot = True
+
+    def _close(self, capture: Capture) -> None:
+        self._poll.unregister(capture.pipe)
+        os.close(capture.pipe)
+        del self.pipes[capture.pipe]

@@ -1,0 +1,141 @@
+"""How Linux lets us find, mark and measure processes.
+
+A job's processes carry two labels. One is a tag in the environment. The other is a *mark*: the
+soft RLIMIT_LOCKS, a limit that the kernel has not enforced since 2.4.25. It is inherited through
+fork, exec, setsid and `env -i`, and costs one system call to set or to read.
+"""
+
+import os
+import resource
+import time
+import zlib
+from contextlib import suppress
+
+_RLIMIT_LOCKS = 10
+_PR_SET_CHILD_SUBREAPER = 36
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT
+# Within these bounds the pid counter cannot have gone full circle, and probing beats listing.
+_MAX_PIDS_TO_PROBE = 256
+_MAX_SECONDS_TO_PROBE = 0.25
+
+
+def become_subreaper() -> None:
+    import ctypes
+
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def elapsed_clock() -> float:
+    """Monotonic, and counting the time that the machine slept."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def boot_id() -> str:
+    return read_proc("sys/kernel/random/boot_id").decode().strip()
+
+
+def read_proc(path: str) -> bytes:
+    """Return nothing if the process has gone, or is not ours to read."""
+    try:
+        with open(f"/proc/{path}", "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def can_mark() -> bool:
+    return resource.getrlimit(_RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY
+
+
+def node_mark(node: str) -> int:
+    """The high half of the mark on every process of a node."""
+    return zlib.crc32(node.encode()) >> 2 | 1 << 30
+
+
+def set_mark(mark: int) -> None:
+    """Mark the children to come."""
+    resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
+
+
+def mark_of(pid: int) -> int:
+    try:
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+    except OSError:
+        return 0
+
+
+def variable_of(pid: int, name: bytes) -> bytes | None:
+    _, found, rest = (b"\0" + read_proc(f"{pid}/environ")).partition(b"\0" + name + b"=")
+    return rest.partition(b"\0")[0] if found else None
+
+
+def is_child(pid: int) -> bool:
+    try:
+        os.waitid(os.P_PID, pid, _PEEK)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def is_alive(pid: int) -> bool:
+    """A zombie is not alive, unless it is only the first thread of a process that is."""
+    fields = read_proc(f"{pid}/stat").rpartition(b")")[2].split()
+    return bool(fields) and (fields[0] not in b"ZX" or int(fields[17]) > 1)
+
+
+def name_of(pid: int) -> str:
+    return read_proc(f"{pid}/comm").decode(errors="replace").strip()
+
+
+def send(pid: int, signal_number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, signal_number)
+
+
+class NewPids:
+    """Lists the pids that may have been given out since a recent one."""
+
+    def __init__(self) -> None:
+        self._loadavg = os.open("/proc/loadavg", os.O_RDONLY)
+
+    def since(self, pid: int, age_seconds: float, newest_known: int) -> range | list[int]:
+        if age_seconds < _MAX_SECONDS_TO_PROBE:
+            newest = int(os.pread(self._loadavg, 128, 0).rpartition(b" ")[2])
+            # Some sandboxes make this figure up.
+            if pid <= newest_known <= newest < pid + _MAX_PIDS_TO_PROBE:
+                return range(pid + 1, newest + 1)
+        return all_pids()
+
+
+def resident_bytes(pids: list[int]) -> int:
+    """Add up resident memory, counting file-backed pages such as libraries only once."""
+    private = shared = 0
+    for pid in pids:
+        if fields := read_proc(f"{pid}/statm").split():
+            private += int(fields[1]) - int(fields[2])
+            shared = max(shared, int(fields[2]))
+    return (private + shared) * _PAGE_BYTES
+
+
+def unreclaimable_bytes(pids: list[int]) -> int:
+    """Add up the memory that the kernel cannot drop, each shared page once. Slower, but exact."""
+    total = 0
+    for pid in pids:
+        sizes = _sizes(f"{pid}/smaps_rollup")
+        total += sizes.get(b"Pss_Anon", sizes.get(b"Pss", 0)) + sizes.get(b"Pss_Shmem", 0)
+    return total
+
+
+def own_peak_bytes() -> int:
+    return _sizes("self/status").get(b"VmHWM", 0)
+
+
+def _sizes(path: str) -> dict[bytes, int]:
+    lines = (line.split() for line in read_proc(path).splitlines() if line.endswith(b" kB"))
+    return {words[0].rstrip(b":"): int(words[1]) << 10 for words in lines}

@@ -1,0 +1,199 @@
+"""The keeper's loop: wait for an exit, output, a command or a deadline, and tell the agent."""
+
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+from math import inf
+
+from surefoot.node.keeper import linux, protocol
+from surefoot.node.keeper.jobs import Jobs
+from surefoot.node.keeper.protocol import Message, Order, Plan
+from surefoot.node.keeper.spawning import Spawner
+from surefoot.node.keeper.spool import SpoolWriter
+
+# While jobs are queued, reports can wait this long and share a commit.
+_REPORT_DELAY_SECONDS = 0.04
+_RETRY_SECONDS = 0.5
+_STALL_SECONDS = 2.0
+_ABANDONED_SECONDS = 5.0
+
+
+class Keeper:
+    def __init__(
+        self, folder: str, node: str, cgroup_parent: tuple[str, int] | None, listener: socket.socket
+    ) -> None:
+        self._folder = folder
+        self._listener = listener
+        self._poll = select.epoll()
+        self._spool = SpoolWriter(folder)
+        self._jobs = Jobs(node, cgroup_parent, self._spool, self._poll)
+        self._spawners: dict[int, Spawner] = {}
+        self._newest_attempt = 0
+        self._agent: socket.socket | None = None
+        self._commands = bytearray()
+        self._unsent = b""
+        self._notified: Message | None = None
+        self._notify_at = inf
+        self._closing = False
+        self._now = self._last_needed = time.monotonic()
+        self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)  # The wakeup pipe carries the news.
+        self._poll.register(self._signals, select.EPOLLIN)
+        self._poll.register(listener, select.EPOLLIN)
+
+    def run(self) -> None:
+        jobs = self._jobs
+        while not self._is_done():
+            self._handle(self._wait())
+            now = self._now
+            if now >= jobs.look_at:
+                jobs.reap(now)  # One that has just exited keeps its own result.
+                jobs.look(now)
+            if now >= jobs.flush_output_at:
+                jobs.flush_output()
+            if jobs.queued or jobs.shortage:
+                jobs.start_what_fits(now, time.time())
+            self._spool.flush()
+            self._notify()
+        jobs.look(self._now)
+        with suppress(OSError):
+            os.close(os.open(os.path.join(self._folder, protocol.CLOSED_FILE), os.O_CREAT, 0o600))
+        self._listener.close()
+
+    def _is_done(self) -> bool:
+        jobs = self._jobs
+        if jobs.running or jobs.queued or (self._agent and not self._closing):
+            self._last_needed = self._now
+            return False
+        unneeded = self._closing or self._now - self._last_needed > _ABANDONED_SECONDS
+        return unneeded and not (self._spool.failure and os.path.isdir(self._folder))
+
+    def _wait(self) -> list[tuple[int, int]]:
+        jobs = self._jobs
+        due = min(jobs.look_at, jobs.flush_output_at, self._notify_at)
+        if self._spool.failure or jobs.shortage or self._unsent or not self._agent:
+            due = min(due, self._now + _RETRY_SECONDS)
+        timeout = None if due == inf else max(0.0, due - time.monotonic())
+        if self._spool.failure:
+            # With nowhere to put output, leave it in the pipes: jobs wait, and nothing is lost.
+            controls = select.poll()
+            controls.register(self._signals, select.POLLIN)
+            controls.register(self._listener, select.POLLIN)
+            if self._agent:
+                controls.register(self._agent, select.POLLIN)
+            events = controls.poll(1000 * (timeout or 0))
+        else:
+            events = self._poll.poll(timeout)
+        before, self._now = self._now, time.monotonic()
+        if self._spool.failure or self._now - before > _STALL_SECONDS:
+            jobs.forgive_silence(self._now)
+        return events
+
+    def _handle(self, events: list[tuple[int, int]]) -> None:
+        # Pipes come first: the rest may close a descriptor whose number is then used again.
+        controls = []
+        for descriptor, mask in events:
+            if capture := self._jobs.pipes.get(descriptor):
+                self._jobs.on_pipe(capture, mask, self._now)
+            else:
+                controls.append(descriptor)
+        if not controls:
+            return
+        if self._signals in controls:
+            if os.read(self._signals, 4096).strip(bytes([signal.SIGCHLD])):
+                self._shut_down()
+            self._jobs.reap(self._now)
+        if self._agent and self._agent.fileno() in controls:
+            self._read_commands(self._agent)
+        if self._listener.fileno() in controls:
+            self._drop_agent()
+            self._agent, _ = self._listener.accept()
+            self._agent.setblocking(False)
+            self._poll.register(self._agent, select.EPOLLIN)
+
+    def _shut_down(self) -> None:
+        self._closing = True
+        for attempt in (*self._jobs.queued, *self._jobs.running):
+            self._jobs.stop(attempt, "interrupted")
+
+    def _read_commands(self, agent: socket.socket) -> None:
+        data = b""
+        with suppress(ConnectionError):
+            data = agent.recv(1 << 18)
+        if not data:
+            self._drop_agent()
+        self._commands += data
+        for kind, *arguments in protocol.unpack(self._commands):
+            if kind == protocol.START:
+                self._enqueue(Order(*arguments[0]))
+            elif kind == protocol.STOP:
+                self._jobs.stop(*arguments)
+            elif kind == protocol.PLAN:
+                self._spawners[arguments[0]] = Spawner(Plan(*arguments[1]))
+            elif kind == protocol.FORGET:
+                self._spawners.pop(arguments[0], None)
+            elif kind == protocol.ACCOUNT:
+                self._jobs.slots.resize(*arguments[1:])
+                self._account(arguments[0])
+            elif kind == protocol.CLOSE:
+                self._closing = True
+
+    def _enqueue(self, order: Order) -> None:
+        # Ids only rise on a link, so a repeated start is a no-op. A closing keeper leaves no
+        # record of a start, and so the server takes the job back when the node ends.
+        if order.attempt > self._newest_attempt and not self._closing:
+            self._newest_attempt = order.attempt
+            self._jobs.queued[order.attempt] = order, self._spawners[order.step]
+
+    def _account(self, token: int) -> None:
+        jobs = self._jobs
+        for attempt in list(jobs.queued):  # The new server may have other plans, or less room.
+            jobs.stop(attempt, None)
+        self._spawners.clear()
+        self._newest_attempt = 0
+        self._spool.add((protocol.HOLDING, token, list(jobs.running)))
+        jobs.freed_a_slot = True
+
+    def _drop_agent(self) -> None:
+        if self._agent:
+            self._poll.unregister(self._agent)
+            self._agent.close()
+        self._agent, self._notified, self._notify_at, self._unsent = None, None, inf, b""
+        self._commands.clear()
+
+    def _notify(self) -> None:
+        jobs = self._jobs
+        notice = (self._spool.position, self._spool.failure or jobs.shortage)
+        running_low = jobs.freed_a_slot and len(jobs.queued) <= len(jobs.running)
+        jobs.freed_a_slot = False
+        if not self._agent:
+            return
+        if notice != self._notified and not self._unsent:
+            self._notify_at = min(self._notify_at, self._now + _REPORT_DELAY_SECONDS)
+            if running_low or self._now >= self._notify_at:
+                self._unsent, self._notified = protocol.pack([notice]), notice
+        if self._unsent or notice == self._notified:
+            self._notify_at = inf
+        if self._unsent:
+            with suppress(BlockingIOError, ConnectionError):  # A frozen agent must not stall jobs.
+                self._unsent = self._unsent[self._agent.send(self._unsent) :]
+
+
+def main() -> None:
+    folder, listener = sys.argv[1], socket.socket(fileno=int(sys.argv[2]))
+    listener.set_inheritable(False)
+    if os.fork():  # So that it is nobody's child to reap, and outlives its agent.
+        os._exit(0)
+    with open(os.path.join(folder, "node.json")) as file:
+        identity = json.load(file)
+    linux.become_subreaper()
+    parent = identity["cgroup_parent"]
+    Keeper(folder, identity["id"], parent and tuple(parent), listener).run()

@@ -1,0 +1,91 @@
+"""What passes between a keeper and its agent, on their socket and in the spool.
+
+A frame is a length, a checksum, and a list of tuples whose first element names their kind.
+
+    commands  (ACCOUNT, token, millicpus, memory_bytes, disk_bytes, gpus)   opens every connection
+              (PLAN, step, Plan)   (START, Order)   (STOP, attempt, reason)   (FORGET, step)
+              (CLOSE,)
+    notices   (spool position, impairment or None)
+    records   (STARTED, attempt, time)   (OUTPUT, attempt, stream, offset, bytes)
+              (ENDED, *Ending)   (RELEASED, attempt)   (HOLDING, token, attempts)
+"""
+
+import marshal
+import struct
+import zlib
+from typing import Any, NamedTuple
+
+ACCOUNT, PLAN, START, STOP, FORGET, CLOSE = "account", "plan", "start", "stop", "forget", "close"
+STARTED, OUTPUT, ENDED = "started", "output", "ended"
+RELEASED, HOLDING = "released", "holding"
+CLOSED_FILE = "closed"
+"""A keeper that exits cleanly leaves this in its folder."""
+
+Message = tuple[Any, ...]
+HEADER = struct.Struct("<II")
+_MARSHAL_VERSION = 4
+
+
+class Plan(NamedTuple):
+    directory: bytes
+    environment: dict[bytes, bytes]
+    umask: int
+    timeout_seconds: float | None
+    idle_timeout_seconds: float | None
+    grace_seconds: float
+    max_log_bytes: int
+
+
+class Order(NamedTuple):
+    attempt: int
+    step: int
+    argv: list[bytes]
+    is_script: bool
+    variables: dict[bytes, bytes]
+    millicpus: int
+    memory_bytes: int
+    gpus: int
+    disk_bytes: int
+    refusal: str | None = None
+    """Why the agent could not build the command. The attempt fails with it."""
+
+
+class Ending(NamedTuple):
+    attempt: int
+    reason: str
+    exit_code: int | None = None
+    signal: int | None = None
+    seconds: float | None = None
+    cpu_seconds: float | None = None
+    peak_memory_bytes: int | None = None
+    peak_memory_is_bound: bool = False
+    has_output: bool = False
+    dropped_bytes: int = 0
+    evidence: str | None = None
+
+
+class DamagedFrame(Exception):
+    pass
+
+
+def pack(messages: list[Message]) -> bytes:
+    payload = marshal.dumps(messages, _MARSHAL_VERSION)
+    return HEADER.pack(len(payload), zlib.crc32(payload)) + payload
+
+
+def unpack(buffer: bytearray) -> list[Message]:
+    """Take every whole frame from the front of `buffer`, stopping short of a damaged one."""
+    messages: list[Message] = []
+    while len(buffer) >= HEADER.size:
+        length, checksum = HEADER.unpack_from(buffer)
+        end = HEADER.size + length
+        if len(buffer) < end:
+            break
+        payload = buffer[HEADER.size : end]
+        if not payload or zlib.crc32(payload) != checksum:
+            if messages:
+                break
+            raise DamagedFrame
+        messages += marshal.loads(payload)
+        del buffer[:end]
+    return messages

@@ -1,0 +1,163 @@
+"""One attempt, from its first process to the death of its last, and the verdict on it.
+
+It is over when its main process has exited and nothing else of it is alive. Whatever has to be
+ended gets TERM, then KILL once the grace period has passed.
+"""
+
+import os
+import signal
+from math import inf
+from resource import struct_rusage
+
+from surefoot.node.keeper import linux
+from surefoot.node.keeper.capture import Capture
+from surefoot.node.keeper.cgroups import MemoryGroup
+from surefoot.node.keeper.protocol import Ending, Order, Plan
+
+_SAMPLE_SECONDS = 0.5
+_WATCH_SECONDS = 0.05
+_CONFIRM_SECONDS = 0.1
+
+
+class Running:
+    def __init__(
+        self, order: Order, plan: Plan, pid: int, mark: int, group: MemoryGroup | None, now: float
+    ) -> None:
+        self.order = order
+        self.pid = pid
+        self.mark = mark
+        self.group = group
+        self.started = now
+        self.captures: list[Capture] = []
+        self.gpus: list[bytes] = []
+        self.wait_status: int | None = None
+        self.stop_requested: str | None = None
+        self.quiet_since = now
+        self._plan = plan
+        self._started_elapsed = linux.elapsed_clock()
+        self._stop_reason: str | None = None
+        self._kill_at = inf
+        self._killed = False
+        self._cpu_seconds = 0.0
+        self._reported_peak = 0
+        self._sampled_peak = 0
+        self._evidence: list[str] = []
+
+    def on_reaped(self, pid: int, status: int, usage: struct_rusage) -> None:
+        self._cpu_seconds += usage.ru_utime + usage.ru_stime
+        self._reported_peak = max(self._reported_peak, usage.ru_maxrss << 10)
+        if pid == self.pid and self.wait_status is None:
+            self.wait_status = status
+
+    def next_look(self, now: float) -> float:
+        if self._kill_at < inf:
+            return now + _CONFIRM_SECONDS
+        watched = self.order.memory_bytes and not self.group
+        due = now + (_WATCH_SECONDS if watched else _SAMPLE_SECONDS)
+        if self._plan.timeout_seconds:
+            due = min(due, self.started + self._plan.timeout_seconds)
+        if self._plan.idle_timeout_seconds:
+            due = min(due, self._last_active() + self._plan.idle_timeout_seconds)
+        return due
+
+    def look(self, members: list[int], now: float) -> None:
+        """Measure its live processes, and signal them if it is time to."""
+        resident = linux.resident_bytes(members)
+        self._sampled_peak = max(self._sampled_peak, resident)
+        if self._kill_at == inf:
+            if self.wait_status is not None:
+                names = ", ".join(sorted({linux.name_of(pid) for pid in members})[:5])
+                self._terminate(members, now, f"it exited and left processes behind ({names})")
+            elif breach := self._breach(members, resident, now):
+                self._stop_reason = breach[0]
+                self._terminate(members, now, breach[1])
+        if now >= self._kill_at:
+            for pid in members:
+                linux.send(pid, signal.SIGKILL)
+            if not self._killed:
+                self._killed = True
+                self._evidence.append(f"sent KILL to {_processes(members)}")
+
+    def _breach(self, members: list[int], resident: int, now: float) -> tuple[str, str] | None:
+        plan, limit = self._plan, self.order.memory_bytes
+        if self.stop_requested:
+            return self.stop_requested, f"it was told to stop ({self.stop_requested})"
+        if oom := self._oom_kill():
+            return "out_of_memory", oom
+        if (
+            not self.group
+            and resident > limit > 0
+            and (used := linux.unreclaimable_bytes(members)) > limit
+        ):
+            return "out_of_memory", f"its processes held {_mib(used)}; the limit is {_mib(limit)}"
+        if plan.timeout_seconds and (ran := now - self.started) >= plan.timeout_seconds:
+            return "timeout", f"it ran for {ran:.1f}s; the timeout is {plan.timeout_seconds:g}s"
+        idle, idle_limit = now - self._last_active(), plan.idle_timeout_seconds
+        if idle_limit and idle >= idle_limit:
+            return "idle_timeout", f"it was silent for {idle:.1f}s; the limit is {idle_limit:g}s"
+        return None
+
+    def _last_active(self) -> float:
+        return max(self.quiet_since, *(capture.last_read for capture in self.captures))
+
+    def _oom_kill(self) -> str | None:
+        if self.group and (kills := self.group.oom_kills()):
+            limit = _mib(self.order.memory_bytes)
+            return f"the kernel counted {kills} out-of-memory kill(s) in its cgroup, of {limit}"
+        return None
+
+    def _terminate(self, members: list[int], now: float, cause: str) -> None:
+        self._evidence.append(cause)
+        if self._stop_reason == "out_of_memory":
+            self._kill_at = now  # During a grace period it would take other jobs' memory.
+            return
+        for pid in members:
+            linux.send(pid, signal.SIGTERM)
+            linux.send(pid, signal.SIGCONT)
+        self._kill_at = now + self._plan.grace_seconds
+        self._evidence.append(f"sent TERM to {_processes(members)}")
+
+    def ending(self, peaks: "InheritedPeak") -> Ending:
+        assert self.wait_status is not None
+        code = os.waitstatus_to_exitcode(self.wait_status)
+        reason = self._stop_reason
+        if reason is None and (oom := self._oom_kill()):
+            reason = "out_of_memory"  # Whatever the exit code: part of its work was killed.
+            self._evidence.append(oom)
+        stdout, stderr = self.captures
+        peak = max(self._reported_peak, self._sampled_peak)
+        return Ending(
+            self.order.attempt,
+            reason or ("succeeded" if code == 0 else "exit_code" if code > 0 else "signal"),
+            code if code >= 0 else None,
+            -code if code < 0 else None,
+            linux.elapsed_clock() - self._started_elapsed,
+            round(self._cpu_seconds, 6),
+            peak,
+            peak > self._sampled_peak and peaks.could_explain(peak),
+            bool(stdout.seen or stderr.seen),
+            stdout.dropped + stderr.dropped,
+            "\n".join(self._evidence) or None,
+        )
+
+
+class InheritedPeak:
+    """The kernel starts a child's peak memory at its parent's, so a low one is only a bound."""
+
+    _SLACK_BYTES = 1 << 20  # The kernel's counters lag.
+
+    def __init__(self) -> None:
+        self._own_bytes = 0
+
+    def could_explain(self, peak_bytes: int) -> bool:
+        if peak_bytes > self._own_bytes:
+            self._own_bytes = linux.own_peak_bytes() + self._SLACK_BYTES
+        return peak_bytes <= self._own_bytes
+
+
+def _mib(size: int) -> str:
+    return f"{size / (1 << 20):.0f}M"
+
+
+def _processes(pids: list[int]) -> str:
+    return f"{len(pids)} process{'' if len(pids) == 1 else 'es'}"

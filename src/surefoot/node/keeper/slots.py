@@ -1,0 +1,56 @@
+"""What the node has free. The server sends jobs ahead, so the keeper decides when each starts."""
+
+import resource
+
+from surefoot.node.keeper.protocol import Order
+
+_SPARE_DESCRIPTORS = 16
+
+
+class Slots:
+    def __init__(self) -> None:
+        self.gpus: list[bytes] = []
+        self._capacity = (0, 0, 0)
+        self._millicpus = self._memory_bytes = self._disk_bytes = 0
+        self._busy_gpus: set[bytes] = set()
+        self.descriptor_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+    def resize(self, millicpus: int, memory_bytes: int, disk_bytes: int, gpus: list[bytes]) -> None:
+        self._capacity = (millicpus, memory_bytes, disk_bytes)
+        self.gpus = gpus
+
+    def has_room(self, order: Order) -> bool:
+        millicpus, memory_bytes, disk_bytes = self._capacity
+        return (
+            self._millicpus + order.millicpus <= millicpus
+            and (not order.memory_bytes or self._memory_bytes + order.memory_bytes <= memory_bytes)
+            and (not order.disk_bytes or self._disk_bytes + order.disk_bytes <= disk_bytes)
+            and (not order.gpus or order.gpus <= len(self._free_gpus()))
+        )
+
+    def has_descriptors(self, jobs: int) -> bool:
+        """Jobs inherit the limit, and some suffer from a high one: it is raised only at need."""
+        needed = 2 * jobs + _SPARE_DESCRIPTORS
+        if needed > self.descriptor_limit:
+            hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            self.descriptor_limit = min(2 * needed, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (self.descriptor_limit, hard))
+        return jobs == 1 or needed <= self.descriptor_limit
+
+    def take(self, order: Order) -> list[bytes]:
+        self._add(order, 1)
+        gpus = self._free_gpus()[: order.gpus] if order.gpus else []
+        self._busy_gpus.update(gpus)
+        return gpus
+
+    def give_back(self, order: Order, gpus: list[bytes]) -> None:
+        self._add(order, -1)
+        self._busy_gpus.difference_update(gpus)
+
+    def _add(self, order: Order, sign: int) -> None:
+        self._millicpus += sign * order.millicpus
+        self._memory_bytes += sign * order.memory_bytes
+        self._disk_bytes += sign * order.disk_bytes
+
+    def _free_gpus(self) -> list[bytes]:
+        return [gpu for gpu in self.gpus if gpu not in self._busy_gpus]

@@ -1,0 +1,102 @@
+"""The spool: everything a keeper has to report, as one append-only stream cut into files.
+
+Each file is named for the stream position at which it starts. Nothing here syncs: a write outlives
+every process, and if the machine itself stops, its attempts count as lost.
+"""
+
+import os
+
+from surefoot.node.keeper.protocol import HEADER, DamagedFrame, Message, pack, unpack
+
+_FILE_BYTES = 4 << 20
+_READ_BYTES = 1 << 20
+_PREFIX = "spool."
+
+
+def _path(folder: str, start: int) -> str:
+    return os.path.join(folder, f"{_PREFIX}{start:016d}")
+
+
+class SpoolWriter:
+    def __init__(self, folder: str) -> None:
+        self.position = 0
+        """The end of the last whole frame on disk."""
+        self.failure: str | None = None
+        self._records: list[Message] = []
+        self._folder = folder
+        self._file_start = 0
+        self._file: int | None = None
+        self._frame_bytes = 0
+        self._unwritten = b""
+        self.add = self._records.append
+
+    def flush(self) -> bool:
+        """Write what was added. On failure it is kept, and the next call tries again."""
+        try:
+            while self._unwritten or self._records:
+                if not self._unwritten:
+                    self._begin_frame()
+                assert self._file is not None
+                self._unwritten = self._unwritten[os.write(self._file, self._unwritten) :]
+                if not self._unwritten:
+                    self.position += self._frame_bytes
+        except OSError as error:
+            self.failure = f"cannot write to {self._folder}: {error.strerror}"
+            return False
+        self.failure = None
+        return True
+
+    def _begin_frame(self) -> None:
+        if self._file is None or self.position - self._file_start >= _FILE_BYTES:
+            file = os.open(_path(self._folder, self.position), os.O_WRONLY | os.O_CREAT, 0o600)
+            os.fchmod(file, 0o600)  # The umask is that of the last job.
+            if self._file is not None:
+                os.close(self._file)
+            self._file, self._file_start = file, self.position
+        self._unwritten = pack(self._records)
+        self._frame_bytes = len(self._unwritten)
+        self._records.clear()
+
+
+class SpoolReader:
+    def __init__(self, folder: str) -> None:
+        self.damaged = False
+        self._folder = folder
+
+    def read(self, position: int) -> tuple[list[Message], int]:
+        """Return some of the records that follow `position`, and the position after them."""
+        starts = self._starts()
+        start = max((start for start in starts if start <= position), default=None)
+        records: list[Message] = []
+        if start is not None:
+            records, position = self._read_file(start, position)
+        later = [start for start in starts if start > position]
+        if records or not later:
+            return records, position
+        self.damaged = True  # The file that holds `position` is gone, short or unreadable.
+        return self.read(later[0])
+
+    def _read_file(self, start: int, position: int) -> tuple[list[Message], int]:
+        with open(_path(self._folder, start), "rb") as file:
+            left = os.fstat(file.fileno()).st_size - (position - start)
+            file.seek(position - start)
+            buffer = bytearray(file.read(_READ_BYTES))
+            if len(buffer) >= HEADER.size:
+                first_frame = HEADER.size + HEADER.unpack_from(buffer)[0]
+                if len(buffer) < first_frame <= left:
+                    buffer += file.read(first_frame - len(buffer))
+        size = len(buffer)
+        try:
+            return unpack(buffer), position + size - len(buffer)
+        except DamagedFrame:
+            self.damaged = True
+            return [], position
+
+    def trim(self, position: int) -> None:
+        """Delete the files that lie wholly before `position`."""
+        for start in [start for start in self._starts() if start <= position][:-1]:
+            os.unlink(_path(self._folder, start))
+
+    def _starts(self) -> list[int]:
+        names = (name for name in os.listdir(self._folder) if name.startswith(_PREFIX))
+        return sorted(int(name.removeprefix(_PREFIX)) for name in names)
