@@ -1,0 +1,115 @@
+"""How answers look: as JSON, as tables, and as the summary of a batch."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice
+from typing import TextIO
+
+import click
+import msgspec
+
+from surefoot.spec.text import counted, printable, shell_word, shortened
+from surefoot.spec.units import format_seconds
+from surefoot.wire import codec
+from surefoot.wire.views import Cause, Counts, Status, Why
+
+_COLOURS = {
+    "succeeded": "green",
+    "running": "cyan",
+    "failed": "red",
+    "lost": "red",
+    "cancelled": "yellow",
+    "cancelling": "yellow",
+    "paused": "yellow",
+    "skipped": "yellow",
+}
+_ROWS_TO_MEASURE = 500
+
+
+def print_json(message: object) -> None:
+    sys.stdout.buffer.write(codec.encode(message) + b"\n")
+
+
+def note(message: str) -> None:
+    print(f"surefoot: {message}", file=sys.stderr, flush=True)
+
+
+def coloured(text: str, state: str, file: TextIO) -> str:
+    plain = not file.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return text if plain or state not in _COLOURS else click.style(text, fg=_COLOURS[state])
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Stream a table, with columns as wide as its first rows need."""
+    rest = iter(rows)
+    first = [headers, *islice(rest, _ROWS_TO_MEASURE)]
+    widths = [max(map(len, column)) for column in zip(*first, strict=True)]
+    for row in chain(first, rest):
+        cells = (
+            coloured(cell, cell if header == "STATE" else "", sys.stdout)
+            + " " * (width - len(cell))
+            for header, cell, width in zip(headers, row, widths, strict=True)
+        )
+        print("  ".join(cells).rstrip())
+
+
+def clock_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def values_in_words(values: Mapping[str, str], width: int = 100) -> str:
+    pairs = (f"{printable(name)}={shell_word(value)}" for name, value in values.items())
+    return shortened(" ".join(pairs), width)
+
+
+def tally(counts: Counts) -> str:
+    states = msgspec.structs.asdict(counts)
+    order = ("succeeded", "failed", "cancelled", "skipped", "running", "ready", "waiting")
+    return ", ".join(f"{states[state]:,} {state}" for state in order if states[state])
+
+
+def print_why(why: Why, file: TextIO) -> None:
+    print(why.message, file=file)
+    for line in why.evidence:
+        print(f"  {printable(line)}", file=file)
+    if why.hint:
+        print(f"Next: {why.hint}", file=file)
+
+
+def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> None:
+    is_batch = status.address == str(status.id)
+    subject = f"batch {status.id} ({status.name})" if is_batch else status.address
+    state = coloured(status.state, status.state, file)
+    seconds = format_seconds(status.seconds)
+    if status.counts.unfinished:
+        headline = f"{subject} is {state}" + (f" after {seconds}" if is_batch else "")
+    else:
+        verb = "was " if status.state in ("cancelled", "skipped") else ""
+        headline = f"{subject} {verb}{state}" + (f" after {seconds}" if is_batch else "")
+    print(f"{headline}: {tally(status.counts)}", file=file)
+    for step in status.steps if with_steps else ():
+        print(f"  {step.name}: {shortened(step.command, 200)}", file=file)
+    for cause in status.causes:
+        _print_cause(cause, file)
+    for obstacle in status.obstacles:
+        print(file=file)
+        print_why(obstacle, file)
+    if status.causes:
+        why = f"surefoot why {status.causes[0].example}"
+        print(f"\nNext: {why}, or surefoot retry {status.address}", file=file)
+
+
+def _print_cause(cause: Cause, file: TextIO) -> None:
+    what = f"{counted(cause.count, 'job')} {cause.state}"
+    because = "" if cause.message == cause.state else f": {cause.message}"
+    print(f"\n  {coloured(what, cause.state, file)}{because}", file=file)
+    if cause.state != "failed":
+        return
+    values = f"  {values_in_words(cause.values)}" if cause.values else ""
+    print(f"    {'first: ' if cause.count > 1 else ''}{cause.example}{values}", file=file)
+    for line in cause.evidence:
+        print(f"    {printable(line)}", file=file)
+    for line in cause.stderr_end.splitlines():
+        print(f"    | {line}", file=file)

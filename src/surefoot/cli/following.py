@@ -1,0 +1,120 @@
+"""Commands that follow work as it goes, `wait` and `logs`, and what `run` shares with them."""
+
+import sys
+import time
+from typing import NoReturn, TextIO
+
+import click
+
+from surefoot.cli import display
+from surefoot.cli.options import address_argument, json_flag
+from surefoot.cli.progress import Progress
+from surefoot.client.api import Client, Stream
+from surefoot.errors import BadInput
+from surefoot.spec.units import format_bytes, parse_seconds
+from surefoot.wire.addresses import parse_address
+from surefoot.wire.views import JobOutput, Status
+
+TIMED_OUT = 124
+_REDRAW_SECONDS, _QUIET_SECONDS = 0.2, 2.0
+_GRACE_SECONDS = 10.0
+
+
+def poll_seconds(progress: Progress) -> float:
+    return _REDRAW_SECONDS if progress.is_shown else _QUIET_SECONDS
+
+
+def wait_for(
+    client: Client, address: str, progress: Progress, timeout: float | None = None
+) -> Status:
+    deadline = None if timeout is None else time.monotonic() + timeout
+    seconds = 0.0
+    try:
+        while True:
+            patience = None if deadline is None else seconds + _GRACE_SECONDS
+            status = client.wait(address, seconds, patience)
+            address, seconds = status.address, poll_seconds(progress)
+            progress.update(status)
+            if deadline is not None:
+                seconds = min(seconds, deadline - time.monotonic())
+            if not status.counts.unfinished or seconds <= 0:
+                return status
+    finally:
+        progress.make_room()
+
+
+def copy_log(
+    client: Client, output: JobOutput, stream: Stream, to: TextIO, progress: Progress
+) -> None:
+    missing = 0
+    for log in client.whole_log(output, stream):
+        missing += log.missing_bytes
+        if log.data:
+            progress.erase()
+            to.buffer.write(log.data)
+            to.buffer.flush()
+            if to is sys.stderr or (progress.is_shown and to.isatty()):
+                progress.mid_line = not log.data.endswith(b"\n")
+    if missing:
+        progress.make_room()
+        display.note(
+            f"{format_bytes(missing)} of the {stream} of {output.job} is not in the store."
+        )
+
+
+def conclude(client: Client, status: Status, as_json: bool, exit_status: int = 0) -> NoReturn:
+    """Print the closing summary, and exit as the batch deserves."""
+    if status.counts.unsuccessful:
+        status = client.status(status.address)
+    if as_json:
+        display.print_json(status)
+    display.print_summary(status, sys.stderr)
+    sys.exit(exit_status or (0 if status.counts.succeeded == status.total else 1))
+
+
+@click.command()
+@address_argument()
+@click.option("--timeout", metavar="TIME", help="Stop waiting after this long, and exit 124.")
+@json_flag
+def wait(address: str, timeout: str | None, as_json: bool) -> None:
+    """Wait for jobs to end, and exit as `run` would.
+
+    Interrupting it cancels nothing.
+    """
+    try:
+        seconds = None if timeout is None else parse_seconds(timeout)
+    except BadInput as error:
+        raise BadInput(f"--timeout: {error}") from None
+    client = Client()
+    status = wait_for(client, address, Progress(), seconds)
+    conclude(client, status, as_json, TIMED_OUT if status.counts.unfinished else 0)
+
+
+@click.command()
+@address_argument()
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the jobs have ended.")
+@click.option("--stderr", is_flag=True, help="Print stderr and not stdout.")
+@click.option(
+    "--attempt", type=click.IntRange(1, 10**9), metavar="N", help="Not the latest, but this one."
+)
+def logs(address: str, follow: bool, stderr: bool, attempt: int | None) -> None:
+    """Print jobs' output, byte for byte.
+
+    For a step or batch, each job's output comes whole: in item order, or with -f as each job ends.
+    """
+    client = Client()
+    stream: Stream = "stderr" if stderr else "stdout"
+    if parse_address(address).job is None and attempt is None:
+        status = client.wait(address, 0)
+        address = status.address
+        if status.total > 1:
+            progress = Progress()
+            for page in client.outputs(address, "ended" if follow else "now", 10 if follow else 0):
+                for output in page.outputs:
+                    copy_log(client, output, stream, sys.stdout, progress)
+            return
+    for piece in client.log(address, stream, attempt, follow):
+        sys.stdout.buffer.write(piece.log.data)
+        sys.stdout.buffer.flush()
+    if piece.attempt is None:
+        display.note(f"{piece.job} has not run. Next: surefoot why {piece.job}")

@@ -1,0 +1,153 @@
+"""Commands that ask a question: status, jobs, history, why, nodes and audit."""
+
+import sys
+
+import click
+
+from surefoot.cli import display
+from surefoot.cli.options import address_argument, json_flag
+from surefoot.client.api import Client
+from surefoot.spec.text import counted, printable, shortened
+from surefoot.spec.units import format_bytes, format_cpus, format_seconds
+from surefoot.wire.states import JobState
+from surefoot.wire.views import JobView, NodeView, Status
+
+
+@click.command()
+@address_argument(required=False)
+@click.option(
+    "--limit",
+    type=click.IntRange(0, 10**9),
+    default=20,
+    metavar="N",
+    help="Recent batches to list (20).",
+)
+@json_flag
+def status(address: str | None, limit: int, as_json: bool) -> None:
+    """Show a batch, step or job, or list the batches."""
+    client = Client()
+    statuses = client.batches(limit) if address is None else [client.status(address)]
+    if as_json:
+        for each in statuses:
+            display.print_json(each)
+    elif address is not None:
+        display.print_summary(statuses[0], sys.stdout, with_steps=True)
+    elif statuses:
+        headers = ("BATCH", "NAME", "STATE", "SUBMITTED", "TIME", "JOBS")
+        display.print_table(headers, map(_batch_row, statuses))
+    else:
+        print("No batches yet. Try: surefoot run --range 1-3 -- echo {i}")
+
+
+def _batch_row(batch: Status) -> tuple[str, ...]:
+    times = display.clock_time(batch.submitted_at), format_seconds(batch.seconds)
+    return (
+        batch.address,
+        shortened(batch.name, 30),
+        batch.state,
+        *times,
+        display.tally(batch.counts),
+    )
+
+
+@click.command()
+@address_argument()
+@click.option("--state", type=click.Choice([state.value for state in JobState]), help="Only these.")
+@json_flag
+def jobs(address: str, state: str | None, as_json: bool) -> None:
+    """List jobs, with their attempts."""
+    found = Client().jobs(address, state)
+    if as_json:
+        for job in found:
+            display.print_json(job)
+    else:
+        headers = ("JOB", "STATE", "REASON", "ATTEMPTS", "TIME", "CPU", "MEMORY", "VALUES")
+        display.print_table(headers, map(_job_row, found))
+
+
+def _job_row(job: JobView) -> tuple[str, ...]:
+    reason = job.reason.value if job.reason and job.reason.value != str(job.state) else ""
+    if job.result and reason in ("exit_code", "signal"):
+        reason += f" {job.result.exit_code or job.result.signal}"
+    figures = ["", "", ""]
+    for last in job.attempts[-1:]:
+        if last.seconds is not None:
+            figures[0] = format_seconds(last.seconds)
+        if last.cpu_seconds is not None:
+            figures[1] = format_seconds(last.cpu_seconds)
+        if last.peak_memory_bytes is not None:
+            figures[2] = "<" * last.peak_memory_is_bound + format_bytes(last.peak_memory_bytes)
+    values = display.values_in_words(job.values)
+    return job.id, job.state, reason, str(len(job.attempts)), *figures, values
+
+
+@click.command()
+@address_argument()
+@json_flag
+def history(address: str, as_json: bool) -> None:
+    """Show what happened, in order."""
+    entries = Client().history(address)
+    if as_json:
+        for entry in entries:
+            display.print_json(entry)
+    else:
+        rows = (
+            (display.clock_time(e.at), e.address, e.event, printable(e.message)) for e in entries
+        )
+        display.print_table(("TIME", "ADDRESS", "EVENT", "DETAIL"), rows)
+
+
+@click.command()
+@address_argument(required=False)
+@click.option("--node", metavar="NODE", help="Explain a node, by its id or name.")
+@json_flag
+def why(address: str | None, node: str | None, as_json: bool) -> None:
+    """Explain a state: reason, evidence and next command."""
+    if address is not None and node is None:
+        answer = Client().why(address)
+    elif node and address is None:
+        answer = Client().why_node(node)
+    else:
+        raise click.UsageError("Give an ADDRESS or --node, but not both.")
+    if as_json:
+        display.print_json(answer)
+    else:
+        display.print_why(answer, sys.stdout)
+
+
+@click.command()
+@click.option("--all", "with_ended", is_flag=True, help="Also list the nodes that have ended.")
+@json_flag
+def nodes(with_ended: bool, as_json: bool) -> None:
+    """List nodes, and how much of each is in use."""
+    found = Client().nodes(with_ended)
+    if as_json:
+        for node in found:
+            display.print_json(node)
+    else:
+        headers = ("NODE", "POOL", "STATE", "JOBS", "CPUS", "MEMORY", "GPUS", "DISK", "REASON")
+        display.print_table(headers, map(_node_row, found))
+
+
+def _node_row(node: NodeView) -> tuple[str, ...]:
+    formats = (format_cpus, format_bytes, str, format_bytes)
+    amounts = zip(formats, node.in_use.amounts(), node.capacity.amounts(), strict=True)
+    use = (f"{show(used) if used else 0}/{show(has)}" for show, used, has in amounts)
+    return node.id, node.pool, node.state, str(node.running), *use, node.reason or ""
+
+
+@click.command()
+@json_flag
+def audit(as_json: bool) -> None:
+    """Recount everything, and exit 1 on any mismatch."""
+    result = Client().audit()
+    if as_json:
+        display.print_json(result)
+    else:
+        for problem in result.problems:
+            print(printable(problem))
+        verdict = "clean" if result.ok else counted(len(result.problems), "problem")
+        batches = f"{result.batches:,} batch{'' if result.batches == 1 else 'es'}"
+        jobs, attempts = counted(result.jobs, "job"), counted(result.attempts, "attempt")
+        print(f"audit: {verdict} ({batches}, {jobs}, {attempts})")
+    sys.exit(0 if result.ok else 1)

@@ -1,0 +1,98 @@
+"""The progress bar: one line on a terminal, which gives way to jobs' output."""
+
+import os
+import sys
+import time
+from collections import deque
+
+from surefoot.cli import display
+from surefoot.spec.units import format_seconds
+from surefoot.wire.views import Status
+
+_RATE_WINDOW_SECONDS = 10.0
+_RATE_WINDOW_SAMPLES = 20
+_CLEAR_LINE = "\r\x1b[K"
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.is_shown = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self.mid_line = False
+        """Set while a job's last line on the terminal has no newline."""
+        self._drawn = False
+        self._samples: deque[tuple[float, int]] = deque()
+        self._reported: set[tuple[str, str | None]] = set()
+
+    def update(self, status: Status) -> None:
+        self._report_obstacles(status)
+        if self.is_shown and status.counts.unfinished:
+            self.make_room()
+            sys.stderr.write(self._line(status))
+            sys.stderr.flush()
+            self._drawn = True
+
+    def erase(self) -> None:
+        if self._drawn:
+            sys.stderr.write(_CLEAR_LINE)
+            sys.stderr.flush()
+            self._drawn = False
+
+    def make_room(self) -> None:
+        """Leave the cursor at the start of an empty line."""
+        self.erase()
+        if self.mid_line:
+            print(file=sys.stderr)
+            self.mid_line = False
+
+    def _report_obstacles(self, status: Status) -> None:
+        for obstacle in status.obstacles:
+            if (obstacle.reason, obstacle.hint) not in self._reported:
+                self._reported.add((obstacle.reason, obstacle.hint))
+                self.make_room()
+                display.note(f"{obstacle.message}\n  Next: {obstacle.hint}")
+
+    def _rate(self, done: int) -> float:
+        """Jobs a second: over the last few seconds, or the last few jobs if they are slow."""
+        now, samples = time.monotonic(), self._samples
+        if samples and done < samples[-1][1]:
+            samples.clear()  # Jobs were requeued.
+        if not samples or done > samples[-1][1]:
+            samples.append((now, done))
+        while len(samples) > _RATE_WINDOW_SAMPLES and now - samples[0][0] > _RATE_WINDOW_SECONDS:
+            samples.popleft()
+        since, done_then = samples[0]
+        return (done - done_then) / (now - since) if now > since else 0.0
+
+    def _line(self, status: Status) -> str:
+        counts = status.counts
+        done = status.total - counts.unfinished
+        rate = self._rate(done)
+        parts = [f"{done:,}/{status.total:,}"]
+        if status.state != "running":
+            parts.append(status.state)
+        elif rate:
+            parts += (
+                _rate_in_words(rate),
+                f"{format_seconds(round(counts.unfinished / rate))} left",
+            )
+        if counts.failed:
+            parts.append(f"{counts.failed:,} failed")
+        parts.append(f"{counts.running:,} running")
+        text = "  ".join(parts)
+        columns = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
+        label = f"batch {status.address} "
+        width = min(30, max(10, columns - len(label) - 55))
+        filled = width * done // status.total
+        full, empty = "━─" if "utf" in sys.stderr.encoding.lower() else "#-"
+        if len(label) + width + 1 + len(text) > columns:
+            return text[:columns]
+        bar = display.coloured(
+            full * filled, "failed" if counts.failed else "succeeded", sys.stderr
+        )
+        return f"{label}{bar}{empty * (width - filled)} {text}"
+
+
+def _rate_in_words(per_second: float) -> str:
+    if per_second >= 1:
+        return f"{per_second:,.0f}/s" if per_second >= 10 else f"{per_second:.1f}/s"
+    return f"{per_second * 60:.1f}/min" if per_second >= 1 / 60 else f"{per_second * 3600:.1f}/h"

@@ -1,0 +1,35 @@
+"""Step settings as flags, and the `set` command."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from surefoot.cli.options import F, address_argument, json_flag
+from surefoot.cli.steering import steer
+from surefoot.spec.settings import KEYS, flag
+from surefoot.wire.states import Action
+
+
+def setting_options(command: F) -> F:
+    for name, key in reversed(KEYS.items()):
+        spellings = [flag(name), *(["-j"] if name == "max_parallel" else [])]
+        command = click.option(*spellings, name, metavar=key.kind, help=key.help)(command)
+    return command
+
+
+def written_settings(options: Mapping[str, Any]) -> dict[str, str]:
+    return {name: options[name] for name in KEYS if options[name] is not None}
+
+
+@click.command("set")
+@address_argument()
+@setting_options
+@json_flag
+def set_(address: str, as_json: bool, **options: Any) -> None:
+    """Change the settings of a batch or step.
+
+    Attempts that start from now on use them; running ones keep theirs. The value `none` restores
+    a default.
+    """
+    steer(Action.SET, address, as_json, written_settings(options))

@@ -1,0 +1,52 @@
+"""Commands that change what becomes of jobs: cancel, pause, resume, retry and skip."""
+
+from collections.abc import Mapping
+
+import click
+
+from surefoot.cli import display
+from surefoot.cli.options import address_argument, json_flag
+from surefoot.client.api import Client
+from surefoot.spec.text import counted
+from surefoot.wire.states import Action
+
+_DONE = {
+    Action.CANCEL: "cancelled",
+    Action.PAUSE: "paused",
+    Action.RESUME: "resumed",
+    Action.RETRY: "requeued",
+    Action.SKIP: "skipped",
+    Action.SET: "changed the settings of",
+}
+
+
+def steer(
+    action: Action, address: str, as_json: bool, settings: Mapping[str, str] | None = None
+) -> None:
+    steered = Client().steer(action, address, settings)
+    status = steered.status
+    if as_json:
+        display.print_json(steered)
+        return
+    done = f"{_DONE[action]} {counted(steered.changed, 'job')}"
+    print(
+        f"{done if steered.changed else f'nothing to {action}'}; "
+        f"{status.address} is {status.state}: {display.tally(status.counts)}"
+    )
+
+
+def _command(action: Action, help: str) -> click.Command:
+    @click.command(action.value, help=help)
+    @address_argument()
+    @json_flag
+    def command(address: str, as_json: bool) -> None:
+        steer(action, address, as_json)
+
+    return command
+
+
+cancel = _command(Action.CANCEL, "Stop running jobs, and start no more.")
+pause = _command(Action.PAUSE, "Start no more jobs for now; running ones finish.")
+resume = _command(Action.RESUME, "Undo a pause.")
+retry = _command(Action.RETRY, "Requeue what failed, was cancelled or was skipped.")
+skip = _command(Action.SKIP, "Give up on jobs that have not succeeded.")

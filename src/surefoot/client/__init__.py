@@ -1,0 +1,1 @@
+"""The only way to reach a server. It runs anywhere, so nothing here is for Linux alone."""

@@ -1,0 +1,141 @@
+"""The server's API as Python calls."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+
+from surefoot.client.connection import Connection, NotRunning
+from surefoot.home import Home
+from surefoot.wire import codec, views
+from surefoot.wire.addresses import parse_address
+from surefoot.wire.states import Action
+
+Stream = Literal["stdout", "stderr"]
+_PATIENCE_SECONDS = 30.0
+_LONG_POLL_SECONDS = 10.0
+
+
+def _path(route: str, address: str) -> str:
+    parse_address(address)  # A mistake is reported without starting a server.
+    return f"/v1/{route}/{address}"
+
+
+class Client:
+    def __init__(self, home: Home | None = None, may_start: bool = True) -> None:
+        self.home = home or Home.from_environment()
+        self._connection = Connection(self.home, may_start)
+
+    def submit(self, lines: Sequence[bytes]) -> views.Receipt:
+        return self._connection.post("/v1/batches", views.Receipt, lines)
+
+    def steer(
+        self, action: Action, address: str, settings: Mapping[str, str] | None = None
+    ) -> views.Steered:
+        body = codec.encode(views.Steer(dict(settings or {})))
+        return self._connection.post(_path(action, address), views.Steered, [body])
+
+    def batches(self, limit: int) -> list[views.Status]:
+        return self._connection.get(
+            "/v1/batches", list[views.Status], _PATIENCE_SECONDS, limit=limit
+        )
+
+    def status(self, address: str) -> views.Status:
+        path = _path("status", address)
+        return self._connection.get(path, views.Status, _PATIENCE_SECONDS, causes=True)
+
+    def wait(self, address: str, seconds: float, patience: float | None = None) -> views.Status:
+        """Return when the address has ended, or after `seconds`."""
+        return self._connection.get(_path("status", address), views.Status, patience, wait=seconds)
+
+    def jobs(self, address: str, state: str | None = None) -> Iterator[views.JobView]:
+        path, cursor = _path("jobs", self._pinned(address)), ""
+        while True:
+            page = self._connection.get(path, views.JobPage, None, state=state, cursor=cursor)
+            yield from page.jobs
+            if page.cursor is None:
+                return
+            cursor = page.cursor
+
+    def outputs(
+        self, address: str, order: Literal["ended", "item", "now"], seconds: float
+    ) -> Iterator[views.OutputPage]:
+        """Give jobs' output until the address ends, with a page at least every `seconds`."""
+        cursor = ""
+        while True:
+            page = self._connection.get(
+                _path("output", address),
+                views.OutputPage,
+                None,
+                order=order,
+                cursor=cursor,
+                wait=seconds,
+            )
+            yield page
+            if not page.more and (order == "now" or not page.status.counts.unfinished):
+                return
+            address, cursor = page.status.address, page.cursor
+
+    def whole_log(self, output: views.JobOutput, stream: Stream) -> Iterator[views.Log]:
+        log: views.Log = getattr(output, stream)
+        size = log.size
+        yield log
+        while log.stop < size:
+            log = self._log_piece(output.job, stream, output.attempt, log.stop, 0).log
+            yield log
+
+    def log(
+        self, job: str, stream: Stream, attempt: int | None, follow: bool
+    ) -> Iterator[views.LogPiece]:
+        """Give one attempt's log. Following the latest goes on through its retries."""
+        number, offset, seconds = attempt, 0, 0.0
+        while True:
+            piece = self._log_piece(job, stream, number, offset, seconds)
+            yield piece
+            job, number, offset = piece.job, piece.attempt, piece.log.stop
+            if offset < piece.log.size:
+                continue
+            if not follow or (piece.attempt_ended and attempt):
+                return
+            if number and number != piece.latest_attempt:
+                number, offset = number + 1, 0
+            elif piece.job_ended:
+                return
+            seconds = _LONG_POLL_SECONDS
+
+    def _log_piece(
+        self, job: str, stream: Stream, attempt: int | None, offset: int, seconds: float
+    ) -> views.LogPiece:
+        query = {"stream": stream, "attempt": attempt, "offset": offset, "wait": seconds}
+        return self._connection.get(_path("logs", job), views.LogPiece, None, **query)
+
+    def history(self, address: str) -> Iterator[views.HistoryEntry]:
+        return self._connection.lines(_path("history", address), views.HistoryEntry)
+
+    def why(self, address: str) -> views.Why:
+        return self._connection.get(_path("why", address), views.Why, _PATIENCE_SECONDS)
+
+    def why_node(self, node: str) -> views.Why:
+        return self._connection.get(f"/v1/nodes/{node}/why", views.Why, _PATIENCE_SECONDS)
+
+    def nodes(self, with_ended: bool) -> list[views.NodeView]:
+        kind = list[views.NodeView]
+        return self._connection.get("/v1/nodes", kind, _PATIENCE_SECONDS, all=with_ended)
+
+    def audit(self) -> views.Audit:
+        return self._connection.get("/v1/audit", views.Audit, None)
+
+    def server(self) -> views.ServerStatus:
+        try:
+            return self._connection.get("/v1/server", views.ServerStatus, _PATIENCE_SECONDS)
+        except NotRunning:
+            return views.ServerStatus(running=False, home=self.home.path)
+
+    def stop_server(self) -> views.ServerStatus:
+        """Ask the server to stop, and return its status as it was."""
+        try:
+            return self._connection.post("/v1/server/stop", views.ServerStatus)
+        except NotRunning:
+            return views.ServerStatus(running=False, home=self.home.path)
+
+    def _pinned(self, address: str) -> str:
+        """`last` must not come to mean another batch between two pages."""
+        return self.wait(address, 0).address if address.startswith("last") else address

@@ -1,0 +1,154 @@
+"""The commit loop: decide, commit, and only then act and answer.
+
+A round never yields to the event loop. So whatever else runs sees memory and ledger in agreement,
+and whatever arrives during one sync shares the next.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Protocol, TypeVar
+
+from surefoot.core import placement, timers
+from surefoot.core.state import Effects, State
+from surefoot.errors import BadInput, SurefootError, Unavailable
+from surefoot.ledger.database import Database
+from surefoot.ledger.loading import load_state
+from surefoot.ledger.reading import Reader
+from surefoot.ledger.saving import save
+from surefoot.store.logs import LogStore
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
+_PAUSE_AFTER_FAILURE_SECONDS = 0.5
+_TROUBLE_LASTS_SECONDS = 4.0
+
+
+class Follower(Protocol):
+    def on_committed(self, effects: Effects) -> None: ...
+
+    def on_reloaded(self) -> None: ...
+
+
+class CommitLoop:
+    def __init__(self, database: Database, logs: LogStore, node_lost_after_seconds: float) -> None:
+        self.database = database
+        self.logs = logs
+        self.followers: list[Follower] = []
+        self.state = load_state(database, node_lost_after_seconds, time.time())
+        self.reader = Reader(database)
+        self._pending: list[tuple[Callable[[State], Any], asyncio.Future[Any] | None]] = []
+        self._wake = asyncio.Event()
+        self._changed = asyncio.Event()
+        self._saved_something = False
+        self._last_round = time.monotonic()
+        self._trouble = ("", -_TROUBLE_LASTS_SECONDS)
+
+    @property
+    def trouble(self) -> str | None:
+        """Why something could not be saved just now."""
+        cause, when = self._trouble
+        return cause if cause and time.monotonic() - when < _TROUBLE_LASTS_SECONDS else None
+
+    def note_trouble(self, cause: str) -> None:
+        if cause != self.trouble:
+            _log.error("cannot save: %s", cause)
+        self._trouble = cause, time.monotonic()
+
+    def post(self, event: Callable[[State], None]) -> None:
+        """Apply `event` in the next round. If that fails, followers are told to start over."""
+        self._pending.append((event, None))
+        self._wake.set()
+
+    async def request(self, decide: Callable[[State], T]) -> T:
+        """Return what `decide` returns, once it is committed. It may read the ledger."""
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._pending.append((decide, future))
+        self._wake.set()
+        return await future
+
+    async def next_change(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._changed.wait()
+
+    def wake_watchers(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            self._wake.clear()
+            if not self._round():
+                await asyncio.sleep(_PAUSE_AFTER_FAILURE_SECONDS)
+            timer = loop.call_later(timers.seconds_to_next(self.state), self._wake.set)
+            await self._wake.wait()
+            timer.cancel()
+
+    def _round(self) -> bool:
+        pending, self._pending = self._pending, []
+        before, self._last_round = self._last_round, time.monotonic()
+        self._saved_something = False
+        try:
+            with self.database.transaction():
+                timers.advance(self.state, self._last_round - before, time.time())
+                outcomes = [self._apply(decide, bool(future)) for decide, future in pending]
+                placement.place(self.state)
+                self._save()
+                self.logs.sync()
+        except Exception as error:
+            outcomes = [self._recover(error)] * len(pending)
+            committed = False
+        else:
+            self._act()
+            committed = True
+        for (_, future), outcome in zip(pending, outcomes, strict=True):
+            if future and not future.done():
+                if isinstance(outcome, SurefootError):
+                    future.set_exception(outcome)
+                else:
+                    future.set_result(outcome)
+        return committed
+
+    def _apply(self, decide: Callable[[State], object], is_request: bool) -> object:
+        if not is_request:
+            return decide(self.state)
+        self._save()  # It reads rows, so they must be up to date.
+        try:
+            return decide(self.state)
+        except BadInput as refusal:
+            return refusal
+
+    def _save(self) -> None:
+        changes = self.state.take_changes()
+        if changes.batches or changes.nodes or changes.attempts:
+            self._saved_something = True
+            save(self.database, changes, self.state.last_id)
+
+    def _act(self) -> None:
+        effects = self.state.take_effects()
+        self.logs.on_committed()
+        for batch in effects.ended_batches:
+            self.logs.on_batch_ended(batch.id)
+        for follower in self.followers:
+            follower.on_committed(effects)
+        if self._saved_something:
+            self.wake_watchers()
+
+    def _recover(self, error: Exception) -> SurefootError:
+        """Memory is ahead of the ledger, so read it again. If even that fails, the server ends."""
+        if not isinstance(error, SurefootError | OSError):
+            _log.exception("a round failed")
+        cause = str(error) if isinstance(error, SurefootError) else f"{error!r}."
+        self.note_trouble(cause)
+        self.logs.on_rolled_back()
+        last_id = self.state.last_id
+        self.state = load_state(self.database, self.state.node_lost_after_seconds, time.time())
+        self.state.last_id = max(last_id, self.state.last_id)
+        self.reader = Reader(self.database)
+        for follower in self.followers:
+            follower.on_reloaded()
+        return Unavailable(f"{cause} Nothing was changed.")

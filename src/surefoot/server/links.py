@@ -1,0 +1,129 @@
+"""The server's end of every node's link: messages become events, and effects become orders."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+
+from surefoot.core import nodes
+from surefoot.core.model import Attempt, Node
+from surefoot.core.state import Effects, State
+from surefoot.server.commits import CommitLoop
+from surefoot.server.logs import save_output
+from surefoot.spec.settings import Settings
+from surefoot.wire import link
+
+ServerLink = link.Link[link.FromServer, link.FromAgent]
+
+
+@dataclass(eq=False)
+class _Session:
+    agent: ServerLink
+    node: Node | None = None
+    token: int | None = None
+    reply: link.Welcome | link.Farewell | None = None
+    acknowledged: int = 0
+    told_to_close: bool = False
+    plans: dict[int, Settings] = field(default_factory=dict)
+
+    def current_node(self, state: State) -> Node | None:
+        """Return None once this link has been replaced, or its node has ended or been reloaded."""
+        node = self.node and state.nodes.get(self.node.id)
+        return node if node and node.token is not None and node.token == self.token else None
+
+
+class NodeLinks:
+    def __init__(self, commits: CommitLoop) -> None:
+        self._commits = commits
+        self._sessions: dict[_Session, None] = {}
+        commits.followers.append(self)
+
+    async def serve(self, agent: ServerLink) -> None:
+        session = _Session(agent)
+        self._sessions[session] = None
+        try:
+            while message := await agent.receive():
+                self._commits.post(partial(self._on_message, session, message))
+        finally:
+            self._commits.post(partial(self._hang_up, session))
+
+    def _on_message(self, session: _Session, message: link.FromAgent, state: State) -> None:
+        if session not in self._sessions:
+            return
+        if isinstance(message, link.Hello):
+            self._on_hello(session, message, state)
+        elif (node := session.current_node(state)) is None:
+            self._hang_up(session, state)
+        elif isinstance(message, link.Report):
+            if save_output(self._commits, node, message):
+                nodes.on_report(state, node, message)
+            else:
+                self._hang_up(session, state)  # The spool keeps it all until there is room.
+        elif isinstance(message, link.Impaired):
+            node.impaired_by = message.cause
+        else:
+            nodes.on_gone(state, node, message)
+            session.reply = link.Farewell()
+
+    def _on_hello(self, session: _Session, hello: link.Hello, state: State) -> None:
+        if hello.node not in state.nodes and self._commits.database.one("node", id=hello.node):
+            session.reply = link.Farewell()
+            return
+        session.reply = welcome = nodes.on_hello(state, hello)
+        session.node, session.token = state.nodes[hello.node], welcome.token
+        session.acknowledged = welcome.position
+
+    def _hang_up(self, session: _Session, state: State) -> None:
+        if node := session.current_node(state):
+            nodes.on_link_broken(node)
+        self._sessions.pop(session, None)
+        session.agent.close()
+
+    def on_reloaded(self) -> None:
+        for session in list(self._sessions):
+            self._hang_up(session, self._commits.state)
+
+    def on_committed(self, effects: Effects) -> None:
+        starts: dict[Node, list[Attempt]] = defaultdict(list)
+        stops: dict[Node, list[link.Order]] = defaultdict(list)
+        for attempt in effects.starts:
+            starts[attempt.node].append(attempt)
+        for node, attempt_id, reason in effects.stops:
+            stops[node].append(link.Stop(attempt_id, reason))
+        ended_steps = [step.id for batch in effects.ended_batches for step in batch.steps]
+        for session in self._sessions:
+            if session.reply:
+                session.agent.send(session.reply)
+                session.reply = None
+            if linked := session.current_node(self._commits.state):
+                orders = [
+                    link.Forget(step) for step in ended_steps if session.plans.pop(step, None)
+                ]
+                begin = self._start_orders(session, starts[linked])
+                self._send(session, linked, [*orders, *begin, *stops[linked]])
+
+    def _send(self, session: _Session, node: Node, orders: list[link.Order]) -> None:
+        if node.closing and not node.attempts and not session.told_to_close:
+            session.told_to_close = True
+            orders.append(link.Close())
+        if orders or node.position != session.acknowledged:
+            session.acknowledged = node.position
+            session.agent.send(link.Orders(node.position, orders))
+
+    def _start_orders(self, session: _Session, attempts: list[Attempt]) -> list[link.Order]:
+        specs = self._commits.reader.specs
+        orders: list[link.Order] = []
+        for attempt in attempts:
+            step, position = attempt.job.step, attempt.job.position
+            items = specs.items(step.id)
+            if session.plans.get(step.id) is not step.settings:
+                session.plans[step.id] = step.settings
+                spec, context = specs.step(step.id), specs.context(step.batch.id)
+                template = (spec.run, items.names, spec.env)
+                orders.append(
+                    link.Plan(step.id, step.batch.id, step.name, *template, step.settings, context)
+                )
+            number, values = items.number(position), specs.values(step.id, position)
+            orders.append(
+                link.Start(attempt.id, step.id, number, attempt.number, values, attempt.demand)
+            )
+        return orders

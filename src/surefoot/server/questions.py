@@ -1,0 +1,187 @@
+"""Requests that change nothing. They join committed rows with what the core knows of live work."""
+
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from surefoot.core import why_ended, why_waiting
+from surefoot.core.model import Node, Step
+from surefoot.errors import NotFound
+from surefoot.ledger.loading import node_from
+from surefoot.ledger.scopes import Part, Scope, whole_batch
+from surefoot.server.commits import CommitLoop
+from surefoot.server.logs import parse_cursor, stderr_end
+from surefoot.spec.settings import Settings
+from surefoot.spec.text import counted, quoted
+from surefoot.wire import codec
+from surefoot.wire.states import UNFINISHED, JobState, Reason
+from surefoot.wire.views import Cause, JobPage, JobView, NodeView, Status, Why
+
+_JOBS_PER_PAGE = 500
+_CAUSES_SHOWN = 20
+_FLOWING = (Reason.NODES_BUSY, Reason.STARTING, Reason.RUNNING)
+
+
+class Questions:
+    def __init__(self, commits: CommitLoop, local_trouble: Callable[[], str | None]) -> None:
+        self._commits = commits
+        self._local_trouble = local_trouble
+
+    def trouble(self) -> str | None:
+        return self._commits.trouble or self._local_trouble()
+
+    def status(self, scope: Scope, with_causes: bool = False) -> Status:
+        status = self._commits.reader.status(scope, time.time())
+        if status.counts.unfinished:
+            steps = self._live(scope) if status.counts.ready else []
+            status.obstacles = self._cannot_save(scope) or why_waiting.obstacles(
+                self._commits.state, steps
+            )
+        if with_causes and status.counts.unsuccessful:
+            status.causes = self._causes(scope)
+        return status
+
+    def recent_batches(self, limit: int) -> list[Status]:
+        database = self._commits.database
+        rows = database.all("recent_batches", limit=limit)
+        return [self.status(whole_batch(database, row)) for row in rows]
+
+    def slots(self, batch: int) -> int | None:
+        state = self._commits.state
+        nodes = [node for node in state.nodes.values() if node.takes_work]
+        if batch not in state.batches or not nodes:
+            return None
+        demand = state.batches[batch].steps[0].demand()
+        return sum(demand.copies_in(node.capacity) for node in nodes)
+
+    def jobs(self, scope: Scope, state: JobState | None, cursor: str) -> JobPage:
+        reader = self._commits.reader
+        index, position = parse_cursor(cursor, 2)
+        if index >= len(scope.parts):
+            return JobPage([], None)
+        part = scope.parts[index].starting_at(position)
+        records = reader.jobs(part, _JOBS_PER_PAGE, state)
+        following = f"{index + 1}.0" if index + 1 < len(scope.parts) else None
+        if len(records) == _JOBS_PER_PAGE:
+            following = f"{index}.{records[-1].position + 1}"
+        jobs = [reader.job_view(part, record) for record in records]
+        for job, record in zip(jobs, records, strict=True):
+            if job.state is JobState.READY:
+                job.reason = self._why_live_job(scope, part.only(record.position), job).reason
+        return JobPage(jobs, following)
+
+    def why(self, scope: Scope) -> Why:
+        status = self.status(scope, with_causes=not scope.is_job)
+        if status.counts.unfinished and (trouble := self._cannot_save(scope)):
+            return trouble[0]
+        if scope.is_job:
+            return self._why_job(scope)
+        counts = msgspec.structs.asdict(status.counts)
+        tally = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+        causes = [
+            f"{counted(cause.count, 'job')} {cause.state}: {cause.message}, such as {cause.example}"
+            for cause in status.causes
+        ]
+        if status.counts.unfinished:
+            why = self._why_unfinished(scope, status, tally)
+            why.evidence += causes
+            return why
+        if not status.causes:
+            return Why(Reason.SUCCEEDED, f"{scope.address} has ended: {tally}.")
+        example = self._why_job(self._commits.reader.resolve(status.causes[0].example))
+        evidence = [*causes, example.message, *example.evidence]
+        return Why(example.reason, f"{scope.address} has ended: {tally}.", evidence, example.hint)
+
+    def _why_unfinished(self, scope: Scope, status: Status, tally: str) -> Why:
+        if status.obstacles:
+            return status.obstacles[0]
+        step = next(step for step in self._live(scope) if step.unfinished)
+        why = why_waiting.why_step(self._commits.state, step, step.address)
+        if status.counts.running and why.reason in _FLOWING:
+            hint = f"surefoot jobs {scope.address} --state running"
+            return Why(Reason.RUNNING, f"{scope.address} is running: {tally}.", why.evidence, hint)
+        why.evidence.insert(0, tally)
+        return why
+
+    def _why_job(self, scope: Scope) -> Why:
+        (part,) = scope.parts
+        job = self._commits.reader.the_job_view(part)
+        if job.state in UNFINISHED:
+            why = self._why_live_job(scope, part, job)
+            why.evidence += why_ended.past_attempts(job)
+            return why
+        settings = codec.decode(part.step["settings"], Settings)
+        why = why_ended.why_job(job, settings, stderr_end(self._commits, job))
+        happenings = self._commits.reader.happenings(scope)
+        events = {Reason.CANCELLED: "cancel", Reason.SKIPPED: "skip"}
+        decided = [
+            entry for _, entry in happenings if entry.event == events.get(why.reason, why.reason)
+        ]
+        why.evidence += (
+            f"{e.event} on {e.address}: {e.message}" for e in decided[-1:] if not job.result
+        )
+        return why
+
+    def _why_live_job(self, scope: Scope, part: Part, job: JobView) -> Why:
+        step = next(step for step in self._live(scope) if step.id == part.step["id"])
+        live = step.jobs.get(part.positions.start)
+        return why_waiting.why_job(self._commits.state, step, live, job.id)
+
+    def _live(self, scope: Scope) -> list[Step]:
+        batch = self._commits.state.batches.get(scope.batch["id"])
+        steps = {step.id: step for step in batch.steps} if batch else {}
+        return [steps[part.step["id"]] for part in scope.parts if part.step["id"] in steps]
+
+    def _cannot_save(self, scope: Scope) -> list[Why]:
+        if trouble := self.trouble():
+            message = f"{scope.address} is held up: {trouble}"
+            evidence = ["running jobs carry on, and their results wait on the node"]
+            return [Why(Reason.CANNOT_SAVE, message, evidence, "surefoot doctor")]
+        return []
+
+    def _causes(self, scope: Scope) -> list[Cause]:
+        found = self._commits.reader.causes(scope)
+        order = sorted(found, key=lambda key: (key.state is not JobState.FAILED, -found[key][0]))
+        causes = []
+        for key in order[:_CAUSES_SHOWN]:
+            count, part = found[key]
+            example = self._commits.reader.the_job_view(part)
+            causes.append(
+                Cause(
+                    **key._asdict(),
+                    count=count,
+                    message=why_ended.phrase(key.reason, key.exit_code, key.signal),
+                    example=example.id,
+                    values=example.values,
+                    evidence=example.result.evidence if example.result else [],
+                    stderr_end=stderr_end(self._commits, example) if example.result else "",
+                )
+            )
+        return causes
+
+    def nodes(self, with_ended: bool) -> list[NodeView]:
+        ended = self._commits.database.all("ended_nodes") if with_ended else []
+        return [*map(_node_view, (*map(node_from, ended), *self._commits.state.nodes.values()))]
+
+    def why_node(self, name: str) -> Why:
+        row = self._commits.database.one("node", id=name)
+        if row is None:
+            raise NotFound(f"there is no node {quoted(name)}. Next: surefoot nodes --all")
+        return why_waiting.why_node(self._commits.state.nodes.get(row["id"]) or node_from(row))
+
+
+def _node_view(node: Node) -> NodeView:
+    return NodeView(
+        id=node.id,
+        name=node.name,
+        pool=node.pool,
+        state=node.state,
+        reason=node.reason or (Reason.NODE_IMPAIRED if node.impaired_by else None),
+        evidence=node.evidence or node.impaired_by,
+        capacity=node.capacity,
+        in_use=node.in_use(),
+        running=sum(attempt.started_at is not None for attempt in node.attempts.values()),
+        started_at=node.started_at,
+        ended_at=node.ended_at,
+    )

@@ -1,0 +1,80 @@
+"""Receive a submission in flat memory: one line of JSON for the batch, then one for each page."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import IO, TypeVar
+
+import msgspec
+
+from surefoot.errors import BadInput, TooLarge, Unavailable
+from surefoot.spec.batch import ROWS_PER_PAGE, BatchSpec, Page, check_batch
+from surefoot.spec.items import Table
+from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES
+from surefoot.spec.units import format_bytes
+from surefoot.wire import codec
+
+T = TypeVar("T")
+
+
+async def copy_body(
+    chunks: AsyncIterator[bytes], declared: str | None, limit: int, to: IO[bytes]
+) -> None:
+    too_large = TooLarge(f"the request is larger than the limit of {format_bytes(limit)}.")
+    if declared and int(declared) > limit:
+        raise too_large
+    try:
+        async for chunk in chunks:
+            if to.tell() + len(chunk) > limit:
+                raise too_large
+            to.write(chunk)
+        to.seek(0)
+    except OSError as error:
+        raise Unavailable(f"the server cannot hold the request: {error.strerror}.") from None
+
+
+def decode(data: bytes, kind: type[T], place: str) -> T:
+    try:
+        return codec.decode(data, kind)
+    except msgspec.DecodeError as error:
+        raise BadInput(f"{place} is not valid: {error}") from None
+
+
+class Upload:
+    """A submission that has been checked, so that storing it cannot be refused half-way."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.spec = decode(self._line(), BatchSpec, "line 1 of the submission")
+        self.totals = [items.total for items in check_batch(self.spec)]
+        self._pages_start = file.tell()
+        self._check_pages()
+
+    def pages(self) -> Iterator[Page]:
+        self._file.seek(self._pages_start)
+        for number, line in enumerate(iter(self._line, b""), 2):
+            yield decode(line, Page, f"line {number} of the submission")
+
+    def _line(self) -> bytes:
+        line = self._file.readline(MAX_SUBMISSION_LINE_BYTES + 1)
+        if len(line) > MAX_SUBMISSION_LINE_BYTES:
+            limit = format_bytes(MAX_SUBMISSION_LINE_BYTES)
+            raise TooLarge(f"a page of {ROWS_PER_PAGE} rows may hold at most {limit}.")
+        return line
+
+    def _check_pages(self) -> None:
+        tables = {
+            (step_index, source_index): source
+            for step_index, step in enumerate(self.spec.steps)
+            for source_index, source in enumerate(step.sources)
+            if isinstance(source, Table)
+        }
+        owed = {key: table.rows for key, table in tables.items()}
+        for number, page in enumerate(self.pages(), 2):
+            key = page.step, page.source
+            due = min(ROWS_PER_PAGE, owed.get(key, 0))
+            if not due or len(page.rows) != due:
+                raise BadInput(f"line {number} of the submission must have {due} rows.")
+            if any(len(row) != len(tables[key].columns) for row in page.rows):
+                raise BadInput(f"line {number} of the submission has a row of the wrong width.")
+            owed[key] -= due
+        if missing := sum(owed.values()):
+            raise BadInput(f"the submission ends {missing:,} rows short.")
