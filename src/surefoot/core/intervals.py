@@ -24,10 +24,6 @@ class Intervals:
     def __iter__(self) -> Iterator[range]:
         return (range(self._starts[stop], stop) for stop in self._stops)
 
-    def __contains__(self, position: int) -> bool:
-        at = bisect_right(self._stops, position)
-        return at < len(self._stops) and self._starts[self._stops[at]] <= position
-
     def add(self, interval: range) -> None:
         if not interval:
             return

@@ -34,7 +34,7 @@ class Wait(NamedTuple):
     behind: Step | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Batch:
     id: int
     steps: list[Step] = field(default_factory=list)
@@ -52,7 +52,7 @@ class Batch:
         return self.sequence
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Step:
     id: int
     batch: Batch
@@ -102,7 +102,7 @@ class Step:
         return Resources(settings.millicpus, memory_bytes, settings.gpus, settings.disk_bytes or 0)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Job:
     step: Step
     position: int
@@ -123,7 +123,7 @@ class Job:
         return self.standing == READY and self.attempt is None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Attempt:
     id: int
     job: Job
@@ -145,7 +145,7 @@ class Attempt:
     counted_since: float = 0.0
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Node:
     id: str
     name: str

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -15,6 +16,7 @@ from surefoot.wire.views import Refusal
 
 _log = logging.getLogger(__name__)
 _CHECK_SECONDS = 0.25
+_FIRST_REQUEST_SECONDS = 5.0  # For the command that started this server to reach it.
 
 
 class Lifetime:
@@ -50,6 +52,7 @@ class Lifetime:
         return guarded
 
     async def wait_for_end(self, holds_home: Callable[[], bool]) -> None:
+        self._last_needed = time.monotonic() + _FIRST_REQUEST_SECONDS
         while not self.is_ending:
             if self._requests or timers.has_something_to_wait_for(self._commits.state):
                 self._last_needed = time.monotonic()
@@ -59,7 +62,5 @@ class Lifetime:
                 self.end()
             elif self._idle_exit_seconds and idle > self._idle_exit_seconds:
                 self.end()
-            try:
+            with suppress(TimeoutError):
                 await asyncio.wait_for(self._ended.wait(), _CHECK_SECONDS)
-            except TimeoutError:
-                continue

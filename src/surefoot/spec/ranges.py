@@ -85,14 +85,13 @@ class _Parser:
             self._add_term(term.strip())
 
     def _add_term(self, term: str) -> None:
-        where = quoted(term) + (f" in {quoted(self._text)}" if "," in self._text else "")
         match = _TERM.fullmatch(term)
         if not match:
-            raise BadInput(f"{where} is not a range. Write N, A-B, A-BxS, A-ByS or A-B:S.")
+            raise self._refusal(term, "is not a range. Write N, A-B, A-BxS, A-ByS or A-B:S.")
         first, last = int(match[1]), int(match[2] or match[1])
         step = int(match[4] or 1)
         if step == 0 or (step < 0 and first < last):
-            raise BadInput(f"{where} has a step of {step}, which never reaches {last}.")
+            raise self._refusal(term, f"has a step of {step}, which never reaches {last}.")
         step = abs(step)
         direction = 1 if first <= last else -1
         whole = range(first, last + direction, direction)
@@ -107,6 +106,10 @@ class _Parser:
             self._add(whole[::step])
             self._remember(iter([whole[::step]]))
             step = step // 2 if match[3] == ":" else 0
+
+    def _refusal(self, term: str, problem: str) -> BadInput:
+        within = f" in {quoted(self._text)}" if "," in self._text else ""
+        return BadInput(f"{quoted(term)}{within} {problem}")
 
     def _remember(self, runs: Iterator[range]) -> None:
         for run in filter(None, runs):

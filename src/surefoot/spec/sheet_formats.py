@@ -25,18 +25,24 @@ class Record(NamedTuple):
         return sum(1 for cell in self.cells if cell.strip())
 
 
-def read_records(path: str) -> list[list[Record]]:
+class Reading(NamedTuple):
+    records: list[Record]
+    error: str | None = None
+    """Why it stops before the end of the file."""
+
+
+def read_records(path: str) -> list[Reading]:
     """Return each way in which the file can be read. Only separated text has several."""
     data, origin = read_file(path), file_name(path)
     if data.startswith(b"PK\x03\x04"):
-        return [_read_workbook(data, origin)]
+        return [Reading(_read_workbook(data, origin))]
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise BadInput(f"{origin} is an old or encrypted Excel file. Save it as xlsx or CSV.")
     text = _decode(data, origin)
     if path.lower().endswith((".json", ".jsonl", ".ndjson")) or re.match(
         r'\s*(\[\s*)?\{\s*"', text
     ):
-        return [_read_json(text, origin)]
+        return [Reading(_read_json(text, origin))]
     return _read_separated(text, origin, tabs=path.lower().endswith((".tsv", ".tab")))
 
 
@@ -60,7 +66,7 @@ def _decode(data: bytes, origin: str) -> str:
     )
 
 
-def _read_separated(text: str, origin: str, tabs: bool) -> list[list[Record]]:
+def _read_separated(text: str, origin: str, tabs: bool) -> list[Reading]:
     text = text.removesuffix("\x1a")  # The end-of-file mark of DOS.
     top = text[:_CHARACTERS_TO_JUDGE]
     separators = [separator for separator in _SEPARATORS if separator in top]
@@ -71,26 +77,10 @@ def _read_separated(text: str, origin: str, tabs: bool) -> list[list[Record]]:
     elif "," not in separators or tabs:
         separators.append("\t" if tabs else ",")  # As a sheet of one column.
     csv.field_size_limit(MAX_SUBMISSION_BYTES)
-    readings, errors = [], []
-    for separator in separators:
-        try:
-            readings.append(_split(text, separator, origin))
-        except BadInput as error:
-            errors.append((top.count(separator), error))
-    # A sheet that is broken under its commonest separator must not pass as another kind of sheet.
-    commonest = max(map(top.count, separators))
-    for count, error_ in errors:
-        if not readings or (count == commonest and not any(_is_table(r) for r in readings)):
-            raise error_
-    return readings
+    return [_split(text, separator, origin) for separator in separators]
 
 
-def _is_table(records: list[Record]) -> bool:
-    widths = {len(record.cells) for record in records[-2:] if record.cells}
-    return len(widths) == 1 and widths != {1}
-
-
-def _split(text: str, separator: str, origin: str) -> list[Record]:
+def _split(text: str, separator: str, origin: str) -> Reading:
     # Where every separator is followed by a space, the space is layout and not part of a value.
     unquoted = re.sub(r'"[^"]*"', '""', text[:_CHARACTERS_TO_JUDGE])
     padded = separator != "\t" and not re.search(rf"{re.escape(separator)}\S", unquoted)
@@ -102,11 +92,12 @@ def _split(text: str, separator: str, origin: str) -> list[Record]:
         for cells in reader:
             records.append(Record(len(records) + 1, cells))
     except csv.Error:
-        raise BadInput(
+        return Reading(
+            records,
             f"{origin}, row {len(records) + 1}: a quoted cell does not end at a separator. "
-            'Inside quotes, write a quote as "".'
-        ) from None
-    return records
+            'Inside quotes, write a quote as "".',
+        )
+    return Reading(records)
 
 
 def _read_json(text: str, origin: str) -> list[Record]:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from surefoot.errors import BadInput
-from surefoot.spec.sheet_formats import Record, read_records
+from surefoot.spec.sheet_formats import Reading, Record, read_records
 from surefoot.spec.sources import Rows, file_name
 from surefoot.spec.text import counted, quoted, suggestion
 
@@ -45,33 +45,32 @@ def column_name(header: str) -> str:
     )
 
 
-def _best_reading(
-    readings: list[list[Record]], wanted: Collection[str], origin: str
-) -> list[Record]:
+def _best_reading(readings: list[Reading], wanted: Collection[str], origin: str) -> list[Record]:
     """Choose among the ways to split a text file: one for each separator."""
-    readings = [[record for record in reading if record.filled()] for reading in readings]
-    if not any(readings):
-        raise BadInput(f"{origin} is empty.")
-    scored = [
-        (_score(reading[:_ROWS_TO_JUDGE], wanted), reading) for reading in readings if reading
-    ]
-    scored.sort(key=lambda pair: pair[0], reverse=True)
-    (score, best), others = scored[0], scored[1:]
-    if others and others[0][0] == score and others[0][1] != best:
+    filled = [Reading(list(filter(Record.filled, each.records)), each.error) for each in readings]
+    best, *others = sorted(filled, key=lambda reading: _score(reading, wanted), reverse=True)
+    if best.error or not best.records:
+        raise BadInput(best.error or f"{origin} is empty.")
+    if others and _score(others[0], wanted) == _score(best, wanted) and others[0] != best:
+        first, other = best.records[0], others[0].records[0]
         raise BadInput(
-            f"{origin} has more than one likely separator: row {best[0].number} splits as "
-            f"{best[0].cells} and as {others[0][1][0].cells}. Start the file with a line like sep=;"
+            f"{origin} has more than one likely separator: row {first.number} splits as "
+            f"{first.cells} and as {other.cells}. Start the file with a line like sep=;"
         )
-    return best
+    return best.records
 
 
-def _score(records: list[Record], wanted: Collection[str]) -> tuple[int, bool, bool, int]:
+def _score(reading: Reading, wanted: Collection[str]) -> tuple[int, ...]:
+    """Rank by the names that the command uses, then by how much it looks like a table."""
+    records = reading.records[:_ROWS_TO_JUDGE]
+    if not records:
+        return ()
     header = max(records, key=lambda record: (_matches(record, wanted), record.filled() > 1))
     below = [record for record in records if record.number > header.number]
-    regular = all(len(record.cells) == len(header.cells) for record in below)
-    if header.filled() > 1 and not below and header is not records[0]:
-        return _matches(header, wanted), False, False, 0  # A last row cannot be a header.
-    return _matches(header, wanted), regular, header.filled() > 1, -header.number
+    is_table = header.filled() > 1 and bool(below or header is records[0] or reading.error)
+    is_regular = all(len(record.cells) == len(header.cells) for record in below)
+    is_regular = is_regular and (is_table or header.filled() == 1)
+    return _matches(header, wanted), is_regular, is_table, -header.number, not reading.error
 
 
 def _matches(record: Record, wanted: Collection[str]) -> int:

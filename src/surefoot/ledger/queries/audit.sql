@@ -69,8 +69,8 @@ SELECT step.batch || '/' || step.name || ': the job at position ' || (job.positi
 SELECT 'attempt ' || attempt.id || CASE
            WHEN job.step IS NULL THEN ' belongs to no job'
            WHEN node.id IS NULL THEN ' names the unknown node ' || attempt.node
+           WHEN attempt.ended_at < attempt.started_at THEN ' ended before it started'
            WHEN attempt.reason = 'succeeded' THEN ' succeeded, but is not the result of its job'
-           WHEN attempt.reason IS NOT NULL THEN ' ended before it started'
            ELSE ' has not ended, but its job or its node has moved on' END
   FROM attempt
   LEFT JOIN job ON job.step = attempt.step AND job.position = attempt.position

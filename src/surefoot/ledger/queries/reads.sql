@@ -1,4 +1,5 @@
--- A query on jobs that have not succeeded says so in those words, so that it uses their index.
+-- A query on jobs that have not succeeded says so in those words, and bounds state and position as
+-- a pair, so that it uses their index.
 
 -- name: last_id
 SELECT last_id FROM counter;
@@ -48,9 +49,9 @@ SELECT * FROM job
 
 -- name: jobs_in_state
 SELECT * FROM job
- WHERE step = :step AND state = :state AND state <> 'succeeded'
-   AND position >= :start AND position < :stop
- ORDER BY position LIMIT :limit;
+ WHERE step = :step AND state <> 'succeeded'
+   AND (state, position) >= (:state, :start) AND (state, position) < (:state, :stop)
+ ORDER BY state, position LIMIT :limit;
 
 -- name: jobs_with_output_since
 SELECT * FROM job
@@ -72,8 +73,8 @@ SELECT job.state, job.reason,
   FROM job
   LEFT JOIN attempt ON attempt.step = job.step AND attempt.position = job.position
                    AND attempt.id = job.accepted_attempt
- WHERE job.step = :step AND job.state = :state AND job.state <> 'succeeded'
-   AND job.position >= :start AND job.position < :stop
+ WHERE job.step = :step AND job.state <> 'succeeded'
+   AND (job.state, job.position) >= (:state, :start) AND (job.state, job.position) < (:state, :stop)
  GROUP BY 1, 2, 3, 4;
 
 -- name: attempts

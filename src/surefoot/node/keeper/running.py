@@ -123,7 +123,7 @@ class Running:
         reason = self._stop_reason
         if reason is None and (oom := self._oom_kill()):
             reason = "out_of_memory"  # Whatever the exit code: part of its work was killed.
-            self._evidence.append(oom)
+            self._evidence.insert(0, oom)
         stdout, stderr = self.captures
         peak = max(self._reported_peak, self._sampled_peak)
         return Ending(
