@@ -1,0 +1,49 @@
+import re
+import subprocess
+from pathlib import Path
+
+import click
+import pytest
+
+from surefoot.cli.main import cli
+from tests.support.needs import need_program
+
+
+def complete_in_bash(sf, line):
+    script = f"""
+        eval "$(surefoot completion bash)"
+        COMP_WORDS=({line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+        _surefoot_completion surefoot; echo "${{COMPREPLY[@]}}"
+    """
+    return subprocess.check_output(["bash", "-c", script], env=sf.env, text=True).split()
+
+
+def test_bash_completes_commands_flags_and_addresses(sf):
+    assert complete_in_bash(sf, "surefoot re") == ["resume", "retry"]
+    assert complete_in_bash(sf, "surefoot run --idle") == ["--idle-timeout"]
+    assert complete_in_bash(sf, "surefoot why ''") == ["last"]
+    assert not sf.client.server().running
+    sf("run", "--", "true")
+    assert complete_in_bash(sf, "surefoot why ''") == ["last", "1"]
+    assert complete_in_bash(sf, "surefoot logs 1/") == ["1/main"]
+
+
+@pytest.mark.parametrize("shell", ["zsh", "fish"])
+def test_the_script_for_other_shells_is_valid(sf, shell):
+    need_program(shell)
+    subprocess.run([shell, "-n"], input=sf("completion", shell).raw, env=sf.env, check=True)
+
+
+def test_the_reference_names_every_command_and_flag():
+    reference = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    context, pending = click.Context(cli), [cli]
+    while pending:
+        command = pending.pop()
+        if isinstance(command, click.Group):
+            names = command.list_commands(context)
+            assert [
+                name for name in names if not re.search(rf"`(server )?{name}\b", reference)
+            ] == []
+            pending += (command.get_command(context, name) for name in names)
+        flags = [flag for p in command.params for flag in p.opts if flag.startswith("-")]
+        assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", reference)] == []

@@ -1,0 +1,66 @@
+import glob
+import os
+import signal
+import time
+
+from tests.support.harness import gate, kill
+from tests.support.needs import need, need_namespaces
+
+
+def test_a_home_seen_from_a_second_host_never_gets_a_second_writer(sf):
+    need_namespaces()
+    sf("run", "--", "true")
+    kill(sf.server_pid())  # Its lock is free, as a lock on NFS can seem to be.
+    before = (sf.home / "ledger.db-wal").read_bytes()
+    sf.prefix = ["unshare", "--map-root-user", "--uts", "sh", "-c", 'hostname oak; exec "$@"', "-"]
+    for command in (("status",), ("server", "run"), ("run", "--", "true")):
+        refusal = sf(*command, code=3).err
+        assert f"served by the host {os.uname().nodename}" in refusal
+        assert "this is oak" in refusal
+    assert (sf.home / "ledger.db-wal").read_bytes() == before
+    sf.prefix = []
+    assert len(sf.json_lines("status")) == 1
+
+
+def test_a_wall_clock_that_jumps_kills_nothing_and_gives_no_negative_duration(sf):
+    libraries = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
+    need(libraries, "needs libfaketime: apt-get install libfaketime")
+    offset = sf.root / "offset"
+
+    def set_clock(text):
+        (sf.root / "next").write_text(text)
+        (sf.root / "next").replace(offset)
+
+    set_clock("+1h")
+    faked = {"FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_NO_CACHE": "1"}
+    faked |= {"LD_PRELOAD": libraries[0], "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+    sf("server", "start", env=sf.env | faked)
+    limits = ("--timeout", "10m", "--idle-timeout", "10m", "--queue-timeout", "10m")
+    sf.detach("--range", "1-4", *limits, "--shell", gate("go{i}"))
+    sf.until_counts("1", running=2)
+    for done, jump in enumerate(("+9h", "-5h", "+0", "-1h"), 1):
+        set_clock(jump)
+        sf.touch(f"go{done}")
+        sf.until_counts("1", succeeded=done, running=min(2, 4 - done))
+
+    attempts = [attempt for job in sf.jobs() for attempt in job.attempts]
+    assert attempts[2].started_at - attempts[3].started_at > 13 * 3600, "the clock did jump"
+    assert [0 <= attempt.seconds < 100 for attempt in attempts] == [True] * 4
+    assert sf.status().seconds >= 0
+    assert sf.json_lines("history", 1)[-1]["event"] == "ended"
+
+
+def test_a_laptops_sleep_loses_no_node_and_kills_no_job(sf):
+    sf.configure(node_lost_after="200ms")
+    script = "echo $$ >> pids; until [ -e go ]; do echo tick; sleep 0.05; done"
+    sf.detach("--idle-timeout", "2s", "--shell", script)
+    everyone = [sf.server_pid(), sf.keeper_pid(), int(*sf.until_words("pids", 1))]
+    for pid in everyone:
+        os.kill(pid, signal.SIGSTOP)
+    time.sleep(3)  # The sleep is the fault under test.
+    for pid in everyone:
+        os.kill(pid, signal.SIGCONT)
+    sf("status")
+    sf.touch()
+    sf("wait", 1)
+    assert (len(sf.job().attempts), len(sf.json_lines("nodes", "--all"))) == (1, 1)

@@ -1,0 +1,88 @@
+import re
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from surefoot.ledger.auditing import ledger_problems, memory_problems
+from surefoot.ledger.database import Database, LedgerError, queries
+from surefoot.wire.states import Reason
+
+
+@pytest.fixture
+def busy(sim):
+    sim.connect()
+    sim.submit(9)
+    sim.finish(sim.handed_out()[0])
+    sim.finish(sim.handed_out()[0], Reason.EXIT_CODE, 1)
+    sim.start(sim.handed_out()[0])
+    return sim
+
+
+@pytest.mark.parametrize(
+    ("damage", "finding"),
+    [
+        ("UPDATE step SET succeeded = 2, failed = 0", "counts 2 succeeded, but a recount finds 1"),
+        ("DELETE FROM job WHERE position = 0", "no record of the job at position 1"),
+        ("UPDATE span SET start = 3, stop = 8", "two records of"),
+        ("UPDATE batch SET ended_at = 1", "batch 1 has ended, with 7 jobs unfinished"),
+        ("DELETE FROM attempt WHERE position = 0", "which its attempts do not bear out"),
+        ("UPDATE attempt SET reason = 'succeeded' WHERE position = 2", "is not the result"),
+        ("UPDATE node SET ended_at = 1", "its job or its node has moved on"),
+        ("DELETE FROM node", "names the unknown node ash"),
+        ("UPDATE attempt SET ended_at = 0 WHERE position = 0", "ended before it started"),
+        ("INSERT INTO log_chunk VALUES (1, 1, 9, 4, 1, NULL, 0)", "has a gap"),
+        ("UPDATE step SET paused = TRUE", "the server holds (False, False, 2)"),
+    ],
+)
+def test_audit_finds_damage(busy, damage, finding):
+    busy.database._connection.execute(damage)
+    problems = ledger_problems(busy.database) + memory_problems(busy.database, busy.state)
+    assert any(finding in problem for problem in problems), problems
+
+
+def test_a_count_cannot_go_negative(busy):
+    with pytest.raises(sqlite3.IntegrityError):
+        busy.database._connection.execute("UPDATE step SET waiting = -1, ready = ready + 1")
+
+
+def test_the_ledger_is_durable_and_can_give_space_back(tmp_path):
+    with closing(Database(str(tmp_path / "ledger.db"))) as database:
+        pragmas = ("journal_mode", "synchronous", "auto_vacuum")
+        found = [database._connection.execute(f"PRAGMA {name}").fetchone()[0] for name in pragmas]
+    assert found == ["wal", 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("PRAGMA user_version = 99", "has format 99"),
+        ("PRAGMA application_id = 1", "not a Surefoot"),
+    ],
+)
+def test_a_newer_or_foreign_database_is_refused_untouched(tmp_path, statement, message):
+    path = tmp_path / "ledger.db"
+    Database(str(path)).close()
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute(statement)
+    before = path.read_bytes()
+    with pytest.raises(LedgerError, match=message):
+        Database(str(path))
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("query", "index"),
+    [
+        ("live_batches", "batch_live"),
+        ("live_nodes", "node_live"),
+        ("jobs_in_state", "job_not_succeeded"),
+        ("causes", "job_not_succeeded"),
+        ("jobs_with_output_since", "job_with_output"),
+    ],
+)
+def test_live_work_is_found_without_reading_history(sim, query, index):
+    sql = queries()[query]
+    parameters = dict.fromkeys(re.findall(r":(\w+)", sql), 1)
+    plan = sim.database._connection.execute(f"EXPLAIN QUERY PLAN {sql}", parameters).fetchall()
+    assert index in plan[0]["detail"]

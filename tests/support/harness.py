@@ -1,0 +1,186 @@
+"""The real `surefoot` command, with a home and a working directory of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from surefoot.client.api import Client
+from surefoot.home import Home
+from surefoot.wire.states import Action
+
+SUREFOOT = str(Path(sys.executable).with_name("surefoot"))
+
+
+def gate(name="go"):
+    """Shell text that waits until the test makes a file."""
+    return f"until [ -e {name} ]; do sleep 0.02; done"
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+def is_alive(pid):
+    try:
+        process = psutil.Process(int(pid))
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.NoSuchProcess:
+        return False
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: not is_alive(pid))
+
+
+@dataclass
+class Result:
+    code: int
+    raw: bytes
+    err: str
+
+    @property
+    def out(self):
+        return self.raw.decode()
+
+    @property
+    def lines(self):
+        return self.out.splitlines()
+
+
+class Surefoot:
+    def __init__(self, root):
+        self.root = root
+        self.work = root / "work"
+        self.work.mkdir()
+        self.prefix = []
+        self.audit_at_end = True
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("SUREFOOT", "SLURM"))}
+        self.env.pop("CUDA_VISIBLE_DEVICES", None)
+        self.env.pop("PYTHONUNBUFFERED", None)
+        self.env["PATH"] = f"{Path(SUREFOOT).parent}:{self.env['PATH']}"
+        self._spawned = []
+        self.use_home(root / "home")
+        self.configure()
+
+    def use_home(self, home):
+        self.home = home
+        self.env["SUREFOOT_HOME"] = str(home)
+        self.client = Client(Home(str(home)), may_start=False)
+
+    def configure(self, local="cpus: 2", **settings):
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lines = [f"local: {{{local}}}", *(f"{key}: {value}" for key, value in settings.items())]
+        (self.home / "config.yaml").write_text("\n".join(lines))
+
+    def spawn(self, *arguments, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command = [
+            *self.prefix,
+            SUREFOOT,
+            *(a if isinstance(a, bytes) else str(a) for a in arguments),
+        ]
+        process = subprocess.Popen(
+            command, **{"cwd": self.work, "env": self.env, **pipes, **options}
+        )
+        self._spawned.append(process)
+        return process
+
+    def finish(self, process, code=0, stdin=None):
+        out, err = process.communicate(stdin, timeout=100)
+        result = Result(process.returncode, out, (err or b"").decode(errors="replace"))
+        assert "Traceback" not in result.err, result.err
+        assert code in (None, result.code), result
+        return result
+
+    def __call__(self, *arguments, code=0, stdin=None, **options):
+        if stdin is not None:
+            options["stdin"] = subprocess.PIPE
+        return self.finish(self.spawn(*arguments, **options), code, stdin)
+
+    def json_lines(self, *arguments, **options):
+        at = 2 if arguments[0] == "server" else 1
+        result = self(*arguments[:at], "--json", *arguments[at:], **options)
+        return [json.loads(line) for line in result.raw.splitlines()]
+
+    def json(self, *arguments, **options):
+        (only,) = self.json_lines(*arguments, **options)
+        return only
+
+    def detach(self, *arguments):
+        return self("run", "--detach", *arguments).out.strip()
+
+    def jobs(self, address="last"):
+        return list(self.client.jobs(address))
+
+    def job(self, address="last"):
+        (only,) = self.jobs(address)
+        return only
+
+    def status(self, address="last"):
+        return self.client.status(address)
+
+    def until_counts(self, address, **expected):
+        def matches():
+            counts = self.status(address).counts
+            return all(getattr(counts, state) == count for state, count in expected.items())
+
+        until(matches)
+
+    def touch(self, name="go"):
+        (self.work / name).touch()
+
+    def words(self, name):
+        """What jobs have appended to a file: a record that owes nothing to Surefoot."""
+        path = self.work / name
+        return path.read_text().split() if path.exists() else []
+
+    def until_words(self, name, count):
+        until(lambda: len(self.words(name)) >= count)
+        return self.words(name)
+
+    def server_pid(self):
+        return self.client.server().pid
+
+    def keepers(self):
+        found = {}
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if any(word.startswith(f"{self.home}/nodes/") for word in process.cmdline()):
+                    found[process.pid] = process.ppid()
+        return [pid for pid, parent in found.items() if parent not in found]
+
+    def keeper_pid(self):
+        (only,) = self.keepers()
+        return only
+
+    def close(self):
+        for process in self._spawned:
+            with process:
+                process.kill()
+        try:
+            if self.client.server().running:
+                for batch in self.client.batches(0):
+                    self.client.steer(Action.CANCEL, batch.address)
+                    self.client.wait(batch.address, 15)
+                assert not self.audit_at_end or self.client.audit().problems == []
+        finally:
+            if pid := self.client.stop_server().pid:
+                until(lambda: not is_alive(pid))
+            for keeper in self.keepers():
+                with suppress(ProcessLookupError):
+                    os.kill(keeper, signal.SIGTERM)
+        log = self.home / "server.log"
+        assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()

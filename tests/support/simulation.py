@@ -1,0 +1,119 @@
+"""The real core and a real ledger, with a clock and nodes that the test controls."""
+
+from surefoot.core import nodes, placement, timers
+from surefoot.errors import BadInput
+from surefoot.ledger.auditing import ledger_problems, memory_problems
+from surefoot.ledger.database import Database
+from surefoot.ledger.loading import load_state
+from surefoot.ledger.reading import Reader
+from surefoot.ledger.saving import save
+from surefoot.server import actions
+from surefoot.spec.batch import BatchSpec, Context, StepSpec
+from surefoot.spec.items import Range
+from surefoot.spec.settings import Settings, with_changes
+from surefoot.wire import link
+from surefoot.wire.resources import Resources
+from surefoot.wire.states import Action, Reason
+from surefoot.wire.views import Steer
+
+LOST_AFTER = 120
+
+
+class _Upload:
+    def __init__(self, jobs, settings):
+        step = StepSpec(name="main", run="true", sources=(Range(f"1-{jobs}"),), settings=settings)
+        self.spec = BatchSpec(
+            name="b", steps=(step,), context=Context(directory="/", environment={})
+        )
+        self.totals = [jobs]
+
+    def pages(self):
+        return []
+
+
+class Simulation:
+    def __init__(self):
+        self.database = Database(":memory:")
+        self.wall = 1.7e9
+        self.stops = []
+        self.checking = True
+        self._capacities = {}
+        self._requests = 0
+        self.restart()
+
+    def restart(self):
+        self.state = load_state(self.database, LOST_AFTER, self.wall)
+        self.reader = Reader(self.database)
+
+    def commit(self, decide=lambda state: None):
+        with self.database.transaction():
+            try:
+                result = decide(self.state)
+            except BadInput as refusal:
+                result = refusal
+            placement.place(self.state)
+            save(self.database, self.state.take_changes(), self.state.last_id)
+        self.stops += [(attempt, reason) for _, attempt, reason in self.state.take_effects().stops]
+        if self.checking:
+            assert ledger_problems(self.database) + memory_problems(self.database, self.state) == []
+        return result
+
+    def advance(self, seconds):
+        while seconds > 0:
+            step, seconds = min(seconds, 2), seconds - 2
+            self.wall += step
+            self.commit(lambda state, step=step: timers.advance(state, step, self.wall))
+
+    def connect(self, node="ash", cpus=2, memory_bytes=8 << 30, gpus=0, holding=None):
+        capacity = self._capacities.setdefault(node, Resources(cpus * 1000, memory_bytes, gpus))
+        hello = link.Hello(node, node, "local", capacity)
+        welcome = self.commit(lambda state: nodes.on_hello(state, hello))
+        held = list(self.state.nodes[node].attempts) if holding is None else holding
+        self.report(node, link.Holding(welcome.token, held))
+
+    def disconnect(self, node="ash"):
+        self.commit(lambda state: nodes.on_link_broken(state.nodes[node]))
+
+    def keeper_dies(self, node="ash", spool_is_whole=True):
+        gone = link.Gone(Reason.KEEPER_DIED, "killed", spool_is_whole)
+        self.commit(lambda state: nodes.on_gone(state, state.nodes[node], gone))
+
+    def report(self, node, *events):
+        linked = self.state.nodes[node]
+        report = link.Report(linked.position, linked.position + 1, list(events))
+        self.commit(lambda state: nodes.on_report(state, linked, report))
+        return report
+
+    def submit(self, jobs=1, **written):
+        upload = _Upload(jobs, with_changes(Settings(), {k: str(v) for k, v in written.items()}))
+        self._requests += 1
+        request = str(self._requests)
+        return str(
+            self.commit(lambda state: actions.submit(self.reader, upload, request, state))[0]
+        )
+
+    def steer(self, action, address, request=None, **written):
+        body = Steer({key: str(value) for key, value in written.items()})
+        return self.commit(
+            lambda state: actions.steer(self.reader, Action(action), address, body, request, state)
+        )
+
+    def handed_out(self, batch=None):
+        everywhere = (a for node in self.state.nodes.values() for a in node.attempts.values())
+        return [a for a in everywhere if batch in (None, str(a.job.step.batch.id))]
+
+    def start(self, attempt):
+        self.report(attempt.node.id, link.Started(attempt.id, self.wall))
+
+    def finish(self, attempt, reason=Reason.SUCCEEDED, exit_code=None, seconds=5.0):
+        ended = link.Ended(attempt.id, reason, exit_code, seconds=seconds)
+        return self.report(attempt.node.id, link.Started(attempt.id, self.wall), ended)
+
+    def release(self, attempt):
+        self.report(attempt.node.id, link.Released(attempt.id))
+
+    def status(self, address):
+        return self.reader.status(self.reader.resolve(address), self.wall)
+
+    def job(self, address):
+        return self.reader.the_job_view(self.reader.resolve(address).parts[0])
