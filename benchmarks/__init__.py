@@ -1,0 +1,1 @@
+"""Benchmarks. Every figure is a ratio between contenders that take turns within one run."""

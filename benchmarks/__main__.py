@@ -1,0 +1,37 @@
+"""Run the benchmarks, and exit 1 if one misses its target."""
+
+import argparse
+import os
+import platform
+import sys
+
+from benchmarks import commands
+from benchmarks.rig import new_home
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (commands.throughput, commands.submission, commands.status)
+}
+
+parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+parser.add_argument("--rounds", type=int, default=3)
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(BENCHMARKS):
+    parser.error(f"there is no benchmark {min(unknown)}")
+
+# Every contender gets the same two CPUs, and Surefoot then has two slots with default settings.
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+print(f"Python {platform.python_version()}, {len(os.sched_getaffinity(0))} CPUs; median ratios")
+with new_home() as home:
+    home.seconds("run", "--", "true")  # Compile the bytecode, as pip does on installing.
+
+missed = False
+for name in arguments.names or BENCHMARKS:
+    for figure in BENCHMARKS[name](arguments.rounds):
+        verdict = "" if figure.at_most is None else "ok" if figure.holds else "MISSED"
+        target = f"<= {figure.at_most:g}" if verdict else ""
+        value = f"{figure.value:.2f}{figure.unit}"
+        print(f"{figure.name:<44}{value:>9}  {target:<7}{verdict:<7}{figure.detail}", flush=True)
+        missed |= not figure.holds
+sys.exit(missed)
