@@ -130,6 +130,10 @@ def test_the_same_key_is_one_batch_even_at_once(sf):
 
 def test_likely_mistakes_get_a_warning(sf):
     assert "uses none of {v}" in sf("run", "--dry-run", "--values", "v=1", "--", "ls").err
+    sheet = ("run", "--dry-run", "--sheet", "-", "--shell", "awk '{print}' {point} {gone}")
+    warned = sf(*sheet, stdin=b"id,point\na,1\nTotal,\n").err
+    assert 'standard input, row 3, column "point" is empty' in warned
+    assert 'has no column "gone"' in warned
     strided = ("--range", "1-9x2", "--chunk", 2, "--", "seq", "{first}", "{last}")
     assert "add {step}" in sf("run", "--dry-run", *strided).err
 

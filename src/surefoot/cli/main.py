@@ -1,6 +1,7 @@
 """The entry point: find the command, and turn every failure into a message and an exit status."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -87,5 +88,8 @@ def main() -> None:
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # Closed by the caller: a socket must not take its number.
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        encoding = "utf-8" if stream.encoding == "ascii" else None  # As jobs get their values.
+        stream.reconfigure(encoding=encoding, errors="backslashreplace")
     cli(prog_name="surefoot")

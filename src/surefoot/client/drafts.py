@@ -18,7 +18,7 @@ from surefoot.spec.commands import Command, Run
 from surefoot.spec.items import Range, Table
 from surefoot.spec.settings import Settings
 from surefoot.spec.sources import Rows
-from surefoot.spec.text import from_bytes, from_system
+from surefoot.spec.text import from_bytes, from_system, quoted
 from surefoot.spec.units import format_bytes
 from surefoot.wire import codec
 
@@ -89,6 +89,15 @@ class Draft:
             if used.isdisjoint(table.columns):
                 names = ", ".join(f"{{{name}}}" for name in table.columns)
                 yield f"the command uses none of {names}, so its jobs do not differ by them."
+            for column in (at for at, name in enumerate(table.columns) if name in used):
+                if empty := [at for at, row in enumerate(table.rows) if not row[column].strip()]:
+                    others = f", as are {len(empty) - 1:,} more" if len(empty) > 1 else ""
+                    yield f"{table.place(empty[0], column)} is empty{others}."
+            if table.unit == "row" and (unknown := self._command.unknown_names):
+                yield (
+                    f"{table.origin} has no column {quoted(min(unknown))}, "
+                    f"so {{{min(unknown)}}} stays as it is written."
+                )
         spans = used >= {"first", "last"} and used.isdisjoint(("step", "range"))
         if spans and self.items.has_strided_chunks():
             yield "the range has steps, so {first} to {last} covers more than a chunk: add {step}."

@@ -38,6 +38,7 @@ class Command:
         else:
             self._script = split_script(run, placeholders)
             self._words = [["".join(map(self._in_script, self._script))]]
+        self.unknown_names = placeholders.passed_over
         templates = (*self._words, *self._env.values(), self._variables)
         self.fields = {part for parts in templates for part in parts if isinstance(part, Field)}
 

@@ -16,6 +16,7 @@ _FORMAT = re.compile(r"\+?[0-9]{0,3},?(?:[dxXob]|(?:\.[0-9]{1,2})?[feg])|\+?0[0-
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]{1,100}\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
 _PATH_PARTS = ("name", "stem", "parent", "suffix")
+_AWK_WORDS = ("print", "next", "exit", "getline", "nextfile")
 _COMES_FROM = {
     "i": "a range without a chunk size",
     **dict.fromkeys(("first", "last", "step", "range"), "a range with a chunk size"),
@@ -64,6 +65,8 @@ class Placeholders:
     def __init__(self, item_names: Sequence[str]) -> None:
         self._item_names = item_names
         self._known = (*item_names, *RESOURCE_NAMES)
+        self.passed_over: set[str] = set()
+        """Names in braces that were left alone, though they could have been placeholders."""
 
     def split(self, text: str) -> list[str | Field]:
         parts: list[str | Field] = []
@@ -86,7 +89,11 @@ class Placeholders:
         parts = tuple(match["parts"].split(".")[1:])
         if not name and parts and parts[0] not in _PATH_PARTS:
             return None  # A Go template or a jq filter.
+        if name in _AWK_WORDS and name not in self._known:
+            return None  # However near it is to a column such as `point` or `text`.
         if name and name not in (*self._known, *_COMES_FROM) and not near_miss(name, self._known):
+            if name.isidentifier() and not match["doubled"]:
+                self.passed_over.add(name)
             return None
         if match["doubled"]:
             return match[0][1:-1]
