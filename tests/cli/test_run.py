@@ -1,6 +1,8 @@
 import os
 import stat
 
+import pytest
+
 from tests.support.harness import gate, until
 
 
@@ -146,3 +148,25 @@ def test_logs_follow_a_running_job_through_its_retry(sf):
     until(lambda: sf("logs", batch).out == "start 1\n")
     sf.touch()
     assert sf.finish(follower).out == "start 2\n"
+
+
+@pytest.mark.parametrize("flags", [[], ["--keep-order"]])
+def test_output_is_still_printed_after_an_interrupt(sf, flags):
+    script = f"echo out{{i}}; echo {{i}} >> ran; [ {{i}} != 1 ] || {gate()}"
+    run = sf.spawn("run", *flags, "--range", "1-3", "--shell", script)
+    sf.until_words("ran", 3)
+    sf.until_counts("last", succeeded=2)
+    run.terminate()
+    assert sorted(sf.finish(run, 130).lines) == ["out1", "out2", "out3"]
+
+
+def test_a_job_retried_after_its_turn_still_has_its_output_printed(sf):
+    script = f"echo {{i}}.$SUREFOOT_ATTEMPT; [ {{i}} = 1 ] || {gate()}; [ -e mended ]"
+    run = sf.spawn("run", "--keep-order", "--range", "1-2", "--shell", script)
+    assert run.stdout.readline() == b"1.1\n"
+    sf.touch("mended")
+    sf("retry", "last")
+    sf.touch()
+    result = sf.finish(run)
+    assert result.lines == ["2.1", "1.2"]
+    assert "1/main/1 was retried" in result.err

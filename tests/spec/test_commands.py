@@ -157,6 +157,7 @@ ARITHMETIC = [
     "let x={n}; echo $x",
     "declare -i x={n}; echo $x",
     "a[{n}]=x; echo ${!a[@]}",
+    "a=([{n}]=x); echo ${!a[@]}",
     "a=($(seq 0 20)); echo ${a[{n}]}",
     "s=0123456789abc; echo $((16#${s:{n}:1}))",
     "[[ {n} -eq 10 ]] && echo 10",

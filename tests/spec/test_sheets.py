@@ -159,3 +159,8 @@ def test_a_formula_with_no_result_is_not_an_empty_value(read):
 
 def test_json_values_become_text(read):
     assert read(json.dumps([{"sample": True, "reads": None}]), "s.json").rows == [["true", ""]]
+
+
+def test_a_row_of_data_that_holds_a_wanted_name_is_not_taken_for_the_header(read):
+    with pytest.raises(BadInput, match="row 1 or row 3 is the header"):
+        read("id,group\ns1,control\ns2,sample\ns3,control\n", wanted=["sample"])

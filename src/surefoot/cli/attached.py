@@ -11,10 +11,10 @@ from typing import NoReturn
 from surefoot.cli import display, following
 from surefoot.cli.main import INTERRUPTED
 from surefoot.cli.progress import Progress
-from surefoot.client.api import Client
+from surefoot.client.api import Client, Order
 from surefoot.spec.units import format_bytes
 from surefoot.wire.states import Action
-from surefoot.wire.views import Status
+from surefoot.wire.views import JobOutput, Status
 
 
 class Interrupts:
@@ -39,22 +39,26 @@ class Interrupts:
 
 
 def attach(
-    client: Client, status: Status, interrupts: Interrupts, keep_order: bool, as_json: bool
+    client: Client, status: Status, interrupts: Interrupts, order: Order | None, as_json: bool
 ) -> NoReturn:
+    """`order` is that of jobs' output, which is not printed if it is None."""
     address, progress = status.address, Progress()
+    printer = _Printer(client, address, progress, order) if order else None
+
+    def follow() -> Status:
+        return printer.until_end() if printer else following.wait_for(client, address, progress)
+
+    exit_status = 0
     try:
-        interrupts.allow()
-        progress.update(status)
-        if as_json:
-            status = following.wait_for(client, address, progress)
-        else:
-            status = _print_output(client, address, progress, keep_order)
-    except KeyboardInterrupt:
-        client.steer(Action.CANCEL, address)
-        progress.make_room()
-        display.note(f"cancelling batch {address}. Ctrl-C again leaves without waiting.")
-        status = following.wait_for(client, address, progress)
-        following.conclude(client, status, as_json, INTERRUPTED)
+        try:
+            interrupts.allow()
+            progress.update(status)
+            status = follow()
+        except KeyboardInterrupt:
+            client.steer(Action.CANCEL, address)
+            progress.make_room()
+            display.note(f"cancelling batch {address}. Ctrl-C again leaves without waiting.")
+            status, exit_status = follow(), INTERRUPTED
     except BrokenPipeError:
         if progress.is_shown:
             progress.make_room()
@@ -62,18 +66,48 @@ def attach(
         raise
     finally:
         progress.make_room()
-    following.conclude(client, status, as_json)
+    following.conclude(client, status, as_json, exit_status)
 
 
-def _print_output(client: Client, address: str, progress: Progress, keep_order: bool) -> Status:
-    seconds = following.poll_seconds(progress)
-    for page in client.outputs(address, "item" if keep_order else "ended", seconds):
-        for output in page.outputs:
-            following.copy_log(client, output, "stdout", sys.stdout, progress)
-            following.copy_log(client, output, "stderr", sys.stderr, progress)
+class _Printer:
+    """Prints jobs' output, and can take up again where an interrupt stopped it."""
+
+    def __init__(self, client: Client, address: str, progress: Progress, order: Order) -> None:
+        self._client = client
+        self._address = address
+        self._progress = progress
+        self._order = order
+        self._cursor = ""
+        self._printed: dict[str, int] = {}
+        self._passed_a_failure = False
+
+    def until_end(self) -> Status:
+        seconds = following.poll_seconds(self._progress)
+        for page in self._client.outputs(self._address, self._order, seconds, self._cursor):
+            self._print(page.outputs)
+            self._cursor = page.cursor
+            self._passed_a_failure |= bool(page.status.counts.unsuccessful)
+            self._progress.update(page.status)
+            if self._order == "ended":
+                self._printed.clear()
+        if self._order == "item" and self._passed_a_failure:
+            for again in self._client.outputs(self._address, "now", 0):  # It may have been retried.
+                self._print(again.outputs, is_late=True)
+        return page.status
+
+    def _print(self, outputs: list[JobOutput], is_late: bool = False) -> None:
+        for output in outputs:
+            if self._printed.get(output.job, 0) >= output.attempt:
+                continue
+            self._printed[output.job] = output.attempt
+            following.copy_log(self._client, output, "stdout", sys.stdout, self._progress)
+            following.copy_log(self._client, output, "stderr", sys.stderr, self._progress)
+            if is_late:
+                self._note(f"{output.job} was retried, so its output is out of order.")
             if output.dropped_bytes:
-                progress.make_room()
                 dropped = format_bytes(output.dropped_bytes)
-                display.note(f"{output.job} printed more than --max-log: {dropped} was dropped.")
-        progress.update(page.status)
-    return page.status
+                self._note(f"{output.job} printed more than --max-log: {dropped} was dropped.")
+
+    def _note(self, message: str) -> None:
+        self._progress.make_room()
+        display.note(message)

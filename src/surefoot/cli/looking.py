@@ -35,6 +35,8 @@ def status(address: str | None, limit: int, as_json: bool) -> None:
     elif statuses:
         headers = ("BATCH", "NAME", "STATE", "SUBMITTED", "TIME", "JOBS")
         display.print_table(headers, map(_batch_row, statuses))
+    elif not limit:
+        print("No batch is live.")
     else:
         print("No batches yet. Try: surefoot run --range 1-3 -- echo {i}")
 

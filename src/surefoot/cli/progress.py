@@ -7,10 +7,12 @@ from collections import deque
 
 from surefoot.cli import display
 from surefoot.spec.units import format_seconds
+from surefoot.wire.states import Reason
 from surefoot.wire.views import Status
 
 _RATE_WINDOW_SECONDS = 10.0
 _RATE_WINDOW_SAMPLES = 20
+_NEW_NODE_SECONDS = 3.0  # A dead keeper is replaced sooner than this, with no need of the user.
 _CLEAR_LINE = "\r\x1b[K"
 
 
@@ -20,6 +22,7 @@ class Progress:
         self.mid_line = False
         """Set while a job's last line on the terminal has no newline."""
         self._drawn = False
+        self._had_nodes_at = time.monotonic()
         self._samples: deque[tuple[float, int]] = deque()
         self._reported: set[tuple[str, str | None]] = set()
 
@@ -45,7 +48,12 @@ class Progress:
             self.mid_line = False
 
     def _report_obstacles(self, status: Status) -> None:
+        now = time.monotonic()
+        if not any(obstacle.reason is Reason.NO_NODES for obstacle in status.obstacles):
+            self._had_nodes_at = now
         for obstacle in status.obstacles:
+            if obstacle.reason is Reason.NO_NODES and now - self._had_nodes_at < _NEW_NODE_SECONDS:
+                continue
             if (obstacle.reason, obstacle.hint) not in self._reported:
                 self._reported.add((obstacle.reason, obstacle.hint))
                 self.make_room()
@@ -85,7 +93,9 @@ class Progress:
         filled = width * done // status.total
         full, empty = "━─" if "utf" in sys.stderr.encoding.lower() else "#-"
         if len(label) + width + 1 + len(text) > columns:
-            return text[:columns]
+            while len(parts) > 1 and len("  ".join(parts)) > columns:
+                parts.pop()
+            return "  ".join(parts)[:columns]
         bar = display.coloured(
             full * filled, "failed" if counts.failed else "succeeded", sys.stderr
         )

@@ -11,7 +11,7 @@ from surefoot.cli import display
 from surefoot.cli.attached import Interrupts, attach
 from surefoot.cli.options import json_flag
 from surefoot.cli.settings import setting_options, written_settings
-from surefoot.client.api import Client
+from surefoot.client.api import Client, Order
 from surefoot.client.drafts import Draft
 from surefoot.errors import BadInput
 from surefoot.spec import sources
@@ -117,7 +117,8 @@ def run(ctx: click.Context, /, as_json: bool, **options: Any) -> None:
     receipt = client.submit(submission)
     _print_notes(receipt, draft, options["key"])
     if not options["detach"]:
-        attach(client, receipt.status, interrupts, options["keep_order"], as_json)
+        order: Order = "item" if options["keep_order"] else "ended"
+        attach(client, receipt.status, interrupts, None if as_json else order, as_json)
     status = receipt.status
     for obstacle in status.obstacles:
         display.note(f"{obstacle.message}\n  Next: {obstacle.hint}")
@@ -180,7 +181,7 @@ def _source(kind: str, options: dict[str, Any], wanted: set[str]) -> Range | sou
             raise BadInput(f"--range: {error}") from None
         return Range(given, options["chunk"])
     if kind == "glob":
-        return sources.read_glob(given)
+        return sources.read_glob(from_system(given))
     if kind == "sheet":
         from surefoot.spec.sheets import read_sheet
 
@@ -199,7 +200,8 @@ def _variable(written: str) -> tuple[str, str]:
 
 def _default_name(argv: list[str], options: dict[str, Any]) -> str:
     words = argv or (options["shell"] or options["commands"] or "").split()
-    name = os.path.basename(words[0]) if words and words[0] != "-" else ""
+    programs = (word for word in words if re.fullmatch(r"[\w./+@-]*\w", word))
+    name = os.path.basename(argv[0] if argv else next(programs, ""))
     return shortened(printable(name), 40) or "commands"
 
 

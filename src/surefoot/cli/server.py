@@ -100,7 +100,10 @@ def stop(as_json: bool) -> None:
             f"{counted(before.running_jobs, 'running job')} will carry on. The rest start when "
             "a command, or an attached run, brings the server back."
         )
-    _print_status(ServerStatus(running=False, home=before.home), as_json)
+    if before.running and not as_json:
+        print(f"Stopped the server in {before.home}.")
+    else:
+        _print_status(ServerStatus(running=False, home=before.home), as_json)
 
 
 @server.command()

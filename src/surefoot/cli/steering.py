@@ -29,9 +29,11 @@ def steer(
         display.print_json(steered)
         return
     done = f"{_DONE[action]} {counted(steered.changed, 'job')}"
+    is_stopping = action in (Action.CANCEL, Action.SKIP) and status.state == "running"
+    state = "stopping" if is_stopping and steered.changed == status.total else status.state
     print(
         f"{done if steered.changed else f'nothing to {action}'}; "
-        f"{status.address} is {status.state}: {display.tally(status.counts)}"
+        f"{status.address} is {state}: {display.tally(status.counts)}"
     )
 
 

@@ -10,6 +10,7 @@ from surefoot.wire.addresses import parse_address
 from surefoot.wire.states import Action
 
 Stream = Literal["stdout", "stderr"]
+Order = Literal["ended", "item", "now"]
 _PATIENCE_SECONDS = 30.0
 _LONG_POLL_SECONDS = 10.0
 
@@ -56,10 +57,9 @@ class Client:
             cursor = page.cursor
 
     def outputs(
-        self, address: str, order: Literal["ended", "item", "now"], seconds: float
+        self, address: str, order: Order, seconds: float, cursor: str = ""
     ) -> Iterator[views.OutputPage]:
         """Give jobs' output until the address ends, with a page at least every `seconds`."""
-        cursor = ""
         while True:
             page = self._connection.get(
                 _path("output", address),

@@ -80,6 +80,9 @@ def _retry(state: State, target: Target) -> int:
             job.attempt.stop = READY  # It is still dying, and will be requeued when it is dead.
             state.changes.attempts[job.attempt] = None
             changed += 1
+        elif job.standing.reason is Reason.RETRY_DELAY:
+            state.move(job, READY)
+            changed += 1
     changed += _reopen(state, target, REOPENS[Action.RETRY], READY)
     if changed:
         step = target.step

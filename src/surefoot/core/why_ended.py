@@ -32,7 +32,7 @@ _SHELL_CODES = {
 
 def phrase(reason: Reason, exit_code: int | None = None, signal_number: int | None = None) -> str:
     if reason is Reason.EXIT_CODE:
-        return f"exited with code {exit_code}"
+        return f"exited with code {exit_code}" + (" (a broken pipe)" if exit_code == 141 else "")
     if reason is Reason.SIGNAL:
         names = {known.value: known.name for known in signal.Signals}
         return f"killed by {names.get(signal_number or 0, f'signal {signal_number}')}"
@@ -72,8 +72,10 @@ def why_job(job: JobView, settings: Settings, stderr_end: str) -> Why:
     if result and job.reason is Reason.SIGNAL:
         evidence.append("Surefoot did not send that signal, and saw no out-of-memory kill")
     if job.reason in (Reason.NODE_LOST, Reason.INTERRUPTED):
-        rule = "never" if settings.on_lost == "fail" else f"until {MAX_LOSSES_PER_JOB} losses"
-        evidence.append(f"with on_lost {settings.on_lost}, a lost job runs again {rule}")
+        rule = (
+            "is not run again" if settings.on_lost == "fail" else f"gets {MAX_LOSSES_PER_JOB} tries"
+        )
+        evidence.append(f"with on_lost {settings.on_lost}, a lost job {rule}")
     if job.state is not JobState.SUCCEEDED:
         evidence += (f"stderr: {line}" for line in stderr_end.splitlines())
     return Why(job.reason, message, evidence, _next_command(job, settings))
@@ -87,6 +89,8 @@ def _next_command(job: JobView, settings: Settings) -> str:
     if job.reason is Reason.OUT_OF_MEMORY and job.result and job.result.memory_bytes:
         flag = "--max-memory" if settings.max_memory_bytes else "--memory"
         return f"surefoot set {step} {flag} {format_bytes(2 * job.result.memory_bytes)} && {retry}"
+    if job.reason is Reason.QUEUE_TIMEOUT:
+        return f"surefoot set {step} --queue-timeout none && {retry} && surefoot why {job.id}"
     limits = {
         Reason.TIMEOUT: ("--timeout", settings.timeout_seconds),
         Reason.IDLE_TIMEOUT: ("--idle-timeout", settings.idle_timeout_seconds),

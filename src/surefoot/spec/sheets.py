@@ -93,6 +93,13 @@ def _header_index(records: list[Record], wanted: Collection[str], origin: str) -
             f"{origin}: cannot tell whether row {top[start].number} or row {widest.number} is the "
             "header. Name a column in the command, or remove the rows above the header."
         )
+    above = [row for row in top[:start] if row.filled() >= top[start].filled() > 1]
+    if most == 1 and above and above[-1].number + 1 == top[start].number:  # It may be a cell.
+        raise BadInput(
+            f"{origin}: cannot tell whether row {above[0].number} or row {top[start].number} is "
+            f"the header: the first has {above[0].cells}, and only the second a name that the "
+            "command uses. Use the right name, or remove the rows above the header."
+        )
     return start
 
 

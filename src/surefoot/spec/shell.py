@@ -15,7 +15,7 @@ _KEYWORD = re.compile(
     r"(?:case|esac|let|\[\[|\]\]|(?:declare|typeset|local) +-\w*i\w*)(?![^\s;&|)])"
 )
 _COMMAND_START = re.compile(r"(?:^|[\n;&|(){!]|\b(?:then|do|else|if|elif|while|until|time))\s*\Z")
-_SUBSCRIPT = re.compile(r"\w+\[(?=[^\s\]]*\]\+?=)")
+_SUBSCRIPT = re.compile(r"(\w*)\[(?=[^\s\]]*\]\+?=)")
 _PARAMETER = re.compile(r"\$\{[#!]?(?:\w+|[@*?$!#-])?")
 _HEREDOC = re.compile(r"""<<(-?)[ \t]*((?:[^\s;&|<>()'"]|'[^']*'|"[^"]*")+)""")
 _COMPARISON = r"\s-(?:eq|ne|lt|le|gt|ge)\s"
@@ -86,7 +86,11 @@ class _Scanner:
                 self._at = self._line_end()
             elif starts_word and self._skip("(("):
                 self._arithmetic_until("(", ")", depth=2)
-            elif starts_word and (match := _SUBSCRIPT.match(self._text, self._at)):
+            elif (
+                starts_word
+                and (match := _SUBSCRIPT.match(self._text, self._at))
+                and (match[1] or parentheses)
+            ):
                 self._at = match.end()
                 self._arithmetic_until("[", "]")
             elif starts_word and (match := _KEYWORD.match(self._text, self._at)):

@@ -4,15 +4,15 @@ Only clients use this: a server never reads a user's paths.
 """
 
 import codecs
-import glob
 import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from surefoot.errors import BadInput, TooLarge
+from surefoot.spec import paths
 from surefoot.spec.limits import MAX_SUBMISSION_BYTES
-from surefoot.spec.text import from_bytes, from_system, printable, quoted, to_bytes
+from surefoot.spec.text import from_bytes, from_system, printable, quoted
 from surefoot.spec.units import format_bytes
 
 _MARKS = (
@@ -69,12 +69,15 @@ def decode_marked(data: bytes, origin: str) -> str | None:
     return None
 
 
-def read_glob(pattern: str) -> Rows:
-    paths = sorted(set(map(from_system, glob.glob(pattern, recursive=True))), key=to_bytes)
-    if not paths:
+def read_glob(pattern: str, root: str = ".") -> Rows:
+    return glob_rows(pattern, paths.on_disk(pattern, root))
+
+
+def glob_rows(pattern: str, found: Sequence[str]) -> Rows:
+    if not found:
         raise BadInput(f"the glob {quoted(pattern)} matches nothing.")
-    numbers = range(1, len(paths) + 1)
-    return Rows(("path",), [[path] for path in paths], quoted(pattern), "match", numbers)
+    numbers = range(1, len(found) + 1)
+    return Rows(("path",), [[path] for path in found], quoted(pattern), "match", numbers)
 
 
 def read_lines(path: str, null: bool = False) -> Rows:

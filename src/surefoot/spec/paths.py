@@ -1,0 +1,183 @@
+"""Declared paths and patterns: their one spelling, and what a pattern matches.
+
+A pattern means the same on disk as over declared outputs. `*`, `?` and `[ab]` stay within one
+name and pass over a leading dot; `**` crosses directories, but never a symlink to one.
+"""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from surefoot.errors import BadInput
+from surefoot.spec.text import from_bytes, quoted, to_bytes
+
+KEPT_FOLDER = ".surefoot"
+"""Where publishing moves a user's bytes aside. It is never an input or an output."""
+_UNTIDY = re.compile(r"//|(?:^|/)\.|\0|\A\Z|[^/]{64}")
+_WILDCARD = re.compile(r"\*\*/|\*\*|[*?]|\[!?\]?[^\]/]*\]")
+_MAX_NAME_BYTES = 255
+
+
+def tidy(path: str) -> str:
+    """Give a path's one spelling, in which a trailing slash means a directory."""
+    if not _UNTIDY.search(path):
+        return path
+    if re.match(r"[a-z][a-z0-9+]*://", path):
+        raise BadInput(f"{quoted(path)} is a URL, and only files work.")
+    if not path or "\0" in path:
+        raise BadInput(f"{quoted(path)} is not a path.")
+    plain = re.sub(r"^//", "/", posixpath.normpath(path))
+    if plain == ".." or plain.startswith("../"):
+        raise BadInput(f"{quoted(path)} leaves the project. An input outside it must be absolute.")
+    if plain in (".", "/"):
+        raise BadInput(f"{quoted(path)} is a whole project. Name a file or a directory in it.")
+    if plain.partition("/")[0] == KEPT_FOLDER:
+        raise BadInput(f"{quoted(path)} is in {KEPT_FOLDER}, which Surefoot keeps for itself.")
+    if any(len(to_bytes(name)) > _MAX_NAME_BYTES for name in plain.split("/")):
+        raise BadInput(f"{quoted(path)} has a name of over {_MAX_NAME_BYTES} bytes.")
+    return plain + "/" if path.endswith("/") else plain
+
+
+def tidy_output(path: str) -> str:
+    if path.startswith(("/", "../")):
+        raise BadInput(f"{quoted(path)} leaves the project. To send outputs there, use publish.")
+    return tidy(path)
+
+
+def parents(path: str) -> Iterator[str]:
+    """List the directories above a path, nearest first."""
+    end = len(path) - 1
+    while (end := path.rfind("/", 0, end)) > 0:
+        yield path[:end]
+
+
+def is_within(path: str, declared: str) -> bool:
+    """Say whether `path` is what `declared` names, or lies in that directory."""
+    return path == declared or path.startswith(declared.rstrip("/") + "/")
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    """Drop repeats, and what lies in a directory that is also listed."""
+    listed = dict.fromkeys(paths)
+    if len(listed) == 1:
+        return list(listed)
+    return [path for path in listed if not any(f"{above}/" in listed for above in parents(path))]
+
+
+def side_file(path: str, suffix: str) -> str:
+    """`.bai` is added to the name. Each leading `^` first takes an extension off."""
+    while suffix.startswith("^"):
+        path, suffix = posixpath.splitext(path)[0], suffix[1:]
+    return path + suffix
+
+
+def is_pattern(text: str) -> bool:
+    return _WILDCARD.search(text) is not None
+
+
+def escaped(text: str) -> str:
+    return re.sub(r"([*?[])", r"[\1]", text)
+
+
+def literal_ends(pattern: str) -> tuple[str, str]:
+    """Give what every match starts with, and what it ends with."""
+    pieces = _WILDCARD.split(pattern)
+    return pieces[0], pieces[-1]
+
+
+def may_overlap(one: str, other: str) -> bool:
+    """Say whether some path could match both patterns. It errs towards yes."""
+    if not is_pattern(one):
+        return matches(other, one)
+    if not is_pattern(other):
+        return matches(one, other)
+    if "**" not in one + other and one.count("/") != other.count("/"):
+        return False
+    (start, end), (other_start, other_end) = literal_ends(one), literal_ends(other)
+    starts_alike = start.startswith(other_start) or other_start.startswith(start)
+    return starts_alike and (end.endswith(other_end) or other_end.endswith(end))
+
+
+def reaches_into(pattern: str, directory: str) -> bool:
+    """Say whether a pattern could match something inside a directory, itself maybe a pattern."""
+    names, outer = pattern.rstrip("/").split("/"), directory.rstrip("/").split("/")
+    for name, other in zip(names, outer, strict=False):
+        if "**" in name or "**" in other:
+            return True
+        if not may_overlap(name, other):
+            return False
+    return len(names) > len(outer)
+
+
+def matches(pattern: str, path: str) -> bool:
+    """`path` ends in a slash if it is a directory. A pattern that does matches only those."""
+    return bool(_compiled(pattern).fullmatch(path if pattern[-1:] == "/" else path.rstrip("/")))
+
+
+@lru_cache(256)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    pieces: list[str] = []
+    done = 0
+    for match in _WILDCARD.finditer(pattern):
+        word = match[0]
+        visible = r"(?!\.)" if match.start() == 0 or pattern[match.start() - 1] == "/" else ""
+        if word.startswith("["):
+            negated = word.startswith("[!")
+            listed = "".join(c if c == "-" else re.escape(c) for c in word[1 + negated : -1])
+            meaning = f"[{'^/' * negated}{listed}]" if listed else re.escape(word)
+        else:
+            meaning = {
+                "**/": r"(?:(?!\.)[^/]+/)*",
+                "**": visible + r"(?:[^/]|/(?!\.))*",
+                "*": visible + "[^/]*",
+                "?": visible + "[^/]",
+            }[word]
+        pieces += (re.escape(pattern[done : match.start()]), meaning)
+        done = match.end()
+    try:
+        return re.compile("".join(pieces) + re.escape(pattern[done:]))
+    except re.error as error:
+        raise BadInput(f"{quoted(pattern)} is not a pattern: {error.msg}.") from None
+
+
+def on_disk(pattern: str, root: str = ".") -> list[str]:
+    """List what matches under `root`, sorted by bytes."""
+    base = to_bytes(root)
+    found = ["/" if pattern.startswith("/") else ""]
+    names = [name for name in pattern.split("/") if name]
+    for at, name in enumerate(names, 1):
+        slash = "/" if at < len(names) or pattern.endswith("/") else ""
+        if name == "**":
+            found = [path for top in found for path in _tree(base, top, not slash)]
+        elif is_pattern(name):
+            inside = ((top, entry) for top in found for entry in _entries(base, top))
+            named = ((top, from_bytes(e.name)) for top, e in inside if not slash or e.is_dir())
+            found = [top + entry + slash for top, entry in named if matches(name, entry)]
+        else:
+            named_paths = (top + name + slash for top in found)
+            found = [p for p in named_paths if os.path.lexists(os.path.join(base, to_bytes(p)))]
+    return sorted(set(found) - {""}, key=to_bytes)
+
+
+def _tree(base: bytes, top: str, with_files: bool) -> Iterator[str]:
+    folders = [top]
+    while folders:
+        folder = folders.pop()
+        if not with_files:
+            yield folder
+        for entry in _entries(base, folder):
+            if not entry.name.startswith(b"."):
+                if with_files:
+                    yield folder + from_bytes(entry.name)
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{folder}{from_bytes(entry.name)}/")
+
+
+def _entries(base: bytes, folder: str) -> list[os.DirEntry[bytes]]:
+    try:
+        with os.scandir(os.path.join(base, to_bytes(folder))) as entries:
+            return list(entries)
+    except OSError:
+        return []
