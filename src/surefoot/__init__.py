@@ -1,8 +1,37 @@
 """Batch compute that never loses track of a job.
 
-The public Python surface is what `__all__` names; every submodule is private. Nothing is imported
-here, so that the keeper and each command load only what they use.
+The public Python surface is what `__all__` names; every submodule is private. Names are imported
+on first use, so that the keeper and each command load only what they need.
 """
 
+TYPE_CHECKING = False  # Even importing `typing` would show in a command's start-up.
+if TYPE_CHECKING:
+    from surefoot.client.batches import Batch, Handle
+    from surefoot.errors import BadInput, SurefootError, Unavailable
+    from surefoot.wire.views import JobView, Status, Why
+
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = [
+    "BadInput",
+    "Batch",
+    "Handle",
+    "JobView",
+    "Status",
+    "SurefootError",
+    "Unavailable",
+    "Why",
+    "__version__",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
+        from importlib import import_module
+
+        modules = map(import_module, ("surefoot.errors", "surefoot.client.batches"))
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
+
+    def __dir__() -> list[str]:
+        return __all__

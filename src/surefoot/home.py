@@ -16,6 +16,7 @@ class Home:
         self.config = os.path.join(self.path, "config.yaml")
         self.ledger = os.path.join(self.path, "ledger.db")
         self.store = os.path.join(self.path, "store")
+        self.digests = os.path.join(self.path, "digests")
         self.nodes = os.path.join(self.path, "nodes")
         self.host = os.path.join(self.path, "host")
         self.socket = os.path.join(self.path, "server.sock")

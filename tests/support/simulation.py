@@ -7,7 +7,8 @@ from surefoot.ledger.database import Database
 from surefoot.ledger.loading import load_state
 from surefoot.ledger.reading import Reader
 from surefoot.ledger.saving import save
-from surefoot.server import actions
+from surefoot.server import actions, submitting
+from surefoot.server.flow import checks
 from surefoot.spec.batch import BatchSpec, Context, StepSpec
 from surefoot.spec.items import Range
 from surefoot.spec.settings import Settings, with_changes
@@ -26,8 +27,9 @@ class _Upload:
             name="b", steps=(step,), context=Context(directory="/", environment={})
         )
         self.totals = [jobs]
+        self.needed_steps = set()
 
-    def pages(self):
+    def parts(self):
         return []
 
 
@@ -51,6 +53,7 @@ class Simulation:
                 result = decide(self.state)
             except BadInput as refusal:
                 result = refusal
+            checks.advance(self.reader, self.state)
             placement.place(self.state)
             save(self.database, self.state.take_changes(), self.state.last_id)
         self.stops += [(attempt, reason) for _, attempt, reason in self.state.take_effects().stops]
@@ -89,13 +92,15 @@ class Simulation:
         self._requests += 1
         request = str(self._requests)
         return str(
-            self.commit(lambda state: actions.submit(self.reader, upload, request, state))[0]
+            self.commit(lambda state: submitting.submit(self.reader, upload, request, state))[0]
         )
 
     def steer(self, action, address, request=None, **written):
         body = Steer({key: str(value) for key, value in written.items()})
         return self.commit(
-            lambda state: actions.steer(self.reader, Action(action), address, body, request, state)
+            lambda state: actions.steer(
+                self.reader, Action(action), self.reader.resolve(address), body, request, state
+            )
         )
 
     def handed_out(self, batch=None):

@@ -13,7 +13,7 @@ import msgspec
 from surefoot.spec.text import counted, printable, shell_word, shortened
 from surefoot.spec.units import format_seconds
 from surefoot.wire import codec
-from surefoot.wire.views import Cause, Counts, Status, Why
+from surefoot.wire.views import Cause, Status, StepStatus, Why
 
 _COLOURS = {
     "succeeded": "green",
@@ -25,7 +25,15 @@ _COLOURS = {
     "paused": "yellow",
     "skipped": "yellow",
 }
+_NOTES = {
+    "left_out": "Left out of partial inputs, because what makes them did not succeed",
+    "left_behind": "Made but not declared as outputs, and so not kept",
+    "replaced": "Replaced, though Surefoot had not written them so. The old bytes are safe",
+    "restored": "Put back from the store",
+    "recomputed": "Made again, because the store's copy was missing or damaged",
+}
 _ROWS_TO_MEASURE = 500
+_STEPS_SHOWN = 25
 
 
 def print_json(message: object) -> None:
@@ -64,10 +72,13 @@ def values_in_words(values: Mapping[str, str], width: int = 100) -> str:
     return shortened(" ".join(pairs), width)
 
 
-def tally(counts: Counts) -> str:
-    states = msgspec.structs.asdict(counts)
+def tally(status: Status | StepStatus) -> str:
+    states = msgspec.structs.asdict(status.counts)
     order = ("succeeded", "failed", "cancelled", "skipped", "running", "ready", "waiting")
-    return ", ".join(f"{states[state]:,} {state}" for state in order if states[state])
+    words = [f"{states[state]:,} {state}" for state in order if states[state]]
+    if status.cached:
+        words[0] += f" ({status.cached:,} cached)"
+    return ", ".join(words)
 
 
 def print_why(why: Why, file: TextIO) -> None:
@@ -83,14 +94,22 @@ def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> Non
     subject = f"batch {status.id} ({status.name})" if is_batch else status.address
     state = coloured(status.state, status.state, file)
     seconds = format_seconds(status.seconds)
-    if status.counts.unfinished:
+    if status.is_live:
         headline = f"{subject} is {state}" + (f" after {seconds}" if is_batch else "")
     else:
         verb = "was " if status.state in ("cancelled", "skipped") else ""
         headline = f"{subject} {verb}{state}" + (f" after {seconds}" if is_batch else "")
-    print(f"{headline}: {tally(status.counts)}", file=file)
-    for step in status.steps if with_steps else ():
-        print(f"  {step.name}: {shortened(step.command, 200)}", file=file)
+    print(f"{headline}: {tally(status)}", file=file)
+    if len(status.steps) > 1:
+        _print_steps(status.steps, file)
+    elif with_steps:
+        print(f"  {status.steps[0].name}: {shortened(status.steps[0].command, 200)}", file=file)
+    for notes in status.notes:
+        print(f"\n  {_NOTES[notes.kind]}:", file=file)
+        for line in notes.examples:
+            print(f"    {line}", file=file)
+        if more := notes.count - len(notes.examples):
+            print(f"    and {more:,} more", file=file)
     for cause in status.causes:
         _print_cause(cause, file)
     for obstacle in status.obstacles:
@@ -99,6 +118,25 @@ def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> Non
     if status.causes:
         why = f"surefoot why {status.causes[0].example}"
         print(f"\nNext: {why}, or surefoot retry {status.address}", file=file)
+
+
+def _print_steps(steps: list[StepStatus], file: TextIO) -> None:
+    """Of too many, those that have not simply succeeded come first."""
+    telling = sorted(
+        steps,
+        key=lambda step: (
+            not step.counts.failed,
+            not step.counts.running,
+            step.counts.succeeded == step.total,
+        ),
+    )
+    shown = {step.name for step in telling[:_STEPS_SHOWN]}
+    width = max(map(len, shown))
+    for step in steps:
+        if step.name in shown:
+            print(f"  {step.name:<{width}}  {tally(step)}", file=file)
+    if len(steps) > len(shown):
+        print(f"  and {counted(len(steps) - len(shown), 'more step')}", file=file)
 
 
 def _print_cause(cause: Cause, file: TextIO) -> None:

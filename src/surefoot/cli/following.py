@@ -7,7 +7,7 @@ from typing import NoReturn, TextIO
 import click
 
 from surefoot.cli import display
-from surefoot.cli.options import address_argument, json_flag
+from surefoot.cli.options import address_argument, client_for, json_flag
 from surefoot.cli.progress import Progress
 from surefoot.client.api import Client, Stream
 from surefoot.errors import BadInput
@@ -37,7 +37,7 @@ def wait_for(
             progress.update(status)
             if deadline is not None:
                 seconds = min(seconds, deadline - time.monotonic())
-            if not status.counts.unfinished or seconds <= 0:
+            if not status.is_live or seconds <= 0:
                 return status
     finally:
         progress.make_room()
@@ -76,7 +76,7 @@ def conclude(client: Client, status: Status, as_json: bool, exit_status: int = 0
 @address_argument()
 @click.option("--timeout", metavar="TIME", help="Stop waiting after this long, and exit 124.")
 @json_flag
-def wait(address: str, timeout: str | None, as_json: bool) -> None:
+def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: bool) -> None:
     """Wait for jobs to end, and exit as `run` would.
 
     Interrupting it cancels nothing.
@@ -85,9 +85,9 @@ def wait(address: str, timeout: str | None, as_json: bool) -> None:
         seconds = None if timeout is None else parse_seconds(timeout)
     except BadInput as error:
         raise BadInput(f"--timeout: {error}") from None
-    client = Client()
+    client = client_for(where)
     status = wait_for(client, address, Progress(), seconds)
-    conclude(client, status, as_json, TIMED_OUT if status.counts.unfinished else 0)
+    conclude(client, status, as_json, TIMED_OUT if status.is_live else 0)
 
 
 @click.command()
@@ -97,12 +97,14 @@ def wait(address: str, timeout: str | None, as_json: bool) -> None:
 @click.option(
     "--attempt", type=click.IntRange(1, 10**9), metavar="N", help="Not the latest, but this one."
 )
-def logs(address: str, follow: bool, stderr: bool, attempt: int | None) -> None:
+def logs(
+    address: str, where: tuple[str, ...], follow: bool, stderr: bool, attempt: int | None
+) -> None:
     """Print jobs' output, byte for byte.
 
     For a step or batch, each job's output comes whole: in item order, or with -f as each job ends.
     """
-    client = Client()
+    client = client_for(where)
     stream: Stream = "stderr" if stderr else "stdout"
     if parse_address(address).job is None and attempt is None:
         status = client.wait(address, 0)
@@ -112,9 +114,19 @@ def logs(address: str, follow: bool, stderr: bool, attempt: int | None) -> None:
             for page in client.outputs(address, "ended" if follow else "now", 10 if follow else 0):
                 for output in page.outputs:
                     copy_log(client, output, stream, sys.stdout, progress)
+            if status.cached:
+                display.note(
+                    f"{status.cached:,} came from the cache. Ask for one job, to see its log."
+                )
             return
     for piece in client.log(address, stream, attempt, follow):
         sys.stdout.buffer.write(piece.log.data)
         sys.stdout.buffer.flush()
-    if piece.attempt is None:
+    if piece.attempt is not None:
+        return
+    if original := next(client.jobs(piece.job)).cached_from:
+        display.note(f"{piece.job} came from the cache. This is the log of {original}.")
+        for piece in Client().log(original, stream, None, follow=False):
+            sys.stdout.buffer.write(piece.log.data)
+    else:
         display.note(f"{piece.job} has not run. Next: surefoot why {piece.job}")

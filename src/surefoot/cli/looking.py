@@ -5,7 +5,7 @@ import sys
 import click
 
 from surefoot.cli import display
-from surefoot.cli.options import address_argument, json_flag
+from surefoot.cli.options import address_argument, client_for, json_flag
 from surefoot.client.api import Client
 from surefoot.spec.text import counted, printable, shortened
 from surefoot.spec.units import format_bytes, format_cpus, format_seconds
@@ -23,9 +23,11 @@ from surefoot.wire.views import JobView, NodeView, Status
     help="Recent batches to list (20).",
 )
 @json_flag
-def status(address: str | None, limit: int, as_json: bool) -> None:
+def status(address: str | None, where: tuple[str, ...], limit: int, as_json: bool) -> None:
     """Show a batch, step or job, or list the batches."""
-    client = Client()
+    if where and address is None:
+        raise click.UsageError("--where needs an ADDRESS.")
+    client = client_for(where)
     statuses = client.batches(limit) if address is None else [client.status(address)]
     if as_json:
         for each in statuses:
@@ -48,7 +50,7 @@ def _batch_row(batch: Status) -> tuple[str, ...]:
         shortened(batch.name, 30),
         batch.state,
         *times,
-        display.tally(batch.counts),
+        display.tally(batch),
     )
 
 
@@ -56,9 +58,9 @@ def _batch_row(batch: Status) -> tuple[str, ...]:
 @address_argument()
 @click.option("--state", type=click.Choice([state.value for state in JobState]), help="Only these.")
 @json_flag
-def jobs(address: str, state: str | None, as_json: bool) -> None:
+def jobs(address: str, where: tuple[str, ...], state: str | None, as_json: bool) -> None:
     """List jobs, with their attempts."""
-    found = Client().jobs(address, state)
+    found = client_for(where).jobs(address, state)
     if as_json:
         for job in found:
             display.print_json(job)
@@ -86,9 +88,9 @@ def _job_row(job: JobView) -> tuple[str, ...]:
 @click.command()
 @address_argument()
 @json_flag
-def history(address: str, as_json: bool) -> None:
+def history(address: str, where: tuple[str, ...], as_json: bool) -> None:
     """Show what happened, in order."""
-    entries = Client().history(address)
+    entries = client_for(where).history(address)
     if as_json:
         for entry in entries:
             display.print_json(entry)
@@ -102,15 +104,22 @@ def history(address: str, as_json: bool) -> None:
 @click.command()
 @address_argument(required=False)
 @click.option("--node", metavar="NODE", help="Explain a node, by its id or name.")
+@click.option("--file", type=click.Path(readable=False), help="Say what made this file.")
 @json_flag
-def why(address: str | None, node: str | None, as_json: bool) -> None:
+def why(
+    address: str | None, where: tuple[str, ...], node: str | None, file: str | None, as_json: bool
+) -> None:
     """Explain a state: reason, evidence and next command."""
-    if address is not None and node is None:
-        answer = Client().why(address)
-    elif node and address is None:
+    if (address, node, file).count(None) != 2 or (where and address is None) or "" in (node, file):
+        raise click.UsageError("Give an ADDRESS, or --node, or --file.")
+    if address is not None:
+        answer = client_for(where).why(address)
+    elif node:
         answer = Client().why_node(node)
     else:
-        raise click.UsageError("Give an ADDRESS or --node, but not both.")
+        from surefoot.client.files import FileClient
+
+        answer = FileClient(Client()).provenance(str(file))
     if as_json:
         display.print_json(answer)
     else:

@@ -1,6 +1,6 @@
 """Options and arguments that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -8,9 +8,20 @@ import click
 
 from surefoot.client.api import Client
 from surefoot.errors import SurefootError
+from surefoot.spec.text import from_system
 
 F = TypeVar("F", bound=Callable[..., Any])
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
+param_option = click.option(
+    "-p", "--param", multiple=True, metavar="NAME=VALUE", help="Set a parameter of the workflow."
+)
+where_option = click.option(
+    "--where", multiple=True, metavar="NAME=VALUE", help="Only these jobs: i=120-140, sample=s7."
+)
+
+
+def client_for(where: Sequence[str]) -> Client:
+    return Client(where=[from_system(condition) for condition in where])
 
 
 def _complete_address(_ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
@@ -26,4 +37,6 @@ def _complete_address(_ctx: click.Context, _param: click.Parameter, typed: str) 
 
 
 def address_argument(required: bool = True) -> Callable[[F], F]:
-    return click.argument("address", required=required, shell_complete=_complete_address)
+    """An address, and the `--where` that narrows it."""
+    argument = click.argument("address", required=required, shell_complete=_complete_address)
+    return lambda command: argument(where_option(command))

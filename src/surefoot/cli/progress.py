@@ -28,7 +28,7 @@ class Progress:
 
     def update(self, status: Status) -> None:
         self._report_obstacles(status)
-        if self.is_shown and status.counts.unfinished:
+        if self.is_shown and status.is_live:
             self.make_room()
             sys.stderr.write(self._line(status))
             sys.stderr.flush()
@@ -74,10 +74,12 @@ class Progress:
     def _line(self, status: Status) -> str:
         counts = status.counts
         done = status.total - counts.unfinished
-        rate = self._rate(done)
+        rate = self._rate(done - status.cached)
         parts = [f"{done:,}/{status.total:,}"]
         if status.state != "running":
             parts.append(status.state)
+        elif not counts.unfinished:
+            parts.append("publishing")
         elif rate:
             parts += (
                 _rate_in_words(rate),

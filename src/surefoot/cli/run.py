@@ -1,7 +1,6 @@
-"""The `run` command: from flags to a batch."""
+"""The `run` command: submit a command or a workflow file, and stay with it."""
 
 import os
-import re
 import sys
 from typing import Any
 
@@ -9,19 +8,16 @@ import click
 
 from surefoot.cli import display
 from surefoot.cli.attached import Interrupts, attach
-from surefoot.cli.options import json_flag
-from surefoot.cli.settings import setting_options, written_settings
+from surefoot.cli.dry_runs import print_dry_run
+from surefoot.cli.one_line import command_workflow
+from surefoot.cli.options import json_flag, param_option
+from surefoot.cli.settings import setting_options
 from surefoot.client.api import Client, Order
-from surefoot.client.drafts import Draft
+from surefoot.client.drafts import Draft, Options
 from surefoot.errors import BadInput
-from surefoot.spec import sources
-from surefoot.spec.commands import Run
-from surefoot.spec.items import Range
+from surefoot.spec.documents import Problems
 from surefoot.spec.limits import MAX_JOBS_PER_BATCH
-from surefoot.spec.placeholders import names_in
-from surefoot.spec.ranges import Frames
-from surefoot.spec.settings import Settings, with_changes
-from surefoot.spec.text import counted, from_system, printable, quoted, shortened
+from surefoot.spec.text import counted, from_system, quoted
 from surefoot.spec.units import format_cpus
 from surefoot.wire.views import Receipt
 
@@ -37,7 +33,11 @@ class _RunCommand(click.Command):
         if ctx.resilient_parsing:
             return super().parse_args(ctx, args)
         _, strays, order = self.make_parser(ctx).parse_args(list(flags))
-        if strays:
+        ctx.meta["words"] = strays
+        has_command = ctx.meta["argv"] or any(
+            option.name in ("shell", "commands") for option in order
+        )
+        if strays and (has_command or not _is_workflow(strays[0])):
             raise click.UsageError(
                 f"Unexpected {quoted(strays[0])}. The command goes after --, and a glob needs "
                 "quotes: surefoot run --glob '*.txt' -- gzip {}",
@@ -51,13 +51,26 @@ class _RunCommand(click.Command):
         return super().parse_args(ctx, flags)
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return ["[OPTIONS]", "[-- COMMAND...]"]
+        return ["[OPTIONS]", "[FILE [STEP...] | -- COMMAND...]"]
+
+    def get_help(self, ctx: click.Context) -> str:
+        if ctx.meta.get("words"):
+            from surefoot.cli.workflows import workflow_help
+
+            return workflow_help(ctx.meta["words"][0])
+        return super().get_help(ctx)
+
+
+def _is_workflow(word: str) -> bool:
+    if word == "-" or word.lower().endswith((".yaml", ".yml", ".json")):
+        return True
+    return os.path.exists(word) and not os.access(word, os.X_OK)
 
 
 _FILE = click.Path(allow_dash=True, readable=False)
 
 
-@click.command(cls=_RunCommand)
+@click.command(cls=_RunCommand, context_settings={"allow_extra_args": True})
 @click.option("--shell", metavar="SCRIPT", help="Run a script with bash -e -o pipefail.")
 @click.option(
     "--commands", type=_FILE, metavar="FILE", help="Run each line as a script (- is stdin)."
@@ -83,43 +96,67 @@ _FILE = click.Path(allow_dash=True, readable=False)
 @click.option("--values", multiple=True, metavar="NAME=A,B", help="Listed values, as {NAME}.")
 @click.option("--zip", is_flag=True, help="Pair the sources, and do not combine them.")
 @click.option("--env", multiple=True, metavar="NAME=VALUE", help="Set a variable for the jobs.")
+@click.option("--setup", metavar="SCRIPT", help="Run this first, in a login bash: module load bwa.")
+@click.option("--input", multiple=True, metavar="PATH", help="A file that each job reads.")
+@click.option(
+    "--output",
+    multiple=True,
+    metavar="PATH",
+    help="A file that each job writes. It is then cached.",
+)
+@click.option(
+    "--version", metavar="TEXT", help="Part of the cache key: change it when a tool changes."
+)
+@param_option
 @setting_options
 @click.option("--name", help="A name for the batch.")
-@click.option("--project", default="default", help="The project that the batch belongs to.")
+@click.option("--project", default="default", help="The batch's project, which shares a cache.")
 @click.option("--key", help="Submit only once: the same key again gives the same batch.")
+@click.option(
+    "--after", multiple=True, metavar="BATCH", help="Start once this batch has succeeded."
+)
+@click.option("--into", metavar="BATCH", help="Add the steps to this batch.")
 @click.option("--detach", is_flag=True, help="Print the batch's id, and do not wait.")
-@click.option("--dry-run", is_flag=True, help="Print the commands, and submit nothing.")
+@click.option("--dry-run", is_flag=True, help="Print what would run, and submit nothing.")
+@click.option("--no-cache", is_flag=True, help="Run every job, and replace its cache entry.")
 @click.option("--keep-order", is_flag=True, help="Print output in item order.")
 @json_flag
 @click.pass_context
 def run(ctx: click.Context, /, as_json: bool, **options: Any) -> None:
-    """Run a command once for each item.
+    """Run a command once for each item, or a workflow file, or only its STEPs.
 
     \b
     surefoot run --glob 'logs/*.txt' -- gzip -k {}
     surefoot run --range 1-240 --chunk 10 -- render -s {first} -e {last}
     surefoot run --sheet samples.csv --shell 'wc -l {reads} > {sample}.count'
+    surefoot run pipeline.yaml -p reference=hg38.fa
 
     Ctrl-C cancels the batch. Closing the terminal does not.
     """
+    client = Client()
     try:
-        draft = _draft(ctx.meta["argv"], ctx.meta["sources"], options)
-        submission = None if options["dry_run"] else draft.encoded()
+        draft = _draft(client, ctx.meta, options)
+        for warning in draft.warnings():
+            display.note(warning)
+        if options["dry_run"]:
+            print_dry_run(draft, as_json)
+            return
+        draft.upload()
+        interrupts = Interrupts()
+        receipt = draft.submit()
     except BadInput as error:
         raise BadInput(f"{error}\n  Nothing was submitted.") from None
-    for warning in draft.warnings():
-        display.note(warning)
-    if submission is None:
-        _print_dry_run(draft, as_json)
-        return
-    client = Client()
-    interrupts = Interrupts()
-    receipt = client.submit(submission)
     _print_notes(receipt, draft, options["key"])
-    if not options["detach"]:
-        order: Order = "item" if options["keep_order"] else "ended"
-        attach(client, receipt.status, interrupts, None if as_json else order, as_json)
     status = receipt.status
+    if not options["detach"]:
+        if (
+            draft.is_command and options["into"]
+        ):  # The rest of that batch is somebody else's to follow.
+            status = client.wait(f"{status.id}/{draft.steps[0].name}", 0)
+        order: Order = "item" if options["keep_order"] else "ended"
+        attach(
+            client, status, interrupts, order if draft.is_command and not as_json else None, as_json
+        )
     for obstacle in status.obstacles:
         display.note(f"{obstacle.message}\n  Next: {obstacle.hint}")
     if as_json:
@@ -130,102 +167,36 @@ def run(ctx: click.Context, /, as_json: bool, **options: Any) -> None:
         print(f"batch {status.id} has {jobs}. Next: surefoot wait {status.id}", file=sys.stderr)
 
 
-def _draft(argv: list[str], source_order: list[str], options: dict[str, Any]) -> Draft:
-    _check_combination(argv, source_order, options)
-    settings = with_changes(Settings(), written_settings(options))
-    env = dict(map(_variable, options["env"]))
-    command: Run = None
-    if options["commands"] is None:
-        command = tuple(map(from_system, argv)) if argv else from_system(options["shell"])
-    templates = [*((command,) if isinstance(command, str) else command or ()), *env.values()]
-    wanted = {name for template in templates for name in names_in(template)}
-    values = iter(options["values"])
-    read = [
-        sources.read_values(next(values)) if kind == "values" else _source(kind, options, wanted)
-        for kind in source_order
-    ]
+def _draft(client: Client, parsed: dict[str, Any], options: dict[str, Any]) -> Draft:
+    problems = Problems()
+    file, *steps = parsed["words"] or [None]
+    if file is not None:
+        from surefoot.cli.workflows import file_workflow  # YAML is slow to import.
+
+        workflow = file_workflow(file, options, problems)
+    elif options["param"]:
+        raise BadInput("-p needs a workflow file. For a command, use --values or --env.")
+    else:
+        workflow = command_workflow(parsed["argv"], parsed["sources"], options)
+    if options["name"] is not None:
+        workflow.name = from_system(options["name"])
+    batch = {name: options[name] for name in ("project", "key", "after", "into")}
     return Draft(
-        command,
-        read,
-        zipped=options["zip"],
-        env=env,
-        settings=settings,
-        name=_default_name(argv, options) if options["name"] is None else options["name"],
-        project=options["project"],
-        key=options["key"],
+        client, workflow, Options(steps=steps, use_cache=not options["no_cache"], **batch), problems
     )
-
-
-def _check_combination(argv: list[str], order: list[str], options: dict[str, Any]) -> None:
-    ways = bool(argv) + (options["shell"] is not None) + (options["commands"] is not None)
-    if ways != 1:
-        raise BadInput("give exactly one command: after --, with --shell, or with --commands.")
-    if "commands" in order and len(order) > 1:
-        raise BadInput("--commands runs each line as it is, so it takes no other source.")
-    needs = {"chunk": ("range",), "by": ("sheet",), "null": ("lines", "commands")}
-    for name, kinds in needs.items():
-        if options[name] and not any(kind in order for kind in kinds):
-            raise BadInput(f"--{name} needs {' or '.join(f'--{kind}' for kind in kinds)}.")
-    if options["zip"] and len(order) < 2:
-        raise BadInput("--zip needs two or more sources to pair.")
-    if options["lines"] == options["sheet"] == "-":
-        raise BadInput("--lines and --sheet cannot both read standard input.")
-
-
-def _source(kind: str, options: dict[str, Any], wanted: set[str]) -> Range | sources.Rows:
-    given = options[kind]
-    if kind == "range":
-        try:
-            Frames(given)
-        except BadInput as error:
-            raise BadInput(f"--range: {error}") from None
-        return Range(given, options["chunk"])
-    if kind == "glob":
-        return sources.read_glob(from_system(given))
-    if kind == "sheet":
-        from surefoot.spec.sheets import read_sheet
-
-        by = [name.strip() for listed in options["by"] for name in listed.split(",")]
-        return read_sheet(given, wanted, by)
-    read = sources.read_lines if kind == "lines" else sources.read_commands
-    return read(given, options["null"])
-
-
-def _variable(written: str) -> tuple[str, str]:
-    name, equals, value = from_system(written).partition("=")
-    if not equals or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-        raise BadInput(f"--env: {quoted(written)} must be a name and a value, like MODE=fast.")
-    return name, value
-
-
-def _default_name(argv: list[str], options: dict[str, Any]) -> str:
-    words = argv or (options["shell"] or options["commands"] or "").split()
-    programs = (word for word in words if re.fullmatch(r"[\w./+@-]*\w", word))
-    name = os.path.basename(argv[0] if argv else next(programs, ""))
-    return shortened(printable(name), 40) or "commands"
-
-
-def _print_dry_run(draft: Draft, as_json: bool) -> None:
-    for number, values, command in draft.jobs():
-        if as_json:
-            display.print_json({"job": f"main/{number}", "values": values, "command": command})
-        else:
-            print(command)
-    sys.stdout.flush()
-    print(f"{counted(draft.items.total, 'job')}. Nothing was submitted.", file=sys.stderr)
 
 
 def _print_notes(receipt: Receipt, draft: Draft, key: str | None) -> None:
     if receipt.existed:
-        display.note(
-            f"the key {quoted(key or '')} is batch {receipt.status.id}: nothing new was submitted."
-        )
+        what = "the same work is running as" if key is None else f"the key {quoted(key)} is"
+        display.note(f"{what} batch {receipt.status.id}: nothing new was submitted.")
         return
-    asked, fit = draft.settings.max_parallel, receipt.slots
-    if asked and fit and fit < min(asked, draft.items.total):
-        smaller = format_cpus(max(1, draft.settings.millicpus * fit // asked))
+    settings = draft.steps[-1].spec.settings
+    asked, fit = settings.max_parallel, receipt.slots
+    if asked and fit and draft.is_command and fit < min(asked, draft.total):
+        smaller = format_cpus(max(1, settings.millicpus * fit // asked))
         display.note(
             f"-j {asked} is more than fits: {counted(fit, 'job')} can run at once. "
             f"If they mostly wait, ask for less with --cpus {smaller}"
-            + (" and a smaller --memory." if draft.settings.memory_bytes else "")
+            + (" and a smaller --memory." if settings.memory_bytes else "")
         )

@@ -26,10 +26,10 @@ def written_settings(options: Mapping[str, Any]) -> dict[str, str]:
 @address_argument()
 @setting_options
 @json_flag
-def set_(address: str, as_json: bool, **options: Any) -> None:
+def set_(address: str, where: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Change the settings of a batch or step.
 
     Attempts that start from now on use them; running ones keep theirs. The value `none` restores
     a default.
     """
-    steer(Action.SET, address, as_json, written_settings(options))
+    steer(Action.SET, address, where, as_json, written_settings(options))

@@ -1,12 +1,11 @@
-"""Commands that change what becomes of jobs: cancel, pause, resume, retry and skip."""
+"""Commands that change what becomes of jobs: cancel, pause, resume, retry, redo and skip."""
 
 from collections.abc import Mapping
 
 import click
 
 from surefoot.cli import display
-from surefoot.cli.options import address_argument, json_flag
-from surefoot.client.api import Client
+from surefoot.cli.options import address_argument, client_for, json_flag
 from surefoot.spec.text import counted
 from surefoot.wire.states import Action
 
@@ -15,15 +14,20 @@ _DONE = {
     Action.PAUSE: "paused",
     Action.RESUME: "resumed",
     Action.RETRY: "requeued",
+    Action.REDO: "will redo",
     Action.SKIP: "skipped",
     Action.SET: "changed the settings of",
 }
 
 
 def steer(
-    action: Action, address: str, as_json: bool, settings: Mapping[str, str] | None = None
+    action: Action,
+    address: str,
+    where: tuple[str, ...],
+    as_json: bool,
+    settings: Mapping[str, str] | None = None,
 ) -> None:
-    steered = Client().steer(action, address, settings)
+    steered = client_for(where).steer(action, address, settings)
     status = steered.status
     if as_json:
         display.print_json(steered)
@@ -33,7 +37,7 @@ def steer(
     state = "stopping" if is_stopping and steered.changed == status.total else status.state
     print(
         f"{done if steered.changed else f'nothing to {action}'}; "
-        f"{status.address} is {state}: {display.tally(status.counts)}"
+        f"{status.address} is {state}: {display.tally(status)}"
     )
 
 
@@ -41,8 +45,8 @@ def _command(action: Action, help: str) -> click.Command:
     @click.command(action.value, help=help)
     @address_argument()
     @json_flag
-    def command(address: str, as_json: bool) -> None:
-        steer(action, address, as_json)
+    def command(address: str, where: tuple[str, ...], as_json: bool) -> None:
+        steer(action, address, where, as_json)
 
     return command
 
@@ -51,4 +55,5 @@ cancel = _command(Action.CANCEL, "Stop running jobs, and start no more.")
 pause = _command(Action.PAUSE, "Start no more jobs for now; running ones finish.")
 resume = _command(Action.RESUME, "Undo a pause.")
 retry = _command(Action.RETRY, "Requeue what failed, was cancelled or was skipped.")
+redo = _command(Action.REDO, "Run succeeded jobs again, then what their new outputs change.")
 skip = _command(Action.SKIP, "Give up on jobs that have not succeeded.")

@@ -1,14 +1,15 @@
 """The server's API as Python calls."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 from surefoot.client.connection import Connection, NotRunning
 from surefoot.home import Home
 from surefoot.wire import codec, views
-from surefoot.wire.addresses import parse_address
+from surefoot.wire.addresses import parse_address, parse_where
 from surefoot.wire.states import Action
 
+T = TypeVar("T")
 Stream = Literal["stdout", "stderr"]
 Order = Literal["ended", "item", "now"]
 _PATIENCE_SECONDS = 30.0
@@ -21,36 +22,50 @@ def _path(route: str, address: str) -> str:
 
 
 class Client:
-    def __init__(self, home: Home | None = None, may_start: bool = True) -> None:
+    def __init__(
+        self, home: Home | None = None, may_start: bool = True, where: Sequence[str] = ()
+    ) -> None:
+        """`where` narrows every address that this client is given."""
         self.home = home or Home.from_environment()
-        self._connection = Connection(self.home, may_start)
+        self.connection = Connection(self.home, may_start)
+        for condition in where:
+            parse_where(condition)
+        self._where = codec.encode(where).decode() if where else None
+
+    def get(
+        self, route: str, address: str, kind: type[T], patience: float | None, /, **query: object
+    ) -> T:
+        return self.connection.get(
+            _path(route, address), kind, patience, where=self._where, **query
+        )
 
     def submit(self, lines: Sequence[bytes]) -> views.Receipt:
-        return self._connection.post("/v1/batches", views.Receipt, lines)
+        return self.connection.post("/v1/batches", views.Receipt, lines)
 
     def steer(
         self, action: Action, address: str, settings: Mapping[str, str] | None = None
     ) -> views.Steered:
         body = codec.encode(views.Steer(dict(settings or {})))
-        return self._connection.post(_path(action, address), views.Steered, [body])
+        return self.connection.post(
+            _path(action, address), views.Steered, [body], where=self._where
+        )
 
     def batches(self, limit: int) -> list[views.Status]:
-        return self._connection.get(
+        return self.connection.get(
             "/v1/batches", list[views.Status], _PATIENCE_SECONDS, limit=limit
         )
 
     def status(self, address: str) -> views.Status:
-        path = _path("status", address)
-        return self._connection.get(path, views.Status, _PATIENCE_SECONDS, causes=True)
+        return self.get("status", address, views.Status, _PATIENCE_SECONDS, causes=True)
 
     def wait(self, address: str, seconds: float, patience: float | None = None) -> views.Status:
         """Return when the address has ended, or after `seconds`."""
-        return self._connection.get(_path("status", address), views.Status, patience, wait=seconds)
+        return self.get("status", address, views.Status, patience, wait=seconds)
 
     def jobs(self, address: str, state: str | None = None) -> Iterator[views.JobView]:
-        path, cursor = _path("jobs", self._pinned(address)), ""
+        address, cursor = self.pinned(address), ""
         while True:
-            page = self._connection.get(path, views.JobPage, None, state=state, cursor=cursor)
+            page = self.get("jobs", address, views.JobPage, None, state=state, cursor=cursor)
             yield from page.jobs
             if page.cursor is None:
                 return
@@ -61,8 +76,9 @@ class Client:
     ) -> Iterator[views.OutputPage]:
         """Give jobs' output until the address ends, with a page at least every `seconds`."""
         while True:
-            page = self._connection.get(
-                _path("output", address),
+            page = self.get(
+                "output",
+                address,
                 views.OutputPage,
                 None,
                 order=order,
@@ -70,7 +86,7 @@ class Client:
                 wait=seconds,
             )
             yield page
-            if not page.more and (order == "now" or not page.status.counts.unfinished):
+            if not page.more and (order == "now" or not page.status.is_live):
                 return
             address, cursor = page.status.address, page.cursor
 
@@ -105,37 +121,39 @@ class Client:
         self, job: str, stream: Stream, attempt: int | None, offset: int, seconds: float
     ) -> views.LogPiece:
         query = {"stream": stream, "attempt": attempt, "offset": offset, "wait": seconds}
-        return self._connection.get(_path("logs", job), views.LogPiece, None, **query)
+        return self.get("logs", job, views.LogPiece, None, **query)
 
     def history(self, address: str) -> Iterator[views.HistoryEntry]:
-        return self._connection.lines(_path("history", address), views.HistoryEntry)
+        return self.connection.lines(
+            _path("history", address), views.HistoryEntry, where=self._where
+        )
 
     def why(self, address: str) -> views.Why:
-        return self._connection.get(_path("why", address), views.Why, _PATIENCE_SECONDS)
+        return self.get("why", address, views.Why, _PATIENCE_SECONDS)
 
     def why_node(self, node: str) -> views.Why:
-        return self._connection.get(f"/v1/nodes/{node}/why", views.Why, _PATIENCE_SECONDS)
+        return self.connection.get(f"/v1/nodes/{node}/why", views.Why, _PATIENCE_SECONDS)
 
     def nodes(self, with_ended: bool) -> list[views.NodeView]:
         kind = list[views.NodeView]
-        return self._connection.get("/v1/nodes", kind, _PATIENCE_SECONDS, all=with_ended)
+        return self.connection.get("/v1/nodes", kind, _PATIENCE_SECONDS, all=with_ended)
 
     def audit(self) -> views.Audit:
-        return self._connection.get("/v1/audit", views.Audit, None)
+        return self.connection.get("/v1/audit", views.Audit, None)
 
     def server(self) -> views.ServerStatus:
         try:
-            return self._connection.get("/v1/server", views.ServerStatus, _PATIENCE_SECONDS)
+            return self.connection.get("/v1/server", views.ServerStatus, _PATIENCE_SECONDS)
         except NotRunning:
             return views.ServerStatus(running=False, home=self.home.path)
 
     def stop_server(self) -> views.ServerStatus:
         """Ask the server to stop, and return its status as it was."""
         try:
-            return self._connection.post("/v1/server/stop", views.ServerStatus)
+            return self.connection.post("/v1/server/stop", views.ServerStatus)
         except NotRunning:
             return views.ServerStatus(running=False, home=self.home.path)
 
-    def _pinned(self, address: str) -> str:
+    def pinned(self, address: str) -> str:
         """`last` must not come to mean another batch between two pages."""
         return self.wait(address, 0).address if address.startswith("last") else address

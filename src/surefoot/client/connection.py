@@ -33,22 +33,27 @@ class Connection:
     def get(self, path: str, kind: type[T], patience: float | None, /, **query: object) -> T:
         return codec.decode(self._whole("GET", path, query, None, (), patience), kind)
 
-    def post(self, path: str, kind: type[T], body: Sequence[bytes] = ()) -> T:
-        return codec.decode(self._whole("POST", path, {}, os.urandom(16).hex(), body, None), kind)
+    def post(self, path: str, kind: type[T], body: Sequence[bytes] = (), **query: object) -> T:
+        return codec.decode(
+            self._whole("POST", path, query, os.urandom(16).hex(), body, None), kind
+        )
 
-    def lines(self, path: str, kind: type[T]) -> Iterator[T]:
+    def lines(self, path: str, kind: type[T], /, **query: object) -> Iterator[T]:
         """Stream a reply of one message to a line."""
+        rest = b""
+        for block in self.blocks(path, query):
+            *lines, rest = (rest + block).split(b"\n")
+            yield from (codec.decode(line, kind) for line in lines)
+
+    def blocks(self, path: str, query: Mapping[str, object]) -> Iterator[bytes]:
         for _ in range(_TRIES):
-            if exchange := self._ask("GET", target(path, {}), None, (), None):
+            if exchange := self._ask("GET", target(path, query), None, (), None):
                 break
         else:
             raise self._gave_up()
         with closing(exchange):
-            rest = b""
             try:
-                for block in exchange.blocks():
-                    *lines, rest = (rest + block).split(b"\n")
-                    yield from (codec.decode(line, kind) for line in lines)
+                yield from exchange.blocks()
             except ConnectionError:
                 raise Unavailable("the server stopped in the middle of its reply.") from None
 

@@ -1,123 +1,173 @@
-"""A batch on its way to being submitted: sources are read, and every value is checked, here."""
+"""A planned batch, ready to be previewed or submitted."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
 
+from msgspec.structs import replace
+
+from surefoot.client.api import Client
+from surefoot.client.files import FileClient
+from surefoot.client.planning.cautions import cautions
+from surefoot.client.planning.plans import plan
+from surefoot.client.planning.steps import Planned
+from surefoot.disk.digests import Digests
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec import limits
-from surefoot.spec.batch import (
-    ROWS_PER_PAGE,
-    BatchSpec,
-    Context,
-    Page,
-    StepSpec,
-    check_batch,
-    check_value,
-)
-from surefoot.spec.commands import Command, Run
-from surefoot.spec.items import Range, Table
-from surefoot.spec.settings import Settings
-from surefoot.spec.sources import Rows
+from surefoot.spec.batch import INHERITED, BatchSpec, Context, check_labels, check_size
+from surefoot.spec.documents import Problems
+from surefoot.spec.graph.parts import parts_of
 from surefoot.spec.text import from_bytes, from_system, quoted
 from surefoot.spec.units import format_bytes
+from surefoot.spec.workflow.model import Workflow
 from surefoot.wire import codec
+from surefoot.wire.addresses import parse_address
+from surefoot.wire.files import Preview
+from surefoot.wire.views import Receipt, Status
 
 
-def current_context() -> Context:
+@dataclass(kw_only=True)
+class Options:
+    steps: Sequence[str] = ()
+    project: str = "default"
+    key: str | None = None
+    after: Sequence[str] = ()
+    into: str | None = None
+    use_cache: bool = True
+
+
+def current_directory() -> str:
     try:
-        directory = from_system(os.getcwd())
+        return from_system(os.getcwd())
     except OSError as error:
         raise BadInput(f"the current directory cannot be used: {error.strerror}.") from None
+
+
+def _context(workflow: Workflow, use_cache: bool) -> Context:
     umask = os.umask(0o077)
     os.umask(umask)
-    environment = {
-        from_bytes(name): from_bytes(value) for name, value in os.environb.items() if name
-    }
-    return Context(directory=directory, environment=environment, umask=umask)
+    variables = {from_bytes(name): from_bytes(value) for name, value in os.environb.items() if name}
+    if not workflow.is_command:
+        variables["PWD"] = workflow.root
+    return Context(
+        directory=workflow.root,
+        environment=variables,
+        umask=umask,
+        publish=workflow.publish,
+        use_cache=use_cache,
+    )
 
 
 class Draft:
-    """A batch of one step, `main`."""
-
     def __init__(
-        self,
-        run: Run,
-        sources: Sequence[Range | Rows],
-        *,
-        zipped: bool,
-        env: Mapping[str, str],
-        settings: Settings,
-        name: str,
-        project: str,
-        key: str | None,
+        self, client: Client, workflow: Workflow, options: Options, problems: Problems
     ) -> None:
-        self._tables = {at: rows for at, rows in enumerate(sources) if isinstance(rows, Rows)}
-        described = (Table(s.columns, len(s.rows)) if isinstance(s, Rows) else s for s in sources)
-        step = StepSpec(
-            name="main",
-            run=run,
-            sources=tuple(described),
-            zipped=zipped,
-            env=dict(env),
-            settings=settings,
+        self.is_command = workflow.is_command
+        self._client = client
+        self._lines: list[bytes] = []
+        self._files = files = FileClient(client)
+        after = [self._batch("--after", address) for address in options.after]
+        into = None if options.into is None else self._batch("--into", options.into)
+        pairing = {
+            a.target
+            for s in workflow.steps
+            for a in s.after
+            if a.key in ("after_each", "after_previous")
+        }
+        joined = files.outline(into.id, sorted(pairing)) if into else None
+        if joined and workflow.is_command:
+            taken = {step.spec.name for step in joined.steps}
+            names = (f"main{number if number > 1 else ''}" for number in range(1, len(taken) + 2))
+            (step,) = workflow.steps
+            step.spec = replace(step.spec, name=next(name for name in names if name not in taken))
+        # What a batch that has succeeded made is on disk, where its user may have changed it.
+        earlier = [files.outline(each.id, ()) for each in after if each.state != "succeeded"]
+        digests = Digests(client.home.digests)
+        self.steps, self._snapshot = plan(
+            workflow, options.steps, problems, digests, joined, earlier
         )
-        self.settings = settings
+        if not self.steps:
+            raise BadInput("the steps that are named are in the batch already.")
+        self.total = sum(planned.jobs.items.total for planned in self.steps if planned.jobs)
         self._spec = BatchSpec(
-            name=name, steps=(step,), context=current_context(), project=project, key=key
+            name=workflow.name,
+            steps=tuple(planned.spec for planned in self.steps),
+            context=_context(workflow, options.use_cache),
+            project=into.project if into else options.project,
+            key=options.key,
+            groups=workflow.groups,
+            after=tuple(each.id for each in after),
+            into=into.id if into else None,
         )
-        (self.items,) = check_batch(self._spec)
-        self._command = Command(run, self.items.names, env)
-        for table in self._tables.values():
-            self._check_table(table)
-        next(self.jobs())  # A range's values are all alike, so one job shows any misuse of them.
+        check_labels(self._spec)
+        check_size(len(self.steps), self.total)
 
-    def _check_table(self, table: Rows) -> None:
-        for column, name in enumerate(table.columns):
-            fields = [field for field in self._command.fields if field.name == name]
-            numeric = [field for field in fields if field.format or field.arithmetic]
-            for at, row in enumerate(table.rows if fields else ()):
-                try:
-                    check_value(row[column], "the value")
-                    for field in numeric:
-                        field.text({name: row[column]})
-                except BadInput as error:
-                    raise type(error)(f"{table.place(at, column)}: {error}") from None
+    def _batch(self, flag: str, address: str) -> Status:
+        if parse_address(address).step is not None:
+            raise BadInput(f"{flag} takes a whole batch, and {quoted(address)} is a part of one.")
+        return self._client.wait(address, 0)
 
-    def warnings(self) -> Iterator[str]:
-        used = {field.name for field in self._command.fields}
-        for table in self._tables.values():
-            if used.isdisjoint(table.columns):
-                names = ", ".join(f"{{{name}}}" for name in table.columns)
-                yield f"the command uses none of {names}, so its jobs do not differ by them."
-            for column in (at for at, name in enumerate(table.columns) if name in used):
-                if empty := [at for at, row in enumerate(table.rows) if not row[column].strip()]:
-                    others = f", as are {len(empty) - 1:,} more" if len(empty) > 1 else ""
-                    yield f"{table.place(empty[0], column)} is empty{others}."
-            if table.unit == "row" and (unknown := self._command.unknown_names):
-                yield (
-                    f"{table.origin} has no column {quoted(min(unknown))}, "
-                    f"so {{{min(unknown)}}} stays as it is written."
-                )
-        spans = used >= {"first", "last"} and used.isdisjoint(("step", "range"))
-        if spans and self.items.has_strided_chunks():
-            yield "the range has steps, so {first} to {last} covers more than a chunk: add {step}."
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(line for planned in self.steps for line in cautions(planned)))
 
-    def jobs(self) -> Iterator[tuple[int, dict[str, str], str]]:
-        """Give each job's number, its values, and its command as a person would type it."""
-        items, settings = self.items, self.settings
-        for position in range(items.total):
-            values = items.values(position, lambda source, row: self._tables[source].rows[row])
-            named = self._command.bind(values, settings.millicpus, settings.memory_bytes or 0)
-            by_name = dict(zip(items.names, values, strict=True))
-            yield items.number(position), by_name, self._command.shown(named)
+    def upload(self) -> None:
+        """Get everything ready. It can be interrupted, since nothing is submitted yet."""
+        self._lines = self._encoded()
+        self._files.upload(self._snapshot)
 
-    def encoded(self) -> list[bytes]:
-        lines = [codec.encode(self._spec) + b"\n"]
-        for source, table in self._tables.items():
-            for start in range(0, len(table.rows), ROWS_PER_PAGE):
-                page = Page(0, source, table.rows[start : start + ROWS_PER_PAGE])
-                lines.append(codec.encode(page) + b"\n")
+    def submit(self) -> Receipt:
+        if not self._lines:
+            self.upload()
+        return self._client.submit(self._lines)
+
+    def previews(self) -> Iterator[Preview]:
+        """Only steps with files or a late glob need a server to say what would happen."""
+        checked = defaultdict(list)
+        if any(planned.spec.has_files or planned.spec.late for planned in self.steps):
+            for preview in self._files.previews(self._encoded()):
+                checked[preview.job.rpartition("/")[0]].append(preview)
+        for planned in self.steps:
+            yield from checked.get(planned.name) or _plain_previews(planned)
+
+    def _encoded(self) -> list[bytes]:
+        lines: list[bytes] = []
+        for at, each in enumerate(self.steps):
+            tables = {source: table.rows for source, table in each.tables.items()}
+            parts = parts_of(at, tables, each.edges.edges(), each.bound, each.declared)
+            lines += (codec.encode(part) + b"\n" for part in parts)
+        lines.insert(
+            0, codec.encode(replace(self._spec, fingerprint=self._fingerprint(lines))) + b"\n"
+        )
         if (size := sum(map(len, lines))) > limits.MAX_SUBMISSION_BYTES:
             limit = format_bytes(limits.MAX_SUBMISSION_BYTES)
             raise TooLarge(f"the submission is {format_bytes(size)}; the limit is {limit}.")
         return lines
+
+    def _fingerprint(self, parts: list[bytes]) -> str | None:
+        """A plain command has none: typed twice, it is meant to run twice."""
+        spec, context = self._spec, self._spec.context
+        if spec.into is not None or (self.is_command and not spec.steps[0].outputs):
+            return None
+        inherited = {name: context.environment.get(name, "") for name in INHERITED}
+        hashed = sha256(
+            codec.encode(replace(spec, context=replace(context, environment=inherited)))
+        )
+        for line in parts:
+            hashed.update(line)
+        return hashed.hexdigest()
+
+
+def _plain_previews(planned: Planned) -> Iterator[Preview]:
+    jobs, command = planned.jobs, planned.command
+    assert jobs and command
+    for position in planned.positions:
+        named = jobs.named(position)
+        yield Preview(
+            job=f"{planned.name}/{jobs.items.number(position)}",
+            values=jobs.values(position),
+            command=command.shown(named),
+            env=command.environment(named),
+            why=["it declares no outputs"],
+        )

@@ -5,7 +5,7 @@ repeated report finds nothing to act on.
 """
 
 from surefoot.core import fairness
-from surefoot.core.model import READY, RUNNING, Attempt, Job, Standing, Step
+from surefoot.core.model import READY, RUNNING, SUPERSEDED, UPSTREAM, Attempt, Job, Standing, Step
 from surefoot.core.state import State
 from surefoot.spec.limits import MAX_LOSSES_PER_JOB
 from surefoot.spec.text import counted
@@ -52,6 +52,8 @@ def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
 
 
 def _outcome(state: State, attempt: Attempt, ended: Ended) -> Standing:
+    if attempt.stop == SUPERSEDED:
+        return UPSTREAM
     if ended.reason is Reason.SUCCEEDED:
         return _SUCCEEDED  # Even if a stop was on its way: finished work is never thrown away.
     if attempt.stop:
@@ -72,6 +74,8 @@ def _next_try(state: State, attempt: Attempt, ended: Ended) -> Standing | None:
         if (raised := min(2 * had, settings.max_memory_bytes, largest)) > had:
             job.memory_bytes = raised
             return READY
+    if ended.reason is Reason.INPUT_CHANGED:
+        return None  # The input was fixed at submission, and another try would find the same.
     job.failures += 1
     listed = ended.reason is Reason.EXIT_CODE and ended.exit_code in (settings.retry_on or ())
     if job.failures > settings.retries or (settings.retry_on and not listed):
@@ -87,7 +91,8 @@ def on_released(state: State, attempt: Attempt) -> None:
     state.changes.released.append(attempt)
     state.detach(attempt)
     fairness.on_gone(state, attempt, None)
-    state.move(job, attempt.stop or (_GIVEN_UP if job.step.has_given_up else READY))
+    stop = UPSTREAM if attempt.stop == SUPERSEDED else attempt.stop
+    state.move(job, stop or (_GIVEN_UP if job.step.has_given_up else READY))
 
 
 def recall(state: State, attempt: Attempt) -> None:
@@ -111,10 +116,19 @@ def stop_job(state: State, job: Job, outcome: Standing) -> bool:
 
 
 def enforce_max_failures(state: State, step: Step) -> None:
-    """Start nothing more in a step that has failed enough. What is running may finish."""
-    if not step.has_given_up:
-        return
-    dropped = state.move_span(step, range(step.total), READY, _GIVEN_UP)
+    """Start nothing more in a step or group that has failed enough. What is running may finish."""
+    limit, failed = step.settings.max_failures, step.counts[JobState.FAILED]
+    if limit is not None and failed >= limit:
+        _give_up(state, step, counted(failed, "failure"))
+    for group in step.groups:
+        for member in group.steps if group.has_given_up else ():
+            if member.unfinished and not member.always:
+                _give_up(state, member, f"{counted(group.failed, 'failure')} in {group.address}")
+
+
+def _give_up(state: State, step: Step, failures: str) -> None:
+    sources = [standing for standing in step.spans if standing.state in UNFINISHED]
+    dropped = sum(state.move_span(step, range(step.total), each, _GIVEN_UP) for each in sources)
     for job in list(step.jobs.values()):
         if job.attempt:
             recall(state, job.attempt)
@@ -122,6 +136,5 @@ def enforce_max_failures(state: State, step: Step) -> None:
             state.move(job, _GIVEN_UP)
             dropped += 1
     if dropped:
-        failures = counted(step.counts[JobState.FAILED], "failure")
         message = f"{counted(dropped, 'job')} cancelled after {failures}"
         state.record(step.batch, Reason.MAX_FAILURES, message, step)

@@ -7,22 +7,30 @@ from collections.abc import Iterable, Iterator
 class Intervals:
     """Disjoint intervals, each known by its stop: taking from the front then changes one row."""
 
-    __slots__ = ("_starts", "_stops", "_touched", "count")
+    __slots__ = ("_starts", "_stops", "count")
 
-    def __init__(self, saved: Iterable[range] = ()) -> None:
+    def __init__(self, intervals: Iterable[range] = ()) -> None:
         self._stops: list[int] = []
         self._starts: dict[int, int] = {}
-        self._touched: set[int] = set()
         self.count = 0
-        for interval in saved:
+        for interval in intervals:
             self.add(interval)
-        self._touched.clear()
 
     def __bool__(self) -> bool:
         return self.count > 0
 
     def __iter__(self) -> Iterator[range]:
         return (range(self._starts[stop], stop) for stop in self._stops)
+
+    def __contains__(self, position: int) -> bool:
+        at = bisect_right(self._stops, position)
+        return at < len(self._stops) and self._starts[self._stops[at]] <= position
+
+    def within(self, interval: range) -> Iterator[range]:
+        at = bisect_right(self._stops, interval.start) if interval else len(self._stops)
+        while at < len(self._stops) and (start := self._starts[self._stops[at]]) < interval.stop:
+            yield range(max(start, interval.start), min(self._stops[at], interval.stop))
+            at += 1
 
     def add(self, interval: range) -> None:
         if not interval:
@@ -54,9 +62,36 @@ class Intervals:
             self._pop(0)
         else:
             self._starts[stop] += 1
-            self._touched.add(stop)
+            self._touch(stop)
             self.count -= 1
         return position
+
+    def _pop(self, at: int) -> range:
+        stop = self._stops.pop(at)
+        start = self._starts.pop(stop)
+        self._touch(stop)
+        self.count -= stop - start
+        return range(start, stop)
+
+    def _insert(self, at: int, start: int, stop: int) -> None:
+        self._stops.insert(at, stop)
+        self._starts[stop] = start
+        self._touch(stop)
+        self.count += stop - start
+
+    def _touch(self, stop: int) -> None:
+        pass
+
+
+class SavedIntervals(Intervals):
+    """Intervals that are rows in the ledger."""
+
+    __slots__ = ("_touched",)
+
+    def __init__(self, saved: Iterable[range] = ()) -> None:
+        self._touched: set[int] = set()
+        super().__init__(saved)
+        self._touched.clear()
 
     def take_changes(self) -> list[tuple[int | None, int]]:
         """List (start, stop) of each interval changed since the last call; None means deleted."""
@@ -64,15 +99,5 @@ class Intervals:
         self._touched.clear()
         return changes
 
-    def _pop(self, at: int) -> range:
-        stop = self._stops.pop(at)
-        start = self._starts.pop(stop)
+    def _touch(self, stop: int) -> None:
         self._touched.add(stop)
-        self.count -= stop - start
-        return range(start, stop)
-
-    def _insert(self, at: int, start: int, stop: int) -> None:
-        self._stops.insert(at, stop)
-        self._starts[stop] = start
-        self._touched.add(stop)
-        self.count += stop - start

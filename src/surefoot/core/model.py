@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from heapq import heappop
 from typing import NamedTuple
 
-from surefoot.core.intervals import Intervals
-from surefoot.spec.settings import Settings
+from surefoot.core.bands import Bands
+from surefoot.core.intervals import Intervals, SavedIntervals
+from surefoot.spec.batch import groups_of
+from surefoot.spec.edges import Edge, Need
+from surefoot.spec.settings import GroupLimits, Settings
 from surefoot.wire.link import Ended
 from surefoot.wire.resources import Resources
-from surefoot.wire.states import UNFINISHED, BatchState, JobState, NodeState, Reason
+from surefoot.wire.states import BatchState, JobState, NodeState, Reason
 from surefoot.wire.views import Counts
 
 
@@ -24,6 +27,14 @@ class Standing(NamedTuple):
 
 READY = Standing(JobState.READY)
 RUNNING = Standing(JobState.RUNNING)
+UPSTREAM = Standing(JobState.WAITING, Reason.UPSTREAM)
+"""Where every job begins. It leaves within the round if it needs nothing."""
+CHECKING = Standing(JobState.WAITING, Reason.CHECKING)
+"""Its needs are met, and its files are yet to be looked up."""
+SUPERSEDED = Standing(JobState.WAITING, Reason.SUPERSEDED)
+"""Only for an attempt's `stop`: its inputs are being made again, so it cannot be the result."""
+CACHED = Standing(JobState.SUCCEEDED, Reason.CACHED)
+UPSTREAM_FAILED = Standing(JobState.SKIPPED, Reason.UPSTREAM_FAILED)
 
 
 class Wait(NamedTuple):
@@ -32,13 +43,20 @@ class Wait(NamedTuple):
     reason: Reason
     demand: Resources
     behind: Step | None = None
+    group: Group | None = None
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Batch:
     id: int
     steps: list[Step] = field(default_factory=list)
+    by_name: dict[str, Step] = field(default_factory=dict)
+    groups: dict[str, Group] = field(default_factory=dict)
+    after: dict[int, bool] = field(default_factory=dict)
+    """The batches that it waits for, each with True if that has ended without succeeding."""
     unfinished: int = 0
+    unsuccessful: int = 0
+    unpublished: int = 0
     ended_at: float | None = None
     sequence: int = 0
     """Counts what has happened in it, so that its history needs no clock to stay in order."""
@@ -51,6 +69,54 @@ class Batch:
         self.sequence += 1
         return self.sequence
 
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+        self.by_name[step.name] = step
+        for name in groups_of(step.name) if self.groups else ():
+            if name in self.groups:
+                self.groups[name].add(step)
+
+    def limit(self, name: str, limits: GroupLimits) -> Group:
+        """Set a group's limits. Only a group that has had some is kept count of."""
+        if name not in self.groups:
+            self.groups[name] = Group(self, name, limits)
+            for step in self.steps:
+                if name in groups_of(step.name):
+                    self.groups[name].add(step)
+        self.groups[name].limits = limits
+        return self.groups[name]
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Group:
+    batch: Batch
+    name: str
+    limits: GroupLimits
+    steps: list[Step] = field(default_factory=list)
+    failed: int = 0
+    handed_out: int = 0
+
+    @property
+    def address(self) -> str:
+        return f"{self.batch.id}/{self.name}".rstrip("/")
+
+    @property
+    def has_given_up(self) -> bool:
+        return self.limits.max_failures is not None and self.failed >= self.limits.max_failures
+
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+        step.groups.append(self)
+        self.failed += step.counts[JobState.FAILED]
+        self.handed_out += step.handed_out
+
+
+class Dependency(NamedTuple):
+    producer: Step
+    consumer: Step
+    need: Need
+    bands: Bands
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class Step:
@@ -62,7 +128,24 @@ class Step:
     counts: dict[JobState, int]
     paused: bool = False
     cancelled: bool = False
-    spans: defaultdict[Standing, Intervals] = field(default_factory=lambda: defaultdict(Intervals))
+    always: bool = False
+    is_checked: bool = False
+    """Its jobs have files or a late glob, which must be looked up before they can run."""
+    is_private: bool = False
+    """Its jobs read the store. Others read the project, and so wait for publishing."""
+    is_unexpanded: bool = False
+    listed_in: int = -1
+    """The generation in which its late glob was last found to give its items."""
+    cached: int = 0
+    groups: list[Group] = field(default_factory=list)
+    needs: list[Dependency] = field(default_factory=list)
+    dependants: list[Dependency] = field(default_factory=list)
+    unfinished_at: Intervals = field(default_factory=Intervals)
+    unsuccessful_at: Intervals = field(default_factory=Intervals)
+    unpublished_at: Intervals = field(default_factory=Intervals)
+    spans: defaultdict[Standing, SavedIntervals] = field(
+        default_factory=lambda: defaultdict(SavedIntervals)
+    )
     """The jobs that were never handed out. They have no object and no row."""
     jobs: dict[int, Job] = field(default_factory=dict)
     """The unfinished jobs that were, by position."""
@@ -79,12 +162,29 @@ class Step:
 
     @property
     def unfinished(self) -> int:
-        return sum(self.counts[state] for state in UNFINISHED)
+        return self.unfinished_at.count
 
     @property
     def has_given_up(self) -> bool:
         limit = self.settings.max_failures
-        return limit is not None and self.counts[JobState.FAILED] >= limit
+        if limit is not None and self.counts[JobState.FAILED] >= limit:
+            return True
+        return not self.always and any(group.has_given_up for group in self.groups)
+
+    def depend(self, edge: Edge) -> None:
+        producer = self.batch.by_name[edge.producer]
+        dependency = Dependency(producer, self, edge.need, Bands(edge.bands))
+        self.needs.append(dependency)
+        producer.dependants.append(dependency)
+
+    def stands_at(self, position: int, standing: Standing) -> bool:
+        job = self.jobs.get(position)
+        return job.standing == standing if job else position in self.spans[standing]
+
+    def jobs_in(self, positions: range) -> list[Job]:
+        if len(positions) < len(self.jobs):
+            return [self.jobs[position] for position in positions if position in self.jobs]
+        return [job for job in self.jobs.values() if job.position in positions]
 
     def next_requeued(self) -> Job | None:
         while self.requeued:
@@ -152,6 +252,7 @@ class Node:
     pool: str
     capacity: Resources
     started_at: float
+    work_directory: str = ""
     state: NodeState = NodeState.UNREACHABLE
     position: int = 0
     """How much of its stream of reports has been applied."""
@@ -175,12 +276,14 @@ class Node:
         return sum((attempt.demand for attempt in started), Resources())
 
 
-def batch_state(counts: Counts, cancelled: bool, paused: bool) -> BatchState:
+def batch_state(counts: Counts, publishing: int, cancelled: bool, paused: bool) -> BatchState:
     """Derive the state of a batch or a step, so that it cannot drift from its jobs."""
     if counts.unfinished:
         if cancelled:
             return BatchState.CANCELLING
         return BatchState.PAUSED if paused else BatchState.RUNNING
+    if publishing:
+        return BatchState.CANCELLING if cancelled else BatchState.RUNNING
     if not counts.unsuccessful:
         return BatchState.SUCCEEDED
     if cancelled or (counts.cancelled and not counts.failed):

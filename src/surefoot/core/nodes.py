@@ -1,5 +1,7 @@
 """What the core makes of a node's link: its opening, its reports, its silence and its end."""
 
+from msgspec.structs import replace
+
 from surefoot.core import attempts
 from surefoot.core.model import Node
 from surefoot.core.state import State
@@ -14,10 +16,8 @@ def on_hello(state: State, hello: Hello) -> Welcome:
     if node is None:
         node = Node(hello.node, hello.name, hello.pool, hello.capacity, state.wall)
         state.nodes[node.id] = node
-        state.changes.nodes[node] = None
-    elif node.capacity != hello.capacity:
-        node.capacity = hello.capacity
-        state.changes.nodes[node] = None
+    node.capacity, node.work_directory = hello.capacity, hello.work_directory
+    state.changes.nodes[node] = None
     node.state = NodeState.STARTING
     node.token = state.next_id()
     node.silent_seconds = 0.0
@@ -49,6 +49,10 @@ def on_report(state: State, node: Node, report: Report) -> None:
         elif isinstance(event, Started):
             attempts.on_started(state, attempt, event.at)
         elif isinstance(event, Ended):
+            if event.reason is Reason.SUCCEEDED and attempt.job.step.is_private:
+                # A success with outputs comes as `Finished`, unless the machine has restarted.
+                evidence = "it had ended, but its node stopped before its outputs were stored"
+                event = replace(event, reason=Reason.NODE_LOST, evidence=evidence)
             attempts.on_ended(state, attempt, event)
         elif isinstance(event, Released):
             attempts.on_released(state, attempt)

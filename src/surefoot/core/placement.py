@@ -50,6 +50,7 @@ def _depth_ahead(step: Step) -> int:
         or settings.max_parallel
         or settings.max_failures
         or settings.queue_timeout_seconds
+        or step.groups
     )
     if must_start_when_told or not step.typical_seconds or step.typical_seconds > SHORT_JOB_SECONDS:
         return 0
@@ -74,6 +75,9 @@ class _Round:
         limit = step.settings.max_parallel
         if limit and step.handed_out >= limit:
             return Wait(Reason.MAX_PARALLEL, demand)
+        for group in step.groups:
+            if group.limits.max_parallel and group.handed_out >= group.limits.max_parallel:
+                return Wait(Reason.MAX_PARALLEL, demand, group=group)
         if demand in self._blocked:
             return self._blocked[demand]
         if node := self._find_room(demand):

@@ -1,11 +1,26 @@
 """The core's whole state, and the only functions that change a job's state or a count."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from heapq import heappush
 from typing import NamedTuple
 
-from surefoot.core.model import READY, Attempt, Batch, Job, Node, Standing, Step
-from surefoot.wire.states import UNFINISHED, JobState, Reason
+from surefoot.core.intervals import Intervals
+from surefoot.core.model import (
+    CACHED,
+    CHECKING,
+    READY,
+    UPSTREAM,
+    Attempt,
+    Batch,
+    Group,
+    Job,
+    Node,
+    Standing,
+    Step,
+)
+from surefoot.wire.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
 
 # A longer gap between two rounds means that the server itself was stalled or asleep.
 MAX_COUNTED_GAP_SECONDS = 2.0
@@ -33,7 +48,11 @@ class Changes:
     steps: dict[Step, None] = field(default_factory=dict)
     new_settings: dict[Step, None] = field(default_factory=dict)
     jobs: dict[Job, None] = field(default_factory=dict)
+    groups: dict[Group, None] = field(default_factory=dict)
+    gates: dict[Batch, None] = field(default_factory=dict)
     reopened: list[Job] = field(default_factory=list)
+    superseded: list[Job] = field(default_factory=list)
+    """Jobs that had succeeded, and whose result no longer stands."""
     handed_out: list[Attempt] = field(default_factory=list)
     attempts: dict[Attempt, None] = field(default_factory=dict)
     released: list[Attempt] = field(default_factory=list)
@@ -47,6 +66,7 @@ class Effects:
 
     starts: list[Attempt] = field(default_factory=list)
     stops: list[tuple[Node, int, Reason | None]] = field(default_factory=list)
+    ended_steps: list[Step] = field(default_factory=list)
     ended_batches: list[Batch] = field(default_factory=list)
 
 
@@ -58,6 +78,13 @@ class State:
         self.nodes: dict[str, Node] = {}
         self.queue: dict[Step, None] = {}
         """Steps that may have a job to hand out."""
+        self.news: defaultdict[Step, Intervals] = defaultdict(Intervals)
+        """Jobs that have ended, and whose dependants have not been told."""
+        self.unjudged: defaultdict[Step, Intervals] = defaultdict(Intervals)
+        """Waiting jobs whose needs may be met."""
+        self.unchecked: defaultdict[Step, Intervals] = defaultdict(Intervals)
+        self.generation = 0
+        """Rises whenever a result stops standing."""
         self.delayed: list[tuple[float, int, Job]] = []
         self.fair_clock = 0.0
         self.wall = 0.0
@@ -72,13 +99,17 @@ class State:
         self.last_id = max(self.last_id + 1, int(self.wall * 1e6))
         return self.last_id
 
-    def admit(self, batch: Batch) -> None:
-        """Take up a batch that is new, or that was read from the ledger."""
+    def admit(self, batch: Batch, steps: Iterable[Step]) -> None:
+        """Take up steps that were read from the ledger."""
         self.batches[batch.id] = batch
-        batch.unfinished = sum(step.unfinished for step in batch.steps)
-        for step in batch.steps:
+        for step in steps:
+            batch.unfinished += step.unfinished
+            batch.unsuccessful += step.unsuccessful_at.count
+            batch.unpublished += step.unpublished_at.count
             step.ready_since = self.now
-            self.queue[step] = None
+            for standing, intervals in step.spans.items():
+                for interval in intervals:
+                    self._on_arrival(step, interval, standing)
             for job in step.jobs.values():
                 if job.attempt:
                     job.attempt.held_since = self.now if job.attempt.started_at is None else None
@@ -89,18 +120,22 @@ class State:
     def attach(self, attempt: Attempt) -> None:
         attempt.job.attempt = attempt
         attempt.job.step.handed_out += 1
+        for group in attempt.job.step.groups:
+            group.handed_out += 1
         attempt.node.attempts[attempt.id] = attempt
         attempt.node.reserved += attempt.demand
 
     def detach(self, attempt: Attempt) -> None:
         attempt.job.attempt = None
         attempt.job.step.handed_out -= 1
+        for group in attempt.job.step.groups:
+            group.handed_out -= 1
         del attempt.node.attempts[attempt.id]
         attempt.node.reserved -= attempt.demand
 
     def move(self, job: Job, to: Standing) -> None:
         """Change a job's state. Success, failure and cancel all leave through here."""
-        self._recount(job.step, job.standing.state, to.state, 1)
+        self._recount(job.step, range(job.position, job.position + 1), job.standing, to)
         job.standing = to
         self.changes.jobs[job] = None
         if to.state not in UNFINISHED:
@@ -111,15 +146,43 @@ class State:
 
     def move_span(self, step: Step, positions: range, source: Standing, to: Standing) -> int:
         """Move those of `positions` that have no row and stand at `source`. Return how many."""
-        moved = step.spans[source].remove(positions)
-        for interval in moved:
+        count = 0
+        for interval in step.spans[source].remove(positions):
             step.spans[to].add(interval)
-        if count := sum(map(len, moved)):
-            self._recount(step, source.state, to.state, count)
-            if to == READY:
-                step.ready_since = self.now
-                self.queue[step] = None
+            self._recount(step, interval, source, to)
+            self._on_arrival(step, interval, to)
+            count += len(interval)
         return count
+
+    def move_waiting(self, step: Step, positions: range, source: Standing, to: Standing) -> None:
+        """Move those of `positions` that wait at `source`, with a row or without."""
+        for job in step.jobs_in(positions) if step.jobs else ():
+            if job.standing == source:
+                self.move(job, to)
+        self.move_span(step, positions, source, to)
+
+    def grow(self, step: Step, total: int) -> None:
+        """Give a late step its jobs. They wait, as does the one that stood for them all."""
+        added = range(step.total, total)
+        step.total, step.is_unexpanded = total, False
+        step.counts[JobState.WAITING] += len(added)
+        step.batch.unfinished += len(added)
+        step.unfinished_at.add(added)
+        step.spans[UPSTREAM].add(added)
+        self.move_span(step, range(1), CHECKING, UPSTREAM)
+        self.unjudged[step].add(added)
+        self.news[step].add(range(total))
+
+    def owe_publishing(self, step: Step, position: int) -> None:
+        step.unpublished_at.add(range(position, position + 1))
+        step.batch.unpublished += 1
+
+    def stop_owing(self, step: Step, positions: range) -> None:
+        for interval in step.unpublished_at.remove(positions):
+            step.batch.unpublished -= len(interval)
+            self.touch(step)
+            if step.dependants:
+                self.news[step].add(interval)
 
     def touch(self, step: Step) -> None:
         self.changes.steps[step] = None
@@ -146,16 +209,29 @@ class State:
 
     def settle(self) -> None:
         """End the batches that have nothing left to do, and reopen those that have again."""
-        for batch in self.changes.batches:
-            if batch.unfinished:
+        for batch in list(self.changes.batches):
+            if batch.unfinished or batch.unpublished:
                 batch.ended_at = None
             elif self.batches.pop(batch.id, None):
                 for step in batch.steps:
                     self.queue.pop(step, None)
+                    self.unchecked.pop(step, None)
                 self.effects.ended_batches.append(batch)
                 if batch.ended_at is None:
                     batch.ended_at = self.wall
                     self.record(batch, "ended", _tally(batch))
+                for later in self.batches.values():
+                    if batch.id in later.after:
+                        self.on_earlier_batch_ended(later, batch.id, not batch.unsuccessful)
+
+    def on_earlier_batch_ended(self, batch: Batch, earlier: int, succeeded: bool) -> None:
+        if succeeded:
+            del batch.after[earlier]
+            self.changes.gates[batch] = None
+        else:
+            batch.after[earlier] = True
+        for step in batch.steps:
+            self.unjudged[step].add(range(step.total))
 
     def take_changes(self) -> Changes:
         self.settle()
@@ -175,12 +251,47 @@ class State:
             job.ready_at = self.now
             heappush(step.requeued, job.position)
             self.queue[step] = None
+        else:
+            self._on_arrival(step, range(job.position, job.position + 1), job.standing)
 
-    def _recount(self, step: Step, source: JobState, to: JobState, count: int) -> None:
-        step.counts[source] -= count
-        step.counts[to] += count
-        step.batch.unfinished += count * ((to in UNFINISHED) - (source in UNFINISHED))
+    def _on_arrival(self, step: Step, positions: range, standing: Standing) -> None:
+        if standing == READY:
+            step.ready_since = self.now
+            self.queue[step] = None
+        elif standing == UPSTREAM:
+            self.unjudged[step].add(positions)
+        elif standing == CHECKING:
+            self.unchecked[step].add(positions)
+
+    def _recount(self, step: Step, positions: range, source: Standing, to: Standing) -> None:
+        count, batch = len(positions), step.batch
+        step.counts[source.state] -= count
+        step.counts[to.state] += count
         self.touch(step)
+        was_live, is_live = source.state in UNFINISHED, to.state in UNFINISHED
+        if was_live and is_live:
+            return
+        step.cached += count * ((to == CACHED) - (source == CACHED))
+        if source.state in UNSUCCESSFUL:
+            batch.unsuccessful -= count
+            step.unsuccessful_at.remove(positions)
+        if to.state in UNSUCCESSFUL:
+            batch.unsuccessful += count
+            step.unsuccessful_at.add(positions)
+        for group in step.groups:
+            group.failed += count * (
+                (to.state is JobState.FAILED) - (source.state is JobState.FAILED)
+            )
+        if is_live:
+            batch.unfinished += count
+            step.unfinished_at.add(positions)
+        elif was_live:
+            batch.unfinished -= count
+            step.unfinished_at.remove(positions)
+            if not step.unfinished_at:
+                self.effects.ended_steps.append(step)
+        if step.dependants and not is_live:
+            self.news[step].add(positions)
 
 
 def _tally(batch: Batch) -> str:

@@ -1,114 +1,128 @@
-"""What users ask of live work: submit, cancel, pause, resume, retry, skip and set.
+"""What users ask of live work: submit, cancel, pause, resume, retry, redo, skip and set.
 
-Each function returns how many jobs it changed. A refusal is raised before anything changes.
+A refusal is raised before anything changes.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from surefoot.core import attempts
-from surefoot.core.model import READY, Batch, Job, Standing, Step
+from surefoot.core.model import READY, UPSTREAM, Batch, Standing, Step
+from surefoot.core.reopening import EndedJobs, Reopened, move_ended, reopen_dependants
 from surefoot.core.state import State
 from surefoot.errors import BadInput
-from surefoot.spec.settings import with_changes
+from surefoot.spec.settings import GROUP_KEYS, GroupLimits, parsed, with_changes
 from surefoot.spec.text import counted
 from surefoot.wire.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
 
 _CANCELLED = Standing(JobState.CANCELLED, Reason.CANCELLED)
 _SKIPPED = Standing(JobState.SKIPPED, Reason.SKIPPED)
-REOPENS: Mapping[Action, Sequence[JobState]] = {
-    Action.RETRY: UNSUCCESSFUL,
-    Action.SKIP: (JobState.FAILED,),
-}
-"""The ended jobs that an action applies to, and that its caller must read from the ledger."""
 
 
 class Target(NamedTuple):
     step: Step
     positions: range
-    ended: Sequence[Job] = ()
 
     @property
     def is_whole(self) -> bool:
         return len(self.positions) == self.step.total
 
-    def unfinished_jobs(self) -> list[Job]:
-        jobs = self.step.jobs
-        if len(self.positions) < len(jobs):
-            return [jobs[position] for position in self.positions if position in jobs]
-        return [job for job in jobs.values() if job.position in self.positions]
+
+class Request(NamedTuple):
+    action: Action
+    targets: Sequence[Target]
+    group: str | None
+    """Set if the address is a group, or a batch of several steps, which has no name."""
+    settings: Mapping[str, str]
 
 
-def submit(state: State, batch: Batch) -> None:
-    for step in batch.steps:
-        step.spans[READY].add(range(step.total))
+class Steered(NamedTuple):
+    changed: int
+    asked: Reopened
+    """The ended jobs that the request itself took up again."""
+    reopened: Reopened
+    """Those, and what depends on them."""
+
+
+def submit(state: State, batch: Batch, steps: Sequence[Step]) -> None:
+    for step in steps:
         state.touch(step)
-    state.admit(batch)
-    state.record(batch, "submitted", counted(batch.unfinished, "job"))
+    state.record(batch, "submitted", counted(sum(step.total for step in steps), "job"))
 
 
-def steer(
-    state: State, action: Action, targets: Sequence[Target], settings: Mapping[str, str]
-) -> int:
-    if action in (Action.PAUSE, Action.RESUME, Action.SET):
-        if part := next((target for target in targets if not target.is_whole), None):
-            raise BadInput(f"{action} works on a whole step or batch, such as {part.step.address}.")
-        if action is Action.SET:
-            return _set(state, [target.step for target in targets], settings)
-        return sum(_pause(state, target.step, action is Action.PAUSE) for target in targets)
-    act = {Action.CANCEL: _cancel, Action.SKIP: _skip, Action.RETRY: _retry}[action]
-    return sum(act(state, target) for target in targets)
+def steer(state: State, request: Request, ended_jobs: EndedJobs) -> Steered:
+    action, targets = request.action, request.targets
+    if action in (Action.RETRY, Action.REDO):
+        return _reopen(state, request, ended_jobs)
+    if action is Action.CANCEL:
+        changed = sum(_cancel(state, target, request.group is not None) for target in targets)
+    elif action is Action.SKIP:
+        changed = sum(_skip(state, target, ended_jobs) for target in targets)
+    elif part := next((target for target in targets if not target.is_whole), None):
+        raise BadInput(f"{action} works on a whole step or batch, such as {part.step.address}.")
+    elif action is Action.SET:
+        changed = _set(state, [target.step for target in targets], request.group, request.settings)
+    else:
+        changed = sum(_pause(state, target.step, action is Action.PAUSE) for target in targets)
+    return Steered(changed, [], [])
 
 
-def _cancel(state: State, target: Target) -> int:
-    changed = _end_unfinished(state, target, _CANCELLED)
-    if changed and target.is_whole:
-        target.step.cancelled = True
-        state.touch(target.step)
+def _cancel(state: State, target: Target, is_of_group: bool) -> int:
+    step = target.step
+    is_spared = step.always and is_of_group  # It is there to clean up after this.
+    changed = 0 if is_spared else _end_unfinished(state, target, _CANCELLED)
+    if is_spared:
+        _pause(state, step, False)
+    if target.is_whole and (changed or (is_spared and step.unfinished)):
+        step.cancelled = True
+        state.touch(step)
     return changed
 
 
-def _skip(state: State, target: Target) -> int:
+def _skip(state: State, target: Target, ended_jobs: EndedJobs) -> int:
     changed = _end_unfinished(state, target, _SKIPPED)
-    return changed + _reopen(state, target, REOPENS[Action.SKIP], _SKIPPED)
+    return changed + move_ended(state, *target, [JobState.FAILED], _SKIPPED, ended_jobs).count
 
 
-def _retry(state: State, target: Target) -> int:
+def _reopen(state: State, request: Request, ended_jobs: EndedJobs) -> Steered:
+    is_retry = request.action is Action.RETRY
+    states = UNSUCCESSFUL if is_retry else [JobState.SUCCEEDED]
+    changed = sum(_revive(state, target) for target in request.targets) if is_retry else 0
+    moved = [(t.step, move_ended(state, *t, states, UPSTREAM, ended_jobs)) for t in request.targets]
+    asked = [(step, interval) for step, intervals in moved for interval in intervals]
+    reopened = [each for pair in moved for each in reopen_dependants(state, *pair, ended_jobs)]
+    changed += sum(len(interval) for _, interval in asked)
+    for step, _ in request.targets if changed else ():
+        if step.cancelled and (step.always or _has_hope(step)):
+            step.cancelled = step.paused = False
+            state.touch(step)
+    return Steered(changed, asked, reopened)
+
+
+def _revive(state: State, target: Target) -> int:
     changed = 0
-    for job in target.unfinished_jobs():
-        if job.attempt and job.attempt.stop not in (None, READY):
-            job.attempt.stop = READY  # It is still dying, and will be requeued when it is dead.
+    for job in target.step.jobs_in(target.positions):
+        if job.attempt and job.attempt.stop and job.attempt.stop.state not in UNFINISHED:
+            job.attempt.stop = UPSTREAM  # It is still dying, and will be requeued when it is dead.
             state.changes.attempts[job.attempt] = None
             changed += 1
         elif job.standing.reason is Reason.RETRY_DELAY:
             state.move(job, READY)
             changed += 1
-    changed += _reopen(state, target, REOPENS[Action.RETRY], READY)
-    if changed:
-        step = target.step
-        step.paused = step.paused and not step.cancelled
-        step.cancelled = False
-        state.touch(step)
     return changed
 
 
+def _has_hope(step: Step) -> bool:
+    return any(job.attempt and job.attempt.stop == UPSTREAM for job in step.jobs.values())
+
+
 def _end_unfinished(state: State, target: Target, outcome: Standing) -> int:
-    stopped = sum(attempts.stop_job(state, job, outcome) for job in target.unfinished_jobs())
-    return stopped + _move_spans(state, target, UNFINISHED, outcome)
-
-
-def _reopen(state: State, target: Target, states: Sequence[JobState], to: Standing) -> int:
-    for job in target.ended:
-        job.result = job.output_sequence = None
-        job.failures = job.losses = 0
-        state.changes.reopened.append(job)
-        state.move(job, to)
-    return len(target.ended) + _move_spans(state, target, states, to)
-
-
-def _move_spans(state: State, target: Target, states: Sequence[JobState], to: Standing) -> int:
-    sources = [standing for standing in target.step.spans if standing.state in states]
-    return sum(state.move_span(target.step, target.positions, source, to) for source in sources)
+    step, positions = target
+    stopped = sum(attempts.stop_job(state, job, outcome) for job in step.jobs_in(positions))
+    sources = [standing for standing in step.spans if standing.state in UNFINISHED]
+    return stopped + sum(state.move_span(step, positions, source, outcome) for source in sources)
 
 
 def _pause(state: State, step: Step, paused: bool) -> int:
@@ -127,16 +141,24 @@ def _pause(state: State, step: Step, paused: bool) -> int:
     return step.unfinished
 
 
-def _set(state: State, steps: Sequence[Step], written: Mapping[str, str]) -> int:
+def _set(state: State, steps: Sequence[Step], group: str | None, written: Mapping[str, str]) -> int:
     if not written:
         raise BadInput("set needs a setting to change, such as --priority 5 or --memory 8G.")
-    changed = [with_changes(step.settings, written) for step in steps]
+    of_group = {key: written[key] for key in GROUP_KEYS if key in written and group is not None}
+    of_steps = {key: text for key, text in written.items() if key not in of_group}
+    limits = parsed(of_group)
+    changed = [with_changes(step.settings, of_steps) for step in steps]
+    if limits and group is not None:
+        batch = steps[0].batch
+        before = batch.groups[group].limits if group in batch.groups else GroupLimits()
+        state.changes.groups[batch.limit(group, replace(before, **limits))] = None
     for step, settings in zip(steps, changed, strict=True):
         step.settings = settings
         state.changes.new_settings[step] = None
         state.touch(step)
         _recall_unstarted(state, step)
-        if "max_failures" in written:
+    for step in steps if "max_failures" in written else ():
+        if step.unfinished:
             attempts.enforce_max_failures(state, step)
     return sum(step.total - step.counts[JobState.SUCCEEDED] for step in steps)
 

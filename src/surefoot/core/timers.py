@@ -33,6 +33,8 @@ def advance(state: State, seconds: float, wall: float) -> None:
 
 
 def seconds_to_next(state: State) -> float:
+    if state.unjudged or state.unchecked:
+        return 0.0
     tick = _TICK_SECONDS - state.now % _TICK_SECONDS
     return max(0.0, min(tick, state.delayed[0][0] - state.now)) if state.delayed else tick
 
@@ -42,6 +44,8 @@ def has_something_to_wait_for(state: State) -> bool:
     stuck = (Reason.NO_NODE_FITS, Reason.NO_NODES)
     return (
         any(node.attempts for node in state.nodes.values())
+        or bool(state.unchecked)
+        or bool(state.nodes and any(batch.unpublished for batch in state.batches.values()))
         or any(job.standing.reason is Reason.RETRY_DELAY for _, _, job in state.delayed)
         or any(
             step.settings.queue_timeout_seconds or not step.wait or step.wait.reason not in stuck

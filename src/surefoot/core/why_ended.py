@@ -15,12 +15,22 @@ _PHRASES = {
     Reason.IDLE_TIMEOUT: "printed nothing for longer than the idle timeout",
     Reason.COMMAND_NOT_FOUND: "could not find the command",
     Reason.START_FAILED: "could not be started",
+    Reason.OUTPUT_MISSING: "did not make a declared output",
+    Reason.OUTPUT_INVALID: "made an output that cannot be stored",
+    Reason.INPUT_CHANGED: "an input changed after submission",
+    Reason.SUPERSEDED: "stopped, because its inputs were being made again",
+    Reason.CACHED: "taken from the cache",
+    Reason.UPSTREAM_FAILED: "not run, because something it needs did not succeed",
+    Reason.INPUT_MISSING: "an input was not made",
+    Reason.NO_ITEMS: "its glob gave no usable items",
+    Reason.PUBLISH_FAILED: "its outputs could not be published",
+    Reason.STORE_DAMAGED: "its outputs were damaged in the store again and again",
     Reason.INTERRUPTED: "interrupted when the node was shut down",
     Reason.NODE_LOST: "lost with the node",
     Reason.CANCELLED: "cancelled",
     Reason.SKIPPED: "skipped",
     Reason.QUEUE_TIMEOUT: "waited longer than the queue timeout to start",
-    Reason.MAX_FAILURES: "not run, because the step reached max_failures",
+    Reason.MAX_FAILURES: "not run, because its step or group reached max_failures",
 }
 _SHELL_CODES = {
     126: "a shell exits with 126 when a command is not executable",
@@ -65,7 +75,7 @@ def why_job(job: JobView, settings: Settings, stderr_end: str) -> Why:
     if job.state is JobState.FAILED:
         message = f"{job.id} failed: {what}."
     else:
-        message = f"{job.id} {'' if job.state is JobState.SUCCEEDED else 'was '}{what}."
+        message = f"{job.id} {'' if job.reason is Reason.SUCCEEDED else 'was '}{what}."
     evidence = past_attempts(job)
     if result and job.reason is Reason.EXIT_CODE and result.exit_code in _SHELL_CODES:
         evidence.append(_SHELL_CODES[result.exit_code])
@@ -83,7 +93,11 @@ def why_job(job: JobView, settings: Settings, stderr_end: str) -> Why:
 
 def _next_command(job: JobView, settings: Settings) -> str:
     if job.state is JobState.SUCCEEDED:
-        return f"surefoot logs {job.id}"
+        return f"surefoot {'redo' if job.cached else 'logs'} {job.id}"
+    if job.reason in (Reason.INPUT_CHANGED, Reason.INPUT_MISSING, Reason.NO_ITEMS):
+        return "run it again: only what has changed will run"
+    if job.reason in (Reason.OUTPUT_MISSING, Reason.OUTPUT_INVALID):
+        return f"surefoot debug {job.id}"
     step = job.id.rpartition("/")[0]
     retry = f"surefoot retry {job.id}"
     if job.reason is Reason.OUT_OF_MEMORY and job.result and job.result.memory_bytes:

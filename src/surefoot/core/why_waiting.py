@@ -1,6 +1,6 @@
 """Put into words why unfinished jobs are where they are, from what placement recorded."""
 
-from surefoot.core.model import Attempt, Job, Node, Step, Wait
+from surefoot.core.model import CHECKING, UPSTREAM, Attempt, Job, Node, Step, Wait
 from surefoot.core.state import State
 from surefoot.spec.text import counted
 from surefoot.spec.units import format_bytes, format_cpus, format_seconds
@@ -9,22 +9,34 @@ from surefoot.wire.states import JobState, NodeState, Reason
 from surefoot.wire.views import Why
 
 _OBSTACLES = (Reason.NO_NODE_FITS, Reason.NO_NODES, Reason.NODE_IMPAIRED)
-_NODES_SHOWN = 5
+_NODES_SHOWN = _OBSTACLES_SHOWN = 5
 
 
-def obstacles(state: State, steps: list[Step]) -> list[Why]:
-    """List the waits that will not end by themselves."""
+def obstacles(state: State, steps: list[Step], publishing: str | None) -> list[Why]:
+    """List the waits that will not end by themselves. `publishing` is what has outputs owed."""
     waiting = (step for step in steps if step.counts[JobState.READY])
-    whys = (_why_queued(state, step, step.address) for step in waiting)
-    return [why for why in whys if why.reason in _OBSTACLES]
+    whys = [_why_queued(state, step, step.address) for step in waiting]
+    whys += [why_publishing(state, publishing)] if publishing else []
+    return [why for why in whys if why.reason in _OBSTACLES][:_OBSTACLES_SHOWN]
 
 
 def why_step(state: State, step: Step, subject: str) -> Why:
     """Explain a step by its jobs that are not running or, if all are, by those."""
     if step.counts[JobState.READY] > 0 and not step.cancelled:
         return _why_queued(state, step, subject)
-    job = min(step.jobs.values(), key=lambda job: job.attempt is not None)
+    job = min(
+        step.jobs.values(),
+        key=lambda job: (job.standing in (UPSTREAM, CHECKING), job.attempt is not None),
+    )
     return why_job(state, step, job, subject)
+
+
+def why_publishing(state: State, subject: str) -> Why:
+    if not any(node.takes_work for node in state.nodes.values()):
+        message = f"{subject} has outputs to publish, and no node is there to do it."
+        return Why(Reason.NO_NODES, message, [], "surefoot doctor")
+    message = f"{subject} has succeeded, and its outputs are being published."
+    return Why(Reason.PUBLISHING, message, [], f"surefoot wait {subject}")
 
 
 def why_job(state: State, step: Step, job: Job | None, subject: str) -> Why:
@@ -73,14 +85,15 @@ def _why_queued(state: State, step: Step, subject: str) -> Why:
         return Why(Reason.PAUSED, f"{subject} is paused.", [], f"surefoot resume {step.address}")
     nodes = list(state.nodes.values())
     evidence = [_node_in_words(node) for node in nodes[:_NODES_SHOWN]]
-    reason, demand, behind = step.wait or Wait(Reason.STARTING, step.demand())
+    reason, demand, behind, group = step.wait or Wait(Reason.STARTING, step.demand())
     if reason not in _OBSTACLES and nodes and all(node.impaired_by for node in nodes):
         return _why_impaired(nodes[0], subject)
     hint: str | None = "surefoot nodes"
     if reason is Reason.MAX_PARALLEL:
-        limit = step.settings.max_parallel
-        cause = f"{step.handed_out} of its step's jobs are running, and max_parallel is {limit}"
-        hint = f"surefoot set {step.address} --max-parallel {2 * (limit or 0)}"
+        full = group or step
+        limit = (group.limits if group else step.settings).max_parallel
+        cause = f"{full.address} has {full.handed_out} jobs running, and max_parallel is {limit}"
+        hint = f"surefoot set {full.address} --max-parallel {2 * (limit or 0)}"
     elif reason is Reason.NO_NODES:
         cause, hint = "no node is taking work", "surefoot doctor"
     elif reason is Reason.NO_NODE_FITS:

@@ -43,10 +43,15 @@ def _facts(state: State) -> Iterator[tuple[str, object]]:
         yield f"attempts on node {node.id}", sorted(node.attempts)
         yield f"position of node {node.id}", node.position
     for batch in state.batches.values():
-        yield f"unfinished jobs of batch {batch.id}", batch.unfinished
+        totals = batch.unfinished, batch.unsuccessful, batch.unpublished
+        yield f"unfinished, unsuccessful and unpublished jobs of batch {batch.id}", totals
+        for group in batch.groups.values():
+            yield f"group {group.address}", (group.limits, group.failed, group.handed_out)
         for step in batch.steps:
             yield f"counts of {step.address}", {str(k): count for k, count in step.counts.items()}
             yield f"flags of {step.address}", (step.paused, step.cancelled, step.handed_out)
+            sets = (step.unfinished_at, step.unsuccessful_at, step.unpublished_at)
+            yield f"positions in {step.address}", [list(each) for each in sets]
             for standing, intervals in step.spans.items():
                 if intervals:
                     yield f"{standing.state} ({standing.reason}) in {step.address}", list(intervals)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from surefoot.errors import Unavailable
+from surefoot.errors import BadInput, Unavailable
 
 Row = Any
 """A row, indexed by column name."""
@@ -98,6 +98,22 @@ class Database:
                 self._connection.execute("COMMIT")
             finally:
                 self._connection.rollback()
+
+    @contextmanager
+    def trial(self, keep: bool) -> Iterator[None]:
+        """Within a transaction: undo what is written here if it raises, or unless `keep`."""
+        with self._errors():
+            self._connection.execute("SAVEPOINT trial")
+            try:
+                yield
+            except BadInput:
+                keep = False
+                raise
+            finally:
+                if self._connection.in_transaction:
+                    if not keep:
+                        self._connection.execute("ROLLBACK TO trial")
+                    self._connection.execute("RELEASE trial")
 
     def rows(self, query: str, /, **parameters: object) -> Iterator[Row]:
         """Stream rows. Use this for results that may be large, and `all` otherwise."""

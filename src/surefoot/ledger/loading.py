@@ -3,48 +3,84 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from surefoot.core.intervals import Intervals
+from surefoot.core.intervals import SavedIntervals
 from surefoot.core.model import Attempt, Batch, Job, Node, Standing, Step
 from surefoot.core.state import State
 from surefoot.ledger.database import Database, Row
-from surefoot.spec.settings import Settings
+from surefoot.ledger.specs import Specs
+from surefoot.spec.edges import Edge
+from surefoot.spec.settings import GroupLimits, Settings
 from surefoot.spec.text import from_bytes
 from surefoot.wire import codec
 from surefoot.wire.resources import Resources
-from surefoot.wire.states import UNFINISHED, JobState, NodeState, Reason
+from surefoot.wire.states import UNFINISHED, UNSUCCESSFUL, JobState, NodeState, Reason
 
 
 def load_state(database: Database, node_lost_after_seconds: float, wall: float) -> State:
     state = State(database.one("last_id")["last_id"], node_lost_after_seconds)
     state.wall = wall
     state.nodes = {row["id"]: node_from(row) for row in database.all("live_nodes")}
+    specs = Specs(database)
     for row in database.all("live_batches"):
-        state.admit(load_batch(database, row, state.nodes))
+        take_up(database, specs, state, row)
     return state
 
 
-def load_batch(database: Database, row: Row, nodes: Mapping[str, Node]) -> Batch:
-    batch = Batch(row["id"], ended_at=row["ended_at"], sequence=row["sequence"])
-    batch.steps = [
-        _load_step(database, batch, step, nodes) for step in database.all("steps", batch=batch.id)
-    ]
-    return batch
+def take_up(database: Database, specs: Specs, state: State, row: Row) -> tuple[Batch, list[Step]]:
+    """Bring a batch into `state`, or else those of its steps that are new. Return those too."""
+    batch = state.batches.get(row["id"])
+    if is_new := batch is None:
+        batch = Batch(row["id"], ended_at=row["ended_at"], sequence=row["sequence"])
+    assert batch
+    for group in database.all("groups", batch=batch.id):
+        batch.limit(group["name"], GroupLimits(group["max_failures"], group["max_parallel"]))
+    rows = database.all("steps", batch=batch.id)[len(batch.steps) :]
+    steps = [_load_step(database, specs, batch, step, state.nodes) for step in rows]
+    for step in steps:
+        for edges in database.all("edges", step=step.id):
+            for edge in codec.decode(edges["edges"], list[Edge]):
+                step.depend(edge)
+    state.admit(batch, steps)
+    earlier_batches = database.all("earlier_batches", batch=batch.id) if is_new else []
+    batch.after |= {earlier["id"]: False for earlier in earlier_batches}
+    for earlier in earlier_batches:
+        if earlier["ended_at"] is not None:
+            state.on_earlier_batch_ended(batch, earlier["id"], not earlier["unsuccessful"])
+    return batch, steps
 
 
-def _load_step(database: Database, batch: Batch, row: Row, nodes: Mapping[str, Node]) -> Step:
+def _load_step(
+    database: Database, specs: Specs, batch: Batch, row: Row, nodes: Mapping[str, Node]
+) -> Step:
     settings = codec.decode(row["settings"], Settings)
     counts = {state: row[state] for state in JobState}
-    step = Step(row["id"], batch, row["name"], row["total"], settings, counts)
+    step = Step(row["id"], batch, row["name"], row["total"], settings, counts, cached=row["cached"])
     step.paused, step.cancelled = bool(row["paused"]), bool(row["stopped"])
+    stored = specs.step(step.id)
+    step.always, step.is_unexpanded = stored.spec.always, stored.spec.is_unexpanded
+    step.is_checked = stored.spec.has_files or stored.spec.late is not None
+    step.is_private = stored.context.is_private(stored.spec)
+
+    def note(state: JobState, positions: range) -> None:
+        if state is not JobState.SUCCEEDED:
+            (step.unfinished_at if state in UNFINISHED else step.unsuccessful_at).add(positions)
+
     saved = defaultdict(list)
-    for span in database.rows("spans", step=step.id, start=0, stop=step.total):
+    for span in database.all("spans", step=step.id, start=0, stop=step.total):
         saved[standing_from(span)].append(range(span["start"], span["stop"]))
-    step.spans.update({standing: Intervals(spans) for standing, spans in saved.items()})
-    for job_row in _job_rows(database, step, range(step.total), UNFINISHED):
-        job = step.jobs[job_row["position"]] = _job_from(step, job_row)
+        note(JobState(span["state"]), range(span["start"], span["stop"]))
+    step.spans.update({standing: SavedIntervals(spans) for standing, spans in saved.items()})
+    for job_row in _job_rows(database, step, range(step.total), (*UNFINISHED, *UNSUCCESSFUL)):
+        job = _job_from(step, job_row)
+        note(job.standing.state, range(job.position, job.position + 1))
+        if job.standing.state in UNFINISHED:
+            step.jobs[job.position] = job
         if current := job_row["current_attempt"]:
             attempt = database.one("attempt", step=step.id, position=job.position, id=current)
             job.attempt = _attempt_from(job, attempt, nodes[attempt["node"]])
+    for (position,) in database.all("unpublished", step=step.id) if row["publishing"] else ():
+        step.unpublished_at.add(range(position, position + 1))
+    batch.add(step)
     return step
 
 
@@ -60,7 +96,8 @@ def _job_rows(
     bounds = {"start": positions.start, "stop": positions.stop, "limit": len(positions)}
     for state in states:
         if step.counts[state]:
-            yield from database.rows("jobs_in_state", step=step.id, state=state, **bounds)
+            query = "succeeded_jobs" if state is JobState.SUCCEEDED else "jobs_in_state"
+            yield from database.rows(query, step=step.id, state=state, **bounds)
 
 
 def standing_from(row: Row) -> Standing:
@@ -93,7 +130,7 @@ def _attempt_from(job: Job, row: Row, node: Node) -> Attempt:
 
 def node_from(row: Row) -> Node:
     node = Node(row["id"], row["name"], row["pool"], _resources_from(row), row["started_at"])
-    node.position = row["position"]
+    node.position, node.work_directory = row["position"], from_bytes(row["work_directory"])
     if row["ended_at"] is not None:
         node.state, node.reason = NodeState(row["state"]), reason_from(row["reason"])
         node.evidence, node.ended_at = from_bytes(row["evidence"] or b""), row["ended_at"]

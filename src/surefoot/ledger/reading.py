@@ -1,21 +1,33 @@
 """Answer questions about batches, jobs and attempts from committed rows."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from heapq import merge
-from itertools import islice
+from itertools import groupby, islice
 from typing import NamedTuple
 
-from surefoot.core.model import Standing, batch_state
+from surefoot.core.intervals import Intervals
+from surefoot.core.model import CACHED, Standing, batch_state
 from surefoot.core.why_ended import attempt_in_words
 from surefoot.ledger.database import Database, Row
 from surefoot.ledger.loading import reason_from, standing_from
 from surefoot.ledger.scopes import Part, Scope, job_address, resolve
 from surefoot.ledger.specs import Specs
-from surefoot.spec.commands import describe
 from surefoot.spec.text import from_bytes
-from surefoot.wire.states import UNSUCCESSFUL, JobState, Reason
-from surefoot.wire.views import AttemptView, Counts, HistoryEntry, JobView, Status, StepStatus
+from surefoot.wire.states import UNSUCCESSFUL, JobState, Miss, NoteKind, Reason
+from surefoot.wire.views import (
+    AttemptView,
+    Counts,
+    HistoryEntry,
+    JobView,
+    Notes,
+    Status,
+    StepStatus,
+)
+
+_STATES = [state.value for state in JobState]
+_NOTES_SHOWN = 10
 
 
 class JobRecord(NamedTuple):
@@ -32,25 +44,40 @@ class CauseKey(NamedTuple):
     signal: int | None = None
 
 
+def _covered(scope: Scope) -> dict[int, Intervals]:
+    covered: defaultdict[int, Intervals] = defaultdict(Intervals)
+    for part in scope.parts:
+        covered[part.step["id"]].add(part.positions)
+    return covered
+
+
 class Reader:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.specs = Specs(database)
+        self._work_directory = lru_cache(1024)(self._read_work_directory)
 
-    def resolve(self, address: str) -> Scope:
-        return resolve(self.database, self.specs, address)
+    def resolve(self, address: str, where: Sequence[str] = ()) -> Scope:
+        return resolve(self.database, self.specs, address, where)
+
+    def address(self, step: int, position: int) -> str:
+        return job_address(self.specs, self.database.one("step", step=step), position)
 
     def status(self, scope: Scope, now: float) -> Status:
-        steps = [self._step_status(part) for part in scope.parts]
+        by_step = [list(parts) for _, parts in groupby(scope.parts, lambda part: part.step["id"])]
+        steps = [self._step_status(parts) for parts in by_step]
         counts = Counts(*(sum(getattr(s.counts, state) for s in steps) for state in JobState))
-        rows = [part.step for part in scope.parts]
+        rows = [parts[0].step for parts in by_step]
+        publishing = sum(
+            self._publishing(parts) for parts in by_step if parts[0].step["publishing"]
+        )
         deciding = [row for row, s in zip(rows, steps, strict=True) if s.counts.unfinished]
         cancelled = (
             all(row["stopped"] for row in deciding)
             if deciding
             else any(row["stopped"] for row in rows)
         )
-        state: str = batch_state(counts, cancelled, all(row["paused"] for row in deciding))
+        state: str = batch_state(counts, publishing, cancelled, all(r["paused"] for r in deciding))
         if scope.is_job:
             state = next(state for state in JobState if getattr(counts, state))
         batch = scope.batch
@@ -61,6 +88,8 @@ class Reader:
             project=batch["project"],
             state=state,
             total=sum(step.total for step in steps),
+            cached=sum(step.cached for step in steps),
+            publishing=publishing,
             counts=counts,
             submitted_at=batch["submitted_at"],
             ended_at=batch["ended_at"],
@@ -68,16 +97,46 @@ class Reader:
             steps=steps,
         )
 
-    def _step_status(self, part: Part) -> StepStatus:
-        step = part.step
-        if len(part.positions) == step["total"]:
-            counts = Counts(*(step[state] for state in JobState))
-        else:
-            found = Counter(job.standing.state for job in self.jobs(part, len(part.positions)))
-            counts = Counts(*(found[state] for state in JobState))
-        command = describe(self.specs.step(step["id"]).run)
-        total = len(part.positions)
-        return StepStatus(name=step["name"], command=command, total=total, counts=counts)
+    def _step_status(self, parts: list[Part]) -> StepStatus:
+        step, total = parts[0].step, sum(len(part.positions) for part in parts)
+        found = step if total == step["total"] else self._recount(parts)
+        return StepStatus(
+            name=step["name"],
+            command=step["command"],
+            total=total,
+            cached=found["cached"],
+            counts=Counts(*[found[state] for state in _STATES]),
+        )
+
+    def _recount(self, parts: list[Part]) -> Counter[str]:
+        found: Counter[str] = Counter()
+        for part in parts:
+            rows = self.database.all("count_jobs", **part.bounds())
+            with_rows = ((standing_from(row), row["count"]) for row in rows)
+            for standing, count in (*with_rows, *((s, len(run)) for s, run in self._spans(part))):
+                found[standing.state] += count
+                found["cached"] += count * (standing == CACHED)
+        return found
+
+    def _publishing(self, parts: list[Part]) -> int:
+        step = parts[0].step
+        if len(parts[0].positions) == step["total"]:
+            return int(step["publishing"])
+        return sum(
+            self.database.one("count_unpublished", **part.bounds())["count"] for part in parts
+        )
+
+    def notes(self, scope: Scope) -> list[Notes]:
+        covered = _covered(scope)
+        found: dict[str, Notes] = {}
+        for row in self.database.rows("notes", batch=scope.batch["id"]):
+            if row["position"] in covered.get(row["step"], ()):
+                notes = found.setdefault(row["kind"], Notes(NoteKind(row["kind"]), 0, []))
+                notes.count += 1
+                if notes.count <= _NOTES_SHOWN:
+                    address = self.address(row["step"], row["position"])
+                    notes.examples.append(f"{address}: {row['text']}")
+        return list(found.values())
 
     def jobs(self, part: Part, limit: int, state: JobState | None = None) -> list[JobRecord]:
         """List the first `limit` jobs by position, with or without rows."""
@@ -102,15 +161,25 @@ class Reader:
         step = part.step
         attempts = self.attempts(part.only(job.position)) if job.row else []
         accepted = job.row and job.row["accepted_attempt"]
-        names = self.specs.items(step["id"]).names
-        return JobView(
+        stored = self.specs.step(step["id"])
+        view = JobView(
             id=job_address(self.specs, step, job.position),
             state=job.standing.state,
             reason=job.standing.reason,
-            values=dict(zip(names, self.specs.values(step["id"], job.position), strict=True)),
+            values=stored.jobs.values(job.position),
             result=next((attempt for attempt in attempts if attempt.id == accepted), None),
             attempts=attempts,
+            cached=job.standing == CACHED,
         )
+        if stored.spec.outputs and (files := self.job_files(part.only(job.position))):
+            view.cache_miss = files["miss"] and Miss(files["miss"])
+            view.cached_from = (
+                self.address(files["made_by"], files["made_at"]) if view.cached else None
+            )
+        return view
+
+    def job_files(self, part: Part) -> Row:
+        return self.database.one("job_files", step=part.step["id"], position=part.positions.start)
 
     def the_job_view(self, part: Part) -> JobView:
         return self.job_view(part, self.jobs(part, 1)[0])
@@ -120,6 +189,10 @@ class Reader:
         return [self._attempt_view(part, row) for row in rows]
 
     def _attempt_view(self, part: Part, row: Row) -> AttemptView:
+        stored = self.specs.step(part.step["id"])
+        workdir = stored.context.directory
+        if stored.context.is_private(stored.spec):
+            workdir = f"{self._work_directory(row['node'])}/{row['id']}"
         timed = row["started_at"] is not None and row["ended_at"] is not None
         return AttemptView(
             id=row["id"],
@@ -128,7 +201,7 @@ class Reader:
             reason=reason_from(row["reason"]),
             exit_code=row["exit_code"],
             signal=row["signal"],
-            workdir=self.specs.context(part.step["batch"]).directory,
+            workdir=workdir,
             started_at=row["started_at"],
             ended_at=row["ended_at"],
             seconds=round(row["ended_at"] - row["started_at"], 6) if timed else None,
@@ -139,6 +212,9 @@ class Reader:
             dropped_log_bytes=row["dropped_log_bytes"] or 0,
             evidence=from_bytes(row["evidence"]).split("\n") if row["evidence"] else [],
         )
+
+    def _read_work_directory(self, node: str) -> str:
+        return from_bytes(self.database.one("node", id=node)["work_directory"])
 
     def causes(self, scope: Scope) -> dict[CauseKey, tuple[int, Part]]:
         """Count the jobs that did not succeed by cause, with the first of each as an example."""
@@ -166,12 +242,12 @@ class Reader:
         return (entry for _, entry in merge(*streams, key=lambda pair: pair[0]))
 
     def happenings(self, scope: Scope) -> Iterator[tuple[int, HistoryEntry]]:
-        parts = {part.step["id"]: part for part in scope.parts}
+        parts, covered = {part.step["id"]: part for part in scope.parts}, _covered(scope)
         for row in self.database.all("history", batch=scope.batch["id"]):
             address, position = str(row["batch"]), row["position"]
             if row["step"] is not None:
                 part = parts.get(row["step"])
-                if part is None or (position is not None and position not in part.positions):
+                if part is None or (position is not None and position not in covered[row["step"]]):
                     continue
                 address += f"/{part.step['name']}"
                 if position is not None:

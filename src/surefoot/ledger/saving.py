@@ -1,51 +1,21 @@
-"""Write the core's changes, and new batches, into the open transaction."""
-
-from collections.abc import Iterable, Sequence
+"""Write the core's changes into the open transaction."""
 
 import msgspec
 
 from surefoot.core.model import Attempt, Job, Node, Step
 from surefoot.core.state import Changes
 from surefoot.ledger.database import Database
-from surefoot.spec.batch import BatchSpec, Page
 from surefoot.spec.text import to_bytes
 from surefoot.wire import codec
+from surefoot.wire.states import Reason
 
 _Values = dict[str, object]
 
 
-def insert_batch(
-    database: Database,
-    spec: BatchSpec,
-    totals: Sequence[int],
-    pages: Iterable[Page],
-    request: str,
-    now: float,
-) -> int:
-    batch: int = database.one(
-        "insert_batch",
-        name=spec.name,
-        project=spec.project,
-        key=spec.key,
-        request=request,
-        submitted_at=now,
-    )["id"]
-    database.all("insert_context", batch=batch, context=codec.encode(spec.context))
-    steps = []
-    for step, total in zip(spec.steps, totals, strict=True):
-        steps.append(database.one("insert_step", batch=batch, name=step.name, total=total)["id"])
-        settings, encoded = codec.encode(step.settings), codec.encode(step)
-        database.all("insert_step_spec", step=steps[-1], settings=settings, spec=encoded)
-    counts: dict[tuple[int, int], int] = {}
-    for page in pages:
-        number = counts[page.step, page.source] = counts.get((page.step, page.source), -1) + 1
-        data = codec.encode(page.rows)
-        step_id = steps[page.step]
-        database.all("insert_item_page", step=step_id, source=page.source, page=number, data=data)
-    return batch
-
-
-def save(database: Database, changes: Changes, last_id: int) -> None:
+def save(database: Database, changes: Changes, last_id: int) -> bool:
+    """Say whether there was anything to save."""
+    if not (changes.batches or changes.nodes or changes.attempts or changes.gates):
+        return False
     _save_jobs(database, changes)
     _save_attempts(database, changes)
     for step in changes.steps:
@@ -61,17 +31,25 @@ def save(database: Database, changes: Changes, last_id: int) -> None:
         "save_batch",
         [{"id": b.id, "ended_at": b.ended_at, "sequence": b.sequence} for b in changes.batches],
     )
+    for group in changes.groups:
+        limits = msgspec.structs.asdict(group.limits)
+        database.all("save_group", batch=group.batch.id, name=group.name, **limits)
+    for batch in changes.gates:
+        database.all("delete_batch_after", batch=batch.id)
+        database.write(
+            "insert_batch_after", [{"batch": batch.id, "earlier": e} for e in batch.after]
+        )
     database.write("save_node", [_node(node) for node in changes.nodes])
     database.write("insert_history", [happening._asdict() for happening in changes.history])
-    if changes.handed_out or changes.nodes:
-        database.all("save_counter", last_id=last_id)
+    database.all("save_counter", last_id=last_id)
+    return True
 
 
 def _save_jobs(database: Database, changes: Changes) -> None:
-    reopened: list[_Values] = [
-        {"step": j.step.id, "position": j.position} for j in changes.reopened
-    ]
-    database.write_guarded("reopen_job", reopened)
+    database.write_guarded("reopen_job", [_job(job) for job in changes.reopened])
+    superseded = [_job(job) for job in changes.superseded]
+    database.write_guarded("supersede_job", superseded)
+    database.write("supersede_attempts", superseded)
     database.write_guarded("accept_attempt", [_job(job) for job in changes.jobs if job.result])
     database.write_guarded("save_job", [_job(job) for job in changes.jobs if not job.result])
 
@@ -123,6 +101,7 @@ def _progress(attempt: Attempt) -> _Values:
             "peak_memory_bytes": ending.peak_memory_bytes,
             "peak_memory_is_bound": ending.peak_memory_is_bound,
             "dropped_log_bytes": ending.dropped_bytes,
+            "superseded": ending.reason is Reason.SUCCEEDED and attempt.job.result != attempt.id,
             "evidence": ending.evidence and to_bytes(ending.evidence),
         }
     values["stop_state"], values["stop_reason"] = attempt.stop or (None, None)
@@ -131,6 +110,7 @@ def _progress(attempt: Attempt) -> _Values:
 
 def _save_step(database: Database, step: Step) -> None:
     counts = {state.value: count for state, count in step.counts.items()}
+    counts |= {"total": step.total, "cached": step.cached, "publishing": step.unpublished_at.count}
     database.all("save_step", id=step.id, paused=step.paused, stopped=step.cancelled, **counts)
     for (state, reason), intervals in step.spans.items():
         spans = [
@@ -150,6 +130,7 @@ def _node(node: Node) -> _Values:
         "state": node.state,
         "reason": node.reason,
         "evidence": node.evidence and to_bytes(node.evidence),
+        "work_directory": to_bytes(node.work_directory),
         "position": node.position,
         "started_at": node.started_at,
         "ended_at": node.ended_at,

@@ -1,12 +1,19 @@
 """Resolve an address to the rows that it covers."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from surefoot.errors import BadInput, NotFound
+from surefoot.core.intervals import Intervals
+from surefoot.errors import BadInput, NotFound, TooLarge
 from surefoot.ledger.database import Database, Row
-from surefoot.ledger.specs import Specs
+from surefoot.ledger.specs import Specs, StoredStep
+from surefoot.spec.edges import runs_of
+from surefoot.spec.items import CHUNK_NAMES, Table
+from surefoot.spec.ranges import Frames
 from surefoot.spec.text import counted, quoted, suggestion
-from surefoot.wire.addresses import parse_address
+from surefoot.wire.addresses import parse_address, parse_where
+
+_MAX_PIECES = 100_000
 
 
 class Part(NamedTuple):
@@ -28,6 +35,8 @@ class Scope(NamedTuple):
     batch: Row
     parts: list[Part]
     is_job: bool = False
+    group: str | None = None
+    """Set for a group, and to "" for a batch of several steps."""
 
     def the_job(self, what: str) -> Part:
         if len(self.parts) > 1 or len(self.parts[0].positions) > 1:
@@ -36,35 +45,49 @@ class Scope(NamedTuple):
 
 
 def whole_batch(database: Database, batch: Row) -> Scope:
-    steps = database.all("steps", batch=batch["id"])
-    return Scope(str(batch["id"]), batch, [Part(step, range(step["total"])) for step in steps])
+    parts = [Part(step, range(step["total"])) for step in database.all("steps", batch=batch["id"])]
+    return Scope(str(batch["id"]), batch, parts, group="" if len(parts) > 1 else None)
 
 
-def resolve(database: Database, specs: Specs, text: str) -> Scope:
-    address = parse_address(text)
+def resolve(database: Database, specs: Specs, text: str, where: Sequence[str] = ()) -> Scope:
+    scope = _resolve(database, specs, text)
+    for condition in where:
+        scope = _narrowed(specs, scope, *parse_where(condition))
+    return scope
+
+
+def find_batch(database: Database, number: int | None) -> Row:
     last = database.one("last_batch")
     if last is None:
-        raise NotFound(f"there is no batch {text.partition('/')[0]}: nothing has been submitted.")
-    batch = last if address.batch is None else database.one("batch", id=address.batch)
+        raise NotFound(f"there is no batch {number or 'last'}: nothing has been submitted.")
+    batch = last if number is None else database.one("batch", id=number)
     if batch is None:
-        raise NotFound(f"there is no batch {address.batch}. The last is {last['id']}.")
-    scope = whole_batch(database, batch)
-    if address.step is None:
-        return scope
+        raise NotFound(f"there is no batch {number}. The last is {last['id']}.")
+    return batch
 
-    parts = [p for p in scope.parts if f"{p.step['name']}.".startswith(f"{address.step}.")]
+
+def _resolve(database: Database, specs: Specs, text: str) -> Scope:
+    address = parse_address(text)
+    batch = find_batch(database, address.batch)
+    if address.step is None:
+        return whole_batch(database, batch)
+
+    steps = database.all("steps_named", batch=batch["id"], name=address.step)
     if address.job is not None:
-        parts = [part for part in parts if part.step["name"] == address.step]
-    if not parts:
-        hint = suggestion(address.step, (part.step["name"] for part in scope.parts))
+        steps = [step for step in steps if step["name"] == address.step]
+    if not steps:
+        names = [step["name"] for step in database.all("steps", batch=batch["id"])]
+        hint = suggestion(address.step, names)
         if address.step.lstrip("-").isdigit():
-            hint = f"A job's address is like {batch['id']}/{scope.parts[0].step['name']}/7."
+            hint = f"A job's address is like {batch['id']}/{names[0]}/7."
         raise NotFound(f"batch {batch['id']} has no step {quoted(address.step)}. {hint}")
+    parts = [Part(step, range(step["total"])) for step in steps]
     if address.job is None:
-        return Scope(f"{batch['id']}/{address.step}", batch, parts)
+        group = address.step if [step["name"] for step in steps] != [address.step] else None
+        return Scope(f"{batch['id']}/{address.step}", batch, parts, group=group)
 
     (part,) = parts
-    items = specs.items(part.step["id"])
+    items = specs.step(part.step["id"]).items
     position = items.position(address.job)
     if position is None:
         raise NotFound(
@@ -75,5 +98,58 @@ def resolve(database: Database, specs: Specs, text: str) -> Scope:
     return Scope(job_address(specs, part.step, position), batch, [part.only(position)], True)
 
 
+def _narrowed(specs: Specs, scope: Scope, name: str, value: str) -> Scope:
+    parts: list[Part] = []
+    names: dict[str, None] = {}
+    found: dict[int, Intervals] = {}
+    for step, positions in scope.parts:
+        stored = specs.step(step["id"])
+        names |= dict.fromkeys((*stored.items.names, *"i" * stored.items.is_chunked))
+        if step["id"] not in found:
+            found[step["id"]] = Intervals(_capped(_matching(stored, name, value)))
+        parts += (Part(step, interval) for interval in found[step["id"]].within(positions))
+    if not parts:
+        hint = "" if name in names or not names else f" {suggestion(name, names)}"
+        raise NotFound(f"no job of {scope.address} has {quoted(f'{name}={value}')}.{hint}")
+    if len(parts) == len(parts[0].positions) == 1:
+        address = job_address(specs, parts[0].step, parts[0].positions.start)
+        return Scope(address, scope.batch, parts, True)
+    return scope._replace(parts=parts, group=None)
+
+
+def _matching(stored: StoredStep, name: str, value: str) -> Iterator[range]:
+    items = stored.items
+    for at, source in enumerate(items.sources):
+        if isinstance(source, Table) and name in source.columns:
+            column = source.columns.index(name)
+            cells = [stored.row(at, row)[column] for row in range(source.rows)]
+            wanted = {value} if value in cells else set(value.split(","))
+            for rows in runs_of(row for row, cell in enumerate(cells) if cell in wanted):
+                yield from items.positions(at, rows)
+    if (found := items.frames()) and (name == "i" or (items.is_chunked and name in CHUNK_NAMES)):
+        for chunks in _chunks_holding(found[1], Frames(value)):
+            yield from items.positions(found[0], chunks)
+
+
+def _chunks_holding(frames: Frames, wanted: Frames) -> Iterator[range]:
+    run, asked = frames.as_one_run(), wanted.as_one_run()
+    if run and asked and abs(asked.step) == 1:
+        near, far = sorted((asked[0], asked[-1]), reverse=run.step < 0)
+        first = max(0, -((run.start - near) // run.step))
+        last = min(len(run) - 1, (far - run.start) // run.step)
+        if first <= last:
+            yield range(first // frames.chunk, last // frames.chunk + 1)
+        return
+    numbers = _capped(wanted[at] for at in range(wanted.count))
+    yield from runs_of(at for (number,) in numbers if (at := frames.index(number)) is not None)
+
+
+def _capped(pieces: Iterator[range]) -> Iterator[range]:
+    for count, piece in enumerate(pieces, 1):
+        if count > _MAX_PIECES:
+            raise TooLarge(f"--where picks more than {_MAX_PIECES:,} separate pieces, the limit.")
+        yield piece
+
+
 def job_address(specs: Specs, step: Row, position: int) -> str:
-    return f"{step['batch']}/{step['name']}/{specs.items(step['id']).number(position)}"
+    return f"{step['batch']}/{step['name']}/{specs.step(step['id']).items.number(position)}"

@@ -1,38 +1,68 @@
-"""What never changes about a step, read once: its spec, its items and its batch's context."""
+"""What seldom or never changes, read once: steps' specs and items, contexts, and results."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
-from surefoot.ledger.database import Database
-from surefoot.spec.batch import ROWS_PER_PAGE, Context, StepSpec
+from surefoot.ledger.database import Database, Row
+from surefoot.spec.batch import ROWS_PER_PAGE, Context, Jobs, StepSpec
+from surefoot.spec.commands import Command
+from surefoot.spec.files import File
 from surefoot.spec.items import Items
+from surefoot.spec.listing import Listing
 from surefoot.wire import codec
+
+
+class StoredStep:
+    def __init__(self, specs: "Specs", step: int, row: Row, context: Context) -> None:
+        self.id = step
+        self.batch: int = row["batch"]
+        self.project: str = row["project"]
+        self.spec = codec.decode(row["spec"], StepSpec)
+        self.context = context
+        self._specs = specs
+
+    @cached_property
+    def items(self) -> Items:
+        return self.spec.items()
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        return Jobs(self.spec, self.items, self.row)
+
+    @cached_property
+    def command(self) -> Command:
+        return self.spec.command()
+
+    def row(self, source: int, index: int) -> Sequence[str]:
+        page, offset = divmod(index, ROWS_PER_PAGE)
+        return self._specs.page(self.id, source, page)[offset]
 
 
 class Specs:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.step = lru_cache(1024)(self._read_step)
-        self.items = lru_cache(1024)(self._read_items)
-        self.context = lru_cache(32)(self._read_context)
-        self._page = lru_cache(64)(self._read_page)
+        self.step_id = lru_cache(1024)(self._read_step_id)
+        self.result = lru_cache(64)(self._read_result)
+        self.page = lru_cache(64)(self._read_page)
+        self._context = lru_cache(32)(self._read_context)
 
-    def values(self, step: int, position: int) -> list[str]:
-        def read_row(source: int, index: int) -> Sequence[str]:
-            page, offset = divmod(index, ROWS_PER_PAGE)
-            return self._page(step, source, page)[offset]
+    def _read_step(self, step: int) -> StoredStep:
+        row = self._database.one("step_spec", step=step)
+        return StoredStep(self, step, row, self._context(row["submission"]))
 
-        return self.items(step).values(position, read_row)
+    def _read_step_id(self, batch: int, name: str) -> int:
+        return int(self._database.one("step_id", batch=batch, name=name)["id"])
 
-    def _read_step(self, step: int) -> StepSpec:
-        return codec.decode(self._database.one("step_spec", step=step)["spec"], StepSpec)
+    def _read_result(self, result: int) -> Listing:
+        return Listing(
+            codec.decode(self._database.one("result_files", id=result)["files"], list[File])
+        )
 
-    def _read_items(self, step: int) -> Items:
-        spec = self.step(step)
-        return Items(spec.sources, spec.zipped)
-
-    def _read_context(self, batch: int) -> Context:
-        return codec.decode(self._database.one("context", batch=batch)["context"], Context)
+    def _read_context(self, submission: int) -> Context:
+        return codec.decode(
+            self._database.one("context", submission=submission)["context"], Context
+        )
 
     def _read_page(self, step: int, source: int, page: int) -> list[list[str]]:
         row = self._database.one("item_page", step=step, source=source, page=page)

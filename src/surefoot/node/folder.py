@@ -41,7 +41,7 @@ class NodeFolder:
         self.id = identity.id
         self.name = identity.name
         self.spool = SpoolReader(path)
-        self._path = path
+        self.path = path
         self._identity = identity
         self._socket = os.path.join(path, "keeper.sock")
         self._log = os.path.join(path, "keeper.log")
@@ -72,15 +72,15 @@ class NodeFolder:
         return folder
 
     def _start_keeper(self) -> None:
-        os.makedirs(self._path)
-        with open(os.path.join(self._path, "node.json"), "wb") as file:
+        os.makedirs(self.path)
+        with open(os.path.join(self.path, "node.json"), "wb") as file:
             file.write(msgspec.json.encode(self._identity))
             file.flush()
             os.fsync(file.fileno())  # After a power cut it tells which attempts were lost.
         package_root = os.path.dirname(os.path.dirname(surefoot.__file__))
         # The keeper inherits a listening socket, so the agent need not wait for it to start.
         with listen_unix(self._socket) as listener, open(self._log, "wb") as log:
-            arguments = [self._path, str(listener.fileno()), package_root]
+            arguments = [self.path, str(listener.fileno()), package_root]
             self._launcher = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, *arguments],
                 stdin=subprocess.DEVNULL,
@@ -90,6 +90,10 @@ class NodeFolder:
                 pass_fds=[listener.fileno()],
                 start_new_session=True,
             )
+
+    @property
+    def is_of_this_boot(self) -> bool:
+        return self._identity.boot == linux.boot_id()
 
     def reap_launcher(self) -> None:
         if self._launcher:
@@ -104,7 +108,7 @@ class NodeFolder:
 
     async def end_strays(self) -> int:
         """Kill whatever a dead keeper left running, and return only when it is all dead."""
-        if self._identity.boot != linux.boot_id() or self._closed_cleanly():
+        if not self.is_of_this_boot or self._closed_cleanly():
             return 0
         parent = self._identity.cgroup_parent
         groups = MemoryGroup.left_by(parent, self.id) if parent else []
@@ -130,14 +134,13 @@ class NodeFolder:
         )
 
     def _closed_cleanly(self) -> bool:
-        return os.path.exists(os.path.join(self._path, CLOSED_FILE))
+        return os.path.exists(os.path.join(self.path, CLOSED_FILE))
 
     def last_word(self, strays: int) -> Gone:
-        same_boot = self._identity.boot == linux.boot_id()
-        whole = same_boot and not self.spool.damaged
+        whole = self.is_of_this_boot and not self.spool.damaged
         if self._closed_cleanly():
             return Gone(Reason.SHUT_DOWN, "its keeper exited cleanly", whole)
-        if not same_boot:
+        if not self.is_of_this_boot:
             return Gone(Reason.MACHINE_RESTARTED, f"{self.name} was restarted", whole)
         evidence = f"the keeper of node {self.id} died; {counted(strays, 'stray')} killed"
         if os.path.exists(self._log):
@@ -148,4 +151,4 @@ class NodeFolder:
         return Gone(Reason.KEEPER_DIED, evidence, whole)
 
     def remove(self) -> None:
-        shutil.rmtree(self._path, ignore_errors=True)
+        shutil.rmtree(self.path, ignore_errors=True)

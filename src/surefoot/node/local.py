@@ -7,6 +7,7 @@ import time
 from surefoot.node.capacity import Capacity
 from surefoot.node.folder import NodeFolder
 from surefoot.node.relay import Dial, relay
+from surefoot.store.objects import Objects
 
 _log = logging.getLogger(__name__)
 _POOL = "local"
@@ -15,7 +16,9 @@ _MAX_PAUSE_SECONDS = 30.0
 
 
 class LocalNodes:
-    def __init__(self, root: str, capacity: Capacity, use_cgroups: bool, dial: Dial) -> None:
+    def __init__(
+        self, root: str, capacity: Capacity, use_cgroups: bool, dial: Dial, objects: Objects
+    ) -> None:
         self.trouble: str | None = None
         self.replacing = True
         """Cleared when the server is about to exit."""
@@ -23,11 +26,15 @@ class LocalNodes:
         self._capacity = capacity
         self._use_cgroups = use_cgroups
         self._dial = dial
+        self._objects = objects
+
+    async def _relay(self, folder: NodeFolder) -> None:
+        await relay(folder, _POOL, self._capacity, self._dial, self._objects)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as earlier:
             for folder in NodeFolder.existing(self._root):
-                earlier.create_task(relay(folder, _POOL, self._capacity, self._dial))
+                earlier.create_task(self._relay(folder))
         pause = 0.0
         while self.replacing and self._capacity.resources.millicpus:
             began = time.monotonic()
@@ -39,7 +46,7 @@ class LocalNodes:
                 await asyncio.sleep(1)
                 continue
             self.trouble = None
-            await relay(folder, _POOL, self._capacity, self._dial)
+            await self._relay(folder)
             if time.monotonic() - began > _HEALTHY_LIFE_SECONDS:
                 pause = 0.0
             elif self.replacing:  # A keeper that cannot live must not fill the ledger with nodes.

@@ -3,63 +3,95 @@
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
-from surefoot.node.agent import Agent
+from surefoot.node.agent import Agent, Places, events_of
 from surefoot.node.capacity import Capacity
+from surefoot.node.files.chores import FileChores
 from surefoot.node.folder import NodeFolder
 from surefoot.node.keeper import protocol
+from surefoot.store.objects import Objects
 from surefoot.wire import link
 
 AgentLink = link.Link[link.FromAgent, link.FromServer]
 Dial = Callable[[], Awaitable[AgentLink]]
 _REDIAL_SECONDS = 1.0
+_CHORES_POLL_SECONDS = 0.01
 
 
-async def relay(folder: NodeFolder, pool: str, capacity: Capacity, dial: Dial) -> None:
+async def relay(
+    folder: NodeFolder, pool: str, capacity: Capacity, dial: Dial, objects: Objects
+) -> None:
     """Serve one node for the rest of its life, over as many links as that takes."""
-    hello = link.Hello(folder.id, folder.name, pool, capacity.resources)
-    strays = 0
-    while True:
-        keeper = folder.connect()
-        if keeper is None:
-            strays += await folder.end_strays()  # Before the server can retry their jobs.
-        server = await dial()
-        try:
-            server.send(hello)
-            answer = await server.receive()
-            if isinstance(answer, link.Welcome):
-                session = _Session(folder, Agent(folder.id, answer), server)
-                if keeper is None:
-                    answer = await session.wind_up(strays)
-                elif await session.serve(keeper, capacity):
-                    continue
-            if isinstance(answer, link.Farewell):
-                await folder.end_strays()
-                folder.remove()
-                return
-        finally:
-            server.close()
-            if keeper:
-                keeper.close()
-        await asyncio.sleep(_REDIAL_SECONDS)
+    hello = link.Hello(folder.id, folder.name, pool, capacity.resources, objects.work_directory)
+    places = Places(folder.id, folder.path, objects.work_directory)
+    strays, is_first = 0, True
+    with closing(FileChores(folder.path, objects)) as chores:
+        while True:
+            keeper = folder.connect()
+            if keeper is None:
+                strays += await folder.end_strays()  # Before the server can retry their jobs.
+            server = await dial()
+            try:
+                server.send(hello)
+                answer = await server.receive()
+                if isinstance(answer, link.Welcome):
+                    if is_first and folder.is_of_this_boot:
+                        _recover(folder, chores, answer.position)
+                    is_first = False
+                    session = _Session(
+                        folder, Agent(places, answer, chores.custody), chores, server
+                    )
+                    if keeper is None:
+                        answer = await session.wind_up(strays)
+                    elif await session.serve(keeper, capacity):
+                        continue
+                if isinstance(answer, link.Farewell):
+                    await folder.end_strays()
+                    folder.remove()
+                    return
+            finally:
+                chores.on_news = lambda: None
+                server.close()
+                if keeper:
+                    keeper.close()
+            await asyncio.sleep(_REDIAL_SECONDS)
+
+
+def _recover(folder: NodeFolder, chores: FileChores, reported: int) -> None:
+    """Find the ends that an earlier agent took out of the stream, and never delivered."""
+    chores.recover()
+    start = folder.spool.oldest()
+    while chores.custody.held and start < reported:
+        records, end = folder.spool.read(start)
+        for event in events_of(records):
+            if isinstance(event, link.Ended):
+                chores.custody.sift(event, (start, end))
+        start = end if records else reported
 
 
 class _Session:
     """One link."""
 
-    def __init__(self, folder: NodeFolder, agent: Agent, server: AgentLink) -> None:
+    def __init__(
+        self, folder: NodeFolder, agent: Agent, chores: FileChores, server: AgentLink
+    ) -> None:
         self._folder = folder
         self._agent = agent
+        self._chores = chores
         self._server = server
+        self._keeper: asyncio.StreamWriter | None = None
         self._spooled = 0
+        self._keeper_impaired_by: str | None = None
+        self._impaired_by: str | None = None
+        chores.on_news = self._pass_on
 
     async def serve(self, keeper: socket.socket, capacity: Capacity) -> bool:
         """Relay until either side goes. Return True if that was the keeper."""
-        reader, writer = await asyncio.open_unix_connection(sock=keeper)
-        writer.write(protocol.pack(self._agent.opening(capacity.resources, capacity.gpus)))
+        reader, self._keeper = await asyncio.open_unix_connection(sock=keeper)
+        self._keeper.write(protocol.pack(self._agent.opening(capacity.resources, capacity.gpus)))
         from_keeper = asyncio.create_task(self._hear_keeper(reader))
-        from_server = asyncio.create_task(self._hear_server(writer))
+        from_server = asyncio.create_task(self._hear_server())
         try:
             done, _ = await asyncio.wait(
                 (from_keeper, from_server), return_when=asyncio.FIRST_COMPLETED
@@ -70,33 +102,44 @@ class _Session:
         finally:
             from_keeper.cancel()
             from_server.cancel()
-            writer.transport.abort()
+            self._keeper.transport.abort()
+            self._keeper = None
             await asyncio.sleep(0)  # The transport lets go of the socket before it is closed.
 
     async def _hear_keeper(self, reader: asyncio.StreamReader) -> None:
         buffer = bytearray()
-        impaired_by = None
         with suppress(ConnectionError):
             while data := await reader.read(1 << 16):
                 self._folder.reap_launcher()
                 buffer += data
-                for position, cause in protocol.unpack(buffer):
-                    self._spooled = position
-                    if cause != impaired_by:
-                        impaired_by = cause
-                        self._server.send(link.Impaired(cause))
+                for notice in protocol.unpack(buffer):
+                    self._spooled, self._keeper_impaired_by = notice
                 self._report_spooled()
 
-    async def _hear_server(self, keeper: asyncio.StreamWriter) -> None:
+    async def _hear_server(self) -> link.FromServer | None:
+        """Return its last word."""
         while isinstance(orders := await self._server.receive(), link.Orders):
-            if commands := self._agent.on_orders(orders):
-                keeper.write(protocol.pack(commands))
-            self._folder.spool.trim(orders.position)
+            self._command(self._agent.on_orders(orders))
+            self._folder.spool.trim(self._chores.custody.spool_needed_from(orders.position))
             self._report_spooled()
+        return orders
+
+    def _command(self, commands: list[protocol.Message]) -> None:
+        if commands and self._keeper:
+            self._keeper.write(protocol.pack(commands))
+
+    def _pass_on(self) -> None:
+        self._command(self._chores.custody.take_commands())
+        for message in self._chores.custody.take_messages(self._agent.sent):
+            self._server.send(message)
+        if (cause := self._keeper_impaired_by or self._chores.shortage) != self._impaired_by:
+            self._impaired_by = cause
+            self._server.send(link.Impaired(cause))
 
     def _report_spooled(self) -> None:
         while self._agent.sent < self._spooled and self._agent.may_report and self._report():
             pass
+        self._pass_on()
 
     def _report(self) -> bool:
         records, end = self._folder.spool.read(self._agent.sent)
@@ -105,13 +148,20 @@ class _Session:
         return bool(records)
 
     async def wind_up(self, strays: int) -> link.FromServer | None:
-        """Report the rest of a dead keeper's spool, then its end. Return the server's last word."""
-        while self._report():
-            while not self._agent.may_report:
-                if not isinstance(answer := await self._server.receive(), link.Orders):
-                    return answer
-                self._agent.acknowledged = answer.position
-        self._server.send(self._folder.last_word(strays))
-        while isinstance(answer := await self._server.receive(), link.Orders):
-            pass
-        return answer
+        """Report the rest of a dead keeper's work, then its end. Return the server's last word."""
+        hearing = asyncio.create_task(self._hear_server())
+        custody = self._chores.custody
+        try:
+            while not hearing.done():
+                if self._agent.may_report:
+                    if self._report():
+                        continue
+                    custody.let_go_of_unended(but=set())
+                    self._pass_on()
+                    if not custody.held and self._chores.is_idle:
+                        self._server.send(self._folder.last_word(strays))
+                        break
+                await asyncio.wait([hearing], timeout=_CHORES_POLL_SECONDS)
+            return await hearing
+        finally:
+            hearing.cancel()

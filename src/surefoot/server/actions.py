@@ -1,48 +1,38 @@
-"""Requests that change something. Each runs in a round, and acts once however often it comes."""
+"""Requests that steer. Each runs in a round, and acts once however often it comes."""
+
+from functools import partial
 
 from surefoot.core import steering
+from surefoot.core.model import Batch
 from surefoot.core.state import State
-from surefoot.ledger.loading import load_batch, load_ended_jobs
+from surefoot.ledger.database import Row
+from surefoot.ledger.loading import load_ended_jobs, take_up
 from surefoot.ledger.reading import Reader
-from surefoot.ledger.saving import insert_batch
-from surefoot.server.uploads import Upload
+from surefoot.ledger.scopes import Scope
+from surefoot.server.flow import results
+from surefoot.spec.batch import check_memory_is_stated
+from surefoot.spec.settings import Settings
 from surefoot.spec.text import counted, printable
-from surefoot.wire.states import Action
+from surefoot.wire.states import Action, Miss
 from surefoot.wire.views import Steer
 
 
-def submit(reader: Reader, upload: Upload, request: str, state: State) -> tuple[int, bool]:
-    """Return the batch's id, and whether its key had been used before."""
-    database, spec = reader.database, upload.spec
-    earlier = database.one(
-        "batch_already_submitted", request=request, project=spec.project, key=spec.key
-    )
-    if earlier:
-        return earlier["id"], earlier["request"] != request
-    batch = insert_batch(database, spec, upload.totals, upload.pages(), request, state.wall)
-    steering.submit(state, load_batch(database, database.one("batch", id=batch), state.nodes))
-    return batch, False
-
-
 def steer(
-    reader: Reader, action: Action, address: str, body: Steer, request: str | None, state: State
+    reader: Reader, action: Action, scope: Scope, body: Steer, request: str | None, state: State
 ) -> tuple[str, int]:
     """Return the address in full, and how many jobs were changed."""
-    database, scope = reader.database, reader.resolve(address)
+    database = reader.database
     if done := database.one("request_already_done", batch=scope.batch["id"], request=request):
         return scope.address, done["changed"]
-    batch = state.batches.get(scope.batch["id"])
-    if batch is None:
-        batch = load_batch(database, scope.batch, state.nodes)
-        state.admit(batch)
-        state.changes.batches[batch] = None  # So that it is let go again if it stays ended.
-    steps = {step.id: step for step in batch.steps}
-    targets = []
-    for part in scope.parts:
-        step = steps[part.step["id"]]
-        ended = load_ended_jobs(database, step, part.positions, steering.REOPENS.get(action, ()))
-        targets.append(steering.Target(step, part.positions, ended))
-    changed = steering.steer(state, action, targets, body.settings)
+    for part in scope.parts if body.settings.get("memory") == "none" else ():
+        check_memory_is_stated(reader.specs.step(part.step["id"]).command, Settings())
+    batch = _live(reader, state, scope.batch)
+    targets = [steering.Target(batch.by_name[p.step["name"]], p.positions) for p in scope.parts]
+    asked = steering.Request(action, targets, scope.group, body.settings)
+    changed, chosen, reopened = steering.steer(state, asked, partial(load_ended_jobs, database))
+    results.withdraw(database, reopened)
+    if action is Action.REDO:
+        results.force(database, chosen, Miss.REDO, "it was told to run again, by redo")
     if changed:
         written = (printable(f"{key} {value}") for key, value in body.settings.items())
         message = ", ".join(written) if action is Action.SET else counted(changed, "job")
@@ -51,3 +41,9 @@ def steer(
         position = targets[0].positions.start if scope.is_job else None
         state.record(batch, action, message, one_step, position, request, changed)
     return scope.address, changed
+
+
+def _live(reader: Reader, state: State, row: Row) -> Batch:
+    batch = state.batches.get(row["id"]) or take_up(reader.database, reader.specs, state, row)[0]
+    state.changes.batches[batch] = None  # So that it is let go again if it stays ended.
+    return batch

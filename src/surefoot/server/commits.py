@@ -18,6 +18,7 @@ from surefoot.ledger.database import Database
 from surefoot.ledger.loading import load_state
 from surefoot.ledger.reading import Reader
 from surefoot.ledger.saving import save
+from surefoot.server.flow import checks
 from surefoot.store.logs import LogStore
 
 T = TypeVar("T")
@@ -42,6 +43,7 @@ class CommitLoop:
         self._pending: list[tuple[Callable[[State], Any], asyncio.Future[Any] | None]] = []
         self._wake = asyncio.Event()
         self._changed = asyncio.Event()
+        self._batch_ended = asyncio.Event()
         self._saved_something = False
         self._last_round = time.monotonic()
         self._trouble = ("", -_TROUBLE_LASTS_SECONDS)
@@ -69,14 +71,22 @@ class CommitLoop:
         self._wake.set()
         return await future
 
-    async def next_change(self, seconds: float) -> None:
+    async def next_change(self, seconds: float, quiet_seconds: float = 0.0) -> None:
+        """For the first `quiet_seconds`, only the end of a batch counts as a change."""
+        changed, ended = self._changed, self._batch_ended
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._changed.wait()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(quiet_seconds):
+                        await ended.wait()
+                await changed.wait()
 
-    def wake_watchers(self) -> None:
+    def wake_watchers(self, all_of_them: bool = True) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
+        if all_of_them:
+            self._batch_ended.set()
+            self._batch_ended = asyncio.Event()
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -96,8 +106,9 @@ class CommitLoop:
             with self.database.transaction():
                 timers.advance(self.state, self._last_round - before, time.time())
                 outcomes = [self._apply(decide, bool(future)) for decide, future in pending]
+                checks.advance(self.reader, self.state)
                 placement.place(self.state)
-                self._save()
+                self.save()
                 self.logs.sync()
         except Exception as error:
             outcomes = [self._recover(error)] * len(pending)
@@ -116,17 +127,15 @@ class CommitLoop:
     def _apply(self, decide: Callable[[State], object], is_request: bool) -> object:
         if not is_request:
             return decide(self.state)
-        self._save()  # It reads rows, so they must be up to date.
+        self.save()  # It reads rows, so they must be up to date.
         try:
             return decide(self.state)
         except BadInput as refusal:
             return refusal
 
-    def _save(self) -> None:
-        changes = self.state.take_changes()
-        if changes.batches or changes.nodes or changes.attempts:
-            self._saved_something = True
-            save(self.database, changes, self.state.last_id)
+    def save(self) -> None:
+        """Within a round, bring the rows up to date."""
+        self._saved_something |= save(self.database, self.state.take_changes(), self.state.last_id)
 
     def _act(self) -> None:
         effects = self.state.take_effects()
@@ -136,7 +145,7 @@ class CommitLoop:
         for follower in self.followers:
             follower.on_committed(effects)
         if self._saved_something:
-            self.wake_watchers()
+            self.wake_watchers(all_of_them=bool(effects.ended_batches))
 
     def _recover(self, error: Exception) -> SurefootError:
         """Memory is ahead of the ledger, so read it again. If even that fails, the server ends."""

@@ -8,6 +8,9 @@ from surefoot.core import nodes
 from surefoot.core.model import Attempt, Node
 from surefoot.core.state import Effects, State
 from surefoot.server.commits import CommitLoop
+from surefoot.server.flow import results
+from surefoot.server.flow.inputs import Resolver
+from surefoot.server.flow.publishing import Publishing
 from surefoot.server.logs import save_output
 from surefoot.spec.settings import Settings
 from surefoot.wire import link
@@ -24,6 +27,7 @@ class _Session:
     acknowledged: int = 0
     told_to_close: bool = False
     plans: dict[int, Settings] = field(default_factory=dict)
+    discards: list[link.Order] = field(default_factory=list)
 
     def current_node(self, state: State) -> Node | None:
         """Return None once this link has been replaced, or its node has ended or been reloaded."""
@@ -35,6 +39,8 @@ class NodeLinks:
     def __init__(self, commits: CommitLoop) -> None:
         self._commits = commits
         self._sessions: dict[_Session, None] = {}
+        self._publishing = Publishing()
+        self._publisher: _Session | None = None
         commits.followers.append(self)
 
     async def serve(self, agent: ServerLink) -> None:
@@ -58,6 +64,17 @@ class NodeLinks:
                 nodes.on_report(state, node, message)
             else:
                 self._hang_up(session, state)  # The spool keeps it all until there is room.
+        elif isinstance(message, link.Finished):
+            results.on_finished(self._commits.reader, state, node, message)
+            session.discards.append(link.Discard(message.ended.attempt))
+        elif isinstance(message, link.Unstaged):
+            self._commits.save()
+            results.on_unstaged(self._commits.reader, state, node, message)
+        elif isinstance(message, link.Published):
+            if session is self._publisher:
+                self._publisher = None
+                self._commits.save()
+                self._publishing.on_published(self._commits.reader, state, message)
         elif isinstance(message, link.Impaired):
             node.impaired_by = message.cause
         else:
@@ -89,17 +106,27 @@ class NodeLinks:
             starts[attempt.node].append(attempt)
         for node, attempt_id, reason in effects.stops:
             stops[node].append(link.Stop(attempt_id, reason))
-        ended_steps = [step.id for batch in effects.ended_batches for step in batch.steps]
+        ended_steps = [step.id for step in effects.ended_steps]
+        if self._publisher and not self._publisher.current_node(self._commits.state):
+            self._publisher = None
         for session in self._sessions:
             if session.reply:
                 session.agent.send(session.reply)
                 session.reply = None
             if linked := session.current_node(self._commits.state):
-                orders = [
+                orders, session.discards = session.discards, []
+                orders += (
                     link.Forget(step) for step in ended_steps if session.plans.pop(step, None)
-                ]
-                begin = self._start_orders(session, starts[linked])
-                self._send(session, linked, [*orders, *begin, *stops[linked]])
+                )
+                orders += (*self._start_orders(session, starts[linked]), *stops[linked])
+                self._send(session, linked, orders + self._publish_order(session, linked))
+
+    def _publish_order(self, session: _Session, node: Node) -> list[link.Order]:
+        batches = self._commits.state.batches.values()
+        if self._publisher or not node.takes_work or not any(b.unpublished for b in batches):
+            return []
+        self._publisher = session
+        return [self._publishing.next_order(self._commits.reader)]
 
     def _send(self, session: _Session, node: Node, orders: list[link.Order]) -> None:
         if node.closing and not node.attempts and not session.told_to_close:
@@ -110,20 +137,23 @@ class NodeLinks:
             session.agent.send(link.Orders(node.position, orders))
 
     def _start_orders(self, session: _Session, attempts: list[Attempt]) -> list[link.Order]:
-        specs = self._commits.reader.specs
+        reader = self._commits.reader
+        resolver = Resolver(reader)
         orders: list[link.Order] = []
         for attempt in attempts:
             step, position = attempt.job.step, attempt.job.position
-            items = specs.items(step.id)
+            stored = reader.specs.step(step.id)
             if session.plans.get(step.id) is not step.settings:
                 session.plans[step.id] = step.settings
-                spec, context = specs.step(step.id), specs.context(step.batch.id)
-                template = (spec.run, items.names, spec.env)
                 orders.append(
-                    link.Plan(step.id, step.batch.id, step.name, *template, step.settings, context)
+                    link.Plan(step.id, step.batch.id, stored.spec, step.settings, stored.context)
                 )
-            number, values = items.number(position), specs.values(step.id, position)
-            orders.append(
-                link.Start(attempt.id, step.id, number, attempt.number, values, attempt.demand)
+            number, values = (
+                stored.items.number(position),
+                stored.items.values(position, stored.row),
             )
+            start = link.Start(attempt.id, step.id, number, attempt.number, values, attempt.demand)
+            if stored.spec.has_files:
+                start.files = resolver.job(stored, position).for_node()
+            orders.append(start)
         return orders

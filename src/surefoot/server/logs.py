@@ -5,12 +5,12 @@ from heapq import merge
 from itertools import islice
 
 from surefoot.core.model import Node
+from surefoot.disk.copying import is_shortage
 from surefoot.errors import BadInput, NotFound
 from surefoot.ledger.database import Row
 from surefoot.ledger.scopes import Part, Scope, job_address
 from surefoot.server.commits import CommitLoop
 from surefoot.spec.text import counted, from_bytes, printable, shortened
-from surefoot.store.logs import is_shortage
 from surefoot.wire import link
 from surefoot.wire.states import STDERR, STDOUT, UNFINISHED
 from surefoot.wire.views import JobOutput, JobView, Log, LogPiece

@@ -11,6 +11,7 @@ from surefoot.errors import NotFound
 from surefoot.ledger.loading import node_from
 from surefoot.ledger.scopes import Part, Scope, whole_batch
 from surefoot.server.commits import CommitLoop
+from surefoot.server.flow import explaining
 from surefoot.server.logs import parse_cursor, stderr_end
 from surefoot.spec.settings import Settings
 from surefoot.spec.text import counted, quoted
@@ -33,13 +34,16 @@ class Questions:
 
     def status(self, scope: Scope, with_causes: bool = False) -> Status:
         status = self._commits.reader.status(scope, time.time())
-        if status.counts.unfinished:
+        if status.is_live:
             steps = self._live(scope) if status.counts.ready else []
+            state, subject = self._commits.state, scope.address if status.publishing else None
             status.obstacles = self._cannot_save(scope) or why_waiting.obstacles(
-                self._commits.state, steps
+                state, steps, subject
             )
         if with_causes and status.counts.unsuccessful:
             status.causes = self._causes(scope)
+        if with_causes or not status.is_live:
+            status.notes = self._commits.reader.notes(scope)
         return status
 
     def recent_batches(self, limit: int) -> list[Status]:
@@ -52,7 +56,7 @@ class Questions:
         nodes = [node for node in state.nodes.values() if node.takes_work]
         if batch not in state.batches or not nodes:
             return None
-        demand = state.batches[batch].steps[0].demand()
+        demand = state.batches[batch].steps[-1].demand()
         return sum(demand.copies_in(node.capacity) for node in nodes)
 
     def jobs(self, scope: Scope, state: JobState | None, cursor: str) -> JobPage:
@@ -87,8 +91,11 @@ class Questions:
             why = self._why_unfinished(scope, status, tally)
             why.evidence += causes
             return why
+        if status.publishing:
+            return why_waiting.why_publishing(self._commits.state, scope.address)
         if not status.causes:
-            return Why(Reason.SUCCEEDED, f"{scope.address} has ended: {tally}.")
+            evidence = explaining.of_cache(self._commits.reader, scope, status)
+            return Why(Reason.SUCCEEDED, f"{scope.address} has ended: {tally}.", evidence)
         example = self._why_job(self._commits.reader.resolve(status.causes[0].example))
         evidence = [*causes, example.message, *example.evidence]
         return Why(example.reason, f"{scope.address} has ended: {tally}.", evidence, example.hint)
@@ -96,8 +103,14 @@ class Questions:
     def _why_unfinished(self, scope: Scope, status: Status, tally: str) -> Why:
         if status.obstacles:
             return status.obstacles[0]
-        step = next(step for step in self._live(scope) if step.unfinished)
-        why = why_waiting.why_step(self._commits.state, step, step.address)
+        steps = [step for step in self._live(scope) if step.unfinished]
+        step = next((each for each in steps if not _waits_for_others(each)), steps[0])
+        if _waits_for_others(step):
+            why = explaining.why_waiting(
+                self._commits.reader, step, range(step.total), step.address
+            )
+        else:
+            why = why_waiting.why_step(self._commits.state, step, step.address)
         if status.counts.running and why.reason in _FLOWING:
             hint = f"surefoot jobs {scope.address} --state running"
             return Why(Reason.RUNNING, f"{scope.address} is running: {tally}.", why.evidence, hint)
@@ -106,14 +119,19 @@ class Questions:
 
     def _why_job(self, scope: Scope) -> Why:
         (part,) = scope.parts
-        job = self._commits.reader.the_job_view(part)
+        reader = self._commits.reader
+        job = reader.the_job_view(part)
         if job.state in UNFINISHED:
             why = self._why_live_job(scope, part, job)
-            why.evidence += why_ended.past_attempts(job)
+            why.evidence += why_ended.past_attempts(job) + explaining.of_files(reader, part, job)
             return why
+        if job.reason is Reason.UPSTREAM_FAILED:
+            return explaining.why_skipped(reader, self._commits.state, scope, job.id)
         settings = codec.decode(part.step["settings"], Settings)
         why = why_ended.why_job(job, settings, stderr_end(self._commits, job))
-        happenings = self._commits.reader.happenings(scope)
+        why.evidence += explaining.of_files(reader, part, job)
+        why.evidence += (f"{n.kind}: {text}" for n in reader.notes(scope) for text in n.examples)
+        happenings = reader.happenings(scope)
         events = {Reason.CANCELLED: "cancel", Reason.SKIPPED: "skip"}
         decided = [
             entry for _, entry in happenings if entry.event == events.get(why.reason, why.reason)
@@ -124,14 +142,16 @@ class Questions:
         return why
 
     def _why_live_job(self, scope: Scope, part: Part, job: JobView) -> Why:
-        step = next(step for step in self._live(scope) if step.id == part.step["id"])
+        step = self._commits.state.batches[scope.batch["id"]].by_name[part.step["name"]]
+        if job.reason in (Reason.UPSTREAM, Reason.CHECKING):
+            return explaining.why_waiting(self._commits.reader, step, part.positions, job.id)
         live = step.jobs.get(part.positions.start)
         return why_waiting.why_job(self._commits.state, step, live, job.id)
 
     def _live(self, scope: Scope) -> list[Step]:
         batch = self._commits.state.batches.get(scope.batch["id"])
-        steps = {step.id: step for step in batch.steps} if batch else {}
-        return [steps[part.step["id"]] for part in scope.parts if part.step["id"] in steps]
+        names = dict.fromkeys(part.step["name"] for part in scope.parts)
+        return [batch.by_name[name] for name in names] if batch else []
 
     def _cannot_save(self, scope: Scope) -> list[Why]:
         if trouble := self.trouble():
@@ -147,6 +167,7 @@ class Questions:
         for key in order[:_CAUSES_SHOWN]:
             count, part = found[key]
             example = self._commits.reader.the_job_view(part)
+            is_own = example.result or example.state is not JobState.FAILED
             causes.append(
                 Cause(
                     **key._asdict(),
@@ -154,7 +175,9 @@ class Questions:
                     message=why_ended.phrase(key.reason, key.exit_code, key.signal),
                     example=example.id,
                     values=example.values,
-                    evidence=example.result.evidence if example.result else [],
+                    evidence=(example.result.evidence if example.result else [])
+                    if is_own
+                    else explaining.recorded(self._commits.reader, part),
                     stderr_end=stderr_end(self._commits, example) if example.result else "",
                 )
             )
@@ -169,6 +192,12 @@ class Questions:
         if row is None:
             raise NotFound(f"there is no node {quoted(name)}. Next: surefoot nodes --all")
         return why_waiting.why_node(self._commits.state.nodes.get(row["id"]) or node_from(row))
+
+
+def _waits_for_others(step: Step) -> bool:
+    if step.counts[JobState.READY] or step.counts[JobState.RUNNING]:
+        return False
+    return not any(job.standing.reason is Reason.RETRY_DELAY for job in step.jobs.values())
 
 
 def _node_view(node: Node) -> NodeView:

@@ -13,6 +13,7 @@ import uvicorn
 
 import surefoot
 from surefoot.core.state import State
+from surefoot.disk.digests import Digests
 from surefoot.errors import Unavailable
 from surefoot.home import Home, listen_unix
 from surefoot.ledger.database import Database
@@ -27,6 +28,7 @@ from surefoot.server.questions import Questions
 from surefoot.server.routes import Api
 from surefoot.spec.config import Config
 from surefoot.store.logs import LogStore
+from surefoot.store.objects import Objects
 
 _log = logging.getLogger(__name__)
 _NODE_WAIT_SECONDS = 3.0
@@ -56,7 +58,9 @@ class _Server:
     ) -> None:
         self._home = home
         self._claim = claim
-        logs = LogStore(config.store or home.store)
+        store = config.store or home.store
+        logs = LogStore(store)
+        self._objects = Objects(store, Digests(home.digests))
         self._commits = CommitLoop(database, logs, config.node_lost_after_seconds)
         self._links = NodeLinks(self._commits)
         self._lifetime = Lifetime(
@@ -64,7 +68,9 @@ class _Server:
         )
         measured = capacity.measure(config.local, home.path, os.environ)
         self._wants_node = measured.resources.millicpus > 0
-        self._local = LocalNodes(home.nodes, measured, config.local.cgroups, self._dial)
+        self._local = LocalNodes(
+            home.nodes, measured, config.local.cgroups, self._dial, self._objects
+        )
         self._questions = Questions(self._commits, lambda: self._local.trouble)
         self._tasks = asyncio.TaskGroup()
 
@@ -97,7 +103,7 @@ class _Server:
             await self._commits.next_change(0.1)
 
     async def _answer_requests(self, on_ready: Callable[[], None]) -> None:
-        api = Api(self._home, self._commits, self._questions, self._lifetime)
+        api = Api(self._home, self._commits, self._questions, self._lifetime, self._objects)
         settings = uvicorn.Config(
             self._lifetime.guard(api.application()),
             interface="asgi3",

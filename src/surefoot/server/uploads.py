@@ -1,12 +1,13 @@
-"""Receive a submission in flat memory: one line of JSON for the batch, then one for each page."""
+"""Receive a submission in flat memory: one line of JSON for the batch, then one for each part."""
 
 from collections.abc import AsyncIterator, Iterator
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 
 from surefoot.errors import BadInput, TooLarge, Unavailable
-from surefoot.spec.batch import ROWS_PER_PAGE, BatchSpec, Page, check_batch
+from surefoot.spec.batch import ROWS_PER_PAGE, BatchSpec, Edges, Inputs, Page, Part, check_batch
+from surefoot.spec.files import Made
 from surefoot.spec.items import Table
 from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES
 from surefoot.spec.units import format_bytes
@@ -45,30 +46,44 @@ class Upload:
         self._file = file
         self.spec = decode(self._line(), BatchSpec, "line 1 of the submission")
         self.totals = [items.total for items in check_batch(self.spec)]
-        self._pages_start = file.tell()
-        self._check_pages()
+        self.needed_steps: set[tuple[int | None, str]] = set()
+        """Every step that it refers to, with its batch if that is an earlier one."""
+        self._parts_start = file.tell()
+        self._check_parts()
 
-    def pages(self) -> Iterator[Page]:
-        self._file.seek(self._pages_start)
+    def parts(self) -> Iterator[Part]:
+        self._file.seek(self._parts_start)
+        kind: Any = Part
         for number, line in enumerate(iter(self._line, b""), 2):
-            yield decode(line, Page, f"line {number} of the submission")
+            yield decode(line, kind, f"line {number} of the submission")
 
     def _line(self) -> bytes:
         line = self._file.readline(MAX_SUBMISSION_LINE_BYTES + 1)
         if len(line) > MAX_SUBMISSION_LINE_BYTES:
             limit = format_bytes(MAX_SUBMISSION_LINE_BYTES)
-            raise TooLarge(f"a page of {ROWS_PER_PAGE} rows may hold at most {limit}.")
+            raise TooLarge(
+                f"a page of {ROWS_PER_PAGE} rows, or one input, may hold at most {limit}."
+            )
         return line
 
-    def _check_pages(self) -> None:
+    def _check_parts(self) -> None:
         tables = {
             (step_index, source_index): source
             for step_index, step in enumerate(self.spec.steps)
             for source_index, source in enumerate(step.sources)
-            if isinstance(source, Table)
+            if isinstance(source, Table) and not (step.late and step.late.source == source_index)
         }
         owed = {key: table.rows for key, table in tables.items()}
-        for number, page in enumerate(self.pages(), 2):
+        for step in self.spec.steps:
+            if late := step.late:
+                names = (*late.producers, *(pairing.producer for pairing in late.pairings))
+                self.needed_steps.update((None, name) for name in names)
+        for number, page in enumerate(self.parts(), 2):
+            if page.step >= len(self.spec.steps):
+                raise BadInput(f"line {number} of the submission is about no step.")
+            if not isinstance(page, Page):
+                self._note(page)
+                continue
             key = page.step, page.source
             due = min(ROWS_PER_PAGE, owed.get(key, 0))
             if not due or len(page.rows) != due:
@@ -78,3 +93,10 @@ class Upload:
             owed[key] -= due
         if missing := sum(owed.values()):
             raise BadInput(f"the submission ends {missing:,} rows short.")
+
+    def _note(self, part: Part) -> None:
+        if isinstance(part, Edges):
+            self.needed_steps.update((None, edge.producer) for edge in part.edges)
+        elif isinstance(part, Inputs):
+            references = (each for _, _, found in part.bound for each in found)
+            self.needed_steps.update((m.batch, m.step) for m in references if isinstance(m, Made))

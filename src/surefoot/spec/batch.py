@@ -1,20 +1,42 @@
 """A batch as it is submitted and stored, and the checks that client and server both make."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec import limits
-from surefoot.spec.commands import Command, Run
-from surefoot.spec.items import Items, Source
-from surefoot.spec.settings import Settings, check_settings
+from surefoot.spec.commands import Command, Run, resource_values
+from surefoot.spec.edges import Edge
+from surefoot.spec.files import FileEntry, FileTemplates, OutputPath, Reference, list_names
+from surefoot.spec.items import Items, RowReader, Source, names_of
+from surefoot.spec.placeholders import Placeholders
+from surefoot.spec.settings import GroupLimits, Settings, check_settings
 from surefoot.spec.text import printable, quoted, to_bytes
 
 ROWS_PER_PAGE = 128
+CANDIDATES = -1
+"""In place of an entry: the user's files that a late step's inputs could turn out to name."""
+INHERITED = ("CONDA_PREFIX", "VIRTUAL_ENV", "LOADEDMODULES")
+"""The submitter's variables that are in a cache key, since they say which tools are found."""
 _STEP_NAME = re.compile(r"[A-Za-z_][\w-]*(\.[A-Za-z_][\w-]*)*", re.ASCII)
+
+
+class Pairing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    producer: str
+    is_previous: bool
+
+
+class Late(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A glob over what earlier steps make. Until it is expanded, one job stands for the step."""
+
+    source: int
+    pattern: str
+    producers: tuple[str, ...]
+    pairings: tuple[Pairing, ...] = ()
+    is_expanded: bool = False
 
 
 class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -24,14 +46,83 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     zipped: bool = False
     env: dict[str, str] = {}
     settings: Settings = Settings()
+    params: dict[str, str] = {}
+    setup: str | None = None
+    inputs: tuple[FileEntry, ...] = ()
+    outputs: tuple[FileEntry, ...] = ()
+    cache: bool = True
+    version: str | None = None
+    always: bool = False
+    late: Late | None = None
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self.inputs or self.outputs)
+
+    @property
+    def is_unexpanded(self) -> bool:
+        return self.late is not None and not self.late.is_expanded
+
+    def items(self) -> Items:
+        return Items(() if self.is_unexpanded else self.sources, self.zipped)
+
+    def command(self) -> Command:
+        lists = list_names(self.inputs, self.outputs)
+        names = Placeholders(names_of(self.sources), tuple(self.params), lists)
+        return Command(self.run, names, self.env, self.setup)
+
+    def file_templates(self) -> FileTemplates:
+        return FileTemplates(self.inputs, self.outputs, self.path_placeholders())
+
+    def path_placeholders(self) -> Placeholders:
+        names = names_of(self.sources)
+        is_chunked = any(getattr(source, "chunk", None) for source in self.sources)
+        return Placeholders(names, (*self.params, *"i" * is_chunked))
+
+
+class Jobs:
+    """A step's jobs, by position: their values, and the files that they declare."""
+
+    def __init__(self, spec: StepSpec, items: Items, read_row: RowReader) -> None:
+        self.spec = spec
+        self.items = items
+        self.read_row = read_row
+        self.files = spec.file_templates()
+        settings = spec.settings
+        self._shared = spec.params | resource_values(settings.millicpus, settings.memory_bytes or 0)
+
+    def values(self, position: int) -> dict[str, str]:
+        return dict(zip(self.items.names, self.items.values(position, self.read_row), strict=True))
+
+    def named(self, position: int) -> dict[str, str]:
+        return self._shared | self.values(position)
+
+    def outputs(self, position: int) -> list[OutputPath]:
+        return self.files.output_paths(self.named(position), self.items.chunk(position))[0]
+
+
+class Publish(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    to: str | None = None
+    mode: Literal["copy", "link"] = "copy"
 
 
 class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What jobs inherit from the submitter. It may hold secrets, so no reply includes it."""
+    """What jobs inherit from the submitter. It may hold secrets, so only `debug` is told it."""
 
     directory: str
     environment: dict[str, str]
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
+    publish: Publish = Publish()
+    use_cache: bool = True
+
+    @property
+    def destination(self) -> str:
+        """Where outputs are published, ending in a slash."""
+        return (self.publish.to or self.directory).rstrip("/") + "/"
+
+    def is_private(self, step: StepSpec) -> bool:
+        """Say whether a step's attempts get directories of their own."""
+        return bool(step.outputs or (step.inputs and self.publish.to))
 
 
 class BatchSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -40,54 +131,127 @@ class BatchSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     context: Context
     project: str = "default"
     key: str | None = None
+    groups: dict[str, GroupLimits] = {}
+    """The empty name is the whole batch."""
+    after: tuple[int, ...] = ()
+    into: int | None = None
+    fingerprint: str | None = None
+    """While a batch with the same one lives, the submission attaches to that batch."""
 
 
-class Page(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class _Part(msgspec.Struct, frozen=True, tag=str.lower, forbid_unknown_fields=True):
+    """What follows a batch in its submission, a line at a time."""
+
+    step: Annotated[int, Meta(ge=0)]
+
+
+class Page(_Part, frozen=True):
     """The next `ROWS_PER_PAGE` rows of a table; only its last page may be shorter."""
 
-    step: int
     source: int
     rows: list[list[str]]
 
 
+class Edges(_Part, frozen=True):
+    edges: list[Edge]
+
+
+class Inputs(_Part, frozen=True):
+    """What each path or pattern of each entry was found to mean."""
+
+    bound: list[tuple[int, str, list[Reference]]]
+
+
+class Outputs(_Part, frozen=True):
+    declared: list[tuple[int, OutputPath]]
+
+
+Part = Page | Edges | Inputs | Outputs
+
+
 def check_batch(batch: BatchSpec) -> list[Items]:
     """Refuse a batch that could not run, and return each step's items."""
+    check_labels(batch)
+    if len({step.name for step in batch.steps}) < len(batch.steps):
+        raise BadInput("two steps have the same name.")
+    items = [_check_step(step) for step in batch.steps]
+    check_size(len(items), sum(each.total for each in items))
+    return items
+
+
+def check_size(steps: int, jobs: int) -> None:
+    for what, count, limit in (
+        ("steps", steps, limits.MAX_STEPS_PER_BATCH),
+        ("jobs", jobs, limits.MAX_JOBS_PER_BATCH),
+    ):
+        if count > limit:
+            raise TooLarge(f"that is {count:,} {what}; the limit is {limit:,} in a batch.")
+
+
+def check_walked(items: int) -> None:
+    if items > limits.MAX_WALKED_JOBS:
+        raise TooLarge(
+            f"that is {items:,} items with files; the limit is {limits.MAX_WALKED_JOBS:,}."
+        )
+
+
+def check_labels(batch: BatchSpec) -> None:
     for what, label in (("name", batch.name), ("project", batch.project), ("key", batch.key)):
         if label is not None and not _is_label(label):
             raise BadInput(
                 f"the {what} {quoted(label)} must be 1 to {limits.MAX_NAME_CHARACTERS} "
                 "printable characters."
             )
-    check_value(batch.context.directory, "the directory")
-    if not batch.context.directory.startswith("/"):
-        raise BadInput(f"the directory {quoted(batch.context.directory)} is not absolute.")
+    for directory in (batch.context.directory, batch.context.destination):
+        check_value(directory, "the directory")
+        if not directory.startswith("/"):
+            raise BadInput(f"the directory {quoted(directory)} is not absolute.")
     _check_variables(batch.context.environment)
-    if len({step.name for step in batch.steps}) < len(batch.steps):
-        raise BadInput("two steps have the same name.")
-    items = [_check_step(step) for step in batch.steps]
-    if (total := sum(each.total for each in items)) > limits.MAX_JOBS_PER_BATCH:
-        raise TooLarge(
-            f"that is {total:,} jobs; the limit is {limits.MAX_JOBS_PER_BATCH:,} in a batch."
-        )
-    return items
+    if batch.into is not None and (batch.after or batch.key):
+        raise BadInput("--into adds to a batch that exists, so it takes no --after or --key.")
 
 
 def _is_label(text: str) -> bool:
     return 0 < len(text) <= limits.MAX_NAME_CHARACTERS and printable(text) == text
 
 
+def groups_of(step: str) -> list[str]:
+    """List the groups that hold a step, from the batch, which has no name, to the step itself."""
+    return ["", *(step[: dot.start()] for dot in re.finditer(r"\.", step)), step]
+
+
+def check_step_name(name: str) -> None:
+    if not _STEP_NAME.fullmatch(name) or len(name) > limits.MAX_NAME_CHARACTERS:
+        raise BadInput(f"the step name {quoted(name)} must be words joined by dots.")
+
+
 def _check_step(step: StepSpec) -> Items:
-    if not _STEP_NAME.fullmatch(step.name):
-        raise BadInput(f"the step name {quoted(step.name)} must be words joined by dots.")
+    check_step_name(step.name)
     check_settings(step.settings)
+    check_command(step)
+    step.file_templates()
+    if step.late and (step.late.is_expanded or not 0 <= step.late.source < len(step.sources)):
+        raise BadInput(f"the late glob of {quoted(step.name)} is not one of its sources.")
+    return step.items()
+
+
+def check_command(step: StepSpec) -> Command:
     _check_variables(step.env)
     for word in (step.run,) if isinstance(step.run, str) else step.run or ():
         check_value(word, "the command")
-    items = Items(step.sources, step.zipped)
-    command = Command(step.run, items.names, step.env)
-    if step.settings.memory_bytes is None and any(f.name == "memory_mb" for f in command.fields):
+    check_value(step.setup or "", "setup")
+    taken = (*step.params, *list_names(step.inputs, step.outputs))
+    if twice := [name for name in names_of(step.sources) if name in taken]:
+        other = "a parameter" if twice[0] in step.params else f"the step's {twice[0]}"
+        raise BadInput(f"{{{twice[0]}}} is defined twice, by a source and by {other}.")
+    command = step.command()
+    check_memory_is_stated(command, step.settings)
+    return command
+
+
+def check_memory_is_stated(command: Command, settings: Settings) -> None:
+    if settings.memory_bytes is None and any(f.name == "memory_mb" for f in command.fields):
         raise BadInput("{memory_mb} has no value unless memory is stated, as with --memory 4G.")
-    return items
 
 
 def _check_variables(variables: dict[str, str]) -> None:

@@ -4,31 +4,39 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from surefoot.errors import BadInput
+from surefoot.spec.items import RESOURCE_NAMES
 from surefoot.spec.placeholders import Field, Placeholders
 from surefoot.spec.shell import Quoting, Reference, split_script
-from surefoot.spec.text import printable, shell_word
+from surefoot.spec.text import counted, printable, shell_word
 
 Run = str | tuple[str, ...] | None
 """A script, an argv, or None where each item's `command` is a script of its own."""
+Named = Mapping[str, str]
+Lists = Mapping[str, Sequence[str]]
+_NO_LISTS: Lists = {}
+# A login shell's profile may start PATH afresh, so the submitter's goes back in front.
+_BEFORE_SETUP = 'PATH="$SUREFOOT_PATH:$PATH"; unset SUREFOOT_PATH; set -e -o pipefail; '
 
 
 class Invocation(NamedTuple):
     argv: list[str]
     is_script: bool
     variables: dict[str, str]
+    arrays: str = ""
+    """Bash text that must come before the script: it sets the lists of paths."""
 
 
 class Command:
-    def __init__(self, run: Run, item_names: Sequence[str], env: Mapping[str, str]) -> None:
-        placeholders = Placeholders(item_names)
-        self._item_names = item_names
+    def __init__(
+        self, run: Run, placeholders: Placeholders, env: Named, setup: str | None = None
+    ) -> None:
         self._env = {name: placeholders.split(value) for name, value in env.items()}
-        self._is_script = not isinstance(run, tuple)
-        self._words: list[list[str | Field]] = []
+        self._setup = split_script(setup, placeholders) if setup else []
         self._script: list[str | Reference] = []
-        self._variables: dict[Field, str] = {}
+        self._words: list[list[str | Field]] = []
+        self._is_script = not isinstance(run, tuple)
         if run is None:
-            if "command" not in item_names:
+            if "command" not in placeholders.item_names:
                 raise BadInput('a step with no command needs a "command" column.')
             self._words = [[Field("command")]]
         elif not (run.strip() if isinstance(run, str) else run and run[0]):
@@ -37,8 +45,10 @@ class Command:
             self._words = [placeholders.split(word) for word in run]
         else:
             self._script = split_script(run, placeholders)
-            self._words = [["".join(map(self._in_script, self._script))]]
-        self.unknown_names = placeholders.passed_over
+        self._variables: dict[Field, str] = {}
+        self._setup_text = "".join(map(self._in_script, self._setup))
+        self._script_text = "".join(map(self._in_script, self._script))
+        self.unknown_names = set(placeholders.passed_over)
         templates = (*self._words, *self._env.values(), self._variables)
         self.fields = {part for parts in templates for part in parts if isinstance(part, Field)}
 
@@ -48,26 +58,69 @@ class Command:
         unused = f"SUREFOOT_VALUE_{len(self._variables) + 1}"
         return part.to_variable(self._variables.setdefault(part.field, unused))
 
-    def bind(self, values: Sequence[str], millicpus: int, memory_bytes: int) -> dict[str, str]:
-        named = dict(zip(self._item_names, values, strict=True))
-        named["cpus"] = str(-(-millicpus // 1000))
-        named["memory_mb"] = str(memory_bytes >> 20)
-        return named
-
-    def invocation(self, named: Mapping[str, str]) -> Invocation:
-        variables = {name: _joined(parts, named) for name, parts in self._env.items()}
+    def invocation(self, named: Named, lists: Lists = _NO_LISTS, search: str = "") -> Invocation:
+        """`search` is the submitter's PATH."""
+        variables = self.environment(named, lists)
+        arrays = ""
         for field, variable in self._variables.items():
-            variables[variable] = field.text(named)
-        argv = [_joined(parts, named) for parts in self._words]
-        return Invocation(argv, self._is_script, variables)
+            if field.is_list:
+                words = ("'" + word.replace("'", "'\\''") + "'" for word in field.words(lists))
+                arrays += f"{variable}=({' '.join(words)}); "
+            else:
+                variables[variable] = field.text(named)
+        argv = [self._script_text] if self._script else self._argv(named, lists)
+        if not self._setup:
+            return Invocation(argv, self._is_script, variables, arrays)
+        variables["SUREFOOT_PATH"] = variables.get("PATH", search) or "/usr/bin:/bin"
+        script, rest = (argv[0], []) if self._is_script else ('exec -- "$@"', argv)
+        script = f"{_BEFORE_SETUP}{self._setup_text}\n{script}"
+        return Invocation(["bash", "-l", "-c", script, "bash", *rest], False, variables, arrays)
 
-    def shown(self, named: Mapping[str, str]) -> str:
+    def environment(self, named: Named, lists: Lists = _NO_LISTS) -> dict[str, str]:
+        return {name: _joined(parts, named, lists) for name, parts in self._env.items()}
+
+    def _argv(self, named: Named, lists: Lists) -> list[str]:
+        argv = []
+        for parts in self._words:
+            if len(parts) == 1 and isinstance(parts[0], Field) and parts[0].is_list:
+                argv += parts[0].words(lists)
+            else:
+                argv.append(_joined(parts, named, lists))
+        if not argv:
+            raise BadInput("the command comes to no words.")
+        return argv
+
+    def identity(self, named: Named, lists: Lists) -> tuple[object, object, dict[str, object]]:
+        """Give the command, `setup` and `env` for a cache key: exact, but blind to resources."""
+
+        def exact(part: str | Field | Reference) -> object:
+            if isinstance(part, str):
+                return part
+            field = part if isinstance(part, Field) else part.field
+            if field.name in RESOURCE_NAMES:
+                return {field.name: field.format}
+            return field.words(lists) if field.is_list else [field.text(named)]
+
+        words = [list(map(exact, parts)) for parts in self._words]
+        env: dict[str, object] = {n: list(map(exact, parts)) for n, parts in self._env.items()}
+        return (list(map(exact, self._script)), words), list(map(exact, self._setup)), env
+
+    def shown(self, named: Named, lists: Lists = _NO_LISTS) -> str:
         """Write the command as a person would type it. This text is never run."""
-        argv = self.invocation(named).argv
         if not self._is_script:
-            return " ".join(map(shell_word, argv))
-        script = "".join(_shown(part, named) for part in self._script) or argv[0]
-        return printable(script.strip())
+            return " ".join(map(shell_word, self._argv(named, lists)))
+        script = "".join(_shown(part, named, lists) for part in self._script)
+        return printable((script or named["command"]).strip())
+
+
+def with_arrays(invocation: Invocation, text: str) -> list[str]:
+    """Give the argv, with `text`, which sets the invocation's arrays, in front of its script."""
+    at = 0 if invocation.is_script else 3
+    return [text + word if index == at else word for index, word in enumerate(invocation.argv)]
+
+
+def resource_values(millicpus: int, memory_bytes: int) -> dict[str, str]:
+    return {"cpus": str(-(-millicpus // 1000)), "memory_mb": str(memory_bytes >> 20)}
 
 
 def describe(run: Run) -> str:
@@ -76,13 +129,25 @@ def describe(run: Run) -> str:
     return printable(run.strip()) if isinstance(run, str) else " ".join(map(shell_word, run))
 
 
-def _joined(parts: Sequence[str | Field], named: Mapping[str, str]) -> str:
-    return "".join([part if isinstance(part, str) else part.text(named) for part in parts])
+def _joined(parts: Sequence[str | Field], named: Named, lists: Lists) -> str:
+    return "".join([p if isinstance(p, str) else _one_word(p, named, lists) for p in parts])
 
 
-def _shown(part: str | Reference, named: Mapping[str, str]) -> str:
+def _one_word(field: Field, named: Named, lists: Lists) -> str:
+    if not field.is_list:
+        return field.text(named)
+    words = field.words(lists)
+    if len(words) != 1:
+        raise BadInput(
+            f"{{{field.name}}} comes to {counted(len(words), 'word')}, so it cannot be part of one "
+            f"argument. Let it stand alone, or write {{{field.name}:each=-X}}."
+        )
+    return words[0]
+
+
+def _shown(part: str | Reference, named: Named, lists: Lists) -> str:
     if isinstance(part, str):
         return part
-    text = part.field.text(named)
-    word = shell_word(text)
-    return text if word == text or part.quoting is Quoting.UNSPLIT else part.to_word(word)
+    texts = part.field.words(lists) if part.field.is_list else [part.field.text(named)]
+    text, words = " ".join(texts), " ".join(map(shell_word, texts))
+    return text if words == text or part.quoting is Quoting.UNSPLIT else part.to_word(words)

@@ -11,7 +11,7 @@ from surefoot.spec import units
 from surefoot.spec.text import quoted, suggestion
 
 if TYPE_CHECKING:
-    from surefoot.spec.yaml_file import Entry
+    from surefoot.spec.documents import Entry
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,6 @@ class Config:
     store: str | None = None
 
 
-def _parse_switch(text: str) -> bool:
-    if text.lower() not in ("true", "false"):
-        raise BadInput(f"{quoted(text)} must be true or false.")
-    return text.lower() == "true"
-
-
 def _parse_directory(text: str) -> str:
     if not os.path.isabs(path := os.path.expanduser(text)):
         raise BadInput(f"{quoted(text)} must be an absolute path.")
@@ -51,7 +45,7 @@ _LOCAL_KEYS: _Keys = {
     "memory": ("memory_bytes", units.parse_bytes),
     "gpus": ("gpus", partial(units.parse_integer, most=1024)),
     "disk": ("disk_bytes", units.parse_bytes),
-    "cgroups": ("cgroups", _parse_switch),
+    "cgroups": ("cgroups", units.parse_switch),
 }
 _KEYS: _Keys = {
     "node_lost_after": ("node_lost_after_seconds", units.parse_positive_seconds),

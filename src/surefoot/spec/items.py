@@ -3,7 +3,7 @@
 A table's rows are kept apart from its description, so that a server never holds them all.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Annotated
 
@@ -35,7 +35,7 @@ RowReader = Callable[[int, int], Sequence[str]]
 
 class Items:
     def __init__(self, sources: Sequence[Source], zipped: bool = False) -> None:
-        self._sources = sources
+        self.sources = sources
         self._zipped = zipped
         self._frames = {
             at: Frames(source.text, source.chunk or 1)
@@ -47,8 +47,10 @@ class Items:
             for at, source in enumerate(sources)
         ]
         self._numbering = self._frames.get(0) if len(sources) == 1 else None
-        self.names = tuple(name for source in sources for name in _names(source))
+        self.names = names_of(sources)
         self.total = self._sizes[0] if zipped and sources else prod(self._sizes)
+        self._strides = [1 if zipped else prod(self._sizes[at + 1 :]) for at in range(len(sources))]
+        self.is_chunked = any(isinstance(source, Range) and source.chunk for source in sources)
         self._check()
 
     def _check(self) -> None:
@@ -59,7 +61,7 @@ class Items:
                 raise BadInput(f"{{{name}}} is defined twice, by one source and by {other}.")
             defined.add(name)
         if self._zipped and len(set(self._sizes)) > 1:
-            sizes = zip(self._sources, self._sizes, strict=True)
+            sizes = zip(self.sources, self._sizes, strict=True)
             listed = ", ".join(f"{{{_names(source)[0]}}} has {size:,}" for source, size in sizes)
             raise BadInput(f"zipped sources must be equally long, but {listed}.")
         if self.total > MAX_JOBS_PER_BATCH:
@@ -70,12 +72,8 @@ class Items:
     def values(self, position: int, read_row: RowReader) -> list[str]:
         """Give one job's values, in the order of `names`. The last source changes fastest."""
         values: list[str] = []
-        stride = self.total
-        for at, source in enumerate(self._sources):
-            index = position
-            if not self._zipped:
-                stride //= self._sizes[at]
-                index, position = divmod(position, stride)
+        for at, source in enumerate(self.sources):
+            index = self.index(position, at)
             if isinstance(source, Table):
                 values += read_row(at, index)
                 continue
@@ -88,6 +86,29 @@ class Items:
                 values += (last, str(chunk.step), f"{first}-{last}x{chunk.step}")
         return values
 
+    def index(self, position: int, source: int) -> int:
+        return position // self._strides[source] % self._sizes[source]
+
+    def positions(self, source: int, indexes: range) -> Iterator[range]:
+        """List the jobs that take one of `indexes` from a source."""
+        stride = self._strides[source]
+        for start in range(0, self.total, stride * self._sizes[source]):
+            yield range(start + indexes.start * stride, start + indexes.stop * stride)
+
+    def frames(self) -> tuple[int, Frames] | None:
+        """Give the source that is a range. There is at most one, as its names cannot repeat."""
+        return next(iter(self._frames.items()), None)
+
+    def numbers(self, position: int) -> range | None:
+        found = self.frames()
+        return found and found[1][self.index(position, found[0])]
+
+    def chunk(self, position: int) -> list[str] | None:
+        """Give the numbers of a job's chunk, as written, or None if there are no chunks."""
+        for at, frames in self._frames.items() if self.is_chunked else ():
+            return [frames.written(number) for number in frames[self.index(position, at)]]
+        return None
+
     def number(self, position: int) -> int:
         """Give the number in a job's address."""
         return self._numbering[position][0] if self._numbering else position + 1
@@ -99,6 +120,10 @@ class Items:
 
     def has_strided_chunks(self) -> bool:
         return any(frames.has_strided_chunks() for frames in self._frames.values())
+
+
+def names_of(sources: Sequence[Source]) -> tuple[str, ...]:
+    return tuple(name for source in sources for name in _names(source))
 
 
 def _names(source: Source) -> tuple[str, ...]:

@@ -2,10 +2,19 @@
 
 MAX_JOBS_PER_BATCH = 1_000_000_000
 MAX_SUBMISSION_BYTES = 1 << 30
-MAX_SUBMISSION_LINE_BYTES = 32 << 20
+MAX_SUBMISSION_LINE_BYTES = 128 << 20
 MAX_REQUEST_BYTES = 1 << 20
 # Linux takes 128 KiB per argument or variable, less the variable's name.
 MAX_VALUE_BYTES = (128 << 10) - 64
 MAX_NAME_CHARACTERS = 200
 DEFAULT_LOG_BYTES = 256 << 20
 MAX_LOSSES_PER_JOB = 5
+MAX_STEPS_PER_BATCH = 100_000
+# Jobs, or frames, that are looked at one by one: for their files, or to pair them with others.
+MAX_WALKED_JOBS = 10_000_000
+MAX_DOCUMENT_BYTES = 32 << 20
+MAX_DOCUMENT_DEPTH = 32
+MAX_ALIASED_VALUES = 1_000_000
+# A larger file is linked and checked afterwards, not copied.
+MAX_COPIED_BYTES = 1 << 20
+MAX_SNAPSHOT_BYTES = 256 << 20

@@ -15,6 +15,8 @@ from surefoot.spec.text import from_bytes, quoted, to_bytes
 
 KEPT_FOLDER = ".surefoot"
 """Where publishing moves a user's bytes aside. It is never an input or an output."""
+LAST = chr(0x10FFFF)
+"""Sorts after any character of a path."""
 _UNTIDY = re.compile(r"//|(?:^|/)\.|\0|\A\Z|[^/]{64}")
 _WILDCARD = re.compile(r"\*\*/|\*\*|[*?]|\[!?\]?[^\]/]*\]")
 _MAX_NAME_BYTES = 255
@@ -181,3 +183,10 @@ def _entries(base: bytes, folder: str) -> list[os.DirEntry[bytes]]:
             return list(entries)
     except OSError:
         return []
+
+
+def as_items(pattern: str, found: Iterable[str]) -> list[str]:
+    """Write and sort declared paths as `on_disk` would have given them."""
+    return sorted(
+        {path if pattern.endswith("/") else path.rstrip("/") for path in found}, key=to_bytes
+    )

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from surefoot.errors import BadInput
 from surefoot.spec.items import RESOURCE_NAMES
-from surefoot.spec.text import near_miss, quoted
+from surefoot.spec.text import near_miss, quoted, suggestion
 
 _INSIDE = r"(?P<name>\w*)(?P<parts>(?:\.\w+)*)(?::(?P<format>[\w.+,<>^=#%-]+))?"
 _BRACES = re.compile(rf"(?<!\$)\{{(?P<doubled>\{{)?{_INSIDE}\}}(?(doubled)\}})")
@@ -32,11 +31,20 @@ class Field(NamedTuple):
     parts: tuple[str, ...] = ()
     format: str | None = None
     arithmetic: bool = False
+    is_list: bool = False
+    """It stands for declared paths, one word each."""
+    before_each: str | None = None
+
+    def words(self, lists: Mapping[str, Sequence[str]]) -> list[str]:
+        texts = [self.text({self.name: path}) for path in lists.get(self.name, ())]
+        return (
+            [w for text in texts for w in (self.before_each, text)] if self.before_each else texts
+        )
 
     def text(self, values: Mapping[str, str]) -> str:
         text = values[self.name]
         for part in self.parts:
-            text = str(getattr(PurePosixPath(text), part))
+            text = _path_part(text, part)
         if self.format:
             text = self._formatted(text, self.format)
         if self.arithmetic:
@@ -56,15 +64,30 @@ class Field(NamedTuple):
         return format(int(text) if whole else Decimal(text), spec)
 
 
+def _path_part(path: str, part: str) -> str:
+    """As `pathlib` would give it, in a tenth of the time."""
+    names = [name for name in path.split("/") if name not in ("", ".")]
+    if part == "parent":
+        return "/" * path.startswith("/") + "/".join(names[:-1]) or "."
+    name = names[-1] if names else ""
+    dot = name.rfind(".")
+    dot = dot if 0 < dot < len(name) - 1 else len(name)
+    return name if part == "name" else name[:dot] if part == "stem" else name[dot:]
+
+
 def names_in(text: str) -> set[str]:
     """List what could be placeholders, before it is known which names exist."""
     return {match["name"] for match in _BRACES.finditer(text) if not match["doubled"]} - {""}
 
 
 class Placeholders:
-    def __init__(self, item_names: Sequence[str]) -> None:
-        self._item_names = item_names
-        self._known = (*item_names, *RESOURCE_NAMES)
+    def __init__(
+        self, item_names: Sequence[str], others: Sequence[str] = (), lists: Sequence[str] = ()
+    ) -> None:
+        """`others` have one value for the whole step. `lists` are like `inputs.gvcfs`."""
+        self.item_names = item_names
+        self._lists = lists
+        self._known = (*item_names, *others, *RESOURCE_NAMES, *(n for n in lists if "." not in n))
         self.passed_over: set[str] = set()
         """Names in braces that were left alone, though they could have been placeholders."""
 
@@ -76,6 +99,11 @@ class Placeholders:
                 parts += (text[done : match.start()], meaning)
                 done = match.end()
         return [part for part in (*parts, text[done:]) if part != ""]
+
+    def undefined(self, name: str) -> str:
+        known = [each for each in self._known if each not in (*RESOURCE_NAMES, *self._lists)]
+        there = f"There is {', '.join(f'{{{each}}}' for each in known)}." if known else "None is."
+        return f"{{{name}}} is not defined. {there}"
 
     def at(self, text: str, index: int) -> tuple[str | Field, int] | None:
         """Read the placeholder or doubled braces that start at `index`, and say where they end."""
@@ -97,15 +125,28 @@ class Placeholders:
             return None
         if match["doubled"]:
             return match[0][1:-1]
-        if not name and not self._item_names:
+        if not name and not self.item_names:
             return None  # As in `find -exec`.
+        if name in self._lists:
+            return self._list(match[0], name, parts, match["format"])
         if problem := self._problem(name, parts, match["format"]):
             raise BadInput(f"{match[0]} {problem} For literal braces write {{{match[0]}}}.")
-        return Field(name or self._item_names[0], parts, match["format"])
+        return Field(name or self.item_names[0], parts, match["format"])
+
+    def _list(self, written: str, name: str, parts: tuple[str, ...], spec: str | None) -> Field:
+        if parts and f"{name}.{parts[0]}" in self._lists:
+            name, parts = f"{name}.{parts[0]}", parts[1:]
+        if unknown := [part for part in parts if part not in _PATH_PARTS]:
+            named = [each.partition(".")[2] for each in self._lists if each.startswith(f"{name}.")]
+            hint = suggestion(unknown[0], (*dict.fromkeys(named), *_PATH_PARTS))
+            raise BadInput(f"{written} has no .{unknown[0]}. {hint}")
+        if spec and not spec.startswith("each="):
+            raise BadInput(f"{written} takes only a word to put before each path: :each=-V.")
+        return Field(name, parts, is_list=True, before_each=spec and spec.removeprefix("each="))
 
     def _problem(self, name: str, parts: tuple[str, ...], spec: str | None) -> str | None:
-        choices = ", ".join(f"{{{known}}}" for known in self._item_names)
-        if not name and len(self._item_names) > 1:
+        choices = ", ".join(f"{{{known}}}" for known in self.item_names)
+        if not name and len(self.item_names) > 1:
             return f"is ambiguous: use one of {choices}."
         if name and name not in self._known:
             if likely := near_miss(name, self._known):

@@ -30,7 +30,7 @@ class Frames:
     """The chunks of a range, in order. With a chunk size of 1, its numbers."""
 
     def __init__(self, text: str, chunk: int = 1) -> None:
-        self._chunk = chunk
+        self.chunk = chunk
         self._blocks = _Parser(text).blocks
         self._chunks_before_run = [
             [0, *accumulate(-(-len(run) // chunk) for run in block.runs)] for block in self._blocks
@@ -48,8 +48,8 @@ class Frames:
         block, before_run = self._blocks[at], self._chunks_before_run[at]
         repeat, index = divmod(index - self._chunks_before_block[at], before_run[-1])
         at = bisect_right(before_run, index) - 1
-        offset = (index - before_run[at]) * self._chunk
-        return _shifted(block.runs[at][offset : offset + self._chunk], repeat * block.shift)
+        offset = (index - before_run[at]) * self.chunk
+        return _shifted(block.runs[at][offset : offset + self.chunk], repeat * block.shift)
 
     def index(self, number: int) -> int | None:
         """Find the chunk that holds `number`."""
@@ -61,9 +61,13 @@ class Frames:
             unshifted = number - repeat * block.shift
             for before, run in zip(before_run, block.runs, strict=False):
                 if unshifted in run:
-                    within = before + run.index(unshifted) // self._chunk
+                    within = before + run.index(unshifted) // self.chunk
                     return self._chunks_before_block[at] + repeat * before_run[-1] + within
         return None
+
+    def as_one_run(self) -> range | None:
+        (first, *others) = self._blocks
+        return first.runs[0] if not others and len(first.runs) == first.repeats == 1 else None
 
     def written(self, number: int) -> str:
         """Write a number with the leading zeros that the range was written with."""
@@ -71,7 +75,7 @@ class Frames:
 
     def has_strided_chunks(self) -> bool:
         runs = (run for block in self._blocks for run in block.runs)
-        return self._chunk > 1 and any(len(run) > 1 and abs(run.step) > 1 for run in runs)
+        return self.chunk > 1 and any(len(run) > 1 and abs(run.step) > 1 for run in runs)
 
 
 class _Parser:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
@@ -37,6 +37,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     max_parallel: _Positive | None = None
     priority: Annotated[int, Meta(ge=-_BILLION, le=_BILLION)] = 0
     max_log_bytes: _Bytes = DEFAULT_LOG_BYTES
+
+
+class GroupLimits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Limits over all the jobs of a group, or of the batch."""
+
+    max_failures: _Positive | None = None
+    max_parallel: _Positive | None = None
+
+
+GROUP_KEYS = GroupLimits.__struct_fields__
 
 
 class Key(NamedTuple):
@@ -106,6 +116,13 @@ def with_changes(
     settings: Settings, written: Mapping[str, str], place: Callable[[str], str] = flag
 ) -> Settings:
     """Apply what a user wrote. `none` restores a default; `place` says where a key was written."""
+    changed = msgspec.structs.replace(settings, **parsed(written, place))
+    check_settings(changed, place)
+    return changed
+
+
+def parsed(written: Mapping[str, str], place: Callable[[str], str] = flag) -> dict[str, Any]:
+    """Give the fields that written settings set."""
     changes = {}
     for key, text in written.items():
         if key not in KEYS:
@@ -115,9 +132,7 @@ def with_changes(
             changes[field] = getattr(Settings(), field) if text == "none" else parse(text)
         except BadInput as error:
             raise BadInput(f"{place(key)}: {error}") from None
-    changed = msgspec.structs.replace(settings, **changes)
-    check_settings(changed, place)
-    return changed
+    return changes
 
 
 def check_settings(settings: Settings, place: Callable[[str], str] = flag) -> None:

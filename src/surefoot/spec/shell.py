@@ -41,6 +41,7 @@ class Reference(NamedTuple):
     quoting: Quoting
 
     def to_variable(self, variable: str) -> str:
+        variable += "[@]" if self.field.is_list else ""
         if self.quoting in (Quoting.DOUBLE, Quoting.UNSPLIT):
             return f"${{{variable}}}"
         return self.to_word(f'"${{{variable}}}"')
@@ -243,6 +244,8 @@ class _Scanner:
             self._follows(_AFTER_COMPARISON) or _BEFORE_COMPARISON.match(self._text, end)
         )
         field = meaning._replace(arithmetic=bool(self._arithmetic or compared))
+        if field.arithmetic and field.is_list:
+            raise self._refusal(end, "arithmetic", "It is a list of paths.")
         self._replace(Reference(field, quoting), end)
         return True
 

@@ -113,7 +113,14 @@ def read_values(text: str) -> Rows:
     name, equals, listed = from_system(text).partition("=")
     if not equals or not name.isidentifier():
         raise BadInput(f"{quoted(text)} must be a name and its values, like size=1,2,3.")
-    if not listed:
-        raise BadInput(f"{quoted(text)} has no values.")
-    rows = [[value.replace("\\,", ",")] for value in re.split(r"(?<!\\),", listed)]
+    values = re.split(r"(?<!\\),", listed) if listed else []
+    return listed_values(name, [value.replace("\\,", ",") for value in values])
+
+
+def listed_values(name: str, values: Sequence[str]) -> Rows:
+    if not name.isidentifier():
+        raise BadInput(f"{quoted(name)} must be one word, to be a placeholder.")
+    if not values:
+        raise BadInput(f"{quoted(name)} has no values.")
+    rows = [[value] for value in values]
     return Rows((name,), rows, f"the values of {name}", "value", range(1, len(rows) + 1))

@@ -60,6 +60,12 @@ def parse_integer(text: str, least: int = 0, most: int = 1_000_000_000) -> int:
     return int(text)
 
 
+def parse_switch(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise BadInput(f"{quoted(text)} must be true or false.")
+    return text.lower() == "true"
+
+
 def format_bytes(size: int) -> str:
     for unit in "ptgmk":
         if size >= _BYTES[unit]:

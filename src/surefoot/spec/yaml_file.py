@@ -1,59 +1,145 @@
-"""Read YAML as text with line numbers. Scalars stay as written: `007`, `3.10`, `no`."""
+"""Read YAML as text with line numbers. Scalars stay as written: `007`, `3.10`, `no`.
 
-from dataclasses import dataclass
+The tree is built from the parser's events, so that depth and aliases meet their limits before
+they cost anything.
+"""
+
+from dataclasses import dataclass, field
 from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.nodes import MappingNode, ScalarNode
 
-from surefoot.errors import BadInput
+from surefoot.errors import BadInput, TooLarge
+from surefoot.spec.documents import Entry, Place, Problems
+from surefoot.spec.limits import MAX_ALIASED_VALUES, MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH
 from surefoot.spec.sources import decode_marked, file_name, read_file
 from surefoot.spec.text import quoted
+from surefoot.spec.units import format_bytes
+
+_BRACES_HINT = (
+    ' A value that starts with a placeholder, or has one inside [ ], needs quotes: "{i}".'
+)
 
 
-@dataclass(frozen=True)
-class Entry:
-    node: Any
-    file: str
-    line: int
-
-    @property
-    def place(self) -> str:
-        return f"{self.file}:{self.line}"
-
-    def text(self) -> str:
-        if not isinstance(self.node, ScalarNode):
-            raise BadInput(f"{self.place}: expected a single value here.")
-        return str(self.node.value)
-
-    def mapping(self) -> dict[str, "Entry"]:
-        if self.node is None or (isinstance(self.node, ScalarNode) and not self.node.value):
-            return {}
-        if not isinstance(self.node, MappingNode):
-            raise BadInput(f"{self.place}: expected keys and values here, like name: value.")
-        entries: dict[str, Entry] = {}
-        for key_node, node in self.node.value:
-            entry = Entry(node, self.file, key_node.start_mark.line + 1)
-            key = Entry(key_node, self.file, entry.line).text()
-            if key in entries:
-                first = entries[key].line
-                raise BadInput(f"{entry.place}: {quoted(key)} is also set on line {first}.")
-            entries[key] = entry
-        return entries
+@dataclass
+class _Node:
+    entry: Entry
+    size: int = 1
+    depth: int = 0
 
 
-def load_yaml(path: str) -> Entry:
+@dataclass
+class _Open:
+    start: Any
+    place: Place
+    children: list[_Node] = field(default_factory=list)
+
+
+def load_yaml(path: str, problems: Problems | None = None) -> Entry:
+    """Keys that are set twice go to `problems` if it is given, and are refused otherwise."""
     data, name = read_file(path), file_name(path)
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise TooLarge(f"{name} is over {format_bytes(MAX_DOCUMENT_BYTES)}, the limit for YAML.")
+    builder = _Builder(name, Problems() if problems is None else problems)
     try:
         text = decode_marked(data, name) or data.decode("utf-8-sig")
-        return Entry(YAML(typ="base", pure=True).compose(text), name, 1)
+        for event in YAML(typ="base", pure=True).parse(text):
+            builder.on_event(event)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{name}:{line}: the text is not UTF-8.") from None
-    except RecursionError:
-        raise BadInput(f"{name} nests too deeply.") from None
     except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{name}:{mark.line + 1}" if mark else name
-        raise BadInput(f"{place}: not valid YAML: {getattr(error, 'problem', error)}.") from None
+        raise BadInput(_not_valid(name, text, error)) from None
+    if problems is None:
+        builder.problems.raise_any()
+    return builder.root or Entry(None, Place(name, 1))
+
+
+def _not_valid(name: str, text: str, error: Any) -> str:
+    mark = getattr(error, "problem_mark", None)
+    line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
+    problem = getattr(error, "problem", None) or getattr(error, "reason", error)
+    written = "".join(text.split("\n")[line : line + 1])
+    hint = " Indent with spaces, not tabs." if written.startswith("\t") else ""
+    if "mapping values" in str(problem):
+        hint = ' A value that holds ": " needs quotes, or a block (run: |).'
+    elif "{" in written:
+        hint = _BRACES_HINT
+    return f"{name}:{line + 1}: not valid YAML: {problem}.{hint}"
+
+
+class _Builder:
+    def __init__(self, name: str, problems: Problems) -> None:
+        self.root: Entry | None = None
+        self.problems = problems
+        self._name = name
+        self._open: list[_Open] = []
+        self._anchors: dict[str, _Node] = {}
+        self._aliased = 0
+
+    def on_event(self, event: Any) -> None:
+        place = Place(self._name, event.start_mark.line + 1)
+        if isinstance(event, events.ScalarEvent):
+            is_empty = not event.value and not event.style
+            self._add(_Node(Entry(None if is_empty else str(event.value), place)), event.anchor)
+        elif isinstance(event, events.CollectionStartEvent):
+            self._check_depth(1, place)
+            self._open.append(_Open(event, place))
+        elif isinstance(event, events.CollectionEndEvent):
+            self._close(self._open.pop())
+        elif isinstance(event, events.AliasEvent):
+            self._add(self._aliased_node(event.anchor, place), None)
+
+    def _aliased_node(self, anchor: str, place: Place) -> _Node:
+        node = self._anchors.get(anchor)
+        if node is None:
+            raise BadInput(
+                f"{place}: *{anchor} is an alias of nothing before it. "
+                "A pattern that starts with * needs quotes."
+            )
+        self._aliased += node.size
+        if self._aliased > MAX_ALIASED_VALUES:
+            raise TooLarge(
+                f"{place}: aliases expand to more than {MAX_ALIASED_VALUES:,} values, the limit."
+            )
+        self._check_depth(node.depth, place)
+        return node
+
+    def _check_depth(self, more: int, place: Place) -> None:
+        if len(self._open) + more > MAX_DOCUMENT_DEPTH:
+            raise TooLarge(f"{place}: it nests more than {MAX_DOCUMENT_DEPTH} deep, the limit.")
+
+    def _close(self, closed: _Open) -> None:
+        entries = [child.entry for child in closed.children]
+        is_mapping = isinstance(closed.start, events.MappingStartEvent)
+        entry = Entry(self._mapping(entries) if is_mapping else entries, closed.place)
+        size = 1 + sum(child.size for child in closed.children)
+        depth = 1 + max((child.depth for child in closed.children), default=0)
+        self._add(_Node(entry, size, depth), closed.start.anchor)
+
+    def _mapping(self, entries: list[Entry]) -> dict[str, Entry]:
+        merged: dict[str, Entry] = {}
+        own: dict[str, Entry] = {}
+        for key, entry in zip(entries[::2], entries[1::2], strict=True):
+            if not isinstance(key.value, str):
+                raise BadInput(f"{key.place}: a key must be a single word.{_BRACES_HINT}")
+            if key.value == "<<":
+                for other in reversed(entry.listed()):
+                    merged |= other.mapping()
+            elif first := own.get(key.value):
+                message = f"{quoted(key.value)} is also set on line {first.place.line}."
+                self.problems.add(key.place, message)
+            else:
+                own[key.value] = Entry(entry.value, key.place)
+        return merged | own
+
+    def _add(self, node: _Node, anchor: str | None) -> None:
+        if anchor:
+            self._anchors[anchor] = node
+        if self._open:
+            self._open[-1].children.append(node)
+        elif self.root is None:
+            self.root = node.entry
+        elif node.entry.value is not None:
+            raise BadInput(f"{node.entry.place}: a second document starts here. Keep to one.")

@@ -4,12 +4,13 @@ The ledger says where each chunk is. A chunk is synced before the commit that na
 off again if that commit fails.
 """
 
-import errno
 import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+
+from surefoot.disk.copying import is_shortage, sync
 
 _log = logging.getLogger(__name__)
 _SEGMENT_BYTES = 64 << 20
@@ -55,7 +56,7 @@ class LogStore:
             folders = (os.path.dirname(path), self.path, os.path.dirname(self.path))
             try:
                 for each in (path,) if segment.committed else (path, *folders):
-                    _sync(each)
+                    sync(os.fsencode(each))
             except OSError as error:
                 if is_shortage(error):
                     raise
@@ -98,16 +99,3 @@ class LogStore:
 
     def _segment_path(self, batch: int, segment: int) -> str:
         return os.path.join(self.path, str(batch), f"{segment}.log")
-
-
-def is_shortage(error: OSError) -> bool:
-    """Tell a shortage that will pass, of disk or of descriptors, from a broken store."""
-    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
-
-
-def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -16,6 +16,13 @@ class Address(NamedTuple):
     job: int | None = None
 
 
+def parse_where(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not name:
+        raise BadInput(f"--where {quoted(text)} must be a name and a value: i=1-5, sample=s7.")
+    return name, value
+
+
 def parse_address(text: str) -> Address:
     match = _ADDRESS.fullmatch(text)
     if not match:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 
 T = TypeVar("T")
+_LONE_SURROGATE = re.compile(rb"\\u[dD][c-fC-F]")
 
 
 def encode(message: object) -> bytes:
@@ -23,7 +24,7 @@ def encode(message: object) -> bytes:
 def decode(data: bytes, kind: type[T]) -> T:
     """Raise `msgspec.DecodeError` for anything but a valid message."""
     try:
-        if not re.search(rb"\\u[dD][c-fC-F]", data):
+        if not _LONE_SURROGATE.search(data):
             return msgspec.json.decode(data, type=kind)
         import json
 

@@ -9,8 +9,8 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
-from surefoot.spec.batch import Context
-from surefoot.spec.commands import Run
+from surefoot.spec.batch import Context, StepSpec
+from surefoot.spec.files import File, OutputPath
 from surefoot.spec.settings import Settings
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import Reason
@@ -27,6 +27,8 @@ class Hello(_Message):
     name: str
     pool: str
     capacity: Resources
+    work_directory: str = ""
+    """Each attempt that has a directory of its own has it here, named for its id."""
 
 
 class Started(_Message):
@@ -79,6 +81,41 @@ class Report(_Message):
     events: list[Event]
 
 
+class Finished(_Message):
+    """The end of an attempt that declares files, sent once its outputs are synced in the store.
+
+    That can take long, so it stands outside the numbered stream. It is sent on every link until a
+    `Discard` answers it.
+    """
+
+    ended: Ended
+    files: list[File] = []
+    left_behind: list[str] = []
+
+
+class Unstaged(_Message):
+    """The attempt never reached the keeper: it was stopped, or these inputs are damaged."""
+
+    attempt: int
+    damaged: list[File] = []
+
+
+class Outcome(msgspec.Struct, array_like=True, gc=False):
+    """What there is to say of one publication, if anything."""
+
+    id: int
+    written: list[str] = []
+    moved_aside: list[tuple[str, str]] = []
+    damaged: list[File] = []
+    error: str | None = None
+
+
+class Published(_Message):
+    """Answers a whole `Publish`."""
+
+    outcomes: list[Outcome]
+
+
 class Impaired(_Message):
     """Why the node is starting fewer jobs than it has room for, or None once it is over."""
 
@@ -104,12 +141,16 @@ class Plan(_Message):
 
     step: int
     batch: int
-    name: str
-    run: Run
-    item_names: tuple[str, ...]
-    env: dict[str, str]
+    spec: StepSpec
     settings: Settings
     context: Context
+
+
+class JobFiles(msgspec.Struct, array_like=True, gc=False):
+    inputs: list[File]
+    outputs: list[OutputPath]
+    lists: dict[str, list[str]]
+    """The words of `{inputs}` and its like."""
 
 
 class Start(_Message):
@@ -119,6 +160,7 @@ class Start(_Message):
     attempt_number: int
     values: list[str]
     demand: Resources
+    files: JobFiles | None = None
 
 
 class Stop(_Message):
@@ -126,6 +168,30 @@ class Stop(_Message):
 
     attempt: int
     reason: Reason | None
+
+
+class Discard(_Message):
+    """The ledger has heard this attempt's `Finished`."""
+
+    attempt: int
+
+
+class Publication(msgspec.Struct, array_like=True, gc=False):
+    id: int
+    root: str
+    outputs: list[str]
+    files: list[File]
+    earlier: list[str]
+    """The digests of what was last published there. Any other bytes are the user's."""
+    batch: int
+    is_link: bool = False
+    umask: int = 0o022
+
+
+class Publish(_Message):
+    """Safe to repeat. Only one is unanswered at a time, so the latest commit wins at each path."""
+
+    publications: list[Publication]
 
 
 class Forget(_Message):
@@ -136,7 +202,7 @@ class Close(_Message):
     """The node holds nothing and will be given nothing: its keeper may exit."""
 
 
-Order = Plan | Start | Stop | Forget | Close
+Order = Plan | Start | Stop | Discard | Publish | Forget | Close
 
 
 class Orders(_Message):
@@ -150,7 +216,7 @@ class Farewell(_Message):
     """The ledger has ended this node. Nothing more that it says will be heard."""
 
 
-FromAgent = Hello | Report | Impaired | Gone
+FromAgent = Hello | Report | Finished | Unstaged | Published | Impaired | Gone
 FromServer = Welcome | Orders | Farewell
 _Sent = TypeVar("_Sent", contravariant=True)
 _Received = TypeVar("_Received", covariant=True)

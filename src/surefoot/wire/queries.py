@@ -12,12 +12,23 @@ _Number = Annotated[int, Meta(ge=0, le=1 << 53)]
 
 
 class _Query(msgspec.Struct, forbid_unknown_fields=True):
-    pass
+    where: str = "[]"
+    """A JSON list of conditions that narrow an address, like "i=1-5"."""
 
 
 class ListQuery(_Query):
     limit: _Number = 20
     all: bool = False
+
+
+class FileQuery(_Query):
+    path: str = '""'
+    """As JSON, which keeps bytes that are not UTF-8."""
+
+
+class OutlineQuery(_Query):
+    rows: str = ""
+    """The steps whose rows are wanted, with commas between."""
 
 
 class StatusQuery(_Query):

@@ -44,14 +44,28 @@ class Reason(StrEnum):
     IDLE_TIMEOUT = "idle_timeout"
     COMMAND_NOT_FOUND = "command_not_found"
     START_FAILED = "start_failed"
+    OUTPUT_MISSING = "output_missing"
+    OUTPUT_INVALID = "output_invalid"
+    INPUT_CHANGED = "input_changed"
+    SUPERSEDED = "superseded"
     INTERRUPTED = "interrupted"
     NODE_LOST = "node_lost"
     CANCELLED = "cancelled"
     SKIPPED = "skipped"
     # Why a job ended without running.
+    CACHED = "cached"
+    UPSTREAM_FAILED = "upstream_failed"
+    INPUT_MISSING = "input_missing"
+    NO_ITEMS = "no_items"
     QUEUE_TIMEOUT = "queue_timeout"
     MAX_FAILURES = "max_failures"
+    # Why a job failed after its attempt had succeeded.
+    PUBLISH_FAILED = "publish_failed"
+    STORE_DAMAGED = "store_damaged"
     # Why a job has not ended.
+    UPSTREAM = "upstream"
+    CHECKING = "checking"
+    PUBLISHING = "publishing"
     RUNNING = "running"
     STOPPING = "stopping"
     STARTING = "starting"
@@ -71,11 +85,30 @@ class Reason(StrEnum):
     SHUT_DOWN = "shut_down"
 
 
+class Miss(StrEnum):
+    """Why a job was not found in the cache."""
+
+    NEW = "new"
+    CHANGED = "changed"
+    DAMAGED = "damaged"
+    REDO = "redo"
+    NO_CACHE = "no_cache"
+
+
+class NoteKind(StrEnum):
+    LEFT_OUT = "left_out"
+    LEFT_BEHIND = "left_behind"
+    REPLACED = "replaced"
+    RESTORED = "restored"
+    RECOMPUTED = "recomputed"
+
+
 class Action(StrEnum):
     CANCEL = "cancel"
     PAUSE = "pause"
     RESUME = "resume"
     RETRY = "retry"
+    REDO = "redo"
     SKIP = "skip"
     SET = "set"
 

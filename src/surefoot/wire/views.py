@@ -3,7 +3,7 @@
 import msgspec
 
 from surefoot.wire.resources import Resources
-from surefoot.wire.states import JobState, NodeState, Reason
+from surefoot.wire.states import JobState, Miss, NodeState, NoteKind, Reason
 
 
 class Counts(msgspec.Struct):
@@ -47,10 +47,19 @@ class Cause(msgspec.Struct, kw_only=True):
     stderr_end: str
 
 
+class Notes(msgspec.Struct):
+    """Things of one kind that a user should know, though nothing failed."""
+
+    kind: NoteKind
+    count: int
+    examples: list[str]
+
+
 class StepStatus(msgspec.Struct, kw_only=True):
     name: str
     command: str
     total: int
+    cached: int = 0
     counts: Counts
 
 
@@ -62,6 +71,8 @@ class Status(msgspec.Struct, kw_only=True):
     state: str
     total: int
     cached: int = 0
+    publishing: int = 0
+    """Jobs that have succeeded, and whose outputs are not yet published."""
     counts: Counts
     submitted_at: float
     ended_at: float | None
@@ -70,6 +81,11 @@ class Status(msgspec.Struct, kw_only=True):
     obstacles: list[Why] = []
     """What holds the jobs back and will not pass by itself."""
     causes: list[Cause] = []
+    notes: list[Notes] = []
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.counts.unfinished or self.publishing)
 
 
 class AttemptView(msgspec.Struct, kw_only=True):
@@ -96,6 +112,9 @@ class JobView(msgspec.Struct, kw_only=True):
     state: JobState
     reason: Reason | None
     cached: bool = False
+    cached_from: str | None = None
+    """The job whose result it took."""
+    cache_miss: Miss | None = None
     values: dict[str, str]
     result: AttemptView | None
     attempts: list[AttemptView]
@@ -170,9 +189,9 @@ class NodeView(msgspec.Struct, kw_only=True):
 class Receipt(msgspec.Struct):
     status: Status
     existed: bool
-    """The key was already used, so nothing new was submitted."""
+    """The key was already used, or the same work is live, so nothing new was submitted."""
     slots: int | None
-    """How many of the first step's jobs fit at once, where that is known."""
+    """How many of the last step's jobs fit at once, where that is known."""
 
 
 class Steer(msgspec.Struct, forbid_unknown_fields=True):

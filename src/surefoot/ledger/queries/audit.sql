@@ -45,7 +45,8 @@ SELECT step.batch || '/' || step.name || ' has '
 SELECT 'batch ' || batch.id || CASE WHEN ended_at IS NULL THEN ' has not ended' ELSE ' has ended' END
        || ', with ' || sum(waiting + ready + running) || ' jobs unfinished'
   FROM batch JOIN step ON step.batch = batch.id
- GROUP BY batch.id, ended_at HAVING (ended_at IS NULL) <> (sum(waiting + ready + running) > 0);
+ GROUP BY batch.id, ended_at
+HAVING (ended_at IS NULL) <> (sum(waiting + ready + running + publishing) > 0);
 
 -- name: audit_jobs_agree_with_their_attempts
 SELECT step.batch || '/' || step.name || ': the job at position ' || (job.position + 1)
@@ -60,7 +61,7 @@ SELECT step.batch || '/' || step.name || ': the job at position ' || (job.positi
     WHEN job.accepted_attempt IS NOT NULL THEN
         coalesce(attempt.reason, 'none') <> coalesce(job.reason, '')
         OR job.state <> CASE WHEN attempt.reason = 'succeeded' THEN 'succeeded' ELSE 'failed' END
-    ELSE job.state IN ('running', 'succeeded')
+    ELSE job.state = 'running' OR (job.state = 'succeeded' AND job.reason <> 'cached')
     END
     OR job.attempts <> (SELECT count(*) FROM attempt AS made
                          WHERE made.step = job.step AND made.position = job.position);
@@ -76,9 +77,36 @@ SELECT 'attempt ' || attempt.id || CASE
   LEFT JOIN job ON job.step = attempt.step AND job.position = attempt.position
   LEFT JOIN node ON node.id = attempt.node
  WHERE job.step IS NULL OR node.id IS NULL OR attempt.ended_at < attempt.started_at
-    OR (attempt.reason = 'succeeded' AND coalesce(job.accepted_attempt, 0) <> attempt.id)
+    OR (attempt.reason = 'succeeded'
+        AND attempt.superseded = (coalesce(job.accepted_attempt, 0) = attempt.id))
     OR (attempt.reason IS NULL
         AND (coalesce(job.current_attempt, 0) <> attempt.id OR node.ended_at IS NOT NULL));
+
+-- name: audit_cached_and_publishing_counts
+SELECT batch || '/' || name || ' counts ' || cached || ' cached and ' || publishing
+       || ' to publish, but a recount finds ' || hits || ' and ' || owed
+  FROM (SELECT step.*,
+               (SELECT count(*) FROM job WHERE job.step = step.id AND reason = 'cached')
+               + (SELECT coalesce(sum(stop - start), 0) FROM span
+                   WHERE span.step = step.id AND reason = 'cached') AS hits,
+               (SELECT count(owed) FROM job_files WHERE job_files.step = step.id) AS owed
+          FROM step) AS counted
+ WHERE cached <> hits OR publishing <> owed;
+
+-- name: audit_results_stand_for_jobs_that_succeeded
+SELECT step.batch || '/' || step.name || ': the job at position ' || (job_files.position + 1)
+       || ' and its outputs disagree on whether it has succeeded'
+  FROM job_files JOIN step ON step.id = job_files.step
+  LEFT JOIN job ON job.step = job_files.step AND job.position = job_files.position
+  LEFT JOIN result ON result.id = job_files.result
+ WHERE (owed IS NOT NULL AND NOT stands) OR (job_files.result IS NULL) <> (result.id IS NULL)
+    OR (result.id IS NOT NULL AND CASE coalesce(job.state, (
+            SELECT state FROM span WHERE span.step = step.id AND stop > job_files.position
+             ORDER BY stop LIMIT 1))
+        WHEN 'succeeded' THEN NOT stands
+        WHEN 'failed' THEN FALSE  -- One whose publishing failed keeps its result, even if skipped.
+        WHEN 'skipped' THEN FALSE
+        ELSE stands END);
 
 -- name: audit_logs_have_no_gaps
 SELECT 'the log of attempt ' || attempt || ' has a gap or an overlap at byte ' || expected

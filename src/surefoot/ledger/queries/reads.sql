@@ -20,17 +20,50 @@ SELECT * FROM batch WHERE id = :id;
 SELECT * FROM batch ORDER BY id DESC LIMIT 1;
 
 -- name: batch_already_submitted
-SELECT * FROM batch WHERE request = :request OR (project = :project AND key = :key);
+SELECT batch AS id FROM submission WHERE request = :request;
+
+-- name: live_batches_like
+SELECT id FROM batch WHERE ended_at IS NULL AND fingerprint = :fingerprint ORDER BY id;
+
+-- name: batch_with_key
+SELECT id FROM batch WHERE project = :project AND key = :key;
 
 -- name: context
-SELECT context FROM batch_context WHERE batch = :batch;
+SELECT context FROM submission WHERE id = :submission;
+
+-- name: earlier_batches
+SELECT batch.id, batch.ended_at,
+       (SELECT sum(failed + cancelled + skipped) FROM step WHERE step.batch = batch.id) AS unsuccessful
+  FROM batch_after JOIN batch ON batch.id = batch_after.earlier WHERE batch_after.batch = :batch;
+
+-- name: groups
+SELECT * FROM step_group WHERE batch = :batch ORDER BY name;
 
 -- name: steps
-SELECT step.*, step_spec.settings FROM step JOIN step_spec ON step_spec.step = step.id
+SELECT step.*, settings, command FROM step JOIN step_spec ON step_spec.step = step.id
  WHERE batch = :batch ORDER BY id;
 
+-- name: steps_named
+-- A step, and those in the group of that name: '/' is the character after '.'.
+SELECT step.*, settings, command FROM step JOIN step_spec ON step_spec.step = step.id
+ WHERE batch = :batch AND name >= :name AND name < :name || '/'
+   AND (name = :name OR name >= :name || '.')
+ ORDER BY id;
+
+-- name: step_id
+SELECT id FROM step WHERE batch = :batch AND name = :name;
+
+-- name: step
+SELECT step.*, settings, command FROM step JOIN step_spec ON step_spec.step = step.id
+ WHERE id = :step;
+
 -- name: step_spec
-SELECT spec FROM step_spec WHERE step = :step;
+SELECT submission, spec, batch, project FROM step_spec
+  JOIN step ON step.id = step_spec.step JOIN batch ON batch.id = step.batch
+ WHERE step = :step;
+
+-- name: edges
+SELECT edges FROM edge WHERE consumer = :step ORDER BY id;
 
 -- name: item_page
 SELECT data FROM item_page WHERE step = :step AND source = :source AND page = :page;
@@ -41,6 +74,10 @@ SELECT * FROM span WHERE step = :step AND stop > :start AND start < :stop ORDER 
 -- name: jobs
 SELECT * FROM job WHERE step = :step AND position >= :start AND position < :stop
  ORDER BY position LIMIT :limit;
+
+-- name: count_jobs
+SELECT state, reason, count(*) AS count FROM job
+ WHERE step = :step AND position >= :start AND position < :stop GROUP BY state, reason;
 
 -- name: succeeded_jobs
 SELECT * FROM job

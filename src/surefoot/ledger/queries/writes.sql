@@ -1,16 +1,35 @@
 -- name: insert_batch
-INSERT INTO batch (name, project, key, request, submitted_at)
-VALUES (:name, :project, :key, :request, :submitted_at)
+INSERT INTO batch (name, project, key, fingerprint, submitted_at)
+VALUES (:name, :project, :key, :fingerprint, :submitted_at)
 RETURNING id;
 
--- name: insert_context
-INSERT INTO batch_context (batch, context) VALUES (:batch, :context);
+-- name: insert_submission
+INSERT INTO submission (batch, request, context) VALUES (:batch, :request, :context) RETURNING id;
+
+-- name: insert_batch_after
+INSERT INTO batch_after (batch, earlier) VALUES (:batch, :earlier);
+
+-- name: delete_batch_after
+DELETE FROM batch_after WHERE batch = :batch;
+
+-- name: save_group
+INSERT INTO step_group (batch, name, max_failures, max_parallel)
+VALUES (:batch, :name, :max_failures, :max_parallel)
+    ON CONFLICT (batch, name) DO UPDATE
+   SET max_failures = excluded.max_failures, max_parallel = excluded.max_parallel;
 
 -- name: insert_step
-INSERT INTO step (batch, name, total, ready) VALUES (:batch, :name, :total, :total) RETURNING id;
+INSERT INTO step (batch, name, total, waiting) VALUES (:batch, :name, :total, :total) RETURNING id;
 
 -- name: insert_step_spec
-INSERT INTO step_spec (step, settings, spec) VALUES (:step, :settings, :spec);
+INSERT INTO step_spec (step, submission, command, settings, spec)
+VALUES (:step, :submission, :command, :settings, :spec);
+
+-- name: save_step_spec
+UPDATE step_spec SET spec = :spec WHERE step = :step;
+
+-- name: insert_edges
+INSERT INTO edge (consumer, edges) VALUES (:step, :edges);
 
 -- name: insert_item_page
 INSERT INTO item_page (step, source, page, data) VALUES (:step, :source, :page, :data);
@@ -25,7 +44,7 @@ UPDATE batch SET ended_at = :ended_at, sequence = :sequence WHERE id = :id;
 UPDATE step
    SET paused = :paused, stopped = :stopped, waiting = :waiting, ready = :ready,
        running = :running, succeeded = :succeeded, failed = :failed, cancelled = :cancelled,
-       skipped = :skipped
+       skipped = :skipped, total = :total, cached = :cached, publishing = :publishing
  WHERE id = :id;
 
 -- name: save_settings
@@ -42,6 +61,15 @@ DELETE FROM span WHERE step = :step AND stop = :stop AND state = :state AND reas
 -- No row changed means that the job had succeeded, and finished work never becomes runnable.
 UPDATE job SET accepted_attempt = NULL
  WHERE step = :step AND position = :position AND state <> 'succeeded';
+
+-- name: supersede_job
+-- The one way in which finished work becomes runnable: a redo, or the loss of what it made.
+UPDATE job SET accepted_attempt = NULL
+ WHERE step = :step AND position = :position AND state = 'succeeded';
+
+-- name: supersede_attempts
+UPDATE attempt SET superseded = TRUE
+ WHERE step = :step AND position = :position AND reason = 'succeeded';
 
 -- name: save_job
 -- No row changed means that the job already has its result.
@@ -83,7 +111,7 @@ UPDATE attempt
        ended_sequence = :ended_sequence, reason = :reason, exit_code = :exit_code,
        signal = :signal, cpu_seconds = :cpu_seconds, peak_memory_bytes = :peak_memory_bytes,
        peak_memory_is_bound = :peak_memory_is_bound, dropped_log_bytes = :dropped_log_bytes,
-       evidence = :evidence
+       evidence = :evidence, superseded = :superseded
  WHERE step = :step AND position = :position AND id = :id AND reason IS NULL;
 
 -- name: delete_attempt
@@ -95,13 +123,14 @@ VALUES (:attempt, :stream, :stop, :length, :batch, :segment, :segment_offset);
 
 -- name: save_node
 INSERT INTO node (id, name, pool, state, reason, evidence, millicpus, memory_bytes, gpus,
-                  disk_bytes, position, started_at, ended_at)
+                  disk_bytes, work_directory, position, started_at, ended_at)
 VALUES (:id, :name, :pool, :state, :reason, :evidence, :millicpus, :memory_bytes, :gpus,
-        :disk_bytes, :position, :started_at, :ended_at)
+        :disk_bytes, :work_directory, :position, :started_at, :ended_at)
     ON CONFLICT (id) DO UPDATE
    SET state = excluded.state, reason = excluded.reason, evidence = excluded.evidence,
        millicpus = excluded.millicpus, memory_bytes = excluded.memory_bytes, gpus = excluded.gpus,
-       disk_bytes = excluded.disk_bytes, position = excluded.position, ended_at = excluded.ended_at;
+       disk_bytes = excluded.disk_bytes, work_directory = excluded.work_directory,
+       position = excluded.position, ended_at = excluded.ended_at;
 
 -- name: insert_history
 INSERT INTO history (batch, sequence, at, event, message, step, position, request, changed)

@@ -33,7 +33,6 @@ class Keeper:
         self._spool = SpoolWriter(folder)
         self._jobs = Jobs(node, cgroup_parent, self._spool, self._poll)
         self._spawners: dict[int, Spawner] = {}
-        self._newest_attempt = 0
         self._agent: socket.socket | None = None
         self._commands = bytearray()
         self._unsent = b""
@@ -147,10 +146,8 @@ class Keeper:
                 self._closing = True
 
     def _enqueue(self, order: Order) -> None:
-        # Ids only rise on a link, so a repeated start is a no-op. A closing keeper leaves no
-        # record of a start, and so the server takes the job back when the node ends.
-        if order.attempt > self._newest_attempt and not self._closing:
-            self._newest_attempt = order.attempt
+        # A closing keeper leaves no record of a start, and so the server takes the job back.
+        if order.attempt not in self._jobs.running and not self._closing:
             self._jobs.queued[order.attempt] = order, self._spawners[order.step]
 
     def _account(self, token: int) -> None:
@@ -158,7 +155,6 @@ class Keeper:
         for attempt in list(jobs.queued):  # The new server may have other plans, or less room.
             jobs.stop(attempt, None)
         self._spawners.clear()
-        self._newest_attempt = 0
         self._spool.add((protocol.HOLDING, token, list(jobs.running)))
         jobs.freed_a_slot = True
 

@@ -48,6 +48,8 @@ class Order(NamedTuple):
     disk_bytes: int
     refusal: str | None = None
     """Why the agent could not build the command. The attempt fails with it."""
+    directory: bytes | None = None
+    """Its own, in place of the plan's."""
 
 
 class Ending(NamedTuple):

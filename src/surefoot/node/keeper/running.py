@@ -6,14 +6,17 @@ ended gets TERM, then KILL once the grace period has passed.
 
 import os
 import signal
+from collections.abc import Callable
 from math import inf
 from resource import struct_rusage
+from typing import TypeVar
 
 from surefoot.node.keeper import linux
 from surefoot.node.keeper.capture import Capture
 from surefoot.node.keeper.cgroups import MemoryGroup
 from surefoot.node.keeper.protocol import Ending, Order, Plan
 
+_T = TypeVar("_T")
 _SAMPLE_SECONDS = 0.5
 _WATCH_SECONDS = 0.05
 _CONFIRM_SECONDS = 0.1
@@ -62,7 +65,7 @@ class Running:
 
     def look(self, members: list[int], now: float) -> None:
         """Measure its live processes, and signal them if it is time to."""
-        resident = linux.resident_bytes(members)
+        resident = self._measured(linux.resident_bytes, members) or 0
         self._sampled_peak = max(self._sampled_peak, resident)
         if self._kill_at == inf:
             if self.wait_status is not None:
@@ -78,6 +81,15 @@ class Running:
                 self._killed = True
                 self._evidence.append(f"sent KILL to {_processes(members)}")
 
+    def _measured(self, measure: Callable[[_T], int], subject: _T) -> int | None:
+        """Whatever goes wrong with a figure, it must not touch the attempt or its result."""
+        try:
+            return measure(subject)
+        except Exception as error:
+            if (note := f"its memory could not be measured: {error!r}") not in self._evidence:
+                self._evidence.append(note)
+            return None
+
     def _breach(self, members: list[int], resident: int, now: float) -> tuple[str, str] | None:
         plan, limit = self._plan, self.order.memory_bytes
         if self.stop_requested:
@@ -87,7 +99,7 @@ class Running:
         if (
             not self.group
             and resident > limit > 0
-            and (used := linux.unreclaimable_bytes(members)) > limit
+            and (used := self._measured(linux.unreclaimable_bytes, members) or 0) > limit
         ):
             return "out_of_memory", f"its processes held {_mib(used)}; the limit is {_mib(limit)}"
         if plan.timeout_seconds and (ran := now - self.started) >= plan.timeout_seconds:
@@ -126,6 +138,7 @@ class Running:
             self._evidence.insert(0, oom)
         stdout, stderr = self.captures
         peak = max(self._reported_peak, self._sampled_peak)
+        is_bound = peak > self._sampled_peak and self._measured(peaks.could_explain, peak) != 0
         return Ending(
             self.order.attempt,
             reason or ("succeeded" if code == 0 else "exit_code" if code > 0 else "signal"),
@@ -134,7 +147,7 @@ class Running:
             linux.elapsed_clock() - self._started_elapsed,
             round(self._cpu_seconds, 6),
             peak,
-            peak > self._sampled_peak and peaks.could_explain(peak),
+            is_bound,
             bool(stdout.seen or stderr.seen),
             stdout.dropped + stderr.dropped,
             "\n".join(self._evidence) or None,

@@ -31,10 +31,11 @@ class Spawner:
     def spawn(self, order: Order, stdout: int, stderr: int, group: MemoryGroup | None) -> int:
         """Raise CannotStart for the job's faults, and OSError for the machine's shortages."""
         plan = self.plan
+        directory = order.directory or plan.directory
         try:
-            os.chdir(plan.directory)  # posix_spawn takes no directory.
+            os.chdir(directory)  # posix_spawn takes no directory.
         except OSError as error:
-            evidence = f"cannot enter {_shown(plan.directory)}: {error.strerror}"
+            evidence = f"cannot enter {_shown(directory)}: {error.strerror}"
             raise CannotStart("start_failed", evidence) from None
         os.umask(plan.umask)
         environment = plan.environment | order.variables
@@ -75,7 +76,8 @@ class Spawner:
         for folder in search.split(b":"):
             path = os.path.join(folder or b".", name)
             if os.access(path, os.X_OK) and os.path.isfile(path):
-                self._last_found = ((name, search), path)
+                if path.startswith(b"/"):  # The next job may have another directory.
+                    self._last_found = ((name, search), path)
                 return path
         return None
 

@@ -92,6 +92,9 @@ class SpoolReader:
             self.damaged = True
             return [], position
 
+    def oldest(self) -> int:
+        return min(self._starts(), default=0)
+
     def trim(self, position: int) -> None:
         """Delete the files that lie wholly before `position`."""
         for start in [start for start in self._starts() if start <= position][:-1]:

@@ -10,7 +10,7 @@ CREATE TABLE batch (
     name         TEXT NOT NULL,
     project      TEXT NOT NULL,
     key          TEXT,
-    request      TEXT NOT NULL UNIQUE,  -- Chosen by the client, so that a resent submission is one.
+    fingerprint  TEXT,  -- Of the work that was submitted, if the same again should attach.
     submitted_at REAL NOT NULL,
     ended_at     REAL,
     sequence     INTEGER NOT NULL DEFAULT 0,
@@ -18,11 +18,28 @@ CREATE TABLE batch (
 );
 CREATE INDEX batch_live ON batch (id) WHERE ended_at IS NULL;
 
--- What is large and never changes stands apart from the rows that every commit rewrites.
-CREATE TABLE batch_context (
-    batch   INTEGER PRIMARY KEY REFERENCES batch,
+-- A batch's first submission, and each that added steps to it.
+CREATE TABLE submission (
+    id      INTEGER PRIMARY KEY AUTOINCREMENT,
+    batch   INTEGER NOT NULL REFERENCES batch,
+    request TEXT NOT NULL UNIQUE,  -- Chosen by the client, so that a resent submission is one.
     context BLOB NOT NULL
 );
+
+-- A row goes once the earlier batch has succeeded.
+CREATE TABLE batch_after (
+    batch   INTEGER NOT NULL REFERENCES batch,
+    earlier INTEGER NOT NULL REFERENCES batch,
+    PRIMARY KEY (batch, earlier)
+) WITHOUT ROWID;
+
+CREATE TABLE step_group (
+    batch        INTEGER NOT NULL REFERENCES batch,
+    name         TEXT NOT NULL,  -- Empty for the whole batch.
+    max_failures INTEGER,
+    max_parallel INTEGER,
+    PRIMARY KEY (batch, name)
+) WITHOUT ROWID;
 
 CREATE TABLE step (
     id        INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -31,22 +48,105 @@ CREATE TABLE step (
     paused    BOOLEAN NOT NULL DEFAULT FALSE,
     stopped   BOOLEAN NOT NULL DEFAULT FALSE,  -- Cancelled as a whole.
     total     INTEGER NOT NULL,
-    waiting   INTEGER NOT NULL DEFAULT 0 CHECK (waiting >= 0),
-    ready     INTEGER NOT NULL CHECK (ready >= 0),
+    waiting   INTEGER NOT NULL CHECK (waiting >= 0),
+    ready     INTEGER NOT NULL DEFAULT 0 CHECK (ready >= 0),
     running   INTEGER NOT NULL DEFAULT 0 CHECK (running >= 0),
     succeeded INTEGER NOT NULL DEFAULT 0 CHECK (succeeded >= 0),
     failed    INTEGER NOT NULL DEFAULT 0 CHECK (failed >= 0),
     cancelled INTEGER NOT NULL DEFAULT 0 CHECK (cancelled >= 0),
     skipped   INTEGER NOT NULL DEFAULT 0 CHECK (skipped >= 0),
+    cached    INTEGER NOT NULL DEFAULT 0 CHECK (cached >= 0),
+    publishing INTEGER NOT NULL DEFAULT 0 CHECK (publishing >= 0),
     CHECK (waiting + ready + running + succeeded + failed + cancelled + skipped = total),
     UNIQUE (batch, name)
 );
 
+-- What is large and seldom changes stands apart from the rows that every commit rewrites.
 CREATE TABLE step_spec (
-    step     INTEGER PRIMARY KEY REFERENCES step,
-    settings BLOB NOT NULL,  -- As they are now; the spec keeps them as they were submitted.
-    spec     BLOB NOT NULL
+    step       INTEGER PRIMARY KEY REFERENCES step,
+    submission INTEGER NOT NULL REFERENCES submission,
+    command    TEXT NOT NULL,  -- For display.
+    settings   BLOB NOT NULL,  -- As they are now; the spec keeps them as they were submitted.
+    spec       BLOB NOT NULL
 );
+
+CREATE TABLE edge (
+    id       INTEGER PRIMARY KEY,
+    consumer INTEGER NOT NULL REFERENCES step,
+    edges    BLOB NOT NULL
+);
+CREATE INDEX edge_of_step ON edge (consumer);
+
+-- What each path or pattern among a step's inputs means: fixed files, or other jobs' outputs.
+CREATE TABLE input (
+    step  INTEGER NOT NULL REFERENCES step,
+    entry INTEGER NOT NULL,
+    text  BLOB NOT NULL,
+    refs  BLOB NOT NULL,
+    PRIMARY KEY (step, entry, text)
+) WITHOUT ROWID;
+
+-- Declared outputs, by the absolute path at which each is published, with no trailing slash.
+CREATE TABLE output (
+    batch    INTEGER NOT NULL REFERENCES batch,
+    path     BLOB NOT NULL,
+    step     INTEGER NOT NULL REFERENCES step,
+    position INTEGER NOT NULL,
+    number   INTEGER NOT NULL,
+    declared BLOB NOT NULL,
+    PRIMARY KEY (batch, path)
+) WITHOUT ROWID;
+
+-- What one attempt made. It never changes, and any number of jobs may share it.
+CREATE TABLE result (
+    id       INTEGER PRIMARY KEY,  -- The attempt's.
+    step     INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    key      TEXT NOT NULL,
+    files    BLOB NOT NULL,
+    command  TEXT NOT NULL,  -- For display.
+    recipe   BLOB NOT NULL   -- What the key is the digest of.
+);
+
+CREATE TABLE cache_entry (
+    project TEXT NOT NULL,
+    key     TEXT NOT NULL,
+    result  INTEGER NOT NULL REFERENCES result,
+    PRIMARY KEY (project, key)
+) WITHOUT ROWID;
+
+-- A job that declares files has a row here from the time that its needs are first met.
+CREATE TABLE job_files (
+    step     INTEGER NOT NULL REFERENCES step,
+    position INTEGER NOT NULL,
+    result   INTEGER REFERENCES result,      -- Its latest, which it takes again if the key is the same.
+    stands   BOOLEAN NOT NULL DEFAULT FALSE, -- That result is what its dependants read.
+    owed     INTEGER,                        -- Its place in line, until it is published.
+    miss     TEXT,                           -- Why it had to run.
+    forced   BOOLEAN NOT NULL DEFAULT FALSE, -- It must run, whatever the cache holds.
+    evidence BLOB,                           -- For the miss, or for a failure with no attempt.
+    -- From a miss until its result: the inputs may be made again while an attempt still runs.
+    next_key     TEXT,
+    next_command TEXT,
+    next_recipe  BLOB,
+    PRIMARY KEY (step, position)
+) WITHOUT ROWID;
+CREATE UNIQUE INDEX job_files_owed ON job_files (owed) WHERE owed IS NOT NULL;
+
+-- What was last published at each declared path, which is as in `output`.
+CREATE TABLE published (
+    path   BLOB PRIMARY KEY,
+    result INTEGER NOT NULL REFERENCES result,
+    root   INTEGER NOT NULL  -- How many bytes of the path come before the declared part.
+) WITHOUT ROWID;
+
+CREATE TABLE note (
+    step     INTEGER NOT NULL REFERENCES step,
+    kind     TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    text     TEXT NOT NULL,
+    PRIMARY KEY (step, kind, position, text)
+) WITHOUT ROWID;
 
 CREATE TABLE item_page (
     step   INTEGER NOT NULL REFERENCES step,
@@ -108,6 +208,7 @@ CREATE TABLE attempt (
     peak_memory_is_bound BOOLEAN,
     dropped_log_bytes    INTEGER,
     evidence             BLOB,
+    superseded           BOOLEAN NOT NULL DEFAULT FALSE,  -- It succeeded, but is not the result.
     PRIMARY KEY (step, position, id)
 ) WITHOUT ROWID;
 
@@ -134,6 +235,7 @@ CREATE TABLE node (
     memory_bytes INTEGER NOT NULL,
     gpus         INTEGER NOT NULL,
     disk_bytes   INTEGER NOT NULL,
+    work_directory BLOB NOT NULL,
     position     INTEGER NOT NULL,  -- How much of its stream of reports is in this ledger.
     started_at   REAL NOT NULL,
     ended_at     REAL

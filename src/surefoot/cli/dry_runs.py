@@ -1,0 +1,34 @@
+"""Print what a submission would do."""
+
+import sys
+from collections import Counter
+
+from surefoot.cli import display
+from surefoot.client.drafts import Draft
+from surefoot.spec.text import counted, printable, shell_word, shortened
+
+_FIELDS = ("job", "values", "command", "env", "action", "cache_miss", "why")
+_IN_WORDS = {"run": "would run", "maybe": "may run", "cached": "cached", "fail": "would fail"}
+_COMMAND_WIDTH = 500
+
+
+def print_dry_run(draft: Draft, as_json: bool) -> None:
+    """A plain command prints as a script. Otherwise, say why each job would run."""
+    is_plain = draft.is_command and not draft.steps[0].spec.has_files
+    actions: Counter[str] = Counter()
+    for preview in draft.previews():
+        actions[preview.action] += 1
+        variables = "".join(f"{name}={shell_word(value)} " for name, value in preview.env.items())
+        if as_json:
+            display.print_json({name: getattr(preview, name) for name in _FIELDS})
+        elif is_plain:
+            print(variables + preview.command)
+        elif preview.action != "cached":
+            print(f"{preview.job} {_IN_WORDS[preview.action]}: {printable('; '.join(preview.why))}")
+            print(f"    {shortened(variables + preview.command, _COMMAND_WIDTH)}")
+    sys.stdout.flush()
+    tally = ", ".join(
+        f"{actions[each]:,} {words}" for each, words in _IN_WORDS.items() if actions[each]
+    )
+    jobs = counted(actions.total(), "job") + ("" if is_plain else f": {tally}")
+    print(f"{jobs}. Nothing was submitted.", file=sys.stderr)

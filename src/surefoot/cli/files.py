@@ -1,0 +1,88 @@
+"""Commands that reach a job's files: `get` and `debug`."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+
+import click
+
+from surefoot.cli import display
+from surefoot.cli.options import address_argument, client_for, json_flag
+from surefoot.client import fetching
+from surefoot.client.files import FileClient
+from surefoot.disk import copying
+from surefoot.errors import SurefootError
+from surefoot.spec.text import from_system, printable, quoted, shortened, to_bytes
+from surefoot.wire.files import Scene
+
+
+@click.command()
+@address_argument()
+@click.option(
+    "--to", type=click.Path(file_okay=False), default=".", metavar="DIR", help="Put them here (.)."
+)
+@click.option(
+    "--live", is_flag=True, help="Also take what running or failed jobs have written so far."
+)
+@json_flag
+def get(address: str, where: tuple[str, ...], to: str, live: bool, as_json: bool) -> None:
+    """Fetch jobs' outputs, at their declared paths.
+
+    Different bytes that are already there are moved aside, never destroyed.
+    """
+    count = 0
+    for job, outcome in fetching.fetch(client_for(where), address, from_system(to), live):
+        for path, place in outcome.moved_aside:
+            display.note(f"{quoted(path, 300)} was different, and is kept as {printable(place)}")
+        for path in (os.path.join(to, output).removeprefix("./") for output in job.outputs):
+            count += 1
+            if as_json:
+                display.print_json({"job": job.job, "path": path})
+            else:
+                print(printable(path))
+    if not count:
+        advice = "" if live else " For those of a running or failed job, add --live."
+        raise SurefootError(f"{address} has no outputs to get.{advice}")
+
+
+@click.command()
+@address_argument()
+def debug(address: str, where: tuple[str, ...]) -> None:
+    """Open a shell in a copy of a job's directory, with its environment."""
+    client = client_for(where)
+    scene = FileClient(client).scene(address)
+    if not scene.is_private:
+        sys.exit(
+            _shell(
+                scene,
+                scene.project,
+                f"{scene.job} has no directory of its own, so this is the project itself",
+            )
+        )
+    directory = tempfile.mkdtemp(prefix="debug-", dir=client.home.path)
+    try:
+        if fetching.restage(client, scene, directory):
+            about = f"this is a copy of the directory of {scene.job}"
+        else:
+            about = (
+                f"this directory has the inputs{' and outputs' * bool(scene.files)} of {scene.job}"
+            )
+        sys.exit(_shell(scene, directory, f"{about}, removed when you exit"))
+    finally:
+        copying.remove(os.fsencode(directory))
+
+
+def _shell(scene: Scene, directory: str, about: str) -> int:
+    display.note(f"{about}. Its command:\n  {shortened(scene.command, 2000)}")
+    shell = os.environ.get("SHELL") or "/bin/sh"
+    argv = [*scene.prefix, shell, *["--norc"] * shell.endswith("/bash")]  # An rc file changes PATH.
+    own = {name: os.environ[name] for name in ("TERM", "DISPLAY") if name in os.environ}
+    environment = scene.environment | own | {"PWD": directory, "PS1": f"[{scene.job}] $ "}
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the shell.
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(1))
+    variables = {to_bytes(name): to_bytes(value) for name, value in environment.items()}
+    code = subprocess.call(list(map(to_bytes, argv)), cwd=to_bytes(directory), env=variables)
+    return code if code >= 0 else 128 - code

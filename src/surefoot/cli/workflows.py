@@ -1,0 +1,128 @@
+"""Workflow files on the command line: for `run`, and the commands `graph` and `schema`."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from surefoot.cli.one_line import variable
+from surefoot.cli.options import param_option
+from surefoot.cli.settings import written_settings
+from surefoot.client.planning.plans import plan
+from surefoot.client.workflows import load_workflow
+from surefoot.errors import BadInput
+from surefoot.spec.documents import Entry, Place, Problems, from_python
+from surefoot.spec.edges import Need
+from surefoot.spec.settings import flag
+from surefoot.spec.text import counted, from_system, printable, quoted, shell_word
+from surefoot.spec.workflow.checking import json_schema
+from surefoot.spec.workflow.model import Workflow
+from surefoot.spec.workflow.params import Param
+from surefoot.spec.workflow.reading import declared_params
+from surefoot.spec.yaml_file import load_yaml
+from surefoot.web import graphs
+
+_OF_COMMANDS = (
+    *("range", "chunk", "glob", "lines", "null", "sheet", "by", "values", "zip"),
+    *("input", "output", "keep_order"),
+)
+
+
+def file_workflow(file: str, options: dict[str, Any], problems: Problems) -> Workflow:
+    for name in _OF_COMMANDS:
+        if options[name]:
+            raise BadInput(f"{flag(name)} is for a command, and not for a workflow file.")
+    written: dict[str, object] = {**written_settings(options)}
+    written |= {name: from_system(options[name]) for name in ("setup", "version") if options[name]}
+    if options["env"]:
+        written["env"] = dict(map(variable, options["env"]))
+    overrides: dict[str, Entry] = {
+        key: from_python(each, Place(flag(key))) for key, each in written.items()
+    }
+    return load_workflow(file, _params(options["param"]), overrides, problems)
+
+
+def _params(written: Sequence[str]) -> dict[str, str]:
+    given: dict[str, str] = {}
+    for text in map(from_system, written):
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise BadInput(f"-p {quoted(text)} must be a name and a value, like reference=hg38.fa.")
+        if given.setdefault(name, value) != value:
+            raise BadInput(f"-p {printable(name)} is given more than once.")
+    return given
+
+
+def workflow_help(file: str) -> str:
+    problems = Problems()
+    document = load_yaml(file, problems)
+    params = declared_params(document, problems)
+    problems.raise_any()
+    text = click.HelpFormatter()
+    text.write_usage(f"surefoot run {shell_word(file)}", "[-p NAME=VALUE]... [OPTIONS] [STEP...]")
+    if params:
+        with text.section("Parameters"):
+            text.write_dl(
+                [(f"-p {p.name}={p.type.upper()}", printable(_about(p))) for p in params.values()]
+            )
+    with text.section("Steps"):
+        text.write_text(printable(", ".join(document.mapping()["steps"].mapping())))
+    text.write_paragraph()
+    text.write_text("For the options: surefoot run --help")
+    return text.getvalue().rstrip()
+
+
+def _about(param: Param) -> str:
+    facts = (
+        "required" if param.default is None else f"default: {shell_word(param.default)}",
+        param.least and f"min: {param.least}",
+        param.most and f"max: {param.most}",
+        param.choices and f"one of: {', '.join(param.choices)}",
+    )
+    return f"{' '.join(param.help.split())} [{'; '.join(each for each in facts if each)}]".strip()
+
+
+@click.command()
+@click.argument("file", type=click.Path(allow_dash=True, readable=False))
+@click.argument("steps", nargs=-1, metavar="[STEP...]")
+@param_option
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["mermaid", "svg"]),
+    help="Mermaid, unless -o ends in .svg.",
+)
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False), metavar="FILE", help="Write it here."
+)
+def graph(
+    file: str, steps: tuple[str, ...], param: tuple[str, ...], kind: str | None, output: str | None
+) -> None:
+    """Draw a workflow's steps, as Mermaid or SVG.
+
+    A dashed edge waits for the step before it, whether or not that succeeds.
+    """
+    problems = Problems()
+    planned, _ = plan(load_workflow(file, _params(param), {}, problems), steps, problems, None)
+    boxes: list[graphs.Box] = []
+    arrows: list[graphs.Arrow] = []
+    for step in planned:
+        is_known = step.jobs and not step.spec.late
+        boxes.append(
+            graphs.Box(step.name, counted(len(step.positions), "job") if is_known else "some jobs")
+        )
+        strict = dict.fromkeys(sorted(step.may_need), True) | dict.fromkeys(step.producers(), False)
+        strict |= {edge.producer: True for edge in step.edges.edges() if edge.need is not Need.END}
+        arrows += (
+            graphs.Arrow(name, step.name, not is_strict) for name, is_strict in strict.items()
+        )
+    is_svg = kind == "svg" if kind else (output or "").lower().endswith(".svg")
+    with click.open_file(output or "-", "w", encoding="utf-8") as to:
+        to.write((graphs.svg if is_svg else graphs.mermaid)(boxes, arrows))
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of workflow files, for an editor."""
+    print(json.dumps(json_schema(), indent=2))

@@ -1,0 +1,138 @@
+"""The public Python API: describe a batch with the keys of a workflow file, and follow it."""
+
+import os
+import sys
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Unpack
+
+from surefoot.client.api import Client
+from surefoot.client.drafts import Draft, Options, current_directory
+from surefoot.client.workflows import root_and_name
+from surefoot.errors import BadInput
+from surefoot.spec.documents import Entry, Place, Problems, from_python
+from surefoot.spec.text import from_system, quoted
+from surefoot.spec.workflow.reading import read_workflow
+from surefoot.spec.workflow.shapes import BatchKeys, StepKeys, Value
+from surefoot.spec.yaml_file import load_yaml
+from surefoot.wire.states import Action
+from surefoot.wire.views import JobView, Status, Why
+
+_POLL_SECONDS = 10.0
+
+
+def _caller() -> Place:
+    frame = sys._getframe(2)
+    return Place(frame.f_code.co_filename, frame.f_lineno)
+
+
+class Handle:
+    """A submitted batch. `Handle(12)` takes up one that was submitted elsewhere."""
+
+    def __init__(self, id: int) -> None:
+        self.id = id
+        self._client = Client()
+
+    def __repr__(self) -> str:
+        return f"surefoot.Handle({self.id})"
+
+    def status(self) -> Status:
+        return self._client.status(str(self.id))
+
+    def wait(self, timeout: float | None = None) -> Status:
+        """Return once all has ended and is published, or raise TimeoutError."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            seconds = max(0.0, min(_POLL_SECONDS, deadline - time.monotonic()))
+            if not self._client.wait(str(self.id), seconds).is_live:
+                return self.status()
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"batch {self.id} has not ended")
+
+    def jobs(self, step: str | None = None, *, state: str | None = None) -> list[JobView]:
+        return list(self._client.jobs(self._address(step), state))
+
+    def why(self, part: str | None = None) -> Why:
+        """Here and below, `part` is a group, a step or a job, such as "align/7"."""
+        return self._client.why(self._address(part))
+
+    def cancel(self, part: str | None = None) -> Status:
+        return self._client.steer(Action.CANCEL, self._address(part)).status
+
+    def retry(self, part: str | None = None) -> Status:
+        return self._client.steer(Action.RETRY, self._address(part)).status
+
+    def redo(self, part: str | None = None) -> Status:
+        return self._client.steer(Action.REDO, self._address(part)).status
+
+    def _address(self, part: str | None) -> str:
+        return f"{self.id}/{part}" if part else str(self.id)
+
+
+class Batch:
+    """A workflow. Its paths are relative to `directory`, which is the current one by default."""
+
+    def __init__(
+        self, name: str, *, directory: str | os.PathLike[str] = ".", **keys: Unpack[BatchKeys]
+    ) -> None:
+        self._place = _caller()
+        self._root = os.path.realpath(
+            os.path.join(current_directory(), from_system(os.fspath(directory)))
+        )
+        self._keys = from_python({"name": name, **keys}, self._place).mapping()
+        self._steps: dict[str, Entry] = {}
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> "Batch":
+        """Read a workflow file. More steps can be added to it."""
+        document = load_yaml(os.fspath(path))
+        root, name = root_and_name(os.fspath(path))
+        batch = cls(name, directory=root)
+        batch._place = document.place
+        batch._keys |= document.mapping()
+        batch._steps = batch._keys["steps"].mapping() if "steps" in batch._keys else {}
+        return batch
+
+    def step(self, name: str, **keys: Unpack[StepKeys]) -> None:
+        """Add a step. `submit` checks it, and reports all problems together."""
+        place = _caller()
+        if name in self._steps:
+            raise BadInput(f"{place}: there is a step {quoted(name)} at {self._steps[name].place}.")
+        self._steps[name] = from_python(keys, place)
+
+    def submit(
+        self,
+        steps: Sequence[str] = (),
+        *,
+        params: Mapping[str, Value | os.PathLike[str]] | None = None,
+        project: str = "default",
+        key: str | None = None,
+        after: Sequence[Handle | int] | Handle | int = (),
+        into: Handle | int | None = None,
+        cache: bool = True,
+    ) -> Handle:
+        """Submit `steps` and what they need, or else all. On `BadInput` nothing is submitted."""
+        given = {
+            name: each.text()
+            for name, each in from_python(params or {}, _caller()).mapping().items()
+        }
+        document = Entry(self._keys | {"steps": Entry(dict(self._steps), self._place)}, self._place)
+        problems = Problems()
+        workflow = read_workflow(document, self._root, "workflow", given, {}, problems)
+        options = Options(
+            steps=[steps] if isinstance(steps, str) else steps,
+            project=project,
+            key=key,
+            after=list(_ids(after if isinstance(after, Sequence) else [after])),
+            into=next(_ids([] if into is None else [into]), None),
+            use_cache=cache,
+        )
+        draft = Draft(Client(), workflow, options, problems)
+        for warning in draft.warnings():
+            warnings.warn(warning, stacklevel=2)
+        return Handle(draft.submit().status.id)
+
+
+def _ids(batches: Sequence[Handle | int]) -> Iterator[str]:
+    return (str(each.id if isinstance(each, Handle) else each) for each in batches)

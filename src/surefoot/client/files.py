@@ -1,0 +1,102 @@
+"""The server's routes about files, as Python calls."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+
+from surefoot.client.api import Client
+from surefoot.disk import copying
+from surefoot.disk.digests import Digests
+from surefoot.errors import BadInput, NotFound
+from surefoot.spec.files import File
+from surefoot.spec.limits import MAX_COPIED_BYTES
+from surefoot.spec.text import from_system, quoted
+from surefoot.wire import codec, files
+
+_DIGESTS_PER_REQUEST = 10_000
+_BYTES_PER_REQUEST = 16 << 20
+
+
+class FileClient:
+    """It is also the store as publishing sees it, for outputs that are fetched."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._connection = client.connection
+
+    def previews(self, lines: Sequence[bytes]) -> list[files.Preview]:
+        return self._connection.post("/v1/previews", list[files.Preview], lines)
+
+    def outline(self, batch: int, with_rows: Sequence[str]) -> files.Outline:
+        return self._connection.get(
+            f"/v1/outline/{batch}", files.Outline, None, rows=",".join(with_rows)
+        )
+
+    def scene(self, address: str) -> files.Scene:
+        return self._client.get("scene", address, files.Scene, None)
+
+    def provenance(self, path: str) -> files.Provenance:
+        whole = os.path.abspath(path)
+        try:
+            made = self._provenance(whole)
+        except NotFound:
+            folder, name = os.path.split(whole)
+            made = self._provenance(os.path.join(os.path.realpath(folder), name))
+        if not os.path.exists(whole):
+            made.evidence.insert(0, "it has been deleted since; running again puts it back")
+        elif made.digest and not Digests(self._client.home.digests).is_at(
+            os.fsencode(whole), made.digest
+        ):
+            made.evidence.insert(
+                0, "it has been changed since, and no longer holds what that job made"
+            )
+        return made
+
+    def _provenance(self, path: str) -> files.Provenance:
+        query = codec.encode(from_system(path)).decode()
+        return self._connection.get("/v1/provenance", files.Provenance, None, path=query)
+
+    def outputs(self, address: str) -> Iterator[files.JobOutputs]:
+        address, cursor = self._client.pinned(address), ""
+        while True:
+            page = self._client.get("files", address, files.OutputsPage, None, cursor=cursor)
+            yield from page.jobs
+            if page.cursor is None:
+                return
+            cursor = page.cursor
+
+    def upload(self, snapshot: Mapping[str, bytes]) -> None:
+        """Send the files, by digest, that the store lacks."""
+        digests = list(snapshot)
+        for start in range(0, len(digests), _DIGESTS_PER_REQUEST):
+            asked = codec.encode(digests[start : start + _DIGESTS_PER_REQUEST])
+            missing = self._connection.post("/v1/objects/missing", list[str], [asked])
+            while missing:
+                body, sent = bytearray(), []
+                while missing and len(body) < _BYTES_PER_REQUEST:
+                    sent.append(missing.pop())
+                    data = _read(snapshot[sent[-1]])
+                    body += b"%d\n%s" % (len(data), data)
+                stored = self._connection.post("/v1/objects", list[str], [bytes(body)])
+                for digest in set(sent).difference(stored):
+                    path = quoted(os.fsdecode(snapshot[digest]), 300)
+                    raise BadInput(f"{path} changed while it was being submitted.")
+
+    def holds(self, digest: str) -> bool:
+        return True  # Damage shows when the bytes arrive.
+
+    def copy_out(self, file: File, target: bytes) -> None:
+        data = self._connection.blocks(f"/v1/objects/{file.digest}", {})
+        try:
+            copying.write(target, data, file.mode | 0o600, file.digest)
+        except NotFound:
+            raise copying.Damaged from None
+
+    link_out = copy_out
+
+
+def _read(path: bytes) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_COPIED_BYTES)
+    except OSError as error:
+        raise BadInput(f"cannot read {quoted(os.fsdecode(path), 300)}: {error.strerror}.") from None

@@ -1,0 +1,73 @@
+"""What can be submitted, but is probably not what the user meant."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from surefoot.client.planning.steps import Planned, texts_of
+from surefoot.spec.files import Fixed
+from surefoot.spec.placeholders import names_in
+from surefoot.spec.text import quoted, to_bytes
+
+_ABSOLUTE = re.compile(r"(?<![\w.}/])/[^\s\"'`:;,|&<>(){}\0]+")
+_SYSTEM = (
+    "/dev/",
+    "/proc/",
+    "/sys/",
+    "/bin/",
+    "/sbin/",
+    "/usr/bin/",
+    "/usr/sbin/",
+    "/usr/local/bin/",
+)
+_ROWS_SEARCHED = 1000
+
+
+def cautions(planned: Planned) -> Iterator[str]:
+    command, spec = planned.command, planned.spec
+    assert command and planned.jobs
+    templates = (*planned.jobs.files.inputs, *planned.jobs.files.outputs)
+    used = {
+        each.name for fields in (command.fields, *(t.fields for t in templates)) for each in fields
+    }
+    for table in planned.tables.values():
+        if used.isdisjoint(table.columns):
+            names = ", ".join(f"{{{name}}}" for name in table.columns)
+            yield f"{planned.subject} uses none of {names}, so its jobs do not differ by them."
+        for column in (at for at, name in enumerate(table.columns) if name in used):
+            if empty := [at for at, row in enumerate(table.rows) if not row[column].strip()]:
+                others = f", as are {len(empty) - 1:,} more" if len(empty) > 1 else ""
+                yield f"{table.place(empty[0], column)} is empty{others}."
+        if table.unit == "row" and (unknown := command.unknown_names):
+            yield (
+                f"{table.origin} has no column {quoted(min(unknown))}, "
+                f"so {{{min(unknown)}}} stays as it is written."
+            )
+    spans = used >= {"first", "last"} and used.isdisjoint(("step", "range"))
+    if spans and planned.jobs.items.has_strided_chunks():
+        yield "the range has steps, so {first} to {last} covers more than a chunk: add {step}."
+    if spec.outputs and spec.cache and (path := next(_undeclared(planned), None)):
+        yield (
+            f"{planned.subject} names {quoted(path, 300)} but does not declare it as an input, "
+            "so a change to that file will not make it run again."
+        )
+
+
+def _undeclared(planned: Planned) -> Iterator[str]:
+    texts = list(texts_of(planned.spec))
+    used = {name for text in texts for name in names_in(text)}
+    texts += (value for name, value in planned.spec.params.items() if name in used)
+    for table in planned.tables.values():
+        columns = [
+            at for at, name in enumerate(table.columns) if name in used or len(table.columns) == 1
+        ]
+        texts += (row[at] for row in table.rows[:_ROWS_SEARCHED] for at in columns)
+    named = dict.fromkeys(
+        p for text in texts for p in (text, *_ABSOLUTE.findall(text)) if p[:1] == "/"
+    )
+    references = (each for found in planned.bound.values() if named for each in found)
+    declared = {f.path for each in references if isinstance(each, Fixed) for f in each.files}
+    for path in named:
+        is_other = os.path.normpath(path) not in declared and not path.startswith(_SYSTEM)
+        if is_other and os.path.isfile(to_bytes(path)):
+            yield path

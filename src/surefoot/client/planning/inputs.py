@@ -1,0 +1,78 @@
+"""Bind a step's inputs, and add the edges that follow from them."""
+
+from contextlib import suppress
+
+from surefoot.client.planning.layout import Layout
+from surefoot.client.planning.project import ProjectFiles
+from surefoot.client.planning.steps import Planned
+from surefoot.errors import BadInput
+from surefoot.spec import paths
+from surefoot.spec.batch import CANDIDATES, Jobs
+from surefoot.spec.documents import Problems
+from surefoot.spec.edges import EVERY, Band, Need
+from surefoot.spec.files import PathTemplate, Reference, Wanted
+from surefoot.spec.graph.binding import Binder, StepInputs
+from surefoot.spec.items import Items
+
+
+def bind_inputs(planned: Planned, layout: Layout, files: ProjectFiles, problems: Problems) -> None:
+    jobs = planned.jobs
+    if not jobs or not jobs.spec.inputs:
+        return
+    binder = Binder(layout.outputs, files)
+    binder.shapes = [s for s in layout.shapes if layout.precedence.may_feed(s.step, planned)]
+    inputs = StepInputs(jobs, binder, planned.edges)
+    planned.bound = inputs.bound
+    if not jobs.spec.late:
+        for entry, position, message in inputs.bind_jobs():
+            origin = planned.origin(position, jobs.files.inputs[entry])
+            problems.add(
+                planned.input_places[entry], f"{planned.subject} {message}{origin}", planned.name
+            )
+        return
+    candidates: dict[str, Reference] = {}
+    for entry, template in enumerate(jobs.files.inputs):
+        try:
+            if template.varies(jobs.spec.params):
+                candidates |= _foresee(planned, template, layout, files)
+                continue
+            for text in template.texts(jobs.spec.params, None):
+                for step, run in inputs.producers(Wanted(entry, text)):
+                    planned.edges.add_band(step, inputs.need(entry), Band.between(EVERY, run))
+        except BadInput as error:
+            problems.add(planned.input_places[entry], f"{planned.subject} {error}", planned.name)
+    planned.bound[Wanted(CANDIDATES, "")] = list(candidates.values())
+
+
+def _foresee(
+    planned: Planned, template: PathTemplate, layout: Layout, files: ProjectFiles
+) -> dict[str, Reference]:
+    """The server binds this input later, and reads no user's path. So fix all that it may mean."""
+    spec, tables = planned.spec, planned.tables
+    assert spec.late
+    others = Jobs(
+        spec, Items(spec.sources), lambda at, row: tables[at].rows[row] if at in tables else [""]
+    )
+    shapes = set()
+    for position in range(others.items.total):
+        known = {name: value for name, value in others.named(position).items() if name != "path"}
+        shape = template.shape(known, spec.late.pattern)
+        shapes |= {
+            shape,
+            *(paths.side_file(shape.rstrip("/"), side) for side in template.entry.sides),
+        }
+    found: dict[str, Reference] = {}
+    for shape in sorted(shapes):
+        planned.may_need.update(
+            o.step for o, _ in layout.feeding_outputs(planned, shape) if not o.batch
+        )
+        for step in {each.step for each in layout.feeding_shapes(planned, shape)}:
+            planned.edges.add_band(step, Need.ITEMS, Band.between(EVERY, EVERY))
+        for path in files.matching(shape):
+            is_made = layout.outputs.holding(path) or layout.feeding_shapes(
+                planned, paths.escaped(path)
+            )
+            with suppress(BadInput):  # If it turns out to be needed, it is missing then.
+                if not is_made and (fixed := files.find(path)):
+                    found[path] = fixed
+    return found

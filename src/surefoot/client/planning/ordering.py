@@ -1,0 +1,114 @@
+"""Edges that are not about files: `after` and its kin, `always`, and the cycles of any edges."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from surefoot.client.planning.steps import Planned
+from surefoot.errors import BadInput
+from surefoot.spec.batch import Pairing, groups_of
+from surefoot.spec.documents import Problems
+from surefoot.spec.edges import EVERY, Band, Need
+from surefoot.spec.graph.cycles import job_cycles, reachable
+from surefoot.spec.graph.pairing import pair
+from surefoot.spec.text import quoted, suggestion
+from surefoot.spec.workflow.model import After
+
+_CYCLE_SHOWN = 12
+
+
+class Ordering:
+    def __init__(self, steps: Mapping[str, Planned], problems: Problems) -> None:
+        self._steps = steps
+        self._problems = problems
+        self._groups = defaultdict(list)
+        for name, planned in steps.items():
+            for group in groups_of(name)[1:]:
+                self._groups[group].append(planned)
+
+    def named(self, name: str) -> list[Planned]:
+        """Give a step, or the steps of a group."""
+        if name not in self._groups:
+            raise BadInput(f"there is no step {quoted(name)}. {suggestion(name, self._groups)}")
+        return self._groups[name]
+
+    def add_afters(self, planned: Planned) -> None:
+        for after in planned.step.after:
+            with self._problems.at(after.place, f"{after.key} of {planned.subject}"):
+                name, slash, number = after.target.partition("/")
+                found = self.named(name)
+                if slash or after.key == "after_previous":
+                    found = [each for each in found if each.name == name] or found
+                if slash and (len(found) > 1 or after.key in ("after_each", "after_previous")):
+                    raise BadInput(f"{quoted(after.target)} must name a step, without a job.")
+                for producer in found:
+                    if producer is not planned or name == planned.name:
+                        self._add(planned, producer, after, number if slash else None)
+
+    def _add(self, planned: Planned, producer: Planned, after: After, number: str | None) -> None:
+        if after.key in ("after", "after_any"):
+            need = Need.END if after.key == "after_any" else planned.usual_need
+            producers = producer.positions if number is None else _the_job(producer, number)
+            planned.edges.add_band(producer.name, need, Band.between(planned.positions, producers))
+            return
+        is_previous, late = after.key == "after_previous", planned.spec.late
+        planned.may_need.add(producer.name)
+        if late:
+            pairings = (*late.pairings, Pairing(producer.name, is_previous))
+            planned.spec = replace(planned.spec, late=replace(late, pairings=pairings))
+            if producer.spec.is_unexpanded and producer is not planned:
+                planned.edges.add_band(producer.name, Need.ITEMS, Band.between(EVERY, EVERY))
+        elif producer.spec.is_unexpanded:
+            raise BadInput(
+                f"the items of {quoted(producer.name)} are not known until it runs. "
+                "Use after, or give this step the same glob."
+            )
+        elif planned.jobs and producer.jobs:
+            pair(planned.jobs, producer.jobs, is_previous, planned.edges)
+
+    def add_clean_ups(self, chosen: Sequence[Planned]) -> None:
+        """A cancel ends waiting jobs at once, so a clean-up also waits for what they waited for."""
+        clean_ups = [planned for planned in chosen if planned.spec.always]
+        followers = defaultdict(list)
+        for planned in chosen if clean_ups else ():
+            for name in (*planned.producers(), *planned.may_need):
+                followers[name].append(planned.name)
+        for planned in clean_ups:
+            direct = planned.producers()
+            if not direct and not planned.may_need:
+                existing = (each for each in self._steps.values() if each.is_existing)
+                others = [each.name for each in (*existing, *chosen) if not each.spec.always]
+            elif len(planned.positions) == 1:
+                others = list(reachable(direct, lambda name: self._steps[name].producers()))
+            else:
+                continue  # It follows other jobs item by item, and must not wait for them all.
+            later = reachable([planned.name], followers.__getitem__)
+            for name in (name for name in others if name not in later and name not in direct):
+                planned.edges.add_band(name, Need.END, Band.between(planned.positions, EVERY))
+                followers[name].append(planned.name)
+
+    def note_cycles(self, chosen: Sequence[Planned]) -> None:
+        edges = {planned.name: planned.edges.edges() for planned in chosen}
+        totals = {each.name: each.jobs.items.total if each.jobs else 1 for each in chosen}
+        for cycle in job_cycles(edges, totals):
+            names = [self._steps[step].job_name(position) for step, position in (*cycle, cycle[0])]
+            if len(names) > _CYCLE_SHOWN:
+                names[_CYCLE_SHOWN - 3 : -2] = [f"({len(names) - _CYCLE_SHOWN + 1:,} more)"]
+            advice = " A job cannot read its own output." * (
+                len(cycle) == 1 and bool(self._steps[cycle[0][0]].bound)
+            )
+            message = f"there is a cycle, in which each waits for the next: {' -> '.join(names)}."
+            self._problems.add(self._steps[cycle[0][0]].step.place, message + advice)
+
+
+def _the_job(producer: Planned, number: str) -> range:
+    if producer.spec.is_unexpanded:
+        raise BadInput(f"the jobs of {quoted(producer.name)} are not known until it runs.")
+    if not producer.jobs:
+        return EVERY
+    is_number = number.removeprefix("-").isdecimal() and len(number) < 19
+    position = producer.jobs.items.position(int(number)) if is_number else None
+    if position is None:
+        raise BadInput(f"{quoted(producer.name)} has no job {quoted(number)}.")
+    return range(position, position + 1)

@@ -1,0 +1,54 @@
+"""Plan the steps that were asked for, and those that they need."""
+
+from collections.abc import Sequence
+
+from surefoot.client.planning.inputs import bind_inputs
+from surefoot.client.planning.layout import lay_out
+from surefoot.client.planning.ordering import Ordering
+from surefoot.client.planning.project import ProjectFiles
+from surefoot.client.planning.steps import Planned, check_values
+from surefoot.disk.digests import Digests
+from surefoot.spec.documents import Problems
+from surefoot.spec.graph.cycles import reachable
+from surefoot.spec.workflow.model import Workflow
+from surefoot.wire.files import Outline
+
+
+def plan(
+    workflow: Workflow,
+    wanted: Sequence[str],
+    problems: Problems,
+    digests: Digests | None,
+    joined: Outline | None = None,
+    earlier: Sequence[Outline] = (),
+) -> tuple[list[Planned], dict[str, bytes]]:
+    """Return the steps in their written order, and the files to snapshot.
+
+    Without `digests` no input is read, and none has to exist.
+    """
+    layout = lay_out(workflow, joined, earlier)
+    problems.extend(layout.problems)
+    files = ProjectFiles(workflow.root, layout.outputs, digests)
+    ordering = Ordering(layout.steps, problems)
+    starts = [] if wanted else list(layout.steps.values())
+    for name in wanted:
+        with problems.at(workflow.place):
+            starts += ordering.named(name)
+
+    def needs_of(planned: Planned) -> list[Planned]:
+        if planned.is_existing:
+            return []
+        if planned.step.is_sound:
+            check_values(planned, problems)
+        bind_inputs(planned, layout, files, problems)
+        ordering.add_afters(planned)
+        return [layout.steps[name] for name in (*planned.producers(), *sorted(planned.may_need))]
+
+    needed = reachable(reversed(starts), needs_of)
+    chosen = [each for each in layout.steps.values() if each in needed and not each.is_existing]
+    ordering.add_clean_ups(chosen)
+    with problems.at(workflow.place):
+        ordering.note_cycles(chosen)
+    problems.keep_only({planned.name for planned in chosen} if digests else set())
+    problems.raise_any()
+    return chosen, files.snapshot

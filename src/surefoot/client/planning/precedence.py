@@ -1,0 +1,42 @@
+"""Guess from shapes alone which steps come after which, before their paths are known.
+
+`*.txt` in a first step must not come to mean the `report.txt` that the last step makes from it.
+"""
+
+from collections.abc import Mapping
+from functools import cache, cached_property
+
+from surefoot.client.planning.steps import Planned, rough_shape
+from surefoot.spec.batch import groups_of
+from surefoot.spec.graph.cycles import reachable
+
+
+class Precedence:
+    def __init__(self, steps: Mapping[str, Planned]) -> None:
+        self._steps = steps
+        self._followers = cache(self._find_followers)
+        self._downstream = cache(lambda name: reachable([name], self._followers))
+
+    def may_feed(self, producer: str, consumer: Planned) -> bool:
+        """Shapes err towards a match, so a step that is written earlier always may."""
+        rank = self._steps[producer].rank
+        if rank <= consumer.rank:
+            return rank < consumer.rank
+        return producer not in self._downstream(consumer.name)
+
+    @cached_property
+    def _wants(self) -> dict[str, list[str]]:
+        wants = {}
+        for name, planned in self._steps.items():
+            glob = [planned.glob.pattern] if planned.glob else []
+            wants[name] = glob + [rough_shape(entry.path) for entry in planned.step.spec.inputs]
+        return wants
+
+    def _find_followers(self, name: str) -> list[str]:
+        shapes, groups = self._steps[name].shapes(), groups_of(name)
+        return [
+            other
+            for other, planned in self._steps.items()
+            if any(shape.may_make(wanted) for wanted in self._wants[other] for shape in shapes)
+            or any(after.target.partition("/")[0] in groups for after in planned.step.after)
+        ]

@@ -1,0 +1,81 @@
+"""The user's files, fixed as they are at submission."""
+
+import os
+import stat
+from collections.abc import Iterator
+
+from surefoot.disk.digests import Digests
+from surefoot.errors import BadInput
+from surefoot.spec import paths
+from surefoot.spec.files import File, Fixed
+from surefoot.spec.graph.outputs import OutputIndex
+from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SNAPSHOT_BYTES
+from surefoot.spec.text import from_bytes, quoted, to_bytes
+
+
+class ProjectFiles:
+    def __init__(self, root: str, outputs: OutputIndex, digests: Digests | None) -> None:
+        """Without `digests` nothing is read, which is enough to draw the graph."""
+        self.snapshot: dict[str, bytes] = {}
+        """Where the bytes are of each digest that the store must have."""
+        self._root = root
+        self._outputs = outputs
+        self._digests = digests
+        self._snapshot_bytes = 0
+        self._found: dict[str, list[File]] = {}
+
+    def matching(self, pattern: str) -> list[str]:
+        kept = f"{paths.KEPT_FOLDER}/"
+        found = paths.on_disk(pattern, self._root)
+        return [path for path in found if not f"{path}/".startswith(kept)]
+
+    def find(self, path: str) -> Fixed | None:
+        if path not in self._found:
+            if not os.path.exists(self._whole(path)):
+                return None
+            self._found[path] = (
+                list(self._tree(path.rstrip("/"))) if self._digests else [File(path)]
+            )
+        return Fixed(self._found[path][0].path, self._found[path])
+
+    def _whole(self, path: str) -> bytes:
+        return to_bytes(os.path.join(self._root, path))
+
+    def _tree(self, top: str) -> Iterator[File]:
+        """Symlinks are followed. The batch's own outputs are left out, as they would be stale."""
+        todo: list[tuple[str, tuple[tuple[int, int], ...]]] = [(top, ())]
+        while todo:
+            path, above = todo.pop()
+            try:
+                status = os.stat(self._whole(path))
+                if not stat.S_ISDIR(status.st_mode):
+                    yield self._file(path)
+                    continue
+                if (identity := (status.st_dev, status.st_ino)) in above:
+                    raise BadInput(
+                        f"needs {quoted(top)}, in which {quoted(path)} is a symlink loop."
+                    )
+                names = sorted(os.listdir(self._whole(path)), reverse=True)
+            except OSError as error:
+                raise BadInput(
+                    f"needs {quoted(path)}, which cannot be read: {error.strerror}."
+                ) from None
+            inside = [f"{path}/{from_bytes(name)}" for name in names]
+            if not above or not self._outputs.under(path):
+                yield File(f"{path}/")
+            todo += (
+                (each, (*above, identity)) for each in inside if not self._outputs.holding(each)
+            )
+
+    def _file(self, path: str) -> File:
+        assert self._digests
+        digest, size, mode = self._digests.of(self._whole(path))
+        is_small = size <= MAX_COPIED_BYTES and not path.startswith("/")
+        if (
+            is_small
+            and digest not in self.snapshot
+            and self._snapshot_bytes + size <= MAX_SNAPSHOT_BYTES
+        ):
+            self.snapshot[digest] = self._whole(path)
+            self._snapshot_bytes += size
+        return File(path, digest, size, mode, in_place=not (is_small and digest in self.snapshot))

@@ -1,0 +1,185 @@
+"""One step on its way to being submitted, and the checks that it needs no other step for."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from surefoot.errors import BadInput
+from surefoot.spec.batch import Jobs, Late, StepSpec, check_command, check_value, check_walked
+from surefoot.spec.commands import Command
+from surefoot.spec.documents import Place, Problems
+from surefoot.spec.edges import EVERY, EdgeBuilder, Need
+from surefoot.spec.files import FileEntry, OutputPath, PathTemplate, Reference, Wanted, list_names
+from surefoot.spec.graph.binding import Shape, shapes_of
+from surefoot.spec.items import RESOURCE_NAMES, Items, Range, Table, names_of
+from surefoot.spec.placeholders import names_in
+from surefoot.spec.sources import Rows
+from surefoot.spec.text import quoted
+from surefoot.spec.workflow.model import Glob, Step
+
+
+@dataclass(eq=False)
+class Planned:
+    step: Step
+    rank: int
+    spec: StepSpec
+    is_existing: bool = False
+    """It is already in the batch that this submission joins."""
+    tables: dict[int, Rows] = field(default_factory=dict)
+    jobs: Jobs | None = None
+    """None until its items are known, or if they cannot be."""
+    command: Command | None = None
+    input_places: list[Place] = field(default_factory=list)
+    output_places: list[Place] = field(default_factory=list)
+    edges: EdgeBuilder = field(default_factory=EdgeBuilder)
+    may_need: set[str] = field(default_factory=set)
+    """Steps to which a late step may get edges, once it has its jobs."""
+    bound: dict[Wanted, list[Reference]] = field(default_factory=dict)
+    declared: list[tuple[int, OutputPath]] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def subject(self) -> str:
+        return f"step {quoted(self.name)}" if self.step.place.file else "the command"
+
+    @property
+    def glob(self) -> Glob | None:
+        return next((source for source in self.step.sources if isinstance(source, Glob)), None)
+
+    @property
+    def positions(self) -> range:
+        return range(self.jobs.items.total) if self.jobs and not self.spec.is_unexpanded else EVERY
+
+    @property
+    def usual_need(self) -> Need:
+        return Need.END if self.spec.always else Need.SUCCESS
+
+    def producers(self) -> list[str]:
+        return [edge.producer for edge in self.edges.edges()]
+
+    def shapes(self) -> list[Shape]:
+        late, glob = self.spec.late, self.glob
+        if self.spec.outputs == self.step.spec.outputs and self.step.is_sound:
+            try:
+                return shapes_of(self.spec, late.pattern if late else glob and glob.pattern)
+            except BadInput:
+                pass  # It is reported where the outputs are listed.
+        return [Shape(self.name, rough_shape(entry.path)) for entry in self.step.spec.outputs]
+
+    def job_name(self, position: int) -> str:
+        items = self.jobs.items if self.jobs else None
+        return f"{self.name}/{items.number(position)}" if items and items.total > 1 else self.name
+
+    def origin(self, position: int, template: PathTemplate) -> str:
+        """Say which row gave a job the path that is wrong."""
+        assert self.jobs
+        used = {each.name for each in template.fields}
+        for at, table in self.tables.items():
+            if table.unit in ("row", "line") and not used.isdisjoint(table.columns):
+                number = table.numbers[self.jobs.items.index(position, at)]
+                return f" It comes from {table.origin}, {table.unit} {number}."
+        return ""
+
+
+def rough_shape(path: str) -> str:
+    return re.sub(r"(\{[^{}]*\})+", "*", path)
+
+
+def texts_of(spec: StepSpec) -> Iterator[str]:
+    """List all that may hold placeholders."""
+    yield from (spec.run,) if isinstance(spec.run, str) else spec.run or ()
+    yield from (*spec.env.values(), spec.setup or "")
+    yield from (entry.path for entry in (*spec.inputs, *spec.outputs))
+
+
+def describe_sources(planned: Planned, matches: Rows | None, problems: Problems) -> None:
+    """Put its sources and its usable files in its spec. With no `matches`, a glob has one row."""
+    step = planned.step
+    stand_in = Rows(("path",), [[""]], "", "match", [1])
+    read = [(matches or stand_in) if isinstance(each, Glob) else each for each in step.sources]
+    read = [_without_clashes(each, read, step.spec) for each in read]
+    planned.tables = {
+        at: e for at, e in enumerate(read) if isinstance(e, Rows) and e is not stand_in
+    }
+    sources = tuple(Table(e.columns, len(e.rows)) if isinstance(e, Rows) else e for e in read)
+    spec = replace(step.spec, sources=sources)
+    planned.input_places, planned.output_places = [], []
+
+    def usable(is_output: bool) -> Iterator[FileEntry]:
+        entries = spec.outputs if is_output else spec.inputs
+        places = step.output_places if is_output else step.input_places
+        for entry, place in zip(entries, places, strict=True):
+            with problems.at(place, planned.subject):
+                template = PathTemplate(entry, spec.path_placeholders(), is_output)
+                template.shape(spec.params)
+                (planned.output_places if is_output else planned.input_places).append(place)
+                yield entry
+
+    planned.spec = replace(spec, inputs=tuple(usable(False)), outputs=tuple(usable(True)))
+
+
+def _without_clashes(
+    source: Range | Rows, read: list[Range | Rows], spec: StepSpec
+) -> Range | Rows:
+    """A sheet may well have a column `cpus`. That is a problem only if the step uses the name."""
+    if not isinstance(source, Rows) or source.unit != "row":
+        return source
+    chunks = [each for each in read if isinstance(each, Range) and each.chunk]
+    taken = {*names_of(chunks), *spec.params, *RESOURCE_NAMES, "inputs", "outputs"}
+    clashing = taken.intersection(source.columns).difference(*map(names_in, texts_of(spec)))
+    kept = [at for at, name in enumerate(source.columns) if name not in clashing]
+    if not clashing or not kept:
+        return source
+    rows = [[row[at] for at in kept] for row in source.rows]
+    columns = tuple(source.columns[at] for at in kept)
+    return Rows(columns, rows, source.origin, source.unit, source.numbers)
+
+
+def list_jobs(planned: Planned, late: Late | None, problems: Problems) -> None:
+    tables, spec = planned.tables, replace(planned.spec, late=late)
+    planned.spec = spec
+    with problems.at(planned.step.place, planned.subject):
+        Items(spec.sources, spec.zipped and not late)
+        items = spec.items()
+        if spec.has_files:
+            check_walked(items.total * max([1, *(_chunk(each) for each in spec.sources)]))
+        planned.jobs = Jobs(spec, items, lambda source, row: tables[source].rows[row])
+
+
+def _chunk(source: Range | Table) -> int:
+    if isinstance(source, Range) and source.chunk:
+        return len(Items([source]).numbers(0) or ())
+    return 1
+
+
+def check_values(planned: Planned, problems: Problems) -> None:
+    """Check the command, and that every value can stand where the command puts it."""
+    files = {"inputs": planned.step.spec.inputs, "outputs": planned.step.spec.outputs}
+    spec = replace(planned.spec, **files)
+    with problems.at(planned.step.run_place, planned.subject):
+        command = check_command(spec)
+        for table in planned.tables.values():
+            _check_table(table, command)
+        if planned.jobs and not spec.late:
+            # A range's values are all alike, so one job shows any misuse of them.
+            lists = dict.fromkeys(list_names(spec.inputs, spec.outputs), ("0",))
+            command.shown(planned.jobs.named(0), lists)
+        planned.command = command
+
+
+def _check_table(table: Rows, command: Command) -> None:
+    for column, name in enumerate(table.columns):
+        fields = [each for each in command.fields if each.name == name]
+        numeric = [each for each in fields if each.format or each.arithmetic]
+        for at, row in enumerate(table.rows if fields else ()):
+            try:
+                check_value(row[column], "the value")
+                for each in numeric:
+                    each.text({name: row[column]})
+            except BadInput as error:
+                raise type(error)(f"{table.place(at, column)}: {error}") from None

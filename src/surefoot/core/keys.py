@@ -1,0 +1,71 @@
+"""A job's cache key, and how one job's differs from another's."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from hashlib import sha256
+
+import msgspec
+
+from surefoot.spec.files import File
+from surefoot.spec.text import quoted, shortened
+from surefoot.wire import codec
+
+_NAMED_OF_A_KIND = 5
+
+
+class Recipe(msgspec.Struct, array_like=True, gc=False):
+    """All that is in a key. Keys are stored, so a change to its encoding empties every cache."""
+
+    command: object
+    setup: object
+    env: dict[str, object]
+    inputs: dict[str, str]
+    outputs: list[tuple[str, bool, str]]
+    version: str | None
+    inherited: dict[str, str]
+
+    def key(self) -> str:
+        return sha256(codec.encode(self)).hexdigest()
+
+
+def content_of(files: list[File]) -> str:
+    """Name a file's or a directory's content. Of a mode, only whether it can be run counts."""
+    if len(files) == 1 and files[0].digest:
+        return files[0].digest + "x" * (files[0].mode >> 6 & 1)
+    listing = sorted((file.path, file.digest, file.mode >> 6 & 1) for file in files)
+    return sha256(codec.encode(listing)).hexdigest()
+
+
+def differences(before: Recipe, now: Recipe, command: str) -> list[str]:
+    """`command` is the earlier one, as it is shown."""
+    now = codec.decode(codec.encode(now), Recipe)  # As `before` was, so that tuples are lists.
+    found = [
+        *_changes("input", before.inputs, now.inputs),
+        *_changes("output", _by_path(before), _by_path(now)),
+        *_changes("the variable", before.env, now.env),
+        *_changes("the inherited variable", before.inherited, now.inherited),
+    ]
+    if before.version != now.version:
+        versions = (quoted(each) if each else "none" for each in (before.version, now.version))
+        found.append("version changed from {} to {}".format(*versions))
+    if before.setup != now.setup:
+        found.append("setup changed")
+    return found + [f"the command changed from: {shortened(command, 300)}"] * (
+        before.command != now.command
+    )
+
+
+def _by_path(recipe: Recipe) -> dict[str, object]:
+    return {path: rest for path, *rest in recipe.outputs}
+
+
+def _changes(what: str, before: Mapping[str, object], now: Mapping[str, object]) -> Iterator[str]:
+    kinds: dict[str, Iterable[str]] = {
+        "changed": (name for name in now if name in before and before[name] != now[name]),
+        "is new": (name for name in now if name not in before),
+        "is gone": (name for name in before if name not in now),
+    }
+    for verb, each in kinds.items():
+        names = list(each)
+        yield from (f"{what} {quoted(name)} {verb}" for name in names[:_NAMED_OF_A_KIND])
+        if len(names) > _NAMED_OF_A_KIND:
+            yield f"and {len(names) - _NAMED_OF_A_KIND:,} more like that"

@@ -1,0 +1,97 @@
+"""Write a submission into the open transaction."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from surefoot.ledger.database import Database
+from surefoot.spec.batch import BatchSpec, Edges, Inputs, Page, Part
+from surefoot.spec.commands import describe
+from surefoot.spec.text import to_bytes
+from surefoot.wire import codec
+from surefoot.wire.states import JobState, Reason
+
+
+def output_key(destination: str, path: str) -> bytes:
+    return to_bytes(destination + path.rstrip("/"))
+
+
+def insert_batch(database: Database, spec: BatchSpec, now: float) -> int:
+    batch: int = database.one(
+        "insert_batch",
+        name=spec.name,
+        project=spec.project,
+        key=spec.key,
+        fingerprint=spec.fingerprint,
+        submitted_at=now,
+    )["id"]
+    database.write("insert_batch_after", [{"batch": batch, "earlier": e} for e in set(spec.after)])
+    return batch
+
+
+def insert_steps(
+    database: Database, batch: int, spec: BatchSpec, totals: Sequence[int], request: str
+) -> list[int]:
+    context = codec.encode(spec.context)
+    submission = database.one("insert_submission", batch=batch, request=request, context=context)
+    for name, limits in spec.groups.items():
+        database.all("save_group", batch=batch, name=name, **msgspec.structs.asdict(limits))
+    steps = []
+    for step, total in zip(spec.steps, totals, strict=True):
+        steps.append(database.one("insert_step", batch=batch, name=step.name, total=total)["id"])
+        database.all(
+            "insert_step_spec",
+            step=steps[-1],
+            submission=submission["id"],
+            command=describe(step.run),
+            settings=codec.encode(step.settings),
+            spec=codec.encode(step),
+        )
+        state, reason = JobState.WAITING, Reason.UPSTREAM
+        database.all("save_span", step=steps[-1], state=state, reason=reason, start=0, stop=total)
+    return steps
+
+
+def insert_parts(
+    database: Database, batch: int, steps: Sequence[int], destination: str, parts: Iterable[Part]
+) -> None:
+    """A part's `step` is an index into `steps`."""
+    counts: Counter[tuple[int, int | None]] = Counter()
+    for part in parts:
+        step = steps[part.step]
+        if isinstance(part, Page):
+            number, data = counts[step, part.source], codec.encode(part.rows)
+            counts[step, part.source] += 1
+            database.all("insert_item_page", step=step, source=part.source, page=number, data=data)
+        elif isinstance(part, Edges):
+            database.all("insert_edges", step=step, edges=codec.encode(part.edges))
+        elif isinstance(part, Inputs):
+            database.write(
+                "insert_input",
+                [
+                    {
+                        "step": step,
+                        "entry": entry,
+                        "text": to_bytes(text),
+                        "refs": codec.encode(refs),
+                    }
+                    for entry, text, refs in part.bound
+                ],
+            )
+        else:
+            database.write(
+                "insert_output",
+                [
+                    {
+                        "batch": batch,
+                        "path": output_key(destination, output.path),
+                        "step": step,
+                        "position": position,
+                        "number": number,
+                        "declared": codec.encode(output),
+                    }
+                    for number, (position, output) in enumerate(part.declared, counts[step, None])
+                ],
+            )
+            counts[step, None] += len(part.declared)

@@ -1,0 +1,122 @@
+-- name: insert_input
+INSERT INTO input (step, entry, text, refs) VALUES (:step, :entry, :text, :refs)
+    ON CONFLICT (step, entry, text) DO NOTHING;
+
+-- name: input
+SELECT refs FROM input WHERE step = :step AND entry = :entry AND text = :text;
+
+-- name: insert_output
+INSERT INTO output (batch, path, step, position, number, declared)
+VALUES (:batch, :path, :step, :position, :number, :declared)
+    ON CONFLICT (batch, path) DO NOTHING;
+
+-- name: outputs
+SELECT * FROM output WHERE batch = :batch;
+
+-- name: first_output
+SELECT * FROM output WHERE batch = :batch AND path >= :low AND path < :high ORDER BY path LIMIT 1;
+
+-- name: job_files
+SELECT result, stands, owed, miss, forced, evidence, result.key, result.step AS made_by, result.position AS made_at
+  FROM job_files LEFT JOIN result ON result.id = job_files.result
+ WHERE job_files.step = :step AND job_files.position = :position;
+
+-- name: standing_results
+SELECT position, result FROM job_files
+ WHERE step = :step AND position >= :start AND position < :stop AND stands
+ ORDER BY position LIMIT :limit;
+
+-- name: result_files
+SELECT files FROM result WHERE id = :id;
+
+-- name: misses
+SELECT position FROM job_files
+ WHERE step = :step AND position >= :start AND position < :stop AND miss IS NOT NULL
+ ORDER BY position LIMIT :limit;
+
+-- name: result
+SELECT * FROM result WHERE id = :id;
+
+-- name: cache_entry
+SELECT result FROM cache_entry WHERE project = :project AND key = :key;
+
+-- name: insert_result
+INSERT INTO result (id, step, position, key, files, command, recipe)
+SELECT :id, step, position, next_key, :files, next_command, next_recipe FROM job_files
+ WHERE step = :step AND position = :position;
+
+-- name: save_cache_entry
+INSERT INTO cache_entry (project, key, result) SELECT :project, key, id FROM result WHERE id = :id
+    ON CONFLICT (project, key) DO UPDATE SET result = excluded.result;
+
+-- name: delete_cache_entry
+DELETE FROM cache_entry WHERE project = :project AND key = (SELECT key FROM result WHERE id = :id)
+   AND result = :id;
+
+-- name: save_hit
+INSERT INTO job_files (step, position, result, stands, owed)
+VALUES (:step, :position, :result, TRUE, :owed)
+    ON CONFLICT (step, position) DO UPDATE
+   SET result = excluded.result, stands = TRUE, owed = excluded.owed, miss = NULL, evidence = NULL;
+
+-- name: save_miss
+INSERT INTO job_files (step, position, miss, evidence, next_key, next_command, next_recipe)
+VALUES (:step, :position, :miss, :evidence, :key, :command, :recipe)
+    ON CONFLICT (step, position) DO UPDATE
+   SET miss = excluded.miss, evidence = excluded.evidence, next_key = excluded.next_key,
+       next_command = excluded.next_command, next_recipe = excluded.next_recipe;
+
+-- name: save_job_result
+UPDATE job_files
+   SET result = :id, stands = :stands, owed = :owed, forced = FALSE,
+       next_key = NULL, next_command = NULL, next_recipe = NULL
+ WHERE step = :step AND position = :position;
+
+-- name: save_job_evidence
+INSERT INTO job_files (step, position, evidence) VALUES (:step, :position, :evidence)
+    ON CONFLICT (step, position) DO UPDATE SET miss = NULL, evidence = excluded.evidence;
+
+-- name: withdraw_results
+UPDATE job_files SET stands = FALSE, owed = NULL
+ WHERE step = :step AND position >= :start AND position < :stop;
+
+-- name: force_jobs
+UPDATE job_files SET forced = TRUE, miss = :miss, evidence = :evidence
+ WHERE step = :step AND position >= :start AND position < :stop;
+
+-- name: unpublished
+SELECT position FROM job_files WHERE step = :step AND owed + 0 > 0;
+
+-- name: count_unpublished
+SELECT count(owed) AS count FROM job_files
+ WHERE step = :step AND position >= :start AND position < :stop;
+
+-- name: owed
+SELECT owed, job_files.step, job_files.position, result.id AS result, files, miss
+  FROM job_files JOIN result ON result.id = job_files.result
+ WHERE owed IS NOT NULL ORDER BY owed LIMIT :limit;
+
+-- name: settle_owed
+-- No row back means that the job was reopened while its outputs were being published.
+UPDATE job_files SET owed = NULL WHERE owed = :owed RETURNING position;
+
+-- name: published
+SELECT * FROM published WHERE path = :path;
+
+-- name: save_published
+INSERT INTO published (path, result, root) VALUES (:path, :result, :root)
+    ON CONFLICT (path) DO UPDATE SET result = excluded.result, root = excluded.root;
+
+-- name: insert_note
+INSERT INTO note (step, kind, position, text) VALUES (:step, :kind, :position, :text)
+    ON CONFLICT (step, kind, position, text) DO NOTHING;
+
+-- name: delete_notes_of_results
+DELETE FROM note
+ WHERE step = :step AND kind IN ('left_out', 'left_behind') AND position >= :start AND position < :stop;
+
+-- name: notes
+SELECT note.* FROM step JOIN note ON note.step = step.id WHERE batch = :batch;
+
+-- name: cached_files
+SELECT files FROM cache_entry JOIN result ON result.id = cache_entry.result;

@@ -1,0 +1,144 @@
+"""Check what an attempt left in its directory, and bring its outputs into the store.
+
+The directory stays as it is, so a later agent can do all this again.
+"""
+
+import os
+import stat
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from surefoot.disk import copying
+from surefoot.disk.digests import Content
+from surefoot.node.files import staging, undeclared
+from surefoot.node.files.custody import Held, Manifest
+from surefoot.spec.files import File, OutputPath
+from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.store.objects import Objects
+from surefoot.wire import link
+from surefoot.wire.states import Reason
+
+_OWN_FAILURES = (Reason.EXIT_CODE, Reason.COMMAND_NOT_FOUND, Reason.OUTPUT_MISSING)
+
+
+class _Unusable(Exception):
+    def __init__(self, reason: Reason, path: str, problem: str) -> None:
+        self.reason = reason
+        self.evidence = f"the output {quoted(path, 300)} {problem}"
+
+
+def collect(held: Held, directory: bytes, objects: Objects) -> link.Finished:
+    """Raise OSError only for a shortage, which may pass."""
+    manifest, ended = held.manifest, held.ended
+    assert ended
+    ran_its_course = ended.reason in (Reason.SUCCEEDED, Reason.EXIT_CODE)
+    if ran_its_course and (change := staging.changed_input(manifest, objects, with_store=True)):
+        return link.Finished(with_verdict(ended, Reason.INPUT_CHANGED, [change]))
+    if not manifest.is_private:
+        return link.Finished(ended)
+    if ended.reason is Reason.SUCCEEDED:
+        try:
+            files = _Outputs(manifest, directory, objects).store()
+            return link.Finished(ended, files, undeclared.left_behind(manifest, directory))
+        except _Unusable as unusable:
+            evidence = [unusable.evidence]
+            if unusable.reason is Reason.OUTPUT_MISSING:
+                others = map(quoted, undeclared.left_behind(manifest, directory))
+                evidence += [f"it made {listed}" for listed in [", ".join(others)] if listed]
+            ended = with_verdict(ended, unusable.reason, evidence)
+    if ended.reason in _OWN_FAILURES:
+        ended = with_verdict(ended, ended.reason, undeclared.wanted(held, directory))
+    return link.Finished(ended)
+
+
+def with_verdict(ended: link.Ended, reason: Reason, evidence: list[str]) -> link.Ended:
+    lines = filter(None, (*evidence, ended.evidence))
+    return replace(ended, reason=reason, evidence="\n".join(lines) or None)
+
+
+class _Outputs:
+    def __init__(self, manifest: Manifest, directory: bytes, objects: Objects) -> None:
+        self._manifest = manifest
+        self._inside = directory + b"/"
+        self._objects = objects
+
+    def store(self) -> list[File]:
+        """Nothing is stored unless all of it can be."""
+        files: dict[str, File] = {}
+        sources: list[tuple[str, bytes, Content, bool]] = []
+        path = ""
+        try:
+            for output in self._manifest.outputs:
+                path = output.path
+                for path, real, status in self._entries(output):
+                    side_of = output.side_of if path == output.path else None
+                    if path in files:
+                        files[path] = replace(files[path], side_of=files[path].side_of or side_of)
+                    elif path.endswith("/"):
+                        files[path] = File(path, side_of=side_of)
+                    else:
+                        content = self._objects.digests.of(real)
+                        files[path] = File(path, *content, side_of=side_of)
+                        is_sole_name = status.st_nlink == 1 and real.startswith(self._inside)
+                        sources.append((path, real, content, is_sole_name))
+            for path, real, content, is_sole_name in sources:  # noqa: B007
+                self._objects.take(real, content, is_sole_name)
+            self._objects.sync(content.digest for _, _, content, _ in sources)
+        except copying.Damaged:
+            raise _Unusable(
+                Reason.OUTPUT_INVALID, path, "changed while it was being stored"
+            ) from None
+        except OSError as error:
+            if copying.is_shortage(error):
+                raise
+            problem = f"cannot be stored: {error.strerror}"
+            raise _Unusable(Reason.OUTPUT_INVALID, path, problem) from None
+        return list(files.values())
+
+    def _entries(self, output: OutputPath) -> Iterator[tuple[str, bytes, os.stat_result]]:
+        name, is_directory = output.path.rstrip("/"), output.path.endswith("/")
+        written = self._inside + to_bytes(name)
+        if not os.path.lexists(written):
+            if output.optional:
+                return
+            raise _Unusable(Reason.OUTPUT_MISSING, output.path, "was not made")
+        real, status = self._followed(name, written)
+        if stat.S_ISDIR(status.st_mode) != is_directory:
+            problem = "is a file" if is_directory else f"is a directory: declare it as {name}/"
+            raise _Unusable(Reason.OUTPUT_INVALID, output.path, problem)
+        if is_directory and output.optional and not os.listdir(real):
+            return  # It was made for the job, which put nothing in it.
+        todo: list[tuple[str, bytes, os.stat_result, tuple[bytes, ...]]] = [
+            (name, real, status, ())
+        ]
+        while todo:
+            name, real, status, above = todo.pop()
+            if not stat.S_ISDIR(status.st_mode):
+                yield name, real, status
+                continue
+            if real in above:
+                raise _Unusable(Reason.OUTPUT_INVALID, name, "is a symlink that makes a loop")
+            yield f"{name}/", real, status
+            for entry in sorted(os.listdir(real), reverse=True):
+                inner = f"{name}/{from_bytes(entry)}"
+                todo.append((inner, *self._followed(inner, real + b"/" + entry), (*above, real)))
+
+    def _followed(self, name: str, path: bytes) -> tuple[bytes, os.stat_result]:
+        real = os.path.realpath(path)
+        if not real.startswith(self._inside) and real not in self._linked_inputs():
+            problem = f"is a symlink out of the job's directory, to {quoted(from_bytes(real), 300)}"
+            raise _Unusable(Reason.OUTPUT_INVALID, name, f"{problem}; copy the file instead")
+        try:
+            status = os.stat(real)
+        except FileNotFoundError:
+            raise _Unusable(Reason.OUTPUT_INVALID, name, "is a symlink to nothing") from None
+        if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
+            raise _Unusable(Reason.OUTPUT_INVALID, name, "is neither a file nor a directory")
+        return real, status
+
+    def _linked_inputs(self) -> set[bytes]:
+        """To the job these were files in its directory, so it may move one or link to it."""
+        staged = (f for f in self._manifest.inputs if f.digest and not f.path.startswith("/"))
+        origins = (staging.origin(file, self._manifest, self._objects) for file in staged)
+        return {os.path.realpath(path) for path in origins if path}

@@ -1,0 +1,161 @@
+"""Decide what happens to an attempt that declares files, on either side of its time in the keeper.
+
+It is staged before the keeper gets it, and its end is held back from the stream until its outputs
+are in the store. This outlives links and does no I/O: `Chores` does, and reports back.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import msgspec
+
+from surefoot.node.keeper import protocol
+from surefoot.spec.files import File, OutputPath
+from surefoot.wire import link
+from surefoot.wire.states import STDERR, Reason
+
+_STDERR_BYTES = 4096
+
+
+class Manifest(msgspec.Struct, array_like=True, gc=False):
+    """All that a later agent needs to finish an attempt."""
+
+    attempt: int
+    project: str
+    is_private: bool
+    inputs: list[File]
+    outputs: list[OutputPath]
+    mentions: list[str]
+    """The command and its values, which may name files that were not declared."""
+
+
+@dataclass(slots=True, eq=False)
+class Held:
+    manifest: Manifest
+    order: protocol.Order | None = None
+    """Set until the keeper has it."""
+    lists: str = ""
+    """Bash text that is too long for an argument, and is read from a file."""
+    has_started: bool = False
+    stop: Reason | None = None
+    stderr_end: bytes = b""
+    ended: link.Ended | None = None
+    ended_within: tuple[int, int] = (0, 0)
+    """Positions in the stream."""
+    finished: link.Finished | None = None
+
+
+Refusal = link.Finished | link.Unstaged
+
+
+class Chores(Protocol):
+    def stage(self, held: Held) -> None: ...
+
+    def collect(self, held: Held) -> None: ...
+
+    def clear(self, held: Held, keep_directory: bool) -> None: ...
+
+    def publish(self, order: link.Publish, token: int) -> None: ...
+
+
+class Custody:
+    def __init__(self, chores: Chores) -> None:
+        self.held: dict[int, Held] = {}
+        self._chores = chores
+        self._token = 0
+        self._commands: list[protocol.Message] = []
+        self._messages: list[link.FromAgent] = []
+        self._unsent: list[Held] = []
+
+    def on_linked(self, token: int) -> None:
+        self._token, self._commands, self._messages = token, [], []
+        self.held = {attempt: held for attempt, held in self.held.items() if not held.order}
+        self._unsent = [held for held in self.held.values() if held.finished]
+
+    def take_commands(self) -> list[protocol.Message]:
+        commands, self._commands = self._commands, []
+        return commands
+
+    def take_messages(self, sent: int) -> list[link.FromAgent]:
+        """An end waits for the stream, so that the server has the start and the log first."""
+        messages, self._messages = self._messages, []
+        if self._unsent:
+            messages += (
+                h.finished for h in self._unsent if h.finished and h.ended_within[1] <= sent
+            )
+            self._unsent = [held for held in self._unsent if held.ended_within[1] > sent]
+        return messages
+
+    def spool_needed_from(self, acknowledged: int) -> int:
+        """An end that the ledger has not heard is nowhere but in the spool."""
+        return min([acknowledged, *(h.ended_within[0] for h in self.held.values() if h.ended)])
+
+    def start(self, held: Held) -> None:
+        self.held[held.manifest.attempt] = held
+        self._chores.stage(held)
+
+    def stop(self, attempt: int, reason: Reason | None) -> None:
+        if held := self.held.get(attempt):
+            held.stop = reason or held.stop
+            if held.order:
+                del self.held[attempt]
+                self._messages.append(link.Unstaged(attempt))
+
+    def discard(self, attempt: int) -> None:
+        if (held := self.held.get(attempt)) and held.finished:
+            self._let_go(held, keep_directory=held.finished.ended.reason is not Reason.SUCCEEDED)
+
+    def publish(self, order: link.Publish) -> None:
+        self._chores.publish(order, self._token)
+
+    def on_published(self, published: link.Published, token: int) -> None:
+        if token == self._token:
+            self._messages.append(published)
+
+    def is_wanted(self, held: Held) -> bool:
+        return self.held.get(held.manifest.attempt) is held
+
+    def on_staged(self, held: Held, refusal: Refusal | None) -> None:
+        assert held.order
+        if not self.is_wanted(held):
+            self._chores.clear(held, keep_directory=False)
+        elif refusal:
+            self._messages.append(refusal)
+            self._let_go(held, keep_directory=False)
+        else:
+            self._commands.append((protocol.START, tuple(held.order)))
+            held.order = None
+
+    def on_collected(self, held: Held, finished: link.Finished) -> None:
+        held.finished = finished
+        self._unsent.append(held)
+
+    def sift(self, event: link.Event, within: tuple[int, int]) -> bool:
+        """See an event of the stream, perhaps not for the first time. Say if it stays in."""
+        if isinstance(event, link.Holding):
+            if event.token == self._token:
+                self.let_go_of_unended(but=set(event.attempts))
+            event.attempts += (attempt for attempt, held in self.held.items() if held.ended)
+        elif (held := self.held.get(event.attempt)) is None:
+            pass
+        elif isinstance(event, link.Started):
+            held.has_started = True
+        elif isinstance(event, link.Released):
+            self._let_go(held, keep_directory=False)
+        elif isinstance(event, link.Ended):
+            if not held.ended:
+                held.ended, held.ended_within = event, within
+                self._chores.collect(held)
+            return False
+        elif event.stream == STDERR:
+            held.stderr_end = (held.stderr_end + event.data[-_STDERR_BYTES:])[-_STDERR_BYTES:]
+        return True
+
+    def let_go_of_unended(self, but: set[int]) -> None:
+        for attempt, held in list(self.held.items()):
+            if not held.ended and attempt not in but:
+                self._let_go(held, keep_directory=held.has_started)
+
+    def _let_go(self, held: Held, keep_directory: bool) -> None:
+        del self.held[held.manifest.attempt]
+        self._chores.clear(held, keep_directory)

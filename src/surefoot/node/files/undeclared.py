@@ -1,0 +1,83 @@
+"""Name files that a job made without declaring them, and those that it probably wanted."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from surefoot.node.files.custody import Held, Manifest
+from surefoot.spec import paths
+from surefoot.spec.text import from_bytes, quoted, to_bytes
+
+_NAMED = 5
+_WORDS_TRIED = 1000
+# A word; what stands in quotes; and what stands between colons, as in "cat: a b: No such file".
+_WORDS = tuple(
+    map(
+        re.compile,
+        (
+            r"[^\s\"'`\u2018\u2019:;,|&<>()=\[\]]+",
+            r"(?<=['\"\u2018`])[^'\"\u2019`\n]+",
+            r"(?<=: )[^:\n]+(?=:)",
+        ),
+    )
+)
+
+
+def left_behind(manifest: Manifest, directory: bytes) -> list[str]:
+    declared = {each.path for listed in (manifest.inputs, manifest.outputs) for each in listed}
+    outputs = {output.path for output in manifest.outputs}
+    expected = {f"{above}/" for path in declared for above in paths.parents(path)} | declared
+    found: list[str] = []
+    folders = [""]
+    with suppress(OSError):
+        while folders and len(found) < _NAMED:
+            folder = folders.pop()
+            with os.scandir(directory + b"/" + to_bytes(folder)) as entries:
+                for entry in entries:
+                    is_folder = entry.is_dir(follow_symlinks=False)
+                    path = folder + from_bytes(entry.name) + "/" * is_folder
+                    if path not in expected and f"{path}/" not in outputs:
+                        found += [path] * (entry.name != b"__pycache__")
+                    elif is_folder and path not in outputs:
+                        folders.append(path)
+    return sorted(found)[:_NAMED]
+
+
+def wanted(held: Held, directory: bytes) -> list[str]:
+    """These are hints, and decide nothing. Stderr is a surer witness than the command."""
+    manifest = held.manifest
+    stderr = from_bytes(held.stderr_end).replace(from_bytes(directory) + "/", "")
+    named = list(_absent(manifest, directory, _words([stderr]), with_modules=True))
+    if not named:
+        named = list(_absent(manifest, directory, _words(manifest.mentions), with_modules=False))
+    return [
+        f"{quoted(path, 300)} is in the project, but is not a declared input, so the job did not "
+        "have it: add it to inputs (--input)"
+        for path in list(dict.fromkeys(named))[:_NAMED]
+    ]
+
+
+def _words(texts: list[str]) -> Iterable[str]:
+    found = (word for text in texts for kind in _WORDS for word in kind.findall(text))
+    return islice(dict.fromkeys((*texts, *found)), _WORDS_TRIED)
+
+
+def _absent(
+    manifest: Manifest, directory: bytes, words: Iterable[str], with_modules: bool
+) -> Iterator[str]:
+    project = to_bytes(manifest.project)
+    scripts = [file.path for file in manifest.inputs if with_modules and file.path.endswith(".py")]
+    for word in words:
+        modules = [os.path.join(os.path.dirname(script), f"{word}.py") for script in scripts[:3]]
+        for path in map(os.path.normpath, (word, *modules)):
+            name = b"/" + to_bytes(path)
+            if path.startswith("/") or not path.strip("./") or "\0" in path:
+                continue
+            is_output = any(paths.is_within(path, output.path) for output in manifest.outputs)
+            is_input = any(file.path == path for file in manifest.inputs)
+            if os.path.exists(project + name) and not (
+                is_input or is_output or os.path.lexists(directory + name)
+            ):
+                yield path

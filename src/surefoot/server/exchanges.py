@@ -1,0 +1,51 @@
+"""What every route does with a request and its reply."""
+
+from collections.abc import Iterator
+from functools import partial
+from tempfile import SpooledTemporaryFile
+from typing import IO, TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from surefoot.errors import BadInput
+from surefoot.home import Home
+from surefoot.server.uploads import copy_body, decode
+from surefoot.wire import codec
+
+T = TypeVar("T")
+_IN_MEMORY_BYTES = 1 << 20
+
+
+def as_json(message: object, status_code: int = 200) -> Response:
+    return Response(codec.encode(message), status_code, media_type="application/json")
+
+
+def streamed(file: IO[bytes], media_type: str) -> Response:
+    """Send a file, and close it."""
+
+    def blocks() -> Iterator[bytes]:
+        with file:
+            yield from iter(partial(file.read, 1 << 18), b"")
+
+    return StreamingResponse(blocks(), media_type=media_type)
+
+
+def query_of(request: Request, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(dict(request.query_params), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"the query is not valid: {error}") from None
+
+
+async def read_body(request: Request, limit: int, to: IO[bytes]) -> None:
+    await copy_body(request.stream(), request.headers.get("content-length"), limit, to)
+
+
+def where_of(request: Request) -> list[str]:
+    return decode(request.query_params.get("where", "[]").encode(), list[str], "where")
+
+
+def scratch(home: Home) -> "SpooledTemporaryFile[bytes]":
+    return SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=home.path)

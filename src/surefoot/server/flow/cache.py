@@ -1,0 +1,64 @@
+"""Look one job up in the cache, and say why it is not there."""
+
+from typing import NamedTuple
+
+from surefoot.core import keys
+from surefoot.ledger.database import Database, Row
+from surefoot.ledger.inserting import output_key
+from surefoot.server.flow.inputs import ResolvedJob
+from surefoot.spec import paths
+from surefoot.spec.text import from_bytes, quoted
+from surefoot.wire import codec
+from surefoot.wire.states import Miss
+
+
+class Missed(NamedTuple):
+    kind: Miss
+    evidence: list[str]
+    recipe: keys.Recipe
+
+
+def look_up(database: Database, job: ResolvedJob, position: int) -> int | Missed:
+    """Return the id of the result that the job can take, if there is one."""
+    stored, recipe = job.stored, job.recipe()
+    key = recipe.key()
+    own = database.one("job_files", step=stored.id, position=position)
+    if own and own["forced"]:
+        kind = Miss(own["miss"] or Miss.REDO)
+        return Missed(kind, from_bytes(own["evidence"] or b"").split("\n"), recipe)
+    if own and own["key"] == key:
+        return int(own["result"])
+    if not stored.spec.cache:
+        return Missed(Miss.NO_CACHE, ["its step has cache: false"], recipe)
+    if not stored.context.use_cache:
+        return Missed(Miss.NO_CACHE, ["it was submitted with --no-cache"], recipe)
+    if entry := database.one("cache_entry", project=stored.project, key=key):
+        return int(entry["result"])
+    return compared(database, job, recipe)
+
+
+def compared(database: Database, job: ResolvedJob, recipe: keys.Recipe) -> Missed:
+    """Hold a job against the one that last made its outputs."""
+    before = _last_result(database, job)
+    if before is None:
+        return Missed(Miss.NEW, [f"nothing has made {quoted(job.outputs[0].path)} before"], recipe)
+    earlier = codec.decode(before["recipe"], keys.Recipe)
+    if job.inputs.unmade:  # A dry run cannot know them, nor the words that a pattern will give.
+        recipe.inputs = earlier.inputs | recipe.inputs
+        if any(map(paths.is_pattern, job.inputs.unmade)):
+            recipe.command = earlier.command
+    found = keys.differences(earlier, recipe, before["command"])
+    if not found:
+        found = (
+            [] if job.inputs.unmade else ["the same job's result is not in this project's cache"]
+        )
+        return Missed(Miss.NEW, found, recipe)
+    return Missed(Miss.CHANGED, found, recipe)
+
+
+def _last_result(database: Database, job: ResolvedJob) -> Row:
+    destination = job.stored.context.destination
+    for output in job.outputs:
+        if published := database.one("published", path=output_key(destination, output.path)):
+            return database.one("result", id=published["result"])
+    return None

@@ -1,0 +1,117 @@
+"""Look at jobs whose needs are met: expand a late step, find a cached result, or let it run."""
+
+import time
+from collections import defaultdict
+
+from surefoot.core import attempts, dependencies
+from surefoot.core.model import CACHED, CHECKING, READY, Standing, Step
+from surefoot.core.state import State
+from surefoot.errors import BadInput
+from surefoot.ledger.reading import Reader
+from surefoot.server.flow import cache, expansion
+from surefoot.server.flow.inputs import ResolvedJob, Resolver
+from surefoot.spec.edges import runs_of
+from surefoot.spec.text import printable, to_bytes
+from surefoot.wire import codec
+from surefoot.wire.states import JobState, NoteKind, Reason
+
+# The rest waits for the next round, so that jobs start and callers are answered meanwhile.
+_SECONDS_PER_ROUND = 0.05
+_JOBS_PER_TURN = 128
+
+
+def advance(reader: Reader, state: State) -> None:
+    dependencies.propagate(state)
+    deadline = time.monotonic() + _SECONDS_PER_ROUND if state.unchecked else 0.0
+    checks = Checks(reader, state, Resolver(reader)) if state.unchecked else None
+    while checks and state.unchecked and time.monotonic() < deadline:
+        checks.take_a_turn()
+
+
+class Checks:
+    def __init__(self, reader: Reader, state: State, resolver: Resolver) -> None:
+        self.reader = reader
+        self.state = state
+        self.resolver = resolver
+        self._writes: defaultdict[str, list[dict[str, object]]] = defaultdict(list)
+
+    def take_a_turn(self) -> None:
+        """Check some jobs of the step that has waited longest."""
+        state = self.state
+        step = next(iter(state.unchecked))
+        waiting = state.unchecked.pop(step)
+        taken = [waiting.pop_first() for _ in range(min(waiting.count, _JOBS_PER_TURN))]
+        if waiting:
+            state.unchecked[step] = waiting
+        if positions := [position for position in taken if step.stands_at(position, CHECKING)]:
+            verdicts = self._check(step, positions)
+            for query, rows in self._writes.items():
+                self.reader.database.write(query, rows)
+            self._writes.clear()
+            for standing, found in verdicts.items():
+                for run in runs_of(found):
+                    state.move_waiting(step, run, CHECKING, standing)
+                if standing.state is JobState.FAILED:
+                    attempts.enforce_max_failures(state, step)
+        dependencies.propagate(state)
+
+    def _check(self, step: Step, positions: list[int]) -> dict[Standing, list[int]]:
+        verdicts = defaultdict(list)
+        stored = self.reader.specs.step(step.id)
+        try:
+            if step.is_unexpanded:
+                return self.expand(step)
+            if stored.spec.late and step.listed_in != self.state.generation:
+                expansion.check_items(self.reader, self.state, self.resolver, step)
+        except BadInput as error:
+            reason = Reason.NO_ITEMS if step.is_unexpanded else Reason.INPUT_CHANGED
+            for position in positions:
+                verdicts[self.fail(step, position, reason, str(error))].append(position)
+            return verdicts
+        for position in positions:
+            try:
+                job = self.resolver.job(stored, position)
+                if job.inputs.problem:
+                    raise BadInput(job.inputs.problem)
+                verdict = self.decide(step, position, job)
+            except BadInput as error:
+                verdict = self.fail(step, position, Reason.INPUT_MISSING, str(error))
+            verdicts[verdict].append(position)
+        return verdicts
+
+    def expand(self, step: Step) -> dict[Standing, list[int]]:
+        expansion.expand(self.reader, self.state, self.resolver, step)
+        return {}
+
+    def decide(self, step: Step, position: int, job: ResolvedJob) -> Standing:
+        where: dict[str, object] = {"step": step.id, "position": position}
+        for path in job.inputs.left_out:
+            note = {"kind": NoteKind.LEFT_OUT, "text": printable(path)}
+            self._writes["insert_note"].append(where | note)
+        if not job.outputs:
+            return READY
+        found = cache.look_up(self.reader.database, job, position)
+        if isinstance(found, int):
+            self.take_result(step, position, found)
+            return CACHED
+        self._writes["save_miss"].append(
+            {
+                **where,
+                "miss": found.kind,
+                "evidence": to_bytes("\n".join(found.evidence)),
+                "key": found.recipe.key(),
+                "command": job.shown(),
+                "recipe": codec.encode(found.recipe),
+            }
+        )
+        return READY
+
+    def take_result(self, step: Step, position: int, result: int) -> None:
+        row = {"step": step.id, "position": position, "result": result}
+        self._writes["save_hit"].append({**row, "owed": self.state.next_id()})
+        self.state.owe_publishing(step, position)
+
+    def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> Standing:
+        row = {"step": step.id, "position": position, "evidence": to_bytes(evidence.rstrip("."))}
+        self._writes["save_job_evidence"].append(row)
+        return Standing(JobState.FAILED, reason)

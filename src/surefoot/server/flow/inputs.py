@@ -1,0 +1,184 @@
+"""Turn a job's bound inputs into files, from the results that now stand."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from surefoot.core import keys
+from surefoot.core.intervals import Intervals
+from surefoot.errors import BadInput
+from surefoot.ledger.reading import Reader
+from surefoot.ledger.specs import StoredStep
+from surefoot.spec import paths
+from surefoot.spec.batch import INHERITED
+from surefoot.spec.edges import EVERY
+from surefoot.spec.files import File, FileEntry, Fixed, Made, OutputPath, Reference, Wanted
+from surefoot.spec.listing import Listing
+from surefoot.spec.text import counted, quoted, to_bytes
+from surefoot.wire import codec, link
+
+
+@dataclass(slots=True)
+class Found:
+    """What one path or pattern comes to, or all of a job's."""
+
+    files: list[list[File]] = field(default_factory=list)
+    words: list[str] = field(default_factory=list)
+    contents: dict[str, str] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+    unmade: list[str] = field(default_factory=list)
+    """Only in a dry run: what a job that would run first is to make."""
+    problem: str | None = None
+
+    def take(self, files: list[File], is_word: bool) -> None:
+        self.files.append(files)
+        self.contents[files[0].path] = keys.content_of(files)
+        if is_word:
+            self.words.append(files[0].path)
+
+
+@dataclass(slots=True)
+class ResolvedJob:
+    stored: StoredStep
+    named: dict[str, str]
+    inputs: Found
+    outputs: list[OutputPath]
+    lists: dict[str, list[str]]
+
+    def recipe(self) -> keys.Recipe:
+        environment = self.stored.context.environment
+        command, setup, env = self.stored.command.identity(self.named, self.lists)
+        return keys.Recipe(
+            command,
+            setup,
+            dict(sorted(env.items())),
+            dict(sorted(self.inputs.contents.items())),
+            sorted(
+                [(output.path, output.optional, output.side_of or "") for output in self.outputs]
+            ),
+            self.stored.spec.version,
+            {name: environment[name] for name in INHERITED if environment.get(name)},
+        )
+
+    def shown(self) -> str:
+        return self.stored.command.shown(self.named, self.lists)
+
+    def for_node(self) -> link.JobFiles:
+        files = {file.path: file for group in self.inputs.files for file in group}
+        return link.JobFiles(list(files.values()), self.outputs, self.lists)
+
+
+class Resolver:
+    """It remembers what it finds, so it must not outlive the withdrawal of a result."""
+
+    def __init__(self, reader: Reader, pretended: Mapping[int, Intervals] | None = None) -> None:
+        """`pretended` are the jobs, by step, that a dry run would have run by now."""
+        self._database = reader.database
+        self._specs = reader.specs
+        self._pretended = {} if pretended is None else pretended
+        self._found: dict[tuple[int, Wanted], Found] = {}
+        self._whole_steps: dict[int, Listing] = {}
+
+    def job(self, stored: StoredStep, position: int) -> ResolvedJob:
+        jobs = stored.jobs
+        named, frames = jobs.named(position), jobs.items.chunk(position)
+        outputs, lists = jobs.files.output_paths(named, frames)
+        every = Found()
+        lists["inputs"] = every.words
+        for wanted in jobs.files.wanted(named, frames):
+            entry = stored.spec.inputs[wanted.entry]
+            found = self._found.get((stored.id, wanted)) or self._find(stored, entry, wanted)
+            every.files += found.files
+            every.contents |= found.contents
+            every.left_out += found.left_out
+            every.unmade += found.unmade
+            every.problem = every.problem or found.problem
+            if not entry.implied:
+                every.words += found.words
+            if entry.name:
+                lists.setdefault(f"inputs.{entry.name}", []).extend(found.words)
+        return ResolvedJob(stored, named, every, outputs, lists)
+
+    def references(self, step: int, wanted: Wanted) -> list[Reference]:
+        row = self._database.one("input", step=step, entry=wanted.entry, text=to_bytes(wanted.text))
+        return codec.decode(row["refs"], list[Reference]) if row else []
+
+    def makers(self, stored: StoredStep, position: int, file: File) -> Iterator[tuple[int, int]]:
+        """List the (step, position) of the job that made one of a job's inputs."""
+        jobs = stored.jobs
+        for wanted in jobs.files.wanted(jobs.named(position), jobs.items.chunk(position)):
+            for made in self.references(stored.id, wanted):
+                if isinstance(made, Made):
+                    step = self._specs.step_id(made.batch or stored.batch, made.step)
+                    for at, listing in self.results(step, _positions(made)):
+                        if listing.at(file.path)[:1] == [file]:
+                            yield step, at
+
+    def results(self, step: int, positions: range) -> Iterator[tuple[int, Listing]]:
+        bounds = {"start": positions.start, "stop": positions.stop, "limit": len(positions)}
+        for position, result in self._database.all("standing_results", step=step, **bounds):
+            yield position, self._specs.result(result)
+
+    def is_pretended(self, step: int, positions: range) -> bool:
+        return step in self._pretended and any(self._pretended[step].within(positions))
+
+    def _find(self, stored: StoredStep, entry: FileEntry, wanted: Wanted) -> Found:
+        found = self._found[stored.id, wanted] = Found()
+        is_hoped_for = False
+        for reference in self.references(stored.id, wanted):
+            if isinstance(reference, Fixed):
+                found.take(reference.files, reference.is_word)
+                continue
+            is_hoped_for |= not reference.is_declared
+            try:
+                self._take_made(stored, entry, reference, found)
+            except BadInput as error:
+                found.problem = str(error)
+        if is_hoped_for and not (found.words or found.left_out or found.unmade or entry.optional):
+            found.problem = (
+                f"it needs {quoted(wanted.text)}, and the steps before it made no such file"
+            )
+        return found
+
+    def _take_made(self, stored: StoredStep, entry: FileEntry, made: Made, found: Found) -> None:
+        step = self._specs.step_id(made.batch or stored.batch, made.step)
+        if self.is_pretended(step, _positions(made)):
+            found.unmade.append(made.path)
+            found.words += [made.path] * made.is_word
+            return
+        listing = self._listing(step, made)
+        if made.position is None and (entry.partial or stored.spec.always):
+            row = self._database.one("step", step=step)
+            if failed := row["total"] - row["succeeded"]:
+                found.left_out.append(f"{made.path} from {counted(failed, 'job')} of {made.step}")
+        if listing is None:
+            if not (entry.partial or stored.spec.always):
+                raise BadInput(f"it needs {quoted(made.path)}, which {made.step} has not made")
+            found.left_out += [made.path] * (made.is_word or not entry.sides)
+            return
+        for path in listing.matching(made.path) if made.is_pattern else [made.path]:
+            if files := listing.at(path):
+                found.take(files, made.is_word)
+                for side in listing.sides_of(files[0].path):
+                    found.take(listing.at(side), False)
+                for suffix in entry.sides if made.is_pattern else ():
+                    found.take(_required(listing, paths.side_file(path.rstrip("/"), suffix)), False)
+            elif not made.is_word and not made.is_declared and made.position is not None:
+                _required(listing, path)
+
+    def _listing(self, step: int, made: Made) -> Listing | None:
+        if made.position is not None:
+            return next((listing for _, listing in self.results(step, _positions(made))), None)
+        if step not in self._whole_steps:
+            results = self.results(step, EVERY)
+            self._whole_steps[step] = Listing([f for _, listing in results for f in listing.files])
+        return self._whole_steps[step]
+
+
+def _positions(made: Made) -> range:
+    return EVERY if made.position is None else range(made.position, made.position + 1)
+
+
+def _required(listing: Listing, side: str) -> list[File]:
+    if files := listing.at(side):
+        return files
+    raise BadInput(f"it needs the side file {quoted(side)}, which was not made")

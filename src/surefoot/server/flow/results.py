@@ -1,0 +1,132 @@
+"""Commit what an attempt made, and take back results that no longer stand.
+
+The result, its cache entry and the publishing now owed are written in the attempt's own commit.
+"""
+
+import re
+from functools import partial
+
+from msgspec.structs import replace
+
+from surefoot.core import attempts, reopening
+from surefoot.core.model import UPSTREAM, Node, Standing, Step
+from surefoot.core.state import State
+from surefoot.errors import BadInput
+from surefoot.ledger.database import Database
+from surefoot.ledger.loading import load_ended_jobs
+from surefoot.ledger.reading import Reader
+from surefoot.server.flow.inputs import Resolver
+from surefoot.spec import paths
+from surefoot.spec.files import File, OutputPath
+from surefoot.spec.limits import MAX_LOSSES_PER_JOB
+from surefoot.spec.text import printable, quoted, to_bytes
+from surefoot.wire import codec, link
+from surefoot.wire.files import DIGEST
+from surefoot.wire.states import JobState, Miss, NoteKind, Reason
+
+_IS_DIGEST = re.compile(DIGEST).fullmatch
+
+
+def on_finished(reader: Reader, state: State, node: Node, finished: link.Finished) -> None:
+    ended, database = finished.ended, reader.database
+    attempt = node.attempts.get(ended.attempt)
+    if attempt is None:
+        return  # Repeated, or too late: it can neither end its job nor publish.
+    job, stored = attempt.job, reader.specs.step(attempt.job.step.id)
+    has_result = ended.reason is Reason.SUCCEEDED and bool(stored.spec.outputs)
+    if has_result and (stray := _undeclared(finished.files, stored.jobs.outputs(job.position))):
+        evidence = f"its node reported {quoted(stray.path)}, which is not a declared output"
+        ended, has_result = replace(ended, reason=Reason.OUTPUT_INVALID, evidence=evidence), False
+    attempts.on_ended(state, attempt, ended)
+    if not has_result:
+        return
+    row = {"id": attempt.id, "step": stored.id, "position": job.position}
+    stands = job.result == attempt.id
+    database.all("insert_result", **row, files=codec.encode(finished.files))
+    database.all("save_job_result", **row, stands=stands, owed=state.next_id() if stands else None)
+    if stored.spec.cache:
+        database.all("save_cache_entry", id=attempt.id, project=stored.project)
+    if stands:
+        state.owe_publishing(job.step, job.position)
+        add_notes(database, job.step, job.position, NoteKind.LEFT_BEHIND, finished.left_behind)
+
+
+def _undeclared(files: list[File], outputs: list[OutputPath]) -> File | None:
+    declared = {output.path for output in outputs}
+    for file in files:
+        try:
+            is_tidy = paths.tidy_output(file.path) == file.path
+        except BadInput:
+            return file
+        is_declared = file.path in declared or any(
+            f"{p}/" in declared for p in paths.parents(file.path)
+        )
+        if not (is_tidy and is_declared and (file.path.endswith("/") or _IS_DIGEST(file.digest))):
+            return file
+    return None
+
+
+def on_unstaged(reader: Reader, state: State, node: Node, unstaged: link.Unstaged) -> None:
+    attempt = node.attempts.get(unstaged.attempt)
+    if attempt is None:
+        return
+    if attempt.stop or not unstaged.damaged:
+        attempts.on_released(state, attempt)
+        return
+    job, file = attempt.job, unstaged.damaged[0]
+    makers = Resolver(reader).makers(reader.specs.step(job.step.id), job.position, file)
+    step_id, position = next(makers, (None, 0))
+    if maker := next((step for step in job.step.batch.steps if step.id == step_id), None):
+        attempts.on_released(state, attempt)
+        recompute(reader, state, maker, position, file)
+        return
+    evidence = (
+        f"the store's copy of {quoted(file.path)} is damaged, and the project's is not the same"
+    )
+    attempts.on_ended(
+        state, attempt, link.Ended(attempt.id, Reason.INPUT_CHANGED, evidence=evidence)
+    )
+
+
+def recompute(reader: Reader, state: State, step: Step, position: int, damaged: File) -> None:
+    """Run a job again, because the store has lost what it made."""
+    database, job_at = reader.database, range(position, position + 1)
+    result = database.one("job_files", step=step.id, position=position)["result"]
+    database.all("delete_cache_entry", project=reader.specs.step(step.id).project, id=result)
+    ended_jobs = partial(load_ended_jobs, database)
+    states = (JobState.SUCCEEDED, JobState.FAILED, JobState.SKIPPED)
+    was_cancelled = step.cancelled
+    moved = reopening.move_ended(state, step, job_at, states, UPSTREAM, ended_jobs)
+    withdraw(database, reopening.reopen_dependants(state, step, moved, ended_jobs))
+    evidence = f"the store's copy of {quoted(damaged.path)} was missing or damaged"
+    force(database, [(step, job_at)], Miss.DAMAGED, evidence)
+    add_notes(database, step, position, NoteKind.RECOMPUTED, [damaged.path])
+    state.record(step.batch, Miss.DAMAGED, evidence, step, position)
+    if job := step.jobs.get(position):
+        job.losses += 1
+        if job.losses >= MAX_LOSSES_PER_JOB:
+            state.move(job, Standing(JobState.FAILED, Reason.STORE_DAMAGED))
+    if was_cancelled:
+        state.move_waiting(step, job_at, UPSTREAM, Standing(JobState.CANCELLED, Reason.CANCELLED))
+
+
+def withdraw(database: Database, reopened: reopening.Reopened) -> None:
+    rows = _bounds(reopened)
+    database.write("withdraw_results", rows)
+    database.write("delete_notes_of_results", rows)
+
+
+def force(database: Database, jobs: reopening.Reopened, miss: Miss, evidence: str) -> None:
+    why = {"miss": miss, "evidence": to_bytes(evidence)}
+    database.write("force_jobs", [row | why for row in _bounds(jobs)])
+
+
+def add_notes(
+    database: Database, step: Step, position: int, kind: NoteKind, texts: list[str]
+) -> None:
+    row = {"step": step.id, "position": position, "kind": kind}
+    database.write("insert_note", [row | {"text": printable(text)} for text in texts])
+
+
+def _bounds(jobs: reopening.Reopened) -> list[dict[str, object]]:
+    return [{"step": s.id, "start": run.start, "stop": run.stop} for s, run in jobs if s.is_checked]

@@ -1,0 +1,97 @@
+"""Take in a submission: as a new batch, as more steps of one, or as work that is already live."""
+
+from collections.abc import Iterator
+
+from surefoot.core import steering
+from surefoot.core.model import Batch, Step
+from surefoot.core.state import State
+from surefoot.errors import BadInput
+from surefoot.ledger.database import Database, Row
+from surefoot.ledger.inserting import insert_batch, insert_parts, insert_steps, output_key
+from surefoot.ledger.loading import take_up
+from surefoot.ledger.reading import Reader
+from surefoot.ledger.scopes import find_batch
+from surefoot.server.uploads import Upload
+from surefoot.spec import paths
+from surefoot.spec.batch import Outputs, check_size
+from surefoot.spec.graph.cycles import reachable
+from surefoot.spec.text import from_bytes, quoted
+
+
+def submit(reader: Reader, upload: Upload, request: str, state: State) -> tuple[int, bool]:
+    """Return the batch's id, and whether it was there before this request."""
+    database, spec = reader.database, upload.spec
+    if resent := database.one("batch_already_submitted", request=request):
+        return resent["id"], False
+    if keyed := database.one("batch_with_key", project=spec.project, key=spec.key):
+        return keyed["id"], True
+    for twin in database.all("live_batches_like", fingerprint=spec.fingerprint):
+        if not any(step.cancelled for step in state.batches[twin["id"]].steps):
+            return twin["id"], True
+    _refuse_overlaps(reader, state, upload)
+    batch, steps = add(reader, upload, request, state)
+    steering.submit(state, batch, steps)
+    return batch.id, False
+
+
+def add(reader: Reader, upload: Upload, request: str, state: State) -> tuple[Batch, list[Step]]:
+    database, spec = reader.database, upload.spec
+    _check_references(database, upload)
+    batch = insert_batch(database, spec, state.wall) if spec.into is None else spec.into
+    ids = insert_steps(database, batch, spec, upload.totals, request)
+    insert_parts(database, batch, ids, spec.context.destination, upload.parts())
+    live, steps = take_up(database, reader.specs, state, database.one("batch", id=batch))
+    return live, steps[-len(ids) :]
+
+
+def _check_references(database: Database, upload: Upload) -> None:
+    spec = upload.spec
+    for number in spec.after if spec.into is None else [spec.into]:
+        find_batch(database, number)
+    existing = database.all("steps", batch=spec.into)
+    own = {step.name for step in spec.steps}
+    if taken := [step["name"] for step in existing if step["name"] in own]:
+        raise BadInput(f"batch {spec.into} already has a step {quoted(taken[0])}.")
+    check_size(len(existing) + len(own), sum(s["total"] for s in existing) + sum(upload.totals))
+    for batch, name in upload.needed_steps:
+        is_own = batch is None and name in own
+        is_allowed = batch is None or batch in spec.after
+        if not is_own and not (
+            is_allowed and database.one("step_id", batch=batch or spec.into, name=name)
+        ):
+            raise BadInput(f"the submission refers to a step {quoted(name)} that is not there.")
+
+
+def _refuse_overlaps(reader: Reader, state: State, upload: Upload) -> None:
+    database, spec = reader.database, upload.spec
+    live = state.batches
+    waited_for = reachable(spec.after, lambda each: live[each].after if each in live else ())
+    others = [each for each in {*live, spec.into} if each is not None and each not in waited_for]
+    for other in others if any(step.outputs for step in spec.steps) else ():
+        if database.one("first_output", batch=other, low=b"", high=b"\xff"):
+            for path, theirs in _overlaps(database, other, upload):
+                job = reader.address(theirs["step"], theirs["position"])
+                raise BadInput(
+                    f"the output {quoted(path)} overlaps "
+                    f"{quoted(from_bytes(theirs['path']), 200)}, an output of {job}"
+                    + (
+                        "."
+                        if other == spec.into
+                        else f", and batch {other} is still live. "
+                        f"Next: add --after {other}, or surefoot cancel {other}"
+                    )
+                )
+
+
+def _overlaps(database: Database, batch: int, upload: Upload) -> Iterator[tuple[str, Row]]:
+    destination = upload.spec.context.destination
+    asked: set[str] = set()
+    for part in upload.parts():
+        for _, output in part.declared if isinstance(part, Outputs) else ():
+            key = output_key(destination, output.path)
+            above = set(paths.parents(destination + output.path)) - asked
+            asked |= above
+            exact = (key, *(output_key("", path) for path in above))
+            for low, high in (*((each, each + b"\0") for each in exact), (key + b"/", key + b"0")):
+                if found := database.one("first_output", batch=batch, low=low, high=high):
+                    yield output.path, found

@@ -1,0 +1,103 @@
+"""What a user wrote, in YAML or in Python, as one tree of text that knows its places."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from surefoot.errors import BadInput, TooLarge
+from surefoot.spec.limits import MAX_DOCUMENT_DEPTH
+from surefoot.spec.text import counted
+
+_PROBLEMS_SHOWN = 50
+
+
+class Place(NamedTuple):
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class Entry(NamedTuple):
+    value: "str | list[Entry] | dict[str, Entry] | None"
+    place: Place
+
+    def text(self) -> str:
+        if not isinstance(self.value, str):
+            raise BadInput(f"{self.place}: expected a single value here.")
+        return self.value
+
+    def mapping(self) -> dict[str, "Entry"]:
+        if not isinstance(self.value, dict | None):
+            raise BadInput(f"{self.place}: expected keys and values here, like name: value.")
+        return dict(self.value or {})
+
+    def listed(self) -> list["Entry"]:
+        """A single value stands for a list of one."""
+        return self.value if isinstance(self.value, list) else [] if self.value is None else [self]
+
+
+def from_python(value: object, place: Place, depth: int = 0) -> Entry:
+    """Values become the text that YAML would have held. None means that a key is not set."""
+    if depth > MAX_DOCUMENT_DEPTH:
+        raise TooLarge(f"{place}: the values nest more than {MAX_DOCUMENT_DEPTH} deep.")
+    if isinstance(value, Mapping):
+        given = ((str(key), each) for key, each in value.items() if each is not None)
+        return Entry({key: from_python(each, place, depth + 1) for key, each in given}, place)
+    if isinstance(value, bool):
+        return Entry(str(value).lower(), place)
+    if isinstance(value, int | float):
+        return Entry(str(value), place)
+    if isinstance(value, str | bytes | os.PathLike):
+        return Entry(os.fsdecode(value), place)
+    if isinstance(value, Sequence):
+        return Entry([from_python(each, place, depth + 1) for each in value], place)
+    raise BadInput(f"{place}: a {type(value).__name__} is not text, a number, a list or a dict.")
+
+
+class Problems:
+    """Everything that is wrong with a submission, so that it can all be reported together."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[Place, str], str | None] = {}
+        self._kind = BadInput
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def add(self, place: Place, message: str, step: str | None = None) -> None:
+        """A problem with a `step` counts only if that step is to run."""
+        self._found[place, message] = step
+
+    @contextmanager
+    def at(self, place: Place, subject: str = "") -> Iterator[None]:
+        """Note a refusal, and carry on."""
+        try:
+            yield
+        except BadInput as error:
+            self._kind = type(error) if not self._found else BadInput
+            self.add(place, f"{subject}: {error}" if subject and place.file else str(error))
+
+    def extend(self, other: "Problems") -> None:
+        self._kind = (
+            BadInput
+            if self._found and other._found
+            else other._kind
+            if other._found
+            else self._kind
+        )
+        self._found |= other._found
+
+    def keep_only(self, steps: set[str]) -> None:
+        self._found = {key: s for key, s in self._found.items() if s is None or s in steps}
+
+    def raise_any(self) -> None:
+        found = sorted(self._found, key=lambda problem: problem[0])
+        lines = [f"{place}: {text}" if place.file else text for place, text in found]
+        if len(lines) > _PROBLEMS_SHOWN:
+            lines[_PROBLEMS_SHOWN:] = [f"... and {len(lines) - _PROBLEMS_SHOWN:,} more."]
+        if lines:
+            heading = [f"{counted(len(found), 'problem')}:"] if len(found) > 1 else []
+            raise self._kind("\n".join((*heading, *lines)))

@@ -1,0 +1,166 @@
+"""The files that a step declares, and what those declarations come to for one job."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from surefoot.errors import BadInput
+from surefoot.spec import paths
+from surefoot.spec.items import RESOURCE_NAMES
+from surefoot.spec.placeholders import Field, Placeholders
+from surefoot.spec.text import quoted
+
+
+class FileEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One entry of `inputs` or `outputs`."""
+
+    path: str
+    name: str | None = None
+    sides: tuple[str, ...] = ()
+    optional: bool = False
+    partial: bool = False
+    implied: bool = False
+    """A file parameter that the step uses. It is not among the words of `{inputs}`."""
+
+
+class File(msgspec.Struct, frozen=True, array_like=True, gc=False, forbid_unknown_fields=True):
+    """A file by its content. With a trailing slash and no digest, a directory."""
+
+    path: str
+    digest: str = ""
+    size: int = 0
+    mode: int = 0o644
+    in_place: bool = False
+    """It is read where the user keeps it, and is not in the store."""
+    side_of: str | None = None
+
+
+class OutputPath(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    path: str
+    optional: bool = False
+    side_of: str | None = None
+
+
+class Fixed(msgspec.Struct, tag=True, array_like=True, gc=False):
+    """An input from the user's disk, as it was at submission."""
+
+    path: str
+    files: list[File]
+    is_word: bool = True
+
+
+class Made(msgspec.Struct, tag=True, array_like=True, gc=False):
+    """An input from a job's result. It is looked up once that job has ended."""
+
+    path: str
+    step: str
+    position: int | None
+    """None for whichever jobs of a late step made it."""
+    batch: int | None = None
+    """Set if the step is in an earlier batch."""
+    is_word: bool = True
+    is_pattern: bool = False
+    is_declared: bool = True
+    """If not, it was hoped for in a directory or from a late step, and may not be there."""
+
+
+Reference = Fixed | Made
+
+
+class PathTemplate:
+    def __init__(self, entry: FileEntry, placeholders: Placeholders, is_output: bool) -> None:
+        self.entry = entry
+        self._tidy = paths.tidy_output if is_output else paths.tidy
+        placeholders.passed_over.clear()
+        self._parts = placeholders.split(entry.path)
+        self.fields = [part for part in self._parts if isinstance(part, Field)]
+        if placeholders.passed_over:
+            raise BadInput(placeholders.undefined(min(placeholders.passed_over)))
+        if late := [f.name for f in self.fields if f.name in RESOURCE_NAMES or f.is_list]:
+            raise BadInput(f"{{{late[0]}}} cannot stand in the path {quoted(entry.path)}.")
+        self.is_pattern = any(paths.is_pattern(p) for p in self._parts if isinstance(p, str))
+        if self.is_pattern and is_output:
+            raise BadInput(
+                f"the output {quoted(entry.path)} is a pattern. If its names are not known before "
+                "the job runs, declare a directory, like parts/."
+            )
+        self._uses_i = any(field.name == "i" for field in self.fields)
+
+    def varies(self, params: Mapping[str, str]) -> bool:
+        return any(field.name not in params for field in self.fields)
+
+    def texts(self, named: Mapping[str, str], frames: Sequence[str] | None) -> list[str]:
+        """In a chunk, a path with `{i}` stands for one path for each number."""
+        if frames is None or not self._uses_i:
+            return [self._text(named)]
+        return [self._text({**named, "i": frame}) for frame in frames]
+
+    def _text(self, named: Mapping[str, str]) -> str:
+        exact = paths.escaped if self.is_pattern else str
+        parts = [part if isinstance(part, str) else exact(part.text(named)) for part in self._parts]
+        return self._tidy("".join(parts))
+
+    def shape(self, params: Mapping[str, str], glob: str | None = None) -> str:
+        """Give a pattern for every path that it can come to, when `{path}` matches `glob`."""
+        pieces = []
+        for part in self._parts:
+            if isinstance(part, str):
+                pieces.append(part)
+            elif part.name in params:
+                pieces.append(paths.escaped(part.text(params)))
+            elif glob and part.name == "path" and set(part.parts) <= {"parent"}:
+                pieces.append(part.text({"path": glob.rstrip("/")}))
+            elif not pieces or not pieces[-1].endswith("*"):
+                pieces.append("*")
+        return self._tidy("".join(pieces))
+
+
+class Wanted(NamedTuple):
+    """One path or pattern that a job needs."""
+
+    entry: int
+    text: str
+
+
+class FileTemplates:
+    def __init__(
+        self,
+        inputs: Sequence[FileEntry],
+        outputs: Sequence[FileEntry],
+        placeholders: Placeholders,
+    ) -> None:
+        self.inputs = [PathTemplate(entry, placeholders, False) for entry in inputs]
+        self.outputs = [PathTemplate(entry, placeholders, True) for entry in outputs]
+
+    def wanted(self, named: Mapping[str, str], frames: Sequence[str] | None) -> Iterator[Wanted]:
+        for at, template in enumerate(self.inputs):
+            for text in template.texts(named, frames):
+                yield Wanted(at, text)
+
+    def output_paths(
+        self, named: Mapping[str, str], frames: Sequence[str] | None
+    ) -> tuple[list[OutputPath], dict[str, list[str]]]:
+        """Give a job's outputs, and the words of `{outputs}` and `{outputs.NAME}`."""
+        found = []
+        words: dict[str, list[str]] = {"outputs": []}
+        for template in self.outputs:
+            entry, texts = template.entry, template.texts(named, frames)
+            words["outputs"] += texts
+            if entry.name:
+                words.setdefault(f"outputs.{entry.name}", []).extend(texts)
+            for text in texts:
+                found.append(OutputPath(text, entry.optional))
+                for suffix in entry.sides:
+                    side = paths.tidy_output(paths.side_file(text.rstrip("/"), suffix))
+                    found.append(OutputPath(side, entry.optional, text))
+        return found, words
+
+
+def list_names(inputs: Sequence[FileEntry], outputs: Sequence[FileEntry]) -> list[str]:
+    """Name the placeholders that stand for paths: `inputs`, `inputs.gvcfs` and so on."""
+    names = []
+    for kind, entries in (("inputs", inputs), ("outputs", outputs)):
+        if any(not entry.implied for entry in entries):
+            names += [kind, *(f"{kind}.{entry.name}" for entry in entries if entry.name)]
+    return names

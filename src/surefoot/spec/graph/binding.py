@@ -1,0 +1,195 @@
+"""Find what a step's inputs mean: the outputs of other jobs, or else the user's files."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from surefoot.errors import BadInput
+from surefoot.spec import paths
+from surefoot.spec.batch import Jobs, StepSpec
+from surefoot.spec.edges import EVERY, EdgeBuilder, Need, runs_of
+from surefoot.spec.files import File, Fixed, Made, PathTemplate, Reference, Wanted
+from surefoot.spec.graph.outputs import Output, OutputIndex
+from surefoot.spec.text import quoted
+
+
+class Disk(Protocol):
+    def find(self, path: str) -> Fixed | None: ...
+
+    def matching(self, pattern: str) -> list[str]: ...
+
+
+class Shape(NamedTuple):
+    """A pattern for what a step will output, once it has items."""
+
+    step: str
+    pattern: str
+
+    def may_make(self, wanted: str) -> bool:
+        """`wanted` is a pattern too. It may name an output, a directory of them, or a part."""
+        made, name = self.pattern.rstrip("/"), wanted.rstrip("/")
+        return (
+            paths.may_overlap(made, name)
+            or (self.pattern.endswith("/") and paths.reaches_into(name, made))
+            or (not paths.is_pattern(name) and paths.reaches_into(made, name))
+        )
+
+
+def shapes_of(spec: StepSpec, glob: str | None) -> list[Shape]:
+    shapes: list[Shape] = []
+    for template in spec.file_templates().outputs:
+        pattern = template.shape(spec.params, glob)
+        sides = (paths.side_file(pattern.rstrip("/"), suffix) for suffix in template.entry.sides)
+        shapes += (Shape(spec.name, each) for each in (pattern, *sides))
+    return shapes
+
+
+class Binder:
+    def __init__(self, outputs: OutputIndex, disk: Disk) -> None:
+        self.shapes: list[Shape] = []
+        self._outputs = outputs
+        self._disk = disk
+
+    def bind(self, step: str, template: PathTemplate, text: str) -> list[Reference]:
+        if template.is_pattern:
+            found = self._pattern(step, text)
+            missing = "matches no file, and no step's outputs"
+        else:
+            found = self._path(step, text)
+            missing = "no step makes and which does not exist"
+        if not found and not template.entry.optional:
+            raise BadInput(f"needs {quoted(text)}, which {missing}.")
+        for main in [each for each in found if each.is_word and not _is_open(each)]:
+            for suffix in template.entry.sides:
+                side = paths.tidy(paths.side_file(main.path.rstrip("/"), suffix))
+                if not (sides := self._path(step, side)):
+                    raise BadInput(
+                        f"needs {quoted(side)} with {quoted(main.path)}, but no step makes it "
+                        "and it does not exist."
+                    )
+                for each in sides:
+                    each.is_word = False
+                found += sides
+        return found
+
+    def _path(self, step: str, path: str) -> list[Reference]:
+        if output := self._outputs.holding(path):
+            is_declared = output.path.rstrip("/") == path.rstrip("/")
+            return [_made(output.path if is_declared else path, output, is_declared=is_declared)]
+        inside = [output for output in self._outputs.under(path) if _is_other(output, step)]
+        found: list[Reference] = [_made(each.path, each, is_word=False) for each in inside]
+        late = self._from_late_steps(step, path, is_pattern=False)
+        if found:
+            directory = path.rstrip("/") + "/"
+            for each in late:
+                each.is_word = False
+            return [Fixed(directory, [File(directory)]), *found, *late]
+        fixed = None if late else self._disk.find(path)
+        return [fixed] if fixed else list(late)
+
+    def _pattern(self, step: str, pattern: str) -> list[Reference]:
+        matches = [pair for pair in self._outputs.matching(pattern) if _is_other(pair[0], step)]
+        mains = {output.path for output, _ in matches}
+        found: list[Reference] = [
+            _made(pattern, output, is_pattern=True, is_declared=False)
+            if is_inside
+            else _made(output.path, output)
+            for output, is_inside in matches
+            if output.side_of not in mains
+        ]
+        found += self._from_late_steps(step, pattern, is_pattern=True)
+        if found:
+            return found
+        on_disk = (path for path in self._disk.matching(pattern) if not self._outputs.holding(path))
+        return [fixed for path in on_disk if (fixed := self._disk.find(path))]
+
+    def _from_late_steps(self, step: str, text: str, is_pattern: bool) -> list[Made]:
+        wanted = text if is_pattern or not self.shapes else paths.escaped(text)
+        steps = dict.fromkeys(s.step for s in self.shapes if s.step != step and s.may_make(wanted))
+        return [Made(text, name, None, is_pattern=is_pattern, is_declared=False) for name in steps]
+
+
+def _made(
+    path: str, by: Output, is_word: bool = True, is_pattern: bool = False, is_declared: bool = True
+) -> Made:
+    return Made(path, by.step, by.position, by.batch, is_word, is_pattern, is_declared)
+
+
+def _is_other(output: Output, step: str) -> bool:
+    return output.step != step or output.batch is not None
+
+
+def _is_open(reference: Reference) -> bool:
+    """Its paths are known only once its producer has run."""
+    return isinstance(reference, Made) and reference.is_pattern
+
+
+class Unbound(NamedTuple):
+    entry: int
+    position: int
+    message: str
+
+
+class StepInputs:
+    """One step's inputs, bound once for each distinct path, and the edges that follow from them."""
+
+    def __init__(self, jobs: Jobs, binder: Binder, edges: EdgeBuilder) -> None:
+        self.bound: dict[Wanted, list[Reference]] = {}
+        self._jobs = jobs
+        self._binder = binder
+        self._edges = edges
+        self._producers: dict[Wanted, list[tuple[str, range]]] = {}
+
+    def bind_jobs(self, entries: Sequence[int] | None = None) -> Iterator[Unbound]:
+        """Bind every job's inputs, or only those of `entries`, and list what cannot be."""
+        jobs = self._jobs
+        templates = list(enumerate(jobs.files.inputs))
+        templates = [pair for pair in templates if entries is None or pair[0] in entries]
+        for position in range(jobs.items.total if templates else 0):
+            named, frames = jobs.named(position), jobs.items.chunk(position)
+            for entry, template in templates:
+                try:
+                    texts = template.texts(named, frames)
+                except BadInput as error:
+                    yield Unbound(entry, position, f"has a bad input: {error}")
+                    continue
+                needed: list[tuple[str, range]] = []
+                for text in texts:
+                    try:
+                        needed += self.producers(Wanted(entry, text))
+                    except BadInput as error:
+                        yield Unbound(entry, position, str(error))
+                for slot, (step, run) in enumerate(_joined(needed) if len(texts) > 1 else needed):
+                    self._edges.add(position, step, self.need(entry), run, (entry, slot))
+
+    def need(self, entry: int) -> Need:
+        spec = self._jobs.spec
+        return Need.END if spec.always or spec.inputs[entry].partial else Need.SUCCESS
+
+    def producers(self, wanted: Wanted) -> list[tuple[str, range]]:
+        if wanted not in self._producers:
+            self._producers[wanted] = []  # So that what is missing is reported once.
+            template = self._jobs.files.inputs[wanted.entry]
+            found = self.bound[wanted] = self._binder.bind(
+                self._jobs.spec.name, template, wanted.text
+            )
+            made = [each for each in found if isinstance(each, Made) and each.batch is None]
+            self._producers[wanted] = _joined(
+                [
+                    (m.step, EVERY if m.position is None else range(m.position, m.position + 1))
+                    for m in made
+                ]
+            )
+        return self._producers[wanted]
+
+
+def _joined(needed: list[tuple[str, range]]) -> list[tuple[str, range]]:
+    if len(needed) < 2:
+        return needed
+    whole = dict.fromkeys(step for step, run in needed if run == EVERY)
+    positions: defaultdict[str, list[int]] = defaultdict(list)
+    for step, run in needed:
+        if step not in whole:
+            positions[step] += run
+    joined = [(step, run) for step, listed in positions.items() for run in runs_of(listed)]
+    return [*((step, EVERY) for step in whole), *joined]

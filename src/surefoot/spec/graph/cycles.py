@@ -1,0 +1,106 @@
+"""Find jobs that would wait for themselves. Nothing here recurses.
+
+Steps may wait for each other in turn, frame by frame, so a cycle of steps is only a suspect: its
+jobs are then followed one by one.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from surefoot.errors import TooLarge
+from surefoot.spec.edges import Band, Edge, Rule
+from surefoot.spec.limits import MAX_WALKED_JOBS
+
+T = TypeVar("T", bound=Hashable)
+_Node = tuple[str, int] | tuple[str, int, int]
+"""A job, or a range of them that several may wait for."""
+
+
+def reachable(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> dict[T, None]:
+    found = dict.fromkeys(starts)
+    todo = list(found)
+    while todo:
+        for each in following(todo.pop()):
+            if each not in found:
+                found[each] = None
+                todo.append(each)
+    return found
+
+
+def cycles_from(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> Iterator[list[T]]:
+    """Give at most one cycle for each start. Every cycle that is reached has a node in one."""
+    done: set[T] = set()
+    for start in starts:
+        path = {} if start in done else {start: iter(following(start))}
+        while path:
+            last = next(reversed(path))
+            each = next(path[last], None)
+            if each is None:
+                done.add(path.popitem()[0])
+            elif each in path:
+                nodes = list(path)
+                yield nodes[nodes.index(each) :]
+                done.update(nodes)
+                break
+            elif each not in done:
+                path[each] = iter(following(each))
+
+
+def job_cycles(
+    edges: Mapping[str, Sequence[Edge]], totals: Mapping[str, int]
+) -> Iterator[list[tuple[str, int]]]:
+    """Give cycles in which each job waits for the next, at most one for each set of steps."""
+    suspects = _suspects(edges)
+    if sum(totals[step] for step in suspects) > MAX_WALKED_JOBS:
+        raise TooLarge(f"steps that wait for each other may have {MAX_WALKED_JOBS:,} jobs in all.")
+    bands: defaultdict[tuple[str, int], list[tuple[str, Band]]] = defaultdict(list)
+    for step in suspects:
+        for edge in edges[step]:
+            for band in edge.bands if edge.producer in suspects else ():
+                for position in range(band.consumer_start, min(band.consumer_stop, totals[step])):
+                    bands[step, position].append((edge.producer, band))
+
+    def following(node: _Node) -> Iterator[_Node]:
+        if len(node) == 3:
+            yield from ((node[0], at) for at in range(node[1], min(node[2], totals[node[0]])))
+            return
+        for producer, band in bands.get(node, ()):
+            run = band.producers_of(range(node[1], node[1] + 1))
+            if run := run[-1:] if band.rule is Rule.EARLIER else run:
+                yield producer, run.start, run.stop
+
+    seen = set()
+    starts: Iterable[_Node] = list(bands)
+    for cycle in cycles_from(starts, following):
+        jobs = [node for node in cycle if len(node) == 2]
+        if (steps := frozenset(step for step, _ in jobs)) not in seen:
+            seen.add(steps)
+            yield jobs
+
+
+def _suspects(edges: Mapping[str, Sequence[Edge]]) -> dict[str, None]:
+    """Peel off, from both ends, every step that cannot be on a cycle."""
+    needs = {
+        step: {
+            e.producer for e in own if e.producer in edges and e.bands[0].rule is not Rule.EARLIER
+        }
+        | {e.producer for e in own if e.producer == step and len(e.bands) > 1}
+        for step, own in edges.items()
+    }
+    needed_by: dict[str, set[str]] = {step: set() for step in edges}
+    for step, producers in needs.items():
+        for producer in producers:
+            needed_by[producer].add(step)
+    left = dict.fromkeys(edges)
+    todo = list(left)
+    while todo:
+        step = todo.pop()
+        if step in left and not (needs[step] and needed_by[step]):
+            del left[step]
+            for producer in needs[step]:
+                needed_by[producer].discard(step)
+            for consumer in needed_by[step]:
+                needs[consumer].discard(step)
+            todo += (*needs[step], *needed_by[step])
+    return left

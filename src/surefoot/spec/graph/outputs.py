@@ -1,0 +1,106 @@
+"""Every declared output of a batch, by path."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from surefoot.spec import paths
+from surefoot.spec.batch import Jobs
+from surefoot.spec.files import OutputPath
+
+
+class Output(NamedTuple):
+    rank: int
+    """Its step's place in the batch. With the next two, it gives the producers' order."""
+    position: int
+    number: int
+    path: str
+    step: str
+    side_of: str | None = None
+    batch: int | None = None
+    """Set if it is an earlier batch's."""
+
+
+def outermost_outputs(jobs: Jobs, position: int) -> list[OutputPath]:
+    outputs = jobs.outputs(position)
+    if len(outputs) == 1:
+        return outputs
+    by_path = {output.path: output for output in reversed(outputs)}
+    return [by_path[path] for path in paths.outermost(output.path for output in outputs)]
+
+
+class OutputIndex:
+    def __init__(self) -> None:
+        self._outputs: dict[str, Output] = {}
+        self._first_in: dict[str, Output] = {}
+        """For each directory above an output, one of the outputs in it."""
+        self._sorted: tuple[list[str], list[str], list[str]] | None = None
+
+    def add(self, output: Output) -> Output | None:
+        """Return an output that is in the way, if there is one, and then add nothing."""
+        path = output.path.rstrip("/")
+        if clash := self._outputs.get(path) or self._first_in.get(path):
+            return clash
+        new_parents = []
+        for parent in paths.parents(path):
+            if parent in self._first_in:
+                break
+            if clash := self._outputs.get(parent):
+                return clash
+            new_parents.append(parent)
+        for parent in new_parents:
+            self._first_in[parent] = output
+        self._outputs[path] = output
+        self._sorted = None
+        return None
+
+    def all(self) -> list[Output]:
+        return list(self._outputs.values())
+
+    def holding(self, path: str) -> Output | None:
+        """Find the output that is `path`, or the directory that it lies in."""
+        if found := self._outputs.get(path.rstrip("/")):
+            return found
+        above = (self._outputs.get(parent) for parent in paths.parents(path))
+        return next((output for output in above if output and output.path.endswith("/")), None)
+
+    def under(self, directory: str) -> list[Output]:
+        name = directory.rstrip("/")
+        if name not in self._first_in:
+            return []
+        return sorted(self._outputs[path] for path in _starting(self._names()[0], f"{name}/"))
+
+    def matching(self, pattern: str) -> list[tuple[Output, bool]]:
+        """List the outputs that match, and, with True, the directories that may hold matches."""
+        names, reversed_names, directories = self._names()
+        start, end = paths.literal_ends(pattern.rstrip("/"))
+        by_start, by_end = _bounds(names, start), _bounds(reversed_names, end[::-1])
+        if len(by_start) <= len(by_end):
+            candidates = [names[at] for at in by_start]
+        else:
+            candidates = [reversed_names[at][::-1] for at in by_end]
+        found = {n: False for n in candidates if paths.matches(pattern, self._outputs[n].path)}
+        for name in (*paths.parents(start + "_"), *_starting(directories, start)):
+            output = self._outputs.get(name)
+            if (
+                output
+                and output.path.endswith("/")
+                and paths.reaches_into(pattern, paths.escaped(name))
+            ):
+                found[name] = True
+        return sorted((self._outputs[name], is_inside) for name, is_inside in found.items())
+
+    def _names(self) -> tuple[list[str], list[str], list[str]]:
+        if self._sorted is None:
+            names = sorted(self._outputs)
+            directories = [name for name in names if self._outputs[name].path.endswith("/")]
+            self._sorted = names, sorted(name[::-1] for name in names), directories
+        return self._sorted
+
+
+def _bounds(names: list[str], start: str) -> range:
+    return range(bisect_left(names, start), bisect_left(names, start + paths.LAST))
+
+
+def _starting(names: list[str], start: str) -> Iterator[str]:
+    return (names[at] for at in _bounds(names, start))

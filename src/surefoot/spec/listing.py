@@ -1,0 +1,49 @@
+"""The files that jobs made, in the order of their making, and found by path or pattern."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from functools import cached_property
+
+from surefoot.spec import paths
+from surefoot.spec.files import File
+
+
+class Listing:
+    def __init__(self, files: list[File]) -> None:
+        self.files = files
+        self._index = {file.path: at for at, file in enumerate(files)}
+
+    def at(self, path: str) -> list[File]:
+        """Give a file, or else a directory with all that is in it, or else nothing."""
+        if path in self._index and not path.endswith("/"):
+            return [self.files[self._index[path]]]
+        directory = path.rstrip("/") + "/"
+        found = self._starting(directory)
+        return [File(directory), *found] if found and directory not in self._index else found
+
+    def matching(self, pattern: str) -> list[str]:
+        """A side file is no match of its own beside the file that it travels with."""
+        start = paths.literal_ends(pattern)[0].rstrip("/")
+        found = {f.path: f for f in self._starting(start) if paths.matches(pattern, f.path)}
+        return [path for path, file in found.items() if file.side_of not in found]
+
+    def sides_of(self, path: str) -> list[str]:
+        return self._sides.get(path, [])
+
+    @cached_property
+    def _sides(self) -> dict[str, list[str]]:
+        sides = defaultdict(list)
+        for file in self.files:
+            if file.side_of:
+                sides[file.side_of].append(file.path)
+        return sides
+
+    @cached_property
+    def _sorted(self) -> list[str]:
+        return sorted(self._index)
+
+    def _starting(self, start: str) -> list[File]:
+        names = self._sorted[
+            bisect_left(self._sorted, start) : bisect_left(self._sorted, start + paths.LAST)
+        ]
+        return [self.files[at] for at in sorted(self._index[name] for name in names)]

@@ -1,0 +1,114 @@
+"""Hold what was written against the types in `shapes`, and describe those types to editors."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, Literal, Required, Union, get_args, get_origin, is_typeddict
+
+from surefoot.spec.documents import Entry, Problems
+from surefoot.spec.settings import KEYS
+from surefoot.spec.text import quoted, suggestion
+from surefoot.spec.workflow.shapes import WorkflowKeys
+
+_FORMS: dict[type, str] = {str: "a single value", list: "a list", dict: "keys and values"}
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+
+
+def checked(entry: Entry, shape: Any, subject: str, problems: Problems) -> Entry | None:
+    """Return `entry` without whatever does not fit `shape`, or None if it does not fit at all."""
+    value, place = entry
+    choices = _choices(shape)
+    if value is None and dict in choices:
+        value = {}
+    fitting = choices.get(type(value))
+    if isinstance(value, dict) and len(value) == 1 and str in choices:
+        ((key, only),) = value.items()
+        if only.value is None and not (is_typeddict(fitting) and key in fitting.__annotations__):
+            problems.add(place, f'{subject}: a placeholder needs quotes here: "{{{key}}}".')
+            return None
+    if fitting is None:
+        expected = " or ".join(_FORMS[form] for form in choices)
+        problems.add(
+            place, f"{subject} must be {expected}, not {_FORMS.get(type(value), 'empty')}."
+        )
+        return None
+    if isinstance(value, list):
+        listed = (checked(each, get_args(fitting)[0], subject, problems) for each in value)
+        return Entry([each for each in listed if each], place)
+    if isinstance(value, dict):
+        return _checked_keys(Entry(value, place), fitting, subject, problems)
+    if get_origin(fitting) is Literal and value not in get_args(fitting):
+        hint = suggestion(str(value), get_args(fitting))
+        problems.add(place, f"{subject} cannot be {quoted(str(value))}. {hint}")
+        return None
+    return entry
+
+
+def _checked_keys(entry: Entry, shape: Any, subject: str, problems: Problems) -> Entry | None:
+    written, kept = entry.mapping(), {}
+    known = shape.__annotations__ if is_typeddict(shape) else None
+    for key, each in written.items():
+        if known is not None and key not in known:
+            hint = suggestion(key, known)
+            problems.add(each.place, f"{quoted(key)} is not a key of {subject}. {hint}")
+            continue
+        inner = f"step {quoted(key)}" if subject == "steps" else f"{key} of {subject}"
+        inner = key if shape is WorkflowKeys else inner
+        if fit := checked(each, known[key] if known else get_args(shape)[1], inner, problems):
+            kept[key] = fit
+    required = shape.__required_keys__ if known else ()
+    for key in required:
+        if key not in written:
+            problems.add(entry.place, f"{subject} has no {quoted(key)}.")
+    return Entry(kept, entry.place)
+
+
+@cache
+def _choices(shape: Any) -> dict[type, Any]:
+    """Sort a type's alternatives by how they are written: as a value, a list or a map."""
+    shape = _unwrapped(shape)[0]
+    if get_origin(shape) in (Union, UnionType):
+        return {form: inner for each in get_args(shape) for form, inner in _choices(each).items()}
+    if is_typeddict(shape) or get_origin(shape) is Mapping:
+        return {dict: shape}
+    return {list if get_origin(shape) is Sequence else str: shape}
+
+
+def _unwrapped(shape: Any) -> tuple[Any, str | None]:
+    if get_origin(shape) is Required:
+        (shape,) = get_args(shape)
+    return get_args(shape) if get_origin(shape) is Annotated else (shape, None)
+
+
+def json_schema() -> dict[str, Any]:
+    definitions: dict[str, Any] = {}
+    _schema(WorkflowKeys, definitions)
+    top = definitions.pop(WorkflowKeys.__name__)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **top, "$defs": definitions}
+
+
+def _schema(shape: Any, definitions: dict[str, Any], help: str | None = None) -> dict[str, Any]:
+    shape, own_help = _unwrapped(shape)
+    schema: dict[str, Any] = {"description": own_help or help} if own_help or help else {}
+    origin, inner = get_origin(shape), get_args(shape)
+    if origin in (Union, UnionType):
+        return schema | {"anyOf": [_schema(each, definitions) for each in inner]}
+    if origin is Literal:
+        return schema | {"enum": list(inner)}
+    if origin is Sequence:
+        return schema | {"type": "array", "items": _schema(inner[0], definitions)}
+    if origin is Mapping:
+        return schema | {"type": "object", "additionalProperties": _schema(inner[1], definitions)}
+    if not is_typeddict(shape):
+        return schema | {"type": _JSON_TYPES[shape]}
+    definitions[shape.__name__] = {
+        **({"description": shape.__doc__} if shape.__doc__ else {}),
+        "type": "object",
+        "properties": {
+            key: _schema(each, definitions, KEYS[key].help if key in KEYS else None)
+            for key, each in shape.__annotations__.items()
+        },
+        "required": sorted(shape.__required_keys__),
+        "additionalProperties": False,
+    }
+    return schema | {"$ref": f"#/$defs/{shape.__name__}"}

@@ -1,0 +1,113 @@
+"""A workflow's parameters: their declarations, and the values that they are given."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+
+from surefoot.errors import BadInput
+from surefoot.spec import units
+from surefoot.spec.batch import check_value
+from surefoot.spec.documents import Entry, Place, Problems
+from surefoot.spec.items import RESOURCE_NAMES
+from surefoot.spec.text import quoted, suggestion
+
+_NUMBERS = {
+    "int": (r"[-+]?[0-9]{1,100}", "a whole number"),
+    "float": (r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?", "a number"),
+}
+
+
+@dataclass
+class Param:
+    name: str
+    place: Place
+    type: str = "string"
+    default: str | None = None
+    least: str | None = None
+    most: str | None = None
+    choices: tuple[str, ...] = ()
+    help: str = ""
+
+    def accepted(self, text: str) -> str:
+        """Check a value. It stays as written: `007` is not made 7."""
+        check_value(text, "the value")
+        if self.type == "bool":
+            text = str(units.parse_switch(text)).lower()
+        if self.type in _NUMBERS:
+            number = self.number(text)
+            if self.least is not None and number < self.number(self.least):
+                raise BadInput(f"{text} is less than its min, {self.least}.")
+            if self.most is not None and number > self.number(self.most):
+                raise BadInput(f"{text} is more than its max, {self.most}.")
+        if self.choices and text not in self.choices:
+            raise BadInput(f"{quoted(text)} is not a choice. {suggestion(text, self.choices)}")
+        return text
+
+    def number(self, text: str) -> Decimal:
+        if self.type not in _NUMBERS:
+            raise BadInput("min and max need the type int or float.")
+        pattern, kind = _NUMBERS[self.type]
+        if not re.fullmatch(pattern, text):
+            raise BadInput(f"{quoted(text)} is not {kind}.")
+        return Decimal(text)
+
+
+def read_params(written: Mapping[str, Entry], problems: Problems) -> dict[str, Param]:
+    params = {}
+    for name, entry in written.items():
+        keys = {"default": entry} if isinstance(entry.value, str) else entry.mapping()
+        text = {key: each.value for key, each in keys.items() if isinstance(each.value, str)}
+        choices = (
+            tuple(each.text() for each in keys["choices"].listed()) if "choices" in keys else ()
+        )
+        param = params[name] = Param(
+            name,
+            entry.place,
+            text.get("type", "string"),
+            text.get("default"),
+            text.get("min"),
+            text.get("max"),
+            choices,
+            text.get("help", ""),
+        )
+        with problems.at(entry.place, f"parameter {quoted(name)}"):
+            if not name.isidentifier() or name in (*RESOURCE_NAMES, "inputs", "outputs"):
+                raise BadInput("its name must be one word that Surefoot does not itself define.")
+            for bound in filter(None, (param.least, param.most)):
+                param.number(bound)
+            if param.default is not None:
+                param.default = param.accepted(param.default)
+    return params
+
+
+def values_of(
+    params: Mapping[str, Param], given: Mapping[str, str], root: str, top: Place, problems: Problems
+) -> dict[str, str]:
+    """A parameter with a problem is left out."""
+    for name in given.keys() - params.keys():
+        hint = suggestion(name, params) if params else "It has none."
+        problems.add(top, f"there is no parameter {quoted(name)}. {hint}")
+    values = {}
+    for name, param in params.items():
+        with problems.at(param.place, f"parameter {quoted(name)}"):
+            if name in given:
+                value = param.accepted(given[name])
+                values[name] = _in_project(value, root) if param.type == "file" and value else value
+            elif param.default is None:
+                about = f" ({param.help})" if param.help else ""
+                raise BadInput(f"it has no default: give it with -p {name}=VALUE{about}.")
+            else:
+                values[name] = param.default
+    return values
+
+
+def _in_project(path: str, root: str) -> str:
+    """A path that is given is relative to where it was typed; jobs need it relative to `root`."""
+    if "://" in path:
+        return path
+    whole = os.path.abspath(os.path.expanduser(path))
+    real = os.path.join(os.path.realpath(os.path.dirname(whole)), os.path.basename(whole))
+    inside = [each for each in (whole, real) if each.startswith(root.rstrip("/") + "/")]
+    return (os.path.relpath(inside[0], root) if inside else whole) + "/" * path.endswith("/")

@@ -1,0 +1,267 @@
+"""Read a workflow from what was written, noting every problem on the way."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from surefoot.errors import BadInput
+from surefoot.spec import paths, sources, units
+from surefoot.spec.batch import Publish, StepSpec, check_step_name, groups_of
+from surefoot.spec.commands import Run
+from surefoot.spec.documents import Entry, Place, Problems
+from surefoot.spec.files import FileEntry
+from surefoot.spec.items import Range
+from surefoot.spec.limits import MAX_JOBS_PER_BATCH
+from surefoot.spec.placeholders import Placeholders, names_in
+from surefoot.spec.ranges import Frames
+from surefoot.spec.settings import GROUP_KEYS, KEYS, GroupLimits, Settings, check_settings, parsed
+from surefoot.spec.text import quoted, suggestion
+from surefoot.spec.workflow.checking import checked
+from surefoot.spec.workflow.model import After, Glob, Step, Workflow
+from surefoot.spec.workflow.params import Param, read_params, values_of
+from surefoot.spec.workflow.shapes import WorkflowKeys
+
+Keys = Mapping[str, Entry]
+_EDGE_KEYS = ("after", "after_each", "after_previous", "after_any")
+_NOTHING = Entry(None, Place())
+
+
+def declared_params(document: Entry, problems: Problems) -> dict[str, Param]:
+    top = (checked(document, WorkflowKeys, "the workflow", problems) or _NOTHING).mapping()
+    return read_params(top.get("params", _NOTHING).mapping(), problems)
+
+
+def read_workflow(
+    document: Entry,
+    root: str,
+    default_name: str,
+    given: Mapping[str, str],
+    overrides: Keys,
+    problems: Problems,
+) -> Workflow:
+    """`overrides` come from flags. Limits and priority replace the batch's; the rest, defaults."""
+    top = (checked(document, WorkflowKeys, "the workflow", problems) or _NOTHING).mapping()
+    params = read_params(top.get("params", _NOTHING).mapping(), problems)
+    reader = _Reader(
+        root, params, values_of(params, given, root, document.place, problems), problems
+    )
+    of_batch = (*GROUP_KEYS, "priority")
+    top |= {key: entry for key, entry in overrides.items() if key in of_batch}
+    defaults = _over(top.get("defaults", _NOTHING).mapping(), overrides, of_batch)
+    groups = {
+        name: entry.mapping() for name, entry in top.get("groups", _NOTHING).mapping().items()
+    }
+    groups[""] = top
+
+    workflow = Workflow(
+        top["name"].text() if "name" in top else default_name, root, [], document.place
+    )
+    written = top.get("steps", _NOTHING).mapping()
+    if "steps" in top and not written and not problems:
+        problems.add(top["steps"].place, "there are no steps.")
+    for name, entry in written.items():
+        inherited = dict(defaults)
+        for group in groups_of(name):
+            if priority := groups.get(group, {}).get("priority"):
+                inherited["priority"] = priority
+        workflow.steps.append(reader.step(name, _over(inherited, entry.mapping()), entry.place))
+    known = {group for name in written for group in groups_of(name)} | {""}
+    for name, keys in groups.items():
+        if name not in known:
+            hint = suggestion(name, sorted(known - {""}))
+            problems.add(
+                top["groups"].mapping()[name].place, f"no step is in {quoted(name)}. {hint}"
+            )
+        elif limits := reader.settings({key: keys[key] for key in GROUP_KEYS if key in keys}):
+            workflow.groups[name] = GroupLimits(**limits)
+    workflow.publish = reader.publish(top.get("publish", _NOTHING).mapping())
+    return workflow
+
+
+def _over(lower: Keys, upper: Keys, leaving: tuple[str, ...] = ()) -> dict[str, Entry]:
+    keys = {**lower, **{key: entry for key, entry in upper.items() if key not in leaving}}
+    if "env" in lower and "env" in upper:
+        keys["env"] = Entry(lower["env"].mapping() | upper["env"].mapping(), upper["env"].place)
+    return keys
+
+
+class _Unknowable(Exception):
+    """It uses a parameter whose own problem has been reported."""
+
+
+class _Reader:
+    def __init__(
+        self, root: str, params: Mapping[str, Param], values: dict[str, str], problems: Problems
+    ) -> None:
+        self._root = root
+        self._params = params
+        self._values = values
+        self._problems = problems
+
+    def step(self, name: str, keys: Keys, place: Place) -> Step:
+        subject, problems = f"step {quoted(name)}", self._problems
+        step = Step(StepSpec(name=name, run=""), place, run_place=keys.get("run", _NOTHING).place)
+        with problems.at(place):
+            check_step_name(name)
+        settings = Settings(**self.settings({key: keys[key] for key in KEYS if key in keys}))
+        with problems.at(place, subject):
+            check_settings(settings, str)
+        run: Run = ""
+        if written := keys.get("run"):
+            is_argv = isinstance(written.value, list)
+            run = tuple(word.text() for word in written.listed()) if is_argv else written.text()
+        env = {key: each.text() for key, each in keys.get("env", _NOTHING).mapping().items()}
+        inputs = self._files(keys.get("inputs", _NOTHING), step.input_places, subject)
+        outputs = self._files(keys.get("outputs", _NOTHING), step.output_places, subject)
+        for entry, where in zip(outputs, step.output_places, strict=True):
+            if entry.partial:
+                problems.add(where, f"{subject}: partial is for inputs. An output may be optional.")
+        setup = keys["setup"].text() if "setup" in keys else None
+        texts = [*((run,) if isinstance(run, str) else run or ()), *env.values(), setup or ""]
+        inputs += self._file_params(texts, inputs, step)
+        each = keys.get("each", _NOTHING).mapping()
+        step.spec = StepSpec(
+            name=name,
+            run=run,
+            zipped=self._switch(each, "zip", False),
+            env=env,
+            settings=settings,
+            params=dict.fromkeys(self._params, "0") | self._values,
+            setup=setup,
+            inputs=tuple(inputs),
+            outputs=tuple(outputs),
+            cache=self._switch(keys, "cache", True),
+            always=self._switch(keys, "always", False),
+        )
+        step.after = [
+            After(key, target.text(), target.place)
+            for key in _EDGE_KEYS
+            for target in keys.get(key, _NOTHING).listed()
+        ]
+        used = {n for text in (*texts, *(e.path for e in inputs + outputs)) for n in names_in(text)}
+        before = len(problems)
+        try:
+            self._sources(step, each, used, subject)
+            if version := keys.get("version"):
+                with problems.at(version.place, subject):
+                    step.spec = replace(step.spec, version=self._filled(version))
+        except _Unknowable:
+            step.is_sound = False
+        step.is_sound &= len(problems) == before and not used & self._without_value()
+        step.is_sound &= written is not None
+        return step
+
+    def _without_value(self) -> set[str]:
+        return self._params.keys() - self._values.keys()
+
+    def settings(self, keys: Keys) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for key, entry in keys.items():
+            with self._problems.at(entry.place):
+                try:
+                    text = ",".join(self._filled(each) for each in entry.listed())
+                except _Unknowable:
+                    continue
+                fields |= parsed({key: text}, str)
+        return fields
+
+    def publish(self, keys: Keys) -> Publish:
+        to = None
+        if written := keys.get("to"):
+            with self._problems.at(written.place, "publish"):
+                if "://" in written.text():
+                    raise BadInput(f"{quoted(written.text())} is a URL, and only directories work.")
+                if not names_in(written.text()) & self._without_value():
+                    to = os.path.realpath(self._located(written))
+        is_link = "mode" in keys and keys["mode"].text() == "link"
+        return Publish(None if to == self._root else to, "link" if is_link else "copy")
+
+    def _filled(self, entry: Entry) -> str:
+        """Put in the parameters. Nothing else has a value before the items are known."""
+        if names_in(entry.text()) & self._without_value():
+            raise _Unknowable
+        placeholders = Placeholders((), tuple(self._values))
+        parts = placeholders.split(entry.text())
+        unknown = {part.name for part in parts if not isinstance(part, str)} - self._values.keys()
+        if unknown := unknown | placeholders.passed_over:
+            raise BadInput(f"only parameters work here, and {placeholders.undefined(min(unknown))}")
+        return "".join(p if isinstance(p, str) else p.text(self._values) for p in parts)
+
+    def _located(self, entry: Entry) -> str:
+        """Find a file that is named relative to the workflow, by a name that is short here."""
+        text = self._filled(entry)
+        if text == "-":
+            return text
+        whole = os.path.join(self._root, os.path.expanduser(text))
+        return whole.removeprefix(os.getcwd() + "/")
+
+    def _switch(self, keys: Keys, key: str, default: bool) -> bool:
+        if key in keys and not names_in(keys[key].text()) & self._without_value():
+            with self._problems.at(keys[key].place, key):
+                return units.parse_switch(self._filled(keys[key]))
+        return default
+
+    def _files(self, written: Entry, places: list[Place], subject: str) -> list[FileEntry]:
+        groups: Mapping[Any, Entry] = (
+            written.value if isinstance(written.value, dict) else {None: written}
+        )
+        entries = []
+        for name, group in groups.items():
+            if name is not None and not name.isidentifier():
+                self._problems.add(group.place, f"{subject}: {quoted(name)} must be one word.")
+            for each in group.listed():
+                keys = {"path": each} if isinstance(each.value, str) else each.mapping()
+                if "path" in keys:
+                    sides = tuple(side.text() for side in keys.get("with", _NOTHING).listed())
+                    switches = (self._switch(keys, key, False) for key in ("optional", "partial"))
+                    path = os.path.expanduser(keys["path"].text())
+                    entries.append(FileEntry(path, name, sides, *switches))
+                    places.append(each.place)
+        return entries
+
+    def _file_params(
+        self, texts: list[str], inputs: list[FileEntry], step: Step
+    ) -> list[FileEntry]:
+        """The file parameters that a command uses are its inputs. An empty one means no file."""
+        implied = []
+        for name in sorted({name for text in texts for name in names_in(text)}):
+            is_file = self._values.get(name) and self._params[name].type == "file"
+            if is_file and not any(entry.path == f"{{{name}}}" for entry in inputs):
+                implied.append(FileEntry(f"{{{name}}}", implied=True))
+                step.input_places.append(self._params[name].place)
+        return implied
+
+    def _sources(self, step: Step, each: Keys, used: set[str], subject: str) -> None:
+        for key, needed in (("chunk", "range"), ("by", "sheet"), ("null", "lines")):
+            if key in each and needed not in each:
+                self._problems.add(each[key].place, f"{subject}: {key} needs {needed}.")
+        for key, entry in each.items():
+            with self._problems.at(entry.place, subject):
+                if key == "range":
+                    Frames(text := self._filled(entry))
+                    size = self._filled(each["chunk"]) if "chunk" in each else None
+                    chunk = (
+                        None if size is None else units.parse_integer(size, 1, MAX_JOBS_PER_BATCH)
+                    )
+                    step.sources.append(Range(text, chunk))
+                elif key == "glob":
+                    pattern = os.path.expanduser(self._filled(entry))
+                    is_outside = pattern.startswith("../")  # Harmless, unless it is an input.
+                    step.sources.append(
+                        Glob(pattern if is_outside else paths.tidy(pattern), entry.place)
+                    )
+                elif key == "lines":
+                    null = self._switch(each, "null", False)
+                    step.sources.append(sources.read_lines(self._located(entry), null))
+                elif key == "sheet":
+                    from surefoot.spec.sheets import read_sheet
+
+                    by = [self._filled(name) for name in each.get("by", _NOTHING).listed()]
+                    wanted = used - self._params.keys()
+                    step.sources.append(read_sheet(self._located(entry), wanted, by))
+                elif key == "values":
+                    for name, listed in entry.mapping().items():
+                        values = [self._filled(value) for value in listed.listed()]
+                        step.sources.append(sources.listed_values(name, values))

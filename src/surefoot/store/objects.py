@@ -1,0 +1,95 @@
+"""Files by content. An object is read-only, and is checked against its name whenever it is used."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from hashlib import sha256
+
+from surefoot.disk import copying
+from surefoot.disk.digests import Content, Digests
+from surefoot.spec.files import File
+from surefoot.spec.limits import MAX_COPIED_BYTES
+from surefoot.spec.text import from_bytes, to_bytes
+
+
+class Objects:
+    def __init__(self, store: str, digests: Digests) -> None:
+        self.digests = digests
+        self._root = os.path.realpath(to_bytes(store))
+        self.work_directory = from_bytes(self._root) + "/work"
+        """Attempts run beside the objects, so that their outputs come in without a copy."""
+
+    def path_of(self, digest: str) -> bytes:
+        return b"%s/objects/%s/%s" % (self._root, digest[:2].encode(), digest.encode())
+
+    def holds(self, digest: str) -> bool:
+        return self.digests.is_at(self.path_of(digest), digest)
+
+    def write(self, objects: Iterable[bytes]) -> list[str]:
+        digests = []
+        for data in objects:
+            digests.append(digest := sha256(data).hexdigest())
+            if not self.holds(digest):
+                copying.write(draft := self._draft(digest), [data], 0o400)
+                os.rename(draft, self.path_of(digest))
+        self.sync(digests)
+        return digests
+
+    def take(self, source: bytes, content: Content, is_sole_name: bool) -> None:
+        """Bring a file in by giving it a second name, so that this can be repeated after a crash.
+
+        It is copied if something else could still write to it, or if it cannot be linked.
+        """
+        digest, mode = content.digest, content.mode & 0o555 | 0o400
+        if self.holds(digest):
+            return
+        draft = self._draft(digest)
+        try:
+            if not is_sole_name:
+                raise PermissionError
+            os.link(source, draft)
+            os.chmod(draft, mode)
+        except OSError:
+            copying.remove(draft)
+            copying.copy(source, draft, mode, digest, self.digests)
+        os.rename(draft, self.path_of(digest))
+        self._vouch(self.path_of(digest), digest, content.size)
+
+    def _vouch(self, path: bytes, digest: str, size: int) -> None:
+        """Spare a large file from being hashed again. Unsynced, it could be torn and trusted."""
+        if size > MAX_COPIED_BYTES:
+            copying.sync(path)
+            self.digests.vouch(path, digest)
+
+    def sync(self, digests: Iterable[str]) -> None:
+        """An object that was there already is synced too: its writer may not have got that far."""
+        paths = set(map(self.path_of, digests))
+        for path in (*paths, *set(map(os.path.dirname, paths))):
+            copying.sync(path)
+
+    def copy_out(self, file: File, target: bytes) -> None:
+        source = self.path_of(file.digest)
+        try:
+            copying.copy(source, target, file.mode | 0o600, file.digest, self.digests)
+        except OSError as error:
+            if error.filename == source and not copying.is_shortage(error):
+                raise copying.Damaged from None
+            raise
+        self._vouch(target, file.digest, file.size)
+
+    def link_out(self, file: File, target: bytes) -> None:
+        """A link shares its object's mode, so one that would have the wrong mode is a copy."""
+        source = self.path_of(file.digest)
+        if os.stat(source).st_mode & 0o555 != file.mode & 0o555 | 0o400:
+            copying.copy(source, target, file.mode & 0o555 | 0o400, file.digest, self.digests)
+            return
+        with suppress(OSError), self.digests.relinking(source):
+            os.link(source, target)
+            return
+        os.symlink(source, target)
+
+    def _draft(self, digest: str) -> bytes:
+        folder = os.path.dirname(self.path_of(digest))
+        for made in copying.make_folders(folder, 0o077):
+            copying.sync(os.path.dirname(made))
+        return b"%s/.%s" % (folder, os.urandom(8).hex().encode())

@@ -1,0 +1,156 @@
+"""Draw a graph of steps, as Mermaid or as SVG.
+
+The SVG is layered from the top. An arrow that skips layers keeps a lane in each, so that it goes
+around the boxes and never behind them.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from html import escape
+from itertools import pairwise
+from typing import NamedTuple
+
+_HEIGHT, _ROW, _GAP, _MARGIN, _CHARACTER = 46, 92, 22, 24, 8.4
+_MAX_LANES = 20_000
+_SWEEPS = 4
+_STYLE = (
+    "text{font:14px ui-monospace,Menlo,Consolas,monospace;text-anchor:middle;fill:#1c2430}"
+    ".note{font-size:11px;fill:#5b6675}rect{fill:#eef3fa;stroke:#4a6fa5}.page{fill:#fff;stroke:none}"
+    ".arrow{fill:none;stroke:#5b6675;stroke-width:1.3;marker-end:url(#head)}"
+    ".loose{stroke-dasharray:5 4}"
+)
+
+
+class Box(NamedTuple):
+    name: str
+    note: str
+
+
+class Arrow(NamedTuple):
+    start: str
+    end: str
+    is_loose: bool
+
+
+def mermaid(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> str:
+    ids = {box.name: f"s{number}" for number, box in enumerate(boxes)}  # A step may be named `end`.
+    lines = [f'{ids[box.name]}["{box.name}<br>{box.note}"]' for box in boxes]
+    lines += (f"{ids[a.start]} {'-.->' if a.is_loose else '-->'} {ids[a.end]}" for a in arrows)
+    return "flowchart TD\n" + "".join(f"  {line}\n" for line in lines)
+
+
+@dataclass(eq=False)
+class _Spot:
+    """A box, or a lane."""
+
+    layer: int
+    width: float = 0.0
+    x: float = 0.0
+    neighbours: list["_Spot"] = field(default_factory=list)
+
+    @property
+    def top(self) -> float:
+        return _MARGIN + self.layer * _ROW
+
+
+def svg(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> str:
+    layers = _layers(boxes, arrows)
+    spots = {b.name: _Spot(layers[b.name], 24 + _CHARACTER * max(map(len, b))) for b in boxes}
+    has_lanes = sum(abs(layers[a.end] - layers[a.start]) for a in arrows) < _MAX_LANES
+    routes = []
+    for arrow in arrows:
+        start, end = spots[arrow.start], spots[arrow.end]
+        between = range(start.layer + 1, end.layer) if has_lanes else ()
+        routes.append([start, *map(_Spot, between), end])
+        for upper, lower in pairwise(routes[-1]) if start.layer < end.layer else ():
+            upper.neighbours.append(lower)
+            lower.neighbours.append(upper)
+    width = _arrange([*spots.values(), *(lane for route in routes for lane in route[1:-1])])
+    height = max(spot.top for spot in spots.values()) + _HEIGHT + _MARGIN
+    lines = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" '
+        f'viewBox="0 0 {width:.0f} {height:.0f}" role="img"><title>Steps</title>',
+        f'<style>{_STYLE}</style><rect class="page" width="100%" height="100%"/>',
+        '<marker id="head" markerWidth="7" markerHeight="7" refX="6.5" refY="3.5" orient="auto">'
+        '<path d="M0 0L7 3.5L0 7z" fill="#5b6675"/></marker>',
+    ]
+    for arrow, route in zip(arrows, routes, strict=True):
+        lines.append(f'<path class="arrow{" loose" * arrow.is_loose}" d="{_path(route)}"/>')
+    for name, note in boxes:
+        x, y, box = spots[name].x, spots[name].top, spots[name].width
+        lines.append(
+            f'<rect x="{x - box / 2:.0f}" y="{y}" width="{box:.0f}" height="{_HEIGHT}" rx="6"/>'
+            f'<text x="{x:.0f}" y="{y + 20}">{escape(name)}</text>'
+            f'<text class="note" x="{x:.0f}" y="{y + 37}">{escape(note)}</text>'
+        )
+    return "\n".join([*lines, "</svg>\n"])
+
+
+def _layers(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> dict[str, int]:
+    """Steps may wait for each other frame by frame. Then the one written first goes on top."""
+    above: dict[str, set[str]] = {box.name: set() for box in boxes}
+    below = defaultdict(list)
+    for start, end, _ in arrows:
+        if start != end:
+            above[end].add(start)
+            below[start].append(end)
+    layers: dict[str, int] = {}
+    free = [name for name in above if not above[name]]
+    waiting = {name: len(names) for name, names in above.items()}
+    while waiting:
+        name = free.pop() if free else next(iter(waiting))
+        if waiting.pop(name, None) is not None:
+            layers[name] = max(
+                (layers[each] + 1 for each in above[name] if each in layers), default=0
+            )
+            for each in (each for each in below[name] if each in waiting):
+                waiting[each] -= 1
+                free += [each] * (not waiting[each])
+    return layers
+
+
+def _arrange(spots: list[_Spot]) -> float:
+    """Order each layer by where its neighbours are, to spare crossings. Return the whole width."""
+    rows = defaultdict(list)
+    for spot in spots:
+        rows[spot.layer].append(spot)
+    widths = {layer: sum(spot.width + _GAP for spot in row) for layer, row in rows.items()}
+    width = max(widths.values()) + 3 * _MARGIN
+
+    def pull(spot: _Spot, side: int) -> float:
+        near = [each.x for each in spot.neighbours if (each.layer - spot.layer) * side > 0]
+        return sum(near) / len(near) if near else spot.x
+
+    for sweep in range(_SWEEPS + 1):
+        side = 1 if sweep % 2 else -1
+        for layer in sorted(rows, reverse=side > 0):
+            rows[layer].sort(key=lambda spot: pull(spot, side))
+            left = (width - widths[layer]) / 2
+            for spot in rows[layer]:
+                spot.x = left + (spot.width + _GAP) / 2
+                left += spot.width + _GAP
+    return width
+
+
+def _path(route: list[_Spot]) -> str:
+    start, end = route[0], route[-1]
+    if start.layer >= end.layer:  # A step that follows itself, or one above it.
+        x1, y1, x2, y2 = (
+            start.x + start.width / 2,
+            start.top + 33,
+            end.x + end.width / 2,
+            end.top + 13,
+        )
+        bend = max(x1, x2) + 26
+        return f"M{x1:.0f} {y1}C{bend:.0f} {y1 + 8} {bend:.0f} {y2 - 8} {x2:.0f} {y2}"
+    x = start.x
+    path = f"M{x:.0f} {start.top + _HEIGHT}"
+    for upper, lower in pairwise(route):
+        lean = max(-lower.width / 3, min(lower.width / 3, (x - lower.x) / 4))
+        middle, to = (upper.top + _HEIGHT + lower.top) / 2, lower.x + lean
+        path += (
+            f"V{upper.top + _HEIGHT}C{x:.0f} {middle} {to:.0f} {middle - 8} {to:.0f} {lower.top}"
+        )
+        x = to
+    return path

@@ -1,0 +1,81 @@
+"""Requests and answers about files. Apart from `views`, so that most commands do not load them."""
+
+from typing import Literal
+
+import msgspec
+
+from surefoot.spec.batch import StepSpec
+from surefoot.spec.files import File, OutputPath
+from surefoot.wire.states import Miss
+from surefoot.wire.views import AttemptView, Why
+
+DIGEST = r"[0-9a-f]{64}"
+
+
+class StepOutline(msgspec.Struct):
+    spec: StepSpec
+    destination: str
+    rows: list[tuple[int, list[list[str]]]]
+    """By source, if they were asked for."""
+    outputs: list[tuple[int, OutputPath]]
+
+
+class Outline(msgspec.Struct):
+    """What a submission must know of a batch, to join it or to follow it."""
+
+    id: int
+    steps: list[StepOutline]
+
+
+class Preview(msgspec.Struct, kw_only=True):
+    """What a submission would do about one job."""
+
+    job: str
+    values: dict[str, str]
+    command: str
+    env: dict[str, str] = {}
+    action: Literal["run", "maybe", "cached", "fail"] = "run"
+    """`maybe` depends on what an earlier job makes."""
+    cache_miss: Miss | None = None
+    why: list[str] = []
+    outputs: list[File] = []
+    """Of a cached job."""
+
+
+class JobOutputs(msgspec.Struct):
+    job: str
+    outputs: list[str]
+    files: list[File]
+
+
+class OutputsPage(msgspec.Struct):
+    jobs: list[JobOutputs]
+    cursor: str | None
+
+
+class Provenance(Why, kw_only=True):
+    """What made a file."""
+
+    path: str
+    digest: str
+    job: str
+    command: str
+    inputs: dict[str, str]
+    attempt: AttemptView | None
+
+
+class Scene(msgspec.Struct, kw_only=True):
+    """What `debug` needs to show a job as it ran."""
+
+    job: str
+    command: str
+    environment: dict[str, str]
+    prefix: list[str]
+    """Put before a command, it runs the step's `setup` first."""
+    project: str
+    is_private: bool
+    workdir: str | None
+    """Its last attempt's directory, which is kept unless that succeeded."""
+    inputs: list[File]
+    outputs: list[OutputPath]
+    files: list[File]
