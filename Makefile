@@ -16,7 +16,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
+bench: .venv/installed .venv/snakemake/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
@@ -26,6 +26,12 @@ clean:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Surefoot needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(PIP) -e .
+	@touch $@
+
+# A contender in the benchmarks. It stands apart, as it needs other versions of some packages.
+.venv/snakemake/installed: | .venv/installed
+	$(PYTHON) -m venv .venv/snakemake
+	.venv/snakemake/bin/python -m pip install --quiet --disable-pip-version-check snakemake==9.27.2
 	@touch $@
 
 .venv/installed-dev: .venv/installed

@@ -5,12 +5,18 @@ import os
 import platform
 import sys
 
-from benchmarks import commands
+from benchmarks import commands, workflows
 from benchmarks.rig import new_home
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for benchmark in (commands.throughput, commands.submission, commands.status)
+    for benchmark in (
+        commands.throughput,
+        commands.submission,
+        commands.status,
+        workflows.fan_out,
+        workflows.chain,
+    )
 }
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
@@ -29,9 +35,11 @@ with new_home() as home:
 missed = False
 for name in arguments.names or BENCHMARKS:
     for figure in BENCHMARKS[name](arguments.rounds):
-        verdict = "" if figure.at_most is None else "ok" if figure.holds else "MISSED"
-        target = f"<= {figure.at_most:g}" if verdict else ""
+        verdict = "" if not figure.target else "ok" if figure.holds else "MISSED"
         value = f"{figure.value:.2f}{figure.unit}"
-        print(f"{figure.name:<44}{value:>9}  {target:<7}{verdict:<7}{figure.detail}", flush=True)
+        print(
+            f"{figure.name:<50}{value:>9}  {figure.target:<7}{verdict:<7}{figure.detail}",
+            flush=True,
+        )
         missed |= not figure.holds
 sys.exit(missed)

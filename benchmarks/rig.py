@@ -30,10 +30,17 @@ class Figure:
     unit: str
     detail: str
     at_most: float | None = None
+    at_least: float | None = None
 
     @property
     def holds(self) -> bool:
-        return self.at_most is None or self.value <= self.at_most
+        return (self.at_least or 0) <= self.value <= (self.at_most or self.value)
+
+    @property
+    def target(self) -> str:
+        if self.at_least:
+            return f">= {self.at_least:g}"
+        return f"<= {self.at_most:g}" if self.at_most else ""
 
 
 def seconds(*command: str, env: Mapping[str, str] = ENVIRONMENT) -> float:
@@ -56,11 +63,17 @@ def in_turn(rounds: int, **contenders: Callable[[], float]) -> dict[str, list[fl
     return times
 
 
-def ratio(name: str, ours: list[float], theirs: list[float], at_most: float | None) -> Figure:
+def ratio(
+    name: str,
+    ours: list[float],
+    theirs: list[float],
+    at_most: float | None,
+    at_least: float | None = None,
+) -> Figure:
     ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
     medians = f"{statistics.median(ours):.3g}s / {statistics.median(theirs):.3g}s"
     spread = f"{min(ratios):.2f} to {max(ratios):.2f} over {len(ratios)} rounds"
-    return Figure(name, statistics.median(ratios), "x", f"{medians}; {spread}", at_most)
+    return Figure(name, statistics.median(ratios), "x", f"{medians}; {spread}", at_most, at_least)
 
 
 class Home:

@@ -110,7 +110,9 @@ def test_a_dry_run_shows_commands_and_starts_nothing(sf):
     flags = ("--dry-run", "--values", "v=a b,c")
     assert sf("run", *flags, "--", "touch", "{v}").lines == ["touch 'a b'", "touch c"]
     first = sf.json_lines("run", *flags, "--shell", "wc < {v}")[0]
-    assert first == {"job": "main/1", "values": {"v": "a b"}, "command": "wc < 'a b'"}
+    assert first.items() >= {"job": "main/1", "command": "wc < 'a b'", "action": "run"}.items()
+    assert first["values"] == {"v": "a b"}
+    assert sf("run", "--dry-run", "--env", "A=b c", "--", "env").out == "A='b c' env\n"
     assert (os.listdir(sf.home), os.listdir(sf.work)) == (["config.yaml"], [])
 
 

@@ -1,14 +1,14 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from surefoot.core.intervals import Intervals
+from surefoot.core.intervals import SavedIntervals
 
 spans = st.tuples(st.integers(0, 40), st.integers(0, 12)).map(lambda p: range(p[0], sum(p)))
 
 
 @given(st.lists(st.tuples(st.sampled_from(["add", "remove", "pop"]), spans), max_size=30))
 def test_intervals_behave_as_a_set_and_their_changes_rebuild_them(operations):
-    intervals, model, saved = Intervals(), set(), {}
+    intervals, model, saved = SavedIntervals(), set(), {}
     for operation, span in operations:
         if operation == "add":
             intervals.add(span)

@@ -32,7 +32,7 @@ def batch(**step):
 
 
 def test_a_request_that_is_malformed_or_too_large_is_refused_and_stores_nothing(sf, ask):
-    page = {"step": 0, "source": 0, "rows": [["a"], ["b"]]}
+    page = {"type": "page", "step": 0, "source": 0, "rows": [["a"], ["b"]]}
     for lines, message in [
         ([b"\xff{"], "line 1"),
         ([b"[" * 100_000], "line 1"),
@@ -55,7 +55,12 @@ def test_a_request_that_is_malformed_or_too_large_is_refused_and_stores_nothing(
 
 def test_one_job_that_cannot_be_built_fails_alone(sf, ask):
     step = batch(run=["echo", "{v:02d}"], sources=[TABLE])
-    ask("POST", "/v1/batches", step, {"step": 0, "source": 0, "rows": [["x"], ["7"]]})
+    ask(
+        "POST",
+        "/v1/batches",
+        step,
+        {"type": "page", "step": 0, "source": 0, "rows": [["x"], ["7"]]},
+    )
     sf("wait", 1, code=1)
     assert [job.reason for job in sf.jobs()] == ["start_failed", "succeeded"]
     assert sf("logs", 1).out == "07\n"

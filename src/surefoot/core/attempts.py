@@ -138,3 +138,10 @@ def _give_up(state: State, step: Step, failures: str) -> None:
     if dropped:
         message = f"{counted(dropped, 'job')} cancelled after {failures}"
         state.record(step.batch, Reason.MAX_FAILURES, message, step)
+
+
+def reinstate(state: State, job: Job, attempt: int) -> None:
+    """Its inputs were made again and came out the same, so its result stands after all."""
+    job.result = attempt
+    state.changes.reinstated[job] = None
+    state.move(job, _SUCCEEDED)

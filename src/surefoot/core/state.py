@@ -53,6 +53,8 @@ class Changes:
     reopened: list[Job] = field(default_factory=list)
     superseded: list[Job] = field(default_factory=list)
     """Jobs that had succeeded, and whose result no longer stands."""
+    reinstated: dict[Job, None] = field(default_factory=dict)
+    """Jobs whose own earlier result stands again."""
     handed_out: list[Attempt] = field(default_factory=list)
     attempts: dict[Attempt, None] = field(default_factory=dict)
     released: list[Attempt] = field(default_factory=list)

@@ -50,7 +50,11 @@ def _save_jobs(database: Database, changes: Changes) -> None:
     superseded = [_job(job) for job in changes.superseded]
     database.write_guarded("supersede_job", superseded)
     database.write("supersede_attempts", superseded)
-    database.write_guarded("accept_attempt", [_job(job) for job in changes.jobs if job.result])
+    reinstated = [_job(job) for job in changes.reinstated]
+    database.write_guarded("reinstate_job", reinstated)
+    database.write_guarded("reinstate_attempt", reinstated)
+    ended = (job for job in changes.jobs if job.result and job not in changes.reinstated)
+    database.write_guarded("accept_attempt", [_job(job) for job in ended])
     database.write_guarded("save_job", [_job(job) for job in changes.jobs if not job.result])
 
 

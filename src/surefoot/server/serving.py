@@ -84,13 +84,13 @@ class _Server:
             asyncio.get_running_loop().add_signal_handler(number, self._lifetime.end)
         # In one group, so that any loop that dies takes the process down with it.
         async with self._tasks as tasks:
-            loops = [tasks.create_task(self._commits.run()), tasks.create_task(self._local.run())]
+            commits, local = map(tasks.create_task, (self._commits.run(), self._local.run()))
             # Hear from the node first, so that no answer shows finished jobs as running.
             await self._until(lambda: self._has_node() or not self._wants_node)
             await self._answer_requests(on_ready)
-            await self._close_idle_nodes()
-            for loop in loops:
-                loop.cancel()
+            await self._close_idle_nodes(local)
+            commits.cancel()
+            local.cancel()
         _log.info("stopped")
 
     def _has_node(self) -> bool:
@@ -133,12 +133,13 @@ class _Server:
         http.should_exit = True
         await answering
 
-    async def _close_idle_nodes(self) -> None:
+    async def _close_idle_nodes(self, local: asyncio.Task[None]) -> None:
         """A keeper with running jobs is left alone: the next server takes it back."""
         self._local.replacing = False
         self._commits.post(_close_nodes)
-        state = self._commits.state
-        await self._until(lambda: all(n.attempts or not n.token for n in state.nodes.values()))
+        nodes = self._commits.state.nodes.values()
+        if nodes and not any(node.attempts for node in nodes):
+            await asyncio.wait([local], timeout=_NODE_WAIT_SECONDS)
 
 
 def _close_nodes(state: State) -> None:

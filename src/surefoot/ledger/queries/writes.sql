@@ -71,6 +71,18 @@ UPDATE job SET accepted_attempt = NULL
 UPDATE attempt SET superseded = TRUE
  WHERE step = :step AND position = :position AND reason = 'succeeded';
 
+-- name: reinstate_job
+UPDATE job
+   SET state = :state, reason = :reason, accepted_attempt = :attempt,
+       output_sequence = (SELECT ended_sequence FROM attempt
+                           WHERE step = :step AND position = :position AND id = :attempt)
+ WHERE step = :step AND position = :position
+   AND current_attempt IS NULL AND accepted_attempt IS NULL;
+
+-- name: reinstate_attempt
+UPDATE attempt SET superseded = FALSE
+ WHERE step = :step AND position = :position AND id = :attempt AND reason = 'succeeded';
+
 -- name: save_job
 -- No row changed means that the job already has its result.
 INSERT INTO job (step, position, state, reason, current_attempt, attempts, failures, losses,

@@ -93,6 +93,8 @@ class Checks:
         found = cache.look_up(self.reader.database, job, position)
         if isinstance(found, int):
             self.take_result(step, position, found)
+            if position in step.jobs and self.reader.database.one("attempt", id=found, **where):
+                attempts.reinstate(self.state, step.jobs[position], found)
             return CACHED
         self._writes["save_miss"].append(
             {
