@@ -63,5 +63,5 @@ def test_the_books_balance_throughout_and_every_job_ends(sim, seed):
             sim.finish(live[0])
         elif sim.state.batches:
             sim.advance(2)
-    assert (sim.state.batches, sim.state.queue) == ({}, {})
+    assert (sim.state.batches, list(sim.state.queue)) == ({}, [])
     assert all(sim.status(batch).counts.unfinished == 0 for batch in sizes)

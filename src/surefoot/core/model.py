@@ -47,6 +47,13 @@ class Wait(NamedTuple):
 
 
 @dataclass(slots=True, eq=False, repr=False)
+class Lane:
+    steps: list[tuple[int, Step]] = field(default_factory=list)
+    """A heap. Those that have left for another lane are skipped."""
+    wait: Wait | None = None
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class Batch:
     id: int
     steps: list[Step] = field(default_factory=list)
@@ -154,7 +161,11 @@ class Step:
     handed_out: int = 0
     typical_seconds: float | None = None
     ready_since: float = 0.0
-    wait: Wait | None = None
+    lane: Lane | None = None
+
+    @property
+    def wait(self) -> Wait | None:
+        return self.lane.wait if self.lane else None
 
     @property
     def address(self) -> str:

@@ -21,25 +21,18 @@ _MAX_AHEAD_PER_SLOT = 96
 
 
 def place(state: State) -> None:
-    turns = []
-    for step in list(state.queue):
-        if step.paused or not _has_queued_job(step):
-            del state.queue[step]
-        else:
-            turns.append((fairness.rank(state, step), step))
+    turns = [(fairness.rank(state, step), step) for step in state.queue.heads()]
     heapify(turns)
     round_ = _Round(state)
     while turns:
         step = turns[0][1]
-        step.wait = round_.place_next(step)
-        if step.wait is None and _has_queued_job(step):
-            heapreplace(turns, (fairness.rank(state, step), step))
+        lane = step.lane
+        assert lane
+        lane.wait = round_.place_next(step)
+        if lane.wait is None and (head := state.queue.head_of(lane)):
+            heapreplace(turns, (fairness.rank(state, head), head))
         else:
             heappop(turns)
-
-
-def _has_queued_job(step: Step) -> bool:
-    return bool(step.spans[READY]) or step.next_requeued() is not None
 
 
 def _depth_ahead(step: Step) -> int:

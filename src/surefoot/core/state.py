@@ -7,6 +7,7 @@ from heapq import heappush
 from typing import NamedTuple
 
 from surefoot.core.intervals import Intervals
+from surefoot.core.lanes import Queue
 from surefoot.core.model import (
     CACHED,
     CHECKING,
@@ -78,8 +79,7 @@ class State:
         self.node_lost_after_seconds = node_lost_after_seconds
         self.batches: dict[int, Batch] = {}
         self.nodes: dict[str, Node] = {}
-        self.queue: dict[Step, None] = {}
-        """Steps that may have a job to hand out."""
+        self.queue = Queue()
         self.news: defaultdict[Step, Intervals] = defaultdict(Intervals)
         """Jobs that have ended, and whose dependants have not been told."""
         self.unjudged: defaultdict[Step, Intervals] = defaultdict(Intervals)
@@ -104,6 +104,8 @@ class State:
     def admit(self, batch: Batch, steps: Iterable[Step]) -> None:
         """Take up steps that were read from the ledger."""
         self.batches[batch.id] = batch
+        for step in [step for step in batch.steps if step.lane]:  # It may be in new groups.
+            self.queue.add(step)
         for step in steps:
             batch.unfinished += step.unfinished
             batch.unsuccessful += step.unsuccessful_at.count
@@ -216,7 +218,7 @@ class State:
                 batch.ended_at = None
             elif self.batches.pop(batch.id, None):
                 for step in batch.steps:
-                    self.queue.pop(step, None)
+                    self.queue.discard(step)
                     self.unchecked.pop(step, None)
                 self.effects.ended_batches.append(batch)
                 if batch.ended_at is None:
@@ -252,14 +254,14 @@ class State:
         elif job.standing == READY:
             job.ready_at = self.now
             heappush(step.requeued, job.position)
-            self.queue[step] = None
+            self.queue.add(step)
         else:
             self._on_arrival(step, range(job.position, job.position + 1), job.standing)
 
     def _on_arrival(self, step: Step, positions: range, standing: Standing) -> None:
         if standing == READY:
             step.ready_since = self.now
-            self.queue[step] = None
+            self.queue.add(step)
         elif standing == UPSTREAM:
             self.unjudged[step].add(positions)
         elif standing == CHECKING:

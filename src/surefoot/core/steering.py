@@ -131,9 +131,10 @@ def _pause(state: State, step: Step, paused: bool) -> int:
     step.paused = paused
     state.touch(step)
     if paused:
+        state.queue.discard(step)
         _recall_unstarted(state, step)
     else:
-        state.queue[step] = None
+        state.queue.add(step)
         step.ready_since = state.now  # Time spent paused is not time spent queuing.
         for job in step.jobs.values():
             if job.is_queued:
@@ -155,6 +156,7 @@ def _set(state: State, steps: Sequence[Step], group: str | None, written: Mappin
     for step, settings in zip(steps, changed, strict=True):
         step.settings = settings
         state.changes.new_settings[step] = None
+        state.queue.add(step)
         state.touch(step)
         _recall_unstarted(state, step)
     for step in steps if "max_failures" in written else ():

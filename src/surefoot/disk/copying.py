@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 
@@ -68,6 +68,13 @@ def sync(path: bytes) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def start_syncs(paths: Collection[bytes]) -> None:
+    """Have several files written out side by side, so that the first sync does the work of all."""
+    for path in paths if len(paths) > 1 else ():
+        with suppress(OSError), reading(path) as (descriptor, _):
+            linux.start_writing(descriptor)
 
 
 def make_folders(path: bytes, umask: int) -> list[bytes]:

@@ -1,6 +1,7 @@
-"""Two shortcuts that Linux has on some file systems. Each says whether it worked."""
+"""Shortcuts that Linux has on some file systems. Nothing depends on their working."""
 
 import fcntl
+import os
 import sys
 
 _FICLONE = 0x40049409
@@ -19,3 +20,9 @@ def exchange(one: bytes, other: bytes) -> bool:
 
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     return bool(rename and rename(_AT_FDCWD, one, _AT_FDCWD, other, _RENAME_EXCHANGE) == 0)
+
+
+def start_writing(descriptor: int) -> None:
+    """Linux takes this advice by starting to write, and drops only the pages that are clean."""
+    if sys.platform == "linux":
+        os.posix_fadvise(descriptor, 0, 1 << 20, os.POSIX_FADV_DONTNEED)

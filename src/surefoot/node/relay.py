@@ -157,6 +157,7 @@ class _Session:
                     if self._report():
                         continue
                     custody.let_go_of_unended(but=set())
+                    self._chores.clear_now()
                     self._pass_on()
                     if not custody.held and self._chores.is_idle:
                         self._server.send(self._folder.last_word(strays))

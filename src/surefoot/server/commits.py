@@ -9,6 +9,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 from typing import Any, Protocol, TypeVar
 
 from surefoot.core import placement, timers
@@ -45,6 +46,7 @@ class CommitLoop:
         self._changed = asyncio.Event()
         self._batch_ended = asyncio.Event()
         self._saved_something = False
+        self._longest_sleep = inf
         self._last_round = time.monotonic()
         self._trouble = ("", -_TROUBLE_LASTS_SECONDS)
 
@@ -63,6 +65,10 @@ class CommitLoop:
         """Apply `event` in the next round. If that fails, followers are told to start over."""
         self._pending.append((event, None))
         self._wake.set()
+
+    def wake_in(self, seconds: float) -> None:
+        """For a follower that has put something off."""
+        self._longest_sleep = min(self._longest_sleep, seconds)
 
     async def request(self, decide: Callable[[State], T]) -> T:
         """Return what `decide` returns, once it is committed. It may read the ledger."""
@@ -92,9 +98,12 @@ class CommitLoop:
         loop = asyncio.get_running_loop()
         while True:
             self._wake.clear()
+            self._longest_sleep = inf
             if not self._round():
                 await asyncio.sleep(_PAUSE_AFTER_FAILURE_SECONDS)
-            timer = loop.call_later(timers.seconds_to_next(self.state), self._wake.set)
+            timer = loop.call_later(
+                min(timers.seconds_to_next(self.state), self._longest_sleep), self._wake.set
+            )
             await self._wake.wait()
             timer.cancel()
 

@@ -16,6 +16,7 @@ from surefoot.spec.settings import Settings
 from surefoot.wire import link
 
 ServerLink = link.Link[link.FromServer, link.FromAgent]
+_PUBLISH_EVERY_SECONDS = 0.1
 
 
 @dataclass(eq=False)
@@ -41,6 +42,7 @@ class NodeLinks:
         self._sessions: dict[_Session, None] = {}
         self._publishing = Publishing()
         self._publisher: _Session | None = None
+        self._published_at = -_PUBLISH_EVERY_SECONDS
         commits.followers.append(self)
 
     async def serve(self, agent: ServerLink) -> None:
@@ -96,6 +98,7 @@ class NodeLinks:
         session.agent.close()
 
     def on_reloaded(self) -> None:
+        self._published_at = -_PUBLISH_EVERY_SECONDS
         for session in list(self._sessions):
             self._hang_up(session, self._commits.state)
 
@@ -122,9 +125,16 @@ class NodeLinks:
                 self._send(session, linked, orders + self._publish_order(session, linked))
 
     def _publish_order(self, session: _Session, node: Node) -> list[link.Order]:
-        batches = self._commits.state.batches.values()
-        if self._publisher or not node.takes_work or not any(b.unpublished for b in batches):
+        state = self._commits.state
+        owing = [batch for batch in state.batches.values() if batch.unpublished]
+        if self._publisher or not node.takes_work or not owing:
             return []
+        # While jobs keep ending, their outputs can wait a moment and share the syncs.
+        is_early = state.now - self._published_at < _PUBLISH_EVERY_SECONDS
+        if is_early and node.attempts and all(batch.unfinished for batch in owing):
+            self._commits.wake_in(_PUBLISH_EVERY_SECONDS)
+            return []
+        self._published_at = state.now
         self._publisher = session
         return [self._publishing.next_order(self._commits.reader)]
 

@@ -16,7 +16,7 @@ class Objects:
     def __init__(self, store: str, digests: Digests) -> None:
         self.digests = digests
         self._root = os.path.realpath(to_bytes(store))
-        self.work_directory = from_bytes(self._root) + "/work"
+        self.work_directory = from_bytes(os.path.realpath(self._root + b"/work"))
         """Attempts run beside the objects, so that their outputs come in without a copy."""
 
     def path_of(self, digest: str) -> bytes:
@@ -64,6 +64,7 @@ class Objects:
     def sync(self, digests: Iterable[str]) -> None:
         """An object that was there already is synced too: its writer may not have got that far."""
         paths = set(map(self.path_of, digests))
+        copying.start_syncs(paths)
         for path in (*paths, *set(map(os.path.dirname, paths))):
             copying.sync(path)
 

@@ -1,29 +1,36 @@
-"""Do in threads what custody decides, and keep on disk what a later agent would need."""
+"""Do what custody decides, and keep on disk what a later agent would need.
+
+Work on a few small files in the store is done in the event loop: handing Python's lock between
+threads at each system call would cost more than the calls. The rest goes to threads, as does
+all that touches a user's file system, which may hang.
+"""
 
 import asyncio
 import logging
 import os
+import stat
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-import msgspec
-
 from surefoot.disk import copying
 from surefoot.disk.publishing import publish
 from surefoot.node.files import collecting, staging
-from surefoot.node.files.custody import Custody, Held, Manifest, Refusal
-from surefoot.node.files.workers import Workers
+from surefoot.node.files.custody import Custody, Held, Refusal
+from surefoot.node.files.manifests import Manifests
+from surefoot.node.files.workers import Inline, Workers
+from surefoot.spec.files import File
 from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.text import to_bytes
 from surefoot.store.objects import Objects
-from surefoot.wire import codec, link
+from surefoot.wire import link
 from surefoot.wire.states import Reason
 
 _log = logging.getLogger(__name__)
 _THREADS = 8
 _RETRY_SECONDS = 0.5
-_MANIFEST = "manifest."
+_LIGHT_FILES, _LIGHT_BYTES = 8, 64 << 10
+_CLEAR_AFTER_SECONDS = 0.1
 
 
 class FileChores:
@@ -32,9 +39,13 @@ class FileChores:
         self.on_news: Callable[[], None] = lambda: None
         self.folder = folder
         self._objects = objects
+        self._manifests = Manifests(folder)
         self._stagers, self._collectors = Workers(_THREADS), Workers(_THREADS)
         # One each, so that the latest commit wins, and clearing never crowds out other work.
         self._publisher, self._cleaner = Workers(1), Workers(1)
+        self._inline = Inline()
+        self._uncleared: list[tuple[Held, bool]] = []
+        self._unsynced: dict[Held, link.Finished] = {}
         self._shortages: dict[Held, str] = {}
 
     @property
@@ -44,32 +55,30 @@ class FileChores:
     @property
     def is_idle(self) -> bool:
         busy = (self._stagers, self._collectors, self._publisher, self._cleaner)
-        return not self._shortages and not any(workers.unfinished for workers in busy)
+        is_busy = any(each.unfinished for each in busy) or self._inline.unfinished
+        return not (is_busy or self._uncleared or self._shortages)
 
     def close(self) -> None:
         for workers in (self._stagers, self._collectors, self._publisher, self._cleaner):
             workers.close()
 
     def recover(self) -> None:
-        """Take over what an earlier agent held. It is not synced, so only on the same boot."""
-        for name in os.listdir(self.folder):
-            if name.startswith(_MANIFEST):
-                with (
-                    open(os.path.join(self.folder, name), "rb") as file,
-                    suppress(msgspec.DecodeError),
-                ):
-                    manifest = codec.decode(file.read(), Manifest)
-                    self.custody.held[manifest.attempt] = Held(manifest, has_started=True)
+        for manifest in self._manifests.read():
+            self.custody.held[manifest.attempt] = Held(manifest, has_started=True)
 
     def stage(self, held: Held) -> None:
-        self._stagers.run(partial(self._stage, held), partial(self._on_staged, held))
+        try:
+            self._manifests.add(held.manifest)
+        except OSError as error:
+            asyncio.get_running_loop().call_soon(self._on_staged, held, error)
+            return
+        workers = self._inline if _are_light(held.manifest.inputs) else self._stagers
+        workers.run(partial(self._stage, held), partial(self._on_staged, held))
 
     def _stage(self, held: Held) -> Refusal | None:
-        manifest, lists = self._records(held)
         try:
-            copying.write(manifest, [codec.encode(held.manifest)], 0o600)
             if held.lists:
-                copying.write(lists, [to_bytes(held.lists)], 0o600)
+                copying.write(self._lists(held), [to_bytes(held.lists)], 0o600)
             return staging.stage(held.manifest, self._directory(held), self._objects)
         except OSError:
             self._clear(held, keep_directory=False)
@@ -86,7 +95,50 @@ class FileChores:
 
     def collect(self, held: Held) -> None:
         work = partial(collecting.collect, held, self._directory(held), self._objects)
-        self._collectors.run(work, partial(self._on_collected, held))
+        if self._is_light_to_collect(held):
+            self._inline.run(work, partial(self._on_stored, held))
+        else:
+            self._collectors.run(
+                lambda: self._synced([work()])[0], partial(self._on_collected, held)
+            )
+
+    def _is_light_to_collect(self, held: Held) -> bool:
+        manifest = held.manifest
+        assert held.ended
+        if held.ended.reason is not Reason.SUCCEEDED or len(manifest.outputs) > _LIGHT_FILES:
+            return False
+        try:
+            made = [
+                os.lstat(self._directory(held) + b"/" + to_bytes(o.path)) for o in manifest.outputs
+            ]
+        except OSError:
+            return False
+        are_small = all(
+            stat.S_ISREG(each.st_mode) and each.st_size <= _LIGHT_BYTES for each in made
+        )
+        return are_small and _are_light(manifest.inputs)
+
+    def _on_stored(self, held: Held, outcome: link.Finished | Exception) -> None:
+        """Attempts that end together share their syncs, as the ledger's commits do."""
+        if isinstance(outcome, Exception):
+            self._on_collected(held, outcome)
+            return
+        if not self._unsynced:
+            self._inline.run(self._sync_stored, lambda _: None)
+        self._unsynced[held] = outcome
+
+    def _sync_stored(self) -> None:
+        stored, self._unsynced = self._unsynced, {}
+        try:
+            outcomes: list[link.Finished | Exception] = [*self._synced(list(stored.values()))]
+        except OSError as error:
+            outcomes = [error] * len(stored)
+        for held, outcome in zip(stored, outcomes, strict=True):
+            self._on_collected(held, outcome)
+
+    def _synced(self, stored: list[link.Finished]) -> list[link.Finished]:
+        self._objects.sync(file.digest for each in stored for file in each.files if file.digest)
+        return stored
 
     def _on_collected(self, held: Held, outcome: link.Finished | Exception) -> None:
         assert held.ended
@@ -119,11 +171,26 @@ class FileChores:
         self._publisher.run(partial(publish, order.publications, objects, objects.digests), on_done)
 
     def clear(self, held: Held, keep_directory: bool) -> None:
-        def on_done(outcome: Exception | None) -> None:
-            if outcome:
-                _log.error("attempt %s was not cleared away: %s", held.manifest.attempt, outcome)
+        """Nothing waits for this, so it is put off and done for many at once."""
+        if not self._uncleared:
+            asyncio.get_running_loop().call_later(_CLEAR_AFTER_SECONDS, self.clear_now)
+        self._uncleared.append((held, keep_directory))
 
-        self._cleaner.run(partial(self._clear, held, keep_directory), on_done)
+    def clear_now(self) -> None:
+        def work() -> None:
+            for held, keep_directory in many:
+                try:
+                    self._clear(held, keep_directory)
+                except OSError as error:
+                    _log.error("attempt %s was not cleared away: %s", held.manifest.attempt, error)
+
+        def on_done(_: object) -> None:
+            for held, _ in many:
+                self._manifests.remove(held.manifest.attempt)
+
+        many, self._uncleared = self._uncleared, []
+        if many:
+            self._cleaner.run(work, on_done)
 
     def _clear(self, held: Held, keep_directory: bool) -> None:
         directory, objects = self._directory(held), self._objects
@@ -134,18 +201,19 @@ class FileChores:
                     os.unlink(path)
         if held.manifest.is_private and not keep_directory:
             copying.remove(directory)
-        for path in self._records(held):
-            with suppress(FileNotFoundError):
-                os.unlink(path)
+        copying.remove(self._lists(held))
 
     def _directory(self, held: Held) -> bytes:
         return to_bytes(f"{self._objects.work_directory}/{held.manifest.attempt}")
 
-    def _records(self, held: Held) -> tuple[bytes, bytes]:
-        attempt = held.manifest.attempt
-        return to_bytes(f"{self.folder}/{_MANIFEST}{attempt}"), to_bytes(
-            f"{self.folder}/lists.{attempt}"
-        )
+    def _lists(self, held: Held) -> bytes:
+        return to_bytes(f"{self.folder}/lists.{held.manifest.attempt}")
+
+
+def _are_light(files: list[File]) -> bool:
+    return len(files) <= _LIGHT_FILES and all(
+        f.size <= _LIGHT_BYTES and not f.in_place for f in files
+    )
 
 
 def _cause(error: Exception) -> str:

@@ -29,7 +29,7 @@ class _Unusable(Exception):
 
 
 def collect(held: Held, directory: bytes, objects: Objects) -> link.Finished:
-    """Raise OSError only for a shortage, which may pass."""
+    """The caller syncs what was stored. OSError is raised only for a shortage, which may pass."""
     manifest, ended = held.manifest, held.ended
     assert ended
     ran_its_course = ended.reason in (Reason.SUCCEEDED, Reason.EXIT_CODE)
@@ -84,7 +84,6 @@ class _Outputs:
                         sources.append((path, real, content, is_sole_name))
             for path, real, content, is_sole_name in sources:  # noqa: B007
                 self._objects.take(real, content, is_sole_name)
-            self._objects.sync(content.digest for _, _, content, _ in sources)
         except copying.Damaged:
             raise _Unusable(
                 Reason.OUTPUT_INVALID, path, "changed while it was being stored"
@@ -125,7 +124,7 @@ class _Outputs:
                 todo.append((inner, *self._followed(inner, real + b"/" + entry), (*above, real)))
 
     def _followed(self, name: str, path: bytes) -> tuple[bytes, os.stat_result]:
-        real = os.path.realpath(path)
+        real = self._real(path)
         if not real.startswith(self._inside) and real not in self._linked_inputs():
             problem = f"is a symlink out of the job's directory, to {quoted(from_bytes(real), 300)}"
             raise _Unusable(Reason.OUTPUT_INVALID, name, f"{problem}; copy the file instead")
@@ -136,6 +135,15 @@ class _Outputs:
         if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
             raise _Unusable(Reason.OUTPUT_INVALID, name, "is neither a file nor a directory")
         return real, status
+
+    def _real(self, path: bytes) -> bytes:
+        """The store's own path has no links in it, so only what a job could touch is looked at."""
+        step = path
+        while len(step) >= len(self._inside) - 1:
+            if os.path.islink(step):
+                return os.path.realpath(path)
+            step = step.rpartition(b"/")[0]
+        return path
 
     def _linked_inputs(self) -> set[bytes]:
         """To the job these were files in its directory, so it may move one or link to it."""

@@ -1,7 +1,7 @@
-"""Threads for work on files.
+"""Where work on files is done: in the event loop, or in threads.
 
-Unlike those of `concurrent.futures`, they do not keep the process from exiting: a terabyte may be
-half hashed, and the next agent starts again.
+Unlike those of `concurrent.futures`, these threads do not keep the process from exiting: a terabyte
+may be half hashed, and the next agent starts again.
 """
 
 import asyncio
@@ -12,6 +12,27 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+class Inline:
+    def __init__(self) -> None:
+        self.unfinished = 0
+
+    def run(self, work: Callable[[], T], then: Callable[[T | Exception], None]) -> None:
+        self.unfinished += 1
+        asyncio.get_running_loop().call_soon(self._do, work, then)
+
+    def _do(self, work: Callable[[], T], then: Callable[[T | Exception], None]) -> None:
+        outcome = _outcome_of(work)
+        self.unfinished -= 1
+        then(outcome)
+
+
+def _outcome_of(work: Callable[[], T]) -> T | Exception:
+    try:
+        return work()
+    except Exception as error:
+        return error
 
 
 class Workers:
@@ -38,10 +59,7 @@ class Workers:
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
         while task := self._queue.get():
-            try:
-                outcome = task[0]()
-            except Exception as error:
-                outcome = error
+            outcome = _outcome_of(task[0])
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(self._finish, task[1], outcome)
 

@@ -52,14 +52,14 @@ class _Trial(Checks):
         step.unfinished_at, step.unpublished_at = Intervals(), Intervals()
         step.counts[JobState.WAITING] = 0
         self.state.unchecked.pop(step, None)
-        self.state.queue.pop(step, None)
+        self.state.queue.discard(step)
 
     def run(self) -> None:
         state = self.state
         dependencies.propagate(state)
         while state.unchecked or state.queue:
-            while state.queue:
-                step = state.queue.popitem()[0]
+            for step in list(state.queue):
+                state.queue.discard(step)
                 state.move_span(step, range(step.total), READY, _PRETENDED)
             dependencies.propagate(state)
             if state.unchecked:
