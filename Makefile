@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 .PHONY: demo test lint bench clean
 
 demo: .venv/installed
-	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
+	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo/run.sh
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q -n 3 $(ARGS)

@@ -9,7 +9,7 @@ from surefoot.spec.text import counted, printable, shell_word, shortened
 
 _FIELDS = ("job", "values", "command", "env", "action", "cache_miss", "why")
 _IN_WORDS = {"run": "would run", "maybe": "may run", "cached": "cached", "fail": "would fail"}
-_COMMAND_WIDTH = 500
+_COMMAND_WIDTH = 200
 
 
 def print_dry_run(draft: Draft, as_json: bool) -> None:

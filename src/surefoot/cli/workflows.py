@@ -14,6 +14,7 @@ from surefoot.client.workflows import load_workflow
 from surefoot.errors import BadInput
 from surefoot.spec.documents import Entry, Place, Problems, from_python
 from surefoot.spec.edges import Need
+from surefoot.spec.graph.cycles import reachable
 from surefoot.spec.settings import flag
 from surefoot.spec.text import counted, from_system, printable, quoted, shell_word
 from surefoot.spec.workflow.checking import json_schema
@@ -107,6 +108,7 @@ def graph(
     planned, _ = plan(load_workflow(file, _params(param), {}, problems), steps, problems, None)
     boxes: list[graphs.Box] = []
     arrows: list[graphs.Arrow] = []
+    producers = {step.name: step.producers() for step in planned}
     for step in planned:
         is_known = step.jobs and not step.spec.late
         boxes.append(
@@ -114,6 +116,11 @@ def graph(
         )
         strict = dict.fromkeys(sorted(step.may_need), True) | dict.fromkeys(step.producers(), False)
         strict |= {edge.producer: True for edge in step.edges.edges() if edge.need is not Need.END}
+        if step.spec.always:  # It waits for all that is upstream, which need not be drawn again.
+            implied = reachable(
+                (p for name in strict for p in producers[name]), producers.__getitem__
+            )
+            strict = {name: each for name, each in strict.items() if each or name not in implied}
         arrows += (
             graphs.Arrow(name, step.name, not is_strict) for name, is_strict in strict.items()
         )

@@ -120,10 +120,13 @@ class Agent:
             return None  # Ids only rise on a link, so this is a repeat.
         self._newest_attempt = start.attempt
         step = self._steps[start.step]
+        demand = start.demand
+        named = step.plan.spec.params | resource_values(demand.millicpus, demand.memory_bytes)
         try:
-            order, lists = self._keeper_order(step, start)
+            named.update(zip(step.item_names, start.values, strict=True))
+            order, lists = self._keeper_order(step, start, named)
         except (BadInput, ValueError) as error:
-            needs = start.demand.amounts()
+            needs = demand.amounts()
             order = protocol.Order(start.attempt, start.step, [], False, {}, *needs, str(error))
             return protocol.START, tuple(order)
         if start.files is None:
@@ -134,20 +137,20 @@ class Agent:
             directory = to_bytes(f"{self._places.work_directory}/{start.attempt}")
             order = order._replace(directory=directory)
             order.variables[b"PWD"] = directory
-        run = [spec.run] if isinstance(spec.run, str) else spec.run or ()
-        mentions = [*run, spec.setup or "", *start.values, *spec.params.values()]
         files = start.files
+        first_words = {name: words[:1] for name, words in files.lists.items()}
+        mentions = [*step.command.shown(named, first_words).split("\\n"), spec.setup or ""]
         manifest = Manifest(
             start.attempt, context.directory, is_private, files.inputs, files.outputs, mentions
         )
         self._custody.start(Held(manifest, order, lists))
         return None
 
-    def _keeper_order(self, step: _Step, start: link.Start) -> tuple[protocol.Order, str]:
+    def _keeper_order(
+        self, step: _Step, start: link.Start, named: dict[str, str]
+    ) -> tuple[protocol.Order, str]:
         """Also give the text that its script reads from a file, if there is any."""
         plan, demand = step.plan, start.demand
-        named = plan.spec.params | resource_values(demand.millicpus, demand.memory_bytes)
-        named.update(zip(step.item_names, start.values, strict=True))
         search = plan.context.environment.get("PATH", "")
         invocation = step.command.invocation(
             named, start.files.lists if start.files else {}, search

@@ -26,7 +26,7 @@ class Manifest(msgspec.Struct, array_like=True, gc=False):
     inputs: list[File]
     outputs: list[OutputPath]
     mentions: list[str]
-    """The command and its values, which may name files that were not declared."""
+    """The lines of the command, which may name files that were not declared."""
 
 
 @dataclass(slots=True, eq=False)
