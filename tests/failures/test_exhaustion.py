@@ -116,3 +116,16 @@ def test_a_full_disk_refuses_with_the_cause_and_everything_recovers(sf, small_di
     assert sorted(sf.words("record")) == list("123456")
     assert sf("logs", 1).lines == [str(n) for n in range(1, 50001)] * 6
     assert len(sf.json_lines("status")) == 1
+
+
+def test_a_job_that_ends_on_a_full_disk_keeps_its_outputs_until_there_is_room(sf, small_disk):
+    script = f"echo x > out; echo ran >> $WORK/record; {gate()}"
+    sf.detach("--output", "out", "--shell", script)
+    sf.until_words("record", 1)
+    sf.until_counts("1", running=1)
+    fill(small_disk)
+    sf.touch()
+    until(lambda: sf.status("1").obstacles or sf("run", "--", "true", code=3))
+    (small_disk / "filler").unlink()
+    sf("wait", 1)
+    assert (sf.words("record"), sf.words("out")) == (["ran"], ["x"])

@@ -29,6 +29,8 @@ def busy(sim):
         ("DELETE FROM attempt WHERE position = 0", "which its attempts do not bear out"),
         ("UPDATE attempt SET reason = 'succeeded' WHERE position = 2", "is not the result"),
         ("UPDATE node SET ended_at = 1", "its job or its node has moved on"),
+        ("UPDATE step SET cached = 1", "counts 1 cached and 0 to publish, but a recount finds 0"),
+        ("INSERT INTO job_files (step, position, owed) VALUES (1, 1, 5)", "its outputs disagree"),
         ("DELETE FROM node", "names the unknown node ash"),
         ("UPDATE attempt SET ended_at = 0 WHERE position = 0", "ended before it started"),
         ("INSERT INTO log_chunk VALUES (1, 1, 9, 4, 1, NULL, 0)", "has a gap"),

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,11 +18,12 @@ from surefoot.home import Home
 from surefoot.wire.states import Action
 
 SUREFOOT = str(Path(sys.executable).with_name("surefoot"))
+NOTE = "echo $SUREFOOT_JOB >> $WORK/record"
 
 
 def gate(name="go"):
     """Shell text that waits until the test makes a file."""
-    return f"until [ -e {name} ]; do sleep 0.02; done"
+    return f"until [ -e $WORK/{name} ]; do sleep 0.02; done"
 
 
 def until(condition, seconds=60):
@@ -71,6 +73,7 @@ class Surefoot:
         self.env.pop("CUDA_VISIBLE_DEVICES", None)
         self.env.pop("PYTHONUNBUFFERED", None)
         self.env["PATH"] = f"{Path(SUREFOOT).parent}:{self.env['PATH']}"
+        self.env["WORK"] = str(self.work)
         self._spawned = []
         self.use_home(root / "home")
         self.configure()
@@ -141,6 +144,29 @@ class Surefoot:
 
     def touch(self, name="go"):
         (self.work / name).touch()
+
+    def write(self, name, text):
+        path = self.work / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def read(self, name):
+        return (self.work / name).read_text()
+
+    def flow(self, text, *arguments, **options):
+        """Write a workflow file, and run it."""
+        self.write("w.yaml", textwrap.dedent(text).lstrip("\n"))
+        return self("run", "w.yaml", *arguments, **options)
+
+    def ran(self):
+        """The jobs that have run `NOTE` since this was last asked, in order."""
+        noted = self.words("record")
+        (self.work / "record").unlink(missing_ok=True)
+        return [address.partition("/")[2] for address in noted]
+
+    def states(self, address="last"):
+        return {job.id.partition("/")[2]: job.state for job in self.jobs(address)}
 
     def words(self, name):
         """What jobs have appended to a file: a record that owes nothing to Surefoot."""

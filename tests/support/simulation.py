@@ -1,5 +1,9 @@
 """The real core and a real ledger, with a clock and nodes that the test controls."""
 
+import io
+
+from surefoot.client.api import Client
+from surefoot.client.drafts import Draft, Options
 from surefoot.core import nodes, placement, timers
 from surefoot.errors import BadInput
 from surefoot.ledger.auditing import ledger_problems, memory_problems
@@ -9,28 +13,15 @@ from surefoot.ledger.reading import Reader
 from surefoot.ledger.saving import save
 from surefoot.server import actions, submitting
 from surefoot.server.flow import checks
-from surefoot.spec.batch import BatchSpec, Context, StepSpec
-from surefoot.spec.items import Range
-from surefoot.spec.settings import Settings, with_changes
+from surefoot.server.uploads import Upload
+from surefoot.spec.documents import Place, Problems, from_python
+from surefoot.spec.workflow.reading import read_workflow
 from surefoot.wire import link
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import Action, Reason
 from surefoot.wire.views import Steer
 
 LOST_AFTER = 120
-
-
-class _Upload:
-    def __init__(self, jobs, settings):
-        step = StepSpec(name="main", run="true", sources=(Range(f"1-{jobs}"),), settings=settings)
-        self.spec = BatchSpec(
-            name="b", steps=(step,), context=Context(directory="/", environment={})
-        )
-        self.totals = [jobs]
-        self.needed_steps = set()
-
-    def parts(self):
-        return []
 
 
 class Simulation:
@@ -88,7 +79,16 @@ class Simulation:
         return report
 
     def submit(self, jobs=1, **written):
-        upload = _Upload(jobs, with_changes(Settings(), {k: str(v) for k, v in written.items()}))
+        return self.submit_steps(
+            {"main": {"run": "true", "each": {"range": f"1-{jobs}"}, **written}}
+        )
+
+    def submit_steps(self, steps):
+        problems = Problems()
+        workflow = read_workflow(from_python({"steps": steps}, Place()), "/", "b", {}, {}, problems)
+        upload = Upload(
+            io.BytesIO(b"".join(Draft(Client(), workflow, Options(), problems).encoded()))
+        )
         self._requests += 1
         request = str(self._requests)
         return str(

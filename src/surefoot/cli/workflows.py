@@ -108,7 +108,7 @@ def graph(
     planned, _ = plan(load_workflow(file, _params(param), {}, problems), steps, problems, None)
     boxes: list[graphs.Box] = []
     arrows: list[graphs.Arrow] = []
-    producers = {step.name: step.producers() for step in planned}
+    producers = {step.name: set(step.producers()) - {step.name} for step in planned}
     for step in planned:
         is_known = step.jobs and not step.spec.late
         boxes.append(

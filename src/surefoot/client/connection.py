@@ -72,7 +72,9 @@ class Connection:
                     try:
                         return b"".join(exchange.blocks())
                     except (ConnectionError, TimeoutError):
-                        continue
+                        pass
+            if query.get("wait"):  # An answer at once shows that the new server is sound.
+                query = {**query, "wait": 0}
         raise self._gave_up()
 
     def _ask(

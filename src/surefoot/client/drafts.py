@@ -114,7 +114,7 @@ class Draft:
 
     def upload(self) -> None:
         """Get everything ready. It can be interrupted, since nothing is submitted yet."""
-        self._lines = self._encoded()
+        self._lines = self.encoded()
         self._files.upload(self._snapshot)
 
     def submit(self) -> Receipt:
@@ -126,12 +126,12 @@ class Draft:
         """Only steps with files or a late glob need a server to say what would happen."""
         checked = defaultdict(list)
         if any(planned.spec.has_files or planned.spec.late for planned in self.steps):
-            for preview in self._files.previews(self._encoded()):
+            for preview in self._files.previews(self.encoded()):
                 checked[preview.job.rpartition("/")[0]].append(preview)
         for planned in self.steps:
             yield from checked.get(planned.name) or _plain_previews(planned)
 
-    def _encoded(self) -> list[bytes]:
+    def encoded(self) -> list[bytes]:
         lines: list[bytes] = []
         for at, each in enumerate(self.steps):
             tables = {source: table.rows for source, table in each.tables.items()}

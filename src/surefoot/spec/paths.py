@@ -43,7 +43,7 @@ def tidy(path: str) -> str:
 
 
 def tidy_output(path: str) -> str:
-    if path.startswith(("/", "../")):
+    if path.startswith("/") or (".." in path and f"{posixpath.normpath(path)}/".startswith("../")):
         raise BadInput(f"{quoted(path)} leaves the project. To send outputs there, use publish.")
     return tidy(path)
 

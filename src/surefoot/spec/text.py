@@ -86,7 +86,11 @@ def _within_edits(left: str, right: str, edits: int) -> bool:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Say what was probably meant, or else what there is."""
+    from difflib import get_close_matches
+
     names = list(known)
-    if likely := near_miss(word, names):
+    if likely := near_miss(word, names) or next(
+        iter(get_close_matches(word, names, 1, 0.75)), None
+    ):
         return f"Did you mean {quoted(likely)}?"
     return f"There is: {shortened(', '.join(map(printable, names)), 300)}."
