@@ -104,7 +104,10 @@ def fan_out(rounds: int) -> Iterator[Figure]:
 
 
 def chain(rounds: int) -> Iterator[Figure]:
-    """A hop is what a chain takes beyond a short one, so start-up does not count for either."""
+    """A hop is what a chain takes beyond a short one, so start-up does not count for either.
+
+    Snakemake cannot run the longer chains.
+    """
 
     def text(hop: str, length: int) -> str:
         return "".join(hop.format(n=n, before=n - 1) for n in range(1, length + 1))
@@ -121,6 +124,13 @@ def chain(rounds: int) -> Iterator[Figure]:
             assert int((folder / f"c/{length}").read_text()) == length
             return elapsed
 
+    def bare(length: int) -> float:
+        """The same commands in a loop, with nothing recorded: no runner can be faster."""
+        with project("unused", "") as folder:
+            script = 'cd "$0"; for n in $(seq $1); do bash -c "$2" - $((n - 1)) $n; done'
+            hop = "echo $(($(<c/$1) + 1)) > c/$2"
+            return seconds("sh", "-c", script, str(folder), str(length), hop)
+
     def hop(run, length: int) -> float:
         return (run(length) - run(SHORT_CHAIN)) / (length - SHORT_CHAIN)
 
@@ -129,10 +139,12 @@ def chain(rounds: int) -> Iterator[Figure]:
         theirs=lambda: hop(theirs, CHAIN),
         ours=lambda: hop(ours, CHAIN),
         large=lambda: hop(ours, 10 * CHAIN),
+        bare=lambda: hop(bare, CHAIN),
     )
     yield ratio(
         f"a hop in a chain of {CHAIN}: Snakemake over ours", hops["theirs"], hops["ours"], None, 4
     )
+    yield ratio("  Snakemake over a bare shell loop", hops["theirs"], hops["bare"], None)
     yield ratio("  a hop at 10x the length", hops["large"], hops["ours"], 1.3)
     yield ratio(
         f"  a hop in a chain of {LONG_CHAIN:,}, one round",

@@ -63,7 +63,7 @@ def test_a_deleted_directory_fails_its_jobs_with_the_cause(sf):
         "-j",
         1,
         "--shell",
-        f"touch ../in; {gate(sf.work / 'go')}",
+        f"touch ../in; {gate()}",
         cwd=gone,
     )
     until((sf.work / "in").exists)

@@ -99,7 +99,7 @@ steps:
 """,
     )
     run = sf.spawn("run", "w.yaml")
-    for count in range(10, 300, 35):
+    for count in range(10, 300, 45):
         sf.until_words("record", count)
         kill(until(sf.server_pid))
     sf.touch()

@@ -17,11 +17,11 @@ values = st.one_of(raw_bytes.map(from_bytes), tricky.map("".join))
 
 def invoke(run, **named):
     command = Command(run, Placeholders(tuple(named)), {})
-    return command.invocation(named | resource_values(1500, 512 << 20))[:3]
+    return command.invocation(named | resource_values(1500, 512 << 20))
 
 
 def output(script, shell="bash", **named):
-    (compiled,), _, variables = invoke(script, **named)
+    (compiled,), _, variables, _ = invoke(script, **named)
     return run_shell(shell, compiled, variables)
 
 

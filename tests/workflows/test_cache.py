@@ -101,7 +101,9 @@ def test_deleted_and_edited_outputs_are_put_back_and_the_edit_is_kept(done):
     (done.work / "n/a").unlink()
     done.write("total", "my edit")
     assert "changed since" in done("why", "--file", "total").out
+    assert '"n/a" is missing' in done.flow(FLOW, "--dry-run").out
     summary = done.flow(FLOW).err
+    assert "Put back from the store:\n    2/count/1: n/a" in summary
     assert (done.ran(), done.words("n/a"), done.words("total")) == ([], ["3"], ["3", "5"])
     assert f"total, kept as {done.work}/.surefoot/replaced/2/total" in summary
     assert done.read(".surefoot/replaced/2/total") == "my edit"
@@ -125,7 +127,7 @@ def test_a_damaged_object_is_detected_and_made_again(done, is_deleted, is_needed
     assert "damaged" in done("audit", code=1).out
     assert "damaged" in done.flow(FLOW, "--dry-run").out
     assert "Made again" in done.flow(FLOW.replace("cat", "cat -u") if is_needed else FLOW).err
-    assert sorted(done.ran()) == ["count/1", *["total/1"] * is_needed]
+    assert done.ran() == ["count/1", *["total/1"] * is_needed]
     assert done.words("total") == ["3", "5"]
 
 

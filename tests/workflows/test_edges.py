@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.harness import NOTE, gate
 
 
@@ -128,3 +130,26 @@ def test_into_adds_steps_with_edges_to_those_that_are_there(sf):
     sf("wait", 1)
     assert sf("run", "--into", 1, "--input", "copy", "--", "cat", "copy").out == "one\n"
     assert list(sf.states("1")) == ["main/1", "copy/1", "main2/1"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "path"), [("sub", ".", "sub/in/x"), (".", "in", "x"), ("sub", "far", None)]
+)
+def test_after_reads_new_bytes_from_another_project_and_through_a_chain(sf, first, second, path):
+    stale = sf.write(f"{first}/in/x", "stale")
+    path = path or stale
+    (sf.work / second).mkdir(exist_ok=True)
+    script = f"{gate()}; echo new > in/x"
+    sf("run", "--detach", "--output", "in/x", "--shell", script, cwd=sf.work / first)
+    sf.detach("--after", 1, "--", "true")
+    flags = ("--after", 2, "--input", path, "--output", "y")
+    sf("run", "--detach", *flags, "--", "cp", path, "y", cwd=sf.work / second)
+    sf.touch()
+    sf("wait", 3)
+    assert sf.words(f"{second}/y") == ["new"]
+
+
+def test_an_ended_batch_cannot_be_retried_over_a_live_ones_outputs(sf):
+    sf("run", "--output", "made", "--", "false", code=1)
+    sf.detach(*MAKE)
+    assert "surefoot wait 2" in sf("retry", 1, code=2).err

@@ -282,3 +282,50 @@ def test_an_undeclared_absolute_file_is_warned_of(sf):
     assert (
         "declare" not in sf("run", "--input", path, "--output", "o", "--", "/bin/cp", path, "o").err
     )
+
+
+@pytest.mark.parametrize("spelling", ["{work}/res/x", "res/x", "res/", "alias/x", "link"])
+def test_an_output_by_another_name_is_refused_and_not_read_stale(sf, spelling):
+    sf.write("res/x", "stale")
+    (sf.work / "alias").symlink_to("res")
+    (sf.work / "link").symlink_to("res/x")
+    text = f"""
+        publish: {{to: res}}
+        steps:
+          a: {{outputs: [x], run: touch x}}
+          b: {{inputs: ["{spelling.format(work=sf.work)}"], run: "true"}}
+    """
+    assert 'by another name. Write it as "x"' in sf.flow(text, code=2).err
+
+
+def test_the_users_files_among_outputs_are_kept_and_earlier_runs_outputs_are_not(sf):
+    sf.write("data/meta", "mine\n")
+    sf.write("s[1]", "exact\n")
+    sf.write("s1", "")
+    text = """
+        steps:
+          s: {outputs: [p/], run: touch p/NAME}
+          late: {each: {glob: "p/*"}, outputs: ["data/{path.name}"], run: "touch {outputs}"}
+          early: {outputs: [data/NAME.h], run: "touch {outputs}"}
+          one: {inputs: [data/meta, "s[1]"], outputs: [one], run: "cat {inputs} > one"}
+          all: {inputs: [data/], outputs: [all], run: "ls {inputs} > all"}
+    """
+    for name in "abb":
+        sf.flow(text.replace("NAME", name))
+        assert (sf.words("one"), sf.words("all")) == (
+            ["mine", "exact"],
+            [name, f"{name}.h", "meta"],
+        )
+    assert sf.status().cached == 5
+    sf.flow(text.replace("NAME", "b").replace("data/meta", "data/a"), code=1)
+    assert sf.job("last/one").reason == "input_missing"
+
+
+def test_an_input_that_an_earlier_step_seems_to_rewrite_is_warned_of(sf):
+    sf.write("got", "")
+    text = """
+        steps:
+          fetch: {run: date > got}
+          use: {after: fetch, inputs: [got], outputs: [o], run: cp got o}
+    """
+    assert "cache: false" in sf.flow(text, "--dry-run").err

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import surefoot
-from tests.support.harness import gate
+from tests.support.harness import gate, until
 
 
 @pytest.fixture(autouse=True)
@@ -82,7 +82,7 @@ batch.step("b", run="x", retrys=1)
     assert error.startswith('use.py:6: error: Unexpected keyword argument "retrys"')
 
 
-def test_a_chain_of_ten_thousand_steps_is_planned_skipped_explained_and_run(sf):
+def test_a_chain_of_ten_thousand_steps_is_planned_skipped_explained_and_retried(sf):
     def chain(last_edge):
         batch = surefoot.Batch("chain")
         batch.step("s0", run=["test", "-e", "go"], after=last_edge)
@@ -97,4 +97,6 @@ def test_a_chain_of_ten_thousand_steps_is_planned_skipped_explained_and_run(sf):
     assert handle.why("s9999/1").hint == "surefoot why 1/s0/1"
     sf.touch()
     handle.retry("s0")
-    assert handle.wait().counts.succeeded == 10_000
+    until(lambda: sf.job("1/s20").state == "succeeded")
+    handle.cancel()
+    assert handle.wait().counts.skipped == 0

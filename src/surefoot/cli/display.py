@@ -32,6 +32,7 @@ _NOTES = {
     "restored": "Put back from the store",
     "recomputed": "Made again, because the store's copy was missing or damaged",
 }
+_NOT_FOR_RETRY = ("input_changed", "input_missing", "no_items")
 _ROWS_TO_MEASURE = 500
 _STEPS_SHOWN = 25
 
@@ -116,8 +117,11 @@ def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> Non
         print(file=file)
         print_why(obstacle, file)
     if status.causes:
-        why = f"surefoot why {status.causes[0].example}"
-        print(f"\nNext: {why}, or surefoot retry {status.address}", file=file)
+        first = status.causes[0]
+        again = (
+            "run it again" if first.reason in _NOT_FOR_RETRY else f"surefoot retry {status.address}"
+        )
+        print(f"\nNext: surefoot why {first.example}, or {again}", file=file)
 
 
 def _print_steps(steps: list[StepStatus], file: TextIO) -> None:

@@ -23,7 +23,10 @@ def print_dry_run(draft: Draft, as_json: bool) -> None:
             display.print_json({name: getattr(preview, name) for name in _FIELDS})
         elif is_plain:
             print(variables + preview.command)
-        elif preview.action != "cached":
+        elif preview.action == "cached":
+            for line in preview.why:
+                print(f"{preview.job} is cached: {printable(line)}")
+        else:
             print(f"{preview.job} {_IN_WORDS[preview.action]}: {printable('; '.join(preview.why))}")
             print(f"    {shortened(variables + preview.command, _COMMAND_WIDTH)}")
     sys.stdout.flush()

@@ -80,6 +80,8 @@ class Batch:
         self._root = os.path.realpath(
             os.path.join(current_directory(), from_system(os.fspath(directory)))
         )
+        if not os.path.isdir(self._root):
+            raise BadInput(f"{self._place}: {quoted(self._root, 300)} is not a directory.")
         self._keys = from_python({"name": name, **keys}, self._place).mapping()
         self._steps: dict[str, Entry] = {}
 

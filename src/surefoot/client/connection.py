@@ -15,7 +15,7 @@ from surefoot.wire import codec
 from surefoot.wire.views import Refusal
 
 T = TypeVar("T")
-_TRIES = 8
+_TRIES = 24  # A death costs up to three: the broken reply, a refusal, and the new start.
 _ERRORS = {400: BadInput, 404: NotFound, 413: TooLarge}
 
 

@@ -19,7 +19,7 @@ from surefoot.spec import limits
 from surefoot.spec.batch import INHERITED, BatchSpec, Context, check_labels, check_size
 from surefoot.spec.documents import Problems
 from surefoot.spec.graph.parts import parts_of
-from surefoot.spec.text import from_bytes, from_system, quoted
+from surefoot.spec.text import from_bytes, from_system, quoted, to_bytes
 from surefoot.spec.units import format_bytes
 from surefoot.spec.workflow.model import Workflow
 from surefoot.wire import codec
@@ -84,6 +84,10 @@ class Draft:
             step.spec = replace(step.spec, name=next(name for name in names if name not in taken))
         # What a batch that has succeeded made is on disk, where its user may have changed it.
         earlier = [files.outline(each.id, ()) for each in after if each.state != "succeeded"]
+        for outline in earlier:  # It grows, to take in what those wait for in turn.
+            known = {each.id for each in earlier}
+            earlier += (files.outline(each, ()) for each in outline.after if each not in known)
+        earlier.sort(key=lambda outline: outline.id)
         digests = Digests(client.home.digests)
         self.steps, self._snapshot = plan(
             workflow, options.steps, problems, digests, joined, earlier
@@ -98,7 +102,7 @@ class Draft:
             project=into.project if into else options.project,
             key=options.key,
             groups=workflow.groups,
-            after=tuple(each.id for each in after),
+            after=tuple(sorted({each.id for each in after} | {each.id for each in earlier})),
             into=into.id if into else None,
         )
         check_labels(self._spec)
@@ -110,7 +114,8 @@ class Draft:
         return self._client.wait(address, 0)
 
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(line for planned in self.steps for line in cautions(planned)))
+        steps = {planned.name: planned for planned in self.steps}
+        return list(dict.fromkeys(line for each in self.steps for line in cautions(each, steps)))
 
     def upload(self) -> None:
         """Get everything ready. It can be interrupted, since nothing is submitted yet."""
@@ -128,8 +133,18 @@ class Draft:
         if any(planned.spec.has_files or planned.spec.late for planned in self.steps):
             for preview in self._files.previews(self.encoded()):
                 checked[preview.job.rpartition("/")[0]].append(preview)
+                preview.why += self._to_put_back(preview)
         for planned in self.steps:
             yield from checked.get(planned.name) or _plain_previews(planned)
+
+    def _to_put_back(self, preview: Preview) -> list[str]:
+        digests, found = Digests(self._client.home.digests), []
+        for file in (file for file in preview.outputs if file.digest):
+            path = to_bytes(self._spec.context.destination + file.path)
+            if not digests.is_at(path, file.digest):
+                what = "differs" if os.path.lexists(path) else "is missing"
+                found.append(f"{quoted(file.path)} {what}, and would be published again")
+        return found[:3]
 
     def encoded(self) -> list[bytes]:
         lines: list[bytes] = []

@@ -22,7 +22,7 @@ _PHRASES = {
     Reason.CACHED: "taken from the cache",
     Reason.UPSTREAM_FAILED: "not run, because something it needs did not succeed",
     Reason.INPUT_MISSING: "an input was not made",
-    Reason.NO_ITEMS: "its glob gave no usable items",
+    Reason.NO_ITEMS: "its jobs could not be listed",
     Reason.PUBLISH_FAILED: "its outputs could not be published",
     Reason.STORE_DAMAGED: "its outputs were damaged in the store again and again",
     Reason.INTERRUPTED: "interrupted when the node was shut down",
@@ -95,8 +95,10 @@ def _next_command(job: JobView, settings: Settings) -> str:
     if job.state is JobState.SUCCEEDED:
         return f"surefoot {'redo' if job.cached else 'logs'} {job.id}"
     if job.reason in (Reason.INPUT_CHANGED, Reason.INPUT_MISSING, Reason.NO_ITEMS):
-        return "run it again: only what has changed will run"
+        return "mend it and run it again: only what has changed will run"
     if job.reason in (Reason.OUTPUT_MISSING, Reason.OUTPUT_INVALID):
+        return f"surefoot debug {job.id}"
+    if job.reason is Reason.COMMAND_NOT_FOUND and job.cache_miss:
         return f"surefoot debug {job.id}"
     step = job.id.rpartition("/")[0]
     retry = f"surefoot retry {job.id}"

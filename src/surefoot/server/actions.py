@@ -5,14 +5,16 @@ from functools import partial
 from surefoot.core import steering
 from surefoot.core.model import Batch
 from surefoot.core.state import State
+from surefoot.errors import BadInput
 from surefoot.ledger.database import Row
 from surefoot.ledger.loading import load_ended_jobs, take_up
 from surefoot.ledger.reading import Reader
 from surefoot.ledger.scopes import Scope
 from surefoot.server.flow import results
+from surefoot.server.submitting import overlap
 from surefoot.spec.batch import check_memory_is_stated
 from surefoot.spec.settings import Settings
-from surefoot.spec.text import counted, printable
+from surefoot.spec.text import counted, from_bytes, printable
 from surefoot.wire.states import Action, Miss
 from surefoot.wire.views import Steer
 
@@ -26,6 +28,8 @@ def steer(
         return scope.address, done["changed"]
     for part in scope.parts if body.settings.get("memory") == "none" else ():
         check_memory_is_stated(reader.specs.step(part.step["id"]).command, Settings())
+    if action in (Action.RETRY, Action.REDO) and scope.batch["id"] not in state.batches:
+        _refuse_overlaps(reader, state, scope.batch["id"])
     batch = _live(reader, state, scope.batch)
     targets = [steering.Target(batch.by_name[p.step["name"]], p.positions) for p in scope.parts]
     asked = steering.Request(action, targets, scope.group, body.settings)
@@ -41,6 +45,14 @@ def steer(
         position = targets[0].positions.start if scope.is_job else None
         state.record(batch, action, message, one_step, position, request, changed)
     return scope.address, changed
+
+
+def _refuse_overlaps(reader: Reader, state: State, batch: int) -> None:
+    """An ended batch that is taken up again must not publish over a live one."""
+    rows = reader.database.all("outputs", batch=batch) if state.batches else []
+    for other in state.batches:
+        if found := overlap(reader, other, (from_bytes(row["path"]) for row in rows)):
+            raise BadInput(f"{found}, which is still live. Next: surefoot wait {other}")
 
 
 def _live(reader: Reader, state: State, row: Row) -> Batch:

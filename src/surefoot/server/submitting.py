@@ -1,12 +1,12 @@
 """Take in a submission: as a new batch, as more steps of one, or as work that is already live."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from surefoot.core import steering
 from surefoot.core.model import Batch, Step
 from surefoot.core.state import State
 from surefoot.errors import BadInput
-from surefoot.ledger.database import Database, Row
+from surefoot.ledger.database import Database
 from surefoot.ledger.inserting import insert_batch, insert_parts, insert_steps, output_key
 from surefoot.ledger.loading import take_up
 from surefoot.ledger.reading import Reader
@@ -15,7 +15,7 @@ from surefoot.server.uploads import Upload
 from surefoot.spec import paths
 from surefoot.spec.batch import Outputs, check_size
 from surefoot.spec.graph.cycles import reachable
-from surefoot.spec.text import from_bytes, quoted
+from surefoot.spec.text import quoted
 
 
 def submit(reader: Reader, upload: Upload, request: str, state: State) -> tuple[int, bool]:
@@ -63,35 +63,31 @@ def _check_references(database: Database, upload: Upload) -> None:
 
 
 def _refuse_overlaps(reader: Reader, state: State, upload: Upload) -> None:
-    database, spec = reader.database, upload.spec
-    live = state.batches
+    spec, live = upload.spec, state.batches
+
+    def outputs() -> Iterator[str]:
+        for part in upload.parts():
+            for _, output in part.declared if isinstance(part, Outputs) else ():
+                yield spec.context.destination + output.path
+
     waited_for = reachable(spec.after, lambda each: live[each].after if each in live else ())
     others = [each for each in {*live, spec.into} if each is not None and each not in waited_for]
     for other in others if any(step.outputs for step in spec.steps) else ():
-        if database.one("first_output", batch=other, low=b"", high=b"\xff"):
-            for path, theirs in _overlaps(database, other, upload):
-                job = reader.address(theirs["step"], theirs["position"])
-                raise BadInput(
-                    f"the output {quoted(path)} overlaps "
-                    f"{quoted(from_bytes(theirs['path']), 200)}, an output of {job}"
-                    + (
-                        "."
-                        if other == spec.into
-                        else f", and batch {other} is still live. "
-                        f"Next: add --after {other}, or surefoot cancel {other}"
-                    )
-                )
+        if found := overlap(reader, other, outputs()):
+            advice = f", which is still live. Next: add --after {other}, or surefoot cancel {other}"
+            raise BadInput(found + ("." if other == spec.into else advice))
 
 
-def _overlaps(database: Database, batch: int, upload: Upload) -> Iterator[tuple[str, Row]]:
-    destination = upload.spec.context.destination
+def overlap(reader: Reader, batch: int, outputs: Iterable[str]) -> str | None:
+    """Describe the first of `outputs`, which are absolute, that overlaps one of a batch's."""
+    database = reader.database
     asked: set[str] = set()
-    for part in upload.parts():
-        for _, output in part.declared if isinstance(part, Outputs) else ():
-            key = output_key(destination, output.path)
-            above = set(paths.parents(destination + output.path)) - asked
-            asked |= above
-            exact = (key, *(output_key("", path) for path in above))
-            for low, high in (*((each, each + b"\0") for each in exact), (key + b"/", key + b"0")):
-                if found := database.one("first_output", batch=batch, low=low, high=high):
-                    yield output.path, found
+    for path in outputs if database.one("first_output", batch=batch, low=b"", high=b"\xff") else ():
+        key, above = output_key("", path), set(paths.parents(path)) - asked
+        asked |= above
+        exact = (key, *(output_key("", each) for each in above))
+        for low, high in (*((each, each + b"\0") for each in exact), (key + b"/", key + b"0")):
+            if found := database.one("first_output", batch=batch, low=low, high=high):
+                job = reader.address(found["step"], found["position"])
+                return f"the output {quoted(path, 300)} overlaps one of {job}, in batch {batch}"
+    return None

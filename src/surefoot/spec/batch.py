@@ -53,6 +53,8 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     cache: bool = True
     version: str | None = None
     always: bool = False
+    reads_outputs: bool = False
+    """Set if it reads other jobs' outputs, and those are published outside the project."""
     late: Late | None = None
 
     @property
@@ -122,7 +124,7 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     def is_private(self, step: StepSpec) -> bool:
         """Say whether a step's attempts get directories of their own."""
-        return bool(step.outputs or (step.inputs and self.publish.to))
+        return bool(step.outputs or step.reads_outputs)
 
 
 class BatchSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

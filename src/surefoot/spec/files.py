@@ -48,6 +48,8 @@ class Fixed(msgspec.Struct, tag=True, array_like=True, gc=False):
     path: str
     files: list[File]
     is_word: bool = True
+    is_unsure: bool = False
+    """It lies among outputs. Only what Surefoot has not made, now or in an earlier run, counts."""
 
 
 class Made(msgspec.Struct, tag=True, array_like=True, gc=False):
@@ -63,6 +65,8 @@ class Made(msgspec.Struct, tag=True, array_like=True, gc=False):
     is_pattern: bool = False
     is_declared: bool = True
     """If not, it was hoped for in a directory or from a late step, and may not be there."""
+    rebase: tuple[str, str] | None = None
+    """If its step has another project: how paths start there, and how they start here."""
 
 
 Reference = Fixed | Made

@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from surefoot.spec import paths
 from surefoot.spec.files import File
 
@@ -20,6 +22,18 @@ class Listing:
         directory = path.rstrip("/") + "/"
         found = self._starting(directory)
         return [File(directory), *found] if found and directory not in self._index else found
+
+    def rebased(self, starts: tuple[str, str] | None) -> "Listing":
+        if starts is None:
+            return self
+        moved = ((file, paths.rebased(file.path, starts)) for file in self.files)
+        return Listing(
+            [
+                replace(f, path=to, side_of=f.side_of and paths.rebased(f.side_of, starts))
+                for f, to in moved
+                if to
+            ]
+        )
 
     def matching(self, pattern: str) -> list[str]:
         """A side file is no match of its own beside the file that it travels with."""

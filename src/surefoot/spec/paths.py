@@ -43,7 +43,12 @@ def tidy(path: str) -> str:
 
 
 def tidy_output(path: str) -> str:
-    if path.startswith("/") or (".." in path and f"{posixpath.normpath(path)}/".startswith("../")):
+    if path.startswith("/"):
+        raise BadInput(
+            f"the output {quoted(path)} is absolute, and so leaves the project that its job "
+            "sees. Write it relative to the project; to send outputs elsewhere, use publish."
+        )
+    if ".." in path and f"{posixpath.normpath(path)}/".startswith("../"):
         raise BadInput(f"{quoted(path)} leaves the project. To send outputs there, use publish.")
     return tidy(path)
 
@@ -58,6 +63,11 @@ def parents(path: str) -> Iterator[str]:
 def is_within(path: str, declared: str) -> bool:
     """Say whether `path` is what `declared` names, or lies in that directory."""
     return path == declared or path.startswith(declared.rstrip("/") + "/")
+
+
+def rebased(path: str, starts: tuple[str, str]) -> str | None:
+    old, new = starts
+    return new + path[len(old) :] if path.startswith(old) else None
 
 
 def outermost(paths: Iterable[str]) -> list[str]:

@@ -62,7 +62,12 @@ def _not_valid(name: str, text: str, error: Any) -> str:
     problem = getattr(error, "problem", None) or getattr(error, "reason", error)
     written = "".join(text.split("\n")[line : line + 1])
     hint = " Indent with spaces, not tabs." if written.startswith("\t") else ""
-    if "mapping values" in str(problem):
+    if text.lstrip().startswith("```"):
+        hint = " Remove the ``` lines around it."
+    elif "\xa0" in text:
+        first = text.count("\n", 0, text.index("\xa0")) + 1
+        hint = f" Line {first} has a no-break space, which YAML does not take as a space."
+    elif "mapping values" in str(problem):
         hint = ' A value that holds ": " needs quotes, or a block (run: |).'
     elif "{" in written:
         hint = _BRACES_HINT

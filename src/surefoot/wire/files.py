@@ -25,6 +25,8 @@ class Outline(msgspec.Struct):
 
     id: int
     steps: list[StepOutline]
+    after: list[int]
+    """The batches that it still waits for."""
 
 
 class Preview(msgspec.Struct, kw_only=True):

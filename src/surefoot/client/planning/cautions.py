@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from surefoot.client.planning.steps import Planned, texts_of
 from surefoot.spec.files import Fixed
@@ -23,7 +23,7 @@ _SYSTEM = (
 _ROWS_SEARCHED = 1000
 
 
-def cautions(planned: Planned) -> Iterator[str]:
+def cautions(planned: Planned, steps: Mapping[str, Planned]) -> Iterator[str]:
     command, spec = planned.command, planned.spec
     assert command and planned.jobs
     templates = (*planned.jobs.files.inputs, *planned.jobs.files.outputs)
@@ -46,11 +46,27 @@ def cautions(planned: Planned) -> Iterator[str]:
     spans = used >= {"first", "last"} and used.isdisjoint(("step", "range"))
     if spans and planned.jobs.items.has_strided_chunks():
         yield "the range has steps, so {first} to {last} covers more than a chunk: add {step}."
+    if spec.outputs:
+        yield from _fixed_too_soon(planned, steps)
     if spec.outputs and spec.cache and (path := next(_undeclared(planned), None)):
         yield (
             f"{planned.subject} names {quoted(path, 300)} but does not declare it as an input, "
             "so a change to that file will not make it run again."
         )
+
+
+def _fixed_too_soon(planned: Planned, steps: Mapping[str, Planned]) -> Iterator[str]:
+    before = (steps[name] for name in planned.producers() if name in steps)
+    for other in (each for each in before if not each.spec.has_files):
+        words = {
+            word for text in texts_of(other.spec) for word in re.split(r"[\s\"';|&<>=]+", text)
+        }
+        for _, path in planned.bound:
+            if path in words:
+                yield (
+                    f"{planned.subject} gets {quoted(path)} as it is now. If {other.name} "
+                    "changes it, declare it as an output there, with cache: false."
+                )
 
 
 def _undeclared(planned: Planned) -> Iterator[str]:

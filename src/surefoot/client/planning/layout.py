@@ -3,6 +3,7 @@
 A glob means what other steps declare if it matches any of that, and else what is on disk.
 """
 
+import os
 from collections.abc import Sequence
 
 from surefoot.client.planning.precedence import Precedence
@@ -12,7 +13,7 @@ from surefoot.spec import paths
 from surefoot.spec.batch import Jobs, Late
 from surefoot.spec.documents import Problems
 from surefoot.spec.edges import EVERY, Band, Need
-from surefoot.spec.graph.binding import Shape
+from surefoot.spec.graph.binding import Shape, shapes_of
 from surefoot.spec.graph.outputs import Output, OutputIndex, outermost_outputs
 from surefoot.spec.sources import Rows, glob_rows
 from surefoot.spec.text import quoted
@@ -43,6 +44,8 @@ class Layout:
         self.outputs = OutputIndex()
         self.shapes: list[Shape] = []
         """Of the outputs that cannot be listed: a late step's, and those with a problem."""
+        self.unreachable: list[Shape] = []
+        """Absolute shapes of what other submissions will make, to which no edge can be made."""
         self.problems = Problems()
         self.precedence = Precedence(self.steps)
         self._workflow = workflow
@@ -76,14 +79,25 @@ class Layout:
     def _index_existing(
         self, index: OutputIndex, step: StepOutline, rank: int, batch: int | None
     ) -> None:
-        here = (self._workflow.root, self._workflow.publish.to)
+        """Index another submission's outputs by the paths at which this project sees them."""
+        root, theirs = os.path.join(self._workflow.root, ""), step.destination
+        is_alike = theirs in (root, os.path.join(self._workflow.publish.to or root, ""))
+        inside = (root[len(theirs) :], "") if root.startswith(theirs) else ("", theirs[len(root) :])
         for number, (position, output) in enumerate(step.outputs):
-            if (step.destination.rstrip("/") or "/") in here:
+            starts = inside if (theirs + output.path).startswith(root) else ("", theirs)
+            rebase = None if is_alike else starts
+            path, side_of = (
+                p and paths.rebased(p, rebase or ("", "")) for p in (output.path, output.side_of)
+            )
+            if path:
                 index.add(
-                    Output(
-                        rank, position, number, output.path, step.spec.name, output.side_of, batch
-                    )
+                    Output(rank, position, number, path, step.spec.name, side_of, batch, rebase)
                 )
+        if step.spec.late and step.spec.is_unexpanded and (batch or not is_alike):
+            shapes = shapes_of(step.spec, step.spec.late.pattern)
+            self.unreachable += (
+                Shape(each.step, paths.escaped(theirs) + each.pattern) for each in shapes
+            )
 
     def _take_existing(self, step: StepOutline) -> None:
         spec, rows = step.spec, dict(step.rows)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from surefoot.client.planning.inputs import bind_inputs
 from surefoot.client.planning.layout import lay_out
 from surefoot.client.planning.ordering import Ordering
@@ -9,6 +11,7 @@ from surefoot.client.planning.project import ProjectFiles
 from surefoot.client.planning.steps import Planned, check_values
 from surefoot.disk.digests import Digests
 from surefoot.spec.documents import Problems
+from surefoot.spec.files import Made
 from surefoot.spec.graph.cycles import reachable
 from surefoot.spec.workflow.model import Workflow
 from surefoot.wire.files import Outline
@@ -28,7 +31,7 @@ def plan(
     """
     layout = lay_out(workflow, joined, earlier)
     problems.extend(layout.problems)
-    files = ProjectFiles(workflow.root, layout.outputs, digests)
+    files = ProjectFiles(workflow, layout, digests)
     ordering = Ordering(layout.steps, problems)
     starts = [] if wanted else list(layout.steps.values())
     for name in wanted:
@@ -47,6 +50,9 @@ def plan(
     needed = reachable(reversed(starts), needs_of)
     chosen = [each for each in layout.steps.values() if each in needed and not each.is_existing]
     ordering.add_clean_ups(chosen)
+    for planned in chosen if workflow.publish.to else ():
+        if any(isinstance(each, Made) for found in planned.bound.values() for each in found):
+            planned.spec = replace(planned.spec, reads_outputs=True)
     with problems.at(workflow.place):
         ordering.note_cycles(chosen)
     problems.keep_only({planned.name for planned in chosen} if digests else set())

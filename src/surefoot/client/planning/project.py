@@ -3,26 +3,31 @@
 import os
 import stat
 from collections.abc import Iterator
+from functools import cache
 
+from surefoot.client.planning.layout import Layout
 from surefoot.disk.digests import Digests
 from surefoot.errors import BadInput
 from surefoot.spec import paths
 from surefoot.spec.files import File, Fixed
-from surefoot.spec.graph.outputs import OutputIndex
 from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SNAPSHOT_BYTES
 from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.spec.workflow.model import Workflow
 
 
 class ProjectFiles:
-    def __init__(self, root: str, outputs: OutputIndex, digests: Digests | None) -> None:
+    def __init__(self, workflow: Workflow, layout: Layout, digests: Digests | None) -> None:
         """Without `digests` nothing is read, which is enough to draw the graph."""
         self.snapshot: dict[str, bytes] = {}
         """Where the bytes are of each digest that the store must have."""
-        self._root = root
-        self._outputs = outputs
+        self._root = workflow.root
+        self._destination = os.path.join(workflow.publish.to or workflow.root, "")
+        self._layout = layout
+        self._outputs = layout.outputs
         self._digests = digests
         self._snapshot_bytes = 0
         self._found: dict[str, list[File]] = {}
+        self._real_folder = cache(os.path.realpath)
 
     def matching(self, pattern: str) -> list[str]:
         kept = f"{paths.KEPT_FOLDER}/"
@@ -31,12 +36,32 @@ class ProjectFiles:
 
     def find(self, path: str) -> Fixed | None:
         if path not in self._found:
+            self._refuse_alias(path)
             if not os.path.exists(self._whole(path)):
                 return None
             self._found[path] = (
                 list(self._tree(path.rstrip("/"))) if self._digests else [File(path)]
             )
         return Fixed(self._found[path][0].path, self._found[path])
+
+    def _refuse_alias(self, path: str) -> None:
+        """An output by another name makes no edge, so a job would read it stale."""
+        whole = os.path.join(self._root, path.rstrip("/"))
+        folder, name = os.path.split(whole)
+        real = os.path.join(self._real_folder(folder), name)
+        for each in {whole, real, os.path.realpath(real) if os.path.islink(real) else real}:
+            declared = each.removeprefix(self._destination)
+            if declared != path.rstrip("/") and (output := self._outputs.holding(declared)):
+                raise BadInput(
+                    f"needs {quoted(path, 200)}, which is an output of {output.step} by another "
+                    f"name. Write it as {quoted(declared, 200)}."
+                )
+            for shape in self._layout.unreachable:
+                if paths.matches(shape.pattern, each):
+                    raise BadInput(
+                        f"needs {quoted(path, 200)}, which {shape.step} may make, though its jobs "
+                        "are not known yet. Wait for its batch."
+                    )
 
     def _whole(self, path: str) -> bytes:
         return to_bytes(os.path.join(self._root, path))
@@ -49,6 +74,8 @@ class ProjectFiles:
             try:
                 status = os.stat(self._whole(path))
                 if not stat.S_ISDIR(status.st_mode):
+                    if above:
+                        self._refuse_alias(path)
                     yield self._file(path)
                     continue
                 if (identity := (status.st_dev, status.st_ino)) in above:

@@ -59,13 +59,7 @@ def _place(file: File, manifest: Manifest, directory: bytes, objects: Objects) -
     try:
         objects.copy_out(file, target)
     except copying.Damaged:
-        own = to_bytes(os.path.join(manifest.project, file.path))
-        if not objects.digests.is_at(own, file.digest):
-            return False
-        try:
-            copying.copy(own, target, file.mode | 0o600, file.digest, objects.digests)
-        except copying.Damaged:
-            return False
+        return False
     return True
 
 

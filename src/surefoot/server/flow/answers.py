@@ -125,4 +125,5 @@ def outline(reader: Reader, scope: Scope, with_rows: list[str]) -> files.Outline
         steps.append(
             files.StepOutline(stored.spec, stored.context.destination, rows, declared[stored.id])
         )
-    return files.Outline(scope.batch["id"], steps)
+    earlier = reader.database.all("earlier_batches", batch=scope.batch["id"])
+    return files.Outline(scope.batch["id"], steps, [row["id"] for row in earlier])

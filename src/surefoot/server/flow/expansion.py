@@ -155,9 +155,12 @@ def _declare(jobs: Jobs, index: OutputIndex) -> list[tuple[int, OutputPath]]:
     for position in range(jobs.items.total if jobs.spec.outputs else 0):
         for output in outermost_outputs(jobs, position):
             if clash := index.add(Output(0, position, 0, output.path, jobs.spec.name)):
+                other = (
+                    f"its job {clash.position + 1}" if clash.step == jobs.spec.name else clash.step
+                )
                 raise BadInput(
-                    f"its job {position + 1} would output {quoted(output.path)}, which overlaps "
-                    f"{quoted(clash.path)}, an output of {clash.step}"
+                    f"the output {quoted(output.path)} of its job {position + 1} "
+                    f"overlaps one of {other}"
                 )
             declared.append((position, output))
     return declared

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from surefoot.core import keys
 from surefoot.core.intervals import Intervals
 from surefoot.errors import BadInput
+from surefoot.ledger.inserting import output_key
 from surefoot.ledger.reading import Reader
 from surefoot.ledger.specs import StoredStep
 from surefoot.spec import paths
@@ -110,7 +111,7 @@ class Resolver:
                 if isinstance(made, Made):
                     step = self._specs.step_id(made.batch or stored.batch, made.step)
                     for at, listing in self.results(step, _positions(made)):
-                        if listing.at(file.path)[:1] == [file]:
+                        if listing.rebased(made.rebase).at(file.path)[:1] == [file]:
                             yield step, at
 
     def results(self, step: int, positions: range) -> Iterator[tuple[int, Listing]]:
@@ -126,7 +127,10 @@ class Resolver:
         is_hoped_for = False
         for reference in self.references(stored.id, wanted):
             if isinstance(reference, Fixed):
-                found.take(reference.files, reference.is_word)
+                if reference.is_unsure:
+                    self._take_own(stored, reference, found)
+                else:
+                    found.take(reference.files, reference.is_word)
                 continue
             is_hoped_for |= not reference.is_declared
             try:
@@ -138,6 +142,15 @@ class Resolver:
                 f"it needs {quoted(wanted.text)}, and the steps before it made no such file"
             )
         return found
+
+    def _take_own(self, stored: StoredStep, fixed: Fixed, found: Found) -> None:
+        made = {file.path for files in found.files for file in files}
+        root = stored.context.directory.rstrip("/") + "/"
+        for file in (file for file in fixed.files if file.digest and file.path not in made):
+            places = (output_key(root, path) for path in (file.path, *paths.parents(file.path)))
+            if not any(self._database.one("published", path=place) for place in places):
+                found.take([file], is_word=False)
+                found.words += [fixed.path] * (fixed.is_word and not found.words)
 
     def _take_made(self, stored: StoredStep, entry: FileEntry, made: Made, found: Found) -> None:
         step = self._specs.step_id(made.batch or stored.batch, made.step)
@@ -167,7 +180,8 @@ class Resolver:
 
     def _listing(self, step: int, made: Made) -> Listing | None:
         if made.position is not None:
-            return next((listing for _, listing in self.results(step, _positions(made))), None)
+            results = self.results(step, _positions(made))
+            return next((listing.rebased(made.rebase) for _, listing in results), None)
         if step not in self._whole_steps:
             results = self.results(step, EVERY)
             self._whole_steps[step] = Listing([f for _, listing in results for f in listing.files])

@@ -100,7 +100,7 @@ def _note(reader: Reader, state: State, step: Step, sent: _Sent, outcome: link.O
     results.add_notes(database, step, position, NoteKind.REPLACED, kept)
     if kept:
         state.record(step.batch, NoteKind.REPLACED, printable("; ".join(kept[:5])), step, position)
-    elif sent.was_cached:
+    elif sent.was_cached and not sent.records:
         results.add_notes(database, step, position, NoteKind.RESTORED, outcome.written)
 
 

@@ -38,6 +38,7 @@ def on_finished(reader: Reader, state: State, node: Node, finished: link.Finishe
         evidence = f"its node reported {quoted(stray.path)}, which is not a declared output"
         ended, has_result = replace(ended, reason=Reason.OUTPUT_INVALID, evidence=evidence), False
     attempts.on_ended(state, attempt, ended)
+    add_notes(database, job.step, job.position, NoteKind.LEFT_BEHIND, finished.left_behind)
     if not has_result:
         return
     row = {"id": attempt.id, "step": stored.id, "position": job.position}
@@ -48,7 +49,6 @@ def on_finished(reader: Reader, state: State, node: Node, finished: link.Finishe
         database.all("save_cache_entry", id=attempt.id, project=stored.project)
     if stands:
         state.owe_publishing(job.step, job.position)
-        add_notes(database, job.step, job.position, NoteKind.LEFT_BEHIND, finished.left_behind)
 
 
 def _undeclared(files: list[File], outputs: list[OutputPath]) -> File | None:
@@ -80,9 +80,7 @@ def on_unstaged(reader: Reader, state: State, node: Node, unstaged: link.Unstage
         attempts.on_released(state, attempt)
         recompute(reader, state, maker, position, file)
         return
-    evidence = (
-        f"the store's copy of {quoted(file.path)} is damaged, and the project's is not the same"
-    )
+    evidence = f"the store's copy of the input {quoted(file.path)} is missing or damaged"
     attempts.on_ended(
         state, attempt, link.Ended(attempt.id, Reason.INPUT_CHANGED, evidence=evidence)
     )

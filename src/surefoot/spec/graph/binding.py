@@ -59,7 +59,7 @@ class Binder:
             missing = "no step makes and which does not exist"
         if not found and not template.entry.optional:
             raise BadInput(f"needs {quoted(text)}, which {missing}.")
-        for main in [each for each in found if each.is_word and not _is_open(each)]:
+        for main in {e.path: e for e in found if e.is_word and not _is_open(e)}.values():
             for suffix in template.entry.sides:
                 side = paths.tidy(paths.side_file(main.path.rstrip("/"), suffix))
                 if not (sides := self._path(step, side)):
@@ -79,15 +79,20 @@ class Binder:
         inside = [output for output in self._outputs.under(path) if _is_other(output, step)]
         found: list[Reference] = [_made(each.path, each, is_word=False) for each in inside]
         late = self._from_late_steps(step, path, is_pattern=False)
-        if found:
-            directory = path.rstrip("/") + "/"
-            for each in late:
-                each.is_word = False
-            return [Fixed(directory, [File(directory)]), *found, *late]
-        fixed = None if late else self._disk.find(path)
-        return [fixed] if fixed else list(late)
+        fixed = self._disk.find(path)
+        if not found and not late:
+            return [fixed] if fixed else []
+        own = [Fixed(fixed.path, fixed.files, not found, is_unsure=True)] if fixed else []
+        if not found:
+            return [*late, *own]
+        directory = path.rstrip("/") + "/"
+        for each in late:
+            each.is_word = False
+        return [Fixed(directory, [File(directory)]), *found, *late, *own]
 
     def _pattern(self, step: str, pattern: str) -> list[Reference]:
+        if fixed := self._disk.find(pattern):
+            return [fixed]  # It is a file's very name, such as take[1].wav.
         matches = [pair for pair in self._outputs.matching(pattern) if _is_other(pair[0], step)]
         mains = {output.path for output, _ in matches}
         found: list[Reference] = [
@@ -112,7 +117,7 @@ class Binder:
 def _made(
     path: str, by: Output, is_word: bool = True, is_pattern: bool = False, is_declared: bool = True
 ) -> Made:
-    return Made(path, by.step, by.position, by.batch, is_word, is_pattern, is_declared)
+    return Made(path, by.step, by.position, by.batch, is_word, is_pattern, is_declared, by.rebase)
 
 
 def _is_other(output: Output, step: str) -> bool:

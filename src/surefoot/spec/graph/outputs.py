@@ -19,6 +19,7 @@ class Output(NamedTuple):
     side_of: str | None = None
     batch: int | None = None
     """Set if it is an earlier batch's."""
+    rebase: tuple[str, str] | None = None
 
 
 def outermost_outputs(jobs: Jobs, position: int) -> list[OutputPath]:

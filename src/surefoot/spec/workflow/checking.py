@@ -11,6 +11,7 @@ from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.workflow.shapes import WorkflowKeys
 
 _FORMS: dict[type, str] = {str: "a single value", list: "a list", dict: "keys and values"}
+_ONE_OF = {"steps": "step", "params": "parameter", "groups": "group"}
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
@@ -52,7 +53,8 @@ def _checked_keys(entry: Entry, shape: Any, subject: str, problems: Problems) ->
             hint = suggestion(key, known)
             problems.add(each.place, f"{quoted(key)} is not a key of {subject}. {hint}")
             continue
-        inner = f"step {quoted(key)}" if subject == "steps" else f"{key} of {subject}"
+        inner = f"{key} of {subject}" if known else f"{quoted(key)} in {subject}"
+        inner = f"{_ONE_OF[subject]} {quoted(key)}" if subject in _ONE_OF else inner
         inner = key if shape is WorkflowKeys else inner
         if fit := checked(each, known[key] if known else get_args(shape)[1], inner, problems):
             kept[key] = fit
