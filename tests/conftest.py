@@ -1,22 +1,73 @@
 import pytest
 from hypothesis import settings
 
+from surefoot.ledger.leading import Lease
+from surefoot.ledger.sqlite import SqliteDatabase
+from tests.support.cluster import Cluster
 from tests.support.harness import Surefoot
+from tests.support.services import Minio, Postgres
 from tests.support.simulation import Simulation
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--ledger", choices=["sqlite", "postgresql"], default="sqlite")
+
+
+def pytest_collection_modifyitems(config, items):
+    """On PostgreSQL run the same tests, but for those that have no ledger, or choose their own."""
+    if config.getoption("--ledger") == "postgresql":
+        marks = ("sqlite_only", "own_ledger")
+        items[:] = [
+            i for i in items if "db" in i.fixturenames and not any(map(i.get_closest_marker, marks))
+        ]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    service = Postgres()
+    yield service
+    service.close()
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    service = Minio(tmp_path_factory.mktemp("minio"))
+    yield service
+    service.close()
+
+
 @pytest.fixture
-def sf(tmp_path):
-    surefoot = Surefoot(tmp_path)
+def db(request):
+    if request.config.getoption("--ledger") == "sqlite":
+        yield None
+        return
+    postgres = request.getfixturevalue("postgres")
+    yield (url := postgres.new_database())
+    postgres.drop(url)
+
+
+@pytest.fixture
+def sf(tmp_path, db):
+    surefoot = Surefoot(tmp_path, db)
     yield surefoot
     surefoot.close()
 
 
 @pytest.fixture
-def sim():
-    simulation = Simulation()
+def cluster(sf):
+    machines = Cluster(sf)
+    yield machines
+    machines.close()
+
+
+@pytest.fixture
+def sim(db):
+    lease = db and Lease(db, "a test", 600)
+    simulation = Simulation(lease.try_to_lead() if lease else SqliteDatabase(":memory:"))
     yield simulation
     simulation.database.close()
+    if lease:
+        lease.close()

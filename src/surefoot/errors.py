@@ -23,3 +23,11 @@ class Unavailable(SurefootError):
     """The server cannot be reached, or cannot save what it was asked to."""
 
     exit_status = 3
+
+
+class Unauthenticated(Unavailable):
+    """There is no token, or it is unknown or revoked."""
+
+
+class Forbidden(Unavailable):
+    """The token's role does not allow it."""

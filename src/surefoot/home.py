@@ -22,6 +22,8 @@ class Home:
         self.socket = os.path.join(self.path, "server.sock")
         self.server_lock = os.path.join(self.path, "server.lock")
         self.server_log = os.path.join(self.path, "server.log")
+        self.server_flags = os.path.join(self.path, "server-flags.json")
+        self.published = os.path.join(self.path, "published")
         self.start_lock = os.path.join(self.path, "start.lock")
 
     @classmethod
@@ -29,6 +31,10 @@ class Home:
         state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
         path = os.environ.get("SUREFOOT_HOME") or os.path.join(state, "surefoot")
         return cls(os.path.expanduser(path))
+
+    def duty(self, batch: int, submitted_at: float) -> str:
+        """It exists for a batch that is this client's to publish. The time tells servers apart."""
+        return os.path.join(self.published, f"batch-{batch}-{submitted_at:.6f}")
 
     def create(self) -> None:
         try:
@@ -41,6 +47,11 @@ class Home:
                 os.chmod(self.path, 0o700)
         except OSError as error:
             raise Unavailable(f"cannot use {self.path} as the home: {error.strerror}.") from None
+
+
+def current_umask() -> int:
+    os.umask(umask := os.umask(0o077))
+    return umask
 
 
 def connect_unix(path: str) -> socket.socket:

@@ -74,6 +74,7 @@ def test_a_bad_config_is_reported_by_the_command_that_needed_a_server(sf):
     assert "config.yaml:1" in sf("doctor", code=1).out
 
 
+@pytest.mark.sqlite_only
 def test_a_home_that_cannot_be_used_exits_3(sf):
     (sf.home / "ledger.db").write_text("not a database" * 100)
     assert "file is not a database" in sf("status", code=3).err

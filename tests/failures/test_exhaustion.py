@@ -64,6 +64,7 @@ def test_a_broken_log_store_does_not_touch_results(sf):
     assert sf.status().counts.succeeded == 3
 
 
+@pytest.mark.sqlite_only
 def test_while_commits_fail_nothing_is_acknowledged_and_nothing_is_lost(sf):
     sf.detach("--range", "1-4", "--shell", f"echo {{i}} >> record; {gate()}; echo {{i}}")
     sf.until_counts("1", running=2)
@@ -101,6 +102,7 @@ def fill(disk):
             filler.write(bytes(4096))
 
 
+@pytest.mark.sqlite_only
 def test_a_full_disk_refuses_with_the_cause_and_everything_recovers(sf, small_disk):
     sf.detach("--range", "1-6", "--shell", f"echo {{i}} >> record; {gate()}; seq 50000")
     sf.until_counts("1", running=2)

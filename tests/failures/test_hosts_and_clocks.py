@@ -3,10 +3,13 @@ import os
 import signal
 import time
 
+import pytest
+
 from tests.support.harness import gate, kill
 from tests.support.needs import need, need_namespaces
 
 
+@pytest.mark.sqlite_only
 def test_a_home_seen_from_a_second_host_never_gets_a_second_writer(sf):
     need_namespaces()
     sf("run", "--", "true")

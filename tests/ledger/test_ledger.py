@@ -5,7 +5,8 @@ from contextlib import closing
 import pytest
 
 from surefoot.ledger.auditing import ledger_problems, memory_problems
-from surefoot.ledger.database import Database, LedgerError, queries
+from surefoot.ledger.database import LedgerError, queries
+from surefoot.ledger.sqlite import SqliteDatabase
 from surefoot.wire.states import Reason
 
 
@@ -44,12 +45,12 @@ def test_audit_finds_damage(busy, damage, finding):
 
 
 def test_a_count_cannot_go_negative(busy):
-    with pytest.raises(sqlite3.IntegrityError):
+    with pytest.raises(Exception, match="(?i)check constraint"):
         busy.database._connection.execute("UPDATE step SET waiting = -1, ready = ready + 1")
 
 
 def test_the_ledger_is_durable_and_can_give_space_back(tmp_path):
-    with closing(Database(str(tmp_path / "ledger.db"))) as database:
+    with closing(SqliteDatabase(str(tmp_path / "ledger.db"))) as database:
         pragmas = ("journal_mode", "synchronous", "auto_vacuum")
         found = [database._connection.execute(f"PRAGMA {name}").fetchone()[0] for name in pragmas]
     assert found == ["wal", 2, 2]
@@ -64,12 +65,12 @@ def test_the_ledger_is_durable_and_can_give_space_back(tmp_path):
 )
 def test_a_newer_or_foreign_database_is_refused_untouched(tmp_path, statement, message):
     path = tmp_path / "ledger.db"
-    Database(str(path)).close()
+    SqliteDatabase(str(path)).close()
     with closing(sqlite3.connect(path)) as connection:
         connection.execute(statement)
     before = path.read_bytes()
     with pytest.raises(LedgerError, match=message):
-        Database(str(path))
+        SqliteDatabase(str(path))
     assert path.read_bytes() == before
 
 
@@ -83,6 +84,7 @@ def test_a_newer_or_foreign_database_is_refused_untouched(tmp_path, statement, m
         ("jobs_with_output_since", "job_with_output"),
     ],
 )
+@pytest.mark.sqlite_only
 def test_live_work_is_found_without_reading_history(sim, query, index):
     sql = queries()[query]
     parameters = dict.fromkeys(re.findall(r":(\w+)", sql), 1)

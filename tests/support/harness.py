@@ -63,7 +63,8 @@ class Result:
 
 
 class Surefoot:
-    def __init__(self, root):
+    def __init__(self, root, db=None):
+        self.db = db
         self.root = root
         self.work = root / "work"
         self.work.mkdir()
@@ -85,6 +86,7 @@ class Surefoot:
 
     def configure(self, local="cpus: 2", **settings):
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        settings = {"db": self.db, **settings} if self.db else settings
         lines = [f"local: {{{local}}}", *(f"{key}: {value}" for key, value in settings.items())]
         (self.home / "config.yaml").write_text("\n".join(lines))
 
@@ -114,7 +116,7 @@ class Surefoot:
         return self.finish(self.spawn(*arguments, **options), code, stdin)
 
     def json_lines(self, *arguments, **options):
-        at = 2 if arguments[0] == "server" else 1
+        at = 2 if arguments[0] in ("server", "node", "token") else 1
         result = self(*arguments[:at], "--json", *arguments[at:], **options)
         return [json.loads(line) for line in result.raw.splitlines()]
 

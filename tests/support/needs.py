@@ -23,5 +23,9 @@ def _can_unshare():
     return shutil.which("unshare") and subprocess.run(command, capture_output=True).returncode == 0
 
 
+def need_root():
+    need(os.geteuid() == 0, "needs root, for network namespaces")
+
+
 def need_namespaces():
     need(_can_unshare(), "needs unshare(1) and user namespaces")

@@ -7,7 +7,6 @@ from surefoot.client.drafts import Draft, Options
 from surefoot.core import nodes, placement, timers
 from surefoot.errors import BadInput
 from surefoot.ledger.auditing import ledger_problems, memory_problems
-from surefoot.ledger.database import Database
 from surefoot.ledger.loading import load_state
 from surefoot.ledger.reading import Reader
 from surefoot.ledger.saving import save
@@ -25,8 +24,8 @@ LOST_AFTER = 120
 
 
 class Simulation:
-    def __init__(self):
-        self.database = Database(":memory:")
+    def __init__(self, database):
+        self.database = database
         self.wall = 1.7e9
         self.stops = []
         self.checking = True
@@ -60,13 +59,13 @@ class Simulation:
 
     def connect(self, node="ash", cpus=2, memory_bytes=8 << 30, gpus=0, holding=None):
         capacity = self._capacities.setdefault(node, Resources(cpus * 1000, memory_bytes, gpus))
-        hello = link.Hello(node, node, "local", capacity)
+        hello = link.Hello(node, node, "local", capacity, traits=link.Traits(is_local=True))
         welcome = self.commit(lambda state: nodes.on_hello(state, hello))
         held = list(self.state.nodes[node].attempts) if holding is None else holding
         self.report(node, link.Holding(welcome.token, held))
 
     def disconnect(self, node="ash"):
-        self.commit(lambda state: nodes.on_link_broken(state.nodes[node]))
+        self.commit(lambda state: nodes.on_link_broken(state, state.nodes[node]))
 
     def keeper_dies(self, node="ash", spool_is_whole=True):
         gone = link.Gone(Reason.KEEPER_DIED, "killed", spool_is_whole)

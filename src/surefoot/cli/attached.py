@@ -12,6 +12,7 @@ from surefoot.cli import display, following
 from surefoot.cli.main import INTERRUPTED
 from surefoot.cli.progress import Progress
 from surefoot.client.api import Client, Order
+from surefoot.client.following import Follower
 from surefoot.spec.units import format_bytes
 from surefoot.wire.states import Action
 from surefoot.wire.views import JobOutput, Status
@@ -43,10 +44,13 @@ def attach(
 ) -> NoReturn:
     """`order` is that of jobs' output, which is not printed if it is None."""
     address, progress = status.address, Progress()
-    printer = _Printer(client, address, progress, order) if order else None
+    follower = Follower(client, status)
+    printer = _Printer(client, address, progress, order, follower) if order else None
 
     def follow() -> Status:
-        return printer.until_end() if printer else following.wait_for(client, address, progress)
+        if printer and follower.is_over(last := printer.until_end()):
+            return last
+        return following.wait_for(follower, progress)
 
     exit_status = 0
     try:
@@ -66,13 +70,16 @@ def attach(
         raise
     finally:
         progress.make_room()
-    following.conclude(client, status, as_json, exit_status)
+    following.conclude(client, follower, status, as_json, exit_status)
 
 
 class _Printer:
     """Prints jobs' output, and can take up again where an interrupt stopped it."""
 
-    def __init__(self, client: Client, address: str, progress: Progress, order: Order) -> None:
+    def __init__(
+        self, client: Client, address: str, progress: Progress, order: Order, follower: Follower
+    ) -> None:
+        self._follower = follower
         self._client = client
         self._address = address
         self._progress = progress
@@ -88,6 +95,8 @@ class _Printer:
             self._cursor = page.cursor
             self._passed_a_failure |= bool(page.status.counts.unsuccessful)
             self._progress.update(page.status)
+            if page.status.is_live:
+                self._follower.is_over(page.status)  # It may have something to publish meanwhile.
             if self._order == "ended":
                 self._printed.clear()
         if self._order == "item" and self._passed_a_failure:

@@ -15,14 +15,16 @@ import msgspec
 import surefoot
 from surefoot.cli import display
 from surefoot.cli.options import json_flag
+from surefoot.cli.server import remembered_config
 from surefoot.client.api import Client
 from surefoot.errors import SurefootError
 from surefoot.home import Home
-from surefoot.ledger.database import Database
+from surefoot.ledger.sqlite import SqliteDatabase
 from surefoot.node import capacity
 from surefoot.node.keeper import cgroups, linux
 from surefoot.server.claim import wrong_host
-from surefoot.spec.config import Config, load_config
+from surefoot.spec.config import Config
+from surefoot.spec.images import RUNTIMES
 from surefoot.spec.text import printable
 from surefoot.spec.units import format_bytes
 
@@ -61,14 +63,14 @@ def _examine(home: Home) -> Iterator[Finding]:
         return
     config = Config()
     try:
-        config = load_config(home.config)
+        config = remembered_config(home)
         yield Finding("config", "ok", home.config if os.path.exists(home.config) else "defaults")
     except SurefootError as error:
         yield Finding("config", "failed", str(error))
     yield from _disks(home, config)
     yield from _node(home, config)
     if not wrong_host(home):
-        yield _ledger(home)
+        yield _postgresql(config.db) if config.db else _ledger(home)
         yield _server(home)
 
 
@@ -95,7 +97,7 @@ def _file_system(path: str) -> str:
 
 def _disks(home: Home, config: Config) -> Iterator[Finding]:
     for name, path in (("disk", home.path), ("store", config.store)):
-        if path is None:
+        if path is None or "://" in path:
             continue
         try:
             os.makedirs(path, mode=0o700, exist_ok=True)
@@ -123,6 +125,10 @@ def _node(home: Home, config: Config) -> Iterator[Finding]:
         yield Finding("memory", "ok", f"limits are enforced by cgroup v{parent[1]}")
     else:
         yield Finding("memory", "ok", "limits are enforced by watching each job's processes")
+    runtimes = ", ".join(name for name in RUNTIMES if shutil.which(name))
+    yield Finding(
+        "containers", "ok", runtimes or "no runtime, so steps with an image need other nodes"
+    )
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if limit < 1024:
         yield Finding("files", "warning", f"ulimit -n is {limit}, and each running job takes two")
@@ -138,10 +144,20 @@ def _ledger(home: Home) -> Finding:
     if not os.path.exists(home.ledger):
         return Finding("ledger", "ok", "none yet")
     try:
-        Database(home.ledger, read_only=True).close()
+        SqliteDatabase(home.ledger, read_only=True).close()
     except SurefootError as error:
         return Finding("ledger", "failed", str(error))
     return Finding("ledger", "ok", f"{home.ledger}, {format_bytes(os.path.getsize(home.ledger))}")
+
+
+def _postgresql(url: str) -> Finding:
+    try:
+        from surefoot.ledger.postgresql import PostgresDatabase
+
+        (database := PostgresDatabase(url, read_only=True)).close()
+    except (SurefootError, ImportError) as error:
+        return Finding("ledger", "failed", str(error))
+    return Finding("ledger", "ok", database.name)
 
 
 def _server(home: Home) -> Finding:

@@ -79,7 +79,10 @@ def _shell(scene: Scene, directory: str, about: str) -> int:
     shell = os.environ.get("SHELL") or "/bin/sh"
     argv = [*scene.prefix, shell, *["--norc"] * shell.endswith("/bash")]  # An rc file changes PATH.
     own = {name: os.environ[name] for name in ("TERM", "DISPLAY") if name in os.environ}
-    environment = scene.environment | own | {"PWD": directory, "PS1": f"[{scene.job}] $ "}
+    if scene.image:
+        display.note(f"the job ran in the image {printable(scene.image)}, and this shell does not.")
+    base = {} if "PATH" in scene.environment else dict(os.environ)  # It had its node's.
+    environment = base | scene.environment | own | {"PWD": directory, "PS1": f"[{scene.job}] $ "}
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the shell.
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(1))

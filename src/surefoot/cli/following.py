@@ -1,7 +1,6 @@
 """Commands that follow work as it goes, `wait` and `logs`, and what `run` shares with them."""
 
 import sys
-import time
 from typing import NoReturn, TextIO
 
 import click
@@ -10,6 +9,7 @@ from surefoot.cli import display
 from surefoot.cli.options import address_argument, client_for, json_flag
 from surefoot.cli.progress import Progress
 from surefoot.client.api import Client, Stream
+from surefoot.client.following import Follower
 from surefoot.errors import BadInput
 from surefoot.spec.units import format_bytes, parse_seconds
 from surefoot.wire.addresses import parse_address
@@ -24,21 +24,9 @@ def poll_seconds(progress: Progress) -> float:
     return _REDRAW_SECONDS if progress.is_shown else _QUIET_SECONDS
 
 
-def wait_for(
-    client: Client, address: str, progress: Progress, timeout: float | None = None
-) -> Status:
-    deadline = None if timeout is None else time.monotonic() + timeout
-    seconds = 0.0
+def wait_for(follower: Follower, progress: Progress, timeout: float | None = None) -> Status:
     try:
-        while True:
-            patience = None if deadline is None else seconds + _GRACE_SECONDS
-            status = client.wait(address, seconds, patience)
-            address, seconds = status.address, poll_seconds(progress)
-            progress.update(status)
-            if deadline is not None:
-                seconds = min(seconds, deadline - time.monotonic())
-            if not status.is_live or seconds <= 0:
-                return status
+        return follower.wait(poll_seconds(progress), timeout, progress.update)
     finally:
         progress.make_room()
 
@@ -62,10 +50,13 @@ def copy_log(
         )
 
 
-def conclude(client: Client, status: Status, as_json: bool, exit_status: int = 0) -> NoReturn:
+def conclude(
+    client: Client, follower: Follower, status: Status, as_json: bool, exit_status: int = 0
+) -> NoReturn:
     """Print the closing summary, and exit as the batch deserves."""
     if status.counts.unsuccessful:
         status = client.status(status.address)
+    status.notes += follower.notes()
     if as_json:
         display.print_json(status)
     display.print_summary(status, sys.stderr)
@@ -86,8 +77,11 @@ def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: boo
     except BadInput as error:
         raise BadInput(f"--timeout: {error}") from None
     client = client_for(where)
-    status = wait_for(client, address, Progress(), seconds)
-    conclude(client, status, as_json, TIMED_OUT if status.is_live else 0)
+    follower = Follower(
+        client, client.wait(address, 0, None if seconds is None else _GRACE_SECONDS)
+    )
+    status = wait_for(follower, Progress(), seconds)
+    conclude(client, follower, status, as_json, TIMED_OUT if status.is_live else 0)
 
 
 @click.command()

@@ -136,7 +136,18 @@ def nodes(with_ended: bool, as_json: bool) -> None:
         for node in found:
             display.print_json(node)
     else:
-        headers = ("NODE", "POOL", "STATE", "JOBS", "CPUS", "MEMORY", "GPUS", "DISK", "REASON")
+        headers = (
+            "NODE",
+            "POOL",
+            "STATE",
+            "JOBS",
+            "CPUS",
+            "MEMORY",
+            "GPUS",
+            "DISK",
+            "LABELS",
+            "REASON",
+        )
         display.print_table(headers, map(_node_row, found))
 
 
@@ -144,7 +155,15 @@ def _node_row(node: NodeView) -> tuple[str, ...]:
     formats = (format_cpus, format_bytes, str, format_bytes)
     amounts = zip(formats, node.in_use.amounts(), node.capacity.amounts(), strict=True)
     use = (f"{show(used) if used else 0}/{show(has)}" for show, used, has in amounts)
-    return node.id, node.pool, node.state, str(node.running), *use, node.reason or ""
+    return (
+        node.id,
+        node.pool,
+        node.state,
+        str(node.running),
+        *use,
+        display.values_in_words(node.labels),
+        node.reason or "",
+    )
 
 
 @click.command()

@@ -20,7 +20,9 @@ _MODULES = {
     "files": ("get", "debug"),
     "workflows": ("graph", "schema"),
     "settings": ("set",),
+    "nodes": ("node", "token"),
     "server": ("server",),
+    "agent": ("agent",),
     "doctor": ("doctor",),
     "completion": ("completion",),
 }

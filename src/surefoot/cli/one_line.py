@@ -8,7 +8,7 @@ from surefoot.cli.settings import written_settings
 from surefoot.client.drafts import current_directory
 from surefoot.client.planning.steps import texts_of
 from surefoot.errors import BadInput
-from surefoot.spec import sources
+from surefoot.spec import images, sources
 from surefoot.spec.batch import StepSpec
 from surefoot.spec.commands import Run
 from surefoot.spec.documents import Place
@@ -36,6 +36,10 @@ def command_workflow(argv: list[str], source_order: list[str], options: dict[str
         inputs=tuple(FileEntry(from_system(path)) for path in options["input"]),
         outputs=tuple(FileEntry(from_system(path)) for path in options["output"]),
         version=options["version"] and from_system(options["version"]),
+        image=None
+        if options["image"] is None
+        else images.located(from_system(options["image"]), current_directory()),
+        checkpoint=options["checkpoint"] and from_system(options["checkpoint"]),
     )
     wanted = {name for text in texts_of(spec) for name in names_in(text)}
     values = iter(options["values"])
@@ -90,8 +94,13 @@ def _source(kind: str, options: dict[str, Any], wanted: set[str]) -> Range | sou
 
 def variable(written: str) -> tuple[str, str]:
     name, equals, value = from_system(written).partition("=")
+    if not equals and name in os.environ:
+        equals, value = "=", from_system(os.environ[name])
     if not equals or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-        raise BadInput(f"--env: {quoted(written)} must be a name and a value, like MODE=fast.")
+        raise BadInput(
+            f"--env: {quoted(written)} must be a name and a value, like MODE=fast, "
+            "or a variable that is set."
+        )
     return name, value
 
 

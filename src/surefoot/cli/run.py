@@ -95,7 +95,7 @@ _FILE = click.Path(allow_dash=True, readable=False)
 )
 @click.option("--values", multiple=True, metavar="NAME=A,B", help="Listed values, as {NAME}.")
 @click.option("--zip", is_flag=True, help="Pair the sources, and do not combine them.")
-@click.option("--env", multiple=True, metavar="NAME=VALUE", help="Set a variable for the jobs.")
+@click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable for the jobs.")
 @click.option("--setup", metavar="SCRIPT", help="Run this first, in a login bash: module load bwa.")
 @click.option("--input", multiple=True, metavar="PATH", help="A file that each job reads.")
 @click.option(
@@ -106,6 +106,10 @@ _FILE = click.Path(allow_dash=True, readable=False)
 )
 @click.option(
     "--version", metavar="TEXT", help="Part of the cache key: change it when a tool changes."
+)
+@click.option("--image", metavar="IMAGE", help="Run each job in a container: debian:12, tools.sif.")
+@click.option(
+    "--checkpoint", metavar="PATH", help="A path that is saved, and given to the next attempt."
 )
 @param_option
 @setting_options

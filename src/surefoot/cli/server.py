@@ -1,20 +1,27 @@
 """The `server` commands."""
 
+import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import click
 
 from surefoot.cli import display
 from surefoot.cli.options import json_flag
 from surefoot.client.api import Client
-from surefoot.errors import Unavailable
+from surefoot.errors import BadInput, Unavailable
 from surefoot.home import Home
+from surefoot.spec.config import Config, load_config, parse_db, with_flags
 from surefoot.spec.text import counted
 from surefoot.wire.views import ServerStatus
 
+if TYPE_CHECKING:
+    from surefoot.server.claim import Claim
+
 _MAX_LOG_BYTES = 4 << 20
+_TAKEOVER_TRIES = 5
 
 
 @click.group()
@@ -25,28 +32,115 @@ def server() -> None:
     """
 
 
+def _remembered_flags(home: Home) -> dict[str, str]:
+    with suppress(FileNotFoundError), open(home.server_flags) as file:
+        return dict(json.load(file))
+    return {}
+
+
+def _remember(home: Home, flags: dict[str, str]) -> None:
+    if flags != _remembered_flags(home):
+        with open(draft := home.server_flags + ".new", "w") as file:
+            json.dump(flags, file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.rename(draft, home.server_flags)
+
+
+def remembered_config(home: Home) -> Config:
+    return with_flags(load_config(home.config), _remembered_flags(home))
+
+
+def _claim(home: Home) -> "Claim":
+    """A server that a command started by itself gives way."""
+    from surefoot.client.launching import wait_until_stopped
+    from surefoot.server.claim import Claim
+
+    client = Client(home, may_start=False)
+    for _ in range(_TAKEOVER_TRIES):
+        if claim := Claim.take(home):
+            return claim
+        if (status := client.server()).running and not status.exits_when_idle:
+            break
+        client.stop_server()
+        wait_until_stopped(home)
+    raise Unavailable(f"a server is already running in {home.path}. Next: surefoot server stop")
+
+
 @server.command()
+@click.option("--listen", metavar="HOST:PORT", help="Serve agents and clients on the network too.")
+@click.option("--db", metavar="URL", help="Keep the ledger in PostgreSQL.")
+@click.option(
+    "--store", metavar="DIR|URL", help="Keep files and logs here, or in s3://bucket/prefix."
+)
+@click.option(
+    "--tls-cert",
+    type=click.Path(resolve_path=True),
+    help="In place of the server's own certificate.",
+)
+@click.option("--tls-key", type=click.Path(resolve_path=True), help="The key of that certificate.")
 @click.option("--background", is_flag=True, help="Return once it listens; log to server.log.")
 @click.option("--exit-when-idle", is_flag=True, help="Exit when there is nothing left to do.")
-def run(background: bool, exit_when_idle: bool) -> None:
-    """Run a server in the foreground."""
+def run(background: bool, exit_when_idle: bool, **given: str | None) -> None:
+    """Run a server in the foreground.
+
+    The home remembers --db and --store. It remembers the rest for a server that a command starts.
+    """
     import logging
 
     from surefoot.server.claim import Claim
-    from surefoot.spec.config import load_config
 
+    os.environ.pop("SUREFOOT_SERVER", None)
+    os.environ.pop("SUREFOOT_TOKEN", None)
     home = Home.from_environment()
     home.create()
     os.umask(0o077)
-    config = load_config(home.config)
-    claim = Claim.take(home)
+    flags = {name: value for name, value in given.items() if value is not None}
+    if "store" in flags and "://" not in flags["store"]:
+        flags["store"] = os.path.abspath(flags["store"])
+    is_restart = background and not flags
+    flags = {
+        k: v for k, v in _remembered_flags(home).items() if is_restart or k in ("db", "store")
+    } | flags
+    config = with_flags(load_config(home.config), flags)
+    claim = Claim.take(home) if is_restart else _claim(home)
     if claim is None:
         raise Unavailable(f"a server is already running in {home.path}. Next: surefoot server stop")
-    on_ready = _go_to_background(home) if background else lambda: None
+    announce = _go_to_background(home) if background else lambda: None
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
     from surefoot.server.serving import serve
 
+    def on_ready() -> None:
+        _remember(home, flags)  # Only now, so that a mistake is not remembered.
+        announce()
+
     serve(home, config, claim, exit_when_idle, on_ready)
+
+
+@server.command()
+@click.option("--db", required=True, metavar="URL", help="An empty PostgreSQL database.")
+def move(db: str) -> None:
+    """Move this home's SQLite ledger to PostgreSQL. Running jobs carry on."""
+    from surefoot.client.launching import wait_until_stopped
+
+    try:
+        from surefoot.ledger.moving import copy_ledger
+    except ImportError:
+        raise Unavailable("PostgreSQL needs an extra: pip install '.[postgres]'") from None
+    os.environ.pop("SUREFOOT_SERVER", None)
+    os.umask(0o077)
+    client, url = Client(may_start=False), parse_db(db)
+    home = client.home
+    if remembered_config(home).db or not os.path.exists(home.ledger):
+        raise BadInput(f"the home {home.path} has no SQLite ledger in use.")
+    if client.stop_server().running:
+        wait_until_stopped(home)
+    _claim(home)
+    totals = copy_ledger(home.ledger, url)
+    _remember(home, _remembered_flags(home) | {"db": url})
+    os.rename(home.ledger, kept := home.ledger + ".moved")
+    jobs, attempts = counted(totals["jobs"], "job"), counted(totals["attempts"], "attempt")
+    print(f"Moved {jobs} and {attempts}. This home now uses PostgreSQL; the old ledger is {kept}")
 
 
 def _go_to_background(home: Home) -> Callable[[], None]:
@@ -93,7 +187,7 @@ def stop(as_json: bool) -> None:
 
     client = Client(may_start=False)
     before = client.stop_server()
-    if before.running:
+    if before.running and not os.environ.get("SUREFOOT_SERVER"):
         wait_until_stopped(client.home)
     if before.live_batches:
         display.note(
@@ -116,12 +210,16 @@ def status(as_json: bool) -> None:
 def _print_status(status: ServerStatus, as_json: bool) -> None:
     if as_json:
         display.print_json(status)
+    elif status.standby:
+        print(f"Surefoot {status.version} is a standby, as pid {status.pid} in {status.home}.")
     elif status.running:
         jobs = counted(status.running_jobs, "job")
         print(
             f"Surefoot {status.version} is running as pid {status.pid} in {status.home}, "
             f"with {jobs} running."
         )
+        if status.url:
+            print(f"It listens at {status.url}")
         if status.trouble:
             print(f"It cannot save: {status.trouble}")
     else:

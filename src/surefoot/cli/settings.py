@@ -10,16 +10,22 @@ from surefoot.cli.steering import steer
 from surefoot.spec.settings import KEYS, flag
 from surefoot.wire.states import Action
 
+_ALSO = {"max_parallel": ["-j"], "labels": ["--label"]}
+
 
 def setting_options(command: F) -> F:
     for name, key in reversed(KEYS.items()):
-        spellings = [flag(name), *(["-j"] if name == "max_parallel" else [])]
-        command = click.option(*spellings, name, metavar=key.kind, help=key.help)(command)
+        spellings = [flag(name), *_ALSO.get(name, ())]
+        is_many = name == "labels"
+        command = click.option(*spellings, name, metavar=key.kind, help=key.help, multiple=is_many)(
+            command
+        )
     return command
 
 
 def written_settings(options: Mapping[str, Any]) -> dict[str, str]:
-    return {name: options[name] for name in KEYS if options[name] is not None}
+    written = {**options, "labels": ",".join(options["labels"]) if options["labels"] else None}
+    return {name: written[name] for name in KEYS if written[name] is not None}
 
 
 @click.command("set")

@@ -26,7 +26,7 @@ from surefoot.web import graphs
 
 _OF_COMMANDS = (
     *("range", "chunk", "glob", "lines", "null", "sheet", "by", "values", "zip"),
-    *("input", "output", "keep_order"),
+    *("input", "output", "checkpoint", "keep_order"),
 )
 
 
@@ -35,7 +35,9 @@ def file_workflow(file: str, options: dict[str, Any], problems: Problems) -> Wor
         if options[name]:
             raise BadInput(f"{flag(name)} is for a command, and not for a workflow file.")
     written: dict[str, object] = {**written_settings(options)}
-    written |= {name: from_system(options[name]) for name in ("setup", "version") if options[name]}
+    written |= {
+        name: from_system(options[name]) for name in ("setup", "version", "image") if options[name]
+    }
     if options["env"]:
         written["env"] = dict(map(variable, options["env"]))
     overrides: dict[str, Entry] = {
@@ -105,7 +107,7 @@ def graph(
     A dashed edge waits for the step before it, whether or not that succeeds.
     """
     problems = Problems()
-    planned, _ = plan(load_workflow(file, _params(param), {}, problems), steps, problems, None)
+    planned, _ = plan(load_workflow(file, _params(param), {}, problems), steps, problems)
     boxes: list[graphs.Box] = []
     arrows: list[graphs.Arrow] = []
     producers = {step.name: set(step.producers()) - {step.name} for step in planned}

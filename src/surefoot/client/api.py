@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeVar
 
-from surefoot.client.connection import Connection, NotRunning
+from surefoot.client.dialling import NotRunning, dialler_for
 from surefoot.home import Home
+from surefoot.transport.connection import Connection
 from surefoot.wire import codec, views
 from surefoot.wire.addresses import parse_address, parse_where
 from surefoot.wire.states import Action
@@ -27,10 +28,13 @@ class Client:
     ) -> None:
         """`where` narrows every address that this client is given."""
         self.home = home or Home.from_environment()
-        self.connection = Connection(self.home, may_start)
+        self.connection = Connection(dialler_for(self.home, may_start))
         for condition in where:
             parse_where(condition)
         self._where = codec.encode(where).decode() if where else None
+
+    def post(self, route: str, address: str, kind: type[T], body: Sequence[bytes] = ()) -> T:
+        return self.connection.post(_path(route, address), kind, body, where=self._where)
 
     def get(
         self, route: str, address: str, kind: type[T], patience: float | None, /, **query: object
@@ -46,9 +50,7 @@ class Client:
         self, action: Action, address: str, settings: Mapping[str, str] | None = None
     ) -> views.Steered:
         body = codec.encode(views.Steer(dict(settings or {})))
-        return self.connection.post(
-            _path(action, address), views.Steered, [body], where=self._where
-        )
+        return self.post(action, address, views.Steered, [body])
 
     def batches(self, limit: int) -> list[views.Status]:
         return self.connection.get(

@@ -2,13 +2,13 @@
 
 import os
 import sys
-import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Unpack
 
 from surefoot.client.api import Client
 from surefoot.client.drafts import Draft, Options, current_directory
+from surefoot.client.following import Follower
 from surefoot.client.workflows import root_and_name
 from surefoot.errors import BadInput
 from surefoot.spec.documents import Entry, Place, Problems, from_python
@@ -19,7 +19,7 @@ from surefoot.spec.yaml_file import load_yaml
 from surefoot.wire.states import Action
 from surefoot.wire.views import JobView, Status, Why
 
-_POLL_SECONDS = 10.0
+_POLL_SECONDS = 2.0
 
 
 def _caller() -> Place:
@@ -42,13 +42,12 @@ class Handle:
 
     def wait(self, timeout: float | None = None) -> Status:
         """Return once all has ended and is published, or raise TimeoutError."""
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while True:
-            seconds = max(0.0, min(_POLL_SECONDS, deadline - time.monotonic()))
-            if not self._client.wait(str(self.id), seconds).is_live:
-                return self.status()
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"batch {self.id} has not ended")
+        follower = Follower(self._client, self._client.wait(str(self.id), 0))
+        if follower.wait(_POLL_SECONDS, timeout, lambda _: None).is_live:
+            raise TimeoutError(f"batch {self.id} has not ended")
+        status = self.status()
+        status.notes += follower.notes()
+        return status
 
     def jobs(self, step: str | None = None, *, state: str | None = None) -> list[JobView]:
         return list(self._client.jobs(self._address(step), state))

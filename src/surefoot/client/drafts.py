@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from hashlib import sha256
 
 from msgspec.structs import replace
@@ -13,9 +14,11 @@ from surefoot.client.files import FileClient
 from surefoot.client.planning.cautions import cautions
 from surefoot.client.planning.plans import plan
 from surefoot.client.planning.steps import Planned
+from surefoot.client.publishing import note_duty
 from surefoot.disk.digests import Digests
 from surefoot.errors import BadInput, TooLarge
-from surefoot.spec import limits
+from surefoot.home import current_umask
+from surefoot.spec import limits, urls
 from surefoot.spec.batch import INHERITED, BatchSpec, Context, check_labels, check_size
 from surefoot.spec.documents import Problems
 from surefoot.spec.graph.parts import parts_of
@@ -45,16 +48,16 @@ def current_directory() -> str:
         raise BadInput(f"the current directory cannot be used: {error.strerror}.") from None
 
 
-def _context(workflow: Workflow, use_cache: bool) -> Context:
-    umask = os.umask(0o077)
-    os.umask(umask)
+def _context(workflow: Workflow, use_cache: bool, client_publishes: bool) -> Context:
     variables = {from_bytes(name): from_bytes(value) for name, value in os.environb.items() if name}
+    variables.pop("SUREFOOT_TOKEN", None)
     if not workflow.is_command:
         variables["PWD"] = workflow.root
     return Context(
         directory=workflow.root,
-        environment=variables,
-        umask=umask,
+        environment={} if os.environ.get("SUREFOOT_SERVER") else variables,
+        umask=current_umask(),
+        client_publishes=client_publishes,
         publish=workflow.publish,
         use_cache=use_cache,
     )
@@ -88,17 +91,22 @@ class Draft:
             known = {each.id for each in earlier}
             earlier += (files.outline(each, ()) for each in outline.after if each not in known)
         earlier.sort(key=lambda outline: outline.id)
-        digests = Digests(client.home.digests)
+        digests, destination = Digests(client.home.digests), workflow.publish.to or workflow.root
+        sharing = cache(partial(files.sharing, workflow.root, destination))
         self.steps, self._snapshot = plan(
-            workflow, options.steps, problems, digests, joined, earlier
+            workflow, options.steps, problems, digests, sharing, joined, earlier
         )
         if not self.steps:
             raise BadInput("the steps that are named are in the batch already.")
         self.total = sum(planned.jobs.items.total for planned in self.steps if planned.jobs)
+        has_outputs = any(planned.spec.outputs for planned in self.steps) and not urls.is_url(
+            destination
+        )
+        client_publishes = has_outputs and not sharing().some_share_destination
         self._spec = BatchSpec(
             name=workflow.name,
             steps=tuple(planned.spec for planned in self.steps),
-            context=_context(workflow, options.use_cache),
+            context=_context(workflow, options.use_cache, client_publishes),
             project=into.project if into else options.project,
             key=options.key,
             groups=workflow.groups,
@@ -125,7 +133,10 @@ class Draft:
     def submit(self) -> Receipt:
         if not self._lines:
             self.upload()
-        return self._client.submit(self._lines)
+        receipt = self._client.submit(self._lines)
+        if self._spec.context.client_publishes:
+            note_duty(self._client, receipt.status, self._spec.context.destination)
+        return receipt
 
     def previews(self) -> Iterator[Preview]:
         """Only steps with files or a late glob need a server to say what would happen."""
@@ -139,7 +150,8 @@ class Draft:
 
     def _to_put_back(self, preview: Preview) -> list[str]:
         digests, found = Digests(self._client.home.digests), []
-        for file in (file for file in preview.outputs if file.digest):
+        is_here = not urls.is_url(self._spec.context.destination)
+        for file in (file for file in preview.outputs if file.digest and is_here):
             path = to_bytes(self._spec.context.destination + file.path)
             if not digests.is_at(path, file.digest):
                 what = "differs" if os.path.lexists(path) else "is missing"
@@ -167,7 +179,11 @@ class Draft:
             return None
         inherited = {name: context.environment.get(name, "") for name in INHERITED}
         hashed = sha256(
-            codec.encode(replace(spec, context=replace(context, environment=inherited)))
+            codec.encode(
+                replace(
+                    spec, context=replace(context, environment=inherited, client_publishes=False)
+                )
+            )
         )
         for line in parts:
             hashed.update(line)

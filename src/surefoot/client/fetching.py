@@ -5,54 +5,21 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from surefoot.client.api import Client
 from surefoot.client.files import FileClient
+from surefoot.client.publishing import check_outputs
 from surefoot.disk import copying
 from surefoot.disk.digests import Digests
 from surefoot.disk.publishing import publish
 from surefoot.errors import BadInput, SurefootError
+from surefoot.home import current_umask
 from surefoot.spec import paths
-from surefoot.spec.files import File
-from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.spec.files import is_sound
+from surefoot.spec.text import quoted, to_bytes
 from surefoot.wire.files import JobOutputs, Scene
 from surefoot.wire.link import Outcome, Publication
-
-
-class _Workdir:
-    """A running or failed attempt's declared outputs, as far as it has got with them."""
-
-    def __init__(self, scene: Scene, digests: Digests) -> None:
-        assert scene.workdir
-        self._inside = to_bytes(scene.workdir) + b"/"
-        self._digests = digests
-        declared = paths.outermost(output.path for output in scene.outputs)
-        files = {path: list(self._files(to_bytes(path.rstrip("/")))) for path in declared}
-        made = [file for found in files.values() for file in found]
-        self.outputs = JobOutputs(scene.job, [path for path in declared if files[path]], made)
-
-    def _files(self, name: bytes) -> Iterator[File]:
-        top = self._inside + name
-        with suppress(OSError):
-            if not os.path.realpath(top).startswith(self._inside):
-                return
-            below = [entry.path for entry in copying.walk(top)] if os.path.isdir(top) else []
-            for path in (top, *below):
-                shown = from_bytes(path[len(self._inside) :])
-                if os.path.isdir(path):
-                    yield File(f"{shown}/")
-                elif os.path.isfile(path) and os.path.realpath(path).startswith(self._inside):
-                    yield File(shown, *self._digests.of(path))
-
-    def holds(self, digest: str) -> bool:
-        return True
-
-    def copy_out(self, file: File, target: bytes) -> None:
-        """It may still be growing, so it is not held to its digest."""
-        shutil.copyfile(self._inside + to_bytes(file.path), target)
-        os.chmod(target, file.mode | 0o600)
-
-    link_out = copy_out
 
 
 def fetch(
@@ -60,17 +27,18 @@ def fetch(
 ) -> Iterator[tuple[JobOutputs, Outcome]]:
     """Whatever else is at an output's path is moved aside, as in publishing."""
     files, digests = FileClient(client), Digests(client.home.digests)
-    status = client.wait(address, 0)
-    umask = os.umask(0o077)
-    os.umask(umask)
-
-    def bring(job: JobOutputs, source: FileClient | _Workdir) -> tuple[JobOutputs, Outcome]:
+    status, root = client.wait(address, 0), os.path.join(os.path.abspath(to), "")
+    states = ("running", "failed", "cancelled") if is_live else ()
+    unfinished = (view.id for state in states for view in client.jobs(status.address, state))
+    for job in chain(files.outputs(status.address), map(files.peek, unfinished)):
+        check_outputs(job)
         made = [
             path for path in job.outputs if any(paths.is_within(f.path, path) for f in job.files)
         ]
-        root = os.path.join(os.path.abspath(to), "")
-        publication = Publication(time.time_ns(), root, made, job.files, [], status.id, umask=umask)
-        (outcome,) = publish([publication], source, digests) or [Outcome(0)]
+        publication = Publication(
+            time.time_ns(), root, made, job.files, [], status.id, umask=current_umask()
+        )
+        (outcome,) = publish([publication], files, digests) or [Outcome(0)]
         if outcome.damaged:
             raise SurefootError(
                 f"the store's copy of {quoted(outcome.damaged[0].path)} is missing or damaged. "
@@ -78,18 +46,7 @@ def fetch(
             )
         if outcome.error:
             raise SurefootError(f"{outcome.error}.")
-        return JobOutputs(job.job, made, job.files), outcome
-
-    for job in files.outputs(status.address):
-        yield bring(job, files)
-    for state in ("running", "failed", "cancelled") if is_live else ():
-        for view in client.jobs(status.address, state):
-            scene = (
-                Client(client.home).get("scene", view.id, Scene, None) if view.attempts else None
-            )
-            if scene and scene.is_private and scene.workdir:
-                workdir = _Workdir(scene, digests)
-                yield bring(workdir.outputs, workdir)
+        yield JobOutputs(job.job, made, job.files), outcome
 
 
 def restage(client: Client, scene: Scene, to: str) -> bool:
@@ -102,6 +59,11 @@ def restage(client: Client, scene: Scene, to: str) -> bool:
         )
         return True
     files = FileClient(client)
+    if scene.workdir and not scene.files:  # Its directory is on another machine.
+        with suppress(SurefootError):
+            scene.files = files.peek(scene.job).files
+    if not all(map(is_sound, (*scene.inputs, *scene.files))):
+        raise SurefootError(f"the server lists files for {scene.job} that are not valid.")
     for path in (
         each.path for listed in (scene.inputs, scene.outputs, scene.files) for each in listed
     ):
@@ -109,7 +71,7 @@ def restage(client: Client, scene: Scene, to: str) -> bool:
             os.makedirs(to_bytes(os.path.join(to, os.path.dirname(path))), exist_ok=True)
     for file in (*scene.inputs, *scene.files):
         target = to_bytes(os.path.join(to, file.path))
-        if not file.digest or file.path.startswith("/"):
+        if not file.digest or file.url or file.path.startswith("/"):
             continue
         try:
             if file.in_place:

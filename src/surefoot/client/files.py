@@ -8,12 +8,9 @@ from surefoot.disk import copying
 from surefoot.disk.digests import Digests
 from surefoot.errors import BadInput, NotFound
 from surefoot.spec.files import File
-from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.text import from_system, quoted
+from surefoot.transport.transfers import Transfers
 from surefoot.wire import codec, files
-
-_DIGESTS_PER_REQUEST = 10_000
-_BYTES_PER_REQUEST = 16 << 20
 
 
 class FileClient:
@@ -22,6 +19,7 @@ class FileClient:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._connection = client.connection
+        self._transfers = Transfers(client.connection)
 
     def previews(self, lines: Sequence[bytes]) -> list[files.Preview]:
         return self._connection.post("/v1/previews", list[files.Preview], lines)
@@ -64,39 +62,28 @@ class FileClient:
                 return
             cursor = page.cursor
 
+    def owed(self, batch: int, cursor: str) -> files.OutputsPage:
+        return self._connection.get(f"/v1/owed/{batch}", files.OutputsPage, None, cursor=cursor)
+
+    def peek(self, job: str) -> files.JobOutputs:
+        return self._connection.post(f"/v1/peek/{job}", files.JobOutputs)
+
+    def sharing(self, project: str, destination: str) -> files.Sharing:
+        paths = codec.encode((project, destination)).decode()
+        return self._connection.get("/v1/sharing", files.Sharing, None, paths=paths)
+
     def upload(self, snapshot: Mapping[str, bytes]) -> None:
-        """Send the files, by digest, that the store lacks."""
-        digests = list(snapshot)
-        for start in range(0, len(digests), _DIGESTS_PER_REQUEST):
-            asked = codec.encode(digests[start : start + _DIGESTS_PER_REQUEST])
-            missing = self._connection.post("/v1/objects/missing", list[str], [asked])
-            while missing:
-                body, sent = bytearray(), []
-                while missing and len(body) < _BYTES_PER_REQUEST:
-                    sent.append(missing.pop())
-                    data = _read(snapshot[sent[-1]])
-                    body += b"%d\n%s" % (len(data), data)
-                stored = self._connection.post("/v1/objects", list[str], [bytes(body)])
-                for digest in set(sent).difference(stored):
-                    path = quoted(os.fsdecode(snapshot[digest]), 300)
-                    raise BadInput(f"{path} changed while it was being submitted.")
+        try:
+            self._transfers.send(snapshot)
+        except (FileNotFoundError, PermissionError) as error:
+            raise BadInput(
+                f"cannot read {quoted(os.fsdecode(error.filename), 300)}: {error.strerror}."
+            ) from None
 
     def holds(self, digest: str) -> bool:
         return True  # Damage shows when the bytes arrive.
 
     def copy_out(self, file: File, target: bytes) -> None:
-        data = self._connection.blocks(f"/v1/objects/{file.digest}", {})
-        try:
-            copying.write(target, data, file.mode | 0o600, file.digest)
-        except NotFound:
-            raise copying.Damaged from None
+        copying.write(target, self._transfers.read(file.digest), file.mode | 0o600, file.digest)
 
     link_out = copy_out
-
-
-def _read(path: bytes) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read(MAX_COPIED_BYTES)
-    except OSError as error:
-        raise BadInput(f"cannot read {quoted(os.fsdecode(path), 300)}: {error.strerror}.") from None

@@ -4,6 +4,8 @@ Callers pass only a job's current attempt. A node's `attempts` holds no other, s
 repeated report finds nothing to act on.
 """
 
+from msgspec.structs import replace
+
 from surefoot.core import fairness
 from surefoot.core.model import READY, RUNNING, SUPERSEDED, UPSTREAM, Attempt, Job, Standing, Step
 from surefoot.core.state import State
@@ -15,6 +17,12 @@ from surefoot.wire.states import UNFINISHED, JobState, Reason
 _SUCCEEDED = Standing(JobState.SUCCEEDED, Reason.SUCCEEDED)
 _DELAYED = Standing(JobState.WAITING, Reason.RETRY_DELAY)
 _GIVEN_UP = Standing(JobState.CANCELLED, Reason.MAX_FAILURES)
+_ENDINGS = {
+    *(Reason.SUCCEEDED, Reason.EXIT_CODE, Reason.SIGNAL, Reason.OUT_OF_MEMORY, Reason.TIMEOUT),
+    *(Reason.IDLE_TIMEOUT, Reason.COMMAND_NOT_FOUND, Reason.START_FAILED, Reason.OUTPUT_MISSING),
+    *(Reason.OUTPUT_INVALID, Reason.INPUT_CHANGED, Reason.SUPERSEDED, Reason.INTERRUPTED),
+    *(Reason.NODE_LOST, Reason.CANCELLED, Reason.SKIPPED, Reason.RESULT_INVALID),
+}
 
 
 def on_started(state: State, attempt: Attempt, at: float) -> None:
@@ -29,6 +37,9 @@ def on_started(state: State, attempt: Attempt, at: float) -> None:
 
 def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
     job = attempt.job
+    if ended.reason not in _ENDINGS:
+        evidence = f"its node gave the reason {ended.reason}, with which no attempt can end"
+        ended = replace(ended, reason=Reason.RESULT_INVALID, evidence=evidence)
     attempt.ending = ended
     attempt.ended_sequence = job.step.batch.next_sequence()
     if attempt.started_at is None:

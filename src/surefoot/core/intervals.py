@@ -55,6 +55,9 @@ class Intervals:
                     at += 1
         return removed
 
+    def first(self) -> int:
+        return self._starts[self._stops[0]]
+
     def pop_first(self) -> int:
         stop = self._stops[0]
         position = self._starts[stop]

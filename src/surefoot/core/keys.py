@@ -22,6 +22,7 @@ class Recipe(msgspec.Struct, array_like=True, gc=False):
     outputs: list[tuple[str, bool, str]]
     version: str | None
     inherited: dict[str, str]
+    image: str | None
 
     def key(self) -> str:
         return sha256(codec.encode(self)).hexdigest()
@@ -47,6 +48,8 @@ def differences(before: Recipe, now: Recipe, command: str) -> list[str]:
     if before.version != now.version:
         versions = (quoted(each) if each else "none" for each in (before.version, now.version))
         found.append("version changed from {} to {}".format(*versions))
+    if before.image != now.image:
+        found.append("the image changed")
     if before.setup != now.setup:
         found.append("setup changed")
     return found + [f"the command changed from: {shortened(command, 300)}"] * (

@@ -26,7 +26,7 @@ class Queue:
         settings = step.settings
         has_own_limit = settings.max_parallel and settings.max_parallel < step.total
         is_alone = has_own_limit or (settings.max_memory_bytes and step.jobs)
-        key = step if is_alone else (step.batch, settings, *step.groups)
+        key = step if is_alone else (step.batch, settings, step.fixed_site, *step.groups)
         lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane())
         if step.lane is not lane:
             step.lane = lane

@@ -11,8 +11,9 @@ from surefoot.core.bands import Bands
 from surefoot.core.intervals import Intervals, SavedIntervals
 from surefoot.spec.batch import groups_of
 from surefoot.spec.edges import Edge, Need
+from surefoot.spec.paths import is_within
 from surefoot.spec.settings import GroupLimits, Settings
-from surefoot.wire.link import Ended
+from surefoot.wire.link import Ended, Traits
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import BatchState, JobState, NodeState, Reason
 from surefoot.wire.views import Counts
@@ -46,6 +47,29 @@ class Wait(NamedTuple):
     group: Group | None = None
 
 
+class Site(NamedTuple):
+    """What a step asks of a node, apart from room."""
+
+    pool: str | None = None
+    labels: tuple[tuple[str, str], ...] = ()
+    shared: str | None = None
+    runtimes: tuple[str, ...] = ()
+    """Any one of them will do."""
+    is_off_server: bool = False
+    """A remote caller's paths and URLs are never opened by the server, or by its own node."""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Question:
+    """Something that only a node can look up, and the jobs that wait to hear."""
+
+    step: Step
+    target: str
+    is_image: bool
+    variables: dict[str, str]
+    waiting: dict[Step, Intervals] = field(default_factory=lambda: defaultdict(Intervals))
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Lane:
     steps: list[tuple[int, Step]] = field(default_factory=list)
@@ -64,6 +88,8 @@ class Batch:
     unfinished: int = 0
     unsuccessful: int = 0
     unpublished: int = 0
+    unanswerable: dict[str, str] = field(default_factory=dict)
+    """Why nodes could not look these up. It is forgotten at a retry."""
     ended_at: float | None = None
     sequence: int = 0
     """Counts what has happened in it, so that its history needs no clock to stay in order."""
@@ -144,6 +170,9 @@ class Step:
     listed_in: int = -1
     """The generation in which its late glob was last found to give its items."""
     cached: int = 0
+    fixed_site: Site = field(default_factory=Site)
+    large_inputs: dict[int, dict[str, int]] = field(default_factory=dict)
+    """Sizes by digest, for jobs that are ready. It is only a preference, so it is not saved."""
     groups: list[Group] = field(default_factory=list)
     needs: list[Dependency] = field(default_factory=list)
     dependants: list[Dependency] = field(default_factory=list)
@@ -162,6 +191,15 @@ class Step:
     typical_seconds: float | None = None
     ready_since: float = 0.0
     lane: Lane | None = None
+
+    @property
+    def site(self) -> Site:
+        settings, site = self.settings, self.fixed_site
+        return (
+            site._replace(pool=settings.pool, labels=settings.labels)
+            if settings.pool or settings.labels
+            else site
+        )
 
     @property
     def wait(self) -> Wait | None:
@@ -264,6 +302,9 @@ class Node:
     capacity: Resources
     started_at: float
     work_directory: str = ""
+    traits: Traits = field(default_factory=Traits)
+    draining: bool = False
+    cached: set[str] = field(default_factory=set)
     state: NodeState = NodeState.UNREACHABLE
     position: int = 0
     """How much of its stream of reports has been applied."""
@@ -280,7 +321,36 @@ class Node:
 
     @property
     def takes_work(self) -> bool:
-        return self.state is NodeState.READY and not self.closing
+        return self.state is NodeState.READY and not (self.closing or self.draining)
+
+    @property
+    def shown_state(self) -> NodeState:
+        return (
+            NodeState.DRAINING
+            if self.state is NodeState.READY and not self.takes_work
+            else self.state
+        )
+
+    def shares(self, directory: str, is_foreign: bool) -> bool:
+        if self.traits.is_local:
+            return not is_foreign
+        return any(is_within(directory, shared) for shared in self.traits.shared)
+
+    def lacks(self, site: Site) -> str | None:
+        """Say what keeps a step off this node, if anything does."""
+        traits = self.traits
+        if site.pool and site.pool != self.pool:
+            return f"pool {site.pool}"
+        for name, value in site.labels:
+            if traits.labels.get(name) != value:
+                return f"the label {name}={value}"
+        if site.is_off_server and traits.is_local:
+            return "a node apart from the server, which opens no path or URL for a remote caller"
+        if site.shared and not self.shares(site.shared, is_foreign=False):
+            return f"{site.shared} to be shared"
+        if site.runtimes and not set(site.runtimes).intersection(traits.runtimes):
+            return " or ".join(site.runtimes)
+        return None
 
     def in_use(self) -> Resources:
         started = (attempt for attempt in self.attempts.values() if attempt.started_at is not None)

@@ -2,12 +2,30 @@
 
 from msgspec.structs import replace
 
-from surefoot.core import attempts
-from surefoot.core.model import Node
+from surefoot.core import attempts, fairness
+from surefoot.core.model import READY, RUNNING, Attempt, Node
 from surefoot.core.state import State
+from surefoot.spec.text import counted, printable
 from surefoot.spec.units import format_seconds
-from surefoot.wire.link import Ended, Gone, Hello, Holding, Released, Report, Started, Welcome
+from surefoot.wire.link import (
+    BEATS_UNTIL_UNREACHABLE,
+    Ended,
+    Gone,
+    Hello,
+    Holding,
+    Released,
+    Report,
+    Started,
+    Welcome,
+)
 from surefoot.wire.states import NodeState, Reason
+
+_MAX_BEAT_SECONDS = 4.0
+_LEAST_COUNTED_GAP_SECONDS = 0.6
+
+
+def beat_seconds(state: State) -> float:
+    return min(_MAX_BEAT_SECONDS, state.node_lost_after_seconds / (2 * BEATS_UNTIL_UNREACHABLE))
 
 
 def on_hello(state: State, hello: Hello) -> Welcome:
@@ -16,7 +34,15 @@ def on_hello(state: State, hello: Hello) -> Welcome:
     if node is None:
         node = Node(hello.node, hello.name, hello.pool, hello.capacity, state.wall)
         state.nodes[node.id] = node
-    node.capacity, node.work_directory = hello.capacity, hello.work_directory
+        state.record_node(node, "joined", f"in pool {node.pool}, with {node.capacity}")
+    elif not hello.traits.is_local:
+        state.record_node(node, "reconnected", f"it has {counted(len(node.attempts), 'attempt')}")
+    node.capacity, node.work_directory, node.traits = (
+        hello.capacity,
+        hello.work_directory,
+        hello.traits,
+    )
+    node.cached.clear()
     state.changes.nodes[node] = None
     node.state = NodeState.STARTING
     node.token = state.next_id()
@@ -26,14 +52,49 @@ def on_hello(state: State, hello: Hello) -> Welcome:
         attempt.recalled = False
         if attempt.stop:
             state.effects.stops.append((node, attempt.id, attempt.stop.reason or Reason.CANCELLED))
-        elif attempt.job.step.paused:
+        elif attempt.job.step.paused or node.draining:
             attempts.recall(state, attempt)
-    return Welcome(node.position, node.token)
+    return Welcome(
+        node.position, node.token, 0, 0.0 if node.traits.is_local else beat_seconds(state)
+    )
 
 
-def on_link_broken(node: Node) -> None:
+def on_return(state: State, node: Node, lost: list[Attempt]) -> None:
+    """Take back a node that was lost. `lost` are its attempts whose jobs are still in the queue."""
+    node.reason = node.evidence = node.ended_at = None
+    state.nodes[node.id] = node
+    for attempt in lost:
+        attempt.job.losses -= 1
+        state.attach(attempt)
+        state.changes.revived.append(attempt)
+        if attempt.started_at is not None:
+            fairness.on_started(state, attempt)
+        state.move(attempt.job, READY if attempt.started_at is None else RUNNING)
+    state.record_node(node, "returned", f"it keeps {counted(len(lost), 'attempt')}")
+
+
+def on_link_broken(state: State, node: Node, cause: str = "its link was closed") -> None:
     node.token = None
     node.state = NodeState.UNREACHABLE
+    if not node.traits.is_local and not node.closing:
+        state.record_node(node, NodeState.UNREACHABLE, cause)
+
+
+def set_draining(state: State, node: Node, draining: bool) -> None:
+    if node.draining != draining:
+        node.draining = draining
+        running = counted(
+            sum(each.started_at is not None for each in node.attempts.values()), "job"
+        )
+        state.record_node(node, "drained" if draining else "resumed", f"with {running} running")
+    for attempt in node.attempts.values() if draining else ():
+        attempts.recall(state, attempt)
+
+
+def on_leaving(state: State, node: Node) -> None:
+    if not node.closing:
+        node.closing = True
+        state.record_node(node, "leaving", "its agent was told to stop")
 
 
 def on_report(state: State, node: Node, report: Report) -> None:
@@ -86,16 +147,20 @@ def on_gone(state: State, node: Node, gone: Gone) -> None:
     node.reason, node.evidence, node.ended_at = gone.reason, gone.evidence, state.wall
     node.token = None
     del state.nodes[node.id]
-    state.changes.nodes[node] = None
+    state.record_node(node, node.state, printable(gone.evidence))
 
 
 def on_time_passed(state: State, seconds: float) -> None:
     """Count `seconds`, during which this server was able to listen, against silent nodes."""
-    for node in [node for node in state.nodes.values() if node.token is None]:
+    beat = beat_seconds(state)
+    seconds = min(seconds, max(beat, _LEAST_COUNTED_GAP_SECONDS))
+    for node in [n for n in state.nodes.values() if n.token is None or not n.traits.is_local]:
         node.silent_seconds += seconds
-        if node.silent_seconds > state.node_lost_after_seconds:
-            evidence = (
-                f"nothing was heard from node {node.id} for {format_seconds(node.silent_seconds)}; "
-                "that its processes have ended is unconfirmed"
-            )
+        if node.silent_seconds <= BEATS_UNTIL_UNREACHABLE * beat:
+            continue
+        silence = f"nothing was heard from node {node.id} for {format_seconds(node.silent_seconds)}"
+        if node.token is not None:
+            on_link_broken(state, node, silence)
+        elif node.silent_seconds > state.node_lost_after_seconds:
+            evidence = f"{silence}; that its processes have ended is unconfirmed"
             on_gone(state, node, Gone(Reason.NO_CONTACT, evidence, spool_is_whole=False))

@@ -10,7 +10,7 @@ from heapq import heapify, heappop, heapreplace
 from math import ceil
 
 from surefoot.core import attempts, fairness
-from surefoot.core.model import READY, Attempt, Job, Node, Step, Wait
+from surefoot.core.model import READY, Attempt, Job, Node, Site, Step, Wait
 from surefoot.core.state import State
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import Reason
@@ -18,6 +18,8 @@ from surefoot.wire.states import Reason
 SHORT_JOB_SECONDS = 1.0
 _WORK_AHEAD_SECONDS = 0.15
 _MAX_AHEAD_PER_SLOT = 96
+_ANYWHERE = Site()
+_Shape = tuple[Resources, Site]
 
 
 def place(state: State) -> None:
@@ -33,6 +35,7 @@ def place(state: State) -> None:
             heapreplace(turns, (fairness.rank(state, head), head))
         else:
             heappop(turns)
+    round_.take_back_for_idle_nodes()
 
 
 def _depth_ahead(step: Step) -> int:
@@ -55,12 +58,12 @@ class _Round:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._nodes = [node for node in state.nodes.values() if node.takes_work]
-        self._with_room: dict[Resources, deque[Node]] = {}
-        self._with_room_ahead: dict[tuple[Resources, int], deque[tuple[Node, int]]] = {}
+        self._nodes = {_ANYWHERE: [node for node in state.nodes.values() if node.takes_work]}
+        self._with_room: dict[_Shape, deque[Node]] = {}
+        self._with_room_ahead: dict[tuple[_Shape, int], deque[tuple[Node, int]]] = {}
         self._kept: dict[Node, Resources] = {}
         self._kept_for: dict[Node, Step] = {}
-        self._blocked: dict[Resources, Wait] = {}
+        self._blocked: dict[_Shape, Wait] = {}
 
     def place_next(self, step: Step) -> Wait | None:
         job = step.next_requeued()
@@ -71,34 +74,53 @@ class _Round:
         for group in step.groups:
             if group.limits.max_parallel and group.handed_out >= group.limits.max_parallel:
                 return Wait(Reason.MAX_PARALLEL, demand, group=group)
-        if demand in self._blocked:
-            return self._blocked[demand]
-        if node := self._find_room(demand):
+        shape = demand, step.site
+        if shape in self._blocked:
+            return self._blocked[shape]
+        if node := self._find_room(shape):
+            if step.large_inputs:
+                node = self._nearest(step, job, shape)
             self._hand_out(step, job, node, demand)
-        elif node := self._find_room_ahead(demand, _depth_ahead(step)):
+        elif node := self._find_room_ahead(shape, _depth_ahead(step)):
             self._hand_out(step, job, node, demand).held_since = self._state.now
         else:
-            return self._block(step, demand)
+            return self._block(step, shape)
         return None
 
-    def _find_room(self, demand: Resources) -> Node | None:
-        if demand not in self._with_room:
-            self._with_room[demand] = deque(self._nodes)
-        nodes = self._with_room[demand]
-        while nodes:
-            free = nodes[0].capacity - nodes[0].reserved
-            if demand.fits_in(free - self._kept[nodes[0]] if nodes[0] in self._kept else free):
-                return nodes[0]
+    def _suiting(self, site: Site) -> list[Node]:
+        if site not in self._nodes:
+            self._nodes[site] = [node for node in self._nodes[_ANYWHERE] if not node.lacks(site)]
+        return self._nodes[site]
+
+    def _has_room(self, node: Node, demand: Resources) -> bool:
+        free = node.capacity - node.reserved
+        return demand.fits_in(free - self._kept[node] if node in self._kept else free)
+
+    def _find_room(self, shape: _Shape) -> Node | None:
+        if shape not in self._with_room:
+            self._with_room[shape] = deque(self._suiting(shape[1]))
+        nodes = self._with_room[shape]
+        while nodes and not self._has_room(nodes[0], shape[0]):
             nodes.popleft()
-        return None
+        return nodes[0] if nodes else None
 
-    def _find_room_ahead(self, demand: Resources, depth: int) -> Node | None:
+    def _nearest(self, step: Step, job: Job | None, shape: _Shape) -> Node:
+        """Of the nodes with room, take the one that holds the most bytes of the job's inputs."""
+        sizes = step.large_inputs.get(job.position if job else step.spans[READY].first(), {})
+        nodes = (node for node in self._with_room[shape] if self._has_room(node, shape[0]))
+        return max(
+            nodes, key=lambda node: sum(sizes[each] for each in node.cached.intersection(sizes))
+        )
+
+    def _find_room_ahead(self, shape: _Shape, depth: int) -> Node | None:
         if not depth:
             return None
-        if (demand, depth) not in self._with_room_ahead:
-            limits = ((n, demand.copies_in(n.capacity) * (1 + depth)) for n in self._nodes)
-            self._with_room_ahead[demand, depth] = deque(limits)
-        nodes = self._with_room_ahead[demand, depth]
+        if (shape, depth) not in self._with_room_ahead:
+            limits = (
+                (n, shape[0].copies_in(n.capacity) * (1 + depth)) for n in self._suiting(shape[1])
+            )
+            self._with_room_ahead[shape, depth] = deque(limits)
+        nodes = self._with_room_ahead[shape, depth]
         while nodes:
             node, limit = nodes[0]
             if len(node.attempts) < limit and node not in self._kept and not node.impaired_by:
@@ -107,11 +129,12 @@ class _Round:
             nodes.popleft()
         return None
 
-    def _block(self, step: Step, demand: Resources) -> Wait:
-        large_enough = [node for node in self._nodes if demand.fits_in(node.capacity)]
+    def _block(self, step: Step, shape: _Shape) -> Wait:
+        demand, site = shape
+        large_enough = [node for node in self._suiting(site) if demand.fits_in(node.capacity)]
         if not large_enough:
-            wait = Wait(Reason.NO_NODE_FITS if self._nodes else Reason.NO_NODES, demand)
-            return self._blocked.setdefault(demand, wait)
+            wait = Wait(Reason.NO_NODE_FITS if self._nodes[_ANYWHERE] else Reason.NO_NODES, demand)
+            return self._blocked.setdefault(shape, wait)
         node = max(
             large_enough,
             key=lambda n: (n not in self._kept, n.capacity.millicpus - n.reserved.millicpus),
@@ -122,14 +145,27 @@ class _Round:
                 attempts.recall(self._state, attempt)
         self._kept[node] = self._kept.get(node, Resources()) + demand
         first = self._kept_for.setdefault(node, step)
-        self._blocked[demand] = Wait(Reason.BEHIND_OTHER_WORK, demand, first)
-        return Wait(Reason.NODES_BUSY, demand) if first is step else self._blocked[demand]
+        self._blocked[shape] = Wait(Reason.BEHIND_OTHER_WORK, demand, first)
+        return Wait(Reason.NODES_BUSY, demand) if first is step else self._blocked[shape]
+
+    def take_back_for_idle_nodes(self) -> None:
+        """A job that waits on a full node comes back if another node has nothing to do."""
+        nodes = self._nodes[_ANYWHERE]
+        idle = [node for node in nodes if not node.attempts and node not in self._kept]
+        for node in nodes if idle else ():
+            held = [each for each in node.attempts.values() if each.held_since is not None]
+            if held and not any(each.recalled for each in held):
+                site, demand = held[-1].job.step.site, held[-1].demand
+                if any(demand.fits_in(other.capacity) and not other.lacks(site) for other in idle):
+                    for attempt in held[len(held) // 2 :]:
+                        attempts.recall(self._state, attempt)
 
     def _hand_out(self, step: Step, job: Job | None, node: Node, demand: Resources) -> Attempt:
         state = self._state
         if job is None:
             job = Job(step, step.spans[READY].pop_first())
             step.jobs[job.position] = job
+        step.large_inputs.pop(job.position, None)
         job.attempts_made += 1
         attempt = Attempt(state.next_id(), job, node, job.attempts_made, demand)
         state.attach(attempt)

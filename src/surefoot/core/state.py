@@ -18,10 +18,12 @@ from surefoot.core.model import (
     Group,
     Job,
     Node,
+    Question,
     Standing,
     Step,
 )
 from surefoot.wire.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
+from surefoot.wire.views import NodeEvent
 
 # A longer gap between two rounds means that the server itself was stalled or asleep.
 MAX_COUNTED_GAP_SECONDS = 2.0
@@ -59,7 +61,9 @@ class Changes:
     handed_out: list[Attempt] = field(default_factory=list)
     attempts: dict[Attempt, None] = field(default_factory=dict)
     released: list[Attempt] = field(default_factory=list)
+    revived: list[Attempt] = field(default_factory=list)
     nodes: dict[Node, None] = field(default_factory=dict)
+    node_events: list[tuple[Node, int, NodeEvent]] = field(default_factory=list)
     history: list[Happening] = field(default_factory=list)
 
 
@@ -85,6 +89,8 @@ class State:
         self.unjudged: defaultdict[Step, Intervals] = defaultdict(Intervals)
         """Waiting jobs whose needs may be met."""
         self.unchecked: defaultdict[Step, Intervals] = defaultdict(Intervals)
+        self.questions: dict[tuple[int, str], Question] = {}
+        """By batch and target."""
         self.generation = 0
         """Rises whenever a result stops standing."""
         self.delayed: list[tuple[float, int, Job]] = []
@@ -211,6 +217,12 @@ class State:
             )
         )
 
+    def record_node(self, node: Node, event: str, message: str) -> None:
+        self.changes.nodes[node] = None
+        self.changes.node_events.append(
+            (node, self.next_id(), NodeEvent(self.wall, event, message))
+        )
+
     def settle(self) -> None:
         """End the batches that have nothing left to do, and reopen those that have again."""
         for batch in list(self.changes.batches):
@@ -220,6 +232,9 @@ class State:
                 for step in batch.steps:
                     self.queue.discard(step)
                     self.unchecked.pop(step, None)
+                self.questions = {
+                    key: each for key, each in self.questions.items() if key[0] != batch.id
+                }
                 self.effects.ended_batches.append(batch)
                 if batch.ended_at is None:
                     batch.ended_at = self.wall

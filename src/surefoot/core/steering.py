@@ -88,6 +88,7 @@ def _skip(state: State, target: Target, ended_jobs: EndedJobs) -> int:
 
 def _reopen(state: State, request: Request, ended_jobs: EndedJobs) -> Steered:
     is_retry = request.action is Action.RETRY
+    request.targets[0].step.batch.unanswerable.clear()
     states = UNSUCCESSFUL if is_retry else [JobState.SUCCEEDED]
     changed = sum(_revive(state, target) for target in request.targets) if is_retry else 0
     moved = [(t.step, move_ended(state, *t, states, UPSTREAM, ended_jobs)) for t in request.targets]

@@ -44,7 +44,8 @@ def has_something_to_wait_for(state: State) -> bool:
     stuck = (Reason.NO_NODE_FITS, Reason.NO_NODES)
     return (
         any(node.attempts for node in state.nodes.values())
-        or bool(state.unchecked)
+        or any(not node.traits.is_local for node in state.nodes.values())
+        or bool(state.unchecked or (state.questions and state.nodes))
         or bool(state.nodes and any(batch.unpublished for batch in state.batches.values()))
         or any(job.standing.reason is Reason.RETRY_DELAY for _, _, job in state.delayed)
         or any(

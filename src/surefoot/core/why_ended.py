@@ -17,6 +17,7 @@ _PHRASES = {
     Reason.START_FAILED: "could not be started",
     Reason.OUTPUT_MISSING: "did not make a declared output",
     Reason.OUTPUT_INVALID: "made an output that cannot be stored",
+    Reason.RESULT_INVALID: "its result could not be processed",
     Reason.INPUT_CHANGED: "an input changed after submission",
     Reason.SUPERSEDED: "stopped, because its inputs were being made again",
     Reason.CACHED: "taken from the cache",

@@ -1,8 +1,11 @@
 """Put into words why unfinished jobs are where they are, from what placement recorded."""
 
+from collections import Counter
+
 from surefoot.core.model import CHECKING, UPSTREAM, Attempt, Job, Node, Step, Wait
 from surefoot.core.state import State
-from surefoot.spec.text import counted
+from surefoot.spec import urls
+from surefoot.spec.text import counted, quoted
 from surefoot.spec.units import format_bytes, format_cpus, format_seconds
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import JobState, NodeState, Reason
@@ -12,11 +15,17 @@ _OBSTACLES = (Reason.NO_NODE_FITS, Reason.NO_NODES, Reason.NODE_IMPAIRED)
 _NODES_SHOWN = _OBSTACLES_SHOWN = 5
 
 
-def obstacles(state: State, steps: list[Step], publishing: str | None) -> list[Why]:
-    """List the waits that will not end by themselves. `publishing` is what has outputs owed."""
+def obstacles(state: State, steps: list[Step], publishing: Why | None) -> list[Why]:
+    """List the waits that will not end by themselves."""
     waiting = (step for step in steps if step.counts[JobState.READY])
     whys = [_why_queued(state, step, step.address) for step in waiting]
-    whys += [why_publishing(state, publishing)] if publishing else []
+    asking = (
+        why_asking(state, step, step.address)
+        for step in steps[:_OBSTACLES_SHOWN]
+        if state.questions
+    )
+    whys += filter(None, asking)
+    whys += [publishing] if publishing else []
     return [why for why in whys if why.reason in _OBSTACLES][:_OBSTACLES_SHOWN]
 
 
@@ -31,10 +40,10 @@ def why_step(state: State, step: Step, subject: str) -> Why:
     return why_job(state, step, job, subject)
 
 
-def why_publishing(state: State, subject: str) -> Why:
-    if not any(node.takes_work for node in state.nodes.values()):
-        message = f"{subject} has outputs to publish, and no node is there to do it."
-        return Why(Reason.NO_NODES, message, [], "surefoot doctor")
+def why_publishing(subject: str, has_publisher: bool) -> Why:
+    if not has_publisher:
+        message = f"{subject} has outputs to publish, and no node that can is there to do it."
+        return Why(Reason.NO_NODES, message, [], f"surefoot get {subject}")
     message = f"{subject} has succeeded, and its outputs are being published."
     return Why(Reason.PUBLISHING, message, [], f"surefoot wait {subject}")
 
@@ -59,14 +68,23 @@ def why_node(node: Node) -> Why:
         return Why(
             Reason.NODE_IMPAIRED, f"node {node.id} {node.impaired_by}.", [], "surefoot doctor"
         )
-    reasons = {NodeState.READY: Reason.RUNNING, NodeState.UNREACHABLE: Reason.NO_CONTACT}
-    reason = reasons.get(node.state, Reason.STARTING)
-    return Why(reason, f"node {node.id} is {node.state}.", [_node_in_words(node)])
+    reasons = {
+        NodeState.READY: Reason.RUNNING,
+        NodeState.UNREACHABLE: Reason.NO_CONTACT,
+        NodeState.DRAINING: Reason.DRAINING,
+    }
+    reason = reasons.get(node.shown_state, Reason.STARTING)
+    hint = f"surefoot node {'resume' if node.draining else 'logs'} {node.id}"
+    return Why(reason, f"node {node.id} is {node.shown_state}.", [_node_in_words(node)], hint)
 
 
 def _why_handed_out(state: State, attempt: Attempt, subject: str) -> Why:
     node = attempt.node
     evidence = [f"attempt {attempt.number} has {attempt.demand}", _node_in_words(node)]
+    if node.state is NodeState.UNREACHABLE:
+        left = format_seconds(max(0, state.node_lost_after_seconds - node.silent_seconds))
+        message = f"{subject} is on {node.id}, which is unreachable, and counts as lost in {left}."
+        return Why(Reason.NO_CONTACT, message, evidence, f"surefoot node logs {node.id}")
     if attempt.stop:
         grace = format_seconds(attempt.job.step.settings.grace_seconds)
         message = f"{subject} is stopping: its processes get TERM, and KILL after {grace}."
@@ -95,9 +113,13 @@ def _why_queued(state: State, step: Step, subject: str) -> Why:
         cause = f"{full.address} has {full.handed_out} jobs running, and max_parallel is {limit}"
         hint = f"surefoot set {full.address} --max-parallel {2 * (limit or 0)}"
     elif reason is Reason.NO_NODES:
-        cause, hint = "no node is taking work", "surefoot doctor"
+        cause, hint = "no node is taking work", "surefoot nodes" if nodes else "surefoot doctor"
+    elif reason is Reason.NO_NODE_FITS and (lack := _lack(state, step)):
+        cause = lack
     elif reason is Reason.NO_NODE_FITS:
-        cause, flags = _misfit(demand, [node for node in nodes if node.takes_work])
+        cause, flags = _misfit(
+            demand, [n for n in nodes if n.takes_work and not n.lacks(step.site)]
+        )
         hint = f"surefoot set {step.address} {flags}"
     elif behind:
         cause = f"it needs {demand}, and the next room to come free goes to {behind.address}"
@@ -108,6 +130,26 @@ def _why_queued(state: State, step: Step, subject: str) -> Why:
     else:
         cause, hint = "its jobs are next in line on their nodes", None
     return Why(reason, f"{subject} is waiting: {cause}.", evidence, hint)
+
+
+def _lack(state: State, step: Step) -> str | None:
+    """Say what the working nodes lack, if all of them lack something."""
+    lacks = Counter(node.lacks(step.site) for node in state.nodes.values() if node.takes_work)
+    if None in lacks:
+        return None
+    counts = (f"{what}, which rules out {counted(count, 'node')}" for what, count in lacks.items())
+    return f"it needs {'; and '.join(counts)}" if lacks else "no node is taking work"
+
+
+def why_asking(state: State, step: Step, subject: str) -> Why | None:
+    for question in state.questions.values():
+        if step in question.waiting:
+            target = quoted(urls.shown(question.target), 200)
+            message = f"{subject} is waiting for a node to look up {target}"
+            if lack := _lack(state, question.step):
+                return Why(Reason.NO_NODE_FITS, f"{message}: {lack}.", [], "surefoot nodes")
+            return Why(Reason.CHECKING, f"{message}.")
+    return None
 
 
 def _misfit(demand: Resources, nodes: list[Node]) -> tuple[str, str]:
@@ -134,4 +176,4 @@ def _why_impaired(node: Node, subject: str) -> Why:
 
 
 def _node_in_words(node: Node) -> str:
-    return f"node {node.id} is {node.state} and has {node.capacity}; in use: {node.in_use()}"
+    return f"node {node.id} is {node.shown_state} and has {node.capacity}; in use: {node.in_use()}"

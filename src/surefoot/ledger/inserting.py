@@ -18,14 +18,16 @@ def output_key(destination: str, path: str) -> bytes:
 
 
 def insert_batch(database: Database, spec: BatchSpec, now: float) -> int:
-    batch: int = database.one(
+    batch: int = database.one("next_batch")["last_batch"]
+    database.all(
         "insert_batch",
+        id=batch,
         name=spec.name,
         project=spec.project,
         key=spec.key,
         fingerprint=spec.fingerprint,
         submitted_at=now,
-    )["id"]
+    )
     database.write("insert_batch_after", [{"batch": batch, "earlier": e} for e in set(spec.after)])
     return batch
 

@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from surefoot.core.intervals import SavedIntervals
-from surefoot.core.model import Attempt, Batch, Job, Node, Standing, Step
+from surefoot.core.model import Attempt, Batch, Job, Node, Site, Standing, Step
 from surefoot.core.state import State
 from surefoot.ledger.database import Database, Row
-from surefoot.ledger.specs import Specs
+from surefoot.ledger.specs import Specs, StoredStep
+from surefoot.spec import images
 from surefoot.spec.edges import Edge
 from surefoot.spec.settings import GroupLimits, Settings
 from surefoot.spec.text import from_bytes
 from surefoot.wire import codec
+from surefoot.wire.link import Traits
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import UNFINISHED, UNSUCCESSFUL, JobState, NodeState, Reason
 
@@ -60,6 +62,7 @@ def _load_step(
     step.always, step.is_unexpanded = stored.spec.always, stored.spec.is_unexpanded
     step.is_checked = stored.spec.has_files or stored.spec.late is not None
     step.is_private = stored.context.is_private(stored.spec)
+    step.fixed_site = _site(stored)
 
     def note(state: JobState, positions: range) -> None:
         if state is not JobState.SUCCEEDED:
@@ -82,6 +85,30 @@ def _load_step(
         step.unpublished_at.add(range(position, position + 1))
     batch.add(step)
     return step
+
+
+def _site(stored: StoredStep) -> Site:
+    spec, context = stored.spec, stored.context
+    return Site(
+        shared=context.directory if spec.needs_project else None,
+        runtimes=images.runtimes_for(spec.image) if spec.image else (),
+        is_off_server=context.is_foreign
+        and bool(spec.reads_outside or spec.needs_project or spec.image),
+    )
+
+
+def load_lost_attempts(database: Database, state: State, node: Node) -> list[Attempt]:
+    """Give the attempts that were lost with a node, if their jobs have not moved on since."""
+    found = []
+    steps = (step for batch in state.batches.values() for step in batch.steps)
+    for job in (
+        job for step in steps for job in step.jobs.values() if job.losses and job.is_queued
+    ):
+        bounds = {"step": job.step.id, "start": job.position, "stop": job.position + 1}
+        last = database.all("attempts", **bounds)[-1]
+        if (last["node"], last["reason"], last["stop_state"]) == (node.id, Reason.NODE_LOST, None):
+            found.append(_attempt_from(job, last, node))
+    return found
 
 
 def load_ended_jobs(
@@ -131,6 +158,7 @@ def _attempt_from(job: Job, row: Row, node: Node) -> Attempt:
 def node_from(row: Row) -> Node:
     node = Node(row["id"], row["name"], row["pool"], _resources_from(row), row["started_at"])
     node.position, node.work_directory = row["position"], from_bytes(row["work_directory"])
+    node.traits, node.draining = codec.decode(row["traits"], Traits), bool(row["draining"])
     if row["ended_at"] is not None:
         node.state, node.reason = NodeState(row["state"]), reason_from(row["reason"])
         node.evidence, node.ended_at = from_bytes(row["evidence"] or b""), row["ended_at"]

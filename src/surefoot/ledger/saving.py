@@ -40,6 +40,11 @@ def save(database: Database, changes: Changes, last_id: int) -> bool:
             "insert_batch_after", [{"batch": batch.id, "earlier": e} for e in batch.after]
         )
     database.write("save_node", [_node(node) for node in changes.nodes])
+    events = changes.node_events
+    database.write(
+        "insert_node_event",
+        [{"node": n.id, "id": id_, **msgspec.structs.asdict(e)} for n, id_, e in events],
+    )
     database.write("insert_history", [happening._asdict() for happening in changes.history])
     database.all("save_counter", last_id=last_id)
     return True
@@ -75,6 +80,7 @@ def _job(job: Job) -> _Values:
 
 def _save_attempts(database: Database, changes: Changes) -> None:
     changed = changes.attempts
+    database.write_guarded("revive_attempt", [_key(attempt) for attempt in changes.revived])
     database.write("insert_attempt", [_new_attempt(attempt) for attempt in changes.handed_out])
     database.write_guarded("delete_attempt", [_key(attempt) for attempt in changes.released])
     database.write_guarded("end_attempt", [_progress(each) for each in changed if each.ending])
@@ -135,6 +141,8 @@ def _node(node: Node) -> _Values:
         "reason": node.reason,
         "evidence": node.evidence and to_bytes(node.evidence),
         "work_directory": to_bytes(node.work_directory),
+        "traits": codec.encode(node.traits),
+        "draining": node.draining,
         "position": node.position,
         "started_at": node.started_at,
         "ended_at": node.ended_at,

@@ -4,15 +4,24 @@ One `Agent` serves one link. It does no I/O and keeps nothing that must last: th
 processes, the spool has the reports, and the ledger knows how far those have got.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from surefoot.errors import BadInput
-from surefoot.node.files.custody import Custody, Held, Manifest
+from surefoot.node.files.custody import (
+    CHECKPOINT_PROGRAM,
+    CONTROL_SUFFIX,
+    Custody,
+    Held,
+    Manifest,
+    Preparation,
+)
 from surefoot.node.keeper import protocol
 from surefoot.node.keeper.protocol import Message
+from surefoot.spec import urls
 from surefoot.spec.commands import Command, resource_values, with_arrays
 from surefoot.spec.items import names_of
+from surefoot.spec.paths import is_within
 from surefoot.spec.text import shell_word, to_bytes
 from surefoot.wire import link
 from surefoot.wire.resources import Resources
@@ -24,8 +33,10 @@ _MAX_INLINE_LIST_CHARACTERS = 8192
 
 class Places(NamedTuple):
     node: str
-    folder: str
     work_directory: str
+    environment: Mapping[str, str] = {}
+    shared: tuple[str, ...] = ()
+    is_local: bool = False
 
 
 class _Step(NamedTuple):
@@ -51,6 +62,7 @@ def events_of(records: Sequence[Message]) -> Iterator[link.Event]:
 class Agent:
     def __init__(self, places: Places, welcome: link.Welcome, custody: Custody) -> None:
         self.sent = self.acknowledged = welcome.position
+        self.epoch = welcome.epoch
         self._places = places
         self._token = welcome.token
         self._custody = custody
@@ -95,16 +107,37 @@ class Agent:
             return (protocol.CLOSE,)
         if isinstance(order, link.Discard):
             self._custody.discard(order.attempt)
+        elif isinstance(order, link.Noted):
+            self._custody.on_noted(order)
         else:
-            self._custody.publish(order)
+            self._custody.run_errand(order)
         return None
 
+    def _environment(self, plan: link.Plan) -> Mapping[str, str]:
+        """A container's runtime is the node's own tool, and gets the node's variables."""
+        if plan.spec.image:
+            return self._places.environment
+        context = plan.context
+        return (
+            {**self._places.environment, **context.environment}
+            if context.is_foreign
+            else context.environment
+        )
+
+    def _scratch(self, plan: link.Plan) -> str | None:
+        """Give where jobs run if this node lacks their directory, unless it should have it."""
+        places, context = self._places, plan.context
+        is_shared = any(is_within(context.directory, each) for each in places.shared)
+        return (
+            None
+            if is_shared or (places.is_local and not context.is_foreign)
+            else f"{places.work_directory}/batch-{plan.batch}"
+        )
+
     def _keeper_plan(self, plan: link.Plan) -> protocol.Plan:
-        context, settings = plan.context, plan.settings
-        environment = context.environment | {
-            "SUREFOOT_BATCH": str(plan.batch),
-            "SUREFOOT_NODE": self._places.node,
-        }
+        context, settings, scratch = plan.context, plan.settings, self._scratch(plan)
+        own = {"SUREFOOT_BATCH": str(plan.batch), "SUREFOOT_NODE": self._places.node}
+        environment = {**self._environment(plan), **own}
         return protocol.Plan(
             to_bytes(context.directory),
             {to_bytes(name): to_bytes(value) for name, value in environment.items()},
@@ -113,6 +146,7 @@ class Agent:
             settings.idle_timeout_seconds,
             settings.grace_seconds,
             settings.max_log_bytes,
+            to_bytes(scratch) if scratch else None,
         )
 
     def _start(self, start: link.Start) -> Message | None:
@@ -129,35 +163,75 @@ class Agent:
             needs = demand.amounts()
             order = protocol.Order(start.attempt, start.step, [], False, {}, *needs, str(error))
             return protocol.START, tuple(order)
-        if start.files is None:
+        if start.files is None and not step.plan.spec.image:
             return protocol.START, tuple(order)
-        spec, context = step.plan.spec, step.plan.context
-        is_private = context.is_private(spec)
-        if is_private:
-            directory = to_bytes(f"{self._places.work_directory}/{start.attempt}")
-            order = order._replace(directory=directory)
-            order.variables[b"PWD"] = directory
-        files = start.files
-        first_words = {name: words[:1] for name, words in files.lists.items()}
-        mentions = [*step.command.shown(named, first_words).split("\\n"), spec.setup or ""]
-        manifest = Manifest(
-            start.attempt, context.directory, is_private, files.inputs, files.outputs, mentions
-        )
-        self._custody.start(Held(manifest, order, lists))
+        self._custody.start(self._held(step, start, named, order, lists))
         return None
+
+    def _held(
+        self,
+        step: _Step,
+        start: link.Start,
+        named: dict[str, str],
+        order: protocol.Order,
+        lists: str,
+    ) -> Held:
+        plan, files = step.plan, start.files or link.JobFiles([], [], {})
+        spec, context = plan.spec, plan.context
+        first_words = {name: words[:1] for name, words in files.lists.items()}
+        manifest = Manifest(
+            start.attempt,
+            context.directory,
+            f"{self._places.work_directory}/{start.attempt}",
+            context.is_private(spec),
+            files.inputs,
+            files.outputs,
+            [*step.command.shown(named, first_words).split("\\n"), spec.setup or ""],
+            files.checkpoint,
+            spec.image,
+            start.demand.memory_bytes,
+            files.replaces,
+        )
+        variables = order.variables
+        if manifest.is_private:
+            order = order._replace(directory=to_bytes(manifest.directory))
+            variables[b"PWD"] = to_bytes(manifest.directory)
+        if files.checkpoint:
+            variables[b"SUREFOOT_CHECKPOINT"] = to_bytes(f"{manifest.control}/{CHECKPOINT_PROGRAM}")
+        if spec.image:
+            variables |= {
+                b"SUREFOOT_BATCH": b"%d" % plan.batch,
+                b"SUREFOOT_NODE": self._places.node.encode(),
+            }
+        keys = {}
+        if any(file.url for file in files.inputs):
+            base = self._places.environment if context.is_foreign else context.environment
+            keys = urls.keys_among({**base, **step.command.environment(named, files.lists)})
+        needs = Preparation(
+            plan.batch,
+            context.umask,
+            self._scratch(plan),
+            lists,
+            files.restored,
+            files.image_digest,
+            keys,
+        )
+        return Held(manifest, order, needs)
 
     def _keeper_order(
         self, step: _Step, start: link.Start, named: dict[str, str]
     ) -> tuple[protocol.Order, str]:
         """Also give the text that its script reads from a file, if there is any."""
         plan, demand = step.plan, start.demand
-        search = plan.context.environment.get("PATH", "")
+        search = self._environment(plan).get("PATH", "")
         invocation = step.command.invocation(
             named, start.files.lists if start.files else {}, search
         )
         argv, lists = invocation.argv, ""
         if len(invocation.arrays) > _MAX_INLINE_LIST_CHARACTERS:
-            path = shell_word(f"{self._places.folder}/lists.{start.attempt}")
+            path = shell_word(
+                f"{self._places.work_directory}/{start.attempt}{CONTROL_SUFFIX}/lists"
+            )
             argv, lists = with_arrays(invocation, f". {path}; "), invocation.arrays
         elif invocation.arrays:
             argv = with_arrays(invocation, invocation.arrays)

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 
@@ -16,7 +17,7 @@ import surefoot
 from surefoot.home import connect_unix, listen_unix
 from surefoot.node.keeper import cgroups, linux
 from surefoot.node.keeper.cgroups import MemoryGroup
-from surefoot.node.keeper.protocol import CLOSED_FILE
+from surefoot.node.keeper.protocol import CLOSED_FILE, PID_FILE
 from surefoot.node.keeper.spool import SpoolReader
 from surefoot.spec.text import counted, printable
 from surefoot.wire.link import Gone
@@ -34,12 +35,15 @@ class _Identity(msgspec.Struct):
     name: str
     boot: str
     cgroup_parent: tuple[str, int] | None
+    key: str = ""
+    """With a node token, it lets this node enrol again. Alone it is good for nothing."""
 
 
 class NodeFolder:
     def __init__(self, path: str, identity: _Identity) -> None:
         self.id = identity.id
         self.name = identity.name
+        self.key = identity.key
         self.spool = SpoolReader(path)
         self.path = path
         self._identity = identity
@@ -58,11 +62,15 @@ class NodeFolder:
                 shutil.rmtree(path, ignore_errors=True)  # Its making or its removal was cut short.
 
     @classmethod
-    def launch(cls, root: str, use_cgroups: bool) -> "NodeFolder":
+    def launch(cls, root: str, use_cgroups: bool, name: str | None) -> "NodeFolder":
         """Begin a new node, by starting a keeper in a new folder."""
-        name = re.sub(r"[^\w-]", "_", socket.gethostname().partition(".")[0], flags=re.ASCII)
+        name = name or re.sub(
+            r"[^\w-]|^-|^$", "_", socket.gethostname().partition(".")[0], flags=re.ASCII
+        )
         parent = cgroups.prepare_parent({os.getpid()}) if use_cgroups else None
-        identity = _Identity(f"{name}-{os.urandom(4).hex()}", name, linux.boot_id(), parent)
+        identity = _Identity(
+            f"{name}-{os.urandom(4).hex()}", name, linux.boot_id(), parent, os.urandom(16).hex()
+        )
         folder = cls(os.path.join(root, identity.id), identity)
         try:
             folder._start_keeper()
@@ -94,6 +102,31 @@ class NodeFolder:
     @property
     def is_of_this_boot(self) -> bool:
         return self._identity.boot == linux.boot_id()
+
+    def launched_at(self) -> float:
+        return os.path.getmtime(os.path.join(self.path, "node.json"))
+
+    def accepts_epoch(self, epoch: int) -> bool:
+        """Refuse a leader that has been deposed. SQLite's one server has no epoch."""
+        path, known = os.path.join(self.path, "epoch"), 0
+        with suppress(OSError, ValueError):
+            known = int(os.readlink(path))
+        if epoch > known:
+            with suppress(OSError):
+                os.symlink(str(epoch), draft := f"{path}.{epoch}")
+                os.rename(draft, path)
+        return not epoch or epoch >= known
+
+    def interrupt_keeper(self) -> bool:
+        """Tell the keeper to end its jobs and exit. Say whether it is still there."""
+        try:
+            with open(os.path.join(self.path, PID_FILE)) as file:
+                pid = int(file.read())
+        except (OSError, ValueError):
+            return False
+        if is_there := os.fsencode(self.path) in linux.read_proc(f"{pid}/cmdline").split(b"\0"):
+            linux.send(pid, signal.SIGTERM)
+        return is_there
 
     def reap_launcher(self) -> None:
         if self._launcher:

@@ -2,15 +2,16 @@
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 
 from surefoot.node.agent import Agent, Places, events_of
 from surefoot.node.capacity import Capacity
 from surefoot.node.files.chores import FileChores
+from surefoot.node.files.supply import Origin, Supply
 from surefoot.node.folder import NodeFolder
 from surefoot.node.keeper import protocol
-from surefoot.store.objects import Objects
+from surefoot.node.setup import Setup
 from surefoot.wire import link
 
 AgentLink = link.Link[link.FromAgent, link.FromServer]
@@ -19,43 +20,75 @@ _REDIAL_SECONDS = 1.0
 _CHORES_POLL_SECONDS = 0.01
 
 
-async def relay(
-    folder: NodeFolder, pool: str, capacity: Capacity, dial: Dial, objects: Objects
-) -> None:
-    """Serve one node for the rest of its life, over as many links as that takes."""
-    hello = link.Hello(folder.id, folder.name, pool, capacity.resources, objects.work_directory)
-    places = Places(folder.id, folder.path, objects.work_directory)
-    strays, is_first = 0, True
-    with closing(FileChores(folder.path, objects)) as chores:
-        while True:
-            keeper = folder.connect()
-            if keeper is None:
-                strays += await folder.end_strays()  # Before the server can retry their jobs.
-            server = await dial()
-            try:
-                server.send(hello)
-                answer = await server.receive()
-                if isinstance(answer, link.Welcome):
-                    if is_first and folder.is_of_this_boot:
-                        _recover(folder, chores, answer.position)
-                    is_first = False
-                    session = _Session(
-                        folder, Agent(places, answer, chores.custody), chores, server
-                    )
-                    if keeper is None:
-                        answer = await session.wind_up(strays)
-                    elif await session.serve(keeper, capacity):
-                        continue
-                if isinstance(answer, link.Farewell):
-                    await folder.end_strays()
-                    folder.remove()
-                    return
-            finally:
-                chores.on_news = lambda: None
-                server.close()
-                if keeper:
-                    keeper.close()
-            await asyncio.sleep(_REDIAL_SECONDS)
+class Relay:
+    def __init__(
+        self, folder: NodeFolder, setup: Setup, supply: Supply, dial: Dial, origin: Origin | None
+    ) -> None:
+        self.folder = folder
+        self.is_linked = False
+        self._setup = setup
+        self._dial = dial
+        self._chores = FileChores(folder.path, setup, supply, origin)
+        self._places = Places(
+            folder.id,
+            supply.objects.work_directory,
+            setup.environment,
+            setup.shared,
+            setup.is_local,
+        )
+        self._has_recovered = False
+
+    def leave(self) -> None:
+        self._chores.custody.leave()
+        self._chores.on_news()
+
+    async def run(self) -> None:
+        """Serve one node for the rest of its life, over as many links as that takes."""
+        folder, setup, strays = self.folder, self._setup, 0
+        capacity = setup.capacity.resources
+        hello = link.Hello(
+            folder.id,
+            folder.name,
+            setup.pool,
+            capacity,
+            self._places.work_directory,
+            setup.traits(),
+        )
+        with closing(self._chores):
+            while True:
+                if (keeper := folder.connect()) is None:
+                    strays += await folder.end_strays()  # Before the server can retry their jobs.
+                with keeper or nullcontext(), closing(await self._dial()) as server:
+                    server.send(hello)
+                    answer = await server.receive()
+                    if isinstance(answer, link.Welcome) and folder.accepts_epoch(answer.epoch):
+                        with self._session(answer, server) as session:
+                            if keeper is None:
+                                answer = await session.wind_up(strays)
+                            elif await session.serve(keeper, setup.capacity):
+                                continue
+                    if isinstance(answer, link.Farewell) and folder.accepts_epoch(answer.epoch):
+                        folder.interrupt_keeper()
+                        await folder.end_strays()
+                        folder.remove()
+                        return
+                await asyncio.sleep(_REDIAL_SECONDS if setup.is_local else _REDIAL_SECONDS / 4)
+
+    @contextmanager
+    def _session(self, welcome: link.Welcome, server: AgentLink) -> "Iterator[_Session]":
+        if not self._has_recovered and self.folder.is_of_this_boot:
+            _recover(self.folder, self._chores, welcome.position)
+        self._has_recovered = self.is_linked = self._chores.is_linked = True
+        try:
+            yield _Session(
+                self.folder,
+                Agent(self._places, welcome, self._chores.custody),
+                self._chores,
+                server,
+            )
+        finally:
+            self.is_linked = self._chores.is_linked = False
+            self._chores.on_news = lambda: None
 
 
 def _recover(folder: NodeFolder, chores: FileChores, reported: int) -> None:
@@ -85,6 +118,8 @@ class _Session:
         self._keeper_impaired_by: str | None = None
         self._impaired_by: str | None = None
         chores.on_news = self._pass_on
+        if cached := chores.supply.take_news(from_the_start=True):
+            server.send(cached)
 
     async def serve(self, keeper: socket.socket, capacity: Capacity) -> bool:
         """Relay until either side goes. Return True if that was the keeper."""
@@ -119,6 +154,8 @@ class _Session:
     async def _hear_server(self) -> link.FromServer | None:
         """Return its last word."""
         while isinstance(orders := await self._server.receive(), link.Orders):
+            if orders.epoch != self._agent.epoch:
+                return None
             self._command(self._agent.on_orders(orders))
             self._folder.spool.trim(self._chores.custody.spool_needed_from(orders.position))
             self._report_spooled()
@@ -132,6 +169,8 @@ class _Session:
         self._command(self._chores.custody.take_commands())
         for message in self._chores.custody.take_messages(self._agent.sent):
             self._server.send(message)
+        if cached := self._chores.supply.take_news():
+            self._server.send(cached)
         if (cause := self._keeper_impaired_by or self._chores.shortage) != self._impaired_by:
             self._impaired_by = cause
             self._server.send(link.Impaired(cause))

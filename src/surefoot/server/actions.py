@@ -35,6 +35,8 @@ def steer(
     asked = steering.Request(action, targets, scope.group, body.settings)
     changed, chosen, reopened = steering.steer(state, asked, partial(load_ended_jobs, database))
     results.withdraw(database, reopened)
+    if action is Action.RETRY:  # What did not exist may exist now.
+        database.all("delete_empty_findings", batch=batch.id, empty=b"[]")
     if action is Action.REDO:
         results.force(database, chosen, Miss.REDO, "it was told to run again, by redo")
     if changed:

@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeVar
 from surefoot.core import placement, timers
 from surefoot.core.state import Effects, State
 from surefoot.errors import BadInput, SurefootError, Unavailable
-from surefoot.ledger.database import Database
+from surefoot.ledger.database import Database, Deposed, Disconnected
 from surefoot.ledger.loading import load_state
 from surefoot.ledger.reading import Reader
 from surefoot.ledger.saving import save
@@ -34,20 +34,35 @@ class Follower(Protocol):
     def on_reloaded(self) -> None: ...
 
 
+class Clock(Protocol):
+    def monotonic(self) -> float: ...
+
+    def time(self) -> float: ...
+
+
 class CommitLoop:
-    def __init__(self, database: Database, logs: LogStore, node_lost_after_seconds: float) -> None:
+    def __init__(
+        self,
+        database: Database,
+        logs: LogStore,
+        node_lost_after_seconds: float,
+        clock: Clock = time,
+    ) -> None:
         self.database = database
         self.logs = logs
         self.followers: list[Follower] = []
-        self.state = load_state(database, node_lost_after_seconds, time.time())
+        self.state = load_state(database, node_lost_after_seconds, clock.time())
         self.reader = Reader(database)
+        self._clock = clock
         self._pending: list[tuple[Callable[[State], Any], asyncio.Future[Any] | None]] = []
         self._wake = asyncio.Event()
         self._changed = asyncio.Event()
         self._batch_ended = asyncio.Event()
         self._saved_something = False
+        self.is_ahead = False
+        """Memory has changes that the ledger may lack, and could not be read again yet."""
         self._longest_sleep = inf
-        self._last_round = time.monotonic()
+        self._last_round = clock.monotonic()
         self._trouble = ("", -_TROUBLE_LASTS_SECONDS)
 
     @property
@@ -99,7 +114,7 @@ class CommitLoop:
         while True:
             self._wake.clear()
             self._longest_sleep = inf
-            if not self._round():
+            if not self.round():
                 await asyncio.sleep(_PAUSE_AFTER_FAILURE_SECONDS)
             timer = loop.call_later(
                 min(timers.seconds_to_next(self.state), self._longest_sleep), self._wake.set
@@ -107,18 +122,23 @@ class CommitLoop:
             await self._wake.wait()
             timer.cancel()
 
-    def _round(self) -> bool:
+    def round(self) -> bool:
+        """Say whether it was committed."""
         pending, self._pending = self._pending, []
-        before, self._last_round = self._last_round, time.monotonic()
+        before, self._last_round = self._last_round, self._clock.monotonic()
         self._saved_something = False
         try:
+            if self.is_ahead:
+                self._reload()
             with self.database.transaction():
-                timers.advance(self.state, self._last_round - before, time.time())
+                timers.advance(self.state, self._last_round - before, self._clock.time())
                 outcomes = [self._apply(decide, bool(future)) for decide, future in pending]
                 checks.advance(self.reader, self.state)
                 placement.place(self.state)
                 self.save()
                 self.logs.sync()
+        except Deposed:
+            raise
         except Exception as error:
             outcomes = [self._recover(error)] * len(pending)
             committed = False
@@ -157,16 +177,33 @@ class CommitLoop:
             self.wake_watchers(all_of_them=bool(effects.ended_batches))
 
     def _recover(self, error: Exception) -> SurefootError:
-        """Memory is ahead of the ledger, so read it again. If even that fails, the server ends."""
+        """Memory is ahead of the ledger, so read it again.
+
+        A database that is out of reach is waited for. If reading fails otherwise, the server ends.
+        """
         if not isinstance(error, SurefootError | OSError):
             _log.exception("a round failed")
         cause = str(error) if isinstance(error, SurefootError) else f"{error!r}."
         self.note_trouble(cause)
-        self.logs.on_rolled_back()
-        last_id = self.state.last_id
-        self.state = load_state(self.database, self.state.node_lost_after_seconds, time.time())
-        self.state.last_id = max(last_id, self.state.last_id)
-        self.reader = Reader(self.database)
+        self.logs.on_rolled_back(is_sure=not isinstance(error, Disconnected))
+        self.is_ahead = True
         for follower in self.followers:
             follower.on_reloaded()
-        return Unavailable(f"{cause} Nothing was changed.")
+        with suppress(Disconnected):
+            self._reload()
+        return (
+            error
+            if isinstance(error, Disconnected)
+            else Unavailable(f"{cause} Nothing was changed.")
+        )
+
+    def _reload(self) -> None:
+        last_id, database = self.state.last_id, self.database
+        database.reconnect()
+        with database.transaction():
+            self.state = load_state(
+                database, self.state.node_lost_after_seconds, self._clock.time()
+            )
+        self.state.last_id = max(last_id, self.state.last_id)
+        self.reader = Reader(database)
+        self.is_ahead = False

@@ -1,5 +1,6 @@
 """What every route does with a request and its reply."""
 
+import io
 from collections.abc import Iterator
 from functools import partial
 from tempfile import SpooledTemporaryFile
@@ -12,6 +13,7 @@ from starlette.responses import Response, StreamingResponse
 from surefoot.errors import BadInput
 from surefoot.home import Home
 from surefoot.server.uploads import copy_body, decode
+from surefoot.spec.limits import MAX_REQUEST_BYTES
 from surefoot.wire import codec
 
 T = TypeVar("T")
@@ -49,3 +51,9 @@ def where_of(request: Request) -> list[str]:
 
 def scratch(home: Home) -> "SpooledTemporaryFile[bytes]":
     return SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=home.path)
+
+
+async def body_of(request: Request, kind: type[T]) -> T:
+    body = io.BytesIO()
+    await read_body(request, MAX_REQUEST_BYTES, body)
+    return decode(body.getvalue() or b"{}", kind, "the request")

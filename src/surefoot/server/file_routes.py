@@ -1,48 +1,99 @@
-"""The routes that are about files. The store is read and written in threads, never in a round."""
+"""The routes about jobs' files: what would be made, what was, and by whom."""
 
 import asyncio
-import io
-import re
-from typing import Annotated
 
-from msgspec import Meta
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
-from surefoot.errors import BadInput, NotFound, Unavailable
+from surefoot.errors import BadInput
 from surefoot.home import Home
 from surefoot.ledger.scopes import Scope
 from surefoot.server.commits import CommitLoop
-from surefoot.server.exchanges import as_json, query_of, read_body, scratch, streamed, where_of
+from surefoot.server.endpoints import Endpoint, Lines, caller_of
+from surefoot.server.exchanges import as_json, query_of, read_body, scratch, where_of
 from surefoot.server.flow import answers, previews
+from surefoot.server.links import NodeLinks
 from surefoot.server.uploads import Upload, decode
-from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_REQUEST_BYTES, MAX_SUBMISSION_BYTES
+from surefoot.spec import paths
+from surefoot.spec.batch import BatchSpec, Part
+from surefoot.spec.files import undeclared_among
+from surefoot.spec.limits import MAX_SUBMISSION_BYTES
 from surefoot.spec.text import quoted
-from surefoot.store.objects import Objects
-from surefoot.wire.files import DIGEST, Preview
-from surefoot.wire.queries import FileQuery, JobsQuery, OutlineQuery
+from surefoot.store.shelves import Shelf
+from surefoot.wire import files
+from surefoot.wire.queries import AddressQuery, FileQuery, JobsQuery, OutlineQuery, SharingQuery
 from surefoot.wire.states import Miss
-
-_Digest = Annotated[str, Meta(pattern=f"^{DIGEST}$", max_length=64)]
 
 
 class FileApi:
-    def __init__(self, home: Home, commits: CommitLoop, objects: Objects) -> None:
+    def __init__(
+        self, home: Home, commits: CommitLoop, links: NodeLinks, shelf: Shelf, listens: bool
+    ) -> None:
         self._home = home
         self._commits = commits
-        self._objects = objects
+        self._links = links
+        self._shelf = shelf
+        self._listens = listens
 
-    def routes(self) -> list[Route]:
+    def endpoints(self) -> list[Endpoint]:
+        preview = "Say what a submission would do, and undo it."
         return [
-            Route("/v1/previews", self._preview, methods=["POST"]),
-            Route("/v1/objects", self._receive, methods=["POST"]),
-            Route("/v1/objects/missing", self._missing, methods=["POST"]),
-            Route("/v1/objects/{digest}", self._send),
-            Route("/v1/files/{address:path}", self._outputs),
-            Route("/v1/scene/{address:path}", self._scene),
-            Route("/v1/outline/{address:path}", self._outline),
-            Route("/v1/provenance", self._provenance),
+            Endpoint(
+                "POST /v1/previews",
+                self._preview,
+                preview,
+                list[files.Preview],
+                body=Lines(BatchSpec | Part),
+            ),
+            Endpoint(
+                "GET /v1/sharing",
+                self._sharing,
+                "Say which nodes see a project.",
+                files.Sharing,
+                SharingQuery,
+            ),
+            Endpoint(
+                "GET /v1/files/{address}",
+                self._outputs,
+                "List jobs' outputs.",
+                files.OutputsPage,
+                JobsQuery,
+            ),
+            Endpoint(
+                "GET /v1/owed/{address}",
+                self._owed,
+                "List what a client is to publish.",
+                files.OutputsPage,
+                JobsQuery,
+            ),
+            Endpoint(
+                "POST /v1/peek/{address}",
+                self._peek,
+                "Store a live or failed job's outputs.",
+                files.JobOutputs,
+                AddressQuery,
+            ),
+            Endpoint(
+                "GET /v1/scene/{address}",
+                self._scene,
+                "Describe a job, for debug.",
+                files.Scene,
+                AddressQuery,
+            ),
+            Endpoint(
+                "GET /v1/outline/{address}",
+                self._outline,
+                "Describe a batch's steps.",
+                files.Outline,
+                OutlineQuery,
+            ),
+            Endpoint(
+                "GET /v1/provenance",
+                self._provenance,
+                "Say what made a file.",
+                files.Provenance,
+                FileQuery,
+            ),
         ]
 
     def _scope(self, request: Request) -> Scope:
@@ -51,66 +102,68 @@ class FileApi:
     async def _preview(self, request: Request) -> Response:
         with scratch(self._home) as file:
             await read_body(request, MAX_SUBMISSION_BYTES, file)
-            upload, database = Upload(file), self._commits.database
+            upload, database = Upload(file, not caller_of(request).is_local), self._commits.database
             found = await self._commits.request(
                 lambda live: previews.preview(database, upload, live)
             )
-        await asyncio.to_thread(self._find_damage, found)
+        digests = [file.digest for preview in found for file in preview.outputs if file.digest]
+        missing = set(await asyncio.to_thread(self._shelf.missing, digests))
+        for preview in found:
+            for lost in (each for each in preview.outputs if each.digest in missing):
+                preview.action, preview.cache_miss, preview.outputs = "run", Miss.DAMAGED, []
+                preview.why = [f"the store's copy of {quoted(lost.path)} is missing or damaged"]
         return as_json(found)
 
-    def _find_damage(self, found: list[Preview]) -> None:
-        for preview in found:
-            for file in preview.outputs:
-                if file.digest and not self._objects.holds(file.digest):
-                    preview.action, preview.cache_miss, preview.outputs = "run", Miss.DAMAGED, []
-                    preview.why = [f"the store's copy of {quoted(file.path)} is missing or damaged"]
-
-    async def _missing(self, request: Request) -> Response:
-        body = io.BytesIO()
-        await read_body(request, MAX_REQUEST_BYTES, body)
-        digests = decode(body.getvalue(), list[_Digest], "the list of digests")
-        holds = self._objects.holds
-        return as_json(await asyncio.to_thread(lambda: [d for d in digests if not holds(d)]))
-
-    async def _receive(self, request: Request) -> Response:
-        """Each object is its size on a line, then its bytes."""
-        with scratch(self._home) as file:
-            await read_body(request, MAX_SUBMISSION_BYTES, file)
-
-            def next_object() -> bytes | None:
-                if not (line := file.readline(32)):
-                    return None
-                size = int(line) if line.strip().isdigit() else -1
-                if not 0 <= size <= MAX_COPIED_BYTES or len(data := file.read(size)) < size:
-                    raise BadInput(
-                        f"an object is its size, at most {MAX_COPIED_BYTES}, then its bytes."
-                    )
-                return data
-
-            try:
-                return as_json(
-                    await asyncio.to_thread(self._objects.write, iter(next_object, None))
-                )
-            except OSError as error:
-                raise Unavailable(f"the store cannot take the inputs: {error.strerror}.") from None
-
-    async def _send(self, request: Request) -> Response:
-        digest = request.path_params["digest"]
-        try:
-            if re.fullmatch(DIGEST, digest):
-                return streamed(
-                    open(self._objects.path_of(digest), "rb"), "application/octet-stream"
-                )
-        except OSError:
-            pass
-        raise NotFound(f"the store has no object {quoted(digest)}.")
+    async def _sharing(self, request: Request) -> Response:
+        written = query_of(request, SharingQuery).paths.encode()
+        project, destination = decode(written, tuple[str, str], "the paths")
+        nodes, is_foreign = self._commits.state.nodes.values(), not caller_of(request).is_local
+        remote = [node for node in nodes if not node.traits.is_local]
+        sharing = [node for node in nodes if node.shares(project, is_foreign)]
+        is_alone = not (self._listens or remote or is_foreign)
+        return as_json(
+            files.Sharing(
+                is_foreign,
+                has_remote_nodes=not is_alone,
+                all_share_project=is_alone or (bool(remote) and set(remote) <= set(sharing)),
+                some_share_project=is_alone or bool(sharing),
+                some_share_destination=is_alone
+                or any(n.shares(destination, is_foreign) for n in nodes),
+            )
+        )
 
     async def _outputs(self, request: Request) -> Response:
         cursor = query_of(request, JobsQuery).cursor
         return as_json(answers.outputs(self._commits.reader, self._scope(request), cursor))
 
+    async def _owed(self, request: Request) -> Response:
+        cursor = query_of(request, JobsQuery).cursor
+        return as_json(answers.to_publish(self._commits.reader, self._scope(request), cursor))
+
+    async def _peek(self, request: Request) -> Response:
+        part, reader = self._scope(request).the_job("--live"), self._commits.reader
+        job = reader.the_job_view(part)
+        declared = (
+            reader.specs.step(part.step["id"]).jobs.outputs(part.positions.start)
+            if job.attempts
+            else []
+        )
+        made = (
+            await self._links.peek(job.attempts[-1].node, job.attempts[-1].id, declared)
+            if declared
+            else []
+        )
+        if stray := undeclared_among(made, declared):
+            raise BadInput(
+                f"the node reported {quoted(stray.path)}, which is not a declared output."
+            )
+        return as_json(
+            files.JobOutputs(job.id, paths.outermost(each.path for each in declared), made)
+        )
+
     async def _scene(self, request: Request) -> Response:
-        return as_json(answers.scene(self._commits.reader, self._scope(request).the_job("debug")))
+        part = self._scope(request).the_job("debug")
+        return as_json(answers.scene(self._commits.reader, part, caller_of(request).is_local))
 
     async def _outline(self, request: Request) -> Response:
         with_rows = query_of(request, OutlineQuery).rows.split(",")

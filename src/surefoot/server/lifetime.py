@@ -6,13 +6,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surefoot.core import timers
 from surefoot.server.commits import CommitLoop
-from surefoot.wire import codec
-from surefoot.wire.views import Refusal
+from surefoot.server.endpoints import turn_away
 
 _log = logging.getLogger(__name__)
 _CHECK_SECONDS = 0.25
@@ -38,8 +36,7 @@ class Lifetime:
 
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
             if self.is_ending:
-                refusal = codec.encode(Refusal("the server is stopping."))
-                await Response(refusal, 503, {"Retry-After": "0"})(scope, receive, send)
+                await turn_away("the server is stopping.", scope, receive, send)
                 return
             self._requests += 1
             try:

@@ -1,106 +1,195 @@
 """The server's end of every node's link: messages become events, and effects become orders."""
 
+import asyncio
 from collections import defaultdict
-from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec.structs import replace
 
 from surefoot.core import nodes
 from surefoot.core.model import Attempt, Node
 from surefoot.core.state import Effects, State
+from surefoot.errors import BadInput, Unavailable
+from surefoot.ledger.loading import load_lost_attempts, node_from
+from surefoot.server.access import OWNER, Caller
 from surefoot.server.commits import CommitLoop
-from surefoot.server.flow import results
+from surefoot.server.errands import Errands
+from surefoot.server.flow import checkpoints, results
 from surefoot.server.flow.inputs import Resolver
-from surefoot.server.flow.publishing import Publishing
 from surefoot.server.logs import save_output
-from surefoot.spec.settings import Settings
+from surefoot.server.sessions import ServerLink, Session
+from surefoot.spec.files import File, OutputPath
+from surefoot.spec.text import printable
+from surefoot.store.shelves import Shelf
 from surefoot.wire import link
-
-ServerLink = link.Link[link.FromServer, link.FromAgent]
-_PUBLISH_EVERY_SECONDS = 0.1
-
-
-@dataclass(eq=False)
-class _Session:
-    agent: ServerLink
-    node: Node | None = None
-    token: int | None = None
-    reply: link.Welcome | link.Farewell | None = None
-    acknowledged: int = 0
-    told_to_close: bool = False
-    plans: dict[int, Settings] = field(default_factory=dict)
-    discards: list[link.Order] = field(default_factory=list)
-
-    def current_node(self, state: State) -> Node | None:
-        """Return None once this link has been replaced, or its node has ended or been reloaded."""
-        node = self.node and state.nodes.get(self.node.id)
-        return node if node and node.token is not None and node.token == self.token else None
+from surefoot.wire.states import Reason
 
 
 class NodeLinks:
-    def __init__(self, commits: CommitLoop) -> None:
+    def __init__(self, commits: CommitLoop, shelf: Shelf) -> None:
         self._commits = commits
-        self._sessions: dict[_Session, None] = {}
-        self._publishing = Publishing()
-        self._publisher: _Session | None = None
-        self._published_at = -_PUBLISH_EVERY_SECONDS
+        self._sessions: dict[Session, None] = {}
+        self._errands = Errands(commits, shelf)
         commits.followers.append(self)
 
-    async def serve(self, agent: ServerLink) -> None:
-        session = _Session(agent)
-        self._sessions[session] = None
+    async def serve(self, agent: ServerLink, caller: Caller = OWNER) -> None:
+        session = self.open(agent, caller)
         try:
             while message := await agent.receive():
-                self._commits.post(partial(self._on_message, session, message))
+                self.hear(session, message)
         finally:
-            self._commits.post(partial(self._hang_up, session))
+            self.hear(session, None)
 
-    def _on_message(self, session: _Session, message: link.FromAgent, state: State) -> None:
+    def open(self, agent: ServerLink, caller: Caller) -> Session:
+        session = Session(agent, caller)
+        self._sessions[session] = None
+        return session
+
+    def hear(self, session: Session, message: link.FromAgent | None) -> None:
+        """None means that the link has broken."""
+        self._commits.post(partial(self._on_message, session, message))
+
+    def _on_message(self, session: Session, message: link.FromAgent | None, state: State) -> None:
         if session not in self._sessions:
             return
-        if isinstance(message, link.Hello):
+        if isinstance(message, link.Hello) and session.node is None:
             self._on_hello(session, message, state)
-        elif (node := session.current_node(state)) is None:
+        elif message is None or (node := session.current_node(state)) is None:
             self._hang_up(session, state)
-        elif isinstance(message, link.Report):
-            if save_output(self._commits, node, message):
+        else:
+            node.silent_seconds = 0.0
+            self._on_news(session, node, message, state)
+
+    def _on_news(self, session: Session, node: Node, message: link.FromAgent, state: State) -> None:
+        commits, reader = self._commits, self._commits.reader
+        if isinstance(message, link.Report):
+            if save_output(commits, node, message):
                 nodes.on_report(state, node, message)
             else:
                 self._hang_up(session, state)  # The spool keeps it all until there is room.
         elif isinstance(message, link.Finished):
-            results.on_finished(self._commits.reader, state, node, message)
-            session.discards.append(link.Discard(message.ended.attempt))
+            results.on_finished(reader, state, node, message)
+            session.unsent.append(link.Discard(message.ended.attempt))
         elif isinstance(message, link.Unstaged):
-            self._commits.save()
-            results.on_unstaged(self._commits.reader, state, node, message)
+            commits.save()
+            results.on_unstaged(reader, state, node, message)
+        elif isinstance(message, link.Saved):
+            attempt = node.attempts.get(message.attempt)
+            if is_accepted := bool(attempt and checkpoints.save(reader, attempt, message.files)):
+                assert attempt
+                job = attempt.job
+                state.changes.jobs[job] = None
+                state.record(
+                    job.step.batch,
+                    "checkpoint",
+                    f"of attempt {attempt.number}",
+                    job.step,
+                    job.position,
+                )
+            session.unsent.append(link.Noted(message.attempt, message.number, is_accepted))
         elif isinstance(message, link.Published):
-            if session is self._publisher:
-                self._publisher = None
-                self._commits.save()
-                self._publishing.on_published(self._commits.reader, state, message)
+            self._errands.on_published(session, message, state)
+        elif isinstance(message, link.Found):
+            if (peek := session.peeks.pop(message.question, None)) and not peek.done():
+                peek.set_result(message)
+            self._errands.on_found(session, message, state)
+        elif isinstance(message, link.Cached):
+            node.cached.update(message.added)
+            node.cached.difference_update(message.dropped)
         elif isinstance(message, link.Impaired):
-            node.impaired_by = message.cause
-        else:
+            node.impaired_by = message.cause and printable(message.cause)
+        elif isinstance(message, link.Beat):
+            session.owes_a_word = True
+        elif isinstance(message, link.Leaving):
+            nodes.on_leaving(state, node)
+        elif isinstance(message, link.Gone):
             nodes.on_gone(state, node, message)
-            session.reply = link.Farewell()
+            session.reply = link.Farewell(commits.database.epoch)
 
-    def _on_hello(self, session: _Session, hello: link.Hello, state: State) -> None:
-        if hello.node not in state.nodes and self._commits.database.one("node", id=hello.node):
-            session.reply = link.Farewell()
-            return
+    def _on_hello(self, session: Session, hello: link.Hello, state: State) -> None:
+        database, caller = self._commits.database, session.caller
+        if caller.node:  # It is the node that its credential names, whatever it says.
+            traits = replace(hello.traits, is_local=False)
+            hello = replace(hello, node=caller.node, pool=caller.pool, traits=traits)
+        if hello.node not in state.nodes:
+            self._commits.save()
+            row = database.one("node", id=hello.node)
+            if row and row["id"] == hello.node:
+                if row["reason"] != Reason.NO_CONTACT:
+                    session.reply = link.Farewell(database.epoch)
+                    return
+                node = node_from(row)
+                nodes.on_return(state, node, load_lost_attempts(database, state, node))
         session.reply = welcome = nodes.on_hello(state, hello)
         session.node, session.token = state.nodes[hello.node], welcome.token
-        session.acknowledged = welcome.position
+        session.acknowledged, welcome.epoch = welcome.position, database.epoch
 
-    def _hang_up(self, session: _Session, state: State) -> None:
-        if node := session.current_node(state):
-            nodes.on_link_broken(node)
+    def _hang_up(self, session: Session, state: State | None) -> None:
+        if state and (node := session.current_node(state)):
+            nodes.on_link_broken(state, node)
         self._sessions.pop(session, None)
         session.agent.close()
+        for number, peek in session.peeks.items():
+            if not peek.done():
+                peek.set_result(link.Found(number, error="the link to its node broke"))
+
+    def hang_up_on(self, token: str, state: State) -> None:
+        for session in [each for each in self._sessions if each.caller.token == token]:
+            self._hang_up(session, state)
 
     def on_reloaded(self) -> None:
-        self._published_at = -_PUBLISH_EVERY_SECONDS
+        self._errands.on_reloaded()
+        self.close()
+
+    def close(self) -> None:
         for session in list(self._sessions):
-            self._hang_up(session, self._commits.state)
+            self._hang_up(session, None)
+
+    def _linked(self) -> dict[Session, Node]:
+        state = self._commits.state
+        return {
+            session: node for session in self._sessions if (node := session.current_node(state))
+        }
+
+    def allows(self, node_id: str, attempt: int, digest: str | None) -> bool | None:
+        """Say if a node may read `digest`, or else write for `attempt`. None if it has no link."""
+        for session, node in self._linked().items():
+            if node.id == node_id:
+                if digest:
+                    current = (
+                        each
+                        for id_, each in session.readable.items()
+                        if id_ < 0 or id_ in node.attempts
+                    )
+                    return any(digest in each for each in current)
+                is_publishing = not attempt and any(id_ < 0 for id_ in session.readable)
+                return attempt in node.attempts or attempt in session.peeks or is_publishing
+        return None
+
+    async def peek(self, node_id: str, attempt: int, outputs: list[OutputPath]) -> list[File]:
+        session = next((each for each, node in self._linked().items() if node.id == node_id), None)
+        if (
+            session is None
+        ):  # The server's own node keeps its directories from one life to the next.
+            row = self._commits.database.one("node", id=node_id)
+            alike = (each for each, node in self._linked().items() if node.name == row["name"])
+            session = next(
+                (
+                    each
+                    for each in alike
+                    if each.node and node_from(row).work_directory == each.node.work_directory
+                ),
+                None,
+            )
+        if session is None:
+            raise BadInput(f"node {node_id}, which has the job's directory, is not connected.")
+        number = self._commits.state.next_id()
+        answer = session.peeks[number] = asyncio.get_running_loop().create_future()
+        self._commits.post(lambda _: session.unsent.append(link.Peek(number, attempt, outputs)))
+        found: link.Found = await answer
+        if found.error:
+            raise Unavailable(f"the job's files cannot be read: {printable(found.error)}.")
+        return found.files
 
     def on_committed(self, effects: Effects) -> None:
         starts: dict[Node, list[Attempt]] = defaultdict(list)
@@ -110,43 +199,34 @@ class NodeLinks:
         for node, attempt_id, reason in effects.stops:
             stops[node].append(link.Stop(attempt_id, reason))
         ended_steps = [step.id for step in effects.ended_steps]
-        if self._publisher and not self._publisher.current_node(self._commits.state):
-            self._publisher = None
-        for session in self._sessions:
+        linked = self._linked()
+        for session in list(self._sessions):
             if session.reply:
                 session.agent.send(session.reply)
-                session.reply = None
-            if linked := session.current_node(self._commits.state):
-                orders, session.discards = session.discards, []
-                orders += (
-                    link.Forget(step) for step in ended_steps if session.plans.pop(step, None)
-                )
-                orders += (*self._start_orders(session, starts[linked]), *stops[linked])
-                self._send(session, linked, orders + self._publish_order(session, linked))
+            elif session.node and session not in linked:
+                self._hang_up(session, None)
+            session.reply = None
+        self._errands.hand_out(linked)
+        for session, node in linked.items():
+            orders, session.unsent = session.unsent, []
+            orders += (link.Forget(step) for step in ended_steps if session.plans.pop(step, None))
+            self._send(
+                session,
+                node,
+                [*orders, *self._start_orders(session, node, starts[node]), *stops[node]],
+            )
 
-    def _publish_order(self, session: _Session, node: Node) -> list[link.Order]:
-        state = self._commits.state
-        owing = [batch for batch in state.batches.values() if batch.unpublished]
-        if self._publisher or not node.takes_work or not owing:
-            return []
-        # While jobs keep ending, their outputs can wait a moment and share the syncs.
-        is_early = state.now - self._published_at < _PUBLISH_EVERY_SECONDS
-        if is_early and node.attempts and all(batch.unfinished for batch in owing):
-            self._commits.wake_in(_PUBLISH_EVERY_SECONDS)
-            return []
-        self._published_at = state.now
-        self._publisher = session
-        return [self._publishing.next_order(self._commits.reader)]
-
-    def _send(self, session: _Session, node: Node, orders: list[link.Order]) -> None:
+    def _send(self, session: Session, node: Node, orders: list[link.Order]) -> None:
         if node.closing and not node.attempts and not session.told_to_close:
             session.told_to_close = True
             orders.append(link.Close())
-        if orders or node.position != session.acknowledged:
-            session.acknowledged = node.position
-            session.agent.send(link.Orders(node.position, orders))
+        if orders or node.position != session.acknowledged or session.owes_a_word:
+            session.acknowledged, session.owes_a_word = node.position, False
+            session.agent.send(link.Orders(node.position, orders, self._commits.database.epoch))
 
-    def _start_orders(self, session: _Session, attempts: list[Attempt]) -> list[link.Order]:
+    def _start_orders(
+        self, session: Session, node: Node, attempts: list[Attempt]
+    ) -> list[link.Order]:
         reader = self._commits.reader
         resolver = Resolver(reader)
         orders: list[link.Order] = []
@@ -158,12 +238,23 @@ class NodeLinks:
                 orders.append(
                     link.Plan(step.id, step.batch.id, stored.spec, step.settings, stored.context)
                 )
-            number, values = (
-                stored.items.number(position),
-                stored.items.values(position, stored.row),
-            )
+            number = stored.items.number(position)
+            values = stored.items.values(position, stored.row)
             start = link.Start(attempt.id, step.id, number, attempt.number, values, attempt.demand)
             if stored.spec.has_files:
-                start.files = resolver.job(stored, position).for_node()
+                start.files = files = resolver.job(stored, position).for_node()
+                files.restored = checkpoints.to_restore(reader, attempt)
+                own = files.outputs and reader.database.one(
+                    "job_files", step=step.id, position=position
+                )
+                files.replaces = bool(own and own["forced"])
+                if session.caller.node:
+                    session.readable[attempt.id] = {
+                        f.digest for f in (*files.inputs, *files.restored)
+                    }
             orders.append(start)
+        if len(session.readable) > 2 * len(node.attempts):
+            session.readable = {
+                k: each for k, each in session.readable.items() if k < 0 or k in node.attempts
+            }
         return orders

@@ -6,18 +6,17 @@ from collections.abc import Callable
 import msgspec
 
 from surefoot.core import why_ended, why_waiting
-from surefoot.core.model import Node, Step
-from surefoot.errors import NotFound
-from surefoot.ledger.loading import node_from
+from surefoot.core.model import Step
 from surefoot.ledger.scopes import Part, Scope, whole_batch
 from surefoot.server.commits import CommitLoop
 from surefoot.server.flow import explaining
+from surefoot.server.flow.publishing import can_publish, next_context
 from surefoot.server.logs import parse_cursor, stderr_end
 from surefoot.spec.settings import Settings
-from surefoot.spec.text import counted, quoted
+from surefoot.spec.text import counted
 from surefoot.wire import codec
 from surefoot.wire.states import UNFINISHED, JobState, Reason
-from surefoot.wire.views import Cause, JobPage, JobView, NodeView, Status, Why
+from surefoot.wire.views import Cause, JobPage, JobView, Status, Why
 
 _JOBS_PER_PAGE = 500
 _CAUSES_SHOWN = 20
@@ -35,8 +34,9 @@ class Questions:
     def status(self, scope: Scope, with_causes: bool = False) -> Status:
         status = self._commits.reader.status(scope, time.time())
         if status.is_live:
-            steps = self._live(scope) if status.counts.ready else []
-            state, subject = self._commits.state, scope.address if status.publishing else None
+            state = self._commits.state
+            steps = self._live(scope) if status.counts.ready or state.questions else []
+            subject = self._why_publishing(scope) if status.publishing else None
             status.obstacles = self._cannot_save(scope) or why_waiting.obstacles(
                 state, steps, subject
             )
@@ -92,13 +92,18 @@ class Questions:
             why.evidence += causes
             return why
         if status.publishing:
-            return why_waiting.why_publishing(self._commits.state, scope.address)
+            return self._why_publishing(scope)
         if not status.causes:
             evidence = explaining.of_cache(self._commits.reader, scope, status)
             return Why(Reason.SUCCEEDED, f"{scope.address} has ended: {tally}.", evidence)
         example = self._why_job(self._commits.reader.resolve(status.causes[0].example))
         evidence = [*causes, example.message, *example.evidence]
         return Why(example.reason, f"{scope.address} has ended: {tally}.", evidence, example.hint)
+
+    def _why_publishing(self, scope: Scope) -> Why:
+        context = next_context(self._commits.reader, scope.batch["id"])
+        able = any(can_publish(node, context) for node in self._commits.state.nodes.values())
+        return why_waiting.why_publishing(scope.address, able or context.client_publishes)
 
     def _why_unfinished(self, scope: Scope, status: Status, tally: str) -> Why:
         if status.obstacles:
@@ -107,7 +112,7 @@ class Questions:
         step = next((each for each in steps if not _waits_for_others(each)), steps[0])
         if _waits_for_others(step):
             why = explaining.why_waiting(
-                self._commits.reader, step, range(step.total), step.address
+                self._commits.reader, self._commits.state, step, range(step.total), step.address
             )
         else:
             why = why_waiting.why_step(self._commits.state, step, step.address)
@@ -144,7 +149,9 @@ class Questions:
     def _why_live_job(self, scope: Scope, part: Part, job: JobView) -> Why:
         step = self._commits.state.batches[scope.batch["id"]].by_name[part.step["name"]]
         if job.reason in (Reason.UPSTREAM, Reason.CHECKING):
-            return explaining.why_waiting(self._commits.reader, step, part.positions, job.id)
+            return explaining.why_waiting(
+                self._commits.reader, self._commits.state, step, part.positions, job.id
+            )
         live = step.jobs.get(part.positions.start)
         return why_waiting.why_job(self._commits.state, step, live, job.id)
 
@@ -183,34 +190,8 @@ class Questions:
             )
         return causes
 
-    def nodes(self, with_ended: bool) -> list[NodeView]:
-        ended = self._commits.database.all("ended_nodes") if with_ended else []
-        return [*map(_node_view, (*map(node_from, ended), *self._commits.state.nodes.values()))]
-
-    def why_node(self, name: str) -> Why:
-        row = self._commits.database.one("node", id=name)
-        if row is None:
-            raise NotFound(f"there is no node {quoted(name)}. Next: surefoot nodes --all")
-        return why_waiting.why_node(self._commits.state.nodes.get(row["id"]) or node_from(row))
-
 
 def _waits_for_others(step: Step) -> bool:
     if step.counts[JobState.READY] or step.counts[JobState.RUNNING]:
         return False
     return not any(job.standing.reason is Reason.RETRY_DELAY for job in step.jobs.values())
-
-
-def _node_view(node: Node) -> NodeView:
-    return NodeView(
-        id=node.id,
-        name=node.name,
-        pool=node.pool,
-        state=node.state,
-        reason=node.reason or (Reason.NODE_IMPAIRED if node.impaired_by else None),
-        evidence=node.evidence or node.impaired_by,
-        capacity=node.capacity,
-        in_use=node.in_use(),
-        running=sum(attempt.started_at is not None for attempt in node.attempts.values()),
-        started_at=node.started_at,
-        ended_at=node.ended_at,
-    )

@@ -5,72 +5,118 @@ import gc
 import logging
 import os
 import signal
+import socket
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import cache, partial
 
-import uvicorn
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import WebSocketRoute
+from starlette.types import ASGIApp
 
 import surefoot
 from surefoot.core.state import State
-from surefoot.disk.digests import Digests
-from surefoot.errors import Unavailable
-from surefoot.home import Home, listen_unix
-from surefoot.ledger.database import Database
+from surefoot.errors import SurefootError, Unavailable
+from surefoot.home import Home
+from surefoot.ledger.database import Database, Deposed
+from surefoot.ledger.sqlite import SqliteDatabase
 from surefoot.node import capacity
-from surefoot.node.local import LocalNodes
+from surefoot.node.files.supply import Supply
+from surefoot.node.lives import Lives
+from surefoot.node.setup import Setup, own_environment
+from surefoot.server import access, certificates, endpoints, listening
+from surefoot.server.admin_routes import AdminApi, server_endpoints
+from surefoot.server.batch_routes import BatchApi
 from surefoot.server.claim import Claim
 from surefoot.server.commits import CommitLoop
+from surefoot.server.exchanges import as_json
+from surefoot.server.file_routes import FileApi
 from surefoot.server.lifetime import Lifetime
 from surefoot.server.links import NodeLinks
 from surefoot.server.local_link import LocalLink
+from surefoot.server.node_routes import NodeApi
+from surefoot.server.object_routes import ObjectApi
 from surefoot.server.questions import Questions
-from surefoot.server.routes import Api
 from surefoot.spec.config import Config
-from surefoot.store.logs import LogStore
-from surefoot.store.objects import Objects
+from surefoot.spec.text import to_bytes
+from surefoot.store.buckets import take_keys
+from surefoot.store.opening import Store, open_store
+from surefoot.wire.views import ServerStatus
 
 _log = logging.getLogger(__name__)
 _NODE_WAIT_SECONDS = 3.0
 
 
-class _HttpServer(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # The lifetime handles them.
-
-
 def serve(
     home: Home, config: Config, claim: Claim, exit_when_idle: bool, on_ready: Callable[[], None]
 ) -> None:
-    with closing(Database(home.ledger)) as database:
-        server = _Server(home, config, claim, database, exit_when_idle)
-        gc.freeze()  # What is loaded by now lives for ever, and collections can skip it.
-        try:
-            asyncio.run(server.run(on_ready))
-        except* Unavailable as group:
-            raise group.exceptions[0] from None
+    store = open_store(home, config.store, os.environ)
+    take_keys()
+    listening.tls_context(home, config, None)  # A bad one is refused now, and not at a failover.
+    on_ready = cache(on_ready)
+
+    def lead(database: Database) -> bool:
+        """Say whether it was deposed."""
+        was_deposed = False
+        with closing(database):
+            server = _Server(home, config, claim, database, store, exit_when_idle)
+            gc.freeze()  # What is loaded by now lives for ever, and collections can skip it.
+            try:
+                asyncio.run(server.run(on_ready))
+            except* Deposed:
+                _log.error("another server has taken the lead")
+                was_deposed = True
+            except* SurefootError as group:
+                raise group.exceptions[0] from None
+        return was_deposed
+
+    if config.db is None:
+        lead(SqliteDatabase(home.ledger))
+        return
+    try:
+        from surefoot.ledger.leading import Lease
+    except ImportError:
+        raise Unavailable("PostgreSQL needs an extra: pip install '.[postgres]'") from None
+    from surefoot.server.standby import wait_for_lead
+
+    holder = f"{socket.gethostname()} (pid {os.getpid()})"
+    while True:
+        with closing(Lease(config.db, holder, config.leader_lease_seconds)) as lease:
+            database = asyncio.run(wait_for_lead(home, lease, on_ready))
+            if not database or not lead(database):
+                return
 
 
 class _Server:
     def __init__(
-        self, home: Home, config: Config, claim: Claim, database: Database, exit_when_idle: bool
+        self,
+        home: Home,
+        config: Config,
+        claim: Claim,
+        database: Database,
+        store: Store,
+        exit_when_idle: bool,
     ) -> None:
         self._home = home
+        self._config = config
         self._claim = claim
-        store = config.store or home.store
-        logs = LogStore(store)
-        self._objects = Objects(store, Digests(home.digests))
-        self._commits = CommitLoop(database, logs, config.node_lost_after_seconds)
-        self._links = NodeLinks(self._commits)
+        self._store = store
+        self._exit_when_idle = exit_when_idle
+        self._url: str | None = None
+        self._commits = CommitLoop(database, store.logs, config.node_lost_after_seconds)
+        self._links = NodeLinks(self._commits, store.shelf)
         self._lifetime = Lifetime(
             self._commits, config.idle_exit_seconds if exit_when_idle else None
         )
         measured = capacity.measure(config.local, home.path, os.environ)
         self._wants_node = measured.resources.millicpus > 0
-        self._local = LocalNodes(
-            home.nodes, measured, config.local.cgroups, self._dial, self._objects
+        setup = Setup(
+            home.nodes, "local", measured, config.local.cgroups, own_environment(), is_local=True
         )
+        supply = Supply(store.local, is_cache=store.bucket is not None)
+        self._local = Lives(setup, supply, lambda _: (self._dial, store.bucket))
         self._questions = Questions(self._commits, lambda: self._local.trouble)
         self._tasks = asyncio.TaskGroup()
 
@@ -86,62 +132,123 @@ class _Server:
         async with self._tasks as tasks:
             commits, local = map(tasks.create_task, (self._commits.run(), self._local.run()))
             # Hear from the node first, so that no answer shows finished jobs as running.
-            await self._until(lambda: self._has_node() or not self._wants_node)
+            deadline = time.monotonic() + _NODE_WAIT_SECONDS
+            while self._wants_node and not self._has_node() and time.monotonic() < deadline:
+                await self._commits.next_change(0.1)
             await self._answer_requests(on_ready)
-            await self._close_idle_nodes(local)
+            await self._close_idle_node(local)
             commits.cancel()
             local.cancel()
         _log.info("stopped")
 
     def _has_node(self) -> bool:
-        working = any(node.takes_work for node in self._commits.state.nodes.values())
-        return working or self._questions.trouble() is not None
+        nodes = self._commits.state.nodes.values()
+        is_linked = any(
+            node.traits.is_local and (node.takes_work or node.draining) for node in nodes
+        )
+        return is_linked or self._questions.trouble() is not None
 
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _NODE_WAIT_SECONDS
-        while not condition() and time.monotonic() < deadline:
-            await self._commits.next_change(0.1)
+    def _application(self) -> ASGIApp:
+        home, commits, links, store = self._home, self._commits, self._links, self._store
+
+        async def openapi(_request: Request) -> Response:
+            from surefoot.server.openapi import describe
+
+            return as_json(describe(listed))
+
+        nodes = NodeApi(commits, links, store)
+        listed = [
+            *BatchApi(home, commits, self._questions, self._lifetime).endpoints(),
+            *FileApi(home, commits, links, store.shelf, bool(self._config.listen)).endpoints(),
+            *ObjectApi(home, links, store).endpoints(),
+            *nodes.endpoints(),
+            *AdminApi(commits, links, store, not self._config.tls_cert).endpoints(),
+            *server_endpoints(self._status, self._lifetime.end),
+            endpoints.Endpoint(
+                "GET /v1/openapi.json", openapi, "This document.", dict[str, object]
+            ),
+        ]
+        return self._lifetime.guard(
+            endpoints.application(listed, WebSocketRoute("/v1/link", nodes.serve_link))
+        )
+
+    def _status(self) -> ServerStatus:
+        state = self._commits.state
+        attempts = (each for node in state.nodes.values() for each in node.attempts.values())
+        return ServerStatus(
+            running=True,
+            pid=os.getpid(),
+            version=surefoot.__version__,
+            home=self._home.path,
+            live_batches=len(state.batches),
+            running_jobs=sum(each.started_at is not None for each in attempts),
+            trouble=self._questions.trouble(),
+            url=self._url,
+            ledger=self._commits.database.name,
+            exits_when_idle=self._exit_when_idle,
+        )
 
     async def _answer_requests(self, on_ready: Callable[[], None]) -> None:
-        api = Api(self._home, self._commits, self._questions, self._lifetime, self._objects)
-        settings = uvicorn.Config(
-            self._lifetime.guard(api.application()),
-            interface="asgi3",
-            http="h11",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            timeout_graceful_shutdown=2,
+        application, config, database = self._application(), self._config, self._commits.database
+        doors = []
+        if config.db:
+            await self._commits.request(self._check_store)
+        if config.listen:
+            own = None
+            if listening.needs_own_certificate(config):
+                own = await self._commits.request(lambda _: certificates.own_certificate(database))
+            guarded = endpoints.identified(application, partial(access.authenticate, database))
+            door, self._url = listening.network_door(
+                config.listen, guarded, listening.tls_context(self._home, config, own)
+            )
+            doors.append(door)
+        doors.append(
+            listening.unix_door(
+                self._home, endpoints.identified(application, lambda _: access.OWNER)
+            )
         )
-        try:
-            listener = listen_unix(self._home.socket)
-        except OSError as error:
-            raise Unavailable(f"cannot listen on {self._home.socket}: {error.strerror}.") from None
-        http = _HttpServer(settings)
-        answering = self._tasks.create_task(http.serve([listener]))
+        answering = [self._tasks.create_task(door.answer()) for door in doors]
         on_ready()
+        at = f", at {self._url}" if self._url else ""
         _log.info(
-            "Surefoot %s serves %s as pid %s", surefoot.__version__, self._home.path, os.getpid()
+            "Surefoot %s serves %s as pid %s%s",
+            surefoot.__version__,
+            self._home.path,
+            os.getpid(),
+            at,
         )
         await self._lifetime.wait_for_end(self._claim.still_holds)
         if self._claim.still_holds():
             with suppress(FileNotFoundError):
                 os.unlink(self._home.socket)
-        http.should_exit = True
-        await answering
+        for door in doors:
+            door.should_exit = True
+        await asyncio.wait(answering)
 
-    async def _close_idle_nodes(self, local: asyncio.Task[None]) -> None:
+    def _check_store(self, _state: State) -> None:
+        database, name = self._commits.database, to_bytes(self._store.name)
+        database.all("insert_setting", name="store", value=name)
+        if (first := database.one("setting", name="store")["value"]) != name:
+            _log.warning(
+                "this ledger's first server had the store %s, and this one has %s. Unless they "
+                "hold the same files, logs will be missing and outputs will be made again.",
+                os.fsdecode(first),
+                self._store.name,
+            )
+
+    async def _close_idle_node(self, local: asyncio.Task[None]) -> None:
         """A keeper with running jobs is left alone: the next server takes it back."""
+
+        def close(state: State) -> None:
+            for node in state.nodes.values():
+                node.closing |= node.traits.is_local
+
         self._local.replacing = False
-        self._commits.post(_close_nodes)
-        nodes = self._commits.state.nodes.values()
-        if nodes and not any(node.attempts for node in nodes):
+        self._commits.post(close)
+        own = [
+            node
+            for node in self._commits.state.nodes.values()
+            if node.traits.is_local and node.token
+        ]
+        if own and not any(node.attempts for node in own):
             await asyncio.wait([local], timeout=_NODE_WAIT_SECONDS)
-
-
-def _close_nodes(state: State) -> None:
-    for node in state.nodes.values():
-        node.closing = True

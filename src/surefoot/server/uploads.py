@@ -4,12 +4,15 @@ from collections.abc import AsyncIterator, Iterator
 from typing import IO, Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from surefoot.errors import BadInput, TooLarge, Unavailable
+from surefoot.spec import paths
 from surefoot.spec.batch import ROWS_PER_PAGE, BatchSpec, Edges, Inputs, Page, Part, check_batch
-from surefoot.spec.files import Made
+from surefoot.spec.files import Made, Remote, is_sound
 from surefoot.spec.items import Table
 from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES
+from surefoot.spec.text import quoted
 from surefoot.spec.units import format_bytes
 from surefoot.wire import codec
 
@@ -42,14 +45,22 @@ def decode(data: bytes, kind: type[T], place: str) -> T:
 class Upload:
     """A submission that has been checked, so that storing it cannot be refused half-way."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], is_foreign: bool = False) -> None:
         self._file = file
         self.spec = decode(self._line(), BatchSpec, "line 1 of the submission")
         self.totals = [items.total for items in check_batch(self.spec)]
         self.needed_steps: set[tuple[int | None, str]] = set()
         """Every step that it refers to, with its batch if that is an earlier one."""
         self._parts_start = file.tell()
+        self._reading_outside: set[int] = set()
         self._check_parts()
+        # These guard the server's own files, so the caller's word is not taken for them.
+        steps = (
+            replace(s, reads_outside=at in self._reading_outside)
+            for at, s in enumerate(self.spec.steps)
+        )
+        context = replace(self.spec.context, is_foreign=is_foreign)
+        self.spec = replace(self.spec, steps=tuple(steps), context=context)
 
     def parts(self) -> Iterator[Part]:
         self._file.seek(self._parts_start)
@@ -98,5 +109,23 @@ class Upload:
         if isinstance(part, Edges):
             self.needed_steps.update((None, edge.producer) for edge in part.edges)
         elif isinstance(part, Inputs):
-            references = (each for _, _, found in part.bound for each in found)
-            self.needed_steps.update((m.batch, m.step) for m in references if isinstance(m, Made))
+            for reference in (each for _, _, found in part.bound for each in found):
+                if isinstance(reference, Made):
+                    self.needed_steps.add((reference.batch, reference.step))
+                    for start in filter(None, reference.rebase or ()):
+                        paths.tidy(start)
+                    is_outside = reference.path.startswith("/") or bool(
+                        reference.rebase and reference.rebase[1][:1] == "/"
+                    )
+                elif isinstance(reference, Remote):
+                    is_outside = bool(paths.tidy(reference.path))
+                elif not reference.files or not all(map(is_sound, reference.files)):
+                    raise BadInput(
+                        f"the files of the input {quoted(reference.path)} are not valid."
+                    )
+                else:
+                    is_outside = any(
+                        f.in_place or f.url or f.path[0] == "/" for f in reference.files
+                    )
+                if is_outside:
+                    self._reading_outside.add(part.step)

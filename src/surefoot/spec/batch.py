@@ -7,10 +7,17 @@ import msgspec
 from msgspec import Meta
 
 from surefoot.errors import BadInput, TooLarge
-from surefoot.spec import limits
+from surefoot.spec import images, limits, urls
 from surefoot.spec.commands import Command, Run, resource_values
 from surefoot.spec.edges import Edge
-from surefoot.spec.files import FileEntry, FileTemplates, OutputPath, Reference, list_names
+from surefoot.spec.files import (
+    FileEntry,
+    FileTemplates,
+    OutputPath,
+    PathTemplate,
+    Reference,
+    list_names,
+)
 from surefoot.spec.items import Items, RowReader, Source, names_of
 from surefoot.spec.placeholders import Placeholders
 from surefoot.spec.settings import GroupLimits, Settings, check_settings
@@ -53,13 +60,23 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     cache: bool = True
     version: str | None = None
     always: bool = False
-    reads_outputs: bool = False
-    """Set if it reads other jobs' outputs, and those are published outside the project."""
+    image: str | None = None
+    checkpoint: str | None = None
+    is_staged: bool = False
+    """It has inputs that would not be in the project on its node, so it needs a directory."""
+    needs_project: bool = False
+    """It reads the project in place, so its node must share that."""
+    reads_outside: bool = False
+    """It has inputs that are not in the store: URLs, or files in place."""
     late: Late | None = None
 
     @property
     def has_files(self) -> bool:
-        return bool(self.inputs or self.outputs)
+        return bool(self.inputs or self.outputs or self.checkpoint)
+
+    @property
+    def has_key(self) -> bool:
+        return bool(self.outputs or self.checkpoint)
 
     @property
     def is_unexpanded(self) -> bool:
@@ -75,6 +92,17 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     def file_templates(self) -> FileTemplates:
         return FileTemplates(self.inputs, self.outputs, self.path_placeholders())
+
+    def checkpoint_template(self) -> PathTemplate | None:
+        if self.checkpoint is None:
+            return None
+        template = PathTemplate(
+            FileEntry(self.checkpoint),
+            Placeholders(names_of(self.sources), tuple(self.params)),
+            True,
+        )
+        template.shape(self.params)
+        return template
 
     def path_placeholders(self) -> Placeholders:
         names = names_of(self.sources)
@@ -116,6 +144,9 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     publish: Publish = Publish()
     use_cache: bool = True
+    is_foreign: bool = False
+    """It came over the network, so it has only the variables that its steps name."""
+    client_publishes: bool = False
 
     @property
     def destination(self) -> str:
@@ -124,7 +155,7 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     def is_private(self, step: StepSpec) -> bool:
         """Say whether a step's attempts get directories of their own."""
-        return bool(step.outputs or step.reads_outputs)
+        return bool(step.has_key or step.is_staged)
 
 
 class BatchSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -206,7 +237,9 @@ def check_labels(batch: BatchSpec) -> None:
             )
     for directory in (batch.context.directory, batch.context.destination):
         check_value(directory, "the directory")
-        if not directory.startswith("/"):
+        if directory != batch.context.directory and urls.is_url(directory):
+            urls.bucket_folder(directory)
+        elif not directory.startswith("/"):
             raise BadInput(f"the directory {quoted(directory)} is not absolute.")
     _check_variables(batch.context.environment)
     if batch.into is not None and (batch.after or batch.key):
@@ -242,6 +275,9 @@ def check_command(step: StepSpec) -> Command:
     for word in (step.run,) if isinstance(step.run, str) else step.run or ():
         check_value(word, "the command")
     check_value(step.setup or "", "setup")
+    if step.image is not None:
+        images.located(step.image, "/")
+    step.checkpoint_template()
     taken = (*step.params, *list_names(step.inputs, step.outputs))
     if twice := [name for name in names_of(step.sources) if name in taken]:
         other = "a parameter" if twice[0] in step.params else f"the step's {twice[0]}"

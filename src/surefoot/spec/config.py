@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from surefoot.errors import BadInput
-from surefoot.spec import units
+from surefoot.spec import units, urls
 from surefoot.spec.text import quoted, suggestion
 
 if TYPE_CHECKING:
@@ -30,13 +30,40 @@ class Config:
     local: LocalConfig = field(default_factory=LocalConfig)
     node_lost_after_seconds: float = 120.0
     idle_exit_seconds: float = 60.0
+    leader_lease_seconds: float = 10.0
     store: str | None = None
+    db: str | None = None
+    listen: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
 
 
 def _parse_directory(text: str) -> str:
     if not os.path.isabs(path := os.path.expanduser(text)):
         raise BadInput(f"{quoted(text)} must be an absolute path.")
     return path
+
+
+def parse_store(text: str) -> str:
+    return urls.bucket_folder(text) if urls.is_url(text) else _parse_directory(text)
+
+
+def parse_db(text: str) -> str:
+    if not text.startswith(("postgresql://", "postgres://")):
+        raise BadInput("the database must be a URL like postgresql://user@host/name.")
+    return text
+
+
+def split_listen(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not host or not port.isdecimal() or len(port) > 5 or int(port) > 65535:
+        raise BadInput(f"{quoted(text)} must be a host and a port, like 0.0.0.0:7420.")
+    return host.strip("[]"), int(port)
+
+
+def _parse_listen(text: str) -> str:
+    split_listen(text)
+    return text
 
 
 _Keys = Mapping[str, tuple[str, Callable[[str], object]]]
@@ -50,8 +77,26 @@ _LOCAL_KEYS: _Keys = {
 _KEYS: _Keys = {
     "node_lost_after": ("node_lost_after_seconds", units.parse_positive_seconds),
     "idle_exit": ("idle_exit_seconds", units.parse_positive_seconds),
-    "store": ("store", _parse_directory),
+    "store": ("store", parse_store),
+    "db": ("db", parse_db),
+    "listen": ("listen", _parse_listen),
+    "tls_cert": ("tls_cert", _parse_directory),
+    "tls_key": ("tls_key", _parse_directory),
+    "leader_lease": ("leader_lease_seconds", units.parse_positive_seconds),
 }
+
+
+def with_flags(config: Config, flags: Mapping[str, str]) -> Config:
+    for key, text in flags.items():
+        name, parse = _KEYS[key]
+        try:
+            changes: dict[str, Any] = {name: parse(text)}
+        except BadInput as error:
+            raise BadInput(f"--{key.replace('_', '-')}: {error}") from None
+        config = replace(config, **changes)
+    if bool(config.tls_cert) != bool(config.tls_key):
+        raise BadInput("a certificate (--tls-cert) and its key (--tls-key) go together.")
+    return config
 
 
 def load_config(path: str) -> Config:

@@ -1,15 +1,18 @@
 """The files that a step declares, and what those declarations come to for one job."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from surefoot.errors import BadInput
-from surefoot.spec import paths
+from surefoot.spec import paths, urls
 from surefoot.spec.items import RESOURCE_NAMES
 from surefoot.spec.placeholders import Field, Placeholders
 from surefoot.spec.text import quoted
+
+DIGEST = r"[0-9a-f]{64}"
 
 
 class FileEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,6 +37,9 @@ class File(msgspec.Struct, frozen=True, array_like=True, gc=False, forbid_unknow
     in_place: bool = False
     """It is read where the user keeps it, and is not in the store."""
     side_of: str | None = None
+    url: str | None = None
+    etag: str | None = None
+    """If set, the digest is only that of the ETag: the file has not been read."""
 
 
 class OutputPath(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -69,7 +75,14 @@ class Made(msgspec.Struct, tag=True, array_like=True, gc=False):
     """If its step has another project: how paths start there, and how they start here."""
 
 
-Reference = Fixed | Made
+class Remote(msgspec.Struct, tag=True, array_like=True, gc=False):
+    """A URL, or an absolute path that the client does not have. A node says what it holds."""
+
+    path: str
+    is_word: bool = True
+
+
+Reference = Fixed | Made | Remote
 
 
 class PathTemplate:
@@ -84,6 +97,7 @@ class PathTemplate:
         if late := [f.name for f in self.fields if f.name in RESOURCE_NAMES or f.is_list]:
             raise BadInput(f"{{{late[0]}}} cannot stand in the path {quoted(entry.path)}.")
         self.is_pattern = any(paths.is_pattern(p) for p in self._parts if isinstance(p, str))
+        self.is_pattern &= not urls.is_url(entry.path)
         if self.is_pattern and is_output:
             raise BadInput(
                 f"the output {quoted(entry.path)} is a pattern. If its names are not known before "
@@ -168,3 +182,22 @@ def list_names(inputs: Sequence[FileEntry], outputs: Sequence[FileEntry]) -> lis
         if any(not entry.implied for entry in entries):
             names += [kind, *(f"{kind}.{entry.name}" for entry in entries if entry.name)]
     return names
+
+
+def is_sound(file: File) -> bool:
+    """Check a file that somebody else has described, before its path or digest is used."""
+    try:
+        is_tidy = paths.tidy(file.path) == file.path and not urls.is_url(file.path)
+    except (BadInput, UnicodeError):
+        return False
+    has_content = not file.digest if file.path.endswith("/") else re.fullmatch(DIGEST, file.digest)
+    return is_tidy and bool(has_content) and 0 <= file.mode <= 0o777 and 0 <= file.size < 1 << 53
+
+
+def undeclared_among(files: Sequence[File], outputs: Sequence[OutputPath]) -> File | None:
+    declared = {output.path for output in outputs}
+    for file in files:
+        above = (f"{parent}/" for parent in paths.parents(file.path))
+        if not is_sound(file) or (file.path not in declared and declared.isdisjoint(above)):
+            return file
+    return None

@@ -18,3 +18,5 @@ MAX_ALIASED_VALUES = 1_000_000
 # A larger file is linked and checked afterwards, not copied.
 MAX_COPIED_BYTES = 1 << 20
 MAX_SNAPSHOT_BYTES = 256 << 20
+# Jobs prefer a node that already holds an input of this size.
+LARGE_BYTES = 64 << 10

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from surefoot.errors import BadInput
+from surefoot.spec import urls
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 
 KEPT_FOLDER = ".surefoot"
@@ -26,8 +27,8 @@ def tidy(path: str) -> str:
     """Give a path's one spelling, in which a trailing slash means a directory."""
     if not _UNTIDY.search(path):
         return path
-    if re.match(r"[a-z][a-z0-9+]*://", path):
-        raise BadInput(f"{quoted(path)} is a URL, and only files work.")
+    if urls.is_url(path):
+        return urls.checked(path)
     if not path or "\0" in path:
         raise BadInput(f"{quoted(path)} is not a path.")
     plain = re.sub(r"^//", "/", posixpath.normpath(path))
@@ -43,6 +44,8 @@ def tidy(path: str) -> str:
 
 
 def tidy_output(path: str) -> str:
+    if "://" in path and urls.is_url(path):
+        raise BadInput(f"the output {quoted(path)} is a URL. To send outputs there, use publish.")
     if path.startswith("/"):
         raise BadInput(
             f"the output {quoted(path)} is absolute, and so leaves the project that its job "

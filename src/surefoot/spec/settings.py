@@ -1,5 +1,6 @@
 """A step's settings: their frozen form, and the one table of how users write each of them."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
@@ -10,8 +11,10 @@ from msgspec import Meta
 from surefoot.errors import BadInput
 from surefoot.spec import units
 from surefoot.spec.limits import DEFAULT_LOG_BYTES
-from surefoot.spec.text import quoted, suggestion
+from surefoot.spec.text import printable, quoted, suggestion
 
+NAME = r"\w[\w.-]{0,62}"
+"""Of a pool, a label or a node."""
 _BILLION = 1_000_000_000
 _Count = Annotated[int, Meta(ge=0, le=_BILLION)]
 _Positive = Annotated[int, Meta(ge=1, le=_BILLION)]
@@ -37,6 +40,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     max_parallel: _Positive | None = None
     priority: Annotated[int, Meta(ge=-_BILLION, le=_BILLION)] = 0
     max_log_bytes: _Bytes = DEFAULT_LOG_BYTES
+    pool: str | None = None
+    labels: tuple[tuple[str, str], ...] = ()
 
 
 class GroupLimits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,6 +69,24 @@ def _parse_on_lost(text: str) -> str:
     if text not in ("retry", "fail"):
         raise BadInput(f'{quoted(text)} must be "retry" or "fail".')
     return text
+
+
+def parse_name(text: str) -> str:
+    if not re.fullmatch(NAME, text, re.ASCII):
+        raise BadInput(
+            f"{quoted(text)} must be up to 63 letters, digits, dots, dashes and underscores."
+        )
+    return text
+
+
+def parse_labels(text: str) -> tuple[tuple[str, str], ...]:
+    labels = {}
+    for written in text.split(","):
+        name, equals, value = written.partition("=")
+        if not equals or printable(value) != value:
+            raise BadInput(f"{quoted(written)} must be a name and a value, like arch=x86.")
+        labels[parse_name(name)] = value
+    return tuple(sorted(labels.items()))
 
 
 def _size(name: str, help: str) -> Key:
@@ -105,6 +128,8 @@ KEYS = {
     "max_parallel": _integer("max_parallel", 1, "Run at most this many jobs at once."),
     "priority": _integer("priority", -_BILLION, "Higher goes first (0)."),
     "max_log": _size("max_log", "Keep this much of each job's stdout, and of its stderr (256M)."),
+    "pool": Key("pool", parse_name, "POOL", "Run only on nodes of this pool."),
+    "labels": Key("labels", parse_labels, "NAME=VALUE,...", "Run only on nodes with these labels."),
 }
 
 

@@ -67,8 +67,9 @@ class LogStore:
             segment.committed = segment.size
         self._written.clear()
 
-    def on_rolled_back(self) -> None:
-        for path, segment in self._written.items():
+    def on_rolled_back(self, is_sure: bool = True) -> None:
+        """If the commit may have gone through after all, its chunks stay."""
+        for path, segment in self._written.items() if is_sure else ():
             with suppress(OSError):
                 if segment.committed:
                     os.truncate(path, segment.committed)

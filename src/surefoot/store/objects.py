@@ -1,12 +1,14 @@
 """Files by content. An object is read-only, and is checked against its name whenever it is used."""
 
 import os
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 
 from surefoot.disk import copying
-from surefoot.disk.digests import Content, Digests
+from surefoot.disk.digests import BLOCK_BYTES, Content, Digests
 from surefoot.spec.files import File
 from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.text import from_bytes, to_bytes
@@ -24,6 +26,60 @@ class Objects:
 
     def holds(self, digest: str) -> bool:
         return self.digests.is_at(self.path_of(digest), digest)
+
+    def place_of(self, digest: str) -> str:
+        return from_bytes(self.path_of(digest))
+
+    def missing(self, digests: list[str]) -> list[str]:
+        return [digest for digest in digests if not self.holds(digest)]
+
+    def read(self, digest: str, offset: int = 0) -> Iterator[bytes]:
+        def blocks() -> Iterator[bytes]:
+            with open(self.path_of(digest), "rb") as file:
+                file.seek(offset)
+                yield from iter(partial(file.read, BLOCK_BYTES), b"")
+
+        if not os.path.isfile(self.path_of(digest)):
+            raise copying.Damaged
+        return blocks()
+
+    def listed(self) -> Iterator[tuple[str, os.stat_result]]:
+        with suppress(FileNotFoundError):
+            for entry in copying.walk(self._root + b"/objects"):
+                if len(entry.name) == 64:
+                    yield entry.name.decode(), entry.stat()
+
+    def unfinished(self, name: str) -> bytes:
+        """Give a place for a file that is still arriving, from which `keep` can take it."""
+        os.makedirs(folder := self._root + b"/arriving", 0o700, exist_ok=True)
+        return folder + b"/" + to_bytes(name)
+
+    def drop_unfinished(self, older_than_seconds: float) -> None:
+        with suppress(OSError):
+            for entry in copying.walk(self._root + b"/arriving"):
+                if time.time() - entry.stat().st_mtime > older_than_seconds:
+                    os.unlink(entry.path)
+
+    def keep(self, path: bytes, digest: str) -> None:
+        os.chmod(path, 0o400)
+        self._draft(digest)
+        os.rename(path, self.path_of(digest))
+        self.sync([digest])
+        self._vouch(self.path_of(digest), digest, os.path.getsize(self.path_of(digest)))
+
+    def take_in(self, data: Iterable[bytes]) -> tuple[str, int]:
+        """Store bytes whose digest is not known yet. Return that, and their size."""
+        hashed = sha256()
+
+        def seen() -> Iterator[bytes]:
+            for block in data:
+                hashed.update(block)
+                yield block
+
+        copying.write(path := self.unfinished(os.urandom(8).hex()), seen(), 0o600)
+        size = os.path.getsize(path)
+        self.keep(path, hashed.hexdigest())
+        return hashed.hexdigest(), size
 
     def write(self, objects: Iterable[bytes]) -> list[str]:
         digests = []

@@ -9,8 +9,6 @@ from surefoot.spec.files import File, OutputPath
 from surefoot.wire.states import Miss
 from surefoot.wire.views import AttemptView, Why
 
-DIGEST = r"[0-9a-f]{64}"
-
 
 class StepOutline(msgspec.Struct):
     spec: StepSpec
@@ -48,6 +46,25 @@ class JobOutputs(msgspec.Struct):
     job: str
     outputs: list[str]
     files: list[File]
+    destination: str = ""
+
+
+class Sharing(msgspec.Struct):
+    """What a submission must know of the nodes, to decide what to send and who publishes."""
+
+    is_foreign: bool
+    has_remote_nodes: bool
+    """Or it may have, since it listens."""
+    all_share_project: bool
+    some_share_project: bool
+    some_share_destination: bool
+
+
+class Progress(msgspec.Struct):
+    """How far an upload has got."""
+
+    is_held: bool
+    offset: int
 
 
 class OutputsPage(msgspec.Struct):
@@ -75,6 +92,7 @@ class Scene(msgspec.Struct, kw_only=True):
     prefix: list[str]
     """Put before a command, it runs the step's `setup` first."""
     project: str
+    image: str | None
     is_private: bool
     workdir: str | None
     """Its last attempt's directory, which is kept unless that succeeded."""

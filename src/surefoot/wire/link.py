@@ -5,9 +5,10 @@ keeper's spool. The server commits that position with the reports, so after any 
 resumes exactly where the ledger ends.
 """
 
-from typing import Protocol, TypeVar
+from typing import Annotated, Protocol, TypeVar
 
 import msgspec
+from msgspec import Meta
 
 from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.files import File, OutputPath
@@ -15,31 +16,51 @@ from surefoot.spec.settings import Settings
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import Reason
 
+PROTOCOL = 1
+"""It rises whenever an older agent or server could not take part."""
+BEATS_UNTIL_UNREACHABLE = 4
+Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}\Z")]
+# Bounded, so that nothing a node says can make a commit fail.
+_Count = Annotated[int, Meta(ge=0, le=1 << 53)]
+_Seconds = Annotated[float, Meta(ge=0, le=1e11)]
+
 
 class _Message(msgspec.Struct, tag=True, array_like=True, gc=False):
     pass
 
 
+class Traits(msgspec.Struct, frozen=True):
+    """What decides which steps a node can run, apart from its size."""
+
+    labels: dict[str, str] = {}
+    shared: tuple[str, ...] = ()
+    """Directories that are the same there as where users submit."""
+    runtimes: tuple[str, ...] = ()
+    is_local: bool = False
+    """Its agent is a part of the server."""
+
+
 class Hello(_Message):
     """Opens every link."""
 
-    node: str
-    name: str
-    pool: str
+    node: Name
+    name: Name
+    pool: Name
     capacity: Resources
     work_directory: str = ""
     """Each attempt that has a directory of its own has it here, named for its id."""
+    traits: Traits = Traits()
 
 
 class Started(_Message):
     attempt: int
-    at: float
+    at: _Seconds
 
 
 class Output(_Message):
     attempt: int
-    stream: int
-    offset: int
+    stream: _Count
+    offset: _Count
     data: bytes
 
 
@@ -48,14 +69,14 @@ class Ended(_Message):
 
     attempt: int
     reason: Reason
-    exit_code: int | None = None
-    signal: int | None = None
-    seconds: float | None = None
-    cpu_seconds: float | None = None
-    peak_memory_bytes: int | None = None
+    exit_code: _Count | None = None
+    signal: _Count | None = None
+    seconds: _Seconds | None = None
+    cpu_seconds: _Seconds | None = None
+    peak_memory_bytes: _Count | None = None
     peak_memory_is_bound: bool = False
     has_output: bool = True
-    dropped_bytes: int = 0
+    dropped_bytes: _Count = 0
     evidence: str | None = None
 
 
@@ -76,8 +97,8 @@ Event = Started | Output | Ended | Released | Holding
 
 
 class Report(_Message):
-    start: int
-    end: int
+    start: _Count
+    end: _Count
     events: list[Event]
 
 
@@ -91,6 +112,38 @@ class Finished(_Message):
     ended: Ended
     files: list[File] = []
     left_behind: list[str] = []
+    checkpoint: list[File] = []
+
+
+class Saved(_Message):
+    """A running attempt's checkpoint is in the store. It is sent until it is `Noted`."""
+
+    attempt: int
+    number: int
+    files: list[File]
+
+
+class Found(_Message):
+    """Answers a `Find` or a `Peek`."""
+
+    question: int
+    files: list[File] = []
+    error: str | None = None
+
+
+class Cached(_Message):
+    """Large objects that have come into the node's cache, and that have left it."""
+
+    added: list[str]
+    dropped: list[str]
+
+
+class Beat(_Message):
+    """Says only that the agent is there. It depends on no job, figure or disk."""
+
+
+class Leaving(_Message):
+    """The agent has been told to stop, and takes no more work."""
 
 
 class Unstaged(_Message):
@@ -114,6 +167,7 @@ class Published(_Message):
     """Answers a whole `Publish`."""
 
     outcomes: list[Outcome]
+    batch: int
 
 
 class Impaired(_Message):
@@ -134,6 +188,9 @@ class Gone(_Message):
 class Welcome(_Message):
     position: int
     token: int
+    epoch: int = 0
+    beat_seconds: float = 0.0
+    """How often the agent beats. 0 means never."""
 
 
 class Plan(_Message):
@@ -151,6 +208,11 @@ class JobFiles(msgspec.Struct, array_like=True, gc=False):
     outputs: list[OutputPath]
     lists: dict[str, list[str]]
     """The words of `{inputs}` and its like."""
+    checkpoint: str | None = None
+    restored: list[File] = []
+    image_digest: str | None = None
+    replaces: bool = False
+    """The store may hold damaged copies of its outputs, so they are sent even if it has them."""
 
 
 class Start(_Message):
@@ -176,6 +238,30 @@ class Discard(_Message):
     attempt: int
 
 
+class Noted(_Message):
+    attempt: int
+    number: int
+    is_accepted: bool
+
+
+class Find(_Message):
+    """Say what a URL, an absolute path or an image now holds."""
+
+    question: int
+    target: str
+    is_image: bool
+    variables: dict[str, str]
+    is_foreign: bool
+
+
+class Peek(_Message):
+    """Put into the store what a running or failed attempt has written of its outputs."""
+
+    question: int
+    attempt: int
+    outputs: list[OutputPath]
+
+
 class Publication(msgspec.Struct, array_like=True, gc=False):
     id: int
     root: str
@@ -189,9 +275,13 @@ class Publication(msgspec.Struct, array_like=True, gc=False):
 
 
 class Publish(_Message):
-    """Safe to repeat. Only one is unanswered at a time, so the latest commit wins at each path."""
+    """Safe to repeat. A batch has one unanswered at a time, so its latest commit wins."""
 
     publications: list[Publication]
+    batch: int
+    variables: dict[str, str] = {}
+    """The submitter's keys, if it goes to a bucket."""
+    is_foreign: bool = False
 
 
 class Forget(_Message):
@@ -202,7 +292,7 @@ class Close(_Message):
     """The node holds nothing and will be given nothing: its keeper may exit."""
 
 
-Order = Plan | Start | Stop | Discard | Publish | Forget | Close
+Order = Plan | Start | Stop | Discard | Noted | Find | Peek | Publish | Forget | Close
 
 
 class Orders(_Message):
@@ -210,13 +300,29 @@ class Orders(_Message):
 
     position: int
     orders: list[Order]
+    epoch: int = 0
 
 
 class Farewell(_Message):
     """The ledger has ended this node. Nothing more that it says will be heard."""
 
+    epoch: int = 0
 
-FromAgent = Hello | Report | Finished | Unstaged | Published | Impaired | Gone
+
+FromAgent = (
+    Hello
+    | Report
+    | Finished
+    | Unstaged
+    | Saved
+    | Found
+    | Published
+    | Cached
+    | Impaired
+    | Beat
+    | Leaving
+    | Gone
+)
 FromServer = Welcome | Orders | Farewell
 _Sent = TypeVar("_Sent", contravariant=True)
 _Received = TypeVar("_Received", covariant=True)

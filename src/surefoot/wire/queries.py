@@ -12,6 +12,10 @@ _Number = Annotated[int, Meta(ge=0, le=1 << 53)]
 
 
 class _Query(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+class AddressQuery(_Query):
     where: str = "[]"
     """A JSON list of conditions that narrow an address, like "i=1-5"."""
 
@@ -26,29 +30,41 @@ class FileQuery(_Query):
     """As JSON, which keeps bytes that are not UTF-8."""
 
 
-class OutlineQuery(_Query):
+class SharingQuery(_Query):
+    paths: str = "[]"
+    """A JSON list of the project and of where its outputs go."""
+
+
+class ObjectQuery(_Query):
+    offset: _Number = 0
+    size: _Number = 0
+    attempt: _Number = 0
+    """A node names the attempt, or the question, for which it sends the object."""
+
+
+class OutlineQuery(AddressQuery):
     rows: str = ""
     """The steps whose rows are wanted, with commas between."""
 
 
-class StatusQuery(_Query):
+class StatusQuery(AddressQuery):
     wait: _Wait = 0
     causes: bool = False
 
 
-class JobsQuery(_Query):
+class JobsQuery(AddressQuery):
     state: JobState | None = None
     cursor: str = ""
 
 
-class OutputQuery(_Query):
+class OutputQuery(AddressQuery):
     order: Literal["ended", "item", "now"] = "ended"
     """As jobs end; by item, up to the first unfinished job; or by item, all that there is now."""
     cursor: str = ""
     wait: _Wait = 0
 
 
-class LogQuery(_Query):
+class LogQuery(AddressQuery):
     stream: Literal["stdout", "stderr"] = "stdout"
     attempt: _Number | None = None
     offset: _Number = 0

@@ -29,6 +29,7 @@ class BatchState(StrEnum):
 class NodeState(StrEnum):
     STARTING = "starting"
     READY = "ready"
+    DRAINING = "draining"
     UNREACHABLE = "unreachable"
     LOST = "lost"
     STOPPED = "stopped"
@@ -46,6 +47,7 @@ class Reason(StrEnum):
     START_FAILED = "start_failed"
     OUTPUT_MISSING = "output_missing"
     OUTPUT_INVALID = "output_invalid"
+    RESULT_INVALID = "result_invalid"
     INPUT_CHANGED = "input_changed"
     SUPERSEDED = "superseded"
     INTERRUPTED = "interrupted"
@@ -78,6 +80,7 @@ class Reason(StrEnum):
     BEHIND_OTHER_WORK = "behind_other_work"
     NODE_IMPAIRED = "node_impaired"
     CANNOT_SAVE = "cannot_save"
+    DRAINING = "draining"
     # Why a node ended.
     KEEPER_DIED = "keeper_died"
     MACHINE_RESTARTED = "machine_restarted"
@@ -111,6 +114,12 @@ class Action(StrEnum):
     REDO = "redo"
     SKIP = "skip"
     SET = "set"
+
+
+class Role(StrEnum):
+    NODE = "node"
+    USER = "user"
+    ADMIN = "admin"
 
 
 STDOUT, STDERR = 1, 2

@@ -182,8 +182,15 @@ class NodeView(msgspec.Struct, kw_only=True):
     capacity: Resources
     in_use: Resources
     running: int
+    labels: dict[str, str] = {}
     started_at: float
     ended_at: float | None
+
+
+class NodeEvent(msgspec.Struct):
+    at: float
+    event: str
+    message: str
 
 
 class Receipt(msgspec.Struct):
@@ -219,6 +226,11 @@ class ServerStatus(msgspec.Struct, kw_only=True):
     live_batches: int = 0
     running_jobs: int = 0
     trouble: str | None = None
+    url: str | None = None
+    """Where it listens on the network, if it does."""
+    ledger: str | None = None
+    standby: bool = False
+    exits_when_idle: bool = False
 
 
 class Refusal(msgspec.Struct):

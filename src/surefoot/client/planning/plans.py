@@ -1,6 +1,6 @@
 """Plan the steps that were asked for, and those that they need."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -10,18 +10,21 @@ from surefoot.client.planning.ordering import Ordering
 from surefoot.client.planning.project import ProjectFiles
 from surefoot.client.planning.steps import Planned, check_values
 from surefoot.disk.digests import Digests
+from surefoot.spec import urls
+from surefoot.spec.batch import StepSpec
 from surefoot.spec.documents import Problems
-from surefoot.spec.files import Made
+from surefoot.spec.files import Fixed, Made
 from surefoot.spec.graph.cycles import reachable
 from surefoot.spec.workflow.model import Workflow
-from surefoot.wire.files import Outline
+from surefoot.wire.files import Outline, Sharing
 
 
 def plan(
     workflow: Workflow,
     wanted: Sequence[str],
     problems: Problems,
-    digests: Digests | None,
+    digests: Digests | None = None,
+    sharing: Callable[[], Sharing] = lambda: Sharing(False, False, True, True, True),
     joined: Outline | None = None,
     earlier: Sequence[Outline] = (),
 ) -> tuple[list[Planned], dict[str, bytes]]:
@@ -31,7 +34,7 @@ def plan(
     """
     layout = lay_out(workflow, joined, earlier)
     problems.extend(layout.problems)
-    files = ProjectFiles(workflow, layout, digests)
+    files = ProjectFiles(workflow, layout, digests, sharing)
     ordering = Ordering(layout.steps, problems)
     starts = [] if wanted else list(layout.steps.values())
     for name in wanted:
@@ -50,11 +53,26 @@ def plan(
     needed = reachable(reversed(starts), needs_of)
     chosen = [each for each in layout.steps.values() if each in needed and not each.is_existing]
     ordering.add_clean_ups(chosen)
-    for planned in chosen if workflow.publish.to else ():
-        if any(isinstance(each, Made) for found in planned.bound.values() for each in found):
-            planned.spec = replace(planned.spec, reads_outputs=True)
     with problems.at(workflow.place):
         ordering.note_cycles(chosen)
     problems.keep_only({planned.name for planned in chosen} if digests else set())
     problems.raise_any()
+    for planned in chosen:
+        if planned.spec.inputs:
+            planned.spec = _sited(planned, bool(workflow.publish.to), sharing())
     return chosen, files.snapshot
+
+
+def _sited(planned: Planned, is_published_elsewhere: bool, sharing: Sharing) -> StepSpec:
+    """Decide if a step with inputs gets a directory, and if its node must share the project."""
+    spec, references = planned.spec, [each for found in planned.bound.values() for each in found]
+    files = (file for each in references if isinstance(each, Fixed) for file in each.files)
+    is_staged = (
+        not sharing.some_share_project
+        or any(urls.is_url(each.path) for each in references)
+        or (is_published_elsewhere and any(isinstance(each, Made) for each in references))
+    )
+    is_linked = any(file.in_place and not file.path.startswith("/") for file in files)
+    return replace(
+        spec, is_staged=is_staged, needs_project=is_linked or not (is_staged or spec.has_key)
+    )

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 from surefoot.client.planning.layout import Layout
@@ -13,10 +13,17 @@ from surefoot.spec.files import File, Fixed
 from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SNAPSHOT_BYTES
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.spec.workflow.model import Workflow
+from surefoot.wire.files import Sharing
 
 
 class ProjectFiles:
-    def __init__(self, workflow: Workflow, layout: Layout, digests: Digests | None) -> None:
+    def __init__(
+        self,
+        workflow: Workflow,
+        layout: Layout,
+        digests: Digests | None,
+        sharing: Callable[[], Sharing],
+    ) -> None:
         """Without `digests` nothing is read, which is enough to draw the graph."""
         self.snapshot: dict[str, bytes] = {}
         """Where the bytes are of each digest that the store must have."""
@@ -25,9 +32,13 @@ class ProjectFiles:
         self._layout = layout
         self._outputs = layout.outputs
         self._digests = digests
+        self._sharing = sharing
         self._snapshot_bytes = 0
         self._found: dict[str, list[File]] = {}
         self._real_folder = cache(os.path.realpath)
+
+    def nodes_see_more(self) -> bool:
+        return bool(self._digests) and self._sharing().has_remote_nodes
 
     def matching(self, pattern: str) -> list[str]:
         kept = f"{paths.KEPT_FOLDER}/"
@@ -97,12 +108,11 @@ class ProjectFiles:
     def _file(self, path: str) -> File:
         assert self._digests
         digest, size, mode = self._digests.of(self._whole(path))
-        is_small = size <= MAX_COPIED_BYTES and not path.startswith("/")
-        if (
-            is_small
-            and digest not in self.snapshot
-            and self._snapshot_bytes + size <= MAX_SNAPSHOT_BYTES
-        ):
+        is_small = size <= MAX_COPIED_BYTES and self._snapshot_bytes + size <= MAX_SNAPSHOT_BYTES
+        is_sent = is_small or digest in self.snapshot
+        if path.startswith("/") or (not is_sent and self._sharing().all_share_project):
+            return File(path, digest, size, mode, in_place=True)
+        if digest not in self.snapshot:
             self.snapshot[digest] = self._whole(path)
-            self._snapshot_bytes += size
-        return File(path, digest, size, mode, in_place=not (is_small and digest in self.snapshot))
+            self._snapshot_bytes += size * is_small
+        return File(path, digest, size, mode)

@@ -93,7 +93,7 @@ def rough_shape(path: str) -> str:
 def texts_of(spec: StepSpec) -> Iterator[str]:
     """List all that may hold placeholders."""
     yield from (spec.run,) if isinstance(spec.run, str) else spec.run or ()
-    yield from (*spec.env.values(), spec.setup or "")
+    yield from (*spec.env.values(), spec.setup or "", spec.checkpoint or "")
     yield from (entry.path for entry in (*spec.inputs, *spec.outputs))
 
 

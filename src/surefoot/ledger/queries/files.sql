@@ -17,7 +17,8 @@ SELECT * FROM output WHERE batch = :batch;
 SELECT * FROM output WHERE batch = :batch AND path >= :low AND path < :high ORDER BY path LIMIT 1;
 
 -- name: job_files
-SELECT result, stands, owed, miss, forced, evidence, result.key, result.step AS made_by, result.position AS made_at
+SELECT result, stands, owed, miss, forced, evidence, next_key, result.key,
+       result.step AS made_by, result.position AS made_at
   FROM job_files LEFT JOIN result ON result.id = job_files.result
  WHERE job_files.step = :step AND job_files.position = :position;
 
@@ -54,10 +55,11 @@ DELETE FROM cache_entry WHERE project = :project AND key = (SELECT key FROM resu
    AND result = :id;
 
 -- name: save_hit
-INSERT INTO job_files (step, position, result, stands, owed)
-VALUES (:step, :position, :result, TRUE, :owed)
+INSERT INTO job_files (step, position, result, stands, owed, taken)
+VALUES (:step, :position, :result, TRUE, :owed, :owed)
     ON CONFLICT (step, position) DO UPDATE
-   SET result = excluded.result, stands = TRUE, owed = excluded.owed, miss = NULL, evidence = NULL;
+   SET result = excluded.result, stands = TRUE, owed = excluded.owed, taken = excluded.taken,
+       miss = NULL, evidence = NULL;
 
 -- name: save_miss
 INSERT INTO job_files (step, position, miss, evidence, next_key, next_command, next_recipe)
@@ -68,7 +70,7 @@ VALUES (:step, :position, :miss, :evidence, :key, :command, :recipe)
 
 -- name: save_job_result
 UPDATE job_files
-   SET result = :id, stands = :stands, owed = :owed, forced = FALSE,
+   SET result = :id, stands = :stands, owed = :owed, taken = :owed, forced = FALSE,
        next_key = NULL, next_command = NULL, next_recipe = NULL
  WHERE step = :step AND position = :position;
 
@@ -94,7 +96,12 @@ SELECT count(owed) AS count FROM job_files
 -- name: owed
 SELECT owed, job_files.step, job_files.position, result.id AS result, files, miss
   FROM job_files JOIN result ON result.id = job_files.result
- WHERE owed IS NOT NULL ORDER BY owed LIMIT :limit;
+ WHERE owed IS NOT NULL AND (SELECT batch FROM step WHERE id = job_files.step) = :batch
+ ORDER BY owed LIMIT :limit;
+
+-- name: taken_since
+SELECT taken, step, position, result FROM step JOIN job_files ON job_files.step = step.id
+ WHERE batch = :batch AND stands AND taken > :taken ORDER BY taken LIMIT :limit;
 
 -- name: settle_owed
 -- No row back means that the job was reopened while its outputs were being published.
@@ -120,3 +127,23 @@ SELECT note.* FROM step JOIN note ON note.step = step.id WHERE batch = :batch;
 
 -- name: cached_files
 SELECT files FROM cache_entry JOIN result ON result.id = cache_entry.result;
+
+-- name: finding
+SELECT answer FROM finding WHERE batch = :batch AND target = :target;
+
+-- name: insert_finding
+INSERT INTO finding (batch, target, answer) VALUES (:batch, :target, :answer)
+    ON CONFLICT (batch, target) DO NOTHING;
+
+-- name: checkpoint
+SELECT step, files FROM checkpoint WHERE project = :project AND key = :key;
+
+-- name: save_checkpoint
+INSERT INTO checkpoint (project, key, step, files) VALUES (:project, :key, :step, :files)
+    ON CONFLICT (project, key) DO UPDATE SET step = excluded.step, files = excluded.files;
+
+-- name: delete_checkpoint
+DELETE FROM checkpoint WHERE project = :project AND key = :key;
+
+-- name: delete_empty_findings
+DELETE FROM finding WHERE batch = :batch AND answer = :empty;

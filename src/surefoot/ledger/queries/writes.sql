@@ -1,7 +1,9 @@
+-- name: next_batch
+UPDATE counter SET last_batch = last_batch + 1 RETURNING last_batch;
+
 -- name: insert_batch
-INSERT INTO batch (name, project, key, fingerprint, submitted_at)
-VALUES (:name, :project, :key, :fingerprint, :submitted_at)
-RETURNING id;
+INSERT INTO batch (id, name, project, key, fingerprint, submitted_at)
+VALUES (:id, :name, :project, :key, :fingerprint, :submitted_at);
 
 -- name: insert_submission
 INSERT INTO submission (batch, request, context) VALUES (:batch, :request, :context) RETURNING id;
@@ -126,22 +128,29 @@ UPDATE attempt
        evidence = :evidence, superseded = :superseded
  WHERE step = :step AND position = :position AND id = :id AND reason IS NULL;
 
+-- name: revive_attempt
+-- Its node was lost and has returned, and nothing has been done about its job meanwhile.
+UPDATE attempt SET reason = NULL, ended_at = NULL, ended_sequence = NULL, evidence = NULL
+ WHERE step = :step AND position = :position AND id = :id AND reason = 'node_lost';
+
 -- name: delete_attempt
 DELETE FROM attempt WHERE step = :step AND position = :position AND id = :id AND reason IS NULL;
 
 -- name: insert_log_chunk
 INSERT INTO log_chunk (attempt, stream, stop, length, batch, segment, segment_offset)
-VALUES (:attempt, :stream, :stop, :length, :batch, :segment, :segment_offset);
+VALUES (:attempt, :stream, :stop, :length, :batch, :segment, :segment_offset)
+    ON CONFLICT (attempt, stream, stop) DO NOTHING;
 
 -- name: save_node
 INSERT INTO node (id, name, pool, state, reason, evidence, millicpus, memory_bytes, gpus,
-                  disk_bytes, work_directory, position, started_at, ended_at)
+                  disk_bytes, work_directory, traits, draining, position, started_at, ended_at)
 VALUES (:id, :name, :pool, :state, :reason, :evidence, :millicpus, :memory_bytes, :gpus,
-        :disk_bytes, :work_directory, :position, :started_at, :ended_at)
+        :disk_bytes, :work_directory, :traits, :draining, :position, :started_at, :ended_at)
     ON CONFLICT (id) DO UPDATE
    SET state = excluded.state, reason = excluded.reason, evidence = excluded.evidence,
        millicpus = excluded.millicpus, memory_bytes = excluded.memory_bytes, gpus = excluded.gpus,
        disk_bytes = excluded.disk_bytes, work_directory = excluded.work_directory,
+       traits = excluded.traits, draining = excluded.draining,
        position = excluded.position, ended_at = excluded.ended_at;
 
 -- name: insert_history

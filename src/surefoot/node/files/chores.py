@@ -14,15 +14,20 @@ from contextlib import suppress
 from functools import partial
 
 from surefoot.disk import copying
-from surefoot.disk.publishing import publish
+from surefoot.errors import Forbidden
+from surefoot.node.containers.images import Images
+from surefoot.node.containers.wrapping import container_name
 from surefoot.node.files import collecting, staging
-from surefoot.node.files.custody import Custody, Held, Refusal
+from surefoot.node.files.custody import Custody, Errand, Held, Manifest, Refusal
+from surefoot.node.files.errands import NodeErrands, cause_of, will_pass
 from surefoot.node.files.manifests import Manifests
+from surefoot.node.files.saving import Saver
+from surefoot.node.files.supply import Origin, Supply
 from surefoot.node.files.workers import Inline, Workers
+from surefoot.node.setup import Setup
 from surefoot.spec.files import File
 from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.text import to_bytes
-from surefoot.store.objects import Objects
 from surefoot.wire import link
 from surefoot.wire.states import Reason
 
@@ -34,15 +39,30 @@ _CLEAR_AFTER_SECONDS = 0.1
 
 
 class FileChores:
-    def __init__(self, folder: str, objects: Objects) -> None:
+    def __init__(self, folder: str, setup: Setup, supply: Supply, origin: Origin | None) -> None:
         self.custody = Custody(self)
         self.on_news: Callable[[], None] = lambda: None
-        self.folder = folder
-        self._objects = objects
+        self.is_linked = False
+        self.supply = supply
+        self._origin = origin
+        self._objects = objects = supply.objects
+        self._images = Images(
+            f"{os.path.dirname(setup.root)}/images", objects.digests, setup.environment
+        )
+        self._stager = staging.Stager(supply, origin, self._images)
+        self._errands = NodeErrands(
+            self.custody, supply, origin, self._images, setup.environment, lambda: self.on_news()
+        )
+        self._saver = Saver(
+            self.custody,
+            supply,
+            self._errands.deliver,
+            lambda: self.is_linked,
+            lambda: self.on_news(),
+        )
         self._manifests = Manifests(folder)
         self._stagers, self._collectors = Workers(_THREADS), Workers(_THREADS)
-        # One each, so that the latest commit wins, and clearing never crowds out other work.
-        self._publisher, self._cleaner = Workers(1), Workers(1)
+        self._cleaner = Workers(1)  # So that clearing never crowds out other work.
         self._inline = Inline()
         self._uncleared: list[tuple[Held, bool]] = []
         self._unsynced: dict[Held, link.Finished] = {}
@@ -54,52 +74,64 @@ class FileChores:
 
     @property
     def is_idle(self) -> bool:
-        busy = (self._stagers, self._collectors, self._publisher, self._cleaner)
+        busy = (self._stagers, self._collectors, self._cleaner)
         is_busy = any(each.unfinished for each in busy) or self._inline.unfinished
         return not (is_busy or self._uncleared or self._shortages)
 
     def close(self) -> None:
-        for workers in (self._stagers, self._collectors, self._publisher, self._cleaner):
-            workers.close()
+        for each in (self._stagers, self._collectors, self._cleaner, self._errands, self._saver):
+            each.close()
 
     def recover(self) -> None:
         for manifest in self._manifests.read():
-            self.custody.held[manifest.attempt] = Held(manifest, has_started=True)
+            self.custody.held[manifest.attempt] = held = Held(manifest, has_started=True)
+            self.supply.pin(manifest.inputs)
+            self._saver.watch(held)
+
+    def _is_light(self, manifest: Manifest) -> bool:
+        return not (self._origin or manifest.image or manifest.checkpoint) and _are_light(
+            manifest.inputs
+        )
 
     def stage(self, held: Held) -> None:
+        self.supply.pin(held.manifest.inputs)
+        self._try_to_stage(held)
+
+    def _try_to_stage(self, held: Held) -> None:
         try:
             self._manifests.add(held.manifest)
         except OSError as error:
             asyncio.get_running_loop().call_soon(self._on_staged, held, error)
             return
-        workers = self._inline if _are_light(held.manifest.inputs) else self._stagers
+        workers = self._inline if self._is_light(held.manifest) else self._stagers
         workers.run(partial(self._stage, held), partial(self._on_staged, held))
 
     def _stage(self, held: Held) -> Refusal | None:
         try:
-            if held.lists:
-                copying.write(self._lists(held), [to_bytes(held.lists)], 0o600)
-            return staging.stage(held.manifest, self._directory(held), self._objects)
-        except OSError:
+            return self._stager.stage(held)
+        except Exception:
             self._clear(held, keep_directory=False)
             raise
 
     def _on_staged(self, held: Held, outcome: Refusal | Exception | None) -> None:
-        if not self._waits(held, outcome, self.custody.is_wanted(held), self.stage):
+        if not self._waits(held, outcome, self.custody.is_wanted(held), self._try_to_stage):
             if isinstance(outcome, Exception):
-                evidence = f"its directory could not be prepared: {_cause(outcome)}"
+                evidence = f"its directory could not be prepared: {cause_of(outcome)}"
                 ended = link.Ended(held.manifest.attempt, Reason.START_FAILED, evidence=evidence)
                 outcome = link.Finished(ended)
+            if outcome is None:
+                self.supply.note((*held.manifest.inputs, *held.preparation.restored))
+                self._saver.watch(held)
             self.custody.on_staged(held, outcome)
         self.on_news()
 
     def collect(self, held: Held) -> None:
-        work = partial(collecting.collect, held, self._directory(held), self._objects)
+        work = partial(collecting.collect, held, self._objects)
         if self._is_light_to_collect(held):
             self._inline.run(work, partial(self._on_stored, held))
         else:
             self._collectors.run(
-                lambda: self._synced([work()])[0], partial(self._on_collected, held)
+                lambda: self._delivered(held, work()), partial(self._on_collected, held)
             )
 
     def _is_light_to_collect(self, held: Held) -> bool:
@@ -107,16 +139,15 @@ class FileChores:
         assert held.ended
         if held.ended.reason is not Reason.SUCCEEDED or len(manifest.outputs) > _LIGHT_FILES:
             return False
+        if not self._is_light(manifest):
+            return False
         try:
             made = [
                 os.lstat(self._directory(held) + b"/" + to_bytes(o.path)) for o in manifest.outputs
             ]
         except OSError:
             return False
-        are_small = all(
-            stat.S_ISREG(each.st_mode) and each.st_size <= _LIGHT_BYTES for each in made
-        )
-        return are_small and _are_light(manifest.inputs)
+        return all(stat.S_ISREG(each.st_mode) and each.st_size <= _LIGHT_BYTES for each in made)
 
     def _on_stored(self, held: Held, outcome: link.Finished | Exception) -> None:
         """Attempts that end together share their syncs, as the ledger's commits do."""
@@ -140,35 +171,39 @@ class FileChores:
         self._objects.sync(file.digest for each in stored for file in each.files if file.digest)
         return stored
 
+    def _delivered(self, held: Held, finished: link.Finished) -> link.Finished:
+        manifest = held.manifest
+        self._errands.deliver(
+            [*finished.files, *finished.checkpoint], manifest.attempt, manifest.replaces
+        )
+        return finished
+
+    def on_checkpoint_noted(self, held: Held, noted: link.Noted) -> None:
+        self._saver.on_noted(held, noted.number, noted.is_accepted)
+
+    def run_errand(self, errand: Errand, token: int) -> None:
+        self._errands.run(errand, token)
+
     def _on_collected(self, held: Held, outcome: link.Finished | Exception) -> None:
         assert held.ended
-        if not self._waits(held, outcome, held.stop is None, self.collect):
+        may_wait = held.stop is None and not isinstance(outcome, Forbidden)
+        if not self._waits(held, outcome, may_wait, self.collect):
             if isinstance(outcome, Exception):
-                evidence = [f"its outputs could not be stored: {_cause(outcome)}"]
+                evidence = [f"its outputs could not be stored: {cause_of(outcome)}"]
                 reason = held.stop or Reason.OUTPUT_INVALID
                 outcome = link.Finished(collecting.with_verdict(held.ended, reason, evidence))
+            self.supply.note((*outcome.files, *outcome.checkpoint))
             self.custody.on_collected(held, outcome)
         self.on_news()
 
     def _waits(self, held: Held, outcome: object, may: bool, again: Callable[[Held], None]) -> bool:
-        """A full disk is not the job's fault, so the job waits and the node says why."""
-        if may and isinstance(outcome, OSError) and copying.is_shortage(outcome):
-            self._shortages[held] = f"cannot write to the store: {_cause(outcome)}"
+        """A full disk or a cut link is not the job's fault, so it waits and the node says why."""
+        if may and isinstance(outcome, Exception) and will_pass(outcome):
+            self._shortages[held] = f"cannot use the store: {cause_of(outcome)}"
             asyncio.get_running_loop().call_later(_RETRY_SECONDS, again, held)
             return True
         self._shortages.pop(held, None)
         return False
-
-    def publish(self, order: link.Publish, token: int) -> None:
-        def on_done(outcomes: list[link.Outcome] | Exception) -> None:
-            if isinstance(outcomes, Exception):
-                cause = _cause(outcomes)
-                outcomes = [link.Outcome(each.id, error=cause) for each in order.publications]
-            self.custody.on_published(link.Published(outcomes), token)
-            self.on_news()
-
-        objects = self._objects
-        self._publisher.run(partial(publish, order.publications, objects, objects.digests), on_done)
 
     def clear(self, held: Held, keep_directory: bool) -> None:
         """Nothing waits for this, so it is put off and done for many at once."""
@@ -187,6 +222,10 @@ class FileChores:
         def on_done(_: object) -> None:
             for held, _ in many:
                 self._manifests.remove(held.manifest.attempt)
+                self.supply.unpin(held.manifest.inputs)
+            if evicted := self.supply.evict():
+                self._cleaner.run(lambda: list(map(copying.remove, evicted)), lambda _: None)
+                self.on_news()
 
         many, self._uncleared = self._uncleared, []
         if many:
@@ -199,26 +238,18 @@ class FileChores:
             if file.size > MAX_COPIED_BYTES and os.path.realpath(path) == path:
                 with suppress(OSError), objects.digests.relinking(objects.path_of(file.digest)):
                     os.unlink(path)
-        if held.manifest.is_private and not keep_directory:
+        manifest = held.manifest
+        if manifest.image and held.has_started and not (held.ended and held.ended.exit_code == 0):
+            self._images.remove_container(manifest.image, container_name(manifest.attempt))
+        if manifest.is_private and not keep_directory:
             copying.remove(directory)
-        copying.remove(self._lists(held))
+        copying.remove(to_bytes(manifest.control))
 
     def _directory(self, held: Held) -> bytes:
-        return to_bytes(f"{self._objects.work_directory}/{held.manifest.attempt}")
-
-    def _lists(self, held: Held) -> bytes:
-        return to_bytes(f"{self.folder}/lists.{held.manifest.attempt}")
+        return to_bytes(held.manifest.directory)
 
 
 def _are_light(files: list[File]) -> bool:
     return len(files) <= _LIGHT_FILES and all(
-        f.size <= _LIGHT_BYTES and not f.in_place for f in files
+        f.size <= _LIGHT_BYTES and not f.in_place and not f.url for f in files
     )
-
-
-def _cause(error: Exception) -> str:
-    if not isinstance(error, OSError):
-        _log.error("work on files failed", exc_info=error)
-        return repr(error)
-    where = f" ({os.fsdecode(error.filename)})" if error.filename else ""
-    return f"{error.strerror}{where}"

@@ -6,11 +6,14 @@ The directory stays as it is, so a later agent can do all this again.
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 
 from msgspec.structs import replace
 
 from surefoot.disk import copying
-from surefoot.disk.digests import Content
+from surefoot.disk.digests import BLOCK_BYTES, Content, blocks, reading
+from surefoot.node.containers.wrapping import as_it_ended
 from surefoot.node.files import staging, undeclared
 from surefoot.node.files.custody import Held, Manifest
 from surefoot.spec.files import File, OutputPath
@@ -22,16 +25,26 @@ from surefoot.wire.states import Reason
 _OWN_FAILURES = (Reason.EXIT_CODE, Reason.COMMAND_NOT_FOUND, Reason.OUTPUT_MISSING)
 
 
-class _Unusable(Exception):
+class Unusable(Exception):
     def __init__(self, reason: Reason, path: str, problem: str) -> None:
         self.reason = reason
         self.evidence = f"the output {quoted(path, 300)} {problem}"
 
 
-def collect(held: Held, directory: bytes, objects: Objects) -> link.Finished:
+def collect(held: Held, objects: Objects) -> link.Finished:
     """The caller syncs what was stored. OSError is raised only for a shortage, which may pass."""
     manifest, ended = held.manifest, held.ended
     assert ended
+    directory = to_bytes(manifest.directory)
+    if manifest.image:
+        ended = as_it_ended(
+            ended, to_bytes(manifest.control), manifest.memory_bytes, from_bytes(held.stderr_end)
+        )
+    if ended.reason is Reason.INTERRUPTED and manifest.checkpoint:
+        with suppress(Unusable):
+            return link.Finished(
+                ended, checkpoint=copy_of(manifest, [OutputPath(manifest.checkpoint)], objects)
+            )
     ran_its_course = ended.reason in (Reason.SUCCEEDED, Reason.EXIT_CODE)
     if ran_its_course and (change := staging.changed_input(manifest, objects, with_store=True)):
         return link.Finished(with_verdict(ended, Reason.INPUT_CHANGED, [change]))
@@ -41,7 +54,7 @@ def collect(held: Held, directory: bytes, objects: Objects) -> link.Finished:
         try:
             files = _Outputs(manifest, directory, objects).store()
             return link.Finished(ended, files, undeclared.left_behind(manifest, directory))
-        except _Unusable as unusable:
+        except Unusable as unusable:
             evidence = [unusable.evidence]
             if unusable.reason is Reason.OUTPUT_MISSING:
                 others = map(quoted, undeclared.left_behind(manifest, directory))
@@ -52,13 +65,22 @@ def collect(held: Held, directory: bytes, objects: Objects) -> link.Finished:
     return link.Finished(ended)
 
 
+def copy_of(manifest: Manifest, declared: list[OutputPath], objects: Objects) -> list[File]:
+    """Store copies of files that may yet be written to."""
+    directory = to_bytes(manifest.directory)
+    return _Outputs(replace(manifest, outputs=declared), directory, objects, is_live=True).store()
+
+
 def with_verdict(ended: link.Ended, reason: Reason, evidence: list[str]) -> link.Ended:
     lines = filter(None, (*evidence, ended.evidence))
     return replace(ended, reason=reason, evidence="\n".join(lines) or None)
 
 
 class _Outputs:
-    def __init__(self, manifest: Manifest, directory: bytes, objects: Objects) -> None:
+    def __init__(
+        self, manifest: Manifest, directory: bytes, objects: Objects, is_live: bool = False
+    ) -> None:
+        self._is_live = is_live
         self._manifest = manifest
         self._inside = directory + b"/"
         self._objects = objects
@@ -77,6 +99,15 @@ class _Outputs:
                         files[path] = replace(files[path], side_of=files[path].side_of or side_of)
                     elif path.endswith("/"):
                         files[path] = File(path, side_of=side_of)
+                    elif self._is_live:
+                        with reading(real) as (descriptor, _):
+                            # No more than is there now, or a growing file would never end.
+                            data = islice(
+                                blocks(descriptor, BLOCK_BYTES), status.st_size // BLOCK_BYTES + 1
+                            )
+                            files[path] = File(
+                                path, *self._objects.take_in(data), status.st_mode & 0o777
+                            )
                     else:
                         content = self._objects.digests.of(real)
                         files[path] = File(path, *content, side_of=side_of)
@@ -85,14 +116,14 @@ class _Outputs:
             for path, real, content, is_sole_name in sources:  # noqa: B007
                 self._objects.take(real, content, is_sole_name)
         except copying.Damaged:
-            raise _Unusable(
+            raise Unusable(
                 Reason.OUTPUT_INVALID, path, "changed while it was being stored"
             ) from None
         except OSError as error:
             if copying.is_shortage(error):
                 raise
             problem = f"cannot be stored: {error.strerror}"
-            raise _Unusable(Reason.OUTPUT_INVALID, path, problem) from None
+            raise Unusable(Reason.OUTPUT_INVALID, path, problem) from None
         return list(files.values())
 
     def _entries(self, output: OutputPath) -> Iterator[tuple[str, bytes, os.stat_result]]:
@@ -101,11 +132,11 @@ class _Outputs:
         if not os.path.lexists(written):
             if output.optional:
                 return
-            raise _Unusable(Reason.OUTPUT_MISSING, output.path, "was not made")
+            raise Unusable(Reason.OUTPUT_MISSING, output.path, "was not made")
         real, status = self._followed(name, written)
         if stat.S_ISDIR(status.st_mode) != is_directory:
             problem = "is a file" if is_directory else f"is a directory: declare it as {name}/"
-            raise _Unusable(Reason.OUTPUT_INVALID, output.path, problem)
+            raise Unusable(Reason.OUTPUT_INVALID, output.path, problem)
         if is_directory and output.optional and not os.listdir(real):
             return  # It was made for the job, which put nothing in it.
         todo: list[tuple[str, bytes, os.stat_result, tuple[bytes, ...]]] = [
@@ -117,7 +148,7 @@ class _Outputs:
                 yield name, real, status
                 continue
             if real in above:
-                raise _Unusable(Reason.OUTPUT_INVALID, name, "is a symlink that makes a loop")
+                raise Unusable(Reason.OUTPUT_INVALID, name, "is a symlink that makes a loop")
             yield f"{name}/", real, status
             for entry in sorted(os.listdir(real), reverse=True):
                 inner = f"{name}/{from_bytes(entry)}"
@@ -127,13 +158,13 @@ class _Outputs:
         real = self._real(path)
         if not real.startswith(self._inside) and real not in self._linked_inputs():
             problem = f"is a symlink out of the job's directory, to {quoted(from_bytes(real), 300)}"
-            raise _Unusable(Reason.OUTPUT_INVALID, name, f"{problem}; copy the file instead")
+            raise Unusable(Reason.OUTPUT_INVALID, name, f"{problem}; copy the file instead")
         try:
             status = os.stat(real)
         except FileNotFoundError:
-            raise _Unusable(Reason.OUTPUT_INVALID, name, "is a symlink to nothing") from None
+            raise Unusable(Reason.OUTPUT_INVALID, name, "is a symlink to nothing") from None
         if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
-            raise _Unusable(Reason.OUTPUT_INVALID, name, "is neither a file nor a directory")
+            raise Unusable(Reason.OUTPUT_INVALID, name, "is neither a file nor a directory")
         return real, status
 
     def _real(self, path: bytes) -> bytes:

@@ -4,8 +4,9 @@ It is staged before the keeper gets it, and its end is held back from the stream
 are in the store. This outlives links and does no I/O: `Chores` does, and reports back.
 """
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 import msgspec
 
@@ -14,6 +15,7 @@ from surefoot.spec.files import File, OutputPath
 from surefoot.wire import link
 from surefoot.wire.states import STDERR, Reason
 
+CONTROL_SUFFIX, CHECKPOINT_PROGRAM = ".control", "checkpoint"
 _STDERR_BYTES = 4096
 
 
@@ -22,11 +24,35 @@ class Manifest(msgspec.Struct, array_like=True, gc=False):
 
     attempt: int
     project: str
+    directory: str
+    """It is made only if the attempt is private."""
     is_private: bool
     inputs: list[File]
     outputs: list[OutputPath]
     mentions: list[str]
     """The lines of the command, which may name files that were not declared."""
+    checkpoint: str | None = None
+    image: str | None = None
+    memory_bytes: int = 0
+    replaces: bool = False
+
+    @property
+    def control(self) -> str:
+        """A directory through which the job and the agent speak, if they need to."""
+        return self.directory + CONTROL_SUFFIX
+
+
+class Preparation(NamedTuple):
+    """What only staging needs. It may hold keys, so it is never written down."""
+
+    batch: int = 0
+    umask: int = 0o022
+    scratch: str | None = None
+    lists: str = ""
+    """Bash text that is too long for an argument, and is read from a file."""
+    restored: Sequence[File] = ()
+    image_digest: str | None = None
+    variables: Mapping[str, str] = {}
 
 
 @dataclass(slots=True, eq=False)
@@ -34,8 +60,9 @@ class Held:
     manifest: Manifest
     order: protocol.Order | None = None
     """Set until the keeper has it."""
-    lists: str = ""
-    """Bash text that is too long for an argument, and is read from a file."""
+    preparation: Preparation = field(default_factory=Preparation)
+    saved: link.Saved | None = None
+    """A checkpoint that the server has not yet noted."""
     has_started: bool = False
     stop: Reason | None = None
     stderr_end: bytes = b""
@@ -46,6 +73,7 @@ class Held:
 
 
 Refusal = link.Finished | link.Unstaged
+Errand = link.Publish | link.Find | link.Peek
 
 
 class Chores(Protocol):
@@ -55,20 +83,25 @@ class Chores(Protocol):
 
     def clear(self, held: Held, keep_directory: bool) -> None: ...
 
-    def publish(self, order: link.Publish, token: int) -> None: ...
+    def run_errand(self, errand: Errand, token: int) -> None: ...
+
+    def on_checkpoint_noted(self, held: Held, noted: link.Noted) -> None: ...
 
 
 class Custody:
     def __init__(self, chores: Chores) -> None:
         self.held: dict[int, Held] = {}
         self._chores = chores
-        self._token = 0
+        self.token = 0
+        self._is_leaving = False
         self._commands: list[protocol.Message] = []
         self._messages: list[link.FromAgent] = []
         self._unsent: list[Held] = []
 
     def on_linked(self, token: int) -> None:
-        self._token, self._commands, self._messages = token, [], []
+        self.token, self._commands = token, []
+        self._messages = [held.saved for held in self.held.values() if held.saved]
+        self._messages += [link.Leaving()] * self._is_leaving
         self.held = {attempt: held for attempt, held in self.held.items() if not held.order}
         self._unsent = [held for held in self.held.values() if held.finished]
 
@@ -105,12 +138,29 @@ class Custody:
         if (held := self.held.get(attempt)) and held.finished:
             self._let_go(held, keep_directory=held.finished.ended.reason is not Reason.SUCCEEDED)
 
-    def publish(self, order: link.Publish) -> None:
-        self._chores.publish(order, self._token)
+    def leave(self) -> None:
+        if not self._is_leaving:
+            self._is_leaving = True
+            self._messages.append(link.Leaving())
+        for attempt in [attempt for attempt, held in self.held.items() if held.order]:
+            self.stop(attempt, None)
 
-    def on_published(self, published: link.Published, token: int) -> None:
-        if token == self._token:
-            self._messages.append(published)
+    def run_errand(self, errand: Errand) -> None:
+        self._chores.run_errand(errand, self.token)
+
+    def on_errand_run(self, answer: link.Published | link.Found, token: int) -> None:
+        if token == self.token:
+            self._messages.append(answer)
+
+    def on_checkpoint_stored(self, held: Held, saved: link.Saved) -> None:
+        held.saved = saved
+        self._messages.append(saved)
+
+    def on_noted(self, noted: link.Noted) -> None:
+        held = self.held.get(noted.attempt)
+        if held and held.saved and held.saved.number == noted.number:
+            held.saved = None
+            self._chores.on_checkpoint_noted(held, noted)
 
     def is_wanted(self, held: Held) -> bool:
         return self.held.get(held.manifest.attempt) is held
@@ -133,7 +183,7 @@ class Custody:
     def sift(self, event: link.Event, within: tuple[int, int]) -> bool:
         """See an event of the stream, perhaps not for the first time. Say if it stays in."""
         if isinstance(event, link.Holding):
-            if event.token == self._token:
+            if event.token == self.token:
                 self.let_go_of_unended(but=set(event.attempts))
             event.attempts += (attempt for attempt, held in self.held.items() if held.ended)
         elif (held := self.held.get(event.attempt)) is None:

@@ -10,7 +10,7 @@ from math import inf
 from surefoot.node.keeper import linux
 from surefoot.node.keeper.capture import Capture
 from surefoot.node.keeper.cgroups import MemoryGroup
-from surefoot.node.keeper.protocol import ENDED, RELEASED, STARTED, Ending, Order
+from surefoot.node.keeper.protocol import ENDED, MARK, RELEASED, STARTED, Ending, Order
 from surefoot.node.keeper.running import InheritedPeak, Running
 from surefoot.node.keeper.slots import Slots
 from surefoot.node.keeper.spawning import CannotStart, Spawner
@@ -83,6 +83,8 @@ class Jobs:
         gpus = self.slots.take(order)
         if self.slots.gpus:
             order.variables[b"CUDA_VISIBLE_DEVICES"] = b",".join(gpus)
+            if order.runtime:
+                order.variables[b"APPTAINERENV_CUDA_VISIBLE_DEVICES"] = b",".join(gpus)
         try:
             attempt = self._spawn(order, spawner, now)
         except CannotStart as error:
@@ -108,7 +110,11 @@ class Jobs:
         if self._can_mark:
             linux.set_mark(self._last_mark)
         group = None
-        if order.memory_bytes and (parent := self._cgroup_parent):
+        if order.runtime == "docker":
+            at = next(at for at, word in enumerate(order.argv) if MARK in word)
+            order.argv[at] = order.argv[at].replace(MARK, b"%d" % self._last_mark)
+        has_own_group = order.runtime in ("podman", "docker")
+        if order.memory_bytes and not has_own_group and (parent := self._cgroup_parent):
             group = MemoryGroup.create(parent, self._node, order.attempt, order.memory_bytes)
         ends: list[int] = []
         try:

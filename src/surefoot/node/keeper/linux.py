@@ -139,3 +139,11 @@ def own_peak_bytes() -> int:
 def _sizes(path: str) -> dict[bytes, int]:
     lines = (line.split() for line in read_proc(path).splitlines() if line.endswith(b" kB"))
     return {words[0].rstrip(b":"): int(words[1]) << 10 for words in lines}
+
+
+def is_contained(pid: int) -> bool:
+    """Tell a container's own processes from those of its runtime."""
+    try:
+        return os.readlink(f"/proc/{pid}/ns/pid") != os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return False

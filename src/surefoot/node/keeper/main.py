@@ -192,4 +192,7 @@ def main() -> None:
         identity = json.load(file)
     linux.become_subreaper()
     parent = identity["cgroup_parent"]
-    Keeper(folder, identity["id"], parent and tuple(parent), listener).run()
+    keeper = Keeper(folder, identity["id"], parent and tuple(parent), listener)
+    with suppress(OSError), open(os.path.join(folder, protocol.PID_FILE), "w") as file:
+        file.write(str(os.getpid()))
+    keeper.run()

@@ -20,6 +20,9 @@ STARTED, OUTPUT, ENDED = "started", "output", "ended"
 RELEASED, HOLDING = "released", "holding"
 CLOSED_FILE = "closed"
 """A keeper that exits cleanly leaves this in its folder."""
+PID_FILE = "keeper.pid"
+MARK = b"@surefoot-mark@"
+"""In a runtime's flags, it stands for the mark by which the attempt's processes are known."""
 
 Message = tuple[Any, ...]
 HEADER = struct.Struct("<II")
@@ -34,6 +37,8 @@ class Plan(NamedTuple):
     idle_timeout_seconds: float | None
     grace_seconds: float
     max_log_bytes: int
+    fallback: bytes | None = None
+    """Where jobs run if this node does not have the directory."""
 
 
 class Order(NamedTuple):
@@ -50,6 +55,8 @@ class Order(NamedTuple):
     """Why the agent could not build the command. The attempt fails with it."""
     directory: bytes | None = None
     """Its own, in place of the plan's."""
+    runtime: str | None = None
+    """Set if the argv starts a container."""
 
 
 class Ending(NamedTuple):

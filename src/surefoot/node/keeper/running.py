@@ -6,7 +6,7 @@ ended gets TERM, then KILL once the grace period has passed.
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import inf
 from resource import struct_rusage
 from typing import TypeVar
@@ -20,6 +20,7 @@ _T = TypeVar("_T")
 _SAMPLE_SECONDS = 0.5
 _WATCH_SECONDS = 0.05
 _CONFIRM_SECONDS = 0.1
+_RUNTIME_SECONDS = 20.0
 
 
 class Running:
@@ -40,6 +41,8 @@ class Running:
         self._started_elapsed = linux.elapsed_clock()
         self._stop_reason: str | None = None
         self._kill_at = inf
+        self._runtime_ends_at = inf
+        self._told: set[int] = set()
         self._killed = False
         self._cpu_seconds = 0.0
         self._reported_peak = 0
@@ -53,7 +56,7 @@ class Running:
             self.wait_status = status
 
     def next_look(self, now: float) -> float:
-        if self._kill_at < inf:
+        if min(self._kill_at, self._runtime_ends_at) < inf:
             return now + _CONFIRM_SECONDS
         watched = self.order.memory_bytes and not self.group
         due = now + (_WATCH_SECONDS if watched else _SAMPLE_SECONDS)
@@ -65,21 +68,41 @@ class Running:
 
     def look(self, members: list[int], now: float) -> None:
         """Measure its live processes, and signal them if it is time to."""
+        if self.order.runtime:
+            members = self._inside(members, now)
         resident = self._measured(linux.resident_bytes, members) or 0
         self._sampled_peak = max(self._sampled_peak, resident)
         if self._kill_at == inf:
-            if self.wait_status is not None:
+            if self.wait_status is not None and members:
                 names = ", ".join(sorted({linux.name_of(pid) for pid in members})[:5])
                 self._terminate(members, now, f"it exited and left processes behind ({names})")
-            elif breach := self._breach(members, resident, now):
+            elif self.wait_status is None and (breach := self._breach(members, resident, now)):
                 self._stop_reason = breach[0]
                 self._terminate(members, now, breach[1])
         if now >= self._kill_at:
             for pid in members:
                 linux.send(pid, signal.SIGKILL)
-            if not self._killed:
+            if members and not self._killed:
                 self._killed = True
                 self._evidence.append(f"sent KILL to {_processes(members)}")
+
+    def _inside(self, members: list[int], now: float) -> list[int]:
+        """A runtime is left to pass on the last output and clean up, unless it takes too long."""
+        inside = list(filter(linux.is_contained, members))
+        if self.wait_status is not None or now >= self._kill_at:
+            self._runtime_ends_at = min(self._runtime_ends_at, now + _RUNTIME_SECONDS)
+        if now >= self._runtime_ends_at:
+            self._kill_at = min(self._kill_at, now)
+            return members
+        if self._kill_at < inf and len(self._told) < 2:  # The stop came before the job had begun.
+            self._tell(pid for pid in inside if pid not in self._told)
+        return inside
+
+    def _tell(self, pids: Iterable[int]) -> None:
+        for pid in pids:
+            self._told.add(pid)
+            linux.send(pid, signal.SIGTERM)
+            linux.send(pid, signal.SIGCONT)
 
     def _measured(self, measure: Callable[[_T], int], subject: _T) -> int | None:
         """Whatever goes wrong with a figure, it must not touch the attempt or its result."""
@@ -123,9 +146,7 @@ class Running:
         if self._stop_reason == "out_of_memory":
             self._kill_at = now  # During a grace period it would take other jobs' memory.
             return
-        for pid in members:
-            linux.send(pid, signal.SIGTERM)
-            linux.send(pid, signal.SIGCONT)
+        self._tell(members)
         self._kill_at = now + self._plan.grace_seconds
         self._evidence.append(f"sent TERM to {_processes(members)}")
 
@@ -137,7 +158,11 @@ class Running:
             reason = "out_of_memory"  # Whatever the exit code: part of its work was killed.
             self._evidence.insert(0, oom)
         stdout, stderr = self.captures
-        peak = max(self._reported_peak, self._sampled_peak)
+        is_own = self.order.runtime in (
+            None,
+            "apptainer",
+        )  # Else the kernel's figure is a runtime's.
+        peak = max(self._reported_peak * is_own, self._sampled_peak)
         is_bound = peak > self._sampled_peak and self._measured(peaks.could_explain, peak) != 0
         return Ending(
             self.order.attempt,
@@ -146,7 +171,7 @@ class Running:
             -code if code < 0 else None,
             linux.elapsed_clock() - self._started_elapsed,
             round(self._cpu_seconds, 6),
-            peak,
+            peak or None,
             is_bound,
             bool(stdout.seen or stderr.seen),
             stdout.dropped + stderr.dropped,

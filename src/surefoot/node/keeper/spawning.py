@@ -32,6 +32,9 @@ class Spawner:
         """Raise CannotStart for the job's faults, and OSError for the machine's shortages."""
         plan = self.plan
         directory = order.directory or plan.directory
+        if plan.fallback and not order.directory and not os.path.isdir(directory):
+            directory = order.variables[b"PWD"] = plan.fallback
+            os.makedirs(directory, exist_ok=True)
         try:
             os.chdir(directory)  # posix_spawn takes no directory.
         except OSError as error:

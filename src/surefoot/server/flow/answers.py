@@ -73,7 +73,26 @@ def outputs(reader: Reader, scope: Scope, cursor: str) -> files.OutputsPage:
     return files.OutputsPage(found, None)
 
 
-def scene(reader: Reader, part: Part) -> files.Scene:
+def to_publish(reader: Reader, scope: Scope, cursor: str) -> files.OutputsPage:
+    """List results in the order of their commits, for the client that publishes them."""
+    (taken,) = parse_cursor(cursor, 1)
+    found = []
+    rows = reader.database.all(
+        "taken_since", batch=scope.batch["id"], taken=taken, limit=_JOBS_PER_PAGE
+    )
+    for row in rows:
+        stored = reader.specs.step(row["step"])
+        if stored.context.client_publishes:
+            declared = paths.outermost(each.path for each in stored.jobs.outputs(row["position"]))
+            job, made = (
+                reader.address(stored.id, row["position"]),
+                reader.specs.result(row["result"]).files,
+            )
+            found.append(files.JobOutputs(job, declared, made, stored.context.destination))
+    return files.OutputsPage(found, str(rows[-1]["taken"]) if rows else None)
+
+
+def scene(reader: Reader, part: Part, is_local: bool) -> files.Scene:
     stored, position = reader.specs.step(part.step["id"]), part.positions.start
     view, resolver = reader.the_job_view(part), Resolver(reader)
     if stored.spec.is_unexpanded:
@@ -86,7 +105,7 @@ def scene(reader: Reader, part: Part) -> files.Scene:
         "SUREFOOT_JOB": view.id,
         "SUREFOOT_CPUS": job.named["cpus"],
     }
-    environment = stored.context.environment
+    environment = stored.context.environment if is_local else {}  # It may hold the owner's secrets.
     shell = replace(stored.spec, run=("shell",)).command()
     invocation = shell.invocation(job.named, job.lists, environment.get("PATH", ""))
     argv = with_arrays(invocation, invocation.arrays) if invocation.arrays else invocation.argv
@@ -96,6 +115,7 @@ def scene(reader: Reader, part: Part) -> files.Scene:
         environment=environment | invocation.variables | own,
         prefix=argv[:-1],
         project=stored.context.directory,
+        image=stored.spec.image,
         is_private=stored.context.is_private(stored.spec),
         workdir=view.attempts[-1].workdir if view.attempts else None,
         inputs=job.for_node().inputs,

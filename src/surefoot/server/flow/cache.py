@@ -22,6 +22,8 @@ def look_up(database: Database, job: ResolvedJob, position: int) -> int | Missed
     """Return the id of the result that the job can take, if there is one."""
     stored, recipe = job.stored, job.recipe()
     key = recipe.key()
+    if not job.outputs:  # Its key only names its checkpoint.
+        return Missed(Miss.NO_CACHE, ["it declares no outputs"], recipe)
     own = database.one("job_files", step=stored.id, position=position)
     if own and own["forced"]:
         kind = Miss(own["miss"] or Miss.REDO)

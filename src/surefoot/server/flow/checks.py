@@ -4,13 +4,15 @@ import time
 from collections import defaultdict
 
 from surefoot.core import attempts, dependencies
-from surefoot.core.model import CACHED, CHECKING, READY, Standing, Step
+from surefoot.core.model import CACHED, CHECKING, READY, Question, Standing, Step
 from surefoot.core.state import State
 from surefoot.errors import BadInput
 from surefoot.ledger.reading import Reader
 from surefoot.server.flow import cache, expansion
-from surefoot.server.flow.inputs import ResolvedJob, Resolver
+from surefoot.server.flow.inputs import IMAGE, ResolvedJob, Resolver
+from surefoot.spec import urls
 from surefoot.spec.edges import runs_of
+from surefoot.spec.limits import LARGE_BYTES
 from surefoot.spec.text import printable, to_bytes
 from surefoot.wire import codec
 from surefoot.wire.states import JobState, NoteKind, Reason
@@ -73,11 +75,32 @@ class Checks:
                 job = self.resolver.job(stored, position)
                 if job.inputs.problem:
                     raise BadInput(job.inputs.problem)
-                verdict = self.decide(step, position, job)
+                verdict = (self.ask if job.inputs.unasked else self.decide)(step, position, job)
             except BadInput as error:
                 verdict = self.fail(step, position, Reason.INPUT_MISSING, str(error))
-            verdicts[verdict].append(position)
+            if verdict != CHECKING:
+                verdicts[verdict].append(position)
         return verdicts
+
+    def ask(self, step: Step, position: int, job: ResolvedJob) -> Standing:
+        """The job stays as it is, and is checked again once a node has answered."""
+        batch = step.batch
+        for target in job.inputs.unasked:
+            if target in batch.unanswerable:
+                raise BadInput(batch.unanswerable[target])
+        variables = job.stored.context.environment | job.stored.command.environment(
+            job.named, job.lists
+        )
+        for target in job.inputs.unasked:
+            new = Question(
+                step,
+                target.removeprefix(IMAGE),
+                target.startswith(IMAGE),
+                urls.keys_among(variables),
+            )
+            question = self.state.questions.setdefault((batch.id, target), new)
+            question.waiting[step].add(range(position, position + 1))
+        return CHECKING
 
     def expand(self, step: Step) -> dict[Standing, list[int]]:
         expansion.expand(self.reader, self.state, self.resolver, step)
@@ -88,14 +111,20 @@ class Checks:
         for path in job.inputs.left_out:
             note = {"kind": NoteKind.LEFT_OUT, "text": printable(path)}
             self._writes["insert_note"].append(where | note)
-        if not job.outputs:
-            return READY
-        found = cache.look_up(self.reader.database, job, position)
+        found = (
+            cache.look_up(self.reader.database, job, position) if job.stored.spec.has_key else None
+        )
         if isinstance(found, int):
             self.take_result(step, position, found)
             if position in step.jobs and self.reader.database.one("attempt", id=found, **where):
                 attempts.reinstate(self.state, step.jobs[position], found)
             return CACHED
+        if len(self.state.nodes) > 1:
+            files = (file for group in job.inputs.files for file in group)
+            if sizes := {file.digest: file.size for file in files if file.size >= LARGE_BYTES}:
+                step.large_inputs[position] = sizes
+        if found is None:
+            return READY
         self._writes["save_miss"].append(
             {
                 **where,

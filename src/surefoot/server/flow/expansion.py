@@ -42,6 +42,9 @@ class _Candidates:
     def matching(self, pattern: str) -> list[str]:
         return [each.path for each in self._fixed.values() if paths.matches(pattern, each.path)]
 
+    def nodes_see_more(self) -> bool:
+        return False
+
 
 def expand(reader: Reader, state: State, resolver: Resolver, step: Step) -> None:
     """A refusal is raised before anything changes."""

@@ -5,6 +5,7 @@ from itertools import islice
 from surefoot.core import dependencies, why_ended
 from surefoot.core.model import Step
 from surefoot.core.state import State
+from surefoot.core.why_waiting import why_asking
 from surefoot.ledger.loading import take_up
 from surefoot.ledger.reading import Reader
 from surefoot.ledger.scopes import Part, Scope
@@ -44,7 +45,7 @@ def of_cache(reader: Reader, scope: Scope, status: Status) -> list[str]:
     return lines
 
 
-def why_waiting(reader: Reader, step: Step, positions: range, subject: str) -> Why:
+def why_waiting(reader: Reader, state: State, step: Step, positions: range, subject: str) -> Why:
     if earlier := [batch for batch, has_failed in step.batch.after.items() if not has_failed]:
         message = f"{subject} is waiting for batch {earlier[0]} to end."
         return Why(Reason.UPSTREAM, message, [], f"surefoot why {earlier[0]}")
@@ -52,7 +53,8 @@ def why_waiting(reader: Reader, step: Step, positions: range, subject: str) -> W
         (p, run) for p, _, run in islice(dependencies.pending(step, positions), _JOBS_SAMPLED)
     }
     if not needed:
-        return Why(Reason.CHECKING, f"{subject} is having its inputs and the cache looked up.")
+        checking = Why(Reason.CHECKING, f"{subject} is having its inputs and the cache looked up.")
+        return why_asking(state, step, subject) or checking
     ordered = sorted(needed, key=lambda pair: (pair[0].id, pair[1].start))
     addresses = [reader.address(producer.id, run.start) for producer, run in ordered[:_NAMED]]
     evidence = [

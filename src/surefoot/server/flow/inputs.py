@@ -1,5 +1,6 @@
 """Turn a job's bound inputs into files, from the results that now stand."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -9,13 +10,16 @@ from surefoot.errors import BadInput
 from surefoot.ledger.inserting import output_key
 from surefoot.ledger.reading import Reader
 from surefoot.ledger.specs import StoredStep
-from surefoot.spec import paths
+from surefoot.spec import paths, urls
 from surefoot.spec.batch import INHERITED
 from surefoot.spec.edges import EVERY
-from surefoot.spec.files import File, FileEntry, Fixed, Made, OutputPath, Reference, Wanted
+from surefoot.spec.files import File, FileEntry, Fixed, Made, OutputPath, Reference, Remote, Wanted
 from surefoot.spec.listing import Listing
 from surefoot.spec.text import counted, quoted, to_bytes
 from surefoot.wire import codec, link
+
+IMAGE = "image "
+"""Starts the name of an image, among the URLs and paths that nodes look up."""
 
 
 @dataclass(slots=True)
@@ -28,13 +32,16 @@ class Found:
     left_out: list[str] = field(default_factory=list)
     unmade: list[str] = field(default_factory=list)
     """Only in a dry run: what a job that would run first is to make."""
+    unasked: list[str] = field(default_factory=list)
+    """What a node must look up first."""
     problem: str | None = None
 
     def take(self, files: list[File], is_word: bool) -> None:
         self.files.append(files)
         self.contents[files[0].path] = keys.content_of(files)
         if is_word:
-            self.words.append(files[0].path)
+            path = files[0].path  # A staged URL must not be taken for one.
+            self.words.append(f"./{path}" if re.match(r"(s3|https?):/", path) else path)
 
 
 @dataclass(slots=True)
@@ -44,6 +51,8 @@ class ResolvedJob:
     inputs: Found
     outputs: list[OutputPath]
     lists: dict[str, list[str]]
+    checkpoint: str | None = None
+    image_digest: str | None = None
 
     def recipe(self) -> keys.Recipe:
         environment = self.stored.context.environment
@@ -58,6 +67,7 @@ class ResolvedJob:
             ),
             self.stored.spec.version,
             {name: environment[name] for name in INHERITED if environment.get(name)},
+            self.image_digest,
         )
 
     def shown(self) -> str:
@@ -65,7 +75,9 @@ class ResolvedJob:
 
     def for_node(self) -> link.JobFiles:
         files = {file.path: file for group in self.inputs.files for file in group}
-        return link.JobFiles(list(files.values()), self.outputs, self.lists)
+        return link.JobFiles(
+            list(files.values()), self.outputs, self.lists, self.checkpoint, [], self.image_digest
+        )
 
 
 class Resolver:
@@ -92,12 +104,25 @@ class Resolver:
             every.contents |= found.contents
             every.left_out += found.left_out
             every.unmade += found.unmade
+            every.unasked += found.unasked
             every.problem = every.problem or found.problem
             if not entry.implied:
                 every.words += found.words
             if entry.name:
                 lists.setdefault(f"inputs.{entry.name}", []).extend(found.words)
-        return ResolvedJob(stored, named, every, outputs, lists)
+        job, spec = ResolvedJob(stored, named, every, outputs, lists), stored.spec
+        if checkpoint := spec.checkpoint and spec.checkpoint_template():
+            (job.checkpoint,) = checkpoint.texts(named, None)
+        if spec.image and spec.has_key:
+            if files := self._finding(stored, IMAGE + spec.image):
+                job.image_digest = files[0].digest
+            else:
+                every.unasked.append(IMAGE + spec.image)
+        return job
+
+    def _finding(self, stored: StoredStep, target: str) -> list[File] | None:
+        row = self._database.one("finding", batch=stored.batch, target=to_bytes(target))
+        return codec.decode(row["answer"], list[File]) if row else None
 
     def references(self, step: int, wanted: Wanted) -> list[Reference]:
         row = self._database.one("input", step=step, entry=wanted.entry, text=to_bytes(wanted.text))
@@ -131,6 +156,18 @@ class Resolver:
                     self._take_own(stored, reference, found)
                 else:
                     found.take(reference.files, reference.is_word)
+                continue
+            if isinstance(reference, Remote):
+                files = self._finding(stored, reference.path)
+                if files:
+                    found.take(files, reference.is_word)
+                elif files is None:
+                    found.unasked.append(reference.path)
+                    found.words += [urls.shown(reference.path)] * reference.is_word
+                elif not entry.optional:
+                    found.problem = (
+                        f"it needs {quoted(urls.shown(reference.path), 300)}, which does not exist"
+                    )
                 continue
             is_hoped_for |= not reference.is_declared
             try:

@@ -17,6 +17,7 @@ from surefoot.server.flow.checks import Checks
 from surefoot.server.flow.expansion import Unlisted
 from surefoot.server.flow.inputs import ResolvedJob, Resolver
 from surefoot.server.uploads import Upload
+from surefoot.spec import urls
 from surefoot.spec.commands import describe
 from surefoot.spec.text import quoted
 from surefoot.wire.files import Preview
@@ -27,7 +28,7 @@ _PRETENDED = Standing(JobState.SUCCEEDED, Reason.SUCCEEDED)
 
 def preview(database: Database, upload: Upload, live: State) -> list[Preview]:
     """Cover the steps that have files or a late glob, in order. The client knows the others."""
-    with database.trial(keep=False):
+    with database.trial():
         state = load_state(database, live.node_lost_after_seconds, live.wall)
         reader = Reader(database)  # Nothing that it remembers may outlive the trial.
         batch, steps = submitting.add(reader, upload, os.urandom(16).hex(), state)
@@ -103,6 +104,11 @@ class _Trial(Checks):
         else:
             more = f", or {len(unmade) - 1:,} more," if len(unmade) > 1 else ""
             note.action, note.why = "maybe", [f"if {quoted(unmade[0])}{more} comes out different"]
+        return self._pretend(step, position)
+
+    def ask(self, step: Step, position: int, job: ResolvedJob) -> Standing:
+        why = [f"only a node can say what {quoted(urls.shown(job.inputs.unasked[0]), 200)} holds"]
+        self._note(step, position, command=job.shown(), action="maybe", why=why)
         return self._pretend(step, position)
 
     def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> Standing:

@@ -4,18 +4,20 @@ from functools import partial
 from typing import NamedTuple
 
 from surefoot.core import attempts, reopening
-from surefoot.core.model import Standing, Step
+from surefoot.core.model import Node, Standing, Step
 from surefoot.core.state import State
 from surefoot.ledger.inserting import output_key
 from surefoot.ledger.loading import load_ended_jobs
 from surefoot.ledger.reading import Reader
 from surefoot.ledger.specs import StoredStep
 from surefoot.server.flow import results
-from surefoot.spec import paths
+from surefoot.server.flow.inputs import Resolver
+from surefoot.spec import paths, urls
+from surefoot.spec.batch import Context
 from surefoot.spec.files import File
 from surefoot.spec.text import printable, to_bytes
 from surefoot.wire import codec, link
-from surefoot.wire.states import JobState, NoteKind, Reason
+from surefoot.wire.states import JobState, NodeState, NoteKind, Reason
 
 _JOBS_PER_ORDER = 1000
 _FAILED = Standing(JobState.FAILED, Reason.PUBLISH_FAILED)
@@ -29,18 +31,42 @@ class _Sent(NamedTuple):
     """The rows of `published` that it changes."""
 
 
-class Publishing:
-    def __init__(self) -> None:
-        self._sent: dict[int, _Sent] = {}
+def next_context(reader: Reader, batch: int) -> Context:
+    """Give the submission whose outputs are first in line."""
+    return reader.specs.step(reader.database.one("owed", batch=batch, limit=1)["step"]).context
 
-    def next_order(self, reader: Reader) -> link.Publish:
-        """An order that was never answered is simply made again."""
+
+def can_publish(node: Node, context: Context) -> bool:
+    if node.state is not NodeState.READY or node.closing or context.client_publishes:
+        return False
+    if urls.is_url(context.destination):
+        return not (context.is_foreign and node.traits.is_local)
+    return node.shares(context.destination, context.is_foreign)
+
+
+class Publishing:
+    """One order. One that is never answered is simply made again."""
+
+    def __init__(self, reader: Reader, batch: int, context: Context) -> None:
+        self._sent: dict[int, _Sent] = {}
+        variables = context.environment if urls.is_url(context.destination) else {}
+        self.order = link.Publish([], batch, urls.keys_among(variables), context.is_foreign)
+        self._fill(reader, context)
+
+    def _fill(self, reader: Reader, context: Context) -> None:
         database = reader.database
-        self._sent, publications = {}, []
+        publications = self.order.publications
         latest: dict[bytes, int] = {}
-        for row in database.all("owed", limit=_JOBS_PER_ORDER):
+        for row in database.all("owed", batch=self.order.batch, limit=_JOBS_PER_ORDER):
             stored, result = reader.specs.step(row["step"]), row["result"]
-            context, root = stored.context, stored.context.destination
+            if stored.context is not context and stored.context != context:
+                break
+            root = context.destination
+            if urls.is_url(root) and not publications:
+                job = Resolver(reader).job(stored, row["position"])
+                self.order.variables |= urls.keys_among(
+                    stored.command.environment(job.named, job.lists)
+                )
             outputs = paths.outermost(
                 output.path for output in stored.jobs.outputs(row["position"])
             )
@@ -68,7 +94,6 @@ class Publishing:
                     row["owed"], root, outputs, files, digests, stored.batch, is_link, context.umask
                 )
             )
-        return link.Publish(publications)
 
     def on_published(self, reader: Reader, state: State, published: link.Published) -> None:
         database = reader.database
@@ -91,7 +116,6 @@ class Publishing:
                 _note(reader, state, step, sent, outcome)
             if database.one("settle_owed", owed=owed):
                 _settle(reader, state, step, sent.position, outcome)
-        self._sent = {}
 
 
 def _note(reader: Reader, state: State, step: Step, sent: _Sent, outcome: link.Outcome) -> None:

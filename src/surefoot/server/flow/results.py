@@ -3,7 +3,6 @@
 The result, its cache entry and the publishing now owed are written in the attempt's own commit.
 """
 
-import re
 from functools import partial
 
 from msgspec.structs import replace
@@ -11,20 +10,16 @@ from msgspec.structs import replace
 from surefoot.core import attempts, reopening
 from surefoot.core.model import UPSTREAM, Node, Standing, Step
 from surefoot.core.state import State
-from surefoot.errors import BadInput
 from surefoot.ledger.database import Database
 from surefoot.ledger.loading import load_ended_jobs
 from surefoot.ledger.reading import Reader
+from surefoot.server.flow import checkpoints
 from surefoot.server.flow.inputs import Resolver
-from surefoot.spec import paths
-from surefoot.spec.files import File, OutputPath
+from surefoot.spec.files import File, undeclared_among
 from surefoot.spec.limits import MAX_LOSSES_PER_JOB
 from surefoot.spec.text import printable, quoted, to_bytes
 from surefoot.wire import codec, link
-from surefoot.wire.files import DIGEST
 from surefoot.wire.states import JobState, Miss, NoteKind, Reason
-
-_IS_DIGEST = re.compile(DIGEST).fullmatch
 
 
 def on_finished(reader: Reader, state: State, node: Node, finished: link.Finished) -> None:
@@ -34,9 +29,15 @@ def on_finished(reader: Reader, state: State, node: Node, finished: link.Finishe
         return  # Repeated, or too late: it can neither end its job nor publish.
     job, stored = attempt.job, reader.specs.step(attempt.job.step.id)
     has_result = ended.reason is Reason.SUCCEEDED and bool(stored.spec.outputs)
-    if has_result and (stray := _undeclared(finished.files, stored.jobs.outputs(job.position))):
+    if has_result and (
+        stray := undeclared_among(finished.files, stored.jobs.outputs(job.position))
+    ):
         evidence = f"its node reported {quoted(stray.path)}, which is not a declared output"
-        ended, has_result = replace(ended, reason=Reason.OUTPUT_INVALID, evidence=evidence), False
+        ended, has_result = replace(ended, reason=Reason.RESULT_INVALID, evidence=evidence), False
+    if finished.checkpoint:
+        checkpoints.save(reader, attempt, finished.checkpoint)
+    elif ended.reason is Reason.SUCCEEDED and stored.spec.checkpoint:
+        checkpoints.forget(reader, attempt)
     attempts.on_ended(state, attempt, ended)
     add_notes(database, job.step, job.position, NoteKind.LEFT_BEHIND, finished.left_behind)
     if not has_result:
@@ -51,21 +52,6 @@ def on_finished(reader: Reader, state: State, node: Node, finished: link.Finishe
         state.owe_publishing(job.step, job.position)
 
 
-def _undeclared(files: list[File], outputs: list[OutputPath]) -> File | None:
-    declared = {output.path for output in outputs}
-    for file in files:
-        try:
-            is_tidy = paths.tidy_output(file.path) == file.path
-        except BadInput:
-            return file
-        is_declared = file.path in declared or any(
-            f"{p}/" in declared for p in paths.parents(file.path)
-        )
-        if not (is_tidy and is_declared and (file.path.endswith("/") or _IS_DIGEST(file.digest))):
-            return file
-    return None
-
-
 def on_unstaged(reader: Reader, state: State, node: Node, unstaged: link.Unstaged) -> None:
     attempt = node.attempts.get(unstaged.attempt)
     if attempt is None:
@@ -74,6 +60,17 @@ def on_unstaged(reader: Reader, state: State, node: Node, unstaged: link.Unstage
         attempts.on_released(state, attempt)
         return
     job, file = attempt.job, unstaged.damaged[0]
+    if checkpoints.is_among(reader, attempt, file):
+        checkpoints.forget(reader, attempt)
+        state.record(
+            job.step.batch,
+            Miss.DAMAGED,
+            "its checkpoint was damaged, so it starts afresh",
+            job.step,
+            job.position,
+        )
+        attempts.on_released(state, attempt)
+        return
     makers = Resolver(reader).makers(reader.specs.step(job.step.id), job.position, file)
     step_id, position = next(makers, (None, 0))
     if maker := next((step for step in job.step.batch.steps if step.id == step_id), None):

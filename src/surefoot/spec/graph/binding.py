@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from surefoot.errors import BadInput
-from surefoot.spec import paths
+from surefoot.spec import paths, urls
 from surefoot.spec.batch import Jobs, StepSpec
 from surefoot.spec.edges import EVERY, EdgeBuilder, Need, runs_of
-from surefoot.spec.files import File, Fixed, Made, PathTemplate, Reference, Wanted
+from surefoot.spec.files import File, Fixed, Made, PathTemplate, Reference, Remote, Wanted
 from surefoot.spec.graph.outputs import Output, OutputIndex
 from surefoot.spec.text import quoted
 
@@ -17,6 +17,8 @@ class Disk(Protocol):
     def find(self, path: str) -> Fixed | None: ...
 
     def matching(self, pattern: str) -> list[str]: ...
+
+    def nodes_see_more(self) -> bool: ...
 
 
 class Shape(NamedTuple):
@@ -51,12 +53,16 @@ class Binder:
         self._disk = disk
 
     def bind(self, step: str, template: PathTemplate, text: str) -> list[Reference]:
+        if urls.is_url(text):
+            return _remote(text, template)
         if template.is_pattern:
             found = self._pattern(step, text)
             missing = "matches no file, and no step's outputs"
         else:
             found = self._path(step, text)
             missing = "no step makes and which does not exist"
+        if not found and text[0] == "/" and not template.is_pattern and self._disk.nodes_see_more():
+            return _remote(text, template)
         if not found and not template.entry.optional:
             raise BadInput(f"needs {quoted(text)}, which {missing}.")
         for main in {e.path: e for e in found if e.is_word and not _is_open(e)}.values():
@@ -112,6 +118,11 @@ class Binder:
         wanted = text if is_pattern or not self.shapes else paths.escaped(text)
         steps = dict.fromkeys(s.step for s in self.shapes if s.step != step and s.may_make(wanted))
         return [Made(text, name, None, is_pattern=is_pattern, is_declared=False) for name in steps]
+
+
+def _remote(path: str, template: PathTemplate) -> list[Reference]:
+    sides = (Remote(paths.side_file(path, suffix), False) for suffix in template.entry.sides)
+    return [Remote(path), *sides]
 
 
 def _made(

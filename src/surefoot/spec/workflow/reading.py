@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from surefoot.errors import BadInput
-from surefoot.spec import paths, sources, units
+from surefoot.spec import images, paths, sources, units, urls
 from surefoot.spec.batch import Publish, StepSpec, check_step_name, groups_of
 from surefoot.spec.commands import Run
 from surefoot.spec.documents import Entry, Place, Problems
@@ -134,12 +134,14 @@ class _Reader:
             outputs=tuple(outputs),
             cache=self._switch(keys, "cache", True),
             always=self._switch(keys, "always", False),
+            checkpoint=keys["checkpoint"].text() if "checkpoint" in keys else None,
         )
         step.after = [
             After(key, target.text(), target.place)
             for key in _EDGE_KEYS
             for target in keys.get(key, _NOTHING).listed()
         ]
+        texts.append(step.spec.checkpoint or "")
         used = {n for text in (*texts, *(e.path for e in inputs + outputs)) for n in names_in(text)}
         before = len(problems)
         try:
@@ -147,6 +149,11 @@ class _Reader:
             if version := keys.get("version"):
                 with problems.at(version.place, subject):
                     step.spec = replace(step.spec, version=self._filled(version))
+            if image := keys.get("image"):
+                with problems.at(image.place, subject):
+                    step.spec = replace(
+                        step.spec, image=images.located(self._filled(image), self._root)
+                    )
         except _Unknowable:
             step.is_sound = False
         step.is_sound &= len(problems) == before and not used & self._without_value()
@@ -161,7 +168,13 @@ class _Reader:
         for key, entry in keys.items():
             with self._problems.at(entry.place):
                 try:
-                    text = ",".join(self._filled(each) for each in entry.listed())
+                    if isinstance(entry.value, dict):
+                        words = [
+                            f"{name}={self._filled(each)}" for name, each in entry.value.items()
+                        ]
+                    else:
+                        words = [self._filled(each) for each in entry.listed()]
+                    text = ",".join(words) or "none"
                 except _Unknowable:
                     continue
                 fields |= parsed({key: text}, str)
@@ -171,10 +184,13 @@ class _Reader:
         to = None
         if written := keys.get("to"):
             with self._problems.at(written.place, "publish"):
-                if "://" in written.text():
-                    raise BadInput(f"{quoted(written.text())} is a URL, and only directories work.")
                 if not names_in(written.text()) & self._without_value():
-                    to = os.path.realpath(self._located(written))
+                    text = self._filled(written)
+                    to = (
+                        urls.bucket_folder(text)
+                        if urls.is_url(text)
+                        else os.path.realpath(self._located(written))
+                    )
         is_link = "mode" in keys and keys["mode"].text() == "link"
         return Publish(None if to == self._root else to, "link" if is_link else "copy")
 

@@ -65,6 +65,9 @@ class Defaults(GroupKeys, total=False):
     max_memory: str
     on_lost: str
     max_log: str
+    pool: str
+    labels: Mapping[str, Value] | str
+    image: Annotated[str, "A container image, or a .sif file, in which its jobs run."]
     env: Annotated[Mapping[str, Value], "Variables for the jobs."]
     setup: Annotated[str, "Shell text that is run first, in a login bash."]
     cache: Annotated[Switch, "If false, its jobs run in every batch."]
@@ -82,6 +85,7 @@ class StepKeys(Defaults, total=False):
     after_each: Annotated[Names, "Steps whose job for the same item must have succeeded."]
     after_previous: Annotated[Names, "Steps whose job for the item before must have succeeded."]
     after_any: Annotated[Names, "Steps, groups or jobs that must have ended, however."]
+    checkpoint: Annotated[str, "A path that is saved, and given to the next attempt."]
     always: Annotated[Switch, "Run after its predecessors however they ended, even cancelled."]
 
 
@@ -99,7 +103,7 @@ class Param(TypedDict, total=False):
 class PublishKeys(TypedDict, total=False):
     """Where and how outputs appear."""
 
-    to: Annotated[str, "A directory, in place of the project."]
+    to: Annotated[str, "A directory or an s3:// URL, in place of the project."]
     mode: Annotated[Literal["copy", "link"], "link saves a copy, with read-only links."]
 
 

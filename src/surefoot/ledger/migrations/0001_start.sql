@@ -1,12 +1,20 @@
+-- This is SQLite's dialect. postgresql.py changes the names of the types, and nothing else.
 -- Times are seconds since 1970. They are for the record: order comes from a batch's sequence.
 
 CREATE TABLE counter (
-    last_id INTEGER NOT NULL
+    last_id    INTEGER NOT NULL,
+    last_batch INTEGER NOT NULL  -- Not a sequence, which would skip a number at each dry run.
 );
-INSERT INTO counter VALUES (0);
+INSERT INTO counter VALUES (0, 0);
+
+-- What every server on this ledger shares: its certificate, and the name of its store.
+CREATE TABLE setting (
+    name  TEXT PRIMARY KEY,
+    value BLOB NOT NULL
+) WITHOUT ROWID;
 
 CREATE TABLE batch (
-    id           INTEGER PRIMARY KEY AUTOINCREMENT,
+    id           INTEGER PRIMARY KEY,
     name         TEXT NOT NULL,
     project      TEXT NOT NULL,
     key          TEXT,
@@ -71,7 +79,7 @@ CREATE TABLE step_spec (
 );
 
 CREATE TABLE edge (
-    id       INTEGER PRIMARY KEY,
+    id       INTEGER PRIMARY KEY AUTOINCREMENT,
     consumer INTEGER NOT NULL REFERENCES step,
     edges    BLOB NOT NULL
 );
@@ -122,6 +130,7 @@ CREATE TABLE job_files (
     result   INTEGER REFERENCES result,      -- Its latest, which it takes again if the key is the same.
     stands   BOOLEAN NOT NULL DEFAULT FALSE, -- That result is what its dependants read.
     owed     INTEGER,                        -- Its place in line, until it is published.
+    taken    INTEGER,                        -- When it took that result, for clients that publish.
     miss     TEXT,                           -- Why it had to run.
     forced   BOOLEAN NOT NULL DEFAULT FALSE, -- It must run, whatever the cache holds.
     evidence BLOB,                           -- For the miss, or for a failure with no attempt.
@@ -138,6 +147,22 @@ CREATE TABLE published (
     path   BLOB PRIMARY KEY,
     result INTEGER NOT NULL REFERENCES result,
     root   INTEGER NOT NULL  -- How many bytes of the path come before the declared part.
+) WITHOUT ROWID;
+
+-- What a node found a URL, an image or a path of its own to be. It is fixed for the batch.
+CREATE TABLE finding (
+    batch  INTEGER NOT NULL REFERENCES batch,
+    target BLOB NOT NULL,
+    answer BLOB NOT NULL,
+    PRIMARY KEY (batch, target)
+);
+
+CREATE TABLE checkpoint (
+    project TEXT NOT NULL,
+    key     TEXT NOT NULL,
+    step    INTEGER NOT NULL,
+    files   BLOB NOT NULL,
+    PRIMARY KEY (project, key)
 ) WITHOUT ROWID;
 
 CREATE TABLE note (
@@ -236,11 +261,41 @@ CREATE TABLE node (
     gpus         INTEGER NOT NULL,
     disk_bytes   INTEGER NOT NULL,
     work_directory BLOB NOT NULL,
+    traits       BLOB NOT NULL,
+    draining     BOOLEAN NOT NULL,
     position     INTEGER NOT NULL,  -- How much of its stream of reports is in this ledger.
     started_at   REAL NOT NULL,
     ended_at     REAL
 );
 CREATE INDEX node_live ON node (id) WHERE ended_at IS NULL;
+
+CREATE TABLE node_event (
+    node    TEXT NOT NULL,
+    id      INTEGER NOT NULL,
+    at      REAL NOT NULL,
+    event   TEXT NOT NULL,
+    message TEXT NOT NULL,
+    PRIMARY KEY (node, id)
+) WITHOUT ROWID;
+
+-- Secrets are random and long, so one SHA-256 is enough to hide them.
+CREATE TABLE token (
+    id         TEXT PRIMARY KEY,
+    digest     TEXT NOT NULL,
+    role       TEXT NOT NULL,
+    owner      TEXT,
+    pool       TEXT,
+    created_at REAL NOT NULL,
+    revoked_at REAL
+) WITHOUT ROWID;
+
+CREATE TABLE credential (
+    node       TEXT PRIMARY KEY,
+    digest     TEXT NOT NULL,
+    key_digest TEXT NOT NULL,  -- Of the key in the node's folder, without which it cannot enrol again.
+    token      TEXT NOT NULL REFERENCES token,
+    pool       TEXT NOT NULL
+) WITHOUT ROWID;
 
 CREATE TABLE history (
     batch    INTEGER NOT NULL REFERENCES batch,

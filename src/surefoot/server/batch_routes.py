@@ -1,88 +1,108 @@
-"""The HTTP API. Handlers parse, delegate and encode; docs/architecture.md lists the routes."""
+"""The routes about batches and jobs. Handlers parse, delegate and encode."""
 
-import io
 import os
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
-import surefoot
-from surefoot.errors import BadInput, NotFound, SurefootError, TooLarge, Unavailable
 from surefoot.home import Home
 from surefoot.ledger.scopes import Scope
 from surefoot.server import actions, logs, long_reads, submitting
 from surefoot.server.commits import CommitLoop
-from surefoot.server.exchanges import as_json, query_of, read_body, scratch, streamed, where_of
-from surefoot.server.file_routes import FileApi
+from surefoot.server.endpoints import Endpoint, Lines, caller_of
+from surefoot.server.exchanges import (
+    as_json,
+    body_of,
+    query_of,
+    read_body,
+    scratch,
+    streamed,
+    where_of,
+)
 from surefoot.server.lifetime import Lifetime
 from surefoot.server.questions import Questions
-from surefoot.server.uploads import Upload, decode
-from surefoot.spec.limits import MAX_REQUEST_BYTES, MAX_SUBMISSION_BYTES
-from surefoot.store.objects import Objects
+from surefoot.server.uploads import Upload
+from surefoot.spec.batch import BatchSpec, Part
+from surefoot.spec.limits import MAX_SUBMISSION_BYTES
 from surefoot.wire import views
-from surefoot.wire.queries import JobsQuery, ListQuery, LogQuery, OutputQuery, StatusQuery
+from surefoot.wire.queries import (
+    AddressQuery,
+    JobsQuery,
+    ListQuery,
+    LogQuery,
+    OutputQuery,
+    StatusQuery,
+)
 from surefoot.wire.states import STDERR, STDOUT, Action
 
 T = TypeVar("T")
-_STATUS_CODES = ((NotFound, 404), (TooLarge, 413), (BadInput, 400), (Unavailable, 503))
 # However large its batch, a caller that waits for news takes this small a share of the server.
 _QUIET_PER_SECOND_OF_ASKING = 20
 
 
-async def _refuse(_request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return as_json(views.Refusal(error.detail), error.status_code)
-    code = next((code for kind, code in _STATUS_CODES if isinstance(error, kind)), 500)
-    known = isinstance(error, SurefootError)
-    return as_json(views.Refusal(str(error) if known else f"the server failed: {error!r}"), code)
-
-
-class Api:
+class BatchApi:
     def __init__(
-        self,
-        home: Home,
-        commits: CommitLoop,
-        questions: Questions,
-        lifetime: Lifetime,
-        objects: Objects,
+        self, home: Home, commits: CommitLoop, questions: Questions, lifetime: Lifetime
     ) -> None:
         self._home = home
         self._commits = commits
         self._questions = questions
         self._lifetime = lifetime
-        self._objects = objects
 
-    def application(self) -> Starlette:
+    def endpoints(self) -> list[Endpoint]:
         steering = (
-            Route(f"/v1/{action}/{{address:path}}", partial(self._steer, action), methods=["POST"])
+            Endpoint(
+                f"POST /v1/{action}/{{address}}",
+                partial(self._steer, action),
+                f"As surefoot {action}.",
+                views.Steered,
+                AddressQuery,
+                views.Steer,
+            )
             for action in Action
         )
-        routes = [
-            Route("/v1/batches", self._submit, methods=["POST"]),
-            Route("/v1/batches", self._batches),
-            Route("/v1/status/{address:path}", self._status),
-            Route("/v1/jobs/{address:path}", self._jobs),
-            Route("/v1/output/{address:path}", self._output),
-            Route("/v1/logs/{address:path}", self._logs),
-            Route("/v1/history/{address:path}", self._history),
-            Route("/v1/why/{address:path}", self._why),
+        submit = "Submit a batch: a BatchSpec on the first line, then a part on each."
+        return [
+            Endpoint(
+                "POST /v1/batches",
+                self._submit,
+                submit,
+                views.Receipt,
+                body=Lines(BatchSpec | Part),
+            ),
+            Endpoint(
+                "GET /v1/batches", self._batches, "List batches.", list[views.Status], ListQuery
+            ),
+            Endpoint(
+                "GET /v1/status/{address}", self._status, "Count jobs.", views.Status, StatusQuery
+            ),
+            Endpoint("GET /v1/jobs/{address}", self._jobs, "List jobs.", views.JobPage, JobsQuery),
+            Endpoint(
+                "GET /v1/output/{address}",
+                self._output,
+                "Many jobs' logs.",
+                views.OutputPage,
+                OutputQuery,
+            ),
+            Endpoint(
+                "GET /v1/logs/{address}", self._logs, "One job's log.", views.LogPiece, LogQuery
+            ),
+            Endpoint(
+                "GET /v1/history/{address}",
+                self._history,
+                "What happened.",
+                Lines(views.HistoryEntry),
+                AddressQuery,
+            ),
+            Endpoint(
+                "GET /v1/why/{address}", self._why, "Explain a state.", views.Why, AddressQuery
+            ),
             *steering,
-            *FileApi(self._home, self._commits, self._objects).routes(),
-            Route("/v1/nodes", self._nodes),
-            Route("/v1/nodes/{node:path}/why", self._why_node),
-            Route("/v1/audit", self._audit),
-            Route("/v1/server", self._server),
-            Route("/v1/server/stop", self._stop, methods=["POST"]),
         ]
-        refused = (SurefootError, HTTPException, ClientDisconnect, Exception)
-        return Starlette(routes=routes, exception_handlers=dict.fromkeys(refused, _refuse))
 
     def _scope(self, request: Request) -> Scope:
         return self._commits.reader.resolve(request.path_params["address"], where_of(request))
@@ -107,7 +127,7 @@ class Api:
         key = request.headers.get("idempotency-key") or os.urandom(16).hex()
         with scratch(self._home) as file:
             await read_body(request, MAX_SUBMISSION_BYTES, file)
-            upload = Upload(file)
+            upload = Upload(file, not caller_of(request).is_local)
             batch, existed = await self._commits.request(
                 lambda state: submitting.submit(self._commits.reader, upload, key, state)
             )
@@ -115,9 +135,7 @@ class Api:
         return as_json(views.Receipt(status, existed, self._questions.slots(batch)))
 
     async def _steer(self, action: Action, request: Request) -> Response:
-        file = io.BytesIO()
-        await read_body(request, MAX_REQUEST_BYTES, file)
-        body = decode(file.getvalue() or b"{}", views.Steer, "the request")
+        body = await body_of(request, views.Steer)
         key = request.headers.get("idempotency-key")
         address, changed = await self._commits.request(
             lambda state: actions.steer(
@@ -183,29 +201,3 @@ class Api:
 
     async def _why(self, request: Request) -> Response:
         return as_json(self._questions.why(self._scope(request)))
-
-    async def _nodes(self, request: Request) -> Response:
-        return as_json(self._questions.nodes(query_of(request, ListQuery).all))
-
-    async def _why_node(self, request: Request) -> Response:
-        return as_json(self._questions.why_node(request.path_params["node"]))
-
-    async def _audit(self, _request: Request) -> Response:
-        return as_json(await long_reads.audit(self._commits, self._objects))
-
-    async def _server(self, _request: Request) -> Response:
-        state = self._commits.state
-        status = views.ServerStatus(
-            running=True,
-            pid=os.getpid(),
-            version=surefoot.__version__,
-            home=self._home.path,
-            live_batches=len(state.batches),
-            running_jobs=sum(node.running for node in self._questions.nodes(with_ended=False)),
-            trouble=self._questions.trouble(),
-        )
-        return as_json(status)
-
-    async def _stop(self, request: Request) -> Response:
-        self._lifetime.end()
-        return await self._server(request)

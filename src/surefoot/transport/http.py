@@ -4,8 +4,10 @@ Importing `http.client` takes longer than all the rest of a `surefoot status`.
 """
 
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
+from typing import NamedTuple
 
 _SAFE = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._/")
 
@@ -18,6 +20,12 @@ def target(path: str, query: Mapping[str, object]) -> str:
 def _escaped(text: str) -> str:
     data = text.encode("utf-8", "surrogateescape")
     return "".join(chr(byte) if byte in _SAFE else f"%{byte:02X}" for byte in data)
+
+
+class Body(NamedTuple):
+    size: int
+    blocks: Iterable[bytes]
+    key: str | None = None
 
 
 class Exchange:
@@ -33,14 +41,20 @@ class Exchange:
         self._reply.close()
         self._connection.close()
 
-    def ask(self, method: str, path: str, key: str | None, body: Sequence[bytes]) -> None:
+    def ask(self, method: str, path: str, token: str | None, body: Body | None) -> None:
         lines = [f"{method} {path} HTTP/1.1", "Host: surefoot", "Connection: close"]
-        if key:
-            lines += (f"Idempotency-Key: {key}", f"Content-Length: {sum(map(len, body))}")
+        lines += [f"Authorization: Bearer {token}"] if token else []
+        lines += [f"Content-Length: {body.size}"] if body else []
+        lines += [f"Idempotency-Key: {body.key}"] if body and body.key else []
         with suppress(ConnectionError):  # A refusal may come before all of it is sent.
-            for data in ("\r\n".join([*lines, "", ""]).encode(), *body):
+            for data in chain(
+                ["\r\n".join([*lines, "", ""]).encode()], body.blocks if body else ()
+            ):
                 self._connection.sendall(data)
-        self.status = int(self._line().split()[1])
+        version, _, rest = self._line().partition(" ")
+        if not version.startswith("HTTP/") or not rest[:3].isdecimal():
+            raise ConnectionResetError
+        self.status = int(rest[:3])
         while line := self._line():
             name, _, value = line.partition(":")
             self.headers[name.lower()] = value.strip()
@@ -49,11 +63,13 @@ class Exchange:
         if "content-length" in self.headers:
             yield self._exactly(int(self.headers["content-length"]))
             return
+        if "transfer-encoding" not in self.headers:
+            return
         while size := int(self._line(), 16):
             yield self._exactly(size + 2)[:-2]
 
     def _line(self) -> str:
-        line = self._reply.readline()
+        line = self._reply.readline(1 << 16)
         if not line.endswith(b"\n"):
             raise ConnectionResetError
         return line.decode("latin-1").strip()

@@ -1,0 +1,102 @@
+"""The `agent` command: make this machine a node of a server elsewhere."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from surefoot.errors import BadInput
+from surefoot.node import capacity
+from surefoot.node.setup import Setup, own_environment
+from surefoot.spec import units
+from surefoot.spec.config import LocalConfig
+from surefoot.spec.settings import parse_labels, parse_name
+from surefoot.spec.text import from_system
+from surefoot.store.buckets import take_keys
+from surefoot.transport.servers import Servers
+
+
+@click.command()
+@click.option(
+    "--server",
+    required=True,
+    multiple=True,
+    envvar="SUREFOOT_SERVER",
+    metavar="URL",
+    help="Its address. Give one for each standby too.",
+)
+@click.option(
+    "--dir",
+    "directory",
+    required=True,
+    type=click.Path(file_okay=False),
+    help="For its state, its cache and jobs' directories.",
+)
+@click.option("--pool", help="Refuse a token for any other pool.")
+@click.option("--name", help="In place of the host's name.")
+@click.option("--cpus", metavar="N", help="In place of what this process may use.")
+@click.option("--memory", metavar="SIZE", help="In place of what this process may use.")
+@click.option("--gpus", metavar="N", help="In place of those that are found.")
+@click.option("--label", multiple=True, metavar="NAME=VALUE", help="For steps to ask for.")
+@click.option(
+    "--shared",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False),
+    help="A directory that is the same where users submit. Nothing in it is copied.",
+)
+@click.option(
+    "--cache",
+    metavar="SIZE",
+    help="The most to keep of inputs and outputs (a quarter of the free disk).",
+)
+def agent(
+    server: tuple[str, ...],
+    directory: str,
+    label: tuple[str, ...],
+    shared: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Run jobs for a server. It reads a node token from SUREFOOT_TOKEN.
+
+    Killed, it leaves its jobs running for the next agent in its directory. On SIGTERM it
+    interrupts them and hands them back.
+    """
+    from surefoot.node import remote
+
+    def parsed(name: str, parse: Callable[[str], Any]) -> Any:
+        try:
+            return None if options[name] is None else parse(options[name])
+        except BadInput as error:
+            raise BadInput(f"--{name}: {error}") from None
+
+    options["label"] = from_system(",".join(label)) if label else None
+    sizes = LocalConfig(
+        parsed("cpus", units.parse_millicpus),
+        parsed("memory", units.parse_bytes),
+        parsed("gpus", lambda text: units.parse_integer(text, most=1024)),
+    )
+    pool, name, labels = (
+        parsed("pool", parse_name),
+        parsed("name", parse_name),
+        parsed("label", parse_labels),
+    )
+    cache_bytes = parsed("cache", units.parse_bytes)
+    servers = Servers(",".join(server), remote.take_token())
+    os.umask(0o077)
+    remote.claim_directory(directory := os.path.realpath(directory))
+    setup = Setup(
+        os.path.join(directory, "nodes"),
+        pool or "",
+        capacity.measure(sizes, directory, os.environ),
+        use_cgroups=True,
+        environment=own_environment(),
+        name=name,
+        labels=dict(labels or ()),
+        shared=tuple(from_system(os.path.realpath(each)) for each in shared),
+    )
+    take_keys()
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
+    asyncio.run(remote.run_agent(servers, directory, setup, cache_bytes))

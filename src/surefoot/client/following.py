@@ -1,0 +1,40 @@
+"""Wait for a batch. If it is this client's to publish, that is part of the waiting."""
+
+import os
+import time
+from collections.abc import Callable
+
+from surefoot.client.api import Client
+from surefoot.wire.views import Notes, Status
+
+_GRACE_SECONDS = 10.0
+
+
+class Follower:
+    def __init__(self, client: Client, status: Status) -> None:
+        self._client = client
+        self._address = status.address
+        self._publisher = None
+        if os.path.exists(client.home.duty(status.id, status.submitted_at)):
+            from surefoot.client.publishing import Publisher
+
+            self._publisher = Publisher(client, status)
+
+    def is_over(self, status: Status) -> bool:
+        return self._publisher.keep_up(status) if self._publisher else not status.is_live
+
+    def notes(self) -> list[Notes]:
+        return self._publisher.notes() if self._publisher else []
+
+    def wait(self, every: float, timeout: float | None, show: Callable[[Status], None]) -> Status:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        seconds = 0.0
+        while True:
+            patience = None if deadline is None else seconds + _GRACE_SECONDS
+            status = self._client.wait(self._address, seconds, patience)
+            show(status)
+            seconds = (
+                every if deadline is None else max(0.0, min(every, deadline - time.monotonic()))
+            )
+            if self.is_over(status) or (status.is_live and not seconds):
+                return status

@@ -1,0 +1,36 @@
+"""Copy a SQLite ledger into an empty PostgreSQL one, whole or not at all."""
+
+from contextlib import closing
+
+from surefoot.errors import BadInput
+from surefoot.ledger.auditing import ledger_problems
+from surefoot.ledger.database import LedgerError
+from surefoot.ledger.leading import Lease
+from surefoot.ledger.sqlite import SqliteDatabase
+
+_LEASE_SECONDS = 10.0
+
+
+def copy_ledger(path: str, url: str) -> dict[str, int]:
+    """Return what `audit` would count. The SQLite file is only read."""
+    with (
+        closing(SqliteDatabase(path)) as source,
+        closing(Lease(url, "a move", _LEASE_SECONDS)) as lease,
+    ):
+        target = lease.try_to_lead()
+        if target is None:
+            raise BadInput(f"the server {lease.leader} is using that database.")
+        with closing(target), source.transaction(), target.transaction():
+            if target.one("last_batch") or target.all("tokens"):
+                raise BadInput(f"{target.name} already holds a ledger. Nothing was changed.")
+            if problems := source.damage():
+                raise LedgerError(f"{path} is damaged: {problems[0]}. Nothing was changed.")
+            for table, columns, rows in source.dump():
+                target.load(table, columns, rows)
+            totals = dict(source.one("totals"))
+            is_same = totals == dict(target.one("totals"))
+            if not is_same or len(ledger_problems(target)) != len(ledger_problems(source)):
+                raise LedgerError(
+                    "the copy does not audit as the original does. Nothing was changed."
+                )
+            return totals

@@ -1,0 +1,1 @@
+"""Jobs in containers, under podman, Docker or apptainer."""

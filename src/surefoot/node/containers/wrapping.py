@@ -1,0 +1,157 @@
+"""Put a job's command in a container, and learn afterwards what really became of it.
+
+A runtime's own exit status cannot tell a signal from an exit code, or its own failure from the
+job's, and podman misreports out-of-memory kills. So the container's first process is a small
+script, which leaves notes in the attempt's control directory.
+"""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from surefoot.node.containers.images import BadImage, Image, apptainer_exec
+from surefoot.node.keeper import protocol
+from surefoot.spec.text import from_bytes, to_bytes
+from surefoot.spec.units import format_bytes
+from surefoot.wire.link import Ended
+from surefoot.wire.states import Reason
+
+# A shell names the signal on its own stderr if one killed its child, and is silent after an exit.
+_FIRST_PROCESS = rb"""
+notes=$1; umask "$2"; shift 2
+: >"$notes/began"
+[ -z "$SUREFOOT_PATH" ] || SUREFOOT_PATH=$PATH
+command -v -- "$1" >/dev/null 2>&1 || { echo "$1" >"$notes/not_found"; exit 127; }
+exec 3>&2 2>"$notes/said"
+(exec "$@" 2>&3 3>&-)
+status=$?
+exec 2>/dev/null
+for name in memory.max memory.events memory/memory.limit_in_bytes memory/memory.oom_control; do
+  [ -r "/sys/fs/cgroup/$name" ] && while read -r line; do echo "$line"; done <"/sys/fs/cgroup/$name"
+done >"$notes/memory"
+times >"$notes/times"
+exit $status
+"""
+_PAGE_BYTES = 1 << 16
+
+
+def container_name(attempt: int) -> str:
+    return f"surefoot-{attempt}"
+
+
+def wrapped(
+    order: protocol.Order,
+    name: str,
+    image: Image,
+    directory: bytes,
+    control: bytes,
+    readable: Iterable[bytes],
+    umask: int,
+) -> protocol.Order:
+    """Every path is the same inside. Only the job's own variables go in."""
+    argv = order.argv
+    if order.is_script:
+        if image.shell is None:
+            raise BadImage(
+                name,
+                "has no shell, or cannot be started. Without a shell, give the command as a list",
+            )
+        strict = [b"-e", b"-o", b"pipefail"] if image.shell == "bash" else [b"-e"]
+        argv = [image.shell.encode(), *strict, b"-c", b"--", *argv]
+    if image.shell:
+        argv = [b"sh", b"-c", _FIRST_PROCESS, b"sh", control, b"%o" % umask, *argv]
+    else:
+        os.close(os.open(control + b"/began", os.O_CREAT, 0o600))
+    mounts = [_mount(directory), _mount(control), *(_mount(path, "readonly") for path in readable)]
+    own = {b"SUREFOOT_ATTEMPT_ID": b"%d" % order.attempt}
+    if image.runtime == "apptainer":
+        own |= {b"APPTAINERENV_" + variable: value for variable, value in order.variables.items()}
+        flags = [
+            *map(to_bytes, apptainer_exec()),
+            b"--workdir",
+            control,
+            b"--pwd",
+            directory,
+            *mounts,
+            *[b"--nv"] * bool(order.gpus),
+        ]
+        argv = [*flags, to_bytes(image.handle), *argv]
+    else:
+        variables = (b"--env=%s=%s" % pair for pair in order.variables.items())
+        flags = [
+            *map(to_bytes, _run(order, image.runtime)),
+            b"--workdir",
+            directory,
+            *mounts,
+            *variables,
+        ]
+        argv = [*flags, b"--entrypoint", argv[0], to_bytes(image.handle), *argv[1:]]
+    return order._replace(argv=argv, is_script=False, variables=own, runtime=image.runtime)
+
+
+def _run(order: protocol.Order, runtime: str) -> list[str]:
+    flags = [
+        runtime,
+        "run",
+        "--rm",
+        "--pull=never",
+        "--log-driver=none",
+        f"--name={container_name(order.attempt)}",
+    ]
+    if runtime == "docker":  # Its processes are not the keeper's children, and so inherit no mark.
+        flags += (
+            f"--user={os.getuid()}:{os.getgid()}",
+            f"--ulimit=locks={protocol.MARK.decode()}:-1",
+        )
+    else:
+        flags += ("--user=0:0", "--security-opt=label=disable")
+    if order.memory_bytes:
+        flags += (f"--memory={order.memory_bytes}", f"--memory-swap={order.memory_bytes}")
+    if order.gpus:
+        every = "--gpus=all" if runtime == "docker" else "--device=nvidia.com/gpu=all"
+        flags += (every, "--env=CUDA_VISIBLE_DEVICES")
+    return flags
+
+
+def _mount(path: bytes, *options: str) -> bytes:
+    line, text = io.StringIO(), from_bytes(path)
+    csv.writer(line, lineterminator="").writerow(
+        ["type=bind", f"source={text}", f"destination={text}", *options]
+    )
+    return b"--mount=" + to_bytes(line.getvalue())
+
+
+def as_it_ended(ended: Ended, control: bytes, memory_bytes: int, stderr_end: str) -> Ended:
+    def note(name: bytes) -> str | None:
+        with suppress(OSError):
+            descriptor = os.open(control + b"/" + name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            with open(descriptor, errors="replace") as file:
+                return file.read(4096)
+        return None
+
+    if times := re.findall(r"(\d{1,9})m(\d{1,2}(?:\.\d+)?)s", note(b"times") or ""):
+        ended = replace(ended, cpu_seconds=round(sum(60 * int(m) + float(s) for m, s in times), 6))
+    if ended.reason not in (Reason.SUCCEEDED, Reason.EXIT_CODE):
+        return ended
+    if note(b"began") is None:
+        evidence = f"the container did not start: {''.join(stderr_end.strip().splitlines()[-1:])}"
+        return replace(ended, reason=Reason.START_FAILED, exit_code=None, evidence=evidence)
+    if program := note(b"not_found"):
+        evidence = f'"{program.strip()}" is not on the PATH of the image'
+        return replace(ended, reason=Reason.COMMAND_NOT_FOUND, exit_code=None, evidence=evidence)
+    if note(b"said") and 128 < (ended.exit_code or 0) < 193:
+        ended = replace(
+            ended, reason=Reason.SIGNAL, exit_code=None, signal=(ended.exit_code or 0) - 128
+        )
+    # The count is believed only if the limit shows that it is the container's own cgroup.
+    seen = re.match(r"(\d{1,20})\n(?s:.*)oom_kill ([1-9]\d*)", note(b"memory") or "")
+    if seen and memory_bytes and abs(int(seen[1]) - memory_bytes) < _PAGE_BYTES:
+        evidence = f"the kernel counted {seen[2]} out-of-memory kill(s) in its container"
+        evidence += f", of {format_bytes(memory_bytes)}"
+        return replace(ended, reason=Reason.OUT_OF_MEMORY, evidence=evidence)
+    return ended

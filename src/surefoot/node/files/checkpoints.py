@@ -1,0 +1,61 @@
+"""How a job asks for its checkpoint to be saved: through files, which work in any container."""
+
+import os
+from contextlib import suppress
+
+from surefoot.disk import copying
+from surefoot.node.files.custody import CHECKPOINT_PROGRAM
+
+# With its copy taken, a healthy job waits ten seconds for a server, and no longer.
+_SCRIPT = b"""#!/bin/sh
+control=${0%/*}
+rm -f "$control/answer" "$control/late"
+: >"$control/asked"
+waits=0
+until [ -s "$control/answer" ]; do
+  [ ! -e "$control/late" ] || waits=$((waits + 1))
+  if [ $waits -gt 100 ]; then
+    echo "surefoot: the server is out of reach; the checkpoint is saved when it is back" >&2
+    exit 0
+  fi
+  sleep 0.1
+done
+read -r status message <"$control/answer"
+[ "$status" = 0 ] || echo "surefoot: $message" >&2
+exit "$status"
+"""
+
+
+def install(control: bytes) -> None:
+    copying.write(control + b"/" + CHECKPOINT_PROGRAM.encode(), [_SCRIPT], 0o700)
+
+
+def take_request(control: bytes) -> bool:
+    try:
+        os.rename(control + b"/asked", control + b"/taken")
+    except OSError:
+        return False
+    return True
+
+
+def take_up(control: bytes) -> None:
+    """Begin again on a request that an earlier agent took, if its job is still waiting."""
+    with suppress(OSError):
+        if not os.path.exists(control + b"/late"):
+            os.rename(control + b"/taken", control + b"/asked")
+        else:
+            copying.remove(control + b"/taken")
+
+
+def let_go_on(control: bytes) -> None:
+    with suppress(OSError):
+        if not os.path.exists(control + b"/asked"):
+            copying.write(control + b"/late", [], 0o600)
+
+
+def answer(control: bytes, problem: str | None) -> None:
+    with suppress(OSError):
+        copying.remove(control + b"/taken")
+        if not os.path.exists(control + b"/asked"):  # Else it would answer a later request.
+            line = f"1 {problem}\n" if problem else "0\n"
+            copying.write(control + b"/answer", [line.encode(errors="replace")], 0o600)

@@ -1,0 +1,142 @@
+"""Look up and fetch what only a node can: URLs, and paths that the client does not have.
+
+A URL is opened with the variables of the job that names it, and never with the store's.
+"""
+
+import errno
+import os
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from hashlib import sha256
+from http.client import HTTPException, HTTPResponse
+from urllib.error import HTTPError, URLError
+from urllib.parse import quote
+from urllib.request import Request, urlopen
+
+from surefoot.disk import copying
+from surefoot.disk.digests import BLOCK_BYTES
+from surefoot.errors import Unavailable
+from surefoot.node.files.supply import Supply
+from surefoot.spec import urls
+from surefoot.spec.files import File
+from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.store.buckets import Bucket, Meta
+
+_TIMEOUT_SECONDS = 30.0
+_TRIES = 3
+
+
+class CannotFetch(Exception):
+    def __init__(self, target: str, cause: object, has_changed: bool = False) -> None:
+        super().__init__(f"cannot read {quoted(urls.shown(target), 300)}: {str(cause).rstrip('.')}")
+        self.has_changed = has_changed
+
+
+@contextmanager
+def _blaming(target: str) -> Iterator[None]:
+    try:
+        yield
+    except FileExistsError:
+        raise CannotFetch(target, "it has changed since the batch first looked", True) from None
+    except HTTPError as error:
+        raise CannotFetch(target, f"the server said {error.code} {error.reason}") from None
+    except URLError as error:
+        raise CannotFetch(target, getattr(error.reason, "strerror", None) or error.reason) from None
+    except (OSError, HTTPException, ValueError, Unavailable) as error:
+        if isinstance(error, OSError) and copying.is_shortage(error):
+            raise
+        raise CannotFetch(target, getattr(error, "strerror", None) or error) from None
+
+
+def find(target: str, variables: Mapping[str, str], supply: Supply) -> list[File]:
+    """Return nothing if it does not exist."""
+    with _blaming(target):
+        if target.startswith("/"):
+            return _on_disk(target, supply)
+        if target.startswith("s3:"):
+            return _in_bucket(target, variables)
+        try:
+            with _opened(target, variables) as reply:
+                etag, size = reply.headers.get("ETag", "W/"), reply.length
+        except HTTPError as error:
+            if error.code in (404, 410):
+                return []
+            raise
+        if not etag.startswith("W/") and size is not None:
+            return [_by_etag(target, etag, size)]
+        digest, size = _download(target, None, variables, supply)  # Dates can lie, so it is hashed.
+        return [File(urls.staged_path(target), digest, size, url=target)]
+
+
+def _by_etag(url: str, etag: str, size: int) -> File:
+    digest = sha256(to_bytes(f"{urls.shown(url)}\n{etag}\n{size}")).hexdigest()
+    return File(urls.staged_path(url), digest, size, url=url, etag=etag)
+
+
+def _on_disk(path: str, supply: Supply) -> list[File]:
+    top = to_bytes(path.rstrip("/"))
+    if not os.path.exists(top):
+        return []
+    below = (entry.path for entry in copying.walk(top)) if os.path.isdir(top) else ()
+    return [
+        File(from_bytes(each) + "/")
+        if os.path.isdir(each)
+        else File(from_bytes(each), *supply.objects.digests.of(each), in_place=True)
+        for each in (top, *below)
+    ]
+
+
+def _in_bucket(url: str, variables: Mapping[str, str]) -> list[File]:
+    bucket, key = Bucket(url, variables), urls.split_bucket(url)[1]
+    if not url.endswith("/"):
+        meta = bucket.head(key)
+        return [_by_etag(url, meta.etag, meta.size)] if meta else []
+    inside = [
+        _by_etag(f"{bucket.name}/{each.key}", each.etag, each.size) for each in bucket.under(key)
+    ]
+    return [File(urls.staged_path(url)), *inside] if inside else []
+
+
+def fetch(file: File, variables: Mapping[str, str], supply: Supply) -> None:
+    """Have a URL's bytes among the node's objects, as `supply.real(file)`."""
+    assert file.url
+    with supply.lock_for(file.digest), _blaming(file.url):
+        if supply.objects.holds(supply.real(file)):
+            return
+        if file.url.startswith("s3:"):
+            meta = Meta(urls.split_bucket(file.url)[1], file.size, file.etag or "")
+            digest, _ = supply.objects.take_in(Bucket(file.url, variables).read(meta))
+        else:
+            digest, _ = _download(file.url, file.etag, variables, supply)
+        if not file.etag and digest != file.digest:
+            raise FileExistsError
+        supply.real_digests[file.digest] = digest
+
+
+def _opened(url: str, variables: Mapping[str, str]) -> HTTPResponse:
+    trusted = variables.get("SSL_CERT_FILE", "")
+    context = ssl.create_default_context(cafile=trusted if os.path.isfile(trusted) else None)
+    request = Request(quote(url, safe="%/:?&=@+,;$!*'()#[]~"), headers={"User-Agent": "surefoot"})
+    reply: HTTPResponse = urlopen(request, timeout=_TIMEOUT_SECONDS, context=context)
+    return reply
+
+
+def _download(
+    url: str, etag: str | None, variables: Mapping[str, str], supply: Supply
+) -> tuple[str, int]:
+    def blocks() -> Iterator[bytes]:
+        with _opened(url, variables) as reply:
+            if etag and reply.headers.get("ETag") != etag:
+                raise FileExistsError
+            while block := reply.read(BLOCK_BYTES):
+                yield block
+            if reply.length:
+                raise ConnectionError(errno.ECONNRESET, "the download was cut short")
+
+    for _ in range(_TRIES - 1):
+        try:
+            return supply.objects.take_in(blocks())
+        except (ConnectionError, TimeoutError, HTTPException):
+            continue
+    return supply.objects.take_in(blocks())

@@ -1,0 +1,36 @@
+"""What an agent's nodes are: the same for each life of a keeper."""
+
+import os
+import shutil
+from dataclasses import dataclass, field
+
+from surefoot.node.capacity import Capacity
+from surefoot.spec.images import RUNTIMES
+from surefoot.spec.text import from_bytes
+from surefoot.wire.link import Traits
+
+
+@dataclass
+class Setup:
+    root: str
+    pool: str
+    capacity: Capacity
+    use_cgroups: bool
+    environment: dict[str, str]
+    """What jobs start from, if they were submitted over the network."""
+    is_local: bool = False
+    name: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    shared: tuple[str, ...] = ()
+
+    def traits(self) -> Traits:
+        runtimes = tuple(name for name in RUNTIMES if shutil.which(name))
+        return Traits(self.labels, self.shared, runtimes, self.is_local)
+
+
+def own_environment() -> dict[str, str]:
+    """This process's variables, but for those that are about Surefoot or its database."""
+    variables = {from_bytes(name): from_bytes(value) for name, value in os.environb.items()}
+    return {
+        n: value for n, value in variables.items() if n and not n.startswith(("SUREFOOT_", "PG"))
+    }

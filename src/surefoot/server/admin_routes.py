@@ -1,0 +1,90 @@
+"""The routes about the server itself: its state, its audit and its tokens."""
+
+from collections.abc import Callable
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from surefoot.core.state import State
+from surefoot.server import access, certificates, long_reads
+from surefoot.server.commits import CommitLoop
+from surefoot.server.endpoints import ADMINS, Endpoint
+from surefoot.server.exchanges import as_json, body_of
+from surefoot.server.links import NodeLinks
+from surefoot.store.opening import Store
+from surefoot.wire.access import NewToken, TokenView
+from surefoot.wire.views import Audit, ServerStatus
+
+
+def server_endpoints(status: Callable[[], ServerStatus], end: Callable[[], None]) -> list[Endpoint]:
+    """These are all that a standby has."""
+
+    async def look(_request: Request) -> Response:
+        return as_json(status())
+
+    async def stop(_request: Request) -> Response:
+        end()
+        return as_json(status())
+
+    return [
+        Endpoint("GET /v1/server", look, "Say how the server is.", ServerStatus),
+        Endpoint("POST /v1/server/stop", stop, "Stop the server.", ServerStatus, roles=ADMINS),
+    ]
+
+
+class AdminApi:
+    def __init__(
+        self, commits: CommitLoop, links: NodeLinks, store: Store, has_own_certificate: bool
+    ) -> None:
+        self._commits = commits
+        self._links = links
+        self._store = store
+        self._has_own_certificate = has_own_certificate
+
+    def endpoints(self) -> list[Endpoint]:
+        return [
+            Endpoint("GET /v1/audit", self._audit, "Recount everything.", Audit, roles=ADMINS),
+            Endpoint("GET /v1/tokens", self._tokens, "List tokens.", list[TokenView], roles=ADMINS),
+            Endpoint(
+                "POST /v1/tokens",
+                self._create,
+                "Make a token.",
+                TokenView,
+                body=NewToken,
+                roles=ADMINS,
+            ),
+            Endpoint(
+                "POST /v1/tokens/{id}/revoke",
+                self._revoke,
+                "Revoke a token.",
+                TokenView,
+                roles=ADMINS,
+            ),
+        ]
+
+    async def _audit(self, _request: Request) -> Response:
+        return as_json(await long_reads.audit(self._commits, self._store))
+
+    async def _tokens(self, _request: Request) -> Response:
+        return as_json(list(map(access.token_view, self._commits.database.all("tokens"))))
+
+    async def _create(self, request: Request) -> Response:
+        new, database = await body_of(request, NewToken), self._commits.database
+
+        def decide(state: State) -> TokenView:
+            own = self._has_own_certificate and certificates.own_certificate(database)
+            return access.create_token(
+                database, new, certificates.fingerprint(own) if own else None, state.wall
+            )
+
+        return as_json(await self._commits.request(decide))
+
+    async def _revoke(self, request: Request) -> Response:
+        def decide(state: State) -> TokenView:
+            revoked = access.revoke_token(
+                self._commits.database, request.path_params["id"], state.wall
+            )
+            self._links.hang_up_on(revoked.id, state)
+            return revoked
+
+        return as_json(await self._commits.request(decide))

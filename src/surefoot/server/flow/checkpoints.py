@@ -1,0 +1,47 @@
+"""A job's checkpoint goes by its cache key, so that only the same work can resume from it."""
+
+from surefoot.core.model import Attempt
+from surefoot.ledger.reading import Reader
+from surefoot.spec.files import File, OutputPath, undeclared_among
+from surefoot.wire import codec
+
+
+def _place(reader: Reader, attempt: Attempt) -> dict[str, object]:
+    step, position = attempt.job.step.id, attempt.job.position
+    row = reader.database.one("job_files", step=step, position=position)
+    return {"project": reader.specs.step(step).project, "key": row and row["next_key"]}
+
+
+def save(reader: Reader, attempt: Attempt, files: list[File]) -> bool:
+    """Callers pass only a job's current attempt. Say whether it was saved."""
+    job, place = attempt.job, _place(reader, attempt)
+    stored = reader.specs.step(job.step.id)
+    template = stored.spec.checkpoint_template()
+    if not template or not place["key"] or not files:
+        return False
+    declared = [OutputPath(path) for path in template.texts(stored.jobs.named(job.position), None)]
+    if undeclared_among(files, declared):
+        return False
+    data, before = codec.encode(files), reader.database.one("checkpoint", **place)
+    if not before or before["files"] != data:
+        job.losses = 0  # It is getting somewhere, however often it is interrupted.
+    reader.database.all("save_checkpoint", **place, step=stored.id, files=data)
+    return True
+
+
+def to_restore(reader: Reader, attempt: Attempt) -> list[File]:
+    stored = reader.specs.step(attempt.job.step.id)
+    row = stored.spec.checkpoint and reader.database.one("checkpoint", **_place(reader, attempt))
+    if not row:
+        return []
+    own = reader.database.one("job_files", step=stored.id, position=attempt.job.position)
+    is_afresh = own["forced"] or not stored.context.use_cache
+    return [] if is_afresh and row["step"] != stored.id else codec.decode(row["files"], list[File])
+
+
+def is_among(reader: Reader, attempt: Attempt, file: File) -> bool:
+    return file in to_restore(reader, attempt)
+
+
+def forget(reader: Reader, attempt: Attempt) -> None:
+    reader.database.all("delete_checkpoint", **_place(reader, attempt))

@@ -1,0 +1,175 @@
+"""The routes about nodes: looking at them, draining them, and their own way in."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from surefoot.core import nodes, why_waiting
+from surefoot.core.model import Node
+from surefoot.core.state import State
+from surefoot.errors import BadInput, NotFound
+from surefoot.ledger.loading import node_from
+from surefoot.server import access
+from surefoot.server.commits import CommitLoop
+from surefoot.server.endpoints import ADMINS, ENROLLERS, Endpoint, caller_of
+from surefoot.server.exchanges import as_json, body_of, query_of
+from surefoot.server.links import NodeLinks
+from surefoot.spec.text import quoted
+from surefoot.store.opening import Store
+from surefoot.wire import codec, link
+from surefoot.wire.access import Enrolled, Enrolment, Terms
+from surefoot.wire.queries import ListQuery
+from surefoot.wire.states import Reason
+from surefoot.wire.views import NodeEvent, NodeView, Why
+
+
+class NodeApi:
+    def __init__(self, commits: CommitLoop, links: NodeLinks, store: Store) -> None:
+        self._commits = commits
+        self._links = links
+        self._store = store
+
+    def endpoints(self) -> list[Endpoint]:
+        drain, resume = (partial(self._drain, each) for each in (True, False))
+        return [
+            Endpoint("GET /v1/nodes", self._nodes, "List nodes.", list[NodeView], ListQuery),
+            Endpoint("GET /v1/nodes/{node}/why", self._why, "Explain a node's state.", Why),
+            Endpoint(
+                "GET /v1/nodes/{node}/history",
+                self._history,
+                "What happened to a node.",
+                list[NodeEvent],
+            ),
+            Endpoint(
+                "POST /v1/nodes/{node}/drain",
+                drain,
+                "Give a node no more jobs.",
+                NodeView,
+                roles=ADMINS,
+            ),
+            Endpoint(
+                "POST /v1/nodes/{node}/resume", resume, "Undo a drain.", NodeView, roles=ADMINS
+            ),
+            Endpoint(
+                "GET /v1/enrolment",
+                self._terms,
+                "What a node token is good for.",
+                Terms,
+                roles=ENROLLERS,
+            ),
+            Endpoint(
+                "POST /v1/enrolment",
+                self._enrol,
+                "Exchange a node token for the credential with which one node opens /v1/link.",
+                Enrolled,
+                body=Enrolment,
+                roles=ENROLLERS,
+            ),
+        ]
+
+    def _find(self, request: Request) -> Node:
+        name = request.path_params["node"]
+        row = self._commits.database.one("node", id=name)
+        if row is None:
+            raise NotFound(f"there is no node {quoted(name)}. Next: surefoot nodes --all")
+        return self._commits.state.nodes.get(row["id"]) or node_from(row)
+
+    async def _nodes(self, request: Request) -> Response:
+        with_ended = query_of(request, ListQuery).all
+        ended = self._commits.database.all("ended_nodes") if with_ended else []
+        listed = (*map(node_from, ended), *self._commits.state.nodes.values())
+        return as_json(list(map(_node_view, listed)))
+
+    async def _why(self, request: Request) -> Response:
+        return as_json(why_waiting.why_node(self._find(request)))
+
+    async def _history(self, request: Request) -> Response:
+        rows = self._commits.database.all("node_events", node=self._find(request).id)
+        return as_json([NodeEvent(row["at"], row["event"], row["message"]) for row in rows])
+
+    async def _drain(self, draining: bool, request: Request) -> Response:
+        def decide(state: State) -> NodeView:
+            node = self._find(request)
+            if node.id not in state.nodes:
+                raise BadInput(f"node {node.id} is {node.state}.")
+            nodes.set_draining(state, node, draining)
+            return _node_view(node)
+
+        return as_json(await self._commits.request(decide))
+
+    async def _terms(self, request: Request) -> Response:
+        store = None if self._store.bucket else self._store.name
+        return as_json(Terms(link.PROTOCOL, caller_of(request).pool, store))
+
+    async def _enrol(self, request: Request) -> Response:
+        enrolment, caller = await body_of(request, Enrolment), caller_of(request)
+        if enrolment.protocol != link.PROTOCOL:
+            raise BadInput(
+                f"the agent speaks protocol {enrolment.protocol}, and the server {link.PROTOCOL}. "
+                "Install the same version of Surefoot on both."
+            )
+        database = self._commits.database
+        return as_json(
+            await self._commits.request(lambda _: access.enrol(database, caller, enrolment))
+        )
+
+    async def serve_link(self, socket: WebSocket) -> None:
+        caller = caller_of(socket)
+        if caller.node is None or socket.query_params.get("protocol") != str(link.PROTOCOL):
+            await socket.close()
+            return
+        await socket.accept()
+        agent = _SocketLink(socket)
+        serving = asyncio.create_task(self._links.serve(agent, caller))
+        try:
+            await agent.write()
+        finally:
+            serving.cancel()
+
+
+class _SocketLink:
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket = socket
+        self._outbox: asyncio.Queue[link.FromServer | None] = asyncio.Queue()
+
+    def send(self, message: link.FromServer) -> None:
+        self._outbox.put_nowait(message)
+
+    def close(self) -> None:
+        self._outbox.put_nowait(None)
+
+    async def receive(self) -> link.FromAgent | None:
+        kind: Any = link.FromAgent
+        with suppress(WebSocketDisconnect, RuntimeError, KeyError, msgspec.DecodeError):
+            message: link.FromAgent = codec.decode(await self._socket.receive_bytes() or b"", kind)
+            return message
+        return None
+
+    async def write(self) -> None:
+        with suppress(WebSocketDisconnect, RuntimeError, OSError):
+            while message := await self._outbox.get():
+                await self._socket.send_bytes(codec.encode(message))
+            await self._socket.close()
+
+
+def _node_view(node: Node) -> NodeView:
+    return NodeView(
+        id=node.id,
+        name=node.name,
+        pool=node.pool,
+        state=node.shown_state,
+        reason=node.reason or (Reason.NODE_IMPAIRED if node.impaired_by else None),
+        evidence=node.evidence or node.impaired_by,
+        capacity=node.capacity,
+        in_use=node.in_use(),
+        running=sum(attempt.started_at is not None for attempt in node.attempts.values()),
+        labels=node.traits.labels,
+        started_at=node.started_at,
+        ended_at=node.ended_at,
+    )

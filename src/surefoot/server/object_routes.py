@@ -1,0 +1,199 @@
+"""Objects on their way in and out. The store is read and written in threads, never in a round."""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from hashlib import sha256
+from typing import IO, Annotated, TypeVar
+
+from msgspec import Meta
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from surefoot.disk.copying import Damaged
+from surefoot.disk.digests import BLOCK_BYTES
+from surefoot.errors import BadInput, Forbidden, NotFound, Unavailable
+from surefoot.home import Home
+from surefoot.server.endpoints import WITH_NODES, Endpoint, NotNow, caller_of
+from surefoot.server.exchanges import as_json, body_of, query_of, read_body, scratch
+from surefoot.server.links import NodeLinks
+from surefoot.spec.files import DIGEST
+from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SUBMISSION_BYTES
+from surefoot.spec.text import quoted
+from surefoot.store.opening import Store
+from surefoot.wire.files import Progress
+from surefoot.wire.queries import ObjectQuery
+
+T = TypeVar("T")
+_Digests = list[Annotated[str, Meta(pattern=f"^{DIGEST}$", max_length=64)]]
+_UNFINISHED_KEPT_SECONDS = 24 * 3600
+
+
+class ObjectApi:
+    def __init__(self, home: Home, links: NodeLinks, store: Store) -> None:
+        self._home = home
+        self._links = links
+        self._store = store
+        self._writers: dict[bytes, Request] = {}
+        """A request whose link has silently died must not write after the one that resumes it."""
+        self._finishing: dict[bytes, asyncio.Future[None]] = {}
+        store.local.drop_unfinished(_UNFINISHED_KEPT_SECONDS)
+
+    def endpoints(self) -> list[Endpoint]:
+        small = "Store small objects: each is its size on a line, then its bytes."
+        return [
+            Endpoint(route, handler, summary, reply, ObjectQuery, body, WITH_NODES)
+            for route, handler, summary, reply, body in (
+                ("POST /v1/objects", self._receive_small, small, list[str], bytes),
+                (
+                    "POST /v1/objects/missing",
+                    self._missing,
+                    "Say which the store lacks.",
+                    list[str],
+                    _Digests,
+                ),
+                (
+                    "GET /v1/objects/{digest}",
+                    self._send,
+                    "Fetch an object, from an offset.",
+                    bytes,
+                    None,
+                ),
+                (
+                    "PUT /v1/objects/{digest}",
+                    self._receive,
+                    "Store an object, from an offset.",
+                    Progress,
+                    bytes,
+                ),
+                (
+                    "GET /v1/uploads/{digest}",
+                    self._progress,
+                    "Say how far an upload got.",
+                    Progress,
+                    None,
+                ),
+            )
+        ]
+
+    def _allow(self, request: Request, digest: str | None = None) -> ObjectQuery:
+        """A node may write for an attempt that it holds, and read what it was told to use."""
+        query, node = query_of(request, ObjectQuery), caller_of(request).node
+        is_allowed = node is None or self._links.allows(node, query.attempt, digest)
+        if is_allowed is None:
+            raise NotNow(f"node {node} has no link.")
+        if not is_allowed:
+            raise Forbidden(f"that is not for an attempt that node {node} holds.")
+        return query
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.to_thread(work)
+        except OSError as error:
+            kind = NotNow if isinstance(error, ConnectionError) else Unavailable
+            raise kind(f"the store failed: {error.strerror}.") from None
+
+    async def _missing(self, request: Request) -> Response:
+        self._allow(request)
+        digests = await body_of(request, _Digests)
+        return as_json(await self._in_thread(lambda: self._store.shelf.missing(digests)))
+
+    async def _receive_small(self, request: Request) -> Response:
+        self._allow(request)
+        with scratch(self._home) as file:
+            await read_body(request, MAX_SUBMISSION_BYTES, file)
+
+            def next_object() -> bytes | None:
+                if not (line := file.readline(32)):
+                    return None
+                size = int(line) if line.strip().isdigit() else -1
+                if not 0 <= size <= MAX_COPIED_BYTES or len(data := file.read(size)) < size:
+                    raise BadInput(
+                        f"an object is its size, at most {MAX_COPIED_BYTES}, then its bytes."
+                    )
+                return data
+
+            return as_json(
+                await self._in_thread(lambda: self._store.shelf.write(iter(next_object, None)))
+            )
+
+    async def _send(self, request: Request) -> Response:
+        digest = _digest_in(request)
+        offset = self._allow(request, digest).offset
+        try:
+            blocks = await self._in_thread(lambda: self._store.shelf.read(digest, offset))
+        except Damaged:
+            raise NotFound(f"the store has no object {digest}.") from None
+        return StreamingResponse(blocks, media_type="application/octet-stream")
+
+    def _unfinished(self, request: Request) -> bytes:
+        """Each sender has its own, so that none can spoil another's."""
+        caller = caller_of(request)
+        sender = f"{caller.node or caller.token}-{self._allow(request).attempt}"
+        return self._store.local.unfinished(f"{_digest_in(request)}-{sender}")
+
+    async def _progress(self, request: Request) -> Response:
+        digest, path = _digest_in(request), self._unfinished(request)
+        if finishing := self._finishing.get(path):
+            await asyncio.wait([finishing])
+        is_held = not await self._in_thread(lambda: self._store.shelf.missing([digest]))
+        return as_json(Progress(is_held, os.path.getsize(path) if os.path.exists(path) else 0))
+
+    async def _receive(self, request: Request) -> Response:
+        query, digest, path = self._allow(request), _digest_in(request), self._unfinished(request)
+        if path in self._finishing or query.offset > (
+            os.path.getsize(path) if os.path.exists(path) else 0
+        ):
+            raise NotNow("the upload is not where the request says.")
+        self._writers[path] = request
+        try:
+            await self._write(request, path, query)
+        finally:
+            if self._writers.get(path) is request:
+                del self._writers[path]
+        finishing = asyncio.ensure_future(self._in_thread(lambda: self._finish(path, digest)))
+        self._finishing[path] = finishing
+        finishing.add_done_callback(lambda _: self._finishing.pop(path))
+        await asyncio.shield(finishing)
+        return as_json(Progress(True, 0))
+
+    async def _write(self, request: Request, path: bytes, query: ObjectQuery) -> None:
+        with await self._in_thread(lambda: open(path, "r+b" if query.offset else "wb")) as file:
+            file.seek(query.offset)
+            block = bytearray()
+            async for chunk in request.stream():  # It ends with an empty one.
+                block += chunk
+                if self._writers.get(path) is not request:
+                    raise NotNow("another request has taken the upload over.")
+                if file.tell() + len(block) > query.size:
+                    raise BadInput("the object is longer than its size.")
+                if len(block) >= BLOCK_BYTES or not chunk:
+                    await self._in_thread(partial(_write_out, file, block))
+                    block.clear()
+            file.truncate()
+
+    def _finish(self, path: bytes, digest: str) -> None:
+        hashed = sha256()
+        with open(path, "rb") as file:
+            while block := file.read(BLOCK_BYTES):
+                hashed.update(block)
+        if hashed.hexdigest() != digest:
+            with suppress(OSError):
+                os.unlink(path)
+            raise BadInput("the bytes are not those of the digest.")
+        self._store.shelf.keep(path, digest)
+
+
+def _write_out(file: IO[bytes], block: bytearray) -> None:
+    file.write(block)
+    file.flush()
+
+
+def _digest_in(request: Request) -> str:
+    digest: str = request.path_params["digest"]
+    if not re.fullmatch(DIGEST, digest):
+        raise NotFound(f"the store has no object {quoted(digest)}.")
+    return digest

@@ -1,0 +1,61 @@
+"""Wait for the lead of a PostgreSQL ledger, and meanwhile say so to whoever asks."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+import surefoot
+from surefoot.home import Home
+from surefoot.ledger.database import Database, LedgerError
+from surefoot.ledger.leading import Lease
+from surefoot.server import endpoints
+from surefoot.server.access import OWNER
+from surefoot.server.admin_routes import server_endpoints
+from surefoot.server.listening import unix_door
+from surefoot.wire.views import ServerStatus
+
+_log = logging.getLogger(__name__)
+_POLL_SECONDS = 0.25
+
+
+async def wait_for_lead(home: Home, lease: Lease, on_ready: Callable[[], None]) -> Database | None:
+    """Return None if it is stopped first. A standby does not listen on the network."""
+    if database := lease.try_to_lead():
+        return database
+    stopped = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+
+    def status() -> ServerStatus:
+        return ServerStatus(
+            running=True,
+            pid=os.getpid(),
+            version=surefoot.__version__,
+            home=home.path,
+            standby=True,
+        )
+
+    async def refuse(_request: Request) -> Response:
+        raise endpoints.NotNow(f"this server is a standby, and {lease.leader} leads.")
+
+    others = Route("/{anything:path}", refuse, methods=["GET", "POST", "PUT"])
+    application = endpoints.application(server_endpoints(status, stopped.set), others)
+    door = unix_door(home, endpoints.identified(application, lambda _: OWNER))
+    answering = asyncio.create_task(door.answer())
+    on_ready()
+    _log.info("waiting as a standby: %s leads", lease.leader)
+    while not database and not stopped.is_set():
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stopped.wait(), _POLL_SECONDS)
+        with suppress(LedgerError):
+            database = None if stopped.is_set() else await asyncio.to_thread(lease.try_to_lead)
+    door.should_exit = True
+    await answering
+    return database

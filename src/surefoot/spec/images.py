@@ -1,0 +1,27 @@
+"""Names of container images."""
+
+import os
+import re
+
+from surefoot.errors import BadInput
+from surefoot.spec.text import printable, quoted
+
+_REFERENCE = re.compile(r"(?:(?:docker|oras|library)://)?\w[\w.:/@+-]{0,500}", re.ASCII)
+RUNTIMES = ("podman", "docker", "apptainer")
+
+
+def is_file(image: str) -> bool:
+    return image.endswith(".sif") and "://" not in image
+
+
+def located(image: str, root: str) -> str:
+    if is_file(image) and printable(image) == image:
+        return os.path.normpath(os.path.join(root, os.path.expanduser(image)))
+    if not _REFERENCE.fullmatch(image):
+        raise BadInput(f"{quoted(image)} is not an image, like debian:12 or tools.sif.")
+    return image
+
+
+def runtimes_for(image: str) -> tuple[str, ...]:
+    """In order of preference."""
+    return RUNTIMES[2:] if is_file(image) or image.startswith(("oras:", "library:")) else RUNTIMES

@@ -1,0 +1,127 @@
+"""One S3 bucket, through obstore, with exactly the keys that it is given."""
+
+import errno
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import IO, Any, NamedTuple
+
+from surefoot.errors import Unavailable
+from surefoot.spec import urls
+
+_PIECE_BYTES = 8 << 20
+_MAX_PARTS = 9000
+_OPTIONS = {
+    "access_key_id": ("AWS_ACCESS_KEY_ID",),
+    "secret_access_key": ("AWS_SECRET_ACCESS_KEY",),
+    "session_token": ("AWS_SESSION_TOKEN",),
+    "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
+    "endpoint": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
+}
+
+
+def take_keys() -> dict[str, str]:
+    """Take the AWS variables out of this process, where obstore and jobs would find them."""
+    return {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("AWS_")}
+
+
+class Meta(NamedTuple):
+    key: str
+    size: int
+    etag: str
+
+
+class Bucket:
+    """Failures are OSErrors: a ConnectionError if trying later may work."""
+
+    def __init__(self, url: str, variables: Mapping[str, str], may_use_role: bool = False) -> None:
+        """With no keys, requests are unsigned, unless it `may_use_role` of the machine."""
+        try:
+            from obstore.store import S3Store
+        except ImportError:
+            raise Unavailable("S3 needs an extra: pip install '.[s3]'") from None
+        bucket, _ = urls.split_bucket(url)
+        self.name = f"s3://{bucket}"
+        found = (
+            (option, variables.get(n))
+            for option, names in _OPTIONS.items()
+            for n in reversed(names)
+        )
+        options: dict[str, Any] = {option: value for option, value in found if value}
+        if "access_key_id" not in options and not may_use_role:
+            options["skip_signature"] = True
+        with self._errors(""):
+            self._store = S3Store(
+                bucket,
+                client_options={
+                    "allow_http": options.get("endpoint", "").startswith("http:"),
+                    "connect_timeout": "3s",
+                },
+                retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
+                **options,
+            )
+
+    def head(self, key: str) -> Meta | None:
+        try:
+            with self._errors(key):
+                return _meta(self._store.head(key))
+        except FileNotFoundError:
+            return None
+
+    def attribute(self, key: str, name: str) -> str | None:
+        with self._errors(key):
+            attributes: Mapping[str, str] = self._store.get(key, options={"head": True}).attributes
+        return attributes.get(name)
+
+    def under(self, prefix: str) -> Iterator[Meta]:
+        with self._errors(prefix):
+            for page in self._store.list(prefix.rstrip("/") or None):
+                yield from map(_meta, page)
+
+    def read(self, meta: Meta, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        """Raise FileExistsError if the object is replaced meanwhile."""
+        stop = meta.size if stop is None else min(stop, meta.size)
+        for offset in range(start, stop, _PIECE_BYTES):
+            options: Any = {"range": (offset, min(offset + _PIECE_BYTES, stop))}
+            options |= {"if_match": meta.etag} if meta.etag else {}
+            with self._errors(meta.key):
+                block = bytes(self._store.get(meta.key, options=options).bytes())
+            yield block
+
+    def write(self, key: str, data: bytes | IO[bytes], size: int, **attributes: str) -> None:
+        piece = max(_PIECE_BYTES, size // _MAX_PARTS)
+        with self._errors(key):
+            self._store.put(key, data, attributes=attributes, chunk_size=piece, max_concurrency=2)
+
+    def copy(self, key: str, to: str) -> None:
+        with self._errors(key):
+            self._store.copy(key, to)
+
+    def delete(self, key: str) -> None:
+        with self._errors(key):
+            self._store.delete(key)
+
+    @contextmanager
+    def _errors(self, key: str) -> Iterator[None]:
+        from obstore import exceptions
+
+        name = f"{self.name}/{key}"
+        try:
+            yield
+        except FileNotFoundError:
+            raise FileNotFoundError(errno.ENOENT, "it does not exist", name) from None
+        except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
+            raise PermissionError(errno.EACCES, "access is denied", name) from None
+        except exceptions.PreconditionError:
+            raise FileExistsError(errno.EEXIST, "it has changed", name) from None
+        except (exceptions.InvalidPathError, ValueError) as error:
+            raise OSError(errno.EINVAL, str(error).partition("\n")[0], name) from None
+        except exceptions.BaseError as error:
+            raise ConnectionError(
+                errno.ECONNABORTED, " ".join(str(error).partition("\n\n")[0].split()), name
+            ) from None
+
+
+def _meta(found: Any) -> Meta:
+    return Meta(found["path"], found["size"], found["e_tag"] or "")

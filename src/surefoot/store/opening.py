@@ -1,0 +1,44 @@
+"""Open a server's store."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from surefoot.disk.digests import Digests
+from surefoot.errors import Unavailable
+from surefoot.home import Home
+from surefoot.spec import urls
+from surefoot.store.bucket_logs import BucketLogs
+from surefoot.store.buckets import Bucket
+from surefoot.store.logs import LogStore
+from surefoot.store.objects import Objects
+from surefoot.store.shelves import BucketShelf, Shelf
+
+
+class Store(NamedTuple):
+    name: str
+    local: Objects
+    """All there is or, with a bucket, the cache of the server's own node."""
+    bucket: BucketShelf | None
+    logs: LogStore
+
+    @property
+    def shelf(self) -> Shelf:
+        return self.bucket or self.local
+
+
+def open_store(home: Home, place: str | None, keys: Mapping[str, str]) -> Store:
+    digests = Digests(home.digests)
+    if not place or not urls.is_url(place):
+        place = os.path.realpath(place or home.store)
+        return Store(place, Objects(place, digests), None, LogStore(place))
+    try:
+        bucket = Bucket(place, keys, may_use_role=True)
+        bucket.write(urls.split_bucket(place)[1] + "surefoot", b"", 0)
+    except OSError as error:
+        raise Unavailable(f"cannot write to the store {place}: {error.strerror}.") from None
+    # Not in the home's own store, whose objects a cache would evict.
+    cache = os.path.join(home.path, "cache")
+    return Store(
+        place, Objects(cache, digests), BucketShelf(bucket, place), BucketLogs(cache, bucket, place)
+    )

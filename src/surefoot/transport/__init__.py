@@ -1,0 +1,1 @@
+"""How clients and agents reach a server: addresses, TLS, requests and transfers."""

@@ -1,0 +1,141 @@
+"""Requests that outlive a server: if it is not there, or dies, find or start one and ask again.
+
+Asking twice is safe, because a request that changes anything carries an idempotency key.
+"""
+
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Protocol, TypeVar
+
+import msgspec
+
+from surefoot.errors import BadInput, Forbidden, NotFound, TooLarge, Unauthenticated, Unavailable
+from surefoot.transport.http import Body, Exchange, target
+from surefoot.wire import codec
+from surefoot.wire.views import Refusal
+
+T = TypeVar("T")
+_ERRORS = {400: BadInput, 401: Unauthenticated, 403: Forbidden, 404: NotFound, 413: TooLarge}
+_PAUSE_SECONDS = 0.25
+
+
+class Interrupted(Unavailable):
+    """No server could be reached, or a reply was cut short. Trying later may work."""
+
+
+class Dialler(Protocol):
+    """Where a connection's requests go."""
+
+    authorization: str | None
+
+    def dial(self, patience: float | None, waits: float | None) -> socket.socket: ...
+
+    def on_failure(self, cause: OSError | str, tries: int, seconds: float) -> None:
+        """Get ready for another try, or raise. A `str` is a server's reason to ask again later."""
+
+    def on_success(self) -> None: ...
+
+
+class Connection:
+    def __init__(self, dialler: Dialler) -> None:
+        self.dialler = dialler
+
+    def get(self, path: str, kind: type[T], patience: float | None, /, **query: object) -> T:
+        return codec.decode(self._ask("GET", path, query, None, patience, _whole), kind)
+
+    def post(self, path: str, kind: type[T], body: Sequence[bytes] = (), **query: object) -> T:
+        sized = Body(sum(map(len, body)), body, os.urandom(16).hex())
+        return codec.decode(self._ask("POST", path, query, sized, None, _whole), kind)
+
+    def put_once(self, path: str, body: Body, **query: object) -> None:
+        """A body that streams cannot be sent twice, so the caller decides how to go on."""
+        try:
+            outcome = self._exchange("PUT", path, query, body, None, _whole)
+        except OSError as error:
+            raise Interrupted(f"an upload was cut short: {error}") from None
+        if isinstance(outcome, Refusal):
+            raise Interrupted(outcome.error)
+
+    def lines(self, path: str, kind: type[T], /, **query: object) -> Iterator[T]:
+        """Stream a reply of one message to a line."""
+        rest = b""
+        for block in self.blocks(path, query):
+            *lines, rest = (rest + block).split(b"\n")
+            yield from (codec.decode(line, kind) for line in lines)
+
+    def blocks(
+        self, path: str, query: Mapping[str, object], patience: float | None = None
+    ) -> Iterator[bytes]:
+        with closing(self._ask("GET", path, query, None, patience, lambda each: each)) as exchange:
+            try:
+                yield from exchange.blocks()
+            except OSError:
+                raise Interrupted("the server stopped in the middle of its reply.") from None
+
+    def _ask(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object],
+        body: Body | None,
+        patience: float | None,
+        read: Callable[[Exchange], T],
+    ) -> T:
+        tries, failing_since = 0, 0.0
+        while True:
+            cause: OSError | str
+            try:
+                outcome = self._exchange(method, path, query, body, patience, read)
+                if not isinstance(outcome, Refusal):
+                    self.dialler.on_success()
+                    return outcome
+                cause = outcome.error
+            except OSError as error:
+                cause = error
+            tries, failing_since = tries + 1, failing_since or time.monotonic()
+            self.dialler.on_failure(cause, tries, time.monotonic() - failing_since)
+            if query.get("wait"):  # An answer at once shows that the new server is sound.
+                query = {**query, "wait": 0}
+
+    def _exchange(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object],
+        body: Body | None,
+        patience: float | None,
+        read: Callable[[Exchange], T],
+    ) -> T | Refusal:
+        """Return a refusal only if it says to ask again."""
+        waits = query.get("wait")
+        exchange = Exchange(
+            self.dialler.dial(patience, waits if isinstance(waits, int | float) else None)
+        )
+        try:
+            exchange.ask(method, target(path, query), self.dialler.authorization, body)
+            if exchange.status == 200:
+                return read(exchange)
+            refusal = codec.decode(_whole(exchange), Refusal)
+        except msgspec.DecodeError:
+            refusal = Refusal(
+                f"something other than Surefoot answered, with status {exchange.status}."
+            )
+            exchange.headers |= {"retry-after": "1"} if exchange.status in (502, 503, 504) else {}
+        except BaseException:
+            exchange.close()
+            raise
+        if "retry-after" in exchange.headers:
+            return refusal
+        raise _ERRORS.get(exchange.status, Unavailable)(refusal.error)
+
+
+def _whole(exchange: Exchange) -> bytes:
+    with closing(exchange):
+        return b"".join(exchange.blocks())
+
+
+def pause(tries: int) -> None:
+    time.sleep(min(_PAUSE_SECONDS, 0.01 * tries))

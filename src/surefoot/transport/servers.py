@@ -1,0 +1,107 @@
+"""Servers on the network: their addresses, and whom to trust at them."""
+
+import ipaddress
+import socket
+import ssl
+from hashlib import sha256
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from surefoot.errors import BadInput, Unauthenticated
+from surefoot.spec.text import quoted
+from surefoot.wire.access import Token
+
+CONNECT_SECONDS = 3.0
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+    is_secure: bool
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        try:
+            url = urlsplit(text if "://" in text else f"//{text}")
+            host, port = url.hostname, url.port or {"http": 80, "https": 443}.get(url.scheme)
+            (host or "").encode("idna")
+        except ValueError:
+            host = port = None
+        if not host or not port or url.scheme not in ("", "http", "https") or url.path.strip("/"):
+            raise BadInput(f"{quoted(text)} is not a server's address, like https://head:7420.")
+        if url.scheme == "http" and not is_loopback(host):
+            raise BadInput(f"{quoted(text)} would send the token in the clear. Use https://.")
+        return cls(host, port, url.scheme == "https" or not is_loopback(host))
+
+    def url(self, scheme: str = "http") -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{scheme}{'s' * self.is_secure}://{host}:{self.port}"
+
+
+class Servers:
+    """One server at several addresses, or a leader and its standbys."""
+
+    def __init__(self, addresses: str, token: str) -> None:
+        self.addresses = [Address.parse(each.strip()) for each in addresses.split(",")]
+        self.name = ", ".join(address.url() for address in self.addresses)
+        parsed = Token.parse(token)
+        if parsed is None:
+            what = "is not a token" if token else "is not set"
+            raise Unauthenticated(
+                f"SUREFOOT_TOKEN {what}. An admin makes one with: surefoot token create"
+            )
+        self.token = parsed
+        self._trusted: dict[Address, ssl.SSLContext] = {}
+
+    @property
+    def current(self) -> Address:
+        return self.addresses[0]
+
+    def pass_over(self, address: Address) -> None:
+        self.addresses = [each for each in self.addresses if each != address] + [address]
+        self._trusted.pop(address, None)
+
+    def connect(self, address: Address) -> socket.socket:
+        """Nothing has been sent yet, and whoever is at the other end has proved who it is."""
+        context = self.context(address)
+        connection = socket.create_connection(address[:2], CONNECT_SECONDS)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return (
+            context.wrap_socket(connection, server_hostname=address.host) if context else connection
+        )
+
+    def context(self, address: Address) -> ssl.SSLContext | None:
+        """Trust the certificate that the token names, or else what the system trusts."""
+        if not address.is_secure:
+            return None
+        if known := self._trusted.get(address):
+            return known
+        shown = ssl.PEM_cert_to_DER_cert(
+            ssl.get_server_certificate(address[:2], timeout=CONNECT_SECONDS)
+        )
+        if sha256(shown).hexdigest() == self.token.fingerprint:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.check_hostname = False
+            context.load_verify_locations(cadata=shown)
+        else:
+            context = ssl.create_default_context()
+        self._trusted[address] = context
+        return context
+
+
+def in_words(error: OSError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return (
+            "its certificate is not the one that the token names, nor one that this computer "
+            f"trusts ({error.verify_message})"
+        )
+    if isinstance(error, ssl.SSLError):
+        return f"it does not speak TLS as expected ({error.reason})"
+    return error.strerror or str(error) or "it closed the connection; does it expect https?"

@@ -1,0 +1,113 @@
+"""Objects to and from a server, in flat memory. A transfer that is cut goes on where it stopped."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from surefoot.disk.copying import Damaged
+from surefoot.disk.digests import BLOCK_BYTES
+from surefoot.errors import BadInput, NotFound
+from surefoot.spec.limits import MAX_COPIED_BYTES
+from surefoot.spec.text import quoted
+from surefoot.transport.connection import Connection, Interrupted, pause
+from surefoot.transport.http import Body
+from surefoot.wire import codec
+from surefoot.wire.files import Progress
+
+_DIGESTS_PER_REQUEST = 10_000
+_BYTES_PER_REQUEST = 16 << 20
+_TRIES_WITHOUT_PROGRESS = 5
+_PATIENCE_SECONDS = 15.0
+
+
+class Transfers:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def missing(self, digests: list[str], attempt: int = 0) -> list[str]:
+        missing: list[str] = []
+        for start in range(0, len(digests), _DIGESTS_PER_REQUEST):
+            asked = codec.encode(digests[start : start + _DIGESTS_PER_REQUEST])
+            missing += self._connection.post(
+                "/v1/objects/missing", list[str], [asked], attempt=attempt
+            )
+        return missing
+
+    def read(self, digest: str, offset: int = 0) -> Iterator[bytes]:
+        """The caller checks the bytes."""
+        tries = 0
+        while True:
+            try:
+                for block in self._connection.blocks(
+                    f"/v1/objects/{digest}", {"offset": offset}, _PATIENCE_SECONDS
+                ):
+                    offset, tries = offset + len(block), 0
+                    yield block
+                return
+            except NotFound:
+                raise Damaged from None
+            except Interrupted:
+                if (tries := tries + 1) >= _TRIES_WITHOUT_PROGRESS:
+                    raise
+                pause(tries)
+
+    def send(self, files: Mapping[str, bytes], attempt: int = 0, replaces: bool = False) -> None:
+        """Send the files, by digest, that the store lacks."""
+        small: dict[str, bytes] = {}
+        size = 0
+        for digest in list(files) if replaces else self.missing(list(files), attempt):
+            with open(files[digest], "rb") as file:
+                data = file.read(MAX_COPIED_BYTES + 1)
+            if len(data) > MAX_COPIED_BYTES:
+                self._send_large(digest, files[digest], attempt)
+                continue
+            small[digest], size = data, size + len(data)
+            if size >= _BYTES_PER_REQUEST:
+                self._send_small(small, files, attempt)
+                small, size = {}, 0
+        if small:
+            self._send_small(small, files, attempt)
+
+    def _send_small(
+        self, small: dict[str, bytes], files: Mapping[str, bytes], attempt: int
+    ) -> None:
+        body = b"".join(b"%d\n%s" % (len(data), data) for data in small.values())
+        stored = self._connection.post("/v1/objects", list[str], [body], attempt=attempt)
+        for digest in small.keys() - stored:
+            raise _changed(files[digest])
+
+    def _send_large(self, digest: str, path: bytes, attempt: int) -> None:
+        size, furthest, tries = os.path.getsize(path), 0, 0
+        while True:
+            progress = self._connection.get(
+                f"/v1/uploads/{digest}", Progress, _PATIENCE_SECONDS, attempt=attempt
+            )
+            offset = min(progress.offset, size)
+            if tries and progress.is_held and not offset:
+                return  # Only the reply was lost.
+            tries = 1 if offset > furthest else tries + 1
+            furthest = max(furthest, offset)
+            body = Body(size - offset, _blocks(path, offset, size))
+            try:
+                self._connection.put_once(
+                    f"/v1/objects/{digest}", body, offset=offset, size=size, attempt=attempt
+                )
+                return
+            except BadInput:
+                raise _changed(path) from None
+            except Interrupted:
+                if tries >= _TRIES_WITHOUT_PROGRESS:
+                    raise
+                pause(tries)
+
+
+def _blocks(path: bytes, offset: int, size: int) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        file.seek(offset)
+        while left := size - file.tell():
+            if not (block := file.read(min(BLOCK_BYTES, left))):
+                raise _changed(path)
+            yield block
+
+
+def _changed(path: bytes) -> BadInput:
+    return BadInput(f"{quoted(os.fsdecode(path), 300)} changed while it was being sent.")

@@ -1,0 +1,159 @@
+import os
+import ssl
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support.harness import NOTE, gate, until
+from tests.support.services import certificate
+
+FLOW = f"""
+    steps:
+      a: {{inputs: [in], outputs: [a], run: "{NOTE}; echo logged; cat in in > a"}}
+      b: {{inputs: [a], outputs: [b], run: "{NOTE}; wc -c < a > b"}}
+"""
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_files_and_logs_live_in_the_bucket_and_damage_there_is_made_good(
+    sf, cluster, minio, is_remote
+):
+    store = f"{minio.new_bucket()}/sf"
+    cluster.serve("--store", f"s3://{store}", env=minio.keys, local=f"cpus: {int(not is_remote)}")
+    if is_remote:
+        cluster.agent("ash")
+    (sf.work / "in").write_bytes(data := os.urandom(6 << 20))
+    sf.flow(FLOW)
+    digest = sf.json("why", "--file", "a")["digest"]
+    assert minio.get(key := f"{store}/objects/{digest[:2]}/{digest}") == 2 * data
+    assert (sf("logs", 1).out, list(sf.home.rglob("*.log"))) == ("logged\n", [])
+
+    minio.put(key, b"spoilt")
+    for path in (sf.work / "a", *sf.root.rglob(digest)):
+        path.unlink()
+    sf.flow(FLOW)
+    assert (sf.ran(), minio.get(key)) == (["a/1", "b/1", "a/1"], 2 * data)
+
+
+def test_an_outage_of_the_bucket_holds_up_files_and_loses_nothing(sf, cluster, minio):
+    cluster.serve("--store", f"s3://{minio.new_bucket()}", env=minio.keys)
+    cluster.agent("ash", cpus=2)
+    sf.detach("--output", "o", "--shell", f"{NOTE}; {gate()}; echo hi > o")
+    sf.until_words("record", 1)
+    minio.close()
+    try:
+        assert sf("run", "--", "echo", "meanwhile").out == "meanwhile\n"
+        sf.touch()
+        assert "cannot use the store" in until(lambda: sf.client.nodes(False)[0].evidence)
+    finally:
+        minio.start()
+    sf("wait", 1)
+    assert (sf.words("o"), sf.ran(), sf("logs", 2).out) == (["hi"], ["main/1"], "meanwhile\n")
+
+
+def test_a_store_that_cannot_be_written_is_refused_with_the_cause(sf, minio):
+    env = sf.env | minio.keys | {"AWS_SECRET_ACCESS_KEY": "wrong"}
+    assert (
+        "access is denied"
+        in sf("server", "run", "--store", f"s3://{minio.new_bucket()}", env=env, code=3).err
+    )
+
+
+def test_an_s3_input_is_keyed_by_its_content_and_outputs_go_to_a_bucket(sf, minio):
+    bucket = minio.new_bucket()
+    sf.env |= minio.keys
+    minio.put(f"{bucket}/in/x", b"one\n")
+    minio.put(f"{bucket}/in/sub/y", b"sub\n")
+    minio.put(f"{bucket}/out/o", b"mine")
+    text = f"""
+        publish: {{to: "s3://{bucket}/out"}}
+        steps:
+          a:
+            inputs: {{x: "s3://{bucket}/in/x", sub: "s3://{bucket}/in/sub/"}}
+            outputs: [o, d/]
+            run: {NOTE}; cat {{inputs.x}} {{inputs.sub}}y > o; touch d/$(head -n1 o)
+    """
+    kept = sf.flow(text).err.partition("kept as s3://")[2].strip()
+    assert (minio.get(f"{bucket}/out/o"), minio.get(kept)) == (b"one\nsub\n", b"mine")
+    sf.flow(text)
+    assert (sf.ran(), sf.json_lines("run", "w.yaml", "--dry-run")[0]["action"]) == (
+        ["a/1"],
+        "maybe",
+    )
+    minio.put(f"{bucket}/in/x", b"two\n")
+    assert "kept as" not in sf.flow(text).err
+    assert [minio.get(f"{bucket}/out/{key}") for key in ("o", "d/one", "d/two")] == [
+        b"two\nsub\n",
+        None,
+        b"",
+    ]
+
+
+def test_users_urls_never_get_the_stores_keys(sf, cluster, minio):
+    bucket = minio.new_bucket()
+    minio.put(f"{bucket}/secret", b"x")
+    cluster.serve("--store", f"s3://{bucket}", env=minio.keys, local="cpus: 1")
+    sf.env["AWS_ENDPOINT_URL"] = minio.keys["AWS_ENDPOINT_URL"]
+    assert (
+        "access is denied"
+        in sf("run", "--input", f"s3://{bucket}/secret", "--", "true", code=1).err
+    )
+    text = f"publish: {{to: 's3://{bucket}/x'}}\nsteps: {{a: {{outputs: [o], run: touch o}}}}"
+    assert "access is denied" in sf.flow(text, code=1).err
+    assert "testsecret" not in cluster.user()("run", "--shell", "env; cat /proc/$PPID/environ").out
+
+
+class _Site(SimpleHTTPRequestHandler):
+    def end_headers(self):
+        if "tagged" in self.path and os.path.exists(path := self.translate_path(self.path)):
+            with open(path) as file:
+                self.send_header("ETag", f'"{file.read()}"')
+        super().end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def site(sf):
+    cert, key = certificate(sf.root)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(cert, key)
+    sf.env |= {"SSL_CERT_FILE": str(cert), "no_proxy": "127.0.0.1"}
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(_Site, directory=sf.work / "site")
+    ) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"https://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("name", ["tagged", "dated"])
+def test_an_https_input_reruns_when_it_changes_with_the_same_size_and_time(sf, site, name):
+    url = f"{site}/{name}"
+    for signature, text in enumerate(("one", "one", "two")):
+        os.utime(sf.write(f"site/{name}", text), (0, 0))
+        sf(
+            "run",
+            "--input",
+            f"{url}?signature={signature}",
+            "--output",
+            "o",
+            "--shell",
+            f"{NOTE}; cat {url} > o",
+        )
+        assert sf.read("o") == text
+    assert len(sf.ran()) == 2
+
+
+def test_an_input_that_cannot_be_fetched_fails_only_its_own_job(sf, site):
+    sf.write("site/there", "x")
+    flags = ("--values", "v=there,absent", "--input", f"{site}/{{v}}", "--shell", "cat {inputs}")
+    assert f'"{site}/absent", which does not exist' in sf("run", *flags, code=1).err
+    assert [job.state for job in sf.jobs()] == ["succeeded", "failed"]
+    del sf.env["SSL_CERT_FILE"]
+    assert "certificate" in sf("run", *flags, code=1).err
+    assert "use s3 or https" in sf("run", "--input", "file:///etc/passwd", "--", "true", code=2).err

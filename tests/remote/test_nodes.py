@@ -1,0 +1,177 @@
+import signal
+
+import pytest
+
+from tests.support.harness import NOTE, gate, is_alive, kill, until
+
+HELD = f"echo $$ >> $WORK/pids; {NOTE}; {gate()}"
+
+
+def events(sf, node):
+    return [event["event"] for event in sf.json_lines("node", "logs", node)]
+
+
+def test_steps_go_to_nodes_by_pool_and_label_and_why_names_what_is_lacking(sf, cluster):
+    cluster.serve()
+    cluster.agent("ash", "--label", "arch=x86", "--label", "fast=yes")
+    cluster.agent("birch", "--label", "arch=arm", token=cluster.token("node", "--pool", "spot"))
+    node = ("--range", "1-4", "--shell", "echo ${SUREFOOT_NODE%-*}")
+    assert set(sf("run", "--label", "arch=x86", *node).lines) == {"ash"}
+    assert set(sf("run", "--pool", "spot", *node).lines) == {"birch"}
+    sf.flow("steps: {a: {labels: {arch: arm, fast: yes}, run: 'true'}}", "--detach")
+    why = sf.json("why", 3)
+    assert why["reason"] == "no_node_fits"
+    assert "the label arch=arm" in why["message"] and "the label fast=yes" in why["message"]
+    sf("set", 3, "--labels", "none")
+    sf("wait", 3)
+
+
+def test_a_drained_node_finishes_its_jobs_and_takes_no_more_even_after_a_restart(sf, cluster):
+    cluster.serve()
+    cluster.agent("ash")
+    sf.detach("--range", "1-2", "--shell", HELD)
+    sf.until_counts("1", running=1)
+    assert sf.json("node", "drain", "ash")["state"] == "draining"
+    kill(cluster.server.pid)
+    cluster.serve()
+    sf.touch()
+    sf.until_counts("1", succeeded=1)
+    until(lambda: cluster.state_of("ash") == "draining")
+    assert (sf.json("why", "1/main/2")["reason"], sf.ran()) == ("no_nodes", ["main/1"])
+    sf("node", "resume", "ash")
+    sf("wait", 1)
+
+
+def test_a_killed_agent_takes_back_its_running_jobs(sf, cluster):
+    cluster.serve()
+    agent = cluster.agent("ash", cpus=2)
+    sf.detach(
+        "--range",
+        "1-2",
+        "--output",
+        "{i}",
+        "--shell",
+        f"{NOTE}; {gate('go{i}')}; echo hi; touch {{i}}",
+    )
+    sf.until_counts("1", running=2)
+    assert (
+        "another agent"
+        in sf(
+            "agent",
+            "--server",
+            cluster.url,
+            "--dir",
+            sf.root / "ash",
+            code=2,
+            env=sf.env | {"SUREFOOT_TOKEN": cluster.token()},
+        ).err
+    )
+    kill(agent.pid)
+    until(lambda: cluster.state_of("ash") == "unreachable")
+    assert sf.json("why", "1/main/1")["reason"] == "no_contact"
+    sf.touch("go1")
+    cluster.agent("ash", cpus=2)
+    sf.touch("go2")
+    sf("wait", 1)
+    assert (sorted(sf.ran()), sf("logs", 1).lines) == (["main/1", "main/2"], ["hi", "hi"])
+    assert events(sf, "ash") == ["joined", "unreachable", "reconnected"]
+
+
+def test_an_agent_that_is_told_to_stop_hands_back_its_jobs_and_uses_no_retry(sf, cluster):
+    cluster.serve()
+    agent = cluster.agent("ash")
+    sf.detach("--range", "1-30", "--shell", f"[ {{i}} -lt 5 ] || {{ {HELD}; }}")
+    (pid,) = sf.until_words("pids", 1)
+    agent.send_signal(signal.SIGTERM)
+    assert (agent.wait(60), is_alive(pid), cluster.keepers("ash")) == (0, False, [])
+    assert [[a.reason for a in job.attempts] for job in sf.jobs()[4:]] == [
+        ["interrupted"],
+        *[[]] * 25,
+    ]
+    assert (cluster.state_of("ash"), events(sf, "ash")) == (
+        "stopped",
+        ["joined", "leaving", "stopped"],
+    )
+    sf.touch()
+    cluster.agent("birch")
+    sf("wait", 1)
+
+
+@pytest.fixture
+def cut_off(sf, cluster):
+    """Run a job on ash, and cut its link until it is lost."""
+
+    def cut_off(*flags):
+        cluster.serve(node_lost_after="3s")
+        cable = cluster.cable()
+        cluster.agent("ash", url=cable.url)
+        sf.detach(*flags, "--output", "o", "--shell", f"{HELD}; echo $SUREFOOT_ATTEMPT > o")
+        sf.until_words("pids", 1)
+        sf.until_counts("1", running=1)
+        cable.cut()
+        until(lambda: cluster.state_of("ash") == "lost")
+        assert "unconfirmed" in sf.job().attempts[0].evidence[0]
+        return cable
+
+    return cut_off
+
+
+def test_a_lost_node_that_returns_keeps_a_job_that_nobody_else_took(sf, cut_off):
+    cable = cut_off()
+    sf.touch()
+    cable.mend()
+    sf("wait", 1)
+    assert ([each.reason for each in sf.job().attempts], sf.ran()) == (["succeeded"], ["main/1"])
+    assert events(sf, "ash")[:4] == ["joined", "unreachable", "lost", "returned"]
+
+
+def test_a_lost_node_that_returns_has_its_stale_attempt_killed(sf, cluster, cut_off):
+    cable = cut_off()
+    cluster.agent("birch")
+    stale, current = sf.until_words("pids", 2)
+    cable.mend()
+    until(lambda: not is_alive(stale))
+    assert is_alive(current)
+    sf.touch()
+    sf("wait", 1)
+    assert ([each.reason for each in sf.job().attempts], sf.words("o")) == (
+        ["node_lost", "succeeded"],
+        ["2"],
+    )
+
+
+def test_a_stale_success_is_never_published(sf, cluster, cut_off):
+    cable = cut_off("--on-lost", "fail")
+    sf.touch()
+    until(lambda: not is_alive(sf.words("pids")[0]))
+    cable.mend()
+    until(
+        lambda: (
+            cluster.state_of("ash") == "ready"
+            and not list((sf.root / "ash/work").glob("*.control"))
+        )
+    )
+    sf("wait", 1, code=1)
+    assert (sf.job().reason, sf.ran(), (sf.work / "o").exists()) == ("node_lost", ["main/1"], False)
+
+
+def test_loss_ends_a_cancel(sf, cluster):
+    cluster.serve(node_lost_after="3s")
+    agent = cluster.agent("ash")
+    sf.detach("--shell", HELD)
+    sf.until_counts("1", running=1)
+    kill(agent.pid)
+    sf("cancel", 1)
+    assert sf.json("wait", 1, code=1)["state"] == "cancelled"
+    cluster.agent("ash")
+    until(lambda: not is_alive(sf.until_words("pids", 1)[0]))
+
+
+def test_a_job_runs_in_scratch_on_a_node_that_lacks_its_directory(sf, cluster):
+    cluster.serve()
+    (gone := sf.work / "gone").mkdir()
+    sf("run", "--detach", "--", "pwd", cwd=gone)
+    gone.rmdir()
+    cluster.agent("ash")
+    sf("wait", 1)
+    assert sf("logs", 1).lines == [str(sf.root / "ash/work/batch-1")]
