@@ -16,7 +16,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed .venv/snakemake/installed
+bench: .venv/installed-dev .venv/snakemake/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:

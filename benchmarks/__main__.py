@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from benchmarks import commands, workflows
+from benchmarks import commands, remote, workflows
 from benchmarks.rig import new_home
 
 BENCHMARKS = {
@@ -16,6 +16,8 @@ BENCHMARKS = {
         commands.status,
         workflows.fan_out,
         workflows.chain,
+        remote.over_tcp,
+        remote.large_file,
     )
 }
 

@@ -1,13 +1,11 @@
 """Finished work is never redone, and no directory is used twice."""
 
 import os
-import shutil
 import signal
-from pathlib import Path
 
 import pytest
 
-import surefoot
+from tests.support.faulty import broken_metrics
 from tests.support.harness import NOTE, gate, is_alive, kill, until
 
 JOB = (
@@ -16,23 +14,10 @@ JOB = (
     "--shell",
     f"{NOTE}; echo $$ $PWD >> $WORK/seen; {gate()}; echo done > result",
 )
-BROKEN_METRICS = """
-
-def _broken(*_):
-    open({witness!r}, "a").close()
-    raise RuntimeError("no metrics")
-
-
-resident_bytes = own_peak_bytes = _broken
-"""
 
 
 def test_metrics_raise_while_a_job_succeeds_during_a_cancel_and_the_next_run_is_a_hit(sf):
-    copy = sf.root / "broken/surefoot"
-    shutil.copytree(Path(surefoot.__file__).parent, copy)
-    with (copy / "node/keeper/linux.py").open("a") as file:
-        file.write(BROKEN_METRICS.format(witness=str(sf.work / "raised")))
-    sf.env["PYTHONPATH"] = str(copy.parent)
+    sf.env |= broken_metrics(sf.root / "broken", sf.work / "raised")
     sf.detach(*JOB)
     pid, first_directory = sf.until_words("seen", 2)
     until((sf.work / "raised").exists)

@@ -45,7 +45,7 @@ def test_audit_finds_damage(busy, damage, finding):
 
 
 def test_a_count_cannot_go_negative(busy):
-    with pytest.raises(Exception, match="(?i)check constraint"):
+    with pytest.raises(Exception, match=r"(?i)check constraint"):
         busy.database._connection.execute("UPDATE step SET waiting = -1, ready = ready + 1")
 
 

@@ -27,8 +27,9 @@ def test_files_and_logs_live_in_the_bucket_and_damage_there_is_made_good(
     (sf.work / "in").write_bytes(data := os.urandom(6 << 20))
     sf.flow(FLOW)
     digest = sf.json("why", "--file", "a")["digest"]
-    assert minio.get(key := f"{store}/objects/{digest[:2]}/{digest}") == 2 * data
-    assert (sf("logs", 1).out, list(sf.home.rglob("*.log"))) == ("logged\n", [])
+    key = f"{store}/objects/{digest[:2]}/{digest}"
+    assert minio.get(key) == 2 * data
+    assert (sf("logs", 1).out, list(sf.home.glob("*/logs/*/*"))) == ("logged\n", [])
 
     minio.put(key, b"spoilt")
     for path in (sf.work / "a", *sf.root.rglob(digest)):
@@ -155,5 +156,6 @@ def test_an_input_that_cannot_be_fetched_fails_only_its_own_job(sf, site):
     assert f'"{site}/absent", which does not exist' in sf("run", *flags, code=1).err
     assert [job.state for job in sf.jobs()] == ["succeeded", "failed"]
     del sf.env["SSL_CERT_FILE"]
+    sf("server", "stop")
     assert "certificate" in sf("run", *flags, code=1).err
     assert "use s3 or https" in sf("run", "--input", "file:///etc/passwd", "--", "true", code=2).err

@@ -82,7 +82,10 @@ def test_a_job_prefers_the_node_that_holds_its_input(sf, cluster):
     for name in ("cedar", "birch"):
         sf.flow(f"""
             steps:
-              make: {{labels: name={name}, outputs: [big], run: "head -c 200000 /dev/urandom > big # {name}"}}
+              make:
+                labels: name={name}
+                outputs: [big]
+                run: head -c 200000 /dev/urandom > big; echo {name}
               use: {{inputs: [big], outputs: [o], run: echo $SUREFOOT_NODE > o}}
         """)
         assert sf.read("o").startswith(name)

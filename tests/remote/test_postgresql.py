@@ -23,7 +23,12 @@ EACH_ONCE = [f"main/{n}" for n in range(1, 7)]
 @pytest.fixture
 def pair(sf, cluster, postgres):
     """A leader and a standby, and an agent and a user that know both."""
-    cluster.serve(db=postgres.new_database(), store=sf.root / "store", leader_lease="2s")
+    cluster.serve(
+        db=postgres.new_database(),
+        store=sf.root / "store",
+        leader_lease="2s",
+        node_lost_after="16s",
+    )
     port = free_port()
     standby = cluster.standby("standby", "--listen", f"127.0.0.1:{port}")
     assert standby.client.server().standby
@@ -73,7 +78,7 @@ def test_a_node_refuses_an_older_epoch(sf, cluster, postgres):
     cluster.serve(db=postgres.new_database())
     agent = cluster.agent("ash")
     kill(agent.pid)
-    (epoch,) = (sf.root / "ash/nodes").glob("*/epoch")
+    epoch = next((sf.root / "ash/nodes").iterdir()) / "epoch"
     newer = str(int(os.readlink(epoch)) + 1000)
     epoch.unlink()
     epoch.symlink_to(newer)

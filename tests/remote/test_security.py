@@ -91,7 +91,8 @@ def test_jobs_see_no_token_and_a_shared_server_gets_only_the_variables_that_are_
     agent = cluster.agent("ash", env={"OF_THE_NODE": "1"})
     user = cluster.user()
     user.env |= {"PRIVATE": "1", "NAMED": "1"}
-    script = f"env; cat /proc/$PPID/environ /proc/{agent.pid}/environ; grep -rah sf.[0-9a-f:] {sf.root}/ash --include '*.json' || true"
+    script = f"env; cat /proc/$PPID/environ /proc/{agent.pid}/environ; "
+    script += f"find {sf.root}/ash -type f -exec cat {{}} +"
     seen = user("run", "--env", "NAMED", "--shell", script).raw
     assert (b"OF_THE_NODE=1" in seen, b"NAMED=1" in seen, b"PRIVATE=" in seen) == (
         True,

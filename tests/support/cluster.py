@@ -62,6 +62,7 @@ class Cable:
         for end in (source, sink) if generation is self._generation else ():
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
+            end.close()
 
     def close(self):
         for each in (self._listener, *self._sockets):

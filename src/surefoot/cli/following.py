@@ -120,7 +120,7 @@ def logs(
         return
     if original := next(client.jobs(piece.job)).cached_from:
         display.note(f"{piece.job} came from the cache. This is the log of {original}.")
-        for piece in Client().log(original, stream, None, follow=False):
+        for piece in client.unnarrowed().log(original, stream, None, follow=False):
             sys.stdout.buffer.write(piece.log.data)
     else:
         display.note(f"{piece.job} has not run. Next: surefoot why {piece.job}")

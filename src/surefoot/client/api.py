@@ -1,6 +1,7 @@
 """The server's API as Python calls."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from typing import Literal, TypeVar
 
 from surefoot.client.dialling import NotRunning, dialler_for
@@ -14,6 +15,7 @@ T = TypeVar("T")
 Stream = Literal["stdout", "stderr"]
 Order = Literal["ended", "item", "now"]
 _PATIENCE_SECONDS = 30.0
+_AUDIT_SECONDS = 24 * 3600.0
 _LONG_POLL_SECONDS = 10.0
 
 
@@ -32,6 +34,11 @@ class Client:
         for condition in where:
             parse_where(condition)
         self._where = codec.encode(where).decode() if where else None
+
+    def unnarrowed(self) -> "Client":
+        whole = copy(self)
+        whole._where = None
+        return whole
 
     def post(self, route: str, address: str, kind: type[T], body: Sequence[bytes] = ()) -> T:
         return self.connection.post(_path(route, address), kind, body, where=self._where)
@@ -141,7 +148,7 @@ class Client:
         return self.connection.get("/v1/nodes", kind, _PATIENCE_SECONDS, all=with_ended)
 
     def audit(self) -> views.Audit:
-        return self.connection.get("/v1/audit", views.Audit, None)
+        return self.connection.get("/v1/audit", views.Audit, _AUDIT_SECONDS)
 
     def server(self) -> views.ServerStatus:
         try:

@@ -68,7 +68,7 @@ class LocalDialler:
                 f"overloaded; its log is {self._home.server_log}"
             )
         if not isinstance(cause, ConnectionRefusedError):
-            if seconds > self._seconds and tries > 3 * _DEATHS:
+            if seconds > self._seconds and (tries > 3 * _DEATHS or isinstance(cause, str)):
                 raise Interrupted(
                     str(cause) or f"the server does not answer. See {self._home.server_log}"
                 )

@@ -34,7 +34,7 @@ def note_duty(client: Client, status: Status, destination: str) -> None:
 
 class Publisher:
     def __init__(self, client: Client, status: Status) -> None:
-        self._client = client = Client(client.home)
+        self._client = client = client.unnarrowed()
         self._files = FileClient(client)
         self._batch = status.id
         with open(client.home.duty(status.id, status.submitted_at), "rb") as file:

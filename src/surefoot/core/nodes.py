@@ -35,7 +35,7 @@ def on_hello(state: State, hello: Hello) -> Welcome:
         node = Node(hello.node, hello.name, hello.pool, hello.capacity, state.wall)
         state.nodes[node.id] = node
         state.record_node(node, "joined", f"in pool {node.pool}, with {node.capacity}")
-    elif not hello.traits.is_local:
+    elif not hello.traits.is_local and not node.closing:
         state.record_node(node, "reconnected", f"it has {counted(len(node.attempts), 'attempt')}")
     node.capacity, node.work_directory, node.traits = (
         hello.capacity,

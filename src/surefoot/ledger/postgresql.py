@@ -75,7 +75,7 @@ def _row_type(names: tuple[str, ...]) -> Any:
 def _row_factory(cursor: Any) -> Any:
     result = cursor.pgresult
     return _row_type(
-        tuple(result.fname(at).decode() for at in range(result.nfields)) if result else ()
+        tuple((result.fname(at) or b"").decode() for at in range(result.nfields)) if result else ()
     )
 
 

@@ -93,7 +93,7 @@ class Membership:
         servers = self._servers
         if self._as_node.authorization is None:
             enrolment = codec.encode(Enrolment(link.PROTOCOL, self._folder.id, self._folder.key))
-            connection = Connection(RemoteDialler(servers, 0, 0, is_hasty=True))
+            connection = Connection(RemoteDialler(servers, 0, 0))
             enrolled = await asyncio.to_thread(
                 connection.post, "/v1/enrolment", Enrolled, [enrolment]
             )

@@ -5,8 +5,8 @@ import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 
-from surefoot.node.agent import Agent, Places, events_of
-from surefoot.node.capacity import Capacity
+from surefoot.node.agent import Agent, Places
+from surefoot.node.conduit import Conduit, recover_ends
 from surefoot.node.files.chores import FileChores
 from surefoot.node.files.supply import Origin, Supply
 from surefoot.node.folder import NodeFolder
@@ -62,10 +62,10 @@ class Relay:
                     server.send(hello)
                     answer = await server.receive()
                     if isinstance(answer, link.Welcome) and folder.accepts_epoch(answer.epoch):
-                        with self._session(answer, server) as session:
+                        with self._conduit(answer, server) as conduit:
                             if keeper is None:
-                                answer = await session.wind_up(strays)
-                            elif await session.serve(keeper, setup.capacity):
+                                answer = await self._wind_up(conduit, server, strays)
+                            elif await self._serve(conduit, server, keeper):
                                 continue
                     if isinstance(answer, link.Farewell) and folder.accepts_epoch(answer.epoch):
                         folder.interrupt_keeper()
@@ -75,58 +75,44 @@ class Relay:
                 await asyncio.sleep(_REDIAL_SECONDS if setup.is_local else _REDIAL_SECONDS / 4)
 
     @contextmanager
-    def _session(self, welcome: link.Welcome, server: AgentLink) -> "Iterator[_Session]":
+    def _conduit(self, welcome: link.Welcome, server: AgentLink) -> Iterator[Conduit]:
+        chores, spool = self._chores, self.folder.spool
         if not self._has_recovered and self.folder.is_of_this_boot:
-            _recover(self.folder, self._chores, welcome.position)
-        self._has_recovered = self.is_linked = self._chores.is_linked = True
+            chores.recover()
+            recover_ends(spool, chores.custody, welcome.position)
+        conduit = Conduit(
+            spool, Agent(self._places, welcome, chores.custody), chores.custody, server.send
+        )
+        impaired_by = None
+
+        def pass_on(is_first: bool = False) -> None:
+            nonlocal impaired_by
+            if cached := chores.supply.take_news(is_first):  # First: the next job is placed by it.
+                server.send(cached)
+            conduit.pass_on()
+            if (cause := conduit.keeper_impaired_by or chores.shortage) != impaired_by:
+                server.send(link.Impaired(impaired_by := cause))
+
+        chores.on_news = pass_on
+        self._has_recovered = self.is_linked = chores.is_linked = True
         try:
-            yield _Session(
-                self.folder,
-                Agent(self._places, welcome, self._chores.custody),
-                self._chores,
-                server,
-            )
+            pass_on(is_first=True)
+            yield conduit
         finally:
-            self.is_linked = self._chores.is_linked = False
-            self._chores.on_news = lambda: None
+            self.is_linked = chores.is_linked = False
+            chores.on_news = lambda: None
 
-
-def _recover(folder: NodeFolder, chores: FileChores, reported: int) -> None:
-    """Find the ends that an earlier agent took out of the stream, and never delivered."""
-    chores.recover()
-    start = folder.spool.oldest()
-    while chores.custody.held and start < reported:
-        records, end = folder.spool.read(start)
-        for event in events_of(records):
-            if isinstance(event, link.Ended):
-                chores.custody.sift(event, (start, end))
-        start = end if records else reported
-
-
-class _Session:
-    """One link."""
-
-    def __init__(
-        self, folder: NodeFolder, agent: Agent, chores: FileChores, server: AgentLink
-    ) -> None:
-        self._folder = folder
-        self._agent = agent
-        self._chores = chores
-        self._server = server
-        self._keeper: asyncio.StreamWriter | None = None
-        self._spooled = 0
-        self._keeper_impaired_by: str | None = None
-        self._impaired_by: str | None = None
-        chores.on_news = self._pass_on
-        if cached := chores.supply.take_news(from_the_start=True):
-            server.send(cached)
-
-    async def serve(self, keeper: socket.socket, capacity: Capacity) -> bool:
+    async def _serve(self, conduit: Conduit, server: AgentLink, keeper: socket.socket) -> bool:
         """Relay until either side goes. Return True if that was the keeper."""
-        reader, self._keeper = await asyncio.open_unix_connection(sock=keeper)
-        self._keeper.write(protocol.pack(self._agent.opening(capacity.resources, capacity.gpus)))
-        from_keeper = asyncio.create_task(self._hear_keeper(reader))
-        from_server = asyncio.create_task(self._hear_server())
+        reader, writer = await asyncio.open_unix_connection(sock=keeper)
+        capacity = self._setup.capacity
+        conduit.open(
+            lambda commands: writer.write(protocol.pack(commands)),
+            capacity.resources,
+            capacity.gpus,
+        )
+        from_keeper = asyncio.create_task(self._hear_keeper(conduit, reader))
+        from_server = asyncio.create_task(_hear_server(conduit, server))
         try:
             done, _ = await asyncio.wait(
                 (from_keeper, from_server), return_when=asyncio.FIRST_COMPLETED
@@ -137,71 +123,41 @@ class _Session:
         finally:
             from_keeper.cancel()
             from_server.cancel()
-            self._keeper.transport.abort()
-            self._keeper = None
+            self._chores.on_news = lambda: None
+            writer.transport.abort()
             await asyncio.sleep(0)  # The transport lets go of the socket before it is closed.
 
-    async def _hear_keeper(self, reader: asyncio.StreamReader) -> None:
+    async def _hear_keeper(self, conduit: Conduit, reader: asyncio.StreamReader) -> None:
         buffer = bytearray()
         with suppress(ConnectionError):
             while data := await reader.read(1 << 16):
-                self._folder.reap_launcher()
+                self.folder.reap_launcher()
                 buffer += data
-                for notice in protocol.unpack(buffer):
-                    self._spooled, self._keeper_impaired_by = notice
-                self._report_spooled()
+                for notice in protocol.unpack(buffer)[-1:]:
+                    conduit.on_notice(*notice)
+                self._chores.on_news()
 
-    async def _hear_server(self) -> link.FromServer | None:
-        """Return its last word."""
-        while isinstance(orders := await self._server.receive(), link.Orders):
-            if orders.epoch != self._agent.epoch:
-                return None
-            self._command(self._agent.on_orders(orders))
-            self._folder.spool.trim(self._chores.custody.spool_needed_from(orders.position))
-            self._report_spooled()
-        return orders
-
-    def _command(self, commands: list[protocol.Message]) -> None:
-        if commands and self._keeper:
-            self._keeper.write(protocol.pack(commands))
-
-    def _pass_on(self) -> None:
-        self._command(self._chores.custody.take_commands())
-        for message in self._chores.custody.take_messages(self._agent.sent):
-            self._server.send(message)
-        if cached := self._chores.supply.take_news():
-            self._server.send(cached)
-        if (cause := self._keeper_impaired_by or self._chores.shortage) != self._impaired_by:
-            self._impaired_by = cause
-            self._server.send(link.Impaired(cause))
-
-    def _report_spooled(self) -> None:
-        while self._agent.sent < self._spooled and self._agent.may_report and self._report():
-            pass
-        self._pass_on()
-
-    def _report(self) -> bool:
-        records, end = self._folder.spool.read(self._agent.sent)
-        if records:
-            self._server.send(self._agent.report(records, end))
-        return bool(records)
-
-    async def wind_up(self, strays: int) -> link.FromServer | None:
+    async def _wind_up(
+        self, conduit: Conduit, server: AgentLink, strays: int
+    ) -> link.FromServer | None:
         """Report the rest of a dead keeper's work, then its end. Return the server's last word."""
-        hearing = asyncio.create_task(self._hear_server())
-        custody = self._chores.custody
+        hearing = asyncio.create_task(_hear_server(conduit, server))
         try:
             while not hearing.done():
-                if self._agent.may_report:
-                    if self._report():
-                        continue
-                    custody.let_go_of_unended(but=set())
-                    self._chores.clear_now()
-                    self._pass_on()
-                    if not custody.held and self._chores.is_idle:
-                        self._server.send(self._folder.last_word(strays))
-                        break
+                is_wound_up = conduit.wind_up()
+                self._chores.clear_now()
+                if is_wound_up and self._chores.is_idle:
+                    server.send(self.folder.last_word(strays))
+                    break
                 await asyncio.wait([hearing], timeout=_CHORES_POLL_SECONDS)
             return await hearing
         finally:
             hearing.cancel()
+
+
+async def _hear_server(conduit: Conduit, server: AgentLink) -> link.FromServer | None:
+    """Return its last word."""
+    while isinstance(orders := await server.receive(), link.Orders):
+        if not conduit.on_orders(orders):
+            return None
+    return orders

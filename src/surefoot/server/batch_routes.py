@@ -72,7 +72,7 @@ class BatchApi:
                 self._submit,
                 submit,
                 views.Receipt,
-                body=Lines(BatchSpec | Part),
+                body=Lines((BatchSpec, Part)),
             ),
             Endpoint(
                 "GET /v1/batches", self._batches, "List batches.", list[views.Status], ListQuery
@@ -95,7 +95,7 @@ class BatchApi:
                 "GET /v1/history/{address}",
                 self._history,
                 "What happened.",
-                Lines(views.HistoryEntry),
+                Lines((views.HistoryEntry,)),
                 AddressQuery,
             ),
             Endpoint(

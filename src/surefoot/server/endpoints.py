@@ -41,7 +41,7 @@ _STATUS_CODES = (
 class Lines(NamedTuple):
     """A body of one JSON value on each line."""
 
-    kind: Any
+    kinds: tuple[Any, ...]
 
 
 class Endpoint(NamedTuple):

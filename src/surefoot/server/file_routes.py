@@ -43,7 +43,7 @@ class FileApi:
                 self._preview,
                 preview,
                 list[files.Preview],
-                body=Lines(BatchSpec | Part),
+                body=Lines((BatchSpec, Part)),
             ),
             Endpoint(
                 "GET /v1/sharing",

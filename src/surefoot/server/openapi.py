@@ -13,7 +13,10 @@ from surefoot.wire.views import Refusal
 
 def describe(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
     declared = (kind for each in endpoints for kind in (each.reply, each.body, each.query) if kind)
-    kinds = [Refusal, *(kind.kind if isinstance(kind, Lines) else kind for kind in declared)]
+    kinds = [
+        Refusal,
+        *(e for kind in declared for e in (kind.kinds if isinstance(kind, Lines) else [kind])),
+    ]
     listed, components = msgspec.json.schema_components(
         kinds, ref_template="#/components/schemas/{name}"
     )
@@ -23,7 +26,13 @@ def describe(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
         if kind is bytes:
             return {"content": {"application/octet-stream": {}}}
         if isinstance(kind, Lines):
-            return {"content": {"application/x-ndjson": {"schema": schemas[kind.kind]}}}
+            return {
+                "content": {
+                    "application/x-ndjson": {
+                        "schema": {"anyOf": [schemas[each] for each in kind.kinds]}
+                    }
+                }
+            }
         return {"content": {"application/json": {"schema": schemas[kind]}}}
 
     paths: dict[str, dict[str, Any]] = {}

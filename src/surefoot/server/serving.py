@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cache, partial
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -164,9 +165,7 @@ class _Server:
             *nodes.endpoints(),
             *AdminApi(commits, links, store, not self._config.tls_cert).endpoints(),
             *server_endpoints(self._status, self._lifetime.end),
-            endpoints.Endpoint(
-                "GET /v1/openapi.json", openapi, "This document.", dict[str, object]
-            ),
+            endpoints.Endpoint("GET /v1/openapi.json", openapi, "This document.", dict[str, Any]),
         ]
         return self._lifetime.guard(
             endpoints.application(listed, WebSocketRoute("/v1/link", nodes.serve_link))

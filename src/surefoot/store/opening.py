@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from surefoot.disk.digests import Digests
@@ -31,6 +32,8 @@ def open_store(home: Home, place: str | None, keys: Mapping[str, str]) -> Store:
     digests = Digests(home.digests)
     if not place or not urls.is_url(place):
         place = os.path.realpath(place or home.store)
+        with suppress(OSError):  # A broken store must not keep plain jobs from running.
+            os.makedirs(place, 0o700, exist_ok=True)
         return Store(place, Objects(place, digests), None, LogStore(place))
     try:
         bucket = Bucket(place, keys, may_use_role=True)

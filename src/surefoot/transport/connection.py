@@ -50,10 +50,10 @@ class Connection:
         sized = Body(sum(map(len, body)), body, os.urandom(16).hex())
         return codec.decode(self._ask("POST", path, query, sized, None, _whole), kind)
 
-    def put_once(self, path: str, body: Body, **query: object) -> None:
+    def put_once(self, path: str, body: Body, patience: float, **query: object) -> None:
         """A body that streams cannot be sent twice, so the caller decides how to go on."""
         try:
-            outcome = self._exchange("PUT", path, query, body, None, _whole)
+            outcome = self._exchange("PUT", path, query, body, patience, _whole)
         except OSError as error:
             raise Interrupted(f"an upload was cut short: {error}") from None
         if isinstance(outcome, Refusal):

@@ -89,7 +89,12 @@ class Transfers:
             body = Body(size - offset, _blocks(path, offset, size))
             try:
                 self._connection.put_once(
-                    f"/v1/objects/{digest}", body, offset=offset, size=size, attempt=attempt
+                    f"/v1/objects/{digest}",
+                    body,
+                    _PATIENCE_SECONDS,
+                    offset=offset,
+                    size=size,
+                    attempt=attempt,
                 )
                 return
             except BadInput:

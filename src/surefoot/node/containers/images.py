@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import shutil
 import subprocess
 import threading
@@ -52,7 +53,7 @@ class Images:
                     raise BadImage(name, "is not what it was when the batch looked it up", True)
                 if len(self._ready) > _KEPT_FOR_BATCHES:
                     self._ready = {}
-                self._ready[key] = image._replace(shell=self._shell_of(image))
+                self._ready[key] = image._replace(shell=self._shell_of(name, image))
             return self._ready[key]
 
     def find(self, name: str, wanted: str | None = None) -> Image:
@@ -100,30 +101,36 @@ class Images:
             "apptainer", path, base[1] if base else self._digests.of(to_bytes(path)).digest
         )
 
-    def _shell_of(self, image: Image) -> str | None:
+    def _shell_of(self, name: str, image: Image) -> str | None:
         script = "command -v bash >/dev/null && echo bash || echo sh"
         if image.runtime == "apptainer":
             argv = [*apptainer_exec(), image.handle, "sh", "-c", script]
         else:
             argv = [
-                image.runtime,
-                "run",
-                "--rm",
+                *oci_run(image.runtime),
                 "--network=none",
                 "--entrypoint=sh",
                 image.handle,
                 "-c",
                 script,
             ]
-        said = self._run(*argv).stdout.split()[-1:]
-        return said[0] if said in (["bash"], ["sh"]) else None
+        done = self._run(*argv)
+        if (said := done.stdout.split()[-1:]) in (["bash"], ["sh"]):
+            return said[0]
+        if done.returncode == 127 or (image.runtime == "apptainer" and '"sh"' in done.stderr):
+            return None
+        raise BadImage(name, f"cannot be started: {_last_line(done)}")
 
     def remove_container(self, name: str, container: str) -> None:
         runtime = next(
             (each for each in images.runtimes_for(name) if shutil.which(each)), "apptainer"
         )
         if runtime != "apptainer":
-            self._run(runtime, "rm", "--force", container)
+            at_once = ["--time=0"] * (runtime == "podman")
+            # podman's first try stops a container whose monitor was killed, and then fails.
+            for _ in range(3):
+                if self._run(runtime, "rm", "--force", *at_once, container).returncode == 0:
+                    return
 
     def _run(self, *argv: str) -> subprocess.CompletedProcess[str]:
         try:
@@ -139,6 +146,20 @@ class Images:
             )
         except subprocess.TimeoutExpired:
             return subprocess.CompletedProcess(argv, 1, "", f"{argv[0]} took too long")
+
+
+def oci_run(runtime: str) -> list[str]:
+    """A container gets a plain job's limits. A runtime's own may be more than it can set."""
+    with open("/proc/sys/kernel/pid_max") as file:
+        most = int(file.read())  # podman lowers its own limit to this.
+    processes = (
+        each if 0 <= each < most else most for each in resource.getrlimit(resource.RLIMIT_NPROC)
+    )
+    limits = (
+        "--ulimit=nofile={}:{}".format(*resource.getrlimit(resource.RLIMIT_NOFILE)),
+        "--ulimit=nproc={}:{}".format(*processes),
+    )
+    return [runtime, "run", "--rm", "--pull=never", "--log-driver=none", *limits]
 
 
 def apptainer_exec() -> list[str]:

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from surefoot.node.containers.images import BadImage, Image, apptainer_exec
+from surefoot.node.containers.images import BadImage, Image, apptainer_exec, oci_run
 from surefoot.node.keeper import protocol
 from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.spec.units import format_bytes
@@ -35,6 +35,7 @@ for name in memory.max memory.events memory/memory.limit_in_bytes memory/memory.
   [ -r "/sys/fs/cgroup/$name" ] && while read -r line; do echo "$line"; done <"/sys/fs/cgroup/$name"
 done >"$notes/memory"
 times >"$notes/times"
+echo $status >"$notes/status"
 exit $status
 """
 _PAGE_BYTES = 1 << 16
@@ -59,14 +60,14 @@ def wrapped(
         if image.shell is None:
             raise BadImage(
                 name,
-                "has no shell, or cannot be started. Without a shell, give the command as a list",
+                "has no shell, so the command must be a list",
             )
         strict = [b"-e", b"-o", b"pipefail"] if image.shell == "bash" else [b"-e"]
         argv = [image.shell.encode(), *strict, b"-c", b"--", *argv]
     if image.shell:
         argv = [b"sh", b"-c", _FIRST_PROCESS, b"sh", control, b"%o" % umask, *argv]
     else:
-        os.close(os.open(control + b"/began", os.O_CREAT, 0o600))
+        os.close(os.open(control + b"/has_no_shell", os.O_CREAT, 0o600))
     mounts = [_mount(directory), _mount(control), *(_mount(path, "readonly") for path in readable)]
     own = {b"SUREFOOT_ATTEMPT_ID": b"%d" % order.attempt}
     if image.runtime == "apptainer":
@@ -96,11 +97,7 @@ def wrapped(
 
 def _run(order: protocol.Order, runtime: str) -> list[str]:
     flags = [
-        runtime,
-        "run",
-        "--rm",
-        "--pull=never",
-        "--log-driver=none",
+        *oci_run(runtime),
         f"--name={container_name(order.attempt)}",
     ]
     if runtime == "docker":  # Its processes are not the keeper's children, and so inherit no mark.
@@ -136,7 +133,10 @@ def as_it_ended(ended: Ended, control: bytes, memory_bytes: int, stderr_end: str
 
     if times := re.findall(r"(\d{1,9})m(\d{1,2}(?:\.\d+)?)s", note(b"times") or ""):
         ended = replace(ended, cpu_seconds=round(sum(60 * int(m) + float(s) for m, s in times), 6))
-    if ended.reason not in (Reason.SUCCEEDED, Reason.EXIT_CODE):
+    if (
+        ended.reason not in (Reason.SUCCEEDED, Reason.EXIT_CODE)
+        or note(b"has_no_shell") is not None
+    ):
         return ended
     if note(b"began") is None:
         evidence = f"the container did not start: {''.join(stderr_end.strip().splitlines()[-1:])}"
@@ -144,6 +144,13 @@ def as_it_ended(ended: Ended, control: bytes, memory_bytes: int, stderr_end: str
     if program := note(b"not_found"):
         evidence = f'"{program.strip()}" is not on the PATH of the image'
         return replace(ended, reason=Reason.COMMAND_NOT_FOUND, exit_code=None, evidence=evidence)
+    if not (status := re.fullmatch(r"(\d{1,3})\n", note(b"status") or "")):
+        evidence = (
+            f"its container was ended from outside; the runtime exited with {ended.exit_code}"
+        )
+        return replace(ended, reason=Reason.SIGNAL, exit_code=None, signal=9, evidence=evidence)
+    reason = Reason.EXIT_CODE if int(status[1]) else Reason.SUCCEEDED
+    ended = replace(ended, reason=reason, exit_code=int(status[1]))
     if note(b"said") and 128 < (ended.exit_code or 0) < 193:
         ended = replace(
             ended, reason=Reason.SIGNAL, exit_code=None, signal=(ended.exit_code or 0) - 128

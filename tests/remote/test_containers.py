@@ -1,0 +1,142 @@
+"""The same jobs, with no image and under each runtime, must end in the same way."""
+
+import os
+import subprocess
+
+import psutil
+import pytest
+
+from tests.support.harness import kill, until
+from tests.support.runtimes import TAG, Runtimes
+from tests.support.services import INSTALLED, program
+
+pytestmark = pytest.mark.own_ledger
+
+
+@pytest.fixture(scope="session")
+def runtimes(tmp_path_factory):
+    made = Runtimes(tmp_path_factory.mktemp("images"))
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def inside(runtimes, sf):
+    sf.env |= runtimes.env | {"PATH": f"{sf.env['PATH']}:{INSTALLED}"}
+    sf.prefix = runtimes.prefix
+
+
+@pytest.fixture(params=["podman", "docker", "apptainer"])
+def image(request, runtimes, sf, inside):
+    """Docker's own client talks to podman's service, which speaks the same API."""
+    service = None
+    if request.param == "docker":
+        (socket := runtimes.folder / "d.sock").unlink(missing_ok=True)
+        serve = ["podman", "system", "service", "--time=0", f"unix://{socket}"]
+        service = subprocess.Popen([*runtimes.prefix, *serve], env=sf.env)
+        until(socket.exists)
+        (only := sf.root / "bin").mkdir()
+        (only / "docker").symlink_to(program("docker"))
+        sf("server", "start", env=sf.env | {"PATH": str(only), "DOCKER_HOST": f"unix://{socket}"})
+    yield str(runtimes.sif) if request.param == "apptainer" else TAG
+    try:
+        until(lambda: not runtimes.run("podman", "ps", "--all", "--quiet"), 30)
+    finally:
+        if service:
+            service.terminate()
+            service.wait()
+
+
+def alive(marker):
+    return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", marker]]
+
+
+def endings(sf, *flags):
+    sf.write(
+        "todo",
+        "true\nexit 3\nexit 125\nexit 137\nkill -9 $$\necho out; echo err >&2; printf '\\377'\n",
+    )
+    logs = sf("run", *flags, "--commands", "todo", "--keep-order", code=1).raw
+    found = [(job.reason, job.result.exit_code, job.result.signal) for job in sf.jobs()]
+    sf("run", *flags, "--", "no-such-program", code=1)
+    return found, logs, sf("logs", "--stderr", int(sf.status().id) - 1).raw, sf.job().reason
+
+
+def test_exit_codes_signals_and_logs_are_those_of_a_plain_job(sf, image):
+    assert endings(sf, "--image", image) == endings(sf)
+
+
+def test_files_values_and_checkpoints_reach_the_container_and_the_hosts_variables_do_not(sf, image):
+    sf.write("big", "x" * 2_000_000)
+    sf.env["OF_THE_HOST"] = "1"
+    value = "a b'\"$(x),\n="
+    script = "cat /version > o; wc -c < big >> o; printf %s {v} $A $OF_THE_HOST > v; "
+    script += "touch s; $SUREFOOT_CHECKPOINT; ! echo >> big"
+    files = ("--input", "big", "--output", "o", "--output", "v", "--checkpoint", "s")
+    sf(
+        "run",
+        "--image",
+        image,
+        *files,
+        "--env",
+        "A=$b",
+        "--values",
+        "v=" + value.replace(",", "\\,"),
+        "--shell",
+        script,
+    )
+    assert (sf.words("o"), sf.read("v")) == (["first2000000"], value + "$b")
+    assert "checkpoint" in sf("history", 1).out
+
+
+def test_a_timeout_gives_the_job_its_grace_and_leaves_nothing(sf, image):
+    marker = f"600.{os.getpid()}"
+    script = "trap 'echo told; exit 0' TERM; "
+    script += f"setsid sh -c \"trap '' TERM; sleep {marker}\" & echo up; wait"
+    sf("run", "--image", image, "--idle-timeout", "5s", "--grace", "2s", "--shell", script, code=1)
+    assert (sf.job().reason, sf("logs", 1).lines, alive(marker)) == (
+        "idle_timeout",
+        ["up", "told"],
+        [],
+    )
+
+
+@pytest.mark.parametrize("blow", ["cancel", "keeper"])
+def test_a_cancel_or_a_dead_keeper_leaves_no_container(sf, image, blow):
+    marker = f"601.{os.getpid()}"
+    sf.detach("--image", image, "--on-lost", "fail", "--grace", "1h", "--", "sleep", marker)
+    until(lambda: alive(marker))
+    sf("cancel", 1) if blow == "cancel" else kill(sf.keeper_pid())
+    sf("wait", 1, code=1)
+    assert (sf.job().reason, alive(marker)) == (
+        "cancelled" if blow == "cancel" else "node_lost",
+        [],
+    )
+
+
+def test_running_out_of_memory_is_told_as_such(sf, image):
+    hog = "dd if=/dev/zero of=/dev/null bs=300M count=20 || true"
+    sf("run", "--image", image, "--memory", "100M", "--shell", hog, code=1)
+    assert sf.job().reason == "out_of_memory"
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+def test_the_images_digest_is_in_the_cache_key(runtimes, sf, inside, is_file):
+    names = {"tag": "localhost/changing:1", "sif": sf.work / "changing.sif"}
+    run = (
+        "run",
+        "--image",
+        "changing.sif" if is_file else names["tag"],
+        "--output",
+        "o",
+        "--",
+        "cp",
+        "/version",
+        "o",
+    )
+    for version in ("one", "two"):
+        runtimes.build(version, **names)
+        assert [sf.json(*run)["cached"] for _ in range(2)] == [0, 1]
+        assert sf.read("o") == version
+    assert "the image changed" in sf("why", 3).out
+    assert "cannot be read" in sf("run", "--image", "absent.sif", "--", "true", code=1).err

@@ -1,0 +1,95 @@
+"""Two incidents of other schedulers, replayed on real processes."""
+
+import signal
+import time
+
+import pytest
+
+from tests.support.faulty import broken_metrics, faulty
+from tests.support.harness import NOTE, gate, is_alive, kill, until
+
+ONE_BAD_RESULT = """
+_collect = collect
+
+def collect(held, objects):
+    finished = _collect(held, objects)
+    if [file.path for file in finished.files] == ["out/50"]:
+        import msgspec
+        finished.files[0] = msgspec.structs.replace(finished.files[0], path="another/job")
+    return finished
+"""
+EVERY_START_TWICE = """
+import types
+
+def _twice(position, orders, epoch, Orders=link.Orders):
+    if starts := [each for each in orders if isinstance(each, link.Start)]:
+        open({witness!r}, "a").close()
+    return Orders(position, orders + starts, epoch)
+
+link = types.SimpleNamespace(**vars(link) | dict(Orders=_twice))
+"""
+
+
+def test_every_finished_job_is_reported_while_the_pool_grows_and_shrinks(sf, cluster):
+    fault = faulty(sf.root / "faulty", "node/files/collecting.py", ONE_BAD_RESULT)
+    cluster.serve()
+    cluster.agent("ash", env=fault)
+    held = f"[ {{i}} -le 20 ] || {gate('grown')}; [ {{i}} -le 70 ] || {gate('shrunk')}"
+    sf.detach(
+        "--range", "1-100", "--output", "out/{i}", "--shell", f"{held}; {NOTE}; touch out/{{i}}"
+    )
+    sf.until_counts("1", succeeded=20)
+    extra = [cluster.agent(name, env=fault) for name in ("birch", "cedar")]
+    sf.until_counts("1", running=3)
+    sf.touch("grown")
+    sf.until_counts("1", succeeded=69, failed=1, running=3)
+    for agent in extra:
+        agent.send_signal(signal.SIGTERM)
+        assert agent.wait(60) == 0
+    sf.touch("shrunk")
+
+    counts = sf.json("wait", 1, code=1)["counts"]
+    assert {state: n for state, n in counts.items() if n} == {"succeeded": 99, "failed": 1}
+    assert sorted(sf.ran()) == sorted(f"main/{n}" for n in range(1, 101))
+    why = sf.json("why", "1/main/50")
+    assert why["reason"] == "result_invalid" and "another/job" in sf("why", "1/main/50").out
+    attempts = [attempt for job in sf.jobs() for attempt in job.attempts]
+    assert [each.reason for each in attempts].count("interrupted") == 2
+    described = [sf.json_lines("node", "logs", node) for node in {a.node for a in attempts}]
+    assert sorted(history[-1]["event"] for history in described) == ["joined", *["stopped"] * 2]
+
+
+@pytest.mark.timeout(180)
+def test_a_silent_job_outlives_every_timer_while_the_bookkeeping_fails(sf, cluster):
+    longest_timer = 3
+    twice = EVERY_START_TWICE.format(witness=str(sf.work / "repeated"))
+    settings = {
+        "env": faulty(sf.root / "repeating", "server/links.py", twice),
+        "node_lost_after": f"{longest_timer}s",
+    }
+    cluster.serve(**settings)
+    cable = cluster.cable()
+    cluster.agent(
+        "ash", url=cable.url, cpus=2, env=broken_metrics(sf.root / "b", sf.work / "raised")
+    )
+    sf.detach("--shell", f"echo $$ >> $WORK/pids; {gate()}")
+    (pid,) = sf.until_words("pids", 1)
+    began = time.monotonic()
+    until(lambda: (sf.work / "raised").exists() and (sf.work / "repeated").exists())
+    sf.until_counts("1", running=1)
+
+    kill(cluster.server.pid)
+    restart_at = time.monotonic() + 2 * longest_timer
+    until(lambda: time.monotonic() > restart_at)
+    cluster.serve(**settings)
+    until(lambda: cluster.state_of("ash") == "ready")
+    cable.cut()
+    until(lambda: cluster.state_of("ash") != "ready")
+    cable.mend()
+    until(lambda: cluster.state_of("ash") == "ready")
+    until(lambda: not is_alive(pid) or time.monotonic() > began + 10 * longest_timer)
+
+    assert is_alive(pid)
+    sf.touch()
+    sf("wait", 1)
+    assert ([each.reason for each in sf.job().attempts], sf.words("pids")) == (["succeeded"], [pid])

@@ -1,0 +1,212 @@
+"""A node in the simulation. The agent's logic is real; its keeper, disk and socket are models."""
+
+from collections import deque
+from hashlib import sha256
+
+from surefoot.node.agent import Agent, Places
+from surefoot.node.conduit import Conduit, recover_ends
+from surefoot.node.files.custody import Custody, Held
+from surefoot.node.keeper import protocol
+from surefoot.spec.files import File
+from surefoot.wire import link
+from surefoot.wire.resources import Resources
+from surefoot.wire.states import Reason
+
+SLOTS = 2
+CAPACITY = Resources(SLOTS * 1000, 1 << 30)
+
+
+def digest_of(attempt):
+    return sha256(b"%d" % attempt).hexdigest()
+
+
+class Keeper:
+    """It is its own spool, in which a position is a record's number."""
+
+    def __init__(self, world, node):
+        self.node = node
+        self.is_alive = True
+        self.records = []
+        self.running = {}
+        self._world = world
+        self._queued = {}
+        self._trimmed = 0
+
+    def oldest(self):
+        return self._trimmed
+
+    def read(self, position):
+        assert position >= self._trimmed, "a report was asked for after it had been trimmed"
+        records = self.records[position : position + 3]
+        return [
+            tuple(list(each) if isinstance(each, list) else each for each in r) for r in records
+        ], position + len(records)
+
+    def trim(self, position):
+        self._trimmed = max(self._trimmed, position)
+
+    def command(self, commands):
+        for kind, *arguments in commands if self.is_alive else ():
+            if kind == protocol.START and arguments[0][0] not in self.running:
+                self._queued[arguments[0][0]] = protocol.Order(*arguments[0])
+            elif kind == protocol.STOP:
+                self._stop(*arguments)
+            elif kind == protocol.ACCOUNT:
+                for attempt in list(self._queued):
+                    self._stop(attempt, None)
+                self.records.append((protocol.HOLDING, arguments[0], list(self.running)))
+
+    def _stop(self, attempt, reason):
+        if self._queued.pop(attempt, None):
+            self.records.append((protocol.RELEASED, attempt))
+        elif reason and attempt in self.running:
+            self._world.oracle.on_kill(attempt, reason)
+            self.running[attempt] = (self._world.now + self._world.chance.random(), reason)
+
+    def tick(self):
+        world = self._world
+        for attempt, (due, reason) in list(self.running.items()):
+            if due <= world.now:
+                del self.running[attempt]
+                world.oracle.on_exit(attempt, reason)
+                self.records.append(
+                    (protocol.ENDED, *protocol.Ending(attempt, reason, seconds=0.1))
+                )
+        while self._queued and len(self.running) < SLOTS:
+            order = self._queued.pop(next(iter(self._queued)))
+            world.oracle.on_start(order.attempt, order.variables[b"SUREFOOT_JOB"].decode())
+            self.records.append((protocol.STARTED, order.attempt, world.time()))
+            seconds = world.chance.choice([0.1, 0.1, 1, 8, 60])
+            fails = world.has_faults and world.chance.random() < 0.15
+            self.running[order.attempt] = (
+                world.now + seconds,
+                "exit_code" if fails else "succeeded",
+            )
+
+    def die(self):
+        self.is_alive = False
+        self.running.clear()
+
+
+class Chores:
+    """Work on files, which takes a while and dies with its agent."""
+
+    def __init__(self, world, manifests):
+        self.custody = Custody(self)
+        self._world = world
+        self._manifests = manifests
+        self._todo = deque()
+        for manifest in manifests.values():
+            self.custody.held[manifest.attempt] = Held(manifest, has_started=True)
+
+    def tick(self):
+        while self._todo and self._world.chance.random() < 0.7:
+            self._todo.popleft()()
+
+    def stage(self, held):
+        self._manifests[held.manifest.attempt] = held.manifest
+        self._todo.append(lambda: self.custody.on_staged(held, None))
+
+    def collect(self, held):
+        outputs = held.manifest.outputs if held.ended.reason is Reason.SUCCEEDED else []
+        files = [File(output.path, digest_of(held.manifest.attempt)) for output in outputs]
+        self._todo.append(lambda: self.custody.on_collected(held, link.Finished(held.ended, files)))
+
+    def clear(self, held, keep_directory):
+        self._todo.append(lambda: self._manifests.pop(held.manifest.attempt, None))
+
+    def run_errand(self, order, token):
+        def publish():
+            for publication in order.publications:
+                self._world.oracle.on_publish(publication)
+            self.custody.on_errand_run(link.Published([], order.batch), token)
+
+        self._todo.append(publish)
+
+
+class Machine:
+    def __init__(self, world, name):
+        self.name = name
+        self.cut_until = self.down_until = 0.0
+        self.wire = None
+        self._world = world
+        self._lives = 0
+        self._new_keeper()
+
+    def _new_keeper(self):
+        self._lives += 1
+        self.keeper = Keeper(self._world, f"{self.name}-{self._lives}")
+        self._manifests = {}
+        self.chores = None
+
+    def crash_agent(self, seconds):
+        self._hang_up()
+        self.chores, self.down_until = None, self._world.now + seconds
+
+    def crash_keeper(self):
+        self.keeper.die()
+        self._hang_up()
+
+    def _hang_up(self):
+        if self.wire:
+            self.wire.up.put(None)
+        self.wire = None
+
+    def tick(self):
+        world = self._world
+        if self.keeper.is_alive:
+            self.keeper.tick()
+        if world.now < self.down_until:
+            return
+        if self.chores is None:
+            self.chores, self._has_recovered = Chores(world, self._manifests), False
+        self.chores.tick()
+        if self.wire is None:
+            self._dial()
+            return
+        for message in self.wire.down.take():
+            self._heard_at = world.now
+            if self.wire:
+                self._hear(message)
+        if self.wire and world.now - self._heard_at > 5 * self._beat_seconds:
+            self._hang_up()
+        elif self.wire and self._conduit:
+            self._speak()
+
+    def _dial(self):
+        self.wire, self._conduit, self._has_said_gone = self._world.connect(self), None, False
+        self._heard_at = self._beat_at = self._world.now
+        self._beat_seconds = 2.0
+        if self.wire:
+            self.wire.up.put(
+                link.Hello(
+                    self.keeper.node, self.name, "p", CAPACITY, "/w", link.Traits(shared=("/",))
+                )
+            )
+
+    def _hear(self, message):
+        keeper, custody = self.keeper, self.chores.custody
+        if isinstance(message, link.Welcome) and not self._conduit:
+            if not self._has_recovered:
+                recover_ends(keeper, custody, message.position)
+            self._has_recovered, self._beat_seconds = True, message.beat_seconds
+            agent = Agent(Places(keeper.node, "/w"), message, custody)
+            self._conduit = Conduit(keeper, agent, custody, self.wire.up.put)
+            if keeper.is_alive:
+                self._conduit.open(keeper.command, CAPACITY, [])
+        elif isinstance(message, link.Farewell):
+            assert not keeper.is_alive, "a live node was sent away"
+            self._hang_up()
+            self._new_keeper()
+        elif not (isinstance(message, link.Orders) and self._conduit.on_orders(message)):
+            self._hang_up()
+
+    def _speak(self):
+        if self._world.now >= self._beat_at:
+            self._beat_at = self._world.now + self._beat_seconds
+            self.wire.up.put(link.Beat())
+        if self.keeper.is_alive:
+            self._conduit.on_notice(len(self.keeper.records), None)
+        elif not self._has_said_gone and self._conduit.wind_up():
+            self._has_said_gone = True
+            self.wire.up.put(link.Gone(Reason.KEEPER_DIED, "it was killed", True))

@@ -1,0 +1,83 @@
+import inspect
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from surefoot.core import nodes, timers
+from tests.simulation.world import World
+
+SEEDS = 200 if os.environ.get("SUREFOOT_TESTS_NEED_ALL") else 20
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_the_promises_hold_under_faults_and_every_job_ends(seed):
+    world = World(seed)
+    world.run()
+    assert any(event[0] == "exit" for event in world.oracle.trace)
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    command = [sys.executable, "-m", "tests.simulation.world", "7"]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    assert printed.split()[-1] == World(7).run() != World(8).run()
+
+
+def mutate(monkeypatch, module, name, line, instead):
+    source = inspect.getsource(getattr(module, name))
+    assert line in source
+    exec(source.replace(line, instead), vars(module), defined := {})
+    monkeypatch.setattr(module, name, defined[name])
+
+
+def failure_within(seeds):
+    with pytest.raises(AssertionError) as failure:
+        for seed in range(seeds):
+            World(seed).run()
+    return str(failure.value)
+
+
+def test_it_catches_a_removed_attempt_check(monkeypatch):
+    """A late report then ends whichever attempt its job has now."""
+    jobs = {}
+
+    def whichever(state, attempt):
+        jobs.update(
+            (a.id, (a.job.step.id, a.job.position))
+            for n in state.nodes.values()
+            for a in n.attempts.values()
+        )
+        current = (a for node in state.nodes.values() for a in node.attempts.values())
+        return next(
+            (a for a in current if (a.job.step.id, a.job.position) == jobs.get(attempt)), None
+        )
+
+    monkeypatch.setattr(nodes, "whichever", whichever, raising=False)
+    monkeypatch.setattr(
+        World,
+        "__init__",
+        lambda self, seed, init=World.__init__: (jobs.clear(), init(self, seed))[1],
+    )
+    mutate(
+        monkeypatch,
+        nodes,
+        "on_report",
+        "node.attempts.get(event.attempt)",
+        "whichever(state, event.attempt)",
+    )
+    assert "attempt" in failure_within(50)
+
+
+def test_it_catches_a_removed_lease_pause(monkeypatch):
+    """Time in which the server was stalled then counts against its nodes."""
+    mutate(monkeypatch, timers, "advance", "min(seconds, MAX_COUNTED_GAP_SECONDS)", "seconds")
+    mutate(
+        monkeypatch,
+        nodes,
+        "on_time_passed",
+        "min(seconds, max(beat, _LEAST_COUNTED_GAP_SECONDS))",
+        "seconds",
+    )
+    assert "a node was lost too soon" in failure_within(50)

@@ -1,0 +1,257 @@
+"""A seeded world: the real commit loop, core, ledger and agent logic, under every kind of fault.
+
+python -m tests.simulation.world FIRST [LAST]    runs those seeds, and prints a digest of each
+"""
+
+import io
+import logging
+import random
+import sys
+from collections import deque
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+
+from surefoot.client.planning.plans import plan
+from surefoot.errors import BadInput
+from surefoot.ledger.database import Disconnected, LedgerError
+from surefoot.ledger.sqlite import SqliteDatabase
+from surefoot.server import actions, submitting
+from surefoot.server.access import Caller
+from surefoot.server.commits import CommitLoop
+from surefoot.server.links import NodeLinks
+from surefoot.server.uploads import Upload
+from surefoot.spec.batch import BatchSpec, Context
+from surefoot.spec.documents import Place, Problems, from_python
+from surefoot.spec.graph.parts import parts_of
+from surefoot.spec.workflow.reading import read_workflow
+from surefoot.store.logs import LogStore
+from surefoot.wire import codec, link
+from surefoot.wire.states import Action
+from surefoot.wire.views import Steer
+from tests.simulation.machine import Machine
+from tests.simulation.oracle import Oracle
+
+TICK_SECONDS, LOST_AFTER, FAULTY_SECONDS, CALM_SECONDS = 0.25, 20.0, 200, 3000
+STEPS = {
+    "plain": {"run": "x", "each": {"range": "1-8"}, "retries": 1},
+    "once": {"run": "x", "each": {"range": "1-2"}, "on_lost": "fail"},
+    "make": {"run": "x", "each": {"range": "1-3"}, "outputs": ["a/{i}"], "retries": 1},
+    "gather": {"run": "x", "inputs": ["a/*"], "outputs": ["all"]},
+}
+
+
+class FlakyDatabase(SqliteDatabase):
+    """A commit can fail, or go through and still be reported as cut off."""
+
+    next_fault = None
+    faults = 0
+
+    @contextmanager
+    def transaction(self):
+        fault, self.next_fault = self.next_fault, None
+        self.faults += bool(fault)
+        with super().transaction():
+            yield
+            if fault == "refused":
+                raise LedgerError("the disk is full.")
+        if fault == "unsure":
+            raise Disconnected("the connection was lost.")
+
+
+class Lane:
+    """One direction of a link. As with TCP, nothing overtakes, and nothing follows a loss."""
+
+    def __init__(self, world, machine, kind):
+        self._world, self._machine, self._kind = world, machine, kind
+        self._queue = deque()
+        self._is_dead = False
+
+    def put(self, message):
+        world, roll = self._world, self._world.chance.random() if self._world.has_faults else 1
+        self._is_dead |= roll < 0.004 or world.now < self._machine.cut_until
+        is_repeated = 0.01 < roll < 0.05 and not isinstance(message, link.Welcome | link.Hello)
+        delay = world.chance.uniform(0, 6) if 0.05 < roll < 0.08 else 0
+        for _ in range(0 if self._is_dead else 1 + is_repeated):
+            self._queue.append((world.now + delay, message and codec.encode(message)))
+
+    def take(self):
+        while self._queue and self._queue[0][0] <= self._world.now:
+            data = self._queue.popleft()[1]
+            yield data and codec.decode(data, self._kind)
+
+
+class Wire:
+    def __init__(self, world, machine):
+        self.node = machine.keeper.node
+        self.up, self.down = (
+            Lane(world, machine, link.FromAgent),
+            Lane(world, machine, link.FromServer),
+        )
+        self.send = self.down.put
+
+    def close(self):
+        self.down.put(None)
+
+
+class World:
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.now = 0.0
+        self.has_faults = True
+        self.database = FlakyDatabase(":memory:")
+        self.oracle = Oracle(self)
+        self.machines = [Machine(self, name) for name in ("ash", "birch", "cedar")]
+        self._commits = None
+        self._down_until = self._stalled_until = self._wall_offset = 0.0
+        self._wires = {}
+        self._acknowledged, self._unacknowledged = [], []
+        self._submissions = 0
+
+    def monotonic(self):
+        return self.now
+
+    def time(self):
+        return 1.7e9 + self.now + self._wall_offset
+
+    def connect(self, machine):
+        if self._commits is None or self.now < machine.cut_until:
+            return None
+        wire = Wire(self, machine)
+        self._wires[wire] = self._links.open(wire, Caller("enrolled", "t", "p", wire.node))
+        return wire
+
+    def run(self):
+        """Return a digest of all that happened."""
+        self._tick()
+        self._submit()
+        while self.now < FAULTY_SECONDS:
+            self._disturb()
+            self._tick()
+        self.has_faults = False
+        while not self._is_quiet():
+            assert self.now < FAULTY_SECONDS + CALM_SECONDS, "work went on for ever"
+            self._tick()
+        self.oracle.check_the_end(self._acknowledged)
+        self.database.close()
+        return sha256(repr(self.oracle.trace).encode()).hexdigest()[:16]
+
+    def _is_quiet(self):
+        is_busy = any(
+            m.keeper.running or not m.chores or m.chores.custody.held for m in self.machines
+        )
+        return self._commits and not self._commits.state.batches and not is_busy
+
+    def _disturb(self):
+        chance, machine = self.chance, self.chance.choice(self.machines)
+        seconds, roll = chance.choice([1, 5, 15, 30, 50]), chance.randrange(500)
+        if roll < 3:
+            machine.cut_until = self.now + seconds
+        elif roll < 6:
+            machine.crash_agent(seconds)
+        elif roll < 8:
+            machine.crash_keeper()
+        elif roll < 9 and self._commits:
+            for wire in self._wires:
+                wire.close()
+            self._commits, self._wires, self._down_until = None, {}, self.now + seconds
+        elif roll < 10:
+            self._stalled_until = self.now + seconds
+        elif roll < 16:
+            self.database.next_fault = chance.choice(["refused", "unsure"])
+        elif roll < 17:
+            self._wall_offset += chance.uniform(-3600, 3600)
+        elif roll < 21 and self._commits:
+            self._submit()
+        elif roll < 25 and self._commits and self._acknowledged:
+            batch = chance.choice(self._acknowledged)
+            self._steer(
+                batch,
+                *chance.choice(
+                    [
+                        (Action.CANCEL, ""),
+                        (Action.CANCEL, "/make"),
+                        (Action.RETRY, "/plain"),
+                        (Action.RETRY, "/make"),
+                    ]
+                ),
+            )
+
+    def _submit(self):
+        self._submissions += 1
+        request, problems = str(self._submissions), Problems()
+        steps = {name: {**keys, "version": request} for name, keys in STEPS.items()}
+        workflow = read_workflow(
+            from_python({"steps": steps}, Place()), f"/p{request}", "b", {}, {}, problems
+        )
+        planned, _ = plan(workflow, (), problems)
+        context = Context(directory=workflow.root, environment={})
+        lines = [BatchSpec(name="b", steps=tuple(each.spec for each in planned), context=context)]
+        for at, each in enumerate(planned):
+            lines += parts_of(at, {}, each.edges.edges(), each.bound, each.declared)
+        upload = Upload(io.BytesIO(b"\n".join(map(codec.encode, lines))))
+        self._request(
+            lambda reader, state: self._unacknowledged.append(
+                submitting.submit(reader, upload, request, state)[0]
+            )
+        )
+
+    def _steer(self, batch, action, part):
+        self.oracle.cancelled |= {batch} if action is Action.CANCEL else set()
+        self._request(
+            lambda reader, state: actions.steer(
+                reader, action, reader.resolve(f"{batch}{part}"), Steer(), None, state
+            )
+        )
+
+    def _request(self, decide):
+        def apply(state):
+            self._commits.save()
+            with suppress(BadInput):
+                decide(self._commits.reader, state)
+
+        self._commits.post(apply)
+
+    def _tick(self):
+        self.now += TICK_SECONDS
+        for machine in self.machines:
+            machine.tick()
+        if self._commits is None and self.now >= self._down_until:
+            self.database.next_fault = None
+            self._commits = CommitLoop(self.database, LogStore("/nowhere"), LOST_AFTER, self)
+            self._links = NodeLinks(self._commits, None)
+        if self._commits and self.now >= self._stalled_until:
+            self._round()
+
+    def _round(self):
+        was_stalled = 0 <= self.now - self._stalled_until <= TICK_SECONDS
+        self.oracle.on_listening(TICK_SECONDS, was_stalled)
+        heard = []
+        for wire, session in list(self._wires.items()):
+            for message in wire.up.take():
+                self._links.hear(session, message)
+                heard += [wire] * (message is not None)
+                if message is None:
+                    self._wires.pop(wire, None)
+        faults, changes = self.database.faults, self.database._connection.total_changes
+        if self._commits.round():
+            self._acknowledged += self._unacknowledged
+        else:
+            assert self.database.faults > faults, f"a round failed: {self._commits.trouble}"
+        self._unacknowledged.clear()
+        if changes != self.database._connection.total_changes:
+            self.oracle.check(self._commits.state)
+        for wire, session in self._wires.items():
+            if wire in heard and session.current_node(self._commits.state):
+                self.oracle.on_heard(wire.node)
+
+
+def main():
+    logging.disable(logging.ERROR)
+    first, last = int(sys.argv[1]), int(sys.argv[-1])
+    for seed in range(first, last + 1):
+        print(f"seed {seed}: ", end="", flush=True)
+        print(World(seed).run())
+
+
+if __name__ == "__main__":
+    main()
