@@ -33,7 +33,7 @@ def image(request, runtimes, sf, inside):
     if request.param == "docker":
         (socket := runtimes.folder / "d.sock").unlink(missing_ok=True)
         serve = ["podman", "system", "service", "--time=0", f"unix://{socket}"]
-        service = subprocess.Popen([*runtimes.prefix, *serve], env=sf.env)
+        service = subprocess.Popen([*runtimes.prefix, *serve], env=sf.env, cwd=sf.root)
         until(socket.exists)
         (only := sf.root / "bin").mkdir()
         (only / "docker").symlink_to(program("docker"))

@@ -81,6 +81,11 @@ def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: boo
         client, client.wait(address, 0, None if seconds is None else _GRACE_SECONDS)
     )
     status = wait_for(follower, Progress(), seconds)
+    if follower.leaves_outputs_unpublished(status):
+        display.note(
+            "outputs are published only where the batch was submitted. "
+            f"To fetch them here: surefoot get {status.address}"
+        )
     conclude(client, follower, status, as_json, TIMED_OUT if status.is_live else 0)
 
 

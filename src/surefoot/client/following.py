@@ -23,6 +23,14 @@ class Follower:
     def is_over(self, status: Status) -> bool:
         return self._publisher.keep_up(status) if self._publisher else not status.is_live
 
+    def leaves_outputs_unpublished(self, status: Status) -> bool:
+        """Say whether they are for the client that submitted the batch, and this is another."""
+        if self._publisher or status.is_live:
+            return False
+        from surefoot.client.files import FileClient
+
+        return bool(FileClient(self._client.unnarrowed()).owed(status.id, "").jobs)
+
     def notes(self) -> list[Notes]:
         return self._publisher.notes() if self._publisher else []
 

@@ -26,8 +26,9 @@ _WORDS = tuple(
 
 
 def left_behind(manifest: Manifest, directory: bytes) -> list[str]:
-    declared = {each.path for listed in (manifest.inputs, manifest.outputs) for each in listed}
     outputs = {output.path for output in manifest.outputs}
+    outputs |= {manifest.checkpoint} if manifest.checkpoint else set()
+    declared = outputs | {file.path for file in manifest.inputs}
     expected = {f"{above}/" for path in declared for above in paths.parents(path)} | declared
     found: list[str] = []
     folders = [""]

@@ -12,15 +12,19 @@ def _place(reader: Reader, attempt: Attempt) -> dict[str, object]:
     return {"project": reader.specs.step(step).project, "key": row and row["next_key"]}
 
 
+def _are_its_checkpoint(reader: Reader, attempt: Attempt, files: list[File]) -> bool:
+    stored = reader.specs.step(attempt.job.step.id)
+    if not files or not (template := stored.spec.checkpoint_template()):
+        return False
+    paths = template.texts(stored.jobs.named(attempt.job.position), None)
+    return not undeclared_among(files, [OutputPath(path) for path in paths])
+
+
 def save(reader: Reader, attempt: Attempt, files: list[File]) -> bool:
     """Callers pass only a job's current attempt. Say whether it was saved."""
     job, place = attempt.job, _place(reader, attempt)
     stored = reader.specs.step(job.step.id)
-    template = stored.spec.checkpoint_template()
-    if not template or not place["key"] or not files:
-        return False
-    declared = [OutputPath(path) for path in template.texts(stored.jobs.named(job.position), None)]
-    if undeclared_among(files, declared):
+    if not place["key"] or not _are_its_checkpoint(reader, attempt, files):
         return False
     data, before = codec.encode(files), reader.database.one("checkpoint", **place)
     if not before or before["files"] != data:
@@ -36,7 +40,10 @@ def to_restore(reader: Reader, attempt: Attempt) -> list[File]:
         return []
     own = reader.database.one("job_files", step=stored.id, position=attempt.job.position)
     is_afresh = own["forced"] or not stored.context.use_cache
-    return [] if is_afresh and row["step"] != stored.id else codec.decode(row["files"], list[File])
+    if is_afresh and row["step"] != stored.id:
+        return []
+    files = codec.decode(row["files"], list[File])
+    return files if _are_its_checkpoint(reader, attempt, files) else []  # The key omits its path.
 
 
 def is_among(reader: Reader, attempt: Attempt, file: File) -> bool:
