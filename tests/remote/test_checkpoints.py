@@ -50,7 +50,7 @@ def test_a_checkpoint_goes_only_to_the_same_key_and_not_past_no_cache_or_success
     stop_half_way()
     stop_half_way("--version", "other")
     stop_half_way("--no-cache")
-    sf("run", *counting())
+    assert "not declared" not in sf("run", *counting()).err
     assert sf.words("counted") == ["3", "4"]
     sf.touch()
     sf("redo", "last")

@@ -42,7 +42,7 @@ def test_a_detached_batch_ends_by_itself_and_is_published_by_wait_or_get(sf, clu
     user = cluster.user()
     user.detach("--output", "o", "--shell", "echo hi > o")
     until(lambda: sf.status().state == "succeeded")
-    sf("wait", 1)
+    assert "surefoot get 1" in sf("wait", 1).err
     assert not (sf.work / "o").exists()
     user("get", 1, "--to", "got")
     user("wait", 1)

@@ -175,3 +175,14 @@ def test_a_job_runs_in_scratch_on_a_node_that_lacks_its_directory(sf, cluster):
     cluster.agent("ash")
     sf("wait", 1)
     assert sf("logs", 1).lines == [str(sf.root / "ash/work/batch-1")]
+
+
+def test_an_idle_node_is_the_same_node_after_a_long_silence(sf, cluster):
+    cluster.serve(node_lost_after="12s")
+    cable = cluster.cable()
+    cluster.agent("ash", url=cable.url)
+    cable.cut()
+    until(lambda: "fallen silent" in cluster.logs())
+    cable.mend()
+    sf("run", "--", "true")
+    assert len(sf.client.nodes(True)) == 1

@@ -83,7 +83,7 @@ class Membership:
             except (OSError, WebSocketException) as error:
                 why = in_words(error) if isinstance(error, OSError) else error
                 cause = f"cannot reach {servers.name}: {why}"
-                servers.pass_over(servers.current)
+                servers.pass_over(self._address or servers.current)
             if said != (said := cause):
                 _log.warning("%s", cause)
             await asyncio.sleep(pause)
@@ -109,6 +109,7 @@ class Membership:
             max_size=None,
             proxy=None,
         )
+        self._as_node.keep_to(address)  # Only the server that has its link will serve it.
         return _SocketLink(socket)
 
 

@@ -2,10 +2,13 @@
 
 import socket
 import ssl
+import threading
+from contextlib import suppress
+from weakref import WeakSet
 
 from surefoot.errors import Unavailable
 from surefoot.transport.connection import Interrupted, pause
-from surefoot.transport.servers import Servers, in_words
+from surefoot.transport.servers import Address, Servers, in_words
 
 # A frozen server's kernel still accepts connections, so every reply has its deadline.
 _REPLY_SECONDS = 10.0
@@ -19,26 +22,40 @@ class RemoteDialler:
         self.authorization: str | None = str(servers.token)
         self._seconds, self._later_seconds = first_seconds, later_seconds
         self._reply_seconds = _REPLY_SECONDS
-        self._address = servers.current
+        self._tried = threading.local()  # A failure must not count against another's address.
         self._causes: dict[str, str] = {}
+        self._open: WeakSet[socket.socket] = WeakSet()
+        self._lock = threading.Lock()
+
+    def keep_to(self, address: Address) -> None:
+        """Ask only there from now on, and break off requests that were made before."""
+        if self.servers.addresses != [address]:
+            self.servers, self._reply_seconds = self.servers.only(address), _REPLY_SECONDS
+            with self._lock:
+                for connection in self._open:
+                    with suppress(OSError):  # SSLSocket's own would pull TLS from under a reader.
+                        socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
     def dial(self, patience: float | None, waits: float | None) -> socket.socket:
-        self._address = self.servers.current
-        connection = self.servers.connect(self._address)
-        connection.settimeout(max(patience or 0, (waits or 0) + self._reply_seconds))
+        tried, servers = self._tried, self.servers
+        tried.servers, tried.address, tried.seconds = servers, servers.current, self._reply_seconds
+        connection = servers.connect(tried.address)
+        connection.settimeout(max(patience or 0, (waits or 0) + tried.seconds))
+        with self._lock:
+            self._open.add(connection)
         return connection
 
     def on_success(self) -> None:
         self._seconds, self._reply_seconds = self._later_seconds, _REPLY_SECONDS
 
     def on_failure(self, cause: OSError | str, tries: int, seconds: float) -> None:
-        servers, address = self.servers, self._address
+        servers, address = self._tried.servers, self._tried.address
         self._causes[address.url()] = (cause if isinstance(cause, str) else in_words(cause)).rstrip(
             "."
         )
         servers.pass_over(address)
         if isinstance(cause, TimeoutError):  # It may only be slow to answer something large.
-            self._reply_seconds = min(2 * self._reply_seconds, _LONGEST_REPLY_SECONDS)
+            self._reply_seconds = min(2 * self._tried.seconds, _LONGEST_REPLY_SECONDS)
         is_untrusted = isinstance(cause, ssl.SSLCertVerificationError)
         if tries >= len(servers.addresses) and (seconds >= self._seconds or is_untrusted):
             causes = "; ".join(f"{url}: {each}" for url, each in self._causes.items())

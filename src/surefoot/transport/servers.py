@@ -1,5 +1,6 @@
 """Servers on the network: their addresses, and whom to trust at them."""
 
+import copy
 import ipaddress
 import socket
 import ssl
@@ -63,6 +64,11 @@ class Servers:
     @property
     def current(self) -> Address:
         return self.addresses[0]
+
+    def only(self, address: Address) -> "Servers":
+        one = copy.copy(self)
+        one.addresses = [address]
+        return one
 
     def pass_over(self, address: Address) -> None:
         self.addresses = [each for each in self.addresses if each != address] + [address]

@@ -162,6 +162,7 @@ class Keeper:
         if self._agent:
             self._poll.unregister(self._agent)
             self._agent.close()
+            self._last_needed = self._now  # It may have slept for long, with its agent there.
         self._agent, self._notified, self._notify_at, self._unsent = None, None, inf, b""
         self._commands.clear()
 
