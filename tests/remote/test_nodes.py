@@ -186,3 +186,18 @@ def test_an_idle_node_is_the_same_node_after_a_long_silence(sf, cluster):
     cable.mend()
     sf("run", "--", "true")
     assert len(sf.client.nodes(True)) == 1
+
+
+def test_a_drain_outlasts_the_agent_and_why_names_the_drained_node(sf, cluster):
+    cluster.serve()
+    cluster.agent("birch")
+    agent = cluster.agent("ash", "--label", "arch=arm")
+    sf("node", "drain", "ash")
+    agent.terminate()
+    agent.wait(60)
+    cluster.agent("ash", "--label", "arch=arm", wait=False)
+    until(lambda: cluster.state_of("ash") == "draining")
+    sf.detach("--label", "arch=arm", "--", "true")
+    until(lambda: "surefoot node resume ash" in sf("why", 1).out)
+    sf("node", "resume", "ash")
+    sf("wait", 1)

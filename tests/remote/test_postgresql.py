@@ -152,3 +152,9 @@ def test_a_database_that_is_absent_or_newer_is_refused_without_its_password(sf, 
     with pytest.raises(LedgerError, match="format 999"):
         Lease(url, "a test", 1)
     sf("run", "--", "true")
+
+
+def test_a_move_to_an_absent_database_leaves_the_server_running(sf, postgres):
+    sf("server", "start")
+    sf("server", "move", "--db", postgres.url("absent"), code=3)
+    assert sf.client.server().running

@@ -34,15 +34,18 @@ def test_every_finished_job_is_reported_while_the_pool_grows_and_shrinks(sf, clu
     fault = faulty(sf.root / "faulty", "node/files/collecting.py", ONE_BAD_RESULT)
     cluster.serve()
     cluster.agent("ash", env=fault)
-    held = f"[ {{i}} -le 20 ] || {gate('grown')}; [ {{i}} -le 70 ] || {gate('shrunk')}"
+    held = "; ".join(
+        f"[ {{i}} -le {last} ] || {{ echo {{i}} >> $WORK/at-{name}; {gate(name)}; }}"
+        for last, name in ((20, "grown"), (70, "shrunk"))
+    )
     sf.detach(
         "--range", "1-100", "--output", "out/{i}", "--shell", f"{held}; {NOTE}; touch out/{{i}}"
     )
-    sf.until_counts("1", succeeded=20)
+    sf.until_words("at-grown", 1)
     extra = [cluster.agent(name, env=fault) for name in ("birch", "cedar")]
-    sf.until_counts("1", running=3)
+    sf.until_words("at-grown", 3)
     sf.touch("grown")
-    sf.until_counts("1", succeeded=69, failed=1, running=3)
+    sf.until_words("at-shrunk", 3)
     for agent in extra:
         agent.send_signal(signal.SIGTERM)
         assert agent.wait(60) == 0

@@ -124,7 +124,7 @@ def move(db: str) -> None:
     from surefoot.client.launching import wait_until_stopped
 
     try:
-        from surefoot.ledger.moving import copy_ledger
+        from surefoot.ledger.moving import check_reachable, copy_ledger
     except ImportError:
         raise Unavailable("PostgreSQL needs an extra: pip install '.[postgres]'") from None
     os.environ.pop("SUREFOOT_SERVER", None)
@@ -133,6 +133,7 @@ def move(db: str) -> None:
     home = client.home
     if remembered_config(home).db or not os.path.exists(home.ledger):
         raise BadInput(f"the home {home.path} has no SQLite ledger in use.")
+    check_reachable(url)  # A mistyped address must not cost the running server.
     if client.stop_server().running:
         wait_until_stopped(home)
     _claim(home)

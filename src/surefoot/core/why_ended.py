@@ -22,7 +22,7 @@ _PHRASES = {
     Reason.SUPERSEDED: "stopped, because its inputs were being made again",
     Reason.CACHED: "taken from the cache",
     Reason.UPSTREAM_FAILED: "not run, because something it needs did not succeed",
-    Reason.INPUT_MISSING: "an input was not made",
+    Reason.INPUT_MISSING: "an input could not be had",
     Reason.NO_ITEMS: "its jobs could not be listed",
     Reason.PUBLISH_FAILED: "its outputs could not be published",
     Reason.STORE_DAMAGED: "its outputs were damaged in the store again and again",

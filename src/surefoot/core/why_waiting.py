@@ -116,6 +116,9 @@ def _why_queued(state: State, step: Step, subject: str) -> Why:
         cause, hint = "no node is taking work", "surefoot nodes" if nodes else "surefoot doctor"
     elif reason is Reason.NO_NODE_FITS and (lack := _lack(state, step)):
         cause = lack
+        if idle := next((n for n in nodes if not n.takes_work and not n.lacks(step.site)), None):
+            cause += f"; node {idle.id} has that, but is {idle.shown_state}"
+            hint = f"surefoot node {'resume' if idle.draining else 'logs'} {idle.id}"
     elif reason is Reason.NO_NODE_FITS:
         cause, flags = _misfit(
             demand, [n for n in nodes if n.takes_work and not n.lacks(step.site)]

@@ -11,6 +11,10 @@ from surefoot.ledger.sqlite import SqliteDatabase
 _LEASE_SECONDS = 10.0
 
 
+def check_reachable(url: str) -> None:
+    Lease(url, "a move", _LEASE_SECONDS).close()
+
+
 def copy_ledger(path: str, url: str) -> dict[str, int]:
     """Return what `audit` would count. The SQLite file is only read."""
     with (

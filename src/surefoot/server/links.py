@@ -111,6 +111,7 @@ class NodeLinks:
         if caller.node:  # It is the node that its credential names, whatever it says.
             traits = replace(hello.traits, is_local=False)
             hello = replace(hello, node=caller.node, pool=caller.pool, traits=traits)
+        stays_drained = False
         if hello.node not in state.nodes:
             self._commits.save()
             row = database.one("node", id=hello.node)
@@ -120,8 +121,13 @@ class NodeLinks:
                     return
                 node = node_from(row)
                 nodes.on_return(state, node, load_lost_attempts(database, state, node))
+            elif row := database.one("node", id=hello.name):  # Perhaps the same machine's last.
+                before = node_from(row)
+                stays_drained = before.draining and before.work_directory == hello.work_directory
         session.reply = welcome = nodes.on_hello(state, hello)
         session.node, session.token = state.nodes[hello.node], welcome.token
+        if stays_drained:
+            nodes.set_draining(state, session.node, True)
         session.acknowledged, welcome.epoch = welcome.position, database.epoch
 
     def _hang_up(self, session: Session, state: State | None) -> None:
@@ -135,6 +141,8 @@ class NodeLinks:
 
     def hang_up_on(self, token: str, state: State) -> None:
         for session in [each for each in self._sessions if each.caller.token == token]:
+            if node := session.current_node(state):
+                nodes.on_link_broken(state, node, "the token that enrolled it was revoked")
             self._hang_up(session, state)
 
     def on_reloaded(self) -> None:

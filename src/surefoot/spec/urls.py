@@ -42,7 +42,7 @@ def checked(url: str) -> str:
 def bucket_folder(url: str) -> str:
     if not url.startswith("s3://"):
         raise BadInput(f"{quoted(url)} must be a directory or an s3:// URL.")
-    return checked(url.rstrip("/") + "/")
+    return checked("s3://" + url.removeprefix("s3://").rstrip("/") + "/")
 
 
 def split_bucket(url: str) -> tuple[str, str]:

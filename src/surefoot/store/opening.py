@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from surefoot.disk.digests import Digests
@@ -28,18 +28,26 @@ class Store(NamedTuple):
         return self.bucket or self.local
 
 
+def _unwritable(place: str, error: OSError) -> Unavailable:
+    return Unavailable(f"cannot write to the store {place}: {error.strerror}.")
+
+
 def open_store(home: Home, place: str | None, keys: Mapping[str, str]) -> Store:
     digests = Digests(home.digests)
     if not place or not urls.is_url(place):
-        place = os.path.realpath(place or home.store)
-        with suppress(OSError):  # A broken store must not keep plain jobs from running.
+        is_chosen, place = bool(place), os.path.realpath(place or home.store)
+        try:
             os.makedirs(place, 0o700, exist_ok=True)
+            TemporaryFile(dir=place).close()
+        except OSError as error:
+            if is_chosen:  # A fault in the home's own must not keep plain jobs from running.
+                raise _unwritable(place, error) from None
         return Store(place, Objects(place, digests), None, LogStore(place))
     try:
         bucket = Bucket(place, keys, may_use_role=True)
         bucket.write(urls.split_bucket(place)[1] + "surefoot", b"", 0)
     except OSError as error:
-        raise Unavailable(f"cannot write to the store {place}: {error.strerror}.") from None
+        raise _unwritable(place, error) from None
     # Not in the home's own store, whose objects a cache would evict.
     cache = os.path.join(home.path, "cache")
     return Store(

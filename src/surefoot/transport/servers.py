@@ -110,4 +110,4 @@ def in_words(error: OSError) -> str:
         )
     if isinstance(error, ssl.SSLError):
         return f"it does not speak TLS as expected ({error.reason})"
-    return error.strerror or str(error) or "it closed the connection; does it expect https?"
+    return error.strerror or str(error) or "it closed the connection, and may expect https"
