@@ -166,3 +166,15 @@ def test_a_store_that_names_no_bucket_or_no_usable_directory_is_refused(sf):
     refusal = sf("server", "run", "--store", sf.write("file", "") / "store", code=3)
     assert "cannot write to the store" in refusal.err
     assert sf("run", "--", "echo", "hi").out == "hi\n"
+
+
+def test_an_output_whose_name_a_bucket_cannot_hold_is_named(sf, minio):
+    sf.env |= minio.keys
+    flow = f"""
+        publish: {{to: "s3://{minio.new_bucket()}/out"}}
+        steps:
+          a:
+            outputs: [d/]
+            run: mkdir -p d; touch d/$'bad\\xff'
+    """
+    assert "whose name is not UTF-8" in sf.flow(flow, code=1).err

@@ -92,3 +92,8 @@ def test_a_checkpoint_that_is_not_there_is_an_error_in_the_job(sf):
         "was not made"
         in sf("run", "--checkpoint", "s", "--shell", "$SUREFOOT_CHECKPOINT", code=1).err
     )
+
+
+def test_a_checkpoint_must_be_inside_the_jobs_directory(sf):
+    for path in ("/state", "a/../../state"):
+        assert "the checkpoint" in sf("run", "--checkpoint", path, "--", "true", code=2).err

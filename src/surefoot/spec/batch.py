@@ -1,5 +1,6 @@
 """A batch as it is submitted and stored, and the checks that client and server both make."""
 
+import posixpath
 import re
 from typing import Annotated, Literal
 
@@ -277,6 +278,10 @@ def check_command(step: StepSpec) -> Command:
     check_value(step.setup or "", "setup")
     if step.image is not None:
         images.located(step.image, "/")
+    if step.checkpoint and posixpath.normpath(step.checkpoint).split("/")[0] in ("", ".."):
+        raise BadInput(
+            f"the checkpoint {quoted(step.checkpoint)} must be a path inside the job's directory."
+        )
     step.checkpoint_template()
     taken = (*step.params, *list_names(step.inputs, step.outputs))
     if twice := [name for name in names_of(step.sources) if name in taken]:

@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple
 
 from surefoot.errors import Unavailable
 from surefoot.spec import urls
+from surefoot.spec.text import quoted
 
 _PIECE_BYTES = 8 << 20
 _MAX_PARTS = 9000
@@ -115,6 +116,9 @@ class Bucket:
             raise PermissionError(errno.EACCES, "access is denied", name) from None
         except exceptions.PreconditionError:
             raise FileExistsError(errno.EEXIST, "it has changed", name) from None
+        except UnicodeEncodeError:
+            cause = f"a bucket cannot hold {quoted(key, 300)}, whose name is not UTF-8"
+            raise OSError(errno.EINVAL, cause, name) from None
         except (exceptions.InvalidPathError, ValueError) as error:
             raise OSError(errno.EINVAL, str(error).partition("\n")[0], name) from None
         except exceptions.BaseError as error:

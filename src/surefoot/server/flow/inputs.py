@@ -168,6 +168,11 @@ class Resolver:
                     found.problem = (
                         f"it needs {quoted(urls.shown(reference.path), 300)}, which does not exist"
                     )
+                    found.problem += (
+                        " (check the bucket's name, and end a folder with /)"
+                        if reference.path.startswith("s3://")
+                        else ""
+                    )
                 continue
             is_hoped_for |= not reference.is_declared
             try:
