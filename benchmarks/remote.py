@@ -3,7 +3,7 @@
 import os
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ import psutil
 
 from benchmarks.commands import JOBS
 from benchmarks.rig import SUREFOOT, Figure, Home, in_turn, new_home, ratio, seconds
+from tests.support.harness import until
 from tests.support.services import Minio, Postgres, free_port
 
 TRIVIAL = ("run", "--range", f"1-{JOBS}", "--", "/bin/true", "{i}")
@@ -22,13 +23,6 @@ class Machines(NamedTuple):
     home: Home
     user: dict[str, str]
     processes: dict[str, subprocess.Popen]
-
-
-def _until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "a service did not start"
-        time.sleep(0.1)
 
 
 @contextmanager
@@ -62,9 +56,9 @@ def _machines(*flags: str, keys: Mapping[str, str]) -> Iterator[Machines]:
             return word in done.stdout
 
         server = start("server", "run", "--listen", listen, *flags, env={**home.env, **keys})
-        _until(lambda: says(listen.encode(), "server", "status", "--json"))
+        until(lambda: says(listen.encode(), "server", "status", "--json"))
         agent = start("agent", "--dir", str(home.path / "agent"), env=elsewhere("node"))
-        _until(lambda: says(b"ready", "nodes"))
+        until(lambda: says(b"ready", "nodes"))
         yield Machines(home, elsewhere("user"), {"server": server, "agent": agent})
 
 

@@ -9,7 +9,7 @@ from surefoot.cli import display
 from surefoot.cli.options import address_argument, client_for, json_flag
 from surefoot.cli.progress import Progress
 from surefoot.client.api import Client, Stream
-from surefoot.client.following import Follower
+from surefoot.client.following import GRACE_SECONDS, Follower
 from surefoot.errors import BadInput
 from surefoot.spec.units import format_bytes, parse_seconds
 from surefoot.wire.addresses import parse_address
@@ -17,7 +17,6 @@ from surefoot.wire.views import JobOutput, Status
 
 TIMED_OUT = 124
 _REDRAW_SECONDS, _QUIET_SECONDS = 0.2, 2.0
-_GRACE_SECONDS = 10.0
 
 
 def poll_seconds(progress: Progress) -> float:
@@ -77,9 +76,7 @@ def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: boo
     except BadInput as error:
         raise BadInput(f"--timeout: {error}") from None
     client = client_for(where)
-    follower = Follower(
-        client, client.wait(address, 0, None if seconds is None else _GRACE_SECONDS)
-    )
+    follower = Follower(client, client.wait(address, 0, None if seconds is None else GRACE_SECONDS))
     status = wait_for(follower, Progress(), seconds)
     if follower.leaves_outputs_unpublished(status):
         display.note(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from surefoot.client.api import Client
 from surefoot.wire.views import Notes, Status
 
-_GRACE_SECONDS = 10.0
+GRACE_SECONDS = 10.0
 
 
 class Follower:
@@ -38,7 +38,7 @@ class Follower:
         deadline = None if timeout is None else time.monotonic() + timeout
         seconds = 0.0
         while True:
-            patience = None if deadline is None else seconds + _GRACE_SECONDS
+            patience = None if deadline is None else seconds + GRACE_SECONDS
             status = self._client.wait(self._address, seconds, patience)
             show(status)
             seconds = (

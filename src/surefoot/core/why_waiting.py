@@ -74,8 +74,12 @@ def why_node(node: Node) -> Why:
         NodeState.DRAINING: Reason.DRAINING,
     }
     reason = reasons.get(node.shown_state, Reason.STARTING)
-    hint = f"surefoot node {'resume' if node.draining else 'logs'} {node.id}"
-    return Why(reason, f"node {node.id} is {node.shown_state}.", [_node_in_words(node)], hint)
+    message = f"node {node.id} is {node.shown_state}."
+    return Why(reason, message, [_node_in_words(node)], _next_for(node))
+
+
+def _next_for(node: Node) -> str:
+    return f"surefoot node {'resume' if node.draining else 'logs'} {node.id}"
 
 
 def _why_handed_out(state: State, attempt: Attempt, subject: str) -> Why:
@@ -118,7 +122,7 @@ def _why_queued(state: State, step: Step, subject: str) -> Why:
         cause = lack
         if idle := next((n for n in nodes if not n.takes_work and not n.lacks(step.site)), None):
             cause += f"; node {idle.id} has that, but is {idle.shown_state}"
-            hint = f"surefoot node {'resume' if idle.draining else 'logs'} {idle.id}"
+            hint = _next_for(idle)
     elif reason is Reason.NO_NODE_FITS:
         cause, flags = _misfit(
             demand, [n for n in nodes if n.takes_work and not n.lacks(step.site)]

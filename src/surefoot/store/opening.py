@@ -38,7 +38,8 @@ def open_store(home: Home, place: str | None, keys: Mapping[str, str]) -> Store:
         is_chosen, place = bool(place), os.path.realpath(place or home.store)
         try:
             os.makedirs(place, 0o700, exist_ok=True)
-            TemporaryFile(dir=place).close()
+            if is_chosen:
+                TemporaryFile(dir=place).close()
         except OSError as error:
             if is_chosen:  # A fault in the home's own must not keep plain jobs from running.
                 raise _unwritable(place, error) from None

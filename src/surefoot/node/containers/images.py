@@ -57,7 +57,7 @@ class Images:
             return self._ready[key]
 
     def find(self, name: str, wanted: str | None = None) -> Image:
-        runtime = next((each for each in images.runtimes_for(name) if shutil.which(each)), None)
+        runtime = _runtime_for(name)
         if runtime is None:
             raise BadImage(name, f"needs {' or '.join(images.runtimes_for(name))}")
         if runtime == "apptainer":
@@ -122,10 +122,8 @@ class Images:
         raise BadImage(name, f"cannot be started: {_last_line(done)}")
 
     def remove_container(self, name: str, container: str) -> None:
-        runtime = next(
-            (each for each in images.runtimes_for(name) if shutil.which(each)), "apptainer"
-        )
-        if runtime != "apptainer":
+        runtime = _runtime_for(name)
+        if runtime and runtime != "apptainer":
             at_once = ["--time=0"] * (runtime == "podman")
             # podman's first try stops a container whose monitor was killed, and then fails.
             for _ in range(3):
@@ -146,6 +144,10 @@ class Images:
             )
         except subprocess.TimeoutExpired:
             return subprocess.CompletedProcess(argv, 1, "", f"{argv[0]} took too long")
+
+
+def _runtime_for(name: str) -> str | None:
+    return next((each for each in images.runtimes_for(name) if shutil.which(each)), None)
 
 
 def oci_run(runtime: str) -> list[str]:

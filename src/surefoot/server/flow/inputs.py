@@ -168,11 +168,8 @@ class Resolver:
                     found.problem = (
                         f"it needs {quoted(urls.shown(reference.path), 300)}, which does not exist"
                     )
-                    found.problem += (
-                        " (check the bucket's name, and end a folder with /)"
-                        if reference.path.startswith("s3://")
-                        else ""
-                    )
+                    if reference.path.startswith("s3://"):
+                        found.problem += " (check the bucket's name, and end a folder with /)"
                 continue
             is_hoped_for |= not reference.is_declared
             try:
