@@ -9,6 +9,7 @@ from surefoot.ledger.leading import Lease
 from surefoot.ledger.sqlite import SqliteDatabase
 from surefoot.spec.config import Config
 from tests.support.cluster import Cluster
+from tests.support.disks import FILE_SYSTEMS, Disk, SurefootOnDisk
 from tests.support.harness import Surefoot, until
 from tests.support.pools import Pools
 from tests.support.runtimes import Runtimes
@@ -83,6 +84,15 @@ def sf(tmp_path, db):
     surefoot = Surefoot(tmp_path, db)
     yield surefoot
     surefoot.close()
+
+
+@pytest.fixture(params=FILE_SYSTEMS)
+def sf_on_disk(tmp_path, request):
+    """To test one file system only, use `parametrize("sf_on_disk", ["xfs"], indirect=True)`."""
+    with Disk(tmp_path / "disk", request.param) as disk:
+        surefoot = SurefootOnDisk(disk)
+        yield surefoot
+        surefoot.close()
 
 
 @pytest.fixture
