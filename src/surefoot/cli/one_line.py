@@ -40,6 +40,7 @@ def command_workflow(argv: list[str], source_order: list[str], options: dict[str
         if options["image"] is None
         else images.located(from_system(options["image"]), current_directory()),
         checkpoint=options["checkpoint"] and from_system(options["checkpoint"]),
+        stage=options["stage"],
     )
     wanted = {name for text in texts_of(spec) for name in names_in(text)}
     values = iter(options["values"])
@@ -48,6 +49,9 @@ def command_workflow(argv: list[str], source_order: list[str], options: dict[str
         for kind in source_order
     ]
     step = Step(spec, sources=read)
+    step.source_files = [
+        (options[kind], Place()) for kind in source_order if kind in ("sheet", "lines", "commands")
+    ]
     step.input_places, step.output_places = (
         [Place()] * len(spec.inputs),
         [Place()] * len(spec.outputs),

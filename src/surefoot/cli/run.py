@@ -99,6 +99,11 @@ _FILE = click.Path(allow_dash=True, readable=False)
 @click.option("--setup", metavar="SCRIPT", help="Run this first, in a login bash: module load bwa.")
 @click.option("--input", multiple=True, metavar="PATH", help="A file that each job reads.")
 @click.option(
+    "--stage",
+    type=click.Choice(["copy", "link"]),
+    help="Give jobs private copies of inputs, or links, at any size.",
+)
+@click.option(
     "--output",
     multiple=True,
     metavar="PATH",

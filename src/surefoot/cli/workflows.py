@@ -37,7 +37,9 @@ def file_workflow(file: str, options: dict[str, Any], problems: Problems) -> Wor
             raise BadInput(f"{flag(name)} is for a command, and not for a workflow file.")
     written: dict[str, object] = {**written_settings(options)}
     written |= {
-        name: from_system(options[name]) for name in ("setup", "version", "image") if options[name]
+        name: from_system(options[name])
+        for name in ("setup", "version", "image", "stage")
+        if options[name]
     }
     if options["env"]:
         written["env"] = dict(map(variable, options["env"]))

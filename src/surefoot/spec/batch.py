@@ -17,6 +17,7 @@ from surefoot.spec.files import (
     OutputPath,
     PathTemplate,
     Reference,
+    Stage,
     list_names,
 )
 from surefoot.spec.items import Items, RowReader, Source, names_of
@@ -73,6 +74,10 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     late: Late | None = None
     task_images: tuple[str, ...] = ()
     """If it has any, it is a TES task: `run` is only shown, and the context's document is run."""
+    stage: Stage | None = None
+    """For the inputs that do not state their own."""
+    may_link: bool = False
+    """Its submitter was warned that a large input is a symlink where it cannot be mounted."""
 
     @property
     def has_files(self) -> bool:
@@ -159,6 +164,11 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     """It came over the network, so it has only the variables that its steps name."""
     client_publishes: bool = False
     document: Document | None = None
+    marked: tuple[str, ...] = ()
+    """Top-level names in the project where steps read outputs and the user's files together.
+
+    Outputs published under them are marked, so that a later run can tell the two apart.
+    """
 
     @property
     def destination(self) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -13,6 +13,11 @@ from surefoot.spec.placeholders import Field, Placeholders
 from surefoot.spec.text import quoted
 
 DIGEST = r"[0-9a-f]{64}"
+Stage = Literal["copy", "link"]
+"""What a job gets for an input: a private file of its own, or a link to shared bytes."""
+DIRECTORY_MODE_BITS = 0o3777
+"""A directory keeps its setgid and sticky bits. A file keeps only its permissions."""
+MAX_DATE_NS = 1 << 62
 
 
 class FileEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,6 +30,7 @@ class FileEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     partial: bool = False
     implied: bool = False
     """A file parameter that the step uses. It is not among the words of `{inputs}`."""
+    stage: Stage | None = None
 
 
 class File(msgspec.Struct, frozen=True, array_like=True, gc=False, forbid_unknown_fields=True):
@@ -40,6 +46,13 @@ class File(msgspec.Struct, frozen=True, array_like=True, gc=False, forbid_unknow
     url: str | None = None
     etag: str | None = None
     """If set, the digest is only that of the ETag: the file has not been read."""
+    modified_ns: int = 0
+    """Its modification time, or 0 if that is not known. It is in no cache key."""
+
+    @property
+    def has_mode(self) -> bool:
+        """A directory that was only implied, or listed by format 1, has a file's default mode."""
+        return bool(self.digest or self.mode & 0o100)
 
 
 class OutputPath(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -198,7 +211,9 @@ def is_sound(file: File) -> bool:
     except (BadInput, UnicodeError):
         return False
     has_content = not file.digest if file.path.endswith("/") else re.fullmatch(DIGEST, file.digest)
-    return is_tidy and bool(has_content) and 0 <= file.mode <= 0o777 and 0 <= file.size < 1 << 53
+    has_plain_mode = not file.mode & ~(0o777 if file.digest else DIRECTORY_MODE_BITS)
+    is_in_range = 0 <= file.size < 1 << 53 and 0 <= file.modified_ns <= MAX_DATE_NS
+    return is_tidy and bool(has_content) and has_plain_mode and is_in_range
 
 
 def undeclared_among(files: Sequence[File], outputs: Sequence[OutputPath]) -> File | None:

@@ -15,8 +15,11 @@ MAX_WALKED_JOBS = 10_000_000
 MAX_DOCUMENT_BYTES = 32 << 20
 MAX_DOCUMENT_DEPTH = 32
 MAX_ALIASED_VALUES = 1_000_000
-# A larger file is linked and checked afterwards, not copied.
+# A file up to this size is stored at submission, and travels whole in one request.
 MAX_COPIED_BYTES = 1 << 20
+DEFAULT_MAX_COPY_BYTES = 1 << 30
+# Linux allows 100,000 mounts in a namespace, and each one slows the job's start.
+MAX_MOUNTS_PER_JOB = 10_000
 MAX_SNAPSHOT_BYTES = 256 << 20
 # Jobs prefer a node that already holds an input of this size.
 LARGE_BYTES = 64 << 10

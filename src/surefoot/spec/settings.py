@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from surefoot.errors import BadInput
 from surefoot.spec import units
-from surefoot.spec.limits import DEFAULT_LOG_BYTES
+from surefoot.spec.limits import DEFAULT_LOG_BYTES, DEFAULT_MAX_COPY_BYTES
 from surefoot.spec.text import printable, quoted, suggestion
 
 NAME = r"\w[\w.-]{0,62}"
@@ -45,6 +45,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     limits: tuple[tuple[str, _Positive], ...] = ()
     preemptible: bool = False
     secrets: tuple[str, ...] = ()
+    max_copy_bytes: _Bytes = DEFAULT_MAX_COPY_BYTES
 
 
 class GroupLimits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -150,6 +151,7 @@ KEYS = {
     "max_parallel": _integer("max_parallel", 1, "Run at most this many jobs at once."),
     "priority": _integer("priority", -_BILLION, "Higher goes first (0)."),
     "max_log": _size("max_log", "Keep this much of each job's stdout, and of its stderr (256M)."),
+    "max_copy": _size("max_copy", "Mount a larger input read-only, and do not copy it (1G)."),
     "pool": Key("pool", parse_name, "POOL", "Run only on nodes of this pool."),
     "labels": Key(
         "labels",

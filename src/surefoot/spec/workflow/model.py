@@ -33,6 +33,8 @@ class Step:
     input_places: list[Place] = field(default_factory=list)
     output_places: list[Place] = field(default_factory=list)
     after: list[After] = field(default_factory=list)
+    source_files: list[tuple[str, Place]] = field(default_factory=list)
+    """The sheet and the file of lines that were read for its items, as they were opened."""
     is_sound: bool = True
     """If not, its problem has been reported, and nothing that follows from that should be."""
 

@@ -11,7 +11,7 @@ from surefoot.spec import images, paths, sources, units, urls
 from surefoot.spec.batch import Publish, StepSpec, check_step_name, groups_of
 from surefoot.spec.commands import Run
 from surefoot.spec.documents import Entry, Place, Problems
-from surefoot.spec.files import FileEntry
+from surefoot.spec.files import FileEntry, Stage
 from surefoot.spec.items import Range
 from surefoot.spec.limits import MAX_JOBS_PER_BATCH
 from surefoot.spec.placeholders import Placeholders, names_in
@@ -90,6 +90,12 @@ def _over(lower: Keys, upper: Keys, leaving: tuple[str, ...] = ()) -> dict[str, 
     return keys
 
 
+def _stage(keys: Keys) -> Stage | None:
+    if "stage" not in keys:
+        return None
+    return "link" if keys["stage"].text() == "link" else "copy"
+
+
 class _Unknowable(Exception):
     """It uses a parameter whose own problem has been reported."""
 
@@ -121,6 +127,8 @@ class _Reader:
         for entry, where in zip(outputs, step.output_places, strict=True):
             if entry.partial:
                 problems.add(where, f"{subject}: partial is for inputs. An output may be optional.")
+            if entry.stage:
+                problems.add(where, f"{subject}: stage is for inputs. For outputs, see publish.")
         setup = keys["setup"].text() if "setup" in keys else None
         texts = [*((run,) if isinstance(run, str) else run or ()), *env.values(), setup or ""]
         inputs += self._file_params(texts, inputs, step)
@@ -138,6 +146,7 @@ class _Reader:
             cache=self._switch(keys, "cache", True),
             always=self._switch(keys, "always", False),
             checkpoint=keys["checkpoint"].text() if "checkpoint" in keys else None,
+            stage=_stage(keys),
         )
         step.after = [
             After(key, target.text(), target.place)
@@ -234,9 +243,12 @@ class _Reader:
                 keys = {"path": each} if isinstance(each.value, str) else each.mapping()
                 if "path" in keys:
                     sides = tuple(side.text() for side in keys.get("with", _NOTHING).listed())
-                    switches = (self._switch(keys, key, False) for key in ("optional", "partial"))
+                    optional = self._switch(keys, "optional", False)
+                    partial = self._switch(keys, "partial", False)
                     path = os.path.expanduser(keys["path"].text())
-                    entries.append(FileEntry(path, name, sides, *switches))
+                    entries.append(
+                        FileEntry(path, name, sides, optional, partial, stage=_stage(keys))
+                    )
                     places.append(each.place)
         return entries
 
@@ -258,6 +270,8 @@ class _Reader:
                 self._problems.add(each[key].place, f"{subject}: {key} needs {needed}.")
         for key, entry in each.items():
             with self._problems.at(entry.place, subject):
+                if key in ("sheet", "lines"):
+                    step.source_files.append((self._located(entry), entry.place))
                 if key == "range":
                     Frames(text := self._filled(entry))
                     size = self._filled(each["chunk"]) if "chunk" in each else None

@@ -6,6 +6,8 @@ They type the Python API, check the shape of what is written, and generate the J
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Required, TypedDict
 
+from surefoot.spec.files import Stage
+
 Value = str | int | float | bool
 Number = str | int | float
 Whole = str | int
@@ -20,6 +22,7 @@ FileKeys = TypedDict(
         "with": Annotated[Names, "Suffixes of side files that travel with it: [.bai]."],
         "optional": Annotated[Switch, "It may be absent."],
         "partial": Annotated[Switch, "Of an input: take what its producers that succeeded made."],
+        "stage": Annotated[Stage, "Of an input: a private copy, or a link to shared bytes."],
     },
     total=False,
 )
@@ -65,6 +68,8 @@ class Defaults(GroupKeys, total=False):
     max_memory: str
     on_lost: str
     max_log: str
+    max_copy: Annotated[str, "A larger input is mounted read-only, and not copied."]
+    stage: Annotated[Stage, "Its inputs are private copies, or links to shared bytes."]
     pool: str
     labels: Mapping[str, Value] | str
     limits: Annotated[Mapping[str, Whole] | str, "Counted things that each job holds: {arnold: 1}."]
