@@ -17,6 +17,7 @@ _PHRASES = {
     Reason.START_FAILED: "could not be started",
     Reason.OUTPUT_MISSING: "did not make a declared output",
     Reason.OUTPUT_INVALID: "made an output that cannot be stored",
+    Reason.LEFTOVER_KILLED: "left processes running that had to be killed",
     Reason.RESULT_INVALID: "its result could not be processed",
     Reason.INPUT_CHANGED: "an input changed after submission",
     Reason.SUPERSEDED: "stopped, because its inputs were being made again",
@@ -83,6 +84,8 @@ def why_job(job: JobView, settings: Settings, stderr_end: str) -> Why:
         evidence.append(_SHELL_CODES[result.exit_code])
     if result and job.reason is Reason.SIGNAL:
         evidence.append("Surefoot did not send that signal, and saw no out-of-memory kill")
+    if job.reason is Reason.LEFTOVER_KILLED:
+        evidence.append("those processes may not have finished its outputs, so none was kept")
     if job.reason in (Reason.NODE_LOST, Reason.INTERRUPTED):
         rule = (
             "is not run again" if settings.on_lost == "fail" else f"gets {MAX_LOSSES_PER_JOB} tries"
@@ -107,6 +110,12 @@ def _next_command(job: JobView, settings: Settings) -> str:
     if job.reason is Reason.OUT_OF_MEMORY and job.result and job.result.memory_bytes:
         flag = "--max-memory" if settings.max_memory_bytes else "--memory"
         return f"surefoot set {step} {flag} {format_bytes(2 * job.result.memory_bytes)} && {retry}"
+    if job.reason is Reason.LEFTOVER_KILLED:
+        longer = format_seconds(max(10 * settings.grace_seconds, 10))
+        return (
+            'make the command "wait" for its background work and stop its daemons, or allow more '
+            f"time: surefoot set {step} --grace {longer} && {retry}"
+        )
     if job.reason is Reason.QUEUE_TIMEOUT:
         return f"surefoot set {step} --queue-timeout none && {retry} && surefoot why {job.id}"
     limits = {

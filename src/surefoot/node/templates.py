@@ -113,6 +113,8 @@ class StepTemplate:
         if manifest.is_private:
             order = order._replace(directory=to_bytes(manifest.directory))
             variables[b"PWD"] = to_bytes(manifest.directory)
+        if files.outputs:
+            order = order._replace(leftover_grace_seconds=plan.settings.grace_seconds)
         if files.checkpoint:
             variables[b"SUREFOOT_CHECKPOINT"] = to_bytes(f"{manifest.control}/{CHECKPOINT_PROGRAM}")
         if spec.image:

@@ -17,6 +17,7 @@ from surefoot.server.sessions import Session
 from surefoot.server.sharing.vault import Vault
 from surefoot.spec.text import printable
 from surefoot.wire import link
+from surefoot.wire.states import NoteKind, Reason
 
 
 class Hearing:
@@ -54,8 +55,8 @@ class Hearing:
             case link.Report():
                 return self._on_report(node, message, state)
             case link.Finished():
+                self._before_end(node, message.ended)
                 mask = partial(self._masked, node, message.ended.attempt)
-                message.ended.evidence = message.ended.evidence and mask(message.ended.evidence)
                 message.left_behind = [*map(mask, message.left_behind)]
                 session.unsent.append(results.on_finished(reader, state, node, message))
             case link.Unstaged():
@@ -87,13 +88,28 @@ class Hearing:
 
     def _on_report(self, node: Node, report: link.Report, state: State) -> bool:
         for event in report.events:
-            if isinstance(event, link.Ended) and event.evidence:
-                event.evidence = self._masked(node, event.attempt, event.evidence)
+            if isinstance(event, link.Ended) and (event.evidence or event.left_in_scratch):
+                self._before_end(node, event)
         if not save_output(self._commits, node, report):
             return False
         _save_traces(self._commits.database, node, report)
         nodes.on_report(state, node, report)
         return True
+
+    def _before_end(self, node: Node, ended: link.Ended) -> None:
+        """Mask the secrets in an attempt's evidence, and save its notes for the summary."""
+        attempt = node.attempts.get(ended.attempt)
+        if attempt is None:
+            return
+        mask = partial(self._masked, node, attempt.id)
+        ended.evidence = ended.evidence and mask(ended.evidence)
+        job = attempt.job
+        add_notes = partial(results.add_notes, self._commits.database, job.step, job.position)
+        if ended.cut_short and ended.reason is Reason.SUCCEEDED:
+            add_notes(NoteKind.CUT_SHORT, [mask(path) for path in ended.cut_short])
+        if ended.left_in_scratch:
+            places = [f"{node.name}:{mask(path)}" for path in ended.left_in_scratch]
+            add_notes(NoteKind.LEFT_IN_SCRATCH, places)
 
     def _masked(self, node: Node, attempt_id: int, text: str) -> str:
         """The keeper masks logs. Names of files and of processes come by another way."""

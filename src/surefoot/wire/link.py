@@ -84,6 +84,10 @@ class Ended(_Message):
     has_output: bool = True
     dropped_bytes: _Count = 0
     evidence: str | None = None
+    cut_short: tuple[str, ...] = ()
+    """Some files that its leftover processes had open for writing when they were killed."""
+    left_in_scratch: tuple[str, ...] = ()
+    """Some paths that its batch has left in the node's scratch directory."""
 
 
 class Traced(_Message):

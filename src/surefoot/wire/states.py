@@ -55,6 +55,7 @@ class Reason(StrEnum):
     START_FAILED = "start_failed"
     OUTPUT_MISSING = "output_missing"
     OUTPUT_INVALID = "output_invalid"
+    LEFTOVER_KILLED = "leftover_killed"
     RESULT_INVALID = "result_invalid"
     INPUT_CHANGED = "input_changed"
     SUPERSEDED = "superseded"
@@ -129,6 +130,8 @@ class Miss(StrEnum):
 class NoteKind(StrEnum):
     LEFT_OUT = "left_out"
     LEFT_BEHIND = "left_behind"
+    LEFT_IN_SCRATCH = "left_in_scratch"
+    CUT_SHORT = "cut_short"
     REPLACED = "replaced"
     RESTORED = "restored"
     RECOMPUTED = "recomputed"
@@ -165,6 +168,14 @@ DONE_IN_WORDS = {
 NOTES_IN_WORDS = {
     "left_out": "Left out of partial inputs, because what makes them did not succeed",
     "left_behind": "Made but not declared as outputs, and so not kept",
+    "left_in_scratch": (
+        "Left in a node's scratch directory, and not brought back. To get such files, declare them "
+        "as outputs (--output)"
+    ),
+    "cut_short": (
+        "Perhaps incomplete: a process that outlived its job was killed while writing. To let it "
+        'finish, end the script with "wait"'
+    ),
     "replaced": "Replaced, with no record that Surefoot wrote them so. The old bytes are safe",
     "restored": "Put back from the store",
     "recomputed": "Made again, because the store's copy was dropped, missing or damaged",

@@ -12,6 +12,7 @@ import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from math import ceil
 
 import msgspec
 from msgspec.structs import replace
@@ -25,8 +26,10 @@ from surefoot.wire.link import Ended
 from surefoot.wire.states import Reason
 
 # A shell names the signal on its own stderr if one killed its child, and is silent after an exit.
+# The kernel kills all of a container when this script exits, so the script does the keeper's work
+# on leftover processes. `kill -0 -1` says whether there are any, if the pids are the container's.
 _FIRST_PROCESS = rb"""
-notes=$1; umask "$2"; shift 2
+notes=$1; umask "$2"; grace_tenths=$3; shift 3
 : >"$notes/began"
 [ -z "$SUREFOOT_PATH" ] || SUREFOOT_PATH=$PATH
 command -v -- "$1" >/dev/null 2>&1 || { echo "$1" >"$notes/not_found"; exit 127; }
@@ -34,6 +37,24 @@ exec 3>&2 2>"$notes/said"
 (exec "$@" 2>&3 3>&-)
 status=$?
 exec 2>/dev/null
+await_leftovers() {
+  tenths=$grace_tenths
+  while [ "$tenths" -gt 0 ] && kill -0 -1; do
+    if sleep 0.1; then tenths=$((tenths - 1)); else sleep 1; tenths=$((tenths - 10)); fi
+  done
+}
+if [ $status = 0 ] && { [ $$ = 1 ] || [ "$PPID" = 1 ]; } && kill -0 -1; then
+  [ -z "$grace_tenths" ] || await_leftovers
+  if kill -0 -1; then
+    set -- /proc/[0-9]*
+    for process; do
+      case $process in /proc/1 | /proc/$$) continue ;; esac
+      read -r name <"$process/comm" && echo "$name"
+      ls -l "$process/fd" | grep '^l.w.* -> /' >>"$notes/open"
+    done >"$notes/leftovers"
+    [ -z "$grace_tenths" ] || { : >"$notes/unfinished"; kill -TERM -1; await_leftovers; }
+  fi
+fi
 for name in memory.max memory.events memory/memory.limit_in_bytes memory/memory.oom_control; do
   [ -r "/sys/fs/cgroup/$name" ] && while read -r line; do echo "$line"; done <"/sys/fs/cgroup/$name"
 done >"$notes/memory"
@@ -42,6 +63,7 @@ echo $status >"$notes/status"
 exit $status
 """
 _PAGE_BYTES = 1 << 16
+_NAMED = 5
 
 
 class Errand(msgspec.Struct):
@@ -83,7 +105,9 @@ def wrapped(
         strict = [b"-e", b"-o", b"pipefail"] if image.shell == "bash" else [b"-e"]
         argv = [image.shell.encode(), *strict, b"-c", b"--", *argv]
     if image.shell:
-        argv = [b"sh", b"-c", _FIRST_PROCESS, b"sh", control, b"%o" % umask, *argv]
+        grace = order.leftover_grace_seconds
+        tenths = b"" if grace is None else b"%d" % ceil(10 * grace)
+        argv = [b"sh", b"-c", _FIRST_PROCESS, b"sh", control, b"%o" % umask, tenths, *argv]
     else:
         os.close(os.open(control + b"/has_no_shell", os.O_CREAT, 0o600))
     mounts = [_mount(directory), _mount(control), *(_mount(path, True) for path in readable)]
@@ -182,6 +206,10 @@ def as_it_ended(ended: Ended, control: bytes, memory_bytes: int, stderr_end: str
         ended = replace(
             ended, reason=Reason.SIGNAL, exit_code=None, signal=(ended.exit_code or 0) - 128
         )
+    if (leftovers := note(b"leftovers")) is not None:
+        ended = _with_leftovers(
+            ended, leftovers, note(b"open") or "", is_failure=note(b"unfinished") is not None
+        )
     # The count is believed only if the limit shows that it is the container's own cgroup.
     seen = re.match(r"(\d{1,20})\n(?s:.*)oom_kill ([1-9]\d*)", note(b"memory") or "")
     if seen and memory_bytes and abs(int(seen[1]) - memory_bytes) < _PAGE_BYTES:
@@ -189,3 +217,18 @@ def as_it_ended(ended: Ended, control: bytes, memory_bytes: int, stderr_end: str
         evidence += f", of {format_bytes(memory_bytes)}"
         return replace(ended, reason=Reason.OUT_OF_MEMORY, evidence=evidence)
     return ended
+
+
+def _with_leftovers(ended: Ended, names: str, descriptors: str, is_failure: bool) -> Ended:
+    """Record the processes that were killed with the container. `descriptors` is from `ls -l`."""
+    listed = ", ".join(sorted(set(names.splitlines()))[:_NAMED])
+    evidence = f"it exited and left processes behind ({listed})"
+    if is_failure:
+        ended = replace(ended, reason=Reason.LEFTOVER_KILLED)
+        evidence += ", which had not finished after the grace period"
+    paths = {line.partition(" -> ")[2] for line in descriptors.splitlines()}
+    files = [p for p in paths if p and not p.startswith("/dev/") and not p.endswith("(deleted)")]
+    cut_short = tuple(sorted(files)[:_NAMED])
+    if cut_short:
+        evidence += f"\nthey had open for writing: {', '.join(cut_short)}"
+    return replace(ended, evidence=evidence, cut_short=cut_short)

@@ -60,6 +60,9 @@ class Order(NamedTuple):
     """Set if the argv starts a container."""
     secrets: dict[bytes, bytes] | None = None
     """More variables, whose values are never an argument, and are masked in its output."""
+    leftover_grace_seconds: float | None = None
+    """Set only if the job declares outputs: how long the processes that outlive its main process
+    have to finish. If they have to be killed, the attempt fails."""
 
 
 class Ending(NamedTuple):
@@ -74,6 +77,8 @@ class Ending(NamedTuple):
     has_output: bool = False
     dropped_bytes: int = 0
     evidence: str | None = None
+    cut_short: tuple[str, ...] = ()
+    left_in_scratch: tuple[str, ...] = ()
 
 
 class DamagedFrame(Exception):

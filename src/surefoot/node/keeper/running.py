@@ -1,7 +1,8 @@
 """One attempt, from its first process to the death of its last, and the verdict on it.
 
 It is over when its main process has exited and nothing else of it is alive. Whatever has to be
-ended gets TERM, then KILL once the grace period has passed.
+ended gets TERM, then KILL once the grace period has passed. If a job with declared outputs exits 0,
+its leftover processes may still be writing them, so they first get a grace period with no signal.
 """
 
 import os
@@ -14,6 +15,7 @@ from typing import TypeVar
 from surefoot.node.keeper import linux
 from surefoot.node.keeper.capture import Capture
 from surefoot.node.keeper.cgroups import MemoryGroup
+from surefoot.node.keeper.open_files import open_for_writing, shown
 from surefoot.node.keeper.protocol import Ending, Order
 from surefoot.node.keeper.spawning import Spawner
 from surefoot.node.keeper.tracing import Tracer
@@ -23,6 +25,7 @@ _SAMPLE_SECONDS = 0.5
 _WATCH_SECONDS = 0.05
 _CONFIRM_SECONDS = 0.1
 _RUNTIME_SECONDS = 20.0
+_NAMED = 5
 
 
 class Running:
@@ -54,6 +57,8 @@ class Running:
         self._stop_reason: str | None = None
         self._kill_at = inf
         self._runtime_ends_at = inf
+        self._leftovers_due_at = inf
+        self._cut_short: tuple[str, ...] = ()
         self._told: set[int] = set()
         self._killed = False
         self._cpu_seconds = 0.0
@@ -73,7 +78,7 @@ class Running:
         return code in (-number, 128 + number) and self._stop_reason is None
 
     def next_look(self, now: float) -> float:
-        if min(self._kill_at, self._runtime_ends_at) < inf or self.verdict_at:
+        if self.wait_status is not None or min(self._kill_at, self._runtime_ends_at) < inf:
             return now + _CONFIRM_SECONDS
         watched = self.order.memory_bytes and not self.group
         due = now + (_WATCH_SECONDS if watched else _SAMPLE_SECONDS)
@@ -94,10 +99,9 @@ class Running:
             ticks = self._measured(linux.cpu_ticks, members) or 0
             self.tracer.add_point(now, self._cpu_seconds + ticks / linux.TICKS_PER_SECOND)
         if self._kill_at == inf:
-            if self.wait_status is not None and members:
-                names = ", ".join(sorted({linux.name_of(pid) for pid in members})[:5])
-                self._terminate(members, now, f"it exited and left processes behind ({names})")
-            elif self.wait_status is None and (breach := self._breach(members, resident, now)):
+            if self.wait_status is not None:
+                self._look_at_leftovers(members, resident, now)
+            elif breach := self._breach(members, resident, now):
                 self._stop_reason = breach[0]
                 self._terminate(members, now, breach[1])
         if now >= self._kill_at:
@@ -107,10 +111,33 @@ class Running:
                 self._killed = True
                 self._evidence.append(f"sent KILL to {_processes(members)}")
 
+    def _look_at_leftovers(self, members: list[int], resident: int, now: float) -> None:
+        alive = list(filter(linux.is_alive, members))
+        if not alive:
+            return
+        names = ", ".join(sorted({linux.name_of(pid) for pid in alive})[:_NAMED])
+        cause = f"it exited and left processes behind ({names})"
+        grace = self.order.leftover_grace_seconds
+        if grace is not None and self.wait_status == 0:
+            self._leftovers_due_at = min(self._leftovers_due_at, now + grace)
+            if breach := self._breach(members, resident, now):
+                self._stop_reason = breach[0]
+                self._evidence.append(breach[1])
+            elif now >= self._leftovers_due_at:
+                self._stop_reason = "leftover_killed"
+                cause += f", which had not finished after the grace period of {grace:g}s"
+            else:
+                return
+        self._cut_short = tuple(map(shown, open_for_writing(alive)[:_NAMED]))
+        self._terminate(members, now, cause)
+        if self._cut_short:
+            self._evidence.append(f"they had open for writing: {', '.join(self._cut_short)}")
+
     def _inside(self, members: list[int], now: float) -> list[int]:
         """A runtime is left to pass on the last output and clean up, unless it takes too long."""
         inside = list(filter(linux.is_contained, members))
-        if self.wait_status is not None or now >= self._kill_at:
+        is_waiting_for_leftovers = self._leftovers_due_at < inf and inside
+        if (self.wait_status is not None and not is_waiting_for_leftovers) or now >= self._kill_at:
             self._runtime_ends_at = min(self._runtime_ends_at, now + _RUNTIME_SECONDS)
         if now >= self._runtime_ends_at:
             self._kill_at = min(self._kill_at, now)
@@ -202,6 +229,7 @@ class Running:
             bool(stdout.seen or stderr.seen),
             stdout.dropped + stderr.dropped,
             "\n".join(self._evidence) or None,
+            self._cut_short,
         )
 
 
