@@ -29,10 +29,8 @@ def test_the_schema_accepts_the_examples_and_refuses_mistakes(sf):
 
 
 def test_every_setting_is_a_key_of_a_step():
-    assert (
-        Defaults.__annotations__.keys() - {"env", "setup", "cache", "version", "image"}
-        == KEYS.keys()
-    )
+    other_keys = {"env", "setup", "cache", "version", "image", "stage"}
+    assert Defaults.__annotations__.keys() - other_keys == KEYS.keys()
 
 
 def test_a_graph_needs_no_inputs_and_no_server(sf):
