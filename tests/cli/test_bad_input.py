@@ -35,7 +35,7 @@ FILES = {
         ("--lines empty.txt -- true", "empty.txt has no lines"),
         ("--lines missing.txt -- true", "cannot read missing.txt: No such file"),
         ("--lines long.txt -- echo {}", "long.txt, line 2: the value is 200,000 bytes"),
-        ("--sheet ragged.csv -- true", 'ragged.csv, row 3 has 1 cell, so none for column "n"'),
+        ("--sheet ragged.csv -- echo {n}", 'row 3 has 1 cell, so none for column "n"'),
         ("--sheet nul.csv -- echo {}", 'nul.csv, row 2, column "sample": the value holds a NUL'),
         ("--sheet s.csv -- echo {n:03d}", 's.csv, row 3, column "n": {n:03d} needs a whole number'),
         ("--sheet s.csv -- echo {smaple}", "Did you mean {sample}?"),

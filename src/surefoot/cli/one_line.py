@@ -17,6 +17,7 @@ from surefoot.spec.items import Range
 from surefoot.spec.placeholders import names_in
 from surefoot.spec.ranges import Frames
 from surefoot.spec.settings import Settings, with_changes
+from surefoot.spec.sheet_options import SHEET_KEYS, parse_options
 from surefoot.spec.text import from_system, printable, quoted, shortened
 from surefoot.spec.workflow.model import Glob, Step, Workflow
 
@@ -42,10 +43,10 @@ def command_workflow(argv: list[str], source_order: list[str], options: dict[str
         checkpoint=options["checkpoint"] and from_system(options["checkpoint"]),
         stage=options["stage"],
     )
-    wanted = {name for text in texts_of(spec) for name in names_in(text)}
+    texts = list(texts_of(spec))
     values = iter(options["values"])
     read = [
-        sources.read_values(next(values)) if kind == "values" else _source(kind, options, wanted)
+        sources.read_values(next(values)) if kind == "values" else _source(kind, options, texts)
         for kind in source_order
     ]
     step = Step(spec, sources=read)
@@ -68,6 +69,7 @@ def _check_combination(argv: list[str], order: list[str], options: dict[str, Any
     if "commands" in order and len(order) > 1:
         raise BadInput("--commands runs each line as it is, so it takes no other source.")
     needs = {"chunk": ("range",), "by": ("sheet",), "null": ("lines", "commands")}
+    needs |= dict.fromkeys(SHEET_KEYS, ("sheet",))
     for name, kinds in needs.items():
         if options[name] and not any(kind in order for kind in kinds):
             raise BadInput(f"--{name} needs {' or '.join(f'--{kind}' for kind in kinds)}.")
@@ -77,7 +79,7 @@ def _check_combination(argv: list[str], order: list[str], options: dict[str, Any
         raise BadInput("--lines and --sheet cannot both read standard input.")
 
 
-def _source(kind: str, options: dict[str, Any], wanted: set[str]) -> Range | sources.Rows | Glob:
+def _source(kind: str, options: dict[str, Any], texts: list[str]) -> Range | sources.Rows | Glob:
     given = options[kind]
     if kind == "range":
         try:
@@ -91,7 +93,9 @@ def _source(kind: str, options: dict[str, Any], wanted: set[str]) -> Range | sou
         from surefoot.spec.sheets import read_sheet
 
         by = [name.strip() for listed in options["by"] for name in listed.split(",")]
-        return read_sheet(given, wanted, by)
+        wanted = {name for text in texts for name in names_in(text)}
+        stated = parse_options({key: from_system(options[key] or "") for key in SHEET_KEYS})
+        return read_sheet(given, wanted, by, stated, texts)
     read = sources.read_lines if kind == "lines" else sources.read_commands
     return read(given, options["null"])
 

@@ -93,6 +93,13 @@ _FILE = click.Path(allow_dash=True, readable=False)
 @click.option(
     "--by", multiple=True, metavar="COLUMNS", help="One job for each distinct value of these."
 )
+@click.option(
+    "--header", metavar="N|none", help="The sheet's header row. With none, columns are {1}, {2}..."
+)
+@click.option("--delimiter", metavar="CHARACTER", help="What separates its cells: ';', tab, space.")
+@click.option("--encoding", metavar="NAME", help="The sheet's encoding: cp1251, shift_jis.")
+@click.option("--section", metavar="NAME|none", help="The sheet's [Section] that has the jobs.")
+@click.option("--comment", metavar="MARK|none", help="What starts a comment in the sheet (#).")
 @click.option("--values", multiple=True, metavar="NAME=A,B", help="Listed values, as {NAME}.")
 @click.option("--zip", is_flag=True, help="Pair the sources, and do not combine them.")
 @click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable for the jobs.")

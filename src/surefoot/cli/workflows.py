@@ -17,6 +17,7 @@ from surefoot.spec.documents import Entry, Place, Problems, from_python
 from surefoot.spec.edges import Need
 from surefoot.spec.graph.cycles import reachable
 from surefoot.spec.settings import flag
+from surefoot.spec.sheet_options import SHEET_KEYS
 from surefoot.spec.text import counted, from_system, printable, quoted, shell_word
 from surefoot.spec.workflow.checking import json_schema
 from surefoot.spec.workflow.model import Workflow
@@ -27,6 +28,7 @@ from surefoot.web import graphs
 
 _OF_COMMANDS = (
     *("range", "chunk", "glob", "lines", "null", "sheet", "by", "values", "zip"),
+    *SHEET_KEYS,
     *("input", "output", "checkpoint", "keep_order"),
 )
 

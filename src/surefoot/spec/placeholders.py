@@ -1,7 +1,7 @@
 """Tell placeholders from every other use of braces, and work out the text of one."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple
@@ -81,6 +81,22 @@ def names_in(text: str) -> set[str]:
     return {match["name"] for match in _BRACES.finditer(text) if not match["doubled"]} - {""}
 
 
+def uses_only_value(text: str) -> bool:
+    """Say whether the text has `{}`, or a part of it such as `{.stem}`."""
+    return any(not match["name"] and not match["doubled"] for match in _BRACES.finditer(text))
+
+
+def numbers_in(text: str) -> Iterator[tuple[str, str]]:
+    """List the numbers in braces, as in `{2}`, each with the character before its brace."""
+    for match in _BRACES.finditer(text):
+        if is_number(match["name"]) and not match["doubled"]:
+            yield match["name"], text[: match.start()][-1:]
+
+
+def is_number(name: str) -> bool:
+    return name.isascii() and name.isdigit()
+
+
 def fill_in(text: str, values: Mapping[str, str]) -> str:
     """Put in these values, and leave any other placeholder as it is written."""
 
@@ -101,6 +117,7 @@ class Placeholders:
         self.item_names = item_names
         self._lists = lists
         self._known = (*item_names, *others, *RESOURCE_NAMES, *(n for n in lists if "." not in n))
+        self._has_numbered_columns = "1" in item_names
         self.passed_over: set[str] = set()
         """Names in braces that were left alone, though they could have been placeholders."""
 
@@ -143,6 +160,8 @@ class Placeholders:
             return None  # A Go template or a jq filter.
         if name in _AWK_WORDS and name not in self._known:
             return None  # However near it is to a column such as `point` or `text`.
+        if match["doubled"] and is_number(name) and self._has_numbered_columns:
+            return match[0][1:-1]  # Whether or not the sheet has that many columns.
         if name and name not in (*self._known, *_COMES_FROM) and not near_miss(name, self._known):
             if name.isidentifier() and not match["doubled"]:
                 self.passed_over.add(name)

@@ -1,106 +1,236 @@
-"""Find the header and the rows in a sheet, however a person saved it.
+"""Read a sheet, however a person saved it, as the rows that get jobs.
 
-Cells stay exactly as written. Where a sheet could be read in two ways, it is refused.
+The `sheet_*` modules each answer one question: the format, the delimiter, the section, the header.
+Where a sheet could be read in two ways, it is refused or gets a warning, and either one names the
+key that settles it.
 """
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import chain
 
 from surefoot.errors import BadInput
-from surefoot.spec.sheet_formats import Reading, Record, read_records
-from surefoot.spec.sources import Rows, file_name
+from surefoot.spec import sheet_numbers, sheet_warnings
+from surefoot.spec.decoding import GUESSED, UNICODE, Decoded, decode
+from surefoot.spec.sheet_delimiters import best_reading
+from surefoot.spec.sheet_headers import find_header, looks_like_data, only_comments
+from surefoot.spec.sheet_json import is_json, read_json
+from surefoot.spec.sheet_options import SheetOptions, setting
+from surefoot.spec.sheet_records import Record, column_name
+from surefoot.spec.sheet_sections import table_records
+from surefoot.spec.sheet_splitting import split_text
+from surefoot.spec.sheet_workbooks import read_workbook
+from surefoot.spec.sources import Rows, file_name, read_file
 from surefoot.spec.text import counted, quoted, suggestion
 
-_ROWS_TO_JUDGE = 50
 
+def read_sheet(
+    path: str,
+    wanted: Collection[str] = (),
+    by: Sequence[str] = (),
+    options: SheetOptions | None = None,
+    texts: Sequence[str] = (),
+) -> Rows:
+    """Read a sheet for a step.
 
-def read_sheet(path: str, wanted: Collection[str] = (), by: Sequence[str] = ()) -> Rows:
-    """Read a sheet. `wanted` are the names that the command uses, which help to find the header."""
-    origin = file_name(path)
-    spellings = {column_name(name): name for name in sorted({*wanted, *by})}
-    records = _best_reading(read_records(path), spellings, origin)
-    start = _header_index(records, spellings, origin)
-    header, body = records[start], records[start + 1 :]
-    if not body:
-        raise BadInput(f"{origin} has a header in row {header.number}, but no rows below it.")
-    names = _column_names(header, origin)
-    for record in body:
-        _check_row(record, header, names, origin)
-    sheet = Rows(
-        tuple(spellings.get(name, name) for name in names.values()),
-        [[record.cells[at] for at in names] for record in body],
-        origin,
-        "row",
-        [record.number for record in body],
-    )
+    `wanted` are the names that the step uses. They help to find the header, and no row may lack
+    their values. `texts` are the step's command and all else in it that may hold placeholders.
+    """
+    sheet = _Reader(path, {*wanted, *by}, options or SheetOptions(), texts).read()
     return _grouped(sheet, by, wanted) if by else sheet
 
 
-def column_name(header: str) -> str:
-    """`Sample ID`, ` sample-id ` and `sample_id` are one name."""
-    return (
-        re.sub(r"\W+", " ", unicodedata.normalize("NFC", header)).strip().replace(" ", "_").lower()
-    )
+class _Reader:
+    def __init__(
+        self, path: str, wanted: set[str], options: SheetOptions, texts: Sequence[str]
+    ) -> None:
+        self._path = path
+        self._origin = file_name(path)
+        self._options = options
+        self._texts = texts
+        self._spellings = {column_name(name): name for name in sorted(wanted)}
+        self._telling_names: set[str] = set()
+        """The wanted names that show which row is the header."""
+        if options.has_header:
+            self._telling_names = {n for n in self._spellings if not sheet_numbers.is_position(n)}
+        self._guessed_encoding: str | None = None
+        self._warnings: list[str] = []
 
+    def read(self) -> Rows:
+        records: list[Record] = []
+        try:
+            records = self._records()
+            sheet = (
+                self._from_objects(records) if records[0].number == 0 else self._from_table(records)
+            )
+        except BadInput as error:
+            if self._guessed_encoding is None:
+                raise
+            # The guess may be the real cause, and no warnings are shown after a refusal.
+            guess = sheet_warnings.guessed_encoding(self._guessed_encoding, records, self._origin)
+            raise type(error)(f"{error}\n  {guess}") from None
+        if self._guessed_encoding == "cp1252":
+            # A cell that a job will get makes the best example.
+            examples = chain(map(Record, sheet.numbers, sheet.rows), records)
+            guess = sheet_warnings.guessed_encoding(self._guessed_encoding, examples, self._origin)
+            sheet.warnings.insert(0, guess)
+        return sheet
 
-def _best_reading(readings: list[Reading], wanted: Collection[str], origin: str) -> list[Record]:
-    """Choose among the ways to split a text file: one for each separator."""
-    filled = [Reading(list(filter(Record.filled, each.records)), each.error) for each in readings]
-    best, *others = sorted(filled, key=lambda reading: _score(reading, wanted), reverse=True)
-    if best.error or not best.records:
-        raise BadInput(best.error or f"{origin} is empty.")
-    if others and _score(others[0], wanted) == _score(best, wanted) and others[0] != best:
-        first, other = best.records[0], others[0].records[0]
-        raise BadInput(
-            f"{origin} has more than one likely separator: row {first.number} splits as "
-            f"{first.cells} and as {other.cells}. Start the file with a line like sep=;"
+    def _records(self) -> list[Record]:
+        """Give at least one row. Only JSON has a row 0, which holds its keys."""
+        data, origin, options = read_file(self._path), self._origin, self._options
+        if data.startswith(b"PK\x03\x04"):
+            if records := read_workbook(data, origin, options.comment):
+                return records
+            raise BadInput(f"{origin} is empty.")
+        if data.startswith(b"\xd0\xcf\x11\xe0"):
+            raise BadInput(f"{origin} is an old or encrypted Excel file. Save it as xlsx or CSV.")
+        text, encoding = self._decode(data)
+        del data  # It may be a gigabyte.
+        if options.encoding is None and encoding in GUESSED:
+            self._guessed_encoding = encoding
+        if is_json(self._path, text):
+            return read_json(text, origin, self._spellings)
+        prefers_tabs = self._path.lower().endswith((".tsv", ".tab"))
+        readings = split_text(text, origin, options, prefers_tabs)
+        return best_reading(readings, self._telling_names, options, origin)
+
+    def _decode(self, data: bytes) -> Decoded:
+        stated = self._options.encoding
+        if stated is None:
+            if decoded := decode(data, (*UNICODE, *GUESSED)):
+                return decoded
+            raise BadInput(
+                f"{self._origin} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, "
+                f"or set {setting('encoding', 'NAME')}, such as cp1251 or shift_jis."
+            )
+        try:
+            return Decoded(data.decode(stated).removeprefix("\ufeff"), stated)
+        except UnicodeError as error:
+            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise BadInput(
+                f"{self._origin}, line {line}: the text is not in the encoding {quoted(stated)}."
+            ) from None
+
+    def _from_objects(self, records: list[Record]) -> Rows:
+        origin, options = self._origin, self._options
+        if not options.has_header or options.section is not None:
+            key = "section" if options.has_header else "header: none"
+            raise BadInput(f"{origin} is JSON, whose keys name the columns. Leave out {key}.")
+        header, objects = records[0], records[1:]
+        body = [record for record in objects if record.filled()]
+        if not body:
+            raise BadInput(f"{origin} is empty.")
+        if len(body) < len(objects):
+            empty = [record for record in objects if not record.filled()]
+            self._warnings += sheet_warnings.empty_objects(empty, origin)
+        self._check_numbers(header)
+        return self._rows(_column_names(header, origin), body)
+
+    def _from_table(self, records: list[Record]) -> Rows:
+        origin, options = self._origin, self._options
+        records = table_records(records, self._telling_names, options, origin, self._warnings)
+        header = self._header(records) if options.has_header else None
+        if header:
+            records = records[records.index(header) + 1 :]
+        body = [record for record in records if not record.is_comment]
+        if records and not body:
+            raise BadInput(only_comments(origin))
+        names = self._named_columns(header, body) if header else self._numbered_columns(body)
+        width = len(header.cells) if header else len(names)
+        comments = [record for record in records if record.is_comment]
+        self._warnings += sheet_warnings.skipped_comments(comments, width, options, origin)
+        self._warnings += sheet_warnings.possible_notes(body, len(names), origin)
+        self._check_rows(header, names, body)
+        return self._rows(names, body)
+
+    def _header(self, records: list[Record]) -> Record:
+        if row := self._options.header_row:
+            header = next(record for record in records if record.number == row)
+        else:
+            header = find_header(records, self._telling_names, self._origin)
+            above = records[: records.index(header)]
+            self._warnings += sheet_warnings.rows_above(above, header, self._origin)
+        if any("\0" in cell for cell in header.cells):
+            raise BadInput(
+                f"{self._origin}, row {header.number}: the header holds a NUL byte. If the file "
+                f"is UTF-16, set {setting('encoding', 'utf-16-le')}."
+            )
+        return header
+
+    def _check_numbers(self, header: Record) -> None:
+        self._warnings += sheet_numbers.check_with_header(
+            self._texts, header, self._telling_names, self._options, self._origin
         )
-    return best.records
 
+    def _named_columns(self, header: Record, body: list[Record]) -> dict[int, str]:
+        origin = self._origin
+        self._check_numbers(header)
+        is_guess = not self._options.header_row and not header.matches(self._telling_names)
+        if not body:
+            advice = f" {sheet_warnings.header_advice(header)}" if is_guess else ""
+            raise BadInput(
+                f"{origin} has a header in row {header.number}, but no rows below it.{advice}"
+            )
+        if is_guess and not header.is_comment and looks_like_data(header, body):
+            raise BadInput(
+                f"{origin}, row {header.number} {header.shown()} looks like the rows below it, "
+                f"and not like a header. {sheet_warnings.header_advice(header)}"
+            )
+        if is_guess:
+            self._warnings.append(sheet_warnings.guessed_header(header, origin))
+        return _column_names(header, origin)
 
-def _score(reading: Reading, wanted: Collection[str]) -> tuple[int, ...]:
-    """Rank by the names that the command uses, then by how much it looks like a table."""
-    records = reading.records[:_ROWS_TO_JUDGE]
-    if not records:
-        return ()
-    header = max(records, key=lambda record: (_matches(record, wanted), record.filled() > 1))
-    below = [record for record in records if record.number > header.number]
-    is_table = header.filled() > 1 and bool(below or header is records[0] or reading.error)
-    is_regular = all(len(record.cells) == len(header.cells) for record in below)
-    is_regular = is_regular and (is_table or header.filled() == 1)
-    return _matches(header, wanted), is_regular, is_table, -header.number, not reading.error
+    def _numbered_columns(self, body: list[Record]) -> dict[int, str]:
+        # Spreadsheets pad rows with empty cells. Those are columns only if the step uses them.
+        longest = max(len(record.cells) for record in body)
+        used = [number for number in range(1, longest + 1) if str(number) in self._spellings]
+        width = max(chain(used, map(Record.width, body)))
+        self._warnings += sheet_numbers.check_without_header(self._texts, width, self._origin)
+        return {at: str(at + 1) for at in range(width)}
 
+    def _check_rows(self, header: Record | None, names: dict[int, str], body: list[Record]) -> None:
+        width = max(names) + 1
+        used = [at for at, name in names.items() if name in self._spellings or len(names) == 1]
+        needed = max(used, default=-1) + 1
+        for record in body:
+            cells = record.cells
+            if len(cells) < needed:
+                missing = next(names[at] for at in used if at >= len(cells))
+                hint = f" The header is row {header.number}." if header else ""
+                raise BadInput(
+                    f"{self._origin}, row {record.number} has {counted(len(cells), 'cell')}, so "
+                    f"none for column {quoted(missing)}.{hint}"
+                )
+            if header and cells == header.cells and len(names) > 1:
+                raise BadInput(
+                    f"{self._origin}, row {record.number} repeats the header of row "
+                    f"{header.number}. Remove one of them."
+                )
+            if header and len(cells) > width and record.width() > width:
+                at = next(at for at in range(width, len(cells)) if cells[at].strip())
+                raise BadInput(
+                    f"{self._origin}, row {record.number}, column {at + 1}: {quoted(cells[at])} "
+                    f"has no header in row {header.number}. A cell that holds the separator needs "
+                    "double quotes."
+                )
 
-def _matches(record: Record, wanted: Collection[str]) -> int:
-    return len({column_name(cell) for cell in record.cells}.intersection(wanted))
-
-
-def _header_index(records: list[Record], wanted: Collection[str], origin: str) -> int:
-    """Pass over titles and notes: the header is the row with the most of the wanted names."""
-    top = records[:_ROWS_TO_JUDGE]
-    most = max(_matches(record, wanted) for record in top)
-    candidates = [at for at, record in enumerate(top) if _matches(record, wanted) == most]
-    # A title fills one cell, and may well be the name of a column.
-    wide = [at for at in candidates if top[at].filled() > 1]
-    start = (wide or candidates)[0]
-    if not most and start and start == len(records) - 1:
-        return 0
-    if not most and any(record.filled() > top[start].filled() for record in top[start + 1 :]):
-        widest = max(top, key=Record.filled)
-        raise BadInput(
-            f"{origin}: cannot tell whether row {top[start].number} or row {widest.number} is the "
-            "header. Name a column in the command, or remove the rows above the header."
+    def _rows(self, names: dict[int, str], body: list[Record]) -> Rows:
+        has_gaps = len(names) <= max(names)
+        rows = []
+        for record in body:
+            cells = record.cells
+            if has_gaps or len(cells) != len(names):
+                cells = [cells[at] if at < len(cells) else "" for at in names]
+            rows.append(cells)
+        return Rows(
+            tuple(self._spellings.get(name, name) for name in names.values()),
+            rows,
+            self._origin,
+            "row",
+            [record.number for record in body],
+            self._warnings,
         )
-    above = [row for row in top[:start] if row.filled() >= top[start].filled() > 1]
-    if most == 1 and above and above[-1].number + 1 == top[start].number:  # It may be a cell.
-        raise BadInput(
-            f"{origin}: cannot tell whether row {above[0].number} or row {top[start].number} is "
-            f"the header: the first has {above[0].cells}, and only the second a name that the "
-            "command uses. Use the right name, or remove the rows above the header."
-        )
-    return start
 
 
 def _column_names(header: Record, origin: str) -> dict[int, str]:
@@ -114,24 +244,6 @@ def _column_names(header: Record, origin: str) -> dict[int, str]:
                 f"{origin}, row {header.number}: columns {columns} are both named {quoted(name)}."
             )
     return names
-
-
-def _check_row(record: Record, header: Record, names: dict[int, str], origin: str) -> None:
-    where = f"{origin}, row {record.number}"
-    if record.cells == header.cells and len(names) > 1:
-        raise BadInput(f"{where} repeats the header of row {header.number}. Remove one of them.")
-    if len(record.cells) <= max(names):
-        missing = next(name for at, name in names.items() if at >= len(record.cells))
-        raise BadInput(
-            f"{where} has {counted(len(record.cells), 'cell')}, so none for column "
-            f"{quoted(missing)}. The header is row {header.number}."
-        )
-    for at in range(max(names) + 1, len(record.cells)):
-        if record.cells[at].strip():
-            raise BadInput(
-                f"{where}, column {at + 1}: {quoted(record.cells[at])} has no header in row "
-                f"{header.number}. A cell that holds the separator needs double quotes."
-            )
 
 
 def _grouped(sheet: Rows, by: Sequence[str], wanted: Collection[str]) -> Rows:
@@ -162,4 +274,5 @@ def _grouped(sheet: Rows, by: Sequence[str], wanted: Collection[str]) -> Rows:
         sheet.origin,
         "row",
         [sheet.numbers[at] for at in firsts.values()],
+        sheet.warnings,
     )

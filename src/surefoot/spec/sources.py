@@ -3,24 +3,17 @@
 Only clients use this: a server never reads a user's paths.
 """
 
-import codecs
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec import paths
+from surefoot.spec.decoding import decode
 from surefoot.spec.limits import MAX_SUBMISSION_BYTES
 from surefoot.spec.text import from_bytes, from_system, printable, quoted
 from surefoot.spec.units import format_bytes
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 @dataclass
@@ -31,6 +24,8 @@ class Rows:
     unit: str
     numbers: Sequence[int]
     """Each row's number as its author would count it, blank rows included."""
+    warnings: list[str] = field(default_factory=list)
+    """What had to be guessed in reading the file, for the user to check."""
 
     def place(self, row: int, column: int) -> str:
         where = f"{self.origin}, {self.unit} {self.numbers[row]}"
@@ -54,19 +49,6 @@ def read_file(path: str) -> bytes:
         limit = format_bytes(MAX_SUBMISSION_BYTES)
         raise TooLarge(f"{file_name(path)} is over {limit}, the limit for a submission.")
     return data
-
-
-def decode_marked(data: bytes, origin: str) -> str | None:
-    """Decode UTF-16 or UTF-32 that starts with a byte order mark."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            try:
-                return data.decode(encoding)
-            except UnicodeDecodeError as error:
-                raise BadInput(
-                    f"{origin} starts as {encoding.upper()}, but byte {error.start} is not."
-                ) from None
-    return None
 
 
 def read_glob(pattern: str, root: str = ".") -> Rows:
@@ -93,7 +75,9 @@ def _read_list(path: str, null: bool, column: str, skipped: str) -> Rows:
     if null:
         lines = from_bytes(data).split("\0")
     else:
-        text = decode_marked(data, origin) or from_bytes(data).removeprefix("\ufeff")
+        # A line is often a file's name, so bytes that are not Unicode are kept and not converted.
+        decoded = decode(data)
+        text = decoded.text if decoded else from_bytes(data).removeprefix("\ufeff")
         if "\0" in text:
             line = text.count("\n", 0, text.index("\0")) + 1
             raise BadInput(

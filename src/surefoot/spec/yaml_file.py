@@ -4,6 +4,7 @@ The tree is built from the parser's events, so that depth and aliases meet their
 they cost anything.
 """
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,10 +12,11 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
 from surefoot.errors import BadInput, TooLarge
+from surefoot.spec.decoding import decode
 from surefoot.spec.documents import Entry, Place, Problems
 from surefoot.spec.limits import MAX_ALIASED_VALUES, MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH
-from surefoot.spec.sources import decode_marked, file_name, read_file
-from surefoot.spec.text import quoted
+from surefoot.spec.sources import file_name, read_file
+from surefoot.spec.text import from_bytes, quoted
 from surefoot.spec.units import format_bytes
 
 _BRACES_HINT = (
@@ -42,18 +44,26 @@ def load_yaml(path: str, problems: Problems | None = None) -> Entry:
     if len(data) > MAX_DOCUMENT_BYTES:
         raise TooLarge(f"{name} is over {format_bytes(MAX_DOCUMENT_BYTES)}, the limit for YAML.")
     builder = _Builder(name, Problems() if problems is None else problems)
+    decoded = decode(data)
+    if decoded is None:
+        raise BadInput(_not_unicode(name, data))
+    text = decoded.text
     try:
-        text = decode_marked(data, name) or data.decode("utf-8-sig")
         for event in YAML(typ="base", pure=True).parse(text):
             builder.on_event(event)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{name}:{line}: the text is not UTF-8.") from None
     except YAMLError as error:
         raise BadInput(_not_valid(name, text, error)) from None
     if problems is None:
         builder.problems.raise_any()
     return builder.root or Entry(None, Place(name, 1))
+
+
+def _not_unicode(name: str, data: bytes) -> str:
+    """YAML is Unicode by definition, and a guess at another encoding could change a command."""
+    lines = from_bytes(data).split("\n")
+    bad = next((at for at, line in enumerate(lines) if re.search("[\0\udc80-\udcff]", line)), 0)
+    shown = quoted(lines[bad].strip())
+    return f"{name}:{bad + 1}: the text is not UTF-8: {shown}. Save the file as UTF-8."
 
 
 def _not_valid(name: str, text: str, error: Any) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from surefoot.client.planning.steps import Planned, texts_of
 from surefoot.spec.files import Fixed
 from surefoot.spec.placeholders import names_in
+from surefoot.spec.sources import Rows
 from surefoot.spec.text import quoted, to_bytes
 
 _ABSOLUTE = re.compile(r"(?<![\w.}/])/[^\s\"'`:;,|&<>(){}\0]+")
@@ -30,6 +31,9 @@ def cautions(planned: Planned, steps: Mapping[str, Planned]) -> Iterator[str]:
     used = {
         each.name for fields in (command.fields, *(t.fields for t in templates)) for each in fields
     }
+    for source in planned.step.sources:
+        if isinstance(source, Rows):
+            yield from source.warnings
     for table in planned.tables.values():
         if used.isdisjoint(table.columns):
             names = ", ".join(f"{{{name}}}" for name in table.columns)

@@ -17,6 +17,7 @@ from surefoot.spec.limits import MAX_JOBS_PER_BATCH
 from surefoot.spec.placeholders import Placeholders, names_in
 from surefoot.spec.ranges import Frames
 from surefoot.spec.settings import GROUP_KEYS, KEYS, GroupLimits, Settings, check_settings, parsed
+from surefoot.spec.sheet_options import SHEET_KEYS, SheetOptions, parse_options
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.workflow.checking import checked
 from surefoot.spec.workflow.model import After, Glob, Step, Workflow
@@ -154,10 +155,11 @@ class _Reader:
             for target in keys.get(key, _NOTHING).listed()
         ]
         texts.append(step.spec.checkpoint or "")
-        used = {n for text in (*texts, *(e.path for e in inputs + outputs)) for n in names_in(text)}
+        texts += (entry.path for entry in inputs + outputs)
+        used = {name for text in texts for name in names_in(text)}
         before = len(problems)
         try:
-            self._sources(step, each, used, subject)
+            self._sources(step, each, texts, subject)
             if version := keys.get("version"):
                 with problems.at(version.place, subject):
                     step.spec = replace(step.spec, version=self._filled(version))
@@ -264,8 +266,20 @@ class _Reader:
                 step.input_places.append(self._params[name].place)
         return implied
 
-    def _sources(self, step: Step, each: Keys, used: set[str], subject: str) -> None:
-        for key, needed in (("chunk", "range"), ("by", "sheet"), ("null", "lines")):
+    def _sheet_options(self, each: Keys, subject: str) -> SheetOptions | None:
+        """Give None if a key has a problem, which is reported at that key's own line."""
+        stated = [key for key in SHEET_KEYS if key in each]
+        written = {}
+        for key in stated:
+            with self._problems.at(each[key].place, subject):
+                text = self._filled(each[key])
+                parse_options({key: text})
+                written[key] = text
+        return parse_options(written) if len(written) == len(stated) else None
+
+    def _sources(self, step: Step, each: Keys, texts: list[str], subject: str) -> None:
+        needs = {"chunk": "range", "null": "lines", **dict.fromkeys(("by", *SHEET_KEYS), "sheet")}
+        for key, needed in needs.items():
             if key in each and needed not in each:
                 self._problems.add(each[key].place, f"{subject}: {key} needs {needed}.")
         for key, entry in each.items():
@@ -288,12 +302,13 @@ class _Reader:
                 elif key == "lines":
                     null = self._switch(each, "null", False)
                     step.sources.append(sources.read_lines(self._located(entry), null))
-                elif key == "sheet":
+                elif key == "sheet" and (options := self._sheet_options(each, subject)):
                     from surefoot.spec.sheets import read_sheet
 
                     by = [self._filled(name) for name in each.get("by", _NOTHING).listed()]
-                    wanted = used - self._params.keys()
-                    step.sources.append(read_sheet(self._located(entry), wanted, by))
+                    wanted = {n for text in texts for n in names_in(text)} - self._params.keys()
+                    path = self._located(entry)
+                    step.sources.append(read_sheet(path, wanted, by, options, texts))
                 elif key == "values":
                     for name, listed in entry.mapping().items():
                         values = [self._filled(value) for value in listed.listed()]

@@ -39,6 +39,11 @@ class Each(TypedDict, total=False):
     null: Annotated[Switch, "NUL separates the lines."]
     sheet: Annotated[str, "A CSV, TSV, JSON or xlsx file, as {column}."]
     by: Annotated[Names, "One job for each distinct value of these columns."]
+    header: Annotated[Whole, "The sheet's header row, from 1. With none, columns are {1}, {2}..."]
+    delimiter: Annotated[str, "What separates the sheet's cells: one character, tab or space."]
+    encoding: Annotated[str, "The sheet's encoding, such as cp1251 or shift_jis."]
+    section: Annotated[str, "The sheet's [Section] that has the jobs, or none if it has none."]
+    comment: Annotated[str, "What starts a comment in the sheet (#), or none."]
     values: Annotated[Mapping[str, Sequence[Value]], "Listed values, as {name}."]
     zip: Annotated[Switch, "Pair the sources, and do not combine them."]
 

@@ -1,0 +1,110 @@
+"""Tell the user about each guess that decides whether a row gets a job, and how to settle it."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from surefoot.spec.sheet_options import SheetOptions, setting
+from surefoot.spec.sheet_records import Record
+from surefoot.spec.text import quoted
+
+_NAMES_OF_ENCODINGS = {
+    "cp1252": "Windows-1252 (cp1252)",
+    "utf_16_le": "UTF-16-LE",
+    "utf_16_be": "UTF-16-BE",
+}
+
+
+def guessed_encoding(encoding: str, records: Iterable[Record], origin: str) -> str:
+    example = ""
+    for record in records:
+        if cell := next((cell for cell in record.cells if not cell.isascii()), None):
+            example = f": row {record.number} has {quoted(cell)}"
+            break
+    return (
+        f"{origin} is not UTF-8, so it was read as {_NAMES_OF_ENCODINGS[encoding]}{example}. "
+        f"Set {setting('encoding', 'NAME')} to the right one, such as cp1252, cp1251 or shift_jis."
+    )
+
+
+def guessed_header(header: Record, origin: str) -> str:
+    return (
+        f"{origin}, row {header.number} {header.shown()} was taken as the header, and gets no job. "
+        f"{header_advice(header)}"
+    )
+
+
+def header_advice(header: Record) -> str:
+    return (
+        f"If the sheet has no header, set {setting('header', 'none')}. "
+        f"If row {header.number} is the header, set {setting('header', header.number)}."
+    )
+
+
+def rows_above(above: list[Record], header: Record, origin: str) -> Iterator[str]:
+    """Warn of rows that could be data, as when a sheet was sorted together with its header."""
+    touching: list[Record] = []
+    next_number = header.number
+    for record in reversed(above):
+        if record.number + 1 != next_number:
+            break
+        next_number = record.number
+        if not record.is_comment and record.filled() >= min(2, header.filled()):
+            touching.append(record)
+    if touching:
+        yield (
+            f"{origin}, {_listed(touching[::-1])}: no job, because the header is further down, in "
+            f"row {header.number}. If that is right, set {setting('header', header.number)}."
+        )
+
+
+def skipped_comments(
+    comments: list[Record], width: int, options: SheetOptions, origin: str
+) -> Iterator[str]:
+    """Warn of comments that could be rows, since a value such as #ff0000 starts in the same way."""
+    if options.is_comment_stated:
+        return
+    doubtful = [
+        record
+        for record in comments
+        if re.match(r"#[^\s#]", record.cells[0])
+        or (record.filled() > 1 and (len(record.cells) == width or record.cells[0] == "#"))
+        or any("\n" in cell or "\r" in cell for cell in record.cells)
+    ]
+    if doubtful:
+        as_comment = setting("comment", '"#"')
+        yield (
+            f"{origin}, {_listed(doubtful)}: skipped, because # starts a comment. If # is part of "
+            f"a value, set {setting('comment', 'none')}. To skip such rows without this warning, "
+            f"set {as_comment}."
+        )
+
+
+def possible_notes(body: list[Record], width: int, origin: str) -> Iterator[str]:
+    """Warn of rows that get a job, though they may be a footer or use another delimiter."""
+    notes = []
+    previous = body[0].number
+    for record in body:
+        first = record.cells[0]
+        if len(record.cells) == 1 and width > 1:
+            if record.number > previous + 1 or re.search(r"[\s,;|:]", first):
+                notes.append(record)
+        elif first.startswith("# ") and record.filled() == 1:
+            notes.append(record)  # A spreadsheet puts a comment in quotes if it holds a comma.
+        previous = record.number
+    if notes:
+        yield (
+            f"{origin}, {_listed(notes)}: only the first cell is filled, but it gets a job. If it "
+            "is a note, start its line with #, outside any quotes. If it is several cells, use "
+            "the same delimiter as in the other rows."
+        )
+
+
+def empty_objects(records: list[Record], origin: str) -> Iterator[str]:
+    if records:
+        others = f" and {len(records) - 1:,} more" if len(records) > 1 else ""
+        yield f"{origin}, row {records[0].number}{others}: skipped, because every value is empty."
+
+
+def _listed(records: list[Record]) -> str:
+    first = f"row {records[0].number} {records[0].shown()}"
+    return f"{first} and {len(records) - 1:,} more" if len(records) > 1 else first
