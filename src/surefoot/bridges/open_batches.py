@@ -8,12 +8,14 @@ import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from surefoot.client.api import Client
+from surefoot.errors import NotFound
 from surefoot.spec.batch import BatchSpec, Context, StepSpec
 from surefoot.spec.edges import runs_of
 from surefoot.spec.files import OutputPath, Reference, Wanted
@@ -85,11 +87,15 @@ class OpenBatch:
             for part in parts_of(at, {0: step.rows}, (), step.bound, step.declared)
         )
         status = self.client.submit([codec.encode(each) + b"\n" for each in (spec, *parts)]).status
+        self.client = self.client.following(status)
         self.id, self._spec = status.id, replace(self._spec, into=status.id, groups={})
         self._followed |= {step.spec.name: _Followed() for step in steps}
 
     def news(self) -> list[JobView]:
-        """Give the jobs that have started or ended since it was last asked."""
+        """Give the jobs that have started or ended since it was last asked.
+
+        `NotFound` means that the ledger no longer has them, and that no more news will come.
+        """
         if not (names := set(self._followed)):
             return []
         began, status = time.monotonic(), self.client.wait(str(self.id), 0)
@@ -97,6 +103,11 @@ class OpenBatch:
             _LEAST_REST_SECONDS, _REST_PER_SECOND_OF_ASKING * (time.monotonic() - began)
         )
         self.obstacles = status.obstacles
+        if missing := names - {step.name for step in status.steps}:
+            raise NotFound(
+                f"batch {self.id} no longer has the step {min(missing)}: the ledger was restored "
+                "from a backup that is older than the step."
+            )
         return [job for step in status.steps if step.name in names for job in self._news_of(step)]
 
     def _news_of(self, step: StepStatus) -> Iterator[JobView]:
@@ -122,7 +133,8 @@ class OpenBatch:
 
     def cancel(self) -> None:
         if self.id:
-            self.client.steer(Action.CANCEL, str(self.id))
+            with suppress(NotFound):  # After a restore there may be nothing left to cancel.
+                self.client.steer(Action.CANCEL, str(self.id))
 
     def cancel_jobs(self, addresses: Sequence[str]) -> None:
         """Of steps whose source is a range. It takes one request for each run of numbers."""
@@ -131,7 +143,7 @@ class OpenBatch:
             numbers[step].append(int(number))
         for step, listed in numbers.items():
             for run in runs_of(listed):
-                Client(where=[f"i={run[0]}-{run[-1]}"]).steer(Action.CANCEL, step)
+                self.client.narrowed([f"i={run[0]}-{run[-1]}"]).steer(Action.CANCEL, step)
 
 
 def in_words(why: Why) -> str:

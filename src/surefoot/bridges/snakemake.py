@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from surefoot.bridges.open_batches import NewStep, OpenBatch, in_words
 from surefoot.client.drafts import own_context
-from surefoot.errors import BadInput
+from surefoot.errors import BadInput, NotFound
 from surefoot.spec.batch import StepSpec
 from surefoot.spec.items import Table
 from surefoot.spec.settings import KEYS, Settings, with_changes
@@ -56,6 +56,7 @@ class Run:
         self._pool = pool
         self._warned: set[str] = set()
         self._unexplained: list[str] = []
+        self._unfinished: set[str] = set()
 
     @property
     def rest_seconds(self) -> float:
@@ -78,22 +79,35 @@ class Run:
             places |= {at: f"{name}/{number}" for number, at in enumerate(members, 1)}
         if steps:
             self._batch.add(steps)
-        return [f"{self._batch.id}/{places[at]}" for at in range(len(jobs))]
+        addresses = [f"{self._batch.id}/{places[at]}" for at in range(len(jobs))]
+        self._unfinished.update(addresses)
+        return addresses
 
     def catch_up(self) -> list[str]:
         """Note the jobs that have ended. Give what holds others up, each thing once."""
+        try:
+            self._note_ended_jobs()
+        except NotFound as error:  # The batch has left the ledger, so its jobs will never end.
+            for address in list(self._unfinished):
+                self._end(address, str(error))
+        new = [each for each in self._batch.obstacles if each.message not in self._warned]
+        self._warned.update(each.message for each in new)
+        return list(map(in_words, new))
+
+    def _note_ended_jobs(self) -> None:
         for job in self._batch.news():
             if job.state is JobState.SUCCEEDED:
-                self.ended[job.id] = None
+                self._end(job.id, None)
             elif job.state not in UNFINISHED:
                 self._unexplained.append(job.id)
         while self._unexplained:
             address = self._unexplained[-1]
-            self.ended[address] = in_words(self._batch.client.why(address))
+            self._end(address, in_words(self._batch.client.why(address)))
             self._unexplained.pop()
-        new = [each for each in self._batch.obstacles if each.message not in self._warned]
-        self._warned.update(each.message for each in new)
-        return list(map(in_words, new))
+
+    def _end(self, address: str, failure: str | None) -> None:
+        self.ended[address] = failure
+        self._unfinished.discard(address)
 
     def cancel(self) -> None:
         self._batch.cancel()

@@ -44,6 +44,7 @@ def attach(
 ) -> NoReturn:
     """`order` is that of jobs' output, which is not printed if it is None."""
     address, progress = status.address, Progress()
+    client = client.following(status)
     follower = Follower(client, status)
     printer = _Printer(client, address, progress, order, follower) if order else None
 

@@ -12,7 +12,6 @@ from surefoot.client.api import Client, Stream
 from surefoot.client.following import GRACE_SECONDS, Follower
 from surefoot.errors import BadInput
 from surefoot.spec.units import format_bytes, parse_seconds
-from surefoot.wire.addresses import parse_address
 from surefoot.wire.views import JobOutput, Status
 
 TIMED_OUT = 124
@@ -76,7 +75,9 @@ def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: boo
     except BadInput as error:
         raise BadInput(f"--timeout: {error}") from None
     client = client_for(where)
-    follower = Follower(client, client.wait(address, 0, None if seconds is None else GRACE_SECONDS))
+    status = client.wait(address, 0, None if seconds is None else GRACE_SECONDS)
+    client = client.following(status)
+    follower = Follower(client, status)
     status = wait_for(follower, Progress(), seconds)
     if follower.leaves_outputs_unpublished(status):
         display.note(
@@ -102,19 +103,16 @@ def logs(
     """
     client = client_for(where)
     stream: Stream = "stderr" if stderr else "stdout"
-    if parse_address(address).job is None and attempt is None:
-        status = client.wait(address, 0)
-        address = status.address
-        if status.total > 1:
-            progress = Progress()
-            for page in client.outputs(address, "ended" if follow else "now", 10 if follow else 0):
-                for output in page.outputs:
-                    copy_log(client, output, stream, sys.stdout, progress)
-            if status.cached:
-                display.note(
-                    f"{status.cached:,} came from the cache. Ask for one job, to see its log."
-                )
-            return
+    status = client.wait(address, 0)
+    client, address = client.following(status), status.address
+    if status.total > 1 and attempt is None:
+        progress = Progress()
+        for page in client.outputs(address, "ended" if follow else "now", 10 if follow else 0):
+            for output in page.outputs:
+                copy_log(client, output, stream, sys.stdout, progress)
+        if status.cached:
+            display.note(f"{status.cached:,} came from the cache. Ask for one job, to see its log.")
+        return
     for piece in client.log(address, stream, attempt, follow):
         sys.stdout.buffer.write(piece.log.data)
         sys.stdout.buffer.flush()

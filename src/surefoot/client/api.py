@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 from surefoot.client.dialling import NotRunning, dialler_for
 from surefoot.home import Home
 from surefoot.transport.connection import Connection
-from surefoot.wire import codec, views
+from surefoot.wire import codec, followed, views
 from surefoot.wire.addresses import parse_address, parse_where
 from surefoot.wire.states import Action
 
@@ -24,6 +24,12 @@ def _path(route: str, address: str) -> str:
     return f"/v1/{route}/{address}"
 
 
+def _encoded_where(where: Sequence[str]) -> str | None:
+    for condition in where:
+        parse_where(condition)
+    return codec.encode(where).decode() if where else None
+
+
 class Client:
     def __init__(
         self, home: Home | None = None, may_start: bool = True, where: Sequence[str] = ()
@@ -31,14 +37,34 @@ class Client:
         """`where` narrows every address that this client is given."""
         self.home = home or Home.from_environment()
         self.connection = Connection(dialler_for(self.home, may_start))
-        for condition in where:
-            parse_where(condition)
-        self._where = codec.encode(where).decode() if where else None
+        self._where = _encoded_where(where)
+        self._followed: dict[int, float] = {}
+
+    def narrowed(self, where: Sequence[str]) -> "Client":
+        client = copy(self)
+        client._where = _encoded_where(where)
+        return client
 
     def unnarrowed(self) -> "Client":
-        whole = copy(self)
-        whole._where = None
-        return whole
+        return self.narrowed(())
+
+    def following(self, status: views.Status) -> "Client":
+        """Return a client for which this batch's number can never come to mean another batch.
+
+        If the batch leaves the ledger, as in a restore, every request raises `NotFound`.
+        """
+        client = copy(self)
+        client._followed = self._followed | {status.id: status.submitted_at}
+        headers = {followed.HEADER: followed.header_value(client._followed)}
+        client.connection = Connection(self.connection.dialler, headers)
+        return client
+
+    def pinned(self, address: str) -> tuple["Client", str]:
+        """Return a client and an address that mean the same batch from one page to the next."""
+        if parse_address(address).batch in self._followed:
+            return self, address
+        status = self.wait(address, 0)
+        return self.following(status), status.address
 
     def post(self, route: str, address: str, kind: type[T], body: Sequence[bytes] = ()) -> T:
         return self.connection.post(_path(route, address), kind, body, where=self._where)
@@ -72,9 +98,10 @@ class Client:
         return self.get("status", address, views.Status, patience, wait=seconds)
 
     def jobs(self, address: str, state: str | None = None) -> Iterator[views.JobView]:
-        address, cursor = self.pinned(address), ""
+        client, address = self.pinned(address)
+        cursor = ""
         while True:
-            page = self.get("jobs", address, views.JobPage, None, state=state, cursor=cursor)
+            page = client.get("jobs", address, views.JobPage, None, state=state, cursor=cursor)
             yield from page.jobs
             if page.cursor is None:
                 return
@@ -164,7 +191,3 @@ class Client:
             return self.connection.post("/v1/server/stop", views.ServerStatus)
         except NotRunning:
             return views.ServerStatus(running=False, home=self.home.path)
-
-    def pinned(self, address: str) -> str:
-        """`last` must not come to mean another batch between two pages."""
-        return self.wait(address, 0).address if address.startswith("last") else address

@@ -33,16 +33,26 @@ class Handle:
     def __init__(self, id: int) -> None:
         self.id = id
         self._client = Client()
+        self._first_status: Status | None = None
+
+    def _identity(self) -> Status:
+        """The batch that first answers to the number is the one that this handle means."""
+        if self._first_status is None:
+            self._first_status = self._client.wait(str(self.id), 0)
+        return self._first_status
+
+    def _follow(self) -> Client:
+        return self._client.following(self._identity())
 
     def __repr__(self) -> str:
         return f"surefoot.Handle({self.id})"
 
     def status(self) -> Status:
-        return self._client.status(str(self.id))
+        return self._follow().status(str(self.id))
 
     def wait(self, timeout: float | None = None) -> Status:
         """Return once all has ended and is published, or raise TimeoutError."""
-        follower = Follower(self._client, self._client.wait(str(self.id), 0))
+        follower = Follower(self._follow(), self._follow().wait(str(self.id), 0))
         if follower.wait(_POLL_SECONDS, timeout, lambda _: None).is_live:
             raise TimeoutError(f"batch {self.id} has not ended")
         status = self.status()
@@ -50,20 +60,20 @@ class Handle:
         return status
 
     def jobs(self, step: str | None = None, *, state: str | None = None) -> list[JobView]:
-        return list(self._client.jobs(self._address(step), state))
+        return list(self._follow().jobs(self._address(step), state))
 
     def why(self, part: str | None = None) -> Why:
         """Here and below, `part` is a group, a step or a job, such as "align/7"."""
-        return self._client.why(self._address(part))
+        return self._follow().why(self._address(part))
 
     def cancel(self, part: str | None = None) -> Status:
-        return self._client.steer(Action.CANCEL, self._address(part)).status
+        return self._follow().steer(Action.CANCEL, self._address(part)).status
 
     def retry(self, part: str | None = None) -> Status:
-        return self._client.steer(Action.RETRY, self._address(part)).status
+        return self._follow().steer(Action.RETRY, self._address(part)).status
 
     def redo(self, part: str | None = None) -> Status:
-        return self._client.steer(Action.REDO, self._address(part)).status
+        return self._follow().steer(Action.REDO, self._address(part)).status
 
     def _address(self, part: str | None) -> str:
         return f"{self.id}/{part}" if part else str(self.id)
@@ -122,19 +132,27 @@ class Batch:
         document = Entry(self._keys | {"steps": Entry(dict(self._steps), self._place)}, self._place)
         problems = Problems()
         workflow = read_workflow(document, self._root, "workflow", given, {}, problems)
+        earlier = after if isinstance(after, Sequence) else [after]
+        client = Client()
+        for batch in (*earlier, into):
+            if isinstance(batch, Handle):
+                client = client.following(batch._identity())
         options = Options(
             steps=[steps] if isinstance(steps, str) else steps,
             project=project,
             key=key,
-            after=list(_ids(after if isinstance(after, Sequence) else [after])),
+            after=list(_ids(earlier)),
             into=next(_ids([] if into is None else [into]), None),
             use_cache=cache,
             webhook=webhook,
         )
-        draft = Draft(Client(), workflow, options, problems)
+        draft = Draft(client, workflow, options, problems)
         for warning in draft.warnings():
             warnings.warn(warning, stacklevel=2)
-        return Handle(draft.submit().status.id)
+        status = draft.submit().status
+        handle = Handle(status.id)
+        handle._first_status = status
+        return handle
 
 
 def _ids(batches: Sequence[Handle | int]) -> Iterator[str]:

@@ -54,9 +54,10 @@ class FileClient:
         return self._connection.get("/v1/provenance", files.Provenance, None, path=query)
 
     def outputs(self, address: str) -> Iterator[files.JobOutputs]:
-        address, cursor = self._client.pinned(address), ""
+        client, address = self._client.pinned(address)
+        cursor = ""
         while True:
-            page = self._client.get("files", address, files.OutputsPage, None, cursor=cursor)
+            page = client.get("files", address, files.OutputsPage, None, cursor=cursor)
             yield from page.jobs
             if page.cursor is None:
                 return

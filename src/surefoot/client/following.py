@@ -12,7 +12,7 @@ GRACE_SECONDS = 10.0
 
 class Follower:
     def __init__(self, client: Client, status: Status) -> None:
-        self._client = client
+        self._client = client = client.following(status)
         self._address = status.address
         self._publisher = None
         if os.path.exists(client.home.duty(status.id, status.submitted_at)):

@@ -21,6 +21,7 @@ from surefoot.server.browsers import Browsers
 from surefoot.server.document_routes import DocumentApi
 from surefoot.server.exchanges import as_json
 from surefoot.server.file_routes import FileApi
+from surefoot.server.followed_batches import check_followed_batches
 from surefoot.server.monitoring import Monitor, with_health
 from surefoot.server.node_routes import NodeApi
 from surefoot.server.object_routes import ObjectApi
@@ -97,7 +98,8 @@ class Entrances:
         ]
         application = endpoints.application(listed, WebSocketRoute("/v1/link", nodes.serve_link))
         both = endpoints.with_bridges(application, lambda: fronts.bridges(application, config))
-        return lifetime.guard(throttled(both, config.requests_per_second))
+        checked = check_followed_batches(both, commits.database)
+        return lifetime.guard(throttled(checked, config.requests_per_second))
 
     def _status(self) -> ServerStatus:
         state = self._parts.commits.state

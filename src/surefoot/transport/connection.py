@@ -55,8 +55,9 @@ class Dialler(Protocol):
 
 
 class Connection:
-    def __init__(self, dialler: Dialler) -> None:
+    def __init__(self, dialler: Dialler, headers: Mapping[str, str] = {}) -> None:
         self.dialler = dialler
+        self._headers = headers
 
     def get(self, path: str, kind: type[T], patience: float | None, /, **query: object) -> T:
         return codec.decode(self._ask("GET", path, query, None, patience, _whole), kind)
@@ -138,7 +139,8 @@ class Connection:
             self.dialler.dial(patience, waits if isinstance(waits, int | float) else None)
         )
         try:
-            exchange.ask(method, target(path, query), self.dialler.authorization, body)
+            token = self.dialler.authorization
+            exchange.ask(method, target(path, query), token, body, self._headers)
             if exchange.status == 200:
                 return read(exchange)
             refusal = codec.decode(_whole(exchange), Refusal)

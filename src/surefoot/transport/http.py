@@ -41,8 +41,16 @@ class Exchange:
         self._reply.close()
         self._connection.close()
 
-    def ask(self, method: str, path: str, token: str | None, body: Body | None) -> None:
+    def ask(
+        self,
+        method: str,
+        path: str,
+        token: str | None,
+        body: Body | None,
+        headers: Mapping[str, str],
+    ) -> None:
         lines = [f"{method} {path} HTTP/1.1", "Host: surefoot", "Connection: close"]
+        lines += (f"{name}: {value}" for name, value in headers.items())
         lines += [f"Authorization: Bearer {token}"] if token else []
         lines += [f"Content-Length: {body.size}"] if body else []
         lines += [f"Idempotency-Key: {body.key}"] if body and body.key else []
