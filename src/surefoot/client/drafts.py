@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from hashlib import sha256
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -16,11 +15,12 @@ from surefoot.client.planning.cautions import cautions
 from surefoot.client.planning.plans import plan
 from surefoot.client.planning.steps import Planned
 from surefoot.client.publishing import note_duty
+from surefoot.client.same_work import Fingerprint, inherited_variable_warnings
 from surefoot.disk.digests import Digests
 from surefoot.errors import BadInput, NotStored, TooLarge
 from surefoot.home import current_umask
 from surefoot.spec import limits, urls
-from surefoot.spec.batch import INHERITED, BatchSpec, Context, check_labels, check_size
+from surefoot.spec.batch import BatchSpec, Context, check_labels, check_size
 from surefoot.spec.documents import Problems
 from surefoot.spec.graph.parts import parts_of
 from surefoot.spec.text import from_bytes, from_system, quoted, to_bytes
@@ -132,11 +132,17 @@ class Draft:
     def _batch(self, flag: str, address: str) -> Status:
         if parse_address(address).step is not None:
             raise BadInput(f"{flag} takes a whole batch, and {quoted(address)} is a part of one.")
-        return self._client.wait(address, 0)
+        status = self._client.wait(address, 0)
+        self._client = self._client.following(status)
+        return status
 
     def warnings(self) -> list[str]:
         steps = {planned.name: planned for planned in self.steps}
-        return list(dict.fromkeys(line for each in self.steps for line in cautions(each, steps)))
+        lines: list[str] = []
+        for planned in self.steps:
+            lines += cautions(planned, steps)
+            lines += inherited_variable_warnings(planned, self._spec.context)
+        return list(dict.fromkeys(lines))
 
     def upload(self) -> None:
         """Get everything ready. It can be interrupted, since nothing is submitted yet."""
@@ -185,34 +191,24 @@ class Draft:
 
     def encoded(self) -> list[bytes]:
         lines: list[bytes] = []
+        fingerprint = Fingerprint(self._spec, self.steps) if self._may_attach() else None
         for at, each in enumerate(self.steps):
             tables = {source: table.rows for source, table in each.tables.items()}
-            parts = parts_of(at, tables, each.edges.edges(), each.bound, each.declared)
-            lines += (codec.encode(part) + b"\n" for part in parts)
-        lines.insert(
-            0, codec.encode(replace(self._spec, fingerprint=self._fingerprint(lines))) + b"\n"
-        )
+            for part in parts_of(at, tables, each.edges.edges(), each.bound, each.declared):
+                lines.append(codec.encode(part) + b"\n")
+                if fingerprint:
+                    fingerprint.add(part, lines[-1])
+        spec = replace(self._spec, fingerprint=fingerprint.text() if fingerprint else None)
+        lines.insert(0, codec.encode(spec) + b"\n")
         if (size := sum(map(len, lines))) > limits.MAX_SUBMISSION_BYTES:
             limit = format_bytes(limits.MAX_SUBMISSION_BYTES)
             raise TooLarge(f"the submission is {format_bytes(size)}; the limit is {limit}.")
         return lines
 
-    def _fingerprint(self, parts: list[bytes]) -> str | None:
-        """A plain command has none: typed twice, it is meant to run twice."""
-        spec, context = self._spec, self._spec.context
-        if spec.into is not None or (self.is_command and not spec.steps[0].outputs):
-            return None
-        inherited = {name: context.environment.get(name, "") for name in INHERITED}
-        hashed = sha256(
-            codec.encode(
-                replace(
-                    spec, context=replace(context, environment=inherited, client_publishes=False)
-                )
-            )
-        )
-        for line in parts:
-            hashed.update(line)
-        return hashed.hexdigest()
+    def _may_attach(self) -> bool:
+        """A plain command never attaches: typed twice, it is meant to run twice."""
+        is_plain_command = self.is_command and not self._spec.steps[0].outputs
+        return self._spec.into is None and not is_plain_command
 
 
 def _plain_previews(planned: Planned) -> Iterator[Preview]:

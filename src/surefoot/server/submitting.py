@@ -22,12 +22,14 @@ from surefoot.ledger.references import Holder
 from surefoot.ledger.scopes import find_batch
 from surefoot.server.sharing.vault import check_secrets_exist
 from surefoot.server.uploads import Upload
-from surefoot.spec import paths
+from surefoot.spec import inherited, paths
 from surefoot.spec.batch import Outputs, Part, check_size
 from surefoot.spec.graph.cycles import reachable
 from surefoot.spec.limits import MAX_LIVE_BATCHES_PER_USER
 from surefoot.spec.text import quoted
 from surefoot.spec.webhooks import KEY_NAME
+
+_VARIABLES_SHOWN = 5
 
 
 def submit(
@@ -164,8 +166,37 @@ def refuse_overlaps(
         if is_strange and spec.context.client_publishes:
             continue  # The same path, but on the submitter's own machine.
         if found := overlap(reader, other, outputs(), is_strange):
-            advice = f", which is still live. Next: add --after {other}, or surefoot cancel {other}"
-            raise BadInput(found + ("." if other == spec.into else advice))
+            if other == spec.into:
+                raise BadInput(f"{found}.")
+            if not is_strange and (names := _changed_variables(reader, live.get(other), upload)):
+                raise BadInput(
+                    f"{found}, which is still live.\n  That batch has the same steps, but it may "
+                    f"not do the same work: its environment differs in {names}.\n  Next: give each "
+                    f"run its own outputs, or follow that batch with surefoot wait {other}, or "
+                    f"surefoot cancel {other}"
+                )
+            advice = f"Next: add --after {other}, or surefoot cancel {other}"
+            raise BadInput(f"{found}, which is still live. {advice}")
+
+
+def _changed_variables(reader: Reader, batch: Batch | None, upload: Upload) -> str:
+    """Name the variables that kept a submission from attaching to its owner's own live batch."""
+    spec = upload.spec
+    if batch is None or batch.account.user != upload.owner or len(batch.steps) != len(spec.steps):
+        return ""
+    stored = [reader.specs.step(step.id) for step in batch.steps]
+    if [(s.spec.name, s.spec.run) for s in stored] != [(s.name, s.run) for s in spec.steps]:
+        return ""
+    steps = [(step, inherited.names_read(inherited.command_texts(step))) for step in spec.steps]
+    before, now = (
+        inherited.variables_that_matter(steps, context.environment, spec.context.use_cache)
+        for context in (stored[0].context, spec.context)
+    )
+    names = sorted(name for name in before | now if before.get(name) != now.get(name))
+    shown = ", ".join(map(quoted, names[:_VARIABLES_SHOWN]))
+    if len(names) > _VARIABLES_SHOWN:
+        return f"{shown} and {len(names) - _VARIABLES_SHOWN} more"
+    return shown
 
 
 def overlap(reader: Reader, batch: int, outputs: Iterable[str], is_strange: bool) -> str | None:
