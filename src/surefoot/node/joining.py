@@ -23,6 +23,7 @@ from surefoot.transport.transfers import Transfers
 from surefoot.wire import codec, link
 from surefoot.wire.access import Enrolled, Enrolment, Terms
 from surefoot.wire.pools import StepReport
+from surefoot.wire.views import Refusal
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
@@ -101,7 +102,11 @@ class Membership:
                 return self._last
             except InvalidStatus as error:
                 cause = f"the server refused the link, with status {error.response.status_code}"
-                self._as_node.authorization = None
+                if error.response.status_code == 503:  # The credential is still good.
+                    with suppress(msgspec.DecodeError):
+                        cause = codec.decode(bytes(error.response.body), Refusal).error
+                else:
+                    self._as_node.authorization = None
             except Interrupted as error:
                 cause = str(error)
             except (OSError, WebSocketException) as error:
