@@ -116,7 +116,7 @@ def test_a_job_that_fails_because_scratch_is_full_runs_again_on_another_node(sf,
         "--shell",
         "case $SUREFOOT_NODE in *-1) cat /dev/zero;; esac > out",
     )
-    assert [each.reason for each in sf.job().attempts] == ["exit_code", "succeeded"]
+    assert [each.reason for each in sf.job().attempts] == ["disk_full", "succeeded"]
     assert [node.reason for node in pools.nodes("quarantined")] == ["scratch_full"]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -211,5 +212,7 @@ class Surefoot:
             for keeper in self.keepers():
                 with suppress(ProcessLookupError):
                     os.kill(keeper, signal.SIGTERM)
+        # Homes are kept after their tests, and a whole run's reserves would fill gigabytes.
+        shutil.rmtree(self.home / "reserve", ignore_errors=True)
         log = self.home / "server.log"
         assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()

@@ -36,8 +36,10 @@ _ENDINGS = {
     *(Reason.IDLE_TIMEOUT, Reason.COMMAND_NOT_FOUND, Reason.START_FAILED, Reason.OUTPUT_MISSING),
     *(Reason.OUTPUT_INVALID, Reason.INPUT_CHANGED, Reason.SUPERSEDED, Reason.INTERRUPTED),
     *(Reason.NODE_LOST, Reason.CANCELLED, Reason.SKIPPED, Reason.RESULT_INVALID),
-    *(Reason.PREEMPTED, Reason.LEFTOVER_KILLED),
+    *(Reason.PREEMPTED, Reason.LEFTOVER_KILLED, Reason.DISK_FULL, Reason.DISK_SHORTAGE),
 }
+LOSSES = (Reason.NODE_LOST, Reason.INTERRUPTED, Reason.DISK_SHORTAGE)
+"""These are not the job's fault, so they use no retry."""
 
 
 def on_started(state: State, attempt: Attempt, at: float) -> None:
@@ -108,7 +110,7 @@ def _next_try(state: State, attempt: Attempt, ended: Ended) -> Standing | None:
     job, settings = attempt.job, attempt.job.step.settings
     is_blamable, node = ended.reason in quarantine.BLAMABLE, attempt.node
     is_refunded = is_blamable and node.reason is not None and settings.on_lost == "retry"
-    if is_refunded or ended.reason in (Reason.NODE_LOST, Reason.INTERRUPTED):
+    if is_refunded or ended.reason in LOSSES:
         job.losses += 1
         if settings.on_lost == "fail" or job.losses >= MAX_LOSSES_PER_JOB:
             return None

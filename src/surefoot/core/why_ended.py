@@ -2,6 +2,7 @@
 
 import signal
 
+from surefoot.core.attempts import LOSSES
 from surefoot.spec.limits import MAX_LOSSES_PER_JOB
 from surefoot.spec.settings import Settings
 from surefoot.spec.units import format_bytes, format_seconds
@@ -11,6 +12,8 @@ from surefoot.wire.views import AttemptView, JobView, Why
 _PHRASES = {
     Reason.SUCCEEDED: "succeeded",
     Reason.OUT_OF_MEMORY: "ran out of memory",
+    Reason.DISK_FULL: "ran out of disk space",
+    Reason.DISK_SHORTAGE: "could not write while something else had filled the disk",
     Reason.TIMEOUT: "ran past the timeout",
     Reason.IDLE_TIMEOUT: "printed nothing for longer than the idle timeout",
     Reason.COMMAND_NOT_FOUND: "could not find the command",
@@ -86,7 +89,7 @@ def why_job(job: JobView, settings: Settings, stderr_end: str) -> Why:
         evidence.append("Surefoot did not send that signal, and saw no out-of-memory kill")
     if job.reason is Reason.LEFTOVER_KILLED:
         evidence.append("those processes may not have finished its outputs, so none was kept")
-    if job.reason in (Reason.NODE_LOST, Reason.INTERRUPTED):
+    if job.reason in LOSSES:
         rule = (
             "is not run again" if settings.on_lost == "fail" else f"gets {MAX_LOSSES_PER_JOB} tries"
         )
@@ -110,6 +113,11 @@ def _next_command(job: JobView, settings: Settings) -> str:
     if job.reason is Reason.OUT_OF_MEMORY and job.result and job.result.memory_bytes:
         flag = "--max-memory" if settings.max_memory_bytes else "--memory"
         return f"surefoot set {step} {flag} {format_bytes(2 * job.result.memory_bytes)} && {retry}"
+    if job.reason in (Reason.DISK_FULL, Reason.DISK_SHORTAGE):
+        return (
+            "free some space (surefoot gc --max-store SIZE), or ask for a node that has more "
+            f"(surefoot set {step} --disk SIZE); then {retry}"
+        )
     if job.reason is Reason.LEFTOVER_KILLED:
         longer = format_seconds(max(10 * settings.grace_seconds, 10))
         return (

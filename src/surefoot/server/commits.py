@@ -20,6 +20,7 @@ from surefoot.ledger.database import Corrupt, Database, Deposed, Disconnected
 from surefoot.ledger.loading import load_state
 from surefoot.ledger.reading import Reader
 from surefoot.ledger.saving import save
+from surefoot.node.keeper.free_space import Reserve
 from surefoot.server.flow import checks, results
 from surefoot.store.logs import LogStore
 
@@ -28,6 +29,7 @@ _log = logging.getLogger(__name__)
 _PAUSE_AFTER_FAILURE_SECONDS = 0.5
 _TROUBLE_LASTS_SECONDS = 4.0
 _UNHURRIED_SECONDS = 0.04
+_REFILL_EVERY_SECONDS = 2.0
 
 
 class Follower(Protocol):
@@ -58,6 +60,7 @@ class CommitLoop:
         logs: LogStore,
         node_lost_after_seconds: float,
         clock: Clock = time,
+        reserve: Reserve | None = None,
     ) -> None:
         self.database = database
         self.logs = logs
@@ -68,6 +71,9 @@ class CommitLoop:
         """Batches that are being written over several rounds, with their projects."""
         self.failures = 0
         self._clock = clock
+        self._reserve = reserve
+        self._may_use_reserve = False
+        self._refill_at = -inf
         self._pending: list[tuple[Callable[[State], Any], asyncio.Future[Any] | None]] = []
         self._wake = asyncio.Event()
         self._changed = asyncio.Event()
@@ -105,8 +111,12 @@ class CommitLoop:
         """For a follower that has put something off."""
         self._longest_sleep = min(self._longest_sleep, seconds)
 
-    async def request(self, decide: Callable[[State], T]) -> T:
-        """Return what `decide` returns, once it is committed. It may read the ledger."""
+    async def request(self, decide: Callable[[State], T], may_use_reserve: bool = False) -> T:
+        """Return what `decide` returns, once it is committed. It may read the ledger.
+
+        The reserve of disk space is for the requests that a user needs to deal with a full disk.
+        """
+        self._may_use_reserve |= may_use_reserve
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._pending.append((decide, future))
         self._wake.set()
@@ -147,6 +157,7 @@ class CommitLoop:
         pending, self._pending = self._pending, []
         before, self._last_round = self._last_round, self._clock.monotonic()
         self._saved_something = False
+        self._tend_reserve()
         try:
             if self.is_ahead:
                 self._reload()
@@ -171,6 +182,16 @@ class CommitLoop:
                 else:
                     future.set_result(outcome)
         return committed
+
+    def _tend_reserve(self) -> None:
+        is_needed, self._may_use_reserve = self._may_use_reserve, False
+        if self._reserve is None:
+            return
+        if is_needed:
+            self._reserve.make_room()
+        elif not self._reserve.is_complete and self._last_round >= self._refill_at:
+            self._refill_at = self._last_round + _REFILL_EVERY_SECONDS
+            self._reserve.refill()
 
     def _apply(self, decide: Callable[[State], object], is_request: bool) -> object:
         if not is_request:

@@ -21,6 +21,7 @@ from surefoot.ledger.database import Database, Deposed
 from surefoot.ledger.sqlite import SqliteDatabase
 from surefoot.node import capacity
 from surefoot.node.files.supply import Supply
+from surefoot.node.keeper.free_space import Reserve
 from surefoot.node.lives import Lives
 from surefoot.node.setup import Setup, own_environment
 from surefoot.server import certificates
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _NODE_WAIT_SECONDS = 3.0
+_RESERVE_BYTES = 12 << 20
 # While a thread is busy with a long read, the loop waits this long after each of its system calls.
 _THREAD_TURN_SECONDS = 0.0005
 
@@ -88,6 +90,7 @@ def serve(
                 f"the ledger {home.ledger} is damaged: it is empty, though its store has been "
                 "used. It was left untouched. Next: move it aside, and surefoot restore a backup"
             )
+        _reserve_of(home).make_room()  # On a full disk, `gc` needs a server that can start.
         lead(SqliteDatabase(home.ledger))
         return
     try:
@@ -102,6 +105,10 @@ def serve(
             database = asyncio.run(wait_for_lead(home, lease, on_ready))
             if not database or not lead(database):
                 return
+
+
+def _reserve_of(home: Home) -> Reserve:
+    return Reserve(home.path, _RESERVE_BYTES)
 
 
 class _Server:
@@ -119,7 +126,9 @@ class _Server:
         self._config = config
         self._claim = claim
         self._store = store
-        self._commits = CommitLoop(database, store.logs, config.node_lost_after_seconds)
+        self._commits = CommitLoop(
+            database, store.logs, config.node_lost_after_seconds, reserve=_reserve_of(home)
+        )
         vault = Vault(config.secret_key or home.secret_key)
         self._links = NodeLinks(self._commits, store.shelf, vault)
         self._webhooks = Webhooks(self._commits, vault, config.webhook_hosts)

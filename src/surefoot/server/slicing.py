@@ -69,10 +69,11 @@ async def steer(
         last = asked._replace(parts=left) if is_rest else asked
         return actions.steer(reader, action, last, body, key, state, changed)
 
+    may_use_reserve = action is Action.CANCEL
     try:
-        done = await commits.request(partial(decide, True))
+        done = await commits.request(partial(decide, True), may_use_reserve)
         while done is None:
-            done = await commits.request(partial(decide, False))
+            done = await commits.request(partial(decide, False), may_use_reserve)
         return done
     finally:
         commits.state.in_hand.pop(scope.batch["id"], None)

@@ -49,6 +49,8 @@ class Reason(StrEnum):
     EXIT_CODE = "exit_code"
     SIGNAL = "signal"
     OUT_OF_MEMORY = "out_of_memory"
+    DISK_FULL = "disk_full"
+    DISK_SHORTAGE = "disk_shortage"
     TIMEOUT = "timeout"
     IDLE_TIMEOUT = "idle_timeout"
     COMMAND_NOT_FOUND = "command_not_found"

@@ -1,5 +1,6 @@
 """One output stream of one attempt, read in flat memory and cut to the log limit."""
 
+import errno
 import os
 
 from surefoot.node.keeper.masking import Masker
@@ -10,6 +11,12 @@ _READ_BYTES = 1 << 16
 _CHUNK_BYTES = 1 << 18
 _TAIL_BYTES = 1 << 16
 _LARGEST_PIPE_BYTES = 1 << 20
+_STDERR = 2
+# Without their first letters, which some programs print in lower case.
+_NO_SPACE_MESSAGES = {
+    b"o space left on device": os.strerror(errno.ENOSPC),
+    b"isk quota exceeded": os.strerror(errno.EDQUOT),
+}
 
 
 class Capture:
@@ -17,7 +24,7 @@ class Capture:
 
     __slots__ = (
         "_attempt", "_buffer", "_head_bytes", "_spool", "_spooled", "_stream", "_tail",
-        "_tail_bytes", "dropped", "last_read", "masker", "pipe", "seen",
+        "_tail_bytes", "dropped", "last_read", "masker", "no_space_message", "pipe", "seen",
     )  # fmt: skip
 
     def __init__(
@@ -28,6 +35,7 @@ class Capture:
         self.seen = 0
         self.dropped = 0
         self.last_read = 0.0
+        self.no_space_message: str | None = None
         self._attempt = attempt
         self._stream = stream
         self._spool = spool
@@ -40,6 +48,10 @@ class Capture:
     def read(self) -> int:
         """Read once, and return how much came: nothing means the end of the stream."""
         data = os.read(self.pipe, _READ_BYTES)
+        if data and self._stream == _STDERR:
+            for text, message in _NO_SPACE_MESSAGES.items():
+                if text in data:
+                    self.no_space_message = message
         self._keep(self.masker.feed(data) if self.masker else data)
         return len(data)
 

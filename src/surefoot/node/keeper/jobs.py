@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import time
 from collections import OrderedDict
 from contextlib import suppress
 from math import inf
@@ -10,13 +11,25 @@ from math import inf
 from surefoot.node.keeper import linux
 from surefoot.node.keeper.capture import Capture
 from surefoot.node.keeper.cgroups import Allocation, MemoryGroup
+from surefoot.node.keeper.full_disks import DiskWatch
 from surefoot.node.keeper.masking import Masker
 from surefoot.node.keeper.pipes import BRIEF_SECONDS, Pipes
-from surefoot.node.keeper.protocol import ENDED, MARK, RELEASED, STARTED, TRACED, Ending, Order
+from surefoot.node.keeper.protocol import (
+    ENDED,
+    MARK,
+    RELEASED,
+    STARTED,
+    TRACED,
+    Ending,
+    Order,
+    Plan,
+)
 from surefoot.node.keeper.running import InheritedPeak, Running
+from surefoot.node.keeper.scratch import ScratchDirectories
 from surefoot.node.keeper.slots import Slots
 from surefoot.node.keeper.spawning import CannotStart, Spawner
 from surefoot.node.keeper.spool import SpoolWriter
+from surefoot.node.keeper.workspace import Workspace
 
 _OWN_TERM_SECONDS = 0.5
 """How long after a job's TERM the keeper's may come."""
@@ -26,6 +39,7 @@ _SHORTAGE_PAUSE_SECONDS = 1.0
 class Jobs:
     def __init__(
         self,
+        folder: str,
         node: str,
         cgroup_parent: tuple[str, int] | None,
         spool: SpoolWriter,
@@ -53,6 +67,8 @@ class Jobs:
         self._newest_pid = 0
         self._new_pids = linux.NewPids()
         self._peaks = InheritedPeak()
+        self._disk_watch = DiskWatch(folder, lambda: self._survey()[0])
+        self._scratch_directories = ScratchDirectories()
 
     def stop(self, attempt: int, reason: str | None) -> None:
         if self.queued.pop(attempt, None):
@@ -79,6 +95,10 @@ class Jobs:
                     f"{self.slots.descriptor_limit} files (ulimit -n)"
                 )
                 return
+            if order.directory or spawner.plan.fallback:
+                self.shortage = self._disk_watch.shortage()
+                if self.shortage:
+                    return
             del self.queued[order.attempt]
             # Written first: after a crash, an attempt with no such record is known not to have run.
             self._spool.add((STARTED, order.attempt, wall))
@@ -93,6 +113,7 @@ class Jobs:
             order.variables[b"CUDA_VISIBLE_DEVICES"] = b",".join(gpus)
             if order.runtime:
                 order.variables[b"APPTAINERENV_CUDA_VISIBLE_DEVICES"] = b",".join(gpus)
+        began_ns = time.time_ns()
         try:
             attempt = self._spawn(order, spawner, now)
         except CannotStart as error:
@@ -107,9 +128,24 @@ class Jobs:
             attempt.gpus = gpus
             self.running[order.attempt] = self._mains[attempt.pid] = attempt
             self._newest_pid = attempt.pid
+            attempt.workspace = self._workspace(order, spawner.plan, began_ns)
+            self._disk_watch.keep_reserve(now)
             self.look_at = min(self.look_at, attempt.next_look(now))
             return
         self.slots.give_back(order, gpus)
+
+    def _workspace(self, order: Order, plan: Plan, began_ns: int) -> Workspace | None:
+        """Return None for a job that runs in the user's own directory."""
+        if order.directory:
+            workspace = Workspace(order.directory, None, began_ns)
+            if order.runtime == "apptainer":  # It keeps the container's /tmp there.
+                workspace.directories.append(order.directory + b".control")
+            return workspace
+        if plan.fallback and order.variables.get(b"PWD") == plan.fallback:
+            scratch = self._scratch_directories.at(plan.fallback)
+            scratch.enter()
+            return Workspace(scratch.path, scratch, began_ns)
+        return None
 
     def _spawn(self, order: Order, spawner: Spawner, now: float) -> Running:
         if order.refusal:
@@ -184,6 +220,7 @@ class Jobs:
         """Find every attempt's processes: to measure them, to stop them, or to see them gone."""
         members, unowned = self._survey()
         self.look_at = inf
+        self._disk_watch.look(members, now)
         for attempt, pids in members.items():
             if attempt.wait_status is not None and not pids and now >= attempt.verdict_at:
                 self._finish(attempt)
@@ -228,7 +265,14 @@ class Jobs:
         if self._allocation and not attempt.group and attempt.died_of(signal.SIGKILL):
             attempt.hit_allocation_limit = self._allocation.claims_a_kill()
         self._trace(attempt, inf)
-        self._record((ENDED, *(ending := attempt.ending(self._peaks))))
+        self._disk_watch.on_end(attempt)
+        left_in_scratch: tuple[str, ...] = ()
+        if attempt.workspace and attempt.workspace.scratch:
+            left_in_scratch = attempt.workspace.scratch.leave(not attempt.disk_verdict)
+        ending = attempt.ending(self._peaks, left_in_scratch)
+        if ending.reason != "succeeded":
+            self._disk_watch.make_room_for_failure(ending.reason, bool(self._spool.failure))
+        self._record((ENDED, *ending))
         stdout, stderr = attempt.captures
         fitted = stdout.seen + stderr.seen < select.PIPE_BUF
         attempt.spawner.was_brief = fitted and (ending.seconds or 0) < BRIEF_SECONDS

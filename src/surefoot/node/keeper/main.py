@@ -39,7 +39,7 @@ class Keeper:
         self._listener = listener
         self._poll = select.epoll()
         self._spool = SpoolWriter(folder)
-        self._jobs = Jobs(node, cgroup_parent, self._spool, self._poll, tether is not None)
+        self._jobs = Jobs(folder, node, cgroup_parent, self._spool, self._poll, tether is not None)
         self._spawners: dict[int, Spawner] = {}
         self._agent: socket.socket | None = None
         self._commands = bytearray()

@@ -19,6 +19,7 @@ from surefoot.node.keeper.open_files import open_for_writing, shown
 from surefoot.node.keeper.protocol import Ending, Order
 from surefoot.node.keeper.spawning import Spawner
 from surefoot.node.keeper.tracing import Tracer
+from surefoot.node.keeper.workspace import Workspace
 
 _T = TypeVar("_T")
 _SAMPLE_SECONDS = 0.5
@@ -49,6 +50,9 @@ class Running:
         self.stop_requested: str | None = None
         self.may_have_had_term = self.hit_allocation_limit = False
         self.verdict_at = 0.0
+        self.workspace: Workspace | None = None
+        self.disk_verdict: tuple[str, str] | None = None
+        """A reason and its evidence, once a full disk has decided how the attempt ends."""
         self.quiet_since = now
         self.tracer = Tracer(now)
         self.spawner = spawner
@@ -165,6 +169,8 @@ class Running:
         plan, limit = self._plan, self.order.memory_bytes
         if self.stop_requested:
             return self.stop_requested, f"it was told to stop ({self.stop_requested})"
+        if self.disk_verdict:
+            return self.disk_verdict[0], "it was stopped for that reason"
         if oom := self._oom_kill():
             return "out_of_memory", oom
         if (
@@ -172,7 +178,7 @@ class Running:
             and resident > limit > 0
             and (used := self._measured(linux.unreclaimable_bytes, members) or 0) > limit
         ):
-            return "out_of_memory", f"its processes held {_mib(used)}; the limit is {_mib(limit)}"
+            return "out_of_memory", f"its processes held {mib(used)}; the limit is {mib(limit)}"
         if plan.timeout_seconds and (ran := now - self.started) >= plan.timeout_seconds:
             return "timeout", f"it ran for {ran:.1f}s; the timeout is {plan.timeout_seconds:g}s"
         idle, idle_limit = now - self._last_active(), plan.idle_timeout_seconds
@@ -185,7 +191,7 @@ class Running:
 
     def _oom_kill(self) -> str | None:
         if self.group and (kills := self.group.oom_kills()):
-            limit = _mib(self.order.memory_bytes)
+            limit = mib(self.order.memory_bytes)
             return f"the kernel counted {kills} out-of-memory kill(s) in its cgroup, of {limit}"
         if self.hit_allocation_limit:
             return "the kernel counted an out-of-memory kill in the cgroup of its whole node"
@@ -193,20 +199,23 @@ class Running:
 
     def _terminate(self, members: list[int], now: float, cause: str) -> None:
         self._evidence.append(cause)
-        if self._stop_reason == "out_of_memory":
-            self._kill_at = now  # During a grace period it would take other jobs' memory.
+        if self._stop_reason in ("out_of_memory", "disk_full"):
+            self._kill_at = now  # During a grace period it would keep memory or space from others.
             return
         self._tell(members)
         self._kill_at = now + self._plan.grace_seconds
         self._evidence.append(f"sent TERM to {_processes(members)}")
 
-    def ending(self, peaks: "InheritedPeak") -> Ending:
+    def ending(self, peaks: "InheritedPeak", left_in_scratch: tuple[str, ...]) -> Ending:
         assert self.wait_status is not None
         code = os.waitstatus_to_exitcode(self.wait_status)
         reason = self._stop_reason
         if reason is None and self.may_have_had_term:
             reason = "interrupted"  # Even with code 0: it may have exited only because it was told.
             self._evidence.append("it ended just as its allocation was stopped")
+        if self.disk_verdict:
+            reason = reason or self.disk_verdict[0]
+            self._evidence.insert(0, self.disk_verdict[1])
         if reason is None and (oom := self._oom_kill()):
             reason = "out_of_memory"  # Whatever the exit code: part of its work was killed.
             self._evidence.insert(0, oom)
@@ -230,6 +239,7 @@ class Running:
             stdout.dropped + stderr.dropped,
             "\n".join(self._evidence) or None,
             self._cut_short,
+            left_in_scratch,
         )
 
 
@@ -247,7 +257,7 @@ class InheritedPeak:
         return peak_bytes <= self._own_bytes
 
 
-def _mib(size: int) -> str:
+def mib(size: float) -> str:
     return f"{size / (1 << 20):.0f}M"
 
 

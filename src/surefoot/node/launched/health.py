@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from math import inf
 
 from surefoot.node.launched.scripts import run_script
 from surefoot.spec.pools import PoolSpec
@@ -12,6 +14,7 @@ from surefoot.wire import link
 from surefoot.wire.states import Reason
 
 _SCRATCH_SECONDS = 1.0
+_AVOIDED_AFTER_FILLING_SECONDS = 60.0
 _BALLAST_BYTES = 8 << 20
 Send = Callable[[link.FromAgent], None]
 
@@ -35,6 +38,7 @@ class Health:
         self._directory = directory
         self._variables = variables
         self._faults: dict[Reason, link.Health] = {}
+        self._filled_at = -inf
         self._send: Send = lambda _: None
         # Given up when the disk fills, so that the keeper can still write how its jobs ended.
         self._ballast = os.path.join(directory, "ballast")
@@ -46,7 +50,10 @@ class Health:
         """Return what to send with: news of a full disk goes before the failure that it caused."""
 
         def send_after_news(message: link.FromAgent) -> None:
-            if _tells_of_failure(message):
+            reasons = _reasons_in(message)
+            if Reason.DISK_FULL in reasons:
+                self._filled_at = time.monotonic()
+            if reasons - {Reason.SUCCEEDED}:
                 self._look_at_scratch()
             send(message)
 
@@ -71,7 +78,11 @@ class Health:
     def _look_at_scratch(self) -> None:
         # Once short it needs twice as much, so that it does not go in and out of quarantine.
         least = self._pool.min_free_scratch_bytes * (1 + (Reason.SCRATCH_FULL in self._faults))
-        if fault := scratch_shortage(self._directory, least):
+        fault = scratch_shortage(self._directory, least)
+        if not fault and time.monotonic() - self._filled_at < _AVOIDED_AFTER_FILLING_SECONDS:
+            # The keeper has freed that job's space, but its next try belongs on another node.
+            fault = f"a job has filled its scratch space {self._directory}"
+        if fault:
             with suppress(OSError):
                 os.unlink(self._ballast)
         self._note(Reason.SCRATCH_FULL, fault)
@@ -87,10 +98,10 @@ class Health:
         self._send(next(iter(self._faults.values()), link.Health(None)))
 
 
-def _tells_of_failure(message: link.FromAgent) -> bool:
+def _reasons_in(message: link.FromAgent) -> set[Reason]:
+    """Give the reasons of the attempts whose end this message reports."""
     if isinstance(message, link.Finished):
-        return message.ended.reason is not Reason.SUCCEEDED
-    return isinstance(message, link.Report) and any(
-        isinstance(event, link.Ended) and event.reason is not Reason.SUCCEEDED
-        for event in message.events
-    )
+        return {message.ended.reason}
+    if isinstance(message, link.Report):
+        return {event.reason for event in message.events if isinstance(event, link.Ended)}
+    return set()

@@ -28,4 +28,4 @@ async def administer(
         )
         return done
 
-    return await commits.request(decide_and_note)
+    return await commits.request(decide_and_note, may_use_reserve=event == "gc")

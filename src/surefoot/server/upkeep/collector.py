@@ -58,7 +58,7 @@ class Collector:
         pass
 
     async def commit(self, decide: Callable[[State], T]) -> T:
-        return await self._commits.request(decide)
+        return await self._commits.request(decide, may_use_reserve=True)
 
     async def read(self, ask: Callable[[Database], T]) -> T:
         return await on_snapshot(self._commits, lambda: ask)

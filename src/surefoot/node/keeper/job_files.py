@@ -1,0 +1,82 @@
+"""List and delete the files in a job's directory, following no link and entering no mount."""
+
+import os
+import stat
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
+_STATX_BYTES, _STATX_BTIME_OFFSET = 256, 80
+
+
+class Entry(NamedTuple):
+    path: bytes
+    is_file: bool
+    size: int
+    disk_bytes: int
+    changed_ns: int
+    """Its ctime, which a job cannot set. A write that fails for lack of space changes it too."""
+
+
+def entries_in(top: bytes, unlock: bool = False) -> Iterator[Entry]:
+    """List each directory before its contents. With `unlock`, make directories writable first."""
+    try:
+        status = os.lstat(top)
+    except OSError:
+        return
+    folders = [top] if stat.S_ISDIR(status.st_mode) else []
+    device = status.st_dev
+    while folders:
+        folder, names = folders.pop(), []
+        with suppress(OSError):
+            if unlock and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+                os.chmod(folder, 0o700)
+            names = os.listdir(folder)
+        for name in names:
+            path = folder + b"/" + name
+            try:
+                status = os.lstat(path)
+            except OSError:
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                if status.st_dev != device:
+                    continue
+                folders.append(path)
+            is_file = stat.S_ISREG(status.st_mode)
+            yield Entry(path, is_file, status.st_size, status.st_blocks * 512, status.st_ctime_ns)
+
+
+def delete(entries: list[Entry]) -> int:
+    """Return the bytes that were freed. A directory stays if something else is still in it."""
+    freed_bytes = 0
+    for entry in reversed(entries):
+        with suppress(OSError):
+            try:
+                os.unlink(entry.path)
+            except IsADirectoryError:
+                os.rmdir(entry.path)
+            freed_bytes += entry.disk_bytes
+    return freed_bytes
+
+
+class CreationTimes:
+    """Reads when files were created, which `os.stat` cannot tell on Linux."""
+
+    def __init__(self) -> None:
+        import ctypes
+
+        self._statx = getattr(ctypes.CDLL(None), "statx", None)
+        self._result = ctypes.create_string_buffer(_STATX_BYTES)
+
+    def of(self, path: bytes) -> int | None:
+        """Return nanoseconds, or None if the file system does not record it."""
+        if self._statx is None:
+            return None
+        if self._statx(_AT_FDCWD, path, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, self._result):
+            return None
+        if not struct.unpack_from("I", self._result)[0] & _STATX_BTIME:
+            return None
+        seconds, nanoseconds = struct.unpack_from("qI", self._result, _STATX_BTIME_OFFSET)
+        return int(seconds * 1_000_000_000 + nanoseconds)
