@@ -150,6 +150,8 @@ def _conversation():
         *(
             link.Cached(["a"], ["b"]),
             link.Impaired("slow"),
+            link.NoRoom(d, 2 << 20, 1 << 20),
+            link.FreeSpace(4 << 20),
             link.Health(Reason.CHECK_FAILED, "e", b"o"),
         ),
         *(link.Beat(), link.Leaving(), link.Gone(Reason.KEEPER_DIED, "e", True)),

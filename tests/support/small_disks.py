@@ -33,7 +33,7 @@ class SmallDisk:
         self._holder.communicate()
 
 
-def fill(folder):
+def fill(folder, leaving_bytes=0):
     with (folder / "filler").open("ab", 0) as filler:
         try:
             while True:
@@ -41,6 +41,7 @@ def fill(folder):
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise
+        filler.truncate(max(0, filler.tell() - leaving_bytes))
 
 
 def free_megabytes(folder):

@@ -12,6 +12,7 @@ from surefoot.core.model import (
     PREEMPTED,
     READY,
     RUNNING,
+    STORE_FULL,
     SUPERSEDED,
     UPSTREAM,
     Attempt,
@@ -61,6 +62,9 @@ def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
     if launch and launch.retiring and ended.reason is Reason.INTERRUPTED:
         why = f"its node was being given up, as {launch.retiring}"
         ended = replace(ended, evidence="\n".join(filter(None, (ended.evidence, why))))
+    if attempt.stop == STORE_FULL and ended.reason is Reason.DISK_FULL:
+        why = "its log or an output was too large for the disk of the server's store"
+        ended = replace(ended, evidence="\n".join(filter(None, (why, ended.evidence))))
     attempt.ending = ended
     state.effects.endings.append((batch.account.project.name, ended.reason))
     attempt.ended_sequence = batch.next_sequence()

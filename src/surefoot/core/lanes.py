@@ -25,7 +25,8 @@ class Queue:
         """Call it again when a step's settings or groups change."""
         settings = step.settings
         has_own_limit = settings.max_parallel and settings.max_parallel < step.total
-        is_alone = has_own_limit or step.moved or (settings.max_memory_bytes and step.jobs)
+        may_differ = step.has_choosy_jobs or (settings.max_memory_bytes and step.jobs)
+        is_alone = has_own_limit or may_differ
         key = step if is_alone else (step.batch, settings, step.fixed_site, *step.groups)
         lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane())
         if step.lane is not lane:
@@ -47,7 +48,7 @@ class Queue:
             step = lane.steps[0][1]
             if step.lane is lane:
                 has_jobs = step.spans[READY] or step.first_in(step.requeued)
-                if not step.paused and (has_jobs or step.first_in(step.moved)):
+                if not step.paused and (has_jobs or step.choosy_jobs()):
                     return step
                 self.discard(step)
             heappop(lane.steps)

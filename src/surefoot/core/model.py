@@ -37,6 +37,8 @@ SUPERSEDED = Standing(JobState.WAITING, Reason.SUPERSEDED)
 """Only for an attempt's `stop`: its inputs are being made again, so it cannot be the result."""
 PREEMPTED = Standing(JobState.WAITING, Reason.PREEMPTED)
 """Only for an attempt's `stop`: its job goes back to the queue."""
+STORE_FULL = Standing(JobState.FAILED, Reason.DISK_FULL)
+"""As an attempt's `stop`: the store has no room for its log or its output."""
 CACHED = Standing(JobState.SUCCEEDED, Reason.CACHED)
 UPSTREAM_FAILED = Standing(JobState.SKIPPED, Reason.UPSTREAM_FAILED)
 
@@ -190,6 +192,9 @@ class Step:
     """A heap of the positions in `jobs` that became ready; stale ones are skipped."""
     moved: list[int] = field(default_factory=list)
     """Likewise, those that wait for a steady node. They hold up no others."""
+    short_of_room: list[tuple[int, int]] = field(default_factory=list)
+    """Likewise, the `input_bytes` and positions of those that a node had no room for. The smallest
+    comes first, so one that fits nowhere holds up none that would fit."""
     tallies: dict[Node, Tally] = field(default_factory=dict)
     """How its jobs have fared on each node, from its first failure on. It is not saved."""
     handed_out: int = 0
@@ -247,10 +252,29 @@ class Step:
     def first_in(self, heap: list[int]) -> Job | None:
         while heap:
             job = self.jobs.get(heap[0])
-            if job and job.is_queued and job.is_moved == (heap is self.moved):
+            is_queued = job and job.is_queued and not job.input_bytes
+            if job and is_queued and job.is_moved == (heap is self.moved):
                 return job
             heappop(heap)
         return None
+
+    def first_short_of_room(self) -> Job | None:
+        while self.short_of_room:
+            input_bytes, position = self.short_of_room[0]
+            job = self.jobs.get(position)
+            if job and job.is_queued and job.input_bytes == input_bytes:
+                return job
+            heappop(self.short_of_room)
+        return None
+
+    @property
+    def has_choosy_jobs(self) -> bool:
+        """Some queued jobs may ask more of a node than the step does."""
+        return bool(self.moved or self.short_of_room)
+
+    def choosy_jobs(self) -> list[Job]:
+        """Give the next job of each such queue."""
+        return [job for job in (self.first_in(self.moved), self.first_short_of_room()) if job]
 
     def demand(self, job: Job | None = None) -> Resources:
         settings = self.settings
@@ -271,6 +295,8 @@ class Job:
     losses: int = 0
     is_moved: bool = False
     """Off preemptible nodes."""
+    input_bytes: int = 0
+    """Set once a node has had no room for its inputs. It is not saved, as a node can repeat it."""
     failed_on: tuple[Node, ...] = ()
     memory_bytes: int | None = None
     """Set once an out-of-memory kill has raised it above the step's."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
 from surefoot.spec.paths import is_within
 from surefoot.spec.pools import LOCAL
-from surefoot.spec.units import format_seconds
+from surefoot.spec.units import format_bytes, format_seconds
 from surefoot.wire.link import Traits
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import NodeState, Reason
@@ -39,6 +40,8 @@ class Site(NamedTuple):
     """Pools in which its project has reached its ceiling."""
     only: tuple[str, ...] | None = None
     """The nodes that hold a limit, once no others can."""
+    input_bytes: int = 0
+    """Free disk space, for a job that a node has handed back for lack of it."""
 
 
 @dataclass(slots=True, repr=False)
@@ -74,6 +77,8 @@ class Node:
     cut_off_by: str | None = None
     """What broke its last link."""
     impaired_by: str | None = None
+    free_bytes: float = inf
+    """Its room for inputs. That is known only once it has handed a job back, and is not saved."""
     reason: Reason | None = None
     """Why it ended or, while it lives, why it is quarantined."""
     evidence: str | None = None
@@ -143,6 +148,9 @@ class Node:
             return "a node that already holds its limit"
         if site.is_steady and self.move_after is not None:
             return "a node that is not preemptible"
+        if site.input_bytes > self.free_bytes:
+            needed, free = format_bytes(site.input_bytes), format_bytes(int(self.free_bytes))
+            return f"{needed} of disk for its inputs, where {free} is free"
         if self.id in site.avoid:
             return "a node other than the one on which it failed"
         return None

@@ -1,5 +1,7 @@
 """What the core makes of a node's link: its opening, its reports, its silence and its end."""
 
+from math import inf
+
 from msgspec.structs import replace
 
 from surefoot.core import attempts, fairness, quarantine
@@ -55,7 +57,7 @@ def on_hello(state: State, hello: Hello) -> Welcome:
     node.state = NodeState.STARTING
     node.token = state.next_id()
     node.silent_seconds = 0.0
-    node.impaired_by = None
+    node.impaired_by, node.free_bytes = None, inf
     if node.launch:
         record.on_linked(state, node.launch, hello.age_seconds)
     elif node.traits.is_local:

@@ -35,6 +35,7 @@ def place(state: State) -> None:
             _take_turns(state, heads, partial(round_.place_guaranteed, pool))
     _take_turns(state, state.queue.heads(), round_.place_next)
     round_.take_back_for_idle_nodes()
+    round_.take_back_from_impaired_nodes()
 
 
 def _take_turns(
@@ -78,6 +79,7 @@ class _Round:
     def __init__(self, state: State) -> None:
         self._state = state
         self._working = [node for node in state.nodes.values() if node.takes_work]
+        self._working.sort(key=lambda node: node.impaired_by is not None)
         self._nodes: dict[Site, list[Node]] = {}
         self._with_room: dict[_Shape, deque[Node]] = {}
         self._with_room_ahead: dict[tuple[_Shape, int], deque[tuple[Node, int]]] = {}
@@ -122,10 +124,13 @@ class _Round:
         if step.settings.limits and (held_by := self._limit_in_the_way(step)):
             return Wait(Reason.LIMIT, step.demand(), limit=held_by)
         job = step.first_in(step.requeued)
-        if step.moved and (moved := step.first_in(step.moved)):
-            wait = self._place(step, moved, sites.of_job(self._state, moved), pool)
-            if wait is None or not (job or step.spans[READY]):
-                return wait
+        wait = None
+        for choosy in step.choosy_jobs() if step.has_choosy_jobs else ():
+            wait = self._place(step, choosy, sites.of_job(self._state, choosy), pool)
+            if wait is None:
+                return None
+        if wait and not (job or step.spans[READY]):
+            return wait
         return self._place(step, job, step.site, pool)
 
     def _limit_in_the_way(self, step: Step) -> Limit | None:
@@ -183,9 +188,12 @@ class _Round:
         """Of the nodes with room, take the one that holds the most bytes of the job's inputs."""
         sizes = step.large_inputs.get(job.position if job else step.spans[READY].first(), {})
         nodes = (node for node in self._with_room[shape] if self._has_room(node, shape[0]))
-        return max(
-            nodes, key=lambda node: sum(sizes[each] for each in node.cached.intersection(sizes))
-        )
+
+        def preference(node: Node) -> tuple[bool, int]:
+            cached_bytes = sum(sizes[each] for each in node.cached.intersection(sizes))
+            return node.impaired_by is None, cached_bytes
+
+        return max(nodes, key=preference)
 
     def _find_room_ahead(self, shape: _Shape, depth: int) -> tuple[Node | None, int]:
         """Also say how many more jobs it may hold."""
@@ -243,13 +251,25 @@ class _Round:
         for node in nodes if idle else ():
             held = [each for each in node.attempts.values() if each.held_since is not None]
             if held and not any(each.recalled for each in held):
-                job, demand = held[-1].job, held[-1].demand
-                site = sites.of_job(self._state, job)
-                site = quarantine.elsewhere(job, site) or site
-                site = terms.narrowed(self._state, job.step, demand, site)
+                demand, site = self._shape_of(held[-1])
                 if any(other.suits(demand, site) for other in idle):
                     for attempt in held[len(held) // 2 :]:
                         attempts.recall(self._state, attempt)
+
+    def take_back_from_impaired_nodes(self) -> None:
+        """A job that its node cannot start, as on a full disk, comes back if another has room."""
+        for node in (each for each in self._working if each.impaired_by):
+            for attempt in node.attempts.values():
+                if attempt.started_at is None and not attempt.recalled:
+                    other = self._find_room(self._shape_of(attempt))
+                    if other and not other.impaired_by:  # Impaired nodes are found last.
+                        attempts.recall(self._state, attempt)
+
+    def _shape_of(self, attempt: Attempt) -> _Shape:
+        job, demand = attempt.job, attempt.demand
+        site = sites.of_job(self._state, job)
+        site = quarantine.elsewhere(job, site) or site
+        return demand, terms.narrowed(self._state, job.step, demand, site)
 
     def _hand_out(self, step: Step, job: Job | None, node: Node, demand: Resources) -> Attempt:
         state = self._state

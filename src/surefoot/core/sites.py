@@ -8,7 +8,8 @@ from surefoot.wire.states import PoolState
 
 
 def of_job(state: State, job: Job) -> Site:
-    return _steady(state, job.step.site) if job.is_moved else job.step.site
+    site = _steady(state, job.step.site) if job.is_moved else job.step.site
+    return site._replace(input_bytes=job.input_bytes) if job.input_bytes else site
 
 
 def _steady(state: State, site: Site) -> Site:

@@ -353,7 +353,10 @@ class State:
             heappush(self.delayed, (job.ready_at, self.next_id(), job))
         elif job.standing == READY:
             job.ready_at = self.now
-            heappush(step.moved if job.is_moved else step.requeued, job.position)
+            if job.input_bytes:
+                heappush(step.short_of_room, (job.input_bytes, job.position))
+            else:
+                heappush(step.moved if job.is_moved else step.requeued, job.position)
             self.queue.add(step)
         else:
             self._on_arrival(step, range(job.position, job.position + 1), job.standing)

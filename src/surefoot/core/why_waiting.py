@@ -70,12 +70,13 @@ def why_job(state: State, step: Step, job: Job | None, subject: str) -> Why:
             [f"it has used {job.failures} of {step.settings.retries} retries"],
             f"surefoot history {subject}",
         )
-    if job and job.is_moved and not step.paused:
+    if job and (job.is_moved or job.input_bytes) and not step.paused:
         site, demand = sites.of_job(state, job), step.demand(job)
         has_node = any(n.takes_work and n.suits(demand, site) for n in state.nodes.values())
         wait = Wait(Reason.NODES_BUSY if has_node else Reason.NO_NODE_FITS, demand, site=site)
         why = _why_queued(state, step, subject, wait)
-        why.evidence.insert(0, f"lost {counted(job.losses, 'time')}, it wants a steady node")
+        if job.is_moved:
+            why.evidence.insert(0, f"lost {counted(job.losses, 'time')}, it wants a steady node")
         return why
     return _why_queued(state, step, subject)
 
@@ -120,6 +121,8 @@ def _why_handed_out(state: State, attempt: Attempt, subject: str) -> Why:
     if attempt.started_at is not None:
         elapsed = format_seconds(state.wall - attempt.started_at)
         message = f"{subject} is running on {node.id}, and has been for {elapsed}."
+        if node.impaired_by:
+            evidence.append(f"node {node.id} {node.impaired_by}")
         return Why(Reason.RUNNING, message, evidence, f"surefoot logs -f {subject}")
     if node.impaired_by:
         return _why_impaired(node, subject)
@@ -161,6 +164,8 @@ def _why_queued(state: State, step: Step, subject: str, wait: Wait | None = None
             hint = f"surefoot node logs {last.id}"
     elif reason is Reason.NO_NODE_FITS and (lack := _lack(state, site)):
         cause = lack
+        if site.input_bytes:
+            hint = "free some space on a node, or start an agent with a larger disk under its --dir"
         if idle := next((n for n in nodes if not n.takes_work and not n.lacks(site)), None):
             cause += f"; node {idle.id} has that, but is {idle.shown_state}"
             hint = _next_for(idle)

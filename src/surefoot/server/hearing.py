@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from surefoot.core import nodes
+from surefoot.core import disk_space, nodes
 from surefoot.core.node_model import Node
 from surefoot.core.state import State
 from surefoot.ledger.database import Database
@@ -62,6 +62,10 @@ class Hearing:
             case link.Unstaged():
                 commits.save()
                 results.on_unstaged(reader, state, node, message)
+            case link.NoRoom():
+                disk_space.on_no_room(state, node, message)
+            case link.FreeSpace():
+                node.free_bytes = message.free_bytes
             case link.Saved():
                 session.unsent.append(checkpoints.on_saved(reader, state, node, message))
             case link.Published():

@@ -16,7 +16,7 @@ from surefoot.spec.settings import Settings
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import Reason
 
-PROTOCOL = 1
+PROTOCOL = 2
 """It rises whenever an older agent or server could not take part."""
 BEATS_UNTIL_UNREACHABLE = 4
 Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}\Z")]
@@ -170,6 +170,20 @@ class Unstaged(_Message):
 
     attempt: int
     damaged: list[File] = []
+
+
+class NoRoom(_Message):
+    """The attempt never reached the keeper, because its inputs do not fit on the node's disk."""
+
+    attempt: int
+    needed_bytes: _Count
+    free_bytes: _Count
+
+
+class FreeSpace(_Message):
+    """How much room the node now has for inputs. It is sent only after a `NoRoom` on this link."""
+
+    free_bytes: _Count
 
 
 class Outcome(msgspec.Struct, array_like=True, gc=False):
@@ -377,6 +391,8 @@ FromAgent = (
     | Report
     | Finished
     | Unstaged
+    | NoRoom
+    | FreeSpace
     | Saved
     | Found
     | Published

@@ -71,7 +71,8 @@ def resume(state: State, pool: Pool) -> None:
 
 def _forgive(state: State, pool: Pool) -> None:
     pool.failures, pool.failed_up_to, pool.retry_at = 0, pool.launched, 0.0
-    pool.cause = pool.failed_node = pool.seen = None
+    pool.cause = pool.failed_node = None
+    pool.forget_measures()
     pool.avoided_until.clear()
     pool.has_news, state.scale_at = True, 0.0
     state.changes.pools[pool] = None

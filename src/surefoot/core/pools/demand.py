@@ -94,7 +94,7 @@ class Demand:
         return list(wants.values())
 
     def _queued(self, step: Step) -> Iterator[tuple[Resources, Site, int]]:
-        may_differ = step.moved or (step.requeued and step.settings.max_memory_bytes)
+        may_differ = step.has_choosy_jobs or (step.requeued and step.settings.max_memory_bytes)
         others = (job for job in step.jobs.values() if job.is_queued) if may_differ else ()
         shapes = Counter((step.demand(job), sites.of_job(self._state, job)) for job in others)
         shapes[step.demand(), step.site] += step.queued - shapes.total()

@@ -59,6 +59,8 @@ class Pool:
     retry_at: float = 0.0
     occupied_at: float = 0.0
     avoided_until: dict[str, float] = field(default_factory=dict)
+    new_node_free_bytes: int = MAX_BYTES
+    """What a new and empty node had, when it was too small for a job's inputs."""
     is_wanted: bool = False
     has_news: bool = False
     """Its engine should be asked soon."""
@@ -94,6 +96,9 @@ class Pool:
         memory, disk = shape.memory_bytes or seen.memory_bytes, shape.disk_bytes or seen.disk_bytes
         return Resources(shape.millicpus, memory, shape.gpus, disk)
 
+    def forget_measures(self) -> None:
+        self.seen, self.new_node_free_bytes = None, MAX_BYTES
+
     def live(self) -> list["Launch"]:
         return [each for each in self.launches.values() if each.node.ended_at is None]
 
@@ -104,6 +109,7 @@ class Pool:
         capacity = Resources(stated.millicpus, memory, stated.gpus, disk)
         node = Node("", "", self.name, capacity, 0.0, move_after=spec.move_after)
         node.traits = Traits(spec.node.labels, spec.shared, seen.runtimes if seen else RUNTIMES)
+        node.free_bytes = min(disk, self.new_node_free_bytes)
         lifetime = spec.node.lifetime_seconds
         planned = lifetime - spec.node.drain_before(lifetime) if lifetime else NO_TIME_LIMIT
         node.seconds_left = min(planned, seen.seconds_for_jobs) if seen else planned

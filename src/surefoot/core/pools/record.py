@@ -78,7 +78,7 @@ def let_measures_age(state: State, pool: Pool) -> None:
     if pool.launches:
         pool.occupied_at = state.now
     elif pool.seen and state.now - pool.occupied_at > _TRUSTED_SECONDS:
-        pool.seen = None
+        pool.forget_measures()
         state.changes.pools[pool] = None
 
 

@@ -135,7 +135,9 @@ def misfits(state: State, demand: Resources, site: Site) -> list[str]:
             lines.append(f"it needs {lack}, which rules out pool {pool.name}")
         elif not demand.fits_in(sample.capacity):
             lines.append(f"it needs {demand}, and a node of pool {pool.name} has {pool.stated}")
-        if pool.seen and replace(pool, seen=None).sample().suits(demand, site):
+        unmeasured = replace(pool)
+        unmeasured.forget_measures()
+        if pool.seen and unmeasured.sample().suits(demand, site):
             again = f"surefoot pool resume {pool.name}"
             lines.append(f"its earlier nodes showed that. To have a new one measured: {again}")
     return lines

@@ -4,7 +4,7 @@ It is staged before the keeper gets it, and its end is held back from the stream
 are in the store. This outlives links and does no I/O: `Chores` does, and reports back.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -76,7 +76,7 @@ class Held:
     stored_after: int = 0
 
 
-Refusal = link.Finished | link.Unstaged
+Refusal = link.Finished | link.Unstaged | link.NoRoom
 Errand = link.Publish | link.Find | link.Peek | link.Sweep
 
 
@@ -95,6 +95,8 @@ class Chores(Protocol):
 class Custody:
     def __init__(self, chores: Chores) -> None:
         self.held: dict[int, Held] = {}
+        self.refusal_for: Callable[[Held], Refusal | None] = lambda _: None
+        """It is asked before an attempt is staged."""
         self._chores = chores
         self.token = 0
         self._is_leaving = False
@@ -128,6 +130,9 @@ class Custody:
         return min([acknowledged, *(h.ended_within[0] for h in self.held.values() if h.ended)])
 
     def start(self, held: Held) -> None:
+        if refusal := self.refusal_for(held):
+            self._messages.append(refusal)
+            return
         self.held[held.manifest.attempt] = held
         self._chores.stage(held)
 

@@ -18,6 +18,8 @@ class Free(NamedTuple):
 
     bytes: float
     files: float
+    disk_bytes: float
+    """The size of the whole file system."""
 
     @property
     def is_low(self) -> bool:
@@ -29,10 +31,11 @@ def free_space(directory: bytes) -> Free:
     try:
         disk = os.statvfs(directory)
     except OSError:
-        return Free(inf, inf)
+        return Free(inf, inf, inf)
     return Free(
         disk.f_bavail * disk.f_frsize if disk.f_blocks else inf,
         disk.f_favail if disk.f_files else inf,
+        disk.f_blocks * disk.f_frsize or inf,
     )
 
 
