@@ -157,10 +157,10 @@ class CommitLoop:
         pending, self._pending = self._pending, []
         before, self._last_round = self._last_round, self._clock.monotonic()
         self._saved_something = False
-        self._tend_reserve()
         try:
             if self.is_ahead:
                 self._reload()
+            self._tend_reserve(has_news=bool(pending))
             with self.database.transaction():
                 timers.advance(self.state, self._last_round - before, self._clock.time())
                 outcomes = [self._apply(decide, bool(future)) for decide, future in pending]
@@ -183,10 +183,18 @@ class CommitLoop:
                     future.set_result(outcome)
         return committed
 
-    def _tend_reserve(self) -> None:
+    def make_room(self) -> None:
+        """Within a round, let it use the reserve of disk space."""
+        if self._reserve:
+            self._reserve.make_room()
+
+    def _tend_reserve(self, has_news: bool) -> None:
         is_needed, self._may_use_reserve = self._may_use_reserve, False
         if self._reserve is None:
             return
+        if has_news and self.trouble:  # A cancel is not complete until the job's end is saved.
+            held = (each for node in self.state.nodes.values() for each in node.attempts.values())
+            is_needed = is_needed or any(attempt.stop for attempt in held)
         if is_needed:
             self._reserve.make_room()
         elif not self._reserve.is_complete and self._last_round >= self._refill_at:

@@ -1,14 +1,17 @@
 """Jobs' output on its way into the store, and on its way out to clients."""
 
 import logging
+import os
 from heapq import merge
 from itertools import islice
 
+from surefoot.core import disk_space
 from surefoot.core.node_model import Node
 from surefoot.disk.copying import is_shortage
 from surefoot.errors import BadInput, NotFound
 from surefoot.ledger.database import Row
 from surefoot.ledger.scopes import Part, Scope, job_address
+from surefoot.node.keeper.free_space import WORKING_ROOM_BYTES, free_space, lack_of_room
 from surefoot.server.commits import CommitLoop
 from surefoot.spec.text import counted, from_bytes, printable, shortened
 from surefoot.wire import link
@@ -29,22 +32,27 @@ def save_output(commits: CommitLoop, node: Node, report: link.Report) -> bool:
     """
     if report.start != node.position:
         return True
-    by_batch: dict[int, list[link.Output]] = {}
-    for event in report.events:
-        if isinstance(event, link.Output) and (attempt := node.attempts.get(event.attempt)):
-            by_batch.setdefault(attempt.job.step.batch.id, []).append(event)
+    printed = [
+        e for e in report.events if isinstance(e, link.Output) and e.attempt in node.attempts
+    ]
+    given_up = _logs_to_give_up(commits, node, printed) if printed else set()
+    groups: dict[tuple[int, bool], list[link.Output]] = {}
+    for event in printed:
+        batch = node.attempts[event.attempt].job.step.batch.id
+        groups.setdefault((batch, event.attempt not in given_up), []).append(event)
     chunks = []
-    for batch, outputs in by_batch.items():
-        segment: int | None
+    for (batch, is_kept), outputs in groups.items():
+        segment: int | None = None
+        offset = 0
         try:
-            data = b"".join([output.data for output in outputs])
-            segment, offset = commits.logs.append(batch, data, commits.state.next_id)
+            if is_kept:
+                data = b"".join([output.data for output in outputs])
+                segment, offset = commits.logs.append(batch, data, commits.state.next_id)
         except OSError as error:
             if is_shortage(error):
                 commits.note_trouble(f"cannot write logs to {commits.logs.path}: {error.strerror}.")
                 return False
             _log.error("output of batch %s is lost: %s", batch, error)
-            segment, offset = None, 0
         for output in outputs:
             length = len(output.data)
             where = {"batch": batch, "segment": segment, "segment_offset": offset, "length": length}
@@ -55,6 +63,22 @@ def save_output(commits: CommitLoop, node: Node, report: link.Report) -> bool:
             offset += length
     commits.database.write("insert_log_chunk", chunks)
     return True
+
+
+def _logs_to_give_up(commits: CommitLoop, node: Node, printed: list[link.Output]) -> set[int]:
+    """On a full disk, the end of a job that is being stopped must not wait behind its output."""
+    store = os.fsencode(os.path.dirname(commits.logs.path))
+    wanted_bytes = sum(len(output.data) for output in printed) + 2 * WORKING_ROOM_BYTES
+    free = free_space(store)
+    if free.bytes < wanted_bytes:
+        for output in printed:
+            attempt, log_bytes = node.attempts[output.attempt], output.offset + len(output.data)
+            disk_space.on_log_does_not_fit(commits.state, attempt, log_bytes, free.disk_bytes)
+    stopped = {output.attempt for output in printed if node.attempts[output.attempt].stop}
+    if not stopped or not lack_of_room(store, wanted_bytes):
+        return set()
+    commits.make_room()
+    return stopped
 
 
 def read_log(

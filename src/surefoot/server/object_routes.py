@@ -13,6 +13,7 @@ from msgspec import Meta
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from surefoot.core import disk_space
 from surefoot.core.state import State
 from surefoot.disk.copying import Damaged
 from surefoot.disk.digests import BLOCK_BYTES
@@ -20,6 +21,7 @@ from surefoot.errors import BadInput, Forbidden, NotFound, Unavailable
 from surefoot.home import Home
 from surefoot.ledger import references
 from surefoot.ledger.database import Database
+from surefoot.node.keeper.free_space import NO_SPACE_ERRORS, WORKING_ROOM_BYTES, free_space
 from surefoot.server.commits import CommitLoop
 from surefoot.server.endpoints import WITH_NODES, Endpoint, NotNow, caller_of
 from surefoot.server.exchanges import as_json, body_of, query_of, read_body, scratch
@@ -28,6 +30,7 @@ from surefoot.server.sharing.sight import sight_of
 from surefoot.spec.files import DIGEST
 from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SUBMISSION_BYTES
 from surefoot.spec.text import quoted
+from surefoot.spec.units import format_bytes
 from surefoot.store.opening import Store
 from surefoot.wire.files import Progress
 from surefoot.wire.queries import ObjectQuery
@@ -85,7 +88,7 @@ class ObjectApi:
                 (
                     "GET /v1/uploads/{digest}",
                     self._progress,
-                    "Say how far an upload got.",
+                    "Say how far an upload got, or refuse it if its size would not fit.",
                     Progress,
                     None,
                 ),
@@ -128,6 +131,25 @@ class ObjectApi:
             kind = NotNow if isinstance(error, ConnectionError) else Unavailable
             raise kind(f"the store failed: {error.strerror}.") from None
 
+    async def _need_room(self, request: Request, coming_bytes: int, object_bytes: int = 0) -> None:
+        """Refuse what would fill the store's disk, on which the ledger may be too."""
+        store = os.fsencode(os.path.dirname(self._store.logs.path))
+        free = await self._in_thread(lambda: free_space(store))
+        if coming_bytes + 2 * WORKING_ROOM_BYTES <= free.bytes:
+            return
+        node_id, attempt_id = caller_of(request).node, query_of(request, ObjectQuery).attempt
+
+        def decide(state: State) -> None:
+            node = state.nodes.get(node_id or "")
+            if node and (attempt := node.attempts.get(attempt_id)):
+                disk_space.on_output_does_not_fit(state, attempt, object_bytes, free.disk_bytes)
+
+        self._commits.post(decide)
+        raise Unavailable(
+            f"the store's disk has {format_bytes(int(free.bytes))} free, which is too little for "
+            f"{format_bytes(coming_bytes)} more."
+        )
+
     async def _missing(self, request: Request) -> Response:
         self._allow(request)
         digests = await body_of(request, _Digests)
@@ -137,6 +159,8 @@ class ObjectApi:
         self._allow(request)
         with scratch(self._home) as file:
             await read_body(request, MAX_SUBMISSION_BYTES, file)
+            await self._need_room(request, file.seek(0, os.SEEK_END))
+            file.seek(0)
 
             def next_object() -> bytes | None:
                 if not (line := file.readline(32)):
@@ -180,7 +204,11 @@ class ObjectApi:
         if finishing := self._finishing.get(path):
             await asyncio.wait([finishing])
         is_held = not await self._lacking(request, [digest])
-        return as_json(Progress(is_held, os.path.getsize(path) if os.path.exists(path) else 0))
+        offset = os.path.getsize(path) if os.path.exists(path) else 0
+        size = query_of(request, ObjectQuery).size
+        if not is_held and size > offset:
+            await self._need_room(request, size - offset, object_bytes=size)
+        return as_json(Progress(is_held, offset))
 
     async def _receive(self, request: Request) -> Response:
         query, digest, path = self._allow(request), _digest_in(request), self._unfinished(request)
@@ -207,7 +235,8 @@ class ObjectApi:
         return as_json(Progress(True, 0))
 
     async def _write(self, request: Request, path: bytes, query: ObjectQuery) -> None:
-        with await self._in_thread(lambda: open(path, "r+b" if query.offset else "wb")) as file:
+        mode = "r+b" if query.offset else "wb"
+        with await self._in_thread(lambda: open(path, mode, buffering=0)) as file:
             file.seek(query.offset)
             block = bytearray()
             async for chunk in request.stream():  # It ends with an empty one.
@@ -234,8 +263,15 @@ class ObjectApi:
 
 
 def _write_out(file: IO[bytes], block: bytearray) -> None:
-    file.write(block)
-    file.flush()
+    """A quota, or other uploads, can still use up the room. The ledger needs it back."""
+    try:
+        written = 0
+        while written < len(block):
+            written += file.write(block[written:] if written else block)
+    except OSError as error:
+        if error.errno in NO_SPACE_ERRORS:
+            file.truncate(0)
+        raise
 
 
 def _digest_in(request: Request) -> str:

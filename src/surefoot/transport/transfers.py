@@ -79,7 +79,7 @@ class Transfers:
         size, furthest, tries = os.path.getsize(path), 0, 0
         while True:
             progress = self._connection.get(
-                f"/v1/uploads/{digest}", Progress, _PATIENCE_SECONDS, attempt=attempt
+                f"/v1/uploads/{digest}", Progress, _PATIENCE_SECONDS, attempt=attempt, size=size
             )
             offset = min(progress.offset, size)
             if tries and progress.is_held and not offset:
