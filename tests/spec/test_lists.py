@@ -24,6 +24,12 @@ def test_lines_are_the_same_however_they_were_saved(file, encoding, newline):
     assert column(sources.read_lines(file(text.encode(encoding)))) == [" é b ", "# 007"]
 
 
+def test_a_space_at_the_end_of_a_line_is_kept_and_pointed_out(file):
+    lines = sources.read_lines(file(b"a b\nc \n"))
+    assert column(lines) == ["a b", "c "]
+    assert "line 2 ends in a space" in lines.warnings[0]
+
+
 def test_null_separated_items_keep_every_byte(file):
     assert column(sources.read_lines(file(b"a\r\n\0 \0\xff\0"), null=True)) == [
         "a\r\n",

@@ -10,6 +10,7 @@ GUESSED = ("cp1252", "utf_16_le", "utf_16_be")
 
 # Lower is better. The library ranks by how much the result looks like a language, and a short
 # list of names or paths looks like none: it would take some valid UTF-8 for Chinese in UTF-16.
+# So its ranking decides only between encodings of the same rank here.
 _RANK = {**dict.fromkeys(UNICODE, 0), "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
 
 

@@ -1,7 +1,7 @@
 """Find the header of a table, below any titles and comments. The header may itself start with #."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from surefoot.errors import BadInput
 from surefoot.spec.sheet_options import setting
@@ -62,6 +62,20 @@ def looks_like_data(header: Record, body: list[Record]) -> bool:
     return has_number and any(shape(record) == shape(header) for record in top_of(body))
 
 
+def repeats_of(header: Record, body: list[Record]) -> Iterator[Record]:
+    """Find rows that hold only the header's names, as where two sheets were joined."""
+    names = [column_name(cell) for cell in header.cells]
+    at = next(at for at, name in enumerate(names) if name)
+    spellings = {header.cells[at].lower(), header.cells[at].lower().lstrip("# "), names[at]}
+    for record in body:
+        cells = record.cells
+        # `column_name` is slow, so nearly all rows are ruled out without it.
+        if len(cells) > at and cells[at].lower() in spellings:
+            pairs = zip(cells[: record.width()], names, strict=False)
+            if all(column_name(cell) == name for cell, name in pairs):
+                yield record
+
+
 def _commented_header(top: list[Record], wanted: Collection[str], origin: str) -> Record | None:
     """Find a header such as `#CHROM POS` or `# sample,reads`."""
     best: tuple[Record, Record] | None = None
@@ -94,20 +108,22 @@ def _commented_header(top: list[Record], wanted: Collection[str], origin: str) -
         # Either a name is also a value further down, or a note names the columns above a title.
         return None if any(_repeats(comment, row, wanted) for row in rivals) else comment
     if below.matches(wanted) == most and (
-        _repeats(comment, below, wanted) or comment.width() != below.width()
+        most > 1 or _repeats(comment, below, wanted) or comment.width() != below.width()
     ):
         return None
-    raise _either(comment, below, origin)
+    if _places(comment, wanted) & _places(below, wanted):
+        raise _either(comment, below, origin)
+    return comment  # The row below has the name in another column, so it is likely a value.
 
 
 def _repeats(comment: Record, row: Record, wanted: Collection[str]) -> bool:
     """Say whether a row has the wanted names that a comment has, each in the same column."""
+    return _places(comment, wanted) <= _places(row, wanted)
 
-    def places(record: Record) -> set[tuple[int, str]]:
-        names = enumerate(map(column_name, record.cells))
-        return {(at, name) for at, name in names if name in wanted}
 
-    return places(comment) <= places(row)
+def _places(record: Record, wanted: Collection[str]) -> set[tuple[int, str]]:
+    names = enumerate(map(column_name, record.cells))
+    return {(at, name) for at, name in names if name in wanted}
 
 
 def _unconfirmed_commented_header(top: list[Record], wanted: Collection[str]) -> Record | None:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import cache
 from typing import Any
 
 from surefoot.errors import BadInput
@@ -63,17 +64,24 @@ def _objects(text: str, origin: str) -> list[dict[str, Any]]:
         raise BadInput(f"{where} is not valid JSON: {error.msg}.") from None
     except RecursionError:
         raise BadInput(f"{origin} nests too deeply to be a list of rows.") from None
-    return [_as_dict(pairs, origin, number) for number, pairs in enumerate(values, 1)]
+    spelled = _first_spelling()
+    return [_as_dict(pairs, spelled, origin, number) for number, pairs in enumerate(values, 1)]
 
 
-def _as_dict(pairs: Any, origin: str, number: int) -> dict[str, Any]:
+def _first_spelling() -> Callable[[str], str]:
+    """`Note` in one object and `note` in another are one column, as they would be in a header."""
+    first: dict[str, str] = {}
+    return cache(lambda key: first.setdefault(column_name(key) or key, key))
+
+
+def _as_dict(pairs: Any, spelled: Callable[[str], str], origin: str, number: int) -> dict[str, Any]:
     if not isinstance(pairs, tuple):
         raise BadInput(f'{origin}, row {number} must be an object, like {{"sample": "a"}}.')
     values = {}
     for key, value in pairs:
-        if key in values:
+        if spelled(key) in values:
             raise BadInput(f"{origin}, row {number} has {quoted(key)} twice.")
-        values[key] = value
+        values[spelled(key)] = value
     return values
 
 

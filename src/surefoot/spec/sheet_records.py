@@ -42,7 +42,7 @@ class Reading(NamedTuple):
     records: list[Record]
     delimiter: str = ""
     error: str | None = None
-    """Why it stops before the end of the file."""
+    """Why it cannot be used. Its rows may then stop before the end of the file."""
 
 
 def column_name(header: str) -> str:

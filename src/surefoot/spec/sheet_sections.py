@@ -1,7 +1,7 @@
 """Find the table in a sheet that has `[Sections]`, as those of sequencers and plate readers do."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from surefoot.errors import BadInput
@@ -47,13 +47,35 @@ def table_records(
         raise BadInput(_nothing_allowed(records, options, origin))
     above_headings = sections[0] if sections[0].heading is None else None
     if above_headings and len(above_headings.records) == len(records):
+        if options.has_sections and _HEADING.fullmatch(records[0].cells[0]):
+            warnings += _crowded_headings(records[1:], origin)
         return records
     chosen = _choose(sections, wanted, options, origin)
     if chosen is above_headings:
         return _without_heading(chosen, records, options, origin, warnings)
     if not chosen.records:
         raise BadInput(f"{origin}: the section [{printable(chosen.name)}] has no rows.")
+    warnings += _crowded_headings(chosen.records, origin)
     return chosen.records
+
+
+def has_section(records: list[Record], name: str) -> bool:
+    return bool(allowed_sections(records, SheetOptions(section=name)))
+
+
+def has_any_name(records: list[Record], wanted: Collection[str]) -> bool:
+    """Say whether a wanted name stands where the header of some section could be."""
+    return any(_score(section, wanted)[0] for section in _sections(records))
+
+
+def _crowded_headings(records: list[Record], origin: str) -> Iterator[str]:
+    """Warn of a heading that was not taken for one, because something is written beside it."""
+    crowded = [record for record in records if _HEADING.fullmatch(record.cells[0])]
+    if crowded:
+        yield (
+            f"{origin}, row {crowded[-1].number} {crowded[-1].shown()} does not start a section, "
+            "because it has other cells. If it should, leave them empty."
+        )
 
 
 def _sections(records: list[Record]) -> list[Section]:

@@ -56,18 +56,30 @@ def _patterns(delimiter: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
     return re.compile(row), re.compile(captured)
 
 
+def _simply_quoted(line: str, delimiter: str) -> list[str] | None:
+    """Split a line whose cells are all quoted, as R writes them, faster than a pattern can."""
+    if not (line.startswith('"') and line.endswith('"')):
+        return None
+    cells = line[1:-1].split(f'"{delimiter}"')
+    return cells if line.count('"') == 2 * len(cells) else None
+
+
 def _split(text: str, delimiter: str, comment: str | None, origin: str) -> Reading:
     row_pattern, cell_pattern = _patterns(delimiter)
     records: list[Record] = []
+    # A leading delimiter is an empty first cell, except where spaces line the columns up.
+    indents = " " + "\t\xa0".replace(delimiter, "")
     position = number = 0
     while position < len(text):
         number += 1
         found = _LINE.match(text, position)
         assert found
         line = found[1]
-        is_comment = comment is not None and line.lstrip(" ").startswith(comment)
+        is_comment = comment is not None and line.lstrip(indents).startswith(comment)
         is_plain = '"' not in line and delimiter != " "
-        if not is_plain and (row := row_pattern.match(text, position)):
+        if not is_plain and (simple := _simply_quoted(line, delimiter)):
+            cells = simple
+        elif not is_plain and (row := row_pattern.match(text, position)):
             found = row
             # The last match is the empty one at the end of the text.
             pairs = cell_pattern.findall(row[1] + delimiter)[:-1]

@@ -8,7 +8,7 @@ from surefoot.spec.sheet_records import Record
 from surefoot.spec.text import quoted
 
 _NAMES_OF_ENCODINGS = {
-    "cp1252": "Windows-1252 (cp1252)",
+    "cp1252": "Windows-1252",
     "utf_16_le": "UTF-16-LE",
     "utf_16_be": "UTF-16-BE",
 }
@@ -17,12 +17,15 @@ _NAMES_OF_ENCODINGS = {
 def guessed_encoding(encoding: str, records: Iterable[Record], origin: str) -> str:
     example = ""
     for record in records:
-        if cell := next((cell for cell in record.cells if not cell.isascii()), None):
-            example = f": row {record.number} has {quoted(cell)}"
+        cell = next((cell for cell in record.cells if not cell.isascii()), None)
+        if cell or not example:
+            example = f": row {record.number} has {quoted(cell or record.cells[0])}"
+        if cell:
             break
     return (
         f"{origin} is not UTF-8, so it was read as {_NAMES_OF_ENCODINGS[encoding]}{example}. "
-        f"Set {setting('encoding', 'NAME')} to the right one, such as cp1252, cp1251 or shift_jis."
+        f"Set {setting('encoding', 'NAME')} to {encoding} if that looks right, or else to "
+        "another, such as cp1251 or shift_jis."
     )
 
 
@@ -30,6 +33,14 @@ def guessed_header(header: Record, origin: str) -> str:
     return (
         f"{origin}, row {header.number} {header.shown()} was taken as the header, and gets no job. "
         f"{header_advice(header)}"
+    )
+
+
+def rival_header(header: Record, below: Record, origin: str) -> str:
+    return (
+        f"{origin}, row {header.number} {header.shown()} was taken as the header, so row "
+        f"{below.number} {below.shown()} gets a job. Set {setting('header', 'N')} to the number "
+        "of the header's row."
     )
 
 
@@ -42,18 +53,25 @@ def header_advice(header: Record) -> str:
 
 def rows_above(above: list[Record], header: Record, origin: str) -> Iterator[str]:
     """Warn of rows that could be data, as when a sheet was sorted together with its header."""
-    touching: list[Record] = []
-    next_number = header.number
-    for record in reversed(above):
-        if record.number + 1 != next_number:
-            break
-        next_number = record.number
-        if not record.is_comment and record.filled() >= min(2, header.filled()):
-            touching.append(record)
-    if touching:
+    doubtful: list[Record] = []
+    for distance, record in enumerate(reversed(above), 1):
+        # Blank rows set titles apart. Above them, only a row as wide as the table is doubtful.
+        is_set_apart = record.number + distance != header.number
+        least = max(2, header.filled()) if is_set_apart else min(2, header.filled())
+        if not record.is_comment and record.filled() >= least:
+            doubtful.append(record)
+    if doubtful:
         yield (
-            f"{origin}, {_listed(touching[::-1])}: no job, because the header is further down, in "
+            f"{origin}, {_listed(doubtful[::-1])}: no job, because the header is further down, in "
             f"row {header.number}. If that is right, set {setting('header', header.number)}."
+        )
+
+
+def possible_headers(repeats: list[Record], origin: str) -> Iterator[str]:
+    if repeats:
+        yield (
+            f"{origin}, {_listed(repeats)}: the same as the header, but it gets a job. If two "
+            "sheets were joined there, remove the row."
         )
 
 
@@ -102,7 +120,7 @@ def possible_notes(body: list[Record], width: int, origin: str) -> Iterator[str]
 def empty_objects(records: list[Record], origin: str) -> Iterator[str]:
     if records:
         others = f" and {len(records) - 1:,} more" if len(records) > 1 else ""
-        yield f"{origin}, row {records[0].number}{others}: skipped, because every value is empty."
+        yield f"{origin}, row {records[0].number}{others}: skipped, because no column has a value."
 
 
 def _listed(records: list[Record]) -> str:

@@ -13,7 +13,7 @@ from surefoot.errors import BadInput
 from surefoot.spec import sheet_numbers, sheet_warnings
 from surefoot.spec.decoding import GUESSED, UNICODE, Decoded, decode
 from surefoot.spec.sheet_delimiters import best_reading
-from surefoot.spec.sheet_headers import find_header, looks_like_data, only_comments
+from surefoot.spec.sheet_headers import find_header, looks_like_data, only_comments, repeats_of
 from surefoot.spec.sheet_json import is_json, read_json
 from surefoot.spec.sheet_options import SheetOptions, setting
 from surefoot.spec.sheet_records import Record, column_name
@@ -60,16 +60,15 @@ class _Reader:
         records: list[Record] = []
         try:
             records = self._records()
-            sheet = (
-                self._from_objects(records) if records[0].number == 0 else self._from_table(records)
-            )
+            has_keys = records[0].number == 0
+            sheet = self._from_objects(records) if has_keys else self._from_table(records)
         except BadInput as error:
             if self._guessed_encoding is None:
                 raise
             # The guess may be the real cause, and no warnings are shown after a refusal.
             guess = sheet_warnings.guessed_encoding(self._guessed_encoding, records, self._origin)
             raise type(error)(f"{error}\n  {guess}") from None
-        if self._guessed_encoding == "cp1252":
+        if self._guessed_encoding:
             # A cell that a job will get makes the best example.
             examples = chain(map(Record, sheet.numbers, sheet.rows), records)
             guess = sheet_warnings.guessed_encoding(self._guessed_encoding, examples, self._origin)
@@ -80,9 +79,8 @@ class _Reader:
         """Give at least one row. Only JSON has a row 0, which holds its keys."""
         data, origin, options = read_file(self._path), self._origin, self._options
         if data.startswith(b"PK\x03\x04"):
-            if records := read_workbook(data, origin, options.comment):
-                return records
-            raise BadInput(f"{origin} is empty.")
+            records, self._options = read_workbook(data, origin, self._telling_names, options)
+            return records
         if data.startswith(b"\xd0\xcf\x11\xe0"):
             raise BadInput(f"{origin} is an old or encrypted Excel file. Save it as xlsx or CSV.")
         text, encoding = self._decode(data)
@@ -141,6 +139,8 @@ class _Reader:
         comments = [record for record in records if record.is_comment]
         self._warnings += sheet_warnings.skipped_comments(comments, width, options, origin)
         self._warnings += sheet_warnings.possible_notes(body, len(names), origin)
+        if header:
+            self._check_repeats(header, body)
         self._check_rows(header, names, body)
         return self._rows(names, body)
 
@@ -179,6 +179,9 @@ class _Reader:
             )
         if is_guess:
             self._warnings.append(sheet_warnings.guessed_header(header, origin))
+        has_rival = header.is_comment and body[0].matches(self._telling_names)
+        if has_rival and not self._options.header_row:
+            self._warnings.append(sheet_warnings.rival_header(header, body[0], origin))
         return _column_names(header, origin)
 
     def _numbered_columns(self, body: list[Record]) -> dict[int, str]:
@@ -188,6 +191,17 @@ class _Reader:
         width = max(chain(used, map(Record.width, body)))
         self._warnings += sheet_numbers.check_without_header(self._texts, width, self._origin)
         return {at: str(at + 1) for at in range(width)}
+
+    def _check_repeats(self, header: Record, body: list[Record]) -> None:
+        repeats = list(repeats_of(header, body))
+        for record in repeats:
+            # One cell alone may be a value that happens to be the name of its column.
+            if record.filled() > 1:
+                raise BadInput(
+                    f"{self._origin}, row {record.number} repeats the header of row "
+                    f"{header.number}. Remove one of them."
+                )
+        self._warnings += sheet_warnings.possible_headers(repeats, self._origin)
 
     def _check_rows(self, header: Record | None, names: dict[int, str], body: list[Record]) -> None:
         width = max(names) + 1
@@ -201,11 +215,6 @@ class _Reader:
                 raise BadInput(
                     f"{self._origin}, row {record.number} has {counted(len(cells), 'cell')}, so "
                     f"none for column {quoted(missing)}.{hint}"
-                )
-            if header and cells == header.cells and len(names) > 1:
-                raise BadInput(
-                    f"{self._origin}, row {record.number} repeats the header of row "
-                    f"{header.number}. Remove one of them."
                 )
             if header and len(cells) > width and record.width() > width:
                 at = next(at for at in range(width, len(cells)) if cells[at].strip())

@@ -5,7 +5,7 @@ Only clients use this: a server never reads a user's paths.
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from surefoot.errors import BadInput, TooLarge
@@ -14,6 +14,8 @@ from surefoot.spec.decoding import decode
 from surefoot.spec.limits import MAX_SUBMISSION_BYTES
 from surefoot.spec.text import from_bytes, from_system, printable, quoted
 from surefoot.spec.units import format_bytes
+
+_RAW_BYTE = re.compile("[\udc80-\udcff]")
 
 
 @dataclass
@@ -63,7 +65,15 @@ def glob_rows(pattern: str, found: Sequence[str]) -> Rows:
 
 
 def read_lines(path: str, null: bool = False) -> Rows:
-    return _read_list(path, null, "line", r"\s*" if not null else "")
+    lines = _read_list(path, null, "line", r"\s*" if not null else "")
+    spaced = [at for at, (line,) in enumerate(lines.rows) if line.endswith((" ", "\t"))]
+    if spaced and not null:
+        others = f", as do {len(spaced) - 1:,} more" if len(spaced) > 1 else ""
+        lines.warnings.append(
+            f"{lines.place(spaced[0], 0)} ends in a space or a tab{others}, and that is kept: "
+            f"{quoted(lines.rows[spaced[0]][0])}."
+        )
+    return lines
 
 
 def read_commands(path: str, null: bool = False) -> Rows:
@@ -72,6 +82,7 @@ def read_commands(path: str, null: bool = False) -> Rows:
 
 def _read_list(path: str, null: bool, column: str, skipped: str) -> Rows:
     data, origin = read_file(path), file_name(path)
+    decoded = None
     if null:
         lines = from_bytes(data).split("\0")
     else:
@@ -89,7 +100,20 @@ def _read_list(path: str, null: bool, column: str, skipped: str) -> Rows:
     numbers = [number for number, line in enumerate(lines, 1) if not is_skipped(line)]
     if not numbers:
         raise BadInput(f"{origin} has no {column}s.")
-    return Rows((column,), [[lines[number - 1]] for number in numbers], origin, "line", numbers)
+    rows = Rows((column,), [[lines[number - 1]] for number in numbers], origin, "line", numbers)
+    if not null and decoded is None:
+        rows.warnings += _not_unicode(rows)
+    return rows
+
+
+def _not_unicode(rows: Rows) -> Iterator[str]:
+    raw = next((at for at, (line,) in enumerate(rows.rows) if _RAW_BYTE.search(line)), None)
+    if raw is not None:
+        yield (
+            f"{rows.origin} is not UTF-8, so jobs get its bytes unchanged, in no encoding: line "
+            f"{rows.numbers[raw]} is {quoted(rows.rows[raw][0])}. Unless those are the exact bytes "
+            "of a file's name, save the list as UTF-8."
+        )
 
 
 def read_values(text: str) -> Rows:
