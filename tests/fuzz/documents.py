@@ -57,6 +57,13 @@ def csv_sheets(data):
     _sheet("s.csv", data)
 
 
+def headerless_sheets(data):
+    each = {"sheet": _file("s.txt", data), "header": "none"}
+    if len(data) % 2:
+        each["delimiter"] = "space"
+    _plan(from_python({"steps": {"a": {"each": each, "run": "echo {1}"}}}, Place()), Problems())
+
+
 def json_sheets(data):
     _sheet("s.json", data)
 
@@ -130,7 +137,7 @@ publish: {to: out, mode: link}
 steps:
   index: {outputs: [idx/], run: "bwa index {reference}", timeout: 1h30m, checkpoint: c}
   tumor.align:
-    each: {sheet: samples.csv, by: [sample]}
+    each: {sheet: samples.csv, by: [sample], header: 1, delimiter: ",", encoding: utf-8}
     inputs: [idx/]
     outputs: ["bam/{sample}.bam", {path: "log/{sample}", optional: true}]
     run: bwa mem -t {cpus} > {outputs}
@@ -170,8 +177,17 @@ SEEDS = {
         b"cat <<E\n{path} ${A:-{i}} $(( {i} + 1 ))\nE\ncase {i} in 1) awk '{{print}}';; esac",
         b"@cp {inputs:each=-i} {path.parent}/{i:03}.x {outputs}",
     ],
-    csv_sheets: [b'sample,reads\r\na,"x ""y"", z"\r\n007,b\r\n', b"Run 7\n\nSample\tDepth\na\t1\n"],
-    json_sheets: [b'[{"sample": "a", "n": 1.10}, {"sample": "b", "n": null}]'],
+    csv_sheets: [
+        b'sample,reads\r\na,"x ""y"", z"\r\n007,b\r\n',
+        b"Run 7\n\nSample\tDepth\na\t1\n",
+        b"## note\n#sample;n;note\ncaf\xe9 ;1\n#off;2;x\nb;3;late\n",
+        b"[Header],\nVersion,2\n,\n[Data],\nSample,Well\na,A1\n[Cloud],\nKey,x\n",
+    ],
+    headerless_sheets: [b'# note\na\t"x y"\nb\t2\n', b"[Run]\nby ada\n[Data]\na,1\nb,2\n"],
+    json_sheets: [
+        b'[{"sample": "a", "n": 1.10}, {"sample": "b", "n": null}]',
+        b'# note\n{"sample": "a", "tags": [1]}\n{"Sample": "b", "n": 2}\n',
+    ],
     workbooks: [_WORKBOOK[_CELLS]],
     workflows: _FLOWS,
     opencue_jobs: [_CUE],
