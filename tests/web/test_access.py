@@ -96,6 +96,19 @@ def test_a_members_values_cannot_combine_to_lead_out_of_a_workflows_directory(sf
     assert sf.read("x/r1/o") == "~5/.. true\n"
 
 
+def test_a_form_shows_what_was_guessed_about_its_sheet(sf, people):
+    (sf.work / "s.csv").write_bytes("name\nZoë\n#Bo\n".encode("cp1252"))
+    steps = "".join(f"  s{n}: {{each: {{sheet: {'./' * n}s.csv}}, run: x}}\n" for n in range(20))
+    sf("workflow", "register", sf.write("flow.yaml", f"steps:\n{steps}"), "--project", "lab")
+    ada = people["ada"]
+    reply = ada.ask("/ui/workflows/flow", {"key": "k"})
+    notice = reply.getheader("Set-Cookie")
+    assert len(notice) < 4096
+    cookies = f"{ada.cookie}; {notice.partition(';')[0]}"
+    page = ada.ask(reply.getheader("Location"), Cookie=cookies).text
+    assert re.search(r"(?s)warnings:.*Windows-1252.*Zoë.*#Bo\S* skipped", page)
+
+
 def test_a_session_ends_with_its_token_and_the_owners_holds_only_on_loopback(sf, cluster, people):
     ada, owner = people["ada"], Visitor(sf.json("ui")["url"])
     stolen = f"{ada.cookie.partition('=')[0]}={owner.cookie.partition('=')[2]}"

@@ -1,4 +1,7 @@
-"""Plan a registered workflow for the server: a `Commission` comes in, and a submission goes out."""
+"""Plan a registered workflow for the server: a `Commission` comes in, and a submission goes out.
+
+The arguments are the home, and the descriptor to write the submission to. Warnings go to stdout.
+"""
 
 import os
 import re
@@ -69,7 +72,7 @@ def _saved(attachment: Attachment) -> str:
     return path
 
 
-def plan(home: Home, asked: Commission) -> list[bytes]:
+def plan(home: Home, asked: Commission) -> tuple[list[bytes], list[str]]:
     registration, given = asked.registration, dict(asked.filled.params)
     folder, file = os.path.split(registration.path)
     os.chdir(folder)
@@ -87,15 +90,19 @@ def plan(home: Home, asked: Commission) -> list[bytes]:
         _check_stays_inside(document, params, given)
     options = Options(project=registration.project)
     workflow = read_workflow(document, *root_and_name(file), given, {}, problems)
-    return Draft(Client(home, may_start=False), workflow, options, problems).send(list)
+    draft = Draft(Client(home, may_start=False), workflow, options, problems)
+    return draft.send(list), draft.warnings()
 
 
 if __name__ == "__main__":
     try:
-        lines = plan(Home(sys.argv[1]), codec.decode(sys.stdin.buffer.read(), Commission))
+        commission = codec.decode(sys.stdin.buffer.read(), Commission)
+        lines, warnings = plan(Home(sys.argv[1]), commission)
     except SurefootError as error:
         sys.stderr.buffer.write(to_bytes(str(error)))
         sys.exit(error.exit_status)
     except OSError as error:
         sys.exit(f"the workflow's directory cannot be used: {error.strerror}.")
-    sys.stdout.buffer.writelines(lines)
+    with open(int(sys.argv[2]), "wb") as submission:
+        submission.writelines(lines)
+    sys.stdout.buffer.write(codec.encode(warnings))

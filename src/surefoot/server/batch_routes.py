@@ -136,14 +136,14 @@ class BatchApi:
     async def _submit(self, request: Request) -> Response:
         with scratch(self._home) as file:
             await read_body(request, MAX_SUBMISSION_BYTES, file)
-            return await self.submit(request, await self._admission.read(request, file))
+            return await self.submit(request, await self._admission.read(request, file), [])
 
-    async def submit(self, request: Request, upload: Upload) -> Response:
+    async def submit(self, request: Request, upload: Upload, warnings: list[str]) -> Response:
         key = request.headers.get("idempotency-key") or os.urandom(16).hex()
         # Another's key must not fetch their receipt.
         batch, existed = await self._arrivals.submit(upload, f"{upload.owner}/{key}")
         status = self._questions.status(self._commits.reader.resolve(str(batch)))
-        return as_json(views.Receipt(status, existed, self._questions.slots(batch)))
+        return as_json(views.Receipt(status, existed, self._questions.slots(batch), warnings))
 
     async def _steer(self, action: Action, request: Request) -> Response:
         body = await body_of(request, views.Steer)

@@ -207,6 +207,8 @@ class Receipt(msgspec.Struct):
     """The key was already used, or the same work is live, so nothing new was submitted."""
     slots: int | None
     """How many of the last step's jobs fit at once, where that is known."""
+    warnings: list[str] = []
+    """From planning a registered workflow. Any other submission was planned by its sender."""
 
 
 class Steer(msgspec.Struct, forbid_unknown_fields=True):

@@ -39,7 +39,7 @@ class WorkflowApi:
         self,
         home: Home,
         commits: CommitLoop,
-        submit: Callable[[Request, Upload], Awaitable[Response]],
+        submit: Callable[[Request, Upload, list[str]], Awaitable[Response]],
     ) -> None:
         self._home = home
         self._commits = commits
@@ -110,20 +110,23 @@ class WorkflowApi:
         asked = Commission(codec.decode(row["registration"], Registration), filled, sight.is_admin)
         with scratch(self._home) as file:
             async with self._turns:
-                await self._plan(asked, file)
+                warnings = await self._plan(asked, file)
             upload = await asyncio.to_thread(Upload, file, False)
             upload.owner = sight.user
-            return await self._submit(request, upload)
+            return await self._submit(request, upload, warnings)
 
-    async def _plan(self, asked: Commission, to: IO[bytes]) -> None:
+    async def _plan(self, asked: Commission, to: IO[bytes]) -> list[str]:
+        """Write the submission to a file, and give the warnings about it."""
         planner = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "surefoot.client.commissions", self._home.path),
+            str(to.fileno()),
+            pass_fds=[to.fileno()],
             stdin=asyncio.subprocess.PIPE,
-            stdout=to.fileno(),
+            stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
         )
         try:
-            _, said = await planner.communicate(codec.encode(asked))
+            warnings, said = await planner.communicate(codec.encode(asked))
         finally:
             with suppress(ProcessLookupError):
                 planner.kill()
@@ -131,6 +134,7 @@ class WorkflowApi:
             kind = BadInput if planner.returncode == BadInput.exit_status else Unavailable
             raise kind(from_bytes(said).strip() or "the workflow could not be planned.")
         to.seek(0)
+        return codec.decode(warnings, list[str])
 
 
 def _fields(path: str) -> list[Field]:

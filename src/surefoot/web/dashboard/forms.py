@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from surefoot.server.calls import Refused
 from surefoot.spec.limits import MAX_FORM_BYTES
+from surefoot.spec.text import counted
 from surefoot.web.dashboard.visits import SETTLED_SECONDS, Visit, form_of
 from surefoot.wire.views import Receipt
 from surefoot.wire.workflows import Attachment, Filled, WorkflowView
@@ -58,4 +59,8 @@ async def submit(visit: Visit) -> Response:
     except Refused as refusal:
         return _form(visit, view, filled.params, refusal, filled.files)
     said = "is this same work, so nothing new was submitted" if receipt.existed else "is submitted"
-    return visit.then(f"/ui/b/{receipt.status.id}", f"Batch {receipt.status.id} {said}.")
+    notice = [f"Batch {receipt.status.id} {said}."]
+    if receipt.warnings:
+        # A long notice is cut short, so the count comes first.
+        notice += [f"It has {counted(len(receipt.warnings), 'warning')}:", *receipt.warnings]
+    return visit.then(f"/ui/b/{receipt.status.id}", "\n".join(notice))

@@ -24,6 +24,7 @@ LIVE_SECONDS, SETTLED_SECONDS = 2, 10
 _REST_PER_SECOND_OF_WORK = 80
 _LONGEST_REST_SECONDS = 30
 _NOTICE = "surefoot_notice"
+_LONGEST_NOTICE_BYTES = 3800  # A browser drops a cookie of more than 4,096.
 
 
 async def form_of(request: Request, limit: int = 1 << 16) -> FormData:
@@ -68,7 +69,11 @@ class Visit:
     def then(self, path: str, notice: str) -> Response:
         """After a form, so that a reload does not send it again."""
         response = RedirectResponse(path, 303)
-        said = quote(shortened(notice, 300), errors="replace")
+        width = _LONGEST_NOTICE_BYTES
+        while (
+            len(said := quote(shortened(notice, width), errors="replace")) > _LONGEST_NOTICE_BYTES
+        ):
+            width = width * 9 // 10
         response.set_cookie(_NOTICE, said, 60, path="/ui", httponly=True, samesite="strict")
         return response
 
