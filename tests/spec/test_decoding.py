@@ -67,6 +67,12 @@ def test_text_that_only_happens_to_be_valid_utf16_is_not_run_in_silence(file):
     assert "encoding: NAME" in sheet.warnings[0]
 
 
+def test_a_guessed_encoding_is_named_when_there_is_no_cell_to_show(tmp_path):
+    (tmp_path / "s.json").write_bytes(b"# caf\xe9\n")
+    with pytest.raises(BadInput, match="read as Windows-1252"):
+        read_sheet(str(tmp_path / "s.json"))
+
+
 def test_lines_keep_bytes_that_are_not_utf8_and_say_so(file):
     lines = read_lines(file(b"\xef\xbb\xbfcaf\xc3\xa9\ncaf\xe9\n"))
     assert lines.rows == [["café"], ["caf\udce9"]]

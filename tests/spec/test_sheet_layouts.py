@@ -236,7 +236,7 @@ def test_the_header_of_a_second_sheet_that_was_appended_gets_no_job(read, again)
 def test_a_lone_value_that_equals_the_header_is_pointed_out(read):
     (warning,) = read("plate\np1\nplate\np2\n").warnings
     assert 'row 3 ("plate"): the same as the header' in warning
-    assert read(",plate\n0,plate\n").rows == [["plate"]]
+    assert read(",plate,dye\n0,plate,\n").rows == [["plate", ""]]
 
 
 def test_an_error_value_in_a_workbook_is_not_a_comment(read):
@@ -270,10 +270,19 @@ def test_a_row_may_lack_cells_that_are_not_used(read, delimiter):
     assert 'row 2 has 2 cells, so none for column "note"' in refusal(read, text, "{note}")
 
 
-@pytest.mark.parametrize("last", ["p2;blue", "2 plates in all", "\nEnd"])
+@pytest.mark.parametrize("last", ["p2;blue", "2 plates in all", "\nEnd", "End"])
 def test_a_short_row_that_may_be_something_else_is_pointed_out(read, last):
     (warning,) = read(f"plate,dye\np1,red\n{last}\n", "{plate}").warnings
     assert f'("{last.strip()}"): only the first cell is filled' in warning
+
+
+def test_a_rule_between_rows_is_pointed_out_and_short_rows_are_not(read):
+    (warning,) = read("plate,note\np1\n-----\np2,late\np3\n", "{plate}").warnings
+    assert 'row 3 ("-----"): only the first cell is filled' in warning
+
+
+def test_json_that_is_not_valid_is_shown(read):
+    assert 'It has "// May" there' in refusal(read, '// May\n[{"plate": "p1"}]', name="s.json")
 
 
 def test_an_object_may_lack_keys_that_are_not_used(read):

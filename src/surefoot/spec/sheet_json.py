@@ -61,7 +61,9 @@ def _objects(text: str, origin: str) -> list[dict[str, Any]]:
             values += value if isinstance(value, list) else [value]
     except json.JSONDecodeError as error:
         where = f"{origin}, line {error.lineno}, column {error.colno}"
-        raise BadInput(f"{where} is not valid JSON: {error.msg}.") from None
+        rest = text[error.pos : error.pos + 80].partition("\n")[0]
+        found = f" It has {quoted(rest, 40)} there." if rest.strip() else ""
+        raise BadInput(f"{where} is not valid JSON: {error.msg}.{found}") from None
     except RecursionError:
         raise BadInput(f"{origin} nests too deeply to be a list of rows.") from None
     spelled = _first_spelling()

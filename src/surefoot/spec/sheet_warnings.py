@@ -18,7 +18,7 @@ def guessed_encoding(encoding: str, records: Iterable[Record], origin: str) -> s
     example = ""
     for record in records:
         cell = next((cell for cell in record.cells if not cell.isascii()), None)
-        if cell or not example:
+        if cell or (record.cells and not example):
             example = f": row {record.number} has {quoted(cell or record.cells[0])}"
         if cell:
             break
@@ -101,10 +101,14 @@ def possible_notes(body: list[Record], width: int, origin: str) -> Iterator[str]
     """Warn of rows that get a job, though they may be a footer or use another delimiter."""
     notes = []
     previous = body[0].number
+    # One short row at the end of full ones is more likely a footer than a row with gaps.
+    are_others_full = len(body) > 1 and all(len(record.cells) > 1 for record in body[:-1])
+    last = body[-1] if are_others_full else None
     for record in body:
         first = record.cells[0]
         if len(record.cells) == 1 and width > 1:
-            if record.number > previous + 1 or re.search(r"[\s,;|:]", first):
+            is_prose_or_rule = re.search(r"[\s,;|:]|^\W+$", first)
+            if is_prose_or_rule or record.number > previous + 1 or record is last:
                 notes.append(record)
         elif first.startswith("# ") and record.filled() == 1:
             notes.append(record)  # A spreadsheet puts a comment in quotes if it holds a comma.
