@@ -1,5 +1,6 @@
 import pytest
 
+from surefoot.node.keeper.own_folder import OwnFolder
 from surefoot.node.keeper.spool import SpoolReader, SpoolWriter
 
 RECORDS = [("output", n, 1, 0, bytes([n]) * (700_000 * (n % 3))) for n in range(20)]
@@ -7,7 +8,7 @@ RECORDS = [("output", n, 1, 0, bytes([n]) * (700_000 * (n % 3))) for n in range(
 
 @pytest.fixture
 def written(tmp_path):
-    writer = SpoolWriter(str(tmp_path))
+    writer = SpoolWriter(OwnFolder(str(tmp_path)))
     for record in RECORDS:
         writer.add(record)
         assert writer.flush()

@@ -12,6 +12,7 @@ from math import inf
 
 from surefoot.node.keeper import linux, protocol
 from surefoot.node.keeper.jobs import Jobs
+from surefoot.node.keeper.own_folder import CHECK_SECONDS, OwnFolder
 from surefoot.node.keeper.protocol import Message, Order, Plan
 from surefoot.node.keeper.spawning import Spawner
 from surefoot.node.keeper.spool import SpoolWriter
@@ -35,10 +36,12 @@ class Keeper:
         """With a `tether` it is in an engine's allocation, and no other agent will ever come."""
         self._tether = tether
         self._is_cut_loose = False
-        self._folder = folder
+        self._folder = OwnFolder(folder)
+        self._check_folder_at = 0.0
+        self._has_lost_folder = False
         self._listener = listener
         self._poll = select.epoll()
-        self._spool = SpoolWriter(folder)
+        self._spool = SpoolWriter(self._folder)
         self._jobs = Jobs(folder, node, cgroup_parent, self._spool, self._poll, tether is not None)
         self._spawners: dict[int, Spawner] = {}
         self._agent: socket.socket | None = None
@@ -64,6 +67,8 @@ class Keeper:
         while not self._is_done():
             self._handle(self._wait())
             now = self._now
+            if now >= self._check_folder_at:
+                self._check_folder()
             if now >= jobs.look_at:
                 jobs.reap(now)  # One that has just exited keeps its own result.
                 jobs.look(now)
@@ -74,12 +79,19 @@ class Keeper:
             self._notify()
         jobs.look(self._now)
         with suppress(OSError):
-            os.close(os.open(os.path.join(self._folder, protocol.CLOSED_FILE), os.O_CREAT, 0o600))
+            os.close(self._folder.create(protocol.CLOSED_FILE))
         self._listener.close()
         if self._is_cut_loose:
             import shutil  # Its dead agent's directory was made for this one node.
 
-            shutil.rmtree(os.path.dirname(os.path.dirname(self._folder)), ignore_errors=True)
+            shutil.rmtree(os.path.dirname(os.path.dirname(self._folder.path)), ignore_errors=True)
+
+    def _check_folder(self) -> None:
+        """Without the folder, nobody can reach the keeper to stop its jobs or to hear of them."""
+        self._check_folder_at = self._now + CHECK_SECONDS
+        if self._folder.is_deleted():
+            self._has_lost_folder, self._check_folder_at = True, inf
+            self._shut_down()
 
     def _is_done(self) -> bool:
         jobs = self._jobs
@@ -87,12 +99,12 @@ class Keeper:
             self._last_needed = self._now
             return False
         unneeded = self._closing or self._now - self._last_needed > _ABANDONED_SECONDS
-        has_more_to_say = self._spool.failure and os.path.isdir(self._folder)
+        has_more_to_say = self._spool.failure and not self._has_lost_folder
         return unneeded and (self._is_cut_loose or not has_more_to_say)
 
     def _wait(self) -> list[tuple[int, int]]:
         jobs = self._jobs
-        due = min(jobs.look_at, jobs.pipes.due_at, self._notify_at)
+        due = min(jobs.look_at, jobs.pipes.due_at, self._notify_at, self._check_folder_at)
         if self._spool.failure or jobs.shortage or self._unsent or not self._agent:
             due = min(due, self._now + _RETRY_SECONDS)
         timeout = None if due == inf else max(0.0, due - time.monotonic())

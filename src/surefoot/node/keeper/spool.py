@@ -6,6 +6,7 @@ every process, and if the machine itself stops, its attempts count as lost.
 
 import os
 
+from surefoot.node.keeper.own_folder import OwnFolder
 from surefoot.node.keeper.protocol import HEADER, DamagedFrame, Message, pack, unpack
 
 _FILE_BYTES = 4 << 20
@@ -13,12 +14,16 @@ _READ_BYTES = 1 << 20
 _PREFIX = "spool."
 
 
+def _name(start: int) -> str:
+    return f"{_PREFIX}{start:016d}"
+
+
 def _path(folder: str, start: int) -> str:
-    return os.path.join(folder, f"{_PREFIX}{start:016d}")
+    return os.path.join(folder, _name(start))
 
 
 class SpoolWriter:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: OwnFolder) -> None:
         self.position = 0
         """The end of the last whole frame on disk."""
         self.failure: str | None = None
@@ -41,14 +46,14 @@ class SpoolWriter:
                 if not self._unwritten:
                     self.position += self._frame_bytes
         except OSError as error:
-            self.failure = f"cannot write to {self._folder}: {error.strerror}"
+            self.failure = f"cannot write to {self._folder.path}: {error.strerror}"
             return False
         self.failure = None
         return True
 
     def _begin_frame(self) -> None:
         if self._file is None or self.position - self._file_start >= _FILE_BYTES:
-            file = os.open(_path(self._folder, self.position), os.O_WRONLY | os.O_CREAT, 0o600)
+            file = self._folder.create(_name(self.position))
             os.fchmod(file, 0o600)  # The umask is that of the last job.
             if self._file is not None:
                 os.close(self._file)

@@ -1,0 +1,33 @@
+"""The keeper's hold on its folder, which may be renamed, replaced or deleted while jobs run."""
+
+import errno
+import os
+
+CHECK_SECONDS = 1.0
+
+
+class OwnFolder:
+    """It goes by a descriptor, so the keeper never writes into a copy that has taken its path."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+
+    def create(self, name: str) -> int:
+        """Open a file for writing, and return its descriptor."""
+        return os.open(name, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._descriptor)
+
+    def is_deleted(self) -> bool:
+        """Jobs are ended on this answer, so a file system that merely fails does not count."""
+        try:
+            return os.fstat(self._descriptor).st_nlink == 0
+        except OSError as error:
+            # NFS reports a folder that another host deleted as stale. An outage can look the same.
+            return error.errno in (errno.ESTALE, errno.ENOENT) and self._path_is_gone()
+
+    def _path_is_gone(self) -> bool:
+        try:
+            os.stat(self.path)
+        except OSError as error:
+            return error.errno == errno.ENOENT
+        return False
