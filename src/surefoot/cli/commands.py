@@ -28,7 +28,7 @@ _MODULES = {
     "schedules": ("schedule",),
     "upkeep": ("audit", "gc", "backup"),
     "server": ("server",),
-    "moving": ("restore",),
+    "restoring": ("restore",),
     "agent": ("agent",),
     "doctor": ("doctor",),
     "completion": ("completion",),

@@ -23,7 +23,7 @@ from surefoot.home import Home
 from surefoot.ledger.sqlite import SqliteDatabase
 from surefoot.node import capacity
 from surefoot.node.keeper import cgroups, linux
-from surefoot.server.claim import wrong_host
+from surefoot.server.claim import reason_not_to_serve
 from surefoot.spec.config import Config
 from surefoot.spec.images import RUNTIMES
 from surefoot.spec.text import printable
@@ -70,14 +70,14 @@ def _examine(home: Home) -> Iterator[Finding]:
         yield Finding("config", "failed", str(error))
     yield from _disks(home, config)
     yield from _node(home, config)
-    if not wrong_host(home):
+    if not reason_not_to_serve(home):
         yield _postgresql(config.db) if config.db else _ledger(home)
         yield _server(home)
 
 
 def _home(home: Home) -> Iterator[Finding]:
     mode, kind = stat.S_IMODE(os.stat(home.path).st_mode), _file_system(home.path)
-    if problem := wrong_host(home):
+    if problem := reason_not_to_serve(home):
         yield Finding("home", "failed", problem)
     elif os.path.lexists(log := home.server_log) and (
         os.path.isdir(log) or not os.access(log, os.W_OK)

@@ -41,14 +41,14 @@ def remembered_config(home: Home) -> Config:
     return with_flags(load_config(home.config), remembered_flags(home))
 
 
-def take_over(home: Home) -> "Claim":
+def take_over(home: Home, may_be_copy: bool = False) -> "Claim":
     """A server that a command started by itself gives way."""
     from surefoot.client.launching import wait_until_stopped
     from surefoot.server.claim import Claim
 
     client = Client(home, may_start=False)
     for _ in range(_TAKEOVER_TRIES):
-        if claim := Claim.take(home):
+        if claim := Claim.take(home, may_be_copy):
             return claim
         if (status := client.server()).running and not status.exits_when_idle:
             break

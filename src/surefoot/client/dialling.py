@@ -3,6 +3,7 @@
 import os
 import socket
 
+from surefoot.disk.locations import refusal_of_copy
 from surefoot.errors import Unavailable
 from surefoot.home import Home, connect_unix
 from surefoot.transport.connection import Dialler, Interrupted, pause
@@ -44,6 +45,10 @@ class LocalDialler:
             raise ConnectionRefusedError from None
         except OSError as error:
             raise Unavailable(f"cannot reach {self._home.socket}: {error.strerror}.") from None
+        # In a copy that was made of hard links, the socket leads to the original's server.
+        if refusal := refusal_of_copy(self._home):
+            connection.close()
+            raise Unavailable(refusal)
         connection.settimeout(patience)
         self._patience = patience
         return connection

@@ -3,31 +3,48 @@
 import os
 import time
 from contextlib import closing
+from dataclasses import dataclass, field
 
 from surefoot.core import nodes, steering
+from surefoot.core.pools import launches
+from surefoot.core.state import State
 from surefoot.errors import BadInput
 from surefoot.ledger.database import Database
 from surefoot.ledger.loading import load_state
 from surefoot.ledger.saving import save
 from surefoot.ledger.sqlite import SqliteDatabase
+from surefoot.wire import codec
 from surefoot.wire.link import Gone
 from surefoot.wire.states import Action, Reason
 
 
-def write_backup(snapshot: Database, path: str) -> None:
+@dataclass
+class Restored:
+    totals: dict[str, int] = field(default_factory=dict)
+    paused_batches: list[int] = field(default_factory=list)
+    paused_schedules: list[tuple[str, str]] = field(default_factory=list)
+    """Each is a project and a name."""
+    nodes_left_alone: list[str] = field(default_factory=list)
+    """The prefixes of the nodes that the original's pools have launched."""
+
+
+def write_backup(snapshot: Database, path: str, place: bytes) -> None:
+    """`place` names the host and the home that the backup comes from."""
     with closing(SqliteDatabase(path)) as copy:
         with copy.transaction():
             for table, columns in copy.tables():
                 copy.load(table, columns, snapshot.dump(table, columns))
             copy.all("save_setting", name="backed_up_at", value=b"%f" % time.time())
+            copy.all("save_setting", name="backed_up_from", value=place)
         copy.become_one_file()
 
 
-def make_ready(path: str) -> tuple[dict[str, int], list[int]]:
-    """Bring a copy of a backup to the present. Give its totals, and the batches now paused.
+def make_ready(path: str, place: bytes, copied_at: float | None = None) -> Restored:
+    """Bring a backup to the present, for use in the home at `place`.
 
     What its nodes did after the backup is unknown, so they count as lost from then. Any unfinished
-    job may have run since, so none starts until somebody says so.
+    job may have run since, so none starts until somebody says so. `copied_at` is for a ledger that
+    was copied as a file, and so does not say when.
     """
     if not os.path.getsize(path):
         raise BadInput("it is empty.")
@@ -36,13 +53,18 @@ def make_ready(path: str) -> tuple[dict[str, int], list[int]]:
             raise BadInput(f"it is damaged. {problems[0]}")
         with database.transaction():
             taken = database.one("setting", name="backed_up_at")
-            state = load_state(database, 0, float(taken[0]) if taken else time.time())
+            taken_at = copied_at or (float(taken[0]) if taken else time.time())
+            state, restored = load_state(database, 0, taken_at), Restored()
             gone = Gone(Reason.RESTORED, "the ledger was restored from a backup", False)
             for node in list(state.nodes.values()):
                 nodes.on_gone(state, node, gone)
             state.wall = max(state.wall, time.time())
             # The ledger that was copied may live on, and own files that this one knows nothing of.
             database.all("save_setting", name="id", value=os.urandom(8).hex().encode())
+            source = database.one("setting", name="backed_up_from")
+            if copied_at or source is None or source[0] != place:
+                restored.nodes_left_alone = _disown_allocations(database, state)
+                restored.paused_schedules = _pause_schedules(database, state)
             for batch in state.batches.values():
                 targets = [steering.Target(step, range(step.total)) for step in batch.steps]
                 steering.steer(
@@ -52,6 +74,34 @@ def make_ready(path: str) -> tuple[dict[str, int], list[int]]:
             save(database, state.take_changes(), state.last_id)
             note = {"who": "(owner)", "event": "restore", "message": "from a backup"}
             database.all("insert_admin_event", at=state.wall, **note)
-            totals = dict(database.one("totals"))
+            restored.totals = dict(database.one("totals"))
+            restored.paused_batches = list(state.batches)
         database.become_one_file()
-    return totals, list(state.batches)
+    return restored
+
+
+def _disown_allocations(database: Database, state: State) -> list[str]:
+    """Give each pool a new tag, and return the old prefixes.
+
+    A pool stops every allocation that has its tag and that it does not know. The original may still
+    be using those, and their agents must not reach this server on the port that they know.
+    """
+    prefixes = [pool.prefix for pool in state.pools.values() if pool.launched]
+    for pool in state.pools.values():
+        for launch in list(pool.launches.values()):
+            launches.forget(state, launch)
+        state.record_pool(pool, "restored", f"nodes named {pool.prefix}N are left to the original")
+        pool.tag = os.urandom(3).hex()
+        database.all("save_pool_tag", name=pool.name, tag=pool.tag)
+    database.all("forget_pool_ports")
+    return prefixes
+
+
+def _pause_schedules(database: Database, state: State) -> list[tuple[str, str]]:
+    """The original may still fire them, and two batches would then write the same files."""
+    active = [each for each in state.schedules.values() if each.progress.next_at is not None]
+    for schedule in active:
+        schedule.progress.next_at = None
+        progress = codec.encode(schedule.progress)
+        database.all("save_schedule_progress", id=schedule.id, progress=progress)
+    return [(schedule.project, schedule.name) for schedule in active]

@@ -1,6 +1,7 @@
 """A node's folder: who the node is, how to reach or launch its keeper, and what it left behind."""
 
 import asyncio
+import logging
 import os
 import re
 import shutil
@@ -10,10 +11,13 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 
 import surefoot
+from surefoot.disk.locations import Location
+from surefoot.errors import Unavailable
 from surefoot.home import connect_unix, listen_unix
 from surefoot.node.keeper import cgroups, linux
 from surefoot.node.keeper.cgroups import MemoryGroup
@@ -23,6 +27,7 @@ from surefoot.spec.text import counted, printable
 from surefoot.wire.link import Gone
 from surefoot.wire.states import Reason
 
+_log = logging.getLogger(__name__)
 # Isolated and without site-packages: nothing in the user's environment can break a keeper.
 _BOOTSTRAP = (
     "import sys; sys.path.append(sys.argv.pop()); "
@@ -37,6 +42,15 @@ class _Identity(msgspec.Struct):
     cgroup_parent: tuple[str, int] | None
     key: str = ""
     """With a node token, it lets this node enrol again. Alone it is good for nothing."""
+    location: Location | None = None
+    """None if an earlier release made the folder."""
+    host: str = ""
+
+
+class _KeeperProcess(NamedTuple):
+    pid: int
+    folder: bytes
+    """The path that it was started with."""
 
 
 class NodeFolder:
@@ -53,13 +67,35 @@ class NodeFolder:
 
     @classmethod
     def existing(cls, root: str) -> "Iterator[NodeFolder]":
+        """Yield the nodes that an earlier agent left here, and clear away everything else."""
         for name in sorted(os.listdir(root)) if os.path.isdir(root) else ():
             path = os.path.join(root, name)
             try:
                 with open(os.path.join(path, "node.json"), "rb") as file:
-                    yield cls(path, msgspec.json.decode(file.read(), type=_Identity))
+                    folder = cls(path, msgspec.json.decode(file.read(), type=_Identity))
             except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
                 shutil.rmtree(path, ignore_errors=True)  # Its making or its removal was cut short.
+                continue
+            if folder._is_copy():
+                _log.warning("%s is only a copy, so its node is left to the original", path)
+                folder.remove()
+            else:
+                yield folder
+
+    def _is_copy(self) -> bool:
+        """A copy has no keeper, so it would take the original's jobs for a dead keeper's strays."""
+        location, keeper = self._identity.location, self._find_keeper()
+        if location is None:
+            return (
+                keeper is not None
+                and os.path.exists(keeper.folder)
+                and not os.path.samefile(keeper.folder, self.path)
+            )
+        if location.was_copied_to(self.path):
+            return True
+        # A new mount can change inode numbers, but not while a keeper has the folder open.
+        may_be_remounted = keeper is None and self._identity.host == socket.gethostname()
+        return os.stat(self.path).st_ino != location.inode and not may_be_remounted
 
     @classmethod
     def launch(
@@ -82,6 +118,8 @@ class NodeFolder:
 
     def _start_keeper(self, is_tethered: bool) -> None:
         os.makedirs(self.path)
+        self._identity.location = Location.of(self.path)
+        self._identity.host = socket.gethostname()
         with open(os.path.join(self.path, "node.json"), "wb") as file:
             file.write(msgspec.json.encode(self._identity))
             file.flush()
@@ -105,6 +143,13 @@ class NodeFolder:
     def is_of_this_boot(self) -> bool:
         return self._identity.boot == linux.boot_id()
 
+    def check_in_place(self) -> None:
+        """Once the folder is gone, nothing here can tell whether the keeper is alive."""
+        if not os.path.isdir(self.path):
+            raise Unavailable(
+                f"{self.path} was deleted or moved. If it was deleted, its jobs are being ended."
+            )
+
     def launched_at(self) -> float:
         return os.path.getmtime(os.path.join(self.path, "node.json"))
 
@@ -119,24 +164,27 @@ class NodeFolder:
                 os.rename(draft, path)
         return not epoch or epoch >= known
 
-    def _keeper_pid(self) -> int | None:
+    def _find_keeper(self) -> _KeeperProcess | None:
         try:
             with open(os.path.join(self.path, PID_FILE)) as file:
                 pid = int(file.read())
         except (OSError, ValueError):
             return None
-        is_there = os.fsencode(self.path) in linux.read_proc(f"{pid}/cmdline").split(b"\0")
-        return pid if is_there else None
+        own_name = os.fsencode(f"/nodes/{self.id}")  # The home may have been renamed since.
+        for word in linux.read_proc(f"{pid}/cmdline").split(b"\0"):
+            if word.endswith(own_name):
+                return _KeeperProcess(pid, word)
+        return None
 
     @property
     def has_keeper(self) -> bool:
-        return self._keeper_pid() is not None
+        return self._find_keeper() is not None
 
     def interrupt_keeper(self) -> bool:
         """Tell the keeper to end its jobs and exit. Say whether it is still there."""
-        if pid := self._keeper_pid():
-            linux.send(pid, signal.SIGTERM)
-        return pid is not None
+        if keeper := self._find_keeper():
+            linux.send(keeper.pid, signal.SIGTERM)
+        return keeper is not None
 
     def close_keeper(self) -> None:
         """Tell the keeper to exit once its jobs have finished."""
@@ -157,6 +205,7 @@ class NodeFolder:
 
     async def end_strays(self) -> int:
         """Kill whatever a dead keeper left running, and return only when it is all dead."""
+        self.check_in_place()
         if not self.is_of_this_boot or self._closed_cleanly():
             return 0
         parent = self._identity.cgroup_parent

@@ -37,6 +37,9 @@ class Lives:
         watching = health and asyncio.create_task(health.watch())
         try:
             await relay.run()
+        except FileNotFoundError:
+            folder.check_in_place()
+            raise
         finally:
             if watching:
                 watching.cancel()

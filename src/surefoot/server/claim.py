@@ -9,6 +9,7 @@ import socket
 import time
 from contextlib import suppress
 
+from surefoot.disk.locations import original_of, record_location, refusal_of_copy
 from surefoot.errors import Unavailable
 from surefoot.home import Home, connect_unix
 
@@ -28,7 +29,16 @@ def recorded_host(home: Home) -> str | None:
     return None
 
 
-def wrong_host(home: Home) -> str | None:
+def place_of(home: Home) -> bytes:
+    """Name a home in a way that tells it from every other home, on any host."""
+    return os.fsencode(f"{this_host()}:{os.path.realpath(home.path)}")
+
+
+def reason_not_to_serve(home: Home) -> str | None:
+    return _wrong_host(home) or refusal_of_copy(home)
+
+
+def _wrong_host(home: Home) -> str | None:
     recorded = recorded_host(home)
     if recorded in (None, this_host()):
         return None
@@ -59,12 +69,15 @@ class Claim:
         self._lock = lock
 
     @classmethod
-    def take(cls, home: Home) -> "Claim | None":
-        """Return None if another server is answering. Wait for one that is starting or ending."""
+    def take(cls, home: Home, may_be_copy: bool = False) -> "Claim | None":
+        """Return None if another server is answering. Wait for one that is starting or ending.
+
+        `may_be_copy` is for the command that parts a copied home from its original.
+        """
         try:
             if recorded_host(home) is None:
                 _record_host(home)
-            if problem := wrong_host(home):
+            if problem := _wrong_host(home) if may_be_copy else reason_not_to_serve(home):
                 raise Unavailable(problem)
             lock = os.open(home.server_lock, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
@@ -73,6 +86,9 @@ class Claim:
         while time.monotonic() < deadline:
             with suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                with suppress(OSError):  # On a full disk, a later start records it.
+                    if original_of(home) is None:
+                        record_location(home)
                 return cls(home, lock)
             with suppress(OSError), connect_unix(home.socket):
                 return None

@@ -43,3 +43,9 @@ DELETE FROM credential WHERE node = :node;
 
 -- name: delete_launch_token
 DELETE FROM token WHERE node = :node;
+
+-- name: save_pool_tag
+UPDATE pool SET tag = :tag WHERE name = :name;
+
+-- name: forget_pool_ports
+DELETE FROM setting WHERE substr(name, 1, 13) = 'pool port on ';

@@ -12,6 +12,7 @@ from surefoot.errors import Unavailable
 from surefoot.home import Home
 from surefoot.ledger.backups import write_backup
 from surefoot.ledger.database import Database
+from surefoot.server.claim import place_of
 from surefoot.server.commits import CommitLoop
 from surefoot.server.endpoints import ADMINS, Endpoint
 from surefoot.server.exchanges import as_json, body_of, streamed
@@ -81,7 +82,7 @@ class UpkeepApi:
 def _copy(home: Home, database: Database) -> IO[bytes]:
     try:
         with TemporaryDirectory(dir=home.path, prefix="backup-") as folder:
-            write_backup(database, path := os.path.join(folder, "ledger.db"))
+            write_backup(database, path := os.path.join(folder, "ledger.db"), place_of(home))
             return open(path, "rb")
     except OSError as error:
         raise Unavailable(f"the server cannot hold the backup: {error.strerror}.") from None
