@@ -1,9 +1,11 @@
 import os
+import re
 import ssl
 import subprocess
 import sys
 import threading
 from functools import partial
+from hashlib import sha256
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -95,6 +97,35 @@ def test_an_s3_input_is_keyed_by_its_content_and_outputs_go_to_a_bucket(sf, mini
     ]
 
 
+def test_a_bucket_loses_only_what_was_published_at_that_key_and_can_be_restored(sf, minio):
+    bucket = minio.new_bucket()
+    sf.env |= minio.keys
+    text = f"""
+        params: {{v: one}}
+        publish: {{to: "s3://{bucket}/out"}}
+        steps:
+          a:
+            outputs: [d/]
+            run: echo {{v}} | tee d/r d/edited; head -c 9M <(yes {{v}}) > d/big
+    """
+    sf.flow(text)
+    minio.put(f"{bucket}/out/d/copy", b"", f"x-amz-copy-source: /{bucket}/out/d/r")
+    mark = "x-amz-meta-surefoot-sha256: " + sha256(b"one\n").hexdigest()
+    minio.put(f"{bucket}/out/d/edited", b"own\n", mark)
+
+    def kept():
+        keys = (key for key in minio.keys_in(bucket) if ".surefoot/replaced" in key)
+        return sorted((key.rpartition("/")[2], minio.get(f"{bucket}/{key}")[:4]) for key in keys)
+
+    assert "d/copy, kept as s3://" in sf.flow(text, "-p", "v=two").err
+    assert kept() == [("copy", b"one\n"), ("edited", b"own\n")]
+    assert minio.get(f"{bucket}/out/d/big") == b"two\n" * (9 << 18)
+
+    sf("gc", "--max-store", "1B")
+    sf.flow(text, "-p", "v=six")
+    assert [name for name, start in kept() if start == b"two\n"] == ["big", "edited", "r"]
+
+
 def test_users_urls_never_get_the_stores_keys(sf, cluster, minio):
     bucket = minio.new_bucket()
     minio.put(f"{bucket}/secret", b"x")
@@ -110,10 +141,17 @@ def test_users_urls_never_get_the_stores_keys(sf, cluster, minio):
 
 
 class _Site(SimpleHTTPRequestHandler):
+    def translate_path(self, path):
+        """`/fetch?id=A` is the file `A`."""
+        asked = re.search(r"[?&](?:id|sig)=(\w+)", path)
+        return super().translate_path(f"/{asked[1]}" if asked else path)
+
     def end_headers(self):
         if "tagged" in self.path and os.path.exists(path := self.translate_path(self.path)):
             with open(path) as file:
                 self.send_header("ETag", f'"{file.read()}"')
+        elif "same_tag" in self.path:
+            self.send_header("ETag", '"1"')
         super().end_headers()
 
     def log_message(self, *_):
@@ -151,6 +189,36 @@ def test_an_https_input_reruns_when_it_changes_with_the_same_size_and_time(sf, s
         )
         assert sf.read("o") == text
     assert len(sf.ran()) == 2
+
+
+@pytest.mark.parametrize("route", ["fetch", "same_tag"])
+def test_urls_that_differ_in_their_query_are_different_files(sf, site, route):
+    for name in "AB":
+        sf.write(f"site/{name}", name)
+    text = f"""
+        params: {{signed: "X-Amz-Date=1&X-Amz-Signature=1"}}
+        steps:
+          each:
+            each: {{values: {{id: [A, B]}}}}
+            inputs: ["{site}/{route}?id={{id}}&{{signed}}"]
+            outputs: ["{{id}}.out"]
+            run: {NOTE}; cat {{inputs}} > {{outputs}}
+          both:
+            inputs: ["{site}/{route}?id=A&{{signed}}", "{site}/{route}?id=B&{{signed}}"]
+            outputs: [both]
+            run: {NOTE}; cat {{inputs}} > both
+    """
+    sf.flow(text)
+    assert [sf.read(name) for name in ("A.out", "B.out", "both")] == ["A", "B", "AB"]
+    sf.flow(text, "-p", "signed=X-Amz-Date=2&X-Amz-Signature=2")
+    assert len(sf.ran()) == 3
+
+
+def test_two_files_whose_urls_differ_only_in_a_signature_are_not_taken_for_one(sf, site):
+    for name in "AB":
+        sf.write(f"site/{name}", name)
+    both = ("--input", f"{site}/fetch?sig=A", "--input", f"{site}/fetch?sig=B")
+    assert "two different files" in sf("run", *both, "--", "cat", "{inputs}", code=1).err
 
 
 def test_an_input_that_cannot_be_fetched_fails_only_its_own_job(sf, site):

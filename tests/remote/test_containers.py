@@ -65,7 +65,7 @@ def test_files_values_and_checkpoints_reach_the_container_and_the_hosts_variable
     sf.env["OF_THE_HOST"] = "1"
     value = "a b'\"$(x),\n="
     script = "cat /version > o; wc -c < big >> o; printf %s {v} $A $OF_THE_HOST > v; "
-    script += "touch s; $SUREFOOT_CHECKPOINT; ! echo >> big"
+    script += "touch s; $SUREFOOT_CHECKPOINT; echo >> big"
     files = ("--input", "big", "--output", "o", "--output", "v", "--checkpoint", "s")
     sf(
         "run",
@@ -81,6 +81,16 @@ def test_files_values_and_checkpoints_reach_the_container_and_the_hosts_variable
     )
     assert (sf.words("o"), sf.read("v")) == (["first2000000"], value + "$b")
     assert "checkpoint" in sf("history", 1).out
+
+
+def test_an_input_that_is_too_large_to_copy_is_a_read_only_file_in_the_container(sf, image):
+    big, outside = sf.write("big", "x" * 2_000_000), sf.root / "outside"
+    outside.write_text("y")
+    script = f"test ! -L big; cat big {outside} | wc -c > o; "
+    script += f"if (echo >> big) || (echo >> {outside}); then exit 9; fi"
+    files = ("--input", big.name, "--input", outside, "--output", "o")
+    sf("run", "--image", image, "--max-copy", "1M", *files, "--shell", script)
+    assert sf.words("o") == ["2000001"]
 
 
 def test_a_timeout_gives_the_job_its_grace_and_leaves_nothing(sf, image):

@@ -1,4 +1,5 @@
 import os
+import shutil
 from hashlib import sha256
 
 import pytest
@@ -34,6 +35,32 @@ def test_inputs_go_up_once_and_the_attached_client_publishes(sf, cluster):
     sf.write("big", "short")
     assert "kept as" not in user.flow(FLOW).err
     assert (sf.words("n"), sf.read(".surefoot/replaced/2/n")) == (["10"], "my edit")
+
+
+def test_a_client_keeps_modes_dates_and_the_users_copies_when_it_publishes(sf, cluster):
+    cluster.serve()
+    cluster.agent("ash")
+    user = cluster.user()
+    text = """
+        params: {v: one}
+        steps:
+          a: {outputs: [d/], run: "echo {v} | tee d/r > d/z; touch d/a; chmod 750 d; chmod 440 d/r"}
+          b: {after: a, outputs: [b], run: "echo {v} > b; [ {v} = two -o -e WORK/go ]"}
+    """.replace("WORK", str(sf.work))
+    user.flow(text, code=1)
+    shutil.copy(sf.work / "d/r", sf.work / "d/copy")
+    assert "d/copy, kept as" in user.flow(text, "-p", "v=two").err
+    assert [p.name for p in sf.work.glob(".surefoot/replaced/*/d/*")] == ["copy"]
+    d, r, a = ((sf.work / name).stat() for name in ("d", "d/r", "d/a"))
+    assert (d.st_mode & 0o777, r.st_mode & 0o777) == (0o750, 0o440)
+    assert a.st_mtime_ns >= r.st_mtime_ns
+
+    user("wait", 1, code=1)
+    assert sf.read("d/r") == "two\n"
+    sf.touch()
+    assert "batch 2 is newer" in user("retry", 1).err
+    assert "though a newer batch" in user("wait", 1).err
+    assert (sf.read("b"), sf.read(".surefoot/replaced/1/b")) == ("one\n", "two\n")
 
 
 def test_a_detached_batch_ends_by_itself_and_is_published_by_wait_or_get(sf, cluster):

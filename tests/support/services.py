@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -158,9 +159,10 @@ class Minio:
         )
         until(lambda: self._request("GET", "").returncode == 0)
 
-    def _request(self, method, path, data=None):
+    def _request(self, method, path, data=None, headers=()):
         signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", "testkey:testsecret"]
         signed += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
+        signed += (word for header in headers for word in ("-H", header))
         body = [] if data is None else ["--data-binary", "@-"]
         url = f"{self.keys['AWS_ENDPOINT_URL']}/{path}"
         command = [program("curl"), "-fs", "--noproxy", "*", *signed, "-X", method, *body, url]
@@ -171,8 +173,11 @@ class Minio:
         until(lambda: self._request("PUT", name).returncode == 0)
         return name
 
-    def put(self, path, data):
-        self._request("PUT", path, data).check_returncode()
+    def put(self, path, data, *headers):
+        self._request("PUT", path, data, headers).check_returncode()
+
+    def keys_in(self, bucket):
+        return re.findall("<Key>([^<]*)", self.get(f"{bucket}?list-type=2").decode())
 
     def get(self, path):
         done = self._request("GET", path)

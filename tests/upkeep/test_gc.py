@@ -1,4 +1,5 @@
-import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -109,17 +110,20 @@ def test_the_settings_are_kept_to_with_no_command(sf):
     until(lambda: sf("run", "--", "true") and sf.client.batches(99)[0].id > 1)
 
 
-def test_an_output_that_is_only_a_symlink_into_the_store_keeps_its_bytes(sf):
-    there = f"/dev/shm/surefoot-{os.getpid()}"
-    try:
+def test_an_output_that_is_only_a_symlink_into_the_store_keeps_its_bytes_wherever_it_goes(sf):
+    with TemporaryDirectory(dir="/dev/shm") as other_file_system:
+        there, moved = Path(other_file_system, "project"), Path(other_file_system, "moved")
         sf.flow(
             f"publish: {{mode: link, to: {there}}}\nsteps: {{a: {{outputs: [a], run: echo 1 > a}}}}"
         )
-        assert os.path.islink(f"{there}/a")
-        assert (gc(sf, "--older-than", 0)["files"], open(f"{there}/a").read()) == (0, "1\n")  # noqa: SIM115
-    finally:
-        os.unlink(f"{there}/a")
-        os.rmdir(there)
+        assert (there / "a").is_symlink()
+        assert (gc(sf, "--max-store", "1B")["files"], (there / "a").read_text()) == (0, "1\n")
+        there.rename(moved)
+        assert "gc --missing-links" in sf("gc", "--max-store", "1B").err
+        assert (moved / "a").read_text() == "1\n"
+    (stored,) = sf.home.glob("store/objects/*/*")
+    sf("gc", "--older-than", 0, "--missing-links")
+    assert not stored.exists()
 
 
 def test_a_store_that_another_ledger_has_used_is_left_alone(sf, made):

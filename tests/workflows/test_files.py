@@ -3,10 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import NOTE, gate, until
+from tests.support.harness import NOTE, gate
 
 pytestmark = pytest.mark.one_ledger
-LARGE = "head -c 2000000 /dev/zero"
 
 
 def test_a_gather_takes_declared_outputs_in_order_and_never_stale_files(sf):
@@ -224,20 +223,6 @@ def test_small_inputs_are_snapshotted_and_large_ones_are_checked(sf):
     sf.touch()
     sf("wait", 1, code=1)
     assert (sf.read("a"), sf.job("1/large").reason) == ("before", "input_changed")
-
-
-def test_a_job_that_writes_to_a_linked_input_is_caught_and_the_input_is_made_again(sf):
-    text = f"""
-        steps:
-          make: {{outputs: [big], run: "{NOTE}; {LARGE} > big"}}
-          spoil: {{inputs: [big], outputs: [o], run: "COMMAND; wc -c < big > o"}}
-    """
-    sf.flow(text.replace("COMMAND", "chmod u+w big; echo >> big"), code=1)
-    until(lambda: not sf.status().is_live)
-    assert sf.job("1/spoil").reason in ("input_changed", "store_damaged", "upstream_failed")
-    assert "was written to" in sf("history", "1/spoil").out
-    sf.flow(text.replace("COMMAND", "test -L big"))
-    assert (sf.words("o"), (sf.work / "big").stat().st_size) == (["2000000"], 2_000_000)
 
 
 def test_setup_runs_first_and_a_step_with_no_outputs_sees_its_inputs_in_the_project(sf):

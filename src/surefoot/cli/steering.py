@@ -17,8 +17,16 @@ def steer(
     as_json: bool,
     settings: Mapping[str, str] | None = None,
 ) -> None:
-    steered = client_for(where).steer(action, address, settings)
+    client = client_for(where)
+    if action in (Action.RETRY, Action.REDO):
+        from surefoot.client.rerunning import run_again  # It is slow to load, and cancel is urgent.
+
+        steered = run_again(client, action, address)
+    else:
+        steered = client.steer(action, address, settings)
     status = steered.status
+    for warning in steered.warnings:
+        display.note(warning)
     if as_json:
         display.print_json(steered)
         return

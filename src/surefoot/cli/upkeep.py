@@ -52,14 +52,23 @@ def _parsed(flag: str, text: str | None, parse: Callable[[str], T]) -> T | None:
 @click.option("--older-than", metavar="T", help="Batches that ended this long ago (keep_history).")
 @click.option("--max-store", metavar="SIZE", help="Then shrink the store to this (max_store).")
 @click.option("--intermediates", is_flag=True, help="Drop files that only fed other results.")
+@click.option(
+    "--missing-links", is_flag=True, help="Drop files whose published symlinks were deleted."
+)
 @click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
 @json_flag
 def gc(
-    older_than: str | None, max_store: str | None, intermediates: bool, dry_run: bool, as_json: bool
+    older_than: str | None,
+    max_store: str | None,
+    intermediates: bool,
+    missing_links: bool,
+    dry_run: bool,
+    as_json: bool,
 ) -> None:
     """Remove old batches, with their logs, files and cache entries. Live work is untouched."""
     age = _parsed("--older-than", older_than, parse_age)
-    asked = Collect(age, _parsed("--max-store", max_store, parse_bytes), intermediates, dry_run)
+    cap = _parsed("--max-store", max_store, parse_bytes)
+    asked = Collect(age, cap, intermediates, dry_run, missing_links)
     done = Client().connection.post("/v1/gc", Collected, [codec.encode(asked)], LONG_SECONDS)
     if as_json:
         display.print_json(done)

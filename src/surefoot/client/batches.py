@@ -9,6 +9,7 @@ from typing import Unpack
 from surefoot.client.api import Client
 from surefoot.client.drafts import Draft, Options, current_directory
 from surefoot.client.following import Follower
+from surefoot.client.rerunning import run_again
 from surefoot.client.workflows import root_and_name
 from surefoot.errors import BadInput
 from surefoot.spec.documents import Entry, Place, Problems, from_python
@@ -70,10 +71,16 @@ class Handle:
         return self._follow().steer(Action.CANCEL, self._address(part)).status
 
     def retry(self, part: str | None = None) -> Status:
-        return self._follow().steer(Action.RETRY, self._address(part)).status
+        return self._run_again(Action.RETRY, part)
 
     def redo(self, part: str | None = None) -> Status:
-        return self._follow().steer(Action.REDO, self._address(part)).status
+        return self._run_again(Action.REDO, part)
+
+    def _run_again(self, action: Action, part: str | None) -> Status:
+        steered = run_again(self._follow(), action, self._address(part))
+        for warning in steered.warnings:
+            warnings.warn(warning, stacklevel=3)
+        return steered.status
 
     def _address(self, part: str | None) -> str:
         return f"{self.id}/{part}" if part else str(self.id)

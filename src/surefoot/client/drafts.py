@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from surefoot.client.api import Client
 from surefoot.client.files import FileClient
 from surefoot.client.planning.cautions import cautions
+from surefoot.client.planning.links import allow_links
+from surefoot.client.planning.old_outputs import OldOutputs
 from surefoot.client.planning.plans import plan
 from surefoot.client.planning.steps import Planned
 from surefoot.client.publishing import note_duty
@@ -108,6 +110,13 @@ class Draft:
         )
         if not self.steps:
             raise BadInput("the steps that are named are in the batch already.")
+        self._old_outputs = OldOutputs(workflow, self.steps, digests)
+        followed = {each.id for each in (*after, *earlier, into) if each}
+        self._old_outputs.sort_out(partial(files.old_outputs, workflow.root), followed)
+        if self._old_outputs.has_left_out:
+            needed = {file.digest for planned in self.steps for file in planned.user_files()}
+            self._snapshot = {d: path for d, path in self._snapshot.items() if d in needed}
+        self._mount_warnings = [line for each in self.steps for line in allow_links(each)]
         self.total = sum(planned.jobs.items.total for planned in self.steps if planned.jobs)
         has_outputs = any(planned.spec.outputs for planned in self.steps) and not urls.is_url(
             destination
@@ -116,7 +125,10 @@ class Draft:
         self._spec = BatchSpec(
             name=workflow.name,
             steps=tuple(planned.spec for planned in self.steps),
-            context=_context(workflow, options.use_cache, client_publishes),
+            context=replace(
+                _context(workflow, options.use_cache, client_publishes),
+                marked=self._old_outputs.marked,
+            ),
             project=into.project
             if into
             else options.project or os.environ.get("SUREFOOT_PROJECT") or None,
@@ -138,7 +150,7 @@ class Draft:
 
     def warnings(self) -> list[str]:
         steps = {planned.name: planned for planned in self.steps}
-        lines: list[str] = []
+        lines = [*self._old_outputs.warnings, *self._mount_warnings]
         for planned in self.steps:
             lines += cautions(planned, steps)
             lines += inherited_variable_warnings(planned, self._spec.context)
@@ -148,6 +160,7 @@ class Draft:
         """Get everything ready. It can be interrupted, since nothing is submitted yet."""
         self._lines = self.encoded()
         self._files.upload(self._snapshot)
+        self._old_outputs.add_missing_marks()
 
     def send(self, post: Callable[[list[bytes]], T]) -> T:
         if not self._lines:

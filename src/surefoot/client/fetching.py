@@ -74,14 +74,19 @@ def restage(client: Client, scene: Scene, to: str) -> bool:
         if not file.digest or file.url or file.path.startswith("/"):
             continue
         try:
-            if file.in_place:
-                os.symlink(to_bytes(os.path.join(scene.project, file.path)), target)
+            source = to_bytes(os.path.join(scene.project, file.path))
+            if file.in_place and file.path in scene.linked:
+                os.symlink(source, target)
+            elif file.in_place:
+                shutil.copy2(source, target)
             else:
                 files.copy_out(file, target)
         except copying.Damaged:
             raise BadInput(
                 f"the store's copy of {quoted(file.path)} is missing or damaged."
             ) from None
+        except OSError as error:
+            raise BadInput(f"cannot copy {quoted(file.path)}: {error.strerror}.") from None
     return False
 
 

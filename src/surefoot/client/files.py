@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 from surefoot.client.api import Client
 from surefoot.disk import copying
@@ -11,6 +12,8 @@ from surefoot.spec.files import File
 from surefoot.spec.text import from_system, quoted
 from surefoot.transport.transfers import Transfers
 from surefoot.wire import codec, files
+
+_FILES_PER_REQUEST = 200  # So that even the longest paths fit in a request.
 
 
 class FileClient:
@@ -76,6 +79,20 @@ class FileClient:
         paths = codec.encode((project, destination)).decode()
         return self._connection.get("/v1/sharing", files.Sharing, None, paths=paths)
 
+    def old_outputs(self, root: str, digests: Mapping[str, str]) -> Iterator[files.OldOutput]:
+        """Of these files in a project, list those that hold what Surefoot published there."""
+        remaining = iter(digests.items())
+        while some := dict(islice(remaining, _FILES_PER_REQUEST)):
+            body = [codec.encode(files.FilesInProject(root, some))]
+            yield from self._connection.post("/v1/old-outputs", list[files.OldOutput], body)
+
+    def submitted_inputs(self, address: str) -> Iterator[files.SubmittedInput]:
+        cursor: str | None = ""
+        while cursor is not None:
+            page = self._client.get("inputs", address, files.InputsPage, None, cursor=cursor)
+            yield from page.inputs
+            cursor = page.cursor
+
     def upload(self, snapshot: Mapping[str, bytes], replaces: bool = False) -> None:
         try:
             self._transfers.send(snapshot, replaces=replaces)
@@ -87,8 +104,18 @@ class FileClient:
     def holds(self, digest: str) -> bool:
         return True  # Damage shows when the bytes arrive.
 
+    def can_restore(self, digest: str) -> bool:
+        return not self._transfers.missing([digest])
+
     def copy_out(self, file: File, target: bytes) -> None:
-        copying.write(target, self._transfers.read(file.digest), file.mode | 0o600, file.digest)
+        copying.write(target, self._transfers.read(file.digest), file.mode | 0o400, file.digest)
+        copying.set_date(target, file.modified_ns)
 
     def link_out(self, file: File, target: bytes, final: bytes) -> None:
         self.copy_out(file, target)
+
+    def is_link_to(self, digest: str, path: bytes) -> bool:
+        return False
+
+    def remove_link(self, digest: str, path: bytes, final: bytes) -> None:
+        os.unlink(path)

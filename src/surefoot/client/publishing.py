@@ -6,16 +6,17 @@ It notes where it said that outputs should go, and writes nowhere else, whatever
 import os
 import time
 from contextlib import suppress
-from hashlib import sha256
 
 from surefoot.client.api import Client
 from surefoot.client.files import FileClient
+from surefoot.client.published_records import PublishedRecord
 from surefoot.disk.digests import Digests
 from surefoot.disk.publishing import publish
 from surefoot.errors import Forbidden, SurefootError
 from surefoot.home import current_umask
 from surefoot.spec.files import OutputPath, undeclared_among
-from surefoot.spec.paths import tidy_output
+from surefoot.spec.listing import Listing
+from surefoot.spec.paths import is_within, tidy_output
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.wire.files import JobOutputs
 from surefoot.wire.link import Publication
@@ -42,7 +43,8 @@ class Publisher:
         self._cursor = ""
         self._next_at = time.monotonic() + _EVERY_SECONDS
         self._redone: set[str] = set()
-        self._kept: list[str] = []
+        self._submitted_at = status.submitted_at
+        self._kept: dict[NoteKind, list[str]] = {}
 
     def keep_up(self, status: Status) -> bool:
         """Publish what is new. Say whether all is done: it is not, if a job had to be redone."""
@@ -61,29 +63,36 @@ class Publisher:
         return is_done
 
     def notes(self) -> list[Notes]:
-        return [Notes(NoteKind.REPLACED, len(self._kept), self._kept[:10])] if self._kept else []
+        return [Notes(kind, len(texts), texts[:10]) for kind, texts in self._kept.items()]
 
     def _publish(self, job: JobOutputs) -> bool:
         check_outputs(job)
-        memories = [self._memory(job.destination + path) for path in job.outputs]
-        earlier: list[str] = []
-        for memory in memories:
-            with suppress(FileNotFoundError), open(memory) as file:
-                earlier += file.read().split()
+        listing, folder = Listing(job.files), self._client.home.published
+        digests = Digests(self._client.home.digests)
+        records = {
+            path: PublishedRecord(folder, job.destination, path, digests) for path in job.outputs
+        }
+        newer = {path: r for path, r in records.items() if r.submitted_at > self._submitted_at}
+        # Waiting for an old batch again leaves a newer one's outputs alone. A retry does not.
+        outputs = [
+            path for path in job.outputs if path not in newer or job.taken > newer[path].taken
+        ]
         publication = Publication(
             time.time_ns(),
             job.destination,
-            job.outputs,
-            job.files,
-            earlier,
+            outputs,
+            [file for path in outputs for file in listing.at(path)],
+            [file for path in outputs if path not in newer for file in records[path].files],
             self._batch,
             umask=current_umask(),
             dropped=job.dropped,
+            is_marked=job.is_marked,
         )
-        for outcome in publish([publication], self._files, Digests(self._client.home.digests)):
-            self._kept += (
-                f"{job.job}: {path}, kept as {place}" for path, place in outcome.moved_aside
-            )
+        for outcome in publish([publication], self._files, digests):
+            for path, place in outcome.moved_aside:
+                is_newer = any(is_within(path, output) for output in newer)
+                kind = NoteKind.REPLACED_NEWER if is_newer else NoteKind.REPLACED
+                self._kept.setdefault(kind, []).append(f"{job.job}: {path}, kept as {place}")
             if outcome.damaged and job.job not in self._redone:
                 self._redone.add(job.job)
                 self._client.steer(Action.REDO, job.job)
@@ -96,17 +105,9 @@ class Publisher:
                 raise SurefootError(
                     f"{job.job} succeeded, but {cause}. Next: surefoot wait {self._batch}"
                 )
-        digests = [file.digest for file in job.files if file.digest]
-        for memory in memories if set(earlier) != set(digests) else ():
-            with open(memory, "w") as file:
-                file.write("\n".join(digests))
+        for path in outputs:
+            records[path].save(listing.at(path), self._submitted_at, job.taken)
         return True
-
-    def _memory(self, path: str) -> str:
-        """Where the digests are of what was last published at a path."""
-        return os.path.join(
-            self._client.home.published, sha256(to_bytes(path.rstrip("/"))).hexdigest()[:32]
-        )
 
 
 def check_outputs(job: JobOutputs) -> None:

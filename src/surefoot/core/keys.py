@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import msgspec
 
-from surefoot.spec.files import File
+from surefoot.spec.files import File, Stage
 from surefoot.spec.text import quoted, shortened
 from surefoot.wire import codec
 
@@ -32,15 +32,27 @@ def content_of(files: list[File]) -> str:
     """Name a file's or a directory's content. Of a mode, only whether it can be run counts."""
     if len(files) == 1 and files[0].digest:
         return files[0].digest + "x" * (files[0].mode >> 6 & 1)
-    listing = sorted((file.path, file.digest, file.mode >> 6 & 1) for file in files)
+    listing = sorted(
+        (file.path, file.digest, file.mode >> 6 & 1 if file.digest else 0) for file in files
+    )
     return sha256(codec.encode(listing)).hexdigest()
+
+
+def with_stage(content: str, stage: Stage | None) -> str:
+    """A stated `stage` is in the key, since a job can tell a link from a file."""
+    return f"{content} {stage}" if stage else content
+
+
+def digest_in(content: str) -> str:
+    return content[:64]
 
 
 def differences(before: Recipe, now: Recipe, command: str) -> list[str]:
     """`command` is the earlier one, as it is shown."""
     now = codec.decode(codec.encode(now), Recipe)  # As `before` was, so that tuples are lists.
     found = [
-        *_changes("input", before.inputs, now.inputs),
+        *_changes("input", _contents(before), _contents(now)),
+        *_changes("the stage of input", _stages(before, now), _stages(now, before)),
         *_changes("output", _by_path(before), _by_path(now)),
         *_changes("the variable", before.env, now.env),
         *_changes("the inherited variable", before.inherited, now.inherited),
@@ -55,6 +67,15 @@ def differences(before: Recipe, now: Recipe, command: str) -> list[str]:
     return found + [f"the command changed from: {shortened(command, 300)}"] * (
         before.command != now.command
     )
+
+
+def _contents(recipe: Recipe) -> dict[str, str]:
+    return {path: content.partition(" ")[0] for path, content in recipe.inputs.items()}
+
+
+def _stages(recipe: Recipe, other: Recipe) -> dict[str, str]:
+    inputs = recipe.inputs.items()
+    return {path: content.partition(" ")[2] for path, content in inputs if path in other.inputs}
 
 
 def _by_path(recipe: Recipe) -> dict[str, object]:

@@ -2,13 +2,17 @@
 
 import errno
 import os
+import shutil
 import stat
+import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from hashlib import sha256
+from hashlib import file_digest, sha256
 
 from surefoot.disk import linux
 from surefoot.disk.digests import BLOCK_BYTES, Digests, blocks, reading
+
+_TIME_UNITS_NS = (1, 100, 1000, 1_000_000, 10_000_000, 1_000_000_000, 2_000_000_000)
 
 
 class Damaged(Exception):
@@ -59,6 +63,68 @@ def copy(source: bytes, target: bytes, mode: int, digest: str, digests: Digests)
             raise Damaged
 
 
+def copy_quickly(
+    source: bytes, target: bytes, digest: str, digests: Digests, only_by_reflink: bool = False
+) -> bool:
+    """Copy inside the kernel. The copy is hashed only if the source's times cannot vouch for it.
+
+    Return False, with nothing made, if only a reflink will do and the file system has none.
+    """
+    if not digests.is_at(source, digest):
+        raise Damaged
+    version, is_remembered = digests.version(source), digests.remembered(source) == digest
+    with reading(source) as (origin, _), _creating(target, 0o600) as descriptor:
+        if not linux.reflink(origin, descriptor):
+            if only_by_reflink:
+                os.unlink(target)
+                return False
+            shutil.copyfile(source, target)
+        if not is_remembered or digests.version(source) != version:
+            with open(target, "rb") as file:
+                if file_digest(file, sha256).hexdigest() != digest:
+                    raise Damaged
+    return True
+
+
+def set_date(path: bytes, modified_ns: int) -> None:
+    """The time of last use stays the present, since sites purge scratch space by it."""
+    if modified_ns:
+        with suppress(PermissionError):  # Some file systems do not let a user set times.
+            os.utime(path, ns=(time.time_ns(), modified_ns))
+
+
+def is_same_date(found_ns: int, wanted_ns: int) -> bool:
+    """Allow for a file system that keeps times less exactly than to the nanosecond."""
+    return any(found_ns == wanted_ns - wanted_ns % unit for unit in _TIME_UNITS_NS)
+
+
+def set_directory_mode(path: bytes, mode: int) -> None:
+    """A setgid bit that it has inherited stays, since a shared project relies on it."""
+    with suppress(PermissionError):
+        os.chmod(path, mode | 0o500 | os.stat(path).st_mode & stat.S_ISGID)
+
+
+def make_writable(top: bytes) -> None:
+    """Let the owner change every directory of a tree."""
+
+    def allow(folder: bytes) -> None:
+        if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+            os.chmod(folder, os.stat(folder).st_mode | 0o700)
+
+    if stat.S_ISDIR(os.lstat(top).st_mode):
+        allow(top)
+        for entry in walk(top):
+            if entry.is_dir(follow_symlinks=False):
+                allow(entry.path)
+
+
+def unlink_from_any_directory(path: bytes) -> None:
+    """Remove a file even if a job has made its directory read-only."""
+    if not os.access(folder := os.path.dirname(path), os.W_OK):
+        os.chmod(folder, 0o700)
+    os.unlink(path)
+
+
 def sync(path: bytes) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -72,9 +138,10 @@ def sync(path: bytes) -> None:
 
 def sync_all(paths: Collection[bytes]) -> None:
     """The files are written out side by side, so that the first sync does the work of all."""
-    for path in paths if len(paths) > 1 else ():
-        with suppress(OSError), reading(path) as (descriptor, _):
-            linux.start_writing(descriptor)
+    if len(paths) > 1:
+        for path in paths:
+            with suppress(OSError), reading(path) as (descriptor, _):
+                linux.start_writing(descriptor)
     for path in paths:
         sync(path)
 

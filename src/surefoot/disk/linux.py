@@ -1,11 +1,25 @@
-"""Shortcuts that Linux has on some file systems. Nothing depends on their working."""
+"""Calls that only Linux has, and only on some file systems. Each says so if it cannot be made."""
 
+import errno
 import fcntl
 import os
+import signal
 import sys
+from functools import cache
+from typing import Any
 
 _FICLONE = 0x40049409
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_AT_FDCWD, _RENAME_NOREPLACE, _RENAME_EXCHANGE = -100, 1, 2
+# The numbers by which statfs(2) names file systems.
+_IN_MEMORY = {0x01021994, 0x858458F6, 0x958458F6}  # tmpfs, ramfs, hugetlbfs
+_WITH_EXACT_LEASES = {0xEF53, 0x58465342, 0x9123683E, *_IN_MEMORY}  # ext4, XFS, btrfs
+
+
+@cache
+def _libc() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None, use_errno=True)
 
 
 def reflink(source: int, target: int) -> bool:
@@ -16,13 +30,63 @@ def reflink(source: int, target: int) -> bool:
 
 
 def exchange(one: bytes, other: bytes) -> bool:
+    """Swap two names in one step."""
+    return _rename(one, other, _RENAME_EXCHANGE)
+
+
+def rename_if_free(source: bytes, target: bytes) -> bool:
+    """Rename in one step, or raise FileExistsError if something has the name `target`."""
+    return _rename(source, target, _RENAME_NOREPLACE)
+
+
+def _rename(source: bytes, target: bytes, flag: int) -> bool:
+    """Return False if the file system or the C library does not have this kind of rename."""
     import ctypes
 
-    rename = getattr(ctypes.CDLL(None), "renameat2", None)
-    return bool(rename and rename(_AT_FDCWD, one, _AT_FDCWD, other, _RENAME_EXCHANGE) == 0)
+    rename = getattr(_libc(), "renameat2", None)
+    if rename is None:
+        return False
+    if rename(_AT_FDCWD, source, _AT_FDCWD, target, flag) == 0:
+        return True
+    code = ctypes.get_errno()
+    if code in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+        return False
+    raise OSError(code, os.strerror(code), target)
 
 
 def start_writing(descriptor: int) -> None:
     """Linux takes this advice by starting to write, and drops only the pages that are clean."""
     if sys.platform == "linux":
         os.posix_fadvise(descriptor, 0, 1 << 20, os.POSIX_FADV_DONTNEED)
+
+
+def _file_system(descriptor: int) -> int:
+    import ctypes
+
+    fields = (ctypes.c_ulong * 32)()  # Larger than struct statfs, whose first field is the type.
+    return int(fields[0]) if _libc().fstatfs(descriptor, fields) == 0 else 0
+
+
+def is_in_memory(descriptor: int) -> bool:
+    """Say whether a file is on tmpfs or its like, where a write through mmap changes no time."""
+    return _file_system(descriptor) in _IN_MEMORY
+
+
+def has_writer(descriptor: int) -> bool | None:
+    """Say whether any process has this file open or mapped for writing, or None if unknown.
+
+    The kernel grants a read lease only if none has. Network file systems refuse leases for other
+    reasons too, so they are not asked.
+    """
+    if _file_system(descriptor) not in _WITH_EXACT_LEASES:
+        return None
+    try:
+        # A writer who comes during the lease signals us, and the default signal, SIGIO, is fatal.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except BlockingIOError:
+        return True
+    except OSError:
+        return None
+    return False

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
+from surefoot.core import dates
 from surefoot.ledger.database import Database, Row
 from surefoot.spec.batch import ROWS_PER_PAGE, Context, Jobs, StepSpec
 from surefoot.spec.commands import Command
@@ -44,6 +45,7 @@ class Specs:
         self.step = lru_cache(1024)(self._read_step)
         self.step_id = lru_cache(1024)(self._read_step_id)
         self.result = lru_cache(64)(self._read_result)
+        self.dated_result = lru_cache(64)(self._date_result)
         self.page = lru_cache(64)(self._read_page)
         self._context = lru_cache(32)(self._read_context)
 
@@ -58,6 +60,10 @@ class Specs:
         return Listing(
             codec.decode(self._database.one("result_files", id=result)["files"], list[File])
         )
+
+    def _date_result(self, result: int, not_before_ns: int) -> Listing:
+        """Give a result's files with the dates that they have as one job's outputs."""
+        return Listing(dates.dated(self.result(result).files, result, not_before_ns))
 
     def _read_context(self, submission: int) -> Context:
         return codec.decode(

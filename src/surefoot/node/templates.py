@@ -108,6 +108,8 @@ class StepTemplate:
             start.demand.memory_bytes,
             files.replaces,
             spec.task_images,
+            files.placements,
+            files.absent,
         )
         variables = order.variables
         if manifest.is_private:

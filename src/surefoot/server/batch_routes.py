@@ -24,6 +24,7 @@ from surefoot.server.exchanges import (
     streamed,
     where_of,
 )
+from surefoot.server.flow import old_outputs
 from surefoot.server.lifetime import Lifetime
 from surefoot.server.questions import Questions
 from surefoot.server.sharing.admission import Admission
@@ -156,7 +157,11 @@ class BatchApi:
 
         address, changed = await slicing.steer(self._commits, action, find, body, key)
         status = self._questions.status(self._commits.reader.resolve(address, where_of(request)))
-        return as_json(views.Steered(changed, status))
+        runs_again = changed and action in (Action.RETRY, Action.REDO)
+        warnings = (
+            old_outputs.of_newer_batches(self._commits.reader, status.id) if runs_again else []
+        )
+        return as_json(views.Steered(changed, status, warnings))
 
     async def _batches(self, request: Request) -> Response:
         sight, limit = sight_of(request, self._commits.reader), query_of(request, ListQuery).limit

@@ -14,8 +14,8 @@ from surefoot.ledger.reading import Reader
 from surefoot.ledger.scopes import Scope
 from surefoot.server.commits import CommitLoop
 from surefoot.server.endpoints import Endpoint, Lines, caller_of
-from surefoot.server.exchanges import as_json, query_of, read_body, scratch
-from surefoot.server.flow import answers, previews
+from surefoot.server.exchanges import as_json, body_of, query_of, read_body, scratch
+from surefoot.server.flow import answers, old_outputs, previews, submitted_inputs
 from surefoot.server.links import NodeLinks
 from surefoot.server.long_reads import on_snapshot
 from surefoot.server.object_routes import pin_sent
@@ -115,6 +115,20 @@ class FileApi:
                 "Say what made a file.",
                 files.Provenance,
                 FileQuery,
+            ),
+            Endpoint(
+                "POST /v1/old-outputs",
+                self._old_outputs,
+                "Say which of a project's files are outputs that were published earlier.",
+                list[files.OldOutput],
+                body=files.FilesInProject,
+            ),
+            Endpoint(
+                "GET /v1/inputs/{address}",
+                self._inputs,
+                "List the user's files that unfinished steps read, as they were submitted.",
+                files.InputsPage,
+                JobsQuery,
             ),
         ]
 
@@ -219,6 +233,14 @@ class FileApi:
             return as_json(answers.outline(Reader(snapshot), scope, with_rows))
 
         return await on_snapshot(self._commits, lambda: outline)
+
+    async def _inputs(self, request: Request) -> Response:
+        cursor = query_of(request, JobsQuery).cursor
+        return as_json(submitted_inputs.page(self._commits.reader, self._scope(request), cursor))
+
+    async def _old_outputs(self, request: Request) -> Response:
+        asked, reader = await body_of(request, files.FilesInProject), self._commits.reader
+        return as_json(old_outputs.among(reader, asked, sight_of(request, reader).sees))
 
     async def _provenance(self, request: Request) -> Response:
         path = decode(query_of(request, FileQuery).path.encode(), str, "the path")

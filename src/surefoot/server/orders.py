@@ -31,7 +31,9 @@ def start_orders(
             except BadInput as error:
                 start.refusal = str(error).rstrip(".")
         if stored.spec.has_files:
-            start.files = files = resolver.job(stored, position).for_node()
+            start.files = files = resolver.job(stored, position).for_node(
+                step.settings.max_copy_bytes
+            )
             files.restored = checkpoints.to_restore(reader, attempt)
             own = files.outputs and reader.database.one(
                 "job_files", step=step.id, position=position

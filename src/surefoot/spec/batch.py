@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import msgspec
@@ -174,6 +175,11 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def destination(self) -> str:
         """Where outputs are published, ending in a slash."""
         return (self.publish.to or self.directory).rstrip("/") + "/"
+
+    def marks(self, outputs: Iterable[str]) -> bool:
+        """Say whether a job's outputs are to be marked. Inputs are read only from the project."""
+        is_in_project = self.destination == self.directory.rstrip("/") + "/"
+        return is_in_project and any(path.partition("/")[0] in self.marked for path in outputs)
 
     def is_private(self, step: StepSpec) -> bool:
         """Say whether a step's attempts get directories of their own."""

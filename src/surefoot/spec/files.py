@@ -9,6 +9,7 @@ import msgspec
 from surefoot.errors import BadInput
 from surefoot.spec import paths, urls
 from surefoot.spec.items import RESOURCE_NAMES
+from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.placeholders import Field, Placeholders
 from surefoot.spec.text import quoted
 
@@ -102,6 +103,14 @@ def stored_among(references: Sequence[Reference]) -> Iterator[File]:
     """Give the user's files that nodes will take from the store."""
     files = (file for each in references if isinstance(each, Fixed) for file in each.files)
     return (file for file in files if file.digest and (file.url or not file.in_place))
+
+
+def too_large_to_copy(files: Sequence[File], max_copy_bytes: int) -> list[File]:
+    """A directory or a pattern counts as a whole, but its small files are copied even so."""
+    if sum(file.size for file in files) <= max_copy_bytes:
+        return []
+    least_bytes = min(max_copy_bytes, MAX_COPIED_BYTES)
+    return [file for file in files if file.size > least_bytes and not file.path.startswith("/")]
 
 
 class PathTemplate:

@@ -83,6 +83,8 @@ def outermost(paths: Iterable[str]) -> list[str]:
 
 def side_file(path: str, suffix: str) -> str:
     """`.bai` is added to the name. Each leading `^` first takes an extension off."""
+    if urls.is_url(path) and (query := path.removeprefix(urls.shown(path))):
+        return side_file(urls.shown(path), suffix) + query
     while suffix.startswith("^"):
         path, suffix = posixpath.splitext(path)[0], suffix[1:]
     return path + suffix

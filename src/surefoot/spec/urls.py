@@ -2,14 +2,31 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
 
 from surefoot.errors import BadInput
-from surefoot.spec.text import printable, quoted
+from surefoot.spec.text import printable, quoted, to_bytes
 
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+]*)://(?P<host>[^/?#]*)(?P<path>.*)", re.DOTALL)
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,62}")
 _CID = re.compile(r"[A-Za-z0-9]{8,250}")
+_V4_PARTS = ("Algorithm", "Credential", "Date", "Expires", "SignedHeaders", "Security-Token")
+_SIGNING = {
+    "X-Amz-Signature": [f"X-Amz-{each}" for each in _V4_PARTS],
+    "X-Goog-Signature": [f"X-Goog-{each}" for each in _V4_PARTS],
+    # The older signatures of S3 and Google Cloud Storage, and those of CloudFront.
+    "Signature": [
+        *("AWSAccessKeyId", "x-amz-security-token", "GoogleAccessId"),
+        *("Expires", "Policy", "Key-Pair-Id"),
+    ],
+    # Azure's shared access signatures.
+    "sig": [
+        *("sv", "ss", "srt", "sp", "se", "st", "spr", "sip", "sr", "si", "sdd", "ses"),
+        *("skoid", "sktid", "skt", "ske", "sks", "skv", "saoid", "suoid", "scid"),
+    ],
+}
+"""Each signature's parameter, and those that go with it. Without it they are ordinary names."""
 TO_IPFS = "ipfs://published/"
 """With a project's directory after it, it stands for where that project's outputs go."""
 
@@ -61,9 +78,36 @@ def shown(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@|[?#].*", "", url) if url.startswith("http") else url
 
 
+def identity(url: str) -> str:
+    """Give what says which file a URL means: all but its signature and its fragment."""
+    if not url.startswith("http"):
+        return url
+    parameters = [each for each in url.partition("#")[0].partition("?")[2].split("&") if each]
+    names = [each.partition("=")[0].lower() for each in parameters]
+    groups = ((mark, *group) for mark, group in _SIGNING.items() if mark.lower() in names)
+    ignored = {name.lower() for group in groups for name in group}
+    kept = [each for each, name in zip(parameters, names, strict=True) if name not in ignored]
+    return f"{shown(url)}?{'&'.join(kept)}" if kept else shown(url)
+
+
 def staged_path(url: str) -> str:
     """`s3://b/k` is staged as `s3:/b/k`, so that the URL itself opens it as a relative path."""
-    return posixpath.normpath(shown(url)) + "/" * url.endswith("/")
+    return posixpath.normpath(shown(url)) + ("/" if shown(url).endswith("/") else "")
+
+
+def share_a_staged_path(inputs: Iterable[str]) -> bool:
+    """Say whether two of a job's inputs are URLs that differ only in their queries."""
+    files = {identity(each) for each in inputs if is_url(each)}
+    return len({shown(each) for each in files}) < len(files)
+
+
+def staged_path_with_query(url: str) -> str:
+    """Give each query a directory of its own. The file keeps its name, which tools may go by."""
+    path, query = staged_path(url), identity(url).removeprefix(shown(url))
+    if not query:
+        return path
+    scheme, host, rest = path.split("/", 2)
+    return f"{scheme}/{host}+{sha256(to_bytes(query)).hexdigest()[:16]}/{rest}"
 
 
 def keys_among(variables: Mapping[str, str]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import IO, Any, NamedTuple
@@ -11,7 +11,7 @@ from surefoot.errors import Unavailable
 from surefoot.spec import urls
 from surefoot.spec.text import quoted
 
-_PIECE_BYTES = 8 << 20
+PIECE_BYTES = 8 << 20
 _MAX_PARTS = 9000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _OPTIONS = {
@@ -33,8 +33,8 @@ def give_back_freed_pieces() -> None:
     import ctypes
 
     if tune := getattr(ctypes.CDLL(None), "mallopt", None):
-        tune(_M_MMAP_THRESHOLD, _PIECE_BYTES // 4)
-        tune(_M_TRIM_THRESHOLD, _PIECE_BYTES // 2)
+        tune(_M_MMAP_THRESHOLD, PIECE_BYTES // 4)
+        tune(_M_TRIM_THRESHOLD, PIECE_BYTES // 2)
 
 
 class Meta(NamedTuple):
@@ -42,6 +42,8 @@ class Meta(NamedTuple):
     size: int
     etag: str
     written_at: float = 0.0
+    attributes: Mapping[str, str] = {}
+    """Only `Bucket.describe` gives these."""
 
 
 class Bucket:
@@ -81,10 +83,13 @@ class Bucket:
         except FileNotFoundError:
             return None
 
-    def attribute(self, key: str, name: str) -> str | None:
-        with self._errors(key):
-            attributes: Mapping[str, str] = self._store.get(key, options={"head": True}).attributes
-        return attributes.get(name)
+    def describe(self, key: str) -> Meta | None:
+        try:
+            with self._errors(key):
+                found = self._store.get(key, options={"head": True})
+                return _meta(found.meta)._replace(attributes=found.attributes)
+        except FileNotFoundError:
+            return None
 
     def under(self, prefix: str) -> Iterator[Meta]:
         with self._errors(prefix):
@@ -94,17 +99,51 @@ class Bucket:
     def read(self, meta: Meta, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         """Raise FileExistsError if the object is replaced meanwhile."""
         stop = meta.size if stop is None else min(stop, meta.size)
-        for offset in range(start, stop, _PIECE_BYTES):
-            options: Any = {"range": (offset, min(offset + _PIECE_BYTES, stop))}
+        for offset in range(start, stop, PIECE_BYTES):
+            options: Any = {"range": (offset, min(offset + PIECE_BYTES, stop))}
             options |= {"if_match": meta.etag} if meta.etag else {}
             with self._errors(meta.key):
                 block = bytes(self._store.get(meta.key, options=options).bytes())
             yield block
 
-    def write(self, key: str, data: bytes | IO[bytes], size: int, **attributes: str) -> None:
-        piece = max(_PIECE_BYTES, size // _MAX_PARTS)
+    def write(self, key: str, data: bytes | IO[bytes], size: int, **attributes: str) -> str:
+        """Return the object's ETag."""
         with self._errors(key):
-            self._store.put(key, data, attributes=attributes, chunk_size=piece, max_concurrency=2)
+            done = self._store.put(
+                key, data, attributes=attributes, chunk_size=_part_bytes(size), max_concurrency=2
+            )
+        return done["e_tag"] or ""
+
+    def write_in_parts(
+        self, key: str, pieces: Iterable[bytes], size: int, **attributes: str
+    ) -> None:
+        """The key keeps its old object until `pieces` has ended, which may use the bucket too."""
+        from obstore import open_writer
+
+        with self._errors(key):
+            writer = open_writer(
+                self._store,
+                key,
+                attributes=attributes,
+                buffer_size=_part_bytes(size),
+                max_concurrency=2,
+            )
+            for piece in pieces:
+                writer.write(piece)
+            writer.close()  # Only after success, since this is what replaces the object.
+
+    def replace(self, key: str, found: Meta | None, data: bytes, **attributes: str) -> str | None:
+        """Write only if the key still holds what was found. Return the ETag, or else None."""
+        mode: Any = {"e_tag": found.etag} if found else "create"
+        try:
+            with self._errors(key):
+                return self._store.put(key, data, attributes=attributes, mode=mode)["e_tag"]
+        except FileExistsError:
+            return None
+        except ConnectionError as error:
+            if "501 Not Implemented" not in str(error):  # Some services have no conditional writes.
+                raise
+        return self.write(key, data, len(data), **attributes)
 
     def copy(self, key: str, to: str) -> None:
         with self._errors(key):
@@ -125,7 +164,7 @@ class Bucket:
             raise FileNotFoundError(errno.ENOENT, "it does not exist", name) from None
         except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
             raise PermissionError(errno.EACCES, "access is denied", name) from None
-        except exceptions.PreconditionError:
+        except (exceptions.PreconditionError, exceptions.AlreadyExistsError):
             raise FileExistsError(errno.EEXIST, "it has changed", name) from None
         except UnicodeEncodeError:
             cause = f"a bucket cannot hold {quoted(key, 300)}, whose name is not UTF-8"
@@ -136,6 +175,10 @@ class Bucket:
             raise ConnectionError(
                 errno.ECONNABORTED, " ".join(str(error).partition("\n\n")[0].split()), name
             ) from None
+
+
+def _part_bytes(size: int) -> int:
+    return max(PIECE_BYTES, size // _MAX_PARTS)
 
 
 def _meta(found: Any) -> Meta:

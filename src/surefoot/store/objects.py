@@ -1,12 +1,17 @@
-"""Files by content. An object is read-only, and is checked against its name whenever it is used."""
+"""Files by content. An object is checked against its name whenever it is used.
 
-import errno
+Objects are read-only, except that one which has been mounted has the mode of that input.
+"""
+
 import os
+import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
+
+from msgspec.structs import replace
 
 from surefoot.disk import copying
 from surefoot.disk.digests import BLOCK_BYTES, Content, Digests
@@ -14,8 +19,11 @@ from surefoot.spec.files import File
 from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.store.leftovers import Leftover, leftovers_in
+from surefoot.store.symlinks import PublishedSymlinks
 
 _HOUR = 3600
+# A file that is dated in the past shows any later write, so its digest can be remembered at once.
+_DATED_BACK_NS = 2_000_000_000
 
 
 class Objects:
@@ -24,12 +32,15 @@ class Objects:
         self._root = os.path.realpath(to_bytes(store))
         self.work_directory = work_directory or from_bytes(os.path.realpath(self._root + b"/work"))
         """By default it is beside the objects, so that outputs come in without a copy."""
+        self.symlinks = PublishedSymlinks(self._root + b"/links", self.path_of)
 
     def path_of(self, digest: str) -> bytes:
         return b"%s/objects/%s/%s" % (self._root, digest[:2].encode(), digest.encode())
 
     def holds(self, digest: str) -> bool:
-        return self.digests.is_at(self.path_of(digest), digest)
+        return self.digests.is_at(self.path_of(digest), digest, is_in_store=True)
+
+    can_restore = holds
 
     def place_of(self, digest: str) -> str:
         return from_bytes(self.path_of(digest))
@@ -72,25 +83,6 @@ class Objects:
         with suppress(FileNotFoundError):  # Its node may be clearing it too.
             copying.remove(os.fsencode(os.path.join(self.work_directory, name)))
 
-    def _links(self) -> Iterator[tuple[os.DirEntry[bytes], bool]]:
-        """List the notes of published symlinks, and say of each whether it still leads here."""
-        with suppress(FileNotFoundError, NotADirectoryError):
-            for note in copying.walk(self._root + b"/links"):
-                try:
-                    target = os.readlink(os.readlink(note.path))
-                    yield note, target == self.path_of(note.name[:64].decode())
-                except OSError as error:
-                    yield note, error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EINVAL)
-
-    def linked(self) -> set[str]:
-        """Give the objects that are the only copy of a published output."""
-        return {note.name[:64].decode() for note, is_live in self._links() if is_live}
-
-    def drop_dead_links(self) -> None:
-        for note, is_live in self._links():
-            if not is_live and time.time() - note.stat(follow_symlinks=False).st_mtime > _HOUR:
-                os.unlink(note.path)
-
     def unfinished(self, name: str) -> bytes:
         """Give a place for a file that is still arriving, from which `keep` can take it."""
         os.makedirs(folder := self._root + b"/arriving", 0o700, exist_ok=True)
@@ -106,6 +98,7 @@ class Objects:
         os.chmod(path, 0o400)
         self._draft(digest)
         os.rename(path, self.path_of(digest))
+        copying.set_date(self.path_of(digest), time.time_ns() - _DATED_BACK_NS)
         self.sync([digest])
         self._vouch(self.path_of(digest), digest, os.path.getsize(self.path_of(digest)))
 
@@ -138,7 +131,7 @@ class Objects:
 
         It is copied if something else could still write to it, or if it cannot be linked.
         """
-        digest, mode = content.digest, content.mode & 0o555 | 0o400
+        digest, mode = content.digest, _read_only(content.mode)
         if self.holds(digest):
             return
         draft = self._draft(digest)
@@ -157,7 +150,7 @@ class Objects:
         """Spare a large file from being hashed again. Unsynced, it could be torn and trusted."""
         if size > MAX_COPIED_BYTES:
             copying.sync(path)
-            self.digests.vouch(path, digest)
+            self.digests.vouch(path, digest, is_in_store=True)
 
     def sync(self, digests: Iterable[str]) -> None:
         """An object that was there already is synced too: its writer may not have got that far."""
@@ -169,31 +162,68 @@ class Objects:
     def copy_out(self, file: File, target: bytes) -> None:
         source = self.path_of(file.digest)
         try:
-            copying.copy(source, target, file.mode | 0o600, file.digest, self.digests)
+            copying.copy(source, target, file.mode | 0o400, file.digest, self.digests)
         except OSError as error:
             if error.filename == source and not copying.is_shortage(error):
                 raise copying.Damaged from None
             raise
-        self._vouch(target, file.digest, file.size)
+        copying.set_date(target, file.modified_ns)
 
     def link_out(self, file: File, target: bytes, final: bytes) -> None:
         """A link shares its object's mode, so one that would have the wrong mode is a copy."""
-        source = self.path_of(file.digest)
-        if os.stat(source).st_mode & 0o555 != file.mode & 0o555 | 0o400:
-            copying.copy(source, target, file.mode & 0o555 | 0o400, file.digest, self.digests)
+        source, mode = self.path_of(file.digest), _read_only(file.mode)
+        status = os.stat(source)
+        if _read_only(status.st_mode) != mode:
+            self.copy_out(replace(file, mode=mode), target)
             return
-        with suppress(OSError), self.digests.relinking(source):
-            os.link(source, target)
-            return
-        os.makedirs(folder := self._root + b"/links", 0o700, exist_ok=True)
-        note = b"%s/%s-%s" % (folder, file.digest.encode(), sha256(final).hexdigest()[:16].encode())
-        copying.remove(note)
-        os.symlink(final, note)
-        copying.sync(folder)
-        os.symlink(source, target)
+        with self.digests.keeping(source, is_in_store=True):
+            os.chmod(source, mode)
+            if status.st_nlink == 1 or file.modified_ns > status.st_mtime_ns:
+                copying.set_date(source, file.modified_ns)
+            with suppress(OSError):
+                os.link(source, target)
+                return
+        self.symlinks.make(file.digest, target, final)
+
+    def is_link_to(self, digest: str, path: bytes) -> bool:
+        return self.symlinks.leads_to(digest, path)
+
+    def remove_link(self, digest: str, path: bytes, final: bytes) -> None:
+        self.symlinks.remove(digest, path, final)
+
+    def prepare_to_share(self, file: File, is_mounted: bool) -> bool:
+        """Give an object the mode and the date of the input that a job is to see in its place.
+
+        A mount is read-only whatever the mode, but a link is not. Return False if the object
+        cannot stand for the input, because a published link fixes its mode.
+        """
+        path = self.path_of(file.digest)
+        if not self.holds(file.digest):
+            raise copying.Damaged
+        status = os.stat(path)
+        mode = file.mode | 0o400 if is_mounted else _read_only(file.mode)
+        if stat.S_IMODE(status.st_mode) != mode and self._may_be_published(file.digest, status):
+            mode = stat.S_IMODE(status.st_mode)
+            if (mode ^ file.mode) & 0o100:
+                return False
+        with self.digests.keeping(path, is_in_store=True):
+            if stat.S_IMODE(status.st_mode) != mode:
+                os.chmod(path, mode)
+            if not copying.is_same_date(status.st_mtime_ns, file.modified_ns):
+                copying.set_date(path, file.modified_ns)
+        return True
+
+    def _may_be_published(self, digest: str, status: os.stat_result) -> bool:
+        if status.st_mode & 0o222:
+            return False
+        return status.st_nlink > 1 or any(note.digest == digest for note in self.symlinks.notes())
 
     def _draft(self, digest: str) -> bytes:
         folder = os.path.dirname(self.path_of(digest))
         for made in copying.make_folders(folder, 0o077):
             copying.sync(os.path.dirname(made))
         return b"%s/.%s" % (folder, os.urandom(8).hex().encode())
+
+
+def _read_only(mode: int) -> int:
+    return mode & 0o555 | 0o400

@@ -50,6 +50,38 @@ class JobOutputs(msgspec.Struct):
     destination: str = ""
     dropped: dict[str, bool] = {}
     """The digests that `gc` has taken, each with True if the project can do without it."""
+    is_marked: bool = False
+    """Whoever publishes them also marks them as Surefoot's, in the project."""
+    taken: int = 0
+    """It rises with each result that any job takes, so it says which of two came later."""
+
+
+class FilesInProject(msgspec.Struct, forbid_unknown_fields=True):
+    root: str
+    digests: dict[str, str]
+    """By path under `root`."""
+
+
+class OldOutput(msgspec.Struct):
+    """A file that holds what Surefoot last published at its path."""
+
+    path: str
+    batch: int
+    workflow: str | None
+    """That batch's name, unless it has been removed."""
+
+
+class SubmittedInput(msgspec.Struct):
+    project: str
+    files: list[File]
+    """One file, or a directory and what it held."""
+    is_whole: bool
+    """No outputs lie among them, so any other file there is new."""
+
+
+class InputsPage(msgspec.Struct):
+    inputs: list[SubmittedInput]
+    cursor: str | None
 
 
 class Sharing(msgspec.Struct):
@@ -102,3 +134,5 @@ class Scene(msgspec.Struct, kw_only=True):
     inputs: list[File]
     outputs: list[OutputPath]
     files: list[File]
+    linked: list[str] = []
+    """The inputs that the job did not get a copy of."""

@@ -14,7 +14,7 @@ from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.files import File, OutputPath
 from surefoot.spec.settings import Settings
 from surefoot.wire.resources import Resources
-from surefoot.wire.states import Reason
+from surefoot.wire.states import Placement, Reason
 
 PROTOCOL = 2
 """It rises whenever an older agent or server could not take part."""
@@ -195,6 +195,8 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
     damaged: list[File] = []
     error: str | None = None
     cids: dict[str, Annotated[str, Meta(pattern=r"\A\w{1,250}\Z")]] = {}
+    etags: dict[str, str] = {}
+    """In a bucket, the ETag of each object that now holds an output, by its path."""
 
 
 class Published(_Message):
@@ -255,6 +257,10 @@ class JobFiles(msgspec.Struct, array_like=True, gc=False):
     image_digest: str | None = None
     replaces: bool = False
     """The store may hold damaged copies of its outputs, so they are sent even if it has them."""
+    placements: dict[str, Placement] = {}
+    """By path. An input that is not listed is copied."""
+    absent: list[str] = []
+    """Optional inputs with absolute paths, which did not exist when the key was worked out."""
 
 
 class Start(_Message):
@@ -326,13 +332,15 @@ class Publication(msgspec.Struct, array_like=True, gc=False):
     root: str
     outputs: list[str]
     files: list[File]
-    earlier: list[str]
-    """The digests of what was last published there. Any other bytes are the user's."""
+    earlier: list[File]
+    """What was last published at these outputs. Any other file there is the user's."""
     batch: int
     is_link: bool = False
     umask: int = 0o022
     dropped: dict[str, bool] = {}
     """The digests that `gc` has taken, each with True if the project can do without it."""
+    is_marked: bool = False
+    """A step reads these outputs in one directory with the user's files, so they get marks."""
 
     def may_lack(self, file: File) -> bool:
         return self.dropped.get(file.digest, False)

@@ -129,12 +129,24 @@ class Miss(StrEnum):
     NO_CACHE = "no_cache"
 
 
+class Placement(StrEnum):
+    """How a node gives a job an input."""
+
+    COPY = "copy"
+    LINK = "link"
+    MOUNT = "mount"
+    """A reflink, or else a read-only mount, or else a copy."""
+    MOUNT_OR_LINK = "mount_or_link"
+    """As `MOUNT`, but the last resort is a symlink. The submitter has been warned of that."""
+
+
 class NoteKind(StrEnum):
     LEFT_OUT = "left_out"
     LEFT_BEHIND = "left_behind"
     LEFT_IN_SCRATCH = "left_in_scratch"
     CUT_SHORT = "cut_short"
     REPLACED = "replaced"
+    REPLACED_NEWER = "replaced_newer"
     RESTORED = "restored"
     RECOMPUTED = "recomputed"
 
@@ -179,6 +191,7 @@ NOTES_IN_WORDS = {
         'finish, end the script with "wait"'
     ),
     "replaced": "Replaced, with no record that Surefoot wrote them so. The old bytes are safe",
+    "replaced_newer": "Replaced, though a newer batch had published them. The newer bytes are safe",
     "restored": "Put back from the store",
     "recomputed": "Made again, because the store's copy was dropped, missing or damaged",
 }

@@ -16,6 +16,8 @@ class Collect(msgspec.Struct, forbid_unknown_fields=True):
     max_store_bytes: Annotated[int, Meta(ge=0, le=MAX_BYTES)] | None = None
     intermediates: bool = False
     dry_run: bool = False
+    missing_links: bool = False
+    """Published symlinks that are not in their places have been deleted, and not moved."""
 
 
 class Collected(msgspec.Struct, kw_only=True):

@@ -218,6 +218,7 @@ class Steer(msgspec.Struct, forbid_unknown_fields=True):
 class Steered(msgspec.Struct):
     changed: int
     status: Status
+    warnings: list[str] = []
 
 
 class Audit(msgspec.Struct, kw_only=True):

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping
 
 from surefoot.client.planning.steps import Planned, texts_of
-from surefoot.spec.files import Fixed
 from surefoot.spec.placeholders import names_in
 from surefoot.spec.sources import Rows
 from surefoot.spec.text import quoted, to_bytes
@@ -85,8 +84,7 @@ def _undeclared(planned: Planned) -> Iterator[str]:
     named = dict.fromkeys(
         p for text in texts for p in (text, *_ABSOLUTE.findall(text)) if p[:1] == "/"
     )
-    references = (each for found in planned.bound.values() if named for each in found)
-    declared = {f.path for each in references if isinstance(each, Fixed) for f in each.files}
+    declared = {file.path for file in planned.user_files()} if named else set()
     for path in named:
         is_other = os.path.normpath(path) not in declared and not path.startswith(_SYSTEM)
         if is_other and os.path.isfile(to_bytes(path)):

@@ -1,11 +1,13 @@
 """Plan the steps that were asked for, and those that they need."""
 
+import os
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from surefoot.client.planning.inputs import bind_inputs
 from surefoot.client.planning.layout import lay_out
+from surefoot.client.planning.old_outputs import made_source_message
 from surefoot.client.planning.ordering import Ordering
 from surefoot.client.planning.project import ProjectFiles
 from surefoot.client.planning.steps import Planned, check_values
@@ -13,7 +15,7 @@ from surefoot.disk.digests import Digests
 from surefoot.spec import urls
 from surefoot.spec.batch import StepSpec
 from surefoot.spec.documents import Problems
-from surefoot.spec.files import Fixed, Made
+from surefoot.spec.files import Made
 from surefoot.spec.graph.cycles import reachable
 from surefoot.spec.workflow.model import Workflow
 from surefoot.wire.files import Outline, Sharing
@@ -46,6 +48,7 @@ def plan(
             return []
         if planned.step.is_sound:
             check_values(planned, problems)
+        _refuse_made_sources(planned, files, problems)
         bind_inputs(planned, layout, files, problems)
         ordering.add_afters(planned)
         return [layout.steps[name] for name in (*planned.producers(), *sorted(planned.may_need))]
@@ -63,16 +66,24 @@ def plan(
     return chosen, files.snapshot
 
 
+def _refuse_made_sources(planned: Planned, files: ProjectFiles, problems: Problems) -> None:
+    """Items are read at submission, when such a file is missing or is an earlier run's."""
+    for path, place in planned.step.source_files:
+        if output := files.output_at(os.path.abspath(path)):
+            problems.add(place, made_source_message(planned, path, output.step), planned.name)
+
+
 def _sited(planned: Planned, is_published_elsewhere: bool, sharing: Sharing) -> StepSpec:
     """Decide if a step with inputs gets a directory, and if its node must share the project."""
     spec, references = planned.spec, [each for found in planned.bound.values() for each in found]
-    files = (file for each in references if isinstance(each, Fixed) for file in each.files)
     is_staged = (
         not sharing.some_share_project
         or any(urls.is_url(each.path) for each in references)
         or (is_published_elsewhere and any(isinstance(each, Made) for each in references))
     )
-    is_linked = any(file.in_place and not file.path.startswith("/") for file in files)
+    is_linked = any(
+        file.in_place and not file.path.startswith("/") for file in planned.user_files()
+    )
     return replace(
         spec, is_staged=is_staged, needs_project=is_linked or not (is_staged or spec.has_key)
     )

@@ -1,5 +1,6 @@
 """The user's files, fixed as they are at submission."""
 
+import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -7,11 +8,13 @@ from functools import cache
 
 from surefoot.client.planning.layout import Layout
 from surefoot.disk.digests import Digests
+from surefoot.disk.inputs import walk_input
 from surefoot.errors import BadInput
 from surefoot.spec import paths
-from surefoot.spec.files import File, Fixed
+from surefoot.spec.files import DIRECTORY_MODE_BITS, File, Fixed
+from surefoot.spec.graph.outputs import Output
 from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SNAPSHOT_BYTES
-from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.spec.text import quoted, to_bytes
 from surefoot.spec.workflow.model import Workflow
 from surefoot.wire.files import Sharing
 
@@ -55,12 +58,20 @@ class ProjectFiles:
             )
         return Fixed(self._found[path][0].path, self._found[path])
 
-    def _refuse_alias(self, path: str) -> None:
-        """An output by another name makes no edge, so a job would read it stale."""
+    def output_at(self, path: str) -> Output | None:
+        """Find the output that a path leads to, however it is spelled."""
+        declared = (each.removeprefix(self._destination) for each in self._spellings(path))
+        return next(filter(None, map(self._outputs.holding, declared)), None)
+
+    def _spellings(self, path: str) -> set[str]:
         whole = os.path.join(self._root, path.rstrip("/"))
         folder, name = os.path.split(whole)
         real = os.path.join(self._real_folder(folder), name)
-        for each in {whole, real, os.path.realpath(real) if os.path.islink(real) else real}:
+        return {whole, real, os.path.realpath(real) if os.path.islink(real) else real}
+
+    def _refuse_alias(self, path: str) -> None:
+        """An output by another name makes no edge, so a job would read it stale."""
+        for each in self._spellings(path):
             declared = each.removeprefix(self._destination)
             if declared != path.rstrip("/") and (output := self._outputs.holding(declared)):
                 raise BadInput(
@@ -79,40 +90,37 @@ class ProjectFiles:
 
     def _tree(self, top: str) -> Iterator[File]:
         """Symlinks are followed. The batch's own outputs are left out, as they would be stale."""
-        todo: list[tuple[str, tuple[tuple[int, int], ...]]] = [(top, ())]
-        while todo:
-            path, above = todo.pop()
-            try:
-                status = os.stat(self._whole(path))
+        try:
+            for path, status in walk_input(self._root, top, self._outputs.holding):
                 if not stat.S_ISDIR(status.st_mode):
-                    if above:
+                    if path != top:
                         self._refuse_alias(path)
                     yield self._file(path)
-                    continue
-                if (identity := (status.st_dev, status.st_ino)) in above:
-                    raise BadInput(
-                        f"needs {quoted(top)}, in which {quoted(path)} is a symlink loop."
-                    )
-                names = sorted(os.listdir(self._whole(path)), reverse=True)
-            except OSError as error:
+                elif path == top or not self._outputs.under(path):
+                    yield File(f"{path}/", mode=status.st_mode & DIRECTORY_MODE_BITS | 0o500)
+        except OSError as error:
+            if error.errno == errno.ELOOP and error.filename != top:
                 raise BadInput(
-                    f"needs {quoted(path)}, which cannot be read: {error.strerror}."
+                    f"needs {quoted(top)}, in which {quoted(error.filename)} is a symlink loop."
                 ) from None
-            inside = [f"{path}/{from_bytes(name)}" for name in names]
-            if not above or not self._outputs.under(path):
-                yield File(f"{path}/")
-            todo += (
-                (each, (*above, identity)) for each in inside if not self._outputs.holding(each)
-            )
+            raise _unreadable(error.filename, error) from None
 
     def _file(self, path: str) -> File:
         assert self._digests
-        digest, size, mode = self._digests.of(self._whole(path))
+        try:
+            content = self._digests.of(self._whole(path))
+        except OSError as error:
+            raise _unreadable(path, error) from None
+        digest, size = content.digest, content.size
         is_small = size <= MAX_COPIED_BYTES and self._snapshot_bytes + size <= MAX_SNAPSHOT_BYTES
         is_sent = is_small or digest in self.snapshot
         if path.startswith("/") or (not is_sent and self._sharing().all_share_project):
-            return File(path, digest, size, mode, in_place=True)
+            return content.as_file(path, in_place=True)
         if digest not in self.snapshot:
             self.snapshot[digest] = self._whole(path)
             self._snapshot_bytes += size * is_small
-        return File(path, digest, size, mode)
+        return content.as_file(path)
+
+
+def _unreadable(path: str, error: OSError) -> BadInput:
+    return BadInput(f"needs {quoted(path)}, which cannot be read: {error.strerror}.")

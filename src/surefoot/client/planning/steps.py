@@ -11,7 +11,16 @@ from surefoot.spec.batch import Jobs, Late, StepSpec, check_command, check_value
 from surefoot.spec.commands import Command
 from surefoot.spec.documents import Place, Problems
 from surefoot.spec.edges import EVERY, EdgeBuilder, Need
-from surefoot.spec.files import FileEntry, OutputPath, PathTemplate, Reference, Wanted, list_names
+from surefoot.spec.files import (
+    File,
+    FileEntry,
+    Fixed,
+    OutputPath,
+    PathTemplate,
+    Reference,
+    Wanted,
+    list_names,
+)
 from surefoot.spec.graph.binding import Shape, shapes_of
 from surefoot.spec.items import RESOURCE_NAMES, Items, Range, Table, names_of
 from surefoot.spec.placeholders import names_in
@@ -61,6 +70,10 @@ class Planned:
 
     def producers(self) -> list[str]:
         return [edge.producer for edge in self.edges.edges()]
+
+    def user_files(self) -> Iterator[File]:
+        references = (each for found in self.bound.values() for each in found)
+        return (file for each in references if isinstance(each, Fixed) for file in each.files)
 
     def shapes(self) -> list[Shape]:
         late, glob = self.spec.late, self.glob

@@ -5,6 +5,10 @@ INSERT INTO input (step, entry, text, refs) VALUES (:step, :entry, :text, :refs)
 -- name: input
 SELECT refs FROM input WHERE step = :step AND entry = :entry AND text = :text;
 
+-- name: inputs_after
+SELECT entry, text, refs FROM input
+ WHERE step = :step AND (entry, text) > (:entry, :text) ORDER BY entry, text LIMIT :limit;
+
 -- name: insert_output
 INSERT INTO output (batch, path, step, position, number, declared)
 VALUES (:batch, :path, :step, :position, :number, :declared)
@@ -22,7 +26,7 @@ SELECT result, stands, owed, miss, forced, evidence, cids, next_key, result.key,
  WHERE job_files.step = :step AND job_files.position = :position;
 
 -- name: standing_results
-SELECT position, result FROM job_files
+SELECT position, result, not_before_ns FROM job_files
  WHERE step = :step AND position >= :start AND position < :stop AND stands
  ORDER BY position LIMIT :limit;
 
@@ -54,18 +58,19 @@ DELETE FROM cache_entry WHERE project = :project AND key = (SELECT key FROM resu
    AND result = :id;
 
 -- name: save_hit
-INSERT INTO job_files (step, position, result, stands, owed, taken, is_inner)
-VALUES (:step, :position, :result, TRUE, :owed, :owed, :is_inner)
+INSERT INTO job_files (step, position, result, stands, owed, taken, is_inner, not_before_ns)
+VALUES (:step, :position, :result, TRUE, :owed, :owed, :is_inner, :not_before_ns)
     ON CONFLICT (step, position) DO UPDATE
    SET result = excluded.result, stands = TRUE, owed = excluded.owed, taken = excluded.taken,
-       is_inner = excluded.is_inner, miss = NULL, evidence = NULL;
+       is_inner = excluded.is_inner, not_before_ns = excluded.not_before_ns, miss = NULL, evidence = NULL;
 
 -- name: save_miss
-INSERT INTO job_files (step, position, miss, evidence, next_key, next_command, next_recipe)
-VALUES (:step, :position, :miss, :evidence, :key, :command, :recipe)
+INSERT INTO job_files (step, position, miss, evidence, next_key, next_command, next_recipe, not_before_ns)
+VALUES (:step, :position, :miss, :evidence, :key, :command, :recipe, :not_before_ns)
     ON CONFLICT (step, position) DO UPDATE
    SET miss = excluded.miss, evidence = excluded.evidence, next_key = excluded.next_key,
-       next_command = excluded.next_command, next_recipe = excluded.next_recipe;
+       next_command = excluded.next_command, next_recipe = excluded.next_recipe,
+       not_before_ns = excluded.not_before_ns;
 
 -- name: save_job_result
 UPDATE job_files
@@ -93,13 +98,14 @@ SELECT count(owed) AS count FROM job_files
  WHERE step = :step AND position >= :start AND position < :stop;
 
 -- name: owed
-SELECT owed, job_files.step, job_files.position, result.id AS result, files, miss, is_inner
+SELECT owed, job_files.step, job_files.position, result.id AS result, files, miss, is_inner, not_before_ns
   FROM job_files JOIN result ON result.id = job_files.result
  WHERE owed IS NOT NULL AND (SELECT batch FROM step WHERE id = job_files.step) = :batch
  ORDER BY owed LIMIT :limit;
 
 -- name: taken_since
-SELECT taken, step, position, result, is_inner FROM step JOIN job_files ON job_files.step = step.id
+SELECT taken, step, position, result, is_inner, not_before_ns
+  FROM step JOIN job_files ON job_files.step = step.id
  WHERE batch = :batch AND stands AND taken > :taken ORDER BY taken LIMIT :limit;
 
 -- name: settle_owed
@@ -109,9 +115,24 @@ UPDATE job_files SET owed = NULL WHERE owed = :owed RETURNING position;
 -- name: published
 SELECT * FROM published WHERE path = :path;
 
+-- name: first_published
+SELECT path FROM published WHERE path >= :low AND path < :high LIMIT 1;
+
+-- name: published_by_newer
+-- The outputs that a batch has yet to publish, where a later batch has published since.
+SELECT published.path, published.root, published.batch, count(*) OVER () AS count
+  FROM output JOIN published ON published.path = output.path
+  LEFT JOIN job_files ON job_files.step = output.step AND job_files.position = output.position
+ WHERE output.batch = :batch AND published.batch > :batch
+   AND (job_files.step IS NULL OR NOT job_files.stands OR job_files.owed IS NOT NULL)
+ ORDER BY published.path LIMIT 1;
+
 -- name: save_published
-INSERT INTO published (path, result, root) VALUES (:path, :result, :root)
-    ON CONFLICT (path) DO UPDATE SET result = excluded.result, root = excluded.root;
+INSERT INTO published (path, result, root, batch, not_before_ns, etags)
+VALUES (:path, :result, :root, :batch, :not_before_ns, :etags)
+    ON CONFLICT (path) DO UPDATE
+   SET result = excluded.result, root = excluded.root, batch = excluded.batch,
+       not_before_ns = excluded.not_before_ns, etags = excluded.etags;
 
 -- name: insert_note
 INSERT INTO note (step, kind, position, text) VALUES (:step, :kind, :position, :text)

@@ -17,6 +17,7 @@ from math import ceil
 import msgspec
 from msgspec.structs import replace
 
+from surefoot.disk.mounts import Mount
 from surefoot.node.containers.images import BadImage, Image, apptainer_exec, oci_run
 from surefoot.node.keeper import protocol
 from surefoot.spec.batch import Document
@@ -91,7 +92,7 @@ def wrapped(
     image: Image,
     directory: bytes,
     control: bytes,
-    readable: Iterable[bytes],
+    inputs: Iterable[Mount],
     umask: int,
 ) -> protocol.Order:
     """Every path is the same inside. Only the job's own variables go in."""
@@ -110,7 +111,9 @@ def wrapped(
         argv = [b"sh", b"-c", _FIRST_PROCESS, b"sh", control, b"%o" % umask, tenths, *argv]
     else:
         os.close(os.open(control + b"/has_no_shell", os.O_CREAT, 0o600))
-    mounts = [_mount(directory), _mount(control), *(_mount(path, True) for path in readable)]
+    own_directories = [(directory, directory, False), (control, control, False)]
+    by_target = {mount[1]: mount for mount in (*inputs, *own_directories)}
+    mounts = [_mount(*by_target[target]) for target in sorted(by_target)]  # Outermost first.
     own = {b"SUREFOOT_ATTEMPT_ID": b"%d" % order.attempt}
     secrets = order.secrets or {}
     if image.runtime == "apptainer":
@@ -170,8 +173,8 @@ def mount_flag(source: str, destination: str, is_read_only: bool) -> str:
     return f"--mount={line.getvalue()}"
 
 
-def _mount(path: bytes, is_read_only: bool = False) -> bytes:
-    return to_bytes(mount_flag(from_bytes(path), from_bytes(path), is_read_only))
+def _mount(source: bytes, target: bytes, is_read_only: bool) -> bytes:
+    return to_bytes(mount_flag(from_bytes(source), from_bytes(target), is_read_only))
 
 
 def as_it_ended(ended: Ended, control: bytes, memory_bytes: int, stderr_end: str) -> Ended:

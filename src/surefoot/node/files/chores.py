@@ -88,7 +88,8 @@ class FileChores:
 
     def _is_light(self, manifest: Manifest) -> bool:
         is_slow = self._origin or manifest.image or manifest.task_images or manifest.checkpoint
-        return not is_slow and _are_light(manifest.inputs)
+        is_watched = manifest.placements or manifest.absent
+        return not (is_slow or is_watched) and _are_light(manifest.inputs)
 
     def stage(self, held: Held) -> None:
         self.supply.pin(held.manifest.inputs)
@@ -204,6 +205,8 @@ class FileChores:
 
     def clear(self, held: Held, keep_directory: bool) -> None:
         """Nothing waits for this, so it is put off and done for many at once."""
+        if not keep_directory:
+            self._unlink_stored(held)
         if not self._uncleared:
             asyncio.get_running_loop().call_later(_CLEAR_AFTER_SECONDS, self.clear_now)
         self._uncleared.append((held, keep_directory))
@@ -228,14 +231,21 @@ class FileChores:
         if many:
             self._cleaner.run(work, on_done)
 
-    def _clear(self, held: Held, keep_directory: bool) -> None:
+    def _unlink_stored(self, held: Held) -> None:
+        """Take a large output's second name away before the next job wants to mount the object.
+
+        With two names it would be taken for a published link, whose mode may not be changed.
+        """
         directory, objects = self._directory(held), self._objects
         for file in held.finished.files if held.finished else ():
-            path = directory + b"/" + to_bytes(file.path)
+            path, stored = directory + b"/" + to_bytes(file.path), objects.path_of(file.digest)
             if file.size > MAX_COPIED_BYTES and os.path.realpath(path) == path:
-                with suppress(OSError), objects.digests.relinking(objects.path_of(file.digest)):
-                    os.unlink(path)
-        manifest = held.manifest
+                with suppress(OSError), objects.digests.keeping(stored):
+                    if os.path.samefile(path, stored):  # Freeing a file's space could be slow.
+                        copying.unlink_from_any_directory(path)
+
+    def _clear(self, held: Held, keep_directory: bool) -> None:
+        manifest, directory = held.manifest, self._directory(held)
         image = manifest.image or next(iter(manifest.task_images), None)
         if image and held.has_started and not (held.ended and held.ended.exit_code == 0):
             self._images.remove_container(image, container_name(manifest.attempt))
@@ -249,5 +259,6 @@ class FileChores:
 
 def _are_light(files: list[File]) -> bool:
     return len(files) <= _LIGHT_FILES and all(
-        f.size <= _LIGHT_BYTES and not f.in_place and not f.url for f in files
+        f.size <= _LIGHT_BYTES and not (f.in_place or f.url or f.path.startswith("/"))
+        for f in files
     )

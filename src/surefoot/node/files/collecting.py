@@ -4,25 +4,33 @@ The directory stays as it is, so a later agent can do all this again.
 """
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
+import msgspec
 from msgspec.structs import replace
 
 from surefoot.disk import copying
-from surefoot.disk.digests import BLOCK_BYTES, Content, blocks, reading
+from surefoot.disk.digests import BLOCK_BYTES, Content, blocks, date_of, reading
 from surefoot.node.containers.wrapping import as_it_ended
-from surefoot.node.files import staging, undeclared
+from surefoot.node.files import undeclared
 from surefoot.node.files.custody import Held, Manifest
-from surefoot.spec.files import File, OutputPath
+from surefoot.node.files.placing import SharedInputs
+from surefoot.node.files.watching import InputChanged
+from surefoot.spec.files import DIRECTORY_MODE_BITS, File, OutputPath
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.store.objects import Objects
-from surefoot.wire import link
+from surefoot.wire import codec, link
 from surefoot.wire.states import Reason
 
 _OWN_FAILURES = (Reason.EXIT_CODE, Reason.COMMAND_NOT_FOUND, Reason.OUTPUT_MISSING)
+# What tools say when they cannot write, rename or link to a mounted file, or become root.
+_BLAMES_A_MOUNT = re.compile(
+    rb"Read-only file system|resource busy|cross-device link|setuid|owned by uid|Bad owner"
+)
 
 
 class Unusable(Exception):
@@ -45,14 +53,17 @@ def collect(held: Held, objects: Objects) -> link.Finished:
             return link.Finished(
                 ended, checkpoint=copy_of(manifest, [OutputPath(manifest.checkpoint)], objects)
             )
-    ran_its_course = ended.reason in (Reason.SUCCEEDED, Reason.EXIT_CODE)
-    if ran_its_course and (change := staging.changed_input(manifest, objects, with_store=True)):
-        return link.Finished(with_verdict(ended, Reason.INPUT_CHANGED, [change]))
+    shared = SharedInputs.of(manifest)
+    if ended.reason in (Reason.SUCCEEDED, Reason.EXIT_CODE):
+        try:
+            shared.watcher(manifest, objects).finish(shared.versions)
+        except InputChanged as change:
+            ended = with_verdict(ended, Reason.INPUT_CHANGED, [str(change)])
     if not manifest.is_private:
         return link.Finished(ended)
     if ended.reason is Reason.SUCCEEDED:
         try:
-            files = _Outputs(manifest, directory, objects).store()
+            files = _Outputs(manifest, shared, objects).store()
             return link.Finished(ended, files, undeclared.left_behind(manifest, directory))
         except Unusable as unusable:
             evidence = [unusable.evidence]
@@ -61,14 +72,26 @@ def collect(held: Held, objects: Objects) -> link.Finished:
                 evidence += [f"it made {listed}" for listed in [", ".join(others)] if listed]
             ended = with_verdict(ended, unusable.reason, evidence)
     if ended.reason in _OWN_FAILURES:
-        ended = with_verdict(ended, ended.reason, undeclared.wanted(held, directory))
+        hints = [*undeclared.wanted(held, directory), *_mount_hints(shared, held.stderr_end)]
+        ended = with_verdict(ended, ended.reason, hints)
+    with suppress(OSError):
+        shared.show_mounts_as_links(directory)
     return link.Finished(ended)
+
+
+def _mount_hints(shared: SharedInputs, stderr_end: bytes) -> Iterator[str]:
+    if shared.read_only and _BLAMES_A_MOUNT.search(stderr_end):
+        named = (path for path in shared.read_only if to_bytes(path) in stderr_end)
+        yield (
+            f"the input {quoted(next(named, shared.read_only[0]), 300)} was a read-only mount. For "
+            "a file of the job's own, give it stage: copy; for no mount at all, stage: link"
+        )
 
 
 def copy_of(manifest: Manifest, declared: list[OutputPath], objects: Objects) -> list[File]:
     """Store copies of files that may yet be written to."""
-    directory = to_bytes(manifest.directory)
-    return _Outputs(replace(manifest, outputs=declared), directory, objects, is_live=True).store()
+    shared = SharedInputs.of(manifest)
+    return _Outputs(replace(manifest, outputs=declared), shared, objects, is_live=True).store()
 
 
 def with_verdict(ended: link.Ended, reason: Reason, evidence: list[str]) -> link.Ended:
@@ -78,11 +101,12 @@ def with_verdict(ended: link.Ended, reason: Reason, evidence: list[str]) -> link
 
 class _Outputs:
     def __init__(
-        self, manifest: Manifest, directory: bytes, objects: Objects, is_live: bool = False
+        self, manifest: Manifest, shared: SharedInputs, objects: Objects, is_live: bool = False
     ) -> None:
         self._is_live = is_live
         self._manifest = manifest
-        self._inside = directory + b"/"
+        self._inside = to_bytes(manifest.directory) + b"/"
+        self._shared = shared
         self._objects = objects
 
     def store(self) -> list[File]:
@@ -98,21 +122,27 @@ class _Outputs:
                     if path in files:
                         files[path] = replace(files[path], side_of=files[path].side_of or side_of)
                     elif path.endswith("/"):
-                        files[path] = File(path, side_of=side_of)
+                        mode = status.st_mode & DIRECTORY_MODE_BITS | 0o500
+                        files[path] = File(path, mode=mode, side_of=side_of)
                     elif self._is_live:
                         with reading(real) as (descriptor, _):
                             # No more than is there now, or a growing file would never end.
                             data = islice(
                                 blocks(descriptor, BLOCK_BYTES), status.st_size // BLOCK_BYTES + 1
                             )
-                            files[path] = File(
-                                path, *self._objects.take_in(data), status.st_mode & 0o777
-                            )
+                            digest, size = self._objects.take_in(data)
+                        content = Content(digest, size, status.st_mode & 0o777, date_of(status))
+                        files[path] = content.as_file(path)
                     else:
                         content = self._objects.digests.of(real)
-                        files[path] = File(path, *content, side_of=side_of)
+                        files[path] = content.as_file(path, side_of=side_of)
                         is_sole_name = status.st_nlink == 1 and real.startswith(self._inside)
                         sources.append((path, real, content, is_sole_name))
+            if sources:
+                modes = self._modes_as_made({each: files[each].mode for each, *_ in sources})
+                files |= {
+                    each: replace(files[each], mode=modes[each]) for each in modes.keys() & files
+                }
             for path, real, content, is_sole_name in sources:  # noqa: B007
                 self._objects.take(real, content, is_sole_name)
         except copying.Damaged:
@@ -125,6 +155,18 @@ class _Outputs:
             problem = f"cannot be stored: {error.strerror}"
             raise Unusable(Reason.OUTPUT_INVALID, path, problem) from None
         return list(files.values())
+
+    def _modes_as_made(self, modes: dict[str, int]) -> dict[str, int]:
+        """Storing makes the files read-only, so their modes are noted in case it is done again."""
+        control = to_bytes(self._manifest.control)
+        os.makedirs(control, exist_ok=True)
+        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+        with open(os.open(control + b"/modes", flags, 0o600), "r+b") as file:
+            with suppress(msgspec.DecodeError):  # It is new, or an agent died as it wrote it.
+                return codec.decode(file.read(), dict[str, int])
+            file.seek(0)
+            file.write(codec.encode(modes))
+        return modes
 
     def _entries(self, output: OutputPath) -> Iterator[tuple[str, bytes, os.stat_result]]:
         name, is_directory = output.path.rstrip("/"), output.path.endswith("/")
@@ -156,13 +198,16 @@ class _Outputs:
 
     def _followed(self, name: str, path: bytes) -> tuple[bytes, os.stat_result]:
         real = self._real(path)
-        if not real.startswith(self._inside) and real not in self._linked_inputs():
+        if not real.startswith(self._inside) and from_bytes(real) not in self._shared.linked:
             problem = f"is a symlink out of the job's directory, to {quoted(from_bytes(real), 300)}"
             raise Unusable(Reason.OUTPUT_INVALID, name, f"{problem}; copy the file instead")
         try:
             status = os.stat(real)
         except FileNotFoundError:
             raise Unusable(Reason.OUTPUT_INVALID, name, "is a symlink to nothing") from None
+        if not status.st_size and (mounted := self._shared.mount_points.get(status.st_ino)):
+            real = to_bytes(mounted[1])  # The job saw the input here, and not this empty file.
+            status = os.stat(real)
         if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
             raise Unusable(Reason.OUTPUT_INVALID, name, "is neither a file nor a directory")
         return real, status
@@ -175,9 +220,3 @@ class _Outputs:
                 return os.path.realpath(path)
             step = step.rpartition(b"/")[0]
         return path
-
-    def _linked_inputs(self) -> set[bytes]:
-        """To the job these were files in its directory, so it may move one or link to it."""
-        staged = (f for f in self._manifest.inputs if f.digest and not f.path.startswith("/"))
-        origins = (staging.origin(file, self._manifest, self._objects) for file in staged)
-        return {os.path.realpath(path) for path in origins if path}

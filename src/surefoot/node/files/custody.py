@@ -14,7 +14,7 @@ from surefoot.node.keeper import protocol
 from surefoot.spec.batch import Document
 from surefoot.spec.files import File, OutputPath
 from surefoot.wire import link
-from surefoot.wire.states import STDERR, Reason
+from surefoot.wire.states import STDERR, Placement, Reason
 
 CONTROL_SUFFIX, CHECKPOINT_PROGRAM = ".control", "checkpoint"
 _STDERR_BYTES = 4096
@@ -37,6 +37,8 @@ class Manifest(msgspec.Struct, array_like=True, gc=False):
     memory_bytes: int = 0
     replaces: bool = False
     task_images: tuple[str, ...] = ()
+    placements: dict[str, Placement] = {}
+    absent: list[str] = []
 
     @property
     def control(self) -> str:

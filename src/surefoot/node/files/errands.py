@@ -101,7 +101,9 @@ class NodeErrands:
         return self._keys | errand.variables if errand.is_foreign else errand.variables
 
     def _publish(self, order: link.Publish) -> tuple[list[link.Outcome], list[File]]:
-        objects, digests = self._supply.objects, [file.digest for file in _files_of(order)]
+        objects = self._supply.objects
+        earlier = (file for each in order.publications for file in each.earlier if file.digest)
+        digests = list({file.digest for file in (*_files_of(order), *earlier)})
         fetching = self._origin and Fetching(self._supply, self._origin, digests)
 
         def path_of(file: File) -> bytes:
@@ -114,7 +116,9 @@ class NodeErrands:
 
             outcomes = publish_to_ipfs(order.publications, self._variables(order), path_of)
         elif any(urls.is_url(each.root) for each in order.publications):
-            outcomes = publish_to_bucket(order.publications, self._variables(order), path_of)
+            can_restore = (fetching or objects).can_restore
+            variables = self._variables(order)
+            outcomes = publish_to_bucket(order.publications, variables, path_of, can_restore)
         else:
             outcomes = publish(order.publications, fetching or objects, objects.digests)
         return outcomes, fetching.fetched if fetching else []

@@ -5,17 +5,19 @@ What speaks HTTP is imported when it is needed, since it would slow every server
 """
 
 import os
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from hashlib import sha256
 
 from surefoot.disk import copying
+from surefoot.disk.inputs import walk_input
 from surefoot.errors import Unavailable
 from surefoot.node.files.supply import Supply
 from surefoot.spec import urls
 from surefoot.spec.files import File
-from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.spec.text import quoted, to_bytes
 from surefoot.store.buckets import Bucket, Meta
 
 _TRIES = 3
@@ -52,20 +54,19 @@ def find(target: str, variables: Mapping[str, str], supply: Supply) -> list[File
 
 
 def _by_etag(url: str, etag: str, size: int) -> File:
-    digest = sha256(to_bytes(f"{urls.shown(url)}\n{etag}\n{size}")).hexdigest()
+    digest = sha256(to_bytes(f"{urls.identity(url)}\n{etag}\n{size}")).hexdigest()
     return File(urls.staged_path(url), digest, size, url=url, etag=etag)
 
 
 def _on_disk(path: str, supply: Supply) -> list[File]:
-    top = to_bytes(path.rstrip("/"))
-    if not os.path.exists(top):
+    top = path.rstrip("/")
+    if not os.path.exists(to_bytes(top)):
         return []
-    below = (entry.path for entry in copying.walk(top)) if os.path.isdir(top) else ()
     return [
-        File(from_bytes(each) + "/")
-        if os.path.isdir(each)
-        else File(from_bytes(each), *supply.objects.digests.of(each), in_place=True)
-        for each in (top, *below)
+        File(f"{each}/")
+        if stat.S_ISDIR(status.st_mode)
+        else supply.objects.digests.of(to_bytes(each)).as_file(each, in_place=True)
+        for each, status in walk_input("/", top)
     ]
 
 

@@ -141,6 +141,10 @@ class Fetching:
     def holds(self, digest: str) -> bool:
         return digest not in self._missing
 
+    def can_restore(self, digest: str) -> bool:
+        """`digest` must be among those that this was made with."""
+        return digest not in self._missing
+
     def fetch(self, file: File) -> bytes:
         try:
             self._supply.bring(file.digest, self._origin)
@@ -157,3 +161,9 @@ class Fetching:
 
     def link_out(self, file: File, target: bytes, final: bytes) -> None:
         self.copy_out(file, target)
+
+    def is_link_to(self, digest: str, path: bytes) -> bool:
+        return False
+
+    def remove_link(self, digest: str, path: bytes, final: bytes) -> None:
+        os.unlink(path)

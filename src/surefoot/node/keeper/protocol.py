@@ -63,6 +63,8 @@ class Order(NamedTuple):
     leftover_grace_seconds: float | None = None
     """Set only if the job declares outputs: how long the processes that outlive its main process
     have to finish. If they have to be killed, the attempt fails."""
+    mounts: list[tuple[bytes, bytes, bool]] | None = None
+    """Bind mounts that only the job sees: a source, a target, and whether it is read-only."""
 
 
 class Ending(NamedTuple):

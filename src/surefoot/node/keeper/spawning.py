@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 
+from surefoot.disk.mounts import Mount, enter_namespace
 from surefoot.node.keeper.cgroups import MemoryGroup
 from surefoot.node.keeper.protocol import Order, Plan
 
@@ -49,12 +50,12 @@ class Spawner:
         program, argv = self._resolve(order, search)
         try:
             try:
-                return _launch(program, argv, environment, stdout, stderr, group)
+                return _launch(program, argv, environment, stdout, stderr, group, order.mounts)
             except OSError as error:
                 if error.errno != errno.ENOEXEC or _is_binary(program):
                     raise
                 argv = [b"sh", program, *argv[1:]]  # A script with no #! line.
-                return _launch(b"/bin/sh", argv, environment, stdout, stderr, group)
+                return _launch(b"/bin/sh", argv, environment, stdout, stderr, group, order.mounts)
         except OSError as error:
             if error.errno in _SHORTAGES:
                 raise
@@ -95,8 +96,9 @@ def _launch(
     stdout: int,
     stderr: int,
     group: MemoryGroup | None,
+    mounts: list[Mount] | None,
 ) -> int:
-    if group is None:
+    if group is None and not mounts:
         outputs = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
         return os.posix_spawn(
             program,
@@ -106,7 +108,7 @@ def _launch(
             setpgroup=0,
             setsigdef=_SIGNALS_TO_RESET,
         )
-    # The child must enter its cgroup before it runs, and posix_spawn cannot do that.
+    # The child must enter its cgroup and mount its inputs first, which posix_spawn cannot do.
     failure_reader, failure_writer = os.pipe()
     with open(failure_reader, "rb", buffering=0) as failure:
         try:
@@ -118,7 +120,10 @@ def _launch(
                     os.setpgid(0, 0)
                     os.dup2(stdout, 1)
                     os.dup2(stderr, 2)
-                    group.join()
+                    if group:
+                        group.join()
+                    if mounts:
+                        _mount_or_exit(mounts, failure_writer)
                     os.execve(program, argv, environment)
                 except OSError as error:
                     os.write(failure_writer, bytes([error.errno or errno.EINVAL]))
@@ -126,11 +131,28 @@ def _launch(
                     os._exit(127)
         finally:
             os.close(failure_writer)
-        code = failure.read(1)
-    if not code or (code[0] == errno.ENOMEM and group.oom_kills()):
+        said = failure.read()
+    if not said or (said[0] == errno.ENOMEM and group and group.oom_kills()):
         return pid
     os.waitpid(pid, 0)
-    raise OSError(code[0], os.strerror(code[0]))
+    code, unmounted = said[0], said[1:]
+    if unmounted and code not in _SHORTAGES:
+        evidence = (
+            f"cannot mount the input {_shown(unmounted)}: {os.strerror(code)}; "
+            "to do without mounts, give the input stage: copy or stage: link"
+        )
+        raise CannotStart("start_failed", evidence)
+    raise OSError(code, os.strerror(code))
+
+
+def _mount_or_exit(mounts: list[Mount], failure_writer: int) -> None:
+    """In the child. After a failure it writes the error's number, and then the input's path."""
+    try:
+        enter_namespace(mounts)
+    except OSError as error:
+        path = error.filename if isinstance(error.filename, bytes) else mounts[0][0]
+        os.write(failure_writer, bytes([error.errno or errno.EINVAL]) + path)
+        os._exit(127)
 
 
 def _is_binary(program: bytes) -> bool:

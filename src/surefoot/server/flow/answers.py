@@ -20,7 +20,7 @@ from surefoot.spec.files import OutputPath
 from surefoot.spec.items import Table
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.wire import codec, files
-from surefoot.wire.states import Reason
+from surefoot.wire.states import Placement, Reason
 
 _JOBS_PER_PAGE = 200
 _INPUTS_SHOWN = 20
@@ -60,7 +60,7 @@ def provenance(reader: Reader, path: str, sees: Callable[[str], bool]) -> files.
         digest=found[0].digest,
         job=job,
         command=result["command"],
-        inputs={name: content.removesuffix("x") for name, content in inputs.items()},
+        inputs={name: keys.digest_in(content) for name, content in inputs.items()},
         attempt=attempt,
     )
 
@@ -71,9 +71,12 @@ def outputs(reader: Reader, scope: Scope, cursor: str) -> files.OutputsPage:
     for index in range(first, len(scope.parts)):
         part = scope.parts[index].starting_at(position if index == first else 0)
         limit = _JOBS_PER_PAGE - len(found)
-        for at, result in reader.database.all("standing_results", limit=limit, **part.bounds()):
+        for at, *result in reader.database.all("standing_results", limit=limit, **part.bounds()):
             declared = reader.specs.step(part.step["id"]).jobs.outputs(at)
-            job, made = job_address(reader.specs, part.step, at), reader.specs.result(result).files
+            job, made = (
+                job_address(reader.specs, part.step, at),
+                reader.specs.dated_result(*result).files,
+            )
             found.append(files.JobOutputs(job, paths.outermost(o.path for o in declared), made))
             if len(found) == _JOBS_PER_PAGE:
                 return files.OutputsPage(found, f"{index}.{at + 1}")
@@ -93,10 +96,13 @@ def to_publish(reader: Reader, scope: Scope, cursor: str) -> files.OutputsPage:
             declared = paths.outermost(each.path for each in stored.jobs.outputs(row["position"]))
             job, made = (
                 reader.address(stored.id, row["position"]),
-                reader.specs.result(row["result"]).files,
+                reader.specs.dated_result(row["result"], row["not_before_ns"]).files,
             )
             dropped = dropped_of(reader.database, row["result"], row["is_inner"])
-            found.append(files.JobOutputs(job, declared, made, stored.context.destination, dropped))
+            root, is_marked = stored.context.destination, stored.context.marks(declared)
+            found.append(
+                files.JobOutputs(job, declared, made, root, dropped, is_marked, row["taken"])
+            )
     return files.OutputsPage(found, str(rows[-1]["taken"]) if rows else None)
 
 
@@ -108,6 +114,7 @@ def scene(reader: Reader, part: Part, is_local: bool) -> files.Scene:
             f"{view.id} stands for jobs that are not known yet. Next: surefoot why {view.id}"
         )
     job = resolver.job(stored, position)
+    staged = job.for_node(stored.spec.settings.max_copy_bytes)
     own = {
         "SUREFOOT_BATCH": str(stored.batch),
         "SUREFOOT_JOB": view.id,
@@ -126,7 +133,8 @@ def scene(reader: Reader, part: Part, is_local: bool) -> files.Scene:
         image=stored.spec.image,
         is_private=stored.context.is_private(stored.spec),
         workdir=view.attempts[-1].workdir if view.attempts else None,
-        inputs=job.for_node().inputs,
+        inputs=staged.inputs,
+        linked=[path for path, how in staged.placements.items() if how is not Placement.COPY],
         outputs=job.outputs,
         files=[
             file

@@ -3,10 +3,11 @@
 import time
 from collections import defaultdict
 
-from surefoot.core import attempts, dependencies
+from surefoot.core import attempts, dates, dependencies
 from surefoot.core.model import CACHED, CHECKING, READY, Question, Standing, Step
 from surefoot.core.state import State
 from surefoot.errors import BadInput
+from surefoot.ledger.inserting import output_key
 from surefoot.ledger.reading import Reader
 from surefoot.server.flow import cache, expansion
 from surefoot.server.flow.inputs import IMAGE, ResolvedJob, Resolver
@@ -116,12 +117,12 @@ class Checks:
             cache.look_up(self.reader.database, job, position) if job.stored.spec.has_key else None
         )
         if isinstance(found, int):
-            self.take_result(step, position, found)
+            self.take_result(step, position, found, self._earliest_if_cached(job, found))
             if position in step.jobs and self.reader.database.one("attempt", id=found, **where):
                 attempts.reinstate(self.state, step.jobs[position], found)
             return CACHED
         if len(self.state.nodes) > 1:
-            files = (file for group in job.inputs.files for file in group)
+            files = job.inputs.every_file()
             if sizes := {file.digest: file.size for file in files if file.size >= LARGE_BYTES}:
                 step.large_inputs[position] = sizes
         if found is None:
@@ -137,16 +138,32 @@ class Checks:
                 "key": found.recipe.key(),
                 "command": job.shown(),
                 "recipe": codec.encode(found.recipe),
+                "not_before_ns": self._earliest(job),
             }
         )
         return READY
 
-    def take_result(self, step: Step, position: int, result: int) -> None:
+    def _earliest(self, job: ResolvedJob) -> int:
+        input_dates = (dates.newest(files) for files in job.inputs.files)
+        return dates.earliest_allowed(input_dates, int(self.state.wall * 1e9))
+
+    def _earliest_if_cached(self, job: ResolvedJob, result: int) -> int:
+        place = output_key(job.stored.context.destination, job.outputs[0].path)
+        there = self.reader.database.one("published", path=place)
+        return dates.earliest_for_cached(
+            self._earliest(job),
+            published_ns=there["not_before_ns"] if there else 0,
+            replaces=bool(there) and there["result"] != result,
+            now_ns=int(self.state.wall * 1e9),
+        )
+
+    def take_result(self, step: Step, position: int, result: int, not_before_ns: int = 0) -> None:
         row: dict[str, object] = {"step": step.id, "position": position, "result": result}
         if step not in self._is_inner:
             readers = [each.consumer for each in step.dependants if each.consumer.is_checked]
             self._is_inner[step] = bool(readers) and all(each.is_private for each in readers)
         row |= {"owed": self.state.next_id(), "is_inner": self._is_inner[step]}
+        row["not_before_ns"] = not_before_ns
         self._writes["save_hit"].append(row)
         self.state.owe_publishing(step, position)
 

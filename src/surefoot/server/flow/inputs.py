@@ -4,16 +4,28 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from surefoot.core import keys
+from msgspec.structs import replace
+
+from surefoot.core import keys, staging
 from surefoot.core.intervals import Intervals
 from surefoot.errors import BadInput
-from surefoot.ledger.inserting import output_key
 from surefoot.ledger.reading import Reader
 from surefoot.ledger.specs import StoredStep
+from surefoot.server.flow.old_outputs import published_as
 from surefoot.spec import paths, urls
 from surefoot.spec.batch import INHERITED
 from surefoot.spec.edges import EVERY
-from surefoot.spec.files import File, FileEntry, Fixed, Made, OutputPath, Reference, Remote, Wanted
+from surefoot.spec.files import (
+    File,
+    FileEntry,
+    Fixed,
+    Made,
+    OutputPath,
+    Reference,
+    Remote,
+    Stage,
+    Wanted,
+)
 from surefoot.spec.listing import Listing
 from surefoot.spec.text import counted, quoted, to_bytes
 from surefoot.wire import codec, link
@@ -34,7 +46,12 @@ class Found:
     """Only in a dry run: what a job that would run first is to make."""
     unasked: list[str] = field(default_factory=list)
     """What a node must look up first."""
+    absent: list[str] = field(default_factory=list)
+    """Optional inputs with absolute paths, which do not exist."""
     problem: str | None = None
+
+    def every_file(self) -> list[File]:
+        return [file for group in self.files for file in group]
 
     def take(self, files: list[File], is_word: bool) -> None:
         self.files.append(files)
@@ -51,6 +68,8 @@ class ResolvedJob:
     inputs: Found
     outputs: list[OutputPath]
     lists: dict[str, list[str]]
+    declared: list[tuple[Found, Stage | None]]
+    """What each of its paths and patterns came to, with the `stage` that is stated for it."""
     checkpoint: str | None = None
     image_digest: str | None = None
 
@@ -61,7 +80,7 @@ class ResolvedJob:
             command,
             setup,
             dict(sorted(env.items())),
-            dict(sorted(self.inputs.contents.items())),
+            dict(sorted(self._contents().items())),
             sorted(
                 [(output.path, output.optional, output.side_of or "") for output in self.outputs]
             ),
@@ -70,13 +89,29 @@ class ResolvedJob:
             self.image_digest,
         )
 
+    def _contents(self) -> dict[str, str]:
+        staged = {
+            path: keys.with_stage(content, stage)
+            for found, stage in self.declared
+            if stage
+            for path, content in found.contents.items()
+        }
+        return self.inputs.contents | staged
+
     def shown(self) -> str:
         return self.stored.command.shown(self.named, self.lists)
 
-    def for_node(self) -> link.JobFiles:
-        files = {file.path: file for group in self.inputs.files for file in group}
+    def for_node(self, max_copy_bytes: int) -> link.JobFiles:
+        files = {file.path: file for file in self.inputs.every_file()}
+        declared = [(found.every_file(), stage) for found, stage in self.declared]
         return link.JobFiles(
-            list(files.values()), self.outputs, self.lists, self.checkpoint, [], self.image_digest
+            list(files.values()),
+            self.outputs,
+            self.lists,
+            self.checkpoint,
+            image_digest=self.image_digest,
+            placements=staging.placements(declared, max_copy_bytes, self.stored.spec.may_link),
+            absent=self.inputs.absent,
         )
 
 
@@ -85,10 +120,11 @@ class Resolver:
 
     def __init__(self, reader: Reader, pretended: Mapping[int, Intervals] | None = None) -> None:
         """`pretended` are the jobs, by step, that a dry run would have run by now."""
+        self._reader = reader
         self._database = reader.database
         self._specs = reader.specs
         self._pretended = {} if pretended is None else pretended
-        self._found: dict[tuple[int, Wanted], Found] = {}
+        self._found: dict[tuple[int, Wanted, bool], Found] = {}
         self._whole_steps: dict[int, Listing] = {}
 
     def job(self, stored: StoredStep, position: int) -> ResolvedJob:
@@ -97,20 +133,26 @@ class Resolver:
         outputs, lists = jobs.files.output_paths(named, frames)
         every = Found()
         lists["inputs"] = every.words
-        for wanted in jobs.files.wanted(named, frames):
-            entry = stored.spec.inputs[wanted.entry]
-            found = self._found.get((stored.id, wanted)) or self._find(stored, entry, wanted)
+        job, spec = ResolvedJob(stored, named, every, outputs, lists, []), stored.spec
+        all_wanted = list(jobs.files.wanted(named, frames))
+        by_query = urls.share_a_staged_path(wanted.text for wanted in all_wanted)
+        for wanted in all_wanted:
+            entry, key = spec.inputs[wanted.entry], (stored.id, wanted, by_query)
+            if (found := self._found.get(key)) is None:
+                found = self._found[key] = self._find(stored, entry, wanted, by_query)
+            job.declared.append((found, entry.stage or spec.stage))
+            every.problem = every.problem or _clash_between_urls(every, found)
             every.files += found.files
             every.contents |= found.contents
             every.left_out += found.left_out
             every.unmade += found.unmade
             every.unasked += found.unasked
+            every.absent += found.absent
             every.problem = every.problem or found.problem
             if not entry.implied:
                 every.words += found.words
             if entry.name:
                 lists.setdefault(f"inputs.{entry.name}", []).extend(found.words)
-        job, spec = ResolvedJob(stored, named, every, outputs, lists), stored.spec
         if checkpoint := spec.checkpoint and spec.checkpoint_template():
             (job.checkpoint,) = checkpoint.texts(named, None)
         if spec.image and spec.has_key:
@@ -132,27 +174,28 @@ class Resolver:
         self, stored: StoredStep, position: int, files: list[File]
     ) -> dict[tuple[int, int], File]:
         """Give the (step, position) of each job that made some of these inputs, and one of them."""
-        jobs, sought, found = stored.jobs, set(files), {}
+        jobs, sought, found = stored.jobs, {(file.path, file.digest) for file in files}, {}
         for wanted in jobs.files.wanted(jobs.named(position), jobs.items.chunk(position)):
             for made in self.references(stored.id, wanted):
                 if isinstance(made, Made):
                     step = self._specs.step_id(made.batch or stored.batch, made.step)
                     for at, listing in self.results(step, _positions(made)):
-                        for file in sought.intersection(listing.rebased(made.rebase).files):
-                            found[step, at] = file
+                        for file in listing.rebased(made.rebase).files:
+                            if (file.path, file.digest) in sought:
+                                found[step, at] = file
         return found
 
     def results(self, step: int, positions: range) -> Iterator[tuple[int, Listing]]:
         bounds = {"start": positions.start, "stop": positions.stop, "limit": len(positions)}
-        for position, result in self._database.all("standing_results", step=step, **bounds):
-            yield position, self._specs.result(result)
+        for row in self._database.all("standing_results", step=step, **bounds):
+            yield row["position"], self._specs.dated_result(row["result"], row["not_before_ns"])
 
     def is_pretended(self, step: int, positions: range) -> bool:
         return step in self._pretended and any(self._pretended[step].within(positions))
 
-    def _find(self, stored: StoredStep, entry: FileEntry, wanted: Wanted) -> Found:
-        found = self._found[stored.id, wanted] = Found()
-        is_hoped_for = False
+    def _find(self, stored: StoredStep, entry: FileEntry, wanted: Wanted, by_query: bool) -> Found:
+        """`by_query` gives each URL's query a directory, because the job's URLs would collide."""
+        found, is_hoped_for = Found(), False
         for reference in self.references(stored.id, wanted):
             if isinstance(reference, Fixed):
                 if reference.is_unsure:
@@ -163,7 +206,7 @@ class Resolver:
             if isinstance(reference, Remote):
                 files = self._finding(stored, reference.path)
                 if files:
-                    found.take(files, reference.is_word)
+                    found.take([*map(_with_query, files)] if by_query else files, reference.is_word)
                 elif files is None:
                     found.unasked.append(reference.path)
                     found.words += [urls.shown(reference.path)] * reference.is_word
@@ -173,6 +216,8 @@ class Resolver:
                     )
                     if reference.path.startswith("s3://"):
                         found.problem += " (check the bucket's name, and end a folder with /)"
+                elif reference.path.startswith("/"):
+                    found.absent.append(reference.path)
                 continue
             is_hoped_for |= not reference.is_declared
             try:
@@ -186,13 +231,26 @@ class Resolver:
         return found
 
     def _take_own(self, stored: StoredStep, fixed: Fixed, found: Found) -> None:
-        made = {file.path for files in found.files for file in files}
-        root = stored.context.directory.rstrip("/") + "/"
-        for file in (file for file in fixed.files if file.digest and file.path not in made):
-            places = (output_key(root, path) for path in (file.path, *paths.parents(file.path)))
-            if not any(self._database.one("published", path=place) for place in places):
+        """Take the user's files that lie among outputs. The client has left old outputs out."""
+        made = {file.path for file in found.every_file()}
+        own = [file for file in fixed.files if file.path not in made and file.path != fixed.path]
+        if not fixed.path.endswith("/") and fixed.path not in made:
+            own = fixed.files
+        if not stored.context.marked:
+            own = [file for file in own if file.digest and not self._was_published(stored, file)]
+        with_contents = {f"{parent}/" for file in own for parent in paths.parents(file.path)}
+        for file in own:
+            if file.path in with_contents:
+                found.files.append([file])  # Only for its mode. The key has its files' paths.
+            else:
                 found.take([file], is_word=False)
-                found.words += [fixed.path] * (fixed.is_word and not found.words)
+        if own and fixed.is_word and not found.words:
+            found.words.append(fixed.path)
+
+    def _was_published(self, stored: StoredStep, file: File) -> bool:
+        """A client of format 1 sent old outputs too, and its batch may still be live or retried."""
+        root = stored.context.directory.rstrip("/") + "/"
+        return published_as(self._reader, root, file.path, file.digest) is not None
 
     def _take_made(self, stored: StoredStep, entry: FileEntry, made: Made, found: Found) -> None:
         step = self._specs.step_id(made.batch or stored.batch, made.step)
@@ -228,6 +286,20 @@ class Resolver:
             results = self.results(step, EVERY)
             self._whole_steps[step] = Listing([f for _, listing in results for f in listing.files])
         return self._whole_steps[step]
+
+
+def _clash_between_urls(taken: Found, more: Found) -> str | None:
+    for first in (files[0] for files in more.files):
+        if first.url and taken.contents.get(first.path) not in (None, more.contents[first.path]):
+            return (
+                f"it needs two different files from {quoted(urls.shown(first.url), 300)}, whose "
+                "URLs differ only in what is taken to be a signature. Fetch each in its own job"
+            )
+    return None
+
+
+def _with_query(file: File) -> File:
+    return replace(file, path=urls.staged_path_with_query(file.url)) if file.url else file
 
 
 def _positions(made: Made) -> range:

@@ -1,9 +1,12 @@
 """Have owed outputs published, in the order of their commits, and record what came of it."""
 
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from surefoot.core import attempts, reopening
+from msgspec.structs import replace
+
+from surefoot.core import attempts, dates, reopening
 from surefoot.core.model import Standing, Step
 from surefoot.core.node_model import Node
 from surefoot.core.state import State
@@ -17,7 +20,8 @@ from surefoot.server.flow.inputs import Resolver
 from surefoot.spec import paths, urls
 from surefoot.spec.batch import Context
 from surefoot.spec.files import File
-from surefoot.spec.text import printable, to_bytes
+from surefoot.spec.listing import Listing
+from surefoot.spec.text import from_bytes, printable, to_bytes
 from surefoot.wire import codec, link
 from surefoot.wire.states import JobState, NodeState, NoteKind, Reason
 
@@ -29,8 +33,21 @@ class _Sent(NamedTuple):
     stored: StoredStep
     position: int
     was_cached: bool
-    records: list[dict[str, object]]
-    """The rows of `published` that it changes."""
+    records: dict[str, dict[str, Any]]
+    """The rows of `published` that it leads to, by declared path."""
+    before: dict[str, Mapping[str, Any]]
+    """Those rows as they were."""
+
+    @property
+    def is_repeat(self) -> bool:
+        """Say whether the same result was published at every one of its paths before."""
+        results = {path: row["result"] for path, row in self.before.items()}
+        return all(results.get(path) == row["result"] for path, row in self.records.items())
+
+    def newer_batch(self, path: str) -> int | None:
+        """Give the batch that last published at `path`, if it was submitted after this one."""
+        batches = (row["batch"] for at, row in self.before.items() if paths.is_within(path, at))
+        return next((batch for batch in batches if batch > self.stored.batch), None)
 
 
 def next_context(reader: Reader, batch: int) -> Context:
@@ -64,7 +81,7 @@ class Publishing:
     def _fill(self, reader: Reader, context: Context) -> None:
         database = reader.database
         publications = self.order.publications
-        latest: dict[bytes, int] = {}
+        latest: dict[bytes, Mapping[str, Any]] = {}
         for row in database.all("owed", batch=self.order.batch, limit=_JOBS_PER_ORDER):
             stored, result = reader.specs.step(row["step"]), row["result"]
             if stored.context is not context and stored.context != context:
@@ -78,28 +95,31 @@ class Publishing:
             outputs = paths.outermost(
                 output.path for output in stored.jobs.outputs(row["position"])
             )
-            sent = self._sent[row["owed"]] = _Sent(stored, row["position"], not row["miss"], [])
-            earlier: set[int] = set()
+            sent = self._sent[row["owed"]] = _Sent(stored, row["position"], not row["miss"], {}, {})
             for path in outputs:
                 key = output_key(root, path)
-                before = (
-                    latest.get(key)
-                    or (database.one("published", path=key) or {"result": 0})["result"]
-                )
-                latest[key] = result
-                if before != result:
-                    earlier.add(before)
-                    sent.records.append(
-                        {"path": key, "result": result, "root": len(to_bytes(root))}
-                    )
-            digests = [
-                f.digest for each in earlier if each for f in reader.specs.result(each).files
-            ]
+                if before := latest.get(key) or database.one("published", path=key):
+                    sent.before[path] = before
+                latest[key] = sent.records[path] = {
+                    "path": key,
+                    "result": result,
+                    "root": len(to_bytes(root)),
+                    "batch": stored.batch,
+                    "not_before_ns": row["not_before_ns"],
+                    "etags": None,
+                }
             files = codec.decode(row["files"], list[File])
-            is_link = context.publish.mode == "link"
             publications.append(
                 link.Publication(
-                    row["owed"], root, outputs, files, digests, stored.batch, is_link, context.umask
+                    row["owed"],
+                    root,
+                    outputs,
+                    dates.dated(files, result, row["not_before_ns"]),
+                    list(_earlier_files(reader, sent, result, files)),
+                    stored.batch,
+                    context.publish.mode == "link",
+                    context.umask,
+                    is_marked=context.marks(outputs),
                 )
             )
             if sent.was_cached:
@@ -109,10 +129,8 @@ class Publishing:
         database = reader.database
         outcomes = {each.id: each for each in published.outcomes if each.id in self._sent}
         failed = {id_ for id_, each in outcomes.items() if each.error or each.damaged}
-        database.write(
-            "save_published",
-            [row for id_, sent in self._sent.items() if id_ not in failed for row in sent.records],
-        )
+        done = ((sent, outcomes.get(id_)) for id_, sent in self._sent.items() if id_ not in failed)
+        database.write("save_published", [row for each in done for row in _records(*each)])
         # Damage comes first: it reopens dependants, whose own outcomes then no longer matter.
         for owed in sorted(
             self._sent, key=lambda id_: not (id_ in failed and outcomes[id_].damaged)
@@ -130,13 +148,44 @@ class Publishing:
                 _settle(reader, state, step, sent.position, outcome)
 
 
+def _earlier_files(reader: Reader, sent: _Sent, result: int, files: list[File]) -> Iterator[File]:
+    """List what may be overwritten. A newer batch's files may not, so they are moved aside."""
+    own = Listing(files)
+    for path, row in sent.before.items():
+        if row["batch"] > sent.stored.batch:
+            continue
+        was_declared = from_bytes(row["path"][row["root"] :])
+        listing = own if row["result"] == result else reader.specs.result(row["result"])
+        etags = codec.decode(row["etags"], dict[str, str]) if row["etags"] else {}
+        for file in listing.at(was_declared):
+            # Another project may have published at the same place under a longer or shorter name.
+            here = path.rstrip("/") + file.path[len(was_declared) :]
+            etag = etags.get(file.path)
+            yield file if (here, etag) == (file.path, None) else replace(file, path=here, etag=etag)
+
+
+def _records(sent: _Sent, outcome: link.Outcome | None) -> Iterator[dict[str, Any]]:
+    for path, record in sent.records.items():
+        if outcome and outcome.etags:
+            etags = {at: etag for at, etag in outcome.etags.items() if paths.is_within(at, path)}
+            yield record | {"etags": codec.encode(etags)}
+        else:
+            yield record
+
+
 def _note(reader: Reader, state: State, step: Step, sent: _Sent, outcome: link.Outcome) -> None:
     database, position = reader.database, sent.position
-    kept = [f"{path}, kept as {place}" for path, place in outcome.moved_aside]
-    results.add_notes(database, step, position, NoteKind.REPLACED, kept)
-    if kept:
-        state.record(step.batch, NoteKind.REPLACED, printable("; ".join(kept[:5])), step, position)
-    elif sent.was_cached and not sent.records:
+    kept: dict[NoteKind, list[str]] = {}
+    for path, place in outcome.moved_aside:
+        if newer := sent.newer_batch(path):
+            kind, text = NoteKind.REPLACED_NEWER, f"{path} of batch {newer}, kept as {place}"
+        else:
+            kind, text = NoteKind.REPLACED, f"{path}, kept as {place}"
+        kept.setdefault(kind, []).append(text)
+    for kind, texts in kept.items():
+        results.add_notes(database, step, position, kind, texts)
+        state.record(step.batch, NoteKind.REPLACED, printable("; ".join(texts[:5])), step, position)
+    if not kept and sent.was_cached and sent.is_repeat:
         results.add_notes(database, step, position, NoteKind.RESTORED, outcome.written)
 
 

@@ -114,6 +114,7 @@ class Collector:
             inf if cap is None else cap,
             asked.intermediates,
             is_thorough,
+            asked.missing_links,
         )
 
         def at_once() -> Callable[[Database], Plan]:
@@ -156,6 +157,8 @@ class Collector:
 
         await self.commit(decide)
         await self.work(self._tidy_home)
+        if policy.missing_links:
+            await self.work(self._store.local.symlinks.forget_missing)
         while has_freed and await self.commit(lambda _: database.shrink_a_little()):
             pass
         if has_freed:
@@ -163,7 +166,6 @@ class Collector:
 
     def _tidy_home(self) -> None:
         self._store.local.drop_unfinished(_UNFINISHED_KEPT_SECONDS)
-        self._store.local.drop_dead_links()
         self._store.local.digests.forget(_DIGESTS_KEPT_SECONDS)
         with suppress(OSError):
             if os.path.getsize(log := self._home.server_log) > MAX_LOG_BYTES:

@@ -11,6 +11,7 @@ from surefoot.core.retention import Age, Choice, Lives, Piece, split_by_use
 from surefoot.ledger.database import Database, Row
 from surefoot.server.flow.inputs import IMAGE
 from surefoot.spec.files import File
+from surefoot.spec.text import counted
 from surefoot.spec.units import format_bytes
 from surefoot.store.opening import Store
 from surefoot.wire import codec
@@ -32,6 +33,7 @@ class Policy(NamedTuple):
     intermediates: bool = False
     is_thorough: bool = True
     """If not, the store is listed only when a batch has expired, or there is a cap."""
+    missing_links: bool = False
 
 
 class Moment(NamedTuple):
@@ -92,7 +94,7 @@ def plan(store: Store, policy: Policy, moment: Moment, database: Database) -> Pl
         return found
 
     choice = Choice(lives, policy.intermediates or policy.max_store_bytes < inf)
-    _offer_files(database, store, choice, found)
+    _offer_files(database, store, choice, found, policy)
     for piece, is_pinned in _logs_and_directories(database, store, lives, moment):
         choice.offer(piece, is_pinned)
     if policy.intermediates or choice.total_bytes > policy.max_store_bytes:
@@ -120,9 +122,17 @@ def _nodes(database: Database, lives: Lives, before: float, moment: Moment) -> l
     return [row for row in old if row["id"] not in named]
 
 
-def _offer_files(database: Database, store: Store, choice: Choice, found: Plan) -> None:
+def _offer_files(
+    database: Database, store: Store, choice: Choice, found: Plan, policy: Policy
+) -> None:
     """The listing and the rows are both sorted by digest, and are read side by side."""
-    moment, linked = found.moment, store.local.linked()
+    moment, symlinks = found.moment, store.local.symlinks
+    linked: set[str] = set()
+    missing: set[str] = set()
+    for note in symlinks.notes():
+        (missing if symlinks.is_missing(note) else linked).add(note.digest)
+    missing = set() if policy.missing_links else missing - linked
+    missing_bytes = 0
     keeps_orphans = has_live_url(database) and not store.bucket
     rows = database.rows("object_users", sent_after=moment.sent_after)
     users = ((digest, [row[1] for row in each]) for digest, each in groupby(rows, lambda r: r[0]))
@@ -131,11 +141,18 @@ def _offer_files(database: Database, store: Store, choice: Choice, found: Plan) 
         while used[0] < digest:
             used = next(users, ("~", []))
         batches = used[1] if used[0] == digest else []
-        is_pinned = 0 in batches or digest in linked
+        is_pinned = 0 in batches or digest in linked or digest in missing
+        missing_bytes += size if digest in missing else 0
         if not batches:
             found.orphans.add(digest)
             is_pinned |= keeps_orphans or changed_at > moment.wall - _ORPHAN_KEPT_SECONDS
         choice.offer(Piece(FILE, digest, size, choice.lives.last_user(batches)), is_pinned)
+    if missing and policy.is_thorough:
+        found.warnings.append(
+            f"the store keeps {counted(len(missing), 'file')} ({format_bytes(missing_bytes)}) for "
+            "published symlinks that have been moved or deleted. If they were all deleted: "
+            "surefoot gc --missing-links"
+        )
 
 
 def _logs_and_directories(

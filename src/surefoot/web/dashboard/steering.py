@@ -5,6 +5,7 @@ from starlette.responses import Response
 from surefoot.errors import BadInput
 from surefoot.spec.text import counted, quoted
 from surefoot.web.dashboard.visits import Visit, form_of
+from surefoot.wire.files import InputsPage
 from surefoot.wire.pools import PoolView
 from surefoot.wire.states import DONE_IN_WORDS, Action
 from surefoot.wire.views import NodeView, Steer, Steered
@@ -22,8 +23,21 @@ async def jobs(visit: Visit) -> Response:
     steer = Steer({"priority": priority} if action == Action.SET else {})
     done = await visit.api.post(f"{action}/{visit.part('address')}", Steered, steer)
     said = f"{DONE_IN_WORDS[Action(action)].capitalize()} {counted(done.changed, 'job')}."
+    if done.changed and action in (Action.RETRY, Action.REDO):
+        said = " ".join([said, *map(_sentence, done.warnings), *await _about_inputs(visit, done)])
     path = f"/ui/b/{done.status.address}"
     return visit.then(path, said if done.changed else f"There was nothing to {action}.")
+
+
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+async def _about_inputs(visit: Visit, done: Steered) -> list[str]:
+    """The server does not read users' files, so it cannot say whether they have changed."""
+    if not (await visit.api.get(f"inputs/{done.status.address}", InputsPage)).inputs:
+        return []
+    return ["They read their inputs as those were submitted. To use changed ones, submit again."]
 
 
 async def node(visit: Visit) -> Response:

@@ -1,0 +1,63 @@
+"""Warn of inputs that a job could harm, because this machine does not allow read-only mounts."""
+
+import os
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from surefoot.client.planning.steps import Planned
+from surefoot.disk import mounts
+from surefoot.spec.batch import CANDIDATES
+from surefoot.spec.files import File, Fixed, too_large_to_copy
+from surefoot.spec.text import quoted, to_bytes
+from surefoot.spec.units import format_bytes
+
+_NO_MOUNTS = "this machine does not allow read-only mounts (user namespaces)"
+
+
+def allow_links(planned: Planned) -> list[str]:
+    """A node falls back to a symlink only for a step that got a warning. Otherwise it copies."""
+    spec = planned.spec
+    if not (spec.has_key or spec.is_staged) or spec.image:
+        return []
+    large = next(_large(planned), None)
+    absolute = next(_writable_in_place(planned), None)
+    if not (large or absolute) or mounts.are_allowed():
+        return []
+    warnings = []
+    if large:
+        planned.spec = replace(spec, may_link=True)
+        warnings.append(
+            f"{planned.subject} has an input larger than max_copy "
+            f"({format_bytes(spec.settings.max_copy_bytes)}), and {_NO_MOUNTS}. Unless a reflink "
+            f"can be made, {quoted(large.path, 300)} will be a symlink to the original: tools such "
+            "as tar and find treat it differently, and a job can overwrite the original through "
+            "it. To choose, set stage: copy | link (--stage)."
+        )
+    if absolute:
+        warnings.append(
+            f"{planned.subject} reads {quoted(absolute.path, 300)} where it is, and {_NO_MOUNTS}, "
+            "so a job could overwrite the original. For a copy, declare it by a relative path "
+            "with stage: copy. To accept this, set stage: link (--stage)."
+        )
+    return warnings
+
+
+def _declared(planned: Planned) -> Iterator[tuple[list[File], str | None]]:
+    spec = planned.spec
+    for (entry, _), references in planned.bound.items():
+        files = [file for each in references if isinstance(each, Fixed) for file in each.files]
+        yield files, (None if entry == CANDIDATES else spec.inputs[entry].stage) or spec.stage
+
+
+def _large(planned: Planned) -> Iterator[File]:
+    for files, stage in _declared(planned):
+        if not stage:
+            yield from too_large_to_copy(files, planned.spec.settings.max_copy_bytes)
+
+
+def _writable_in_place(planned: Planned) -> Iterator[File]:
+    for files, stage in _declared(planned):
+        if stage != "link":
+            absolute = (file for file in files if file.path.startswith("/"))
+            yield from (file for file in absolute if os.access(to_bytes(file.path), os.W_OK))

@@ -1,0 +1,187 @@
+"""Tell earlier runs' outputs from the user's own files, among what a workflow reads from disk.
+
+An input directory that holds declared outputs has those and the user's files, but not outputs that
+the workflow no longer makes. Marks in the project say which files those are. The ledger is asked
+only so as to warn, and to mark this workflow's outputs that were published before they needed it.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from surefoot.client.planning.steps import Planned
+from surefoot.disk.digests import Digests
+from surefoot.disk.marks import Marks
+from surefoot.errors import BadInput
+from surefoot.home import current_umask
+from surefoot.spec import paths
+from surefoot.spec.batch import CANDIDATES
+from surefoot.spec.files import File, Fixed, Made, Reference
+from surefoot.spec.graph.binding import Shape
+from surefoot.spec.text import quoted, to_bytes
+from surefoot.spec.workflow.model import Workflow
+from surefoot.wire.files import OldOutput
+
+AskLedger = Callable[[Mapping[str, str]], Iterable[OldOutput]]
+"""Given digests by path, it lists the files that hold what Surefoot last published there."""
+
+
+def made_source_message(planned: Planned, path: str, maker: str) -> str:
+    return (
+        f"{planned.subject} takes its items from {quoted(path, 300)}, which is an output of "
+        f"{maker}. Items are read at submission, before {maker} has run, so they would be stale. "
+        f"Put {maker} in a workflow of its own and run that first, or use a glob over its outputs."
+    )
+
+
+class OldOutputs:
+    def __init__(self, workflow: Workflow, steps: Sequence[Planned], digests: Digests) -> None:
+        self.warnings: list[str] = []
+        self.marked: tuple[str, ...] = ()
+        self.has_left_out = False
+        self._workflow = workflow
+        self._steps = steps
+        self._digests = digests
+        self._marks = Marks(workflow.root)
+        self._known: dict[str, OldOutput] = {}
+        self._unmarked: list[File] = []
+        self._tops: set[str] = set()
+
+    def sort_out(self, ask_ledger: AskLedger, followed: Collection[int]) -> None:
+        """Leave old outputs out of the steps' inputs. This builds on the batches `followed`."""
+        sources = list(self._sources_that_a_late_step_may_make())
+        files = [file for planned in self._steps for file in planned.user_files()]
+        files += (file for _, file, _ in sources)
+        asked = {file.path: file.digest for file in files if file.digest and file.path[0] != "/"}
+        self._known = {each.path: each for each in ask_ledger(asked) if each.batch not in followed}
+        for planned, file, maker in sources:
+            self._tops.add(_top_of(file.path))
+            if self._is_old(file):
+                raise BadInput(made_source_message(planned, file.path, maker))
+        for planned in self._steps:
+            self._sort_out_step(planned)
+        self.marked = tuple(sorted(self._tops))
+
+    def add_missing_marks(self) -> None:
+        with suppress(OSError):  # The project may be read-only to this user.
+            self._marks.add(self._unmarked, current_umask())
+
+    def _sort_out_step(self, planned: Planned) -> None:
+        for (entry, text), references in planned.bound.items():
+            if _may_hold_both(text, references):
+                self._tops.add(_top_of(text))
+            for at, fixed in enumerate(references):
+                if not isinstance(fixed, Fixed):
+                    continue
+                if fixed.is_unsure or (entry == CANDIDATES and self._holds_outputs(fixed.path)):
+                    self._tops.add(_top_of(fixed.path))
+                    own = self._own_files(planned, fixed)
+                    references[at] = Fixed(fixed.path, own, fixed.is_word, fixed.is_unsure)
+            references[:] = [
+                each for each in references if not isinstance(each, Fixed) or each.files
+            ]
+        if old := [file.path for file in planned.user_files() if self._is_this_workflows(file)]:
+            self.warnings.append(
+                f"{planned.subject} reads {_listed(old)} from disk, but batch "
+                f"{self._known[old[0]].batch} made that, and this workflow no longer does. An old "
+                "output is never brought up to date: delete it, or give it a step again."
+            )
+
+    def _own_files(self, planned: Planned, fixed: Fixed) -> list[File]:
+        old = {file.path for file in fixed.files if self._is_old(file)}
+        old.discard(fixed.path if fixed.path.endswith("/") else "")
+        own = [file for file in fixed.files if file.path not in old]
+        self.has_left_out |= bool(old)
+        if strange := sorted(path for path in old if path[-1] != "/" and not self._maker_of(path)):
+            self.warnings.append(
+                f"{planned.subject} does not get {_listed(strange)} as a part of "
+                f"{quoted(fixed.path, 300)}: an earlier run made that, and this workflow does not."
+            )
+        if not self._marks.exist() and fixed.path in self._published_directories:
+            alike = [file.path for file in own if file.digest and self._maker_of(file.path)]
+            if alike:
+                self.warnings.append(
+                    f"{planned.subject} gets {_listed(alike)} as a file of yours, since nothing "
+                    f"shows that Surefoot made it. If it is an old output of "
+                    f"{self._maker_of(alike[0])}, delete it."
+                )
+        # A directory that held only old outputs goes with them.
+        emptied = _directories_above(old) - _directories_above(
+            file.path for file in own if file.digest
+        )
+        return [file for file in own if file.path not in emptied or file.path == fixed.path]
+
+    def _is_old(self, file: File) -> bool:
+        if self._marks.has(file):
+            return True
+        if file.path in self._known and (
+            self._is_this_workflows(file) or self._maker_of(file.path)
+        ):
+            self._unmarked.append(file)
+            return True
+        return False
+
+    def _is_this_workflows(self, file: File) -> bool:
+        """Unrelated commands often have the same name, which is that of their program."""
+        known, workflow = self._known.get(file.path), self._workflow
+        return known is not None and known.workflow == workflow.name and not workflow.is_command
+
+    def _maker_of(self, path: str) -> str | None:
+        """Name a step whose outputs have the form of this path."""
+        wanted = paths.escaped(path)
+        return next((shape.step for shape in self._shapes if shape.may_make(wanted)), None)
+
+    @cached_property
+    def _shapes(self) -> list[Shape]:
+        return [shape for planned in self._steps for shape in planned.shapes()]
+
+    @cached_property
+    def _declared(self) -> list[str]:
+        return [output.path for planned in self._steps for _, output in planned.declared]
+
+    @cached_property
+    def _output_directories(self) -> set[str]:
+        return _directories_above(self._declared)
+
+    def _holds_outputs(self, path: str) -> bool:
+        return path in self._output_directories
+
+    @cached_property
+    def _published_directories(self) -> set[str]:
+        root = self._workflow.root
+        present = (path for path in self._declared if os.path.exists(to_bytes(f"{root}/{path}")))
+        return _directories_above(present)
+
+    def _sources_that_a_late_step_may_make(self) -> Iterator[tuple[Planned, File, str]]:
+        """Its outputs are not known yet, so only an earlier run can show that it makes a sheet."""
+        late = [shape for each in self._steps if each.spec.late for shape in each.shapes()]
+        for planned in self._steps if late else ():
+            for source, _ in planned.step.source_files:
+                path = os.path.relpath(source, self._workflow.root)
+                makers = [shape.step for shape in late if shape.may_make(paths.escaped(path))]
+                if makers and os.path.isfile(to_bytes(source)):
+                    yield planned, self._digests.of(to_bytes(source)).as_file(path), makers[0]
+
+
+def _may_hold_both(text: str, references: list[Reference]) -> bool:
+    """Say whether an input takes the user's files from a place where steps also put outputs."""
+    made = (each for each in references if isinstance(each, Made) and not each.is_pattern)
+    directory = text.rstrip("/") + "/"
+    return any(
+        each.position is None or (each.path != directory and each.path.startswith(directory))
+        for each in made
+    )
+
+
+def _top_of(path: str) -> str:
+    return path.partition("/")[0]
+
+
+def _directories_above(listed: Iterable[str]) -> set[str]:
+    return {f"{parent}/" for path in listed for parent in paths.parents(path)}
+
+
+def _listed(found: list[str]) -> str:
+    more = f" (and {len(found) - 1:,} more)" if len(found) > 1 else ""
+    return quoted(found[0], 300) + more

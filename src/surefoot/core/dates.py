@@ -1,0 +1,47 @@
+"""Decide the dates that a job's outputs get when they are published or staged.
+
+Tools such as samtools and make compare modification times, so an output must never look older than
+the inputs that it was made from. Its real date may be: the input was touched, or made again with
+the same bytes, or written on a node whose clock is ahead.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from surefoot.spec.files import File
+
+# An input that is dated further ahead than this has a wrong date, which outputs should not copy.
+_MAX_CLOCK_ERROR_NS = 86_400 * 10**9
+
+
+def newest(files: Iterable[File]) -> int:
+    return max((file.modified_ns for file in files), default=0)
+
+
+def earliest_allowed(input_dates: Iterable[int], now_ns: int) -> int:
+    """Give the date that none of a job's outputs may be older than."""
+    return max((each for each in input_dates if each <= now_ns + _MAX_CLOCK_ERROR_NS), default=0)
+
+
+def earliest_for_cached(from_inputs: int, published_ns: int, replaces: bool, now_ns: int) -> int:
+    """A cached output keeps the date that it has in the project.
+
+    If it replaces another result it is dated now, since other tools would not notice new bytes that
+    have an older date.
+    """
+    return max(from_inputs, now_ns if replaces else published_ns)
+
+
+def dated(files: list[File], result: int, not_before_ns: int) -> list[File]:
+    """Move dates forward to `not_before_ns` where they are earlier, and keep their order."""
+    # Format 1 kept no dates. A result's id is the time in microseconds when its attempt began.
+    own = [file.modified_ns or result * 1000 if file.digest else 0 for file in files]
+    moved, next_free = {0: 0}, not_before_ns
+    for date in sorted(set(own) - {0}):
+        moved[date] = max(date, next_free)
+        next_free = moved[date] + 1
+    return [
+        file if file.modified_ns == moved[date] else replace(file, modified_ns=moved[date])
+        for file, date in zip(files, own, strict=True)
+    ]

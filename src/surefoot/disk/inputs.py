@@ -1,0 +1,32 @@
+"""List what an input holds, as a job that reads it would see it."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+
+from surefoot.spec.text import from_bytes, to_bytes
+
+
+def walk_input(
+    root: str, top: str, is_left_out: Callable[[str], object] = lambda _: False
+) -> Iterator[tuple[str, os.stat_result]]:
+    """List a file, or a directory and then its contents in order. Symlinks are followed.
+
+    Paths are relative to `root`, unless `top` is absolute. So is the path that an OSError names.
+    """
+    todo: list[tuple[str, tuple[tuple[int, int], ...]]] = [(top, ())]
+    while todo:
+        path, above = todo.pop()
+        whole = to_bytes(os.path.join(root, path))
+        try:
+            status = os.stat(whole)
+            names = os.listdir(whole) if stat.S_ISDIR(status.st_mode) else []
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, path) from None
+        identity = status.st_dev, status.st_ino
+        if identity in above:
+            raise OSError(errno.ELOOP, "it is a symlink loop", path)
+        yield path, status
+        inside = (f"{path}/{from_bytes(name)}" for name in sorted(names, reverse=True))
+        todo += ((each, (*above, identity)) for each in inside if not is_left_out(each))

@@ -1,0 +1,46 @@
+"""Marks in a project that say which of its files Surefoot published.
+
+They tell an old output from a file of the user's, in a directory that holds both. They are files
+in the project, and not rows in the ledger, so that they move with the project and outlive `gc`.
+A mark is an empty file, named for a path and the digest of the bytes that were published there.
+"""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from hashlib import sha256
+
+from surefoot.disk import copying
+from surefoot.spec.files import File
+from surefoot.spec.paths import KEPT_FOLDER
+from surefoot.spec.text import to_bytes
+
+
+class Marks:
+    def __init__(self, root: str) -> None:
+        self._folder = to_bytes(os.path.join(root, KEPT_FOLDER, "published"))
+
+    def exist(self) -> bool:
+        return os.path.isdir(self._folder)
+
+    def has(self, file: File) -> bool:
+        return os.path.exists(self._path(file))
+
+    def add(self, files: Iterable[File], umask: int) -> list[bytes]:
+        """Return the directories that must be synced."""
+        new = [file for file in files if not self.has(file)]
+        if not new:
+            return []
+        made = copying.make_folders(self._folder, umask)
+        for file in new:
+            os.close(os.open(self._path(file), os.O_WRONLY | os.O_CREAT, 0o666))
+        return [self._folder, *map(os.path.dirname, made)]
+
+    def remove(self, files: Iterable[File]) -> None:
+        for file in files:
+            with suppress(OSError):
+                os.unlink(self._path(file))
+
+    def _path(self, file: File) -> bytes:
+        name = sha256(to_bytes(f"{file.path}\0{file.digest}")).hexdigest()[:32]
+        return b"%s/%s" % (self._folder, name.encode())

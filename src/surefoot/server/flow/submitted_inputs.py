@@ -1,0 +1,63 @@
+"""List the user's files that a batch fixed at submission, so that a client can look for changes."""
+
+from collections.abc import Iterator
+
+from surefoot.errors import BadInput
+from surefoot.ledger.inserting import output_key
+from surefoot.ledger.reading import Reader
+from surefoot.ledger.scopes import Scope
+from surefoot.ledger.specs import StoredStep
+from surefoot.spec.batch import CANDIDATES
+from surefoot.spec.files import Fixed, Made, Reference
+from surefoot.spec.text import quoted
+from surefoot.wire import codec
+from surefoot.wire.files import InputsPage, SubmittedInput
+
+_PATHS_PER_PAGE = 500
+
+
+def page(reader: Reader, scope: Scope, cursor: str) -> InputsPage:
+    """Steps whose jobs have all succeeded are passed over."""
+    first, entry, text = _parsed(cursor)
+    found: list[SubmittedInput] = []
+    room = _PATHS_PER_PAGE
+    for index, part in enumerate(scope.parts[first:], first):
+        if index > first:
+            entry, text = CANDIDATES, b""
+        if part.step["succeeded"] == part.step["total"]:
+            continue
+        stored = reader.specs.step(part.step["id"])
+        if not stored.spec.inputs or not stored.context.is_private(stored.spec):
+            continue  # A job that runs in the project reads the files as they are.
+        rows = reader.database.all(
+            "inputs_after", step=stored.id, entry=entry, text=text, limit=room
+        )
+        for row in rows:
+            found += _user_files(reader, stored, codec.decode(row["refs"], list[Reference]))
+        if not (room := room - len(rows)):
+            return InputsPage(found, f"{index}.{rows[-1]['entry']}.{rows[-1]['text'].hex()}")
+    return InputsPage(found, None)
+
+
+def _parsed(cursor: str) -> tuple[int, int, bytes]:
+    if not cursor:
+        return 0, CANDIDATES, b""
+    try:
+        index, entry, text = cursor.split(".")
+        return max(int(index), 0), min(max(int(entry), 0), 1 << 53), bytes.fromhex(text)
+    except ValueError:
+        raise BadInput(f"{quoted(cursor)} is not a cursor.") from None
+
+
+def _user_files(
+    reader: Reader, stored: StoredStep, references: list[Reference]
+) -> Iterator[SubmittedInput]:
+    has_outputs = any(isinstance(each, Made) for each in references)
+    for fixed in references:
+        if isinstance(fixed, Fixed) and fixed.files:
+            low = output_key(stored.context.destination, fixed.path) + b"/"
+            bounds = {"batch": stored.batch, "low": low, "high": low[:-1] + b"0"}
+            is_mixed = fixed.path.endswith("/") and (
+                has_outputs or reader.database.one("first_output", **bounds)
+            )
+            yield SubmittedInput(stored.context.directory, fixed.files, not is_mixed)
