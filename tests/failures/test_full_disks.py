@@ -44,6 +44,10 @@ def agent_disk(sf, cluster):
         yield disk.path
 
 
+def making_zeros(megabytes):
+    return "run", "--output", "zeros", "--shell", f"head -c {megabytes}M /dev/zero > zeros"
+
+
 def reasons(sf, address):
     return [attempt.reason for attempt in sf.job(address).attempts]
 
@@ -132,6 +136,47 @@ def test_cancel_and_gc_work_on_a_disk_that_somebody_else_filled(sf, home_disk, i
     sf("gc", "--max-store", "1M")
     assert free_megabytes(home_disk) > 5
     sf("run", "--", "true")
+
+
+@pytest.mark.sqlite_only
+def test_a_job_whose_log_fills_the_homes_disk_fails_and_gc_frees_the_log(sf, home_disk):
+    sf.detach("--shell", f"{gate()}; yes")
+    sf.until_counts("1", running=1)
+    sf("server", "stop")  # So that the keeper gets as far ahead of the server as it can.
+    sf.touch()
+    until(lambda: free_megabytes(home_disk) < 12)
+    assert "its log or an output was too large" in sf("wait", 1, code=1).err
+    assert reasons(sf, "1") == ["disk_full"]
+    sf("gc", "--max-store", "1M")
+    assert free_megabytes(home_disk) > 25
+
+
+@pytest.mark.sqlite_only
+def test_a_job_whose_output_cannot_be_saved_can_be_cancelled(sf, home_disk):
+    sf.detach("--shell", f"{gate()}; head -c 4M /dev/zero; sleep 600")
+    sf.until_counts("1", running=1)
+    fill(home_disk, leaving_bytes=2 << 20)
+    sf.touch()
+    until(lambda: sf.status("1").obstacles)
+    sf("cancel", 1)
+    sf("wait", 1, code=1)
+    assert sf.job("1").reason == "cancelled"
+
+
+def test_an_agents_output_never_fills_the_servers_disk(sf, home_disk, cluster):
+    sf.configure("cpus: 0")
+    (home_disk / "config.yaml").write_text((sf.home / "config.yaml").read_text())
+    cluster.serve(prefix=sf.prefix)
+    cluster.agent("roomy")
+    assert "too little for 50M more" in sf(*making_zeros(50), code=1).err
+    assert reasons(sf, "1") == ["disk_full"] and free_megabytes(home_disk) > 25
+
+    fill(home_disk, leaving_bytes=8 << 20)
+    sf.detach(*making_zeros(10)[1:])
+    until(lambda: "too little for 10M more" in sf("why", "2/main/1").out)
+    (home_disk / "filler").unlink()
+    sf("wait", 2)
+    assert reasons(sf, "2") == ["succeeded"]
 
 
 @pytest.mark.one_ledger

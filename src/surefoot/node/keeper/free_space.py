@@ -90,7 +90,8 @@ class Reserve:
                     return
                 if lack_of_room(self._folder, wanted_bytes):
                     return
-                os.makedirs(self._folder + b"/reserve", 0o700, exist_ok=True)
+                with suppress(FileExistsError):
+                    os.mkdir(self._folder + b"/reserve", 0o700)
             for piece in missing:
                 _allocate(piece, _PIECE_BYTES)
             self.is_complete = True

@@ -4,12 +4,15 @@ Each file is named for the stream position at which it starts. Nothing here sync
 every process, and if the machine itself stops, its attempts count as lost.
 """
 
+import errno
 import os
 
+from surefoot.node.keeper.free_space import free_space
 from surefoot.node.keeper.own_folder import OwnFolder
 from surefoot.node.keeper.protocol import HEADER, DamagedFrame, Message, pack, unpack
 
 _FILE_BYTES = 4 << 20
+_LEFT_FREE_BYTES = 3 * _FILE_BYTES
 _READ_BYTES = 1 << 20
 _PREFIX = "spool."
 
@@ -30,6 +33,7 @@ class SpoolWriter:
         self._records: list[Message] = []
         self._folder = folder
         self._file_start = 0
+        self._previous_path = ""
         self._file: int | None = None
         self._frame_bytes = 0
         self._unwritten = b""
@@ -53,14 +57,22 @@ class SpoolWriter:
 
     def _begin_frame(self) -> None:
         if self._file is None or self.position - self._file_start >= _FILE_BYTES:
+            self._leave_room_for_logs()
             file = self._folder.create(_name(self.position))
             os.fchmod(file, 0o600)  # The umask is that of the last job.
             if self._file is not None:
                 os.close(self._file)
+                self._previous_path = _path(self._folder.path, self._file_start)
             self._file, self._file_start = file, self.position
         self._unwritten = pack(self._records)
         self._frame_bytes = len(self._unwritten)
         self._records.clear()
+
+    def _leave_room_for_logs(self) -> None:
+        """The server may share this disk, and needs room to store the backlog as logs."""
+        has_backlog = os.path.exists(self._previous_path)
+        if has_backlog and free_space(os.fsencode(self._folder.path)).bytes < _LEFT_FREE_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 class SpoolReader:
