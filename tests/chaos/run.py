@@ -1,4 +1,4 @@
-"""Run a mixed workload on real processes under faults, and check it from outside."""
+"""Run a mixed workload on real processes under faults and power cuts, and check it from outside."""
 
 import argparse
 import os
@@ -8,16 +8,22 @@ import sys
 import tempfile
 import time
 from contextlib import closing, suppress
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
+
+import pytest
 
 from surefoot.client.api import Client
 from surefoot.errors import Unavailable
 from tests.chaos.faults import Faults
 from tests.chaos.oracle import Oracle, read_record
+from tests.chaos.power import cuts
 from tests.chaos.site import Site
 from tests.chaos.workload import KINDS, Users
+from tests.support.disks import FILE_SYSTEMS
 
 LEDGERS = ("sqlite", "postgresql")
 _SECONDS_TO_SETTLE = 120
@@ -69,19 +75,57 @@ def run(root, ledger, count, seed):
         return Outcome(dict(faults.done), len(users.acknowledged), executions, problems)
 
 
+def _report_faults(root, ledger, arguments):
+    faults, batches, executions, problems = run(root, ledger, arguments.faults, arguments.seed)
+    _print_counts(faults)
+    runs = sum(map(len, executions.values()))
+    print(f"  {batches} batches; {len(executions)} jobs ran, {runs} times in all")
+    return problems
+
+
+def _report_cuts(root, file_system, has_agent, arguments):
+    outcome = cuts.run(root, file_system, has_agent, arguments.cuts, arguments.seed)
+    _print_counts({f"power cut {moment}": count for moment, count in outcome.cuts.items()})
+    print(
+        f"  {outcome.batches} batches; users wrote {outcome.own_files} files among the outputs; "
+        f"the cuts left {outcome.torn_objects} torn objects"
+    )
+    return outcome.problems
+
+
+def _print_counts(counts):
+    print(*(f"  {count:>5} x {kind}" for kind, count in sorted(counts.items())), sep="\n")
+
+
+def _parts(arguments):
+    """List the name of each part of the run, and the function that runs it in a directory."""
+    for ledger in LEDGERS:
+        if arguments.faults and arguments.ledger in (None, ledger):
+            yield ledger, partial(_report_faults, ledger=ledger)
+    for file_system, has_agent in product(FILE_SYSTEMS, (False, True)):
+        if arguments.cuts and arguments.file_system in (None, file_system):
+            name = f"{file_system}, with an agent" if has_agent else f"{file_system}, one machine"
+            yield name, partial(_report_cuts, file_system=file_system, has_agent=has_agent)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="make chaos ARGS=...", description=__doc__)
-    parser.add_argument("--faults", type=int, default=500, help="on each ledger")
-    parser.add_argument("--ledger", choices=LEDGERS)
+    parser.add_argument("--faults", type=int, default=500, help="on each ledger; 0 for none")
+    parser.add_argument("--ledger", choices=LEDGERS, help="deal faults on this one only")
+    parser.add_argument(
+        "--cuts", type=int, default=24, help="on each file system, with and without an agent"
+    )
+    parser.add_argument("--file-system", choices=FILE_SYSTEMS, help="cut power on this one only")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     arguments = parser.parse_args()
-    for ledger in [arguments.ledger] if arguments.ledger else LEDGERS:
+    for name, report in _parts(arguments):
         root = Path(tempfile.mkdtemp(prefix="surefoot-chaos-"))
-        print(f"{ledger}, seed {arguments.seed}, in {root}", flush=True)
-        faults, batches, executions, problems = run(root, ledger, arguments.faults, arguments.seed)
-        print(*(f"  {count:>5} x {kind}" for kind, count in sorted(faults.items())), sep="\n")
-        runs = sum(map(len, executions.values()))
-        print(f"  {batches} batches; {len(executions)} jobs ran, {runs} times in all")
+        print(f"{name}, seed {arguments.seed}, in {root}", flush=True)
+        try:
+            problems = report(root, arguments=arguments)
+        except pytest.skip.Exception as lacking:
+            shutil.rmtree(root)
+            sys.exit(f"This part cannot run: it {lacking.msg}")
         if problems:
             sys.exit("\n".join([*problems, f"{len(problems)} problems. The logs are in {root}"]))
         shutil.rmtree(root)

@@ -9,8 +9,10 @@ import errno
 import fcntl
 import os
 import shlex
+import signal
 import struct
 import subprocess
+import time
 import uuid
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -112,11 +114,12 @@ class Disk:
         try:
             if os.fstat(descriptor).st_dev != os.fstat(self._device.fileno()).st_rdev:
                 raise RuntimeError(f"refusing to shut down {self.path}: it is not on our own disk")
-            self._end_machine()
+            self._kill_processes()
             how = _SHUTDOWN_WRITES_JOURNAL if journal_is_written else _SHUTDOWN_WRITES_NOTHING
             fcntl.ioctl(descriptor, _FS_IOC_SHUTDOWN, struct.pack("I", how))
         finally:
             os.close(descriptor)
+        self._end_machine()
         until(self._is_unmounted)  # It never is, if the test still has a file open there.
 
     def sync(self):
@@ -137,10 +140,29 @@ class Disk:
         with self._device:
             self._end_machine()
 
+    def _kill_processes(self):
+        """Return once no process can run again, so that none of them sees the disk fail.
+
+        This does not wait for them to end, because a sync that is under way would then complete.
+        """
+        proc = os.open(self._init / "root/proc", os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            self._machine.stdin.close()
+            while not all(
+                _is_killed(f"/proc/self/fd/{proc}/{pid}")
+                for pid in os.listdir(proc)
+                if pid.isdigit() and pid != "1"
+            ):
+                time.sleep(0.0005)
+        finally:
+            os.close(proc)
+
     def _end_machine(self):
         self._init.unlink(missing_ok=True)
         if self._machine:
-            self._machine.communicate(timeout=60)
+            self._machine.stdin.close()
+            self._machine.wait(60)
+            self._machine.stdout.close()
             self._machine = None
 
     def _is_unmounted(self):
@@ -151,6 +173,15 @@ class Disk:
                 raise
             return False
         return True
+
+
+def _is_killed(folder_in_proc):
+    try:
+        status = Path(folder_in_proc, "status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+    pending_signals = int(status.partition("ShdPnd:")[2].split()[0], 16)
+    return bool(pending_signals & 1 << (signal.SIGKILL - 1))
 
 
 def _attach_loop_device(image):
