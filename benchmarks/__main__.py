@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from benchmarks import commands, dashboard, history, pools, remote, scale, workflows
+from benchmarks import commands, dashboard, history, pools, remote, scale, staging, workflows
 from benchmarks.rig import new_home
 
 BENCHMARKS = {
@@ -23,6 +23,7 @@ BENCHMARKS = {
         scale.large_sheet,
         workflows.fan_out,
         workflows.chain,
+        staging.large_input,
         remote.over_tcp,
         remote.large_file,
         pools.on_slurm,
