@@ -1,4 +1,5 @@
-# Align paired-end reads lane by lane, merge each sample, and report on the samples that worked.
+# Align paired-end reads lane by lane, merge each sample, report on the samples that worked, and pack
+# up the reads.
 params:
   samples: {type: file, default: samples.csv, help: "A sheet of sample, lane, read1 and read2"}
   reference:
@@ -30,3 +31,14 @@ steps:
         samtools idxstats "$bam" |
           awk -v OFS='\t' -v name="$(basename "$bam" .bam)" '{m += $3; u += $4} END {print name, m, u}'
       done >> report.tsv
+  # A job's inputs are files of its own, so gzip may replace them and tar finds no links.
+  compress:
+    after: report
+    each: {sheet: "{samples}"}
+    inputs: ["{read1}", "{read2}"]
+    outputs: ["{read1}.gz", "{read2}.gz"]
+    run: gzip --fast --no-name {inputs}
+  archive:
+    inputs: [report.tsv, "reads/*.fq"]
+    outputs: [delivery.tar]
+    run: tar --sort=name --mtime=@0 --owner=0 --group=0 -cf {outputs} {inputs}
