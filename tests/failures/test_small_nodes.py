@@ -38,6 +38,28 @@ def test_a_job_moves_off_a_node_that_is_too_small_for_its_inputs(sf, cluster, sm
 
 
 @pytest.mark.one_ledger
+def test_a_job_moves_off_a_node_that_has_room_for_its_download_but_not_its_copy(
+    sf, cluster, small_agent
+):
+    write_input(sf, 12)
+    sf.detach(*CHECKSUM)
+    until(lambda: "off node small" in sf("history", "1/main/1").out)
+    cluster.agent("roomy")
+    sf("wait", 1)
+    until(lambda: free_megabytes(small_agent) > 15)
+    assert sf("history", "1/main/1").out.count("off node small") == 1
+
+
+@pytest.mark.one_ledger
+def test_a_node_empties_its_cache_for_a_job_that_fits_only_then(sf, small_agent):
+    largest = (int(free_megabytes(small_agent)) - 2) // 2  # It is downloaded, and then copied.
+    for megabytes in (4, largest):
+        write_input(sf, megabytes)
+        sf("run", *CHECKSUM)
+    assert "off node small" in sf("history", "2/main/1").out
+
+
+@pytest.mark.one_ledger
 def test_a_job_returns_to_its_only_node_once_there_is_room(sf, small_agent):
     write_input(sf, 4)
     fill(small_agent, leaving_bytes=3 << 20)

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from surefoot.node.agent import Agent
 from surefoot.node.conduit import Conduit, recover_ends
 from surefoot.node.files.chores import FileChores
-from surefoot.node.files.room import Room
 from surefoot.node.files.supply import Origin, Supply
 from surefoot.node.folder import NodeFolder
 from surefoot.node.keeper import protocol
@@ -33,8 +32,6 @@ class Relay:
         self._setup = setup
         self._dial = dial
         self._chores = FileChores(folder.path, setup, supply, origin)
-        self._room = Room(self._chores.custody, supply, has_origin=origin is not None)
-        self._chores.custody.refusal_for = self._room.refusal_for
         self._places = Places(
             folder.id,
             supply.objects.work_directory,
@@ -117,7 +114,7 @@ class Relay:
             capacity.resources,
             capacity.gpus,
         )
-        reporting = asyncio.create_task(self._room.keep_reporting(server.send))
+        reporting = asyncio.create_task(self._chores.room.keep_reporting(server.send))
         from_keeper = asyncio.create_task(self._hear_keeper(conduit, reader))
         from_server = asyncio.create_task(_hear_server(conduit, server))
         try:

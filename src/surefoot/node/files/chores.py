@@ -6,6 +6,7 @@ all that touches a user's file system, which may hang.
 """
 
 import asyncio
+import errno
 import logging
 import os
 import stat
@@ -21,6 +22,7 @@ from surefoot.node.files import collecting, staging
 from surefoot.node.files.custody import Custody, Errand, Held, Manifest, Refusal
 from surefoot.node.files.errands import NodeErrands, cause_of, will_pass
 from surefoot.node.files.manifests import Manifests
+from surefoot.node.files.room import Room
 from surefoot.node.files.saving import Saver
 from surefoot.node.files.supply import Origin, Supply
 from surefoot.node.files.workers import Inline, Workers
@@ -44,6 +46,8 @@ class FileChores:
         self.on_news: Callable[[], None] = lambda: None
         self.is_linked = False
         self.supply = supply
+        self.room = Room(self.custody, supply, has_origin=origin is not None)
+        self.custody.refusal_for = self._refusal_for
         self._origin = origin
         self._objects = objects = supply.objects
         self._images = Images(setup, objects.digests)
@@ -65,6 +69,8 @@ class FileChores:
         self._uncleared: list[tuple[Held, bool]] = []
         self._unsynced: dict[Held, link.Finished] = {}
         self._shortages: dict[Held, str] = {}
+        self._lacking: dict[Held, int] = {}
+        """The bytes to free for an attempt that did not fit, once its own files are unpinned."""
 
     @property
     def shortage(self) -> str | None:
@@ -112,6 +118,10 @@ class FileChores:
             raise
 
     def _on_staged(self, held: Held, outcome: Refusal | Exception | None) -> None:
+        if isinstance(outcome, OSError) and outcome.errno == errno.ENOSPC:
+            self.supply.note_present(held.manifest.inputs)
+            if no_room := self.room.refusal_after_full_disk(held):
+                outcome, self._lacking[held] = no_room, no_room.needed_bytes - no_room.free_bytes
         if not self._waits(held, outcome, self.custody.is_wanted(held), self._try_to_stage):
             if isinstance(outcome, Exception):
                 evidence = f"its directory could not be prepared: {cause_of(outcome)}"
@@ -223,13 +233,24 @@ class FileChores:
             for held, _ in many:
                 self._manifests.remove(held.manifest.attempt)
                 self.supply.unpin(held.manifest.inputs)
-            if evicted := self.supply.evict():
-                self._cleaner.run(lambda: list(map(copying.remove, evicted)), lambda _: None)
-                self.on_news()
+                if held in self._lacking:
+                    self._delete(self.supply.make_room(self._lacking.pop(held), ()))
+            self._delete(self.supply.evict())
 
         many, self._uncleared = self._uncleared, []
         if many:
             self._cleaner.run(work, on_done)
+
+    def _refusal_for(self, held: Held) -> link.NoRoom | None:
+        """The server offers the job again when it hears of the space that this frees."""
+        if refusal := self.room.refusal_for(held):
+            lacking_bytes = refusal.needed_bytes - refusal.free_bytes
+            self._delete(self.supply.make_room(lacking_bytes, held.manifest.inputs))
+        return refusal
+
+    def _delete(self, evicted: list[bytes]) -> None:
+        if evicted:
+            self._cleaner.run(lambda: list(map(copying.remove, evicted)), lambda _: self.on_news())
 
     def _unlink_stored(self, held: Held) -> None:
         """Take a large output's second name away before the next job wants to mount the object.

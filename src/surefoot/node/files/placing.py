@@ -167,7 +167,11 @@ class Placer:
 
     def _mount(self, file: File, target: bytes) -> None:
         source = self._source(file)
-        if file.in_place and shows_every_write(source):
+        try:
+            can_be_watched = file.in_place and shows_every_write(source)
+        except (FileNotFoundError, NotADirectoryError):
+            raise changed_since_submission(file, source) from None
+        if can_be_watched:
             self._shared.watched.append((file, from_bytes(source)))
         elif file.in_place or not self._objects.prepare_to_share(file, is_mounted=True):
             self.copy(file, target)

@@ -10,6 +10,7 @@ from surefoot.node.files.supply import Supply
 from surefoot.node.keeper.free_space import WORKING_ROOM_BYTES, free_space
 from surefoot.spec.files import File
 from surefoot.wire import link
+from surefoot.wire.states import Placement
 
 _BLOCK_BYTES = 4096
 _MEASURE_EVERY_SECONDS = 1.0
@@ -44,6 +45,24 @@ class Room:
                 return link.NoRoom(held.manifest.attempt, needed_bytes, spare_bytes)
         self._admitted[held] = most_bytes
         return None
+
+    def refusal_after_full_disk(self, held: Held) -> link.NoRoom | None:
+        """Only trying shows whether copies need room, since a reflink takes none."""
+        manifest = held.manifest
+        is_copied = (None, Placement.COPY)
+        copies = [
+            file
+            for file in (*manifest.inputs, *held.preparation.restored)
+            if not file.path.startswith("/") and manifest.placements.get(file.path) in is_copied
+        ]
+        copied_bytes, free_bytes = sum(map(_bytes_on_disk, copies)), self._free_bytes()
+        if not copied_bytes or copied_bytes + WORKING_ROOM_BYTES <= free_bytes:
+            return None
+        # The downloads count too: the cache may drop them, and the job must not then come back.
+        downloaded_bytes = sum(map(_bytes_on_disk, self._downloads(held)))
+        needed_bytes = downloaded_bytes + copied_bytes + WORKING_ROOM_BYTES
+        self._reported_bytes = free_bytes
+        return link.NoRoom(manifest.attempt, needed_bytes, free_bytes)
 
     async def keep_reporting(self, send: Callable[[link.FromAgent], None]) -> None:
         """Run for the life of a link. After a refusal, the server waits to hear of more room."""

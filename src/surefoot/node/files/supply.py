@@ -102,14 +102,31 @@ class Supply:
                     self._news.added += [file.digest] * (file.size >= LARGE_BYTES)
                 self._sizes.move_to_end(digest)
 
+    def note_present(self, files: Iterable[File]) -> None:
+        """Count what a failed staging has downloaded, so that it can be evicted."""
+        self.note(f for f in files if os.path.exists(self.objects.path_of(self.real(f))))
+
     def evict(self) -> list[bytes]:
         """Return the files to delete. That can be slow, so here they are only moved."""
-        if not self._is_cache or self._bytes <= self._limit_bytes:
+        is_over = self._is_cache and self._bytes > self._limit_bytes
+        return self._shrink_to(self._limit_bytes, self._unused()) if is_over else []
+
+    def make_room(self, lacking_bytes: int, wanted: Iterable[File]) -> list[bytes]:
+        """Evict for a job that does not fit, but only if that will be enough for it."""
+        kept = set(map(self.real, wanted))
+        unused = [digest for digest in self._unused() if digest not in kept]
+        if sum(self._sizes[digest] for digest in unused) < lacking_bytes:
             return []
+        return self._shrink_to(self._bytes - lacking_bytes - len(unused) * _BYTES_PER_FILE, unused)
+
+    def _unused(self) -> list[str]:
         pinned = {self.real_digests.get(digest, digest) for digest in self._pins}
+        return [digest for digest in self._sizes if digest not in pinned]
+
+    def _shrink_to(self, most_bytes: int, unused: list[str]) -> list[bytes]:
         doomed = []
-        for digest in [digest for digest in self._sizes if digest not in pinned]:
-            if self._bytes <= self._limit_bytes:
+        for digest in unused:
+            if self._bytes <= most_bytes:
                 break
             self._bytes -= (size := self._sizes.pop(digest)) + _BYTES_PER_FILE
             self._news.dropped += [digest] * (size >= LARGE_BYTES)

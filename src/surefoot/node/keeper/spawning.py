@@ -136,6 +136,8 @@ def _launch(
         return pid
     os.waitpid(pid, 0)
     code, unmounted = said[0], said[1:]
+    if unmounted and code == errno.ENOENT:
+        raise CannotStart("input_changed", f"the input {_shown(unmounted)} has gone")
     if unmounted and code not in _SHORTAGES:
         evidence = (
             f"cannot mount the input {_shown(unmounted)}: {os.strerror(code)}; "
