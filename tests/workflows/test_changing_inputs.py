@@ -50,7 +50,7 @@ def test_a_change_that_is_undone_is_seen(sf, flags):
         assert (flags, sf.read("o")) == (("--max-copy", "1M"), "a")
     else:
         assert sf.job().reason == "input_changed"
-        assert "its content is now as before" in sf("why", "1/main/1").out
+        assert "Its content is now as before" in sf("why", "1/main/1").out
 
 
 def test_a_copy_is_the_jobs_own_whatever_happens_to_the_original(sf):
@@ -151,3 +151,19 @@ def test_retry_says_which_inputs_have_changed_since_submission(sf, monkeypatch):
     sf("wait", 1, code=1)
     sf.flow(text)
     assert sf.words("o") == ["good"]
+
+
+def test_retry_says_that_a_step_with_no_outputs_will_read_a_newer_batchs_file(sf):
+    text = """
+        params: {v: old}
+        steps:
+          make: {outputs: [made], run: "echo {v} > made"}
+          deliver: {inputs: [made], run: "test -e go"}
+    """
+    sf.flow(text, code=1)
+    assert sf("retry", 1).err == ""
+    sf("wait", 1, code=1)
+    sf.flow(text, "-p", "v=new", code=1)
+    said = sf("retry", 1).err
+    assert 'the input "made" has changed' in said
+    assert "will read the new version" in said

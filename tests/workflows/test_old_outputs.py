@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from tests.support.harness import gate, until
+
 pytestmark = pytest.mark.one_ledger
 MAKE = """
     params: {n: 3}
@@ -90,3 +92,18 @@ def test_a_sheet_that_a_late_step_has_made_is_refused_too(sf):
     """
     sf.flow(text)
     assert "which is an output of list" in sf.flow(text.replace("mine", "s"), code=2).err
+
+
+def test_old_outputs_in_a_renamed_directory_are_warned_of(sf):
+    gathered(sf)
+    (sf.work / "n").rename(sf.work / "m")
+    said = sf.flow((MAKE + GATHER).replace("n/", "m/").replace("find n", "find m"), "-p", "n=2").err
+    assert 'gets "m/3" as a file of yours' in said
+
+
+def test_what_a_live_batch_is_publishing_does_not_keep_the_same_work_from_attaching(sf):
+    text = MAKE.replace("echo {i}", f"[ {{i}} = 1 ] || {gate()}; echo {{i}}") + GATHER
+    sf.flow(text, "--detach")
+    until((sf.work / "n/1").exists)
+    sf.write("n/.surefoot-123", "a draft")
+    assert sf.flow(text, "--detach").out == "1\n"

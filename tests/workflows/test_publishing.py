@@ -14,6 +14,7 @@ from surefoot.spec.files import File, OutputPath
 from surefoot.store.objects import Objects
 from surefoot.wire.link import Ended, Publication
 from surefoot.wire.states import Reason
+from tests.support.harness import NOTE, gate
 
 DIRECTORY = """
     params: {v: one}
@@ -173,3 +174,20 @@ def test_an_index_is_never_older_than_its_data(sf, mode):
     assert check("-p", "v=2", "-p", "look=3") > first  # The same data again: the index is cached.
     sf.touch("source")
     check("-p", "v=2", "-p", "look=4")
+
+
+def test_a_project_that_has_been_moved_is_not_made_again_at_its_old_place(sf):
+    (old := sf.work / "old").mkdir()
+    flags = ("--output", "o", "--shell", f"{NOTE}; {gate()}; echo made > o")
+    sf("run", "--detach", *flags, cwd=old)
+    new = old.rename(sf.work / "new")
+    sf.touch()
+    assert "has been moved or deleted" in sf("wait", 1, code=1).err
+    sf("run", *flags, cwd=new)
+    assert (sf.read("new/o"), sf.ran(), old.exists()) == ("made\n", ["main/1"], False)
+
+
+def test_a_date_that_a_job_has_set_in_the_past_is_kept(sf):
+    sf.write("in", "")
+    sf("run", "--input", "in", "--output", "o", "--shell", "touch -d @1000000000 o")
+    assert (sf.work / "o").stat().st_mtime == 1_000_000_000

@@ -227,7 +227,7 @@ class User:
     "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 5))]
 )
 def test_outputs_equal_those_made_by_hand_and_nothing_of_the_users_is_lost(sf, seed):
-    user = User(sf, seed + int(os.environ.get("FIRST_SEED", 0)))
+    user = User(sf, seed)
     user.run_and_compare()
     for _ in range(5):
         for _ in range(3):

@@ -30,9 +30,12 @@ def run_again(client: Client, action: Action, address: str) -> Steered:
         submitted = list(files.submitted_inputs(steered.status.address))
     if steered.changed:
         digests = Digests(client.home.digests)
-        changed = dict.fromkeys(path for each in submitted for path in _changes(each, digests))
-        if changed:
-            steered.warnings.insert(0, _warning(list(changed), steered.status.id))
+        changed: dict[bool, dict[str, None]] = {False: {}, True: {}}
+        for each in submitted:
+            changed[each.is_read_in_project] |= dict.fromkeys(_changes(each, digests))
+        for is_read_in_project, paths in changed.items():
+            if paths:
+                steered.warnings.append(_warning([*paths], steered.status.id, is_read_in_project))
     return steered
 
 
@@ -51,11 +54,17 @@ def _changes(submitted: SubmittedInput, digests: Digests) -> Iterator[str]:
             yield from (path for path, _ in listed if path not in known)
 
 
-def _warning(changed: list[str], batch: int) -> str:
+def _warning(changed: list[str], batch: int, is_read_in_project: bool) -> str:
     names = ", ".join(quoted(path, 200) for path in changed[:_NAMED])
     if len(changed) > _NAMED:
         names += f" and {len(changed) - _NAMED:,} more"
     subject = f"the input {names} has" if len(changed) == 1 else f"the inputs {names} have"
+    if is_read_in_project:
+        return (
+            f"{subject} changed since batch {batch} was submitted or made it. A step with no "
+            "outputs runs in the project, so its jobs will read the new version. For the old one, "
+            f"cancel batch {batch} and submit the work again as it was."
+        )
     return (
         f"{subject} changed since batch {batch} was submitted, and its jobs will not get the new "
         "version. To use that, submit the work again with surefoot run: jobs whose inputs are "

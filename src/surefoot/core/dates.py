@@ -39,6 +39,9 @@ def dated(files: list[File], result: int, not_before_ns: int) -> list[File]:
     own = [file.modified_ns or result * 1000 if file.digest else 0 for file in files]
     moved, next_free = {0: 0}, not_before_ns
     for date in sorted(set(own) - {0}):
+        if date < result * 1000 - _MAX_CLOCK_ERROR_NS:
+            moved[date] = date  # The job chose this date, as `tar -x` does.
+            continue
         moved[date] = max(date, next_free)
         next_free = moved[date] + 1
     return [

@@ -2,10 +2,14 @@
 
 import errno
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 
 from surefoot.spec.text import from_bytes, to_bytes
+
+# Publishing makes these beside an output for a moment.
+_DRAFT = re.compile(rb"\.surefoot-\d+(-\d+-old)?")
 
 
 def walk_input(
@@ -23,10 +27,13 @@ def walk_input(
             status = os.stat(whole)
             names = os.listdir(whole) if stat.S_ISDIR(status.st_mode) else []
         except OSError as error:
-            raise OSError(error.errno, error.strerror, path) from None
+            is_broken = error.errno == errno.ENOENT and os.path.islink(whole)
+            cause = "it is a broken symlink" if is_broken else error.strerror
+            raise OSError(error.errno, cause, path) from None
         identity = status.st_dev, status.st_ino
         if identity in above:
             raise OSError(errno.ELOOP, "it is a symlink loop", path)
         yield path, status
+        names = [name for name in names if not _DRAFT.fullmatch(name)]
         inside = (f"{path}/{from_bytes(name)}" for name in sorted(names, reverse=True))
         todo += ((each, (*above, identity)) for each in inside if not is_left_out(each))

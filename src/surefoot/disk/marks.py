@@ -20,15 +20,17 @@ class Marks:
     def __init__(self, root: str) -> None:
         self._folder = to_bytes(os.path.join(root, KEPT_FOLDER, "published"))
 
-    def exist(self) -> bool:
-        return os.path.isdir(self._folder)
+    def exist_for(self, path: str) -> bool:
+        """Say whether anything was ever marked under the top-level name that `path` starts with."""
+        return self.has(_top_of(path))
 
     def has(self, file: File) -> bool:
         return os.path.exists(self._path(file))
 
     def add(self, files: Iterable[File], umask: int) -> list[bytes]:
         """Return the directories that must be synced."""
-        new = [file for file in files if not self.has(file)]
+        wanted = {each for file in files for each in (file, _top_of(file.path))}
+        new = [file for file in wanted if not self.has(file)]
         if not new:
             return []
         made = copying.make_folders(self._folder, umask)
@@ -44,3 +46,7 @@ class Marks:
     def _path(self, file: File) -> bytes:
         name = sha256(to_bytes(f"{file.path}\0{file.digest}")).hexdigest()[:32]
         return b"%s/%s" % (self._folder, name.encode())
+
+
+def _top_of(path: str) -> File:
+    return File(path.partition("/")[0], "top")

@@ -75,6 +75,12 @@ class _Publisher:
         self.outcome.damaged = [file for file in wanted if not self._source.holds(file.digest)]
         if self.outcome.damaged:
             return
+        if publication.is_to_project and not os.path.isdir(self._root):
+            self.outcome.error = (
+                f"the project {quoted(publication.root, 300)} has been moved or deleted. Run the "
+                "same work again from its new place, which takes this result from the cache"
+            )
+            return
         listing, output = Listing(files), publication.outputs[0] if publication.outputs else ""
         try:
             if publication.is_marked:

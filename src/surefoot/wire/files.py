@@ -77,6 +77,8 @@ class SubmittedInput(msgspec.Struct):
     """One file, or a directory and what it held."""
     is_whole: bool
     """No outputs lie among them, so any other file there is new."""
+    is_read_in_project: bool = False
+    """Its step declares no outputs, so its jobs read whatever the project now has at this path."""
 
 
 class InputsPage(msgspec.Struct):

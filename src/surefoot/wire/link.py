@@ -341,6 +341,8 @@ class Publication(msgspec.Struct, array_like=True, gc=False):
     """The digests that `gc` has taken, each with True if the project can do without it."""
     is_marked: bool = False
     """A step reads these outputs in one directory with the user's files, so they get marks."""
+    is_to_project: bool = False
+    """The root is the project, so it is not made again if it has gone."""
 
     def may_lack(self, file: File) -> bool:
         return self.dropped.get(file.digest, False)

@@ -190,7 +190,7 @@ NOTES_IN_WORDS = {
         "Perhaps incomplete: a process that outlived its job was killed while writing. To let it "
         'finish, end the script with "wait"'
     ),
-    "replaced": "Replaced, with no record that Surefoot wrote them so. The old bytes are safe",
+    "replaced": "Moved aside, because the store has no record or copy of what was there",
     "replaced_newer": "Replaced, though a newer batch had published them. The newer bytes are safe",
     "restored": "Put back from the store",
     "recomputed": "Made again, because the store's copy was dropped, missing or damaged",

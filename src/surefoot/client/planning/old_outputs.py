@@ -98,19 +98,22 @@ class OldOutputs:
                 f"{planned.subject} does not get {_listed(strange)} as a part of "
                 f"{quoted(fixed.path, 300)}: an earlier run made that, and this workflow does not."
             )
-        if not self._marks.exist() and fixed.path in self._published_directories:
+        if not self._marks.exist_for(fixed.path) and fixed.path in self._published_directories:
             alike = [file.path for file in own if file.digest and self._maker_of(file.path)]
             if alike:
                 self.warnings.append(
                     f"{planned.subject} gets {_listed(alike)} as a file of yours, since nothing "
                     f"shows that Surefoot made it. If it is an old output of "
-                    f"{self._maker_of(alike[0])}, delete it."
+                    f"step {quoted(self._maker_of(alike[0]) or '')}, delete it."
                 )
         # A directory that held only old outputs goes with them.
         emptied = _directories_above(old) - _directories_above(
             file.path for file in own if file.digest
         )
-        return [file for file in own if file.path not in emptied or file.path == fixed.path]
+        own = [file for file in own if file.path not in emptied or file.path == fixed.path]
+        # A directory that the batch's own outputs have made must not make this different work.
+        is_only_the_directory = fixed.is_unsure and len(own) == 1 and not own[0].digest
+        return [] if is_only_the_directory else own
 
     def _is_old(self, file: File) -> bool:
         if self._marks.has(file):

@@ -84,7 +84,8 @@ def _mount_hints(shared: SharedInputs, stderr_end: bytes) -> Iterator[str]:
         named = (path for path in shared.read_only if to_bytes(path) in stderr_end)
         yield (
             f"the input {quoted(next(named, shared.read_only[0]), 300)} was a read-only mount. For "
-            "a file of the job's own, give it stage: copy; for no mount at all, stage: link"
+            "a file of the job's own, declare it by a relative path with stage: copy. With stage: "
+            "link there is no mount, but the job can then overwrite or delete your original"
         )
 
 

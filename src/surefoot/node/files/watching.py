@@ -26,7 +26,7 @@ class InputChanged(Exception):
 def changed_since_submission(file: File, source: bytes) -> InputChanged:
     if os.path.exists(source):
         return InputChanged(file.path, "has changed since it was submitted")
-    return InputChanged(file.path, "has gone, or is not on this node")
+    return InputChanged(file.path, f"has gone: this node has no {quoted(from_bytes(source), 300)}")
 
 
 def shows_every_write(path: bytes) -> bool:
@@ -65,7 +65,9 @@ class Watcher:
         for path, version in self._versions().items():
             if versions.get(path, version) != version:
                 raise InputChanged(
-                    path, "was modified while the job ran, though its content is now as before"
+                    path,
+                    "was written to, or got a new mode or hard link, while the job ran. "
+                    "Its content is now as before",
                 )
 
     def _settle(self) -> None:

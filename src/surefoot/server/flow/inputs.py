@@ -162,6 +162,9 @@ class Resolver:
                 every.unasked.append(IMAGE + spec.image)
         return job
 
+    def files_of(self, stored: StoredStep, wanted: Wanted) -> list[File]:
+        return self._find(stored, stored.spec.inputs[wanted.entry], wanted, False).every_file()
+
     def _finding(self, stored: StoredStep, target: str) -> list[File] | None:
         row = self._database.one("finding", batch=stored.batch, target=to_bytes(target))
         return codec.decode(row["answer"], list[File]) if row else None

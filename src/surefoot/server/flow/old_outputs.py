@@ -7,7 +7,7 @@ from surefoot.ledger.database import Row
 from surefoot.ledger.inserting import output_key
 from surefoot.ledger.reading import Reader
 from surefoot.spec import paths
-from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.spec.text import counted, from_bytes, quoted, to_bytes
 from surefoot.wire.files import FilesInProject, OldOutput
 
 
@@ -46,7 +46,11 @@ def of_newer_batches(reader: Reader, batch: int) -> list[str]:
     if not row:
         return []
     path = quoted(from_bytes(row["path"][row["root"] :]), 300)
-    others = f" The same goes for {row['count'] - 1:,} more." if row["count"] > 1 else ""
+    others = (
+        f" It will also replace {counted(row['count'] - 1, 'other output')}."
+        if row["count"] > 1
+        else ""
+    )
     return [
         f"batch {row['batch']} is newer, and has published {path}. Batch {batch} will replace "
         f"that, and keep the newer bytes under {paths.KEPT_FOLDER}/replaced.{others}"

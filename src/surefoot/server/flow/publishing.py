@@ -120,6 +120,7 @@ class Publishing:
                     context.publish.mode == "link",
                     context.umask,
                     is_marked=context.marks(outputs),
+                    is_to_project=context.publish.to is None,
                 )
             )
             if sent.was_cached:

@@ -1,4 +1,4 @@
-"""List the user's files that a batch fixed at submission, so that a client can look for changes."""
+"""List the files that a batch's steps were to read, so that a client can look for changes."""
 
 from collections.abc import Iterator
 
@@ -7,9 +7,9 @@ from surefoot.ledger.inserting import output_key
 from surefoot.ledger.reading import Reader
 from surefoot.ledger.scopes import Scope
 from surefoot.ledger.specs import StoredStep
-from surefoot.spec.batch import CANDIDATES
-from surefoot.spec.files import Fixed, Made, Reference
-from surefoot.spec.text import quoted
+from surefoot.server.flow.inputs import Resolver
+from surefoot.spec.files import Fixed, Made, Reference, Wanted
+from surefoot.spec.text import from_bytes, quoted
 from surefoot.wire import codec
 from surefoot.wire.files import InputsPage, SubmittedInput
 
@@ -20,20 +20,24 @@ def page(reader: Reader, scope: Scope, cursor: str) -> InputsPage:
     """Steps whose jobs have all succeeded are passed over."""
     first, entry, text = _parsed(cursor)
     found: list[SubmittedInput] = []
-    room = _PATHS_PER_PAGE
+    room, resolver = _PATHS_PER_PAGE, Resolver(reader)
     for index, part in enumerate(scope.parts[first:], first):
         if index > first:
-            entry, text = CANDIDATES, b""
+            entry, text = 0, b""
         if part.step["succeeded"] == part.step["total"]:
             continue
         stored = reader.specs.step(part.step["id"])
-        if not stored.spec.inputs or not stored.context.is_private(stored.spec):
-            continue  # A job that runs in the project reads the files as they are.
+        if not stored.spec.inputs:
+            continue
         rows = reader.database.all(
             "inputs_after", step=stored.id, entry=entry, text=text, limit=room
         )
         for row in rows:
-            found += _user_files(reader, stored, codec.decode(row["refs"], list[Reference]))
+            if stored.context.is_private(stored.spec):
+                found += _user_files(reader, stored, codec.decode(row["refs"], list[Reference]))
+            elif files := resolver.files_of(stored, Wanted(row["entry"], from_bytes(row["text"]))):
+                # It reads other jobs' outputs from the project too, where a newer batch's may be.
+                found.append(SubmittedInput(stored.context.directory, files, False, True))
         if not (room := room - len(rows)):
             return InputsPage(found, f"{index}.{rows[-1]['entry']}.{rows[-1]['text'].hex()}")
     return InputsPage(found, None)
@@ -41,7 +45,7 @@ def page(reader: Reader, scope: Scope, cursor: str) -> InputsPage:
 
 def _parsed(cursor: str) -> tuple[int, int, bytes]:
     if not cursor:
-        return 0, CANDIDATES, b""
+        return 0, 0, b""
     try:
         index, entry, text = cursor.split(".")
         return max(int(index), 0), min(max(int(entry), 0), 1 << 53), bytes.fromhex(text)

@@ -35,8 +35,11 @@ def _sentence(text: str) -> str:
 
 async def _about_inputs(visit: Visit, done: Steered) -> list[str]:
     """The server does not read users' files, so it cannot say whether they have changed."""
-    if not (await visit.api.get(f"inputs/{done.status.address}", InputsPage)).inputs:
+    page = await visit.api.get(f"inputs/{done.status.address}", InputsPage)
+    if not page.inputs:
         return []
+    if any(each.is_read_in_project for each in page.inputs):
+        return ["A step with no outputs reads the project as it is now, and other steps do not."]
     return ["They read their inputs as those were submitted. To use changed ones, submit again."]
 
 
