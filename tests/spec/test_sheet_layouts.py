@@ -1,6 +1,9 @@
 """Sheets as people keep them: with comments, sections, no header, stray spaces and gaps."""
 
+import bz2
+import gzip
 import io
+import lzma
 
 import openpyxl
 import pytest
@@ -9,6 +12,7 @@ from surefoot.errors import BadInput
 from surefoot.spec.placeholders import names_in
 from surefoot.spec.sheet_options import parse_options
 from surefoot.spec.sheets import read_sheet
+from surefoot.spec.sources import read_lines
 
 BOTH = "{plate} {dye}"
 ROWS = [["p1", "red"], ["p2", "blue"]]
@@ -231,6 +235,54 @@ def test_rows_that_were_sorted_above_the_header_are_reported(read):
 def test_the_header_of_a_second_sheet_that_was_appended_gets_no_job(read, again):
     text = f"plate,dye,note\np1,red,\n{again}\np2,blue\n"
     assert "row 3 repeats the header of row 1" in refusal(read, text)
+
+
+@pytest.mark.parametrize("header", ["plate,dye", '"plate","dye"'])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_does_not_hide_a_second_header(read, header, encoding):
+    data = f"{header}\np1,red\n".encode(encoding)
+    assert "row 3 repeats the header of row 1" in refusal(read, data * 2)
+
+
+def test_the_byte_order_mark_of_an_appended_file_is_not_part_of_a_value(read):
+    assert read("\ufeffp1,red\n\ufeffp2,blue\n\ufeff", "{1} {2}", header="none").rows == ROWS
+    assert read('\ufeff{"plate": "p1"}\n' * 2, "{plate}").rows == [["p1"], ["p1"]]
+
+
+@pytest.mark.parametrize(
+    ("first", "again"),
+    [("plate,dye", "Dye,Plate"), ("plate,dye,note", "dye,plate"), ("#plate,dye", "#dye,plate")],
+)
+def test_a_second_header_in_another_order_is_refused(read, first, again):
+    message = refusal(read, f"{first}\np1,red\n{again}\nblue,p2\n")
+    assert "repeats the header of row 1, with its columns in another order" in message
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ('plate\tdye\np1\tred\np2\t"\np3\t"\np4\tok\n', "3 to 4"),
+        ('plate,dye\r\np1,"5 inch\r\np2,red\r\np3,7 inch"\r\n', "2 to 4"),
+        ('plate,dye\np1,"two\nlines"\n\n"p2,a\np3",b\np4,"\np5,"\n', "5 to 6, 7 to 8"),
+        ('plate,"dye\np1,red"\np2,blue\n', "1 to 2"),
+        ('plate\n"p1\np2"\n', "2 to 3"),
+    ],
+)
+def test_rows_that_stray_quotes_joined_are_reported_by_line(read, text, lines):
+    (warning,) = read(text, "{plate}").warnings
+    assert f"lines {lines}: these look like separate rows" in warning
+
+
+def test_a_note_of_several_lines_gets_no_warning(read):
+    text = 'plate,note,dye\np1,"late, wet\nand cold",red\n"p\n2",,"a\n\nb"\n'
+    assert read(text).warnings == []
+
+
+@pytest.mark.parametrize(("program", "module"), [("gzip", gzip), ("bzip2", bz2), ("xz", lzma)])
+def test_a_compressed_sheet_or_list_is_said_to_be_compressed(read, program, module):
+    data = module.compress(b"plate,dye\np1,red\n")
+    assert f"s.csv is {program}-compressed" in refusal(read, data)
+    assert f"s.csv is {program}-compressed" in refusal(read_lines, "s.csv")
 
 
 def test_a_lone_value_that_equals_the_header_is_pointed_out(read):

@@ -94,7 +94,7 @@ def test_one_column_keeps_the_separators_in_its_cells(read):
 
 
 def test_values_that_look_like_a_header_stay_values(read):
-    assert read("sample,reads\nreads,sample\n").rows == [["reads", "sample"]]
+    assert read("sample,reads\nreads,a\nreads,reads\n").rows == [["reads", "a"], ["reads", "reads"]]
 
 
 @pytest.mark.parametrize(

@@ -62,18 +62,26 @@ def looks_like_data(header: Record, body: list[Record]) -> bool:
     return has_number and any(shape(record) == shape(header) for record in top_of(body))
 
 
-def repeats_of(header: Record, body: list[Record]) -> Iterator[Record]:
-    """Find rows that hold only the header's names, as where two sheets were joined."""
+def repeats_of(header: Record, rows: list[Record]) -> Iterator[Record]:
+    """Find rows that hold only the header's names, in any order, as where sheets were joined."""
     names = [column_name(cell) for cell in header.cells]
     at = next(at for at, name in enumerate(names) if name)
-    spellings = {header.cells[at].lower(), header.cells[at].lower().lstrip("# "), names[at]}
-    for record in body:
+    written = [cell.lower() for cell in header.cells]
+    spellings = {*names, *written, *(cell.lstrip("# ") for cell in written)}
+    for record in rows:
         cells = record.cells
         # `column_name` is slow, so nearly all rows are ruled out without it.
-        if len(cells) > at and cells[at].lower() in spellings:
-            pairs = zip(cells[: record.width()], names, strict=False)
-            if all(column_name(cell) == name for cell, name in pairs):
+        if len(cells) > at and cells[at] and cells[at].lower().lstrip("# ") in spellings:
+            found = [column_name(cell) for cell in cells if cell.strip()]
+            are_names = set(found) <= set(names) and len(set(found)) == len(found)
+            if are_names and (len(list(filter(None, found))) > 1 or found == [names[at]]):
                 yield record
+
+
+def is_reordered(header: Record, repeat: Record) -> bool:
+    """Say whether a repeat of the header has any name in another column."""
+    pairs = zip(repeat.cells, header.cells, strict=False)
+    return any(cell.strip() and column_name(cell) != column_name(name) for cell, name in pairs)
 
 
 def _commented_header(top: list[Record], wanted: Collection[str], origin: str) -> Record | None:

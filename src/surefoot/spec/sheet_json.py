@@ -11,7 +11,8 @@ from surefoot.spec.sheet_records import Record, column_name
 from surefoot.spec.text import quoted
 
 # No JSON value starts with #, so between values it can only start a comment.
-_GAP = re.compile(r"\s*(?:#[^\r\n]*\s*)*")
+# A byte order mark stands between values where two files were joined.
+_GAP = re.compile(r"[\s\ufeff]*(?:#[^\r\n]*[\s\ufeff]*)*")
 _FIRST_OBJECT = re.compile(r'(\[\s*)?\{\s*"')
 
 

@@ -15,6 +15,8 @@ class Record(NamedTuple):
     """As a spreadsheet would count it: from 1, with blank rows and comments included."""
     cells: list[str]
     is_comment: bool = False
+    joined_lines: range | None = None
+    """The lines of the file that it spans, if quotes joined them and they look like rows."""
 
     def filled(self) -> int:
         return sum(1 for cell in self.cells if cell.strip())

@@ -12,6 +12,7 @@ from surefoot.spec.sheet_records import Reading, Record
 DELIMITERS = ",\t;|"
 _CHARACTERS_TO_JUDGE = 1 << 16
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
+_LINE_BREAK = re.compile(r"\r\n?|\n")
 
 
 def split_text(text: str, origin: str, options: SheetOptions, prefers_tabs: bool) -> list[Reading]:
@@ -64,14 +65,23 @@ def _simply_quoted(line: str, delimiter: str) -> list[str] | None:
     return cells if line.count('"') == 2 * len(cells) else None
 
 
+def _look_like_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Say whether two or more lines of one row would each fill a row, were the quotes ignored."""
+    separator = None if delimiter == " " else delimiter
+    return sum(1 for line in lines if line.strip() and len(line.split(separator)) >= width) > 1
+
+
 def _split(text: str, delimiter: str, comment: str | None, origin: str) -> Reading:
     row_pattern, cell_pattern = _patterns(delimiter)
     records: list[Record] = []
     # A leading delimiter is an empty first cell, except where spaces line the columns up.
     indents = " " + "\t\xa0".replace(delimiter, "")
-    position = number = 0
+    position = number = breaks_in_cells = 0
     while position < len(text):
         number += 1
+        joined_lines = None
+        if text[position] == "\ufeff":  # The byte order mark of a file that was appended.
+            position += 1
         found = _LINE.match(text, position)
         assert found
         line = found[1]
@@ -84,6 +94,12 @@ def _split(text: str, delimiter: str, comment: str | None, origin: str) -> Readi
             # The last match is the empty one at the end of the text.
             pairs = cell_pattern.findall(row[1] + delimiter)[:-1]
             cells = [inside.replace('""', '"') or bare.rstrip() for inside, bare in pairs]
+            if len(row[1]) > len(line):
+                lines = _LINE_BREAK.split(row[1])
+                if _look_like_rows(lines, delimiter, len(cells)):
+                    first = number + breaks_in_cells
+                    joined_lines = range(first, first + len(lines))
+                breaks_in_cells += len(lines) - 1
         elif is_plain or is_comment:  # A comment is prose, so its quotes need not be in pairs.
             cells = [cell.strip() for cell in line.split(delimiter)]
         else:
@@ -94,5 +110,5 @@ def _split(text: str, delimiter: str, comment: str | None, origin: str) -> Readi
             return Reading(records, delimiter, error)
         position = found.end()
         if any(map(str.strip, cells)):
-            records.append(Record(number, cells, is_comment))
+            records.append(Record(number, cells, is_comment, joined_lines))
     return Reading(records, delimiter)

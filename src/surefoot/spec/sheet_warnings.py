@@ -7,6 +7,7 @@ from surefoot.spec.sheet_options import SheetOptions, setting
 from surefoot.spec.sheet_records import Record
 from surefoot.spec.text import quoted
 
+_SPANS_NAMED = 5
 _NAMES_OF_ENCODINGS = {
     "cp1252": "Windows-1252",
     "utf_16_le": "UTF-16-LE",
@@ -72,6 +73,20 @@ def possible_headers(repeats: list[Record], origin: str) -> Iterator[str]:
         yield (
             f"{origin}, {_listed(repeats)}: the same as the header, but it gets a job. If two "
             "sheets were joined there, remove the row."
+        )
+
+
+def possible_stray_quotes(records: Iterable[Record], origin: str) -> Iterator[str]:
+    """Warn where two quotes that were meant as text, as in 5", may have joined several rows."""
+    spans = [lines for record in records if (lines := record.joined_lines)]
+    if spans:
+        places = ", ".join(f"{lines[0]} to {lines[-1]}" for lines in spans[:_SPANS_NAMED])
+        if len(spans) > _SPANS_NAMED:
+            places += f" and {len(spans) - _SPANS_NAMED:,} more places"
+        yield (
+            f"{origin}, lines {places}: these look like separate rows, but a pair of quotes joins "
+            "them into one row. If a quote is part of a value, double it and put the value in "
+            'quotes, as in """5 inch".'
         )
 
 

@@ -11,9 +11,15 @@ from itertools import chain
 
 from surefoot.errors import BadInput
 from surefoot.spec import sheet_numbers, sheet_warnings
-from surefoot.spec.decoding import GUESSED, UNICODE, Decoded, decode
+from surefoot.spec.decoding import GUESSED, UNICODE, Decoded, decode, refuse_compressed
 from surefoot.spec.sheet_delimiters import best_reading
-from surefoot.spec.sheet_headers import find_header, looks_like_data, only_comments, repeats_of
+from surefoot.spec.sheet_headers import (
+    find_header,
+    is_reordered,
+    looks_like_data,
+    only_comments,
+    repeats_of,
+)
 from surefoot.spec.sheet_json import is_json, read_json
 from surefoot.spec.sheet_options import SheetOptions, setting
 from surefoot.spec.sheet_records import Record, column_name
@@ -83,6 +89,7 @@ class _Reader:
             return records
         if data.startswith(b"\xd0\xcf\x11\xe0"):
             raise BadInput(f"{origin} is an old or encrypted Excel file. Save it as xlsx or CSV.")
+        refuse_compressed(data, origin)
         text, encoding = self._decode(data)
         del data  # It may be a gigabyte.
         if options.encoding is None and encoding in GUESSED:
@@ -139,8 +146,10 @@ class _Reader:
         comments = [record for record in records if record.is_comment]
         self._warnings += sheet_warnings.skipped_comments(comments, width, options, origin)
         self._warnings += sheet_warnings.possible_notes(body, len(names), origin)
+        table = chain([header], records) if header else records
+        self._warnings += sheet_warnings.possible_stray_quotes(table, origin)
         if header:
-            self._check_repeats(header, body)
+            self._check_repeats(header, records)
         self._check_rows(header, names, body)
         return self._rows(names, body)
 
@@ -192,15 +201,26 @@ class _Reader:
         self._warnings += sheet_numbers.check_without_header(self._texts, width, self._origin)
         return {at: str(at + 1) for at in range(width)}
 
-    def _check_repeats(self, header: Record, body: list[Record]) -> None:
-        repeats = list(repeats_of(header, body))
-        for record in repeats:
+    def _check_repeats(self, header: Record, below: list[Record]) -> None:
+        # If this header starts as a comment does, so may that of a sheet that was appended.
+        rows = [record for record in below if header.is_comment or not record.is_comment]
+        repeats = []
+        for record in repeats_of(header, rows):
+            if is_reordered(header, record):
+                raise BadInput(
+                    f"{self._origin}, row {record.number} {record.shown()} repeats the header of "
+                    f"row {header.number}, with its columns in another order. Put the cells below "
+                    f"it in the order of row {header.number}, and remove row {record.number}."
+                )
+            if record.is_comment:
+                continue
             # One cell alone may be a value that happens to be the name of its column.
             if record.filled() > 1:
                 raise BadInput(
                     f"{self._origin}, row {record.number} repeats the header of row "
                     f"{header.number}. Remove one of them."
                 )
+            repeats.append(record)
         self._warnings += sheet_warnings.possible_headers(repeats, self._origin)
 
     def _check_rows(self, header: Record | None, names: dict[int, str], body: list[Record]) -> None:

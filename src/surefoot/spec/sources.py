@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec import paths
-from surefoot.spec.decoding import decode
+from surefoot.spec.decoding import decode, refuse_compressed
 from surefoot.spec.limits import MAX_SUBMISSION_BYTES
 from surefoot.spec.text import from_bytes, from_system, printable, quoted
 from surefoot.spec.units import format_bytes
@@ -82,6 +82,7 @@ def read_commands(path: str, null: bool = False) -> Rows:
 
 def _read_list(path: str, null: bool, column: str, skipped: str) -> Rows:
     data, origin = read_file(path), file_name(path)
+    refuse_compressed(data, origin)
     decoded = None
     if null:
         lines = from_bytes(data).split("\0")
