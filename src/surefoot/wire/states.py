@@ -188,7 +188,8 @@ NOTES_IN_WORDS = {
     ),
     "cut_short": (
         "Perhaps incomplete: a process that outlived its job was killed while writing. To let it "
-        'finish, end the script with "wait"'
+        "finish, declare the job's files (--input, --output). A job with outputs gives such "
+        "processes the grace period (--grace)"
     ),
     "replaced": "Moved aside, because the store has no record or copy of what was there",
     "replaced_newer": "Replaced, though a newer batch had published them. The newer bytes are safe",
