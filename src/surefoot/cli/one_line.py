@@ -113,7 +113,8 @@ def variable(written: str) -> tuple[str, str]:
 
 
 def _default_name(argv: list[str], options: dict[str, Any]) -> str:
-    words = argv or (options["shell"] or options["commands"] or "").split()
-    programs = (word for word in words if re.fullmatch(r"[\w./+@-]*\w", word))
+    # A shell's operators need no spaces around them, as in "(head -5 in; true)".
+    words = re.split(r"[\s;&|()`]+", options["shell"] or options["commands"] or "")
+    programs = (word for word in words if re.fullmatch(r"(?!-)[\w./+@-]*\w", word))
     name = os.path.basename(argv[0] if argv else next(programs, ""))
     return shortened(printable(name), 40) or "commands"
