@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from surefoot.errors import BadInput, JobFailed, SurefootError, Unavailable
     from surefoot.wire.views import JobView, Status, Why
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BadInput",
     "Batch",

@@ -128,7 +128,8 @@ class Cluster:
 
     def ask(self, method, path, token=None, body=b""):
         with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
-            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            headers = {"User-Agent": "tests"}
+            headers |= {"Authorization": f"Bearer {token}"} if token else {}
             connection.request(method, path, body, headers)
             reply = connection.getresponse()
             return reply.status, reply.read()

@@ -70,6 +70,7 @@ class Surefoot:
         self.root = root
         self.work = root / "work"
         self.work.mkdir()
+        self.command = SUREFOOT
         self.prefix = []
         self.audit_at_end = True
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("SUREFOOT", "SLURM"))}
@@ -96,7 +97,7 @@ class Surefoot:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [
             *self.prefix,
-            SUREFOOT,
+            self.command,
             *(a if isinstance(a, bytes) else str(a) for a in arguments),
         ]
         process = subprocess.Popen(

@@ -183,6 +183,7 @@ def nodes(with_ended: bool, as_json: bool) -> None:
             "MEMORY",
             "GPUS",
             "DISK",
+            "VERSION",
             "LABELS",
             "REASON",
         )
@@ -199,6 +200,7 @@ def _node_row(node: NodeView) -> tuple[str, ...]:
         node.state,
         str(node.running),
         *use,
+        f"{node.version} (older keeper)" if node.has_old_keeper else node.version or "",
         display.values_in_words(node.labels),
         node.reason or "",
     )

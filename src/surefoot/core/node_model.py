@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from surefoot.spec.paths import is_within
 from surefoot.spec.pools import LOCAL
 from surefoot.spec.units import format_bytes, format_seconds
+from surefoot.wire.capabilities import NEEDED_FOR
 from surefoot.wire.link import Traits
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import NodeState, Reason
@@ -42,6 +43,8 @@ class Site(NamedTuple):
     """The nodes that hold a limit, once no others can."""
     input_bytes: int = 0
     """Free disk space, for a job that a node has handed back for lack of it."""
+    capabilities: tuple[str, ...] = ()
+    """What its jobs need of an agent, which an earlier release's may lack."""
 
 
 @dataclass(slots=True, repr=False)
@@ -133,6 +136,9 @@ class Node:
             return f"{site.shared} to be shared"
         if site.runtimes and not set(site.runtimes).intersection(traits.runtimes):
             return " or ".join(site.runtimes)
+        for capability in site.capabilities:
+            if capability not in traits.capabilities:
+                return f"a newer agent than {traits.version} ({NEEDED_FOR[capability]})"
         if self.is_reserved and site.pool != LOCAL:
             return "a pool's node, as the server's own takes only steps with pool: local"
         if site.seconds and site.seconds > self.seconds_left:

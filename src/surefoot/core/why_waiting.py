@@ -1,6 +1,7 @@
 """Put into words why unfinished jobs are where they are, from what placement recorded."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from surefoot.core import sites
 from surefoot.core.model import CHECKING, UPSTREAM, Attempt, Job, Step, Wait
@@ -11,6 +12,7 @@ from surefoot.core.state import State
 from surefoot.spec import urls
 from surefoot.spec.text import counted, quoted
 from surefoot.spec.units import format_bytes, format_cpus, format_seconds
+from surefoot.wire.capabilities import FIRST_VERSION, NEEDED_FOR
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import JobState, NodeState, Reason
 from surefoot.wire.views import Why
@@ -52,10 +54,12 @@ def why_step(state: State, step: Step, subject: str) -> Why:
     return why_job(state, step, job, subject)
 
 
-def why_publishing(subject: str, has_publisher: bool) -> Why:
+def why_publishing(subject: str, has_publisher: bool, needs: Sequence[str] = ()) -> Why:
+    """`needs` are the capabilities that a node must have to publish these outputs."""
     if not has_publisher:
         message = f"{subject} has outputs to publish, and no node that can is there to do it."
-        return Why(Reason.NO_NODES, message, [], f"surefoot get {subject}")
+        evidence = [f"an agent must be newer than {FIRST_VERSION} {NEEDED_FOR[n]}" for n in needs]
+        return Why(Reason.NO_NODES, message, evidence, f"surefoot get {subject}")
     message = f"{subject} has succeeded, and its outputs are being published."
     return Why(Reason.PUBLISHING, message, [], f"surefoot wait {subject}")
 
@@ -166,6 +170,8 @@ def _why_queued(state: State, step: Step, subject: str, wait: Wait | None = None
         cause = lack
         if site.input_bytes:
             hint = "free some space on a node, or start an agent with a larger disk under its --dir"
+        if site.capabilities:
+            hint = "upgrade Surefoot on a node, and start its agent again"
         if idle := next((n for n in nodes if not n.takes_work and not n.lacks(site)), None):
             cause += f"; node {idle.id} has that, but is {idle.shown_state}"
             hint = _next_for(idle)

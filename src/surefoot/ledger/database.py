@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -16,6 +16,7 @@ Row = Any
 """A row, indexed by column name or number."""
 Rows = Sequence[Mapping[str, object]] | Sequence[msgspec.Struct]
 """To be written. They may have more fields than the statement names."""
+Dialect = Literal["sqlite", "postgresql"]
 PARAMETER = re.compile(r"(?<![:\w']):([a-z_]+)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _HERE = os.path.dirname(__file__)
@@ -42,23 +43,29 @@ class Deposed(Disconnected):
 
 
 @cache
-def _read_files(folder: str) -> list[str]:
-    texts = []
+def _read_files(folder: str) -> dict[str, str]:
+    texts = {}
     for name in sorted(os.listdir(os.path.join(_HERE, folder))):
         if name.endswith(".sql"):
             with open(os.path.join(_HERE, folder, name), encoding="utf-8") as file:
-                texts.append(file.read())
+                texts[name] = file.read()
     return texts
 
 
-def migrations() -> list[str]:
-    return _read_files("migrations")
+def migrations(dialect: Dialect = "sqlite") -> list[str]:
+    """List the scripts that build the schema. Format N is the result of the first N.
+
+    A script serves both databases, unless there is a pair like `0003_x.sqlite.sql` and
+    `0003_x.postgresql.sql`.
+    """
+    files = _read_files("migrations").items()
+    return [text for name, text in files if name.split(".")[1] in ("sql", dialect)]
 
 
 @cache
 def queries(folder: str = "queries") -> dict[str, str]:
     named = re.compile(r"^-- name: (\w+)\n(.*?;)$(?=\s*(?:^-- |\Z))", re.MULTILINE | re.DOTALL)
-    found = (each for text in _read_files(folder) for each in named.findall(text))
+    found = (each for text in _read_files(folder).values() for each in named.findall(text))
     return {name: re.sub(r"--.*", "", sql) for name, sql in found}
 
 

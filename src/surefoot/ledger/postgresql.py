@@ -136,7 +136,7 @@ class PostgresDatabase(Database):
                 self._connection.execute(_statements()["create_schema"])
             version = self.one("format_version")[0]
             self._refuse_newer(version)
-            for script in migrations()[version:] if is_new or is_leader else ():
+            for script in migrations("postgresql")[version:] if is_new or is_leader else ():
                 types = r"\b(" + "|".join(_TYPES) + r")\b"
                 self._connection.execute(re.sub(types, lambda found: _TYPES[found[0]], script))
                 self.all("save_format_version", version=len(migrations()))

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import cache
+from graphlib import TopologicalSorter
 from operator import attrgetter, itemgetter
 from types import NoneType
 from typing import Any
@@ -28,6 +29,9 @@ _LOCK_WAIT_SECONDS = 2.0
 # A larger one would slow every start. It is checked once damage has shown, and by `audit`.
 _CHECKED_UP_TO_BYTES = 2 << 20
 _PAGES_PER_COMMIT = 500
+_TABLE_CHANGE = re.compile(
+    r"^(CREATE|DROP|ALTER) TABLE (?:IF (?:NOT )?EXISTS )?(\w+)(?:\s+RENAME TO (\w+))?", re.MULTILINE
+)
 
 # Without an adapter, each value of these types costs a slow search for one.
 sqlite3.register_adapter(NoneType, dict[None, None]().get)
@@ -44,6 +48,17 @@ def _by_position(query: str, is_mapping: bool) -> tuple[str, Callable[[Any], tup
     if len(names) > 1:
         return PARAMETER.sub("?", statement), read(*names)
     return PARAMETER.sub("?", statement), lambda row: tuple(read(name)(row) for name in names)
+
+
+def _tables_of_format(version: int) -> set[str]:
+    """Read the migrations, since running them on an empty database would slow every start."""
+    tables: set[str] = set()
+    for verb, name, new_name in _TABLE_CHANGE.findall("".join(migrations()[:version])):
+        if verb == "CREATE":
+            tables.add(name)
+        elif verb == "DROP" or new_name:
+            tables = tables - {name} | ({new_name} if new_name else set())
+    return tables
 
 
 class SqliteDatabase(Database):
@@ -82,10 +97,7 @@ class SqliteDatabase(Database):
             if tables and execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise LedgerError(f"{self.path} is not a Surefoot ledger. It was left untouched.")
             self._refuse_newer(version)
-            wanted = re.findall(
-                r"^CREATE TABLE (\w+)", "".join(migrations()[:version]), re.MULTILINE
-            )
-            if lacking := [name for name in wanted if name not in tables]:
+            if lacking := sorted(_tables_of_format(version) - tables):
                 raise self.corrupt(f"it has no table {lacking[0]}")
             if self.has_met_damage() or os.path.getsize(self.path) <= _CHECKED_UP_TO_BYTES:
                 if (verdict := execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
@@ -149,10 +161,15 @@ class SqliteDatabase(Database):
         execute = self._connection.execute
         listed = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY rowid"
         with self._errors():
-            return [
-                (table, [column["name"] for column in execute(f'PRAGMA table_info("{table}")')])
+            refers_to = {
+                table: {key["table"] for key in execute(f'PRAGMA foreign_key_list("{table}")')}
                 for (table,) in execute(listed).fetchall()
                 if not table.startswith("sqlite_")
+            }
+            ordered = TopologicalSorter({name: to - {name} for name, to in refers_to.items()})
+            return [
+                (table, [column["name"] for column in execute(f'PRAGMA table_info("{table}")')])
+                for table in ordered.static_order()
             ]
 
     def dump(self, table: str, columns: list[str]) -> Iterator[Any]:

@@ -21,7 +21,7 @@ from surefoot.errors import Unavailable
 from surefoot.home import connect_unix, listen_unix
 from surefoot.node.keeper import cgroups, linux
 from surefoot.node.keeper.cgroups import MemoryGroup
-from surefoot.node.keeper.protocol import CLOSE, CLOSED_FILE, PID_FILE, pack
+from surefoot.node.keeper.protocol import CLOSE, CLOSED_FILE, PID_FILE, VERSION, pack
 from surefoot.node.keeper.spool import SpoolReader
 from surefoot.spec.text import counted, printable
 from surefoot.wire.link import Gone
@@ -45,6 +45,7 @@ class _Identity(msgspec.Struct):
     location: Location | None = None
     """None if an earlier release made the folder."""
     host: str = ""
+    keeper_version: int = 1
 
 
 class _KeeperProcess(NamedTuple):
@@ -58,6 +59,7 @@ class NodeFolder:
         self.id = identity.id
         self.name = identity.name
         self.key = identity.key
+        self.has_old_keeper = identity.keeper_version < VERSION
         self.spool = SpoolReader(path)
         self.path = path
         self._identity = identity
@@ -108,6 +110,7 @@ class NodeFolder:
         parent = cgroups.prepare_parent({os.getpid()}) if use_cgroups else None
         own_id = id_ or f"{name}-{os.urandom(4).hex()}"
         identity = _Identity(own_id, name, linux.boot_id(), parent, os.urandom(16).hex())
+        identity.keeper_version = VERSION
         folder = cls(os.path.join(root, identity.id), identity)
         try:
             folder._start_keeper(is_tethered=id_ is not None)

@@ -13,6 +13,7 @@ import msgspec
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
+import surefoot
 from surefoot.errors import BadInput, Unavailable
 from surefoot.node.folder import NodeFolder
 from surefoot.spec.units import format_seconds
@@ -72,6 +73,11 @@ async def ask_terms(servers: Servers, seconds: float) -> Terms:
         raise BadInput(
             f"this agent speaks protocol {link.PROTOCOL}, and the server {terms.protocol}. "
             "Install the same version of Surefoot on both."
+        )
+    if terms.version is None:
+        raise BadInput(
+            f"the server runs Surefoot 0.1, and this agent {surefoot.__version__}. "
+            "Upgrade the server first."
         )
     return terms
 

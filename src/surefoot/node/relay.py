@@ -31,7 +31,7 @@ class Relay:
         self.is_linked = False
         self._setup = setup
         self._dial = dial
-        self._chores = FileChores(folder.path, setup, supply, origin)
+        self._chores = FileChores(folder.path, setup, supply, origin, not folder.has_old_keeper)
         self._places = Places(
             folder.id,
             supply.objects.work_directory,
@@ -55,7 +55,7 @@ class Relay:
             setup.pool,
             capacity,
             self._places.work_directory,
-            setup.traits(),
+            setup.traits(folder.has_old_keeper),
         )
         with closing(self._chores):
             while True:
@@ -109,11 +109,13 @@ class Relay:
         """Relay until either side goes. Return True if that was the keeper."""
         reader, writer = await asyncio.open_unix_connection(sock=keeper)
         capacity = self._setup.capacity
-        conduit.open(
-            lambda commands: writer.write(protocol.pack(commands)),
-            capacity.resources,
-            capacity.gpus,
-        )
+
+        def send(commands: list[protocol.Message]) -> None:
+            if self.folder.has_old_keeper:
+                commands = [protocol.for_version_1(command) for command in commands]
+            writer.write(protocol.pack(commands))
+
+        conduit.open(send, capacity.resources, capacity.gpus)
         reporting = asyncio.create_task(self._chores.room.keep_reporting(server.send))
         from_keeper = asyncio.create_task(self._hear_keeper(conduit, reader))
         from_server = asyncio.create_task(_hear_server(conduit, server))

@@ -5,10 +5,12 @@ import shutil
 import time
 from dataclasses import dataclass, field
 
+import surefoot
 from surefoot.node.capacity import Capacity
 from surefoot.node.launched.health import Health
 from surefoot.spec.images import RUNTIMES
 from surefoot.spec.text import from_bytes
+from surefoot.wire.capabilities import ALL_CAPABILITIES
 from surefoot.wire.link import Traits
 
 _STARTED_AT = time.monotonic()
@@ -36,9 +38,17 @@ class Setup:
     def directory(self) -> str:
         return os.path.dirname(self.root)
 
-    def traits(self) -> Traits:
+    def traits(self, has_old_keeper: bool) -> Traits:
         runtimes = tuple(name for name in RUNTIMES if shutil.which(name))
-        return Traits(self.labels, self.shared, runtimes, self.is_local)
+        return Traits(
+            self.labels,
+            self.shared,
+            runtimes,
+            self.is_local,
+            surefoot.__version__,
+            ALL_CAPABILITIES,
+            has_old_keeper,
+        )
 
 
 def age_seconds() -> float:

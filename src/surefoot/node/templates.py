@@ -110,6 +110,7 @@ class StepTemplate:
             spec.task_images,
             files.placements,
             files.absent,
+            records_shared_inputs=True,
         )
         variables = order.variables
         if manifest.is_private:

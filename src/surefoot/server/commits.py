@@ -12,7 +12,7 @@ from contextlib import suppress
 from math import inf
 from typing import Any, Protocol, TypeVar
 
-from surefoot.core import nodes, placement, timers
+from surefoot.core import nodes, placement, timers, upgrades
 from surefoot.core.pools import scaling
 from surefoot.core.state import Effects, State
 from surefoot.errors import BadInput, Forbidden, SurefootError, Unavailable
@@ -49,6 +49,7 @@ def follow_through(reader: Reader, state: State) -> None:
     nodes.judge_silence(state)
     results.refund(reader, state)
     checks.advance(reader, state)
+    upgrades.retire_old_keepers(state)
     placement.place(state)
     scaling.advance(state)
 
@@ -65,6 +66,8 @@ class CommitLoop:
         self.database = database
         self.logs = logs
         self.followers: list[Follower] = []
+        self.before_commit: Callable[[State], None] = lambda _: None
+        """It is called last in each transaction, once the rows are up to date."""
         self.state = load_state(database, node_lost_after_seconds, clock.time())
         self.reader = Reader(database)
         self.arriving: dict[int, str] = {}
@@ -166,6 +169,10 @@ class CommitLoop:
                 outcomes = [self._apply(decide, bool(future)) for decide, future in pending]
                 follow_through(self.reader, self.state)
                 self.save()
+                self.before_commit(self.state)
+                if self.state.changes.released:  # Another node can have them in the next round.
+                    self.save()
+                    self.wake_in(0)
                 self.logs.sync()
         except (Deposed, Corrupt):
             raise

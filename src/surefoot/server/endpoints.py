@@ -11,12 +11,13 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+import surefoot
 from surefoot import errors
 from surefoot.ledger.database import Disconnected
 from surefoot.server.access import ENROLLED, Caller
-from surefoot.server.exchanges import as_json
+from surefoot.server.exchanges import as_json, caller_is_release_0_1
 from surefoot.wire.states import Role
-from surefoot.wire.views import Refusal
+from surefoot.wire.views import VERSION_HEADER, Refusal
 
 PEOPLE = (Role.USER, Role.ADMIN)
 ADMINS = (Role.ADMIN,)
@@ -94,6 +95,9 @@ def _route(endpoint: Endpoint) -> Route:
             raise errors.Forbidden(
                 f"{who} does not allow this: it needs {' or '.join(endpoint.roles)}."
             )
+        # That release's client is the only one that sends a Host and does not name itself.
+        headers = request.headers
+        caller_is_release_0_1.set("host" in headers and "user-agent" not in headers)
         return await endpoint.handler(request)
 
     method, path = endpoint.route.split()
@@ -110,11 +114,12 @@ def status_code(error: Exception) -> int:
 
 def _refusal(error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        return as_json(Refusal(error.detail), error.status_code)
-    code = status_code(error)
-    response = as_json(
-        Refusal(f"the server failed: {error!r}" if code == 500 else str(error)), code
-    )
+        code, cause = error.status_code, error.detail
+    else:
+        code = status_code(error)
+        cause = f"the server failed: {error!r}" if code == 500 else str(error)
+    response = as_json(Refusal(cause), code)
+    response.headers[VERSION_HEADER] = surefoot.__version__
     if isinstance(error, Disconnected | NotNow):
         response.headers["Retry-After"] = "1"
     if code == 401:

@@ -8,7 +8,12 @@ from functools import partial
 from surefoot.core.node_model import Node, Site
 from surefoot.core.state import State
 from surefoot.server.commits import CommitLoop
-from surefoot.server.flow.publishing import Publishing, can_publish, next_context
+from surefoot.server.flow.publishing import (
+    Publishing,
+    can_publish,
+    capabilities_to_publish,
+    next_context,
+)
 from surefoot.server.sessions import Session
 from surefoot.spec import urls
 from surefoot.spec.files import is_sound
@@ -65,7 +70,9 @@ class Errands:
             else:
                 shared = None if urls.is_url(context.destination) else context.destination
                 state.publishers_wanted[batch.id] = Site(
-                    shared=shared, is_off_server=context.is_foreign
+                    shared=shared,
+                    is_off_server=context.is_foreign,
+                    capabilities=capabilities_to_publish(context),
                 )
 
     def _send(self, session: Session | None, publishing: Publishing) -> None:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextvars import ContextVar
 from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import IO, TypeVar
@@ -15,13 +16,19 @@ from surefoot.home import Home
 from surefoot.server.uploads import copy_body, decode
 from surefoot.spec.limits import MAX_REQUEST_BYTES
 from surefoot.wire import codec
+from surefoot.wire.release_0_1 import downgraded
 
 T = TypeVar("T")
 _IN_MEMORY_BYTES = 1 << 20
+caller_is_release_0_1 = ContextVar("caller_is_release_0_1", default=False)
+
+
+def encode_reply(message: object) -> bytes:
+    return codec.encode(downgraded(message) if caller_is_release_0_1.get() else message)
 
 
 def as_json(message: object, status_code: int = 200) -> Response:
-    return Response(codec.encode(message), status_code, media_type="application/json")
+    return Response(encode_reply(message), status_code, media_type="application/json")
 
 
 def streamed(file: IO[bytes], media_type: str) -> Response:

@@ -32,7 +32,9 @@ class NodeLinks:
         self._errands = Errands(commits, shelf)
         self._hearing = Hearing(commits, self._errands, vault)
         self._poison = Poison()
+        self._outbox: list[tuple[Session, link.Orders]] = []
         commits.followers.append(self)
+        commits.before_commit = self._write_orders
 
     async def serve(self, agent: ServerLink, caller: Caller = OWNER) -> None:
         session = self.open(agent, caller)
@@ -89,6 +91,7 @@ class NodeLinks:
             self._hang_up(session, state)
 
     def on_reloaded(self) -> None:
+        self._outbox.clear()
         self._errands.on_reloaded()
         self.close()
 
@@ -147,7 +150,9 @@ class NodeLinks:
             raise Unavailable(f"the job's files cannot be read: {printable(found.error)}.")
         return found.files
 
-    def on_committed(self, effects: Effects) -> None:
+    def _write_orders(self, state: State) -> None:
+        """Orders need the ledger, so they are made in the transaction, where a read may fail."""
+        effects = state.effects
         starts: dict[Node, list[Attempt]] = defaultdict(list)
         stops: dict[Node, list[link.Order]] = defaultdict(list)
         for attempt in effects.starts:
@@ -156,29 +161,36 @@ class NodeLinks:
             stops[node].append(link.Stop(attempt_id, reason))
         ended_steps = [step.id for step in effects.ended_steps]
         linked = self._linked()
-        for session in list(self._sessions):
-            if session.reply:
-                session.agent.send(session.reply)
-            elif session.node and session not in linked:
-                self._hang_up(session, None)
-            session.reply = None
         self._errands.hand_out(linked)
         for session, node in linked.items():
             node.has_errands = node.launch is not None and session.has_errands
             orders, session.unsent = session.unsent, []
             orders += (link.Forget(step) for step in ended_steps if session.plans.pop(step, None))
             if node in starts:
-                orders += start_orders(self._commits.reader, self._vault, session, starts[node])
-            self._send(session, node, orders + stops.get(node, []))
+                reader = self._commits.reader
+                orders += start_orders(reader, self._vault, state, session, starts[node])
+            self._add_to_outbox(session, node, orders + stops.get(node, []))
             if len(session.readable) > 2 * len(node.attempts):
                 session.readable = {
                     k: v for k, v in session.readable.items() if k < 0 or k in node.attempts
                 }
 
-    def _send(self, session: Session, node: Node, orders: list[link.Order]) -> None:
+    def _add_to_outbox(self, session: Session, node: Node, orders: list[link.Order]) -> None:
         if node.closing and not node.attempts and not session.told_to_close:
             session.told_to_close = True
             orders.append(link.Close())
         if orders or node.position != session.acknowledged or session.owes_a_word:
             session.acknowledged, session.owes_a_word = node.position, False
-            session.agent.send(link.Orders(node.position, orders, self._commits.database.epoch))
+            epoch = self._commits.database.epoch
+            self._outbox.append((session, link.Orders(node.position, orders, epoch)))
+
+    def on_committed(self, _effects: Effects) -> None:
+        for session in list(self._sessions):
+            if session.reply:
+                session.agent.send(session.reply)
+            elif session.node and not session.current_node(self._commits.state):
+                self._hang_up(session, None)
+            session.reply = None
+        outbox, self._outbox = self._outbox, []
+        for session, orders in outbox:
+            session.agent.send(orders)

@@ -11,8 +11,7 @@ from surefoot.home import Home
 from surefoot.ledger.database import Database
 from surefoot.ledger.reading import Reader
 from surefoot.server.commits import CommitLoop
-from surefoot.server.exchanges import scratch
-from surefoot.wire import codec
+from surefoot.server.exchanges import encode_reply, scratch
 
 T = TypeVar("T")
 
@@ -52,4 +51,4 @@ async def written_out(
 def write_history(address: str, where: list[str], to: IO[bytes], database: Database) -> None:
     reader = Reader(database)
     for entry in reader.history(reader.resolve(address, where)):
-        to.write(codec.encode(entry) + b"\n")
+        to.write(encode_reply(entry) + b"\n")

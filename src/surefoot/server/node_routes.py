@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.websockets import WebSocket
 
+import surefoot
 from surefoot.core import nodes, quarantine, why_waiting
 from surefoot.core.node_model import Node
 from surefoot.core.pools import launches
@@ -136,7 +137,7 @@ class NodeApi:
 
         caller, store = caller_of(request), None if self._store.bucket else self._store.name
         briefing = await self._commits.request(brief) if caller.launch else None
-        return as_json(Terms(link.PROTOCOL, caller.pool, store, briefing))
+        return as_json(Terms(link.PROTOCOL, caller.pool, store, briefing, surefoot.__version__))
 
     async def _note_step(self, request: Request) -> Response:
         report = await body_of(request, StepReport)
@@ -201,4 +202,6 @@ def _node_view(node: Node) -> NodeView:
         labels=node.traits.labels,
         started_at=node.started_at,
         ended_at=node.ended_at,
+        version=node.traits.version if node.has_joined else None,
+        has_old_keeper=node.traits.has_old_keeper,
     )

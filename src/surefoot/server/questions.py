@@ -13,7 +13,7 @@ from surefoot.ledger.reading import Causes, Reader
 from surefoot.ledger.scopes import Part, Scope, whole_batch
 from surefoot.server.commits import CommitLoop
 from surefoot.server.flow import explaining
-from surefoot.server.flow.publishing import can_publish, next_context
+from surefoot.server.flow.publishing import can_publish, capabilities_to_publish, next_context
 from surefoot.server.logs import parse_cursor, stderr_end
 from surefoot.server.long_reads import on_snapshot
 from surefoot.spec.settings import Settings
@@ -119,7 +119,8 @@ class Questions:
     def _why_publishing(self, scope: Scope) -> Why:
         context = next_context(self._commits.reader, scope.batch["id"])
         able = any(can_publish(node, context) for node in self._commits.state.nodes.values())
-        return why_waiting.why_publishing(scope.address, able or context.client_publishes)
+        needs = capabilities_to_publish(context)
+        return why_waiting.why_publishing(scope.address, able or context.client_publishes, needs)
 
     def _why_unfinished(self, scope: Scope, status: Status, tally: str) -> Why:
         if status.obstacles:

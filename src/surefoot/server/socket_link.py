@@ -8,11 +8,14 @@ import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from surefoot.wire import codec, link
+from surefoot.wire.capabilities import Capability
+from surefoot.wire.release_0_1 import downgraded
 
 
 class SocketLink:
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
+        self._is_release_0_1 = False
         self._outbox: asyncio.Queue[link.FromServer | None] = asyncio.Queue()
 
     def send(self, message: link.FromServer) -> None:
@@ -25,11 +28,14 @@ class SocketLink:
         kind: Any = link.FromAgent
         with suppress(WebSocketDisconnect, RuntimeError, KeyError, msgspec.DecodeError):
             message: link.FromAgent = codec.decode(await self._socket.receive_bytes() or b"", kind)
+            if isinstance(message, link.Hello):
+                self._is_release_0_1 = Capability.FILE_DATES not in message.traits.capabilities
             return message
         return None
 
     async def write(self) -> None:
         with suppress(WebSocketDisconnect, RuntimeError, OSError):
             while message := await self._outbox.get():
-                await self._socket.send_bytes(codec.encode(message))
+                sent = downgraded(message) if self._is_release_0_1 else message
+                await self._socket.send_bytes(codec.encode(sent))
             await self._socket.close()

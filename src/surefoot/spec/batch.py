@@ -202,30 +202,30 @@ class BatchSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     """While a batch with the same one lives, the submission attaches to that batch."""
 
 
-class _Part(msgspec.Struct, frozen=True, tag=str.lower, forbid_unknown_fields=True):
+class _Part(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What follows a batch in its submission, a line at a time."""
 
     step: Annotated[int, Meta(ge=0)]
 
 
-class Page(_Part, frozen=True):
+class Page(_Part, frozen=True, tag="page"):
     """The next `ROWS_PER_PAGE` rows of a table; only its last page may be shorter."""
 
     source: int
     rows: list[list[str]]
 
 
-class Edges(_Part, frozen=True):
+class Edges(_Part, frozen=True, tag="edges"):
     edges: list[Edge]
 
 
-class Inputs(_Part, frozen=True):
+class Inputs(_Part, frozen=True, tag="inputs"):
     """What each path or pattern of each entry was found to mean."""
 
     bound: list[tuple[_Index, str, list[Reference]]]
 
 
-class Outputs(_Part, frozen=True):
+class Outputs(_Part, frozen=True, tag="outputs"):
     declared: list[tuple[_Index, OutputPath]]
 
 

@@ -62,7 +62,7 @@ class OutputPath(msgspec.Struct, frozen=True, array_like=True, gc=False):
     side_of: str | None = None
 
 
-class Fixed(msgspec.Struct, tag=True, array_like=True, gc=False):
+class Fixed(msgspec.Struct, tag="Fixed", array_like=True, gc=False):
     """An input from the user's disk, as it was at submission."""
 
     path: str
@@ -72,7 +72,7 @@ class Fixed(msgspec.Struct, tag=True, array_like=True, gc=False):
     """It lies among outputs. Only what Surefoot has not made, now or in an earlier run, counts."""
 
 
-class Made(msgspec.Struct, tag=True, array_like=True, gc=False):
+class Made(msgspec.Struct, tag="Made", array_like=True, gc=False):
     """An input from a job's result. It is looked up once that job has ended."""
 
     path: str
@@ -89,7 +89,7 @@ class Made(msgspec.Struct, tag=True, array_like=True, gc=False):
     """If its step has another project: how paths start there, and how they start here."""
 
 
-class Remote(msgspec.Struct, tag=True, array_like=True, gc=False):
+class Remote(msgspec.Struct, tag="Remote", array_like=True, gc=False):
     """A URL, or an absolute path that the client does not have. A node says what it holds."""
 
     path: str

@@ -23,7 +23,7 @@ from surefoot.errors import (
 )
 from surefoot.transport.http import Body, Exchange, target
 from surefoot.wire import codec
-from surefoot.wire.views import Refusal
+from surefoot.wire.views import VERSION_HEADER, Refusal
 
 T = TypeVar("T")
 _ERRORS = {
@@ -35,6 +35,10 @@ _ERRORS = {
     413: TooLarge,
 }
 _PAUSE_SECONDS = 0.25
+_SERVER_IS_OLDER = (
+    "\nThe server runs Surefoot 0.1, which is older than this command and may be the cause. "
+    "Upgrade it, or for your own server run: surefoot server stop (running jobs go on)."
+)
 
 
 class Interrupted(Unavailable):
@@ -144,6 +148,8 @@ class Connection:
             if exchange.status == 200:
                 return read(exchange)
             refusal = codec.decode(_whole(exchange), Refusal)
+            if exchange.status in (400, 404) and VERSION_HEADER.lower() not in exchange.headers:
+                refusal.error += _SERVER_IS_OLDER
         except msgspec.DecodeError:
             refusal = Refusal(
                 f"something other than Surefoot answered, with status {exchange.status}."

@@ -9,6 +9,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
+import surefoot
+
 _SAFE = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._/")
 
 
@@ -50,6 +52,7 @@ class Exchange:
         headers: Mapping[str, str],
     ) -> None:
         lines = [f"{method} {path} HTTP/1.1", "Host: surefoot", "Connection: close"]
+        lines.append(f"User-Agent: surefoot/{surefoot.__version__}")
         lines += (f"{name}: {value}" for name, value in headers.items())
         lines += [f"Authorization: Bearer {token}"] if token else []
         lines += [f"Content-Length: {body.size}"] if body else []

@@ -53,6 +53,8 @@ class Terms(msgspec.Struct):
     """The server's store, if that is a directory."""
     briefing: Briefing | None = None
     """If the token was made for one launch of a pool."""
+    version: str | None = None
+    """Of the server. Release 0.1 does not say."""
 
 
 class Enrolment(msgspec.Struct, forbid_unknown_fields=True):

@@ -13,11 +13,12 @@ from msgspec import Meta
 from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.files import File, OutputPath
 from surefoot.spec.settings import Settings
+from surefoot.wire.capabilities import FIRST_VERSION
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import Placement, Reason
 
-PROTOCOL = 2
-"""It rises whenever an older agent or server could not take part."""
+PROTOCOL = 1
+"""It rises only if the previous release could not take part at all. Prefer a new capability."""
 BEATS_UNTIL_UNREACHABLE = 4
 Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}\Z")]
 # Bounded, so that nothing a node says can make a commit fail.
@@ -25,8 +26,8 @@ _Count = Annotated[int, Meta(ge=0, le=1 << 53)]
 _Seconds = Annotated[float, Meta(ge=0, le=1e11)]
 
 
-class _Message(msgspec.Struct, tag=True, array_like=True, gc=False):
-    pass
+class _Message(msgspec.Struct, array_like=True, gc=False):
+    """A tag never changes, and fields are only added, at the end and with defaults."""
 
 
 class Traits(msgspec.Struct, frozen=True):
@@ -38,9 +39,14 @@ class Traits(msgspec.Struct, frozen=True):
     runtimes: tuple[str, ...] = ()
     is_local: bool = False
     """Its agent is a part of the server."""
+    version: str = FIRST_VERSION
+    """Of its agent."""
+    capabilities: tuple[str, ...] = ()
+    has_old_keeper: bool = False
+    """Its keeper was started by an earlier version, and has outlived an upgrade."""
 
 
-class Hello(_Message):
+class Hello(_Message, tag="Hello"):
     """Opens every link."""
 
     node: Name
@@ -58,19 +64,19 @@ class Hello(_Message):
             raise ValueError("its capacity is out of range")
 
 
-class Started(_Message):
+class Started(_Message, tag="Started"):
     attempt: int
     at: _Seconds
 
 
-class Output(_Message):
+class Output(_Message, tag="Output"):
     attempt: int
     stream: _Count
     offset: _Count
     data: bytes
 
 
-class Ended(_Message):
+class Ended(_Message, tag="Ended"):
     """Sent only once every process of the attempt is gone."""
 
     attempt: int
@@ -90,20 +96,20 @@ class Ended(_Message):
     """Some paths that its batch has left in the node's scratch directory."""
 
 
-class Traced(_Message):
+class Traced(_Message, tag="Traced"):
     """All of its CPU and memory so far, as the keeper packs them."""
 
     attempt: int
     trace: Annotated[bytes, Meta(max_length=256)]
 
 
-class Released(_Message):
+class Released(_Message, tag="Released"):
     """The attempt never ran and never will."""
 
     attempt: int
 
 
-class Holding(_Message):
+class Holding(_Message, tag="Holding"):
     """Every attempt that the node holds at this point of the stream, as one `Welcome` asked."""
 
     token: int
@@ -113,13 +119,13 @@ class Holding(_Message):
 Event = Started | Output | Traced | Ended | Released | Holding
 
 
-class Report(_Message):
+class Report(_Message, tag="Report"):
     start: _Count
     end: _Count
     events: list[Event]
 
 
-class Finished(_Message):
+class Finished(_Message, tag="Finished"):
     """The end of an attempt that declares files, sent once its outputs are synced in the store.
 
     That can take long, so it stands outside the numbered stream. It is sent on every link until a
@@ -134,7 +140,7 @@ class Finished(_Message):
     """From the last `StoreAgain`."""
 
 
-class Saved(_Message):
+class Saved(_Message, tag="Saved"):
     """A running attempt's checkpoint is in the store. It is sent until it is `Noted`."""
 
     attempt: int
@@ -142,7 +148,7 @@ class Saved(_Message):
     files: list[File]
 
 
-class Found(_Message):
+class Found(_Message, tag="Found"):
     """Answers a `Find` or a `Peek`."""
 
     question: int
@@ -150,29 +156,29 @@ class Found(_Message):
     error: str | None = None
 
 
-class Cached(_Message):
+class Cached(_Message, tag="Cached"):
     """Large objects that have come into the node's cache, and that have left it."""
 
     added: list[str]
     dropped: list[str]
 
 
-class Beat(_Message):
+class Beat(_Message, tag="Beat"):
     """Says only that the agent is there. It depends on no job, figure or disk."""
 
 
-class Leaving(_Message):
+class Leaving(_Message, tag="Leaving"):
     """The agent has been told to stop, and takes no more work."""
 
 
-class Unstaged(_Message):
+class Unstaged(_Message, tag="Unstaged"):
     """The attempt never reached the keeper: it was stopped, or these inputs are damaged."""
 
     attempt: int
     damaged: list[File] = []
 
 
-class NoRoom(_Message):
+class NoRoom(_Message, tag="NoRoom"):
     """The attempt never reached the keeper, because its inputs do not fit on the node's disk."""
 
     attempt: int
@@ -180,7 +186,7 @@ class NoRoom(_Message):
     free_bytes: _Count
 
 
-class FreeSpace(_Message):
+class FreeSpace(_Message, tag="FreeSpace"):
     """How much room the node now has for inputs. It is sent only after a `NoRoom` on this link."""
 
     free_bytes: _Count
@@ -199,20 +205,20 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
     """In a bucket, the ETag of each object that now holds an output, by its path."""
 
 
-class Published(_Message):
+class Published(_Message, tag="Published"):
     """Answers a whole `Publish`."""
 
     outcomes: list[Outcome]
     batch: int
 
 
-class Impaired(_Message):
+class Impaired(_Message, tag="Impaired"):
     """Why the node is starting fewer jobs than it has room for, or None once it is over."""
 
     cause: str | None
 
 
-class Health(_Message):
+class Health(_Message, tag="Health"):
     """What is wrong with a pool's node, or None once nothing is. It is sent again on every link."""
 
     reason: Reason | None
@@ -220,7 +226,7 @@ class Health(_Message):
     output: bytes = b""
 
 
-class Gone(_Message):
+class Gone(_Message, tag="Gone"):
     """The keeper has ended, its processes are dead, and its whole spool has been reported."""
 
     reason: Reason
@@ -229,7 +235,7 @@ class Gone(_Message):
     """If so, an attempt with no reported start never ran."""
 
 
-class Welcome(_Message):
+class Welcome(_Message, tag="Welcome"):
     position: int
     token: int
     epoch: int = 0
@@ -237,7 +243,7 @@ class Welcome(_Message):
     """How often the agent beats. 0 means never."""
 
 
-class Plan(_Message):
+class Plan(_Message, tag="Plan"):
     """What the jobs of a step share. It comes before the first of them, and again if it changes."""
 
     step: int
@@ -263,7 +269,7 @@ class JobFiles(msgspec.Struct, array_like=True, gc=False):
     """Optional inputs with absolute paths, which did not exist when the key was worked out."""
 
 
-class Start(_Message):
+class Start(_Message, tag="Start"):
     attempt: int
     step: int
     job_number: int
@@ -276,40 +282,40 @@ class Start(_Message):
     """Why it cannot be run. It fails on its node, so that it has an attempt like any other."""
 
 
-class Stop(_Message):
+class Stop(_Message, tag="Stop"):
     """Release the attempt if it has not started. If it has, kill it, unless `reason` is None."""
 
     attempt: int
     reason: Reason | None
 
 
-class Discard(_Message):
+class Discard(_Message, tag="Discard"):
     """The ledger has heard this attempt's `Finished`."""
 
     attempt: int
 
 
-class StoreAgain(_Message):
+class StoreAgain(_Message, tag="StoreAgain"):
     """In place of a `Discard`: `gc` may have deleted an output just as it was being stored."""
 
     attempt: int
     after: int
 
 
-class Sweep(_Message):
+class Sweep(_Message, tag="Sweep"):
     """Remove the directories that attempts and batches before these have left."""
 
     attempt: int
     batch: int
 
 
-class Noted(_Message):
+class Noted(_Message, tag="Noted"):
     attempt: int
     number: int
     is_accepted: bool
 
 
-class Find(_Message):
+class Find(_Message, tag="Find"):
     """Say what a URL, an absolute path or an image now holds."""
 
     question: int
@@ -319,7 +325,7 @@ class Find(_Message):
     is_foreign: bool
 
 
-class Peek(_Message):
+class Peek(_Message, tag="Peek"):
     """Put into the store what a running or failed attempt has written of its outputs."""
 
     question: int
@@ -348,7 +354,7 @@ class Publication(msgspec.Struct, array_like=True, gc=False):
         return self.dropped.get(file.digest, False)
 
 
-class Publish(_Message):
+class Publish(_Message, tag="Publish"):
     """Safe to repeat. A batch has one unanswered at a time, so its latest commit wins."""
 
     publications: list[Publication]
@@ -358,11 +364,11 @@ class Publish(_Message):
     is_foreign: bool = False
 
 
-class Forget(_Message):
+class Forget(_Message, tag="Forget"):
     step: int
 
 
-class Close(_Message):
+class Close(_Message, tag="Close"):
     """The node holds nothing and will be given nothing: its keeper may exit."""
 
 
@@ -382,7 +388,7 @@ Order = (
 )
 
 
-class Orders(_Message):
+class Orders(_Message, tag="Orders"):
     """Follows a commit, and acknowledges the reports up to `position`."""
 
     position: int
@@ -390,7 +396,7 @@ class Orders(_Message):
     epoch: int = 0
 
 
-class Farewell(_Message):
+class Farewell(_Message, tag="Farewell"):
     """The ledger has ended this node. Nothing more that it says will be heard."""
 
     epoch: int = 0

@@ -5,6 +5,9 @@ import msgspec
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import JobState, Miss, NodeState, NoteKind, Reason
 
+VERSION_HEADER = "Surefoot-Version"
+"""A server states its version with each refusal. Release 0.1 does not."""
+
 
 class Counts(msgspec.Struct):
     waiting: int = 0
@@ -189,6 +192,9 @@ class NodeView(msgspec.Struct, kw_only=True):
     labels: dict[str, str] = {}
     started_at: float
     ended_at: float | None
+    version: str | None = None
+    """Of its agent, once that has linked."""
+    has_old_keeper: bool = False
 
 
 class NodeEvent(msgspec.Struct):

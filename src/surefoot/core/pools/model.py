@@ -9,6 +9,7 @@ from surefoot.core.node_model import NO_TIME_LIMIT, Node, Site
 from surefoot.spec.images import RUNTIMES
 from surefoot.spec.pools import PoolSpec
 from surefoot.spec.units import MAX_BYTES
+from surefoot.wire.capabilities import ALL_CAPABILITIES
 from surefoot.wire.link import Traits
 from surefoot.wire.resources import Resources
 from surefoot.wire.states import PoolState
@@ -108,7 +109,12 @@ class Pool:
         memory, disk = stated.memory_bytes or MAX_BYTES, stated.disk_bytes or MAX_BYTES
         capacity = Resources(stated.millicpus, memory, stated.gpus, disk)
         node = Node("", "", self.name, capacity, 0.0, move_after=spec.move_after)
-        node.traits = Traits(spec.node.labels, spec.shared, seen.runtimes if seen else RUNTIMES)
+        node.traits = Traits(
+            spec.node.labels,
+            spec.shared,
+            seen.runtimes if seen else RUNTIMES,
+            capabilities=ALL_CAPABILITIES,
+        )
         node.free_bytes = min(disk, self.new_node_free_bytes)
         lifetime = spec.node.lifetime_seconds
         planned = lifetime - spec.node.drain_before(lifetime) if lifetime else NO_TIME_LIMIT

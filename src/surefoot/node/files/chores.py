@@ -41,7 +41,14 @@ _CLEAR_AFTER_SECONDS = 0.1
 
 
 class FileChores:
-    def __init__(self, folder: str, setup: Setup, supply: Supply, origin: Origin | None) -> None:
+    def __init__(
+        self,
+        folder: str,
+        setup: Setup,
+        supply: Supply,
+        origin: Origin | None,
+        keeper_can_mount: bool,
+    ) -> None:
         self.custody = Custody(self)
         self.on_news: Callable[[], None] = lambda: None
         self.is_linked = False
@@ -51,7 +58,7 @@ class FileChores:
         self._origin = origin
         self._objects = objects = supply.objects
         self._images = Images(setup, objects.digests)
-        self._stager = staging.Stager(supply, origin, self._images)
+        self._stager = staging.Stager(supply, origin, self._images, keeper_can_mount)
         self._errands = NodeErrands(
             self.custody, supply, origin, self._images, setup.environment, lambda: self.on_news()
         )

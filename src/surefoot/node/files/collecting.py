@@ -53,7 +53,7 @@ def collect(held: Held, objects: Objects) -> link.Finished:
             return link.Finished(
                 ended, checkpoint=copy_of(manifest, [OutputPath(manifest.checkpoint)], objects)
             )
-    shared = SharedInputs.of(manifest)
+    shared = SharedInputs.of(manifest, objects)
     if ended.reason in (Reason.SUCCEEDED, Reason.EXIT_CODE):
         try:
             shared.watcher(manifest, objects).finish(shared.versions)
@@ -91,7 +91,7 @@ def _mount_hints(shared: SharedInputs, stderr_end: bytes) -> Iterator[str]:
 
 def copy_of(manifest: Manifest, declared: list[OutputPath], objects: Objects) -> list[File]:
     """Store copies of files that may yet be written to."""
-    shared = SharedInputs.of(manifest)
+    shared = SharedInputs.of(manifest, objects)
     return _Outputs(replace(manifest, outputs=declared), shared, objects, is_live=True).store()
 
 

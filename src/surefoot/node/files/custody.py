@@ -39,6 +39,8 @@ class Manifest(msgspec.Struct, array_like=True, gc=False):
     task_images: tuple[str, ...] = ()
     placements: dict[str, Placement] = {}
     absent: list[str] = []
+    records_shared_inputs: bool = False
+    """It is False only in a manifest that release 0.1 wrote."""
 
     @property
     def control(self) -> str:

@@ -156,7 +156,14 @@ class NodeErrands:
     def _peek(self, peek: link.Peek) -> list[File]:
         objects = self._supply.objects
         manifest = Manifest(
-            peek.attempt, "/", f"{objects.work_directory}/{peek.attempt}", True, [], [], []
+            peek.attempt,
+            "/",
+            f"{objects.work_directory}/{peek.attempt}",
+            True,
+            [],
+            [],
+            [],
+            records_shared_inputs=True,
         )
         files = collecting.copy_of(
             manifest, [replace(each, optional=True) for each in peek.outputs], objects

@@ -39,12 +39,30 @@ class SharedInputs(msgspec.Struct):
     """The inputs that are mounted, by their declared paths."""
 
     @classmethod
-    def of(cls, manifest: Manifest) -> "SharedInputs":
+    def of(cls, manifest: Manifest, objects: Objects) -> "SharedInputs":
+        if not manifest.records_shared_inputs:
+            return cls._as_release_0_1_staged(manifest, objects)
         try:
             with open(_record_of(manifest), "rb") as file:
                 return codec.decode(file.read(), cls)
         except (FileNotFoundError, NotADirectoryError):
             return cls()
+
+    @classmethod
+    def _as_release_0_1_staged(cls, manifest: Manifest, objects: Objects) -> "SharedInputs":
+        """That release kept no record, and linked the files in place and the large ones."""
+        shared = cls()
+        for file in (file for file in manifest.inputs if file.digest and not file.etag):
+            if file.in_place:
+                source = os.path.join(manifest.project, file.path)
+            elif manifest.is_private and file.size > MAX_COPIED_BYTES:
+                source = objects.place_of(file.digest)
+            else:
+                continue
+            shared.watched.append((file, source))
+            if not file.path.startswith("/"):
+                shared.linked.append(from_bytes(os.path.realpath(to_bytes(source))))
+        return shared
 
     def watcher(self, manifest: Manifest, objects: Objects) -> Watcher:
         sources = {file: to_bytes(source) for file, source in self.watched}
@@ -66,7 +84,8 @@ def _record_of(manifest: Manifest) -> bytes:
 class Placer:
     """It raises `Damaged` for a file that the store cannot give, or else `InputChanged`."""
 
-    def __init__(self, manifest: Manifest, objects: Objects) -> None:
+    def __init__(self, manifest: Manifest, objects: Objects, keeper_can_mount: bool) -> None:
+        self._keeper_can_mount = keeper_can_mount
         self.mounts: list[Mount] = []
         self._manifest = manifest
         self._objects = objects
@@ -149,7 +168,7 @@ class Placer:
         return self._objects.path_of(file.digest)
 
     def _can_mount(self) -> bool:
-        return bool(self._manifest.image) or mounts.are_allowed()
+        return bool(self._manifest.image) or (self._keeper_can_mount and mounts.are_allowed())
 
     def _link(self, file: File, target: bytes) -> None:
         source = self._source(file)
@@ -187,7 +206,7 @@ class Placer:
             os.path.realpath(to_bytes(file.path)) + (b"" if file.digest else b"/"): file.path
             for file in files
         }
-        if not any(map(_is_writable, real)) or not mounts.are_allowed():
+        if not any(map(_is_writable, real)) or not self._can_mount():
             return
         for path in paths.outermost(map(from_bytes, real))[:MAX_MOUNTS_PER_JOB]:
             self.mounts.append(_over_itself(path))

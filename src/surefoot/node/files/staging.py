@@ -25,14 +25,17 @@ from surefoot.wire.states import Reason
 class Stager:
     """For threads."""
 
-    def __init__(self, supply: Supply, source: Origin | None, images: Images) -> None:
+    def __init__(
+        self, supply: Supply, source: Origin | None, images: Images, keeper_can_mount: bool
+    ) -> None:
         self._supply = supply
         self._source = source
         self._images = images
+        self._keeper_can_mount = keeper_can_mount
 
     def stage(self, held: Held) -> Refusal | None:
         manifest = held.manifest
-        placer = Placer(manifest, self._supply.objects)
+        placer = Placer(manifest, self._supply.objects, self._keeper_can_mount)
         try:
             if manifest.is_private and (damaged := self._fill(held, placer)):
                 return link.Unstaged(manifest.attempt, damaged)

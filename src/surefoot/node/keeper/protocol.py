@@ -16,6 +16,11 @@ import struct
 import zlib
 from typing import Any, NamedTuple
 
+VERSION = 2
+"""It rises when a command gains a field, or keepers learn something that old ones should not lack.
+
+A keeper outlives an upgrade, so an agent must be able to drive the previous version.
+"""
 ACCOUNT, PLAN, START, STOP, FORGET, CLOSE = "account", "plan", "start", "stop", "forget", "close"
 STARTED, OUTPUT, ENDED = "started", "output", "ended"
 RELEASED, HOLDING, TRACED = "released", "holding", "traced"
@@ -85,6 +90,13 @@ class Ending(NamedTuple):
 
 class DamagedFrame(Exception):
     pass
+
+
+def for_version_1(command: Message) -> Message:
+    """That keeper dies of a field that it does not know. Its orders have no mounts."""
+    if command[0] == START:
+        return START, command[1][: Order._fields.index("leftover_grace_seconds")]
+    return command
 
 
 def pack(messages: list[Message]) -> bytes:

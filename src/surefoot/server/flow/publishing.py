@@ -23,6 +23,7 @@ from surefoot.spec.files import File
 from surefoot.spec.listing import Listing
 from surefoot.spec.text import from_bytes, printable, to_bytes
 from surefoot.wire import codec, link
+from surefoot.wire.capabilities import Capability
 from surefoot.wire.states import JobState, NodeState, NoteKind, Reason
 
 _JOBS_PER_ORDER = 1000
@@ -61,10 +62,17 @@ def dropped_of(database: Database, result: int, is_inner: bool) -> dict[str, boo
     return {row["digest"]: bool(is_inner and row["intermediate"]) for row in rows}
 
 
+def capabilities_to_publish(context: Context) -> tuple[str, ...]:
+    """On a disk an old agent can be told to delete nothing. In a bucket it cannot."""
+    return (Capability.SAFE_PUBLISHING.value,) if context.destination.startswith("s3:") else ()
+
+
 def can_publish(node: Node, context: Context) -> bool:
     if node.state is not NodeState.READY or node.closing or context.client_publishes:
         return False
     if urls.is_url(context.destination):
+        if not set(capabilities_to_publish(context)) <= set(node.traits.capabilities):
+            return False
         return not (context.is_foreign and node.traits.is_local)
     return node.shares(context.destination, context.is_foreign)
 

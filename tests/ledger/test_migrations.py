@@ -1,0 +1,81 @@
+"""A migration may rebuild, rename and drop tables, and may differ between the databases."""
+
+import sqlite3
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from surefoot.ledger import database
+from surefoot.ledger.leading import Lease
+from surefoot.ledger.moving import copy_ledger
+from surefoot.ledger.sqlite import SqliteDatabase
+from tests.support.harness import until
+
+CREATE = """
+CREATE TABLE owner (id INTEGER PRIMARY KEY, name TEXT NOT NULL);
+CREATE TABLE pet (id INTEGER PRIMARY KEY, owner INTEGER NOT NULL REFERENCES owner);
+CREATE TABLE mistake (id INTEGER PRIMARY KEY);
+"""
+BOTH = "DROP TABLE mistake;\nALTER TABLE pet RENAME TO animal;\n"
+# SQLite cannot drop a constraint, so it rebuilds the table, which then comes after its dependant.
+REBUILD = """
+CREATE TABLE new_owner (id INTEGER PRIMARY KEY, name TEXT);
+INSERT INTO new_owner SELECT * FROM owner;
+DROP TABLE owner;
+ALTER TABLE new_owner RENAME TO owner;
+INSERT INTO owner VALUES (2, NULL);
+"""
+ALTER = "ALTER TABLE owner ALTER name DROP NOT NULL;\nINSERT INTO owner VALUES (2, NULL);"
+
+
+@pytest.fixture
+def add_migrations(monkeypatch):
+    files, read = dict(database._read_files("migrations")), database._read_files
+    monkeypatch.setattr(
+        database, "_read_files", lambda folder: files if folder == "migrations" else read(folder)
+    )
+    files["9001_create.sql"] = CREATE
+    later = {"9002_a.sql": BOTH, "9003_b.postgresql.sql": ALTER, "9003_b.sqlite.sql": REBUILD}
+    return lambda: files.update(later)
+
+
+def test_tables_are_rebuilt_renamed_and_dropped_and_the_ledger_opens_again(
+    tmp_path, db, add_migrations
+):
+    def contents(*tables, rows=()):
+        lease = db and Lease(db, "a test", 600)
+        ledger = until(lease.try_to_lead) if lease else SqliteDatabase(str(tmp_path / "ledger.db"))
+        with closing(ledger), ledger.transaction():
+            for table, columns, row in rows:
+                ledger.load(table, columns, [row])
+            found = [[tuple(row) for row in ledger.dump(table, ["id"])] for table in tables]
+        if lease:
+            lease.close()
+        return found
+
+    rows = [("owner", ["id", "name"], (1, "ash")), ("pet", ["id", "owner"], (7, 1))]
+    assert contents("owner", "pet", rows=rows) == [[(1,)], [(7,)]]
+    add_migrations()
+    for _ in ("migrated", "opened again"):
+        assert contents("owner", "animal") == [[(1,), (2,)], [(7,)]]
+
+
+def test_a_table_that_is_really_missing_is_still_damage(tmp_path, add_migrations):
+    add_migrations()
+    SqliteDatabase(path := str(tmp_path / "ledger.db")).close()
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("DROP TABLE animal")
+    with pytest.raises(database.Corrupt, match="it has no table animal"):
+        SqliteDatabase(path)
+
+
+def test_a_ledger_with_a_rebuilt_table_is_copied_to_postgresql(tmp_path, postgres, add_migrations):
+    add_migrations()
+    SqliteDatabase(path := str(tmp_path / "ledger.db")).close()
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute("INSERT INTO owner VALUES (3, 'birch')")
+        connection.execute("INSERT INTO animal VALUES (8, 3)")
+    copy_ledger(path, url := postgres.new_database())
+    with closing(psycopg.connect(url)) as connection:
+        assert connection.execute("SELECT max(owner) FROM surefoot.animal").fetchone() == (3,)
