@@ -45,18 +45,43 @@ def test_files_and_logs_live_in_the_bucket_and_damage_there_is_made_good(
 
 def test_an_outage_of_the_bucket_holds_up_files_and_loses_nothing(sf, cluster, minio):
     cluster.serve("--store", f"s3://{minio.new_bucket()}", env=minio.keys)
-    cluster.agent("ash", cpus=2)
+    cluster.agent("ash", cpus=1)
+    sf("run", "--output", "early", "--shell", "echo early | tee early")
+    sf("run", "--shell", "echo broken >&2; false", code=1)
     sf.detach("--output", "o", "--shell", f"{NOTE}; {gate()}; echo hi > o")
     sf.until_words("record", 1)
+    until(lambda: not list(sf.home.glob("cache/logs/*/*.log")))
     minio.close()
     try:
-        assert sf("run", "--", "echo", "meanwhile").out == "meanwhile\n"
         sf.touch()
         assert "cannot use the store" in until(lambda: sf.client.nodes(False)[0].evidence)
+        assert sf("run", "--", "echo", "in its slot").out == "in its slot\n"
+        assert "its outputs are being stored" in sf("why", "3/main/1").out
+        assert "which cannot be reached" in sf("why", "2/main/1").out
+        logs, get = sf.spawn("logs", 1), sf.spawn("get", 1, "--to", "got")
+        assert b"waiting, because the log is in the bucket s3://" in logs.stderr.readline()
+        assert b"waiting, because the store" in get.stderr.readline()
     finally:
         minio.start()
-    sf("wait", 1)
-    assert (sf.words("o"), sf.ran(), sf("logs", 2).out) == (["hi"], ["main/1"], "meanwhile\n")
+    sf("wait", 3)
+    sf.finish(get)
+    assert (sf.finish(logs).out, sf.words("got/early")) == ("early\n", ["early"])
+    assert (sf.words("o"), sf.ran(), sf("logs", 4).out) == (["hi"], ["main/1"], "in its slot\n")
+
+
+def test_a_bucket_that_does_not_answer_holds_up_no_commit_and_no_other_request(sf, cluster, minio):
+    cluster.serve("--store", f"s3://{minio.new_bucket()}", env=minio.keys, local="cpus: 1")
+    sf("run", "--", "echo", "sent")
+    until(lambda: not list(sf.home.glob("cache/logs/*/*.log")))
+    with minio.frozen():
+        reading = sf.spawn("logs", 1)
+        for word in ("one", "two"):
+            assert sf("run", "--", "echo", word).out == f"{word}\n"
+        assert reading.poll() is None
+        assert "logs wait in" not in cluster.logs()  # So no upload has timed out meanwhile.
+    assert sf.finish(reading).out == "sent\n"
+    until(lambda: not list(sf.home.glob("cache/logs/*/*.log")))
+    assert sf("logs", 3).out == "two\n"
 
 
 def test_a_store_that_cannot_be_written_is_refused_with_the_cause(sf, minio):

@@ -171,3 +171,20 @@ def test_a_leader_or_standby_that_cannot_remember_its_flags_refuses_to_start(sf,
     assert "one/server-flags.json: No space left" in refusal(sf.root / "one")
     cluster.serve(db=url)
     assert "two/server-flags.json: No space left" in refusal(sf.root / "two")
+
+
+def test_the_server_carries_on_when_its_connection_is_cut_again_and_again(sf, cluster, postgres):
+    url = postgres.new_database()
+    server = cluster.serve(db=url, local="cpus: 2")
+    run = sf.spawn(
+        "run", "--range", "1-600", "--output", "n/{i}", "--shell", f"{NOTE}; echo {{i}} > n/{{i}}"
+    )
+    cut = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+              WHERE datname = current_database() AND pid <> pg_backend_pid()"""
+    for done in range(30, 600, 30):
+        until(lambda done=done: len(sf.words("record")) >= done or server.poll() is not None)
+        postgres.execute(cut, url)
+    sf.finish(run)
+    assert server.poll() is None, cluster.logs()
+    assert sorted(sf.ran()) == sorted(f"main/{n}" for n in range(1, 601))
+    assert [sf.words(f"n/{n}") for n in range(1, 601)] == [[str(n)] for n in range(1, 601)]

@@ -4,9 +4,11 @@ import glob
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -167,6 +169,15 @@ class Minio:
         url = f"{self.keys['AWS_ENDPOINT_URL']}/{path}"
         command = [program("curl"), "-fs", "--noproxy", "*", *signed, "-X", method, *body, url]
         return subprocess.run(command, input=data, capture_output=True)
+
+    @contextmanager
+    def frozen(self):
+        """It accepts connections, and answers none until this ends."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def new_bucket(self):
         name = f"bucket{next(self._names)}"

@@ -321,6 +321,8 @@ class Attempt:
     held_since: float | None = None
     """Set while it waits on its node for a slot."""
     recalled: bool = False
+    is_storing: bool = False
+    """Its processes have ended, and it no longer has room on its node."""
     stop: Standing | None = None
     """Set once it is told to stop: what its job becomes, unless it had already succeeded."""
     started_at: float | None = None

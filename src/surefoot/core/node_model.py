@@ -163,4 +163,4 @@ class Node:
 
     def in_use(self) -> Resources:
         started = (attempt for attempt in self.attempts.values() if attempt.started_at is not None)
-        return sum((attempt.demand for attempt in started), Resources())
+        return sum((attempt.demand for attempt in started if not attempt.is_storing), Resources())

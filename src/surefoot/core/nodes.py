@@ -137,6 +137,14 @@ def on_leaving(state: State, node: Node) -> None:
         state.record_node(node, "leaving", "its agent was told to stop")
 
 
+def on_storing(node: Node, attempt_id: int) -> None:
+    """Give away the room of an attempt that only waits for the store. This is not saved."""
+    attempt = node.attempts.get(attempt_id)
+    if attempt and not attempt.is_storing:
+        attempt.is_storing = True
+        node.reserved -= attempt.demand
+
+
 def on_report(state: State, node: Node, report: Report) -> None:
     if report.start != node.position:
         return  # A repeat, or one that follows a report that could not be saved.

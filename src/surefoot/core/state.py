@@ -172,7 +172,8 @@ class State:
         node, step = attempt.node, attempt.job.step
         attempt.job.attempt = None
         del node.attempts[attempt.id]
-        node.reserved -= attempt.demand
+        if not attempt.is_storing:
+            node.reserved -= attempt.demand
         step.batch.account.give_back(attempt, self.now)
         self._count_against_limits(step, node, -1)
 

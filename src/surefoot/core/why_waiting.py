@@ -118,6 +118,11 @@ def _why_handed_out(state: State, attempt: Attempt, subject: str) -> Why:
         left = format_seconds(max(0, state.node_lost_after_seconds - node.silent_seconds))
         message = f"{subject} is on {node.id}, which is unreachable, and counts as lost in {left}."
         return Why(Reason.NO_CONTACT, message, evidence, f"surefoot node logs {node.id}")
+    if attempt.is_storing:
+        message = f"{subject} has exited on {node.id}, and its outputs are being stored."
+        if node.impaired_by:
+            evidence.append(f"node {node.id} {node.impaired_by}")
+        return Why(Reason.RUNNING, message, evidence, f"surefoot wait {subject}")
     if attempt.stop:
         grace = format_seconds(attempt.job.step.settings.grace_seconds)
         message = f"{subject} is stopping: its processes get TERM, and KILL after {grace}."

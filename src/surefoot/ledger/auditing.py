@@ -93,7 +93,8 @@ def memory_problems(database: Database, state: State) -> list[str]:
         if held.get(subject) != saved.get(subject)
     ]
     for node in state.nodes.values():
-        needed = sum((attempt.demand for attempt in node.attempts.values()), Resources())
+        with_room = (attempt for attempt in node.attempts.values() if not attempt.is_storing)
+        needed = sum((attempt.demand for attempt in with_room), Resources())
         if needed != node.reserved:
             problems.append(f"node {node.id} reserves {node.reserved}; its attempts need {needed}")
     return problems[:_PROBLEMS_SHOWN_PER_CHECK]
@@ -102,7 +103,8 @@ def memory_problems(database: Database, state: State) -> list[str]:
 def _facts(state: State) -> Iterator[tuple[str, object]]:
     for node in state.nodes.values():
         yield f"attempts on node {node.id}", sorted(node.attempts)
-        yield f"reservations on node {node.id}", node.reserved
+        given_up = (attempt.demand for attempt in node.attempts.values() if attempt.is_storing)
+        yield f"reservations on node {node.id}", sum(given_up, node.reserved)
         yield f"position of node {node.id}", node.position
         yield f"quarantine of node {node.id}", node.reason
     for limit in state.limits.values():

@@ -125,7 +125,7 @@ class BatchApi:
         began = time.monotonic()
         deadline, scope = began + seconds, self._scope(request)
         while True:
-            answer, is_news = ask(scope)
+            answer, is_news = await logs.with_logs(self._commits, request, scope, ask)
             now = time.monotonic()
             if is_news or now >= deadline or self._lifetime.is_ending:
                 return answer
@@ -180,7 +180,12 @@ class BatchApi:
             causes = None
             if query.causes:
                 causes, scope = await self._questions.causes(scope, where_of(request))
-            status = self._questions.status(scope, causes)
+            status = await logs.with_excerpts(
+                self._commits,
+                request,
+                scope,
+                lambda now, excerpt: self._questions.status(now, causes, excerpt),
+            )
         return as_json(status)
 
     async def _jobs(self, request: Request) -> Response:
@@ -223,4 +228,10 @@ class BatchApi:
 
     async def _why(self, request: Request) -> Response:
         causes, scope = await self._questions.causes(self._scope(request), where_of(request))
-        return as_json(self._questions.why(scope, causes))
+        why = await logs.with_excerpts(
+            self._commits,
+            request,
+            scope,
+            lambda now, excerpt: self._questions.why(now, causes, excerpt),
+        )
+        return as_json(why)

@@ -59,6 +59,8 @@ class Hearing:
                 mask = partial(self._masked, node, message.ended.attempt)
                 message.left_behind = [*map(mask, message.left_behind)]
                 session.unsent.append(results.on_finished(reader, state, node, message))
+            case link.Storing():
+                nodes.on_storing(node, message.attempt)
             case link.Unstaged():
                 commits.save()
                 results.on_unstaged(reader, state, node, message)

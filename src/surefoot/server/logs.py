@@ -2,8 +2,13 @@
 
 import logging
 import os
+from collections.abc import Callable, Iterator
+from functools import partial
 from heapq import merge
 from itertools import islice
+from typing import TypeVar
+
+from starlette.requests import Request
 
 from surefoot.core import disk_space
 from surefoot.core.node_model import Node
@@ -13,11 +18,16 @@ from surefoot.ledger.database import Row
 from surefoot.ledger.scopes import Part, Scope, job_address
 from surefoot.node.keeper.free_space import WORKING_ROOM_BYTES, free_space, lack_of_room
 from surefoot.server.commits import CommitLoop
+from surefoot.server.endpoints import NotNow
+from surefoot.server.sharing.sight import scope_of
 from surefoot.spec.text import counted, from_bytes, printable, shortened
 from surefoot.wire import link
 from surefoot.wire.states import STDERR, STDOUT, UNFINISHED
 from surefoot.wire.views import JobOutput, JobView, Log, LogPiece
 
+T = TypeVar("T")
+Excerpt = Callable[[JobView], str]
+"""Gives the last lines of a job's stderr."""
 _log = logging.getLogger(__name__)
 _PIECE_BYTES = 2 << 20
 _START_BYTES = 1 << 16
@@ -81,6 +91,41 @@ def _logs_to_give_up(commits: CommitLoop, node: Node, printed: list[link.Output]
     return stopped
 
 
+async def with_logs(
+    commits: CommitLoop, request: Request, scope: Scope, ask: Callable[[Scope], T]
+) -> T:
+    """Run `ask`, which reads logs. It may run more than once, so it must change nothing."""
+    scopes = _as_it_is_each_time(commits, request, scope)
+    try:
+        return await commits.logs.answer(lambda: ask(next(scopes)))
+    except ConnectionError as error:
+        raise NotNow(f"{_out_of_reach(error)}.") from None
+
+
+async def with_excerpts(
+    commits: CommitLoop, request: Request, scope: Scope, ask: Callable[[Scope, Excerpt], T]
+) -> T:
+    """For an answer that only quotes logs, and is still worth having without them."""
+    scopes = _as_it_is_each_time(commits, request, scope)
+    try:
+        return await commits.logs.answer(lambda: ask(next(scopes), partial(_stderr_end, commits)))
+    except ConnectionError as error:
+        note = f"[surefoot: {_out_of_reach(error)}]"
+        return ask(next(scopes), lambda _: note)
+
+
+def _as_it_is_each_time(commits: CommitLoop, request: Request, scope: Scope) -> Iterator[Scope]:
+    """A scope holds rows, which commits change while the bucket is being read."""
+    yield scope
+    while True:
+        yield scope_of(request, commits.reader, scope.address)
+
+
+def _out_of_reach(error: ConnectionError) -> str:
+    bucket = "/".join(str(error.filename).split("/")[:3])
+    return f"the log is in the bucket {bucket}, which cannot be reached: {error.strerror}"
+
+
 def read_log(
     commits: CommitLoop, batch: int, attempt: int, stream: int, start: int, most: int
 ) -> Log:
@@ -107,7 +152,7 @@ def read_log(
     return log
 
 
-def stderr_end(commits: CommitLoop, job: JobView) -> str:
+def _stderr_end(commits: CommitLoop, job: JobView) -> str:
     """Give the last lines of a job's stderr, made safe for a terminal."""
     if not job.attempts:
         return ""

@@ -14,7 +14,7 @@ from surefoot.ledger.scopes import Part, Scope, whole_batch
 from surefoot.server.commits import CommitLoop
 from surefoot.server.flow import explaining
 from surefoot.server.flow.publishing import can_publish, capabilities_to_publish, next_context
-from surefoot.server.logs import parse_cursor, stderr_end
+from surefoot.server.logs import Excerpt, parse_cursor
 from surefoot.server.long_reads import on_snapshot
 from surefoot.spec.settings import Settings
 from surefoot.spec.text import counted
@@ -36,7 +36,9 @@ class Questions:
     def trouble(self) -> str | None:
         return self._commits.trouble or self._local_trouble()
 
-    def status(self, scope: Scope, causes: Causes | None = None) -> Status:
+    def status(
+        self, scope: Scope, causes: Causes | None = None, excerpt: Excerpt = lambda _: ""
+    ) -> Status:
         status = self._commits.reader.status(scope, time.time())
         if status.is_live:
             state = self._commits.state
@@ -49,7 +51,7 @@ class Questions:
             if project.budget_state == "near":
                 status.warnings.append(f"{budget_in_words(project)}.")
         if causes and status.counts.unsuccessful:
-            status.causes = self._described(causes)
+            status.causes = self._described(causes, excerpt)
         if causes is not None or not status.is_live:
             status.notes = self._commits.reader.notes(scope)
         return status
@@ -91,12 +93,12 @@ class Questions:
                 job.reason = self._why_live_job(scope, part.only(record.position), job).reason
         return JobPage(jobs, following)
 
-    def why(self, scope: Scope, found: Causes) -> Why:
-        status = self.status(scope, None if scope.is_job else found)
+    def why(self, scope: Scope, found: Causes, excerpt: Excerpt) -> Why:
+        status = self.status(scope, None if scope.is_job else found, excerpt)
         if status.counts.unfinished and (trouble := self._cannot_save(scope)):
             return trouble[0]
         if scope.is_job:
-            return self._why_job(scope)
+            return self._why_job(scope, excerpt)
         counts = msgspec.structs.asdict(status.counts)
         tally = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
         causes = [
@@ -112,7 +114,7 @@ class Questions:
         if not status.causes:
             evidence = explaining.of_cache(self._commits.reader, scope, status)
             return Why(Reason.SUCCEEDED, f"{scope.address} has ended: {tally}.", evidence)
-        example = self._why_job(self._commits.reader.resolve(status.causes[0].example))
+        example = self._why_job(self._commits.reader.resolve(status.causes[0].example), excerpt)
         evidence = [*causes, example.message, *example.evidence]
         return Why(example.reason, f"{scope.address} has ended: {tally}.", evidence, example.hint)
 
@@ -139,7 +141,7 @@ class Questions:
         why.evidence.insert(0, tally)
         return why
 
-    def _why_job(self, scope: Scope) -> Why:
+    def _why_job(self, scope: Scope, excerpt: Excerpt) -> Why:
         (part,) = scope.parts
         reader = self._commits.reader
         job = reader.the_job_view(part)
@@ -150,7 +152,7 @@ class Questions:
         if job.reason is Reason.UPSTREAM_FAILED:
             return explaining.why_skipped(reader, self._commits.state, scope, job.id)
         settings = codec.decode(part.step["settings"], Settings)
-        why = why_ended.why_job(job, settings, stderr_end(self._commits, job))
+        why = why_ended.why_job(job, settings, excerpt(job))
         why.evidence += explaining.of_files(reader, part, job)
         why.evidence += (
             f"{path} is ipfs://{cid}{'/' * path.endswith('/')}" for path, cid in job.cids.items()
@@ -187,7 +189,7 @@ class Questions:
             return [Why(Reason.CANNOT_SAVE, message, evidence, "surefoot doctor")]
         return []
 
-    def _described(self, found: Causes) -> list[Cause]:
+    def _described(self, found: Causes, excerpt: Excerpt) -> list[Cause]:
         order = sorted(found, key=lambda key: (key.state is not JobState.FAILED, -found[key][0]))
         causes = []
         for key in order[:_CAUSES_SHOWN]:
@@ -204,7 +206,7 @@ class Questions:
                     evidence=(example.result.evidence if example.result else [])
                     if is_own
                     else explaining.recorded(self._commits.reader, part),
-                    stderr_end=stderr_end(self._commits, example) if example.result else "",
+                    stderr_end=excerpt(example) if example.result else "",
                 )
             )
         return causes

@@ -78,6 +78,8 @@ def serve(
                 was_deposed = True
             except* SurefootError as group:
                 raise group.exceptions[0] from None
+            finally:
+                store.logs.finish_sending()
         return was_deposed
 
     if config.db is None:

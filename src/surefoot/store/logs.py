@@ -11,9 +11,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 from surefoot.disk.copying import is_shortage, sync, walk
 
+T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _SEGMENT_BYTES = 64 << 20
 SEGMENT_NAME = re.compile(r"/([0-9]+)/([0-9]+)\.log$")
@@ -86,8 +88,15 @@ class LogStore:
     def on_batch_ended(self, batch: int) -> None:
         self._current.pop(batch, None)
 
+    def finish_sending(self) -> None:
+        """Before the server exits, wait a little for the segments that are on their way."""
+
+    async def answer(self, ask: Callable[[], T]) -> T:
+        """Run `ask`, which may call `read`. Raise ConnectionError if the store is out of reach."""
+        return ask()
+
     def read(self, batch: int, segment: int | None, offset: int, length: int) -> bytes:
-        """Return as much as there is."""
+        """Return as much as there is. Call this only within `answer`."""
         if segment is not None:
             with suppress(OSError), open(self._segment_path(batch, segment), "rb", 0) as file:
                 return os.pread(file.fileno(), length, offset)

@@ -35,6 +35,7 @@ _ERRORS = {
     413: TooLarge,
 }
 _PAUSE_SECONDS = 0.25
+_SILENT_SECONDS = 2.0
 _SERVER_IS_OLDER = (
     "\nThe server runs Surefoot 0.1, which is older than this command and may be the cause. "
     "Upgrade it, or for your own server run: surefoot server stop (running jobs go on)."
@@ -112,7 +113,7 @@ class Connection:
         patience: float | None,
         read: Callable[[Exchange], T],
     ) -> T:
-        tries, failing_since = 0, 0.0
+        tries, failing_since, said = 0, 0.0, ""
         while True:
             cause: OSError | str
             try:
@@ -124,6 +125,12 @@ class Connection:
             except OSError as error:
                 cause = error
             tries, failing_since = tries + 1, failing_since or time.monotonic()
+            if (
+                isinstance(cause, str)
+                and not said
+                and time.monotonic() - failing_since > _SILENT_SECONDS
+            ):
+                _say_what_it_waits_for(said := cause)
             self.dialler.on_failure(cause, tries, time.monotonic() - failing_since)
             if query.get("wait"):  # An answer at once shows that the new server is sound.
                 query = {**query, "wait": 0}
@@ -161,6 +168,12 @@ class Connection:
         if "retry-after" in exchange.headers:
             return refusal
         raise _ERRORS.get(exchange.status, Unavailable)(refusal.error)
+
+
+def _say_what_it_waits_for(cause: str) -> None:
+    import logging  # It is slow to import. With no handler set, a warning goes to stderr.
+
+    logging.getLogger("surefoot").warning("surefoot: waiting, because %s", cause)
 
 
 def _whole(exchange: Exchange) -> bytes:

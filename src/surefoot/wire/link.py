@@ -140,6 +140,12 @@ class Finished(_Message, tag="Finished"):
     """From the last `StoreAgain`."""
 
 
+class Storing(_Message, tag="Storing"):
+    """An attempt's processes are gone, so its slot is free, but its outputs are slow to store."""
+
+    attempt: int
+
+
 class Saved(_Message, tag="Saved"):
     """A running attempt's checkpoint is in the store. It is sent until it is `Noted`."""
 
@@ -406,6 +412,7 @@ FromAgent = (
     Hello
     | Report
     | Finished
+    | Storing
     | Unstaged
     | NoRoom
     | FreeSpace

@@ -26,7 +26,9 @@ class Preemption:
         self._leaving: Counter[Project] = Counter()
         for node in (each for each in state.nodes.values() if each.pool == pool):
             self._room[node] = node.capacity - node.reserved
-            for attempt in (each for each in node.attempts.values() if each.stop):
+            for attempt in (
+                each for each in node.attempts.values() if each.stop and not each.is_storing
+            ):
                 self._count_out(attempt)
 
     def _count_out(self, attempt: Attempt) -> None:
@@ -58,7 +60,9 @@ class Preemption:
         """The youngest go first, as they have least to lose."""
         room, victims, leaving = self._room[node], [], self._leaving.copy()
         willing = (
-            a for a in node.attempts.values() if a.job.step.settings.preemptible and not a.stop
+            a
+            for a in node.attempts.values()
+            if a.job.step.settings.preemptible and not (a.stop or a.is_storing)
         )
         for attempt in sorted(willing, key=self._age):
             if demand.fits_in(room):

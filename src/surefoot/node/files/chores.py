@@ -36,6 +36,7 @@ from surefoot.wire.states import Reason
 _log = logging.getLogger(__name__)
 _THREADS = 8
 _RETRY_SECONDS = 0.5
+_SLOW_SECONDS = 0.5
 _LIGHT_FILES, _LIGHT_BYTES = 8, 64 << 10
 _CLEAR_AFTER_SECONDS = 0.1
 
@@ -145,9 +146,15 @@ class FileChores:
         if self._is_light_to_collect(held):
             self._inline.run(work, partial(self._on_stored, held))
         else:
+            asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._on_slow_to_store, held)
             self._collectors.run(
                 lambda: self._delivered(held, work()), partial(self._on_collected, held)
             )
+
+    def _on_slow_to_store(self, held: Held) -> None:
+        if not held.finished:
+            self.custody.on_slow_to_store(held)
+            self.on_news()
 
     def _is_light_to_collect(self, held: Held) -> bool:
         manifest = held.manifest

@@ -78,6 +78,7 @@ class Held:
     """Positions in the stream."""
     finished: link.Finished | None = None
     stored_after: int = 0
+    is_slow_to_store: bool = False
 
 
 Refusal = link.Finished | link.Unstaged | link.NoRoom
@@ -111,7 +112,10 @@ class Custody:
     def on_linked(self, token: int) -> None:
         self.token, self._commands = token, []
         self._messages = [held.saved for held in self.held.values() if held.saved]
-        self._messages += [link.Leaving()] * self._is_leaving
+        slow = (held for held in self.held.values() if held.is_slow_to_store)
+        self._messages += (link.Storing(held.manifest.attempt) for held in slow)
+        if self._is_leaving:
+            self._messages.append(link.Leaving())
         self.held = {attempt: held for attempt, held in self.held.items() if not held.order}
         self._unsent = [held for held in self.held.values() if held.finished]
 
@@ -197,6 +201,11 @@ class Custody:
         else:
             self._commands.append((protocol.START, tuple(held.order)))
             held.order = None
+
+    def on_slow_to_store(self, held: Held) -> None:
+        if self.is_wanted(held) and not held.finished and not held.is_slow_to_store:
+            held.is_slow_to_store = True
+            self._messages.append(link.Storing(held.manifest.attempt))
 
     def on_collected(self, held: Held, finished: link.Finished) -> None:
         held.finished, finished.stored_after = finished, held.stored_after

@@ -18,6 +18,7 @@ from surefoot.ledger.usage import totals_from
 from surefoot.server.commits import CommitLoop
 from surefoot.server.endpoints import Endpoint
 from surefoot.server.exchanges import as_json, query_of, streamed
+from surefoot.server.logs import with_excerpts
 from surefoot.server.long_reads import on_snapshot, written_out
 from surefoot.server.overviews import drawing
 from surefoot.server.overviews.attempts_csv import write_attempts
@@ -85,7 +86,13 @@ class OverviewApi:
     async def _overview(self, request: Request) -> Response:
         query, reader = query_of(request, OverviewQuery), self._commits.reader
         causes, scope = await self._questions.causes(scope_of(request, reader))
-        reader, status = self._commits.reader, self._questions.status(scope, causes)
+        scope, status = await with_excerpts(
+            self._commits,
+            request,
+            scope,
+            lambda now, excerpt: (now, self._questions.status(now, causes, excerpt)),
+        )
+        reader = self._commits.reader
         totals = self._totals(status.id, charging.running_totals(self._commits.state))
         shown = _narrowed(scope, query)
         samples, is_whole = drawing.samples(reader, shown)
