@@ -57,14 +57,17 @@ def test_a_node_that_is_not_what_its_pool_says_takes_no_work(pools, keys, words)
     assert words in pools.until_nodes(1, "start_failed")[0].evidence
 
 
-def test_attempts_run_in_scratch_which_is_cleared_and_shared_files_are_not_copied(sf, pools):
+def test_attempts_run_in_scratch_which_is_cleared_and_shared_files_are_not_uploaded(sf, pools):
     (sf.work / "large").write_bytes(bytes(2 << 20))
     keys = {"scratch": "$WORK/scratch", "shared": [str(sf.root)], "scale": {"idle": "0s"}}
     pools.apply(node={"labels": {"arch": "x86"}}, **keys)
-    script = "{ pwd; readlink large; env | grep -c sf_ || true; } > out"
+    script = "{ pwd; wc -c < large; env | grep -c sf_ || true; } > out"
     sf("run", "--label", "arch=x86", "--input", "large", "--output", "out", "--shell", script)
     where, large, tokens = sf.read("out").split()
-    assert where.startswith(f"{sf.work}/scratch/") and (large, tokens) == (f"{sf.work}/large", "0")
+    assert where.startswith(f"{sf.work}/scratch/") and (int(large), tokens) == (2 << 20, "0")
+    assert not [
+        path for path in sf.home.glob("store/objects/*/*") if path.stat().st_size == 2 << 20
+    ]
     pools.until_empty()
     assert list((sf.work / "scratch").iterdir()) == []
 

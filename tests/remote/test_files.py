@@ -4,6 +4,7 @@ from hashlib import sha256
 
 import pytest
 
+from surefoot.server.access import OWNER
 from tests.support.harness import NOTE, gate, until
 
 MEGABYTE = 1 << 20
@@ -85,6 +86,15 @@ def test_transfers_go_on_from_where_a_dropped_link_left_them(sf, cluster):
     (sf.work / "big").write_bytes(data := os.urandom(16 * MEGABYTE))
     cluster.user(cables[1].url).flow(FLOW)
     assert ((sf.work / "d/twice").read_bytes(), sf.ran()) == (2 * data, ["twice/1", "count/1"])
+
+
+def test_an_upload_starts_again_if_a_power_cut_tore_the_part_that_had_arrived(sf, cluster):
+    cluster.serve(local="cpus: 1")
+    (sf.work / "big").write_bytes(data := os.urandom(3 * MEGABYTE))
+    (arriving := sf.home / "store/arriving").mkdir(exist_ok=True)
+    (torn := arriving / f"{sha256(data).hexdigest()}-{OWNER.token}-0").write_bytes(bytes(MEGABYTE))
+    sf.flow(FLOW)
+    assert ((sf.work / "d/twice").read_bytes(), torn.exists()) == (2 * data, False)
 
 
 def test_a_nodes_cache_is_bounded_and_a_damaged_copy_in_it_is_fetched_again(sf, cluster):

@@ -37,7 +37,9 @@ class Store:
     def __init__(self):
         self.objects = {}
         self.shelf = self
-        self.logs = self.local = types.SimpleNamespace(inventory=list, leftovers=list, linked=set)
+        self.logs = self.local = types.SimpleNamespace(
+            inventory=list, leftovers=list, symlinks=types.SimpleNamespace(notes=list)
+        )
 
     def other_ledgers(self, ledger):
         return []

@@ -258,7 +258,7 @@ class ObjectApi:
         if hashed.hexdigest() != digest:
             with suppress(OSError):
                 os.unlink(path)
-            raise BadInput("the bytes are not those of the digest.")
+            raise BadInput(f"checksum mismatch: expected {digest}, got {hashed.hexdigest()}.")
         self._store.shelf.keep(path, digest)
 
 

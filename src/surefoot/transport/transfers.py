@@ -77,6 +77,7 @@ class Transfers:
 
     def _send_large(self, digest: str, path: bytes, attempt: int) -> None:
         size, furthest, tries = os.path.getsize(path), 0, 0
+        has_started_again = False
         while True:
             progress = self._connection.get(
                 f"/v1/uploads/{digest}", Progress, _PATIENCE_SECONDS, attempt=attempt, size=size
@@ -98,7 +99,10 @@ class Transfers:
                 )
                 return
             except BadInput:
-                raise _changed(path) from None
+                # A power cut may have torn the part that the server had, which it has now dropped.
+                if not offset or has_started_again:
+                    raise _changed(path) from None
+                has_started_again = True
             except Interrupted:
                 if tries >= _TRIES_WITHOUT_PROGRESS:
                     raise
