@@ -8,10 +8,10 @@ from contextlib import closing
 from benchmarks.rig import SUREFOOT, Figure, Home, in_turn, new_home, ratio
 from surefoot import home as homes
 from surefoot.client.api import Client
-from surefoot.core.model import Attempt
-from surefoot.ledger.sqlite import SqliteDatabase
-from surefoot.wire import link
-from surefoot.wire.states import Reason
+from surefoot.core.model.jobs import Attempt
+from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.protocol import link
+from surefoot.protocol.states import Reason
 from tests.support.simulation import Simulation
 
 JOBS, MILLION = 20_000, 1_000_000

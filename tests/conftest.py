@@ -5,8 +5,8 @@ import signal
 import pytest
 from hypothesis import settings
 
-from surefoot.ledger.leading import Lease
-from surefoot.ledger.sqlite import SqliteDatabase
+from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.ledger.leader_lease import Lease
 from surefoot.spec.config import Config
 from tests.support.cluster import Cluster
 from tests.support.disks import FILE_SYSTEMS, Disk, SurefootOnDisk

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from surefoot.bridges.futures.executors import Executor
     from surefoot.client.batches import Batch, Handle
     from surefoot.errors import BadInput, JobFailed, SurefootError, Unavailable
-    from surefoot.wire.views import JobView, Status, Why
+    from surefoot.protocol.views import JobView, Status, Why
 
 __version__ = "0.2.0"
 __all__ = [

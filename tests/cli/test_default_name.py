@@ -1,6 +1,6 @@
 import pytest
 
-from surefoot.cli.one_line import _default_name
+from surefoot.cli.run_flags import _default_name
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
 import pytest
 
-from surefoot.core import attempts, nodes, timers
-from surefoot.ledger.database import StaleWrite
+from surefoot.core.jobs import attempts, timers
+from surefoot.core.nodes import lifecycle
+from surefoot.ledger.drivers.base import StaleWrite
+from surefoot.protocol import link
+from surefoot.protocol.states import Reason
 from surefoot.spec.limits import MAX_LOSSES_PER_JOB
-from surefoot.wire import link
-from surefoot.wire.states import Reason
 from tests.support.simulation import LOST_AFTER
 
 
@@ -44,7 +45,7 @@ def test_a_repeated_report_changes_nothing(sim):
     report = sim.finish(*sim.handed_out(), Reason.EXIT_CODE, 1)
     position = sim.state.nodes["ash"].position
     sim.report("ash")
-    sim.commit(lambda state: nodes.on_report(state, state.nodes["ash"], report))
+    sim.commit(lambda state: lifecycle.on_report(state, state.nodes["ash"], report))
     assert (reasons(sim.job(batch)), sim.state.nodes["ash"].position) == (
         ["exit_code"],
         position + 1,

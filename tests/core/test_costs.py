@@ -2,17 +2,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from surefoot.core import nodes, why_waiting
-from surefoot.core.costs import charging, metering
-from surefoot.core.costs.advice import advise
-from surefoot.ledger.loading import load_lost_attempts, node_from
+from surefoot.core.costs import budgets, metering
+from surefoot.core.costs.rightsizing import advise
+from surefoot.core.explain import waiting
+from surefoot.core.nodes import lifecycle
+from surefoot.ledger.load_state import load_lost_attempts, node_from
 from surefoot.ledger.usage import totals_from
+from surefoot.protocol.projects import Budget
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import Reason
+from surefoot.protocol.usage import Amounts
 from surefoot.spec.money import first_day_of, format_day, parse_day
 from surefoot.spec.settings import Settings
-from surefoot.wire.resources import Resources
-from surefoot.wire.sharing import Budget
-from surefoot.wire.states import Reason
-from surefoot.wire.usage import Amounts
 
 PER_SECOND = 3600 * 10**6
 """A node at this price costs 1.00 a second."""
@@ -20,7 +21,7 @@ GIGABYTE = 1 << 30
 
 
 def price(sim, millionths, pool="local"):
-    sim.commit(lambda state: charging.set_price(state, pool, millionths))
+    sim.commit(lambda state: budgets.set_price(state, pool, millionths))
 
 
 def costs(sim):
@@ -67,7 +68,7 @@ def test_a_lost_attempt_stands_apart_and_is_taken_back_if_its_node_returns(sim):
 
     def come_back(state):
         node = node_from(sim.database.one("node", id="ash"))
-        nodes.on_return(state, node, load_lost_attempts(sim.database, state, node))
+        lifecycle.on_return(state, node, load_lost_attempts(sim.database, state, node))
 
     sim.commit(come_back)
     sim.join("ash")
@@ -110,7 +111,7 @@ def test_a_budget_warns_then_holds_new_jobs_and_counts_those_still_running(sim):
     sim.finish(sim.handed_out()[0], seconds=10)
     sim.restart()
     sim.connect()
-    why = why_waiting.why_step(sim.state, sim.state.batches[1].steps[0], "it")
+    why = waiting.why_step(sim.state, sim.state.batches[1].steps[0], "it")
     assert (why.reason, "spent 10.00 of its budget of 10.00" in why.message) == ("budget", True)
     assert (len(sim.handed_out(held)), len(sim.handed_out(sim.submit(1, "other")))) == (1, 1)
     events = [entry.event for entry in sim.reader.history(sim.reader.resolve(held))]

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from surefoot.core import dates
+from surefoot.core.files import dates
 from surefoot.spec.files import File
 
 DAY_NS = 86_400 * 10**9

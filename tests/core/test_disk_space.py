@@ -1,7 +1,8 @@
 import pytest
 
-from surefoot.core import disk_space, why_waiting
-from surefoot.wire import link
+from surefoot.core.explain import waiting
+from surefoot.core.nodes import disk_space
+from surefoot.protocol import link
 
 GIGABYTE = 1 << 30
 
@@ -29,7 +30,7 @@ def test_a_job_that_fits_on_no_disk_holds_up_no_other(sim):
     assert places(sim) == {2: "ash"}
 
     (step,) = sim.state.batches[1].steps
-    why = why_waiting.why_step(sim.state, step, step.address)
+    why = waiting.why_step(sim.state, step, step.address)
     assert why.reason == "no_node_fits" and "100G of disk" in why.message, why
 
 
@@ -52,7 +53,7 @@ def test_a_pool_launches_no_more_nodes_for_a_job_that_a_new_one_had_no_room_for(
     sim.advance(10)
     assert sim.state.pools["p"].launched == 1
     (step,) = sim.state.batches[1].steps
-    assert "rules out pool p" in why_waiting.why_step(sim.state, step, step.address).message
+    assert "rules out pool p" in waiting.why_step(sim.state, step, step.address).message
 
 
 @pytest.mark.parametrize("other_is_impaired", [False, True])

@@ -1,11 +1,11 @@
 import pytest
 
-from surefoot.core import why_waiting
+from surefoot.core.explain import waiting
 
 
 def why(sim, batch):
     (step,) = sim.state.batches[int(batch)].steps
-    return why_waiting.why_step(sim.state, step, step.address)
+    return waiting.why_step(sim.state, step, step.address)
 
 
 def finish_oldest(sim, seconds=5.0):

@@ -1,6 +1,6 @@
-from surefoot.core import nodes
-from surefoot.wire import link
-from surefoot.wire.states import Reason
+from surefoot.core.nodes import lifecycle
+from surefoot.protocol import link
+from surefoot.protocol.states import Reason
 
 
 def run(sim, fails, only=("ash", "birch")):
@@ -84,7 +84,7 @@ def test_a_job_that_must_not_run_twice_gets_no_refund(sim):
     sim.start(other := sim.handed_out(plain)[0])
     sim.finish(before, Reason.EXIT_CODE, 1)
     ill = link.Health(Reason.CHECK_FAILED, "its check exited with code 1")
-    sim.commit(lambda state: nodes.on_health(state, state.nodes["ash"], ill))
+    sim.commit(lambda state: lifecycle.on_health(state, state.nodes["ash"], ill))
     for attempt in (during, other):
         sim.finish(attempt, Reason.EXIT_CODE, 1)
     assert (sim.status(once).counts.failed, sim.status(plain).counts.ready) == (2, 1)
@@ -95,6 +95,6 @@ def test_a_job_that_ruins_every_node_that_it_meets_still_ends(sim):
     for number in range(5):
         sim.join(name := f"node{number}")
         sim.start(attempt := sim.handed_out()[0])
-        sim.commit(lambda state, name=name: nodes.on_health(state, state.nodes[name], full))
+        sim.commit(lambda state, name=name: lifecycle.on_health(state, state.nodes[name], full))
         sim.finish(attempt, Reason.EXIT_CODE, 1)
     assert sim.job(f"{batch}/main/1").reason == "exit_code"

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from surefoot.wire.states import Reason
+from surefoot.protocol.states import Reason
 
 
 def random_steps(chance):

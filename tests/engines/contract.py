@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from surefoot.engines import Launch, Pool
-from surefoot.engines.finding import engine_named
+from surefoot.engines.registry import engine_named
 from tests.support.harness import until
 
 TOKEN = f"sf_{'0' * 8}_{'5' * 48}"

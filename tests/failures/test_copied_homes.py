@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from surefoot.disk.locations import Location
+from surefoot.storage.local.home_identity import Location
 from tests.support.harness import gate, is_alive, kill, until
 
 JOB = ("--on-lost", "fail", "--output", "o", "--shell")

@@ -9,20 +9,20 @@ from pathlib import Path
 import openpyxl
 
 from surefoot.bridges.opencue.converting import convert
-from surefoot.client.planning.plans import plan
+from surefoot.client.planning.planner import plan
+from surefoot.protocol import codec
+from surefoot.protocol.addresses import parse_address
 from surefoot.spec import cron, units
 from surefoot.spec.commands import Command, resource_values
 from surefoot.spec.config import load_config
-from surefoot.spec.documents import Place, Problems, from_python
+from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.placeholders import Placeholders
 from surefoot.spec.pool_file import read_pool
 from surefoot.spec.ranges import Frames
-from surefoot.spec.sheets import read_sheet
+from surefoot.spec.sheets.reading import read_sheet
 from surefoot.spec.text import from_bytes
 from surefoot.spec.workflow.reading import read_workflow
 from surefoot.spec.yaml_file import load_yaml
-from surefoot.wire import codec
-from surefoot.wire.addresses import parse_address
 
 
 def _file(name, data):

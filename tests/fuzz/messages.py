@@ -8,30 +8,30 @@ from unittest.mock import Mock
 
 import msgspec
 
-from surefoot.client.planning.plans import plan
+from surefoot.client.planning.planner import plan
 from surefoot.errors import BadInput
-from surefoot.ledger.auditing import ledger_problems, memory_problems
-from surefoot.ledger.sqlite import SqliteDatabase
-from surefoot.node.agent import Agent
-from surefoot.node.files.custody import Custody
+from surefoot.ledger.audit import ledger_problems, memory_problems
+from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.node.agent.command_builder import Places
+from surefoot.node.agent.translator import Agent
+from surefoot.node.files.attempt_tracker import Custody
 from surefoot.node.keeper import protocol
 from surefoot.node.keeper.spool import SpoolReader
-from surefoot.node.templates import Places
-from surefoot.server import submitting
-from surefoot.server.access import Caller
-from surefoot.server.commits import CommitLoop
-from surefoot.server.links import NodeLinks
-from surefoot.server.sharing.vault import Vault
-from surefoot.server.uploads import Upload
+from surefoot.protocol import codec, link
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import Reason
+from surefoot.server.auth.secrets import Vault
+from surefoot.server.auth.tokens import Caller
+from surefoot.server.batches import submit
+from surefoot.server.batches.submission import Upload
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.nodes.connections import NodeLinks
 from surefoot.spec.batch import BatchSpec, Context
-from surefoot.spec.documents import Place, Problems, from_python
 from surefoot.spec.files import File
-from surefoot.spec.graph.parts import parts_of
+from surefoot.spec.graph.chunks import parts_of
+from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.workflow.reading import read_workflow
-from surefoot.store.logs import LogStore
-from surefoot.wire import codec, link
-from surefoot.wire.resources import Resources
-from surefoot.wire.states import Reason
+from surefoot.storage.logs import LogStore
 
 _HELLO = link.Hello("ash", "ash", "p", Resources(8000, 1 << 34), "/w", link.Traits(shared=("/p",)))
 _STEPS = {
@@ -83,7 +83,7 @@ class _Server:
     def submit(self, data):
         def decide(state):
             with suppress(BadInput):
-                submitting.submit(self.commits.reader, upload, "r", state)
+                submit.submit(self.commits.reader, upload, "r", state)
 
         upload = Upload(io.BytesIO(data))
         self.commits.post(decide)

@@ -4,10 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from surefoot.ledger.auditing import ledger_problems, memory_problems
-from surefoot.ledger.database import LedgerError, queries
-from surefoot.ledger.sqlite import SqliteDatabase
-from surefoot.wire.states import Reason
+from surefoot.ledger.audit import ledger_problems, memory_problems
+from surefoot.ledger.drivers.base import LedgerError, queries
+from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.protocol.states import Reason
 
 
 @pytest.fixture

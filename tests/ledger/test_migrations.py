@@ -6,10 +6,10 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from surefoot.ledger import database
-from surefoot.ledger.leading import Lease
-from surefoot.ledger.moving import copy_ledger
-from surefoot.ledger.sqlite import SqliteDatabase
+from surefoot.ledger.copy_to_postgres import copy_ledger
+from surefoot.ledger.drivers import base
+from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.ledger.leader_lease import Lease
 from tests.support.harness import until
 
 CREATE = """
@@ -31,9 +31,9 @@ ALTER = "ALTER TABLE owner ALTER name DROP NOT NULL;\nINSERT INTO owner VALUES (
 
 @pytest.fixture
 def add_migrations(monkeypatch):
-    files, read = dict(database._read_files("migrations")), database._read_files
+    files, read = dict(base._read_files("migrations")), base._read_files
     monkeypatch.setattr(
-        database, "_read_files", lambda folder: files if folder == "migrations" else read(folder)
+        base, "_read_files", lambda folder: files if folder == "migrations" else read(folder)
     )
     files["9001_create.sql"] = CREATE
     later = {"9002_a.sql": BOTH, "9003_b.postgresql.sql": ALTER, "9003_b.sqlite.sql": REBUILD}
@@ -66,7 +66,7 @@ def test_a_table_that_is_really_missing_is_still_damage(tmp_path, add_migrations
     SqliteDatabase(path := str(tmp_path / "ledger.db")).close()
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("DROP TABLE animal")
-    with pytest.raises(database.Corrupt, match="it has no table animal"):
+    with pytest.raises(base.Corrupt, match="it has no table animal"):
         SqliteDatabase(path)
 
 

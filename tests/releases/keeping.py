@@ -10,7 +10,7 @@ from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
 
-from surefoot.ledger.database import migrations
+from surefoot.ledger.drivers.base import migrations
 from tests.releases.surface import surface
 from tests.support.harness import Surefoot
 from tests.support.services import Postgres

@@ -7,7 +7,7 @@ import click
 import surefoot
 from surefoot import engines
 from surefoot.cli.commands import cli
-from surefoot.wire import states
+from surefoot.protocol import states
 
 
 def _python(owner, names, path):

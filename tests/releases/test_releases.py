@@ -7,7 +7,7 @@ from hashlib import sha256
 
 import pytest
 
-from surefoot.ledger.database import migrations
+from surefoot.ledger.drivers.base import migrations
 from surefoot.spec.batch import INHERITED
 from tests.releases.keeping import CONFIG, HERE, answers
 from tests.releases.surface import surface

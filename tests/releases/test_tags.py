@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import get_args
 
 import surefoot
+from surefoot.protocol import link
 from surefoot.spec.batch import Part
 from surefoot.spec.files import Reference
-from surefoot.wire import link
 
 RELEASED = """
     Hello Started Output Ended Traced Released Holding Report Finished Saved Found Cached Beat

@@ -235,7 +235,9 @@ def on_report(state, node, report, on_report=on_report):
 @pytest.mark.slow
 @pytest.mark.one_ledger
 def test_a_node_whose_report_keeps_failing_is_lost_and_holds_up_no_other(sf, cluster):
-    cluster.serve(env=faulty(sf.root / "faulty", "core/nodes.py", POISONED), node_lost_after="4s")
+    cluster.serve(
+        env=faulty(sf.root / "faulty", "core/nodes/lifecycle.py", POISONED), node_lost_after="4s"
+    )
     cluster.agent("ash")
     sf.detach("--shell", gate())
     sf.until_counts("1", running=1)

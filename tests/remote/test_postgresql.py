@@ -3,8 +3,8 @@ import signal
 
 import pytest
 
-from surefoot.ledger.database import Disconnected, LedgerError
-from surefoot.ledger.leading import Lease
+from surefoot.ledger.drivers.base import Disconnected, LedgerError
+from surefoot.ledger.leader_lease import Lease
 from tests.support.harness import NOTE, gate, kill, until
 from tests.support.services import Postgres, free_port
 

@@ -3,8 +3,8 @@ from hashlib import sha256
 
 import pytest
 
+from surefoot.protocol import codec
 from surefoot.spec.files import File, Fixed
-from surefoot.wire import codec
 from tests.support.harness import NOTE, gate, until
 
 SECRET = "the genome of somebody"

@@ -33,7 +33,7 @@ link = types.SimpleNamespace(**vars(link) | dict(Orders=_twice))
 
 def test_every_finished_job_is_reported_while_the_pool_grows_and_shrinks(sf, pools):
     sf.configure("cpus: 0")
-    sf.env |= faulty(sf.root / "faulty", "node/files/collecting.py", ONE_BAD_RESULT)
+    sf.env |= faulty(sf.root / "faulty", "node/files/stage_out.py", ONE_BAD_RESULT)
     pools.apply(scale={"max": 1})
     held = "; ".join(
         f"[ {{i}} -le {last} ] || {{ echo {{i}} >> $WORK/at-{name}; {gate(name)}; }}"
@@ -71,7 +71,7 @@ def test_a_silent_job_outlives_every_timer_while_the_bookkeeping_fails(sf, clust
     longest_timer = 3
     twice = EVERY_START_TWICE.format(witness=str(sf.work / "repeated"))
     settings = {
-        "env": faulty(sf.root / "repeating", "server/links.py", twice),
+        "env": faulty(sf.root / "repeating", "server/nodes/connections.py", twice),
         "node_lost_after": f"{longest_timer}s",
     }
     cluster.serve(**settings)

@@ -1,7 +1,7 @@
 import csv
 import io
 
-from surefoot.spec.cells import write_csv
+from surefoot.spec.csv_escape import write_csv
 from tests.support.harness import NOTE, gate, until
 
 

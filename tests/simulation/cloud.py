@@ -2,11 +2,11 @@
 
 from functools import partial
 
+from surefoot.core.model.pools import Stage
 from surefoot.core.pools import launches
-from surefoot.core.pools.model import Stage
-from surefoot.wire import link
-from surefoot.wire.pools import Allocation, StepReport
-from surefoot.wire.states import Reason
+from surefoot.protocol import link
+from surefoot.protocol.pools import Allocation, StepReport
+from surefoot.protocol.states import Reason
 from tests.simulation.machine import Machine
 
 LIMIT_SECONDS = 400

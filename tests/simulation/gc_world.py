@@ -8,13 +8,13 @@ import types
 from hashlib import sha256
 from math import inf
 
-from surefoot.core.costs import charging
-from surefoot.core.sharing import changing
+from surefoot.core.costs import budgets
+from surefoot.core.tenancy import admin
 from surefoot.ledger.projects import save_project
-from surefoot.server.upkeep import planning, sweeping
+from surefoot.protocol import link
+from surefoot.protocol.projects import Budget, ProjectChange
+from surefoot.server.maintenance import gc_plan, gc_sweep
 from surefoot.spec.files import File
-from surefoot.wire import link
-from surefoot.wire.sharing import Budget, ProjectChange
 from tests.simulation.oracle import Oracle
 from tests.simulation.world import World, main
 
@@ -155,12 +155,10 @@ class GcWorld(World):
 
     def _set_terms(self, millionths):
         def decide(reader, state):
-            charging.set_price(state, "p", self.chance.choice([360_000, 1_000_001]))
+            budgets.set_price(state, "p", self.chance.choice([360_000, 1_000_001]))
             change = ProjectChange(budget=Budget(millionths, "total"))
-            save_project(
-                reader.database, changing.set_project(state, "default", change), state.wall
-            )
-            charging.review_budgets(state)
+            save_project(reader.database, admin.set_project(state, "default", change), state.wall)
+            budgets.review_budgets(state)
 
         self.request(decide)
 
@@ -178,17 +176,17 @@ class GcWorld(World):
             self._sweep = None
 
     async def _collect(self):
-        await self.commit(lambda state: sweeping.settle_tombstones(self.database, state))
+        await self.commit(lambda state: gc_sweep.settle_tombstones(self.database, state))
         state, chance = self._commits.state, self.chance
-        policy = planning.Policy(
+        policy = gc_plan.Policy(
             chance.choice([0, 30, 1e9]), 0, chance.choice([0, 20, inf]), chance.random() < 0.3
         )
         if is_last := not self.has_faults and super()._is_quiet():
             self._wall_offset += 86400
-            policy = planning.Policy(0, 0)
-        moment = planning.Moment(self.time(), state.last_id, ())
-        plan = planning.plan(self.store, policy, moment, self.database)
-        done = await sweeping.Sweep(self, self.database, self.store, plan).run(policy)
+            policy = gc_plan.Policy(0, 0)
+        moment = gc_plan.Moment(self.time(), state.last_id, ())
+        plan = gc_plan.plan(self.store, policy, moment, self.database)
+        done = await gc_sweep.Sweep(self, self.database, self.store, plan).run(policy)
         self.oracle.trace.append(("gc", done.batches, done.files))
         self._is_clean = is_last
 

@@ -3,14 +3,14 @@
 from collections import deque
 from hashlib import sha256
 
-from surefoot.node.agent import Agent
-from surefoot.node.conduit import Conduit, recover_ends
-from surefoot.node.files.custody import Custody, Held
+from surefoot.node.agent.command_builder import Places
+from surefoot.node.agent.link_state import Conduit, recover_ends
+from surefoot.node.agent.translator import Agent
+from surefoot.node.files.attempt_tracker import Custody, Held
 from surefoot.node.keeper import protocol
-from surefoot.node.templates import Places
-from surefoot.wire import link
-from surefoot.wire.resources import Resources
-from surefoot.wire.states import Reason
+from surefoot.protocol import link
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import Reason
 
 SLOTS = 2
 CAPACITY = Resources(SLOTS * 1000, 1 << 30)

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from itertools import count
 
-from surefoot.ledger.auditing import ledger_problems, memory_problems
+from surefoot.ledger.audit import ledger_problems, memory_problems
 from tests.simulation.machine import digest_of
 
 _SLACK_SECONDS = 1.0

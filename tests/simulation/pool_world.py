@@ -5,12 +5,12 @@ python -m tests.simulation.pool_world FIRST [LAST]
 
 from collections import defaultdict
 
-from surefoot.core.pools import applying
-from surefoot.core.sharing import changing
+from surefoot.core.pools import admin
+from surefoot.core.tenancy import admin as tenancy_admin
 from surefoot.ledger.projects import save_project
+from surefoot.protocol.projects import Allotment, LimitChange, ProjectChange
+from surefoot.protocol.states import JobState, PoolState
 from surefoot.spec.pools import PoolSpec, Scale, Shape
-from surefoot.wire.sharing import Allotment, LimitChange, ProjectChange
-from surefoot.wire.states import JobState, PoolState
 from tests.simulation.cloud import Cloud
 from tests.simulation.oracle import Oracle
 from tests.simulation.world import STEPS, World, main
@@ -26,10 +26,10 @@ TERMS = {"owed": Allotment(3000), "capped": Allotment(0, 3000)}
 
 
 def _set_terms(reader, state):
-    changing.set_limit(state, "arnold", LimitChange(LICENCES))
+    tenancy_admin.set_limit(state, "arnold", LimitChange(LICENCES))
     reader.database.all("save_limit", name="arnold", count=LICENCES, per="job")
     for name, terms in TERMS.items():
-        project = changing.set_project(state, name, ProjectChange(1, {"steady": terms}))
+        project = tenancy_admin.set_project(state, name, ProjectChange(1, {"steady": terms}))
         save_project(reader.database, project, state.wall)
 
 
@@ -187,9 +187,9 @@ class PoolWorld(World):
                     shared=("/",),
                     move_after=1 if name == "spot" else None,
                 )
-                self.request(lambda _, state, spec=spec: applying.apply(state, spec, "t", None))
+                self.request(lambda _, state, spec=spec: admin.apply(state, spec, "t", None))
             elif state.pools[name].state is PoolState.PAUSED and not self.has_faults:
-                self.request(lambda _, state, name=name: applying.resume(state, state.pools[name]))
+                self.request(lambda _, state, name=name: admin.resume(state, state.pools[name]))
 
     def _is_quiet(self):
         """So a run ends only if the engine comes to hold nothing, and the ledger no launch."""

@@ -1,7 +1,7 @@
 import pytest
 
-from surefoot.core import quarantine
-from surefoot.core.pools import launches, scaling
+from surefoot.core.nodes import quarantine
+from surefoot.core.pools import autoscaler, launches
 from tests.simulation.pool_world import PoolWorld
 from tests.simulation.test_world import FEWER_SEEDS, failure_within, mutate
 
@@ -19,7 +19,7 @@ def test_pools_stay_in_bounds_under_faults_and_leave_nothing_in_their_engine(see
         (launches, "_is_to_stop", "return True", "return False", "for ever"),
         (launches, "on_asking", "record.advance_to(state, launch, Stage.ASKED)", "pass", "twice"),
         (
-            scaling,
+            autoscaler,
             "_allowance",
             "in pool.launches.values())\n    most",
             "in pool.live() if not each.is_starting)\n    most",

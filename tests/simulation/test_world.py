@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from surefoot.core import nodes, timers
+from surefoot.core.jobs import timers
+from surefoot.core.nodes import lifecycle
 from tests.simulation.world import World
 
 SEEDS = 200 if os.environ.get("SUREFOOT_TESTS_NEED_ALL") else 20
@@ -58,7 +59,7 @@ def test_it_catches_a_removed_attempt_check(monkeypatch):
             (a for a in current if (a.job.step.id, a.job.position) == jobs.get(attempt)), None
         )
 
-    monkeypatch.setattr(nodes, "whichever", whichever, raising=False)
+    monkeypatch.setattr(lifecycle, "whichever", whichever, raising=False)
     monkeypatch.setattr(
         World,
         "__init__",
@@ -66,7 +67,7 @@ def test_it_catches_a_removed_attempt_check(monkeypatch):
     )
     mutate(
         monkeypatch,
-        nodes,
+        lifecycle,
         "on_report",
         "node.attempts.get(event.attempt)",
         "whichever(state, event.attempt)",
@@ -80,7 +81,7 @@ def test_it_catches_a_removed_lease_pause(monkeypatch):
     mutate(monkeypatch, timers, "advance", "min(seconds, MAX_COUNTED_GAP_SECONDS)", "seconds")
     mutate(
         monkeypatch,
-        nodes,
+        lifecycle,
         "on_time_passed",
         "min(seconds, max(beat, _LEAST_COUNTED_GAP_SECONDS))",
         "seconds",

@@ -11,24 +11,24 @@ from collections import deque
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 
-from surefoot.client.planning.plans import plan
+from surefoot.client.planning.planner import plan
 from surefoot.errors import BadInput
-from surefoot.ledger.database import Disconnected, LedgerError
-from surefoot.ledger.sqlite import SqliteDatabase
-from surefoot.server import actions, submitting
-from surefoot.server.access import Caller
-from surefoot.server.commits import CommitLoop
-from surefoot.server.links import NodeLinks
-from surefoot.server.uploads import Upload
+from surefoot.ledger.drivers.base import Disconnected, LedgerError
+from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.protocol import codec, link
+from surefoot.protocol.states import Action
+from surefoot.protocol.views import Steer
+from surefoot.server.auth.tokens import Caller
+from surefoot.server.batches import control, submit
+from surefoot.server.batches.submission import Upload
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.nodes.connections import NodeLinks
 from surefoot.spec.batch import BatchSpec, Context
-from surefoot.spec.documents import Place, Problems, from_python
 from surefoot.spec.files import File
-from surefoot.spec.graph.parts import parts_of
+from surefoot.spec.graph.chunks import parts_of
+from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.workflow.reading import read_workflow
-from surefoot.store.logs import LogStore
-from surefoot.wire import codec, link
-from surefoot.wire.states import Action
-from surefoot.wire.views import Steer
+from surefoot.storage.logs import LogStore
 from tests.simulation.machine import Machine, digest_of
 from tests.simulation.oracle import Oracle
 
@@ -221,7 +221,7 @@ class World:
         upload = Upload(io.BytesIO(b"\n".join(map(codec.encode, lines))))
         self.request(
             lambda reader, state: self._unacknowledged.append(
-                submitting.submit(reader, upload, request, state)[0]
+                submit.submit(reader, upload, request, state)[0]
             )
         )
 
@@ -231,7 +231,7 @@ class World:
     def _steer(self, batch, action, part):
         self.oracle.cancelled |= {batch} if action is Action.CANCEL else set()
         self.request(
-            lambda reader, state: actions.steer(
+            lambda reader, state: control.steer(
                 reader, action, reader.resolve(f"{batch}{part}"), Steer(), None, state
             )
         )

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from surefoot.errors import BadInput
 from surefoot.spec.decoding import GUESSED, UNICODE, decode
-from surefoot.spec.sheet_options import parse_options
-from surefoot.spec.sheets import read_sheet
+from surefoot.spec.sheets.options import parse_options
+from surefoot.spec.sheets.reading import read_sheet
 from surefoot.spec.sources import read_lines
 from surefoot.spec.yaml_file import load_yaml
 

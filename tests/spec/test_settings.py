@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from surefoot.errors import BadInput
+from surefoot.protocol import codec
 from surefoot.spec import units
 from surefoot.spec.config import Config, LocalConfig, load_config
 from surefoot.spec.settings import KEYS, Settings, with_changes
-from surefoot.wire import codec
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import pytest
 
 from surefoot.errors import BadInput
 from surefoot.spec.placeholders import names_in
-from surefoot.spec.sheet_options import parse_options
-from surefoot.spec.sheets import read_sheet
+from surefoot.spec.sheets.options import parse_options
+from surefoot.spec.sheets.reading import read_sheet
 from surefoot.spec.sources import read_lines
 
 BOTH = "{plate} {dye}"

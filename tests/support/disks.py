@@ -19,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from surefoot.wire.states import Action
+from surefoot.protocol.states import Action
 from tests.support.harness import Surefoot, until
 from tests.support.needs import need, need_program
 

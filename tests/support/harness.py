@@ -16,7 +16,7 @@ import psutil
 
 from surefoot.client.api import Client
 from surefoot.home import Home
-from surefoot.wire.states import Action
+from surefoot.protocol.states import Action
 
 SUREFOOT = str(Path(sys.executable).with_name("surefoot"))
 GROUPS = ("server", "node", "token", "pool", "project", "limit", "secret", "price", "schedule")

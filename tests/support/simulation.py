@@ -5,29 +5,30 @@ import io
 from msgspec.structs import replace
 
 from surefoot.client.api import Client
-from surefoot.client.drafts import Draft, Options
-from surefoot.core import nodes, timers
-from surefoot.core.costs import charging
-from surefoot.core.pools import applying, launches
-from surefoot.core.sharing import changing
+from surefoot.client.submission import Draft, Options
+from surefoot.core.costs import budgets
+from surefoot.core.jobs import timers
+from surefoot.core.nodes import lifecycle
+from surefoot.core.pools import admin, launches
+from surefoot.core.tenancy import admin as tenancy_admin
 from surefoot.errors import BadInput
-from surefoot.ledger.auditing import ledger_problems, memory_problems
-from surefoot.ledger.loading import load_state
+from surefoot.ledger.audit import ledger_problems, memory_problems
+from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.load_state import load_state
 from surefoot.ledger.projects import save_project
-from surefoot.ledger.reading import Reader
-from surefoot.ledger.saving import save
-from surefoot.server import actions, submitting
-from surefoot.server.commits import follow_through
-from surefoot.server.uploads import Upload
-from surefoot.spec.documents import Place, Problems, from_python
+from surefoot.ledger.save_state import save
+from surefoot.protocol import link
+from surefoot.protocol.pools import Allocation
+from surefoot.protocol.projects import LimitChange, ProjectChange
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import Action, Reason
+from surefoot.protocol.views import Steer
+from surefoot.server.batches import control, submit
+from surefoot.server.batches.submission import Upload
+from surefoot.server.commit_loop import follow_through
+from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.pools import PoolSpec, Scale, Shape
 from surefoot.spec.workflow.reading import read_workflow
-from surefoot.wire import link
-from surefoot.wire.pools import Allocation
-from surefoot.wire.resources import Resources
-from surefoot.wire.sharing import LimitChange, ProjectChange
-from surefoot.wire.states import Action, Reason
-from surefoot.wire.views import Steer
 
 LOST_AFTER = 120
 
@@ -70,7 +71,7 @@ class Simulation:
     def connect(self, node="ash", cpus=2, memory_bytes=8 << 30, gpus=0, holding=None):
         capacity = self._capacities.setdefault(node, Resources(cpus * 1000, memory_bytes, gpus))
         hello = link.Hello(node, node, "local", capacity, traits=link.Traits(is_local=True))
-        welcome = self.commit(lambda state: nodes.on_hello(state, hello))
+        welcome = self.commit(lambda state: lifecycle.on_hello(state, hello))
         held = list(self.state.nodes[node].attempts) if holding is None else holding
         self.report(node, link.Holding(welcome.token, held))
 
@@ -86,20 +87,22 @@ class Simulation:
             else Resources(cpus * 1000, 8 << 30)
         )
         hello = link.Hello(name, name, pool, capacity, traits=traits)
-        welcome = self.commit(lambda state: nodes.on_hello(state, hello))
+        welcome = self.commit(lambda state: lifecycle.on_hello(state, hello))
         self.report(name, link.Holding(welcome.token, list(self.state.nodes[name].attempts)))
 
     def project(self, name, weight=1, budget=None, **pools):
         def decide(state):
-            project = changing.set_project(state, name, ProjectChange(weight, pools, budget=budget))
+            project = tenancy_admin.set_project(
+                state, name, ProjectChange(weight, pools, budget=budget)
+            )
             save_project(self.database, project, state.wall)
-            charging.review_budgets(state)
+            budgets.review_budgets(state)
 
         self.commit(decide)
 
     def limit(self, name, count, per="job"):
         def decide(state):
-            changing.set_limit(state, name, LimitChange(count, per))
+            tenancy_admin.set_limit(state, name, LimitChange(count, per))
             self.database.all("save_limit", name=name, count=count, per=per)
 
         self.commit(decide)
@@ -107,7 +110,7 @@ class Simulation:
     def pool(self, name="p", cpus=2, node=None, scale=None, **keys):
         shape, scale = Shape(cpus * 1000, **node or {}), Scale(**{"max": 10} | (scale or {}))
         spec = PoolSpec(name=name, engine="slurm", node=shape, scale=scale, **keys)
-        self.commit(lambda state: applying.apply(state, spec, "t", None))
+        self.commit(lambda state: admin.apply(state, spec, "t", None))
 
     def launched(self, pool="p"):
         """Let the autoscaler have a turn, and list the pool's live nodes."""
@@ -126,16 +129,16 @@ class Simulation:
         return ids
 
     def disconnect(self, node="ash"):
-        self.commit(lambda state: nodes.on_link_broken(state, state.nodes[node]))
+        self.commit(lambda state: lifecycle.on_link_broken(state, state.nodes[node]))
 
     def keeper_dies(self, node="ash", spool_is_whole=True):
         gone = link.Gone(Reason.KEEPER_DIED, "killed", spool_is_whole)
-        self.commit(lambda state: nodes.on_gone(state, state.nodes[node], gone))
+        self.commit(lambda state: lifecycle.on_gone(state, state.nodes[node], gone))
 
     def report(self, node, *events):
         linked = self.state.nodes[node]
         report = link.Report(linked.position, linked.position + 1, list(events))
-        self.commit(lambda state: nodes.on_report(state, linked, report))
+        self.commit(lambda state: lifecycle.on_report(state, linked, report))
         return report
 
     def submit(self, jobs=1, project="default", user="ada", **written):
@@ -156,14 +159,12 @@ class Simulation:
         upload.owner = user
         self._requests += 1
         request = str(self._requests)
-        return str(
-            self.commit(lambda state: submitting.submit(self.reader, upload, request, state))[0]
-        )
+        return str(self.commit(lambda state: submit.submit(self.reader, upload, request, state))[0])
 
     def steer(self, action, address, request=None, **written):
         body = Steer({key: str(value) for key, value in written.items()})
         return self.commit(
-            lambda state: actions.steer(
+            lambda state: control.steer(
                 self.reader, Action(action), self.reader.resolve(address), body, request, state
             )
         )

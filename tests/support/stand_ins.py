@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
-from surefoot.node.joining import Membership
+from surefoot.node.agent.server_connection import Membership
+from surefoot.protocol import link
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import Reason
 from surefoot.transport.servers import Servers
-from surefoot.wire import link
-from surefoot.wire.resources import Resources
-from surefoot.wire.states import Reason
 
 _APART_SECONDS = 0.008  # So that their beats do not all come together.
 

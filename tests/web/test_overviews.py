@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import asdict
 
-from surefoot.node.keeper.tracing import Tracer, unpack
-from surefoot.wire.overviews import Found, Overview
+from surefoot.node.keeper.usage_samples import Tracer, unpack
+from surefoot.protocol.overviews import Found, Overview
 from tests.support.harness import gate, until
 from tests.support.visitor import Visitor
 

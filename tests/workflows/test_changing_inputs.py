@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import surefoot
-from surefoot.disk.digests import seconds_until_settled
+from surefoot.storage.local.digests import seconds_until_settled
 from tests.support.harness import gate, until
 
 pytestmark = pytest.mark.one_ledger

@@ -8,7 +8,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from surefoot.spec.settings import KEYS
-from surefoot.spec.workflow.shapes import Defaults
+from surefoot.spec.workflow.schema import Defaults
 
 ROOT = Path(__file__).parents[2]
 

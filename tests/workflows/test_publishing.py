@@ -6,14 +6,14 @@ import stat
 
 import pytest
 
-from surefoot.disk.digests import Digests
-from surefoot.disk.publishing import publish
-from surefoot.node.files.collecting import collect
-from surefoot.node.files.custody import Held, Manifest
+from surefoot.node.files.attempt_tracker import Held, Manifest
+from surefoot.node.files.stage_out import collect
+from surefoot.protocol.link import Ended, Publication
+from surefoot.protocol.states import Reason
 from surefoot.spec.files import File, OutputPath
-from surefoot.store.objects import Objects
-from surefoot.wire.link import Ended, Publication
-from surefoot.wire.states import Reason
+from surefoot.storage.local.digests import Digests
+from surefoot.storage.local.publish import publish
+from surefoot.storage.objects import Objects
 from tests.support.harness import NOTE, gate
 
 DIRECTORY = """

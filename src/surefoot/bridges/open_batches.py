@@ -16,15 +16,15 @@ from msgspec.structs import replace
 
 from surefoot.client.api import Client
 from surefoot.errors import NotFound
+from surefoot.protocol import codec
+from surefoot.protocol.states import UNFINISHED, Action, JobState
+from surefoot.protocol.views import JobPage, JobView, StepStatus, Why
 from surefoot.spec.batch import BatchSpec, Context, StepSpec
 from surefoot.spec.edges import runs_of
 from surefoot.spec.files import OutputPath, Reference, Wanted
-from surefoot.spec.graph.parts import parts_of
+from surefoot.spec.graph.chunks import parts_of
 from surefoot.spec.settings import GroupLimits
 from surefoot.spec.text import printable
-from surefoot.wire import codec
-from surefoot.wire.states import UNFINISHED, Action, JobState
-from surefoot.wire.views import JobPage, JobView, StepStatus, Why
 
 _LEAST_REST_SECONDS, _REST_PER_SECOND_OF_ASKING = 0.05, 10
 

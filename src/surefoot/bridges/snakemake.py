@@ -8,12 +8,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from surefoot.bridges.open_batches import NewStep, OpenBatch, in_words
-from surefoot.client.drafts import own_context
+from surefoot.client.submission import own_context
 from surefoot.errors import BadInput, NotFound
+from surefoot.protocol.states import UNFINISHED, JobState
 from surefoot.spec.batch import StepSpec
 from surefoot.spec.items import Table
 from surefoot.spec.settings import KEYS, Settings, with_changes
-from surefoot.wire.states import UNFINISHED, JobState
 
 _RESOURCES = {
     "mem_mb": ("memory", "M"),

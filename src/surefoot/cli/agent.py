@@ -9,13 +9,13 @@ import click
 
 from surefoot.cli.logging_setup import log_to_stderr
 from surefoot.errors import BadInput
-from surefoot.node import capacity
-from surefoot.node.setup import Setup, own_environment
+from surefoot.node.agent import capacity
+from surefoot.node.agent.config import Setup, own_environment
 from surefoot.spec import units
 from surefoot.spec.config import LocalConfig
 from surefoot.spec.settings import flag, parse_labels, parse_name
 from surefoot.spec.text import from_system
-from surefoot.store.buckets import take_keys
+from surefoot.storage.backends.s3 import take_keys
 from surefoot.transport.servers import Servers
 
 
@@ -71,7 +71,7 @@ def agent(
     Killed, it leaves its jobs running for the next agent in its directory. On SIGTERM it
     interrupts them and hands them back.
     """
-    from surefoot.node import remote
+    from surefoot.node.agent import main
 
     def parsed(name: str, parse: Callable[[str], Any]) -> Any:
         try:
@@ -92,11 +92,11 @@ def agent(
     )
     cache_bytes = parsed("cache", units.parse_bytes)
     give_up_seconds = parsed("give_up_after", units.parse_positive_seconds)
-    servers = Servers(",".join(server), remote.take_token())
+    servers = Servers(",".join(server), main.take_token())
     os.umask(0o077)
     setup = None
     if directory:
-        remote.claim_directory(directory := os.path.realpath(directory))
+        main.claim_directory(directory := os.path.realpath(directory))
         setup = Setup(
             os.path.join(directory, "nodes"),
             pool or "",
@@ -109,4 +109,4 @@ def agent(
         )
     take_keys()
     log_to_stderr(options["log_format"])
-    asyncio.run(remote.RemoteAgent(servers, cache_bytes, give_up_seconds).run(setup))
+    asyncio.run(main.RemoteAgent(servers, cache_bytes, give_up_seconds).run(setup))

@@ -10,20 +10,20 @@ import click
 from surefoot.cli import display
 from surefoot.cli.options import json_flag
 from surefoot.client.api import LONG_SECONDS, Client
-from surefoot.client.drafts import own_context
+from surefoot.client.submission import own_context
 from surefoot.client.workflows import root_and_name
-from surefoot.disk import copying
 from surefoot.errors import BadInput
 from surefoot.home import current_umask
+from surefoot.protocol import codec
+from surefoot.protocol.access import SignIn
+from surefoot.protocol.addresses import parse_address
+from surefoot.protocol.overviews import Overview
+from surefoot.protocol.projects import ProjectView
+from surefoot.protocol.workflows import Registration, WorkflowView
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import from_system, printable
+from surefoot.storage.local import files
 from surefoot.transport.remote import RemoteDialler
-from surefoot.wire import codec
-from surefoot.wire.access import SignIn
-from surefoot.wire.addresses import parse_address
-from surefoot.wire.overviews import Overview
-from surefoot.wire.sharing import ProjectView
-from surefoot.wire.workflows import Registration, WorkflowView
 
 
 @click.command()
@@ -67,7 +67,7 @@ def _write(file: str, blocks: Iterable[bytes]) -> None:
     try:
         if os.path.exists(target) and not os.path.isfile(target):
             raise BadInput(f"{printable(file)} is not a plain file. For standard output, write -.")
-        copying.write(draft, blocks, 0o666 & ~current_umask())
+        files.write(draft, blocks, 0o666 & ~current_umask())
         os.rename(draft, target)
     except OSError as error:
         raise BadInput(f"cannot write {printable(file)}: {error.strerror}.") from None

@@ -10,11 +10,11 @@ from typing import TextIO
 import click
 import msgspec
 
+from surefoot.protocol import codec
+from surefoot.protocol.states import NOTES_IN_WORDS
+from surefoot.protocol.views import Cause, NodeEvent, Status, StepStatus, Why
 from surefoot.spec.text import counted, printable, shell_word, shortened
 from surefoot.spec.units import format_seconds
-from surefoot.wire import codec
-from surefoot.wire.states import NOTES_IN_WORDS
-from surefoot.wire.views import Cause, NodeEvent, Status, StepStatus, Why
 
 _COLOURS = {
     "succeeded": "green",

@@ -15,15 +15,15 @@ import msgspec
 
 import surefoot
 from surefoot.cli import display
-from surefoot.cli.homes import remembered_config
 from surefoot.cli.options import json_flag
+from surefoot.cli.server_setup import remembered_config
 from surefoot.client.api import Client
 from surefoot.errors import SurefootError
 from surefoot.home import Home
-from surefoot.ledger.sqlite import SqliteDatabase
-from surefoot.node import capacity
+from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.node.agent import capacity
 from surefoot.node.keeper import cgroups, linux
-from surefoot.server.claim import reason_not_to_serve
+from surefoot.server.home_lock import reason_not_to_serve
 from surefoot.spec.config import Config
 from surefoot.spec.images import RUNTIMES
 from surefoot.spec.text import printable
@@ -158,7 +158,7 @@ def _ledger(home: Home) -> Finding:
 
 def _postgresql(url: str) -> Finding:
     try:
-        from surefoot.ledger.postgresql import PostgresDatabase
+        from surefoot.ledger.drivers.postgresql import PostgresDatabase
 
         (database := PostgresDatabase(url, read_only=True)).close()
     except (SurefootError, ImportError) as error:

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 
 from surefoot.cli import display
-from surefoot.client.drafts import Draft
+from surefoot.client.submission import Draft
 from surefoot.spec.text import counted, printable, shell_word, shortened
 
 _FIELDS = ("job", "values", "command", "env", "action", "cache_miss", "why")

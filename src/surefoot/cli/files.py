@@ -10,12 +10,12 @@ import click
 
 from surefoot.cli import display
 from surefoot.cli.options import address_argument, client_for, json_flag
-from surefoot.client import fetching
+from surefoot.client import download
 from surefoot.client.files import FileClient
-from surefoot.disk import copying
 from surefoot.errors import SurefootError
+from surefoot.protocol.files import Scene
 from surefoot.spec.text import from_system, printable, quoted, shortened, to_bytes
-from surefoot.wire.files import Scene
+from surefoot.storage.local import files
 
 
 @click.command()
@@ -33,7 +33,7 @@ def get(address: str, where: tuple[str, ...], to: str, live: bool, as_json: bool
     Different bytes that are already there are moved aside, never destroyed.
     """
     count = 0
-    for job, outcome in fetching.fetch(client_for(where), address, from_system(to), live):
+    for job, outcome in download.fetch(client_for(where), address, from_system(to), live):
         for path, place in outcome.moved_aside:
             display.note(f"{quoted(path, 300)} was different, and is kept as {printable(place)}")
         for path in (os.path.join(to, output).removeprefix("./") for output in job.outputs):
@@ -63,7 +63,7 @@ def debug(address: str, where: tuple[str, ...]) -> None:
         )
     directory = tempfile.mkdtemp(prefix="debug-", dir=client.home.path)
     try:
-        if fetching.restage(client, scene, directory):
+        if download.restage(client, scene, directory):
             about = f"this is a copy of the directory of {scene.job}"
         else:
             about = (
@@ -71,7 +71,7 @@ def debug(address: str, where: tuple[str, ...]) -> None:
             )
         sys.exit(_shell(scene, directory, f"{about}, removed when you exit"))
     finally:
-        copying.remove(os.fsencode(directory))
+        files.remove(os.fsencode(directory))
 
 
 def _shell(scene: Scene, directory: str, about: str) -> int:

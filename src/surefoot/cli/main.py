@@ -40,6 +40,6 @@ def _prepare_server() -> None:
     from surefoot.home import Home
 
     if not os.path.exists((home := Home.from_environment()).socket):
-        from surefoot.client.launching import prepare_server
+        from surefoot.client.autostart import prepare_server
 
         prepare_server(home)

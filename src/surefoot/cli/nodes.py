@@ -5,11 +5,11 @@ import click
 from surefoot.cli import display
 from surefoot.cli.options import json_flag
 from surefoot.client.api import Client
+from surefoot.protocol import codec
+from surefoot.protocol.access import NewToken, Token, TokenView
+from surefoot.protocol.states import Role
+from surefoot.protocol.views import NodeEvent, NodeView
 from surefoot.spec.text import counted
-from surefoot.wire import codec
-from surefoot.wire.access import NewToken, Token, TokenView
-from surefoot.wire.states import Role
-from surefoot.wire.views import NodeEvent, NodeView
 
 _node = click.argument("name", metavar="NODE")
 

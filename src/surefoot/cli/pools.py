@@ -9,12 +9,12 @@ from surefoot.cli.options import json_flag
 from surefoot.client.api import Client
 from surefoot.client.pools import PoolClient
 from surefoot.errors import BadInput
+from surefoot.protocol.pools import PoolView
+from surefoot.protocol.states import Reason
+from surefoot.protocol.views import Why
 from surefoot.spec.money import format_money
 from surefoot.spec.text import counted
 from surefoot.spec.units import format_seconds
-from surefoot.wire.pools import PoolView
-from surefoot.wire.states import Reason
-from surefoot.wire.views import Why
 
 _name = click.argument("name", metavar="POOL")
 

@@ -6,9 +6,9 @@ import time
 from collections import deque
 
 from surefoot.cli import display
+from surefoot.protocol.states import Reason
+from surefoot.protocol.views import Status
 from surefoot.spec.units import format_seconds
-from surefoot.wire.states import Reason
-from surefoot.wire.views import Status
 
 _RATE_WINDOW_SECONDS = 10.0
 _RATE_WINDOW_SAMPLES = 20

@@ -7,19 +7,19 @@ from typing import Any
 import click
 
 from surefoot.cli import display
-from surefoot.cli.attached import Interrupts, attach
+from surefoot.cli.attach import Interrupts, attach
 from surefoot.cli.dry_runs import print_dry_run
-from surefoot.cli.one_line import command_workflow
 from surefoot.cli.options import json_flag, param_option
+from surefoot.cli.run_flags import command_workflow
 from surefoot.cli.settings import setting_options
 from surefoot.client.api import Client, Order
-from surefoot.client.drafts import Draft, Options
+from surefoot.client.submission import Draft, Options
 from surefoot.errors import BadInput
-from surefoot.spec.documents import Problems
+from surefoot.protocol.views import Receipt
 from surefoot.spec.limits import MAX_JOBS_PER_BATCH
+from surefoot.spec.located_tree import Problems
 from surefoot.spec.text import counted, from_system, quoted
 from surefoot.spec.units import format_cpus
-from surefoot.wire.views import Receipt
 
 _SOURCES = ("range", "glob", "lines", "commands", "sheet", "values")
 

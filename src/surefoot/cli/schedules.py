@@ -9,10 +9,10 @@ from surefoot.cli import display, run
 from surefoot.cli.options import json_flag, project_option
 from surefoot.client.api import Client
 from surefoot.errors import BadInput
+from surefoot.protocol.schedules import Missed, Overlap, Recurrence, ScheduleView
 from surefoot.spec import cron
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import printable
-from surefoot.wire.schedules import Missed, Overlap, Recurrence, ScheduleView
 
 _ONLY_FOR_RUN = ("key", "after", "into", "detach", "dry_run", "keep_order")
 

@@ -7,11 +7,11 @@ import click
 from surefoot.cli import display
 from surefoot.cli.options import json_flag, project_option
 from surefoot.client.api import Client
+from surefoot.protocol import codec
+from surefoot.protocol.projects import NewSecret, SecretView
 from surefoot.spec.limits import MAX_SECRET_BYTES
 from surefoot.spec.settings import parse_secret_name
 from surefoot.spec.text import printable, to_bytes
-from surefoot.wire import codec
-from surefoot.wire.sharing import NewSecret, SecretView
 
 
 @click.group()

@@ -5,20 +5,15 @@ import os
 import click
 
 from surefoot.cli import display
-from surefoot.cli.homes import (
-    go_to_background,
-    remember,
-    remembered_flags,
-    take_over,
-)
-from surefoot.cli.moving import move
+from surefoot.cli.migrate import move
 from surefoot.cli.options import json_flag
+from surefoot.cli.server_setup import go_to_background, remember, remembered_flags, take_over
 from surefoot.client.api import Client
 from surefoot.errors import Unavailable
 from surefoot.home import Home
+from surefoot.protocol.views import ServerStatus
 from surefoot.spec.config import load_config, with_flags
 from surefoot.spec.text import counted
-from surefoot.wire.views import ServerStatus
 
 
 @click.group()
@@ -54,9 +49,9 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
     """
     from surefoot.bridges import routes
     from surefoot.cli.logging_setup import log_to_stderr
-    from surefoot.server.claim import Claim
+    from surefoot.server.app import serve
+    from surefoot.server.home_lock import Claim
     from surefoot.server.parts import Fronts
-    from surefoot.server.serving import serve
     from surefoot.web import pages
 
     if when_told and not os.read(0, 2):
@@ -96,7 +91,7 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
 @json_flag
 def start(as_json: bool) -> None:
     """Start a server in the background. It stays until it is stopped."""
-    from surefoot.client.launching import start_server, wait_until_stopped
+    from surefoot.client.autostart import start_server, wait_until_stopped
 
     client = Client(may_start=False)
     if not os.environ.get("SUREFOOT_SERVER") and client.server().exits_when_idle:
@@ -109,7 +104,7 @@ def start(as_json: bool) -> None:
 @json_flag
 def stop(as_json: bool) -> None:
     """Stop the server. Running jobs carry on, and the next command starts it again."""
-    from surefoot.client.launching import wait_until_stopped
+    from surefoot.client.autostart import wait_until_stopped
 
     client = Client(may_start=False)
     before = client.stop_server()

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
+from surefoot.cli.control import steer
 from surefoot.cli.options import F, address_argument, json_flag
-from surefoot.cli.steering import steer
+from surefoot.protocol.states import Action
 from surefoot.spec.settings import KEYS, flag
-from surefoot.wire.states import Action
 
 _ALSO = {
     "max_parallel": ["-j"],

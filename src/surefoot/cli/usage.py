@@ -7,12 +7,12 @@ import click
 from surefoot.cli import display
 from surefoot.cli.options import json_flag
 from surefoot.client.api import Client
-from surefoot.spec.cells import Literally, write_csv
+from surefoot.protocol import codec
+from surefoot.protocol.usage import GROUPINGS, Amounts, Kind, NewPrice, Price, Usage, UsageRow
+from surefoot.spec.csv_escape import Literally, write_csv
 from surefoot.spec.money import format_money, parse_money
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import printable
-from surefoot.wire import codec
-from surefoot.wire.usage import GROUPINGS, Amounts, Kind, NewPrice, Price, Usage, UsageRow
 
 _HOUR = 3_600_000
 

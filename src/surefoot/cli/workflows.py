@@ -7,17 +7,17 @@ from typing import Any
 
 import click
 
-from surefoot.cli.one_line import variable
 from surefoot.cli.options import param_option
+from surefoot.cli.run_flags import variable
 from surefoot.cli.settings import written_settings
-from surefoot.client.planning.plans import plan
+from surefoot.client.planning.planner import plan
 from surefoot.client.workflows import root_and_name
 from surefoot.errors import BadInput
-from surefoot.spec.documents import Entry, Place, Problems, from_python
 from surefoot.spec.edges import Need
 from surefoot.spec.graph.cycles import reachable
+from surefoot.spec.located_tree import Entry, Place, Problems, from_python
 from surefoot.spec.settings import flag
-from surefoot.spec.sheet_options import SHEET_KEYS
+from surefoot.spec.sheets.options import SHEET_KEYS
 from surefoot.spec.text import counted, from_system, printable, quoted, shell_word
 from surefoot.spec.workflow.checking import json_schema
 from surefoot.spec.workflow.model import Workflow

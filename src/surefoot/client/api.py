@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from typing import Literal, TypeVar
 
-from surefoot.client.dialling import NotRunning, dialler_for
+from surefoot.client.connect import NotRunning, dialler_for
 from surefoot.home import Home
+from surefoot.protocol import codec, followed, views
+from surefoot.protocol.addresses import parse_address, parse_where
+from surefoot.protocol.states import Action
 from surefoot.transport.connection import Connection
-from surefoot.wire import codec, followed, views
-from surefoot.wire.addresses import parse_address, parse_where
-from surefoot.wire.states import Action
 
 T = TypeVar("T")
 Stream = Literal["stdout", "stderr"]

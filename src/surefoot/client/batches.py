@@ -7,18 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Unpack
 
 from surefoot.client.api import Client
-from surefoot.client.drafts import Draft, Options, current_directory
-from surefoot.client.following import Follower
-from surefoot.client.rerunning import run_again
+from surefoot.client.retry import run_again
+from surefoot.client.submission import Draft, Options, current_directory
+from surefoot.client.wait import Follower
 from surefoot.client.workflows import root_and_name
 from surefoot.errors import BadInput
-from surefoot.spec.documents import Entry, Place, Problems, from_python
+from surefoot.protocol.states import Action
+from surefoot.protocol.views import JobView, Status, Why
+from surefoot.spec.located_tree import Entry, Place, Problems, from_python
 from surefoot.spec.text import from_system, quoted
 from surefoot.spec.workflow.reading import read_workflow
-from surefoot.spec.workflow.shapes import BatchKeys, StepKeys, Value
+from surefoot.spec.workflow.schema import BatchKeys, StepKeys, Value
 from surefoot.spec.yaml_file import load_yaml
-from surefoot.wire.states import Action
-from surefoot.wire.views import JobView, Status, Why
 
 _POLL_SECONDS = 2.0
 

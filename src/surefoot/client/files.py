@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from surefoot.client.api import Client
-from surefoot.disk import copying
-from surefoot.disk.digests import Digests
 from surefoot.errors import BadInput, NotFound
+from surefoot.protocol import codec, files
 from surefoot.spec.files import File
 from surefoot.spec.text import from_system, quoted
+from surefoot.storage.local import files as local_files
+from surefoot.storage.local.digests import Digests
 from surefoot.transport.transfers import Transfers
-from surefoot.wire import codec, files
 
 _FILES_PER_REQUEST = 200  # So that even the longest paths fit in a request.
 
@@ -108,8 +108,8 @@ class FileClient:
         return not self._transfers.missing([digest])
 
     def copy_out(self, file: File, target: bytes) -> None:
-        copying.write(target, self._transfers.read(file.digest), file.mode | 0o400, file.digest)
-        copying.set_date(target, file.modified_ns)
+        local_files.write(target, self._transfers.read(file.digest), file.mode | 0o400, file.digest)
+        local_files.set_date(target, file.modified_ns)
 
     def link_out(self, file: File, target: bytes, final: bytes) -> None:
         self.copy_out(file, target)

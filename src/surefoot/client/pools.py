@@ -1,11 +1,11 @@
 """The routes about pools, as calls."""
 
 from surefoot.client.api import Client
+from surefoot.protocol import codec
+from surefoot.protocol.pools import Deletion, PlanView, PoolView
+from surefoot.protocol.views import Why
 from surefoot.spec.pools import PoolSpec
 from surefoot.spec.settings import parse_name
-from surefoot.wire import codec
-from surefoot.wire.pools import Deletion, PlanView, PoolView
-from surefoot.wire.views import Why
 
 _PATIENCE_SECONDS = 30.0
 _CHECK_SECONDS = 300.0

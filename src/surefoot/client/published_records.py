@@ -6,10 +6,10 @@ from hashlib import sha256
 
 import msgspec
 
-from surefoot.disk.digests import Digests
+from surefoot.protocol import codec
 from surefoot.spec.files import File
 from surefoot.spec.text import to_bytes
-from surefoot.wire import codec
+from surefoot.storage.local.digests import Digests
 
 
 class _Stored(msgspec.Struct):

@@ -2,7 +2,7 @@
 
 import os
 
-from surefoot.client.drafts import current_directory
+from surefoot.client.submission import current_directory
 from surefoot.spec.text import from_system, printable
 
 

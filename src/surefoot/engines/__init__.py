@@ -1,6 +1,6 @@
 """What owns the machines. These names are public, for engines in other packages."""
 
 from surefoot.engines.protocol import Engine, EngineError, Launch, Pool, Unconfirmed
-from surefoot.wire.pools import Allocation
+from surefoot.protocol.pools import Allocation
 
 __all__ = ["Allocation", "Engine", "EngineError", "Launch", "Pool", "Unconfirmed"]

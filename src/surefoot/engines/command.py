@@ -7,11 +7,11 @@ from math import ceil
 
 import msgspec
 
-from surefoot.disk.shells import strict_shell
-from surefoot.engines import programs
+from surefoot.engines import subprocesses
 from surefoot.engines.protocol import Engine, EngineError, Launch, Pool, seconds_in
+from surefoot.protocol.pools import ALLOCATION_STATES, Allocation
 from surefoot.spec.text import quoted
-from surefoot.wire.pools import ALLOCATION_STATES, Allocation
+from surefoot.storage.local.shells import strict_shell
 
 
 class _Options(msgspec.Struct):
@@ -39,12 +39,12 @@ class Command(Engine):
         }
         argv = [*strict_shell(), "-c", getattr(self._options, name)]
         what = f"the {name} command"
-        return programs.run(what, argv, os.environ | variables, self._seconds, stdin)
+        return subprocesses.run(what, argv, os.environ | variables, self._seconds, stdin)
 
     def check(self) -> None:
         for name in ("launch", "stop", "account"):
             argv = [*strict_shell(), "-n", "-c", getattr(self._options, name) or ""]
-            programs.run(f"a syntax check of {name}", argv, os.environ, self._seconds)
+            subprocesses.run(f"a syntax check of {name}", argv, os.environ, self._seconds)
         self.list()
 
     def launch(self, launch: Launch) -> str:

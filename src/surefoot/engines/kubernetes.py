@@ -12,7 +12,7 @@ from lightkube.resources.core_v1 import Event, Pod, Secret
 
 from surefoot.engines import pods
 from surefoot.engines.protocol import Engine, EngineError, Launch, Pool
-from surefoot.wire.pools import Allocation
+from surefoot.protocol.pools import Allocation
 
 _NEVER_STARTS = ("ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName")
 _LOG_LINES = 200

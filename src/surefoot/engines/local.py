@@ -15,10 +15,10 @@ from contextlib import suppress
 
 import msgspec
 
-from surefoot.engines.programs import printed_in
 from surefoot.engines.protocol import Engine, EngineError, Launch, Pool
+from surefoot.engines.subprocesses import printed_in
+from surefoot.protocol.pools import Allocation
 from surefoot.spec.text import quoted
-from surefoot.wire.pools import Allocation
 
 _KILL_AFTER_SECONDS = 60.0
 _WRITE_PID = 'echo $$ > "$0"; exec "$@"'

@@ -11,9 +11,9 @@ from typing import Any, ClassVar, TypeVar
 import msgspec
 
 from surefoot.errors import SurefootError
+from surefoot.protocol.pools import Allocation
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.units import parse_positive_seconds
-from surefoot.wire.pools import Allocation
 
 _Options = TypeVar("_Options", bound=msgspec.Struct)
 

@@ -13,12 +13,12 @@ from typing import Any
 
 import msgspec
 
-from surefoot.disk.excerpts import end_of
-from surefoot.engines.finding import missing_extra
 from surefoot.engines.protocol import Engine, EngineError, Launch, Pool, Unconfirmed, seconds_in
+from surefoot.engines.registry import missing_extra
+from surefoot.protocol.pools import Allocation
 from surefoot.spec.text import from_bytes
 from surefoot.spec.units import format_seconds
-from surefoot.wire.pools import Allocation
+from surefoot.storage.local.log_tail import end_of
 
 
 class _Options(msgspec.Struct):

@@ -12,12 +12,12 @@ from math import ceil, inf
 
 import msgspec
 
-from surefoot.engines import programs
+from surefoot.engines import subprocesses
 from surefoot.engines.protocol import Engine, EngineError, Launch, Pool, seconds_in
+from surefoot.protocol.pools import Allocation
 from surefoot.spec.pools import parse_line, parse_shared
 from surefoot.spec.text import quoted
 from surefoot.spec.units import format_seconds
-from surefoot.wire.pools import Allocation
 
 _QUEUED = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD"}
 _ENDED = {
@@ -65,7 +65,7 @@ class Slurm(Engine):
 
     def _run(self, *argv: str, script: str = "", **variables: str) -> str:
         kept = {name: value for name, value in os.environ.items() if _KEPT_VARIABLES.match(name)}
-        return programs.run(argv[0], argv, kept | variables, self._seconds, script)
+        return subprocesses.run(argv[0], argv, kept | variables, self._seconds, script)
 
     def _log(self, node: str) -> str:
         return os.path.join(self._logs, f"{node}.log")
@@ -141,7 +141,7 @@ class Slurm(Engine):
                     os.unlink(self._log(each.node))
 
     def account(self, node: str) -> str:
-        printed = programs.printed_in(self._log(node))
+        printed = subprocesses.printed_in(self._log(node))
         if printed is None and node in self._placed:
             return f"it wrote no output: its host may be unable to write to {self._logs}"
         return printed or ""

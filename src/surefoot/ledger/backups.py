@@ -5,17 +5,18 @@ import time
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from surefoot.core import nodes, steering
+from surefoot.core.jobs import control
+from surefoot.core.model.state import State
+from surefoot.core.nodes import lifecycle
 from surefoot.core.pools import launches
-from surefoot.core.state import State
 from surefoot.errors import BadInput
-from surefoot.ledger.database import Database
-from surefoot.ledger.loading import load_state
-from surefoot.ledger.saving import save
-from surefoot.ledger.sqlite import SqliteDatabase
-from surefoot.wire import codec
-from surefoot.wire.link import Gone
-from surefoot.wire.states import Action, Reason
+from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.ledger.load_state import load_state
+from surefoot.ledger.save_state import save
+from surefoot.protocol import codec
+from surefoot.protocol.link import Gone
+from surefoot.protocol.states import Action, Reason
 
 
 @dataclass
@@ -57,7 +58,7 @@ def make_ready(path: str, place: bytes, copied_at: float | None = None) -> Resto
             state, restored = load_state(database, 0, taken_at), Restored()
             gone = Gone(Reason.RESTORED, "the ledger was restored from a backup", False)
             for node in list(state.nodes.values()):
-                nodes.on_gone(state, node, gone)
+                lifecycle.on_gone(state, node, gone)
             state.wall = max(state.wall, time.time())
             # The ledger that was copied may live on, and own files that this one knows nothing of.
             database.all("save_setting", name="id", value=os.urandom(8).hex().encode())
@@ -66,10 +67,8 @@ def make_ready(path: str, place: bytes, copied_at: float | None = None) -> Resto
                 restored.nodes_left_alone = _disown_allocations(database, state)
                 restored.paused_schedules = _pause_schedules(database, state)
             for batch in state.batches.values():
-                targets = [steering.Target(step, range(step.total)) for step in batch.steps]
-                steering.steer(
-                    state, steering.Request(Action.PAUSE, targets, "", {}), lambda *_: []
-                )
+                targets = [control.Target(step, range(step.total)) for step in batch.steps]
+                control.steer(state, control.Request(Action.PAUSE, targets, "", {}), lambda *_: [])
                 state.record(batch, Action.PAUSE, gone.evidence)
             save(database, state.take_changes(), state.last_id)
             note = {"who": "(owner)", "event": "restore", "message": "from a backup"}

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from surefoot.ledger.database import Row
-from surefoot.ledger.loading import reason_from
-from surefoot.ledger.reading import Reader
-from surefoot.ledger.scopes import Part
+from surefoot.ledger.addresses import Part
+from surefoot.ledger.drivers.base import Row
+from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.load_state import reason_from
+from surefoot.protocol import codec
+from surefoot.protocol.overviews import Cell, Grid, Sample
+from surefoot.protocol.states import JobState
+from surefoot.protocol.views import Counts
 from surefoot.spec.edges import Need
-from surefoot.wire import codec
-from surefoot.wire.overviews import Cell, Grid, Sample
-from surefoot.wire.states import JobState
-from surefoot.wire.views import Counts
 
 _NOT_SUCCEEDED = [state for state in JobState if state is not JobState.SUCCEEDED]
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from surefoot.core.node_model import Node
-from surefoot.core.pools.model import Launch, Pool, Seen, Stage
-from surefoot.core.state import Changes, State
-from surefoot.ledger.database import Database, Row
+from surefoot.core.model.nodes import Node
+from surefoot.core.model.pools import Launch, Pool, Seen, Stage
+from surefoot.core.model.state import Changes, State
+from surefoot.ledger.drivers.base import Database, Row
+from surefoot.protocol import codec
+from surefoot.protocol.states import NodeState
 from surefoot.spec.pools import PoolSpec
-from surefoot.wire import codec
-from surefoot.wire.states import NodeState
 
 _EVENTS_KEPT = 1000
 

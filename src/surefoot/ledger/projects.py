@@ -1,11 +1,11 @@
 """Projects' terms, into the ledger and back."""
 
-from surefoot.core.sharing.model import Project
-from surefoot.core.state import State
-from surefoot.ledger.database import Database
+from surefoot.core.model.state import State
+from surefoot.core.model.tenancy import Project
+from surefoot.ledger.drivers.base import Database
 from surefoot.ledger.usage import load_spending
-from surefoot.wire import codec
-from surefoot.wire.sharing import Allotment, Budget
+from surefoot.protocol import codec
+from surefoot.protocol.projects import Allotment, Budget
 
 
 def save_project(database: Database, project: Project, wall: float) -> None:

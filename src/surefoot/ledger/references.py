@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from surefoot.ledger.database import Database, Row
+from surefoot.ledger.drivers.base import Database, Row
+from surefoot.protocol import codec
 from surefoot.spec.files import File, Reference, stored_among
-from surefoot.wire import codec
 
 Kind = Literal["upload", "input", "result", "checkpoint", "schedule"]
 

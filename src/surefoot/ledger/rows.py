@@ -2,9 +2,9 @@
 
 import msgspec
 
-from surefoot.core.model import Attempt, Job
+from surefoot.core.model.jobs import Attempt, Job
+from surefoot.protocol.states import JobState, Reason
 from surefoot.spec.text import to_bytes
-from surefoot.wire.states import JobState, Reason
 
 
 class JobRow(msgspec.Struct, gc=False):

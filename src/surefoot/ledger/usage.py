@@ -7,11 +7,11 @@ from msgspec.structs import asdict
 
 from surefoot.core.costs import metering
 from surefoot.core.costs.metering import Heading, Run, Totals
-from surefoot.core.sharing.model import Project
-from surefoot.ledger.database import Database, Row
+from surefoot.core.model.tenancy import Project
+from surefoot.ledger.drivers.base import Database, Row
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.usage import Amounts, Kind, Price
 from surefoot.spec.money import day_of, first_day_of
-from surefoot.wire.resources import Resources
-from surefoot.wire.usage import Amounts, Kind, Price
 
 _CLOCK_SLACK_DAYS = 1
 

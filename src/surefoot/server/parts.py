@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, NamedTuple
 from starlette.types import ASGIApp
 
 from surefoot.home import Home
-from surefoot.server.commits import CommitLoop
-from surefoot.server.lifetime import Lifetime
-from surefoot.server.links import NodeLinks
-from surefoot.server.questions import Questions
-from surefoot.server.sharing.vault import Vault
-from surefoot.server.upkeep.collector import Collector
+from surefoot.server.auth.secrets import Vault
+from surefoot.server.batches.status import Questions
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.maintenance.gc_loop import Collector
+from surefoot.server.nodes.connections import NodeLinks
+from surefoot.server.shutdown import Lifetime
 from surefoot.spec.config import Config
-from surefoot.store.opening import Store
+from surefoot.storage.store import Store
 
 if TYPE_CHECKING:
-    from surefoot.server.browsers import Pages
+    from surefoot.server.auth.browser_sessions import Pages
 
 
 class Parts(NamedTuple):

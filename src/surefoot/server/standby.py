@@ -13,13 +13,13 @@ from starlette.routing import Route
 
 import surefoot
 from surefoot.home import Home
-from surefoot.ledger.database import Database, LedgerError
-from surefoot.ledger.leading import Lease
-from surefoot.server import endpoints
-from surefoot.server.access import OWNER
-from surefoot.server.admin_routes import server_endpoints
-from surefoot.server.listening import unix_door
-from surefoot.wire.views import ServerStatus
+from surefoot.ledger.drivers.base import Database, LedgerError
+from surefoot.ledger.leader_lease import Lease
+from surefoot.protocol.views import ServerStatus
+from surefoot.server.auth.tokens import OWNER
+from surefoot.server.http import endpoint
+from surefoot.server.http.listeners import unix_door
+from surefoot.server.routes.admin import server_endpoints
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.25
@@ -43,11 +43,11 @@ async def wait_for_lead(home: Home, lease: Lease, on_ready: Callable[[], None]) 
         )
 
     async def refuse(_request: Request) -> Response:
-        raise endpoints.NotNow(f"this server is a standby, and {lease.leader} leads.")
+        raise endpoint.NotNow(f"this server is a standby, and {lease.leader} leads.")
 
     others = Route("/{anything:path}", refuse, methods=["GET", "POST", "PUT"])
-    application = endpoints.application(server_endpoints(status, stopped.set), others)
-    door = unix_door(home, endpoints.identified(application, lambda _: OWNER))
+    application = endpoint.application(server_endpoints(status, stopped.set), others)
+    door = unix_door(home, endpoint.identified(application, lambda _: OWNER))
     answering = asyncio.create_task(door.answer())
     on_ready()
     _log.info("waiting as a standby: %s leads", lease.leader)

@@ -13,7 +13,7 @@ from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.webhooks import parse_host
 
 if TYPE_CHECKING:
-    from surefoot.spec.documents import Entry
+    from surefoot.spec.located_tree import Entry
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from surefoot.errors import BadInput
 from surefoot.spec import images, limits, pools, units
-from surefoot.spec.documents import Entry, Place, Problems
+from surefoot.spec.located_tree import Entry, Place, Problems
 from surefoot.spec.money import parse_money
 from surefoot.spec.pools import Check, Login, PoolSpec, Scale, Shape, StartStep
 from surefoot.spec.settings import parse_name

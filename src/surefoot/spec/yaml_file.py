@@ -13,8 +13,8 @@ from ruamel.yaml.error import YAMLError
 
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec.decoding import decode
-from surefoot.spec.documents import Entry, Place, Problems
 from surefoot.spec.limits import MAX_ALIASED_VALUES, MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH
+from surefoot.spec.located_tree import Entry, Place, Problems
 from surefoot.spec.sources import file_name, read_file
 from surefoot.spec.text import from_bytes, quoted
 from surefoot.spec.units import format_bytes

@@ -21,9 +21,9 @@ from surefoot.errors import (
     Unauthenticated,
     Unavailable,
 )
+from surefoot.protocol import codec
+from surefoot.protocol.views import VERSION_HEADER, Refusal
 from surefoot.transport.http import Body, Exchange, target
-from surefoot.wire import codec
-from surefoot.wire.views import VERSION_HEADER, Refusal
 
 T = TypeVar("T")
 _ERRORS = {

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from surefoot.errors import BadInput, Unauthenticated
+from surefoot.protocol.access import Token
 from surefoot.spec.text import quoted
-from surefoot.wire.access import Token
 
 CONNECT_SECONDS = 3.0
 

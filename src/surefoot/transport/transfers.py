@@ -3,15 +3,15 @@
 import os
 from collections.abc import Iterator, Mapping
 
-from surefoot.disk.copying import Damaged
-from surefoot.disk.digests import BLOCK_BYTES
 from surefoot.errors import BadInput, NotFound
+from surefoot.protocol import codec
+from surefoot.protocol.files import Progress
 from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.text import quoted
+from surefoot.storage.local.digests import BLOCK_BYTES
+from surefoot.storage.local.files import Damaged
 from surefoot.transport.connection import Connection, Interrupted, pause
 from surefoot.transport.http import Body
-from surefoot.wire import codec
-from surefoot.wire.files import Progress
 
 _DIGESTS_PER_REQUEST = 10_000
 _BYTES_PER_REQUEST = 16 << 20

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-    from surefoot.server.browsers import Sessions
+    from surefoot.server.auth.browser_sessions import Sessions
     from surefoot.spec.config import Config
 
 

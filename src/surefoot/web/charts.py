@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from surefoot.protocol.overviews import Grid, Overview, Sample
+from surefoot.protocol.states import Reason
+from surefoot.protocol.usage import UsageRow
+from surefoot.protocol.views import Counts
 from surefoot.spec.text import counted
 from surefoot.spec.units import format_bytes, format_cpus, format_seconds
-from surefoot.web import graphs, wording
-from surefoot.wire.overviews import Grid, Overview, Sample
-from surefoot.wire.states import Reason
-from surefoot.wire.usage import UsageRow
-from surefoot.wire.views import Counts
+from surefoot.web import formatting, graphs
 
 _STEPS_DRAWN = 150
 _NODES_DRAWN, _LANES = 24, 12
@@ -30,7 +30,7 @@ _SET_ASIDE = (Reason.CANCELLED, Reason.SKIPPED, Reason.PREEMPTED, Reason.SUPERSE
 
 def segments(counts: Counts) -> Iterator[tuple[str, float, float]]:
     """Of a progress bar. One failure in a million still shows."""
-    tally = wording.tally(counts)
+    tally = formatting.tally(counts)
     total = sum(count for _, count in tally)
     widths = [max(_LEAST_SEGMENT, 100 * count / total) for _, count in tally]
     left = 0.0
@@ -45,7 +45,7 @@ def step_graph(overview: Overview, has_links: bool) -> Markup | None:
         return None
     boxes = []
     for step, more in zip(status.steps, overview.steps, strict=True):
-        state = wording.main_state(step.counts)
+        state = formatting.main_state(step.counts)
         count = getattr(step.counts, state)
         state = "paused" if more.is_paused and state in ("ready", "waiting") else state
         note = (
@@ -67,7 +67,7 @@ def cells(grid: Grid, step_link: str | None) -> Markup:
     """There are a thousand, which is too many for a template. Only numbers and states go in."""
     found, size = [], grid.jobs_per_cell
     for at, cell in enumerate(grid.cells):
-        tally = [(state, n) for state in wording.ORDER if (n := getattr(cell.counts, state))]
+        tally = [(state, n) for state in formatting.ORDER if (n := getattr(cell.counts, state))]
         state, jobs = tally[0]
         if len(tally) > 1:
             state = max(tally, key=lambda pair: pair[1])[0]

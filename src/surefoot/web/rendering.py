@@ -7,9 +7,9 @@ import jinja2
 from markupsafe import Markup
 
 import surefoot
+from surefoot.protocol.states import NOTES_IN_WORDS
 from surefoot.spec import text, units
-from surefoot.web import charts, wording
-from surefoot.wire.states import NOTES_IN_WORDS
+from surefoot.web import charts, formatting
 
 
 @cache
@@ -19,7 +19,7 @@ def static(name: str) -> bytes:
 
 def _shown(value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup):
-        return wording.plain(value)
+        return formatting.plain(value)
     return "" if value is None else value
 
 
@@ -38,7 +38,7 @@ def _environment() -> jinja2.Environment:
         "charts": charts,
         "version": surefoot.__version__,
         "notes_in_words": NOTES_IN_WORDS,
-        "states": wording.ORDER,
+        "states": formatting.ORDER,
     }
     environment.filters |= {
         "number": "{:,}".format,
@@ -47,13 +47,13 @@ def _environment() -> jinja2.Environment:
         "bytes": units.format_bytes,
         "cpus": units.format_cpus,
         "seconds": units.format_seconds,
-        "file_name": wording.file_name,
-        "linked": wording.linked,
-        "moment": wording.moment,
-        "money": wording.money,
-        "rate": wording.rate,
-        "tally": wording.tally,
-        "values": wording.values,
+        "file_name": formatting.file_name,
+        "linked": formatting.linked,
+        "moment": formatting.moment,
+        "money": formatting.money,
+        "rate": formatting.rate,
+        "tally": formatting.tally,
+        "values": formatting.values,
     }
     return environment
 

@@ -4,8 +4,8 @@ from base64 import b64encode
 
 from markupsafe import Markup
 
+from surefoot.protocol.overviews import Overview
 from surefoot.web.rendering import render, static
-from surefoot.wire.overviews import Overview
 
 _ATTEMPTS_EMBEDDED = 50_000
 

@@ -18,22 +18,22 @@ from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, Unpack
 from msgspec.structs import replace
 
 from surefoot.bridges.open_batches import OpenBatch, in_words
-from surefoot.client.drafts import current_directory, own_context
 from surefoot.client.files import FileClient
+from surefoot.client.submission import current_directory, own_context
 from surefoot.errors import BadInput, JobFailed, SurefootError, Unavailable
+from surefoot.protocol.states import JobState
+from surefoot.protocol.views import JobView
 from surefoot.spec.batch import Publish
-from surefoot.spec.documents import Place, Problems, from_python
+from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.placeholders import Placeholders
 from surefoot.spec.text import suggestion
 from surefoot.spec.workflow.reading import read_workflow
-from surefoot.spec.workflow.shapes import Defaults
-from surefoot.wire.states import JobState
-from surefoot.wire.views import JobView
+from surefoot.spec.workflow.schema import Defaults
 
 try:
     import cloudpickle
 
-    from surefoot.bridges.futures import shipping
+    from surefoot.bridges.futures import serialize
 except ImportError:
     _HAS_EXTRA = False
 else:
@@ -176,7 +176,7 @@ class Executor(concurrent.futures.Executor):
     def _send(self) -> None:
         with self._lock:
             groups = {key: list(jobs) for key, jobs in self._unsent.items()}
-        shipment, named = shipping.Shipment(self._batch, self._template), dict[str, _Job]()
+        shipment, named = serialize.Shipment(self._batch, self._template), dict[str, _Job]()
         for (kind, function, _), jobs in groups.items():
             name = shipment.add(kind, function, [job.calls for job in jobs])
             named |= {f"{name}/{n}": job._replace(calls=b"") for n, job in enumerate(jobs, 1)}
@@ -227,13 +227,13 @@ class Executor(concurrent.futures.Executor):
 
     def _end(self, job: _Job, view: JobView) -> None:
         if view.state is JobState.FAILED:
-            _settle(job.future, shipping.failure_of(self._batch, view))
+            _settle(job.future, serialize.failure_of(self._batch, view))
         elif view.state is not JobState.SUCCEEDED:
             job.future.cancel()
             _settle(job.future, CancelledError(f"{view.id} was {view.state}."))
         else:
             try:
-                data = shipping.results_of(self._batch, view)
+                data = serialize.results_of(self._batch, view)
             except JobFailed as error:
                 _settle(job.future, error)
                 return

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from surefoot.bridges.opencue import layers
 from surefoot.bridges.opencue.elements import Element, read_xml
 from surefoot.errors import BadInput
-from surefoot.spec.documents import Entry, Place, Problems, from_python
+from surefoot.spec.located_tree import Entry, Place, Problems, from_python
 from surefoot.spec.ranges import Frames
 from surefoot.spec.text import quoted, suggestion
 

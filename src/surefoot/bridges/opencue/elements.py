@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from xml.parsers import expat
 
 from surefoot.errors import BadInput, TooLarge
-from surefoot.spec.documents import Place
 from surefoot.spec.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH
+from surefoot.spec.located_tree import Place
 from surefoot.spec.sources import file_name, read_file
 from surefoot.spec.text import quoted
 from surefoot.spec.units import format_bytes

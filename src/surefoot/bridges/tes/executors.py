@@ -12,10 +12,10 @@ from typing import IO
 
 from surefoot.bridges.tes.model import Executor, ExecutorLog, Order, rfc_3339
 from surefoot.bridges.tes.storage import blaming
-from surefoot.bridges.tes.trees import Tree
-from surefoot.node.containers.images import Image, apptainer_exec
-from surefoot.node.containers.wrapping import Errand, container_name, mount_flag, run_flags
+from surefoot.bridges.tes.volumes import Tree
 from surefoot.node.keeper import linux, protocol
+from surefoot.node.runtimes.container import Errand, container_name, mount_flag, run_flags
+from surefoot.node.runtimes.images import Image, apptainer_exec
 
 _KEPT_BYTES = 8192
 _BLOCK_BYTES = 1 << 16

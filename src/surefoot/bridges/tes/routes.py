@@ -16,15 +16,15 @@ import surefoot
 from surefoot.bridges.tes import submitting, views
 from surefoot.bridges.tes.model import Order, State, Task
 from surefoot.errors import BadInput, NotFound
-from surefoot.server import endpoints
-from surefoot.server.calls import Api, Refused
-from surefoot.server.endpoints import Endpoint, caller_of
-from surefoot.server.exchanges import as_json, body_of, query_of
+from surefoot.protocol import codec
+from surefoot.protocol.documents import Documented
+from surefoot.protocol.views import Receipt, Steered
+from surefoot.server.http import endpoint
+from surefoot.server.http.bodies import as_json, body_of, query_of
+from surefoot.server.http.endpoint import Endpoint, caller_of
+from surefoot.server.http.internal_client import Api, Refused
 from surefoot.spec.config import Config
 from surefoot.spec.text import quoted
-from surefoot.wire import codec
-from surefoot.wire.documents import Documented
-from surefoot.wire.views import Receipt, Steered
 
 _CURRENT, _OLDER = "/ga4gh/tes/v1", "/v1"
 _PAGE_SIZE = 256
@@ -135,7 +135,7 @@ def application(api: ASGIApp, config: Config) -> ASGIApp:
         ("POST", "tasks/{id}:cancel", _Call.cancel),
         ("GET", "tasks/{id}", _Call.get),
     )
-    return endpoints.application(
+    return endpoint.application(
         [
             Endpoint(f"{method} {base}/{path}", partial(handle, operation), "", object)
             for base in (_CURRENT, _OLDER)

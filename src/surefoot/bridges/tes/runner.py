@@ -10,7 +10,8 @@ import sys
 import time
 from collections.abc import Iterator
 
-from surefoot.bridges.tes import executors, places, storage
+from surefoot.bridges.tes import executors, storage
+from surefoot.bridges.tes import paths as tes_paths
 from surefoot.bridges.tes.model import (
     SYSTEM_ERROR,
     Contents,
@@ -21,12 +22,12 @@ from surefoot.bridges.tes.model import (
     rfc_3339,
 )
 from surefoot.bridges.tes.storage import Fault, blaming
-from surefoot.bridges.tes.trees import Tree
-from surefoot.node.containers.wrapping import Errand
+from surefoot.bridges.tes.volumes import Tree
+from surefoot.node.runtimes.container import Errand
+from surefoot.protocol import codec
 from surefoot.spec import urls
 from surefoot.spec.text import printable, quoted
 from surefoot.spec.units import format_bytes
-from surefoot.wire import codec
 
 _TREE = "shared"
 
@@ -44,7 +45,7 @@ def _complain(fault: Fault) -> None:
 def _stage(order: Order, contents: Contents, tree: Tree) -> None:
     inputs = sorted(enumerate(order.task.inputs or ()), key=lambda pair: pair[1].path)
     for at, each in inputs:
-        path = places.tidy(each.path)
+        path = tes_paths.tidy(each.path)
         with blaming("fetch", path if at in contents else each.url or ""):
             if at in contents:
                 with open(tree.to_write(path), "wb") as file:
@@ -52,15 +53,15 @@ def _stage(order: Order, contents: Contents, tree: Tree) -> None:
             else:
                 storage.fetch(each.url or "", path, tree, order.roots)
     _record(Line(began=rfc_3339(time.time())))
-    for path in (places.tidy(each.path) for _, each in inputs):
+    for path in (tes_paths.tidy(each.path) for _, each in inputs):
         if os.path.isdir(tree.find(path)):
             _record(Line(directory=path))
 
 
 def _files_of(output: Output, tree: Tree, may_be_missing: bool) -> Iterator[tuple[str, str, str]]:
     """Give each file as it is named inside and outside, with its URL."""
-    top = places.tidy(output.path)
-    if places.has_wildcard(top):
+    top = tes_paths.tidy(output.path)
+    if tes_paths.has_wildcard(top):
         paths, top = tree.matching(top), output.path_prefix or ""
     elif os.path.isfile(place := tree.find(top)) or os.path.isdir(place):
         paths = [top]

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from functools import cache
 from urllib.parse import quote
 
-from surefoot.bridges.tes import places
-from surefoot.bridges.tes.trees import Tree
-from surefoot.disk import copying
+from surefoot.bridges.tes import paths
+from surefoot.bridges.tes.volumes import Tree
 from surefoot.errors import SurefootError
-from surefoot.node.files import web
 from surefoot.spec import urls
 from surefoot.spec.text import quoted
-from surefoot.store.buckets import Bucket
+from surefoot.storage.backends import http
+from surefoot.storage.backends.s3 import Bucket
+from surefoot.storage.local import files
 
 
 class Fault(Exception):
@@ -38,7 +38,7 @@ def _bucket(name: str) -> Bucket:
 
 def _real(path: str, roots: Sequence[str]) -> str:
     real = os.path.realpath(path)
-    places.check_within(real, [os.path.realpath(root) for root in roots], path)
+    paths.check_within(real, [os.path.realpath(root) for root in roots], path)
     return real
 
 
@@ -53,7 +53,7 @@ def _unknown(url: str) -> ValueError:
 
 def fetch(url: str, path: str, tree: Tree, roots: Sequence[str]) -> None:
     """It is a file or a directory as it is found, whatever the task says."""
-    if (local := places.local_path(url)) is not None:
+    if (local := paths.local_path(url)) is not None:
         os.stat(real := _real(local, roots))
         if os.path.isdir(real):
             os.makedirs(tree.to_write(path), exist_ok=True)
@@ -69,10 +69,10 @@ def fetch(url: str, path: str, tree: Tree, roots: Sequence[str]) -> None:
         if not (inside := list(bucket.under(key))):
             raise FileNotFoundError(errno.ENOENT, "it does not exist")
         for meta in inside:
-            places.check_path(place := f"{path}/{meta.key[len(key) :].lstrip('/')}")
+            paths.check_path(place := f"{path}/{meta.key[len(key) :].lstrip('/')}")
             _save(tree.to_write(place), bucket.read(meta))
     elif url.startswith(("https:", "http:")):
-        _save(tree.to_write(path), web.read(url, None, os.environ))
+        _save(tree.to_write(path), http.read(url, None, os.environ))
     else:
         raise _unknown(url)
 
@@ -85,16 +85,16 @@ def below(url: str, path: str) -> str:
 
 
 def send(place: str, url: str, roots: Sequence[str]) -> None:
-    if (local := places.local_path(url)) is not None:
+    if (local := paths.local_path(url)) is not None:
         os.makedirs(folder := os.path.dirname(target := _real(local, roots)), exist_ok=True)
         draft = f"{folder}/.surefoot-{os.urandom(6).hex()}"
         try:
             shutil.copyfile(place, draft)
-            copying.sync(os.fsencode(draft))
+            files.sync(os.fsencode(draft))
             os.rename(draft, target)
-            copying.sync(os.fsencode(folder))
+            files.sync(os.fsencode(folder))
         finally:
-            copying.remove(os.fsencode(draft))
+            files.remove(os.fsencode(draft))
         return
     with open(place, "rb") as file:
         size = os.fstat(file.fileno()).st_size
@@ -102,6 +102,6 @@ def send(place: str, url: str, roots: Sequence[str]) -> None:
             name, key = urls.split_bucket(url)
             _bucket(name).write(key, file, size)
         elif url.startswith(("https:", "http:")):
-            web.write(url, file, size, os.environ)
+            http.write(url, file, size, os.environ)
         else:
             raise _unknown(url)

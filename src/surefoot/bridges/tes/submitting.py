@@ -5,16 +5,16 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from surefoot.bridges.tes import places
+from surefoot.bridges.tes import paths
 from surefoot.bridges.tes.model import Contents, Order, Resources, Task
 from surefoot.errors import BadInput
+from surefoot.protocol import codec
 from surefoot.spec import images, urls
 from surefoot.spec.batch import BatchSpec, Context, Document, StepSpec, check_value
 from surefoot.spec.placeholders import Placeholders
 from surefoot.spec.settings import KEYS, Settings, with_changes
 from surefoot.spec.text import printable, quoted, shortened
 from surefoot.spec.units import parse_switch
-from surefoot.wire import codec
 
 _OF_RESOURCES = ("cpus", "memory", "disk", "preemptible")
 # The keeper sees neither what executors print to files, nor their memory.
@@ -33,8 +33,8 @@ def _field(name: str) -> Iterator[None]:
 
 def _check_url(url: str, roots: Sequence[str]) -> None:
     """Whether it can be read or written shows only when it is."""
-    if (path := places.local_path(url)) is not None:
-        places.check_within(path, roots, url)
+    if (path := paths.local_path(url)) is not None:
+        paths.check_within(path, roots, url)
     elif "@" in url.split("/")[2]:
         raise BadInput(f"{quoted(urls.shown(url))} has a password in it, which would be shown.")
 
@@ -43,8 +43,8 @@ def _check_files(task: Task, roots: Sequence[str]) -> None:
     taken = set()
     for at, each in enumerate(task.inputs or ()):
         with _field(f"inputs[{at}].path"):
-            places.check_path(each.path)
-            if (path := places.tidy(each.path)) in taken or path == "/":
+            paths.check_path(each.path)
+            if (path := paths.tidy(each.path)) in taken or path == "/":
                 raise BadInput(f"{quoted(each.path, 200)} is taken.")
             taken.add(path)
         with _field(f"inputs[{at}].url"):
@@ -54,19 +54,19 @@ def _check_files(task: Task, roots: Sequence[str]) -> None:
                 _check_url(each.url, roots)
     for at, output in enumerate(task.outputs or ()):
         with _field(f"outputs[{at}].path"):
-            places.check_path(output.path)
-            if places.tidy(output.path) == "/" or places.has_wildcard(output.path.split("/")[1]):
+            paths.check_path(output.path)
+            if paths.tidy(output.path) == "/" or paths.has_wildcard(output.path.split("/")[1]):
                 raise BadInput("the top of a container cannot be collected. Use a directory.")
         with _field(f"outputs[{at}].url"):
             _check_url(output.url, roots)
         with _field(f"outputs[{at}].path_prefix"):
             is_prefix = output.path_prefix and output.path.startswith(output.path_prefix)
-            if places.has_wildcard(output.path) and not is_prefix:
+            if paths.has_wildcard(output.path) and not is_prefix:
                 raise BadInput("a path with wildcards needs one, and must start with it.")
     for at, volume in enumerate(task.volumes or ()):
         with _field(f"volumes[{at}]"):
-            places.check_path(volume)
-            if places.tidy(volume) == "/":
+            paths.check_path(volume)
+            if paths.tidy(volume) == "/":
                 raise BadInput("a volume cannot be the top of a container.")
 
 
@@ -74,7 +74,7 @@ def _check_executors(task: Task, roots: Sequence[str]) -> None:
     for at, each in enumerate(task.executors):
         with _field(f"executors[{at}].image"):
             if images.is_file(images.located(each.image, "/")):
-                places.check_within(each.image, roots, each.image)
+                paths.check_within(each.image, roots, each.image)
         with _field(f"executors[{at}].command"):
             if not each.command[0]:
                 raise BadInput("its first word is empty.")
@@ -82,7 +82,7 @@ def _check_executors(task: Task, roots: Sequence[str]) -> None:
                 check_value(word, "a word")
         for name in ("workdir", "stdin", "stdout", "stderr"):
             with _field(f"executors[{at}].{name}"):
-                places.check_path(getattr(each, name) or "/")
+                paths.check_path(getattr(each, name) or "/")
         with _field(f"executors[{at}].env"):
             for name, value in (each.env or {}).items():
                 if not name or "=" in name:

@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from surefoot.bridges.tes import places
+from surefoot.bridges.tes import paths
 from surefoot.bridges.tes.model import SYSTEM_ERROR, Contents, Line, Order, State, rfc_3339
-from surefoot.server.calls import Api
-from surefoot.wire import codec
-from surefoot.wire.documents import Documented
-from surefoot.wire.states import JobState, Reason
-from surefoot.wire.views import AttemptView, LogPiece, Why
+from surefoot.protocol import codec
+from surefoot.protocol.documents import Documented
+from surefoot.protocol.states import JobState, Reason
+from surefoot.protocol.views import AttemptView, LogPiece, Why
+from surefoot.server.http.internal_client import Api
 
 View = Literal["MINIMAL", "BASIC", "FULL"]
 _OF_EXECUTORS = (Reason.TIMEOUT, Reason.IDLE_TIMEOUT, Reason.OUT_OF_MEMORY)
@@ -91,7 +91,7 @@ async def describe(api: Api, found: Documented, view: View, is_older: bool) -> d
         logs.append(_task_log(job.id, attempt, lines, is_full))
         directories = {line.directory for line in lines}
         for each in (*(task.inputs or ()), *(task.outputs or ())):
-            each.type = "DIRECTORY" if places.tidy(each.path) in directories else each.type
+            each.type = "DIRECTORY" if paths.tidy(each.path) in directories else each.type
     if is_full:
         said = list(order.warnings)
         if job.state is not JobState.SUCCEEDED and (not logs or job.state is not JobState.RUNNING):

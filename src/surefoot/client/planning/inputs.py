@@ -2,17 +2,17 @@
 
 from contextlib import suppress
 
-from surefoot.client.planning.layout import Layout
-from surefoot.client.planning.project import ProjectFiles
+from surefoot.client.planning.items_and_outputs import Layout
+from surefoot.client.planning.local_files import ProjectFiles
 from surefoot.client.planning.steps import Planned
 from surefoot.errors import BadInput
 from surefoot.spec import paths
 from surefoot.spec.batch import CANDIDATES, Jobs
-from surefoot.spec.documents import Problems
 from surefoot.spec.edges import EVERY, Band, Need
 from surefoot.spec.files import PathTemplate, Reference, Wanted
 from surefoot.spec.graph.binding import Binder, StepInputs
 from surefoot.spec.items import Items
+from surefoot.spec.located_tree import Problems
 
 
 def bind_inputs(planned: Planned, layout: Layout, files: ProjectFiles, problems: Problems) -> None:

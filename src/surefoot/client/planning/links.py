@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from surefoot.client.planning.steps import Planned
-from surefoot.disk import mounts
 from surefoot.spec.batch import CANDIDATES
 from surefoot.spec.files import File, Fixed, too_large_to_copy
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.spec.units import format_bytes
+from surefoot.storage.local import mounts
 
 _NO_MOUNTS = "this machine does not allow read-only mounts (user namespaces)"
 

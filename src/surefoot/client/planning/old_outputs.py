@@ -11,17 +11,17 @@ from contextlib import suppress
 from functools import cached_property
 
 from surefoot.client.planning.steps import Planned
-from surefoot.disk.digests import Digests
-from surefoot.disk.marks import Marks
 from surefoot.errors import BadInput
 from surefoot.home import current_umask
+from surefoot.protocol.files import OldOutput
 from surefoot.spec import paths
 from surefoot.spec.batch import CANDIDATES
 from surefoot.spec.files import File, Fixed, Made, Reference
 from surefoot.spec.graph.binding import Shape
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.spec.workflow.model import Workflow
-from surefoot.wire.files import OldOutput
+from surefoot.storage.local.digests import Digests
+from surefoot.storage.local.output_marks import Marks
 
 AskLedger = Callable[[Mapping[str, str]], Iterable[OldOutput]]
 """Given digests by path, it lists the files that hold what Surefoot last published there."""

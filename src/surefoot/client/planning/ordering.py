@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from surefoot.client.planning.steps import Planned
 from surefoot.errors import BadInput
 from surefoot.spec.batch import Pairing, groups_of
-from surefoot.spec.documents import Problems
 from surefoot.spec.edges import EVERY, Band, Need
 from surefoot.spec.graph.cycles import job_cycles, reachable
 from surefoot.spec.graph.pairing import pair
+from surefoot.spec.located_tree import Problems
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.workflow.model import After
 

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from surefoot.errors import BadInput
 from surefoot.spec.batch import Jobs, Late, StepSpec, check_command, check_value, check_walked
 from surefoot.spec.commands import Command
-from surefoot.spec.documents import Place, Problems
 from surefoot.spec.edges import EVERY, EdgeBuilder, Need
 from surefoot.spec.files import (
     File,
@@ -23,6 +22,7 @@ from surefoot.spec.files import (
 )
 from surefoot.spec.graph.binding import Shape, shapes_of
 from surefoot.spec.items import RESOURCE_NAMES, Items, Range, Table, names_of
+from surefoot.spec.located_tree import Place, Problems
 from surefoot.spec.placeholders import names_in
 from surefoot.spec.sources import Rows
 from surefoot.spec.text import quoted

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from surefoot.core.node_model import Node
+from surefoot.core.model.nodes import Node
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import Reason
+from surefoot.protocol.usage import Amounts, Kind, Price
 from surefoot.spec.money import DAY_SECONDS
-from surefoot.wire.resources import Resources
-from surefoot.wire.states import Reason
-from surefoot.wire.usage import Amounts, Kind, Price
 
 _DAY, _HOUR = DAY_SECONDS * 1000, 3_600_000
 # Whatever a node reports, no sum may pass what the ledger can hold.

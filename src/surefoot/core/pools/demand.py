@@ -8,12 +8,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from surefoot.core import sites
-from surefoot.core.model import Step
-from surefoot.core.node_model import Node, Site
-from surefoot.core.sharing import terms
-from surefoot.core.state import State
-from surefoot.wire.resources import Resources
+from surefoot.core.model.jobs import Step
+from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.state import State
+from surefoot.core.scheduling import constraints
+from surefoot.core.tenancy import quotas
+from surefoot.protocol.resources import Resources
 
 _SHORTEST_HORIZON_SECONDS, _LONGEST_HORIZON_SECONDS = 15.0, 600.0
 _ERRAND = Resources(millicpus=1)
@@ -66,7 +66,7 @@ class Demand:
 
         def want_of(step: Step, demand: Resources, site: Site) -> Want:
             project = step.batch.account.project
-            site = site._replace(kept=tuple(terms.kept_from(state, project)))
+            site = site._replace(kept=tuple(quotas.kept_from(state, project)))
             key = demand, site, step.settings.limits, project if project.allotments else None
             if key not in wants:
                 wants[key] = Want(demand, site, step, self._seconds_of(step))
@@ -75,12 +75,12 @@ class Demand:
         for step in sorted(state.queue, key=lambda step: (-step.settings.priority, step.id)):
             share = self._share_of_slot(step)
             for demand, site, jobs in self._queued(step) if not step.paused else ():
-                allowed = max(0, min((jobs, *terms.headroom(state, step, taken))))
+                allowed = max(0, min((jobs, *quotas.headroom(state, step, taken))))
                 slots: float = allowed
                 if share < 1:  # The room that its attempts hold now counts as free.
                     slots = min((jobs + step.handed_out) * share, allowed + step.handed_out)
                 taken.update(dict.fromkeys(step.groups, allowed))
-                taken.update({limit: n * allowed for limit, n in terms.limits_of(state, step)})
+                taken.update({limit: n * allowed for limit, n in quotas.limits_of(state, step)})
                 if slots:
                     want = want_of(step, demand, site)
                     want.jobs += jobs
@@ -96,6 +96,6 @@ class Demand:
     def _queued(self, step: Step) -> Iterator[tuple[Resources, Site, int]]:
         may_differ = step.has_choosy_jobs or (step.requeued and step.settings.max_memory_bytes)
         others = (job for job in step.jobs.values() if job.is_queued) if may_differ else ()
-        shapes = Counter((step.demand(job), sites.of_job(self._state, job)) for job in others)
+        shapes = Counter((step.demand(job), constraints.of_job(self._state, job)) for job in others)
         shapes[step.demand(), step.site] += step.queued - shapes.total()
         return ((demand, site, jobs) for (demand, site), jobs in shapes.items() if jobs > 0)

@@ -7,17 +7,18 @@ live node's is stopped, and a node whose link is open is never ended on an engin
 
 from collections.abc import Mapping
 
-from surefoot.core import attempts, nodes
-from surefoot.core.node_model import NO_TIME_LIMIT, Node
-from surefoot.core.pools import record
-from surefoot.core.pools.model import Launch, Pool, Stage
-from surefoot.core.state import State
+from surefoot.core.jobs import attempts
+from surefoot.core.model.nodes import NO_TIME_LIMIT, Node
+from surefoot.core.model.pools import Launch, Pool, Stage
+from surefoot.core.model.state import State
+from surefoot.core.nodes import lifecycle
+from surefoot.core.pools import health
+from surefoot.protocol.link import BEATS_UNTIL_UNREACHABLE, Gone
+from surefoot.protocol.pools import Allocation, StepReport
+from surefoot.protocol.states import NodeState, Reason
 from surefoot.spec.limits import MAX_PULL_SECONDS
 from surefoot.spec.text import from_bytes, printable, shortened
 from surefoot.spec.units import format_seconds
-from surefoot.wire.link import BEATS_UNTIL_UNREACHABLE, Gone
-from surefoot.wire.pools import Allocation, StepReport
-from surefoot.wire.states import NodeState, Reason
 
 APPEAR_SECONDS = 30.0
 """How long an engine may take to list what it was asked for."""
@@ -82,7 +83,7 @@ def forget(state: State, launch: Launch) -> None:
 
 
 def _end(state: State, launch: Launch, reason: Reason, evidence: str) -> None:
-    nodes.on_gone(state, launch.node, Gone(reason, evidence, spool_is_whole=False))
+    lifecycle.on_gone(state, launch.node, Gone(reason, evidence, spool_is_whole=False))
     if launch.stage is Stage.RECORDED:
         forget(state, launch)
 
@@ -90,7 +91,7 @@ def _end(state: State, launch: Launch, reason: Reason, evidence: str) -> None:
 def on_asking(state: State, launch: Launch) -> bool:
     """Say whether the engine is to be asked, once this has been committed."""
     if is_due := launch.stage is Stage.RECORDED and launch.is_starting:
-        record.advance_to(state, launch, Stage.ASKED)
+        health.advance_to(state, launch, Stage.ASKED)
     return is_due
 
 
@@ -119,7 +120,7 @@ def on_trouble(state: State, pool: Pool, trouble: str | None) -> None:
 
 def on_called_in(state: State, launch: Launch) -> None:
     if launch.stage is Stage.ASKED and launch.is_starting:
-        record.advance_to(state, launch, Stage.CALLED_IN)
+        health.advance_to(state, launch, Stage.CALLED_IN)
         launch.heard_at, launch.pool.has_news = state.now, True
         state.start_paying(launch.node)
         state.record_node(launch.node, "called_in", "its agent is running")
@@ -209,7 +210,7 @@ def _note(state: State, launch: Launch, allocation: Allocation | None) -> None:
         launch.engine_end = NO_TIME_LIMIT if left is None else state.now + left
         launch.limit_seconds = max(launch.limit_seconds, left or 0.0)
         if launch.stage >= Stage.JOINED and launch.node.ended_at is None:
-            record.on_time_passed(state, launch)
+            health.on_time_passed(state, launch)
 
 
 def _is_missing(state: State, launch: Launch) -> bool:
@@ -226,7 +227,7 @@ def _verdict(
         return None
     if allocation is None:
         # A listing can be wrong, so a node gets the time to show that it is there.
-        patience = max(_REDIAL_SECONDS, BEATS_UNTIL_UNREACHABLE * nodes.beat_seconds(state))
+        patience = max(_REDIAL_SECONDS, BEATS_UNTIL_UNREACHABLE * lifecycle.beat_seconds(state))
         has_been_silent = launch.is_starting or node.silent_seconds > patience
         if not (_is_missing(state, launch) and has_been_silent):
             return _lateness(state, launch)

@@ -3,8 +3,8 @@
 import os
 from contextlib import suppress
 
-from surefoot.disk import copying
-from surefoot.node.files.custody import CHECKPOINT_PROGRAM
+from surefoot.node.files.attempt_tracker import CHECKPOINT_PROGRAM
+from surefoot.storage.local import files
 
 # With its copy taken, a healthy job waits ten seconds for a server, and no longer.
 _SCRIPT = b"""#!/bin/sh
@@ -27,7 +27,7 @@ exit "$status"
 
 
 def install(control: bytes) -> None:
-    copying.write(control + b"/" + CHECKPOINT_PROGRAM.encode(), [_SCRIPT], 0o700)
+    files.write(control + b"/" + CHECKPOINT_PROGRAM.encode(), [_SCRIPT], 0o700)
 
 
 def take_request(control: bytes) -> bool:
@@ -44,18 +44,18 @@ def take_up(control: bytes) -> None:
         if not os.path.exists(control + b"/late"):
             os.rename(control + b"/taken", control + b"/asked")
         else:
-            copying.remove(control + b"/taken")
+            files.remove(control + b"/taken")
 
 
 def let_go_on(control: bytes) -> None:
     with suppress(OSError):
         if not os.path.exists(control + b"/asked"):
-            copying.write(control + b"/late", [], 0o600)
+            files.write(control + b"/late", [], 0o600)
 
 
 def answer(control: bytes, problem: str | None) -> None:
     with suppress(OSError):
-        copying.remove(control + b"/taken")
+        files.remove(control + b"/taken")
         if not os.path.exists(control + b"/asked"):  # Else it would answer a later request.
             line = f"1 {problem}\n" if problem else "0\n"
-            copying.write(control + b"/answer", [line.encode(errors="replace")], 0o600)
+            files.write(control + b"/answer", [line.encode(errors="replace")], 0o600)

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import msgspec
 
-from surefoot.node.files.custody import Manifest
-from surefoot.wire import codec
+from surefoot.node.files.attempt_tracker import Manifest
+from surefoot.protocol import codec
 
 _SPARE_BYTES = 1 << 20
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from surefoot.node.files.custody import Held, Manifest
+from surefoot.node.files.attempt_tracker import Held, Manifest
 from surefoot.spec import paths
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 

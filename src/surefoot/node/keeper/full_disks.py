@@ -15,7 +15,7 @@ from surefoot.node.keeper.free_space import WORKING_ROOM_BYTES, Reserve, free_sp
 from surefoot.node.keeper.job_files import Entry
 from surefoot.node.keeper.linux import is_alive
 from surefoot.node.keeper.open_files import bytes_written, open_for_writing, shown
-from surefoot.node.keeper.running import Running, mib
+from surefoot.node.keeper.process import Running, mib
 from surefoot.node.keeper.workspace import Neighbours, Usage, Workspace
 
 DISK_FULL, DISK_SHORTAGE = "disk_full", "disk_shortage"

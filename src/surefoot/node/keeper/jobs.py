@@ -14,6 +14,7 @@ from surefoot.node.keeper.cgroups import Allocation, MemoryGroup
 from surefoot.node.keeper.full_disks import DiskWatch
 from surefoot.node.keeper.masking import Masker
 from surefoot.node.keeper.pipes import BRIEF_SECONDS, Pipes
+from surefoot.node.keeper.process import InheritedPeak, Running
 from surefoot.node.keeper.protocol import (
     ENDED,
     MARK,
@@ -24,10 +25,9 @@ from surefoot.node.keeper.protocol import (
     Order,
     Plan,
 )
-from surefoot.node.keeper.running import InheritedPeak, Running
 from surefoot.node.keeper.scratch import ScratchDirectories
 from surefoot.node.keeper.slots import Slots
-from surefoot.node.keeper.spawning import CannotStart, Spawner
+from surefoot.node.keeper.spawn import CannotStart, Spawner
 from surefoot.node.keeper.spool import SpoolWriter
 from surefoot.node.keeper.workspace import Workspace
 

@@ -14,7 +14,7 @@ from surefoot.node.keeper import linux, protocol
 from surefoot.node.keeper.jobs import Jobs
 from surefoot.node.keeper.own_folder import CHECK_SECONDS, OwnFolder
 from surefoot.node.keeper.protocol import Message, Order, Plan
-from surefoot.node.keeper.spawning import Spawner
+from surefoot.node.keeper.spawn import Spawner
 from surefoot.node.keeper.spool import SpoolWriter
 
 # While jobs are queued, reports can wait this long and share a commit.

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
 
-from surefoot.core.state import Effects, State
+from surefoot.core.model.state import Effects, State
 from surefoot.errors import BadInput, SurefootError
-from surefoot.ledger.database import Row
-from surefoot.server.actions import taken_up
-from surefoot.server.commits import CommitLoop
-from surefoot.server.sharing.vault import Vault
+from surefoot.ledger.drivers.base import Row
+from surefoot.server.auth.secrets import Vault
+from surefoot.server.batches.control import taken_up
+from surefoot.server.commit_loop import CommitLoop
 from surefoot.spec import webhooks
 from surefoot.spec.text import printable
 from surefoot.spec.units import format_seconds

@@ -5,10 +5,10 @@ from functools import cache
 from types import UnionType
 from typing import Annotated, Any, Literal, Required, Union, get_args, get_origin, is_typeddict
 
-from surefoot.spec.documents import Entry, Problems
+from surefoot.spec.located_tree import Entry, Problems
 from surefoot.spec.settings import KEYS
 from surefoot.spec.text import quoted, suggestion
-from surefoot.spec.workflow.shapes import WorkflowKeys
+from surefoot.spec.workflow.schema import WorkflowKeys
 
 _FORMS: dict[type, str] = {str: "a single value", list: "a list", dict: "keys and values"}
 _ONE_OF = {"steps": "step", "params": "parameter", "groups": "group"}

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from surefoot.spec.batch import Publish, StepSpec
-from surefoot.spec.documents import Place
 from surefoot.spec.items import Range
+from surefoot.spec.located_tree import Place
 from surefoot.spec.settings import GroupLimits
 from surefoot.spec.sources import Rows
 

@@ -9,8 +9,8 @@ from decimal import Decimal
 from surefoot.errors import BadInput
 from surefoot.spec import units
 from surefoot.spec.batch import check_value
-from surefoot.spec.documents import Entry, Place, Problems
 from surefoot.spec.items import RESOURCE_NAMES
+from surefoot.spec.located_tree import Entry, Place, Problems
 from surefoot.spec.text import quoted, suggestion
 
 _NUMBERS = {

@@ -10,19 +10,19 @@ from surefoot.errors import BadInput
 from surefoot.spec import images, paths, sources, units, urls
 from surefoot.spec.batch import Publish, StepSpec, check_step_name, groups_of
 from surefoot.spec.commands import Run
-from surefoot.spec.documents import Entry, Place, Problems
 from surefoot.spec.files import FileEntry, Stage
 from surefoot.spec.items import Range
 from surefoot.spec.limits import MAX_JOBS_PER_BATCH
+from surefoot.spec.located_tree import Entry, Place, Problems
 from surefoot.spec.placeholders import Placeholders, names_in
 from surefoot.spec.ranges import Frames
 from surefoot.spec.settings import GROUP_KEYS, KEYS, GroupLimits, Settings, check_settings, parsed
-from surefoot.spec.sheet_options import SHEET_KEYS, SheetOptions, parse_options
+from surefoot.spec.sheets.options import SHEET_KEYS, SheetOptions, parse_options
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.workflow.checking import checked
 from surefoot.spec.workflow.model import After, Glob, Step, Workflow
 from surefoot.spec.workflow.params import Param, read_params, values_of
-from surefoot.spec.workflow.shapes import WorkflowKeys
+from surefoot.spec.workflow.schema import WorkflowKeys
 
 Keys = Mapping[str, Entry]
 _EDGE_KEYS = ("after", "after_each", "after_previous", "after_any")
@@ -303,7 +303,7 @@ class _Reader:
                     null = self._switch(each, "null", False)
                     step.sources.append(sources.read_lines(self._located(entry), null))
                 elif key == "sheet" and (options := self._sheet_options(each, subject)):
-                    from surefoot.spec.sheets import read_sheet
+                    from surefoot.spec.sheets.reading import read_sheet
 
                     by = [self._filled(name) for name in each.get("by", _NOTHING).listed()]
                     wanted = {n for text in texts for n in names_in(text)} - self._params.keys()

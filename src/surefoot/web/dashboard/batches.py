@@ -4,13 +4,13 @@ import msgspec
 from msgspec.structs import asdict
 from starlette.responses import Response
 
-from surefoot.server.calls import Refused
+from surefoot.protocol import codec
+from surefoot.protocol.addresses import parse_address
+from surefoot.protocol.overviews import Found, Overview, OverviewQuery, SearchQuery
+from surefoot.protocol.views import JobPage, Status, Why
+from surefoot.server.http.internal_client import Refused
 from surefoot.web.dashboard.jobs import job
-from surefoot.web.dashboard.visits import LIVE_SECONDS, SETTLED_SECONDS, Visit
-from surefoot.wire import codec
-from surefoot.wire.addresses import parse_address
-from surefoot.wire.overviews import Found, Overview, OverviewQuery, SearchQuery
-from surefoot.wire.views import JobPage, Status, Why
+from surefoot.web.dashboard.request_context import LIVE_SECONDS, SETTLED_SECONDS, Visit
 
 
 class _Filters(msgspec.Struct):

@@ -7,11 +7,11 @@ from urllib.parse import quote
 from starlette.responses import Response, StreamingResponse
 
 from surefoot.errors import BadInput
-from surefoot.server.calls import Relayed
+from surefoot.protocol.overviews import Overview
+from surefoot.protocol.views import LogPiece
+from surefoot.server.http.internal_client import Relayed
 from surefoot.web import reports
-from surefoot.web.dashboard.visits import Visit
-from surefoot.wire.overviews import Overview
-from surefoot.wire.views import LogPiece
+from surefoot.web.dashboard.request_context import Visit
 
 _INERT = {"Content-Security-Policy": "sandbox; default-src 'none'"}
 # By their first bytes, and never by a name. SVG can hold scripts, so it is not among them.

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
-from surefoot.server.calls import Refused
+from surefoot.protocol.views import Receipt
+from surefoot.protocol.workflows import Attachment, Filled, WorkflowView
+from surefoot.server.http.internal_client import Refused
 from surefoot.spec.limits import MAX_FORM_BYTES
 from surefoot.spec.text import counted
-from surefoot.web.dashboard.visits import SETTLED_SECONDS, Visit, form_of
-from surefoot.wire.views import Receipt
-from surefoot.wire.workflows import Attachment, Filled, WorkflowView
+from surefoot.web.dashboard.request_context import SETTLED_SECONDS, Visit, form_of
 
 
 async def workflows(visit: Visit) -> Response:

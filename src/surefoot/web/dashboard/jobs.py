@@ -7,15 +7,15 @@ import msgspec
 from msgspec import Meta
 from starlette.responses import Response
 
-from surefoot.server.calls import Api, Refused
+from surefoot.protocol import codec
+from surefoot.protocol.files import Scene
+from surefoot.protocol.overviews import Overview
+from surefoot.protocol.views import HistoryEntry, JobPage, JobView, LogPiece, Why
+from surefoot.server.http.internal_client import Api, Refused
 from surefoot.spec.files import File
 from surefoot.web.dashboard.downloads import image_type
-from surefoot.web.dashboard.visits import LIVE_SECONDS, SETTLED_SECONDS, Visit
-from surefoot.web.wording import as_on_a_terminal
-from surefoot.wire import codec
-from surefoot.wire.files import Scene
-from surefoot.wire.overviews import Overview
-from surefoot.wire.views import HistoryEntry, JobPage, JobView, LogPiece, Why
+from surefoot.web.dashboard.request_context import LIVE_SECONDS, SETTLED_SECONDS, Visit
+from surefoot.web.formatting import as_on_a_terminal
 
 WINDOW_BYTES = 32 << 10
 _FILES_LISTED, _FILES_PREVIEWED = 100, 8

@@ -8,12 +8,12 @@ import msgspec
 from msgspec import Meta
 from starlette.responses import Response
 
+from surefoot.protocol.projects import ProjectView
+from surefoot.protocol.usage import Usage, UsageRow
+from surefoot.protocol.views import NodeView
 from surefoot.spec.units import format_seconds
-from surefoot.web import charts, wording
-from surefoot.web.dashboard.visits import SETTLED_SECONDS, Visit
-from surefoot.wire.sharing import ProjectView
-from surefoot.wire.usage import Usage, UsageRow
-from surefoot.wire.views import NodeView
+from surefoot.web import charts, formatting
+from surefoot.web.dashboard.request_context import SETTLED_SECONDS, Visit
 
 
 class _Filters(msgspec.Struct):
@@ -46,7 +46,7 @@ async def projects(visit: Visit) -> Response:
                 name,
                 listed.get(name),
                 charts.days(rows[name], first, days, "cpu_milliseconds", _cpu_time),
-                charts.days(rows[name], first, days, "cost_millionths", wording.money),
+                charts.days(rows[name], first, days, "cost_millionths", formatting.money),
             )
             for name in sorted({*listed, *filter(None, rows)})
         ],

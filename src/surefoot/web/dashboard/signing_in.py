@@ -6,8 +6,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from surefoot.errors import Unauthenticated
-from surefoot.server.browsers import SESSION_SECONDS, Sessions
-from surefoot.web.dashboard.visits import form_of
+from surefoot.server.auth.browser_sessions import SESSION_SECONDS, Sessions
+from surefoot.web.dashboard.request_context import form_of
 from surefoot.web.rendering import render
 
 

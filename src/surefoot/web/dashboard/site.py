@@ -12,13 +12,13 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from surefoot.errors import SurefootError, Unauthenticated
-from surefoot.server.browsers import Sessions
-from surefoot.server.calls import Api, Refused
-from surefoot.server.endpoints import status_code
+from surefoot.server.auth.browser_sessions import Sessions
+from surefoot.server.http.endpoint import status_code
+from surefoot.server.http.internal_client import Api, Refused
 from surefoot.spec.config import Config
-from surefoot.web.dashboard import batches, downloads, forms, guards, machines, projects, steering
+from surefoot.web.dashboard import actions, batches, csrf, downloads, forms, nodes, projects
+from surefoot.web.dashboard.request_context import Page, Visit
 from surefoot.web.dashboard.signing_in import Door, cookie_name
-from surefoot.web.dashboard.visits import Page, Visit
 from surefoot.web.rendering import render
 
 PAGES: dict[str, Page] = {
@@ -30,16 +30,16 @@ PAGES: dict[str, Page] = {
     "GET /ui/attempts/{address:path}": downloads.attempts,
     "GET /ui/file/{digest}": downloads.file,
     "GET /ui/image/{digest}": downloads.image,
-    "GET /ui/nodes": machines.nodes,
-    "GET /ui/nodes/{node}": machines.node,
-    "GET /ui/pools/{pool}": machines.pool,
+    "GET /ui/nodes": nodes.nodes,
+    "GET /ui/nodes/{node}": nodes.node,
+    "GET /ui/pools/{pool}": nodes.pool,
     "GET /ui/projects": projects.projects,
     "GET /ui/workflows": forms.workflows,
     "GET /ui/workflows/{name}": forms.blank,
     "POST /ui/workflows/{name}": forms.submit,
-    "POST /ui/b/{address:path}": steering.jobs,
-    "POST /ui/nodes/{node}": steering.node,
-    "POST /ui/pools/{pool}": steering.pool,
+    "POST /ui/b/{address:path}": actions.jobs,
+    "POST /ui/nodes/{node}": actions.node,
+    "POST /ui/pools/{pool}": actions.pool,
 }
 
 
@@ -71,7 +71,7 @@ def site(api: ASGIApp, sessions: Sessions, config: Config) -> ASGIApp:
     ]
     known = (Refused, SurefootError, HTTPException, ClientDisconnect, Exception)
     application = Starlette(routes=routes, exception_handlers=dict.fromkeys(known, _problem))
-    return guards.guarded(application, guards.own_names(config))
+    return csrf.guarded(application, csrf.own_names(config))
 
 
 async def _problem(request: Request, error: Exception) -> Response:

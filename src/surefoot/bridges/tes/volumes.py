@@ -1,0 +1,109 @@
+"""The files that a task's containers share, as the node sees them.
+
+An executor can leave any symlink behind. Each is followed as it would be inside the containers, so
+none leads to the node's own files.
+"""
+
+import errno
+import fnmatch
+import os
+import re
+from collections.abc import Iterator
+
+from surefoot.bridges.tes import paths
+from surefoot.bridges.tes.model import Task
+
+_MAX_LINKS = 40
+_CLASSES = {"alpha": "a-zA-Z", "digit": "0-9", "alnum": "a-zA-Z0-9", "upper": "A-Z", "lower": "a-z"}
+
+
+def _fixed_part(path: str) -> str:
+    """Give the deepest directory above a path that has no wildcard in it."""
+    folder = os.path.dirname(path)
+    return _fixed_part(folder) if paths.has_wildcard(folder) else folder
+
+
+def _as_fnmatch(name: str) -> str:
+    name = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), name)
+    return re.sub(r"\\(.)", lambda m: f"[{m[1]}]" if m[1] in "*?[" else m[1], name)
+
+
+class Tree:
+    def __init__(self, root: str, task: Task) -> None:
+        self.linked: dict[str, str] = {}
+        """Inputs that are mounted from where they are, and only to be read."""
+        self._root = root
+        folders = {paths.tidy(volume) for volume in task.volumes or ()}
+        streams = (path for each in task.executors for path in (each.stdout, each.stderr) if path)
+        files = {paths.tidy(path) for path in streams}
+        for output in task.outputs or ():
+            is_whole = output.type == "DIRECTORY" and not paths.has_wildcard(output.path)
+            (folders if is_whole else files).add(paths.tidy(output.path))
+        inputs = {paths.tidy(each.path) for each in task.inputs or ()}
+        folders |= {f for f in files if any(each.startswith(f"{f}/") for each in inputs)}
+        folders |= set(map(_fixed_part, files)) - {"/"}
+        for folder in ("", *folders):
+            os.makedirs(root + folder, exist_ok=True)
+        # The top cannot be mounted, so a file there has to be made first.
+        loose = {path for path in files if os.path.dirname(path) == "/"} - folders - inputs
+        for path in loose:
+            open(root + path, "a").close()
+        self._shared = folders | loose | inputs
+
+    def mounts(self) -> list[tuple[str, str, bool]]:
+        """Give each as its source, its place inside, and whether it is only to be read."""
+        own = self._shared - self.linked.keys()
+        tops = (p for p in own if not any(paths.is_within(p, q) for q in own if q != p))
+        found = [(self._root + path, path, False) for path in tops]
+        found += ((source, path, True) for path, source in self.linked.items())
+        return sorted(found, key=lambda mount: mount[1])
+
+    def to_write(self, path: str) -> str:
+        place = self.find(path)
+        if not paths.is_within(place, self._root):
+            raise PermissionError(errno.EROFS, "it is in an input, which can only be read", path)
+        os.makedirs(os.path.dirname(place), exist_ok=True)
+        return place
+
+    def _outside(self, path: str) -> str:
+        for top in sorted(self.linked, reverse=True):
+            if paths.is_within(path, top):
+                return self.linked[top] + path[len(top) :]
+        return self._root + path
+
+    def find(self, path: str) -> str:
+        """Give the node's path, with no symlink in it, for a path in the containers."""
+        inside, left, links = "", path.split("/")[::-1], 0
+        while left:
+            if (name := left.pop()) == "..":
+                inside = inside.rpartition("/")[0]
+            elif name not in ("", "."):
+                if not os.path.islink(place := self._outside(f"{inside}/{name}")):
+                    inside += f"/{name}"
+                elif (links := links + 1) > _MAX_LINKS:
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+                else:
+                    left += (target := os.readlink(place)).split("/")[::-1]
+                    inside = "" if target.startswith("/") else inside
+        return self._outside(inside)
+
+    def matching(self, pattern: str) -> list[str]:
+        found = [""]
+        for part in paths.tidy(pattern).split("/")[1:]:
+            wanted = _as_fnmatch(part)
+            found = [
+                f"{folder}/{name}"
+                for folder in found
+                if os.path.isdir(place := self.find(folder))
+                for name in sorted(os.listdir(place))
+                if fnmatch.fnmatchcase(name, wanted) and (name[0] != "." or part[0] == ".")
+            ]
+        return found
+
+    def files_in(self, path: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+        """Give each plain file at or below a path, as it is named inside and outside."""
+        if os.path.isfile(place := self.find(path)):
+            yield path, place
+        elif os.path.isdir(place) and place not in above:
+            for name in sorted(os.listdir(place)):
+                yield from self.files_in(f"{path}/{name}", (*above, place))

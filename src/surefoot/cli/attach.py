@@ -1,0 +1,123 @@
+"""Stay with a submitted batch: print its output, and cancel it on Ctrl-C or SIGTERM.
+
+A closed terminal or pipe ends only this process. The batch goes on.
+"""
+
+import signal
+import sys
+from types import FrameType
+from typing import NoReturn
+
+from surefoot.cli import display, wait_logs
+from surefoot.cli.progress import Progress
+from surefoot.client.api import Client, Order
+from surefoot.client.wait import Follower
+from surefoot.errors import INTERRUPTED
+from surefoot.protocol.states import Action
+from surefoot.protocol.views import JobOutput, Status
+from surefoot.spec.units import format_bytes
+
+
+class Interrupts:
+    """Turns Ctrl-C and SIGTERM into KeyboardInterrupt, but not while a submission is in doubt."""
+
+    def __init__(self) -> None:
+        self._pending = False
+        self._deferring = True
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+
+    def _on_signal(self, _number: int, _frame: FrameType | None) -> None:
+        if not self._deferring or self._pending:
+            self._pending = False
+            raise KeyboardInterrupt
+        self._pending = True
+
+    def allow(self) -> None:
+        self._deferring = False
+        if self._pending:
+            self._on_signal(signal.SIGINT, None)
+
+
+def attach(
+    client: Client, status: Status, interrupts: Interrupts, order: Order | None, as_json: bool
+) -> NoReturn:
+    """`order` is that of jobs' output, which is not printed if it is None."""
+    address, progress = status.address, Progress()
+    client = client.following(status)
+    follower = Follower(client, status)
+    printer = _Printer(client, address, progress, order, follower) if order else None
+
+    def follow() -> Status:
+        if printer and follower.is_over(last := printer.until_end()):
+            return last
+        return wait_logs.wait_for(follower, progress)
+
+    exit_status = 0
+    try:
+        try:
+            interrupts.allow()
+            progress.update(status)
+            status = follow()
+        except KeyboardInterrupt:
+            client.steer(Action.CANCEL, address)
+            progress.make_room()
+            display.note(f"cancelling batch {address}. Ctrl-C again leaves without waiting.")
+            status, exit_status = follow(), INTERRUPTED
+    except BrokenPipeError:
+        if progress.is_shown:
+            progress.make_room()
+            display.note(f"batch {address} goes on. To stop it: surefoot cancel {address}")
+        raise
+    finally:
+        progress.make_room()
+    wait_logs.conclude(client, follower, status, as_json, exit_status)
+
+
+class _Printer:
+    """Prints jobs' output, and can take up again where an interrupt stopped it."""
+
+    def __init__(
+        self, client: Client, address: str, progress: Progress, order: Order, follower: Follower
+    ) -> None:
+        self._follower = follower
+        self._client = client
+        self._address = address
+        self._progress = progress
+        self._order = order
+        self._cursor = ""
+        self._printed: dict[str, int] = {}
+        self._passed_a_failure = False
+
+    def until_end(self) -> Status:
+        seconds = wait_logs.poll_seconds(self._progress)
+        for page in self._client.outputs(self._address, self._order, seconds, self._cursor):
+            self._print(page.outputs)
+            self._cursor = page.cursor
+            self._passed_a_failure |= bool(page.status.counts.unsuccessful)
+            self._progress.update(page.status)
+            if page.status.is_live:
+                self._follower.is_over(page.status)  # It may have something to publish meanwhile.
+            if self._order == "ended":
+                self._printed.clear()
+        if self._order == "item" and self._passed_a_failure:
+            for again in self._client.outputs(self._address, "now", 0):  # It may have been retried.
+                self._print(again.outputs, is_late=True)
+        return page.status
+
+    def _print(self, outputs: list[JobOutput], is_late: bool = False) -> None:
+        for output in outputs:
+            if self._printed.get(output.job, 0) >= output.attempt:
+                continue
+            self._printed[output.job] = output.attempt
+            wait_logs.copy_log(self._client, output, "stdout", sys.stdout, self._progress)
+            wait_logs.copy_log(self._client, output, "stderr", sys.stderr, self._progress)
+            if is_late:
+                self._note(f"{output.job} was retried, so its output is out of order.")
+            if output.dropped_bytes:
+                dropped = format_bytes(output.dropped_bytes)
+                self._note(f"{output.job} printed more than --max-log: {dropped} was dropped.")
+
+    def _note(self, message: str) -> None:
+        self._progress.make_room()
+        display.note(message)

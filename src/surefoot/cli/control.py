@@ -1,0 +1,57 @@
+"""Commands that change what becomes of jobs: cancel, pause, resume, retry, redo and skip."""
+
+from collections.abc import Mapping
+
+import click
+
+from surefoot.cli import display
+from surefoot.cli.options import address_argument, client_for, json_flag
+from surefoot.protocol.states import DONE_IN_WORDS, Action
+from surefoot.spec.text import counted
+
+
+def steer(
+    action: Action,
+    address: str,
+    where: tuple[str, ...],
+    as_json: bool,
+    settings: Mapping[str, str] | None = None,
+) -> None:
+    client = client_for(where)
+    if action in (Action.RETRY, Action.REDO):
+        from surefoot.client.retry import run_again  # It is slow to load, and cancel is urgent.
+
+        steered = run_again(client, action, address)
+    else:
+        steered = client.steer(action, address, settings)
+    status = steered.status
+    for warning in steered.warnings:
+        display.note(warning)
+    if as_json:
+        display.print_json(steered)
+        return
+    done = f"{DONE_IN_WORDS[action]} {counted(steered.changed, 'job')}"
+    is_stopping = action in (Action.CANCEL, Action.SKIP) and status.state == "running"
+    state = "stopping" if is_stopping and steered.changed == status.total else status.state
+    print(
+        f"{done if steered.changed else f'nothing to {action}'}; "
+        f"{status.address} is {state}: {display.tally(status)}"
+    )
+
+
+def _command(action: Action, help: str) -> click.Command:
+    @click.command(action.value, help=help)
+    @address_argument()
+    @json_flag
+    def command(address: str, where: tuple[str, ...], as_json: bool) -> None:
+        steer(action, address, where, as_json)
+
+    return command
+
+
+cancel = _command(Action.CANCEL, "Stop running jobs, and start no more.")
+pause = _command(Action.PAUSE, "Start no more jobs for now; running ones finish.")
+resume = _command(Action.RESUME, "Undo a pause.")
+retry = _command(Action.RETRY, "Requeue what failed, was cancelled or was skipped.")
+redo = _command(Action.REDO, "Run succeeded jobs again, then what their new outputs change.")
+skip = _command(Action.SKIP, "Give up on jobs that have not succeeded.")

@@ -1,0 +1,109 @@
+"""The commands that look after the ledger and the store: audit, gc, backup and restore."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+import click
+
+from surefoot.cli import display
+from surefoot.cli.options import json_flag
+from surefoot.client.api import LONG_SECONDS, Client
+from surefoot.errors import BadInput
+from surefoot.protocol import codec
+from surefoot.protocol.maintenance import Collect, Collected
+from surefoot.spec.text import counted, printable, quoted, shell_word
+from surefoot.spec.units import format_bytes, parse_age, parse_bytes
+from surefoot.storage.local import files
+
+T = TypeVar("T")
+
+
+@click.command()
+@click.option(
+    "--repair", is_flag=True, help="Rebuild counts, totals and references that are wrong."
+)
+@json_flag
+def audit(repair: bool, as_json: bool) -> None:
+    """Recount everything, and exit 1 on any mismatch."""
+    result = Client().audit(repair)
+    if as_json:
+        display.print_json(result)
+    else:
+        for line in (*(f"repaired: {each}" for each in result.repaired), *result.problems):
+            print(printable(line))
+        verdict = "clean" if result.ok else counted(len(result.problems), "problem")
+        sizes = (result.batches, "batch"), (result.jobs, "job"), (result.attempts, "attempt")
+        print(f"audit: {verdict} ({', '.join(counted(*each) for each in sizes)})")
+        if not result.ok and not repair:
+            print("Next: surefoot backup FILE, and then surefoot audit --repair")
+    sys.exit(0 if result.ok else 1)
+
+
+def _parsed(flag: str, text: str | None, parse: Callable[[str], T]) -> T | None:
+    try:
+        return None if text is None else parse(text)
+    except BadInput as error:
+        raise BadInput(f"{flag}: {error}") from None
+
+
+@click.command()
+@click.option("--older-than", metavar="T", help="Batches that ended this long ago (keep_history).")
+@click.option("--max-store", metavar="SIZE", help="Then shrink the store to this (max_store).")
+@click.option("--intermediates", is_flag=True, help="Drop files that only fed other results.")
+@click.option(
+    "--missing-links", is_flag=True, help="Drop files whose published symlinks were deleted."
+)
+@click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
+@json_flag
+def gc(
+    older_than: str | None,
+    max_store: str | None,
+    intermediates: bool,
+    missing_links: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Remove old batches, with their logs, files and cache entries. Live work is untouched."""
+    age = _parsed("--older-than", older_than, parse_age)
+    cap = _parsed("--max-store", max_store, parse_bytes)
+    asked = Collect(age, cap, intermediates, dry_run, missing_links)
+    done = Client().connection.post("/v1/gc", Collected, [codec.encode(asked)], LONG_SECONDS)
+    if as_json:
+        display.print_json(done)
+        return
+    print(f"{'Would remove' if dry_run else 'Removed'} {done}.")
+    if done.store_bytes_left or not done.warnings:  # A store that is left alone is not measured.
+        print(f"That leaves {format_bytes(done.store_bytes_left)} in the store.")
+    if done.ledger_bytes:
+        print(f"The ledger is {format_bytes(done.ledger_bytes)} smaller.")
+    for warning in done.warnings:
+        display.note(printable(warning))
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, readable=False))
+@json_flag
+def backup(file: str, as_json: bool) -> None:
+    """Copy the ledger to FILE while work goes on. The store and the secrets' key are not in it."""
+    if os.path.basename(file) in ("", "-"):
+        raise BadInput(f"{quoted(file)} is not a name for a file.")
+    client, target = Client(), os.fsencode(os.path.abspath(file))
+    if os.path.lexists(target):
+        raise BadInput(f"{file} exists, and was left as it is. Choose a new name.")
+    draft = b"%s.%d.part" % (target, os.getpid())
+    try:
+        files.write(draft, client.connection.blocks("/v1/backup", {}, LONG_SECONDS), 0o600)
+        files.sync(draft)
+        os.rename(draft, target)
+        files.sync(os.path.dirname(target))
+    except OSError as error:
+        raise BadInput(f"cannot write {file}: {error.strerror}.") from None
+    size = os.path.getsize(target)
+    if as_json:
+        display.print_json({"file": file, "bytes": size})
+    else:
+        print(
+            f"Wrote {format_bytes(size)} to {file}. To use it: surefoot restore {shell_word(file)}"
+        )

@@ -1,0 +1,43 @@
+"""The `server move` command, which puts a whole ledger into PostgreSQL."""
+
+import importlib
+import os
+from types import ModuleType
+
+import click
+
+from surefoot.cli.server_setup import remember, remembered_config, remembered_flags, take_over
+from surefoot.client.api import Client
+from surefoot.errors import BadInput, Unavailable
+from surefoot.spec.config import parse_db
+from surefoot.spec.text import counted
+
+
+@click.command()
+@click.option("--db", required=True, metavar="URL", help="An empty PostgreSQL database.")
+def move(db: str) -> None:
+    """Move this home's SQLite ledger to PostgreSQL. Running jobs carry on."""
+    from surefoot.client.autostart import wait_until_stopped
+
+    moving = postgresql_moving()
+    os.environ.pop("SUREFOOT_SERVER", None)
+    os.umask(0o077)
+    client, url = Client(may_start=False), parse_db(db)
+    home = client.home
+    if remembered_config(home).db or not os.path.exists(home.ledger):
+        raise BadInput(f"the home {home.path} has no SQLite ledger in use.")
+    moving.check_reachable(url)  # A mistyped address must not cost the running server.
+    wait_until_stopped(home, client.stop_server().pid)
+    take_over(home)
+    totals = moving.copy_ledger(home.ledger, url)
+    remember(home, remembered_flags(home) | {"db": url})
+    os.rename(home.ledger, kept := home.ledger + ".moved")
+    jobs, attempts = counted(totals["jobs"], "job"), counted(totals["attempts"], "attempt")
+    print(f"Moved {jobs} and {attempts}. This home now uses PostgreSQL; the old ledger is {kept}")
+
+
+def postgresql_moving() -> ModuleType:
+    try:
+        return importlib.import_module("surefoot.ledger.copy_to_postgres")
+    except ImportError:
+        raise Unavailable("PostgreSQL needs an extra: pip install '.[postgres]'") from None

@@ -1,0 +1,259 @@
+"""The `project` and `limit` commands."""
+
+from typing import Any, get_args
+
+import click
+from msgspec.structs import replace
+
+from surefoot.cli import display
+from surefoot.cli.options import F, json_flag
+from surefoot.client.api import Client
+from surefoot.client.pools import PoolClient
+from surefoot.errors import BadInput, NotFound
+from surefoot.protocol import codec
+from surefoot.protocol.access import TokenView
+from surefoot.protocol.projects import (
+    Allotment,
+    Budget,
+    LimitChange,
+    LimitKind,
+    LimitView,
+    MemberRole,
+    ProjectChange,
+    ProjectView,
+)
+from surefoot.spec.money import MAX_BUDGET_MILLIONTHS, Period, format_money, parse_money
+from surefoot.spec.settings import parse_name
+from surefoot.spec.text import counted, printable, quoted
+from surefoot.spec.units import format_cpus, parse_millicpus
+
+_PATIENCE_SECONDS = 30.0
+_project = click.argument("name", metavar="PROJECT")
+
+
+@click.group()
+def project() -> None:
+    """Say who works together, and what share of the nodes they get."""
+
+
+def _projects() -> list[ProjectView]:
+    return Client().connection.get("/v1/projects", list[ProjectView], _PATIENCE_SECONDS)
+
+
+def _existing(name: str) -> ProjectView | None:
+    parse_name(name.removeprefix("~"))
+    found = next((each for each in _projects() if each.name == name), None)
+    if found is None and not name.startswith("~"):
+        raise NotFound(f"there is no project {quoted(name)}. Next: surefoot project create {name}")
+    return found
+
+
+def _change(name: str, change: ProjectChange, as_json: bool) -> None:
+    path = f"/v1/projects/{name}"
+    _print_projects([Client().connection.post(path, ProjectView, [codec.encode(change)])], as_json)
+    for pool, terms in change.pools.items():
+        if terms and (caution := _caution(pool, terms)):
+            display.note(caution)
+
+
+def _caution(pool: str, terms: Allotment) -> str | None:
+    client = Client()
+    if pool in (each.name for each in PoolClient(client).pools()):
+        return None
+    has = sum(node.capacity.millicpus for node in client.nodes(False) if node.pool == pool)
+    if not has:
+        return f"there is no pool {pool} now, so these terms do nothing yet."
+    if has < terms.guarantee_millicpus:
+        return f"the guarantee is more than pool {pool} has now, which is {format_cpus(has)}."
+    return None
+
+
+def _print_projects(views: list[ProjectView], as_json: bool) -> None:
+    headers = ("PROJECT", "WEIGHT", "CPUS", "BUDGET", "POOLS", "MEMBERS")
+    display.print_listing(views, as_json, headers, map(_project_row, views))
+
+
+def _project_row(view: ProjectView) -> tuple[str, ...]:
+    pools = (f"{pool}: {terms}" for pool, terms in view.pools.items())
+    members = (user + " (viewer)" * (role == "viewer") for user, role in view.members.items())
+    held = format_cpus(sum(view.millicpus.values()))
+    budget = ""
+    if view.budget:
+        spent, most = format_money(view.spent_millionths or 0), format_money(view.budget.millionths)
+        budget = f"{spent} of {most} ({view.budget.period}, {view.budget_state})"
+    name, weight = printable(view.name), str(view.weight)
+    return name, weight, held, budget, "; ".join(pools), ", ".join(members)
+
+
+def _terms(command: F) -> F:
+    options = (
+        click.option(
+            "--weight",
+            type=click.IntRange(1, 10**6),
+            metavar="N",
+            help="Against other projects (1).",
+        ),
+        click.option("--budget", metavar="AMOUNT", help="New jobs wait once it is spent. Or none."),
+        click.option("--per", type=click.Choice(get_args(Period)), help="The budget's (month)."),
+        click.option(
+            "--warn", type=click.IntRange(0, 100), metavar="PERCENT", help="Of the budget (80)."
+        ),
+        click.option("--pool", help="The pool that the following are for."),
+        click.option(
+            "--guarantee", metavar="CPUS", help="It comes first, and preempts, up to this."
+        ),
+        click.option("--ceiling", metavar="CPUS", help="It never has more. none lifts it."),
+        click.option(
+            "--keep/--no-keep", default=None, help="Keep the pool from projects without this."
+        ),
+        json_flag,
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _with_terms(before: ProjectView | None, options: dict[str, Any]) -> ProjectChange:
+    changes: dict[str, Any] = {} if options["keep"] is None else {"is_kept": options["keep"]}
+    for name, none in (("guarantee", 0), ("ceiling", None)):
+        if (text := options[name]) is not None:
+            try:
+                changes[f"{name}_millicpus"] = none if text == "none" else parse_millicpus(text, 0)
+            except BadInput as error:
+                raise BadInput(f"--{name}: {error}") from None
+    if bool(changes) != bool(options["pool"]):
+        raise click.UsageError("--pool goes with --guarantee, --ceiling or --keep.")
+    change = ProjectChange(options["weight"])
+    if pool := options["pool"] and parse_name(options["pool"]):
+        terms = replace((before.pools if before else {}).get(pool, Allotment()), **changes)
+        change.pools = {pool: None if terms == Allotment() else terms}
+    if any(options[name] is not None for name in ("budget", "per", "warn")):
+        change.budget = _budget(before.budget if before else None, options)
+    return change
+
+
+def _budget(budget: Budget | None, options: dict[str, Any]) -> Budget | None:
+    if options["budget"] == "none":
+        return None
+    given = {"period": options["per"], "warn_percent": options["warn"]}
+    if options["budget"] is not None:
+        given["millionths"] = parse_money(options["budget"], "a budget", MAX_BUDGET_MILLIONTHS)
+    elif budget is None:
+        raise click.UsageError("--per and --warn go with --budget.")
+    return replace(budget or Budget(0), **{k: v for k, v in given.items() if v is not None})
+
+
+@project.command("create")
+@_project
+@_terms
+def _create(name: str, as_json: bool, **options: Any) -> None:
+    """Make a project."""
+    if parse_name(name) != "default" and name in (each.name for each in _projects()):
+        display.note(f"project {name} is there already, and keeps what this does not change.")
+        _change(name, _with_terms(_existing(name), options), as_json)
+        return
+    _change(name, _with_terms(None, options), as_json)
+
+
+@project.command("set")
+@_project
+@_terms
+def _set(name: str, as_json: bool, **options: Any) -> None:
+    """Change a project's weight, its budget, or its terms in one pool."""
+    _change(name, _with_terms(_existing(name), options), as_json)
+
+
+@project.command("add")
+@_project
+@click.argument("user")
+@click.option(
+    "--role", type=click.Choice(["member", "viewer"]), default="member", help="A viewer only looks."
+)
+@json_flag
+def _add(name: str, user: str, role: MemberRole, as_json: bool) -> None:
+    """Let a user work in a project, or look at it."""
+    _existing(name)
+    if user.startswith("~"):
+        raise BadInput(f"{quoted(user)} is a personal project. A user's name has no ~.")
+    _change(name, ProjectChange(members={parse_name(user): role}), as_json)
+    tokens = Client().connection.get("/v1/tokens", list[TokenView], _PATIENCE_SECONDS)
+    if not any(each.user == user and not each.revoked_at for each in tokens):
+        display.note(f"{user} has no token. Next: surefoot token create --role user --user {user}")
+
+
+@project.command("remove")
+@_project
+@click.argument("user")
+@json_flag
+def _remove(name: str, user: str, as_json: bool) -> None:
+    """Take a user out of a project. Their batches stay in it."""
+    found = _existing(name)
+    if not found or user not in found.members:
+        raise NotFound(f"project {name} has no member {quoted(user)}.")
+    _change(name, ProjectChange(members={user: None}), as_json)
+
+
+@project.command("list")
+@json_flag
+def _list_projects(as_json: bool) -> None:
+    """List your projects, with the CPUs that their jobs hold."""
+    _print_projects(_projects(), as_json)
+
+
+@project.command("delete")
+@_project
+@json_flag
+def _delete_project(name: str, as_json: bool) -> None:
+    """Drop a project's terms, members, secrets, schedules and workflows. Its batches stay."""
+    _existing(name)
+    view = Client().connection.post(f"/v1/projects/{name}/delete", ProjectView)
+    if as_json:
+        display.print_json(view)
+    else:
+        print(f"project {name} is deleted.")
+
+
+@click.group()
+def limit() -> None:
+    """Count things such as licences, across all nodes."""
+
+
+def _print_limits(views: list[LimitView], as_json: bool) -> None:
+    rows = ((view.name, counted(view.count, view.per), str(view.used)) for view in views)
+    display.print_listing(views, as_json, ("LIMIT", "MOST", "IN USE"), rows)
+
+
+@limit.command("set")
+@click.argument("name")
+@click.argument("count", type=click.IntRange(0, 10**9))
+@click.option(
+    "--per", type=click.Choice(["job", "node"]), help="Per node, a node's jobs share one."
+)
+@json_flag
+def _set_limit(name: str, count: int, per: LimitKind | None, as_json: bool) -> None:
+    """Make or change a limit. Jobs that are running go on."""
+    body = codec.encode(LimitChange(count, per))
+    _print_limits(
+        [Client().connection.post(f"/v1/limits/{parse_name(name)}", LimitView, [body])], as_json
+    )
+
+
+@limit.command("list")
+@json_flag
+def _list_limits(as_json: bool) -> None:
+    """List limits, and how much of each is in use."""
+    _print_limits(
+        Client().connection.get("/v1/limits", list[LimitView], _PATIENCE_SECONDS), as_json
+    )
+
+
+@limit.command("delete")
+@click.argument("name")
+@json_flag
+def _delete_limit(name: str, as_json: bool) -> None:
+    """Delete a limit that no live step needs."""
+    view = Client().connection.post(f"/v1/limits/{parse_name(name)}/delete", LimitView)
+    if as_json:
+        display.print_json(view)
+    else:
+        print(f"limit {name} is deleted.")

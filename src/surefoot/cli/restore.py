@@ -1,0 +1,138 @@
+"""The `restore` command, for a backup or for a home that was copied as files."""
+
+import os
+import shutil
+from typing import TYPE_CHECKING
+
+import click
+
+from surefoot.cli.migrate import postgresql_moving
+from surefoot.cli.server_setup import remember, remembered_config, remembered_flags, take_over
+from surefoot.errors import BadInput, SurefootError, Unavailable
+from surefoot.home import Home
+from surefoot.spec.config import load_config, parse_db
+from surefoot.spec.text import counted
+from surefoot.storage.local.home_identity import original_of, record_location
+
+if TYPE_CHECKING:
+    from surefoot.ledger.backups import Restored
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@click.option("--db", metavar="URL", help="Restore into this empty PostgreSQL database.")
+def restore(file: str, db: str | None) -> None:
+    """Make this home's ledger from a backup. It never replaces one.
+
+    In a copy of a home, FILE may be the copy's own ledger.db.
+    """
+    os.environ.pop("SUREFOOT_SERVER", None)
+    os.umask(0o077)
+    home = Home.from_environment()
+    home.create()
+    url = parse_db(db) if db else remembered_config(home).db
+    is_copy = original_of(home) is not None
+    is_in_place = is_copy and not url and os.path.realpath(file) == os.path.realpath(home.ledger)
+    if is_copy:
+        _check_copy(home)
+    if not (url or is_in_place):
+        _check_has_no_ledger(home)
+    take_over(home, may_be_copy=True)
+    if is_copy:
+        _forget_original(home)
+    if is_in_place:
+        copied_at = max(map(os.path.getmtime, _ledger_files(home)))
+        restored = _make_ready(home, home.ledger, file, copied_at)
+    else:
+        restored = _restore_backup(home, file, url)
+    if db and url:
+        remember(home, remembered_flags(home) | {"db": url})
+    if is_copy:
+        try:
+            record_location(home)  # Last, so that a restore that is cut short leaves it refused.
+        except OSError as error:
+            raise Unavailable(f"cannot write to {home.location}: {error.strerror}.") from None
+    _report(restored)
+
+
+def _ledger_files(home: Home) -> list[str]:
+    return [path for path in (home.ledger, f"{home.ledger}-wal") if os.path.exists(path)]
+
+
+def _check_has_no_ledger(home: Home) -> None:
+    if old := _ledger_files(home):
+        raise BadInput(
+            f"this home has a ledger. Stop its server, and move {' and '.join(old)} aside first."
+        )
+
+
+def _check_copy(home: Home) -> None:
+    files = [path for path in (home.ledger, home.server_lock) if os.path.exists(path)]
+    if linked := [path for path in files if os.path.islink(path) or os.stat(path).st_nlink > 1]:
+        raise BadInput(
+            f"{linked[0]} is a link, so writing to it would change another home. "
+            "Next: copy this home with cp -rL, and restore that copy"
+        )
+    if listen := load_config(home.config).listen:
+        raise BadInput(
+            f"this home is a copy, and would listen at {listen}, where the original's agents would "
+            f"reach it. Next: remove listen from {home.config}, and restore again"
+        )
+
+
+def _forget_original(home: Home) -> None:
+    """Drop what a copy knows of the original's keepers, agents and address."""
+    for folder in (home.nodes, home.pools):
+        if os.path.islink(folder):
+            os.unlink(folder)  # It leads to the original's own folder.
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
+    remember(home, {k: v for k, v in remembered_flags(home).items() if k in ("db", "store")})
+
+
+def _restore_backup(home: Home, file: str, url: str | None) -> "Restored":
+    from tempfile import TemporaryDirectory
+
+    from surefoot.storage.local.files import sync
+
+    with TemporaryDirectory(dir=home.path, prefix="restore-") as folder:
+        shutil.copyfile(file, draft := os.path.join(folder, "ledger.db"))
+        if os.path.exists(wal := f"{file}-wal"):  # It is a home's ledger, with its latest commits.
+            shutil.copyfile(wal, f"{draft}-wal")
+        restored = _make_ready(home, draft, file, None)
+        if url:
+            postgresql_moving().copy_ledger(draft, url)
+        else:
+            sync(os.fsencode(draft))
+            os.rename(draft, home.ledger)
+            sync(os.fsencode(home.path))
+    return restored
+
+
+def _make_ready(home: Home, path: str, named: str, copied_at: float | None) -> "Restored":
+    from surefoot.ledger.backups import make_ready
+    from surefoot.server.home_lock import place_of
+
+    try:
+        return make_ready(path, place_of(home), copied_at)
+    except SurefootError as error:
+        cause = str(error).replace(path, named).partition(" Next:")[0]
+        raise BadInput(f"{named} cannot be restored: {cause}") from None
+
+
+def _report(restored: "Restored") -> None:
+    totals = restored.totals
+    print(f"Restored {counted(totals['batches'], 'batch')} of {counted(totals['jobs'], 'job')}.")
+    print("gc will remove no file until you say that the old ledger is gone. Next: surefoot gc")
+    for batch in restored.paused_batches:
+        print(f"Batch {batch} was live, and is paused. Next: surefoot resume {batch}")
+    for project, name in restored.paused_schedules:
+        print(
+            f"Schedule {name} is paused, as the original may still fire it. "
+            f"Next: surefoot schedule resume {name} --project {project}"
+        )
+    for prefix in restored.nodes_left_alone:
+        print(
+            f"Nodes named {prefix}N are left to the original. If the original is gone, "
+            "stop any that their engine still holds."
+        )

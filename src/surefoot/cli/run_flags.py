@@ -1,0 +1,120 @@
+"""From the flags of `run` to a workflow of one step."""
+
+import os
+import re
+from typing import Any
+
+from surefoot.cli.settings import written_settings
+from surefoot.client.planning.steps import texts_of
+from surefoot.client.submission import current_directory
+from surefoot.errors import BadInput
+from surefoot.spec import images, sources
+from surefoot.spec.batch import StepSpec
+from surefoot.spec.commands import Run
+from surefoot.spec.files import FileEntry
+from surefoot.spec.items import Range
+from surefoot.spec.located_tree import Place
+from surefoot.spec.placeholders import names_in
+from surefoot.spec.ranges import Frames
+from surefoot.spec.settings import Settings, with_changes
+from surefoot.spec.sheets.options import SHEET_KEYS, parse_options
+from surefoot.spec.text import from_system, printable, quoted, shortened
+from surefoot.spec.workflow.model import Glob, Step, Workflow
+
+
+def command_workflow(argv: list[str], source_order: list[str], options: dict[str, Any]) -> Workflow:
+    _check_combination(argv, source_order, options)
+    run: Run = None
+    if options["commands"] is None:
+        run = tuple(map(from_system, argv)) if argv else from_system(options["shell"])
+    spec = StepSpec(
+        name="main",
+        run=run,
+        zipped=options["zip"],
+        env=dict(map(variable, options["env"])),
+        settings=with_changes(Settings(), written_settings(options)),
+        setup=options["setup"] and from_system(options["setup"]),
+        inputs=tuple(FileEntry(from_system(path)) for path in options["input"]),
+        outputs=tuple(FileEntry(from_system(path)) for path in options["output"]),
+        version=options["version"] and from_system(options["version"]),
+        image=None
+        if options["image"] is None
+        else images.located(from_system(options["image"]), current_directory()),
+        checkpoint=options["checkpoint"] and from_system(options["checkpoint"]),
+        stage=options["stage"],
+    )
+    texts = list(texts_of(spec))
+    values = iter(options["values"])
+    read = [
+        sources.read_values(next(values)) if kind == "values" else _source(kind, options, texts)
+        for kind in source_order
+    ]
+    step = Step(spec, sources=read)
+    step.source_files = [
+        (options[kind], Place()) for kind in source_order if kind in ("sheet", "lines", "commands")
+    ]
+    step.input_places, step.output_places = (
+        [Place()] * len(spec.inputs),
+        [Place()] * len(spec.outputs),
+    )
+    return Workflow(_default_name(argv, options), current_directory(), [step], is_command=True)
+
+
+def _check_combination(argv: list[str], order: list[str], options: dict[str, Any]) -> None:
+    ways = bool(argv) + (options["shell"] is not None) + (options["commands"] is not None)
+    if ways != 1:
+        raise BadInput(
+            "give exactly one command (after --, --shell or --commands), or a workflow file."
+        )
+    if "commands" in order and len(order) > 1:
+        raise BadInput("--commands runs each line as it is, so it takes no other source.")
+    needs = {"chunk": ("range",), "by": ("sheet",), "null": ("lines", "commands")}
+    needs |= dict.fromkeys(SHEET_KEYS, ("sheet",))
+    for name, kinds in needs.items():
+        if options[name] and not any(kind in order for kind in kinds):
+            raise BadInput(f"--{name} needs {' or '.join(f'--{kind}' for kind in kinds)}.")
+    if options["zip"] and len(order) < 2:
+        raise BadInput("--zip needs two or more sources to pair.")
+    if options["lines"] == options["sheet"] == "-":
+        raise BadInput("--lines and --sheet cannot both read standard input.")
+
+
+def _source(kind: str, options: dict[str, Any], texts: list[str]) -> Range | sources.Rows | Glob:
+    given = options[kind]
+    if kind == "range":
+        try:
+            Frames(given)
+        except BadInput as error:
+            raise BadInput(f"--range: {error}") from None
+        return Range(given, options["chunk"])
+    if kind == "glob":
+        return Glob(from_system(given), Place())
+    if kind == "sheet":
+        from surefoot.spec.sheets.reading import read_sheet
+
+        by = [name.strip() for listed in options["by"] for name in listed.split(",")]
+        wanted = {name for text in texts for name in names_in(text)}
+        stated = parse_options({key: from_system(options[key] or "") for key in SHEET_KEYS})
+        return read_sheet(given, wanted, by, stated, texts)
+    read = sources.read_lines if kind == "lines" else sources.read_commands
+    return read(given, options["null"])
+
+
+def variable(written: str) -> tuple[str, str]:
+    name, equals, value = from_system(written).partition("=")
+    if not equals and name in os.environ:
+        equals, value = "=", from_system(os.environ[name])
+    if not equals or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise BadInput(
+            f"--env: {quoted(written)} must be a name and a value, like MODE=fast, "
+            "or a variable that is set."
+        )
+    return name, value
+
+
+def _default_name(argv: list[str], options: dict[str, Any]) -> str:
+    # A shell's operators need no spaces around them, as in "(head -5 in; true)".
+    words = re.split(r"[\s;&|()`]+", options["shell"] or options["commands"] or "")
+    programs = (word for word in words if re.fullmatch(r"(?!-)[\w./+@-]*\w", word))
+    name = os.path.basename(argv[0] if argv else next(programs, ""))
+    return shortened(printable(name), 40) or "commands"

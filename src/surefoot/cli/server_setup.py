@@ -1,0 +1,92 @@
+"""What a command needs to serve a home: its remembered flags, its claim, and the background."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, BinaryIO
+
+from surefoot.client.api import Client
+from surefoot.errors import SurefootError, Unavailable
+from surefoot.home import MAX_LOG_BYTES, Home
+from surefoot.spec.config import Config, load_config, with_flags
+
+if TYPE_CHECKING:
+    from surefoot.server.home_lock import Claim
+
+_TAKEOVER_TRIES = 5
+
+
+def remembered_flags(home: Home) -> dict[str, str]:
+    with suppress(FileNotFoundError), open(home.server_flags) as file:
+        return dict(json.load(file))
+    return {}
+
+
+def remember(home: Home, flags: dict[str, str]) -> None:
+    if flags == remembered_flags(home):
+        return
+    try:
+        with open(draft := home.server_flags + ".new", "w") as file:
+            json.dump(flags, file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.rename(draft, home.server_flags)
+    except OSError as error:
+        raise Unavailable(f"cannot write to {home.server_flags}: {error.strerror}.") from None
+
+
+def remembered_config(home: Home) -> Config:
+    return with_flags(load_config(home.config), remembered_flags(home))
+
+
+def take_over(home: Home, may_be_copy: bool = False) -> "Claim":
+    """A server that a command started by itself gives way."""
+    from surefoot.client.autostart import wait_until_stopped
+    from surefoot.server.home_lock import Claim
+
+    client = Client(home, may_start=False)
+    for _ in range(_TAKEOVER_TRIES):
+        if claim := Claim.take(home, may_be_copy):
+            return claim
+        if (status := client.server()).running and not status.exits_when_idle:
+            break
+        wait_until_stopped(home, client.stop_server().pid)
+    raise Unavailable(f"a server is already running in {home.path}. Next: surefoot server stop")
+
+
+def _open_server_log(home: Home) -> BinaryIO:
+    try:
+        if os.path.exists(home.server_log) and os.path.getsize(home.server_log) > MAX_LOG_BYTES:
+            os.replace(home.server_log, home.server_log + ".old")
+        return open(home.server_log, "ab")
+    except OSError as error:
+        raise Unavailable(f"cannot write to {home.server_log}: {error.strerror}.") from None
+
+
+def go_to_background(home: Home, report: Callable[[], None]) -> Callable[[], None]:
+    """Fork. The parent reports and exits once the child calls what this returns, or ends."""
+    log = _open_server_log(home)
+    ready_reader, ready_writer = os.pipe()
+    if child := os.fork():
+        os.close(ready_writer)
+        if os.read(ready_reader, 1):
+            with suppress(OSError, SurefootError):  # The server runs, whatever comes of this.
+                report()
+                sys.stdout.flush()
+            os._exit(0)
+        os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) % 256 or 1)
+    os.close(ready_reader)
+    os.setsid()
+    os.chdir("/")
+
+    def on_ready() -> None:
+        with open(os.devnull) as nothing, log:
+            for source, descriptor in ((nothing, 0), (log, 1), (log, 2)):
+                os.dup2(source.fileno(), descriptor)
+        with suppress(BrokenPipeError):
+            os.write(ready_writer, b"!")
+        os.close(ready_writer)
+
+    return on_ready

@@ -1,0 +1,206 @@
+"""Commands that ask a question: status, jobs, history, why and nodes."""
+
+import sys
+
+import click
+
+from surefoot.cli import display
+from surefoot.cli.options import address_argument, client_for, json_flag
+from surefoot.client.api import Client
+from surefoot.protocol.states import JobState
+from surefoot.protocol.views import JobView, NodeView, Status
+from surefoot.spec.text import printable, shortened
+from surefoot.spec.units import format_bytes, format_cpus, format_seconds
+
+
+@click.command()
+@address_argument(required=False)
+@click.option(
+    "--limit",
+    type=click.IntRange(0, 10**9),
+    default=20,
+    metavar="N",
+    help="Recent batches to list (20).",
+)
+@json_flag
+def status(address: str | None, where: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Show a batch, step or job, or list the batches."""
+    if where and address is None:
+        raise click.UsageError("--where needs an ADDRESS.")
+    client = client_for(where)
+    statuses = client.batches(limit) if address is None else [client.status(address)]
+    if as_json:
+        for each in statuses:
+            display.print_json(each)
+    elif address is not None:
+        display.print_summary(statuses[0], sys.stdout, with_steps=True)
+    elif statuses:
+        headers: tuple[str, ...] = ("BATCH", "NAME", "STATE", "SUBMITTED", "TIME", "JOBS")
+        is_shared = any(each.project != "default" for each in statuses)
+        headers = (*headers[:2], *("PROJECT", "OWNER") * is_shared, *headers[2:])
+        display.print_table(headers, (_batch_row(each, is_shared) for each in statuses))
+    elif not limit:
+        print("No batch is live.")
+    else:
+        print("No batches yet. Try: surefoot run --range 1-3 -- echo {i}")
+
+
+def _batch_row(batch: Status, is_shared: bool) -> tuple[str, ...]:
+    times = display.clock_time(batch.submitted_at), format_seconds(batch.seconds)
+    return (
+        batch.address,
+        shortened(batch.name, 30),
+        *(printable(batch.project), batch.owner) * is_shared,
+        batch.state,
+        *times,
+        display.tally(batch),
+    )
+
+
+@click.command()
+@address_argument()
+@click.option("--state", type=click.Choice([state.value for state in JobState]), help="Only these.")
+@json_flag
+def jobs(address: str, where: tuple[str, ...], state: str | None, as_json: bool) -> None:
+    """List jobs, with their attempts."""
+    found = client_for(where).jobs(address, state)
+    if as_json:
+        for job in found:
+            display.print_json(job)
+    else:
+        headers = ("JOB", "STATE", "REASON", "ATTEMPTS", "TIME", "CPU", "MEMORY", "VALUES")
+        display.print_table(headers, map(_job_row, found))
+
+
+def _job_row(job: JobView) -> tuple[str, ...]:
+    reason = job.reason.value if job.reason and job.reason.value != str(job.state) else ""
+    if job.result and reason in ("exit_code", "signal"):
+        reason += f" {job.result.exit_code or job.result.signal}"
+    figures = ["", "", ""]
+    for last in job.attempts[-1:]:
+        if last.seconds is not None:
+            figures[0] = format_seconds(last.seconds)
+        if last.cpu_seconds is not None:
+            figures[1] = format_seconds(last.cpu_seconds)
+        if last.peak_memory_bytes is not None:
+            figures[2] = "<" * last.peak_memory_is_bound + format_bytes(last.peak_memory_bytes)
+    values = display.values_in_words(job.values)
+    return job.id, job.state, reason, str(len(job.attempts)), *figures, values
+
+
+def _administration(limit: int, as_json: bool) -> None:
+    from surefoot.protocol.projects import AdminEvent
+
+    events = Client().connection.get("/v1/administration", list[AdminEvent], None, limit=limit)
+    if as_json:
+        for event in events:
+            display.print_json(event)
+    else:
+        rows = ((display.clock_time(e.at), e.user, e.event, e.message) for e in events)
+        display.print_table(("TIME", "USER", "ACTION", "DETAIL"), rows)
+
+
+@click.command()
+@address_argument(required=False)
+@click.option(
+    "--limit",
+    type=click.IntRange(0, 10**9),
+    default=100,
+    metavar="N",
+    help="Admins' actions to list (100).",
+)
+@json_flag
+def history(address: str | None, where: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Show what happened, in order. With no ADDRESS, what admins have done."""
+    if address is None:
+        if where:
+            raise click.UsageError("--where needs an ADDRESS.")
+        _administration(limit, as_json)
+        return
+    entries = client_for(where).history(address)
+    if as_json:
+        for entry in entries:
+            display.print_json(entry)
+    else:
+        rows = (
+            (display.clock_time(e.at), e.address, e.event, printable(e.message)) for e in entries
+        )
+        display.print_table(("TIME", "ADDRESS", "EVENT", "DETAIL"), rows)
+
+
+@click.command()
+@address_argument(required=False)
+@click.option("--node", metavar="NODE", help="Explain a node, by its id or name.")
+@click.option("--pool", metavar="POOL", help="Explain a pool that has been applied.")
+@click.option("--file", type=click.Path(readable=False), help="Say what made this file.")
+@json_flag
+def why(
+    address: str | None,
+    where: tuple[str, ...],
+    node: str | None,
+    pool: str | None,
+    file: str | None,
+    as_json: bool,
+) -> None:
+    """Explain a state: reason, evidence and next command."""
+    named = (node, pool, file)
+    if (address, *named).count(None) != 3 or (where and address is None) or "" in named:
+        raise click.UsageError("Give an ADDRESS, or --node, or --pool, or --file.")
+    if address is not None:
+        answer = client_for(where).why(address)
+    elif node:
+        answer = Client().why_node(node)
+    elif pool:
+        from surefoot.client.pools import PoolClient
+
+        answer = PoolClient(Client()).why(pool)
+    else:
+        from surefoot.client.files import FileClient
+
+        answer = FileClient(Client()).provenance(str(file))
+    if as_json:
+        display.print_json(answer)
+    else:
+        display.print_why(answer, sys.stdout)
+
+
+@click.command()
+@click.option("--all", "with_ended", is_flag=True, help="Also list the nodes that have ended.")
+@json_flag
+def nodes(with_ended: bool, as_json: bool) -> None:
+    """List nodes, and how much of each is in use."""
+    found = Client().nodes(with_ended)
+    if as_json:
+        for node in found:
+            display.print_json(node)
+    else:
+        headers = (
+            "NODE",
+            "POOL",
+            "STATE",
+            "JOBS",
+            "CPUS",
+            "MEMORY",
+            "GPUS",
+            "DISK",
+            "VERSION",
+            "LABELS",
+            "REASON",
+        )
+        display.print_table(headers, map(_node_row, found))
+
+
+def _node_row(node: NodeView) -> tuple[str, ...]:
+    formats = (format_cpus, format_bytes, str, format_bytes)
+    amounts = zip(formats, node.in_use.amounts(), node.capacity.amounts(), strict=True)
+    use = (f"{show(used) if used else 0}/{show(has)}" for show, used, has in amounts)
+    return (
+        node.id,
+        node.pool,
+        node.state,
+        str(node.running),
+        *use,
+        f"{node.version} (older keeper)" if node.has_old_keeper else node.version or "",
+        display.values_in_words(node.labels),
+        node.reason or "",
+    )

@@ -1,0 +1,126 @@
+"""Commands that follow work as it goes, `wait` and `logs`, and what `run` shares with them."""
+
+import sys
+from typing import NoReturn, TextIO
+
+import click
+
+from surefoot.cli import display
+from surefoot.cli.options import address_argument, client_for, json_flag
+from surefoot.cli.progress import Progress
+from surefoot.client.api import Client, Stream
+from surefoot.client.wait import GRACE_SECONDS, Follower
+from surefoot.errors import BadInput
+from surefoot.protocol.views import JobOutput, Status
+from surefoot.spec.units import format_bytes, parse_seconds
+
+TIMED_OUT = 124
+_REDRAW_SECONDS, _QUIET_SECONDS = 0.2, 2.0
+
+
+def poll_seconds(progress: Progress) -> float:
+    return _REDRAW_SECONDS if progress.is_shown else _QUIET_SECONDS
+
+
+def wait_for(follower: Follower, progress: Progress, timeout: float | None = None) -> Status:
+    try:
+        return follower.wait(poll_seconds(progress), timeout, progress.update)
+    finally:
+        progress.make_room()
+
+
+def copy_log(
+    client: Client, output: JobOutput, stream: Stream, to: TextIO, progress: Progress
+) -> None:
+    missing = 0
+    for log in client.whole_log(output, stream):
+        missing += log.missing_bytes
+        if log.data:
+            progress.erase()
+            to.buffer.write(log.data)
+            to.buffer.flush()
+            if to is sys.stderr or (progress.is_shown and to.isatty()):
+                progress.mid_line = not log.data.endswith(b"\n")
+    if missing:
+        progress.make_room()
+        display.note(
+            f"{format_bytes(missing)} of the {stream} of {output.job} is not in the store."
+        )
+
+
+def conclude(
+    client: Client, follower: Follower, status: Status, as_json: bool, exit_status: int = 0
+) -> NoReturn:
+    """Print the closing summary, and exit as the batch deserves."""
+    if status.counts.unsuccessful:
+        status = client.status(status.address)
+    status.notes += follower.notes()
+    if as_json:
+        display.print_json(status)
+    display.print_summary(status, sys.stderr)
+    sys.exit(exit_status or (0 if status.counts.succeeded == status.total else 1))
+
+
+@click.command()
+@address_argument()
+@click.option("--timeout", metavar="TIME", help="Stop waiting after this long, and exit 124.")
+@json_flag
+def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: bool) -> None:
+    """Wait for jobs to end, and exit as `run` would.
+
+    Interrupting it cancels nothing.
+    """
+    try:
+        seconds = None if timeout is None else parse_seconds(timeout)
+    except BadInput as error:
+        raise BadInput(f"--timeout: {error}") from None
+    client = client_for(where)
+    status = client.wait(address, 0, None if seconds is None else GRACE_SECONDS)
+    client = client.following(status)
+    follower = Follower(client, status)
+    status = wait_for(follower, Progress(), seconds)
+    if follower.leaves_outputs_unpublished(status):
+        display.note(
+            "outputs are published only where the batch was submitted. "
+            f"To fetch them here: surefoot get {status.address}"
+        )
+    conclude(client, follower, status, as_json, TIMED_OUT if status.is_live else 0)
+
+
+@click.command()
+@address_argument()
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the jobs have ended.")
+@click.option("--stderr", is_flag=True, help="Print stderr and not stdout.")
+@click.option(
+    "--attempt", type=click.IntRange(1, 10**9), metavar="N", help="Not the latest, but this one."
+)
+def logs(
+    address: str, where: tuple[str, ...], follow: bool, stderr: bool, attempt: int | None
+) -> None:
+    """Print jobs' output, byte for byte.
+
+    For a step or batch, each job's output comes whole: in item order, or with -f as each job ends.
+    """
+    client = client_for(where)
+    stream: Stream = "stderr" if stderr else "stdout"
+    status = client.wait(address, 0)
+    client, address = client.following(status), status.address
+    if status.total > 1 and attempt is None:
+        progress = Progress()
+        for page in client.outputs(address, "ended" if follow else "now", 10 if follow else 0):
+            for output in page.outputs:
+                copy_log(client, output, stream, sys.stdout, progress)
+        if status.cached:
+            display.note(f"{status.cached:,} came from the cache. Ask for one job, to see its log.")
+        return
+    for piece in client.log(address, stream, attempt, follow):
+        sys.stdout.buffer.write(piece.log.data)
+        sys.stdout.buffer.flush()
+    if piece.attempt is not None:
+        return
+    if original := next(client.jobs(piece.job)).cached_from:
+        display.note(f"{piece.job} came from the cache. This is the log of {original}.")
+        for piece in client.unnarrowed().log(original, stream, None, follow=False):
+            sys.stdout.buffer.write(piece.log.data)
+    else:
+        display.note(f"{piece.job} has not run. Next: surefoot why {piece.job}")

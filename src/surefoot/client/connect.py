@@ -1,0 +1,80 @@
+"""Reach the server that `SUREFOOT_SERVER` names, or else this user's, which is started at need."""
+
+import os
+import socket
+
+from surefoot.errors import Unavailable
+from surefoot.home import Home, connect_unix
+from surefoot.storage.local.home_identity import refusal_of_copy
+from surefoot.transport.connection import Dialler, Interrupted, pause
+
+# A command gives up soon if it has never had an answer. One that follows work outlasts a failover.
+_FIRST_SECONDS, _LATER_SECONDS = 3.0, 300.0
+_DEATHS = 12
+
+
+class NotRunning(Unavailable):
+    pass
+
+
+def dialler_for(home: Home, may_start: bool) -> Dialler:
+    if addresses := os.environ.get("SUREFOOT_SERVER"):
+        from surefoot.transport.remote import RemoteDialler  # TLS is slow to import.
+        from surefoot.transport.servers import Servers
+
+        servers = Servers(addresses, os.environ.get("SUREFOOT_TOKEN", ""))
+        return RemoteDialler(servers, _FIRST_SECONDS, _LATER_SECONDS)
+    return LocalDialler(home, may_start)
+
+
+class LocalDialler:
+    authorization: str | None = None
+
+    def __init__(self, home: Home, may_start: bool) -> None:
+        self._home = home
+        self._may_start = may_start
+        self._seconds = _FIRST_SECONDS
+        self._patience: float | None = None
+        self._starts = 0
+
+    def dial(self, patience: float | None, waits: float | None) -> socket.socket:
+        try:
+            connection = connect_unix(self._home.socket)
+        except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+            self._start_server()
+            raise ConnectionRefusedError from None
+        except OSError as error:
+            raise Unavailable(f"cannot reach {self._home.socket}: {error.strerror}.") from None
+        # In a copy that was made of hard links, the socket leads to the original's server.
+        if refusal := refusal_of_copy(self._home):
+            connection.close()
+            raise Unavailable(refusal)
+        connection.settimeout(patience)
+        self._patience = patience
+        return connection
+
+    def _start_server(self) -> None:
+        if not self._may_start:
+            raise NotRunning("no server is running.")
+        if (starts := self._starts + 1) > _DEATHS:
+            raise Unavailable(f"the server keeps stopping. Its log is {self._home.server_log}")
+        from surefoot.client.autostart import start_server  # Most commands find one running.
+
+        self._starts = starts
+        start_server(self._home)
+
+    def on_success(self) -> None:
+        self._seconds, self._starts = _LATER_SECONDS, 0
+
+    def on_failure(self, cause: OSError | str, tries: int, seconds: float) -> None:
+        if isinstance(cause, TimeoutError):
+            raise Unavailable(
+                f"the server has not answered for {self._patience:.0f}s. It may be frozen or "
+                f"overloaded; its log is {self._home.server_log}"
+            )
+        if not isinstance(cause, ConnectionRefusedError):
+            if seconds > self._seconds and (tries > 3 * _DEATHS or isinstance(cause, str)):
+                raise Interrupted(
+                    str(cause) or f"the server does not answer. See {self._home.server_log}"
+                )
+            pause(tries)

@@ -1,0 +1,95 @@
+"""Bring a job's files to a directory of the user's: for `get`, and for `debug`."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+
+from surefoot.client.api import Client
+from surefoot.client.files import FileClient
+from surefoot.client.publish import check_outputs
+from surefoot.errors import BadInput, SurefootError
+from surefoot.home import current_umask
+from surefoot.protocol.files import JobOutputs, Scene
+from surefoot.protocol.link import Outcome, Publication
+from surefoot.spec import paths
+from surefoot.spec.files import is_sound
+from surefoot.spec.text import quoted, to_bytes
+from surefoot.storage.local import files as local_files
+from surefoot.storage.local.digests import Digests
+from surefoot.storage.local.publish import publish
+
+
+def fetch(
+    client: Client, address: str, to: str, is_live: bool
+) -> Iterator[tuple[JobOutputs, Outcome]]:
+    """Whatever else is at an output's path is moved aside, as in publishing."""
+    files, digests = FileClient(client), Digests(client.home.digests)
+    status, root = client.wait(address, 0), os.path.join(os.path.abspath(to), "")
+    states = ("running", "failed", "cancelled") if is_live else ()
+    unfinished = (view.id for state in states for view in client.jobs(status.address, state))
+    for job in chain(files.outputs(status.address), map(files.peek, unfinished)):
+        check_outputs(job)
+        made = [
+            path for path in job.outputs if any(paths.is_within(f.path, path) for f in job.files)
+        ]
+        publication = Publication(
+            time.time_ns(), root, made, job.files, [], status.id, umask=current_umask()
+        )
+        (outcome,) = publish([publication], files, digests) or [Outcome(0)]
+        if outcome.damaged:
+            raise SurefootError(
+                f"the store's copy of {quoted(outcome.damaged[0].path)} is gone or damaged. "
+                f"Next: surefoot redo {job.job}"
+            )
+        if outcome.error:
+            raise SurefootError(f"{outcome.error}.")
+        yield JobOutputs(job.job, made, job.files), outcome
+
+
+def restage(client: Client, scene: Scene, to: str) -> bool:
+    """Fill a new directory as a job's was. Say if it is a copy of the one that the job left."""
+    is_kept = bool(scene.workdir and os.path.isdir(scene.workdir) and not scene.files)
+    if is_kept:
+        assert scene.workdir
+        shutil.copytree(
+            scene.workdir, to, symlinks=True, dirs_exist_ok=True, copy_function=_copy_if_regular
+        )
+        return True
+    files = FileClient(client)
+    if scene.workdir and not scene.files:  # Its directory is on another machine.
+        with suppress(SurefootError):
+            scene.files = files.peek(scene.job).files
+    if not all(map(is_sound, (*scene.inputs, *scene.files))):
+        raise SurefootError(f"the server lists files for {scene.job} that are not valid.")
+    for path in (
+        each.path for listed in (scene.inputs, scene.outputs, scene.files) for each in listed
+    ):
+        if not path.startswith("/"):
+            os.makedirs(to_bytes(os.path.join(to, os.path.dirname(path))), exist_ok=True)
+    for file in (*scene.inputs, *scene.files):
+        target = to_bytes(os.path.join(to, file.path))
+        if not file.digest or file.url or file.path.startswith("/"):
+            continue
+        try:
+            source = to_bytes(os.path.join(scene.project, file.path))
+            if file.in_place and file.path in scene.linked:
+                os.symlink(source, target)
+            elif file.in_place:
+                shutil.copy2(source, target)
+            else:
+                files.copy_out(file, target)
+        except local_files.Damaged:
+            raise BadInput(
+                f"the store's copy of {quoted(file.path)} is missing or damaged."
+            ) from None
+        except OSError as error:
+            raise BadInput(f"cannot copy {quoted(file.path)}: {error.strerror}.") from None
+    return False
+
+
+def _copy_if_regular(source: str, target: str) -> None:
+    if os.path.isfile(source):
+        shutil.copy2(source, target)

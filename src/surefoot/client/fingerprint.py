@@ -1,0 +1,64 @@
+"""The fingerprint by which a submission attaches to a live batch that does the same work."""
+
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+
+from msgspec.structs import replace
+
+from surefoot.client.planning.steps import Planned
+from surefoot.protocol import codec
+from surefoot.spec import inherited
+from surefoot.spec.batch import BatchSpec, Context, Inputs, Part
+from surefoot.spec.files import Fixed, Reference
+
+
+class Fingerprint:
+    """A checksum of a submission, without what differs when the same work is submitted again."""
+
+    def __init__(self, spec: BatchSpec, steps: Sequence[Planned]) -> None:
+        context = spec.context
+        variables = inherited.variables_that_matter(
+            ((planned.spec, _names_read_by(planned)) for planned in steps),
+            context.environment,
+            context.use_cache,
+        )
+        context = replace(context, environment=variables, client_publishes=False)
+        self._checksum = sha256(codec.encode(replace(spec, context=context)))
+
+    def add(self, part: Part, encoded: bytes) -> None:
+        if isinstance(part, Inputs):  # An input that was only touched is still the same input.
+            bound = [(entry, text, list(map(_undated, found))) for entry, text, found in part.bound]
+            encoded = codec.encode(Inputs(part.step, bound))
+        self._checksum.update(encoded)
+
+    def text(self) -> str:
+        return self._checksum.hexdigest()
+
+
+def _undated(reference: Reference) -> Reference:
+    if not isinstance(reference, Fixed):
+        return reference
+    return replace(reference, files=[replace(file, modified_ns=0) for file in reference.files])
+
+
+def _names_read_by(planned: Planned) -> set[str]:
+    texts = inherited.command_texts(planned.spec)
+    if planned.spec.run is None:  # Each of its items is a command.
+        for table in planned.tables.values():
+            if "command" in table.columns:
+                column = table.columns.index("command")
+                texts += (row[column] for row in table.rows)
+    return inherited.names_read(texts)
+
+
+def inherited_variable_warnings(planned: Planned, context: Context) -> Iterator[str]:
+    """Warn of a cached step that would get a cache hit after a variable it reads has changed."""
+    if not inherited.is_cached(planned.spec):
+        return
+    named = _names_read_by(planned)
+    for name in inherited.outside_the_key(planned.spec, named, context.environment):
+        yield (
+            f"{planned.subject} reads the inherited variable {name}, which is not in its cache "
+            "key, so a run with another value would get this run's result. To put it in the key, "
+            f"set it with env: in a workflow, or with --env {name} for a command."
+        )

@@ -1,0 +1,108 @@
+"""Plan a registered workflow for the server: a `Commission` comes in, and a submission goes out.
+
+The arguments are the home, and the descriptor to write the submission to. Warnings go to stdout.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from hashlib import sha256
+
+from surefoot.client.api import Client
+from surefoot.client.submission import Draft, Options
+from surefoot.client.workflows import root_and_name
+from surefoot.errors import BadInput, SurefootError
+from surefoot.home import Home
+from surefoot.protocol import codec
+from surefoot.protocol.workflows import Attachment, Commission
+from surefoot.spec.located_tree import Entry, Problems
+from surefoot.spec.placeholders import fill_in
+from surefoot.spec.text import quoted, to_bytes
+from surefoot.spec.workflow.params import Param
+from surefoot.spec.workflow.reading import declared_params, read_workflow
+from surefoot.spec.yaml_file import load_yaml
+from surefoot.storage.local import files
+
+_KEYS_WITH_PATHS = ("each", "inputs", "outputs", "image", "checkpoint")
+
+
+def _texts(entry: Entry) -> Iterator[str]:
+    if isinstance(entry.value, str):
+        yield entry.value
+        return
+    for each in entry.value.values() if isinstance(entry.value, dict) else entry.listed():
+        yield from _texts(each)
+
+
+def _ways_out(path: str) -> int:
+    return path.startswith(("/", "~")) + path.count("://") + path.split("/").count("..")
+
+
+def _check_stays_inside(document: Entry, params: dict[str, Param], given: dict[str, str]) -> None:
+    """Files are read and published with the admin's rights. Values are judged as they combine."""
+    top, theirs = document.mapping(), {}
+    for name, param in params.items():
+        if name in given and given[name] not in (param.default, *param.choices):
+            theirs[name] = given[name]
+    steps = [*top["steps"].mapping().values(), *filter(None, [top.get("defaults")])]
+    entries = [e for s in steps for key, e in s.mapping().items() if key in _KEYS_WITH_PATHS]
+    templates = [
+        t for each in (*entries, *filter(None, [top.get("publish")])) for t in _texts(each)
+    ]
+    values = {name: given.get(name, param.default or "") for name, param in params.items()}
+    for text in (*templates, *(f"{{{name}}}" for name in theirs if params[name].type == "file")):
+        path, harmless = (fill_in(text, values | each) for each in ({}, dict.fromkeys(theirs, "1")))
+        if _ways_out(path) > _ways_out(harmless):
+            raise BadInput(
+                f"{text} would be {quoted(path, 200)}, which leads out of the workflow's "
+                "directory. Only an admin may send it there."
+            )
+
+
+def _saved(attachment: Attachment) -> str:
+    """The same bytes come to the same path, so that a second run is cached."""
+    name = re.sub(r"[^\w.+-]|\A\.", "_", os.path.basename(attachment.name)[-60:]) or "file"
+    folder = f"uploads/{sha256(attachment.data).hexdigest()[:16]}"
+    if not os.path.exists(path := f"{folder}/{name}"):
+        os.makedirs(folder, exist_ok=True)
+        files.write(draft := to_bytes(f"{folder}/.{os.getpid()}"), [attachment.data], 0o644)
+        files.sync(draft)
+        os.rename(draft, path)
+    return path
+
+
+def plan(home: Home, asked: Commission) -> tuple[list[bytes], list[str]]:
+    registration, given = asked.registration, dict(asked.filled.params)
+    folder, file = os.path.split(registration.path)
+    os.chdir(folder)
+    os.umask(registration.umask)
+    os.environb.clear()
+    os.environb.update({to_bytes(k): to_bytes(v) for k, v in registration.environment.items()})
+    document = load_yaml(file, problems := Problems())
+    params = declared_params(document, problems)
+    problems.raise_any()
+    for name, attachment in asked.filled.files.items():
+        if name not in params or params[name].type != "file":
+            raise BadInput(f"there is no parameter {quoted(name)} that takes a file.")
+        given[name] = _saved(attachment)
+    if not asked.is_trusted:
+        _check_stays_inside(document, params, given)
+    options = Options(project=registration.project)
+    workflow = read_workflow(document, *root_and_name(file), given, {}, problems)
+    draft = Draft(Client(home, may_start=False), workflow, options, problems)
+    return draft.send(list), draft.warnings()
+
+
+if __name__ == "__main__":
+    try:
+        commission = codec.decode(sys.stdin.buffer.read(), Commission)
+        lines, warnings = plan(Home(sys.argv[1]), commission)
+    except SurefootError as error:
+        sys.stderr.buffer.write(to_bytes(str(error)))
+        sys.exit(error.exit_status)
+    except OSError as error:
+        sys.exit(f"the workflow's directory cannot be used: {error.strerror}.")
+    with open(int(sys.argv[2]), "wb") as submission:
+        submission.writelines(lines)
+    sys.stdout.buffer.write(codec.encode(warnings))

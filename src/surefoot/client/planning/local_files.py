@@ -1,0 +1,126 @@
+"""The user's files, fixed as they are at submission."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from surefoot.client.planning.items_and_outputs import Layout
+from surefoot.errors import BadInput
+from surefoot.protocol.files import Sharing
+from surefoot.spec import paths
+from surefoot.spec.files import DIRECTORY_MODE_BITS, File, Fixed
+from surefoot.spec.graph.outputs import Output
+from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SNAPSHOT_BYTES
+from surefoot.spec.text import quoted, to_bytes
+from surefoot.spec.workflow.model import Workflow
+from surefoot.storage.local.digests import Digests
+from surefoot.storage.local.input_listing import walk_input
+
+
+class ProjectFiles:
+    def __init__(
+        self,
+        workflow: Workflow,
+        layout: Layout,
+        digests: Digests | None,
+        sharing: Callable[[], Sharing],
+    ) -> None:
+        """Without `digests` nothing is read, which is enough to draw the graph."""
+        self.snapshot: dict[str, bytes] = {}
+        """Where the bytes are of each digest that the store must have."""
+        self._root = workflow.root
+        self._destination = os.path.join(workflow.publish.to or workflow.root, "")
+        self._layout = layout
+        self._outputs = layout.outputs
+        self._digests = digests
+        self._sharing = sharing
+        self._snapshot_bytes = 0
+        self._found: dict[str, list[File]] = {}
+        self._real_folder = cache(os.path.realpath)
+
+    def nodes_see_more(self) -> bool:
+        return bool(self._digests) and self._sharing().has_remote_nodes
+
+    def matching(self, pattern: str) -> list[str]:
+        kept = f"{paths.KEPT_FOLDER}/"
+        found = paths.on_disk(pattern, self._root)
+        return [path for path in found if not f"{path}/".startswith(kept)]
+
+    def find(self, path: str) -> Fixed | None:
+        if path not in self._found:
+            self._refuse_alias(path)
+            if not os.path.exists(self._whole(path)):
+                return None
+            self._found[path] = (
+                list(self._tree(path.rstrip("/"))) if self._digests else [File(path)]
+            )
+        return Fixed(self._found[path][0].path, self._found[path])
+
+    def output_at(self, path: str) -> Output | None:
+        """Find the output that a path leads to, however it is spelled."""
+        declared = (each.removeprefix(self._destination) for each in self._spellings(path))
+        return next(filter(None, map(self._outputs.holding, declared)), None)
+
+    def _spellings(self, path: str) -> set[str]:
+        whole = os.path.join(self._root, path.rstrip("/"))
+        folder, name = os.path.split(whole)
+        real = os.path.join(self._real_folder(folder), name)
+        return {whole, real, os.path.realpath(real) if os.path.islink(real) else real}
+
+    def _refuse_alias(self, path: str) -> None:
+        """An output by another name makes no edge, so a job would read it stale."""
+        for each in self._spellings(path):
+            declared = each.removeprefix(self._destination)
+            if declared != path.rstrip("/") and (output := self._outputs.holding(declared)):
+                raise BadInput(
+                    f"needs {quoted(path, 200)}, which is an output of {output.step} by another "
+                    f"name. Write it as {quoted(declared, 200)}."
+                )
+            for shape in self._layout.unreachable:
+                if paths.matches(shape.pattern, each):
+                    raise BadInput(
+                        f"needs {quoted(path, 200)}, which {shape.step} may make, though its jobs "
+                        "are not known yet. Wait for its batch."
+                    )
+
+    def _whole(self, path: str) -> bytes:
+        return to_bytes(os.path.join(self._root, path))
+
+    def _tree(self, top: str) -> Iterator[File]:
+        """Symlinks are followed. The batch's own outputs are left out, as they would be stale."""
+        try:
+            for path, status in walk_input(self._root, top, self._outputs.holding):
+                if not stat.S_ISDIR(status.st_mode):
+                    if path != top:
+                        self._refuse_alias(path)
+                    yield self._file(path)
+                elif path == top or not self._outputs.under(path):
+                    yield File(f"{path}/", mode=status.st_mode & DIRECTORY_MODE_BITS | 0o500)
+        except OSError as error:
+            if error.errno == errno.ELOOP and error.filename != top:
+                raise BadInput(
+                    f"needs {quoted(top)}, in which {quoted(error.filename)} is a symlink loop."
+                ) from None
+            raise _unreadable(error.filename, error) from None
+
+    def _file(self, path: str) -> File:
+        assert self._digests
+        try:
+            content = self._digests.of(self._whole(path))
+        except OSError as error:
+            raise _unreadable(path, error) from None
+        digest, size = content.digest, content.size
+        is_small = size <= MAX_COPIED_BYTES and self._snapshot_bytes + size <= MAX_SNAPSHOT_BYTES
+        is_sent = is_small or digest in self.snapshot
+        if path.startswith("/") or (not is_sent and self._sharing().all_share_project):
+            return content.as_file(path, in_place=True)
+        if digest not in self.snapshot:
+            self.snapshot[digest] = self._whole(path)
+            self._snapshot_bytes += size * is_small
+        return content.as_file(path)
+
+
+def _unreadable(path: str, error: OSError) -> BadInput:
+    return BadInput(f"needs {quoted(path)}, which cannot be read: {error.strerror}.")

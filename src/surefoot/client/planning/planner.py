@@ -1,0 +1,89 @@
+"""Plan the steps that were asked for, and those that they need."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from surefoot.client.planning.inputs import bind_inputs
+from surefoot.client.planning.items_and_outputs import lay_out
+from surefoot.client.planning.local_files import ProjectFiles
+from surefoot.client.planning.old_outputs import made_source_message
+from surefoot.client.planning.ordering import Ordering
+from surefoot.client.planning.steps import Planned, check_values
+from surefoot.protocol.files import Outline, Sharing
+from surefoot.spec import urls
+from surefoot.spec.batch import StepSpec
+from surefoot.spec.files import Made
+from surefoot.spec.graph.cycles import reachable
+from surefoot.spec.located_tree import Problems
+from surefoot.spec.workflow.model import Workflow
+from surefoot.storage.local.digests import Digests
+
+
+def plan(
+    workflow: Workflow,
+    wanted: Sequence[str],
+    problems: Problems,
+    digests: Digests | None = None,
+    sharing: Callable[[], Sharing] = lambda: Sharing(False, False, True, True, True),
+    joined: Outline | None = None,
+    earlier: Sequence[Outline] = (),
+) -> tuple[list[Planned], dict[str, bytes]]:
+    """Return the steps in their written order, and the files to snapshot.
+
+    Without `digests` no input is read, and none has to exist.
+    """
+    layout = lay_out(workflow, joined, earlier)
+    problems.extend(layout.problems)
+    files = ProjectFiles(workflow, layout, digests, sharing)
+    ordering = Ordering(layout.steps, problems)
+    starts = [] if wanted else list(layout.steps.values())
+    for name in wanted:
+        with problems.at(workflow.place):
+            starts += ordering.named(name)
+
+    def needs_of(planned: Planned) -> list[Planned]:
+        if planned.is_existing:
+            return []
+        if planned.step.is_sound:
+            check_values(planned, problems)
+        _refuse_made_sources(planned, files, problems)
+        bind_inputs(planned, layout, files, problems)
+        ordering.add_afters(planned)
+        return [layout.steps[name] for name in (*planned.producers(), *sorted(planned.may_need))]
+
+    needed = reachable(reversed(starts), needs_of)
+    chosen = [each for each in layout.steps.values() if each in needed and not each.is_existing]
+    ordering.add_clean_ups(chosen)
+    with problems.at(workflow.place):
+        ordering.note_cycles(chosen)
+    problems.keep_only({planned.name for planned in chosen} if digests else set())
+    problems.raise_any()
+    for planned in chosen:
+        if planned.spec.inputs:
+            planned.spec = _sited(planned, bool(workflow.publish.to), sharing())
+    return chosen, files.snapshot
+
+
+def _refuse_made_sources(planned: Planned, files: ProjectFiles, problems: Problems) -> None:
+    """Items are read at submission, when such a file is missing or is an earlier run's."""
+    for path, place in planned.step.source_files:
+        if output := files.output_at(os.path.abspath(path)):
+            problems.add(place, made_source_message(planned, path, output.step), planned.name)
+
+
+def _sited(planned: Planned, is_published_elsewhere: bool, sharing: Sharing) -> StepSpec:
+    """Decide if a step with inputs gets a directory, and if its node must share the project."""
+    spec, references = planned.spec, [each for found in planned.bound.values() for each in found]
+    is_staged = (
+        not sharing.some_share_project
+        or any(urls.is_url(each.path) for each in references)
+        or (is_published_elsewhere and any(isinstance(each, Made) for each in references))
+    )
+    is_linked = any(
+        file.in_place and not file.path.startswith("/") for file in planned.user_files()
+    )
+    return replace(
+        spec, is_staged=is_staged, needs_project=is_linked or not (is_staged or spec.has_key)
+    )

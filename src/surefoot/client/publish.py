@@ -1,0 +1,116 @@
+"""Publish a batch's outputs from here, when no node shares the project's file system.
+
+It notes where it said that outputs should go, and writes nowhere else, whatever a server says.
+"""
+
+import os
+import time
+from contextlib import suppress
+
+from surefoot.client.api import Client
+from surefoot.client.files import FileClient
+from surefoot.client.published_records import PublishedRecord
+from surefoot.errors import Forbidden, SurefootError
+from surefoot.home import current_umask
+from surefoot.protocol.files import JobOutputs
+from surefoot.protocol.link import Publication
+from surefoot.protocol.states import Action, NoteKind
+from surefoot.protocol.views import Notes, Status
+from surefoot.spec.files import OutputPath, undeclared_among
+from surefoot.spec.output_index import Listing
+from surefoot.spec.paths import is_within, tidy_output
+from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.storage.local.digests import Digests
+from surefoot.storage.local.publish import publish
+
+_EVERY_SECONDS = 2.0
+
+
+def note_duty(client: Client, status: Status, destination: str) -> None:
+    client.home.create()
+    os.makedirs(client.home.published, exist_ok=True)
+    with open(client.home.duty(status.id, status.submitted_at), "ab") as file:
+        file.write(to_bytes(destination) + b"\0")
+
+
+class Publisher:
+    def __init__(self, client: Client, status: Status) -> None:
+        self._client = client = client.unnarrowed()
+        self._files = FileClient(client)
+        self._batch = status.id
+        with open(client.home.duty(status.id, status.submitted_at), "rb") as file:
+            self._destinations = from_bytes(file.read()).split("\0")[:-1]
+        self._cursor = ""
+        self._next_at = time.monotonic() + _EVERY_SECONDS
+        self._redone: set[str] = set()
+        self._submitted_at = status.submitted_at
+        self._kept: dict[NoteKind, list[str]] = {}
+
+    def keep_up(self, status: Status) -> bool:
+        """Publish what is new. Say whether all is done: it is not, if a job had to be redone."""
+        if status.is_live and time.monotonic() < self._next_at:
+            return False
+        is_done = not status.is_live
+        while (page := self._files.owed(self._batch, self._cursor)).cursor:
+            for job in page.jobs:
+                if job.destination in self._destinations:
+                    is_done &= self._publish(job)
+            self._cursor = page.cursor
+        self._next_at = time.monotonic() + _EVERY_SECONDS
+        if is_done:
+            with suppress(Forbidden):  # Its user may have become a viewer.
+                self._files.note_published(self._batch)
+        return is_done
+
+    def notes(self) -> list[Notes]:
+        return [Notes(kind, len(texts), texts[:10]) for kind, texts in self._kept.items()]
+
+    def _publish(self, job: JobOutputs) -> bool:
+        check_outputs(job)
+        listing, folder = Listing(job.files), self._client.home.published
+        digests = Digests(self._client.home.digests)
+        records = {
+            path: PublishedRecord(folder, job.destination, path, digests) for path in job.outputs
+        }
+        newer = {path: r for path, r in records.items() if r.submitted_at > self._submitted_at}
+        # Waiting for an old batch again leaves a newer one's outputs alone. A retry does not.
+        outputs = [
+            path for path in job.outputs if path not in newer or job.taken > newer[path].taken
+        ]
+        publication = Publication(
+            time.time_ns(),
+            job.destination,
+            outputs,
+            [file for path in outputs for file in listing.at(path)],
+            [file for path in outputs if path not in newer for file in records[path].files],
+            self._batch,
+            umask=current_umask(),
+            dropped=job.dropped,
+            is_marked=job.is_marked,
+        )
+        for outcome in publish([publication], self._files, digests):
+            for path, place in outcome.moved_aside:
+                is_newer = any(is_within(path, output) for output in newer)
+                kind = NoteKind.REPLACED_NEWER if is_newer else NoteKind.REPLACED
+                self._kept.setdefault(kind, []).append(f"{job.job}: {path}, kept as {place}")
+            if outcome.damaged and job.job not in self._redone:
+                self._redone.add(job.job)
+                self._client.steer(Action.REDO, job.job)
+                return False
+            if outcome.damaged or outcome.error:
+                cause = (
+                    outcome.error
+                    or f"the store's copy of {quoted(outcome.damaged[0].path)} is damaged"
+                )
+                raise SurefootError(
+                    f"{job.job} succeeded, but {cause}. Next: surefoot wait {self._batch}"
+                )
+        for path in outputs:
+            records[path].save(listing.at(path), self._submitted_at, job.taken)
+        return True
+
+
+def check_outputs(job: JobOutputs) -> None:
+    declared = [OutputPath(tidy_output(path)) for path in job.outputs]
+    if [each.path for each in declared] != job.outputs or undeclared_among(job.files, declared):
+        raise SurefootError(f"the server lists files for {job.job} that it does not declare.")

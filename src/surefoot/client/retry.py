@@ -1,0 +1,72 @@
+"""Retry or redo jobs, and say if their inputs have changed since the batch was submitted.
+
+A batch keeps its inputs as they were, so mending an input and retrying does not use the mended one.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from surefoot.client.api import Client
+from surefoot.client.files import FileClient
+from surefoot.protocol.files import SubmittedInput
+from surefoot.protocol.states import Action
+from surefoot.protocol.views import Steered
+from surefoot.spec.text import quoted, to_bytes
+from surefoot.storage.local.digests import Digests
+from surefoot.storage.local.input_listing import walk_input
+
+_NAMED = 3
+
+
+def run_again(client: Client, action: Action, address: str) -> Steered:
+    files = FileClient(client)
+    # Only steps with jobs to run are listed. A retry may be over at once, and a redo makes them so.
+    if action is Action.RETRY:
+        address = client.wait(address, 0).address
+        submitted = list(files.submitted_inputs(address))
+    steered = client.steer(action, address)
+    if action is Action.REDO:
+        submitted = list(files.submitted_inputs(steered.status.address))
+    if steered.changed:
+        digests = Digests(client.home.digests)
+        changed: dict[bool, dict[str, None]] = {False: {}, True: {}}
+        for each in submitted:
+            changed[each.is_read_in_project] |= dict.fromkeys(_changes(each, digests))
+        for is_read_in_project, paths in changed.items():
+            if paths:
+                steered.warnings.append(_warning([*paths], steered.status.id, is_read_in_project))
+    return steered
+
+
+def _changes(submitted: SubmittedInput, digests: Digests) -> Iterator[str]:
+    if not os.path.isdir(to_bytes(submitted.project)):
+        return  # It was submitted from another machine.
+    for file in submitted.files:
+        path = to_bytes(os.path.join(submitted.project, file.path))
+        if file.digest and not digests.is_at(path, file.digest):
+            yield file.path
+    top = submitted.files[0].path
+    if submitted.is_whole and top.endswith("/"):
+        known = {file.path.rstrip("/") for file in submitted.files}
+        with suppress(OSError):
+            listed = walk_input(submitted.project, top.rstrip("/"))
+            yield from (path for path, _ in listed if path not in known)
+
+
+def _warning(changed: list[str], batch: int, is_read_in_project: bool) -> str:
+    names = ", ".join(quoted(path, 200) for path in changed[:_NAMED])
+    if len(changed) > _NAMED:
+        names += f" and {len(changed) - _NAMED:,} more"
+    subject = f"the input {names} has" if len(changed) == 1 else f"the inputs {names} have"
+    if is_read_in_project:
+        return (
+            f"{subject} changed since batch {batch} was submitted or made it. A step with no "
+            "outputs runs in the project, so its jobs will read the new version. For the old one, "
+            f"cancel batch {batch} and submit the work again as it was."
+        )
+    return (
+        f"{subject} changed since batch {batch} was submitted, and its jobs will not get the new "
+        "version. To use that, submit the work again with surefoot run: jobs whose inputs are "
+        "unchanged come from the cache."
+    )

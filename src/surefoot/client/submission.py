@@ -1,0 +1,238 @@
+"""A planned batch, ready to be previewed or submitted."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from surefoot.client.api import Client
+from surefoot.client.files import FileClient
+from surefoot.client.fingerprint import Fingerprint, inherited_variable_warnings
+from surefoot.client.planning.links import allow_links
+from surefoot.client.planning.old_outputs import OldOutputs
+from surefoot.client.planning.planner import plan
+from surefoot.client.planning.steps import Planned
+from surefoot.client.planning.warnings import cautions
+from surefoot.client.publish import note_duty
+from surefoot.errors import BadInput, NotStored, TooLarge
+from surefoot.home import current_umask
+from surefoot.protocol import codec
+from surefoot.protocol.addresses import parse_address
+from surefoot.protocol.files import Preview
+from surefoot.protocol.states import Miss
+from surefoot.protocol.views import Receipt, Status
+from surefoot.spec import limits, urls
+from surefoot.spec.batch import BatchSpec, Context, check_labels, check_size
+from surefoot.spec.graph.chunks import parts_of
+from surefoot.spec.located_tree import Problems
+from surefoot.spec.text import from_bytes, from_system, quoted, to_bytes
+from surefoot.spec.units import format_bytes
+from surefoot.spec.workflow.model import Workflow
+from surefoot.storage.local.digests import Digests
+
+T = TypeVar("T")
+
+
+@dataclass(kw_only=True)
+class Options:
+    steps: Sequence[str] = ()
+    project: str | None = None
+    key: str | None = None
+    after: Sequence[str] = ()
+    into: str | None = None
+    use_cache: bool = True
+    webhook: str | None = None
+
+
+def current_directory() -> str:
+    try:
+        return from_system(os.getcwd())
+    except OSError as error:
+        raise BadInput(f"the current directory cannot be used: {error.strerror}.") from None
+
+
+def own_context(directory: str) -> Context:
+    """What jobs inherit from this process. None of its variables goes over the network."""
+    variables = {from_bytes(name): from_bytes(value) for name, value in os.environb.items() if name}
+    variables.pop("SUREFOOT_TOKEN", None)
+    environment = {} if os.environ.get("SUREFOOT_SERVER") else variables
+    return Context(directory=directory, environment=environment, umask=current_umask())
+
+
+def _context(workflow: Workflow, use_cache: bool, client_publishes: bool) -> Context:
+    context = own_context(workflow.root)
+    if context.environment and not workflow.is_command:
+        context.environment["PWD"] = workflow.root
+    return replace(
+        context,
+        client_publishes=client_publishes,
+        publish=workflow.publish,
+        use_cache=use_cache,
+    )
+
+
+class Draft:
+    def __init__(
+        self, client: Client, workflow: Workflow, options: Options, problems: Problems
+    ) -> None:
+        self.is_command = workflow.is_command
+        self._client = client
+        self._lines: list[bytes] = []
+        self._files = files = FileClient(client)
+        after = [self._batch("--after", address) for address in options.after]
+        into = None if options.into is None else self._batch("--into", options.into)
+        pairing = {
+            a.target
+            for s in workflow.steps
+            for a in s.after
+            if a.key in ("after_each", "after_previous")
+        }
+        joined = files.outline(into.id, sorted(pairing)) if into else None
+        if joined and workflow.is_command:
+            taken = {step.spec.name for step in joined.steps}
+            names = (f"main{number if number > 1 else ''}" for number in range(1, len(taken) + 2))
+            (step,) = workflow.steps
+            step.spec = replace(step.spec, name=next(name for name in names if name not in taken))
+        # What a batch that has succeeded made is on disk, where its user may have changed it.
+        earlier = [files.outline(each.id, ()) for each in after if each.state != "succeeded"]
+        for outline in earlier:  # It grows, to take in what those wait for in turn.
+            known = {each.id for each in earlier}
+            earlier += (files.outline(each, ()) for each in outline.after if each not in known)
+        earlier.sort(key=lambda outline: outline.id)
+        digests, destination = Digests(client.home.digests), workflow.publish.to or workflow.root
+        sharing = cache(partial(files.sharing, workflow.root, destination))
+        self.steps, self._snapshot = plan(
+            workflow, options.steps, problems, digests, sharing, joined, earlier
+        )
+        if not self.steps:
+            raise BadInput("the steps that are named are in the batch already.")
+        self._old_outputs = OldOutputs(workflow, self.steps, digests)
+        followed = {each.id for each in (*after, *earlier, into) if each}
+        self._old_outputs.sort_out(partial(files.old_outputs, workflow.root), followed)
+        if self._old_outputs.has_left_out:
+            needed = {file.digest for planned in self.steps for file in planned.user_files()}
+            self._snapshot = {d: path for d, path in self._snapshot.items() if d in needed}
+        self._mount_warnings = [line for each in self.steps for line in allow_links(each)]
+        self.total = sum(planned.jobs.items.total for planned in self.steps if planned.jobs)
+        has_outputs = any(planned.spec.outputs for planned in self.steps) and not urls.is_url(
+            destination
+        )
+        client_publishes = has_outputs and not sharing().some_share_destination
+        self._spec = BatchSpec(
+            name=workflow.name,
+            steps=tuple(planned.spec for planned in self.steps),
+            context=replace(
+                _context(workflow, options.use_cache, client_publishes),
+                marked=self._old_outputs.marked,
+            ),
+            project=into.project
+            if into
+            else options.project or os.environ.get("SUREFOOT_PROJECT") or None,
+            key=options.key,
+            webhook=options.webhook,
+            groups=workflow.groups,
+            after=tuple(sorted({each.id for each in after} | {each.id for each in earlier})),
+            into=into.id if into else None,
+        )
+        check_labels(self._spec)
+        check_size(len(self.steps), self.total)
+
+    def _batch(self, flag: str, address: str) -> Status:
+        if parse_address(address).step is not None:
+            raise BadInput(f"{flag} takes a whole batch, and {quoted(address)} is a part of one.")
+        status = self._client.wait(address, 0)
+        self._client = self._client.following(status)
+        return status
+
+    def warnings(self) -> list[str]:
+        steps = {planned.name: planned for planned in self.steps}
+        lines = [*self._old_outputs.warnings, *self._mount_warnings]
+        for planned in self.steps:
+            lines += cautions(planned, steps)
+            lines += inherited_variable_warnings(planned, self._spec.context)
+        return list(dict.fromkeys(lines))
+
+    def upload(self) -> None:
+        """Get everything ready. It can be interrupted, since nothing is submitted yet."""
+        self._lines = self.encoded()
+        self._files.upload(self._snapshot)
+        self._old_outputs.add_missing_marks()
+
+    def send(self, post: Callable[[list[bytes]], T]) -> T:
+        if not self._lines:
+            self.upload()
+        try:
+            return post(self._lines)
+        except NotStored:  # The store had it when it was asked, and `gc` has dropped it since.
+            self._files.upload(self._snapshot, replaces=True)
+            return post(self._lines)
+
+    def submit(self) -> Receipt:
+        receipt = self.send(self._client.submit)
+        if self._spec.context.client_publishes:
+            note_duty(self._client, receipt.status, self._spec.context.destination)
+        return receipt
+
+    def previews(self) -> Iterator[Preview]:
+        """Only steps with files or a late glob need a server to say what would happen."""
+        checked = defaultdict(list)
+        if any(planned.spec.has_files or planned.spec.late for planned in self.steps):
+            for preview in self._files.previews(self.encoded()):
+                checked[preview.job.rpartition("/")[0]].append(preview)
+                preview.why += self._to_put_back(preview)
+        for planned in self.steps:
+            yield from checked.get(planned.name) or _plain_previews(planned)
+
+    def _to_put_back(self, preview: Preview) -> list[str]:
+        digests, found = Digests(self._client.home.digests), []
+        is_here = not urls.is_url(self._spec.context.destination)
+        for file in (file for file in preview.outputs if file.digest and is_here):
+            path = to_bytes(self._spec.context.destination + file.path)
+            if not digests.is_at(path, file.digest):
+                what = "differs" if os.path.lexists(path) else "is missing"
+                if preview.dropped.get(file.digest) and not os.path.lexists(path):
+                    continue
+                if file.digest in preview.dropped:
+                    preview.action, preview.cache_miss = "run", Miss.DAMAGED
+                    return [f"{quoted(file.path)} {what}, and gc has dropped the store's copy"]
+                found.append(f"{quoted(file.path)} {what}, and would be published again")
+        return found[:3]
+
+    def encoded(self) -> list[bytes]:
+        lines: list[bytes] = []
+        fingerprint = Fingerprint(self._spec, self.steps) if self._may_attach() else None
+        for at, each in enumerate(self.steps):
+            tables = {source: table.rows for source, table in each.tables.items()}
+            for part in parts_of(at, tables, each.edges.edges(), each.bound, each.declared):
+                lines.append(codec.encode(part) + b"\n")
+                if fingerprint:
+                    fingerprint.add(part, lines[-1])
+        spec = replace(self._spec, fingerprint=fingerprint.text() if fingerprint else None)
+        lines.insert(0, codec.encode(spec) + b"\n")
+        if (size := sum(map(len, lines))) > limits.MAX_SUBMISSION_BYTES:
+            limit = format_bytes(limits.MAX_SUBMISSION_BYTES)
+            raise TooLarge(f"the submission is {format_bytes(size)}; the limit is {limit}.")
+        return lines
+
+    def _may_attach(self) -> bool:
+        """A plain command never attaches: typed twice, it is meant to run twice."""
+        is_plain_command = self.is_command and not self._spec.steps[0].outputs
+        return self._spec.into is None and not is_plain_command
+
+
+def _plain_previews(planned: Planned) -> Iterator[Preview]:
+    jobs, command = planned.jobs, planned.command
+    assert jobs and command
+    for position in planned.positions:
+        named = jobs.named(position)
+        yield Preview(
+            job=f"{planned.name}/{jobs.items.number(position)}",
+            values=jobs.values(position),
+            command=command.shown(named),
+            env=command.environment(named),
+            why=["it declares no outputs"],
+        )

@@ -1,0 +1,122 @@
+"""Charge each attempt to its project as it ends, and hold a project that has spent its budget."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from surefoot.core.costs import metering
+from surefoot.core.costs.metering import Heading, Run, Totals
+from surefoot.core.model.jobs import Attempt
+from surefoot.core.model.state import State
+from surefoot.core.model.tenancy import Project
+from surefoot.protocol.usage import Amounts, Kind, Price
+from surefoot.spec.money import day_of, first_day_of, format_money
+
+_PERIODS = {"day": "for today", "week": "for this week", "month": "for this month"}
+
+
+def set_price(state: State, pool: str, millionths: int) -> Price:
+    """It holds from now on. What has been charged is never priced again."""
+    prices = state.prices.setdefault(pool, [])
+    if not prices or prices[-1].node_hour_millionths != millionths:
+        since = max(state.wall, prices[-1].since) if prices else state.wall
+        prices.append(Price(pool, len(prices) + 1, since, millionths))
+        state.changes.prices.append(prices[-1])
+    return prices[-1]
+
+
+def _cost(state: State, attempt: Attempt, seconds: float) -> int:
+    prices = state.prices.get(attempt.node.pool)
+    return (
+        metering.cost_of(prices, attempt.demand, attempt.node, seconds, state.wall) if prices else 0
+    )
+
+
+def _heading(attempt: Attempt, kind: Kind, day: int) -> Heading:
+    step, pool = attempt.job.step, attempt.node.pool
+    account = step.batch.account
+    return Heading(step.batch.id, step.name, account.project.name, account.user, pool, kind, day)
+
+
+def _charge(state: State, attempt: Attempt, kind: Kind, run: Run, sign: int) -> None:
+    project = attempt.job.step.batch.account.project
+    for day, amounts in metering.days_of_run(run):
+        state.changes.usage[_heading(attempt, kind, day)].add(amounts, sign)
+        if project.budget:
+            project.spent_on[day] += sign * amounts.cost_millionths
+    if project.budget:
+        project.accruing = max(0, project.accruing - attempt.accrued)
+        attempt.accrued = 0
+        _judge(state, project, is_news=True)
+
+
+def on_ended(state: State, attempt: Attempt) -> None:
+    ended, start, stop = attempt.ending, attempt.started_at, attempt.ended_at
+    assert ended and stop is not None
+    attempt.cost = cost = 0 if start is None else _cost(state, attempt, stop - start)
+    run = Run(start, stop, attempt.demand, cost, ended.cpu_seconds, ended.peak_memory_bytes)
+    _charge(state, attempt, metering.kind_of(ended.reason), run, 1)
+
+
+def on_revived(state: State, attempt: Attempt) -> None:
+    """It was not lost after all."""
+    assert attempt.ended_at is not None
+    run = Run(attempt.started_at, attempt.ended_at, attempt.demand, attempt.cost)
+    _charge(state, attempt, Kind.LOST, run, -1)
+    attempt.ended_at = None
+
+
+def _running(state: State, is_budgeted: bool) -> Iterator[tuple[Attempt, Heading, Amounts]]:
+    for node in state.nodes.values():
+        for attempt in node.attempts.values():
+            is_wanted = not is_budgeted or attempt.job.step.batch.account.project.budget
+            if is_wanted and (start := attempt.started_at) is not None:
+                start = min(start, state.wall)
+                cost = _cost(state, attempt, state.wall - start)
+                run = Run(start, state.wall, attempt.demand, cost)
+                for day, amounts in metering.days_of_run(run):
+                    yield attempt, _heading(attempt, Kind.RUNNING, day), amounts
+
+
+def running_totals(state: State) -> Totals:
+    totals = Totals()
+    for _, heading, amounts in _running(state, is_budgeted=False):
+        totals[heading].add(amounts)
+    return totals
+
+
+def review_budgets(state: State, is_news: bool = True) -> None:
+    """Count what running jobs have cost so far, or one long job could pass a budget unseen."""
+    today = day_of(state.wall)
+    firsts = {
+        p.name: first_day_of(p.budget.period, today) for p in state.projects.values() if p.budget
+    }
+    accrued: Counter[Attempt] = Counter()
+    for attempt, heading, amounts in _running(state, is_budgeted=True) if firsts else ():
+        accrued[attempt] += amounts.cost_millionths * (heading.day >= firsts[heading.project])
+    for name, first in firsts.items():
+        state.projects[name].first_day, state.projects[name].accruing = first, 0
+    for attempt, cost in accrued.items():
+        attempt.accrued = cost
+        attempt.job.step.batch.account.project.accruing += cost
+    for name in firsts:
+        _judge(state, state.projects[name], is_news)
+
+
+def _judge(state: State, project: Project, is_news: bool) -> None:
+    budget, before, spent = project.budget, project.budget_state, project.spent
+    assert budget
+    is_near = 100 * spent >= budget.warn_percent * budget.millionths
+    project.budget_state = "spent" if spent >= budget.millionths else "near" if is_near else "ok"
+    if is_news and project.budget_state != before:
+        event, message = f"budget_{project.budget_state}", budget_in_words(project)
+        state.effects.events.append(("project", project.name, event, message))
+        for batch in state.batches.values():
+            if batch.account.project is project:
+                state.record(batch, event, message)
+
+
+def budget_in_words(project: Project) -> str:
+    assert project.budget
+    spent, budget = format_money(project.spent), format_money(project.budget.millionths)
+    period = _PERIODS.get(project.budget.period, "in all")
+    return f"project {project.name} has spent {spent} of its budget of {budget} {period}"

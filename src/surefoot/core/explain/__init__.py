@@ -1,0 +1,1 @@
+"""The sentences with which `surefoot why` explains a state."""

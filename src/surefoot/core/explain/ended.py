@@ -1,0 +1,138 @@
+"""Put into words why a job or an attempt ended, from what was recorded when it did."""
+
+import signal
+
+from surefoot.core.jobs.attempts import LOSSES
+from surefoot.protocol.states import JobState, Reason
+from surefoot.protocol.views import AttemptView, JobView, Why
+from surefoot.spec.limits import MAX_LOSSES_PER_JOB
+from surefoot.spec.settings import Settings
+from surefoot.spec.units import format_bytes, format_seconds
+
+_PHRASES = {
+    Reason.SUCCEEDED: "succeeded",
+    Reason.OUT_OF_MEMORY: "ran out of memory",
+    Reason.DISK_FULL: "ran out of disk space",
+    Reason.DISK_SHORTAGE: "could not write while something else had filled the disk",
+    Reason.TIMEOUT: "ran past the timeout",
+    Reason.IDLE_TIMEOUT: "printed nothing for longer than the idle timeout",
+    Reason.COMMAND_NOT_FOUND: "could not find the command",
+    Reason.START_FAILED: "could not be started",
+    Reason.OUTPUT_MISSING: "did not make a declared output",
+    Reason.OUTPUT_INVALID: "made an output that cannot be stored",
+    Reason.LEFTOVER_KILLED: "left processes running that had to be killed",
+    Reason.RESULT_INVALID: "its result could not be processed",
+    Reason.INPUT_CHANGED: "an input changed after submission",
+    Reason.SUPERSEDED: "stopped, because its inputs were being made again",
+    Reason.CACHED: "taken from the cache",
+    Reason.UPSTREAM_FAILED: "not run, because something it needs did not succeed",
+    Reason.INPUT_MISSING: "an input could not be had",
+    Reason.NO_ITEMS: "its jobs could not be listed",
+    Reason.PUBLISH_FAILED: "its outputs could not be published",
+    Reason.STORE_DAMAGED: "its outputs were damaged in the store again and again",
+    Reason.INTERRUPTED: "interrupted when the node was shut down",
+    Reason.PREEMPTED: "stopped to make room for a project under its guarantee",
+    Reason.NODE_LOST: "lost with the node",
+    Reason.CANCELLED: "cancelled",
+    Reason.SKIPPED: "skipped",
+    Reason.QUEUE_TIMEOUT: "waited longer than the queue timeout to start",
+    Reason.MAX_FAILURES: "not run, because its step or group reached max_failures",
+}
+_SHELL_CODES = {
+    126: "a shell exits with 126 when a command is not executable",
+    127: "a shell exits with 127 when a command is not found",
+    137: "a shell exits with 137 when something kills its child with SIGKILL",
+    141: "under pipefail, 141 means that a pipe's reader, such as head, stopped early",
+}
+
+
+def phrase(reason: Reason, exit_code: int | None = None, signal_number: int | None = None) -> str:
+    if reason is Reason.EXIT_CODE:
+        return f"exited with code {exit_code}" + (" (a broken pipe)" if exit_code == 141 else "")
+    if reason is Reason.SIGNAL:
+        names = {known.value: known.name for known in signal.Signals}
+        return f"killed by {names.get(signal_number or 0, f'signal {signal_number}')}"
+    return _PHRASES[reason]
+
+
+def attempt_in_words(attempt: AttemptView) -> str:
+    if attempt.reason is None:
+        return f"attempt {attempt.number} is running on {attempt.node}"
+    figures = [] if attempt.seconds is None else [format_seconds(attempt.seconds)]
+    if attempt.cpu_seconds is not None:
+        figures.append(f"{format_seconds(attempt.cpu_seconds)} of CPU")
+    if attempt.peak_memory_bytes is not None:
+        bound = "at most " if attempt.peak_memory_is_bound else ""
+        figures.append(f"peak memory {bound}{format_bytes(attempt.peak_memory_bytes)}")
+    what = phrase(attempt.reason, attempt.exit_code, attempt.signal)
+    measured = f" ({', '.join(figures)})" if figures else ""
+    return f"attempt {attempt.number} on {attempt.node}: {what}{measured}"
+
+
+def past_attempts(job: JobView) -> list[str]:
+    ended = [attempt for attempt in job.attempts if attempt.reason]
+    return [line for each in ended[-5:] for line in (attempt_in_words(each), *each.evidence)]
+
+
+def why_job(job: JobView, settings: Settings, stderr_end: str) -> Why:
+    assert job.reason
+    result = job.result
+    what = phrase(job.reason, result.exit_code, result.signal) if result else phrase(job.reason)
+    if job.state is JobState.FAILED:
+        message = f"{job.id} failed: {what}."
+    else:
+        message = f"{job.id} {'' if job.reason is Reason.SUCCEEDED else 'was '}{what}."
+    evidence = past_attempts(job)
+    if result and job.reason is Reason.EXIT_CODE and result.exit_code in _SHELL_CODES:
+        evidence.append(_SHELL_CODES[result.exit_code])
+    if result and job.reason is Reason.SIGNAL:
+        evidence.append("Surefoot did not send that signal, and saw no out-of-memory kill")
+    if job.reason is Reason.LEFTOVER_KILLED:
+        evidence.append("those processes may not have finished its outputs, so none was kept")
+    if job.reason in LOSSES:
+        rule = (
+            "is not run again" if settings.on_lost == "fail" else f"gets {MAX_LOSSES_PER_JOB} tries"
+        )
+        evidence.append(f"with on_lost {settings.on_lost}, a lost job {rule}")
+    if job.state is not JobState.SUCCEEDED:
+        evidence += (f"stderr: {line}" for line in stderr_end.splitlines())
+    return Why(job.reason, message, evidence, _next_command(job, settings))
+
+
+def _next_command(job: JobView, settings: Settings) -> str:
+    if job.state is JobState.SUCCEEDED:
+        return f"surefoot {'redo' if job.cached else 'logs'} {job.id}"
+    if job.reason in (Reason.INPUT_CHANGED, Reason.INPUT_MISSING, Reason.NO_ITEMS):
+        return "mend it and run it again: only what has changed will run"
+    if job.reason in (Reason.OUTPUT_MISSING, Reason.OUTPUT_INVALID):
+        return f"surefoot debug {job.id}"
+    if job.reason is Reason.COMMAND_NOT_FOUND and job.cache_miss:
+        return f"surefoot debug {job.id}"
+    step = job.id.rpartition("/")[0]
+    retry = f"surefoot retry {job.id}"
+    if job.reason is Reason.OUT_OF_MEMORY and job.result and job.result.memory_bytes:
+        flag = "--max-memory" if settings.max_memory_bytes else "--memory"
+        return f"surefoot set {step} {flag} {format_bytes(2 * job.result.memory_bytes)} && {retry}"
+    if job.reason in (Reason.DISK_FULL, Reason.DISK_SHORTAGE):
+        return (
+            "free some space (surefoot gc --max-store SIZE), or ask for a node that has more "
+            f"(surefoot set {step} --disk SIZE); then {retry}"
+        )
+    if job.reason is Reason.LEFTOVER_KILLED:
+        longer = format_seconds(max(10 * settings.grace_seconds, 10))
+        return (
+            'make the command "wait" for its background work and stop its daemons, or allow more '
+            f"time: surefoot set {step} --grace {longer} && {retry}"
+        )
+    if job.reason is Reason.QUEUE_TIMEOUT:
+        return f"surefoot set {step} --queue-timeout none && {retry} && surefoot why {job.id}"
+    limits = {
+        Reason.TIMEOUT: ("--timeout", settings.timeout_seconds),
+        Reason.IDLE_TIMEOUT: ("--idle-timeout", settings.idle_timeout_seconds),
+    }
+    flag, seconds = limits.get(job.reason or Reason.CANCELLED, ("", None))
+    if seconds:
+        return f"surefoot set {step} {flag} {format_seconds(2 * seconds)} && {retry}"
+    if job.reason in (Reason.EXIT_CODE, Reason.SIGNAL):
+        return f"surefoot logs --stderr {job.id}"
+    return retry

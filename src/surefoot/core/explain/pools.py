@@ -1,0 +1,185 @@
+"""Put into words what a pool is doing, what it will do next, and why jobs wait for it."""
+
+from collections import Counter
+from dataclasses import replace
+
+from surefoot.core.model.nodes import Site
+from surefoot.core.model.pools import Launch, Pool, Stage
+from surefoot.core.model.state import State
+from surefoot.core.pools import autoscaler
+from surefoot.core.pools.demand import Want
+from surefoot.protocol.pools import PlanView
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import PoolState, Reason
+from surefoot.protocol.views import Why
+from surefoot.spec.text import counted
+from surefoot.spec.units import format_seconds
+
+_SHOWN = 5
+
+
+def visible(state: State) -> list[Pool]:
+    return [pool for _, pool in sorted(state.pools.items()) if not pool.is_gone]
+
+
+def states_in(pool: Pool) -> dict[str, int]:
+    nodes = (launch.node for launch in pool.launches.values())
+    return dict(
+        Counter("stopping" if n.ended_at is not None else n.shown_state.value for n in nodes)
+    )
+
+
+def starting_in_words(launch: Launch) -> str:
+    if launch.stage is Stage.CALLED_IN:
+        done = f"; the last to end was {launch.last_step}" if launch.last_step else ""
+        return f"node {launch.node.id} is running its start-up steps{done}"
+    if launch.stage is Stage.RECORDED:
+        return f"node {launch.node.id} is about to be asked for"
+    said = f"; its engine says: {launch.detail}" if launch.detail else ""
+    return f"node {launch.node.id} has not called in yet{said}"
+
+
+def _paused_in_words(pool: Pool) -> str:
+    return f"is paused after {counted(pool.failures, 'failed start')}"
+
+
+def _evidence(pool: Pool) -> list[str]:
+    lines = [f"its engine says: {pool.trouble}"] if pool.trouble else []
+    if pool.failures:
+        lines.append(f"the last to fail was node {pool.failed_node}: {pool.cause}")
+    lines += [starting_in_words(each) for each in pool.live() if each.is_starting][:_SHOWN]
+    ended = (id_ for id_, each in pool.launches.items() if each.node.ended_at is not None)
+    stopping = "has ended, and counts against max until its engine has stopped it"
+    return lines + [f"node {id_} {stopping}" for id_ in ended][:_SHOWN]
+
+
+def why_pool(pool: Pool) -> Why:
+    name, evidence = pool.name, _evidence(pool)
+    tally = ", ".join(f"{count:,} {state}" for state, count in states_in(pool).items())
+    if pool.trouble:
+        hint = f"surefoot pool delete --force {name}" if pool.state is PoolState.DELETING else None
+        message = f"pool {name} cannot use its engine, and keeps trying."
+        return Why(Reason.ENGINE_ERROR, message, evidence, hint)
+    if pool.state is PoolState.PAUSED:
+        hint = f"surefoot node logs {pool.failed_node}, then surefoot pool resume {name}"
+        return Why(Reason.POOL_PAUSED, f"pool {name} {_paused_in_words(pool)}.", evidence, hint)
+    if pool.state is PoolState.DELETING:
+        message = f"pool {name} is being deleted, once its nodes have gone: {tally}."
+        return Why(Reason.DRAINING, message, evidence, f"surefoot pool delete --force {name}")
+    hint = f"surefoot pool plan {name}"
+    if pool.is_wanted or any(each.is_starting for each in pool.live()):
+        message = f"pool {name} wants more nodes. It has {tally or 'none yet'}."
+        return Why(_why_not_yet(pool).reason, message, evidence, hint)
+    if tally:
+        return Why(
+            Reason.RUNNING, f"pool {name} wants no more nodes. It has {tally}.", evidence, hint
+        )
+    message = f"pool {name} has no nodes, since no ready job needs one of them."
+    return Why(Reason.NO_WORK, message, evidence, hint)
+
+
+def suiting(state: State, demand: Resources, site: Site) -> list[Pool]:
+    pools = (pool for pool in visible(state) if pool.state is not PoolState.DELETING)
+    return [pool for pool in pools if pool.spec.scale.max and pool.sample().suits(demand, site)]
+
+
+def why_no_node_yet(state: State, subject: str, demand: Resources, site: Site) -> Why | None:
+    """Explain a wait by the pool that is nearest to ending it. None if no pool could."""
+    whys = [_why_not_yet(pool) for pool in suiting(state, demand, site)]
+    order = (Reason.NODES_STARTING, Reason.POOL_FULL, Reason.ENGINE_ERROR, Reason.POOL_PAUSED)
+    why = min(whys, key=lambda each: order.index(each.reason), default=None)
+    if why:
+        why.message = f"{subject} is waiting: {why.message}."
+    return why
+
+
+def _why_not_yet(pool: Pool) -> Why:
+    name, most = pool.name, pool.spec.scale.max
+    starting = sum(each.is_starting for each in pool.launches.values())
+    if pool.trouble:
+        reason, cause = Reason.ENGINE_ERROR, f"pool {name} could run it, but cannot use its engine"
+    elif starting:
+        reason, cause = (
+            Reason.NODES_STARTING,
+            f"pool {name} is starting {counted(starting, 'node')}",
+        )
+    elif pool.state is PoolState.PAUSED:
+        reason, cause = (
+            Reason.POOL_PAUSED,
+            f"pool {name} could run it, but {_paused_in_words(pool)}",
+        )
+    elif len(pool.launches) >= most:
+        reason, cause = Reason.POOL_FULL, f"pool {name} could run it, but is at its max of {most}"
+    else:
+        reason, cause = Reason.NODES_STARTING, f"pool {name} is about to launch a node"
+    return Why(reason, cause, _evidence(pool), f"surefoot why --pool {name}")
+
+
+def why_not_more(state: State, demand: Resources, site: Site) -> list[str]:
+    """For jobs that have nodes, and would like more."""
+    whys = (_why_not_yet(pool) for pool in suiting(state, demand, site) if pool.is_wanted)
+    return [f"{why.message}: see {why.hint}" for why in whys]
+
+
+def misfits(state: State, demand: Resources, site: Site) -> list[str]:
+    pools, lines = [pool for pool in visible(state) if site.pool in (None, pool.name)], []
+    if site.pool and not pools and all(node.pool != site.pool for node in state.nodes.values()):
+        lines.append(f"there is no pool {site.pool}")
+    for pool in pools[:_SHOWN]:
+        sample = pool.sample()
+        if pool.state is PoolState.DELETING:
+            lines.append(f"pool {pool.name} is being deleted")
+        elif not pool.spec.scale.max:
+            lines.append(f"pool {pool.name} has a max of 0")
+        elif lack := sample.lacks(site):
+            lines.append(f"it needs {lack}, which rules out pool {pool.name}")
+        elif not demand.fits_in(sample.capacity):
+            lines.append(f"it needs {demand}, and a node of pool {pool.name} has {pool.stated}")
+        unmeasured = replace(pool)
+        unmeasured.forget_measures()
+        if pool.seen and unmeasured.sample().suits(demand, site):
+            again = f"surefoot pool resume {pool.name}"
+            lines.append(f"its earlier nodes showed that. To have a new one measured: {again}")
+    return lines
+
+
+def plan_views(state: State) -> list[PlanView]:
+    plans = autoscaler.plans(state)
+    return [_plan_view(state, pool, plans[pool]) for pool in visible(state)]
+
+
+def _plan_view(state: State, pool: Pool, plan: autoscaler.Plan) -> PlanView:
+    scale = pool.spec.scale
+    actions = [f"launch {counted(plan.launch, 'node')}"] * bool(plan.launch)
+    actions += [f"drain {counted(len(plan.retire), 'node')}"] * bool(plan.retire)
+    tally = ", ".join(f"{count:,} {name}" for name, count in states_in(pool).items()) or "no nodes"
+    evidence = [f"it has {tally}; min is {scale.min}, and max {scale.max}"]
+    evidence += [f"its engine says: {pool.trouble}"] if pool.trouble else []
+    evidence += map(_want_in_words, plan.wants[:_SHOWN])
+    if not plan.wants:
+        evidence.append("no ready job is waiting that would fit its nodes")
+    if plan.short_of:
+        evidence.append(f"it could use {counted(plan.short_of, 'more node')}, but {plan.held_by}")
+    elif plan.wants and not plan.launch:
+        evidence.append("the nodes that are there or on their way, in any pool, are enough")
+    evidence += (f"node {each.node.id}: {cause}" for each, cause in plan.retire.items())
+    spare = [e for e in pool.live() if e.is_serving and e not in plan.needed | plan.retire.keys()]
+    kept = max(0, scale.min - sum(each in plan.needed for each in pool.launches.values()))
+    for launch in spare[kept:][:_SHOWN]:
+        left = format_seconds(scale.idle_seconds - (state.now - launch.needed_at))
+        evidence.append(f"node {launch.node.id} is not needed, and goes in {left} if that lasts")
+    return PlanView(
+        pool=pool.name,
+        launch=plan.launch,
+        stop=[launch.node.id for launch in plan.retire],
+        message=f"pool {pool.name} will {' and '.join(actions) or 'stay as it is'}.",
+        evidence=evidence,
+    )
+
+
+def _want_in_words(want: Want) -> str:
+    length = f"about {format_seconds(want.seconds)}" if want.seconds else "unknown length"
+    return (
+        f"{counted(want.jobs, 'ready job')} of {want.demand} and {length} "
+        f"could fill {counted(max(1, round(want.slots)), 'slot')}"
+    )

@@ -1,0 +1,59 @@
+"""Name the budget, limit, ceiling or share that holds a job, and never another project's work."""
+
+from surefoot.core.costs.budgets import budget_in_words
+from surefoot.core.model.jobs import Step, Wait
+from surefoot.core.model.state import State
+from surefoot.core.tenancy import quotas
+from surefoot.protocol.states import Reason
+from surefoot.protocol.views import Why
+from surefoot.spec.text import shell_word
+
+
+def is_out_of_reach(state: State, step: Step) -> bool:
+    """Say if a limit or a ceiling would hold its jobs even with nothing else running."""
+    wait, allotments = step.wait, step.batch.account.project.allotments
+    if wait and wait.reason is Reason.LIMIT:
+        needs = ((each, n if each.per == "job" else 1) for each, n in quotas.limits_of(state, step))
+        return any(limit.count < amount for limit, amount in needs)
+    if wait and wait.reason is Reason.CEILING and wait.site:
+        ceilings = (allotments[p].ceiling_millicpus for p in wait.site.full if p in allotments)
+        return all((most or 0) < wait.demand.millicpus for most in ceilings)
+    return False
+
+
+def why_held(state: State, step: Step, wait: Wait) -> Why | None:
+    """Its message is only the cause."""
+    account, limits = step.batch.account, quotas.limits_of(state, step)
+    project, full = account.project, wait.site.full if wait.site else ()
+    if wait.reason is Reason.BUDGET and project.budget:
+        evidence = ["its running jobs go on; new ones start when an admin raises the budget"]
+        evidence += [f"or in the next {project.budget.period}"] * (project.budget.period != "total")
+        hint = f"surefoot usage --project {shell_word(project.name)} --by batch"
+        return Why(Reason.BUDGET, budget_in_words(project), evidence, hint)
+    never = ", so it cannot start until an admin raises that" * is_out_of_reach(state, step)
+    is_busy = wait.reason in (Reason.NODES_BUSY, Reason.BEHIND_OTHER_WORK)
+    on_holders = wait.site is not None and wait.site.only is not None
+    if wait.reason is Reason.LIMIT or (is_busy and on_holders):
+        limit = wait.limit or next((each for each, _ in limits if each.per == "node"), None)
+        if limit:
+            needs = f", and it needs {dict(limits).get(limit, 1)}" * (limit.per == "job")
+            cause = quotas.limit_in_words(limit) + needs + never
+            return Why(Reason.LIMIT, cause, [], "surefoot limit list")
+    ceilings = [quotas.ceiling_in_words(project, p) for p in full if p in project.allotments]
+    if ceilings and wait.reason is Reason.CEILING:
+        cause = f"{ceilings[0]}; it needs {wait.demand.in_words()[0]}{never}"
+        return Why(Reason.CEILING, cause, ceilings[1:], "surefoot project list")
+    others = (b for b in state.batches.values() if b.account is not account and b.unfinished)
+    if not is_busy or (wait.behind and wait.behind.batch.account is account) or not any(others):
+        return None
+    evidence = [quotas.share_in_words(state, project), *quotas.guarantees_in_words(project)]
+    if wait.behind is None:
+        cause = f"it needs {wait.demand}, and has the next room to come free"
+        return Why(Reason.NODES_BUSY, cause, evidence, "surefoot nodes")
+    other = wait.behind.batch.account.project
+    is_own = other is project
+    who = f"user {wait.behind.batch.account.user}" if is_own else "another project"
+    is_owed = not is_own and any(quotas.guarantees_in_words(other))
+    claim = "is under its guarantee" if is_owed else "has had less of its share"
+    cause = f"the next room to come free goes to {who}, which {claim}"
+    return Why(Reason.FAIR_SHARE, cause, evidence, "surefoot project list")

@@ -1,0 +1,270 @@
+"""Put into words why unfinished jobs are where they are, from what placement recorded."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from surefoot.core.explain import pools
+from surefoot.core.explain.quotas import is_out_of_reach, why_held
+from surefoot.core.model.jobs import CHECKING, UPSTREAM, Attempt, Job, Step, Wait
+from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.state import State
+from surefoot.core.scheduling import constraints
+from surefoot.protocol.capabilities import FIRST_VERSION, NEEDED_FOR
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import JobState, NodeState, Reason
+from surefoot.protocol.views import Why
+from surefoot.spec import urls
+from surefoot.spec.text import counted, quoted
+from surefoot.spec.units import format_bytes, format_cpus, format_seconds
+
+_NO_NODE = (Reason.NO_NODE_FITS, Reason.NO_NODES)
+_OBSTACLES = (
+    *_NO_NODE,
+    Reason.NODE_IMPAIRED,
+    Reason.POOL_PAUSED,
+    Reason.ENGINE_ERROR,
+    Reason.BUDGET,
+)
+_NODES_SHOWN = _OBSTACLES_SHOWN = 5
+
+
+def obstacles(state: State, steps: list[Step], publishing: Why | None) -> list[Why]:
+    """List the waits that will not end by themselves."""
+    waiting = [step for step in steps if step.counts[JobState.READY]]
+    whys = [_why_queued(state, step, step.address) for step in waiting]
+    held = [w for s, w in zip(waiting, whys, strict=True) if is_out_of_reach(state, s)]
+    asking = (
+        why_asking(state, step, step.address)
+        for step in steps[:_OBSTACLES_SHOWN]
+        if state.questions
+    )
+    whys += filter(None, asking)
+    whys += [publishing] if publishing else []
+    return [why for why in whys if why.reason in _OBSTACLES or why in held][:_OBSTACLES_SHOWN]
+
+
+def why_step(state: State, step: Step, subject: str) -> Why:
+    """Explain a step by its jobs that are not running or, if all are, by those."""
+    if step.counts[JobState.READY] > 0 and not step.cancelled:
+        return _why_queued(state, step, subject)
+    job = min(
+        step.jobs.values(),
+        key=lambda job: (job.standing in (UPSTREAM, CHECKING), job.attempt is not None),
+    )
+    return why_job(state, step, job, subject)
+
+
+def why_publishing(subject: str, has_publisher: bool, needs: Sequence[str] = ()) -> Why:
+    """`needs` are the capabilities that a node must have to publish these outputs."""
+    if not has_publisher:
+        message = f"{subject} has outputs to publish, and no node that can is there to do it."
+        evidence = [f"an agent must be newer than {FIRST_VERSION} {NEEDED_FOR[n]}" for n in needs]
+        return Why(Reason.NO_NODES, message, evidence, f"surefoot get {subject}")
+    message = f"{subject} has succeeded, and its outputs are being published."
+    return Why(Reason.PUBLISHING, message, [], f"surefoot wait {subject}")
+
+
+def why_job(state: State, step: Step, job: Job | None, subject: str) -> Why:
+    if job and job.attempt:
+        return _why_handed_out(state, job.attempt, subject)
+    if job and job.standing.reason is Reason.RETRY_DELAY and not step.paused:
+        return Why(
+            Reason.RETRY_DELAY,
+            f"{subject} is waiting to be retried in {format_seconds(job.ready_at - state.now)}.",
+            [f"it has used {job.failures} of {step.settings.retries} retries"],
+            f"surefoot history {subject}",
+        )
+    if job and (job.is_moved or job.input_bytes) and not step.paused:
+        site, demand = constraints.of_job(state, job), step.demand(job)
+        has_node = any(n.takes_work and n.suits(demand, site) for n in state.nodes.values())
+        wait = Wait(Reason.NODES_BUSY if has_node else Reason.NO_NODE_FITS, demand, site=site)
+        why = _why_queued(state, step, subject, wait)
+        if job.is_moved:
+            why.evidence.insert(0, f"lost {counted(job.losses, 'time')}, it wants a steady node")
+        return why
+    return _why_queued(state, step, subject)
+
+
+def why_node(node: Node) -> Why:
+    if node.reason:
+        message = f"node {node.id} is {node.shown_state}."
+        has_story = node.state not in (NodeState.STOPPED, NodeState.LOST)
+        hint = f"surefoot node logs {node.id}" if has_story else None
+        return Why(node.reason, message, [node.evidence or ""], hint)
+    if node.impaired_by:
+        return Why(
+            Reason.NODE_IMPAIRED, f"node {node.id} {node.impaired_by}.", [], "surefoot doctor"
+        )
+    reasons = {
+        NodeState.READY: Reason.RUNNING,
+        NodeState.UNREACHABLE: Reason.NO_CONTACT,
+        NodeState.DRAINING: Reason.DRAINING,
+    }
+    reason = reasons.get(node.shown_state, Reason.STARTING)
+    message, evidence = f"node {node.id} is {node.shown_state}.", [_node_in_words(node)]
+    if node.launch and node.launch.retiring:
+        evidence.append(node.launch.retiring)
+    return Why(reason, message, evidence, _next_for(node))
+
+
+def _next_for(node: Node) -> str:
+    return f"surefoot node {'resume' if node.draining or node.reason else 'logs'} {node.id}"
+
+
+def _why_handed_out(state: State, attempt: Attempt, subject: str) -> Why:
+    node = attempt.node
+    evidence = [f"attempt {attempt.number} has {attempt.demand}", _node_in_words(node)]
+    if node.state is NodeState.UNREACHABLE:
+        left = format_seconds(max(0, state.node_lost_after_seconds - node.silent_seconds))
+        message = f"{subject} is on {node.id}, which is unreachable, and counts as lost in {left}."
+        return Why(Reason.NO_CONTACT, message, evidence, f"surefoot node logs {node.id}")
+    if attempt.is_storing:
+        message = f"{subject} has exited on {node.id}, and its outputs are being stored."
+        if node.impaired_by:
+            evidence.append(f"node {node.id} {node.impaired_by}")
+        return Why(Reason.RUNNING, message, evidence, f"surefoot wait {subject}")
+    if attempt.stop:
+        grace = format_seconds(attempt.job.step.settings.grace_seconds)
+        message = f"{subject} is stopping: its processes get TERM, and KILL after {grace}."
+        return Why(Reason.STOPPING, message, evidence, f"surefoot wait {subject}")
+    if attempt.started_at is not None:
+        elapsed = format_seconds(state.wall - attempt.started_at)
+        message = f"{subject} is running on {node.id}, and has been for {elapsed}."
+        if node.impaired_by:
+            evidence.append(f"node {node.id} {node.impaired_by}")
+        return Why(Reason.RUNNING, message, evidence, f"surefoot logs -f {subject}")
+    if node.impaired_by:
+        return _why_impaired(node, subject)
+    return Why(Reason.STARTING, f"{subject} is next in line on {node.id}.", evidence)
+
+
+def _why_queued(state: State, step: Step, subject: str, wait: Wait | None = None) -> Why:
+    if step.paused:
+        return Why(Reason.PAUSED, f"{subject} is paused.", [], f"surefoot resume {step.address}")
+    nodes = list(state.nodes.values())
+    evidence = [_node_in_words(node) for node in nodes[:_NODES_SHOWN]]
+    reason, demand, behind, group, site, limit = (
+        wait or step.wait or Wait(Reason.STARTING, step.demand())
+    )
+    site = site or step.site
+    if reason in _NO_NODE and state.pools:
+        return _why_no_pool(state, step, subject, demand, site)
+    if reason is Reason.NODES_BUSY or behind:
+        evidence += pools.why_not_more(state, demand, site)
+    if why := why_held(state, step, Wait(reason, demand, behind, group, site, limit)):
+        return Why(
+            why.reason,
+            f"{subject} is waiting: {why.message}.",
+            why.evidence + evidence * (reason is not Reason.BUDGET),
+            why.hint,
+        )
+    if reason not in _OBSTACLES and nodes and all(node.impaired_by for node in nodes):
+        return _why_impaired(nodes[0], subject)
+    hint: str | None = "surefoot nodes"
+    if reason is Reason.MAX_PARALLEL:
+        full = group or step
+        most = (group.limits if group else step.settings).max_parallel
+        cause = f"{full.address} has {full.handed_out} jobs running, and max_parallel is {most}"
+        hint = f"surefoot set {full.address} --max-parallel {2 * (most or 0)}"
+    elif reason is Reason.NO_NODES:
+        cause, hint = "no node is taking work", "surefoot nodes" if nodes else "surefoot doctor"
+        if not nodes and (last := state.last_node_to_end):
+            evidence.append(f"the last, {last.id}, is {last.shown_state}: {last.evidence}")
+            hint = f"surefoot node logs {last.id}"
+    elif reason is Reason.NO_NODE_FITS and (lack := _lack(state, site)):
+        cause = lack
+        if site.input_bytes:
+            hint = "free some space on a node, or start an agent with a larger disk under its --dir"
+        if site.capabilities:
+            hint = "upgrade Surefoot on a node, and start its agent again"
+        if idle := next((n for n in nodes if not n.takes_work and not n.lacks(site)), None):
+            cause += f"; node {idle.id} has that, but is {idle.shown_state}"
+            hint = _next_for(idle)
+    elif reason is Reason.NO_NODE_FITS:
+        cause, flags = _misfit(demand, [n for n in nodes if n.takes_work and not n.lacks(site)])
+        hint = f"surefoot set {step.address} {flags}"
+    elif behind:
+        cause = f"it needs {demand}, and the next room to come free goes to {behind.address}"
+        priority = max(behind.settings.priority, step.settings.priority) + 1
+        hint = f"surefoot set {step.address} --priority {priority}"
+    elif site.avoid:
+        cause = f"node {site.avoid[0]} keeps failing jobs, so a retry waits for room on another"
+    elif reason is Reason.NODES_BUSY:
+        cause = f"it needs {demand}, and will start when running jobs have freed that much"
+    else:
+        cause, hint = "its jobs are next in line on their nodes", None
+    return Why(reason, f"{subject} is waiting: {cause}.", evidence, hint)
+
+
+def _why_no_pool(state: State, step: Step, subject: str, demand: Resources, site: Site) -> Why:
+    if why := pools.why_no_node_yet(state, subject, demand, site):
+        return why
+    evidence = pools.misfits(state, demand, site)
+    others = [node for node in state.nodes.values() if not node.launch][:_NODES_SHOWN]
+    for node in others:
+        lack = node.lacks(site)
+        evidence.append(
+            f"it needs {lack}, which rules out node {node.id}" if lack else _node_in_words(node)
+        )
+    first = evidence.pop(0) if evidence else f"it needs {demand}"
+    message = f"{subject} is waiting, and fits no node and no pool: {first}."
+    hint = (
+        "surefoot pool list"
+        if pools.visible(state)
+        else f"surefoot set {step.address} --pool local"
+    )
+    return Why(Reason.NO_NODE_FITS, message, evidence, hint)
+
+
+def _lack(state: State, site: Site) -> str | None:
+    """Say what the working nodes lack, if all of them lack something."""
+    lacks = Counter(node.lacks(site) for node in state.nodes.values() if node.takes_work)
+    if None in lacks:
+        return None
+    counts = (f"{what}, which rules out {counted(count, 'node')}" for what, count in lacks.items())
+    return f"it needs {'; and '.join(counts)}" if lacks else "no node is taking work"
+
+
+def why_asking(state: State, step: Step, subject: str) -> Why | None:
+    for question in state.questions.values():
+        if step in question.waiting:
+            target = quoted(urls.shown(question.target), 200)
+            message = f"{subject} is waiting for a node to look up {target}"
+            site = question.step.site
+            if lack := _lack(state, site):
+                if why := pools.why_no_node_yet(state, subject, Resources(1), site):
+                    return why
+                return Why(Reason.NO_NODE_FITS, f"{message}: {lack}.", [], "surefoot nodes")
+            return Why(Reason.CHECKING, f"{message}.")
+    return None
+
+
+def _misfit(demand: Resources, nodes: list[Node]) -> tuple[str, str]:
+    """Say what is short, with both numbers, and give the flags that would fit."""
+    most = Resources(*map(max, zip(*(node.capacity.amounts() for node in nodes), strict=True)))
+    short = [at for at, need in enumerate(demand.amounts()) if need > most.amounts()[at]]
+    if not short:
+        return f"it needs {demand}, and no one node has all of that", "--cpus 1"
+    flags = (
+        f"--cpus {format_cpus(most.millicpus)}",
+        f"--memory {format_bytes(most.memory_bytes * 19 // 20)}",
+        f"--gpus {most.gpus}",
+        f"--disk {format_bytes(most.disk_bytes * 19 // 20)}",
+    )
+    needs = " and ".join(demand.in_words()[at] for at in short)
+    has = " and ".join(most.in_words()[at] for at in short)
+    which = "the only node" if len(nodes) == 1 else f"the largest of {counted(len(nodes), 'node')}"
+    return f"it needs {needs}, and {which} has {has}", " ".join(flags[at] for at in short)
+
+
+def _why_impaired(node: Node, subject: str) -> Why:
+    message = f"{subject} is waiting: node {node.id} {node.impaired_by}."
+    return Why(Reason.NODE_IMPAIRED, message, [_node_in_words(node)], "surefoot doctor")
+
+
+def _node_in_words(node: Node) -> str:
+    if node.launch and node.launch.is_starting:
+        return pools.starting_in_words(node.launch)
+    is_cut_off = node.state is NodeState.UNREACHABLE and node.cut_off_by
+    shown = f"{node.shown_state} ({node.cut_off_by})" if is_cut_off else node.shown_state
+    return f"node {node.id} is {shown} and has {node.capacity}; in use: {node.in_use()}"

@@ -1,0 +1,1 @@
+"""Rules about files: cache keys, staging, dates and retention."""

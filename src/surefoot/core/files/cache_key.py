@@ -1,0 +1,95 @@
+"""A job's cache key, and how one job's differs from another's."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from hashlib import sha256
+
+import msgspec
+
+from surefoot.protocol import codec
+from surefoot.spec.files import File, Stage
+from surefoot.spec.text import quoted, shortened
+
+_NAMED_OF_A_KIND = 5
+
+
+class Recipe(msgspec.Struct, array_like=True, gc=False):
+    """All that is in a key. Keys are stored, so a change to its encoding empties every cache."""
+
+    command: object
+    setup: object
+    env: dict[str, object]
+    inputs: dict[str, str]
+    outputs: list[tuple[str, bool, str]]
+    version: str | None
+    inherited: dict[str, str]
+    image: str | None
+
+    def key(self) -> str:
+        return sha256(codec.encode(self)).hexdigest()
+
+
+def content_of(files: list[File]) -> str:
+    """Name a file's or a directory's content. Of a mode, only whether it can be run counts."""
+    if len(files) == 1 and files[0].digest:
+        return files[0].digest + "x" * (files[0].mode >> 6 & 1)
+    listing = sorted(
+        (file.path, file.digest, file.mode >> 6 & 1 if file.digest else 0) for file in files
+    )
+    return sha256(codec.encode(listing)).hexdigest()
+
+
+def with_stage(content: str, stage: Stage | None) -> str:
+    """A stated `stage` is in the key, since a job can tell a link from a file."""
+    return f"{content} {stage}" if stage else content
+
+
+def digest_in(content: str) -> str:
+    return content[:64]
+
+
+def differences(before: Recipe, now: Recipe, command: str) -> list[str]:
+    """`command` is the earlier one, as it is shown."""
+    now = codec.decode(codec.encode(now), Recipe)  # As `before` was, so that tuples are lists.
+    found = [
+        *_changes("input", _contents(before), _contents(now)),
+        *_changes("the stage of input", _stages(before, now), _stages(now, before)),
+        *_changes("output", _by_path(before), _by_path(now)),
+        *_changes("the variable", before.env, now.env),
+        *_changes("the inherited variable", before.inherited, now.inherited),
+    ]
+    if before.version != now.version:
+        versions = (quoted(each) if each else "none" for each in (before.version, now.version))
+        found.append("version changed from {} to {}".format(*versions))
+    if before.image != now.image:
+        found.append("the image changed")
+    if before.setup != now.setup:
+        found.append("setup changed")
+    return found + [f"the command changed from: {shortened(command, 300)}"] * (
+        before.command != now.command
+    )
+
+
+def _contents(recipe: Recipe) -> dict[str, str]:
+    return {path: content.partition(" ")[0] for path, content in recipe.inputs.items()}
+
+
+def _stages(recipe: Recipe, other: Recipe) -> dict[str, str]:
+    inputs = recipe.inputs.items()
+    return {path: content.partition(" ")[2] for path, content in inputs if path in other.inputs}
+
+
+def _by_path(recipe: Recipe) -> dict[str, object]:
+    return {path: rest for path, *rest in recipe.outputs}
+
+
+def _changes(what: str, before: Mapping[str, object], now: Mapping[str, object]) -> Iterator[str]:
+    kinds: dict[str, Iterable[str]] = {
+        "changed": (name for name in now if name in before and before[name] != now[name]),
+        "is new": (name for name in now if name not in before),
+        "is gone": (name for name in before if name not in now),
+    }
+    for verb, each in kinds.items():
+        names = list(each)
+        yield from (f"{what} {quoted(name)} {verb}" for name in names[:_NAMED_OF_A_KIND])
+        if len(names) > _NAMED_OF_A_KIND:
+            yield f"and {len(names) - _NAMED_OF_A_KIND:,} more like that"

@@ -1,0 +1,95 @@
+"""Decide which batches, and which of the store's bytes, have come to the end of their lives."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
+
+from surefoot.core.files.cache_key import Recipe
+from surefoot.spec import paths
+from surefoot.spec.files import File
+
+
+class Age(NamedTuple):
+    batch: int
+    ended_at: float | None
+    """None while it lives, or is still arriving."""
+    awaits_client: bool = False
+    """The store has the only copy of its outputs."""
+    awaits_delivery: bool = False
+
+
+class Lives:
+    """When each batch was last of use, which may be to a later one that reads its results."""
+
+    def __init__(
+        self, newest_first: Sequence[Age], needs: Iterable[tuple[int, int]], before: float
+    ) -> None:
+        self.used_at = {a.batch: inf if a.ended_at is None else a.ended_at for a in newest_first}
+        own = dict(self.used_at)
+        self.kept = {a.batch for a in newest_first if own[a.batch] >= before or a.awaits_delivery}
+        for later, earlier in sorted(needs, reverse=True):
+            if later in self.kept and earlier in own:
+                self.kept.add(earlier)
+                self.used_at[earlier] = max(self.used_at[earlier], own[later])
+        self.busy = {batch for batch, at in self.used_at.items() if at == inf}
+        self.busy |= {a.batch for a in newest_first if a.awaits_client and a.batch in self.kept}
+
+    def last_user(self, batches: Iterable[int]) -> int | None:
+        kept = (batch for batch in batches if batch in self.kept)
+        return max(kept, key=lambda b: (b in self.busy, self.used_at[b], b), default=None)
+
+
+class Piece(NamedTuple):
+    """Some of the store: a file by its digest, a log segment by its id, or a directory."""
+
+    kind: str
+    name: str
+    size: int
+    batch: int | None
+    """The last to use it, of those that are kept."""
+
+
+@dataclass
+class Choice:
+    """Pieces are offered one by one. It holds only those that it could choose."""
+
+    lives: Lives
+    may_evict: bool
+    total_bytes: int = 0
+    chosen: list[Piece] = field(default_factory=list)
+    intermediates: set[str] = field(default_factory=set)
+    _idle: defaultdict[int, list[Piece]] = field(default_factory=lambda: defaultdict(list))
+
+    def offer(self, piece: Piece, is_pinned: bool = False) -> None:
+        if piece.batch is None and not is_pinned:
+            self.chosen.append(piece)
+            return
+        self.total_bytes += piece.size
+        if self.may_evict and piece.batch and not is_pinned and piece.batch not in self.lives.busy:
+            self._idle[piece.batch].append(piece)
+
+    def evict(self, most_bytes: float, only_intermediates: bool) -> None:
+        """Oldest batch first. Within one, the largest piece first, so that the fewest go."""
+        for batch in sorted(self._idle, key=lambda each: (self.lives.used_at[each], each)):
+            left = []
+            for piece in sorted(self._idle[batch], key=lambda each: -each.size):
+                is_wanted = not only_intermediates or piece.name in self.intermediates
+                if is_wanted and self.total_bytes > most_bytes:
+                    self.chosen.append(piece)
+                    self.total_bytes -= piece.size
+                else:
+                    left.append(piece)
+            self._idle[batch] = left
+
+
+def split_by_use(results: Sequence[tuple[list[File], Recipe]]) -> tuple[set[str], set[str]]:
+    """Split a batch's outputs, by digest, into those that its other results read, and the rest."""
+    read = {path.rstrip("/") for _, recipe in results for path in recipe.inputs}
+    inner: set[str] = set()
+    final: set[str] = set()
+    for file in (file for files, _ in results for file in files if file.digest):
+        is_read = file.path in read or not read.isdisjoint(paths.parents(file.path))
+        (inner if is_read else final).add(file.digest)
+    return inner, final

@@ -1,0 +1,210 @@
+"""Decide what happens to a job when its attempt starts, ends, is stopped or is handed back.
+
+Callers pass only a job's current attempt. A node's `attempts` holds no other, so a late or
+repeated report finds nothing to act on.
+"""
+
+from msgspec.structs import replace
+
+from surefoot.core.costs import budgets
+from surefoot.core.model.jobs import (
+    PREEMPTED,
+    READY,
+    RUNNING,
+    STORE_FULL,
+    SUPERSEDED,
+    UPSTREAM,
+    Attempt,
+    Job,
+    Standing,
+    Step,
+)
+from surefoot.core.model.state import State
+from surefoot.core.nodes import quarantine
+from surefoot.core.pools import health
+from surefoot.core.scheduling import batch_fairness, constraints
+from surefoot.protocol.link import Ended
+from surefoot.protocol.states import UNFINISHED, JobState, Reason
+from surefoot.spec.limits import MAX_LOSSES_PER_JOB
+from surefoot.spec.text import counted
+
+_SUCCEEDED = Standing(JobState.SUCCEEDED, Reason.SUCCEEDED)
+_DELAYED = Standing(JobState.WAITING, Reason.RETRY_DELAY)
+_GIVEN_UP = Standing(JobState.CANCELLED, Reason.MAX_FAILURES)
+_AFTER_STOP: dict[Standing | None, Standing | None] = {SUPERSEDED: UPSTREAM, PREEMPTED: None}
+_WITH_RESULT = (JobState.SUCCEEDED, JobState.FAILED)
+_ENDINGS = {
+    *(Reason.SUCCEEDED, Reason.EXIT_CODE, Reason.SIGNAL, Reason.OUT_OF_MEMORY, Reason.TIMEOUT),
+    *(Reason.IDLE_TIMEOUT, Reason.COMMAND_NOT_FOUND, Reason.START_FAILED, Reason.OUTPUT_MISSING),
+    *(Reason.OUTPUT_INVALID, Reason.INPUT_CHANGED, Reason.SUPERSEDED, Reason.INTERRUPTED),
+    *(Reason.NODE_LOST, Reason.CANCELLED, Reason.SKIPPED, Reason.RESULT_INVALID),
+    *(Reason.PREEMPTED, Reason.LEFTOVER_KILLED, Reason.DISK_FULL, Reason.DISK_SHORTAGE),
+}
+LOSSES = (Reason.NODE_LOST, Reason.INTERRUPTED, Reason.DISK_SHORTAGE)
+"""These are not the job's fault, so they use no retry."""
+
+
+def on_started(state: State, attempt: Attempt, at: float) -> None:
+    if attempt.started_at is None:
+        attempt.started_at = at
+        attempt.started_sequence = attempt.job.step.batch.next_sequence()
+        attempt.held_since = None
+        batch_fairness.on_started(state, attempt)
+        state.changes.attempts[attempt] = None
+        state.move(attempt.job, RUNNING)
+
+
+def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
+    job = attempt.job
+    if ended.reason not in _ENDINGS:
+        evidence = f"its node gave the reason {ended.reason}, with which no attempt can end"
+        ended = replace(ended, reason=Reason.RESULT_INVALID, evidence=evidence)
+    launch, batch = attempt.node.launch, job.step.batch
+    if launch and launch.retiring and ended.reason is Reason.INTERRUPTED:
+        why = f"its node was being given up, as {launch.retiring}"
+        ended = replace(ended, evidence="\n".join(filter(None, (ended.evidence, why))))
+    if attempt.stop == STORE_FULL and ended.reason is Reason.DISK_FULL:
+        why = "its log or an output was too large for the disk of the server's store"
+        ended = replace(ended, evidence="\n".join(filter(None, (why, ended.evidence))))
+    attempt.ending = ended
+    state.effects.endings.append((batch.account.project.name, ended.reason))
+    attempt.ended_sequence = batch.next_sequence()
+    if attempt.started_at is None:
+        attempt.ended_at = state.wall
+    elif ended.seconds is None:
+        attempt.ended_at = max(attempt.started_at, state.wall)
+    else:
+        attempt.ended_at = attempt.started_at + ended.seconds
+    state.changes.attempts[attempt] = None
+    state.detach(attempt)
+    budgets.on_ended(state, attempt)
+    batch_fairness.on_gone(state, attempt, ended.seconds)
+
+    if launch:
+        launch.needed_at = state.now
+    if ended.reason is Reason.SUCCEEDED:
+        quarantine.on_success(state, attempt)
+        if launch and not attempt.node.reason:
+            health.on_proven(state, launch)
+
+    outcome = _outcome(state, attempt, ended)
+    if outcome.state in _WITH_RESULT:
+        job.result, job.code = attempt.id, ended.exit_code or ended.signal
+    if outcome.state not in UNFINISHED and ended.has_output:
+        job.output_sequence = attempt.ended_sequence
+    state.move(job, outcome)
+    if outcome.state is JobState.FAILED:
+        enforce_max_failures(state, job.step)
+
+
+def _outcome(state: State, attempt: Attempt, ended: Ended) -> Standing:
+    if attempt.stop == SUPERSEDED:
+        return UPSTREAM
+    if ended.reason is Reason.SUCCEEDED:
+        return _SUCCEEDED  # Even if a stop was on its way: finished work is never thrown away.
+    if attempt.stop == PREEMPTED:
+        return _GIVEN_UP if attempt.job.step.has_given_up else READY
+    if attempt.stop:
+        return attempt.stop
+    again = None if attempt.job.step.has_given_up else _next_try(state, attempt, ended)
+    return again or Standing(JobState.FAILED, ended.reason)
+
+
+def _next_try(state: State, attempt: Attempt, ended: Ended) -> Standing | None:
+    """Charge a failure to the allowance that covers it. Return None if that is used up."""
+    job, settings = attempt.job, attempt.job.step.settings
+    is_blamable, node = ended.reason in quarantine.BLAMABLE, attempt.node
+    is_refunded = is_blamable and node.reason is not None and settings.on_lost == "retry"
+    if is_refunded or ended.reason in LOSSES:
+        job.losses += 1
+        if settings.on_lost == "fail" or job.losses >= MAX_LOSSES_PER_JOB:
+            return None
+        if is_refunded:
+            message = f"1 failure on node {node.id}, which is quarantined"
+            state.record(job.step.batch, "refunded", message, job.step, job.position)
+        constraints.on_lost(state, job, node)
+        return READY
+    if ended.reason is Reason.OUT_OF_MEMORY and settings.max_memory_bytes:
+        had = attempt.demand.memory_bytes
+        largest = max(each.capacity.memory_bytes for each in constraints.all_shapes(state))
+        if (raised := min(2 * had, settings.max_memory_bytes, largest)) > had:
+            job.memory_bytes = raised
+            return READY
+    if ended.reason is Reason.INPUT_CHANGED:
+        return None  # The input was fixed at submission, and another try would find the same.
+    job.failures += 1
+    if is_blamable:
+        quarantine.on_failure(state, attempt)
+    listed = ended.reason is Reason.EXIT_CODE and ended.exit_code in (settings.retry_on or ())
+    if job.failures > settings.retries or (settings.retry_on and not listed):
+        return None
+    return _DELAYED if settings.retry_delay_seconds else READY
+
+
+def on_released(state: State, attempt: Attempt) -> None:
+    """Take back an attempt that never ran. It leaves no trace."""
+    job = attempt.job
+    job.attempts_made -= 1
+    state.changes.attempts.pop(attempt, None)
+    state.changes.released.append(attempt)
+    state.detach(attempt)
+    batch_fairness.on_gone(state, attempt, None)
+    stop = _AFTER_STOP.get(attempt.stop, attempt.stop)
+    state.move(job, stop or (_GIVEN_UP if job.step.has_given_up else READY))
+
+
+def recall(state: State, attempt: Attempt) -> None:
+    """Ask for an attempt back. If it starts first, it runs undisturbed."""
+    if attempt.started_at is None and not attempt.recalled:
+        attempt.recalled = True
+        state.effects.stops.append((attempt.node, attempt.id, None))
+
+
+def stop_job(state: State, job: Job, outcome: Standing) -> bool:
+    """End an unfinished job: at once, or when its processes are gone. Say if this is news."""
+    attempt = job.attempt
+    if attempt is None:
+        state.move(job, outcome)
+        return True
+    is_news = attempt.stop != outcome
+    attempt.stop = outcome
+    state.changes.attempts[attempt] = None
+    state.effects.stops.append((attempt.node, attempt.id, reason_to_stop(outcome)))
+    return is_news
+
+
+def reason_to_stop(outcome: Standing) -> Reason:
+    """A retry can overtake a cancel. Its job then waits again, but its attempt is cancelled."""
+    return outcome.reason if outcome.reason and outcome.reason in _ENDINGS else Reason.CANCELLED
+
+
+def enforce_max_failures(state: State, step: Step) -> None:
+    """Start nothing more in a step or group that has failed enough. What is running may finish."""
+    limit, failed = step.settings.max_failures, step.counts[JobState.FAILED]
+    if limit is not None and failed >= limit:
+        _give_up(state, step, counted(failed, "failure"))
+    for group in step.groups:
+        for member in group.steps if group.has_given_up else ():
+            if member.unfinished and not member.always:
+                _give_up(state, member, f"{counted(group.failed, 'failure')} in {group.address}")
+
+
+def _give_up(state: State, step: Step, failures: str) -> None:
+    sources = [standing for standing in step.spans if standing.state in UNFINISHED]
+    dropped = sum(state.move_span(step, range(step.total), each, _GIVEN_UP) for each in sources)
+    for job in list(step.jobs.values()):
+        if job.attempt:
+            recall(state, job.attempt)
+        else:
+            state.move(job, _GIVEN_UP)
+            dropped += 1
+    if dropped:
+        message = f"{counted(dropped, 'job')} cancelled after {failures}"
+        state.record(step.batch, Reason.MAX_FAILURES, message, step)
+
+
+def reinstate(state: State, job: Job, attempt: int) -> None:
+    """Its inputs were made again and came out the same, so its result stands after all."""
+    job.result = attempt
+    state.changes.reinstated[job] = None
+    state.move(job, _SUCCEEDED)

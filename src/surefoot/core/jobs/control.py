@@ -1,0 +1,181 @@
+"""What users ask of live work: submit, cancel, pause, resume, retry, redo, skip and set.
+
+A refusal is raised before anything changes.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from surefoot.core.jobs import attempts
+from surefoot.core.jobs.rerun import EndedJobs, Reopened, move_ended, reopen_dependants
+from surefoot.core.model.jobs import READY, UPSTREAM, Batch, Standing, Step
+from surefoot.core.model.state import State
+from surefoot.core.tenancy import quotas
+from surefoot.errors import BadInput
+from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
+from surefoot.spec.settings import GROUP_KEYS, GroupLimits, parsed, with_changes
+from surefoot.spec.text import counted
+
+_CANCELLED = Standing(JobState.CANCELLED, Reason.CANCELLED)
+_SKIPPED = Standing(JobState.SKIPPED, Reason.SKIPPED)
+
+
+class Target(NamedTuple):
+    step: Step
+    positions: range
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.positions) == self.step.total
+
+
+class Request(NamedTuple):
+    action: Action
+    targets: Sequence[Target]
+    group: str | None
+    """Set if the address is a group, or a batch of several steps, which has no name."""
+    settings: Mapping[str, str]
+
+
+class Steered(NamedTuple):
+    changed: int
+    asked: Reopened
+    """The ended jobs that the request itself took up again."""
+    reopened: Reopened
+    """Those, and what depends on them."""
+
+
+def submit(state: State, batch: Batch, steps: Sequence[Step]) -> None:
+    for step in steps:
+        state.touch(step)
+    state.record(batch, "submitted", counted(sum(step.total for step in steps), "job"))
+
+
+def steer(state: State, request: Request, ended_jobs: EndedJobs) -> Steered:
+    action, targets = request.action, request.targets
+    if action in (Action.RETRY, Action.REDO):
+        return _reopen(state, request, ended_jobs)
+    if action is Action.CANCEL:
+        changed = sum(_cancel(state, target, request.group is not None) for target in targets)
+    elif action is Action.SKIP:
+        changed = sum(_skip(state, target, ended_jobs) for target in targets)
+    elif part := next((target for target in targets if not target.is_whole), None):
+        raise BadInput(f"{action} works on a whole step or batch, such as {part.step.address}.")
+    elif action is Action.SET:
+        changed = _set(state, [target.step for target in targets], request.group, request.settings)
+    else:
+        changed = sum(_pause(state, target.step, action is Action.PAUSE) for target in targets)
+    return Steered(changed, [], [])
+
+
+def _cancel(state: State, target: Target, is_of_group: bool) -> int:
+    step = target.step
+    is_spared = step.always and is_of_group  # It is there to clean up after this.
+    changed = 0 if is_spared else _end_unfinished(state, target, _CANCELLED)
+    if is_spared:
+        _pause(state, step, False)
+    if target.is_whole and (changed or (is_spared and step.unfinished)):
+        step.cancelled = True
+        state.touch(step)
+    return changed
+
+
+def _skip(state: State, target: Target, ended_jobs: EndedJobs) -> int:
+    changed = _end_unfinished(state, target, _SKIPPED)
+    return changed + move_ended(state, *target, [JobState.FAILED], _SKIPPED, ended_jobs).count
+
+
+def _reopen(state: State, request: Request, ended_jobs: EndedJobs) -> Steered:
+    is_retry = request.action is Action.RETRY
+    request.targets[0].step.batch.unanswerable.clear()
+    states = UNSUCCESSFUL if is_retry else [JobState.SUCCEEDED]
+    changed = sum(_revive(state, target) for target in request.targets) if is_retry else 0
+    moved = [(t.step, move_ended(state, *t, states, UPSTREAM, ended_jobs)) for t in request.targets]
+    asked = [(step, interval) for step, intervals in moved for interval in intervals]
+    reopened = [each for pair in moved for each in reopen_dependants(state, *pair, ended_jobs)]
+    changed += sum(len(interval) for _, interval in asked)
+    for step, _ in request.targets if changed else ():
+        if step.cancelled and (step.always or _has_hope(step)):
+            step.cancelled = step.paused = False
+            state.touch(step)
+    return Steered(changed, asked, reopened)
+
+
+def _revive(state: State, target: Target) -> int:
+    changed = 0
+    for job in target.step.jobs_in(target.positions):
+        if job.attempt and job.attempt.stop and job.attempt.stop.state not in UNFINISHED:
+            job.attempt.stop = UPSTREAM  # It is still dying, and will be requeued when it is dead.
+            state.changes.attempts[job.attempt] = None
+            changed += 1
+        elif job.standing.reason is Reason.RETRY_DELAY:
+            state.move(job, READY)
+            changed += 1
+    return changed
+
+
+def _has_hope(step: Step) -> bool:
+    return any(job.attempt and job.attempt.stop == UPSTREAM for job in step.jobs.values())
+
+
+def _end_unfinished(state: State, target: Target, outcome: Standing) -> int:
+    step, positions = target
+    stopped = sum(attempts.stop_job(state, job, outcome) for job in step.jobs_in(positions))
+    sources = [standing for standing in step.spans if standing.state in UNFINISHED]
+    return stopped + sum(state.move_span(step, positions, source, outcome) for source in sources)
+
+
+def _pause(state: State, step: Step, paused: bool) -> int:
+    if step.paused == paused or (paused and not step.unfinished):
+        return 0
+    step.paused = paused
+    state.touch(step)
+    if paused:
+        state.queue.discard(step)
+        _recall_unstarted(state, step)
+    else:
+        state.queue.add(step)
+        step.ready_since = state.now  # Time spent paused is not time spent queuing.
+        for job in step.jobs.values():
+            if job.is_queued:
+                job.ready_at = state.now
+    return step.unfinished
+
+
+def _set(state: State, steps: Sequence[Step], group: str | None, written: Mapping[str, str]) -> int:
+    if not written:
+        raise BadInput("set needs a setting to change, such as --priority 5 or --memory 8G.")
+    of_group = {key: written[key] for key in GROUP_KEYS if key in written and group is not None}
+    of_steps = {key: text for key, text in written.items() if key not in of_group}
+    limits = parsed(of_group)
+    changed = [with_changes(step.settings, of_steps) for step in steps]
+    for step, settings in zip(steps, changed, strict=True):
+        if "limits" in written:
+            quotas.check_limits_exist(state, settings)
+        if settings.limits != step.settings.limits and step.handed_out:
+            raise BadInput(
+                f"{step.address} has jobs that hold its limits. Pause it, and set them once those "
+                "have ended."
+            )
+    if limits and group is not None:
+        batch = steps[0].batch
+        before = batch.groups[group].limits if group in batch.groups else GroupLimits()
+        state.changes.groups[batch.limit(group, replace(before, **limits))] = None
+    for step, settings in zip(steps, changed, strict=True):
+        step.settings = settings
+        state.changes.new_settings[step] = None
+        state.queue.add(step)
+        state.touch(step)
+        _recall_unstarted(state, step)
+    for step in steps if "max_failures" in written else ():
+        if step.unfinished:
+            attempts.enforce_max_failures(state, step)
+    return sum(step.total - step.counts[JobState.SUCCEEDED] for step in steps)
+
+
+def _recall_unstarted(state: State, step: Step) -> None:
+    for job in step.jobs.values():
+        if job.attempt:
+            attempts.recall(state, job.attempt)

@@ -1,0 +1,77 @@
+"""Decide when waiting jobs may go on, and when they are skipped.
+
+Nothing is counted down. A verdict is worked out afresh from where a job's producers stand, a range
+at a time, so there is nothing to drift and nothing to restore. It is given only once all of them
+have ended: what follows a skipped job must not overtake what is still running before it.
+"""
+
+from collections.abc import Iterator
+
+from surefoot.core.jobs.intervals import Intervals
+from surefoot.core.model.jobs import CHECKING, READY, UPSTREAM, UPSTREAM_FAILED, Dependency, Step
+from surefoot.core.model.state import State
+from surefoot.protocol.states import JobState
+from surefoot.spec.edges import Need, Rule
+
+
+def propagate(state: State) -> None:
+    while state.news or state.unjudged:
+        while state.news:
+            step, ended = state.news.popitem()
+            for dependency in step.dependants:
+                if dependency.consumer.counts[JobState.WAITING]:
+                    for positions in dependants_of(dependency, ended):
+                        state.unjudged[dependency.consumer].add(positions)
+        unjudged = list(state.unjudged.items())
+        state.unjudged.clear()
+        for step, intervals in unjudged:
+            for positions in intervals if step.counts[JobState.WAITING] else ():
+                _judge(state, step, positions)
+
+
+def dependants_of(dependency: Dependency, producers: Intervals) -> Iterator[range]:
+    total = dependency.consumer.total
+    for interval in producers:
+        for consumers in dependency.bands.consumers_of(interval):
+            yield range(consumers.start, min(consumers.stop, total))
+
+
+def _judge(state: State, step: Step, positions: range) -> None:
+    earlier_batches = step.batch.after.values()
+    if not all(earlier_batches):
+        return
+    free = Intervals([positions])
+    for _, consumers, _ in pending(step, positions):
+        free.remove(consumers)
+        if not free:
+            return
+    for interval in list(free):
+        if earlier_batches and not step.always:
+            state.move_waiting(step, interval, UPSTREAM, UPSTREAM_FAILED)
+        for _, consumers, _ in list(failed(step, interval)):
+            doomed = range(max(consumers.start, interval.start), min(consumers.stop, interval.stop))
+            state.move_waiting(step, doomed, UPSTREAM, UPSTREAM_FAILED)
+        state.move_waiting(step, interval, UPSTREAM, CHECKING if step.is_checked else READY)
+
+
+def pending(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]:
+    """List (producer, consumers, producers) for what `positions` are still waiting for."""
+    for producer, _, need, bands in reversed(step.needs):
+        if need is Need.ITEMS and not producer.is_unexpanded:
+            continue
+        for band, producers in bands.needed(positions, producer.unfinished_at):
+            # After a failure, the rest of a chain can be skipped at once, and not one by one.
+            is_chain = band.rule is Rule.EARLIER and need is Need.SUCCESS
+            if not is_chain or not any(producer.unsuccessful_at.within(range(producers.start))):
+                yield producer, band.consumers_of(producers), producers
+        if producer.unpublished_at and not step.is_private:
+            for band, producers in bands.needed(positions, producer.unpublished_at):
+                yield producer, band.consumers_of(producers), producers
+
+
+def failed(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]:
+    """List (producer, consumers, producers) for what `positions` needed to succeed, and did not."""
+    for producer, _, need, bands in step.needs if step.batch.unsuccessful else ():
+        if need is Need.SUCCESS or (need is Need.ITEMS and producer.is_unexpanded):
+            for band, producers in bands.needed(positions, producer.unsuccessful_at):
+                yield producer, band.consumers_of(producers), producers

@@ -1,0 +1,84 @@
+"""Take ended jobs up again, and with them everything that was decided from how they ended.
+
+What follows is only sent back to wait. If its inputs come out the same, it finds its own result.
+"""
+
+from collections.abc import Callable, Sequence
+
+from surefoot.core.jobs import attempts
+from surefoot.core.jobs.dependencies import dependants_of
+from surefoot.core.jobs.intervals import Intervals
+from surefoot.core.model.jobs import SUPERSEDED, UPSTREAM, UPSTREAM_FAILED, Job, Standing, Step
+from surefoot.core.model.state import State
+from surefoot.protocol.states import UNFINISHED, JobState
+from surefoot.spec.edges import Need
+
+EndedJobs = Callable[[Step, range, Sequence[JobState]], list[Job]]
+"""Gives the jobs in these states that have rows. The core holds only unfinished ones."""
+Reopened = list[tuple[Step, range]]
+_DECIDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.SKIPPED)
+
+
+def move_ended(
+    state: State,
+    step: Step,
+    positions: range,
+    states: Sequence[JobState],
+    to: Standing,
+    ended_jobs: EndedJobs,
+    is_wanted: Callable[[Standing], bool] = lambda _: True,
+) -> Intervals:
+    """Move the ended jobs that are in `states`, and return their positions."""
+    moved = Intervals()
+    for job in ended_jobs(step, positions, states):
+        if job.position not in step.jobs and is_wanted(job.standing):
+            if job.standing.state is JobState.SUCCEEDED:
+                state.changes.superseded.append(job)
+            else:
+                state.changes.reopened.append(job)
+                job.failures, job.losses, job.is_moved = 0, 0, False
+            state.move(job, to)
+            moved.add(range(job.position, job.position + 1))
+    for source in [each for each in step.spans if each.state in states and is_wanted(each)]:
+        for interval in list(step.spans[source].within(positions)):
+            state.move_span(step, interval, source, to)
+            moved.add(interval)
+    for interval in moved:
+        state.stop_owing(step, interval)
+    return moved
+
+
+def reopen_dependants(
+    state: State, step: Step, moved: Intervals, ended_jobs: EndedJobs
+) -> Reopened:
+    """Return `moved`, and all that was reopened because of it."""
+    state.generation += 1
+    reopened: Reopened = []
+    todo = [(step, moved)] if moved else []
+    while todo:
+        producer, intervals = todo.pop()
+        producer.paused = producer.paused and not producer.cancelled
+        producer.cancelled = False
+        reopened += ((producer, interval) for interval in intervals)
+        for dependency in producer.dependants:
+            if dependency.need is not Need.ITEMS or producer.is_unexpanded:
+                for positions in Intervals(dependants_of(dependency, intervals)):
+                    if more := _send_back(state, dependency.consumer, positions, ended_jobs):
+                        todo.append((dependency.consumer, more))
+    return reopened
+
+
+def _send_back(state: State, step: Step, positions: range, ended_jobs: EndedJobs) -> Intervals:
+    for job in step.jobs_in(positions):
+        if job.attempt is None:
+            state.move(job, UPSTREAM)
+        elif job.attempt.stop is None or job.attempt.stop.state in UNFINISHED:
+            attempts.stop_job(state, job, SUPERSEDED)
+    for source in [each for each in step.spans if each.state in UNFINISHED and each != UPSTREAM]:
+        state.move_span(step, positions, source, UPSTREAM)
+    return move_ended(state, step, positions, _DECIDED, UPSTREAM, ended_jobs, _was_not_asked_for)
+
+
+def _was_not_asked_for(standing: Standing) -> bool:
+    """What a user cancelled or skipped stays so."""
+    return standing.state is not JobState.SKIPPED or standing == UPSTREAM_FAILED

@@ -1,0 +1,89 @@
+"""What happens because time passes. Only monotonic time counts, and it starts again on loading."""
+
+from heapq import heappop
+
+from surefoot.core.costs import budgets
+from surefoot.core.jobs import attempts
+from surefoot.core.model.jobs import READY, Standing, Step
+from surefoot.core.model.state import MAX_COUNTED_GAP_SECONDS, State
+from surefoot.core.model.tenancy import SHORT_JOB_SECONDS
+from surefoot.core.nodes import lifecycle
+from surefoot.core.scheduling import batch_fairness
+from surefoot.protocol.states import JobState, Reason
+from surefoot.spec.text import counted
+from surefoot.spec.units import format_seconds
+
+_TICK_SECONDS = 0.5
+_TIMED_OUT = Standing(JobState.FAILED, Reason.QUEUE_TIMEOUT)
+
+
+def advance(state: State, seconds: float, wall: float) -> None:
+    """Let `seconds` pass, leaving out time in which the server could not have acted."""
+    seconds = min(seconds, MAX_COUNTED_GAP_SECONDS)
+    ticked = state.now // _TICK_SECONDS != (state.now + seconds) // _TICK_SECONDS
+    state.now += seconds
+    state.wall = wall
+    batch_fairness.on_time_passed(state, seconds)
+    lifecycle.on_time_passed(state, seconds)
+    while state.delayed and state.delayed[0][0] <= state.now:
+        due, _, job = heappop(state.delayed)
+        if job.standing.reason is Reason.RETRY_DELAY and job.ready_at == due:
+            state.move(job, READY)
+    if ticked:
+        _recall_stuck(state)
+        budgets.review_budgets(state)
+        for step in list(state.queue):
+            _expire_queued(state, step)
+
+
+def seconds_to_next(state: State) -> float:
+    if state.unjudged or state.unchecked:
+        return 0.0
+    tick = _TICK_SECONDS - state.now % _TICK_SECONDS
+    return max(0.0, min(tick, state.delayed[0][0] - state.now)) if state.delayed else tick
+
+
+def has_something_to_wait_for(state: State) -> bool:
+    """Say whether any job can change state without a new request."""
+    stuck = (Reason.NO_NODE_FITS, Reason.NO_NODES, Reason.LIMIT, Reason.CEILING)
+    return (
+        any(node.attempts for node in state.nodes.values())
+        or any(not node.traits.is_local for node in state.nodes.values())
+        or any(each.progress.next_at for each in state.schedules.values())
+        or any(pool.keeps_server for pool in state.pools.values())
+        or bool(state.unchecked or (state.questions and state.nodes))
+        or bool(state.nodes and any(batch.unpublished for batch in state.batches.values()))
+        or any(job.standing.reason is Reason.RETRY_DELAY for _, _, job in state.delayed)
+        or any(
+            step.settings.queue_timeout_seconds or not step.wait or step.wait.reason not in stuck
+            for step in state.queue
+        )
+    )
+
+
+def _recall_stuck(state: State) -> None:
+    """Take back jobs held ahead on a node where the running ones proved not to be short."""
+    overdue = state.now - 2 * SHORT_JOB_SECONDS
+    for node in state.nodes.values():
+        held = [attempt for attempt in node.attempts.values() if attempt.held_since is not None]
+        if held and (held[0].held_since or 0.0) < overdue:
+            for attempt in held:
+                attempt.job.step.typical_seconds = None
+                attempts.recall(state, attempt)
+
+
+def _expire_queued(state: State, step: Step) -> None:
+    limit = step.settings.queue_timeout_seconds
+    if limit is None or step.paused or step.wait is None:
+        return
+    expired = 0
+    if state.now - step.ready_since > limit:
+        expired = state.move_span(step, range(step.total), READY, _TIMED_OUT)
+    for job in list(step.jobs.values()):
+        if job.is_queued and state.now - job.ready_at > limit:
+            state.move(job, _TIMED_OUT)
+            expired += 1
+    if expired:
+        waited = f"waited over {format_seconds(limit)} to start ({step.wait.reason})"
+        state.record(step.batch, Reason.QUEUE_TIMEOUT, f"{counted(expired, 'job')} {waited}", step)
+        attempts.enforce_max_failures(state, step)

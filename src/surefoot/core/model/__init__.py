@@ -1,0 +1,1 @@
+"""The live state that decisions are made on: jobs, nodes, pools and projects."""

@@ -1,0 +1,408 @@
+"""The core's whole state, and the only functions that change a job's state or a count."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from heapq import heappush
+from typing import NamedTuple
+
+from surefoot.core.costs.metering import Totals
+from surefoot.core.jobs.intervals import Intervals
+from surefoot.core.model.jobs import (
+    CACHED,
+    CHECKING,
+    READY,
+    UPSTREAM,
+    Attempt,
+    Batch,
+    Group,
+    Job,
+    Question,
+    Standing,
+    Step,
+)
+from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.pools import Launch, Pool
+from surefoot.core.model.tenancy import Limit, Project
+from surefoot.core.scheduling.ready_queue import Queue
+from surefoot.core.scheduling.recurring import Schedule
+from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
+from surefoot.protocol.usage import Price
+from surefoot.protocol.views import NodeEvent
+
+# A longer gap between two rounds means that the server itself was stalled or asleep.
+MAX_COUNTED_GAP_SECONDS = 2.0
+
+
+class Happening(NamedTuple):
+    """An entry in a batch's history that no attempt's row tells."""
+
+    batch: int
+    sequence: int
+    at: float
+    event: str
+    message: str
+    step: int | None = None
+    position: int | None = None
+    request: str | None = None
+    changed: int = 0
+
+
+@dataclass(slots=True)
+class Changes:
+    """What the ledger must save. The dicts are ordered sets."""
+
+    batches: dict[Batch, None] = field(default_factory=dict)
+    steps: dict[Step, None] = field(default_factory=dict)
+    new_settings: dict[Step, None] = field(default_factory=dict)
+    jobs: dict[Job, None] = field(default_factory=dict)
+    groups: dict[Group, None] = field(default_factory=dict)
+    gates: dict[Batch, None] = field(default_factory=dict)
+    reopened: list[Job] = field(default_factory=list)
+    superseded: list[Job] = field(default_factory=list)
+    """Jobs that had succeeded, and whose result no longer stands."""
+    reinstated: dict[Job, None] = field(default_factory=dict)
+    """Jobs whose own earlier result stands again."""
+    handed_out: list[Attempt] = field(default_factory=list)
+    attempts: dict[Attempt, None] = field(default_factory=dict)
+    released: list[Attempt] = field(default_factory=list)
+    revived: list[Attempt] = field(default_factory=list)
+    nodes: dict[Node, None] = field(default_factory=dict)
+    node_events: list[tuple[Node, int, NodeEvent]] = field(default_factory=list)
+    pools: dict[Pool, None] = field(default_factory=dict)
+    pool_events: list[tuple[Pool, int, NodeEvent]] = field(default_factory=list)
+    removed_pools: list[Pool] = field(default_factory=list)
+    launches: dict[Launch, None] = field(default_factory=dict)
+    history: list[Happening] = field(default_factory=list)
+    to_announce: list[Batch] = field(default_factory=list)
+    """Those that have ended, and have a webhook."""
+    usage: Totals = field(default_factory=Totals)
+    prices: list[Price] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Effects:
+    """What may be done only once the changes are committed."""
+
+    starts: list[Attempt] = field(default_factory=list)
+    stops: list[tuple[Node, int, Reason | None]] = field(default_factory=list)
+    ended_steps: list[Step] = field(default_factory=list)
+    ended_batches: list[Batch] = field(default_factory=list)
+    endings: list[tuple[str, Reason]] = field(default_factory=list)
+    """Of attempts, each with its project."""
+    events: list[tuple[str, object, str, str]] = field(default_factory=list)
+    """For the server's log: a kind of thing, which one, what happened, and its words."""
+
+
+class State:
+    def __init__(self, last_id: int, node_lost_after_seconds: float) -> None:
+        self.last_id = last_id
+        self.node_lost_after_seconds = node_lost_after_seconds
+        self.batches: dict[int, Batch] = {}
+        self.in_hand: dict[int, Batch] = {}
+        """Those being steered over several rounds. They are not loaded again if they have ended."""
+        self.nodes: dict[str, Node] = {}
+        self.pools: dict[str, Pool] = {}
+        self.projects: dict[str, Project] = {}
+        self.kept_pools: dict[str, set[str]] = {}
+        """The projects that each is kept to."""
+        self.limits: dict[str, Limit] = {}
+        self.schedules: dict[int, Schedule] = {}
+        self.prices: dict[str, list[Price]] = {}
+        self.publishers_wanted: dict[int, Site] = {}
+        """By batch: where a node would have to be to publish its outputs, while none is."""
+        self.scale_at = 0.0
+        self.quarantined: list[Node] = []
+        """Those whose jobs have not had their refunds yet."""
+        self.silent: list[Node] = []
+        self.last_node_to_end: Node | None = None
+        self.queue = Queue()
+        self.news: defaultdict[Step, Intervals] = defaultdict(Intervals)
+        """Jobs that have ended, and whose dependants have not been told."""
+        self.unjudged: defaultdict[Step, Intervals] = defaultdict(Intervals)
+        """Waiting jobs whose needs may be met."""
+        self.unchecked: defaultdict[Step, Intervals] = defaultdict(Intervals)
+        self.questions: dict[tuple[int, str], Question] = {}
+        """By batch and target."""
+        self.generation = 0
+        """Rises whenever a result stops standing."""
+        self.delayed: list[tuple[float, int, Job]] = []
+        self.fair_clock = 0.0
+        self.wall = 0.0
+        """For the record, and for what goes by the calendar. No kill depends on it."""
+        self.now = 0.0
+        """Monotonic seconds since this state was loaded."""
+        self.changes = Changes()
+        self.effects = Effects()
+
+    def next_id(self) -> int:
+        """Ids follow the clock's microseconds, so even a restored ledger reuses none."""
+        self.last_id = max(self.last_id + 1, int(self.wall * 1e6))
+        return self.last_id
+
+    def admit(self, batch: Batch, steps: Iterable[Step]) -> None:
+        """Take up steps that were read from the ledger."""
+        self.batches[batch.id] = batch
+        for step in [step for step in batch.steps if step.lane]:  # It may be in new groups.
+            self.queue.add(step)
+        for step in steps:
+            batch.unfinished += step.unfinished
+            batch.unsuccessful += step.unsuccessful_at.count
+            batch.unpublished += step.unpublished_at.count
+            step.ready_since = self.now
+            for standing, intervals in step.spans.items():
+                for interval in intervals:
+                    self._on_arrival(step, interval, standing)
+            for job in step.jobs.values():
+                if job.attempt:
+                    job.attempt.held_since = self.now if job.attempt.started_at is None else None
+                    self.attach(job.attempt)
+                else:
+                    self._enqueue(job)
+
+    def attach(self, attempt: Attempt) -> None:
+        node, step = attempt.node, attempt.job.step
+        attempt.job.attempt = node.attempts[attempt.id] = attempt
+        node.reserved += attempt.demand
+        attempt.share = attempt.demand.share_of(node.capacity)
+        step.batch.account.take(attempt, self.now)
+        self._count_against_limits(step, node, 1)
+
+    def detach(self, attempt: Attempt) -> None:
+        node, step = attempt.node, attempt.job.step
+        attempt.job.attempt = None
+        del node.attempts[attempt.id]
+        if not attempt.is_storing:
+            node.reserved -= attempt.demand
+        step.batch.account.give_back(attempt, self.now)
+        self._count_against_limits(step, node, -1)
+
+    def _count_against_limits(self, step: Step, node: Node, sign: int) -> None:
+        """A step's named limits cannot be changed, nor deleted, while it has attempts."""
+        step.handed_out += sign
+        for group in step.groups:
+            group.handed_out += sign
+        for name, amount in step.settings.limits:
+            if name in self.limits:
+                self.limits[name].change(node.id, sign * amount)
+
+    def move(self, job: Job, to: Standing) -> None:
+        """Change a job's state. Success, failure and cancel all leave through here."""
+        self._recount(job.step, range(job.position, job.position + 1), job.standing, to)
+        job.standing = to
+        self.changes.jobs[job] = None
+        if to.state not in UNFINISHED:
+            job.step.jobs.pop(job.position, None)
+        elif job.attempt is None:
+            job.step.jobs[job.position] = job
+            self._enqueue(job)
+
+    def move_span(self, step: Step, positions: range, source: Standing, to: Standing) -> int:
+        """Move those of `positions` that have no row and stand at `source`. Return how many."""
+        count = 0
+        for interval in step.spans[source].remove(positions):
+            step.spans[to].add(interval)
+            self._recount(step, interval, source, to)
+            self._on_arrival(step, interval, to)
+            count += len(interval)
+        return count
+
+    def move_waiting(self, step: Step, positions: range, source: Standing, to: Standing) -> None:
+        """Move those of `positions` that wait at `source`, with a row or without."""
+        for job in step.jobs_in(positions) if step.jobs else ():
+            if job.standing == source:
+                self.move(job, to)
+        self.move_span(step, positions, source, to)
+
+    def grow(self, step: Step, total: int) -> None:
+        """Give a late step its jobs. They wait, as does the one that stood for them all."""
+        added = range(step.total, total)
+        step.total, step.is_unexpanded = total, False
+        step.counts[JobState.WAITING] += len(added)
+        step.batch.unfinished += len(added)
+        step.unfinished_at.add(added)
+        step.spans[UPSTREAM].add(added)
+        self.move_span(step, range(1), CHECKING, UPSTREAM)
+        self.unjudged[step].add(added)
+        self.news[step].add(range(total))
+
+    def owe_publishing(self, step: Step, position: int) -> None:
+        step.unpublished_at.add(range(position, position + 1))
+        step.batch.unpublished += 1
+
+    def stop_owing(self, step: Step, positions: range) -> None:
+        for interval in step.unpublished_at.remove(positions):
+            step.batch.unpublished -= len(interval)
+            self.touch(step)
+            if step.dependants:
+                self.news[step].add(interval)
+
+    def touch(self, step: Step) -> None:
+        self.changes.steps[step] = None
+        self.changes.batches[step.batch] = None
+
+    def record(
+        self,
+        batch: Batch,
+        event: str,
+        message: str,
+        step: Step | None = None,
+        position: int | None = None,
+        request: str | None = None,
+        changed: int = 0,
+    ) -> None:
+        self.changes.batches[batch] = None
+        where = step.id if step else None
+        sequence = batch.next_sequence()
+        if position is None:
+            self.effects.events.append(("batch", batch.id, event, message))
+        self.changes.history.append(
+            Happening(
+                batch.id, sequence, self.wall, event, message, where, position, request, changed
+            )
+        )
+
+    def record_node(
+        self,
+        node: Node,
+        event: str,
+        message: str,
+        step: str | None = None,
+        exit_code: int | None = None,
+        output: str | None = None,
+    ) -> None:
+        self.changes.nodes[node] = None
+        self.effects.events.append(("node", node.id, event, message))
+        entry = NodeEvent(self.wall, event, message, step, exit_code, output)
+        self.changes.node_events.append((node, self.next_id(), entry))
+
+    def record_pool(self, pool: Pool, event: str, message: str) -> None:
+        self.changes.pools[pool] = None
+        self.effects.events.append(("pool", pool.name, event, message))
+        self.changes.pool_events.append(
+            (pool, self.next_id(), NodeEvent(self.wall, event, message))
+        )
+
+    def start_paying(self, node: Node) -> None:
+        if node.held_since is None and node.ended_at is None:
+            node.held_since = self.wall
+            self.changes.nodes[node] = None
+
+    def project(self, name: str) -> Project:
+        return self.projects.get(name) or self.projects.setdefault(name, Project(name))
+
+    def keep_pools(self) -> None:
+        specs = (pool.spec for pool in self.pools.values() if pool.spec.projects)
+        self.kept_pools = {spec.name: set(spec.projects) for spec in specs}
+        for project in self.projects.values():
+            for pool in (pool for pool, terms in project.allotments.items() if terms.is_kept):
+                self.kept_pools.setdefault(pool, set()).add(project.name)
+
+    def reserve_own_node(self) -> None:
+        is_reserved = any(pool.spec.is_remote for pool in self.pools.values())
+        for node in self.nodes.values():
+            node.is_reserved = is_reserved and node.traits.is_local
+
+    def settle(self) -> None:
+        """End the batches that have nothing left to do, and reopen those that have again."""
+        for batch in list(self.changes.batches):
+            if batch.unfinished or batch.unpublished:
+                batch.ended_at = None
+            elif self.batches.pop(batch.id, None):
+                for step in batch.steps:
+                    self.queue.discard(step)
+                    self.unchecked.pop(step, None)
+                self.questions = {
+                    key: each for key, each in self.questions.items() if key[0] != batch.id
+                }
+                self.effects.ended_batches.append(batch)
+                if batch.ended_at is None:
+                    batch.ended_at = self.wall
+                    self.record(batch, "ended", _tally(batch))
+                    self.changes.to_announce += [batch] * batch.has_webhook
+                for later in self.batches.values():
+                    if batch.id in later.after:
+                        self.on_earlier_batch_ended(later, batch.id, not batch.unsuccessful)
+
+    def on_earlier_batch_ended(self, batch: Batch, earlier: int, succeeded: bool) -> None:
+        if succeeded:
+            del batch.after[earlier]
+            self.changes.gates[batch] = None
+        else:
+            batch.after[earlier] = True
+        for step in batch.steps:
+            self.unjudged[step].add(range(step.total))
+
+    def take_changes(self) -> Changes:
+        if not self.quarantined:
+            self.settle()
+        if self.changes.batches:
+            self.next_id()  # So that `gc` can tell what has changed since it looked.
+        changes, self.changes = self.changes, Changes()
+        if self.quarantined:  # A refund may yet give these batches something to do.
+            self.changes.batches |= changes.batches
+        return changes
+
+    def take_effects(self) -> Effects:
+        effects, self.effects = self.effects, Effects()
+        return effects
+
+    def _enqueue(self, job: Job) -> None:
+        step = job.step
+        if job.standing.reason is Reason.RETRY_DELAY:
+            job.ready_at = self.now + step.settings.retry_delay_seconds
+            heappush(self.delayed, (job.ready_at, self.next_id(), job))
+        elif job.standing == READY:
+            job.ready_at = self.now
+            if job.input_bytes:
+                heappush(step.short_of_room, (job.input_bytes, job.position))
+            else:
+                heappush(step.moved if job.is_moved else step.requeued, job.position)
+            self.queue.add(step)
+        else:
+            self._on_arrival(step, range(job.position, job.position + 1), job.standing)
+
+    def _on_arrival(self, step: Step, positions: range, standing: Standing) -> None:
+        if standing == READY:
+            step.ready_since = self.now
+            self.queue.add(step)
+        elif standing == UPSTREAM:
+            self.unjudged[step].add(positions)
+        elif standing == CHECKING:
+            self.unchecked[step].add(positions)
+
+    def _recount(self, step: Step, positions: range, source: Standing, to: Standing) -> None:
+        count, batch = len(positions), step.batch
+        step.counts[source.state] -= count
+        step.counts[to.state] += count
+        self.touch(step)
+        was_live, is_live = source.state in UNFINISHED, to.state in UNFINISHED
+        if was_live and is_live:
+            return
+        if step.is_checked:
+            step.cached += count * ((to == CACHED) - (source == CACHED))
+        if source.state in UNSUCCESSFUL:
+            batch.unsuccessful -= count
+            step.unsuccessful_at.remove(positions)
+        if to.state in UNSUCCESSFUL:
+            batch.unsuccessful += count
+            step.unsuccessful_at.add(positions)
+        for group in step.groups:
+            group.failed += count * (
+                (to.state is JobState.FAILED) - (source.state is JobState.FAILED)
+            )
+        if is_live:
+            batch.unfinished += count
+            step.unfinished_at.add(positions)
+        elif was_live:
+            batch.unfinished -= count
+            step.unfinished_at.remove(positions)
+            if not step.unfinished_at:
+                self.effects.ended_steps.append(step)
+        if step.dependants and not is_live:
+            self.news[step].add(positions)
+
+
+def _tally(batch: Batch) -> str:
+    totals = {state: sum(step.counts[state] for step in batch.steps) for state in JobState}
+    return ", ".join(f"{count:,} {state}" for state, count in totals.items() if count)

@@ -1,0 +1,1 @@
+"""What happens to a node: joining, silence, quarantine, full disks and upgrades."""

@@ -1,0 +1,57 @@
+"""Decide what happens to a job when a node's disk, or the store's, is too small for it.
+
+A keeper judges the jobs that fill its own disk, because it must act even if nothing can be saved.
+"""
+
+from surefoot.core.jobs import attempts
+from surefoot.core.model.jobs import STORE_FULL, Attempt
+from surefoot.core.model.nodes import Node
+from surefoot.core.model.pools import Stage
+from surefoot.core.model.state import State
+from surefoot.protocol.link import NoRoom
+from surefoot.protocol.states import Reason
+from surefoot.spec.units import format_bytes
+
+_BLAMED_SHARE_OF_DISK = 1 / 4
+
+
+def on_no_room(state: State, node: Node, refusal: NoRoom) -> None:
+    """Take a job back, and keep it off every node that is known to have too little space."""
+    attempt = node.attempts.get(refusal.attempt)
+    if attempt is None or attempt.started_at is not None:
+        return
+    job, launch = attempt.job, node.launch
+    node.free_bytes = refusal.free_bytes
+    # The job must not fit, or the same node would be given it again at once.
+    job.input_bytes = max(refusal.needed_bytes, refusal.free_bytes + 1)
+    attempts.on_released(state, attempt)
+    needed, free = format_bytes(job.input_bytes), format_bytes(refusal.free_bytes)
+    message = f"off node {node.id}, which has {free} free where its inputs need {needed}"
+    state.record(job.step.batch, "moved", message, job.step, job.position)
+    is_new_and_empty = launch and launch.stage < Stage.PROVEN and not node.attempts
+    if launch and is_new_and_empty and launch.revision == launch.pool.revision:
+        launch.pool.new_node_free_bytes = refusal.free_bytes  # Another would be no larger.
+
+
+def on_log_does_not_fit(
+    state: State, attempt: Attempt, log_bytes: int, store_disk_bytes: float
+) -> None:
+    """Fail a job whose own log has filled the store's disk. Any other job waits for room."""
+    if log_bytes >= store_disk_bytes * _BLAMED_SHARE_OF_DISK:
+        cause = f"its log of {format_bytes(log_bytes)} has filled the store's disk"
+        _fail(state, attempt, cause)
+
+
+def on_output_does_not_fit(
+    state: State, attempt: Attempt, output_bytes: int, store_disk_bytes: float
+) -> None:
+    """Finished work waits on its node for room, unless no amount of clearing could make enough."""
+    if output_bytes >= store_disk_bytes:
+        _fail(state, attempt, f"an output of {format_bytes(output_bytes)} cannot fit in the store")
+
+
+def _fail(state: State, attempt: Attempt, cause: str) -> None:
+    if attempt.stop is None:
+        job = attempt.job
+        attempts.stop_job(state, job, STORE_FULL)
+        state.record(job.step.batch, Reason.DISK_FULL, cause, job.step, job.position)

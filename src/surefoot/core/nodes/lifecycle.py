@@ -1,0 +1,238 @@
+"""What the core makes of a node's link: its opening, its reports, its silence and its end."""
+
+from math import inf
+
+from msgspec.structs import replace
+
+from surefoot.core.costs import budgets
+from surefoot.core.jobs import attempts
+from surefoot.core.model.jobs import READY, RUNNING, Attempt
+from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.state import State
+from surefoot.core.nodes import quarantine
+from surefoot.core.pools import health as pool_health
+from surefoot.core.scheduling import batch_fairness
+from surefoot.core.tenancy import quotas
+from surefoot.protocol.link import (
+    BEATS_UNTIL_UNREACHABLE,
+    Ended,
+    Gone,
+    Health,
+    Hello,
+    Holding,
+    Released,
+    Report,
+    Started,
+    Welcome,
+)
+from surefoot.protocol.states import NodeState, Reason
+from surefoot.spec.limits import MAX_EXCERPT_BYTES
+from surefoot.spec.text import counted, from_bytes, printable
+from surefoot.spec.units import format_seconds
+
+_MAX_BEAT_SECONDS = 4.0
+_LEAST_COUNTED_GAP_SECONDS = 0.6
+
+
+def beat_seconds(state: State) -> float:
+    return min(_MAX_BEAT_SECONDS, state.node_lost_after_seconds / (2 * BEATS_UNTIL_UNREACHABLE))
+
+
+def on_hello(state: State, hello: Hello) -> Welcome:
+    """Link a node that is new or still live. It gets work once it has said what it holds."""
+    node = state.nodes.get(hello.node)
+    if node is None or (node.launch and node.launch.is_starting):
+        node = node or Node(hello.node, hello.name, hello.pool, hello.capacity, state.wall)
+        state.nodes[node.id], node.name = node, hello.name
+        state.record_node(node, "joined", f"in pool {node.pool}, with {hello.capacity}")
+    elif not hello.traits.is_local and not node.closing:
+        state.record_node(node, "reconnected", f"it has {counted(len(node.attempts), 'attempt')}")
+    node.capacity, node.work_directory, node.traits = (
+        hello.capacity,
+        hello.work_directory,
+        hello.traits,
+    )
+    node.cached.clear()
+    node.has_joined = True
+    state.start_paying(node)
+    state.changes.nodes[node] = None
+    node.state = NodeState.STARTING
+    node.token = state.next_id()
+    node.silent_seconds = 0.0
+    node.impaired_by, node.free_bytes = None, inf
+    if node.launch:
+        pool_health.on_linked(state, node.launch, hello.age_seconds)
+    elif node.traits.is_local:
+        state.reserve_own_node()
+    for attempt in node.attempts.values():  # Orders sent on an earlier link may have been lost.
+        attempt.recalled = False
+        if attempt.stop:
+            state.effects.stops.append((node, attempt.id, attempts.reason_to_stop(attempt.stop)))
+        elif attempt.job.step.paused or node.draining:
+            attempts.recall(state, attempt)
+    return Welcome(
+        node.position, node.token, 0, 0.0 if node.traits.is_local else beat_seconds(state)
+    )
+
+
+def may_return(ended: Node, was_launched: bool) -> bool:
+    """Only silence can be a mistake. A pool has replaced its node by now, though."""
+    return ended.reason is Reason.NO_CONTACT and not was_launched
+
+
+def inherit_drain(state: State, node: Node, namesake: Node) -> None:
+    """A drained machine stays drained when its agent is started again."""
+    if namesake.draining and namesake.work_directory == node.work_directory:
+        set_draining(state, node, True)
+
+
+def on_return(state: State, node: Node, lost: list[Attempt]) -> None:
+    """Take back a node that was lost. `lost` are its attempts whose jobs are still in the queue."""
+    node.reason = node.evidence = node.ended_at = None
+    state.nodes[node.id] = node
+    for attempt in lost:
+        step = attempt.job.step
+        site = quotas.narrowed(state, step, attempt.demand, Site())
+        if quotas.exhausted(state, step) or node.lacks(site):
+            continue  # What it held has been given to others since, so it is killed as stale.
+        attempt.job.losses -= 1
+        state.attach(attempt)
+        state.changes.revived.append(attempt)
+        budgets.on_revived(state, attempt)
+        if attempt.started_at is not None:
+            batch_fairness.on_started(state, attempt)
+        state.move(attempt.job, READY if attempt.started_at is None else RUNNING)
+    state.record_node(node, "returned", f"it keeps {counted(len(node.attempts), 'attempt')}")
+
+
+def on_link_broken(state: State, node: Node, cause: str = "its link was closed") -> None:
+    node.token, node.cut_off_by = None, cause
+    node.state = NodeState.UNREACHABLE
+    if not node.traits.is_local and not node.closing:
+        state.record_node(node, NodeState.UNREACHABLE, cause)
+    if node.launch:
+        node.launch.pool.has_news = True
+
+
+def set_draining(state: State, node: Node, draining: bool) -> None:
+    if node.draining != draining:
+        node.draining = draining
+        running = counted(
+            sum(each.started_at is not None for each in node.attempts.values()), "job"
+        )
+        state.record_node(node, "drained" if draining else "resumed", f"with {running} running")
+    for attempt in node.attempts.values() if draining else ():
+        attempts.recall(state, attempt)
+
+
+def on_health(state: State, node: Node, health: Health) -> None:
+    if health.reason in quarantine.REPORTED:
+        evidence, output = printable(health.evidence), health.output[-MAX_EXCERPT_BYTES:]
+        quarantine.impose(state, node, health.reason, evidence, from_bytes(output))
+    elif node.reason in quarantine.REPORTED:
+        quarantine.lift(state, node, "it is well again")
+
+
+def on_leaving(state: State, node: Node) -> None:
+    if not node.closing:
+        node.closing = True
+        state.record_node(node, "leaving", "its agent was told to stop")
+
+
+def on_storing(node: Node, attempt_id: int) -> None:
+    """Give away the room of an attempt that only waits for the store. This is not saved."""
+    attempt = node.attempts.get(attempt_id)
+    if attempt and not attempt.is_storing:
+        attempt.is_storing = True
+        node.reserved -= attempt.demand
+
+
+def on_report(state: State, node: Node, report: Report) -> None:
+    if report.start != node.position:
+        return  # A repeat, or one that follows a report that could not be saved.
+    node.position = report.end
+    state.changes.nodes[node] = None
+    for event in report.events:
+        if isinstance(event, Holding):
+            _reconcile(state, node, event)
+        elif (attempt := node.attempts.get(event.attempt)) is None:
+            continue  # Late reports are routine: the job has moved on.
+        elif isinstance(event, Started):
+            attempts.on_started(state, attempt, event.at)
+        elif isinstance(event, Ended):
+            if attempt.job.step.is_private and event.reason is Reason.SUCCEEDED:
+                # A success with outputs comes as `Finished`, unless the machine has restarted.
+                evidence = "it had ended, but its node stopped before its outputs were stored"
+                event = replace(event, reason=Reason.NODE_LOST, evidence=evidence)
+            attempts.on_ended(state, attempt, event)
+        elif isinstance(event, Released):
+            attempts.on_released(state, attempt)
+
+
+def _reconcile(state: State, node: Node, holding: Holding) -> None:
+    if holding.token != node.token:
+        return  # It answers an earlier link, and is out of date.
+    held = set(holding.attempts)
+    for attempt in [attempt for attempt in node.attempts.values() if attempt.id not in held]:
+        if attempt.started_at is None:
+            attempts.on_released(state, attempt)  # Its start never arrived.
+        else:
+            evidence = "the node no longer holds this attempt, and never reported its end"
+            attempts.on_ended(
+                state, attempt, Ended(attempt.id, Reason.NODE_LOST, evidence=evidence)
+            )
+    for unknown in sorted(held - node.attempts.keys()):
+        state.effects.stops.append((node, unknown, Reason.NODE_LOST))
+    node.state = NodeState.READY
+
+
+def on_gone(state: State, node: Node, gone: Gone) -> None:
+    for attempt in list(node.attempts.values()):
+        if attempt.started_at is None and gone.spool_is_whole:
+            attempts.on_released(state, attempt)
+        else:
+            lost = Ended(attempt.id, Reason.NODE_LOST, evidence=gone.evidence)
+            attempts.on_ended(state, attempt, lost)
+    launch, evidence = node.launch, gone.evidence
+    if gone.reason is not Reason.SHUT_DOWN:
+        node.state = NodeState.START_FAILED if launch and launch.is_starting else NodeState.LOST
+    elif launch and launch.retiring:
+        node.state, evidence = (
+            NodeState.QUARANTINED if node.reason else NodeState.STOPPED,
+            launch.retiring,
+        )
+    else:
+        node.state = NodeState.STOPPED
+        evidence = "its agent was told to stop, and not by this server" if launch else evidence
+    if node.state is not NodeState.QUARANTINED:
+        node.reason, node.evidence = gone.reason, evidence
+    node.ended_at, node.token = state.wall, None
+    state.last_node_to_end = state.nodes.pop(node.id)
+    event = NodeState.STOPPED if node.state is NodeState.QUARANTINED else node.state
+    state.record_node(node, event, printable(evidence))
+    if launch:
+        pool_health.on_ended(state, launch, gone.reason)
+
+
+def on_time_passed(state: State, seconds: float) -> None:
+    """Count `seconds`, during which this server was able to listen, against silent nodes."""
+    beat = beat_seconds(state)
+    seconds = min(seconds, max(beat, _LEAST_COUNTED_GAP_SECONDS))
+    for node in [n for n in state.nodes.values() if n.token is None or not n.traits.is_local]:
+        if node.launch and node.launch.is_starting:
+            continue  # It may wait in its engine's queue for days.
+        node.silent_seconds += seconds
+        if node.silent_seconds > BEATS_UNTIL_UNREACHABLE * beat:
+            state.silent.append(node)
+
+
+def judge_silence(state: State) -> None:
+    """Only once the round's messages have been heard: one of them may break the silence."""
+    silent, state.silent = state.silent, []
+    for node in (each for each in silent if each.silent_seconds and each.id in state.nodes):
+        silence = f"nothing was heard from node {node.id} for {format_seconds(node.silent_seconds)}"
+        if node.token is not None:
+            on_link_broken(state, node, silence)
+        elif node.silent_seconds > state.node_lost_after_seconds:
+            evidence = f"{silence}; that its processes have ended is unconfirmed"
+            on_gone(state, node, Gone(Reason.NO_CONTACT, evidence, spool_is_whole=False))

@@ -1,0 +1,54 @@
+"""Give back the retries that jobs used on a node that has now been quarantined.
+
+Each such failure becomes a loss, and so a job that ruins every node it meets still ends.
+"""
+
+from surefoot.core.jobs import attempts, rerun
+from surefoot.core.jobs.rerun import EndedJobs, Reopened
+from surefoot.core.model.jobs import UPSTREAM, Standing
+from surefoot.core.model.nodes import Node, Strike
+from surefoot.core.model.state import State
+from surefoot.protocol.states import JobState, Reason
+from surefoot.spec.limits import MAX_LOSSES_PER_JOB
+from surefoot.spec.text import counted
+
+
+def settle(state: State, ended_jobs: EndedJobs) -> Reopened:
+    """Return the jobs that had failed, or been skipped for it, and now run again."""
+    reopened: Reopened = []
+    while state.quarantined:
+        node = state.quarantined.pop()
+        for attempt in node.attempts.values():
+            attempts.recall(state, attempt)
+        strikes, node.strikes = list(node.strikes.values()), {}
+        for strike in strikes:
+            step = strike.step
+            is_live = state.batches.get(step.batch.id) is step.batch and not step.cancelled
+            if is_live and step.settings.on_lost == "retry" and not step.has_given_up:
+                reopened += _refund(state, node, strike, ended_jobs)
+    return reopened
+
+
+def _refund(state: State, node: Node, strike: Strike, ended_jobs: EndedJobs) -> Reopened:
+    step, at = strike.step, range(strike.position, strike.position + 1)
+    job = step.jobs.get(at.start) or next(iter(ended_jobs(step, at, [JobState.FAILED])), None)
+    if job is None or job.losses + 1 >= MAX_LOSSES_PER_JOB:
+        return []
+    failures, losses, reopened = max(0, job.failures - strike.failures), job.losses + 1, []
+    if job.standing.state is JobState.FAILED:
+        moved = rerun.move_ended(
+            state, step, at, [JobState.FAILED], UPSTREAM, ended_jobs, _was_an_attempt
+        )
+        if not moved:
+            return []
+        reopened = rerun.reopen_dependants(state, step, moved, ended_jobs)
+        job = step.jobs[at.start]
+    job.failures, job.losses = failures, losses
+    state.changes.jobs[job] = None
+    message = f"{counted(strike.failures, 'failure')} on node {node.id}, which is quarantined"
+    state.record(step.batch, "refunded", message, step, at.start)
+    return reopened
+
+
+def _was_an_attempt(standing: Standing) -> bool:
+    return standing.reason not in (Reason.QUEUE_TIMEOUT, Reason.PUBLISH_FAILED)

@@ -1,0 +1,101 @@
+"""What an admin asks of a pool: apply, resume and delete. A refusal changes nothing."""
+
+from collections.abc import Container
+
+from surefoot.core.costs import budgets
+from surefoot.core.model.pools import Pool
+from surefoot.core.model.state import State
+from surefoot.core.pools import launches
+from surefoot.errors import BadInput, NotFound
+from surefoot.protocol.states import PoolState
+from surefoot.spec.pools import PoolSpec
+from surefoot.spec.text import quoted
+
+
+def find(state: State, name: str) -> Pool:
+    pool = state.pools.get(name)
+    if pool is None or pool.is_gone:
+        raise NotFound(
+            f"no pool {quoted(name)} has been applied. The server's own node, and agents that you "
+            "start, are not managed by one. Next: surefoot pool list, or surefoot nodes"
+        )
+    return pool
+
+
+def apply(state: State, spec: PoolSpec, tag: str, listed: Container[str] | None) -> Pool:
+    """`listed` has the nodes that the engine finds with the new options, if those have changed."""
+    pool = state.pools.get(spec.name)
+    if pool is None:
+        pool = state.pools[spec.name] = Pool(spec, tag)
+        message = f"with the engine {spec.engine}"
+    else:
+        _refuse_a_move(pool, spec, listed)
+        message = "its nodes stay"
+        if not spec.makes_the_same_nodes_as(pool.spec):
+            pool.revision, message = pool.revision + 1, "its nodes are replaced"
+        pool.spec, pool.deleted_at_batch, pool.is_forced, pool.trouble = spec, None, False, None
+    if spec.price_millionths is not None or spec.name in state.prices:
+        budgets.set_price(state, spec.name, spec.price_millionths or 0)
+    _forgive(state, pool)
+    for launch in pool.live():
+        launch.node.move_after = spec.move_after
+        if launch.is_starting and launch.revision != pool.revision:
+            launches.retire(state, launch, "its pool was changed")  # Before it is briefed.
+    state.record_pool(pool, "applied", message)
+    state.reserve_own_node()
+    state.keep_pools()
+    return pool
+
+
+def _refuse_a_move(pool: Pool, spec: PoolSpec, listed: Container[str] | None) -> None:
+    """With another engine, namespace or cloud project, nothing would stop the old allocations."""
+    unseen = [*pool.launches] if spec.engine != pool.spec.engine else []
+    for id_, launch in pool.launches.items() if listed is not None else ():
+        is_held = launch.was_listed and launch.missing_since is None and not pool.trouble
+        if (is_held or launch.node.token is not None) and id_ not in (listed or ()):
+            unseen.append(id_)
+    if unseen:
+        raise BadInput(
+            f"as changed, pool {pool.name} would lose sight of its node {unseen[0]}. Delete the "
+            f"pool first, or give the new one another name. Next: surefoot pool delete {pool.name}"
+        )
+
+
+def resume(state: State, pool: Pool) -> None:
+    if pool.state is PoolState.DELETING:
+        raise BadInput(f"pool {pool.name} is being deleted. Apply it again to keep it.")
+    if pool.failures:
+        state.record_pool(pool, "resumed", "by an admin")
+    _forgive(state, pool)
+
+
+def _forgive(state: State, pool: Pool) -> None:
+    pool.failures, pool.failed_up_to, pool.retry_at = 0, pool.launched, 0.0
+    pool.cause = pool.failed_node = None
+    pool.forget_measures()
+    pool.avoided_until.clear()
+    pool.has_news, state.scale_at = True, 0.0
+    state.changes.pools[pool] = None
+
+
+def delete(state: State, pool: Pool, force: bool) -> None:
+    if pool.state is not PoolState.DELETING or force:
+        state.record_pool(
+            pool, PoolState.DELETING, "by force" if force else "once its jobs have ended"
+        )
+    pool.deleted_at_batch, pool.is_forced = max(state.batches, default=0), force or pool.is_forced
+    pool.has_news, state.scale_at = True, 0.0
+
+
+def finish_deleting(state: State, pool: Pool) -> None:
+    """It is kept, unseen, until the batches that it served end: they must not fall to this host."""
+    if pool.deleted_at_batch is None:
+        return
+    for launch in list(pool.launches.values()) if pool.is_forced else ():
+        if pool.trouble or launch.will_not_go(state.now):
+            launches.abandon(state, launch)
+    if not pool.launches and all(batch > pool.deleted_at_batch for batch in state.batches):
+        del state.pools[pool.name]
+        state.changes.removed_pools.append(pool)
+        state.reserve_own_node()
+        state.keep_pools()

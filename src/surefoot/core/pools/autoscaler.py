@@ -1,0 +1,205 @@
+"""The autoscaler: work out what each pool should do next, and do it.
+
+`plans` changes nothing, so `pool plan` shows the very decision that `advance` would carry out.
+"""
+
+from dataclasses import dataclass, field
+from math import ceil
+
+from surefoot.core.model.nodes import Node
+from surefoot.core.model.pools import Launch, Pool, Stage
+from surefoot.core.model.state import State
+from surefoot.core.pools import admin, health, launches
+from surefoot.core.pools.demand import Demand, Want
+from surefoot.core.pools.quota_caps import Allowances
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import PoolState
+from surefoot.spec.text import counted
+from surefoot.spec.units import format_seconds
+
+_EVERY_SECONDS = 0.2
+_SECONDS_PER_NODE = 0.002  # A plan looks at every attempt, so a large server makes fewer.
+
+
+@dataclass(slots=True)
+class Plan:
+    sample: Node
+    allowed: int
+    held_by: str
+    """What allows no more than that."""
+    launch: int = 0
+    short_of: int = 0
+    """Nodes that it would launch too, if it could."""
+    wants: list[Want] = field(default_factory=list)
+    needed: set[Launch] = field(default_factory=set)
+    retire: dict[Launch, str] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class _Room:
+    node: Node
+    free: Resources
+    launch: Launch | None = None
+
+    def take(self, want: Want, slots: int, allowances: Allowances) -> int:
+        copies = 0 if self.node.lacks(want.site) else min(slots, want.demand.copies_in(self.free))
+        if copies > 0:
+            copies = allowances.most(want.first, want.demand.millicpus, self.node, self, copies)
+        if copies > 0:
+            allowances.give(want.first, copies * want.demand.millicpus, self.node, self)
+            self.free -= Resources(*(copies * amount for amount in want.demand.amounts()))
+        return max(0, copies)
+
+
+def advance(state: State) -> None:
+    if not state.pools or state.now < state.scale_at:
+        return
+    state.scale_at = state.now + _EVERY_SECONDS + len(state.nodes) * _SECONDS_PER_NODE
+    for pool in list(state.pools.values()):
+        for launch in pool.live():
+            if launch.stage >= Stage.JOINED:
+                health.on_time_passed(state, launch)
+                if pool.is_forced or (launch.own_end is not None and launch.own_end <= state.now):
+                    launches.cut_short(state, launch)
+                launches.give_up_if_choked(state, launch)
+        health.let_measures_age(state, pool)
+        admin.finish_deleting(state, pool)
+    for pool, plan in plans(state).items():
+        pool.is_wanted = bool(plan.launch or plan.short_of)
+        for launch in plan.needed:
+            launch.needed_at = state.now
+        for launch, cause in plan.retire.items():
+            if launch.node.seconds_left < 0:
+                health.on_out_of_time(state, launch)
+            launches.retire(state, launch, cause)
+        if plan.launch:
+            made = f"{counted(plan.launch, 'node')}, {purpose(pool, plan)}"
+            state.record_pool(pool, "launching", made)
+        for _ in range(plan.launch):
+            launches.add(state, pool)
+
+
+def purpose(pool: Pool, plan: Plan) -> str:
+    if jobs := sum(want.jobs for want in plan.wants):
+        return f"for {counted(jobs, 'ready job')}"
+    return f"to keep min: {pool.spec.scale.min}"
+
+
+def plans(state: State) -> dict[Pool, Plan]:
+    made = {pool: Plan(pool.sample(), *_allowance(state, pool)) for pool in state.pools.values()}
+    for pool, plan in made.items():
+        plan.retire = _at_an_end(pool)
+    demand = Demand(state)
+    rooms = []
+    for node in sorted(state.nodes.values(), key=lambda node: not node.takes_work):
+        launch = node.launch
+        if node.is_held_back or (launch and launch in made[launch.pool].retire):
+            continue
+        if launch and (node.attempts or node.has_errands):
+            made[launch.pool].needed.add(launch)
+        is_unknown = launch and (launch.is_starting or launch.ends_at is None)
+        like = made[launch.pool].sample if launch and is_unknown else node
+        free = like.capacity if launch and launch.is_starting else demand.room_on(node)
+        rooms.append(_Room(like, free, launch))
+    allowances = Allowances(state)
+    for want in demand.wants():
+        _meet(want, rooms, made, allowances)
+    for pool, plan in made.items():
+        _keep_within_bounds(state, pool, plan)
+    return made
+
+
+def _allowance(state: State, pool: Pool) -> tuple[int, str]:
+    if pool.state is not PoolState.ACTIVE:
+        return 0, f"it is {pool.state}"
+    if pool.trouble:
+        return 0, "its engine does not answer"
+    held = sum(not each.will_not_go(state.now) for each in pool.launches.values())
+    most = pool.spec.scale.max
+    if not pool.failures or held >= most:
+        return max(0, most - held), f"its max is {most}"
+    if (pause := pool.retry_at - state.now) > 0:
+        return 0, f"a node failed, and the next try is in {format_seconds(pause)}"
+    is_trying = any(each.is_starting for each in pool.launches.values())
+    return int(not is_trying), "since a node failed, it starts one at a time until one works"
+
+
+def _at_an_end(pool: Pool) -> dict[Launch, str]:
+    ending = {}
+    for launch in (each for each in pool.live() if not each.node.closing):
+        has_limit = launch.stage >= Stage.JOINED and launch.ends_at is not None
+        if pool.state is PoolState.DELETING:
+            ending[launch] = "its pool was deleted"
+        elif launch.revision != pool.revision:
+            ending[launch] = "its pool was changed"
+        elif has_limit and launch.node.seconds_left < 0:
+            ending[launch] = "its time limit is near"
+    return ending
+
+
+def _meet(want: Want, rooms: list[_Room], made: dict[Pool, Plan], allowances: Allowances) -> None:
+    """Fill the room that there is, and then the cheapest pools that suit."""
+    slots = ceil(want.slots - 1e-9) or 1
+    for room in rooms:
+        if slots and (taken := room.take(want, slots, allowances)):
+            slots -= taken
+            if room.launch:
+                made[room.launch.pool].needed.add(room.launch)
+    suiting = [
+        (pool, plan)
+        for pool, plan in made.items()
+        if pool.state is not PoolState.DELETING and plan.sample.suits(want.demand, want.site)
+    ]
+    suiting.sort(key=lambda pair: _preference(want.demand, pair[0], pair[1].sample))
+    for pool, plan in suiting:
+        plan.wants.append(want)
+        allowed = plan.allowed
+        if pool.is_a_guess_for(want.demand, want.site) and allowed:
+            allowed = int(all(each.is_measured for each in pool.live()))
+            plan.held_by = "one node must first show whether these jobs fit"
+        while slots and plan.launch < allowed:
+            room = _Room(plan.sample, plan.sample.capacity)
+            if not (taken := room.take(want, slots, allowances)):
+                break
+            rooms.append(room)
+            plan.launch, slots = plan.launch + 1, slots - taken
+    for _, plan in suiting:
+        unmet = max(0, allowances.most(want.first, want.demand.millicpus, plan.sample, None, slots))
+        plan.short_of += ceil(unmet / want.demand.copies_in(plan.sample.capacity))
+
+
+def _preference(demand: Resources, pool: Pool, sample: Node) -> tuple[bool, float, bool, str]:
+    wastes_gpus = bool(sample.capacity.gpus and not demand.gpus)
+    price_of_slot = (pool.spec.price_millionths or 0) / demand.copies_in(sample.capacity)
+    return wastes_gpus, price_of_slot, pool.spec.move_after is None, pool.name
+
+
+def _keep_within_bounds(state: State, pool: Pool, plan: Plan) -> None:
+    scale = pool.spec.scale
+    staying = [each for each in pool.live() if not each.node.closing and each not in plan.retire]
+    serving = sum(each.is_serving for each in staying)
+    if pool.state is not PoolState.DELETING and (lacking := scale.min - serving - plan.launch) > 0:
+        more = min(lacking, plan.allowed - plan.launch)
+        plan.launch, plan.short_of = plan.launch + more, max(plan.short_of, lacking - more)
+    excess = len(staying) - scale.max
+    leaving = len(pool.launches) - len(staying)
+    in_the_way = plan.short_of - leaving if len(pool.launches) >= scale.max else 0
+    # Those that would be missed least come first.
+    staying.sort(key=lambda e: (e.is_serving, e in plan.needed, len(e.node.attempts), -e.number))
+    for launch in staying:
+        is_idle = launch not in plan.needed and not launch.node.attempts
+        is_spare = is_idle and (not launch.is_serving or serving > scale.min)
+        is_due = is_spare and state.now - launch.needed_at >= max(
+            scale.idle_seconds, _EVERY_SECONDS
+        )
+        if excess > 0:
+            plan.retire[launch] = f"its pool's max is {scale.max}"
+        elif launch.node.is_held_back and (is_due or (is_idle and in_the_way > 0)):
+            plan.retire[launch] = "it is quarantined" if launch.node.reason else "it was drained"
+        elif is_due:
+            plan.retire[launch] = f"it was not needed for {format_seconds(scale.idle_seconds)}"
+        elif is_idle and in_the_way > 0 and not launch.is_starting:
+            plan.retire[launch] = "it cannot take the jobs that wait, and a new node could"
+        else:
+            continue
+        excess, in_the_way, serving = excess - 1, in_the_way - 1, serving - launch.is_serving

@@ -1,0 +1,293 @@
+"""Hand ready jobs to nodes.
+
+Guarantees are met first, and then steps take turns. When the step whose turn it is finds no room,
+it keeps what it needs on one node, and later steps get only the rest: so narrow jobs cannot starve
+a wide one. Short jobs are also held ahead on full nodes, so that no slot waits for a commit.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from math import ceil
+
+from surefoot.core.jobs import attempts
+from surefoot.core.model.jobs import READY, Attempt, Job, Step, Wait
+from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.state import State
+from surefoot.core.model.tenancy import SHORT_JOB_SECONDS, Limit
+from surefoot.core.nodes import quarantine
+from surefoot.core.scheduling import batch_fairness, constraints
+from surefoot.core.scheduling.fair_share import Turns
+from surefoot.core.scheduling.preemption import Preemption
+from surefoot.core.tenancy import quotas
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import Reason
+
+_WORK_AHEAD_SECONDS = 0.2
+_TURN_SECONDS = 0.02
+_MAX_AHEAD_PER_SLOT = 160
+_Shape = tuple[Resources, Site]
+
+
+def place(state: State) -> None:
+    round_ = _Round(state)
+    for project in (each for each in state.projects.values() if each.allotments):
+        for pool in (pool for pool in project.allotments if project.below_guarantee(pool) > 0):
+            heads = (step for step in state.queue.heads() if step.batch.account.project is project)
+            _take_turns(state, heads, partial(round_.place_guaranteed, pool))
+    _take_turns(state, state.queue.heads(), round_.place_next)
+    round_.take_back_for_idle_nodes()
+    round_.take_back_from_impaired_nodes()
+
+
+def _take_turns(
+    state: State, heads: Iterable[Step], place_one: Callable[[Step], Wait | None]
+) -> None:
+    turns = Turns(state, heads)
+    while step := turns.next():
+        lane = step.lane
+        assert lane
+        lane.wait = place_one(step)
+        turns.follow(step, state.queue.head_of(lane) if lane.wait is None else None)
+
+
+def _depth_ahead(step: Step) -> int:
+    """How many jobs of this step a slot may hold ahead."""
+    settings = step.settings
+    must_start_when_told = (
+        settings.on_lost == "fail"
+        or settings.max_parallel
+        or settings.max_failures
+        or settings.queue_timeout_seconds
+        or settings.limits
+        or step.groups
+        or step.batch.account.project.allotments
+        or step.batch.account.project.budget_state != "ok"
+    )
+    if must_start_when_told or not step.typical_seconds or step.typical_seconds > SHORT_JOB_SECONDS:
+        return 0
+    return min(_MAX_AHEAD_PER_SLOT, ceil(_WORK_AHEAD_SECONDS / step.typical_seconds))
+
+
+def _jobs_in_a_turn(step: Step) -> int:
+    """Very short jobs go ahead in runs, but never so that one node takes the last of them all."""
+    by_time = int(_TURN_SECONDS / (step.typical_seconds or _TURN_SECONDS))
+    return max(1, min(by_time, step.spans[READY].count // _MAX_AHEAD_PER_SLOT))
+
+
+class _Round:
+    """One pass. Room only shrinks during it, so a node is ruled out once for each shape."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._working = [node for node in state.nodes.values() if node.takes_work]
+        self._working.sort(key=lambda node: node.impaired_by is not None)
+        self._nodes: dict[Site, list[Node]] = {}
+        self._with_room: dict[_Shape, deque[Node]] = {}
+        self._with_room_ahead: dict[tuple[_Shape, int], deque[tuple[Node, int]]] = {}
+        self._kept: dict[Node, Resources] = {}
+        self._kept_for: dict[Node, Step] = {}
+        self._blocked: dict[_Shape, Wait] = {}
+        self._awaited: set[Limit] = set()
+        """Later steps get none of these: jobs that need one must not starve one that needs five."""
+        self._preemptions: dict[str, Preemption] = {}
+
+    def place_guaranteed(self, pool: str, step: Step) -> Wait | None:
+        """Place a job within its project's guarantee, or have room made for those that wait."""
+        project, state = step.batch.account.project, self._state
+        demand = step.demand(step.first_in(step.requeued))
+        preemption = self._preemptions.get(pool)
+        owed = project.below_guarantee(pool) - (preemption.claimed[project] if preemption else 0)
+        if demand.millicpus > owed or step.settings.pool not in (None, pool):
+            return Wait(Reason.NODES_BUSY, demand)
+        wait = self.place_next(step, pool)
+        if wait is None:
+            self._preemptions.pop(pool, None)  # Its count of the room is out of date.
+        elif wait.reason in (Reason.NODES_BUSY, Reason.BEHIND_OTHER_WORK) and wait.site:
+            if preemption is None:
+                preemption = self._preemptions[pool] = Preemption(state, pool)
+            jobs = min(owed // demand.millicpus, step.queued, *quotas.headroom(state, step))
+            for _ in range(jobs):
+                if not (node := preemption.make_room(step, wait.demand, self._suiting(wait.site))):
+                    break
+                # Else what one victim frees would be filled again before the next had gone.
+                self._kept[node] = self._kept.get(node, Resources()) + wait.demand
+        return wait
+
+    def place_next(self, step: Step, pool: str | None = None) -> Wait | None:
+        if step.batch.account.project.budget_state == "spent":
+            return Wait(Reason.BUDGET, step.demand())
+        limit = step.settings.max_parallel
+        if limit and step.handed_out >= limit:
+            return Wait(Reason.MAX_PARALLEL, step.demand())
+        for group in step.groups:
+            if group.limits.max_parallel and group.handed_out >= group.limits.max_parallel:
+                return Wait(Reason.MAX_PARALLEL, step.demand(), group=group)
+        if step.settings.limits and (held_by := self._limit_in_the_way(step)):
+            return Wait(Reason.LIMIT, step.demand(), limit=held_by)
+        job = step.first_in(step.requeued)
+        wait = None
+        for choosy in step.choosy_jobs() if step.has_choosy_jobs else ():
+            wait = self._place(step, choosy, constraints.of_job(self._state, choosy), pool)
+            if wait is None:
+                return None
+        if wait and not (job or step.spans[READY]):
+            return wait
+        return self._place(step, job, step.site, pool)
+
+    def _limit_in_the_way(self, step: Step) -> Limit | None:
+        amounts = dict(quotas.limits_of(self._state, step))
+        limit = quotas.exhausted(self._state, step)
+        if limit and amounts[limit] <= limit.count:  # One that can never start holds up nobody.
+            self._awaited.add(limit)
+        return limit or next((each for each in amounts if each in self._awaited), None)
+
+    def _place(self, step: Step, job: Job | None, site: Site, pool: str | None) -> Wait | None:
+        demand = step.demand(job)
+        site = quotas.narrowed(
+            self._state, step, demand, site._replace(pool=pool) if pool else site
+        )
+        if job and job.failed_on and (elsewhere := quarantine.elsewhere(job, site)):
+            if self._put(step, job, (demand, elsewhere)):
+                return None
+            if quarantine.should_wait(self._state, job, demand, elsewhere):
+                return self._block(step, (demand, elsewhere))
+        shape = demand, site
+        return None if self._put(step, job, shape) else self._block(step, shape)
+
+    def _put(self, step: Step, job: Job | None, shape: _Shape) -> bool:
+        demand = shape[0]
+        if shape in self._blocked:
+            return False
+        if node := self._find_room(shape):
+            if step.large_inputs:
+                node = self._nearest(step, job, shape)
+            self._hand_out(step, job, node, demand)
+            return True
+        node, room = self._find_room_ahead(shape, _depth_ahead(step))
+        if node:
+            run = 1 if job else min(room, _jobs_in_a_turn(step))
+            for _ in range(run):
+                self._hand_out(step, job, node, demand).held_since = self._state.now
+        return node is not None
+
+    def _suiting(self, site: Site) -> list[Node]:
+        if site not in self._nodes:
+            self._nodes[site] = [node for node in self._working if not node.lacks(site)]
+        return self._nodes[site]
+
+    def _has_room(self, node: Node, demand: Resources) -> bool:
+        free = node.capacity - node.reserved
+        return demand.fits_in(free - self._kept[node] if node in self._kept else free)
+
+    def _find_room(self, shape: _Shape) -> Node | None:
+        if shape not in self._with_room:
+            self._with_room[shape] = deque(self._suiting(shape[1]))
+        nodes = self._with_room[shape]
+        while nodes and not self._has_room(nodes[0], shape[0]):
+            nodes.popleft()
+        return nodes[0] if nodes else None
+
+    def _nearest(self, step: Step, job: Job | None, shape: _Shape) -> Node:
+        """Of the nodes with room, take the one that holds the most bytes of the job's inputs."""
+        sizes = step.large_inputs.get(job.position if job else step.spans[READY].first(), {})
+        nodes = (node for node in self._with_room[shape] if self._has_room(node, shape[0]))
+
+        def preference(node: Node) -> tuple[bool, int]:
+            cached_bytes = sum(sizes[each] for each in node.cached.intersection(sizes))
+            return node.impaired_by is None, cached_bytes
+
+        return max(nodes, key=preference)
+
+    def _find_room_ahead(self, shape: _Shape, depth: int) -> tuple[Node | None, int]:
+        """Also say how many more jobs it may hold."""
+        if not depth:
+            return None, 0
+        if (shape, depth) not in self._with_room_ahead:
+            limits = (
+                (n, shape[0].copies_in(n.capacity) * (1 + depth)) for n in self._suiting(shape[1])
+            )
+            self._with_room_ahead[shape, depth] = deque(limits)
+        nodes = self._with_room_ahead[shape, depth]
+        while nodes:
+            node, limit = nodes[0]
+            if len(node.attempts) < limit and node not in self._kept and not node.impaired_by:
+                nodes.rotate(-1)
+                return node, limit - len(node.attempts)
+            nodes.popleft()
+        return None, 0
+
+    def _block(self, step: Step, shape: _Shape) -> Wait:
+        if shape in self._blocked:
+            return self._blocked[shape]
+        demand, site = shape
+        large_enough = [node for node in self._suiting(site) if demand.fits_in(node.capacity)]
+        if not large_enough:
+            reason = Reason.NO_NODE_FITS if self._working else Reason.NO_NODES
+            open_site = site._replace(full=(), only=None)
+            if open_site != site and any(
+                demand.fits_in(n.capacity) for n in self._suiting(open_site)
+            ):
+                reason = Reason.CEILING if site.full else Reason.LIMIT
+            return self._blocked.setdefault(shape, Wait(reason, demand, site=site))
+        node = max(
+            large_enough,
+            key=lambda n: (n not in self._kept, n.capacity.millicpus - n.reserved.millicpus),
+        )
+        for attempt in node.attempts.values():
+            other = attempt.job.step
+            is_less_urgent = other.settings.priority < step.settings.priority
+            if (
+                is_less_urgent
+                and other.batch.account is step.batch.account
+                and attempt.held_since is not None
+            ):
+                attempts.recall(self._state, attempt)
+        self._kept[node] = self._kept.get(node, Resources()) + demand
+        first = self._kept_for.setdefault(node, step)
+        self._blocked[shape] = Wait(Reason.BEHIND_OTHER_WORK, demand, first, site=site)
+        return Wait(Reason.NODES_BUSY, demand, site=site) if first is step else self._blocked[shape]
+
+    def take_back_for_idle_nodes(self) -> None:
+        """A job that waits on a full node comes back if another node has nothing to do."""
+        nodes = self._working
+        idle = [node for node in nodes if not node.attempts and node not in self._kept]
+        for node in nodes if idle else ():
+            held = [each for each in node.attempts.values() if each.held_since is not None]
+            if held and not any(each.recalled for each in held):
+                demand, site = self._shape_of(held[-1])
+                if any(other.suits(demand, site) for other in idle):
+                    for attempt in held[len(held) // 2 :]:
+                        attempts.recall(self._state, attempt)
+
+    def take_back_from_impaired_nodes(self) -> None:
+        """A job that its node cannot start, as on a full disk, comes back if another has room."""
+        for node in (each for each in self._working if each.impaired_by):
+            for attempt in node.attempts.values():
+                if attempt.started_at is None and not attempt.recalled:
+                    other = self._find_room(self._shape_of(attempt))
+                    if other and not other.impaired_by:  # Impaired nodes are found last.
+                        attempts.recall(self._state, attempt)
+
+    def _shape_of(self, attempt: Attempt) -> _Shape:
+        job, demand = attempt.job, attempt.demand
+        site = constraints.of_job(self._state, job)
+        site = quarantine.elsewhere(job, site) or site
+        return demand, quotas.narrowed(self._state, job.step, demand, site)
+
+    def _hand_out(self, step: Step, job: Job | None, node: Node, demand: Resources) -> Attempt:
+        state = self._state
+        if job is None:
+            job = Job(step, step.spans[READY].pop_first())
+            step.jobs[job.position] = job
+        if step.large_inputs:
+            step.large_inputs.pop(job.position, None)
+        job.attempts_made += 1
+        attempt = Attempt(state.next_id(), job, node, job.attempts_made, demand)
+        state.attach(attempt)
+        batch_fairness.on_handed_out(state, attempt)
+        state.touch(step)
+        state.changes.jobs[job] = None
+        state.changes.handed_out.append(attempt)
+        state.effects.starts.append(attempt)
+        return attempt

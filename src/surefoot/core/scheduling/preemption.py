@@ -1,0 +1,75 @@
+"""Make room for a project that is under its guarantee, by stopping preemptible jobs of others.
+
+No project is taken below its own guarantee, and nothing is stopped unless that makes a job fit.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from surefoot.core.jobs import attempts
+from surefoot.core.model.jobs import PREEMPTED, Attempt, Step
+from surefoot.core.model.nodes import Node
+from surefoot.core.model.state import State
+from surefoot.core.model.tenancy import Project
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import Reason
+
+
+class Preemption:
+    """For one pool in one round. Room that is already coming free is claimed before any other."""
+
+    def __init__(self, state: State, pool: str) -> None:
+        self.claimed: Counter[Project] = Counter()
+        self._state = state
+        self._pool = pool
+        self._room: dict[Node, Resources] = {}
+        self._leaving: Counter[Project] = Counter()
+        for node in (each for each in state.nodes.values() if each.pool == pool):
+            self._room[node] = node.capacity - node.reserved
+            for attempt in (
+                each for each in node.attempts.values() if each.stop and not each.is_storing
+            ):
+                self._count_out(attempt)
+
+    def _count_out(self, attempt: Attempt) -> None:
+        self._room[attempt.node] += attempt.demand
+        self._leaving[attempt.job.step.batch.account.project] += attempt.demand.millicpus
+
+    def make_room(self, step: Step, demand: Resources, nodes: Sequence[Node]) -> Node | None:
+        """Give the node on which one more of its jobs will fit, if there is one."""
+        choices = ((node, self._victims(node, demand)) for node in nodes)
+        possible = [(node, victims) for node, victims in choices if victims is not None]
+        if not possible:
+            return None
+        node, victims = min(
+            possible, key=lambda choice: sum(map(self._age, choice[1])) + len(choice[1])
+        )
+        for victim in victims:
+            self._count_out(victim)
+            job, why = victim.job, f"for a project that is under its guarantee in pool {self._pool}"
+            attempts.stop_job(self._state, job, PREEMPTED)
+            self._state.record(job.step.batch, Reason.PREEMPTED, why, job.step, job.position)
+        self._room[node] -= demand
+        self.claimed[step.batch.account.project] += demand.millicpus
+        return node
+
+    def _age(self, attempt: Attempt) -> float:
+        return 0.0 if attempt.started_at is None else self._state.now - attempt.counted_since
+
+    def _victims(self, node: Node, demand: Resources) -> list[Attempt] | None:
+        """The youngest go first, as they have least to lose."""
+        room, victims, leaving = self._room[node], [], self._leaving.copy()
+        willing = (
+            a
+            for a in node.attempts.values()
+            if a.job.step.settings.preemptible and not (a.stop or a.is_storing)
+        )
+        for attempt in sorted(willing, key=self._age):
+            if demand.fits_in(room):
+                break
+            project = attempt.job.step.batch.account.project
+            if leaving[project] + attempt.demand.millicpus <= -project.below_guarantee(self._pool):
+                leaving[project] += attempt.demand.millicpus
+                room += attempt.demand
+                victims.append(attempt)
+        return victims if demand.fits_in(room) else None

@@ -1,0 +1,55 @@
+"""The steps that may have a job to hand out.
+
+Steps that placement could not tell apart share a lane, and it looks only at the first of each. So
+a round costs no more with ten thousand one-job steps than with one step of ten thousand jobs.
+"""
+
+from collections.abc import Hashable, Iterator
+from heapq import heappop, heappush
+
+from surefoot.core.model.jobs import READY, Lane, Step
+
+
+class Queue:
+    def __init__(self) -> None:
+        self._lanes: dict[Hashable, Lane] = {}
+        self._steps: dict[Step, None] = {}
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self._steps)
+
+    def __bool__(self) -> bool:
+        return bool(self._steps)
+
+    def add(self, step: Step) -> None:
+        """Call it again when a step's settings or groups change."""
+        settings = step.settings
+        has_own_limit = settings.max_parallel and settings.max_parallel < step.total
+        may_differ = step.has_choosy_jobs or (settings.max_memory_bytes and step.jobs)
+        is_alone = has_own_limit or may_differ
+        key = step if is_alone else (step.batch, settings, step.fixed_site, *step.groups)
+        lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane())
+        if step.lane is not lane:
+            step.lane = lane
+            self._steps[step] = None
+            heappush(lane.steps, (step.id, step))
+
+    def discard(self, step: Step) -> None:
+        step.lane = None
+        self._steps.pop(step, None)
+
+    def heads(self) -> list[Step]:
+        heads = {key: self.head_of(lane) for key, lane in self._lanes.items()}
+        self._lanes = {key: self._lanes[key] for key, step in heads.items() if step}
+        return [step for step in heads.values() if step]
+
+    def head_of(self, lane: Lane) -> Step | None:
+        while lane.steps:
+            step = lane.steps[0][1]
+            if step.lane is lane:
+                has_jobs = step.spans[READY] or step.first_in(step.requeued)
+                if not step.paused and (has_jobs or step.choosy_jobs()):
+                    return step
+                self.discard(step)
+            heappop(lane.steps)
+        return None

@@ -1,1 +1,0 @@
-"""How projects and users share nodes: fair shares, guarantees, ceilings and named limits."""

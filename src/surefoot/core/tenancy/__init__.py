@@ -1,0 +1,1 @@
+"""Projects' quotas, and the changes that admins make to them."""

@@ -1,0 +1,65 @@
+"""What an admin sets for a project or a named limit. A lower figure stops no running job."""
+
+from msgspec import UNSET
+
+from surefoot.core.model.state import State
+from surefoot.core.model.tenancy import Limit, Project
+from surefoot.errors import BadInput, NotFound
+from surefoot.protocol.projects import LimitChange, ProjectChange
+from surefoot.spec.text import quoted
+from surefoot.spec.units import format_cpus
+
+
+def set_project(state: State, name: str, change: ProjectChange) -> Project:
+    for pool, terms in change.pools.items():
+        if (
+            terms
+            and terms.ceiling_millicpus is not None
+            and terms.guarantee_millicpus > terms.ceiling_millicpus
+        ):
+            guarantee, ceiling = map(
+                format_cpus, (terms.guarantee_millicpus, terms.ceiling_millicpus)
+            )
+            raise BadInput(
+                f"in pool {pool}, the guarantee ({guarantee}) is above the ceiling ({ceiling})."
+            )
+    project = state.project(name)
+    project.weight = change.weight or project.weight
+    if change.budget is not UNSET:
+        project.budget = change.budget
+        project.budget_state = project.budget_state if change.budget else "ok"
+    project.allotments = {
+        pool: terms for pool, terms in (project.allotments | change.pools).items() if terms
+    }
+    state.keep_pools()
+    return project
+
+
+def reset_project(state: State, name: str) -> Project:
+    if live := [id_ for id_, each in state.batches.items() if each.account.project.name == name]:
+        raise BadInput(
+            f"project {name} has a live batch, which would be freed of its budget and ceilings. "
+            f"Next: surefoot cancel {live[0]}"
+        )
+    no_pools = dict.fromkeys(state.project(name).allotments)
+    return set_project(state, name, ProjectChange(1, no_pools, budget=None))
+
+
+def set_limit(state: State, name: str, change: LimitChange) -> Limit:
+    if name not in state.limits:
+        limit = state.limits[name] = Limit(name, change.count, "job")
+        # A batch that is taken up again can name a limit that had been deleted.
+        for attempt in (each for node in state.nodes.values() for each in node.attempts.values()):
+            limit.change(attempt.node.id, dict(attempt.job.step.settings.limits).get(name, 0))
+    limit = state.limits[name]
+    limit.count, limit.per = change.count, change.per or limit.per
+    return limit
+
+
+def delete_limit(state: State, name: str) -> Limit:
+    if name not in state.limits:
+        raise NotFound(f"there is no limit {quoted(name)}. Next: surefoot limit list")
+    for step in (each for batch in state.batches.values() for each in batch.steps):
+        if step.unfinished and name in dict(step.settings.limits):
+            raise BadInput(f"{step.address} is live, and needs the limit {name}.")
+    return state.limits.pop(name)

@@ -1,0 +1,99 @@
+"""What a project's terms and a step's limits leave open to a job, and the words for that."""
+
+from collections.abc import Iterator, Mapping
+
+from surefoot.core.model.jobs import Step
+from surefoot.core.model.nodes import Site
+from surefoot.core.model.state import State
+from surefoot.core.model.tenancy import Limit, Project
+from surefoot.errors import BadInput
+from surefoot.protocol.resources import Resources
+from surefoot.spec.settings import Settings
+from surefoot.spec.text import counted, quoted
+from surefoot.spec.units import format_cpus
+
+
+def check_limits_exist(state: State, settings: Settings) -> None:
+    for name, _ in settings.limits:
+        if name not in state.limits:
+            raise BadInput(
+                f"there is no limit {quoted(name)}. Next: surefoot limit set {name} COUNT"
+            )
+
+
+def limits_of(state: State, step: Step) -> list[tuple[Limit, int]]:
+    return [
+        (state.limits[name], amount)
+        for name, amount in step.settings.limits
+        if name in state.limits
+    ]
+
+
+def exhausted(state: State, step: Step) -> Limit | None:
+    """Give a limit that lets no more of the step's jobs start, on any node."""
+    for limit, amount in limits_of(state, step):
+        if limit.per == "job" and limit.used + amount > limit.count:
+            return limit
+        if limit.per == "node" and (limit.used > limit.count or not limit.count):
+            return limit
+    return None
+
+
+def headroom(state: State, step: Step, taken: Mapping[object, int] = {}) -> Iterator[int]:
+    """Give how many more of its jobs each limit allows, when others have `taken` some."""
+    if step.batch.account.project.budget_state == "spent":
+        yield 0
+    if most := step.settings.max_parallel:
+        yield most - step.handed_out
+    for group in step.groups:
+        if most := group.limits.max_parallel:
+            yield most - group.handed_out - taken.get(group, 0)
+    for limit, amount in limits_of(state, step):
+        if limit.per == "job":
+            yield (limit.count - limit.used - taken.get(limit, 0)) // amount
+
+
+def kept_from(state: State, project: Project) -> list[str]:
+    return [pool for pool, projects in state.kept_pools.items() if project.name not in projects]
+
+
+def narrowed(state: State, step: Step, demand: Resources, site: Site) -> Site:
+    project = step.batch.account.project
+    if state.kept_pools or project.allotments:
+        full = (pool for pool, left in project.below_ceilings().items() if left < demand.millicpus)
+        site = site._replace(kept=tuple(kept_from(state, project)), full=tuple(full))
+    for limit, _ in limits_of(state, step) if step.settings.limits else ():
+        if limit.per == "node" and limit.used >= limit.count:
+            holders = (node for node in limit.held_on if site.only is None or node in site.only)
+            site = site._replace(only=tuple(holders))
+    return site
+
+
+def limit_in_words(limit: Limit) -> str:
+    return f"the limit {limit.name} has {limit.used:,} of {counted(limit.count, limit.per)} in use"
+
+
+def ceiling_in_words(project: Project, pool: str) -> str:
+    ceiling = format_cpus(project.allotments[pool].ceiling_millicpus or 0)
+    held = format_cpus(project.millicpus_in[pool])
+    return f"project {project.name} has a ceiling of {ceiling} in pool {pool}, and holds {held}"
+
+
+def guarantees_in_words(project: Project) -> Iterator[str]:
+    for pool in project.allotments:
+        if (short := project.below_guarantee(pool)) > 0:
+            yield (
+                f"its project is {format_cpus(short)} under its guarantee in pool {pool}, so it "
+                "goes first there, but only preemptible jobs are stopped for it"
+            )
+
+
+def share_in_words(state: State, project: Project) -> str:
+    """Other projects are only counted: their names and their work are their own."""
+    busy = {batch.account.project for batch in state.batches.values() if batch.unfinished}
+    weights = sum(each.weight for each in busy)
+    held, all_held = (sum(p.millicpus_in.total() for p in some) for some in ([project], busy))
+    return (
+        f"project {project.name} has {format_cpus(held)} of the {format_cpus(all_held)} CPUs in "
+        f"use. Its weight is {project.weight}, of {weights} in {counted(len(busy), 'busy project')}"
+    )

@@ -1,1 +1,0 @@
-"""Users' files on a local disk: hashing, copying and publishing. Clients and nodes share it."""

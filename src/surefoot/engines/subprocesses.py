@@ -1,0 +1,64 @@
+"""Run an engine's own commands, and read what its agents printed."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from tempfile import TemporaryFile
+
+from surefoot.engines.protocol import EngineError, Unconfirmed
+from surefoot.spec.text import from_bytes, to_bytes
+from surefoot.spec.units import format_seconds
+from surefoot.storage.local.log_tail import end_of
+
+_LINES_AT_EACH_END = 4
+
+
+def run(
+    name: str, argv: Sequence[str], variables: Mapping[str, str], seconds: float, stdin: str = ""
+) -> str:
+    """Return its stdout. That is a file, since a process that it leaves could hold a pipe open."""
+    with TemporaryFile() as script, TemporaryFile() as out, TemporaryFile() as err:
+        script.write(to_bytes(stdin))
+        script.seek(0)
+        try:
+            process = subprocess.Popen(
+                argv,
+                env=variables,
+                cwd="/",
+                stdin=script,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+        except FileNotFoundError:
+            raise EngineError(
+                f"{argv[0]} is not on the server's PATH. If it is on yours: surefoot server stop"
+            ) from None
+        try:
+            code = process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            raise Unconfirmed(f"{name} gave no answer in {format_seconds(seconds)}") from None
+        if code:
+            said = _gist(from_bytes(end_of(err) or end_of(out)))
+            raise EngineError(f"{name} exited with {code}: {said or 'no output'}")
+        out.seek(0)
+        return from_bytes(out.read())
+
+
+def _gist(printed: str) -> str:
+    """Some programs give the cause first and then advice, and some give it last."""
+    lines = list(filter(None, map(str.strip, printed.splitlines())))
+    if len(lines) > 2 * _LINES_AT_EACH_END:
+        lines[_LINES_AT_EACH_END:-_LINES_AT_EACH_END] = ["..."]
+    return "; ".join(lines)
+
+
+def printed_in(path: str) -> str | None:
+    try:
+        with open(path, "rb") as file:
+            return from_bytes(end_of(file))
+    except OSError:
+        return None

@@ -1,0 +1,155 @@
+"""Resolve an address to the rows that it covers."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from surefoot.core.jobs.intervals import Intervals
+from surefoot.errors import BadInput, NotFound, TooLarge
+from surefoot.ledger.drivers.base import Database, Row
+from surefoot.ledger.spec_cache import Specs, StoredStep
+from surefoot.protocol.addresses import parse_address, parse_where
+from surefoot.spec.edges import runs_of
+from surefoot.spec.items import CHUNK_NAMES, Table
+from surefoot.spec.ranges import Frames
+from surefoot.spec.text import counted, quoted, suggestion
+
+_MAX_PIECES = 100_000
+
+
+class Part(NamedTuple):
+    step: Row
+    positions: range
+
+    def bounds(self) -> dict[str, int]:
+        return {"step": self.step["id"], "start": self.positions.start, "stop": self.positions.stop}
+
+    def only(self, position: int) -> "Part":
+        return Part(self.step, range(position, position + 1))
+
+    def starting_at(self, position: int) -> "Part":
+        return Part(self.step, range(max(position, self.positions.start), self.positions.stop))
+
+
+class Scope(NamedTuple):
+    address: str
+    batch: Row
+    parts: list[Part]
+    is_job: bool = False
+    group: str | None = None
+    """Set for a group, and to "" for a batch of several steps."""
+
+    def the_job(self, what: str) -> Part:
+        if len(self.parts) > 1 or len(self.parts[0].positions) > 1:
+            raise BadInput(f"{what} needs the address of one job, and {self.address} has several.")
+        return self.parts[0]
+
+
+def whole_batch(database: Database, batch: Row) -> Scope:
+    parts = [Part(step, range(step["total"])) for step in database.all("steps", batch=batch["id"])]
+    return Scope(str(batch["id"]), batch, parts, group="" if len(parts) > 1 else None)
+
+
+def resolve(database: Database, specs: Specs, text: str, where: Sequence[str] = ()) -> Scope:
+    scope = _resolve(database, specs, text)
+    for condition in where:
+        scope = _narrowed(specs, scope, *parse_where(condition))
+    return scope
+
+
+def find_batch(database: Database, number: int | None) -> Row:
+    if batch := database.one("last_batch") if number is None else database.one("batch", id=number):
+        return batch
+    if not (last := database.one("last_id")["last_batch"]):
+        raise NotFound(f"there is no batch {number or 'last'}: nothing has been submitted.")
+    if (number or 0) > last:
+        raise NotFound(f"there is no batch {number}. The last is {last}.")
+    raise NotFound(f"there is no batch {number or last} any more: its history has been removed.")
+
+
+def _resolve(database: Database, specs: Specs, text: str) -> Scope:
+    address = parse_address(text)
+    batch = find_batch(database, address.batch)
+    if address.step is None:
+        return whole_batch(database, batch)
+
+    steps = database.all("steps_named", batch=batch["id"], name=address.step)
+    if address.job is not None:
+        steps = [step for step in steps if step["name"] == address.step]
+    if not steps:
+        names = [step["name"] for step in database.all("steps", batch=batch["id"])]
+        hint = suggestion(address.step, names)
+        if address.step.lstrip("-").isdigit():
+            hint = f"A job's address is like {batch['id']}/{names[0]}/7."
+        raise NotFound(f"batch {batch['id']} has no step {quoted(address.step)}. {hint}")
+    parts = [Part(step, range(step["total"])) for step in steps]
+    if address.job is None:
+        group = address.step if [step["name"] for step in steps] != [address.step] else None
+        return Scope(f"{batch['id']}/{address.step}", batch, parts, group=group)
+
+    (part,) = parts
+    items = specs.step(part.step["id"]).items
+    position = items.position(address.job)
+    if position is None:
+        raise NotFound(
+            f"{batch['id']}/{address.step} has no job {address.job}. It has "
+            f"{counted(items.total, 'job')}, from {items.number(0)} to "
+            f"{items.number(items.total - 1)}."
+        )
+    return Scope(job_address(specs, part.step, position), batch, [part.only(position)], True)
+
+
+def _narrowed(specs: Specs, scope: Scope, name: str, value: str) -> Scope:
+    parts: list[Part] = []
+    names: dict[str, None] = {}
+    found: dict[int, Intervals] = {}
+    for step, positions in scope.parts:
+        stored = specs.step(step["id"])
+        names |= dict.fromkeys((*stored.items.names, *"i" * stored.items.is_chunked))
+        if step["id"] not in found:
+            found[step["id"]] = Intervals(_capped(_matching(stored, name, value)))
+        parts += (Part(step, interval) for interval in found[step["id"]].within(positions))
+    if not parts:
+        hint = "" if name in names or not names else f" {suggestion(name, names)}"
+        raise NotFound(f"no job of {scope.address} has {quoted(f'{name}={value}')}.{hint}")
+    if len(parts) == len(parts[0].positions) == 1:
+        address = job_address(specs, parts[0].step, parts[0].positions.start)
+        return Scope(address, scope.batch, parts, True)
+    return scope._replace(parts=parts, group=None)
+
+
+def _matching(stored: StoredStep, name: str, value: str) -> Iterator[range]:
+    items = stored.items
+    for at, source in enumerate(items.sources):
+        if isinstance(source, Table) and name in source.columns:
+            column = source.columns.index(name)
+            cells = [stored.row(at, row)[column] for row in range(source.rows)]
+            wanted = {value} if value in cells else set(value.split(","))
+            for rows in runs_of(row for row, cell in enumerate(cells) if cell in wanted):
+                yield from items.positions(at, rows)
+    if (found := items.frames()) and (name == "i" or (items.is_chunked and name in CHUNK_NAMES)):
+        for chunks in _chunks_holding(found[1], Frames(value)):
+            yield from items.positions(found[0], chunks)
+
+
+def _chunks_holding(frames: Frames, wanted: Frames) -> Iterator[range]:
+    run, asked = frames.as_one_run(), wanted.as_one_run()
+    if run and asked and abs(asked.step) == 1:
+        near, far = sorted((asked[0], asked[-1]), reverse=run.step < 0)
+        first = max(0, -((run.start - near) // run.step))
+        last = min(len(run) - 1, (far - run.start) // run.step)
+        if first <= last:
+            yield range(first // frames.chunk, last // frames.chunk + 1)
+        return
+    numbers = _capped(wanted[at] for at in range(wanted.count))
+    yield from runs_of(at for (number,) in numbers if (at := frames.index(number)) is not None)
+
+
+def _capped(pieces: Iterator[range]) -> Iterator[range]:
+    for count, piece in enumerate(pieces, 1):
+        if count > _MAX_PIECES:
+            raise TooLarge(f"--where picks more than {_MAX_PIECES:,} separate pieces, the limit.")
+        yield piece
+
+
+def job_address(specs: Specs, step: Row, position: int) -> str:
+    return f"{step['batch']}/{step['name']}/{specs.step(step['id']).items.number(position)}"

@@ -1,0 +1,153 @@
+"""Recount everything that the ledger stores twice, and compare it with the core's memory."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from surefoot.core.model.state import State
+from surefoot.ledger import usage
+from surefoot.ledger.drivers.base import Database, LedgerError, queries_named
+from surefoot.ledger.load_state import load_state
+from surefoot.ledger.references import Holder, holdings
+from surefoot.ledger.spec_cache import Specs
+from surefoot.protocol.resources import Resources
+from surefoot.spec.money import day_of, first_day_of, format_day
+from surefoot.spec.text import counted
+
+_PROBLEMS_SHOWN_PER_CHECK = 100
+
+
+class Finding(NamedTuple):
+    text: str
+    batch: int | None = None
+    """Whose derived rows, if they were made again, might mend it."""
+    holding: tuple[Holder, list[str]] | None = None
+    """What a holder's references should be."""
+    lost: str | None = None
+    """An object that the store no longer has."""
+    lost_log: tuple[int, int] | None = None
+    """A batch, and a segment of its logs."""
+    is_of_file: bool = False
+    """The database itself is damaged, and writing to it could make that worse."""
+
+
+def findings(database: Database, with_recounts: bool = True) -> list[Finding]:
+    if found := [Finding(text, is_of_file=True) for text in database.damage()]:
+        return found
+    checks: list[Iterator[Finding]] = [
+        (Finding(*row) for row in database.rows(q)) for q in queries_named("audit_")
+    ]
+    checks += [_usage(database), _references(database), _specs(database)] if with_recounts else []
+    return [each for check in checks for each in islice(check, _PROBLEMS_SHOWN_PER_CHECK)]
+
+
+def ledger_problems(database: Database, with_recounts: bool = True) -> list[str]:
+    return [each.text for each in findings(database, with_recounts)]
+
+
+def _usage(database: Database) -> Iterator[Finding]:
+    for batch in database.all("kept_batches"):
+        stored = usage.totals_from(database.all("usage_of_batch", batch=batch["id"]))
+        found = usage.recount(database, batch)
+        for at in sorted(at for at in stored.keys() | found.keys() if stored[at] != found[at]):
+            names = stored[at].__struct_fields__
+            name = next(n for n in names if getattr(stored[at], n) != getattr(found[at], n))
+            yield Finding(
+                f"the usage of {at.batch}/{at.step} ({at.kind}, {format_day(at.day)}) has {name} "
+                f"{getattr(stored[at], name)}, but a recount finds {getattr(found[at], name)}",
+                at.batch,
+            )
+
+
+def _specs(database: Database) -> Iterator[Finding]:
+    for batch in database.all("kept_batches"):
+        for step in database.all("steps", batch=batch["id"]):
+            try:
+                Specs(database).step(step["id"])
+            except (LookupError, TypeError, ValueError):
+                yield Finding(f"the definition of {batch['id']}/{step['name']} cannot be read")
+
+
+def _references(database: Database) -> Iterator[Finding]:
+    for holder, paths, _ in holdings(database):
+        rows = database.all("references_of", kind=holder.kind, holder=holder.holder)
+        stored = {(row["digest"], row["project"]) for row in rows}
+        if wrong := stored ^ {(digest, holder.project) for digest in paths}:
+            what = "the inputs of batch" if holder.kind == "input" else holder.kind
+            yield Finding(
+                f"{what} {holder.holder}: {counted(len(wrong), 'store reference')} wrong",
+                holding=(holder, list(paths)),
+            )
+
+
+def memory_problems(database: Database, state: State) -> list[str]:
+    """Compare live state with what a restart would load. Call it only between commits."""
+    try:
+        saved = dict(_facts(load_state(database, state.node_lost_after_seconds, state.wall)))
+    except LedgerError as error:
+        return [f"a restart would fail: {error}"]
+    held = dict(_facts(state))
+    problems = [
+        f"{subject}: the server holds {held.get(subject)}, and the ledger {saved.get(subject)}"
+        for subject in sorted(held.keys() | saved.keys())
+        if held.get(subject) != saved.get(subject)
+    ]
+    for node in state.nodes.values():
+        with_room = (attempt for attempt in node.attempts.values() if not attempt.is_storing)
+        needed = sum((attempt.demand for attempt in with_room), Resources())
+        if needed != node.reserved:
+            problems.append(f"node {node.id} reserves {node.reserved}; its attempts need {needed}")
+    return problems[:_PROBLEMS_SHOWN_PER_CHECK]
+
+
+def _facts(state: State) -> Iterator[tuple[str, object]]:
+    for node in state.nodes.values():
+        yield f"attempts on node {node.id}", sorted(node.attempts)
+        given_up = (attempt.demand for attempt in node.attempts.values() if attempt.is_storing)
+        yield f"reservations on node {node.id}", sum(given_up, node.reserved)
+        yield f"position of node {node.id}", node.position
+        yield f"quarantine of node {node.id}", node.reason
+    for limit in state.limits.values():
+        yield f"the limit {limit.name}", (limit.count, limit.per, dict(limit.held_on))
+    for project in state.projects.values():
+        held = {pool: millicpus for pool, millicpus in project.millicpus_in.items() if millicpus}
+        if held or project.allotments or project.weight != 1:
+            yield f"project {project.name}", (project.weight, project.allotments, held)
+        if project.budget:
+            spent = {
+                day: n
+                for day, n in project.spent_on.items()
+                if n and day >= first_day_of(project.budget.period, day_of(state.wall))
+            }
+            yield f"budget of project {project.name}", (project.budget, spent)
+    for each in state.schedules.values():
+        yield f"schedule {each.name} of {each.project}", (each.rule, each.progress)
+    yield "prices", state.prices
+    for pool in state.pools.values():
+        stages = {node: launch.stage for node, launch in pool.launches.items()}
+        yield f"pool {pool.name}", (pool.state, pool.revision, pool.launched, pool.failures)
+        yield f"launches of pool {pool.name}", stages
+    for batch in state.batches.values():
+        totals = batch.unfinished, batch.unsuccessful, batch.unpublished
+        yield f"unfinished, unsuccessful and unpublished jobs of batch {batch.id}", totals
+        for group in batch.groups.values():
+            yield f"group {group.address}", (group.limits, group.failed, group.handed_out)
+        for step in batch.steps:
+            yield f"counts of {step.address}", {str(k): count for k, count in step.counts.items()}
+            yield f"flags of {step.address}", (step.paused, step.cancelled, step.handed_out)
+            sets = (step.unfinished_at, step.unsuccessful_at, step.unpublished_at)
+            yield f"positions in {step.address}", [list(each) for each in sets]
+            for standing, intervals in step.spans.items():
+                if intervals:
+                    yield f"{standing.state} ({standing.reason}) in {step.address}", list(intervals)
+            for job in step.jobs.values():
+                stop = job.attempt and job.attempt.stop
+                record = (
+                    job.standing,
+                    job.attempts_made,
+                    job.failures,
+                    job.losses,
+                    stop,
+                    job.is_moved,
+                )
+                yield f"position {job.position + 1} of {step.address}", record

@@ -1,0 +1,243 @@
+"""The ledger in SQLite, with full durability."""
+
+import os
+import re
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from functools import cache
+from graphlib import TopologicalSorter
+from operator import attrgetter, itemgetter
+from types import NoneType
+from typing import Any
+from urllib.parse import quote
+
+from surefoot.ledger.drivers.base import (
+    PARAMETER,
+    Database,
+    LedgerError,
+    Row,
+    Rows,
+    migrations,
+    queries,
+)
+from surefoot.protocol.states import JobState, Reason
+
+_APPLICATION_ID = int.from_bytes(b"Sure")
+# A commit that waits for a lock stalls the whole server, so it soon fails and is tried again.
+_LOCK_WAIT_SECONDS = 2.0
+# A larger one would slow every start. It is checked once damage has shown, and by `audit`.
+_CHECKED_UP_TO_BYTES = 2 << 20
+_PAGES_PER_COMMIT = 500
+_TABLE_CHANGE = re.compile(
+    r"^(CREATE|DROP|ALTER) TABLE (?:IF (?:NOT )?EXISTS )?(\w+)(?:\s+RENAME TO (\w+))?", re.MULTILINE
+)
+
+# Without an adapter, each value of these types costs a slow search for one.
+sqlite3.register_adapter(NoneType, dict[None, None]().get)
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(JobState, str)
+sqlite3.register_adapter(Reason, str)
+
+
+@cache
+def _by_position(query: str, is_mapping: bool) -> tuple[str, Callable[[Any], tuple[Any, ...]]]:
+    """Binding by name takes longer than the write itself."""
+    names = PARAMETER.findall(statement := queries()[query])
+    read: Any = itemgetter if is_mapping else attrgetter
+    if len(names) > 1:
+        return PARAMETER.sub("?", statement), read(*names)
+    return PARAMETER.sub("?", statement), lambda row: tuple(read(name)(row) for name in names)
+
+
+def _tables_of_format(version: int) -> set[str]:
+    """Read the migrations, since running them on an empty database would slow every start."""
+    tables: set[str] = set()
+    for verb, name, new_name in _TABLE_CHANGE.findall("".join(migrations()[:version])):
+        if verb == "CREATE":
+            tables.add(name)
+        elif verb == "DROP" or new_name:
+            tables = tables - {name} | ({new_name} if new_name else set())
+    return tables
+
+
+class SqliteDatabase(Database):
+    def __init__(self, path: str, read_only: bool = False) -> None:
+        self.name = self.path = path
+        self._queries = queries()
+        self._mark = f"{path}.damaged"
+        with self._errors():
+            version = self.inspect() if os.path.exists(path) and not read_only else 0
+            self._connection = sqlite3.connect(
+                path,
+                timeout=_LOCK_WAIT_SECONDS,
+                isolation_level=None,
+                check_same_thread=not read_only,
+            )
+            self._connection.row_factory = sqlite3.Row
+            try:
+                if read_only:
+                    self._connection.execute("PRAGMA query_only = ON")
+                else:
+                    self._prepare(version)
+            except BaseException:
+                self._connection.close()
+                raise
+
+    def inspect(self) -> int:
+        """Give its format. This connection cannot write, so a refusal changes no byte."""
+        address = f"file:{quote(os.fsencode(self.path))}?mode=ro"
+        with (
+            self._errors(),
+            closing(sqlite3.connect(address, timeout=_LOCK_WAIT_SECONDS, uri=True)) as connection,
+        ):
+            execute = connection.execute
+            version: int = execute("PRAGMA user_version").fetchone()[0]
+            tables = {name for (name,) in execute("SELECT name FROM sqlite_master")}
+            if tables and execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+                raise LedgerError(f"{self.path} is not a Surefoot ledger. It was left untouched.")
+            self._refuse_newer(version)
+            if lacking := sorted(_tables_of_format(version) - tables):
+                raise self.corrupt(f"it has no table {lacking[0]}")
+            if self.has_met_damage() or os.path.getsize(self.path) <= _CHECKED_UP_TO_BYTES:
+                if (verdict := execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                    raise self.corrupt(verdict.splitlines()[-1])
+                with suppress(FileNotFoundError):
+                    os.unlink(self._mark)
+        return version
+
+    def _prepare(self, version: int) -> None:
+        execute = self._connection.execute
+        if version == 0:
+            execute("PRAGMA auto_vacuum = INCREMENTAL")
+        execute("PRAGMA journal_mode = WAL")
+        execute("PRAGMA synchronous = FULL")
+        execute("PRAGMA journal_size_limit = 16777216")
+        for number, script in enumerate(migrations()[version:], version + 1):
+            self._connection.executescript(
+                f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {_APPLICATION_ID}; "
+                f"PRAGMA user_version = {number}; COMMIT"
+            )
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """One that writes nothing costs no sync."""
+        with self._errors():
+            self._connection.execute("BEGIN")
+            try:
+                yield
+                self._connection.execute("COMMIT")
+            finally:
+                self._connection.rollback()
+
+    def snapshot(self) -> Database:
+        return SqliteDatabase(self.path, read_only=True)
+
+    def _control(self, statement: str) -> None:
+        with self._errors():
+            if self._connection.in_transaction:
+                self._connection.execute(statement)
+
+    def rows(self, query: str, /, **parameters: object) -> Iterator[Row]:
+        with self._errors():
+            yield from self._connection.execute(self._queries[query], parameters)
+
+    def all(self, query: str, /, **parameters: object) -> list[Row]:
+        try:
+            return self._connection.execute(self._queries[query], parameters).fetchall()
+        except sqlite3.Error as error:
+            raise self._translated(error) from error
+
+    def _write(self, query: str, rows: Rows) -> int:
+        statement, values_of = _by_position(query, isinstance(rows[0], Mapping))
+        with self._errors():
+            return self._connection.executemany(statement, map(values_of, rows)).rowcount
+
+    def tables(self) -> list[tuple[str, list[str]]]:
+        """Give each, with its columns, after those that it refers to."""
+        execute = self._connection.execute
+        listed = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY rowid"
+        with self._errors():
+            refers_to = {
+                table: {key["table"] for key in execute(f'PRAGMA foreign_key_list("{table}")')}
+                for (table,) in execute(listed).fetchall()
+                if not table.startswith("sqlite_")
+            }
+            ordered = TopologicalSorter({name: to - {name} for name, to in refers_to.items()})
+            return [
+                (table, [column["name"] for column in execute(f'PRAGMA table_info("{table}")')])
+                for table in ordered.static_order()
+            ]
+
+    def dump(self, table: str, columns: list[str]) -> Iterator[Any]:
+        with self._errors():
+            yield from self._connection.execute(f'SELECT {", ".join(columns)} FROM "{table}"')
+
+    def load(self, table: str, columns: list[str], rows: Iterable[Any]) -> None:
+        places = ", ".join("?" * len(columns))
+        with self._errors():
+            self._connection.execute(f'DELETE FROM "{table}"')
+            self._connection.executemany(
+                f'INSERT INTO "{table}" VALUES ({places})', map(tuple, rows)
+            )
+
+    def become_one_file(self) -> None:
+        with self._errors():
+            self._connection.execute("PRAGMA journal_mode = DELETE")
+
+    def _pragma(self, name: str) -> int:
+        with self._errors():
+            return int(self._connection.execute(f"PRAGMA {name}").fetchone()[0])
+
+    def size(self) -> int:
+        return self._pragma("page_count") * self._pragma("page_size")
+
+    def shrink_a_little(self) -> bool:
+        before = self._pragma("freelist_count")
+        with self._errors():
+            for _ in range(min(before, _PAGES_PER_COMMIT)):  # Python runs one step of it at a time.
+                self._connection.execute("PRAGMA incremental_vacuum(1)").fetchall()
+        return 0 < self._pragma("freelist_count") < before
+
+    def finish_shrinking(self) -> None:
+        """The file is cut only at a checkpoint. If a reader is in the way, a later one does it."""
+        with self._errors(), closing(sqlite3.connect(self.path, timeout=0)) as other:
+            other.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            other.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def has_met_damage(self) -> bool:
+        return os.path.exists(self._mark)
+
+    def damage(self) -> list[str]:
+        with self._errors():
+            found = [row[0] for row in self._connection.execute("PRAGMA integrity_check(20)")]
+        if found != ["ok"]:
+            self._mark_damaged(found[0])
+        return [f"SQLite reports: {line}" for line in found if line != "ok"]
+
+    def _mark_damaged(self, cause: str) -> None:
+        with suppress(OSError), open(self._mark, "w") as file:
+            file.write(f"{cause}\n")
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise self._translated(error) from error
+
+    def _translated(self, error: sqlite3.Error) -> LedgerError:
+        cause = str(error)
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            self._mark_damaged(cause)
+            return self.corrupt(cause)
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
+            # SQLite gives several names to a full disk.
+            folder = os.path.dirname(self.path)
+            if os.path.isdir(folder) and os.statvfs(folder).f_bavail < 64:
+                cause = "the disk is full (no space left on device)"
+        return LedgerError(f"the ledger {self.path} failed: {cause}.")

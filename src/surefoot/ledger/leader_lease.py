@@ -1,0 +1,60 @@
+"""Which server leads: an expiring row in PostgreSQL, on PostgreSQL's own clock."""
+
+import threading
+from contextlib import suppress
+
+from surefoot.ledger.drivers.base import LedgerError
+from surefoot.ledger.drivers.postgresql import PostgresDatabase
+
+
+class Lease:
+    def __init__(self, url: str, holder: str, seconds: float) -> None:
+        self.leader: str | None = None
+        """Who led when this server last failed to."""
+        self._url = url
+        self._holder = holder
+        self._seconds = seconds
+        self._database = PostgresDatabase(url)
+        self._database.migrate(is_leader=False)
+        self._given_up = threading.Event()
+        self._renewing = threading.Thread(target=self._renew, daemon=True)
+
+    def try_to_lead(self) -> PostgresDatabase | None:
+        """Return the leader's connection, if the lead was free."""
+        database, lease = self._database, {"seconds": float(self._seconds)}
+        database.reconnect()
+        if not database.epoch:
+            row = database.one("leader", **lease)
+            self.leader = row["holder"]
+            if not row["is_free"]:
+                return None
+            # A frozen leader may be inside a transaction, whose lock would hold off the new epoch.
+            database.all("end_leaders_connections", epoch=row["epoch"])
+            if not (
+                taken := database.one("take_lead", epoch=row["epoch"], holder=self._holder, **lease)
+            ):
+                return None
+            database.epoch = taken["epoch"]
+            self._renewing.start()
+        leading = PostgresDatabase(self._url, database.epoch)
+        leading.migrate(is_leader=True)
+        return leading
+
+    def _renew(self) -> None:
+        """In a thread, so that one long transaction does not cost the lead."""
+        database = self._database
+        while not self._given_up.wait(self._seconds / 5):
+            with suppress(LedgerError):
+                database.reconnect()
+                if not database.one(
+                    "renew_lead", epoch=database.epoch, seconds=float(self._seconds)
+                ):
+                    return
+
+    def close(self) -> None:
+        self._given_up.set()
+        if self._database.epoch:
+            self._renewing.join()
+            with suppress(LedgerError):
+                self._database.all("give_up_lead", epoch=self._database.epoch)
+        self._database.close()

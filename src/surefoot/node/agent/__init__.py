@@ -1,0 +1,1 @@
+"""The agent: it links a node's keeper to the server."""

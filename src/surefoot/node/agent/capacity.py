@@ -1,0 +1,85 @@
+"""What this process may really use: the least of the machine, its cgroups and its Slurm job."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from surefoot.node.keeper import cgroups
+from surefoot.protocol.resources import Resources
+from surefoot.spec.config import LocalConfig
+
+
+class Capacity(NamedTuple):
+    resources: Resources
+    gpus: list[str]
+    """As CUDA_VISIBLE_DEVICES names them."""
+    cpus_from: str
+    memory_from: str
+
+
+def measure(config: LocalConfig, scratch: str, environment: Mapping[str, str]) -> Capacity:
+    millicpus, cpus_from = min(_cpu_limits(environment), key=lambda limit: limit[0])
+    memory_bytes, memory_from = min(_memory_limits(environment), key=lambda limit: limit[0])
+    if config.millicpus is not None:
+        millicpus, cpus_from = config.millicpus, "config.yaml"
+    if config.memory_bytes is not None:
+        memory_bytes, memory_from = config.memory_bytes, "config.yaml"
+    gpus = _gpus(environment)
+    if config.gpus is not None:
+        gpus = gpus[: config.gpus] if config.gpus <= len(gpus) else [*map(str, range(config.gpus))]
+    disk_bytes = config.disk_bytes or shutil.disk_usage(scratch).free
+    resources = Resources(millicpus, memory_bytes, len(gpus), disk_bytes)
+    return Capacity(resources, gpus, cpus_from, memory_from)
+
+
+def _cpu_limits(environment: Mapping[str, str]) -> Iterator[tuple[int, str]]:
+    yield 1000 * len(os.sched_getaffinity(0)), "CPU affinity"
+    for folder in _enclosing_groups("cpu"):
+        names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        words = " ".join(cgroups.read_setting(folder, name) for name in names).split()
+        if len(words) == 2 and words[0].isdigit():
+            # A job of the default size must fit. Under a smaller quota it just runs slowly.
+            yield max(1000, 1000 * int(words[0]) // int(words[1])), "a cgroup's quota"
+    if cpus := _slurm_number(environment, "SLURM_CPUS_ON_NODE"):
+        yield 1000 * cpus, "the Slurm allocation"
+
+
+def _memory_limits(environment: Mapping[str, str]) -> Iterator[tuple[int, str]]:
+    yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "the machine"
+    for folder in _enclosing_groups("memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            if (limit := cgroups.read_setting(folder, name).strip()).isdigit():
+                yield int(limit), "a cgroup's limit"
+    cpus = _slurm_number(environment, "SLURM_CPUS_ON_NODE")
+    per_cpu = _slurm_number(environment, "SLURM_MEM_PER_CPU")
+    if megabytes := _slurm_number(environment, "SLURM_MEM_PER_NODE") or cpus * per_cpu:
+        yield megabytes << 20, "the Slurm allocation"
+
+
+def _slurm_number(environment: Mapping[str, str], name: str) -> int:
+    value = environment.get(name, "")
+    return int(value) if value.isdecimal() else 0
+
+
+def _enclosing_groups(controller: str) -> Iterator[str]:
+    if own := cgroups.own_group(controller):
+        mount_point, folder, _ = own
+        while folder != mount_point:
+            yield folder
+            folder = os.path.dirname(folder)
+        yield mount_point
+
+
+def _gpus(environment: Mapping[str, str]) -> list[str]:
+    visible = environment.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        devices = [name for name in os.listdir("/dev") if re.fullmatch(r"nvidia\d+", name)]
+        return [*map(str, range(len(devices)))]
+    gpus = []
+    for name in map(str.strip, visible.split(",")):
+        if not re.fullmatch(r"\d+|(GPU|MIG)-\S+", name):
+            break  # CUDA, too, ignores everything from the first invalid entry.
+        gpus.append(name)
+    return list(dict.fromkeys(gpus))

@@ -1,0 +1,177 @@
+"""Fill in a step's template for one job: its command, its variables and its directory."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from surefoot.errors import BadInput
+from surefoot.node.files.attempt_tracker import (
+    CHECKPOINT_PROGRAM,
+    CONTROL_SUFFIX,
+    Held,
+    Manifest,
+    Preparation,
+)
+from surefoot.node.keeper import protocol
+from surefoot.protocol import link
+from surefoot.spec import urls
+from surefoot.spec.commands import resource_values, with_arrays
+from surefoot.spec.items import names_of
+from surefoot.spec.paths import is_within
+from surefoot.spec.text import shell_word, to_bytes
+
+_MAX_INLINE_LIST_CHARACTERS = 8192
+
+
+class Places(NamedTuple):
+    node: str
+    work_directory: str
+    environment: Mapping[str, str] = {}
+    shared: tuple[str, ...] = ()
+    is_local: bool = False
+
+
+class StepTemplate:
+    def __init__(self, places: Places, plan: link.Plan) -> None:
+        self._places = places
+        self._plan = plan
+        self._command = plan.spec.command()
+        self._item_names = names_of(plan.spec.sources)
+
+    def _environment(self) -> Mapping[str, str]:
+        """A container's runtime is the node's own tool, and gets the node's variables."""
+        plan = self._plan
+        if plan.spec.image or plan.spec.task_images:
+            return self._places.environment
+        context = plan.context
+        return (
+            {**self._places.environment, **context.environment}
+            if context.is_foreign
+            else context.environment
+        )
+
+    def _scratch(self) -> str | None:
+        """Give where jobs run if this node lacks their directory, unless it should have it."""
+        plan, places, context = self._plan, self._places, self._plan.context
+        is_shared = any(is_within(context.directory, each) for each in places.shared)
+        return (
+            None
+            if is_shared or (places.is_local and not context.is_foreign)
+            else f"{places.work_directory}/batch-{plan.batch}"
+        )
+
+    def keeper_plan(self) -> protocol.Plan:
+        plan = self._plan
+        context, settings, scratch = plan.context, plan.settings, self._scratch()
+        own = {"SUREFOOT_BATCH": str(plan.batch), "SUREFOOT_NODE": self._places.node}
+        environment = {**self._environment(), **own}
+        return protocol.Plan(
+            to_bytes(context.directory),
+            {to_bytes(name): to_bytes(value) for name, value in environment.items()},
+            context.umask,
+            settings.timeout_seconds,
+            settings.idle_timeout_seconds,
+            settings.grace_seconds,
+            settings.max_log_bytes,
+            to_bytes(scratch) if scratch else None,
+        )
+
+    def job(self, start: link.Start) -> protocol.Order | Held:
+        """Give it ready for the keeper or, if it has files or an image, to be staged first."""
+        spec, demand = self._plan.spec, start.demand
+        named = spec.params | resource_values(demand.millicpus, demand.memory_bytes)
+        try:
+            if start.refusal:
+                raise BadInput(start.refusal)
+            named.update(zip(self._item_names, start.values, strict=True))
+            order, lists = self._keeper_order(start, named)
+        except (BadInput, ValueError) as error:
+            needs = demand.amounts()
+            return protocol.Order(start.attempt, start.step, [], False, {}, *needs, str(error))
+        return self._held(start, named, order, lists) if start.files or spec.image else order
+
+    def _held(
+        self, start: link.Start, named: dict[str, str], order: protocol.Order, lists: str
+    ) -> Held:
+        plan, files = self._plan, start.files or link.JobFiles([], [], {})
+        spec, context = plan.spec, plan.context
+        first_words = {name: words[:1] for name, words in files.lists.items()}
+        manifest = Manifest(
+            start.attempt,
+            context.directory,
+            f"{self._places.work_directory}/{start.attempt}",
+            context.is_private(spec),
+            files.inputs,
+            files.outputs,
+            [*self._command.shown(named, first_words).split("\\n"), spec.setup or ""],
+            files.checkpoint,
+            spec.image,
+            start.demand.memory_bytes,
+            files.replaces,
+            spec.task_images,
+            files.placements,
+            files.absent,
+            records_shared_inputs=True,
+        )
+        variables = order.variables
+        if manifest.is_private:
+            order = order._replace(directory=to_bytes(manifest.directory))
+            variables[b"PWD"] = to_bytes(manifest.directory)
+        if files.outputs:
+            order = order._replace(leftover_grace_seconds=plan.settings.grace_seconds)
+        if files.checkpoint:
+            variables[b"SUREFOOT_CHECKPOINT"] = to_bytes(f"{manifest.control}/{CHECKPOINT_PROGRAM}")
+        if spec.image:
+            variables |= {
+                b"SUREFOOT_BATCH": b"%d" % plan.batch,
+                b"SUREFOOT_NODE": self._places.node.encode(),
+            }
+            if due := context.environment.get("SUREFOOT_SCHEDULED_AT"):
+                variables[b"SUREFOOT_SCHEDULED_AT"] = to_bytes(due)
+        keys = {}
+        if any(file.url for file in files.inputs):
+            base = self._places.environment if context.is_foreign else context.environment
+            keys = urls.keys_among({**base, **self._command.environment(named, files.lists)})
+        needs = Preparation(
+            plan.batch,
+            context.umask,
+            self._scratch(),
+            lists,
+            files.restored,
+            files.image_digest,
+            keys,
+            context.document,
+        )
+        return Held(manifest, order, needs)
+
+    def _keeper_order(self, start: link.Start, named: dict[str, str]) -> tuple[protocol.Order, str]:
+        """Also give the text that its script reads from a file, if there is any."""
+        plan, demand = self._plan, start.demand
+        search = self._environment().get("PATH", "")
+        invocation = self._command.invocation(
+            named, start.files.lists if start.files else {}, search
+        )
+        argv, lists = invocation.argv, ""
+        if len(invocation.arrays) > _MAX_INLINE_LIST_CHARACTERS:
+            path = shell_word(
+                f"{self._places.work_directory}/{start.attempt}{CONTROL_SUFFIX}/lists"
+            )
+            argv, lists = with_arrays(invocation, f". {path}; "), invocation.arrays
+        elif invocation.arrays:
+            argv = with_arrays(invocation, invocation.arrays)
+        variables = {
+            to_bytes(name): to_bytes(value) for name, value in invocation.variables.items()
+        }
+        variables[b"SUREFOOT_JOB"] = f"{plan.batch}/{plan.spec.name}/{start.job_number}".encode()
+        variables[b"SUREFOOT_ATTEMPT"] = b"%d" % start.attempt_number
+        variables[b"SUREFOOT_ATTEMPT_ID"] = b"%d" % start.attempt
+        variables[b"SUREFOOT_CPUS"] = named["cpus"].encode()
+        words = [to_bytes(word) for word in argv]
+        needs = demand.amounts()
+        order = protocol.Order(
+            start.attempt, start.step, words, invocation.is_script, variables, *needs
+        )
+        if start.secrets:
+            order = order._replace(
+                secrets={to_bytes(n): value for n, value in start.secrets.items()}
+            )
+        return order, lists

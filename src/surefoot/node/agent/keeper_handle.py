@@ -1,0 +1,255 @@
+"""A node's folder: who the node is, how to reach or launch its keeper, and what it left behind."""
+
+import asyncio
+import logging
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+import surefoot
+from surefoot.errors import Unavailable
+from surefoot.home import connect_unix, listen_unix
+from surefoot.node.keeper import cgroups, linux
+from surefoot.node.keeper.cgroups import MemoryGroup
+from surefoot.node.keeper.protocol import CLOSE, CLOSED_FILE, PID_FILE, VERSION, pack
+from surefoot.node.keeper.spool import SpoolReader
+from surefoot.protocol.link import Gone
+from surefoot.protocol.states import Reason
+from surefoot.spec.text import counted, printable
+from surefoot.storage.local.home_identity import Location
+
+_log = logging.getLogger(__name__)
+# Isolated and without site-packages: nothing in the user's environment can break a keeper.
+_BOOTSTRAP = (
+    "import sys; sys.path.append(sys.argv.pop()); "
+    "from surefoot.node.keeper.main import main; main()"
+)
+
+
+class _Identity(msgspec.Struct):
+    id: str
+    name: str
+    boot: str
+    cgroup_parent: tuple[str, int] | None
+    key: str = ""
+    """With a node token, it lets this node enrol again. Alone it is good for nothing."""
+    location: Location | None = None
+    """None if an earlier release made the folder."""
+    host: str = ""
+    keeper_version: int = 1
+
+
+class _KeeperProcess(NamedTuple):
+    pid: int
+    folder: bytes
+    """The path that it was started with."""
+
+
+class NodeFolder:
+    def __init__(self, path: str, identity: _Identity) -> None:
+        self.id = identity.id
+        self.name = identity.name
+        self.key = identity.key
+        self.has_old_keeper = identity.keeper_version < VERSION
+        self.spool = SpoolReader(path)
+        self.path = path
+        self._identity = identity
+        self._socket = os.path.join(path, "keeper.sock")
+        self._log = os.path.join(path, "keeper.log")
+        self._launcher: subprocess.Popen[bytes] | None = None
+
+    @classmethod
+    def existing(cls, root: str) -> "Iterator[NodeFolder]":
+        """Yield the nodes that an earlier agent left here, and clear away everything else."""
+        for name in sorted(os.listdir(root)) if os.path.isdir(root) else ():
+            path = os.path.join(root, name)
+            try:
+                with open(os.path.join(path, "node.json"), "rb") as file:
+                    folder = cls(path, msgspec.json.decode(file.read(), type=_Identity))
+            except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+                shutil.rmtree(path, ignore_errors=True)  # Its making or its removal was cut short.
+                continue
+            if folder._is_copy():
+                _log.warning("%s is only a copy, so its node is left to the original", path)
+                folder.remove()
+            else:
+                yield folder
+
+    def _is_copy(self) -> bool:
+        """A copy has no keeper, so it would take the original's jobs for a dead keeper's strays."""
+        location, keeper = self._identity.location, self._find_keeper()
+        if location is None:
+            return (
+                keeper is not None
+                and os.path.exists(keeper.folder)
+                and not os.path.samefile(keeper.folder, self.path)
+            )
+        if location.was_copied_to(self.path):
+            return True
+        # A new mount can change inode numbers, but not while a keeper has the folder open.
+        may_be_remounted = keeper is None and self._identity.host == socket.gethostname()
+        return os.stat(self.path).st_ino != location.inode and not may_be_remounted
+
+    @classmethod
+    def launch(
+        cls, root: str, use_cgroups: bool, name: str | None, id_: str | None
+    ) -> "NodeFolder":
+        """Begin a new node, by starting a keeper in a new folder. A pool's comes with its id."""
+        name = name or re.sub(
+            r"[^\w-]|^-|^$", "_", socket.gethostname().partition(".")[0], flags=re.ASCII
+        )
+        parent = cgroups.prepare_parent({os.getpid()}) if use_cgroups else None
+        own_id = id_ or f"{name}-{os.urandom(4).hex()}"
+        identity = _Identity(own_id, name, linux.boot_id(), parent, os.urandom(16).hex())
+        identity.keeper_version = VERSION
+        folder = cls(os.path.join(root, identity.id), identity)
+        try:
+            folder._start_keeper(is_tethered=id_ is not None)
+        except BaseException:
+            folder.remove()
+            raise
+        return folder
+
+    def _start_keeper(self, is_tethered: bool) -> None:
+        os.makedirs(self.path)
+        self._identity.location = Location.of(self.path)
+        self._identity.host = socket.gethostname()
+        with open(os.path.join(self.path, "node.json"), "wb") as file:
+            file.write(msgspec.json.encode(self._identity))
+            file.flush()
+            os.fsync(file.fileno())  # After a power cut it tells which attempts were lost.
+        package_root = os.path.dirname(os.path.dirname(surefoot.__file__))
+        tether = os.pipe()[:1] if is_tethered else ()  # The other end closes with this process.
+        # The keeper inherits a listening socket, so the agent need not wait for it to start.
+        with listen_unix(self._socket) as listener, open(self._log, "wb") as log:
+            arguments = [self.path, str(listener.fileno()), *map(str, tether), package_root]
+            self._launcher = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                pass_fds=[listener.fileno(), *tether],
+                start_new_session=True,
+            )
+
+    @property
+    def is_of_this_boot(self) -> bool:
+        return self._identity.boot == linux.boot_id()
+
+    def check_in_place(self) -> None:
+        """Once the folder is gone, nothing here can tell whether the keeper is alive."""
+        if not os.path.isdir(self.path):
+            raise Unavailable(
+                f"{self.path} was deleted or moved. If it was deleted, its jobs are being ended."
+            )
+
+    def launched_at(self) -> float:
+        return os.path.getmtime(os.path.join(self.path, "node.json"))
+
+    def accepts_epoch(self, epoch: int) -> bool:
+        """Refuse a leader that has been deposed. SQLite's one server has no epoch."""
+        path, known = os.path.join(self.path, "epoch"), 0
+        with suppress(OSError, ValueError):
+            known = int(os.readlink(path))
+        if epoch > known:
+            with suppress(OSError):
+                os.symlink(str(epoch), draft := f"{path}.{epoch}")
+                os.rename(draft, path)
+        return not epoch or epoch >= known
+
+    def _find_keeper(self) -> _KeeperProcess | None:
+        try:
+            with open(os.path.join(self.path, PID_FILE)) as file:
+                pid = int(file.read())
+        except (OSError, ValueError):
+            return None
+        own_name = os.fsencode(f"/nodes/{self.id}")  # The home may have been renamed since.
+        for word in linux.read_proc(f"{pid}/cmdline").split(b"\0"):
+            if word.endswith(own_name):
+                return _KeeperProcess(pid, word)
+        return None
+
+    @property
+    def has_keeper(self) -> bool:
+        return self._find_keeper() is not None
+
+    def interrupt_keeper(self) -> bool:
+        """Tell the keeper to end its jobs and exit. Say whether it is still there."""
+        if keeper := self._find_keeper():
+            linux.send(keeper.pid, signal.SIGTERM)
+        return keeper is not None
+
+    def close_keeper(self) -> None:
+        """Tell the keeper to exit once its jobs have finished."""
+        if keeper := self.connect():
+            with keeper, suppress(ConnectionError):
+                keeper.sendall(pack([(CLOSE,)]))
+
+    def reap_launcher(self) -> None:
+        if self._launcher:
+            self._launcher.poll()
+
+    def connect(self) -> socket.socket | None:
+        """Return None if the keeper has ended."""
+        try:
+            return connect_unix(self._socket)
+        except (ConnectionRefusedError, FileNotFoundError):
+            return None
+
+    async def end_strays(self) -> int:
+        """Kill whatever a dead keeper left running, and return only when it is all dead."""
+        self.check_in_place()
+        if not self.is_of_this_boot or self._closed_cleanly():
+            return 0
+        parent = self._identity.cgroup_parent
+        groups = MemoryGroup.left_by(parent, self.id) if parent else []
+        killed: set[int] = set()
+        clean_looks = 0
+        while clean_looks < 2:  # One look can miss a process that forks and exits during it.
+            strays = {pid for group in groups for pid in group.members()}
+            strays.update(filter(self._is_stray, linux.all_pids()))
+            strays = set(filter(linux.is_alive, strays - {os.getpid()}))
+            for pid in strays:
+                linux.send(pid, signal.SIGKILL)
+            killed |= strays
+            clean_looks = 0 if strays else clean_looks + 1
+            await asyncio.sleep(0.02 if strays else 0)
+        for group in groups:
+            group.remove()
+        return len(killed)
+
+    def _is_stray(self, pid: int) -> bool:
+        return (
+            linux.mark_of(pid) >> 32 == linux.node_mark(self.id)
+            or linux.variable_of(pid, b"SUREFOOT_NODE") == self.id.encode()
+        )
+
+    def _closed_cleanly(self) -> bool:
+        return os.path.exists(os.path.join(self.path, CLOSED_FILE))
+
+    def last_word(self, strays: int) -> Gone:
+        whole = self.is_of_this_boot and not self.spool.damaged
+        if self._closed_cleanly():
+            return Gone(Reason.SHUT_DOWN, "its keeper exited cleanly", whole)
+        if not self.is_of_this_boot:
+            return Gone(Reason.MACHINE_RESTARTED, f"{self.name} was restarted", whole)
+        evidence = f"the keeper of node {self.id} died; {counted(strays, 'stray')} killed"
+        if os.path.exists(self._log):
+            with open(self._log, errors="replace") as log:
+                evidence += "".join(
+                    f"; it said: {printable(x.strip())}" for x in log.readlines()[-1:]
+                )
+        return Gone(Reason.KEEPER_DIED, evidence, whole)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)

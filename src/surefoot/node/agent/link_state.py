@@ -1,0 +1,93 @@
+"""What flows over one link, and when: the spool to the server, and orders to the keeper.
+
+It waits for nothing and reads no clock, so that the simulation runs this very code.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from surefoot.node.agent.translator import Agent, events_of
+from surefoot.node.files.attempt_tracker import Custody
+from surefoot.node.keeper.protocol import Message
+from surefoot.protocol import link
+from surefoot.protocol.resources import Resources
+
+
+class Spool(Protocol):
+    def oldest(self) -> int: ...
+
+    def read(self, position: int) -> tuple[list[Message], int]: ...
+
+    def trim(self, position: int) -> None: ...
+
+
+def recover_ends(spool: Spool, custody: Custody, reported: int) -> None:
+    """Find the ends that an earlier agent took out of the stream, and never delivered."""
+    start = spool.oldest()
+    while custody.held and start < reported:
+        records, end = spool.read(start)
+        for event in events_of(records):
+            if isinstance(event, link.Ended):
+                custody.sift(event, (start, end))
+        start = end if records else reported
+
+
+class Conduit:
+    def __init__(
+        self, spool: Spool, agent: Agent, custody: Custody, send: Callable[[link.FromAgent], None]
+    ) -> None:
+        self.keeper_impaired_by: str | None = None
+        self._spool = spool
+        self._agent = agent
+        self._custody = custody
+        self._send = send
+        self._to_keeper: Callable[[list[Message]], None] | None = None
+        self._spooled = 0
+
+    def open(
+        self, to_keeper: Callable[[list[Message]], None], capacity: Resources, gpus: Sequence[str]
+    ) -> None:
+        self._to_keeper = to_keeper
+        to_keeper(self._agent.opening(capacity, gpus))
+
+    def on_notice(self, spooled: int, impaired_by: str | None) -> None:
+        self._spooled, self.keeper_impaired_by = spooled, impaired_by
+        self._report_spooled()
+
+    def on_orders(self, orders: link.Orders) -> bool:
+        """Say whether they are from the leader that this link was opened with."""
+        if orders.epoch != self._agent.epoch:
+            return False
+        self._command(self._agent.on_orders(orders))
+        self._spool.trim(self._custody.spool_needed_from(self._agent.acknowledged))
+        self._report_spooled()
+        return True
+
+    def pass_on(self) -> None:
+        self._command(self._custody.take_commands())
+        for message in self._custody.take_messages(self._agent.sent):
+            self._send(message)
+
+    def wind_up(self) -> bool:
+        """Report more of a dead keeper's work. Say whether the server now has it all."""
+        while self._agent.may_report:
+            if not self._report():
+                self._custody.let_go_of_unended(but=set())
+                self.pass_on()
+                return not self._custody.held
+        return False
+
+    def _command(self, commands: list[Message]) -> None:
+        if commands and self._to_keeper:
+            self._to_keeper(commands)
+
+    def _report_spooled(self) -> None:
+        while self._agent.sent < self._spooled and self._agent.may_report and self._report():
+            pass
+        self.pass_on()
+
+    def _report(self) -> bool:
+        records, end = self._spool.read(self._agent.sent)
+        if records:
+            self._send(self._agent.report(records, end))
+        return bool(records)

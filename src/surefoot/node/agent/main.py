@@ -1,0 +1,174 @@
+"""Run an agent as a process of its own, until it is told to stop or gives up on its servers."""
+
+import asyncio
+import ctypes
+import errno
+import fcntl
+import logging
+import os
+import signal
+import time
+from collections.abc import Coroutine
+from functools import partial
+from math import inf
+from typing import Any, TypeVar
+
+from surefoot.errors import BadInput, SurefootError, Unavailable
+from surefoot.node.agent import server_connection
+from surefoot.node.agent.config import Setup
+from surefoot.node.agent.keeper_handle import NodeFolder
+from surefoot.node.agent.session import Dial
+from surefoot.node.agent.supervisor import Lives
+from surefoot.node.bootstrap.startup import StartUp
+from surefoot.node.files.object_cache import Origin, Supply
+from surefoot.protocol.access import Terms
+from surefoot.spec.paths import is_within
+from surefoot.spec.units import format_seconds
+from surefoot.storage.local.digests import Digests
+from surefoot.storage.objects import Objects
+from surefoot.transport.servers import Servers
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
+_POLL_SECONDS = 0.05
+_COUNT_SECONDS = 0.25
+# With its jobs ended and no server to tell, an agent exits. The next one in its directory tells.
+_LAST_WORD_SECONDS = 15.0
+
+
+def take_token() -> str:
+    """Wipe it even from /proc/PID/environ, which jobs of the same user could read."""
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_void_p
+    if place := getenv(b"SUREFOOT_TOKEN"):
+        ctypes.memset(place, 0, len(ctypes.string_at(place)))
+    return os.environ.pop("SUREFOOT_TOKEN", "")
+
+
+def claim_directory(directory: str) -> None:
+    try:
+        os.makedirs(directory, 0o700, exist_ok=True)
+        lock = os.open(os.path.join(directory, "agent.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise BadInput(f"another agent is using {directory}.") from None
+    except OSError as error:
+        kind = Unavailable if error.errno in (errno.ENOSPC, errno.EDQUOT) else BadInput
+        raise kind(f"cannot use {directory}: {error.strerror}.") from None
+
+
+class RemoteAgent:
+    def __init__(
+        self, servers: Servers, cache_bytes: int | None, give_up_seconds: float | None
+    ) -> None:
+        self._servers = servers
+        self._cache_bytes = cache_bytes
+        self._give_up_seconds = give_up_seconds or inf
+        self._told_to_stop = asyncio.Event()
+
+    async def run(self, setup: Setup | None) -> None:
+        """A node that a pool has launched needs no `setup`: its server says what it is to be."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._told_to_stop.set)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        terms = await self._unless_stopped(
+            server_connection.ask_terms(self._servers, self._give_up_seconds)
+        )
+        if terms and terms.briefing:
+            report = partial(server_connection.report_step, self._servers, self._give_up_seconds)
+            start_up = StartUp(terms.briefing, report)
+            try:
+                if own := await self._unless_stopped(
+                    start_up.run(setup.directory if setup else None)
+                ):
+                    await self._serve(terms, own)
+            finally:
+                start_up.clear_away()
+        elif terms and setup:
+            await self._serve(terms, setup)
+        elif terms:
+            raise BadInput("an agent needs --dir, unless a pool has launched it.")
+        elif setup:
+            await _interrupt_alone(setup)
+
+    async def _unless_stopped(self, work: Coroutine[Any, Any, T]) -> T | None:
+        stopping, working = (
+            asyncio.create_task(self._told_to_stop.wait()),
+            asyncio.create_task(work),
+        )
+        await asyncio.wait((stopping, working), return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        if working.cancel():
+            await asyncio.wait([working])
+            return None
+        return working.result()
+
+    async def _serve(self, terms: Terms, setup: Setup) -> None:
+        if setup.pool and setup.pool != terms.pool:
+            raise Unavailable(f"the token is for the pool {terms.pool}, and not for {setup.pool}.")
+        setup.pool, directory, store = terms.pool, setup.directory, _shared_store(terms, setup)
+        work = f"{directory}/work" if setup.node else None  # A pool says where attempts run.
+        objects = Objects(store or directory, Digests(f"{directory}/digests"), work)
+
+        def connect(folder: NodeFolder) -> tuple[Dial, Origin | None]:
+            membership = server_connection.Membership(self._servers, folder)
+            return membership.dial, None if store else membership.transfers
+
+        lives = Lives(setup, Supply(objects, not store, self._cache_bytes), connect)
+        living = asyncio.create_task(lives.run())
+        has_given_up = await self._unless_stopped(self._work(lives, living))
+        if self._told_to_stop.is_set() and not living.done():
+            _log.info("stopping: running jobs are interrupted, and the rest handed back")
+            await _leave(lives, living)
+        if living.done() and (error := living.exception()):
+            await _interrupt_alone(setup)  # No server will ever hear of them.
+            while isinstance(error, ExceptionGroup) and isinstance(
+                error.exceptions[0], SurefootError
+            ):
+                error = error.exceptions[0]
+            raise error
+        if has_given_up:
+            raise server_connection.gave_up(self._servers, self._give_up_seconds)
+
+    async def _work(self, lives: Lives, living: asyncio.Task[None]) -> bool:
+        """Return True if it gave up, and its jobs have ended with no server to hear of them."""
+        unheard = 0.0  # Counted, so that this machine's own sleep is left out.
+        while not living.done() and unheard < self._give_up_seconds:
+            await asyncio.wait([living], timeout=_COUNT_SECONDS)
+            unheard = 0.0 if any(r.is_linked for r in lives.relays) else unheard + _COUNT_SECONDS
+        if not living.done():
+            _log.warning("no server for %s: its jobs may finish", format_seconds(unheard))
+            lives.replacing = False
+        for relay in lives.relays:
+            relay.leave()
+            relay.folder.close_keeper()
+        while not living.done() and any(r.is_linked or r.folder.has_keeper for r in lives.relays):
+            await asyncio.wait([living], timeout=_COUNT_SECONDS)
+        return not living.done()
+
+
+def _shared_store(terms: Terms, setup: Setup) -> str | None:
+    store = terms.store
+    if not store or not any(is_within(store, each) for each in setup.shared):
+        return None
+    if not os.access(store, os.W_OK | os.X_OK):
+        _log.warning("cannot write to the store %s, so files are copied through the server", store)
+        return None
+    return store
+
+
+async def _leave(lives: Lives, living: asyncio.Task[None]) -> None:
+    lives.replacing = False
+    last_busy = time.monotonic()
+    while not living.done() and time.monotonic() - last_busy < _LAST_WORD_SECONDS:
+        for relay in lives.relays:
+            relay.leave()
+        await asyncio.wait([living], timeout=_POLL_SECONDS)
+        if any([relay.folder.interrupt_keeper() or relay.is_linked for relay in lives.relays]):  # noqa: C419
+            last_busy = time.monotonic()
+
+
+async def _interrupt_alone(setup: Setup) -> None:
+    for folder in NodeFolder.existing(setup.root):
+        while folder.interrupt_keeper():
+            await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,200 @@
+"""A remote agent's way to its server: enrolment, the link, and transfers, each with backoff."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from types import NoneType
+from typing import Any, TypeVar
+
+import msgspec
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import InvalidStatus, WebSocketException
+
+import surefoot
+from surefoot.errors import BadInput, Unavailable
+from surefoot.node.agent.keeper_handle import NodeFolder
+from surefoot.protocol import codec, link
+from surefoot.protocol.access import Enrolled, Enrolment, Terms
+from surefoot.protocol.pools import StepReport
+from surefoot.protocol.views import Refusal
+from surefoot.spec.units import format_seconds
+from surefoot.transport.connection import Connection, Interrupted
+from surefoot.transport.remote import RemoteDialler
+from surefoot.transport.servers import CONNECT_SECONDS, Address, Servers, in_words
+from surefoot.transport.transfers import Transfers
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 5.0
+
+
+def _pauses(longest: float) -> Iterator[float]:
+    """They are uneven, so that a pool's nodes do not all come back at one moment."""
+    pause = _FIRST_PAUSE_SECONDS
+    while True:
+        yield random.uniform(pause / 2, pause)
+        pause = min(2 * pause, longest)
+
+
+def gave_up(servers: Servers, seconds: float, last: str = "") -> Unavailable:
+    return Unavailable(
+        f"gave up after {format_seconds(seconds)} without {servers.name}. {last}".strip()
+    )
+
+
+async def _insist(servers: Servers, seconds: float, ask: Callable[[Connection], T]) -> T:
+    """Wait for a server, for up to `seconds`. A refusal is final."""
+    connection, said, began = Connection(RemoteDialler(servers, 0, 0)), None, time.monotonic()
+    for pause in _pauses(_LONGEST_PAUSE_SECONDS):
+        try:
+            return await asyncio.to_thread(ask, connection)
+        except Interrupted as error:
+            if time.monotonic() - began > seconds:
+                raise gave_up(servers, seconds, f"Last: {error}") from None
+            if said != (said := str(error)):
+                _log.warning("%s Trying again.", error)
+        await asyncio.sleep(pause)
+    raise AssertionError
+
+
+async def report_step(servers: Servers, seconds: float, report: StepReport) -> None:
+    body = [codec.encode(report)]
+    await _insist(servers, seconds, lambda each: each.post("/v1/start-up", NoneType, body))
+
+
+async def ask_terms(servers: Servers, seconds: float) -> Terms:
+    terms = await _insist(
+        servers, seconds, lambda c: c.get("/v1/enrolment", Terms, CONNECT_SECONDS)
+    )
+    if terms.protocol != link.PROTOCOL:
+        raise BadInput(
+            f"this agent speaks protocol {link.PROTOCOL}, and the server {terms.protocol}. "
+            "Install the same version of Surefoot on both."
+        )
+    if terms.version is None:
+        raise BadInput(
+            f"the server runs Surefoot 0.1, and this agent {surefoot.__version__}. "
+            "Upgrade the server first."
+        )
+    return terms
+
+
+class Membership:
+    """One node's standing with the servers. Its credential is only ever in memory."""
+
+    def __init__(self, servers: Servers, folder: NodeFolder) -> None:
+        self._servers = servers
+        self._folder = folder
+        self._as_node = RemoteDialler(servers, 0, 0)
+        self._as_node.authorization = None
+        self._last: _SocketLink | None = None
+        self._address: Address | None = None
+        self.transfers = Transfers(Connection(self._as_node))
+
+    async def dial(self) -> "_SocketLink":
+        """Keep trying. The pauses stay well within the time after which the node would be lost."""
+        servers, said = self._servers, None
+        if self._address and self._last and not self._last.was_closed_by_peer:
+            servers.pass_over(self._address)  # It fell silent, or had been deposed.
+        beat = self._last.beat_seconds if self._last else 0.0
+        for pause in _pauses(min(_LONGEST_PAUSE_SECONDS, 2 * beat) or _LONGEST_PAUSE_SECONDS):
+            try:
+                self._last = await self._open()
+                self._last.beat_seconds = beat
+                _log.info("node %s is linked to %s", self._folder.id, servers.current.url())
+                return self._last
+            except InvalidStatus as error:
+                cause = f"the server refused the link, with status {error.response.status_code}"
+                if error.response.status_code == 503:  # The credential is still good.
+                    with suppress(msgspec.DecodeError):
+                        cause = codec.decode(bytes(error.response.body), Refusal).error
+                else:
+                    self._as_node.authorization = None
+            except Interrupted as error:
+                cause = str(error)
+            except (OSError, WebSocketException) as error:
+                why = in_words(error) if isinstance(error, OSError) else error
+                cause = f"cannot reach {servers.name}: {why}"
+                servers.pass_over(self._address or servers.current)
+            if said != (said := cause):
+                _log.warning("%s", cause)
+            await asyncio.sleep(pause)
+        raise AssertionError
+
+    async def _open(self) -> "_SocketLink":
+        servers = self._servers
+        if self._as_node.authorization is None:
+            enrolment = codec.encode(Enrolment(link.PROTOCOL, self._folder.id, self._folder.key))
+            connection = Connection(RemoteDialler(servers, 0, 0))
+            enrolled = await asyncio.to_thread(
+                connection.post, "/v1/enrolment", Enrolled, [enrolment]
+            )
+            self._as_node.authorization = enrolled.credential
+        self._address = address = servers.current
+        socket = await connect(
+            f"{address.url('ws')}/v1/link?protocol={link.PROTOCOL}",
+            ssl=await asyncio.to_thread(servers.context, address),
+            additional_headers={"Authorization": f"Bearer {self._as_node.authorization}"},
+            open_timeout=CONNECT_SECONDS,
+            compression=None,
+            ping_interval=None,
+            max_size=None,
+            proxy=None,
+        )
+        self._as_node.keep_to(address)  # Only the server that has its link will serve it.
+        return _SocketLink(socket)
+
+
+class _SocketLink:
+    """It beats, and breaks when the server's answers stop."""
+
+    def __init__(self, socket: ClientConnection) -> None:
+        self.beat_seconds = 0.0
+        self.was_closed_by_peer = False
+        self._socket = socket
+        self._outbox: asyncio.Queue[link.FromAgent] = asyncio.Queue()
+        self._silent_beats = 0
+        self._tasks = [asyncio.create_task(self._write())]
+        self._unwelcome = asyncio.get_running_loop().call_later(
+            _LONGEST_PAUSE_SECONDS * 3, self.close
+        )
+
+    def send(self, message: link.FromAgent) -> None:
+        self._outbox.put_nowait(message)
+
+    async def receive(self) -> link.FromServer | None:
+        kind: Any = link.FromServer
+        try:
+            message: link.FromServer = codec.decode(await self._socket.recv(decode=False), kind)
+        except (WebSocketException, msgspec.DecodeError):
+            self.was_closed_by_peer = bool(self._tasks)
+            return None
+        self._silent_beats = 0
+        if isinstance(message, link.Welcome):
+            self.beat_seconds = message.beat_seconds
+            self._unwelcome.cancel()
+            self._tasks.append(asyncio.create_task(self._beat()))
+        return message
+
+    def close(self) -> None:
+        self._unwelcome.cancel()
+        while self._tasks:
+            self._tasks.pop().cancel()
+        self._socket.transport.abort()
+
+    async def _write(self) -> None:
+        with suppress(WebSocketException):
+            while True:
+                await self._socket.send(codec.encode(await self._outbox.get()))
+
+    async def _beat(self) -> None:
+        """Beats are counted, not seconds, so that this process's own stalls do not count."""
+        while self._silent_beats <= link.BEATS_UNTIL_UNREACHABLE:
+            self._silent_beats += 1
+            self.send(link.Beat())
+            await asyncio.sleep(self.beat_seconds)
+        _log.warning("the server has fallen silent")
+        self.close()

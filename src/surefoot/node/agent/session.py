@@ -1,0 +1,170 @@
+"""The agent's I/O: carry commands to a keeper, and its spool to the server, until the node ends."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+
+from msgspec.structs import replace
+
+from surefoot.node.agent.command_builder import Places
+from surefoot.node.agent.config import Setup, age_seconds
+from surefoot.node.agent.keeper_handle import NodeFolder
+from surefoot.node.agent.link_state import Conduit, recover_ends
+from surefoot.node.agent.translator import Agent
+from surefoot.node.files.attempt_io import FileChores
+from surefoot.node.files.object_cache import Origin, Supply
+from surefoot.node.keeper import protocol
+from surefoot.protocol import link
+
+AgentLink = link.Link[link.FromAgent, link.FromServer]
+Dial = Callable[[], Awaitable[AgentLink]]
+_REDIAL_SECONDS = 1.0
+_CHORES_POLL_SECONDS = 0.01
+
+
+class Relay:
+    def __init__(
+        self, folder: NodeFolder, setup: Setup, supply: Supply, dial: Dial, origin: Origin | None
+    ) -> None:
+        self.folder = folder
+        self.is_linked = False
+        self._setup = setup
+        self._dial = dial
+        self._chores = FileChores(folder.path, setup, supply, origin, not folder.has_old_keeper)
+        self._places = Places(
+            folder.id,
+            supply.objects.work_directory,
+            setup.environment,
+            setup.shared,
+            setup.is_local,
+        )
+        self._has_recovered = False
+
+    def leave(self) -> None:
+        self._chores.custody.leave()
+        self._chores.on_news()
+
+    async def run(self) -> None:
+        """Serve one node for the rest of its life, over as many links as that takes."""
+        folder, setup, strays = self.folder, self._setup, 0
+        capacity = setup.capacity.resources
+        hello = link.Hello(
+            folder.id,
+            folder.name,
+            setup.pool,
+            capacity,
+            self._places.work_directory,
+            setup.traits(folder.has_old_keeper),
+        )
+        with closing(self._chores):
+            while True:
+                if (keeper := folder.connect()) is None:
+                    strays += await folder.end_strays()  # Before the server can retry their jobs.
+                with keeper or nullcontext(), closing(await self._dial()) as server:
+                    server.send(replace(hello, age_seconds=age_seconds()))
+                    answer = await server.receive()
+                    if isinstance(answer, link.Welcome) and folder.accepts_epoch(answer.epoch):
+                        with self._conduit(answer, server) as conduit:
+                            if keeper is None:
+                                answer = await self._wind_up(conduit, server, strays)
+                            elif await self._serve(conduit, server, keeper):
+                                continue
+                    if isinstance(answer, link.Farewell) and folder.accepts_epoch(answer.epoch):
+                        folder.interrupt_keeper()
+                        await folder.end_strays()
+                        folder.remove()
+                        return
+                await asyncio.sleep(_REDIAL_SECONDS if setup.is_local else _REDIAL_SECONDS / 4)
+
+    @contextmanager
+    def _conduit(self, welcome: link.Welcome, server: AgentLink) -> Iterator[Conduit]:
+        chores, spool = self._chores, self.folder.spool
+        if not self._has_recovered and self.folder.is_of_this_boot:
+            chores.recover()
+            recover_ends(spool, chores.custody, welcome.position)
+        health = self._setup.health
+        send = health.on_linked(server.send) if health else server.send
+        conduit = Conduit(spool, Agent(self._places, welcome, chores.custody), chores.custody, send)
+        impaired_by = None
+
+        def pass_on(is_first: bool = False) -> None:
+            nonlocal impaired_by
+            if cached := chores.supply.take_news(is_first):  # First: the next job is placed by it.
+                server.send(cached)
+            conduit.pass_on()
+            if (cause := conduit.keeper_impaired_by or chores.shortage) != impaired_by:
+                server.send(link.Impaired(impaired_by := cause))
+
+        chores.on_news = pass_on
+        self._has_recovered = self.is_linked = chores.is_linked = True
+        try:
+            pass_on(is_first=True)
+            yield conduit
+        finally:
+            self.is_linked = chores.is_linked = False
+            chores.on_news = lambda: None
+
+    async def _serve(self, conduit: Conduit, server: AgentLink, keeper: socket.socket) -> bool:
+        """Relay until either side goes. Return True if that was the keeper."""
+        reader, writer = await asyncio.open_unix_connection(sock=keeper)
+        capacity = self._setup.capacity
+
+        def send(commands: list[protocol.Message]) -> None:
+            if self.folder.has_old_keeper:
+                commands = [protocol.for_version_1(command) for command in commands]
+            writer.write(protocol.pack(commands))
+
+        conduit.open(send, capacity.resources, capacity.gpus)
+        reporting = asyncio.create_task(self._chores.room.keep_reporting(server.send))
+        from_keeper = asyncio.create_task(self._hear_keeper(conduit, reader))
+        from_server = asyncio.create_task(_hear_server(conduit, server))
+        try:
+            done, _ = await asyncio.wait(
+                (from_keeper, from_server), return_when=asyncio.FIRST_COMPLETED
+            )
+            for task in done:
+                task.result()
+            return from_keeper in done
+        finally:
+            reporting.cancel()
+            from_keeper.cancel()
+            from_server.cancel()
+            self._chores.on_news = lambda: None
+            writer.transport.abort()
+            await asyncio.sleep(0)  # The transport lets go of the socket before it is closed.
+
+    async def _hear_keeper(self, conduit: Conduit, reader: asyncio.StreamReader) -> None:
+        buffer = bytearray()
+        with suppress(ConnectionError):
+            while data := await reader.read(1 << 16):
+                self.folder.reap_launcher()
+                buffer += data
+                for notice in protocol.unpack(buffer)[-1:]:
+                    conduit.on_notice(*notice)
+                self._chores.on_news()
+
+    async def _wind_up(
+        self, conduit: Conduit, server: AgentLink, strays: int
+    ) -> link.FromServer | None:
+        """Report the rest of a dead keeper's work, then its end. Return the server's last word."""
+        hearing = asyncio.create_task(_hear_server(conduit, server))
+        try:
+            while not hearing.done():
+                is_wound_up = conduit.wind_up()
+                self._chores.clear_now()
+                if is_wound_up and self._chores.is_idle:
+                    server.send(self.folder.last_word(strays))
+                    break
+                await asyncio.wait([hearing], timeout=_CHORES_POLL_SECONDS)
+            return await hearing
+        finally:
+            hearing.cancel()
+
+
+async def _hear_server(conduit: Conduit, server: AgentLink) -> link.FromServer | None:
+    """Return its last word."""
+    while isinstance(orders := await server.receive(), link.Orders):
+        if not conduit.on_orders(orders):
+            return None
+    return orders

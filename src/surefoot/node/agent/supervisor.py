@@ -1,0 +1,73 @@
+"""Keep one live node: take back what an earlier agent left, and replace a keeper that dies."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from surefoot.errors import Unavailable
+from surefoot.node.agent.config import Setup
+from surefoot.node.agent.keeper_handle import NodeFolder
+from surefoot.node.agent.session import Dial, Relay
+from surefoot.node.files.object_cache import Origin, Supply
+
+_log = logging.getLogger(__name__)
+_HEALTHY_LIFE_SECONDS = 5.0
+_MAX_PAUSE_SECONDS = 30.0
+Connect = Callable[[NodeFolder], tuple[Dial, Origin | None]]
+
+
+class Lives:
+    def __init__(self, setup: Setup, supply: Supply, connect: Connect) -> None:
+        self.trouble: str | None = None
+        self.replacing = True
+        """Cleared when the process is about to exit."""
+        self.relays: list[Relay] = []
+        self._setup = setup
+        self._supply = supply
+        self._connect = connect
+
+    async def _relay(self, folder: NodeFolder, is_replaced: bool = False) -> None:
+        self.relays.append(
+            relay := Relay(folder, self._setup, self._supply, *self._connect(folder))
+        )
+        if is_replaced:  # Two keepers must not both offer the machine's room.
+            relay.leave()
+        health = self._setup.health
+        watching = health and asyncio.create_task(health.watch())
+        try:
+            await relay.run()
+        except FileNotFoundError:
+            folder.check_in_place()
+            raise
+        finally:
+            if watching:
+                watching.cancel()
+            self.relays.remove(relay)
+
+    async def run(self) -> None:
+        setup = self._setup
+        async with asyncio.TaskGroup() as earlier:
+            folders = sorted(NodeFolder.existing(setup.root), key=NodeFolder.launched_at)
+            for folder in folders:
+                earlier.create_task(self._relay(folder, is_replaced=folder is not folders[-1]))
+        pause = 0.0
+        while self.replacing and setup.capacity.resources.millicpus:
+            began = time.monotonic()
+            try:
+                folder = NodeFolder.launch(setup.root, setup.use_cgroups, setup.name, setup.node)
+            except OSError as error:
+                self.trouble = f"cannot start a node in {setup.root}: {error.strerror}."
+                if setup.node:
+                    raise Unavailable(self.trouble) from None
+                _log.error("%s", self.trouble)
+                await asyncio.sleep(1)
+                continue
+            self.trouble = None
+            await self._relay(folder)
+            self.replacing &= not setup.node  # Its pool does that.
+            if time.monotonic() - began > _HEALTHY_LIFE_SECONDS:
+                pause = 0.0
+            elif self.replacing:  # A keeper that cannot live must not fill the ledger with nodes.
+                await asyncio.sleep(pause)
+                pause = min(2 * pause + 0.1, _MAX_PAUSE_SECONDS)

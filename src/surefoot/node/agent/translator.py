@@ -1,0 +1,100 @@
+"""The agent's decisions: orders become keeper commands, and spool records become reports.
+
+One `Agent` serves one link. It does no I/O and keeps nothing that must last: the keeper has the
+processes, the spool has the reports, and the ledger knows how far those have got.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from surefoot.node.agent.command_builder import Places, StepTemplate
+from surefoot.node.files.attempt_tracker import Custody, Held
+from surefoot.node.keeper import protocol
+from surefoot.node.keeper.protocol import Message
+from surefoot.protocol import link
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import Reason
+from surefoot.spec.text import to_bytes
+
+_MAX_UNACKNOWLEDGED_BYTES = 8 << 20
+
+
+def events_of(records: Sequence[Message]) -> Iterator[link.Event]:
+    for kind, *fields in records:
+        if kind == protocol.STARTED:
+            yield link.Started(*fields)
+        elif kind == protocol.ENDED:
+            yield link.Ended(fields[0], Reason(fields[1]), *fields[2:])
+        elif kind == protocol.OUTPUT:
+            yield link.Output(*fields)
+        elif kind == protocol.RELEASED:
+            yield link.Released(*fields)
+        elif kind == protocol.TRACED:
+            yield link.Traced(*fields)
+        elif kind == protocol.HOLDING:
+            yield link.Holding(*fields)
+
+
+class Agent:
+    def __init__(self, places: Places, welcome: link.Welcome, custody: Custody) -> None:
+        self.sent = self.acknowledged = welcome.position
+        self.epoch = welcome.epoch
+        self._places = places
+        self._token = welcome.token
+        self._custody = custody
+        self._steps: dict[int, StepTemplate] = {}
+        self._newest_attempt = 0
+        custody.on_linked(welcome.token)
+
+    def opening(self, capacity: Resources, gpus: Sequence[str]) -> list[Message]:
+        room = (capacity.millicpus, capacity.memory_bytes, capacity.disk_bytes)
+        return [(protocol.ACCOUNT, self._token, *room, [to_bytes(gpu) for gpu in gpus])]
+
+    @property
+    def may_report(self) -> bool:
+        """Bound what is in flight, so that a flood of output waits on disk and not in memory."""
+        return self.sent - self.acknowledged < _MAX_UNACKNOWLEDGED_BYTES
+
+    def report(self, records: Sequence[Message], end: int) -> link.Report:
+        start, self.sent = self.sent, end
+        events = list(events_of(records))
+        if self._custody.held:
+            events = [event for event in events if self._custody.sift(event, (start, end))]
+        return link.Report(start, end, events)
+
+    def on_orders(self, orders: link.Orders) -> list[Message]:
+        self.acknowledged = orders.position
+        return [command for order in orders.orders if (command := self._command(order))]
+
+    def _command(self, order: link.Order) -> Message | None:
+        if isinstance(order, link.Start):
+            return self._start(order)
+        if isinstance(order, link.Stop):
+            self._custody.stop(order.attempt, order.reason)
+            return protocol.STOP, order.attempt, order.reason and order.reason.value
+        if isinstance(order, link.Plan):
+            self._steps[order.step] = step = StepTemplate(self._places, order)
+            return protocol.PLAN, order.step, tuple(step.keeper_plan())
+        if isinstance(order, link.Forget):
+            self._steps.pop(order.step, None)
+            return protocol.FORGET, order.step
+        if isinstance(order, link.Close):
+            return (protocol.CLOSE,)
+        if isinstance(order, link.Discard):
+            self._custody.discard(order.attempt)
+        elif isinstance(order, link.StoreAgain):
+            self._custody.store_again(order)
+        elif isinstance(order, link.Noted):
+            self._custody.on_noted(order)
+        else:
+            self._custody.run_errand(order)
+        return None
+
+    def _start(self, start: link.Start) -> Message | None:
+        if start.attempt <= self._newest_attempt:
+            return None  # Ids only rise on a link, so this is a repeat.
+        self._newest_attempt = start.attempt
+        job = self._steps[start.step].job(start)
+        if isinstance(job, Held):
+            self._custody.start(job)
+            return None
+        return protocol.START, tuple(job)

@@ -1,0 +1,107 @@
+"""Tell the server while this node fails its check, or is out of scratch space."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from math import inf
+
+from surefoot.node.bootstrap.scripts import run_script
+from surefoot.protocol import link
+from surefoot.protocol.states import Reason
+from surefoot.spec.pools import PoolSpec
+from surefoot.spec.units import format_bytes
+
+_SCRATCH_SECONDS = 1.0
+_AVOIDED_AFTER_FILLING_SECONDS = 60.0
+_BALLAST_BYTES = 8 << 20
+Send = Callable[[link.FromAgent], None]
+
+
+def scratch_shortage(directory: str, least_bytes: int) -> str | None:
+    try:
+        space = os.statvfs(directory)
+    except OSError as error:
+        return f"its scratch space {directory} cannot be used: {error.strerror}"
+    if (free := space.f_bavail * space.f_frsize) < least_bytes:
+        least = format_bytes(least_bytes)
+        return f"its scratch space {directory} has {format_bytes(free)} free, and it needs {least}"
+    if space.f_files and not space.f_favail:
+        return f"its scratch space {directory} has no inodes left"
+    return None
+
+
+class Health:
+    def __init__(self, pool: PoolSpec, directory: str, variables: Mapping[str, str]) -> None:
+        self._pool = pool
+        self._directory = directory
+        self._variables = variables
+        self._faults: dict[Reason, link.Health] = {}
+        self._filled_at = -inf
+        self._send: Send = lambda _: None
+        # Given up when the disk fills, so that the keeper can still write how its jobs ended.
+        self._ballast = os.path.join(directory, "ballast")
+        with suppress(OSError), open(self._ballast, "wb") as file:
+            size = min(_BALLAST_BYTES, pool.min_free_scratch_bytes // 4)
+            os.posix_fallocate(file.fileno(), 0, size)
+
+    def on_linked(self, send: Send) -> Send:
+        """Return what to send with: news of a full disk goes before the failure that it caused."""
+
+        def send_after_news(message: link.FromAgent) -> None:
+            reasons = _reasons_in(message)
+            if Reason.DISK_FULL in reasons:
+                self._filled_at = time.monotonic()
+            if reasons - {Reason.SUCCEEDED}:
+                self._look_at_scratch()
+            send(message)
+
+        self._send = send
+        self._tell()
+        return send_after_news
+
+    async def watch(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._check())
+            while True:
+                self._look_at_scratch()
+                await asyncio.sleep(_SCRATCH_SECONDS)
+
+    async def _check(self) -> None:
+        while check := self._pool.check:
+            await asyncio.sleep(check.every_seconds)
+            ran = await run_script(check.run, check.timeout_seconds, self._variables)
+            fault = None if ran.succeeded else f"its check {ran.verdict}"
+            self._note(Reason.CHECK_FAILED, fault, ran.output)
+
+    def _look_at_scratch(self) -> None:
+        # Once short it needs twice as much, so that it does not go in and out of quarantine.
+        least = self._pool.min_free_scratch_bytes * (1 + (Reason.SCRATCH_FULL in self._faults))
+        fault = scratch_shortage(self._directory, least)
+        if not fault and time.monotonic() - self._filled_at < _AVOIDED_AFTER_FILLING_SECONDS:
+            # The keeper has freed that job's space, but its next try belongs on another node.
+            fault = f"a job has filled its scratch space {self._directory}"
+        if fault:
+            with suppress(OSError):
+                os.unlink(self._ballast)
+        self._note(Reason.SCRATCH_FULL, fault)
+
+    def _note(self, reason: Reason, fault: str | None, output: bytes = b"") -> None:
+        """A fault is told each time that it is found, since an admin may have resumed the node."""
+        if fault:
+            self._faults[reason] = link.Health(reason, fault, output)
+        if fault or self._faults.pop(reason, None):
+            self._tell()
+
+    def _tell(self) -> None:
+        self._send(next(iter(self._faults.values()), link.Health(None)))
+
+
+def _reasons_in(message: link.FromAgent) -> set[Reason]:
+    """Give the reasons of the attempts whose end this message reports."""
+    if isinstance(message, link.Finished):
+        return {message.ended.reason}
+    if isinstance(message, link.Report):
+        return {event.reason for event in message.events if isinstance(event, link.Ended)}
+    return set()

@@ -1,0 +1,169 @@
+"""A launched node's start-up: the pool's steps, its directory, its images, and then its check.
+
+The server has each try's result before the next begins, so the story outlives the machine.
+"""
+
+import asyncio
+import base64
+import json
+import os
+import stat
+import tempfile
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from string import Template
+
+from surefoot.errors import SurefootError
+from surefoot.node.agent import capacity
+from surefoot.node.agent.config import Setup, own_environment
+from surefoot.node.bootstrap.health import Health, scratch_shortage
+from surefoot.node.bootstrap.scripts import Ran, run_script
+from surefoot.node.files.thread_pool import Workers
+from surefoot.node.runtimes.images import Image, Images
+from surefoot.protocol.pools import Briefing, StepReport
+from surefoot.spec.config import LocalConfig
+from surefoot.spec.text import from_system, shortened, to_bytes
+from surefoot.storage.local import files
+from surefoot.storage.local.digests import Digests
+from surefoot.storage.local.log_tail import end_of
+
+_PULL_RETRIES = 2
+_LONGEST_PAUSE_SECONDS = 10.0
+
+
+class StartFailed(SurefootError):
+    pass
+
+
+class StartUp:
+    def __init__(self, briefing: Briefing, report: Callable[[StepReport], Awaitable[None]]) -> None:
+        self._node, self._pool = briefing.node, briefing.pool
+        self._report = report
+        self._reports = 0
+        self._life = ExitStack()
+        self._directory = ""
+        own = {"SUREFOOT_NODE": self._node, "SUREFOOT_POOL": self._pool.name}
+        self._variables = own_environment() | own
+
+    async def run(self, default_scratch: str | None) -> Setup:
+        pool, script = self._pool, partial(run_script, variables=self._variables)
+        for step in pool.start:
+            run = partial(script, step.run, step.timeout_seconds, life=self._life)
+            await self._step(step.name, run, step.retries, step.logs)
+        if fault := self._make_directory(default_scratch):
+            await self._tell("directories", Ran(False, f"failed: {fault}"), is_fatal=True)
+        setup = self._setup()
+        images = Images(setup, Digests(f"{self._directory}/digests"))
+        for image in pool.images:
+            await self._step(f"pull {image}", partial(_pull, images, image), _PULL_RETRIES)
+        if check := pool.check:
+            await self._step("check", partial(script, check.run, check.timeout_seconds), 0)
+        return setup
+
+    def clear_away(self) -> None:
+        self._life.close()
+        if self._directory:
+            files.remove(os.fsencode(self._directory))
+
+    async def _step(
+        self, name: str, run: Callable[[], Awaitable[Ran]], retries: int, logs: Sequence[str] = ()
+    ) -> None:
+        for tries in range(1, retries + 2):
+            ran = await run()
+            if not ran.succeeded and retries:
+                ran = ran._replace(verdict=f"{ran.verdict} (try {tries} of {retries + 1})")
+            await self._tell(name, ran, not ran.succeeded and tries > retries, logs)
+            if ran.succeeded:
+                return
+            await asyncio.sleep(min(_LONGEST_PAUSE_SECONDS, 2**tries / 4))
+
+    async def _tell(self, name: str, ran: Ran, is_fatal: bool, logs: Sequence[str] = ()) -> None:
+        self._reports += 1
+        report = StepReport(
+            number=self._reports,
+            step=name,
+            verdict=shortened(ran.verdict, 2000),
+            succeeded=ran.succeeded,
+            is_fatal=is_fatal,
+            exit_code=ran.exit_code,
+            output=ran.output,
+            logs={shortened(path, 2000): _log_file(path) for path in map(self._expanded, logs)},
+        )
+        await self._report(report)
+        if is_fatal:
+            raise StartFailed(f"the start-up step {name} {ran.verdict}.")
+
+    def _expanded(self, path: str) -> str:
+        return Template(path).safe_substitute(self._variables)
+
+    def _make_directory(self, default_scratch: str | None) -> str | None:
+        """Say what is wrong, if anything is. It comes after the steps, which may mount things."""
+        pool = self._pool
+        if missing := [each for each in pool.shared if not os.path.isdir(each)]:
+            return f"the shared directory {missing[0]} is not on this node"
+        scratch = self._expanded(pool.scratch or "") or default_scratch or tempfile.gettempdir()
+        if not os.path.isabs(scratch) or "$" in scratch:
+            return f"the scratch space {scratch} is not a path, or names a variable that is not set"
+        try:
+            os.makedirs(scratch, exist_ok=True)
+            made = tempfile.mkdtemp(prefix=f"surefoot-{self._node}.", dir=scratch)
+        except OSError as error:
+            return f"the scratch space {scratch} cannot be used: {error.strerror}"
+        self._directory = os.path.realpath(made)
+        return scratch_shortage(scratch, 2 * pool.min_free_scratch_bytes)
+
+    def _setup(self) -> Setup:
+        pool, shape, directory = self._pool, self._pool.node, self._directory
+        health = Health(pool, directory, self._variables)
+        sizes = LocalConfig(shape.millicpus, shape.memory_bytes, shape.gpus, shape.disk_bytes)
+        real = (from_system(os.path.realpath(each)) for each in pool.shared)
+        return Setup(
+            os.path.join(directory, "nodes"),
+            pool.name,
+            capacity.measure(sizes, directory, os.environ),
+            use_cgroups=True,
+            environment=own_environment(),
+            labels=pool.node.labels,
+            shared=tuple(dict.fromkeys((*pool.shared, *real))),
+            node=self._node,
+            logins=self._log_in(),
+            health=health,
+        )
+
+    def _log_in(self) -> dict[str, str]:
+        """All three runtimes read this one format. So no password is ever an argument."""
+        if not self._pool.registries:
+            return {}
+        auths = {
+            registry: {"auth": base64.b64encode(to_bytes(f"{e.username}:{e.password}")).decode()}
+            for registry, e in self._pool.registries.items()
+        }
+        os.mkdir(folder := os.path.join(self._directory, "logins"), 0o700)
+        with open(path := os.path.join(folder, "config.json"), "w") as file:
+            json.dump({"auths": auths}, file)
+        return {"REGISTRY_AUTH_FILE": path, "APPTAINER_AUTH_FILE": path, "DOCKER_CONFIG": folder}
+
+
+async def _pull(images: Images, name: str) -> Ran:
+    pulled: asyncio.Future[object] = asyncio.get_running_loop().create_future()
+
+    def on_done(outcome: object) -> None:
+        if not pulled.cancelled():
+            pulled.set_result(outcome)
+
+    with closing(Workers(1)) as workers:
+        workers.run(partial(images.find, name), on_done)
+        outcome = await pulled
+    if isinstance(outcome, Image):
+        return Ran(True, f"succeeded: its digest is {outcome.digest}")
+    return Ran(False, f"failed: {outcome}")
+
+
+def _log_file(path: str) -> bytes:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            is_plain = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+            return end_of(file) if is_plain else b"[it is not a plain file]"
+    except OSError as error:
+        return f"[it cannot be read: {error.strerror}]".encode()

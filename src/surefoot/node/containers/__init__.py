@@ -1,1 +1,0 @@
-"""Jobs in containers, under podman, Docker or apptainer."""

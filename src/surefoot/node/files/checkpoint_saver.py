@@ -1,0 +1,101 @@
+"""Save checkpoints when jobs ask: copy one, have it in the store, and answer once it is noted."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from surefoot.errors import Forbidden
+from surefoot.node.files import checkpoints, stage_out
+from surefoot.node.files.attempt_tracker import Custody, Held
+from surefoot.node.files.object_cache import Supply
+from surefoot.node.files.server_requests import cause_of, will_pass
+from surefoot.node.files.thread_pool import Workers
+from surefoot.protocol import link
+from surefoot.spec.files import File, OutputPath
+from surefoot.spec.text import to_bytes
+
+_POLL_SECONDS = 0.1
+_RETRY_SECONDS = 0.5
+_THREADS = 4
+_STALE = "the checkpoint was not saved, as this is no longer the job's current attempt"
+
+
+class Saver:
+    def __init__(
+        self,
+        custody: Custody,
+        supply: Supply,
+        deliver: Callable[[Sequence[File], int], None],
+        is_linked: Callable[[], bool],
+        on_news: Callable[[], None],
+    ) -> None:
+        self._custody = custody
+        self._supply = supply
+        self._deliver = deliver
+        self._is_linked = is_linked
+        self._on_news = on_news
+        self._workers = Workers(_THREADS)
+        self._latest: dict[Held, int] = {}
+        """The number of each watched attempt's latest checkpoint. Only that one matters."""
+        self._polling: asyncio.TimerHandle | None = None
+
+    def close(self) -> None:
+        self._workers.close()
+        self._latest.clear()
+
+    def watch(self, held: Held) -> None:
+        if held.manifest.checkpoint:
+            self._latest[held] = 0
+            checkpoints.take_up(to_bytes(held.manifest.control))
+            self._poll_soon()
+
+    def _poll_soon(self) -> None:
+        if self._latest and not self._polling:
+            self._polling = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
+
+    def _poll(self) -> None:
+        self._polling = None
+        for held in list(self._latest):
+            control = to_bytes(held.manifest.control)
+            if held.ended or not self._custody.is_wanted(held):
+                del self._latest[held]
+            elif checkpoints.take_request(control):
+                self._latest[held] += 1
+                declared = [OutputPath(held.manifest.checkpoint or "")]
+                work = partial(stage_out.copy_of, held.manifest, declared, self._supply.objects)
+                self._workers.run(work, partial(self._on_copied, held, self._latest[held]))
+            elif held.saved and not self._is_linked():
+                checkpoints.let_go_on(control)
+        self._poll_soon()
+
+    def _on_copied(self, held: Held, number: int, files: list[File] | Exception) -> None:
+        if isinstance(files, Exception):
+            cause = cause_of(files).replace("the output", "the checkpoint")
+            checkpoints.answer(to_bytes(held.manifest.control), cause)
+        elif self._latest.get(held) == number:
+            work = partial(self._deliver, files, held.manifest.attempt)
+            self._workers.run(work, partial(self._on_delivered, held, number, files))
+
+    def _on_delivered(
+        self, held: Held, number: int, files: list[File], error: Exception | None
+    ) -> None:
+        control = to_bytes(held.manifest.control)
+        if self._latest.get(held) != number:
+            self._supply.note(files)
+        elif error is None:
+            self._supply.note(files)
+            self._custody.on_checkpoint_stored(
+                held, link.Saved(held.manifest.attempt, number, files)
+            )
+            self._on_news()
+        elif will_pass(error) and not isinstance(error, Forbidden):
+            checkpoints.let_go_on(control)
+            asyncio.get_running_loop().call_later(
+                _RETRY_SECONDS, self._on_copied, held, number, files
+            )
+        else:
+            checkpoints.answer(control, _STALE if isinstance(error, Forbidden) else cause_of(error))
+
+    def on_noted(self, held: Held, number: int, is_accepted: bool) -> None:
+        if self._latest.get(held) == number:
+            checkpoints.answer(to_bytes(held.manifest.control), None if is_accepted else _STALE)

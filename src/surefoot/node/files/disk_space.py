@@ -1,0 +1,111 @@
+"""Hand back an attempt whose inputs would not fit on this node, before they fill its disk."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from surefoot.node.files.attempt_tracker import Custody, Held
+from surefoot.node.files.object_cache import Supply
+from surefoot.node.keeper.free_space import WORKING_ROOM_BYTES, free_space
+from surefoot.protocol import link
+from surefoot.protocol.states import Placement
+from surefoot.spec.files import File
+
+_BLOCK_BYTES = 4096
+_MEASURE_EVERY_SECONDS = 1.0
+_MOST_REPORTED_BYTES = 1 << 53
+
+
+class Room:
+    def __init__(self, custody: Custody, supply: Supply, has_origin: bool) -> None:
+        """Without an origin the node uses the store itself, and downloads only URLs."""
+        self._custody = custody
+        self._supply = supply
+        self._has_origin = has_origin
+        self._admitted: dict[Held, int] = {}
+        """The attempts that may still be downloading, with the size of all their downloads."""
+        self._reported_bytes: int | None = None
+
+    def refusal_for(self, held: Held) -> link.NoRoom | None:
+        downloads = self._downloads(held)
+        if not downloads:
+            return None
+        self._forget_staged()
+        most_bytes = sum(map(_bytes_on_disk, downloads))
+        # Most attempts fit even if nothing is cached, which saves looking for each file.
+        if most_bytes + sum(self._admitted.values()) + WORKING_ROOM_BYTES > self._free_bytes():
+            promised = self._promised()
+            others = (file for file in downloads if file.digest not in promised)
+            missing_bytes = sum(self._missing(others).values())
+            needed_bytes = missing_bytes + WORKING_ROOM_BYTES
+            spare_bytes = max(0, self._free_bytes() - sum(promised.values()))
+            if missing_bytes and needed_bytes > spare_bytes:
+                self._reported_bytes = spare_bytes
+                return link.NoRoom(held.manifest.attempt, needed_bytes, spare_bytes)
+        self._admitted[held] = most_bytes
+        return None
+
+    def refusal_after_full_disk(self, held: Held) -> link.NoRoom | None:
+        """Only trying shows whether copies need room, since a reflink takes none."""
+        manifest = held.manifest
+        is_copied = (None, Placement.COPY)
+        copies = [
+            file
+            for file in (*manifest.inputs, *held.preparation.restored)
+            if not file.path.startswith("/") and manifest.placements.get(file.path) in is_copied
+        ]
+        copied_bytes, free_bytes = sum(map(_bytes_on_disk, copies)), self._free_bytes()
+        if not copied_bytes or copied_bytes + WORKING_ROOM_BYTES <= free_bytes:
+            return None
+        # The downloads count too: the cache may drop them, and the job must not then come back.
+        downloaded_bytes = sum(map(_bytes_on_disk, self._downloads(held)))
+        needed_bytes = downloaded_bytes + copied_bytes + WORKING_ROOM_BYTES
+        self._reported_bytes = free_bytes
+        return link.NoRoom(manifest.attempt, needed_bytes, free_bytes)
+
+    async def keep_reporting(self, send: Callable[[link.FromAgent], None]) -> None:
+        """Run for the life of a link. After a refusal, the server waits to hear of more room."""
+        self._reported_bytes = None
+        while True:
+            await asyncio.sleep(_MEASURE_EVERY_SECONDS)
+            if self._reported_bytes is None:
+                continue
+            self._forget_staged()
+            spare_bytes = max(0, self._free_bytes() - sum(self._promised().values()))
+            if abs(spare_bytes - self._reported_bytes) >= WORKING_ROOM_BYTES // 4:
+                self._reported_bytes = spare_bytes
+                send(link.FreeSpace(spare_bytes))
+
+    def _free_bytes(self) -> int:
+        directory = os.fsencode(self._supply.objects.work_directory)
+        return int(min(free_space(directory).bytes, _MOST_REPORTED_BYTES))
+
+    def _forget_staged(self) -> None:
+        self._admitted = {
+            held: size
+            for held, size in self._admitted.items()
+            if held.order and self._custody.is_wanted(held)
+        }
+
+    def _downloads(self, held: Held) -> list[File]:
+        files = (*held.manifest.inputs, *held.preparation.restored)
+        return [f for f in files if f.digest and not f.in_place and (f.url or self._has_origin)]
+
+    def _promised(self) -> dict[str, int]:
+        return self._missing(file for held in self._admitted for file in self._downloads(held))
+
+    def _missing(self, files: Iterable[File]) -> dict[str, int]:
+        """Give the bytes that have yet to arrive, by digest."""
+        objects, missing = self._supply.objects, {}
+        for digest, file in {file.digest: file for file in files}.items():
+            if not os.path.exists(objects.path_of(self._supply.real(file))):
+                missing[digest] = _bytes_on_disk(file)
+                with suppress(OSError):
+                    arrived_bytes = os.path.getsize(objects.unfinished(digest))
+                    missing[digest] = max(0, missing[digest] - arrived_bytes)
+        return missing
+
+
+def _bytes_on_disk(file: File) -> int:
+    return file.size + -file.size % _BLOCK_BYTES

@@ -1,0 +1,140 @@
+"""Notice any change to the inputs that a job does not get a copy of, even one that is undone.
+
+Such an input is read where its user keeps it, or in the store. If it changes while the job can see
+it, the job's result does not belong to the key that was worked out at submission.
+"""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from surefoot.node.files.attempt_tracker import Manifest
+from surefoot.spec import paths
+from surefoot.spec.files import File
+from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.storage.local import linux
+from surefoot.storage.local.digests import Digests, flush, reading, seconds_until_settled
+from surefoot.storage.local.input_listing import walk_input
+
+
+class InputChanged(Exception):
+    def __init__(self, path: str, what: str) -> None:
+        super().__init__(f"the input {quoted(path, 300)} {what}")
+
+
+def changed_since_submission(file: File, source: bytes) -> InputChanged:
+    if os.path.exists(source):
+        return InputChanged(file.path, "has changed since it was submitted")
+    return InputChanged(file.path, f"has gone: this node has no {quoted(from_bytes(source), 300)}")
+
+
+def shows_every_write(path: bytes) -> bool:
+    with reading(path) as (descriptor, _):
+        return not linux.is_in_memory(descriptor)
+
+
+class Watcher:
+    """For threads. A job that runs in the project has no key, so only contents matter to it."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        shared: Mapping[File, bytes],
+        directories: Sequence[str],
+        digests: Digests,
+    ) -> None:
+        """`shared` has each watched file, with the place where its bytes are."""
+        self._manifest = manifest
+        self._shared = shared
+        self._digests = digests
+        self._directories = [path.rstrip("/") for path in directories if manifest.is_private]
+        self._absent = manifest.absent if manifest.is_private else []
+
+    def begin(self) -> dict[str, str]:
+        """Check that all is as it was submitted, and return the versions to compare at the end."""
+        versions = {}
+        if self._manifest.is_private:
+            self._settle()
+            versions = self._versions()
+        self._check_contents("since it was submitted")
+        return versions
+
+    def finish(self, versions: Mapping[str, str]) -> None:
+        self._check_contents("while the job ran")
+        for path, version in self._versions().items():
+            if versions.get(path, version) != version:
+                raise InputChanged(
+                    path,
+                    "was written to, or got a new mode or hard link, while the job ran. "
+                    "Its content is now as before",
+                )
+
+    def _settle(self) -> None:
+        """Make sure that the next write to each file or directory changes its times."""
+        changed = [0]
+        for file, source in self._shared.items():
+            try:
+                with reading(source) as (descriptor, status):
+                    if linux.has_writer(descriptor) is not False:
+                        flush(descriptor)
+                if not self._digests.remembered(source):
+                    changed.append(status.st_ctime_ns)
+            except (FileNotFoundError, NotADirectoryError):
+                raise changed_since_submission(file, source) from None
+        present = filter(os.path.isdir, map(to_bytes, self._directories))
+        changed += (os.stat(directory).st_ctime_ns for directory in present)
+        time.sleep(max(map(seconds_until_settled, changed)))
+
+    def _versions(self) -> dict[str, str]:
+        versions = {}
+        for file, source in self._shared.items():
+            try:
+                versions[file.path] = self._digests.version(source)
+            except OSError:
+                versions[file.path] = "gone"
+        for path in self._directories:
+            versions[f"{path}/"] = _version(os.stat, path)
+        # Pointing a symlink elsewhere and back again leaves the file itself untouched.
+        for path in dict.fromkeys(self._paths_to_the_files()):
+            if os.path.islink(to_bytes(path)):
+                versions[path] = versions.get(path, "") + _version(os.lstat, path)
+        return versions
+
+    def _paths_to_the_files(self) -> Iterator[str]:
+        for source in map(from_bytes, self._shared.values()):
+            yield source
+            yield from paths.parents(source)
+
+    def _check_contents(self, when: str) -> None:
+        for file, source in self._shared.items():
+            if not self._digests.is_at(source, file.digest):
+                if not os.path.exists(source):
+                    raise changed_since_submission(file, source)
+                raise InputChanged(file.path, f"has changed {when}")
+        for path in self._absent:
+            if os.path.exists(to_bytes(path)):
+                raise InputChanged(path, f"did not exist, and has appeared {when}")
+        if self._directories:
+            self._check_for_new_files(when)
+
+    def _check_for_new_files(self, when: str) -> None:
+        known = {file.path.rstrip("/") for file in self._manifest.inputs}
+        known |= {parent for path in known for parent in paths.parents(path)}
+        for top in paths.outermost(f"{path}/" for path in self._directories):
+            try:
+                for path, status in walk_input("/", top.rstrip("/")):
+                    if path not in known:
+                        kind = "directory" if stat.S_ISDIR(status.st_mode) else "file"
+                        raise InputChanged(top, f"has gained the {kind} {quoted(path, 300)} {when}")
+            except OSError as error:
+                where = quoted(error.filename, 300)
+                raise InputChanged(top, f"cannot be read at {where}: {error.strerror}") from None
+
+
+def _version(look: Callable[[bytes], os.stat_result], path: str) -> str:
+    try:
+        status = look(to_bytes(path))
+    except OSError:
+        return "gone"
+    return f"{status.st_dev},{status.st_ino},{status.st_ctime_ns}"

@@ -1,0 +1,186 @@
+"""A node's objects: the store itself, or else a bounded cache of what its origin holds."""
+
+import os
+import shutil
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from hashlib import sha256
+from typing import Protocol
+
+from surefoot.errors import Unavailable
+from surefoot.protocol import link
+from surefoot.spec.files import File
+from surefoot.spec.limits import LARGE_BYTES
+from surefoot.storage.local import files as local_files
+from surefoot.storage.local.digests import BLOCK_BYTES
+from surefoot.storage.objects import Objects
+
+_SHARE_OF_FREE_DISK = 0.25
+_BYTES_PER_FILE = 4096
+_LOCKS = 64
+_UNFINISHED_KEPT_SECONDS = 3600
+
+
+class Origin(Protocol):
+    def missing(self, digests: list[str], attempt: int = 0) -> list[str]: ...
+
+    def read(self, digest: str, offset: int = 0) -> Iterator[bytes]: ...
+
+    def send(
+        self, files: Mapping[str, bytes], attempt: int = 0, replaces: bool = False
+    ) -> None: ...
+
+
+class Supply:
+    """`bring` and `lock_for` are for threads. The rest is for the event loop."""
+
+    def __init__(self, objects: Objects, is_cache: bool, limit_bytes: int | None = None) -> None:
+        self.objects = objects
+        self.real_digests: dict[str, str] = {}
+        """Of what was fetched from URLs, by the digest of its ETag."""
+        self._is_cache = is_cache
+        self._locks = [threading.Lock() for _ in range(_LOCKS)]
+        self._pins: Counter[str] = Counter()
+        self._sizes: OrderedDict[str, int] = OrderedDict()
+        """Those used longest ago come first."""
+        self._bytes = 0
+        self._news = link.Cached([], [])
+        if is_cache:
+            os.makedirs(objects.work_directory, 0o700, exist_ok=True)
+            objects.drop_unfinished(_UNFINISHED_KEPT_SECONDS)
+            found = sorted(objects.listed(), key=lambda each: each[1].st_atime)
+            self.note(File("", digest, status.st_size) for digest, status in found)
+            room = shutil.disk_usage(objects.work_directory).free + self._bytes
+            self._limit_bytes = limit_bytes or int(room * _SHARE_OF_FREE_DISK)
+
+    def lock_for(self, digest: str) -> threading.Lock:
+        return self._locks[hash(digest) % _LOCKS]
+
+    def bring(self, digest: str, origin: Origin) -> None:
+        """What has arrived is kept, so that a later call goes on from there."""
+        with self.lock_for(digest):
+            if self.objects.holds(digest):
+                return
+            path = self.objects.unfinished(digest)
+            with open(path, "a+b") as file:
+                hashed = sha256()
+                file.seek(0)
+                while block := file.read(BLOCK_BYTES):
+                    hashed.update(block)
+                had = file.tell()
+                for block in origin.read(digest, had):
+                    hashed.update(block)
+                    file.write(block)
+            if hashed.hexdigest() == digest:
+                self.objects.keep(path, digest)
+                return
+            os.unlink(path)
+        if not had:
+            raise local_files.Damaged
+        self.bring(digest, origin)  # It may have been what was here that was wrong.
+
+    def real(self, file: File) -> str:
+        return self.real_digests.get(file.digest, file.digest)
+
+    def pin(self, files: Iterable[File]) -> None:
+        if self._is_cache:
+            self._pins.update(file.digest for file in files)
+
+    def unpin(self, files: Iterable[File]) -> None:
+        if self._is_cache:
+            self._pins -= Counter(file.digest for file in files)
+
+    def note(self, files: Iterable[File]) -> None:
+        """These are in the cache, and have just been used."""
+        for file in files if self._is_cache else ():
+            if file.digest and not file.in_place:
+                if (digest := self.real(file)) not in self._sizes:
+                    self._sizes[digest] = file.size
+                    self._bytes += file.size + _BYTES_PER_FILE
+                    self._news.added += [file.digest] * (file.size >= LARGE_BYTES)
+                self._sizes.move_to_end(digest)
+
+    def note_present(self, files: Iterable[File]) -> None:
+        """Count what a failed staging has downloaded, so that it can be evicted."""
+        self.note(f for f in files if os.path.exists(self.objects.path_of(self.real(f))))
+
+    def evict(self) -> list[bytes]:
+        """Return the files to delete. That can be slow, so here they are only moved."""
+        is_over = self._is_cache and self._bytes > self._limit_bytes
+        return self._shrink_to(self._limit_bytes, self._unused()) if is_over else []
+
+    def make_room(self, lacking_bytes: int, wanted: Iterable[File]) -> list[bytes]:
+        """Evict for a job that does not fit, but only if that will be enough for it."""
+        kept = set(map(self.real, wanted))
+        unused = [digest for digest in self._unused() if digest not in kept]
+        if sum(self._sizes[digest] for digest in unused) < lacking_bytes:
+            return []
+        return self._shrink_to(self._bytes - lacking_bytes - len(unused) * _BYTES_PER_FILE, unused)
+
+    def _unused(self) -> list[str]:
+        pinned = {self.real_digests.get(digest, digest) for digest in self._pins}
+        return [digest for digest in self._sizes if digest not in pinned]
+
+    def _shrink_to(self, most_bytes: int, unused: list[str]) -> list[bytes]:
+        doomed = []
+        for digest in unused:
+            if self._bytes <= most_bytes:
+                break
+            self._bytes -= (size := self._sizes.pop(digest)) + _BYTES_PER_FILE
+            self._news.dropped += [digest] * (size >= LARGE_BYTES)
+            with suppress(OSError):
+                doomed.append(self.objects.unfinished(f"{digest}-evicted"))
+                os.rename(self.objects.path_of(digest), doomed[-1])
+        return doomed
+
+    def take_news(self, from_the_start: bool = False) -> link.Cached | None:
+        if from_the_start:
+            self._news = link.Cached(
+                [d for d, size in self._sizes.items() if size >= LARGE_BYTES], []
+            )
+        if not self._news.added and not self._news.dropped:
+            return None
+        news, self._news = self._news, link.Cached([], [])
+        return news
+
+
+class Fetching:
+    """A cache and its origin, as publishing sees a store."""
+
+    def __init__(self, supply: Supply, origin: Origin, digests: list[str]) -> None:
+        self._supply = supply
+        self._origin = origin
+        self._missing = set(origin.missing(digests))
+        self.fetched: list[File] = []
+
+    def holds(self, digest: str) -> bool:
+        return digest not in self._missing
+
+    def can_restore(self, digest: str) -> bool:
+        """`digest` must be among those that this was made with."""
+        return digest not in self._missing
+
+    def fetch(self, file: File) -> bytes:
+        try:
+            self._supply.bring(file.digest, self._origin)
+        except ConnectionError as error:
+            raise Unavailable(
+                error.strerror
+            ) from error  # As an OSError it would be the user's disk's.
+        self.fetched.append(file)
+        return self._supply.objects.path_of(file.digest)
+
+    def copy_out(self, file: File, target: bytes) -> None:
+        self.fetch(file)
+        self._supply.objects.copy_out(file, target)
+
+    def link_out(self, file: File, target: bytes, final: bytes) -> None:
+        self.copy_out(file, target)
+
+    def is_link_to(self, digest: str, path: bytes) -> bool:
+        return False
+
+    def remove_link(self, digest: str, path: bytes, final: bytes) -> None:
+        os.unlink(path)

@@ -1,0 +1,185 @@
+"""What a server asks of a node apart from jobs: to publish, look something up, peek or tidy."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from surefoot.errors import SurefootError, Unavailable
+from surefoot.node.files import stage_out, url_inputs
+from surefoot.node.files.attempt_tracker import Custody, Errand, Manifest
+from surefoot.node.files.object_cache import Fetching, Origin, Supply
+from surefoot.node.files.thread_pool import Workers
+from surefoot.node.runtimes.images import BadImage, Images
+from surefoot.protocol import link
+from surefoot.spec import urls
+from surefoot.spec.files import File
+from surefoot.storage.backends.s3_publish import publish_to_bucket
+from surefoot.storage.local import files as local_files
+from surefoot.storage.local.publish import publish
+
+_log = logging.getLogger(__name__)
+_THREADS = 4
+_RETRY_SECONDS = 1.0
+
+
+def will_pass(error: Exception) -> bool:
+    is_short = isinstance(error, OSError) and local_files.is_shortage(error)
+    return is_short or isinstance(error, ConnectionError | Unavailable)
+
+
+def cause_of(error: Exception) -> str:
+    if isinstance(error, OSError):
+        where = f" ({os.fsdecode(error.filename)})" if error.filename else ""
+        return f"{error.strerror or error}{where}"
+    if isinstance(error, SurefootError | BadImage | url_inputs.CannotFetch):
+        return str(error).rstrip(".")
+    if isinstance(error, stage_out.Unusable):
+        return error.evidence
+    _log.error("work on files failed", exc_info=error)
+    return repr(error)
+
+
+class NodeErrands:
+    def __init__(
+        self,
+        custody: Custody,
+        supply: Supply,
+        origin: Origin | None,
+        images: Images,
+        environment: Mapping[str, str],
+        on_news: Callable[[], None],
+    ) -> None:
+        self._custody = custody
+        self._supply = supply
+        self._origin = origin
+        self._images = images
+        self._keys = urls.keys_among(environment)
+        self._on_news = on_news
+        self._publisher = Workers(1)  # One, so that the latest commit wins.
+        self._lookers = Workers(_THREADS)
+
+    def close(self) -> None:
+        self._publisher.close()
+        self._lookers.close()
+
+    def deliver(self, files: Sequence[File], attempt: int, replaces: bool = False) -> None:
+        """In a thread: have these of the node's objects safe in the store."""
+        objects = self._supply.objects
+        paths = {file.digest: objects.path_of(file.digest) for file in files if file.digest}
+        if self._origin is None:
+            objects.sync(paths)
+        elif paths:
+            try:
+                self._origin.send(paths, attempt, replaces)
+            except FileNotFoundError:
+                raise Unavailable("an output left the node's cache before it was sent") from None
+
+    def run(self, errand: Errand, token: int) -> None:
+        if token != self._custody.token:
+            return
+        if isinstance(errand, link.Publish):
+            self._supply.pin(_files_of(errand))
+            self._publisher.run(
+                partial(self._publish, errand), partial(self._on_published, errand, token)
+            )
+        elif isinstance(errand, link.Sweep):
+            self._lookers.run(partial(self._sweep, errand, {*self._custody.held}), lambda _: None)
+        else:
+            work = (
+                partial(self._find, errand)
+                if isinstance(errand, link.Find)
+                else partial(self._peek, errand)
+            )
+            self._lookers.run(work, partial(self._on_found, errand.question, token))
+
+    def _variables(self, errand: link.Publish | link.Find) -> dict[str, str]:
+        return self._keys | errand.variables if errand.is_foreign else errand.variables
+
+    def _publish(self, order: link.Publish) -> tuple[list[link.Outcome], list[File]]:
+        objects = self._supply.objects
+        earlier = (file for each in order.publications for file in each.earlier if file.digest)
+        digests = list({file.digest for file in (*_files_of(order), *earlier)})
+        fetching = self._origin and Fetching(self._supply, self._origin, digests)
+
+        def path_of(file: File) -> bytes:
+            if not (fetching or objects).holds(file.digest):
+                raise local_files.Damaged
+            return fetching.fetch(file) if fetching else objects.path_of(file.digest)
+
+        if any(each.root.startswith(urls.TO_IPFS) for each in order.publications):
+            from surefoot.storage.backends.ipfs import publish_to_ipfs
+
+            outcomes = publish_to_ipfs(order.publications, self._variables(order), path_of)
+        elif any(urls.is_url(each.root) for each in order.publications):
+            can_restore = (fetching or objects).can_restore
+            variables = self._variables(order)
+            outcomes = publish_to_bucket(order.publications, variables, path_of, can_restore)
+        else:
+            outcomes = publish(order.publications, fetching or objects, objects.digests)
+        return outcomes, fetching.fetched if fetching else []
+
+    def _on_published(
+        self,
+        order: link.Publish,
+        token: int,
+        done: tuple[list[link.Outcome], list[File]] | Exception,
+    ) -> None:
+        self._supply.unpin(_files_of(order))
+        if isinstance(done, Exception):
+            if will_pass(done):
+                asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.run, order, token)
+                return
+            cause = cause_of(done)
+            done = [link.Outcome(each.id, error=cause) for each in order.publications], []
+        self._supply.note(done[1])
+        self._custody.on_errand_run(link.Published(done[0], order.batch), token)
+        self._on_news()
+
+    def _sweep(self, sweep: link.Sweep, held: set[int]) -> None:
+        for each in self._supply.objects.leftovers():
+            if 0 < each.batch < sweep.batch or (
+                0 < each.attempt < sweep.attempt and each.attempt not in held
+            ):
+                with suppress(OSError):
+                    self._supply.objects.remove_leftover(each.name)
+
+    def _find(self, find: link.Find) -> list[File]:
+        if find.is_image:
+            return [File("image", self._images.find(find.target).digest)]
+        return url_inputs.find(find.target, self._variables(find), self._supply)
+
+    def _peek(self, peek: link.Peek) -> list[File]:
+        objects = self._supply.objects
+        manifest = Manifest(
+            peek.attempt,
+            "/",
+            f"{objects.work_directory}/{peek.attempt}",
+            True,
+            [],
+            [],
+            [],
+            records_shared_inputs=True,
+        )
+        files = stage_out.copy_of(
+            manifest, [replace(each, optional=True) for each in peek.outputs], objects
+        )
+        self.deliver(files, peek.question)
+        return files
+
+    def _on_found(self, question: int, token: int, found: list[File] | Exception) -> None:
+        if isinstance(found, Exception):
+            answer = link.Found(question, error=cause_of(found))
+        else:
+            answer = link.Found(question, found)
+            self._supply.note(file for file in found if file.size and not file.etag)
+        self._custody.on_errand_run(answer, token)
+        self._on_news()
+
+
+def _files_of(order: link.Publish) -> list[File]:
+    return [file for each in order.publications for file in each.files if file.digest]

@@ -1,0 +1,223 @@
+"""Check what an attempt left in its directory, and bring its outputs into the store.
+
+The directory stays as it is, so a later agent can do all this again.
+"""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+import msgspec
+from msgspec.structs import replace
+
+from surefoot.node.files import undeclared
+from surefoot.node.files.attempt_tracker import Held, Manifest
+from surefoot.node.files.input_placement import SharedInputs
+from surefoot.node.files.input_watcher import InputChanged
+from surefoot.node.runtimes.container import as_it_ended
+from surefoot.protocol import codec, link
+from surefoot.protocol.states import Reason
+from surefoot.spec.files import DIRECTORY_MODE_BITS, File, OutputPath
+from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.storage.local import files as local_files
+from surefoot.storage.local.digests import BLOCK_BYTES, Content, blocks, date_of, reading
+from surefoot.storage.objects import Objects
+
+_OWN_FAILURES = (Reason.EXIT_CODE, Reason.COMMAND_NOT_FOUND, Reason.OUTPUT_MISSING)
+# What tools say when they cannot write, rename or link to a mounted file, or become root.
+_BLAMES_A_MOUNT = re.compile(
+    rb"Read-only file system|resource busy|cross-device link|setuid|owned by uid|Bad owner"
+)
+
+
+class Unusable(Exception):
+    def __init__(self, reason: Reason, path: str, problem: str) -> None:
+        self.reason = reason
+        self.evidence = f"the output {quoted(path, 300)} {problem}"
+
+
+def collect(held: Held, objects: Objects) -> link.Finished:
+    """The caller syncs what was stored. OSError is raised only for a shortage, which may pass."""
+    manifest, ended = held.manifest, held.ended
+    assert ended
+    directory = to_bytes(manifest.directory)
+    if manifest.image:
+        ended = as_it_ended(
+            ended, to_bytes(manifest.control), manifest.memory_bytes, from_bytes(held.stderr_end)
+        )
+    if ended.reason in (Reason.INTERRUPTED, Reason.PREEMPTED) and manifest.checkpoint:
+        with suppress(Unusable):
+            return link.Finished(
+                ended, checkpoint=copy_of(manifest, [OutputPath(manifest.checkpoint)], objects)
+            )
+    shared = SharedInputs.of(manifest, objects)
+    if ended.reason in (Reason.SUCCEEDED, Reason.EXIT_CODE):
+        try:
+            shared.watcher(manifest, objects).finish(shared.versions)
+        except InputChanged as change:
+            ended = with_verdict(ended, Reason.INPUT_CHANGED, [str(change)])
+    if not manifest.is_private:
+        return link.Finished(ended)
+    if ended.reason is Reason.SUCCEEDED:
+        try:
+            files = _Outputs(manifest, shared, objects).store()
+            return link.Finished(ended, files, undeclared.left_behind(manifest, directory))
+        except Unusable as unusable:
+            evidence = [unusable.evidence]
+            if unusable.reason is Reason.OUTPUT_MISSING:
+                others = map(quoted, undeclared.left_behind(manifest, directory))
+                evidence += [f"it made {listed}" for listed in [", ".join(others)] if listed]
+            ended = with_verdict(ended, unusable.reason, evidence)
+    if ended.reason in _OWN_FAILURES:
+        hints = [*undeclared.wanted(held, directory), *_mount_hints(shared, held.stderr_end)]
+        ended = with_verdict(ended, ended.reason, hints)
+    with suppress(OSError):
+        shared.show_mounts_as_links(directory)
+    return link.Finished(ended)
+
+
+def _mount_hints(shared: SharedInputs, stderr_end: bytes) -> Iterator[str]:
+    if shared.read_only and _BLAMES_A_MOUNT.search(stderr_end):
+        named = (path for path in shared.read_only if to_bytes(path) in stderr_end)
+        yield (
+            f"the input {quoted(next(named, shared.read_only[0]), 300)} was a read-only mount. For "
+            "a file of the job's own, declare it by a relative path with stage: copy. With stage: "
+            "link there is no mount, but the job can then overwrite or delete your original"
+        )
+
+
+def copy_of(manifest: Manifest, declared: list[OutputPath], objects: Objects) -> list[File]:
+    """Store copies of files that may yet be written to."""
+    shared = SharedInputs.of(manifest, objects)
+    return _Outputs(replace(manifest, outputs=declared), shared, objects, is_live=True).store()
+
+
+def with_verdict(ended: link.Ended, reason: Reason, evidence: list[str]) -> link.Ended:
+    lines = filter(None, (*evidence, ended.evidence))
+    return replace(ended, reason=reason, evidence="\n".join(lines) or None)
+
+
+class _Outputs:
+    def __init__(
+        self, manifest: Manifest, shared: SharedInputs, objects: Objects, is_live: bool = False
+    ) -> None:
+        self._is_live = is_live
+        self._manifest = manifest
+        self._inside = to_bytes(manifest.directory) + b"/"
+        self._shared = shared
+        self._objects = objects
+
+    def store(self) -> list[File]:
+        """Nothing is stored unless all of it can be."""
+        files: dict[str, File] = {}
+        sources: list[tuple[str, bytes, Content, bool]] = []
+        path = ""
+        try:
+            for output in self._manifest.outputs:
+                path = output.path
+                for path, real, status in self._entries(output):
+                    side_of = output.side_of if path == output.path else None
+                    if path in files:
+                        files[path] = replace(files[path], side_of=files[path].side_of or side_of)
+                    elif path.endswith("/"):
+                        mode = status.st_mode & DIRECTORY_MODE_BITS | 0o500
+                        files[path] = File(path, mode=mode, side_of=side_of)
+                    elif self._is_live:
+                        with reading(real) as (descriptor, _):
+                            # No more than is there now, or a growing file would never end.
+                            data = islice(
+                                blocks(descriptor, BLOCK_BYTES), status.st_size // BLOCK_BYTES + 1
+                            )
+                            digest, size = self._objects.take_in(data)
+                        content = Content(digest, size, status.st_mode & 0o777, date_of(status))
+                        files[path] = content.as_file(path)
+                    else:
+                        content = self._objects.digests.of(real)
+                        files[path] = content.as_file(path, side_of=side_of)
+                        is_sole_name = status.st_nlink == 1 and real.startswith(self._inside)
+                        sources.append((path, real, content, is_sole_name))
+            if sources:
+                modes = self._modes_as_made({each: files[each].mode for each, *_ in sources})
+                files |= {
+                    each: replace(files[each], mode=modes[each]) for each in modes.keys() & files
+                }
+            for path, real, content, is_sole_name in sources:  # noqa: B007
+                self._objects.take(real, content, is_sole_name)
+        except local_files.Damaged:
+            raise Unusable(
+                Reason.OUTPUT_INVALID, path, "changed while it was being stored"
+            ) from None
+        except OSError as error:
+            if local_files.is_shortage(error):
+                raise
+            problem = f"cannot be stored: {error.strerror}"
+            raise Unusable(Reason.OUTPUT_INVALID, path, problem) from None
+        return list(files.values())
+
+    def _modes_as_made(self, modes: dict[str, int]) -> dict[str, int]:
+        """Storing makes the files read-only, so their modes are noted in case it is done again."""
+        control = to_bytes(self._manifest.control)
+        os.makedirs(control, exist_ok=True)
+        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+        with open(os.open(control + b"/modes", flags, 0o600), "r+b") as file:
+            with suppress(msgspec.DecodeError):  # It is new, or an agent died as it wrote it.
+                return codec.decode(file.read(), dict[str, int])
+            file.seek(0)
+            file.write(codec.encode(modes))
+        return modes
+
+    def _entries(self, output: OutputPath) -> Iterator[tuple[str, bytes, os.stat_result]]:
+        name, is_directory = output.path.rstrip("/"), output.path.endswith("/")
+        written = self._inside + to_bytes(name)
+        if not os.path.lexists(written):
+            if output.optional:
+                return
+            raise Unusable(Reason.OUTPUT_MISSING, output.path, "was not made")
+        real, status = self._followed(name, written)
+        if stat.S_ISDIR(status.st_mode) != is_directory:
+            problem = "is a file" if is_directory else f"is a directory: declare it as {name}/"
+            raise Unusable(Reason.OUTPUT_INVALID, output.path, problem)
+        if is_directory and output.optional and not os.listdir(real):
+            return  # It was made for the job, which put nothing in it.
+        todo: list[tuple[str, bytes, os.stat_result, tuple[bytes, ...]]] = [
+            (name, real, status, ())
+        ]
+        while todo:
+            name, real, status, above = todo.pop()
+            if not stat.S_ISDIR(status.st_mode):
+                yield name, real, status
+                continue
+            if real in above:
+                raise Unusable(Reason.OUTPUT_INVALID, name, "is a symlink that makes a loop")
+            yield f"{name}/", real, status
+            for entry in sorted(os.listdir(real), reverse=True):
+                inner = f"{name}/{from_bytes(entry)}"
+                todo.append((inner, *self._followed(inner, real + b"/" + entry), (*above, real)))
+
+    def _followed(self, name: str, path: bytes) -> tuple[bytes, os.stat_result]:
+        real = self._real(path)
+        if not real.startswith(self._inside) and from_bytes(real) not in self._shared.linked:
+            problem = f"is a symlink out of the job's directory, to {quoted(from_bytes(real), 300)}"
+            raise Unusable(Reason.OUTPUT_INVALID, name, f"{problem}; copy the file instead")
+        try:
+            status = os.stat(real)
+        except FileNotFoundError:
+            raise Unusable(Reason.OUTPUT_INVALID, name, "is a symlink to nothing") from None
+        if not status.st_size and (mounted := self._shared.mount_points.get(status.st_ino)):
+            real = to_bytes(mounted[1])  # The job saw the input here, and not this empty file.
+            status = os.stat(real)
+        if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
+            raise Unusable(Reason.OUTPUT_INVALID, name, "is neither a file nor a directory")
+        return real, status
+
+    def _real(self, path: bytes) -> bytes:
+        """The store's own path has no links in it, so only what a job could touch is looked at."""
+        step = path
+        while len(step) >= len(self._inside) - 1:
+            if os.path.islink(step):
+                return os.path.realpath(path)
+            step = step.rpartition(b"/")[0]
+        return path

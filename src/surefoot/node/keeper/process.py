@@ -1,0 +1,265 @@
+"""One attempt, from its first process to the death of its last, and the verdict on it.
+
+It is over when its main process has exited and nothing else of it is alive. Whatever has to be
+ended gets TERM, then KILL once the grace period has passed. If a job with declared outputs exits 0,
+its leftover processes may still be writing them, so they first get a grace period with no signal.
+"""
+
+import os
+import signal
+from collections.abc import Callable, Iterable
+from math import inf
+from resource import struct_rusage
+from typing import TypeVar
+
+from surefoot.node.keeper import linux
+from surefoot.node.keeper.capture import Capture
+from surefoot.node.keeper.cgroups import MemoryGroup
+from surefoot.node.keeper.open_files import open_for_writing, shown
+from surefoot.node.keeper.protocol import Ending, Order
+from surefoot.node.keeper.spawn import Spawner
+from surefoot.node.keeper.usage_samples import Tracer
+from surefoot.node.keeper.workspace import Workspace
+
+_T = TypeVar("_T")
+_SAMPLE_SECONDS = 0.5
+_WATCH_SECONDS = 0.05
+_CONFIRM_SECONDS = 0.1
+_RUNTIME_SECONDS = 20.0
+_NAMED = 5
+
+
+class Running:
+    def __init__(
+        self,
+        order: Order,
+        spawner: Spawner,
+        pid: int,
+        mark: int,
+        group: MemoryGroup | None,
+        now: float,
+    ) -> None:
+        self.order = order
+        self.pid = pid
+        self.mark = mark
+        self.group = group
+        self.started = now
+        self.captures: list[Capture] = []
+        self.gpus: list[bytes] = []
+        self.wait_status: int | None = None
+        self.stop_requested: str | None = None
+        self.may_have_had_term = self.hit_allocation_limit = False
+        self.verdict_at = 0.0
+        self.workspace: Workspace | None = None
+        self.disk_verdict: tuple[str, str] | None = None
+        """A reason and its evidence, once a full disk has decided how the attempt ends."""
+        self.quiet_since = now
+        self.tracer = Tracer(now)
+        self.spawner = spawner
+        self._plan = spawner.plan
+        self._started_elapsed = linux.elapsed_clock()
+        self._stop_reason: str | None = None
+        self._kill_at = inf
+        self._runtime_ends_at = inf
+        self._leftovers_due_at = inf
+        self._cut_short: tuple[str, ...] = ()
+        self._told: set[int] = set()
+        self._killed = False
+        self._cpu_seconds = 0.0
+        self._reported_peak = 0
+        self._sampled_peak = 0
+        self._evidence: list[str] = []
+
+    def on_reaped(self, pid: int, status: int, usage: struct_rusage) -> None:
+        self._cpu_seconds += usage.ru_utime + usage.ru_stime
+        self._reported_peak = max(self._reported_peak, usage.ru_maxrss << 10)
+        if pid == self.pid and self.wait_status is None:
+            self.wait_status = status
+
+    def died_of(self, number: int) -> bool:
+        """Say if it or its shell's command died of a signal that the keeper did not send."""
+        code = os.waitstatus_to_exitcode(self.wait_status or 0)
+        return code in (-number, 128 + number) and self._stop_reason is None
+
+    def next_look(self, now: float) -> float:
+        if self.wait_status is not None or min(self._kill_at, self._runtime_ends_at) < inf:
+            return now + _CONFIRM_SECONDS
+        watched = self.order.memory_bytes and not self.group
+        due = now + (_WATCH_SECONDS if watched else _SAMPLE_SECONDS)
+        if self._plan.timeout_seconds:
+            due = min(due, self.started + self._plan.timeout_seconds)
+        if self._plan.idle_timeout_seconds:
+            due = min(due, self._last_active() + self._plan.idle_timeout_seconds)
+        return due
+
+    def look(self, members: list[int], now: float) -> None:
+        """Measure its live processes, and signal them if it is time to."""
+        if self.order.runtime:
+            members = self._inside(members, now)
+        resident = self._measured(linux.resident_bytes, members) or 0
+        self._sampled_peak = max(self._sampled_peak, resident)
+        self.tracer.see_memory(resident)
+        if now >= self.tracer.due_at:
+            ticks = self._measured(linux.cpu_ticks, members) or 0
+            self.tracer.add_point(now, self._cpu_seconds + ticks / linux.TICKS_PER_SECOND)
+        if self._kill_at == inf:
+            if self.wait_status is not None:
+                self._look_at_leftovers(members, resident, now)
+            elif breach := self._breach(members, resident, now):
+                self._stop_reason = breach[0]
+                self._terminate(members, now, breach[1])
+        if now >= self._kill_at:
+            for pid in members:
+                linux.send(pid, signal.SIGKILL)
+            if members and not self._killed:
+                self._killed = True
+                self._evidence.append(f"sent KILL to {_processes(members)}")
+
+    def _look_at_leftovers(self, members: list[int], resident: int, now: float) -> None:
+        alive = list(filter(linux.is_alive, members))
+        if not alive:
+            return
+        names = ", ".join(sorted({linux.name_of(pid) for pid in alive})[:_NAMED])
+        cause = f"it exited and left processes behind ({names})"
+        grace = self.order.leftover_grace_seconds
+        if grace is not None and self.wait_status == 0:
+            self._leftovers_due_at = min(self._leftovers_due_at, now + grace)
+            if breach := self._breach(members, resident, now):
+                self._stop_reason = breach[0]
+                self._evidence.append(breach[1])
+            elif now >= self._leftovers_due_at:
+                self._stop_reason = "leftover_killed"
+                cause += f", which had not finished after the grace period of {grace:g}s"
+            else:
+                return
+        self._cut_short = tuple(map(shown, open_for_writing(alive)[:_NAMED]))
+        self._terminate(members, now, cause)
+        if self._cut_short:
+            self._evidence.append(f"they had open for writing: {', '.join(self._cut_short)}")
+
+    def _inside(self, members: list[int], now: float) -> list[int]:
+        """A runtime is left to pass on the last output and clean up, unless it takes too long."""
+        inside = list(filter(linux.is_contained, members))
+        is_waiting_for_leftovers = self._leftovers_due_at < inf and inside
+        if (self.wait_status is not None and not is_waiting_for_leftovers) or now >= self._kill_at:
+            self._runtime_ends_at = min(self._runtime_ends_at, now + _RUNTIME_SECONDS)
+        if now >= self._runtime_ends_at:
+            self._kill_at = min(self._kill_at, now)
+            return members
+        if self._kill_at < inf and len(self._told) < 2:  # The stop came before the job had begun.
+            self._tell(pid for pid in inside if pid not in self._told)
+        return inside
+
+    def _tell(self, pids: Iterable[int]) -> None:
+        for pid in pids:
+            self._told.add(pid)
+            linux.send(pid, signal.SIGTERM)
+            linux.send(pid, signal.SIGCONT)
+
+    def _measured(self, measure: Callable[[_T], int], subject: _T) -> int | None:
+        """Whatever goes wrong with a figure, it must not touch the attempt or its result."""
+        try:
+            return measure(subject)
+        except Exception as error:
+            if (note := f"its memory could not be measured: {error!r}") not in self._evidence:
+                self._evidence.append(note)
+            return None
+
+    def _breach(self, members: list[int], resident: int, now: float) -> tuple[str, str] | None:
+        plan, limit = self._plan, self.order.memory_bytes
+        if self.stop_requested:
+            return self.stop_requested, f"it was told to stop ({self.stop_requested})"
+        if self.disk_verdict:
+            return self.disk_verdict[0], "it was stopped for that reason"
+        if oom := self._oom_kill():
+            return "out_of_memory", oom
+        if (
+            not self.group
+            and resident > limit > 0
+            and (used := self._measured(linux.unreclaimable_bytes, members) or 0) > limit
+        ):
+            return "out_of_memory", f"its processes held {mib(used)}; the limit is {mib(limit)}"
+        if plan.timeout_seconds and (ran := now - self.started) >= plan.timeout_seconds:
+            return "timeout", f"it ran for {ran:.1f}s; the timeout is {plan.timeout_seconds:g}s"
+        idle, idle_limit = now - self._last_active(), plan.idle_timeout_seconds
+        if idle_limit and idle >= idle_limit:
+            return "idle_timeout", f"it was silent for {idle:.1f}s; the limit is {idle_limit:g}s"
+        return None
+
+    def _last_active(self) -> float:
+        return max(self.quiet_since, *(capture.last_read for capture in self.captures))
+
+    def _oom_kill(self) -> str | None:
+        if self.group and (kills := self.group.oom_kills()):
+            limit = mib(self.order.memory_bytes)
+            return f"the kernel counted {kills} out-of-memory kill(s) in its cgroup, of {limit}"
+        if self.hit_allocation_limit:
+            return "the kernel counted an out-of-memory kill in the cgroup of its whole node"
+        return None
+
+    def _terminate(self, members: list[int], now: float, cause: str) -> None:
+        self._evidence.append(cause)
+        if self._stop_reason in ("out_of_memory", "disk_full"):
+            self._kill_at = now  # During a grace period it would keep memory or space from others.
+            return
+        self._tell(members)
+        self._kill_at = now + self._plan.grace_seconds
+        self._evidence.append(f"sent TERM to {_processes(members)}")
+
+    def ending(self, peaks: "InheritedPeak", left_in_scratch: tuple[str, ...]) -> Ending:
+        assert self.wait_status is not None
+        code = os.waitstatus_to_exitcode(self.wait_status)
+        reason = self._stop_reason
+        if reason is None and self.may_have_had_term:
+            reason = "interrupted"  # Even with code 0: it may have exited only because it was told.
+            self._evidence.append("it ended just as its allocation was stopped")
+        if self.disk_verdict:
+            reason = reason or self.disk_verdict[0]
+            self._evidence.insert(0, self.disk_verdict[1])
+        if reason is None and (oom := self._oom_kill()):
+            reason = "out_of_memory"  # Whatever the exit code: part of its work was killed.
+            self._evidence.insert(0, oom)
+        stdout, stderr = self.captures
+        is_own = self.order.runtime in (
+            None,
+            "apptainer",
+        )  # Else the kernel's figure is a runtime's.
+        peak = max(self._reported_peak * is_own, self._sampled_peak)
+        is_bound = peak > self._sampled_peak and self._measured(peaks.could_explain, peak) != 0
+        return Ending(
+            self.order.attempt,
+            reason or ("succeeded" if code == 0 else "exit_code" if code > 0 else "signal"),
+            code if code >= 0 else None,
+            -code if code < 0 else None,
+            linux.elapsed_clock() - self._started_elapsed,
+            round(self._cpu_seconds, 6),
+            peak or None,
+            is_bound,
+            bool(stdout.seen or stderr.seen),
+            stdout.dropped + stderr.dropped,
+            "\n".join(self._evidence) or None,
+            self._cut_short,
+            left_in_scratch,
+        )
+
+
+class InheritedPeak:
+    """The kernel starts a child's peak memory at its parent's, so a low one is only a bound."""
+
+    _SLACK_BYTES = 1 << 20  # The kernel's counters lag.
+
+    def __init__(self) -> None:
+        self._own_bytes = 0
+
+    def could_explain(self, peak_bytes: int) -> bool:
+        if peak_bytes > self._own_bytes:
+            self._own_bytes = linux.own_peak_bytes() + self._SLACK_BYTES
+        return peak_bytes <= self._own_bytes
+
+
+def mib(size: float) -> str:
+    return f"{size / (1 << 20):.0f}M"
+
+
+def _processes(pids: list[int]) -> str:
+    return f"{len(pids)} process{'' if len(pids) == 1 else 'es'}"

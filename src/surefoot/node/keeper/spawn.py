@@ -1,0 +1,166 @@
+"""Start a job's first process, as a shell would: its own PATH, directory, umask and signals."""
+
+import errno
+import os
+import signal
+
+from surefoot.node.keeper.cgroups import MemoryGroup
+from surefoot.node.keeper.protocol import Order, Plan
+from surefoot.storage.local.mounts import Mount, enter_namespace
+
+# Python ignores some signals, nohup and background shells others, and children inherit that.
+_SIGNALS_TO_RESET = [n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
+_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+_DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
+
+
+class CannotStart(Exception):
+    """The job itself is at fault."""
+
+    def __init__(self, reason: str, evidence: str) -> None:
+        self.reason = reason
+        self.evidence = evidence
+
+
+class Spawner:
+    """Starts the jobs of one step."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.was_brief = False
+        """Its last job ended at once, and printed little."""
+        self._last_found: tuple[tuple[bytes, bytes], bytes | None] = ((b"", b""), None)
+
+    def spawn(self, order: Order, stdout: int, stderr: int, group: MemoryGroup | None) -> int:
+        """Raise CannotStart for the job's faults, and OSError for the machine's shortages."""
+        plan = self.plan
+        directory = order.directory or plan.directory
+        if plan.fallback and not order.directory and not os.path.isdir(directory):
+            directory = order.variables[b"PWD"] = plan.fallback
+            os.makedirs(directory, exist_ok=True)
+        try:
+            os.chdir(directory)  # posix_spawn takes no directory.
+        except OSError as error:
+            evidence = f"cannot enter {_shown(directory)}: {error.strerror}"
+            raise CannotStart("start_failed", evidence) from None
+        os.umask(plan.umask)
+        environment = plan.environment | order.variables
+        environment.update(order.secrets or ())
+        search = environment.get(b"PATH", _DEFAULT_PATH)
+        program, argv = self._resolve(order, search)
+        try:
+            try:
+                return _launch(program, argv, environment, stdout, stderr, group, order.mounts)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC or _is_binary(program):
+                    raise
+                argv = [b"sh", program, *argv[1:]]  # A script with no #! line.
+                return _launch(b"/bin/sh", argv, environment, stdout, stderr, group, order.mounts)
+        except OSError as error:
+            if error.errno in _SHORTAGES:
+                raise
+            self._last_found = ((b"", b""), None)
+            cause = error.strerror
+            if error.errno == errno.ENOENT and os.path.exists(program):
+                cause = "its interpreter was not found; check its #! line, and for CRLF endings"
+            reason = "command_not_found" if error.errno == errno.ENOENT else "start_failed"
+            raise CannotStart(reason, f"cannot run {_shown(program)}: {cause}") from None
+
+    def _resolve(self, order: Order, search: bytes) -> tuple[bytes, list[bytes]]:
+        if order.is_script:
+            if bash := self._find(b"bash", search) or self._find(b"bash", _DEFAULT_PATH):
+                return bash, [b"bash", b"-e", b"-o", b"pipefail", b"-c", b"--", *order.argv]
+            return b"/bin/sh", [b"sh", b"-e", b"-c", b"--", *order.argv]
+        name = order.argv[0]
+        if program := name if b"/" in name else self._find(name, search):
+            return program, order.argv
+        advice = "; for a shell command, use --shell" if b" " in name else ""
+        raise CannotStart("command_not_found", f"{_shown(name)} is not on the PATH{advice}")
+
+    def _find(self, name: bytes, search: bytes) -> bytes | None:
+        if self._last_found[0] == (name, search):
+            return self._last_found[1]
+        for folder in search.split(b":"):
+            path = os.path.join(folder or b".", name)
+            if os.access(path, os.X_OK) and os.path.isfile(path):
+                if path.startswith(b"/"):  # The next job may have another directory.
+                    self._last_found = ((name, search), path)
+                return path
+        return None
+
+
+def _launch(
+    program: bytes,
+    argv: list[bytes],
+    environment: dict[bytes, bytes],
+    stdout: int,
+    stderr: int,
+    group: MemoryGroup | None,
+    mounts: list[Mount] | None,
+) -> int:
+    if group is None and not mounts:
+        outputs = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
+        return os.posix_spawn(
+            program,
+            argv,
+            environment,
+            file_actions=outputs,
+            setpgroup=0,
+            setsigdef=_SIGNALS_TO_RESET,
+        )
+    # The child must enter its cgroup and mount its inputs first, which posix_spawn cannot do.
+    failure_reader, failure_writer = os.pipe()
+    with open(failure_reader, "rb", buffering=0) as failure:
+        try:
+            if (pid := os.fork()) == 0:
+                try:
+                    signal.set_wakeup_fd(-1)
+                    for number in _SIGNALS_TO_RESET:
+                        signal.signal(number, signal.SIG_DFL)
+                    os.setpgid(0, 0)
+                    os.dup2(stdout, 1)
+                    os.dup2(stderr, 2)
+                    if group:
+                        group.join()
+                    if mounts:
+                        _mount_or_exit(mounts, failure_writer)
+                    os.execve(program, argv, environment)
+                except OSError as error:
+                    os.write(failure_writer, bytes([error.errno or errno.EINVAL]))
+                finally:
+                    os._exit(127)
+        finally:
+            os.close(failure_writer)
+        said = failure.read()
+    if not said or (said[0] == errno.ENOMEM and group and group.oom_kills()):
+        return pid
+    os.waitpid(pid, 0)
+    code, unmounted = said[0], said[1:]
+    if unmounted and code == errno.ENOENT:
+        raise CannotStart("input_changed", f"the input {_shown(unmounted)} has gone")
+    if unmounted and code not in _SHORTAGES:
+        evidence = (
+            f"cannot mount the input {_shown(unmounted)}: {os.strerror(code)}; "
+            "to do without mounts, give the input stage: copy or stage: link"
+        )
+        raise CannotStart("start_failed", evidence)
+    raise OSError(code, os.strerror(code))
+
+
+def _mount_or_exit(mounts: list[Mount], failure_writer: int) -> None:
+    """In the child. After a failure it writes the error's number, and then the input's path."""
+    try:
+        enter_namespace(mounts)
+    except OSError as error:
+        path = error.filename if isinstance(error.filename, bytes) else mounts[0][0]
+        os.write(failure_writer, bytes([error.errno or errno.EINVAL]) + path)
+        os._exit(127)
+
+
+def _is_binary(program: bytes) -> bool:
+    with open(program, "rb") as file:
+        return b"\0" in file.readline(256)
+
+
+def _shown(path: bytes) -> str:
+    return f'"{path[:300].decode(errors="backslashreplace")}"'

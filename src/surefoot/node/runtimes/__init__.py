@@ -1,0 +1,1 @@
+"""Run a job's command in a container."""

@@ -1,0 +1,175 @@
+"""Have an image on this node, and know its digest and its shell."""
+
+import os
+import re
+import resource
+import shutil
+import subprocess
+import threading
+from hashlib import sha256
+from typing import NamedTuple
+
+from surefoot.node.agent.config import Setup
+from surefoot.spec import images
+from surefoot.spec.limits import MAX_PULL_SECONDS
+from surefoot.spec.text import printable, quoted, shortened, to_bytes
+from surefoot.storage.local.digests import Digests
+
+_KEPT_FOR_BATCHES = 64
+
+
+class BadImage(Exception):
+    def __init__(self, name: str, cause: str, has_changed: bool = False) -> None:
+        super().__init__(f"the image {quoted(name, 200)} {cause}")
+        self.has_changed = has_changed
+
+
+class Image(NamedTuple):
+    runtime: str
+    handle: str
+    """What to give the runtime. Unlike a tag, it cannot come to mean something else."""
+    digest: str
+    shell: str | None = None
+
+
+class Images:
+    """For threads. A tag is looked up once for each batch."""
+
+    def __init__(self, setup: Setup, digests: Digests) -> None:
+        self._folder = os.path.join(setup.directory, "images")
+        self._digests = digests
+        self._environment = setup.environment | setup.logins
+        self._lock = threading.Lock()
+        self._ready: dict[tuple[int, str, str | None], Image] = {}
+
+    def ready(self, batch: int, name: str, digest: str | None) -> Image:
+        key = batch, name, digest
+        if image := self._ready.get(key):
+            return image
+        with self._lock:
+            if key not in self._ready:
+                image = self.find(name, digest)
+                if digest and image.digest != digest:
+                    raise BadImage(name, "is not what it was when the batch looked it up", True)
+                if len(self._ready) > _KEPT_FOR_BATCHES:
+                    self._ready = {}
+                self._ready[key] = image._replace(shell=self._shell_of(name, image))
+            return self._ready[key]
+
+    def find(self, name: str, wanted: str | None = None) -> Image:
+        runtime = _runtime_for(name)
+        if runtime is None:
+            raise BadImage(name, f"needs {' or '.join(images.runtimes_for(name))}")
+        if runtime == "apptainer":
+            return self._find_file(name)
+        plain = name.removeprefix("docker://")
+        digest = (wanted and self._id_of(runtime, wanted)) or self._id_of(runtime, plain)
+        if digest is None or (wanted and digest != wanted):
+            pulled = self._run(runtime, "pull", "--quiet", plain)
+            digest = self._id_of(runtime, plain)
+            if digest is None:
+                raise BadImage(name, f"could not be pulled: {_last_line(pulled)}")
+        return Image(runtime, digest, digest)
+
+    def _id_of(self, runtime: str, name: str) -> str | None:
+        found = re.search(
+            r"[0-9a-f]{64}",
+            self._run(runtime, "image", "inspect", "--format", "{{.Id}}", name).stdout,
+        )
+        return found and found[0]
+
+    def _find_file(self, name: str) -> Image:
+        if images.is_file(name):
+            try:
+                return Image("apptainer", name, self._digests.of(to_bytes(name)).digest)
+            except OSError as error:
+                raise BadImage(name, f"cannot be read: {error.strerror}") from None
+        path = os.path.join(self._folder, sha256(name.encode()).hexdigest() + ".sif")
+        if not os.path.exists(path):
+            os.makedirs(self._folder, exist_ok=True)
+            draft = f"{path}.{os.urandom(4).hex()}"
+            pulled = self._run(
+                "apptainer", "--quiet", "pull", draft, name if "://" in name else f"docker://{name}"
+            )
+            if pulled.returncode:
+                raise BadImage(name, f"could not be pulled: {_last_line(pulled)}")
+            os.rename(draft, path)
+        # Each conversion gives other bytes, so what it was made from names it where that is known.
+        labels = self._run("apptainer", "inspect", "--labels", path).stdout
+        base = re.search(r"image\.base\.digest: sha256:([0-9a-f]{64})", labels)
+        return Image(
+            "apptainer", path, base[1] if base else self._digests.of(to_bytes(path)).digest
+        )
+
+    def _shell_of(self, name: str, image: Image) -> str | None:
+        script = "command -v bash >/dev/null && echo bash || echo sh"
+        if image.runtime == "apptainer":
+            argv = [*apptainer_exec(), image.handle, "sh", "-c", script]
+        else:
+            argv = [
+                *oci_run(image.runtime),
+                "--network=none",
+                "--entrypoint=sh",
+                image.handle,
+                "-c",
+                script,
+            ]
+        done = self._run(*argv)
+        if (said := done.stdout.split()[-1:]) in (["bash"], ["sh"]):
+            return said[0]
+        if done.returncode == 127 or (image.runtime == "apptainer" and '"sh"' in done.stderr):
+            return None
+        raise BadImage(name, f"cannot be started: {_last_line(done)}")
+
+    def remove_container(self, name: str, container: str) -> None:
+        runtime = _runtime_for(name)
+        if runtime and runtime != "apptainer":
+            at_once = ["--time=0"] * (runtime == "podman")
+            # podman's first try stops a container whose monitor was killed, and then fails.
+            for _ in range(3):
+                if self._run(runtime, "rm", "--force", *at_once, container).returncode == 0:
+                    return
+
+    def _run(self, *argv: str) -> subprocess.CompletedProcess[str]:
+        try:
+            return subprocess.run(
+                argv,
+                env=self._environment,
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=MAX_PULL_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            return subprocess.CompletedProcess(argv, 1, "", f"{argv[0]} took too long")
+
+
+def _runtime_for(name: str) -> str | None:
+    return next((each for each in images.runtimes_for(name) if shutil.which(each)), None)
+
+
+def oci_run(runtime: str) -> list[str]:
+    """A container gets a plain job's limits. A runtime's own may be more than it can set."""
+    with open("/proc/sys/kernel/pid_max") as file:
+        most = int(file.read())  # podman lowers its own limit to this.
+    processes = (
+        each if 0 <= each < most else most for each in resource.getrlimit(resource.RLIMIT_NPROC)
+    )
+    limits = (
+        "--ulimit=nofile={}:{}".format(*resource.getrlimit(resource.RLIMIT_NOFILE)),
+        "--ulimit=nproc={}:{}".format(*processes),
+    )
+    return [runtime, "run", "--rm", "--pull=never", "--log-driver=none", *limits]
+
+
+def apptainer_exec() -> list[str]:
+    # As root it cannot count on loop devices, and has no need of them.
+    own = ["--userns"] if os.geteuid() == 0 else []
+    return ["apptainer", "--silent", "exec", *own, "--containall", "--no-init", "--no-eval"]
+
+
+def _last_line(done: subprocess.CompletedProcess[str]) -> str:
+    lines = done.stderr.strip().splitlines() or [f"{done.args[0]} exited with {done.returncode}"]
+    return shortened(printable(lines[-1]), 400)

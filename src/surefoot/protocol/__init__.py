@@ -1,0 +1,1 @@
+"""The states, reason codes and messages that clients, the server and agents exchange."""

@@ -1,0 +1,67 @@
+"""Build the `Plan` that tells an agent how to run a step's jobs.
+
+It has only the fields that agents use, and none that has its default value. So a new step key never
+reaches an older agent unless it is listed here and a step sets it.
+"""
+
+from surefoot.protocol.link import Plan
+from surefoot.spec.batch import Context, StepSpec
+from surefoot.spec.files import FileEntry
+from surefoot.spec.settings import Settings
+
+
+class _AgentStepSpec(StepSpec, frozen=True, omit_defaults=True):
+    pass
+
+
+class _AgentFileEntry(FileEntry, frozen=True, omit_defaults=True):
+    pass
+
+
+class _AgentSettings(Settings, frozen=True, omit_defaults=True):
+    pass
+
+
+class _AgentContext(Context, frozen=True, omit_defaults=True):
+    pass
+
+
+def plan_for_agent(
+    step: int, batch: int, spec: StepSpec, settings: Settings, context: Context
+) -> Plan:
+    return Plan(
+        step,
+        batch,
+        _AgentStepSpec(
+            name=spec.name,
+            run=spec.run,
+            sources=spec.sources,
+            env=spec.env,
+            params=spec.params,
+            setup=spec.setup,
+            inputs=_entries(spec.inputs),
+            outputs=_entries(spec.outputs),
+            image=spec.image,
+            checkpoint=spec.checkpoint,
+            is_staged=spec.is_staged,
+            task_images=spec.task_images,
+        ),
+        _AgentSettings(
+            timeout_seconds=settings.timeout_seconds,
+            idle_timeout_seconds=settings.idle_timeout_seconds,
+            grace_seconds=settings.grace_seconds,
+            max_log_bytes=settings.max_log_bytes,
+        ),
+        _AgentContext(
+            directory=context.directory,
+            environment=context.environment,
+            umask=context.umask,
+            is_foreign=context.is_foreign,
+            document=context.document,
+        ),
+    )
+
+
+def _entries(entries: tuple[FileEntry, ...]) -> tuple[FileEntry, ...]:
+    """An agent needs only what defines `{inputs}` and its like. Each `Start` has the files."""
+    return tuple(_AgentFileEntry(each.path, each.name, implied=each.implied) for each in entries)

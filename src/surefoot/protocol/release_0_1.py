@@ -1,0 +1,59 @@
+"""Rewrite a message so that an agent or a client of release 0.1 can decode it.
+
+That release refuses fields and enum values that it does not know in the types listed here. This is
+slower than plain encoding, so it is used only for peers that need it.
+"""
+
+from enum import Enum
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, astuple, replace
+
+from surefoot.protocol.link import Publication
+from surefoot.protocol.states import NoteKind, Reason
+from surefoot.spec.batch import Context, StepSpec
+from surefoot.spec.files import File, FileEntry
+from surefoot.spec.settings import Settings
+
+_FILE_FIELDS = 8
+_NEWER_FIELDS: dict[type, tuple[str, ...]] = {
+    StepSpec: ("stage", "may_link"),
+    Settings: ("max_copy_bytes",),
+    FileEntry: ("stage",),
+    Context: ("marked",),
+}
+# Every message that has one of these also says in words what happened.
+_NEAREST_OLD_VALUE: dict[Enum, Enum] = {
+    Reason.DISK_FULL: Reason.OUTPUT_INVALID,
+    Reason.DISK_SHORTAGE: Reason.INTERRUPTED,
+    Reason.LEFTOVER_KILLED: Reason.OUTPUT_INVALID,
+    NoteKind.LEFT_IN_SCRATCH: NoteKind.LEFT_BEHIND,
+    NoteKind.CUT_SHORT: NoteKind.LEFT_BEHIND,
+    NoteKind.REPLACED_NEWER: NoteKind.REPLACED,
+}
+
+
+def downgraded(value: Any) -> Any:
+    """Give plain lists and dicts, ready for `codec.encode`."""
+    if isinstance(value, Enum):
+        return _NEAREST_OLD_VALUE.get(value, value)
+    if isinstance(value, list | tuple):
+        return [downgraded(each) for each in value]
+    if isinstance(value, dict):
+        return {key: downgraded(each) for key, each in value.items()}
+    if isinstance(value, File):
+        return astuple(replace(value, mode=value.mode & 0o777))[:_FILE_FIELDS]
+    if isinstance(value, Publication):
+        # It would delete those bytes at any path. Told of none, it moves old files aside.
+        value = replace(value, earlier=[])
+    return _downgraded_struct(value) if isinstance(value, msgspec.Struct) else value
+
+
+def _downgraded_struct(struct: msgspec.Struct) -> object:
+    config, newer = struct.__struct_config__, _NEWER_FIELDS.get(type(struct), ())
+    if config.omit_defaults:  # It was made for the wire, and has no newer field.
+        return struct
+    fields = {name: downgraded(each) for name, each in asdict(struct).items() if name not in newer}
+    tag = {} if config.tag is None else {config.tag_field: config.tag}
+    return [*tag.values(), *fields.values()] if config.array_like else tag | fields

@@ -1,0 +1,249 @@
+"""Put a server together, with its local node, and run it until it ends."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import cache
+from typing import TYPE_CHECKING
+
+import surefoot
+from surefoot.core.model.state import State
+from surefoot.errors import SurefootError, Unavailable
+from surefoot.home import Home
+from surefoot.ledger.drivers.base import Database, Deposed
+from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.node.agent import capacity
+from surefoot.node.agent.config import Setup, own_environment
+from surefoot.node.agent.supervisor import Lives
+from surefoot.node.files.object_cache import Supply
+from surefoot.node.keeper.free_space import Reserve
+from surefoot.server.auth.secrets import Vault
+from surefoot.server.automation.schedule_runner import Firing
+from surefoot.server.automation.webhooks import Webhooks
+from surefoot.server.batches.status import Questions
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.home_lock import Claim
+from surefoot.server.http import tls
+from surefoot.server.maintenance.gc_loop import Collector
+from surefoot.server.nodes.connections import NodeLinks
+from surefoot.server.nodes.local_transport import LocalLink
+from surefoot.server.parts import Fronts, Parts
+from surefoot.server.pools.reconciler import Rounds
+from surefoot.server.shutdown import Lifetime
+from surefoot.spec.config import Config
+from surefoot.spec.text import to_bytes
+from surefoot.storage.backends.s3 import take_keys
+from surefoot.storage.store import Store, open_store
+
+if TYPE_CHECKING:
+    from surefoot.server.http.router import Entrances
+
+_log = logging.getLogger(__name__)
+_NODE_WAIT_SECONDS = 3.0
+_RESERVE_BYTES = 12 << 20
+# While a thread is busy with a long read, the loop waits this long after each of its system calls.
+_THREAD_TURN_SECONDS = 0.0005
+
+
+def serve(
+    home: Home,
+    config: Config,
+    claim: Claim,
+    fronts: Fronts,
+    exit_when_idle: bool,
+    on_ready: Callable[[], None],
+) -> None:
+    store = open_store(home, config.store, os.environ)
+    take_keys()
+    sys.setswitchinterval(_THREAD_TURN_SECONDS)
+    tls.tls_context(config, None)  # A bad one is refused now, and not at a failover.
+    on_ready = cache(on_ready)
+
+    def lead(database: Database) -> bool:
+        """Say whether it was deposed."""
+        was_deposed = False
+        with closing(database):
+            server = _Server(home, config, claim, database, store, fronts, exit_when_idle)
+            try:
+                asyncio.run(server.run(on_ready))
+            except* Deposed:
+                _log.error("another server has taken the lead")
+                was_deposed = True
+            except* SurefootError as group:
+                raise group.exceptions[0] from None
+            finally:
+                store.logs.finish_sending()
+        return was_deposed
+
+    if config.db is None:
+        if (
+            os.path.isfile(home.ledger)
+            and not os.path.getsize(home.ledger)
+            and store.other_ledgers("")
+        ):
+            raise Unavailable(
+                f"the ledger {home.ledger} is damaged: it is empty, though its store has been "
+                "used. It was left untouched. Next: move it aside, and surefoot restore a backup"
+            )
+        _reserve_of(home).make_room()  # On a full disk, `gc` needs a server that can start.
+        lead(SqliteDatabase(home.ledger))
+        return
+    try:
+        from surefoot.ledger.leader_lease import Lease
+    except ImportError:
+        raise Unavailable("PostgreSQL needs an extra: pip install '.[postgres]'") from None
+    from surefoot.server.standby import wait_for_lead
+
+    holder = f"{socket.gethostname()} (pid {os.getpid()})"
+    while True:
+        with closing(Lease(config.db, holder, config.leader_lease_seconds)) as lease:
+            database = asyncio.run(wait_for_lead(home, lease, on_ready))
+            if not database or not lead(database):
+                return
+
+
+def _reserve_of(home: Home) -> Reserve:
+    return Reserve(home.path, _RESERVE_BYTES)
+
+
+class _Server:
+    def __init__(
+        self,
+        home: Home,
+        config: Config,
+        claim: Claim,
+        database: Database,
+        store: Store,
+        fronts: Fronts,
+        exit_when_idle: bool,
+    ) -> None:
+        self._home = home
+        self._config = config
+        self._claim = claim
+        self._store = store
+        self._commits = CommitLoop(
+            database, store.logs, config.node_lost_after_seconds, reserve=_reserve_of(home)
+        )
+        vault = Vault(config.secret_key or home.secret_key)
+        self._links = NodeLinks(self._commits, store.shelf, vault)
+        self._webhooks = Webhooks(self._commits, vault, config.webhook_hosts)
+        Firing(self._commits)
+        self._lifetime = Lifetime(
+            self._commits, config.idle_exit_seconds if exit_when_idle else None
+        )
+        measured = capacity.measure(config.local, home.path, os.environ)
+        self._wants_node = measured.resources.millicpus > 0
+        setup = Setup(
+            home.nodes, "local", measured, config.local.cgroups, own_environment(), is_local=True
+        )
+        supply = Supply(store.local, is_cache=store.bucket is not None)
+        self._local = Lives(setup, supply, lambda _: (self._dial, store.bucket))
+        self._questions = Questions(self._commits, lambda: self._local.trouble)
+        self._collector = Collector(home, config, self._commits, self._links, store)
+        self._parts = Parts(
+            *(home, config, store, self._commits, self._links, vault),
+            *(self._lifetime, self._questions, self._collector),
+        )
+        self._fronts = fronts
+        self._tasks = asyncio.TaskGroup()
+
+    async def _dial(self) -> LocalLink:
+        server_end, agent_end = LocalLink.pair()
+        self._tasks.create_task(self._links.serve(server_end))
+        return agent_end
+
+    async def run(self, on_ready: Callable[[], None]) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, self._lifetime.end)
+        # In one group, so that any loop that dies takes the process down with it.
+        async with self._tasks as tasks:
+            commits, local = map(tasks.create_task, (self._commits.run(), self._local.run()))
+            await asyncio.sleep(0)
+            from surefoot.server.http.router import Entrances  # It loads while the keeper starts.
+
+            entrances = Entrances(self._parts, self._fronts, tasks)
+            gc.freeze()  # What is loaded by now lives for ever, and collections can skip it.
+            # Hear from the node first, so that no answer shows finished jobs as running.
+            deadline = time.monotonic() + _NODE_WAIT_SECONDS
+            while self._wants_node and not self._has_node() and time.monotonic() < deadline:
+                await self._commits.next_change(0.1)
+            await self._answer_requests(entrances, on_ready)
+            await self._close_idle_node(local)
+            commits.cancel()
+            local.cancel()
+        _log.info("stopped")
+
+    def _has_node(self) -> bool:
+        nodes = self._commits.state.nodes.values()
+        is_linked = any(
+            node.traits.is_local and (node.takes_work or node.draining) for node in nodes
+        )
+        return is_linked or self._questions.trouble() is not None
+
+    async def _answer_requests(self, entrances: "Entrances", on_ready: Callable[[], None]) -> None:
+        if self._config.db:
+            await self._commits.request(self._check_store)
+        await entrances.open()
+        rounds = Rounds(self._home, self._commits, entrances.pool_doors)
+        chores = [
+            self._tasks.create_task(each.run())
+            for each in (rounds, self._collector, self._webhooks)
+        ]
+        on_ready()
+        at = f", at {entrances.url}" if entrances.url else ""
+        _log.info(
+            "Surefoot %s serves %s as pid %s%s",
+            surefoot.__version__,
+            self._home.path,
+            os.getpid(),
+            at,
+        )
+        await self._lifetime.wait_for_end(
+            self._claim.still_holds,
+            lambda: (
+                self._webhooks.is_busy
+                or self._collector.lock.locked()
+                or entrances.browsers.is_wanted
+            ),
+        )
+        if self._claim.still_holds():
+            with suppress(FileNotFoundError):
+                os.unlink(self._home.socket)
+        for chore in chores:
+            chore.cancel()
+        await entrances.close()
+
+    def _check_store(self, _state: State) -> None:
+        database, name = self._commits.database, to_bytes(self._store.name)
+        database.all("insert_setting", name="store", value=name)
+        if (first := database.one("setting", name="store")["value"]) != name:
+            _log.warning(
+                "this ledger's first server had the store %s, and this one has %s. Unless they "
+                "hold the same files, logs will be missing and outputs will be made again.",
+                os.fsdecode(first),
+                self._store.name,
+            )
+
+    async def _close_idle_node(self, local: asyncio.Task[None]) -> None:
+        """A keeper with running jobs is left alone: the next server takes it back."""
+
+        def close(state: State) -> None:
+            for node in state.nodes.values():
+                node.closing |= node.traits.is_local
+
+        self._local.replacing = False
+        self._commits.post(close)
+        own = [
+            node
+            for node in self._commits.state.nodes.values()
+            if node.traits.is_local and node.token
+        ]
+        if own and not any(node.attempts for node in own):
+            await asyncio.wait([local], timeout=_NODE_WAIT_SECONDS)

@@ -1,0 +1,93 @@
+"""Secrets, sealed with a key that is not in the ledger. Only an attempt's order ever opens one."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from surefoot.errors import BadInput
+from surefoot.ledger.drivers.base import Database
+from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.storage.local.files import sync
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+_KEY_BYTES, _NONCE_BYTES = 32, 12
+
+
+def check_secrets_exist(database: Database, project: str, names: Iterable[str]) -> None:
+    for name in names:
+        if not database.one("secret", project=project, name=name):
+            raise BadInput(
+                f"project {project} has no secret {quoted(name)}. Next: surefoot secret set {name}"
+            )
+
+
+class Vault:
+    def __init__(self, key_path: str) -> None:
+        self._path = key_path
+        self._cipher: AESGCM | None = None
+
+    def seal(self, database: Database, project: str, name: str, value: bytes) -> bytes:
+        if problem := self.problem(database):  # One ledger never has two keys.
+            raise BadInput(problem)
+        if not database.one("any_secret") and not os.path.exists(self._path):
+            self._make_key()
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._key().encrypt(nonce, value, _place(project, name))
+
+    def open(self, database: Database, project: str, name: str) -> bytes:
+        from cryptography.exceptions import InvalidTag
+
+        if not (row := database.one("secret", project=project, name=name)):
+            raise BadInput(f"the secret {name} has been deleted.")
+        nonce, sealed = bytes(row["sealed"][:_NONCE_BYTES]), bytes(row["sealed"][_NONCE_BYTES:])
+        try:
+            return self._key().decrypt(nonce, sealed, _place(project, name))
+        except (InvalidTag, ValueError):
+            self._cipher = None  # The right key may be put there.
+            raise BadInput(f"the key {self._path} does not open the ledger's secrets.") from None
+
+    def masked(self, database: Database, project: str, names: Iterable[str], text: str) -> str:
+        for name in names:
+            with suppress(BadInput):
+                text = text.replace(from_bytes(self.open(database, project, name)), "[secret]")
+        return text
+
+    def problem(self, database: Database) -> str | None:
+        try:
+            if row := database.one("any_secret"):
+                self.open(database, row["project"], row["name"])
+        except BadInput as error:
+            return f"{error} Put the right key there, or delete every secret and set them again."
+        return None
+
+    def _key(self) -> "AESGCM":
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        if self._cipher is None:
+            try:
+                with open(self._path) as file:
+                    self._cipher = AESGCM(bytes.fromhex(file.read(4 * _KEY_BYTES)))
+            except (OSError, ValueError) as error:
+                cause = getattr(error, "strerror", None) or "it is not 64 hexadecimal digits"
+                raise BadInput(f"the key {self._path} cannot be read: {cause}.") from None
+        return self._cipher
+
+    def _make_key(self) -> None:
+        """It is on disk before anything that needs it is committed."""
+        self._cipher, draft = None, f"{self._path}.new"
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+                file.write(os.urandom(_KEY_BYTES).hex() + "\n")
+            sync(os.fsencode(draft))
+            os.rename(draft, self._path)
+            sync(os.fsencode(os.path.dirname(self._path)))
+        except OSError as error:
+            raise BadInput(f"cannot make the key {self._path}: {error.strerror}.") from None
+
+
+def _place(project: str, name: str) -> bytes:
+    """A sealed value that is moved to another row does not open."""
+    return to_bytes(f"{project}\0{name}")

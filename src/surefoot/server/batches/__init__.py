@@ -1,0 +1,1 @@
+"""Submit batches, control them, and answer questions about them."""

@@ -1,0 +1,40 @@
+"""Decide whose a submission is, and refuse one that reaches for what is not its project's."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import IO
+
+from msgspec.structs import replace
+from starlette.requests import Request
+
+from surefoot.server.auth.permissions import sight_of
+from surefoot.server.automation.webhooks import check_allowed
+from surefoot.server.batches.submission import Upload, is_large
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.http.endpoint import caller_of
+
+
+class Admission:
+    def __init__(self, commits: CommitLoop, webhook_hosts: Sequence[str]) -> None:
+        self._commits = commits
+        self._webhook_hosts = webhook_hosts
+
+    async def read(self, request: Request, file: IO[bytes]) -> Upload:
+        is_foreign = not caller_of(request).is_local
+        upload = (
+            await asyncio.to_thread(Upload, file, is_foreign)
+            if is_large(file)
+            else Upload(file, is_foreign)
+        )
+        spec, sight = upload.spec, sight_of(request, self._commits.reader)
+        for earlier in spec.after:
+            sight.batch(earlier)
+        if spec.into is None:
+            project = spec.project or sight.default_project()
+        else:
+            project = sight.batch(spec.into)["project"]
+        sight.must_submit(project)
+        if spec.webhook:
+            check_allowed(spec.webhook, self._webhook_hosts)
+        upload.spec, upload.owner, upload.sender = replace(spec, project=project), sight.user, sight
+        return upload

@@ -1,0 +1,101 @@
+"""Requests that steer. Each runs in a round, and acts once however often it comes."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from surefoot.core.jobs import control
+from surefoot.core.model.jobs import Batch
+from surefoot.core.model.state import State
+from surefoot.errors import BadInput
+from surefoot.ledger.addresses import Scope
+from surefoot.ledger.drivers.base import Row
+from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.load_state import load_ended_jobs, take_up
+from surefoot.protocol import codec
+from surefoot.protocol.states import Action, Miss
+from surefoot.protocol.views import Steer
+from surefoot.server.auth.secrets import check_secrets_exist
+from surefoot.server.batches.submit import overlap
+from surefoot.server.files import results
+from surefoot.spec.batch import check_memory_is_stated
+from surefoot.spec.settings import Settings, parsed
+from surefoot.spec.text import counted, from_bytes, printable
+
+
+def steer(
+    reader: Reader,
+    action: Action,
+    scope: Scope,
+    body: Steer,
+    request: str | None,
+    state: State,
+    changed_before: int = 0,
+) -> tuple[str, int]:
+    """Return the address in full, and how many jobs were changed."""
+    database = reader.database
+    if done := database.one("request_already_done", batch=scope.batch["id"], request=request):
+        return scope.address, done["changed"]
+    for part in scope.parts if body.settings.get("memory") == "none" else ():
+        check_memory_is_stated(reader.specs.step(part.step["id"]).command, Settings())
+    check_secrets_exist(database, scope.batch["project"], parsed(body.settings).get("secrets", ()))
+    batch, targets, changed = _apply(reader, action, scope, body.settings, state)
+    changed += changed_before
+    if changed:
+        written = (printable(f"{key} {value}") for key, value in body.settings.items())
+        message = ", ".join(written) if action is Action.SET else counted(changed, "job")
+        is_batch = scope.address == str(batch.id)
+        one_step = targets[0].step if len(targets) == 1 and not is_batch else None
+        position = targets[0].positions.start if scope.is_job else None
+        state.record(batch, action, message, one_step, position, request, changed)
+    return scope.address, changed
+
+
+def may_go_in_slices(reader: Reader, action: Action, scope: Scope, request: str | None) -> bool:
+    """Not if it has been done, nor if failures that are yet to be retried could end the rest."""
+    database, batch = reader.database, scope.batch["id"]
+    if database.one("request_already_done", batch=batch, request=request):
+        return False
+    limits = (
+        *(codec.decode(part.step["settings"], Settings).max_failures for part in scope.parts),
+        *(group["max_failures"] for group in database.all("groups", batch=batch)),
+    )
+    return action is not Action.RETRY or not any(limits)
+
+
+def steer_some(reader: Reader, action: Action, scope: Scope, state: State) -> int:
+    batch, _, changed = _apply(reader, action, scope, {}, state)
+    state.in_hand[batch.id] = batch
+    return changed
+
+
+def _apply(
+    reader: Reader, action: Action, scope: Scope, settings: Mapping[str, str], state: State
+) -> tuple[Batch, list[control.Target], int]:
+    database = reader.database
+    if action in (Action.RETRY, Action.REDO) and scope.batch["id"] not in state.batches:
+        _refuse_overlaps(reader, state, scope.batch)
+    batch = taken_up(reader, state, scope.batch)
+    targets = [control.Target(batch.by_name[p.step["name"]], p.positions) for p in scope.parts]
+    asked = control.Request(action, targets, scope.group, settings)
+    changed, chosen, reopened = control.steer(state, asked, partial(load_ended_jobs, database))
+    results.withdraw(database, reopened)
+    if action is Action.RETRY:  # What did not exist may exist now.
+        database.all("delete_empty_findings", batch=batch.id, empty=b"[]")
+    if action is Action.REDO:
+        results.force(database, chosen, Miss.REDO, "it was told to run again, by redo")
+    return batch, targets, changed
+
+
+def _refuse_overlaps(reader: Reader, state: State, batch: Row) -> None:
+    """An ended batch that is taken up again must not publish over a live one."""
+    rows = reader.database.all("outputs", batch=batch["id"]) if state.batches else []
+    for other, live in state.batches.items():
+        is_strange = live.account.project.name != batch["project"]
+        if found := overlap(reader, other, (from_bytes(row["path"]) for row in rows), is_strange):
+            raise BadInput(f"{found}, which is still live. Next: surefoot wait {other}")
+
+
+def taken_up(reader: Reader, state: State, row: Row) -> Batch:
+    batch = state.batches.get(row["id"]) or take_up(reader.database, reader.specs, state, row)[0]
+    state.changes.batches[batch] = None  # So that it is let go again if it stays ended.
+    return batch

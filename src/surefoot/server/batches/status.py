@@ -1,0 +1,216 @@
+"""Requests that change nothing. They join committed rows with what the core knows of live work."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from surefoot.core.costs.budgets import budget_in_words
+from surefoot.core.explain import ended, waiting
+from surefoot.core.model.jobs import Step
+from surefoot.ledger.addresses import Part, Scope, whole_batch
+from surefoot.ledger.drivers.base import Row
+from surefoot.ledger.job_queries import Causes, Reader
+from surefoot.protocol import codec
+from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
+from surefoot.protocol.views import Cause, JobPage, JobView, Status, Why
+from surefoot.server.batches import explain
+from surefoot.server.batches.logs import Excerpt, parse_cursor
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.files.publishing import can_publish, capabilities_to_publish, next_context
+from surefoot.server.snapshots import on_snapshot
+from surefoot.spec.settings import Settings
+from surefoot.spec.text import counted
+
+_JOBS_PER_PAGE = 500
+_CAUSES_SHOWN = 20
+_MANY_JOBS = 25_000
+_FLOWING = (Reason.NODES_BUSY, Reason.STARTING, Reason.RUNNING)
+
+
+class Questions:
+    def __init__(self, commits: CommitLoop, local_trouble: Callable[[], str | None]) -> None:
+        self._commits = commits
+        self._local_trouble = local_trouble
+
+    def trouble(self) -> str | None:
+        return self._commits.trouble or self._local_trouble()
+
+    def status(
+        self, scope: Scope, causes: Causes | None = None, excerpt: Excerpt = lambda _: ""
+    ) -> Status:
+        status = self._commits.reader.status(scope, time.time())
+        if status.is_live:
+            state = self._commits.state
+            steps = self._live(scope) if status.counts.ready or state.questions else []
+            subject = self._why_publishing(scope) if status.publishing else None
+            status.obstacles = self._cannot_save(scope) or waiting.obstacles(state, steps, subject)
+            project = state.project(status.project)
+            if project.budget_state == "near":
+                status.warnings.append(f"{budget_in_words(project)}.")
+        if causes and status.counts.unsuccessful:
+            status.causes = self._described(causes, excerpt)
+        if causes is not None or not status.is_live:
+            status.notes = self._commits.reader.notes(scope)
+        return status
+
+    async def causes(self, scope: Scope, where: Sequence[str] = ()) -> tuple[Causes, Scope]:
+        """Many are counted beside the loop, so the scope is given again as it is by then."""
+        commits = self._commits
+        ended_badly = sum(part.step[state] for part in scope.parts for state in UNSUCCESSFUL)
+        if ended_badly < _MANY_JOBS or scope.is_job:
+            return commits.reader.causes(scope), scope
+        found = await on_snapshot(commits, lambda: lambda snapshot: Reader(snapshot).causes(scope))
+        return found, commits.reader.resolve(scope.address, where)
+
+    def statuses(self, rows: list[Row]) -> list[Status]:
+        database = self._commits.database
+        return [self.status(whole_batch(database, row)) for row in rows]
+
+    def slots(self, batch: int) -> int | None:
+        state = self._commits.state
+        nodes = [node for node in state.nodes.values() if node.takes_work]
+        if batch not in state.batches or not nodes or state.pools:
+            return None
+        demand = state.batches[batch].steps[-1].demand()
+        return sum(demand.copies_in(node.capacity) for node in nodes)
+
+    def jobs(self, scope: Scope, state: JobState | None, cursor: str) -> JobPage:
+        reader = self._commits.reader
+        index, position = parse_cursor(cursor, 2)
+        if index >= len(scope.parts):
+            return JobPage([], None)
+        part = scope.parts[index].starting_at(position)
+        records = reader.jobs(part, _JOBS_PER_PAGE, state)
+        following = f"{index + 1}.0" if index + 1 < len(scope.parts) else None
+        if len(records) == _JOBS_PER_PAGE:
+            following = f"{index}.{records[-1].position + 1}"
+        jobs = [reader.job_view(part, record) for record in records]
+        for job, record in zip(jobs, records, strict=True):
+            if job.state is JobState.READY:
+                job.reason = self._why_live_job(scope, part.only(record.position), job).reason
+        return JobPage(jobs, following)
+
+    def why(self, scope: Scope, found: Causes, excerpt: Excerpt) -> Why:
+        status = self.status(scope, None if scope.is_job else found, excerpt)
+        if status.counts.unfinished and (trouble := self._cannot_save(scope)):
+            return trouble[0]
+        if scope.is_job:
+            return self._why_job(scope, excerpt)
+        counts = msgspec.structs.asdict(status.counts)
+        tally = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+        causes = [
+            f"{counted(cause.count, 'job')} {cause.state}: {cause.message}, such as {cause.example}"
+            for cause in status.causes
+        ]
+        if status.counts.unfinished:
+            why = self._why_unfinished(scope, status, tally)
+            why.evidence += causes
+            return why
+        if status.publishing:
+            return self._why_publishing(scope)
+        if not status.causes:
+            evidence = explain.of_cache(self._commits.reader, scope, status)
+            return Why(Reason.SUCCEEDED, f"{scope.address} has ended: {tally}.", evidence)
+        example = self._why_job(self._commits.reader.resolve(status.causes[0].example), excerpt)
+        evidence = [*causes, example.message, *example.evidence]
+        return Why(example.reason, f"{scope.address} has ended: {tally}.", evidence, example.hint)
+
+    def _why_publishing(self, scope: Scope) -> Why:
+        context = next_context(self._commits.reader, scope.batch["id"])
+        able = any(can_publish(node, context) for node in self._commits.state.nodes.values())
+        needs = capabilities_to_publish(context)
+        return waiting.why_publishing(scope.address, able or context.client_publishes, needs)
+
+    def _why_unfinished(self, scope: Scope, status: Status, tally: str) -> Why:
+        if status.obstacles:
+            return status.obstacles[0]
+        steps = [step for step in self._live(scope) if step.unfinished]
+        step = next((each for each in steps if not _waits_for_others(each)), steps[0])
+        if _waits_for_others(step):
+            why = explain.why_waiting(
+                self._commits.reader, self._commits.state, step, range(step.total), step.address
+            )
+        else:
+            why = waiting.why_step(self._commits.state, step, step.address)
+        if status.counts.running and why.reason in _FLOWING:
+            hint = f"surefoot jobs {scope.address} --state running"
+            return Why(Reason.RUNNING, f"{scope.address} is running: {tally}.", why.evidence, hint)
+        why.evidence.insert(0, tally)
+        return why
+
+    def _why_job(self, scope: Scope, excerpt: Excerpt) -> Why:
+        (part,) = scope.parts
+        reader = self._commits.reader
+        job = reader.the_job_view(part)
+        if job.state in UNFINISHED:
+            why = self._why_live_job(scope, part, job)
+            why.evidence += ended.past_attempts(job) + explain.of_files(reader, part, job)
+            return why
+        if job.reason is Reason.UPSTREAM_FAILED:
+            return explain.why_skipped(reader, self._commits.state, scope, job.id)
+        settings = codec.decode(part.step["settings"], Settings)
+        why = ended.why_job(job, settings, excerpt(job))
+        why.evidence += explain.of_files(reader, part, job)
+        why.evidence += (
+            f"{path} is ipfs://{cid}{'/' * path.endswith('/')}" for path, cid in job.cids.items()
+        )
+        why.evidence += (f"{n.kind}: {text}" for n in reader.notes(scope) for text in n.examples)
+        happenings = reader.happenings(scope)
+        events = {Reason.CANCELLED: "cancel", Reason.SKIPPED: "skip"}
+        decided = [
+            entry for _, entry in happenings if entry.event == events.get(why.reason, why.reason)
+        ]
+        why.evidence += (
+            f"{e.event} on {e.address}: {e.message}" for e in decided[-1:] if not job.result
+        )
+        return why
+
+    def _why_live_job(self, scope: Scope, part: Part, job: JobView) -> Why:
+        step = self._commits.state.batches[scope.batch["id"]].by_name[part.step["name"]]
+        if job.reason in (Reason.UPSTREAM, Reason.CHECKING):
+            return explain.why_waiting(
+                self._commits.reader, self._commits.state, step, part.positions, job.id
+            )
+        live = step.jobs.get(part.positions.start)
+        return waiting.why_job(self._commits.state, step, live, job.id)
+
+    def _live(self, scope: Scope) -> list[Step]:
+        batch = self._commits.state.batches.get(scope.batch["id"])
+        names = dict.fromkeys(part.step["name"] for part in scope.parts)
+        return [batch.by_name[name] for name in names] if batch else []
+
+    def _cannot_save(self, scope: Scope) -> list[Why]:
+        if trouble := self.trouble():
+            message = f"{scope.address} is held up: {trouble}"
+            evidence = ["running jobs carry on, and their results wait on the node"]
+            return [Why(Reason.CANNOT_SAVE, message, evidence, "surefoot doctor")]
+        return []
+
+    def _described(self, found: Causes, excerpt: Excerpt) -> list[Cause]:
+        order = sorted(found, key=lambda key: (key.state is not JobState.FAILED, -found[key][0]))
+        causes = []
+        for key in order[:_CAUSES_SHOWN]:
+            count, part = found[key]
+            example = self._commits.reader.the_job_view(part)
+            is_own = example.result or example.state is not JobState.FAILED
+            causes.append(
+                Cause(
+                    **key._asdict(),
+                    count=count,
+                    message=ended.phrase(key.reason, key.exit_code, key.signal),
+                    example=example.id,
+                    values=example.values,
+                    evidence=(example.result.evidence if example.result else [])
+                    if is_own
+                    else explain.recorded(self._commits.reader, part),
+                    stderr_end=excerpt(example) if example.result else "",
+                )
+            )
+        return causes
+
+
+def _waits_for_others(step: Step) -> bool:
+    if step.counts[JobState.READY] or step.counts[JobState.RUNNING]:
+        return False
+    return not any(job.standing.reason is Reason.RETRY_DELAY for job in step.jobs.values())

@@ -1,0 +1,170 @@
+"""Receive a submission in flat memory: one line of JSON for the batch, then one for each part."""
+
+import os
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import IO, Any, Protocol, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from surefoot.errors import BadInput, TooLarge, Unavailable
+from surefoot.protocol import codec
+from surefoot.spec import paths
+from surefoot.spec.batch import ROWS_PER_PAGE, BatchSpec, Edges, Inputs, Page, Part, check_batch
+from surefoot.spec.files import File, Made, Remote, is_sound, stored_among
+from surefoot.spec.items import Table
+from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES
+from surefoot.spec.text import quoted
+from surefoot.spec.units import format_bytes
+
+T = TypeVar("T")
+_SLICE_BYTES, _LARGE_BYTES = 64 << 10, 512 << 10
+
+
+async def copy_body(
+    chunks: AsyncIterator[bytes], declared: str | None, limit: int, to: IO[bytes]
+) -> None:
+    too_large = TooLarge(f"the request is larger than the limit of {format_bytes(limit)}.")
+    if declared and int(declared) > limit:
+        raise too_large
+    try:
+        async for chunk in chunks:
+            if to.tell() + len(chunk) > limit:
+                raise too_large
+            to.write(chunk)
+        to.seek(0)
+    except OSError as error:
+        raise Unavailable(f"the server cannot hold the request: {error.strerror}.") from None
+
+
+def decode(data: bytes, kind: type[T], place: str) -> T:
+    try:
+        return codec.decode(data, kind)
+    except msgspec.DecodeError as error:
+        raise BadInput(f"{place} is not valid: {error}") from None
+
+
+def is_large(file: IO[bytes]) -> bool:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    return size > _LARGE_BYTES
+
+
+class Sender(Protocol):
+    personal: str
+    """The project that holds what they have just uploaded."""
+
+    def unreadable(self, digests: Iterable[str]) -> list[str]: ...
+
+
+class Upload:
+    """A submission that has been checked, so that storing it cannot be refused half-way."""
+
+    def __init__(self, file: IO[bytes], is_foreign: bool = False) -> None:
+        self.owner = ""
+        self.sender: Sender | None = None
+        self.is_large = is_large(file)
+        self._file = file
+        self.spec = decode(self._line(), BatchSpec, "line 1 of the submission")
+        self.totals = [items.total for items in check_batch(self.spec)]
+        self.needed_steps: set[tuple[int | None, str]] = set()
+        """Every step that it refers to, with its batch if that is an earlier one."""
+        self._parts_start = file.tell()
+        self._reading_outside: set[int] = set()
+        self._has_inputs = False
+        self._check_parts()
+        # These guard the server's own files, so the caller's word is not taken for them.
+        steps = (
+            replace(s, reads_outside=at in self._reading_outside)
+            for at, s in enumerate(self.spec.steps)
+        )
+        context = replace(self.spec.context, is_foreign=is_foreign)
+        self.spec = replace(self.spec, steps=tuple(steps), context=context)
+
+    @property
+    def project(self) -> str:
+        return self.spec.project or "default"
+
+    def parts(self) -> Iterator[Part]:
+        self._file.seek(self._parts_start)
+        kind: Any = Part
+        for number, line in enumerate(iter(self._line, b""), 2):
+            yield decode(line, kind, f"line {number} of the submission")
+
+    def slices(self) -> Iterator[list[Part]]:
+        """Give the parts, as many at a time as one round should take."""
+        parts, start = [], self._parts_start
+        for part in self.parts():
+            parts.append(part)
+            if self._file.tell() - start > _SLICE_BYTES:
+                yield parts
+                parts, start = [], self._file.tell()
+        yield parts
+
+    def stored_inputs(self, parts: Iterable[Part]) -> Iterator[File]:
+        for part in parts if self._has_inputs else ():
+            for _, _, found in part.bound if isinstance(part, Inputs) else ():
+                yield from stored_among(found)
+
+    def _line(self) -> bytes:
+        line = self._file.readline(MAX_SUBMISSION_LINE_BYTES + 1)
+        if len(line) > MAX_SUBMISSION_LINE_BYTES:
+            limit = format_bytes(MAX_SUBMISSION_LINE_BYTES)
+            raise TooLarge(
+                f"a page of {ROWS_PER_PAGE} rows, or one input, may hold at most {limit}."
+            )
+        return line
+
+    def _check_parts(self) -> None:
+        tables = {
+            (step_index, source_index): source
+            for step_index, step in enumerate(self.spec.steps)
+            for source_index, source in enumerate(step.sources)
+            if isinstance(source, Table) and not (step.late and step.late.source == source_index)
+        }
+        owed = {key: table.rows for key, table in tables.items()}
+        for step in self.spec.steps:
+            if late := step.late:
+                names = (*late.producers, *(pairing.producer for pairing in late.pairings))
+                self.needed_steps.update((None, name) for name in names)
+        for number, page in enumerate(self.parts(), 2):
+            if page.step >= len(self.spec.steps):
+                raise BadInput(f"line {number} of the submission is about no step.")
+            if not isinstance(page, Page):
+                self._note(page)
+                continue
+            key = page.step, page.source
+            due = min(ROWS_PER_PAGE, owed.get(key, 0))
+            if not due or len(page.rows) != due:
+                raise BadInput(f"line {number} of the submission must have {due} rows.")
+            if any(len(row) != len(tables[key].columns) for row in page.rows):
+                raise BadInput(f"line {number} of the submission has a row of the wrong width.")
+            owed[key] -= due
+        if missing := sum(owed.values()):
+            raise BadInput(f"the submission ends {missing:,} rows short.")
+
+    def _note(self, part: Part) -> None:
+        if isinstance(part, Edges):
+            self.needed_steps.update((None, edge.producer) for edge in part.edges)
+        elif isinstance(part, Inputs):
+            self._has_inputs = True
+            for reference in (each for _, _, found in part.bound for each in found):
+                if isinstance(reference, Made):
+                    self.needed_steps.add((reference.batch, reference.step))
+                    for start in filter(None, reference.rebase or ()):
+                        paths.tidy(start)
+                    is_outside = reference.path.startswith("/") or bool(
+                        reference.rebase and reference.rebase[1][:1] == "/"
+                    )
+                elif isinstance(reference, Remote):
+                    is_outside = bool(paths.tidy(reference.path))
+                elif not reference.files or not all(map(is_sound, reference.files)):
+                    raise BadInput(
+                        f"the files of the input {quoted(reference.path)} are not valid."
+                    )
+                else:
+                    is_outside = any(
+                        f.in_place or f.url or f.path[0] == "/" for f in reference.files
+                    )
+                if is_outside:
+                    self._reading_outside.add(part.step)

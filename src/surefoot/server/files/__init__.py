@@ -1,0 +1,1 @@
+"""Jobs' inputs and outputs: the cache, results, checkpoints and publishing."""

@@ -1,0 +1,174 @@
+"""Look at jobs whose needs are met: expand a late step, find a cached result, or let it run."""
+
+import time
+from collections import defaultdict
+
+from surefoot.core.files import dates
+from surefoot.core.jobs import attempts, dependencies
+from surefoot.core.model.jobs import CACHED, CHECKING, READY, Question, Standing, Step
+from surefoot.core.model.state import State
+from surefoot.errors import BadInput
+from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.submissions import output_key
+from surefoot.protocol import codec
+from surefoot.protocol.states import JobState, NoteKind, Reason
+from surefoot.server.files import cache, dynamic_steps
+from surefoot.server.files.input_resolver import IMAGE, ResolvedJob, Resolver
+from surefoot.spec import urls
+from surefoot.spec.edges import runs_of
+from surefoot.spec.limits import LARGE_BYTES
+from surefoot.spec.text import printable, to_bytes
+
+# The rest waits for the next round, so that jobs start and callers are answered meanwhile.
+_SECONDS_PER_ROUND = 0.05
+_JOBS_PER_TURN = 128
+
+
+def advance(reader: Reader, state: State) -> None:
+    dependencies.propagate(state)
+    deadline = time.monotonic() + _SECONDS_PER_ROUND if state.unchecked else 0.0
+    checks = Checks(reader, state, Resolver(reader)) if state.unchecked else None
+    while checks and state.unchecked and time.monotonic() < deadline:
+        checks.take_a_turn()
+
+
+class Checks:
+    def __init__(self, reader: Reader, state: State, resolver: Resolver) -> None:
+        self.reader = reader
+        self.state = state
+        self.resolver = resolver
+        self._is_inner: dict[Step, bool] = {}
+        self._writes: defaultdict[str, list[dict[str, object]]] = defaultdict(list)
+
+    def take_a_turn(self) -> None:
+        """Check some jobs of the step that has waited longest."""
+        state = self.state
+        step = next(iter(state.unchecked))
+        waiting = state.unchecked.pop(step)
+        taken = [waiting.pop_first() for _ in range(min(waiting.count, _JOBS_PER_TURN))]
+        if waiting:
+            state.unchecked[step] = waiting
+        if positions := [position for position in taken if step.stands_at(position, CHECKING)]:
+            verdicts = self._check(step, positions)
+            for query, rows in self._writes.items():
+                self.reader.database.write(query, rows)
+            self._writes.clear()
+            for standing, found in verdicts.items():
+                for run in runs_of(found):
+                    state.move_waiting(step, run, CHECKING, standing)
+                if standing.state is JobState.FAILED:
+                    attempts.enforce_max_failures(state, step)
+        dependencies.propagate(state)
+
+    def _check(self, step: Step, positions: list[int]) -> dict[Standing, list[int]]:
+        verdicts = defaultdict(list)
+        stored = self.reader.specs.step(step.id)
+        try:
+            if step.is_unexpanded:
+                return self.expand(step)
+            if stored.spec.late and step.listed_in != self.state.generation:
+                dynamic_steps.check_items(self.reader, self.state, self.resolver, step)
+        except BadInput as error:
+            reason = Reason.NO_ITEMS if step.is_unexpanded else Reason.INPUT_CHANGED
+            for position in positions:
+                verdicts[self.fail(step, position, reason, str(error))].append(position)
+            return verdicts
+        for position in positions:
+            try:
+                job = self.resolver.job(stored, position)
+                if job.inputs.problem:
+                    raise BadInput(job.inputs.problem)
+                verdict = (self.ask if job.inputs.unasked else self.decide)(step, position, job)
+            except BadInput as error:
+                verdict = self.fail(step, position, Reason.INPUT_MISSING, str(error))
+            if verdict != CHECKING:
+                verdicts[verdict].append(position)
+        return verdicts
+
+    def ask(self, step: Step, position: int, job: ResolvedJob) -> Standing:
+        """The job stays as it is, and is checked again once a node has answered."""
+        batch = step.batch
+        for target in job.inputs.unasked:
+            if target in batch.unanswerable:
+                raise BadInput(batch.unanswerable[target])
+        variables = job.stored.context.environment | job.stored.command.environment(
+            job.named, job.lists
+        )
+        for target in job.inputs.unasked:
+            new = Question(
+                step,
+                target.removeprefix(IMAGE),
+                target.startswith(IMAGE),
+                urls.keys_among(variables),
+            )
+            question = self.state.questions.setdefault((batch.id, target), new)
+            question.waiting[step].add(range(position, position + 1))
+        return CHECKING
+
+    def expand(self, step: Step) -> dict[Standing, list[int]]:
+        dynamic_steps.expand(self.reader, self.state, self.resolver, step)
+        return {}
+
+    def decide(self, step: Step, position: int, job: ResolvedJob) -> Standing:
+        where: dict[str, object] = {"step": step.id, "position": position}
+        for path in job.inputs.left_out:
+            note = {"kind": NoteKind.LEFT_OUT, "text": printable(path)}
+            self._writes["insert_note"].append(where | note)
+        found = (
+            cache.look_up(self.reader.database, job, position) if job.stored.spec.has_key else None
+        )
+        if isinstance(found, int):
+            self.take_result(step, position, found, self._earliest_if_cached(job, found))
+            if position in step.jobs and self.reader.database.one("attempt", id=found, **where):
+                attempts.reinstate(self.state, step.jobs[position], found)
+            return CACHED
+        if len(self.state.nodes) > 1:
+            files = job.inputs.every_file()
+            if sizes := {file.digest: file.size for file in files if file.size >= LARGE_BYTES}:
+                step.large_inputs[position] = sizes
+        if found is None:
+            return READY
+        if job.checkpoint:
+            place = {"project": job.stored.project, "key": found.recipe.key()}
+            self._writes["want_checkpoint"].append({**place, "batch": step.batch.id})
+        self._writes["save_miss"].append(
+            {
+                **where,
+                "miss": found.kind,
+                "evidence": to_bytes("\n".join(found.evidence)),
+                "key": found.recipe.key(),
+                "command": job.shown(),
+                "recipe": codec.encode(found.recipe),
+                "not_before_ns": self._earliest(job),
+            }
+        )
+        return READY
+
+    def _earliest(self, job: ResolvedJob) -> int:
+        input_dates = (dates.newest(files) for files in job.inputs.files)
+        return dates.earliest_allowed(input_dates, int(self.state.wall * 1e9))
+
+    def _earliest_if_cached(self, job: ResolvedJob, result: int) -> int:
+        place = output_key(job.stored.context.destination, job.outputs[0].path)
+        there = self.reader.database.one("published", path=place)
+        return dates.earliest_for_cached(
+            self._earliest(job),
+            published_ns=there["not_before_ns"] if there else 0,
+            replaces=bool(there) and there["result"] != result,
+            now_ns=int(self.state.wall * 1e9),
+        )
+
+    def take_result(self, step: Step, position: int, result: int, not_before_ns: int = 0) -> None:
+        row: dict[str, object] = {"step": step.id, "position": position, "result": result}
+        if step not in self._is_inner:
+            readers = [each.consumer for each in step.dependants if each.consumer.is_checked]
+            self._is_inner[step] = bool(readers) and all(each.is_private for each in readers)
+        row |= {"owed": self.state.next_id(), "is_inner": self._is_inner[step]}
+        row["not_before_ns"] = not_before_ns
+        self._writes["save_hit"].append(row)
+        self.state.owe_publishing(step, position)
+
+    def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> Standing:
+        row = {"step": step.id, "position": position, "evidence": to_bytes(evidence.rstrip("."))}
+        self._writes["save_job_evidence"].append(row)
+        return Standing(JobState.FAILED, reason)

@@ -1,0 +1,132 @@
+"""A dry run: submit for real into a copy of the state, check each job, and undo it all."""
+
+import os
+from collections import defaultdict
+from typing import Any
+
+from surefoot.core.jobs import dependencies
+from surefoot.core.jobs.intervals import Intervals
+from surefoot.core.model.jobs import CACHED, READY, Standing, Step
+from surefoot.core.model.state import State
+from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.load_state import load_state
+from surefoot.protocol.files import Preview
+from surefoot.protocol.states import JobState, Reason
+from surefoot.server.batches import submit
+from surefoot.server.batches.submission import Upload
+from surefoot.server.files import cache
+from surefoot.server.files.cache_lookup import Checks
+from surefoot.server.files.dynamic_steps import Unlisted
+from surefoot.server.files.input_resolver import ResolvedJob, Resolver
+from surefoot.server.files.publishing import dropped_of
+from surefoot.spec import urls
+from surefoot.spec.commands import describe
+from surefoot.spec.text import quoted
+
+_PRETENDED = Standing(JobState.SUCCEEDED, Reason.SUCCEEDED)
+
+
+def preview(database: Database, upload: Upload, live: State) -> list[Preview]:
+    """Cover the steps that have files or a late glob, in order. The client knows the others."""
+    with database.trial():
+        state = load_state(database, live.node_lost_after_seconds, live.wall)
+        reader = Reader(database)  # Nothing that it remembers may outlive the trial.
+        batch, steps = submit.add(reader, upload, os.urandom(16).hex(), state)
+        batch.after.clear()
+        trial = _Trial(reader, state)
+        for other in {s for each in state.batches.values() for s in each.steps} - set(steps):
+            trial.pretend_unfinished(other)
+        trial.run()
+        return [found for step in steps for found in trial.previews_of(step)]
+
+
+class _Trial(Checks):
+    def __init__(self, reader: Reader, state: State) -> None:
+        self._pretended: defaultdict[int, Intervals] = defaultdict(Intervals)
+        self._previews: defaultdict[Step, dict[int, Preview]] = defaultdict(dict)
+        super().__init__(reader, state, Resolver(reader, self._pretended))
+
+    def pretend_unfinished(self, step: Step) -> None:
+        """Take it that what is already live will succeed."""
+        for interval in list(step.unfinished_at):
+            self._pretended[step.id].add(interval)
+        step.unfinished_at, step.unpublished_at = Intervals(), Intervals()
+        step.counts[JobState.WAITING] = 0
+        self.state.unchecked.pop(step, None)
+        self.state.queue.discard(step)
+
+    def run(self) -> None:
+        state = self.state
+        dependencies.propagate(state)
+        while state.unchecked or state.queue:
+            for step in list(state.queue):
+                state.queue.discard(step)
+                state.move_span(step, range(step.total), READY, _PRETENDED)
+            dependencies.propagate(state)
+            if state.unchecked:
+                self.take_a_turn()
+
+    def previews_of(self, step: Step) -> list[Preview]:
+        found = self._previews[step]
+        for position in range(step.total if step.is_checked else 0):
+            if position not in found:
+                self._note(
+                    step, position, action="fail", why=["something that it needs would not succeed"]
+                )
+        return [found[position] for position in sorted(found)]
+
+    def expand(self, step: Step) -> dict[Standing, list[int]]:
+        try:
+            return super().expand(step)
+        except Unlisted as error:
+            self._note(step, 0, action="maybe", why=[str(error)])
+            return {self._pretend(step, 0): [0]}
+
+    def decide(self, step: Step, position: int, job: ResolvedJob) -> Standing:
+        note = self._note(step, position, command=job.shown())
+        note.env = job.stored.command.environment(job.named, job.lists)
+        if not job.outputs:
+            note.why = ["it declares no outputs"]
+            return self._pretend(step, position)
+        database, unmade = self.reader.database, job.inputs.unmade
+        is_cached = job.stored.spec.cache and job.stored.context.use_cache
+        if unmade and is_cached:
+            found: int | cache.Missed = cache.compared(database, job, job.recipe())
+        else:
+            found = cache.look_up(database, job, position)
+        if isinstance(found, int):
+            note.action, note.outputs = "cached", self.reader.specs.result(found).files
+            self.take_result(step, position, found)
+            note.dropped = dropped_of(database, found, self._is_inner[step])
+            self.state.stop_owing(step, range(position, position + 1))
+            return CACHED
+        if found.evidence:
+            note.cache_miss, note.why = found.kind, found.evidence
+        else:
+            more = f", or {len(unmade) - 1:,} more," if len(unmade) > 1 else ""
+            note.action, note.why = "maybe", [f"if {quoted(unmade[0])}{more} comes out different"]
+        return self._pretend(step, position)
+
+    def ask(self, step: Step, position: int, job: ResolvedJob) -> Standing:
+        why = [f"only a node can say what {quoted(urls.shown(job.inputs.unasked[0]), 200)} holds"]
+        self._note(step, position, command=job.shown(), action="maybe", why=why)
+        return self._pretend(step, position)
+
+    def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> Standing:
+        self._note(step, position, action="fail", why=[evidence])
+        return Standing(JobState.FAILED, reason)
+
+    def _pretend(self, step: Step, position: int) -> Standing:
+        self._pretended[step.id].add(range(position, position + 1))
+        return _PRETENDED
+
+    def _note(self, step: Step, position: int, **fields: Any) -> Preview:
+        stored = self.reader.specs.step(step.id)
+        number = "*" if step.is_unexpanded else stored.items.number(position)
+        fields.setdefault("command", describe(stored.spec.run))
+        preview = Preview(
+            job=f"{step.name}/{number}", values=stored.jobs.values(position), **fields
+        )
+        self._previews[step][position] = preview
+        return preview

@@ -1,0 +1,315 @@
+"""Turn a job's bound inputs into files, from the results that now stand."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from surefoot.core.files import cache_key, staging
+from surefoot.core.jobs.intervals import Intervals
+from surefoot.errors import BadInput
+from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.spec_cache import StoredStep
+from surefoot.protocol import codec, link
+from surefoot.server.files.old_outputs import published_as
+from surefoot.spec import paths, urls
+from surefoot.spec.batch import INHERITED
+from surefoot.spec.edges import EVERY
+from surefoot.spec.files import (
+    File,
+    FileEntry,
+    Fixed,
+    Made,
+    OutputPath,
+    Reference,
+    Remote,
+    Stage,
+    Wanted,
+)
+from surefoot.spec.output_index import Listing
+from surefoot.spec.text import counted, quoted, to_bytes
+
+IMAGE = "image "
+"""Starts the name of an image, among the URLs and paths that nodes look up."""
+
+
+@dataclass(slots=True)
+class Found:
+    """What one path or pattern comes to, or all of a job's."""
+
+    files: list[list[File]] = field(default_factory=list)
+    words: list[str] = field(default_factory=list)
+    contents: dict[str, str] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+    unmade: list[str] = field(default_factory=list)
+    """Only in a dry run: what a job that would run first is to make."""
+    unasked: list[str] = field(default_factory=list)
+    """What a node must look up first."""
+    absent: list[str] = field(default_factory=list)
+    """Optional inputs with absolute paths, which do not exist."""
+    problem: str | None = None
+
+    def every_file(self) -> list[File]:
+        return [file for group in self.files for file in group]
+
+    def take(self, files: list[File], is_word: bool) -> None:
+        self.files.append(files)
+        self.contents[files[0].path] = cache_key.content_of(files)
+        if is_word:
+            path = files[0].path  # A staged URL must not be taken for one.
+            self.words.append(f"./{path}" if re.match(r"(s3|https?):/", path) else path)
+
+
+@dataclass(slots=True)
+class ResolvedJob:
+    stored: StoredStep
+    named: dict[str, str]
+    inputs: Found
+    outputs: list[OutputPath]
+    lists: dict[str, list[str]]
+    declared: list[tuple[Found, Stage | None]]
+    """What each of its paths and patterns came to, with the `stage` that is stated for it."""
+    checkpoint: str | None = None
+    image_digest: str | None = None
+
+    def recipe(self) -> cache_key.Recipe:
+        environment = self.stored.context.environment
+        command, setup, env = self.stored.command.identity(self.named, self.lists)
+        return cache_key.Recipe(
+            command,
+            setup,
+            dict(sorted(env.items())),
+            dict(sorted(self._contents().items())),
+            sorted(
+                [(output.path, output.optional, output.side_of or "") for output in self.outputs]
+            ),
+            self.stored.spec.version,
+            {name: environment[name] for name in INHERITED if environment.get(name)},
+            self.image_digest,
+        )
+
+    def _contents(self) -> dict[str, str]:
+        staged = {
+            path: cache_key.with_stage(content, stage)
+            for found, stage in self.declared
+            if stage
+            for path, content in found.contents.items()
+        }
+        return self.inputs.contents | staged
+
+    def shown(self) -> str:
+        return self.stored.command.shown(self.named, self.lists)
+
+    def for_node(self, max_copy_bytes: int) -> link.JobFiles:
+        files = {file.path: file for file in self.inputs.every_file()}
+        declared = [(found.every_file(), stage) for found, stage in self.declared]
+        return link.JobFiles(
+            list(files.values()),
+            self.outputs,
+            self.lists,
+            self.checkpoint,
+            image_digest=self.image_digest,
+            placements=staging.placements(declared, max_copy_bytes, self.stored.spec.may_link),
+            absent=self.inputs.absent,
+        )
+
+
+class Resolver:
+    """It remembers what it finds, so it must not outlive the withdrawal of a result."""
+
+    def __init__(self, reader: Reader, pretended: Mapping[int, Intervals] | None = None) -> None:
+        """`pretended` are the jobs, by step, that a dry run would have run by now."""
+        self._reader = reader
+        self._database = reader.database
+        self._specs = reader.specs
+        self._pretended = {} if pretended is None else pretended
+        self._found: dict[tuple[int, Wanted, bool], Found] = {}
+        self._whole_steps: dict[int, Listing] = {}
+
+    def job(self, stored: StoredStep, position: int) -> ResolvedJob:
+        jobs = stored.jobs
+        named, frames = jobs.named(position), jobs.items.chunk(position)
+        outputs, lists = jobs.files.output_paths(named, frames)
+        every = Found()
+        lists["inputs"] = every.words
+        job, spec = ResolvedJob(stored, named, every, outputs, lists, []), stored.spec
+        all_wanted = list(jobs.files.wanted(named, frames))
+        by_query = urls.share_a_staged_path(wanted.text for wanted in all_wanted)
+        for wanted in all_wanted:
+            entry, key = spec.inputs[wanted.entry], (stored.id, wanted, by_query)
+            if (found := self._found.get(key)) is None:
+                found = self._found[key] = self._find(stored, entry, wanted, by_query)
+            job.declared.append((found, entry.stage or spec.stage))
+            every.problem = every.problem or _clash_between_urls(every, found)
+            every.files += found.files
+            every.contents |= found.contents
+            every.left_out += found.left_out
+            every.unmade += found.unmade
+            every.unasked += found.unasked
+            every.absent += found.absent
+            every.problem = every.problem or found.problem
+            if not entry.implied:
+                every.words += found.words
+            if entry.name:
+                lists.setdefault(f"inputs.{entry.name}", []).extend(found.words)
+        if checkpoint := spec.checkpoint and spec.checkpoint_template():
+            (job.checkpoint,) = checkpoint.texts(named, None)
+        if spec.image and spec.has_key:
+            if files := self._finding(stored, IMAGE + spec.image):
+                job.image_digest = files[0].digest
+            else:
+                every.unasked.append(IMAGE + spec.image)
+        return job
+
+    def files_of(self, stored: StoredStep, wanted: Wanted) -> list[File]:
+        return self._find(stored, stored.spec.inputs[wanted.entry], wanted, False).every_file()
+
+    def _finding(self, stored: StoredStep, target: str) -> list[File] | None:
+        row = self._database.one("finding", batch=stored.batch, target=to_bytes(target))
+        return codec.decode(row["answer"], list[File]) if row else None
+
+    def references(self, step: int, wanted: Wanted) -> list[Reference]:
+        row = self._database.one("input", step=step, entry=wanted.entry, text=to_bytes(wanted.text))
+        return codec.decode(row["refs"], list[Reference]) if row else []
+
+    def makers(
+        self, stored: StoredStep, position: int, files: list[File]
+    ) -> dict[tuple[int, int], File]:
+        """Give the (step, position) of each job that made some of these inputs, and one of them."""
+        jobs, sought, found = stored.jobs, {(file.path, file.digest) for file in files}, {}
+        for wanted in jobs.files.wanted(jobs.named(position), jobs.items.chunk(position)):
+            for made in self.references(stored.id, wanted):
+                if isinstance(made, Made):
+                    step = self._specs.step_id(made.batch or stored.batch, made.step)
+                    for at, listing in self.results(step, _positions(made)):
+                        for file in listing.rebased(made.rebase).files:
+                            if (file.path, file.digest) in sought:
+                                found[step, at] = file
+        return found
+
+    def results(self, step: int, positions: range) -> Iterator[tuple[int, Listing]]:
+        bounds = {"start": positions.start, "stop": positions.stop, "limit": len(positions)}
+        for row in self._database.all("standing_results", step=step, **bounds):
+            yield row["position"], self._specs.dated_result(row["result"], row["not_before_ns"])
+
+    def is_pretended(self, step: int, positions: range) -> bool:
+        return step in self._pretended and any(self._pretended[step].within(positions))
+
+    def _find(self, stored: StoredStep, entry: FileEntry, wanted: Wanted, by_query: bool) -> Found:
+        """`by_query` gives each URL's query a directory, because the job's URLs would collide."""
+        found, is_hoped_for = Found(), False
+        for reference in self.references(stored.id, wanted):
+            if isinstance(reference, Fixed):
+                if reference.is_unsure:
+                    self._take_own(stored, reference, found)
+                else:
+                    found.take(reference.files, reference.is_word)
+                continue
+            if isinstance(reference, Remote):
+                files = self._finding(stored, reference.path)
+                if files:
+                    found.take([*map(_with_query, files)] if by_query else files, reference.is_word)
+                elif files is None:
+                    found.unasked.append(reference.path)
+                    found.words += [urls.shown(reference.path)] * reference.is_word
+                elif not entry.optional:
+                    found.problem = (
+                        f"it needs {quoted(urls.shown(reference.path), 300)}, which does not exist"
+                    )
+                    if reference.path.startswith("s3://"):
+                        found.problem += " (check the bucket's name, and end a folder with /)"
+                elif reference.path.startswith("/"):
+                    found.absent.append(reference.path)
+                continue
+            is_hoped_for |= not reference.is_declared
+            try:
+                self._take_made(stored, entry, reference, found)
+            except BadInput as error:
+                found.problem = str(error)
+        if is_hoped_for and not (found.words or found.left_out or found.unmade or entry.optional):
+            found.problem = (
+                f"it needs {quoted(wanted.text)}, and the steps before it made no such file"
+            )
+        return found
+
+    def _take_own(self, stored: StoredStep, fixed: Fixed, found: Found) -> None:
+        """Take the user's files that lie among outputs. The client has left old outputs out."""
+        made = {file.path for file in found.every_file()}
+        own = [file for file in fixed.files if file.path not in made and file.path != fixed.path]
+        if not fixed.path.endswith("/") and fixed.path not in made:
+            own = fixed.files
+        if not stored.context.marked:
+            own = [file for file in own if file.digest and not self._was_published(stored, file)]
+        with_contents = {f"{parent}/" for file in own for parent in paths.parents(file.path)}
+        for file in own:
+            if file.path in with_contents:
+                found.files.append([file])  # Only for its mode. The key has its files' paths.
+            else:
+                found.take([file], is_word=False)
+        if own and fixed.is_word and not found.words:
+            found.words.append(fixed.path)
+
+    def _was_published(self, stored: StoredStep, file: File) -> bool:
+        """A client of format 1 sent old outputs too, and its batch may still be live or retried."""
+        root = stored.context.directory.rstrip("/") + "/"
+        return published_as(self._reader, root, file.path, file.digest) is not None
+
+    def _take_made(self, stored: StoredStep, entry: FileEntry, made: Made, found: Found) -> None:
+        step = self._specs.step_id(made.batch or stored.batch, made.step)
+        if self.is_pretended(step, _positions(made)):
+            found.unmade.append(made.path)
+            found.words += [made.path] * made.is_word
+            return
+        listing = self._listing(step, made)
+        if made.position is None and (entry.partial or stored.spec.always):
+            row = self._database.one("step", step=step)
+            if failed := row["total"] - row["succeeded"]:
+                found.left_out.append(f"{made.path} from {counted(failed, 'job')} of {made.step}")
+        if listing is None:
+            if not (entry.partial or stored.spec.always):
+                raise BadInput(f"it needs {quoted(made.path)}, which {made.step} has not made")
+            found.left_out += [made.path] * (made.is_word or not entry.sides)
+            return
+        for path in listing.matching(made.path) if made.is_pattern else [made.path]:
+            if files := listing.at(path):
+                found.take(files, made.is_word)
+                for side in listing.sides_of(files[0].path):
+                    found.take(listing.at(side), False)
+                for suffix in entry.sides if made.is_pattern else ():
+                    found.take(_required(listing, paths.side_file(path.rstrip("/"), suffix)), False)
+            elif not made.is_word and not made.is_declared and made.position is not None:
+                _required(listing, path)
+
+    def _listing(self, step: int, made: Made) -> Listing | None:
+        if made.position is not None:
+            results = self.results(step, _positions(made))
+            return next((listing.rebased(made.rebase) for _, listing in results), None)
+        if step not in self._whole_steps:
+            results = self.results(step, EVERY)
+            self._whole_steps[step] = Listing([f for _, listing in results for f in listing.files])
+        return self._whole_steps[step]
+
+
+def _clash_between_urls(taken: Found, more: Found) -> str | None:
+    for first in (files[0] for files in more.files):
+        if first.url and taken.contents.get(first.path) not in (None, more.contents[first.path]):
+            return (
+                f"it needs two different files from {quoted(urls.shown(first.url), 300)}, whose "
+                "URLs differ only in what is taken to be a signature. Fetch each in its own job"
+            )
+    return None
+
+
+def _with_query(file: File) -> File:
+    return replace(file, path=urls.staged_path_with_query(file.url)) if file.url else file
+
+
+def _positions(made: Made) -> range:
+    return EVERY if made.position is None else range(made.position, made.position + 1)
+
+
+def _required(listing: Listing, side: str) -> list[File]:
+    if files := listing.at(side):
+        return files
+    raise BadInput(f"it needs the side file {quoted(side)}, which was not made")

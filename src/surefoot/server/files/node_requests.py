@@ -1,0 +1,172 @@
+"""What nodes are asked to do apart from jobs: to publish, and to look up what only they can see."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from functools import partial
+
+from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.state import State
+from surefoot.protocol import codec, link
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.files.publishing import (
+    Publishing,
+    can_publish,
+    capabilities_to_publish,
+    next_context,
+)
+from surefoot.server.nodes.connection import Session
+from surefoot.spec import urls
+from surefoot.spec.files import is_sound
+from surefoot.spec.text import printable, to_bytes
+from surefoot.storage.object_store import Shelf
+
+_log = logging.getLogger(__name__)
+_PUBLISH_EVERY_SECONDS = 0.1
+_QUESTIONS_PER_NODE = 32
+_RETRY_SECONDS = 1.0
+
+
+class Errands:
+    def __init__(self, commits: CommitLoop, shelf: Shelf) -> None:
+        self._commits = commits
+        self._shelf = shelf
+        self._publishing: dict[int, tuple[Session | None, Publishing]] = {}
+        self._published_at = -_PUBLISH_EVERY_SECONDS
+        self._checks: set[asyncio.Task[None]] = set()
+
+    def on_reloaded(self) -> None:
+        self._publishing.clear()
+        self._published_at = -_PUBLISH_EVERY_SECONDS
+
+    def hand_out(self, linked: Mapping[Session, Node]) -> None:
+        self._publishing = {
+            b: e for b, e in self._publishing.items() if e[0] is None or e[0] in linked
+        }
+        self._have_published(linked)
+        if self._commits.state.questions:
+            self._ask(linked)
+
+    def _have_published(self, linked: Mapping[Session, Node]) -> None:
+        state, reader = self._commits.state, self._commits.reader
+        owing = [
+            b for b in state.batches.values() if b.unpublished and b.id not in self._publishing
+        ]
+        # While jobs keep ending, their outputs can wait a moment and share the syncs.
+        is_early = state.now - self._published_at < _PUBLISH_EVERY_SECONDS
+        state.publishers_wanted.clear()
+        for batch in owing:
+            if is_early and batch.unfinished and any(node.attempts for node in linked.values()):
+                self._commits.wake_in(_PUBLISH_EVERY_SECONDS)
+                continue
+            context = next_context(reader, batch.id)
+            able = (session for session, node in linked.items() if can_publish(node, context))
+            session = max(able, key=lambda each: each.caller.is_local, default=None)
+            if session or context.client_publishes:
+                publishing = Publishing(reader, batch.id, context)
+                self._publishing[batch.id] = session, publishing
+                self._published_at = state.now
+                self._send(session, publishing)
+            else:
+                shared = None if urls.is_url(context.destination) else context.destination
+                state.publishers_wanted[batch.id] = Site(
+                    shared=shared,
+                    is_off_server=context.is_foreign,
+                    capabilities=capabilities_to_publish(context),
+                )
+
+    def _send(self, session: Session | None, publishing: Publishing) -> None:
+        order = publishing.order
+        digests = {file.digest for each in order.publications for file in each.files if file.digest}
+        if session:
+            session.readable[-order.batch] = digests
+            session.unsent.append(order)
+        else:
+            self._checks.add(
+                task := asyncio.create_task(self._check_for_client(publishing, digests))
+            )
+            task.add_done_callback(self._checks.discard)
+
+    async def _check_for_client(self, publishing: Publishing, digests: set[str]) -> None:
+        """A client publishes when it likes. What is owed here is that the store has the bytes."""
+        while True:
+            try:
+                missing = set(await asyncio.to_thread(self._shelf.missing, list(digests)))
+                break
+            except OSError as error:
+                self._commits.note_trouble(f"the store cannot be reached: {error.strerror}.")
+                await asyncio.sleep(_RETRY_SECONDS)
+        lost = {
+            p.id: [f for f in p.files if f.digest in missing and f.digest not in p.dropped]
+            for p in publishing.order.publications
+        }
+        outcomes = [link.Outcome(id_, damaged=files) for id_, files in lost.items() if files]
+        answer = link.Published(outcomes, publishing.order.batch)
+        self._commits.post(partial(self._on_checked, publishing, answer))
+
+    def _on_checked(self, publishing: Publishing, answer: link.Published, state: State) -> None:
+        if self._publishing.get(answer.batch) == (None, publishing):
+            self.on_published(None, answer, state)
+
+    def on_published(self, session: Session | None, answer: link.Published, state: State) -> None:
+        if answer.batch in self._publishing and self._publishing[answer.batch][0] is session:
+            self._commits.save()
+            self._publishing.pop(answer.batch)[1].on_published(self._commits.reader, state, answer)
+            if session:
+                session.readable.pop(-answer.batch, None)
+
+    def _ask(self, linked: Mapping[Session, Node]) -> None:
+        state = self._commits.state
+        asked = {key for session in linked for key in session.questions.values()}
+        free = [
+            s
+            for s, node in linked.items()
+            if node.takes_work and len(s.questions) < _QUESTIONS_PER_NODE
+        ]
+        for key, question in state.questions.items():
+            if not free:
+                return
+            suiting = (
+                each
+                for each in free
+                if key not in asked and not linked[each].lacks(question.step.site)
+            )
+            if session := min(suiting, key=lambda each: len(each.questions), default=None):
+                number, context = (
+                    state.next_id(),
+                    self._commits.reader.specs.step(question.step.id).context,
+                )
+                session.questions[number] = key
+                session.unsent.append(
+                    link.Find(
+                        number,
+                        question.target,
+                        question.is_image,
+                        question.variables,
+                        context.is_foreign,
+                    )
+                )
+                if len(session.questions) >= _QUESTIONS_PER_NODE:
+                    free.remove(session)
+
+    def on_found(self, session: Session, found: link.Found, state: State) -> None:
+        key = session.questions.pop(found.question, None)
+        question = key and state.questions.pop(key, None)
+        if not key or not question:
+            return
+        if (
+            found.error
+            or not all(map(is_sound, found.files))
+            or (question.is_image and not found.files)
+        ):
+            question.step.batch.unanswerable[key[1]] = printable(
+                found.error or "a node's answer was not valid"
+            )
+        else:
+            answer = codec.encode(found.files)
+            self._commits.database.all(
+                "insert_finding", batch=key[0], target=to_bytes(key[1]), answer=answer
+            )
+        for step, waiting in question.waiting.items():
+            for positions in waiting:
+                state.unchecked[step].add(positions)

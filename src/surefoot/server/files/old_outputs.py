@@ -1,0 +1,57 @@
+"""What the ledger knows of the outputs that batches have published in a project."""
+
+from collections.abc import Callable
+from functools import cache
+
+from surefoot.ledger.drivers.base import Row
+from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.submissions import output_key
+from surefoot.protocol.files import FilesInProject, OldOutput
+from surefoot.spec import paths
+from surefoot.spec.text import counted, from_bytes, quoted, to_bytes
+
+
+def published_as(reader: Reader, root: str, path: str, digest: str) -> Row | None:
+    """Give the record of the output that put these bytes at `path`, if the last one there did."""
+    for declared in (path, *paths.parents(path)):
+        if row := reader.database.one("published", path=output_key(root, declared)):
+            name = from_bytes(to_bytes(root + path)[row["root"] :])
+            found = reader.specs.result(row["result"]).at(name)
+            if found and found[0].digest == digest:
+                return row
+    return None
+
+
+def among(reader: Reader, asked: FilesInProject, sees: Callable[[str], bool]) -> list[OldOutput]:
+    database, root = reader.database, asked.root.rstrip("/") + "/"
+
+    @cache
+    def has_outputs(top: str) -> bool:
+        """Most inputs lie apart from all outputs, and one query then answers for all of them."""
+        low = output_key(root, top)
+        return bool(database.one("first_published", low=low, high=low + b"0"))  # It follows "/".
+
+    found = []
+    for path, digest in asked.digests.items():
+        row = has_outputs(path.partition("/")[0]) and published_as(reader, root, path, digest)
+        if row and sees(database.one("project_of_result", id=row["result"])["project"]):
+            batch = database.one("batch", id=row["batch"])
+            found.append(OldOutput(path, row["batch"], batch["name"] if batch else None))
+    return found
+
+
+def of_newer_batches(reader: Reader, batch: int) -> list[str]:
+    """Warn that a batch which runs again is going to publish over a later batch's outputs."""
+    row = reader.database.one("published_by_newer", batch=batch)
+    if not row:
+        return []
+    path = quoted(from_bytes(row["path"][row["root"] :]), 300)
+    others = (
+        f" It will also replace {counted(row['count'] - 1, 'other output')}."
+        if row["count"] > 1
+        else ""
+    )
+    return [
+        f"batch {row['batch']} is newer, and has published {path}. Batch {batch} will replace "
+        f"that, and keep the newer bytes under {paths.KEPT_FOLDER}/replaced.{others}"
+    ]

@@ -1,0 +1,165 @@
+"""Answers about files: what made one, what jobs made, and what a job or a batch declares."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from surefoot.core.explain.ended import attempt_in_words
+from surefoot.core.files import cache_key
+from surefoot.errors import BadInput, NotFound
+from surefoot.ledger.addresses import Part, Scope, job_address
+from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.submissions import output_key
+from surefoot.protocol import codec, files
+from surefoot.protocol.states import Placement, Reason
+from surefoot.server.batches.logs import parse_cursor
+from surefoot.server.files.input_resolver import Resolver
+from surefoot.server.files.publishing import dropped_of
+from surefoot.spec import paths
+from surefoot.spec.commands import with_arrays
+from surefoot.spec.files import OutputPath
+from surefoot.spec.items import Table
+from surefoot.spec.text import quoted, to_bytes
+
+_JOBS_PER_PAGE = 200
+_INPUTS_SHOWN = 20
+
+
+def provenance(reader: Reader, path: str, sees: Callable[[str], bool]) -> files.Provenance:
+    """`path` is absolute. It may lie in a directory that was published."""
+    for declared in (path, *paths.parents(path)):
+        if published := reader.database.one("published", path=output_key("", declared)):
+            name = to_bytes(path)[published["root"] :].decode("utf-8", "surrogateescape")
+            found = reader.specs.result(published["result"]).at(name)
+            if found and sees(reader.database.one("project_of_result", id=published["result"])[0]):
+                break
+    else:
+        raise NotFound(f"{quoted(path, 300)} is not a file that a kept batch has published.")
+    result = reader.database.one("result", id=published["result"])
+    job, attempt = result["job"], None
+    if reader.database.one("batch", id=result["batch"]):
+        part = Part(reader.database.one("step", step=result["step"]), range(0)).only(
+            result["position"]
+        )
+        attempt = next((each for each in reader.attempts(part) if each.id == result["id"]), None)
+    inputs = codec.decode(result["recipe"], cache_key.Recipe).inputs
+    evidence = [f"command: {result['command']}"]
+    evidence += (
+        f"input: {name} ({each[:12]})" for name, each in list(inputs.items())[:_INPUTS_SHOWN]
+    )
+    if len(inputs) > _INPUTS_SHOWN:
+        evidence.append(f"and {len(inputs) - _INPUTS_SHOWN:,} more inputs, which --json lists")
+    return files.Provenance(
+        reason=Reason.SUCCEEDED,
+        message=f"{quoted(name, 300)} was made by {job}.",
+        evidence=evidence
+        + ([attempt_in_words(attempt)] if attempt else ["its batch has been removed"]),
+        hint=f"surefoot logs {job}" if attempt else None,
+        path=path,
+        digest=found[0].digest,
+        job=job,
+        command=result["command"],
+        inputs={name: cache_key.digest_in(content) for name, content in inputs.items()},
+        attempt=attempt,
+    )
+
+
+def outputs(reader: Reader, scope: Scope, cursor: str) -> files.OutputsPage:
+    first, position = parse_cursor(cursor, 2)
+    found: list[files.JobOutputs] = []
+    for index in range(first, len(scope.parts)):
+        part = scope.parts[index].starting_at(position if index == first else 0)
+        limit = _JOBS_PER_PAGE - len(found)
+        for at, *result in reader.database.all("standing_results", limit=limit, **part.bounds()):
+            declared = reader.specs.step(part.step["id"]).jobs.outputs(at)
+            job, made = (
+                job_address(reader.specs, part.step, at),
+                reader.specs.dated_result(*result).files,
+            )
+            found.append(files.JobOutputs(job, paths.outermost(o.path for o in declared), made))
+            if len(found) == _JOBS_PER_PAGE:
+                return files.OutputsPage(found, f"{index}.{at + 1}")
+    return files.OutputsPage(found, None)
+
+
+def to_publish(reader: Reader, scope: Scope, cursor: str) -> files.OutputsPage:
+    """List results in the order of their commits, for the client that publishes them."""
+    (taken,) = parse_cursor(cursor, 1)
+    found = []
+    rows = reader.database.all(
+        "taken_since", batch=scope.batch["id"], taken=taken, limit=_JOBS_PER_PAGE
+    )
+    for row in rows:
+        stored = reader.specs.step(row["step"])
+        if stored.context.client_publishes:
+            declared = paths.outermost(each.path for each in stored.jobs.outputs(row["position"]))
+            job, made = (
+                reader.address(stored.id, row["position"]),
+                reader.specs.dated_result(row["result"], row["not_before_ns"]).files,
+            )
+            dropped = dropped_of(reader.database, row["result"], row["is_inner"])
+            root, is_marked = stored.context.destination, stored.context.marks(declared)
+            found.append(
+                files.JobOutputs(job, declared, made, root, dropped, is_marked, row["taken"])
+            )
+    return files.OutputsPage(found, str(rows[-1]["taken"]) if rows else None)
+
+
+def scene(reader: Reader, part: Part, is_local: bool) -> files.Scene:
+    stored, position = reader.specs.step(part.step["id"]), part.positions.start
+    view, resolver = reader.the_job_view(part), Resolver(reader)
+    if stored.spec.is_unexpanded:
+        raise BadInput(
+            f"{view.id} stands for jobs that are not known yet. Next: surefoot why {view.id}"
+        )
+    job = resolver.job(stored, position)
+    staged = job.for_node(stored.spec.settings.max_copy_bytes)
+    own = {
+        "SUREFOOT_BATCH": str(stored.batch),
+        "SUREFOOT_JOB": view.id,
+        "SUREFOOT_CPUS": job.named["cpus"],
+    }
+    environment = stored.context.environment if is_local else {}  # It may hold the owner's secrets.
+    shell = replace(stored.spec, run=("shell",)).command()
+    invocation = shell.invocation(job.named, job.lists, environment.get("PATH", ""))
+    argv = with_arrays(invocation, invocation.arrays) if invocation.arrays else invocation.argv
+    return files.Scene(
+        job=view.id,
+        command=job.shown(),
+        environment=environment | invocation.variables | own,
+        prefix=argv[:-1],
+        project=stored.context.directory,
+        image=stored.spec.image,
+        is_private=stored.context.is_private(stored.spec),
+        workdir=view.attempts[-1].workdir if view.attempts else None,
+        inputs=staged.inputs,
+        linked=[path for path, how in staged.placements.items() if how is not Placement.COPY],
+        outputs=job.outputs,
+        files=[
+            file
+            for _, listing in resolver.results(stored.id, part.positions)
+            for file in listing.files
+        ],
+    )
+
+
+def outline(reader: Reader, scope: Scope, with_rows: list[str]) -> files.Outline:
+    declared = defaultdict(list)
+    for row in sorted(
+        reader.database.all("outputs", batch=scope.batch["id"]), key=lambda r: r["number"]
+    ):
+        declared[row["step"]].append((row["position"], codec.decode(row["declared"], OutputPath)))
+    steps = []
+    for part in scope.parts:
+        stored = reader.specs.step(part.step["id"])
+        rows = [
+            (at, [list(stored.row(at, row)) for row in range(source.rows)])
+            for at, source in enumerate(stored.items.sources)
+            if isinstance(source, Table) and stored.spec.name in with_rows
+        ]
+        steps.append(
+            files.StepOutline(stored.spec, stored.context.destination, rows, declared[stored.id])
+        )
+    earlier = reader.database.all("earlier_batches", batch=scope.batch["id"])
+    return files.Outline(scope.batch["id"], steps, [row["id"] for row in earlier])

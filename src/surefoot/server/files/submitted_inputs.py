@@ -1,0 +1,67 @@
+"""List the files that a batch's steps were to read, so that a client can look for changes."""
+
+from collections.abc import Iterator
+
+from surefoot.errors import BadInput
+from surefoot.ledger.addresses import Scope
+from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.spec_cache import StoredStep
+from surefoot.ledger.submissions import output_key
+from surefoot.protocol import codec
+from surefoot.protocol.files import InputsPage, SubmittedInput
+from surefoot.server.files.input_resolver import Resolver
+from surefoot.spec.files import Fixed, Made, Reference, Wanted
+from surefoot.spec.text import from_bytes, quoted
+
+_PATHS_PER_PAGE = 500
+
+
+def page(reader: Reader, scope: Scope, cursor: str) -> InputsPage:
+    """Steps whose jobs have all succeeded are passed over."""
+    first, entry, text = _parsed(cursor)
+    found: list[SubmittedInput] = []
+    room, resolver = _PATHS_PER_PAGE, Resolver(reader)
+    for index, part in enumerate(scope.parts[first:], first):
+        if index > first:
+            entry, text = 0, b""
+        if part.step["succeeded"] == part.step["total"]:
+            continue
+        stored = reader.specs.step(part.step["id"])
+        if not stored.spec.inputs:
+            continue
+        rows = reader.database.all(
+            "inputs_after", step=stored.id, entry=entry, text=text, limit=room
+        )
+        for row in rows:
+            if stored.context.is_private(stored.spec):
+                found += _user_files(reader, stored, codec.decode(row["refs"], list[Reference]))
+            elif files := resolver.files_of(stored, Wanted(row["entry"], from_bytes(row["text"]))):
+                # It reads other jobs' outputs from the project too, where a newer batch's may be.
+                found.append(SubmittedInput(stored.context.directory, files, False, True))
+        if not (room := room - len(rows)):
+            return InputsPage(found, f"{index}.{rows[-1]['entry']}.{rows[-1]['text'].hex()}")
+    return InputsPage(found, None)
+
+
+def _parsed(cursor: str) -> tuple[int, int, bytes]:
+    if not cursor:
+        return 0, 0, b""
+    try:
+        index, entry, text = cursor.split(".")
+        return max(int(index), 0), min(max(int(entry), 0), 1 << 53), bytes.fromhex(text)
+    except ValueError:
+        raise BadInput(f"{quoted(cursor)} is not a cursor.") from None
+
+
+def _user_files(
+    reader: Reader, stored: StoredStep, references: list[Reference]
+) -> Iterator[SubmittedInput]:
+    has_outputs = any(isinstance(each, Made) for each in references)
+    for fixed in references:
+        if isinstance(fixed, Fixed) and fixed.files:
+            low = output_key(stored.context.destination, fixed.path) + b"/"
+            bounds = {"batch": stored.batch, "low": low, "high": low[:-1] + b"0"}
+            is_mixed = fixed.path.endswith("/") and (
+                has_outputs or reader.database.one("first_output", **bounds)
+            )
+            yield SubmittedInput(stored.context.directory, fixed.files, not is_mixed)

@@ -1,1 +1,0 @@
-"""Files on the server: inputs, the cache, results and publishing. It opens no user path."""

@@ -1,0 +1,102 @@
+"""One writer for each home: a file names the host that serves it, and a lock picks one process.
+
+The lock is trusted only within a host, because network file systems may not share locks.
+"""
+
+import fcntl
+import os
+import socket
+import time
+from contextlib import suppress
+
+from surefoot.errors import Unavailable
+from surefoot.home import Home, connect_unix
+from surefoot.storage.local.home_identity import original_of, record_location, refusal_of_copy
+
+_WAIT_SECONDS = 30.0
+
+
+def this_host() -> str:
+    machine = ""
+    with suppress(OSError), open("/etc/machine-id") as file:
+        machine = file.read().strip()[:8]
+    return f"{socket.gethostname()} {machine}".strip()
+
+
+def recorded_host(home: Home) -> str | None:
+    with suppress(FileNotFoundError), open(home.host, errors="replace") as file:
+        return file.read().strip()
+    return None
+
+
+def place_of(home: Home) -> bytes:
+    """Name a home in a way that tells it from every other home, on any host."""
+    return os.fsencode(f"{this_host()}:{os.path.realpath(home.path)}")
+
+
+def reason_not_to_serve(home: Home) -> str | None:
+    return _wrong_host(home) or refusal_of_copy(home)
+
+
+def _wrong_host(home: Home) -> str | None:
+    recorded = recorded_host(home)
+    if recorded in (None, this_host()):
+        return None
+    return (
+        f"the home {home.path} is served by the host {recorded or '(unnamed)'}, and this is "
+        f"{this_host()}. Run Surefoot there, or set SUREFOOT_HOME to another directory. "
+        f"If that host is gone for good or was renamed, delete {home.host}"
+    )
+
+
+def _record_host(home: Home) -> None:
+    draft = f"{home.host}.{os.urandom(8).hex()}"
+    try:
+        with open(draft, "x") as file:
+            file.write(this_host() + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileExistsError):
+            os.link(draft, home.host)  # Atomic on NFS too.
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+class Claim:
+    def __init__(self, home: Home, lock: int) -> None:
+        self._home = home
+        self._lock = lock
+
+    @classmethod
+    def take(cls, home: Home, may_be_copy: bool = False) -> "Claim | None":
+        """Return None if another server is answering. Wait for one that is starting or ending.
+
+        `may_be_copy` is for the command that parts a copied home from its original.
+        """
+        try:
+            if recorded_host(home) is None:
+                _record_host(home)
+            if problem := _wrong_host(home) if may_be_copy else reason_not_to_serve(home):
+                raise Unavailable(problem)
+            lock = os.open(home.server_lock, os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise Unavailable(f"cannot write to the home {home.path}: {error.strerror}.") from None
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                with suppress(OSError):  # On a full disk, a later start records it.
+                    if original_of(home) is None:
+                        record_location(home)
+                return cls(home, lock)
+            with suppress(OSError), connect_unix(home.socket):
+                return None
+            time.sleep(0.01)
+        raise Unavailable(f"a server holds {home.server_lock}, but does not listen on its socket.")
+
+    def still_holds(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self._lock), os.stat(self._home.server_lock))
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)

@@ -1,0 +1,1 @@
+"""How requests reach the server: listeners, TLS, routing and rate limits."""

@@ -1,0 +1,66 @@
+"""What every route does with a request and its reply."""
+
+import io
+from collections.abc import Iterator
+from contextvars import ContextVar
+from functools import partial
+from tempfile import SpooledTemporaryFile
+from typing import IO, TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from surefoot.errors import BadInput
+from surefoot.home import Home
+from surefoot.protocol import codec
+from surefoot.protocol.release_0_1 import downgraded
+from surefoot.server.batches.submission import copy_body, decode
+from surefoot.spec.limits import MAX_REQUEST_BYTES
+
+T = TypeVar("T")
+_IN_MEMORY_BYTES = 1 << 20
+caller_is_release_0_1 = ContextVar("caller_is_release_0_1", default=False)
+
+
+def encode_reply(message: object) -> bytes:
+    return codec.encode(downgraded(message) if caller_is_release_0_1.get() else message)
+
+
+def as_json(message: object, status_code: int = 200) -> Response:
+    return Response(encode_reply(message), status_code, media_type="application/json")
+
+
+def streamed(file: IO[bytes], media_type: str) -> Response:
+    """Send a file, and close it."""
+
+    def blocks() -> Iterator[bytes]:
+        with file:
+            yield from iter(partial(file.read, 1 << 18), b"")
+
+    return StreamingResponse(blocks(), media_type=media_type)
+
+
+def query_of(request: Request, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(dict(request.query_params), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"the query is not valid: {error}") from None
+
+
+async def read_body(request: Request, limit: int, to: IO[bytes]) -> None:
+    await copy_body(request.stream(), request.headers.get("content-length"), limit, to)
+
+
+def where_of(request: Request) -> list[str]:
+    return decode(request.query_params.get("where", "[]").encode(), list[str], "where")
+
+
+def scratch(home: Home) -> "SpooledTemporaryFile[bytes]":
+    return SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=home.path)
+
+
+async def body_of(request: Request, kind: type[T]) -> T:
+    body = io.BytesIO()
+    await read_body(request, MAX_REQUEST_BYTES, body)
+    return decode(body.getvalue() or b"{}", kind, "the request")

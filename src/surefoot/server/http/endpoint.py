@@ -1,0 +1,145 @@
+"""How a route is declared: who may call it, and its types. Its OpenAPI comes from that too."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+import surefoot
+from surefoot import errors
+from surefoot.ledger.drivers.base import Disconnected
+from surefoot.protocol.states import Role
+from surefoot.protocol.views import VERSION_HEADER, Refusal
+from surefoot.server.auth.tokens import ENROLLED, Caller
+from surefoot.server.http.bodies import as_json, caller_is_release_0_1
+
+PEOPLE = (Role.USER, Role.ADMIN)
+ADMINS = (Role.ADMIN,)
+ENROLLERS = (Role.NODE,)
+WITH_NODES = (*PEOPLE, ENROLLED)
+_BRIDGED = ("/ga4gh/", "/v1/tasks", "/v1/service-info")
+
+
+class NotNow(errors.Unavailable):
+    """The caller should ask again."""
+
+
+class TooOften(NotNow):
+    pass
+
+
+_STATUS_CODES = (
+    (errors.Unauthenticated, 401),
+    (errors.Forbidden, 403),
+    (errors.NotFound, 404),
+    (errors.NotStored, 409),
+    (errors.TooLarge, 413),
+    (TooOften, 429),
+    (errors.BadInput, 400),
+    (errors.Unavailable, 503),
+    (ClientDisconnect, 400),
+)
+
+
+class Lines(NamedTuple):
+    """A body of one JSON value on each line."""
+
+    kinds: tuple[Any, ...]
+
+
+class Endpoint(NamedTuple):
+    route: str
+    handler: Callable[[Request], Awaitable[Response]]
+    summary: str
+    reply: Any
+    query: Any = None
+    body: Any = None
+    roles: Sequence[str] = PEOPLE
+
+
+def caller_of(connection: HTTPConnection) -> Caller:
+    caller: Caller = connection.scope["caller"]
+    return caller
+
+
+def application(endpoints: Sequence[Endpoint], *others: BaseRoute) -> Starlette:
+    async def refuse(_request: Request, error: Exception) -> Response:
+        return _refusal(error)
+
+    refused = (errors.SurefootError, HTTPException, ClientDisconnect, Exception)
+    return Starlette(
+        routes=[*map(_route, endpoints), *others], exception_handlers=dict.fromkeys(refused, refuse)
+    )
+
+
+def with_bridges(api: ASGIApp, make: Callable[[], ASGIApp]) -> ASGIApp:
+    made = cache(make)
+
+    async def either(scope: Scope, receive: Receive, send: Send) -> None:
+        await (made() if scope["path"].startswith(_BRIDGED) else api)(scope, receive, send)
+
+    return either
+
+
+def _route(endpoint: Endpoint) -> Route:
+    async def handle(request: Request) -> Response:
+        role = caller_of(request).role
+        if role not in endpoint.roles:
+            who = "a node's credential" if role == ENROLLED else f"a token of the role {role}"
+            raise errors.Forbidden(
+                f"{who} does not allow this: it needs {' or '.join(endpoint.roles)}."
+            )
+        # That release's client is the only one that sends a Host and does not name itself.
+        headers = request.headers
+        caller_is_release_0_1.set("host" in headers and "user-agent" not in headers)
+        return await endpoint.handler(request)
+
+    method, path = endpoint.route.split()
+    return Route(
+        path.replace("{address}", "{address:path}").replace("{node}", "{node:path}"),
+        handle,
+        methods=[method],
+    )
+
+
+def status_code(error: Exception) -> int:
+    return next((code for kind, code in _STATUS_CODES if isinstance(error, kind)), 500)
+
+
+def _refusal(error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        code, cause = error.status_code, error.detail
+    else:
+        code = status_code(error)
+        cause = f"the server failed: {error!r}" if code == 500 else str(error)
+    response = as_json(Refusal(cause), code)
+    response.headers[VERSION_HEADER] = surefoot.__version__
+    if isinstance(error, Disconnected | NotNow):
+        response.headers["Retry-After"] = "1"
+    if code == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+async def turn_away(why: str | Exception, scope: Scope, receive: Receive, send: Send) -> None:
+    await _refusal(NotNow(why) if isinstance(why, str) else why)(scope, receive, send)
+
+
+def identified(inner: ASGIApp, identify: Callable[[str], Caller]) -> ASGIApp:
+    """No route, not even an unknown one, is reached before the caller is known."""
+
+    async def outer(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            caller = identify(HTTPConnection(scope).headers.get("authorization", ""))
+        except errors.SurefootError as error:
+            await turn_away(error, scope, receive, send)
+        else:
+            await inner({**scope, "caller": caller}, receive, send)
+
+    return outer

@@ -1,0 +1,38 @@
+"""Refuse a request when the batch that its client has been following is no longer in the ledger.
+
+The check comes before every route, so that none can report on another batch with the same number,
+or cancel it.
+"""
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from surefoot.errors import NotFound, SurefootError
+from surefoot.ledger.drivers.base import Database
+from surefoot.protocol import followed
+from surefoot.server.http.endpoint import turn_away
+
+
+def check_followed_batches(application: ASGIApp, database: Database) -> ASGIApp:
+    async def checked(scope: Scope, receive: Receive, send: Send) -> None:
+        if value := Headers(scope=scope).get(followed.HEADER):
+            try:
+                _check(database, followed.parse_header(value))
+            except SurefootError as error:
+                await turn_away(error, scope, receive, send)
+                return
+        await application(scope, receive, send)
+
+    return checked
+
+
+def _check(database: Database, expected: dict[int, float]) -> None:
+    for batch, submitted_at in expected.items():
+        row = database.one("batch", id=batch)
+        # Both cases get one message, which tells the caller nothing about other people's batches.
+        if row is None or row["submitted_at"] != submitted_at:
+            raise NotFound(
+                f"the batch {batch} that was being followed is gone: the ledger was "
+                "restored or replaced, or gc removed the batch. Its result is unknown, and its "
+                "number may now belong to another batch. Next: surefoot status"
+            )

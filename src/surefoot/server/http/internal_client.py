@@ -1,0 +1,98 @@
+"""Call the server's API within its process, as whoever has called a page or a bridge.
+
+So those can see and do exactly what that person's CLI could.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from typing import TypeVar
+from urllib.parse import urlencode
+
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from surefoot.protocol import codec
+from surefoot.protocol.views import Refusal
+from surefoot.server.auth.tokens import Caller
+
+T = TypeVar("T")
+Query = Mapping[str, object]
+
+
+class Refused(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    def __init__(self, application: ASGIApp, caller: Caller) -> None:
+        self._application = application
+        self._caller = caller
+
+    async def get(self, path: str, kind: type[T], /, **query: object) -> T:
+        return codec.decode(await self.read(path, **query), kind)
+
+    async def read(self, path: str, /, **query: object) -> bytes:
+        return await self._whole("GET", path, query, b"")
+
+    async def post(self, path: str, kind: type[T], body: object = None, key: str = "") -> T:
+        sent = b"" if body is None else codec.encode(body)
+        return codec.decode(await self._whole("POST", path, {}, sent, key), kind)
+
+    async def _whole(
+        self, method: str, path: str, query: Query, body: bytes, key: str = ""
+    ) -> bytes:
+        pieces, unsent = [], [{"type": "http.request", "body": body}]
+
+        async def receive() -> Message:
+            return unsent.pop() if unsent else await asyncio.Future[Message]()
+
+        async def send(message: Message) -> None:
+            pieces.append(message.get("body", b""))
+
+        await self.call(method, path, query, receive, send, key)
+        return b"".join(pieces)
+
+    async def call(
+        self, method: str, path: str, query: Query, receive: Receive, send: Send, key: str = ""
+    ) -> None:
+        """Send only a reply that has succeeded. Raise any other."""
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        scope = {
+            "type": "http",
+            "method": method,
+            "path": f"/v1/{path}",
+            "query_string": urlencode(given).encode(),
+            "headers": [(b"idempotency-key", key.encode("ascii", "replace"))] if key else [],
+            "caller": self._caller,
+        }
+        status, refusal = 503, []
+
+        async def sift(message: Message) -> None:
+            nonlocal status
+            if (status := message.get("status", status)) == 200:
+                await send(message)
+            else:
+                refusal.append(message.get("body", b""))
+
+        await self._application(scope, receive, sift)
+        if status != 200:
+            said = codec.decode(b"".join(refusal), Refusal).error if any(refusal) else "no answer."
+            raise Refused(status, said)
+
+
+class Relayed(Response):
+    """A reply of the API, of any length, with other headers."""
+
+    def __init__(self, api: Api, path: str, headers: Mapping[str, str]) -> None:
+        super().__init__(headers=headers)
+        del self.headers["content-length"]
+        self._api = api
+        self._path = path
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def relay(message: Message) -> None:
+            await send({**message, "headers": self.raw_headers} if "status" in message else message)
+
+        await self._api.call("GET", self._path, {}, receive, relay)

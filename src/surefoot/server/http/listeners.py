@@ -1,0 +1,144 @@
+"""The server's doors: its Unix socket, and its port on the network."""
+
+import asyncio
+import resource
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from surefoot.errors import Unavailable
+from surefoot.home import Home, listen_unix
+from surefoot.server.http.descriptors import Connection, Descriptors
+from surefoot.server.http.load_shedding import within_descriptor_limit
+from surefoot.spec.config import split_listen
+from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES
+from surefoot.transport.servers import Address
+
+_SPARE_DESCRIPTORS, _DESCRIPTORS_PER_NODE = 512, 8
+_BACKLOG = 2048
+_ACCEPTS_PER_TURN = 100
+_NO_ROOM_PAUSE_SECONDS = 0.05
+_descriptors = Descriptors()
+
+
+class Door(uvicorn.Server):
+    """Serve one listener. It does not let asyncio accept, since asyncio takes every descriptor."""
+
+    def __init__(
+        self, application: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | None = None
+    ) -> None:
+        settings = uvicorn.Config(
+            within_descriptor_limit(application, _descriptors),
+            interface="asgi3",
+            http="h11",
+            ws="none" if listener.family == socket.AF_UNIX else "websockets-sansio",
+            ws_max_size=MAX_SUBMISSION_LINE_BYTES,
+            ws_per_message_deflate=False,
+            ws_ping_interval=None,  # Silence is the core's to judge, on a clock that can pause.
+            lifespan="off",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=2,
+        )
+        settings.load()
+        super().__init__(settings)
+        self._tls = tls
+        self._listener = listener
+        self._handshakes: set[asyncio.Task[None]] = set()
+        self._pause: asyncio.TimerHandle | None = None
+        listener.setblocking(False)
+        listener.listen(_BACKLOG)
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The lifetime handles them.
+
+    async def answer(self) -> None:
+        try:
+            await self.serve([])
+        finally:
+            self._stop_accepting()
+            for connection in list(self.server_state.connections):
+                connection.transport.abort()  # So that callers turn to the next server at once.
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._start_accepting()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._stop_accepting()
+        await super().shutdown(sockets)
+
+    def _start_accepting(self) -> None:
+        asyncio.get_running_loop().add_reader(self._listener, self._accept)
+
+    def _stop_accepting(self) -> None:
+        if self._pause:
+            self._pause.cancel()
+        if self._listener.fileno() >= 0:
+            asyncio.get_running_loop().remove_reader(self._listener)
+            self._listener.close()
+        for handshake in self._handshakes:
+            handshake.cancel()
+
+    def _accept(self) -> None:
+        loop = asyncio.get_running_loop()
+        for _ in range(_ACCEPTS_PER_TURN):
+            try:
+                connection = _descriptors.accept(self._listener)
+            except OSError:  # Nobody else is waiting, or the caller has already gone.
+                return
+            if connection is None:
+                loop.remove_reader(self._listener)
+                self._pause = loop.call_later(_NO_ROOM_PAUSE_SECONDS, self._start_accepting)
+                return
+            handshake = loop.create_task(self._connect(connection))
+            self._handshakes.add(handshake)
+            handshake.add_done_callback(self._handshakes.discard)
+
+    async def _connect(self, connection: Connection) -> None:
+        protocol_class: Any = self.config.http_protocol_class
+        protocol = protocol_class(
+            config=self.config, server_state=self.server_state, app_state={"connection": connection}
+        )
+        with suppress(OSError):  # A failed TLS handshake is the caller's to report.
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: protocol, connection.socket, ssl=self._tls
+            )
+
+
+def unix_door(home: Home, application: ASGIApp) -> Door:
+    try:
+        return Door(application, listen_unix(home.socket))
+    except OSError as error:
+        raise Unavailable(f"cannot listen on {home.socket}: {error.strerror}.") from None
+
+
+def network_door(
+    listen: str, application: ASGIApp, tls: ssl.SSLContext | None
+) -> tuple[Door, Address]:
+    host, port = split_listen(listen)
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise Unavailable(f"cannot listen on {listen}: {error.strerror}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return Door(application, listener, tls), Address(host, listener.getsockname()[1], bool(tls))
+
+
+def make_room_for(links: int) -> None:
+    """Jobs inherit the limit on open files, so it is raised only at need."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < (needed := min(hard, _SPARE_DESCRIPTORS + _DESCRIPTORS_PER_NODE * links)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))

@@ -1,0 +1,68 @@
+"""Choose which requests to refuse while the server is short of file descriptors."""
+
+import time
+
+from starlette.datastructures import QueryParams
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from surefoot.server.http.descriptors import STALLED_SECONDS, Connection, Descriptors, Use
+from surefoot.server.http.endpoint import turn_away
+
+# These are answered at once, and are what somebody needs to see and relieve an overloaded server.
+_STATUS_ROUTES = (
+    "GET /health",
+    "GET /metrics",
+    "GET /v1/server",
+    "GET /v1/batches",
+    "GET /v1/status/",
+    "GET /v1/why/",
+    "GET /v1/nodes",
+    "POST /v1/cancel/",
+    "POST /v1/server/stop",
+)
+
+
+def _use_of(scope: Scope, is_local: bool) -> Use | None:
+    """Return None for a request that every accepted connection may make."""
+    if scope["type"] == "websocket":
+        return Use.LINK
+    is_status = f"{scope['method']} {scope['path']}".startswith(_STATUS_ROUTES)
+    if is_status and "wait" not in QueryParams(scope["query_string"]):
+        return None
+    return Use.LOCAL_REQUEST if is_local else Use.NETWORK_REQUEST
+
+
+def within_descriptor_limit(application: ASGIApp, descriptors: Descriptors) -> ASGIApp:
+    """Refuse what there is no room for, and note when a connection is waiting on its peer."""
+
+    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
+        connection: Connection = scope["state"]["connection"]
+        has_more_body = True
+
+        async def receive_from_peer() -> Message:
+            nonlocal has_more_body
+            if not has_more_body:  # It is only listening for a disconnect.
+                return await receive()
+            connection.idle_at = time.monotonic() + STALLED_SECONDS
+            message = await receive()
+            connection.idle_at, has_more_body = None, message.get("more_body", False)
+            return message
+
+        async def send_to_peer(message: Message) -> None:
+            connection.idle_at = time.monotonic() + STALLED_SECONDS
+            await send(message)
+            connection.idle_at = None
+
+        connection.idle_at = None
+        use = _use_of(scope, connection.is_local)
+        try:
+            if use and (cause := descriptors.refusal(connection, use)):
+                await turn_away(cause, scope, receive, send)
+            elif use is Use.LINK:  # A link's silence is the core's to judge.
+                await application(scope, receive, send)
+            else:
+                await application(scope, receive_from_peer, send_to_peer)
+        finally:
+            connection.idle_at = time.monotonic() + STALLED_SECONDS
+
+    return limited

@@ -1,0 +1,54 @@
+"""Refuse at once a user who asks too often, or has too many requests open."""
+
+import time
+from dataclasses import dataclass
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from surefoot.protocol.states import Role
+from surefoot.server.auth.tokens import Caller
+from surefoot.server.http.endpoint import TooOften, turn_away
+from surefoot.spec import limits
+
+_BURST_SECONDS = 5
+_COST_OF_FILE = 0.1
+
+
+@dataclass(slots=True)
+class _Allowance:
+    left: float
+    at: float
+    open: int = 0
+
+
+def throttled(inner: ASGIApp, per_second: int) -> ASGIApp:
+    """Nodes and admins are not limited: a flood must not keep results, or a revocation, out."""
+    allowances: dict[str, _Allowance] = {}
+    burst = per_second * _BURST_SECONDS
+
+    async def outer(scope: Scope, receive: Receive, send: Send) -> None:
+        caller: Caller = scope["caller"]
+        if caller.role != Role.USER:
+            await inner(scope, receive, send)
+            return
+        now, is_file = time.monotonic(), scope["path"].startswith(("/v1/objects/", "/v1/uploads/"))
+        own = allowances.setdefault(caller.user, _Allowance(burst, now))
+        own.left, own.at = min(burst, own.left + (now - own.at) * per_second), now
+        cost = _COST_OF_FILE if is_file else 1
+        if own.left < cost or own.open >= limits.MAX_OPEN_REQUESTS:
+            limit = (
+                f"{per_second} requests a second"
+                if own.left < cost
+                else f"{own.open} open requests"
+            )
+            await turn_away(
+                TooOften(f"{caller.user} is at the limit of {limit}."), scope, receive, send
+            )
+            return
+        own.left, own.open = own.left - cost, own.open + 1
+        try:
+            await inner(scope, receive, send)
+        finally:
+            own.open -= 1
+
+    return outer

@@ -1,0 +1,148 @@
+"""Every route that a server has, and the doors through which they are reached."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import WebSocketRoute
+from starlette.types import ASGIApp
+
+import surefoot
+from surefoot.protocol.views import ServerStatus
+from surefoot.server.auth import tokens
+from surefoot.server.auth.browser_sessions import Browsers
+from surefoot.server.batches.admission import Admission
+from surefoot.server.http import endpoint, listeners
+from surefoot.server.http import tls as http_tls
+from surefoot.server.http.bodies import as_json
+from surefoot.server.http.followed_batches import check_followed_batches
+from surefoot.server.http.rate_limit import throttled
+from surefoot.server.metrics import Monitor, with_health
+from surefoot.server.parts import Fronts, Parts
+from surefoot.server.pools.agent_listeners import Doors
+from surefoot.server.routes.admin import AdminApi, server_endpoints
+from surefoot.server.routes.batches import BatchApi
+from surefoot.server.routes.bridge_metadata import DocumentApi
+from surefoot.server.routes.files import FileApi
+from surefoot.server.routes.maintenance import UpkeepApi
+from surefoot.server.routes.nodes import NodeApi
+from surefoot.server.routes.objects import ObjectApi
+from surefoot.server.routes.overviews import OverviewApi
+from surefoot.server.routes.pools import PoolApi
+from surefoot.server.routes.projects import SharingApi
+from surefoot.server.routes.schedules import ScheduleApi
+from surefoot.server.routes.secrets import SecretApi
+from surefoot.server.routes.usage import UsageApi
+from surefoot.server.routes.workflows import WorkflowApi
+from surefoot.spec.config import Config
+from surefoot.transport.servers import Address
+
+
+class Entrances:
+    def __init__(self, parts: Parts, fronts: Fronts, tasks: asyncio.TaskGroup) -> None:
+        self._parts = parts
+        self._tasks = tasks
+        self.url: str | None = None
+        self.pool_doors = Doors(parts.commits, parts.config, self._open_pool_door)
+        self.browsers = Browsers(
+            parts.commits,
+            lambda each: fronts.pages(self._application, each, parts.config),
+            self._answer_at,
+        )
+        self._application: ASGIApp = self._routes(fronts)
+        self._doors: dict[listeners.Door, asyncio.Task[None]] = {}
+
+    async def open(self) -> None:
+        home, config = self._parts.home, self._parts.config
+        if config.listen:
+            self.pool_doors.configured = await self._open_door(config)
+        self._answer_at(listeners.unix_door(home, self._entrance(lambda _: tokens.OWNER)))
+        self.browsers.reopen()
+
+    async def close(self) -> None:
+        for door in self._doors:
+            door.should_exit = True
+        await asyncio.wait(self._doors.values())
+
+    def _routes(self, fronts: Fronts) -> ASGIApp:
+        home, config, store, commits, links, vault, lifetime, questions, collector = self._parts
+
+        async def openapi(_request: Request) -> Response:
+            from surefoot.server.http.openapi import describe
+
+            return as_json(describe(listed))
+
+        nodes, admission = NodeApi(commits, links, store), Admission(commits, config.webhook_hosts)
+        batches = BatchApi(home, commits, questions, lifetime, admission)
+        listed = [
+            *batches.endpoints(),
+            *OverviewApi(home, commits, questions).endpoints(),
+            *DocumentApi(commits, questions).endpoints(),
+            *WorkflowApi(home, commits, batches.submit).endpoints(),
+            *self.browsers.endpoints(),
+            *ScheduleApi(commits, admission).endpoints(),
+            *FileApi(home, commits, links, store.shelf, admission, bool(config.listen)).endpoints(),
+            *ObjectApi(home, commits, links, store).endpoints(),
+            *nodes.endpoints(),
+            *PoolApi(home, commits, self.pool_doors).endpoints(),
+            *SharingApi(commits).endpoints(),
+            *SecretApi(commits, vault).endpoints(),
+            *UsageApi(commits).endpoints(),
+            *Monitor(commits).endpoints(),
+            *AdminApi(commits, links, not config.tls_cert).endpoints(),
+            *UpkeepApi(home, commits, store, vault, collector).endpoints(),
+            *server_endpoints(self._status, lifetime.end),
+            endpoint.Endpoint("GET /v1/openapi.json", openapi, "This document.", dict[str, Any]),
+        ]
+        application = endpoint.application(listed, WebSocketRoute("/v1/link", nodes.serve_link))
+        both = endpoint.with_bridges(application, lambda: fronts.bridges(application, config))
+        checked = check_followed_batches(both, commits.database)
+        return lifetime.guard(throttled(checked, config.requests_per_second))
+
+    def _status(self) -> ServerStatus:
+        state = self._parts.commits.state
+        attempts = (each for node in state.nodes.values() for each in node.attempts.values())
+        return ServerStatus(
+            running=True,
+            pid=os.getpid(),
+            version=surefoot.__version__,
+            home=self._parts.home.path,
+            live_batches=len(state.batches),
+            running_jobs=sum(each.started_at is not None for each in attempts),
+            trouble=self._parts.questions.trouble(),
+            url=self.url,
+            ledger=self._parts.commits.database.name,
+            exits_when_idle=self._parts.lifetime.exits_when_idle,
+        )
+
+    def _entrance(self, identify: Callable[[str], tokens.Caller]) -> ASGIApp:
+        commits, lifetime = self._parts.commits, self._parts.lifetime
+
+        def is_well() -> bool:
+            return not (commits.trouble or commits.is_ahead or lifetime.is_ending)
+
+        return with_health(endpoint.identified(self._application, identify), is_well)
+
+    def _answer_at(self, door: listeners.Door) -> None:
+        self._doors[door] = self._tasks.create_task(door.answer())
+        door.should_exit = self._parts.lifetime.is_ending
+
+    async def _open_door(self, config: Config) -> Address:
+        assert config.listen
+        database, own = self._parts.commits.database, None
+        if http_tls.is_own_needed(config):
+            own = await self._parts.commits.request(lambda _: http_tls.own_certificate(database))
+        guarded = self.browsers.beside(self._entrance(partial(tokens.authenticate, database)))
+        tls = http_tls.tls_context(config, own)
+        door, address = listeners.network_door(config.listen, guarded, tls)
+        self._answer_at(door)
+        self.url = self.url or address.url()
+        return address
+
+    async def _open_pool_door(self, listen: str) -> Address:
+        """It shows the server's own certificate, which is the one that its agents' tokens name."""
+        return await self._open_door(Config(listen=listen))

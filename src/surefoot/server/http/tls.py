@@ -1,0 +1,72 @@
+"""The server's own certificate. It is in the ledger, so that a standby shows the same one."""
+
+import os
+import ssl
+from datetime import UTC, datetime
+from hashlib import sha256
+
+from surefoot.errors import BadInput
+from surefoot.ledger.drivers.base import Database
+from surefoot.spec.config import Config, split_listen
+from surefoot.transport.servers import is_loopback
+
+_SETTING = "certificate"
+
+
+def own_certificate(database: Database) -> bytes:
+    """Give the certificate and then its key, as PEM. Call it in a round: it may make them."""
+    if not (row := database.one("setting", name=_SETTING)):
+        database.all("insert_setting", name=_SETTING, value=(made := _make()))
+        return made
+    return bytes(row["value"])
+
+
+def fingerprint(pem: bytes) -> str:
+    certificate = "".join(pem.decode().partition("-----END CERTIFICATE-----")[:2])
+    return sha256(ssl.PEM_cert_to_DER_cert(certificate)).hexdigest()
+
+
+def _make() -> bytes:
+    """It is trusted by its fingerprint alone, so it names no host and no clock can outdate it."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "surefoot")])
+    valid = datetime(1970, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), x509.random_serial_number(), *valid
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return builder.sign(key, hashes.SHA256()).public_bytes(pem) + private
+
+
+def is_own_needed(config: Config) -> bool:
+    return (
+        not config.tls_cert
+        and bool(config.listen)
+        and not is_loopback(split_listen(config.listen or "")[0])
+    )
+
+
+def tls_context(config: Config, own: bytes | None) -> ssl.SSLContext | None:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    if own:
+        with open(os.memfd_create("certificate"), "wb", buffering=0) as file:
+            file.write(own)  # OpenSSL reads only files, and the disk may be full.
+            context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+    elif config.tls_cert:
+        try:
+            context.load_cert_chain(config.tls_cert, config.tls_key, password=b"")
+        except OSError as error:
+            cause = (
+                "they are not a PEM certificate and its key"
+                if isinstance(error, ssl.SSLError)
+                else error.strerror
+            )
+            raise BadInput(f"cannot use {config.tls_cert} and {config.tls_key}: {cause}.") from None
+    return context if own or config.tls_cert else None

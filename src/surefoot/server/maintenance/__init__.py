@@ -1,0 +1,1 @@
+"""Garbage collection and audits of the ledger and the store."""

@@ -1,0 +1,70 @@
+"""Audit the ledger, the server's memory and the store, and repair what is derived."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+
+from surefoot.ledger import references
+from surefoot.ledger.audit import Finding, findings, memory_problems
+from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.repair import repair
+from surefoot.protocol.views import Audit
+from surefoot.server.auth.secrets import Vault
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.snapshots import on_snapshot
+from surefoot.spec.text import quoted
+from surefoot.storage.store import Store
+
+_DAMAGE_SHOWN = 100
+_Found = tuple[list[Finding], dict[str, int]]
+
+
+async def audit(commits: CommitLoop, store: Store, vault: Vault, may_repair: bool) -> Audit:
+    """A check lists only its first findings, so repair goes on for as long as it gets anywhere."""
+
+    def at_once() -> Callable[[Database], _Found]:
+        in_memory = memory_problems(commits.database, commits.state)
+        in_memory += filter(None, [vault.problem(commits.database)])
+        return partial(_look, store, [*map(Finding, in_memory)])
+
+    found, totals = await on_snapshot(commits, at_once)
+    repaired: dict[str, None] = {}
+    while may_repair and found and not found[0].is_of_file:
+        state = commits.state
+        commits.rewrite(partial(repair, commits.database, found, state.wall, state.next_id()))
+        before, (found, totals) = found, await on_snapshot(commits, at_once)
+        left = {each.text for each in found}
+        if not (
+            mended := [e.text for e in before if e.text not in left and e.text not in repaired]
+        ):
+            break
+        repaired |= dict.fromkeys(mended)
+    problems = [each.text for each in found]
+    return Audit(ok=not problems, problems=problems, repaired=[*repaired], **totals)
+
+
+def _look(store: Store, in_memory: list[Finding], database: Database) -> _Found:
+    found = findings(database)
+    try:
+        missing = list(islice(_in_store(database, store), _DAMAGE_SHOWN))
+        if missing and not store.other_ledgers(""):  # Nothing is written off for that.
+            missing = [Finding(f"the store {store.name} is not there, or is not the same one")]
+        found += missing
+    except ConnectionError as error:
+        found.append(Finding(f"the store {store.name} cannot be reached: {error.strerror}"))
+    return found + in_memory, dict(database.one("totals"))
+
+
+def _in_store(database: Database, store: Store) -> Iterator[Finding]:
+    for holder, paths, is_wanted in references.holdings(database):
+        for digest in store.shelf.missing(list(paths)) if is_wanted and paths else ():
+            if not references.tombstones(database, [digest]):
+                cure = "makes" if holder.kind == "result" else "sends"
+                yield Finding(
+                    f"the store's copy of {quoted(paths[digest])} ({store.shelf.place_of(digest)}) "
+                    f"is missing or damaged; the next run that needs it {cure} it again",
+                    lost=digest,
+                )
+    for batch, segment, size in database.rows("log_segments"):
+        if problem := store.logs.problem_with(batch, segment, size):
+            yield Finding(problem, lost_log=(batch, segment))

@@ -1,0 +1,188 @@
+"""Work out what `gc` may remove, from a snapshot of the ledger and a listing of the store."""
+
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from math import inf
+from typing import NamedTuple
+
+from surefoot.core.files.cache_key import Recipe
+from surefoot.core.files.retention import Age, Choice, Lives, Piece, split_by_use
+from surefoot.ledger.drivers.base import Database, Row
+from surefoot.protocol import codec
+from surefoot.protocol.states import Reason
+from surefoot.server.files.input_resolver import IMAGE
+from surefoot.spec.files import File
+from surefoot.spec.text import counted
+from surefoot.spec.units import format_bytes
+from surefoot.storage.store import Store
+
+FILE, LOG, DIRECTORY = "file", "log", "directory"
+_UPLOAD_KEPT_SECONDS = 24 * 3600
+# A file that nothing refers to may be an output on its way to a commit.
+_ORPHAN_KEPT_SECONDS = 3600
+# Without its record, a lost node that comes back could not be told from a new one.
+_LOST_NODE_KEPT_SECONDS = 7 * 86400
+
+
+class Policy(NamedTuple):
+    history_seconds: float
+    record_seconds: float
+    """For what admins have done. A flag on one command does not shorten it."""
+    max_store_bytes: float = inf
+    intermediates: bool = False
+    is_thorough: bool = True
+    """If not, the store is listed only when a batch has expired, or there is a cap."""
+    missing_links: bool = False
+
+
+class Moment(NamedTuple):
+    wall: float
+    last_id: int
+    arriving: Container[int]
+
+    @property
+    def sent_after(self) -> int:
+        return int((self.wall - _UPLOAD_KEPT_SECONDS) * 1e6)
+
+
+@dataclass
+class Plan:
+    moment: Moment
+    batches: list[Row]
+    """Newest first, as a batch holds on to those before it."""
+    nodes: list[Row]
+    oldest_kept: Row
+    pieces: list[Piece] = field(default_factory=list)
+    intermediates: set[str] = field(default_factory=set)
+    orphans: set[str] = field(default_factory=set)
+    store_bytes_left: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+def has_live_url(database: Database) -> bool:
+    """The server's own node keeps what it fetches in the store, where no reference holds it."""
+    first = IMAGE.encode()
+    return bool(database.one("live_url", first_image=first, after_images=first[:-1] + b"!"))
+
+
+def plan(store: Store, policy: Policy, moment: Moment, database: Database) -> Plan:
+    rows, before = database.all("aging_batches"), moment.wall - policy.history_seconds
+    ages = [
+        Age(
+            row["id"],
+            None if row["id"] in moment.arriving else row["ended_at"],
+            bool(row["awaits_client"]),
+            bool(row["awaits_delivery"]),
+        )
+        for row in rows
+        if not row["hidden"] or row["id"] in moment.arriving
+    ]
+    lives = Lives(ages, map(tuple, database.all("batch_needs")), before)
+    kept = [row for row in rows if row["id"] in lives.kept]
+    expired = [row for row in rows if row["id"] not in lives.kept]
+    found = Plan(
+        moment, expired, _nodes(database, lives, before, moment), kept[-1] if kept else None
+    )
+    if not (policy.is_thorough or expired or policy.max_store_bytes < inf):
+        return found
+    if others := store.other_ledgers(database.one("setting", name="id")["value"].decode()):
+        found.warnings.append(
+            f"the store was left alone, as another ledger has used it. If that one is gone for "
+            f"good, delete {others[0]}"
+        )
+        return found
+
+    choice = Choice(lives, policy.intermediates or policy.max_store_bytes < inf)
+    _offer_files(database, store, choice, found, policy)
+    for piece, is_pinned in _logs_and_directories(database, store, lives, moment):
+        choice.offer(piece, is_pinned)
+    if policy.intermediates or choice.total_bytes > policy.max_store_bytes:
+        choice.intermediates = found.intermediates = _intermediates(database, kept, lives)
+        choice.evict(-1 if policy.intermediates else policy.max_store_bytes, True)
+        choice.evict(policy.max_store_bytes, False)
+    found.pieces, found.store_bytes_left = choice.chosen, choice.total_bytes
+    if choice.total_bytes > policy.max_store_bytes:
+        found.warnings.append(
+            f"the store is over its cap of {format_bytes(int(policy.max_store_bytes))}. What is "
+            "left is for live batches, schedules, uploads, links, or outputs not yet published"
+        )
+    return found
+
+
+def _nodes(database: Database, lives: Lives, before: float, moment: Moment) -> list[Row]:
+    may_return_from = moment.wall - _LOST_NODE_KEPT_SECONDS
+    old = [
+        row
+        for row in database.all("aging_nodes", before=before)
+        if row["reason"] != Reason.NO_CONTACT or row["ended_at"] < may_return_from
+    ]
+    users = database.rows("nodes_of_batches") if old else ()
+    named = {node for node, batch in users if batch in lives.kept}
+    return [row for row in old if row["id"] not in named]
+
+
+def _offer_files(
+    database: Database, store: Store, choice: Choice, found: Plan, policy: Policy
+) -> None:
+    """The listing and the rows are both sorted by digest, and are read side by side."""
+    moment, symlinks = found.moment, store.local.symlinks
+    linked: set[str] = set()
+    missing: set[str] = set()
+    for note in symlinks.notes():
+        (missing if symlinks.is_missing(note) else linked).add(note.digest)
+    missing = set() if policy.missing_links else missing - linked
+    missing_bytes = 0
+    keeps_orphans = has_live_url(database) and not store.bucket
+    rows = database.rows("object_users", sent_after=moment.sent_after)
+    users = ((digest, [row[1] for row in each]) for digest, each in groupby(rows, lambda r: r[0]))
+    used: tuple[str, list[int]] = "", []
+    for digest, size, changed_at in store.shelf.inventory():
+        while used[0] < digest:
+            used = next(users, ("~", []))
+        batches = used[1] if used[0] == digest else []
+        is_pinned = 0 in batches or digest in linked or digest in missing
+        missing_bytes += size if digest in missing else 0
+        if not batches:
+            found.orphans.add(digest)
+            is_pinned |= keeps_orphans or changed_at > moment.wall - _ORPHAN_KEPT_SECONDS
+        choice.offer(Piece(FILE, digest, size, choice.lives.last_user(batches)), is_pinned)
+    if missing and policy.is_thorough:
+        found.warnings.append(
+            f"the store keeps {counted(len(missing), 'file')} ({format_bytes(missing_bytes)}) for "
+            "published symlinks that have been moved or deleted. If they were all deleted: "
+            "surefoot gc --missing-links"
+        )
+
+
+def _logs_and_directories(
+    database: Database, store: Store, lives: Lives, moment: Moment
+) -> Iterator[tuple[Piece, bool]]:
+    """What was made after the snapshot has a later id, and is pinned."""
+    for batch, segment, size in store.logs.inventory():
+        piece = Piece(LOG, f"{batch}/{segment}", size, lives.last_user([batch]))
+        yield piece, segment > moment.last_id
+    last_batch, left = database.one("last_id")["last_batch"], store.local.leftovers()
+    wanted = {each.attempt for each in left if each.attempt}
+    rows = database.rows("unsuccessful_attempts") if wanted else ()
+    batches = {attempt: batch for attempt, batch in rows if attempt in wanted}
+    for each in left:
+        batch = each.batch or batches.get(each.attempt, 0)
+        is_live = batch in lives.busy  # It may be changing, and is not measured.
+        piece = Piece(DIRECTORY, each.name, 0 if is_live else each.size(), lives.last_user([batch]))
+        yield piece, each.attempt > moment.last_id or each.batch > last_batch
+
+
+def _intermediates(database: Database, kept: list[Row], lives: Lives) -> set[str]:
+    inner: set[str] = set()
+    final: set[str] = set()
+    for batch in (row for row in kept if row["id"] not in lives.busy):
+        rows = database.rows("results_of_batch", batch=batch["id"])
+        results = [(codec.decode(f, list[File]), codec.decode(r, Recipe)) for f, r in rows]
+        read, rest = split_by_use(results)
+        # What a failed job read, its retry will read.
+        (final if batch["unsuccessful"] else inner).update(read)
+        final |= rest
+        inputs = database.rows("references_of", kind="input", holder=batch["id"])
+        final.update(row["digest"] for row in inputs)
+    return inner - final

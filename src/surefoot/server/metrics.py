@@ -1,0 +1,121 @@
+"""What an operator's tools read: a health route, Prometheus metrics, and a log of events.
+
+All three come from memory, so none costs more as history grows.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from surefoot.core.model.state import Effects
+from surefoot.protocol.states import UNFINISHED, PoolState
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.http.bodies import as_json
+from surefoot.server.http.endpoint import ADMINS, Endpoint
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+_log = logging.getLogger("surefoot.events")
+_Samples = Mapping[Any, float]
+"""By the values of their labels."""
+
+
+def with_health(inner: ASGIApp, is_well: Callable[[], bool]) -> ASGIApp:
+    """It needs no token, for load balancers, and so it says only yes or no."""
+
+    async def outer(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and scope["path"] == "/health":
+            await as_json({"ok": (ok := is_well())}, 200 if ok else 503)(scope, receive, send)
+        else:
+            await inner(scope, receive, send)
+
+    return outer
+
+
+class Monitor:
+    def __init__(self, commits: CommitLoop) -> None:
+        self._commits = commits
+        self._endings: Counter[tuple[str, ...]] = Counter()
+        commits.followers.append(self)
+
+    def on_committed(self, effects: Effects) -> None:
+        self._endings.update(effects.endings)
+        for kind, subject, event, message in effects.events:
+            fields = {kind: subject, "event": event}
+            _log.info("%s %s %s: %s", kind, subject, event, message, extra={"fields": fields})
+
+    def on_reloaded(self) -> None:
+        pass
+
+    def endpoints(self) -> list[Endpoint]:
+        return [Endpoint("GET /metrics", self._metrics, "For Prometheus.", bytes, roles=ADMINS)]
+
+    async def _metrics(self, _request: Request) -> Response:
+        import prometheus_client
+
+        registry = prometheus_client.CollectorRegistry()
+        registry.register(self)
+        prometheus_client.ProcessCollector(registry=registry)
+        text = prometheus_client.generate_latest(registry)
+        return Response(text, media_type="text/plain; version=0.0.4")
+
+    def collect(self) -> "Iterator[Metric]":
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+        for name, about, labels, samples in self._families():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(f"surefoot_{name}", about, labels=labels.split())
+            for values, amount in samples.items():
+                family.add_metric([*map(str, values)], amount)
+            yield family
+
+    def _families(self) -> Iterator[tuple[str, str, str, _Samples]]:
+        state = self._commits.state
+        jobs: Counter[tuple[str, ...]] = Counter()
+        for batch in state.batches.values():
+            for step in batch.steps:
+                jobs.update({(batch.account.project.name, s): step.counts[s] for s in UNFINISHED})
+        nodes, capacity = state.nodes.values(), Counter[tuple[str, ...]]()
+        for node in (each for each in nodes if each.takes_work):
+            capacity[node.pool,] += node.capacity.millicpus
+        held = {
+            (p.name, pool): n / 1000
+            for p in state.projects.values()
+            for pool, n in p.millicpus_in.items()
+        }
+        pools, limits = [p for p in state.pools.values() if not p.is_gone], state.limits.values()
+        yield "batches", "Live batches.", "", {(): len(state.batches)}
+        yield "jobs", "Unfinished jobs.", "project state", jobs
+        yield "attempts_total", "Attempts that have ended.", "project reason", self._endings
+        yield "nodes", "Live nodes.", "pool state", Counter((n.pool, n.shown_state) for n in nodes)
+        yield (
+            "cpus",
+            "CPUs of nodes that take work.",
+            "pool",
+            {k: n / 1000 for k, n in capacity.items()},
+        )
+        yield "cpus_held", "CPUs of jobs that nodes hold.", "project pool", held
+        yield "limit", "A named limit.", "name", {(each.name,): each.count for each in limits}
+        yield (
+            "limit_used",
+            "What is in use of it.",
+            "name",
+            {(each.name,): each.used for each in limits},
+        )
+        budgeted = [(p.name, p.spent, p.budget) for p in state.projects.values() if p.budget]
+        yield "budget", "Its budget.", "project", {(n,): b.millionths / 1e6 for n, _, b in budgeted}
+        yield "budget_spent", "In this period.", "project", {(n,): s / 1e6 for n, s, _ in budgeted}
+        stuck = {(p.name,): float(bool(p.trouble) or p.state is PoolState.PAUSED) for p in pools}
+        yield "pool_stuck", "It is paused, or cannot use its engine.", "pool", stuck
+        yield (
+            "failed_commits_total",
+            "Rounds that could not be saved.",
+            "",
+            {(): self._commits.failures},
+        )

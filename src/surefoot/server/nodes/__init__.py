@@ -1,0 +1,1 @@
+"""The server's connections to agents: messages in, and orders out."""

@@ -1,1 +1,0 @@
-"""What the dashboard and the report are drawn from."""

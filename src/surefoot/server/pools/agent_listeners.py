@@ -1,0 +1,107 @@
+"""Where a pool's agents find the server. A door is opened at need, on a port that is remembered."""
+
+import asyncio
+import fcntl
+import re
+import socket
+import struct
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from surefoot.core.model.pools import Stage
+from surefoot.errors import BadInput, Unavailable
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.spec.config import Config
+from surefoot.spec.pools import PoolSpec
+from surefoot.spec.text import quoted
+from surefoot.transport.servers import Address, is_loopback
+
+_SIOCGIFADDR = 0x8915
+_MOST_ADDRESSES = 6
+_EVERYWHERE = ("0.0.0.0", "::")
+OpenDoor = Callable[[str], Awaitable[Address]]
+
+
+def check_addresses(spec: PoolSpec) -> None:
+    for written in spec.server:
+        if not re.fullmatch(
+            r"(https?://)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?/?", written, re.ASCII
+        ):
+            raise BadInput(
+                f"server: {quoted(written)} must be a host, or an address like https://head:7420."
+            )
+        if _has_port(written):
+            Address.parse(written)
+
+
+def _has_port(written: str) -> bool:
+    return ":" in written.rpartition("]")[2]
+
+
+def _needs_network(spec: PoolSpec) -> bool:
+    """Agents that are told to dial only loopback must not make the server listen more widely."""
+    hosts = [Address.parse(h).host if _has_port(h) else h.strip("[]") for h in spec.server]
+    return spec.is_remote and not (hosts and all(map(is_loopback, hosts)))
+
+
+class Doors:
+    def __init__(self, commits: CommitLoop, config: Config, open_door: OpenDoor) -> None:
+        self.configured: Address | None = None
+        """The door of `--listen`, once it is open."""
+        self._commits = commits
+        self._config = config
+        self._open_door = open_door
+        self._opened: dict[str, Address] = {}
+        self._lock = asyncio.Lock()
+
+    async def addresses(self, spec: PoolSpec) -> list[str]:
+        if self._config.listen and spec.server and all(map(_has_port, spec.server)):
+            return [*spec.server]
+        door = await self._door(_needs_network(spec))
+        if spec.server:
+            hosts = spec.server
+        elif door.host not in _EVERYWHERE:
+            hosts = (door.host,)
+        else:
+            hosts = _own_hosts() if spec.is_remote else ("localhost",)
+        return [
+            h if spec.server and _has_port(h) else door._replace(host=h.strip("[]")).url()
+            for h in hosts
+        ]
+
+    async def _door(self, on_network: bool) -> Address:
+        if self.configured and not (on_network and is_loopback(self.configured.host)):
+            return self.configured
+        host = _EVERYWHERE[0] if on_network else "127.0.0.1"
+        async with self._lock:
+            if host not in self._opened:
+                self._opened[host] = await self._open(host, on_network)
+        return self._opened[host]
+
+    async def _open(self, host: str, on_network: bool) -> Address:
+        commits, name = self._commits, f"pool port on {host}"
+        row = commits.database.one("setting", name=name)
+        try:
+            door = await self._open_door(f"{host}:{int(row['value']) if row else 0}")
+        except Unavailable:
+            pools = (
+                p for p in commits.state.pools.values() if _needs_network(p.spec) == on_network
+            )
+            if any(each.stage > Stage.RECORDED for pool in pools for each in pool.live()):
+                raise  # They know no other port.
+            door = await self._open_door(f"{host}:0")
+        self._opened[host], port = door, b"%d" % door.port
+        await commits.request(lambda _: commits.database.all("save_setting", name=name, value=port))
+        return door
+
+
+def _own_hosts() -> tuple[str, ...]:
+    """A cluster's nodes may not resolve this host's name, or may reach only one of its networks."""
+    hosts = [socket.gethostname()]
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        for _, name in socket.if_nameindex():
+            with suppress(OSError):
+                answer = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", name.encode()))
+                if not is_loopback(address := socket.inet_ntoa(answer[20:24])):
+                    hosts.append(address)
+    return tuple(hosts[:_MOST_ADDRESSES])

@@ -1,0 +1,72 @@
+"""Call an engine from the event loop. Whatever it does, that stays with its pool."""
+
+import asyncio
+import logging
+import os
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from surefoot import engines
+from surefoot.engines.registry import engine_named
+from surefoot.errors import SurefootError
+from surefoot.home import Home
+from surefoot.spec.pools import PoolSpec
+from surefoot.spec.text import printable, shortened
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
+_TOKEN = re.compile(r"sf_[0-9a-f]{8}_[0-9a-f]{48}\w*")
+
+
+def masked(words: str) -> str:
+    """A launch command under `set -x` prints its token."""
+    return _TOKEN.sub("[token]", words)
+
+
+def in_one_line(words: object) -> str:
+    return shortened(printable(masked(str(words))).rstrip("."), 2000)
+
+
+async def call(work: Callable[[], T]) -> T:
+    """Raise only `EngineError`. The thread is a daemon, so a hung engine holds up no exit."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except engines.EngineError as error:
+            outcome.set_exception(error)
+        except (SurefootError, OSError) as error:
+            outcome.set_exception(engines.EngineError(error))
+        except BaseException as error:
+            _log.exception("an engine failed")
+            outcome.set_exception(engines.EngineError(f"the engine failed: {error!r}"))
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+def folder_of(home: Home, prefix: str) -> str:
+    return os.path.join(home.pools, prefix.rstrip("-"))
+
+
+async def open_engine(home: Home, spec: PoolSpec, prefix: str) -> engines.Engine:
+    shape = spec.node
+    pool = engines.Pool(
+        name=spec.name,
+        prefix=prefix,
+        folder=folder_of(home, prefix),
+        options=spec.options,
+        cpus=shape.millicpus / 1000,
+        memory_bytes=shape.memory_bytes,
+        gpus=shape.gpus,
+        disk_bytes=shape.disk_bytes,
+        lifetime_seconds=shape.lifetime_seconds,
+        scratch=spec.scratch,
+        agent=spec.agent,
+    )
+    return await call(lambda: engine_named(spec.engine)(pool))

@@ -1,0 +1,234 @@
+"""Each pool's loop: list what its engine holds, stop what should go, launch what is recorded.
+
+The three are done in turn, so every listing comes after every launch that was asked for before it.
+"""
+
+import asyncio
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from surefoot import engines
+from surefoot.core.model.pools import Launch, Pool, Stage
+from surefoot.core.model.state import Effects, State
+from surefoot.core.pools import launches
+from surefoot.errors import Unavailable
+from surefoot.home import Home
+from surefoot.protocol.access import NewToken
+from surefoot.protocol.pools import ALLOCATION_STATES, Allocation
+from surefoot.protocol.states import Role
+from surefoot.server.auth import tokens
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.http import tls
+from surefoot.server.pools.agent_listeners import Doors
+from surefoot.server.pools.engine_calls import call, folder_of, in_one_line, masked, open_engine
+from surefoot.spec.limits import MAX_EXCERPT_BYTES
+from surefoot.spec.pools import PoolSpec
+
+T = TypeVar("T")
+_SOONEST_SECONDS = 1.0
+_EMPTY_POOL_SECONDS = 300.0
+
+
+class _Removed(Exception):
+    pass
+
+
+class Rounds:
+    """Keeps one loop running for each pool."""
+
+    def __init__(self, home: Home, commits: CommitLoop, doors: Doors) -> None:
+        self._home = home
+        self._commits = commits
+        self._doors = doors
+        self._loops: dict[str, _Loop] = {}
+        self._changed = asyncio.Event()
+        commits.followers.append(self)
+
+    def on_committed(self, effects: Effects) -> None:
+        for pool in self._commits.state.pools.values():
+            if pool.prefix not in self._loops:
+                self._changed.set()
+            elif pool.has_news:
+                pool.has_news = False
+                self._loops[pool.prefix].news.set()
+        if len(self._loops) > len(self._commits.state.pools):
+            self._changed.set()
+
+    def on_reloaded(self) -> None:
+        pass
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                self._changed.clear()
+                wanted = {pool.prefix for pool in self._commits.state.pools.values()}
+                for prefix in self._loops.keys() - wanted:
+                    self._loops[prefix].news.set()
+                for pool in self._commits.state.pools.values():
+                    if pool.prefix not in self._loops:
+                        loop = _Loop(self._home, self._commits, self._doors, pool)
+                        self._loops[pool.prefix] = loop
+                        tasks.create_task(self._run(loop, pool.prefix))
+                await self._changed.wait()
+
+    async def _run(self, loop: "_Loop", prefix: str) -> None:
+        await loop.run()
+        del self._loops[prefix]
+        shutil.rmtree(folder_of(self._home, prefix), ignore_errors=True)
+
+
+class _Loop:
+    def __init__(self, home: Home, commits: CommitLoop, doors: Doors, pool: Pool) -> None:
+        self.news = asyncio.Event()
+        self._home = home
+        self._commits = commits
+        self._doors = doors
+        self._name, self._prefix = pool.name, pool.prefix
+        self._engine: tuple[PoolSpec, engines.Engine] | None = None
+
+    @property
+    def _pool(self) -> Pool:
+        """It is looked up each time, since a failed commit replaces every object."""
+        pool = self._commits.state.pools.get(self._name)
+        if pool is None or pool.prefix != self._prefix:
+            raise _Removed
+        return pool
+
+    async def _decide(self, decide: Callable[[State, Pool], T]) -> T:
+        def apply(state: State) -> tuple[T] | None:
+            with suppress(_Removed):
+                return (decide(state, self._pool),)
+            return None
+
+        if (outcome := await self._commits.request(apply)) is None:
+            raise _Removed
+        return outcome[0]
+
+    async def run(self) -> None:
+        pause = _SOONEST_SECONDS
+        with suppress(_Removed):
+            while True:
+                self.news.clear()
+                if self._pool.is_gone:  # It is only remembered, and may be applied again.
+                    await self._close()
+                    await self.news.wait()
+                    continue
+                is_stopping = await self._try_a_round()
+                is_quiet = not (self._pool.launches or self._pool.is_wanted or is_stopping)
+                steady = self._engine[1].round_seconds if self._engine else 10.0
+                pause = min(2 * pause, _EMPTY_POOL_SECONDS if is_quiet else steady)
+                if await self._wait(_SOONEST_SECONDS if is_stopping and pause < steady else pause):
+                    pause = _SOONEST_SECONDS / 2
+        await self._close()
+
+    async def _wait(self, seconds: float) -> bool:
+        """Say whether news cut it short. Only a launch is worth asking twice within a second."""
+        loop = asyncio.get_running_loop()
+        began, had_news = loop.time(), False
+        while (left := began + seconds - loop.time()) > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    await self.news.wait()
+                self.news.clear()
+                had_news, seconds = True, min(seconds, _SOONEST_SECONDS)
+                if self._owed() and not self._pool.trouble:
+                    break
+        return had_news
+
+    def _owed(self) -> list[str]:
+        return [each.node.id for each in self._pool.live() if each.stage is Stage.RECORDED]
+
+    async def _try_a_round(self) -> bool:
+        """Say whether anything is being stopped."""
+        trouble, is_stopping = None, False
+        try:
+            is_stopping = await self._round()
+        except (engines.EngineError, Unavailable) as error:
+            trouble = in_one_line(error)
+        if trouble != self._pool.trouble:
+            with suppress(Unavailable):
+                await self._decide(partial(launches.on_trouble, trouble=trouble))
+        return is_stopping
+
+    async def _round(self) -> bool:
+        spec, closed_door = self._pool.spec, None
+        try:
+            servers = await self._doors.addresses(spec)
+        except Unavailable as error:
+            servers, closed_door = [], error  # Its allocations must still be watched and stopped.
+        if self._engine is None or self._engine[0] != spec:
+            await self._close()
+            self._engine = spec, await open_engine(self._home, spec, self._prefix)
+        engine = self._engine[1]
+        if to_stop := await self._reconcile(engine):
+            await call(partial(engine.stop, to_stop))
+        if closed_door:
+            raise closed_door
+        for node in self._owed() if servers else ():
+            await self._launch(engine, spec, node, ",".join(servers))
+        return bool(to_stop)
+
+    async def _reconcile(self, engine: engines.Engine) -> list[Allocation]:
+        found = await call(lambda: [each for each in engine.list() if engine.pool.owns(each.node)])
+        if odd := next((each for each in found if each.state not in ALLOCATION_STATES), None):
+            raise engines.EngineError(
+                f"it lists node {odd.node} in the unknown state {odd.state!r}"
+            )
+        found.sort(key=lambda each: each.state != "ended")  # Of two for one node, the live one.
+        listed = {each.node: replace(each, detail=in_one_line(each.detail)) for each in found}
+        accounts = {}
+        for node in launches.accounts_wanted(self._commits.state, self._pool, listed):
+            try:
+                account = str(await call(partial(engine.account, node)))
+            except engines.EngineError as error:
+                account = f"its engine could give no account: {error}"
+            accounts[node] = masked(account)[-MAX_EXCERPT_BYTES:]
+        return await self._decide(partial(launches.on_listed, listed=listed, accounts=accounts))
+
+    async def _launch(
+        self, engine: engines.Engine, spec: PoolSpec, node: str, servers: str
+    ) -> None:
+        def ask(state: State, launch: Launch) -> engines.Launch | None:
+            if launch.pool.spec != spec or not launches.on_asking(state, launch):
+                return None
+            database, avoided = self._commits.database, launch.pool.avoided_until
+            fingerprint = tls.fingerprint(tls.own_certificate(database))
+            new = NewToken(Role.NODE, pool=spec.name)
+            token = tokens.create_token(database, new, fingerprint, state.wall, node).token
+            patience = f"{spec.give_up_after_seconds:.3f}s"
+            return engines.Launch(
+                node=node,
+                arguments=("agent", f"--server={servers}", f"--give-up-after={patience}"),
+                servers=servers,
+                token=str(token),
+                avoid_hosts=sorted(host for host in avoided if avoided[host] > state.now),
+            )
+
+        if (request := await self._decide_on(node, ask)) is None:
+            return
+        try:
+            words = in_one_line(await call(partial(engine.launch, request)))
+            outcome = partial(launches.on_answer, words=words, is_sure=True)
+        except engines.Unconfirmed as error:
+            outcome = partial(launches.on_answer, words=in_one_line(error), is_sure=False)
+        except engines.EngineError as error:
+            outcome = partial(launches.on_refused, words=in_one_line(error))
+        await self._decide_on(node, outcome)
+
+    async def _decide_on(self, node: str, decide: Callable[[State, Launch], T]) -> T | None:
+        return await self._decide(
+            lambda state, pool: (
+                decide(state, pool.launches[node]) if node in pool.launches else None
+            )
+        )
+
+    async def _close(self) -> None:
+        engine, self._engine = self._engine, None
+        if engine:
+            with suppress(engines.EngineError):
+                await call(engine[1].close)

@@ -1,0 +1,1 @@
+"""The summaries from which the dashboard and reports are drawn."""

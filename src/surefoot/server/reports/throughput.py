@@ -1,0 +1,52 @@
+"""How fast each live batch has been going lately. It is only an estimate, so it is not saved."""
+
+from collections import deque
+
+from surefoot.core.model.jobs import Batch
+from surefoot.core.model.state import Effects
+from surefoot.protocol.states import JobState
+from surefoot.server.commit_loop import CommitLoop
+
+_EVERY_SECONDS = 1.0
+_MARKS = 60
+
+
+def _done(batch: Batch) -> int:
+    return sum(
+        step.counts[JobState.SUCCEEDED] + step.counts[JobState.FAILED] - step.cached
+        for step in batch.steps
+    )
+
+
+class Paces:
+    """A mark is made only when jobs have ended, so the window is as long as slow jobs need."""
+
+    def __init__(self, commits: CommitLoop) -> None:
+        self._commits = commits
+        self._marks: dict[int, deque[tuple[float, int]]] = {}
+        self._due_at = 0.0
+        commits.followers.append(self)
+
+    def on_committed(self, _effects: Effects) -> None:
+        state = self._commits.state
+        if state.now < self._due_at:
+            return
+        self._due_at = state.now + _EVERY_SECONDS
+        self._marks = {id_: self._marks.get(id_) or deque(maxlen=_MARKS) for id_ in state.batches}
+        for id_, marks in self._marks.items():
+            done = _done(batch := state.batches[id_])
+            is_stalled = not any(step.counts[JobState.RUNNING] for step in batch.steps)
+            if marks and (done < marks[-1][1] or (done == marks[-1][1] and is_stalled)):
+                marks.clear()  # It was retried, or held: its past says little.
+            if not marks or done > marks[-1][1]:
+                marks.append((state.now, done))
+
+    def on_reloaded(self) -> None:
+        self._marks, self._due_at = {}, 0.0
+
+    def jobs_per_second(self, batch: int) -> float | None:
+        state, marks = self._commits.state, self._marks.get(batch)
+        if not marks or len(marks) < 2 or batch not in state.batches:
+            return None
+        then, before = marks[0]
+        return max(0, _done(state.batches[batch]) - before) / (state.now - then) or None

@@ -1,0 +1,1 @@
+"""The HTTP API, with one module for each group of routes."""

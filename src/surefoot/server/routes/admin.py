@@ -1,0 +1,88 @@
+"""The routes about the server itself: its state and its tokens."""
+
+from collections.abc import Callable
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from surefoot.core.model.state import State
+from surefoot.protocol.access import NewToken, TokenView
+from surefoot.protocol.views import ServerStatus
+from surefoot.server.auth import tokens
+from surefoot.server.auth.admin_log import administer
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.http import tls
+from surefoot.server.http.bodies import as_json, body_of
+from surefoot.server.http.endpoint import ADMINS, Endpoint
+from surefoot.server.nodes.connections import NodeLinks
+
+
+def server_endpoints(status: Callable[[], ServerStatus], end: Callable[[], None]) -> list[Endpoint]:
+    """These are all that a standby has."""
+
+    async def look(_request: Request) -> Response:
+        return as_json(status())
+
+    async def stop(_request: Request) -> Response:
+        end()
+        return as_json(status())
+
+    return [
+        Endpoint("GET /v1/server", look, "Say how the server is.", ServerStatus),
+        Endpoint("POST /v1/server/stop", stop, "Stop the server.", ServerStatus, roles=ADMINS),
+    ]
+
+
+class AdminApi:
+    def __init__(self, commits: CommitLoop, links: NodeLinks, has_own_certificate: bool) -> None:
+        self._commits = commits
+        self._links = links
+        self._has_own_certificate = has_own_certificate
+
+    def endpoints(self) -> list[Endpoint]:
+        return [
+            Endpoint("GET /v1/tokens", self._tokens, "List tokens.", list[TokenView], roles=ADMINS),
+            Endpoint(
+                "POST /v1/tokens",
+                self._create,
+                "Make a token.",
+                TokenView,
+                body=NewToken,
+                roles=ADMINS,
+            ),
+            Endpoint(
+                "POST /v1/tokens/{id}/revoke",
+                self._revoke,
+                "Revoke a token.",
+                TokenView,
+                roles=ADMINS,
+            ),
+        ]
+
+    async def _tokens(self, _request: Request) -> Response:
+        return as_json(list(map(tokens.token_view, self._commits.database.all("tokens"))))
+
+    async def _create(self, request: Request) -> Response:
+        new, database = await body_of(request, NewToken), self._commits.database
+
+        def decide(state: State) -> TokenView:
+            own = self._has_own_certificate and tls.own_certificate(database)
+            return tokens.create_token(
+                database, new, tls.fingerprint(own) if own else None, state.wall
+            )
+
+        return as_json(await administer(self._commits, request, "token create", decide, _in_words))
+
+    async def _revoke(self, request: Request) -> Response:
+        def decide(state: State) -> TokenView:
+            revoked = tokens.revoke_token(
+                self._commits.database, request.path_params["id"], state.wall
+            )
+            self._links.hang_up_on(revoked.id, state)
+            return revoked
+
+        return as_json(await administer(self._commits, request, "token revoke", decide, _in_words))
+
+
+def _in_words(token: TokenView) -> str:
+    return " ".join(filter(None, (token.id, token.role, token.user, token.pool)))

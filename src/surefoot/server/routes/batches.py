@@ -1,0 +1,238 @@
+"""The routes about batches and jobs. Handlers parse, delegate and encode."""
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from surefoot.home import Home
+from surefoot.ledger.addresses import Scope
+from surefoot.protocol import views
+from surefoot.protocol.queries import (
+    AddressQuery,
+    JobsQuery,
+    ListQuery,
+    LogQuery,
+    OutputQuery,
+    StatusQuery,
+)
+from surefoot.protocol.states import STDERR, STDOUT, Action
+from surefoot.server import snapshots
+from surefoot.server.auth.permissions import scope_of, sight_of
+from surefoot.server.batches import control_in_slices, logs
+from surefoot.server.batches.admission import Admission
+from surefoot.server.batches.status import Questions
+from surefoot.server.batches.submission import Upload
+from surefoot.server.batches.submit_in_slices import Arrivals
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.files import old_outputs
+from surefoot.server.http.bodies import (
+    as_json,
+    body_of,
+    query_of,
+    read_body,
+    scratch,
+    streamed,
+    where_of,
+)
+from surefoot.server.http.endpoint import Endpoint, Lines
+from surefoot.server.shutdown import Lifetime
+from surefoot.spec.batch import BatchSpec, Part
+from surefoot.spec.limits import MAX_SUBMISSION_BYTES
+
+T = TypeVar("T")
+# However large its batch, a caller that waits for news takes this small a share of the server.
+_QUIET_PER_SECOND_OF_ASKING = 20
+
+
+class BatchApi:
+    def __init__(
+        self,
+        home: Home,
+        commits: CommitLoop,
+        questions: Questions,
+        lifetime: Lifetime,
+        admission: Admission,
+    ) -> None:
+        self._home = home
+        self._commits = commits
+        self._questions = questions
+        self._lifetime = lifetime
+        self._admission = admission
+        self._arrivals = Arrivals(commits)
+
+    def endpoints(self) -> list[Endpoint]:
+        steering = (
+            Endpoint(
+                f"POST /v1/{action}/{{address}}",
+                partial(self._steer, action),
+                f"As surefoot {action}.",
+                views.Steered,
+                AddressQuery,
+                views.Steer,
+            )
+            for action in Action
+        )
+        submit = "Submit a batch: a BatchSpec on the first line, then a part on each."
+        return [
+            Endpoint(
+                "POST /v1/batches",
+                self._submit,
+                submit,
+                views.Receipt,
+                body=Lines((BatchSpec, Part)),
+            ),
+            Endpoint(
+                "GET /v1/batches", self._batches, "List batches.", list[views.Status], ListQuery
+            ),
+            Endpoint(
+                "GET /v1/status/{address}", self._status, "Count jobs.", views.Status, StatusQuery
+            ),
+            Endpoint("GET /v1/jobs/{address}", self._jobs, "List jobs.", views.JobPage, JobsQuery),
+            Endpoint(
+                "GET /v1/output/{address}",
+                self._output,
+                "Many jobs' logs.",
+                views.OutputPage,
+                OutputQuery,
+            ),
+            Endpoint(
+                "GET /v1/logs/{address}", self._logs, "One job's log.", views.LogPiece, LogQuery
+            ),
+            Endpoint(
+                "GET /v1/history/{address}",
+                self._history,
+                "What happened.",
+                Lines((views.HistoryEntry,)),
+                AddressQuery,
+            ),
+            Endpoint(
+                "GET /v1/why/{address}", self._why, "Explain a state.", views.Why, AddressQuery
+            ),
+            *steering,
+        ]
+
+    def _scope(self, request: Request) -> Scope:
+        return scope_of(request, self._commits.reader)
+
+    async def _poll(
+        self, request: Request, seconds: float, ask: Callable[[Scope], tuple[T, bool]]
+    ) -> T:
+        """Ask again after each change, until the answer is worth sending or the time is up."""
+        began = time.monotonic()
+        deadline, scope = began + seconds, self._scope(request)
+        while True:
+            answer, is_news = await logs.with_logs(self._commits, request, scope, ask)
+            now = time.monotonic()
+            if is_news or now >= deadline or self._lifetime.is_ending:
+                return answer
+            quiet = _QUIET_PER_SECOND_OF_ASKING * (now - began)
+            await self._commits.next_change(max(deadline - now, quiet), quiet)
+            began = time.monotonic()
+            scope = scope_of(request, self._commits.reader, scope.address)
+
+    async def _submit(self, request: Request) -> Response:
+        with scratch(self._home) as file:
+            await read_body(request, MAX_SUBMISSION_BYTES, file)
+            return await self.submit(request, await self._admission.read(request, file), [])
+
+    async def submit(self, request: Request, upload: Upload, warnings: list[str]) -> Response:
+        key = request.headers.get("idempotency-key") or os.urandom(16).hex()
+        # Another's key must not fetch their receipt.
+        batch, existed = await self._arrivals.submit(upload, f"{upload.owner}/{key}")
+        status = self._questions.status(self._commits.reader.resolve(str(batch)))
+        return as_json(views.Receipt(status, existed, self._questions.slots(batch), warnings))
+
+    async def _steer(self, action: Action, request: Request) -> Response:
+        body = await body_of(request, views.Steer)
+        key = request.headers.get("idempotency-key")
+
+        def find() -> Scope:
+            scope = self._scope(request)
+            sight_of(request, self._commits.reader).must_steer(scope.batch["project"])
+            return scope
+
+        address, changed = await control_in_slices.steer(self._commits, action, find, body, key)
+        status = self._questions.status(self._commits.reader.resolve(address, where_of(request)))
+        runs_again = changed and action in (Action.RETRY, Action.REDO)
+        warnings = (
+            old_outputs.of_newer_batches(self._commits.reader, status.id) if runs_again else []
+        )
+        return as_json(views.Steered(changed, status, warnings))
+
+    async def _batches(self, request: Request) -> Response:
+        sight, limit = sight_of(request, self._commits.reader), query_of(request, ListQuery).limit
+        return as_json(self._questions.statuses(sight.recent_batches(limit)))
+
+    async def _status(self, request: Request) -> Response:
+        query = query_of(request, StatusQuery)
+
+        def ask(scope: Scope) -> tuple[views.Status, bool]:
+            status = self._questions.status(scope)
+            return status, not status.is_live
+
+        status = await self._poll(request, query.wait, ask) if query.wait else None
+        if status is None or query.causes:
+            scope = scope_of(request, self._commits.reader, status.address if status else None)
+            causes = None
+            if query.causes:
+                causes, scope = await self._questions.causes(scope, where_of(request))
+            status = await logs.with_excerpts(
+                self._commits,
+                request,
+                scope,
+                lambda now, excerpt: self._questions.status(now, causes, excerpt),
+            )
+        return as_json(status)
+
+    async def _jobs(self, request: Request) -> Response:
+        query = query_of(request, JobsQuery)
+        return as_json(self._questions.jobs(self._scope(request), query.state, query.cursor))
+
+    async def _output(self, request: Request) -> Response:
+        query = query_of(request, OutputQuery)
+
+        def ask(scope: Scope) -> tuple[views.OutputPage, bool]:
+            if query.order == "ended":
+                found = logs.outputs_as_ended(self._commits, scope, query.cursor)
+            else:
+                found = logs.outputs_in_order(
+                    self._commits, scope, query.cursor, query.order == "item"
+                )
+            page = views.OutputPage(self._questions.status(scope), *found)
+            return page, bool(page.outputs or page.more or not page.status.is_live)
+
+        return as_json(await self._poll(request, query.wait, ask))
+
+    async def _logs(self, request: Request) -> Response:
+        query = query_of(request, LogQuery)
+        stream = STDERR if query.stream == "stderr" else STDOUT
+
+        def ask(scope: Scope) -> tuple[views.LogPiece, bool]:
+            part = scope.the_job("reading one log")
+            piece = logs.log_piece(
+                self._commits, part, stream, query.attempt, query.offset, query.size
+            )
+            retried = piece.attempt != piece.latest_attempt
+            return piece, bool(piece.log.data) or piece.job_ended or retried
+
+        return as_json(await self._poll(request, query.wait, ask))
+
+    async def _history(self, request: Request) -> Response:
+        write = partial(snapshots.write_history, self._scope(request).address, where_of(request))
+        file = await snapshots.written_out(self._home, self._commits, write)
+        return streamed(file, "application/x-ndjson")
+
+    async def _why(self, request: Request) -> Response:
+        causes, scope = await self._questions.causes(self._scope(request), where_of(request))
+        why = await logs.with_excerpts(
+            self._commits,
+            request,
+            scope,
+            lambda now, excerpt: self._questions.why(now, causes, excerpt),
+        )
+        return as_json(why)

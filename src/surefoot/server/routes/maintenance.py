@@ -1,0 +1,88 @@
+"""The routes of `gc`, `audit` and `backup`."""
+
+import os
+from functools import partial
+from tempfile import TemporaryDirectory
+from typing import IO
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from surefoot.errors import Unavailable
+from surefoot.home import Home
+from surefoot.ledger.backups import write_backup
+from surefoot.ledger.drivers.base import Database
+from surefoot.protocol.maintenance import Collect, Collected
+from surefoot.protocol.views import Audit
+from surefoot.server.auth.admin_log import administer
+from surefoot.server.auth.secrets import Vault
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.home_lock import place_of
+from surefoot.server.http.bodies import as_json, body_of, streamed
+from surefoot.server.http.endpoint import ADMINS, Endpoint
+from surefoot.server.maintenance.audit import audit
+from surefoot.server.maintenance.gc_loop import Collector
+from surefoot.server.snapshots import on_snapshot
+from surefoot.spec.text import counted
+from surefoot.storage.store import Store
+
+
+class UpkeepApi:
+    def __init__(
+        self, home: Home, commits: CommitLoop, store: Store, vault: Vault, collector: Collector
+    ) -> None:
+        self._home = home
+        self._commits = commits
+        self._store = store
+        self._vault = vault
+        self._collector = collector
+
+    def endpoints(self) -> list[Endpoint]:
+        return [
+            Endpoint(route, handler, summary, reply, body=body, roles=ADMINS)
+            for route, handler, summary, reply, body in (
+                ("GET /v1/audit", self._audit, "Recount everything.", Audit, None),
+                (
+                    "POST /v1/repair",
+                    self._audit,
+                    "Audit, and rebuild what is derived.",
+                    Audit,
+                    None,
+                ),
+                ("POST /v1/gc", self._collect, "Remove what is old.", Collected, Collect),
+                ("GET /v1/backup", self._backup, "The ledger, as a SQLite file.", bytes, None),
+            )
+        ]
+
+    async def _note(self, request: Request, event: str, message: str) -> None:
+        await administer(self._commits, request, event, lambda _: message, str)
+
+    async def _audit(self, request: Request) -> Response:
+        async with self._collector.lock:
+            done = await audit(
+                self._commits, self._store, self._vault, may_repair=request.method == "POST"
+            )
+        if done.repaired:
+            await self._note(request, "audit --repair", counted(len(done.repaired), "problem"))
+        return as_json(done)
+
+    async def _collect(self, request: Request) -> Response:
+        done = await self._collector.collect(await body_of(request, Collect))
+        if not done.dry_run:
+            what = counted(done.batches, "batch"), counted(done.files, "file")
+            await self._note(request, "gc", " and ".join(what))
+        return as_json(done)
+
+    async def _backup(self, request: Request) -> Response:
+        await self._note(request, "backup", "of the ledger")
+        file = await on_snapshot(self._commits, lambda: partial(_copy, self._home))
+        return streamed(file, "application/octet-stream")
+
+
+def _copy(home: Home, database: Database) -> IO[bytes]:
+    try:
+        with TemporaryDirectory(dir=home.path, prefix="backup-") as folder:
+            write_backup(database, path := os.path.join(folder, "ledger.db"), place_of(home))
+            return open(path, "rb")
+    except OSError as error:
+        raise Unavailable(f"the server cannot hold the backup: {error.strerror}.") from None

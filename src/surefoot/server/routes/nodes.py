@@ -1,0 +1,209 @@
+"""The routes about nodes: looking at them, draining them, and their own way in."""
+
+import asyncio
+from functools import partial
+from types import NoneType
+
+from msgspec.structs import replace
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.websockets import WebSocket
+
+import surefoot
+from surefoot.core.explain import waiting
+from surefoot.core.model.nodes import Node
+from surefoot.core.model.pools import Launch
+from surefoot.core.model.state import State
+from surefoot.core.nodes import lifecycle, quarantine
+from surefoot.core.pools import launches
+from surefoot.errors import BadInput, NotFound
+from surefoot.ledger.drivers.base import Row
+from surefoot.ledger.load_state import node_from
+from surefoot.protocol import link
+from surefoot.protocol.access import Enrolled, Enrolment, Terms
+from surefoot.protocol.pools import Briefing, StepReport
+from surefoot.protocol.queries import ListQuery
+from surefoot.protocol.states import Reason
+from surefoot.protocol.views import NodeEvent, NodeView, Why
+from surefoot.server.auth import tokens
+from surefoot.server.auth.admin_log import administer
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.http import listeners
+from surefoot.server.http.bodies import as_json, body_of, query_of
+from surefoot.server.http.endpoint import ADMINS, ENROLLERS, Endpoint, caller_of
+from surefoot.server.nodes.connections import NodeLinks
+from surefoot.server.nodes.socket_transport import SocketLink
+from surefoot.spec.text import from_bytes, quoted
+from surefoot.storage.store import Store
+
+
+class NodeApi:
+    def __init__(self, commits: CommitLoop, links: NodeLinks, store: Store) -> None:
+        self._commits = commits
+        self._links = links
+        self._store = store
+
+    def endpoints(self) -> list[Endpoint]:
+        drain, resume = (partial(self._drain, each) for each in (True, False))
+        return [
+            Endpoint("GET /v1/nodes", self._nodes, "List nodes.", list[NodeView], ListQuery),
+            Endpoint("GET /v1/nodes/{node}/why", self._why, "Explain a node's state.", Why),
+            Endpoint(
+                "GET /v1/nodes/{node}/history",
+                self._history,
+                "What happened to a node.",
+                list[NodeEvent],
+            ),
+            Endpoint("GET /v1/nodes/{node}", self._node, "Describe a node.", NodeView),
+            Endpoint(
+                "POST /v1/nodes/{node}/drain",
+                drain,
+                "Give a node no more jobs.",
+                NodeView,
+                roles=ADMINS,
+            ),
+            Endpoint(
+                "POST /v1/nodes/{node}/resume",
+                resume,
+                "Undo a drain or a quarantine.",
+                NodeView,
+                roles=ADMINS,
+            ),
+            Endpoint(
+                "GET /v1/enrolment",
+                self._terms,
+                "What a node token is good for.",
+                Terms,
+                roles=ENROLLERS,
+            ),
+            Endpoint(
+                "POST /v1/enrolment",
+                self._enrol,
+                "Exchange a node token for the credential with which one node opens /v1/link.",
+                Enrolled,
+                body=Enrolment,
+                roles=ENROLLERS,
+            ),
+            Endpoint(
+                "POST /v1/start-up",
+                self._note_step,
+                "Report a step of a launched node's start-up.",
+                NoneType,
+                body=StepReport,
+                roles=ENROLLERS,
+            ),
+        ]
+
+    def _find(self, request: Request) -> Node:
+        name = request.path_params["node"]
+        row = self._commits.database.one("node", id=name)
+        if row is None:
+            raise NotFound(f"there is no node {quoted(name)}. Next: surefoot nodes --all")
+        return self._commits.state.nodes.get(row["id"]) or node_from(row)
+
+    async def _nodes(self, request: Request) -> Response:
+        with_ended = query_of(request, ListQuery).all
+        ended = self._commits.database.all("ended_nodes") if with_ended else []
+        listed = (*map(node_from, ended), *self._commits.state.nodes.values())
+        return as_json(list(map(_node_view, listed)))
+
+    async def _node(self, request: Request) -> Response:
+        return as_json(_node_view(self._find(request)))
+
+    async def _why(self, request: Request) -> Response:
+        return as_json(waiting.why_node(self._find(request)))
+
+    async def _history(self, request: Request) -> Response:
+        rows = self._commits.database.all("node_events", node=self._find(request).id)
+        return as_json(list(map(_event_from, rows)))
+
+    async def _drain(self, draining: bool, request: Request) -> Response:
+        def decide(state: State) -> NodeView:
+            node = self._find(request)
+            if node.id not in state.nodes:
+                raise BadInput(f"node {node.id} is {node.state}.")
+            lifecycle.set_draining(state, node, draining)
+            if not draining:
+                quarantine.lift(state, node, "by an admin")
+            return _node_view(node)
+
+        event = "node drain" if draining else "node resume"
+        return as_json(
+            await administer(self._commits, request, event, decide, lambda node: node.id)
+        )
+
+    async def _terms(self, request: Request) -> Response:
+        def brief(state: State) -> Briefing:
+            launches.on_called_in(state, launch := _launch_of(request, state))
+            return Briefing(launch.node.id, replace(launch.pool.spec, options={}))
+
+        caller, store = caller_of(request), None if self._store.bucket else self._store.name
+        briefing = await self._commits.request(brief) if caller.launch else None
+        return as_json(Terms(link.PROTOCOL, caller.pool, store, briefing, surefoot.__version__))
+
+    async def _note_step(self, request: Request) -> Response:
+        report = await body_of(request, StepReport)
+        await self._commits.request(lambda s: launches.on_step(s, _launch_of(request, s), report))
+        return as_json(None)
+
+    async def _enrol(self, request: Request) -> Response:
+        enrolment, caller = await body_of(request, Enrolment), caller_of(request)
+        if enrolment.protocol != link.PROTOCOL:
+            raise BadInput(
+                f"the agent speaks protocol {enrolment.protocol}, and the server {link.PROTOCOL}. "
+                "Install the same version of Surefoot on both."
+            )
+
+        def decide(state: State) -> Enrolled:
+            if caller.launch:
+                _launch_of(request, state)
+            elif any(enrolment.node.startswith(pool.prefix) for pool in state.pools.values()):
+                raise BadInput(f"the id {enrolment.node} is kept for a node that a pool launches.")
+            return tokens.enrol(self._commits.database, caller, enrolment)
+
+        return as_json(await self._commits.request(decide))
+
+    async def serve_link(self, socket: WebSocket) -> None:
+        caller = caller_of(socket)
+        if caller.node is None or socket.query_params.get("protocol") != str(link.PROTOCOL):
+            await socket.close()
+            return
+        listeners.make_room_for(len(self._commits.state.nodes))
+        await socket.accept()
+        agent = SocketLink(socket)
+        serving = asyncio.create_task(self._links.serve(agent, caller))
+        try:
+            await agent.write()
+        finally:
+            serving.cancel()
+
+
+def _launch_of(request: Request, state: State) -> Launch:
+    node = state.nodes.get(caller_of(request).launch or "")
+    if node is None or node.launch is None:
+        raise BadInput("this token is not that of a node that a pool has launched and still wants.")
+    return node.launch
+
+
+def _event_from(row: Row) -> NodeEvent:
+    output = None if row["output"] is None else from_bytes(row["output"])
+    return NodeEvent(row["at"], row["event"], row["message"], row["step"], row["exit_code"], output)
+
+
+def _node_view(node: Node) -> NodeView:
+    return NodeView(
+        id=node.id,
+        name=node.name,
+        pool=node.pool,
+        state=node.shown_state,
+        reason=node.reason or (Reason.NODE_IMPAIRED if node.impaired_by else None),
+        evidence=node.evidence or node.impaired_by,
+        capacity=node.capacity,
+        in_use=node.in_use(),
+        running=sum(attempt.started_at is not None for attempt in node.attempts.values()),
+        labels=node.traits.labels,
+        started_at=node.started_at,
+        ended_at=node.ended_at,
+        version=node.traits.version if node.has_joined else None,
+        has_old_keeper=node.traits.has_old_keeper,
+    )

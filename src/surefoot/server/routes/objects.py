@@ -1,0 +1,281 @@
+"""Objects on their way in and out. The store is read and written in threads, never in a round."""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from hashlib import sha256
+from typing import IO, Annotated, TypeVar
+
+from msgspec import Meta
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from surefoot.core.model.state import State
+from surefoot.core.nodes import disk_space
+from surefoot.errors import BadInput, Forbidden, NotFound, Unavailable
+from surefoot.home import Home
+from surefoot.ledger import references
+from surefoot.ledger.drivers.base import Database
+from surefoot.node.keeper.free_space import NO_SPACE_ERRORS, WORKING_ROOM_BYTES, free_space
+from surefoot.protocol.files import Progress
+from surefoot.protocol.queries import ObjectQuery
+from surefoot.server.auth.permissions import sight_of
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.http.bodies import as_json, body_of, query_of, read_body, scratch
+from surefoot.server.http.endpoint import WITH_NODES, Endpoint, NotNow, caller_of
+from surefoot.server.nodes.connections import NodeLinks
+from surefoot.spec.files import DIGEST
+from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SUBMISSION_BYTES
+from surefoot.spec.text import quoted
+from surefoot.spec.units import format_bytes
+from surefoot.storage.local.digests import BLOCK_BYTES
+from surefoot.storage.local.files import Damaged
+from surefoot.storage.store import Store
+
+T = TypeVar("T")
+_Digests = list[Annotated[str, Meta(pattern=f"^{DIGEST}$", max_length=64)]]
+
+
+def pin_sent(
+    database: Database, project: str, digests: list[str], began: int, state: State
+) -> bool:
+    """Hold them for a day, or until a submission does. Say whether they are sure to be there."""
+    if is_stored := references.take_back(database, digests, began) is None:
+        references.hold(database, references.Holder("upload", state.next_id(), project), digests)
+    return is_stored
+
+
+class ObjectApi:
+    def __init__(self, home: Home, commits: CommitLoop, links: NodeLinks, store: Store) -> None:
+        self._commits = commits
+        self._home = home
+        self._links = links
+        self._store = store
+        self._writers: dict[bytes, Request] = {}
+        """A request whose link has silently died must not write after the one that resumes it."""
+        self._finishing: dict[bytes, asyncio.Future[None]] = {}
+
+    def endpoints(self) -> list[Endpoint]:
+        small = "Store small objects: each is its size on a line, then its bytes."
+        return [
+            Endpoint(route, handler, summary, reply, ObjectQuery, body, WITH_NODES)
+            for route, handler, summary, reply, body in (
+                ("POST /v1/objects", self._receive_small, small, list[str], bytes),
+                (
+                    "POST /v1/objects/missing",
+                    self._missing,
+                    "Say which the store lacks.",
+                    list[str],
+                    _Digests,
+                ),
+                (
+                    "GET /v1/objects/{digest}",
+                    self._send,
+                    "Fetch an object, from an offset.",
+                    bytes,
+                    None,
+                ),
+                (
+                    "PUT /v1/objects/{digest}",
+                    self._receive,
+                    "Store an object, from an offset.",
+                    Progress,
+                    bytes,
+                ),
+                (
+                    "GET /v1/uploads/{digest}",
+                    self._progress,
+                    "Say how far an upload got, or refuse it if its size would not fit.",
+                    Progress,
+                    None,
+                ),
+            )
+        ]
+
+    def _allow(self, request: Request, digest: str | None = None) -> ObjectQuery:
+        """A node may write for an attempt that it holds, and read what it was told to use."""
+        query, node = query_of(request, ObjectQuery), caller_of(request).node
+        is_allowed = node is None or self._links.allows(node, query.attempt, digest)
+        if is_allowed is None:
+            raise NotNow(f"node {node} has no link.")
+        if not is_allowed:
+            raise Forbidden(f"that is not for an attempt that node {node} holds.")
+        return query
+
+    def _hidden(self, request: Request, digests: list[str]) -> list[str]:
+        """To a user, the store holds only what their projects have sent in or made."""
+        is_node = caller_of(request).node is not None
+        return [] if is_node else sight_of(request, self._commits.reader).unreadable(digests)
+
+    async def _note_sent(self, request: Request, digests: list[str], began: int) -> None:
+        if caller_of(request).node is None:
+            project, commits = sight_of(request, self._commits.reader).personal, self._commits
+            if not await commits.request(
+                partial(pin_sent, commits.database, project, digests, began)
+            ):
+                raise NotNow("gc was removing the same bytes.")
+
+    async def _lacking(self, request: Request, digests: list[str]) -> list[str]:
+        lacking = set(self._hidden(request, digests))
+        others = [each for each in digests if each not in lacking]
+        lacking.update(await self._in_thread(lambda: self._store.shelf.missing(others)))
+        return [each for each in digests if each in lacking]
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.to_thread(work)
+        except OSError as error:
+            kind = NotNow if isinstance(error, ConnectionError) else Unavailable
+            raise kind(f"the store failed: {error.strerror}.") from None
+
+    async def _need_room(self, request: Request, coming_bytes: int, object_bytes: int = 0) -> None:
+        """Refuse what would fill the store's disk, on which the ledger may be too."""
+        store = os.fsencode(os.path.dirname(self._store.logs.path))
+        free = await self._in_thread(lambda: free_space(store))
+        if coming_bytes + 2 * WORKING_ROOM_BYTES <= free.bytes:
+            return
+        node_id, attempt_id = caller_of(request).node, query_of(request, ObjectQuery).attempt
+
+        def decide(state: State) -> None:
+            node = state.nodes.get(node_id or "")
+            if node and (attempt := node.attempts.get(attempt_id)):
+                disk_space.on_output_does_not_fit(state, attempt, object_bytes, free.disk_bytes)
+
+        self._commits.post(decide)
+        raise Unavailable(
+            f"the store's disk has {format_bytes(int(free.bytes))} free, which is too little for "
+            f"{format_bytes(coming_bytes)} more."
+        )
+
+    async def _missing(self, request: Request) -> Response:
+        self._allow(request)
+        digests = await body_of(request, _Digests)
+        return as_json(await self._lacking(request, digests))
+
+    async def _receive_small(self, request: Request) -> Response:
+        self._allow(request)
+        with scratch(self._home) as file:
+            await read_body(request, MAX_SUBMISSION_BYTES, file)
+            await self._need_room(request, file.seek(0, os.SEEK_END))
+            file.seek(0)
+
+            def next_object() -> bytes | None:
+                if not (line := file.readline(32)):
+                    return None
+                size = int(line) if line.strip().isdigit() else -1
+                if not 0 <= size <= MAX_COPIED_BYTES or len(data := file.read(size)) < size:
+                    raise BadInput(
+                        f"an object is its size, at most {MAX_COPIED_BYTES}, then its bytes."
+                    )
+                return data
+
+            began = self._commits.state.last_id
+            digests = await self._in_thread(
+                lambda: self._store.shelf.write(iter(next_object, None))
+            )
+        await self._note_sent(request, digests, began)
+        return as_json(digests)
+
+    async def _send(self, request: Request) -> Response:
+        digest = _digest_in(request)
+        query = self._allow(request, digest)
+        try:
+            if self._hidden(request, [digest]):
+                raise Damaged
+            blocks = await self._in_thread(lambda: self._store.shelf.read(digest, query.offset))
+            if query.size:
+                start = await self._in_thread(lambda: next(blocks, b""))
+                return Response(start[: query.size], media_type="application/octet-stream")
+        except Damaged:
+            raise NotFound(f"the store has no object {digest}.") from None
+        return StreamingResponse(blocks, media_type="application/octet-stream")
+
+    def _unfinished(self, request: Request) -> bytes:
+        """Each sender has its own, so that none can spoil another's."""
+        caller = caller_of(request)
+        sender = f"{caller.node or caller.token}-{self._allow(request).attempt}"
+        return self._store.local.unfinished(f"{_digest_in(request)}-{sender}")
+
+    async def _progress(self, request: Request) -> Response:
+        digest, path = _digest_in(request), self._unfinished(request)
+        if finishing := self._finishing.get(path):
+            await asyncio.wait([finishing])
+        is_held = not await self._lacking(request, [digest])
+        offset = os.path.getsize(path) if os.path.exists(path) else 0
+        size = query_of(request, ObjectQuery).size
+        if not is_held and size > offset:
+            await self._need_room(request, size - offset, object_bytes=size)
+        return as_json(Progress(is_held, offset))
+
+    async def _receive(self, request: Request) -> Response:
+        query, digest, path = self._allow(request), _digest_in(request), self._unfinished(request)
+        if path in self._finishing or query.offset > (
+            os.path.getsize(path) if os.path.exists(path) else 0
+        ):
+            raise NotNow("the upload is not where the request says.")
+        self._writers[path] = request
+        try:
+            await self._write(request, path, query)
+        finally:
+            if self._writers.get(path) is request:
+                del self._writers[path]
+
+        async def finish() -> None:
+            began = self._commits.state.last_id
+            await self._in_thread(lambda: self._finish(path, digest))
+            await self._note_sent(request, [digest], began)
+
+        finishing = asyncio.ensure_future(finish())
+        self._finishing[path] = finishing
+        finishing.add_done_callback(lambda _: self._finishing.pop(path))
+        await asyncio.shield(finishing)
+        return as_json(Progress(True, 0))
+
+    async def _write(self, request: Request, path: bytes, query: ObjectQuery) -> None:
+        mode = "r+b" if query.offset else "wb"
+        with await self._in_thread(lambda: open(path, mode, buffering=0)) as file:
+            file.seek(query.offset)
+            block = bytearray()
+            async for chunk in request.stream():  # It ends with an empty one.
+                block += chunk
+                if self._writers.get(path) is not request:
+                    raise NotNow("another request has taken the upload over.")
+                if file.tell() + len(block) > query.size:
+                    raise BadInput("the object is longer than its size.")
+                if len(block) >= BLOCK_BYTES or not chunk:
+                    await self._in_thread(partial(_write_out, file, block))
+                    block.clear()
+            file.truncate()
+
+    def _finish(self, path: bytes, digest: str) -> None:
+        hashed = sha256()
+        with open(path, "rb") as file:
+            while block := file.read(BLOCK_BYTES):
+                hashed.update(block)
+        if hashed.hexdigest() != digest:
+            with suppress(OSError):
+                os.unlink(path)
+            raise BadInput(f"checksum mismatch: expected {digest}, got {hashed.hexdigest()}.")
+        self._store.shelf.keep(path, digest)
+
+
+def _write_out(file: IO[bytes], block: bytearray) -> None:
+    """A quota, or other uploads, can still use up the room. The ledger needs it back."""
+    try:
+        written = 0
+        while written < len(block):
+            written += file.write(block[written:] if written else block)
+    except OSError as error:
+        if error.errno in NO_SPACE_ERRORS:
+            file.truncate(0)
+        raise
+
+
+def _digest_in(request: Request) -> str:
+    digest: str = request.path_params["digest"]
+    if not re.fullmatch(DIGEST, digest):
+        raise NotFound(f"the store has no object {quoted(digest)}.")
+    return digest

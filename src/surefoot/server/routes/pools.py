@@ -1,0 +1,157 @@
+"""The routes about pools."""
+
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from surefoot.core.explain import pools
+from surefoot.core.model.pools import Pool
+from surefoot.core.model.state import State
+from surefoot.core.pools import admin
+from surefoot.engines import EngineError
+from surefoot.errors import BadInput
+from surefoot.home import Home
+from surefoot.protocol.pools import Deletion, PlanView, PoolView
+from surefoot.protocol.states import PoolState
+from surefoot.protocol.views import NodeEvent, Why
+from surefoot.server.auth.admin_log import administer
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.http.bodies import as_json, body_of
+from surefoot.server.http.endpoint import ADMINS, Endpoint
+from surefoot.server.pools.agent_listeners import Doors, check_addresses
+from surefoot.server.pools.engine_calls import call, in_one_line, open_engine
+from surefoot.spec.pools import PoolSpec, check_pool
+
+_EVENTS_SHOWN = 20
+
+
+class PoolApi:
+    def __init__(self, home: Home, commits: CommitLoop, doors: Doors) -> None:
+        self._home = home
+        self._commits = commits
+        self._doors = doors
+
+    def endpoints(self) -> list[Endpoint]:
+        return [
+            Endpoint("GET /v1/pools", self._list, "List pools.", list[PoolView]),
+            Endpoint("GET /v1/pools/{pool}", self._status, "A pool, and what it did.", PoolView),
+            Endpoint("GET /v1/pools/{pool}/why", self._why, "Explain a pool's state.", Why),
+            Endpoint("GET /v1/plans", self._plans, "What each pool will do next.", list[PlanView]),
+            Endpoint(
+                "POST /v1/pools",
+                self._apply,
+                "Make or change a pool.",
+                PoolView,
+                body=PoolSpec,
+                roles=ADMINS,
+            ),
+            Endpoint(
+                "POST /v1/pools/{pool}/resume",
+                self._resume,
+                "Let a paused pool launch again.",
+                PoolView,
+                roles=ADMINS,
+            ),
+            Endpoint(
+                "POST /v1/pools/{pool}/delete",
+                self._delete,
+                "Drain a pool's nodes, and then forget it.",
+                PoolView,
+                body=Deletion,
+                roles=ADMINS,
+            ),
+        ]
+
+    def _find(self, request: Request) -> Pool:
+        return admin.find(self._commits.state, request.path_params["pool"])
+
+    async def _list(self, _request: Request) -> Response:
+        return as_json(list(map(_view, pools.visible(self._commits.state))))
+
+    async def _status(self, request: Request) -> Response:
+        view = _view(self._find(request))
+        rows = self._commits.database.all("pool_events", pool=view.name, limit=_EVENTS_SHOWN)
+        view.events = [NodeEvent(row["at"], row["event"], row["message"]) for row in rows[::-1]]
+        return as_json(view)
+
+    async def _why(self, request: Request) -> Response:
+        return as_json(pools.why_pool(self._find(request)))
+
+    async def _plans(self, _request: Request) -> Response:
+        return as_json(pools.plan_views(self._commits.state))
+
+    async def _apply(self, request: Request) -> Response:
+        spec, tag = await body_of(request, PoolSpec), secrets.token_hex(3)
+        check_pool(spec)
+        check_addresses(spec)
+        pool, listed = self._commits.state.pools.get(spec.name) or Pool(spec, tag), None
+        # A pool can be scaled down even while its engine is closed for maintenance.
+        if spec == pool.spec or not spec.makes_the_same_nodes_as(pool.spec):
+            listed = await self._check_with_engine(spec, pool)
+        servers = await self._doors.addresses(spec)
+        view = await self._administer(request, "apply", lambda s: admin.apply(s, spec, tag, listed))
+        view.servers = servers
+        return as_json(view)
+
+    async def _administer(
+        self, request: Request, action: str, decide: Callable[[State], Pool]
+    ) -> PoolView:
+        return await administer(
+            self._commits, request, f"pool {action}", lambda s: _view(decide(s)), lambda v: v.name
+        )
+
+    async def _check_with_engine(self, spec: PoolSpec, pool: Pool) -> set[str] | None:
+        """If its options have changed, also give the nodes that the engine then finds."""
+        try:
+            engine = await open_engine(self._home, spec, pool.prefix)
+            try:
+                await call(engine.check)
+                if spec.options == pool.spec.options or not pool.launches:
+                    return None
+                return await call(lambda: {each.node for each in engine.list()})
+            finally:
+                with suppress(EngineError):
+                    await call(engine.close)
+        except EngineError as error:
+            words = in_one_line(error)
+            raise BadInput(f"{spec.engine}: {words}{'.' * (not words.endswith('?'))}") from None
+
+    async def _resume(self, request: Request) -> Response:
+        def decide(state: State) -> Pool:
+            admin.resume(state, pool := self._find(request))
+            return pool
+
+        return as_json(await self._administer(request, "resume", decide))
+
+    async def _delete(self, request: Request) -> Response:
+        deletion = await body_of(request, Deletion)
+
+        def decide(state: State) -> Pool:
+            admin.delete(state, pool := self._find(request), deletion.force)
+            return pool
+
+        return as_json(await self._administer(request, "delete", decide))
+
+
+def _view(pool: Pool) -> PoolView:
+    spec, is_stuck = pool.spec, bool(pool.trouble or pool.state is PoolState.PAUSED)
+    return PoolView(
+        name=pool.name,
+        prefix=pool.prefix,
+        engine=spec.engine,
+        state=pool.state,
+        reason=pools.why_pool(pool).reason if is_stuck else None,
+        evidence=pool.trouble or (pool.cause if pool.failures else None),
+        min=spec.scale.min,
+        max=spec.scale.max,
+        node=pool.stated,
+        lifetime_seconds=spec.node.lifetime_seconds,
+        preemptible=spec.move_after is not None,
+        price_millionths=spec.price_millionths,
+        nodes=pools.states_in(pool),
+        allocations=len(pool.launches),
+        failed_starts=pool.failures,
+    )

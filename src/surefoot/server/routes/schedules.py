@@ -1,0 +1,168 @@
+"""The routes about recurring batches."""
+
+import io
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import astuple
+from starlette.requests import Request
+from starlette.responses import Response
+
+from surefoot.core.model.state import State
+from surefoot.core.scheduling.recurring import Schedule
+from surefoot.errors import BadInput, NotFound, TooLarge
+from surefoot.ledger import references
+from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.references import Holder
+from surefoot.protocol import codec
+from surefoot.protocol.projects import ProjectQuery
+from surefoot.protocol.schedules import Progress, Recurrence, ScheduleView
+from surefoot.server.auth.admin_log import administer
+from surefoot.server.auth.permissions import sight_of
+from surefoot.server.batches import submit
+from surefoot.server.batches.admission import Admission
+from surefoot.server.batches.submission import Upload
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.http.bodies import as_json, query_of, read_body
+from surefoot.server.http.endpoint import Endpoint, Lines, caller_of
+from surefoot.spec import limits
+from surefoot.spec.batch import BatchSpec, Part
+from surefoot.spec.settings import parse_name
+from surefoot.spec.text import quoted
+
+
+class ScheduleApi:
+    def __init__(self, commits: CommitLoop, admission: Admission) -> None:
+        self._commits = commits
+        self._admission = admission
+
+    def endpoints(self) -> list[Endpoint]:
+        changes = (("pause", _pause), ("resume", _resume), ("delete", delete_schedule))
+        return [
+            Endpoint("GET /v1/schedules", self._list, "List schedules.", list[ScheduleView]),
+            Endpoint(
+                "POST /v1/schedules/{name}",
+                self._set,
+                "Make or replace a schedule. The body is a submission.",
+                ScheduleView,
+                Recurrence,
+                Lines((BatchSpec, Part)),
+            ),
+            *(
+                Endpoint(
+                    f"POST /v1/schedules/{{name}}/{action}",
+                    partial(self._change, action, change),
+                    f"As surefoot schedule {action}.",
+                    ScheduleView,
+                    ProjectQuery,
+                )
+                for action, change in changes
+            ),
+        ]
+
+    async def _list(self, request: Request) -> Response:
+        sight, schedules = sight_of(request, self._commits.reader), self._commits.state.schedules
+        return as_json([_view(each) for each in schedules.values() if sight.sees(each.project)])
+
+    async def _set(self, request: Request) -> Response:
+        name, rule = parse_name(request.path_params["name"]), query_of(request, Recurrence)
+        caller, database = caller_of(request), self._commits.database
+        await read_body(request, limits.MAX_SCHEDULE_BYTES, lines := io.BytesIO())
+        upload = await self._admission.read(request, lines)
+        spec, project = upload.spec, upload.project
+        if spec.after or spec.key or spec.into is not None:
+            raise BadInput("a schedule takes no --after, --key or --into.")
+
+        def decide(state: State) -> ScheduleView:
+            own = {each.name: each for each in state.schedules.values() if each.project == project}
+            if name not in own and len(own) >= limits.MAX_SCHEDULES_PER_PROJECT:
+                raise TooLarge(f"project {project} has {len(own)} schedules, which is the limit.")
+            submit.check(self._commits.reader, upload, state)
+            submit.check_inputs(upload, upload.parts())
+            before = own.get(name)
+            schedule = Schedule(
+                before.id if before else state.next_id(),
+                project,
+                name,
+                upload.owner,
+                rule,
+                Progress(None),
+            )
+            _resume(database, state, schedule)
+            if before:
+                schedule.progress.last_batch = before.progress.last_batch
+            state.schedules[schedule.id] = schedule
+            _save(database, schedule, upload, caller.role, lines.getvalue())
+            return _view(schedule)
+
+        return as_json(await administer(self._commits, request, "schedule set", decide, _in_words))
+
+    async def _change(
+        self, action: str, change: Callable[[Database, State, Schedule], None], request: Request
+    ) -> Response:
+        sight, name = sight_of(request, self._commits.reader), request.path_params["name"]
+        project = query_of(request, ProjectQuery).project or sight.default_project()
+        sight.must_steer(project)
+
+        def decide(state: State) -> ScheduleView:
+            for schedule in state.schedules.values():
+                if (schedule.project, schedule.name) == (project, name):
+                    change(database := self._commits.database, state, schedule)
+                    progress = codec.encode(schedule.progress)
+                    database.all("save_schedule_progress", id=schedule.id, progress=progress)
+                    return _view(schedule)
+            raise NotFound(
+                f"project {quoted(project)} has no schedule {quoted(name)}. "
+                "Next: surefoot schedule list"
+            )
+
+        event = f"schedule {action}"
+        return as_json(await administer(self._commits, request, event, decide, _in_words))
+
+
+def _save(database: Database, schedule: Schedule, upload: Upload, role: str, lines: bytes) -> None:
+    inputs = list(upload.stored_inputs(upload.parts()))
+    database.all(
+        "save_schedule",
+        id=schedule.id,
+        project=schedule.project,
+        name=schedule.name,
+        owner=schedule.owner,
+        role=role,
+        is_foreign=upload.spec.context.is_foreign,
+        rule=codec.encode(schedule.rule),
+        progress=codec.encode(schedule.progress),
+        inputs=codec.encode(inputs),
+    )
+    database.all("save_schedule_submission", id=schedule.id, lines=lines)
+    holder = Holder("schedule", schedule.id, schedule.project)
+    references.hold_only(database, holder, (file.digest for file in inputs))
+
+
+def _pause(_database: Database, _state: State, schedule: Schedule) -> None:
+    schedule.progress.next_at = None
+
+
+def _resume(_database: Database, state: State, schedule: Schedule) -> None:
+    """The times for which it was paused were not missed."""
+    progress = schedule.progress
+    if progress.next_at is None:
+        progress.next_at = schedule.after(max(state.wall, progress.last_due_at or 0))
+    if progress.next_at is None:
+        raise BadInput(f"{quoted(schedule.rule.cron)} names no time to come.")
+
+
+def delete_schedule(database: Database, state: State, schedule: Schedule) -> None:
+    del state.schedules[schedule.id]
+    database.all("delete_references", kind="schedule", holder=schedule.id)
+    for query in ("delete_schedule_submission", "delete_schedule"):
+        database.all(query, id=schedule.id)
+
+
+def _view(schedule: Schedule) -> ScheduleView:
+    progress = Progress(*astuple(schedule.progress))
+    return ScheduleView(schedule.project, schedule.name, schedule.owner, schedule.rule, progress)
+
+
+def _in_words(view: ScheduleView) -> str:
+    return f"{view.name} in {view.project}"

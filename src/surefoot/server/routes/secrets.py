@@ -1,0 +1,99 @@
+"""The routes about secrets. None of them gives a value back."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from surefoot.core.model.state import State
+from surefoot.errors import BadInput, NotFound
+from surefoot.ledger.drivers.base import Row
+from surefoot.protocol.projects import NewSecret, ProjectQuery, SecretView
+from surefoot.server.auth.admin_log import administer
+from surefoot.server.auth.permissions import Sight, sight_of
+from surefoot.server.auth.secrets import Vault
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.http.bodies import as_json, body_of, query_of
+from surefoot.server.http.endpoint import Endpoint
+from surefoot.spec import limits, webhooks
+from surefoot.spec.settings import parse_name, parse_secret_name
+
+
+class SecretApi:
+    def __init__(self, commits: CommitLoop, vault: Vault) -> None:
+        self._commits = commits
+        self._vault = vault
+
+    def endpoints(self) -> list[Endpoint]:
+        return [
+            Endpoint(
+                "GET /v1/secrets", self._list, "Name your projects' secrets.", list[SecretView]
+            ),
+            Endpoint(
+                "POST /v1/secrets/{name}",
+                self._set,
+                "Set a secret.",
+                SecretView,
+                ProjectQuery,
+                NewSecret,
+            ),
+            Endpoint(
+                "POST /v1/secrets/{name}/delete",
+                self._delete,
+                "Delete a secret.",
+                SecretView,
+                ProjectQuery,
+            ),
+        ]
+
+    def _place(self, request: Request) -> tuple[Sight, str, str]:
+        sight = sight_of(request, self._commits.reader)
+        project = query_of(request, ProjectQuery).project or sight.default_project()
+        parse_name(project.removeprefix("~"))
+        sight.must_steer(project)
+        return sight, project, parse_secret_name(request.path_params["name"])
+
+    async def _list(self, request: Request) -> Response:
+        sight, rows = sight_of(request, self._commits.reader), self._commits.database.all("secrets")
+        return as_json([_view(row) for row in rows if sight.sees(row["project"])])
+
+    async def _set(self, request: Request) -> Response:
+        (sight, project, name), value = (
+            self._place(request),
+            (await body_of(request, NewSecret)).value,
+        )
+        if not limits.MIN_SECRET_BYTES <= len(value) <= limits.MAX_SECRET_BYTES:
+            raise BadInput(
+                f"a secret must be {limits.MIN_SECRET_BYTES} to {limits.MAX_SECRET_BYTES:,} bytes. "
+                f"This one is {len(value):,}."
+            )
+        if b"\0" in value:
+            raise BadInput("this secret has a NUL byte, which no variable can hold.")
+        if name == webhooks.KEY_NAME:
+            webhooks.signing_key(value)
+
+        def decide(state: State) -> SecretView:
+            database = self._commits.database
+            sealed = self._vault.seal(database, project, name, value)
+            who = {"set_by": sight.user, "set_at": state.wall}
+            return _view(
+                database.one("save_secret", project=project, name=name, sealed=sealed, **who)
+            )
+
+        return as_json(await administer(self._commits, request, "secret set", decide, _in_words))
+
+    async def _delete(self, request: Request) -> Response:
+        _, project, name = self._place(request)
+
+        def decide(_state: State) -> SecretView:
+            if row := self._commits.database.one("delete_secret", project=project, name=name):
+                return _view(row)
+            raise NotFound(f"project {project} has no secret {name}. Next: surefoot secret list")
+
+        return as_json(await administer(self._commits, request, "secret delete", decide, _in_words))
+
+
+def _view(row: Row) -> SecretView:
+    return SecretView(row["project"], row["name"], row["set_by"], row["set_at"])
+
+
+def _in_words(view: SecretView) -> str:
+    return f"{view.name} in {view.project}"

@@ -1,0 +1,158 @@
+"""The routes about usage, cost and prices."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from msgspec.structs import asdict
+from starlette.requests import Request
+from starlette.responses import Response
+
+from surefoot.core.costs import budgets, metering
+from surefoot.core.costs.metering import Heading, Totals
+from surefoot.core.costs.rightsizing import advise
+from surefoot.core.model.state import State
+from surefoot.errors import BadInput
+from surefoot.ledger.addresses import Scope
+from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.load_state import node_from
+from surefoot.ledger.usage import load_prices, totals_from
+from surefoot.protocol import codec
+from surefoot.protocol.usage import (
+    GROUPINGS,
+    Advice,
+    Amounts,
+    Kind,
+    NewPrice,
+    Price,
+    Usage,
+    UsageQuery,
+    UsageRow,
+)
+from surefoot.server.auth.admin_log import administer
+from surefoot.server.auth.permissions import scope_of, sight_of
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.http.bodies import as_json, body_of, query_of
+from surefoot.server.http.endpoint import ADMINS, Endpoint
+from surefoot.server.snapshots import on_snapshot
+from surefoot.spec.money import DAY_SECONDS, format_day, format_money, parse_day
+from surefoot.spec.settings import Settings, parse_name
+from surefoot.spec.text import quoted
+
+_LAST_DAY = 1 << 31
+
+
+class UsageApi:
+    def __init__(self, commits: CommitLoop) -> None:
+        self._commits = commits
+
+    def endpoints(self) -> list[Endpoint]:
+        return [
+            Endpoint("GET /v1/usage", self._usage, "Sum use and cost.", Usage, UsageQuery),
+            Endpoint("GET /v1/prices", self._prices, "List every version.", list[Price]),
+            Endpoint(
+                "POST /v1/prices/{pool}",
+                self._set_price,
+                "Price a pool that has no pool file.",
+                Price,
+                body=NewPrice,
+                roles=ADMINS,
+            ),
+        ]
+
+    async def _usage(self, request: Request) -> Response:
+        query, commits = query_of(request, UsageQuery), self._commits
+        sight, by = sight_of(request, commits.reader), query.by.split(",")
+        if unknown := [each for each in by if each not in GROUPINGS]:
+            raise BadInput(f"usage goes by {', '.join(GROUPINGS)}, and not {quoted(unknown[0])}.")
+        first = 0 if query.since is None else parse_day(query.since)
+        last = _LAST_DAY if query.until is None else parse_day(query.until)
+        if first > last:
+            raise BadInput(f"{format_day(first)} is after {format_day(last)}.")
+        scope = scope_of(request, commits.reader, query.address) if query.address else None
+        if scope and scope.is_job:
+            raise BadInput(f"usage is kept for whole steps. Next: surefoot jobs {scope.address}")
+        steps = {part.step["name"] for part in scope.parts} if scope else ()
+
+        def is_wanted(at: Heading) -> bool:
+            return (
+                first <= at.day <= last
+                and sight.sees(at.project)
+                and query.project in (None, at.project)
+                and query.user in (None, at.owner)
+                and (not scope or (at.batch == scope.batch["id"] and at.step in steps))
+            )
+
+        def at_once() -> Callable[[Database], Usage]:
+            running, now = budgets.running_totals(commits.state), commits.state.wall
+            return partial(_report, running, now, range(first, last + 1), scope, is_wanted, by)
+
+        return as_json(await on_snapshot(commits, at_once))
+
+    async def _prices(self, _request: Request) -> Response:
+        return as_json([p for _, each in sorted(self._commits.state.prices.items()) for p in each])
+
+    async def _set_price(self, request: Request) -> Response:
+        pool, new = parse_name(request.path_params["pool"]), await body_of(request, NewPrice)
+
+        def decide(state: State) -> Price:
+            if pool in state.pools and not state.pools[pool].is_gone:
+                raise BadInput(f"pool {pool} has a pool file. Set its price there, and apply it.")
+            return budgets.set_price(state, pool, new.node_hour_millionths)
+
+        said = f"{pool} to {format_money(new.node_hour_millionths)}"
+        return as_json(
+            await administer(self._commits, request, "price set", decide, lambda _: said)
+        )
+
+
+def _report(
+    running: Totals,
+    now: float,
+    days: range,
+    scope: Scope | None,
+    is_wanted: Callable[[Heading], bool],
+    by: list[str],
+    database: Database,
+) -> Usage:
+    if scope:
+        totals = totals_from(database.rows("usage_of_batch", batch=scope.batch["id"]))
+    else:
+        totals = totals_from(database.rows("usage_between", first=days[0], last=days[-1]))
+        prices = load_prices(database)
+        for row in database.rows("nodes_since", since=float(days[0] * DAY_SECONDS)):
+            metering.add_node(totals, node_from(row), prices.get(row["pool"], ()), now)
+    totals.update(running)
+    metering.leave_only_idle(totals)
+    grouped: defaultdict[tuple[Any, ...], Amounts] = defaultdict(Amounts)
+    fields, kinds = ["owner" if each == "user" else each for each in by], list(Kind)
+    for at, amounts in totals.items():
+        if is_wanted(at):
+            grouped[*(getattr(at, each) for each in fields), kinds.index(at.kind)].add(amounts)
+    rows = []
+    for *values, kind in sorted(
+        grouped, key=lambda key: [(not k, k) for k in key[:-1]] + [key[-1]]
+    ):
+        named: dict[str, Any] = {
+            name: value or None for name, value in zip(by, values, strict=True)
+        }
+        named |= {"day": format_day(named["day"] or 0)} if "day" in by else {}
+        rows.append(UsageRow(**asdict(grouped[*values, kind]), **named, kind=kinds[kind]))
+    return Usage(rows, advice_on(scope, totals) if scope else [])
+
+
+def advice_on(scope: Scope, totals: Totals) -> list[Advice]:
+    used: defaultdict[str, Amounts] = defaultdict(Amounts)
+    for at, amounts in totals.items():
+        if at.kind is Kind.SUCCEEDED:
+            used[at.step].add(amounts)
+    return [
+        advice
+        for step in (part.step for part in scope.parts)
+        for advice in advise(
+            f"{step['batch']}/{step['name']}",
+            codec.decode(step["settings"], Settings),
+            used[step["name"]],
+        )
+    ]

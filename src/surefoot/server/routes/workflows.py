@@ -1,0 +1,173 @@
+"""Registered workflows. An admin vouches for a file, and its project's members may then run it.
+
+It is planned by a client in a process of its own, as if that admin had typed `surefoot run`.
+"""
+
+import asyncio
+import io
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import IO
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from surefoot.core.model.state import State
+from surefoot.errors import BadInput, NotFound, Unavailable
+from surefoot.home import Home
+from surefoot.ledger.drivers.base import Row
+from surefoot.protocol import codec
+from surefoot.protocol.views import Receipt
+from surefoot.protocol.workflows import Commission, Field, Filled, Registration, WorkflowView
+from surefoot.server.auth.admin_log import administer
+from surefoot.server.auth.permissions import Sight, sight_of
+from surefoot.server.batches.submission import Upload, decode
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.http.bodies import as_json, body_of, read_body, scratch
+from surefoot.server.http.endpoint import ADMINS, Endpoint, caller_of
+from surefoot.spec.limits import MAX_FORM_BYTES
+from surefoot.spec.located_tree import Problems
+from surefoot.spec.settings import parse_name
+from surefoot.spec.text import from_bytes, quoted
+
+_PLANNED_AT_ONCE = 2
+
+
+class WorkflowApi:
+    def __init__(
+        self,
+        home: Home,
+        commits: CommitLoop,
+        submit: Callable[[Request, Upload, list[str]], Awaitable[Response]],
+    ) -> None:
+        self._home = home
+        self._commits = commits
+        self._submit = submit
+        self._turns = asyncio.Semaphore(_PLANNED_AT_ONCE)
+
+    def endpoints(self) -> list[Endpoint]:
+        one, view = "/v1/workflows/{name}", WorkflowView
+        register = "Register a workflow file that is on the server's computer."
+        return [
+            Endpoint("GET /v1/workflows", self._list, "List workflows.", list[WorkflowView]),
+            Endpoint(f"GET {one}", self._describe, "Give its parameters.", view),
+            Endpoint(f"POST {one}/run", self._run, "Run it.", Receipt, body=Filled),
+            Endpoint(f"POST {one}", self._register, register, view, None, Registration, ADMINS),
+            Endpoint(f"POST {one}/delete", self._delete, "Forget it.", view, roles=ADMINS),
+        ]
+
+    def _find(self, request: Request) -> tuple[Row, Sight]:
+        name = parse_name(request.path_params["name"])
+        sight = sight_of(request, self._commits.reader)
+        row = self._commits.database.one("workflow", name=name)
+        if not row or not sight.sees(row["project"]):
+            raise NotFound(f"there is no workflow {quoted(name)}. Next: surefoot workflow list")
+        return row, sight
+
+    async def _list(self, request: Request) -> Response:
+        sight = sight_of(request, self._commits.reader)
+        rows = self._commits.database.all("workflows")
+        return as_json([_view(row, sight) for row in rows if sight.sees(row["project"])])
+
+    async def _describe(self, request: Request) -> Response:
+        view = _view(*self._find(request))
+        view.params = await asyncio.to_thread(_fields, view.path)
+        return as_json(view)
+
+    async def _register(self, request: Request) -> Response:
+        name, new = parse_name(request.path_params["name"]), await body_of(request, Registration)
+        if not caller_of(request).is_local:
+            raise BadInput("a workflow is registered on the server's computer, where its file is.")
+        parse_name(new.project.removeprefix("~"))
+        await asyncio.to_thread(_fields, new.path)
+        sight = sight_of(request, self._commits.reader)
+
+        def decide(state: State) -> WorkflowView:
+            kept = {"registration": codec.encode(new), "who": sight.user, "at": state.wall}
+            row = self._commits.database.one(
+                "save_workflow", name=name, project=new.project, **kept
+            )
+            return _view(row, sight)
+
+        event = "workflow register"
+        return as_json(await administer(self._commits, request, event, decide, _in_words))
+
+    async def _delete(self, request: Request) -> Response:
+        def decide(_state: State) -> WorkflowView:
+            view = _view(*self._find(request))
+            self._commits.database.all("delete_workflow", name=view.name)
+            return view
+
+        event = "workflow delete"
+        return as_json(await administer(self._commits, request, event, decide, _in_words))
+
+    async def _run(self, request: Request) -> Response:
+        row, sight = self._find(request)
+        sight.must_submit(row["project"])
+        await read_body(request, MAX_FORM_BYTES * 3 // 2, body := io.BytesIO())
+        filled = decode(body.getvalue() or b"{}", Filled, "the request")
+        asked = Commission(codec.decode(row["registration"], Registration), filled, sight.is_admin)
+        with scratch(self._home) as file:
+            async with self._turns:
+                warnings = await self._plan(asked, file)
+            upload = await asyncio.to_thread(Upload, file, False)
+            upload.owner = sight.user
+            return await self._submit(request, upload, warnings)
+
+    async def _plan(self, asked: Commission, to: IO[bytes]) -> list[str]:
+        """Write the submission to a file, and give the warnings about it."""
+        planner = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "surefoot.client.plan_registered", self._home.path),
+            str(to.fileno()),
+            pass_fds=[to.fileno()],
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+        )
+        try:
+            warnings, said = await planner.communicate(codec.encode(asked))
+        finally:
+            with suppress(ProcessLookupError):
+                planner.kill()
+        if planner.returncode:
+            kind = BadInput if planner.returncode == BadInput.exit_status else Unavailable
+            raise kind(from_bytes(said).strip() or "the workflow could not be planned.")
+        to.seek(0)
+        return codec.decode(warnings, list[str])
+
+
+def _fields(path: str) -> list[Field]:
+    from surefoot.spec.workflow.reading import declared_params  # Most servers never read one.
+    from surefoot.spec.yaml_file import load_yaml
+
+    problems = Problems()
+    params = declared_params(load_yaml(path, problems), problems).values()
+    problems.raise_any()
+    return [
+        Field(
+            name=each.name,
+            type=each.type,
+            default=each.default,
+            min=each.least,
+            max=each.most,
+            choices=list(each.choices),
+            help=each.help,
+        )
+        for each in params
+    ]
+
+
+def _view(row: Row, sight: Sight) -> WorkflowView:
+    return WorkflowView(
+        name=row["name"],
+        project=row["project"],
+        path=codec.decode(row["registration"], Registration).path,
+        registered_by=row["registered_by"],
+        registered_at=row["registered_at"],
+        may_run=sight.steers(row["project"]),
+    )
+
+
+def _in_words(view: WorkflowView) -> str:
+    return f"{view.name} in {view.project}: {view.path}"

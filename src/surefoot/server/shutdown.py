@@ -1,0 +1,67 @@
+"""When a server ends: on request, when it has been idle, or when its home is taken away."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from surefoot.core.jobs import timers
+from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.http.endpoint import turn_away
+
+_log = logging.getLogger(__name__)
+_CHECK_SECONDS = 0.25
+_FIRST_REQUEST_SECONDS = 5.0  # For the command that started this server to reach it.
+
+
+class Lifetime:
+    def __init__(self, commits: CommitLoop, idle_exit_seconds: float | None) -> None:
+        self.is_ending = False
+        self.exits_when_idle = idle_exit_seconds is not None
+        self._commits = commits
+        self._idle_exit_seconds = idle_exit_seconds
+        self._requests = 0
+        self._last_needed = time.monotonic()
+        self._ended = asyncio.Event()
+
+    def end(self) -> None:
+        self.is_ending = True
+        self._ended.set()
+        self._commits.wake_watchers()
+
+    def guard(self, application: ASGIApp) -> ASGIApp:
+        """Count requests, and turn away those that come too late: they go to the next server."""
+
+        async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+            if self.is_ending:
+                await turn_away("the server is stopping.", scope, receive, send)
+                return
+            self._requests += 1
+            try:
+                with suppress(asyncio.CancelledError):  # The server is going, and has said why.
+                    await application(scope, receive, send)
+            finally:
+                self._requests -= 1
+                if scope["path"] != "/v1/server":  # Looking at it does not keep it alive.
+                    self._last_needed = time.monotonic()
+
+        return guarded
+
+    async def wait_for_end(
+        self, holds_home: Callable[[], bool], is_busy: Callable[[], bool]
+    ) -> None:
+        self._last_needed = time.monotonic() + _FIRST_REQUEST_SECONDS
+        while not self.is_ending:
+            if self._requests or is_busy() or timers.has_something_to_wait_for(self._commits.state):
+                self._last_needed = time.monotonic()
+            idle = time.monotonic() - self._last_needed
+            if not holds_home():
+                _log.error("the home was deleted or replaced")
+                self.end()
+            elif self._idle_exit_seconds and idle > self._idle_exit_seconds:
+                self.end()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._ended.wait(), _CHECK_SECONDS)

@@ -1,1 +1,0 @@
-"""What keeps the ledger and the store small and sound: `gc`, `audit` and `backup`."""

@@ -1,0 +1,1 @@
+"""Read sample sheets: CSV, TSV, JSON and workbooks, as people really save them."""

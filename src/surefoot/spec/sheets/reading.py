@@ -1,0 +1,307 @@
+"""Read a sheet, however a person saved it, as the rows that get jobs.
+
+The `sheet_*` modules each answer one question: the format, the delimiter, the section, the header.
+Where a sheet could be read in two ways, it is refused or gets a warning, and either one names the
+key that settles it.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import chain
+
+from surefoot.errors import BadInput
+from surefoot.spec.decoding import GUESSED, UNICODE, Decoded, decode, refuse_compressed
+from surefoot.spec.sheets import numbers, warnings
+from surefoot.spec.sheets.delimiters import best_reading
+from surefoot.spec.sheets.headers import (
+    find_header,
+    is_reordered,
+    looks_like_data,
+    only_comments,
+    repeats_of,
+)
+from surefoot.spec.sheets.json import is_json, read_json
+from surefoot.spec.sheets.options import SheetOptions, setting
+from surefoot.spec.sheets.records import Record, column_name
+from surefoot.spec.sheets.sections import table_records
+from surefoot.spec.sheets.splitting import split_text
+from surefoot.spec.sheets.workbooks import read_workbook
+from surefoot.spec.sources import Rows, file_name, read_file
+from surefoot.spec.text import counted, quoted, suggestion
+
+
+def read_sheet(
+    path: str,
+    wanted: Collection[str] = (),
+    by: Sequence[str] = (),
+    options: SheetOptions | None = None,
+    texts: Sequence[str] = (),
+) -> Rows:
+    """Read a sheet for a step.
+
+    `wanted` are the names that the step uses. They help to find the header, and no row may lack
+    their values. `texts` are the step's command and all else in it that may hold placeholders.
+    """
+    sheet = _Reader(path, {*wanted, *by}, options or SheetOptions(), texts).read()
+    return _grouped(sheet, by, wanted) if by else sheet
+
+
+class _Reader:
+    def __init__(
+        self, path: str, wanted: set[str], options: SheetOptions, texts: Sequence[str]
+    ) -> None:
+        self._path = path
+        self._origin = file_name(path)
+        self._options = options
+        self._texts = texts
+        self._spellings = {column_name(name): name for name in sorted(wanted)}
+        self._telling_names: set[str] = set()
+        """The wanted names that show which row is the header."""
+        if options.has_header:
+            self._telling_names = {n for n in self._spellings if not numbers.is_position(n)}
+        self._guessed_encoding: str | None = None
+        self._warnings: list[str] = []
+
+    def read(self) -> Rows:
+        records: list[Record] = []
+        try:
+            records = self._records()
+            has_keys = records[0].number == 0
+            sheet = self._from_objects(records) if has_keys else self._from_table(records)
+        except BadInput as error:
+            if self._guessed_encoding is None:
+                raise
+            # The guess may be the real cause, and no warnings are shown after a refusal.
+            guess = warnings.guessed_encoding(self._guessed_encoding, records, self._origin)
+            raise type(error)(f"{error}\n  {guess}") from None
+        if self._guessed_encoding:
+            # A cell that a job will get makes the best example.
+            examples = chain(map(Record, sheet.numbers, sheet.rows), records)
+            guess = warnings.guessed_encoding(self._guessed_encoding, examples, self._origin)
+            sheet.warnings.insert(0, guess)
+        return sheet
+
+    def _records(self) -> list[Record]:
+        """Give at least one row. Only JSON has a row 0, which holds its keys."""
+        data, origin, options = read_file(self._path), self._origin, self._options
+        if data.startswith(b"PK\x03\x04"):
+            records, self._options = read_workbook(data, origin, self._telling_names, options)
+            return records
+        if data.startswith(b"\xd0\xcf\x11\xe0"):
+            raise BadInput(f"{origin} is an old or encrypted Excel file. Save it as xlsx or CSV.")
+        refuse_compressed(data, origin)
+        text, encoding = self._decode(data)
+        del data  # It may be a gigabyte.
+        if options.encoding is None and encoding in GUESSED:
+            self._guessed_encoding = encoding
+        if is_json(self._path, text):
+            return read_json(text, origin, self._spellings)
+        prefers_tabs = self._path.lower().endswith((".tsv", ".tab"))
+        readings = split_text(text, origin, options, prefers_tabs)
+        return best_reading(readings, self._telling_names, options, origin)
+
+    def _decode(self, data: bytes) -> Decoded:
+        stated = self._options.encoding
+        if stated is None:
+            if decoded := decode(data, (*UNICODE, *GUESSED)):
+                return decoded
+            raise BadInput(
+                f"{self._origin} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, "
+                f"or set {setting('encoding', 'NAME')}, such as cp1251 or shift_jis."
+            )
+        try:
+            return Decoded(data.decode(stated).removeprefix("\ufeff"), stated)
+        except UnicodeError as error:
+            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise BadInput(
+                f"{self._origin}, line {line}: the text is not in the encoding {quoted(stated)}."
+            ) from None
+
+    def _from_objects(self, records: list[Record]) -> Rows:
+        origin, options = self._origin, self._options
+        if not options.has_header or options.section is not None:
+            key = "section" if options.has_header else "header: none"
+            raise BadInput(f"{origin} is JSON, whose keys name the columns. Leave out {key}.")
+        header, objects = records[0], records[1:]
+        body = [record for record in objects if record.filled()]
+        if not body:
+            raise BadInput(f"{origin} is empty.")
+        if len(body) < len(objects):
+            empty = [record for record in objects if not record.filled()]
+            self._warnings += warnings.empty_objects(empty, origin)
+        self._check_numbers(header)
+        return self._rows(_column_names(header, origin), body)
+
+    def _from_table(self, records: list[Record]) -> Rows:
+        origin, options = self._origin, self._options
+        records = table_records(records, self._telling_names, options, origin, self._warnings)
+        header = self._header(records) if options.has_header else None
+        if header:
+            records = records[records.index(header) + 1 :]
+        body = [record for record in records if not record.is_comment]
+        if records and not body:
+            raise BadInput(only_comments(origin))
+        names = self._named_columns(header, body) if header else self._numbered_columns(body)
+        width = len(header.cells) if header else len(names)
+        comments = [record for record in records if record.is_comment]
+        self._warnings += warnings.skipped_comments(comments, width, options, origin)
+        self._warnings += warnings.possible_notes(body, len(names), origin)
+        table = chain([header], records) if header else records
+        self._warnings += warnings.possible_stray_quotes(table, origin)
+        if header:
+            self._check_repeats(header, records)
+        self._check_rows(header, names, body)
+        return self._rows(names, body)
+
+    def _header(self, records: list[Record]) -> Record:
+        if row := self._options.header_row:
+            header = next(record for record in records if record.number == row)
+        else:
+            header = find_header(records, self._telling_names, self._origin)
+            above = records[: records.index(header)]
+            self._warnings += warnings.rows_above(above, header, self._origin)
+        if any("\0" in cell for cell in header.cells):
+            raise BadInput(
+                f"{self._origin}, row {header.number}: the header holds a NUL byte. If the file "
+                f"is UTF-16, set {setting('encoding', 'utf-16-le')}."
+            )
+        return header
+
+    def _check_numbers(self, header: Record) -> None:
+        self._warnings += numbers.check_with_header(
+            self._texts, header, self._telling_names, self._options, self._origin
+        )
+
+    def _named_columns(self, header: Record, body: list[Record]) -> dict[int, str]:
+        origin = self._origin
+        self._check_numbers(header)
+        is_guess = not self._options.header_row and not header.matches(self._telling_names)
+        if not body:
+            advice = f" {warnings.header_advice(header)}" if is_guess else ""
+            raise BadInput(
+                f"{origin} has a header in row {header.number}, but no rows below it.{advice}"
+            )
+        if is_guess and not header.is_comment and looks_like_data(header, body):
+            raise BadInput(
+                f"{origin}, row {header.number} {header.shown()} looks like the rows below it, "
+                f"and not like a header. {warnings.header_advice(header)}"
+            )
+        if is_guess:
+            self._warnings.append(warnings.guessed_header(header, origin))
+        has_rival = header.is_comment and body[0].matches(self._telling_names)
+        if has_rival and not self._options.header_row:
+            self._warnings.append(warnings.rival_header(header, body[0], origin))
+        return _column_names(header, origin)
+
+    def _numbered_columns(self, body: list[Record]) -> dict[int, str]:
+        # Spreadsheets pad rows with empty cells. Those are columns only if the step uses them.
+        longest = max(len(record.cells) for record in body)
+        used = [number for number in range(1, longest + 1) if str(number) in self._spellings]
+        width = max(chain(used, map(Record.width, body)))
+        self._warnings += numbers.check_without_header(self._texts, width, self._origin)
+        return {at: str(at + 1) for at in range(width)}
+
+    def _check_repeats(self, header: Record, below: list[Record]) -> None:
+        # If this header starts as a comment does, so may that of a sheet that was appended.
+        rows = [record for record in below if header.is_comment or not record.is_comment]
+        repeats = []
+        for record in repeats_of(header, rows):
+            if is_reordered(header, record):
+                raise BadInput(
+                    f"{self._origin}, row {record.number} {record.shown()} repeats the header of "
+                    f"row {header.number}, with its columns in another order. Put the cells below "
+                    f"it in the order of row {header.number}, and remove row {record.number}."
+                )
+            if record.is_comment:
+                continue
+            # One cell alone may be a value that happens to be the name of its column.
+            if record.filled() > 1:
+                raise BadInput(
+                    f"{self._origin}, row {record.number} repeats the header of row "
+                    f"{header.number}. Remove one of them."
+                )
+            repeats.append(record)
+        self._warnings += warnings.possible_headers(repeats, self._origin)
+
+    def _check_rows(self, header: Record | None, names: dict[int, str], body: list[Record]) -> None:
+        width = max(names) + 1
+        used = [at for at, name in names.items() if name in self._spellings or len(names) == 1]
+        needed = max(used, default=-1) + 1
+        for record in body:
+            cells = record.cells
+            if len(cells) < needed:
+                missing = next(names[at] for at in used if at >= len(cells))
+                hint = f" The header is row {header.number}." if header else ""
+                raise BadInput(
+                    f"{self._origin}, row {record.number} has {counted(len(cells), 'cell')}, so "
+                    f"none for column {quoted(missing)}.{hint}"
+                )
+            if header and len(cells) > width and record.width() > width:
+                at = next(at for at in range(width, len(cells)) if cells[at].strip())
+                raise BadInput(
+                    f"{self._origin}, row {record.number}, column {at + 1}: {quoted(cells[at])} "
+                    f"has no header in row {header.number}. A cell that holds the separator needs "
+                    "double quotes."
+                )
+
+    def _rows(self, names: dict[int, str], body: list[Record]) -> Rows:
+        has_gaps = len(names) <= max(names)
+        rows = []
+        for record in body:
+            cells = record.cells
+            if has_gaps or len(cells) != len(names):
+                cells = [cells[at] if at < len(cells) else "" for at in names]
+            rows.append(cells)
+        return Rows(
+            tuple(self._spellings.get(name, name) for name in names.values()),
+            rows,
+            self._origin,
+            "row",
+            [record.number for record in body],
+            self._warnings,
+        )
+
+
+def _column_names(header: Record, origin: str) -> dict[int, str]:
+    names = {at: name for at, cell in enumerate(header.cells) if (name := column_name(cell))}
+    if not names:
+        raise BadInput(f"{origin}, row {header.number}: the header names no column.")
+    for name, count in Counter(names.values()).items():
+        if count > 1:
+            columns = " and ".join(str(at + 1) for at in names if names[at] == name)
+            raise BadInput(
+                f"{origin}, row {header.number}: columns {columns} are both named {quoted(name)}."
+            )
+    return names
+
+
+def _grouped(sheet: Rows, by: Sequence[str], wanted: Collection[str]) -> Rows:
+    """Make one row for each distinct value of `by`, from the columns that are constant in it."""
+    indexes = {column_name(name): at for at, name in enumerate(sheet.columns)}
+    for name in by:
+        if column_name(name) not in indexes:
+            hint = suggestion(name, sheet.columns)
+            raise BadInput(f"{sheet.origin} has no column {quoted(name)} to group by. {hint}")
+    keys = [indexes[column_name(name)] for name in by]
+    firsts: dict[tuple[str, ...], int] = {}
+    constant = set(indexes.values())
+    for at, row in enumerate(sheet.rows):
+        first = firsts.setdefault(tuple(row[key] for key in keys), at)
+        for column in sorted(constant):
+            if row[column] == sheet.rows[first][column]:
+                continue
+            if sheet.columns[column] in wanted:
+                raise BadInput(
+                    f"{sheet.place(at, column)} differs from row {sheet.numbers[first]}, which has "
+                    f"the same {', '.join(by)}. Only columns constant in a group can be used."
+                )
+            constant.remove(column)
+    kept = sorted(constant)
+    return Rows(
+        tuple(sheet.columns[column] for column in kept),
+        [[sheet.rows[at][column] for column in kept] for at in firsts.values()],
+        sheet.origin,
+        "row",
+        [sheet.numbers[at] for at in firsts.values()],
+        sheet.warnings,
+    )

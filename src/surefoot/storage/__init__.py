@@ -1,0 +1,1 @@
+"""Where bytes are kept: the object store, logs, users' files, buckets and URLs."""

@@ -1,0 +1,163 @@
+"""The user's own Kubo node, through its RPC API. Failures are OSErrors."""
+
+import errno
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from ssl import SSLError
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode, urlsplit
+
+from surefoot.protocol.link import Outcome, Publication
+from surefoot.spec import paths
+from surefoot.spec.files import File
+from surefoot.spec.text import quoted, to_bytes
+from surefoot.storage.local.digests import BLOCK_BYTES
+from surefoot.storage.local.files import Damaged
+
+_SEARCH_SECONDS, _PATIENCE_SECONDS = 60, 600
+_MULTIADDRESS = re.compile(r"/(?:ip4|ip6|dns[46]?)/([^/]+)/tcp/(\d+)(?:/(https?))?")
+_DIRECTORY = 1
+
+
+class Node(NamedTuple):
+    cid: str
+    size: int
+    is_directory: bool
+
+
+def _address(variables: Mapping[str, str]) -> str:
+    """Kubo leaves its own in its repository while it runs."""
+    if not (written := variables.get("IPFS_API")):
+        note = os.path.join(variables.get("IPFS_PATH") or os.path.expanduser("~/.ipfs"), "api")
+        try:
+            with open(note) as file:
+                written = file.read(1000).strip()
+        except OSError:
+            raise OSError(
+                errno.ENXIO, "no Kubo node is running here. Start ipfs daemon, or set IPFS_API"
+            ) from None
+    if found := _MULTIADDRESS.fullmatch(written):
+        host = f"[{found[1]}]" if ":" in found[1] else found[1]
+        return f"{found[3] or 'http'}://{host}:{found[2]}"
+    if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?/?", written):
+        raise OSError(errno.EINVAL, "IPFS_API must be like http://127.0.0.1:5001")
+    return written
+
+
+class Kubo:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._url = urlsplit(_address(variables))
+
+    def _call(
+        self, command: str, query: Mapping[str, object], form: tuple[str, Iterable[bytes]] | None
+    ) -> Iterator[bytes]:
+        kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
+        headers = {"Content-Type": f"multipart/form-data; boundary={form[0]}"} if form else {}
+        try:
+            with closing(kind(self._url.netloc, timeout=_PATIENCE_SECONDS)) as connection:
+                path = f"/api/v0/{command}?{urlencode(query, errors='surrogateescape')}"
+                connection.request("POST", path, form and form[1], headers)
+                if (reply := connection.getresponse()).status != 200:
+                    raise _refusal(reply)
+                while block := reply.read(BLOCK_BYTES):
+                    yield block
+        except (ConnectionError, TimeoutError, HTTPException, SSLError) as error:
+            cause = getattr(error, "strerror", None) or repr(error)
+            raise OSError(errno.EIO, f"Kubo at {self._url.netloc} failed: {cause}") from None
+
+    def _ask(self, command: str, path: str) -> Any:
+        query = {"arg": f"/ipfs/{path}", "timeout": f"{_SEARCH_SECONDS}s"}
+        return json.loads(b"".join(self._call(command, query, None)))
+
+    def stat(self, path: str) -> Node | None:
+        """`path` is a CID, and perhaps names below it."""
+        with suppress(FileNotFoundError):
+            found = self._ask("files/stat", path.rstrip("/"))
+            return Node(found["Hash"], found["Size"], found["Type"] == "directory")
+        return None
+
+    def below(self, cid: str, folder: str = "") -> Iterator[tuple[str, Node]]:
+        """A directory's path ends in a slash."""
+        for link in self._ask("ls", cid)["Objects"][0]["Links"]:
+            if "/" in (name := link["Name"]) or name in ("", ".", "..") or link["Target"]:
+                raise OSError(errno.EINVAL, f"{quoted(name)} in it is not a file or a directory")
+            node = Node(link["Hash"], link["Size"], link["Type"] == _DIRECTORY)
+            yield (path := folder + name + "/" * node.is_directory), node
+            yield from self.below(node.cid, path) if node.is_directory else ()
+
+    def read(self, cid: str, size: int) -> Iterator[bytes]:
+        for block in self._call("cat", {"arg": cid}, None):
+            size -= len(block)
+            yield block
+        if size:  # An error that comes after the reply has begun only cuts it short.
+            raise OSError(errno.EIO, "Kubo could not give all of it")
+
+    def add(self, entries: Sequence[tuple[str, bytes | None]]) -> str:
+        """Add and pin a file, or a directory and then what is in it, as `ipfs add` would."""
+        boundary = os.urandom(16).hex()
+
+        def body() -> Iterator[bytes]:
+            for name, place in entries:
+                kind = "application/octet-stream" if place else "application/x-directory"
+                disposition = f'form-data; name="file"; filename="{quote(to_bytes(name), "")}"'
+                head = f"Content-Disposition: {disposition}\r\nContent-Type: {kind}"
+                yield f"--{boundary}\r\n{head}\r\n\r\n".encode()
+                if place:
+                    with open(place, "rb") as file:
+                        yield from iter(lambda: file.read(BLOCK_BYTES), b"")
+                yield b"\r\n"
+            yield f"--{boundary}--\r\n".encode()
+
+        # Word of each file would fill the reply while the request is still being sent.
+        query = {"pin": "true", "silent": str(len(entries) > 1).lower()}
+        for line in b"".join(self._call("add", query, (boundary, body()))).splitlines():
+            if (said := json.loads(line)).get("Name") == entries[0][0]:
+                return str(said["Hash"])
+        raise OSError(errno.EIO, "Kubo did not finish adding it")
+
+
+def _refusal(reply: HTTPResponse) -> OSError:
+    said = reply.read(4096).decode(errors="replace").strip()
+    with suppress(ValueError, LookupError, TypeError):
+        said = json.loads(said)["Message"]
+    if "deadline exceeded" in said:
+        said = f"nobody was found to have it within {_SEARCH_SECONDS}s"
+    is_absent = "no link named" in said or "LookupBySegment" in said  # That is, below a file.
+    return OSError(errno.ENOENT if is_absent else errno.EIO, f"Kubo says: {said[:300]}")
+
+
+def _entries(
+    output: str, files: Sequence[File], path_of: Callable[[File], bytes], outcome: Outcome
+) -> list[tuple[str, bytes | None]]:
+    """The name at the top is no part of a CID."""
+    entries: dict[str, bytes | None] = {}
+    for file in (each for each in files if paths.is_within(each.path, output)):
+        name = ("top/" + file.path[len(output) :]).rstrip("/")
+        entries |= dict.fromkeys(paths.parents(name))
+        try:
+            entries[name] = path_of(file) if file.digest else None
+        except Damaged:
+            outcome.damaged.append(file)
+    return sorted(((n.rstrip("/"), p) for n, p in entries.items()), key=lambda e: e[0].split("/"))
+
+
+def publish_to_ipfs(
+    publications: Sequence[Publication],
+    variables: Mapping[str, str],
+    path_of: Callable[[File], bytes],
+) -> list[Outcome]:
+    outcomes = [Outcome(each.id) for each in publications]
+    for publication, outcome in zip(publications, outcomes, strict=True):
+        for output in publication.outputs:
+            entries = list(dict(_entries(output, publication.files, path_of, outcome)).items())
+            try:
+                if entries and not outcome.damaged:
+                    outcome.cids[output] = Kubo(variables).add(entries)
+            except (OSError, ValueError) as error:
+                cause = getattr(error, "strerror", None) or error
+                outcome.error = f"cannot add {quoted(output, 300)} to IPFS: {cause}"
+    return outcomes

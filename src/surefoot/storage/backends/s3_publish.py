@@ -1,0 +1,132 @@
+"""Publish outputs to a bucket.
+
+An object is overwritten or deleted only if Surefoot published those bytes at that very key, and the
+store still has them. Any other object is copied aside first. The mark on an object is not enough to
+go by, since a copy inside the bucket keeps it.
+"""
+
+import errno
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import IO
+
+from surefoot.errors import Unavailable
+from surefoot.protocol.link import Outcome, Publication
+from surefoot.spec import paths, urls
+from surefoot.spec.files import File
+from surefoot.spec.text import quoted
+from surefoot.storage.backends.s3 import PIECE_BYTES, Bucket, Meta
+from surefoot.storage.local.files import Damaged
+
+_MARK = "surefoot-sha256"
+_MAX_TRIES = 3
+PathOf = Callable[[File], bytes]
+"""Gives a checked local copy of a file, or raises `Damaged`."""
+
+
+def publish_to_bucket(
+    publications: Sequence[Publication],
+    variables: Mapping[str, str],
+    path_of: PathOf,
+    can_restore: Callable[[str], bool],
+) -> list[Outcome]:
+    outcomes = [Outcome(each.id) for each in publications]
+    bucket = None
+    for publication, outcome in zip(publications, outcomes, strict=True):
+        try:
+            bucket = bucket or Bucket(publication.root, variables)
+            _Publisher(bucket, publication, outcome, can_restore).run(path_of)
+        except (OSError, Unavailable) as error:
+            cause = getattr(error, "strerror", None) or error
+            outcome.error = f"cannot write to {quoted(publication.root, 300)}: {cause}"
+    return outcomes
+
+
+class _Publisher:
+    def __init__(
+        self,
+        bucket: Bucket,
+        publication: Publication,
+        outcome: Outcome,
+        can_restore: Callable[[str], bool],
+    ) -> None:
+        self._bucket = bucket
+        self._publication = publication
+        self._outcome = outcome
+        self._can_restore = can_restore
+        self._prefix = urls.split_bucket(publication.root)[1]
+        self._wanted = {file.path: file for file in publication.files if file.digest}
+        self._earlier = {file.path: file for file in publication.earlier if file.digest}
+
+    def run(self, path_of: PathOf) -> None:
+        written: set[str] = set()
+        # A bucket dates an object when it is written, so an index is written after its data.
+        for file in sorted(self._wanted.values(), key=lambda each: each.modified_ns):
+            found = self._look(file.path)
+            if found and self._holds(found, file) and file.side_of not in written:
+                self._outcome.etags[file.path] = found.etag
+            elif found or not self._publication.may_lack(file):
+                try:
+                    source = path_of(file)
+                except Damaged:
+                    self._outcome.damaged.append(file)
+                    return
+                with open(source, "rb") as data:
+                    self._outcome.etags[file.path] = self._write(file, data)
+                written.add(file.path)
+        for output in self._publication.outputs:
+            if any(paths.is_within(path, output) for path in written):
+                self._outcome.written.append(output)
+            for path in self._paths_at(output):
+                if path not in self._wanted and self._make_safe(path):
+                    self._bucket.delete(self._prefix + path)
+
+    def _paths_at(self, output: str) -> list[str]:
+        if not output.endswith("/"):
+            return [output]
+        return [meta.key[len(self._prefix) :] for meta in self._bucket.under(self._prefix + output)]
+
+    def _look(self, path: str) -> Meta | None:
+        return self._bucket.describe(self._prefix + path)
+
+    def _holds(self, found: Meta, file: File) -> bool:
+        """Some tools keep an object's mark when they change its bytes, but none keeps its ETag."""
+        if (found.attributes.get(_MARK), found.size) != (file.digest, file.size):
+            return False
+        earlier = self._earlier.get(file.path)
+        return not earlier or earlier.digest != file.digest or earlier.etag in (None, found.etag)
+
+    def _write(self, file: File, data: IO[bytes]) -> str:
+        """Return the new ETag. The key is looked at last, so that a user's late write is seen."""
+        key, mark = self._prefix + file.path, {_MARK: file.digest}
+        if file.size > PIECE_BYTES:
+            self._bucket.write_in_parts(key, self._pieces(file, data), file.size, **mark)
+            written = self._bucket.head(key)
+            return written.etag if written else ""
+        content = data.read()
+        for _ in range(_MAX_TRIES):
+            if etag := self._bucket.replace(key, self._make_safe(file.path), content, **mark):
+                return etag
+        raise OSError(errno.EBUSY, f"something else keeps writing {quoted(file.path, 300)}")
+
+    def _pieces(self, file: File, data: IO[bytes]) -> Iterator[bytes]:
+        while piece := data.read(PIECE_BYTES):
+            yield piece
+        self._make_safe(file.path)  # An upload in parts replaces the object only when it ends.
+
+    def _make_safe(self, path: str) -> Meta | None:
+        """Copy an object aside unless it may be destroyed. Return the object that was judged."""
+        found = self._look(path)
+        wanted, earlier = self._wanted.get(path), self._earlier.get(path)
+        if found is None or (wanted and self._holds(found, wanted)):
+            return found
+        if not (earlier and self._holds(found, earlier) and self._can_restore(earlier.digest)):
+            kept = self._free_place(path)
+            self._bucket.copy(found.key, self._prefix + kept)
+            self._outcome.moved_aside.append((path, self._publication.root + kept))
+        return found
+
+    def _free_place(self, path: str) -> str:
+        folder = f"{paths.KEPT_FOLDER}/replaced/{self._publication.batch}-{self._publication.id}"
+        places = (f"{folder}.{n}/{path}" if n else f"{folder}/{path}" for n in count())
+        return next(place for place in places if not self._bucket.head(self._prefix + place))

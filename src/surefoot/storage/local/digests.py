@@ -1,0 +1,203 @@
+"""Hash files, and remember the digests of large ones for as long as they are untouched.
+
+A digest is remembered by the file's size and times, so only if every later write must change those.
+"""
+
+import errno
+import os
+import stat
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from hashlib import sha256
+from typing import NamedTuple
+
+from surefoot.spec.files import MAX_DATE_NS, File
+from surefoot.spec.text import to_bytes
+from surefoot.storage.local import linux
+
+BLOCK_BYTES = 1 << 20
+# Hashing a smaller file costs no more than looking it up.
+_REMEMBERED_FROM_BYTES = 64 << 10
+# Two writes this close together may leave the same times. Some file systems keep whole seconds.
+_TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
+_LOCKS = 64
+
+
+class Content(NamedTuple):
+    digest: str
+    size: int
+    mode: int
+    modified_ns: int
+
+    def as_file(self, path: str, in_place: bool = False, side_of: str | None = None) -> File:
+        digest, size, mode, modified_ns = self
+        return File(path, digest, size, mode, in_place, side_of, modified_ns=modified_ns)
+
+
+class _Memory(NamedTuple):
+    digest: str
+    first_ctime_ns: int
+    """The file's ctime when it was hashed. Surefoot's own links and renames leave this alone."""
+
+
+@contextmanager
+def reading(path: bytes) -> Iterator[tuple[int, os.stat_result]]:
+    """Open a regular file. A named pipe would otherwise block for ever."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EINVAL, "it is not a regular file", path)
+        yield descriptor, status
+    finally:
+        os.close(descriptor)
+
+
+def blocks(descriptor: int, size: int) -> Iterator[bytes]:
+    """`size` is what is expected. It only saves a buffer and a call."""
+    wanted = min(BLOCK_BYTES, size + 1)
+    while block := os.read(descriptor, wanted):
+        yield block
+        if len(block) == size < wanted:
+            return
+        wanted, size = BLOCK_BYTES, -1
+
+
+def date_of(status: os.stat_result) -> int:
+    """Give a file's modification time as a `File` can hold it. There, 0 means unknown."""
+    return min(max(status.st_mtime_ns, 1), MAX_DATE_NS)
+
+
+def seconds_until_settled(time_ns: int) -> float:
+    """Say for how much longer another write could leave a file with this same time."""
+    tick_ns = _TICK_NS if time_ns % 1_000_000_000 else _COARSE_TICK_NS
+    age_ns = time.time_ns() - time_ns
+    return (tick_ns - age_ns) / 1e9 if abs(age_ns) < tick_ns else 0.0
+
+
+def flush(descriptor: int) -> None:
+    """Write a file's changed pages to disk.
+
+    A write through mmap changes the file's times only if it is the first to a clean page.
+    """
+    with suppress(OSError):  # A file system that cannot sync is read-only.
+        os.fdatasync(descriptor)
+
+
+def _stamp(status: os.stat_result) -> bytes:
+    return b"%d,%d,%d" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _content(digest: str, size: int, status: os.stat_result) -> Content:
+    return Content(digest, size, status.st_mode & 0o777, date_of(status))
+
+
+class Digests:
+    """Each memory is a symlink named for an inode: it is written whole, and read in one call."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = to_bytes(folder)
+        self._locks = [threading.RLock() for _ in range(_LOCKS)]
+        """A file's lock is held while its times are ahead of its memory."""
+
+    def of(self, path: bytes, is_in_store: bool = False) -> Content:
+        with reading(path) as (descriptor, _):
+            status, memory = self._recall(descriptor)
+            if memory:
+                return _content(memory.digest, status.st_size, status)
+            may_remember = self._can_follow(descriptor, status, status.st_ctime_ns, is_in_store)
+            if may_remember:
+                flush(descriptor)  # Also, a file that a power cut tore must not be trusted.
+            hashed, size = sha256(), 0
+            for block in blocks(descriptor, status.st_size):
+                hashed.update(block)
+                size += len(block)
+            with self._lock_of(status):
+                if may_remember and _stamp(os.fstat(descriptor)) == _stamp(status):
+                    self._remember(status, _Memory(hashed.hexdigest(), status.st_ctime_ns))
+            return _content(hashed.hexdigest(), size, status)
+
+    def is_at(self, path: bytes, digest: str, is_in_store: bool = False) -> bool:
+        try:
+            return self.of(path, is_in_store).digest == digest
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+                raise
+            return False
+
+    def remembered(self, path: bytes) -> str | None:
+        with reading(path) as (descriptor, _):
+            _, memory = self._recall(descriptor)
+        return memory.digest if memory else None
+
+    def version(self, path: bytes) -> str:
+        """Give text that differs after any write to a file, even one that has been undone."""
+        with reading(path) as (descriptor, _):
+            status, memory = self._recall(descriptor)
+        changed_ns = memory.first_ctime_ns if memory else status.st_ctime_ns
+        return f"{status.st_dev},{status.st_ino},{changed_ns}"
+
+    def vouch(self, path: bytes, digest: str, is_in_store: bool = False) -> None:
+        """Remember a file that was just made and synced, if its date would show any write."""
+        with suppress(OSError), reading(path) as (descriptor, status):
+            if self._can_follow(descriptor, status, status.st_mtime_ns, is_in_store):
+                self._remember(status, _Memory(digest, status.st_ctime_ns))
+
+    @contextmanager
+    def keeping(
+        self, path: bytes, new_path: bytes | None = None, is_in_store: bool = False
+    ) -> Iterator[None]:
+        """Keep a memory while a file gains or loses a name, which changes its ctime.
+
+        A file in the store may also get another date. For a user's file, that could hide a write.
+        """
+        with self._lock_of(os.stat(path)):
+            before, memory = self._recall(path)
+            yield
+            if memory:
+                after = os.stat(new_path or path)
+                is_same = os.path.samestat(before, after) and before.st_size == after.st_size
+                if is_same and (is_in_store or before.st_mtime_ns == after.st_mtime_ns):
+                    self._remember(after, memory)
+
+    def forget(self, older_than_seconds: float) -> None:
+        with suppress(OSError), os.scandir(self._folder) as memories:
+            for each in memories:
+                if time.time() - each.stat(follow_symlinks=False).st_mtime > older_than_seconds:
+                    os.unlink(each.path)
+
+    def _can_follow(
+        self, descriptor: int, status: os.stat_result, time_ns: int, is_in_store: bool
+    ) -> bool:
+        if status.st_size < _REMEMBERED_FROM_BYTES or seconds_until_settled(time_ns):
+            return False
+        return is_in_store or not linux.is_in_memory(descriptor)  # Nobody maps the store's files.
+
+    def _place(self, status: os.stat_result) -> bytes:
+        return b"%s/%d-%d" % (self._folder, status.st_dev, status.st_ino)
+
+    def _lock_of(self, status: os.stat_result) -> AbstractContextManager[object]:
+        is_remembered = status.st_size >= _REMEMBERED_FROM_BYTES
+        return self._locks[status.st_ino % _LOCKS] if is_remembered else nullcontext()
+
+    def _recall(self, file: int | bytes) -> tuple[os.stat_result, _Memory | None]:
+        status = os.stat(file)
+        if status.st_size < _REMEMBERED_FROM_BYTES:
+            return status, None
+        with self._lock_of(status):
+            status = os.stat(file)
+            with suppress(OSError, ValueError):
+                stamp, first_ctime, digest = os.readlink(self._place(status)).split(b" ")
+                if stamp == _stamp(status):
+                    return status, _Memory(digest.decode(), int(first_ctime))
+        return status, None
+
+    def _remember(self, status: os.stat_result, memory: _Memory) -> None:
+        text = b"%s %d %s" % (_stamp(status), memory.first_ctime_ns, memory.digest.encode())
+        with self._lock_of(status), suppress(OSError):  # Forgetting only costs time.
+            os.makedirs(self._folder, 0o700, exist_ok=True)
+            with suppress(FileNotFoundError):
+                os.unlink(self._place(status))
+            os.symlink(text, self._place(status))

@@ -1,0 +1,197 @@
+"""Write, copy, sync and remove. Nothing here recurses, however deep a tree is."""
+
+import errno
+import os
+import shutil
+import stat
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from hashlib import file_digest, sha256
+
+from surefoot.storage.local import linux
+from surefoot.storage.local.digests import BLOCK_BYTES, Digests, blocks, reading
+
+_TIME_UNITS_NS = (1, 100, 1000, 1_000_000, 10_000_000, 1_000_000_000, 2_000_000_000)
+
+
+class Damaged(Exception):
+    """The bytes are missing, or are not those that their digest names."""
+
+
+def is_shortage(error: OSError) -> bool:
+    """Say whether waiting could cure it."""
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
+
+@contextmanager
+def _creating(path: bytes, mode: int) -> Iterator[int]:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        yield descriptor
+        with suppress(PermissionError):  # Some file systems have no modes.
+            os.fchmod(descriptor, mode)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(path)
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def _pour(data: Iterable[bytes], descriptor: int, digest: str | None) -> None:
+    hashed = sha256()
+    for block in data:
+        hashed.update(block)
+        while block:
+            block = block[os.write(descriptor, block) :]
+    if digest and hashed.hexdigest() != digest:
+        raise Damaged
+
+
+def write(path: bytes, data: Iterable[bytes], mode: int, digest: str | None = None) -> None:
+    """Make a new file. If its bytes are not `digest`, or on any failure, nothing is left."""
+    with _creating(path, mode) as descriptor:
+        _pour(data, descriptor, digest)
+
+
+def copy(source: bytes, target: bytes, mode: int, digest: str, digests: Digests) -> None:
+    with reading(source) as (origin, status), _creating(target, mode) as descriptor:
+        if status.st_size < BLOCK_BYTES or not linux.reflink(origin, descriptor):
+            _pour(blocks(origin, status.st_size), descriptor, digest)
+        elif not digests.is_at(source, digest):
+            raise Damaged
+
+
+def copy_quickly(
+    source: bytes, target: bytes, digest: str, digests: Digests, only_by_reflink: bool = False
+) -> bool:
+    """Copy inside the kernel. The copy is hashed only if the source's times cannot vouch for it.
+
+    Return False, with nothing made, if only a reflink will do and the file system has none.
+    """
+    if not digests.is_at(source, digest):
+        raise Damaged
+    version, is_remembered = digests.version(source), digests.remembered(source) == digest
+    with reading(source) as (origin, _), _creating(target, 0o600) as descriptor:
+        if not linux.reflink(origin, descriptor):
+            if only_by_reflink:
+                os.unlink(target)
+                return False
+            shutil.copyfile(source, target)
+        if not is_remembered or digests.version(source) != version:
+            with open(target, "rb") as file:
+                if file_digest(file, sha256).hexdigest() != digest:
+                    raise Damaged
+    return True
+
+
+def set_date(path: bytes, modified_ns: int) -> None:
+    """The time of last use stays the present, since sites purge scratch space by it."""
+    if modified_ns:
+        with suppress(PermissionError):  # Some file systems do not let a user set times.
+            os.utime(path, ns=(time.time_ns(), modified_ns))
+
+
+def is_same_date(found_ns: int, wanted_ns: int) -> bool:
+    """Allow for a file system that keeps times less exactly than to the nanosecond."""
+    return any(found_ns == wanted_ns - wanted_ns % unit for unit in _TIME_UNITS_NS)
+
+
+def set_directory_mode(path: bytes, mode: int) -> None:
+    """A setgid bit that it has inherited stays, since a shared project relies on it."""
+    with suppress(PermissionError):
+        os.chmod(path, mode | 0o500 | os.stat(path).st_mode & stat.S_ISGID)
+
+
+def make_writable(top: bytes) -> None:
+    """Let the owner change every directory of a tree."""
+
+    def allow(folder: bytes) -> None:
+        if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+            os.chmod(folder, os.stat(folder).st_mode | 0o700)
+
+    if stat.S_ISDIR(os.lstat(top).st_mode):
+        allow(top)
+        for entry in walk(top):
+            if entry.is_dir(follow_symlinks=False):
+                allow(entry.path)
+
+
+def unlink_from_any_directory(path: bytes) -> None:
+    """Remove a file even if a job has made its directory read-only."""
+    if not os.access(folder := os.path.dirname(path), os.W_OK):
+        os.chmod(folder, 0o700)
+    os.unlink(path)
+
+
+def sync(path: bytes) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some file systems cannot sync a directory.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def sync_all(paths: Collection[bytes]) -> None:
+    """The files are written out side by side, so that the first sync does the work of all."""
+    if len(paths) > 1:
+        for path in paths:
+            with suppress(OSError), reading(path) as (descriptor, _):
+                linux.start_writing(descriptor)
+    for path in paths:
+        sync(path)
+
+
+def make_folders(path: bytes, umask: int) -> list[bytes]:
+    """Return those that were made. They get the user's umask, and not this process's."""
+    missing = []
+    while path and not os.path.isdir(path):
+        missing.append(path)
+        path = os.path.dirname(path.rstrip(b"/"))
+    for folder in reversed(missing):
+        try:
+            os.mkdir(folder)
+        except FileExistsError:
+            if not os.path.isdir(folder):
+                raise NotADirectoryError(errno.ENOTDIR, "it is not a directory", folder) from None
+        else:
+            with suppress(PermissionError):
+                os.chmod(folder, 0o777 & ~umask | os.stat(folder).st_mode & stat.S_ISGID)
+    return missing
+
+
+def walk(top: bytes) -> Iterator[os.DirEntry[bytes]]:
+    """List a tree, each directory before its contents. Links are not followed."""
+    folders = [top]
+    while folders:
+        with os.scandir(folders.pop()) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+        yield from entries
+        folders += (e.path for e in reversed(entries) if e.is_dir(follow_symlinks=False))
+
+
+def remove(path: bytes) -> None:
+    """Remove a file or a tree, even one that a job has made read-only."""
+    try:
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            os.unlink(path)
+            return
+    except FileNotFoundError:
+        return
+    folders = [path]
+    for folder in folders:
+        if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+            os.chmod(folder, 0o700)
+        with os.scandir(folder) as listing:
+            entries = list(listing)
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+            else:
+                os.unlink(entry.path)
+    for folder in reversed(folders):
+        os.rmdir(folder)

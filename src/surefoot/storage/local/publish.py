@@ -1,0 +1,320 @@
+"""Make a job's declared paths hold its outputs. A file or directory appears whole, or not at all.
+
+A file is deleted only if Surefoot published those bytes at that very path, and the store still has
+them. Anything else is moved aside. Repeating a publication that was cut short completes it.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Protocol
+
+from surefoot.protocol.link import Outcome, Publication
+from surefoot.spec.files import DIRECTORY_MODE_BITS, File
+from surefoot.spec.output_index import Listing
+from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.storage.local import files as local_files
+from surefoot.storage.local import linux, replace
+from surefoot.storage.local.digests import Content, Digests, date_of, reading
+from surefoot.storage.local.output_marks import Marks
+
+# How often an output is looked at again because a user has changed it meanwhile.
+_MAX_PASSES = 3
+
+
+class Source(Protocol):
+    def holds(self, digest: str) -> bool:
+        """It may say yes without looking, if `copy_out` finds out."""
+
+    def can_restore(self, digest: str) -> bool: ...
+
+    def copy_out(self, file: File, target: bytes) -> None:
+        """Raise `Damaged` rather than write wrong bytes."""
+
+    def link_out(self, file: File, target: bytes, final: bytes) -> None:
+        """`target` is to be renamed to `final`."""
+
+    def is_link_to(self, digest: str, path: bytes) -> bool:
+        """Say whether `path` is a symlink that `link_out` made."""
+
+    def remove_link(self, digest: str, path: bytes, final: bytes) -> None: ...
+
+
+def publish(publications: Sequence[Publication], source: Source, digests: Digests) -> list[Outcome]:
+    """Return the outcomes that have something to say."""
+    publishers = [_Publisher(each, source, digests) for each in publications]
+    for publisher in publishers:
+        publisher.run()
+    synced: set[bytes] = set()
+    for publisher in publishers:
+        try:
+            for folder in publisher.changed_folders - synced:
+                with suppress(FileNotFoundError):  # A later publication has replaced it.
+                    local_files.sync(folder)
+                synced.add(folder)
+        except OSError as error:
+            publisher.fail(publisher.publication.outputs[0], error)
+    return [each.outcome for each in publishers if each.outcome != Outcome(each.outcome.id)]
+
+
+class _Publisher:
+    def __init__(self, publication: Publication, source: Source, digests: Digests) -> None:
+        self.publication = publication
+        self.outcome = Outcome(publication.id)
+        self.changed_folders: set[bytes] = set()
+        self._source = source
+        self._digests = digests
+        self._root = to_bytes(publication.root)
+        self._wanted = {file.path: file for file in publication.files}
+        self._earlier = {file.path: file for file in publication.earlier}
+
+    def run(self) -> None:
+        publication, files = self.publication, self.publication.files
+        wanted = (file for file in files if file.digest and file.digest not in publication.dropped)
+        self.outcome.damaged = [file for file in wanted if not self._source.holds(file.digest)]
+        if self.outcome.damaged:
+            return
+        if publication.is_to_project and not os.path.isdir(self._root):
+            self.outcome.error = (
+                f"the project {quoted(publication.root, 300)} has been moved or deleted. Run the "
+                "same work again from its new place, which takes this result from the cache"
+            )
+            return
+        listing, output = Listing(files), publication.outputs[0] if publication.outputs else ""
+        try:
+            if publication.is_marked:
+                self.changed_folders.update(Marks(publication.root).add(files, publication.umask))
+            for number, output in enumerate(publication.outputs):
+                self._publish(output, number, listing.at(output))
+        except local_files.Damaged:
+            self.outcome.damaged = [file for file in listing.at(output) if file.digest]
+        except OSError as error:
+            self.fail(output, error)
+        else:
+            if publication.is_marked:
+                Marks(publication.root).remove(filter(self._is_outdated, publication.earlier))
+
+    def fail(self, output: str, error: OSError) -> None:
+        where = f" ({quoted(os.fsdecode(error.filename), 300)})" if error.filename else ""
+        self.outcome.error = f"cannot write {quoted(output)}: {error.strerror or error}{where}"
+
+    def _is_outdated(self, earlier: File) -> bool:
+        wanted = self._wanted.get(earlier.path)
+        return wanted is None or wanted.digest != earlier.digest
+
+    def _publish(self, output: str, number: int, files: list[File]) -> None:
+        name = output.rstrip("/")
+        target = self._root + to_bytes(name)
+        draft = b"%s/.surefoot-%d" % (os.path.dirname(target), self.publication.id)
+        old = b"%s-%d-old" % (draft, number)
+        self._clear_away(old, name)  # A crash may have left it.
+        for _ in range(_MAX_PASSES):
+            found = self._survey(target, name)
+            right = {file.path for file in files if self._is_right(file, found.get(file.path))}
+            is_complete = len(right) == len(files) == len(found)
+            if is_complete or self._can_stay_incomplete(files, right, found):
+                self._set_dates(files, right, found)
+                return
+            made = local_files.make_folders(os.path.dirname(target), self.publication.umask)
+            self.changed_folders.update(map(os.path.dirname, (target, *made)))
+            local_files.remove(draft)
+            try:
+                self._write_draft(files, right, target, draft)
+                self._put_in_place(files, draft, target, old)
+            finally:
+                local_files.remove(draft)
+            if len(right) < len(files) and output not in self.outcome.written:
+                self.outcome.written.append(output)
+            was_edited = self._clear_away(old, name)
+            if not was_edited:
+                self._set_dates(files, right, found)
+                return
+        raise OSError(errno.EBUSY, "something else keeps writing it", target)
+
+    def _can_stay_incomplete(
+        self, files: list[File], right: set[str], found: dict[str, Content | None]
+    ) -> bool:
+        """A deleted intermediate that `gc` has dropped stays deleted. Others must be made again."""
+        lacking = [file for file in files if file.digest and file.path not in right]
+        if not any(file.digest in self.publication.dropped for file in lacking):
+            return False
+        if len(right) == len(found) and all(map(self.publication.may_lack, lacking)):
+            return True
+        raise local_files.Damaged
+
+    def _survey(self, top: bytes, name: str) -> dict[str, Content | None]:
+        """List what is at `top`, by the paths that it has under `name`."""
+        try:
+            status = os.lstat(top)
+        except FileNotFoundError:
+            return {}
+        if not stat.S_ISDIR(status.st_mode):
+            return {name: self._content(top)}
+        found: dict[str, Content | None] = {f"{name}/": _directory(status)}
+        for entry in local_files.walk(top):
+            path = name + from_bytes(entry.path[len(top) :])
+            if entry.is_dir(follow_symlinks=False):
+                found[f"{path}/"] = _directory(entry.stat())
+            else:
+                found[path] = self._content(entry.path)
+        return found
+
+    def _content(self, path: bytes) -> Content | None:
+        try:
+            return self._digests.of(path)
+        except OSError:
+            return None
+
+    def _is_right(self, file: File, found: Content | None) -> bool:
+        """A mode that the user has changed is left alone, until the job gives another."""
+        if found is None or found.digest != file.digest:
+            return False
+        if not file.has_mode or found.mode == file.mode or file.digest in self.publication.dropped:
+            return True
+        if file.digest and (found.mode ^ file.mode) & 0o100:
+            return False
+        earlier = self._earlier.get(file.path)
+        return earlier is not None and earlier.mode == file.mode
+
+    def _write_draft(self, files: list[File], right: set[str], target: bytes, draft: bytes) -> None:
+        umask, written = self.publication.umask, {}
+        drafts = {file.path: draft + self._path(file)[len(target) :] for file in files}
+        for file in files:
+            new = drafts[file.path]
+            if not file.digest:
+                local_files.make_folders(new, umask)
+            elif file.path in right and self._link(self._path(file), new):
+                continue
+            elif self.publication.is_link:
+                self._source.link_out(file, new, self._path(file))
+            else:
+                self._source.copy_out(file, new)
+                written[new] = file.digest
+        for file in reversed(files):  # A directory may be read-only, so its contents come first.
+            if not file.digest and file.has_mode:
+                local_files.set_directory_mode(drafts[file.path], file.mode)
+        local_files.sync_all(drafts.values())
+        for path, digest in written.items():
+            self._digests.vouch(path, digest)
+
+    def _link(self, path: bytes, new_path: bytes) -> bool:
+        try:
+            with self._digests.keeping(path):
+                os.link(path, new_path, follow_symlinks=False)
+        except OSError:
+            return False
+        return True
+
+    def _put_in_place(self, files: list[File], draft: bytes, target: bytes, old: bytes) -> None:
+        if len(files) == 1 and files[0].digest:
+            with self._digests.keeping(draft, target):
+                replace.replace(draft, target, old)
+        else:
+            replace.replace(draft if files else None, target, old)
+
+    def _set_dates(
+        self, files: list[File], right: set[str], found: dict[str, Content | None]
+    ) -> None:
+        """Give the files that were there already their dates. New ones are written with them."""
+        for file in files:
+            content, path = found.get(file.path), self._path(file)
+            if not (file.digest and file.modified_ns and file.path in right and content):
+                continue
+            if local_files.is_same_date(content.modified_ns, file.modified_ns):
+                continue
+            if os.path.islink(path) and not self._source.is_link_to(file.digest, path):
+                continue  # It leads to a file of the user's.
+            # Linked outputs with the same bytes are one file, which takes the latest date.
+            is_link = self.publication.is_link
+            if not is_link or file.modified_ns > content.modified_ns:
+                with suppress(OSError), self._digests.keeping(path, is_in_store=is_link):
+                    local_files.set_date(path, file.modified_ns)
+
+    def _clear_away(self, old: bytes, name: str) -> bool:
+        """Delete or move aside all that was at `name`, and is now at `old`.
+
+        Return True if a file was edited that the new output has taken over.
+        """
+        was_edited = False
+        for _ in range(_MAX_PASSES):  # A process whose directory it was can still add files.
+            if not os.path.lexists(old):
+                return was_edited
+            local_files.make_writable(old)
+            found = self._survey(old, name)
+            with_contents = {os.path.dirname(path.rstrip("/")) + "/" for path in found}
+            for path, content in reversed(found.items()):
+                place = old + to_bytes(path[len(name) :].rstrip("/"))
+                if not path.endswith("/"):
+                    was_edited |= self._clear_file(place, path, content)
+                elif path in with_contents or path in self._wanted or path in self._earlier:
+                    with suppress(OSError):
+                        os.rmdir(place)
+                else:
+                    self._move_aside(place, path)
+        if os.path.lexists(old):
+            self._move_aside(old, name)
+        return was_edited
+
+    def _clear_file(self, place: bytes, path: str, content: Content | None) -> bool:
+        final, status = self._root + to_bytes(path), os.lstat(place)
+        if _is_also_at(status, final):  # It was right, so the new output has a link to it.
+            with self._digests.keeping(final):
+                os.unlink(place)
+            return not _has_bytes_of(content, self._wanted.get(path))
+        if content is None or not self._may_delete(path, content):
+            self._move_aside(place, path)
+        elif self._source.is_link_to(content.digest, place):
+            self._source.remove_link(content.digest, place, final)
+        elif _is_at_rest(place, status, content):
+            os.unlink(place)
+        else:
+            self._move_aside(place, path)
+        return False
+
+    def _may_delete(self, path: str, content: Content) -> bool:
+        if _has_bytes_of(content, self._wanted.get(path)):
+            return True
+        was_published = _has_bytes_of(content, self._earlier.get(path))
+        return was_published and self._source.can_restore(content.digest)
+
+    def _move_aside(self, place: bytes, path: str) -> None:
+        publication = self.publication
+        try:
+            kept = replace.move_aside(
+                place, publication.root, path, publication.batch, publication.umask
+            )
+        except OSError:
+            self.outcome.moved_aside.append((path, from_bytes(place)))  # It stays where it is.
+            raise
+        self.outcome.moved_aside.append((path, kept))
+
+    def _path(self, file: File) -> bytes:
+        return self._root + to_bytes(file.path)
+
+
+def _directory(status: os.stat_result) -> Content:
+    return Content("", 0, status.st_mode & DIRECTORY_MODE_BITS, 0)
+
+
+def _has_bytes_of(content: Content | None, file: File | None) -> bool:
+    return content is not None and file is not None and content.digest == file.digest
+
+
+def _is_also_at(status: os.stat_result, path: bytes) -> bool:
+    try:
+        return os.path.samestat(status, os.lstat(path))
+    except OSError:
+        return False
+
+
+def _is_at_rest(path: bytes, status: os.stat_result, content: Content) -> bool:
+    """Say whether a regular file is still as it was hashed, and nobody has it open to write."""
+    if not stat.S_ISREG(status.st_mode):
+        return False
+    with reading(path) as (descriptor, _):
+        if linux.has_writer(descriptor):
+            return False
+        now = os.fstat(descriptor)
+    return (now.st_size, date_of(now)) == (content.size, content.modified_ns)

@@ -1,0 +1,106 @@
+"""Put a finished draft in the place of a file or a directory, without deleting what was there.
+
+A user may write to the old path at any moment, so it cannot be judged first and replaced later.
+It is taken away whole, under another name, and only then does the caller look at what it holds.
+"""
+
+import errno
+import os
+import shutil
+import stat
+from contextlib import suppress
+from itertools import count
+
+from surefoot.spec import paths
+from surefoot.spec.text import to_bytes
+from surefoot.storage.local import files, linux
+
+
+def replace(draft: bytes | None, target: bytes, old: bytes) -> None:
+    """Leave what was at `target`, if anything, at `old`. With no draft, `target` is left empty.
+
+    After a crash `old` may also be the draft itself. But the name `draft` never holds old files,
+    so it is always safe to remove.
+    """
+    if draft is None:
+        with suppress(FileNotFoundError):
+            os.rename(target, old)
+        return
+    while not _rename_if_free(draft, target):
+        os.rename(draft, old)
+        with suppress(OSError):  # If the cause lasts, the renames below report it.
+            if linux.exchange(old, target):
+                return
+        os.rename(old, draft)
+        if os.path.lexists(target):
+            # Without an exchange, as on NFS, the path is absent for a moment.
+            os.rename(target, old)
+            if not _rename_if_free(draft, target):
+                raise FileExistsError(errno.EEXIST, "something else is writing it", target)
+            return
+
+
+def _rename_if_free(source: bytes, target: bytes) -> bool:
+    try:
+        if linux.rename_if_free(source, target):
+            return True
+        if _link_if_possible(source, target):
+            os.unlink(source)
+            return True
+    except FileExistsError:
+        return False
+    if os.path.lexists(target):
+        return False
+    os.rename(source, target)  # A directory can replace nothing but an empty directory.
+    return True
+
+
+def _link_if_possible(source: bytes, target: bytes) -> bool:
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except FileExistsError:
+        raise
+    except OSError:
+        return False
+    return True
+
+
+def move_aside(source: bytes, root: str, path: str, batch: int, umask: int) -> str:
+    """Keep a file or an empty directory that was at `path` under `root`. Return its new path."""
+    for number in count():
+        folder = f"{root}{paths.KEPT_FOLDER}/replaced/{batch}" + (f".{number}" if number else "")
+        kept = to_bytes(f"{folder}/{path.rstrip('/')}")
+        above = (to_bytes(f"{folder}/{each}") for each in paths.parents(path))
+        if os.path.lexists(kept) or any(map(_is_not_a_directory, above)):
+            continue
+        made = files.make_folders(os.path.dirname(kept), umask)
+        if _move(source, kept):
+            for each in made:
+                files.sync(os.path.dirname(each))
+            return f"{folder}/{path}"
+    raise AssertionError("the count has no end")
+
+
+def _is_not_a_directory(path: bytes) -> bool:
+    return os.path.lexists(path) and not stat.S_ISDIR(os.lstat(path).st_mode)
+
+
+def _move(source: bytes, target: bytes) -> bool:
+    """Return False if `target` is taken. Between file systems, the copy is synced first."""
+    try:
+        if not _rename_if_free(source, target):
+            return False
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        if stat.S_ISDIR(os.lstat(source).st_mode):
+            os.mkdir(target)
+            os.rmdir(source)
+        else:
+            shutil.copy2(source, target, follow_symlinks=False)
+            if not os.path.islink(target):
+                files.sync(target)
+            files.sync(os.path.dirname(target))
+            os.unlink(source)
+    files.sync(os.path.dirname(target))
+    return True

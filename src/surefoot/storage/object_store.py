@@ -1,0 +1,90 @@
+"""Where a server keeps objects for good: a directory, which `Objects` is, or a bucket."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+from typing import Protocol
+
+from surefoot.spec import urls
+from surefoot.storage.backends.s3 import Bucket
+from surefoot.storage.local.files import Damaged
+
+_REQUESTS_AT_ONCE = 8
+
+
+class Shelf(Protocol):
+    def place_of(self, digest: str) -> str: ...
+
+    def missing(self, digests: list[str]) -> list[str]: ...
+
+    def read(self, digest: str, offset: int = 0) -> Iterator[bytes]:
+        """Raise `Damaged` at once if it is not there. The caller checks the bytes."""
+
+    def write(self, objects: Iterable[bytes]) -> list[str]: ...
+
+    def keep(self, path: bytes, digest: str) -> None:
+        """Take a file that has been checked. It is durable afterwards, and gone from `path`."""
+
+    def inventory(self) -> Iterator[tuple[str, int, float]]:
+        """List each digest, in order, with its size and when it was stored."""
+
+    def remove(self, digests: list[str]) -> None: ...
+
+
+class BucketShelf:
+    """It only knows whether an object is there. Damage shows when one is read."""
+
+    def __init__(self, bucket: Bucket, url: str) -> None:
+        self._bucket = bucket
+        self._prefix = urls.split_bucket(url)[1]
+
+    def _key(self, digest: str) -> str:
+        return f"{self._prefix}objects/{digest[:2]}/{digest}"
+
+    def place_of(self, digest: str) -> str:
+        return f"{self._bucket.name}/{self._key(digest)}"
+
+    def missing(self, digests: list[str], attempt: int = 0) -> list[str]:
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            found = threads.map(self._bucket.head, map(self._key, digests))
+            return [digest for digest, meta in zip(digests, found, strict=True) if not meta]
+
+    def read(self, digest: str, offset: int = 0) -> Iterator[bytes]:
+        if meta := self._bucket.head(self._key(digest)):
+            return self._bucket.read(meta._replace(etag=""), offset)
+        raise Damaged
+
+    def write(self, objects: Iterable[bytes]) -> list[str]:
+        digests = []
+        for data in objects:
+            digests.append(sha256(data).hexdigest())
+            self._bucket.write(self._key(digests[-1]), data, len(data))
+        return digests
+
+    def keep(self, path: bytes, digest: str) -> None:
+        self.send({digest: path}, replaces=True)
+        os.unlink(path)
+
+    def inventory(self) -> Iterator[tuple[str, int, float]]:
+        for meta in self._bucket.under(f"{self._prefix}objects"):
+            if meta.key == self._key(digest := meta.key[-64:]):
+                yield digest, meta.size, meta.written_at
+
+    def remove(self, digests: list[str]) -> None:
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            list(threads.map(self._bucket.delete, map(self._key, digests)))
+
+    def ledgers(self) -> list[str]:
+        return [
+            f"{self._bucket.name}/{m.key}" for m in self._bucket.under(f"{self._prefix}ledgers")
+        ]
+
+    def sign(self, ledger: str) -> None:
+        self._bucket.write(f"{self._prefix}ledgers/{ledger}", b"", 0)
+
+    def send(self, files: Mapping[str, bytes], attempt: int = 0, replaces: bool = False) -> None:
+        """With `missing` and `read`, this makes it the origin of the server's own node."""
+        for digest in list(files) if replaces else self.missing(list(files)):
+            with open(files[digest], "rb") as file:
+                self._bucket.write(self._key(digest), file, os.fstat(file.fileno()).st_size)

@@ -1,0 +1,71 @@
+"""Open a server's store."""
+
+import glob
+import os
+from collections.abc import Mapping
+from tempfile import TemporaryFile
+from typing import NamedTuple
+
+from surefoot.errors import Unavailable
+from surefoot.home import Home
+from surefoot.spec import urls
+from surefoot.storage.backends.s3 import Bucket, give_back_freed_pieces
+from surefoot.storage.backends.s3_logs import BucketLogs
+from surefoot.storage.local.digests import Digests
+from surefoot.storage.logs import LogStore
+from surefoot.storage.object_store import BucketShelf, Shelf
+from surefoot.storage.objects import Objects
+
+
+class Store(NamedTuple):
+    name: str
+    local: Objects
+    """All there is or, with a bucket, the cache of the server's own node."""
+    bucket: BucketShelf | None
+    logs: LogStore
+
+    @property
+    def shelf(self) -> Shelf:
+        return self.bucket or self.local
+
+    def sign(self, ledger: str) -> None:
+        """To one ledger's `gc`, another's files look like rubbish. So each leaves its name here."""
+        if self.bucket:
+            self.bucket.sign(ledger)
+        else:
+            os.makedirs(folder := os.path.join(self.name, "ledgers"), exist_ok=True)
+            open(os.path.join(folder, ledger), "a").close()
+
+    def other_ledgers(self, ledger: str) -> list[str]:
+        here = f"{glob.escape(self.name)}/ledgers/*"
+        names = self.bucket.ledgers() if self.bucket else glob.glob(here)
+        return [name for name in names if not name.endswith(f"/{ledger}")]
+
+
+def _unwritable(place: str, error: OSError) -> Unavailable:
+    return Unavailable(f"cannot write to the store {place}: {error.strerror}.")
+
+
+def open_store(home: Home, place: str | None, keys: Mapping[str, str]) -> Store:
+    digests = Digests(home.digests)
+    if not place or not urls.is_url(place):
+        is_chosen, place = bool(place), os.path.realpath(place or home.store)
+        try:
+            os.makedirs(place, 0o700, exist_ok=True)
+            if is_chosen:
+                TemporaryFile(dir=place).close()
+        except OSError as error:
+            if is_chosen:  # A fault in the home's own must not keep plain jobs from running.
+                raise _unwritable(place, error) from None
+        return Store(place, Objects(place, digests), None, LogStore(place))
+    try:
+        bucket = Bucket(place, keys, may_use_role=True)
+        bucket.write(urls.split_bucket(place)[1] + "surefoot", b"", 0)
+    except OSError as error:
+        raise _unwritable(place, error) from None
+    give_back_freed_pieces()
+    # Not in the home's own store, whose objects a cache would evict.
+    cache = os.path.join(home.path, "cache")
+    return Store(
+        place, Objects(cache, digests), BucketShelf(bucket, place), BucketLogs(cache, bucket, place)
+    )

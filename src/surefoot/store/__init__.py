@@ -1,1 +1,0 @@
-"""Bytes that are too many for the ledger."""

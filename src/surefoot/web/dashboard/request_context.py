@@ -1,0 +1,81 @@
+"""One request for a page, from somebody who is signed in."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+from urllib.parse import quote, unquote, urlencode
+
+from starlette.datastructures import FormData
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from surefoot.errors import TooLarge
+from surefoot.protocol.states import Role
+from surefoot.server.auth.tokens import Caller
+from surefoot.server.http.bodies import query_of
+from surefoot.server.http.internal_client import Api
+from surefoot.spec.text import shortened
+from surefoot.spec.units import format_bytes
+from surefoot.web.rendering import render
+
+T = TypeVar("T")
+LIVE_SECONDS, SETTLED_SECONDS = 2, 10
+# However much a page takes to make, it gets this small a share of the server.
+_REST_PER_SECOND_OF_WORK = 80
+_LONGEST_REST_SECONDS = 30
+_NOTICE = "surefoot_notice"
+_LONGEST_NOTICE_BYTES = 3800  # A browser drops a cookie of more than 4,096.
+
+
+async def form_of(request: Request, limit: int = 1 << 16) -> FormData:
+    length = request.headers.get("content-length", "")
+    if not length.isdecimal() or int(length) > limit:
+        raise TooLarge(f"a form may hold at most {format_bytes(limit)}.")
+    return await request.form()
+
+
+class Visit:
+    def __init__(self, request: Request, api: Api, caller: Caller) -> None:
+        self.request = request
+        self.api = api
+        self.user, self.is_admin = caller.user, caller.role == Role.ADMIN
+        self._began = time.monotonic()
+
+    def part(self, name: str) -> str:
+        return str(self.request.path_params[name])
+
+    def query(self, kind: type[T]) -> T:
+        return query_of(self.request, kind)
+
+    def link(self, **changes: object) -> str:
+        """To this page, with its query changed. None takes a name out."""
+        query = {**self.request.query_params, **changes}
+        kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+        return quote(self.request.scope["path"]) + f"?{kept}" * bool(kept)
+
+    def page(self, name: str, refresh: int, status: int = 200, /, **values: object) -> Response:
+        """`refresh` is how soon its script should ask again, or 0 for never."""
+        is_refresh = "surefoot-refresh" in self.request.headers
+        notice = "" if is_refresh else unquote(self.request.cookies.get(_NOTICE, ""))
+        html = render(name, visit=self, refresh=refresh, notice=notice, **values)
+        rest = min(
+            _LONGEST_REST_SECONDS, _REST_PER_SECOND_OF_WORK * (time.monotonic() - self._began)
+        )
+        response = HTMLResponse(html, status, {"Surefoot-Refresh": f"{max(refresh, rest):.1f}"})
+        if notice:
+            response.delete_cookie(_NOTICE, "/ui")
+        return response
+
+    def then(self, path: str, notice: str) -> Response:
+        """After a form, so that a reload does not send it again."""
+        response = RedirectResponse(path, 303)
+        width = _LONGEST_NOTICE_BYTES
+        while (
+            len(said := quote(shortened(notice, width), errors="replace")) > _LONGEST_NOTICE_BYTES
+        ):
+            width = width * 9 // 10
+        response.set_cookie(_NOTICE, said, 60, path="/ui", httponly=True, samesite="strict")
+        return response
+
+
+Page = Callable[[Visit], Awaitable[Response]]

@@ -1,1 +1,0 @@
-"""States, reason codes, and the messages that client, server and agent exchange."""
