@@ -16,7 +16,7 @@ from surefoot.errors import SurefootError
 class ExecutorSettings(ExecutorSettingsBase):
     # Snakemake makes flags of these, and understands only this spelling of their types.
     project: Optional[str] = field(default=None, metadata={"help": "Whose batch it is."})  # noqa: UP045
-    pool: Optional[str] = field(default=None, metadata={"help": "Run only in this pool."})  # noqa: UP045
+    pool: Optional[str] = field(default=None, metadata={"help": "SnakemakeRun only in this pool."})  # noqa: UP045
 
 
 common_settings = CommonSettings(
@@ -30,10 +30,12 @@ common_settings = CommonSettings(
 
 class Executor(RemoteExecutor):
     def __post_init__(self) -> None:
-        from surefoot.bridges.snakemake import Run
+        from surefoot.bridges.snakemake import SnakemakeRun
 
         settings = self.executor_settings or ExecutorSettings()
-        self._run = Run(self.workflow.workdir_init, settings.project, settings.pool, self.envvars())
+        self._run = SnakemakeRun(
+            self.workflow.workdir_init, settings.project, settings.pool, self.envvars()
+        )
 
     def run_job(self, job: Any) -> None:
         self.run_jobs([job])

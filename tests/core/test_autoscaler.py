@@ -16,7 +16,7 @@ def why_of(sim, batch):
 
 
 def leave(sim, node):
-    gone = link.Gone(Reason.SHUT_DOWN, "it exited", True)
+    gone = link.KeeperExited(Reason.SHUT_DOWN, "it exited", True)
     sim.commit(lambda state: lifecycle.on_gone(state, state.nodes[node], gone))
 
 

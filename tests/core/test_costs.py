@@ -78,7 +78,7 @@ def test_a_lost_attempt_stands_apart_and_is_taken_back_if_its_node_returns(sim):
 
 @given(st.floats(1e9, 2e9), st.floats(0, 1e6), st.integers(1, 10**6), st.integers(0, 10**15))
 def test_the_days_of_an_attempt_add_up_to_the_whole(start, seconds, millicpus, cost):
-    run = metering.Run(start, start + seconds, Resources(millicpus), cost, cpu_seconds=7.0)
+    run = metering.MeteredRun(start, start + seconds, Resources(millicpus), cost, cpu_seconds=7.0)
     whole, days = Amounts(), dict(metering.days_of_run(run))
     for amounts in days.values():
         assert 0 <= amounts.milliseconds <= 86_400_000 and amounts.cost_millionths >= 0

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import surefoot
-from surefoot.bridges.snakemake import Run
+from surefoot.bridges.snakemake import SnakemakeRun
 from tests.support.harness import gate, is_alive, until
 
 pytestmark = pytest.mark.sqlite_only
@@ -83,7 +83,7 @@ def test_wait_does_not_report_the_other_batchs_success(sf):
 
 
 def test_a_handle_and_the_snakemake_bridge_keep_to_their_own_batch(sf):
-    run = Run(str(sf.work), None, None, {})
+    run = SnakemakeRun(str(sf.work), None, None, {})
     rule = SimpleNamespace(
         name="a", threads=1, resources={}, wildcards_dict={}, is_group=lambda: False
     )

@@ -13,8 +13,8 @@ from surefoot.errors import BadInput
 from surefoot.ledger.audit import ledger_problems, memory_problems
 from surefoot.ledger.drivers.sqlite import SqliteDatabase
 from surefoot.node.agent.command_builder import Places
-from surefoot.node.agent.translator import Agent
-from surefoot.node.files.attempt_tracker import Custody
+from surefoot.node.agent.translator import Translator
+from surefoot.node.files.attempt_tracker import AttemptTracker
 from surefoot.node.keeper import protocol
 from surefoot.node.keeper.spool import SpoolReader
 from surefoot.protocol import codec, link
@@ -23,9 +23,9 @@ from surefoot.protocol.states import Reason
 from surefoot.server.auth.secrets import Vault
 from surefoot.server.auth.tokens import Caller
 from surefoot.server.batches import submit
-from surefoot.server.batches.submission import Upload
+from surefoot.server.batches.submission import Submission
 from surefoot.server.commit_loop import CommitLoop
-from surefoot.server.nodes.connections import NodeLinks
+from surefoot.server.nodes.connections import NodeConnections
 from surefoot.spec.batch import BatchSpec, Context
 from surefoot.spec.files import File
 from surefoot.spec.graph.chunks import parts_of
@@ -65,7 +65,7 @@ class _Server:
     def __init__(self):
         clock = SimpleNamespace(time=lambda: 1.7e9, monotonic=lambda: 0.0)
         self.commits = CommitLoop(SqliteDatabase(":memory:"), LogStore("logs"), 60, clock)
-        self.links, self.sent = NodeLinks(self.commits, None, Vault("key")), []
+        self.links, self.sent = NodeConnections(self.commits, None, Vault("key")), []
         agent = SimpleNamespace(send=self.sent.append, close=lambda: None)
         self.session = self.links.open(agent, Caller("enrolled", "t", "p", "ash"))
 
@@ -78,14 +78,14 @@ class _Server:
 
     def join(self, hello):
         self.hear(hello)
-        self.hear(link.Report(0, 1, [link.Holding(self.session.token or 0, [])]))
+        self.hear(link.Report(0, 1, [link.AttemptInventory(self.session.token or 0, [])]))
 
     def submit(self, data):
         def decide(state):
             with suppress(BadInput):
                 submit.submit(self.commits.reader, upload, "r", state)
 
-        upload = Upload(io.BytesIO(data))
+        upload = Submission(io.BytesIO(data))
         self.commits.post(decide)
         self.round()
 
@@ -106,7 +106,7 @@ def submissions(data):
     with closing(server := _Server()):
         server.join(_HELLO)
         server.submit(data)
-        agent = Agent(Places("ash", "/w"), server.sent[0], Custody(Mock()))
+        agent = Translator(Places("ash", "/w"), server.sent[0], AttemptTracker(Mock()))
         for orders in server.sent[1:]:
             protocol.pack(agent.on_orders(codec.decode(codec.encode(orders), link.Orders)))
 
@@ -141,12 +141,16 @@ def _conversation():
         ]
         for message in messages:
             server.hear(message)
-        order = next(each for each in server.orders() if isinstance(each, link.Publish))
+        order = next(each for each in server.orders() if isinstance(each, link.PublishOrder))
     outcome = link.Outcome(
         order.publications[0].id, ["a/1"], [("a", "b")], [made], "e", {"a/1": "Q"}
     )
     messages += [
-        *(link.Published([outcome], 1), link.Unstaged(d, [made]), link.Found(1, [made], "e")),
+        *(
+            link.Published([outcome], 1),
+            link.StagingAborted(d, [made]),
+            link.LookupResult(1, [made], "e"),
+        ),
         *(
             link.Cached(["a"], ["b"]),
             link.Impaired("slow"),
@@ -154,7 +158,7 @@ def _conversation():
             link.FreeSpace(4 << 20),
             link.Health(Reason.CHECK_FAILED, "e", b"o"),
         ),
-        *(link.Beat(), link.Leaving(), link.Gone(Reason.KEEPER_DIED, "e", True)),
+        *(link.Beat(), link.Leaving(), link.KeeperExited(Reason.KEEPER_DIED, "e", True)),
     ]
     return b"\n".join(map(codec.encode, [_HELLO, *messages]))
 

@@ -1,7 +1,7 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-from surefoot.transport.remote import RemoteDialler
+from surefoot.transport.remote import RemoteConnector
 from surefoot.transport.servers import Servers
 
 TOKEN = f"sf_{'0' * 8}_{'0' * 48}"
@@ -14,7 +14,7 @@ def test_a_late_failure_at_the_old_leader_does_not_turn_threads_away_from_the_ne
         ThreadPoolExecutor(1) as slow,
     ):
         urls = ",".join(f"http://127.0.0.1:{each.getsockname()[1]}" for each in (old, new))
-        dialler = RemoteDialler(servers := Servers(urls, TOKEN), 60, 60)
+        dialler = RemoteConnector(servers := Servers(urls, TOKEN), 60, 60)
         slow.submit(dialler.dial, None, None).result().close()
         servers.pass_over(servers.current)
         dialler.dial(None, None).close()

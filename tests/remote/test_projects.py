@@ -4,7 +4,7 @@ from hashlib import sha256
 import pytest
 
 from surefoot.protocol import codec
-from surefoot.spec.files import File, Fixed
+from surefoot.spec.files import File, UserInput
 from tests.support.harness import NOTE, gate, until
 
 SECRET = "the genome of somebody"
@@ -45,7 +45,9 @@ def test_a_digest_is_no_key_to_a_stored_file(sf, cluster, people):
 
     step = {"name": "main", "run": "cat in", "inputs": [{"path": "in"}], "is_staged": True}
     batch = {"name": "b", "steps": [step], "context": {"directory": "/", "environment": {}}}
-    fixed = json.loads(codec.encode(Fixed("in", [File("in", digest(SECRET), len(SECRET), 0o644)])))
+    fixed = json.loads(
+        codec.encode(UserInput("in", [File("in", digest(SECRET), len(SECRET), 0o644)]))
+    )
     lines = (batch, {"type": "inputs", "step": 0, "bound": [[0, "in", [fixed]]]})
     body = "\n".join(map(json.dumps, lines))
     status, reply = cluster.ask("POST", "/v1/batches", eve, body)

@@ -28,7 +28,7 @@ class LaunchedMachine(Machine):
         self.is_ill = self._said_ill = False
 
     def _hear(self, message):
-        if isinstance(message, link.Farewell):
+        if isinstance(message, link.NodeRemoved):
             self.die()
         else:
             super()._hear(message)

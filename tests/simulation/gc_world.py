@@ -186,7 +186,7 @@ class GcWorld(World):
             policy = gc_plan.Policy(0, 0)
         moment = gc_plan.Moment(self.time(), state.last_id, ())
         plan = gc_plan.plan(self.store, policy, moment, self.database)
-        done = await gc_sweep.Sweep(self, self.database, self.store, plan).run(policy)
+        done = await gc_sweep.GcSweep(self, self.database, self.store, plan).run(policy)
         self.oracle.trace.append(("gc", done.batches, done.files))
         self._is_clean = is_last
 

@@ -4,9 +4,9 @@ from collections import deque
 from hashlib import sha256
 
 from surefoot.node.agent.command_builder import Places
-from surefoot.node.agent.link_state import Conduit, recover_ends
-from surefoot.node.agent.translator import Agent
-from surefoot.node.files.attempt_tracker import Custody, Held
+from surefoot.node.agent.link_state import LinkState, recover_ends
+from surefoot.node.agent.translator import Translator
+from surefoot.node.files.attempt_tracker import AttemptTracker, StagedAttempt
 from surefoot.node.keeper import protocol
 from surefoot.protocol import link
 from surefoot.protocol.resources import Resources
@@ -50,12 +50,12 @@ class Keeper:
     def command(self, commands):
         for kind, *arguments in commands if self.is_alive else ():
             if kind == protocol.START and arguments[0][0] not in self.running:
-                self._queued[arguments[0][0]] = protocol.Order(*arguments[0])
+                self._queued[arguments[0][0]] = protocol.KeeperOrder(*arguments[0])
             elif kind == protocol.STOP:
                 self._stop(*arguments)
             elif kind == protocol.CLOSE:
                 self.is_closing = True
-            elif kind == protocol.ACCOUNT:
+            elif kind == protocol.RESYNC:
                 for attempt in list(self._queued):
                     self._stop(attempt, None)
                 self.records.append((protocol.HOLDING, arguments[0], list(self.running)))
@@ -99,12 +99,12 @@ class Chores:
     """Work on files, which takes a while and dies with its agent."""
 
     def __init__(self, world, manifests):
-        self.custody = Custody(self)
+        self.custody = AttemptTracker(self)
         self._world = world
         self._manifests = manifests
         self._todo = deque()
         for manifest in manifests.values():
-            self.custody.held[manifest.attempt] = Held(manifest, has_started=True)
+            self.custody.held[manifest.attempt] = StagedAttempt(manifest, has_started=True)
 
     def tick(self):
         while self._todo and self._world.chance.random() < 0.7:
@@ -115,7 +115,7 @@ class Chores:
 
         def stage():
             lacking = self._world.lacking(held.manifest.inputs)
-            refusal = link.Unstaged(held.manifest.attempt, lacking) if lacking else None
+            refusal = link.StagingAborted(held.manifest.attempt, lacking) if lacking else None
             self.custody.on_staged(held, refusal)
 
         self._todo.append(stage)
@@ -202,11 +202,11 @@ class Machine:
             if not self._has_recovered:
                 recover_ends(keeper, custody, message.position)
             self._has_recovered, self._beat_seconds = True, message.beat_seconds
-            agent = Agent(Places(keeper.node, "/w"), message, custody)
-            self._conduit = Conduit(keeper, agent, custody, self.wire.up.put)
+            agent = Translator(Places(keeper.node, "/w"), message, custody)
+            self._conduit = LinkState(keeper, agent, custody, self.wire.up.put)
             if keeper.is_alive:
                 self._conduit.open(keeper.command, CAPACITY, [])
-        elif isinstance(message, link.Farewell):
+        elif isinstance(message, link.NodeRemoved):
             assert not keeper.is_alive, "a live node was sent away"
             self._hang_up()
             self._new_keeper()
@@ -222,4 +222,4 @@ class Machine:
         elif not self._has_said_gone and self._conduit.wind_up():
             self._has_said_gone = True
             reason = Reason.SHUT_DOWN if self.keeper.is_closing else Reason.KEEPER_DIED
-            self.wire.up.put(link.Gone(reason, "its keeper has gone", True))
+            self.wire.up.put(link.KeeperExited(reason, "its keeper has gone", True))

@@ -17,7 +17,7 @@ def test_gc_takes_nothing_that_is_needed_and_in_the_end_everything(seed):
 @pytest.mark.parametrize(
     ("owner", "name", "line", "instead", "caught_as"),
     [
-        (gc_sweep.Sweep, "_bury", "and not database.one(", "or database.one(", "gc took what"),
+        (gc_sweep.GcSweep, "_bury", "and not database.one(", "or database.one(", "gc took what"),
         (references, "take_back", "if late :=", "if late := [] and", "without its bytes"),
         (usage, "roll_up", "add_usage(database, daily)", "pass", "not the attempts' sum"),
         (placement._Round, "place_next", '== "spent"', "is None", "a budget was passed"),

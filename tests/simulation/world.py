@@ -20,9 +20,9 @@ from surefoot.protocol.states import Action
 from surefoot.protocol.views import Steer
 from surefoot.server.auth.tokens import Caller
 from surefoot.server.batches import control, submit
-from surefoot.server.batches.submission import Upload
+from surefoot.server.batches.submission import Submission
 from surefoot.server.commit_loop import CommitLoop
-from surefoot.server.nodes.connections import NodeLinks
+from surefoot.server.nodes.connections import NodeConnections
 from surefoot.spec.batch import BatchSpec, Context
 from surefoot.spec.files import File
 from surefoot.spec.graph.chunks import parts_of
@@ -218,7 +218,7 @@ class World:
         ]
         for at, each in enumerate(planned):
             lines += parts_of(at, {}, each.edges.edges(), each.bound, each.declared)
-        upload = Upload(io.BytesIO(b"\n".join(map(codec.encode, lines))))
+        upload = Submission(io.BytesIO(b"\n".join(map(codec.encode, lines))))
         self.request(
             lambda reader, state: self._unacknowledged.append(
                 submit.submit(reader, upload, request, state)[0]
@@ -251,7 +251,7 @@ class World:
         if self._commits is None and self.now >= self._down_until:
             self.database.next_fault = None
             self._commits = CommitLoop(self.database, LogStore("/nowhere"), LOST_AFTER, self)
-            self._links = NodeLinks(self._commits, None, None)
+            self._links = NodeConnections(self._commits, None, None)
         if self._commits and self.now >= self._stalled_until:
             self._round()
 

@@ -5,7 +5,7 @@ import io
 from msgspec.structs import replace
 
 from surefoot.client.api import Client
-from surefoot.client.submission import Draft, Options
+from surefoot.client.submission import Draft, SubmitOptions
 from surefoot.core.costs import budgets
 from surefoot.core.jobs import timers
 from surefoot.core.nodes import lifecycle
@@ -24,8 +24,8 @@ from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Action, Reason
 from surefoot.protocol.views import Steer
 from surefoot.server.batches import control, submit
-from surefoot.server.batches.submission import Upload
-from surefoot.server.commit_loop import follow_through
+from surefoot.server.batches.submission import Submission
+from surefoot.server.commit_loop import run_scheduler
 from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.pools import PoolSpec, Scale, Shape
 from surefoot.spec.workflow.reading import read_workflow
@@ -53,7 +53,7 @@ class Simulation:
                 result = decide(self.state)
             except BadInput as refusal:
                 result = refusal
-            follow_through(self.reader, self.state)
+            run_scheduler(self.reader, self.state)
             save(self.database, self.state.take_changes(), self.state.last_id)
         self.stops += [(attempt, reason) for _, attempt, reason in self.state.take_effects().stops]
         if self.checking:
@@ -73,7 +73,7 @@ class Simulation:
         hello = link.Hello(node, node, "local", capacity, traits=link.Traits(is_local=True))
         welcome = self.commit(lambda state: lifecycle.on_hello(state, hello))
         held = list(self.state.nodes[node].attempts) if holding is None else holding
-        self.report(node, link.Holding(welcome.token, held))
+        self.report(node, link.AttemptInventory(welcome.token, held))
 
     def join(self, name, cpus=1):
         """Link an agent on another machine, or that of a node that a pool has launched."""
@@ -88,7 +88,9 @@ class Simulation:
         )
         hello = link.Hello(name, name, pool, capacity, traits=traits)
         welcome = self.commit(lambda state: lifecycle.on_hello(state, hello))
-        self.report(name, link.Holding(welcome.token, list(self.state.nodes[name].attempts)))
+        self.report(
+            name, link.AttemptInventory(welcome.token, list(self.state.nodes[name].attempts))
+        )
 
     def project(self, name, weight=1, budget=None, **pools):
         def decide(state):
@@ -132,7 +134,7 @@ class Simulation:
         self.commit(lambda state: lifecycle.on_link_broken(state, state.nodes[node]))
 
     def keeper_dies(self, node="ash", spool_is_whole=True):
-        gone = link.Gone(Reason.KEEPER_DIED, "killed", spool_is_whole)
+        gone = link.KeeperExited(Reason.KEEPER_DIED, "killed", spool_is_whole)
         self.commit(lambda state: lifecycle.on_gone(state, state.nodes[node], gone))
 
     def report(self, node, *events):
@@ -151,9 +153,11 @@ class Simulation:
     def submit_steps(self, steps, project="default", user="ada"):
         problems = Problems()
         workflow = read_workflow(from_python({"steps": steps}, Place()), "/", "b", {}, {}, problems)
-        upload = Upload(
+        upload = Submission(
             io.BytesIO(
-                b"".join(Draft(Client(), workflow, Options(project=project), problems).encoded())
+                b"".join(
+                    Draft(Client(), workflow, SubmitOptions(project=project), problems).encoded()
+                )
             )
         )
         upload.owner = user

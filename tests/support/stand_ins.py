@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
-from surefoot.node.agent.server_connection import Membership
+from surefoot.node.agent.server_connection import ServerConnection
 from surefoot.protocol import link
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Reason
@@ -21,11 +21,11 @@ _APART_SECONDS = 0.008  # So that their beats do not all come together.
 async def _stand_in(servers: Servers, name: str, cpus: int, ends_jobs: bool, after: float) -> None:
     await asyncio.sleep(after)
     identity = SimpleNamespace(id=name, key=os.urandom(16).hex())
-    server = await Membership(servers, identity).dial()
+    server = await ServerConnection(servers, identity).dial()
     try:
         server.send(link.Hello(name, name, "default", Resources(1000 * cpus, 1 << 40)))
         token, position = (await server.receive()).token, 1
-        server.send(link.Report(0, position, [link.Holding(token, [])]))
+        server.send(link.Report(0, position, [link.AttemptInventory(token, [])]))
         while orders := await server.receive():
             events, now = [], time.time()
             for order in orders.orders:

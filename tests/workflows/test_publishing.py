@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from surefoot.node.files.attempt_tracker import Held, Manifest
+from surefoot.node.files.attempt_tracker import Manifest, StagedAttempt
 from surefoot.node.files.stage_out import collect
 from surefoot.protocol.link import Ended, Publication
 from surefoot.protocol.states import Reason
@@ -135,7 +135,7 @@ def test_modes_survive_an_agent_that_dies_after_storing_and_before_reporting(tmp
     (directory / "o").chmod(0o664)
     store = Objects(str(tmp_path / "store"), Digests(str(tmp_path / "digests")))
     manifest = Manifest(1, "/", str(directory), True, [], [OutputPath("o")], [])
-    held = Held(manifest, ended=Ended(1, Reason.SUCCEEDED))
+    held = StagedAttempt(manifest, ended=Ended(1, Reason.SUCCEEDED))
     first, second = collect(held, store), collect(held, store)
     assert first.files == second.files
     assert first.files[0].mode == 0o664

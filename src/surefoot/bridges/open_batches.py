@@ -21,7 +21,7 @@ from surefoot.protocol.states import UNFINISHED, Action, JobState
 from surefoot.protocol.views import JobPage, JobView, StepStatus, Why
 from surefoot.spec.batch import BatchSpec, Context, StepSpec
 from surefoot.spec.edges import runs_of
-from surefoot.spec.files import OutputPath, Reference, Wanted
+from surefoot.spec.files import InputRequest, OutputPath, Reference
 from surefoot.spec.graph.chunks import parts_of
 from surefoot.spec.settings import GroupLimits
 from surefoot.spec.text import printable
@@ -34,7 +34,7 @@ class NewStep(NamedTuple):
 
     spec: StepSpec
     rows: list[list[str]]
-    bound: Mapping[Wanted, list[Reference]]
+    bound: Mapping[InputRequest, list[Reference]]
     declared: list[tuple[int, OutputPath]]
 
 

@@ -44,7 +44,7 @@ def _wildcards(job: Any) -> str:
     return "" if job.is_group() else ",".join(f"{k}={v}" for k, v in job.wildcards_dict.items())
 
 
-class Run:
+class SnakemakeRun:
     def __init__(
         self, directory: str, project: str | None, pool: str | None, variables: Mapping[str, str]
     ) -> None:

@@ -10,7 +10,7 @@ import click
 from surefoot.cli.logging_setup import log_to_stderr
 from surefoot.errors import BadInput
 from surefoot.node.agent import capacity
-from surefoot.node.agent.config import Setup, own_environment
+from surefoot.node.agent.config import AgentConfig, own_environment
 from surefoot.spec import units
 from surefoot.spec.config import LocalConfig
 from surefoot.spec.settings import flag, parse_labels, parse_name
@@ -97,7 +97,7 @@ def agent(
     setup = None
     if directory:
         main.claim_directory(directory := os.path.realpath(directory))
-        setup = Setup(
+        setup = AgentConfig(
             os.path.join(directory, "nodes"),
             pool or "",
             capacity.measure(sizes, directory, os.environ),

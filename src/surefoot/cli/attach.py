@@ -9,9 +9,9 @@ from types import FrameType
 from typing import NoReturn
 
 from surefoot.cli import display, wait_logs
-from surefoot.cli.progress import Progress
+from surefoot.cli.progress import ProgressBar
 from surefoot.client.api import Client, Order
-from surefoot.client.wait import Follower
+from surefoot.client.wait import BatchWaiter
 from surefoot.errors import INTERRUPTED
 from surefoot.protocol.states import Action
 from surefoot.protocol.views import JobOutput, Status
@@ -43,9 +43,9 @@ def attach(
     client: Client, status: Status, interrupts: Interrupts, order: Order | None, as_json: bool
 ) -> NoReturn:
     """`order` is that of jobs' output, which is not printed if it is None."""
-    address, progress = status.address, Progress()
+    address, progress = status.address, ProgressBar()
     client = client.following(status)
-    follower = Follower(client, status)
+    follower = BatchWaiter(client, status)
     printer = _Printer(client, address, progress, order, follower) if order else None
 
     def follow() -> Status:
@@ -78,7 +78,12 @@ class _Printer:
     """Prints jobs' output, and can take up again where an interrupt stopped it."""
 
     def __init__(
-        self, client: Client, address: str, progress: Progress, order: Order, follower: Follower
+        self,
+        client: Client,
+        address: str,
+        progress: ProgressBar,
+        order: Order,
+        follower: BatchWaiter,
     ) -> None:
         self._follower = follower
         self._client = client

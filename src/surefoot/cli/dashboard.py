@@ -23,7 +23,7 @@ from surefoot.protocol.workflows import Registration, WorkflowView
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import from_system, printable
 from surefoot.storage.local import files
-from surefoot.transport.remote import RemoteDialler
+from surefoot.transport.remote import RemoteConnector
 
 
 @click.command()
@@ -39,7 +39,7 @@ def ui(address: str | None, port: int | None, no_open: bool, as_json: bool) -> N
         client.connection.post("/v1/sign-ins", SignIn, port=port),
         client.connection.dialler,
     )
-    origin = dialler.servers.current.url() if isinstance(dialler, RemoteDialler) else link.origin
+    origin = dialler.servers.current.url() if isinstance(dialler, RemoteConnector) else link.origin
     url = f"{origin}/ui/sign-in?{urlencode({'code': link.code, **page})}"
     if as_json:
         display.print_json({"url": url, "expires_at": link.expires_at})

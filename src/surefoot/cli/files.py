@@ -13,7 +13,7 @@ from surefoot.cli.options import address_argument, client_for, json_flag
 from surefoot.client import download
 from surefoot.client.files import FileClient
 from surefoot.errors import SurefootError
-from surefoot.protocol.files import Scene
+from surefoot.protocol.files import DebugContext
 from surefoot.spec.text import from_system, printable, quoted, shortened, to_bytes
 from surefoot.storage.local import files
 
@@ -74,7 +74,7 @@ def debug(address: str, where: tuple[str, ...]) -> None:
         files.remove(os.fsencode(directory))
 
 
-def _shell(scene: Scene, directory: str, about: str) -> int:
+def _shell(scene: DebugContext, directory: str, about: str) -> int:
     display.note(f"{about}. Its command:\n  {shortened(scene.command, 2000)}")
     shell = os.environ.get("SHELL") or "/bin/sh"
     argv = [*scene.prefix, shell, *["--norc"] * shell.endswith("/bash")]  # An rc file changes PATH.

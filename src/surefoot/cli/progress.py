@@ -16,7 +16,7 @@ _NEW_NODE_SECONDS = 3.0  # A dead keeper is replaced sooner than this, with no n
 _CLEAR_LINE = "\r\x1b[K"
 
 
-class Progress:
+class ProgressBar:
     def __init__(self) -> None:
         self.is_shown = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self.mid_line = False

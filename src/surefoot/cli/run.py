@@ -13,7 +13,7 @@ from surefoot.cli.options import json_flag, param_option
 from surefoot.cli.run_flags import command_workflow
 from surefoot.cli.settings import setting_options
 from surefoot.client.api import Client, Order
-from surefoot.client.submission import Draft, Options
+from surefoot.client.submission import Draft, SubmitOptions
 from surefoot.errors import BadInput
 from surefoot.protocol.views import Receipt
 from surefoot.spec.limits import MAX_JOBS_PER_BATCH
@@ -201,7 +201,10 @@ def draft_of(client: Client, parsed: dict[str, Any], options: dict[str, Any]) ->
         workflow.name = from_system(options["name"])
     batch = {name: options[name] for name in ("project", "key", "after", "into", "webhook")}
     return Draft(
-        client, workflow, Options(steps=steps, use_cache=not options["no_cache"], **batch), problems
+        client,
+        workflow,
+        SubmitOptions(steps=steps, use_cache=not options["no_cache"], **batch),
+        problems,
     )
 
 

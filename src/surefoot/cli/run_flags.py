@@ -19,7 +19,7 @@ from surefoot.spec.ranges import Frames
 from surefoot.spec.settings import Settings, with_changes
 from surefoot.spec.sheets.options import SHEET_KEYS, parse_options
 from surefoot.spec.text import from_system, printable, quoted, shortened
-from surefoot.spec.workflow.model import Glob, Step, Workflow
+from surefoot.spec.workflow.model import Glob, Workflow, WorkflowStep
 
 
 def command_workflow(argv: list[str], source_order: list[str], options: dict[str, Any]) -> Workflow:
@@ -49,7 +49,7 @@ def command_workflow(argv: list[str], source_order: list[str], options: dict[str
         sources.read_values(next(values)) if kind == "values" else _source(kind, options, texts)
         for kind in source_order
     ]
-    step = Step(spec, sources=read)
+    step = WorkflowStep(spec, sources=read)
     step.source_files = [
         (options[kind], Place()) for kind in source_order if kind in ("sheet", "lines", "commands")
     ]

@@ -50,8 +50,8 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
     from surefoot.bridges import routes
     from surefoot.cli.logging_setup import log_to_stderr
     from surefoot.server.app import serve
-    from surefoot.server.home_lock import Claim
-    from surefoot.server.parts import Fronts
+    from surefoot.server.home_lock import HomeLock
+    from surefoot.server.parts import Frontends
     from surefoot.web import pages
 
     if when_told and not os.read(0, 2):
@@ -69,7 +69,7 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
         k: v for k, v in remembered_flags(home).items() if is_restart or k in ("db", "store")
     } | flags
     config = with_flags(load_config(home.config), flags)
-    claim = Claim.take(home) if is_restart else take_over(home)
+    claim = HomeLock.take(home) if is_restart else take_over(home)
     if claim is None:
         raise Unavailable(f"a server is already running in {home.path}. Next: surefoot server stop")
 
@@ -84,7 +84,7 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
         remember(home, flags)  # Only now, so that a mistake is not remembered.
         announce()
 
-    serve(home, config, claim, Fronts(pages, routes), exit_when_idle, on_ready)
+    serve(home, config, claim, Frontends(pages, routes), exit_when_idle, on_ready)
 
 
 @server.command()

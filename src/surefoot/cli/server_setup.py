@@ -13,7 +13,7 @@ from surefoot.home import MAX_LOG_BYTES, Home
 from surefoot.spec.config import Config, load_config, with_flags
 
 if TYPE_CHECKING:
-    from surefoot.server.home_lock import Claim
+    from surefoot.server.home_lock import HomeLock
 
 _TAKEOVER_TRIES = 5
 
@@ -41,14 +41,14 @@ def remembered_config(home: Home) -> Config:
     return with_flags(load_config(home.config), remembered_flags(home))
 
 
-def take_over(home: Home, may_be_copy: bool = False) -> "Claim":
+def take_over(home: Home, may_be_copy: bool = False) -> "HomeLock":
     """A server that a command started by itself gives way."""
     from surefoot.client.autostart import wait_until_stopped
-    from surefoot.server.home_lock import Claim
+    from surefoot.server.home_lock import HomeLock
 
     client = Client(home, may_start=False)
     for _ in range(_TAKEOVER_TRIES):
-        if claim := Claim.take(home, may_be_copy):
+        if claim := HomeLock.take(home, may_be_copy):
             return claim
         if (status := client.server()).running and not status.exits_when_idle:
             break

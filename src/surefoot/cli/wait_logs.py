@@ -7,9 +7,9 @@ import click
 
 from surefoot.cli import display
 from surefoot.cli.options import address_argument, client_for, json_flag
-from surefoot.cli.progress import Progress
+from surefoot.cli.progress import ProgressBar
 from surefoot.client.api import Client, Stream
-from surefoot.client.wait import GRACE_SECONDS, Follower
+from surefoot.client.wait import GRACE_SECONDS, BatchWaiter
 from surefoot.errors import BadInput
 from surefoot.protocol.views import JobOutput, Status
 from surefoot.spec.units import format_bytes, parse_seconds
@@ -18,11 +18,11 @@ TIMED_OUT = 124
 _REDRAW_SECONDS, _QUIET_SECONDS = 0.2, 2.0
 
 
-def poll_seconds(progress: Progress) -> float:
+def poll_seconds(progress: ProgressBar) -> float:
     return _REDRAW_SECONDS if progress.is_shown else _QUIET_SECONDS
 
 
-def wait_for(follower: Follower, progress: Progress, timeout: float | None = None) -> Status:
+def wait_for(follower: BatchWaiter, progress: ProgressBar, timeout: float | None = None) -> Status:
     try:
         return follower.wait(poll_seconds(progress), timeout, progress.update)
     finally:
@@ -30,7 +30,7 @@ def wait_for(follower: Follower, progress: Progress, timeout: float | None = Non
 
 
 def copy_log(
-    client: Client, output: JobOutput, stream: Stream, to: TextIO, progress: Progress
+    client: Client, output: JobOutput, stream: Stream, to: TextIO, progress: ProgressBar
 ) -> None:
     missing = 0
     for log in client.whole_log(output, stream):
@@ -49,7 +49,7 @@ def copy_log(
 
 
 def conclude(
-    client: Client, follower: Follower, status: Status, as_json: bool, exit_status: int = 0
+    client: Client, follower: BatchWaiter, status: Status, as_json: bool, exit_status: int = 0
 ) -> NoReturn:
     """Print the closing summary, and exit as the batch deserves."""
     if status.counts.unsuccessful:
@@ -77,8 +77,8 @@ def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: boo
     client = client_for(where)
     status = client.wait(address, 0, None if seconds is None else GRACE_SECONDS)
     client = client.following(status)
-    follower = Follower(client, status)
-    status = wait_for(follower, Progress(), seconds)
+    follower = BatchWaiter(client, status)
+    status = wait_for(follower, ProgressBar(), seconds)
     if follower.leaves_outputs_unpublished(status):
         display.note(
             "outputs are published only where the batch was submitted. "
@@ -106,7 +106,7 @@ def logs(
     status = client.wait(address, 0)
     client, address = client.following(status), status.address
     if status.total > 1 and attempt is None:
-        progress = Progress()
+        progress = ProgressBar()
         for page in client.outputs(address, "ended" if follow else "now", 10 if follow else 0):
             for output in page.outputs:
                 copy_log(client, output, stream, sys.stdout, progress)

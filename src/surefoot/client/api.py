@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from typing import Literal, TypeVar
 
-from surefoot.client.connect import NotRunning, dialler_for
+from surefoot.client.connect import NotRunning, connector_for
 from surefoot.home import Home
 from surefoot.protocol import codec, followed, views
 from surefoot.protocol.addresses import parse_address, parse_where
@@ -36,7 +36,7 @@ class Client:
     ) -> None:
         """`where` narrows every address that this client is given."""
         self.home = home or Home.from_environment()
-        self.connection = Connection(dialler_for(self.home, may_start))
+        self.connection = Connection(connector_for(self.home, may_start))
         self._where = _encoded_where(where)
         self._followed: dict[int, float] = {}
 

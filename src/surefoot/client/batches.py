@@ -8,8 +8,8 @@ from typing import Unpack
 
 from surefoot.client.api import Client
 from surefoot.client.retry import run_again
-from surefoot.client.submission import Draft, Options, current_directory
-from surefoot.client.wait import Follower
+from surefoot.client.submission import Draft, SubmitOptions, current_directory
+from surefoot.client.wait import BatchWaiter
 from surefoot.client.workflows import root_and_name
 from surefoot.errors import BadInput
 from surefoot.protocol.states import Action
@@ -53,7 +53,7 @@ class Handle:
 
     def wait(self, timeout: float | None = None) -> Status:
         """Return once all has ended and is published, or raise TimeoutError."""
-        follower = Follower(self._follow(), self._follow().wait(str(self.id), 0))
+        follower = BatchWaiter(self._follow(), self._follow().wait(str(self.id), 0))
         if follower.wait(_POLL_SECONDS, timeout, lambda _: None).is_live:
             raise TimeoutError(f"batch {self.id} has not ended")
         status = self.status()
@@ -144,7 +144,7 @@ class Batch:
         for batch in (*earlier, into):
             if isinstance(batch, Handle):
                 client = client.following(batch._identity())
-        options = Options(
+        options = SubmitOptions(
             steps=[steps] if isinstance(steps, str) else steps,
             project=project,
             key=key,

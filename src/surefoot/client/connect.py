@@ -6,7 +6,7 @@ import socket
 from surefoot.errors import Unavailable
 from surefoot.home import Home, connect_unix
 from surefoot.storage.local.home_identity import refusal_of_copy
-from surefoot.transport.connection import Dialler, Interrupted, pause
+from surefoot.transport.connection import Connector, Interrupted, pause
 
 # A command gives up soon if it has never had an answer. One that follows work outlasts a failover.
 _FIRST_SECONDS, _LATER_SECONDS = 3.0, 300.0
@@ -17,17 +17,17 @@ class NotRunning(Unavailable):
     pass
 
 
-def dialler_for(home: Home, may_start: bool) -> Dialler:
+def connector_for(home: Home, may_start: bool) -> Connector:
     if addresses := os.environ.get("SUREFOOT_SERVER"):
-        from surefoot.transport.remote import RemoteDialler  # TLS is slow to import.
+        from surefoot.transport.remote import RemoteConnector  # TLS is slow to import.
         from surefoot.transport.servers import Servers
 
         servers = Servers(addresses, os.environ.get("SUREFOOT_TOKEN", ""))
-        return RemoteDialler(servers, _FIRST_SECONDS, _LATER_SECONDS)
-    return LocalDialler(home, may_start)
+        return RemoteConnector(servers, _FIRST_SECONDS, _LATER_SECONDS)
+    return LocalConnector(home, may_start)
 
 
-class LocalDialler:
+class LocalConnector:
     authorization: str | None = None
 
     def __init__(self, home: Home, may_start: bool) -> None:

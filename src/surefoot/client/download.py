@@ -12,7 +12,7 @@ from surefoot.client.files import FileClient
 from surefoot.client.publish import check_outputs
 from surefoot.errors import BadInput, SurefootError
 from surefoot.home import current_umask
-from surefoot.protocol.files import JobOutputs, Scene
+from surefoot.protocol.files import DebugContext, JobOutputs
 from surefoot.protocol.link import Outcome, Publication
 from surefoot.spec import paths
 from surefoot.spec.files import is_sound
@@ -49,7 +49,7 @@ def fetch(
         yield JobOutputs(job.job, made, job.files), outcome
 
 
-def restage(client: Client, scene: Scene, to: str) -> bool:
+def restage(client: Client, scene: DebugContext, to: str) -> bool:
     """Fill a new directory as a job's was. Say if it is a copy of the one that the job left."""
     is_kept = bool(scene.workdir and os.path.isdir(scene.workdir) and not scene.files)
     if is_kept:

@@ -32,8 +32,8 @@ class FileClient:
             f"/v1/outline/{batch}", files.Outline, None, rows=",".join(with_rows)
         )
 
-    def scene(self, address: str) -> files.Scene:
-        return self._client.get("scene", address, files.Scene, None)
+    def scene(self, address: str) -> files.DebugContext:
+        return self._client.get("scene", address, files.DebugContext, None)
 
     def provenance(self, path: str) -> files.Provenance:
         whole = os.path.abspath(path)

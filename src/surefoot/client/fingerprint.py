@@ -9,7 +9,7 @@ from surefoot.client.planning.steps import Planned
 from surefoot.protocol import codec
 from surefoot.spec import inherited
 from surefoot.spec.batch import BatchSpec, Context, Inputs, Part
-from surefoot.spec.files import Fixed, Reference
+from surefoot.spec.files import Reference, UserInput
 
 
 class Fingerprint:
@@ -36,7 +36,7 @@ class Fingerprint:
 
 
 def _undated(reference: Reference) -> Reference:
-    if not isinstance(reference, Fixed):
+    if not isinstance(reference, UserInput):
         return reference
     return replace(reference, files=[replace(file, modified_ns=0) for file in reference.files])
 

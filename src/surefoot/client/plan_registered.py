@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from hashlib import sha256
 
 from surefoot.client.api import Client
-from surefoot.client.submission import Draft, Options
+from surefoot.client.submission import Draft, SubmitOptions
 from surefoot.client.workflows import root_and_name
 from surefoot.errors import BadInput, SurefootError
 from surefoot.home import Home
@@ -88,7 +88,7 @@ def plan(home: Home, asked: Commission) -> tuple[list[bytes], list[str]]:
         given[name] = _saved(attachment)
     if not asked.is_trusted:
         _check_stays_inside(document, params, given)
-    options = Options(project=registration.project)
+    options = SubmitOptions(project=registration.project)
     workflow = read_workflow(document, *root_and_name(file), given, {}, problems)
     draft = Draft(Client(home, may_start=False), workflow, options, problems)
     return draft.send(list), draft.warnings()

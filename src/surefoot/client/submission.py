@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 
 @dataclass(kw_only=True)
-class Options:
+class SubmitOptions:
     steps: Sequence[str] = ()
     project: str | None = None
     key: str | None = None
@@ -77,7 +77,7 @@ def _context(workflow: Workflow, use_cache: bool, client_publishes: bool) -> Con
 
 class Draft:
     def __init__(
-        self, client: Client, workflow: Workflow, options: Options, problems: Problems
+        self, client: Client, workflow: Workflow, options: SubmitOptions, problems: Problems
     ) -> None:
         self.is_command = workflow.is_command
         self._client = client

@@ -10,7 +10,7 @@ from surefoot.protocol.views import Notes, Status
 GRACE_SECONDS = 10.0
 
 
-class Follower:
+class BatchWaiter:
     def __init__(self, client: Client, status: Status) -> None:
         self._client = client = client.following(status)
         self._address = status.address

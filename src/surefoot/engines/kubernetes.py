@@ -37,7 +37,7 @@ class Kubernetes(Engine):
 
     def __init__(self, pool: Pool) -> None:
         super().__init__(pool)
-        self._options = options = pool.options_as(pods.Options)
+        self._options = options = pool.options_as(pods.PodOptions)
         self._example = Launch(node=f"{pool.prefix}0", arguments=(), servers="", token="none")
         self._pod(self._example)
         self._telling: dict[str | None, ContainerStatus | None] = {}

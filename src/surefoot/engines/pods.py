@@ -19,7 +19,7 @@ _GRACE_SECONDS = 60
 _AGENT_BYTES = 128 << 20
 
 
-class Options(msgspec.Struct):
+class PodOptions(msgspec.Struct):
     image: str | None = None
     namespace: str | None = None
     context: str | None = None
@@ -35,7 +35,7 @@ def name_of(id_: str) -> str:
     return "surefoot-" + re.sub(r"[^a-z0-9]+", "-", id_.lower()).strip("-")
 
 
-def pod_for(pool: Pool, options: Options, launch: Launch, command: list[str]) -> Pod:
+def pod_for(pool: Pool, options: PodOptions, launch: Launch, command: list[str]) -> Pod:
     written = options.template.get("spec", {})
     spec_written = {"containers": [], **written} if isinstance(written, dict) else written
     template = _typed({**options.template, "spec": spec_written}, core.PodTemplateSpec, "template")
@@ -74,7 +74,7 @@ def pod_for(pool: Pool, options: Options, launch: Launch, command: list[str]) ->
     return Pod(metadata=metadata, spec=spec)
 
 
-def _fill_agent(agent: core.Container, pool: Pool, options: Options, secret: str) -> None:
+def _fill_agent(agent: core.Container, pool: Pool, options: PodOptions, secret: str) -> None:
     agent.image = options.image or agent.image
     if not agent.image:
         raise EngineError('"image" is missing: the agents need one that has Surefoot in it')

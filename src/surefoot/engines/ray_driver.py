@@ -27,7 +27,7 @@ _LOOK_SECONDS = 1.0
 _OUTPUT_BYTES = 16 << 10
 
 
-class Agent:
+class AgentActor:
     """Holds a node's resources for as long as its agent runs."""
 
     def __init__(self, agent: list[str], arguments: list[str], token: str) -> None:
@@ -92,7 +92,7 @@ class _Driver:
 
     def _kind(self, needs: dict[str, Any], **more: object) -> Any:
         stated = {name: value for name, value in needs.items() if value}
-        return ray.remote(Agent).options(**stated, **more)
+        return ray.remote(AgentActor).options(**stated, **more)
 
     def check(self, needs: dict[str, Any]) -> None:
         self._kind(needs)

@@ -16,36 +16,38 @@ from surefoot.spec.text import counted, quoted, suggestion
 _MAX_PIECES = 100_000
 
 
-class Part(NamedTuple):
+class JobRange(NamedTuple):
     step: Row
     positions: range
 
     def bounds(self) -> dict[str, int]:
         return {"step": self.step["id"], "start": self.positions.start, "stop": self.positions.stop}
 
-    def only(self, position: int) -> "Part":
-        return Part(self.step, range(position, position + 1))
+    def only(self, position: int) -> "JobRange":
+        return JobRange(self.step, range(position, position + 1))
 
-    def starting_at(self, position: int) -> "Part":
-        return Part(self.step, range(max(position, self.positions.start), self.positions.stop))
+    def starting_at(self, position: int) -> "JobRange":
+        return JobRange(self.step, range(max(position, self.positions.start), self.positions.stop))
 
 
 class Scope(NamedTuple):
     address: str
     batch: Row
-    parts: list[Part]
+    parts: list[JobRange]
     is_job: bool = False
     group: str | None = None
     """Set for a group, and to "" for a batch of several steps."""
 
-    def the_job(self, what: str) -> Part:
+    def the_job(self, what: str) -> JobRange:
         if len(self.parts) > 1 or len(self.parts[0].positions) > 1:
             raise BadInput(f"{what} needs the address of one job, and {self.address} has several.")
         return self.parts[0]
 
 
 def whole_batch(database: Database, batch: Row) -> Scope:
-    parts = [Part(step, range(step["total"])) for step in database.all("steps", batch=batch["id"])]
+    parts = [
+        JobRange(step, range(step["total"])) for step in database.all("steps", batch=batch["id"])
+    ]
     return Scope(str(batch["id"]), batch, parts, group="" if len(parts) > 1 else None)
 
 
@@ -81,7 +83,7 @@ def _resolve(database: Database, specs: Specs, text: str) -> Scope:
         if address.step.lstrip("-").isdigit():
             hint = f"A job's address is like {batch['id']}/{names[0]}/7."
         raise NotFound(f"batch {batch['id']} has no step {quoted(address.step)}. {hint}")
-    parts = [Part(step, range(step["total"])) for step in steps]
+    parts = [JobRange(step, range(step["total"])) for step in steps]
     if address.job is None:
         group = address.step if [step["name"] for step in steps] != [address.step] else None
         return Scope(f"{batch['id']}/{address.step}", batch, parts, group=group)
@@ -99,7 +101,7 @@ def _resolve(database: Database, specs: Specs, text: str) -> Scope:
 
 
 def _narrowed(specs: Specs, scope: Scope, name: str, value: str) -> Scope:
-    parts: list[Part] = []
+    parts: list[JobRange] = []
     names: dict[str, None] = {}
     found: dict[int, Intervals] = {}
     for step, positions in scope.parts:
@@ -107,7 +109,7 @@ def _narrowed(specs: Specs, scope: Scope, name: str, value: str) -> Scope:
         names |= dict.fromkeys((*stored.items.names, *"i" * stored.items.is_chunked))
         if step["id"] not in found:
             found[step["id"]] = Intervals(_capped(_matching(stored, name, value)))
-        parts += (Part(step, interval) for interval in found[step["id"]].within(positions))
+        parts += (JobRange(step, interval) for interval in found[step["id"]].within(positions))
     if not parts:
         hint = "" if name in names or not names else f" {suggestion(name, names)}"
         raise NotFound(f"no job of {scope.address} has {quoted(f'{name}={value}')}.{hint}")

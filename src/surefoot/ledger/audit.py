@@ -17,7 +17,7 @@ from surefoot.spec.text import counted
 _PROBLEMS_SHOWN_PER_CHECK = 100
 
 
-class Finding(NamedTuple):
+class AuditFinding(NamedTuple):
     text: str
     batch: int | None = None
     """Whose derived rows, if they were made again, might mend it."""
@@ -31,11 +31,11 @@ class Finding(NamedTuple):
     """The database itself is damaged, and writing to it could make that worse."""
 
 
-def findings(database: Database, with_recounts: bool = True) -> list[Finding]:
-    if found := [Finding(text, is_of_file=True) for text in database.damage()]:
+def findings(database: Database, with_recounts: bool = True) -> list[AuditFinding]:
+    if found := [AuditFinding(text, is_of_file=True) for text in database.damage()]:
         return found
-    checks: list[Iterator[Finding]] = [
-        (Finding(*row) for row in database.rows(q)) for q in queries_named("audit_")
+    checks: list[Iterator[AuditFinding]] = [
+        (AuditFinding(*row) for row in database.rows(q)) for q in queries_named("audit_")
     ]
     checks += [_usage(database), _references(database), _specs(database)] if with_recounts else []
     return [each for check in checks for each in islice(check, _PROBLEMS_SHOWN_PER_CHECK)]
@@ -45,36 +45,36 @@ def ledger_problems(database: Database, with_recounts: bool = True) -> list[str]
     return [each.text for each in findings(database, with_recounts)]
 
 
-def _usage(database: Database) -> Iterator[Finding]:
+def _usage(database: Database) -> Iterator[AuditFinding]:
     for batch in database.all("kept_batches"):
         stored = usage.totals_from(database.all("usage_of_batch", batch=batch["id"]))
         found = usage.recount(database, batch)
         for at in sorted(at for at in stored.keys() | found.keys() if stored[at] != found[at]):
             names = stored[at].__struct_fields__
             name = next(n for n in names if getattr(stored[at], n) != getattr(found[at], n))
-            yield Finding(
+            yield AuditFinding(
                 f"the usage of {at.batch}/{at.step} ({at.kind}, {format_day(at.day)}) has {name} "
                 f"{getattr(stored[at], name)}, but a recount finds {getattr(found[at], name)}",
                 at.batch,
             )
 
 
-def _specs(database: Database) -> Iterator[Finding]:
+def _specs(database: Database) -> Iterator[AuditFinding]:
     for batch in database.all("kept_batches"):
         for step in database.all("steps", batch=batch["id"]):
             try:
                 Specs(database).step(step["id"])
             except (LookupError, TypeError, ValueError):
-                yield Finding(f"the definition of {batch['id']}/{step['name']} cannot be read")
+                yield AuditFinding(f"the definition of {batch['id']}/{step['name']} cannot be read")
 
 
-def _references(database: Database) -> Iterator[Finding]:
+def _references(database: Database) -> Iterator[AuditFinding]:
     for holder, paths, _ in holdings(database):
         rows = database.all("references_of", kind=holder.kind, holder=holder.holder)
         stored = {(row["digest"], row["project"]) for row in rows}
         if wrong := stored ^ {(digest, holder.project) for digest in paths}:
             what = "the inputs of batch" if holder.kind == "input" else holder.kind
-            yield Finding(
+            yield AuditFinding(
                 f"{what} {holder.holder}: {counted(len(wrong), 'store reference')} wrong",
                 holding=(holder, list(paths)),
             )

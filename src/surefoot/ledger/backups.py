@@ -15,7 +15,7 @@ from surefoot.ledger.drivers.sqlite import SqliteDatabase
 from surefoot.ledger.load_state import load_state
 from surefoot.ledger.save_state import save
 from surefoot.protocol import codec
-from surefoot.protocol.link import Gone
+from surefoot.protocol.link import KeeperExited
 from surefoot.protocol.states import Action, Reason
 
 
@@ -56,7 +56,7 @@ def make_ready(path: str, place: bytes, copied_at: float | None = None) -> Resto
             taken = database.one("setting", name="backed_up_at")
             taken_at = copied_at or (float(taken[0]) if taken else time.time())
             state, restored = load_state(database, 0, taken_at), Restored()
-            gone = Gone(Reason.RESTORED, "the ledger was restored from a backup", False)
+            gone = KeeperExited(Reason.RESTORED, "the ledger was restored from a backup", False)
             for node in list(state.nodes.values()):
                 lifecycle.on_gone(state, node, gone)
             state.wall = max(state.wall, time.time())

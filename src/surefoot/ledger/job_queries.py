@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from surefoot.core.explain.ended import attempt_in_words
 from surefoot.core.jobs.intervals import Intervals
-from surefoot.core.model.jobs import CACHED, Standing, batch_state
-from surefoot.ledger.addresses import Part, Scope, job_address, resolve
+from surefoot.core.model.jobs import CACHED, JobStatus, batch_state
+from surefoot.ledger.addresses import JobRange, Scope, job_address, resolve
 from surefoot.ledger.drivers.base import Database, Row
 from surefoot.ledger.load_state import reason_from, standing_from
 from surefoot.ledger.spec_cache import Specs
@@ -33,7 +33,7 @@ _NOTES_SHOWN = 10
 
 class JobRecord(NamedTuple):
     position: int
-    standing: Standing
+    standing: JobStatus
     row: Row = None
     """None for a job that was never handed out."""
 
@@ -45,7 +45,7 @@ class CauseKey(NamedTuple):
     signal: int | None = None
 
 
-Causes = dict[CauseKey, tuple[int, Part]]
+Causes = dict[CauseKey, tuple[int, JobRange]]
 """How many jobs did not succeed for each, and the first of them."""
 
 
@@ -103,7 +103,7 @@ class Reader:
             steps=steps,
         )
 
-    def _step_status(self, parts: list[Part]) -> StepStatus:
+    def _step_status(self, parts: list[JobRange]) -> StepStatus:
         step, total = parts[0].step, sum(len(part.positions) for part in parts)
         found = step if total == step["total"] else self._recount(parts)
         return StepStatus(
@@ -114,7 +114,7 @@ class Reader:
             counts=Counts(*[found[state] for state in _STATES]),
         )
 
-    def _recount(self, parts: list[Part]) -> Counter[str]:
+    def _recount(self, parts: list[JobRange]) -> Counter[str]:
         found: Counter[str] = Counter()
         for part in parts:
             rows = self.database.all("count_jobs", **part.bounds())
@@ -124,7 +124,7 @@ class Reader:
                 found["cached"] += count * (standing == CACHED)
         return found
 
-    def _publishing(self, parts: list[Part]) -> int:
+    def _publishing(self, parts: list[JobRange]) -> int:
         step = parts[0].step
         if len(parts[0].positions) == step["total"]:
             return int(step["publishing"])
@@ -148,7 +148,7 @@ class Reader:
                     found[kind].count += self.database.one("count_notes", **which)[0]
         return list(found.values())
 
-    def jobs(self, part: Part, limit: int, state: JobState | None = None) -> list[JobRecord]:
+    def jobs(self, part: JobRange, limit: int, state: JobState | None = None) -> list[JobRecord]:
         """List the first `limit` jobs by position, with or without rows."""
         query = {None: "jobs", JobState.SUCCEEDED: "succeeded_jobs"}.get(state, "jobs_in_state")
         rows = self.database.all(query, state=state, limit=limit, **part.bounds())
@@ -161,13 +161,13 @@ class Reader:
         )
         return list(islice(merge(with_rows, without, key=lambda job: job.position), limit))
 
-    def spans(self, part: Part) -> Iterator[tuple[Standing, range]]:
+    def spans(self, part: JobRange) -> Iterator[tuple[JobStatus, range]]:
         wanted = part.positions
         for span in self.database.all("spans", **part.bounds()):
             start, stop = max(span["start"], wanted.start), min(span["stop"], wanted.stop)
             yield standing_from(span), range(start, stop)
 
-    def job_view(self, part: Part, job: JobRecord) -> JobView:
+    def job_view(self, part: JobRange, job: JobRecord) -> JobView:
         step = part.step
         attempts = self.attempts(part.only(job.position)) if job.row else []
         accepted = job.row and job.row["accepted_attempt"]
@@ -188,17 +188,17 @@ class Reader:
                 view.cids = codec.decode(files["cids"], dict[str, str])
         return view
 
-    def job_files(self, part: Part) -> Row:
+    def job_files(self, part: JobRange) -> Row:
         return self.database.one("job_files", step=part.step["id"], position=part.positions.start)
 
-    def the_job_view(self, part: Part) -> JobView:
+    def the_job_view(self, part: JobRange) -> JobView:
         return self.job_view(part, self.jobs(part, 1)[0])
 
-    def attempts(self, part: Part) -> list[AttemptView]:
+    def attempts(self, part: JobRange) -> list[AttemptView]:
         rows = self.database.all("attempts", **part.bounds())
         return [self._attempt_view(part, row) for row in rows]
 
-    def _attempt_view(self, part: Part, row: Row) -> AttemptView:
+    def _attempt_view(self, part: JobRange, row: Row) -> AttemptView:
         stored = self.specs.step(part.step["id"])
         workdir = stored.context.directory
         if stored.context.is_private(stored.spec):
@@ -229,7 +229,7 @@ class Reader:
     def causes(self, scope: Scope) -> Causes:
         found: Causes = {}
 
-        def add(key: CauseKey, count: int, example: Part) -> None:
+        def add(key: CauseKey, count: int, example: JobRange) -> None:
             before, first = found.get(key, (0, example))
             found[key] = before + count, first
 
@@ -268,7 +268,7 @@ class Reader:
             entry = HistoryEntry(at=row["at"], address=address, event=event, message=message)
             yield row["sequence"], entry
 
-    def _attempt_history(self, part: Part) -> Iterator[tuple[int, HistoryEntry]]:
+    def _attempt_history(self, part: JobRange) -> Iterator[tuple[int, HistoryEntry]]:
         for row in self.database.rows("attempts_in_order", **part.bounds()):
             address = job_address(self.specs, part.step, row["position"])
             if row["sequence"] == row["started_sequence"]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from surefoot.core.costs import budgets
 from surefoot.core.jobs.intervals import SavedIntervals
-from surefoot.core.model.jobs import Attempt, Batch, Job, Standing, Step
-from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.jobs import Attempt, Batch, Job, JobStatus, Step
+from surefoot.core.model.nodes import Constraints, Node
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Limit
 from surefoot.core.scheduling.recurring import Schedule
@@ -48,12 +48,14 @@ def _load_state(database: Database, node_lost_after_seconds: float, wall: float)
         state.schedules[id_] = Schedule(id_, project, name, owner, *rest)
     specs = Specs(database)
     for row in database.all("live_batches"):
-        take_up(database, specs, state, row)
+        load_batch(database, specs, state, row)
     budgets.review_budgets(state, is_news=False)
     return state
 
 
-def take_up(database: Database, specs: Specs, state: State, row: Row) -> tuple[Batch, list[Step]]:
+def load_batch(
+    database: Database, specs: Specs, state: State, row: Row
+) -> tuple[Batch, list[Step]]:
     """Bring a batch into `state`, or else those of its steps that are new. Return those too."""
     batch = state.batches.get(row["id"]) or state.in_hand.get(row["id"])
     if is_new := batch is None:
@@ -121,10 +123,10 @@ def _load_step(
     return step
 
 
-def _site(stored: StoredStep) -> Site:
+def _site(stored: StoredStep) -> Constraints:
     spec, context = stored.spec, stored.context
     named = (spec.image,) if spec.image else spec.task_images
-    return Site(
+    return Constraints(
         shared=context.directory if spec.needs_project else None,
         runtimes=images.runtimes_for(*named) if named else (),
         is_off_server=context.is_foreign
@@ -162,8 +164,8 @@ def _job_rows(
             yield from database.rows(query, step=step.id, state=state, **bounds)
 
 
-def standing_from(row: Row) -> Standing:
-    return Standing(JobState(row["state"]), reason_from(row["reason"]))
+def standing_from(row: Row) -> JobStatus:
+    return JobStatus(JobState(row["state"]), reason_from(row["reason"]))
 
 
 def reason_from(value: str | None) -> Reason | None:
@@ -188,7 +190,7 @@ def _attempt_from(job: Job, row: Row, node: Node) -> Attempt:
     attempt.started_at, attempt.started_sequence = row["started_at"], row["started_sequence"]
     attempt.ended_at, attempt.cost = row["ended_at"], row["cost_millionths"]
     if row["stop_state"]:
-        attempt.stop = Standing(JobState(row["stop_state"]), reason_from(row["stop_reason"]))
+        attempt.stop = JobStatus(JobState(row["stop_state"]), reason_from(row["stop_reason"]))
     return attempt
 
 

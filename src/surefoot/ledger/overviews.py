@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from surefoot.ledger.addresses import Part
+from surefoot.ledger.addresses import JobRange
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.job_queries import Reader
 from surefoot.ledger.load_state import reason_from
@@ -45,7 +45,7 @@ def _round_sizes() -> Iterator[int]:
     return (first * 10**power for power in count() for first in (1, 2, 5))
 
 
-def grid(reader: Reader, part: Part, most: int) -> Grid:
+def grid(reader: Reader, part: JobRange, most: int) -> Grid:
     """Jobs that succeeded are what is left over, so a million of them are never read."""
     start, stop = part.positions.start, part.positions.stop
     size = next(each for each in _round_sizes() if each * most >= stop - start)
@@ -67,7 +67,7 @@ def grid(reader: Reader, part: Part, most: int) -> Grid:
     return Grid(start, size, found)
 
 
-def sample(reader: Reader, part: Part, most: int) -> Sampled:
+def sample(reader: Reader, part: JobRange, most: int) -> Sampled:
     database, bounds = reader.database, part.bounds()
     first, last = database.one("attempted_positions", **bounds)
     if first is None:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from surefoot.ledger import references, usage
-from surefoot.ledger.audit import Finding
+from surefoot.ledger.audit import AuditFinding
 from surefoot.ledger.drivers.base import Database, queries_named
 
 
-def repair(database: Database, found: Sequence[Finding], wall: float, new_id: int) -> None:
+def repair(database: Database, found: Sequence[AuditFinding], wall: float, new_id: int) -> None:
     for query in queries_named("mend_"):
         database.all(query)
     for number in {each.batch for each in found if each.batch}:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import asdict
 
 from surefoot.core.costs import metering
-from surefoot.core.costs.metering import Heading, Run, Totals
+from surefoot.core.costs.metering import Heading, MeteredRun, Totals
 from surefoot.core.model.tenancy import Project
 from surefoot.ledger.drivers.base import Database, Row
 from surefoot.protocol.resources import Resources
@@ -35,7 +35,7 @@ def recount(database: Database, batch: Row) -> Totals:
     for row in database.rows("ended_attempts", batch=batch["id"]):
         step, pool, reason, start, stop, millicpus, gpus, *measured = row
         run, kind = (
-            Run(start, stop, Resources(millicpus, 0, gpus), *measured),
+            MeteredRun(start, stop, Resources(millicpus, 0, gpus), *measured),
             metering.kind_of(reason),
         )
         for day, amounts in metering.days_of_run(run):

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from surefoot.protocol.link import Name
-from surefoot.protocol.pools import Briefing
+from surefoot.protocol.pools import LaunchConfig
 from surefoot.protocol.states import Role
 
 _TOKEN = re.compile(r"sf_([0-9a-f]{8})_([0-9a-f]{48})(?:_([0-9a-f]{64}))?")
@@ -51,7 +51,7 @@ class Terms(msgspec.Struct):
     pool: str
     store: str | None
     """The server's store, if that is a directory."""
-    briefing: Briefing | None = None
+    briefing: LaunchConfig | None = None
     """If the token was made for one launch of a pool."""
     version: str | None = None
     """Of the server. Release 0.1 does not say."""

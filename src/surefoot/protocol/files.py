@@ -120,7 +120,7 @@ class Provenance(Why, kw_only=True):
     attempt: AttemptView | None
 
 
-class Scene(msgspec.Struct, kw_only=True):
+class DebugContext(msgspec.Struct, kw_only=True):
     """What `debug` needs to show a job as it ran."""
 
     job: str

@@ -109,14 +109,14 @@ class Released(_Message, tag="Released"):
     attempt: int
 
 
-class Holding(_Message, tag="Holding"):
+class AttemptInventory(_Message, tag="Holding"):
     """Every attempt that the node holds at this point of the stream, as one `Welcome` asked."""
 
     token: int
     attempts: list[int]
 
 
-Event = Started | Output | Traced | Ended | Released | Holding
+Event = Started | Output | Traced | Ended | Released | AttemptInventory
 
 
 class Report(_Message, tag="Report"):
@@ -129,7 +129,7 @@ class Finished(_Message, tag="Finished"):
     """The end of an attempt that declares files, sent once its outputs are synced in the store.
 
     That can take long, so it stands outside the numbered stream. It is sent on every link until a
-    `Discard` answers it.
+    `FinishedAck` answers it.
     """
 
     ended: Ended
@@ -147,15 +147,15 @@ class Storing(_Message, tag="Storing"):
 
 
 class Saved(_Message, tag="Saved"):
-    """A running attempt's checkpoint is in the store. It is sent until it is `Noted`."""
+    """A running attempt's checkpoint is in the store. It is sent until it is `CheckpointAck`."""
 
     attempt: int
     number: int
     files: list[File]
 
 
-class Found(_Message, tag="Found"):
-    """Answers a `Find` or a `Peek`."""
+class LookupResult(_Message, tag="Found"):
+    """Answers a `Find` or a `SnapshotOutputs`."""
 
     question: int
     files: list[File] = []
@@ -177,7 +177,7 @@ class Leaving(_Message, tag="Leaving"):
     """The agent has been told to stop, and takes no more work."""
 
 
-class Unstaged(_Message, tag="Unstaged"):
+class StagingAborted(_Message, tag="Unstaged"):
     """The attempt never reached the keeper: it was stopped, or these inputs are damaged."""
 
     attempt: int
@@ -212,7 +212,7 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
 
 
 class Published(_Message, tag="Published"):
-    """Answers a whole `Publish`."""
+    """Answers a whole `PublishOrder`."""
 
     outcomes: list[Outcome]
     batch: int
@@ -232,7 +232,7 @@ class Health(_Message, tag="Health"):
     output: bytes = b""
 
 
-class Gone(_Message, tag="Gone"):
+class KeeperExited(_Message, tag="Gone"):
     """The keeper has ended, its processes are dead, and its whole spool has been reported."""
 
     reason: Reason
@@ -249,7 +249,7 @@ class Welcome(_Message, tag="Welcome"):
     """How often the agent beats. 0 means never."""
 
 
-class Plan(_Message, tag="Plan"):
+class StepDefinition(_Message, tag="Plan"):
     """What the jobs of a step share. It comes before the first of them, and again if it changes."""
 
     step: int
@@ -295,14 +295,14 @@ class Stop(_Message, tag="Stop"):
     reason: Reason | None
 
 
-class Discard(_Message, tag="Discard"):
+class FinishedAck(_Message, tag="Discard"):
     """The ledger has heard this attempt's `Finished`."""
 
     attempt: int
 
 
 class StoreAgain(_Message, tag="StoreAgain"):
-    """In place of a `Discard`: `gc` may have deleted an output just as it was being stored."""
+    """In place of a `FinishedAck`: `gc` may have deleted an output just as it was being stored."""
 
     attempt: int
     after: int
@@ -315,7 +315,7 @@ class Sweep(_Message, tag="Sweep"):
     batch: int
 
 
-class Noted(_Message, tag="Noted"):
+class CheckpointAck(_Message, tag="Noted"):
     attempt: int
     number: int
     is_accepted: bool
@@ -331,7 +331,7 @@ class Find(_Message, tag="Find"):
     is_foreign: bool
 
 
-class Peek(_Message, tag="Peek"):
+class SnapshotOutputs(_Message, tag="Peek"):
     """Put into the store what a running or failed attempt has written of its outputs."""
 
     question: int
@@ -360,7 +360,7 @@ class Publication(msgspec.Struct, array_like=True, gc=False):
         return self.dropped.get(file.digest, False)
 
 
-class Publish(_Message, tag="Publish"):
+class PublishOrder(_Message, tag="Publish"):
     """Safe to repeat. A batch has one unanswered at a time, so its latest commit wins."""
 
     publications: list[Publication]
@@ -379,16 +379,16 @@ class Close(_Message, tag="Close"):
 
 
 Order = (
-    Plan
+    StepDefinition
     | Start
     | Stop
-    | Discard
+    | FinishedAck
     | StoreAgain
     | Sweep
-    | Noted
+    | CheckpointAck
     | Find
-    | Peek
-    | Publish
+    | SnapshotOutputs
+    | PublishOrder
     | Forget
     | Close
 )
@@ -402,7 +402,7 @@ class Orders(_Message, tag="Orders"):
     epoch: int = 0
 
 
-class Farewell(_Message, tag="Farewell"):
+class NodeRemoved(_Message, tag="Farewell"):
     """The ledger has ended this node. Nothing more that it says will be heard."""
 
     epoch: int = 0
@@ -413,20 +413,20 @@ FromAgent = (
     | Report
     | Finished
     | Storing
-    | Unstaged
+    | StagingAborted
     | NoRoom
     | FreeSpace
     | Saved
-    | Found
+    | LookupResult
     | Published
     | Cached
     | Impaired
     | Health
     | Beat
     | Leaving
-    | Gone
+    | KeeperExited
 )
-FromServer = Welcome | Orders | Farewell
+FromServer = Welcome | Orders | NodeRemoved
 _Sent = TypeVar("_Sent", contravariant=True)
 _Received = TypeVar("_Received", covariant=True)
 

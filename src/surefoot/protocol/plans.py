@@ -1,10 +1,10 @@
-"""Build the `Plan` that tells an agent how to run a step's jobs.
+"""Build the `StepDefinition` that tells an agent how to run a step's jobs.
 
 It has only the fields that agents use, and none that has its default value. So a new step key never
 reaches an older agent unless it is listed here and a step sets it.
 """
 
-from surefoot.protocol.link import Plan
+from surefoot.protocol.link import StepDefinition
 from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.files import FileEntry
 from surefoot.spec.settings import Settings
@@ -28,8 +28,8 @@ class _AgentContext(Context, frozen=True, omit_defaults=True):
 
 def plan_for_agent(
     step: int, batch: int, spec: StepSpec, settings: Settings, context: Context
-) -> Plan:
-    return Plan(
+) -> StepDefinition:
+    return StepDefinition(
         step,
         batch,
         _AgentStepSpec(

@@ -68,7 +68,7 @@ class Deletion(msgspec.Struct, forbid_unknown_fields=True):
     force: bool = False
 
 
-class Briefing(msgspec.Struct):
+class LaunchConfig(msgspec.Struct):
     """What a launched agent is to be."""
 
     node: str

@@ -20,30 +20,30 @@ from surefoot.home import Home
 from surefoot.ledger.drivers.base import Database, Deposed
 from surefoot.ledger.drivers.sqlite import SqliteDatabase
 from surefoot.node.agent import capacity
-from surefoot.node.agent.config import Setup, own_environment
-from surefoot.node.agent.supervisor import Lives
-from surefoot.node.files.object_cache import Supply
+from surefoot.node.agent.config import AgentConfig, own_environment
+from surefoot.node.agent.supervisor import KeeperSupervisor
+from surefoot.node.files.object_cache import ObjectCache
 from surefoot.node.keeper.free_space import Reserve
 from surefoot.server.auth.secrets import Vault
-from surefoot.server.automation.schedule_runner import Firing
+from surefoot.server.automation.schedule_runner import ScheduleRunner
 from surefoot.server.automation.webhooks import Webhooks
-from surefoot.server.batches.status import Questions
+from surefoot.server.batches.status import StatusService
 from surefoot.server.commit_loop import CommitLoop
-from surefoot.server.home_lock import Claim
+from surefoot.server.home_lock import HomeLock
 from surefoot.server.http import tls
-from surefoot.server.maintenance.gc_loop import Collector
-from surefoot.server.nodes.connections import NodeLinks
+from surefoot.server.maintenance.gc_loop import GarbageCollector
+from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.nodes.local_transport import LocalLink
-from surefoot.server.parts import Fronts, Parts
-from surefoot.server.pools.reconciler import Rounds
-from surefoot.server.shutdown import Lifetime
+from surefoot.server.parts import Frontends, Parts
+from surefoot.server.pools.reconciler import Reconciler
+from surefoot.server.shutdown import Shutdown
 from surefoot.spec.config import Config
 from surefoot.spec.text import to_bytes
 from surefoot.storage.backends.s3 import take_keys
 from surefoot.storage.store import Store, open_store
 
 if TYPE_CHECKING:
-    from surefoot.server.http.router import Entrances
+    from surefoot.server.http.router import Router
 
 _log = logging.getLogger(__name__)
 _NODE_WAIT_SECONDS = 3.0
@@ -55,8 +55,8 @@ _THREAD_TURN_SECONDS = 0.0005
 def serve(
     home: Home,
     config: Config,
-    claim: Claim,
-    fronts: Fronts,
+    claim: HomeLock,
+    fronts: Frontends,
     exit_when_idle: bool,
     on_ready: Callable[[], None],
 ) -> None:
@@ -118,10 +118,10 @@ class _Server:
         self,
         home: Home,
         config: Config,
-        claim: Claim,
+        claim: HomeLock,
         database: Database,
         store: Store,
-        fronts: Fronts,
+        fronts: Frontends,
         exit_when_idle: bool,
     ) -> None:
         self._home = home
@@ -132,21 +132,21 @@ class _Server:
             database, store.logs, config.node_lost_after_seconds, reserve=_reserve_of(home)
         )
         vault = Vault(config.secret_key or home.secret_key)
-        self._links = NodeLinks(self._commits, store.shelf, vault)
+        self._links = NodeConnections(self._commits, store.shelf, vault)
         self._webhooks = Webhooks(self._commits, vault, config.webhook_hosts)
-        Firing(self._commits)
-        self._lifetime = Lifetime(
+        ScheduleRunner(self._commits)
+        self._lifetime = Shutdown(
             self._commits, config.idle_exit_seconds if exit_when_idle else None
         )
         measured = capacity.measure(config.local, home.path, os.environ)
         self._wants_node = measured.resources.millicpus > 0
-        setup = Setup(
+        setup = AgentConfig(
             home.nodes, "local", measured, config.local.cgroups, own_environment(), is_local=True
         )
-        supply = Supply(store.local, is_cache=store.bucket is not None)
-        self._local = Lives(setup, supply, lambda _: (self._dial, store.bucket))
-        self._questions = Questions(self._commits, lambda: self._local.trouble)
-        self._collector = Collector(home, config, self._commits, self._links, store)
+        supply = ObjectCache(store.local, is_cache=store.bucket is not None)
+        self._local = KeeperSupervisor(setup, supply, lambda _: (self._dial, store.bucket))
+        self._questions = StatusService(self._commits, lambda: self._local.trouble)
+        self._collector = GarbageCollector(home, config, self._commits, self._links, store)
         self._parts = Parts(
             *(home, config, store, self._commits, self._links, vault),
             *(self._lifetime, self._questions, self._collector),
@@ -166,9 +166,9 @@ class _Server:
         async with self._tasks as tasks:
             commits, local = map(tasks.create_task, (self._commits.run(), self._local.run()))
             await asyncio.sleep(0)
-            from surefoot.server.http.router import Entrances  # It loads while the keeper starts.
+            from surefoot.server.http.router import Router  # It loads while the keeper starts.
 
-            entrances = Entrances(self._parts, self._fronts, tasks)
+            entrances = Router(self._parts, self._fronts, tasks)
             gc.freeze()  # What is loaded by now lives for ever, and collections can skip it.
             # Hear from the node first, so that no answer shows finished jobs as running.
             deadline = time.monotonic() + _NODE_WAIT_SECONDS
@@ -187,11 +187,11 @@ class _Server:
         )
         return is_linked or self._questions.trouble() is not None
 
-    async def _answer_requests(self, entrances: "Entrances", on_ready: Callable[[], None]) -> None:
+    async def _answer_requests(self, entrances: "Router", on_ready: Callable[[], None]) -> None:
         if self._config.db:
             await self._commits.request(self._check_store)
         await entrances.open()
-        rounds = Rounds(self._home, self._commits, entrances.pool_doors)
+        rounds = Reconciler(self._home, self._commits, entrances.pool_doors)
         chores = [
             self._tasks.create_task(each.run())
             for each in (rounds, self._collector, self._webhooks)

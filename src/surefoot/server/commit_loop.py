@@ -34,7 +34,7 @@ _UNHURRIED_SECONDS = 0.04
 _REFILL_EVERY_SECONDS = 2.0
 
 
-class Follower(Protocol):
+class CommitListener(Protocol):
     def on_committed(self, effects: Effects) -> None: ...
 
     def on_reloaded(self) -> None: ...
@@ -46,7 +46,7 @@ class Clock(Protocol):
     def time(self) -> float: ...
 
 
-def follow_through(reader: Reader, state: State) -> None:
+def run_scheduler(reader: Reader, state: State) -> None:
     """Decide all that follows from a round's events."""
     lifecycle.judge_silence(state)
     results.refund(reader, state)
@@ -67,7 +67,7 @@ class CommitLoop:
     ) -> None:
         self.database = database
         self.logs = logs
-        self.followers: list[Follower] = []
+        self.followers: list[CommitListener] = []
         self.before_commit: Callable[[State], None] = lambda _: None
         """It is called last in each transaction, once the rows are up to date."""
         self.state = load_state(database, node_lost_after_seconds, clock.time())
@@ -169,7 +169,7 @@ class CommitLoop:
             with self.database.transaction():
                 timers.advance(self.state, self._last_round - before, self._clock.time())
                 outcomes = [self._apply(decide, bool(future)) for decide, future in pending]
-                follow_through(self.reader, self.state)
+                run_scheduler(self.reader, self.state)
                 self.save()
                 self.before_commit(self.state)
                 if self.state.changes.released:  # Another node can have them in the next round.

@@ -63,13 +63,13 @@ def _record_host(home: Home) -> None:
             os.unlink(draft)
 
 
-class Claim:
+class HomeLock:
     def __init__(self, home: Home, lock: int) -> None:
         self._home = home
         self._lock = lock
 
     @classmethod
-    def take(cls, home: Home, may_be_copy: bool = False) -> "Claim | None":
+    def take(cls, home: Home, may_be_copy: bool = False) -> "HomeLock | None":
         """Return None if another server is answering. Wait for one that is starting or ending.
 
         `may_be_copy` is for the command that parts a copied home from its original.

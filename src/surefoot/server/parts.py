@@ -7,11 +7,11 @@ from starlette.types import ASGIApp
 
 from surefoot.home import Home
 from surefoot.server.auth.secrets import Vault
-from surefoot.server.batches.status import Questions
+from surefoot.server.batches.status import StatusService
 from surefoot.server.commit_loop import CommitLoop
-from surefoot.server.maintenance.gc_loop import Collector
-from surefoot.server.nodes.connections import NodeLinks
-from surefoot.server.shutdown import Lifetime
+from surefoot.server.maintenance.gc_loop import GarbageCollector
+from surefoot.server.nodes.connections import NodeConnections
+from surefoot.server.shutdown import Shutdown
 from surefoot.spec.config import Config
 from surefoot.storage.store import Store
 
@@ -24,14 +24,14 @@ class Parts(NamedTuple):
     config: Config
     store: Store
     commits: CommitLoop
-    links: NodeLinks
+    links: NodeConnections
     vault: Vault
-    lifetime: Lifetime
-    questions: Questions
-    collector: Collector
+    lifetime: Shutdown
+    questions: StatusService
+    collector: GarbageCollector
 
 
-class Fronts(NamedTuple):
+class Frontends(NamedTuple):
     """What stands above the server, and is made from the API that it calls."""
 
     pages: "Pages"

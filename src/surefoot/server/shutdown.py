@@ -10,14 +10,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surefoot.core.jobs import timers
 from surefoot.server.commit_loop import CommitLoop
-from surefoot.server.http.endpoint import turn_away
+from surefoot.server.http.endpoint import refuse_request
 
 _log = logging.getLogger(__name__)
 _CHECK_SECONDS = 0.25
 _FIRST_REQUEST_SECONDS = 5.0  # For the command that started this server to reach it.
 
 
-class Lifetime:
+class Shutdown:
     def __init__(self, commits: CommitLoop, idle_exit_seconds: float | None) -> None:
         self.is_ending = False
         self.exits_when_idle = idle_exit_seconds is not None
@@ -37,7 +37,7 @@ class Lifetime:
 
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
             if self.is_ending:
-                await turn_away("the server is stopping.", scope, receive, send)
+                await refuse_request("the server is stopping.", scope, receive, send)
                 return
             self._requests += 1
             try:

@@ -18,7 +18,7 @@ from surefoot.ledger.leader_lease import Lease
 from surefoot.protocol.views import ServerStatus
 from surefoot.server.auth.tokens import OWNER
 from surefoot.server.http import endpoint
-from surefoot.server.http.listeners import unix_door
+from surefoot.server.http.listeners import unix_listener
 from surefoot.server.routes.admin import server_endpoints
 
 _log = logging.getLogger(__name__)
@@ -43,11 +43,11 @@ async def wait_for_lead(home: Home, lease: Lease, on_ready: Callable[[], None]) 
         )
 
     async def refuse(_request: Request) -> Response:
-        raise endpoint.NotNow(f"this server is a standby, and {lease.leader} leads.")
+        raise endpoint.RetryLater(f"this server is a standby, and {lease.leader} leads.")
 
     others = Route("/{anything:path}", refuse, methods=["GET", "POST", "PUT"])
     application = endpoint.application(server_endpoints(status, stopped.set), others)
-    door = unix_door(home, endpoint.identified(application, lambda _: OWNER))
+    door = unix_listener(home, endpoint.identified(application, lambda _: OWNER))
     answering = asyncio.create_task(door.answer())
     on_ready()
     _log.info("waiting as a standby: %s leads", lease.leader)

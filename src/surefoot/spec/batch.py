@@ -40,7 +40,7 @@ class Pairing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     is_previous: bool
 
 
-class Late(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class DynamicGlob(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A glob over what earlier steps make. Until it is expanded, one job stands for the step."""
 
     source: int
@@ -72,7 +72,7 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """It reads the project in place, so its node must share that."""
     reads_outside: bool = False
     """It has inputs that are not in the store: URLs, or files in place."""
-    late: Late | None = None
+    late: DynamicGlob | None = None
     task_images: tuple[str, ...] = ()
     """If it has any, it is a TES task: `run` is only shown, and the context's document is run."""
     stage: Stage | None = None

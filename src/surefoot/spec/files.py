@@ -62,7 +62,7 @@ class OutputPath(msgspec.Struct, frozen=True, array_like=True, gc=False):
     side_of: str | None = None
 
 
-class Fixed(msgspec.Struct, tag="Fixed", array_like=True, gc=False):
+class UserInput(msgspec.Struct, tag="Fixed", array_like=True, gc=False):
     """An input from the user's disk, as it was at submission."""
 
     path: str
@@ -72,7 +72,7 @@ class Fixed(msgspec.Struct, tag="Fixed", array_like=True, gc=False):
     """It lies among outputs. Only what Surefoot has not made, now or in an earlier run, counts."""
 
 
-class Made(msgspec.Struct, tag="Made", array_like=True, gc=False):
+class ProducedInput(msgspec.Struct, tag="Made", array_like=True, gc=False):
     """An input from a job's result. It is looked up once that job has ended."""
 
     path: str
@@ -89,19 +89,19 @@ class Made(msgspec.Struct, tag="Made", array_like=True, gc=False):
     """If its step has another project: how paths start there, and how they start here."""
 
 
-class Remote(msgspec.Struct, tag="Remote", array_like=True, gc=False):
+class RemoteInput(msgspec.Struct, tag="Remote", array_like=True, gc=False):
     """A URL, or an absolute path that the client does not have. A node says what it holds."""
 
     path: str
     is_word: bool = True
 
 
-Reference = Fixed | Made | Remote
+Reference = UserInput | ProducedInput | RemoteInput
 
 
 def stored_among(references: Sequence[Reference]) -> Iterator[File]:
     """Give the user's files that nodes will take from the store."""
-    files = (file for each in references if isinstance(each, Fixed) for file in each.files)
+    files = (file for each in references if isinstance(each, UserInput) for file in each.files)
     return (file for file in files if file.digest and (file.url or not file.in_place))
 
 
@@ -163,7 +163,7 @@ class PathTemplate:
         return text if urls.is_url(text) and self._tidy is paths.tidy else self._tidy(text)
 
 
-class Wanted(NamedTuple):
+class InputRequest(NamedTuple):
     """One path or pattern that a job needs."""
 
     entry: int
@@ -180,10 +180,12 @@ class FileTemplates:
         self.inputs = [PathTemplate(entry, placeholders, False) for entry in inputs]
         self.outputs = [PathTemplate(entry, placeholders, True) for entry in outputs]
 
-    def wanted(self, named: Mapping[str, str], frames: Sequence[str] | None) -> Iterator[Wanted]:
+    def wanted(
+        self, named: Mapping[str, str], frames: Sequence[str] | None
+    ) -> Iterator[InputRequest]:
         for at, template in enumerate(self.inputs):
             for text in template.texts(named, frames):
-                yield Wanted(at, text)
+                yield InputRequest(at, text)
 
     def output_paths(
         self, named: Mapping[str, str], frames: Sequence[str] | None

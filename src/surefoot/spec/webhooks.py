@@ -14,7 +14,7 @@ _HOST = r"(?P<host>[a-z0-9_.-]{1,253}|\[[0-9a-f:.]{2,45}\])(?::(?P<port>[0-9]{1,
 _URL = re.compile(rf"(?P<scheme>https?)://{_HOST}(?P<target>[/?][!\"$-~]{{0,2000}})?", re.I | re.A)
 
 
-class Place(NamedTuple):
+class WebhookOrigin(NamedTuple):
     is_tls: bool
     host: str
     port: int
@@ -25,7 +25,7 @@ class Place(NamedTuple):
         return f"http{'s' * self.is_tls}://{self.host}:{self.port}"
 
 
-def place_of(url: str) -> Place:
+def place_of(url: str) -> WebhookOrigin:
     found = _URL.fullmatch(url)
     if not found or not 0 < int(found["port"] or 1) < 65536:
         raise BadInput(
@@ -34,7 +34,9 @@ def place_of(url: str) -> Place:
         )
     is_tls, target = found["scheme"].lower() == "https", found["target"] or "/"
     port = int(found["port"] or (443 if is_tls else 80))
-    return Place(is_tls, found["host"].lower(), port, target if target[0] == "/" else f"/{target}")
+    return WebhookOrigin(
+        is_tls, found["host"].lower(), port, target if target[0] == "/" else f"/{target}"
+    )
 
 
 def signing_key(secret: bytes) -> bytes:

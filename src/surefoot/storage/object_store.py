@@ -13,7 +13,7 @@ from surefoot.storage.local.files import Damaged
 _REQUESTS_AT_ONCE = 8
 
 
-class Shelf(Protocol):
+class ObjectStore(Protocol):
     def place_of(self, digest: str) -> str: ...
 
     def missing(self, digests: list[str]) -> list[str]: ...
@@ -32,7 +32,7 @@ class Shelf(Protocol):
     def remove(self, digests: list[str]) -> None: ...
 
 
-class BucketShelf:
+class BucketObjectStore:
     """It only knows whether an object is there. Damage shows when one is read."""
 
     def __init__(self, bucket: Bucket, url: str) -> None:

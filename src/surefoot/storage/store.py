@@ -13,7 +13,7 @@ from surefoot.storage.backends.s3 import Bucket, give_back_freed_pieces
 from surefoot.storage.backends.s3_logs import BucketLogs
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.logs import LogStore
-from surefoot.storage.object_store import BucketShelf, Shelf
+from surefoot.storage.object_store import BucketObjectStore, ObjectStore
 from surefoot.storage.objects import Objects
 
 
@@ -21,11 +21,11 @@ class Store(NamedTuple):
     name: str
     local: Objects
     """All there is or, with a bucket, the cache of the server's own node."""
-    bucket: BucketShelf | None
+    bucket: BucketObjectStore | None
     logs: LogStore
 
     @property
-    def shelf(self) -> Shelf:
+    def shelf(self) -> ObjectStore:
         return self.bucket or self.local
 
     def sign(self, ledger: str) -> None:
@@ -67,5 +67,8 @@ def open_store(home: Home, place: str | None, keys: Mapping[str, str]) -> Store:
     # Not in the home's own store, whose objects a cache would evict.
     cache = os.path.join(home.path, "cache")
     return Store(
-        place, Objects(cache, digests), BucketShelf(bucket, place), BucketLogs(cache, bucket, place)
+        place,
+        Objects(cache, digests),
+        BucketObjectStore(bucket, place),
+        BucketLogs(cache, bucket, place),
     )

@@ -46,7 +46,7 @@ class Interrupted(Unavailable):
     """No server could be reached, or a reply was cut short. Trying later may work."""
 
 
-class Dialler(Protocol):
+class Connector(Protocol):
     """Where a connection's requests go."""
 
     authorization: str | None
@@ -60,7 +60,7 @@ class Dialler(Protocol):
 
 
 class Connection:
-    def __init__(self, dialler: Dialler, headers: Mapping[str, str] = {}) -> None:
+    def __init__(self, dialler: Connector, headers: Mapping[str, str] = {}) -> None:
         self.dialler = dialler
         self._headers = headers
 

@@ -8,14 +8,14 @@ from weakref import WeakSet
 
 from surefoot.errors import Unavailable
 from surefoot.transport.connection import Interrupted, pause
-from surefoot.transport.servers import Address, Servers, in_words
+from surefoot.transport.servers import ServerAddress, Servers, in_words
 
 # A frozen server's kernel still accepts connections, so every reply has its deadline.
 _REPLY_SECONDS = 10.0
 _LONGEST_REPLY_SECONDS = 160.0
 
 
-class RemoteDialler:
+class RemoteConnector:
     def __init__(self, servers: Servers, first_seconds: float, later_seconds: float) -> None:
         """It keeps trying for `first_seconds`, or `later_seconds` once a server has answered."""
         self.servers = servers
@@ -27,7 +27,7 @@ class RemoteDialler:
         self._open: WeakSet[socket.socket] = WeakSet()
         self._lock = threading.Lock()
 
-    def keep_to(self, address: Address) -> None:
+    def keep_to(self, address: ServerAddress) -> None:
         """Ask only there from now on, and break off requests that were made before."""
         if self.servers.addresses != [address]:
             self.servers, self._reply_seconds = self.servers.only(address), _REPLY_SECONDS

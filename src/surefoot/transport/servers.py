@@ -22,13 +22,13 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-class Address(NamedTuple):
+class ServerAddress(NamedTuple):
     host: str
     port: int
     is_secure: bool
 
     @classmethod
-    def parse(cls, text: str) -> "Address":
+    def parse(cls, text: str) -> "ServerAddress":
         try:
             url = urlsplit(text if "://" in text else f"//{text}")
             host, port = url.hostname, url.port or {"http": 80, "https": 443}.get(url.scheme)
@@ -50,7 +50,7 @@ class Servers:
     """One server at several addresses, or a leader and its standbys."""
 
     def __init__(self, addresses: str, token: str) -> None:
-        self.addresses = [Address.parse(each.strip()) for each in addresses.split(",")]
+        self.addresses = [ServerAddress.parse(each.strip()) for each in addresses.split(",")]
         self.name = ", ".join(address.url() for address in self.addresses)
         parsed = Token.parse(token)
         if parsed is None:
@@ -59,22 +59,22 @@ class Servers:
                 f"SUREFOOT_TOKEN {what}. An admin makes one with: surefoot token create"
             )
         self.token = parsed
-        self._trusted: dict[Address, ssl.SSLContext] = {}
+        self._trusted: dict[ServerAddress, ssl.SSLContext] = {}
 
     @property
-    def current(self) -> Address:
+    def current(self) -> ServerAddress:
         return self.addresses[0]
 
-    def only(self, address: Address) -> "Servers":
+    def only(self, address: ServerAddress) -> "Servers":
         one = copy.copy(self)
         one.addresses = [address]
         return one
 
-    def pass_over(self, address: Address) -> None:
+    def pass_over(self, address: ServerAddress) -> None:
         self.addresses = [each for each in self.addresses if each != address] + [address]
         self._trusted.pop(address, None)
 
-    def connect(self, address: Address) -> socket.socket:
+    def connect(self, address: ServerAddress) -> socket.socket:
         """Nothing has been sent yet, and whoever is at the other end has proved who it is."""
         context = self.context(address)
         connection = socket.create_connection(address[:2], CONNECT_SECONDS)
@@ -83,7 +83,7 @@ class Servers:
             context.wrap_socket(connection, server_hostname=address.host) if context else connection
         )
 
-    def context(self, address: Address) -> ssl.SSLContext | None:
+    def context(self, address: ServerAddress) -> ssl.SSLContext | None:
         """Trust the certificate that the token names, or else what the system trusts."""
         if not address.is_secure:
             return None

@@ -19,7 +19,7 @@ from surefoot.protocol.files import OutputsPage
 from surefoot.protocol.states import Reason
 from surefoot.protocol.views import JobView, LogPiece
 from surefoot.spec.batch import StepSpec
-from surefoot.spec.files import File, FileEntry, Fixed, OutputPath, Reference, Wanted
+from surefoot.spec.files import File, FileEntry, InputRequest, OutputPath, Reference, UserInput
 from surefoot.spec.items import Range
 from surefoot.storage.local.files import Damaged
 from surefoot.transport.transfers import Transfers
@@ -40,7 +40,7 @@ class Shipment:
 
     def _stored(self, path: str, data: bytes) -> list[Reference]:
         self._objects[digest := sha256(data).hexdigest()] = data
-        return [Fixed(path, [File(path, digest, len(data))])]
+        return [UserInput(path, [File(path, digest, len(data))])]
 
     def add(self, kind: str, function: bytes, calls: Sequence[bytes]) -> str:
         """Give the name of the step, which has a job for each of `calls`."""
@@ -58,7 +58,7 @@ class Shipment:
         program = (files(__package__) / "worker.py").read_bytes()
         paths = [(0, inputs[0], program), (1, inputs[1], function)]
         paths += ((2, f"calls/{n}", data) for n, data in zip(numbers, calls, strict=True))
-        bound = {Wanted(entry, path): self._stored(path, data) for entry, path, data in paths}
+        bound = {InputRequest(entry, path): self._stored(path, data) for entry, path, data in paths}
         declared = [(n - 1, OutputPath(f"{name}/{n}")) for n in numbers]
         self._steps.append(NewStep(spec, [], bound, declared))
         return name

@@ -19,7 +19,7 @@ _BY_ITEM = {"FRAME_BY_FRAME": "after_each", "PREVIOUS_FRAME": "after_previous"}
 _DEFAULT_RETRIES = 1
 
 
-class Step(NamedTuple):
+class ConvertedStep(NamedTuple):
     keys: dict[str, Any]
     place: Place
 
@@ -42,7 +42,7 @@ def _name_of(element: Element) -> str:
 class _Converter:
     def __init__(self, spec: Element, problems: Problems) -> None:
         self.top: dict[str, Any] = {}
-        self.steps: dict[str, Step] = {}
+        self.steps: dict[str, ConvertedStep] = {}
         self._spec = spec
         self._problems = problems
         self._layers: dict[str, dict[str, str]] = {}
@@ -94,7 +94,10 @@ class _Converter:
                     keys["retries"] = retries
                 if system := job.text("os"):
                     keys["labels"] = keys.get("labels", {}) | {"os": system}
-                own[_name_of(layer).lower()], self.steps[step] = step, Step(keys, layer.place)
+                own[_name_of(layer).lower()], self.steps[step] = (
+                    step,
+                    ConvertedStep(keys, layer.place),
+                )
         for step in own.values():
             if self.steps[step].keys.get("always"):
                 others = [each for each in own.values() if not self.steps[each].keys.get("always")]

@@ -14,7 +14,7 @@ from surefoot.bridges.tes.model import Executor, ExecutorLog, Order, rfc_3339
 from surefoot.bridges.tes.storage import blaming
 from surefoot.bridges.tes.volumes import Tree
 from surefoot.node.keeper import linux, protocol
-from surefoot.node.runtimes.container import Errand, container_name, mount_flag, run_flags
+from surefoot.node.runtimes.container import TesTaskSpec, container_name, mount_flag, run_flags
 from surefoot.node.runtimes.images import Image, apptainer_exec
 
 _KEPT_BYTES = 8192
@@ -28,7 +28,7 @@ class Stopped(BaseException):
 
 
 def _command(
-    executor: Executor, image: Image, errand: Errand, order: Order, tree: Tree
+    executor: Executor, image: Image, errand: TesTaskSpec, order: Order, tree: Tree
 ) -> tuple[list[str], dict[str, str]]:
     argv, workdir, own = executor.command, executor.workdir, executor.env or {}
     if workdir and image.shell:
@@ -78,7 +78,7 @@ def _opened(tree: Tree, path: str | None, mode: str, files: ExitStack) -> IO[byt
         return files.enter_context(open(place, mode))
 
 
-def _stop(image: Image, errand: Errand) -> None:
+def _stop(image: Image, errand: TesTaskSpec) -> None:
     """The keeper has sent TERM to the container too. A runtime must be told to forget it."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     name = container_name(errand.attempt)
@@ -89,7 +89,7 @@ def _stop(image: Image, errand: Errand) -> None:
 
 def run(
     executor: Executor,
-    errand: Errand,
+    errand: TesTaskSpec,
     order: Order,
     tree: Tree,
     record: Callable[[ExecutorLog], None],

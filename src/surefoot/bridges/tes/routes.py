@@ -22,7 +22,7 @@ from surefoot.protocol.views import Receipt, Steered
 from surefoot.server.http import endpoint
 from surefoot.server.http.bodies import as_json, body_of, query_of
 from surefoot.server.http.endpoint import Endpoint, caller_of
-from surefoot.server.http.internal_client import Api, Refused
+from surefoot.server.http.internal_client import InternalClient, Refused
 from surefoot.spec.config import Config
 from surefoot.spec.text import quoted
 
@@ -40,7 +40,7 @@ class _Query(msgspec.Struct):
 
 
 class _Call:
-    def __init__(self, request: Request, api: Api, config: Config) -> None:
+    def __init__(self, request: Request, api: InternalClient, config: Config) -> None:
         self._request = request
         self._api = api
         self._roots = config.tes_roots
@@ -123,7 +123,9 @@ class _Call:
 def application(api: ASGIApp, config: Config) -> ASGIApp:
     async def handle(operation: Callable[[_Call], Awaitable[object]], request: Request) -> Response:
         try:
-            return as_json(await operation(_Call(request, Api(api, caller_of(request)), config)))
+            return as_json(
+                await operation(_Call(request, InternalClient(api, caller_of(request)), config))
+            )
         except Refused as refusal:
             return as_json({"error": str(refusal)}, refusal.status)
 

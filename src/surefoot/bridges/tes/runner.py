@@ -23,7 +23,7 @@ from surefoot.bridges.tes.model import (
 )
 from surefoot.bridges.tes.storage import Fault, blaming
 from surefoot.bridges.tes.volumes import Tree
-from surefoot.node.runtimes.container import Errand
+from surefoot.node.runtimes.container import TesTaskSpec
 from surefoot.protocol import codec
 from surefoot.spec import urls
 from surefoot.spec.text import printable, quoted
@@ -93,7 +93,7 @@ def _send(order: Order, tree: Tree, may_be_missing: bool) -> bool:
     return is_whole
 
 
-def carry_out(errand: Errand) -> int:
+def carry_out(errand: TesTaskSpec) -> int:
     order, code = codec.decode(errand.document.public.encode(), Order), 0
     with blaming("prepare", "the task's directories"):
         tree = Tree(os.path.abspath(_TREE), order.task)
@@ -126,7 +126,7 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, _on_term)
     try:
         with open(sys.argv[1], "rb") as given:
-            sys.exit(carry_out(codec.decode(given.read(), Errand)))
+            sys.exit(carry_out(codec.decode(given.read(), TesTaskSpec)))
     except executors.Stopped:
         sys.exit(128 + signal.SIGTERM)
     except Fault as error:

@@ -11,7 +11,7 @@ from surefoot.protocol import codec
 from surefoot.protocol.documents import Documented
 from surefoot.protocol.states import JobState, Reason
 from surefoot.protocol.views import AttemptView, LogPiece, Why
-from surefoot.server.http.internal_client import Api
+from surefoot.server.http.internal_client import InternalClient
 
 View = Literal["MINIMAL", "BASIC", "FULL"]
 _OF_EXECUTORS = (Reason.TIMEOUT, Reason.IDLE_TIMEOUT, Reason.OUT_OF_MEMORY)
@@ -22,7 +22,7 @@ _OLDER: dict[State, State] = {
 }
 
 
-async def state_of(api: Api, found: Documented, is_older: bool) -> State:
+async def state_of(api: InternalClient, found: Documented, is_older: bool) -> State:
     state = _state(found)
     if state == "RUNNING":  # The runner's first line comes once the inputs are there.
         piece = await api.get(f"logs/{found.job.id}", LogPiece, size=1)
@@ -49,7 +49,7 @@ def _state(found: Documented) -> State:
     return "INITIALIZING" if job.reason is Reason.STARTING else "QUEUED"
 
 
-async def _lines(api: Api, job: str, attempt: AttemptView) -> list[Line]:
+async def _lines(api: InternalClient, job: str, attempt: AttemptView) -> list[Line]:
     data, offset, size, lines = b"", 0, 1, []
     while offset < size:
         log = (await api.get(f"logs/{job}", LogPiece, attempt=attempt.number, offset=offset)).log
@@ -76,7 +76,9 @@ def _task_log(job: str, attempt: AttemptView, lines: list[Line], is_full: bool) 
     return log | ({"system_logs": said} if is_full else {})
 
 
-async def describe(api: Api, found: Documented, view: View, is_older: bool) -> dict[str, Any]:
+async def describe(
+    api: InternalClient, found: Documented, view: View, is_older: bool
+) -> dict[str, Any]:
     job, state = found.job, await state_of(api, found, is_older)
     known = {"id": str(found.status.id), "state": state}
     if view == "MINIMAL":

@@ -9,7 +9,7 @@ from surefoot.errors import BadInput
 from surefoot.spec import paths
 from surefoot.spec.batch import CANDIDATES, Jobs
 from surefoot.spec.edges import EVERY, Band, Need
-from surefoot.spec.files import PathTemplate, Reference, Wanted
+from surefoot.spec.files import InputRequest, PathTemplate, Reference
 from surefoot.spec.graph.binding import Binder, StepInputs
 from surefoot.spec.items import Items
 from surefoot.spec.located_tree import Problems
@@ -37,11 +37,11 @@ def bind_inputs(planned: Planned, layout: Layout, files: ProjectFiles, problems:
                 candidates |= _foresee(planned, template, layout, files)
                 continue
             for text in template.texts(jobs.spec.params, None):
-                for step, run in inputs.producers(Wanted(entry, text)):
+                for step, run in inputs.producers(InputRequest(entry, text)):
                     planned.edges.add_band(step, inputs.need(entry), Band.between(EVERY, run))
         except BadInput as error:
             problems.add(planned.input_places[entry], f"{planned.subject} {error}", planned.name)
-    planned.bound[Wanted(CANDIDATES, "")] = list(candidates.values())
+    planned.bound[InputRequest(CANDIDATES, "")] = list(candidates.values())
 
 
 def _foresee(

@@ -11,14 +11,14 @@ from surefoot.client.planning.steps import Planned, describe_sources, list_jobs
 from surefoot.errors import BadInput
 from surefoot.protocol.files import Outline, StepOutline
 from surefoot.spec import paths
-from surefoot.spec.batch import Jobs, Late
+from surefoot.spec.batch import DynamicGlob, Jobs
 from surefoot.spec.edges import EVERY, Band, Need
-from surefoot.spec.graph.binding import Shape, shapes_of
-from surefoot.spec.graph.outputs import Output, OutputIndex, outermost_outputs
+from surefoot.spec.graph.binding import OutputPattern, shapes_of
+from surefoot.spec.graph.outputs import DeclaredOutput, OutputIndex, outermost_outputs
 from surefoot.spec.located_tree import Problems
 from surefoot.spec.sources import Rows, glob_rows
 from surefoot.spec.text import quoted
-from surefoot.spec.workflow.model import Step, Workflow
+from surefoot.spec.workflow.model import Workflow, WorkflowStep
 
 
 def lay_out(workflow: Workflow, joined: Outline | None, earlier: Sequence[Outline]) -> "Layout":
@@ -42,9 +42,9 @@ class Layout:
     ) -> None:
         self.steps: dict[str, Planned] = {}
         self.outputs = OutputIndex()
-        self.shapes: list[Shape] = []
+        self.shapes: list[OutputPattern] = []
         """Of the outputs that cannot be listed: a late step's, and those with a problem."""
-        self.unreachable: list[Shape] = []
+        self.unreachable: list[OutputPattern] = []
         """Absolute shapes of what other submissions will make, to which no edge can be made."""
         self.problems = Problems()
         self.precedence = Precedence(self.steps)
@@ -91,18 +91,20 @@ class Layout:
             )
             if path:
                 index.add(
-                    Output(rank, position, number, path, step.spec.name, side_of, batch, rebase)
+                    DeclaredOutput(
+                        rank, position, number, path, step.spec.name, side_of, batch, rebase
+                    )
                 )
         if step.spec.late and step.spec.is_unexpanded and (batch or not is_alike):
             shapes = shapes_of(step.spec, step.spec.late.pattern)
             self.unreachable += (
-                Shape(each.step, paths.escaped(theirs) + each.pattern) for each in shapes
+                OutputPattern(each.step, paths.escaped(theirs) + each.pattern) for each in shapes
             )
 
     def _take_existing(self, step: StepOutline) -> None:
         spec, rows = step.spec, dict(step.rows)
         planned = self.steps[spec.name] = Planned(
-            Step(spec), len(self.steps), spec, is_existing=True
+            WorkflowStep(spec), len(self.steps), spec, is_existing=True
         )
         planned.jobs = Jobs(spec, spec.items(), lambda source, row: rows[source][row])
         self._index_existing(self.outputs, step, planned.rank, None)
@@ -142,11 +144,11 @@ class Layout:
             else:
                 self._resolve(todo.pop())
 
-    def feeding_shapes(self, planned: Planned, pattern: str) -> list[Shape]:
+    def feeding_shapes(self, planned: Planned, pattern: str) -> list[OutputPattern]:
         found = (shape for shape in self.shapes if shape.may_make(pattern))
         return [shape for shape in found if self.precedence.may_feed(shape.step, planned)]
 
-    def feeding_outputs(self, planned: Planned, pattern: str) -> list[tuple[Output, bool]]:
+    def feeding_outputs(self, planned: Planned, pattern: str) -> list[tuple[DeclaredOutput, bool]]:
         found = self.outputs.matching(pattern)
         return [
             (o, is_inside)
@@ -187,7 +189,7 @@ class Layout:
                 planned.edges.add(position, item.step, planned.usual_need, job, "glob")
 
     def _defer(
-        self, planned: Planned, made: list[tuple[Output, bool]], shapes: list[Shape]
+        self, planned: Planned, made: list[tuple[DeclaredOutput, bool]], shapes: list[OutputPattern]
     ) -> None:
         assert planned.glob
         pattern, edges = planned.glob.pattern, planned.edges
@@ -202,10 +204,10 @@ class Layout:
         producers = tuple(dict.fromkeys((*(o.step for o, _ in made), *(s.step for s in shapes))))
         planned.may_need.update(producers)
         self._settle(
-            planned, None, Late(planned.step.sources.index(planned.glob), pattern, producers)
+            planned, None, DynamicGlob(planned.step.sources.index(planned.glob), pattern, producers)
         )
 
-    def _settle(self, planned: Planned, matches: Rows | None, late: Late | None) -> None:
+    def _settle(self, planned: Planned, matches: Rows | None, late: DynamicGlob | None) -> None:
         describe_sources(planned, matches, self.problems)
         list_jobs(planned, late, self.problems)
         is_listed = planned.jobs is not None and not late and self._declare(planned, planned.jobs)
@@ -227,7 +229,7 @@ class Layout:
             for each in outputs:
                 number = len(planned.declared)
                 planned.declared.append((position, each))
-                output = Output(
+                output = DeclaredOutput(
                     planned.rank, position, number, each.path, planned.name, each.side_of
                 )
                 if clash := self.outputs.add(output):
@@ -238,7 +240,7 @@ class Layout:
                         return False  # The rest of a range would only say the same.
         return is_whole
 
-    def _clash(self, output: Output, other: Output) -> str:
+    def _clash(self, output: DeclaredOutput, other: DeclaredOutput) -> str:
         one, two = (self.steps[each.step].job_name(each.position) for each in (other, output))
         if output.path.rstrip("/") != other.path.rstrip("/"):
             return (

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from surefoot.client.planning.steps import Planned
 from surefoot.spec.batch import CANDIDATES
-from surefoot.spec.files import File, Fixed, too_large_to_copy
+from surefoot.spec.files import File, UserInput, too_large_to_copy
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.spec.units import format_bytes
 from surefoot.storage.local import mounts
@@ -46,7 +46,7 @@ def allow_links(planned: Planned) -> list[str]:
 def _declared(planned: Planned) -> Iterator[tuple[list[File], str | None]]:
     spec = planned.spec
     for (entry, _), references in planned.bound.items():
-        files = [file for each in references if isinstance(each, Fixed) for file in each.files]
+        files = [file for each in references if isinstance(each, UserInput) for file in each.files]
         yield files, (None if entry == CANDIDATES else spec.inputs[entry].stage) or spec.stage
 
 

@@ -10,8 +10,8 @@ from surefoot.client.planning.items_and_outputs import Layout
 from surefoot.errors import BadInput
 from surefoot.protocol.files import Sharing
 from surefoot.spec import paths
-from surefoot.spec.files import DIRECTORY_MODE_BITS, File, Fixed
-from surefoot.spec.graph.outputs import Output
+from surefoot.spec.files import DIRECTORY_MODE_BITS, File, UserInput
+from surefoot.spec.graph.outputs import DeclaredOutput
 from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SNAPSHOT_BYTES
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.spec.workflow.model import Workflow
@@ -48,7 +48,7 @@ class ProjectFiles:
         found = paths.on_disk(pattern, self._root)
         return [path for path in found if not f"{path}/".startswith(kept)]
 
-    def find(self, path: str) -> Fixed | None:
+    def find(self, path: str) -> UserInput | None:
         if path not in self._found:
             self._refuse_alias(path)
             if not os.path.exists(self._whole(path)):
@@ -56,9 +56,9 @@ class ProjectFiles:
             self._found[path] = (
                 list(self._tree(path.rstrip("/"))) if self._digests else [File(path)]
             )
-        return Fixed(self._found[path][0].path, self._found[path])
+        return UserInput(self._found[path][0].path, self._found[path])
 
-    def output_at(self, path: str) -> Output | None:
+    def output_at(self, path: str) -> DeclaredOutput | None:
         """Find the output that a path leads to, however it is spelled."""
         declared = (each.removeprefix(self._destination) for each in self._spellings(path))
         return next(filter(None, map(self._outputs.holding, declared)), None)

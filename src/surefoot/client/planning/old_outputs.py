@@ -16,8 +16,8 @@ from surefoot.home import current_umask
 from surefoot.protocol.files import OldOutput
 from surefoot.spec import paths
 from surefoot.spec.batch import CANDIDATES
-from surefoot.spec.files import File, Fixed, Made, Reference
-from surefoot.spec.graph.binding import Shape
+from surefoot.spec.files import File, ProducedInput, Reference, UserInput
+from surefoot.spec.graph.binding import OutputPattern
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.spec.workflow.model import Workflow
 from surefoot.storage.local.digests import Digests
@@ -72,14 +72,14 @@ class OldOutputs:
             if _may_hold_both(text, references):
                 self._tops.add(_top_of(text))
             for at, fixed in enumerate(references):
-                if not isinstance(fixed, Fixed):
+                if not isinstance(fixed, UserInput):
                     continue
                 if fixed.is_unsure or (entry == CANDIDATES and self._holds_outputs(fixed.path)):
                     self._tops.add(_top_of(fixed.path))
                     own = self._own_files(planned, fixed)
-                    references[at] = Fixed(fixed.path, own, fixed.is_word, fixed.is_unsure)
+                    references[at] = UserInput(fixed.path, own, fixed.is_word, fixed.is_unsure)
             references[:] = [
-                each for each in references if not isinstance(each, Fixed) or each.files
+                each for each in references if not isinstance(each, UserInput) or each.files
             ]
         if old := [file.path for file in planned.user_files() if self._is_this_workflows(file)]:
             self.warnings.append(
@@ -88,7 +88,7 @@ class OldOutputs:
                 "output is never brought up to date: delete it, or give it a step again."
             )
 
-    def _own_files(self, planned: Planned, fixed: Fixed) -> list[File]:
+    def _own_files(self, planned: Planned, fixed: UserInput) -> list[File]:
         old = {file.path for file in fixed.files if self._is_old(file)}
         old.discard(fixed.path if fixed.path.endswith("/") else "")
         own = [file for file in fixed.files if file.path not in old]
@@ -136,7 +136,7 @@ class OldOutputs:
         return next((shape.step for shape in self._shapes if shape.may_make(wanted)), None)
 
     @cached_property
-    def _shapes(self) -> list[Shape]:
+    def _shapes(self) -> list[OutputPattern]:
         return [shape for planned in self._steps for shape in planned.shapes()]
 
     @cached_property
@@ -169,7 +169,7 @@ class OldOutputs:
 
 def _may_hold_both(text: str, references: list[Reference]) -> bool:
     """Say whether an input takes the user's files from a place where steps also put outputs."""
-    made = (each for each in references if isinstance(each, Made) and not each.is_pattern)
+    made = (each for each in references if isinstance(each, ProducedInput) and not each.is_pattern)
     directory = text.rstrip("/") + "/"
     return any(
         each.position is None or (each.path != directory and each.path.startswith(directory))

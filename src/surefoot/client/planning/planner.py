@@ -14,7 +14,7 @@ from surefoot.client.planning.steps import Planned, check_values
 from surefoot.protocol.files import Outline, Sharing
 from surefoot.spec import urls
 from surefoot.spec.batch import StepSpec
-from surefoot.spec.files import Made
+from surefoot.spec.files import ProducedInput
 from surefoot.spec.graph.cycles import reachable
 from surefoot.spec.located_tree import Problems
 from surefoot.spec.workflow.model import Workflow
@@ -79,7 +79,7 @@ def _sited(planned: Planned, is_published_elsewhere: bool, sharing: Sharing) -> 
     is_staged = (
         not sharing.some_share_project
         or any(urls.is_url(each.path) for each in references)
-        or (is_published_elsewhere and any(isinstance(each, Made) for each in references))
+        or (is_published_elsewhere and any(isinstance(each, ProducedInput) for each in references))
     )
     is_linked = any(
         file.in_place and not file.path.startswith("/") for file in planned.user_files()

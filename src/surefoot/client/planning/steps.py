@@ -7,31 +7,38 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from surefoot.errors import BadInput
-from surefoot.spec.batch import Jobs, Late, StepSpec, check_command, check_value, check_walked
+from surefoot.spec.batch import (
+    DynamicGlob,
+    Jobs,
+    StepSpec,
+    check_command,
+    check_value,
+    check_walked,
+)
 from surefoot.spec.commands import Command
 from surefoot.spec.edges import EVERY, EdgeBuilder, Need
 from surefoot.spec.files import (
     File,
     FileEntry,
-    Fixed,
+    InputRequest,
     OutputPath,
     PathTemplate,
     Reference,
-    Wanted,
+    UserInput,
     list_names,
 )
-from surefoot.spec.graph.binding import Shape, shapes_of
+from surefoot.spec.graph.binding import OutputPattern, shapes_of
 from surefoot.spec.items import RESOURCE_NAMES, Items, Range, Table, names_of
 from surefoot.spec.located_tree import Place, Problems
 from surefoot.spec.placeholders import names_in
 from surefoot.spec.sources import Rows
 from surefoot.spec.text import quoted
-from surefoot.spec.workflow.model import Glob, Step
+from surefoot.spec.workflow.model import Glob, WorkflowStep
 
 
 @dataclass(eq=False)
 class Planned:
-    step: Step
+    step: WorkflowStep
     rank: int
     spec: StepSpec
     is_existing: bool = False
@@ -45,7 +52,7 @@ class Planned:
     edges: EdgeBuilder = field(default_factory=EdgeBuilder)
     may_need: set[str] = field(default_factory=set)
     """Steps to which a late step may get edges, once it has its jobs."""
-    bound: dict[Wanted, list[Reference]] = field(default_factory=dict)
+    bound: dict[InputRequest, list[Reference]] = field(default_factory=dict)
     declared: list[tuple[int, OutputPath]] = field(default_factory=list)
 
     @property
@@ -73,16 +80,18 @@ class Planned:
 
     def user_files(self) -> Iterator[File]:
         references = (each for found in self.bound.values() for each in found)
-        return (file for each in references if isinstance(each, Fixed) for file in each.files)
+        return (file for each in references if isinstance(each, UserInput) for file in each.files)
 
-    def shapes(self) -> list[Shape]:
+    def shapes(self) -> list[OutputPattern]:
         late, glob = self.spec.late, self.glob
         if self.spec.outputs == self.step.spec.outputs and self.step.is_sound:
             try:
                 return shapes_of(self.spec, late.pattern if late else glob and glob.pattern)
             except BadInput:
                 pass  # It is reported where the outputs are listed.
-        return [Shape(self.name, rough_shape(entry.path)) for entry in self.step.spec.outputs]
+        return [
+            OutputPattern(self.name, rough_shape(entry.path)) for entry in self.step.spec.outputs
+        ]
 
     def job_name(self, position: int) -> str:
         items = self.jobs.items if self.jobs else None
@@ -153,7 +162,7 @@ def _without_clashes(
     return Rows(columns, rows, source.origin, source.unit, source.numbers)
 
 
-def list_jobs(planned: Planned, late: Late | None, problems: Problems) -> None:
+def list_jobs(planned: Planned, late: DynamicGlob | None, problems: Problems) -> None:
     tables, spec = planned.tables, replace(planned.spec, late=late)
     planned.spec = spec
     with problems.at(planned.step.place, planned.subject):

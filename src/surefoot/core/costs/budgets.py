@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from surefoot.core.costs import metering
-from surefoot.core.costs.metering import Heading, Run, Totals
+from surefoot.core.costs.metering import Heading, MeteredRun, Totals
 from surefoot.core.model.jobs import Attempt
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Project
@@ -37,7 +37,7 @@ def _heading(attempt: Attempt, kind: Kind, day: int) -> Heading:
     return Heading(step.batch.id, step.name, account.project.name, account.user, pool, kind, day)
 
 
-def _charge(state: State, attempt: Attempt, kind: Kind, run: Run, sign: int) -> None:
+def _charge(state: State, attempt: Attempt, kind: Kind, run: MeteredRun, sign: int) -> None:
     project = attempt.job.step.batch.account.project
     for day, amounts in metering.days_of_run(run):
         state.changes.usage[_heading(attempt, kind, day)].add(amounts, sign)
@@ -53,14 +53,14 @@ def on_ended(state: State, attempt: Attempt) -> None:
     ended, start, stop = attempt.ending, attempt.started_at, attempt.ended_at
     assert ended and stop is not None
     attempt.cost = cost = 0 if start is None else _cost(state, attempt, stop - start)
-    run = Run(start, stop, attempt.demand, cost, ended.cpu_seconds, ended.peak_memory_bytes)
+    run = MeteredRun(start, stop, attempt.demand, cost, ended.cpu_seconds, ended.peak_memory_bytes)
     _charge(state, attempt, metering.kind_of(ended.reason), run, 1)
 
 
 def on_revived(state: State, attempt: Attempt) -> None:
     """It was not lost after all."""
     assert attempt.ended_at is not None
-    run = Run(attempt.started_at, attempt.ended_at, attempt.demand, attempt.cost)
+    run = MeteredRun(attempt.started_at, attempt.ended_at, attempt.demand, attempt.cost)
     _charge(state, attempt, Kind.LOST, run, -1)
     attempt.ended_at = None
 
@@ -72,7 +72,7 @@ def _running(state: State, is_budgeted: bool) -> Iterator[tuple[Attempt, Heading
             if is_wanted and (start := attempt.started_at) is not None:
                 start = min(start, state.wall)
                 cost = _cost(state, attempt, state.wall - start)
-                run = Run(start, state.wall, attempt.demand, cost)
+                run = MeteredRun(start, state.wall, attempt.demand, cost)
                 for day, amounts in metering.days_of_run(run):
                     yield attempt, _heading(attempt, Kind.RUNNING, day), amounts
 

@@ -41,7 +41,7 @@ class Totals(defaultdict[Heading, Amounts]):
         super().__init__(Amounts)
 
 
-class Run(msgspec.Struct, gc=False):
+class MeteredRun(msgspec.Struct, gc=False):
     """An attempt, as far as its cost goes."""
 
     started_at: float | None
@@ -84,7 +84,7 @@ def cost_of(
     return max(shares, default=0)
 
 
-def days_of_run(run: Run) -> Iterator[tuple[int, Amounts]]:
+def days_of_run(run: MeteredRun) -> Iterator[tuple[int, Amounts]]:
     """Its count and its peak go to the day on which it ended."""
     stop = round(run.ended_at * 1000)
     start = stop if run.started_at is None else max(stop - _LONGEST, round(run.started_at * 1000))

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from surefoot.core.model.nodes import Site
+from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.pools import Launch, Pool, Stage
 from surefoot.core.model.state import State
 from surefoot.core.pools import autoscaler
@@ -78,12 +78,12 @@ def why_pool(pool: Pool) -> Why:
     return Why(Reason.NO_WORK, message, evidence, hint)
 
 
-def suiting(state: State, demand: Resources, site: Site) -> list[Pool]:
+def suiting(state: State, demand: Resources, site: Constraints) -> list[Pool]:
     pools = (pool for pool in visible(state) if pool.state is not PoolState.DELETING)
     return [pool for pool in pools if pool.spec.scale.max and pool.sample().suits(demand, site)]
 
 
-def why_no_node_yet(state: State, subject: str, demand: Resources, site: Site) -> Why | None:
+def why_no_node_yet(state: State, subject: str, demand: Resources, site: Constraints) -> Why | None:
     """Explain a wait by the pool that is nearest to ending it. None if no pool could."""
     whys = [_why_not_yet(pool) for pool in suiting(state, demand, site)]
     order = (Reason.NODES_STARTING, Reason.POOL_FULL, Reason.ENGINE_ERROR, Reason.POOL_PAUSED)
@@ -115,13 +115,13 @@ def _why_not_yet(pool: Pool) -> Why:
     return Why(reason, cause, _evidence(pool), f"surefoot why --pool {name}")
 
 
-def why_not_more(state: State, demand: Resources, site: Site) -> list[str]:
+def why_not_more(state: State, demand: Resources, site: Constraints) -> list[str]:
     """For jobs that have nodes, and would like more."""
     whys = (_why_not_yet(pool) for pool in suiting(state, demand, site) if pool.is_wanted)
     return [f"{why.message}: see {why.hint}" for why in whys]
 
 
-def misfits(state: State, demand: Resources, site: Site) -> list[str]:
+def misfits(state: State, demand: Resources, site: Constraints) -> list[str]:
     pools, lines = [pool for pool in visible(state) if site.pool in (None, pool.name)], []
     if site.pool and not pools and all(node.pool != site.pool for node in state.nodes.values()):
         lines.append(f"there is no pool {site.pool}")
@@ -148,7 +148,7 @@ def plan_views(state: State) -> list[PlanView]:
     return [_plan_view(state, pool, plans[pool]) for pool in visible(state)]
 
 
-def _plan_view(state: State, pool: Pool, plan: autoscaler.Plan) -> PlanView:
+def _plan_view(state: State, pool: Pool, plan: autoscaler.ScalingPlan) -> PlanView:
     scale = pool.spec.scale
     actions = [f"launch {counted(plan.launch, 'node')}"] * bool(plan.launch)
     actions += [f"drain {counted(len(plan.retire), 'node')}"] * bool(plan.retire)

@@ -1,7 +1,7 @@
 """Name the budget, limit, ceiling or share that holds a job, and never another project's work."""
 
 from surefoot.core.costs.budgets import budget_in_words
-from surefoot.core.model.jobs import Step, Wait
+from surefoot.core.model.jobs import BlockedReason, Step
 from surefoot.core.model.state import State
 from surefoot.core.tenancy import quotas
 from surefoot.protocol.states import Reason
@@ -21,7 +21,7 @@ def is_out_of_reach(state: State, step: Step) -> bool:
     return False
 
 
-def why_held(state: State, step: Step, wait: Wait) -> Why | None:
+def why_held(state: State, step: Step, wait: BlockedReason) -> Why | None:
     """Its message is only the cause."""
     account, limits = step.batch.account, quotas.limits_of(state, step)
     project, full = account.project, wait.site.full if wait.site else ()

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from surefoot.core.explain import pools
 from surefoot.core.explain.quotas import is_out_of_reach, why_held
-from surefoot.core.model.jobs import CHECKING, UPSTREAM, Attempt, Job, Step, Wait
-from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.jobs import CHECKING, UPSTREAM, Attempt, BlockedReason, Job, Step
+from surefoot.core.model.nodes import Constraints, Node
 from surefoot.core.model.state import State
 from surefoot.core.scheduling import constraints
 from surefoot.protocol.capabilities import FIRST_VERSION, NEEDED_FOR
@@ -77,7 +77,9 @@ def why_job(state: State, step: Step, job: Job | None, subject: str) -> Why:
     if job and (job.is_moved or job.input_bytes) and not step.paused:
         site, demand = constraints.of_job(state, job), step.demand(job)
         has_node = any(n.takes_work and n.suits(demand, site) for n in state.nodes.values())
-        wait = Wait(Reason.NODES_BUSY if has_node else Reason.NO_NODE_FITS, demand, site=site)
+        wait = BlockedReason(
+            Reason.NODES_BUSY if has_node else Reason.NO_NODE_FITS, demand, site=site
+        )
         why = _why_queued(state, step, subject, wait)
         if job.is_moved:
             why.evidence.insert(0, f"lost {counted(job.losses, 'time')}, it wants a steady node")
@@ -138,20 +140,20 @@ def _why_handed_out(state: State, attempt: Attempt, subject: str) -> Why:
     return Why(Reason.STARTING, f"{subject} is next in line on {node.id}.", evidence)
 
 
-def _why_queued(state: State, step: Step, subject: str, wait: Wait | None = None) -> Why:
+def _why_queued(state: State, step: Step, subject: str, wait: BlockedReason | None = None) -> Why:
     if step.paused:
         return Why(Reason.PAUSED, f"{subject} is paused.", [], f"surefoot resume {step.address}")
     nodes = list(state.nodes.values())
     evidence = [_node_in_words(node) for node in nodes[:_NODES_SHOWN]]
     reason, demand, behind, group, site, limit = (
-        wait or step.wait or Wait(Reason.STARTING, step.demand())
+        wait or step.wait or BlockedReason(Reason.STARTING, step.demand())
     )
     site = site or step.site
     if reason in _NO_NODE and state.pools:
         return _why_no_pool(state, step, subject, demand, site)
     if reason is Reason.NODES_BUSY or behind:
         evidence += pools.why_not_more(state, demand, site)
-    if why := why_held(state, step, Wait(reason, demand, behind, group, site, limit)):
+    if why := why_held(state, step, BlockedReason(reason, demand, behind, group, site, limit)):
         return Why(
             why.reason,
             f"{subject} is waiting: {why.message}.",
@@ -196,7 +198,9 @@ def _why_queued(state: State, step: Step, subject: str, wait: Wait | None = None
     return Why(reason, f"{subject} is waiting: {cause}.", evidence, hint)
 
 
-def _why_no_pool(state: State, step: Step, subject: str, demand: Resources, site: Site) -> Why:
+def _why_no_pool(
+    state: State, step: Step, subject: str, demand: Resources, site: Constraints
+) -> Why:
     if why := pools.why_no_node_yet(state, subject, demand, site):
         return why
     evidence = pools.misfits(state, demand, site)
@@ -216,7 +220,7 @@ def _why_no_pool(state: State, step: Step, subject: str, demand: Resources, site
     return Why(Reason.NO_NODE_FITS, message, evidence, hint)
 
 
-def _lack(state: State, site: Site) -> str | None:
+def _lack(state: State, site: Constraints) -> str | None:
     """Say what the working nodes lack, if all of them lack something."""
     lacks = Counter(node.lacks(site) for node in state.nodes.values() if node.takes_work)
     if None in lacks:

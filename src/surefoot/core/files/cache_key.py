@@ -12,7 +12,7 @@ from surefoot.spec.text import quoted, shortened
 _NAMED_OF_A_KIND = 5
 
 
-class Recipe(msgspec.Struct, array_like=True, gc=False):
+class CacheKeyParts(msgspec.Struct, array_like=True, gc=False):
     """All that is in a key. Keys are stored, so a change to its encoding empties every cache."""
 
     command: object
@@ -47,9 +47,11 @@ def digest_in(content: str) -> str:
     return content[:64]
 
 
-def differences(before: Recipe, now: Recipe, command: str) -> list[str]:
+def differences(before: CacheKeyParts, now: CacheKeyParts, command: str) -> list[str]:
     """`command` is the earlier one, as it is shown."""
-    now = codec.decode(codec.encode(now), Recipe)  # As `before` was, so that tuples are lists.
+    now = codec.decode(
+        codec.encode(now), CacheKeyParts
+    )  # As `before` was, so that tuples are lists.
     found = [
         *_changes("input", _contents(before), _contents(now)),
         *_changes("the stage of input", _stages(before, now), _stages(now, before)),
@@ -69,16 +71,16 @@ def differences(before: Recipe, now: Recipe, command: str) -> list[str]:
     )
 
 
-def _contents(recipe: Recipe) -> dict[str, str]:
+def _contents(recipe: CacheKeyParts) -> dict[str, str]:
     return {path: content.partition(" ")[0] for path, content in recipe.inputs.items()}
 
 
-def _stages(recipe: Recipe, other: Recipe) -> dict[str, str]:
+def _stages(recipe: CacheKeyParts, other: CacheKeyParts) -> dict[str, str]:
     inputs = recipe.inputs.items()
     return {path: content.partition(" ")[2] for path, content in inputs if path in other.inputs}
 
 
-def _by_path(recipe: Recipe) -> dict[str, object]:
+def _by_path(recipe: CacheKeyParts) -> dict[str, object]:
     return {path: rest for path, *rest in recipe.outputs}
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
-from surefoot.core.files.cache_key import Recipe
+from surefoot.core.files.cache_key import CacheKeyParts
 from surefoot.spec import paths
 from surefoot.spec.files import File
 
@@ -20,7 +20,7 @@ class Age(NamedTuple):
     awaits_delivery: bool = False
 
 
-class Lives:
+class BatchRetention:
     """When each batch was last of use, which may be to a later one that reads its results."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Lives:
         return max(kept, key=lambda b: (b in self.busy, self.used_at[b], b), default=None)
 
 
-class Piece(NamedTuple):
+class StoredItem(NamedTuple):
     """Some of the store: a file by its digest, a log segment by its id, or a directory."""
 
     kind: str
@@ -52,17 +52,17 @@ class Piece(NamedTuple):
 
 
 @dataclass
-class Choice:
+class EvictionPlan:
     """Pieces are offered one by one. It holds only those that it could choose."""
 
-    lives: Lives
+    lives: BatchRetention
     may_evict: bool
     total_bytes: int = 0
-    chosen: list[Piece] = field(default_factory=list)
+    chosen: list[StoredItem] = field(default_factory=list)
     intermediates: set[str] = field(default_factory=set)
-    _idle: defaultdict[int, list[Piece]] = field(default_factory=lambda: defaultdict(list))
+    _idle: defaultdict[int, list[StoredItem]] = field(default_factory=lambda: defaultdict(list))
 
-    def offer(self, piece: Piece, is_pinned: bool = False) -> None:
+    def offer(self, piece: StoredItem, is_pinned: bool = False) -> None:
         if piece.batch is None and not is_pinned:
             self.chosen.append(piece)
             return
@@ -84,7 +84,7 @@ class Choice:
             self._idle[batch] = left
 
 
-def split_by_use(results: Sequence[tuple[list[File], Recipe]]) -> tuple[set[str], set[str]]:
+def split_by_use(results: Sequence[tuple[list[File], CacheKeyParts]]) -> tuple[set[str], set[str]]:
     """Split a batch's outputs, by digest, into those that its other results read, and the rest."""
     read = {path.rstrip("/") for _, recipe in results for path in recipe.inputs}
     inner: set[str] = set()

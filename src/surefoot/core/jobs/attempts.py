@@ -16,7 +16,7 @@ from surefoot.core.model.jobs import (
     UPSTREAM,
     Attempt,
     Job,
-    Standing,
+    JobStatus,
     Step,
 )
 from surefoot.core.model.state import State
@@ -28,10 +28,10 @@ from surefoot.protocol.states import UNFINISHED, JobState, Reason
 from surefoot.spec.limits import MAX_LOSSES_PER_JOB
 from surefoot.spec.text import counted
 
-_SUCCEEDED = Standing(JobState.SUCCEEDED, Reason.SUCCEEDED)
-_DELAYED = Standing(JobState.WAITING, Reason.RETRY_DELAY)
-_GIVEN_UP = Standing(JobState.CANCELLED, Reason.MAX_FAILURES)
-_AFTER_STOP: dict[Standing | None, Standing | None] = {SUPERSEDED: UPSTREAM, PREEMPTED: None}
+_SUCCEEDED = JobStatus(JobState.SUCCEEDED, Reason.SUCCEEDED)
+_DELAYED = JobStatus(JobState.WAITING, Reason.RETRY_DELAY)
+_GIVEN_UP = JobStatus(JobState.CANCELLED, Reason.MAX_FAILURES)
+_AFTER_STOP: dict[JobStatus | None, JobStatus | None] = {SUPERSEDED: UPSTREAM, PREEMPTED: None}
 _WITH_RESULT = (JobState.SUCCEEDED, JobState.FAILED)
 _ENDINGS = {
     *(Reason.SUCCEEDED, Reason.EXIT_CODE, Reason.SIGNAL, Reason.OUT_OF_MEMORY, Reason.TIMEOUT),
@@ -97,7 +97,7 @@ def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
         enforce_max_failures(state, job.step)
 
 
-def _outcome(state: State, attempt: Attempt, ended: Ended) -> Standing:
+def _outcome(state: State, attempt: Attempt, ended: Ended) -> JobStatus:
     if attempt.stop == SUPERSEDED:
         return UPSTREAM
     if ended.reason is Reason.SUCCEEDED:
@@ -107,10 +107,10 @@ def _outcome(state: State, attempt: Attempt, ended: Ended) -> Standing:
     if attempt.stop:
         return attempt.stop
     again = None if attempt.job.step.has_given_up else _next_try(state, attempt, ended)
-    return again or Standing(JobState.FAILED, ended.reason)
+    return again or JobStatus(JobState.FAILED, ended.reason)
 
 
-def _next_try(state: State, attempt: Attempt, ended: Ended) -> Standing | None:
+def _next_try(state: State, attempt: Attempt, ended: Ended) -> JobStatus | None:
     """Charge a failure to the allowance that covers it. Return None if that is used up."""
     job, settings = attempt.job, attempt.job.step.settings
     is_blamable, node = ended.reason in quarantine.BLAMABLE, attempt.node
@@ -160,7 +160,7 @@ def recall(state: State, attempt: Attempt) -> None:
         state.effects.stops.append((attempt.node, attempt.id, None))
 
 
-def stop_job(state: State, job: Job, outcome: Standing) -> bool:
+def stop_job(state: State, job: Job, outcome: JobStatus) -> bool:
     """End an unfinished job: at once, or when its processes are gone. Say if this is news."""
     attempt = job.attempt
     if attempt is None:
@@ -173,7 +173,7 @@ def stop_job(state: State, job: Job, outcome: Standing) -> bool:
     return is_news
 
 
-def reason_to_stop(outcome: Standing) -> Reason:
+def reason_to_stop(outcome: JobStatus) -> Reason:
     """A retry can overtake a cancel. Its job then waits again, but its attempt is cancelled."""
     return outcome.reason if outcome.reason and outcome.reason in _ENDINGS else Reason.CANCELLED
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from surefoot.core.jobs import attempts
 from surefoot.core.jobs.rerun import EndedJobs, Reopened, move_ended, reopen_dependants
-from surefoot.core.model.jobs import READY, UPSTREAM, Batch, Standing, Step
+from surefoot.core.model.jobs import READY, UPSTREAM, Batch, JobStatus, Step
 from surefoot.core.model.state import State
 from surefoot.core.tenancy import quotas
 from surefoot.errors import BadInput
@@ -18,8 +18,8 @@ from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState,
 from surefoot.spec.settings import GROUP_KEYS, GroupLimits, parsed, with_changes
 from surefoot.spec.text import counted
 
-_CANCELLED = Standing(JobState.CANCELLED, Reason.CANCELLED)
-_SKIPPED = Standing(JobState.SKIPPED, Reason.SKIPPED)
+_CANCELLED = JobStatus(JobState.CANCELLED, Reason.CANCELLED)
+_SKIPPED = JobStatus(JobState.SKIPPED, Reason.SKIPPED)
 
 
 class Target(NamedTuple):
@@ -39,7 +39,7 @@ class Request(NamedTuple):
     settings: Mapping[str, str]
 
 
-class Steered(NamedTuple):
+class ControlResult(NamedTuple):
     changed: int
     asked: Reopened
     """The ended jobs that the request itself took up again."""
@@ -53,7 +53,7 @@ def submit(state: State, batch: Batch, steps: Sequence[Step]) -> None:
     state.record(batch, "submitted", counted(sum(step.total for step in steps), "job"))
 
 
-def steer(state: State, request: Request, ended_jobs: EndedJobs) -> Steered:
+def steer(state: State, request: Request, ended_jobs: EndedJobs) -> ControlResult:
     action, targets = request.action, request.targets
     if action in (Action.RETRY, Action.REDO):
         return _reopen(state, request, ended_jobs)
@@ -67,7 +67,7 @@ def steer(state: State, request: Request, ended_jobs: EndedJobs) -> Steered:
         changed = _set(state, [target.step for target in targets], request.group, request.settings)
     else:
         changed = sum(_pause(state, target.step, action is Action.PAUSE) for target in targets)
-    return Steered(changed, [], [])
+    return ControlResult(changed, [], [])
 
 
 def _cancel(state: State, target: Target, is_of_group: bool) -> int:
@@ -87,7 +87,7 @@ def _skip(state: State, target: Target, ended_jobs: EndedJobs) -> int:
     return changed + move_ended(state, *target, [JobState.FAILED], _SKIPPED, ended_jobs).count
 
 
-def _reopen(state: State, request: Request, ended_jobs: EndedJobs) -> Steered:
+def _reopen(state: State, request: Request, ended_jobs: EndedJobs) -> ControlResult:
     is_retry = request.action is Action.RETRY
     request.targets[0].step.batch.unanswerable.clear()
     states = UNSUCCESSFUL if is_retry else [JobState.SUCCEEDED]
@@ -100,7 +100,7 @@ def _reopen(state: State, request: Request, ended_jobs: EndedJobs) -> Steered:
         if step.cancelled and (step.always or _has_hope(step)):
             step.cancelled = step.paused = False
             state.touch(step)
-    return Steered(changed, asked, reopened)
+    return ControlResult(changed, asked, reopened)
 
 
 def _revive(state: State, target: Target) -> int:
@@ -120,7 +120,7 @@ def _has_hope(step: Step) -> bool:
     return any(job.attempt and job.attempt.stop == UPSTREAM for job in step.jobs.values())
 
 
-def _end_unfinished(state: State, target: Target, outcome: Standing) -> int:
+def _end_unfinished(state: State, target: Target, outcome: JobStatus) -> int:
     step, positions = target
     stopped = sum(attempts.stop_job(state, job, outcome) for job in step.jobs_in(positions))
     sources = [standing for standing in step.spans if standing.state in UNFINISHED]

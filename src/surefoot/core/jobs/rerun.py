@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from surefoot.core.jobs import attempts
 from surefoot.core.jobs.dependencies import dependants_of
 from surefoot.core.jobs.intervals import Intervals
-from surefoot.core.model.jobs import SUPERSEDED, UPSTREAM, UPSTREAM_FAILED, Job, Standing, Step
+from surefoot.core.model.jobs import SUPERSEDED, UPSTREAM, UPSTREAM_FAILED, Job, JobStatus, Step
 from surefoot.core.model.state import State
 from surefoot.protocol.states import UNFINISHED, JobState
 from surefoot.spec.edges import Need
@@ -24,9 +24,9 @@ def move_ended(
     step: Step,
     positions: range,
     states: Sequence[JobState],
-    to: Standing,
+    to: JobStatus,
     ended_jobs: EndedJobs,
-    is_wanted: Callable[[Standing], bool] = lambda _: True,
+    is_wanted: Callable[[JobStatus], bool] = lambda _: True,
 ) -> Intervals:
     """Move the ended jobs that are in `states`, and return their positions."""
     moved = Intervals()
@@ -79,6 +79,6 @@ def _send_back(state: State, step: Step, positions: range, ended_jobs: EndedJobs
     return move_ended(state, step, positions, _DECIDED, UPSTREAM, ended_jobs, _was_not_asked_for)
 
 
-def _was_not_asked_for(standing: Standing) -> bool:
+def _was_not_asked_for(standing: JobStatus) -> bool:
     """What a user cancelled or skipped stays so."""
     return standing.state is not JobState.SKIPPED or standing == UPSTREAM_FAILED

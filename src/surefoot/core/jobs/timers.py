@@ -4,7 +4,7 @@ from heapq import heappop
 
 from surefoot.core.costs import budgets
 from surefoot.core.jobs import attempts
-from surefoot.core.model.jobs import READY, Standing, Step
+from surefoot.core.model.jobs import READY, JobStatus, Step
 from surefoot.core.model.state import MAX_COUNTED_GAP_SECONDS, State
 from surefoot.core.model.tenancy import SHORT_JOB_SECONDS
 from surefoot.core.nodes import lifecycle
@@ -14,7 +14,7 @@ from surefoot.spec.text import counted
 from surefoot.spec.units import format_seconds
 
 _TICK_SECONDS = 0.5
-_TIMED_OUT = Standing(JobState.FAILED, Reason.QUEUE_TIMEOUT)
+_TIMED_OUT = JobStatus(JobState.FAILED, Reason.QUEUE_TIMEOUT)
 
 
 def advance(state: State, seconds: float, wall: float) -> None:

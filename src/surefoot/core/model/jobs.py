@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from surefoot.core.jobs.bands import Bands
 from surefoot.core.jobs.intervals import Intervals, SavedIntervals
-from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.nodes import Constraints, Node
 from surefoot.core.model.tenancy import Account, Limit
 from surefoot.protocol.link import Ended
 from surefoot.protocol.resources import Resources
@@ -20,37 +20,37 @@ from surefoot.spec.edges import Edge, Need
 from surefoot.spec.settings import GroupLimits, Settings
 
 
-class Standing(NamedTuple):
+class JobStatus(NamedTuple):
     """A job's state, and why it is in it."""
 
     state: JobState
     reason: Reason | None = None
 
 
-READY = Standing(JobState.READY)
-RUNNING = Standing(JobState.RUNNING)
-UPSTREAM = Standing(JobState.WAITING, Reason.UPSTREAM)
+READY = JobStatus(JobState.READY)
+RUNNING = JobStatus(JobState.RUNNING)
+UPSTREAM = JobStatus(JobState.WAITING, Reason.UPSTREAM)
 """Where every job begins. It leaves within the round if it needs nothing."""
-CHECKING = Standing(JobState.WAITING, Reason.CHECKING)
+CHECKING = JobStatus(JobState.WAITING, Reason.CHECKING)
 """Its needs are met, and its files are yet to be looked up."""
-SUPERSEDED = Standing(JobState.WAITING, Reason.SUPERSEDED)
+SUPERSEDED = JobStatus(JobState.WAITING, Reason.SUPERSEDED)
 """Only for an attempt's `stop`: its inputs are being made again, so it cannot be the result."""
-PREEMPTED = Standing(JobState.WAITING, Reason.PREEMPTED)
+PREEMPTED = JobStatus(JobState.WAITING, Reason.PREEMPTED)
 """Only for an attempt's `stop`: its job goes back to the queue."""
-STORE_FULL = Standing(JobState.FAILED, Reason.DISK_FULL)
+STORE_FULL = JobStatus(JobState.FAILED, Reason.DISK_FULL)
 """As an attempt's `stop`: the store has no room for its log or its output."""
-CACHED = Standing(JobState.SUCCEEDED, Reason.CACHED)
-UPSTREAM_FAILED = Standing(JobState.SKIPPED, Reason.UPSTREAM_FAILED)
+CACHED = JobStatus(JobState.SUCCEEDED, Reason.CACHED)
+UPSTREAM_FAILED = JobStatus(JobState.SKIPPED, Reason.UPSTREAM_FAILED)
 
 
-class Wait(NamedTuple):
+class BlockedReason(NamedTuple):
     """Why placement last passed over a step."""
 
     reason: Reason
     demand: Resources
     behind: Step | None = None
     group: Group | None = None
-    site: Site | None = None
+    site: Constraints | None = None
     limit: Limit | None = None
 
 
@@ -61,7 +61,7 @@ class Tally:
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Question:
+class PendingLookup:
     """Something that only a node can look up, and the jobs that wait to hear."""
 
     step: Step
@@ -75,7 +75,7 @@ class Question:
 class Lane:
     steps: list[tuple[int, Step]] = field(default_factory=list)
     """A heap. Those that have left for another lane are skipped."""
-    wait: Wait | None = None
+    wait: BlockedReason | None = None
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -173,7 +173,7 @@ class Step:
     listed_in: int = -1
     """The generation in which its late glob was last found to give its items."""
     cached: int = 0
-    fixed_site: Site = field(default_factory=Site)
+    fixed_site: Constraints = field(default_factory=Constraints)
     large_inputs: dict[int, dict[str, int]] = field(default_factory=dict)
     """Sizes by digest, for jobs that are ready. It is only a preference, so it is not saved."""
     groups: list[Group] = field(default_factory=list)
@@ -182,7 +182,7 @@ class Step:
     unfinished_at: Intervals = field(default_factory=Intervals)
     unsuccessful_at: Intervals = field(default_factory=Intervals)
     unpublished_at: Intervals = field(default_factory=Intervals)
-    spans: defaultdict[Standing, SavedIntervals] = field(
+    spans: defaultdict[JobStatus, SavedIntervals] = field(
         default_factory=lambda: defaultdict(SavedIntervals)
     )
     """The jobs that were never handed out. They have no object and no row."""
@@ -203,7 +203,7 @@ class Step:
     lane: Lane | None = None
 
     @property
-    def site(self) -> Site:
+    def site(self) -> Constraints:
         settings, site = self.settings, self.fixed_site
         seconds = settings.timeout_seconds or 0.0
         if settings.pool or settings.labels or seconds:
@@ -211,7 +211,7 @@ class Step:
         return site
 
     @property
-    def wait(self) -> Wait | None:
+    def wait(self) -> BlockedReason | None:
         return self.lane.wait if self.lane else None
 
     @property
@@ -240,7 +240,7 @@ class Step:
         self.needs.append(dependency)
         producer.dependants.append(dependency)
 
-    def stands_at(self, position: int, standing: Standing) -> bool:
+    def stands_at(self, position: int, standing: JobStatus) -> bool:
         job = self.jobs.get(position)
         return job.standing == standing if job else position in self.spans[standing]
 
@@ -288,7 +288,7 @@ class Step:
 class Job:
     step: Step
     position: int
-    standing: Standing = READY
+    standing: JobStatus = READY
     attempt: Attempt | None = None
     attempts_made: int = 0
     failures: int = 0
@@ -323,7 +323,7 @@ class Attempt:
     recalled: bool = False
     is_storing: bool = False
     """Its processes have ended, and it no longer has room on its node."""
-    stop: Standing | None = None
+    stop: JobStatus | None = None
     """Set once it is told to stop: what its job becomes, unless it had already succeeded."""
     started_at: float | None = None
     started_sequence: int | None = None

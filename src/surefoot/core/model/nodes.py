@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 NO_TIME_LIMIT = 1e12
 
 
-class Site(NamedTuple):
+class Constraints(NamedTuple):
     """What a step asks of a node, apart from room."""
 
     pool: str | None = None
@@ -114,7 +114,7 @@ class Node:
             return NodeState.QUARANTINED if self.reason else NodeState.DRAINING
         return self.state
 
-    def suits(self, demand: Resources, site: Site) -> bool:
+    def suits(self, demand: Resources, site: Constraints) -> bool:
         return demand.fits_in(self.capacity) and not self.lacks(site)
 
     def shares(self, directory: str, is_foreign: bool) -> bool:
@@ -122,7 +122,7 @@ class Node:
             return not is_foreign
         return any(is_within(directory, shared) for shared in self.traits.shared)
 
-    def lacks(self, site: Site) -> str | None:
+    def lacks(self, site: Constraints) -> str | None:
         """Say what keeps a step off this node, if anything does."""
         traits = self.traits
         if site.pool and site.pool != self.pool:

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import msgspec
 
-from surefoot.core.model.nodes import NO_TIME_LIMIT, Node, Site
+from surefoot.core.model.nodes import NO_TIME_LIMIT, Constraints, Node
 from surefoot.protocol.capabilities import ALL_CAPABILITIES
 from surefoot.protocol.link import Traits
 from surefoot.protocol.resources import Resources
@@ -121,7 +121,7 @@ class Pool:
         node.seconds_left = min(planned, seen.seconds_for_jobs) if seen else planned
         return node
 
-    def is_a_guess_for(self, demand: Resources, site: Site) -> bool:
+    def is_a_guess_for(self, demand: Resources, site: Constraints) -> bool:
         shape = self.spec.node
         return not self.seen and bool(
             (demand.memory_bytes and not shape.memory_bytes)

@@ -17,11 +17,11 @@ from surefoot.core.model.jobs import (
     Batch,
     Group,
     Job,
-    Question,
-    Standing,
+    JobStatus,
+    PendingLookup,
     Step,
 )
-from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.nodes import Constraints, Node
 from surefoot.core.model.pools import Launch, Pool
 from surefoot.core.model.tenancy import Limit, Project
 from surefoot.core.scheduling.ready_queue import Queue
@@ -109,7 +109,7 @@ class State:
         self.limits: dict[str, Limit] = {}
         self.schedules: dict[int, Schedule] = {}
         self.prices: dict[str, list[Price]] = {}
-        self.publishers_wanted: dict[int, Site] = {}
+        self.publishers_wanted: dict[int, Constraints] = {}
         """By batch: where a node would have to be to publish its outputs, while none is."""
         self.scale_at = 0.0
         self.quarantined: list[Node] = []
@@ -122,7 +122,7 @@ class State:
         self.unjudged: defaultdict[Step, Intervals] = defaultdict(Intervals)
         """Waiting jobs whose needs may be met."""
         self.unchecked: defaultdict[Step, Intervals] = defaultdict(Intervals)
-        self.questions: dict[tuple[int, str], Question] = {}
+        self.questions: dict[tuple[int, str], PendingLookup] = {}
         """By batch and target."""
         self.generation = 0
         """Rises whenever a result stops standing."""
@@ -186,7 +186,7 @@ class State:
             if name in self.limits:
                 self.limits[name].change(node.id, sign * amount)
 
-    def move(self, job: Job, to: Standing) -> None:
+    def move(self, job: Job, to: JobStatus) -> None:
         """Change a job's state. Success, failure and cancel all leave through here."""
         self._recount(job.step, range(job.position, job.position + 1), job.standing, to)
         job.standing = to
@@ -197,7 +197,7 @@ class State:
             job.step.jobs[job.position] = job
             self._enqueue(job)
 
-    def move_span(self, step: Step, positions: range, source: Standing, to: Standing) -> int:
+    def move_span(self, step: Step, positions: range, source: JobStatus, to: JobStatus) -> int:
         """Move those of `positions` that have no row and stand at `source`. Return how many."""
         count = 0
         for interval in step.spans[source].remove(positions):
@@ -207,7 +207,7 @@ class State:
             count += len(interval)
         return count
 
-    def move_waiting(self, step: Step, positions: range, source: Standing, to: Standing) -> None:
+    def move_waiting(self, step: Step, positions: range, source: JobStatus, to: JobStatus) -> None:
         """Move those of `positions` that wait at `source`, with a row or without."""
         for job in step.jobs_in(positions) if step.jobs else ():
             if job.standing == source:
@@ -362,7 +362,7 @@ class State:
         else:
             self._on_arrival(step, range(job.position, job.position + 1), job.standing)
 
-    def _on_arrival(self, step: Step, positions: range, standing: Standing) -> None:
+    def _on_arrival(self, step: Step, positions: range, standing: JobStatus) -> None:
         if standing == READY:
             step.ready_since = self.now
             self.queue.add(step)
@@ -371,7 +371,7 @@ class State:
         elif standing == CHECKING:
             self.unchecked[step].add(positions)
 
-    def _recount(self, step: Step, positions: range, source: Standing, to: Standing) -> None:
+    def _recount(self, step: Step, positions: range, source: JobStatus, to: JobStatus) -> None:
         count, batch = len(positions), step.batch
         step.counts[source.state] -= count
         step.counts[to.state] += count

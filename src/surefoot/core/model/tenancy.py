@@ -17,7 +17,7 @@ _MEMORY_SECONDS = 60.0
 
 
 @dataclass(slots=True)
-class Use:
+class ResourceUse:
     """In millicpus: what is held now, and a fading average of that."""
 
     held: float = 0.0
@@ -45,7 +45,7 @@ class Project:
     weight: int = 1
     allotments: dict[str, Allotment] = field(default_factory=dict)
     """By pool."""
-    use: Use = field(default_factory=Use)
+    use: ResourceUse = field(default_factory=ResourceUse)
     millicpus_in: Counter[str] = field(default_factory=Counter)
     accounts: dict[str, Account] = field(default_factory=dict)
     budget: Budget | None = None
@@ -83,7 +83,7 @@ class Account:
 
     project: Project
     user: str
-    use: Use = field(default_factory=Use)
+    use: ResourceUse = field(default_factory=ResourceUse)
 
     def rank(self, now: float) -> tuple[float, float]:
         return self.project.use.score(now) / self.project.weight, self.use.score(now)

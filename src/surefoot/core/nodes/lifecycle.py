@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from surefoot.core.costs import budgets
 from surefoot.core.jobs import attempts
 from surefoot.core.model.jobs import READY, RUNNING, Attempt
-from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.nodes import Constraints, Node
 from surefoot.core.model.state import State
 from surefoot.core.nodes import quarantine
 from surefoot.core.pools import health as pool_health
@@ -15,11 +15,11 @@ from surefoot.core.scheduling import batch_fairness
 from surefoot.core.tenancy import quotas
 from surefoot.protocol.link import (
     BEATS_UNTIL_UNREACHABLE,
+    AttemptInventory,
     Ended,
-    Gone,
     Health,
     Hello,
-    Holding,
+    KeeperExited,
     Released,
     Report,
     Started,
@@ -92,7 +92,7 @@ def on_return(state: State, node: Node, lost: list[Attempt]) -> None:
     state.nodes[node.id] = node
     for attempt in lost:
         step = attempt.job.step
-        site = quotas.narrowed(state, step, attempt.demand, Site())
+        site = quotas.narrowed(state, step, attempt.demand, Constraints())
         if quotas.exhausted(state, step) or node.lacks(site):
             continue  # What it held has been given to others since, so it is killed as stale.
         attempt.job.losses -= 1
@@ -153,7 +153,7 @@ def on_report(state: State, node: Node, report: Report) -> None:
     node.position = report.end
     state.changes.nodes[node] = None
     for event in report.events:
-        if isinstance(event, Holding):
+        if isinstance(event, AttemptInventory):
             _reconcile(state, node, event)
         elif (attempt := node.attempts.get(event.attempt)) is None:
             continue  # Late reports are routine: the job has moved on.
@@ -169,7 +169,7 @@ def on_report(state: State, node: Node, report: Report) -> None:
             attempts.on_released(state, attempt)
 
 
-def _reconcile(state: State, node: Node, holding: Holding) -> None:
+def _reconcile(state: State, node: Node, holding: AttemptInventory) -> None:
     if holding.token != node.token:
         return  # It answers an earlier link, and is out of date.
     held = set(holding.attempts)
@@ -186,7 +186,7 @@ def _reconcile(state: State, node: Node, holding: Holding) -> None:
     node.state = NodeState.READY
 
 
-def on_gone(state: State, node: Node, gone: Gone) -> None:
+def on_gone(state: State, node: Node, gone: KeeperExited) -> None:
     for attempt in list(node.attempts.values()):
         if attempt.started_at is None and gone.spool_is_whole:
             attempts.on_released(state, attempt)
@@ -235,4 +235,4 @@ def judge_silence(state: State) -> None:
             on_link_broken(state, node, silence)
         elif node.silent_seconds > state.node_lost_after_seconds:
             evidence = f"{silence}; that its processes have ended is unconfirmed"
-            on_gone(state, node, Gone(Reason.NO_CONTACT, evidence, spool_is_whole=False))
+            on_gone(state, node, KeeperExited(Reason.NO_CONTACT, evidence, spool_is_whole=False))

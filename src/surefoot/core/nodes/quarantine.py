@@ -7,7 +7,7 @@ node, which itself seldom fails that step. So a batch of bad jobs quarantines no
 from collections.abc import Iterator
 
 from surefoot.core.model.jobs import Attempt, Job, Tally
-from surefoot.core.model.nodes import Node, Site, Strike
+from surefoot.core.model.nodes import Constraints, Node, Strike
 from surefoot.core.model.state import State
 from surefoot.core.pools import health
 from surefoot.protocol.resources import Resources
@@ -66,13 +66,13 @@ def _struck_by(job: Job) -> Iterator[Node]:
     return (node for node in job.failed_on if key in node.strikes and node.ended_at is None)
 
 
-def elsewhere(job: Job, site: Site) -> Site | None:
+def elsewhere(job: Job, site: Constraints) -> Constraints | None:
     """Leave out the nodes that failed this job, and have had no success since."""
     avoid = tuple(node.id for node in _struck_by(job))
     return site._replace(avoid=avoid) if avoid else None
 
 
-def should_wait(state: State, job: Job, demand: Resources, site: Site) -> bool:
+def should_wait(state: State, job: Job, demand: Resources, site: Constraints) -> bool:
     """Say whether a retry waits for room at `site`. Its step waits too, which spares the rest."""
     is_suspect = any(
         len(node.strikes) >= _STRIKES and state.now - node.suspect_since < _HOLD_SECONDS

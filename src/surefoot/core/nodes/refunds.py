@@ -5,7 +5,7 @@ Each such failure becomes a loss, and so a job that ruins every node it meets st
 
 from surefoot.core.jobs import attempts, rerun
 from surefoot.core.jobs.rerun import EndedJobs, Reopened
-from surefoot.core.model.jobs import UPSTREAM, Standing
+from surefoot.core.model.jobs import UPSTREAM, JobStatus
 from surefoot.core.model.nodes import Node, Strike
 from surefoot.core.model.state import State
 from surefoot.protocol.states import JobState, Reason
@@ -50,5 +50,5 @@ def _refund(state: State, node: Node, strike: Strike, ended_jobs: EndedJobs) -> 
     return reopened
 
 
-def _was_an_attempt(standing: Standing) -> bool:
+def _was_an_attempt(standing: JobStatus) -> bool:
     return standing.reason not in (Reason.QUEUE_TIMEOUT, Reason.PUBLISH_FAILED)

@@ -22,7 +22,7 @@ _SECONDS_PER_NODE = 0.002  # A plan looks at every attempt, so a large server ma
 
 
 @dataclass(slots=True)
-class Plan:
+class ScalingPlan:
     sample: Node
     allowed: int
     held_by: str
@@ -79,14 +79,16 @@ def advance(state: State) -> None:
             launches.add(state, pool)
 
 
-def purpose(pool: Pool, plan: Plan) -> str:
+def purpose(pool: Pool, plan: ScalingPlan) -> str:
     if jobs := sum(want.jobs for want in plan.wants):
         return f"for {counted(jobs, 'ready job')}"
     return f"to keep min: {pool.spec.scale.min}"
 
 
-def plans(state: State) -> dict[Pool, Plan]:
-    made = {pool: Plan(pool.sample(), *_allowance(state, pool)) for pool in state.pools.values()}
+def plans(state: State) -> dict[Pool, ScalingPlan]:
+    made = {
+        pool: ScalingPlan(pool.sample(), *_allowance(state, pool)) for pool in state.pools.values()
+    }
     for pool, plan in made.items():
         plan.retire = _at_an_end(pool)
     demand = Demand(state)
@@ -137,7 +139,9 @@ def _at_an_end(pool: Pool) -> dict[Launch, str]:
     return ending
 
 
-def _meet(want: Want, rooms: list[_Room], made: dict[Pool, Plan], allowances: Allowances) -> None:
+def _meet(
+    want: Want, rooms: list[_Room], made: dict[Pool, ScalingPlan], allowances: Allowances
+) -> None:
     """Fill the room that there is, and then the cheapest pools that suit."""
     slots = ceil(want.slots - 1e-9) or 1
     for room in rooms:
@@ -174,7 +178,7 @@ def _preference(demand: Resources, pool: Pool, sample: Node) -> tuple[bool, floa
     return wastes_gpus, price_of_slot, pool.spec.move_after is None, pool.name
 
 
-def _keep_within_bounds(state: State, pool: Pool, plan: Plan) -> None:
+def _keep_within_bounds(state: State, pool: Pool, plan: ScalingPlan) -> None:
     scale = pool.spec.scale
     staying = [each for each in pool.live() if not each.node.closing and each not in plan.retire]
     serving = sum(each.is_serving for each in staying)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from surefoot.core.model.jobs import Step
-from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.nodes import Constraints, Node
 from surefoot.core.model.state import State
 from surefoot.core.scheduling import constraints
 from surefoot.core.tenancy import quotas
@@ -22,7 +22,7 @@ _ERRAND = Resources(millicpus=1)
 @dataclass(slots=True)
 class Want:
     demand: Resources
-    site: Site
+    site: Constraints
     first: Step
     seconds: float | None
     """How long the jobs of that step seem to take."""
@@ -64,7 +64,7 @@ class Demand:
         wants: dict[object, Want] = {}
         taken: Counter[object] = Counter()
 
-        def want_of(step: Step, demand: Resources, site: Site) -> Want:
+        def want_of(step: Step, demand: Resources, site: Constraints) -> Want:
             project = step.batch.account.project
             site = site._replace(kept=tuple(quotas.kept_from(state, project)))
             key = demand, site, step.settings.limits, project if project.allotments else None
@@ -93,7 +93,7 @@ class Demand:
             want.jobs, want.slots = want.jobs + 1, 1
         return list(wants.values())
 
-    def _queued(self, step: Step) -> Iterator[tuple[Resources, Site, int]]:
+    def _queued(self, step: Step) -> Iterator[tuple[Resources, Constraints, int]]:
         may_differ = step.has_choosy_jobs or (step.requeued and step.settings.max_memory_bytes)
         others = (job for job in step.jobs.values() if job.is_queued) if may_differ else ()
         shapes = Counter((step.demand(job), constraints.of_job(self._state, job)) for job in others)

@@ -13,7 +13,7 @@ from surefoot.core.model.pools import Launch, Pool, Stage
 from surefoot.core.model.state import State
 from surefoot.core.nodes import lifecycle
 from surefoot.core.pools import health
-from surefoot.protocol.link import BEATS_UNTIL_UNREACHABLE, Gone
+from surefoot.protocol.link import BEATS_UNTIL_UNREACHABLE, KeeperExited
 from surefoot.protocol.pools import Allocation, StepReport
 from surefoot.protocol.states import NodeState, Reason
 from surefoot.spec.limits import MAX_PULL_SECONDS
@@ -83,7 +83,7 @@ def forget(state: State, launch: Launch) -> None:
 
 
 def _end(state: State, launch: Launch, reason: Reason, evidence: str) -> None:
-    lifecycle.on_gone(state, launch.node, Gone(reason, evidence, spool_is_whole=False))
+    lifecycle.on_gone(state, launch.node, KeeperExited(reason, evidence, spool_is_whole=False))
     if launch.stage is Stage.RECORDED:
         forget(state, launch)
 

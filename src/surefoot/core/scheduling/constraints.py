@@ -1,18 +1,18 @@
 """Where one job may run, when that is narrower than where its step may."""
 
 from surefoot.core.model.jobs import Job
-from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.nodes import Constraints, Node
 from surefoot.core.model.state import State
 from surefoot.protocol.states import PoolState
 from surefoot.spec.text import counted
 
 
-def of_job(state: State, job: Job) -> Site:
+def of_job(state: State, job: Job) -> Constraints:
     site = _steady(state, job.step.site) if job.is_moved else job.step.site
     return site._replace(input_bytes=job.input_bytes) if job.input_bytes else site
 
 
-def _steady(state: State, site: Site) -> Site:
+def _steady(state: State, site: Constraints) -> Constraints:
     named = state.pools.get(site.pool or "")
     is_preemptible = named is not None and named.spec.move_after is not None
     return site._replace(is_steady=True, pool=None if is_preemptible else site.pool)

@@ -11,8 +11,8 @@ from functools import partial
 from math import ceil
 
 from surefoot.core.jobs import attempts
-from surefoot.core.model.jobs import READY, Attempt, Job, Step, Wait
-from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.jobs import READY, Attempt, BlockedReason, Job, Step
+from surefoot.core.model.nodes import Constraints, Node
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import SHORT_JOB_SECONDS, Limit
 from surefoot.core.nodes import quarantine
@@ -26,7 +26,7 @@ from surefoot.protocol.states import Reason
 _WORK_AHEAD_SECONDS = 0.2
 _TURN_SECONDS = 0.02
 _MAX_AHEAD_PER_SLOT = 160
-_Shape = tuple[Resources, Site]
+_Shape = tuple[Resources, Constraints]
 
 
 def place(state: State) -> None:
@@ -41,7 +41,7 @@ def place(state: State) -> None:
 
 
 def _take_turns(
-    state: State, heads: Iterable[Step], place_one: Callable[[Step], Wait | None]
+    state: State, heads: Iterable[Step], place_one: Callable[[Step], BlockedReason | None]
 ) -> None:
     turns = Turns(state, heads)
     while step := turns.next():
@@ -82,24 +82,24 @@ class _Round:
         self._state = state
         self._working = [node for node in state.nodes.values() if node.takes_work]
         self._working.sort(key=lambda node: node.impaired_by is not None)
-        self._nodes: dict[Site, list[Node]] = {}
+        self._nodes: dict[Constraints, list[Node]] = {}
         self._with_room: dict[_Shape, deque[Node]] = {}
         self._with_room_ahead: dict[tuple[_Shape, int], deque[tuple[Node, int]]] = {}
         self._kept: dict[Node, Resources] = {}
         self._kept_for: dict[Node, Step] = {}
-        self._blocked: dict[_Shape, Wait] = {}
+        self._blocked: dict[_Shape, BlockedReason] = {}
         self._awaited: set[Limit] = set()
         """Later steps get none of these: jobs that need one must not starve one that needs five."""
         self._preemptions: dict[str, Preemption] = {}
 
-    def place_guaranteed(self, pool: str, step: Step) -> Wait | None:
+    def place_guaranteed(self, pool: str, step: Step) -> BlockedReason | None:
         """Place a job within its project's guarantee, or have room made for those that wait."""
         project, state = step.batch.account.project, self._state
         demand = step.demand(step.first_in(step.requeued))
         preemption = self._preemptions.get(pool)
         owed = project.below_guarantee(pool) - (preemption.claimed[project] if preemption else 0)
         if demand.millicpus > owed or step.settings.pool not in (None, pool):
-            return Wait(Reason.NODES_BUSY, demand)
+            return BlockedReason(Reason.NODES_BUSY, demand)
         wait = self.place_next(step, pool)
         if wait is None:
             self._preemptions.pop(pool, None)  # Its count of the room is out of date.
@@ -114,17 +114,17 @@ class _Round:
                 self._kept[node] = self._kept.get(node, Resources()) + wait.demand
         return wait
 
-    def place_next(self, step: Step, pool: str | None = None) -> Wait | None:
+    def place_next(self, step: Step, pool: str | None = None) -> BlockedReason | None:
         if step.batch.account.project.budget_state == "spent":
-            return Wait(Reason.BUDGET, step.demand())
+            return BlockedReason(Reason.BUDGET, step.demand())
         limit = step.settings.max_parallel
         if limit and step.handed_out >= limit:
-            return Wait(Reason.MAX_PARALLEL, step.demand())
+            return BlockedReason(Reason.MAX_PARALLEL, step.demand())
         for group in step.groups:
             if group.limits.max_parallel and group.handed_out >= group.limits.max_parallel:
-                return Wait(Reason.MAX_PARALLEL, step.demand(), group=group)
+                return BlockedReason(Reason.MAX_PARALLEL, step.demand(), group=group)
         if step.settings.limits and (held_by := self._limit_in_the_way(step)):
-            return Wait(Reason.LIMIT, step.demand(), limit=held_by)
+            return BlockedReason(Reason.LIMIT, step.demand(), limit=held_by)
         job = step.first_in(step.requeued)
         wait = None
         for choosy in step.choosy_jobs() if step.has_choosy_jobs else ():
@@ -142,7 +142,9 @@ class _Round:
             self._awaited.add(limit)
         return limit or next((each for each in amounts if each in self._awaited), None)
 
-    def _place(self, step: Step, job: Job | None, site: Site, pool: str | None) -> Wait | None:
+    def _place(
+        self, step: Step, job: Job | None, site: Constraints, pool: str | None
+    ) -> BlockedReason | None:
         demand = step.demand(job)
         site = quotas.narrowed(
             self._state, step, demand, site._replace(pool=pool) if pool else site
@@ -171,7 +173,7 @@ class _Round:
                 self._hand_out(step, job, node, demand).held_since = self._state.now
         return node is not None
 
-    def _suiting(self, site: Site) -> list[Node]:
+    def _suiting(self, site: Constraints) -> list[Node]:
         if site not in self._nodes:
             self._nodes[site] = [node for node in self._working if not node.lacks(site)]
         return self._nodes[site]
@@ -217,7 +219,7 @@ class _Round:
             nodes.popleft()
         return None, 0
 
-    def _block(self, step: Step, shape: _Shape) -> Wait:
+    def _block(self, step: Step, shape: _Shape) -> BlockedReason:
         if shape in self._blocked:
             return self._blocked[shape]
         demand, site = shape
@@ -229,7 +231,7 @@ class _Round:
                 demand.fits_in(n.capacity) for n in self._suiting(open_site)
             ):
                 reason = Reason.CEILING if site.full else Reason.LIMIT
-            return self._blocked.setdefault(shape, Wait(reason, demand, site=site))
+            return self._blocked.setdefault(shape, BlockedReason(reason, demand, site=site))
         node = max(
             large_enough,
             key=lambda n: (n not in self._kept, n.capacity.millicpus - n.reserved.millicpus),
@@ -245,8 +247,12 @@ class _Round:
                 attempts.recall(self._state, attempt)
         self._kept[node] = self._kept.get(node, Resources()) + demand
         first = self._kept_for.setdefault(node, step)
-        self._blocked[shape] = Wait(Reason.BEHIND_OTHER_WORK, demand, first, site=site)
-        return Wait(Reason.NODES_BUSY, demand, site=site) if first is step else self._blocked[shape]
+        self._blocked[shape] = BlockedReason(Reason.BEHIND_OTHER_WORK, demand, first, site=site)
+        return (
+            BlockedReason(Reason.NODES_BUSY, demand, site=site)
+            if first is step
+            else self._blocked[shape]
+        )
 
     def take_back_for_idle_nodes(self) -> None:
         """A job that waits on a full node comes back if another node has nothing to do."""

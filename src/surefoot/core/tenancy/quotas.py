@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from surefoot.core.model.jobs import Step
-from surefoot.core.model.nodes import Site
+from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Limit, Project
 from surefoot.errors import BadInput
@@ -57,7 +57,7 @@ def kept_from(state: State, project: Project) -> list[str]:
     return [pool for pool, projects in state.kept_pools.items() if project.name not in projects]
 
 
-def narrowed(state: State, step: Step, demand: Resources, site: Site) -> Site:
+def narrowed(state: State, step: Step, demand: Resources, site: Constraints) -> Constraints:
     project = step.batch.account.project
     if state.kept_pools or project.allotments:
         full = (pool for pool, left in project.below_ceilings().items() if left < demand.millicpus)

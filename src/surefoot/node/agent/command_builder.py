@@ -7,9 +7,9 @@ from surefoot.errors import BadInput
 from surefoot.node.files.attempt_tracker import (
     CHECKPOINT_PROGRAM,
     CONTROL_SUFFIX,
-    Held,
     Manifest,
     Preparation,
+    StagedAttempt,
 )
 from surefoot.node.keeper import protocol
 from surefoot.protocol import link
@@ -31,7 +31,7 @@ class Places(NamedTuple):
 
 
 class StepTemplate:
-    def __init__(self, places: Places, plan: link.Plan) -> None:
+    def __init__(self, places: Places, plan: link.StepDefinition) -> None:
         self._places = places
         self._plan = plan
         self._command = plan.spec.command()
@@ -59,12 +59,12 @@ class StepTemplate:
             else f"{places.work_directory}/batch-{plan.batch}"
         )
 
-    def keeper_plan(self) -> protocol.Plan:
+    def keeper_plan(self) -> protocol.KeeperPlan:
         plan = self._plan
         context, settings, scratch = plan.context, plan.settings, self._scratch()
         own = {"SUREFOOT_BATCH": str(plan.batch), "SUREFOOT_NODE": self._places.node}
         environment = {**self._environment(), **own}
-        return protocol.Plan(
+        return protocol.KeeperPlan(
             to_bytes(context.directory),
             {to_bytes(name): to_bytes(value) for name, value in environment.items()},
             context.umask,
@@ -75,7 +75,7 @@ class StepTemplate:
             to_bytes(scratch) if scratch else None,
         )
 
-    def job(self, start: link.Start) -> protocol.Order | Held:
+    def job(self, start: link.Start) -> protocol.KeeperOrder | StagedAttempt:
         """Give it ready for the keeper or, if it has files or an image, to be staged first."""
         spec, demand = self._plan.spec, start.demand
         named = spec.params | resource_values(demand.millicpus, demand.memory_bytes)
@@ -86,12 +86,14 @@ class StepTemplate:
             order, lists = self._keeper_order(start, named)
         except (BadInput, ValueError) as error:
             needs = demand.amounts()
-            return protocol.Order(start.attempt, start.step, [], False, {}, *needs, str(error))
+            return protocol.KeeperOrder(
+                start.attempt, start.step, [], False, {}, *needs, str(error)
+            )
         return self._held(start, named, order, lists) if start.files or spec.image else order
 
     def _held(
-        self, start: link.Start, named: dict[str, str], order: protocol.Order, lists: str
-    ) -> Held:
+        self, start: link.Start, named: dict[str, str], order: protocol.KeeperOrder, lists: str
+    ) -> StagedAttempt:
         plan, files = self._plan, start.files or link.JobFiles([], [], {})
         spec, context = plan.spec, plan.context
         first_words = {name: words[:1] for name, words in files.lists.items()}
@@ -141,9 +143,11 @@ class StepTemplate:
             keys,
             context.document,
         )
-        return Held(manifest, order, needs)
+        return StagedAttempt(manifest, order, needs)
 
-    def _keeper_order(self, start: link.Start, named: dict[str, str]) -> tuple[protocol.Order, str]:
+    def _keeper_order(
+        self, start: link.Start, named: dict[str, str]
+    ) -> tuple[protocol.KeeperOrder, str]:
         """Also give the text that its script reads from a file, if there is any."""
         plan, demand = self._plan, start.demand
         search = self._environment().get("PATH", "")
@@ -167,7 +171,7 @@ class StepTemplate:
         variables[b"SUREFOOT_CPUS"] = named["cpus"].encode()
         words = [to_bytes(word) for word in argv]
         needs = demand.amounts()
-        order = protocol.Order(
+        order = protocol.KeeperOrder(
             start.attempt, start.step, words, invocation.is_script, variables, *needs
         )
         if start.secrets:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import surefoot
 from surefoot.node.agent.capacity import Capacity
-from surefoot.node.bootstrap.health import Health
+from surefoot.node.bootstrap.health import HealthMonitor
 from surefoot.protocol.capabilities import ALL_CAPABILITIES
 from surefoot.protocol.link import Traits
 from surefoot.spec.images import RUNTIMES
@@ -17,7 +17,7 @@ _STARTED_AT = time.monotonic()
 
 
 @dataclass
-class Setup:
+class AgentConfig:
     root: str
     pool: str
     capacity: Capacity
@@ -32,7 +32,7 @@ class Setup:
     """Set if a pool has launched it. It then has this one node, whose keeper ends with it."""
     logins: dict[str, str] = field(default_factory=dict)
     """The variables that give container runtimes the pool's registry logins."""
-    health: Health | None = None
+    health: HealthMonitor | None = None
 
     @property
     def directory(self) -> str:

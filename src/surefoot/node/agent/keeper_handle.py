@@ -22,7 +22,7 @@ from surefoot.node.keeper import cgroups, linux
 from surefoot.node.keeper.cgroups import MemoryGroup
 from surefoot.node.keeper.protocol import CLOSE, CLOSED_FILE, PID_FILE, VERSION, pack
 from surefoot.node.keeper.spool import SpoolReader
-from surefoot.protocol.link import Gone
+from surefoot.protocol.link import KeeperExited
 from surefoot.protocol.states import Reason
 from surefoot.spec.text import counted, printable
 from surefoot.storage.local.home_identity import Location
@@ -54,7 +54,7 @@ class _KeeperProcess(NamedTuple):
     """The path that it was started with."""
 
 
-class NodeFolder:
+class KeeperHandle:
     def __init__(self, path: str, identity: _Identity) -> None:
         self.id = identity.id
         self.name = identity.name
@@ -68,7 +68,7 @@ class NodeFolder:
         self._launcher: subprocess.Popen[bytes] | None = None
 
     @classmethod
-    def existing(cls, root: str) -> "Iterator[NodeFolder]":
+    def existing(cls, root: str) -> "Iterator[KeeperHandle]":
         """Yield the nodes that an earlier agent left here, and clear away everything else."""
         for name in sorted(os.listdir(root)) if os.path.isdir(root) else ():
             path = os.path.join(root, name)
@@ -102,7 +102,7 @@ class NodeFolder:
     @classmethod
     def launch(
         cls, root: str, use_cgroups: bool, name: str | None, id_: str | None
-    ) -> "NodeFolder":
+    ) -> "KeeperHandle":
         """Begin a new node, by starting a keeper in a new folder. A pool's comes with its id."""
         name = name or re.sub(
             r"[^\w-]|^-|^$", "_", socket.gethostname().partition(".")[0], flags=re.ASCII
@@ -237,19 +237,19 @@ class NodeFolder:
     def _closed_cleanly(self) -> bool:
         return os.path.exists(os.path.join(self.path, CLOSED_FILE))
 
-    def last_word(self, strays: int) -> Gone:
+    def last_word(self, strays: int) -> KeeperExited:
         whole = self.is_of_this_boot and not self.spool.damaged
         if self._closed_cleanly():
-            return Gone(Reason.SHUT_DOWN, "its keeper exited cleanly", whole)
+            return KeeperExited(Reason.SHUT_DOWN, "its keeper exited cleanly", whole)
         if not self.is_of_this_boot:
-            return Gone(Reason.MACHINE_RESTARTED, f"{self.name} was restarted", whole)
+            return KeeperExited(Reason.MACHINE_RESTARTED, f"{self.name} was restarted", whole)
         evidence = f"the keeper of node {self.id} died; {counted(strays, 'stray')} killed"
         if os.path.exists(self._log):
             with open(self._log, errors="replace") as log:
                 evidence += "".join(
                     f"; it said: {printable(x.strip())}" for x in log.readlines()[-1:]
                 )
-        return Gone(Reason.KEEPER_DIED, evidence, whole)
+        return KeeperExited(Reason.KEEPER_DIED, evidence, whole)
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

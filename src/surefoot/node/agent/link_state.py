@@ -6,8 +6,8 @@ It waits for nothing and reads no clock, so that the simulation runs this very c
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from surefoot.node.agent.translator import Agent, events_of
-from surefoot.node.files.attempt_tracker import Custody
+from surefoot.node.agent.translator import Translator, events_of
+from surefoot.node.files.attempt_tracker import AttemptTracker
 from surefoot.node.keeper.protocol import Message
 from surefoot.protocol import link
 from surefoot.protocol.resources import Resources
@@ -21,7 +21,7 @@ class Spool(Protocol):
     def trim(self, position: int) -> None: ...
 
 
-def recover_ends(spool: Spool, custody: Custody, reported: int) -> None:
+def recover_ends(spool: Spool, custody: AttemptTracker, reported: int) -> None:
     """Find the ends that an earlier agent took out of the stream, and never delivered."""
     start = spool.oldest()
     while custody.held and start < reported:
@@ -32,9 +32,13 @@ def recover_ends(spool: Spool, custody: Custody, reported: int) -> None:
         start = end if records else reported
 
 
-class Conduit:
+class LinkState:
     def __init__(
-        self, spool: Spool, agent: Agent, custody: Custody, send: Callable[[link.FromAgent], None]
+        self,
+        spool: Spool,
+        agent: Translator,
+        custody: AttemptTracker,
+        send: Callable[[link.FromAgent], None],
     ) -> None:
         self.keeper_impaired_by: str | None = None
         self._spool = spool

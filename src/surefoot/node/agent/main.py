@@ -15,12 +15,12 @@ from typing import Any, TypeVar
 
 from surefoot.errors import BadInput, SurefootError, Unavailable
 from surefoot.node.agent import server_connection
-from surefoot.node.agent.config import Setup
-from surefoot.node.agent.keeper_handle import NodeFolder
+from surefoot.node.agent.config import AgentConfig
+from surefoot.node.agent.keeper_handle import KeeperHandle
 from surefoot.node.agent.session import Dial
-from surefoot.node.agent.supervisor import Lives
+from surefoot.node.agent.supervisor import KeeperSupervisor
 from surefoot.node.bootstrap.startup import StartUp
-from surefoot.node.files.object_cache import Origin, Supply
+from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 from surefoot.protocol.access import Terms
 from surefoot.spec.paths import is_within
 from surefoot.spec.units import format_seconds
@@ -66,7 +66,7 @@ class RemoteAgent:
         self._give_up_seconds = give_up_seconds or inf
         self._told_to_stop = asyncio.Event()
 
-    async def run(self, setup: Setup | None) -> None:
+    async def run(self, setup: AgentConfig | None) -> None:
         """A node that a pool has launched needs no `setup`: its server says what it is to be."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._told_to_stop.set)
@@ -103,18 +103,18 @@ class RemoteAgent:
             return None
         return working.result()
 
-    async def _serve(self, terms: Terms, setup: Setup) -> None:
+    async def _serve(self, terms: Terms, setup: AgentConfig) -> None:
         if setup.pool and setup.pool != terms.pool:
             raise Unavailable(f"the token is for the pool {terms.pool}, and not for {setup.pool}.")
         setup.pool, directory, store = terms.pool, setup.directory, _shared_store(terms, setup)
         work = f"{directory}/work" if setup.node else None  # A pool says where attempts run.
         objects = Objects(store or directory, Digests(f"{directory}/digests"), work)
 
-        def connect(folder: NodeFolder) -> tuple[Dial, Origin | None]:
-            membership = server_connection.Membership(self._servers, folder)
+        def connect(folder: KeeperHandle) -> tuple[Dial, RemoteStore | None]:
+            membership = server_connection.ServerConnection(self._servers, folder)
             return membership.dial, None if store else membership.transfers
 
-        lives = Lives(setup, Supply(objects, not store, self._cache_bytes), connect)
+        lives = KeeperSupervisor(setup, ObjectCache(objects, not store, self._cache_bytes), connect)
         living = asyncio.create_task(lives.run())
         has_given_up = await self._unless_stopped(self._work(lives, living))
         if self._told_to_stop.is_set() and not living.done():
@@ -130,7 +130,7 @@ class RemoteAgent:
         if has_given_up:
             raise server_connection.gave_up(self._servers, self._give_up_seconds)
 
-    async def _work(self, lives: Lives, living: asyncio.Task[None]) -> bool:
+    async def _work(self, lives: KeeperSupervisor, living: asyncio.Task[None]) -> bool:
         """Return True if it gave up, and its jobs have ended with no server to hear of them."""
         unheard = 0.0  # Counted, so that this machine's own sleep is left out.
         while not living.done() and unheard < self._give_up_seconds:
@@ -147,7 +147,7 @@ class RemoteAgent:
         return not living.done()
 
 
-def _shared_store(terms: Terms, setup: Setup) -> str | None:
+def _shared_store(terms: Terms, setup: AgentConfig) -> str | None:
     store = terms.store
     if not store or not any(is_within(store, each) for each in setup.shared):
         return None
@@ -157,7 +157,7 @@ def _shared_store(terms: Terms, setup: Setup) -> str | None:
     return store
 
 
-async def _leave(lives: Lives, living: asyncio.Task[None]) -> None:
+async def _leave(lives: KeeperSupervisor, living: asyncio.Task[None]) -> None:
     lives.replacing = False
     last_busy = time.monotonic()
     while not living.done() and time.monotonic() - last_busy < _LAST_WORD_SECONDS:
@@ -168,7 +168,7 @@ async def _leave(lives: Lives, living: asyncio.Task[None]) -> None:
             last_busy = time.monotonic()
 
 
-async def _interrupt_alone(setup: Setup) -> None:
-    for folder in NodeFolder.existing(setup.root):
+async def _interrupt_alone(setup: AgentConfig) -> None:
+    for folder in KeeperHandle.existing(setup.root):
         while folder.interrupt_keeper():
             await asyncio.sleep(_POLL_SECONDS)

@@ -15,15 +15,15 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 
 import surefoot
 from surefoot.errors import BadInput, Unavailable
-from surefoot.node.agent.keeper_handle import NodeFolder
+from surefoot.node.agent.keeper_handle import KeeperHandle
 from surefoot.protocol import codec, link
 from surefoot.protocol.access import Enrolled, Enrolment, Terms
 from surefoot.protocol.pools import StepReport
 from surefoot.protocol.views import Refusal
 from surefoot.spec.units import format_seconds
 from surefoot.transport.connection import Connection, Interrupted
-from surefoot.transport.remote import RemoteDialler
-from surefoot.transport.servers import CONNECT_SECONDS, Address, Servers, in_words
+from surefoot.transport.remote import RemoteConnector
+from surefoot.transport.servers import CONNECT_SECONDS, ServerAddress, Servers, in_words
 from surefoot.transport.transfers import Transfers
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ def gave_up(servers: Servers, seconds: float, last: str = "") -> Unavailable:
 
 async def _insist(servers: Servers, seconds: float, ask: Callable[[Connection], T]) -> T:
     """Wait for a server, for up to `seconds`. A refusal is final."""
-    connection, said, began = Connection(RemoteDialler(servers, 0, 0)), None, time.monotonic()
+    connection, said, began = Connection(RemoteConnector(servers, 0, 0)), None, time.monotonic()
     for pause in _pauses(_LONGEST_PAUSE_SECONDS):
         try:
             return await asyncio.to_thread(ask, connection)
@@ -82,16 +82,16 @@ async def ask_terms(servers: Servers, seconds: float) -> Terms:
     return terms
 
 
-class Membership:
+class ServerConnection:
     """One node's standing with the servers. Its credential is only ever in memory."""
 
-    def __init__(self, servers: Servers, folder: NodeFolder) -> None:
+    def __init__(self, servers: Servers, folder: KeeperHandle) -> None:
         self._servers = servers
         self._folder = folder
-        self._as_node = RemoteDialler(servers, 0, 0)
+        self._as_node = RemoteConnector(servers, 0, 0)
         self._as_node.authorization = None
         self._last: _SocketLink | None = None
-        self._address: Address | None = None
+        self._address: ServerAddress | None = None
         self.transfers = Transfers(Connection(self._as_node))
 
     async def dial(self) -> "_SocketLink":
@@ -128,7 +128,7 @@ class Membership:
         servers = self._servers
         if self._as_node.authorization is None:
             enrolment = codec.encode(Enrolment(link.PROTOCOL, self._folder.id, self._folder.key))
-            connection = Connection(RemoteDialler(servers, 0, 0))
+            connection = Connection(RemoteConnector(servers, 0, 0))
             enrolled = await asyncio.to_thread(
                 connection.post, "/v1/enrolment", Enrolled, [enrolment]
             )

@@ -8,12 +8,12 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from msgspec.structs import replace
 
 from surefoot.node.agent.command_builder import Places
-from surefoot.node.agent.config import Setup, age_seconds
-from surefoot.node.agent.keeper_handle import NodeFolder
-from surefoot.node.agent.link_state import Conduit, recover_ends
-from surefoot.node.agent.translator import Agent
-from surefoot.node.files.attempt_io import FileChores
-from surefoot.node.files.object_cache import Origin, Supply
+from surefoot.node.agent.config import AgentConfig, age_seconds
+from surefoot.node.agent.keeper_handle import KeeperHandle
+from surefoot.node.agent.link_state import LinkState, recover_ends
+from surefoot.node.agent.translator import Translator
+from surefoot.node.files.attempt_io import ThreadedAttemptIo
+from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 from surefoot.node.keeper import protocol
 from surefoot.protocol import link
 
@@ -23,15 +23,22 @@ _REDIAL_SECONDS = 1.0
 _CHORES_POLL_SECONDS = 0.01
 
 
-class Relay:
+class NodeSession:
     def __init__(
-        self, folder: NodeFolder, setup: Setup, supply: Supply, dial: Dial, origin: Origin | None
+        self,
+        folder: KeeperHandle,
+        setup: AgentConfig,
+        supply: ObjectCache,
+        dial: Dial,
+        origin: RemoteStore | None,
     ) -> None:
         self.folder = folder
         self.is_linked = False
         self._setup = setup
         self._dial = dial
-        self._chores = FileChores(folder.path, setup, supply, origin, not folder.has_old_keeper)
+        self._chores = ThreadedAttemptIo(
+            folder.path, setup, supply, origin, not folder.has_old_keeper
+        )
         self._places = Places(
             folder.id,
             supply.objects.work_directory,
@@ -70,7 +77,7 @@ class Relay:
                                 answer = await self._wind_up(conduit, server, strays)
                             elif await self._serve(conduit, server, keeper):
                                 continue
-                    if isinstance(answer, link.Farewell) and folder.accepts_epoch(answer.epoch):
+                    if isinstance(answer, link.NodeRemoved) and folder.accepts_epoch(answer.epoch):
                         folder.interrupt_keeper()
                         await folder.end_strays()
                         folder.remove()
@@ -78,14 +85,16 @@ class Relay:
                 await asyncio.sleep(_REDIAL_SECONDS if setup.is_local else _REDIAL_SECONDS / 4)
 
     @contextmanager
-    def _conduit(self, welcome: link.Welcome, server: AgentLink) -> Iterator[Conduit]:
+    def _conduit(self, welcome: link.Welcome, server: AgentLink) -> Iterator[LinkState]:
         chores, spool = self._chores, self.folder.spool
         if not self._has_recovered and self.folder.is_of_this_boot:
             chores.recover()
             recover_ends(spool, chores.custody, welcome.position)
         health = self._setup.health
         send = health.on_linked(server.send) if health else server.send
-        conduit = Conduit(spool, Agent(self._places, welcome, chores.custody), chores.custody, send)
+        conduit = LinkState(
+            spool, Translator(self._places, welcome, chores.custody), chores.custody, send
+        )
         impaired_by = None
 
         def pass_on(is_first: bool = False) -> None:
@@ -105,7 +114,7 @@ class Relay:
             self.is_linked = chores.is_linked = False
             chores.on_news = lambda: None
 
-    async def _serve(self, conduit: Conduit, server: AgentLink, keeper: socket.socket) -> bool:
+    async def _serve(self, conduit: LinkState, server: AgentLink, keeper: socket.socket) -> bool:
         """Relay until either side goes. Return True if that was the keeper."""
         reader, writer = await asyncio.open_unix_connection(sock=keeper)
         capacity = self._setup.capacity
@@ -134,7 +143,7 @@ class Relay:
             writer.transport.abort()
             await asyncio.sleep(0)  # The transport lets go of the socket before it is closed.
 
-    async def _hear_keeper(self, conduit: Conduit, reader: asyncio.StreamReader) -> None:
+    async def _hear_keeper(self, conduit: LinkState, reader: asyncio.StreamReader) -> None:
         buffer = bytearray()
         with suppress(ConnectionError):
             while data := await reader.read(1 << 16):
@@ -145,7 +154,7 @@ class Relay:
                 self._chores.on_news()
 
     async def _wind_up(
-        self, conduit: Conduit, server: AgentLink, strays: int
+        self, conduit: LinkState, server: AgentLink, strays: int
     ) -> link.FromServer | None:
         """Report the rest of a dead keeper's work, then its end. Return the server's last word."""
         hearing = asyncio.create_task(_hear_server(conduit, server))
@@ -162,7 +171,7 @@ class Relay:
             hearing.cancel()
 
 
-async def _hear_server(conduit: Conduit, server: AgentLink) -> link.FromServer | None:
+async def _hear_server(conduit: LinkState, server: AgentLink) -> link.FromServer | None:
     """Return its last word."""
     while isinstance(orders := await server.receive(), link.Orders):
         if not conduit.on_orders(orders):

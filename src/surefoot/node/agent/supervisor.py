@@ -6,30 +6,30 @@ import time
 from collections.abc import Callable
 
 from surefoot.errors import Unavailable
-from surefoot.node.agent.config import Setup
-from surefoot.node.agent.keeper_handle import NodeFolder
-from surefoot.node.agent.session import Dial, Relay
-from surefoot.node.files.object_cache import Origin, Supply
+from surefoot.node.agent.config import AgentConfig
+from surefoot.node.agent.keeper_handle import KeeperHandle
+from surefoot.node.agent.session import Dial, NodeSession
+from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 
 _log = logging.getLogger(__name__)
 _HEALTHY_LIFE_SECONDS = 5.0
 _MAX_PAUSE_SECONDS = 30.0
-Connect = Callable[[NodeFolder], tuple[Dial, Origin | None]]
+Connect = Callable[[KeeperHandle], tuple[Dial, RemoteStore | None]]
 
 
-class Lives:
-    def __init__(self, setup: Setup, supply: Supply, connect: Connect) -> None:
+class KeeperSupervisor:
+    def __init__(self, setup: AgentConfig, supply: ObjectCache, connect: Connect) -> None:
         self.trouble: str | None = None
         self.replacing = True
         """Cleared when the process is about to exit."""
-        self.relays: list[Relay] = []
+        self.relays: list[NodeSession] = []
         self._setup = setup
         self._supply = supply
         self._connect = connect
 
-    async def _relay(self, folder: NodeFolder, is_replaced: bool = False) -> None:
+    async def _relay(self, folder: KeeperHandle, is_replaced: bool = False) -> None:
         self.relays.append(
-            relay := Relay(folder, self._setup, self._supply, *self._connect(folder))
+            relay := NodeSession(folder, self._setup, self._supply, *self._connect(folder))
         )
         if is_replaced:  # Two keepers must not both offer the machine's room.
             relay.leave()
@@ -48,14 +48,14 @@ class Lives:
     async def run(self) -> None:
         setup = self._setup
         async with asyncio.TaskGroup() as earlier:
-            folders = sorted(NodeFolder.existing(setup.root), key=NodeFolder.launched_at)
+            folders = sorted(KeeperHandle.existing(setup.root), key=KeeperHandle.launched_at)
             for folder in folders:
                 earlier.create_task(self._relay(folder, is_replaced=folder is not folders[-1]))
         pause = 0.0
         while self.replacing and setup.capacity.resources.millicpus:
             began = time.monotonic()
             try:
-                folder = NodeFolder.launch(setup.root, setup.use_cgroups, setup.name, setup.node)
+                folder = KeeperHandle.launch(setup.root, setup.use_cgroups, setup.name, setup.node)
             except OSError as error:
                 self.trouble = f"cannot start a node in {setup.root}: {error.strerror}."
                 if setup.node:

@@ -1,13 +1,13 @@
 """The agent's decisions: orders become keeper commands, and spool records become reports.
 
-One `Agent` serves one link. It does no I/O and keeps nothing that must last: the keeper has the
+One `Translator` serves one link. It does no I/O and keeps nothing that must last: the keeper has the
 processes, the spool has the reports, and the ledger knows how far those have got.
 """
 
 from collections.abc import Iterator, Sequence
 
 from surefoot.node.agent.command_builder import Places, StepTemplate
-from surefoot.node.files.attempt_tracker import Custody, Held
+from surefoot.node.files.attempt_tracker import AttemptTracker, StagedAttempt
 from surefoot.node.keeper import protocol
 from surefoot.node.keeper.protocol import Message
 from surefoot.protocol import link
@@ -31,11 +31,11 @@ def events_of(records: Sequence[Message]) -> Iterator[link.Event]:
         elif kind == protocol.TRACED:
             yield link.Traced(*fields)
         elif kind == protocol.HOLDING:
-            yield link.Holding(*fields)
+            yield link.AttemptInventory(*fields)
 
 
-class Agent:
-    def __init__(self, places: Places, welcome: link.Welcome, custody: Custody) -> None:
+class Translator:
+    def __init__(self, places: Places, welcome: link.Welcome, custody: AttemptTracker) -> None:
         self.sent = self.acknowledged = welcome.position
         self.epoch = welcome.epoch
         self._places = places
@@ -47,7 +47,7 @@ class Agent:
 
     def opening(self, capacity: Resources, gpus: Sequence[str]) -> list[Message]:
         room = (capacity.millicpus, capacity.memory_bytes, capacity.disk_bytes)
-        return [(protocol.ACCOUNT, self._token, *room, [to_bytes(gpu) for gpu in gpus])]
+        return [(protocol.RESYNC, self._token, *room, [to_bytes(gpu) for gpu in gpus])]
 
     @property
     def may_report(self) -> bool:
@@ -71,7 +71,7 @@ class Agent:
         if isinstance(order, link.Stop):
             self._custody.stop(order.attempt, order.reason)
             return protocol.STOP, order.attempt, order.reason and order.reason.value
-        if isinstance(order, link.Plan):
+        if isinstance(order, link.StepDefinition):
             self._steps[order.step] = step = StepTemplate(self._places, order)
             return protocol.PLAN, order.step, tuple(step.keeper_plan())
         if isinstance(order, link.Forget):
@@ -79,11 +79,11 @@ class Agent:
             return protocol.FORGET, order.step
         if isinstance(order, link.Close):
             return (protocol.CLOSE,)
-        if isinstance(order, link.Discard):
+        if isinstance(order, link.FinishedAck):
             self._custody.discard(order.attempt)
         elif isinstance(order, link.StoreAgain):
             self._custody.store_again(order)
-        elif isinstance(order, link.Noted):
+        elif isinstance(order, link.CheckpointAck):
             self._custody.on_noted(order)
         else:
             self._custody.run_errand(order)
@@ -94,7 +94,7 @@ class Agent:
             return None  # Ids only rise on a link, so this is a repeat.
         self._newest_attempt = start.attempt
         job = self._steps[start.step].job(start)
-        if isinstance(job, Held):
+        if isinstance(job, StagedAttempt):
             self._custody.start(job)
             return None
         return protocol.START, tuple(job)

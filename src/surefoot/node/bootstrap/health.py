@@ -32,7 +32,7 @@ def scratch_shortage(directory: str, least_bytes: int) -> str | None:
     return None
 
 
-class Health:
+class HealthMonitor:
     def __init__(self, pool: PoolSpec, directory: str, variables: Mapping[str, str]) -> None:
         self._pool = pool
         self._directory = directory

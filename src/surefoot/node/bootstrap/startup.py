@@ -16,12 +16,12 @@ from string import Template
 
 from surefoot.errors import SurefootError
 from surefoot.node.agent import capacity
-from surefoot.node.agent.config import Setup, own_environment
-from surefoot.node.bootstrap.health import Health, scratch_shortage
+from surefoot.node.agent.config import AgentConfig, own_environment
+from surefoot.node.bootstrap.health import HealthMonitor, scratch_shortage
 from surefoot.node.bootstrap.scripts import Ran, run_script
-from surefoot.node.files.thread_pool import Workers
+from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.node.runtimes.images import Image, Images
-from surefoot.protocol.pools import Briefing, StepReport
+from surefoot.protocol.pools import LaunchConfig, StepReport
 from surefoot.spec.config import LocalConfig
 from surefoot.spec.text import from_system, shortened, to_bytes
 from surefoot.storage.local import files
@@ -37,7 +37,9 @@ class StartFailed(SurefootError):
 
 
 class StartUp:
-    def __init__(self, briefing: Briefing, report: Callable[[StepReport], Awaitable[None]]) -> None:
+    def __init__(
+        self, briefing: LaunchConfig, report: Callable[[StepReport], Awaitable[None]]
+    ) -> None:
         self._node, self._pool = briefing.node, briefing.pool
         self._report = report
         self._reports = 0
@@ -46,7 +48,7 @@ class StartUp:
         own = {"SUREFOOT_NODE": self._node, "SUREFOOT_POOL": self._pool.name}
         self._variables = own_environment() | own
 
-    async def run(self, default_scratch: str | None) -> Setup:
+    async def run(self, default_scratch: str | None) -> AgentConfig:
         pool, script = self._pool, partial(run_script, variables=self._variables)
         for step in pool.start:
             run = partial(script, step.run, step.timeout_seconds, life=self._life)
@@ -113,12 +115,12 @@ class StartUp:
         self._directory = os.path.realpath(made)
         return scratch_shortage(scratch, 2 * pool.min_free_scratch_bytes)
 
-    def _setup(self) -> Setup:
+    def _setup(self) -> AgentConfig:
         pool, shape, directory = self._pool, self._pool.node, self._directory
-        health = Health(pool, directory, self._variables)
+        health = HealthMonitor(pool, directory, self._variables)
         sizes = LocalConfig(shape.millicpus, shape.memory_bytes, shape.gpus, shape.disk_bytes)
         real = (from_system(os.path.realpath(each)) for each in pool.shared)
-        return Setup(
+        return AgentConfig(
             os.path.join(directory, "nodes"),
             pool.name,
             capacity.measure(sizes, directory, os.environ),
@@ -152,7 +154,7 @@ async def _pull(images: Images, name: str) -> Ran:
         if not pulled.cancelled():
             pulled.set_result(outcome)
 
-    with closing(Workers(1)) as workers:
+    with closing(ThreadPool(1)) as workers:
         workers.run(partial(images.find, name), on_done)
         outcome = await pulled
     if isinstance(outcome, Image):

@@ -15,15 +15,21 @@ from contextlib import suppress
 from functools import partial
 
 from surefoot.errors import Forbidden
-from surefoot.node.agent.config import Setup
+from surefoot.node.agent.config import AgentConfig
 from surefoot.node.files import stage_in, stage_out
-from surefoot.node.files.attempt_tracker import Custody, Errand, Held, Manifest, Refusal
-from surefoot.node.files.checkpoint_saver import Saver
-from surefoot.node.files.disk_space import Room
+from surefoot.node.files.attempt_tracker import (
+    AttemptTracker,
+    Manifest,
+    Refusal,
+    ServerRequest,
+    StagedAttempt,
+)
+from surefoot.node.files.checkpoint_saver import CheckpointSaver
+from surefoot.node.files.disk_space import DiskSpace
 from surefoot.node.files.manifests import Manifests
-from surefoot.node.files.object_cache import Origin, Supply
-from surefoot.node.files.server_requests import NodeErrands, cause_of, will_pass
-from surefoot.node.files.thread_pool import Inline, Workers
+from surefoot.node.files.object_cache import ObjectCache, RemoteStore
+from surefoot.node.files.server_requests import ServerRequests, cause_of, will_pass
+from surefoot.node.files.thread_pool import Inline, ThreadPool
 from surefoot.node.runtimes.container import container_name
 from surefoot.node.runtimes.images import Images
 from surefoot.protocol import link
@@ -41,29 +47,29 @@ _LIGHT_FILES, _LIGHT_BYTES = 8, 64 << 10
 _CLEAR_AFTER_SECONDS = 0.1
 
 
-class FileChores:
+class ThreadedAttemptIo:
     def __init__(
         self,
         folder: str,
-        setup: Setup,
-        supply: Supply,
-        origin: Origin | None,
+        setup: AgentConfig,
+        supply: ObjectCache,
+        origin: RemoteStore | None,
         keeper_can_mount: bool,
     ) -> None:
-        self.custody = Custody(self)
+        self.custody = AttemptTracker(self)
         self.on_news: Callable[[], None] = lambda: None
         self.is_linked = False
         self.supply = supply
-        self.room = Room(self.custody, supply, has_origin=origin is not None)
+        self.room = DiskSpace(self.custody, supply, has_origin=origin is not None)
         self.custody.refusal_for = self._refusal_for
         self._origin = origin
         self._objects = objects = supply.objects
         self._images = Images(setup, objects.digests)
         self._stager = stage_in.Stager(supply, origin, self._images, keeper_can_mount)
-        self._errands = NodeErrands(
+        self._errands = ServerRequests(
             self.custody, supply, origin, self._images, setup.environment, lambda: self.on_news()
         )
-        self._saver = Saver(
+        self._saver = CheckpointSaver(
             self.custody,
             supply,
             self._errands.deliver,
@@ -71,13 +77,13 @@ class FileChores:
             lambda: self.on_news(),
         )
         self._manifests = Manifests(folder)
-        self._stagers, self._collectors = Workers(_THREADS), Workers(_THREADS)
-        self._cleaner = Workers(1)  # So that clearing never crowds out other work.
+        self._stagers, self._collectors = ThreadPool(_THREADS), ThreadPool(_THREADS)
+        self._cleaner = ThreadPool(1)  # So that clearing never crowds out other work.
         self._inline = Inline()
-        self._uncleared: list[tuple[Held, bool]] = []
-        self._unsynced: dict[Held, link.Finished] = {}
-        self._shortages: dict[Held, str] = {}
-        self._lacking: dict[Held, int] = {}
+        self._uncleared: list[tuple[StagedAttempt, bool]] = []
+        self._unsynced: dict[StagedAttempt, link.Finished] = {}
+        self._shortages: dict[StagedAttempt, str] = {}
+        self._lacking: dict[StagedAttempt, int] = {}
         """The bytes to free for an attempt that did not fit, once its own files are unpinned."""
 
     @property
@@ -96,7 +102,7 @@ class FileChores:
 
     def recover(self) -> None:
         for manifest in self._manifests.read():
-            self.custody.held[manifest.attempt] = held = Held(manifest, has_started=True)
+            self.custody.held[manifest.attempt] = held = StagedAttempt(manifest, has_started=True)
             self.supply.pin(manifest.inputs)
             self._saver.watch(held)
 
@@ -105,11 +111,11 @@ class FileChores:
         is_watched = manifest.placements or manifest.absent
         return not (is_slow or is_watched) and _are_light(manifest.inputs)
 
-    def stage(self, held: Held) -> None:
+    def stage(self, held: StagedAttempt) -> None:
         self.supply.pin(held.manifest.inputs)
         self._try_to_stage(held)
 
-    def _try_to_stage(self, held: Held) -> None:
+    def _try_to_stage(self, held: StagedAttempt) -> None:
         try:
             self._manifests.add(held.manifest)
         except OSError as error:
@@ -118,14 +124,14 @@ class FileChores:
         workers = self._inline if self._is_light(held.manifest) else self._stagers
         workers.run(partial(self._stage, held), partial(self._on_staged, held))
 
-    def _stage(self, held: Held) -> Refusal | None:
+    def _stage(self, held: StagedAttempt) -> Refusal | None:
         try:
             return self._stager.stage(held)
         except Exception:
             self._clear(held, keep_directory=False)
             raise
 
-    def _on_staged(self, held: Held, outcome: Refusal | Exception | None) -> None:
+    def _on_staged(self, held: StagedAttempt, outcome: Refusal | Exception | None) -> None:
         if isinstance(outcome, OSError) and outcome.errno == errno.ENOSPC:
             self.supply.note_present(held.manifest.inputs)
             if no_room := self.room.refusal_after_full_disk(held):
@@ -141,7 +147,7 @@ class FileChores:
             self.custody.on_staged(held, outcome)
         self.on_news()
 
-    def collect(self, held: Held) -> None:
+    def collect(self, held: StagedAttempt) -> None:
         work = partial(stage_out.collect, held, self._objects)
         if self._is_light_to_collect(held):
             self._inline.run(work, partial(self._on_stored, held))
@@ -151,12 +157,12 @@ class FileChores:
                 lambda: self._delivered(held, work()), partial(self._on_collected, held)
             )
 
-    def _on_slow_to_store(self, held: Held) -> None:
+    def _on_slow_to_store(self, held: StagedAttempt) -> None:
         if not held.finished:
             self.custody.on_slow_to_store(held)
             self.on_news()
 
-    def _is_light_to_collect(self, held: Held) -> bool:
+    def _is_light_to_collect(self, held: StagedAttempt) -> bool:
         manifest = held.manifest
         assert held.ended
         if held.ended.reason is not Reason.SUCCEEDED or len(manifest.outputs) > _LIGHT_FILES:
@@ -171,7 +177,7 @@ class FileChores:
             return False
         return all(stat.S_ISREG(each.st_mode) and each.st_size <= _LIGHT_BYTES for each in made)
 
-    def _on_stored(self, held: Held, outcome: link.Finished | Exception) -> None:
+    def _on_stored(self, held: StagedAttempt, outcome: link.Finished | Exception) -> None:
         """Attempts that end together share their syncs, as the ledger's commits do."""
         if isinstance(outcome, Exception):
             self._on_collected(held, outcome)
@@ -193,20 +199,20 @@ class FileChores:
         self._objects.sync(file.digest for each in stored for file in each.files if file.digest)
         return stored
 
-    def _delivered(self, held: Held, finished: link.Finished) -> link.Finished:
+    def _delivered(self, held: StagedAttempt, finished: link.Finished) -> link.Finished:
         manifest = held.manifest
         self._errands.deliver(
             [*finished.files, *finished.checkpoint], manifest.attempt, manifest.replaces
         )
         return finished
 
-    def on_checkpoint_noted(self, held: Held, noted: link.Noted) -> None:
+    def on_checkpoint_noted(self, held: StagedAttempt, noted: link.CheckpointAck) -> None:
         self._saver.on_noted(held, noted.number, noted.is_accepted)
 
-    def run_errand(self, errand: Errand, token: int) -> None:
+    def run_errand(self, errand: ServerRequest, token: int) -> None:
         self._errands.run(errand, token)
 
-    def _on_collected(self, held: Held, outcome: link.Finished | Exception) -> None:
+    def _on_collected(self, held: StagedAttempt, outcome: link.Finished | Exception) -> None:
         assert held.ended
         may_wait = held.stop is None and not isinstance(outcome, Forbidden)
         if not self._waits(held, outcome, may_wait, self.collect):
@@ -218,7 +224,13 @@ class FileChores:
             self.custody.on_collected(held, outcome)
         self.on_news()
 
-    def _waits(self, held: Held, outcome: object, may: bool, again: Callable[[Held], None]) -> bool:
+    def _waits(
+        self,
+        held: StagedAttempt,
+        outcome: object,
+        may: bool,
+        again: Callable[[StagedAttempt], None],
+    ) -> bool:
         """A full disk or a cut link is not the job's fault, so it waits and the node says why."""
         if may and isinstance(outcome, Exception) and will_pass(outcome):
             self._shortages[held] = f"cannot use the store: {cause_of(outcome)}"
@@ -227,7 +239,7 @@ class FileChores:
         self._shortages.pop(held, None)
         return False
 
-    def clear(self, held: Held, keep_directory: bool) -> None:
+    def clear(self, held: StagedAttempt, keep_directory: bool) -> None:
         """Nothing waits for this, so it is put off and done for many at once."""
         if not keep_directory:
             self._unlink_stored(held)
@@ -255,7 +267,7 @@ class FileChores:
         if many:
             self._cleaner.run(work, on_done)
 
-    def _refusal_for(self, held: Held) -> link.NoRoom | None:
+    def _refusal_for(self, held: StagedAttempt) -> link.NoRoom | None:
         """The server offers the job again when it hears of the space that this frees."""
         if refusal := self.room.refusal_for(held):
             lacking_bytes = refusal.needed_bytes - refusal.free_bytes
@@ -268,7 +280,7 @@ class FileChores:
                 lambda: list(map(local_files.remove, evicted)), lambda _: self.on_news()
             )
 
-    def _unlink_stored(self, held: Held) -> None:
+    def _unlink_stored(self, held: StagedAttempt) -> None:
         """Take a large output's second name away before the next job wants to mount the object.
 
         With two names it would be taken for a published link, whose mode may not be changed.
@@ -281,7 +293,7 @@ class FileChores:
                     if os.path.samefile(path, stored):  # Freeing a file's space could be slow.
                         local_files.unlink_from_any_directory(path)
 
-    def _clear(self, held: Held, keep_directory: bool) -> None:
+    def _clear(self, held: StagedAttempt, keep_directory: bool) -> None:
         manifest, directory = held.manifest, self._directory(held)
         image = manifest.image or next(iter(manifest.task_images), None)
         if image and held.has_started and not (held.ended and held.ended.exit_code == 0):
@@ -290,7 +302,7 @@ class FileChores:
             local_files.remove(directory)
         local_files.remove(to_bytes(manifest.control))
 
-    def _directory(self, held: Held) -> bytes:
+    def _directory(self, held: StagedAttempt) -> bytes:
         return to_bytes(held.manifest.directory)
 
 

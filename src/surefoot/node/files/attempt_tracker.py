@@ -1,7 +1,7 @@
 """Decide what happens to an attempt that declares files, on either side of its time in the keeper.
 
 It is staged before the keeper gets it, and its end is held back from the stream until its outputs
-are in the store. This outlives links and does no I/O: `Chores` does, and reports back.
+are in the store. This outlives links and does no I/O: `AttemptIo` does, and reports back.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -63,9 +63,9 @@ class Preparation(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Held:
+class StagedAttempt:
     manifest: Manifest
-    order: protocol.Order | None = None
+    order: protocol.KeeperOrder | None = None
     """Set until the keeper has it."""
     preparation: Preparation = field(default_factory=Preparation)
     saved: link.Saved | None = None
@@ -81,33 +81,33 @@ class Held:
     is_slow_to_store: bool = False
 
 
-Refusal = link.Finished | link.Unstaged | link.NoRoom
-Errand = link.Publish | link.Find | link.Peek | link.Sweep
+Refusal = link.Finished | link.StagingAborted | link.NoRoom
+ServerRequest = link.PublishOrder | link.Find | link.SnapshotOutputs | link.Sweep
 
 
-class Chores(Protocol):
-    def stage(self, held: Held) -> None: ...
+class AttemptIo(Protocol):
+    def stage(self, held: StagedAttempt) -> None: ...
 
-    def collect(self, held: Held) -> None: ...
+    def collect(self, held: StagedAttempt) -> None: ...
 
-    def clear(self, held: Held, keep_directory: bool) -> None: ...
+    def clear(self, held: StagedAttempt, keep_directory: bool) -> None: ...
 
-    def run_errand(self, errand: Errand, token: int) -> None: ...
+    def run_errand(self, errand: ServerRequest, token: int) -> None: ...
 
-    def on_checkpoint_noted(self, held: Held, noted: link.Noted) -> None: ...
+    def on_checkpoint_noted(self, held: StagedAttempt, noted: link.CheckpointAck) -> None: ...
 
 
-class Custody:
-    def __init__(self, chores: Chores) -> None:
-        self.held: dict[int, Held] = {}
-        self.refusal_for: Callable[[Held], Refusal | None] = lambda _: None
+class AttemptTracker:
+    def __init__(self, chores: AttemptIo) -> None:
+        self.held: dict[int, StagedAttempt] = {}
+        self.refusal_for: Callable[[StagedAttempt], Refusal | None] = lambda _: None
         """It is asked before an attempt is staged."""
         self._chores = chores
         self.token = 0
         self._is_leaving = False
         self._commands: list[protocol.Message] = []
         self._messages: list[link.FromAgent] = []
-        self._unsent: list[Held] = []
+        self._unsent: list[StagedAttempt] = []
 
     def on_linked(self, token: int) -> None:
         self.token, self._commands = token, []
@@ -137,7 +137,7 @@ class Custody:
         """An end that the ledger has not heard is nowhere but in the spool."""
         return min([acknowledged, *(h.ended_within[0] for h in self.held.values() if h.ended)])
 
-    def start(self, held: Held) -> None:
+    def start(self, held: StagedAttempt) -> None:
         if refusal := self.refusal_for(held):
             self._messages.append(refusal)
             return
@@ -149,7 +149,7 @@ class Custody:
             held.stop = reason or held.stop
             if held.order:
                 del self.held[attempt]
-                self._messages.append(link.Unstaged(attempt))
+                self._messages.append(link.StagingAborted(attempt))
 
     def discard(self, attempt: int) -> None:
         if (held := self.held.get(attempt)) and held.finished:
@@ -171,27 +171,27 @@ class Custody:
         for attempt in [attempt for attempt, held in self.held.items() if held.order]:
             self.stop(attempt, None)
 
-    def run_errand(self, errand: Errand) -> None:
+    def run_errand(self, errand: ServerRequest) -> None:
         self._chores.run_errand(errand, self.token)
 
-    def on_errand_run(self, answer: link.Published | link.Found, token: int) -> None:
+    def on_errand_run(self, answer: link.Published | link.LookupResult, token: int) -> None:
         if token == self.token:
             self._messages.append(answer)
 
-    def on_checkpoint_stored(self, held: Held, saved: link.Saved) -> None:
+    def on_checkpoint_stored(self, held: StagedAttempt, saved: link.Saved) -> None:
         held.saved = saved
         self._messages.append(saved)
 
-    def on_noted(self, noted: link.Noted) -> None:
+    def on_noted(self, noted: link.CheckpointAck) -> None:
         held = self.held.get(noted.attempt)
         if held and held.saved and held.saved.number == noted.number:
             held.saved = None
             self._chores.on_checkpoint_noted(held, noted)
 
-    def is_wanted(self, held: Held) -> bool:
+    def is_wanted(self, held: StagedAttempt) -> bool:
         return self.held.get(held.manifest.attempt) is held
 
-    def on_staged(self, held: Held, refusal: Refusal | None) -> None:
+    def on_staged(self, held: StagedAttempt, refusal: Refusal | None) -> None:
         assert held.order
         if not self.is_wanted(held):
             self._chores.clear(held, keep_directory=False)
@@ -202,18 +202,18 @@ class Custody:
             self._commands.append((protocol.START, tuple(held.order)))
             held.order = None
 
-    def on_slow_to_store(self, held: Held) -> None:
+    def on_slow_to_store(self, held: StagedAttempt) -> None:
         if self.is_wanted(held) and not held.finished and not held.is_slow_to_store:
             held.is_slow_to_store = True
             self._messages.append(link.Storing(held.manifest.attempt))
 
-    def on_collected(self, held: Held, finished: link.Finished) -> None:
+    def on_collected(self, held: StagedAttempt, finished: link.Finished) -> None:
         held.finished, finished.stored_after = finished, held.stored_after
         self._unsent.append(held)
 
     def sift(self, event: link.Event, within: tuple[int, int]) -> bool:
         """See an event of the stream, perhaps not for the first time. Say if it stays in."""
-        if isinstance(event, link.Holding):
+        if isinstance(event, link.AttemptInventory):
             if event.token == self.token:
                 self.let_go_of_unended(but=set(event.attempts))
             event.attempts += (attempt for attempt, held in self.held.items() if held.ended)
@@ -237,6 +237,6 @@ class Custody:
             if not held.ended and attempt not in but:
                 self._let_go(held, keep_directory=held.has_started)
 
-    def _let_go(self, held: Held, keep_directory: bool) -> None:
+    def _let_go(self, held: StagedAttempt, keep_directory: bool) -> None:
         del self.held[held.manifest.attempt]
         self._chores.clear(held, keep_directory)

@@ -6,10 +6,10 @@ from functools import partial
 
 from surefoot.errors import Forbidden
 from surefoot.node.files import checkpoints, stage_out
-from surefoot.node.files.attempt_tracker import Custody, Held
-from surefoot.node.files.object_cache import Supply
+from surefoot.node.files.attempt_tracker import AttemptTracker, StagedAttempt
+from surefoot.node.files.object_cache import ObjectCache
 from surefoot.node.files.server_requests import cause_of, will_pass
-from surefoot.node.files.thread_pool import Workers
+from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.protocol import link
 from surefoot.spec.files import File, OutputPath
 from surefoot.spec.text import to_bytes
@@ -20,11 +20,11 @@ _THREADS = 4
 _STALE = "the checkpoint was not saved, as this is no longer the job's current attempt"
 
 
-class Saver:
+class CheckpointSaver:
     def __init__(
         self,
-        custody: Custody,
-        supply: Supply,
+        custody: AttemptTracker,
+        supply: ObjectCache,
         deliver: Callable[[Sequence[File], int], None],
         is_linked: Callable[[], bool],
         on_news: Callable[[], None],
@@ -34,8 +34,8 @@ class Saver:
         self._deliver = deliver
         self._is_linked = is_linked
         self._on_news = on_news
-        self._workers = Workers(_THREADS)
-        self._latest: dict[Held, int] = {}
+        self._workers = ThreadPool(_THREADS)
+        self._latest: dict[StagedAttempt, int] = {}
         """The number of each watched attempt's latest checkpoint. Only that one matters."""
         self._polling: asyncio.TimerHandle | None = None
 
@@ -43,7 +43,7 @@ class Saver:
         self._workers.close()
         self._latest.clear()
 
-    def watch(self, held: Held) -> None:
+    def watch(self, held: StagedAttempt) -> None:
         if held.manifest.checkpoint:
             self._latest[held] = 0
             checkpoints.take_up(to_bytes(held.manifest.control))
@@ -68,7 +68,7 @@ class Saver:
                 checkpoints.let_go_on(control)
         self._poll_soon()
 
-    def _on_copied(self, held: Held, number: int, files: list[File] | Exception) -> None:
+    def _on_copied(self, held: StagedAttempt, number: int, files: list[File] | Exception) -> None:
         if isinstance(files, Exception):
             cause = cause_of(files).replace("the output", "the checkpoint")
             checkpoints.answer(to_bytes(held.manifest.control), cause)
@@ -77,7 +77,7 @@ class Saver:
             self._workers.run(work, partial(self._on_delivered, held, number, files))
 
     def _on_delivered(
-        self, held: Held, number: int, files: list[File], error: Exception | None
+        self, held: StagedAttempt, number: int, files: list[File], error: Exception | None
     ) -> None:
         control = to_bytes(held.manifest.control)
         if self._latest.get(held) != number:
@@ -96,6 +96,6 @@ class Saver:
         else:
             checkpoints.answer(control, _STALE if isinstance(error, Forbidden) else cause_of(error))
 
-    def on_noted(self, held: Held, number: int, is_accepted: bool) -> None:
+    def on_noted(self, held: StagedAttempt, number: int, is_accepted: bool) -> None:
         if self._latest.get(held) == number:
             checkpoints.answer(to_bytes(held.manifest.control), None if is_accepted else _STALE)

@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from surefoot.node.files.attempt_tracker import Custody, Held
-from surefoot.node.files.object_cache import Supply
+from surefoot.node.files.attempt_tracker import AttemptTracker, StagedAttempt
+from surefoot.node.files.object_cache import ObjectCache
 from surefoot.node.keeper.free_space import WORKING_ROOM_BYTES, free_space
 from surefoot.protocol import link
 from surefoot.protocol.states import Placement
@@ -17,17 +17,17 @@ _MEASURE_EVERY_SECONDS = 1.0
 _MOST_REPORTED_BYTES = 1 << 53
 
 
-class Room:
-    def __init__(self, custody: Custody, supply: Supply, has_origin: bool) -> None:
+class DiskSpace:
+    def __init__(self, custody: AttemptTracker, supply: ObjectCache, has_origin: bool) -> None:
         """Without an origin the node uses the store itself, and downloads only URLs."""
         self._custody = custody
         self._supply = supply
         self._has_origin = has_origin
-        self._admitted: dict[Held, int] = {}
+        self._admitted: dict[StagedAttempt, int] = {}
         """The attempts that may still be downloading, with the size of all their downloads."""
         self._reported_bytes: int | None = None
 
-    def refusal_for(self, held: Held) -> link.NoRoom | None:
+    def refusal_for(self, held: StagedAttempt) -> link.NoRoom | None:
         downloads = self._downloads(held)
         if not downloads:
             return None
@@ -46,7 +46,7 @@ class Room:
         self._admitted[held] = most_bytes
         return None
 
-    def refusal_after_full_disk(self, held: Held) -> link.NoRoom | None:
+    def refusal_after_full_disk(self, held: StagedAttempt) -> link.NoRoom | None:
         """Only trying shows whether copies need room, since a reflink takes none."""
         manifest = held.manifest
         is_copied = (None, Placement.COPY)
@@ -88,7 +88,7 @@ class Room:
             if held.order and self._custody.is_wanted(held)
         }
 
-    def _downloads(self, held: Held) -> list[File]:
+    def _downloads(self, held: StagedAttempt) -> list[File]:
         files = (*held.manifest.inputs, *held.preparation.restored)
         return [f for f in files if f.digest and not f.in_place and (f.url or self._has_origin)]
 

@@ -11,7 +11,11 @@ from collections.abc import Sequence
 import msgspec
 
 from surefoot.node.files.attempt_tracker import Manifest
-from surefoot.node.files.input_watcher import Watcher, changed_since_submission, shows_every_write
+from surefoot.node.files.input_watcher import (
+    InputWatcher,
+    changed_since_submission,
+    shows_every_write,
+)
 from surefoot.protocol import codec
 from surefoot.protocol.states import Placement
 from surefoot.spec import paths
@@ -65,9 +69,9 @@ class SharedInputs(msgspec.Struct):
                 shared.linked.append(from_bytes(os.path.realpath(to_bytes(source))))
         return shared
 
-    def watcher(self, manifest: Manifest, objects: Objects) -> Watcher:
+    def watcher(self, manifest: Manifest, objects: Objects) -> InputWatcher:
         sources = {file: to_bytes(source) for file, source in self.watched}
-        return Watcher(manifest, sources, self.directories, objects.digests)
+        return InputWatcher(manifest, sources, self.directories, objects.digests)
 
     def show_mounts_as_links(self, directory: bytes) -> None:
         """For whoever looks at a failed attempt's directory, where the mounts are gone."""
@@ -82,7 +86,7 @@ def _record_of(manifest: Manifest) -> bytes:
     return to_bytes(manifest.control) + b"/shared-inputs"
 
 
-class Placer:
+class InputPlacer:
     """It raises `Damaged` for a file that the store cannot give, or else `InputChanged`."""
 
     def __init__(self, manifest: Manifest, objects: Objects, keeper_can_mount: bool) -> None:

@@ -34,7 +34,7 @@ def shows_every_write(path: bytes) -> bool:
         return not linux.is_in_memory(descriptor)
 
 
-class Watcher:
+class InputWatcher:
     """For threads. A job that runs in the project has no key, so only contents matter to it."""
 
     def __init__(

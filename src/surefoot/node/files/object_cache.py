@@ -23,7 +23,7 @@ _LOCKS = 64
 _UNFINISHED_KEPT_SECONDS = 3600
 
 
-class Origin(Protocol):
+class RemoteStore(Protocol):
     def missing(self, digests: list[str], attempt: int = 0) -> list[str]: ...
 
     def read(self, digest: str, offset: int = 0) -> Iterator[bytes]: ...
@@ -33,7 +33,7 @@ class Origin(Protocol):
     ) -> None: ...
 
 
-class Supply:
+class ObjectCache:
     """`bring` and `lock_for` are for threads. The rest is for the event loop."""
 
     def __init__(self, objects: Objects, is_cache: bool, limit_bytes: int | None = None) -> None:
@@ -58,7 +58,7 @@ class Supply:
     def lock_for(self, digest: str) -> threading.Lock:
         return self._locks[hash(digest) % _LOCKS]
 
-    def bring(self, digest: str, origin: Origin) -> None:
+    def bring(self, digest: str, origin: RemoteStore) -> None:
         """What has arrived is kept, so that a later call goes on from there."""
         with self.lock_for(digest):
             if self.objects.holds(digest):
@@ -146,10 +146,10 @@ class Supply:
         return news
 
 
-class Fetching:
+class CachedSource:
     """A cache and its origin, as publishing sees a store."""
 
-    def __init__(self, supply: Supply, origin: Origin, digests: list[str]) -> None:
+    def __init__(self, supply: ObjectCache, origin: RemoteStore, digests: list[str]) -> None:
         self._supply = supply
         self._origin = origin
         self._missing = set(origin.missing(digests))

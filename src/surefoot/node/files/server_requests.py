@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from surefoot.errors import SurefootError, Unavailable
 from surefoot.node.files import stage_out, url_inputs
-from surefoot.node.files.attempt_tracker import Custody, Errand, Manifest
-from surefoot.node.files.object_cache import Fetching, Origin, Supply
-from surefoot.node.files.thread_pool import Workers
+from surefoot.node.files.attempt_tracker import AttemptTracker, Manifest, ServerRequest
+from surefoot.node.files.object_cache import CachedSource, ObjectCache, RemoteStore
+from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.node.runtimes.images import BadImage, Images
 from surefoot.protocol import link
 from surefoot.spec import urls
@@ -44,12 +44,12 @@ def cause_of(error: Exception) -> str:
     return repr(error)
 
 
-class NodeErrands:
+class ServerRequests:
     def __init__(
         self,
-        custody: Custody,
-        supply: Supply,
-        origin: Origin | None,
+        custody: AttemptTracker,
+        supply: ObjectCache,
+        origin: RemoteStore | None,
         images: Images,
         environment: Mapping[str, str],
         on_news: Callable[[], None],
@@ -60,8 +60,8 @@ class NodeErrands:
         self._images = images
         self._keys = urls.keys_among(environment)
         self._on_news = on_news
-        self._publisher = Workers(1)  # One, so that the latest commit wins.
-        self._lookers = Workers(_THREADS)
+        self._publisher = ThreadPool(1)  # One, so that the latest commit wins.
+        self._lookers = ThreadPool(_THREADS)
 
     def close(self) -> None:
         self._publisher.close()
@@ -79,10 +79,10 @@ class NodeErrands:
             except FileNotFoundError:
                 raise Unavailable("an output left the node's cache before it was sent") from None
 
-    def run(self, errand: Errand, token: int) -> None:
+    def run(self, errand: ServerRequest, token: int) -> None:
         if token != self._custody.token:
             return
-        if isinstance(errand, link.Publish):
+        if isinstance(errand, link.PublishOrder):
             self._supply.pin(_files_of(errand))
             self._publisher.run(
                 partial(self._publish, errand), partial(self._on_published, errand, token)
@@ -97,14 +97,14 @@ class NodeErrands:
             )
             self._lookers.run(work, partial(self._on_found, errand.question, token))
 
-    def _variables(self, errand: link.Publish | link.Find) -> dict[str, str]:
+    def _variables(self, errand: link.PublishOrder | link.Find) -> dict[str, str]:
         return self._keys | errand.variables if errand.is_foreign else errand.variables
 
-    def _publish(self, order: link.Publish) -> tuple[list[link.Outcome], list[File]]:
+    def _publish(self, order: link.PublishOrder) -> tuple[list[link.Outcome], list[File]]:
         objects = self._supply.objects
         earlier = (file for each in order.publications for file in each.earlier if file.digest)
         digests = list({file.digest for file in (*_files_of(order), *earlier)})
-        fetching = self._origin and Fetching(self._supply, self._origin, digests)
+        fetching = self._origin and CachedSource(self._supply, self._origin, digests)
 
         def path_of(file: File) -> bytes:
             if not (fetching or objects).holds(file.digest):
@@ -125,7 +125,7 @@ class NodeErrands:
 
     def _on_published(
         self,
-        order: link.Publish,
+        order: link.PublishOrder,
         token: int,
         done: tuple[list[link.Outcome], list[File]] | Exception,
     ) -> None:
@@ -153,7 +153,7 @@ class NodeErrands:
             return [File("image", self._images.find(find.target).digest)]
         return url_inputs.find(find.target, self._variables(find), self._supply)
 
-    def _peek(self, peek: link.Peek) -> list[File]:
+    def _peek(self, peek: link.SnapshotOutputs) -> list[File]:
         objects = self._supply.objects
         manifest = Manifest(
             peek.attempt,
@@ -173,13 +173,13 @@ class NodeErrands:
 
     def _on_found(self, question: int, token: int, found: list[File] | Exception) -> None:
         if isinstance(found, Exception):
-            answer = link.Found(question, error=cause_of(found))
+            answer = link.LookupResult(question, error=cause_of(found))
         else:
-            answer = link.Found(question, found)
+            answer = link.LookupResult(question, found)
             self._supply.note(file for file in found if file.size and not file.etag)
         self._custody.on_errand_run(answer, token)
         self._on_news()
 
 
-def _files_of(order: link.Publish) -> list[File]:
+def _files_of(order: link.PublishOrder) -> list[File]:
     return [file for each in order.publications for file in each.files if file.digest]

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from surefoot.node.files import checkpoints
-from surefoot.node.files.attempt_tracker import Held, Manifest, Refusal
-from surefoot.node.files.input_placement import Placer
+from surefoot.node.files.attempt_tracker import Manifest, Refusal, StagedAttempt
+from surefoot.node.files.input_placement import InputPlacer
 from surefoot.node.files.input_watcher import InputChanged
-from surefoot.node.files.object_cache import Origin, Supply
+from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 from surefoot.node.files.url_inputs import CannotFetch, fetch
-from surefoot.node.runtimes.container import Errand, as_task, wrapped
+from surefoot.node.runtimes.container import TesTaskSpec, as_task, wrapped
 from surefoot.node.runtimes.images import BadImage, Images
 from surefoot.protocol import codec, link
 from surefoot.protocol.states import Reason
@@ -26,19 +26,23 @@ class Stager:
     """For threads."""
 
     def __init__(
-        self, supply: Supply, source: Origin | None, images: Images, keeper_can_mount: bool
+        self,
+        supply: ObjectCache,
+        source: RemoteStore | None,
+        images: Images,
+        keeper_can_mount: bool,
     ) -> None:
         self._supply = supply
         self._source = source
         self._images = images
         self._keeper_can_mount = keeper_can_mount
 
-    def stage(self, held: Held) -> Refusal | None:
+    def stage(self, held: StagedAttempt) -> Refusal | None:
         manifest = held.manifest
-        placer = Placer(manifest, self._supply.objects, self._keeper_can_mount)
+        placer = InputPlacer(manifest, self._supply.objects, self._keeper_can_mount)
         try:
             if manifest.is_private and (damaged := self._fill(held, placer)):
-                return link.Unstaged(manifest.attempt, damaged)
+                return link.StagingAborted(manifest.attempt, damaged)
             placer.guard_absolute([file for file in manifest.inputs if file.path.startswith("/")])
             self._prepare_control(held, placer.mounts)
             placer.finish()
@@ -48,7 +52,7 @@ class Stager:
             return _refusal(manifest, str(error), error.has_changed)
         return None
 
-    def _fill(self, held: Held, placer: Placer) -> list[File]:
+    def _fill(self, held: StagedAttempt, placer: InputPlacer) -> list[File]:
         """Return what the store could not give."""
         manifest, restored = held.manifest, held.preparation.restored
         inputs = [file for file in manifest.inputs if not file.path.startswith("/")]
@@ -67,7 +71,7 @@ class Stager:
         _give_directories_their_modes(manifest, [*inputs, *restored])
         return damaged
 
-    def _at_hand(self, held: Held, file: File) -> File:
+    def _at_hand(self, held: StagedAttempt, file: File) -> File:
         """Have a file's bytes on this node, and describe them by their real digest."""
         if file.url:
             fetch(file, held.preparation.variables, self._supply)
@@ -76,7 +80,7 @@ class Stager:
             self._supply.bring(file.digest, self._source)
         return file
 
-    def _prepare_control(self, held: Held, mounts: list[Mount]) -> None:
+    def _prepare_control(self, held: StagedAttempt, mounts: list[Mount]) -> None:
         manifest, needs = held.manifest, held.preparation
         control = to_bytes(manifest.control)
         assert held.order
@@ -90,7 +94,7 @@ class Stager:
             assert needs.document
             found = {n: self._images.ready(needs.batch, n, None) for n in manifest.task_images}
             sizes = held.order.memory_bytes, held.order.gpus
-            errand = codec.encode(Errand(manifest.attempt, *sizes, found, needs.document))
+            errand = codec.encode(TesTaskSpec(manifest.attempt, *sizes, found, needs.document))
             local_files.write(control + b"/task", [errand], 0o600)
             held.order = as_task(held.order, control + b"/task")
         if manifest.image:

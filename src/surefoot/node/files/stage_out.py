@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from surefoot.node.files import undeclared
-from surefoot.node.files.attempt_tracker import Held, Manifest
+from surefoot.node.files.attempt_tracker import Manifest, StagedAttempt
 from surefoot.node.files.input_placement import SharedInputs
 from surefoot.node.files.input_watcher import InputChanged
 from surefoot.node.runtimes.container import as_it_ended
@@ -39,7 +39,7 @@ class Unusable(Exception):
         self.evidence = f"the output {quoted(path, 300)} {problem}"
 
 
-def collect(held: Held, objects: Objects) -> link.Finished:
+def collect(held: StagedAttempt, objects: Objects) -> link.Finished:
     """The caller syncs what was stored. OSError is raised only for a shortage, which may pass."""
     manifest, ended = held.manifest, held.ended
     assert ended

@@ -35,7 +35,7 @@ def _outcome_of(work: Callable[[], T]) -> T | Exception:
         return error
 
 
-class Workers:
+class ThreadPool:
     def __init__(self, most: int) -> None:
         self.unfinished = 0
         self._most = most

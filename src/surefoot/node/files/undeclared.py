@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from surefoot.node.files.attempt_tracker import Held, Manifest
+from surefoot.node.files.attempt_tracker import Manifest, StagedAttempt
 from surefoot.spec import paths
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 
@@ -46,7 +46,7 @@ def left_behind(manifest: Manifest, directory: bytes) -> list[str]:
     return sorted(found)[:_NAMED]
 
 
-def wanted(held: Held, directory: bytes) -> list[str]:
+def wanted(held: StagedAttempt, directory: bytes) -> list[str]:
     """These are hints, and decide nothing. Stderr is a surer witness than the command."""
     manifest = held.manifest
     stderr = from_bytes(held.stderr_end).replace(from_bytes(directory) + "/", "")

@@ -12,7 +12,7 @@ from functools import partial
 from hashlib import sha256
 
 from surefoot.errors import Unavailable
-from surefoot.node.files.object_cache import Supply
+from surefoot.node.files.object_cache import ObjectCache
 from surefoot.spec import urls
 from surefoot.spec.files import File
 from surefoot.spec.text import quoted, to_bytes
@@ -41,7 +41,7 @@ def _blaming(target: str) -> Iterator[None]:
         raise CannotFetch(target, getattr(error, "strerror", None) or error) from None
 
 
-def find(target: str, variables: Mapping[str, str], supply: Supply) -> list[File]:
+def find(target: str, variables: Mapping[str, str], supply: ObjectCache) -> list[File]:
     """Return nothing if it does not exist."""
     with _blaming(target):
         if target.startswith("/"):
@@ -58,7 +58,7 @@ def _by_etag(url: str, etag: str, size: int) -> File:
     return File(urls.staged_path(url), digest, size, url=url, etag=etag)
 
 
-def _on_disk(path: str, supply: Supply) -> list[File]:
+def _on_disk(path: str, supply: ObjectCache) -> list[File]:
     top = path.rstrip("/")
     if not os.path.exists(to_bytes(top)):
         return []
@@ -99,19 +99,19 @@ def _in_ipfs(url: str, variables: Mapping[str, str]) -> list[File]:
     ]
 
 
-def _on_the_web(url: str, variables: Mapping[str, str], supply: Supply) -> list[File]:
+def _on_the_web(url: str, variables: Mapping[str, str], supply: ObjectCache) -> list[File]:
     from surefoot.storage.backends import http
 
     try:
         if version := http.version(url, variables):
             return [_by_etag(url, *version)]
-    except http.Gone:
+    except http.UrlNotFound:
         return []
     digest, size = _download(url, None, variables, supply)  # Dates can lie, so it is hashed.
     return [File(urls.staged_path(url), digest, size, url=url)]
 
 
-def fetch(file: File, variables: Mapping[str, str], supply: Supply) -> None:
+def fetch(file: File, variables: Mapping[str, str], supply: ObjectCache) -> None:
     """Have a URL's bytes among the node's objects, as `supply.real(file)`."""
     assert file.url
     with supply.lock_for(file.digest), _blaming(file.url):
@@ -132,7 +132,7 @@ def fetch(file: File, variables: Mapping[str, str], supply: Supply) -> None:
 
 
 def _download(
-    url: str, etag: str | None, variables: Mapping[str, str], supply: Supply
+    url: str, etag: str | None, variables: Mapping[str, str], supply: ObjectCache
 ) -> tuple[str, int]:
     from surefoot.storage.backends import http
 

@@ -130,7 +130,7 @@ class MemoryGroup:
             os.rmdir(self.folder)
 
 
-class Allocation:
+class CgroupLimits:
     """The group that an engine has put us in. Its limit can kill a job that has no group."""
 
     def __init__(self) -> None:

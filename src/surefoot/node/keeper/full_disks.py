@@ -12,14 +12,14 @@ from collections.abc import Callable
 from math import inf
 
 from surefoot.node.keeper.free_space import WORKING_ROOM_BYTES, Reserve, free_space, lack_of_room
-from surefoot.node.keeper.job_files import Entry
+from surefoot.node.keeper.job_files import JobFile
 from surefoot.node.keeper.linux import is_alive
 from surefoot.node.keeper.open_files import bytes_written, open_for_writing, shown
-from surefoot.node.keeper.process import Running, mib
-from surefoot.node.keeper.workspace import Neighbours, Usage, Workspace
+from surefoot.node.keeper.process import JobProcess, mib
+from surefoot.node.keeper.workspace import DiskUsage, Neighbours, Workspace
 
 DISK_FULL, DISK_SHORTAGE = "disk_full", "disk_shortage"
-Members = dict[Running, list[int]]
+Members = dict[JobProcess, list[int]]
 _CHECK_SECONDS = 0.5
 _REST_PER_SECOND_OF_WORK = 10
 _FULL_BELOW_BYTES = 256 << 10
@@ -72,7 +72,7 @@ class DiskWatch:
         rest = _REST_PER_SECOND_OF_WORK * (time.monotonic() - began)
         self._check_at = now + max(_CHECK_SECONDS, rest)
 
-    def on_end(self, attempt: Running) -> None:
+    def on_end(self, attempt: JobProcess) -> None:
         """Give the verdict on an attempt whose processes are gone, and free its space."""
         workspace, complaint = attempt.workspace, attempt.captures[1].no_space_message
         if workspace is None:
@@ -112,8 +112,8 @@ class DiskWatch:
         return error
 
     def _judge(self, members: Members, directory: bytes, error: OSError) -> None:
-        listings: dict[bytes, list[Entry]] = {}
-        suspects: dict[Running, tuple[Workspace, Usage]] = {}
+        listings: dict[bytes, list[JobFile]] = {}
+        suspects: dict[JobProcess, tuple[Workspace, DiskUsage]] = {}
         for attempt in members:
             if (workspace := attempt.workspace) and not attempt.disk_verdict:
                 workspace.has_seen_full_disk = True
@@ -146,7 +146,9 @@ class DiskWatch:
             room = min(workspace.free_at_start.bytes / 2, wanted_bytes)
             self._awaited = directory, max(room, self._awaited[1] if self._awaited else 0)
 
-    def _judge_by_complaint(self, attempt: Running, workspace: Workspace, complaint: str) -> None:
+    def _judge_by_complaint(
+        self, attempt: JobProcess, workspace: Workspace, complaint: str
+    ) -> None:
         """Many programs delete what they had written when they fail, so no check sees it."""
         if workspace.scratch and not attempt.wait_status:
             return
@@ -160,7 +162,7 @@ class DiskWatch:
             free = f"{shown(workspace.parent)} had only {mib(workspace.least_free_bytes)} free"
             attempt.disk_verdict = DISK_FULL, f"{said}, and {free}"
 
-    def _judge_in_project(self, attempt: Running, complaint: str) -> None:
+    def _judge_in_project(self, attempt: JobProcess, complaint: str) -> None:
         directory = attempt.spawner.plan.directory
         if complaint == os.strerror(errno.EDQUOT) or free_space(directory).is_low:
             evidence = (
@@ -169,7 +171,7 @@ class DiskWatch:
             )
             attempt.disk_verdict = DISK_FULL, evidence
 
-    def _reclaim(self, attempt: Running, workspace: Workspace) -> None:
+    def _reclaim(self, attempt: JobProcess, workspace: Workspace) -> None:
         assert attempt.disk_verdict
         reason, evidence = attempt.disk_verdict
         if workspace.scratch:
@@ -193,7 +195,7 @@ def _note_appending(members: Members, free_bytes: float) -> None:
             workspace.scratch.appended_to.update(open_for_writing(pids, only_to_append=True))
 
 
-def _neighbours(attempt: Running, members: Members) -> Neighbours | None:
+def _neighbours(attempt: JobProcess, members: Members) -> Neighbours | None:
     scratch = attempt.workspace and attempt.workspace.scratch
     others = [
         other
@@ -211,7 +213,7 @@ def _neighbours(attempt: Running, members: Members) -> Neighbours | None:
     return Neighbours(set(open_for_writing(pids)), bytes_written(pids) if is_counted else None)
 
 
-def _own_share(attempt: Running, usage: Usage, members: Members) -> float:
+def _own_share(attempt: JobProcess, usage: DiskUsage, members: Members) -> float:
     """Estimate how much of a directory's growth is this attempt's, from what processes wrote."""
     assert attempt.workspace
     if not attempt.workspace.has_been_shared or not usage.disk_bytes:
@@ -224,13 +226,13 @@ def _own_share(attempt: Running, usage: Usage, members: Members) -> float:
 
 
 def _culprit(
-    suspects: dict[Running, tuple[Workspace, Usage]],
+    suspects: dict[JobProcess, tuple[Workspace, DiskUsage]],
     members: Members,
     error: OSError,
     lacks_inodes: bool,
-) -> Running | None:
+) -> JobProcess | None:
     """Blame the largest writer, if this node's writers took half of the room that it began with."""
-    taken_by: dict[Running, float] = {}
+    taken_by: dict[JobProcess, float] = {}
     taken_in: dict[bytes, int] = {}
     for attempt, (workspace, usage) in suspects.items():
         if usage.is_writing:
@@ -248,12 +250,12 @@ def _culprit(
     return largest if taken_by[largest] >= least and 2 * sum(taken_in.values()) >= room else None
 
 
-def _in_words(workspace: Workspace, usage: Usage) -> str:
+def _in_words(workspace: Workspace, usage: DiskUsage) -> str:
     words = f"its directory had grown by {mib(usage.disk_bytes)}"
     if usage.largest and 2 * usage.largest.disk_bytes > usage.disk_bytes:
         return f"{words}, most of it in {_name(workspace, usage.largest)}"
     return f"{words} in {usage.files:,} files"
 
 
-def _name(workspace: Workspace, entry: Entry) -> str:
+def _name(workspace: Workspace, entry: JobFile) -> str:
     return f'"{shown(entry.path.removeprefix(workspace.path + b"/"))}"'

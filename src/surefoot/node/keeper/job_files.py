@@ -11,7 +11,7 @@ _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 _STATX_BYTES, _STATX_BTIME_OFFSET = 256, 80
 
 
-class Entry(NamedTuple):
+class JobFile(NamedTuple):
     path: bytes
     is_file: bool
     size: int
@@ -20,7 +20,7 @@ class Entry(NamedTuple):
     """Its ctime, which a job cannot set. A write that fails for lack of space changes it too."""
 
 
-def entries_in(top: bytes, unlock: bool = False) -> Iterator[Entry]:
+def entries_in(top: bytes, unlock: bool = False) -> Iterator[JobFile]:
     """List each directory before its contents. With `unlock`, make directories writable first."""
     try:
         status = os.lstat(top)
@@ -45,10 +45,10 @@ def entries_in(top: bytes, unlock: bool = False) -> Iterator[Entry]:
                     continue
                 folders.append(path)
             is_file = stat.S_ISREG(status.st_mode)
-            yield Entry(path, is_file, status.st_size, status.st_blocks * 512, status.st_ctime_ns)
+            yield JobFile(path, is_file, status.st_size, status.st_blocks * 512, status.st_ctime_ns)
 
 
-def delete(entries: list[Entry]) -> int:
+def delete(entries: list[JobFile]) -> int:
     """Return the bytes that were freed. A directory stays if something else is still in it."""
     freed_bytes = 0
     for entry in reversed(entries):

@@ -10,11 +10,11 @@ from math import inf
 
 from surefoot.node.keeper import linux
 from surefoot.node.keeper.capture import Capture
-from surefoot.node.keeper.cgroups import Allocation, MemoryGroup
+from surefoot.node.keeper.cgroups import CgroupLimits, MemoryGroup
 from surefoot.node.keeper.full_disks import DiskWatch
 from surefoot.node.keeper.masking import Masker
 from surefoot.node.keeper.pipes import BRIEF_SECONDS, Pipes
-from surefoot.node.keeper.process import InheritedPeak, Running
+from surefoot.node.keeper.process import InheritedPeak, JobProcess
 from surefoot.node.keeper.protocol import (
     ENDED,
     MARK,
@@ -22,8 +22,8 @@ from surefoot.node.keeper.protocol import (
     STARTED,
     TRACED,
     Ending,
-    Order,
-    Plan,
+    KeeperOrder,
+    KeeperPlan,
 )
 from surefoot.node.keeper.scratch import ScratchDirectories
 from surefoot.node.keeper.slots import Slots
@@ -36,7 +36,7 @@ _OWN_TERM_SECONDS = 0.5
 _SHORTAGE_PAUSE_SECONDS = 1.0
 
 
-class Jobs:
+class JobRunner:
     def __init__(
         self,
         folder: str,
@@ -47,10 +47,10 @@ class Jobs:
         is_in_allocation: bool,
     ) -> None:
         """An engine may send TERM to every process of an allocation at once, the jobs included."""
-        self._allocation = Allocation() if is_in_allocation else None
+        self._allocation = CgroupLimits() if is_in_allocation else None
         self.slots = Slots()
-        self.queued: OrderedDict[int, tuple[Order, Spawner]] = OrderedDict()
-        self.running: dict[int, Running] = {}
+        self.queued: OrderedDict[int, tuple[KeeperOrder, Spawner]] = OrderedDict()
+        self.running: dict[int, JobProcess] = {}
         self.pipes = Pipes(poll)
         self.shortage: str | None = None
         self.freed_a_slot = False
@@ -59,8 +59,8 @@ class Jobs:
         self._node = node
         self._cgroup_parent = cgroup_parent
         self._spool = spool
-        self._mains: dict[int, Running] = {}
-        self._others: dict[int, Running] = {}
+        self._mains: dict[int, JobProcess] = {}
+        self._others: dict[int, JobProcess] = {}
         """The rest of the attempts' processes, as last seen."""
         self._can_mark = linux.can_mark()
         self._last_mark = linux.node_mark(node) << 32
@@ -107,7 +107,7 @@ class Jobs:
             else:
                 self._record((RELEASED, order.attempt))
 
-    def _start(self, order: Order, spawner: Spawner, now: float) -> None:
+    def _start(self, order: KeeperOrder, spawner: Spawner, now: float) -> None:
         gpus = self.slots.take(order)
         if self.slots.gpus:
             order.variables[b"CUDA_VISIBLE_DEVICES"] = b",".join(gpus)
@@ -134,7 +134,7 @@ class Jobs:
             return
         self.slots.give_back(order, gpus)
 
-    def _workspace(self, order: Order, plan: Plan, began_ns: int) -> Workspace | None:
+    def _workspace(self, order: KeeperOrder, plan: KeeperPlan, began_ns: int) -> Workspace | None:
         """Return None for a job that runs in the user's own directory."""
         if order.directory:
             workspace = Workspace(order.directory, None, began_ns)
@@ -147,7 +147,7 @@ class Jobs:
             return Workspace(scratch.path, scratch, began_ns)
         return None
 
-    def _spawn(self, order: Order, spawner: Spawner, now: float) -> Running:
+    def _spawn(self, order: KeeperOrder, spawner: Spawner, now: float) -> JobProcess:
         if order.refusal:
             raise CannotStart("start_failed", order.refusal)
         self._last_mark += 1
@@ -173,7 +173,7 @@ class Jobs:
         finally:
             for _, writer in pipes:
                 os.close(writer)
-        attempt = Running(order, spawner, pid, self._last_mark, group, now)
+        attempt = JobProcess(order, spawner, pid, self._last_mark, group, now)
         for stream, (reader, _) in enumerate(pipes, 1):
             capture = Capture(
                 reader, order.attempt, stream, spawner.plan.max_log_bytes, self._spool
@@ -209,7 +209,7 @@ class Jobs:
             else:
                 self._finish(attempt)
 
-    def _may_have_left_processes(self, attempt: Running, now: float) -> bool:
+    def _may_have_left_processes(self, attempt: JobProcess, now: float) -> bool:
         """The keeper is a subreaper, so whatever an attempt left behind is now its child."""
         for pid in self._new_pids.since(attempt.pid, now - attempt.started, self._newest_pid):
             if pid not in self._mains and linux.is_child(pid):
@@ -235,9 +235,9 @@ class Jobs:
                 self.look_at = now + _SHORTAGE_PAUSE_SECONDS
             os.chdir("/")  # An idle keeper keeps no user's file system busy.
 
-    def _survey(self) -> tuple[dict[Running, list[int]], list[int]]:
+    def _survey(self) -> tuple[dict[JobProcess, list[int]], list[int]]:
         attempts = self.running.values()
-        members: dict[Running, list[int]] = {attempt: [] for attempt in attempts}
+        members: dict[JobProcess, list[int]] = {attempt: [] for attempt in attempts}
         by_mark = {attempt.mark: attempt for attempt in attempts}
         by_tag = {b"%d" % attempt.order.attempt: attempt for attempt in attempts}
         known = {pid: each for each in attempts if each.group for pid in each.group.members()}
@@ -259,7 +259,7 @@ class Jobs:
                     self._others[pid] = owner
         return members, unowned
 
-    def _finish(self, attempt: Running) -> None:
+    def _finish(self, attempt: JobProcess) -> None:
         for capture in attempt.captures:
             self.pipes.finish(capture)
         if self._allocation and not attempt.group and attempt.died_of(signal.SIGKILL):
@@ -281,7 +281,7 @@ class Jobs:
         self.slots.give_back(attempt.order, attempt.gpus)
         del self.running[attempt.order.attempt]
 
-    def _trace(self, attempt: Running, now: float) -> None:
+    def _trace(self, attempt: JobProcess, now: float) -> None:
         if trace := attempt.tracer.news(now):
             self._spool.add((TRACED, attempt.order.attempt, trace))
 

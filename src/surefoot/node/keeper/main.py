@@ -11,9 +11,9 @@ from contextlib import suppress
 from math import inf
 
 from surefoot.node.keeper import linux, protocol
-from surefoot.node.keeper.jobs import Jobs
+from surefoot.node.keeper.jobs import JobRunner
 from surefoot.node.keeper.own_folder import CHECK_SECONDS, OwnFolder
-from surefoot.node.keeper.protocol import Message, Order, Plan
+from surefoot.node.keeper.protocol import KeeperOrder, KeeperPlan, Message
 from surefoot.node.keeper.spawn import Spawner
 from surefoot.node.keeper.spool import SpoolWriter
 
@@ -42,7 +42,9 @@ class Keeper:
         self._listener = listener
         self._poll = select.epoll()
         self._spool = SpoolWriter(self._folder)
-        self._jobs = Jobs(folder, node, cgroup_parent, self._spool, self._poll, tether is not None)
+        self._jobs = JobRunner(
+            folder, node, cgroup_parent, self._spool, self._poll, tether is not None
+        )
         self._spawners: dict[int, Spawner] = {}
         self._agent: socket.socket | None = None
         self._commands = bytearray()
@@ -165,20 +167,20 @@ class Keeper:
         self._commands += data
         for kind, *arguments in protocol.unpack(self._commands):
             if kind == protocol.START:
-                self._enqueue(Order(*arguments[0]))
+                self._enqueue(KeeperOrder(*arguments[0]))
             elif kind == protocol.STOP:
                 self._jobs.stop(*arguments)
             elif kind == protocol.PLAN:
-                self._spawners[arguments[0]] = Spawner(Plan(*arguments[1]))
+                self._spawners[arguments[0]] = Spawner(KeeperPlan(*arguments[1]))
             elif kind == protocol.FORGET:
                 self._spawners.pop(arguments[0], None)
-            elif kind == protocol.ACCOUNT:
+            elif kind == protocol.RESYNC:
                 self._jobs.slots.resize(*arguments[1:])
                 self._account(arguments[0])
             elif kind == protocol.CLOSE:
                 self._closing = True
 
-    def _enqueue(self, order: Order) -> None:
+    def _enqueue(self, order: KeeperOrder) -> None:
         # A closing keeper leaves no record of a start, and so the server takes the job back.
         if order.attempt not in self._jobs.running and not self._closing:
             self._jobs.queued[order.attempt] = order, self._spawners[order.step]

@@ -16,7 +16,7 @@ from surefoot.node.keeper import linux
 from surefoot.node.keeper.capture import Capture
 from surefoot.node.keeper.cgroups import MemoryGroup
 from surefoot.node.keeper.open_files import open_for_writing, shown
-from surefoot.node.keeper.protocol import Ending, Order
+from surefoot.node.keeper.protocol import Ending, KeeperOrder
 from surefoot.node.keeper.spawn import Spawner
 from surefoot.node.keeper.usage_samples import Tracer
 from surefoot.node.keeper.workspace import Workspace
@@ -29,10 +29,10 @@ _RUNTIME_SECONDS = 20.0
 _NAMED = 5
 
 
-class Running:
+class JobProcess:
     def __init__(
         self,
-        order: Order,
+        order: KeeperOrder,
         spawner: Spawner,
         pid: int,
         mark: int,

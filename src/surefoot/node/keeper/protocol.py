@@ -21,7 +21,7 @@ VERSION = 2
 
 A keeper outlives an upgrade, so an agent must be able to drive the previous version.
 """
-ACCOUNT, PLAN, START, STOP, FORGET, CLOSE = "account", "plan", "start", "stop", "forget", "close"
+RESYNC, PLAN, START, STOP, FORGET, CLOSE = "account", "plan", "start", "stop", "forget", "close"
 STARTED, OUTPUT, ENDED = "started", "output", "ended"
 RELEASED, HOLDING, TRACED = "released", "holding", "traced"
 CLOSED_FILE = "closed"
@@ -35,7 +35,7 @@ HEADER = struct.Struct("<II")
 _MARSHAL_VERSION = 4
 
 
-class Plan(NamedTuple):
+class KeeperPlan(NamedTuple):
     directory: bytes
     environment: dict[bytes, bytes]
     umask: int
@@ -47,7 +47,7 @@ class Plan(NamedTuple):
     """Where jobs run if this node does not have the directory."""
 
 
-class Order(NamedTuple):
+class KeeperOrder(NamedTuple):
     attempt: int
     step: int
     argv: list[bytes]
@@ -95,7 +95,7 @@ class DamagedFrame(Exception):
 def for_version_1(command: Message) -> Message:
     """That keeper dies of a field that it does not know. Its orders have no mounts."""
     if command[0] == START:
-        return START, command[1][: Order._fields.index("leftover_grace_seconds")]
+        return START, command[1][: KeeperOrder._fields.index("leftover_grace_seconds")]
     return command
 
 

@@ -2,7 +2,7 @@
 
 import resource
 
-from surefoot.node.keeper.protocol import Order
+from surefoot.node.keeper.protocol import KeeperOrder
 
 _SPARE_DESCRIPTORS = 16
 
@@ -19,7 +19,7 @@ class Slots:
         self._capacity = (millicpus, memory_bytes, disk_bytes)
         self.gpus = gpus
 
-    def has_room(self, order: Order) -> bool:
+    def has_room(self, order: KeeperOrder) -> bool:
         millicpus, memory_bytes, disk_bytes = self._capacity
         return (
             self._millicpus + order.millicpus <= millicpus
@@ -37,17 +37,17 @@ class Slots:
             resource.setrlimit(resource.RLIMIT_NOFILE, (self.descriptor_limit, hard))
         return jobs == 1 or needed <= self.descriptor_limit
 
-    def take(self, order: Order) -> list[bytes]:
+    def take(self, order: KeeperOrder) -> list[bytes]:
         self._add(order, 1)
         gpus = self._free_gpus()[: order.gpus] if order.gpus else []
         self._busy_gpus.update(gpus)
         return gpus
 
-    def give_back(self, order: Order, gpus: list[bytes]) -> None:
+    def give_back(self, order: KeeperOrder, gpus: list[bytes]) -> None:
         self._add(order, -1)
         self._busy_gpus.difference_update(gpus)
 
-    def _add(self, order: Order, sign: int) -> None:
+    def _add(self, order: KeeperOrder, sign: int) -> None:
         self._millicpus += sign * order.millicpus
         self._memory_bytes += sign * order.memory_bytes
         self._disk_bytes += sign * order.disk_bytes

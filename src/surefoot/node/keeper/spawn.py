@@ -5,7 +5,7 @@ import os
 import signal
 
 from surefoot.node.keeper.cgroups import MemoryGroup
-from surefoot.node.keeper.protocol import Order, Plan
+from surefoot.node.keeper.protocol import KeeperOrder, KeeperPlan
 from surefoot.storage.local.mounts import Mount, enter_namespace
 
 # Python ignores some signals, nohup and background shells others, and children inherit that.
@@ -25,13 +25,13 @@ class CannotStart(Exception):
 class Spawner:
     """Starts the jobs of one step."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: KeeperPlan) -> None:
         self.plan = plan
         self.was_brief = False
         """Its last job ended at once, and printed little."""
         self._last_found: tuple[tuple[bytes, bytes], bytes | None] = ((b"", b""), None)
 
-    def spawn(self, order: Order, stdout: int, stderr: int, group: MemoryGroup | None) -> int:
+    def spawn(self, order: KeeperOrder, stdout: int, stderr: int, group: MemoryGroup | None) -> int:
         """Raise CannotStart for the job's faults, and OSError for the machine's shortages."""
         plan = self.plan
         directory = order.directory or plan.directory
@@ -66,7 +66,7 @@ class Spawner:
             reason = "command_not_found" if error.errno == errno.ENOENT else "start_failed"
             raise CannotStart(reason, f"cannot run {_shown(program)}: {cause}") from None
 
-    def _resolve(self, order: Order, search: bytes) -> tuple[bytes, list[bytes]]:
+    def _resolve(self, order: KeeperOrder, search: bytes) -> tuple[bytes, list[bytes]]:
         if order.is_script:
             if bash := self._find(b"bash", search) or self._find(b"bash", _DEFAULT_PATH):
                 return bash, [b"bash", b"-e", b"-o", b"pipefail", b"-c", b"--", *order.argv]

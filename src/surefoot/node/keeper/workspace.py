@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from surefoot.node.keeper.free_space import free_space
-from surefoot.node.keeper.job_files import CreationTimes, Entry, delete, entries_in
+from surefoot.node.keeper.job_files import CreationTimes, JobFile, delete, entries_in
 from surefoot.node.keeper.scratch import Scratch
 
 _BLOCK_BYTES = 4096
@@ -22,10 +22,10 @@ def may_be_after(stamp_ns: int, moment_ns: int) -> bool:
     return stamp_ns + (_CLOCK_TICK_NS if stamp_ns % _SECOND_NS else _SECOND_NS) >= moment_ns
 
 
-class Usage(NamedTuple):
+class DiskUsage(NamedTuple):
     disk_bytes: int
     files: int
-    largest: Entry | None
+    largest: JobFile | None
     is_writing: bool
     """It changed a file after the disk was last seen to have room."""
 
@@ -37,7 +37,7 @@ class Neighbours(NamedTuple):
     written_bytes: int | None
     """By all of them together, if that is known."""
 
-    def may_own(self, entry: Entry, was_open_in_culprit: bool) -> bool:
+    def may_own(self, entry: JobFile, was_open_in_culprit: bool) -> bool:
         if not entry.is_file or entry.path in self.open_files:
             return True
         if was_open_in_culprit:
@@ -63,13 +63,13 @@ class Workspace:
     def has_been_shared(self) -> bool:
         return self.scratch is not None and self.scratch.starts != self._starts_if_alone
 
-    def entries(self, unlock: bool = False) -> list[Entry]:
+    def entries(self, unlock: bool = False) -> list[JobFile]:
         return [entry for each in self.directories for entry in entries_in(each, unlock)]
 
-    def usage(self, entries: Iterable[Entry], had_room_ns: int) -> Usage:
+    def usage(self, entries: Iterable[JobFile], had_room_ns: int) -> DiskUsage:
         """Add up what has changed since the attempt began, which leaves out its inputs."""
         changed = [entry for entry in entries if entry.changed_ns > self._began_ns]
-        return Usage(
+        return DiskUsage(
             sum(entry.disk_bytes for entry in changed),
             len(changed),
             max(changed, key=lambda entry: entry.disk_bytes, default=None),
@@ -77,8 +77,8 @@ class Workspace:
         )
 
     def damaged_file(
-        self, entries: Iterable[Entry], had_room_ns: int, was_full_ns: int, lacks_inodes: bool
-    ) -> Entry | None:
+        self, entries: Iterable[JobFile], had_room_ns: int, was_full_ns: int, lacks_inodes: bool
+    ) -> JobFile | None:
         """Find a file whose last write may have failed. The disk filled between the two times.
 
         A write that runs out of space leaves its file at the end of a block. If inodes ran out,

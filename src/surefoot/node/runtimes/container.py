@@ -67,7 +67,7 @@ _PAGE_BYTES = 1 << 16
 _NAMED = 5
 
 
-class Errand(msgspec.Struct):
+class TesTaskSpec(msgspec.Struct):
     """What the runner of a TES task is told. It starts the task's containers itself."""
 
     attempt: int
@@ -77,7 +77,7 @@ class Errand(msgspec.Struct):
     document: Document
 
 
-def as_task(order: protocol.Order, errand_path: bytes) -> protocol.Order:
+def as_task(order: protocol.KeeperOrder, errand_path: bytes) -> protocol.KeeperOrder:
     runner = [os.fsencode(sys.executable), b"-P", b"-m", b"surefoot.bridges.tes.runner"]
     return order._replace(argv=[*runner, errand_path], is_script=False)
 
@@ -87,14 +87,14 @@ def container_name(attempt: int) -> str:
 
 
 def wrapped(
-    order: protocol.Order,
+    order: protocol.KeeperOrder,
     name: str,
     image: Image,
     directory: bytes,
     control: bytes,
     inputs: Iterable[Mount],
     umask: int,
-) -> protocol.Order:
+) -> protocol.KeeperOrder:
     """Every path is the same inside. Only the job's own variables go in."""
     argv = order.argv
     if order.is_script:

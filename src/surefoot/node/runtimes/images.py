@@ -9,7 +9,7 @@ import threading
 from hashlib import sha256
 from typing import NamedTuple
 
-from surefoot.node.agent.config import Setup
+from surefoot.node.agent.config import AgentConfig
 from surefoot.spec import images
 from surefoot.spec.limits import MAX_PULL_SECONDS
 from surefoot.spec.text import printable, quoted, shortened, to_bytes
@@ -35,7 +35,7 @@ class Image(NamedTuple):
 class Images:
     """For threads. A tag is looked up once for each batch."""
 
-    def __init__(self, setup: Setup, digests: Digests) -> None:
+    def __init__(self, setup: AgentConfig, digests: Digests) -> None:
         self._folder = os.path.join(setup.directory, "images")
         self._digests = digests
         self._environment = setup.environment | setup.logins

@@ -24,7 +24,7 @@ from surefoot.server.http import listeners
 from surefoot.server.http.bodies import as_json, query_of
 from surefoot.server.http.endpoint import PEOPLE, Endpoint, caller_of
 from surefoot.spec.config import Config
-from surefoot.transport.servers import Address
+from surefoot.transport.servers import ServerAddress
 
 _log = logging.getLogger(__name__)
 SESSION_SECONDS = 7 * 86400
@@ -89,17 +89,17 @@ Pages = Callable[[ASGIApp, Sessions, Config], ASGIApp]
 """Make the dashboard, from the API that it is to call."""
 
 
-class Browsers:
+class BrowserSessions:
     def __init__(
         self,
         commits: CommitLoop,
         make_pages: Callable[[Sessions], ASGIApp],
-        answer_at: Callable[[listeners.Door], None],
+        answer_at: Callable[[listeners.Listener], None],
     ) -> None:
         self._commits = commits
         self._answer_at = answer_at
         self._pages = cache(lambda is_own: make_pages(Sessions(commits, is_own)))
-        self._own: list[Address] = []
+        self._own: list[ServerAddress] = []
         self._wanted_until = 0.0
 
     @property
@@ -134,11 +134,11 @@ class Browsers:
         row = self._commits.database.one("setting", name="dashboard_port")
         return int(row["value"]) if row else 0
 
-    def _open(self, port: int) -> Address:
+    def _open(self, port: int) -> ServerAddress:
         if found := next((each for each in self._own if port in (0, each.port)), None):
             return found
         pages = partial(self._serve, True)
-        door, address = listeners.network_door(f"127.0.0.1:{port}", pages, None)
+        door, address = listeners.network_listener(f"127.0.0.1:{port}", pages, None)
         self._answer_at(door)
         self._own.append(address)
         return address

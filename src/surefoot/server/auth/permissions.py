@@ -19,7 +19,7 @@ from surefoot.spec.text import quoted
 _DEFAULT = "default"
 
 
-class Sight:
+class Permissions:
     def __init__(self, database: Database, caller: Caller) -> None:
         self.user, self.is_admin = caller.user, caller.role == Role.ADMIN
         self._database = database
@@ -91,14 +91,14 @@ class Sight:
         return [d for d in digests if not any(ask(digest=d, first=a, last=b) for a, b in spans)]
 
 
-def sight_of(request: Request, reader: Reader) -> Sight:
-    return Sight(reader.database, caller_of(request))
+def permissions_of(request: Request, reader: Reader) -> Permissions:
+    return Permissions(reader.database, caller_of(request))
 
 
 def scope_of(request: Request, reader: Reader, address: str | None = None) -> Scope:
     """Every route with an address comes through here."""
     text = address or request.path_params["address"]
-    sight = sight_of(request, reader)
+    sight = permissions_of(request, reader)
     if not sight.is_admin:
         batch = sight.batch(parse_address(text).batch)
         text = "/".join((str(batch["id"]), *text.split("/")[1:]))

@@ -13,17 +13,17 @@ from surefoot.ledger.job_queries import Reader
 from surefoot.protocol import codec
 from surefoot.protocol.states import Action
 from surefoot.protocol.views import Steer
-from surefoot.server.auth.permissions import Sight
+from surefoot.server.auth.permissions import Permissions
 from surefoot.server.auth.tokens import ANONYMOUS, Caller
 from surefoot.server.batches import control, submit
-from surefoot.server.batches.submission import Upload
+from surefoot.server.batches.submission import Submission
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.spec.cron import local_time
 
 _PAUSE_AFTER_FAILURE_SECONDS = 10.0
 
 
-class Firing:
+class ScheduleRunner:
     def __init__(self, commits: CommitLoop) -> None:
         self._commits = commits
         self._not_before: dict[int, float] = {}
@@ -82,9 +82,9 @@ def _submit(reader: Reader, state: State, schedule: Schedule, due_at: float) -> 
     role, is_foreign, lines = database.one("schedule_submission", id=schedule.id)
     if is_foreign and not database.one("has_token", owner=owner, role=role, nobody=ANONYMOUS):
         raise Forbidden(f"{owner}, who set it, no longer has a token.")
-    Sight(database, Caller(role, user=owner)).must_submit(schedule.project)
+    Permissions(database, Caller(role, user=owner)).must_submit(schedule.project)
     upload, when = (
-        Upload(io.BytesIO(lines), bool(is_foreign)),
+        Submission(io.BytesIO(lines), bool(is_foreign)),
         local_time(due_at, schedule.rule.zone),
     )
     variables = upload.spec.context.environment | {"SUREFOOT_SCHEDULED_AT": when.isoformat()}

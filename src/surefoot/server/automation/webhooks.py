@@ -18,7 +18,7 @@ from surefoot.server.commit_loop import CommitLoop
 from surefoot.spec import webhooks
 from surefoot.spec.text import printable
 from surefoot.spec.units import format_seconds
-from surefoot.spec.webhooks import Place
+from surefoot.spec.webhooks import WebhookOrigin
 from surefoot.transport.servers import in_words
 
 _PAUSES_SECONDS = (1, 5, 30, 120, 600, 1800, 3600, 7200, 14400)
@@ -27,7 +27,7 @@ _AT_ONCE = 16
 _tls = cache(ssl.create_default_context)
 
 
-def check_allowed(url: str, hosts: Sequence[str]) -> Place:
+def check_allowed(url: str, hosts: Sequence[str]) -> WebhookOrigin:
     if (place := webhooks.place_of(url)).origin not in hosts:
         raise BadInput(
             f"this server sends no webhook to {place.origin}. An admin can add that to "
@@ -41,7 +41,7 @@ def _signature(key: bytes, id_: str, timestamp: int, body: bytes) -> str:
     return f"v1,{base64.b64encode(digest).decode()}"
 
 
-async def _post(place: Place, headers: dict[str, object], body: bytes) -> int:
+async def _post(place: WebhookOrigin, headers: dict[str, object], body: bytes) -> int:
     """No proxy is used and no redirect is followed, as either could lead to another host."""
     async with asyncio.timeout(_REPLY_SECONDS):
         reader, writer = await asyncio.open_connection(

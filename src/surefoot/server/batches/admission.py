@@ -7,9 +7,9 @@ from typing import IO
 from msgspec.structs import replace
 from starlette.requests import Request
 
-from surefoot.server.auth.permissions import sight_of
+from surefoot.server.auth.permissions import permissions_of
 from surefoot.server.automation.webhooks import check_allowed
-from surefoot.server.batches.submission import Upload, is_large
+from surefoot.server.batches.submission import Submission, is_large
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http.endpoint import caller_of
 
@@ -19,14 +19,14 @@ class Admission:
         self._commits = commits
         self._webhook_hosts = webhook_hosts
 
-    async def read(self, request: Request, file: IO[bytes]) -> Upload:
+    async def read(self, request: Request, file: IO[bytes]) -> Submission:
         is_foreign = not caller_of(request).is_local
         upload = (
-            await asyncio.to_thread(Upload, file, is_foreign)
+            await asyncio.to_thread(Submission, file, is_foreign)
             if is_large(file)
-            else Upload(file, is_foreign)
+            else Submission(file, is_foreign)
         )
-        spec, sight = upload.spec, sight_of(request, self._commits.reader)
+        spec, sight = upload.spec, permissions_of(request, self._commits.reader)
         for earlier in spec.after:
             sight.batch(earlier)
         if spec.into is None:

@@ -10,7 +10,7 @@ from surefoot.errors import BadInput
 from surefoot.ledger.addresses import Scope
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.job_queries import Reader
-from surefoot.ledger.load_state import load_ended_jobs, take_up
+from surefoot.ledger.load_state import load_batch, load_ended_jobs
 from surefoot.protocol import codec
 from surefoot.protocol.states import Action, Miss
 from surefoot.protocol.views import Steer
@@ -96,6 +96,6 @@ def _refuse_overlaps(reader: Reader, state: State, batch: Row) -> None:
 
 
 def taken_up(reader: Reader, state: State, row: Row) -> Batch:
-    batch = state.batches.get(row["id"]) or take_up(reader.database, reader.specs, state, row)[0]
+    batch = state.batches.get(row["id"]) or load_batch(reader.database, reader.specs, state, row)[0]
     state.changes.batches[batch] = None  # So that it is let go again if it stays ended.
     return batch

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from surefoot.core.model.state import State
-from surefoot.ledger.addresses import Part, Scope, find_batch
+from surefoot.ledger.addresses import JobRange, Scope, find_batch
 from surefoot.ledger.drivers.base import Database
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState
 from surefoot.protocol.views import Steer
@@ -24,7 +24,9 @@ _STATES_CHANGED = {
 }
 
 
-def _cut(database: Database, action: Action, parts: list[Part]) -> tuple[list[Part], list[Part]]:
+def _cut(
+    database: Database, action: Action, parts: list[JobRange]
+) -> tuple[list[JobRange], list[JobRange]]:
     """Split off about one round's rows. If there are no more than that, split off nothing."""
     room = _ROWS_PER_ROUND
     for at, part in enumerate(parts):
@@ -40,7 +42,7 @@ def _cut(database: Database, action: Action, parts: list[Part]) -> tuple[list[Pa
             )
         )
         if len(positions) > room:
-            first = Part(part.step, range(part.positions.start, positions[room]))
+            first = JobRange(part.step, range(part.positions.start, positions[room]))
             return [*parts[:at], first], [part.starting_at(positions[room]), *parts[at + 1 :]]
         room -= len(positions)
     return [], parts

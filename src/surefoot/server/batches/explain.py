@@ -7,9 +7,9 @@ from surefoot.core.explain.waiting import why_asking
 from surefoot.core.jobs import dependencies
 from surefoot.core.model.jobs import Step
 from surefoot.core.model.state import State
-from surefoot.ledger.addresses import Part, Scope
+from surefoot.ledger.addresses import JobRange, Scope
 from surefoot.ledger.job_queries import Reader
-from surefoot.ledger.load_state import take_up
+from surefoot.ledger.load_state import load_batch
 from surefoot.protocol.states import JobState, Reason
 from surefoot.protocol.views import JobView, Status, Why
 from surefoot.spec.text import counted, from_bytes
@@ -18,12 +18,12 @@ _NAMED = 5
 _JOBS_SAMPLED = 200
 
 
-def recorded(reader: Reader, part: Part) -> list[str]:
+def recorded(reader: Reader, part: JobRange) -> list[str]:
     row = reader.job_files(part)
     return from_bytes(row["evidence"]).split("\n") if row and row["evidence"] else []
 
 
-def of_files(reader: Reader, part: Part, job: JobView) -> list[str]:
+def of_files(reader: Reader, part: JobRange, job: JobView) -> list[str]:
     if job.cached:
         return [f"its key is that of {job.cached_from}, whose outputs it took"]
     if job.cache_miss:
@@ -81,13 +81,13 @@ def why_skipped(reader: Reader, live: State, scope: Scope, subject: str) -> Why:
     """Follow the skipped jobs back to the first that failed by itself."""
     batch = live.batches.get(scope.batch["id"])
     if batch is None:
-        batch = take_up(reader.database, reader.specs, State(0, 0), scope.batch)[0]
+        batch = load_batch(reader.database, reader.specs, State(0, 0), scope.batch)[0]
     ((row, positions),) = scope.parts
     step, chain = batch.by_name[row["name"]], []
     while failed := next(dependencies.failed(step, positions), None):
         step, positions = failed[0], failed[2][:1]
         chain.append(
-            reader.the_job_view(Part(reader.database.one("step", step=step.id), positions))
+            reader.the_job_view(JobRange(reader.database.one("step", step=step.id), positions))
         )
         if chain[-1].reason is not Reason.UPSTREAM_FAILED:
             break

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from surefoot.core.model.nodes import Node
 from surefoot.core.nodes import disk_space
 from surefoot.errors import BadInput, NotFound
-from surefoot.ledger.addresses import Part, Scope, job_address
+from surefoot.ledger.addresses import JobRange, Scope, job_address
 from surefoot.ledger.drivers.base import Row
 from surefoot.node.keeper.free_space import WORKING_ROOM_BYTES, free_space, lack_of_room
 from surefoot.protocol import link
@@ -21,7 +21,7 @@ from surefoot.protocol.states import STDERR, STDOUT, UNFINISHED
 from surefoot.protocol.views import JobOutput, JobView, Log, LogPiece
 from surefoot.server.auth.permissions import scope_of
 from surefoot.server.commit_loop import CommitLoop
-from surefoot.server.http.endpoint import NotNow
+from surefoot.server.http.endpoint import RetryLater
 from surefoot.spec.text import counted, from_bytes, printable, shortened
 from surefoot.storage.local.files import is_shortage
 
@@ -99,7 +99,7 @@ async def with_logs(
     try:
         return await commits.logs.answer(lambda: ask(next(scopes)))
     except ConnectionError as error:
-        raise NotNow(f"{_out_of_reach(error)}.") from None
+        raise RetryLater(f"{_out_of_reach(error)}.") from None
 
 
 async def with_excerpts(
@@ -163,7 +163,7 @@ def _stderr_end(commits: CommitLoop, job: JobView) -> str:
 
 
 def log_piece(
-    commits: CommitLoop, part: Part, stream: int, number: int | None, offset: int, size: int
+    commits: CommitLoop, part: JobRange, stream: int, number: int | None, offset: int, size: int
 ) -> LogPiece:
     job = commits.reader.the_job_view(part)
     wanted = [attempt for attempt in job.attempts if number in (None, attempt.number)]
@@ -223,7 +223,7 @@ def outputs_in_order(
     return outputs, f"{index + 1}.0", index + 1 < len(scope.parts)
 
 
-def _outputs(commits: CommitLoop, jobs: list[tuple[Part, Row]]) -> tuple[list[JobOutput], int]:
+def _outputs(commits: CommitLoop, jobs: list[tuple[JobRange, Row]]) -> tuple[list[JobOutput], int]:
     """Read as many of `jobs` as fit in a reply, and say how many that was."""
     outputs: list[JobOutput] = []
     size = 0

@@ -8,7 +8,7 @@ import msgspec
 from surefoot.core.costs.budgets import budget_in_words
 from surefoot.core.explain import ended, waiting
 from surefoot.core.model.jobs import Step
-from surefoot.ledger.addresses import Part, Scope, whole_batch
+from surefoot.ledger.addresses import JobRange, Scope, whole_batch
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.job_queries import Causes, Reader
 from surefoot.protocol import codec
@@ -28,7 +28,7 @@ _MANY_JOBS = 25_000
 _FLOWING = (Reason.NODES_BUSY, Reason.STARTING, Reason.RUNNING)
 
 
-class Questions:
+class StatusService:
     def __init__(self, commits: CommitLoop, local_trouble: Callable[[], str | None]) -> None:
         self._commits = commits
         self._local_trouble = local_trouble
@@ -166,7 +166,7 @@ class Questions:
         )
         return why
 
-    def _why_live_job(self, scope: Scope, part: Part, job: JobView) -> Why:
+    def _why_live_job(self, scope: Scope, part: JobRange, job: JobView) -> Why:
         step = self._commits.state.batches[scope.batch["id"]].by_name[part.step["name"]]
         if job.reason in (Reason.UPSTREAM, Reason.CHECKING):
             return explain.why_waiting(

@@ -11,7 +11,7 @@ from surefoot.errors import BadInput, TooLarge, Unavailable
 from surefoot.protocol import codec
 from surefoot.spec import paths
 from surefoot.spec.batch import ROWS_PER_PAGE, BatchSpec, Edges, Inputs, Page, Part, check_batch
-from surefoot.spec.files import File, Made, Remote, is_sound, stored_among
+from surefoot.spec.files import File, ProducedInput, RemoteInput, is_sound, stored_among
 from surefoot.spec.items import Table
 from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES
 from surefoot.spec.text import quoted
@@ -57,7 +57,7 @@ class Sender(Protocol):
     def unreadable(self, digests: Iterable[str]) -> list[str]: ...
 
 
-class Upload:
+class Submission:
     """A submission that has been checked, so that storing it cannot be refused half-way."""
 
     def __init__(self, file: IO[bytes], is_foreign: bool = False) -> None:
@@ -149,14 +149,14 @@ class Upload:
         elif isinstance(part, Inputs):
             self._has_inputs = True
             for reference in (each for _, _, found in part.bound for each in found):
-                if isinstance(reference, Made):
+                if isinstance(reference, ProducedInput):
                     self.needed_steps.add((reference.batch, reference.step))
                     for start in filter(None, reference.rebase or ()):
                         paths.tidy(start)
                     is_outside = reference.path.startswith("/") or bool(
                         reference.rebase and reference.rebase[1][:1] == "/"
                     )
-                elif isinstance(reference, Remote):
+                elif isinstance(reference, RemoteInput):
                     is_outside = bool(paths.tidy(reference.path))
                 elif not reference.files or not all(map(is_sound, reference.files)):
                     raise BadInput(

@@ -12,11 +12,11 @@ from surefoot.ledger import references
 from surefoot.ledger.addresses import find_batch
 from surefoot.ledger.drivers.base import Database
 from surefoot.ledger.job_queries import Reader
-from surefoot.ledger.load_state import take_up
+from surefoot.ledger.load_state import load_batch
 from surefoot.ledger.references import Holder
 from surefoot.ledger.submissions import insert_batch, insert_parts, insert_steps, output_key
 from surefoot.server.auth.secrets import check_secrets_exist
-from surefoot.server.batches.submission import Upload
+from surefoot.server.batches.submission import Submission
 from surefoot.spec import inherited, paths
 from surefoot.spec.batch import Outputs, Part, check_size
 from surefoot.spec.graph.cycles import reachable
@@ -28,7 +28,7 @@ _VARIABLES_SHOWN = 5
 
 
 def submit(
-    reader: Reader, upload: Upload, request: str, state: State, arriving: Mapping[int, str] = {}
+    reader: Reader, upload: Submission, request: str, state: State, arriving: Mapping[int, str] = {}
 ) -> tuple[int, bool]:
     """Return the batch's id, and whether it was there before this request."""
     if found := existing(reader, upload, request, state):
@@ -40,7 +40,9 @@ def submit(
     return batch.id, False
 
 
-def existing(reader: Reader, upload: Upload, request: str, state: State) -> tuple[int, bool] | None:
+def existing(
+    reader: Reader, upload: Submission, request: str, state: State
+) -> tuple[int, bool] | None:
     database, spec = reader.database, upload.spec
     if resent := database.one("batch_already_submitted", request=request):
         return resent["id"], False
@@ -54,7 +56,7 @@ def existing(reader: Reader, upload: Upload, request: str, state: State) -> tupl
     return None
 
 
-def add(reader: Reader, upload: Upload, request: str, state: State) -> tuple[Batch, list[Step]]:
+def add(reader: Reader, upload: Submission, request: str, state: State) -> tuple[Batch, list[Step]]:
     check(reader, upload, state)
     writer = Writer(reader.database, upload, state)
     for parts in upload.slices():
@@ -65,7 +67,7 @@ def add(reader: Reader, upload: Upload, request: str, state: State) -> tuple[Bat
 class Writer:
     """It refuses nothing, so the checks come first."""
 
-    def __init__(self, database: Database, upload: Upload, state: State) -> None:
+    def __init__(self, database: Database, upload: Submission, state: State) -> None:
         self.upload, spec = upload, upload.spec
         self.batch = spec.into or insert_batch(database, spec, upload.owner, state.wall)
         self._database = database
@@ -93,11 +95,13 @@ class Writer:
             database.all("reveal_batch", id=self.batch, key=spec.key)
         if spec.context.client_publishes:
             database.all("await_client", id=self.batch)
-        live, steps = take_up(database, reader.specs, state, database.one("batch", id=self.batch))
+        live, steps = load_batch(
+            database, reader.specs, state, database.one("batch", id=self.batch)
+        )
         return live, steps[-len(self._steps) :]
 
 
-def check(reader: Reader, upload: Upload, state: State) -> None:
+def check(reader: Reader, upload: Submission, state: State) -> None:
     database, spec = reader.database, upload.spec
     _check_references(database, upload)
     check_secrets_exist(database, upload.project, [KEY_NAME] * bool(spec.webhook))
@@ -110,7 +114,7 @@ def check(reader: Reader, upload: Upload, state: State) -> None:
             raise TooLarge(f"{upload.owner} has {live:,} live batches, which is the limit.")
 
 
-def check_inputs(upload: Upload, parts: Iterable[Part]) -> None:
+def check_inputs(upload: Submission, parts: Iterable[Part]) -> None:
     """To name a digest is not to have its bytes: they must have been sent in, or made here."""
     digests = {file.digest for file in upload.stored_inputs(parts)}
     if upload.sender and (unreadable := upload.sender.unreadable(digests)):
@@ -119,7 +123,7 @@ def check_inputs(upload: Upload, parts: Iterable[Part]) -> None:
         )
 
 
-def _check_references(database: Database, upload: Upload) -> None:
+def _check_references(database: Database, upload: Submission) -> None:
     spec = upload.spec
     for number in spec.after if spec.into is None else [spec.into]:
         find_batch(database, number)
@@ -140,7 +144,7 @@ def _check_references(database: Database, upload: Upload) -> None:
 def refuse_overlaps(
     reader: Reader,
     state: State,
-    upload: Upload,
+    upload: Submission,
     parts: Callable[[], Iterable[Part]],
     arriving: Mapping[int, str],
 ) -> None:
@@ -174,7 +178,7 @@ def refuse_overlaps(
             raise BadInput(f"{found}, which is still live. {advice}")
 
 
-def _changed_variables(reader: Reader, batch: Batch | None, upload: Upload) -> str:
+def _changed_variables(reader: Reader, batch: Batch | None, upload: Submission) -> str:
     """Name the variables that kept a submission from attaching to its owner's own live batch."""
     spec = upload.spec
     if batch is None or batch.account.user != upload.owner or len(batch.steps) != len(spec.steps):

@@ -10,19 +10,19 @@ from functools import partial
 from surefoot.core.jobs import control
 from surefoot.core.model.state import State
 from surefoot.server.batches import submit
-from surefoot.server.batches.submission import Upload
+from surefoot.server.batches.submission import Submission
 from surefoot.server.batches.submit import Writer
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.spec.batch import Part
 
 
-class Arrivals:
+class SlicedSubmissions:
     def __init__(self, commits: CommitLoop) -> None:
         self._commits = commits
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """By project, so that the same submission, sent twice, finds its twin whole."""
 
-    async def submit(self, upload: Upload, request: str) -> tuple[int, bool]:
+    async def submit(self, upload: Submission, request: str) -> tuple[int, bool]:
         """Return the batch's id, and whether it was there before this request."""
         commits = self._commits
         if not upload.is_large or upload.spec.into is not None:
@@ -43,7 +43,7 @@ class Arrivals:
             finally:
                 del commits.arriving[begun.batch]
 
-    def _begin(self, upload: Upload, request: str, state: State) -> Writer | tuple[int, bool]:
+    def _begin(self, upload: Submission, request: str, state: State) -> Writer | tuple[int, bool]:
         reader = self._commits.reader
         if found := submit.existing(reader, upload, request, state):
             return found

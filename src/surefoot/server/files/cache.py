@@ -15,7 +15,7 @@ from surefoot.spec.text import from_bytes, quoted
 class Missed(NamedTuple):
     kind: Miss
     evidence: list[str]
-    recipe: cache_key.Recipe
+    recipe: cache_key.CacheKeyParts
 
 
 def look_up(database: Database, job: ResolvedJob, position: int) -> int | Missed:
@@ -39,12 +39,12 @@ def look_up(database: Database, job: ResolvedJob, position: int) -> int | Missed
     return compared(database, job, recipe)
 
 
-def compared(database: Database, job: ResolvedJob, recipe: cache_key.Recipe) -> Missed:
+def compared(database: Database, job: ResolvedJob, recipe: cache_key.CacheKeyParts) -> Missed:
     """Hold a job against the one that last made its outputs."""
     before = _last_result(database, job)
     if before is None:
         return Missed(Miss.NEW, [f"nothing has made {quoted(job.outputs[0].path)} before"], recipe)
-    earlier = codec.decode(before["recipe"], cache_key.Recipe)
+    earlier = codec.decode(before["recipe"], cache_key.CacheKeyParts)
     if job.inputs.unmade:  # A dry run cannot know them, nor the words that a pattern will give.
         recipe.inputs = earlier.inputs | recipe.inputs
         if any(map(paths.is_pattern, job.inputs.unmade)):

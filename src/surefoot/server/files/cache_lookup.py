@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from surefoot.core.files import dates
 from surefoot.core.jobs import attempts, dependencies
-from surefoot.core.model.jobs import CACHED, CHECKING, READY, Question, Standing, Step
+from surefoot.core.model.jobs import CACHED, CHECKING, READY, JobStatus, PendingLookup, Step
 from surefoot.core.model.state import State
 from surefoot.errors import BadInput
 from surefoot.ledger.job_queries import Reader
@@ -13,7 +13,7 @@ from surefoot.ledger.submissions import output_key
 from surefoot.protocol import codec
 from surefoot.protocol.states import JobState, NoteKind, Reason
 from surefoot.server.files import cache, dynamic_steps
-from surefoot.server.files.input_resolver import IMAGE, ResolvedJob, Resolver
+from surefoot.server.files.input_resolver import IMAGE, InputResolver, ResolvedJob
 from surefoot.spec import urls
 from surefoot.spec.edges import runs_of
 from surefoot.spec.limits import LARGE_BYTES
@@ -27,13 +27,13 @@ _JOBS_PER_TURN = 128
 def advance(reader: Reader, state: State) -> None:
     dependencies.propagate(state)
     deadline = time.monotonic() + _SECONDS_PER_ROUND if state.unchecked else 0.0
-    checks = Checks(reader, state, Resolver(reader)) if state.unchecked else None
+    checks = CacheLookup(reader, state, InputResolver(reader)) if state.unchecked else None
     while checks and state.unchecked and time.monotonic() < deadline:
         checks.take_a_turn()
 
 
-class Checks:
-    def __init__(self, reader: Reader, state: State, resolver: Resolver) -> None:
+class CacheLookup:
+    def __init__(self, reader: Reader, state: State, resolver: InputResolver) -> None:
         self.reader = reader
         self.state = state
         self.resolver = resolver
@@ -60,7 +60,7 @@ class Checks:
                     attempts.enforce_max_failures(state, step)
         dependencies.propagate(state)
 
-    def _check(self, step: Step, positions: list[int]) -> dict[Standing, list[int]]:
+    def _check(self, step: Step, positions: list[int]) -> dict[JobStatus, list[int]]:
         verdicts = defaultdict(list)
         stored = self.reader.specs.step(step.id)
         try:
@@ -85,7 +85,7 @@ class Checks:
                 verdicts[verdict].append(position)
         return verdicts
 
-    def ask(self, step: Step, position: int, job: ResolvedJob) -> Standing:
+    def ask(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
         """The job stays as it is, and is checked again once a node has answered."""
         batch = step.batch
         for target in job.inputs.unasked:
@@ -95,7 +95,7 @@ class Checks:
             job.named, job.lists
         )
         for target in job.inputs.unasked:
-            new = Question(
+            new = PendingLookup(
                 step,
                 target.removeprefix(IMAGE),
                 target.startswith(IMAGE),
@@ -105,11 +105,11 @@ class Checks:
             question.waiting[step].add(range(position, position + 1))
         return CHECKING
 
-    def expand(self, step: Step) -> dict[Standing, list[int]]:
+    def expand(self, step: Step) -> dict[JobStatus, list[int]]:
         dynamic_steps.expand(self.reader, self.state, self.resolver, step)
         return {}
 
-    def decide(self, step: Step, position: int, job: ResolvedJob) -> Standing:
+    def decide(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
         where: dict[str, object] = {"step": step.id, "position": position}
         for path in job.inputs.left_out:
             note = {"kind": NoteKind.LEFT_OUT, "text": printable(path)}
@@ -168,7 +168,7 @@ class Checks:
         self._writes["save_hit"].append(row)
         self.state.owe_publishing(step, position)
 
-    def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> Standing:
+    def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> JobStatus:
         row = {"step": step.id, "position": position, "evidence": to_bytes(evidence.rstrip("."))}
         self._writes["save_job_evidence"].append(row)
-        return Standing(JobState.FAILED, reason)
+        return JobStatus(JobState.FAILED, reason)

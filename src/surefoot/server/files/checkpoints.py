@@ -24,15 +24,15 @@ def _are_its_checkpoint(reader: Reader, attempt: Attempt, files: list[File]) -> 
     return not undeclared_among(files, [OutputPath(path) for path in paths])
 
 
-def on_saved(reader: Reader, state: State, node: Node, saved: link.Saved) -> link.Noted:
+def on_saved(reader: Reader, state: State, node: Node, saved: link.Saved) -> link.CheckpointAck:
     attempt = node.attempts.get(saved.attempt)
     if not attempt or not save(reader, state, attempt, saved.files):
-        return link.Noted(saved.attempt, saved.number, is_accepted=False)
+        return link.CheckpointAck(saved.attempt, saved.number, is_accepted=False)
     job = attempt.job
     state.changes.jobs[job] = None
     message = f"of attempt {attempt.number}"
     state.record(job.step.batch, "checkpoint", message, job.step, job.position)
-    return link.Noted(saved.attempt, saved.number, is_accepted=True)
+    return link.CheckpointAck(saved.attempt, saved.number, is_accepted=True)
 
 
 def save(reader: Reader, state: State, attempt: Attempt, files: list[File]) -> bool:

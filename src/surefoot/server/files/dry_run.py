@@ -6,7 +6,7 @@ from typing import Any
 
 from surefoot.core.jobs import dependencies
 from surefoot.core.jobs.intervals import Intervals
-from surefoot.core.model.jobs import CACHED, READY, Standing, Step
+from surefoot.core.model.jobs import CACHED, READY, JobStatus, Step
 from surefoot.core.model.state import State
 from surefoot.ledger.drivers.base import Database
 from surefoot.ledger.job_queries import Reader
@@ -14,20 +14,20 @@ from surefoot.ledger.load_state import load_state
 from surefoot.protocol.files import Preview
 from surefoot.protocol.states import JobState, Reason
 from surefoot.server.batches import submit
-from surefoot.server.batches.submission import Upload
+from surefoot.server.batches.submission import Submission
 from surefoot.server.files import cache
-from surefoot.server.files.cache_lookup import Checks
+from surefoot.server.files.cache_lookup import CacheLookup
 from surefoot.server.files.dynamic_steps import Unlisted
-from surefoot.server.files.input_resolver import ResolvedJob, Resolver
+from surefoot.server.files.input_resolver import InputResolver, ResolvedJob
 from surefoot.server.files.publishing import dropped_of
 from surefoot.spec import urls
 from surefoot.spec.commands import describe
 from surefoot.spec.text import quoted
 
-_PRETENDED = Standing(JobState.SUCCEEDED, Reason.SUCCEEDED)
+_PRETENDED = JobStatus(JobState.SUCCEEDED, Reason.SUCCEEDED)
 
 
-def preview(database: Database, upload: Upload, live: State) -> list[Preview]:
+def preview(database: Database, upload: Submission, live: State) -> list[Preview]:
     """Cover the steps that have files or a late glob, in order. The client knows the others."""
     with database.trial():
         state = load_state(database, live.node_lost_after_seconds, live.wall)
@@ -41,11 +41,11 @@ def preview(database: Database, upload: Upload, live: State) -> list[Preview]:
         return [found for step in steps for found in trial.previews_of(step)]
 
 
-class _Trial(Checks):
+class _Trial(CacheLookup):
     def __init__(self, reader: Reader, state: State) -> None:
         self._pretended: defaultdict[int, Intervals] = defaultdict(Intervals)
         self._previews: defaultdict[Step, dict[int, Preview]] = defaultdict(dict)
-        super().__init__(reader, state, Resolver(reader, self._pretended))
+        super().__init__(reader, state, InputResolver(reader, self._pretended))
 
     def pretend_unfinished(self, step: Step) -> None:
         """Take it that what is already live will succeed."""
@@ -76,14 +76,14 @@ class _Trial(Checks):
                 )
         return [found[position] for position in sorted(found)]
 
-    def expand(self, step: Step) -> dict[Standing, list[int]]:
+    def expand(self, step: Step) -> dict[JobStatus, list[int]]:
         try:
             return super().expand(step)
         except Unlisted as error:
             self._note(step, 0, action="maybe", why=[str(error)])
             return {self._pretend(step, 0): [0]}
 
-    def decide(self, step: Step, position: int, job: ResolvedJob) -> Standing:
+    def decide(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
         note = self._note(step, position, command=job.shown())
         note.env = job.stored.command.environment(job.named, job.lists)
         if not job.outputs:
@@ -108,16 +108,16 @@ class _Trial(Checks):
             note.action, note.why = "maybe", [f"if {quoted(unmade[0])}{more} comes out different"]
         return self._pretend(step, position)
 
-    def ask(self, step: Step, position: int, job: ResolvedJob) -> Standing:
+    def ask(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
         why = [f"only a node can say what {quoted(urls.shown(job.inputs.unasked[0]), 200)} holds"]
         self._note(step, position, command=job.shown(), action="maybe", why=why)
         return self._pretend(step, position)
 
-    def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> Standing:
+    def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> JobStatus:
         self._note(step, position, action="fail", why=[evidence])
-        return Standing(JobState.FAILED, reason)
+        return JobStatus(JobState.FAILED, reason)
 
-    def _pretend(self, step: Step, position: int) -> Standing:
+    def _pretend(self, step: Step, position: int) -> JobStatus:
         self._pretended[step.id].add(range(position, position + 1))
         return _PRETENDED
 

@@ -12,15 +12,15 @@ from surefoot.ledger.job_queries import Reader
 from surefoot.ledger.spec_cache import StoredStep
 from surefoot.ledger.submissions import insert_parts, output_key
 from surefoot.protocol import codec
-from surefoot.server.files.input_resolver import Resolver
+from surefoot.server.files.input_resolver import InputResolver
 from surefoot.spec import paths
 from surefoot.spec.batch import CANDIDATES, Jobs, check_size, check_walked
 from surefoot.spec.edges import EdgeBuilder
-from surefoot.spec.files import Fixed, OutputPath, Wanted
+from surefoot.spec.files import InputRequest, OutputPath, UserInput
 from surefoot.spec.graph.binding import Binder, StepInputs
 from surefoot.spec.graph.chunks import parts_of
 from surefoot.spec.graph.cycles import reachable
-from surefoot.spec.graph.outputs import Output, OutputIndex, outermost_outputs
+from surefoot.spec.graph.outputs import DeclaredOutput, OutputIndex, outermost_outputs
 from surefoot.spec.graph.pairing import pair
 from surefoot.spec.items import Table
 from surefoot.spec.text import counted, quoted
@@ -34,9 +34,9 @@ class _Candidates:
     """The user's files that the client fixed, in case the step's inputs came to name them."""
 
     def __init__(self, fixed: Sequence[object]) -> None:
-        self._fixed = {each.path.rstrip("/"): each for each in fixed if isinstance(each, Fixed)}
+        self._fixed = {each.path.rstrip("/"): each for each in fixed if isinstance(each, UserInput)}
 
-    def find(self, path: str) -> Fixed | None:
+    def find(self, path: str) -> UserInput | None:
         found = self._fixed.get(path.rstrip("/"))
         return found and replace(found)
 
@@ -47,7 +47,7 @@ class _Candidates:
         return False
 
 
-def expand(reader: Reader, state: State, resolver: Resolver, step: Step) -> None:
+def expand(reader: Reader, state: State, resolver: InputResolver, step: Step) -> None:
     """A refusal is raised before anything changes."""
     stored = reader.specs.step(step.id)
     late = stored.spec.late
@@ -71,7 +71,7 @@ def expand(reader: Reader, state: State, resolver: Resolver, step: Step) -> None
     later = reachable([step], lambda each: (edge.consumer for edge in each.dependants))
     index = _index(outputs, {each.name for each in step.batch.steps if each not in later})
     edges = EdgeBuilder()
-    candidates = _Candidates(resolver.references(step.id, Wanted(CANDIDATES, "")))
+    candidates = _Candidates(resolver.references(step.id, InputRequest(CANDIDATES, "")))
     inputs = StepInputs(jobs, Binder(index, candidates), edges)
     varying = [at for at, template in enumerate(jobs.files.inputs) if template.varies(spec.params)]
     for unbound in inputs.bind_jobs(varying):
@@ -100,7 +100,7 @@ def expand(reader: Reader, state: State, resolver: Resolver, step: Step) -> None
     state.record(step.batch, "expanded", message, step)
 
 
-def check_items(reader: Reader, state: State, resolver: Resolver, step: Step) -> None:
+def check_items(reader: Reader, state: State, resolver: InputResolver, step: Step) -> None:
     """A step's jobs are fixed, so a directory that is made again must hold the same names."""
     stored = reader.specs.step(step.id)
     late = stored.spec.late
@@ -115,18 +115,18 @@ def check_items(reader: Reader, state: State, resolver: Resolver, step: Step) ->
     step.listed_in = state.generation
 
 
-def _outputs(reader: Reader, step: Step, stored: StoredStep) -> list[Output]:
+def _outputs(reader: Reader, step: Step, stored: StoredStep) -> list[DeclaredOutput]:
     names = {each.id: each.name for each in step.batch.steps}
     found = []
     for row in reader.database.all("outputs", batch=step.batch.id):
         output = codec.decode(row["declared"], OutputPath)
         if row["path"] == output_key(stored.context.destination, output.path):
             order = row["step"], row["position"], row["number"]
-            found.append(Output(*order, output.path, names[row["step"]], output.side_of))
+            found.append(DeclaredOutput(*order, output.path, names[row["step"]], output.side_of))
     return found
 
 
-def _index(outputs: list[Output], steps: Container[str]) -> OutputIndex:
+def _index(outputs: list[DeclaredOutput], steps: Container[str]) -> OutputIndex:
     index = OutputIndex()
     for output in outputs:
         if output.step in steps:
@@ -135,7 +135,7 @@ def _index(outputs: list[Output], steps: Container[str]) -> OutputIndex:
 
 
 def _matches(
-    resolver: Resolver, step: Step, stored: StoredStep, outputs: list[Output]
+    resolver: InputResolver, step: Step, stored: StoredStep, outputs: list[DeclaredOutput]
 ) -> list[str]:
     late = stored.spec.late
     assert late
@@ -160,7 +160,7 @@ def _declare(jobs: Jobs, index: OutputIndex) -> list[tuple[int, OutputPath]]:
     declared = []
     for position in range(jobs.items.total if jobs.spec.outputs else 0):
         for output in outermost_outputs(jobs, position):
-            if clash := index.add(Output(0, position, 0, output.path, jobs.spec.name)):
+            if clash := index.add(DeclaredOutput(0, position, 0, output.path, jobs.spec.name)):
                 other = (
                     f"its job {clash.position + 1}" if clash.step == jobs.spec.name else clash.step
                 )

@@ -19,13 +19,13 @@ from surefoot.spec.edges import EVERY
 from surefoot.spec.files import (
     File,
     FileEntry,
-    Fixed,
-    Made,
+    InputRequest,
     OutputPath,
+    ProducedInput,
     Reference,
-    Remote,
+    RemoteInput,
     Stage,
-    Wanted,
+    UserInput,
 )
 from surefoot.spec.output_index import Listing
 from surefoot.spec.text import counted, quoted, to_bytes
@@ -35,7 +35,7 @@ IMAGE = "image "
 
 
 @dataclass(slots=True)
-class Found:
+class ResolvedInputs:
     """What one path or pattern comes to, or all of a job's."""
 
     files: list[list[File]] = field(default_factory=list)
@@ -65,18 +65,18 @@ class Found:
 class ResolvedJob:
     stored: StoredStep
     named: dict[str, str]
-    inputs: Found
+    inputs: ResolvedInputs
     outputs: list[OutputPath]
     lists: dict[str, list[str]]
-    declared: list[tuple[Found, Stage | None]]
+    declared: list[tuple[ResolvedInputs, Stage | None]]
     """What each of its paths and patterns came to, with the `stage` that is stated for it."""
     checkpoint: str | None = None
     image_digest: str | None = None
 
-    def recipe(self) -> cache_key.Recipe:
+    def recipe(self) -> cache_key.CacheKeyParts:
         environment = self.stored.context.environment
         command, setup, env = self.stored.command.identity(self.named, self.lists)
-        return cache_key.Recipe(
+        return cache_key.CacheKeyParts(
             command,
             setup,
             dict(sorted(env.items())),
@@ -115,7 +115,7 @@ class ResolvedJob:
         )
 
 
-class Resolver:
+class InputResolver:
     """It remembers what it finds, so it must not outlive the withdrawal of a result."""
 
     def __init__(self, reader: Reader, pretended: Mapping[int, Intervals] | None = None) -> None:
@@ -124,14 +124,14 @@ class Resolver:
         self._database = reader.database
         self._specs = reader.specs
         self._pretended = {} if pretended is None else pretended
-        self._found: dict[tuple[int, Wanted, bool], Found] = {}
+        self._found: dict[tuple[int, InputRequest, bool], ResolvedInputs] = {}
         self._whole_steps: dict[int, Listing] = {}
 
     def job(self, stored: StoredStep, position: int) -> ResolvedJob:
         jobs = stored.jobs
         named, frames = jobs.named(position), jobs.items.chunk(position)
         outputs, lists = jobs.files.output_paths(named, frames)
-        every = Found()
+        every = ResolvedInputs()
         lists["inputs"] = every.words
         job, spec = ResolvedJob(stored, named, every, outputs, lists, []), stored.spec
         all_wanted = list(jobs.files.wanted(named, frames))
@@ -162,14 +162,14 @@ class Resolver:
                 every.unasked.append(IMAGE + spec.image)
         return job
 
-    def files_of(self, stored: StoredStep, wanted: Wanted) -> list[File]:
+    def files_of(self, stored: StoredStep, wanted: InputRequest) -> list[File]:
         return self._find(stored, stored.spec.inputs[wanted.entry], wanted, False).every_file()
 
     def _finding(self, stored: StoredStep, target: str) -> list[File] | None:
         row = self._database.one("finding", batch=stored.batch, target=to_bytes(target))
         return codec.decode(row["answer"], list[File]) if row else None
 
-    def references(self, step: int, wanted: Wanted) -> list[Reference]:
+    def references(self, step: int, wanted: InputRequest) -> list[Reference]:
         row = self._database.one("input", step=step, entry=wanted.entry, text=to_bytes(wanted.text))
         return codec.decode(row["refs"], list[Reference]) if row else []
 
@@ -180,7 +180,7 @@ class Resolver:
         jobs, sought, found = stored.jobs, {(file.path, file.digest) for file in files}, {}
         for wanted in jobs.files.wanted(jobs.named(position), jobs.items.chunk(position)):
             for made in self.references(stored.id, wanted):
-                if isinstance(made, Made):
+                if isinstance(made, ProducedInput):
                     step = self._specs.step_id(made.batch or stored.batch, made.step)
                     for at, listing in self.results(step, _positions(made)):
                         for file in listing.rebased(made.rebase).files:
@@ -196,17 +196,19 @@ class Resolver:
     def is_pretended(self, step: int, positions: range) -> bool:
         return step in self._pretended and any(self._pretended[step].within(positions))
 
-    def _find(self, stored: StoredStep, entry: FileEntry, wanted: Wanted, by_query: bool) -> Found:
+    def _find(
+        self, stored: StoredStep, entry: FileEntry, wanted: InputRequest, by_query: bool
+    ) -> ResolvedInputs:
         """`by_query` gives each URL's query a directory, because the job's URLs would collide."""
-        found, is_hoped_for = Found(), False
+        found, is_hoped_for = ResolvedInputs(), False
         for reference in self.references(stored.id, wanted):
-            if isinstance(reference, Fixed):
+            if isinstance(reference, UserInput):
                 if reference.is_unsure:
                     self._take_own(stored, reference, found)
                 else:
                     found.take(reference.files, reference.is_word)
                 continue
-            if isinstance(reference, Remote):
+            if isinstance(reference, RemoteInput):
                 files = self._finding(stored, reference.path)
                 if files:
                     found.take([*map(_with_query, files)] if by_query else files, reference.is_word)
@@ -233,7 +235,7 @@ class Resolver:
             )
         return found
 
-    def _take_own(self, stored: StoredStep, fixed: Fixed, found: Found) -> None:
+    def _take_own(self, stored: StoredStep, fixed: UserInput, found: ResolvedInputs) -> None:
         """Take the user's files that lie among outputs. The client has left old outputs out."""
         made = {file.path for file in found.every_file()}
         own = [file for file in fixed.files if file.path not in made and file.path != fixed.path]
@@ -255,7 +257,9 @@ class Resolver:
         root = stored.context.directory.rstrip("/") + "/"
         return published_as(self._reader, root, file.path, file.digest) is not None
 
-    def _take_made(self, stored: StoredStep, entry: FileEntry, made: Made, found: Found) -> None:
+    def _take_made(
+        self, stored: StoredStep, entry: FileEntry, made: ProducedInput, found: ResolvedInputs
+    ) -> None:
         step = self._specs.step_id(made.batch or stored.batch, made.step)
         if self.is_pretended(step, _positions(made)):
             found.unmade.append(made.path)
@@ -281,7 +285,7 @@ class Resolver:
             elif not made.is_word and not made.is_declared and made.position is not None:
                 _required(listing, path)
 
-    def _listing(self, step: int, made: Made) -> Listing | None:
+    def _listing(self, step: int, made: ProducedInput) -> Listing | None:
         if made.position is not None:
             results = self.results(step, _positions(made))
             return next((listing.rebased(made.rebase) for _, listing in results), None)
@@ -291,7 +295,7 @@ class Resolver:
         return self._whole_steps[step]
 
 
-def _clash_between_urls(taken: Found, more: Found) -> str | None:
+def _clash_between_urls(taken: ResolvedInputs, more: ResolvedInputs) -> str | None:
     for first in (files[0] for files in more.files):
         if first.url and taken.contents.get(first.path) not in (None, more.contents[first.path]):
             return (
@@ -305,7 +309,7 @@ def _with_query(file: File) -> File:
     return replace(file, path=urls.staged_path_with_query(file.url)) if file.url else file
 
 
-def _positions(made: Made) -> range:
+def _positions(made: ProducedInput) -> range:
     return EVERY if made.position is None else range(made.position, made.position + 1)
 
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from functools import partial
 
-from surefoot.core.model.nodes import Node, Site
+from surefoot.core.model.nodes import Constraints, Node
 from surefoot.core.model.state import State
 from surefoot.protocol import codec, link
 from surefoot.server.commit_loop import CommitLoop
@@ -15,11 +15,11 @@ from surefoot.server.files.publishing import (
     capabilities_to_publish,
     next_context,
 )
-from surefoot.server.nodes.connection import Session
+from surefoot.server.nodes.connection import NodeConnection
 from surefoot.spec import urls
 from surefoot.spec.files import is_sound
 from surefoot.spec.text import printable, to_bytes
-from surefoot.storage.object_store import Shelf
+from surefoot.storage.object_store import ObjectStore
 
 _log = logging.getLogger(__name__)
 _PUBLISH_EVERY_SECONDS = 0.1
@@ -27,11 +27,11 @@ _QUESTIONS_PER_NODE = 32
 _RETRY_SECONDS = 1.0
 
 
-class Errands:
-    def __init__(self, commits: CommitLoop, shelf: Shelf) -> None:
+class NodeRequests:
+    def __init__(self, commits: CommitLoop, shelf: ObjectStore) -> None:
         self._commits = commits
         self._shelf = shelf
-        self._publishing: dict[int, tuple[Session | None, Publishing]] = {}
+        self._publishing: dict[int, tuple[NodeConnection | None, Publishing]] = {}
         self._published_at = -_PUBLISH_EVERY_SECONDS
         self._checks: set[asyncio.Task[None]] = set()
 
@@ -39,7 +39,7 @@ class Errands:
         self._publishing.clear()
         self._published_at = -_PUBLISH_EVERY_SECONDS
 
-    def hand_out(self, linked: Mapping[Session, Node]) -> None:
+    def hand_out(self, linked: Mapping[NodeConnection, Node]) -> None:
         self._publishing = {
             b: e for b, e in self._publishing.items() if e[0] is None or e[0] in linked
         }
@@ -47,7 +47,7 @@ class Errands:
         if self._commits.state.questions:
             self._ask(linked)
 
-    def _have_published(self, linked: Mapping[Session, Node]) -> None:
+    def _have_published(self, linked: Mapping[NodeConnection, Node]) -> None:
         state, reader = self._commits.state, self._commits.reader
         owing = [
             b for b in state.batches.values() if b.unpublished and b.id not in self._publishing
@@ -69,13 +69,13 @@ class Errands:
                 self._send(session, publishing)
             else:
                 shared = None if urls.is_url(context.destination) else context.destination
-                state.publishers_wanted[batch.id] = Site(
+                state.publishers_wanted[batch.id] = Constraints(
                     shared=shared,
                     is_off_server=context.is_foreign,
                     capabilities=capabilities_to_publish(context),
                 )
 
-    def _send(self, session: Session | None, publishing: Publishing) -> None:
+    def _send(self, session: NodeConnection | None, publishing: Publishing) -> None:
         order = publishing.order
         digests = {file.digest for each in order.publications for file in each.files if file.digest}
         if session:
@@ -108,14 +108,16 @@ class Errands:
         if self._publishing.get(answer.batch) == (None, publishing):
             self.on_published(None, answer, state)
 
-    def on_published(self, session: Session | None, answer: link.Published, state: State) -> None:
+    def on_published(
+        self, session: NodeConnection | None, answer: link.Published, state: State
+    ) -> None:
         if answer.batch in self._publishing and self._publishing[answer.batch][0] is session:
             self._commits.save()
             self._publishing.pop(answer.batch)[1].on_published(self._commits.reader, state, answer)
             if session:
                 session.readable.pop(-answer.batch, None)
 
-    def _ask(self, linked: Mapping[Session, Node]) -> None:
+    def _ask(self, linked: Mapping[NodeConnection, Node]) -> None:
         state = self._commits.state
         asked = {key for session in linked for key in session.questions.values()}
         free = [
@@ -149,7 +151,7 @@ class Errands:
                 if len(session.questions) >= _QUESTIONS_PER_NODE:
                     free.remove(session)
 
-    def on_found(self, session: Session, found: link.Found, state: State) -> None:
+    def on_found(self, session: NodeConnection, found: link.LookupResult, state: State) -> None:
         key = session.questions.pop(found.question, None)
         question = key and state.questions.pop(key, None)
         if not key or not question:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from surefoot.core.files import dates
 from surefoot.core.jobs import attempts, rerun
-from surefoot.core.model.jobs import Standing, Step
+from surefoot.core.model.jobs import JobStatus, Step
 from surefoot.core.model.nodes import Node
 from surefoot.core.model.state import State
 from surefoot.ledger.drivers.base import Database
@@ -20,7 +20,7 @@ from surefoot.protocol import codec, link
 from surefoot.protocol.capabilities import Capability
 from surefoot.protocol.states import JobState, NodeState, NoteKind, Reason
 from surefoot.server.files import results
-from surefoot.server.files.input_resolver import Resolver
+from surefoot.server.files.input_resolver import InputResolver
 from surefoot.spec import paths, urls
 from surefoot.spec.batch import Context
 from surefoot.spec.files import File
@@ -28,7 +28,7 @@ from surefoot.spec.output_index import Listing
 from surefoot.spec.text import from_bytes, printable, to_bytes
 
 _JOBS_PER_ORDER = 1000
-_FAILED = Standing(JobState.FAILED, Reason.PUBLISH_FAILED)
+_FAILED = JobStatus(JobState.FAILED, Reason.PUBLISH_FAILED)
 
 
 class _Sent(NamedTuple):
@@ -84,7 +84,7 @@ class Publishing:
     def __init__(self, reader: Reader, batch: int, context: Context) -> None:
         self._sent: dict[int, _Sent] = {}
         variables = context.environment if urls.is_url(context.destination) else {}
-        self.order = link.Publish([], batch, urls.keys_among(variables), context.is_foreign)
+        self.order = link.PublishOrder([], batch, urls.keys_among(variables), context.is_foreign)
         self._fill(reader, context)
 
     def _fill(self, reader: Reader, context: Context) -> None:
@@ -97,7 +97,7 @@ class Publishing:
                 break
             root = context.destination
             if urls.is_url(root) and not publications:
-                job = Resolver(reader).job(stored, row["position"])
+                job = InputResolver(reader).job(stored, row["position"])
                 self.order.variables |= urls.keys_among(
                     stored.command.environment(job.named, job.lists)
                 )

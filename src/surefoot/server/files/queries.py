@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from surefoot.core.explain.ended import attempt_in_words
 from surefoot.core.files import cache_key
 from surefoot.errors import BadInput, NotFound
-from surefoot.ledger.addresses import Part, Scope, job_address
+from surefoot.ledger.addresses import JobRange, Scope, job_address
 from surefoot.ledger.job_queries import Reader
 from surefoot.ledger.submissions import output_key
 from surefoot.protocol import codec, files
 from surefoot.protocol.states import Placement, Reason
 from surefoot.server.batches.logs import parse_cursor
-from surefoot.server.files.input_resolver import Resolver
+from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.files.publishing import dropped_of
 from surefoot.spec import paths
 from surefoot.spec.commands import with_arrays
@@ -39,11 +39,11 @@ def provenance(reader: Reader, path: str, sees: Callable[[str], bool]) -> files.
     result = reader.database.one("result", id=published["result"])
     job, attempt = result["job"], None
     if reader.database.one("batch", id=result["batch"]):
-        part = Part(reader.database.one("step", step=result["step"]), range(0)).only(
+        part = JobRange(reader.database.one("step", step=result["step"]), range(0)).only(
             result["position"]
         )
         attempt = next((each for each in reader.attempts(part) if each.id == result["id"]), None)
-    inputs = codec.decode(result["recipe"], cache_key.Recipe).inputs
+    inputs = codec.decode(result["recipe"], cache_key.CacheKeyParts).inputs
     evidence = [f"command: {result['command']}"]
     evidence += (
         f"input: {name} ({each[:12]})" for name, each in list(inputs.items())[:_INPUTS_SHOWN]
@@ -106,9 +106,9 @@ def to_publish(reader: Reader, scope: Scope, cursor: str) -> files.OutputsPage:
     return files.OutputsPage(found, str(rows[-1]["taken"]) if rows else None)
 
 
-def scene(reader: Reader, part: Part, is_local: bool) -> files.Scene:
+def scene(reader: Reader, part: JobRange, is_local: bool) -> files.DebugContext:
     stored, position = reader.specs.step(part.step["id"]), part.positions.start
-    view, resolver = reader.the_job_view(part), Resolver(reader)
+    view, resolver = reader.the_job_view(part), InputResolver(reader)
     if stored.spec.is_unexpanded:
         raise BadInput(
             f"{view.id} stands for jobs that are not known yet. Next: surefoot why {view.id}"
@@ -124,7 +124,7 @@ def scene(reader: Reader, part: Part, is_local: bool) -> files.Scene:
     shell = replace(stored.spec, run=("shell",)).command()
     invocation = shell.invocation(job.named, job.lists, environment.get("PATH", ""))
     argv = with_arrays(invocation, invocation.arrays) if invocation.arrays else invocation.argv
-    return files.Scene(
+    return files.DebugContext(
         job=view.id,
         command=job.shown(),
         environment=environment | invocation.variables | own,

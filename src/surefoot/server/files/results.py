@@ -8,7 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from surefoot.core.jobs import attempts, rerun
-from surefoot.core.model.jobs import UPSTREAM, Attempt, Standing, Step
+from surefoot.core.model.jobs import UPSTREAM, Attempt, JobStatus, Step
 from surefoot.core.model.nodes import Node
 from surefoot.core.model.state import State
 from surefoot.core.nodes import refunds
@@ -21,7 +21,7 @@ from surefoot.ledger.save_state import save
 from surefoot.protocol import codec, link
 from surefoot.protocol.states import JobState, Miss, NoteKind, Reason
 from surefoot.server.files import checkpoints
-from surefoot.server.files.input_resolver import Resolver
+from surefoot.server.files.input_resolver import InputResolver
 from surefoot.spec.files import File, undeclared_among
 from surefoot.spec.limits import MAX_LOSSES_PER_JOB
 from surefoot.spec.text import printable, quoted, to_bytes
@@ -37,7 +37,7 @@ def on_finished(reader: Reader, state: State, node: Node, finished: link.Finishe
         if deleted is not None:
             return link.StoreAgain(attempt.id, max(deleted, state.next_id()))
         _accept(reader, state, attempt, finished)
-    return link.Discard(finished.ended.attempt)
+    return link.FinishedAck(finished.ended.attempt)
 
 
 def _accept(reader: Reader, state: State, attempt: Attempt, finished: link.Finished) -> None:
@@ -71,7 +71,7 @@ def _accept(reader: Reader, state: State, attempt: Attempt, finished: link.Finis
         state.owe_publishing(job.step, job.position)
 
 
-def on_unstaged(reader: Reader, state: State, node: Node, unstaged: link.Unstaged) -> None:
+def on_unstaged(reader: Reader, state: State, node: Node, unstaged: link.StagingAborted) -> None:
     attempt = node.attempts.get(unstaged.attempt)
     if attempt is None:
         return
@@ -90,7 +90,9 @@ def on_unstaged(reader: Reader, state: State, node: Node, unstaged: link.Unstage
         )
         attempts.on_released(state, attempt)
         return
-    makers = Resolver(reader).makers(reader.specs.step(job.step.id), job.position, unstaged.damaged)
+    makers = InputResolver(reader).makers(
+        reader.specs.step(job.step.id), job.position, unstaged.damaged
+    )
     steps = {step.id: step for step in job.step.batch.steps}
     if own := [(steps[step], at, each) for (step, at), each in makers.items() if step in steps]:
         attempts.on_released(state, attempt)
@@ -121,9 +123,9 @@ def recompute(reader: Reader, state: State, step: Step, position: int, damaged: 
     if job := step.jobs.get(position):
         job.losses += 1
         if job.losses >= MAX_LOSSES_PER_JOB:
-            state.move(job, Standing(JobState.FAILED, Reason.STORE_DAMAGED))
+            state.move(job, JobStatus(JobState.FAILED, Reason.STORE_DAMAGED))
     if was_cancelled:
-        state.move_waiting(step, job_at, UPSTREAM, Standing(JobState.CANCELLED, Reason.CANCELLED))
+        state.move_waiting(step, job_at, UPSTREAM, JobStatus(JobState.CANCELLED, Reason.CANCELLED))
 
 
 def _fate(reader: Reader, file: File) -> str:

@@ -9,8 +9,8 @@ from surefoot.ledger.spec_cache import StoredStep
 from surefoot.ledger.submissions import output_key
 from surefoot.protocol import codec
 from surefoot.protocol.files import InputsPage, SubmittedInput
-from surefoot.server.files.input_resolver import Resolver
-from surefoot.spec.files import Fixed, Made, Reference, Wanted
+from surefoot.server.files.input_resolver import InputResolver
+from surefoot.spec.files import InputRequest, ProducedInput, Reference, UserInput
 from surefoot.spec.text import from_bytes, quoted
 
 _PATHS_PER_PAGE = 500
@@ -20,7 +20,7 @@ def page(reader: Reader, scope: Scope, cursor: str) -> InputsPage:
     """Steps whose jobs have all succeeded are passed over."""
     first, entry, text = _parsed(cursor)
     found: list[SubmittedInput] = []
-    room, resolver = _PATHS_PER_PAGE, Resolver(reader)
+    room, resolver = _PATHS_PER_PAGE, InputResolver(reader)
     for index, part in enumerate(scope.parts[first:], first):
         if index > first:
             entry, text = 0, b""
@@ -35,7 +35,9 @@ def page(reader: Reader, scope: Scope, cursor: str) -> InputsPage:
         for row in rows:
             if stored.context.is_private(stored.spec):
                 found += _user_files(reader, stored, codec.decode(row["refs"], list[Reference]))
-            elif files := resolver.files_of(stored, Wanted(row["entry"], from_bytes(row["text"]))):
+            elif files := resolver.files_of(
+                stored, InputRequest(row["entry"], from_bytes(row["text"]))
+            ):
                 # It reads other jobs' outputs from the project too, where a newer batch's may be.
                 found.append(SubmittedInput(stored.context.directory, files, False, True))
         if not (room := room - len(rows)):
@@ -56,9 +58,9 @@ def _parsed(cursor: str) -> tuple[int, int, bytes]:
 def _user_files(
     reader: Reader, stored: StoredStep, references: list[Reference]
 ) -> Iterator[SubmittedInput]:
-    has_outputs = any(isinstance(each, Made) for each in references)
+    has_outputs = any(isinstance(each, ProducedInput) for each in references)
     for fixed in references:
-        if isinstance(fixed, Fixed) and fixed.files:
+        if isinstance(fixed, UserInput) and fixed.files:
             low = output_key(stored.context.destination, fixed.path) + b"/"
             bounds = {"batch": stored.batch, "low": low, "high": low[:-1] + b"0"}
             is_mixed = fixed.path.endswith("/") and (

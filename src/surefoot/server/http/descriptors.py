@@ -26,7 +26,7 @@ _CALM_SECONDS = 60.0
 _LOCAL_REQUESTS, _LOCAL_CONNECTIONS = 2, 4
 
 
-class Use(Enum):
+class DescriptorUse(Enum):
     """What a connection is for. The value is how many reserves must be free above it."""
 
     # New links are refused first, because the agents that are linked still need to transfer files.
@@ -42,7 +42,7 @@ class Use(Enum):
 
 
 @dataclass(slots=True, eq=False)
-class Connection:
+class OpenConnection:
     socket: socket.socket
     number: int
     is_local: bool
@@ -54,13 +54,13 @@ class Descriptors:
     """There is one for the process, because all its listeners draw on one table."""
 
     def __init__(self) -> None:
-        self._connections: dict[int, Connection] = {}
+        self._connections: dict[int, OpenConnection] = {}
         """By descriptor. A closed connection stays until its number is used again."""
         self._spare: int | None = None
         self._next_sweep_at = 0.0
         self._last_short_at: float | None = None
 
-    def accept(self, listener: socket.socket) -> Connection | None:
+    def accept(self, listener: socket.socket) -> OpenConnection | None:
         """Return None if there is no room just now. The caller then waits in the kernel's queue."""
         is_local = listener.family == socket.AF_UNIX
         if not self._has_room(listener, is_local):
@@ -83,7 +83,7 @@ class Descriptors:
         if self._last_short_at is not None and now - self._last_short_at > _CALM_SECONDS:
             _log.info("the server has enough file descriptors again")
             self._last_short_at = None
-        connection = Connection(accepted, number, is_local, now + FIRST_REQUEST_SECONDS)
+        connection = OpenConnection(accepted, number, is_local, now + FIRST_REQUEST_SECONDS)
         self._connections[number] = connection
         return connection
 
@@ -93,18 +93,18 @@ class Descriptors:
             os.close(lowest_free := os.dup(listener.fileno()))
         except OSError:
             lowest_free = limit
-        if lowest_free < Use.LINK.ceiling(limit):
+        if lowest_free < DescriptorUse.LINK.ceiling(limit):
             return True
         self._close_idle_connections()
         if limit < hard_limit:  # Jobs inherit the limit, so it is raised only at need.
             limit = min(2 * limit, hard_limit)
             resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard_limit))
         if is_local:
-            is_below = lowest_free < Use.LOCAL_STATUS.ceiling(limit)
+            is_below = lowest_free < DescriptorUse.LOCAL_STATUS.ceiling(limit)
             return is_below or self._count_local() < _LOCAL_CONNECTIONS
-        return lowest_free < Use.NETWORK_STATUS.ceiling(limit)
+        return lowest_free < DescriptorUse.NETWORK_STATUS.ceiling(limit)
 
-    def refusal(self, connection: Connection, use: Use) -> str | None:
+    def refusal(self, connection: OpenConnection, use: DescriptorUse) -> str | None:
         """Return the cause if the connection cannot be spared for this use."""
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         if connection.number < use.ceiling(limit):
@@ -114,7 +114,7 @@ class Descriptors:
         self._note_shortage()
         return self._cause()
 
-    def _open_connections(self) -> Iterator[Connection]:
+    def _open_connections(self) -> Iterator[OpenConnection]:
         return (each for each in self._connections.values() if each.socket.fileno() >= 0)
 
     def _count_local(self) -> int:

@@ -26,11 +26,11 @@ WITH_NODES = (*PEOPLE, ENROLLED)
 _BRIDGED = ("/ga4gh/", "/v1/tasks", "/v1/service-info")
 
 
-class NotNow(errors.Unavailable):
+class RetryLater(errors.Unavailable):
     """The caller should ask again."""
 
 
-class TooOften(NotNow):
+class RateLimited(RetryLater):
     pass
 
 
@@ -40,7 +40,7 @@ _STATUS_CODES = (
     (errors.NotFound, 404),
     (errors.NotStored, 409),
     (errors.TooLarge, 413),
-    (TooOften, 429),
+    (RateLimited, 429),
     (errors.BadInput, 400),
     (errors.Unavailable, 503),
     (ClientDisconnect, 400),
@@ -120,15 +120,15 @@ def _refusal(error: Exception) -> Response:
         cause = f"the server failed: {error!r}" if code == 500 else str(error)
     response = as_json(Refusal(cause), code)
     response.headers[VERSION_HEADER] = surefoot.__version__
-    if isinstance(error, Disconnected | NotNow):
+    if isinstance(error, Disconnected | RetryLater):
         response.headers["Retry-After"] = "1"
     if code == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 
-async def turn_away(why: str | Exception, scope: Scope, receive: Receive, send: Send) -> None:
-    await _refusal(NotNow(why) if isinstance(why, str) else why)(scope, receive, send)
+async def refuse_request(why: str | Exception, scope: Scope, receive: Receive, send: Send) -> None:
+    await _refusal(RetryLater(why) if isinstance(why, str) else why)(scope, receive, send)
 
 
 def identified(inner: ASGIApp, identify: Callable[[str], Caller]) -> ASGIApp:
@@ -138,7 +138,7 @@ def identified(inner: ASGIApp, identify: Callable[[str], Caller]) -> ASGIApp:
         try:
             caller = identify(HTTPConnection(scope).headers.get("authorization", ""))
         except errors.SurefootError as error:
-            await turn_away(error, scope, receive, send)
+            await refuse_request(error, scope, receive, send)
         else:
             await inner({**scope, "caller": caller}, receive, send)
 

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from surefoot.errors import NotFound, SurefootError
 from surefoot.ledger.drivers.base import Database
 from surefoot.protocol import followed
-from surefoot.server.http.endpoint import turn_away
+from surefoot.server.http.endpoint import refuse_request
 
 
 def check_followed_batches(application: ASGIApp, database: Database) -> ASGIApp:
@@ -19,7 +19,7 @@ def check_followed_batches(application: ASGIApp, database: Database) -> ASGIApp:
             try:
                 _check(database, followed.parse_header(value))
             except SurefootError as error:
-                await turn_away(error, scope, receive, send)
+                await refuse_request(error, scope, receive, send)
                 return
         await application(scope, receive, send)
 

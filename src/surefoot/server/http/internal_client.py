@@ -25,7 +25,7 @@ class Refused(Exception):
         self.status = status
 
 
-class Api:
+class InternalClient:
     def __init__(self, application: ASGIApp, caller: Caller) -> None:
         self._application = application
         self._caller = caller
@@ -85,7 +85,7 @@ class Api:
 class Relayed(Response):
     """A reply of the API, of any length, with other headers."""
 
-    def __init__(self, api: Api, path: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, api: InternalClient, path: str, headers: Mapping[str, str]) -> None:
         super().__init__(headers=headers)
         del self.headers["content-length"]
         self._api = api

@@ -13,11 +13,11 @@ from starlette.types import ASGIApp
 
 from surefoot.errors import Unavailable
 from surefoot.home import Home, listen_unix
-from surefoot.server.http.descriptors import Connection, Descriptors
+from surefoot.server.http.descriptors import Descriptors, OpenConnection
 from surefoot.server.http.load_shedding import within_descriptor_limit
 from surefoot.spec.config import split_listen
 from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES
-from surefoot.transport.servers import Address
+from surefoot.transport.servers import ServerAddress
 
 _SPARE_DESCRIPTORS, _DESCRIPTORS_PER_NODE = 512, 8
 _BACKLOG = 2048
@@ -26,7 +26,7 @@ _NO_ROOM_PAUSE_SECONDS = 0.05
 _descriptors = Descriptors()
 
 
-class Door(uvicorn.Server):
+class Listener(uvicorn.Server):
     """Serve one listener. It does not let asyncio accept, since asyncio takes every descriptor."""
 
     def __init__(
@@ -104,7 +104,7 @@ class Door(uvicorn.Server):
             self._handshakes.add(handshake)
             handshake.add_done_callback(self._handshakes.discard)
 
-    async def _connect(self, connection: Connection) -> None:
+    async def _connect(self, connection: OpenConnection) -> None:
         protocol_class: Any = self.config.http_protocol_class
         protocol = protocol_class(
             config=self.config, server_state=self.server_state, app_state={"connection": connection}
@@ -115,16 +115,16 @@ class Door(uvicorn.Server):
             )
 
 
-def unix_door(home: Home, application: ASGIApp) -> Door:
+def unix_listener(home: Home, application: ASGIApp) -> Listener:
     try:
-        return Door(application, listen_unix(home.socket))
+        return Listener(application, listen_unix(home.socket))
     except OSError as error:
         raise Unavailable(f"cannot listen on {home.socket}: {error.strerror}.") from None
 
 
-def network_door(
+def network_listener(
     listen: str, application: ASGIApp, tls: ssl.SSLContext | None
-) -> tuple[Door, Address]:
+) -> tuple[Listener, ServerAddress]:
     host, port = split_listen(listen)
     try:
         listener = socket.create_server(
@@ -134,7 +134,9 @@ def network_door(
         raise Unavailable(f"cannot listen on {listen}: {error.strerror}.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    return Door(application, listener, tls), Address(host, listener.getsockname()[1], bool(tls))
+    return Listener(application, listener, tls), ServerAddress(
+        host, listener.getsockname()[1], bool(tls)
+    )
 
 
 def make_room_for(links: int) -> None:

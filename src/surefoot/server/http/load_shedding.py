@@ -5,8 +5,13 @@ import time
 from starlette.datastructures import QueryParams
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from surefoot.server.http.descriptors import STALLED_SECONDS, Connection, Descriptors, Use
-from surefoot.server.http.endpoint import turn_away
+from surefoot.server.http.descriptors import (
+    STALLED_SECONDS,
+    Descriptors,
+    DescriptorUse,
+    OpenConnection,
+)
+from surefoot.server.http.endpoint import refuse_request
 
 # These are answered at once, and are what somebody needs to see and relieve an overloaded server.
 _STATUS_ROUTES = (
@@ -22,21 +27,21 @@ _STATUS_ROUTES = (
 )
 
 
-def _use_of(scope: Scope, is_local: bool) -> Use | None:
+def _use_of(scope: Scope, is_local: bool) -> DescriptorUse | None:
     """Return None for a request that every accepted connection may make."""
     if scope["type"] == "websocket":
-        return Use.LINK
+        return DescriptorUse.LINK
     is_status = f"{scope['method']} {scope['path']}".startswith(_STATUS_ROUTES)
     if is_status and "wait" not in QueryParams(scope["query_string"]):
         return None
-    return Use.LOCAL_REQUEST if is_local else Use.NETWORK_REQUEST
+    return DescriptorUse.LOCAL_REQUEST if is_local else DescriptorUse.NETWORK_REQUEST
 
 
 def within_descriptor_limit(application: ASGIApp, descriptors: Descriptors) -> ASGIApp:
     """Refuse what there is no room for, and note when a connection is waiting on its peer."""
 
     async def limited(scope: Scope, receive: Receive, send: Send) -> None:
-        connection: Connection = scope["state"]["connection"]
+        connection: OpenConnection = scope["state"]["connection"]
         has_more_body = True
 
         async def receive_from_peer() -> Message:
@@ -57,8 +62,8 @@ def within_descriptor_limit(application: ASGIApp, descriptors: Descriptors) -> A
         use = _use_of(scope, connection.is_local)
         try:
             if use and (cause := descriptors.refusal(connection, use)):
-                await turn_away(cause, scope, receive, send)
-            elif use is Use.LINK:  # A link's silence is the core's to judge.
+                await refuse_request(cause, scope, receive, send)
+            elif use is DescriptorUse.LINK:  # A link's silence is the core's to judge.
                 await application(scope, receive, send)
             else:
                 await application(scope, receive_from_peer, send_to_peer)

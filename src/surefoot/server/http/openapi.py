@@ -12,6 +12,12 @@ from surefoot.server.http.endpoint import Endpoint, Lines
 
 # Programs are generated from this document, so a schema keeps its name when its class is renamed.
 _RELEASED_NAMES = {
+    "DebugContext": "Scene",
+    "DynamicGlob": "Late",
+    "LaunchConfig": "Briefing",
+    "ProducedInput": "Made",
+    "RemoteInput": "Remote",
+    "UserInput": "Fixed",
     "surefoot.protocol.files.Progress": "surefoot.wire.files.Progress",
     "surefoot.protocol.schedules.Progress": "surefoot.wire.schedules.Progress",
 }

@@ -7,7 +7,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surefoot.protocol.states import Role
 from surefoot.server.auth.tokens import Caller
-from surefoot.server.http.endpoint import TooOften, turn_away
+from surefoot.server.http.endpoint import RateLimited, refuse_request
 from surefoot.spec import limits
 
 _BURST_SECONDS = 5
@@ -41,8 +41,8 @@ def throttled(inner: ASGIApp, per_second: int) -> ASGIApp:
                 if own.left < cost
                 else f"{own.open} open requests"
             )
-            await turn_away(
-                TooOften(f"{caller.user} is at the limit of {limit}."), scope, receive, send
+            await refuse_request(
+                RateLimited(f"{caller.user} is at the limit of {limit}."), scope, receive, send
             )
             return
         own.left, own.open = own.left - cost, own.open + 1

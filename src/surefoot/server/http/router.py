@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 import surefoot
 from surefoot.protocol.views import ServerStatus
 from surefoot.server.auth import tokens
-from surefoot.server.auth.browser_sessions import Browsers
+from surefoot.server.auth.browser_sessions import BrowserSessions
 from surefoot.server.batches.admission import Admission
 from surefoot.server.http import endpoint, listeners
 from surefoot.server.http import tls as http_tls
@@ -22,45 +22,45 @@ from surefoot.server.http.bodies import as_json
 from surefoot.server.http.followed_batches import check_followed_batches
 from surefoot.server.http.rate_limit import throttled
 from surefoot.server.metrics import Monitor, with_health
-from surefoot.server.parts import Fronts, Parts
-from surefoot.server.pools.agent_listeners import Doors
+from surefoot.server.parts import Frontends, Parts
+from surefoot.server.pools.agent_listeners import AgentListeners
 from surefoot.server.routes.admin import AdminApi, server_endpoints
 from surefoot.server.routes.batches import BatchApi
 from surefoot.server.routes.bridge_metadata import DocumentApi
 from surefoot.server.routes.files import FileApi
-from surefoot.server.routes.maintenance import UpkeepApi
+from surefoot.server.routes.maintenance import MaintenanceApi
 from surefoot.server.routes.nodes import NodeApi
 from surefoot.server.routes.objects import ObjectApi
 from surefoot.server.routes.overviews import OverviewApi
 from surefoot.server.routes.pools import PoolApi
-from surefoot.server.routes.projects import SharingApi
+from surefoot.server.routes.projects import ProjectApi
 from surefoot.server.routes.schedules import ScheduleApi
 from surefoot.server.routes.secrets import SecretApi
 from surefoot.server.routes.usage import UsageApi
 from surefoot.server.routes.workflows import WorkflowApi
 from surefoot.spec.config import Config
-from surefoot.transport.servers import Address
+from surefoot.transport.servers import ServerAddress
 
 
-class Entrances:
-    def __init__(self, parts: Parts, fronts: Fronts, tasks: asyncio.TaskGroup) -> None:
+class Router:
+    def __init__(self, parts: Parts, fronts: Frontends, tasks: asyncio.TaskGroup) -> None:
         self._parts = parts
         self._tasks = tasks
         self.url: str | None = None
-        self.pool_doors = Doors(parts.commits, parts.config, self._open_pool_door)
-        self.browsers = Browsers(
+        self.pool_doors = AgentListeners(parts.commits, parts.config, self._open_pool_door)
+        self.browsers = BrowserSessions(
             parts.commits,
             lambda each: fronts.pages(self._application, each, parts.config),
             self._answer_at,
         )
         self._application: ASGIApp = self._routes(fronts)
-        self._doors: dict[listeners.Door, asyncio.Task[None]] = {}
+        self._doors: dict[listeners.Listener, asyncio.Task[None]] = {}
 
     async def open(self) -> None:
         home, config = self._parts.home, self._parts.config
         if config.listen:
             self.pool_doors.configured = await self._open_door(config)
-        self._answer_at(listeners.unix_door(home, self._entrance(lambda _: tokens.OWNER)))
+        self._answer_at(listeners.unix_listener(home, self._entrance(lambda _: tokens.OWNER)))
         self.browsers.reopen()
 
     async def close(self) -> None:
@@ -68,7 +68,7 @@ class Entrances:
             door.should_exit = True
         await asyncio.wait(self._doors.values())
 
-    def _routes(self, fronts: Fronts) -> ASGIApp:
+    def _routes(self, fronts: Frontends) -> ASGIApp:
         home, config, store, commits, links, vault, lifetime, questions, collector = self._parts
 
         async def openapi(_request: Request) -> Response:
@@ -89,12 +89,12 @@ class Entrances:
             *ObjectApi(home, commits, links, store).endpoints(),
             *nodes.endpoints(),
             *PoolApi(home, commits, self.pool_doors).endpoints(),
-            *SharingApi(commits).endpoints(),
+            *ProjectApi(commits).endpoints(),
             *SecretApi(commits, vault).endpoints(),
             *UsageApi(commits).endpoints(),
             *Monitor(commits).endpoints(),
             *AdminApi(commits, links, not config.tls_cert).endpoints(),
-            *UpkeepApi(home, commits, store, vault, collector).endpoints(),
+            *MaintenanceApi(home, commits, store, vault, collector).endpoints(),
             *server_endpoints(self._status, lifetime.end),
             endpoint.Endpoint("GET /v1/openapi.json", openapi, "This document.", dict[str, Any]),
         ]
@@ -127,22 +127,22 @@ class Entrances:
 
         return with_health(endpoint.identified(self._application, identify), is_well)
 
-    def _answer_at(self, door: listeners.Door) -> None:
+    def _answer_at(self, door: listeners.Listener) -> None:
         self._doors[door] = self._tasks.create_task(door.answer())
         door.should_exit = self._parts.lifetime.is_ending
 
-    async def _open_door(self, config: Config) -> Address:
+    async def _open_door(self, config: Config) -> ServerAddress:
         assert config.listen
         database, own = self._parts.commits.database, None
         if http_tls.is_own_needed(config):
             own = await self._parts.commits.request(lambda _: http_tls.own_certificate(database))
         guarded = self.browsers.beside(self._entrance(partial(tokens.authenticate, database)))
         tls = http_tls.tls_context(config, own)
-        door, address = listeners.network_door(config.listen, guarded, tls)
+        door, address = listeners.network_listener(config.listen, guarded, tls)
         self._answer_at(door)
         self.url = self.url or address.url()
         return address
 
-    async def _open_pool_door(self, listen: str) -> Address:
+    async def _open_pool_door(self, listen: str) -> ServerAddress:
         """It shows the server's own certificate, which is the one that its agents' tokens name."""
         return await self._open_door(Config(listen=listen))

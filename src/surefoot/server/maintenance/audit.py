@@ -5,7 +5,7 @@ from functools import partial
 from itertools import islice
 
 from surefoot.ledger import references
-from surefoot.ledger.audit import Finding, findings, memory_problems
+from surefoot.ledger.audit import AuditFinding, findings, memory_problems
 from surefoot.ledger.drivers.base import Database
 from surefoot.ledger.repair import repair
 from surefoot.protocol.views import Audit
@@ -16,7 +16,7 @@ from surefoot.spec.text import quoted
 from surefoot.storage.store import Store
 
 _DAMAGE_SHOWN = 100
-_Found = tuple[list[Finding], dict[str, int]]
+_Found = tuple[list[AuditFinding], dict[str, int]]
 
 
 async def audit(commits: CommitLoop, store: Store, vault: Vault, may_repair: bool) -> Audit:
@@ -25,7 +25,7 @@ async def audit(commits: CommitLoop, store: Store, vault: Vault, may_repair: boo
     def at_once() -> Callable[[Database], _Found]:
         in_memory = memory_problems(commits.database, commits.state)
         in_memory += filter(None, [vault.problem(commits.database)])
-        return partial(_look, store, [*map(Finding, in_memory)])
+        return partial(_look, store, [*map(AuditFinding, in_memory)])
 
     found, totals = await on_snapshot(commits, at_once)
     repaired: dict[str, None] = {}
@@ -43,28 +43,28 @@ async def audit(commits: CommitLoop, store: Store, vault: Vault, may_repair: boo
     return Audit(ok=not problems, problems=problems, repaired=[*repaired], **totals)
 
 
-def _look(store: Store, in_memory: list[Finding], database: Database) -> _Found:
+def _look(store: Store, in_memory: list[AuditFinding], database: Database) -> _Found:
     found = findings(database)
     try:
         missing = list(islice(_in_store(database, store), _DAMAGE_SHOWN))
         if missing and not store.other_ledgers(""):  # Nothing is written off for that.
-            missing = [Finding(f"the store {store.name} is not there, or is not the same one")]
+            missing = [AuditFinding(f"the store {store.name} is not there, or is not the same one")]
         found += missing
     except ConnectionError as error:
-        found.append(Finding(f"the store {store.name} cannot be reached: {error.strerror}"))
+        found.append(AuditFinding(f"the store {store.name} cannot be reached: {error.strerror}"))
     return found + in_memory, dict(database.one("totals"))
 
 
-def _in_store(database: Database, store: Store) -> Iterator[Finding]:
+def _in_store(database: Database, store: Store) -> Iterator[AuditFinding]:
     for holder, paths, is_wanted in references.holdings(database):
         for digest in store.shelf.missing(list(paths)) if is_wanted and paths else ():
             if not references.tombstones(database, [digest]):
                 cure = "makes" if holder.kind == "result" else "sends"
-                yield Finding(
+                yield AuditFinding(
                     f"the store's copy of {quoted(paths[digest])} ({store.shelf.place_of(digest)}) "
                     f"is missing or damaged; the next run that needs it {cure} it again",
                     lost=digest,
                 )
     for batch, segment, size in database.rows("log_segments"):
         if problem := store.logs.problem_with(batch, segment, size):
-            yield Finding(problem, lost_log=(batch, segment))
+            yield AuditFinding(problem, lost_log=(batch, segment))

@@ -19,9 +19,9 @@ from surefoot.protocol import link
 from surefoot.protocol.maintenance import Collect, Collected
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.maintenance import gc_plan
-from surefoot.server.maintenance.gc_plan import Moment, Plan, Policy
-from surefoot.server.maintenance.gc_sweep import Sweep, settle_tombstones, tally
-from surefoot.server.nodes.connections import NodeLinks
+from surefoot.server.maintenance.gc_plan import GcPlan, Moment, Policy
+from surefoot.server.maintenance.gc_sweep import GcSweep, settle_tombstones, tally
+from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.snapshots import on_snapshot
 from surefoot.spec.config import Config
 from surefoot.storage.store import Store
@@ -35,9 +35,9 @@ _UNFINISHED_KEPT_SECONDS = 24 * 3600
 _DIGESTS_KEPT_SECONDS = 30 * 86400
 
 
-class Collector:
+class GarbageCollector:
     def __init__(
-        self, home: Home, config: Config, commits: CommitLoop, links: NodeLinks, store: Store
+        self, home: Home, config: Config, commits: CommitLoop, links: NodeConnections, store: Store
     ) -> None:
         self.lock = asyncio.Lock()
         """Whoever holds it sees nothing vanish from the store."""
@@ -117,7 +117,7 @@ class Collector:
             asked.missing_links,
         )
 
-        def at_once() -> Callable[[Database], Plan]:
+        def at_once() -> Callable[[Database], GcPlan]:
             moment = Moment(time.time(), commits.state.last_id, set(commits.arriving))
             return partial(gc_plan.plan, self._store, policy, moment)
 
@@ -133,7 +133,7 @@ class Collector:
                 return done
             size = commits.database.size()
             try:
-                done = await Sweep(self, commits.database, self._store, plan).run(policy)
+                done = await GcSweep(self, commits.database, self._store, plan).run(policy)
                 await self._tidy(plan, policy, has_freed=bool(done.batches) or is_thorough)
             except Unavailable as error:
                 self._is_settled = False
@@ -144,7 +144,7 @@ class Collector:
             done.ledger_bytes = max(0, size - commits.database.size())
             return done
 
-    async def _tidy(self, plan: Plan, policy: Policy, has_freed: bool) -> None:
+    async def _tidy(self, plan: GcPlan, policy: Policy, has_freed: bool) -> None:
         database, wall, oldest = self._commits.database, plan.moment.wall, plan.oldest_kept
         before = min(wall - policy.history_seconds, oldest["submitted_at"] if oldest else inf)
         first = oldest["id"] if oldest else max((row["id"] + 1 for row in plan.batches), default=0)

@@ -6,8 +6,14 @@ from itertools import groupby
 from math import inf
 from typing import NamedTuple
 
-from surefoot.core.files.cache_key import Recipe
-from surefoot.core.files.retention import Age, Choice, Lives, Piece, split_by_use
+from surefoot.core.files.cache_key import CacheKeyParts
+from surefoot.core.files.retention import (
+    Age,
+    BatchRetention,
+    EvictionPlan,
+    StoredItem,
+    split_by_use,
+)
 from surefoot.ledger.drivers.base import Database, Row
 from surefoot.protocol import codec
 from surefoot.protocol.states import Reason
@@ -47,13 +53,13 @@ class Moment(NamedTuple):
 
 
 @dataclass
-class Plan:
+class GcPlan:
     moment: Moment
     batches: list[Row]
     """Newest first, as a batch holds on to those before it."""
     nodes: list[Row]
     oldest_kept: Row
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[StoredItem] = field(default_factory=list)
     intermediates: set[str] = field(default_factory=set)
     orphans: set[str] = field(default_factory=set)
     store_bytes_left: int = 0
@@ -66,7 +72,7 @@ def has_live_url(database: Database) -> bool:
     return bool(database.one("live_url", first_image=first, after_images=first[:-1] + b"!"))
 
 
-def plan(store: Store, policy: Policy, moment: Moment, database: Database) -> Plan:
+def plan(store: Store, policy: Policy, moment: Moment, database: Database) -> GcPlan:
     rows, before = database.all("aging_batches"), moment.wall - policy.history_seconds
     ages = [
         Age(
@@ -78,10 +84,10 @@ def plan(store: Store, policy: Policy, moment: Moment, database: Database) -> Pl
         for row in rows
         if not row["hidden"] or row["id"] in moment.arriving
     ]
-    lives = Lives(ages, map(tuple, database.all("batch_needs")), before)
+    lives = BatchRetention(ages, map(tuple, database.all("batch_needs")), before)
     kept = [row for row in rows if row["id"] in lives.kept]
     expired = [row for row in rows if row["id"] not in lives.kept]
-    found = Plan(
+    found = GcPlan(
         moment, expired, _nodes(database, lives, before, moment), kept[-1] if kept else None
     )
     if not (policy.is_thorough or expired or policy.max_store_bytes < inf):
@@ -93,7 +99,7 @@ def plan(store: Store, policy: Policy, moment: Moment, database: Database) -> Pl
         )
         return found
 
-    choice = Choice(lives, policy.intermediates or policy.max_store_bytes < inf)
+    choice = EvictionPlan(lives, policy.intermediates or policy.max_store_bytes < inf)
     _offer_files(database, store, choice, found, policy)
     for piece, is_pinned in _logs_and_directories(database, store, lives, moment):
         choice.offer(piece, is_pinned)
@@ -110,7 +116,7 @@ def plan(store: Store, policy: Policy, moment: Moment, database: Database) -> Pl
     return found
 
 
-def _nodes(database: Database, lives: Lives, before: float, moment: Moment) -> list[Row]:
+def _nodes(database: Database, lives: BatchRetention, before: float, moment: Moment) -> list[Row]:
     may_return_from = moment.wall - _LOST_NODE_KEPT_SECONDS
     old = [
         row
@@ -123,7 +129,7 @@ def _nodes(database: Database, lives: Lives, before: float, moment: Moment) -> l
 
 
 def _offer_files(
-    database: Database, store: Store, choice: Choice, found: Plan, policy: Policy
+    database: Database, store: Store, choice: EvictionPlan, found: GcPlan, policy: Policy
 ) -> None:
     """The listing and the rows are both sorted by digest, and are read side by side."""
     moment, symlinks = found.moment, store.local.symlinks
@@ -146,7 +152,7 @@ def _offer_files(
         if not batches:
             found.orphans.add(digest)
             is_pinned |= keeps_orphans or changed_at > moment.wall - _ORPHAN_KEPT_SECONDS
-        choice.offer(Piece(FILE, digest, size, choice.lives.last_user(batches)), is_pinned)
+        choice.offer(StoredItem(FILE, digest, size, choice.lives.last_user(batches)), is_pinned)
     if missing and policy.is_thorough:
         found.warnings.append(
             f"the store keeps {counted(len(missing), 'file')} ({format_bytes(missing_bytes)}) for "
@@ -156,11 +162,11 @@ def _offer_files(
 
 
 def _logs_and_directories(
-    database: Database, store: Store, lives: Lives, moment: Moment
-) -> Iterator[tuple[Piece, bool]]:
+    database: Database, store: Store, lives: BatchRetention, moment: Moment
+) -> Iterator[tuple[StoredItem, bool]]:
     """What was made after the snapshot has a later id, and is pinned."""
     for batch, segment, size in store.logs.inventory():
-        piece = Piece(LOG, f"{batch}/{segment}", size, lives.last_user([batch]))
+        piece = StoredItem(LOG, f"{batch}/{segment}", size, lives.last_user([batch]))
         yield piece, segment > moment.last_id
     last_batch, left = database.one("last_id")["last_batch"], store.local.leftovers()
     wanted = {each.attempt for each in left if each.attempt}
@@ -169,16 +175,18 @@ def _logs_and_directories(
     for each in left:
         batch = each.batch or batches.get(each.attempt, 0)
         is_live = batch in lives.busy  # It may be changing, and is not measured.
-        piece = Piece(DIRECTORY, each.name, 0 if is_live else each.size(), lives.last_user([batch]))
+        piece = StoredItem(
+            DIRECTORY, each.name, 0 if is_live else each.size(), lives.last_user([batch])
+        )
         yield piece, each.attempt > moment.last_id or each.batch > last_batch
 
 
-def _intermediates(database: Database, kept: list[Row], lives: Lives) -> set[str]:
+def _intermediates(database: Database, kept: list[Row], lives: BatchRetention) -> set[str]:
     inner: set[str] = set()
     final: set[str] = set()
     for batch in (row for row in kept if row["id"] not in lives.busy):
         rows = database.rows("results_of_batch", batch=batch["id"])
-        results = [(codec.decode(f, list[File]), codec.decode(r, Recipe)) for f, r in rows]
+        results = [(codec.decode(f, list[File]), codec.decode(r, CacheKeyParts)) for f, r in rows]
         read, rest = split_by_use(results)
         # What a failed job read, its retry will read.
         (final if batch["unsuccessful"] else inner).update(read)

@@ -10,13 +10,13 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from surefoot.core.costs import metering
-from surefoot.core.files.retention import Piece
+from surefoot.core.files.retention import StoredItem
 from surefoot.core.model.state import State
 from surefoot.ledger import usage
 from surefoot.ledger.drivers.base import Database, Row, queries_named
 from surefoot.ledger.load_state import node_from
 from surefoot.protocol.maintenance import Collected
-from surefoot.server.maintenance.gc_plan import DIRECTORY, FILE, LOG, Plan, Policy, has_live_url
+from surefoot.server.maintenance.gc_plan import DIRECTORY, FILE, LOG, GcPlan, Policy, has_live_url
 from surefoot.storage.store import Store
 
 T = TypeVar("T")
@@ -40,7 +40,9 @@ def _slices(things: Sequence[T]) -> Iterator[Sequence[T]]:
     )
 
 
-def tally(plan: Plan, batches: Sequence[Row], nodes: int, pieces: Sequence[Piece]) -> Collected:
+def tally(
+    plan: GcPlan, batches: Sequence[Row], nodes: int, pieces: Sequence[StoredItem]
+) -> Collected:
     sizes = defaultdict(list)
     for piece in pieces:
         sizes[piece.kind].append(piece.size)
@@ -59,8 +61,8 @@ def tally(plan: Plan, batches: Sequence[Row], nodes: int, pieces: Sequence[Piece
     )
 
 
-class Sweep:
-    def __init__(self, hands: Hands, database: Database, store: Store, plan: Plan) -> None:
+class GcSweep:
+    def __init__(self, hands: Hands, database: Database, store: Store, plan: GcPlan) -> None:
         self._hands = hands
         self._database = database
         self._store = store
@@ -118,8 +120,8 @@ class Sweep:
         while todo:
             todo = await self._hands.commit(partial(delete_some, todo))
 
-    async def _drop_files(self, pieces: list[Piece]) -> list[Piece]:
-        dropped: list[Piece] = []
+    async def _drop_files(self, pieces: list[StoredItem]) -> list[StoredItem]:
+        dropped: list[StoredItem] = []
         for some in _slices(pieces):
             doomed = await self._hands.commit(partial(self._bury, some))
             gone = await self._tried(
@@ -131,7 +133,7 @@ class Sweep:
                 break
         return dropped
 
-    def _bury(self, pieces: Sequence[Piece], _state: State) -> list[Piece]:
+    def _bury(self, pieces: Sequence[StoredItem], _state: State) -> list[StoredItem]:
         database, plan = self._database, self._plan
         keeps_orphans = has_live_url(database) and not self._store.bucket
         doomed = [
@@ -144,11 +146,11 @@ class Sweep:
         database.write("save_tombstone", [row | {"deleted": None} for row in rows])
         return doomed
 
-    async def _drop_logs(self, pieces: list[Piece]) -> list[Piece]:
-        by_batch: defaultdict[int, list[Piece]] = defaultdict(list)
+    async def _drop_logs(self, pieces: list[StoredItem]) -> list[StoredItem]:
+        by_batch: defaultdict[int, list[StoredItem]] = defaultdict(list)
         for piece in pieces:
             by_batch[int(piece.name.partition("/")[0])].append(piece)
-        dropped: list[Piece] = []
+        dropped: list[StoredItem] = []
         for batch, some in by_batch.items():
             if batch not in self._spared and await self._hands.commit(partial(self._let_go, batch)):
                 segments = [int(piece.name.partition("/")[2]) for piece in some]
@@ -161,15 +163,17 @@ class Sweep:
         is_gone = not self._database.one("batch", id=batch)
         return is_gone or bool(self._database.one("drop_logs", batch=batch, **self._guard))
 
-    async def _drop_directories(self, pieces: list[Piece]) -> list[Piece]:
-        dropped: list[Piece] = []
+    async def _drop_directories(self, pieces: list[StoredItem]) -> list[StoredItem]:
+        dropped: list[StoredItem] = []
         for piece in pieces:
             if not piece.batch or await self._hands.commit(partial(_has_ended, piece.batch)):
                 remove = partial(self._store.local.remove_leftover, piece.name)
                 dropped += await self._tried(remove, [piece])
         return dropped
 
-    async def _tried(self, remove: Callable[[], None], pieces: list[Piece]) -> list[Piece]:
+    async def _tried(
+        self, remove: Callable[[], None], pieces: list[StoredItem]
+    ) -> list[StoredItem]:
         try:
             await self._hands.work(remove)
         except OSError as error:

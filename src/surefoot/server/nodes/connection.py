@@ -13,12 +13,12 @@ ServerLink = link.Link[link.FromServer, link.FromAgent]
 
 
 @dataclass(eq=False)
-class Session:
+class NodeConnection:
     agent: ServerLink
     caller: Caller
     node: Node | None = None
     token: int | None = None
-    reply: link.Welcome | link.Farewell | None = None
+    reply: link.Welcome | link.NodeRemoved | None = None
     acknowledged: int = 0
     owes_a_word: bool = False
     told_to_close: bool = False

@@ -14,25 +14,25 @@ from surefoot.protocol import link
 from surefoot.server.auth.secrets import Vault
 from surefoot.server.auth.tokens import OWNER, Caller
 from surefoot.server.commit_loop import CommitLoop
-from surefoot.server.files.node_requests import Errands
-from surefoot.server.nodes.connection import ServerLink, Session
-from surefoot.server.nodes.faulty_nodes import Poison
-from surefoot.server.nodes.inbound import Hearing
+from surefoot.server.files.node_requests import NodeRequests
+from surefoot.server.nodes.connection import NodeConnection, ServerLink
+from surefoot.server.nodes.faulty_nodes import FaultyNodes
+from surefoot.server.nodes.inbound import InboundMessages
 from surefoot.server.nodes.outbound import start_orders
 from surefoot.spec.files import File, OutputPath
 from surefoot.spec.text import printable
-from surefoot.storage.object_store import Shelf
+from surefoot.storage.object_store import ObjectStore
 
 
-class NodeLinks:
-    def __init__(self, commits: CommitLoop, shelf: Shelf, vault: Vault) -> None:
+class NodeConnections:
+    def __init__(self, commits: CommitLoop, shelf: ObjectStore, vault: Vault) -> None:
         self._vault = vault
         self._commits = commits
-        self._sessions: dict[Session, None] = {}
-        self._errands = Errands(commits, shelf)
-        self._hearing = Hearing(commits, self._errands, vault)
-        self._poison = Poison()
-        self._outbox: list[tuple[Session, link.Orders]] = []
+        self._sessions: dict[NodeConnection, None] = {}
+        self._errands = NodeRequests(commits, shelf)
+        self._hearing = InboundMessages(commits, self._errands, vault)
+        self._poison = FaultyNodes()
+        self._outbox: list[tuple[NodeConnection, link.Orders]] = []
         commits.followers.append(self)
         commits.before_commit = self._write_orders
 
@@ -47,16 +47,18 @@ class NodeLinks:
         finally:
             self.hear(session, None)
 
-    def open(self, agent: ServerLink, caller: Caller) -> Session:
-        session = Session(agent, caller)
+    def open(self, agent: ServerLink, caller: Caller) -> NodeConnection:
+        session = NodeConnection(agent, caller)
         self._sessions[session] = None
         return session
 
-    def hear(self, session: Session, message: link.FromAgent | None) -> None:
+    def hear(self, session: NodeConnection, message: link.FromAgent | None) -> None:
         """None means that the link has broken."""
         self._commits.post(partial(self._on_message, session, message))
 
-    def _on_message(self, session: Session, message: link.FromAgent | None, state: State) -> None:
+    def _on_message(
+        self, session: NodeConnection, message: link.FromAgent | None, state: State
+    ) -> None:
         if session not in self._sessions:
             return
         if isinstance(message, link.Hello) and session.node is None:
@@ -75,14 +77,14 @@ class NodeLinks:
                 self._poison.note(node.id, error)
                 raise
 
-    def _hang_up(self, session: Session, state: State | None) -> None:
+    def _hang_up(self, session: NodeConnection, state: State | None) -> None:
         if state and (node := session.current_node(state)):
             lifecycle.on_link_broken(state, node)
         self._sessions.pop(session, None)
         session.agent.close()
         for number, peek in session.peeks.items():
             if not peek.done():
-                peek.set_result(link.Found(number, error="the link to its node broke"))
+                peek.set_result(link.LookupResult(number, error="the link to its node broke"))
 
     def hang_up_on(self, token: str, state: State) -> None:
         for session in [each for each in self._sessions if each.caller.token == token]:
@@ -99,7 +101,7 @@ class NodeLinks:
         for session in list(self._sessions):
             self._hang_up(session, None)
 
-    def _linked(self) -> dict[Session, Node]:
+    def _linked(self) -> dict[NodeConnection, Node]:
         state = self._commits.state
         return {
             session: node for session in self._sessions if (node := session.current_node(state))
@@ -144,8 +146,10 @@ class NodeLinks:
             raise BadInput(f"node {node_id}, which has the job's directory, is not connected.")
         number = self._commits.state.next_id()
         answer = session.peeks[number] = asyncio.get_running_loop().create_future()
-        self._commits.post(lambda _: session.unsent.append(link.Peek(number, attempt, outputs)))
-        found: link.Found = await answer
+        self._commits.post(
+            lambda _: session.unsent.append(link.SnapshotOutputs(number, attempt, outputs))
+        )
+        found: link.LookupResult = await answer
         if found.error:
             raise Unavailable(f"the job's files cannot be read: {printable(found.error)}.")
         return found.files
@@ -175,7 +179,7 @@ class NodeLinks:
                     k: v for k, v in session.readable.items() if k < 0 or k in node.attempts
                 }
 
-    def _add_to_outbox(self, session: Session, node: Node, orders: list[link.Order]) -> None:
+    def _add_to_outbox(self, session: NodeConnection, node: Node, orders: list[link.Order]) -> None:
         if node.closing and not node.attempts and not session.told_to_close:
             session.told_to_close = True
             orders.append(link.Close())

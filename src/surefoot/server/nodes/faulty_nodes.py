@@ -12,7 +12,7 @@ from surefoot.errors import SurefootError
 _STRIKES = 3
 
 
-class Poison:
+class FaultyNodes:
     def __init__(self) -> None:
         self._strikes: Counter[str] = Counter()
         self._unrecorded: dict[str, str] = {}

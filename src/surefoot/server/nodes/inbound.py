@@ -15,18 +15,18 @@ from surefoot.server.auth.secrets import Vault
 from surefoot.server.batches.logs import save_output
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.files import checkpoints, results
-from surefoot.server.files.node_requests import Errands
-from surefoot.server.nodes.connection import Session
+from surefoot.server.files.node_requests import NodeRequests
+from surefoot.server.nodes.connection import NodeConnection
 from surefoot.spec.text import printable
 
 
-class Hearing:
-    def __init__(self, commits: CommitLoop, errands: Errands, vault: Vault) -> None:
+class InboundMessages:
+    def __init__(self, commits: CommitLoop, errands: NodeRequests, vault: Vault) -> None:
         self._commits = commits
         self._errands = errands
         self._vault = vault
 
-    def on_hello(self, session: Session, hello: link.Hello, state: State) -> None:
+    def on_hello(self, session: NodeConnection, hello: link.Hello, state: State) -> None:
         database, caller = self._commits.database, session.caller
         if caller.node:  # It is the node that its credential names, whatever it says.
             traits = replace(hello.traits, is_local=False)
@@ -39,7 +39,7 @@ class Hearing:
                 if not lifecycle.may_return(
                     ended := node_from(row), was_launched=bool(caller.launch)
                 ):
-                    session.reply = link.Farewell(database.epoch)
+                    session.reply = link.NodeRemoved(database.epoch)
                     return
                 lifecycle.on_return(state, ended, load_lost_attempts(database, state, ended))
             elif row := database.one("node", id=hello.name):
@@ -50,7 +50,9 @@ class Hearing:
         if namesake:
             lifecycle.inherit_drain(state, session.node, namesake)
 
-    def on_news(self, session: Session, node: Node, message: link.FromAgent, state: State) -> bool:
+    def on_news(
+        self, session: NodeConnection, node: Node, message: link.FromAgent, state: State
+    ) -> bool:
         """Return False if it has to wait for disk space."""
         commits, reader = self._commits, self._commits.reader
         match message:
@@ -63,7 +65,7 @@ class Hearing:
                 session.unsent.append(results.on_finished(reader, state, node, message))
             case link.Storing():
                 lifecycle.on_storing(node, message.attempt)
-            case link.Unstaged():
+            case link.StagingAborted():
                 commits.save()
                 results.on_unstaged(reader, state, node, message)
             case link.NoRoom():
@@ -74,7 +76,7 @@ class Hearing:
                 session.unsent.append(checkpoints.on_saved(reader, state, node, message))
             case link.Published():
                 self._errands.on_published(session, message, state)
-            case link.Found():
+            case link.LookupResult():
                 if (peek := session.peeks.pop(message.question, None)) and not peek.done():
                     peek.set_result(message)
                 self._errands.on_found(session, message, state)
@@ -89,9 +91,9 @@ class Hearing:
                 session.owes_a_word = True
             case link.Leaving():
                 lifecycle.on_leaving(state, node)
-            case link.Gone():
+            case link.KeeperExited():
                 lifecycle.on_gone(state, node, message)
-                session.reply = link.Farewell(commits.database.epoch)
+                session.reply = link.NodeRemoved(commits.database.epoch)
         return True
 
     def _on_report(self, node: Node, report: link.Report, state: State) -> bool:

@@ -9,15 +9,15 @@ from surefoot.protocol import link
 from surefoot.protocol.plans import plan_for_agent
 from surefoot.server.auth.secrets import Vault
 from surefoot.server.files import checkpoints
-from surefoot.server.files.input_resolver import Resolver
-from surefoot.server.nodes.connection import Session
+from surefoot.server.files.input_resolver import InputResolver
+from surefoot.server.nodes.connection import NodeConnection
 
 
 def start_orders(
-    reader: Reader, vault: Vault, state: State, session: Session, attempts: list[Attempt]
+    reader: Reader, vault: Vault, state: State, session: NodeConnection, attempts: list[Attempt]
 ) -> list[link.Order]:
     """An attempt that the node turns out to be too old for is taken back, and gets no order."""
-    resolver = Resolver(reader)
+    resolver = InputResolver(reader)
     orders: list[link.Order] = []
     for attempt in attempts:
         step, position = attempt.job.step, attempt.job.position

@@ -14,12 +14,12 @@ from surefoot.server.commit_loop import CommitLoop
 from surefoot.spec.config import Config
 from surefoot.spec.pools import PoolSpec
 from surefoot.spec.text import quoted
-from surefoot.transport.servers import Address, is_loopback
+from surefoot.transport.servers import ServerAddress, is_loopback
 
 _SIOCGIFADDR = 0x8915
 _MOST_ADDRESSES = 6
 _EVERYWHERE = ("0.0.0.0", "::")
-OpenDoor = Callable[[str], Awaitable[Address]]
+OpenDoor = Callable[[str], Awaitable[ServerAddress]]
 
 
 def check_addresses(spec: PoolSpec) -> None:
@@ -31,7 +31,7 @@ def check_addresses(spec: PoolSpec) -> None:
                 f"server: {quoted(written)} must be a host, or an address like https://head:7420."
             )
         if _has_port(written):
-            Address.parse(written)
+            ServerAddress.parse(written)
 
 
 def _has_port(written: str) -> bool:
@@ -40,18 +40,18 @@ def _has_port(written: str) -> bool:
 
 def _needs_network(spec: PoolSpec) -> bool:
     """Agents that are told to dial only loopback must not make the server listen more widely."""
-    hosts = [Address.parse(h).host if _has_port(h) else h.strip("[]") for h in spec.server]
+    hosts = [ServerAddress.parse(h).host if _has_port(h) else h.strip("[]") for h in spec.server]
     return spec.is_remote and not (hosts and all(map(is_loopback, hosts)))
 
 
-class Doors:
+class AgentListeners:
     def __init__(self, commits: CommitLoop, config: Config, open_door: OpenDoor) -> None:
-        self.configured: Address | None = None
+        self.configured: ServerAddress | None = None
         """The door of `--listen`, once it is open."""
         self._commits = commits
         self._config = config
         self._open_door = open_door
-        self._opened: dict[str, Address] = {}
+        self._opened: dict[str, ServerAddress] = {}
         self._lock = asyncio.Lock()
 
     async def addresses(self, spec: PoolSpec) -> list[str]:
@@ -69,7 +69,7 @@ class Doors:
             for h in hosts
         ]
 
-    async def _door(self, on_network: bool) -> Address:
+    async def _door(self, on_network: bool) -> ServerAddress:
         if self.configured and not (on_network and is_loopback(self.configured.host)):
             return self.configured
         host = _EVERYWHERE[0] if on_network else "127.0.0.1"
@@ -78,7 +78,7 @@ class Doors:
                 self._opened[host] = await self._open(host, on_network)
         return self._opened[host]
 
-    async def _open(self, host: str, on_network: bool) -> Address:
+    async def _open(self, host: str, on_network: bool) -> ServerAddress:
         commits, name = self._commits, f"pool port on {host}"
         row = commits.database.one("setting", name=name)
         try:

@@ -24,7 +24,7 @@ from surefoot.protocol.states import Role
 from surefoot.server.auth import tokens
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http import tls
-from surefoot.server.pools.agent_listeners import Doors
+from surefoot.server.pools.agent_listeners import AgentListeners
 from surefoot.server.pools.engine_calls import call, folder_of, in_one_line, masked, open_engine
 from surefoot.spec.limits import MAX_EXCERPT_BYTES
 from surefoot.spec.pools import PoolSpec
@@ -38,10 +38,10 @@ class _Removed(Exception):
     pass
 
 
-class Rounds:
+class Reconciler:
     """Keeps one loop running for each pool."""
 
-    def __init__(self, home: Home, commits: CommitLoop, doors: Doors) -> None:
+    def __init__(self, home: Home, commits: CommitLoop, doors: AgentListeners) -> None:
         self._home = home
         self._commits = commits
         self._doors = doors
@@ -83,7 +83,7 @@ class Rounds:
 
 
 class _Loop:
-    def __init__(self, home: Home, commits: CommitLoop, doors: Doors, pool: Pool) -> None:
+    def __init__(self, home: Home, commits: CommitLoop, doors: AgentListeners, pool: Pool) -> None:
         self.news = asyncio.Event()
         self._home = home
         self._commits = commits

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from surefoot.core.costs.metering import Totals
 from surefoot.ledger import overviews
-from surefoot.ledger.addresses import Part, Scope
+from surefoot.ledger.addresses import JobRange, Scope
 from surefoot.ledger.job_queries import Reader
 from surefoot.node.keeper import usage_samples
 from surefoot.protocol import codec
@@ -17,8 +17,8 @@ _GRIDS, _CELLS, _LEAST_CELLS = 24, 1000, 100
 _STEPS_SAMPLED, _SAMPLES = 200, 400
 
 
-def _telling(scope: Scope, most: int) -> list[Part]:
-    def rank(part: Part) -> tuple[bool, bool, int]:
+def _telling(scope: Scope, most: int) -> list[JobRange]:
+    def rank(part: JobRange) -> tuple[bool, bool, int]:
         return not part.step["failed"], not part.step["running"], -len(part.positions)
 
     return sorted((part for part in scope.parts if part.positions), key=rank)[:most]
@@ -58,7 +58,7 @@ def samples(reader: Reader, scope: Scope) -> overviews.Sampled:
     return overviews.Sampled(found, is_whole)
 
 
-def traces(reader: Reader, part: Part) -> list[Trace]:
+def traces(reader: Reader, part: JobRange) -> list[Trace]:
     rows = reader.database.all("attempts", **part.bounds())
     return [
         Trace(r["number"], *usage_samples.unpack(bytes(r["trace"]))) for r in rows if r["trace"]

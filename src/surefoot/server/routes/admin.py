@@ -14,7 +14,7 @@ from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http import tls
 from surefoot.server.http.bodies import as_json, body_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint
-from surefoot.server.nodes.connections import NodeLinks
+from surefoot.server.nodes.connections import NodeConnections
 
 
 def server_endpoints(status: Callable[[], ServerStatus], end: Callable[[], None]) -> list[Endpoint]:
@@ -34,7 +34,9 @@ def server_endpoints(status: Callable[[], ServerStatus], end: Callable[[], None]
 
 
 class AdminApi:
-    def __init__(self, commits: CommitLoop, links: NodeLinks, has_own_certificate: bool) -> None:
+    def __init__(
+        self, commits: CommitLoop, links: NodeConnections, has_own_certificate: bool
+    ) -> None:
         self._commits = commits
         self._links = links
         self._has_own_certificate = has_own_certificate

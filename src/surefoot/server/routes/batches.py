@@ -22,12 +22,12 @@ from surefoot.protocol.queries import (
 )
 from surefoot.protocol.states import STDERR, STDOUT, Action
 from surefoot.server import snapshots
-from surefoot.server.auth.permissions import scope_of, sight_of
+from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.batches import control_in_slices, logs
 from surefoot.server.batches.admission import Admission
-from surefoot.server.batches.status import Questions
-from surefoot.server.batches.submission import Upload
-from surefoot.server.batches.submit_in_slices import Arrivals
+from surefoot.server.batches.status import StatusService
+from surefoot.server.batches.submission import Submission
+from surefoot.server.batches.submit_in_slices import SlicedSubmissions
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.files import old_outputs
 from surefoot.server.http.bodies import (
@@ -40,7 +40,7 @@ from surefoot.server.http.bodies import (
     where_of,
 )
 from surefoot.server.http.endpoint import Endpoint, Lines
-from surefoot.server.shutdown import Lifetime
+from surefoot.server.shutdown import Shutdown
 from surefoot.spec.batch import BatchSpec, Part
 from surefoot.spec.limits import MAX_SUBMISSION_BYTES
 
@@ -54,8 +54,8 @@ class BatchApi:
         self,
         home: Home,
         commits: CommitLoop,
-        questions: Questions,
-        lifetime: Lifetime,
+        questions: StatusService,
+        lifetime: Shutdown,
         admission: Admission,
     ) -> None:
         self._home = home
@@ -63,7 +63,7 @@ class BatchApi:
         self._questions = questions
         self._lifetime = lifetime
         self._admission = admission
-        self._arrivals = Arrivals(commits)
+        self._arrivals = SlicedSubmissions(commits)
 
     def endpoints(self) -> list[Endpoint]:
         steering = (
@@ -140,7 +140,7 @@ class BatchApi:
             await read_body(request, MAX_SUBMISSION_BYTES, file)
             return await self.submit(request, await self._admission.read(request, file), [])
 
-    async def submit(self, request: Request, upload: Upload, warnings: list[str]) -> Response:
+    async def submit(self, request: Request, upload: Submission, warnings: list[str]) -> Response:
         key = request.headers.get("idempotency-key") or os.urandom(16).hex()
         # Another's key must not fetch their receipt.
         batch, existed = await self._arrivals.submit(upload, f"{upload.owner}/{key}")
@@ -153,7 +153,7 @@ class BatchApi:
 
         def find() -> Scope:
             scope = self._scope(request)
-            sight_of(request, self._commits.reader).must_steer(scope.batch["project"])
+            permissions_of(request, self._commits.reader).must_steer(scope.batch["project"])
             return scope
 
         address, changed = await control_in_slices.steer(self._commits, action, find, body, key)
@@ -165,7 +165,10 @@ class BatchApi:
         return as_json(views.Steered(changed, status, warnings))
 
     async def _batches(self, request: Request) -> Response:
-        sight, limit = sight_of(request, self._commits.reader), query_of(request, ListQuery).limit
+        sight, limit = (
+            permissions_of(request, self._commits.reader),
+            query_of(request, ListQuery).limit,
+        )
         return as_json(self._questions.statuses(sight.recent_batches(limit)))
 
     async def _status(self, request: Request) -> Response:

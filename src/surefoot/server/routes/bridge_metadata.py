@@ -8,8 +8,8 @@ from surefoot.ledger.addresses import whole_batch
 from surefoot.ledger.drivers.base import Row
 from surefoot.protocol.addresses import parse_address
 from surefoot.protocol.documents import Documented, DocumentsQuery
-from surefoot.server.auth.permissions import sight_of
-from surefoot.server.batches.status import Questions
+from surefoot.server.auth.permissions import permissions_of
+from surefoot.server.batches.status import StatusService
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http.bodies import as_json, query_of
 from surefoot.server.http.endpoint import Endpoint
@@ -18,7 +18,7 @@ _PER_PAGE = 32
 
 
 class DocumentApi:
-    def __init__(self, commits: CommitLoop, questions: Questions) -> None:
+    def __init__(self, commits: CommitLoop, questions: StatusService) -> None:
         self._commits = commits
         self._questions = questions
 
@@ -40,12 +40,12 @@ class DocumentApi:
         return Documented(self._questions.status(scope), job, document.public, private)
 
     async def _one(self, request: Request) -> Response:
-        sight = sight_of(request, self._commits.reader)
+        sight = permissions_of(request, self._commits.reader)
         batch = sight.batch(parse_address(request.path_params["batch"]).batch)
         return as_json(self._view(batch, sight.user))
 
     async def _list(self, request: Request) -> Response:
-        sight, database = sight_of(request, self._commits.reader), self._commits.database
+        sight, database = permissions_of(request, self._commits.reader), self._commits.database
         asked = {"before": query_of(request, DocumentsQuery).before or 1 << 53, "limit": _PER_PAGE}
         rows = (
             database.all("documented_batches", **asked)

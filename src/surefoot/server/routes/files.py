@@ -15,14 +15,14 @@ from surefoot.ledger.job_queries import Reader
 from surefoot.protocol import files
 from surefoot.protocol.queries import AddressQuery, FileQuery, JobsQuery, OutlineQuery, SharingQuery
 from surefoot.protocol.states import Miss, Role
-from surefoot.server.auth.permissions import scope_of, sight_of
+from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.batches.admission import Admission
 from surefoot.server.batches.submission import decode
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.files import dry_run, old_outputs, queries, submitted_inputs
 from surefoot.server.http.bodies import as_json, body_of, query_of, read_body, scratch
 from surefoot.server.http.endpoint import Endpoint, Lines, caller_of
-from surefoot.server.nodes.connections import NodeLinks
+from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.routes.objects import pin_sent
 from surefoot.server.snapshots import on_snapshot
 from surefoot.spec import paths
@@ -30,7 +30,7 @@ from surefoot.spec.batch import BatchSpec, Part
 from surefoot.spec.files import undeclared_among
 from surefoot.spec.limits import MAX_PREVIEWED_JOBS, MAX_SUBMISSION_BYTES
 from surefoot.spec.text import quoted
-from surefoot.storage.object_store import Shelf
+from surefoot.storage.object_store import ObjectStore
 
 
 class FileApi:
@@ -38,8 +38,8 @@ class FileApi:
         self,
         home: Home,
         commits: CommitLoop,
-        links: NodeLinks,
-        shelf: Shelf,
+        links: NodeConnections,
+        shelf: ObjectStore,
         admission: Admission,
         listens: bool,
     ) -> None:
@@ -99,7 +99,7 @@ class FileApi:
                 "GET /v1/scene/{address}",
                 self._scene,
                 "Describe a job, for debug.",
-                files.Scene,
+                files.DebugContext,
                 AddressQuery,
             ),
             Endpoint(
@@ -195,7 +195,7 @@ class FileApi:
 
     async def _published(self, request: Request) -> Response:
         batch, commits = self._scope(request).batch, self._commits
-        sight_of(request, commits.reader).must_steer(batch["project"])
+        permissions_of(request, commits.reader).must_steer(batch["project"])
         await commits.request(lambda _: commits.database.all("save_collected", id=batch["id"]))
         return as_json(True)
 
@@ -243,9 +243,9 @@ class FileApi:
 
     async def _old_outputs(self, request: Request) -> Response:
         asked, reader = await body_of(request, files.FilesInProject), self._commits.reader
-        return as_json(old_outputs.among(reader, asked, sight_of(request, reader).sees))
+        return as_json(old_outputs.among(reader, asked, permissions_of(request, reader).sees))
 
     async def _provenance(self, request: Request) -> Response:
         path = decode(query_of(request, FileQuery).path.encode(), str, "the path")
         reader = self._commits.reader
-        return as_json(queries.provenance(reader, path, sight_of(request, reader).sees))
+        return as_json(queries.provenance(reader, path, permissions_of(request, reader).sees))

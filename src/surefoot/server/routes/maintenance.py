@@ -21,15 +21,20 @@ from surefoot.server.home_lock import place_of
 from surefoot.server.http.bodies import as_json, body_of, streamed
 from surefoot.server.http.endpoint import ADMINS, Endpoint
 from surefoot.server.maintenance.audit import audit
-from surefoot.server.maintenance.gc_loop import Collector
+from surefoot.server.maintenance.gc_loop import GarbageCollector
 from surefoot.server.snapshots import on_snapshot
 from surefoot.spec.text import counted
 from surefoot.storage.store import Store
 
 
-class UpkeepApi:
+class MaintenanceApi:
     def __init__(
-        self, home: Home, commits: CommitLoop, store: Store, vault: Vault, collector: Collector
+        self,
+        home: Home,
+        commits: CommitLoop,
+        store: Store,
+        vault: Vault,
+        collector: GarbageCollector,
     ) -> None:
         self._home = home
         self._commits = commits

@@ -21,7 +21,7 @@ from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.load_state import node_from
 from surefoot.protocol import link
 from surefoot.protocol.access import Enrolled, Enrolment, Terms
-from surefoot.protocol.pools import Briefing, StepReport
+from surefoot.protocol.pools import LaunchConfig, StepReport
 from surefoot.protocol.queries import ListQuery
 from surefoot.protocol.states import Reason
 from surefoot.protocol.views import NodeEvent, NodeView, Why
@@ -31,14 +31,14 @@ from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http import listeners
 from surefoot.server.http.bodies import as_json, body_of, query_of
 from surefoot.server.http.endpoint import ADMINS, ENROLLERS, Endpoint, caller_of
-from surefoot.server.nodes.connections import NodeLinks
+from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.nodes.socket_transport import SocketLink
 from surefoot.spec.text import from_bytes, quoted
 from surefoot.storage.store import Store
 
 
 class NodeApi:
-    def __init__(self, commits: CommitLoop, links: NodeLinks, store: Store) -> None:
+    def __init__(self, commits: CommitLoop, links: NodeConnections, store: Store) -> None:
         self._commits = commits
         self._links = links
         self._store = store
@@ -133,9 +133,9 @@ class NodeApi:
         )
 
     async def _terms(self, request: Request) -> Response:
-        def brief(state: State) -> Briefing:
+        def brief(state: State) -> LaunchConfig:
             launches.on_called_in(state, launch := _launch_of(request, state))
-            return Briefing(launch.node.id, replace(launch.pool.spec, options={}))
+            return LaunchConfig(launch.node.id, replace(launch.pool.spec, options={}))
 
         caller, store = caller_of(request), None if self._store.bucket else self._store.name
         briefing = await self._commits.request(brief) if caller.launch else None

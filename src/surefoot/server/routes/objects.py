@@ -22,11 +22,11 @@ from surefoot.ledger.drivers.base import Database
 from surefoot.node.keeper.free_space import NO_SPACE_ERRORS, WORKING_ROOM_BYTES, free_space
 from surefoot.protocol.files import Progress
 from surefoot.protocol.queries import ObjectQuery
-from surefoot.server.auth.permissions import sight_of
+from surefoot.server.auth.permissions import permissions_of
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http.bodies import as_json, body_of, query_of, read_body, scratch
-from surefoot.server.http.endpoint import WITH_NODES, Endpoint, NotNow, caller_of
-from surefoot.server.nodes.connections import NodeLinks
+from surefoot.server.http.endpoint import WITH_NODES, Endpoint, RetryLater, caller_of
+from surefoot.server.nodes.connections import NodeConnections
 from surefoot.spec.files import DIGEST
 from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SUBMISSION_BYTES
 from surefoot.spec.text import quoted
@@ -49,7 +49,9 @@ def pin_sent(
 
 
 class ObjectApi:
-    def __init__(self, home: Home, commits: CommitLoop, links: NodeLinks, store: Store) -> None:
+    def __init__(
+        self, home: Home, commits: CommitLoop, links: NodeConnections, store: Store
+    ) -> None:
         self._commits = commits
         self._home = home
         self._links = links
@@ -100,7 +102,7 @@ class ObjectApi:
         query, node = query_of(request, ObjectQuery), caller_of(request).node
         is_allowed = node is None or self._links.allows(node, query.attempt, digest)
         if is_allowed is None:
-            raise NotNow(f"node {node} has no link.")
+            raise RetryLater(f"node {node} has no link.")
         if not is_allowed:
             raise Forbidden(f"that is not for an attempt that node {node} holds.")
         return query
@@ -108,15 +110,15 @@ class ObjectApi:
     def _hidden(self, request: Request, digests: list[str]) -> list[str]:
         """To a user, the store holds only what their projects have sent in or made."""
         is_node = caller_of(request).node is not None
-        return [] if is_node else sight_of(request, self._commits.reader).unreadable(digests)
+        return [] if is_node else permissions_of(request, self._commits.reader).unreadable(digests)
 
     async def _note_sent(self, request: Request, digests: list[str], began: int) -> None:
         if caller_of(request).node is None:
-            project, commits = sight_of(request, self._commits.reader).personal, self._commits
+            project, commits = permissions_of(request, self._commits.reader).personal, self._commits
             if not await commits.request(
                 partial(pin_sent, commits.database, project, digests, began)
             ):
-                raise NotNow("gc was removing the same bytes.")
+                raise RetryLater("gc was removing the same bytes.")
 
     async def _lacking(self, request: Request, digests: list[str]) -> list[str]:
         lacking = set(self._hidden(request, digests))
@@ -128,7 +130,7 @@ class ObjectApi:
         try:
             return await asyncio.to_thread(work)
         except OSError as error:
-            kind = NotNow if isinstance(error, ConnectionError) else Unavailable
+            kind = RetryLater if isinstance(error, ConnectionError) else Unavailable
             raise kind(f"the store failed: {error.strerror}.") from None
 
     async def _need_room(self, request: Request, coming_bytes: int, object_bytes: int = 0) -> None:
@@ -215,7 +217,7 @@ class ObjectApi:
         if path in self._finishing or query.offset > (
             os.path.getsize(path) if os.path.exists(path) else 0
         ):
-            raise NotNow("the upload is not where the request says.")
+            raise RetryLater("the upload is not where the request says.")
         self._writers[path] = request
         try:
             await self._write(request, path, query)
@@ -242,7 +244,7 @@ class ObjectApi:
             async for chunk in request.stream():  # It ends with an empty one.
                 block += chunk
                 if self._writers.get(path) is not request:
-                    raise NotNow("another request has taken the upload over.")
+                    raise RetryLater("another request has taken the upload over.")
                 if file.tell() + len(block) > query.size:
                     raise BadInput("the object is longer than its size.")
                 if len(block) >= BLOCK_BYTES or not chunk:

@@ -12,15 +12,15 @@ from surefoot.core.costs import budgets
 from surefoot.core.costs.metering import Totals
 from surefoot.errors import BadInput
 from surefoot.home import Home
-from surefoot.ledger.addresses import Part, Scope, whole_batch
+from surefoot.ledger.addresses import JobRange, Scope, whole_batch
 from surefoot.ledger.drivers.base import Database, Row
 from surefoot.ledger.usage import totals_from
 from surefoot.protocol.overviews import Found, Overview, OverviewQuery, SearchQuery, Summary
 from surefoot.protocol.queries import AddressQuery
 from surefoot.protocol.views import Status
-from surefoot.server.auth.permissions import scope_of, sight_of
+from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.batches.logs import with_excerpts
-from surefoot.server.batches.status import Questions
+from surefoot.server.batches.status import StatusService
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http.bodies import as_json, query_of, streamed
 from surefoot.server.http.endpoint import Endpoint
@@ -34,7 +34,7 @@ _BATCHES_PER_PAGE = 25
 
 
 class OverviewApi:
-    def __init__(self, home: Home, commits: CommitLoop, questions: Questions) -> None:
+    def __init__(self, home: Home, commits: CommitLoop, questions: StatusService) -> None:
         self._home = home
         self._commits = commits
         self._questions = questions
@@ -70,7 +70,7 @@ class OverviewApi:
 
     async def _search(self, request: Request) -> Response:
         query, commits = query_of(request, SearchQuery), self._commits
-        sight = sight_of(request, commits.reader)
+        sight = permissions_of(request, commits.reader)
         projects = [query.project] if sight.is_admin or query.project else sight.projects
         find = partial(_find, query, [each for each in projects if sight.sees(each)])
         is_narrow = query.text or query.state or query.owner or projects != [""]
@@ -100,7 +100,7 @@ class OverviewApi:
             Overview(
                 summary=self._summary(status, totals),
                 at=time.time(),
-                may_steer=sight_of(request, reader).steers(status.project),
+                may_steer=permissions_of(request, reader).steers(status.project),
                 steps=list(overview.steps(reader, shown, totals)),
                 samples=samples,
                 has_every_attempt=is_whole,
@@ -135,4 +135,4 @@ def _narrowed(scope: Scope, query: OverviewQuery) -> Scope:
     step, positions = scope.parts[0]
     if len(scope.parts) > 1 or not (positions := positions[query.start : query.stop]):
         raise BadInput(f"start and stop must pick some jobs of one step of {scope.address}.")
-    return scope._replace(parts=[Part(step, positions)])
+    return scope._replace(parts=[JobRange(step, positions)])

@@ -21,7 +21,7 @@ from surefoot.server.auth.admin_log import administer
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http.bodies import as_json, body_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint
-from surefoot.server.pools.agent_listeners import Doors, check_addresses
+from surefoot.server.pools.agent_listeners import AgentListeners, check_addresses
 from surefoot.server.pools.engine_calls import call, in_one_line, open_engine
 from surefoot.spec.pools import PoolSpec, check_pool
 
@@ -29,7 +29,7 @@ _EVENTS_SHOWN = 20
 
 
 class PoolApi:
-    def __init__(self, home: Home, commits: CommitLoop, doors: Doors) -> None:
+    def __init__(self, home: Home, commits: CommitLoop, doors: AgentListeners) -> None:
         self._home = home
         self._commits = commits
         self._doors = doors

@@ -20,7 +20,7 @@ from surefoot.protocol.projects import (
 )
 from surefoot.protocol.queries import ListQuery
 from surefoot.server.auth.admin_log import administer
-from surefoot.server.auth.permissions import sight_of
+from surefoot.server.auth.permissions import permissions_of
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http.bodies import as_json, body_of, query_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint
@@ -30,7 +30,7 @@ from surefoot.spec.settings import parse_name
 from surefoot.spec.text import counted, quoted
 
 
-class SharingApi:
+class ProjectApi:
     def __init__(self, commits: CommitLoop) -> None:
         self._commits = commits
 
@@ -84,7 +84,7 @@ class SharingApi:
         )
 
     async def _projects(self, request: Request) -> Response:
-        state, sight = self._commits.state, sight_of(request, self._commits.reader)
+        state, sight = self._commits.state, permissions_of(request, self._commits.reader)
         names = {*sight.projects}
         if sight.is_admin:
             names.update(row["name"] for row in self._commits.database.all("projects"))

@@ -18,10 +18,10 @@ from surefoot.protocol import codec
 from surefoot.protocol.projects import ProjectQuery
 from surefoot.protocol.schedules import Progress, Recurrence, ScheduleView
 from surefoot.server.auth.admin_log import administer
-from surefoot.server.auth.permissions import sight_of
+from surefoot.server.auth.permissions import permissions_of
 from surefoot.server.batches import submit
 from surefoot.server.batches.admission import Admission
-from surefoot.server.batches.submission import Upload
+from surefoot.server.batches.submission import Submission
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http.bodies import as_json, query_of, read_body
 from surefoot.server.http.endpoint import Endpoint, Lines, caller_of
@@ -61,7 +61,10 @@ class ScheduleApi:
         ]
 
     async def _list(self, request: Request) -> Response:
-        sight, schedules = sight_of(request, self._commits.reader), self._commits.state.schedules
+        sight, schedules = (
+            permissions_of(request, self._commits.reader),
+            self._commits.state.schedules,
+        )
         return as_json([_view(each) for each in schedules.values() if sight.sees(each.project)])
 
     async def _set(self, request: Request) -> Response:
@@ -100,7 +103,7 @@ class ScheduleApi:
     async def _change(
         self, action: str, change: Callable[[Database, State, Schedule], None], request: Request
     ) -> Response:
-        sight, name = sight_of(request, self._commits.reader), request.path_params["name"]
+        sight, name = permissions_of(request, self._commits.reader), request.path_params["name"]
         project = query_of(request, ProjectQuery).project or sight.default_project()
         sight.must_steer(project)
 
@@ -120,7 +123,9 @@ class ScheduleApi:
         return as_json(await administer(self._commits, request, event, decide, _in_words))
 
 
-def _save(database: Database, schedule: Schedule, upload: Upload, role: str, lines: bytes) -> None:
+def _save(
+    database: Database, schedule: Schedule, upload: Submission, role: str, lines: bytes
+) -> None:
     inputs = list(upload.stored_inputs(upload.parts()))
     database.all(
         "save_schedule",

@@ -8,7 +8,7 @@ from surefoot.errors import BadInput, NotFound
 from surefoot.ledger.drivers.base import Row
 from surefoot.protocol.projects import NewSecret, ProjectQuery, SecretView
 from surefoot.server.auth.admin_log import administer
-from surefoot.server.auth.permissions import Sight, sight_of
+from surefoot.server.auth.permissions import Permissions, permissions_of
 from surefoot.server.auth.secrets import Vault
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http.bodies import as_json, body_of, query_of
@@ -44,15 +44,18 @@ class SecretApi:
             ),
         ]
 
-    def _place(self, request: Request) -> tuple[Sight, str, str]:
-        sight = sight_of(request, self._commits.reader)
+    def _place(self, request: Request) -> tuple[Permissions, str, str]:
+        sight = permissions_of(request, self._commits.reader)
         project = query_of(request, ProjectQuery).project or sight.default_project()
         parse_name(project.removeprefix("~"))
         sight.must_steer(project)
         return sight, project, parse_secret_name(request.path_params["name"])
 
     async def _list(self, request: Request) -> Response:
-        sight, rows = sight_of(request, self._commits.reader), self._commits.database.all("secrets")
+        sight, rows = (
+            permissions_of(request, self._commits.reader),
+            self._commits.database.all("secrets"),
+        )
         return as_json([_view(row) for row in rows if sight.sees(row["project"])])
 
     async def _set(self, request: Request) -> Response:

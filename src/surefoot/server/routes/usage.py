@@ -31,7 +31,7 @@ from surefoot.protocol.usage import (
     UsageRow,
 )
 from surefoot.server.auth.admin_log import administer
-from surefoot.server.auth.permissions import scope_of, sight_of
+from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http.bodies import as_json, body_of, query_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint
@@ -63,7 +63,7 @@ class UsageApi:
 
     async def _usage(self, request: Request) -> Response:
         query, commits = query_of(request, UsageQuery), self._commits
-        sight, by = sight_of(request, commits.reader), query.by.split(",")
+        sight, by = permissions_of(request, commits.reader), query.by.split(",")
         if unknown := [each for each in by if each not in GROUPINGS]:
             raise BadInput(f"usage goes by {', '.join(GROUPINGS)}, and not {quoted(unknown[0])}.")
         first = 0 if query.since is None else parse_day(query.since)

@@ -21,8 +21,8 @@ from surefoot.protocol import codec
 from surefoot.protocol.views import Receipt
 from surefoot.protocol.workflows import Commission, Field, Filled, Registration, WorkflowView
 from surefoot.server.auth.admin_log import administer
-from surefoot.server.auth.permissions import Sight, sight_of
-from surefoot.server.batches.submission import Upload, decode
+from surefoot.server.auth.permissions import Permissions, permissions_of
+from surefoot.server.batches.submission import Submission, decode
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http.bodies import as_json, body_of, read_body, scratch
 from surefoot.server.http.endpoint import ADMINS, Endpoint, caller_of
@@ -39,7 +39,7 @@ class WorkflowApi:
         self,
         home: Home,
         commits: CommitLoop,
-        submit: Callable[[Request, Upload, list[str]], Awaitable[Response]],
+        submit: Callable[[Request, Submission, list[str]], Awaitable[Response]],
     ) -> None:
         self._home = home
         self._commits = commits
@@ -57,16 +57,16 @@ class WorkflowApi:
             Endpoint(f"POST {one}/delete", self._delete, "Forget it.", view, roles=ADMINS),
         ]
 
-    def _find(self, request: Request) -> tuple[Row, Sight]:
+    def _find(self, request: Request) -> tuple[Row, Permissions]:
         name = parse_name(request.path_params["name"])
-        sight = sight_of(request, self._commits.reader)
+        sight = permissions_of(request, self._commits.reader)
         row = self._commits.database.one("workflow", name=name)
         if not row or not sight.sees(row["project"]):
             raise NotFound(f"there is no workflow {quoted(name)}. Next: surefoot workflow list")
         return row, sight
 
     async def _list(self, request: Request) -> Response:
-        sight = sight_of(request, self._commits.reader)
+        sight = permissions_of(request, self._commits.reader)
         rows = self._commits.database.all("workflows")
         return as_json([_view(row, sight) for row in rows if sight.sees(row["project"])])
 
@@ -81,7 +81,7 @@ class WorkflowApi:
             raise BadInput("a workflow is registered on the server's computer, where its file is.")
         parse_name(new.project.removeprefix("~"))
         await asyncio.to_thread(_fields, new.path)
-        sight = sight_of(request, self._commits.reader)
+        sight = permissions_of(request, self._commits.reader)
 
         def decide(state: State) -> WorkflowView:
             kept = {"registration": codec.encode(new), "who": sight.user, "at": state.wall}
@@ -111,7 +111,7 @@ class WorkflowApi:
         with scratch(self._home) as file:
             async with self._turns:
                 warnings = await self._plan(asked, file)
-            upload = await asyncio.to_thread(Upload, file, False)
+            upload = await asyncio.to_thread(Submission, file, False)
             upload.owner = sight.user
             return await self._submit(request, upload, warnings)
 
@@ -158,7 +158,7 @@ def _fields(path: str) -> list[Field]:
     ]
 
 
-def _view(row: Row, sight: Sight) -> WorkflowView:
+def _view(row: Row, sight: Permissions) -> WorkflowView:
     return WorkflowView(
         name=row["name"],
         project=row["project"],

@@ -8,20 +8,28 @@ from surefoot.errors import BadInput
 from surefoot.spec import paths, urls
 from surefoot.spec.batch import Jobs, StepSpec
 from surefoot.spec.edges import EVERY, EdgeBuilder, Need, runs_of
-from surefoot.spec.files import File, Fixed, Made, PathTemplate, Reference, Remote, Wanted
-from surefoot.spec.graph.outputs import Output, OutputIndex
+from surefoot.spec.files import (
+    File,
+    InputRequest,
+    PathTemplate,
+    ProducedInput,
+    Reference,
+    RemoteInput,
+    UserInput,
+)
+from surefoot.spec.graph.outputs import DeclaredOutput, OutputIndex
 from surefoot.spec.text import quoted
 
 
 class Disk(Protocol):
-    def find(self, path: str) -> Fixed | None: ...
+    def find(self, path: str) -> UserInput | None: ...
 
     def matching(self, pattern: str) -> list[str]: ...
 
     def nodes_see_more(self) -> bool: ...
 
 
-class Shape(NamedTuple):
+class OutputPattern(NamedTuple):
     """A pattern for what a step will output, once it has items."""
 
     step: str
@@ -37,18 +45,18 @@ class Shape(NamedTuple):
         )
 
 
-def shapes_of(spec: StepSpec, glob: str | None) -> list[Shape]:
-    shapes: list[Shape] = []
+def shapes_of(spec: StepSpec, glob: str | None) -> list[OutputPattern]:
+    shapes: list[OutputPattern] = []
     for template in spec.file_templates().outputs:
         pattern = template.shape(spec.params, glob)
         sides = (paths.side_file(pattern.rstrip("/"), suffix) for suffix in template.entry.sides)
-        shapes += (Shape(spec.name, each) for each in (pattern, *sides))
+        shapes += (OutputPattern(spec.name, each) for each in (pattern, *sides))
     return shapes
 
 
 class Binder:
     def __init__(self, outputs: OutputIndex, disk: Disk) -> None:
-        self.shapes: list[Shape] = []
+        self.shapes: list[OutputPattern] = []
         self._outputs = outputs
         self._disk = disk
 
@@ -88,13 +96,13 @@ class Binder:
         fixed = self._disk.find(path)
         if not found and not late:
             return [fixed] if fixed else []
-        own = [Fixed(fixed.path, fixed.files, not found, is_unsure=True)] if fixed else []
+        own = [UserInput(fixed.path, fixed.files, not found, is_unsure=True)] if fixed else []
         if not found:
             return [*late, *own]
         directory = path.rstrip("/") + "/"
         for each in late:
             each.is_word = False
-        return [Fixed(directory, [File(directory)]), *found, *late, *own]
+        return [UserInput(directory, [File(directory)]), *found, *late, *own]
 
     def _pattern(self, step: str, pattern: str) -> list[Reference]:
         if fixed := self._disk.find(pattern):
@@ -114,30 +122,39 @@ class Binder:
         on_disk = (path for path in self._disk.matching(pattern) if not self._outputs.holding(path))
         return [fixed for path in on_disk if (fixed := self._disk.find(path))]
 
-    def _from_late_steps(self, step: str, text: str, is_pattern: bool) -> list[Made]:
+    def _from_late_steps(self, step: str, text: str, is_pattern: bool) -> list[ProducedInput]:
         wanted = text if is_pattern or not self.shapes else paths.escaped(text)
         steps = dict.fromkeys(s.step for s in self.shapes if s.step != step and s.may_make(wanted))
-        return [Made(text, name, None, is_pattern=is_pattern, is_declared=False) for name in steps]
+        return [
+            ProducedInput(text, name, None, is_pattern=is_pattern, is_declared=False)
+            for name in steps
+        ]
 
 
 def _remote(path: str, template: PathTemplate) -> list[Reference]:
-    sides = (Remote(paths.side_file(path, suffix), False) for suffix in template.entry.sides)
-    return [Remote(path), *sides]
+    sides = (RemoteInput(paths.side_file(path, suffix), False) for suffix in template.entry.sides)
+    return [RemoteInput(path), *sides]
 
 
 def _made(
-    path: str, by: Output, is_word: bool = True, is_pattern: bool = False, is_declared: bool = True
-) -> Made:
-    return Made(path, by.step, by.position, by.batch, is_word, is_pattern, is_declared, by.rebase)
+    path: str,
+    by: DeclaredOutput,
+    is_word: bool = True,
+    is_pattern: bool = False,
+    is_declared: bool = True,
+) -> ProducedInput:
+    return ProducedInput(
+        path, by.step, by.position, by.batch, is_word, is_pattern, is_declared, by.rebase
+    )
 
 
-def _is_other(output: Output, step: str) -> bool:
+def _is_other(output: DeclaredOutput, step: str) -> bool:
     return output.step != step or output.batch is not None
 
 
 def _is_open(reference: Reference) -> bool:
     """Its paths are known only once its producer has run."""
-    return isinstance(reference, Made) and reference.is_pattern
+    return isinstance(reference, ProducedInput) and reference.is_pattern
 
 
 class Unbound(NamedTuple):
@@ -150,11 +167,11 @@ class StepInputs:
     """One step's inputs, bound once for each distinct path, and the edges that follow from them."""
 
     def __init__(self, jobs: Jobs, binder: Binder, edges: EdgeBuilder) -> None:
-        self.bound: dict[Wanted, list[Reference]] = {}
+        self.bound: dict[InputRequest, list[Reference]] = {}
         self._jobs = jobs
         self._binder = binder
         self._edges = edges
-        self._producers: dict[Wanted, list[tuple[str, range]]] = {}
+        self._producers: dict[InputRequest, list[tuple[str, range]]] = {}
 
     def bind_jobs(self, entries: Sequence[int] | None = None) -> Iterator[Unbound]:
         """Bind every job's inputs, or only those of `entries`, and list what cannot be."""
@@ -172,7 +189,7 @@ class StepInputs:
                 needed: list[tuple[str, range]] = []
                 for text in texts:
                     try:
-                        needed += self.producers(Wanted(entry, text))
+                        needed += self.producers(InputRequest(entry, text))
                     except BadInput as error:
                         yield Unbound(entry, position, str(error))
                 for slot, (step, run) in enumerate(_joined(needed) if len(texts) > 1 else needed):
@@ -182,14 +199,16 @@ class StepInputs:
         spec = self._jobs.spec
         return Need.END if spec.always or spec.inputs[entry].partial else Need.SUCCESS
 
-    def producers(self, wanted: Wanted) -> list[tuple[str, range]]:
+    def producers(self, wanted: InputRequest) -> list[tuple[str, range]]:
         if wanted not in self._producers:
             self._producers[wanted] = []  # So that what is missing is reported once.
             template = self._jobs.files.inputs[wanted.entry]
             found = self.bound[wanted] = self._binder.bind(
                 self._jobs.spec.name, template, wanted.text
             )
-            made = [each for each in found if isinstance(each, Made) and each.batch is None]
+            made = [
+                each for each in found if isinstance(each, ProducedInput) and each.batch is None
+            ]
             self._producers[wanted] = _joined(
                 [
                     (m.step, EVERY if m.position is None else range(m.position, m.position + 1))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from surefoot.spec.batch import ROWS_PER_PAGE, Edges, Inputs, Outputs, Page, Part
 from surefoot.spec.edges import Edge
-from surefoot.spec.files import OutputPath, Reference, Wanted
+from surefoot.spec.files import InputRequest, OutputPath, Reference
 
 _ENTRIES_PER_PART = 4096
 _BANDS_PER_EDGE = 100_000
@@ -14,7 +14,7 @@ def parts_of(
     step: int,
     tables: Mapping[int, list[list[str]]],
     edges: Sequence[Edge],
-    bound: Mapping[Wanted, list[Reference]],
+    bound: Mapping[InputRequest, list[Reference]],
     declared: list[tuple[int, OutputPath]],
 ) -> Iterator[Part]:
     for source, rows in tables.items():

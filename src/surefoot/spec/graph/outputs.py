@@ -9,7 +9,7 @@ from surefoot.spec.batch import Jobs
 from surefoot.spec.files import OutputPath
 
 
-class Output(NamedTuple):
+class DeclaredOutput(NamedTuple):
     rank: int
     """Its step's place in the batch. With the next two, it gives the producers' order."""
     position: int
@@ -32,12 +32,12 @@ def outermost_outputs(jobs: Jobs, position: int) -> list[OutputPath]:
 
 class OutputIndex:
     def __init__(self) -> None:
-        self._outputs: dict[str, Output] = {}
-        self._first_in: dict[str, Output] = {}
+        self._outputs: dict[str, DeclaredOutput] = {}
+        self._first_in: dict[str, DeclaredOutput] = {}
         """For each directory above an output, one of the outputs in it."""
         self._sorted: tuple[list[str], list[str], list[str]] | None = None
 
-    def add(self, output: Output) -> Output | None:
+    def add(self, output: DeclaredOutput) -> DeclaredOutput | None:
         """Return an output that is in the way, if there is one, and then add nothing."""
         path = output.path.rstrip("/")
         if clash := self._outputs.get(path) or self._first_in.get(path):
@@ -55,23 +55,23 @@ class OutputIndex:
         self._sorted = None
         return None
 
-    def all(self) -> list[Output]:
+    def all(self) -> list[DeclaredOutput]:
         return list(self._outputs.values())
 
-    def holding(self, path: str) -> Output | None:
+    def holding(self, path: str) -> DeclaredOutput | None:
         """Find the output that is `path`, or the directory that it lies in."""
         if found := self._outputs.get(path.rstrip("/")):
             return found
         above = (self._outputs.get(parent) for parent in paths.parents(path))
         return next((output for output in above if output and output.path.endswith("/")), None)
 
-    def under(self, directory: str) -> list[Output]:
+    def under(self, directory: str) -> list[DeclaredOutput]:
         name = directory.rstrip("/")
         if name not in self._first_in:
             return []
         return sorted(self._outputs[path] for path in _starting(self._names()[0], f"{name}/"))
 
-    def matching(self, pattern: str) -> list[tuple[Output, bool]]:
+    def matching(self, pattern: str) -> list[tuple[DeclaredOutput, bool]]:
         """List the outputs that match, and, with True, the directories that may hold matches."""
         names, reversed_names, directories = self._names()
         start, end = paths.literal_ends(pattern.rstrip("/"))

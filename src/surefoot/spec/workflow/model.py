@@ -24,7 +24,7 @@ class After(NamedTuple):
 
 
 @dataclass(eq=False)
-class Step:
+class WorkflowStep:
     spec: StepSpec
     """Its sources are described once they have all been read."""
     place: Place = field(default_factory=Place)
@@ -43,7 +43,7 @@ class Step:
 class Workflow:
     name: str
     root: str
-    steps: list[Step]
+    steps: list[WorkflowStep]
     place: Place = field(default_factory=Place)
     groups: dict[str, GroupLimits] = field(default_factory=dict)
     publish: Publish = field(default_factory=Publish)

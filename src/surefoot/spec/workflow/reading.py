@@ -20,7 +20,7 @@ from surefoot.spec.settings import GROUP_KEYS, KEYS, GroupLimits, Settings, chec
 from surefoot.spec.sheets.options import SHEET_KEYS, SheetOptions, parse_options
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.workflow.checking import checked
-from surefoot.spec.workflow.model import After, Glob, Step, Workflow
+from surefoot.spec.workflow.model import After, Glob, Workflow, WorkflowStep
 from surefoot.spec.workflow.params import Param, read_params, values_of
 from surefoot.spec.workflow.schema import WorkflowKeys
 
@@ -110,9 +110,11 @@ class _Reader:
         self._values = values
         self._problems = problems
 
-    def step(self, name: str, keys: Keys, place: Place) -> Step:
+    def step(self, name: str, keys: Keys, place: Place) -> WorkflowStep:
         subject, problems = f"step {quoted(name)}", self._problems
-        step = Step(StepSpec(name=name, run=""), place, run_place=keys.get("run", _NOTHING).place)
+        step = WorkflowStep(
+            StepSpec(name=name, run=""), place, run_place=keys.get("run", _NOTHING).place
+        )
         with problems.at(place):
             check_step_name(name)
         settings = Settings(**self.settings({key: keys[key] for key in KEYS if key in keys}))
@@ -255,7 +257,7 @@ class _Reader:
         return entries
 
     def _file_params(
-        self, texts: list[str], inputs: list[FileEntry], step: Step
+        self, texts: list[str], inputs: list[FileEntry], step: WorkflowStep
     ) -> list[FileEntry]:
         """The file parameters that a command uses are its inputs. An empty one means no file."""
         implied = []
@@ -277,7 +279,7 @@ class _Reader:
                 written[key] = text
         return parse_options(written) if len(written) == len(stated) else None
 
-    def _sources(self, step: Step, each: Keys, texts: list[str], subject: str) -> None:
+    def _sources(self, step: WorkflowStep, each: Keys, texts: list[str], subject: str) -> None:
         needs = {"chunk": "range", "null": "lines", **dict.fromkeys(("by", *SHEET_KEYS), "sheet")}
         for key, needed in needs.items():
             if key in each and needed not in each:

@@ -102,7 +102,7 @@ class StepKeys(Defaults, total=False):
     always: Annotated[Switch, "Run after its predecessors however they ended, even cancelled."]
 
 
-class Param(TypedDict, total=False):
+class ParamKeys(TypedDict, total=False):
     """A value that -p sets. With no default it is required."""
 
     type: Literal["string", "int", "float", "bool", "file"]
@@ -121,7 +121,7 @@ class PublishKeys(TypedDict, total=False):
 
 
 class BatchKeys(GroupKeys, total=False):
-    params: Mapping[str, Param | Value]
+    params: Mapping[str, ParamKeys | Value]
     defaults: Defaults
     groups: Mapping[str, GroupKeys]
     publish: PublishKeys | Literal["ipfs"]

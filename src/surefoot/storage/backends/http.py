@@ -16,7 +16,7 @@ from surefoot.storage.local.digests import BLOCK_BYTES
 _TIMEOUT_SECONDS = 30.0
 
 
-class Gone(OSError):
+class UrlNotFound(OSError):
     """The server says that there is no such thing."""
 
 
@@ -35,7 +35,7 @@ def _opened(
         with urlopen(request, timeout=_TIMEOUT_SECONDS, context=context) as reply:
             yield reply
     except HTTPError as error:
-        kind = Gone if error.code in (404, 410) else OSError
+        kind = UrlNotFound if error.code in (404, 410) else OSError
         raise kind(f"the server said {error.code} {error.reason}") from None
     except URLError as error:
         raise OSError(str(getattr(error.reason, "strerror", None) or error.reason)) from None

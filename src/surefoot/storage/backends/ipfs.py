@@ -23,7 +23,7 @@ _MULTIADDRESS = re.compile(r"/(?:ip4|ip6|dns[46]?)/([^/]+)/tcp/(\d+)(?:/(https?)
 _DIRECTORY = 1
 
 
-class Node(NamedTuple):
+class IpfsNode(NamedTuple):
     cid: str
     size: int
     is_directory: bool
@@ -73,19 +73,19 @@ class Kubo:
         query = {"arg": f"/ipfs/{path}", "timeout": f"{_SEARCH_SECONDS}s"}
         return json.loads(b"".join(self._call(command, query, None)))
 
-    def stat(self, path: str) -> Node | None:
+    def stat(self, path: str) -> IpfsNode | None:
         """`path` is a CID, and perhaps names below it."""
         with suppress(FileNotFoundError):
             found = self._ask("files/stat", path.rstrip("/"))
-            return Node(found["Hash"], found["Size"], found["Type"] == "directory")
+            return IpfsNode(found["Hash"], found["Size"], found["Type"] == "directory")
         return None
 
-    def below(self, cid: str, folder: str = "") -> Iterator[tuple[str, Node]]:
+    def below(self, cid: str, folder: str = "") -> Iterator[tuple[str, IpfsNode]]:
         """A directory's path ends in a slash."""
         for link in self._ask("ls", cid)["Objects"][0]["Links"]:
             if "/" in (name := link["Name"]) or name in ("", ".", "..") or link["Target"]:
                 raise OSError(errno.EINVAL, f"{quoted(name)} in it is not a file or a directory")
-            node = Node(link["Hash"], link["Size"], link["Type"] == _DIRECTORY)
+            node = IpfsNode(link["Hash"], link["Size"], link["Type"] == _DIRECTORY)
             yield (path := folder + name + "/" * node.is_directory), node
             yield from self.below(node.cid, path) if node.is_directory else ()
 

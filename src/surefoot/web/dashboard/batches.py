@@ -10,7 +10,7 @@ from surefoot.protocol.overviews import Found, Overview, OverviewQuery, SearchQu
 from surefoot.protocol.views import JobPage, Status, Why
 from surefoot.server.http.internal_client import Refused
 from surefoot.web.dashboard.jobs import job
-from surefoot.web.dashboard.request_context import LIVE_SECONDS, SETTLED_SECONDS, Visit
+from surefoot.web.dashboard.request_context import LIVE_SECONDS, SETTLED_SECONDS, RequestContext
 
 
 class _Filters(msgspec.Struct):
@@ -19,7 +19,7 @@ class _Filters(msgspec.Struct):
     cursor: str = ""
 
 
-async def search(visit: Visit) -> Response:
+async def search(visit: RequestContext) -> Response:
     query = visit.query(SearchQuery)
     found = await visit.api.get("search", Found, **asdict(query))
     return visit.page(
@@ -27,7 +27,7 @@ async def search(visit: Visit) -> Response:
     )
 
 
-async def address(visit: Visit) -> Response:
+async def address(visit: RequestContext) -> Response:
     if parse_address(text := visit.part("address")).job is not None:
         return await job(visit)
     query = visit.query(OverviewQuery)
@@ -43,7 +43,7 @@ async def address(visit: Visit) -> Response:
     )
 
 
-async def jobs(visit: Visit) -> Response:
+async def jobs(visit: RequestContext) -> Response:
     filters = visit.query(_Filters)
     status = await visit.api.get(f"status/{visit.part('address')}", Status)
     query = {"state": filters.state, "where": codec.encode(filters.where.split()).decode()}

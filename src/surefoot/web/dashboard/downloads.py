@@ -11,7 +11,7 @@ from surefoot.protocol.overviews import Overview
 from surefoot.protocol.views import LogPiece
 from surefoot.server.http.internal_client import Relayed
 from surefoot.web import reports
-from surefoot.web.dashboard.request_context import Visit
+from surefoot.web.dashboard.request_context import RequestContext
 
 _INERT = {"Content-Security-Policy": "sandbox; default-src 'none'"}
 # By their first bytes, and never by a name. SVG can hold scripts, so it is not among them.
@@ -40,12 +40,12 @@ def _name(address: str) -> str:
     return f"surefoot-{address.replace('/', '-')}"
 
 
-async def file(visit: Visit) -> Response:
+async def file(visit: RequestContext) -> Response:
     name = visit.request.query_params.get("name") or visit.part("digest")
     return Relayed(visit.api, f"objects/{visit.part('digest')}", _saved_as(name))
 
 
-async def image(visit: Visit) -> Response:
+async def image(visit: RequestContext) -> Response:
     path = f"objects/{visit.part('digest')}"
     if not (kind := image_type(await visit.api.read(path, size=16))):
         raise BadInput("that file is not an image that can be shown.")
@@ -53,7 +53,7 @@ async def image(visit: Visit) -> Response:
     return Relayed(visit.api, path, _INERT | kept)
 
 
-async def log(visit: Visit) -> Response:
+async def log(visit: RequestContext) -> Response:
     asked = visit.request.query_params
     stream, path = asked.get("stream", "stdout"), f"logs/{visit.part('address')}"
     first = await visit.api.get(path, LogPiece, stream=stream, attempt=asked.get("attempt"))
@@ -69,12 +69,12 @@ async def log(visit: Visit) -> Response:
     return StreamingResponse(blocks(), headers=_saved_as(f"{_name(first.job)}-{stream}.log"))
 
 
-async def attempts(visit: Visit) -> Response:
+async def attempts(visit: RequestContext) -> Response:
     address = visit.part("address")
     return Relayed(visit.api, f"attempts/{address}", _saved_as(f"{_name(address)}.csv"))
 
 
-async def report(visit: Visit) -> Response:
+async def report(visit: RequestContext) -> Response:
     overview = await visit.api.get(f"overview/{visit.part('address')}", Overview)
     address, csv = overview.summary.status.address, None
     if reports.can_embed_attempts(overview):

@@ -11,16 +11,16 @@ from surefoot.protocol.workflows import Attachment, Filled, WorkflowView
 from surefoot.server.http.internal_client import Refused
 from surefoot.spec.limits import MAX_FORM_BYTES
 from surefoot.spec.text import counted
-from surefoot.web.dashboard.request_context import SETTLED_SECONDS, Visit, form_of
+from surefoot.web.dashboard.request_context import SETTLED_SECONDS, RequestContext, form_of
 
 
-async def workflows(visit: Visit) -> Response:
+async def workflows(visit: RequestContext) -> Response:
     found = await visit.api.get("workflows", list[WorkflowView])
     return visit.page("workflows", SETTLED_SECONDS, workflows=found)
 
 
 def _form(
-    visit: Visit,
+    visit: RequestContext,
     view: WorkflowView,
     given: Mapping[str, str],
     refusal: Refused | None = None,
@@ -39,12 +39,12 @@ def _form(
     )
 
 
-async def blank(visit: Visit) -> Response:
+async def blank(visit: RequestContext) -> Response:
     view = await visit.api.get(f"workflows/{visit.part('name')}", WorkflowView)
     return _form(visit, view, visit.request.query_params)
 
 
-async def submit(visit: Visit) -> Response:
+async def submit(visit: RequestContext) -> Response:
     view = await visit.api.get(path := f"workflows/{visit.part('name')}", WorkflowView)
     form, filled = await form_of(visit.request, MAX_FORM_BYTES), Filled()
     for param in view.params:

@@ -8,13 +8,13 @@ from msgspec import Meta
 from starlette.responses import Response
 
 from surefoot.protocol import codec
-from surefoot.protocol.files import Scene
+from surefoot.protocol.files import DebugContext
 from surefoot.protocol.overviews import Overview
 from surefoot.protocol.views import HistoryEntry, JobPage, JobView, LogPiece, Why
-from surefoot.server.http.internal_client import Api, Refused
+from surefoot.server.http.internal_client import InternalClient, Refused
 from surefoot.spec.files import File
 from surefoot.web.dashboard.downloads import image_type
-from surefoot.web.dashboard.request_context import LIVE_SECONDS, SETTLED_SECONDS, Visit
+from surefoot.web.dashboard.request_context import LIVE_SECONDS, SETTLED_SECONDS, RequestContext
 from surefoot.web.formatting import as_on_a_terminal
 
 WINDOW_BYTES = 32 << 10
@@ -45,7 +45,7 @@ class Shown(NamedTuple):
     problem: str | None = None
 
 
-async def _window(api: Api, job: str, stream: str, choice: _Choice) -> Window:
+async def _window(api: InternalClient, job: str, stream: str, choice: _Choice) -> Window:
     offset = -WINDOW_BYTES if choice.offset is None else choice.offset
     query = {"stream": stream, "attempt": choice.attempt, "offset": offset, "size": WINDOW_BYTES}
     piece = await api.get(f"logs/{job}", LogPiece, **query)
@@ -56,7 +56,7 @@ async def _window(api: Api, job: str, stream: str, choice: _Choice) -> Window:
     return Window(stream, piece.attempt, as_on_a_terminal(data), start, log.stop, log.size)
 
 
-async def _log(api: Api, job: JobView, choice: _Choice) -> Window:
+async def _log(api: InternalClient, job: JobView, choice: _Choice) -> Window:
     """Unless one is chosen, the stream that is likelier to matter, if it has anything."""
     streams = ("stderr", "stdout") if job.state == "failed" else ("stdout", "stderr")
     for stream in [choice.stream] if choice.stream else (*streams, streams[0]):
@@ -65,7 +65,7 @@ async def _log(api: Api, job: JobView, choice: _Choice) -> Window:
     return window
 
 
-async def _shown(api: Api, file: File) -> Shown:
+async def _shown(api: InternalClient, file: File) -> Shown:
     try:
         start = await api.read(f"objects/{file.digest}", size=_TEXT_BYTES)
     except Refused as refusal:
@@ -76,14 +76,14 @@ async def _shown(api: Api, file: File) -> Shown:
     return Shown(file, text=as_on_a_terminal(start) if is_text else None)
 
 
-async def job(visit: Visit) -> Response:
+async def job(visit: RequestContext) -> Response:
     api, choice = visit.api, visit.query(_Choice)
     overview = await api.get(f"overview/{visit.part('address')}", Overview)
     address, scene = overview.summary.status.address, None
     (view,) = (await api.get(f"jobs/{address}", JobPage)).jobs
     why = await api.get(f"why/{address}", Why)  # Before anything waits, so that these agree.
     with suppress(Refused):  # Its items are not known yet, as `why` says.
-        scene = await api.get(f"scene/{address}", Scene)
+        scene = await api.get(f"scene/{address}", DebugContext)
     made = [file for file in scene.files if file.digest] if scene else []
     outputs = [await _shown(api, file) for file in made[:_FILES_PREVIEWED]]
     history = (await api.read(f"history/{address}")).splitlines()

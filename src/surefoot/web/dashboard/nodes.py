@@ -5,7 +5,7 @@ from starlette.responses import Response
 
 from surefoot.protocol.pools import PlanView, PoolView
 from surefoot.protocol.views import NodeEvent, NodeView, Why
-from surefoot.web.dashboard.request_context import LIVE_SECONDS, Visit
+from surefoot.web.dashboard.request_context import LIVE_SECONDS, RequestContext
 
 _NODES_LISTED, _EVENTS_LISTED = 300, 200
 
@@ -22,7 +22,7 @@ def _troubled_first(nodes: list[NodeView]) -> list[NodeView]:
     return sorted(nodes, key=rank)
 
 
-async def nodes(visit: Visit) -> Response:
+async def nodes(visit: RequestContext) -> Response:
     filters = visit.query(_Filters)
     found = await visit.api.get("nodes", list[NodeView], all=filters.ended)
     found = [n for n in found if filters.text.lower() in f"{n.id} {n.pool} {n.state}".lower()]
@@ -37,7 +37,7 @@ async def nodes(visit: Visit) -> Response:
     )
 
 
-async def node(visit: Visit) -> Response:
+async def node(visit: RequestContext) -> Response:
     path = f"nodes/{visit.part('node')}"
     view = await visit.api.get(path, NodeView)
     return visit.page(
@@ -50,7 +50,7 @@ async def node(visit: Visit) -> Response:
     )
 
 
-async def pool(visit: Visit) -> Response:
+async def pool(visit: RequestContext) -> Response:
     path = f"pools/{visit.part('pool')}"
     view, plans = await visit.api.get(path, PoolView), await visit.api.get("plans", list[PlanView])
     found = await visit.api.get("nodes", list[NodeView], all=True)

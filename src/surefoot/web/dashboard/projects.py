@@ -13,7 +13,7 @@ from surefoot.protocol.usage import Usage, UsageRow
 from surefoot.protocol.views import NodeView
 from surefoot.spec.units import format_seconds
 from surefoot.web import charts, formatting
-from surefoot.web.dashboard.request_context import SETTLED_SECONDS, Visit
+from surefoot.web.dashboard.request_context import SETTLED_SECONDS, RequestContext
 
 
 class _Filters(msgspec.Struct):
@@ -25,7 +25,7 @@ def _cpu_time(milliseconds: int) -> str:
     return f"{hours:,.0f}h" if hours >= 10 else format_seconds(milliseconds / 1000)
 
 
-async def projects(visit: Visit) -> Response:
+async def projects(visit: RequestContext) -> Response:
     days = visit.query(_Filters).days
     first = datetime.now(UTC).date() - timedelta(days - 1)
     views = await visit.api.get("projects", list[ProjectView])

@@ -13,7 +13,7 @@ from surefoot.errors import TooLarge
 from surefoot.protocol.states import Role
 from surefoot.server.auth.tokens import Caller
 from surefoot.server.http.bodies import query_of
-from surefoot.server.http.internal_client import Api
+from surefoot.server.http.internal_client import InternalClient
 from surefoot.spec.text import shortened
 from surefoot.spec.units import format_bytes
 from surefoot.web.rendering import render
@@ -34,8 +34,8 @@ async def form_of(request: Request, limit: int = 1 << 16) -> FormData:
     return await request.form()
 
 
-class Visit:
-    def __init__(self, request: Request, api: Api, caller: Caller) -> None:
+class RequestContext:
+    def __init__(self, request: Request, api: InternalClient, caller: Caller) -> None:
         self.request = request
         self.api = api
         self.user, self.is_admin = caller.user, caller.role == Role.ADMIN
@@ -78,4 +78,4 @@ class Visit:
         return response
 
 
-Page = Callable[[Visit], Awaitable[Response]]
+Page = Callable[[RequestContext], Awaitable[Response]]

@@ -26,7 +26,7 @@ def form(following: str, problem: str | None = None) -> Response:
     return HTMLResponse(page, 401 if problem else 200)
 
 
-class Door:
+class SignInPages:
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
 

@@ -14,11 +14,11 @@ from starlette.types import ASGIApp
 from surefoot.errors import SurefootError, Unauthenticated
 from surefoot.server.auth.browser_sessions import Sessions
 from surefoot.server.http.endpoint import status_code
-from surefoot.server.http.internal_client import Api, Refused
+from surefoot.server.http.internal_client import InternalClient, Refused
 from surefoot.spec.config import Config
 from surefoot.web.dashboard import actions, batches, csrf, downloads, forms, nodes, projects
-from surefoot.web.dashboard.request_context import Page, Visit
-from surefoot.web.dashboard.signing_in import Door, cookie_name
+from surefoot.web.dashboard.request_context import Page, RequestContext
+from surefoot.web.dashboard.signing_in import SignInPages, cookie_name
 from surefoot.web.rendering import render
 
 PAGES: dict[str, Page] = {
@@ -52,12 +52,14 @@ def site(api: ASGIApp, sessions: Sessions, config: Config) -> ASGIApp:
                 query = request.scope["query_string"].decode("latin-1")
                 here = quote(request.scope["path"]) + f"?{query}" * bool(query)
                 return RedirectResponse(f"/ui/sign-in?{urlencode({'next': here})}", 303)
-            request.state.visit = visit = Visit(request, Api(api, caller), caller)
+            request.state.visit = visit = RequestContext(
+                request, InternalClient(api, caller), caller
+            )
             return await page(visit)
 
         return handle
 
-    door = Door(sessions)
+    door = SignInPages(sessions)
     routes = [
         Route("/", RedirectResponse("/ui/")),
         Route("/ui", RedirectResponse("/ui/")),
