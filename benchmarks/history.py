@@ -69,7 +69,7 @@ def finish(home: Home, jobs: int, batches: int = 1, fails_every: int | None = No
         sim.connect(cpus=2000)
         for _ in range(batches):
             sim.submit(jobs // batches)
-            while attempts := sim.handed_out():
+            while attempts := sim.assigned():
                 started = (link.Started(each.id, sim.wall) for each in attempts)
                 sim.report("ash", *started, *map(ending, attempts))
         sim.keeper_dies()

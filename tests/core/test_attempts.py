@@ -16,12 +16,12 @@ def reasons(job):
 def test_late_result_from_a_lost_node_cannot_end_the_retry(sim):
     sim.connect("ash")
     batch = sim.submit()
-    (first,) = sim.handed_out()
+    (first,) = sim.assigned()
     sim.start(first)
     sim.disconnect("ash")
     sim.connect("birch")
     sim.advance(LOST_AFTER + 1)
-    sim.start(*sim.handed_out())
+    sim.start(*sim.assigned())
 
     sim.report("birch", link.Ended(first.id, Reason.EXIT_CODE, 1))
 
@@ -31,7 +31,7 @@ def test_late_result_from_a_lost_node_cannot_end_the_retry(sim):
 def test_the_ledger_refuses_a_stale_result_even_if_the_core_accepts_it(sim):
     sim.connect()
     sim.submit()
-    (attempt,) = sim.handed_out()
+    (attempt,) = sim.assigned()
     sim.database._connection.execute("UPDATE job SET current_attempt = current_attempt + 1")
     with pytest.raises(StaleWrite):
         sim.commit(
@@ -42,11 +42,11 @@ def test_the_ledger_refuses_a_stale_result_even_if_the_core_accepts_it(sim):
 def test_a_repeated_report_changes_nothing(sim):
     sim.connect()
     batch = sim.submit(retries=5)
-    report = sim.finish(*sim.handed_out(), Reason.EXIT_CODE, 1)
-    position = sim.state.nodes["ash"].position
+    report = sim.finish(*sim.assigned(), Reason.EXIT_CODE, 1)
+    position = sim.state.nodes["ash"].spool_offset
     sim.report("ash")
     sim.commit(lambda state: lifecycle.on_report(state, state.nodes["ash"], report))
-    assert (reasons(sim.job(batch)), sim.state.nodes["ash"].position) == (
+    assert (reasons(sim.job(batch)), sim.state.nodes["ash"].spool_offset) == (
         ["exit_code"],
         position + 1,
     )
@@ -55,7 +55,7 @@ def test_a_repeated_report_changes_nothing(sim):
 def test_time_in_which_the_server_was_down_or_stalled_loses_no_node(sim):
     sim.connect()
     batch = sim.submit()
-    sim.start(*sim.handed_out())
+    sim.start(*sim.assigned())
     sim.wall += 10 * LOST_AFTER
     sim.restart()
     sim.commit(lambda state: timers.advance(state, 10 * LOST_AFTER, sim.wall))
@@ -68,7 +68,7 @@ def test_a_start_that_never_arrived_leaves_no_attempt_and_an_unknown_one_is_kill
     batch = sim.submit()
     sim.restart()
     sim.connect(holding=[99])
-    sim.finish(*sim.handed_out())
+    sim.finish(*sim.assigned())
     assert [attempt.number for attempt in sim.job(batch).attempts] == [1]
     assert sim.stops == [(99, Reason.NODE_LOST)]
 
@@ -78,7 +78,7 @@ def test_a_lost_node_uses_no_retry_up_to_the_cap(sim):
     for life in range(MAX_LOSSES_PER_JOB):
         assert sim.job(batch).state == "ready"
         sim.connect(f"n{life}")
-        sim.start(*sim.handed_out())
+        sim.start(*sim.assigned())
         sim.keeper_dies(f"n{life}")
     assert (sim.job(batch).state, sim.job(batch).reason) == ("failed", "node_lost")
 
@@ -94,19 +94,19 @@ def test_on_lost_fail_runs_a_job_again_only_if_it_surely_never_started(sim, spoo
 def test_memory_doubles_up_to_the_cap_or_the_largest_node(sim):
     sim.connect(memory_bytes=7 << 30)
     batch = sim.submit(memory="1G", max_memory="100G")
-    while sim.handed_out():
-        sim.finish(*sim.handed_out(), Reason.OUT_OF_MEMORY)
+    while sim.assigned():
+        sim.finish(*sim.assigned(), Reason.OUT_OF_MEMORY)
     assert [attempt.memory_bytes >> 30 for attempt in sim.job(batch).attempts] == [1, 2, 4, 7]
 
 
 def test_a_retry_waits_for_its_delay(sim):
     sim.connect()
     batch = sim.submit(retries=1, retry_delay="10s")
-    sim.finish(*sim.handed_out(), Reason.EXIT_CODE, 1)
+    sim.finish(*sim.assigned(), Reason.EXIT_CODE, 1)
     sim.advance(9)
-    assert (sim.job(batch).state, sim.handed_out()) == ("waiting", [])
+    assert (sim.job(batch).state, sim.assigned()) == ("waiting", [])
     sim.advance(1.5)
-    assert len(sim.handed_out()) == 1
+    assert len(sim.assigned()) == 1
 
 
 def test_a_job_that_succeeded_before_its_cancel_arrived_keeps_its_result(sim):
@@ -114,36 +114,36 @@ def test_a_job_that_succeeded_before_its_cancel_arrived_keeps_its_result(sim):
     batch = sim.submit(2)
     sim.steer("cancel", batch)
     assert sim.status(batch).state == "cancelling"
-    sim.finish(*sim.handed_out())
+    sim.finish(*sim.assigned())
     assert (sim.status(batch).state, sim.status(batch).counts.succeeded) == ("cancelled", 1)
 
 
 def test_retry_of_a_job_that_is_still_dying_waits_for_its_death(sim):
     sim.connect()
     batch = sim.submit()
-    (dying,) = sim.handed_out()
+    (dying,) = sim.assigned()
     sim.start(dying)
     sim.steer("cancel", batch)
     sim.steer("retry", batch)
-    assert sim.handed_out() == [dying]
+    assert sim.assigned() == [dying]
     sim.finish(dying, Reason.CANCELLED)
-    sim.finish(*sim.handed_out())
+    sim.finish(*sim.assigned())
     assert reasons(sim.job(batch)) == ["cancelled", "succeeded"]
 
 
 def test_a_resent_retry_acts_once(sim):
     sim.connect()
     batch = sim.submit()
-    sim.finish(*sim.handed_out(), Reason.EXIT_CODE, 1)
+    sim.finish(*sim.assigned(), Reason.EXIT_CODE, 1)
     assert sim.steer("retry", batch, request="r") == (batch, 1)
-    sim.finish(*sim.handed_out(), Reason.EXIT_CODE, 1)
-    assert (sim.steer("retry", batch, request="r"), sim.handed_out()) == ((batch, 1), [])
+    sim.finish(*sim.assigned(), Reason.EXIT_CODE, 1)
+    assert (sim.steer("retry", batch, request="r"), sim.assigned()) == ((batch, 1), [])
 
 
 def test_time_spent_paused_does_not_count_against_the_queue_timeout(sim):
     sim.connect(cpus=1)
     batch = sim.submit(2, queue_timeout="10s")
-    sim.start(*sim.handed_out())
+    sim.start(*sim.assigned())
     sim.steer("pause", batch)
     sim.advance(60)
     sim.steer("resume", batch)
@@ -165,7 +165,7 @@ def test_a_billion_jobs_are_cancelled_and_retried_without_rows(sim):
 def test_a_stop_that_is_sent_again_after_a_retry_is_still_a_cancel(sim):
     sim.connect()
     batch = sim.submit()
-    sim.start(attempt := sim.handed_out()[0])
+    sim.start(attempt := sim.assigned()[0])
     sim.steer("cancel", batch)
     sim.steer("retry", batch)
     sim.disconnect()

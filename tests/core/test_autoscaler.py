@@ -67,7 +67,7 @@ def test_observed_run_times_decide_how_many_nodes_are_worth_having(sim, seconds,
     sim.pool(scale={"max": 1})
     sim.submit(100)
     sim.boot()
-    sim.finish(sim.handed_out()[0], seconds=seconds)
+    sim.finish(sim.assigned()[0], seconds=seconds)
     sim.pool()
     assert len(sim.launched()) == expected
 
@@ -76,9 +76,9 @@ def test_jobs_that_stop_being_quick_get_more_nodes(sim):
     sim.pool(scale={"max": 1})
     sim.submit(6)
     sim.boot()
-    sim.finish(sim.handed_out()[0], seconds=1.5)
+    sim.finish(sim.assigned()[0], seconds=1.5)
     sim.pool()
-    for attempt in sim.handed_out():
+    for attempt in sim.assigned():
         sim.start(attempt)
     assert len(sim.launched()) == 1
     sim.advance(20)
@@ -113,7 +113,7 @@ def test_idle_nodes_drain_down_to_min_and_busy_ones_stay(sim):
     sim.pool(cpus=1, scale={"min": 2, "idle_seconds": 30})
     sim.submit(4)
     sim.boot()
-    busy, *others = sim.handed_out()
+    busy, *others = sim.assigned()
     sim.start(busy)
     for attempt in others:
         sim.finish(attempt, seconds=100)
@@ -138,11 +138,11 @@ def test_no_job_starts_that_would_outlast_its_node_and_the_node_drains_before_it
     sim.pool(scale={"max": 2, "idle_seconds": 9999})
     sim.submit()
     (old,) = sim.boot(seconds_left=1000)
-    sim.start(first := sim.handed_out()[0])
+    sim.start(first := sim.assigned()[0])
     sim.checking = False
     sim.advance(500)
     long, short = sim.submit(timeout="450s"), sim.submit(timeout="350s")
-    assert (sim.handed_out(long), len(sim.handed_out(short)), len(sim.launched())) == ([], 1, 2)
+    assert (sim.assigned(long), len(sim.assigned(short)), len(sim.launched())) == ([], 1, 2)
     sim.advance(402)
     assert sim.state.nodes[old].shown_state is NodeState.DRAINING and first.stop is None
 
@@ -163,26 +163,26 @@ def test_a_job_moves_to_a_steady_pool_after_its_losses_and_holds_up_no_other(sim
     for _ in range(2):
         assert sim.launched("steady") == []
         (node,) = sim.boot("spot")
-        sim.start(sim.handed_out()[0])
+        sim.start(sim.assigned()[0])
         sim.keeper_dies(node)
         listing(sim, pool="spot")
     sim.restart()
     sim.boot("spot")
-    assert [(a.job.position, a.node.pool) for a in sim.handed_out()] == [(1, "spot")]
+    assert [(a.job.position, a.node.pool) for a in sim.assigned()] == [(1, "spot")]
     assert len(sim.boot("steady")) == 1
     assert sim.job(f"{batch}/main/1").state == "ready"
-    assert (0, "steady") in [(a.job.position, a.node.pool) for a in sim.handed_out()]
+    assert (0, "steady") in [(a.job.position, a.node.pool) for a in sim.assigned()]
 
 
 def test_with_no_steady_pool_a_job_stays_where_it_can_run(sim):
     sim.pool(move_after=1, scale={"max": 1})
     sim.submit()
     (node,) = sim.boot()
-    sim.start(sim.handed_out()[0])
+    sim.start(sim.assigned()[0])
     sim.keeper_dies(node)
     listing(sim)
     sim.boot()
-    assert len(sim.handed_out()) == 1
+    assert len(sim.assigned()) == 1
 
 
 def test_a_launch_that_was_cut_short_by_a_crash_is_replaced_only_once_it_stays_missing(sim):
@@ -206,7 +206,7 @@ def test_a_node_that_its_engine_says_has_ended_is_lost_at_once_unless_it_is_link
     sim.pool()
     batch = sim.submit()
     (node,) = sim.boot()
-    sim.start(sim.handed_out()[0])
+    sim.start(sim.assigned()[0])
     listing(sim, ended := Allocation(node, "ended", "NODE_FAIL"))
     assert sim.status(batch).counts.running == 1
     sim.disconnect(node)

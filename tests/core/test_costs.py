@@ -35,7 +35,7 @@ def test_an_attempt_pays_for_its_share_of_the_scarcest_resource(sim):
     sim.submit(cpus=2)
     sim.submit(cpus=1, memory="4G")
     sim.advance(8)
-    narrow, hungry = sim.handed_out()
+    narrow, hungry = sim.assigned()
     sim.finish(narrow, seconds=8)
     sim.finish(hungry, Reason.EXIT_CODE, 1, seconds=8)
     assert costs(sim) == {"succeeded": 2, "failed": 4}
@@ -50,7 +50,7 @@ def test_each_second_is_priced_by_the_version_then_in_force(sim):
         sim.advance(4)
     sim.restart()
     sim.connect()
-    sim.finish(sim.handed_out()[0], seconds=12)
+    sim.finish(sim.assigned()[0], seconds=12)
     price(sim, 0)
     assert costs(sim) == {"succeeded": 44}
 
@@ -59,7 +59,7 @@ def test_a_lost_attempt_stands_apart_and_is_taken_back_if_its_node_returns(sim):
     price(sim, PER_SECOND, "p")
     sim.join("ash")
     sim.submit()
-    sim.start(sim.handed_out()[0])
+    sim.start(sim.assigned()[0])
     sim.disconnect()
     sim.checking = False
     sim.advance(126)
@@ -72,7 +72,7 @@ def test_a_lost_attempt_stands_apart_and_is_taken_back_if_its_node_returns(sim):
 
     sim.commit(come_back)
     sim.join("ash")
-    sim.finish(sim.handed_out()[0], seconds=126)
+    sim.finish(sim.assigned()[0], seconds=126)
     assert costs(sim) == {"succeeded": 126}
 
 
@@ -91,7 +91,7 @@ def test_no_figure_from_a_node_can_overflow_the_ledger(sim):
     sim.connect(cpus=10**6)
     price(sim, 10**13)
     sim.submit(cpus=10**6)
-    sim.finish(sim.handed_out()[0], seconds=1e11)
+    sim.finish(sim.assigned()[0], seconds=1e11)
     assert sim.status("1").state == "succeeded"
 
 
@@ -100,7 +100,7 @@ def test_a_budget_warns_then_holds_new_jobs_and_counts_those_still_running(sim):
     price(sim, PER_SECOND)
     sim.project("lab", budget=Budget(10 * 10**6))
     held, lab = sim.submit(3, "lab"), sim.state.project("lab")
-    for attempt in sim.handed_out():
+    for attempt in sim.assigned():
         sim.start(attempt)
     states = []
     for seconds in (6, 2, 2):
@@ -108,12 +108,12 @@ def test_a_budget_warns_then_holds_new_jobs_and_counts_those_still_running(sim):
         states.append(lab.budget_state)
     assert (states, sim.stops) == (["ok", "near", "spent"], [])
 
-    sim.finish(sim.handed_out()[0], seconds=10)
+    sim.finish(sim.assigned()[0], seconds=10)
     sim.restart()
     sim.connect()
     why = waiting.why_step(sim.state, sim.state.batches[1].steps[0], "it")
     assert (why.reason, "spent 10.00 of its budget of 10.00" in why.message) == ("budget", True)
-    assert (len(sim.handed_out(held)), len(sim.handed_out(sim.submit(1, "other")))) == (1, 1)
+    assert (len(sim.assigned(held)), len(sim.assigned(sim.submit(1, "other")))) == (1, 1)
     events = [entry.event for entry in sim.reader.history(sim.reader.resolve(held))]
     assert [each for each in events if "budget" in each] == ["budget_near", "budget_spent"]
 
@@ -125,11 +125,11 @@ def test_a_new_period_frees_the_jobs(sim, period, is_freed):
     sim.project("lab", budget=Budget(10**6, period))
     sim.submit(2, "lab")
     sim.advance(2)
-    sim.finish(sim.handed_out()[0], seconds=2)
-    assert sim.handed_out() == []
+    sim.finish(sim.assigned()[0], seconds=2)
+    assert sim.assigned() == []
     sim.wall += 31 * 86400
     sim.advance(1)
-    assert bool(sim.handed_out()) == is_freed
+    assert bool(sim.assigned()) == is_freed
 
 
 def test_no_node_is_launched_for_jobs_that_a_budget_holds(sim):

@@ -13,20 +13,20 @@ def refuse(sim, attempt, needed_gigabytes, free_gigabytes=1):
 
 
 def places(sim):
-    return {attempt.job.position: attempt.node.id for attempt in sim.handed_out()}
+    return {attempt.job.position: attempt.node.id for attempt in sim.assigned()}
 
 
 def test_a_job_that_fits_on_no_disk_holds_up_no_other(sim):
     sim.connect("ash", cpus=1)
     sim.submit(3)
-    refuse(sim, sim.handed_out()[0], 100)
-    refuse(sim, sim.handed_out()[0], 5)
+    refuse(sim, sim.assigned()[0], 100)
+    refuse(sim, sim.assigned()[0], 5)
     assert places(sim) == {2: "ash"}
 
     sim.connect("birch", cpus=1)
     assert places(sim) == {2: "ash", 1: "birch"}
-    sim.finish(next(each for each in sim.handed_out() if each.node.id == "birch"))
-    refuse(sim, next(each for each in sim.handed_out() if each.node.id == "birch"), 100, 10)
+    sim.finish(next(each for each in sim.assigned() if each.node.id == "birch"))
+    refuse(sim, next(each for each in sim.assigned() if each.node.id == "birch"), 100, 10)
     assert places(sim) == {2: "ash"}
 
     (step,) = sim.state.batches[1].steps
@@ -37,11 +37,11 @@ def test_a_job_that_fits_on_no_disk_holds_up_no_other(sim):
 def test_a_refusal_uses_no_retry_and_a_restart_asks_the_node_again(sim):
     sim.connect(cpus=1)
     sim.submit(on_lost="fail")
-    refuse(sim, sim.handed_out()[0], 5)
-    assert sim.handed_out() == []
+    refuse(sim, sim.assigned()[0], 5)
+    assert sim.assigned() == []
     sim.restart()
     sim.connect(cpus=1)
-    assert [attempt.number for attempt in sim.handed_out()] == [1]
+    assert [attempt.number for attempt in sim.assigned()] == [1]
 
 
 def test_a_pool_launches_no_more_nodes_for_a_job_that_a_new_one_had_no_room_for(sim):
@@ -49,7 +49,7 @@ def test_a_pool_launches_no_more_nodes_for_a_job_that_a_new_one_had_no_room_for(
     sim.submit()
     sim.advance(2)
     sim.boot()
-    refuse(sim, sim.handed_out()[0], 5)
+    refuse(sim, sim.assigned()[0], 5)
     sim.advance(10)
     assert sim.state.pools["p"].launched == 1
     (step,) = sim.state.batches[1].steps
@@ -61,7 +61,7 @@ def test_an_impaired_node_gives_a_job_back_only_to_a_node_that_is_well(sim, othe
     sim.connect("ash", cpus=1)
     sim.submit()
     sim.connect("birch", cpus=1)
-    (attempt,) = sim.handed_out()
+    (attempt,) = sim.assigned()
 
     def impair(state):
         state.nodes["ash"].impaired_by = "has no space left"

@@ -9,7 +9,7 @@ def why(sim, batch):
 
 
 def finish_oldest(sim, seconds=5.0):
-    oldest = sim.handed_out()[0]
+    oldest = sim.assigned()[0]
     sim.finish(oldest, seconds=seconds)
     return str(oldest.job.step.batch.id)
 
@@ -21,11 +21,11 @@ def test_a_wide_job_starts_among_endless_narrow_ones(sim, seconds):
     sim.submit(10**9)
     finish_oldest(sim, seconds)
     wide = sim.submit(cpus=8)
-    for _ in range(len(sim.handed_out()) + 2000 * (seconds < 1) + 8):
-        if sim.handed_out(wide):
+    for _ in range(len(sim.assigned()) + 2000 * (seconds < 1) + 8):
+        if sim.assigned(wide):
             break
         finish_oldest(sim, seconds)
-    assert sim.handed_out(wide) == sim.handed_out()[:1]
+    assert sim.assigned(wide) == sim.assigned()[:1]
 
 
 def test_wide_and_narrow_batches_get_equal_time(sim):
@@ -39,12 +39,12 @@ def test_wide_and_narrow_batches_get_equal_time(sim):
 def test_a_newcomer_takes_the_next_free_slot(sim):
     sim.connect()
     sim.submit(1000)
-    for attempt in sim.handed_out():
+    for attempt in sim.assigned():
         sim.start(attempt)
     sim.advance(4)
     newcomer = sim.submit()
     finish_oldest(sim)
-    assert sim.handed_out(newcomer)
+    assert sim.assigned(newcomer)
 
 
 def test_higher_priority_goes_first(sim):
@@ -56,7 +56,7 @@ def test_higher_priority_goes_first(sim):
 def test_a_job_that_fits_nowhere_gives_both_numbers_and_blocks_nobody(sim):
     sim.connect(cpus=2)
     huge, small = sim.submit(cpus=64, priority=9), sim.submit(2)
-    assert len(sim.handed_out(small)) == 2
+    assert len(sim.assigned(small)) == 2
     assert "needs 64 CPUs, and the only node has 2 CPUs" in why(sim, huge).message
 
 
@@ -64,16 +64,16 @@ def test_a_job_waiting_for_a_gpu_leaves_the_spare_cpus_to_others(sim):
     sim.connect(cpus=4, gpus=1)
     sim.submit(2, gpus=1, priority=1)
     plain = sim.submit(9)
-    assert len(sim.handed_out(plain)) == 2
+    assert len(sim.assigned(plain)) == 2
     assert why(sim, plain).reason == "behind_other_work"
 
 
 def test_only_short_jobs_are_held_ahead_and_they_still_count_as_ready(sim):
     sim.connect()
     batch = sim.submit(1000)
-    assert len(sim.handed_out()) == 2
+    assert len(sim.assigned()) == 2
     finish_oldest(sim, 0.01)
-    assert len(sim.handed_out()) > 10
+    assert len(sim.assigned()) > 10
     assert (sim.status(batch).counts.running, sim.job(f"{batch}/main/9").attempts) == (0, [])
 
 
@@ -82,7 +82,7 @@ def test_steps_with_strict_promises_are_never_held_ahead(sim, setting):
     sim.connect()
     sim.submit(1000, **setting)
     finish_oldest(sim, 0.01)
-    assert len(sim.handed_out()) == 2
+    assert len(sim.assigned()) == 2
 
 
 @pytest.mark.parametrize(
@@ -98,9 +98,9 @@ def test_jobs_held_ahead_are_asked_back_without_being_killed(sim, cause):
     sim.connect()
     sim.submit(1000)
     finish_oldest(sim, 0.01)
-    for attempt in sim.handed_out()[:2]:
+    for attempt in sim.assigned()[:2]:
         sim.start(attempt)
-    held = sim.handed_out()[2:]
+    held = sim.assigned()[2:]
     cause(sim)
     assert sim.stops == [(attempt.id, None) for attempt in held]
-    assert sim.handed_out()[2:] == held  # They move only once the keeper confirms.
+    assert sim.assigned()[2:] == held  # They move only once the keeper confirms.

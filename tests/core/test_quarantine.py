@@ -5,7 +5,7 @@ from surefoot.protocol.states import Reason
 
 def run(sim, fails, only=("ash", "birch")):
     """Let every node end its attempts, turn by turn, until none is left on those nodes."""
-    while attempts := [each for each in sim.handed_out() if each.node.id in only]:
+    while attempts := [each for each in sim.assigned() if each.node.id in only]:
         for attempt in attempts:
             if attempt.recalled:
                 sim.release(attempt)
@@ -65,7 +65,7 @@ def test_jobs_that_fail_their_first_try_anywhere_quarantine_nothing(sim):
 def test_retries_wait_for_a_busy_node_only_so_long(sim):
     sim.join("birch")
     sim.submit()
-    sim.start(sim.handed_out()[0])
+    sim.start(sim.assigned()[0])
     sim.join("ash")
     batch = sim.submit(10, retries=1)
     run(sim, on_ash, only=["ash"])
@@ -79,9 +79,9 @@ def test_retries_wait_for_a_busy_node_only_so_long(sim):
 def test_a_job_that_must_not_run_twice_gets_no_refund(sim):
     sim.join("ash", cpus=3)
     once, plain = sim.submit(2, on_lost="fail"), sim.submit()
-    before, during = sim.handed_out(once)
+    before, during = sim.assigned(once)
     sim.start(during)
-    sim.start(other := sim.handed_out(plain)[0])
+    sim.start(other := sim.assigned(plain)[0])
     sim.finish(before, Reason.EXIT_CODE, 1)
     ill = link.Health(Reason.CHECK_FAILED, "its check exited with code 1")
     sim.commit(lambda state: lifecycle.on_health(state, state.nodes["ash"], ill))
@@ -94,7 +94,7 @@ def test_a_job_that_ruins_every_node_that_it_meets_still_ends(sim):
     batch, full = sim.submit(), link.Health(Reason.SCRATCH_FULL, "it is full")
     for number in range(5):
         sim.join(name := f"node{number}")
-        sim.start(attempt := sim.handed_out()[0])
+        sim.start(attempt := sim.assigned()[0])
         sim.commit(lambda state, name=name: lifecycle.on_health(state, state.nodes[name], full))
         sim.finish(attempt, Reason.EXIT_CODE, 1)
     assert sim.job(f"{batch}/main/1").reason == "exit_code"

@@ -54,7 +54,7 @@ def test_no_job_starts_before_what_it_needs_and_a_retry_brings_all_back(sim, see
         return sim.reader.the_job_view(part).state
 
     def check_new_attempts():
-        for attempt in [each for each in sim.handed_out() if each.id not in seen]:
+        for attempt in [each for each in sim.assigned() if each.id not in seen]:
             seen.add(attempt.id)
             for job, must_succeed in needs[attempt.job.step.name, attempt.job.position]:
                 allowed = ["succeeded", *["failed", "skipped", "cancelled"] * (not must_succeed)]
@@ -62,7 +62,7 @@ def test_no_job_starts_before_what_it_needs_and_a_retry_brings_all_back(sim, see
 
     for _ in range(80):
         check_new_attempts()
-        roll, live = chance.random(), sim.handed_out()
+        roll, live = chance.random(), sim.assigned()
         if roll < 0.2:
             address = chance.choice(
                 [batch, *(f"{batch}/{s}{job}" for s in steps for job in ("", "/4"))]
@@ -76,7 +76,7 @@ def test_no_job_starts_before_what_it_needs_and_a_retry_brings_all_back(sim, see
 
     check_new_attempts()
     sim.steer("retry", batch)
-    while sim.handed_out():
+    while sim.assigned():
         check_new_attempts()
-        sim.finish(sim.handed_out()[0])
+        sim.finish(sim.assigned()[0])
     assert sim.status(batch).counts.succeeded == len(needs)

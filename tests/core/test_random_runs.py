@@ -29,7 +29,7 @@ def test_the_books_balance_throughout_and_every_job_ends(sim, seed):
     sizes, succeeded = {}, set()
     for turn in range(1, 150):
         (node,) = sim.state.nodes
-        roll, live = chance.random(), sim.handed_out()
+        roll, live = chance.random(), sim.assigned()
         if roll < 0.06 or not sizes:
             size = chance.randint(1, 12)
             sizes[sim.submit(size, **chance.choice(SETTINGS))] = size
@@ -62,7 +62,7 @@ def test_the_books_balance_throughout_and_every_job_ends(sim, seed):
     for batch in sizes:
         sim.steer("resume", batch)
     for _ in range(1000):
-        if live := sim.handed_out():
+        if live := sim.assigned():
             sim.finish(live[0])
         elif sim.state.batches:
             sim.advance(2)

@@ -15,11 +15,11 @@ def why_of(sim, batch):
 
 
 def holders(sim):
-    return Counter(a.job.step.batch.account.project.name for a in sim.handed_out())
+    return Counter(a.job.step.batch.account.project.name for a in sim.assigned())
 
 
 def start_all(sim):
-    for attempt in sim.handed_out():
+    for attempt in sim.assigned():
         sim.start(attempt)
 
 
@@ -27,10 +27,10 @@ def core_seconds(sim, slots, seconds_of, until, tick):
     """Run one node as its keeper would: in order, and no more at once than it has slots for."""
     used, due, sim.checking = Counter(), {}, False
     while sim.state.now < until:
-        for attempt in sim.handed_out():
+        for attempt in sim.assigned():
             if attempt in due and due[attempt][0] <= sim.state.now + 1e-9:
                 sim.finish(attempt, seconds=due.pop(attempt)[1])
-        for attempt in sim.handed_out():
+        for attempt in sim.assigned():
             if attempt.recalled and attempt not in due:
                 sim.release(attempt)
             elif attempt not in due and len(due) < slots:
@@ -94,8 +94,8 @@ def test_a_newcomer_takes_the_next_free_slot_and_others_are_told_why(sim, projec
     assert why_of(sim, old).reason == "fair_share" and new + "/" not in why_of(sim, old).message
     sim.restart()
     sim.connect()
-    sim.finish(sim.handed_out()[0])
-    assert len(sim.handed_out(new)) == 1
+    sim.finish(sim.assigned()[0])
+    assert len(sim.assigned(new)) == 1
 
 
 def test_a_ceiling_holds_even_in_an_idle_pool_and_a_kept_pool_runs_no_others(sim):
@@ -121,7 +121,7 @@ def test_preemptible_jobs_give_way_only_as_far_as_a_guarantee_needs_and_use_no_r
     assert len(sim.stops) == 3, "soft keeps its own guarantee, and firm is not preemptible"
     sim.restart()
     sim.connect()
-    for attempt in [each for each in sim.handed_out() if each.stop]:
+    for attempt in [each for each in sim.assigned() if each.stop]:
         sim.finish(attempt, Reason.PREEMPTED)
     assert holders(sim) == {"firm": 2, "soft": 1, "owed": 3}
     assert (sim.status(soft).counts.ready, sim.status(soft).counts.failed) == (3, 0)
@@ -139,9 +139,9 @@ def test_room_that_is_being_made_for_a_wide_job_is_not_filled_again(sim):
     start_all(sim)
     sim.project("owed", local=Allotment(4000))
     wide = sim.submit(1, "owed", cpus=4)
-    for attempt in [each for each in sim.handed_out() if each.stop]:
+    for attempt in [each for each in sim.assigned() if each.stop]:
         sim.finish(attempt, Reason.PREEMPTED)
-    assert len(sim.handed_out(wide)) == 1 and len(sim.stops) == 2
+    assert len(sim.assigned(wide)) == 1 and len(sim.stops) == 2
 
 
 def test_nothing_is_preempted_if_the_job_still_would_not_fit(sim):
@@ -166,15 +166,15 @@ def test_a_limit_holds_across_nodes_and_restarts_and_starves_no_large_need(sim):
     sim.restart()
     sim.connect("ash")
     sim.connect("birch")
-    assert len(sim.handed_out()) == 3
+    assert len(sim.assigned()) == 3
     assert why_of(sim, large).message.endswith("arnold has 3 of 3 jobs in use, and it needs 3.")
     assert isinstance(sim.steer("set", small, limits="none"), BadInput)
     sim.advance(1)
-    for attempt in sim.handed_out():
+    for attempt in sim.assigned():
         sim.finish(attempt)
-    assert sim.handed_out() == sim.handed_out(large) != []
-    sim.finish(sim.handed_out()[0])
-    assert len(sim.handed_out(small)) == 3 and why_of(sim, never).reason == "limit"
+    assert sim.assigned() == sim.assigned(large) != []
+    sim.finish(sim.assigned()[0])
+    assert len(sim.assigned(small)) == 3 and why_of(sim, never).reason == "limit"
 
 
 def test_a_limit_per_node_fills_the_nodes_that_hold_it(sim):
@@ -182,7 +182,7 @@ def test_a_limit_per_node_fills_the_nodes_that_hold_it(sim):
     for name in ("ash", "birch", "cedar"):
         sim.connect(name)
     batch = sim.submit(9, limits="nuke")
-    assert sorted(Counter(each.node.id for each in sim.handed_out()).values()) == [2, 2]
+    assert sorted(Counter(each.node.id for each in sim.assigned()).values()) == [2, 2]
     assert "nuke has 2 of 2 nodes in use" in why_of(sim, batch).message
 
 

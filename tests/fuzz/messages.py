@@ -70,7 +70,7 @@ class _Server:
         self.session = self.links.open(agent, Caller("enrolled", "t", "p", "ash"))
 
     def round(self):
-        assert self.commits.round(), self.commits.trouble
+        assert self.commits.round(), self.commits.last_error
 
     def hear(self, message):
         self.links.hear(self.session, message)

@@ -14,9 +14,9 @@ from surefoot.protocol.states import Reason
 def busy(sim):
     sim.connect()
     sim.submit(9)
-    sim.finish(sim.handed_out()[0])
-    sim.finish(sim.handed_out()[0], Reason.EXIT_CODE, 1)
-    sim.start(sim.handed_out()[0])
+    sim.finish(sim.assigned()[0])
+    sim.finish(sim.assigned()[0], Reason.EXIT_CODE, 1)
+    sim.start(sim.assigned()[0])
     return sim
 
 

@@ -14,9 +14,9 @@ def test_a_late_failure_at_the_old_leader_does_not_turn_threads_away_from_the_ne
         ThreadPoolExecutor(1) as slow,
     ):
         urls = ",".join(f"http://127.0.0.1:{each.getsockname()[1]}" for each in (old, new))
-        dialler = RemoteConnector(servers := Servers(urls, TOKEN), 60, 60)
-        slow.submit(dialler.dial, None, None).result().close()
+        connector = RemoteConnector(servers := Servers(urls, TOKEN), 60, 60)
+        slow.submit(connector.dial, None, None).result().close()
         servers.pass_over(servers.current)
-        dialler.dial(None, None).close()
-        slow.submit(dialler.on_failure, TimeoutError(), 1, 0).result()
+        connector.dial(None, None).close()
+        slow.submit(connector.on_failure, TimeoutError(), 1, 0).result()
         assert servers.current.port == new.getsockname()[1]

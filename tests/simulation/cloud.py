@@ -35,8 +35,8 @@ class LaunchedMachine(Machine):
 
     def die(self):
         self.keeper.die()
-        self._hang_up()
-        self.state, self.chores = "ended", None
+        self._disconnect()
+        self.state, self.attempt_io = "ended", None
 
     def tick(self):
         world = self._world

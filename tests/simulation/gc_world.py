@@ -36,7 +36,7 @@ class Store:
 
     def __init__(self):
         self.objects = {}
-        self.shelf = self
+        self.object_store = self
         self.logs = self.local = types.SimpleNamespace(
             inventory=list, leftovers=list, symlinks=types.SimpleNamespace(notes=list)
         )

@@ -99,12 +99,12 @@ class Chores:
     """Work on files, which takes a while and dies with its agent."""
 
     def __init__(self, world, manifests):
-        self.custody = AttemptTracker(self)
+        self.tracker = AttemptTracker(self)
         self._world = world
         self._manifests = manifests
         self._todo = deque()
         for manifest in manifests.values():
-            self.custody.held[manifest.attempt] = StagedAttempt(manifest, has_started=True)
+            self.tracker.staged[manifest.attempt] = StagedAttempt(manifest, has_started=True)
 
     def tick(self):
         while self._todo and self._world.chance.random() < 0.7:
@@ -116,22 +116,22 @@ class Chores:
         def stage():
             lacking = self._world.lacking(held.manifest.inputs)
             refusal = link.StagingAborted(held.manifest.attempt, lacking) if lacking else None
-            self.custody.on_staged(held, refusal)
+            self.tracker.on_staged(held, refusal)
 
         self._todo.append(stage)
 
     def collect(self, held):
         outputs = held.manifest.outputs if held.ended.reason is Reason.SUCCEEDED else []
         files = self._world.files_of(held.manifest, outputs)
-        self._todo.append(lambda: self.custody.on_collected(held, link.Finished(held.ended, files)))
+        self._todo.append(lambda: self.tracker.on_collected(held, link.Finished(held.ended, files)))
 
     def clear(self, held, keep_directory):
         self._todo.append(lambda: self._manifests.pop(held.manifest.attempt, None))
 
-    def run_errand(self, order, token):
+    def run_request(self, order, token):
         def publish():
             outcomes = self._world.publish(order)
-            self.custody.on_errand_run(link.Published(outcomes, order.batch), token)
+            self.tracker.on_request_done(link.Published(outcomes, order.batch), token)
 
         self._todo.append(publish)
 
@@ -149,17 +149,17 @@ class Machine:
         self._lives += 1
         self.keeper = Keeper(self._world, f"{self.name}-{self._lives}")
         self._manifests = {}
-        self.chores = None
+        self.attempt_io = None
 
     def crash_agent(self, seconds):
-        self._hang_up()
-        self.chores, self.down_until = None, self._world.now + seconds
+        self._disconnect()
+        self.attempt_io, self.down_until = None, self._world.now + seconds
 
     def crash_keeper(self):
         self.keeper.die()
-        self._hang_up()
+        self._disconnect()
 
-    def _hang_up(self):
+    def _disconnect(self):
         if self.wire:
             self.wire.up.put(None)
         self.wire = None
@@ -170,9 +170,9 @@ class Machine:
             self.keeper.tick()
         if world.now < self.down_until:
             return
-        if self.chores is None:
-            self.chores, self._has_recovered = Chores(world, self._manifests), False
-        self.chores.tick()
+        if self.attempt_io is None:
+            self.attempt_io, self._has_recovered = Chores(world, self._manifests), False
+        self.attempt_io.tick()
         if self.wire is None:
             self._dial()
             return
@@ -181,12 +181,12 @@ class Machine:
             if self.wire:
                 self._hear(message)
         if self.wire and world.now - self._heard_at > 5 * self._beat_seconds:
-            self._hang_up()
-        elif self.wire and self._conduit:
+            self._disconnect()
+        elif self.wire and self._link_state:
             self._speak()
 
     def _dial(self):
-        self.wire, self._conduit, self._has_said_gone = self._world.connect(self), None, False
+        self.wire, self._link_state, self._has_said_gone = self._world.connect(self), None, False
         self._heard_at = self._beat_at = self._world.now
         self._beat_seconds = 2.0
         if self.wire:
@@ -197,29 +197,29 @@ class Machine:
             )
 
     def _hear(self, message):
-        keeper, custody = self.keeper, self.chores.custody
-        if isinstance(message, link.Welcome) and not self._conduit:
+        keeper, tracker = self.keeper, self.attempt_io.tracker
+        if isinstance(message, link.Welcome) and not self._link_state:
             if not self._has_recovered:
-                recover_ends(keeper, custody, message.position)
+                recover_ends(keeper, tracker, message.position)
             self._has_recovered, self._beat_seconds = True, message.beat_seconds
-            agent = Translator(Places(keeper.node, "/w"), message, custody)
-            self._conduit = LinkState(keeper, agent, custody, self.wire.up.put)
+            agent = Translator(Places(keeper.node, "/w"), message, tracker)
+            self._link_state = LinkState(keeper, agent, tracker, self.wire.up.put)
             if keeper.is_alive:
-                self._conduit.open(keeper.command, CAPACITY, [])
+                self._link_state.open(keeper.command, CAPACITY, [])
         elif isinstance(message, link.NodeRemoved):
             assert not keeper.is_alive, "a live node was sent away"
-            self._hang_up()
+            self._disconnect()
             self._new_keeper()
-        elif not (isinstance(message, link.Orders) and self._conduit.on_orders(message)):
-            self._hang_up()
+        elif not (isinstance(message, link.Orders) and self._link_state.on_orders(message)):
+            self._disconnect()
 
     def _speak(self):
         if self._world.now >= self._beat_at:
             self._beat_at = self._world.now + self._beat_seconds
             self.wire.up.put(link.Beat())
         if self.keeper.is_alive:
-            self._conduit.on_notice(len(self.keeper.records), None)
-        elif not self._has_said_gone and self._conduit.wind_up():
+            self._link_state.on_notice(len(self.keeper.records), None)
+        elif not self._has_said_gone and self._link_state.wind_up():
             self._has_said_gone = True
             reason = Reason.SHUT_DOWN if self.keeper.is_closing else Reason.KEEPER_DIED
             self.wire.up.put(link.KeeperExited(reason, "its keeper has gone", True))

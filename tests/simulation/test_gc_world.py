@@ -20,7 +20,7 @@ def test_gc_takes_nothing_that_is_needed_and_in_the_end_everything(seed):
         (gc_sweep.GcSweep, "_bury", "and not database.one(", "or database.one(", "gc took what"),
         (references, "take_back", "if late :=", "if late := [] and", "without its bytes"),
         (usage, "roll_up", "add_usage(database, daily)", "pass", "not the attempts' sum"),
-        (placement._Round, "place_next", '== "spent"', "is None", "a budget was passed"),
+        (placement._PlacementPass, "place_next", '== "spent"', "is None", "a budget was passed"),
     ],
     ids=["the plan is trusted", "tombstones are ignored", "nothing rolls up", "no budget"],
 )

@@ -158,7 +158,8 @@ class World:
 
     def _is_quiet(self):
         is_busy = any(
-            m.keeper.running or not m.chores or m.chores.custody.held for m in self.machines
+            m.keeper.running or not m.attempt_io or m.attempt_io.tracker.staged
+            for m in self.machines
         )
         return self._commits and not self._commits.state.batches and not is_busy
 
@@ -271,7 +272,7 @@ class World:
         if self.was_committed:
             self._acknowledged += self._unacknowledged
         else:
-            assert self.database.faults > faults, f"a round failed: {self._commits.trouble}"
+            assert self.database.faults > faults, f"a round failed: {self._commits.last_error}"
         self._unacknowledged.clear()
         if changes != self.database._connection.total_changes:
             self.oracle.check(self._commits.state)

@@ -65,7 +65,7 @@ class Simulation:
             step, seconds = min(seconds, 2), seconds - 2
             self.wall += step
             for node in self.state.nodes.values():
-                node.silent_seconds *= node.token is None  # A linked agent beats.
+                node.silent_seconds *= node.connection_id is None  # A linked agent beats.
             self.commit(lambda state, step=step: timers.advance(state, step, self.wall))
 
     def connect(self, node="ash", cpus=2, memory_bytes=8 << 30, gpus=0, holding=None):
@@ -139,7 +139,7 @@ class Simulation:
 
     def report(self, node, *events):
         linked = self.state.nodes[node]
-        report = link.Report(linked.position, linked.position + 1, list(events))
+        report = link.Report(linked.spool_offset, linked.spool_offset + 1, list(events))
         self.commit(lambda state: lifecycle.on_report(state, linked, report))
         return report
 
@@ -173,7 +173,7 @@ class Simulation:
             )
         )
 
-    def handed_out(self, batch=None):
+    def assigned(self, batch=None):
         everywhere = (a for node in self.state.nodes.values() for a in node.attempts.values())
         return [a for a in everywhere if batch in (None, str(a.job.step.batch.id))]
 

@@ -35,11 +35,13 @@ def ui(address: str | None, port: int | None, no_open: bool, as_json: bool) -> N
     """Open the dashboard, with a link that signs you in once."""
     client = Client()
     page = {"next": f"/ui/b/{client.wait(address, 0).address}"} if address else {}
-    link, dialler = (
+    link, connector = (
         client.connection.post("/v1/sign-ins", SignIn, port=port),
-        client.connection.dialler,
+        client.connection.connector,
     )
-    origin = dialler.servers.current.url() if isinstance(dialler, RemoteConnector) else link.origin
+    origin = (
+        connector.servers.current.url() if isinstance(connector, RemoteConnector) else link.origin
+    )
     url = f"{origin}/ui/sign-in?{urlencode({'code': link.code, **page})}"
     if as_json:
         display.print_json({"url": url, "expires_at": link.expires_at})

@@ -53,7 +53,7 @@ def debug(address: str, where: tuple[str, ...]) -> None:
     """Open a shell in a copy of a job's directory, with its environment."""
     client = client_for(where)
     scene = FileClient(client).scene(address)
-    if not scene.is_private:
+    if not scene.has_own_workdir:
         sys.exit(
             _shell(
                 scene,

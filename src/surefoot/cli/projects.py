@@ -27,7 +27,7 @@ from surefoot.spec.settings import parse_name
 from surefoot.spec.text import counted, printable, quoted
 from surefoot.spec.units import format_cpus, parse_millicpus
 
-_PATIENCE_SECONDS = 30.0
+_TIMEOUT_SECONDS = 30.0
 _project = click.argument("name", metavar="PROJECT")
 
 
@@ -37,7 +37,7 @@ def project() -> None:
 
 
 def _projects() -> list[ProjectView]:
-    return Client().connection.get("/v1/projects", list[ProjectView], _PATIENCE_SECONDS)
+    return Client().connection.get("/v1/projects", list[ProjectView], _TIMEOUT_SECONDS)
 
 
 def _existing(name: str) -> ProjectView | None:
@@ -176,7 +176,7 @@ def _add(name: str, user: str, role: MemberRole, as_json: bool) -> None:
     if user.startswith("~"):
         raise BadInput(f"{quoted(user)} is a personal project. A user's name has no ~.")
     _change(name, ProjectChange(members={parse_name(user): role}), as_json)
-    tokens = Client().connection.get("/v1/tokens", list[TokenView], _PATIENCE_SECONDS)
+    tokens = Client().connection.get("/v1/tokens", list[TokenView], _TIMEOUT_SECONDS)
     if not any(each.user == user and not each.revoked_at for each in tokens):
         display.note(f"{user} has no token. Next: surefoot token create --role user --user {user}")
 
@@ -242,9 +242,7 @@ def _set_limit(name: str, count: int, per: LimitKind | None, as_json: bool) -> N
 @json_flag
 def _list_limits(as_json: bool) -> None:
     """List limits, and how much of each is in use."""
-    _print_limits(
-        Client().connection.get("/v1/limits", list[LimitView], _PATIENCE_SECONDS), as_json
-    )
+    _print_limits(Client().connection.get("/v1/limits", list[LimitView], _TIMEOUT_SECONDS), as_json)
 
 
 @limit.command("delete")

@@ -14,7 +14,7 @@ from surefoot.transport.connection import Connection
 T = TypeVar("T")
 Stream = Literal["stdout", "stderr"]
 Order = Literal["ended", "item", "now"]
-_PATIENCE_SECONDS = 30.0
+_TIMEOUT_SECONDS = 30.0
 LONG_SECONDS = 24 * 3600.0
 _LONG_POLL_SECONDS = 10.0
 
@@ -56,7 +56,7 @@ class Client:
         client = copy(self)
         client._followed = self._followed | {status.id: status.submitted_at}
         headers = {followed.HEADER: followed.header_value(client._followed)}
-        client.connection = Connection(self.connection.dialler, headers)
+        client.connection = Connection(self.connection.connector, headers)
         return client
 
     def pinned(self, address: str) -> tuple["Client", str]:
@@ -70,10 +70,16 @@ class Client:
         return self.connection.post(_path(route, address), kind, body, where=self._where)
 
     def get(
-        self, route: str, address: str, kind: type[T], patience: float | None, /, **query: object
+        self,
+        route: str,
+        address: str,
+        kind: type[T],
+        timeout_seconds: float | None,
+        /,
+        **query: object,
     ) -> T:
         return self.connection.get(
-            _path(route, address), kind, patience, where=self._where, **query
+            _path(route, address), kind, timeout_seconds, where=self._where, **query
         )
 
     def submit(self, lines: Sequence[bytes]) -> views.Receipt:
@@ -86,16 +92,16 @@ class Client:
         return self.post(action, address, views.Steered, [body])
 
     def batches(self, limit: int) -> list[views.Status]:
-        return self.connection.get(
-            "/v1/batches", list[views.Status], _PATIENCE_SECONDS, limit=limit
-        )
+        return self.connection.get("/v1/batches", list[views.Status], _TIMEOUT_SECONDS, limit=limit)
 
     def status(self, address: str) -> views.Status:
-        return self.get("status", address, views.Status, _PATIENCE_SECONDS, causes=True)
+        return self.get("status", address, views.Status, _TIMEOUT_SECONDS, causes=True)
 
-    def wait(self, address: str, seconds: float, patience: float | None = None) -> views.Status:
+    def wait(
+        self, address: str, seconds: float, timeout_seconds: float | None = None
+    ) -> views.Status:
         """Return when the address has ended, or after `seconds`."""
-        return self.get("status", address, views.Status, patience, wait=seconds)
+        return self.get("status", address, views.Status, timeout_seconds, wait=seconds)
 
     def jobs(self, address: str, state: str | None = None) -> Iterator[views.JobView]:
         client, address = self.pinned(address)
@@ -165,14 +171,14 @@ class Client:
         )
 
     def why(self, address: str) -> views.Why:
-        return self.get("why", address, views.Why, _PATIENCE_SECONDS)
+        return self.get("why", address, views.Why, _TIMEOUT_SECONDS)
 
     def why_node(self, node: str) -> views.Why:
-        return self.connection.get(f"/v1/nodes/{node}/why", views.Why, _PATIENCE_SECONDS)
+        return self.connection.get(f"/v1/nodes/{node}/why", views.Why, _TIMEOUT_SECONDS)
 
     def nodes(self, with_ended: bool) -> list[views.NodeView]:
         kind = list[views.NodeView]
-        return self.connection.get("/v1/nodes", kind, _PATIENCE_SECONDS, all=with_ended)
+        return self.connection.get("/v1/nodes", kind, _TIMEOUT_SECONDS, all=with_ended)
 
     def audit(self, repair: bool = False) -> views.Audit:
         if repair:
@@ -181,7 +187,7 @@ class Client:
 
     def server(self) -> views.ServerStatus:
         try:
-            return self.connection.get("/v1/server", views.ServerStatus, _PATIENCE_SECONDS)
+            return self.connection.get("/v1/server", views.ServerStatus, _TIMEOUT_SECONDS)
         except NotRunning:
             return views.ServerStatus(running=False, home=self.home.path)
 

@@ -34,10 +34,10 @@ class LocalConnector:
         self._home = home
         self._may_start = may_start
         self._seconds = _FIRST_SECONDS
-        self._patience: float | None = None
+        self._timeout_seconds: float | None = None
         self._starts = 0
 
-    def dial(self, patience: float | None, waits: float | None) -> socket.socket:
+    def dial(self, timeout_seconds: float | None, waits: float | None) -> socket.socket:
         try:
             connection = connect_unix(self._home.socket)
         except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
@@ -49,8 +49,8 @@ class LocalConnector:
         if refusal := refusal_of_copy(self._home):
             connection.close()
             raise Unavailable(refusal)
-        connection.settimeout(patience)
-        self._patience = patience
+        connection.settimeout(timeout_seconds)
+        self._timeout_seconds = timeout_seconds
         return connection
 
     def _start_server(self) -> None:
@@ -69,8 +69,8 @@ class LocalConnector:
     def on_failure(self, cause: OSError | str, tries: int, seconds: float) -> None:
         if isinstance(cause, TimeoutError):
             raise Unavailable(
-                f"the server has not answered for {self._patience:.0f}s. It may be frozen or "
-                f"overloaded; its log is {self._home.server_log}"
+                f"the server has not answered for {self._timeout_seconds:.0f}s. It may be frozen "
+                f"or overloaded; its log is {self._home.server_log}"
             )
         if not isinstance(cause, ConnectionRefusedError):
             if seconds > self._seconds and (tries > 3 * _DEATHS or isinstance(cause, str)):

@@ -1,4 +1,4 @@
-"""Plan a registered workflow for the server: a `Commission` comes in, and a submission goes out.
+"""Plan a registered workflow for the server: a `PlanRequest` comes in, and a submission goes out.
 
 The arguments are the home, and the descriptor to write the submission to. Warnings go to stdout.
 """
@@ -15,7 +15,7 @@ from surefoot.client.workflows import root_and_name
 from surefoot.errors import BadInput, SurefootError
 from surefoot.home import Home
 from surefoot.protocol import codec
-from surefoot.protocol.workflows import Attachment, Commission
+from surefoot.protocol.workflows import Attachment, PlanRequest
 from surefoot.spec.located_tree import Entry, Problems
 from surefoot.spec.placeholders import fill_in
 from surefoot.spec.text import quoted, to_bytes
@@ -72,7 +72,7 @@ def _saved(attachment: Attachment) -> str:
     return path
 
 
-def plan(home: Home, asked: Commission) -> tuple[list[bytes], list[str]]:
+def plan(home: Home, asked: PlanRequest) -> tuple[list[bytes], list[str]]:
     registration, given = asked.registration, dict(asked.filled.params)
     folder, file = os.path.split(registration.path)
     os.chdir(folder)
@@ -96,7 +96,7 @@ def plan(home: Home, asked: Commission) -> tuple[list[bytes], list[str]]:
 
 if __name__ == "__main__":
     try:
-        commission = codec.decode(sys.stdin.buffer.read(), Commission)
+        commission = codec.decode(sys.stdin.buffer.read(), PlanRequest)
         lines, warnings = plan(Home(sys.argv[1]), commission)
     except SurefootError as error:
         sys.stderr.buffer.write(to_bytes(str(error)))

@@ -7,7 +7,7 @@ from surefoot.protocol.views import Why
 from surefoot.spec.pools import PoolSpec
 from surefoot.spec.settings import parse_name
 
-_PATIENCE_SECONDS = 30.0
+_TIMEOUT_SECONDS = 30.0
 _CHECK_SECONDS = 300.0
 """How long the reply may take while the server asks the engine."""
 
@@ -33,13 +33,13 @@ class PoolClient:
         return self._connection.post(_path(pool, "delete"), PoolView, [body])
 
     def pools(self) -> list[PoolView]:
-        return self._connection.get("/v1/pools", list[PoolView], _PATIENCE_SECONDS)
+        return self._connection.get("/v1/pools", list[PoolView], _TIMEOUT_SECONDS)
 
     def status(self, pool: str) -> PoolView:
-        return self._connection.get(_path(pool), PoolView, _PATIENCE_SECONDS)
+        return self._connection.get(_path(pool), PoolView, _TIMEOUT_SECONDS)
 
     def why(self, pool: str) -> Why:
-        return self._connection.get(_path(pool, "why"), Why, _PATIENCE_SECONDS)
+        return self._connection.get(_path(pool, "why"), Why, _TIMEOUT_SECONDS)
 
     def plans(self) -> list[PlanView]:
-        return self._connection.get("/v1/plans", list[PlanView], _PATIENCE_SECONDS)
+        return self._connection.get("/v1/plans", list[PlanView], _TIMEOUT_SECONDS)

@@ -38,8 +38,8 @@ class BatchWaiter:
         deadline = None if timeout is None else time.monotonic() + timeout
         seconds = 0.0
         while True:
-            patience = None if deadline is None else seconds + GRACE_SECONDS
-            status = self._client.wait(self._address, seconds, patience)
+            timeout_seconds = None if deadline is None else seconds + GRACE_SECONDS
+            status = self._client.wait(self._address, seconds, timeout_seconds)
             show(status)
             seconds = (
                 every if deadline is None else max(0.0, min(every, deadline - time.monotonic()))

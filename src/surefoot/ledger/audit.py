@@ -105,7 +105,7 @@ def _facts(state: State) -> Iterator[tuple[str, object]]:
         yield f"attempts on node {node.id}", sorted(node.attempts)
         given_up = (attempt.demand for attempt in node.attempts.values() if attempt.is_storing)
         yield f"reservations on node {node.id}", sum(given_up, node.reserved)
-        yield f"position of node {node.id}", node.position
+        yield f"position of node {node.id}", node.spool_offset
         yield f"quarantine of node {node.id}", node.reason
     for limit in state.limits.values():
         yield f"the limit {limit.name}", (limit.count, limit.per, dict(limit.held_on))
@@ -131,19 +131,19 @@ def _facts(state: State) -> Iterator[tuple[str, object]]:
         totals = batch.unfinished, batch.unsuccessful, batch.unpublished
         yield f"unfinished, unsuccessful and unpublished jobs of batch {batch.id}", totals
         for group in batch.groups.values():
-            yield f"group {group.address}", (group.limits, group.failed, group.handed_out)
+            yield f"group {group.address}", (group.limits, group.failed, group.assigned)
         for step in batch.steps:
             yield f"counts of {step.address}", {str(k): count for k, count in step.counts.items()}
-            yield f"flags of {step.address}", (step.paused, step.cancelled, step.handed_out)
+            yield f"flags of {step.address}", (step.paused, step.cancelled, step.assigned)
             sets = (step.unfinished_at, step.unsuccessful_at, step.unpublished_at)
             yield f"positions in {step.address}", [list(each) for each in sets]
-            for standing, intervals in step.spans.items():
+            for status, intervals in step.spans.items():
                 if intervals:
-                    yield f"{standing.state} ({standing.reason}) in {step.address}", list(intervals)
+                    yield f"{status.state} ({status.reason}) in {step.address}", list(intervals)
             for job in step.jobs.values():
                 stop = job.attempt and job.attempt.stop
                 record = (
-                    job.standing,
+                    job.status,
                     job.attempts_made,
                     job.failures,
                     job.losses,

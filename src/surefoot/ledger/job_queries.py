@@ -12,7 +12,7 @@ from surefoot.core.jobs.intervals import Intervals
 from surefoot.core.model.jobs import CACHED, JobStatus, batch_state
 from surefoot.ledger.addresses import JobRange, Scope, job_address, resolve
 from surefoot.ledger.drivers.base import Database, Row
-from surefoot.ledger.load_state import reason_from, standing_from
+from surefoot.ledger.load_state import reason_from, status_from
 from surefoot.ledger.spec_cache import Specs
 from surefoot.protocol import codec
 from surefoot.protocol.states import UNSUCCESSFUL, JobState, Miss, NoteKind, Reason
@@ -33,7 +33,7 @@ _NOTES_SHOWN = 10
 
 class JobRecord(NamedTuple):
     position: int
-    standing: JobStatus
+    status: JobStatus
     row: Row = None
     """None for a job that was never handed out."""
 
@@ -118,10 +118,10 @@ class Reader:
         found: Counter[str] = Counter()
         for part in parts:
             rows = self.database.all("count_jobs", **part.bounds())
-            with_rows = ((standing_from(row), row["count"]) for row in rows)
-            for standing, count in (*with_rows, *((s, len(run)) for s, run in self.spans(part))):
-                found[standing.state] += count
-                found["cached"] += count * (standing == CACHED)
+            with_rows = ((status_from(row), row["count"]) for row in rows)
+            for status, count in (*with_rows, *((s, len(run)) for s, run in self.spans(part))):
+                found[status.state] += count
+                found["cached"] += count * (status == CACHED)
         return found
 
     def _publishing(self, parts: list[JobRange]) -> int:
@@ -152,11 +152,11 @@ class Reader:
         """List the first `limit` jobs by position, with or without rows."""
         query = {None: "jobs", JobState.SUCCEEDED: "succeeded_jobs"}.get(state, "jobs_in_state")
         rows = self.database.all(query, state=state, limit=limit, **part.bounds())
-        with_rows = (JobRecord(row["position"], standing_from(row), row) for row in rows)
+        with_rows = (JobRecord(row["position"], status_from(row), row) for row in rows)
         without = (
-            JobRecord(position, standing)
-            for standing, positions in self.spans(part)
-            if state in (None, standing.state)
+            JobRecord(position, status)
+            for status, positions in self.spans(part)
+            if state in (None, status.state)
             for position in positions
         )
         return list(islice(merge(with_rows, without, key=lambda job: job.position), limit))
@@ -165,7 +165,7 @@ class Reader:
         wanted = part.positions
         for span in self.database.all("spans", **part.bounds()):
             start, stop = max(span["start"], wanted.start), min(span["stop"], wanted.stop)
-            yield standing_from(span), range(start, stop)
+            yield status_from(span), range(start, stop)
 
     def job_view(self, part: JobRange, job: JobRecord) -> JobView:
         step = part.step
@@ -174,12 +174,12 @@ class Reader:
         stored = self.specs.step(step["id"])
         view = JobView(
             id=job_address(self.specs, step, job.position),
-            state=job.standing.state,
-            reason=job.standing.reason,
+            state=job.status.state,
+            reason=job.status.reason,
             values=stored.jobs.values(job.position),
             result=next((attempt for attempt in attempts if attempt.id == accepted), None),
             attempts=attempts,
-            cached=job.standing == CACHED,
+            cached=job.status == CACHED,
         )
         if stored.spec.outputs and (files := self.job_files(part.only(job.position))):
             view.cache_miss = files["miss"] and Miss(files["miss"])
@@ -201,7 +201,7 @@ class Reader:
     def _attempt_view(self, part: JobRange, row: Row) -> AttemptView:
         stored = self.specs.step(part.step["id"])
         workdir = stored.context.directory
-        if stored.context.is_private(stored.spec):
+        if stored.context.has_own_workdir(stored.spec):
             workdir = f"{self._work_directory(row['node'])}/{row['id']}"
         timed = row["started_at"] is not None and row["ended_at"] is not None
         return AttemptView(
@@ -248,10 +248,10 @@ class Reader:
         return found
 
     def history(self, scope: Scope) -> Iterator[HistoryEntry]:
-        streams = [self.happenings(scope), *map(self._attempt_history, scope.parts)]
+        streams = [self.history_events(scope), *map(self._attempt_history, scope.parts)]
         return (entry for _, entry in merge(*streams, key=lambda pair: pair[0]))
 
-    def happenings(self, scope: Scope) -> Iterator[tuple[int, HistoryEntry]]:
+    def history_events(self, scope: Scope) -> Iterator[tuple[int, HistoryEntry]]:
         parts, covered = {part.step["id"]: part for part in scope.parts}, _covered(scope)
         for row in self.database.all("history", batch=scope.batch["id"]):
             address, position = str(row["batch"]), row["position"]

@@ -57,7 +57,7 @@ def load_batch(
     database: Database, specs: Specs, state: State, row: Row
 ) -> tuple[Batch, list[Step]]:
     """Bring a batch into `state`, or else those of its steps that are new. Return those too."""
-    batch = state.batches.get(row["id"]) or state.in_hand.get(row["id"])
+    batch = state.batches.get(row["id"]) or state.batches_being_edited.get(row["id"])
     if is_new := batch is None:
         batch = Batch(
             row["id"],
@@ -93,9 +93,9 @@ def _load_step(
     step.paused, step.cancelled = bool(row["paused"]), bool(row["stopped"])
     stored = specs.step(step.id)
     step.always, step.is_unexpanded = stored.spec.always, stored.spec.is_unexpanded
-    step.is_checked = stored.spec.has_files or stored.spec.late is not None
-    step.is_private = stored.context.is_private(stored.spec)
-    step.fixed_site = _site(stored)
+    step.has_file_checks = stored.spec.has_files or stored.spec.late is not None
+    step.has_own_workdir = stored.context.has_own_workdir(stored.spec)
+    step.fixed_constraints = _constraints_of(stored)
 
     def note(state: JobState, positions: range) -> None:
         if state is not JobState.SUCCEEDED:
@@ -103,9 +103,9 @@ def _load_step(
 
     saved = defaultdict(list)
     for span in database.all("spans", step=step.id, start=0, stop=step.total):
-        saved[standing_from(span)].append(range(span["start"], span["stop"]))
+        saved[status_from(span)].append(range(span["start"], span["stop"]))
         note(JobState(span["state"]), range(span["start"], span["stop"]))
-    step.spans.update({standing: SavedIntervals(spans) for standing, spans in saved.items()})
+    step.spans.update({status: SavedIntervals(spans) for status, spans in saved.items()})
     for state in (each for each in UNSUCCESSFUL if counts[each]):
         for run in runs_of(
             row[0] for row in database.rows("positions_in_state", step=step.id, state=state)
@@ -113,7 +113,7 @@ def _load_step(
             note(state, run)
     for job_row in _job_rows(database, step, range(step.total), UNFINISHED):
         step.jobs[job_row["position"]] = job = _job_from(step, job_row)
-        note(job.standing.state, range(job.position, job.position + 1))
+        note(job.status.state, range(job.position, job.position + 1))
         if current := job_row["current_attempt"]:
             attempt = database.one("attempt", step=step.id, position=job.position, id=current)
             job.attempt = _attempt_from(job, attempt, nodes[attempt["node"]])
@@ -123,7 +123,7 @@ def _load_step(
     return step
 
 
-def _site(stored: StoredStep) -> Constraints:
+def _constraints_of(stored: StoredStep) -> Constraints:
     spec, context = stored.spec, stored.context
     named = (spec.image,) if spec.image else spec.task_images
     return Constraints(
@@ -164,7 +164,7 @@ def _job_rows(
             yield from database.rows(query, step=step.id, state=state, **bounds)
 
 
-def standing_from(row: Row) -> JobStatus:
+def status_from(row: Row) -> JobStatus:
     return JobStatus(JobState(row["state"]), reason_from(row["reason"]))
 
 
@@ -176,7 +176,7 @@ def _job_from(step: Step, row: Row) -> Job:
     return Job(
         step,
         row["position"],
-        standing_from(row),
+        status_from(row),
         attempts_made=row["attempts"],
         failures=row["failures"],
         losses=row["losses"],
@@ -196,9 +196,9 @@ def _attempt_from(job: Job, row: Row, node: Node) -> Attempt:
 
 def node_from(row: Row) -> Node:
     node = Node(row["id"], row["name"], row["pool"], _resources_from(row), row["started_at"])
-    node.position, node.work_directory = row["position"], from_bytes(row["work_directory"])
+    node.spool_offset, node.work_directory = row["position"], from_bytes(row["work_directory"])
     node.traits, node.draining = codec.decode(row["traits"], Traits), bool(row["draining"])
-    node.held_since, node.has_joined = row["held_since"], bool(row["joined"])
+    node.billed_since, node.has_joined = row["held_since"], bool(row["joined"])
     if row["reason"]:
         node.reason, node.evidence = Reason(row["reason"]), from_bytes(row["evidence"] or b"")
     if row["ended_at"] is not None:

@@ -54,11 +54,11 @@ def grid(reader: Reader, part: JobRange, most: int) -> Grid:
         rows = reader.database.all("count_in_cells", state=state, size=size, **part.bounds())
         for cell, jobs in rows:
             others[cell][state.value] += jobs
-    for standing, run in reader.spans(part):
+    for status, run in reader.spans(part):
         cells = range((run.start - start) // size, (run.stop - 1 - start) // size + 1)
-        for cell in cells if standing.state is not JobState.SUCCEEDED else ():
+        for cell in cells if status.state is not JobState.SUCCEEDED else ():
             low = start + cell * size
-            others[cell][standing.state.value] += min(run.stop, low + size) - max(run.start, low)
+            others[cell][status.state.value] += min(run.stop, low + size) - max(run.start, low)
     number, found = reader.specs.step(part.step["id"]).items.number, []
     for cell, low in enumerate(range(start, stop, size)):
         high, counted = min(stop, low + size), others.get(cell) or dict[str, int]()

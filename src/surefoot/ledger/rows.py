@@ -23,7 +23,7 @@ class JobRow(msgspec.Struct, gc=False):
 
 
 def job_row(job: Job) -> JobRow:
-    state, reason = job.standing
+    state, reason = job.status
     return JobRow(
         job.step.id,
         job.position,

@@ -32,7 +32,13 @@ _ANNOUNCED = (
 def save(database: Database, changes: Changes, last_id: int) -> bool:
     """Say whether there was anything to save."""
     of_pools = changes.pools or changes.launches or changes.removed_pools or changes.prices
-    if not (changes.batches or changes.nodes or changes.attempts or changes.gates or of_pools):
+    if not (
+        changes.batches
+        or changes.nodes
+        or changes.attempts
+        or changes.batch_dependencies
+        or of_pools
+    ):
         return False
     _save_jobs(database, changes)
     _save_attempts(database, changes)
@@ -57,7 +63,7 @@ def save(database: Database, changes: Changes, last_id: int) -> bool:
     for group in changes.groups:
         limits = msgspec.structs.asdict(group.limits)
         database.all("save_group", batch=group.batch.id, name=group.name, **limits)
-    for batch in changes.gates:
+    for batch in changes.batch_dependencies:
         database.all("delete_batch_after", batch=batch.id)
         database.write(
             "insert_batch_after", [{"batch": batch.id, "earlier": e} for e in batch.after]
@@ -96,7 +102,7 @@ def _save_jobs(database: Database, changes: Changes) -> None:
 def _save_attempts(database: Database, changes: Changes) -> None:
     write, changed = database.write_guarded, changes.attempts
     write("revive_attempt", [*map(rows.live_attempt_row, changes.revived)])
-    database.write("insert_attempt", [*map(rows.new_attempt_row, changes.handed_out)])
+    database.write("insert_attempt", [*map(rows.new_attempt_row, changes.assigned)])
     write("delete_attempt", [*map(rows.live_attempt_row, changes.released)])
     write("end_attempt", [rows.ended_attempt_row(each) for each in changed if each.ending])
     write("save_live_attempt", [rows.live_attempt_row(each) for each in changed if not each.ending])
@@ -132,9 +138,9 @@ def _node(node: Node) -> _Values:
         "work_directory": to_bytes(node.work_directory),
         "traits": codec.encode(node.traits),
         "draining": node.draining,
-        "position": node.position,
+        "position": node.spool_offset,
         "started_at": node.started_at,
-        "held_since": node.held_since,
+        "held_since": node.billed_since,
         "joined": node.has_joined,
         "ended_at": node.ended_at,
     }

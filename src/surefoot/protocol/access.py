@@ -51,7 +51,7 @@ class Terms(msgspec.Struct):
     pool: str
     store: str | None
     """The server's store, if that is a directory."""
-    briefing: LaunchConfig | None = None
+    launch_config: LaunchConfig | None = msgspec.field(name="briefing", default=None)
     """If the token was made for one launch of a pool."""
     version: str | None = None
     """Of the server. Release 0.1 does not say."""

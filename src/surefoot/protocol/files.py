@@ -130,7 +130,7 @@ class DebugContext(msgspec.Struct, kw_only=True):
     """Put before a command, it runs the step's `setup` first."""
     project: str
     image: str | None
-    is_private: bool
+    has_own_workdir: bool = msgspec.field(name="is_private")
     workdir: str | None
     """Its last attempt's directory, which is kept unless that succeeded."""
     inputs: list[File]

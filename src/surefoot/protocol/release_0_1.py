@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict, astuple, replace
+from msgspec.structs import astuple, replace
 
 from surefoot.protocol.link import Publication
 from surefoot.protocol.states import NoteKind, Reason
@@ -54,6 +54,7 @@ def _downgraded_struct(struct: msgspec.Struct) -> object:
     config, newer = struct.__struct_config__, _NEWER_FIELDS.get(type(struct), ())
     if config.omit_defaults:  # It was made for the wire, and has no newer field.
         return struct
-    fields = {name: downgraded(each) for name, each in asdict(struct).items() if name not in newer}
+    named = zip(struct.__struct_encode_fields__, astuple(struct), strict=True)
+    fields = {name: downgraded(each) for name, each in named if name not in newer}
     tag = {} if config.tag is None else {config.tag_field: config.tag}
     return [*tag.values(), *fields.values()] if config.array_like else tag | fields

@@ -47,7 +47,7 @@ class Filled(msgspec.Struct, forbid_unknown_fields=True):
     """For parameters of the type `file`."""
 
 
-class Commission(msgspec.Struct):
+class PlanRequest(msgspec.Struct):
     """What the server asks of the process that plans a registered workflow."""
 
     registration: Registration

@@ -55,8 +55,8 @@ _THREAD_TURN_SECONDS = 0.0005
 def serve(
     home: Home,
     config: Config,
-    claim: HomeLock,
-    fronts: Frontends,
+    home_lock: HomeLock,
+    frontends: Frontends,
     exit_when_idle: bool,
     on_ready: Callable[[], None],
 ) -> None:
@@ -70,7 +70,7 @@ def serve(
         """Say whether it was deposed."""
         was_deposed = False
         with closing(database):
-            server = _Server(home, config, claim, database, store, fronts, exit_when_idle)
+            server = _Server(home, config, home_lock, database, store, frontends, exit_when_idle)
             try:
                 asyncio.run(server.run(on_ready))
             except* Deposed:
@@ -118,24 +118,24 @@ class _Server:
         self,
         home: Home,
         config: Config,
-        claim: HomeLock,
+        home_lock: HomeLock,
         database: Database,
         store: Store,
-        fronts: Frontends,
+        frontends: Frontends,
         exit_when_idle: bool,
     ) -> None:
         self._home = home
         self._config = config
-        self._claim = claim
+        self._home_lock = home_lock
         self._store = store
         self._commits = CommitLoop(
             database, store.logs, config.node_lost_after_seconds, reserve=_reserve_of(home)
         )
         vault = Vault(config.secret_key or home.secret_key)
-        self._links = NodeConnections(self._commits, store.shelf, vault)
+        self._links = NodeConnections(self._commits, store.object_store, vault)
         self._webhooks = Webhooks(self._commits, vault, config.webhook_hosts)
         ScheduleRunner(self._commits)
-        self._lifetime = Shutdown(
+        self._shutdown = Shutdown(
             self._commits, config.idle_exit_seconds if exit_when_idle else None
         )
         measured = capacity.measure(config.local, home.path, os.environ)
@@ -143,15 +143,15 @@ class _Server:
         setup = AgentConfig(
             home.nodes, "local", measured, config.local.cgroups, own_environment(), is_local=True
         )
-        supply = ObjectCache(store.local, is_cache=store.bucket is not None)
-        self._local = KeeperSupervisor(setup, supply, lambda _: (self._dial, store.bucket))
-        self._questions = StatusService(self._commits, lambda: self._local.trouble)
-        self._collector = GarbageCollector(home, config, self._commits, self._links, store)
+        object_cache = ObjectCache(store.local, is_cache=store.bucket is not None)
+        self._local = KeeperSupervisor(setup, object_cache, lambda _: (self._dial, store.bucket))
+        self._status_service = StatusService(self._commits, lambda: self._local.trouble)
+        self._garbage_collector = GarbageCollector(home, config, self._commits, self._links, store)
         self._parts = Parts(
             *(home, config, store, self._commits, self._links, vault),
-            *(self._lifetime, self._questions, self._collector),
+            *(self._shutdown, self._status_service, self._garbage_collector),
         )
-        self._fronts = fronts
+        self._frontends = frontends
         self._tasks = asyncio.TaskGroup()
 
     async def _dial(self) -> LocalLink:
@@ -161,20 +161,20 @@ class _Server:
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, self._lifetime.end)
+            asyncio.get_running_loop().add_signal_handler(number, self._shutdown.end)
         # In one group, so that any loop that dies takes the process down with it.
         async with self._tasks as tasks:
             commits, local = map(tasks.create_task, (self._commits.run(), self._local.run()))
             await asyncio.sleep(0)
             from surefoot.server.http.router import Router  # It loads while the keeper starts.
 
-            entrances = Router(self._parts, self._fronts, tasks)
+            router = Router(self._parts, self._frontends, tasks)
             gc.freeze()  # What is loaded by now lives for ever, and collections can skip it.
             # Hear from the node first, so that no answer shows finished jobs as running.
             deadline = time.monotonic() + _NODE_WAIT_SECONDS
             while self._wants_node and not self._has_node() and time.monotonic() < deadline:
                 await self._commits.next_change(0.1)
-            await self._answer_requests(entrances, on_ready)
+            await self._answer_requests(router, on_ready)
             await self._close_idle_node(local)
             commits.cancel()
             local.cancel()
@@ -185,19 +185,19 @@ class _Server:
         is_linked = any(
             node.traits.is_local and (node.takes_work or node.draining) for node in nodes
         )
-        return is_linked or self._questions.trouble() is not None
+        return is_linked or self._status_service.trouble() is not None
 
-    async def _answer_requests(self, entrances: "Router", on_ready: Callable[[], None]) -> None:
+    async def _answer_requests(self, router: "Router", on_ready: Callable[[], None]) -> None:
         if self._config.db:
             await self._commits.request(self._check_store)
-        await entrances.open()
-        rounds = Reconciler(self._home, self._commits, entrances.pool_doors)
-        chores = [
+        await router.open()
+        reconciler = Reconciler(self._home, self._commits, router.agent_listeners)
+        background_tasks = [
             self._tasks.create_task(each.run())
-            for each in (rounds, self._collector, self._webhooks)
+            for each in (reconciler, self._garbage_collector, self._webhooks)
         ]
         on_ready()
-        at = f", at {entrances.url}" if entrances.url else ""
+        at = f", at {router.url}" if router.url else ""
         _log.info(
             "Surefoot %s serves %s as pid %s%s",
             surefoot.__version__,
@@ -205,20 +205,20 @@ class _Server:
             os.getpid(),
             at,
         )
-        await self._lifetime.wait_for_end(
-            self._claim.still_holds,
+        await self._shutdown.wait_for_end(
+            self._home_lock.still_holds,
             lambda: (
                 self._webhooks.is_busy
-                or self._collector.lock.locked()
-                or entrances.browsers.is_wanted
+                or self._garbage_collector.lock.locked()
+                or router.browsers.is_wanted
             ),
         )
-        if self._claim.still_holds():
+        if self._home_lock.still_holds():
             with suppress(FileNotFoundError):
                 os.unlink(self._home.socket)
-        for chore in chores:
-            chore.cancel()
-        await entrances.close()
+        for background_task in background_tasks:
+            background_task.cancel()
+        await router.close()
 
     def _check_store(self, _state: State) -> None:
         database, name = self._commits.database, to_bytes(self._store.name)
@@ -243,7 +243,7 @@ class _Server:
         own = [
             node
             for node in self._commits.state.nodes.values()
-            if node.traits.is_local and node.token
+            if node.traits.is_local and node.connection_id
         ]
         if own and not any(node.attempts for node in own):
             await asyncio.wait([local], timeout=_NODE_WAIT_SECONDS)

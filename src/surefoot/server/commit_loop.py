@@ -67,7 +67,7 @@ class CommitLoop:
     ) -> None:
         self.database = database
         self.logs = logs
-        self.followers: list[CommitListener] = []
+        self.listeners: list[CommitListener] = []
         self.before_commit: Callable[[State], None] = lambda _: None
         """It is called last in each transaction, once the rows are up to date."""
         self.state = load_state(database, node_lost_after_seconds, clock.time())
@@ -84,20 +84,20 @@ class CommitLoop:
         self._changed = asyncio.Event()
         self._batch_ended = asyncio.Event()
         self._saved_something = False
-        self.is_ahead = False
+        self.needs_reload = False
         """Memory has changes that the ledger may lack, and could not be read again yet."""
         self._longest_sleep = inf
         self._last_round = clock.monotonic()
         self._trouble = ("", -_TROUBLE_LASTS_SECONDS)
 
     @property
-    def trouble(self) -> str | None:
+    def last_error(self) -> str | None:
         """Why something could not be saved just now."""
         cause, when = self._trouble
         return cause if cause and time.monotonic() - when < _TROUBLE_LASTS_SECONDS else None
 
-    def note_trouble(self, cause: str) -> None:
-        if cause != self.trouble:
+    def note_error(self, cause: str) -> None:
+        if cause != self.last_error:
             _log.error("cannot save: %s", cause)
         self._trouble = cause, time.monotonic()
 
@@ -163,7 +163,7 @@ class CommitLoop:
         before, self._last_round = self._last_round, self._clock.monotonic()
         self._saved_something = False
         try:
-            if self.is_ahead:
+            if self.needs_reload:
                 self._reload()
             self._tend_reserve(has_news=bool(pending))
             with self.database.transaction():
@@ -201,7 +201,7 @@ class CommitLoop:
         is_needed, self._may_use_reserve = self._may_use_reserve, False
         if self._reserve is None:
             return
-        if has_news and self.trouble:  # A cancel is not complete until the job's end is saved.
+        if has_news and self.last_error:  # A cancel is not complete until the job's end is saved.
             held = (each for node in self.state.nodes.values() for each in node.attempts.values())
             is_needed = is_needed or any(attempt.stop for attempt in held)
         if is_needed:
@@ -228,7 +228,7 @@ class CommitLoop:
         self.logs.on_committed()
         for batch in effects.ended_batches:
             self.logs.on_batch_ended(batch.id)
-        for follower in self.followers:
+        for follower in self.listeners:
             follower.on_committed(effects)
         if self._saved_something:
             self.wake_watchers(all_of_them=bool(effects.ended_batches))
@@ -241,11 +241,11 @@ class CommitLoop:
         if not isinstance(error, SurefootError | OSError):
             _log.exception("a round failed")
         cause = str(error) if isinstance(error, SurefootError) else f"{error!r}."
-        self.note_trouble(cause)
+        self.note_error(cause)
         self.failures += 1
         self.logs.on_rolled_back(is_sure=not isinstance(error, Disconnected))
-        self.is_ahead = True
-        for follower in self.followers:
+        self.needs_reload = True
+        for follower in self.listeners:
             follower.on_reloaded()
         with suppress(Disconnected):
             self._reload()
@@ -260,8 +260,8 @@ class CommitLoop:
         with self.database.transaction():
             write()
             load_state(self.database, 0, self._clock.time())  # It must still load.
-        self.is_ahead = True
-        for follower in self.followers:
+        self.needs_reload = True
+        for follower in self.listeners:
             follower.on_reloaded()
         self._reload()
         self._wake.set()
@@ -275,4 +275,4 @@ class CommitLoop:
             )
         self.state.last_id = max(last_id, self.state.last_id)
         self.reader = Reader(database)
-        self.is_ahead = False
+        self.needs_reload = False

@@ -42,7 +42,7 @@ class Monitor:
     def __init__(self, commits: CommitLoop) -> None:
         self._commits = commits
         self._endings: Counter[tuple[str, ...]] = Counter()
-        commits.followers.append(self)
+        commits.listeners.append(self)
 
     def on_committed(self, effects: Effects) -> None:
         self._endings.update(effects.endings)

@@ -26,9 +26,9 @@ class Parts(NamedTuple):
     commits: CommitLoop
     links: NodeConnections
     vault: Vault
-    lifetime: Shutdown
-    questions: StatusService
-    collector: GarbageCollector
+    shutdown: Shutdown
+    status_service: StatusService
+    garbage_collector: GarbageCollector
 
 
 class Frontends(NamedTuple):

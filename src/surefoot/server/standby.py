@@ -47,8 +47,8 @@ async def wait_for_lead(home: Home, lease: Lease, on_ready: Callable[[], None]) 
 
     others = Route("/{anything:path}", refuse, methods=["GET", "POST", "PUT"])
     application = endpoint.application(server_endpoints(status, stopped.set), others)
-    door = unix_listener(home, endpoint.identified(application, lambda _: OWNER))
-    answering = asyncio.create_task(door.answer())
+    listener = unix_listener(home, endpoint.identified(application, lambda _: OWNER))
+    answering = asyncio.create_task(listener.answer())
     on_ready()
     _log.info("waiting as a standby: %s leads", lease.leader)
     while not database and not stopped.is_set():
@@ -56,6 +56,6 @@ async def wait_for_lead(home: Home, lease: Lease, on_ready: Callable[[], None]) 
             await asyncio.wait_for(stopped.wait(), _POLL_SECONDS)
         with suppress(LedgerError):
             database = None if stopped.is_set() else await asyncio.to_thread(lease.try_to_lead)
-    door.should_exit = True
+    listener.should_exit = True
     await answering
     return database

@@ -181,7 +181,7 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         is_in_project = self.destination == self.directory.rstrip("/") + "/"
         return is_in_project and any(path.partition("/")[0] in self.marked for path in outputs)
 
-    def is_private(self, step: StepSpec) -> bool:
+    def has_own_workdir(self, step: StepSpec) -> bool:
         """Say whether a step's attempts get directories of their own."""
         return bool(step.has_key or step.is_staged or step.task_images)
 

@@ -25,7 +25,7 @@ class Store(NamedTuple):
     logs: LogStore
 
     @property
-    def shelf(self) -> ObjectStore:
+    def object_store(self) -> ObjectStore:
         return self.bucket or self.local
 
     def sign(self, ledger: str) -> None:

@@ -51,7 +51,7 @@ class Connector(Protocol):
 
     authorization: str | None
 
-    def dial(self, patience: float | None, waits: float | None) -> socket.socket: ...
+    def dial(self, timeout_seconds: float | None, waits: float | None) -> socket.socket: ...
 
     def on_failure(self, cause: OSError | str, tries: int, seconds: float) -> None:
         """Get ready for another try, or raise. A `str` is a server's reason to ask again later."""
@@ -60,29 +60,29 @@ class Connector(Protocol):
 
 
 class Connection:
-    def __init__(self, dialler: Connector, headers: Mapping[str, str] = {}) -> None:
-        self.dialler = dialler
+    def __init__(self, connector: Connector, headers: Mapping[str, str] = {}) -> None:
+        self.connector = connector
         self._headers = headers
 
-    def get(self, path: str, kind: type[T], patience: float | None, /, **query: object) -> T:
-        return codec.decode(self._ask("GET", path, query, None, patience, _whole), kind)
+    def get(self, path: str, kind: type[T], timeout_seconds: float | None, /, **query: object) -> T:
+        return codec.decode(self._ask("GET", path, query, None, timeout_seconds, _whole), kind)
 
     def post(
         self,
         path: str,
         kind: type[T],
         body: Sequence[bytes] = (),
-        patience: float | None = None,
+        timeout_seconds: float | None = None,
         /,
         **query: object,
     ) -> T:
         sized = Body(sum(map(len, body)), body, os.urandom(16).hex())
-        return codec.decode(self._ask("POST", path, query, sized, patience, _whole), kind)
+        return codec.decode(self._ask("POST", path, query, sized, timeout_seconds, _whole), kind)
 
-    def put_once(self, path: str, body: Body, patience: float, **query: object) -> None:
+    def put_once(self, path: str, body: Body, timeout_seconds: float, **query: object) -> None:
         """A body that streams cannot be sent twice, so the caller decides how to go on."""
         try:
-            outcome = self._exchange("PUT", path, query, body, patience, _whole)
+            outcome = self._exchange("PUT", path, query, body, timeout_seconds, _whole)
         except OSError as error:
             raise Interrupted(f"an upload was cut short: {error}") from None
         if isinstance(outcome, Refusal):
@@ -96,9 +96,11 @@ class Connection:
             yield from (codec.decode(line, kind) for line in lines)
 
     def blocks(
-        self, path: str, query: Mapping[str, object], patience: float | None = None
+        self, path: str, query: Mapping[str, object], timeout_seconds: float | None = None
     ) -> Iterator[bytes]:
-        with closing(self._ask("GET", path, query, None, patience, lambda each: each)) as exchange:
+        with closing(
+            self._ask("GET", path, query, None, timeout_seconds, lambda each: each)
+        ) as exchange:
             try:
                 yield from exchange.blocks()
             except OSError:
@@ -110,16 +112,16 @@ class Connection:
         path: str,
         query: Mapping[str, object],
         body: Body | None,
-        patience: float | None,
+        timeout_seconds: float | None,
         read: Callable[[Exchange], T],
     ) -> T:
         tries, failing_since, said = 0, 0.0, ""
         while True:
             cause: OSError | str
             try:
-                outcome = self._exchange(method, path, query, body, patience, read)
+                outcome = self._exchange(method, path, query, body, timeout_seconds, read)
                 if not isinstance(outcome, Refusal):
-                    self.dialler.on_success()
+                    self.connector.on_success()
                     return outcome
                 cause = outcome.error
             except OSError as error:
@@ -131,7 +133,7 @@ class Connection:
                 and time.monotonic() - failing_since > _SILENT_SECONDS
             ):
                 _say_what_it_waits_for(said := cause)
-            self.dialler.on_failure(cause, tries, time.monotonic() - failing_since)
+            self.connector.on_failure(cause, tries, time.monotonic() - failing_since)
             if query.get("wait"):  # An answer at once shows that the new server is sound.
                 query = {**query, "wait": 0}
 
@@ -141,16 +143,16 @@ class Connection:
         path: str,
         query: Mapping[str, object],
         body: Body | None,
-        patience: float | None,
+        timeout_seconds: float | None,
         read: Callable[[Exchange], T],
     ) -> T | Refusal:
         """Return a refusal only if it says to ask again."""
         waits = query.get("wait")
         exchange = Exchange(
-            self.dialler.dial(patience, waits if isinstance(waits, int | float) else None)
+            self.connector.dial(timeout_seconds, waits if isinstance(waits, int | float) else None)
         )
         try:
-            token = self.dialler.authorization
+            token = self.connector.authorization
             exchange.ask(method, target(path, query), token, body, self._headers)
             if exchange.status == 200:
                 return read(exchange)

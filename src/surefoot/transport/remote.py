@@ -36,11 +36,11 @@ class RemoteConnector:
                     with suppress(OSError):  # SSLSocket's own would pull TLS from under a reader.
                         socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
-    def dial(self, patience: float | None, waits: float | None) -> socket.socket:
+    def dial(self, timeout_seconds: float | None, waits: float | None) -> socket.socket:
         tried, servers = self._tried, self.servers
         tried.servers, tried.address, tried.seconds = servers, servers.current, self._reply_seconds
         connection = servers.connect(tried.address)
-        connection.settimeout(max(patience or 0, (waits or 0) + tried.seconds))
+        connection.settimeout(max(timeout_seconds or 0, (waits or 0) + tried.seconds))
         with self._lock:
             self._open.add(connection)
         return connection

@@ -16,7 +16,7 @@ from surefoot.transport.http import Body
 _DIGESTS_PER_REQUEST = 10_000
 _BYTES_PER_REQUEST = 16 << 20
 _TRIES_WITHOUT_PROGRESS = 5
-_PATIENCE_SECONDS = 15.0
+_TIMEOUT_SECONDS = 15.0
 
 
 class Transfers:
@@ -38,7 +38,7 @@ class Transfers:
         while True:
             try:
                 for block in self._connection.blocks(
-                    f"/v1/objects/{digest}", {"offset": offset}, _PATIENCE_SECONDS
+                    f"/v1/objects/{digest}", {"offset": offset}, _TIMEOUT_SECONDS
                 ):
                     offset, tries = offset + len(block), 0
                     yield block
@@ -80,7 +80,7 @@ class Transfers:
         has_started_again = False
         while True:
             progress = self._connection.get(
-                f"/v1/uploads/{digest}", Progress, _PATIENCE_SECONDS, attempt=attempt, size=size
+                f"/v1/uploads/{digest}", Progress, _TIMEOUT_SECONDS, attempt=attempt, size=size
             )
             offset = min(progress.offset, size)
             if tries and progress.is_held and not offset:
@@ -92,7 +92,7 @@ class Transfers:
                 self._connection.put_once(
                     f"/v1/objects/{digest}",
                     body,
-                    _PATIENCE_SECONDS,
+                    _TIMEOUT_SECONDS,
                     offset=offset,
                     size=size,
                     attempt=attempt,

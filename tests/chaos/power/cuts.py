@@ -16,7 +16,7 @@ from tests.chaos.power.machines import Machines
 from tests.chaos.power.users import User
 from tests.chaos.power.workflow import LARGE_BYTES, MIB, SIZES_BYTES, digest_of
 
-_PATIENCE_SECONDS = 100
+_TIMEOUT_SECONDS = 100
 _POLL_SECONDS = 0.003
 _SECONDS_BETWEEN_LOOKS = 0.1
 # The images are sparse, so room that is not used costs nothing.
@@ -171,7 +171,7 @@ class _Trial:
             self._read_answers()
 
     def _polls(self, complaint):
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while time.monotonic() < deadline:
             yield
             time.sleep(_POLL_SECONDS)

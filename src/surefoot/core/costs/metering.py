@@ -104,7 +104,7 @@ def add_node(totals: Totals, node: Node, prices: Sequence[Price], now: float) ->
     """Its whole time counts as idle. A report takes its attempts away from that."""
     kind = Kind.IDLE if node.has_joined or node.ended_at is None else Kind.NEVER_STARTED
     stop = round((now if node.ended_at is None else node.ended_at) * 1000)
-    start = stop if node.held_since is None else min(stop, round(node.held_since * 1000))
+    start = stop if node.billed_since is None else min(stop, round(node.billed_since * 1000))
     for day, first, last in _days(start, stop):
         length, cost = last - first, (_whole_node(prices, first, last) + _HOUR // 2) // _HOUR
         cpu, gpu = node.capacity.millicpus * length // 1000, node.capacity.gpus * length

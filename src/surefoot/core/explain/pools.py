@@ -78,14 +78,18 @@ def why_pool(pool: Pool) -> Why:
     return Why(Reason.NO_WORK, message, evidence, hint)
 
 
-def suiting(state: State, demand: Resources, site: Constraints) -> list[Pool]:
+def suiting(state: State, demand: Resources, constraints: Constraints) -> list[Pool]:
     pools = (pool for pool in visible(state) if pool.state is not PoolState.DELETING)
-    return [pool for pool in pools if pool.spec.scale.max and pool.sample().suits(demand, site)]
+    return [
+        pool for pool in pools if pool.spec.scale.max and pool.sample().suits(demand, constraints)
+    ]
 
 
-def why_no_node_yet(state: State, subject: str, demand: Resources, site: Constraints) -> Why | None:
+def why_no_node_yet(
+    state: State, subject: str, demand: Resources, constraints: Constraints
+) -> Why | None:
     """Explain a wait by the pool that is nearest to ending it. None if no pool could."""
-    whys = [_why_not_yet(pool) for pool in suiting(state, demand, site)]
+    whys = [_why_not_yet(pool) for pool in suiting(state, demand, constraints)]
     order = (Reason.NODES_STARTING, Reason.POOL_FULL, Reason.ENGINE_ERROR, Reason.POOL_PAUSED)
     why = min(whys, key=lambda each: order.index(each.reason), default=None)
     if why:
@@ -115,29 +119,33 @@ def _why_not_yet(pool: Pool) -> Why:
     return Why(reason, cause, _evidence(pool), f"surefoot why --pool {name}")
 
 
-def why_not_more(state: State, demand: Resources, site: Constraints) -> list[str]:
+def why_not_more(state: State, demand: Resources, constraints: Constraints) -> list[str]:
     """For jobs that have nodes, and would like more."""
-    whys = (_why_not_yet(pool) for pool in suiting(state, demand, site) if pool.is_wanted)
+    whys = (_why_not_yet(pool) for pool in suiting(state, demand, constraints) if pool.is_wanted)
     return [f"{why.message}: see {why.hint}" for why in whys]
 
 
-def misfits(state: State, demand: Resources, site: Constraints) -> list[str]:
-    pools, lines = [pool for pool in visible(state) if site.pool in (None, pool.name)], []
-    if site.pool and not pools and all(node.pool != site.pool for node in state.nodes.values()):
-        lines.append(f"there is no pool {site.pool}")
+def misfits(state: State, demand: Resources, constraints: Constraints) -> list[str]:
+    pools, lines = [pool for pool in visible(state) if constraints.pool in (None, pool.name)], []
+    if (
+        constraints.pool
+        and not pools
+        and all(node.pool != constraints.pool for node in state.nodes.values())
+    ):
+        lines.append(f"there is no pool {constraints.pool}")
     for pool in pools[:_SHOWN]:
         sample = pool.sample()
         if pool.state is PoolState.DELETING:
             lines.append(f"pool {pool.name} is being deleted")
         elif not pool.spec.scale.max:
             lines.append(f"pool {pool.name} has a max of 0")
-        elif lack := sample.lacks(site):
+        elif lack := sample.unmet_constraint(constraints):
             lines.append(f"it needs {lack}, which rules out pool {pool.name}")
         elif not demand.fits_in(sample.capacity):
             lines.append(f"it needs {demand}, and a node of pool {pool.name} has {pool.stated}")
         unmeasured = replace(pool)
         unmeasured.forget_measures()
-        if pool.seen and unmeasured.sample().suits(demand, site):
+        if pool.seen and unmeasured.sample().suits(demand, constraints):
             again = f"surefoot pool resume {pool.name}"
             lines.append(f"its earlier nodes showed that. To have a new one measured: {again}")
     return lines

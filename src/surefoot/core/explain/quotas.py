@@ -15,8 +15,10 @@ def is_out_of_reach(state: State, step: Step) -> bool:
     if wait and wait.reason is Reason.LIMIT:
         needs = ((each, n if each.per == "job" else 1) for each, n in quotas.limits_of(state, step))
         return any(limit.count < amount for limit, amount in needs)
-    if wait and wait.reason is Reason.CEILING and wait.site:
-        ceilings = (allotments[p].ceiling_millicpus for p in wait.site.full if p in allotments)
+    if wait and wait.reason is Reason.CEILING and wait.constraints:
+        ceilings = (
+            allotments[p].ceiling_millicpus for p in wait.constraints.full if p in allotments
+        )
         return all((most or 0) < wait.demand.millicpus for most in ceilings)
     return False
 
@@ -24,7 +26,7 @@ def is_out_of_reach(state: State, step: Step) -> bool:
 def why_held(state: State, step: Step, wait: BlockedReason) -> Why | None:
     """Its message is only the cause."""
     account, limits = step.batch.account, quotas.limits_of(state, step)
-    project, full = account.project, wait.site.full if wait.site else ()
+    project, full = account.project, wait.constraints.full if wait.constraints else ()
     if wait.reason is Reason.BUDGET and project.budget:
         evidence = ["its running jobs go on; new ones start when an admin raises the budget"]
         evidence += [f"or in the next {project.budget.period}"] * (project.budget.period != "total")
@@ -32,7 +34,7 @@ def why_held(state: State, step: Step, wait: BlockedReason) -> Why | None:
         return Why(Reason.BUDGET, budget_in_words(project), evidence, hint)
     never = ", so it cannot start until an admin raises that" * is_out_of_reach(state, step)
     is_busy = wait.reason in (Reason.NODES_BUSY, Reason.BEHIND_OTHER_WORK)
-    on_holders = wait.site is not None and wait.site.only is not None
+    on_holders = wait.constraints is not None and wait.constraints.only is not None
     if wait.reason is Reason.LIMIT or (is_busy and on_holders):
         limit = wait.limit or next((each for each, _ in limits if each.per == "node"), None)
         if limit:

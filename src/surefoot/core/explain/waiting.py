@@ -8,7 +8,7 @@ from surefoot.core.explain.quotas import is_out_of_reach, why_held
 from surefoot.core.model.jobs import CHECKING, UPSTREAM, Attempt, BlockedReason, Job, Step
 from surefoot.core.model.nodes import Constraints, Node
 from surefoot.core.model.state import State
-from surefoot.core.scheduling import constraints
+from surefoot.core.scheduling.constraints import constraints_of_job
 from surefoot.protocol.capabilities import FIRST_VERSION, NEEDED_FOR
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import JobState, NodeState, Reason
@@ -49,7 +49,7 @@ def why_step(state: State, step: Step, subject: str) -> Why:
         return _why_queued(state, step, subject)
     job = min(
         step.jobs.values(),
-        key=lambda job: (job.standing in (UPSTREAM, CHECKING), job.attempt is not None),
+        key=lambda job: (job.status in (UPSTREAM, CHECKING), job.attempt is not None),
     )
     return why_job(state, step, job, subject)
 
@@ -66,8 +66,8 @@ def why_publishing(subject: str, has_publisher: bool, needs: Sequence[str] = ())
 
 def why_job(state: State, step: Step, job: Job | None, subject: str) -> Why:
     if job and job.attempt:
-        return _why_handed_out(state, job.attempt, subject)
-    if job and job.standing.reason is Reason.RETRY_DELAY and not step.paused:
+        return _why_assigned(state, job.attempt, subject)
+    if job and job.status.reason is Reason.RETRY_DELAY and not step.paused:
         return Why(
             Reason.RETRY_DELAY,
             f"{subject} is waiting to be retried in {format_seconds(job.ready_at - state.now)}.",
@@ -75,10 +75,10 @@ def why_job(state: State, step: Step, job: Job | None, subject: str) -> Why:
             f"surefoot history {subject}",
         )
     if job and (job.is_moved or job.input_bytes) and not step.paused:
-        site, demand = constraints.of_job(state, job), step.demand(job)
-        has_node = any(n.takes_work and n.suits(demand, site) for n in state.nodes.values())
+        constraints, demand = constraints_of_job(state, job), step.demand(job)
+        has_node = any(n.takes_work and n.suits(demand, constraints) for n in state.nodes.values())
         wait = BlockedReason(
-            Reason.NODES_BUSY if has_node else Reason.NO_NODE_FITS, demand, site=site
+            Reason.NODES_BUSY if has_node else Reason.NO_NODE_FITS, demand, constraints=constraints
         )
         why = _why_queued(state, step, subject, wait)
         if job.is_moved:
@@ -113,7 +113,7 @@ def _next_for(node: Node) -> str:
     return f"surefoot node {'resume' if node.draining or node.reason else 'logs'} {node.id}"
 
 
-def _why_handed_out(state: State, attempt: Attempt, subject: str) -> Why:
+def _why_assigned(state: State, attempt: Attempt, subject: str) -> Why:
     node = attempt.node
     evidence = [f"attempt {attempt.number} has {attempt.demand}", _node_in_words(node)]
     if node.state is NodeState.UNREACHABLE:
@@ -145,15 +145,17 @@ def _why_queued(state: State, step: Step, subject: str, wait: BlockedReason | No
         return Why(Reason.PAUSED, f"{subject} is paused.", [], f"surefoot resume {step.address}")
     nodes = list(state.nodes.values())
     evidence = [_node_in_words(node) for node in nodes[:_NODES_SHOWN]]
-    reason, demand, behind, group, site, limit = (
+    reason, demand, behind, group, constraints, limit = (
         wait or step.wait or BlockedReason(Reason.STARTING, step.demand())
     )
-    site = site or step.site
+    constraints = constraints or step.constraints
     if reason in _NO_NODE and state.pools:
-        return _why_no_pool(state, step, subject, demand, site)
+        return _why_no_pool(state, step, subject, demand, constraints)
     if reason is Reason.NODES_BUSY or behind:
-        evidence += pools.why_not_more(state, demand, site)
-    if why := why_held(state, step, BlockedReason(reason, demand, behind, group, site, limit)):
+        evidence += pools.why_not_more(state, demand, constraints)
+    if why := why_held(
+        state, step, BlockedReason(reason, demand, behind, group, constraints, limit)
+    ):
         return Why(
             why.reason,
             f"{subject} is waiting: {why.message}.",
@@ -166,31 +168,37 @@ def _why_queued(state: State, step: Step, subject: str, wait: BlockedReason | No
     if reason is Reason.MAX_PARALLEL:
         full = group or step
         most = (group.limits if group else step.settings).max_parallel
-        cause = f"{full.address} has {full.handed_out} jobs running, and max_parallel is {most}"
+        cause = f"{full.address} has {full.assigned} jobs running, and max_parallel is {most}"
         hint = f"surefoot set {full.address} --max-parallel {2 * (most or 0)}"
     elif reason is Reason.NO_NODES:
         cause, hint = "no node is taking work", "surefoot nodes" if nodes else "surefoot doctor"
         if not nodes and (last := state.last_node_to_end):
             evidence.append(f"the last, {last.id}, is {last.shown_state}: {last.evidence}")
             hint = f"surefoot node logs {last.id}"
-    elif reason is Reason.NO_NODE_FITS and (lack := _lack(state, site)):
+    elif reason is Reason.NO_NODE_FITS and (lack := _lack(state, constraints)):
         cause = lack
-        if site.input_bytes:
+        if constraints.input_bytes:
             hint = "free some space on a node, or start an agent with a larger disk under its --dir"
-        if site.capabilities:
+        if constraints.capabilities:
             hint = "upgrade Surefoot on a node, and start its agent again"
-        if idle := next((n for n in nodes if not n.takes_work and not n.lacks(site)), None):
+        if idle := next(
+            (n for n in nodes if not n.takes_work and not n.unmet_constraint(constraints)), None
+        ):
             cause += f"; node {idle.id} has that, but is {idle.shown_state}"
             hint = _next_for(idle)
     elif reason is Reason.NO_NODE_FITS:
-        cause, flags = _misfit(demand, [n for n in nodes if n.takes_work and not n.lacks(site)])
+        cause, flags = _misfit(
+            demand, [n for n in nodes if n.takes_work and not n.unmet_constraint(constraints)]
+        )
         hint = f"surefoot set {step.address} {flags}"
     elif behind:
         cause = f"it needs {demand}, and the next room to come free goes to {behind.address}"
         priority = max(behind.settings.priority, step.settings.priority) + 1
         hint = f"surefoot set {step.address} --priority {priority}"
-    elif site.avoid:
-        cause = f"node {site.avoid[0]} keeps failing jobs, so a retry waits for room on another"
+    elif constraints.avoid:
+        cause = (
+            f"node {constraints.avoid[0]} keeps failing jobs, so a retry waits for room on another"
+        )
     elif reason is Reason.NODES_BUSY:
         cause = f"it needs {demand}, and will start when running jobs have freed that much"
     else:
@@ -199,14 +207,14 @@ def _why_queued(state: State, step: Step, subject: str, wait: BlockedReason | No
 
 
 def _why_no_pool(
-    state: State, step: Step, subject: str, demand: Resources, site: Constraints
+    state: State, step: Step, subject: str, demand: Resources, constraints: Constraints
 ) -> Why:
-    if why := pools.why_no_node_yet(state, subject, demand, site):
+    if why := pools.why_no_node_yet(state, subject, demand, constraints):
         return why
-    evidence = pools.misfits(state, demand, site)
+    evidence = pools.misfits(state, demand, constraints)
     others = [node for node in state.nodes.values() if not node.launch][:_NODES_SHOWN]
     for node in others:
-        lack = node.lacks(site)
+        lack = node.unmet_constraint(constraints)
         evidence.append(
             f"it needs {lack}, which rules out node {node.id}" if lack else _node_in_words(node)
         )
@@ -220,13 +228,15 @@ def _why_no_pool(
     return Why(Reason.NO_NODE_FITS, message, evidence, hint)
 
 
-def _lack(state: State, site: Constraints) -> str | None:
+def _lack(state: State, constraints: Constraints) -> str | None:
     """Say what the working nodes lack, if all of them lack something."""
-    lacks = Counter(node.lacks(site) for node in state.nodes.values() if node.takes_work)
-    if None in lacks:
+    unmet = Counter(
+        node.unmet_constraint(constraints) for node in state.nodes.values() if node.takes_work
+    )
+    if None in unmet:
         return None
-    counts = (f"{what}, which rules out {counted(count, 'node')}" for what, count in lacks.items())
-    return f"it needs {'; and '.join(counts)}" if lacks else "no node is taking work"
+    counts = (f"{what}, which rules out {counted(count, 'node')}" for what, count in unmet.items())
+    return f"it needs {'; and '.join(counts)}" if unmet else "no node is taking work"
 
 
 def why_asking(state: State, step: Step, subject: str) -> Why | None:
@@ -234,9 +244,9 @@ def why_asking(state: State, step: Step, subject: str) -> Why | None:
         if step in question.waiting:
             target = quoted(urls.shown(question.target), 200)
             message = f"{subject} is waiting for a node to look up {target}"
-            site = question.step.site
-            if lack := _lack(state, site):
-                if why := pools.why_no_node_yet(state, subject, Resources(1), site):
+            constraints = question.step.constraints
+            if lack := _lack(state, constraints):
+                if why := pools.why_no_node_yet(state, subject, Resources(1), constraints):
                     return why
                 return Why(Reason.NO_NODE_FITS, f"{message}: {lack}.", [], "surefoot nodes")
             return Why(Reason.CHECKING, f"{message}.")

@@ -48,7 +48,7 @@ def on_started(state: State, attempt: Attempt, at: float) -> None:
     if attempt.started_at is None:
         attempt.started_at = at
         attempt.started_sequence = attempt.job.step.batch.next_sequence()
-        attempt.held_since = None
+        attempt.prefetched_at = None
         batch_fairness.on_started(state, attempt)
         state.changes.attempts[attempt] = None
         state.move(attempt.job, RUNNING)
@@ -190,7 +190,7 @@ def enforce_max_failures(state: State, step: Step) -> None:
 
 
 def _give_up(state: State, step: Step, failures: str) -> None:
-    sources = [standing for standing in step.spans if standing.state in UNFINISHED]
+    sources = [status for status in step.spans if status.state in UNFINISHED]
     dropped = sum(state.move_span(step, range(step.total), each, _GIVEN_UP) for each in sources)
     for job in list(step.jobs.values()):
         if job.attempt:

@@ -97,7 +97,7 @@ def _reopen(state: State, request: Request, ended_jobs: EndedJobs) -> ControlRes
     reopened = [each for pair in moved for each in reopen_dependants(state, *pair, ended_jobs)]
     changed += sum(len(interval) for _, interval in asked)
     for step, _ in request.targets if changed else ():
-        if step.cancelled and (step.always or _has_hope(step)):
+        if step.cancelled and (step.always or _has_pending_retry(step)):
             step.cancelled = step.paused = False
             state.touch(step)
     return ControlResult(changed, asked, reopened)
@@ -110,20 +110,20 @@ def _revive(state: State, target: Target) -> int:
             job.attempt.stop = UPSTREAM  # It is still dying, and will be requeued when it is dead.
             state.changes.attempts[job.attempt] = None
             changed += 1
-        elif job.standing.reason is Reason.RETRY_DELAY:
+        elif job.status.reason is Reason.RETRY_DELAY:
             state.move(job, READY)
             changed += 1
     return changed
 
 
-def _has_hope(step: Step) -> bool:
+def _has_pending_retry(step: Step) -> bool:
     return any(job.attempt and job.attempt.stop == UPSTREAM for job in step.jobs.values())
 
 
 def _end_unfinished(state: State, target: Target, outcome: JobStatus) -> int:
     step, positions = target
     stopped = sum(attempts.stop_job(state, job, outcome) for job in step.jobs_in(positions))
-    sources = [standing for standing in step.spans if standing.state in UNFINISHED]
+    sources = [status for status in step.spans if status.state in UNFINISHED]
     return stopped + sum(state.move_span(step, positions, source, outcome) for source in sources)
 
 
@@ -154,7 +154,7 @@ def _set(state: State, steps: Sequence[Step], group: str | None, written: Mappin
     for step, settings in zip(steps, changed, strict=True):
         if "limits" in written:
             quotas.check_limits_exist(state, settings)
-        if settings.limits != step.settings.limits and step.handed_out:
+        if settings.limits != step.settings.limits and step.assigned:
             raise BadInput(
                 f"{step.address} has jobs that hold its limits. Pause it, and set them once those "
                 "have ended."

@@ -15,16 +15,16 @@ from surefoot.spec.edges import Need, Rule
 
 
 def propagate(state: State) -> None:
-    while state.news or state.unjudged:
-        while state.news:
-            step, ended = state.news.popitem()
+    while state.newly_ended or state.deps_to_check:
+        while state.newly_ended:
+            step, ended = state.newly_ended.popitem()
             for dependency in step.dependants:
                 if dependency.consumer.counts[JobState.WAITING]:
                     for positions in dependants_of(dependency, ended):
-                        state.unjudged[dependency.consumer].add(positions)
-        unjudged = list(state.unjudged.items())
-        state.unjudged.clear()
-        for step, intervals in unjudged:
+                        state.deps_to_check[dependency.consumer].add(positions)
+        deps_to_check = list(state.deps_to_check.items())
+        state.deps_to_check.clear()
+        for step, intervals in deps_to_check:
             for positions in intervals if step.counts[JobState.WAITING] else ():
                 _judge(state, step, positions)
 
@@ -51,7 +51,7 @@ def _judge(state: State, step: Step, positions: range) -> None:
         for _, consumers, _ in list(failed(step, interval)):
             doomed = range(max(consumers.start, interval.start), min(consumers.stop, interval.stop))
             state.move_waiting(step, doomed, UPSTREAM, UPSTREAM_FAILED)
-        state.move_waiting(step, interval, UPSTREAM, CHECKING if step.is_checked else READY)
+        state.move_waiting(step, interval, UPSTREAM, CHECKING if step.has_file_checks else READY)
 
 
 def pending(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]:
@@ -64,7 +64,7 @@ def pending(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]
             is_chain = band.rule is Rule.EARLIER and need is Need.SUCCESS
             if not is_chain or not any(producer.unsuccessful_at.within(range(producers.start))):
                 yield producer, band.consumers_of(producers), producers
-        if producer.unpublished_at and not step.is_private:
+        if producer.unpublished_at and not step.has_own_workdir:
             for band, producers in bands.needed(positions, producer.unpublished_at):
                 yield producer, band.consumers_of(producers), producers
 

@@ -31,8 +31,8 @@ def move_ended(
     """Move the ended jobs that are in `states`, and return their positions."""
     moved = Intervals()
     for job in ended_jobs(step, positions, states):
-        if job.position not in step.jobs and is_wanted(job.standing):
-            if job.standing.state is JobState.SUCCEEDED:
+        if job.position not in step.jobs and is_wanted(job.status):
+            if job.status.state is JobState.SUCCEEDED:
                 state.changes.superseded.append(job)
             else:
                 state.changes.reopened.append(job)
@@ -44,7 +44,7 @@ def move_ended(
             state.move_span(step, interval, source, to)
             moved.add(interval)
     for interval in moved:
-        state.stop_owing(step, interval)
+        state.mark_published(step, interval)
     return moved
 
 
@@ -79,6 +79,6 @@ def _send_back(state: State, step: Step, positions: range, ended_jobs: EndedJobs
     return move_ended(state, step, positions, _DECIDED, UPSTREAM, ended_jobs, _was_not_asked_for)
 
 
-def _was_not_asked_for(standing: JobStatus) -> bool:
+def _was_not_asked_for(status: JobStatus) -> bool:
     """What a user cancelled or skipped stays so."""
-    return standing.state is not JobState.SKIPPED or standing == UPSTREAM_FAILED
+    return status.state is not JobState.SKIPPED or status == UPSTREAM_FAILED

@@ -27,7 +27,7 @@ def advance(state: State, seconds: float, wall: float) -> None:
     lifecycle.on_time_passed(state, seconds)
     while state.delayed and state.delayed[0][0] <= state.now:
         due, _, job = heappop(state.delayed)
-        if job.standing.reason is Reason.RETRY_DELAY and job.ready_at == due:
+        if job.status.reason is Reason.RETRY_DELAY and job.ready_at == due:
             state.move(job, READY)
     if ticked:
         _recall_stuck(state)
@@ -37,7 +37,7 @@ def advance(state: State, seconds: float, wall: float) -> None:
 
 
 def seconds_to_next(state: State) -> float:
-    if state.unjudged or state.unchecked:
+    if state.deps_to_check or state.cache_to_check:
         return 0.0
     tick = _TICK_SECONDS - state.now % _TICK_SECONDS
     return max(0.0, min(tick, state.delayed[0][0] - state.now)) if state.delayed else tick
@@ -51,9 +51,9 @@ def has_something_to_wait_for(state: State) -> bool:
         or any(not node.traits.is_local for node in state.nodes.values())
         or any(each.progress.next_at for each in state.schedules.values())
         or any(pool.keeps_server for pool in state.pools.values())
-        or bool(state.unchecked or (state.questions and state.nodes))
+        or bool(state.cache_to_check or (state.questions and state.nodes))
         or bool(state.nodes and any(batch.unpublished for batch in state.batches.values()))
-        or any(job.standing.reason is Reason.RETRY_DELAY for _, _, job in state.delayed)
+        or any(job.status.reason is Reason.RETRY_DELAY for _, _, job in state.delayed)
         or any(
             step.settings.queue_timeout_seconds or not step.wait or step.wait.reason not in stuck
             for step in state.queue
@@ -65,8 +65,8 @@ def _recall_stuck(state: State) -> None:
     """Take back jobs held ahead on a node where the running ones proved not to be short."""
     overdue = state.now - 2 * SHORT_JOB_SECONDS
     for node in state.nodes.values():
-        held = [attempt for attempt in node.attempts.values() if attempt.held_since is not None]
-        if held and (held[0].held_since or 0.0) < overdue:
+        held = [attempt for attempt in node.attempts.values() if attempt.prefetched_at is not None]
+        if held and (held[0].prefetched_at or 0.0) < overdue:
             for attempt in held:
                 attempt.job.step.typical_seconds = None
                 attempts.recall(state, attempt)

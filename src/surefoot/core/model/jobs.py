@@ -50,7 +50,7 @@ class BlockedReason(NamedTuple):
     demand: Resources
     behind: Step | None = None
     group: Group | None = None
-    site: Constraints | None = None
+    constraints: Constraints | None = None
     limit: Limit | None = None
 
 
@@ -130,7 +130,7 @@ class Group:
     limits: GroupLimits
     steps: list[Step] = field(default_factory=list)
     failed: int = 0
-    handed_out: int = 0
+    assigned: int = 0
 
     @property
     def address(self) -> str:
@@ -144,7 +144,7 @@ class Group:
         self.steps.append(step)
         step.groups.append(self)
         self.failed += step.counts[JobState.FAILED]
-        self.handed_out += step.handed_out
+        self.assigned += step.assigned
 
 
 class Dependency(NamedTuple):
@@ -165,15 +165,15 @@ class Step:
     paused: bool = False
     cancelled: bool = False
     always: bool = False
-    is_checked: bool = False
+    has_file_checks: bool = False
     """Its jobs have files or a late glob, which must be looked up before they can run."""
-    is_private: bool = False
+    has_own_workdir: bool = False
     """Its jobs read the store. Others read the project, and so wait for publishing."""
     is_unexpanded: bool = False
     listed_in: int = -1
     """The generation in which its late glob was last found to give its items."""
     cached: int = 0
-    fixed_site: Constraints = field(default_factory=Constraints)
+    fixed_constraints: Constraints = field(default_factory=Constraints)
     large_inputs: dict[int, dict[str, int]] = field(default_factory=dict)
     """Sizes by digest, for jobs that are ready. It is only a preference, so it is not saved."""
     groups: list[Group] = field(default_factory=list)
@@ -190,25 +190,25 @@ class Step:
     """The unfinished jobs that were, by position."""
     requeued: list[int] = field(default_factory=list)
     """A heap of the positions in `jobs` that became ready; stale ones are skipped."""
-    moved: list[int] = field(default_factory=list)
+    needs_on_demand_node: list[int] = field(default_factory=list)
     """Likewise, those that wait for a steady node. They hold up no others."""
     short_of_room: list[tuple[int, int]] = field(default_factory=list)
     """Likewise, the `input_bytes` and positions of those that a node had no room for. The smallest
     comes first, so one that fits nowhere holds up none that would fit."""
     tallies: dict[Node, Tally] = field(default_factory=dict)
     """How its jobs have fared on each node, from its first failure on. It is not saved."""
-    handed_out: int = 0
+    assigned: int = 0
     typical_seconds: float | None = None
     ready_since: float = 0.0
     lane: Lane | None = None
 
     @property
-    def site(self) -> Constraints:
-        settings, site = self.settings, self.fixed_site
+    def constraints(self) -> Constraints:
+        settings, constraints = self.settings, self.fixed_constraints
         seconds = settings.timeout_seconds or 0.0
         if settings.pool or settings.labels or seconds:
-            return site._replace(pool=settings.pool, labels=settings.labels, seconds=seconds)
-        return site
+            return constraints._replace(pool=settings.pool, labels=settings.labels, seconds=seconds)
+        return constraints
 
     @property
     def wait(self) -> BlockedReason | None:
@@ -225,7 +225,7 @@ class Step:
     @property
     def queued(self) -> int:
         """The ready jobs that no node has been given."""
-        return self.counts[JobState.READY] + self.counts[JobState.RUNNING] - self.handed_out
+        return self.counts[JobState.READY] + self.counts[JobState.RUNNING] - self.assigned
 
     @property
     def has_given_up(self) -> bool:
@@ -240,9 +240,9 @@ class Step:
         self.needs.append(dependency)
         producer.dependants.append(dependency)
 
-    def stands_at(self, position: int, standing: JobStatus) -> bool:
+    def has_status_at(self, position: int, status: JobStatus) -> bool:
         job = self.jobs.get(position)
-        return job.standing == standing if job else position in self.spans[standing]
+        return job.status == status if job else position in self.spans[status]
 
     def jobs_in(self, positions: range) -> list[Job]:
         if len(positions) < len(self.jobs):
@@ -253,7 +253,7 @@ class Step:
         while heap:
             job = self.jobs.get(heap[0])
             is_queued = job and job.is_queued and not job.input_bytes
-            if job and is_queued and job.is_moved == (heap is self.moved):
+            if job and is_queued and job.is_moved == (heap is self.needs_on_demand_node):
                 return job
             heappop(heap)
         return None
@@ -270,11 +270,15 @@ class Step:
     @property
     def has_choosy_jobs(self) -> bool:
         """Some queued jobs may ask more of a node than the step does."""
-        return bool(self.moved or self.short_of_room)
+        return bool(self.needs_on_demand_node or self.short_of_room)
 
     def choosy_jobs(self) -> list[Job]:
         """Give the next job of each such queue."""
-        return [job for job in (self.first_in(self.moved), self.first_short_of_room()) if job]
+        return [
+            job
+            for job in (self.first_in(self.needs_on_demand_node), self.first_short_of_room())
+            if job
+        ]
 
     def demand(self, job: Job | None = None) -> Resources:
         settings = self.settings
@@ -288,7 +292,7 @@ class Step:
 class Job:
     step: Step
     position: int
-    standing: JobStatus = READY
+    status: JobStatus = READY
     attempt: Attempt | None = None
     attempts_made: int = 0
     failures: int = 0
@@ -308,7 +312,7 @@ class Job:
 
     @property
     def is_queued(self) -> bool:
-        return self.standing == READY and self.attempt is None
+        return self.status == READY and self.attempt is None
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -318,7 +322,7 @@ class Attempt:
     node: Node
     number: int
     demand: Resources
-    held_since: float | None = None
+    prefetched_at: float | None = None
     """Set while it waits on its node for a slot."""
     recalled: bool = False
     is_storing: bool = False

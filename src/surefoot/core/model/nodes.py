@@ -69,11 +69,11 @@ class Node:
     draining: bool = False
     cached: set[str] = field(default_factory=set)
     state: NodeState = NodeState.UNREACHABLE
-    position: int = 0
+    spool_offset: int = 0
     """How much of its stream of reports has been applied."""
     attempts: dict[int, Attempt] = field(default_factory=dict)
     reserved: Resources = field(default_factory=Resources)
-    token: int | None = None
+    connection_id: int | None = None
     """Names its link, while it has one."""
     closing: bool = False
     silent_seconds: float = 0.0
@@ -85,7 +85,7 @@ class Node:
     reason: Reason | None = None
     """Why it ended or, while it lives, why it is quarantined."""
     evidence: str | None = None
-    held_since: float | None = None
+    billed_since: float | None = None
     """When it began to cost."""
     has_joined: bool = False
     ended_at: float | None = None
@@ -96,7 +96,7 @@ class Node:
     """Set if it is preemptible."""
     is_reserved: bool = False
     """It is the server's own, and a remote pool is there to do the computing."""
-    has_errands: bool = False
+    has_requests: bool = False
     strikes: dict[tuple[int, int], Strike] = field(default_factory=dict)
     suspect_since: float = 0.0
 
@@ -114,50 +114,50 @@ class Node:
             return NodeState.QUARANTINED if self.reason else NodeState.DRAINING
         return self.state
 
-    def suits(self, demand: Resources, site: Constraints) -> bool:
-        return demand.fits_in(self.capacity) and not self.lacks(site)
+    def suits(self, demand: Resources, constraints: Constraints) -> bool:
+        return demand.fits_in(self.capacity) and not self.unmet_constraint(constraints)
 
     def shares(self, directory: str, is_foreign: bool) -> bool:
         if self.traits.is_local:
             return not is_foreign
         return any(is_within(directory, shared) for shared in self.traits.shared)
 
-    def lacks(self, site: Constraints) -> str | None:
+    def unmet_constraint(self, constraints: Constraints) -> str | None:
         """Say what keeps a step off this node, if anything does."""
         traits = self.traits
-        if site.pool and site.pool != self.pool:
-            return f"pool {site.pool}"
-        for name, value in site.labels:
+        if constraints.pool and constraints.pool != self.pool:
+            return f"pool {constraints.pool}"
+        for name, value in constraints.labels:
             if value not in map(traits.labels.get, name.split("|")):
                 return f"the label {name}={value}"
-        if site.is_off_server and traits.is_local:
+        if constraints.is_off_server and traits.is_local:
             return "a node apart from the server, which opens no path or URL for a remote caller"
-        if site.shared and not self.shares(site.shared, is_foreign=False):
-            return f"{site.shared} to be shared"
-        if site.runtimes and not set(site.runtimes).intersection(traits.runtimes):
-            return " or ".join(site.runtimes)
-        for capability in site.capabilities:
+        if constraints.shared and not self.shares(constraints.shared, is_foreign=False):
+            return f"{constraints.shared} to be shared"
+        if constraints.runtimes and not set(constraints.runtimes).intersection(traits.runtimes):
+            return " or ".join(constraints.runtimes)
+        for capability in constraints.capabilities:
             if capability not in traits.capabilities:
                 return f"a newer agent than {traits.version} ({NEEDED_FOR[capability]})"
-        if self.is_reserved and site.pool != LOCAL:
+        if self.is_reserved and constraints.pool != LOCAL:
             return "a pool's node, as the server's own takes only steps with pool: local"
-        if site.seconds and site.seconds > self.seconds_left:
+        if constraints.seconds and constraints.seconds > self.seconds_left:
             left = format_seconds(self.seconds_left)
-            return f"{format_seconds(site.seconds)} for its timeout, where {left} is left"
+            return f"{format_seconds(constraints.seconds)} for its timeout, where {left} is left"
         if self.seconds_left < 0:
             return "a node that is not near its time limit"
-        if self.pool in site.kept:
+        if self.pool in constraints.kept:
             return "a pool that is not kept to other projects"
-        if self.pool in site.full:
+        if self.pool in constraints.full:
             return "room under its project's ceiling"
-        if site.only is not None and self.id not in site.only:
+        if constraints.only is not None and self.id not in constraints.only:
             return "a node that already holds its limit"
-        if site.is_steady and self.move_after is not None:
+        if constraints.is_steady and self.move_after is not None:
             return "a node that is not preemptible"
-        if site.input_bytes > self.free_bytes:
-            needed, free = format_bytes(site.input_bytes), format_bytes(int(self.free_bytes))
+        if constraints.input_bytes > self.free_bytes:
+            needed, free = format_bytes(constraints.input_bytes), format_bytes(int(self.free_bytes))
             return f"{needed} of disk for its inputs, where {free} is free"
-        if self.id in site.avoid:
+        if self.id in constraints.avoid:
             return "a node other than the one on which it failed"
         return None
 

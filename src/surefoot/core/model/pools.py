@@ -121,13 +121,13 @@ class Pool:
         node.seconds_left = min(planned, seen.seconds_for_jobs) if seen else planned
         return node
 
-    def is_a_guess_for(self, demand: Resources, site: Constraints) -> bool:
+    def is_a_guess_for(self, demand: Resources, constraints: Constraints) -> bool:
         shape = self.spec.node
         return not self.seen and bool(
             (demand.memory_bytes and not shape.memory_bytes)
             or (demand.disk_bytes and not shape.disk_bytes)
-            or (site.seconds and not shape.lifetime_seconds)
-            or site.runtimes
+            or (constraints.seconds and not shape.lifetime_seconds)
+            or constraints.runtimes
         )
 
 

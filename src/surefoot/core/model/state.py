@@ -34,7 +34,7 @@ from surefoot.protocol.views import NodeEvent
 MAX_COUNTED_GAP_SECONDS = 2.0
 
 
-class Happening(NamedTuple):
+class HistoryEvent(NamedTuple):
     """An entry in a batch's history that no attempt's row tells."""
 
     batch: int
@@ -57,13 +57,13 @@ class Changes:
     new_settings: dict[Step, None] = field(default_factory=dict)
     jobs: dict[Job, None] = field(default_factory=dict)
     groups: dict[Group, None] = field(default_factory=dict)
-    gates: dict[Batch, None] = field(default_factory=dict)
+    batch_dependencies: dict[Batch, None] = field(default_factory=dict)
     reopened: list[Job] = field(default_factory=list)
     superseded: list[Job] = field(default_factory=list)
     """Jobs that had succeeded, and whose result no longer stands."""
     reinstated: dict[Job, None] = field(default_factory=dict)
     """Jobs whose own earlier result stands again."""
-    handed_out: list[Attempt] = field(default_factory=list)
+    assigned: list[Attempt] = field(default_factory=list)
     attempts: dict[Attempt, None] = field(default_factory=dict)
     released: list[Attempt] = field(default_factory=list)
     revived: list[Attempt] = field(default_factory=list)
@@ -73,7 +73,7 @@ class Changes:
     pool_events: list[tuple[Pool, int, NodeEvent]] = field(default_factory=list)
     removed_pools: list[Pool] = field(default_factory=list)
     launches: dict[Launch, None] = field(default_factory=dict)
-    history: list[Happening] = field(default_factory=list)
+    history: list[HistoryEvent] = field(default_factory=list)
     to_announce: list[Batch] = field(default_factory=list)
     """Those that have ended, and have a webhook."""
     usage: Totals = field(default_factory=Totals)
@@ -99,7 +99,7 @@ class State:
         self.last_id = last_id
         self.node_lost_after_seconds = node_lost_after_seconds
         self.batches: dict[int, Batch] = {}
-        self.in_hand: dict[int, Batch] = {}
+        self.batches_being_edited: dict[int, Batch] = {}
         """Those being steered over several rounds. They are not loaded again if they have ended."""
         self.nodes: dict[str, Node] = {}
         self.pools: dict[str, Pool] = {}
@@ -117,11 +117,11 @@ class State:
         self.silent: list[Node] = []
         self.last_node_to_end: Node | None = None
         self.queue = Queue()
-        self.news: defaultdict[Step, Intervals] = defaultdict(Intervals)
+        self.newly_ended: defaultdict[Step, Intervals] = defaultdict(Intervals)
         """Jobs that have ended, and whose dependants have not been told."""
-        self.unjudged: defaultdict[Step, Intervals] = defaultdict(Intervals)
+        self.deps_to_check: defaultdict[Step, Intervals] = defaultdict(Intervals)
         """Waiting jobs whose needs may be met."""
-        self.unchecked: defaultdict[Step, Intervals] = defaultdict(Intervals)
+        self.cache_to_check: defaultdict[Step, Intervals] = defaultdict(Intervals)
         self.questions: dict[tuple[int, str], PendingLookup] = {}
         """By batch and target."""
         self.generation = 0
@@ -150,12 +150,12 @@ class State:
             batch.unsuccessful += step.unsuccessful_at.count
             batch.unpublished += step.unpublished_at.count
             step.ready_since = self.now
-            for standing, intervals in step.spans.items():
+            for status, intervals in step.spans.items():
                 for interval in intervals:
-                    self._on_arrival(step, interval, standing)
+                    self._on_arrival(step, interval, status)
             for job in step.jobs.values():
                 if job.attempt:
-                    job.attempt.held_since = self.now if job.attempt.started_at is None else None
+                    job.attempt.prefetched_at = self.now if job.attempt.started_at is None else None
                     self.attach(job.attempt)
                 else:
                     self._enqueue(job)
@@ -179,17 +179,17 @@ class State:
 
     def _count_against_limits(self, step: Step, node: Node, sign: int) -> None:
         """A step's named limits cannot be changed, nor deleted, while it has attempts."""
-        step.handed_out += sign
+        step.assigned += sign
         for group in step.groups:
-            group.handed_out += sign
+            group.assigned += sign
         for name, amount in step.settings.limits:
             if name in self.limits:
                 self.limits[name].change(node.id, sign * amount)
 
     def move(self, job: Job, to: JobStatus) -> None:
         """Change a job's state. Success, failure and cancel all leave through here."""
-        self._recount(job.step, range(job.position, job.position + 1), job.standing, to)
-        job.standing = to
+        self._recount(job.step, range(job.position, job.position + 1), job.status, to)
+        job.status = to
         self.changes.jobs[job] = None
         if to.state not in UNFINISHED:
             job.step.jobs.pop(job.position, None)
@@ -210,7 +210,7 @@ class State:
     def move_waiting(self, step: Step, positions: range, source: JobStatus, to: JobStatus) -> None:
         """Move those of `positions` that wait at `source`, with a row or without."""
         for job in step.jobs_in(positions) if step.jobs else ():
-            if job.standing == source:
+            if job.status == source:
                 self.move(job, to)
         self.move_span(step, positions, source, to)
 
@@ -223,19 +223,19 @@ class State:
         step.unfinished_at.add(added)
         step.spans[UPSTREAM].add(added)
         self.move_span(step, range(1), CHECKING, UPSTREAM)
-        self.unjudged[step].add(added)
-        self.news[step].add(range(total))
+        self.deps_to_check[step].add(added)
+        self.newly_ended[step].add(range(total))
 
-    def owe_publishing(self, step: Step, position: int) -> None:
+    def mark_unpublished(self, step: Step, position: int) -> None:
         step.unpublished_at.add(range(position, position + 1))
         step.batch.unpublished += 1
 
-    def stop_owing(self, step: Step, positions: range) -> None:
+    def mark_published(self, step: Step, positions: range) -> None:
         for interval in step.unpublished_at.remove(positions):
             step.batch.unpublished -= len(interval)
             self.touch(step)
             if step.dependants:
-                self.news[step].add(interval)
+                self.newly_ended[step].add(interval)
 
     def touch(self, step: Step) -> None:
         self.changes.steps[step] = None
@@ -257,7 +257,7 @@ class State:
         if position is None:
             self.effects.events.append(("batch", batch.id, event, message))
         self.changes.history.append(
-            Happening(
+            HistoryEvent(
                 batch.id, sequence, self.wall, event, message, where, position, request, changed
             )
         )
@@ -284,8 +284,8 @@ class State:
         )
 
     def start_paying(self, node: Node) -> None:
-        if node.held_since is None and node.ended_at is None:
-            node.held_since = self.wall
+        if node.billed_since is None and node.ended_at is None:
+            node.billed_since = self.wall
             self.changes.nodes[node] = None
 
     def project(self, name: str) -> Project:
@@ -311,7 +311,7 @@ class State:
             elif self.batches.pop(batch.id, None):
                 for step in batch.steps:
                     self.queue.discard(step)
-                    self.unchecked.pop(step, None)
+                    self.cache_to_check.pop(step, None)
                 self.questions = {
                     key: each for key, each in self.questions.items() if key[0] != batch.id
                 }
@@ -327,11 +327,11 @@ class State:
     def on_earlier_batch_ended(self, batch: Batch, earlier: int, succeeded: bool) -> None:
         if succeeded:
             del batch.after[earlier]
-            self.changes.gates[batch] = None
+            self.changes.batch_dependencies[batch] = None
         else:
             batch.after[earlier] = True
         for step in batch.steps:
-            self.unjudged[step].add(range(step.total))
+            self.deps_to_check[step].add(range(step.total))
 
     def take_changes(self) -> Changes:
         if not self.quarantined:
@@ -349,27 +349,27 @@ class State:
 
     def _enqueue(self, job: Job) -> None:
         step = job.step
-        if job.standing.reason is Reason.RETRY_DELAY:
+        if job.status.reason is Reason.RETRY_DELAY:
             job.ready_at = self.now + step.settings.retry_delay_seconds
             heappush(self.delayed, (job.ready_at, self.next_id(), job))
-        elif job.standing == READY:
+        elif job.status == READY:
             job.ready_at = self.now
             if job.input_bytes:
                 heappush(step.short_of_room, (job.input_bytes, job.position))
             else:
-                heappush(step.moved if job.is_moved else step.requeued, job.position)
+                heappush(step.needs_on_demand_node if job.is_moved else step.requeued, job.position)
             self.queue.add(step)
         else:
-            self._on_arrival(step, range(job.position, job.position + 1), job.standing)
+            self._on_arrival(step, range(job.position, job.position + 1), job.status)
 
-    def _on_arrival(self, step: Step, positions: range, standing: JobStatus) -> None:
-        if standing == READY:
+    def _on_arrival(self, step: Step, positions: range, status: JobStatus) -> None:
+        if status == READY:
             step.ready_since = self.now
             self.queue.add(step)
-        elif standing == UPSTREAM:
-            self.unjudged[step].add(positions)
-        elif standing == CHECKING:
-            self.unchecked[step].add(positions)
+        elif status == UPSTREAM:
+            self.deps_to_check[step].add(positions)
+        elif status == CHECKING:
+            self.cache_to_check[step].add(positions)
 
     def _recount(self, step: Step, positions: range, source: JobStatus, to: JobStatus) -> None:
         count, batch = len(positions), step.batch
@@ -379,7 +379,7 @@ class State:
         was_live, is_live = source.state in UNFINISHED, to.state in UNFINISHED
         if was_live and is_live:
             return
-        if step.is_checked:
+        if step.has_file_checks:
             step.cached += count * ((to == CACHED) - (source == CACHED))
         if source.state in UNSUCCESSFUL:
             batch.unsuccessful -= count
@@ -400,7 +400,7 @@ class State:
             if not step.unfinished_at:
                 self.effects.ended_steps.append(step)
         if step.dependants and not is_live:
-            self.news[step].add(positions)
+            self.newly_ended[step].add(positions)
 
 
 def _tally(batch: Batch) -> str:

@@ -57,7 +57,7 @@ def on_hello(state: State, hello: Hello) -> Welcome:
     state.start_paying(node)
     state.changes.nodes[node] = None
     node.state = NodeState.STARTING
-    node.token = state.next_id()
+    node.connection_id = state.next_id()
     node.silent_seconds = 0.0
     node.impaired_by, node.free_bytes = None, inf
     if node.launch:
@@ -71,7 +71,10 @@ def on_hello(state: State, hello: Hello) -> Welcome:
         elif attempt.job.step.paused or node.draining:
             attempts.recall(state, attempt)
     return Welcome(
-        node.position, node.token, 0, 0.0 if node.traits.is_local else beat_seconds(state)
+        node.spool_offset,
+        node.connection_id,
+        0,
+        0.0 if node.traits.is_local else beat_seconds(state),
     )
 
 
@@ -92,8 +95,8 @@ def on_return(state: State, node: Node, lost: list[Attempt]) -> None:
     state.nodes[node.id] = node
     for attempt in lost:
         step = attempt.job.step
-        site = quotas.narrowed(state, step, attempt.demand, Constraints())
-        if quotas.exhausted(state, step) or node.lacks(site):
+        constraints = quotas.narrowed(state, step, attempt.demand, Constraints())
+        if quotas.exhausted(state, step) or node.unmet_constraint(constraints):
             continue  # What it held has been given to others since, so it is killed as stale.
         attempt.job.losses -= 1
         state.attach(attempt)
@@ -106,7 +109,7 @@ def on_return(state: State, node: Node, lost: list[Attempt]) -> None:
 
 
 def on_link_broken(state: State, node: Node, cause: str = "its link was closed") -> None:
-    node.token, node.cut_off_by = None, cause
+    node.connection_id, node.cut_off_by = None, cause
     node.state = NodeState.UNREACHABLE
     if not node.traits.is_local and not node.closing:
         state.record_node(node, NodeState.UNREACHABLE, cause)
@@ -148,9 +151,9 @@ def on_storing(node: Node, attempt_id: int) -> None:
 
 
 def on_report(state: State, node: Node, report: Report) -> None:
-    if report.start != node.position:
+    if report.start != node.spool_offset:
         return  # A repeat, or one that follows a report that could not be saved.
-    node.position = report.end
+    node.spool_offset = report.end
     state.changes.nodes[node] = None
     for event in report.events:
         if isinstance(event, AttemptInventory):
@@ -160,7 +163,7 @@ def on_report(state: State, node: Node, report: Report) -> None:
         elif isinstance(event, Started):
             attempts.on_started(state, attempt, event.at)
         elif isinstance(event, Ended):
-            if attempt.job.step.is_private and event.reason is Reason.SUCCEEDED:
+            if attempt.job.step.has_own_workdir and event.reason is Reason.SUCCEEDED:
                 # A success with outputs comes as `Finished`, unless the machine has restarted.
                 evidence = "it had ended, but its node stopped before its outputs were stored"
                 event = replace(event, reason=Reason.NODE_LOST, evidence=evidence)
@@ -170,7 +173,7 @@ def on_report(state: State, node: Node, report: Report) -> None:
 
 
 def _reconcile(state: State, node: Node, holding: AttemptInventory) -> None:
-    if holding.token != node.token:
+    if holding.token != node.connection_id:
         return  # It answers an earlier link, and is out of date.
     held = set(holding.attempts)
     for attempt in [attempt for attempt in node.attempts.values() if attempt.id not in held]:
@@ -206,7 +209,7 @@ def on_gone(state: State, node: Node, gone: KeeperExited) -> None:
         evidence = "its agent was told to stop, and not by this server" if launch else evidence
     if node.state is not NodeState.QUARANTINED:
         node.reason, node.evidence = gone.reason, evidence
-    node.ended_at, node.token = state.wall, None
+    node.ended_at, node.connection_id = state.wall, None
     state.last_node_to_end = state.nodes.pop(node.id)
     event = NodeState.STOPPED if node.state is NodeState.QUARANTINED else node.state
     state.record_node(node, event, printable(evidence))
@@ -218,7 +221,9 @@ def on_time_passed(state: State, seconds: float) -> None:
     """Count `seconds`, during which this server was able to listen, against silent nodes."""
     beat = beat_seconds(state)
     seconds = min(seconds, max(beat, _LEAST_COUNTED_GAP_SECONDS))
-    for node in [n for n in state.nodes.values() if n.token is None or not n.traits.is_local]:
+    for node in [
+        n for n in state.nodes.values() if n.connection_id is None or not n.traits.is_local
+    ]:
         if node.launch and node.launch.is_starting:
             continue  # It may wait in its engine's queue for days.
         node.silent_seconds += seconds
@@ -231,7 +236,7 @@ def judge_silence(state: State) -> None:
     silent, state.silent = state.silent, []
     for node in (each for each in silent if each.silent_seconds and each.id in state.nodes):
         silence = f"nothing was heard from node {node.id} for {format_seconds(node.silent_seconds)}"
-        if node.token is not None:
+        if node.connection_id is not None:
             on_link_broken(state, node, silence)
         elif node.silent_seconds > state.node_lost_after_seconds:
             evidence = f"{silence}; that its processes have ended is unconfirmed"

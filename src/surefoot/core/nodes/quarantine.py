@@ -66,20 +66,20 @@ def _struck_by(job: Job) -> Iterator[Node]:
     return (node for node in job.failed_on if key in node.strikes and node.ended_at is None)
 
 
-def elsewhere(job: Job, site: Constraints) -> Constraints | None:
+def elsewhere(job: Job, constraints: Constraints) -> Constraints | None:
     """Leave out the nodes that failed this job, and have had no success since."""
     avoid = tuple(node.id for node in _struck_by(job))
-    return site._replace(avoid=avoid) if avoid else None
+    return constraints._replace(avoid=avoid) if avoid else None
 
 
-def should_wait(state: State, job: Job, demand: Resources, site: Constraints) -> bool:
-    """Say whether a retry waits for room at `site`. Its step waits too, which spares the rest."""
+def should_wait(state: State, job: Job, demand: Resources, constraints: Constraints) -> bool:
+    """Say whether a retry waits for room on another node. The rest of its step then waits too."""
     is_suspect = any(
         len(node.strikes) >= _STRIKES and state.now - node.suspect_since < _HOLD_SECONDS
         for node in _struck_by(job)
     )
     return is_suspect and any(
-        len(node.strikes) < _STRIKES and not node.is_held_back and node.suits(demand, site)
+        len(node.strikes) < _STRIKES and not node.is_held_back and node.suits(demand, constraints)
         for node in state.nodes.values()
         if node.state is not NodeState.UNREACHABLE
     )

@@ -35,7 +35,7 @@ def _refund(state: State, node: Node, strike: Strike, ended_jobs: EndedJobs) -> 
     if job is None or job.losses + 1 >= MAX_LOSSES_PER_JOB:
         return []
     failures, losses, reopened = max(0, job.failures - strike.failures), job.losses + 1, []
-    if job.standing.state is JobState.FAILED:
+    if job.status.state is JobState.FAILED:
         moved = rerun.move_ended(
             state, step, at, [JobState.FAILED], UPSTREAM, ended_jobs, _was_an_attempt
         )
@@ -50,5 +50,5 @@ def _refund(state: State, node: Node, strike: Strike, ended_jobs: EndedJobs) -> 
     return reopened
 
 
-def _was_an_attempt(standing: JobStatus) -> bool:
-    return standing.reason not in (Reason.QUEUE_TIMEOUT, Reason.PUBLISH_FAILED)
+def _was_an_attempt(status: JobStatus) -> bool:
+    return status.reason not in (Reason.QUEUE_TIMEOUT, Reason.PUBLISH_FAILED)

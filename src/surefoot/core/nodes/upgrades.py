@@ -24,9 +24,13 @@ def take_back_if_unable(state: State, attempt: Attempt, files: JobFiles) -> bool
     costs one more refusal to learn it again.
     """
     step, has = attempt.job.step, attempt.node.traits.capabilities
-    if Capability.REAL_INPUTS in has or not step.is_private or not (needed := needed_for(files)):
+    if (
+        Capability.REAL_INPUTS in has
+        or not step.has_own_workdir
+        or not (needed := needed_for(files))
+    ):
         return False
-    step.fixed_site = step.fixed_site._replace(capabilities=needed)
+    step.fixed_constraints = step.fixed_constraints._replace(capabilities=needed)
     attempts.on_released(state, attempt)
     state.queue.add(step)
     return True
@@ -39,8 +43,8 @@ def retire_old_keepers(state: State) -> None:
     agent starts a new keeper when it has exited.
     """
     for node in state.nodes.values():
-        if node.traits.has_old_keeper and node.takes_work and node.token is not None:
+        if node.traits.has_old_keeper and node.takes_work and node.connection_id is not None:
             # Ids rise with time, and the token was given out when the new agent linked.
-            node.closing = all(attempt > node.token for attempt in node.attempts)
+            node.closing = all(attempt > node.connection_id for attempt in node.attempts)
             if node.closing:
                 state.record_node(node, "leaving", "its keeper is to be replaced by a newer one")

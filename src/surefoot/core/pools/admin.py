@@ -52,7 +52,7 @@ def _refuse_a_move(pool: Pool, spec: PoolSpec, listed: Container[str] | None) ->
     unseen = [*pool.launches] if spec.engine != pool.spec.engine else []
     for id_, launch in pool.launches.items() if listed is not None else ():
         is_held = launch.was_listed and launch.missing_since is None and not pool.trouble
-        if (is_held or launch.node.token is not None) and id_ not in (listed or ()):
+        if (is_held or launch.node.connection_id is not None) and id_ not in (listed or ()):
             unseen.append(id_)
     if unseen:
         raise BadInput(

@@ -42,7 +42,11 @@ class _Room:
     launch: Launch | None = None
 
     def take(self, want: Want, slots: int, allowances: Allowances) -> int:
-        copies = 0 if self.node.lacks(want.site) else min(slots, want.demand.copies_in(self.free))
+        copies = (
+            0
+            if self.node.unmet_constraint(want.constraints)
+            else min(slots, want.demand.copies_in(self.free))
+        )
         if copies > 0:
             copies = allowances.most(want.first, want.demand.millicpus, self.node, self, copies)
         if copies > 0:
@@ -61,7 +65,7 @@ def advance(state: State) -> None:
                 health.on_time_passed(state, launch)
                 if pool.is_forced or (launch.own_end is not None and launch.own_end <= state.now):
                     launches.cut_short(state, launch)
-                launches.give_up_if_choked(state, launch)
+                launches.end_if_disk_full(state, launch)
         health.let_measures_age(state, pool)
         admin.finish_deleting(state, pool)
     for pool, plan in plans(state).items():
@@ -97,7 +101,7 @@ def plans(state: State) -> dict[Pool, ScalingPlan]:
         launch = node.launch
         if node.is_held_back or (launch and launch in made[launch.pool].retire):
             continue
-        if launch and (node.attempts or node.has_errands):
+        if launch and (node.attempts or node.has_requests):
             made[launch.pool].needed.add(launch)
         is_unknown = launch and (launch.is_starting or launch.ends_at is None)
         like = made[launch.pool].sample if launch and is_unknown else node
@@ -152,13 +156,13 @@ def _meet(
     suiting = [
         (pool, plan)
         for pool, plan in made.items()
-        if pool.state is not PoolState.DELETING and plan.sample.suits(want.demand, want.site)
+        if pool.state is not PoolState.DELETING and plan.sample.suits(want.demand, want.constraints)
     ]
     suiting.sort(key=lambda pair: _preference(want.demand, pair[0], pair[1].sample))
     for pool, plan in suiting:
         plan.wants.append(want)
         allowed = plan.allowed
-        if pool.is_a_guess_for(want.demand, want.site) and allowed:
+        if pool.is_a_guess_for(want.demand, want.constraints) and allowed:
             allowed = int(all(each.is_measured for each in pool.live()))
             plan.held_by = "one node must first show whether these jobs fit"
         while slots and plan.launch < allowed:

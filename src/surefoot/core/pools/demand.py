@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from surefoot.core.model.jobs import Step
 from surefoot.core.model.nodes import Constraints, Node
 from surefoot.core.model.state import State
-from surefoot.core.scheduling import constraints
+from surefoot.core.scheduling.constraints import constraints_of_job
 from surefoot.core.tenancy import quotas
 from surefoot.protocol.resources import Resources
 
@@ -22,7 +22,7 @@ _ERRAND = Resources(millicpus=1)
 @dataclass(slots=True)
 class Want:
     demand: Resources
-    site: Constraints
+    constraints: Constraints
     first: Step
     seconds: float | None
     """How long the jobs of that step seem to take."""
@@ -64,38 +64,46 @@ class Demand:
         wants: dict[object, Want] = {}
         taken: Counter[object] = Counter()
 
-        def want_of(step: Step, demand: Resources, site: Constraints) -> Want:
+        def want_of(step: Step, demand: Resources, constraints: Constraints) -> Want:
             project = step.batch.account.project
-            site = site._replace(kept=tuple(quotas.kept_from(state, project)))
-            key = demand, site, step.settings.limits, project if project.allotments else None
+            constraints = constraints._replace(kept=tuple(quotas.kept_from(state, project)))
+            key = demand, constraints, step.settings.limits, project if project.allotments else None
             if key not in wants:
-                wants[key] = Want(demand, site, step, self._seconds_of(step))
+                wants[key] = Want(demand, constraints, step, self._seconds_of(step))
             return wants[key]
 
         for step in sorted(state.queue, key=lambda step: (-step.settings.priority, step.id)):
             share = self._share_of_slot(step)
-            for demand, site, jobs in self._queued(step) if not step.paused else ():
+            for demand, constraints, jobs in self._queued(step) if not step.paused else ():
                 allowed = max(0, min((jobs, *quotas.headroom(state, step, taken))))
                 slots: float = allowed
                 if share < 1:  # The room that its attempts hold now counts as free.
-                    slots = min((jobs + step.handed_out) * share, allowed + step.handed_out)
+                    slots = min((jobs + step.assigned) * share, allowed + step.assigned)
                 taken.update(dict.fromkeys(step.groups, allowed))
                 taken.update({limit: n * allowed for limit, n in quotas.limits_of(state, step)})
                 if slots:
-                    want = want_of(step, demand, site)
+                    want = want_of(step, demand, constraints)
                     want.jobs += jobs
                     want.slots += slots
-        errands = [(question.step, question.step.site) for question in state.questions.values()]
-        for batch, site in state.publishers_wanted.items():
-            errands += [(state.batches[batch].steps[0], site)] if batch in state.batches else []
-        for step, site in errands:
-            want = want_of(step, _ERRAND, site)
+        errands = [
+            (question.step, question.step.constraints) for question in state.questions.values()
+        ]
+        for batch, constraints in state.publishers_wanted.items():
+            errands += (
+                [(state.batches[batch].steps[0], constraints)] if batch in state.batches else []
+            )
+        for step, constraints in errands:
+            want = want_of(step, _ERRAND, constraints)
             want.jobs, want.slots = want.jobs + 1, 1
         return list(wants.values())
 
     def _queued(self, step: Step) -> Iterator[tuple[Resources, Constraints, int]]:
         may_differ = step.has_choosy_jobs or (step.requeued and step.settings.max_memory_bytes)
         others = (job for job in step.jobs.values() if job.is_queued) if may_differ else ()
-        shapes = Counter((step.demand(job), constraints.of_job(self._state, job)) for job in others)
-        shapes[step.demand(), step.site] += step.queued - shapes.total()
-        return ((demand, site, jobs) for (demand, site), jobs in shapes.items() if jobs > 0)
+        shapes = Counter((step.demand(job), constraints_of_job(self._state, job)) for job in others)
+        shapes[step.demand(), step.constraints] += step.queued - shapes.total()
+        return (
+            (demand, constraints, jobs)
+            for (demand, constraints), jobs in shapes.items()
+            if jobs > 0
+        )

@@ -58,7 +58,7 @@ def cut_short(state: State, launch: Launch) -> None:
         launch.stop_at, launch.pool.has_news = state.now, True
 
 
-def give_up_if_choked(state: State, launch: Launch) -> None:
+def end_if_disk_full(state: State, launch: Launch) -> None:
     """With no room even to write how its jobs ended, a node would hold them for ever."""
     node = launch.node
     if node.reason is not Reason.SCRATCH_FULL or not (node.impaired_by and node.attempts):
@@ -223,12 +223,14 @@ def _verdict(
 ) -> tuple[Reason, str] | None:
     """Say why a live node is at an end, if it is."""
     node = launch.node
-    if node.ended_at is not None or node.token is not None:
+    if node.ended_at is not None or node.connection_id is not None:
         return None
     if allocation is None:
         # A listing can be wrong, so a node gets the time to show that it is there.
-        patience = max(_REDIAL_SECONDS, BEATS_UNTIL_UNREACHABLE * lifecycle.beat_seconds(state))
-        has_been_silent = launch.is_starting or node.silent_seconds > patience
+        timeout_seconds = max(
+            _REDIAL_SECONDS, BEATS_UNTIL_UNREACHABLE * lifecycle.beat_seconds(state)
+        )
+        has_been_silent = launch.is_starting or node.silent_seconds > timeout_seconds
         if not (_is_missing(state, launch) and has_been_silent):
             return _lateness(state, launch)
         what = "no longer lists it" if launch.was_listed else "does not list it"

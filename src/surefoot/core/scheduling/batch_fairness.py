@@ -18,7 +18,7 @@ def rank(state: State, step: Step) -> tuple[int, float, int]:
     return -step.settings.priority, batch.served + batch.expected, step.id
 
 
-def on_handed_out(state: State, attempt: Attempt) -> None:
+def on_assigned(state: State, attempt: Attempt) -> None:
     step = attempt.job.step
     state.fair_clock = max(state.fair_clock, step.batch.served)
     attempt.expected = attempt.share * (step.typical_seconds or _UNKNOWN_JOB_SECONDS)

@@ -7,15 +7,15 @@ from surefoot.protocol.states import PoolState
 from surefoot.spec.text import counted
 
 
-def of_job(state: State, job: Job) -> Constraints:
-    site = _steady(state, job.step.site) if job.is_moved else job.step.site
-    return site._replace(input_bytes=job.input_bytes) if job.input_bytes else site
+def constraints_of_job(state: State, job: Job) -> Constraints:
+    constraints = _steady(state, job.step.constraints) if job.is_moved else job.step.constraints
+    return constraints._replace(input_bytes=job.input_bytes) if job.input_bytes else constraints
 
 
-def _steady(state: State, site: Constraints) -> Constraints:
-    named = state.pools.get(site.pool or "")
+def _steady(state: State, constraints: Constraints) -> Constraints:
+    named = state.pools.get(constraints.pool or "")
     is_preemptible = named is not None and named.spec.move_after is not None
-    return site._replace(is_steady=True, pool=None if is_preemptible else site.pool)
+    return constraints._replace(is_steady=True, pool=None if is_preemptible else constraints.pool)
 
 
 def all_shapes(state: State) -> list[Node]:
@@ -28,8 +28,8 @@ def on_lost(state: State, job: Job, node: Node) -> None:
     """Move a job off preemptible nodes, unless there is nowhere else that it could run."""
     if node.move_after is None or job.losses < node.move_after or job.is_moved:
         return
-    site, demand = _steady(state, job.step.site), job.step.demand(job)
-    if any(other.suits(demand, site) for other in all_shapes(state)):
+    constraints, demand = _steady(state, job.step.constraints), job.step.demand(job)
+    if any(other.suits(demand, constraints) for other in all_shapes(state)):
         job.is_moved = True
         times = counted(job.losses, "time")
         message = f"to a steady node, since it was lost {times}, last in pool {node.pool}"

@@ -16,7 +16,8 @@ from surefoot.core.model.nodes import Constraints, Node
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import SHORT_JOB_SECONDS, Limit
 from surefoot.core.nodes import quarantine
-from surefoot.core.scheduling import batch_fairness, constraints
+from surefoot.core.scheduling import batch_fairness
+from surefoot.core.scheduling.constraints import constraints_of_job
 from surefoot.core.scheduling.fair_share import Turns
 from surefoot.core.scheduling.preemption import Preemption
 from surefoot.core.tenancy import quotas
@@ -30,14 +31,14 @@ _Shape = tuple[Resources, Constraints]
 
 
 def place(state: State) -> None:
-    round_ = _Round(state)
+    placement_pass = _PlacementPass(state)
     for project in (each for each in state.projects.values() if each.allotments):
         for pool in (pool for pool in project.allotments if project.below_guarantee(pool) > 0):
             heads = (step for step in state.queue.heads() if step.batch.account.project is project)
-            _take_turns(state, heads, partial(round_.place_guaranteed, pool))
-    _take_turns(state, state.queue.heads(), round_.place_next)
-    round_.take_back_for_idle_nodes()
-    round_.take_back_from_impaired_nodes()
+            _take_turns(state, heads, partial(placement_pass.place_guaranteed, pool))
+    _take_turns(state, state.queue.heads(), placement_pass.place_next)
+    placement_pass.take_back_for_idle_nodes()
+    placement_pass.take_back_from_impaired_nodes()
 
 
 def _take_turns(
@@ -75,7 +76,7 @@ def _jobs_in_a_turn(step: Step) -> int:
     return max(1, min(by_time, step.spans[READY].count // _MAX_AHEAD_PER_SLOT))
 
 
-class _Round:
+class _PlacementPass:
     """One pass. Room only shrinks during it, so a node is ruled out once for each shape."""
 
     def __init__(self, state: State) -> None:
@@ -103,12 +104,14 @@ class _Round:
         wait = self.place_next(step, pool)
         if wait is None:
             self._preemptions.pop(pool, None)  # Its count of the room is out of date.
-        elif wait.reason in (Reason.NODES_BUSY, Reason.BEHIND_OTHER_WORK) and wait.site:
+        elif wait.reason in (Reason.NODES_BUSY, Reason.BEHIND_OTHER_WORK) and wait.constraints:
             if preemption is None:
                 preemption = self._preemptions[pool] = Preemption(state, pool)
             jobs = min(owed // demand.millicpus, step.queued, *quotas.headroom(state, step))
             for _ in range(jobs):
-                if not (node := preemption.make_room(step, wait.demand, self._suiting(wait.site))):
+                if not (
+                    node := preemption.make_room(step, wait.demand, self._suiting(wait.constraints))
+                ):
                     break
                 # Else what one victim frees would be filled again before the next had gone.
                 self._kept[node] = self._kept.get(node, Resources()) + wait.demand
@@ -118,22 +121,22 @@ class _Round:
         if step.batch.account.project.budget_state == "spent":
             return BlockedReason(Reason.BUDGET, step.demand())
         limit = step.settings.max_parallel
-        if limit and step.handed_out >= limit:
+        if limit and step.assigned >= limit:
             return BlockedReason(Reason.MAX_PARALLEL, step.demand())
         for group in step.groups:
-            if group.limits.max_parallel and group.handed_out >= group.limits.max_parallel:
+            if group.limits.max_parallel and group.assigned >= group.limits.max_parallel:
                 return BlockedReason(Reason.MAX_PARALLEL, step.demand(), group=group)
         if step.settings.limits and (held_by := self._limit_in_the_way(step)):
             return BlockedReason(Reason.LIMIT, step.demand(), limit=held_by)
         job = step.first_in(step.requeued)
         wait = None
         for choosy in step.choosy_jobs() if step.has_choosy_jobs else ():
-            wait = self._place(step, choosy, constraints.of_job(self._state, choosy), pool)
+            wait = self._place(step, choosy, constraints_of_job(self._state, choosy), pool)
             if wait is None:
                 return None
         if wait and not (job or step.spans[READY]):
             return wait
-        return self._place(step, job, step.site, pool)
+        return self._place(step, job, step.constraints, pool)
 
     def _limit_in_the_way(self, step: Step) -> Limit | None:
         amounts = dict(quotas.limits_of(self._state, step))
@@ -143,18 +146,18 @@ class _Round:
         return limit or next((each for each in amounts if each in self._awaited), None)
 
     def _place(
-        self, step: Step, job: Job | None, site: Constraints, pool: str | None
+        self, step: Step, job: Job | None, constraints: Constraints, pool: str | None
     ) -> BlockedReason | None:
         demand = step.demand(job)
-        site = quotas.narrowed(
-            self._state, step, demand, site._replace(pool=pool) if pool else site
+        constraints = quotas.narrowed(
+            self._state, step, demand, constraints._replace(pool=pool) if pool else constraints
         )
-        if job and job.failed_on and (elsewhere := quarantine.elsewhere(job, site)):
+        if job and job.failed_on and (elsewhere := quarantine.elsewhere(job, constraints)):
             if self._put(step, job, (demand, elsewhere)):
                 return None
             if quarantine.should_wait(self._state, job, demand, elsewhere):
                 return self._block(step, (demand, elsewhere))
-        shape = demand, site
+        shape = demand, constraints
         return None if self._put(step, job, shape) else self._block(step, shape)
 
     def _put(self, step: Step, job: Job | None, shape: _Shape) -> bool:
@@ -164,19 +167,21 @@ class _Round:
         if node := self._find_room(shape):
             if step.large_inputs:
                 node = self._nearest(step, job, shape)
-            self._hand_out(step, job, node, demand)
+            self._assign(step, job, node, demand)
             return True
         node, room = self._find_room_ahead(shape, _depth_ahead(step))
         if node:
             run = 1 if job else min(room, _jobs_in_a_turn(step))
             for _ in range(run):
-                self._hand_out(step, job, node, demand).held_since = self._state.now
+                self._assign(step, job, node, demand).prefetched_at = self._state.now
         return node is not None
 
-    def _suiting(self, site: Constraints) -> list[Node]:
-        if site not in self._nodes:
-            self._nodes[site] = [node for node in self._working if not node.lacks(site)]
-        return self._nodes[site]
+    def _suiting(self, constraints: Constraints) -> list[Node]:
+        if constraints not in self._nodes:
+            self._nodes[constraints] = [
+                node for node in self._working if not node.unmet_constraint(constraints)
+            ]
+        return self._nodes[constraints]
 
     def _has_room(self, node: Node, demand: Resources) -> bool:
         free = node.capacity - node.reserved
@@ -222,16 +227,20 @@ class _Round:
     def _block(self, step: Step, shape: _Shape) -> BlockedReason:
         if shape in self._blocked:
             return self._blocked[shape]
-        demand, site = shape
-        large_enough = [node for node in self._suiting(site) if demand.fits_in(node.capacity)]
+        demand, constraints = shape
+        large_enough = [
+            node for node in self._suiting(constraints) if demand.fits_in(node.capacity)
+        ]
         if not large_enough:
             reason = Reason.NO_NODE_FITS if self._working else Reason.NO_NODES
-            open_site = site._replace(full=(), only=None)
-            if open_site != site and any(
-                demand.fits_in(n.capacity) for n in self._suiting(open_site)
+            open_constraints = constraints._replace(full=(), only=None)
+            if open_constraints != constraints and any(
+                demand.fits_in(n.capacity) for n in self._suiting(open_constraints)
             ):
-                reason = Reason.CEILING if site.full else Reason.LIMIT
-            return self._blocked.setdefault(shape, BlockedReason(reason, demand, site=site))
+                reason = Reason.CEILING if constraints.full else Reason.LIMIT
+            return self._blocked.setdefault(
+                shape, BlockedReason(reason, demand, constraints=constraints)
+            )
         node = max(
             large_enough,
             key=lambda n: (n not in self._kept, n.capacity.millicpus - n.reserved.millicpus),
@@ -242,14 +251,16 @@ class _Round:
             if (
                 is_less_urgent
                 and other.batch.account is step.batch.account
-                and attempt.held_since is not None
+                and attempt.prefetched_at is not None
             ):
                 attempts.recall(self._state, attempt)
         self._kept[node] = self._kept.get(node, Resources()) + demand
         first = self._kept_for.setdefault(node, step)
-        self._blocked[shape] = BlockedReason(Reason.BEHIND_OTHER_WORK, demand, first, site=site)
+        self._blocked[shape] = BlockedReason(
+            Reason.BEHIND_OTHER_WORK, demand, first, constraints=constraints
+        )
         return (
-            BlockedReason(Reason.NODES_BUSY, demand, site=site)
+            BlockedReason(Reason.NODES_BUSY, demand, constraints=constraints)
             if first is step
             else self._blocked[shape]
         )
@@ -259,10 +270,10 @@ class _Round:
         nodes = self._working
         idle = [node for node in nodes if not node.attempts and node not in self._kept]
         for node in nodes if idle else ():
-            held = [each for each in node.attempts.values() if each.held_since is not None]
+            held = [each for each in node.attempts.values() if each.prefetched_at is not None]
             if held and not any(each.recalled for each in held):
-                demand, site = self._shape_of(held[-1])
-                if any(other.suits(demand, site) for other in idle):
+                demand, constraints = self._shape_of(held[-1])
+                if any(other.suits(demand, constraints) for other in idle):
                     for attempt in held[len(held) // 2 :]:
                         attempts.recall(self._state, attempt)
 
@@ -277,11 +288,11 @@ class _Round:
 
     def _shape_of(self, attempt: Attempt) -> _Shape:
         job, demand = attempt.job, attempt.demand
-        site = constraints.of_job(self._state, job)
-        site = quarantine.elsewhere(job, site) or site
-        return demand, quotas.narrowed(self._state, job.step, demand, site)
+        constraints = constraints_of_job(self._state, job)
+        constraints = quarantine.elsewhere(job, constraints) or constraints
+        return demand, quotas.narrowed(self._state, job.step, demand, constraints)
 
-    def _hand_out(self, step: Step, job: Job | None, node: Node, demand: Resources) -> Attempt:
+    def _assign(self, step: Step, job: Job | None, node: Node, demand: Resources) -> Attempt:
         state = self._state
         if job is None:
             job = Job(step, step.spans[READY].pop_first())
@@ -291,9 +302,9 @@ class _Round:
         job.attempts_made += 1
         attempt = Attempt(state.next_id(), job, node, job.attempts_made, demand)
         state.attach(attempt)
-        batch_fairness.on_handed_out(state, attempt)
+        batch_fairness.on_assigned(state, attempt)
         state.touch(step)
         state.changes.jobs[job] = None
-        state.changes.handed_out.append(attempt)
+        state.changes.assigned.append(attempt)
         state.effects.starts.append(attempt)
         return attempt

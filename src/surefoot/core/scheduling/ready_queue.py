@@ -27,7 +27,7 @@ class Queue:
         has_own_limit = settings.max_parallel and settings.max_parallel < step.total
         may_differ = step.has_choosy_jobs or (settings.max_memory_bytes and step.jobs)
         is_alone = has_own_limit or may_differ
-        key = step if is_alone else (step.batch, settings, step.fixed_site, *step.groups)
+        key = step if is_alone else (step.batch, settings, step.fixed_constraints, *step.groups)
         lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane())
         if step.lane is not lane:
             step.lane = lane

@@ -44,10 +44,10 @@ def headroom(state: State, step: Step, taken: Mapping[object, int] = {}) -> Iter
     if step.batch.account.project.budget_state == "spent":
         yield 0
     if most := step.settings.max_parallel:
-        yield most - step.handed_out
+        yield most - step.assigned
     for group in step.groups:
         if most := group.limits.max_parallel:
-            yield most - group.handed_out - taken.get(group, 0)
+            yield most - group.assigned - taken.get(group, 0)
     for limit, amount in limits_of(state, step):
         if limit.per == "job":
             yield (limit.count - limit.used - taken.get(limit, 0)) // amount
@@ -57,16 +57,20 @@ def kept_from(state: State, project: Project) -> list[str]:
     return [pool for pool, projects in state.kept_pools.items() if project.name not in projects]
 
 
-def narrowed(state: State, step: Step, demand: Resources, site: Constraints) -> Constraints:
+def narrowed(state: State, step: Step, demand: Resources, constraints: Constraints) -> Constraints:
     project = step.batch.account.project
     if state.kept_pools or project.allotments:
         full = (pool for pool, left in project.below_ceilings().items() if left < demand.millicpus)
-        site = site._replace(kept=tuple(kept_from(state, project)), full=tuple(full))
+        constraints = constraints._replace(kept=tuple(kept_from(state, project)), full=tuple(full))
     for limit, _ in limits_of(state, step) if step.settings.limits else ():
         if limit.per == "node" and limit.used >= limit.count:
-            holders = (node for node in limit.held_on if site.only is None or node in site.only)
-            site = site._replace(only=tuple(holders))
-    return site
+            holders = (
+                node
+                for node in limit.held_on
+                if constraints.only is None or node in constraints.only
+            )
+            constraints = constraints._replace(only=tuple(holders))
+    return constraints
 
 
 def limit_in_words(limit: Limit) -> str:

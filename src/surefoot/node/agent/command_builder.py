@@ -89,9 +89,9 @@ class StepTemplate:
             return protocol.KeeperOrder(
                 start.attempt, start.step, [], False, {}, *needs, str(error)
             )
-        return self._held(start, named, order, lists) if start.files or spec.image else order
+        return self._staged(start, named, order, lists) if start.files or spec.image else order
 
-    def _held(
+    def _staged(
         self, start: link.Start, named: dict[str, str], order: protocol.KeeperOrder, lists: str
     ) -> StagedAttempt:
         plan, files = self._plan, start.files or link.JobFiles([], [], {})
@@ -101,7 +101,7 @@ class StepTemplate:
             start.attempt,
             context.directory,
             f"{self._places.work_directory}/{start.attempt}",
-            context.is_private(spec),
+            context.has_own_workdir(spec),
             files.inputs,
             files.outputs,
             [*self._command.shown(named, first_words).split("\\n"), spec.setup or ""],
@@ -115,7 +115,7 @@ class StepTemplate:
             records_shared_inputs=True,
         )
         variables = order.variables
-        if manifest.is_private:
+        if manifest.has_own_workdir:
             order = order._replace(directory=to_bytes(manifest.directory))
             variables[b"PWD"] = to_bytes(manifest.directory)
         if files.outputs:

@@ -21,14 +21,14 @@ class Spool(Protocol):
     def trim(self, position: int) -> None: ...
 
 
-def recover_ends(spool: Spool, custody: AttemptTracker, reported: int) -> None:
+def recover_ends(spool: Spool, tracker: AttemptTracker, reported: int) -> None:
     """Find the ends that an earlier agent took out of the stream, and never delivered."""
     start = spool.oldest()
-    while custody.held and start < reported:
+    while tracker.staged and start < reported:
         records, end = spool.read(start)
         for event in events_of(records):
             if isinstance(event, link.Ended):
-                custody.sift(event, (start, end))
+                tracker.filter_event(event, (start, end))
         start = end if records else reported
 
 
@@ -37,13 +37,13 @@ class LinkState:
         self,
         spool: Spool,
         agent: Translator,
-        custody: AttemptTracker,
+        tracker: AttemptTracker,
         send: Callable[[link.FromAgent], None],
     ) -> None:
         self.keeper_impaired_by: str | None = None
         self._spool = spool
         self._agent = agent
-        self._custody = custody
+        self._tracker = tracker
         self._send = send
         self._to_keeper: Callable[[list[Message]], None] | None = None
         self._spooled = 0
@@ -63,22 +63,22 @@ class LinkState:
         if orders.epoch != self._agent.epoch:
             return False
         self._command(self._agent.on_orders(orders))
-        self._spool.trim(self._custody.spool_needed_from(self._agent.acknowledged))
+        self._spool.trim(self._tracker.spool_needed_from(self._agent.acknowledged))
         self._report_spooled()
         return True
 
     def pass_on(self) -> None:
-        self._command(self._custody.take_commands())
-        for message in self._custody.take_messages(self._agent.sent):
+        self._command(self._tracker.take_commands())
+        for message in self._tracker.take_messages(self._agent.sent):
             self._send(message)
 
     def wind_up(self) -> bool:
         """Report more of a dead keeper's work. Say whether the server now has it all."""
         while self._agent.may_report:
             if not self._report():
-                self._custody.let_go_of_unended(but=set())
+                self._tracker.let_go_of_unended(but=set())
                 self.pass_on()
-                return not self._custody.held
+                return not self._tracker.staged
         return False
 
     def _command(self, commands: list[Message]) -> None:

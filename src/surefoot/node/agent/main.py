@@ -74,9 +74,9 @@ class RemoteAgent:
         terms = await self._unless_stopped(
             server_connection.ask_terms(self._servers, self._give_up_seconds)
         )
-        if terms and terms.briefing:
+        if terms and terms.launch_config:
             report = partial(server_connection.report_step, self._servers, self._give_up_seconds)
-            start_up = StartUp(terms.briefing, report)
+            start_up = StartUp(terms.launch_config, report)
             try:
                 if own := await self._unless_stopped(
                     start_up.run(setup.directory if setup else None)
@@ -111,16 +111,18 @@ class RemoteAgent:
         objects = Objects(store or directory, Digests(f"{directory}/digests"), work)
 
         def connect(folder: KeeperHandle) -> tuple[Dial, RemoteStore | None]:
-            membership = server_connection.ServerConnection(self._servers, folder)
-            return membership.dial, None if store else membership.transfers
+            connection = server_connection.ServerConnection(self._servers, folder)
+            return connection.dial, None if store else connection.transfers
 
-        lives = KeeperSupervisor(setup, ObjectCache(objects, not store, self._cache_bytes), connect)
-        living = asyncio.create_task(lives.run())
-        has_given_up = await self._unless_stopped(self._work(lives, living))
-        if self._told_to_stop.is_set() and not living.done():
+        supervisor = KeeperSupervisor(
+            setup, ObjectCache(objects, not store, self._cache_bytes), connect
+        )
+        supervising = asyncio.create_task(supervisor.run())
+        has_given_up = await self._unless_stopped(self._work(supervisor, supervising))
+        if self._told_to_stop.is_set() and not supervising.done():
             _log.info("stopping: running jobs are interrupted, and the rest handed back")
-            await _leave(lives, living)
-        if living.done() and (error := living.exception()):
+            await _leave(supervisor, supervising)
+        if supervising.done() and (error := supervising.exception()):
             await _interrupt_alone(setup)  # No server will ever hear of them.
             while isinstance(error, ExceptionGroup) and isinstance(
                 error.exceptions[0], SurefootError
@@ -130,21 +132,25 @@ class RemoteAgent:
         if has_given_up:
             raise server_connection.gave_up(self._servers, self._give_up_seconds)
 
-    async def _work(self, lives: KeeperSupervisor, living: asyncio.Task[None]) -> bool:
+    async def _work(self, supervisor: KeeperSupervisor, supervising: asyncio.Task[None]) -> bool:
         """Return True if it gave up, and its jobs have ended with no server to hear of them."""
         unheard = 0.0  # Counted, so that this machine's own sleep is left out.
-        while not living.done() and unheard < self._give_up_seconds:
-            await asyncio.wait([living], timeout=_COUNT_SECONDS)
-            unheard = 0.0 if any(r.is_linked for r in lives.relays) else unheard + _COUNT_SECONDS
-        if not living.done():
+        while not supervising.done() and unheard < self._give_up_seconds:
+            await asyncio.wait([supervising], timeout=_COUNT_SECONDS)
+            unheard = (
+                0.0 if any(r.is_linked for r in supervisor.sessions) else unheard + _COUNT_SECONDS
+            )
+        if not supervising.done():
             _log.warning("no server for %s: its jobs may finish", format_seconds(unheard))
-            lives.replacing = False
-        for relay in lives.relays:
-            relay.leave()
-            relay.folder.close_keeper()
-        while not living.done() and any(r.is_linked or r.folder.has_keeper for r in lives.relays):
-            await asyncio.wait([living], timeout=_COUNT_SECONDS)
-        return not living.done()
+            supervisor.replacing = False
+        for session in supervisor.sessions:
+            session.leave()
+            session.folder.close_keeper()
+        while not supervising.done() and any(
+            r.is_linked or r.folder.has_keeper for r in supervisor.sessions
+        ):
+            await asyncio.wait([supervising], timeout=_COUNT_SECONDS)
+        return not supervising.done()
 
 
 def _shared_store(terms: Terms, setup: AgentConfig) -> str | None:
@@ -157,14 +163,17 @@ def _shared_store(terms: Terms, setup: AgentConfig) -> str | None:
     return store
 
 
-async def _leave(lives: KeeperSupervisor, living: asyncio.Task[None]) -> None:
-    lives.replacing = False
+async def _leave(supervisor: KeeperSupervisor, supervising: asyncio.Task[None]) -> None:
+    supervisor.replacing = False
     last_busy = time.monotonic()
-    while not living.done() and time.monotonic() - last_busy < _LAST_WORD_SECONDS:
-        for relay in lives.relays:
-            relay.leave()
-        await asyncio.wait([living], timeout=_POLL_SECONDS)
-        if any([relay.folder.interrupt_keeper() or relay.is_linked for relay in lives.relays]):  # noqa: C419
+    while not supervising.done() and time.monotonic() - last_busy < _LAST_WORD_SECONDS:
+        for session in supervisor.sessions:
+            session.leave()
+        await asyncio.wait([supervising], timeout=_POLL_SECONDS)
+        are_busy = [
+            each.folder.interrupt_keeper() or each.is_linked for each in supervisor.sessions
+        ]
+        if any(are_busy):  # It is a list, so that every keeper is interrupted.
             last_busy = time.monotonic()
 
 

@@ -20,7 +20,7 @@ from surefoot.protocol import link
 AgentLink = link.Link[link.FromAgent, link.FromServer]
 Dial = Callable[[], Awaitable[AgentLink]]
 _REDIAL_SECONDS = 1.0
-_CHORES_POLL_SECONDS = 0.01
+_IO_POLL_SECONDS = 0.01
 
 
 class NodeSession:
@@ -28,7 +28,7 @@ class NodeSession:
         self,
         folder: KeeperHandle,
         setup: AgentConfig,
-        supply: ObjectCache,
+        object_cache: ObjectCache,
         dial: Dial,
         origin: RemoteStore | None,
     ) -> None:
@@ -36,12 +36,12 @@ class NodeSession:
         self.is_linked = False
         self._setup = setup
         self._dial = dial
-        self._chores = ThreadedAttemptIo(
-            folder.path, setup, supply, origin, not folder.has_old_keeper
+        self._attempt_io = ThreadedAttemptIo(
+            folder.path, setup, object_cache, origin, not folder.has_old_keeper
         )
         self._places = Places(
             folder.id,
-            supply.objects.work_directory,
+            object_cache.objects.work_directory,
             setup.environment,
             setup.shared,
             setup.is_local,
@@ -49,8 +49,8 @@ class NodeSession:
         self._has_recovered = False
 
     def leave(self) -> None:
-        self._chores.custody.leave()
-        self._chores.on_news()
+        self._attempt_io.tracker.leave()
+        self._attempt_io.on_news()
 
     async def run(self) -> None:
         """Serve one node for the rest of its life, over as many links as that takes."""
@@ -64,7 +64,7 @@ class NodeSession:
             self._places.work_directory,
             setup.traits(folder.has_old_keeper),
         )
-        with closing(self._chores):
+        with closing(self._attempt_io):
             while True:
                 if (keeper := folder.connect()) is None:
                     strays += await folder.end_strays()  # Before the server can retry their jobs.
@@ -72,10 +72,10 @@ class NodeSession:
                     server.send(replace(hello, age_seconds=age_seconds()))
                     answer = await server.receive()
                     if isinstance(answer, link.Welcome) and folder.accepts_epoch(answer.epoch):
-                        with self._conduit(answer, server) as conduit:
+                        with self._link_state(answer, server) as link_state:
                             if keeper is None:
-                                answer = await self._wind_up(conduit, server, strays)
-                            elif await self._serve(conduit, server, keeper):
+                                answer = await self._wind_up(link_state, server, strays)
+                            elif await self._serve(link_state, server, keeper):
                                 continue
                     if isinstance(answer, link.NodeRemoved) and folder.accepts_epoch(answer.epoch):
                         folder.interrupt_keeper()
@@ -85,36 +85,38 @@ class NodeSession:
                 await asyncio.sleep(_REDIAL_SECONDS if setup.is_local else _REDIAL_SECONDS / 4)
 
     @contextmanager
-    def _conduit(self, welcome: link.Welcome, server: AgentLink) -> Iterator[LinkState]:
-        chores, spool = self._chores, self.folder.spool
+    def _link_state(self, welcome: link.Welcome, server: AgentLink) -> Iterator[LinkState]:
+        attempt_io, spool = self._attempt_io, self.folder.spool
         if not self._has_recovered and self.folder.is_of_this_boot:
-            chores.recover()
-            recover_ends(spool, chores.custody, welcome.position)
+            attempt_io.recover()
+            recover_ends(spool, attempt_io.tracker, welcome.position)
         health = self._setup.health
         send = health.on_linked(server.send) if health else server.send
-        conduit = LinkState(
-            spool, Translator(self._places, welcome, chores.custody), chores.custody, send
+        link_state = LinkState(
+            spool, Translator(self._places, welcome, attempt_io.tracker), attempt_io.tracker, send
         )
         impaired_by = None
 
         def pass_on(is_first: bool = False) -> None:
             nonlocal impaired_by
-            if cached := chores.supply.take_news(is_first):  # First: the next job is placed by it.
+            if cached := attempt_io.object_cache.take_news(
+                is_first
+            ):  # First: the next job is placed by it.
                 server.send(cached)
-            conduit.pass_on()
-            if (cause := conduit.keeper_impaired_by or chores.shortage) != impaired_by:
+            link_state.pass_on()
+            if (cause := link_state.keeper_impaired_by or attempt_io.shortage) != impaired_by:
                 server.send(link.Impaired(impaired_by := cause))
 
-        chores.on_news = pass_on
-        self._has_recovered = self.is_linked = chores.is_linked = True
+        attempt_io.on_news = pass_on
+        self._has_recovered = self.is_linked = attempt_io.is_linked = True
         try:
             pass_on(is_first=True)
-            yield conduit
+            yield link_state
         finally:
-            self.is_linked = chores.is_linked = False
-            chores.on_news = lambda: None
+            self.is_linked = attempt_io.is_linked = False
+            attempt_io.on_news = lambda: None
 
-    async def _serve(self, conduit: LinkState, server: AgentLink, keeper: socket.socket) -> bool:
+    async def _serve(self, link_state: LinkState, server: AgentLink, keeper: socket.socket) -> bool:
         """Relay until either side goes. Return True if that was the keeper."""
         reader, writer = await asyncio.open_unix_connection(sock=keeper)
         capacity = self._setup.capacity
@@ -124,10 +126,10 @@ class NodeSession:
                 commands = [protocol.for_version_1(command) for command in commands]
             writer.write(protocol.pack(commands))
 
-        conduit.open(send, capacity.resources, capacity.gpus)
-        reporting = asyncio.create_task(self._chores.room.keep_reporting(server.send))
-        from_keeper = asyncio.create_task(self._hear_keeper(conduit, reader))
-        from_server = asyncio.create_task(_hear_server(conduit, server))
+        link_state.open(send, capacity.resources, capacity.gpus)
+        reporting = asyncio.create_task(self._attempt_io.room.keep_reporting(server.send))
+        from_keeper = asyncio.create_task(self._hear_keeper(link_state, reader))
+        from_server = asyncio.create_task(_hear_server(link_state, server))
         try:
             done, _ = await asyncio.wait(
                 (from_keeper, from_server), return_when=asyncio.FIRST_COMPLETED
@@ -139,41 +141,41 @@ class NodeSession:
             reporting.cancel()
             from_keeper.cancel()
             from_server.cancel()
-            self._chores.on_news = lambda: None
+            self._attempt_io.on_news = lambda: None
             writer.transport.abort()
             await asyncio.sleep(0)  # The transport lets go of the socket before it is closed.
 
-    async def _hear_keeper(self, conduit: LinkState, reader: asyncio.StreamReader) -> None:
+    async def _hear_keeper(self, link_state: LinkState, reader: asyncio.StreamReader) -> None:
         buffer = bytearray()
         with suppress(ConnectionError):
             while data := await reader.read(1 << 16):
                 self.folder.reap_launcher()
                 buffer += data
                 for notice in protocol.unpack(buffer)[-1:]:
-                    conduit.on_notice(*notice)
-                self._chores.on_news()
+                    link_state.on_notice(*notice)
+                self._attempt_io.on_news()
 
     async def _wind_up(
-        self, conduit: LinkState, server: AgentLink, strays: int
+        self, link_state: LinkState, server: AgentLink, strays: int
     ) -> link.FromServer | None:
         """Report the rest of a dead keeper's work, then its end. Return the server's last word."""
-        hearing = asyncio.create_task(_hear_server(conduit, server))
+        hearing = asyncio.create_task(_hear_server(link_state, server))
         try:
             while not hearing.done():
-                is_wound_up = conduit.wind_up()
-                self._chores.clear_now()
-                if is_wound_up and self._chores.is_idle:
+                is_wound_up = link_state.wind_up()
+                self._attempt_io.clear_now()
+                if is_wound_up and self._attempt_io.is_idle:
                     server.send(self.folder.last_word(strays))
                     break
-                await asyncio.wait([hearing], timeout=_CHORES_POLL_SECONDS)
+                await asyncio.wait([hearing], timeout=_IO_POLL_SECONDS)
             return await hearing
         finally:
             hearing.cancel()
 
 
-async def _hear_server(conduit: LinkState, server: AgentLink) -> link.FromServer | None:
+async def _hear_server(link_state: LinkState, server: AgentLink) -> link.FromServer | None:
     """Return its last word."""
     while isinstance(orders := await server.receive(), link.Orders):
-        if not conduit.on_orders(orders):
+        if not link_state.on_orders(orders):
             return None
     return orders

@@ -18,39 +18,39 @@ Connect = Callable[[KeeperHandle], tuple[Dial, RemoteStore | None]]
 
 
 class KeeperSupervisor:
-    def __init__(self, setup: AgentConfig, supply: ObjectCache, connect: Connect) -> None:
+    def __init__(self, setup: AgentConfig, object_cache: ObjectCache, connect: Connect) -> None:
         self.trouble: str | None = None
         self.replacing = True
         """Cleared when the process is about to exit."""
-        self.relays: list[NodeSession] = []
+        self.sessions: list[NodeSession] = []
         self._setup = setup
-        self._supply = supply
+        self._object_cache = object_cache
         self._connect = connect
 
-    async def _relay(self, folder: KeeperHandle, is_replaced: bool = False) -> None:
-        self.relays.append(
-            relay := NodeSession(folder, self._setup, self._supply, *self._connect(folder))
+    async def _session(self, folder: KeeperHandle, is_replaced: bool = False) -> None:
+        self.sessions.append(
+            session := NodeSession(folder, self._setup, self._object_cache, *self._connect(folder))
         )
         if is_replaced:  # Two keepers must not both offer the machine's room.
-            relay.leave()
+            session.leave()
         health = self._setup.health
         watching = health and asyncio.create_task(health.watch())
         try:
-            await relay.run()
+            await session.run()
         except FileNotFoundError:
             folder.check_in_place()
             raise
         finally:
             if watching:
                 watching.cancel()
-            self.relays.remove(relay)
+            self.sessions.remove(session)
 
     async def run(self) -> None:
         setup = self._setup
         async with asyncio.TaskGroup() as earlier:
             folders = sorted(KeeperHandle.existing(setup.root), key=KeeperHandle.launched_at)
             for folder in folders:
-                earlier.create_task(self._relay(folder, is_replaced=folder is not folders[-1]))
+                earlier.create_task(self._session(folder, is_replaced=folder is not folders[-1]))
         pause = 0.0
         while self.replacing and setup.capacity.resources.millicpus:
             began = time.monotonic()
@@ -64,7 +64,7 @@ class KeeperSupervisor:
                 await asyncio.sleep(1)
                 continue
             self.trouble = None
-            await self._relay(folder)
+            await self._session(folder)
             self.replacing &= not setup.node  # Its pool does that.
             if time.monotonic() - began > _HEALTHY_LIFE_SECONDS:
                 pause = 0.0

@@ -1,7 +1,7 @@
 """The agent's decisions: orders become keeper commands, and spool records become reports.
 
-One `Translator` serves one link. It does no I/O and keeps nothing that must last: the keeper has the
-processes, the spool has the reports, and the ledger knows how far those have got.
+One `Translator` serves one link. It does no I/O and keeps nothing that must last: the keeper has
+the processes, the spool has the reports, and the ledger knows how far those have got.
 """
 
 from collections.abc import Iterator, Sequence
@@ -35,15 +35,15 @@ def events_of(records: Sequence[Message]) -> Iterator[link.Event]:
 
 
 class Translator:
-    def __init__(self, places: Places, welcome: link.Welcome, custody: AttemptTracker) -> None:
+    def __init__(self, places: Places, welcome: link.Welcome, tracker: AttemptTracker) -> None:
         self.sent = self.acknowledged = welcome.position
         self.epoch = welcome.epoch
         self._places = places
         self._token = welcome.token
-        self._custody = custody
+        self._tracker = tracker
         self._steps: dict[int, StepTemplate] = {}
         self._newest_attempt = 0
-        custody.on_linked(welcome.token)
+        tracker.on_linked(welcome.token)
 
     def opening(self, capacity: Resources, gpus: Sequence[str]) -> list[Message]:
         room = (capacity.millicpus, capacity.memory_bytes, capacity.disk_bytes)
@@ -57,8 +57,8 @@ class Translator:
     def report(self, records: Sequence[Message], end: int) -> link.Report:
         start, self.sent = self.sent, end
         events = list(events_of(records))
-        if self._custody.held:
-            events = [event for event in events if self._custody.sift(event, (start, end))]
+        if self._tracker.staged:
+            events = [event for event in events if self._tracker.filter_event(event, (start, end))]
         return link.Report(start, end, events)
 
     def on_orders(self, orders: link.Orders) -> list[Message]:
@@ -69,7 +69,7 @@ class Translator:
         if isinstance(order, link.Start):
             return self._start(order)
         if isinstance(order, link.Stop):
-            self._custody.stop(order.attempt, order.reason)
+            self._tracker.stop(order.attempt, order.reason)
             return protocol.STOP, order.attempt, order.reason and order.reason.value
         if isinstance(order, link.StepDefinition):
             self._steps[order.step] = step = StepTemplate(self._places, order)
@@ -80,13 +80,13 @@ class Translator:
         if isinstance(order, link.Close):
             return (protocol.CLOSE,)
         if isinstance(order, link.FinishedAck):
-            self._custody.discard(order.attempt)
+            self._tracker.discard(order.attempt)
         elif isinstance(order, link.StoreAgain):
-            self._custody.store_again(order)
+            self._tracker.store_again(order)
         elif isinstance(order, link.CheckpointAck):
-            self._custody.on_noted(order)
+            self._tracker.on_noted(order)
         else:
-            self._custody.run_errand(order)
+            self._tracker.run_request(order)
         return None
 
     def _start(self, start: link.Start) -> Message | None:
@@ -95,6 +95,6 @@ class Translator:
         self._newest_attempt = start.attempt
         job = self._steps[start.step].job(start)
         if isinstance(job, StagedAttempt):
-            self._custody.start(job)
+            self._tracker.start(job)
             return None
         return protocol.START, tuple(job)

@@ -38,9 +38,9 @@ class StartFailed(SurefootError):
 
 class StartUp:
     def __init__(
-        self, briefing: LaunchConfig, report: Callable[[StepReport], Awaitable[None]]
+        self, launch_config: LaunchConfig, report: Callable[[StepReport], Awaitable[None]]
     ) -> None:
-        self._node, self._pool = briefing.node, briefing.pool
+        self._node, self._pool = launch_config.node, launch_config.pool
         self._report = report
         self._reports = 0
         self._life = ExitStack()

@@ -27,7 +27,7 @@ class Manifest(msgspec.Struct, array_like=True, gc=False):
     project: str
     directory: str
     """It is made only if the attempt is private."""
-    is_private: bool
+    has_own_workdir: bool
     inputs: list[File]
     outputs: list[OutputPath]
     mentions: list[str]
@@ -86,23 +86,23 @@ ServerRequest = link.PublishOrder | link.Find | link.SnapshotOutputs | link.Swee
 
 
 class AttemptIo(Protocol):
-    def stage(self, held: StagedAttempt) -> None: ...
+    def stage(self, staged: StagedAttempt) -> None: ...
 
-    def collect(self, held: StagedAttempt) -> None: ...
+    def collect(self, staged: StagedAttempt) -> None: ...
 
-    def clear(self, held: StagedAttempt, keep_directory: bool) -> None: ...
+    def clear(self, staged: StagedAttempt, keep_directory: bool) -> None: ...
 
-    def run_errand(self, errand: ServerRequest, token: int) -> None: ...
+    def run_request(self, request: ServerRequest, token: int) -> None: ...
 
-    def on_checkpoint_noted(self, held: StagedAttempt, noted: link.CheckpointAck) -> None: ...
+    def on_checkpoint_noted(self, staged: StagedAttempt, noted: link.CheckpointAck) -> None: ...
 
 
 class AttemptTracker:
-    def __init__(self, chores: AttemptIo) -> None:
-        self.held: dict[int, StagedAttempt] = {}
+    def __init__(self, attempt_io: AttemptIo) -> None:
+        self.staged: dict[int, StagedAttempt] = {}
         self.refusal_for: Callable[[StagedAttempt], Refusal | None] = lambda _: None
         """It is asked before an attempt is staged."""
-        self._chores = chores
+        self._attempt_io = attempt_io
         self.token = 0
         self._is_leaving = False
         self._commands: list[protocol.Message] = []
@@ -111,13 +111,15 @@ class AttemptTracker:
 
     def on_linked(self, token: int) -> None:
         self.token, self._commands = token, []
-        self._messages = [held.saved for held in self.held.values() if held.saved]
-        slow = (held for held in self.held.values() if held.is_slow_to_store)
-        self._messages += (link.Storing(held.manifest.attempt) for held in slow)
+        self._messages = [staged.saved for staged in self.staged.values() if staged.saved]
+        slow = (staged for staged in self.staged.values() if staged.is_slow_to_store)
+        self._messages += (link.Storing(staged.manifest.attempt) for staged in slow)
         if self._is_leaving:
             self._messages.append(link.Leaving())
-        self.held = {attempt: held for attempt, held in self.held.items() if not held.order}
-        self._unsent = [held for held in self.held.values() if held.finished]
+        self.staged = {
+            attempt: staged for attempt, staged in self.staged.items() if not staged.order
+        }
+        self._unsent = [staged for staged in self.staged.values() if staged.finished]
 
     def take_commands(self) -> list[protocol.Message]:
         commands, self._commands = self._commands, []
@@ -130,113 +132,115 @@ class AttemptTracker:
             messages += (
                 h.finished for h in self._unsent if h.finished and h.ended_within[1] <= sent
             )
-            self._unsent = [held for held in self._unsent if held.ended_within[1] > sent]
+            self._unsent = [staged for staged in self._unsent if staged.ended_within[1] > sent]
         return messages
 
     def spool_needed_from(self, acknowledged: int) -> int:
         """An end that the ledger has not heard is nowhere but in the spool."""
-        return min([acknowledged, *(h.ended_within[0] for h in self.held.values() if h.ended)])
+        return min([acknowledged, *(h.ended_within[0] for h in self.staged.values() if h.ended)])
 
-    def start(self, held: StagedAttempt) -> None:
-        if refusal := self.refusal_for(held):
+    def start(self, staged: StagedAttempt) -> None:
+        if refusal := self.refusal_for(staged):
             self._messages.append(refusal)
             return
-        self.held[held.manifest.attempt] = held
-        self._chores.stage(held)
+        self.staged[staged.manifest.attempt] = staged
+        self._attempt_io.stage(staged)
 
     def stop(self, attempt: int, reason: Reason | None) -> None:
-        if held := self.held.get(attempt):
-            held.stop = reason or held.stop
-            if held.order:
-                del self.held[attempt]
+        if staged := self.staged.get(attempt):
+            staged.stop = reason or staged.stop
+            if staged.order:
+                del self.staged[attempt]
                 self._messages.append(link.StagingAborted(attempt))
 
     def discard(self, attempt: int) -> None:
-        if (held := self.held.get(attempt)) and held.finished:
-            self._let_go(held, keep_directory=held.finished.ended.reason is not Reason.SUCCEEDED)
+        if (staged := self.staged.get(attempt)) and staged.finished:
+            self._let_go(
+                staged, keep_directory=staged.finished.ended.reason is not Reason.SUCCEEDED
+            )
 
     def store_again(self, order: link.StoreAgain) -> None:
         if (
-            (held := self.held.get(order.attempt))
-            and held.finished
-            and order.after > held.stored_after
+            (staged := self.staged.get(order.attempt))
+            and staged.finished
+            and order.after > staged.stored_after
         ):
-            held.finished, held.stored_after = None, order.after
-            self._chores.collect(held)
+            staged.finished, staged.stored_after = None, order.after
+            self._attempt_io.collect(staged)
 
     def leave(self) -> None:
         if not self._is_leaving:
             self._is_leaving = True
             self._messages.append(link.Leaving())
-        for attempt in [attempt for attempt, held in self.held.items() if held.order]:
+        for attempt in [attempt for attempt, staged in self.staged.items() if staged.order]:
             self.stop(attempt, None)
 
-    def run_errand(self, errand: ServerRequest) -> None:
-        self._chores.run_errand(errand, self.token)
+    def run_request(self, request: ServerRequest) -> None:
+        self._attempt_io.run_request(request, self.token)
 
-    def on_errand_run(self, answer: link.Published | link.LookupResult, token: int) -> None:
+    def on_request_done(self, answer: link.Published | link.LookupResult, token: int) -> None:
         if token == self.token:
             self._messages.append(answer)
 
-    def on_checkpoint_stored(self, held: StagedAttempt, saved: link.Saved) -> None:
-        held.saved = saved
+    def on_checkpoint_stored(self, staged: StagedAttempt, saved: link.Saved) -> None:
+        staged.saved = saved
         self._messages.append(saved)
 
     def on_noted(self, noted: link.CheckpointAck) -> None:
-        held = self.held.get(noted.attempt)
-        if held and held.saved and held.saved.number == noted.number:
-            held.saved = None
-            self._chores.on_checkpoint_noted(held, noted)
+        staged = self.staged.get(noted.attempt)
+        if staged and staged.saved and staged.saved.number == noted.number:
+            staged.saved = None
+            self._attempt_io.on_checkpoint_noted(staged, noted)
 
-    def is_wanted(self, held: StagedAttempt) -> bool:
-        return self.held.get(held.manifest.attempt) is held
+    def is_wanted(self, staged: StagedAttempt) -> bool:
+        return self.staged.get(staged.manifest.attempt) is staged
 
-    def on_staged(self, held: StagedAttempt, refusal: Refusal | None) -> None:
-        assert held.order
-        if not self.is_wanted(held):
-            self._chores.clear(held, keep_directory=False)
+    def on_staged(self, staged: StagedAttempt, refusal: Refusal | None) -> None:
+        assert staged.order
+        if not self.is_wanted(staged):
+            self._attempt_io.clear(staged, keep_directory=False)
         elif refusal:
             self._messages.append(refusal)
-            self._let_go(held, keep_directory=False)
+            self._let_go(staged, keep_directory=False)
         else:
-            self._commands.append((protocol.START, tuple(held.order)))
-            held.order = None
+            self._commands.append((protocol.START, tuple(staged.order)))
+            staged.order = None
 
-    def on_slow_to_store(self, held: StagedAttempt) -> None:
-        if self.is_wanted(held) and not held.finished and not held.is_slow_to_store:
-            held.is_slow_to_store = True
-            self._messages.append(link.Storing(held.manifest.attempt))
+    def on_slow_to_store(self, staged: StagedAttempt) -> None:
+        if self.is_wanted(staged) and not staged.finished and not staged.is_slow_to_store:
+            staged.is_slow_to_store = True
+            self._messages.append(link.Storing(staged.manifest.attempt))
 
-    def on_collected(self, held: StagedAttempt, finished: link.Finished) -> None:
-        held.finished, finished.stored_after = finished, held.stored_after
-        self._unsent.append(held)
+    def on_collected(self, staged: StagedAttempt, finished: link.Finished) -> None:
+        staged.finished, finished.stored_after = finished, staged.stored_after
+        self._unsent.append(staged)
 
-    def sift(self, event: link.Event, within: tuple[int, int]) -> bool:
+    def filter_event(self, event: link.Event, within: tuple[int, int]) -> bool:
         """See an event of the stream, perhaps not for the first time. Say if it stays in."""
         if isinstance(event, link.AttemptInventory):
             if event.token == self.token:
                 self.let_go_of_unended(but=set(event.attempts))
-            event.attempts += (attempt for attempt, held in self.held.items() if held.ended)
-        elif (held := self.held.get(event.attempt)) is None:
+            event.attempts += (attempt for attempt, staged in self.staged.items() if staged.ended)
+        elif (staged := self.staged.get(event.attempt)) is None:
             pass
         elif isinstance(event, link.Started):
-            held.has_started = True
+            staged.has_started = True
         elif isinstance(event, link.Released):
-            self._let_go(held, keep_directory=False)
+            self._let_go(staged, keep_directory=False)
         elif isinstance(event, link.Ended):
-            if not held.ended:
-                held.ended, held.ended_within = event, within
-                self._chores.collect(held)
+            if not staged.ended:
+                staged.ended, staged.ended_within = event, within
+                self._attempt_io.collect(staged)
             return False
         elif isinstance(event, link.Output) and event.stream == STDERR:
-            held.stderr_end = (held.stderr_end + event.data[-_STDERR_BYTES:])[-_STDERR_BYTES:]
+            staged.stderr_end = (staged.stderr_end + event.data[-_STDERR_BYTES:])[-_STDERR_BYTES:]
         return True
 
     def let_go_of_unended(self, but: set[int]) -> None:
-        for attempt, held in list(self.held.items()):
-            if not held.ended and attempt not in but:
-                self._let_go(held, keep_directory=held.has_started)
+        for attempt, staged in list(self.staged.items()):
+            if not staged.ended and attempt not in but:
+                self._let_go(staged, keep_directory=staged.has_started)
 
-    def _let_go(self, held: StagedAttempt, keep_directory: bool) -> None:
-        del self.held[held.manifest.attempt]
-        self._chores.clear(held, keep_directory)
+    def _let_go(self, staged: StagedAttempt, keep_directory: bool) -> None:
+        del self.staged[staged.manifest.attempt]
+        self._attempt_io.clear(staged, keep_directory)

@@ -23,14 +23,14 @@ _STALE = "the checkpoint was not saved, as this is no longer the job's current a
 class CheckpointSaver:
     def __init__(
         self,
-        custody: AttemptTracker,
-        supply: ObjectCache,
+        tracker: AttemptTracker,
+        object_cache: ObjectCache,
         deliver: Callable[[Sequence[File], int], None],
         is_linked: Callable[[], bool],
         on_news: Callable[[], None],
     ) -> None:
-        self._custody = custody
-        self._supply = supply
+        self._tracker = tracker
+        self._object_cache = object_cache
         self._deliver = deliver
         self._is_linked = is_linked
         self._on_news = on_news
@@ -43,10 +43,10 @@ class CheckpointSaver:
         self._workers.close()
         self._latest.clear()
 
-    def watch(self, held: StagedAttempt) -> None:
-        if held.manifest.checkpoint:
-            self._latest[held] = 0
-            checkpoints.take_up(to_bytes(held.manifest.control))
+    def watch(self, staged: StagedAttempt) -> None:
+        if staged.manifest.checkpoint:
+            self._latest[staged] = 0
+            checkpoints.take_up(to_bytes(staged.manifest.control))
             self._poll_soon()
 
     def _poll_soon(self) -> None:
@@ -55,47 +55,49 @@ class CheckpointSaver:
 
     def _poll(self) -> None:
         self._polling = None
-        for held in list(self._latest):
-            control = to_bytes(held.manifest.control)
-            if held.ended or not self._custody.is_wanted(held):
-                del self._latest[held]
+        for staged in list(self._latest):
+            control = to_bytes(staged.manifest.control)
+            if staged.ended or not self._tracker.is_wanted(staged):
+                del self._latest[staged]
             elif checkpoints.take_request(control):
-                self._latest[held] += 1
-                declared = [OutputPath(held.manifest.checkpoint or "")]
-                work = partial(stage_out.copy_of, held.manifest, declared, self._supply.objects)
-                self._workers.run(work, partial(self._on_copied, held, self._latest[held]))
-            elif held.saved and not self._is_linked():
+                self._latest[staged] += 1
+                declared = [OutputPath(staged.manifest.checkpoint or "")]
+                work = partial(
+                    stage_out.copy_of, staged.manifest, declared, self._object_cache.objects
+                )
+                self._workers.run(work, partial(self._on_copied, staged, self._latest[staged]))
+            elif staged.saved and not self._is_linked():
                 checkpoints.let_go_on(control)
         self._poll_soon()
 
-    def _on_copied(self, held: StagedAttempt, number: int, files: list[File] | Exception) -> None:
+    def _on_copied(self, staged: StagedAttempt, number: int, files: list[File] | Exception) -> None:
         if isinstance(files, Exception):
             cause = cause_of(files).replace("the output", "the checkpoint")
-            checkpoints.answer(to_bytes(held.manifest.control), cause)
-        elif self._latest.get(held) == number:
-            work = partial(self._deliver, files, held.manifest.attempt)
-            self._workers.run(work, partial(self._on_delivered, held, number, files))
+            checkpoints.answer(to_bytes(staged.manifest.control), cause)
+        elif self._latest.get(staged) == number:
+            work = partial(self._deliver, files, staged.manifest.attempt)
+            self._workers.run(work, partial(self._on_delivered, staged, number, files))
 
     def _on_delivered(
-        self, held: StagedAttempt, number: int, files: list[File], error: Exception | None
+        self, staged: StagedAttempt, number: int, files: list[File], error: Exception | None
     ) -> None:
-        control = to_bytes(held.manifest.control)
-        if self._latest.get(held) != number:
-            self._supply.note(files)
+        control = to_bytes(staged.manifest.control)
+        if self._latest.get(staged) != number:
+            self._object_cache.note(files)
         elif error is None:
-            self._supply.note(files)
-            self._custody.on_checkpoint_stored(
-                held, link.Saved(held.manifest.attempt, number, files)
+            self._object_cache.note(files)
+            self._tracker.on_checkpoint_stored(
+                staged, link.Saved(staged.manifest.attempt, number, files)
             )
             self._on_news()
         elif will_pass(error) and not isinstance(error, Forbidden):
             checkpoints.let_go_on(control)
             asyncio.get_running_loop().call_later(
-                _RETRY_SECONDS, self._on_copied, held, number, files
+                _RETRY_SECONDS, self._on_copied, staged, number, files
             )
         else:
             checkpoints.answer(control, _STALE if isinstance(error, Forbidden) else cause_of(error))
 
-    def on_noted(self, held: StagedAttempt, number: int, is_accepted: bool) -> None:
-        if self._latest.get(held) == number:
-            checkpoints.answer(to_bytes(held.manifest.control), None if is_accepted else _STALE)
+    def on_noted(self, staged: StagedAttempt, number: int, is_accepted: bool) -> None:
+        if self._latest.get(staged) == number:
+            checkpoints.answer(to_bytes(staged.manifest.control), None if is_accepted else _STALE)

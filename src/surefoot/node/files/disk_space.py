@@ -18,17 +18,19 @@ _MOST_REPORTED_BYTES = 1 << 53
 
 
 class DiskSpace:
-    def __init__(self, custody: AttemptTracker, supply: ObjectCache, has_origin: bool) -> None:
+    def __init__(
+        self, tracker: AttemptTracker, object_cache: ObjectCache, has_origin: bool
+    ) -> None:
         """Without an origin the node uses the store itself, and downloads only URLs."""
-        self._custody = custody
-        self._supply = supply
+        self._tracker = tracker
+        self._object_cache = object_cache
         self._has_origin = has_origin
         self._admitted: dict[StagedAttempt, int] = {}
         """The attempts that may still be downloading, with the size of all their downloads."""
         self._reported_bytes: int | None = None
 
-    def refusal_for(self, held: StagedAttempt) -> link.NoRoom | None:
-        downloads = self._downloads(held)
+    def refusal_for(self, staged: StagedAttempt) -> link.NoRoom | None:
+        downloads = self._downloads(staged)
         if not downloads:
             return None
         self._forget_staged()
@@ -42,24 +44,24 @@ class DiskSpace:
             spare_bytes = max(0, self._free_bytes() - sum(promised.values()))
             if missing_bytes and needed_bytes > spare_bytes:
                 self._reported_bytes = spare_bytes
-                return link.NoRoom(held.manifest.attempt, needed_bytes, spare_bytes)
-        self._admitted[held] = most_bytes
+                return link.NoRoom(staged.manifest.attempt, needed_bytes, spare_bytes)
+        self._admitted[staged] = most_bytes
         return None
 
-    def refusal_after_full_disk(self, held: StagedAttempt) -> link.NoRoom | None:
+    def refusal_after_full_disk(self, staged: StagedAttempt) -> link.NoRoom | None:
         """Only trying shows whether copies need room, since a reflink takes none."""
-        manifest = held.manifest
+        manifest = staged.manifest
         is_copied = (None, Placement.COPY)
         copies = [
             file
-            for file in (*manifest.inputs, *held.preparation.restored)
+            for file in (*manifest.inputs, *staged.preparation.restored)
             if not file.path.startswith("/") and manifest.placements.get(file.path) in is_copied
         ]
         copied_bytes, free_bytes = sum(map(_bytes_on_disk, copies)), self._free_bytes()
         if not copied_bytes or copied_bytes + WORKING_ROOM_BYTES <= free_bytes:
             return None
         # The downloads count too: the cache may drop them, and the job must not then come back.
-        downloaded_bytes = sum(map(_bytes_on_disk, self._downloads(held)))
+        downloaded_bytes = sum(map(_bytes_on_disk, self._downloads(staged)))
         needed_bytes = downloaded_bytes + copied_bytes + WORKING_ROOM_BYTES
         self._reported_bytes = free_bytes
         return link.NoRoom(manifest.attempt, needed_bytes, free_bytes)
@@ -78,28 +80,28 @@ class DiskSpace:
                 send(link.FreeSpace(spare_bytes))
 
     def _free_bytes(self) -> int:
-        directory = os.fsencode(self._supply.objects.work_directory)
+        directory = os.fsencode(self._object_cache.objects.work_directory)
         return int(min(free_space(directory).bytes, _MOST_REPORTED_BYTES))
 
     def _forget_staged(self) -> None:
         self._admitted = {
-            held: size
-            for held, size in self._admitted.items()
-            if held.order and self._custody.is_wanted(held)
+            staged: size
+            for staged, size in self._admitted.items()
+            if staged.order and self._tracker.is_wanted(staged)
         }
 
-    def _downloads(self, held: StagedAttempt) -> list[File]:
-        files = (*held.manifest.inputs, *held.preparation.restored)
+    def _downloads(self, staged: StagedAttempt) -> list[File]:
+        files = (*staged.manifest.inputs, *staged.preparation.restored)
         return [f for f in files if f.digest and not f.in_place and (f.url or self._has_origin)]
 
     def _promised(self) -> dict[str, int]:
-        return self._missing(file for held in self._admitted for file in self._downloads(held))
+        return self._missing(file for staged in self._admitted for file in self._downloads(staged))
 
     def _missing(self, files: Iterable[File]) -> dict[str, int]:
         """Give the bytes that have yet to arrive, by digest."""
-        objects, missing = self._supply.objects, {}
+        objects, missing = self._object_cache.objects, {}
         for digest, file in {file.digest: file for file in files}.items():
-            if not os.path.exists(objects.path_of(self._supply.real(file))):
+            if not os.path.exists(objects.path_of(self._object_cache.real(file))):
                 missing[digest] = _bytes_on_disk(file)
                 with suppress(OSError):
                     arrived_bytes = os.path.getsize(objects.unfinished(digest))

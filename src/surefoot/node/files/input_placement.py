@@ -60,7 +60,7 @@ class SharedInputs(msgspec.Struct):
         for file in (file for file in manifest.inputs if file.digest and not file.etag):
             if file.in_place:
                 source = os.path.join(manifest.project, file.path)
-            elif manifest.is_private and file.size > MAX_COPIED_BYTES:
+            elif manifest.has_own_workdir and file.size > MAX_COPIED_BYTES:
                 source = objects.place_of(file.digest)
             else:
                 continue
@@ -144,7 +144,7 @@ class InputPlacer:
         if not files:
             return
         is_own = {file for file in files if manifest.placements.get(file.path) is Placement.COPY}
-        if not (is_own and manifest.is_private and self._can_mount()):
+        if not (is_own and manifest.has_own_workdir and self._can_mount()):
             is_own = set()
         shared = [file for file in files if file not in is_own]
         for file in shared:
@@ -154,7 +154,7 @@ class InputPlacer:
                 self._shared.directories.append(file.path)
         if manifest.image:
             self.mounts += (_over_itself(file.path) for file in shared if file.digest)
-        elif manifest.is_private:
+        elif manifest.has_own_workdir:
             self._protect([file for file in shared if file.path not in manifest.placements])
         self._copy_absolute([file for file in files if file in is_own])
 

@@ -48,13 +48,13 @@ class InputWatcher:
         self._manifest = manifest
         self._shared = shared
         self._digests = digests
-        self._directories = [path.rstrip("/") for path in directories if manifest.is_private]
-        self._absent = manifest.absent if manifest.is_private else []
+        self._directories = [path.rstrip("/") for path in directories if manifest.has_own_workdir]
+        self._absent = manifest.absent if manifest.has_own_workdir else []
 
     def begin(self) -> dict[str, str]:
         """Check that all is as it was submitted, and return the versions to compare at the end."""
         versions = {}
-        if self._manifest.is_private:
+        if self._manifest.has_own_workdir:
             self._settle()
             versions = self._versions()
         self._check_contents("since it was submitted")

@@ -34,7 +34,7 @@ class RemoteStore(Protocol):
 
 
 class ObjectCache:
-    """`bring` and `lock_for` are for threads. The rest is for the event loop."""
+    """`download` and `lock_for` are for threads. The rest is for the event loop."""
 
     def __init__(self, objects: Objects, is_cache: bool, limit_bytes: int | None = None) -> None:
         self.objects = objects
@@ -58,7 +58,7 @@ class ObjectCache:
     def lock_for(self, digest: str) -> threading.Lock:
         return self._locks[hash(digest) % _LOCKS]
 
-    def bring(self, digest: str, origin: RemoteStore) -> None:
+    def download(self, digest: str, origin: RemoteStore) -> None:
         """What has arrived is kept, so that a later call goes on from there."""
         with self.lock_for(digest):
             if self.objects.holds(digest):
@@ -79,7 +79,7 @@ class ObjectCache:
             os.unlink(path)
         if not had:
             raise local_files.Damaged
-        self.bring(digest, origin)  # It may have been what was here that was wrong.
+        self.download(digest, origin)  # It may have been what was here that was wrong.
 
     def real(self, file: File) -> str:
         return self.real_digests.get(file.digest, file.digest)
@@ -149,8 +149,8 @@ class ObjectCache:
 class CachedSource:
     """A cache and its origin, as publishing sees a store."""
 
-    def __init__(self, supply: ObjectCache, origin: RemoteStore, digests: list[str]) -> None:
-        self._supply = supply
+    def __init__(self, object_cache: ObjectCache, origin: RemoteStore, digests: list[str]) -> None:
+        self._object_cache = object_cache
         self._origin = origin
         self._missing = set(origin.missing(digests))
         self.fetched: list[File] = []
@@ -164,17 +164,17 @@ class CachedSource:
 
     def fetch(self, file: File) -> bytes:
         try:
-            self._supply.bring(file.digest, self._origin)
+            self._object_cache.download(file.digest, self._origin)
         except ConnectionError as error:
             raise Unavailable(
                 error.strerror
             ) from error  # As an OSError it would be the user's disk's.
         self.fetched.append(file)
-        return self._supply.objects.path_of(file.digest)
+        return self._object_cache.objects.path_of(file.digest)
 
     def copy_out(self, file: File, target: bytes) -> None:
         self.fetch(file)
-        self._supply.objects.copy_out(file, target)
+        self._object_cache.objects.copy_out(file, target)
 
     def link_out(self, file: File, target: bytes, final: bytes) -> None:
         self.copy_out(file, target)

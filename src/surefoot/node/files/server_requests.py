@@ -47,15 +47,15 @@ def cause_of(error: Exception) -> str:
 class ServerRequests:
     def __init__(
         self,
-        custody: AttemptTracker,
-        supply: ObjectCache,
+        tracker: AttemptTracker,
+        object_cache: ObjectCache,
         origin: RemoteStore | None,
         images: Images,
         environment: Mapping[str, str],
         on_news: Callable[[], None],
     ) -> None:
-        self._custody = custody
-        self._supply = supply
+        self._tracker = tracker
+        self._object_cache = object_cache
         self._origin = origin
         self._images = images
         self._keys = urls.keys_among(environment)
@@ -69,7 +69,7 @@ class ServerRequests:
 
     def deliver(self, files: Sequence[File], attempt: int, replaces: bool = False) -> None:
         """In a thread: have these of the node's objects safe in the store."""
-        objects = self._supply.objects
+        objects = self._object_cache.objects
         paths = {file.digest: objects.path_of(file.digest) for file in files if file.digest}
         if self._origin is None:
             objects.sync(paths)
@@ -79,32 +79,34 @@ class ServerRequests:
             except FileNotFoundError:
                 raise Unavailable("an output left the node's cache before it was sent") from None
 
-    def run(self, errand: ServerRequest, token: int) -> None:
-        if token != self._custody.token:
+    def run(self, request: ServerRequest, token: int) -> None:
+        if token != self._tracker.token:
             return
-        if isinstance(errand, link.PublishOrder):
-            self._supply.pin(_files_of(errand))
+        if isinstance(request, link.PublishOrder):
+            self._object_cache.pin(_files_of(request))
             self._publisher.run(
-                partial(self._publish, errand), partial(self._on_published, errand, token)
+                partial(self._publish, request), partial(self._on_published, request, token)
             )
-        elif isinstance(errand, link.Sweep):
-            self._lookers.run(partial(self._sweep, errand, {*self._custody.held}), lambda _: None)
+        elif isinstance(request, link.Sweep):
+            self._lookers.run(
+                partial(self._sweep, request, {*self._tracker.staged}), lambda _: None
+            )
         else:
             work = (
-                partial(self._find, errand)
-                if isinstance(errand, link.Find)
-                else partial(self._peek, errand)
+                partial(self._find, request)
+                if isinstance(request, link.Find)
+                else partial(self._peek, request)
             )
-            self._lookers.run(work, partial(self._on_found, errand.question, token))
+            self._lookers.run(work, partial(self._on_found, request.question, token))
 
-    def _variables(self, errand: link.PublishOrder | link.Find) -> dict[str, str]:
-        return self._keys | errand.variables if errand.is_foreign else errand.variables
+    def _variables(self, request: link.PublishOrder | link.Find) -> dict[str, str]:
+        return self._keys | request.variables if request.is_foreign else request.variables
 
     def _publish(self, order: link.PublishOrder) -> tuple[list[link.Outcome], list[File]]:
-        objects = self._supply.objects
+        objects = self._object_cache.objects
         earlier = (file for each in order.publications for file in each.earlier if file.digest)
         digests = list({file.digest for file in (*_files_of(order), *earlier)})
-        fetching = self._origin and CachedSource(self._supply, self._origin, digests)
+        fetching = self._origin and CachedSource(self._object_cache, self._origin, digests)
 
         def path_of(file: File) -> bytes:
             if not (fetching or objects).holds(file.digest):
@@ -129,32 +131,32 @@ class ServerRequests:
         token: int,
         done: tuple[list[link.Outcome], list[File]] | Exception,
     ) -> None:
-        self._supply.unpin(_files_of(order))
+        self._object_cache.unpin(_files_of(order))
         if isinstance(done, Exception):
             if will_pass(done):
                 asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.run, order, token)
                 return
             cause = cause_of(done)
             done = [link.Outcome(each.id, error=cause) for each in order.publications], []
-        self._supply.note(done[1])
-        self._custody.on_errand_run(link.Published(done[0], order.batch), token)
+        self._object_cache.note(done[1])
+        self._tracker.on_request_done(link.Published(done[0], order.batch), token)
         self._on_news()
 
-    def _sweep(self, sweep: link.Sweep, held: set[int]) -> None:
-        for each in self._supply.objects.leftovers():
+    def _sweep(self, sweep: link.Sweep, staged: set[int]) -> None:
+        for each in self._object_cache.objects.leftovers():
             if 0 < each.batch < sweep.batch or (
-                0 < each.attempt < sweep.attempt and each.attempt not in held
+                0 < each.attempt < sweep.attempt and each.attempt not in staged
             ):
                 with suppress(OSError):
-                    self._supply.objects.remove_leftover(each.name)
+                    self._object_cache.objects.remove_leftover(each.name)
 
     def _find(self, find: link.Find) -> list[File]:
         if find.is_image:
             return [File("image", self._images.find(find.target).digest)]
-        return url_inputs.find(find.target, self._variables(find), self._supply)
+        return url_inputs.find(find.target, self._variables(find), self._object_cache)
 
     def _peek(self, peek: link.SnapshotOutputs) -> list[File]:
-        objects = self._supply.objects
+        objects = self._object_cache.objects
         manifest = Manifest(
             peek.attempt,
             "/",
@@ -176,8 +178,8 @@ class ServerRequests:
             answer = link.LookupResult(question, error=cause_of(found))
         else:
             answer = link.LookupResult(question, found)
-            self._supply.note(file for file in found if file.size and not file.etag)
-        self._custody.on_errand_run(answer, token)
+            self._object_cache.note(file for file in found if file.size and not file.etag)
+        self._tracker.on_request_done(answer, token)
         self._on_news()
 
 

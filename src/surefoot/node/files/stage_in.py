@@ -27,24 +27,24 @@ class Stager:
 
     def __init__(
         self,
-        supply: ObjectCache,
+        object_cache: ObjectCache,
         source: RemoteStore | None,
         images: Images,
         keeper_can_mount: bool,
     ) -> None:
-        self._supply = supply
+        self._object_cache = object_cache
         self._source = source
         self._images = images
         self._keeper_can_mount = keeper_can_mount
 
-    def stage(self, held: StagedAttempt) -> Refusal | None:
-        manifest = held.manifest
-        placer = InputPlacer(manifest, self._supply.objects, self._keeper_can_mount)
+    def stage(self, staged: StagedAttempt) -> Refusal | None:
+        manifest = staged.manifest
+        placer = InputPlacer(manifest, self._object_cache.objects, self._keeper_can_mount)
         try:
-            if manifest.is_private and (damaged := self._fill(held, placer)):
+            if manifest.has_own_workdir and (damaged := self._fill(staged, placer)):
                 return link.StagingAborted(manifest.attempt, damaged)
             placer.guard_absolute([file for file in manifest.inputs if file.path.startswith("/")])
-            self._prepare_control(held, placer.mounts)
+            self._prepare_control(staged, placer.mounts)
             placer.finish()
         except InputChanged as change:
             return _refusal(manifest, str(change), has_changed=True)
@@ -52,38 +52,38 @@ class Stager:
             return _refusal(manifest, str(error), error.has_changed)
         return None
 
-    def _fill(self, held: StagedAttempt, placer: InputPlacer) -> list[File]:
+    def _fill(self, staged: StagedAttempt, placer: InputPlacer) -> list[File]:
         """Return what the store could not give."""
-        manifest, restored = held.manifest, held.preparation.restored
+        manifest, restored = staged.manifest, staged.preparation.restored
         inputs = [file for file in manifest.inputs if not file.path.startswith("/")]
-        _make_directories(manifest, [*inputs, *restored], held.preparation.umask)
+        _make_directories(manifest, [*inputs, *restored], staged.preparation.umask)
         saved = {file.path for file in restored}  # A checkpoint may start out as an input.
         damaged = []
         for file in (*(each for each in inputs if each.path not in saved), *restored):
             try:
                 if file.path in saved and file.digest:
                     target = to_bytes(f"{manifest.directory}/{file.path}")
-                    placer.copy(self._at_hand(held, file), target)
+                    placer.copy(self._at_hand(staged, file), target)
                 elif file.digest:
-                    placer.place(self._at_hand(held, file))
+                    placer.place(self._at_hand(staged, file))
             except local_files.Damaged:
                 damaged.append(file)
         _give_directories_their_modes(manifest, [*inputs, *restored])
         return damaged
 
-    def _at_hand(self, held: StagedAttempt, file: File) -> File:
+    def _at_hand(self, staged: StagedAttempt, file: File) -> File:
         """Have a file's bytes on this node, and describe them by their real digest."""
         if file.url:
-            fetch(file, held.preparation.variables, self._supply)
-            return replace(file, digest=self._supply.real(file), etag=None)
+            fetch(file, staged.preparation.variables, self._object_cache)
+            return replace(file, digest=self._object_cache.real(file), etag=None)
         if self._source and not file.in_place:
-            self._supply.bring(file.digest, self._source)
+            self._object_cache.download(file.digest, self._source)
         return file
 
-    def _prepare_control(self, held: StagedAttempt, mounts: list[Mount]) -> None:
-        manifest, needs = held.manifest, held.preparation
+    def _prepare_control(self, staged: StagedAttempt, mounts: list[Mount]) -> None:
+        manifest, needs = staged.manifest, staged.preparation
         control = to_bytes(manifest.control)
-        assert held.order
+        assert staged.order
         if needs.lists or manifest.checkpoint or manifest.image or manifest.task_images:
             os.makedirs(control, exist_ok=True)
         if needs.lists:
@@ -93,20 +93,26 @@ class Stager:
         if manifest.task_images:
             assert needs.document
             found = {n: self._images.ready(needs.batch, n, None) for n in manifest.task_images}
-            sizes = held.order.memory_bytes, held.order.gpus
-            errand = codec.encode(TesTaskSpec(manifest.attempt, *sizes, found, needs.document))
-            local_files.write(control + b"/task", [errand], 0o600)
-            held.order = as_task(held.order, control + b"/task")
+            sizes = staged.order.memory_bytes, staged.order.gpus
+            request = codec.encode(TesTaskSpec(manifest.attempt, *sizes, found, needs.document))
+            local_files.write(control + b"/task", [request], 0o600)
+            staged.order = as_task(staged.order, control + b"/task")
         if manifest.image:
             image = self._images.ready(needs.batch, manifest.image, needs.image_digest)
-            directory = manifest.directory if manifest.is_private else manifest.project
+            directory = manifest.directory if manifest.has_own_workdir else manifest.project
             if needs.scratch and not os.path.isdir(to_bytes(directory)):
                 os.makedirs(directory := needs.scratch, exist_ok=True)
-            held.order = wrapped(
-                held.order, manifest.image, image, to_bytes(directory), control, mounts, needs.umask
+            staged.order = wrapped(
+                staged.order,
+                manifest.image,
+                image,
+                to_bytes(directory),
+                control,
+                mounts,
+                needs.umask,
             )
         elif mounts:
-            held.order = held.order._replace(mounts=mounts)
+            staged.order = staged.order._replace(mounts=mounts)
 
 
 def _make_directories(manifest: Manifest, files: Sequence[File], umask: int) -> None:

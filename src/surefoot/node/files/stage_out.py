@@ -39,14 +39,14 @@ class Unusable(Exception):
         self.evidence = f"the output {quoted(path, 300)} {problem}"
 
 
-def collect(held: StagedAttempt, objects: Objects) -> link.Finished:
+def collect(staged: StagedAttempt, objects: Objects) -> link.Finished:
     """The caller syncs what was stored. OSError is raised only for a shortage, which may pass."""
-    manifest, ended = held.manifest, held.ended
+    manifest, ended = staged.manifest, staged.ended
     assert ended
     directory = to_bytes(manifest.directory)
     if manifest.image:
         ended = as_it_ended(
-            ended, to_bytes(manifest.control), manifest.memory_bytes, from_bytes(held.stderr_end)
+            ended, to_bytes(manifest.control), manifest.memory_bytes, from_bytes(staged.stderr_end)
         )
     if ended.reason in (Reason.INTERRUPTED, Reason.PREEMPTED) and manifest.checkpoint:
         with suppress(Unusable):
@@ -59,7 +59,7 @@ def collect(held: StagedAttempt, objects: Objects) -> link.Finished:
             shared.watcher(manifest, objects).finish(shared.versions)
         except InputChanged as change:
             ended = with_verdict(ended, Reason.INPUT_CHANGED, [str(change)])
-    if not manifest.is_private:
+    if not manifest.has_own_workdir:
         return link.Finished(ended)
     if ended.reason is Reason.SUCCEEDED:
         try:
@@ -72,7 +72,7 @@ def collect(held: StagedAttempt, objects: Objects) -> link.Finished:
                 evidence += [f"it made {listed}" for listed in [", ".join(others)] if listed]
             ended = with_verdict(ended, unusable.reason, evidence)
     if ended.reason in _OWN_FAILURES:
-        hints = [*undeclared.wanted(held, directory), *_mount_hints(shared, held.stderr_end)]
+        hints = [*undeclared.wanted(staged, directory), *_mount_hints(shared, staged.stderr_end)]
         ended = with_verdict(ended, ended.reason, hints)
     with suppress(OSError):
         shared.show_mounts_as_links(directory)

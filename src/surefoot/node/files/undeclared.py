@@ -46,10 +46,10 @@ def left_behind(manifest: Manifest, directory: bytes) -> list[str]:
     return sorted(found)[:_NAMED]
 
 
-def wanted(held: StagedAttempt, directory: bytes) -> list[str]:
+def wanted(staged: StagedAttempt, directory: bytes) -> list[str]:
     """These are hints, and decide nothing. Stderr is a surer witness than the command."""
-    manifest = held.manifest
-    stderr = from_bytes(held.stderr_end).replace(from_bytes(directory) + "/", "")
+    manifest = staged.manifest
+    stderr = from_bytes(staged.stderr_end).replace(from_bytes(directory) + "/", "")
     named = list(_absent(manifest, directory, _words([stderr]), with_modules=True))
     if not named:
         named = list(_absent(manifest, directory, _words(manifest.mentions), with_modules=False))

@@ -41,16 +41,16 @@ def _blaming(target: str) -> Iterator[None]:
         raise CannotFetch(target, getattr(error, "strerror", None) or error) from None
 
 
-def find(target: str, variables: Mapping[str, str], supply: ObjectCache) -> list[File]:
+def find(target: str, variables: Mapping[str, str], object_cache: ObjectCache) -> list[File]:
     """Return nothing if it does not exist."""
     with _blaming(target):
         if target.startswith("/"):
-            return _on_disk(target, supply)
+            return _on_disk(target, object_cache)
         if target.startswith("s3:"):
             return _in_bucket(target, variables)
         if target.startswith("ipfs:"):
             return _in_ipfs(target, variables)
-        return _on_the_web(target, variables, supply)
+        return _on_the_web(target, variables, object_cache)
 
 
 def _by_etag(url: str, etag: str, size: int) -> File:
@@ -58,14 +58,14 @@ def _by_etag(url: str, etag: str, size: int) -> File:
     return File(urls.staged_path(url), digest, size, url=url, etag=etag)
 
 
-def _on_disk(path: str, supply: ObjectCache) -> list[File]:
+def _on_disk(path: str, object_cache: ObjectCache) -> list[File]:
     top = path.rstrip("/")
     if not os.path.exists(to_bytes(top)):
         return []
     return [
         File(f"{each}/")
         if stat.S_ISDIR(status.st_mode)
-        else supply.objects.digests.of(to_bytes(each)).as_file(each, in_place=True)
+        else object_cache.objects.digests.of(to_bytes(each)).as_file(each, in_place=True)
         for each, status in walk_input("/", top)
     ]
 
@@ -99,7 +99,7 @@ def _in_ipfs(url: str, variables: Mapping[str, str]) -> list[File]:
     ]
 
 
-def _on_the_web(url: str, variables: Mapping[str, str], supply: ObjectCache) -> list[File]:
+def _on_the_web(url: str, variables: Mapping[str, str], object_cache: ObjectCache) -> list[File]:
     from surefoot.storage.backends import http
 
     try:
@@ -107,39 +107,41 @@ def _on_the_web(url: str, variables: Mapping[str, str], supply: ObjectCache) -> 
             return [_by_etag(url, *version)]
     except http.UrlNotFound:
         return []
-    digest, size = _download(url, None, variables, supply)  # Dates can lie, so it is hashed.
+    digest, size = _download(url, None, variables, object_cache)  # Dates can lie, so it is hashed.
     return [File(urls.staged_path(url), digest, size, url=url)]
 
 
-def fetch(file: File, variables: Mapping[str, str], supply: ObjectCache) -> None:
+def fetch(file: File, variables: Mapping[str, str], object_cache: ObjectCache) -> None:
     """Have a URL's bytes among the node's objects, as `supply.real(file)`."""
     assert file.url
-    with supply.lock_for(file.digest), _blaming(file.url):
-        if supply.objects.holds(supply.real(file)):
+    with object_cache.lock_for(file.digest), _blaming(file.url):
+        if object_cache.objects.holds(object_cache.real(file)):
             return
         if file.url.startswith("s3:"):
             meta = Meta(urls.split_bucket(file.url)[1], file.size, file.etag or "")
-            digest, _ = supply.objects.take_in(Bucket(file.url, variables).read(meta))
+            digest, _ = object_cache.objects.take_in(Bucket(file.url, variables).read(meta))
         elif file.url.startswith("ipfs:"):
             from surefoot.storage.backends.ipfs import Kubo
 
-            digest, _ = supply.objects.take_in(Kubo(variables).read(file.etag or "", file.size))
+            digest, _ = object_cache.objects.take_in(
+                Kubo(variables).read(file.etag or "", file.size)
+            )
         else:
-            digest, _ = _download(file.url, file.etag, variables, supply)
+            digest, _ = _download(file.url, file.etag, variables, object_cache)
         if not file.etag and digest != file.digest:
             raise FileExistsError
-        supply.real_digests[file.digest] = digest
+        object_cache.real_digests[file.digest] = digest
 
 
 def _download(
-    url: str, etag: str | None, variables: Mapping[str, str], supply: ObjectCache
+    url: str, etag: str | None, variables: Mapping[str, str], object_cache: ObjectCache
 ) -> tuple[str, int]:
     from surefoot.storage.backends import http
 
     blocks = partial(http.read, url, etag, variables)
     for _ in range(_TRIES - 1):
         try:
-            return supply.objects.take_in(blocks())
+            return object_cache.objects.take_in(blocks())
         except (ConnectionError, TimeoutError):
             continue
-    return supply.objects.take_in(blocks())
+    return object_cache.objects.take_in(blocks())

@@ -77,9 +77,9 @@ class TesTaskSpec(msgspec.Struct):
     document: Document
 
 
-def as_task(order: protocol.KeeperOrder, errand_path: bytes) -> protocol.KeeperOrder:
+def as_task(order: protocol.KeeperOrder, spec_path: bytes) -> protocol.KeeperOrder:
     runner = [os.fsencode(sys.executable), b"-P", b"-m", b"surefoot.bridges.tes.runner"]
-    return order._replace(argv=[*runner, errand_path], is_script=False)
+    return order._replace(argv=[*runner, spec_path], is_script=False)
 
 
 def container_name(attempt: int) -> str:

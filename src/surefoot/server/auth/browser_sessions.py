@@ -138,8 +138,8 @@ class BrowserSessions:
         if found := next((each for each in self._own if port in (0, each.port)), None):
             return found
         pages = partial(self._serve, True)
-        door, address = listeners.network_listener(f"127.0.0.1:{port}", pages, None)
-        self._answer_at(door)
+        listener, address = listeners.network_listener(f"127.0.0.1:{port}", pages, None)
+        self._answer_at(listener)
         self._own.append(address)
         return address
 

@@ -98,8 +98,8 @@ def permissions_of(request: Request, reader: Reader) -> Permissions:
 def scope_of(request: Request, reader: Reader, address: str | None = None) -> Scope:
     """Every route with an address comes through here."""
     text = address or request.path_params["address"]
-    sight = permissions_of(request, reader)
-    if not sight.is_admin:
-        batch = sight.batch(parse_address(text).batch)
+    permissions = permissions_of(request, reader)
+    if not permissions.is_admin:
+        batch = permissions.batch(parse_address(text).batch)
         text = "/".join((str(batch["id"]), *text.split("/")[1:]))
     return reader.resolve(text, where_of(request))

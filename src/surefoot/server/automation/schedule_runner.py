@@ -29,7 +29,7 @@ class ScheduleRunner:
         self._not_before: dict[int, float] = {}
         """If a round fails, a schedule that may be the cause stays out of the next ones."""
         self._posted: list[int] = []
-        commits.followers.append(self)
+        commits.listeners.append(self)
 
     def on_committed(self, _effects: Effects) -> None:
         state = self._commits.state
@@ -83,15 +83,17 @@ def _submit(reader: Reader, state: State, schedule: Schedule, due_at: float) -> 
     if is_foreign and not database.one("has_token", owner=owner, role=role, nobody=ANONYMOUS):
         raise Forbidden(f"{owner}, who set it, no longer has a token.")
     Permissions(database, Caller(role, user=owner)).must_submit(schedule.project)
-    upload, when = (
+    submission, when = (
         Submission(io.BytesIO(lines), bool(is_foreign)),
         local_time(due_at, schedule.rule.zone),
     )
-    variables = upload.spec.context.environment | {"SUREFOOT_SCHEDULED_AT": when.isoformat()}
-    context = replace(upload.spec.context, environment=variables)
-    upload.spec = replace(upload.spec, project=schedule.project, context=context, fingerprint=None)
-    upload.owner = owner
-    batch, _ = submit.submit(reader, upload, f"/schedule/{schedule.id}/{due_at}", state)
+    variables = submission.spec.context.environment | {"SUREFOOT_SCHEDULED_AT": when.isoformat()}
+    context = replace(submission.spec.context, environment=variables)
+    submission.spec = replace(
+        submission.spec, project=schedule.project, context=context, fingerprint=None
+    )
+    submission.owner = owner
+    batch, _ = submit.submit(reader, submission, f"/schedule/{schedule.id}/{due_at}", state)
     if batch in state.batches:
         state.record(state.batches[batch], "scheduled", f"by {schedule.name}, for {when}")
     return batch

@@ -68,7 +68,7 @@ class Webhooks:
         self._wake = asyncio.Event()
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._sending: set[tuple[int, int]] = set()
-        commits.followers.append(self)
+        commits.listeners.append(self)
 
     @property
     def is_busy(self) -> bool:

@@ -21,20 +21,24 @@ class Admission:
 
     async def read(self, request: Request, file: IO[bytes]) -> Submission:
         is_foreign = not caller_of(request).is_local
-        upload = (
+        submission = (
             await asyncio.to_thread(Submission, file, is_foreign)
             if is_large(file)
             else Submission(file, is_foreign)
         )
-        spec, sight = upload.spec, permissions_of(request, self._commits.reader)
+        spec, permissions = submission.spec, permissions_of(request, self._commits.reader)
         for earlier in spec.after:
-            sight.batch(earlier)
+            permissions.batch(earlier)
         if spec.into is None:
-            project = spec.project or sight.default_project()
+            project = spec.project or permissions.default_project()
         else:
-            project = sight.batch(spec.into)["project"]
-        sight.must_submit(project)
+            project = permissions.batch(spec.into)["project"]
+        permissions.must_submit(project)
         if spec.webhook:
             check_allowed(spec.webhook, self._webhook_hosts)
-        upload.spec, upload.owner, upload.sender = replace(spec, project=project), sight.user, sight
-        return upload
+        submission.spec, submission.owner, submission.sender = (
+            replace(spec, project=project),
+            permissions.user,
+            permissions,
+        )
+        return submission

@@ -64,7 +64,7 @@ def may_go_in_slices(reader: Reader, action: Action, scope: Scope, request: str 
 
 def steer_some(reader: Reader, action: Action, scope: Scope, state: State) -> int:
     batch, _, changed = _apply(reader, action, scope, {}, state)
-    state.in_hand[batch.id] = batch
+    state.batches_being_edited[batch.id] = batch
     return changed
 
 

@@ -78,4 +78,4 @@ async def steer(
             done = await commits.request(partial(decide, False), may_use_reserve)
         return done
     finally:
-        commits.state.in_hand.pop(scope.batch["id"], None)
+        commits.state.batches_being_edited.pop(scope.batch["id"], None)

@@ -40,7 +40,7 @@ def save_output(commits: CommitLoop, node: Node, report: link.Report) -> bool:
 
     Any other failure loses only the log: it must not stand in the way of a result.
     """
-    if report.start != node.position:
+    if report.start != node.spool_offset:
         return True
     printed = [
         e for e in report.events if isinstance(e, link.Output) and e.attempt in node.attempts
@@ -60,7 +60,7 @@ def save_output(commits: CommitLoop, node: Node, report: link.Report) -> bool:
                 segment, offset = commits.logs.append(batch, data, commits.state.next_id)
         except OSError as error:
             if is_shortage(error):
-                commits.note_trouble(f"cannot write logs to {commits.logs.path}: {error.strerror}.")
+                commits.note_error(f"cannot write logs to {commits.logs.path}: {error.strerror}.")
                 return False
             _log.error("output of batch %s is lost: %s", batch, error)
         for output in outputs:

@@ -34,7 +34,7 @@ class StatusService:
         self._local_trouble = local_trouble
 
     def trouble(self) -> str | None:
-        return self._commits.trouble or self._local_trouble()
+        return self._commits.last_error or self._local_trouble()
 
     def status(
         self, scope: Scope, causes: Causes | None = None, excerpt: Excerpt = lambda _: ""
@@ -156,10 +156,12 @@ class StatusService:
             f"{path} is ipfs://{cid}{'/' * path.endswith('/')}" for path, cid in job.cids.items()
         )
         why.evidence += (f"{n.kind}: {text}" for n in reader.notes(scope) for text in n.examples)
-        happenings = reader.happenings(scope)
+        history_events = reader.history_events(scope)
         events = {Reason.CANCELLED: "cancel", Reason.SKIPPED: "skip"}
         decided = [
-            entry for _, entry in happenings if entry.event == events.get(why.reason, why.reason)
+            entry
+            for _, entry in history_events
+            if entry.event == events.get(why.reason, why.reason)
         ]
         why.evidence += (
             f"{e.event} on {e.address}: {e.message}" for e in decided[-1:] if not job.result
@@ -213,4 +215,4 @@ class StatusService:
 def _waits_for_others(step: Step) -> bool:
     if step.counts[JobState.READY] or step.counts[JobState.RUNNING]:
         return False
-    return not any(job.standing.reason is Reason.RETRY_DELAY for job in step.jobs.values())
+    return not any(job.status.reason is Reason.RETRY_DELAY for job in step.jobs.values())

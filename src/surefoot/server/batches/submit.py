@@ -28,22 +28,26 @@ _VARIABLES_SHOWN = 5
 
 
 def submit(
-    reader: Reader, upload: Submission, request: str, state: State, arriving: Mapping[int, str] = {}
+    reader: Reader,
+    submission: Submission,
+    request: str,
+    state: State,
+    arriving: Mapping[int, str] = {},
 ) -> tuple[int, bool]:
     """Return the batch's id, and whether it was there before this request."""
-    if found := existing(reader, upload, request, state):
+    if found := existing(reader, submission, request, state):
         return found
-    check_inputs(upload, upload.parts())
-    refuse_overlaps(reader, state, upload, upload.parts, arriving)
-    batch, steps = add(reader, upload, request, state)
+    check_inputs(submission, submission.parts())
+    refuse_overlaps(reader, state, submission, submission.parts, arriving)
+    batch, steps = add(reader, submission, request, state)
     control.submit(state, batch, steps)
     return batch.id, False
 
 
 def existing(
-    reader: Reader, upload: Submission, request: str, state: State
+    reader: Reader, submission: Submission, request: str, state: State
 ) -> tuple[int, bool] | None:
-    database, spec = reader.database, upload.spec
+    database, spec = reader.database, submission.spec
     if resent := database.one("batch_already_submitted", request=request):
         return resent["id"], False
     if keyed := database.one("batch_with_key", project=spec.project, key=spec.key):
@@ -56,10 +60,12 @@ def existing(
     return None
 
 
-def add(reader: Reader, upload: Submission, request: str, state: State) -> tuple[Batch, list[Step]]:
-    check(reader, upload, state)
-    writer = Writer(reader.database, upload, state)
-    for parts in upload.slices():
+def add(
+    reader: Reader, submission: Submission, request: str, state: State
+) -> tuple[Batch, list[Step]]:
+    check(reader, submission, state)
+    writer = Writer(reader.database, submission, state)
+    for parts in submission.slices():
         writer.write(parts, state)
     return writer.finish(reader, request, state)
 
@@ -67,29 +73,29 @@ def add(reader: Reader, upload: Submission, request: str, state: State) -> tuple
 class Writer:
     """It refuses nothing, so the checks come first."""
 
-    def __init__(self, database: Database, upload: Submission, state: State) -> None:
-        self.upload, spec = upload, upload.spec
-        self.batch = spec.into or insert_batch(database, spec, upload.owner, state.wall)
+    def __init__(self, database: Database, submission: Submission, state: State) -> None:
+        self.submission, spec = submission, submission.spec
+        self.batch = spec.into or insert_batch(database, spec, submission.owner, state.wall)
         self._database = database
-        self._submission, self._steps = insert_steps(database, self.batch, spec, upload.totals)
+        self._submission, self._steps = insert_steps(database, self.batch, spec, submission.totals)
         self._counts: Counter[tuple[int, int | None]] = Counter()
-        read = {earlier for earlier, _ in upload.needed_steps if earlier}
+        read = {earlier for earlier, _ in submission.needed_steps if earlier}
         database.write("insert_batch_reads", [{"batch": self.batch, "earlier": e} for e in read])
         database.all("touch_batch", id=self.batch, touched=state.next_id())
 
     def write(self, parts: list[Part], state: State) -> None:
-        database, upload = self._database, self.upload
-        destination = upload.spec.context.destination
+        database, submission = self._database, self.submission
+        destination = submission.spec.context.destination
         insert_parts(database, self.batch, self._steps, destination, parts, self._counts)
-        if digests := {file.digest for file in upload.stored_inputs(parts)}:
-            references.hold(database, Holder("input", self.batch, upload.project), digests)
-            if sender := upload.sender:
+        if digests := {file.digest for file in submission.stored_inputs(parts)}:
+            references.hold(database, Holder("input", self.batch, submission.project), digests)
+            if sender := submission.sender:
                 sent = [{"digest": each, "project": sender.personal} for each in digests]
                 database.write("delete_upload_reference", sent)
             database.all("touch_batch", id=self.batch, touched=state.next_id())
 
     def finish(self, reader: Reader, request: str, state: State) -> tuple[Batch, list[Step]]:
-        database, spec = self._database, self.upload.spec
+        database, spec = self._database, self.submission.spec
         database.all("name_submission", id=self._submission, request=request)
         if spec.into is None:
             database.all("reveal_batch", id=self.batch, key=spec.key)
@@ -101,38 +107,38 @@ class Writer:
         return live, steps[-len(self._steps) :]
 
 
-def check(reader: Reader, upload: Submission, state: State) -> None:
-    database, spec = reader.database, upload.spec
-    _check_references(database, upload)
-    check_secrets_exist(database, upload.project, [KEY_NAME] * bool(spec.webhook))
+def check(reader: Reader, submission: Submission, state: State) -> None:
+    database, spec = reader.database, submission.spec
+    _check_references(database, submission)
+    check_secrets_exist(database, submission.project, [KEY_NAME] * bool(spec.webhook))
     for step in spec.steps:
         quotas.check_limits_exist(state, step.settings)
-        check_secrets_exist(database, upload.project, step.settings.secrets)
+        check_secrets_exist(database, submission.project, step.settings.secrets)
     if spec.into is None and len(state.batches) >= MAX_LIVE_BATCHES_PER_USER:
-        live = sum(batch.account.user == upload.owner for batch in state.batches.values())
+        live = sum(batch.account.user == submission.owner for batch in state.batches.values())
         if live >= MAX_LIVE_BATCHES_PER_USER:
-            raise TooLarge(f"{upload.owner} has {live:,} live batches, which is the limit.")
+            raise TooLarge(f"{submission.owner} has {live:,} live batches, which is the limit.")
 
 
-def check_inputs(upload: Submission, parts: Iterable[Part]) -> None:
+def check_inputs(submission: Submission, parts: Iterable[Part]) -> None:
     """To name a digest is not to have its bytes: they must have been sent in, or made here."""
-    digests = {file.digest for file in upload.stored_inputs(parts)}
-    if upload.sender and (unreadable := upload.sender.unreadable(digests)):
+    digests = {file.digest for file in submission.stored_inputs(parts)}
+    if submission.sender and (unreadable := submission.sender.unreadable(digests)):
         raise NotStored(
             f"the input with the digest {unreadable[0]} has not been sent to the store."
         )
 
 
-def _check_references(database: Database, upload: Submission) -> None:
-    spec = upload.spec
+def _check_references(database: Database, submission: Submission) -> None:
+    spec = submission.spec
     for number in spec.after if spec.into is None else [spec.into]:
         find_batch(database, number)
     existing = database.all("steps", batch=spec.into)
     own = {step.name for step in spec.steps}
     if taken := [step["name"] for step in existing if step["name"] in own]:
         raise BadInput(f"batch {spec.into} already has a step {quoted(taken[0])}.")
-    check_size(len(existing) + len(own), sum(s["total"] for s in existing) + sum(upload.totals))
-    for batch, name in upload.needed_steps:
+    check_size(len(existing) + len(own), sum(s["total"] for s in existing) + sum(submission.totals))
+    for batch, name in submission.needed_steps:
         is_own = batch is None and name in own
         is_allowed = batch is None or batch in spec.after
         if not is_own and not (
@@ -144,11 +150,11 @@ def _check_references(database: Database, upload: Submission) -> None:
 def refuse_overlaps(
     reader: Reader,
     state: State,
-    upload: Submission,
+    submission: Submission,
     parts: Callable[[], Iterable[Part]],
     arriving: Mapping[int, str],
 ) -> None:
-    spec, live = upload.spec, state.batches
+    spec, live = submission.spec, state.batches
     if not any(step.outputs for step in spec.steps):
         return
 
@@ -159,15 +165,17 @@ def refuse_overlaps(
 
     waited_for = reachable(spec.after, lambda each: live[each].after if each in live else ())
     projects = {**arriving, **{id_: batch.account.project.name for id_, batch in live.items()}}
-    projects |= {spec.into: upload.project} if spec.into else {}
+    projects |= {spec.into: submission.project} if spec.into else {}
     for other in (each for each in projects if each not in waited_for):
-        is_strange = projects[other] != upload.project
+        is_strange = projects[other] != submission.project
         if is_strange and spec.context.client_publishes:
             continue  # The same path, but on the submitter's own machine.
         if found := overlap(reader, other, outputs(), is_strange):
             if other == spec.into:
                 raise BadInput(f"{found}.")
-            if not is_strange and (names := _changed_variables(reader, live.get(other), upload)):
+            if not is_strange and (
+                names := _changed_variables(reader, live.get(other), submission)
+            ):
                 raise BadInput(
                     f"{found}, which is still live.\n  That batch has the same steps, but it may "
                     f"not do the same work: its environment differs in {names}.\n  Next: give each "
@@ -178,10 +186,14 @@ def refuse_overlaps(
             raise BadInput(f"{found}, which is still live. {advice}")
 
 
-def _changed_variables(reader: Reader, batch: Batch | None, upload: Submission) -> str:
+def _changed_variables(reader: Reader, batch: Batch | None, submission: Submission) -> str:
     """Name the variables that kept a submission from attaching to its owner's own live batch."""
-    spec = upload.spec
-    if batch is None or batch.account.user != upload.owner or len(batch.steps) != len(spec.steps):
+    spec = submission.spec
+    if (
+        batch is None
+        or batch.account.user != submission.owner
+        or len(batch.steps) != len(spec.steps)
+    ):
         return ""
     stored = [reader.specs.step(step.id) for step in batch.steps]
     if [(s.spec.name, s.spec.run) for s in stored] != [(s.name, s.run) for s in spec.steps]:

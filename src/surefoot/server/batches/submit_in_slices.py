@@ -22,44 +22,48 @@ class SlicedSubmissions:
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """By project, so that the same submission, sent twice, finds its twin whole."""
 
-    async def submit(self, upload: Submission, request: str) -> tuple[int, bool]:
+    async def submit(self, submission: Submission, request: str) -> tuple[int, bool]:
         """Return the batch's id, and whether it was there before this request."""
         commits = self._commits
-        if not upload.is_large or upload.spec.into is not None:
+        if not submission.is_large or submission.spec.into is not None:
             return await commits.request(
                 lambda state: submit.submit(
-                    commits.reader, upload, request, state, commits.arriving
+                    commits.reader, submission, request, state, commits.arriving
                 )
             )
-        async with self._turns[upload.project]:
-            begun = await commits.request(partial(self._begin, upload, request))
+        async with self._turns[submission.project]:
+            begun = await commits.request(partial(self._begin, submission, request))
             if not isinstance(begun, Writer):
                 return begun
-            commits.arriving[begun.batch] = upload.project
+            commits.arriving[begun.batch] = submission.project
             try:
-                for parts in upload.slices():
+                for parts in submission.slices():
                     await commits.request(partial(self._write, begun, parts))
                 return await commits.request(partial(self._finish, begun, request))
             finally:
                 del commits.arriving[begun.batch]
 
-    def _begin(self, upload: Submission, request: str, state: State) -> Writer | tuple[int, bool]:
+    def _begin(
+        self, submission: Submission, request: str, state: State
+    ) -> Writer | tuple[int, bool]:
         reader = self._commits.reader
-        if found := submit.existing(reader, upload, request, state):
+        if found := submit.existing(reader, submission, request, state):
             return found
-        submit.check(reader, upload, state)
-        return Writer(reader.database, upload, state)
+        submit.check(reader, submission, state)
+        return Writer(reader.database, submission, state)
 
     def _write(self, writer: Writer, parts: list[Part], state: State) -> None:
         others = {b: p for b, p in self._commits.arriving.items() if b != writer.batch}
-        submit.check_inputs(writer.upload, parts)
-        submit.refuse_overlaps(self._commits.reader, state, writer.upload, lambda: parts, others)
+        submit.check_inputs(writer.submission, parts)
+        submit.refuse_overlaps(
+            self._commits.reader, state, writer.submission, lambda: parts, others
+        )
         writer.write(parts, state)
 
     def _finish(self, writer: Writer, request: str, state: State) -> tuple[int, bool]:
         reader = self._commits.reader
-        if found := submit.existing(reader, writer.upload, request, state):
+        if found := submit.existing(reader, writer.submission, request, state):
             return found
-        submit.check(reader, writer.upload, state)
+        submit.check(reader, writer.submission, state)
         control.submit(state, *writer.finish(reader, request, state))
         return writer.batch, False

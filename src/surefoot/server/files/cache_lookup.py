@@ -26,9 +26,9 @@ _JOBS_PER_TURN = 128
 
 def advance(reader: Reader, state: State) -> None:
     dependencies.propagate(state)
-    deadline = time.monotonic() + _SECONDS_PER_ROUND if state.unchecked else 0.0
-    checks = CacheLookup(reader, state, InputResolver(reader)) if state.unchecked else None
-    while checks and state.unchecked and time.monotonic() < deadline:
+    deadline = time.monotonic() + _SECONDS_PER_ROUND if state.cache_to_check else 0.0
+    checks = CacheLookup(reader, state, InputResolver(reader)) if state.cache_to_check else None
+    while checks and state.cache_to_check and time.monotonic() < deadline:
         checks.take_a_turn()
 
 
@@ -43,20 +43,20 @@ class CacheLookup:
     def take_a_turn(self) -> None:
         """Check some jobs of the step that has waited longest."""
         state = self.state
-        step = next(iter(state.unchecked))
-        waiting = state.unchecked.pop(step)
+        step = next(iter(state.cache_to_check))
+        waiting = state.cache_to_check.pop(step)
         taken = [waiting.pop_first() for _ in range(min(waiting.count, _JOBS_PER_TURN))]
         if waiting:
-            state.unchecked[step] = waiting
-        if positions := [position for position in taken if step.stands_at(position, CHECKING)]:
+            state.cache_to_check[step] = waiting
+        if positions := [position for position in taken if step.has_status_at(position, CHECKING)]:
             verdicts = self._check(step, positions)
             for query, rows in self._writes.items():
                 self.reader.database.write(query, rows)
             self._writes.clear()
-            for standing, found in verdicts.items():
+            for status, found in verdicts.items():
                 for run in runs_of(found):
-                    state.move_waiting(step, run, CHECKING, standing)
-                if standing.state is JobState.FAILED:
+                    state.move_waiting(step, run, CHECKING, status)
+                if status.state is JobState.FAILED:
                     attempts.enforce_max_failures(state, step)
         dependencies.propagate(state)
 
@@ -161,12 +161,12 @@ class CacheLookup:
     def take_result(self, step: Step, position: int, result: int, not_before_ns: int = 0) -> None:
         row: dict[str, object] = {"step": step.id, "position": position, "result": result}
         if step not in self._is_inner:
-            readers = [each.consumer for each in step.dependants if each.consumer.is_checked]
-            self._is_inner[step] = bool(readers) and all(each.is_private for each in readers)
+            readers = [each.consumer for each in step.dependants if each.consumer.has_file_checks]
+            self._is_inner[step] = bool(readers) and all(each.has_own_workdir for each in readers)
         row |= {"owed": self.state.next_id(), "is_inner": self._is_inner[step]}
         row["not_before_ns"] = not_before_ns
         self._writes["save_hit"].append(row)
-        self.state.owe_publishing(step, position)
+        self.state.mark_unpublished(step, position)
 
     def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> JobStatus:
         row = {"step": step.id, "position": position, "evidence": to_bytes(evidence.rstrip("."))}

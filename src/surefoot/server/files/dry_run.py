@@ -27,12 +27,12 @@ from surefoot.spec.text import quoted
 _PRETENDED = JobStatus(JobState.SUCCEEDED, Reason.SUCCEEDED)
 
 
-def preview(database: Database, upload: Submission, live: State) -> list[Preview]:
+def preview(database: Database, submission: Submission, live: State) -> list[Preview]:
     """Cover the steps that have files or a late glob, in order. The client knows the others."""
     with database.trial():
         state = load_state(database, live.node_lost_after_seconds, live.wall)
         reader = Reader(database)  # Nothing that it remembers may outlive the trial.
-        batch, steps = submit.add(reader, upload, os.urandom(16).hex(), state)
+        batch, steps = submit.add(reader, submission, os.urandom(16).hex(), state)
         batch.after.clear()
         trial = _Trial(reader, state)
         for other in {s for each in state.batches.values() for s in each.steps} - set(steps):
@@ -53,23 +53,23 @@ class _Trial(CacheLookup):
             self._pretended[step.id].add(interval)
         step.unfinished_at, step.unpublished_at = Intervals(), Intervals()
         step.counts[JobState.WAITING] = 0
-        self.state.unchecked.pop(step, None)
+        self.state.cache_to_check.pop(step, None)
         self.state.queue.discard(step)
 
     def run(self) -> None:
         state = self.state
         dependencies.propagate(state)
-        while state.unchecked or state.queue:
+        while state.cache_to_check or state.queue:
             for step in list(state.queue):
                 state.queue.discard(step)
                 state.move_span(step, range(step.total), READY, _PRETENDED)
             dependencies.propagate(state)
-            if state.unchecked:
+            if state.cache_to_check:
                 self.take_a_turn()
 
     def previews_of(self, step: Step) -> list[Preview]:
         found = self._previews[step]
-        for position in range(step.total if step.is_checked else 0):
+        for position in range(step.total if step.has_file_checks else 0):
             if position not in found:
                 self._note(
                     step, position, action="fail", why=["something that it needs would not succeed"]
@@ -99,7 +99,7 @@ class _Trial(CacheLookup):
             note.action, note.outputs = "cached", self.reader.specs.result(found).files
             self.take_result(step, position, found)
             note.dropped = dropped_of(database, found, self._is_inner[step])
-            self.state.stop_owing(step, range(position, position + 1))
+            self.state.mark_published(step, range(position, position + 1))
             return CACHED
         if found.evidence:
             note.cache_miss, note.why = found.kind, found.evidence

@@ -28,9 +28,9 @@ _RETRY_SECONDS = 1.0
 
 
 class NodeRequests:
-    def __init__(self, commits: CommitLoop, shelf: ObjectStore) -> None:
+    def __init__(self, commits: CommitLoop, object_store: ObjectStore) -> None:
         self._commits = commits
-        self._shelf = shelf
+        self._object_store = object_store
         self._publishing: dict[int, tuple[NodeConnection | None, Publishing]] = {}
         self._published_at = -_PUBLISH_EVERY_SECONDS
         self._checks: set[asyncio.Task[None]] = set()
@@ -60,13 +60,13 @@ class NodeRequests:
                 self._commits.wake_in(_PUBLISH_EVERY_SECONDS)
                 continue
             context = next_context(reader, batch.id)
-            able = (session for session, node in linked.items() if can_publish(node, context))
-            session = max(able, key=lambda each: each.caller.is_local, default=None)
-            if session or context.client_publishes:
+            able = (connection for connection, node in linked.items() if can_publish(node, context))
+            connection = max(able, key=lambda each: each.caller.is_local, default=None)
+            if connection or context.client_publishes:
                 publishing = Publishing(reader, batch.id, context)
-                self._publishing[batch.id] = session, publishing
+                self._publishing[batch.id] = connection, publishing
                 self._published_at = state.now
-                self._send(session, publishing)
+                self._send(connection, publishing)
             else:
                 shared = None if urls.is_url(context.destination) else context.destination
                 state.publishers_wanted[batch.id] = Constraints(
@@ -75,12 +75,12 @@ class NodeRequests:
                     capabilities=capabilities_to_publish(context),
                 )
 
-    def _send(self, session: NodeConnection | None, publishing: Publishing) -> None:
+    def _send(self, connection: NodeConnection | None, publishing: Publishing) -> None:
         order = publishing.order
         digests = {file.digest for each in order.publications for file in each.files if file.digest}
-        if session:
-            session.readable[-order.batch] = digests
-            session.unsent.append(order)
+        if connection:
+            connection.readable[-order.batch] = digests
+            connection.unsent.append(order)
         else:
             self._checks.add(
                 task := asyncio.create_task(self._check_for_client(publishing, digests))
@@ -91,10 +91,10 @@ class NodeRequests:
         """A client publishes when it likes. What is owed here is that the store has the bytes."""
         while True:
             try:
-                missing = set(await asyncio.to_thread(self._shelf.missing, list(digests)))
+                missing = set(await asyncio.to_thread(self._object_store.missing, list(digests)))
                 break
             except OSError as error:
-                self._commits.note_trouble(f"the store cannot be reached: {error.strerror}.")
+                self._commits.note_error(f"the store cannot be reached: {error.strerror}.")
                 await asyncio.sleep(_RETRY_SECONDS)
         lost = {
             p.id: [f for f in p.files if f.digest in missing and f.digest not in p.dropped]
@@ -109,17 +109,17 @@ class NodeRequests:
             self.on_published(None, answer, state)
 
     def on_published(
-        self, session: NodeConnection | None, answer: link.Published, state: State
+        self, connection: NodeConnection | None, answer: link.Published, state: State
     ) -> None:
-        if answer.batch in self._publishing and self._publishing[answer.batch][0] is session:
+        if answer.batch in self._publishing and self._publishing[answer.batch][0] is connection:
             self._commits.save()
             self._publishing.pop(answer.batch)[1].on_published(self._commits.reader, state, answer)
-            if session:
-                session.readable.pop(-answer.batch, None)
+            if connection:
+                connection.readable.pop(-answer.batch, None)
 
     def _ask(self, linked: Mapping[NodeConnection, Node]) -> None:
         state = self._commits.state
-        asked = {key for session in linked for key in session.questions.values()}
+        asked = {key for connection in linked for key in connection.questions.values()}
         free = [
             s
             for s, node in linked.items()
@@ -131,15 +131,15 @@ class NodeRequests:
             suiting = (
                 each
                 for each in free
-                if key not in asked and not linked[each].lacks(question.step.site)
+                if key not in asked and not linked[each].unmet_constraint(question.step.constraints)
             )
-            if session := min(suiting, key=lambda each: len(each.questions), default=None):
+            if connection := min(suiting, key=lambda each: len(each.questions), default=None):
                 number, context = (
                     state.next_id(),
                     self._commits.reader.specs.step(question.step.id).context,
                 )
-                session.questions[number] = key
-                session.unsent.append(
+                connection.questions[number] = key
+                connection.unsent.append(
                     link.Find(
                         number,
                         question.target,
@@ -148,11 +148,11 @@ class NodeRequests:
                         context.is_foreign,
                     )
                 )
-                if len(session.questions) >= _QUESTIONS_PER_NODE:
-                    free.remove(session)
+                if len(connection.questions) >= _QUESTIONS_PER_NODE:
+                    free.remove(connection)
 
-    def on_found(self, session: NodeConnection, found: link.LookupResult, state: State) -> None:
-        key = session.questions.pop(found.question, None)
+    def on_found(self, connection: NodeConnection, found: link.LookupResult, state: State) -> None:
+        key = connection.questions.pop(found.question, None)
         question = key and state.questions.pop(key, None)
         if not key or not question:
             return
@@ -171,4 +171,4 @@ class NodeRequests:
             )
         for step, waiting in question.waiting.items():
             for positions in waiting:
-                state.unchecked[step].add(positions)
+                state.cache_to_check[step].add(positions)

@@ -203,7 +203,7 @@ def _settle(
     reader: Reader, state: State, step: Step, position: int, outcome: link.Outcome | None
 ) -> None:
     job_at = range(position, position + 1)
-    state.stop_owing(step, job_at)
+    state.mark_published(step, job_at)
     if outcome and outcome.damaged:
         results.recompute(reader, state, step, position, outcome.damaged[0])
     elif outcome and outcome.error:

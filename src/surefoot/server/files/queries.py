@@ -131,7 +131,7 @@ def scene(reader: Reader, part: JobRange, is_local: bool) -> files.DebugContext:
         prefix=argv[:-1],
         project=stored.context.directory,
         image=stored.spec.image,
-        is_private=stored.context.is_private(stored.spec),
+        has_own_workdir=stored.context.has_own_workdir(stored.spec),
         workdir=view.attempts[-1].workdir if view.attempts else None,
         inputs=staged.inputs,
         linked=[path for path, how in staged.placements.items() if how is not Placement.COPY],

@@ -68,7 +68,7 @@ def _accept(reader: Reader, state: State, attempt: Attempt, finished: link.Finis
     if stored.spec.cache:
         database.all("save_cache_entry", id=attempt.id, project=stored.project)
     if stands:
-        state.owe_publishing(job.step, job.position)
+        state.mark_unpublished(job.step, job.position)
 
 
 def on_unstaged(reader: Reader, state: State, node: Node, unstaged: link.StagingAborted) -> None:
@@ -159,4 +159,6 @@ def add_notes(
 
 
 def _bounds(jobs: rerun.Reopened) -> list[dict[str, object]]:
-    return [{"step": s.id, "start": run.start, "stop": run.stop} for s, run in jobs if s.is_checked]
+    return [
+        {"step": s.id, "start": run.start, "stop": run.stop} for s, run in jobs if s.has_file_checks
+    ]

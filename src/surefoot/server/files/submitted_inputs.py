@@ -33,7 +33,7 @@ def page(reader: Reader, scope: Scope, cursor: str) -> InputsPage:
             "inputs_after", step=stored.id, entry=entry, text=text, limit=room
         )
         for row in rows:
-            if stored.context.is_private(stored.spec):
+            if stored.context.has_own_workdir(stored.spec):
                 found += _user_files(reader, stored, codec.decode(row["refs"], list[Reference]))
             elif files := resolver.files_of(
                 stored, InputRequest(row["entry"], from_bytes(row["text"]))

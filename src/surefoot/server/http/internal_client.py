@@ -69,14 +69,14 @@ class InternalClient:
         }
         status, refusal = 503, []
 
-        async def sift(message: Message) -> None:
+        async def filter_event(message: Message) -> None:
             nonlocal status
             if (status := message.get("status", status)) == 200:
                 await send(message)
             else:
                 refusal.append(message.get("body", b""))
 
-        await self._application(scope, receive, sift)
+        await self._application(scope, receive, filter_event)
         if status != 200:
             said = codec.decode(b"".join(refusal), Refusal).error if any(refusal) else "no answer."
             raise Refused(status, said)

@@ -43,33 +43,37 @@ from surefoot.transport.servers import ServerAddress
 
 
 class Router:
-    def __init__(self, parts: Parts, fronts: Frontends, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, parts: Parts, frontends: Frontends, tasks: asyncio.TaskGroup) -> None:
         self._parts = parts
         self._tasks = tasks
         self.url: str | None = None
-        self.pool_doors = AgentListeners(parts.commits, parts.config, self._open_pool_door)
+        self.agent_listeners = AgentListeners(
+            parts.commits, parts.config, self._open_agent_listener
+        )
         self.browsers = BrowserSessions(
             parts.commits,
-            lambda each: fronts.pages(self._application, each, parts.config),
+            lambda each: frontends.pages(self._application, each, parts.config),
             self._answer_at,
         )
-        self._application: ASGIApp = self._routes(fronts)
-        self._doors: dict[listeners.Listener, asyncio.Task[None]] = {}
+        self._application: ASGIApp = self._routes(frontends)
+        self._listeners: dict[listeners.Listener, asyncio.Task[None]] = {}
 
     async def open(self) -> None:
         home, config = self._parts.home, self._parts.config
         if config.listen:
-            self.pool_doors.configured = await self._open_door(config)
-        self._answer_at(listeners.unix_listener(home, self._entrance(lambda _: tokens.OWNER)))
+            self.agent_listeners.configured = await self._open_listener(config)
+        self._answer_at(listeners.unix_listener(home, self._authenticated(lambda _: tokens.OWNER)))
         self.browsers.reopen()
 
     async def close(self) -> None:
-        for door in self._doors:
-            door.should_exit = True
-        await asyncio.wait(self._doors.values())
+        for listener in self._listeners:
+            listener.should_exit = True
+        await asyncio.wait(self._listeners.values())
 
-    def _routes(self, fronts: Frontends) -> ASGIApp:
-        home, config, store, commits, links, vault, lifetime, questions, collector = self._parts
+    def _routes(self, frontends: Frontends) -> ASGIApp:
+        home, config, store, commits, links, vault, shutdown, status_service, garbage_collector = (
+            self._parts
+        )
 
         async def openapi(_request: Request) -> Response:
             from surefoot.server.http.openapi import describe
@@ -77,31 +81,33 @@ class Router:
             return as_json(describe(listed))
 
         nodes, admission = NodeApi(commits, links, store), Admission(commits, config.webhook_hosts)
-        batches = BatchApi(home, commits, questions, lifetime, admission)
+        batches = BatchApi(home, commits, status_service, shutdown, admission)
         listed = [
             *batches.endpoints(),
-            *OverviewApi(home, commits, questions).endpoints(),
-            *DocumentApi(commits, questions).endpoints(),
+            *OverviewApi(home, commits, status_service).endpoints(),
+            *DocumentApi(commits, status_service).endpoints(),
             *WorkflowApi(home, commits, batches.submit).endpoints(),
             *self.browsers.endpoints(),
             *ScheduleApi(commits, admission).endpoints(),
-            *FileApi(home, commits, links, store.shelf, admission, bool(config.listen)).endpoints(),
+            *FileApi(
+                home, commits, links, store.object_store, admission, bool(config.listen)
+            ).endpoints(),
             *ObjectApi(home, commits, links, store).endpoints(),
             *nodes.endpoints(),
-            *PoolApi(home, commits, self.pool_doors).endpoints(),
+            *PoolApi(home, commits, self.agent_listeners).endpoints(),
             *ProjectApi(commits).endpoints(),
             *SecretApi(commits, vault).endpoints(),
             *UsageApi(commits).endpoints(),
             *Monitor(commits).endpoints(),
             *AdminApi(commits, links, not config.tls_cert).endpoints(),
-            *MaintenanceApi(home, commits, store, vault, collector).endpoints(),
-            *server_endpoints(self._status, lifetime.end),
+            *MaintenanceApi(home, commits, store, vault, garbage_collector).endpoints(),
+            *server_endpoints(self._status, shutdown.end),
             endpoint.Endpoint("GET /v1/openapi.json", openapi, "This document.", dict[str, Any]),
         ]
         application = endpoint.application(listed, WebSocketRoute("/v1/link", nodes.serve_link))
-        both = endpoint.with_bridges(application, lambda: fronts.bridges(application, config))
+        both = endpoint.with_bridges(application, lambda: frontends.bridges(application, config))
         checked = check_followed_batches(both, commits.database)
-        return lifetime.guard(throttled(checked, config.requests_per_second))
+        return shutdown.guard(throttled(checked, config.requests_per_second))
 
     def _status(self) -> ServerStatus:
         state = self._parts.commits.state
@@ -113,36 +119,36 @@ class Router:
             home=self._parts.home.path,
             live_batches=len(state.batches),
             running_jobs=sum(each.started_at is not None for each in attempts),
-            trouble=self._parts.questions.trouble(),
+            trouble=self._parts.status_service.trouble(),
             url=self.url,
             ledger=self._parts.commits.database.name,
-            exits_when_idle=self._parts.lifetime.exits_when_idle,
+            exits_when_idle=self._parts.shutdown.exits_when_idle,
         )
 
-    def _entrance(self, identify: Callable[[str], tokens.Caller]) -> ASGIApp:
-        commits, lifetime = self._parts.commits, self._parts.lifetime
+    def _authenticated(self, identify: Callable[[str], tokens.Caller]) -> ASGIApp:
+        commits, shutdown = self._parts.commits, self._parts.shutdown
 
         def is_well() -> bool:
-            return not (commits.trouble or commits.is_ahead or lifetime.is_ending)
+            return not (commits.last_error or commits.needs_reload or shutdown.is_ending)
 
         return with_health(endpoint.identified(self._application, identify), is_well)
 
-    def _answer_at(self, door: listeners.Listener) -> None:
-        self._doors[door] = self._tasks.create_task(door.answer())
-        door.should_exit = self._parts.lifetime.is_ending
+    def _answer_at(self, listener: listeners.Listener) -> None:
+        self._listeners[listener] = self._tasks.create_task(listener.answer())
+        listener.should_exit = self._parts.shutdown.is_ending
 
-    async def _open_door(self, config: Config) -> ServerAddress:
+    async def _open_listener(self, config: Config) -> ServerAddress:
         assert config.listen
         database, own = self._parts.commits.database, None
         if http_tls.is_own_needed(config):
             own = await self._parts.commits.request(lambda _: http_tls.own_certificate(database))
-        guarded = self.browsers.beside(self._entrance(partial(tokens.authenticate, database)))
+        guarded = self.browsers.beside(self._authenticated(partial(tokens.authenticate, database)))
         tls = http_tls.tls_context(config, own)
-        door, address = listeners.network_listener(config.listen, guarded, tls)
-        self._answer_at(door)
+        listener, address = listeners.network_listener(config.listen, guarded, tls)
+        self._answer_at(listener)
         self.url = self.url or address.url()
         return address
 
-    async def _open_pool_door(self, listen: str) -> ServerAddress:
+    async def _open_agent_listener(self, listen: str) -> ServerAddress:
         """It shows the server's own certificate, which is the one that its agents' tokens name."""
-        return await self._open_door(Config(listen=listen))
+        return await self._open_listener(Config(listen=listen))

@@ -57,11 +57,12 @@ def _look(store: Store, in_memory: list[AuditFinding], database: Database) -> _F
 
 def _in_store(database: Database, store: Store) -> Iterator[AuditFinding]:
     for holder, paths, is_wanted in references.holdings(database):
-        for digest in store.shelf.missing(list(paths)) if is_wanted and paths else ():
+        for digest in store.object_store.missing(list(paths)) if is_wanted and paths else ():
             if not references.tombstones(database, [digest]):
                 cure = "makes" if holder.kind == "result" else "sends"
                 yield AuditFinding(
-                    f"the store's copy of {quoted(paths[digest])} ({store.shelf.place_of(digest)}) "
+                    f"the store's copy of {quoted(paths[digest])} "
+                    f"({store.object_store.place_of(digest)}) "
                     f"is missing or damaged; the next run that needs it {cure} it again",
                     lost=digest,
                 )

@@ -49,7 +49,7 @@ class GarbageCollector:
         self._has_news = False
         self._is_settled = False
         """No pass has been cut short with objects condemned, which no commit could then name."""
-        commits.followers.append(self)
+        commits.listeners.append(self)
 
     def on_committed(self, effects: Effects) -> None:
         self._has_news |= bool(effects.ended_batches)
@@ -137,7 +137,7 @@ class GarbageCollector:
                 await self._tidy(plan, policy, has_freed=bool(done.batches) or is_thorough)
             except Unavailable as error:
                 self._is_settled = False
-                cause = commits.trouble or error
+                cause = commits.last_error or error
                 raise Unavailable(
                     f"gc stopped part of the way, and can be run again: {cause}"
                 ) from None

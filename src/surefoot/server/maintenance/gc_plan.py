@@ -143,7 +143,7 @@ def _offer_files(
     rows = database.rows("object_users", sent_after=moment.sent_after)
     users = ((digest, [row[1] for row in each]) for digest, each in groupby(rows, lambda r: r[0]))
     used: tuple[str, list[int]] = "", []
-    for digest, size, changed_at in store.shelf.inventory():
+    for digest, size, changed_at in store.object_store.inventory():
         while used[0] < digest:
             used = next(users, ("~", []))
         batches = used[1] if used[0] == digest else []

@@ -125,7 +125,7 @@ class GcSweep:
         for some in _slices(pieces):
             doomed = await self._hands.commit(partial(self._bury, some))
             gone = await self._tried(
-                partial(self._store.shelf.remove, [p.name for p in doomed]), doomed
+                partial(self._store.object_store.remove, [p.name for p in doomed]), doomed
             )
             await self._hands.commit(partial(settle_tombstones, self._database))
             dropped += gone

@@ -21,13 +21,13 @@ from surefoot.spec.text import printable
 
 
 class InboundMessages:
-    def __init__(self, commits: CommitLoop, errands: NodeRequests, vault: Vault) -> None:
+    def __init__(self, commits: CommitLoop, requests: NodeRequests, vault: Vault) -> None:
         self._commits = commits
-        self._errands = errands
+        self._requests = requests
         self._vault = vault
 
-    def on_hello(self, session: NodeConnection, hello: link.Hello, state: State) -> None:
-        database, caller = self._commits.database, session.caller
+    def on_hello(self, connection: NodeConnection, hello: link.Hello, state: State) -> None:
+        database, caller = self._commits.database, connection.caller
         if caller.node:  # It is the node that its credential names, whatever it says.
             traits = replace(hello.traits, is_local=False)
             hello = replace(hello, node=caller.node, pool=caller.pool, traits=traits)
@@ -39,19 +39,19 @@ class InboundMessages:
                 if not lifecycle.may_return(
                     ended := node_from(row), was_launched=bool(caller.launch)
                 ):
-                    session.reply = link.NodeRemoved(database.epoch)
+                    connection.reply = link.NodeRemoved(database.epoch)
                     return
                 lifecycle.on_return(state, ended, load_lost_attempts(database, state, ended))
             elif row := database.one("node", id=hello.name):
                 namesake = node_from(row)
-        session.reply = welcome = lifecycle.on_hello(state, hello)
-        session.node, session.token = state.nodes[hello.node], welcome.token
-        session.acknowledged, welcome.epoch = welcome.position, database.epoch
+        connection.reply = welcome = lifecycle.on_hello(state, hello)
+        connection.node, connection.token = state.nodes[hello.node], welcome.token
+        connection.acknowledged, welcome.epoch = welcome.position, database.epoch
         if namesake:
-            lifecycle.inherit_drain(state, session.node, namesake)
+            lifecycle.inherit_drain(state, connection.node, namesake)
 
-    def on_news(
-        self, session: NodeConnection, node: Node, message: link.FromAgent, state: State
+    def dispatch(
+        self, connection: NodeConnection, node: Node, message: link.FromAgent, state: State
     ) -> bool:
         """Return False if it has to wait for disk space."""
         commits, reader = self._commits, self._commits.reader
@@ -62,7 +62,7 @@ class InboundMessages:
                 self._before_end(node, message.ended)
                 mask = partial(self._masked, node, message.ended.attempt)
                 message.left_behind = [*map(mask, message.left_behind)]
-                session.unsent.append(results.on_finished(reader, state, node, message))
+                connection.unsent.append(results.on_finished(reader, state, node, message))
             case link.Storing():
                 lifecycle.on_storing(node, message.attempt)
             case link.StagingAborted():
@@ -73,13 +73,13 @@ class InboundMessages:
             case link.FreeSpace():
                 node.free_bytes = message.free_bytes
             case link.Saved():
-                session.unsent.append(checkpoints.on_saved(reader, state, node, message))
+                connection.unsent.append(checkpoints.on_saved(reader, state, node, message))
             case link.Published():
-                self._errands.on_published(session, message, state)
+                self._requests.on_published(connection, message, state)
             case link.LookupResult():
-                if (peek := session.peeks.pop(message.question, None)) and not peek.done():
+                if (peek := connection.peeks.pop(message.question, None)) and not peek.done():
                     peek.set_result(message)
-                self._errands.on_found(session, message, state)
+                self._requests.on_found(connection, message, state)
             case link.Cached():
                 node.cached.update(message.added)
                 node.cached.difference_update(message.dropped)
@@ -88,12 +88,12 @@ class InboundMessages:
             case link.Health():
                 lifecycle.on_health(state, node, message)
             case link.Beat():
-                session.owes_a_word = True
+                connection.needs_heartbeat_reply = True
             case link.Leaving():
                 lifecycle.on_leaving(state, node)
             case link.KeeperExited():
                 lifecycle.on_gone(state, node, message)
-                session.reply = link.NodeRemoved(commits.database.epoch)
+                connection.reply = link.NodeRemoved(commits.database.epoch)
         return True
 
     def _on_report(self, node: Node, report: link.Report, state: State) -> bool:
@@ -137,5 +137,5 @@ def _save_traces(database: Database, node: Node, report: link.Report) -> None:
         for e in report.events
         if isinstance(e, link.Traced) and (held := node.attempts.get(e.attempt))
     ]
-    if rows and report.start == node.position:
+    if rows and report.start == node.spool_offset:
         database.write("save_trace", rows)

@@ -14,7 +14,7 @@ from surefoot.server.nodes.connection import NodeConnection
 
 
 def start_orders(
-    reader: Reader, vault: Vault, state: State, session: NodeConnection, attempts: list[Attempt]
+    reader: Reader, vault: Vault, state: State, connection: NodeConnection, attempts: list[Attempt]
 ) -> list[link.Order]:
     """An attempt that the node turns out to be too old for is taken back, and gets no order."""
     resolver = InputResolver(reader)
@@ -34,15 +34,17 @@ def start_orders(
                 "job_files", step=step.id, position=position
             )
             files.replaces = bool(own and own["forced"])
-            if session.caller.node:
-                session.readable[attempt.id] = {f.digest for f in (*files.inputs, *files.restored)}
+            if connection.caller.node:
+                connection.readable[attempt.id] = {
+                    f.digest for f in (*files.inputs, *files.restored)
+                }
         if names := step.settings.secrets:
             try:
                 start.secrets = {n: vault.open(reader.database, stored.project, n) for n in names}
             except BadInput as error:
                 start.refusal = str(error).rstrip(".")
-        if session.plans.get(step.id) is not step.settings:
-            session.plans[step.id] = step.settings
+        if connection.plans.get(step.id) is not step.settings:
+            connection.plans[step.id] = step.settings
             orders.append(
                 plan_for_agent(step.id, step.batch.id, stored.spec, step.settings, stored.context)
             )

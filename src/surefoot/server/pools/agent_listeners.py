@@ -45,31 +45,31 @@ def _needs_network(spec: PoolSpec) -> bool:
 
 
 class AgentListeners:
-    def __init__(self, commits: CommitLoop, config: Config, open_door: OpenDoor) -> None:
+    def __init__(self, commits: CommitLoop, config: Config, open_listener: OpenDoor) -> None:
         self.configured: ServerAddress | None = None
         """The door of `--listen`, once it is open."""
         self._commits = commits
         self._config = config
-        self._open_door = open_door
+        self._open_listener = open_listener
         self._opened: dict[str, ServerAddress] = {}
         self._lock = asyncio.Lock()
 
     async def addresses(self, spec: PoolSpec) -> list[str]:
         if self._config.listen and spec.server and all(map(_has_port, spec.server)):
             return [*spec.server]
-        door = await self._door(_needs_network(spec))
+        listener = await self._listener(_needs_network(spec))
         if spec.server:
             hosts = spec.server
-        elif door.host not in _EVERYWHERE:
-            hosts = (door.host,)
+        elif listener.host not in _EVERYWHERE:
+            hosts = (listener.host,)
         else:
             hosts = _own_hosts() if spec.is_remote else ("localhost",)
         return [
-            h if spec.server and _has_port(h) else door._replace(host=h.strip("[]")).url()
+            h if spec.server and _has_port(h) else listener._replace(host=h.strip("[]")).url()
             for h in hosts
         ]
 
-    async def _door(self, on_network: bool) -> ServerAddress:
+    async def _listener(self, on_network: bool) -> ServerAddress:
         if self.configured and not (on_network and is_loopback(self.configured.host)):
             return self.configured
         host = _EVERYWHERE[0] if on_network else "127.0.0.1"
@@ -82,17 +82,17 @@ class AgentListeners:
         commits, name = self._commits, f"pool port on {host}"
         row = commits.database.one("setting", name=name)
         try:
-            door = await self._open_door(f"{host}:{int(row['value']) if row else 0}")
+            listener = await self._open_listener(f"{host}:{int(row['value']) if row else 0}")
         except Unavailable:
             pools = (
                 p for p in commits.state.pools.values() if _needs_network(p.spec) == on_network
             )
             if any(each.stage > Stage.RECORDED for pool in pools for each in pool.live()):
                 raise  # They know no other port.
-            door = await self._open_door(f"{host}:0")
-        self._opened[host], port = door, b"%d" % door.port
+            listener = await self._open_listener(f"{host}:0")
+        self._opened[host], port = listener, b"%d" % listener.port
         await commits.request(lambda _: commits.database.all("save_setting", name=name, value=port))
-        return door
+        return listener
 
 
 def _own_hosts() -> tuple[str, ...]:

@@ -41,13 +41,13 @@ class _Removed(Exception):
 class Reconciler:
     """Keeps one loop running for each pool."""
 
-    def __init__(self, home: Home, commits: CommitLoop, doors: AgentListeners) -> None:
+    def __init__(self, home: Home, commits: CommitLoop, listeners: AgentListeners) -> None:
         self._home = home
         self._commits = commits
-        self._doors = doors
+        self._listeners = listeners
         self._loops: dict[str, _Loop] = {}
         self._changed = asyncio.Event()
-        commits.followers.append(self)
+        commits.listeners.append(self)
 
     def on_committed(self, effects: Effects) -> None:
         for pool in self._commits.state.pools.values():
@@ -71,7 +71,7 @@ class Reconciler:
                     self._loops[prefix].news.set()
                 for pool in self._commits.state.pools.values():
                     if pool.prefix not in self._loops:
-                        loop = _Loop(self._home, self._commits, self._doors, pool)
+                        loop = _Loop(self._home, self._commits, self._listeners, pool)
                         self._loops[pool.prefix] = loop
                         tasks.create_task(self._run(loop, pool.prefix))
                 await self._changed.wait()
@@ -83,11 +83,13 @@ class Reconciler:
 
 
 class _Loop:
-    def __init__(self, home: Home, commits: CommitLoop, doors: AgentListeners, pool: Pool) -> None:
+    def __init__(
+        self, home: Home, commits: CommitLoop, listeners: AgentListeners, pool: Pool
+    ) -> None:
         self.news = asyncio.Event()
         self._home = home
         self._commits = commits
-        self._doors = doors
+        self._listeners = listeners
         self._name, self._prefix = pool.name, pool.prefix
         self._engine: tuple[PoolSpec, engines.Engine] | None = None
 
@@ -158,7 +160,7 @@ class _Loop:
     async def _round(self) -> bool:
         spec, closed_door = self._pool.spec, None
         try:
-            servers = await self._doors.addresses(spec)
+            servers = await self._listeners.addresses(spec)
         except Unavailable as error:
             servers, closed_door = [], error  # Its allocations must still be watched and stopped.
         if self._engine is None or self._engine[0] != spec:
@@ -200,10 +202,10 @@ class _Loop:
             fingerprint = tls.fingerprint(tls.own_certificate(database))
             new = NewToken(Role.NODE, pool=spec.name)
             token = tokens.create_token(database, new, fingerprint, state.wall, node).token
-            patience = f"{spec.give_up_after_seconds:.3f}s"
+            timeout_seconds = f"{spec.give_up_after_seconds:.3f}s"
             return engines.Launch(
                 node=node,
-                arguments=("agent", f"--server={servers}", f"--give-up-after={patience}"),
+                arguments=("agent", f"--server={servers}", f"--give-up-after={timeout_seconds}"),
                 servers=servers,
                 token=str(token),
                 avoid_hosts=sorted(host for host in avoided if avoided[host] > state.now),

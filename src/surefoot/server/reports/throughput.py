@@ -18,14 +18,14 @@ def _done(batch: Batch) -> int:
     )
 
 
-class Paces:
+class Throughputs:
     """A mark is made only when jobs have ended, so the window is as long as slow jobs need."""
 
     def __init__(self, commits: CommitLoop) -> None:
         self._commits = commits
         self._marks: dict[int, deque[tuple[float, int]]] = {}
         self._due_at = 0.0
-        commits.followers.append(self)
+        commits.listeners.append(self)
 
     def on_committed(self, _effects: Effects) -> None:
         state = self._commits.state

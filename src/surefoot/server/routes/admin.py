@@ -80,7 +80,7 @@ class AdminApi:
             revoked = tokens.revoke_token(
                 self._commits.database, request.path_params["id"], state.wall
             )
-            self._links.hang_up_on(revoked.id, state)
+            self._links.disconnect_token(revoked.id, state)
             return revoked
 
         return as_json(await administer(self._commits, request, "token revoke", decide, _in_words))

@@ -54,14 +54,14 @@ class BatchApi:
         self,
         home: Home,
         commits: CommitLoop,
-        questions: StatusService,
-        lifetime: Shutdown,
+        status_service: StatusService,
+        shutdown: Shutdown,
         admission: Admission,
     ) -> None:
         self._home = home
         self._commits = commits
-        self._questions = questions
-        self._lifetime = lifetime
+        self._status_service = status_service
+        self._shutdown = shutdown
         self._admission = admission
         self._arrivals = SlicedSubmissions(commits)
 
@@ -128,7 +128,7 @@ class BatchApi:
         while True:
             answer, is_news = await logs.with_logs(self._commits, request, scope, ask)
             now = time.monotonic()
-            if is_news or now >= deadline or self._lifetime.is_ending:
+            if is_news or now >= deadline or self._shutdown.is_ending:
                 return answer
             quiet = _QUIET_PER_SECOND_OF_ASKING * (now - began)
             await self._commits.next_change(max(deadline - now, quiet), quiet)
@@ -140,12 +140,14 @@ class BatchApi:
             await read_body(request, MAX_SUBMISSION_BYTES, file)
             return await self.submit(request, await self._admission.read(request, file), [])
 
-    async def submit(self, request: Request, upload: Submission, warnings: list[str]) -> Response:
+    async def submit(
+        self, request: Request, submission: Submission, warnings: list[str]
+    ) -> Response:
         key = request.headers.get("idempotency-key") or os.urandom(16).hex()
         # Another's key must not fetch their receipt.
-        batch, existed = await self._arrivals.submit(upload, f"{upload.owner}/{key}")
-        status = self._questions.status(self._commits.reader.resolve(str(batch)))
-        return as_json(views.Receipt(status, existed, self._questions.slots(batch), warnings))
+        batch, existed = await self._arrivals.submit(submission, f"{submission.owner}/{key}")
+        status = self._status_service.status(self._commits.reader.resolve(str(batch)))
+        return as_json(views.Receipt(status, existed, self._status_service.slots(batch), warnings))
 
     async def _steer(self, action: Action, request: Request) -> Response:
         body = await body_of(request, views.Steer)
@@ -157,7 +159,9 @@ class BatchApi:
             return scope
 
         address, changed = await control_in_slices.steer(self._commits, action, find, body, key)
-        status = self._questions.status(self._commits.reader.resolve(address, where_of(request)))
+        status = self._status_service.status(
+            self._commits.reader.resolve(address, where_of(request))
+        )
         runs_again = changed and action in (Action.RETRY, Action.REDO)
         warnings = (
             old_outputs.of_newer_batches(self._commits.reader, status.id) if runs_again else []
@@ -165,17 +169,17 @@ class BatchApi:
         return as_json(views.Steered(changed, status, warnings))
 
     async def _batches(self, request: Request) -> Response:
-        sight, limit = (
+        permissions, limit = (
             permissions_of(request, self._commits.reader),
             query_of(request, ListQuery).limit,
         )
-        return as_json(self._questions.statuses(sight.recent_batches(limit)))
+        return as_json(self._status_service.statuses(permissions.recent_batches(limit)))
 
     async def _status(self, request: Request) -> Response:
         query = query_of(request, StatusQuery)
 
         def ask(scope: Scope) -> tuple[views.Status, bool]:
-            status = self._questions.status(scope)
+            status = self._status_service.status(scope)
             return status, not status.is_live
 
         status = await self._poll(request, query.wait, ask) if query.wait else None
@@ -183,18 +187,18 @@ class BatchApi:
             scope = scope_of(request, self._commits.reader, status.address if status else None)
             causes = None
             if query.causes:
-                causes, scope = await self._questions.causes(scope, where_of(request))
+                causes, scope = await self._status_service.causes(scope, where_of(request))
             status = await logs.with_excerpts(
                 self._commits,
                 request,
                 scope,
-                lambda now, excerpt: self._questions.status(now, causes, excerpt),
+                lambda now, excerpt: self._status_service.status(now, causes, excerpt),
             )
         return as_json(status)
 
     async def _jobs(self, request: Request) -> Response:
         query = query_of(request, JobsQuery)
-        return as_json(self._questions.jobs(self._scope(request), query.state, query.cursor))
+        return as_json(self._status_service.jobs(self._scope(request), query.state, query.cursor))
 
     async def _output(self, request: Request) -> Response:
         query = query_of(request, OutputQuery)
@@ -206,7 +210,7 @@ class BatchApi:
                 found = logs.outputs_in_order(
                     self._commits, scope, query.cursor, query.order == "item"
                 )
-            page = views.OutputPage(self._questions.status(scope), *found)
+            page = views.OutputPage(self._status_service.status(scope), *found)
             return page, bool(page.outputs or page.more or not page.status.is_live)
 
         return as_json(await self._poll(request, query.wait, ask))
@@ -231,11 +235,11 @@ class BatchApi:
         return streamed(file, "application/x-ndjson")
 
     async def _why(self, request: Request) -> Response:
-        causes, scope = await self._questions.causes(self._scope(request), where_of(request))
+        causes, scope = await self._status_service.causes(self._scope(request), where_of(request))
         why = await logs.with_excerpts(
             self._commits,
             request,
             scope,
-            lambda now, excerpt: self._questions.why(now, causes, excerpt),
+            lambda now, excerpt: self._status_service.why(now, causes, excerpt),
         )
         return as_json(why)

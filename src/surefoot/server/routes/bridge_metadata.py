@@ -18,9 +18,9 @@ _PER_PAGE = 32
 
 
 class DocumentApi:
-    def __init__(self, commits: CommitLoop, questions: StatusService) -> None:
+    def __init__(self, commits: CommitLoop, status_service: StatusService) -> None:
         self._commits = commits
-        self._questions = questions
+        self._status_service = status_service
 
     def endpoints(self) -> list[Endpoint]:
         some = "The newest batches that came as TES tasks."
@@ -35,26 +35,29 @@ class DocumentApi:
         if not (document := reader.specs.step(scope.parts[0].step["id"]).context.document):
             raise NotFound(f"batch {batch['id']} did not come as a task.")
         scope = scope._replace(parts=[scope.parts[0].only(0)])
-        (job,) = self._questions.jobs(scope, None, "").jobs
+        (job,) = self._status_service.jobs(scope, None, "").jobs
         private = document.private if batch["owner"] == user else None
-        return Documented(self._questions.status(scope), job, document.public, private)
+        return Documented(self._status_service.status(scope), job, document.public, private)
 
     async def _one(self, request: Request) -> Response:
-        sight = permissions_of(request, self._commits.reader)
-        batch = sight.batch(parse_address(request.path_params["batch"]).batch)
-        return as_json(self._view(batch, sight.user))
+        permissions = permissions_of(request, self._commits.reader)
+        batch = permissions.batch(parse_address(request.path_params["batch"]).batch)
+        return as_json(self._view(batch, permissions.user))
 
     async def _list(self, request: Request) -> Response:
-        sight, database = permissions_of(request, self._commits.reader), self._commits.database
+        permissions, database = (
+            permissions_of(request, self._commits.reader),
+            self._commits.database,
+        )
         asked = {"before": query_of(request, DocumentsQuery).before or 1 << 53, "limit": _PER_PAGE}
         rows = (
             database.all("documented_batches", **asked)
-            if sight.is_admin
+            if permissions.is_admin
             else [
                 row
-                for project in sight.projects
+                for project in permissions.projects
                 for row in database.all("documented_batches_in", project=project, **asked)
             ]
         )
         rows.sort(key=lambda row: -row["id"])
-        return as_json([self._view(row, sight.user) for row in rows[:_PER_PAGE]])
+        return as_json([self._view(row, permissions.user) for row in rows[:_PER_PAGE]])

@@ -39,14 +39,14 @@ class FileApi:
         home: Home,
         commits: CommitLoop,
         links: NodeConnections,
-        shelf: ObjectStore,
+        object_store: ObjectStore,
         admission: Admission,
         listens: bool,
     ) -> None:
         self._home = home
         self._commits = commits
         self._links = links
-        self._shelf = shelf
+        self._object_store = object_store
         self._admission = admission
         self._listens = listens
 
@@ -138,9 +138,11 @@ class FileApi:
     async def _preview(self, request: Request) -> Response:
         with scratch(self._home) as file:
             await read_body(request, MAX_SUBMISSION_BYTES, file)
-            upload, database = await self._admission.read(request, file), self._commits.database
+            submission, database = await self._admission.read(request, file), self._commits.database
             jobs = sum(
-                n for s, n in zip(upload.spec.steps, upload.totals, strict=True) if s.has_files
+                n
+                for s, n in zip(submission.spec.steps, submission.totals, strict=True)
+                if s.has_files
             )
             if caller_of(request).role == Role.USER and jobs > MAX_PREVIEWED_JOBS:
                 raise TooLarge(
@@ -148,10 +150,10 @@ class FileApi:
                     f"jobs with files. This has {jobs:,}. Try it on some of the items."
                 )
             found = await self._commits.request(
-                lambda live: dry_run.preview(database, upload, live)
+                lambda live: dry_run.preview(database, submission, live)
             )
         digests = [file.digest for preview in found for file in preview.outputs if file.digest]
-        missing = set(await asyncio.to_thread(self._shelf.missing, digests))
+        missing = set(await asyncio.to_thread(self._object_store.missing, digests))
         for preview in found:
             for lost in (
                 each

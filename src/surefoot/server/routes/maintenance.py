@@ -34,13 +34,13 @@ class MaintenanceApi:
         commits: CommitLoop,
         store: Store,
         vault: Vault,
-        collector: GarbageCollector,
+        garbage_collector: GarbageCollector,
     ) -> None:
         self._home = home
         self._commits = commits
         self._store = store
         self._vault = vault
-        self._collector = collector
+        self._garbage_collector = garbage_collector
 
     def endpoints(self) -> list[Endpoint]:
         return [
@@ -63,7 +63,7 @@ class MaintenanceApi:
         await administer(self._commits, request, event, lambda _: message, str)
 
     async def _audit(self, request: Request) -> Response:
-        async with self._collector.lock:
+        async with self._garbage_collector.lock:
             done = await audit(
                 self._commits, self._store, self._vault, may_repair=request.method == "POST"
             )
@@ -72,7 +72,7 @@ class MaintenanceApi:
         return as_json(done)
 
     async def _collect(self, request: Request) -> Response:
-        done = await self._collector.collect(await body_of(request, Collect))
+        done = await self._garbage_collector.collect(await body_of(request, Collect))
         if not done.dry_run:
             what = counted(done.batches, "batch"), counted(done.files, "file")
             await self._note(request, "gc", " and ".join(what))

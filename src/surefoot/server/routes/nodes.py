@@ -138,8 +138,10 @@ class NodeApi:
             return LaunchConfig(launch.node.id, replace(launch.pool.spec, options={}))
 
         caller, store = caller_of(request), None if self._store.bucket else self._store.name
-        briefing = await self._commits.request(brief) if caller.launch else None
-        return as_json(Terms(link.PROTOCOL, caller.pool, store, briefing, surefoot.__version__))
+        launch_config = await self._commits.request(brief) if caller.launch else None
+        return as_json(
+            Terms(link.PROTOCOL, caller.pool, store, launch_config, surefoot.__version__)
+        )
 
     async def _note_step(self, request: Request) -> Response:
         report = await body_of(request, StepReport)

@@ -123,7 +123,7 @@ class ObjectApi:
     async def _lacking(self, request: Request, digests: list[str]) -> list[str]:
         lacking = set(self._hidden(request, digests))
         others = [each for each in digests if each not in lacking]
-        lacking.update(await self._in_thread(lambda: self._store.shelf.missing(others)))
+        lacking.update(await self._in_thread(lambda: self._store.object_store.missing(others)))
         return [each for each in digests if each in lacking]
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
@@ -176,7 +176,7 @@ class ObjectApi:
 
             began = self._commits.state.last_id
             digests = await self._in_thread(
-                lambda: self._store.shelf.write(iter(next_object, None))
+                lambda: self._store.object_store.write(iter(next_object, None))
             )
         await self._note_sent(request, digests, began)
         return as_json(digests)
@@ -187,7 +187,9 @@ class ObjectApi:
         try:
             if self._hidden(request, [digest]):
                 raise Damaged
-            blocks = await self._in_thread(lambda: self._store.shelf.read(digest, query.offset))
+            blocks = await self._in_thread(
+                lambda: self._store.object_store.read(digest, query.offset)
+            )
             if query.size:
                 start = await self._in_thread(lambda: next(blocks, b""))
                 return Response(start[: query.size], media_type="application/octet-stream")
@@ -261,7 +263,7 @@ class ObjectApi:
             with suppress(OSError):
                 os.unlink(path)
             raise BadInput(f"checksum mismatch: expected {digest}, got {hashed.hexdigest()}.")
-        self._store.shelf.keep(path, digest)
+        self._store.object_store.keep(path, digest)
 
 
 def _write_out(file: IO[bytes], block: bytearray) -> None:

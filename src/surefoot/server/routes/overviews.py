@@ -26,7 +26,7 @@ from surefoot.server.http.bodies import as_json, query_of, streamed
 from surefoot.server.http.endpoint import Endpoint
 from surefoot.server.reports import overview
 from surefoot.server.reports.attempts_csv import write_attempts
-from surefoot.server.reports.throughput import Paces
+from surefoot.server.reports.throughput import Throughputs
 from surefoot.server.routes.usage import advice_on
 from surefoot.server.snapshots import on_snapshot, written_out
 
@@ -34,11 +34,11 @@ _BATCHES_PER_PAGE = 25
 
 
 class OverviewApi:
-    def __init__(self, home: Home, commits: CommitLoop, questions: StatusService) -> None:
+    def __init__(self, home: Home, commits: CommitLoop, status_service: StatusService) -> None:
         self._home = home
         self._commits = commits
-        self._questions = questions
-        self._paces = Paces(commits)
+        self._status_service = status_service
+        self._throughputs = Throughputs(commits)
 
     def endpoints(self) -> list[Endpoint]:
         return [
@@ -59,7 +59,7 @@ class OverviewApi:
         counts, names, rate = status.counts, {step.name for step in status.steps}, None
         if status.address == str(status.id) and (counts.running or not status.is_live):
             average = (counts.succeeded + counts.failed - status.cached) / (status.seconds or inf)
-            rate = self._paces.jobs_per_second(status.id) or average or None
+            rate = self._throughputs.jobs_per_second(status.id) or average or None
         is_moving = counts.unfinished and status.state == "running" and not status.obstacles
         return Summary(
             status=status,
@@ -70,27 +70,29 @@ class OverviewApi:
 
     async def _search(self, request: Request) -> Response:
         query, commits = query_of(request, SearchQuery), self._commits
-        sight = permissions_of(request, commits.reader)
-        projects = [query.project] if sight.is_admin or query.project else sight.projects
-        find = partial(_find, query, [each for each in projects if sight.sees(each)])
+        permissions = permissions_of(request, commits.reader)
+        projects = (
+            [query.project] if permissions.is_admin or query.project else permissions.projects
+        )
+        find = partial(_find, query, [each for each in projects if permissions.sees(each)])
         is_narrow = query.text or query.state or query.owner or projects != [""]
         rows = await on_snapshot(commits, lambda: find) if is_narrow else find(commits.database)
         running, batches = budgets.running_totals(commits.state), []
         for id_ in (row["id"] for row in rows[:_BATCHES_PER_PAGE]):
             if row := commits.database.one("batch", id=id_):  # It may have moved on, or gone.
-                status = self._questions.status(whole_batch(commits.database, row))
+                status = self._status_service.status(whole_batch(commits.database, row))
                 batches.append(self._summary(status, self._totals(id_, running)))
         has_more = len(rows) > _BATCHES_PER_PAGE
         return as_json(Found(batches, rows[_BATCHES_PER_PAGE - 1]["id"] if has_more else None))
 
     async def _overview(self, request: Request) -> Response:
         query, reader = query_of(request, OverviewQuery), self._commits.reader
-        causes, scope = await self._questions.causes(scope_of(request, reader))
+        causes, scope = await self._status_service.causes(scope_of(request, reader))
         scope, status = await with_excerpts(
             self._commits,
             request,
             scope,
-            lambda now, excerpt: (now, self._questions.status(now, causes, excerpt)),
+            lambda now, excerpt: (now, self._status_service.status(now, causes, excerpt)),
         )
         reader = self._commits.reader
         totals = self._totals(status.id, budgets.running_totals(self._commits.state))

@@ -29,10 +29,10 @@ _EVENTS_SHOWN = 20
 
 
 class PoolApi:
-    def __init__(self, home: Home, commits: CommitLoop, doors: AgentListeners) -> None:
+    def __init__(self, home: Home, commits: CommitLoop, listeners: AgentListeners) -> None:
         self._home = home
         self._commits = commits
-        self._doors = doors
+        self._listeners = listeners
 
     def endpoints(self) -> list[Endpoint]:
         return [
@@ -91,7 +91,7 @@ class PoolApi:
         # A pool can be scaled down even while its engine is closed for maintenance.
         if spec == pool.spec or not spec.makes_the_same_nodes_as(pool.spec):
             listed = await self._check_with_engine(spec, pool)
-        servers = await self._doors.addresses(spec)
+        servers = await self._listeners.addresses(spec)
         view = await self._administer(request, "apply", lambda s: admin.apply(s, spec, tag, listed))
         view.servers = servers
         return as_json(view)

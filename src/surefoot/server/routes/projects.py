@@ -84,9 +84,9 @@ class ProjectApi:
         )
 
     async def _projects(self, request: Request) -> Response:
-        state, sight = self._commits.state, permissions_of(request, self._commits.reader)
-        names = {*sight.projects}
-        if sight.is_admin:
+        state, permissions = self._commits.state, permissions_of(request, self._commits.reader)
+        names = {*permissions.projects}
+        if permissions.is_admin:
             names.update(row["name"] for row in self._commits.database.all("projects"))
             names.update(batch.account.project.name for batch in state.batches.values())
         return as_json([self._view(state.projects.get(n) or Project(n)) for n in sorted(names)])

@@ -61,18 +61,20 @@ class ScheduleApi:
         ]
 
     async def _list(self, request: Request) -> Response:
-        sight, schedules = (
+        permissions, schedules = (
             permissions_of(request, self._commits.reader),
             self._commits.state.schedules,
         )
-        return as_json([_view(each) for each in schedules.values() if sight.sees(each.project)])
+        return as_json(
+            [_view(each) for each in schedules.values() if permissions.sees(each.project)]
+        )
 
     async def _set(self, request: Request) -> Response:
         name, rule = parse_name(request.path_params["name"]), query_of(request, Recurrence)
         caller, database = caller_of(request), self._commits.database
         await read_body(request, limits.MAX_SCHEDULE_BYTES, lines := io.BytesIO())
-        upload = await self._admission.read(request, lines)
-        spec, project = upload.spec, upload.project
+        submission = await self._admission.read(request, lines)
+        spec, project = submission.spec, submission.project
         if spec.after or spec.key or spec.into is not None:
             raise BadInput("a schedule takes no --after, --key or --into.")
 
@@ -80,14 +82,14 @@ class ScheduleApi:
             own = {each.name: each for each in state.schedules.values() if each.project == project}
             if name not in own and len(own) >= limits.MAX_SCHEDULES_PER_PROJECT:
                 raise TooLarge(f"project {project} has {len(own)} schedules, which is the limit.")
-            submit.check(self._commits.reader, upload, state)
-            submit.check_inputs(upload, upload.parts())
+            submit.check(self._commits.reader, submission, state)
+            submit.check_inputs(submission, submission.parts())
             before = own.get(name)
             schedule = Schedule(
                 before.id if before else state.next_id(),
                 project,
                 name,
-                upload.owner,
+                submission.owner,
                 rule,
                 Progress(None),
             )
@@ -95,7 +97,7 @@ class ScheduleApi:
             if before:
                 schedule.progress.last_batch = before.progress.last_batch
             state.schedules[schedule.id] = schedule
-            _save(database, schedule, upload, caller.role, lines.getvalue())
+            _save(database, schedule, submission, caller.role, lines.getvalue())
             return _view(schedule)
 
         return as_json(await administer(self._commits, request, "schedule set", decide, _in_words))
@@ -103,9 +105,12 @@ class ScheduleApi:
     async def _change(
         self, action: str, change: Callable[[Database, State, Schedule], None], request: Request
     ) -> Response:
-        sight, name = permissions_of(request, self._commits.reader), request.path_params["name"]
-        project = query_of(request, ProjectQuery).project or sight.default_project()
-        sight.must_steer(project)
+        permissions, name = (
+            permissions_of(request, self._commits.reader),
+            request.path_params["name"],
+        )
+        project = query_of(request, ProjectQuery).project or permissions.default_project()
+        permissions.must_steer(project)
 
         def decide(state: State) -> ScheduleView:
             for schedule in state.schedules.values():
@@ -124,9 +129,9 @@ class ScheduleApi:
 
 
 def _save(
-    database: Database, schedule: Schedule, upload: Submission, role: str, lines: bytes
+    database: Database, schedule: Schedule, submission: Submission, role: str, lines: bytes
 ) -> None:
-    inputs = list(upload.stored_inputs(upload.parts()))
+    inputs = list(submission.stored_inputs(submission.parts()))
     database.all(
         "save_schedule",
         id=schedule.id,
@@ -134,7 +139,7 @@ def _save(
         name=schedule.name,
         owner=schedule.owner,
         role=role,
-        is_foreign=upload.spec.context.is_foreign,
+        is_foreign=submission.spec.context.is_foreign,
         rule=codec.encode(schedule.rule),
         progress=codec.encode(schedule.progress),
         inputs=codec.encode(inputs),

@@ -45,21 +45,21 @@ class SecretApi:
         ]
 
     def _place(self, request: Request) -> tuple[Permissions, str, str]:
-        sight = permissions_of(request, self._commits.reader)
-        project = query_of(request, ProjectQuery).project or sight.default_project()
+        permissions = permissions_of(request, self._commits.reader)
+        project = query_of(request, ProjectQuery).project or permissions.default_project()
         parse_name(project.removeprefix("~"))
-        sight.must_steer(project)
-        return sight, project, parse_secret_name(request.path_params["name"])
+        permissions.must_steer(project)
+        return permissions, project, parse_secret_name(request.path_params["name"])
 
     async def _list(self, request: Request) -> Response:
-        sight, rows = (
+        permissions, rows = (
             permissions_of(request, self._commits.reader),
             self._commits.database.all("secrets"),
         )
-        return as_json([_view(row) for row in rows if sight.sees(row["project"])])
+        return as_json([_view(row) for row in rows if permissions.sees(row["project"])])
 
     async def _set(self, request: Request) -> Response:
-        (sight, project, name), value = (
+        (permissions, project, name), value = (
             self._place(request),
             (await body_of(request, NewSecret)).value,
         )
@@ -76,7 +76,7 @@ class SecretApi:
         def decide(state: State) -> SecretView:
             database = self._commits.database
             sealed = self._vault.seal(database, project, name, value)
-            who = {"set_by": sight.user, "set_at": state.wall}
+            who = {"set_by": permissions.user, "set_at": state.wall}
             return _view(
                 database.one("save_secret", project=project, name=name, sealed=sealed, **who)
             )

@@ -63,7 +63,7 @@ class UsageApi:
 
     async def _usage(self, request: Request) -> Response:
         query, commits = query_of(request, UsageQuery), self._commits
-        sight, by = permissions_of(request, commits.reader), query.by.split(",")
+        permissions, by = permissions_of(request, commits.reader), query.by.split(",")
         if unknown := [each for each in by if each not in GROUPINGS]:
             raise BadInput(f"usage goes by {', '.join(GROUPINGS)}, and not {quoted(unknown[0])}.")
         first = 0 if query.since is None else parse_day(query.since)
@@ -78,7 +78,7 @@ class UsageApi:
         def is_wanted(at: Heading) -> bool:
             return (
                 first <= at.day <= last
-                and sight.sees(at.project)
+                and permissions.sees(at.project)
                 and query.project in (None, at.project)
                 and query.user in (None, at.owner)
                 and (not scope or (at.batch == scope.batch["id"] and at.step in steps))

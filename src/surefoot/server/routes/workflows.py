@@ -19,7 +19,7 @@ from surefoot.home import Home
 from surefoot.ledger.drivers.base import Row
 from surefoot.protocol import codec
 from surefoot.protocol.views import Receipt
-from surefoot.protocol.workflows import Commission, Field, Filled, Registration, WorkflowView
+from surefoot.protocol.workflows import Field, Filled, PlanRequest, Registration, WorkflowView
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.permissions import Permissions, permissions_of
 from surefoot.server.batches.submission import Submission, decode
@@ -59,16 +59,18 @@ class WorkflowApi:
 
     def _find(self, request: Request) -> tuple[Row, Permissions]:
         name = parse_name(request.path_params["name"])
-        sight = permissions_of(request, self._commits.reader)
+        permissions = permissions_of(request, self._commits.reader)
         row = self._commits.database.one("workflow", name=name)
-        if not row or not sight.sees(row["project"]):
+        if not row or not permissions.sees(row["project"]):
             raise NotFound(f"there is no workflow {quoted(name)}. Next: surefoot workflow list")
-        return row, sight
+        return row, permissions
 
     async def _list(self, request: Request) -> Response:
-        sight = permissions_of(request, self._commits.reader)
+        permissions = permissions_of(request, self._commits.reader)
         rows = self._commits.database.all("workflows")
-        return as_json([_view(row, sight) for row in rows if sight.sees(row["project"])])
+        return as_json(
+            [_view(row, permissions) for row in rows if permissions.sees(row["project"])]
+        )
 
     async def _describe(self, request: Request) -> Response:
         view = _view(*self._find(request))
@@ -81,14 +83,14 @@ class WorkflowApi:
             raise BadInput("a workflow is registered on the server's computer, where its file is.")
         parse_name(new.project.removeprefix("~"))
         await asyncio.to_thread(_fields, new.path)
-        sight = permissions_of(request, self._commits.reader)
+        permissions = permissions_of(request, self._commits.reader)
 
         def decide(state: State) -> WorkflowView:
-            kept = {"registration": codec.encode(new), "who": sight.user, "at": state.wall}
+            kept = {"registration": codec.encode(new), "who": permissions.user, "at": state.wall}
             row = self._commits.database.one(
                 "save_workflow", name=name, project=new.project, **kept
             )
-            return _view(row, sight)
+            return _view(row, permissions)
 
         event = "workflow register"
         return as_json(await administer(self._commits, request, event, decide, _in_words))
@@ -103,19 +105,21 @@ class WorkflowApi:
         return as_json(await administer(self._commits, request, event, decide, _in_words))
 
     async def _run(self, request: Request) -> Response:
-        row, sight = self._find(request)
-        sight.must_submit(row["project"])
+        row, permissions = self._find(request)
+        permissions.must_submit(row["project"])
         await read_body(request, MAX_FORM_BYTES * 3 // 2, body := io.BytesIO())
         filled = decode(body.getvalue() or b"{}", Filled, "the request")
-        asked = Commission(codec.decode(row["registration"], Registration), filled, sight.is_admin)
+        asked = PlanRequest(
+            codec.decode(row["registration"], Registration), filled, permissions.is_admin
+        )
         with scratch(self._home) as file:
             async with self._turns:
                 warnings = await self._plan(asked, file)
-            upload = await asyncio.to_thread(Submission, file, False)
-            upload.owner = sight.user
-            return await self._submit(request, upload, warnings)
+            submission = await asyncio.to_thread(Submission, file, False)
+            submission.owner = permissions.user
+            return await self._submit(request, submission, warnings)
 
-    async def _plan(self, asked: Commission, to: IO[bytes]) -> list[str]:
+    async def _plan(self, asked: PlanRequest, to: IO[bytes]) -> list[str]:
         """Write the submission to a file, and give the warnings about it."""
         planner = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "surefoot.client.plan_registered", self._home.path),
@@ -158,14 +162,14 @@ def _fields(path: str) -> list[Field]:
     ]
 
 
-def _view(row: Row, sight: Permissions) -> WorkflowView:
+def _view(row: Row, permissions: Permissions) -> WorkflowView:
     return WorkflowView(
         name=row["name"],
         project=row["project"],
         path=codec.decode(row["registration"], Registration).path,
         registered_by=row["registered_by"],
         registered_at=row["registered_at"],
-        may_run=sight.steers(row["project"]),
+        may_run=permissions.steers(row["project"]),
     )
 
 

@@ -18,7 +18,7 @@ from surefoot.spec.text import quoted, to_bytes
 from surefoot.storage.local.digests import BLOCK_BYTES
 from surefoot.storage.local.files import Damaged
 
-_SEARCH_SECONDS, _PATIENCE_SECONDS = 60, 600
+_SEARCH_SECONDS, _TIMEOUT_SECONDS = 60, 600
 _MULTIADDRESS = re.compile(r"/(?:ip4|ip6|dns[46]?)/([^/]+)/tcp/(\d+)(?:/(https?))?")
 _DIRECTORY = 1
 
@@ -58,7 +58,7 @@ class Kubo:
         kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
         headers = {"Content-Type": f"multipart/form-data; boundary={form[0]}"} if form else {}
         try:
-            with closing(kind(self._url.netloc, timeout=_PATIENCE_SECONDS)) as connection:
+            with closing(kind(self._url.netloc, timeout=_TIMEOUT_SECONDS)) as connection:
                 path = f"/api/v0/{command}?{urlencode(query, errors='surrogateescape')}"
                 connection.request("POST", path, form and form[1], headers)
                 if (reply := connection.getresponse()).status != 200:
