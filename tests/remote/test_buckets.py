@@ -279,7 +279,7 @@ def test_an_output_whose_name_a_bucket_cannot_hold_is_named(sf, minio):
 MOVE_PIECES = """
 import os, sys, threading, psutil
 from surefoot.home import Home
-from surefoot.store.opening import open_store
+from surefoot.storage.store import open_store
 
 open_store(Home(sys.argv[1]), sys.argv[2], os.environ)
 meeting = threading.Barrier(9)
