@@ -15,7 +15,7 @@ from surefoot.spec import units
 from surefoot.spec.config import LocalConfig
 from surefoot.spec.settings import flag, parse_labels, parse_name
 from surefoot.spec.text import from_system
-from surefoot.storage.backends.s3 import take_keys
+from surefoot.storage.credentials import take_keys
 from surefoot.transport.servers import Servers
 
 

@@ -39,7 +39,7 @@ from surefoot.server.pools.reconciler import Reconciler
 from surefoot.server.shutdown import Shutdown
 from surefoot.spec.config import Config
 from surefoot.spec.text import to_bytes
-from surefoot.storage.backends.s3 import take_keys
+from surefoot.storage.credentials import take_keys
 from surefoot.storage.store import Store, open_store
 
 if TYPE_CHECKING:

@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from urllib.parse import quote
 
 from surefoot.bridges.tes import paths
@@ -13,9 +12,13 @@ from surefoot.bridges.tes.volumes import Tree
 from surefoot.errors import SurefootError
 from surefoot.spec import urls
 from surefoot.spec.text import quoted
-from surefoot.storage.backends import http
-from surefoot.storage.backends.s3 import Bucket
+from surefoot.storage.interface import Entry, Storage
 from surefoot.storage.local import files
+from surefoot.storage.schemes import scheme_of, storage_for
+
+_SCHEMES = ("s3", "http", "https")
+_opened: dict[str, Storage] = {}
+"""The storage of each scheme is kept, so that a task's files share connections."""
 
 
 class Fault(Exception):
@@ -31,9 +34,12 @@ def blaming(doing: str, what: str) -> Iterator[None]:
         raise Fault(f"cannot {doing} {quoted(urls.shown(what), 300)}: {cause}") from None
 
 
-@cache
-def _bucket(name: str) -> Bucket:
-    return Bucket(f"s3://{name}", os.environ)
+def _storage(url: str) -> Storage:
+    if (scheme := scheme_of(url)) not in _SCHEMES:
+        raise ValueError(f"{scheme} URLs do not work here: use file, s3 or https")
+    if scheme not in _opened:
+        _opened[scheme] = storage_for(url, os.environ)
+    return _opened[scheme]
 
 
 def _real(path: str, roots: Sequence[str]) -> str:
@@ -47,10 +53,6 @@ def _save(place: str, blocks: Iterable[bytes]) -> None:
         file.writelines(blocks)
 
 
-def _unknown(url: str) -> ValueError:
-    return ValueError(f"{url.partition(':')[0]} URLs do not work here: use file, s3 or https")
-
-
 def fetch(url: str, path: str, tree: Tree, roots: Sequence[str]) -> None:
     """It is a file or a directory as it is found, whatever the task says."""
     if (local := paths.local_path(url)) is not None:
@@ -60,21 +62,25 @@ def fetch(url: str, path: str, tree: Tree, roots: Sequence[str]) -> None:
         else:
             _save(tree.to_write(path), ())
         tree.linked[path] = real
-    elif url.startswith("s3:"):
-        name, key = urls.split_bucket(url)
-        bucket = _bucket(name)
-        if meta := not url.endswith("/") and key and bucket.head(key):
-            _save(tree.to_write(path), bucket.read(meta))
-            return
-        if not (inside := list(bucket.under(key))):
-            raise FileNotFoundError(errno.ENOENT, "it does not exist")
-        for meta in inside:
-            paths.check_path(place := f"{path}/{meta.key[len(key) :].lstrip('/')}")
-            _save(tree.to_write(place), bucket.read(meta))
-    elif url.startswith(("https:", "http:")):
-        _save(tree.to_write(path), http.read(url, None, os.environ))
     else:
-        raise _unknown(url)
+        _download(url, path, tree)
+
+
+def _download(url: str, path: str, tree: Tree) -> None:
+    storage = _storage(url)
+    if not storage.has_directories:
+        # The URL can only be a file, so no request is spent on asking what it is.
+        _save(tree.to_write(path), storage.read(Entry(url)))
+        return
+    if not url.endswith("/") and (file := storage.stat(url)):
+        _save(tree.to_write(path), storage.read(file))
+        return
+    if not (entries := storage.list_directory(url)):
+        raise FileNotFoundError(errno.ENOENT, "it does not exist")
+    for entry in entries:
+        if not entry.is_directory:
+            paths.check_path(place := f"{path}/{entry.url[len(url) :].lstrip('/')}")
+            _save(tree.to_write(place), storage.read(entry))
 
 
 def below(url: str, path: str) -> str:
@@ -97,11 +103,4 @@ def send(place: str, url: str, roots: Sequence[str]) -> None:
             files.remove(os.fsencode(draft))
         return
     with open(place, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        if url.startswith("s3:"):
-            name, key = urls.split_bucket(url)
-            _bucket(name).write(key, file, size)
-        elif url.startswith(("https:", "http:")):
-            http.write(url, file, size, os.environ)
-        else:
-            raise _unknown(url)
+        _storage(url).write(url, file, os.fstat(file.fileno()).st_size)

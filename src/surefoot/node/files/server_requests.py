@@ -18,9 +18,9 @@ from surefoot.node.runtimes.images import BadImage, Images
 from surefoot.protocol import link
 from surefoot.spec import urls
 from surefoot.spec.files import File
-from surefoot.storage.backends.s3_publish import publish_to_bucket
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local.publish import publish
+from surefoot.storage.schemes import storage_for
 
 _log = logging.getLogger(__name__)
 _THREADS = 4
@@ -113,14 +113,11 @@ class ServerRequests:
                 raise local_files.Damaged
             return fetching.fetch(file) if fetching else objects.path_of(file.digest)
 
-        if any(each.root.startswith(urls.TO_IPFS) for each in order.publications):
-            from surefoot.storage.backends.ipfs import publish_to_ipfs
-
-            outcomes = publish_to_ipfs(order.publications, self._variables(order), path_of)
-        elif any(urls.is_url(each.root) for each in order.publications):
+        # The server puts only publications with the same destination in one order.
+        if order.publications and urls.is_url(root := order.publications[0].root):
+            storage = storage_for(root, self._variables(order))
             can_restore = (fetching or objects).can_restore
-            variables = self._variables(order)
-            outcomes = publish_to_bucket(order.publications, variables, path_of, can_restore)
+            outcomes = storage.publish(order.publications, path_of, can_restore)
         else:
             outcomes = publish(order.publications, fetching or objects, objects.digests)
         return outcomes, fetching.fetched if fetching else []

@@ -1,14 +1,12 @@
 """Look up and fetch what only a node can: URLs, and paths that the client does not have.
 
 A URL is opened with the variables of the job that names it, and never with the store's.
-What speaks HTTP is imported when it is needed, since it would slow every server's start.
 """
 
 import os
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from hashlib import sha256
 
 from surefoot.errors import Unavailable
@@ -16,11 +14,10 @@ from surefoot.node.files.object_cache import ObjectCache
 from surefoot.spec import urls
 from surefoot.spec.files import File
 from surefoot.spec.text import quoted, to_bytes
-from surefoot.storage.backends.s3 import Bucket, Meta
+from surefoot.storage.interface import Entry, Storage
 from surefoot.storage.local import files
 from surefoot.storage.local.input_listing import walk_input
-
-_TRIES = 3
+from surefoot.storage.schemes import storage_for
 
 
 class CannotFetch(Exception):
@@ -46,16 +43,26 @@ def find(target: str, variables: Mapping[str, str], object_cache: ObjectCache) -
     with _blaming(target):
         if target.startswith("/"):
             return _on_disk(target, object_cache)
-        if target.startswith("s3:"):
-            return _in_bucket(target, variables)
-        if target.startswith("ipfs:"):
-            return _in_ipfs(target, variables)
-        return _on_the_web(target, variables, object_cache)
+        storage = storage_for(target, variables)
+        if storage.has_directories and target.endswith("/"):
+            entries = storage.list_directory(target)
+        else:
+            entry = storage.stat(target)
+            entries = [entry] if entry else []
+        return [_as_input(each, storage, object_cache) for each in entries]
 
 
-def _by_etag(url: str, etag: str, size: int) -> File:
-    digest = sha256(to_bytes(f"{urls.identity(url)}\n{etag}\n{size}")).hexdigest()
-    return File(urls.staged_path(url), digest, size, url=url, etag=etag)
+def _as_input(entry: Entry, storage: Storage, object_cache: ObjectCache) -> File:
+    url, path = entry.url, urls.staged_path(entry.url)
+    if entry.is_directory:
+        return File(path)
+    if entry.version is None:
+        # A date does not show every change, so a file with no version is downloaded and hashed.
+        digest, size = _download(entry, storage, object_cache)
+        return File(path, digest, size, url=url)
+    identity = f"{urls.identity(url)}\n{entry.version}\n{entry.size_bytes}"
+    digest = sha256(to_bytes(identity)).hexdigest()
+    return File(path, digest, entry.size_bytes, url=url, etag=entry.version)
 
 
 def _on_disk(path: str, object_cache: ObjectCache) -> list[File]:
@@ -70,78 +77,24 @@ def _on_disk(path: str, object_cache: ObjectCache) -> list[File]:
     ]
 
 
-def _in_bucket(url: str, variables: Mapping[str, str]) -> list[File]:
-    bucket, key = Bucket(url, variables), urls.split_bucket(url)[1]
-    if not url.endswith("/"):
-        meta = bucket.head(key)
-        return [_by_etag(url, meta.etag, meta.size)] if meta else []
-    inside = [
-        _by_etag(f"{bucket.name}/{each.key}", each.etag, each.size) for each in bucket.under(key)
-    ]
-    return [File(urls.staged_path(url)), *inside] if inside else []
-
-
-def _in_ipfs(url: str, variables: Mapping[str, str]) -> list[File]:
-    """A CID names its bytes, so it stands in for an ETag."""
-    from surefoot.storage.backends.ipfs import Kubo
-
-    kubo = Kubo(variables)
-    if not (top := kubo.stat(url.removeprefix("ipfs://"))):
-        return []
-    if top.is_directory != url.endswith("/"):
-        kind, wanted = ("a directory", "with") if top.is_directory else ("a file", "without")
-        raise ValueError(f"it is {kind}, so write it {wanted} a slash at the end")
-    return [
-        File(urls.staged_path(url + path))
-        if node.is_directory
-        else _by_etag(url + path, node.cid, node.size)
-        for path, node in (("", top), *(kubo.below(top.cid) if top.is_directory else ()))
-    ]
-
-
-def _on_the_web(url: str, variables: Mapping[str, str], object_cache: ObjectCache) -> list[File]:
-    from surefoot.storage.backends import http
-
-    try:
-        if version := http.version(url, variables):
-            return [_by_etag(url, *version)]
-    except http.UrlNotFound:
-        return []
-    digest, size = _download(url, None, variables, object_cache)  # Dates can lie, so it is hashed.
-    return [File(urls.staged_path(url), digest, size, url=url)]
-
-
 def fetch(file: File, variables: Mapping[str, str], object_cache: ObjectCache) -> None:
-    """Have a URL's bytes among the node's objects, as `supply.real(file)`."""
+    """Have a URL's bytes among the node's objects, as `object_cache.real(file)`."""
     assert file.url
     with object_cache.lock_for(file.digest), _blaming(file.url):
         if object_cache.objects.holds(object_cache.real(file)):
             return
-        if file.url.startswith("s3:"):
-            meta = Meta(urls.split_bucket(file.url)[1], file.size, file.etag or "")
-            digest, _ = object_cache.objects.take_in(Bucket(file.url, variables).read(meta))
-        elif file.url.startswith("ipfs:"):
-            from surefoot.storage.backends.ipfs import Kubo
-
-            digest, _ = object_cache.objects.take_in(
-                Kubo(variables).read(file.etag or "", file.size)
-            )
-        else:
-            digest, _ = _download(file.url, file.etag, variables, object_cache)
+        entry = Entry(file.url, file.size, file.etag)
+        digest, _ = _download(entry, storage_for(file.url, variables), object_cache)
         if not file.etag and digest != file.digest:
             raise FileExistsError
         object_cache.real_digests[file.digest] = digest
 
 
-def _download(
-    url: str, etag: str | None, variables: Mapping[str, str], object_cache: ObjectCache
-) -> tuple[str, int]:
-    from surefoot.storage.backends import http
-
-    blocks = partial(http.read, url, etag, variables)
-    for _ in range(_TRIES - 1):
+def _download(entry: Entry, storage: Storage, object_cache: ObjectCache) -> tuple[str, int]:
+    """Bring a file into the node's objects, and return its digest and size."""
+    for _ in range(storage.download_tries - 1):
         try:
-            return object_cache.objects.take_in(blocks())
+            return object_cache.objects.take_in(storage.read(entry))
         except (ConnectionError, TimeoutError):
             continue
-    return object_cache.objects.take_in(blocks())
+    return object_cache.objects.take_in(storage.read(entry))

@@ -11,12 +11,13 @@ from urllib.error import HTTPError, URLError
 from urllib.parse import quote
 from urllib.request import Request, urlopen
 
+from surefoot.storage.interface import Entry, Storage
 from surefoot.storage.local.digests import BLOCK_BYTES
 
 _TIMEOUT_SECONDS = 30.0
 
 
-class UrlNotFound(OSError):
+class _NotFound(OSError):
     """The server says that there is no such thing."""
 
 
@@ -35,7 +36,7 @@ def _opened(
         with urlopen(request, timeout=_TIMEOUT_SECONDS, context=context) as reply:
             yield reply
     except HTTPError as error:
-        kind = UrlNotFound if error.code in (404, 410) else OSError
+        kind = _NotFound if error.code in (404, 410) else OSError
         raise kind(f"the server said {error.code} {error.reason}") from None
     except URLError as error:
         raise OSError(str(getattr(error.reason, "strerror", None) or error.reason)) from None
@@ -43,23 +44,30 @@ def _opened(
         raise ConnectionError(str(error)) from None
 
 
-def version(url: str, variables: Mapping[str, str]) -> tuple[str, int] | None:
-    """Give its ETag and size, if the server vouches for both."""
-    with _opened(url, variables) as reply:
-        etag = reply.headers.get("ETag", "W/")
-        return None if etag.startswith("W/") or reply.length is None else (etag, reply.length)
+class HttpStorage(Storage):
+    has_directories = False
+    download_tries = 3
 
+    def stat(self, url: str) -> Entry | None:
+        try:
+            with _opened(url, self._variables) as reply:
+                # A weak ETag does not promise the same bytes, so it counts as no version.
+                etag = reply.headers.get("ETag", "W/")
+                if etag.startswith("W/") or reply.length is None:
+                    return Entry(url)
+                return Entry(url, reply.length, etag)
+        except _NotFound:
+            return None
 
-def read(url: str, etag: str | None, variables: Mapping[str, str]) -> Iterator[bytes]:
-    with _opened(url, variables) as reply:
-        if etag and reply.headers.get("ETag") != etag:
-            raise FileExistsError
-        while block := reply.read(BLOCK_BYTES):
-            yield block
-        if reply.length:
-            raise ConnectionError(errno.ECONNRESET, "the download was cut short")
+    def read(self, file: Entry) -> Iterator[bytes]:
+        with _opened(file.url, self._variables) as reply:
+            if file.version and reply.headers.get("ETag") != file.version:
+                raise FileExistsError
+            while block := reply.read(BLOCK_BYTES):
+                yield block
+            if reply.length:
+                raise ConnectionError(errno.ECONNRESET, "the download was cut short")
 
-
-def write(url: str, file: IO[bytes], size: int, variables: Mapping[str, str]) -> None:
-    with _opened(url, variables, (file, size)):
-        pass
+    def write(self, url: str, data: IO[bytes], size_bytes: int) -> None:
+        with _opened(url, self._variables, (data, size_bytes)):
+            pass

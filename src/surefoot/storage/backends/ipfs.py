@@ -1,4 +1,4 @@
-"""The user's own Kubo node, through its RPC API. Failures are OSErrors."""
+"""Read `ipfs` URLs and publish to IPFS, through the RPC API of the user's own Kubo node."""
 
 import errno
 import json
@@ -15,6 +15,7 @@ from surefoot.protocol.link import Outcome, Publication
 from surefoot.spec import paths
 from surefoot.spec.files import File
 from surefoot.spec.text import quoted, to_bytes
+from surefoot.storage.interface import Entry, PathOf, Storage
 from surefoot.storage.local.digests import BLOCK_BYTES
 from surefoot.storage.local.files import Damaged
 
@@ -131,7 +132,7 @@ def _refusal(reply: HTTPResponse) -> OSError:
 
 
 def _entries(
-    output: str, files: Sequence[File], path_of: Callable[[File], bytes], outcome: Outcome
+    output: str, files: Sequence[File], path_of: PathOf, outcome: Outcome
 ) -> list[tuple[str, bytes | None]]:
     """The name at the top is no part of a CID."""
     entries: dict[str, bytes | None] = {}
@@ -145,19 +146,50 @@ def _entries(
     return sorted(((n.rstrip("/"), p) for n, p in entries.items()), key=lambda e: e[0].split("/"))
 
 
-def publish_to_ipfs(
-    publications: Sequence[Publication],
-    variables: Mapping[str, str],
-    path_of: Callable[[File], bytes],
-) -> list[Outcome]:
-    outcomes = [Outcome(each.id) for each in publications]
-    for publication, outcome in zip(publications, outcomes, strict=True):
-        for output in publication.outputs:
-            entries = list(dict(_entries(output, publication.files, path_of, outcome)).items())
-            try:
-                if entries and not outcome.damaged:
-                    outcome.cids[output] = Kubo(variables).add(entries)
-            except (OSError, ValueError) as error:
-                cause = getattr(error, "strerror", None) or error
-                outcome.error = f"cannot add {quoted(output, 300)} to IPFS: {cause}"
-    return outcomes
+class IpfsStorage(Storage):
+    """Serve `ipfs` URLs. A CID names its bytes, so it is a file's version."""
+
+    def stat(self, url: str) -> Entry | None:
+        node = _look_up(Kubo(self._variables), url)
+        return _entry(url, node) if node and not node.is_directory else None
+
+    def read(self, file: Entry) -> Iterator[bytes]:
+        return Kubo(self._variables).read(file.version or "", file.size_bytes)
+
+    def list_directory(self, url: str) -> list[Entry]:
+        kubo = Kubo(self._variables)
+        top = _look_up(kubo, url)
+        if not top or not top.is_directory:
+            return []
+        return [_entry(url, top), *(_entry(url + path, node) for path, node in kubo.below(top.cid))]
+
+    def publish(
+        self,
+        publications: Sequence[Publication],
+        path_of: PathOf,
+        can_restore: Callable[[str], bool],
+    ) -> list[Outcome]:
+        outcomes = [Outcome(each.id) for each in publications]
+        for publication, outcome in zip(publications, outcomes, strict=True):
+            for output in publication.outputs:
+                entries = list(dict(_entries(output, publication.files, path_of, outcome)).items())
+                try:
+                    if entries and not outcome.damaged:
+                        outcome.cids[output] = Kubo(self._variables).add(entries)
+                except (OSError, ValueError) as error:
+                    cause = getattr(error, "strerror", None) or error
+                    outcome.error = f"cannot add {quoted(output, 300)} to IPFS: {cause}"
+        return outcomes
+
+
+def _look_up(kubo: Kubo, url: str) -> IpfsNode | None:
+    """Find what a URL names, and check that the URL ends in a slash only for a directory."""
+    node = kubo.stat(url.removeprefix("ipfs://"))
+    if node and node.is_directory != url.endswith("/"):
+        kind, wanted = ("a directory", "with") if node.is_directory else ("a file", "without")
+        raise ValueError(f"it is {kind}, so write it {wanted} a slash at the end")
+    return node
+
+
+def _entry(url: str, node: IpfsNode) -> Entry:
+    return Entry(url, node.size, node.cid, node.is_directory)

@@ -1,7 +1,6 @@
 """One S3 bucket, through obstore, with exactly the keys that it is given."""
 
 import errno
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
@@ -21,11 +20,6 @@ _OPTIONS = {
     "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
     "endpoint": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
 }
-
-
-def take_keys() -> dict[str, str]:
-    """Take the AWS variables out of this process, where obstore and jobs would find them."""
-    return {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("AWS_")}
 
 
 def give_back_freed_pieces() -> None:

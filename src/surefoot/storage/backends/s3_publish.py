@@ -16,12 +16,11 @@ from surefoot.spec import paths, urls
 from surefoot.spec.files import File
 from surefoot.spec.text import quoted
 from surefoot.storage.backends.s3 import PIECE_BYTES, Bucket, Meta
+from surefoot.storage.interface import PathOf
 from surefoot.storage.local.files import Damaged
 
 _MARK = "surefoot-sha256"
 _MAX_TRIES = 3
-PathOf = Callable[[File], bytes]
-"""Gives a checked local copy of a file, or raises `Damaged`."""
 
 
 def publish_to_bucket(
