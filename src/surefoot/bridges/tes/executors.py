@@ -14,8 +14,9 @@ from surefoot.bridges.tes.model import Executor, ExecutorLog, Order, rfc_3339
 from surefoot.bridges.tes.storage import blaming
 from surefoot.bridges.tes.volumes import Tree
 from surefoot.node.keeper import linux, protocol
-from surefoot.node.runtimes.container import TesTaskSpec, container_name, mount_flag, run_flags
+from surefoot.node.runtimes.container import container_name, mount_flag, run_flags
 from surefoot.node.runtimes.images import Image, apptainer_exec
+from surefoot.node.runtimes.tes import TesTaskSpec
 
 _KEPT_BYTES = 8192
 _BLOCK_BYTES = 1 << 16

@@ -23,7 +23,7 @@ from surefoot.bridges.tes.model import (
 )
 from surefoot.bridges.tes.storage import Fault, blaming
 from surefoot.bridges.tes.volumes import Tree
-from surefoot.node.runtimes.container import TesTaskSpec
+from surefoot.node.runtimes.tes import TesTaskSpec
 from surefoot.protocol import codec
 from surefoot.spec import urls
 from surefoot.spec.text import printable, quoted

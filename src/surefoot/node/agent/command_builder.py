@@ -12,6 +12,7 @@ from surefoot.node.files.attempt_tracker import (
     StagedAttempt,
 )
 from surefoot.node.keeper import protocol
+from surefoot.node.runtimes.selection import runtime_for
 from surefoot.protocol import link
 from surefoot.spec import urls
 from surefoot.spec.commands import resource_values, with_arrays
@@ -35,14 +36,13 @@ class StepTemplate:
         self._places = places
         self._plan = plan
         self._command = plan.spec.command()
+        self._runtime = runtime_for(plan.spec)
         self._item_names = names_of(plan.spec.sources)
 
     def _environment(self) -> Mapping[str, str]:
-        """A container's runtime is the node's own tool, and gets the node's variables."""
-        plan = self._plan
-        if plan.spec.image or plan.spec.task_images:
+        if self._runtime.uses_node_environment:
             return self._places.environment
-        context = plan.context
+        context = self._plan.context
         return (
             {**self._places.environment, **context.environment}
             if context.is_foreign
@@ -76,7 +76,7 @@ class StepTemplate:
         )
 
     def job(self, start: link.Start) -> protocol.KeeperOrder | StagedAttempt:
-        """Give it ready for the keeper or, if it has files or an image, to be staged first."""
+        """Build a job's order for the keeper, or an attempt that has to be staged first."""
         spec, demand = self._plan.spec, start.demand
         named = spec.params | resource_values(demand.millicpus, demand.memory_bytes)
         try:
@@ -89,7 +89,9 @@ class StepTemplate:
             return protocol.KeeperOrder(
                 start.attempt, start.step, [], False, {}, *needs, str(error)
             )
-        return self._staged(start, named, order, lists) if start.files or spec.image else order
+        if start.files or self._runtime.needs_preparation:
+            return self._staged(start, named, order, lists)
+        return order
 
     def _staged(
         self, start: link.Start, named: dict[str, str], order: protocol.KeeperOrder, lists: str
@@ -122,7 +124,8 @@ class StepTemplate:
             order = order._replace(leftover_grace_seconds=plan.settings.grace_seconds)
         if files.checkpoint:
             variables[b"SUREFOOT_CHECKPOINT"] = to_bytes(f"{manifest.control}/{CHECKPOINT_PROGRAM}")
-        if spec.image:
+        if self._runtime.is_isolated:
+            # Other jobs inherit these variables from the keeper's plan.
             variables |= {
                 b"SUREFOOT_BATCH": b"%d" % plan.batch,
                 b"SUREFOOT_NODE": self._places.node.encode(),

@@ -30,8 +30,8 @@ from surefoot.node.files.manifests import Manifests
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 from surefoot.node.files.server_requests import ServerRequests, cause_of, will_pass
 from surefoot.node.files.thread_pool import Inline, ThreadPool
-from surefoot.node.runtimes.container import container_name
 from surefoot.node.runtimes.images import Images
+from surefoot.node.runtimes.selection import runtime_for
 from surefoot.protocol import link
 from surefoot.protocol.states import Reason
 from surefoot.spec.files import File
@@ -114,7 +114,7 @@ class ThreadedAttemptIo:
             self._saver.watch(staged)
 
     def _is_light(self, manifest: Manifest) -> bool:
-        is_slow = self._origin or manifest.image or manifest.task_images or manifest.checkpoint
+        is_slow = self._origin or manifest.checkpoint or runtime_for(manifest).needs_preparation
         is_watched = manifest.placements or manifest.absent
         return not (is_slow or is_watched) and _are_light(manifest.inputs)
 
@@ -305,9 +305,8 @@ class ThreadedAttemptIo:
 
     def _clear(self, staged: StagedAttempt, keep_directory: bool) -> None:
         manifest, directory = staged.manifest, self._directory(staged)
-        image = manifest.image or next(iter(manifest.task_images), None)
-        if image and staged.has_started and not (staged.ended and staged.ended.exit_code == 0):
-            self._images.remove_container(image, container_name(manifest.attempt))
+        if staged.has_started and not (staged.ended and staged.ended.exit_code == 0):
+            runtime_for(manifest).clean_up(manifest.attempt, self._images)
         if manifest.has_own_workdir and not keep_directory:
             local_files.remove(directory)
         local_files.remove(to_bytes(manifest.control))

@@ -16,6 +16,7 @@ from surefoot.node.files.input_watcher import (
     changed_since_submission,
     shows_every_write,
 )
+from surefoot.node.runtimes.selection import runtime_for
 from surefoot.protocol import codec
 from surefoot.protocol.states import Placement
 from surefoot.spec import paths
@@ -93,6 +94,7 @@ class InputPlacer:
         self._keeper_can_mount = keeper_can_mount
         self.mounts: list[Mount] = []
         self._manifest = manifest
+        self._is_isolated = runtime_for(manifest).is_isolated
         self._objects = objects
         self._shared = SharedInputs()
         # A URL has no date. It is taken to be as old as the oldest input, which may be its index.
@@ -152,7 +154,7 @@ class InputPlacer:
                 self._shared.watched.append((file, file.path))
             else:
                 self._shared.directories.append(file.path)
-        if manifest.image:
+        if self._is_isolated:
             self.mounts += (_over_itself(file.path) for file in shared if file.digest)
         elif manifest.has_own_workdir:
             self._protect([file for file in shared if file.path not in manifest.placements])
@@ -175,14 +177,14 @@ class InputPlacer:
         return self._objects.path_of(file.digest)
 
     def _can_mount(self) -> bool:
-        return bool(self._manifest.image) or (self._keeper_can_mount and mounts.are_allowed())
+        return self._is_isolated or (self._keeper_can_mount and mounts.are_allowed())
 
     def _link(self, file: File, target: bytes) -> None:
         source = self._source(file)
         is_large = file.size > MAX_COPIED_BYTES
         if file.in_place or (is_large and self._objects.prepare_to_share(file, is_mounted=False)):
             self._shared.watched.append((file, from_bytes(source)))
-            if self._manifest.image:
+            if self._is_isolated:
                 self.mounts.append((source, source, True))
         else:
             # Many small files are one object, which could not have the date of each.

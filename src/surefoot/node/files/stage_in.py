@@ -11,9 +11,10 @@ from surefoot.node.files.input_placement import InputPlacer
 from surefoot.node.files.input_watcher import InputChanged
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 from surefoot.node.files.url_inputs import CannotFetch, fetch
-from surefoot.node.runtimes.container import TesTaskSpec, as_task, wrapped
 from surefoot.node.runtimes.images import BadImage, Images
-from surefoot.protocol import codec, link
+from surefoot.node.runtimes.interface import AttemptSetup
+from surefoot.node.runtimes.selection import runtime_for
+from surefoot.protocol import link
 from surefoot.protocol.states import Reason
 from surefoot.spec import paths
 from surefoot.spec.files import File
@@ -44,7 +45,8 @@ class Stager:
             if manifest.has_own_workdir and (damaged := self._fill(staged, placer)):
                 return link.StagingAborted(manifest.attempt, damaged)
             placer.guard_absolute([file for file in manifest.inputs if file.path.startswith("/")])
-            self._prepare_control(staged, placer.mounts)
+            _prepare_control(staged)
+            self._prepare_runtime(staged, placer.mounts)
             placer.finish()
         except InputChanged as change:
             return _refusal(manifest, str(change), has_changed=True)
@@ -80,39 +82,33 @@ class Stager:
             self._object_cache.download(file.digest, self._source)
         return file
 
-    def _prepare_control(self, staged: StagedAttempt, mounts: list[Mount]) -> None:
+    def _prepare_runtime(self, staged: StagedAttempt, mounts: list[Mount]) -> None:
         manifest, needs = staged.manifest, staged.preparation
-        control = to_bytes(manifest.control)
         assert staged.order
-        if needs.lists or manifest.checkpoint or manifest.image or manifest.task_images:
-            os.makedirs(control, exist_ok=True)
-        if needs.lists:
-            local_files.write(control + b"/lists", [to_bytes(needs.lists)], 0o600)
-        if manifest.checkpoint:
-            checkpoints.install(control)
-        if manifest.task_images:
-            assert needs.document
-            found = {n: self._images.ready(needs.batch, n, None) for n in manifest.task_images}
-            sizes = staged.order.memory_bytes, staged.order.gpus
-            request = codec.encode(TesTaskSpec(manifest.attempt, *sizes, found, needs.document))
-            local_files.write(control + b"/task", [request], 0o600)
-            staged.order = as_task(staged.order, control + b"/task")
-        if manifest.image:
-            image = self._images.ready(needs.batch, manifest.image, needs.image_digest)
-            directory = manifest.directory if manifest.has_own_workdir else manifest.project
-            if needs.scratch and not os.path.isdir(to_bytes(directory)):
-                os.makedirs(directory := needs.scratch, exist_ok=True)
-            staged.order = wrapped(
-                staged.order,
-                manifest.image,
-                image,
-                to_bytes(directory),
-                control,
-                mounts,
-                needs.umask,
-            )
-        elif mounts:
-            staged.order = staged.order._replace(mounts=mounts)
+        setup = AttemptSetup(
+            batch=needs.batch,
+            directory=manifest.directory if manifest.has_own_workdir else manifest.project,
+            scratch=needs.scratch,
+            control=to_bytes(manifest.control),
+            mounts=mounts,
+            umask=needs.umask,
+            image_digest=needs.image_digest,
+            document=needs.document,
+        )
+        runtime = runtime_for(manifest)
+        runtime.prepare(setup, self._images)
+        staged.order = runtime.wrap(staged.order, setup)
+
+
+def _prepare_control(staged: StagedAttempt) -> None:
+    manifest, lists = staged.manifest, staged.preparation.lists
+    control = to_bytes(manifest.control)
+    if lists or manifest.checkpoint:
+        os.makedirs(control, exist_ok=True)
+    if lists:
+        local_files.write(control + b"/lists", [to_bytes(lists)], 0o600)
+    if manifest.checkpoint:
+        checkpoints.install(control)
 
 
 def _make_directories(manifest: Manifest, files: Sequence[File], umask: int) -> None:

@@ -17,7 +17,7 @@ from surefoot.node.files import undeclared
 from surefoot.node.files.attempt_tracker import Manifest, StagedAttempt
 from surefoot.node.files.input_placement import SharedInputs
 from surefoot.node.files.input_watcher import InputChanged
-from surefoot.node.runtimes.container import as_it_ended
+from surefoot.node.runtimes.selection import runtime_for
 from surefoot.protocol import codec, link
 from surefoot.protocol.states import Reason
 from surefoot.spec.files import DIRECTORY_MODE_BITS, File, OutputPath
@@ -44,10 +44,9 @@ def collect(staged: StagedAttempt, objects: Objects) -> link.Finished:
     manifest, ended = staged.manifest, staged.ended
     assert ended
     directory = to_bytes(manifest.directory)
-    if manifest.image:
-        ended = as_it_ended(
-            ended, to_bytes(manifest.control), manifest.memory_bytes, from_bytes(staged.stderr_end)
-        )
+    ended = runtime_for(manifest).interpret_exit(
+        ended, to_bytes(manifest.control), manifest.memory_bytes, staged.stderr_end
+    )
     if ended.reason in (Reason.INTERRUPTED, Reason.PREEMPTED) and manifest.checkpoint:
         with suppress(Unusable):
             return link.Finished(

@@ -1,1 +1,1 @@
-"""Run a job's command in a container."""
+"""The ways to run a job: as a plain process, in a container, or as a TES task."""

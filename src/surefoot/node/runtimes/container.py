@@ -9,19 +9,17 @@ import csv
 import io
 import os
 import re
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from math import ceil
 
-import msgspec
 from msgspec.structs import replace
 
 from surefoot.node.keeper import protocol
-from surefoot.node.runtimes.images import BadImage, Image, apptainer_exec, oci_run
+from surefoot.node.runtimes.images import BadImage, Image, Images, apptainer_exec, oci_run
+from surefoot.node.runtimes.interface import AttemptSetup, Runtime
 from surefoot.protocol.link import Ended
 from surefoot.protocol.states import Reason
-from surefoot.spec.batch import Document
 from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.spec.units import format_bytes
 from surefoot.storage.local.mounts import Mount
@@ -67,26 +65,50 @@ _PAGE_BYTES = 1 << 16
 _NAMED = 5
 
 
-class TesTaskSpec(msgspec.Struct):
-    """What the runner of a TES task is told. It starts the task's containers itself."""
+class ContainerRuntime(Runtime):
+    needs_preparation = True
+    uses_node_environment = True
+    is_isolated = True
 
-    attempt: int
-    memory_bytes: int
-    gpus: int
-    images: dict[str, Image]
-    document: Document
+    def __init__(self, image_name: str) -> None:
+        self._image_name = image_name
+        self._image: Image | None = None
+        self._directory = b""
 
+    def prepare(self, setup: AttemptSetup, images: Images) -> None:
+        os.makedirs(setup.control, exist_ok=True)
+        self._image = images.ready(setup.batch, self._image_name, setup.image_digest)
+        self._directory = to_bytes(setup.directory)
+        if setup.scratch and not os.path.isdir(self._directory):
+            os.makedirs(setup.scratch, exist_ok=True)
+            self._directory = to_bytes(setup.scratch)
 
-def as_task(order: protocol.KeeperOrder, spec_path: bytes) -> protocol.KeeperOrder:
-    runner = [os.fsencode(sys.executable), b"-P", b"-m", b"surefoot.bridges.tes.runner"]
-    return order._replace(argv=[*runner, spec_path], is_script=False)
+    def wrap(self, order: protocol.KeeperOrder, setup: AttemptSetup) -> protocol.KeeperOrder:
+        assert self._image
+        return _wrapped(
+            order,
+            self._image_name,
+            self._image,
+            self._directory,
+            setup.control,
+            setup.mounts,
+            setup.umask,
+        )
+
+    def interpret_exit(
+        self, ended: Ended, control: bytes, memory_bytes: int, stderr_end: bytes
+    ) -> Ended:
+        return _as_it_ended(ended, control, memory_bytes, from_bytes(stderr_end))
+
+    def clean_up(self, attempt: int, images: Images) -> None:
+        images.remove_container(self._image_name, container_name(attempt))
 
 
 def container_name(attempt: int) -> str:
     return f"surefoot-{attempt}"
 
 
-def wrapped(
+def _wrapped(
     order: protocol.KeeperOrder,
     name: str,
     image: Image,
@@ -177,7 +199,7 @@ def _mount(source: bytes, target: bytes, is_read_only: bool) -> bytes:
     return to_bytes(mount_flag(from_bytes(source), from_bytes(target), is_read_only))
 
 
-def as_it_ended(ended: Ended, control: bytes, memory_bytes: int, stderr_end: str) -> Ended:
+def _as_it_ended(ended: Ended, control: bytes, memory_bytes: int, stderr_end: str) -> Ended:
     def note(name: bytes) -> str | None:
         with suppress(OSError):
             descriptor = os.open(control + b"/" + name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

@@ -1,0 +1,58 @@
+"""Define what the agent asks of a runtime, which is a way to run a job's command.
+
+The agent calls `prepare` and then `wrap` on one object. It may restart while the job runs, so
+`interpret_exit` and `clean_up` must work on a new object, with only what is on disk.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+from surefoot.node.keeper.protocol import KeeperOrder
+from surefoot.node.runtimes.images import Images
+from surefoot.protocol.link import Ended
+from surefoot.spec.batch import Document
+from surefoot.storage.local.mounts import Mount
+
+
+class AttemptSetup(NamedTuple):
+    """What a runtime is told about an attempt whose inputs are in place."""
+
+    batch: int
+    directory: str
+    """Where the job is to run."""
+    scratch: str | None
+    """Where the job may run instead, if this node does not have `directory`."""
+    control: bytes
+    """The attempt's control directory. A runtime that needs the directory creates it."""
+    mounts: Sequence[Mount]
+    umask: int
+    image_digest: str | None
+    document: Document | None
+
+
+class Runtime(ABC):
+    needs_preparation: ClassVar[bool] = False
+    """Its attempts are staged even if they have no files, and in a thread, since it may be slow."""
+    uses_node_environment: ClassVar[bool] = False
+    """The keeper starts one of the node's own tools, which must not get the user's variables."""
+    is_isolated: ClassVar[bool] = False
+    """The job sees only the paths in its mounts and the variables in its order."""
+
+    @abstractmethod
+    def prepare(self, setup: AttemptSetup, images: Images) -> None:
+        """Get what the attempt needs onto this node. It may raise `BadImage` or `OSError`."""
+
+    @abstractmethod
+    def wrap(self, order: KeeperOrder, setup: AttemptSetup) -> KeeperOrder:
+        """Return the order that runs the command in this runtime. It may raise as `prepare` may."""
+
+    @abstractmethod
+    def interpret_exit(
+        self, ended: Ended, control: bytes, memory_bytes: int, stderr_end: bytes
+    ) -> Ended:
+        """Return how the job ended, given how the process that the keeper started has ended."""
+
+    @abstractmethod
+    def clean_up(self, attempt: int, images: Images) -> None:
+        """Remove what an attempt may have left running because it did not exit with code 0."""

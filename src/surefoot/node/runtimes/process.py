@@ -1,0 +1,24 @@
+"""Run a job's command as a plain process on the node."""
+
+from surefoot.node.keeper.protocol import KeeperOrder
+from surefoot.node.runtimes.images import Images
+from surefoot.node.runtimes.interface import AttemptSetup, Runtime
+from surefoot.protocol.link import Ended
+
+
+class ProcessRuntime(Runtime):
+    def prepare(self, setup: AttemptSetup, images: Images) -> None:
+        """Do nothing, since the command uses what is installed on the node."""
+
+    def wrap(self, order: KeeperOrder, setup: AttemptSetup) -> KeeperOrder:
+        if setup.mounts:
+            return order._replace(mounts=list(setup.mounts))
+        return order
+
+    def interpret_exit(
+        self, ended: Ended, control: bytes, memory_bytes: int, stderr_end: bytes
+    ) -> Ended:
+        return ended
+
+    def clean_up(self, attempt: int, images: Images) -> None:
+        """Do nothing, since the keeper kills the processes that a job leaves behind."""

@@ -1,0 +1,30 @@
+"""Choose the runtime for a step or for one of its attempts.
+
+The choice follows from the images and is not stored, so it also holds for a manifest that an
+earlier release wrote.
+"""
+
+from typing import Protocol
+
+from surefoot.node.runtimes.container import ContainerRuntime
+from surefoot.node.runtimes.interface import Runtime
+from surefoot.node.runtimes.process import ProcessRuntime
+from surefoot.node.runtimes.tes import TesRuntime
+
+
+class _NamesImages(Protocol):
+    """A step's spec or an attempt's manifest."""
+
+    @property
+    def image(self) -> str | None: ...
+
+    @property
+    def task_images(self) -> tuple[str, ...]: ...
+
+
+def runtime_for(work: _NamesImages) -> Runtime:
+    if work.image:
+        return ContainerRuntime(work.image)
+    if work.task_images:
+        return TesRuntime(work.task_images)
+    return ProcessRuntime()
