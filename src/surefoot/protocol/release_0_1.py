@@ -17,11 +17,24 @@ from surefoot.spec.files import File, FileEntry
 from surefoot.spec.settings import Settings
 
 _FILE_FIELDS = 8
-_NEWER_FIELDS: dict[type, tuple[str, ...]] = {
-    StepSpec: ("stage", "may_link"),
-    Settings: ("max_copy_bytes",),
-    FileEntry: ("stage",),
-    Context: ("marked",),
+# These are the fields that release 0.1 has, so a field that is added later needs no change here.
+_OLD_FIELDS: dict[type, tuple[str, ...]] = {
+    StepSpec: (
+        *("name", "run", "sources", "zipped", "env", "settings", "params", "setup", "inputs"),
+        *("outputs", "cache", "version", "always", "image", "checkpoint", "is_staged"),
+        *("needs_project", "reads_outside", "late", "task_images"),
+    ),
+    Settings: (
+        *("millicpus", "memory_bytes", "gpus", "disk_bytes", "timeout_seconds"),
+        *("idle_timeout_seconds", "queue_timeout_seconds", "grace_seconds", "retries", "retry_on"),
+        *("retry_delay_seconds", "max_memory_bytes", "on_lost", "max_failures", "max_parallel"),
+        *("priority", "max_log_bytes", "pool", "labels", "limits", "preemptible", "secrets"),
+    ),
+    FileEntry: ("path", "name", "sides", "optional", "partial", "implied"),
+    Context: (
+        *("directory", "environment", "umask", "publish", "use_cache", "is_foreign"),
+        *("client_publishes", "document"),
+    ),
 }
 # Every message that has one of these also says in words what happened.
 _NEAREST_OLD_VALUE: dict[Enum, Enum] = {
@@ -51,10 +64,11 @@ def downgraded(value: Any) -> Any:
 
 
 def _downgraded_struct(struct: msgspec.Struct) -> object:
-    config, newer = struct.__struct_config__, _NEWER_FIELDS.get(type(struct), ())
+    config = struct.__struct_config__
+    known = _OLD_FIELDS.get(type(struct), struct.__struct_encode_fields__)
     if config.omit_defaults:  # It was made for the wire, and has no newer field.
         return struct
     named = zip(struct.__struct_encode_fields__, astuple(struct), strict=True)
-    fields = {name: downgraded(each) for name, each in named if name not in newer}
+    fields = {name: downgraded(each) for name, each in named if name in known}
     tag = {} if config.tag is None else {config.tag_field: config.tag}
     return [*tag.values(), *fields.values()] if config.array_like else tag | fields
