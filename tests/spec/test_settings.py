@@ -6,7 +6,8 @@ from surefoot.errors import BadInput
 from surefoot.protocol import codec
 from surefoot.spec import units
 from surefoot.spec.config import Config, LocalConfig, load_config
-from surefoot.spec.settings import KEYS, Settings, with_changes
+from surefoot.spec.settings import Settings
+from surefoot.spec.workflow.keys import SETTING_KEYS, with_changes
 
 
 @pytest.mark.parametrize(
@@ -37,7 +38,7 @@ def test_what_a_hint_prints_can_be_typed_back(size, seconds):
     assert units.parse_seconds(units.format_seconds(seconds)) == pytest.approx(seconds, rel=0.06)
 
 
-@given(st.sampled_from(list(KEYS)), st.text("0123456789.-eGsmn a,٣", max_size=20))
+@given(st.sampled_from(list(SETTING_KEYS)), st.text("0123456789.-eGsmn a,٣", max_size=20))
 def test_any_setting_is_storable_or_refused_by_name(key, text):
     try:
         settings = with_changes(Settings(), {key: text})

@@ -7,9 +7,6 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
-from surefoot.spec.settings import KEYS
-from surefoot.spec.workflow.schema import Defaults
-
 ROOT = Path(__file__).parents[2]
 
 
@@ -26,11 +23,6 @@ def test_the_schema_accepts_the_examples_and_refuses_mistakes(sf):
     for step in ({"run": "x", "retrys": 1}, {"run": "x", "inputs": 3}, {}):
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate({"steps": {"a": step}}, schema)
-
-
-def test_every_setting_is_a_key_of_a_step():
-    other_keys = {"env", "setup", "cache", "version", "image", "stage"}
-    assert Defaults.__annotations__.keys() - other_keys == KEYS.keys()
 
 
 def test_a_graph_needs_no_inputs_and_no_server(sf):

@@ -13,7 +13,8 @@ from surefoot.errors import BadInput, NotFound
 from surefoot.protocol.states import UNFINISHED, JobState
 from surefoot.spec.batch import StepSpec
 from surefoot.spec.items import Table
-from surefoot.spec.settings import KEYS, Settings, with_changes
+from surefoot.spec.settings import Settings
+from surefoot.spec.workflow.keys import SETTING_KEYS, with_changes
 
 _RESOURCES = {
     "mem_mb": ("memory", "M"),
@@ -35,7 +36,7 @@ def _settings(job: Any, pool: str | None) -> Settings:
             written[key] = f"{amount + _SNAKEMAKE_MEGABYTES * (key == 'memory')}{unit}"
     written |= {k.removeprefix(_OWN): str(v) for k, v in resources.items() if k.startswith(_OWN)}
     try:
-        return with_changes(Settings(), written, lambda key: _OWN * (key in KEYS) + key)
+        return with_changes(Settings(), written, lambda key: _OWN * (key in SETTING_KEYS) + key)
     except BadInput as error:
         raise BadInput(f"the resources of {job.name}: {error}") from None
 

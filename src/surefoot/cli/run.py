@@ -9,9 +9,9 @@ import click
 from surefoot.cli import display
 from surefoot.cli.attach import Interrupts, attach
 from surefoot.cli.dry_runs import print_dry_run
+from surefoot.cli.key_flags import key_options
 from surefoot.cli.options import json_flag, param_option
 from surefoot.cli.run_flags import command_workflow
-from surefoot.cli.settings import setting_options
 from surefoot.client.api import Client, Order
 from surefoot.client.submission import Draft, SubmitOptions
 from surefoot.errors import BadInput
@@ -20,6 +20,7 @@ from surefoot.spec.limits import MAX_JOBS_PER_BATCH
 from surefoot.spec.located_tree import Problems
 from surefoot.spec.text import counted, from_system, quoted
 from surefoot.spec.units import format_cpus
+from surefoot.spec.workflow.declaration import Kind
 
 _SOURCES = ("range", "glob", "lines", "commands", "sheet", "values")
 
@@ -102,29 +103,9 @@ _FILE = click.Path(allow_dash=True, readable=False)
 @click.option("--comment", metavar="MARK|none", help="What starts a comment in the sheet (#).")
 @click.option("--values", multiple=True, metavar="NAME=A,B", help="Listed values, as {NAME}.")
 @click.option("--zip", is_flag=True, help="Pair the sources, and do not combine them.")
-@click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable for the jobs.")
-@click.option("--setup", metavar="SCRIPT", help="Run this first, in a login bash: module load bwa.")
-@click.option("--input", multiple=True, metavar="PATH", help="A file that each job reads.")
-@click.option(
-    "--stage",
-    type=click.Choice(["copy", "link"]),
-    help="Give jobs private copies of inputs, or links, at any size.",
-)
-@click.option(
-    "--output",
-    multiple=True,
-    metavar="PATH",
-    help="A file that each job writes. It is then cached.",
-)
-@click.option(
-    "--version", metavar="TEXT", help="Part of the cache key: change it when a tool changes."
-)
-@click.option("--image", metavar="IMAGE", help="Run each job in a container: debian:12, tools.sif.")
-@click.option(
-    "--checkpoint", metavar="PATH", help="A path that is saved, and given to the next attempt."
-)
+@key_options(Kind.VALUE, Kind.SWITCH, Kind.CUSTOM)
 @param_option
-@setting_options
+@key_options(Kind.SETTING)
 @click.option("--name", help="A name for the batch.")
 @click.option("--project", help="Whose share and cache it uses, and who may see it.")
 @click.option("--key", help="Submit only once: the same key again gives the same batch.")

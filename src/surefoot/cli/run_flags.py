@@ -4,11 +4,11 @@ import os
 import re
 from typing import Any
 
-from surefoot.cli.settings import written_settings
+from surefoot.cli.key_flags import written_flags
 from surefoot.client.planning.steps import texts_of
 from surefoot.client.submission import current_directory
 from surefoot.errors import BadInput
-from surefoot.spec import images, sources
+from surefoot.spec import sources, units
 from surefoot.spec.batch import StepSpec
 from surefoot.spec.commands import Run
 from surefoot.spec.files import FileEntry
@@ -16,9 +16,11 @@ from surefoot.spec.items import Range
 from surefoot.spec.located_tree import Place
 from surefoot.spec.placeholders import names_in
 from surefoot.spec.ranges import Frames
-from surefoot.spec.settings import Settings, with_changes
+from surefoot.spec.settings import Settings
 from surefoot.spec.sheets.options import SHEET_KEYS, parse_options
 from surefoot.spec.text import from_system, printable, quoted, shortened
+from surefoot.spec.workflow.declaration import Kind
+from surefoot.spec.workflow.keys import STEP_KEYS, with_changes
 from surefoot.spec.workflow.model import Glob, Workflow, WorkflowStep
 
 
@@ -32,16 +34,12 @@ def command_workflow(argv: list[str], source_order: list[str], options: dict[str
         run=run,
         zipped=options["zip"],
         env=dict(map(variable, options["env"])),
-        settings=with_changes(Settings(), written_settings(options)),
+        settings=with_changes(Settings(), written_flags(options, Kind.SETTING)),
         setup=options["setup"] and from_system(options["setup"]),
-        inputs=tuple(FileEntry(from_system(path)) for path in options["input"]),
-        outputs=tuple(FileEntry(from_system(path)) for path in options["output"]),
-        version=options["version"] and from_system(options["version"]),
-        image=None
-        if options["image"] is None
-        else images.located(from_system(options["image"]), current_directory()),
+        inputs=tuple(FileEntry(from_system(path)) for path in options["inputs"]),
+        outputs=tuple(FileEntry(from_system(path)) for path in options["outputs"]),
         checkpoint=options["checkpoint"] and from_system(options["checkpoint"]),
-        stage=options["stage"],
+        **_declared_fields(options),
     )
     texts = list(texts_of(spec))
     values = iter(options["values"])
@@ -58,6 +56,16 @@ def command_workflow(argv: list[str], source_order: list[str], options: dict[str
         [Place()] * len(spec.outputs),
     )
     return Workflow(_default_name(argv, options), current_directory(), [step], is_command=True)
+
+
+def _declared_fields(options: dict[str, Any]) -> dict[str, Any]:
+    """Read the flags of the keys that are declared as `VALUE` or `SWITCH`."""
+    fields: dict[str, Any] = {}
+    for name, text in written_flags(options, Kind.VALUE).items():
+        fields[name] = STEP_KEYS[name].value_of(from_system(text), current_directory())
+    for name, text in written_flags(options, Kind.SWITCH).items():
+        fields[name] = units.parse_switch(text)
+    return fields
 
 
 def _check_combination(argv: list[str], order: list[str], options: dict[str, Any]) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
+from surefoot.cli.key_flags import flags_of, spellings, written_flags
 from surefoot.cli.options import param_option
 from surefoot.cli.run_flags import variable
-from surefoot.cli.settings import written_settings
 from surefoot.client.planning.planner import plan
 from surefoot.client.workflows import root_and_name
 from surefoot.errors import BadInput
@@ -20,29 +20,36 @@ from surefoot.spec.settings import flag
 from surefoot.spec.sheets.options import SHEET_KEYS
 from surefoot.spec.text import counted, from_system, printable, quoted, shell_word
 from surefoot.spec.workflow.checking import json_schema
+from surefoot.spec.workflow.declaration import Kind
 from surefoot.spec.workflow.model import Workflow
 from surefoot.spec.workflow.params import Param
 from surefoot.spec.workflow.reading import declared_params, read_workflow
+from surefoot.spec.workflow.schema import Defaults
 from surefoot.spec.yaml_file import load_yaml
 from surefoot.web import graphs
 
-_OF_COMMANDS = (
-    *("range", "chunk", "glob", "lines", "null", "sheet", "by", "values", "zip"),
-    *SHEET_KEYS,
-    *("input", "output", "checkpoint", "keep_order"),
-)
+_SOURCE_OPTIONS = ("range", "chunk", "glob", "lines", "null", "sheet", "by", "values", "zip")
+# With a workflow file, a flag sets a default. So a key that `defaults` cannot hold has no meaning.
+_COMMAND_ONLY_FLAGS = {
+    **{name: flag(name) for name in (*_SOURCE_OPTIONS, *SHEET_KEYS)},
+    **{
+        name: spellings(name)[0] for name in flags_of(*Kind) if name not in Defaults.__annotations__
+    },
+    "keep_order": "--keep-order",
+}
 
 
 def file_workflow(file: str, options: dict[str, Any], problems: Problems) -> Workflow:
-    for name in _OF_COMMANDS:
-        if options[name]:
-            raise BadInput(f"{flag(name)} is for a command, and not for a workflow file.")
-    written: dict[str, object] = {**written_settings(options)}
-    written |= {
-        name: from_system(options[name])
-        for name in ("setup", "version", "image", "stage")
-        if options[name]
-    }
+    switches = written_flags(options, Kind.SWITCH)
+    for name, spelling in _COMMAND_ONLY_FLAGS.items():
+        if options[name] or name in switches:
+            raise BadInput(f"{spelling} is for a command, and not for a workflow file.")
+    written: dict[str, object] = {**written_flags(options, Kind.SETTING), **switches}
+    for name, text in written_flags(options, Kind.VALUE).items():
+        if text:
+            written[name] = from_system(text)
+    if options["setup"]:
+        written["setup"] = from_system(options["setup"])
     if options["env"]:
         written["env"] = dict(map(variable, options["env"]))
     overrides: dict[str, Entry] = {

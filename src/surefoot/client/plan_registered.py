@@ -19,12 +19,14 @@ from surefoot.protocol.workflows import Attachment, PlanRequest
 from surefoot.spec.located_tree import Entry, Problems
 from surefoot.spec.placeholders import fill_in
 from surefoot.spec.text import quoted, to_bytes
+from surefoot.spec.workflow.keys import may_be_path
 from surefoot.spec.workflow.params import Param
 from surefoot.spec.workflow.reading import declared_params, read_workflow
 from surefoot.spec.yaml_file import load_yaml
 from surefoot.storage.local import files
 
-_KEYS_WITH_PATHS = ("each", "inputs", "outputs", "image", "checkpoint")
+# Every other key at the top of a workflow is checked as a path, unless it is declared not to be.
+_TOP_KEYS_WITHOUT_OWN_PATHS = ("name", "params", "groups", "defaults", "steps")
 
 
 def _texts(entry: Entry) -> Iterator[str]:
@@ -39,17 +41,25 @@ def _ways_out(path: str) -> int:
     return path.startswith(("/", "~")) + path.count("://") + path.split("/").count("..")
 
 
+def _path_entries(top: dict[str, Entry]) -> Iterator[Entry]:
+    """Find every value in a workflow that may name a file, a directory or a URL."""
+    sections = [step.mapping() for step in top["steps"].mapping().values()]
+    if "defaults" in top:
+        sections.append(top["defaults"].mapping())
+    if "groups" in top:
+        sections += (group.mapping() for group in top["groups"].mapping().values())
+    sections.append({key: top[key] for key in top if key not in _TOP_KEYS_WITHOUT_OWN_PATHS})
+    for section in sections:
+        yield from (entry for key, entry in section.items() if may_be_path(key))
+
+
 def _check_stays_inside(document: Entry, params: dict[str, Param], given: dict[str, str]) -> None:
     """Files are read and published with the admin's rights. Values are judged as they combine."""
     top, theirs = document.mapping(), {}
     for name, param in params.items():
         if name in given and given[name] not in (param.default, *param.choices):
             theirs[name] = given[name]
-    steps = [*top["steps"].mapping().values(), *filter(None, [top.get("defaults")])]
-    entries = [e for s in steps for key, e in s.mapping().items() if key in _KEYS_WITH_PATHS]
-    templates = [
-        t for each in (*entries, *filter(None, [top.get("publish")])) for t in _texts(each)
-    ]
+    templates = [text for entry in _path_entries(top) for text in _texts(entry)]
     values = {name: given.get(name, param.default or "") for name, param in params.items()}
     for text in (*templates, *(f"{{{name}}}" for name in theirs if params[name].type == "file")):
         path, harmless = (fill_in(text, values | each) for each in ({}, dict.fromkeys(theirs, "1")))

@@ -1,9 +1,11 @@
-"""A step's settings: their frozen form, and the one table of how users write each of them."""
+"""A step's settings as they are stored, and the parsers and checks of their values.
+
+The keys by which users write them are declared in `workflow.schema`.
+"""
 
 import re
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple
+from collections.abc import Callable
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
@@ -11,11 +13,12 @@ from msgspec import Meta
 from surefoot.errors import BadInput
 from surefoot.spec import units
 from surefoot.spec.limits import DEFAULT_LOG_BYTES, DEFAULT_MAX_COPY_BYTES
-from surefoot.spec.text import printable, quoted, suggestion
+from surefoot.spec.text import printable, quoted
 
 NAME = r"\w[\w.-]{0,62}"
 """Of a pool, a label or a node."""
 _BILLION = 1_000_000_000
+MIN_PRIORITY = -_BILLION
 _Count = Annotated[int, Meta(ge=0, le=_BILLION)]
 _Positive = Annotated[int, Meta(ge=1, le=_BILLION)]
 _Bytes = Annotated[int, Meta(ge=1, le=units.MAX_BYTES)]
@@ -38,7 +41,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     on_lost: Literal["retry", "fail"] = "retry"
     max_failures: _Positive | None = None
     max_parallel: _Positive | None = None
-    priority: Annotated[int, Meta(ge=-_BILLION, le=_BILLION)] = 0
+    priority: Annotated[int, Meta(ge=MIN_PRIORITY, le=_BILLION)] = 0
     max_log_bytes: _Bytes = DEFAULT_LOG_BYTES
     pool: str | None = None
     labels: tuple[tuple[str, str], ...] = ()
@@ -58,18 +61,11 @@ class GroupLimits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 GROUP_KEYS = GroupLimits.__struct_fields__
 
 
-class Key(NamedTuple):
-    field: str
-    parse: Callable[[str], object]
-    kind: str
-    help: str
-
-
-def _parse_exit_codes(text: str) -> tuple[int, ...]:
+def parse_exit_codes(text: str) -> tuple[int, ...]:
     return tuple(units.parse_integer(code, 1, 255) for code in text.split(","))
 
 
-def _parse_on_lost(text: str) -> str:
+def parse_on_lost(text: str) -> str:
     if text not in ("retry", "fail"):
         raise BadInput(f'{quoted(text)} must be "retry" or "fail".')
     return text
@@ -94,7 +90,7 @@ def parse_labels(text: str, has_choices: bool = False) -> tuple[tuple[str, str],
     return tuple(sorted(labels.items()))
 
 
-def _parse_limits(text: str) -> tuple[tuple[str, int], ...]:
+def parse_limits(text: str) -> tuple[tuple[str, int], ...]:
     pairs = (written.partition("=") for written in text.split(","))
     amounts = {
         parse_name(name): units.parse_integer(n if is_set else "1", 1) for name, is_set, n in pairs
@@ -108,93 +104,12 @@ def parse_secret_name(text: str) -> str:
     return text
 
 
-def _parse_secrets(text: str) -> tuple[str, ...]:
+def parse_secrets(text: str) -> tuple[str, ...]:
     return tuple(sorted(set(map(parse_secret_name, text.split(",")))))
-
-
-def _size(name: str, help: str) -> Key:
-    return Key(f"{name}_bytes", units.parse_bytes, "SIZE", help)
-
-
-def _timeout(name: str, help: str) -> Key:
-    return Key(f"{name}_seconds", units.parse_positive_seconds, "TIME", help)
-
-
-def _pause(name: str, help: str) -> Key:
-    return Key(f"{name}_seconds", units.parse_seconds, "TIME", help)
-
-
-def _integer(name: str, least: int, help: str) -> Key:
-    return Key(name, partial(units.parse_integer, least=least), "N", help)
-
-
-KEYS = {
-    "cpus": Key("millicpus", units.parse_millicpus, "N", "CPUs for each job (1; 0.5 works)."),
-    "memory": _size("memory", "Memory for each job, reserved and enforced: 512M, 4G."),
-    "gpus": _integer("gpus", 0, "GPUs for each job, named in its CUDA_VISIBLE_DEVICES."),
-    "disk": _size("disk", "Disk space reserved for each job."),
-    "timeout": _timeout("timeout", "Stop a job that runs longer: 90s, 5m, 2h."),
-    "idle_timeout": _timeout("idle_timeout", "Stop a job that prints nothing for this long."),
-    "queue_timeout": _timeout("queue_timeout", "Fail a job that waits this long to start."),
-    "grace": _pause("grace", "Time between TERM and KILL (10s)."),
-    "retries": _integer("retries", 0, "Times to run a failed job again (0)."),
-    "retry_on": Key("retry_on", _parse_exit_codes, "CODES", "Retry only these exit codes: 75,111."),
-    "retry_delay": _pause("retry_delay", "Wait this long before a retry."),
-    "max_memory": _size("max_memory", "After running out of memory, double it, up to this."),
-    "on_lost": Key(
-        "on_lost",
-        _parse_on_lost,
-        "retry|fail",
-        "If a job's node is lost; fail never runs it twice.",
-    ),
-    "max_failures": _integer("max_failures", 1, "Start no more jobs once this many have failed."),
-    "max_parallel": _integer("max_parallel", 1, "Run at most this many jobs at once."),
-    "priority": _integer("priority", -_BILLION, "Higher goes first (0)."),
-    "max_log": _size("max_log", "Keep this much of each job's stdout, and of its stderr (256M)."),
-    "max_copy": _size("max_copy", "Mount a larger input read-only, and do not copy it (1G)."),
-    "pool": Key("pool", parse_name, "POOL", "Run only on nodes of this pool."),
-    "labels": Key(
-        "labels",
-        partial(parse_labels, has_choices=True),
-        "NAME=VALUE,...",
-        "Run only on nodes with these labels.",
-    ),
-    "limits": Key("limits", _parse_limits, "NAME=N,...", "Counted things that each job holds."),
-    "secrets": Key("secrets", _parse_secrets, "NAME,...", "The project's secrets, as variables."),
-    "preemptible": Key(
-        "preemptible",
-        units.parse_switch,
-        "true|false",
-        "Give way to a project under its guarantee.",
-    ),
-}
 
 
 def flag(key: str) -> str:
     return "--" + key.replace("_", "-")
-
-
-def with_changes(
-    settings: Settings, written: Mapping[str, str], place: Callable[[str], str] = flag
-) -> Settings:
-    """Apply what a user wrote. `none` restores a default; `place` says where a key was written."""
-    changed = msgspec.structs.replace(settings, **parsed(written, place))
-    check_settings(changed, place)
-    return changed
-
-
-def parsed(written: Mapping[str, str], place: Callable[[str], str] = flag) -> dict[str, Any]:
-    """Give the fields that written settings set."""
-    changes = {}
-    for key, text in written.items():
-        if key not in KEYS:
-            raise BadInput(f"{quoted(key)} is not a setting. {suggestion(key, KEYS)}")
-        field, parse, _, _ = KEYS[key]
-        try:
-            changes[field] = getattr(Settings(), field) if text == "none" else parse(text)
-        except BadInput as error:
-            raise BadInput(f"{place(key)}: {error}") from None
-    return changes
 
 
 def check_settings(settings: Settings, place: Callable[[str], str] = flag) -> None:

@@ -12,14 +12,15 @@ from surefoot.protocol import codec
 from surefoot.spec import images, urls
 from surefoot.spec.batch import BatchSpec, Context, Document, StepSpec, check_value
 from surefoot.spec.placeholders import Placeholders
-from surefoot.spec.settings import KEYS, Settings, with_changes
+from surefoot.spec.settings import Settings
 from surefoot.spec.text import printable, quoted, shortened
 from surefoot.spec.units import parse_switch
+from surefoot.spec.workflow.keys import SETTING_KEYS, with_changes
 
 _OF_RESOURCES = ("cpus", "memory", "disk", "preemptible")
 # The keeper sees neither what executors print to files, nor their memory.
 _NOT_FOR_TASKS = ("max_failures", "max_parallel", "max_memory", "idle_timeout")
-_SETTINGS = [key for key in KEYS if key not in (*_OF_RESOURCES, *_NOT_FOR_TASKS)]
+_SETTINGS = [key for key in SETTING_KEYS if key not in (*_OF_RESOURCES, *_NOT_FOR_TASKS)]
 PARAMETERS = (*_SETTINGS, "project", "outputs_optional")
 
 

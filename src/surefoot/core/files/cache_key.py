@@ -23,9 +23,15 @@ class CacheKeyParts(msgspec.Struct, array_like=True, gc=False):
     version: str | None
     inherited: dict[str, str]
     image: str | None
+    other_keys: dict[str, object] = {}
+    """The values of the remaining step keys that are declared to be in the cache key."""
+
+    def encoded(self) -> bytes:
+        """Encode the parts. Without `other_keys`, the bytes are those of earlier releases."""
+        return codec.encode(self if self.other_keys else msgspec.structs.astuple(self)[:-1])
 
     def key(self) -> str:
-        return sha256(codec.encode(self)).hexdigest()
+        return sha256(self.encoded()).hexdigest()
 
 
 def content_of(files: list[File]) -> str:
@@ -58,6 +64,7 @@ def differences(before: CacheKeyParts, now: CacheKeyParts, command: str) -> list
         *_changes("output", _by_path(before), _by_path(now)),
         *_changes("the variable", before.env, now.env),
         *_changes("the inherited variable", before.inherited, now.inherited),
+        *_changes("the step key", before.other_keys, now.other_keys),
     ]
     if before.version != now.version:
         versions = (quoted(each) if each else "none" for each in (before.version, now.version))

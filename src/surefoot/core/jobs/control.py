@@ -15,8 +15,9 @@ from surefoot.core.model.state import State
 from surefoot.core.tenancy import quotas
 from surefoot.errors import BadInput
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
-from surefoot.spec.settings import GROUP_KEYS, GroupLimits, parsed, with_changes
+from surefoot.spec.settings import GROUP_KEYS, GroupLimits
 from surefoot.spec.text import counted
+from surefoot.spec.workflow.keys import parsed, with_changes
 
 _CANCELLED = JobStatus(JobState.CANCELLED, Reason.CANCELLED)
 _SKIPPED = JobStatus(JobState.SKIPPED, Reason.SKIPPED)

@@ -18,8 +18,9 @@ from surefoot.server.auth.secrets import check_secrets_exist
 from surefoot.server.batches.submit import overlap
 from surefoot.server.files import results
 from surefoot.spec.batch import check_memory_is_stated
-from surefoot.spec.settings import Settings, parsed
+from surefoot.spec.settings import Settings
 from surefoot.spec.text import counted, from_bytes, printable
+from surefoot.spec.workflow.keys import parsed
 
 
 def steer(

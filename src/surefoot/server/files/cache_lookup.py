@@ -10,7 +10,6 @@ from surefoot.core.model.state import State
 from surefoot.errors import BadInput
 from surefoot.ledger.job_queries import Reader
 from surefoot.ledger.submissions import output_key
-from surefoot.protocol import codec
 from surefoot.protocol.states import JobState, NoteKind, Reason
 from surefoot.server.files import cache, dynamic_steps
 from surefoot.server.files.input_resolver import IMAGE, InputResolver, ResolvedJob
@@ -138,7 +137,7 @@ class CacheLookup:
                 "evidence": to_bytes("\n".join(found.evidence)),
                 "key": found.recipe.key(),
                 "command": job.shown(),
-                "recipe": codec.encode(found.recipe),
+                "recipe": found.recipe.encoded(),
                 "not_before_ns": self._earliest(job),
             }
         )

@@ -29,6 +29,7 @@ from surefoot.spec.files import (
 )
 from surefoot.spec.output_index import Listing
 from surefoot.spec.text import counted, quoted, to_bytes
+from surefoot.spec.workflow.keys import other_cached_values
 
 IMAGE = "image "
 """Starts the name of an image, among the URLs and paths that nodes look up."""
@@ -87,6 +88,7 @@ class ResolvedJob:
             self.stored.spec.version,
             {name: environment[name] for name in INHERITED if environment.get(name)},
             self.image_digest,
+            other_cached_values(self.stored.spec),
         )
 
     def _contents(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Hold what was written against the types in `shapes`, and describe those types to editors."""
+"""Hold what was written against the types in `schema`, and describe those types to editors."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -6,8 +6,8 @@ from types import UnionType
 from typing import Annotated, Any, Literal, Required, Union, get_args, get_origin, is_typeddict
 
 from surefoot.spec.located_tree import Entry, Problems
-from surefoot.spec.settings import KEYS
 from surefoot.spec.text import quoted, suggestion
+from surefoot.spec.workflow.declaration import Key
 from surefoot.spec.workflow.schema import WorkflowKeys
 
 _FORMS: dict[type, str] = {str: "a single value", list: "a list", dict: "keys and values"}
@@ -79,7 +79,10 @@ def _choices(shape: Any) -> dict[type, Any]:
 def _unwrapped(shape: Any) -> tuple[Any, str | None]:
     if get_origin(shape) is Required:
         (shape,) = get_args(shape)
-    return get_args(shape) if get_origin(shape) is Annotated else (shape, None)
+    if get_origin(shape) is not Annotated:
+        return shape, None
+    shape, about = get_args(shape)
+    return shape, about.help if isinstance(about, Key) else about
 
 
 def json_schema() -> dict[str, Any]:
@@ -89,9 +92,9 @@ def json_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **top, "$defs": definitions}
 
 
-def _schema(shape: Any, definitions: dict[str, Any], help: str | None = None) -> dict[str, Any]:
-    shape, own_help = _unwrapped(shape)
-    schema: dict[str, Any] = {"description": own_help or help} if own_help or help else {}
+def _schema(shape: Any, definitions: dict[str, Any]) -> dict[str, Any]:
+    shape, help = _unwrapped(shape)
+    schema: dict[str, Any] = {"description": help} if help else {}
     origin, inner = get_origin(shape), get_args(shape)
     if origin in (Union, UnionType):
         return schema | {"anyOf": [_schema(each, definitions) for each in inner]}
@@ -107,8 +110,7 @@ def _schema(shape: Any, definitions: dict[str, Any], help: str | None = None) ->
         **({"description": shape.__doc__} if shape.__doc__ else {}),
         "type": "object",
         "properties": {
-            key: _schema(each, definitions, KEYS[key].help if key in KEYS else None)
-            for key, each in shape.__annotations__.items()
+            key: _schema(each, definitions) for key, each in shape.__annotations__.items()
         },
         "required": sorted(shape.__required_keys__),
         "additionalProperties": False,

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from surefoot.errors import BadInput
-from surefoot.spec import images, paths, sources, units, urls
+from surefoot.spec import paths, sources, units, urls
 from surefoot.spec.batch import Publish, StepSpec, check_step_name, groups_of
 from surefoot.spec.commands import Run
 from surefoot.spec.files import FileEntry, Stage
@@ -16,10 +16,12 @@ from surefoot.spec.limits import MAX_JOBS_PER_BATCH
 from surefoot.spec.located_tree import Entry, Place, Problems
 from surefoot.spec.placeholders import Placeholders, names_in
 from surefoot.spec.ranges import Frames
-from surefoot.spec.settings import GROUP_KEYS, KEYS, GroupLimits, Settings, check_settings, parsed
+from surefoot.spec.settings import GROUP_KEYS, GroupLimits, Settings, check_settings
 from surefoot.spec.sheets.options import SHEET_KEYS, SheetOptions, parse_options
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.workflow.checking import checked
+from surefoot.spec.workflow.declaration import Kind
+from surefoot.spec.workflow.keys import DEFAULT_SPEC, SETTING_KEYS, keys_of, parsed
 from surefoot.spec.workflow.model import After, Glob, Workflow, WorkflowStep
 from surefoot.spec.workflow.params import Param, read_params, values_of
 from surefoot.spec.workflow.schema import WorkflowKeys
@@ -117,7 +119,8 @@ class _Reader:
         )
         with problems.at(place):
             check_step_name(name)
-        settings = Settings(**self.settings({key: keys[key] for key in KEYS if key in keys}))
+        written_settings = {key: keys[key] for key in SETTING_KEYS if key in keys}
+        settings = Settings(**self.settings(written_settings))
         with problems.at(place, subject):
             check_settings(settings, str)
         run: Run = ""
@@ -146,10 +149,8 @@ class _Reader:
             setup=setup,
             inputs=tuple(inputs),
             outputs=tuple(outputs),
-            cache=self._switch(keys, "cache", True),
-            always=self._switch(keys, "always", False),
             checkpoint=keys["checkpoint"].text() if "checkpoint" in keys else None,
-            stage=_stage(keys),
+            **self._switches(keys),
         )
         step.after = [
             After(key, target.text(), target.place)
@@ -162,19 +163,27 @@ class _Reader:
         before = len(problems)
         try:
             self._sources(step, each, texts, subject)
-            if version := keys.get("version"):
-                with problems.at(version.place, subject):
-                    step.spec = replace(step.spec, version=self._filled(version))
-            if image := keys.get("image"):
-                with problems.at(image.place, subject):
-                    step.spec = replace(
-                        step.spec, image=images.located(self._filled(image), self._root)
-                    )
+            self._single_values(step, keys, subject)
         except _Unknowable:
             step.is_sound = False
         step.is_sound &= len(problems) == before and not used & self._without_value()
         step.is_sound &= written is not None
         return step
+
+    def _switches(self, keys: Keys) -> dict[str, Any]:
+        """Read the keys that are declared as `SWITCH`."""
+        return {
+            name: self._switch(keys, name, getattr(DEFAULT_SPEC, name))
+            for name in keys_of(Kind.SWITCH)
+        }
+
+    def _single_values(self, step: WorkflowStep, keys: Keys, subject: str) -> None:
+        """Read the keys that are declared as `VALUE`."""
+        for name, key in keys_of(Kind.VALUE).items():
+            if entry := keys.get(name):
+                with self._problems.at(entry.place, subject):
+                    value = key.value_of(self._filled(entry), self._root)
+                    step.spec = replace(step.spec, **{name: value})
 
     def _without_value(self) -> set[str]:
         return self._params.keys() - self._values.keys()

@@ -1,12 +1,27 @@
 """The keys of a workflow, as types.
 
-They type the Python API, check the shape of what is written, and generate the JSON Schema.
+They type the Python API, check the shape of what is written, and generate the JSON Schema. Each
+step key is also declared here, by the `Key` beside its type. The flags, the workflow reader, the
+path check and the cache key all follow that declaration. CONTRIBUTING.md shows how to add a key.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, Required, TypedDict
+from functools import partial
+from typing import Annotated, Literal, Required, TypedDict, get_args
 
+from surefoot.spec import images, settings, units
 from surefoot.spec.files import Stage
+from surefoot.spec.workflow.declaration import (
+    Flag,
+    Key,
+    Kind,
+    delay_setting,
+    dependency,
+    integer_setting,
+    setting,
+    size_setting,
+    timeout_setting,
+)
 
 Value = str | int | float | bool
 Number = str | int | float
@@ -51,55 +66,280 @@ class Each(TypedDict, total=False):
 class GroupKeys(TypedDict, total=False):
     """Limits over all the jobs of a group."""
 
-    max_failures: Whole
-    max_parallel: Whole
-    priority: Whole
+    max_failures: Annotated[
+        Whole, integer_setting("max_failures", 1, "Start no more jobs once this many have failed.")
+    ]
+    max_parallel: Annotated[
+        Whole,
+        integer_setting(
+            "max_parallel", 1, "Run at most this many jobs at once.", ("--max-parallel", "-j")
+        ),
+    ]
+    priority: Annotated[
+        Whole, integer_setting("priority", settings.MIN_PRIORITY, "Higher goes first (0).")
+    ]
 
 
 class Defaults(GroupKeys, total=False):
     """What every step has unless it says otherwise."""
 
-    cpus: Number
-    memory: str
-    gpus: Whole
-    disk: str
-    timeout: Number
-    idle_timeout: Number
-    queue_timeout: Number
-    grace: Number
-    retries: Whole
-    retry_on: Whole | Sequence[int]
-    retry_delay: Number
-    max_memory: str
-    on_lost: str
-    max_log: str
-    max_copy: Annotated[str, "A larger input is mounted read-only, and not copied."]
-    stage: Annotated[Stage, "Its inputs are private copies, or links to shared bytes."]
-    pool: str
-    labels: Mapping[str, Value] | str
-    limits: Annotated[Mapping[str, Whole] | str, "Counted things that each job holds: {arnold: 1}."]
-    secrets: Annotated[Names, "Secrets of the project, which its jobs get as variables."]
-    preemptible: Annotated[Switch, "Its jobs give way to a project that is under its guarantee."]
-    image: Annotated[str, "A container image, or a .sif file, in which its jobs run."]
-    env: Annotated[Mapping[str, Value], "Variables for the jobs."]
-    setup: Annotated[str, "Shell text that is run first, in a login bash."]
-    cache: Annotated[Switch, "If false, its jobs run in every batch."]
-    version: Annotated[Number, "Part of the cache key: change it when a tool changes."]
+    cpus: Annotated[
+        Number,
+        setting(
+            "millicpus",
+            units.parse_millicpus,
+            Flag("N"),
+            "CPUs for each job (1; 0.5 works).",
+            is_path=False,
+        ),
+    ]
+    memory: Annotated[
+        str, size_setting("memory_bytes", "Memory for each job, reserved and enforced: 512M, 4G.")
+    ]
+    gpus: Annotated[
+        Whole, integer_setting("gpus", 0, "GPUs for each job, named in its CUDA_VISIBLE_DEVICES.")
+    ]
+    disk: Annotated[str, size_setting("disk_bytes", "Disk space reserved for each job.")]
+    timeout: Annotated[
+        Number, timeout_setting("timeout_seconds", "Stop a job that runs longer: 90s, 5m, 2h.")
+    ]
+    idle_timeout: Annotated[
+        Number,
+        timeout_setting("idle_timeout_seconds", "Stop a job that prints nothing for this long."),
+    ]
+    queue_timeout: Annotated[
+        Number,
+        timeout_setting("queue_timeout_seconds", "Fail a job that waits this long to start."),
+    ]
+    grace: Annotated[Number, delay_setting("grace_seconds", "Time between TERM and KILL (10s).")]
+    retries: Annotated[Whole, integer_setting("retries", 0, "Times to run a failed job again (0).")]
+    retry_on: Annotated[
+        Whole | Sequence[int],
+        setting(
+            "retry_on",
+            settings.parse_exit_codes,
+            Flag("CODES"),
+            "Retry only these exit codes: 75,111.",
+            is_path=False,
+        ),
+    ]
+    retry_delay: Annotated[
+        Number, delay_setting("retry_delay_seconds", "Wait this long before a retry.")
+    ]
+    max_memory: Annotated[
+        str, size_setting("max_memory_bytes", "After running out of memory, double it, up to this.")
+    ]
+    on_lost: Annotated[
+        str,
+        setting(
+            "on_lost",
+            settings.parse_on_lost,
+            Flag("retry|fail"),
+            "If a job's node is lost; fail never runs it twice.",
+            is_path=False,
+        ),
+    ]
+    max_log: Annotated[
+        str,
+        size_setting(
+            "max_log_bytes", "Keep this much of each job's stdout, and of its stderr (256M)."
+        ),
+    ]
+    max_copy: Annotated[
+        str,
+        size_setting(
+            "max_copy_bytes",
+            "A larger input is mounted read-only, and not copied.",
+            flag_help="Mount a larger input read-only, and do not copy it (1G).",
+        ),
+    ]
+    stage: Annotated[
+        Stage,
+        Key(
+            Kind.VALUE,
+            "Its inputs are private copies, or links to shared bytes.",
+            is_path=False,
+            in_cache_key=True,
+            flag=Flag(
+                choices=get_args(Stage),
+                help="Give jobs private copies of inputs, or links, at any size.",
+            ),
+        ),
+    ]
+    pool: Annotated[
+        str,
+        setting(
+            "pool",
+            settings.parse_name,
+            Flag("POOL"),
+            "Run only on nodes of this pool.",
+            is_path=False,
+        ),
+    ]
+    labels: Annotated[
+        Mapping[str, Value] | str,
+        setting(
+            "labels",
+            partial(settings.parse_labels, has_choices=True),
+            Flag("NAME=VALUE,...", ("--labels", "--label"), is_repeatable=True),
+            "Run only on nodes with these labels.",
+            is_path=False,
+        ),
+    ]
+    limits: Annotated[
+        Mapping[str, Whole] | str,
+        setting(
+            "limits",
+            settings.parse_limits,
+            Flag(
+                "NAME=N,...",
+                ("--limits", "--limit"),
+                is_repeatable=True,
+                help="Counted things that each job holds.",
+            ),
+            "Counted things that each job holds: {arnold: 1}.",
+            is_path=False,
+        ),
+    ]
+    secrets: Annotated[
+        Names,
+        setting(
+            "secrets",
+            settings.parse_secrets,
+            Flag(
+                "NAME,...",
+                ("--secrets", "--secret"),
+                is_repeatable=True,
+                help="The project's secrets, as variables.",
+            ),
+            "Secrets of the project, which its jobs get as variables.",
+            is_path=False,
+        ),
+    ]
+    preemptible: Annotated[
+        Switch,
+        setting(
+            "preemptible",
+            units.parse_switch,
+            Flag(help="Give way to a project under its guarantee."),
+            "Its jobs give way to a project that is under its guarantee.",
+            is_path=False,
+        ),
+    ]
+    image: Annotated[
+        str,
+        Key(
+            Kind.VALUE,
+            "A container image, or a .sif file, in which its jobs run.",
+            is_path=True,
+            in_cache_key=True,
+            flag=Flag("IMAGE", help="Run each job in a container: debian:12, tools.sif."),
+            locate=images.located,
+        ),
+    ]
+    env: Annotated[
+        Mapping[str, Value],
+        Key(
+            Kind.CUSTOM,
+            "Variables for the jobs.",
+            is_path=False,
+            in_cache_key=True,
+            flag=Flag("NAME[=VALUE]", is_repeatable=True, help="Set a variable for the jobs."),
+        ),
+    ]
+    setup: Annotated[
+        str,
+        Key(
+            Kind.CUSTOM,
+            "Shell text that is run first, in a login bash.",
+            is_path=False,
+            in_cache_key=True,
+            flag=Flag("SCRIPT", help="Run this first, in a login bash: module load bwa."),
+        ),
+    ]
+    cache: Annotated[
+        Switch,
+        Key(
+            Kind.SWITCH, "If false, its jobs run in every batch.", is_path=False, in_cache_key=False
+        ),
+    ]
+    version: Annotated[
+        Number,
+        Key(
+            Kind.VALUE,
+            "Part of the cache key: change it when a tool changes.",
+            is_path=False,
+            in_cache_key=True,
+            flag=Flag("TEXT"),
+        ),
+    ]
 
 
 class StepKeys(Defaults, total=False):
     """One command template over a list of items."""
 
-    run: Required[Annotated[str | Sequence[Value], "A bash script, or a list: an argv."]]
-    each: Each
-    inputs: Annotated[Files, "Paths or patterns that its jobs read. A map names them."]
-    outputs: Annotated[Files, "Paths that its jobs write. A trailing slash is a directory."]
-    after: Annotated[Names, "Steps, groups or jobs (step/7) that must have succeeded."]
-    after_each: Annotated[Names, "Steps whose job for the same item must have succeeded."]
-    after_previous: Annotated[Names, "Steps whose job for the item before must have succeeded."]
-    after_any: Annotated[Names, "Steps, groups or jobs that must have ended, however."]
-    checkpoint: Annotated[str, "A path that is saved, and given to the next attempt."]
-    always: Annotated[Switch, "Run after its predecessors however they ended, even cancelled."]
+    run: Required[
+        Annotated[
+            str | Sequence[Value],
+            Key(
+                Kind.CUSTOM, "A bash script, or a list: an argv.", is_path=False, in_cache_key=True
+            ),
+        ]
+    ]
+    # An item reaches the cache key only through the command and the paths that use its values.
+    each: Annotated[Each, Key(Kind.CUSTOM, "", is_path=True, in_cache_key=False)]
+    inputs: Annotated[
+        Files,
+        Key(
+            Kind.CUSTOM,
+            "Paths or patterns that its jobs read. A map names them.",
+            is_path=True,
+            in_cache_key=True,
+            flag=Flag("PATH", ("--input",), is_repeatable=True, help="A file that each job reads."),
+        ),
+    ]
+    outputs: Annotated[
+        Files,
+        Key(
+            Kind.CUSTOM,
+            "Paths that its jobs write. A trailing slash is a directory.",
+            is_path=True,
+            in_cache_key=True,
+            flag=Flag(
+                "PATH",
+                ("--output",),
+                is_repeatable=True,
+                help="A file that each job writes. It is then cached.",
+            ),
+        ),
+    ]
+    after: Annotated[Names, dependency("Steps, groups or jobs (step/7) that must have succeeded.")]
+    after_each: Annotated[
+        Names, dependency("Steps whose job for the same item must have succeeded.")
+    ]
+    after_previous: Annotated[
+        Names, dependency("Steps whose job for the item before must have succeeded.")
+    ]
+    after_any: Annotated[Names, dependency("Steps, groups or jobs that must have ended, however.")]
+    checkpoint: Annotated[
+        str,
+        Key(
+            Kind.CUSTOM,
+            "A path that is saved, and given to the next attempt.",
+            is_path=True,
+            in_cache_key=False,
+            flag=Flag("PATH"),
+        ),
+    ]
+    always: Annotated[
+        Switch,
+        Key(
+            Kind.SWITCH,
+            "Run after its predecessors however they ended, even cancelled.",
+            is_path=False,
+            in_cache_key=False,
+        ),
+    ]
 
 
 class ParamKeys(TypedDict, total=False):

@@ -1,0 +1,105 @@
+"""What the declaration of a step key says. The declarations themselves are in `schema`."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum, auto
+from functools import partial
+
+from surefoot.spec import units
+
+
+class Kind(Enum):
+    """How a key's value is read, and where it is stored."""
+
+    SETTING = auto()
+    """It is parsed into a field of `Settings`. `surefoot set` can change it in a live batch."""
+    VALUE = auto()
+    """It is one value, parsed into the field of `StepSpec` that has the key's name."""
+    SWITCH = auto()
+    """It is true or false, and is stored in the field of `StepSpec` that has the key's name."""
+    CUSTOM = auto()
+    """It has its own code in `reading`, and in `cli.run_flags` if it has a flag."""
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How a key is written on the command line. By default, `max_log` is `--max-log`."""
+
+    metavar: str | None = None
+    """With no metavar and no choices, the flag is a pair: `--name` and `--not-name`."""
+    names: tuple[str, ...] = ()
+    """Every spelling of the flag, if the default one is not enough."""
+    choices: tuple[str, ...] = ()
+    is_repeatable: bool = False
+    help: str | None = None
+    """The text for `--help`, if it differs from the key's description."""
+
+    @property
+    def is_switch(self) -> bool:
+        return self.metavar is None and not self.choices
+
+
+@dataclass(frozen=True)
+class Key:
+    """All that Surefoot knows about a step key, apart from the type that it annotates."""
+
+    kind: Kind
+    help: str
+    _: KW_ONLY
+    is_path: bool
+    """Whether the value can name a file, a directory or a URL. It has no default on purpose.
+
+    A member's parameters may not lead such a value out of a registered workflow's directory.
+    """
+    in_cache_key: bool
+    """Whether a job runs again, and is not taken from the cache, when the value changes."""
+    flag: Flag | None = None
+    parse: Callable[[str], object] = str
+    """It turns text into the stored value, or raises `BadInput`."""
+    locate: Callable[[str, str], str] | None = None
+    """It resolves the text of a `VALUE` against the project's directory, before `parse`."""
+    field: str = ""
+    """The field of `Settings` that stores a `SETTING`."""
+
+    def __post_init__(self) -> None:
+        if self.kind is Kind.SETTING and self.in_cache_key:
+            raise TypeError("a setting can change in a live batch, so it cannot be in a cache key.")
+        if self.locate and not self.is_path:
+            raise TypeError("a key that is resolved against a directory is a path.")
+
+    def value_of(self, text: str, root: str) -> object:
+        """Give what is stored for a `VALUE` that was written in the project at `root`."""
+        return self.parse(self.locate(text, root) if self.locate else text)
+
+
+def setting(
+    field: str, parse: Callable[[str], object], flag: Flag, help: str, *, is_path: bool
+) -> Key:
+    """Declare a key that is stored in `field` of `Settings`."""
+    return Key(
+        Kind.SETTING, help, is_path=is_path, in_cache_key=False, flag=flag, parse=parse, field=field
+    )
+
+
+def size_setting(field: str, help: str, flag_help: str | None = None) -> Key:
+    return setting(field, units.parse_bytes, Flag("SIZE", help=flag_help), help, is_path=False)
+
+
+def timeout_setting(field: str, help: str) -> Key:
+    """Declare a duration that must be more than zero."""
+    return setting(field, units.parse_positive_seconds, Flag("TIME"), help, is_path=False)
+
+
+def delay_setting(field: str, help: str) -> Key:
+    """Declare a duration that may be zero."""
+    return setting(field, units.parse_seconds, Flag("TIME"), help, is_path=False)
+
+
+def integer_setting(field: str, least: int, help: str, flags: tuple[str, ...] = ()) -> Key:
+    parse = partial(units.parse_integer, least=least)
+    return setting(field, parse, Flag("N", flags), help, is_path=False)
+
+
+def dependency(help: str) -> Key:
+    """Declare a key that names the steps, groups or jobs for which a step waits."""
+    return Key(Kind.CUSTOM, help, is_path=False, in_cache_key=False)

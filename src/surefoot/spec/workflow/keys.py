@@ -1,0 +1,98 @@
+"""Look up the step keys that `schema` declares, and apply the settings among them."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Required, get_args, get_origin
+
+from msgspec.structs import replace
+
+from surefoot.errors import BadInput
+from surefoot.spec.batch import StepSpec
+from surefoot.spec.settings import Settings, check_settings, flag
+from surefoot.spec.text import quoted, suggestion
+from surefoot.spec.workflow.declaration import Key, Kind
+from surefoot.spec.workflow.schema import StepKeys
+
+# `--help` and messages list these keys in this order. Any other key follows them.
+_LISTED_FIRST = (
+    *("env", "setup", "inputs", "stage", "outputs", "version", "image", "checkpoint"),
+    *("cpus", "memory", "gpus", "disk", "timeout", "idle_timeout", "queue_timeout", "grace"),
+    *("retries", "retry_on", "retry_delay", "max_memory", "on_lost"),
+)
+
+
+def declarations(typed_keys: type) -> dict[str, Key]:
+    """Collect the declarations of a `TypedDict`. A key that has none is refused."""
+    declared = {}
+    for name, annotation in typed_keys.__annotations__.items():
+        shape: Any = annotation
+        if get_origin(shape) is Required:
+            (shape,) = get_args(shape)
+        key = get_args(shape)[1] if get_origin(shape) is Annotated else None
+        if not isinstance(key, Key):
+            raise TypeError(
+                f"the step key {quoted(name)} does not say whether it is a path. "
+                "Declare it as Annotated[its type, Key(...)]."
+            )
+        declared[name] = key
+    return {name: declared[name] for name in _LISTED_FIRST if name in declared} | declared
+
+
+STEP_KEYS = declarations(StepKeys)
+
+
+def keys_of(*kinds: Kind) -> dict[str, Key]:
+    return {name: key for name, key in STEP_KEYS.items() if key.kind in kinds}
+
+
+SETTING_KEYS = keys_of(Kind.SETTING)
+DEFAULT_SPEC = StepSpec(name="", run="")
+"""Each of its fields has the value that a step gets if it does not set the key."""
+
+# `CacheKeyParts` has a field for each of these keys, which holds what the key means for one job.
+_OWN_PART_OF_CACHE_KEY = ("run", "setup", "env", "inputs", "outputs", "stage", "version", "image")
+_OTHER_CACHED_KEYS = sorted(
+    name
+    for name, key in STEP_KEYS.items()
+    if key.in_cache_key and name not in _OWN_PART_OF_CACHE_KEY
+)
+
+
+def other_cached_values(spec: StepSpec) -> dict[str, object]:
+    """Give the values for a cache key that have no field of their own in `CacheKeyParts`.
+
+    A default value is left out, so that declaring a new key does not empty anybody's cache.
+    """
+    return {
+        name: getattr(spec, name)
+        for name in _OTHER_CACHED_KEYS
+        if getattr(spec, name) != getattr(DEFAULT_SPEC, name)
+    }
+
+
+def may_be_path(name: str) -> bool:
+    """Say whether a key needs the checks that paths get. An undeclared key always does."""
+    return name not in STEP_KEYS or STEP_KEYS[name].is_path
+
+
+def with_changes(
+    settings: Settings, written: Mapping[str, str], place: Callable[[str], str] = flag
+) -> Settings:
+    """Apply what a user wrote. `none` restores a default; `place` says where a key was written."""
+    changed = replace(settings, **parsed(written, place))
+    check_settings(changed, place)
+    return changed
+
+
+def parsed(written: Mapping[str, str], place: Callable[[str], str] = flag) -> dict[str, Any]:
+    """Give the fields that written settings set."""
+    changes = {}
+    for name, text in written.items():
+        if name not in SETTING_KEYS:
+            raise BadInput(f"{quoted(name)} is not a setting. {suggestion(name, SETTING_KEYS)}")
+        key = SETTING_KEYS[name]
+        try:
+            value = getattr(Settings(), key.field) if text == "none" else key.parse(text)
+        except BadInput as error:
+            raise BadInput(f"{place(name)}: {error}") from None
+        changes[key.field] = value
+    return changes
