@@ -29,6 +29,7 @@ class Oracle:
     def __init__(self, client, executions, killed_keepers, lost_at):
         self._client, self._executions = client, executions
         self._killed_keepers, self._lost_at = killed_keepers, lost_at
+        self._refunds = []
 
     def problems(self, acknowledged):
         seen = set()
@@ -37,6 +38,7 @@ class Oracle:
             seen.update(job.id for job in jobs)
             pages = self._client.outputs(batch, "now", 0)
             logs = {each.job: each.stdout.data for page in pages for each in page.outputs}
+            self._refunds = [e for e in self._client.history(batch) if e.event == "refunded"]
             for job in jobs:
                 found = (*self._of_attempts(job, kind), *self._of_result(job, kind, logs))
                 yield from (f"{job.id} ({kind}): {problem}" for problem in found)
@@ -51,6 +53,10 @@ class Oracle:
         times = self._lost_at.get(node.rpartition("-")[0], ())
         return node in self._killed_keepers or any(attempt / 1e6 <= at <= end for at in times)
 
+    def _was_refunded(self, job, node):
+        """Flaky jobs can get a node quarantined, and what failed there then gets another try."""
+        return any(each.address == job.id and f" {node}," in each.message for each in self._refunds)
+
     def _of_attempts(self, job, kind):
         executions = self._executions.get(job.id, [])
         recorded = {(attempt.id, attempt.node) for attempt in job.attempts}
@@ -58,7 +64,9 @@ class Oracle:
             if (each.attempt, each.node) not in recorded:
                 yield f"{each} belongs to no recorded attempt"
         for first, again in pairwise(executions):
-            may_retry = first.code and kind in ("flaky", "files")
+            may_retry = first.code and (
+                kind in ("flaky", "files") or self._was_refunded(job, first.node)
+            )
             is_excused = may_retry or self._was_really_lost(
                 first.attempt, first.node, again.attempt
             )
@@ -82,7 +90,12 @@ class Oracle:
         if job.state != state:
             yield f"it is {job.state} ({job.reason}): {job.attempts[-1:]}"
         elif code is not None:
-            if sum(attempt.exit_code == code for attempt in job.attempts) != 1:
+            counted = (
+                each
+                for each in job.attempts[:-1]
+                if not (code and self._was_refunded(job, each.node))
+            )
+            if sum(attempt.exit_code == code for attempt in (*counted, *job.attempts[-1:])) != 1:
                 yield f"it does not have just one result: {job.attempts}"
             if Execution(job.result.id, job.result.node, code) not in self._executions.get(
                 job.id, []
