@@ -73,7 +73,7 @@ def test_attempts_run_in_scratch_which_is_cleared_and_shared_files_are_not_uploa
 
 
 def test_a_node_is_launched_to_publish_what_the_last_one_could_not(sf, pools):
-    sf.env |= faulty(sf.root / "faulty", "server/files/publishing.py", NOT_THE_FIRST)
+    sf.env |= faulty(sf.root / "faulty", "core/files/publishing.py", NOT_THE_FIRST)
     pools.apply(shared=[str(sf.work)])
     sf.detach("--output", "out", "--shell", f"{NOTE}; echo made > out")
     until(lambda: sf.status("1").publishing)

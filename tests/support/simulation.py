@@ -33,6 +33,11 @@ from surefoot.spec.workflow.reading import read_workflow
 LOST_AFTER = 120
 
 
+class _StoppedClock:
+    def monotonic(self):
+        return 0.0
+
+
 class Simulation:
     def __init__(self, database):
         self.database = database
@@ -53,7 +58,7 @@ class Simulation:
                 result = decide(self.state)
             except BadInput as refusal:
                 result = refusal
-            run_scheduler(self.reader, self.state)
+            run_scheduler(self.reader, self.state, _StoppedClock())
             save(self.database, self.state.take_changes(), self.state.last_id)
         self.stops += [(attempt, reason) for _, attempt, reason in self.state.take_effects().stops]
         if self.checking:

@@ -6,21 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from surefoot.core.costs import budgets
 from surefoot.core.jobs.intervals import SavedIntervals
 from surefoot.core.model.jobs import Attempt, Batch, Job, JobStatus, Step
-from surefoot.core.model.nodes import Constraints, Node
+from surefoot.core.model.nodes import Node
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Limit
+from surefoot.core.scheduling.constraints import constraints_of_step
 from surefoot.core.scheduling.recurring import Schedule
 from surefoot.ledger.drivers.base import Database, Row
 from surefoot.ledger.pools import load_pools
 from surefoot.ledger.projects import load_projects
-from surefoot.ledger.spec_cache import Specs, StoredStep
+from surefoot.ledger.spec_cache import Specs
 from surefoot.ledger.usage import load_prices
 from surefoot.protocol import codec
 from surefoot.protocol.link import Traits
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.schedules import Progress, Recurrence
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, NodeState, Reason
-from surefoot.spec import images
 from surefoot.spec.edges import Edge, runs_of
 from surefoot.spec.settings import GroupLimits, Settings
 from surefoot.spec.text import from_bytes
@@ -95,7 +95,7 @@ def _load_step(
     step.always, step.is_unexpanded = stored.spec.always, stored.spec.is_unexpanded
     step.has_file_checks = stored.spec.has_files or stored.spec.late is not None
     step.has_own_workdir = stored.context.has_own_workdir(stored.spec)
-    step.fixed_constraints = _constraints_of(stored)
+    step.fixed_constraints = constraints_of_step(stored.spec, stored.context)
 
     def note(state: JobState, positions: range) -> None:
         if state is not JobState.SUCCEEDED:
@@ -121,17 +121,6 @@ def _load_step(
         step.unpublished_at.add(range(position, position + 1))
     batch.add(step)
     return step
-
-
-def _constraints_of(stored: StoredStep) -> Constraints:
-    spec, context = stored.spec, stored.context
-    named = (spec.image,) if spec.image else spec.task_images
-    return Constraints(
-        shared=context.directory if spec.needs_project else None,
-        runtimes=images.runtimes_for(*named) if named else (),
-        is_off_server=context.is_foreign
-        and bool(spec.reads_outside or spec.needs_project or named),
-    )
 
 
 def load_lost_attempts(database: Database, state: State, node: Node) -> list[Attempt]:

@@ -46,11 +46,11 @@ class Clock(Protocol):
     def time(self) -> float: ...
 
 
-def run_scheduler(reader: Reader, state: State) -> None:
+def run_scheduler(reader: Reader, state: State, clock: Clock) -> None:
     """Decide all that follows from a round's events."""
     lifecycle.judge_silence(state)
     results.refund(reader, state)
-    cache_lookup.advance(reader, state)
+    cache_lookup.advance(reader, state, clock.monotonic)
     upgrades.retire_old_keepers(state)
     placement.place(state)
     autoscaler.advance(state)
@@ -169,7 +169,7 @@ class CommitLoop:
             with self.database.transaction():
                 timers.advance(self.state, self._last_round - before, self._clock.time())
                 outcomes = [self._apply(decide, bool(future)) for decide, future in pending]
-                run_scheduler(self.reader, self.state)
+                run_scheduler(self.reader, self.state, self._clock)
                 self.save()
                 self.before_commit(self.state)
                 if self.state.changes.released:  # Another node can have them in the next round.

@@ -110,14 +110,19 @@ def _outcome(state: State, attempt: Attempt, ended: Ended) -> JobStatus:
     return again or JobStatus(JobState.FAILED, ended.reason)
 
 
+def survives_loss(job: Job) -> bool:
+    """Count a loss that was not the job's fault, and say whether the job may run again."""
+    job.losses += 1
+    return job.losses < MAX_LOSSES_PER_JOB
+
+
 def _next_try(state: State, attempt: Attempt, ended: Ended) -> JobStatus | None:
     """Charge a failure to the allowance that covers it. Return None if that is used up."""
     job, settings = attempt.job, attempt.job.step.settings
     is_blamable, node = ended.reason in quarantine.BLAMABLE, attempt.node
     is_refunded = is_blamable and node.reason is not None and settings.on_lost == "retry"
     if is_refunded or ended.reason in LOSSES:
-        job.losses += 1
-        if settings.on_lost == "fail" or job.losses >= MAX_LOSSES_PER_JOB:
+        if not survives_loss(job) or settings.on_lost == "fail":
             return None
         if is_refunded:
             message = f"1 failure on node {node.id}, which is quarantined"

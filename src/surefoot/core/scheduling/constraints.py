@@ -1,10 +1,23 @@
-"""Where one job may run, when that is narrower than where its step may."""
+"""Decide which nodes a step may run on, and when one of its jobs may run on fewer."""
 
 from surefoot.core.model.jobs import Job
 from surefoot.core.model.nodes import Constraints, Node
 from surefoot.core.model.state import State
 from surefoot.protocol.states import PoolState
+from surefoot.spec import images
+from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.text import counted
+
+
+def constraints_of_step(spec: StepSpec, context: Context) -> Constraints:
+    """Give what follows from a step's files and images. Its settings can add to that."""
+    named = (spec.image,) if spec.image else spec.task_images
+    opens_something = bool(spec.reads_outside or spec.needs_project or named)
+    return Constraints(
+        shared=context.directory if spec.needs_project else None,
+        runtimes=images.runtimes_for(*named) if named else (),
+        is_off_server=context.is_foreign and opens_something,
+    )
 
 
 def constraints_of_job(state: State, job: Job) -> Constraints:

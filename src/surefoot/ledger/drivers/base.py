@@ -108,6 +108,10 @@ class Database(ABC):
     def all(self, query: str, /, **parameters: object) -> list[Row]: ...
 
     @abstractmethod
+    def all_among(self, query: str, values: Iterable[object], /, **parameters: object) -> list[Row]:
+        """Run a query that has `IN (:values)`, for any number of values."""
+
+    @abstractmethod
     def _write(self, query: str, rows: Rows) -> int: ...
 
     @abstractmethod

@@ -56,7 +56,8 @@ _SESSION = """
 
 @cache
 def _statements() -> dict[str, str]:
-    named = queries() | queries("queries/postgresql")
+    written = queries() | queries("queries/postgresql")
+    named = {name: text.replace("IN (:values)", "= ANY(:values)") for name, text in written.items()}
     return {name: PARAMETER.sub(r"%(\1)s", text.replace("%", "%%")) for name, text in named.items()}
 
 
@@ -185,6 +186,10 @@ class PostgresDatabase(Database):
         with self._errors():
             cursor = self._connection.execute(_statements()[query], parameters)
             return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+
+    def all_among(self, query: str, values: Iterable[object], /, **parameters: object) -> list[Row]:
+        distinct = list(dict.fromkeys(values))
+        return self.all(query, values=distinct, **parameters) if distinct else []
 
     def _write(self, query: str, rows: Rows) -> int:
         statements = _statements()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import cache
 from graphlib import TopologicalSorter
+from itertools import islice, zip_longest
 from operator import attrgetter, itemgetter
 from types import NoneType
 from typing import Any
@@ -29,6 +30,7 @@ _LOCK_WAIT_SECONDS = 2.0
 # A larger one would slow every start. It is checked once damage has shown, and by `audit`.
 _CHECKED_UP_TO_BYTES = 2 << 20
 _PAGES_PER_COMMIT = 500
+_VALUES_PER_QUERY = 128
 _TABLE_CHANGE = re.compile(
     r"^(CREATE|DROP|ALTER) TABLE (?:IF (?:NOT )?EXISTS )?(\w+)(?:\s+RENAME TO (\w+))?", re.MULTILINE
 )
@@ -48,6 +50,12 @@ def _by_position(query: str, is_mapping: bool) -> tuple[str, Callable[[Any], tup
     if len(names) > 1:
         return PARAMETER.sub("?", statement), read(*names)
     return PARAMETER.sub("?", statement), lambda row: tuple(read(name)(row) for name in names)
+
+
+@cache
+def _among(query: str, length: int) -> tuple[str, list[str]]:
+    names = [f"value{number}" for number in range(length)]
+    return queries()[query].replace(":values", ", ".join(f":{name}" for name in names)), names
 
 
 def _tables_of_format(version: int) -> set[str]:
@@ -150,6 +158,18 @@ class SqliteDatabase(Database):
             return self._connection.execute(self._queries[query], parameters).fetchall()
         except sqlite3.Error as error:
             raise self._translated(error) from error
+
+    def all_among(self, query: str, values: Iterable[object], /, **parameters: object) -> list[Row]:
+        rows: list[Row] = []
+        distinct = iter(dict.fromkeys(values))
+        with self._errors():
+            while some := list(islice(distinct, _VALUES_PER_QUERY)):
+                # Padding leaves only a few lengths, whose statements stay compiled.
+                length = 1 << (len(some) - 1).bit_length()
+                statement, names = _among(query, length)
+                bound = dict(zip_longest(names, some)) | parameters
+                rows += self._connection.execute(statement, bound).fetchall()
+        return rows
 
     def _write(self, query: str, rows: Rows) -> int:
         statement, values_of = _by_position(query, isinstance(rows[0], Mapping))

@@ -41,8 +41,16 @@ SELECT position FROM job_files
 -- name: result
 SELECT * FROM result WHERE id = :id;
 
--- name: cache_entry
-SELECT result FROM cache_entry WHERE project = :project AND key = :key;
+-- name: job_records
+SELECT job_files.position, result, miss, forced, evidence, result.key
+  FROM job_files LEFT JOIN result ON result.id = job_files.result
+ WHERE job_files.step = :step AND job_files.position IN (:values);
+
+-- name: cache_entries
+SELECT key, result FROM cache_entry WHERE project = :project AND key IN (:values);
+
+-- name: results_to_compare
+SELECT id, project, recipe, command FROM result WHERE id IN (:values);
 
 -- name: insert_result
 INSERT INTO result (id, project, batch, step, position, job, key, files, command, recipe)
@@ -114,6 +122,9 @@ UPDATE job_files SET owed = NULL WHERE owed = :owed RETURNING position;
 
 -- name: published
 SELECT * FROM published WHERE path = :path;
+
+-- name: published_among
+SELECT * FROM published WHERE path IN (:values);
 
 -- name: first_published
 SELECT path FROM published WHERE path >= :low AND path < :high LIMIT 1;

@@ -7,6 +7,7 @@ import msgspec
 
 from surefoot.core.costs.budgets import budget_in_words
 from surefoot.core.explain import ended, waiting
+from surefoot.core.files.publishing import can_publish, constraints_to_publish
 from surefoot.core.model.jobs import Step
 from surefoot.ledger.addresses import JobRange, Scope, whole_batch
 from surefoot.ledger.drivers.base import Row
@@ -17,7 +18,7 @@ from surefoot.protocol.views import Cause, JobPage, JobView, Status, Why
 from surefoot.server.batches import explain
 from surefoot.server.batches.logs import Excerpt, parse_cursor
 from surefoot.server.commit_loop import CommitLoop
-from surefoot.server.files.publishing import can_publish, capabilities_to_publish, next_context
+from surefoot.server.files.publishing import next_context
 from surefoot.server.snapshots import on_snapshot
 from surefoot.spec.settings import Settings
 from surefoot.spec.text import counted
@@ -119,7 +120,7 @@ class StatusService:
     def _why_publishing(self, scope: Scope) -> Why:
         context = next_context(self._commits.reader, scope.batch["id"])
         able = any(can_publish(node, context) for node in self._commits.state.nodes.values())
-        needs = capabilities_to_publish(context)
+        needs = constraints_to_publish(context).capabilities
         return waiting.why_publishing(scope.address, able or context.client_publishes, needs)
 
     def _why_unfinished(self, scope: Scope, status: Status, tally: str) -> Why:

@@ -1,68 +1,63 @@
-"""Look one job up in the cache, and say why it is not there."""
+"""Load what the cache rules need for some jobs of one step, and apply those rules."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from surefoot.core.files import cache_key
-from surefoot.ledger.drivers.base import Database, Row
-from surefoot.ledger.submissions import output_key
-from surefoot.protocol import codec
-from surefoot.protocol.states import Miss
+from surefoot.core.files import cache, dates
+from surefoot.core.files.cache import CacheQuery, Hit, Missed
+from surefoot.ledger import cache_tables
+from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.spec_cache import StoredStep
 from surefoot.server.files.input_resolver import ResolvedJob
-from surefoot.spec import paths
-from surefoot.spec.text import from_bytes, quoted
 
 
-class Missed(NamedTuple):
-    kind: Miss
-    evidence: list[str]
-    recipe: cache_key.CacheKeyParts
+class Verdict(NamedTuple):
+    query: CacheQuery
+    found: Hit | Missed
+    not_before_ns: int
+    """The job's outputs are dated no earlier than this."""
 
 
-def look_up(database: Database, job: ResolvedJob, position: int) -> int | Missed:
-    """Return the id of the result that the job can take, if there is one."""
-    stored, recipe = job.stored, job.recipe()
-    key = recipe.key()
-    if not job.outputs:  # Its key only names its checkpoint.
-        return Missed(Miss.NO_CACHE, ["it declares no outputs"], recipe)
-    own = database.one("job_files", step=stored.id, position=position)
-    if own and own["forced"]:
-        kind = Miss(own["miss"] or Miss.REDO)
-        return Missed(kind, from_bytes(own["evidence"] or b"").split("\n"), recipe)
-    if own and own["key"] == key:
-        return int(own["result"])
-    if not stored.spec.cache:
-        return Missed(Miss.NO_CACHE, ["its step has cache: false"], recipe)
-    if not stored.context.use_cache:
-        return Missed(Miss.NO_CACHE, ["it was submitted with --no-cache"], recipe)
-    if entry := database.one("cache_entry", project=stored.project, key=key):
-        return int(entry["result"])
-    return compared(database, job, recipe)
+def look_up(
+    database: Database, stored: StoredStep, jobs: Mapping[int, ResolvedJob], now_ns: int
+) -> dict[int, Verdict]:
+    """`jobs` are by position. It takes four queries, however many there are."""
+    context = stored.context
+    queries = {position: _query(job) for position, job in jobs.items()}
+    own = cache_tables.job_records(database, stored.id, queries)
+    entries = cache_tables.cache_entries(
+        database, stored.project, (q.key for q in queries.values())
+    )
+    decided = {at: cache.decide(q, own.get(at), entries.get(q.key)) for at, q in queries.items()}
+
+    # A hit needs only its first output's record, for its dates.
+    outputs = {at: q.outputs[:1] if decided[at] else q.outputs for at, q in queries.items()}
+    every_output = (output for listed in outputs.values() for output in listed)
+    published = cache_tables.published(database, context.destination, every_output)
+    records = {
+        at: [published[o] for o in listed if o in published] for at, listed in outputs.items()
+    }
+    unexplained = (record.result for at in queries if not decided[at] for record in records[at])
+    earlier = cache_tables.earlier_results(database, unexplained)
+
+    verdicts = {}
+    for position, query in queries.items():
+        found = decided[position]
+        if found is None:
+            results = [earlier[record.result] for record in records[position]]
+            last = cache.result_to_compare(results, stored.project, context.is_foreign)
+            found = cache.explain_miss(query, last)
+        earliest = dates.earliest_allowed(map(dates.newest, jobs[position].inputs.files), now_ns)
+        if isinstance(found, Hit) and records[position]:
+            (there,) = records[position]
+            replaces = there.result != found.result
+            earliest = dates.earliest_for_cached(earliest, there.not_before_ns, replaces, now_ns)
+        verdicts[position] = Verdict(query, found, earliest)
+    return verdicts
 
 
-def compared(database: Database, job: ResolvedJob, recipe: cache_key.CacheKeyParts) -> Missed:
-    """Hold a job against the one that last made its outputs."""
-    before = _last_result(database, job)
-    if before is None:
-        return Missed(Miss.NEW, [f"nothing has made {quoted(job.outputs[0].path)} before"], recipe)
-    earlier = codec.decode(before["recipe"], cache_key.CacheKeyParts)
-    if job.inputs.unmade:  # A dry run cannot know them, nor the words that a pattern will give.
-        recipe.inputs = earlier.inputs | recipe.inputs
-        if any(map(paths.is_pattern, job.inputs.unmade)):
-            recipe.command = earlier.command
-    found = cache_key.differences(earlier, recipe, before["command"])
-    if not found:
-        found = (
-            [] if job.inputs.unmade else ["the same job's result is not in this project's cache"]
-        )
-        return Missed(Miss.NEW, found, recipe)
-    return Missed(Miss.CHANGED, found, recipe)
-
-
-def _last_result(database: Database, job: ResolvedJob) -> Row:
-    destination = job.stored.context.destination
-    for output in job.outputs:
-        if published := database.one("published", path=output_key(destination, output.path)):
-            made_in = database.one("project_of_result", id=published["result"])["project"]
-            if made_in == job.stored.project or not job.stored.context.is_foreign:
-                return database.one("result", id=published["result"])
-    return None
+def _query(job: ResolvedJob) -> CacheQuery:
+    stored, parts = job.stored, job.key_parts()
+    outputs = [output.path for output in job.outputs]
+    uses_cache = stored.spec.cache, stored.context.use_cache
+    return CacheQuery(parts, parts.key(), outputs, *uses_cache, job.inputs.unmade)

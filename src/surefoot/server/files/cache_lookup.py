@@ -1,15 +1,14 @@
 """Look at jobs whose needs are met: expand a late step, find a cached result, or let it run."""
 
-import time
 from collections import defaultdict
+from collections.abc import Callable
 
-from surefoot.core.files import dates
+from surefoot.core.files.cache import Hit, Missed
 from surefoot.core.jobs import attempts, dependencies
 from surefoot.core.model.jobs import CACHED, CHECKING, READY, JobStatus, PendingLookup, Step
 from surefoot.core.model.state import State
 from surefoot.errors import BadInput
 from surefoot.ledger.job_queries import Reader
-from surefoot.ledger.submissions import output_key
 from surefoot.protocol.states import JobState, NoteKind, Reason
 from surefoot.server.files import cache, dynamic_steps
 from surefoot.server.files.input_resolver import IMAGE, InputResolver, ResolvedJob
@@ -23,12 +22,13 @@ _SECONDS_PER_ROUND = 0.05
 _JOBS_PER_TURN = 128
 
 
-def advance(reader: Reader, state: State) -> None:
+def advance(reader: Reader, state: State, clock: Callable[[], float]) -> None:
     dependencies.propagate(state)
-    deadline = time.monotonic() + _SECONDS_PER_ROUND if state.cache_to_check else 0.0
-    checks = CacheLookup(reader, state, InputResolver(reader)) if state.cache_to_check else None
-    while checks and state.cache_to_check and time.monotonic() < deadline:
-        checks.take_a_turn()
+    if state.cache_to_check:
+        deadline = clock() + _SECONDS_PER_ROUND
+        lookup = CacheLookup(reader, state, InputResolver(reader))
+        while state.cache_to_check and clock() < deadline:
+            lookup.take_a_turn()
 
 
 class CacheLookup:
@@ -72,16 +72,24 @@ class CacheLookup:
             for position in positions:
                 verdicts[self.fail(step, position, reason, str(error))].append(position)
             return verdicts
+        resolved: dict[int, ResolvedJob] = {}
         for position in positions:
             try:
                 job = self.resolver.job(stored, position)
                 if job.inputs.problem:
                     raise BadInput(job.inputs.problem)
-                verdict = (self.ask if job.inputs.unasked else self.decide)(step, position, job)
+                if not job.inputs.unasked:
+                    resolved[position] = job
+                    continue
+                status = self.ask(step, position, job)
             except BadInput as error:
-                verdict = self.fail(step, position, Reason.INPUT_MISSING, str(error))
-            if verdict != CHECKING:
-                verdicts[verdict].append(position)
+                status = self.fail(step, position, Reason.INPUT_MISSING, str(error))
+            if status != CHECKING:
+                verdicts[status].append(position)
+        now_ns, keyed = int(self.state.wall * 1e9), resolved if stored.spec.has_key else {}
+        looked_up = cache.look_up(self.reader.database, stored, keyed, now_ns)
+        for position, job in resolved.items():
+            verdicts[self.apply(step, position, job, looked_up.get(position))].append(position)
         return verdicts
 
     def ask(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
@@ -108,54 +116,40 @@ class CacheLookup:
         dynamic_steps.expand(self.reader, self.state, self.resolver, step)
         return {}
 
-    def decide(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
+    def apply(
+        self, step: Step, position: int, job: ResolvedJob, verdict: cache.Verdict | None
+    ) -> JobStatus:
+        """Record a hit or a miss. A job with no outputs and no checkpoint has no verdict."""
         where: dict[str, object] = {"step": step.id, "position": position}
         for path in job.inputs.left_out:
             note = {"kind": NoteKind.LEFT_OUT, "text": printable(path)}
             self._writes["insert_note"].append(where | note)
-        found = (
-            cache.look_up(self.reader.database, job, position) if job.stored.spec.has_key else None
-        )
-        if isinstance(found, int):
-            self.take_result(step, position, found, self._earliest_if_cached(job, found))
-            if position in step.jobs and self.reader.database.one("attempt", id=found, **where):
-                attempts.reinstate(self.state, step.jobs[position], found)
+        if verdict and isinstance(verdict.found, Hit):
+            result = verdict.found.result
+            self.take_result(step, position, result, verdict.not_before_ns)
+            if position in step.jobs and self.reader.database.one("attempt", id=result, **where):
+                attempts.reinstate(self.state, step.jobs[position], result)
             return CACHED
         if len(self.state.nodes) > 1:
             files = job.inputs.every_file()
             if sizes := {file.digest: file.size for file in files if file.size >= LARGE_BYTES}:
                 step.large_inputs[position] = sizes
-        if found is None:
-            return READY
-        if job.checkpoint:
-            place = {"project": job.stored.project, "key": found.recipe.key()}
-            self._writes["want_checkpoint"].append({**place, "batch": step.batch.id})
-        self._writes["save_miss"].append(
-            {
-                **where,
-                "miss": found.kind,
-                "evidence": to_bytes("\n".join(found.evidence)),
-                "key": found.recipe.key(),
-                "command": job.shown(),
-                "recipe": found.recipe.encoded(),
-                "not_before_ns": self._earliest(job),
-            }
-        )
+        if verdict and isinstance(verdict.found, Missed):
+            if job.checkpoint:
+                place = {"project": job.stored.project, "key": verdict.query.key}
+                self._writes["want_checkpoint"].append({**place, "batch": step.batch.id})
+            self._writes["save_miss"].append(
+                {
+                    **where,
+                    "miss": verdict.found.kind,
+                    "evidence": to_bytes("\n".join(verdict.found.evidence)),
+                    "key": verdict.query.key,
+                    "command": job.shown(),
+                    "recipe": verdict.query.parts.encoded(),
+                    "not_before_ns": verdict.not_before_ns,
+                }
+            )
         return READY
-
-    def _earliest(self, job: ResolvedJob) -> int:
-        input_dates = (dates.newest(files) for files in job.inputs.files)
-        return dates.earliest_allowed(input_dates, int(self.state.wall * 1e9))
-
-    def _earliest_if_cached(self, job: ResolvedJob, result: int) -> int:
-        place = output_key(job.stored.context.destination, job.outputs[0].path)
-        there = self.reader.database.one("published", path=place)
-        return dates.earliest_for_cached(
-            self._earliest(job),
-            published_ns=there["not_before_ns"] if there else 0,
-            replaces=bool(there) and there["result"] != result,
-            now_ns=int(self.state.wall * 1e9),
-        )
 
     def take_result(self, step: Step, position: int, result: int, not_before_ns: int = 0) -> None:
         row: dict[str, object] = {"step": step.id, "position": position, "result": result}

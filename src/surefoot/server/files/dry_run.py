@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from typing import Any
 
+from surefoot.core.files.cache import Hit
 from surefoot.core.jobs import dependencies
 from surefoot.core.jobs.intervals import Intervals
 from surefoot.core.model.jobs import CACHED, READY, JobStatus, Step
@@ -83,26 +84,23 @@ class _Trial(CacheLookup):
             self._note(step, 0, action="maybe", why=[str(error)])
             return {self._pretend(step, 0): [0]}
 
-    def decide(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
+    def apply(
+        self, step: Step, position: int, job: ResolvedJob, verdict: cache.Verdict | None
+    ) -> JobStatus:
         note = self._note(step, position, command=job.shown())
         note.env = job.stored.command.environment(job.named, job.lists)
-        if not job.outputs:
+        if verdict is None or not job.outputs:
             note.why = ["it declares no outputs"]
             return self._pretend(step, position)
-        database, unmade = self.reader.database, job.inputs.unmade
-        is_cached = job.stored.spec.cache and job.stored.context.use_cache
-        if unmade and is_cached:
-            found: int | cache.Missed = cache.compared(database, job, job.recipe())
-        else:
-            found = cache.look_up(database, job, position)
-        if isinstance(found, int):
-            note.action, note.outputs = "cached", self.reader.specs.result(found).files
-            self.take_result(step, position, found)
-            note.dropped = dropped_of(database, found, self._is_inner[step])
+        found, unmade = verdict.found, job.inputs.unmade
+        if isinstance(found, Hit):
+            note.action, note.outputs = "cached", self.reader.specs.result(found.result).files
+            self.take_result(step, position, found.result)
+            note.dropped = dropped_of(self.reader.database, found.result, self._is_inner[step])
             self.state.mark_published(step, range(position, position + 1))
             return CACHED
         if found.evidence:
-            note.cache_miss, note.why = found.kind, found.evidence
+            note.cache_miss, note.why = found.kind, list(found.evidence)
         else:
             more = f", or {len(unmade) - 1:,} more," if len(unmade) > 1 else ""
             note.action, note.why = "maybe", [f"if {quoted(unmade[0])}{more} comes out different"]

@@ -74,7 +74,7 @@ class ResolvedJob:
     checkpoint: str | None = None
     image_digest: str | None = None
 
-    def recipe(self) -> cache_key.CacheKeyParts:
+    def key_parts(self) -> cache_key.CacheKeyParts:
         environment = self.stored.context.environment
         command, setup, env = self.stored.command.identity(self.named, self.lists)
         return cache_key.CacheKeyParts(

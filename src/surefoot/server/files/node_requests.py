@@ -5,24 +5,18 @@ import logging
 from collections.abc import Mapping
 from functools import partial
 
-from surefoot.core.model.nodes import Constraints, Node
+from surefoot.core.files import publishing as rules
+from surefoot.core.model.nodes import Node
 from surefoot.core.model.state import State
 from surefoot.protocol import codec, link
 from surefoot.server.commit_loop import CommitLoop
-from surefoot.server.files.publishing import (
-    Publishing,
-    can_publish,
-    capabilities_to_publish,
-    next_context,
-)
+from surefoot.server.files.publishing import Publishing, next_context
 from surefoot.server.nodes.connection import NodeConnection
-from surefoot.spec import urls
 from surefoot.spec.files import is_sound
 from surefoot.spec.text import printable, to_bytes
 from surefoot.storage.object_store import ObjectStore
 
 _log = logging.getLogger(__name__)
-_PUBLISH_EVERY_SECONDS = 0.1
 _QUESTIONS_PER_NODE = 32
 _RETRY_SECONDS = 1.0
 
@@ -32,12 +26,12 @@ class NodeRequests:
         self._commits = commits
         self._object_store = object_store
         self._publishing: dict[int, tuple[NodeConnection | None, Publishing]] = {}
-        self._published_at = -_PUBLISH_EVERY_SECONDS
+        self._published_at = -rules.GROUPING_SECONDS
         self._checks: set[asyncio.Task[None]] = set()
 
     def on_reloaded(self) -> None:
         self._publishing.clear()
-        self._published_at = -_PUBLISH_EVERY_SECONDS
+        self._published_at = -rules.GROUPING_SECONDS
 
     def hand_out(self, linked: Mapping[NodeConnection, Node]) -> None:
         self._publishing = {
@@ -52,28 +46,22 @@ class NodeRequests:
         owing = [
             b for b in state.batches.values() if b.unpublished and b.id not in self._publishing
         ]
-        # While jobs keep ending, their outputs can wait a moment and share the syncs.
-        is_early = state.now - self._published_at < _PUBLISH_EVERY_SECONDS
         state.publishers_wanted.clear()
+        seconds_since_last = state.now - self._published_at
         for batch in owing:
-            if is_early and batch.unfinished and any(node.attempts for node in linked.values()):
-                self._commits.wake_in(_PUBLISH_EVERY_SECONDS)
+            if rules.may_wait_for_more(batch, linked.values(), seconds_since_last):
+                self._commits.wake_in(rules.GROUPING_SECONDS)
                 continue
             context = next_context(reader, batch.id)
-            able = (connection for connection, node in linked.items() if can_publish(node, context))
-            connection = max(able, key=lambda each: each.caller.is_local, default=None)
-            if connection or context.client_publishes:
+            node = rules.choose_publisher(linked.values(), context)
+            if node or context.client_publishes:
+                connection = next((each for each in linked if linked[each] is node), None)
                 publishing = Publishing(reader, batch.id, context)
                 self._publishing[batch.id] = connection, publishing
                 self._published_at = state.now
                 self._send(connection, publishing)
             else:
-                shared = None if urls.is_url(context.destination) else context.destination
-                state.publishers_wanted[batch.id] = Constraints(
-                    shared=shared,
-                    is_off_server=context.is_foreign,
-                    capabilities=capabilities_to_publish(context),
-                )
+                state.publishers_wanted[batch.id] = rules.constraints_to_publish(context)
 
     def _send(self, connection: NodeConnection | None, publishing: Publishing) -> None:
         order = publishing.order

@@ -7,8 +7,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from surefoot.core.files import lost_results
 from surefoot.core.jobs import attempts, rerun
-from surefoot.core.model.jobs import UPSTREAM, Attempt, JobStatus, Step
+from surefoot.core.model.jobs import Attempt, Step
 from surefoot.core.model.nodes import Node
 from surefoot.core.model.state import State
 from surefoot.core.nodes import refunds
@@ -19,11 +20,10 @@ from surefoot.ledger.load_state import load_ended_jobs
 from surefoot.ledger.references import Holder
 from surefoot.ledger.save_state import save
 from surefoot.protocol import codec, link
-from surefoot.protocol.states import JobState, Miss, NoteKind, Reason
+from surefoot.protocol.states import Miss, NoteKind, Reason
 from surefoot.server.files import checkpoints
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.spec.files import File, undeclared_among
-from surefoot.spec.limits import MAX_LOSSES_PER_JOB
 from surefoot.spec.text import printable, quoted, to_bytes
 
 
@@ -111,21 +111,11 @@ def recompute(reader: Reader, state: State, step: Step, position: int, damaged: 
     database, job_at = reader.database, range(position, position + 1)
     result = database.one("job_files", step=step.id, position=position)["result"]
     database.all("delete_cache_entry", project=reader.specs.step(step.id).project, id=result)
-    ended_jobs = partial(load_ended_jobs, database)
-    states = (JobState.SUCCEEDED, JobState.FAILED, JobState.SKIPPED)
-    was_cancelled = step.cancelled
-    moved = rerun.move_ended(state, step, job_at, states, UPSTREAM, ended_jobs)
-    withdraw(database, rerun.reopen_dependants(state, step, moved, ended_jobs))
     evidence = f"the store's copy of {quoted(damaged.path)} {_fate(reader, damaged)}"
+    ended_jobs = partial(load_ended_jobs, database)
+    withdraw(database, lost_results.run_again(state, step, position, evidence, ended_jobs))
     force(database, [(step, job_at)], Miss.DAMAGED, evidence)
     add_notes(database, step, position, NoteKind.RECOMPUTED, [damaged.path])
-    state.record(step.batch, Miss.DAMAGED, evidence, step, position)
-    if job := step.jobs.get(position):
-        job.losses += 1
-        if job.losses >= MAX_LOSSES_PER_JOB:
-            state.move(job, JobStatus(JobState.FAILED, Reason.STORE_DAMAGED))
-    if was_cancelled:
-        state.move_waiting(step, job_at, UPSTREAM, JobStatus(JobState.CANCELLED, Reason.CANCELLED))
 
 
 def _fate(reader: Reader, file: File) -> str:

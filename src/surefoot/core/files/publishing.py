@@ -1,0 +1,112 @@
+"""Decide which node publishes outputs, what it may overwrite, and what a failure means."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from surefoot.core.jobs import attempts, rerun
+from surefoot.core.model.jobs import Batch, JobStatus, Step
+from surefoot.core.model.nodes import Constraints, Node
+from surefoot.core.model.state import State
+from surefoot.protocol.capabilities import Capability
+from surefoot.protocol.states import JobState, NodeState, NoteKind, Reason
+from surefoot.spec import paths, urls
+from surefoot.spec.batch import Context
+from surefoot.spec.files import File
+from surefoot.spec.output_index import Listing
+
+GROUPING_SECONDS = 0.1
+_FAILED = JobStatus(JobState.FAILED, Reason.PUBLISH_FAILED)
+
+
+class PublishedOutput(msgspec.Struct, frozen=True, gc=False):
+    """The record of what was last published at one declared path."""
+
+    declared: str
+    """The path as its workflow declared it, with no slash at the end."""
+    result: int
+    batch: int
+    not_before_ns: int = 0
+    etags: Mapping[str, str] = {}
+    """In a bucket, each object's ETag once it was written."""
+
+
+def constraints_to_publish(context: Context) -> Constraints:
+    """Describe the node that a pool must launch, if no node can publish a submission's outputs."""
+    # On a disk an old agent can be told to delete nothing. In a bucket it cannot.
+    is_to_bucket = context.destination.startswith("s3:")
+    return Constraints(
+        shared=None if urls.is_url(context.destination) else context.destination,
+        is_off_server=context.is_foreign,
+        capabilities=(Capability.SAFE_PUBLISHING.value,) if is_to_bucket else (),
+    )
+
+
+def can_publish(node: Node, context: Context) -> bool:
+    if node.state is not NodeState.READY or node.closing or context.client_publishes:
+        return False
+    if not urls.is_url(context.destination):
+        return node.shares(context.destination, context.is_foreign)
+    if context.is_foreign and node.traits.is_local:
+        return False  # The server opens no URL for a caller from the network.
+    return set(constraints_to_publish(context).capabilities) <= set(node.traits.capabilities)
+
+
+def choose_publisher(nodes: Iterable[Node], context: Context) -> Node | None:
+    """Prefer the server's own node, which has the store at hand."""
+    able = (node for node in nodes if can_publish(node, context))
+    return max(able, key=lambda node: node.traits.is_local, default=None)
+
+
+def may_wait_for_more(batch: Batch, nodes: Iterable[Node], seconds_since_last: float) -> bool:
+    """While jobs keep ending, their outputs wait a moment, so that they share their syncs."""
+    is_early = seconds_since_last < GROUPING_SECONDS
+    return is_early and bool(batch.unfinished) and any(node.attempts for node in nodes)
+
+
+class Replacement(NamedTuple):
+    """One job's outputs as they are about to be published, and what was at their paths before."""
+
+    batch: int
+    result: int
+    outputs: list[str]
+    before: Mapping[str, PublishedOutput]
+    """By output."""
+
+    def files_to_overwrite(self, results: Mapping[int, Listing]) -> Iterator[File]:
+        """List what the node may destroy. It moves anything else aside, a newer batch's too."""
+        for output, record in self.before.items():
+            if record.batch > self.batch:
+                continue
+            for file in results[record.result].at(record.declared):
+                # Another project may have published here under a longer or a shorter name.
+                path = output.rstrip("/") + file.path[len(record.declared) :]
+                etag = record.etags.get(file.path)
+                is_as_stored = path == file.path and etag is None
+                yield file if is_as_stored else replace(file, path=path, etag=etag)
+
+    def is_repeat(self) -> bool:
+        """Say whether the same result was last published at every one of these paths."""
+        results = [record.result for record in self.before.values()]
+        return results == [self.result] * len(self.outputs)
+
+    def notes(self, moved_aside: Iterable[tuple[str, str]]) -> dict[NoteKind, list[str]]:
+        """Put the files that the node has moved aside into words for the batch's summary."""
+        notes: dict[NoteKind, list[str]] = {}
+        for path, place in moved_aside:
+            batches = (r.batch for at, r in self.before.items() if paths.is_within(path, at))
+            if (last := max(batches, default=0)) > self.batch:
+                kind, text = NoteKind.REPLACED_NEWER, f"{path} of batch {last}, kept as {place}"
+            else:
+                kind, text = NoteKind.REPLACED, f"{path}, kept as {place}"
+            notes.setdefault(kind, []).append(text)
+        return notes
+
+
+def on_publish_failed(state: State, step: Step, position: int, ended_jobs: rerun.EndedJobs) -> None:
+    """The job fails but keeps its result, so that a retry only publishes it."""
+    job_at = range(position, position + 1)
+    rerun.move_ended(state, step, job_at, [JobState.SUCCEEDED], _FAILED, ended_jobs)
+    attempts.enforce_max_failures(state, step)
