@@ -107,6 +107,11 @@ class Chores:
             self.tracker.staged[manifest.attempt] = StagedAttempt(manifest, has_started=True)
 
     def tick(self):
+        if self._world.now < self._world.store_is_slow_until:
+            for staged in self.tracker.staged.values():
+                if staged.ended:
+                    self.tracker.on_slow_to_store(staged)
+            return
         while self._todo and self._world.chance.random() < 0.7:
             self._todo.popleft()()
 

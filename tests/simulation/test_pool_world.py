@@ -17,7 +17,7 @@ def test_pools_stay_in_bounds_under_faults_and_leave_nothing_in_their_engine(see
     ("module", "name", "line", "instead", "caught_as"),
     [
         (launches, "_is_to_stop", "return True", "return False", "for ever"),
-        (launches, "on_asking", "record.advance_to(state, launch, Stage.ASKED)", "pass", "twice"),
+        (launches, "on_asking", "health.advance_to(state, launch, Stage.ASKED)", "pass", "twice"),
         (
             autoscaler,
             "_allowance",

@@ -42,10 +42,28 @@ STEPS = {
 
 
 class FlakyDatabase(SqliteDatabase):
-    """A commit can fail, or go through and still be reported as cut off."""
+    """A read or a commit can fail, and a commit can go through and be reported as cut off."""
 
     next_fault = None
     faults = 0
+    reads_until_failure = 0
+    is_in_a_round = False
+    """The test's own reads, between rounds, never fail."""
+
+    def all(self, query, /, **parameters):
+        self._maybe_fail()
+        return super().all(query, **parameters)
+
+    def all_among(self, query, values, /, **parameters):
+        self._maybe_fail()
+        return super().all_among(query, values, **parameters)
+
+    def _maybe_fail(self):
+        if self.is_in_a_round and self.reads_until_failure:
+            self.reads_until_failure -= 1
+            if not self.reads_until_failure:
+                self.faults += 1
+                raise Disconnected("the connection was lost in a read.")
 
     @contextmanager
     def transaction(self):
@@ -106,6 +124,7 @@ class World:
         self.machines = [Machine(self, name) for name in ("ash", "birch", "cedar")]
         self._commits = None
         self._down_until = self._stalled_until = self._wall_offset = 0.0
+        self.store_is_slow_until = 0.0
         self._wires = {}
         self._acknowledged, self._unacknowledged = [], []
         self._submissions = self.rounds = 0
@@ -197,6 +216,10 @@ class World:
                     ]
                 ),
             )
+        elif 25 <= roll < 29:
+            self.database.reads_until_failure = chance.randint(1, 20)
+        elif 29 <= roll < 31:
+            self.store_is_slow_until = self.now + seconds
 
     def _submit(self):
         self._submissions += 1
@@ -267,7 +290,9 @@ class World:
                 if message is None:
                     self._wires.pop(wire, None)
         faults, changes = self.database.faults, self.database._connection.total_changes
+        self.database.is_in_a_round = True
         self.was_committed = self._commits.round()
+        self.database.is_in_a_round = False
         self.rounds += 1
         if self.was_committed:
             self._acknowledged += self._unacknowledged
