@@ -75,9 +75,18 @@ def test_it_catches_a_removed_attempt_check(monkeypatch):
     assert "attempt" in failure_within(50)
 
 
-@pytest.mark.slow
+class WorldWithALongStall(World):
+    """An agent is away when the server comes out of a stall that outlasts `LOST_AFTER`."""
+
+    def _disturb(self):
+        if self.now == 10:
+            self.machines[0].crash_agent(35)
+            self._stalled_until = self.now + 30
+
+
 def test_it_catches_a_removed_lease_pause(monkeypatch):
     """Time in which the server was stalled then counts against its nodes."""
+    WorldWithALongStall(0).run()
     mutate(monkeypatch, timers, "advance", "min(seconds, MAX_COUNTED_GAP_SECONDS)", "seconds")
     mutate(
         monkeypatch,
@@ -86,4 +95,4 @@ def test_it_catches_a_removed_lease_pause(monkeypatch):
         "min(seconds, max(beat, _LEAST_COUNTED_GAP_SECONDS))",
         "seconds",
     )
-    assert "a node was lost too soon" in failure_within(50)
+    assert "a node was lost too soon" in failure_within(5, WorldWithALongStall)
