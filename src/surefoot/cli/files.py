@@ -66,9 +66,8 @@ def debug(address: str, where: tuple[str, ...]) -> None:
         if download.restage(client, scene, directory):
             about = f"this is a copy of the directory of {scene.job}"
         else:
-            about = (
-                f"this directory has the inputs{' and outputs' * bool(scene.files)} of {scene.job}"
-            )
+            what = "inputs and outputs" if scene.files else "inputs"
+            about = f"this directory has the {what} of {scene.job}"
         sys.exit(_shell(scene, directory, f"{about}, removed when you exit"))
     finally:
         files.remove(os.fsencode(directory))
@@ -77,7 +76,11 @@ def debug(address: str, where: tuple[str, ...]) -> None:
 def _shell(scene: DebugContext, directory: str, about: str) -> int:
     display.note(f"{about}. Its command:\n  {shortened(scene.command, 2000)}")
     shell = os.environ.get("SHELL") or "/bin/sh"
-    argv = [*scene.prefix, shell, *["--norc"] * shell.endswith("/bash")]  # An rc file changes PATH.
+    argv = [
+        *scene.prefix,
+        shell,
+        *(["--norc"] if shell.endswith("/bash") else []),
+    ]  # An rc file changes PATH.
     own = {name: os.environ[name] for name in ("TERM", "DISPLAY") if name in os.environ}
     if scene.image:
         display.note(f"the job ran in the image {printable(scene.image)}, and this shell does not.")

@@ -93,11 +93,12 @@ def _status(name: str | None, as_json: bool) -> None:
     client = PoolClient(Client())
     views = [client.status(each) for each in ([name] if name else (p.name for p in client.pools()))]
     _print_pools(views, as_json)
-    for view in views if not as_json else ():
-        print()
-        display.print_why(client.why(view.name), sys.stdout)
-        print()
-        display.print_events(view.events)
+    if not as_json:
+        for view in views:
+            print()
+            display.print_why(client.why(view.name), sys.stdout)
+            print()
+            display.print_events(view.events)
 
 
 @pool.command("plan")

@@ -75,7 +75,9 @@ def _print_projects(views: list[ProjectView], as_json: bool) -> None:
 
 def _project_row(view: ProjectView) -> tuple[str, ...]:
     pools = (f"{pool}: {terms}" for pool, terms in view.pools.items())
-    members = (user + " (viewer)" * (role == "viewer") for user, role in view.members.items())
+    members = (
+        user + (" (viewer)" if role == "viewer" else "") for user, role in view.members.items()
+    )
     held = format_cpus(sum(view.millicpus.values()))
     budget = ""
     if view.budget:

@@ -72,7 +72,9 @@ class Local(Engine):
         code = self._children[node].poll() if node in self._children else None
         if code is not None and code < 0:
             return Allocation(node, "ended", f"its agent was killed by signal {-code}")
-        return Allocation(node, "ended", "its agent exited" + f" with {code}" * (code is not None))
+        return Allocation(
+            node, "ended", "its agent exited" + (f" with {code}" if code is not None else "")
+        )
 
     def stop(self, allocations: Sequence[Allocation]) -> None:
         for node in (each.node for each in allocations):

@@ -126,7 +126,8 @@ def _dropped(written: Any, kept: Any, where: str) -> Iterator[str]:
     if isinstance(written, list):
         for at, pair in enumerate(zip(written, kept, strict=True)):
             yield from _dropped(*pair, f"{where}[{at}]")
-    for key, value in written.items() if isinstance(written, dict) else ():
-        yield from (
-            _dropped(value, kept[key], f"{where}.{key}") if key in kept else [f"{where}.{key}"]
-        )
+    if isinstance(written, dict):
+        for key, value in written.items():
+            yield from (
+                _dropped(value, kept[key], f"{where}.{key}") if key in kept else [f"{where}.{key}"]
+            )

@@ -177,7 +177,9 @@ def _flags(pool: Pool, options: _Options) -> list[str]:
 
 
 def _allocation(job: str, state: str, left: str, host: str, node: str, reason: str) -> Allocation:
-    detail = f"Slurm job {job} is {state}" + f", for the reason {reason}" * (reason != "None")
+    detail = f"Slurm job {job} is {state}" + (
+        f", for the reason {reason}" if reason != "None" else ""
+    )
     if state in _QUEUED and reason in _NEVER_STARTS:
         return Allocation(node, "ended", f"Slurm job {job} could never start: {reason}", job)
     if state in _ENDED:

@@ -106,7 +106,7 @@ def _narrowed(specs: Specs, scope: Scope, name: str, value: str) -> Scope:
     found: dict[int, Intervals] = {}
     for step, positions in scope.parts:
         stored = specs.step(step["id"])
-        names |= dict.fromkeys((*stored.items.names, *"i" * stored.items.is_chunked))
+        names |= dict.fromkeys((*stored.items.names, *(["i"] if stored.items.is_chunked else [])))
         if step["id"] not in found:
             found[step["id"]] = Intervals(_capped(_matching(stored, name, value)))
         parts += (JobRange(step, interval) for interval in found[step["id"]].within(positions))

@@ -117,8 +117,9 @@ def _load_step(
         if current := job_row["current_attempt"]:
             attempt = database.one("attempt", step=step.id, position=job.position, id=current)
             job.attempt = _attempt_from(job, attempt, nodes[attempt["node"]])
-    for (position,) in database.all("unpublished", step=step.id) if row["publishing"] else ():
-        step.unpublished_at.add(range(position, position + 1))
+    if row["publishing"]:
+        for (position,) in database.all("unpublished", step=step.id):
+            step.unpublished_at.add(range(position, position + 1))
     batch.add(step)
     return step
 

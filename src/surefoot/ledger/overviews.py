@@ -56,9 +56,10 @@ def grid(reader: Reader, part: JobRange, most: int) -> Grid:
             others[cell][state.value] += jobs
     for status, run in reader.spans(part):
         cells = range((run.start - start) // size, (run.stop - 1 - start) // size + 1)
-        for cell in cells if status.state is not JobState.SUCCEEDED else ():
-            low = start + cell * size
-            others[cell][status.state.value] += min(run.stop, low + size) - max(run.start, low)
+        if status.state is not JobState.SUCCEEDED:
+            for cell in cells:
+                low = start + cell * size
+                others[cell][status.state.value] += min(run.stop, low + size) - max(run.start, low)
     number, found = reader.specs.step(part.step["id"]).items.number, []
     for cell, low in enumerate(range(start, stop, size)):
         high, counted = min(stop, low + size), others.get(cell) or dict[str, int]()
@@ -76,8 +77,11 @@ def sample(reader: Reader, part: JobRange, most: int) -> Sampled:
     spacing = bounds | {"start": first, "stop": last + 1, "size": size, "limit": limit}
     rows: list[Row] = database.all("spaced_attempts", **spacing)
     is_whole = size == 1 and len(rows) < limit
-    for state in () if is_whole else (JobState.RUNNING, JobState.FAILED):
-        rows += database.all("attempts_of_first_in_state", state=state, limit=most // 10, **bounds)
+    if not (is_whole):
+        for state in (JobState.RUNNING, JobState.FAILED):
+            rows += database.all(
+                "attempts_of_first_in_state", state=state, limit=most // 10, **bounds
+            )
     name, number = part.step["name"], reader.specs.step(part.step["id"]).items.number
     samples = {
         id_: Sample(name, number(at), node, start, end, reason_from(why), cpu, peak, bool(is_bound))

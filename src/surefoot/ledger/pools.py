@@ -74,13 +74,14 @@ def load_pools(database: Database, state: State, node_from: Callable[[Row], Node
             is_forced=bool(row["forced"]),
             has_news=True,
         )
-    for row in database.all("launches") if state.pools else ():
-        pool, node = state.pools[row["pool"]], state.nodes.get(row["id"]) or node_from(row)
-        launch = Launch(pool, node, row["number"], row["revision"], Stage(row["stage"]))
-        node.launch = pool.launches[node.id] = launch
-        node.move_after, launch.is_measured = pool.spec.move_after, True
-        if node.ended_at is not None:
-            launch.stop_at = 0.0
-        elif launch.is_starting:
-            node.state, launch.is_measured = NodeState.STARTING, False
+    if state.pools:
+        for row in database.all("launches"):
+            pool, node = state.pools[row["pool"]], state.nodes.get(row["id"]) or node_from(row)
+            launch = Launch(pool, node, row["number"], row["revision"], Stage(row["stage"]))
+            node.launch = pool.launches[node.id] = launch
+            node.move_after, launch.is_measured = pool.spec.move_after, True
+            if node.ended_at is not None:
+                launch.stop_at = 0.0
+            elif launch.is_starting:
+                node.state, launch.is_measured = NodeState.STARTING, False
     state.reserve_own_node()

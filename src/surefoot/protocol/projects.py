@@ -24,12 +24,14 @@ class Allotment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A pool that is kept for any project runs no others."""
 
     def __str__(self) -> str:
-        words = [f"guarantee {format_cpus(self.guarantee_millicpus)}"] * (
-            self.guarantee_millicpus > 0
+        words = (
+            [f"guarantee {format_cpus(self.guarantee_millicpus)}"]
+            if self.guarantee_millicpus > 0
+            else []
         )
         if self.ceiling_millicpus is not None:
             words.append(f"ceiling {format_cpus(self.ceiling_millicpus)}")
-        return ", ".join(words + ["kept"] * self.is_kept)
+        return ", ".join(words + (["kept"] if self.is_kept else []))
 
 
 class Budget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -117,7 +117,7 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def path_placeholders(self) -> Placeholders:
         names = names_of(self.sources)
         is_chunked = any(getattr(source, "chunk", None) for source in self.sources)
-        return Placeholders(names, (*self.params, *"i" * is_chunked))
+        return Placeholders(names, (*self.params, *(["i"] if is_chunked else [])))
 
 
 class Jobs:

@@ -105,8 +105,9 @@ class Items:
 
     def chunk(self, position: int) -> list[str] | None:
         """Give the numbers of a job's chunk, as written, or None if there are no chunks."""
-        for at, frames in self._frames.items() if self.is_chunked else ():
-            return [frames.written(number) for number in frames[self.index(position, at)]]
+        if self.is_chunked:
+            for at, frames in self._frames.items():
+                return [frames.written(number) for number in frames[self.index(position, at)]]
         return None
 
     def number(self, position: int) -> int:

@@ -143,7 +143,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
         if word.startswith("["):
             negated = word.startswith("[!")
             listed = "".join(c if c == "-" else re.escape(c) for c in word[1 + negated : -1])
-            meaning = f"[{'^/' * negated}{listed}]" if listed else re.escape(word)
+            meaning = f"[{'^/' if negated else ''}{listed}]" if listed else re.escape(word)
         else:
             meaning = {
                 "**/": r"(?:(?!\.)[^/]+/)*",

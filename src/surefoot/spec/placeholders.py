@@ -69,7 +69,7 @@ def _path_part(path: str, part: str) -> str:
     """As `pathlib` would give it, in a tenth of the time."""
     names = [name for name in path.split("/") if name not in ("", ".")]
     if part == "parent":
-        return "/" * path.startswith("/") + "/".join(names[:-1]) or "."
+        return ("/" if path.startswith("/") else "") + "/".join(names[:-1]) or "."
     name = names[-1] if names else ""
     dot = name.rfind(".")
     dot = dot if 0 < dot < len(name) - 1 else len(name)

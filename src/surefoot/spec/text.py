@@ -57,7 +57,11 @@ def shell_word(text: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("ry") else noun + "e" * noun.endswith("ch") + "s"
+    plural = (
+        f"{noun[:-1]}ies"
+        if noun.endswith("ry")
+        else noun + ("e" if noun.endswith("ch") else "") + "s"
+    )
     return f"{number:,} {noun if number == 1 else plural}"
 
 

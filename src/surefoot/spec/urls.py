@@ -63,7 +63,7 @@ def checked(url: str) -> str:
 
 def bucket_folder(url: str) -> str:
     if not url.startswith("s3://"):
-        hint = " For IPFS, write publish: ipfs." * url.startswith("ipfs:")
+        hint = " For IPFS, write publish: ipfs." if url.startswith("ipfs:") else ""
         raise BadInput(f"{quoted(url)} must be a directory or an s3:// URL.{hint}")
     return checked("s3://" + url.removeprefix("s3://").rstrip("/") + "/")
 

@@ -22,7 +22,7 @@ class WebhookOrigin(NamedTuple):
 
     @property
     def origin(self) -> str:
-        return f"http{'s' * self.is_tls}://{self.host}:{self.port}"
+        return f"http{'s' if self.is_tls else ''}://{self.host}:{self.port}"
 
 
 def place_of(url: str) -> WebhookOrigin:

@@ -76,12 +76,13 @@ class LogStore:
 
     def on_rolled_back(self, is_sure: bool = True) -> None:
         """If the commit may have gone through after all, its chunks stay."""
-        for path, segment in self._written.items() if is_sure else ():
-            with suppress(OSError):
-                if segment.committed:
-                    os.truncate(path, segment.committed)
-                else:
-                    os.unlink(path)
+        if is_sure:
+            for path, segment in self._written.items():
+                with suppress(OSError):
+                    if segment.committed:
+                        os.truncate(path, segment.committed)
+                    else:
+                        os.unlink(path)
         self._written.clear()
         self._current.clear()
 

@@ -43,7 +43,7 @@ class ServerAddress(NamedTuple):
 
     def url(self, scheme: str = "http") -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{scheme}{'s' * self.is_secure}://{host}:{self.port}"
+        return f"{scheme}{'s' if self.is_secure else ''}://{host}:{self.port}"
 
 
 class Servers:

@@ -72,7 +72,8 @@ def cells(grid: Grid, step_link: str | None) -> Markup:
         if len(tally) > 1:
             state = max(tally, key=lambda pair: pair[1])[0]
             state = "running" if cell.counts.running else state
-            state += " marred" * bool(cell.counts.failed and state != "failed")
+            if cell.counts.failed and state != "failed":
+                state += " marred"
         if len(tally) == jobs == 1:
             title, link = f"{cell.first}: {state}", f"/{cell.first}"
         else:
@@ -132,7 +133,7 @@ def bars(drawn: list[Bar], batch: int, has_links: bool) -> Markup:
         job = html.escape(f"{batch}/{sample.step}/{sample.job}")
         href = f' href="/ui/b/{job}" tabindex="-1"' if has_links else ""
         found.append(
-            f'<a{href}><rect class="{"long" * (width > 0.6)}" x="{left}%" width="{width}%" '
+            f'<a{href}><rect class="{"long" if width > 0.6 else ""}" x="{left}%" width="{width}%" '
             f'y="{14 * lane + 1}" height="12" fill="url(#{state}-fill)"><title>{job}: '
             f"{sample.reason or state}, {format_seconds(seconds)}</title></rect></a>"
         )
@@ -236,5 +237,7 @@ def days(
 
 def grid_in_words(grid: Grid) -> str:
     first, last, size = grid.cells[0].first, grid.cells[-1].last, grid.jobs_per_cell
-    words = f"jobs {first} to {last}" + f"; each cell is {counted(size, 'job')}" * (size > 1)
+    words = f"jobs {first} to {last}" + (
+        f"; each cell is {counted(size, 'job')}" if size > 1 else ""
+    )
     return words * (first != last)

@@ -68,20 +68,27 @@ def svg(boxes: Sequence[Box], arrows: Sequence[Arrow], has_own_style: bool = Tru
         start, end = spots[arrow.start], spots[arrow.end]
         between = range(start.layer + 1, end.layer) if has_lanes else ()
         routes.append([start, *map(_Spot, between), end])
-        for upper, lower in pairwise(routes[-1]) if start.layer < end.layer else ():
-            upper.neighbours.append(lower)
-            lower.neighbours.append(upper)
+        if start.layer < end.layer:
+            for upper, lower in pairwise(routes[-1]):
+                upper.neighbours.append(lower)
+                lower.neighbours.append(upper)
     width = _arrange([*spots.values(), *(lane for route in routes for lane in route[1:-1])])
     height = max(spot.top for spot in spots.values()) + _HEIGHT + _MARGIN
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" '
         f'viewBox="0 0 {width:.0f} {height:.0f}" role="group" aria-label="Steps">',
-        f'<style>{_STYLE}</style><rect class="page" width="100%" height="100%"/>' * has_own_style,
+        (
+            f'<style>{_STYLE}</style><rect class="page" width="100%" height="100%"/>'
+            if has_own_style
+            else ""
+        ),
         '<marker id="head" markerWidth="7" markerHeight="7" refX="6.5" refY="3.5" orient="auto">'
         '<path d="M0 0L7 3.5L0 7z" fill="#5b6675"/></marker>',
     ]
     for arrow, route in zip(arrows, routes, strict=True):
-        lines.append(f'<path class="arrow{" loose" * arrow.is_loose}" d="{_path(route)}"/>')
+        lines.append(
+            f'<path class="arrow{" loose" if arrow.is_loose else ""}" d="{_path(route)}"/>'
+        )
     for name, note, state, link in boxes:
         x, y, box = spots[name].x, spots[name].top, spots[name].width
         tag, href = ("a", f' href="{escape(link)}"') if link else ("g", "")
@@ -113,7 +120,8 @@ def _layers(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> dict[str, int]:
             )
             for each in (each for each in below[name] if each in waiting):
                 waiting[each] -= 1
-                free += [each] * (not waiting[each])
+                if not waiting[each]:
+                    free.append(each)
     return layers
 
 

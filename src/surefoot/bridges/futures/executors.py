@@ -122,8 +122,9 @@ class Executor(concurrent.futures.Executor):
         with self._lock:
             self._is_shut = True
             jobs = [*self._sent.values(), *(job for each in self._unsent.values() for job in each)]
-        for job in jobs if cancel_futures else ():
-            job.future.cancel()
+        if cancel_futures:
+            for job in jobs:
+                job.future.cancel()
         if wait:
             self._idle.wait()
 

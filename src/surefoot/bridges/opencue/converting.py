@@ -53,10 +53,11 @@ class _Converter:
         for job in jobs:
             with problems.at(job.place, "<job>"):
                 self._job(job, is_alone=len(jobs) == 1)
-        for depend in spec.all("depends", "depend") if not problems else ():
-            self._check_tags(depend, _OF_DEPEND)
-            with problems.at(depend.place, f"the dependency {depend.attributes.get('type')}"):
-                self._depend(depend)
+        if not problems:
+            for depend in spec.all("depends", "depend"):
+                self._check_tags(depend, _OF_DEPEND)
+                with problems.at(depend.place, f"the dependency {depend.attributes.get('type')}"):
+                    self._depend(depend)
 
     def _check_tags(self, element: Element, known: Collection[str]) -> None:
         seen = set()
@@ -86,7 +87,7 @@ class _Converter:
             with self._problems.at(
                 layer.place, f"layer {quoted(layer.attributes.get('name', ''))}"
             ):
-                step = f"{_word(name)}." * (not is_alone) + _word(_name_of(layer))
+                step = (f"{_word(name)}." if not is_alone else "") + _word(_name_of(layer))
                 if step in self.steps:
                     raise BadInput("another layer has that name.")
                 keys = layers.step_keys(layer, full_name, inherited)

@@ -37,7 +37,13 @@ def _command(
     mounts = [mount_flag(source, place, is_read) for source, place, is_read in tree.mounts()]
     if image.runtime == "apptainer":
         own = {**{name: os.environ[name] for name in order.secrets}, **own}
-        flags = ["--workdir", os.getcwd(), "--pwd", workdir or "/", *["--nv"] * bool(errand.gpus)]
+        flags = [
+            "--workdir",
+            os.getcwd(),
+            "--pwd",
+            workdir or "/",
+            *(["--nv"] if errand.gpus else []),
+        ]
         variables = {f"APPTAINERENV_{name}": value for name, value in own.items()}
         return [*apptainer_exec(), *flags, *mounts, image.handle, *argv], variables
     mark = str(linux.mark_of(os.getpid()))
@@ -48,8 +54,8 @@ def _command(
         ),
         *(f"--env={name}" for name in order.secrets),
         *(f"--env={name}={value}" for name, value in own.items()),
-        *[f"--workdir={workdir}"] * bool(workdir),
-        *["--interactive"] * bool(executor.stdin),
+        *([f"--workdir={workdir}"] if workdir else []),
+        *(["--interactive"] if executor.stdin else []),
     ]
     return [*flags, *mounts, "--entrypoint", argv[0], image.handle, *argv[1:]], {}
 
@@ -83,9 +89,10 @@ def _stop(image: Image, errand: TesTaskSpec) -> None:
     """The keeper has sent TERM to the container too. A runtime must be told to forget it."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     name = container_name(errand.attempt)
-    for words in (["stop", "-t", "2"], ["rm", "--force"]) if image.runtime != "apptainer" else ():
-        with suppress(OSError):
-            subprocess.run([image.runtime, *words, name], capture_output=True)
+    if image.runtime != "apptainer":
+        for words in (["stop", "-t", "2"], ["rm", "--force"]):
+            with suppress(OSError):
+                subprocess.run([image.runtime, *words, name], capture_output=True)
 
 
 def run(

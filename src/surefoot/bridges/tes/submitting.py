@@ -100,7 +100,8 @@ def _parameters(resources: Resources) -> tuple[dict[str, str], list[str]]:
             f"{quoted(unknown[0])} is not supported. These are: {', '.join(PARAMETERS)}."
         )
     warnings = [f"the backend parameter {quoted(key)} is not supported" for key in unknown]
-    warnings += ["zones are not supported: use the backend parameter pool"] * bool(resources.zones)
+    if resources.zones:
+        warnings.append("zones are not supported: use the backend parameter pool")
     for key in unknown:
         del given[key]
     return {key.lower(): value for key, value in given.items()}, warnings

@@ -55,8 +55,9 @@ class Layout:
         for outline in reversed(earlier):
             for rank, each in enumerate(outline.steps, -len(outline.steps)):
                 self._index_existing(self._earlier, each, rank, outline.id)
-        for each in joined.steps if joined else ():
-            self._take_existing(each)
+        if joined:
+            for each in joined.steps:
+                self._take_existing(each)
         own = [
             Planned(step, rank, step.spec)
             for rank, step in enumerate(workflow.steps, len(self.steps))
@@ -217,27 +218,32 @@ class Layout:
     def _declare(self, planned: Planned, jobs: Jobs) -> bool:
         """Say whether all of a step's outputs could be listed."""
         is_whole = True
-        for position in planned.positions if jobs.spec.outputs else ():
-            try:
-                outputs = outermost_outputs(jobs, position)
-            except BadInput as error:
-                self._note_output(
-                    planned, position, None, f"{planned.subject} has a bad output: {error}"
-                )
-                is_whole = False
-                continue
-            for each in outputs:
-                number = len(planned.declared)
-                planned.declared.append((position, each))
-                output = DeclaredOutput(
-                    planned.rank, position, number, each.path, planned.name, each.side_of
-                )
-                if clash := self.outputs.add(output):
+        if jobs.spec.outputs:
+            for position in planned.positions:
+                try:
+                    outputs = outermost_outputs(jobs, position)
+                except BadInput as error:
                     self._note_output(
-                        planned, position, each.side_of or each.path, self._clash(output, clash)
+                        planned, position, None, f"{planned.subject} has a bad output: {error}"
                     )
-                    if clash.step == planned.name and planned.step.sources and not planned.tables:
-                        return False  # The rest of a range would only say the same.
+                    is_whole = False
+                    continue
+                for each in outputs:
+                    number = len(planned.declared)
+                    planned.declared.append((position, each))
+                    output = DeclaredOutput(
+                        planned.rank, position, number, each.path, planned.name, each.side_of
+                    )
+                    if clash := self.outputs.add(output):
+                        self._note_output(
+                            planned, position, each.side_of or each.path, self._clash(output, clash)
+                        )
+                        if (
+                            clash.step == planned.name
+                            and planned.step.sources
+                            and not planned.tables
+                        ):
+                            return False  # The rest of a range would only say the same.
         return is_whole
 
     def _clash(self, output: DeclaredOutput, other: DeclaredOutput) -> str:
@@ -246,8 +252,10 @@ class Layout:
             return (
                 f"the output {quoted(output.path)} of {two} overlaps {quoted(other.path)} of {one}."
             )
-        advice = " Give each job a path of its own, with a placeholder." * (
-            output.step == other.step
+        advice = (
+            " Give each job a path of its own, with a placeholder."
+            if output.step == other.step
+            else ""
         )
         return f"{one} and {two} both output {quoted(output.path)}.{advice}"
 

@@ -159,12 +159,13 @@ class OldOutputs:
     def _sources_that_a_late_step_may_make(self) -> Iterator[tuple[Planned, File, str]]:
         """Its outputs are not known yet, so only an earlier run can show that it makes a sheet."""
         late = [shape for each in self._steps if each.spec.late for shape in each.shapes()]
-        for planned in self._steps if late else ():
-            for source, _ in planned.step.source_files:
-                path = os.path.relpath(source, self._workflow.root)
-                makers = [shape.step for shape in late if shape.may_make(paths.escaped(path))]
-                if makers and os.path.isfile(to_bytes(source)):
-                    yield planned, self._digests.of(to_bytes(source)).as_file(path), makers[0]
+        if late:
+            for planned in self._steps:
+                for source, _ in planned.step.source_files:
+                    path = os.path.relpath(source, self._workflow.root)
+                    makers = [shape.step for shape in late if shape.may_make(paths.escaped(path))]
+                    if makers and os.path.isfile(to_bytes(source)):
+                        yield planned, self._digests.of(to_bytes(source)).as_file(path), makers[0]
 
 
 def _may_hold_both(text: str, references: list[Reference]) -> bool:

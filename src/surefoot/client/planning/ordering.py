@@ -71,9 +71,10 @@ class Ordering:
         """A cancel ends waiting jobs at once, so a clean-up also waits for what they waited for."""
         clean_ups = [planned for planned in chosen if planned.spec.always]
         followers = defaultdict(list)
-        for planned in chosen if clean_ups else ():
-            for name in (*planned.producers(), *planned.may_need):
-                followers[name].append(planned.name)
+        if clean_ups:
+            for planned in chosen:
+                for name in (*planned.producers(), *planned.may_need):
+                    followers[name].append(planned.name)
         for planned in clean_ups:
             direct = planned.producers()
             if not direct and not planned.may_need:
@@ -95,8 +96,10 @@ class Ordering:
             names = [self._steps[step].job_name(position) for step, position in (*cycle, cycle[0])]
             if len(names) > _CYCLE_SHOWN:
                 names[_CYCLE_SHOWN - 3 : -2] = [f"({len(names) - _CYCLE_SHOWN + 1:,} more)"]
-            advice = " A job cannot read its own output." * (
-                len(cycle) == 1 and bool(self._steps[cycle[0][0]].bound)
+            advice = (
+                " A job cannot read its own output."
+                if len(cycle) == 1 and bool(self._steps[cycle[0][0]].bound)
+                else ""
             )
             message = f"there is a cycle, in which each waits for the next: {' -> '.join(names)}."
             self._problems.add(self._steps[cycle[0][0]].step.place, message + advice)

@@ -91,8 +91,9 @@ def review_budgets(state: State, is_news: bool = True) -> None:
         p.name: first_day_of(p.budget.period, today) for p in state.projects.values() if p.budget
     }
     accrued: Counter[Attempt] = Counter()
-    for attempt, heading, amounts in _running(state, is_budgeted=True) if firsts else ():
-        accrued[attempt] += amounts.cost_millionths * (heading.day >= firsts[heading.project])
+    if firsts:
+        for attempt, heading, amounts in _running(state, is_budgeted=True):
+            accrued[attempt] += amounts.cost_millionths * (heading.day >= firsts[heading.project])
     for name, first in firsts.items():
         state.projects[name].first_day, state.projects[name].accruing = first, 0
     for attempt, cost in accrued.items():

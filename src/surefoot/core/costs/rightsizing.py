@@ -31,7 +31,8 @@ def advise(step: str, settings: Settings, used: Amounts) -> Iterator[Advice]:
         enough = max(1000, _rounded_up(busy - 100, 1000))
         if (enough < held and 2 * busy < held) or (enough > held and 2 * busy > 3 * held):
             message = (
-                f"asked {format_cpus(held)} CPU{'s' * (held != 1000)}, used {busy / 1000:.1f} on "
+                f"asked {format_cpus(held)} CPU{'s' if held != 1000 else ''}, "
+                f"used {busy / 1000:.1f} on "
                 f"average: try --cpus {format_cpus(enough)}"
             )
             yield Advice(step, "cpus", held, busy, enough, message)

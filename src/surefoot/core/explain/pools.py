@@ -158,8 +158,9 @@ def plan_views(state: State) -> list[PlanView]:
 
 def _plan_view(state: State, pool: Pool, plan: autoscaler.ScalingPlan) -> PlanView:
     scale = pool.spec.scale
-    actions = [f"launch {counted(plan.launch, 'node')}"] * bool(plan.launch)
-    actions += [f"drain {counted(len(plan.retire), 'node')}"] * bool(plan.retire)
+    actions = [f"launch {counted(plan.launch, 'node')}"] if plan.launch else []
+    if plan.retire:
+        actions.append(f"drain {counted(len(plan.retire), 'node')}")
     tally = ", ".join(f"{count:,} {name}" for name, count in states_in(pool).items()) or "no nodes"
     evidence = [f"it has {tally}; min is {scale.min}, and max {scale.max}"]
     evidence += [f"its engine says: {pool.trouble}"] if pool.trouble else []

@@ -29,16 +29,19 @@ def why_held(state: State, step: Step, wait: BlockedReason) -> Why | None:
     project, full = account.project, wait.constraints.full if wait.constraints else ()
     if wait.reason is Reason.BUDGET and project.budget:
         evidence = ["its running jobs go on; new ones start when an admin raises the budget"]
-        evidence += [f"or in the next {project.budget.period}"] * (project.budget.period != "total")
+        if project.budget.period != "total":
+            evidence.append(f"or in the next {project.budget.period}")
         hint = f"surefoot usage --project {shell_word(project.name)} --by batch"
         return Why(Reason.BUDGET, budget_in_words(project), evidence, hint)
-    never = ", so it cannot start until an admin raises that" * is_out_of_reach(state, step)
+    never = (
+        ", so it cannot start until an admin raises that" if is_out_of_reach(state, step) else ""
+    )
     is_busy = wait.reason in (Reason.NODES_BUSY, Reason.BEHIND_OTHER_WORK)
     on_holders = wait.constraints is not None and wait.constraints.only is not None
     if wait.reason is Reason.LIMIT or (is_busy and on_holders):
         limit = wait.limit or next((each for each, _ in limits if each.per == "node"), None)
         if limit:
-            needs = f", and it needs {dict(limits).get(limit, 1)}" * (limit.per == "job")
+            needs = f", and it needs {dict(limits).get(limit, 1)}" if limit.per == "job" else ""
             cause = quotas.limit_in_words(limit) + needs + never
             return Why(Reason.LIMIT, cause, [], "surefoot limit list")
     ceilings = [quotas.ceiling_in_words(project, p) for p in full if p in project.allotments]

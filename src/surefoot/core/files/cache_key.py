@@ -73,8 +73,10 @@ def differences(before: CacheKeyParts, now: CacheKeyParts, command: str) -> list
         found.append("the image changed")
     if before.setup != now.setup:
         found.append("setup changed")
-    return found + [f"the command changed from: {shortened(command, 300)}"] * (
-        before.command != now.command
+    return found + (
+        [f"the command changed from: {shortened(command, 300)}"]
+        if before.command != now.command
+        else []
     )
 
 

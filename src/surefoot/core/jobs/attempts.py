@@ -189,9 +189,12 @@ def enforce_max_failures(state: State, step: Step) -> None:
     if limit is not None and failed >= limit:
         _give_up(state, step, counted(failed, "failure"))
     for group in step.groups:
-        for member in group.steps if group.has_given_up else ():
-            if member.unfinished and not member.always:
-                _give_up(state, member, f"{counted(group.failed, 'failure')} in {group.address}")
+        if group.has_given_up:
+            for member in group.steps:
+                if member.unfinished and not member.always:
+                    _give_up(
+                        state, member, f"{counted(group.failed, 'failure')} in {group.address}"
+                    )
 
 
 def _give_up(state: State, step: Step, failures: str) -> None:

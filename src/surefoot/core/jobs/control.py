@@ -97,10 +97,11 @@ def _reopen(state: State, request: Request, ended_jobs: EndedJobs) -> ControlRes
     asked = [(step, interval) for step, intervals in moved for interval in intervals]
     reopened = [each for pair in moved for each in reopen_dependants(state, *pair, ended_jobs)]
     changed += sum(len(interval) for _, interval in asked)
-    for step, _ in request.targets if changed else ():
-        if step.cancelled and (step.always or _has_pending_retry(step)):
-            step.cancelled = step.paused = False
-            state.touch(step)
+    if changed:
+        for step, _ in request.targets:
+            if step.cancelled and (step.always or _has_pending_retry(step)):
+                step.cancelled = step.paused = False
+                state.touch(step)
     return ControlResult(changed, asked, reopened)
 
 
@@ -170,9 +171,10 @@ def _set(state: State, steps: Sequence[Step], group: str | None, written: Mappin
         state.queue.add(step)
         state.touch(step)
         _recall_unstarted(state, step)
-    for step in steps if "max_failures" in written else ():
-        if step.unfinished:
-            attempts.enforce_max_failures(state, step)
+    if "max_failures" in written:
+        for step in steps:
+            if step.unfinished:
+                attempts.enforce_max_failures(state, step)
     return sum(step.total - step.counts[JobState.SUCCEEDED] for step in steps)
 
 

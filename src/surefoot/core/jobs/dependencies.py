@@ -25,8 +25,9 @@ def propagate(state: State) -> None:
         deps_to_check = list(state.deps_to_check.items())
         state.deps_to_check.clear()
         for step, intervals in deps_to_check:
-            for positions in intervals if step.counts[JobState.WAITING] else ():
-                _judge(state, step, positions)
+            if step.counts[JobState.WAITING]:
+                for positions in intervals:
+                    _judge(state, step, positions)
 
 
 def dependants_of(dependency: Dependency, producers: Intervals) -> Iterator[range]:
@@ -71,7 +72,8 @@ def pending(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]
 
 def failed(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]:
     """List (producer, consumers, producers) for what `positions` needed to succeed, and did not."""
-    for producer, _, need, bands in step.needs if step.batch.unsuccessful else ():
-        if need is Need.SUCCESS or (need is Need.ITEMS and producer.is_unexpanded):
-            for band, producers in bands.needed(positions, producer.unsuccessful_at):
-                yield producer, band.consumers_of(producers), producers
+    if step.batch.unsuccessful:
+        for producer, _, need, bands in step.needs:
+            if need is Need.SUCCESS or (need is Need.ITEMS and producer.is_unexpanded):
+                for band, producers in bands.needed(positions, producer.unsuccessful_at):
+                    yield producer, band.consumers_of(producers), producers

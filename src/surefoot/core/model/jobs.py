@@ -108,9 +108,10 @@ class Batch:
     def add(self, step: Step) -> None:
         self.steps.append(step)
         self.by_name[step.name] = step
-        for name in groups_of(step.name) if self.groups else ():
-            if name in self.groups:
-                self.groups[name].add(step)
+        if self.groups:
+            for name in groups_of(step.name):
+                if name in self.groups:
+                    self.groups[name].add(step)
 
     def limit(self, name: str, limits: GroupLimits) -> Group:
         """Set a group's limits. Only a group that has had some is kept count of."""

@@ -209,9 +209,10 @@ class State:
 
     def move_waiting(self, step: Step, positions: range, source: JobStatus, to: JobStatus) -> None:
         """Move those of `positions` that wait at `source`, with a row or without."""
-        for job in step.jobs_in(positions) if step.jobs else ():
-            if job.status == source:
-                self.move(job, to)
+        if step.jobs:
+            for job in step.jobs_in(positions):
+                if job.status == source:
+                    self.move(job, to)
         self.move_span(step, positions, source, to)
 
     def grow(self, step: Step, total: int) -> None:
@@ -319,7 +320,8 @@ class State:
                 if batch.ended_at is None:
                     batch.ended_at = self.wall
                     self.record(batch, "ended", _tally(batch))
-                    self.changes.to_announce += [batch] * batch.has_webhook
+                    if batch.has_webhook:
+                        self.changes.to_announce.append(batch)
                 for later in self.batches.values():
                     if batch.id in later.after:
                         self.on_earlier_batch_ended(later, batch.id, not batch.unsuccessful)

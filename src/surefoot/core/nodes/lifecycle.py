@@ -124,8 +124,9 @@ def set_draining(state: State, node: Node, draining: bool) -> None:
             sum(each.started_at is not None for each in node.attempts.values()), "job"
         )
         state.record_node(node, "drained" if draining else "resumed", f"with {running} running")
-    for attempt in node.attempts.values() if draining else ():
-        attempts.recall(state, attempt)
+    if draining:
+        for attempt in node.attempts.values():
+            attempts.recall(state, attempt)
 
 
 def on_health(state: State, node: Node, health: Health) -> None:

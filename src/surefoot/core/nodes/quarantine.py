@@ -33,15 +33,16 @@ def on_success(state: State, attempt: Attempt) -> None:
         return
     tally = step.tallies.setdefault(node, Tally())
     tally.successes += 1
-    for suspect in _struck_by(job) if 2 * tally.failures <= tally.successes else ():
-        suspect.strikes[step.id, job.position].cured_on = node.id
-        cured = [strike for strike in suspect.strikes.values() if strike.cured_on]
-        if len(cured) >= _STRIKES and not suspect.traits.is_local and not suspect.reason:
-            where = f"on node {cured[0].cured_on}"
-            evidence = (
-                f"{counted(len(cured), 'job')} failed on it and then succeeded, first {where}"
-            )
-            impose(state, suspect, Reason.FAILS_JOBS, evidence)
+    if 2 * tally.failures <= tally.successes:
+        for suspect in _struck_by(job):
+            suspect.strikes[step.id, job.position].cured_on = node.id
+            cured = [strike for strike in suspect.strikes.values() if strike.cured_on]
+            if len(cured) >= _STRIKES and not suspect.traits.is_local and not suspect.reason:
+                where = f"on node {cured[0].cured_on}"
+                evidence = (
+                    f"{counted(len(cured), 'job')} failed on it and then succeeded, first {where}"
+                )
+                impose(state, suspect, Reason.FAILS_JOBS, evidence)
 
 
 def on_failure(state: State, attempt: Attempt) -> None:

@@ -50,10 +50,11 @@ def apply(state: State, spec: PoolSpec, tag: str, listed: Container[str] | None)
 def _refuse_a_move(pool: Pool, spec: PoolSpec, listed: Container[str] | None) -> None:
     """With another engine, namespace or cloud project, nothing would stop the old allocations."""
     unseen = [*pool.launches] if spec.engine != pool.spec.engine else []
-    for id_, launch in pool.launches.items() if listed is not None else ():
-        is_held = launch.was_listed and launch.missing_since is None and not pool.trouble
-        if (is_held or launch.node.connection_id is not None) and id_ not in (listed or ()):
-            unseen.append(id_)
+    if listed is not None:
+        for id_, launch in pool.launches.items():
+            is_held = launch.was_listed and launch.missing_since is None and not pool.trouble
+            if (is_held or launch.node.connection_id is not None) and id_ not in (listed or ()):
+                unseen.append(id_)
     if unseen:
         raise BadInput(
             f"as changed, pool {pool.name} would lose sight of its node {unseen[0]}. Delete the "
@@ -91,9 +92,10 @@ def finish_deleting(state: State, pool: Pool) -> None:
     """It is kept, unseen, until the batches that it served end: they must not fall to this host."""
     if pool.deleted_at_batch is None:
         return
-    for launch in list(pool.launches.values()) if pool.is_forced else ():
-        if pool.trouble or launch.will_not_go(state.now):
-            launches.abandon(state, launch)
+    if pool.is_forced:
+        for launch in list(pool.launches.values()):
+            if pool.trouble or launch.will_not_go(state.now):
+                launches.abandon(state, launch)
     if not pool.launches and all(batch > pool.deleted_at_batch for batch in state.batches):
         del state.pools[pool.name]
         state.changes.removed_pools.append(pool)

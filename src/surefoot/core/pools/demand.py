@@ -74,17 +74,18 @@ class Demand:
 
         for step in sorted(state.queue, key=lambda step: (-step.settings.priority, step.id)):
             share = self._share_of_slot(step)
-            for demand, constraints, jobs in self._queued(step) if not step.paused else ():
-                allowed = max(0, min((jobs, *quotas.headroom(state, step, taken))))
-                slots: float = allowed
-                if share < 1:  # The room that its attempts hold now counts as free.
-                    slots = min((jobs + step.assigned) * share, allowed + step.assigned)
-                taken.update(dict.fromkeys(step.groups, allowed))
-                taken.update({limit: n * allowed for limit, n in quotas.limits_of(state, step)})
-                if slots:
-                    want = want_of(step, demand, constraints)
-                    want.jobs += jobs
-                    want.slots += slots
+            if not step.paused:
+                for demand, constraints, jobs in self._queued(step):
+                    allowed = max(0, min((jobs, *quotas.headroom(state, step, taken))))
+                    slots: float = allowed
+                    if share < 1:  # The room that its attempts hold now counts as free.
+                        slots = min((jobs + step.assigned) * share, allowed + step.assigned)
+                    taken.update(dict.fromkeys(step.groups, allowed))
+                    taken.update({limit: n * allowed for limit, n in quotas.limits_of(state, step)})
+                    if slots:
+                        want = want_of(step, demand, constraints)
+                        want.jobs += jobs
+                        want.slots += slots
         errands = [
             (question.step, question.step.constraints) for question in state.questions.values()
         ]

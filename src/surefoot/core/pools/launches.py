@@ -236,8 +236,8 @@ def _verdict(
         what = "no longer lists it" if launch.was_listed else "does not list it"
         evidence = f"its engine {what}"
     elif allocation.state == "ended":
-        evidence = "its allocation ended" + f" ({printable(allocation.detail)})" * bool(
-            allocation.detail
+        evidence = "its allocation ended" + (
+            f" ({printable(allocation.detail)})" if allocation.detail else ""
         )
     else:
         return _lateness(state, launch)

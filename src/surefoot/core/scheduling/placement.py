@@ -130,10 +130,11 @@ class _PlacementPass:
             return BlockedReason(Reason.LIMIT, step.demand(), limit=held_by)
         job = step.first_in(step.requeued)
         wait = None
-        for choosy in step.choosy_jobs() if step.has_choosy_jobs else ():
-            wait = self._place(step, choosy, constraints_of_job(self._state, choosy), pool)
-            if wait is None:
-                return None
+        if step.has_choosy_jobs:
+            for choosy in step.choosy_jobs():
+                wait = self._place(step, choosy, constraints_of_job(self._state, choosy), pool)
+                if wait is None:
+                    return None
         if wait and not (job or step.spans[READY]):
             return wait
         return self._place(step, job, step.constraints, pool)
@@ -269,13 +270,14 @@ class _PlacementPass:
         """A job that waits on a full node comes back if another node has nothing to do."""
         nodes = self._working
         idle = [node for node in nodes if not node.attempts and node not in self._kept]
-        for node in nodes if idle else ():
-            held = [each for each in node.attempts.values() if each.prefetched_at is not None]
-            if held and not any(each.recalled for each in held):
-                demand, constraints = self._shape_of(held[-1])
-                if any(other.suits(demand, constraints) for other in idle):
-                    for attempt in held[len(held) // 2 :]:
-                        attempts.recall(self._state, attempt)
+        if idle:
+            for node in nodes:
+                held = [each for each in node.attempts.values() if each.prefetched_at is not None]
+                if held and not any(each.recalled for each in held):
+                    demand, constraints = self._shape_of(held[-1])
+                    if any(other.suits(demand, constraints) for other in idle):
+                        for attempt in held[len(held) // 2 :]:
+                            attempts.recall(self._state, attempt)
 
     def take_back_from_impaired_nodes(self) -> None:
         """A job that its node cannot start, as on a full disk, comes back if another has room."""

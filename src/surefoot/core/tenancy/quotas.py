@@ -62,14 +62,15 @@ def narrowed(state: State, step: Step, demand: Resources, constraints: Constrain
     if state.kept_pools or project.allotments:
         full = (pool for pool, left in project.below_ceilings().items() if left < demand.millicpus)
         constraints = constraints._replace(kept=tuple(kept_from(state, project)), full=tuple(full))
-    for limit, _ in limits_of(state, step) if step.settings.limits else ():
-        if limit.per == "node" and limit.used >= limit.count:
-            holders = (
-                node
-                for node in limit.held_on
-                if constraints.only is None or node in constraints.only
-            )
-            constraints = constraints._replace(only=tuple(holders))
+    if step.settings.limits:
+        for limit, _ in limits_of(state, step):
+            if limit.per == "node" and limit.used >= limit.count:
+                holders = (
+                    node
+                    for node in limit.held_on
+                    if constraints.only is None or node in constraints.only
+                )
+                constraints = constraints._replace(only=tuple(holders))
     return constraints
 
 

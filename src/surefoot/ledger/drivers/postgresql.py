@@ -137,10 +137,11 @@ class PostgresDatabase(Database):
                 self._connection.execute(_statements()["create_schema"])
             version = self.one("format_version")[0]
             self._refuse_newer(version)
-            for script in migrations("postgresql")[version:] if is_new or is_leader else ():
-                types = r"\b(" + "|".join(_TYPES) + r")\b"
-                self._connection.execute(re.sub(types, lambda found: _TYPES[found[0]], script))
-                self.all("save_format_version", version=len(migrations()))
+            if is_new or is_leader:
+                for script in migrations("postgresql")[version:]:
+                    types = r"\b(" + "|".join(_TYPES) + r")\b"
+                    self._connection.execute(re.sub(types, lambda found: _TYPES[found[0]], script))
+                    self.all("save_format_version", version=len(migrations()))
 
     def close(self) -> None:
         self._connection.close()

@@ -70,19 +70,22 @@ class KeeperHandle:
     @classmethod
     def existing(cls, root: str) -> "Iterator[KeeperHandle]":
         """Yield the nodes that an earlier agent left here, and clear away everything else."""
-        for name in sorted(os.listdir(root)) if os.path.isdir(root) else ():
-            path = os.path.join(root, name)
-            try:
-                with open(os.path.join(path, "node.json"), "rb") as file:
-                    folder = cls(path, msgspec.json.decode(file.read(), type=_Identity))
-            except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
-                shutil.rmtree(path, ignore_errors=True)  # Its making or its removal was cut short.
-                continue
-            if folder._is_copy():
-                _log.warning("%s is only a copy, so its node is left to the original", path)
-                folder.remove()
-            else:
-                yield folder
+        if os.path.isdir(root):
+            for name in sorted(os.listdir(root)):
+                path = os.path.join(root, name)
+                try:
+                    with open(os.path.join(path, "node.json"), "rb") as file:
+                        folder = cls(path, msgspec.json.decode(file.read(), type=_Identity))
+                except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+                    shutil.rmtree(
+                        path, ignore_errors=True
+                    )  # Its making or its removal was cut short.
+                    continue
+                if folder._is_copy():
+                    _log.warning("%s is only a copy, so its node is left to the original", path)
+                    folder.remove()
+                else:
+                    yield folder
 
     def _is_copy(self) -> bool:
         """A copy has no keeper, so it would take the original's jobs for a dead keeper's strays."""

@@ -296,12 +296,13 @@ class ThreadedAttemptIo:
         With two names it would be taken for a published link, whose mode may not be changed.
         """
         directory, objects = self._directory(staged), self._objects
-        for file in staged.finished.files if staged.finished else ():
-            path, stored = directory + b"/" + to_bytes(file.path), objects.path_of(file.digest)
-            if file.size > MAX_COPIED_BYTES and os.path.realpath(path) == path:
-                with suppress(OSError), objects.digests.keeping(stored):
-                    if os.path.samefile(path, stored):  # Freeing a file's space could be slow.
-                        local_files.unlink_from_any_directory(path)
+        if staged.finished:
+            for file in staged.finished.files:
+                path, stored = directory + b"/" + to_bytes(file.path), objects.path_of(file.digest)
+                if file.size > MAX_COPIED_BYTES and os.path.realpath(path) == path:
+                    with suppress(OSError), objects.digests.keeping(stored):
+                        if os.path.samefile(path, stored):  # Freeing a file's space could be slow.
+                            local_files.unlink_from_any_directory(path)
 
     def _clear(self, staged: StagedAttempt, keep_directory: bool) -> None:
         manifest, directory = staged.manifest, self._directory(staged)

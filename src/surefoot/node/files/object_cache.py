@@ -94,13 +94,15 @@ class ObjectCache:
 
     def note(self, files: Iterable[File]) -> None:
         """These are in the cache, and have just been used."""
-        for file in files if self._is_cache else ():
-            if file.digest and not file.in_place:
-                if (digest := self.real(file)) not in self._sizes:
-                    self._sizes[digest] = file.size
-                    self._bytes += file.size + _BYTES_PER_FILE
-                    self._news.added += [file.digest] * (file.size >= LARGE_BYTES)
-                self._sizes.move_to_end(digest)
+        if self._is_cache:
+            for file in files:
+                if file.digest and not file.in_place:
+                    if (digest := self.real(file)) not in self._sizes:
+                        self._sizes[digest] = file.size
+                        self._bytes += file.size + _BYTES_PER_FILE
+                        if file.size >= LARGE_BYTES:
+                            self._news.added.append(file.digest)
+                    self._sizes.move_to_end(digest)
 
     def note_present(self, files: Iterable[File]) -> None:
         """Count what a failed staging has downloaded, so that it can be evicted."""
@@ -129,7 +131,8 @@ class ObjectCache:
             if self._bytes <= most_bytes:
                 break
             self._bytes -= (size := self._sizes.pop(digest)) + _BYTES_PER_FILE
-            self._news.dropped += [digest] * (size >= LARGE_BYTES)
+            if size >= LARGE_BYTES:
+                self._news.dropped.append(digest)
             with suppress(OSError):
                 doomed.append(self.objects.unfinished(f"{digest}-evicted"))
                 os.rename(self.objects.path_of(digest), doomed[-1])

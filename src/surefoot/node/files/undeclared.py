@@ -38,9 +38,10 @@ def left_behind(manifest: Manifest, directory: bytes) -> list[str]:
             with os.scandir(directory + b"/" + to_bytes(folder)) as entries:
                 for entry in entries:
                     is_folder = entry.is_dir(follow_symlinks=False)
-                    path = folder + from_bytes(entry.name) + "/" * is_folder
+                    path = folder + from_bytes(entry.name) + ("/" if is_folder else "")
                     if path not in expected and f"{path}/" not in outputs:
-                        found += [path] * (entry.name != b"__pycache__")
+                        if entry.name != b"__pycache__":
+                            found.append(path)
                     elif is_folder and path not in outputs:
                         folders.append(path)
     return sorted(found)[:_NAMED]

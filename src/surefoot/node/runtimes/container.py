@@ -148,7 +148,7 @@ def _wrapped(
             b"--pwd",
             directory,
             *mounts,
-            *[b"--nv"] * bool(order.gpus),
+            *([b"--nv"] if order.gpus else []),
         ]
         argv = [*flags, to_bytes(image.handle), *argv]
     else:
@@ -190,7 +190,7 @@ def run_flags(runtime: str, attempt: int, memory_bytes: int, gpus: int) -> list[
 def mount_flag(source: str, destination: str, is_read_only: bool) -> str:
     fields = ["type=bind", f"source={source}", f"destination={destination}"]
     csv.writer(line := io.StringIO(), lineterminator="").writerow(
-        fields + ["readonly"] * is_read_only
+        fields + (["readonly"] if is_read_only else [])
     )
     return f"--mount={line.getvalue()}"
 

@@ -124,7 +124,7 @@ class Images:
     def remove_container(self, name: str, container: str) -> None:
         runtime = _runtime_for(name)
         if runtime and runtime != "apptainer":
-            at_once = ["--time=0"] * (runtime == "podman")
+            at_once = ["--time=0"] if runtime == "podman" else []
             # podman's first try stops a container whose monitor was killed, and then fails.
             for _ in range(3):
                 if self._run(runtime, "rm", "--force", *at_once, container).returncode == 0:

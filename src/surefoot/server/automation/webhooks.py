@@ -48,7 +48,7 @@ async def _post(place: WebhookOrigin, headers: dict[str, object], body: bytes) -
             place.host.strip("[]"), place.port, ssl=_tls() if place.is_tls else None
         )
         try:
-            port = f":{place.port}" * (place.port != (443 if place.is_tls else 80))
+            port = f":{place.port}" if place.port != (443 if place.is_tls else 80) else ""
             headers = {"Host": place.host + port, "Content-Length": len(body), **headers}
             lines = (f"POST {place.target} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items()))
             writer.write("\r\n".join((*lines, "Connection: close", "", "")).encode() + body)
@@ -100,8 +100,8 @@ class Webhooks:
             is_last = not failure or pause is None
             then = f"trying again in {format_seconds(pause)}" if pause else "giving up"
             event = "webhook_failed" if failure else "webhook_sent"
-            message = webhooks.place_of(row["webhook"]).origin + f": {failure}; {then}" * bool(
-                failure
+            message = webhooks.place_of(row["webhook"]).origin + (
+                f": {failure}; {then}" if failure else ""
             )
             while True:
                 with suppress(SurefootError):

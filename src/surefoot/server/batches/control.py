@@ -36,8 +36,9 @@ def steer(
     database = reader.database
     if done := database.one("request_already_done", batch=scope.batch["id"], request=request):
         return scope.address, done["changed"]
-    for part in scope.parts if body.settings.get("memory") == "none" else ():
-        check_memory_is_stated(reader.specs.step(part.step["id"]).command, Settings())
+    if body.settings.get("memory") == "none":
+        for part in scope.parts:
+            check_memory_is_stated(reader.specs.step(part.step["id"]).command, Settings())
     check_secrets_exist(database, scope.batch["project"], parsed(body.settings).get("secrets", ()))
     batch, targets, changed = _apply(reader, action, scope, body.settings, state)
     changed += changed_before

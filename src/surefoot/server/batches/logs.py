@@ -211,8 +211,9 @@ def outputs_in_order(
         return [], cursor, False
     part = scope.parts[index].starting_at(position)
     stop = part.positions.stop
-    for state in UNFINISHED if wait_for_ends else ():
-        stop = min([stop, *(job.position for job in commits.reader.jobs(part, 1, state))])
+    if wait_for_ends:
+        for state in UNFINISHED:
+            stop = min([stop, *(job.position for job in commits.reader.jobs(part, 1, state))])
     bounds = part.bounds() | {"stop": stop, "limit": _JOBS_PER_PAGE}
     rows = commits.database.all("jobs_that_may_have_output", **bounds)
     outputs, taken = _outputs(commits, [(part, row) for row in rows])

@@ -154,7 +154,8 @@ class StatusService:
         why = ended.why_job(job, settings, excerpt(job))
         why.evidence += explain.of_files(reader, part, job)
         why.evidence += (
-            f"{path} is ipfs://{cid}{'/' * path.endswith('/')}" for path, cid in job.cids.items()
+            f"{path} is ipfs://{cid}{'/' if path.endswith('/') else ''}"
+            for path, cid in job.cids.items()
         )
         why.evidence += (f"{n.kind}: {text}" for n in reader.notes(scope) for text in n.examples)
         history_events = reader.history_events(scope)

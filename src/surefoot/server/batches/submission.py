@@ -102,9 +102,11 @@ class Submission:
         yield parts
 
     def stored_inputs(self, parts: Iterable[Part]) -> Iterator[File]:
-        for part in parts if self._has_inputs else ():
-            for _, _, found in part.bound if isinstance(part, Inputs) else ():
-                yield from stored_among(found)
+        if self._has_inputs:
+            for part in parts:
+                if isinstance(part, Inputs):
+                    for _, _, found in part.bound:
+                        yield from stored_among(found)
 
     def _line(self) -> bytes:
         line = self._file.readline(MAX_SUBMISSION_LINE_BYTES + 1)

@@ -110,7 +110,7 @@ class Writer:
 def check(reader: Reader, submission: Submission, state: State) -> None:
     database, spec = reader.database, submission.spec
     _check_references(database, submission)
-    check_secrets_exist(database, submission.project, [KEY_NAME] * bool(spec.webhook))
+    check_secrets_exist(database, submission.project, ([KEY_NAME] if spec.webhook else []))
     for step in spec.steps:
         quotas.check_limits_exist(state, step.settings)
         check_secrets_exist(database, submission.project, step.settings.secrets)
@@ -160,8 +160,9 @@ def refuse_overlaps(
 
     def outputs() -> Iterator[str]:
         for part in parts():
-            for _, output in part.declared if isinstance(part, Outputs) else ():
-                yield spec.context.destination + output.path
+            if isinstance(part, Outputs):
+                for _, output in part.declared:
+                    yield spec.context.destination + output.path
 
     waited_for = reachable(spec.after, lambda each: live[each].after if each in live else ())
     projects = {**arriving, **{id_: batch.account.project.name for id_, batch in live.items()}}
@@ -214,16 +215,17 @@ def overlap(reader: Reader, batch: int, outputs: Iterable[str], is_strange: bool
     """Describe the first of `outputs`, which are absolute, that overlaps one of a batch's."""
     database = reader.database
     asked: set[str] = set()
-    for path in outputs if database.one("first_output", batch=batch, low=b"", high=b"\xff") else ():
-        key, above = output_key("", path), set(paths.parents(path)) - asked
-        asked |= above
-        exact = (key, *(output_key("", each) for each in above))
-        for low, high in (*((each, each + b"\0") for each in exact), (key + b"/", key + b"0")):
-            if found := database.one("first_output", batch=batch, low=low, high=high):
-                job = (
-                    "another project's"
-                    if is_strange
-                    else reader.address(found["step"], found["position"])
-                )
-                return f"the output {quoted(path, 300)} overlaps one of {job}, in batch {batch}"
+    if database.one("first_output", batch=batch, low=b"", high=b"\xff"):
+        for path in outputs:
+            key, above = output_key("", path), set(paths.parents(path)) - asked
+            asked |= above
+            exact = (key, *(output_key("", each) for each in above))
+            for low, high in (*((each, each + b"\0") for each in exact), (key + b"/", key + b"0")):
+                if found := database.one("first_output", batch=batch, low=low, high=high):
+                    job = (
+                        "another project's"
+                        if is_strange
+                        else reader.address(found["step"], found["position"])
+                    )
+                    return f"the output {quoted(path, 300)} overlaps one of {job}, in batch {batch}"
     return None

@@ -216,7 +216,8 @@ class InputResolver:
                     found.take([*map(_with_query, files)] if by_query else files, reference.is_word)
                 elif files is None:
                     found.unasked.append(reference.path)
-                    found.words += [urls.shown(reference.path)] * reference.is_word
+                    if reference.is_word:
+                        found.words.append(urls.shown(reference.path))
                 elif not entry.optional:
                     found.problem = (
                         f"it needs {quoted(urls.shown(reference.path), 300)}, which does not exist"
@@ -265,7 +266,8 @@ class InputResolver:
         step = self._specs.step_id(made.batch or stored.batch, made.step)
         if self.is_pretended(step, _positions(made)):
             found.unmade.append(made.path)
-            found.words += [made.path] * made.is_word
+            if made.is_word:
+                found.words.append(made.path)
             return
         listing = self._listing(step, made)
         if made.position is None and (entry.partial or stored.spec.always):
@@ -275,15 +277,19 @@ class InputResolver:
         if listing is None:
             if not (entry.partial or stored.spec.always):
                 raise BadInput(f"it needs {quoted(made.path)}, which {made.step} has not made")
-            found.left_out += [made.path] * (made.is_word or not entry.sides)
+            if made.is_word or not entry.sides:
+                found.left_out.append(made.path)
             return
         for path in listing.matching(made.path) if made.is_pattern else [made.path]:
             if files := listing.at(path):
                 found.take(files, made.is_word)
                 for side in listing.sides_of(files[0].path):
                     found.take(listing.at(side), False)
-                for suffix in entry.sides if made.is_pattern else ():
-                    found.take(_required(listing, paths.side_file(path.rstrip("/"), suffix)), False)
+                if made.is_pattern:
+                    for suffix in entry.sides:
+                        found.take(
+                            _required(listing, paths.side_file(path.rstrip("/"), suffix)), False
+                        )
             elif not made.is_word and not made.is_declared and made.position is not None:
                 _required(listing, path)
 

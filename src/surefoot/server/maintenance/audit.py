@@ -57,15 +57,16 @@ def _look(store: Store, in_memory: list[AuditFinding], database: Database) -> _F
 
 def _in_store(database: Database, store: Store) -> Iterator[AuditFinding]:
     for holder, paths, is_wanted in references.holdings(database):
-        for digest in store.object_store.missing(list(paths)) if is_wanted and paths else ():
-            if not references.tombstones(database, [digest]):
-                cure = "makes" if holder.kind == "result" else "sends"
-                yield AuditFinding(
-                    f"the store's copy of {quoted(paths[digest])} "
-                    f"({store.object_store.place_of(digest)}) "
-                    f"is missing or damaged; the next run that needs it {cure} it again",
-                    lost=digest,
-                )
+        if is_wanted and paths:
+            for digest in store.object_store.missing(list(paths)):
+                if not references.tombstones(database, [digest]):
+                    cure = "makes" if holder.kind == "result" else "sends"
+                    yield AuditFinding(
+                        f"the store's copy of {quoted(paths[digest])} "
+                        f"({store.object_store.place_of(digest)}) "
+                        f"is missing or damaged; the next run that needs it {cure} it again",
+                        lost=digest,
+                    )
     for batch, segment, size in database.rows("log_segments"):
         if problem := store.logs.problem_with(batch, segment, size):
             yield AuditFinding(problem, lost_log=(batch, segment))

@@ -114,7 +114,8 @@ class NodeConnections:
     def tell_all(self, order: link.Order) -> None:
         """But for the server's own node."""
         for connection, node in self._linked().items():
-            connection.unsent += [order] * (not node.traits.is_local)
+            if not node.traits.is_local:
+                connection.unsent.append(order)
 
     def allows(self, node_id: str, attempt: int, digest: str | None) -> bool | None:
         """Say if a node may read `digest`, or else write for `attempt`. None if it has no link."""

@@ -171,8 +171,9 @@ class _Loop:
             await call(partial(engine.stop, to_stop))
         if closed_door:
             raise closed_door
-        for node in self._owed() if servers else ():
-            await self._launch(engine, spec, node, ",".join(servers))
+        if servers:
+            for node in self._owed():
+                await self._launch(engine, spec, node, ",".join(servers))
         return bool(to_stop)
 
     async def _reconcile(self, engine: engines.Engine) -> list[Allocation]:

@@ -117,7 +117,9 @@ class PoolApi:
                     await call(engine.close)
         except EngineError as error:
             words = in_one_line(error)
-            raise BadInput(f"{spec.engine}: {words}{'.' * (not words.endswith('?'))}") from None
+            raise BadInput(
+                f"{spec.engine}: {words}{'.' if not words.endswith('?') else ''}"
+            ) from None
 
     async def _resume(self, request: Request) -> Response:
         def decide(state: State) -> Pool:

@@ -57,9 +57,12 @@ def job_cycles(
     bands: defaultdict[tuple[str, int], list[tuple[str, Band]]] = defaultdict(list)
     for step in suspects:
         for edge in edges[step]:
-            for band in edge.bands if edge.producer in suspects else ():
-                for position in range(band.consumer_start, min(band.consumer_stop, totals[step])):
-                    bands[step, position].append((edge.producer, band))
+            if edge.producer in suspects:
+                for band in edge.bands:
+                    for position in range(
+                        band.consumer_start, min(band.consumer_stop, totals[step])
+                    ):
+                        bands[step, position].append((edge.producer, band))
 
     def following(node: _Node) -> Iterator[_Node]:
         if len(node) == 3:

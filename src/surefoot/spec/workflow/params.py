@@ -110,4 +110,6 @@ def _in_project(path: str, root: str) -> str:
     whole = os.path.abspath(os.path.expanduser(path))
     real = os.path.join(os.path.realpath(os.path.dirname(whole)), os.path.basename(whole))
     inside = [each for each in (whole, real) if each.startswith(root.rstrip("/") + "/")]
-    return (os.path.relpath(inside[0], root) if inside else whole) + "/" * path.endswith("/")
+    return (os.path.relpath(inside[0], root) if inside else whole) + (
+        "/" if path.endswith("/") else ""
+    )

@@ -87,7 +87,7 @@ class Kubo:
             if "/" in (name := link["Name"]) or name in ("", ".", "..") or link["Target"]:
                 raise OSError(errno.EINVAL, f"{quoted(name)} in it is not a file or a directory")
             node = IpfsNode(link["Hash"], link["Size"], link["Type"] == _DIRECTORY)
-            yield (path := folder + name + "/" * node.is_directory), node
+            yield (path := folder + name + ("/" if node.is_directory else "")), node
             yield from self.below(node.cid, path) if node.is_directory else ()
 
     def read(self, cid: str, size: int) -> Iterator[bytes]:

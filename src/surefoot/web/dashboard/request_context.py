@@ -51,7 +51,7 @@ class RequestContext:
         """To this page, with its query changed. None takes a name out."""
         query = {**self.request.query_params, **changes}
         kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-        return quote(self.request.scope["path"]) + f"?{kept}" * bool(kept)
+        return quote(self.request.scope["path"]) + (f"?{kept}" if kept else "")
 
     def page(self, name: str, refresh: int, status: int = 200, /, **values: object) -> Response:
         """`refresh` is how soon its script should ask again, or 0 for never."""

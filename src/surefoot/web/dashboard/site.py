@@ -50,7 +50,7 @@ def site(api: ASGIApp, sessions: Sessions, config: Config) -> ASGIApp:
                 caller = sessions.caller(request.cookies.get(cookie_name(request), ""))
             except Unauthenticated:
                 query = request.scope["query_string"].decode("latin-1")
-                here = quote(request.scope["path"]) + f"?{query}" * bool(query)
+                here = quote(request.scope["path"]) + (f"?{query}" if query else "")
                 return RedirectResponse(f"/ui/sign-in?{urlencode({'next': here})}", 303)
             request.state.visit = visit = RequestContext(
                 request, InternalClient(api, caller), caller
