@@ -77,7 +77,7 @@ def sample(reader: Reader, part: JobRange, most: int) -> Sampled:
     spacing = bounds | {"start": first, "stop": last + 1, "size": size, "limit": limit}
     rows: list[Row] = database.all("spaced_attempts", **spacing)
     is_whole = size == 1 and len(rows) < limit
-    if not (is_whole):
+    if not is_whole:
         for state in (JobState.RUNNING, JobState.FAILED):
             rows += database.all(
                 "attempts_of_first_in_state", state=state, limit=most // 10, **bounds

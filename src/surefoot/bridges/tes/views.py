@@ -62,7 +62,7 @@ async def _lines(api: InternalClient, job: str, attempt: AttemptView) -> list[Li
 
 def _task_log(job: str, attempt: AttemptView, lines: list[Line], is_full: bool) -> dict[str, Any]:
     ran = [line.ran for line in lines if line.ran]
-    if not (is_full):
+    if not is_full:
         for each in ran:
             each.stdout = each.stderr = None
     times = {"start_time": attempt.started_at, "end_time": attempt.ended_at}

@@ -98,7 +98,7 @@ class Ordering:
                 names[_CYCLE_SHOWN - 3 : -2] = [f"({len(names) - _CYCLE_SHOWN + 1:,} more)"]
             advice = (
                 " A job cannot read its own output."
-                if len(cycle) == 1 and bool(self._steps[cycle[0][0]].bound)
+                if len(cycle) == 1 and self._steps[cycle[0][0]].bound
                 else ""
             )
             message = f"there is a cycle, in which each waits for the next: {' -> '.join(names)}."
