@@ -1,1 +1,1 @@
-"""What users write, checked and frozen: ranges, sheets, templates, units and settings."""
+"""Parse and validate what users write: workflows, ranges, sheets, templates and settings."""

@@ -1,4 +1,4 @@
-"""A batch as it is submitted and stored, and the checks that client and server both make."""
+"""The types that describe a submitted batch, and the checks that client and server both run."""
 
 import posixpath
 import re
@@ -28,20 +28,25 @@ from surefoot.spec.text import printable, quoted, to_bytes
 
 ROWS_PER_PAGE = 128
 CANDIDATES = -1
-"""In place of an entry: the user's files that a late step's inputs could turn out to name."""
+"""A special input index for the user's files that a dynamic step's inputs might name later."""
 INHERITED = ("CONDA_PREFIX", "VIRTUAL_ENV", "LOADEDMODULES")
-"""The submitter's variables that are in a cache key, since they say which tools are found."""
+"""The submitter's variables that go into a cache key, because they decide which tools are found."""
 _Index = Annotated[int, Meta(ge=CANDIDATES, le=1 << 53)]
 _STEP_NAME = re.compile(r"[A-Za-z_][\w-]*(\.[A-Za-z_][\w-]*)*", re.ASCII)
 
 
 class Pairing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """An `after_each` or `after_previous` dependency that waits for a dynamic step's items."""
+
     producer: str
     is_previous: bool
 
 
 class DynamicGlob(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A glob over what earlier steps make. Until it is expanded, one job stands for the step."""
+    """A glob over the outputs of earlier steps, which makes its step a dynamic step.
+
+    Until the glob is expanded, one placeholder job represents the whole step.
+    """
 
     source: int
     pattern: str
@@ -51,6 +56,8 @@ class DynamicGlob(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Describes one step of a batch: its command template, item sources, files and settings."""
+
     name: str
     run: Run
     sources: tuple[Source, ...] = ()
@@ -67,18 +74,21 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     image: str | None = None
     checkpoint: str | None = None
     is_staged: bool = False
-    """It has inputs that would not be in the project on its node, so it needs a directory."""
+    """The step needs its own directory, because the project on its node would lack some inputs."""
     needs_project: bool = False
-    """It reads the project in place, so its node must share that."""
+    """The step reads the project directory in place, so its node must share that directory."""
     reads_outside: bool = False
-    """It has inputs that are not in the store: URLs, or files in place."""
+    """The step has inputs that are not in the store: URLs, or files that are read in place."""
     late: DynamicGlob | None = None
     task_images: tuple[str, ...] = ()
-    """If it has any, it is a TES task: `run` is only shown, and the context's document is run."""
+    """The images of a TES task.
+
+    If there are any, `run` is only displayed, and the job runs the task in `Context.document`.
+    """
     stage: Stage | None = None
-    """For the inputs that do not state their own."""
+    """How to stage the inputs that have no `stage` of their own."""
     may_link: bool = False
-    """Its submitter was warned that a large input is a symlink where it cannot be mounted."""
+    """A large input may be a symlink where it cannot be mounted. The submitter was warned."""
 
     @property
     def has_files(self) -> bool:
@@ -121,7 +131,7 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 
 class Jobs:
-    """A step's jobs, by position: their values, and the files that they declare."""
+    """Looks up the placeholder values and declared files of a step's jobs, by job position."""
 
     def __init__(self, spec: StepSpec, items: Items, read_row: RowReader) -> None:
         self.spec = spec
@@ -142,19 +152,27 @@ class Jobs:
 
 
 class Publish(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Says where a batch's outputs are published, and whether as copies or as links."""
+
     to: str | None = None
     mode: Literal["copy", "link"] = "copy"
 
 
 class Document(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What a bridge keeps with a batch. Only the owner, and the job, get the private part."""
+    """Data that a bridge stores with a batch.
+
+    Only the batch's owner and the job can read the private part.
+    """
 
     public: str
     private: str
 
 
 class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What jobs inherit from the submitter. It may hold secrets, so only `debug` is told it."""
+    """What jobs inherit from the submitter, such as the directory and the environment.
+
+    It may contain secrets, so among the commands only `debug` receives it.
+    """
 
     directory: str
     environment: dict[str, str]
@@ -162,70 +180,80 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     publish: Publish = Publish()
     use_cache: bool = True
     is_foreign: bool = False
-    """It came over the network, so it has only the variables that its steps name."""
+    """The batch came over the network, so it has only the variables that its steps name."""
     client_publishes: bool = False
     document: Document | None = None
     marked: tuple[str, ...] = ()
-    """Top-level names in the project where steps read outputs and the user's files together.
+    """The top-level names in the project under which steps read both outputs and user files.
 
-    Outputs published under them are marked, so that a later run can tell the two apart.
+    Outputs that are published under these names are marked, so that a later run can tell them from
+    the user's files.
     """
 
     @property
     def destination(self) -> str:
-        """Where outputs are published, ending in a slash."""
+        """The directory or URL where outputs are published, with a trailing slash."""
         return (self.publish.to or self.directory).rstrip("/") + "/"
 
     def marks(self, outputs: Iterable[str]) -> bool:
-        """Say whether a job's outputs are to be marked. Inputs are read only from the project."""
+        """Say whether a job's outputs must be marked when they are published.
+
+        Inputs are read only from the project, so outputs that go elsewhere need no mark.
+        """
         is_in_project = self.destination == self.directory.rstrip("/") + "/"
         return is_in_project and any(path.partition("/")[0] in self.marked for path in outputs)
 
     def has_own_workdir(self, step: StepSpec) -> bool:
-        """Say whether a step's attempts get directories of their own."""
+        """Say whether each attempt of a step gets its own working directory."""
         return bool(step.has_key or step.is_staged or step.task_images)
 
 
 class BatchSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Describes one submission: its steps, their context, and the options for the whole batch."""
+
     name: str
     steps: Annotated[tuple[StepSpec, ...], Meta(min_length=1)]
     context: Context
     project: str | None = None
-    """By default, the server takes the caller's."""
+    """If this is None, the server uses the caller's project."""
     key: str | None = None
     groups: dict[str, GroupLimits] = {}
-    """The empty name is the whole batch."""
+    """The limits of each group, by name. The empty name means the whole batch."""
     after: tuple[int, ...] = ()
     into: int | None = None
     webhook: str | None = None
     fingerprint: str | None = None
-    """While a batch with the same one lives, the submission attaches to that batch."""
+    """If a live batch has the same fingerprint, the submission attaches to that batch."""
 
 
 class _Part(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What follows a batch in its submission, a line at a time."""
+    """Data about one step that follows the `BatchSpec` in a submission, one part per line."""
 
     step: Annotated[int, Meta(ge=0)]
 
 
 class Page(_Part, frozen=True, tag="page"):
-    """The next `ROWS_PER_PAGE` rows of a table; only its last page may be shorter."""
+    """The next `ROWS_PER_PAGE` rows of a table. Only a table's last page may be shorter."""
 
     source: int
     rows: list[list[str]]
 
 
 class Edges(_Part, frozen=True, tag="edges"):
+    """The part of a submission that lists a step's dependencies on other jobs."""
+
     edges: list[Edge]
 
 
 class Inputs(_Part, frozen=True, tag="inputs"):
-    """What each path or pattern of each entry was found to mean."""
+    """The part of a submission that says what each input path or pattern of a step refers to."""
 
     bound: list[tuple[_Index, str, list[Reference]]]
 
 
 class Outputs(_Part, frozen=True, tag="outputs"):
+    """The part of a submission that lists a step's declared outputs, by job position."""
+
     declared: list[tuple[_Index, OutputPath]]
 
 
@@ -233,7 +261,7 @@ Part = Page | Edges | Inputs | Outputs
 
 
 def check_batch(batch: BatchSpec) -> list[Items]:
-    """Refuse a batch that could not run, and return each step's items."""
+    """Validate a batch and return each step's items. Raise `BadInput` if it could not run."""
     check_labels(batch)
     if len({step.name for step in batch.steps}) < len(batch.steps):
         raise BadInput("two steps have the same name.")
@@ -286,7 +314,7 @@ def _is_label(text: str) -> bool:
 
 
 def groups_of(step: str) -> list[str]:
-    """List the groups that hold a step, from the batch, which has no name, to the step itself."""
+    """List the groups that contain a step, from the batch (the empty name) to the step itself."""
     return ["", *(step[: dot.start()] for dot in re.finditer(r"\.", step)), step]
 
 
@@ -341,7 +369,7 @@ def _check_variables(variables: dict[str, str]) -> None:
 
 
 def check_value(value: str, what: str) -> None:
-    """Refuse text that no process can be given."""
+    """Reject text that cannot be passed to a process as an argument or a variable."""
     if "\0" in value:
         raise BadInput(f"{what} holds a NUL byte, which no command can be given.")
     try:

@@ -1,4 +1,4 @@
-"""Turn a step's command template and one job's values into what is run."""
+"""Build the command to run from a step's command template and one job's values."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,23 +10,27 @@ from surefoot.spec.shell import Quoting, Reference, split_script
 from surefoot.spec.text import counted, printable, shell_word
 
 Run = str | tuple[str, ...] | None
-"""A script, an argv, or None where each item's `command` is a script of its own."""
+"""A step's command: a script, an argv, or None if each item has its own script in `command`."""
 Named = Mapping[str, str]
 Lists = Mapping[str, Sequence[str]]
 _NO_LISTS: Lists = {}
-# A login shell's profile may start PATH afresh, so the submitter's goes back in front.
+# A login shell's profile may reset PATH, so put the submitter's PATH back in front.
 _BEFORE_SETUP = 'PATH="$SUREFOOT_PATH:$PATH"; unset SUREFOOT_PATH; set -e -o pipefail; '
 
 
 class Invocation(NamedTuple):
+    """The argv and environment variables that run one job."""
+
     argv: list[str]
     is_script: bool
     variables: dict[str, str]
     arrays: str = ""
-    """Bash text that must come before the script: it sets the lists of paths."""
+    """Bash code that defines the arrays of paths. It must run before the script."""
 
 
 class Command:
+    """A step's parsed `run`, `setup` and `env` templates, ready to be filled in for each job."""
+
     def __init__(
         self, run: Run, placeholders: Placeholders, env: Named, setup: str | None = None
     ) -> None:
@@ -59,7 +63,7 @@ class Command:
         return part.to_variable(self._variables.setdefault(part.field, unused))
 
     def invocation(self, named: Named, lists: Lists = _NO_LISTS, search: str = "") -> Invocation:
-        """`search` is the submitter's PATH."""
+        """Build the invocation for one job. `search` is the submitter's PATH."""
         variables = self.environment(named, lists)
         arrays = ""
         for field, variable in self._variables.items():
@@ -91,7 +95,10 @@ class Command:
         return argv
 
     def identity(self, named: Named, lists: Lists) -> tuple[object, object, dict[str, object]]:
-        """Give the command, `setup` and `env` for a cache key: exact, but blind to resources."""
+        """Return the command, `setup` and `env` in the form that goes into a cache key.
+
+        Values are exact, except that resources such as `{cpus}` appear by name and not by value.
+        """
 
         def exact(part: str | Field | Reference) -> object:
             if isinstance(part, str):
@@ -106,7 +113,7 @@ class Command:
         return (list(map(exact, self._script)), words), list(map(exact, self._setup)), env
 
     def shown(self, named: Named, lists: Lists = _NO_LISTS) -> str:
-        """Write the command as a person would type it. This text is never run."""
+        """Format the command for display, as a person would type it. This text is never run."""
         if not self._is_script:
             return " ".join(map(shell_word, self._argv(named, lists)))
         script = "".join(_shown(part, named, lists) for part in self._script)
@@ -114,7 +121,7 @@ class Command:
 
 
 def with_arrays(invocation: Invocation, text: str) -> list[str]:
-    """Give the argv, with `text`, which sets the invocation's arrays, in front of its script."""
+    """Return the argv with `text`, the code that defines the arrays, in front of the script."""
     at = 0 if invocation.is_script else 3
     return [text + word if index == at else word for index, word in enumerate(invocation.argv)]
 

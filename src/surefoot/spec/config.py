@@ -1,4 +1,4 @@
-"""The server's settings, from `config.yaml` in the home."""
+"""Read the server's settings from `config.yaml` in the Surefoot home."""
 
 import os
 import re
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LocalConfig:
-    """The local node. What is None is measured."""
+    """The settings of the server's own node. A resource that is None is measured."""
 
     millicpus: int | None = None
     memory_bytes: int | None = None
@@ -29,6 +29,8 @@ class LocalConfig:
 
 @dataclass(frozen=True)
 class Config:
+    """The server's settings, from `config.yaml` and from command-line flags."""
+
     local: LocalConfig = field(default_factory=LocalConfig)
     node_lost_after_seconds: float = 120.0
     idle_exit_seconds: float = 60.0
@@ -139,7 +141,8 @@ def with_flags(config: Config, flags: Mapping[str, str]) -> Config:
 def load_config(path: str) -> Config:
     if not os.path.exists(path):
         return Config()
-    from surefoot.spec.yaml_file import load_yaml  # Most homes have no config, so start faster.
+    # Imported late to start faster, because most homes have no config file.
+    from surefoot.spec.yaml_file import load_yaml
 
     entries = load_yaml(path).mapping()
     local = entries.pop("local", None)

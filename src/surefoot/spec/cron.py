@@ -1,4 +1,4 @@
-"""The times that a cron expression names, in a time zone."""
+"""Compute the times at which a cron expression fires in a time zone."""
 
 import re
 from collections.abc import Iterator
@@ -26,8 +26,12 @@ def local_time(at: float, zone: str) -> datetime:
 
 
 def times(cron: str, zone: str, start: float, backwards: bool = False) -> Iterator[float]:
-    """Those after `start`, or else those up to it, latest first."""
-    from cronsim import CronSim, CronSimError  # Most servers have no schedule, and start sooner.
+    """Iterate over the times after `start` at which `cron` fires.
+
+    With `backwards`, iterate over the times up to and including `start`, latest first.
+    """
+    # Imported late to start faster, because most servers have no schedules.
+    from cronsim import CronSim, CronSimError
 
     expression = re.sub("(?i)-sun", "-7", _ALIASES.get(cron.strip(), cron))
     if expression.startswith("@"):
@@ -39,5 +43,6 @@ def times(cron: str, zone: str, start: float, backwards: bool = False) -> Iterat
             f"{quoted(cron)} is not a cron expression: {str(error).lower()}. Write it like "
             "'30 2 * * mon-fri'."
         ) from None
-    # In the hour that the clocks repeat, a local time can lie on the wrong side of `start`.
+    # When daylight saving time ends, one hour repeats. A local time in that hour can be on the
+    # wrong side of `start`.
     return (at for at in map(datetime.timestamp, found) if (at <= start) == backwards)

@@ -1,4 +1,4 @@
-"""Write CSV whose text a spreadsheet will not take for a formula or a number."""
+"""Write CSV so that a spreadsheet does not interpret text as a formula or a number."""
 
 import csv
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import TextIO
 
 
 class Literally(str):
-    """A date or a number that Surefoot wrote, and that is meant to be read as one."""
+    """Marks a date or number that Surefoot formatted, which a spreadsheet should interpret."""
 
 
 def _cell(value: object) -> object:
@@ -15,6 +15,9 @@ def _cell(value: object) -> object:
 
 
 def write_csv(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
-    """All text is quoted, so that a spreadsheet that splits at ; or a tab finds no cell in it."""
+    """Write rows as CSV that is safe to open in a spreadsheet.
+
+    All text is quoted, so that a spreadsheet that splits on `;` or tabs does not split a value.
+    """
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerows(map(_cell, row) for row in rows)

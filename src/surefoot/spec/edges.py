@@ -1,7 +1,7 @@
-"""Which jobs of one step wait for which jobs of another.
+"""Describe which jobs of one step wait for which jobs of another step.
 
-An edge is a few *bands*, each a rule over two ranges of positions, so a million jobs that wait
-for a million others cost as little as one that waits for one.
+An edge consists of a few *bands*. Each band is a rule that relates two ranges of job positions. So
+a million jobs that wait for a million others take no more space than a single dependency.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
@@ -12,28 +12,37 @@ import msgspec
 from msgspec import Meta
 
 EVERY = range(1 << 40)
-"""All of a step, however many jobs it turns out to have."""
+"""All the positions in a step, however many jobs the step eventually has."""
 _Position = Annotated[int, Meta(ge=0, le=EVERY.stop)]
 _Width = Annotated[int, Meta(ge=1, le=EVERY.stop)]
 
 
 class Need(StrEnum):
+    """What a consumer waits for: its producers' success, their end, or only their items."""
+
     SUCCESS = "success"
     END = "end"
     ITEMS = "items"
-    """Only that a late step has been expanded."""
+    """The consumer waits only until the producer, a dynamic step, has been expanded."""
 
 
 class Rule(StrEnum):
+    """How a band matches its consumers (the jobs that wait) to its producers."""
+
     ALL = "all"
     """Each consumer waits for every producer."""
     PAIRED = "paired"
-    """Both sides are laid along one line, and a consumer waits for the producers that it covers."""
+    """Each consumer waits for the producers that overlap it.
+
+    Think of both sides as laid out along one line, on which each job takes up its side's width.
+    """
     EARLIER = "earlier"
-    """Each job waits for those before it in its own step."""
+    """Each job waits for all the earlier jobs in its own step."""
 
 
 class Band(msgspec.Struct, array_like=True, gc=False):
+    """A rule by which a range of consumer jobs waits for a range of producer jobs."""
+
     consumer_start: _Position
     consumer_stop: _Position
     producer_start: _Position
@@ -42,7 +51,7 @@ class Band(msgspec.Struct, array_like=True, gc=False):
     consumer_width: _Width = 1
     producer_width: _Width = 1
     shift: int = 0
-    """Where on the line the first consumer starts. The first producer starts at 0."""
+    """For `PAIRED`, where the first consumer starts on the line. The first producer starts at 0."""
 
     @classmethod
     def between(cls, consumers: range, producers: range, rule: Rule = Rule.ALL) -> "Band":
@@ -78,13 +87,15 @@ def _covering(low: int, high: int, width: int, start: int, stop: int) -> range:
 
 
 class Edge(msgspec.Struct, forbid_unknown_fields=True):
+    """The dependencies of one step's jobs on the jobs of one producer step."""
+
     producer: str
     need: Need
     bands: list[Band]
 
 
 def runs_of(positions: Iterable[int]) -> Iterator[range]:
-    """Join positions into the fewest ranges."""
+    """Merge positions into as few ranges as possible."""
     start = stop = 0
     for position in sorted(set(positions)):
         if position != stop:
@@ -97,7 +108,7 @@ def runs_of(positions: Iterable[int]) -> Iterator[range]:
 
 
 class EdgeBuilder:
-    """Gathers one step's needs, job by job, and joins those that follow a rule."""
+    """Collects a step's dependencies job by job, and merges regular patterns into bands."""
 
     def __init__(self) -> None:
         self._edges: dict[tuple[str, Need], Edge] = {}
@@ -114,7 +125,11 @@ class EdgeBuilder:
     def add(
         self, consumer: int, producer: str, need: Need, producers: range, slot: Hashable
     ) -> None:
-        """`slot` tells a job's needs apart, so that each is joined to its like in the last job."""
+        """Record that the job at position `consumer` waits for a range of the producer's jobs.
+
+        `slot` distinguishes the dependencies of one job. Each dependency can be merged only with
+        the previous job's dependency in the same slot.
+        """
         band = self._open.get((producer, need, slot))
         if band and band.consumer_stop == consumer and _extend(band, producers):
             band.consumer_stop += 1

@@ -1,4 +1,4 @@
-"""The files that a step declares, and what those declarations come to for one job."""
+"""The inputs and outputs that a step declares, and the paths that they give for one job."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from surefoot.spec.text import quoted
 
 DIGEST = r"[0-9a-f]{64}"
 Stage = Literal["copy", "link"]
-"""What a job gets for an input: a private file of its own, or a link to shared bytes."""
+"""How a job receives an input: as a private copy, or as a link to a shared file."""
 DIRECTORY_MODE_BITS = 0o3777
 """A directory keeps its setgid and sticky bits. A file keeps only its permissions."""
 MAX_DATE_NS = 1 << 62
@@ -30,67 +30,85 @@ class FileEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     optional: bool = False
     partial: bool = False
     implied: bool = False
-    """A file parameter that the step uses. It is not among the words of `{inputs}`."""
+    """The entry comes from a file parameter that the step uses. `{inputs}` leaves it out."""
     stage: Stage | None = None
 
 
 class File(msgspec.Struct, frozen=True, array_like=True, gc=False, forbid_unknown_fields=True):
-    """A file by its content. With a trailing slash and no digest, a directory."""
+    """A file, identified by the digest of its content.
+
+    A directory has a trailing slash in its path and no digest.
+    """
 
     path: str
     digest: str = ""
     size: int = 0
     mode: int = 0o644
     in_place: bool = False
-    """It is read where the user keeps it, and is not in the store."""
+    """The file is read from where the user keeps it, and is not in the store."""
     side_of: str | None = None
     url: str | None = None
     etag: str | None = None
-    """If set, the digest is only that of the ETag: the file has not been read."""
+    """If this is set, the file has not been read, and `digest` is derived from the ETag."""
     modified_ns: int = 0
-    """Its modification time, or 0 if that is not known. It is in no cache key."""
+    """The modification time, or 0 if it is unknown. It is never part of a cache key."""
 
     @property
     def has_mode(self) -> bool:
-        """A directory that was only implied, or listed by format 1, has a file's default mode."""
+        """Whether `mode` was really recorded.
+
+        A directory that was only implied by a path, or was listed in format 1, has the default mode
+        of a file instead.
+        """
         return bool(self.digest or self.mode & 0o100)
 
 
 class OutputPath(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One output path of one job. `side_of` names the main file if this is a side file."""
+
     path: str
     optional: bool = False
     side_of: str | None = None
 
 
 class UserInput(msgspec.Struct, tag="Fixed", array_like=True, gc=False):
-    """An input from the user's disk, as it was at submission."""
+    """An input from the user's disk, as it was when the batch was submitted."""
 
     path: str
     files: list[File]
     is_word: bool = True
     is_unsure: bool = False
-    """It lies among outputs. Only what Surefoot has not made, now or in an earlier run, counts."""
+    """The input shares its location with outputs.
+
+    Only the files that Surefoot did not produce, in this run or an earlier one, count as input.
+    """
 
 
 class ProducedInput(msgspec.Struct, tag="Made", array_like=True, gc=False):
-    """An input from a job's result. It is looked up once that job has ended."""
+    """An input that another job produces. Its files are looked up after that job has ended."""
 
     path: str
     step: str
     position: int | None
-    """None for whichever jobs of a late step made it."""
+    """The producer's position. None means whichever jobs of a dynamic step produce the path."""
     batch: int | None = None
     """Set if the step is in an earlier batch."""
     is_word: bool = True
     is_pattern: bool = False
     is_declared: bool = True
-    """If not, it was hoped for in a directory or from a late step, and may not be there."""
+    """If false, the path is only expected in an output directory or from a dynamic step.
+
+    The file may turn out not to exist.
+    """
     rebase: tuple[str, str] | None = None
-    """If its step has another project: how paths start there, and how they start here."""
+    """Set if the producer has another project directory: the path prefix there, and then here."""
 
 
 class RemoteInput(msgspec.Struct, tag="Remote", array_like=True, gc=False):
-    """A URL, or an absolute path that the client does not have. A node says what it holds."""
+    """An input that is a URL, or an absolute path that the client does not have.
+
+    A node inspects the input and reports its contents.
+    """
 
     path: str
     is_word: bool = True
@@ -100,13 +118,17 @@ Reference = UserInput | ProducedInput | RemoteInput
 
 
 def stored_among(references: Sequence[Reference]) -> Iterator[File]:
-    """Give the user's files that nodes will take from the store."""
+    """Iterate over the user's files that nodes will fetch from the store."""
     files = (file for each in references if isinstance(each, UserInput) for file in each.files)
     return (file for file in files if file.digest and (file.url or not file.in_place))
 
 
 def too_large_to_copy(files: Sequence[File], max_copy_bytes: int) -> list[File]:
-    """A directory or a pattern counts as a whole, but its small files are copied even so."""
+    """List the files of one input that are too large to copy for a job.
+
+    The limit applies to the total size of a directory or a pattern, but small files in it are still
+    copied.
+    """
     if sum(file.size for file in files) <= max_copy_bytes:
         return []
     least_bytes = min(max_copy_bytes, MAX_COPIED_BYTES)
@@ -114,6 +136,8 @@ def too_large_to_copy(files: Sequence[File], max_copy_bytes: int) -> list[File]:
 
 
 class PathTemplate:
+    """One input or output entry, parsed so that each job's values can be filled in."""
+
     def __init__(self, entry: FileEntry, placeholders: Placeholders, is_output: bool) -> None:
         self.entry = entry
         self._tidy = paths.tidy_output if is_output else paths.tidy
@@ -137,7 +161,7 @@ class PathTemplate:
         return any(field.name not in params for field in self.fields)
 
     def texts(self, named: Mapping[str, str], frames: Sequence[str] | None) -> list[str]:
-        """In a chunk, a path with `{i}` stands for one path for each number."""
+        """Return one job's paths. In a chunk, a path with `{i}` gives one path for each number."""
         if frames is None or not self._uses_i:
             return [self._text(named)]
         return [self._text({**named, "i": frame}) for frame in frames]
@@ -148,7 +172,10 @@ class PathTemplate:
         return self._tidy("".join(parts))
 
     def shape(self, params: Mapping[str, str], glob: str | None = None) -> str:
-        """Give a pattern for every path that it can come to, when `{path}` matches `glob`."""
+        """Return a pattern that matches every path that this template can produce.
+
+        If `glob` is given, `{path}` is assumed to match that glob.
+        """
         pieces = []
         for part in self._parts:
             if isinstance(part, str):
@@ -159,7 +186,7 @@ class PathTemplate:
                 pieces.append(part.text({"path": glob.rstrip("/")}))
             elif not pieces or not pieces[-1].endswith("*"):
                 pieces.append("*")
-        text = "".join(pieces)  # A URL is checked once it has its values.
+        text = "".join(pieces)  # A URL is validated later, when its values are filled in.
         return text if urls.is_url(text) and self._tidy is paths.tidy else self._tidy(text)
 
 
@@ -171,6 +198,8 @@ class InputRequest(NamedTuple):
 
 
 class FileTemplates:
+    """A step's input and output templates, which give the paths for each job."""
+
     def __init__(
         self,
         inputs: Sequence[FileEntry],
@@ -190,7 +219,7 @@ class FileTemplates:
     def output_paths(
         self, named: Mapping[str, str], frames: Sequence[str] | None
     ) -> tuple[list[OutputPath], dict[str, list[str]]]:
-        """Give a job's outputs, and the words of `{outputs}` and `{outputs.NAME}`."""
+        """Return a job's outputs, and the words that `{outputs}` and `{outputs.NAME}` expand to."""
         found = []
         words: dict[str, list[str]] = {"outputs": []}
         for template in self.outputs:
@@ -207,7 +236,7 @@ class FileTemplates:
 
 
 def list_names(inputs: Sequence[FileEntry], outputs: Sequence[FileEntry]) -> list[str]:
-    """Name the placeholders that stand for paths: `inputs`, `inputs.gvcfs` and so on."""
+    """List the placeholders that expand to declared paths, such as `inputs` and `inputs.gvcfs`."""
     names = []
     for kind, entries in (("inputs", inputs), ("outputs", outputs)):
         if any(not entry.implied for entry in entries):
@@ -216,7 +245,7 @@ def list_names(inputs: Sequence[FileEntry], outputs: Sequence[FileEntry]) -> lis
 
 
 def is_sound(file: File) -> bool:
-    """Check a file that somebody else has described, before its path or digest is used."""
+    """Say whether a `File` from another process is valid, before its path or digest is used."""
     try:
         is_tidy = paths.tidy(file.path) == file.path and not urls.is_url(file.path)
     except (BadInput, UnicodeError):

@@ -1,4 +1,4 @@
-"""Names of container images."""
+"""Validate the names of container images, and find the runtimes that can run them."""
 
 import os
 import re
@@ -23,6 +23,6 @@ def located(image: str, root: str) -> str:
 
 
 def runtimes_for(*images: str) -> tuple[str, ...]:
-    """In order of preference."""
+    """List the container runtimes that can run all of these images, in order of preference."""
     is_special = any(is_file(each) or each.startswith(("oras:", "library:")) for each in images)
     return RUNTIMES[2:] if is_special else RUNTIMES

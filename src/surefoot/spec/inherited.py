@@ -1,6 +1,6 @@
-"""Which of the submitter's environment variables can change what a submission's jobs do.
+"""Decide which of the submitter's environment variables can affect a submission's jobs.
 
-Two submissions are the same work only if they agree on those variables.
+Two submissions count as the same work only if those variables have the same values.
 """
 
 import re
@@ -13,7 +13,8 @@ _OWN = (
     r"PWD|SUREFOOT_(BATCH|JOB|ATTEMPT|ATTEMPT_ID|NODE|CPUS|CHECKPOINT|VALUE_\d+"
     r"|HOME|PROJECT|SERVER|TOKEN)"
 )
-# These name a scratch directory or a service of one login. Another login's would do as well.
+# These name a temporary directory or a service of one login session. The values from another
+# session would work equally well.
 _LOGIN_SERVICES = (
     r"TMPDIR|TMP|TEMP|XDG_RUNTIME_DIR|SSH_AUTH_SOCK|SSH_AGENT_PID|GPG_AGENT_INFO|KRB5CCNAME"
     r"|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS"
@@ -40,14 +41,18 @@ _NEVER_MATTERS = f"{_OWN}|{_LOGIN_SERVICES}"
 _MATTERS_ONLY_IF_NAMED = f"{_NEVER_MATTERS}|{_SESSION}"
 _NEEDS_NO_WARNING = f"{_MATTERS_ONLY_IF_NAMED}|{_ACCOUNT}"
 
-# $SEED and ${SEED:-1}, and what one-liners write: os.environ["SEED"], getenv("SEED"), $ENV{SEED}.
+# These match $SEED and ${SEED:-1}, and the forms in one-line programs: os.environ["SEED"],
+# getenv("SEED") and $ENV{SEED}.
 _SHELL_READ = r"\$\{*[#!]?(\w+)"
 _PROGRAM_READ = r"(?i)\b(?:environ|getenv|printenv|env)(?:\.get)?[^\w\n]{1,4}(\w+)"
 _ARITHMETIC = r"\(\(([^\n]*?)\)\)"
 
 
 def names_read(texts: Iterable[str]) -> set[str]:
-    """Find the variables that commands appear to read. What their programs read cannot be seen."""
+    """Find the variables that commands appear to read.
+
+    Only the command text is searched, so reads inside the programs that it starts are not found.
+    """
     text = "\n".join(texts)
     names = {*re.findall(_SHELL_READ, text), *re.findall(_PROGRAM_READ, text)}
     for expression in re.findall(_ARITHMETIC, text):
@@ -65,14 +70,14 @@ def is_cached(step: StepSpec) -> bool:
 
 
 def _inherited_by(step: StepSpec, names: Iterable[str]) -> set[str]:
-    """Keep the names whose values a step's jobs take from the submitter."""
+    """Return the variables in `names` that a step's jobs inherit from the submitter."""
     if step.image or step.task_images:
         return set()
     return set(names) - step.env.keys() - set(step.settings.secrets)
 
 
 def outside_the_key(step: StepSpec, named: set[str], environment: Mapping[str, str]) -> list[str]:
-    """List the variables in `named` that a job would inherit and its cache key would not hold."""
+    """List the variables in `named` that a job would inherit but its cache key would omit."""
     inherited = _inherited_by(step, named & environment.keys()) - set(INHERITED)
     return sorted(name for name in inherited if not re.fullmatch(_NEEDS_NO_WARNING, name))
 
@@ -80,10 +85,10 @@ def outside_the_key(step: StepSpec, named: set[str], environment: Mapping[str, s
 def variables_that_matter(
     steps: Iterable[tuple[StepSpec, set[str]]], environment: Mapping[str, str], use_cache: bool
 ) -> dict[str, str]:
-    """Pick the variables that the work depends on. Each step comes with the names that it reads.
+    """Select the variables that the work depends on, given each step and the names it reads.
 
-    A cached step has promised that its key and its command describe it. Any other step may read
-    any variable, through a script that Surefoot cannot see.
+    A cached step is assumed to be fully described by its cache key and its command. Any other step
+    may read any variable, through a script that Surefoot cannot inspect.
     """
     general = {name for name in environment if not re.fullmatch(_MATTERS_ONLY_IF_NAMED, name)}
     names: set[str] = set()
@@ -95,6 +100,6 @@ def variables_that_matter(
     chosen = {name: environment[name] for name in names}
     chosen |= {name: environment.get(name, "") for name in INHERITED}
     if "PATH" in chosen:
-        # A shell inside tmux runs the profile again, which repeats entries to no effect.
+        # A shell inside tmux runs the profile again and adds duplicates, which change nothing.
         chosen["PATH"] = ":".join(dict.fromkeys(chosen["PATH"].split(":")))
     return dict(sorted(chosen.items()))

@@ -1,6 +1,7 @@
-"""A step's items: how its sources combine, and what each job's values and number are.
+"""Combine a step's sources into items, and compute each job's values and number.
 
-A table's rows are kept apart from its description, so that a server never holds them all.
+A table's rows are stored separately from its description, so that the server never has to hold all
+of them in memory.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -19,21 +20,30 @@ RESOURCE_NAMES = ("cpus", "memory_mb")
 
 
 class Range(msgspec.Struct, frozen=True, tag="range", forbid_unknown_fields=True):
+    """A source of items that is a range of numbers, optionally split into chunks."""
+
     text: str
     chunk: Annotated[int, Meta(ge=1, le=MAX_JOBS_PER_BATCH)] | None = None
 
 
 class Table(msgspec.Struct, frozen=True, tag="table", forbid_unknown_fields=True):
+    """A source of items that is a table. The rows themselves are sent and stored separately."""
+
     columns: Annotated[tuple[str, ...], Meta(min_length=1)]
     rows: Annotated[int, Meta(ge=1)]
 
 
 Source = Range | Table
 RowReader = Callable[[int, int], Sequence[str]]
-"""Gives a table's row, from the source's index and the row's."""
+"""A function that returns one row of a table, given the source's index and the row's index."""
 
 
 class Items:
+    """A step's items, computed by position without listing them all.
+
+    The items are every combination of the sources, unless the sources are zipped.
+    """
+
     def __init__(self, sources: Sequence[Source], zipped: bool = False) -> None:
         self.sources = sources
         self._zipped = zipped
@@ -70,7 +80,7 @@ class Items:
             )
 
     def values(self, position: int, read_row: RowReader) -> list[str]:
-        """Give one job's values, in the order of `names`. The last source changes fastest."""
+        """Return one job's values, in the order of `names`. The last source changes fastest."""
         values: list[str] = []
         for at, source in enumerate(self.sources):
             index = self.index(position, at)
@@ -90,13 +100,16 @@ class Items:
         return position // self._strides[source] % self._sizes[source]
 
     def positions(self, source: int, indexes: range) -> Iterator[range]:
-        """List the jobs that take one of `indexes` from a source."""
+        """Yield the positions of the jobs that use one of `indexes` from the given source."""
         stride = self._strides[source]
         for start in range(0, self.total, stride * self._sizes[source]):
             yield range(start + indexes.start * stride, start + indexes.stop * stride)
 
     def frames(self) -> tuple[int, Frames] | None:
-        """Give the source that is a range. There is at most one, as its names cannot repeat."""
+        """Return the index and the frames of the source that is a range, if there is one.
+
+        Only one is expected, because two sources may not define the same placeholder.
+        """
         return next(iter(self._frames.items()), None)
 
     def numbers(self, position: int) -> range | None:
@@ -104,14 +117,14 @@ class Items:
         return found and found[1][self.index(position, found[0])]
 
     def chunk(self, position: int) -> list[str] | None:
-        """Give the numbers of a job's chunk, as written, or None if there are no chunks."""
+        """Return the numbers in a job's chunk as text, or None if the step has no chunks."""
         if self.is_chunked:
             for at, frames in self._frames.items():
                 return [frames.written(number) for number in frames[self.index(position, at)]]
         return None
 
     def number(self, position: int) -> int:
-        """Give the number in a job's address."""
+        """Return the number that identifies a job in its address, such as 7 in `12/align/7`."""
         return self._numbering[position][0] if self._numbering else position + 1
 
     def position(self, number: int) -> int | None:

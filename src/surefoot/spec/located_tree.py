@@ -1,4 +1,4 @@
-"""What a user wrote, in YAML or in Python, as one tree of text that knows its places."""
+"""A tree of the text values that a user wrote in YAML or Python, with their source locations."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +13,8 @@ _PROBLEMS_SHOWN = 50
 
 
 class Place(NamedTuple):
+    """The file and line where something was written, for use in error messages."""
+
     file: str = ""
     line: int = 0
 
@@ -21,6 +23,8 @@ class Place(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """A node of the tree: a text value, a list, a mapping or nothing, with its location."""
+
     value: "str | list[Entry] | dict[str, Entry] | None"
     place: Place
 
@@ -35,12 +39,15 @@ class Entry(NamedTuple):
         return dict(self.value or {})
 
     def listed(self) -> list["Entry"]:
-        """A single value stands for a list of one."""
+        """Return the value as a list. A single value counts as a list with one element."""
         return self.value if isinstance(self.value, list) else [] if self.value is None else [self]
 
 
 def from_python(value: object, place: Place, depth: int = 0) -> Entry:
-    """Values become the text that YAML would have held. None means that a key is not set."""
+    """Convert a Python value to the tree that the equivalent YAML would give.
+
+    Scalars become text. A key whose value is None counts as not set.
+    """
     if depth > MAX_DOCUMENT_DEPTH:
         raise TooLarge(f"{place}: the values nest more than {MAX_DOCUMENT_DEPTH} deep.")
     if isinstance(value, Mapping):
@@ -58,7 +65,7 @@ def from_python(value: object, place: Place, depth: int = 0) -> Entry:
 
 
 class Problems:
-    """Everything that is wrong with a submission, so that it can all be reported together."""
+    """Collects the errors in a submission, so that they can all be reported together."""
 
     def __init__(self) -> None:
         self._found: dict[tuple[Place, str], str | None] = {}
@@ -68,12 +75,12 @@ class Problems:
         return len(self._found)
 
     def add(self, place: Place, message: str, step: str | None = None) -> None:
-        """A problem with a `step` counts only if that step is to run."""
+        """Record a problem. If `step` is given, the problem counts only if that step will run."""
         self._found[place, message] = step
 
     @contextmanager
     def at(self, place: Place, subject: str = "") -> Iterator[None]:
-        """Note a refusal, and carry on."""
+        """Record a `BadInput` that the block raises as a problem at `place`, and continue."""
         try:
             yield
         except BadInput as error:

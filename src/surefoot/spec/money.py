@@ -1,4 +1,4 @@
-"""Amounts of money, in millionths, and the days and periods that they are counted in. All UTC."""
+"""Parse and format money, in millionths of a unit, and the UTC days and periods of budgets."""
 
 import re
 from datetime import date
@@ -24,7 +24,7 @@ def parse_money(text: str, what: str = "a price", most: int = MAX_PRICE_MILLIONT
 
 
 def format_money(millionths: int) -> str:
-    """Exactly, with two decimals or as many more as it takes."""
+    """Format an amount exactly, with at least two decimal places."""
     whole, part = divmod(millionths, 10**6)
     return f"{whole}.{f'{part:06d}'.rstrip('0'):0<2}"
 
@@ -45,6 +45,6 @@ def parse_day(text: str) -> int:
 
 
 def first_day_of(period: Period, day: int) -> int:
-    """A week starts on Monday."""
+    """Return the first day of the period that contains `day`. A week starts on Monday."""
     today = date.fromordinal(_FIRST_DAY + day)
     return day - {"day": 0, "week": today.weekday(), "month": today.day - 1, "total": day}[period]

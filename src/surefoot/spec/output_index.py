@@ -1,4 +1,4 @@
-"""The files that jobs made, in the order of their making, and found by path or pattern."""
+"""Look up the files that jobs produced, by path or by pattern."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -11,12 +11,14 @@ from surefoot.spec.files import File
 
 
 class Listing:
+    """An index of produced files. Lookups return the files in their original order."""
+
     def __init__(self, files: list[File]) -> None:
         self.files = files
         self._index = {file.path: at for at, file in enumerate(files)}
 
     def at(self, path: str) -> list[File]:
-        """Give a file, or else a directory with all that is in it, or else nothing."""
+        """Return the file at `path`, or the directory and its contents, or an empty list."""
         if path in self._index and not path.endswith("/"):
             return [self.files[self._index[path]]]
         directory = path.rstrip("/") + "/"
@@ -36,7 +38,7 @@ class Listing:
         )
 
     def matching(self, pattern: str) -> list[str]:
-        """A side file is no match of its own beside the file that it travels with."""
+        """List the paths that match a pattern. A side file is left out if its main file matches."""
         start = paths.literal_ends(pattern)[0].rstrip("/")
         found = {f.path: f for f in self._starting(start) if paths.matches(pattern, f.path)}
         return [path for path, file in found.items() if file.side_of not in found]

@@ -1,7 +1,8 @@
-"""Declared paths and patterns: their one spelling, and what a pattern matches.
+"""Normalize declared paths, and match glob patterns against them.
 
-A pattern means the same on disk as over declared outputs. `*`, `?` and `[ab]` stay within one
-name and pass over a leading dot; `**` crosses directories, but never a symlink to one.
+A pattern means the same on disk as it does for declared outputs. `*`, `?` and `[ab]` match within
+one path component, and `*` and `?` do not match a leading dot. `**` crosses directories, but does
+not follow symlinks to directories.
 """
 
 import os
@@ -15,16 +16,16 @@ from surefoot.spec import urls
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 
 KEPT_FOLDER = ".surefoot"
-"""Where publishing moves a user's bytes aside. It is never an input or an output."""
+"""The folder where publishing keeps user files that it replaces. It is never an input or output."""
 LAST = chr(0x10FFFF)
-"""Sorts after any character of a path."""
+"""A character that sorts after any character in a path."""
 _UNTIDY = re.compile(r"//|(?:^|/)\.|\0|\A\Z|[^/]{64}")
 _WILDCARD = re.compile(r"\*\*/|\*\*|[*?]|\[!?\]?[^\]/]*\]")
 _MAX_NAME_BYTES = 255
 
 
 def tidy(path: str) -> str:
-    """Give a path's one spelling, in which a trailing slash means a directory."""
+    """Validate a path and return its normal form, in which a trailing slash means a directory."""
     if not _UNTIDY.search(path):
         return path
     if urls.is_url(path):
@@ -57,14 +58,14 @@ def tidy_output(path: str) -> str:
 
 
 def parents(path: str) -> Iterator[str]:
-    """List the directories above a path, nearest first."""
+    """Yield the parent directories of a path, nearest first."""
     end = len(path) - 1
     while (end := path.rfind("/", 0, end)) > 0:
         yield path[:end]
 
 
 def is_within(path: str, declared: str) -> bool:
-    """Say whether `path` is what `declared` names, or lies in that directory."""
+    """Say whether `path` is the same as `declared`, or is inside that directory."""
     return path == declared or path.startswith(declared.rstrip("/") + "/")
 
 
@@ -74,7 +75,7 @@ def rebased(path: str, starts: tuple[str, str]) -> str | None:
 
 
 def outermost(paths: Iterable[str]) -> list[str]:
-    """Drop repeats, and what lies in a directory that is also listed."""
+    """Remove duplicates, and paths that are inside a directory that is also listed."""
     listed = dict.fromkeys(paths)
     if len(listed) == 1:
         return list(listed)
@@ -82,7 +83,10 @@ def outermost(paths: Iterable[str]) -> list[str]:
 
 
 def side_file(path: str, suffix: str) -> str:
-    """`.bai` is added to the name. Each leading `^` first takes an extension off."""
+    """Return the path of a side file, such as an index, by appending `suffix` to `path`.
+
+    Each leading `^` in the suffix first removes one extension from the path.
+    """
     if urls.is_url(path) and (query := path.removeprefix(urls.shown(path))):
         return side_file(urls.shown(path), suffix) + query
     while suffix.startswith("^"):
@@ -99,13 +103,13 @@ def escaped(text: str) -> str:
 
 
 def literal_ends(pattern: str) -> tuple[str, str]:
-    """Give what every match starts with, and what it ends with."""
+    """Return the literal prefix and suffix that every match of a pattern has."""
     pieces = _WILDCARD.split(pattern)
     return pieces[0], pieces[-1]
 
 
 def may_overlap(one: str, other: str) -> bool:
-    """Say whether some path could match both patterns. It errs towards yes."""
+    """Say whether some path could match both patterns. When in doubt, the answer is True."""
     if not is_pattern(one):
         return matches(other, one)
     if not is_pattern(other):
@@ -118,7 +122,7 @@ def may_overlap(one: str, other: str) -> bool:
 
 
 def reaches_into(pattern: str, directory: str) -> bool:
-    """Say whether a pattern could match something inside a directory, itself maybe a pattern."""
+    """Say whether a pattern could match something inside `directory`, which may be a pattern."""
     names, outer = pattern.rstrip("/").split("/"), directory.rstrip("/").split("/")
     for name, other in zip(names, outer, strict=False):
         if "**" in name or "**" in other:
@@ -129,7 +133,11 @@ def reaches_into(pattern: str, directory: str) -> bool:
 
 
 def matches(pattern: str, path: str) -> bool:
-    """`path` ends in a slash if it is a directory. A pattern that does matches only those."""
+    """Say whether a path matches a pattern.
+
+    `path` must end in a slash if it is a directory. A pattern that ends in a slash matches only
+    directories.
+    """
     return bool(_compiled(pattern).fullmatch(path if pattern[-1:] == "/" else path.rstrip("/")))
 
 
@@ -160,7 +168,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def on_disk(pattern: str, root: str = ".") -> list[str]:
-    """List what matches under `root`, sorted by bytes."""
+    """List the paths under `root` that match a pattern, sorted by their bytes."""
     base = to_bytes(root)
     found = ["/" if pattern.startswith("/") else ""]
     names = [name for name in pattern.split("/") if name]
@@ -201,7 +209,7 @@ def _entries(base: bytes, folder: str) -> list[os.DirEntry[bytes]]:
 
 
 def as_items(pattern: str, found: Iterable[str]) -> list[str]:
-    """Write and sort declared paths as `on_disk` would have given them."""
+    """Format and sort declared paths as `on_disk` would have returned them."""
     return sorted(
         {path if pattern.endswith("/") else path.rstrip("/") for path in found}, key=to_bytes
     )

@@ -1,4 +1,4 @@
-"""Tell placeholders from every other use of braces, and work out the text of one."""
+"""Distinguish placeholders from other uses of braces, and compute their values."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,12 +28,14 @@ _COMES_FROM = {
 
 
 class Field(NamedTuple):
+    """One parsed placeholder, such as `{path.stem}` or `{i:04d}`."""
+
     name: str
     parts: tuple[str, ...] = ()
     format: str | None = None
     arithmetic: bool = False
     is_list: bool = False
-    """It stands for declared paths, one word each."""
+    """The placeholder expands to a list of declared paths, with one word for each path."""
     before_each: str | None = None
 
     def words(self, lists: Mapping[str, Sequence[str]]) -> list[str]:
@@ -66,7 +68,7 @@ class Field(NamedTuple):
 
 
 def _path_part(path: str, part: str) -> str:
-    """As `pathlib` would give it, in a tenth of the time."""
+    """Return the same part of a path as `pathlib` would, about ten times faster."""
     names = [name for name in path.split("/") if name not in ("", ".")]
     if part == "parent":
         return ("/" if path.startswith("/") else "") + "/".join(names[:-1]) or "."
@@ -77,7 +79,7 @@ def _path_part(path: str, part: str) -> str:
 
 
 def names_in(text: str) -> set[str]:
-    """List what could be placeholders, before it is known which names exist."""
+    """List the names that could be placeholders, before it is known which names are defined."""
     return {match["name"] for match in _BRACES.finditer(text) if not match["doubled"]} - {""}
 
 
@@ -87,7 +89,7 @@ def uses_only_value(text: str) -> bool:
 
 
 def numbers_in(text: str) -> Iterator[tuple[str, str]]:
-    """List the numbers in braces, as in `{2}`, each with the character before its brace."""
+    """Yield each number in braces, such as `{2}`, with the character before the opening brace."""
     for match in _BRACES.finditer(text):
         if is_number(match["name"]) and not match["doubled"]:
             yield match["name"], text[: match.start()][-1:]
@@ -98,7 +100,7 @@ def is_number(name: str) -> bool:
 
 
 def fill_in(text: str, values: Mapping[str, str]) -> str:
-    """Put in these values, and leave any other placeholder as it is written."""
+    """Substitute the given values, and leave every other placeholder unchanged."""
 
     def filled(match: re.Match[str]) -> str:
         if match["doubled"] or match["name"] not in values:
@@ -110,16 +112,22 @@ def fill_in(text: str, values: Mapping[str, str]) -> str:
 
 
 class Placeholders:
+    """Finds and validates the placeholders in text, given the names that a step defines."""
+
     def __init__(
         self, item_names: Sequence[str], others: Sequence[str] = (), lists: Sequence[str] = ()
     ) -> None:
-        """`others` have one value for the whole step. `lists` are like `inputs.gvcfs`."""
+        """Define the names that may be used.
+
+        `item_names` have a value for each job, and `others` have one value for the whole step.
+        `lists` name lists of paths, such as `inputs.gvcfs`.
+        """
         self.item_names = item_names
         self._lists = lists
         self._known = (*item_names, *others, *RESOURCE_NAMES, *(n for n in lists if "." not in n))
         self._has_numbered_columns = "1" in item_names
         self.passed_over: set[str] = set()
-        """Names in braces that were left alone, though they could have been placeholders."""
+        """Names in braces that look like placeholders but are undefined, and were left as text."""
 
     def split(self, text: str) -> list[str | Field]:
         parts: list[str | Field] = []
@@ -131,7 +139,7 @@ class Placeholders:
         return [part for part in (*parts, text[done:]) if part != ""]
 
     def literal(self, text: str) -> str:
-        """Write text so that nothing in it is taken for a placeholder."""
+        """Escape text so that nothing in it is read as a placeholder."""
 
         def doubled(match: re.Match[str]) -> str:
             with suppress(BadInput):
@@ -147,7 +155,7 @@ class Placeholders:
         return f"{{{name}}} is not defined. {there}"
 
     def at(self, text: str, index: int) -> tuple[str | Field, int] | None:
-        """Read the placeholder or doubled braces that start at `index`, and say where they end."""
+        """Parse the placeholder or doubled braces at `index`, and return that and its end index."""
         match = _BRACES.match(text, index)
         if match and (meaning := self._meaning(match)) is not None:
             return meaning, match.end()
@@ -157,11 +165,12 @@ class Placeholders:
         name = match["name"]
         parts = tuple(match["parts"].split(".")[1:])
         if not name and parts and parts[0] not in _PATH_PARTS:
-            return None  # A Go template or a jq filter.
+            return None  # This is a Go template or a jq filter.
         if name in _AWK_WORDS and name not in self._known:
-            return None  # However near it is to a column such as `point` or `text`.
+            # This is awk, even if the word resembles a column such as `point` or `text`.
+            return None
         if match["doubled"] and is_number(name) and self._has_numbered_columns:
-            return match[0][1:-1]  # Whether or not the sheet has that many columns.
+            return match[0][1:-1]  # This applies even if the sheet has fewer columns.
         if name and name not in (*self._known, *_COMES_FROM) and not near_miss(name, self._known):
             if name.isidentifier() and not match["doubled"]:
                 self.passed_over.add(name)
@@ -169,7 +178,7 @@ class Placeholders:
         if match["doubled"]:
             return match[0][1:-1]
         if not name and not self.item_names:
-            return None  # As in `find -exec`.
+            return None  # The step has no items, so `{}` is literal, as in `find -exec`.
         if name in self._lists:
             return self._list(match[0], name, parts, match["format"])
         if problem := self._problem(name, parts, match["format"]):

@@ -22,7 +22,10 @@ _DEFAULT_MOVE_AFTER = 2
 
 
 def read_pool(path: str) -> tuple[PoolSpec, Place]:
-    """Also give the place of the engine's section, which only the engine can judge."""
+    """Read a pool file, and return the pool and the location of the engine's section.
+
+    Only the engine can validate that section, so the caller needs the location to report errors.
+    """
     problems = Problems()
     document = load_yaml(path, problems)
     entries = document.mapping()
@@ -157,7 +160,7 @@ class _Reader:
     def section(
         self, make: Callable[..., T], keys: _Keys, required: tuple[str, ...], entry: Entry
     ) -> T | None:
-        """Return None if anything in it is wrong."""
+        """Read one section and pass its fields to `make`. Return None if it has any problem."""
         problems, entries, fields = self._problems, _mapping(entry), {}
         before = len(problems)
         for key, each in entries.items():

@@ -1,4 +1,4 @@
-"""A pool as it is applied and stored, and the checks that client and server both make."""
+"""The types that describe a pool, and the checks that client and server both run."""
 
 from collections import Counter
 from typing import Annotated, Any
@@ -14,7 +14,7 @@ from surefoot.spec.settings import parse_name
 from surefoot.spec.text import printable, quoted
 
 LOCAL = "local"
-"""Both the pool of the server's own node, and the engine that starts agents beside the server."""
+"""The name of the pool of the server's own node, and of the engine for the server's machine."""
 _LONGEST_DRAIN_SECONDS = 300.0
 _Count = Annotated[int, Meta(ge=0, le=limits.MAX_NODES_PER_POOL)]
 _Positive = Annotated[int, Meta(ge=1, le=1_000_000_000)]
@@ -28,7 +28,7 @@ class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Shape(_Section, frozen=True):
-    """What each node has. A size that is None is measured on the node."""
+    """The resources and labels of each node in a pool. A size of None is measured on the node."""
 
     millicpus: _Positive = 1000
     memory_bytes: _Bytes | None = None
@@ -39,13 +39,15 @@ class Shape(_Section, frozen=True):
     labels: dict[str, str] = {}
 
     def drain_before(self, limit_seconds: float) -> float:
-        """How long before the end of such a time limit a node stops taking jobs."""
+        """Return how long before the end of its time limit a node stops accepting jobs."""
         if self.drain_seconds is not None:
             return self.drain_seconds
         return min(_LONGEST_DRAIN_SECONDS, limit_seconds / 10)
 
 
 class Scale(_Section, frozen=True):
+    """The limits and timeouts that control how a pool grows and shrinks."""
+
     min: _Count = 0
     max: _Count = 1
     idle_seconds: _Seconds = 120.0
@@ -54,6 +56,8 @@ class Scale(_Section, frozen=True):
 
 
 class StartStep(_Section, frozen=True):
+    """A script that a new node runs before it accepts jobs."""
+
     name: str
     run: str
     timeout_seconds: _Period = 600.0
@@ -62,37 +66,46 @@ class StartStep(_Section, frozen=True):
 
 
 class Check(_Section, frozen=True):
+    """A health check script that each node of a pool runs periodically."""
+
     run: str
     every_seconds: _Period = 300.0
     timeout_seconds: _Period = 60.0
 
 
 class Login(_Section, frozen=True):
+    """The credentials for a container registry."""
+
     username: str
     password: str
 
 
 class PoolSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Describes a pool: its engine, its nodes, how it scales and how its nodes start."""
+
     name: str
     engine: str
     options: dict[str, Any] = {}
-    """The engine's own section. Every value in it is text, as it was written."""
+    """The engine's section of the pool file. Every scalar in it is text, as it was written."""
     node: Shape = Shape()
     scale: Scale = Scale()
     start: tuple[StartStep, ...] = ()
     check: Check | None = None
     images: tuple[str, ...] = ()
     registries: dict[str, Login] = {}
-    """Only the pool's own nodes are ever told these."""
+    """Logins by registry. They are sent only to the pool's own nodes."""
     scratch: str | None = None
     min_free_scratch_bytes: _Bytes = 64 << 20
     shared: tuple[str, ...] = ()
     price_millionths: Annotated[int, Meta(ge=0, le=MAX_PRICE_MILLIONTHS)] | None = None
-    """Of one node for one hour."""
+    """The price of one node for one hour."""
     move_after: Annotated[int, Meta(ge=1, lt=limits.MAX_LOSSES_PER_JOB)] | None = None
-    """Set if its nodes are preemptible: the losses after which a job wants a steady node."""
+    """Set if the nodes are preemptible.
+
+    After this many losses, a job moves to nodes that are not preemptible.
+    """
     projects: tuple[str, ...] = ()
-    """If there are any, it runs no others."""
+    """The only projects whose jobs the pool runs. If this is empty, it runs any project's jobs."""
     server: tuple[str, ...] = ()
     agent: tuple[str, ...] = ()
     give_up_after_seconds: _Period = 600.0
@@ -124,7 +137,7 @@ def parse_line(text: str) -> str:
 
 
 def parse_node_path(text: str) -> str:
-    """It is a node's, so a variable in it is that node's too."""
+    """Validate a path on a node. Any variable in the path refers to that node's environment."""
     if not parse_line(text).startswith(("/", "$")):
         raise BadInput(f"{quoted(text)} must be an absolute path, or start with a $VARIABLE.")
     return text
@@ -162,7 +175,7 @@ def check_steps(steps: tuple[StartStep, ...]) -> tuple[StartStep, ...]:
 
 
 def check_pool(pool: PoolSpec) -> None:
-    """Refuse what a pool file could not have said."""
+    """Reject a pool with values that reading a pool file would have rejected."""
     parse_pool_name(pool.name)
     check_scale(pool.scale)
     check_shape(pool.node)

@@ -1,8 +1,8 @@
-"""Frame ranges and their chunks, indexed without being expanded.
+"""Parse frame ranges and index their chunks, without listing every number.
 
-A range is a list of blocks. A block is a few arithmetic runs repeated at a fixed distance, which
-is what remains of a run once other runs are taken out of it. So `1-900000000y3` is as small as
-`1-9y3`.
+A range is stored as a list of blocks. A block is a few arithmetic sequences ("runs") that repeat at
+a fixed distance. This is the shape that remains when other runs are removed from a run. So
+`1-900000000y3` takes no more memory than `1-9y3`.
 """
 
 import re
@@ -28,7 +28,7 @@ class _Block(NamedTuple):
 
 
 class Frames:
-    """The chunks of a range, in order. With a chunk size of 1, its numbers."""
+    """The chunks of a range, in order. With a chunk size of 1, each chunk is one number."""
 
     def __init__(self, text: str, chunk: int = 1) -> None:
         self.chunk = chunk
@@ -53,7 +53,7 @@ class Frames:
         return _shifted(block.runs[at][offset : offset + self.chunk], repeat * block.shift)
 
     def index(self, number: int) -> int | None:
-        """Find the chunk that holds `number`."""
+        """Return the index of the chunk that contains `number`, or None if no chunk does."""
         for at, block in enumerate(self._blocks):
             repeat = (number - block.runs[0].start) // block.shift if block.shift else 0
             if not 0 <= repeat < block.repeats:
@@ -71,7 +71,7 @@ class Frames:
         return first.runs[0] if not others and len(first.runs) == first.repeats == 1 else None
 
     def written(self, number: int) -> str:
-        """Write a number with the leading zeros that the range was written with."""
+        """Format a number with the zero padding that the user wrote in the range."""
         return str(number).zfill(self._digits + (number < 0))
 
     def has_strided_chunks(self) -> bool:
@@ -84,7 +84,7 @@ class _Parser:
         self.blocks: list[_Block] = []
         self._text = text
         self._work = 0
-        # Earlier runs as (lowest, highest, step), filed by width so that overlaps are found fast.
+        # The earlier runs as (lowest, highest, step), grouped by width to find overlaps quickly.
         self._seen: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
         for term in text.split(","):
             self._add_term(term.strip())
@@ -143,10 +143,10 @@ class _Parser:
             self._add_stretch(run, start, stop, active)
 
     def _add_stretch(self, run: range, start: int, stop: int, holes: list[range]) -> None:
-        """Add `run[start:stop]`, across all of which the same holes repeat."""
+        """Add `run[start:stop]` without the indexes in `holes`. Each hole spans the whole slice."""
         if any(hole.step == 1 or len(hole) == 1 for hole in holes):
             return
-        # Beginning at a hole keeps the end of a period from cutting a run in two.
+        # Start the period at a hole, so that the end of a period does not split a run in two.
         first_hole = min([stop, *(start + (hole.start - start) % hole.step for hole in holes)])
         self._append(_Block([run[start:first_hole]]))
         if first_hole == stop:

@@ -1,6 +1,6 @@
-"""A step's settings as they are stored, and the parsers and checks of their values.
+"""A step's stored settings, with the functions that parse and validate their values.
 
-The keys by which users write them are declared in `workflow.schema`.
+The keys that users write to set them are declared in `workflow.schema`.
 """
 
 import re
@@ -16,7 +16,7 @@ from surefoot.spec.limits import DEFAULT_LOG_BYTES, DEFAULT_MAX_COPY_BYTES
 from surefoot.spec.text import printable, quoted
 
 NAME = r"\w[\w.-]{0,62}"
-"""Of a pool, a label or a node."""
+"""The pattern for the name of a pool, a label or a node."""
 _BILLION = 1_000_000_000
 MIN_PRIORITY = -_BILLION
 _Count = Annotated[int, Meta(ge=0, le=_BILLION)]
@@ -26,6 +26,8 @@ _Seconds = Annotated[float, Meta(ge=0, le=units.MAX_SECONDS)]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A step's resources, timeouts, retries and placement, which can change in a live batch."""
+
     millicpus: _Positive = 1000
     memory_bytes: _Bytes | None = None
     gpus: _Count = 0
@@ -52,7 +54,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 
 class GroupLimits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Limits over all the jobs of a group, or of the batch."""
+    """Limits that apply to all the jobs of a group together, or to the whole batch."""
 
     max_failures: _Positive | None = None
     max_parallel: _Positive | None = None
@@ -80,7 +82,10 @@ def parse_name(text: str) -> str:
 
 
 def parse_labels(text: str, has_choices: bool = False) -> tuple[tuple[str, str], ...]:
-    """A step may ask for `a|b=yes`, which either of two labels satisfies."""
+    """Parse labels such as `arch=x86,os=linux`.
+
+    With `has_choices`, a step may ask for `a|b=yes`, which a node with either label satisfies.
+    """
     labels = {}
     for written in text.split(","):
         name, equals, value = written.partition("=")

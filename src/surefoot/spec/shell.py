@@ -1,7 +1,7 @@
-"""Find the placeholders in a shell script, and the quoting that each stands in.
+"""Find the placeholders in a shell script, and the kind of quoting around each of them.
 
-Values are never pasted into a script: each placeholder becomes a variable reference, written to
-suit its quoting. This reads just enough of the shell's grammar to know that quoting.
+Values are never pasted into a script. Each placeholder becomes a variable reference that suits its
+quoting. This module parses only as much shell grammar as it needs to find that quoting.
 """
 
 import re
@@ -27,16 +27,21 @@ _LOOK_BACK = 200
 
 
 class Quoting(Enum):
-    """What ends the quoting around a placeholder, and what opens it again."""
+    """The kind of quoting around a placeholder.
+
+    Each value is the text that closes the quoting, and the text that opens it again.
+    """
 
     BARE = ("", "")
     DOUBLE = ('"', '"')
     SINGLE = ("'", "'")
     ANSI = ("'", "$'")
-    UNSPLIT = None  # Heredocs and arithmetic, where quotes mean nothing and words do not split.
+    UNSPLIT = None  # In heredocs and arithmetic, quotes have no effect and words are not split.
 
 
 class Reference(NamedTuple):
+    """A placeholder in a shell script, with the quoting around it."""
+
     field: Field
     quoting: Quoting
 
@@ -75,7 +80,7 @@ class _Scanner:
         return [*self._parts, self._text[self._copied_to :]]
 
     def commands(self, nested: bool) -> None:
-        """Read a whole script or, if `nested`, up to the `)` that ends a substitution."""
+        """Scan a whole script or, if `nested`, up to the `)` that ends a command substitution."""
         outer = self._arithmetic, self._in_test
         self._arithmetic = self._in_test = False
         parentheses = cases = 0
@@ -117,7 +122,7 @@ class _Scanner:
         self._arithmetic, self._in_test = outer
 
     def _keyword(self, word: str) -> int:
-        """Note what a keyword changes, and return how many `case` statements it opens."""
+        """Update the state for a keyword, and return the change in the number of open `case`s."""
         if word == "]]":
             self._in_test = False
         elif self._follows(_COMMAND_START):
@@ -130,7 +135,7 @@ class _Scanner:
         return 0
 
     def _word_part(self, quoted: bool) -> bool:
-        """Read a placeholder, an escape, a quotation or an expansion, if one starts here."""
+        """Scan a placeholder, escape, quoted string or expansion, and say whether there was one."""
         if self._placeholder(Quoting.BARE):
             pass
         elif self._peek() == "\\":
@@ -162,7 +167,8 @@ class _Scanner:
     def _backslash(self) -> None:
         self._at += 1
         if self._placeholders.at(self._text, self._at):
-            # It was a plain backslash before a brace, and must not escape what replaces that.
+            # The backslash before the brace is literal. Double it, so that it does not escape the
+            # text that replaces the placeholder.
             self._replace("\\", self._at)
         else:
             self._at += 1

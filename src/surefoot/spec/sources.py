@@ -1,6 +1,6 @@
-"""Read the item sources that are lists: globs, lines, commands and values.
+"""Read the item sources that are simple lists: globs, lines, commands and values.
 
-Only clients use this: a server never reads a user's paths.
+The client does this reading, because the server never opens a user's paths.
 """
 
 import re
@@ -20,14 +20,16 @@ _RAW_BYTE = re.compile("[\udc80-\udcff]")
 
 @dataclass
 class Rows:
+    """The items that were read from one source, with their origin for use in messages."""
+
     columns: tuple[str, ...]
     rows: list[list[str]]
     origin: str
     unit: str
     numbers: Sequence[int]
-    """Each row's number as its author would count it, blank rows included."""
+    """Each row's number as the user would count it, including blank rows."""
     warnings: list[str] = field(default_factory=list)
-    """What had to be guessed in reading the file, for the user to check."""
+    """Warnings about guesses that were made while reading the file, for the user to check."""
 
     def place(self, row: int, column: int) -> str:
         where = f"{self.origin}, {self.unit} {self.numbers[row]}"
@@ -87,7 +89,7 @@ def _read_list(path: str, null: bool, column: str, skipped: str) -> Rows:
     if null:
         lines = from_bytes(data).split("\0")
     else:
-        # A line is often a file's name, so bytes that are not Unicode are kept and not converted.
+        # A line is often a file name, so bytes that are not valid Unicode are kept unchanged.
         decoded = decode(data)
         text = decoded.text if decoded else from_bytes(data).removeprefix("\ufeff")
         if "\0" in text:
@@ -118,7 +120,7 @@ def _not_unicode(rows: Rows) -> Iterator[str]:
 
 
 def read_values(text: str) -> Rows:
-    """Read `name=a,b,c`, where `\\,` is a comma inside a value."""
+    r"""Parse `name=a,b,c`, where `\,` is a comma inside a value."""
     name, equals, listed = from_system(text).partition("=")
     if not equals or not name.isidentifier():
         raise BadInput(f"{quoted(text)} must be a name and its values, like size=1,2,3.")

@@ -1,6 +1,7 @@
-"""Users' text: exact bytes inside `str`, and how messages show it.
+"""Convert users' text to and from bytes without loss, and format it for messages.
 
-Text is UTF-8 whatever the locale. A byte that is not UTF-8 travels as a lone surrogate.
+Text is always UTF-8, whatever the locale. A byte that is not valid UTF-8 is kept in a `str` as a
+lone surrogate.
 """
 
 import os
@@ -25,7 +26,7 @@ def from_system(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape whatever could move a terminal's cursor or fail to encode."""
+    """Escape the characters that could move a terminal's cursor or fail to encode."""
     return _CONTROL.sub(_escape, text)
 
 
@@ -39,7 +40,7 @@ def _escape(match: re.Match[str]) -> str:
 
 
 def quoted(text: str, width: int = 80) -> str:
-    """Show a value in a message."""
+    """Quote, escape and shorten a value for use in a message."""
     return f'"{shortened(printable(text), width)}"'
 
 
@@ -48,7 +49,7 @@ def shortened(text: str, width: int) -> str:
 
 
 def shell_word(text: str) -> str:
-    """Write one word as a person would type it to bash, on one line."""
+    """Quote one word as a person would type it in bash, on one line."""
     if _PLAIN_WORD.fullmatch(text) and not re.search(r"\{.*(,|\.\.).*\}", text):
         return text
     if _CONTROL.search(text):
@@ -66,7 +67,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def near_miss(word: str, known: Iterable[str]) -> str | None:
-    """Return the known name that `word` looks like a slip of."""
+    """Return the known name for which `word` looks like a typo, or None."""
     for name in known:
         allowed = 0 if len(name) < 3 else 1 if len(name) < 8 else 2
         if _within_edits(word.casefold(), name.casefold(), allowed):
@@ -90,7 +91,7 @@ def _within_edits(left: str, right: str, edits: int) -> bool:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """Say what was probably meant, or else what there is."""
+    """Return a sentence that suggests the closest known name, or else lists the known names."""
     from difflib import get_close_matches
 
     names = list(known)

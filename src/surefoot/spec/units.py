@@ -1,4 +1,4 @@
-"""Sizes, durations and counts, as people write them."""
+"""Parse and format sizes, durations and counts, such as `4G` and `1h30m`."""
 
 import re
 
@@ -13,7 +13,10 @@ MAX_SECONDS = 36500 * 86400
 
 
 def parse_bytes(text: str) -> int:
-    """Every unit is a power of 1024. A bare number is refused: tools disagree on its unit."""
+    """Parse a size such as `512M`, in which every unit is a power of 1024.
+
+    A number without a unit is rejected, because other tools disagree on its meaning.
+    """
     match = re.fullmatch(rf"({_NUMBER}) ?(?:([kmgtp])(?:i?b|i)?|b)", text.strip().lower())
     if not match:
         raise BadInput(f"{quoted(text)} is not a size. Write a number and a unit: 512M, 4G.")
@@ -44,7 +47,10 @@ def parse_positive_seconds(text: str) -> float:
 
 
 def parse_age(text: str) -> float:
-    """A forgotten unit must not turn 90 days of history into 90 seconds."""
+    """Parse a duration that must have a unit, unless it is zero.
+
+    Otherwise a forgotten unit would turn 90 days of history into 90 seconds.
+    """
     if re.fullmatch(_NUMBER, text.strip()) and float(text.strip()):
         raise BadInput(f"{quoted(text)} needs a unit. Write it like 90d or 12h.")
     return parse_seconds(text)

@@ -1,4 +1,4 @@
-"""The URLs that users give: as inputs, as places to publish, and as a store."""
+"""Validate and normalize the URLs that users give as inputs, publish destinations and stores."""
 
 import posixpath
 import re
@@ -26,9 +26,12 @@ _SIGNING = {
         *("skoid", "sktid", "skt", "ske", "sks", "skv", "saoid", "suoid", "scid"),
     ],
 }
-"""Each signature's parameter, and those that go with it. Without it they are ordinary names."""
+"""Maps each signature's query parameter to the other parameters that belong to the signature.
+
+In a URL without that signature, the other names are ordinary parameters.
+"""
 TO_IPFS = "ipfs://published/"
-"""With a project's directory after it, it stands for where that project's outputs go."""
+"""The prefix of a destination that means "publish to IPFS". The project's directory follows it."""
 
 
 def is_url(text: str) -> bool:
@@ -74,12 +77,12 @@ def split_bucket(url: str) -> tuple[str, str]:
 
 
 def shown(url: str) -> str:
-    """Leave out what may be a signature or a password."""
+    """Return a URL for display, without the parts that may hold a signature or a password."""
     return re.sub(r"(?<=://)[^/]*@|[?#].*", "", url) if url.startswith("http") else url
 
 
 def identity(url: str) -> str:
-    """Give what says which file a URL means: all but its signature and its fragment."""
+    """Return the part of a URL that identifies its file: all but the signature and fragment."""
     if not url.startswith("http"):
         return url
     parameters = [each for each in url.partition("#")[0].partition("?")[2].split("&") if each]
@@ -91,7 +94,10 @@ def identity(url: str) -> str:
 
 
 def staged_path(url: str) -> str:
-    """`s3://b/k` is staged as `s3:/b/k`, so that the URL itself opens it as a relative path."""
+    """Return the relative path at which a URL input is staged.
+
+    `s3://b/k` is staged as `s3:/b/k`, so that a job can open the URL itself as a relative path.
+    """
     return posixpath.normpath(shown(url)) + ("/" if shown(url).endswith("/") else "")
 
 
@@ -102,7 +108,10 @@ def share_a_staged_path(inputs: Iterable[str]) -> bool:
 
 
 def staged_path_with_query(url: str) -> str:
-    """Give each query a directory of its own. The file keeps its name, which tools may go by."""
+    """Return a staged path that has a separate directory for each query string.
+
+    The file keeps its name, because tools may depend on that name.
+    """
     path, query = staged_path(url), identity(url).removeprefix(shown(url))
     if not query:
         return path
@@ -111,6 +120,6 @@ def staged_path_with_query(url: str) -> str:
 
 
 def keys_among(variables: Mapping[str, str]) -> dict[str, str]:
-    """Pick the variables that fetching or publishing needs."""
+    """Select the environment variables that are needed to fetch or publish URLs."""
     wanted = ("AWS_", "SSL_CERT_", "IPFS_")
     return {name: value for name, value in variables.items() if name.startswith(wanted)}

@@ -1,4 +1,4 @@
-"""Where a webhook goes, and where the operator lets one go. Both come down to an origin."""
+"""Parse webhook URLs and the hosts that the operator allows. The two are compared by origin."""
 
 import base64
 import re
@@ -9,12 +9,14 @@ from surefoot.spec import urls
 from surefoot.spec.text import quoted
 
 KEY_NAME = "WEBHOOK_KEY"
-"""The project's secret that signs them."""
+"""The name of the project secret that signs webhook requests."""
 _HOST = r"(?P<host>[a-z0-9_.-]{1,253}|\[[0-9a-f:.]{2,45}\])(?::(?P<port>[0-9]{1,5}))?"
 _URL = re.compile(rf"(?P<scheme>https?)://{_HOST}(?P<target>[/?][!\"$-~]{{0,2000}})?", re.I | re.A)
 
 
 class WebhookOrigin(NamedTuple):
+    """A parsed webhook URL: its origin, and the path and query to request."""
+
     is_tls: bool
     host: str
     port: int
@@ -50,7 +52,7 @@ def signing_key(secret: bytes) -> bytes:
 
 
 def parse_host(text: str) -> str:
-    """A bare host means HTTPS."""
+    """Parse an allowed host and return its origin. A host without a scheme means HTTPS."""
     place = place_of(text if "://" in text else f"https://{text}")
     if place.target != "/":
         raise BadInput(f"{quoted(text)} must be a host, with no path.")

@@ -1,7 +1,7 @@
-"""Read YAML as text with line numbers. Scalars stay as written: `007`, `3.10`, `no`.
+"""Read YAML into a tree of text with line numbers.
 
-The tree is built from the parser's events, so that depth and aliases meet their limits before
-they cost anything.
+Scalars such as `007`, `3.10` and `no` stay as written. The tree is built from the parser's events,
+so that the limits on depth and aliases apply before a document can use much memory.
 """
 
 import re
@@ -39,7 +39,10 @@ class _Open:
 
 
 def load_yaml(path: str, problems: Problems | None = None) -> Entry:
-    """Keys that are set twice go to `problems` if it is given, and are refused otherwise."""
+    """Read a YAML file.
+
+    Duplicate keys are added to `problems` if it is given, and raise `BadInput` otherwise.
+    """
     data, name = read_file(path), file_name(path)
     if len(data) > MAX_DOCUMENT_BYTES:
         raise TooLarge(f"{name} is over {format_bytes(MAX_DOCUMENT_BYTES)}, the limit for YAML.")
@@ -59,7 +62,10 @@ def load_yaml(path: str, problems: Problems | None = None) -> Entry:
 
 
 def _not_unicode(name: str, data: bytes) -> str:
-    """YAML is Unicode by definition, and a guess at another encoding could change a command."""
+    """Build the error message for a file that is not Unicode.
+
+    YAML must be Unicode, and guessing another encoding could change a command.
+    """
     lines = from_bytes(data).split("\n")
     bad = next((at for at, line in enumerate(lines) if re.search("[\0\udc80-\udcff]", line)), 0)
     shown = quoted(lines[bad].strip())

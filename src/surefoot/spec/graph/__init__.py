@@ -1,1 +1,4 @@
-"""From steps to a graph of jobs. A client does this at submission; a server, for late steps."""
+"""Build the graph of jobs from a batch's steps.
+
+The client does this at submission, and the server does it for dynamic steps.
+"""

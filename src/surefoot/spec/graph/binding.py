@@ -1,4 +1,4 @@
-"""Find what a step's inputs mean: the outputs of other jobs, or else the user's files."""
+"""Resolve a step's inputs to the outputs of other jobs, or else to the user's files."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -22,6 +22,8 @@ from surefoot.spec.text import quoted
 
 
 class Disk(Protocol):
+    """The user's files, as a `Binder` looks them up."""
+
     def find(self, path: str) -> UserInput | None: ...
 
     def matching(self, pattern: str) -> list[str]: ...
@@ -30,13 +32,16 @@ class Disk(Protocol):
 
 
 class OutputPattern(NamedTuple):
-    """A pattern for what a step will output, once it has items."""
+    """A pattern for the paths that a dynamic step will output once its items are known."""
 
     step: str
     pattern: str
 
     def may_make(self, wanted: str) -> bool:
-        """`wanted` is a pattern too. It may name an output, a directory of them, or a part."""
+        """Say whether the step might produce something that matches the pattern `wanted`.
+
+        `wanted` may name an output, a directory that contains outputs, or a path inside an output.
+        """
         made, name = self.pattern.rstrip("/"), wanted.rstrip("/")
         return (
             paths.may_overlap(made, name)
@@ -55,6 +60,8 @@ def shapes_of(spec: StepSpec, glob: str | None) -> list[OutputPattern]:
 
 
 class Binder:
+    """Resolves an input path or pattern to job outputs, the user's files or a remote input."""
+
     def __init__(self, outputs: OutputIndex, disk: Disk) -> None:
         self.shapes: list[OutputPattern] = []
         self._outputs = outputs
@@ -106,7 +113,7 @@ class Binder:
 
     def _pattern(self, step: str, pattern: str) -> list[Reference]:
         if fixed := self._disk.find(pattern):
-            return [fixed]  # It is a file's very name, such as take[1].wav.
+            return [fixed]  # The pattern is the literal name of a file, such as take[1].wav.
         matches = [pair for pair in self._outputs.matching(pattern) if _is_other(pair[0], step)]
         mains = {output.path for output, _ in matches}
         found: list[Reference] = [
@@ -153,18 +160,20 @@ def _is_other(output: DeclaredOutput, step: str) -> bool:
 
 
 def _is_open(reference: Reference) -> bool:
-    """Its paths are known only once its producer has run."""
+    """Say whether a reference's paths will be known only after its producer has run."""
     return isinstance(reference, ProducedInput) and reference.is_pattern
 
 
 class Unbound(NamedTuple):
+    """An input of one job that could not be resolved, with the message for the user."""
+
     entry: int
     position: int
     message: str
 
 
 class StepInputs:
-    """One step's inputs, bound once for each distinct path, and the edges that follow from them."""
+    """Resolves a step's inputs, once for each distinct path, and adds the edges they imply."""
 
     def __init__(self, jobs: Jobs, binder: Binder, edges: EdgeBuilder) -> None:
         self.bound: dict[InputRequest, list[Reference]] = {}
@@ -174,7 +183,7 @@ class StepInputs:
         self._producers: dict[InputRequest, list[tuple[str, range]]] = {}
 
     def bind_jobs(self, entries: Sequence[int] | None = None) -> Iterator[Unbound]:
-        """Bind every job's inputs, or only those of `entries`, and list what cannot be."""
+        """Resolve every job's inputs, or only those in `entries`, and yield each failure."""
         jobs = self._jobs
         templates = list(enumerate(jobs.files.inputs))
         templates = [pair for pair in templates if entries is None or pair[0] in entries]
@@ -201,7 +210,7 @@ class StepInputs:
 
     def producers(self, wanted: InputRequest) -> list[tuple[str, range]]:
         if wanted not in self._producers:
-            self._producers[wanted] = []  # So that what is missing is reported once.
+            self._producers[wanted] = []  # If binding fails, this entry prevents a second report.
             template = self._jobs.files.inputs[wanted.entry]
             found = self.bound[wanted] = self._binder.bind(
                 self._jobs.spec.name, template, wanted.text

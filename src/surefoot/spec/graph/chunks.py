@@ -1,4 +1,4 @@
-"""Cut what is known of a step into parts, each small enough to be held at once."""
+"""Split a step's data into submission parts that are each small enough to hold in memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

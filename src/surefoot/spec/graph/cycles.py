@@ -1,7 +1,7 @@
-"""Find jobs that would wait for themselves. Nothing here recurses.
+"""Find dependency cycles between jobs, without recursion.
 
-Steps may wait for each other in turn, frame by frame, so a cycle of steps is only a suspect: its
-jobs are then followed one by one.
+A cycle between steps is not always an error, because two steps may wait for each other in turn,
+frame by frame. So the jobs of such steps are checked one by one.
 """
 
 from collections import defaultdict
@@ -14,7 +14,7 @@ from surefoot.spec.limits import MAX_WALKED_JOBS
 
 T = TypeVar("T", bound=Hashable)
 _Node = tuple[str, int] | tuple[str, int, int]
-"""A job, or a range of them that several may wait for."""
+"""A node of the graph: one job, or a range of jobs that several other jobs may wait for."""
 
 
 def reachable(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> dict[T, None]:
@@ -29,7 +29,10 @@ def reachable(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> dic
 
 
 def cycles_from(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> Iterator[list[T]]:
-    """Give at most one cycle for each start. Every cycle that is reached has a node in one."""
+    """Yield at most one cycle for each start node.
+
+    Every reachable cycle shares a node with a cycle that is yielded, or with the path to it.
+    """
     done: set[T] = set()
     for start in starts:
         path = {} if start in done else {start: iter(following(start))}
@@ -50,7 +53,7 @@ def cycles_from(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> I
 def job_cycles(
     edges: Mapping[str, Sequence[Edge]], totals: Mapping[str, int]
 ) -> Iterator[list[tuple[str, int]]]:
-    """Give cycles in which each job waits for the next, at most one for each set of steps."""
+    """Yield cycles in which each job waits for the next, at most one for each set of steps."""
     suspects = _suspects(edges)
     if sum(totals[step] for step in suspects) > MAX_WALKED_JOBS:
         raise TooLarge(f"steps that wait for each other may have {MAX_WALKED_JOBS:,} jobs in all.")
@@ -83,7 +86,10 @@ def job_cycles(
 
 
 def _suspects(edges: Mapping[str, Sequence[Edge]]) -> dict[str, None]:
-    """Peel off, from both ends, every step that cannot be on a cycle."""
+    """Return the steps that may be on a cycle.
+
+    Steps with no producers or no consumers cannot be on one, so they are removed repeatedly.
+    """
     needs = {
         step: {
             e.producer for e in own if e.producer in edges and e.bands[0].rule is not Rule.EARLIER

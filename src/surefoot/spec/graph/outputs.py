@@ -1,4 +1,4 @@
-"""Every declared output of a batch, by path."""
+"""An index of a batch's declared outputs, by path."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -10,15 +10,17 @@ from surefoot.spec.files import OutputPath
 
 
 class DeclaredOutput(NamedTuple):
+    """One output path, together with the job that declares it."""
+
     rank: int
-    """Its step's place in the batch. With the next two, it gives the producers' order."""
+    """The step's position in the batch. Outputs sort by `rank`, `position` and `number`."""
     position: int
     number: int
     path: str
     step: str
     side_of: str | None = None
     batch: int | None = None
-    """Set if it is an earlier batch's."""
+    """Set if the output belongs to an earlier batch."""
     rebase: tuple[str, str] | None = None
 
 
@@ -31,14 +33,16 @@ def outermost_outputs(jobs: Jobs, position: int) -> list[OutputPath]:
 
 
 class OutputIndex:
+    """Finds declared outputs by path or pattern, and detects outputs that conflict."""
+
     def __init__(self) -> None:
         self._outputs: dict[str, DeclaredOutput] = {}
         self._first_in: dict[str, DeclaredOutput] = {}
-        """For each directory above an output, one of the outputs in it."""
+        """Maps each directory that contains outputs to the first output that was added in it."""
         self._sorted: tuple[list[str], list[str], list[str]] | None = None
 
     def add(self, output: DeclaredOutput) -> DeclaredOutput | None:
-        """Return an output that is in the way, if there is one, and then add nothing."""
+        """Add an output. If it conflicts with an existing output, return that output instead."""
         path = output.path.rstrip("/")
         if clash := self._outputs.get(path) or self._first_in.get(path):
             return clash
@@ -59,7 +63,7 @@ class OutputIndex:
         return list(self._outputs.values())
 
     def holding(self, path: str) -> DeclaredOutput | None:
-        """Find the output that is `path`, or the directory that it lies in."""
+        """Find the output that is `path`, or the output directory that contains `path`."""
         if found := self._outputs.get(path.rstrip("/")):
             return found
         above = (self._outputs.get(parent) for parent in paths.parents(path))
@@ -72,7 +76,10 @@ class OutputIndex:
         return sorted(self._outputs[path] for path in _starting(self._names()[0], f"{name}/"))
 
     def matching(self, pattern: str) -> list[tuple[DeclaredOutput, bool]]:
-        """List the outputs that match, and, with True, the directories that may hold matches."""
+        """List the outputs that match a pattern, each paired with False.
+
+        Output directories that may contain matches are listed too, each paired with True.
+        """
         names, reversed_names, directories = self._names()
         start, end = paths.literal_ends(pattern.rstrip("/"))
         by_start, by_end = _bounds(names, start), _bounds(reversed_names, end[::-1])

@@ -11,11 +11,19 @@ from surefoot.spec.limits import MAX_WALKED_JOBS
 from surefoot.spec.text import quoted
 
 _Item = tuple[tuple[str, ...], int | None]
-"""The values of the columns that both steps have, and the number if both have a range."""
+"""The key by which jobs are paired.
+
+It has the values of the columns that both steps have, and the item's number if both steps have a
+range.
+"""
 
 
 def pair(consumer: Jobs, producer: Jobs, is_previous: bool, edges: EdgeBuilder) -> None:
-    """An item that the producer does not have waits for nothing."""
+    """Add the edges that make each consumer job wait for the producer job with the same item.
+
+    With `is_previous`, the job waits for the item before. If the producer has no such item, the job
+    waits for nothing.
+    """
     name = producer.spec.name
     need = Need.END if consumer.spec.always else Need.SUCCESS
     is_itself = consumer.spec.name == name
@@ -34,7 +42,10 @@ def pair(consumer: Jobs, producer: Jobs, is_previous: bool, edges: EdgeBuilder) 
 
 
 def _by_arithmetic(consumer: Jobs, producer: Jobs, is_previous: bool) -> Band | None:
-    """Pair two plain ranges in one band, whatever their lengths and chunks."""
+    """Pair two simple ranges with one band, whatever their lengths and chunk sizes.
+
+    Return None if the steps cannot be paired in this way.
+    """
     mine, theirs = consumer.items.frames(), producer.items.frames()
     if not mine or not theirs or len(consumer.items.sources) + len(producer.items.sources) > 2:
         return None

@@ -1,4 +1,4 @@
-"""Choose the delimiter of a sheet, among the ways in which its text can be split."""
+"""Choose a sheet's delimiter by scoring the ways in which its text can be split."""
 
 from collections.abc import Collection
 
@@ -28,7 +28,7 @@ def best_reading(
 
 def _refuse_if_different(one: Reading, other: Reading, origin: str) -> None:
     if one.error:
-        return  # That is the problem to report.
+        return  # The caller reports the parse error, which matters more than the ambiguity.
     rows = ((each for each in reading.records if not each.is_comment) for reading in (one, other))
     for first, second in zip(*rows, strict=False):
         if first.cells[: first.width()] != second.cells[: second.width()]:
@@ -54,7 +54,7 @@ def _score(reading: Reading, wanted: Collection[str], options: SheetOptions) -> 
 def _score_with_header(
     records: list[Record], wanted: Collection[str], options: SheetOptions, is_cut_short: bool
 ) -> _Score:
-    """Rank by the names that the command uses, then by how much it looks like a table."""
+    """Score a section by the names that the command uses, then by how table-like it is."""
     if options.header_row:
         top = top_of(each for each in records if each.number >= options.header_row)
         candidates = top[:1]
@@ -71,7 +71,8 @@ def _score_with_header(
     ]
     is_table = header.filled() > 1 and (bool(lengths) or header is candidates[0] or is_cut_short)
     is_exact = all(length == len(header.cells) for length in lengths)
-    # Rows may lack their last cells. But if most are not split at all, the delimiter is doubtful.
+    # Rows may omit their last cells. But if most rows are not split at all, the delimiter is
+    # probably wrong.
     is_ragged = all(length <= len(header.cells) for length in lengths) and _mostly_split(lengths)
     is_regular = (is_exact or is_ragged) and (is_table or header.filled() == 1)
     is_split = len(header.cells) > 1
@@ -79,13 +80,14 @@ def _score_with_header(
 
 
 def _score_without_header(records: list[Record], delimiter: str) -> _Score:
-    """No name can confirm a delimiter here, so it has to split the rows convincingly."""
+    """Score a section by how consistently its rows split, as no column name can confirm it."""
     lengths = [len(each.cells) for each in top_of(records) if not each.is_comment]
     if not lengths:
         return ()
     if min(lengths) > 1:
         return 1, len(set(lengths)) == 1
-    # A comma or a tab in only some rows still separates. With the others, the readings tie.
+    # A comma or a tab counts as the delimiter even if some rows lack it. Any other delimiter then
+    # ties with the reading that does not split the rows.
     return 0, delimiter in ",\t" and _mostly_split(lengths)
 
 

@@ -11,7 +11,10 @@ _ROWS_TO_JUDGE = 50
 
 
 def top_of(records: Iterable[Record]) -> list[Record]:
-    """Give the rows that are looked at to infer anything. Comments do not count to the limit."""
+    """Return the first rows, from which the layout is inferred.
+
+    Comments are included, but do not count towards the limit.
+    """
     top, rows = [], 0
     for record in records:
         top.append(record)
@@ -23,7 +26,7 @@ def top_of(records: Iterable[Record]) -> list[Record]:
 
 
 def find_header(records: list[Record], wanted: Collection[str], origin: str) -> Record:
-    """The header is the row with the most of the wanted names, or else the first wide row."""
+    """Find the header: the row with the most wanted names, or else the first multi-cell row."""
     top = top_of(records)
     commented = _commented_header(top, wanted, origin)
     rows = [record for record in top if not record.is_comment or record is commented]
@@ -31,7 +34,7 @@ def find_header(records: list[Record], wanted: Collection[str], origin: str) -> 
         raise BadInput(only_comments(origin))
     most = max(record.matches(wanted) for record in rows)
     candidates = [at for at, record in enumerate(rows) if record.matches(wanted) == most]
-    # A title fills one cell, and may well be the name of a column.
+    # Prefer rows with several cells. A title has one cell, and may equal a column's name.
     wide = [at for at in candidates if rows[at].filled() > 1]
     start = (wide or candidates)[0]
     header = rows[start]
@@ -40,7 +43,8 @@ def find_header(records: list[Record], wanted: Collection[str], origin: str) -> 
     if not most and any(record.filled() > header.filled() for record in rows[start + 1 :]):
         raise _either(header, max(rows, key=Record.filled), origin)
     above = [record for record in rows[:start] if record.filled() >= header.filled() > 1]
-    if most == 1 and above and above[-1].number + 1 == header.number:  # The name may be a value.
+    # The one matching name may be a data value, with the real header just above it.
+    if most == 1 and above and above[-1].number + 1 == header.number:
         raise _either(above[0], header, origin)
     return header
 
@@ -53,7 +57,7 @@ def only_comments(origin: str) -> str:
 
 
 def looks_like_data(header: Record, body: list[Record]) -> bool:
-    """Say whether a row differs from those below it only in its numbers, as RUN01 from RUN02."""
+    """Say whether the header differs from a row below only in digits, like RUN01 and RUN02."""
 
     def shape(record: Record) -> list[str]:
         return [re.sub(r"\d+", "0", cell) for cell in record.cells[: record.width()]]
@@ -63,7 +67,10 @@ def looks_like_data(header: Record, body: list[Record]) -> bool:
 
 
 def repeats_of(header: Record, rows: list[Record]) -> Iterator[Record]:
-    """Find rows that hold only the header's names, in any order, as where sheets were joined."""
+    """Find the rows that contain only the header's names, in any order.
+
+    Such rows appear where several sheets were concatenated.
+    """
     names = [column_name(cell) for cell in header.cells]
     at = next(at for at, name in enumerate(names) if name)
     written = [cell.lower() for cell in header.cells]
@@ -79,7 +86,7 @@ def repeats_of(header: Record, rows: list[Record]) -> Iterator[Record]:
 
 
 def is_reordered(header: Record, repeat: Record) -> bool:
-    """Say whether a repeat of the header has any name in another column."""
+    """Say whether a repeated header has any of its names in a different column."""
     pairs = zip(repeat.cells, header.cells, strict=False)
     return any(cell.strip() and column_name(cell) != column_name(name) for cell, name in pairs)
 
@@ -93,7 +100,7 @@ def _commented_header(top: list[Record], wanted: Collection[str], origin: str) -
         if row.is_comment:
             comments.append(row)
             continue
-        for comment in reversed(comments):  # Of two alike, the upper one is an old header.
+        for comment in reversed(comments):  # On a tie, the upper comment is an outdated header.
             fits = comment.filled() > 1 or row.filled() == 1
             if fits and comment.matches(wanted) > most:
                 best, most = (comment, row), comment.matches(wanted)
@@ -113,7 +120,8 @@ def _commented_header(top: list[Record], wanted: Collection[str], origin: str) -
     if rivals[0].number < comment.number or max(row.matches(wanted) for row in rivals) > most:
         return None
     if rivals[0] is not below:
-        # Either a name is also a value further down, or a note names the columns above a title.
+        # Either a column name also appears as a value further down, or the comment is a note that
+        # lists the columns above a title.
         return None if any(_repeats(comment, row, wanted) for row in rivals) else comment
     if below.matches(wanted) == most and (
         most > 1 or _repeats(comment, below, wanted) or comment.width() != below.width()
@@ -121,7 +129,7 @@ def _commented_header(top: list[Record], wanted: Collection[str], origin: str) -
         return None
     if _places(comment, wanted) & _places(below, wanted):
         raise _either(comment, below, origin)
-    return comment  # The row below has the name in another column, so it is likely a value.
+    return comment  # The row below has the name in another column, so there it is likely a value.
 
 
 def _repeats(comment: Record, row: Record, wanted: Collection[str]) -> bool:
@@ -135,7 +143,10 @@ def _places(record: Record, wanted: Collection[str]) -> set[tuple[int, str]]:
 
 
 def _unconfirmed_commented_header(top: list[Record], wanted: Collection[str]) -> Record | None:
-    """With no name to go by, `#id` just above the first row is a header, and `# a note` is not."""
+    """Guess whether a comment is the header when no wanted name confirms it.
+
+    `#id` just above the first row is a header, but `# a note` is not.
+    """
     rows = [at for at, record in enumerate(top) if not record.is_comment]
     if not rows or rows[0] == 0 or any(top[at].matches(wanted) for at in rows):
         return None

@@ -10,8 +10,8 @@ from surefoot.errors import BadInput
 from surefoot.spec.sheets.records import Record, column_name
 from surefoot.spec.text import quoted
 
-# No JSON value starts with #, so between values it can only start a comment.
-# A byte order mark stands between values where two files were joined.
+# No JSON value starts with #, so a # between values can only start a comment. A byte order mark
+# appears between values where two files were concatenated.
 _GAP = re.compile(r"[\s\ufeff]*(?:#[^\r\n]*[\s\ufeff]*)*")
 _FIRST_OBJECT = re.compile(r'(\[\s*)?\{\s*"')
 
@@ -23,7 +23,10 @@ def is_json(path: str, text: str) -> bool:
 
 
 def read_json(text: str, origin: str, wanted: Collection[str]) -> list[Record]:
-    """Give the keys as row 0, and then a row for each object. Only `wanted` keys are required."""
+    """Return the keys as row 0, followed by one row for each object.
+
+    Only the keys in `wanted` must be present in every object.
+    """
     objects = _objects(text, origin)
     keys = list(dict.fromkeys(key for each in objects for key in each))
     used = [key for key in keys if column_name(key) in wanted or len(keys) == 1]
@@ -50,7 +53,7 @@ def _after_gap(text: str, position: int) -> int:
 
 
 def _objects(text: str, origin: str) -> list[dict[str, Any]]:
-    # Numbers stay as written, so that 3.10 is not 3.1.
+    # Keep numbers as text, so that 3.10 does not become 3.1.
     decoder = json.JSONDecoder(
         parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=tuple, strict=False
     )
@@ -72,7 +75,10 @@ def _objects(text: str, origin: str) -> list[dict[str, Any]]:
 
 
 def _first_spelling() -> Callable[[str], str]:
-    """`Note` in one object and `note` in another are one column, as they would be in a header."""
+    """Return a function that maps each key to the first spelling seen for its column.
+
+    `Note` in one object and `note` in another are the same column, as they would be in a header.
+    """
     first: dict[str, str] = {}
     return cache(lambda key: first.setdefault(column_name(key) or key, key))
 

@@ -1,7 +1,7 @@
-"""Check what a step means by numbers in braces.
+"""Check a step's use of numbers in braces, such as `{2}`.
 
-With `header: none`, `{2}` is the second column. Anywhere else it stays as it is written, since
-regular expressions and other programs have their own uses for it.
+With `header: none`, `{2}` is the second column. Otherwise it is left unchanged, because regular
+expressions and other programs use the same syntax.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -14,12 +14,15 @@ from surefoot.spec.text import counted
 
 
 def is_position(name: str) -> bool:
-    """A small number says nothing about which row is the header, as any row may hold it."""
+    """Say whether a name is a small number, which may be a column position.
+
+    Such a name does not help to find the header, because any row may contain that number.
+    """
     return is_number(name) and len(name) <= 2
 
 
 def check_without_header(texts: Sequence[str], width: int, origin: str) -> Iterator[str]:
-    """Refuse numbers that are not columns, and give warnings about those that may not be meant."""
+    """Reject numbers that are not columns, and yield warnings for those that look accidental."""
     columns = {str(number) for number in range(1, width + 1)}
     for text in texts:
         for number, before in numbers_in(text):
@@ -43,7 +46,7 @@ def check_with_header(
     options: SheetOptions,
     origin: str,
 ) -> Iterator[str]:
-    """Refuse numbers that were meant as columns, and give warnings about those that may be."""
+    """Reject numbers that were clearly meant as columns, and yield warnings for unclear ones."""
     names = [column_name(cell) for cell in header.cells]
     uses_names = bool(header.matches(wanted)) or any(map(uses_only_value, texts))
     is_header_sure = bool(header.matches(wanted) or options.header_row or not header.number)

@@ -1,4 +1,4 @@
-"""The keys that say how to read a sheet, where Surefoot would otherwise infer it."""
+"""The keys that tell Surefoot how to read a sheet, so that it does not have to guess."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ _DELIMITER_NAMES = {
 
 @dataclass(frozen=True)
 class SheetOptions:
+    """The user's choices for reading a sheet. Most options that are not set are inferred."""
+
     has_header: bool = True
     header_row: int | None = None
     delimiter: str | None = None
@@ -26,12 +28,12 @@ class SheetOptions:
     has_sections: bool = True
     section: str | None = None
     comment: str | None = "#"
-    """What a comment starts with. None if the sheet has no comments."""
+    """The prefix that starts a comment, or None if the sheet has no comments."""
     is_comment_stated: bool = False
 
 
 def parse_options(written: Mapping[str, str]) -> SheetOptions:
-    """Read the values of `SHEET_KEYS`. An empty value, as from a parameter, states nothing."""
+    """Parse the values of `SHEET_KEYS`. An empty value, as a parameter may give, means unset."""
     header, delimiter, encoding, section, comment = (written.get(key) or None for key in SHEET_KEYS)
     return SheetOptions(
         has_header=not _is_none(header),
@@ -46,7 +48,7 @@ def parse_options(written: Mapping[str, str]) -> SheetOptions:
 
 
 def setting(key: str, value: object) -> str:
-    """Show how to set a key, for a message that may be about a workflow or a command."""
+    """Show how to set a key both in a workflow and as a flag, for use in a message."""
     flag_value = "'#'" if value == '"#"' else value
     return f"{key}: {value} (--{key} {flag_value})"
 

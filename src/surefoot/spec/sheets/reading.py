@@ -1,8 +1,8 @@
-"""Read a sheet, however a person saved it, as the rows that get jobs.
+"""Read a sheet in any supported format, and return the rows that become jobs.
 
-The `sheet_*` modules each answer one question: the format, the delimiter, the section, the header.
-Where a sheet could be read in two ways, it is refused or gets a warning, and either one names the
-key that settles it.
+The other modules in this package each decide one thing: the format, the delimiter, the section or
+the header. An ambiguous sheet causes an error or a warning, and the message names the key that
+resolves the ambiguity.
 """
 
 from collections import Counter
@@ -39,8 +39,9 @@ def read_sheet(
 ) -> Rows:
     """Read a sheet for a step.
 
-    `wanted` are the names that the step uses. They help to find the header, and no row may lack
-    their values. `texts` are the step's command and all else in it that may hold placeholders.
+    `wanted` are the names that the step uses. They help to find the header, and every row must have
+    cells for them. `texts` are the step's command and its other texts that may contain
+    placeholders.
     """
     sheet = _Reader(path, {*wanted, *by}, options or SheetOptions(), texts).read()
     return _grouped(sheet, by, wanted) if by else sheet
@@ -56,7 +57,7 @@ class _Reader:
         self._texts = texts
         self._spellings = {column_name(name): name for name in sorted(wanted)}
         self._telling_names: set[str] = set()
-        """The wanted names that show which row is the header."""
+        """The wanted names that help to identify the header row."""
         if options.has_header:
             self._telling_names = {n for n in self._spellings if not numbers.is_position(n)}
         self._guessed_encoding: str | None = None
@@ -71,18 +72,22 @@ class _Reader:
         except BadInput as error:
             if self._guessed_encoding is None:
                 raise
-            # The guess may be the real cause, and no warnings are shown after a refusal.
+            # A wrong guess at the encoding may be the real cause. Warnings are not shown after an
+            # error, so add this warning to the error.
             guess = warnings.guessed_encoding(self._guessed_encoding, records, self._origin)
             raise type(error)(f"{error}\n  {guess}") from None
         if self._guessed_encoding:
-            # A cell that a job will get makes the best example.
+            # The best example is a cell that a job will receive, so search those first.
             examples = chain(map(Record, sheet.numbers, sheet.rows), records)
             guess = warnings.guessed_encoding(self._guessed_encoding, examples, self._origin)
             sheet.warnings.insert(0, guess)
         return sheet
 
     def _records(self) -> list[Record]:
-        """Give at least one row. Only JSON has a row 0, which holds its keys."""
+        """Return the sheet's rows, of which there is at least one.
+
+        Only JSON has a row 0, which holds its keys.
+        """
         data, origin, options = read_file(self._path), self._origin, self._options
         if data.startswith(b"PK\x03\x04"):
             records, self._options = read_workbook(data, origin, self._telling_names, options)
@@ -91,7 +96,7 @@ class _Reader:
             raise BadInput(f"{origin} is an old or encrypted Excel file. Save it as xlsx or CSV.")
         refuse_compressed(data, origin)
         text, encoding = self._decode(data)
-        del data  # It may be a gigabyte.
+        del data  # Free the bytes early, because the file may be a gigabyte.
         if options.encoding is None and encoding in GUESSED:
             self._guessed_encoding = encoding
         if is_json(self._path, text):
@@ -194,7 +199,7 @@ class _Reader:
         return _column_names(header, origin)
 
     def _numbered_columns(self, body: list[Record]) -> dict[int, str]:
-        # Spreadsheets pad rows with empty cells. Those are columns only if the step uses them.
+        # Spreadsheets pad rows with empty cells. Such cells are columns only if the step uses them.
         longest = max(len(record.cells) for record in body)
         used = [number for number in range(1, longest + 1) if str(number) in self._spellings]
         width = max(chain(used, map(Record.width, body)))
@@ -202,7 +207,7 @@ class _Reader:
         return {at: str(at + 1) for at in range(width)}
 
     def _check_repeats(self, header: Record, below: list[Record]) -> None:
-        # If this header starts as a comment does, so may that of a sheet that was appended.
+        # If the header looks like a comment, the header of an appended sheet may do so too.
         rows = [record for record in below if header.is_comment or not record.is_comment]
         repeats = []
         for record in repeats_of(header, rows):
@@ -214,7 +219,7 @@ class _Reader:
                 )
             if record.is_comment:
                 continue
-            # One cell alone may be a value that happens to be the name of its column.
+            # A single cell may be a value that happens to equal its column's name.
             if record.filled() > 1:
                 raise BadInput(
                     f"{self._origin}, row {record.number} repeats the header of row "
@@ -276,7 +281,10 @@ def _column_names(header: Record, origin: str) -> dict[int, str]:
 
 
 def _grouped(sheet: Rows, by: Sequence[str], wanted: Collection[str]) -> Rows:
-    """Make one row for each distinct value of `by`, from the columns that are constant in it."""
+    """Return one row for each distinct value of the `by` columns.
+
+    Only the columns that are constant within every group are kept.
+    """
     indexes = {column_name(name): at for at, name in enumerate(sheet.columns)}
     for name in by:
         if column_name(name) not in indexes:

@@ -1,4 +1,4 @@
-"""A sheet's rows as they stand in the file, before it is known which row is the header."""
+"""A sheet's raw rows, before it is known which row is the header."""
 
 import re
 import unicodedata
@@ -9,20 +9,20 @@ from surefoot.spec.text import quoted
 
 
 class Record(NamedTuple):
-    """A row that is not blank."""
+    """One row of a sheet that is not blank."""
 
     number: int
-    """As a spreadsheet would count it: from 1, with blank rows and comments included."""
+    """The row's number as a spreadsheet shows it: from 1, counting blank rows and comments."""
     cells: list[str]
     is_comment: bool = False
     joined_lines: range | None = None
-    """The lines of the file that it spans, if quotes joined them and they look like rows."""
+    """The file lines that this row spans, if quotes joined lines that look like separate rows."""
 
     def filled(self) -> int:
         return sum(1 for cell in self.cells if cell.strip())
 
     def width(self) -> int:
-        """Count the cells up to the last one that is filled."""
+        """Count the cells up to and including the last cell that is not empty."""
         width = len(self.cells)
         while width and not self.cells[width - 1].strip():
             width -= 1
@@ -44,11 +44,11 @@ class Reading(NamedTuple):
     records: list[Record]
     delimiter: str = ""
     error: str | None = None
-    """Why it cannot be used. Its rows may then stop before the end of the file."""
+    """Why this reading cannot be used. If set, `records` may stop before the end of the file."""
 
 
 def column_name(header: str) -> str:
-    """`Sample ID`, ` sample-id ` and `sample_id` are one name."""
+    """Normalize a column name, so that `Sample ID`, ` sample-id ` and `sample_id` are equal."""
     return (
         re.sub(r"\W+", " ", unicodedata.normalize("NFC", header)).strip().replace(" ", "_").lower()
     )

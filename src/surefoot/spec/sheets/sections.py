@@ -1,4 +1,4 @@
-"""Find the table in a sheet that has `[Sections]`, as those of sequencers and plate readers do."""
+"""Find the table in a sheet that has `[Sections]`, as sequencers and plate readers write."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -14,8 +14,10 @@ _HEADING = re.compile(r"\[\s*[^\W\d_][^\[\]\r\n]*\]")
 
 
 class Section(NamedTuple):
+    """A `[Heading]` row, and the rows below it up to the next heading."""
+
     heading: Record | None
-    """None for the rows above the first heading, which in most sheets is all of them."""
+    """None for the rows above the first heading. Most sheets have only such rows."""
     records: list[Record]
 
     @property
@@ -24,7 +26,7 @@ class Section(NamedTuple):
 
 
 def allowed_sections(records: list[Record], options: SheetOptions) -> list[Section]:
-    """List the sections that could be the table, given the keys that are set."""
+    """List the sections that could be the table, given the user's options."""
     sections = _sections(records) if options.has_sections else [Section(None, records)]
     if options.section is not None:
         name = column_name(options.section)
@@ -41,7 +43,7 @@ def table_records(
     origin: str,
     warnings: list[str],
 ) -> list[Record]:
-    """Give the rows of the section that holds the table, or all rows if there are no sections."""
+    """Return the rows of the section that holds the table, or all rows if there are no sections."""
     sections = allowed_sections(records, options)
     if not sections:
         raise BadInput(_nothing_allowed(records, options, origin))
@@ -64,12 +66,12 @@ def has_section(records: list[Record], name: str) -> bool:
 
 
 def has_any_name(records: list[Record], wanted: Collection[str]) -> bool:
-    """Say whether a wanted name stands where the header of some section could be."""
+    """Say whether a wanted name appears in a row that could be the header of some section."""
     return any(_score(section, wanted)[0] for section in _sections(records))
 
 
 def _crowded_headings(records: list[Record], origin: str) -> Iterator[str]:
-    """Warn of a heading that was not taken for one, because something is written beside it."""
+    """Warn about a row that looks like a heading but was not used, because it has other cells."""
     crowded = [record for record in records if _HEADING.fullmatch(record.cells[0])]
     if crowded:
         yield (
@@ -106,7 +108,8 @@ def _choose(
     scores = [_score(section, wanted) for section in sections]
     best = [each for each, score in zip(sections, scores, strict=True) if score == max(scores)]
     if len(best) > 1 and not max(scores)[0]:
-        # No name helps. Instruments call their table [Data], or something like [BCLConvert_Data].
+        # No wanted name matches. Instruments call their table [Data], or a name such as
+        # [BCLConvert_Data].
         named_data = [each for each in best if column_name(each.name).split("_")[-1] == "data"]
         if named_data:
             best = named_data
@@ -130,7 +133,11 @@ def _choose(
 
 
 def _score(section: Section, wanted: Collection[str]) -> tuple[int, bool]:
-    """A section of settings may have a key such as `Description`, so the first row counts most."""
+    """Score a section by the wanted names that it contains.
+
+    A match in the first row breaks ties, because a section of settings may have a key such as
+    `Description` further down.
+    """
     top = top_of(section.records)
     most = max((record.matches(wanted) for record in top), default=0)
     if not most:
@@ -142,7 +149,10 @@ def _score(section: Section, wanted: Collection[str]) -> tuple[int, bool]:
 def _without_heading(
     table: Section, records: list[Record], options: SheetOptions, origin: str, warnings: list[str]
 ) -> list[Record]:
-    """The table has no heading of its own, so what looks like one below it may be a value."""
+    """Return the rows of a table that has no heading, but is followed by what looks like one.
+
+    That apparent heading may really be a value in the table.
+    """
     heading = records[len(table.records)]
     where = f"{origin}, row {heading.number}: {quoted(heading.cells[0])}"
     as_data = setting("section", "none")

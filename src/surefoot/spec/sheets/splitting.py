@@ -1,6 +1,6 @@
-"""Split CSV and its kin into rows and cells, in one way for each likely delimiter.
+"""Split delimited text such as CSV into rows and cells, once for each likely delimiter.
 
-The `csv` module cannot do this, because it does not say which cells were quoted. Quotes decide
+The `csv` module cannot be used, because it does not say which cells were quoted. Quotes decide
 whether a space is part of a value, and whether a `#` starts a comment.
 """
 
@@ -19,7 +19,7 @@ def split_text(text: str, origin: str, options: SheetOptions, prefers_tabs: bool
     text = text.removesuffix("\x1a")  # The end-of-file mark of DOS.
     declared = re.match(r'"?sep=(.)"?[,;\t|]*(?=[\r\n])', text)
     if declared:
-        text = text[declared.end() :]  # Its line break stays, so rows keep their numbers.
+        text = text[declared.end() :]  # Keep the line break, so that row numbers do not shift.
     if options.delimiter:
         delimiters = [options.delimiter]
     elif declared:
@@ -30,7 +30,7 @@ def split_text(text: str, origin: str, options: SheetOptions, prefers_tabs: bool
 
 
 def _likely_delimiters(text: str, comment: str | None, prefers_tabs: bool) -> list[str]:
-    # Look beyond the comments at the top, of which a VCF file may have thousands.
+    # Look past the comments at the top, because a VCF file may have thousands of them.
     start = 0
     while comment and text.startswith(comment, start) and (line := _LINE.match(text, start)):
         start = line.end()
@@ -38,15 +38,15 @@ def _likely_delimiters(text: str, comment: str | None, prefers_tabs: bool) -> li
     delimiters = [delimiter for delimiter in DELIMITERS if delimiter in top]
     usual = "\t" if prefers_tabs else ","
     if usual not in delimiters:
-        return [*delimiters, usual]  # It gives a sheet of one column.
+        return [*delimiters, usual]  # The absent delimiter reads the sheet as one column.
     return [usual] if prefers_tabs else delimiters
 
 
 def _patterns(delimiter: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """Give the pattern of a whole row, and that of one cell with the delimiter after it."""
+    """Return a regex for a whole row, and a regex for one cell and the delimiter after it."""
     mark = re.escape(delimiter)
     space_after = rf"[^\S\r\n{mark}]"
-    # Columns that are lined up with spaces have a run of them as one delimiter.
+    # When columns are aligned with spaces, a run of spaces is one delimiter.
     space_before = r"[^\S\r\n]" if delimiter == " " else space_after
     in_quotes = r'[^"]*(?:""[^"]*)*'
     bare = rf'(?!"|{space_before})[^{mark}\r\n]*'
@@ -58,7 +58,10 @@ def _patterns(delimiter: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
 
 
 def _simply_quoted(line: str, delimiter: str) -> list[str] | None:
-    """Split a line whose cells are all quoted, as R writes them, faster than a pattern can."""
+    """Split a line whose cells are all quoted, as R writes them, faster than a regex can.
+
+    Return None for any other line.
+    """
     if not (line.startswith('"') and line.endswith('"')):
         return None
     cells = line[1:-1].split(f'"{delimiter}"')
@@ -66,7 +69,7 @@ def _simply_quoted(line: str, delimiter: str) -> list[str] | None:
 
 
 def _look_like_rows(lines: list[str], delimiter: str, width: int) -> bool:
-    """Say whether two or more lines of one row would each fill a row, were the quotes ignored."""
+    """Say whether two or more lines of one row would each be a full row without the quotes."""
     separator = None if delimiter == " " else delimiter
     return sum(1 for line in lines if line.strip() and len(line.split(separator)) >= width) > 1
 
@@ -74,13 +77,13 @@ def _look_like_rows(lines: list[str], delimiter: str, width: int) -> bool:
 def _split(text: str, delimiter: str, comment: str | None, origin: str) -> Reading:
     row_pattern, cell_pattern = _patterns(delimiter)
     records: list[Record] = []
-    # A leading delimiter is an empty first cell, except where spaces line the columns up.
+    # A leading delimiter means an empty first cell, unless the columns are aligned with spaces.
     indents = " " + "\t\xa0".replace(delimiter, "")
     position = number = breaks_in_cells = 0
     while position < len(text):
         number += 1
         joined_lines = None
-        if text[position] == "\ufeff":  # The byte order mark of a file that was appended.
+        if text[position] == "\ufeff":  # Skip the byte order mark of a file that was appended.
             position += 1
         found = _LINE.match(text, position)
         assert found

@@ -1,4 +1,4 @@
-"""Tell the user about each guess that decides whether a row gets a job, and how to settle it."""
+"""Warnings about guesses that decide whether a row gets a job, with advice on what to set."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -53,10 +53,14 @@ def header_advice(header: Record) -> str:
 
 
 def rows_above(above: list[Record], header: Record, origin: str) -> Iterator[str]:
-    """Warn of rows that could be data, as when a sheet was sorted together with its header."""
+    """Warn about rows above the header that could be data.
+
+    This happens when a sheet is sorted together with its header.
+    """
     doubtful: list[Record] = []
     for distance, record in enumerate(reversed(above), 1):
-        # Blank rows set titles apart. Above them, only a row as wide as the table is doubtful.
+        # A blank row usually separates a title from the table. Above a blank row, warn only about
+        # rows that are as wide as the table.
         is_set_apart = record.number + distance != header.number
         least = max(2, header.filled()) if is_set_apart else min(2, header.filled())
         if not record.is_comment and record.filled() >= least:
@@ -77,7 +81,7 @@ def possible_headers(repeats: list[Record], origin: str) -> Iterator[str]:
 
 
 def possible_stray_quotes(records: Iterable[Record], origin: str) -> Iterator[str]:
-    """Warn where two quotes that were meant as text, as in 5", may have joined several rows."""
+    """Warn where two literal quotes, as in 5" for inches, may have joined several rows."""
     spans = [lines for record in records if (lines := record.joined_lines)]
     if spans:
         places = ", ".join(f"{lines[0]} to {lines[-1]}" for lines in spans[:_SPANS_NAMED])
@@ -93,7 +97,7 @@ def possible_stray_quotes(records: Iterable[Record], origin: str) -> Iterator[st
 def skipped_comments(
     comments: list[Record], width: int, options: SheetOptions, origin: str
 ) -> Iterator[str]:
-    """Warn of comments that could be rows, since a value such as #ff0000 starts in the same way."""
+    """Warn about comments that could be data rows, such as a row that starts with #ff0000."""
     if options.is_comment_stated:
         return
     doubtful = [
@@ -113,10 +117,10 @@ def skipped_comments(
 
 
 def possible_notes(body: list[Record], width: int, origin: str) -> Iterator[str]:
-    """Warn of rows that get a job, though they may be a footer or use another delimiter."""
+    """Warn about rows that get a job, but may be a footer or may use another delimiter."""
     notes = []
     previous = body[0].number
-    # One short row at the end of full ones is more likely a footer than a row with gaps.
+    # A short last row after full rows is more likely a footer than a row with missing cells.
     are_others_full = len(body) > 1 and all(len(record.cells) > 1 for record in body[:-1])
     last = body[-1] if are_others_full else None
     for record in body:

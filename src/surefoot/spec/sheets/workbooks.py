@@ -17,7 +17,7 @@ from surefoot.spec.text import quoted
 def read_workbook(
     data: bytes, origin: str, wanted: Collection[str], options: SheetOptions
 ) -> tuple[list[Record], SheetOptions]:
-    """Give the rows of the worksheet to run, and the options that are left to apply to them."""
+    """Return the rows of the chosen worksheet, and the options that still apply to them."""
     worksheets = _worksheets(data, origin, options.comment)
     if not worksheets:
         raise BadInput(f"{origin} is empty.")
@@ -57,7 +57,7 @@ def _choose(
 
 
 def _worksheets(data: bytes, origin: str, comment: str | None) -> dict[str, Reading]:
-    """Read those that are visible and not empty."""
+    """Read the worksheets that are visible and not empty."""
     try:
         import openpyxl
     except ImportError:
@@ -75,13 +75,13 @@ def _worksheets(data: bytes, origin: str, comment: str | None) -> dict[str, Read
             for sheet, written in zip(values, formulas, strict=True)
             if sheet.sheet_state == "visible"
         }
-    except Exception as error:  # openpyxl lets through whatever its zip and XML readers raise.
+    except Exception as error:  # openpyxl passes on any error from its zip and XML readers.
         raise BadInput(f"{origin} is not a readable xlsx workbook: {error}") from None
     return {title: each for title, each in readings.items() if each.records or each.error}
 
 
 def _read_worksheet(sheet: Any, written: Any, origin: str, comment: str | None) -> Reading:
-    sheet.reset_dimensions()  # Some writers state a wrong size, which would hide rows.
+    sheet.reset_dimensions()  # Some programs save a wrong size, which would hide rows.
     written.reset_dimensions()
     rows: Iterable[Any] = zip(sheet.iter_rows(), written.iter_rows(), strict=True)
     records = []
@@ -97,7 +97,8 @@ def _read_worksheet(sheet: Any, written: Any, origin: str, comment: str | None) 
                     f"{origin}, cell {source.coordinate} has {fault}. "
                     "Open the workbook, mend or recalculate it, and save it."
                 )
-        # A workbook has no quotes, and a space at either end of a cell cannot be seen in it.
+        # Strip each cell. A workbook has no quotes to show that a space at either end is intended,
+        # and such a space is invisible in a spreadsheet.
         texts = [_cell_text(cell).strip() for cell in cells]
         if any(texts):
             is_comment = comment is not None and texts[0].startswith(comment)

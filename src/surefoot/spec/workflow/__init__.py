@@ -1,1 +1,1 @@
-"""Workflows as users write them, in a file or in Python: one set of keys, and one reader."""
+"""Read workflows. YAML files and the Python API share one set of keys and one reader."""

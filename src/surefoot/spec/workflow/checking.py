@@ -1,4 +1,4 @@
-"""Hold what was written against the types in `schema`, and describe those types to editors."""
+"""Validate a workflow against the types in `schema`, and generate a JSON Schema for editors."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -16,7 +16,10 @@ _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 def checked(entry: Entry, shape: Any, subject: str, problems: Problems) -> Entry | None:
-    """Return `entry` without whatever does not fit `shape`, or None if it does not fit at all."""
+    """Validate `entry` against the type `shape`, and return it without its invalid parts.
+
+    Return None if the entry as a whole is invalid. Each error is added to `problems`.
+    """
     value, place = entry
     choices = _choices(shape)
     if value is None and dict in choices:
@@ -67,7 +70,7 @@ def _checked_keys(entry: Entry, shape: Any, subject: str, problems: Problems) ->
 
 @cache
 def _choices(shape: Any) -> dict[type, Any]:
-    """Sort a type's alternatives by how they are written: as a value, a list or a map."""
+    """Group a type's alternatives by how they are written: as a value, a list or a mapping."""
     shape = _unwrapped(shape)[0]
     if get_origin(shape) in (Union, UnionType):
         return {form: inner for each in get_args(shape) for form, inner in _choices(each).items()}

@@ -1,4 +1,4 @@
-"""What the declaration of a step key says. The declarations themselves are in `schema`."""
+"""The types and functions for declaring a step key. The declarations are in `schema`."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -12,13 +12,13 @@ class Kind(Enum):
     """How a key's value is read, and where it is stored."""
 
     SETTING = auto()
-    """It is parsed into a field of `Settings`. `surefoot set` can change it in a live batch."""
+    """The value is parsed into a field of `Settings`. `surefoot set` can change it later."""
     VALUE = auto()
-    """It is one value, parsed into the field of `StepSpec` that has the key's name."""
+    """A single value is parsed into the field of `StepSpec` that has the key's name."""
     SWITCH = auto()
-    """It is true or false, and is stored in the field of `StepSpec` that has the key's name."""
+    """The value is true or false, and goes in the field of `StepSpec` that has the key's name."""
     CUSTOM = auto()
-    """It has its own code in `reading`, and in `cli.run_flags` if it has a flag."""
+    """The key has its own code in `reading`, and in `cli.run_flags` if it has a flag."""
 
 
 @dataclass(frozen=True)
@@ -41,23 +41,24 @@ class Flag:
 
 @dataclass(frozen=True)
 class Key:
-    """All that Surefoot knows about a step key, apart from the type that it annotates."""
+    """Declares a step key: how it is parsed, stored and shown. It annotates the key's type."""
 
     kind: Kind
     help: str
     _: KW_ONLY
     is_path: bool
-    """Whether the value can name a file, a directory or a URL. It has no default on purpose.
+    """Whether the value can name a file, a directory or a URL. This has no default on purpose.
 
-    A member's parameters may not lead such a value out of a registered workflow's directory.
+    The parameters that a project member gives to a registered workflow must not make such a value
+    point outside the workflow's directory.
     """
     in_cache_key: bool
-    """Whether a job runs again, and is not taken from the cache, when the value changes."""
+    """Whether a change in the value makes a job run again instead of using a cached result."""
     flag: Flag | None = None
     parse: Callable[[str], object] = str
-    """It turns text into the stored value, or raises `BadInput`."""
+    """Converts text to the stored value, or raises `BadInput`."""
     locate: Callable[[str, str], str] | None = None
-    """It resolves the text of a `VALUE` against the project's directory, before `parse`."""
+    """Resolves the text of a `VALUE` against the project's directory, before `parse` runs."""
     field: str = ""
     """The field of `Settings` that stores a `SETTING`."""
 
@@ -68,7 +69,7 @@ class Key:
             raise TypeError("a key that is resolved against a directory is a path.")
 
     def value_of(self, text: str, root: str) -> object:
-        """Give what is stored for a `VALUE` that was written in the project at `root`."""
+        """Return the value to store for a `VALUE` key that was written in the project at `root`."""
         return self.parse(self.locate(text, root) if self.locate else text)
 
 

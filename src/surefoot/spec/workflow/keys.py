@@ -21,7 +21,7 @@ _LISTED_FIRST = (
 
 
 def declarations(typed_keys: type) -> dict[str, Key]:
-    """Collect the declarations of a `TypedDict`. A key that has none is refused."""
+    """Collect the `Key` of each field of a `TypedDict`. Raise `TypeError` if a field has none."""
     declared = {}
     for name, annotation in typed_keys.__annotations__.items():
         shape: Any = annotation
@@ -46,7 +46,7 @@ def keys_of(*kinds: Kind) -> dict[str, Key]:
 
 SETTING_KEYS = keys_of(Kind.SETTING)
 DEFAULT_SPEC = StepSpec(name="", run="")
-"""Each of its fields has the value that a step gets if it does not set the key."""
+"""A step whose fields hold the default value of each key."""
 
 # `CacheKeyParts` has a field for each of these keys, which holds what the key means for one job.
 _OWN_PART_OF_CACHE_KEY = ("run", "setup", "env", "inputs", "outputs", "stage", "version", "image")
@@ -58,9 +58,9 @@ _OTHER_CACHED_KEYS = sorted(
 
 
 def other_cached_values(spec: StepSpec) -> dict[str, object]:
-    """Give the values for a cache key that have no field of their own in `CacheKeyParts`.
+    """Return the cache key's values that have no field of their own in `CacheKeyParts`.
 
-    A default value is left out, so that declaring a new key does not empty anybody's cache.
+    Default values are left out, so that declaring a new key does not invalidate existing caches.
     """
     return {
         name: getattr(spec, name)
@@ -77,14 +77,17 @@ def may_be_path(name: str) -> bool:
 def with_changes(
     settings: Settings, written: Mapping[str, str], place: Callable[[str], str] = flag
 ) -> Settings:
-    """Apply what a user wrote. `none` restores a default; `place` says where a key was written."""
+    """Return `settings` with the user's changes applied.
+
+    The value `none` restores a default. `place` formats a key's name for error messages.
+    """
     changed = replace(settings, **parsed(written, place))
     check_settings(changed, place)
     return changed
 
 
 def parsed(written: Mapping[str, str], place: Callable[[str], str] = flag) -> dict[str, Any]:
-    """Give the fields that written settings set."""
+    """Parse the settings that a user wrote, and return them as fields of `Settings`."""
     changes = {}
     for name, text in written.items():
         if name not in SETTING_KEYS:

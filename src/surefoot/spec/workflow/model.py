@@ -1,4 +1,4 @@
-"""A workflow once it is read: checked in itself, but not yet held against any files."""
+"""A workflow that has been read and validated, but not yet resolved against any files."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,13 +11,15 @@ from surefoot.spec.sources import Rows
 
 
 class Glob(NamedTuple):
-    """A source that is read last, since it may match what other steps make."""
+    """A glob source. It is expanded last, because it may match the outputs of other steps."""
 
     pattern: str
     place: Place
 
 
 class After(NamedTuple):
+    """One dependency that a step declares with `after` or a related key."""
+
     key: str
     target: str
     place: Place
@@ -25,8 +27,10 @@ class After(NamedTuple):
 
 @dataclass(eq=False)
 class WorkflowStep:
+    """One step of a workflow, with its sources and the locations needed for error messages."""
+
     spec: StepSpec
-    """Its sources are described once they have all been read."""
+    """`spec.sources` is filled in later, when all the sources have been read."""
     place: Place = field(default_factory=Place)
     sources: list[Range | Rows | Glob] = field(default_factory=list)
     run_place: Place = field(default_factory=Place)
@@ -34,13 +38,15 @@ class WorkflowStep:
     output_places: list[Place] = field(default_factory=list)
     after: list[After] = field(default_factory=list)
     source_files: list[tuple[str, Place]] = field(default_factory=list)
-    """The sheet and the file of lines that were read for its items, as they were opened."""
+    """The paths of the sheet and the file of lines that were opened to read the step's items."""
     is_sound: bool = True
-    """If not, its problem has been reported, and nothing that follows from that should be."""
+    """False if the step has a reported problem. Errors that follow from it are not reported."""
 
 
 @dataclass
 class Workflow:
+    """A workflow's steps and batch-wide options, ready to be planned into a submission."""
+
     name: str
     root: str
     steps: list[WorkflowStep]

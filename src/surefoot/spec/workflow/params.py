@@ -1,4 +1,4 @@
-"""A workflow's parameters: their declarations, and the values that they are given."""
+"""Read a workflow's parameter declarations, and validate the values that they are given."""
 
 import os
 import re
@@ -21,6 +21,8 @@ _NUMBERS = {
 
 @dataclass
 class Param:
+    """The declaration of one workflow parameter: its type, default and allowed values."""
+
     name: str
     place: Place
     type: str = "string"
@@ -31,7 +33,7 @@ class Param:
     help: str = ""
 
     def accepted(self, text: str) -> str:
-        """Check a value. It stays as written: `007` is not made 7."""
+        """Validate a value and return it. A number stays as written, so `007` does not become 7."""
         check_value(text, "the value")
         if self.type == "bool":
             text = str(units.parse_switch(text)).lower()
@@ -85,7 +87,7 @@ def read_params(written: Mapping[str, Entry], problems: Problems) -> dict[str, P
 def values_of(
     params: Mapping[str, Param], given: Mapping[str, str], root: str, top: Place, problems: Problems
 ) -> dict[str, str]:
-    """A parameter with a problem is left out."""
+    """Return each parameter's given or default value. A parameter with a problem is left out."""
     for name in given.keys() - params.keys():
         hint = suggestion(name, params) if params else "It has none."
         problems.add(top, f"there is no parameter {quoted(name)}. {hint}")
@@ -104,7 +106,10 @@ def values_of(
 
 
 def _in_project(path: str, root: str) -> str:
-    """A path that is given is relative to where it was typed; jobs need it relative to `root`."""
+    """Convert a path relative to the current directory into one relative to the project `root`.
+
+    Jobs need that form. A path outside the project becomes absolute.
+    """
     if "://" in path:
         return path
     whole = os.path.abspath(os.path.expanduser(path))

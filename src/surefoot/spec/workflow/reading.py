@@ -1,4 +1,4 @@
-"""Read a workflow from what was written, noting every problem on the way."""
+"""Build a `Workflow` from what the user wrote, and collect every problem that is found."""
 
 import os
 from collections.abc import Mapping
@@ -44,7 +44,11 @@ def read_workflow(
     overrides: Keys,
     problems: Problems,
 ) -> Workflow:
-    """`overrides` come from flags. Limits and priority replace the batch's; the rest, defaults."""
+    """Read a workflow from `document`, with the parameter values in `given`.
+
+    `overrides` come from command-line flags. Group limits and priority replace the batch's values,
+    and the other overrides replace the workflow's `defaults`.
+    """
     top = (checked(document, WorkflowKeys, "the workflow", problems) or _NOTHING).mapping()
     params = read_params(top.get("params", _NOTHING).mapping(), problems)
     reader = _Reader(
@@ -100,7 +104,7 @@ def _stage(keys: Keys) -> Stage | None:
 
 
 class _Unknowable(Exception):
-    """It uses a parameter whose own problem has been reported."""
+    """Raised when a value uses a parameter whose own problem has already been reported."""
 
 
 class _Reader:
@@ -220,7 +224,7 @@ class _Reader:
         return Publish(None if to == self._root else to, "link" if is_link else "copy")
 
     def _filled(self, entry: Entry) -> str:
-        """Put in the parameters. Nothing else has a value before the items are known."""
+        """Substitute parameters in a value. Other placeholders have no values at this point."""
         if names_in(entry.text()) & self._without_value():
             raise _Unknowable
         placeholders = Placeholders((), tuple(self._values))
@@ -231,7 +235,10 @@ class _Reader:
         return "".join(p if isinstance(p, str) else p.text(self._values) for p in parts)
 
     def _located(self, entry: Entry) -> str:
-        """Find a file that is named relative to the workflow, by a name that is short here."""
+        """Resolve a path that is relative to the workflow.
+
+        If the file is under the current directory, return the shorter relative path.
+        """
         text = self._filled(entry)
         if text == "-":
             return text
@@ -268,7 +275,7 @@ class _Reader:
     def _file_params(
         self, texts: list[str], inputs: list[FileEntry], step: WorkflowStep
     ) -> list[FileEntry]:
-        """The file parameters that a command uses are its inputs. An empty one means no file."""
+        """Return an input for each non-empty file parameter that a command uses."""
         implied = []
         for name in sorted({name for text in texts for name in names_in(text)}):
             is_file = self._values.get(name) and self._params[name].type == "file"
@@ -278,7 +285,7 @@ class _Reader:
         return implied
 
     def _sheet_options(self, each: Keys, subject: str) -> SheetOptions | None:
-        """Give None if a key has a problem, which is reported at that key's own line."""
+        """Parse the sheet options. If a key is invalid, report it at its line and return None."""
         stated = [key for key in SHEET_KEYS if key in each]
         written = {}
         for key in stated:
@@ -306,7 +313,9 @@ class _Reader:
                     step.sources.append(Range(text, chunk))
                 elif key == "glob":
                     pattern = os.path.expanduser(self._filled(entry))
-                    is_outside = pattern.startswith("../")  # Harmless, unless it is an input.
+                    # A path outside the project is fine as an item. It is an error only as an
+                    # input.
+                    is_outside = pattern.startswith("../")
                     step.sources.append(
                         Glob(pattern if is_outside else paths.tidy(pattern), entry.place)
                     )

@@ -1,8 +1,9 @@
-"""The keys of a workflow, as types.
+"""The keys of a workflow, declared as types.
 
-They type the Python API, check the shape of what is written, and generate the JSON Schema. Each
-step key is also declared here, by the `Key` beside its type. The flags, the workflow reader, the
-path check and the cache key all follow that declaration. CONTRIBUTING.md shows how to add a key.
+These types annotate the Python API, validate the structure of what users write, and generate the
+JSON Schema. Each step key is also declared here, by the `Key` beside its type. The flags, the
+workflow reader, the path check and the cache key all follow that declaration. CONTRIBUTING.md shows
+how to add a key.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,7 +29,7 @@ Number = str | int | float
 Whole = str | int
 Switch = bool | str
 Names = str | Sequence[str]
-# A setting may be text whatever its type, since it may hold a parameter: "{threads}".
+# A setting of any type may be text, because it may contain a parameter such as "{threads}".
 
 FileKeys = TypedDict(
     "FileKeys",
@@ -45,7 +46,7 @@ Files = str | Sequence[str | FileKeys] | Mapping[str, str | FileKeys | Sequence[
 
 
 class Each(TypedDict, total=False):
-    """The sources of a step's items. Several give every combination."""
+    """The sources of a step's items. With several sources, every combination gets a job."""
 
     range: Annotated[Whole, "Numbers, as {i}: 1-240, 1-99x2."]
     chunk: Annotated[Whole, "Numbers for each job: {first} {last} {step} {range}."]
@@ -64,7 +65,7 @@ class Each(TypedDict, total=False):
 
 
 class GroupKeys(TypedDict, total=False):
-    """Limits over all the jobs of a group."""
+    """Settings that apply to all the jobs of a group together."""
 
     max_failures: Annotated[
         Whole, integer_setting("max_failures", 1, "Start no more jobs once this many have failed.")
@@ -81,7 +82,7 @@ class GroupKeys(TypedDict, total=False):
 
 
 class Defaults(GroupKeys, total=False):
-    """What every step has unless it says otherwise."""
+    """The values that every step uses unless it sets its own."""
 
     cpus: Annotated[
         Number,
@@ -343,7 +344,7 @@ class StepKeys(Defaults, total=False):
 
 
 class ParamKeys(TypedDict, total=False):
-    """A value that -p sets. With no default it is required."""
+    """A workflow parameter, which `-p` sets. A parameter without a default is required."""
 
     type: Literal["string", "int", "float", "bool", "file"]
     default: Value
@@ -354,13 +355,15 @@ class ParamKeys(TypedDict, total=False):
 
 
 class PublishKeys(TypedDict, total=False):
-    """Where and how outputs appear."""
+    """Where and how outputs are published."""
 
     to: Annotated[str, "A directory or an s3:// URL, in place of the project."]
     mode: Annotated[Literal["copy", "link"], "link saves a copy, with read-only links."]
 
 
 class BatchKeys(GroupKeys, total=False):
+    """The keys that apply to a whole batch."""
+
     params: Mapping[str, ParamKeys | Value]
     defaults: Defaults
     groups: Mapping[str, GroupKeys]
