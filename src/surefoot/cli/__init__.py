@@ -1,1 +1,1 @@
-"""The `surefoot` command. Each module holds a few commands, and loads only when one is run."""
+"""The `surefoot` command. Each module holds a few commands and is imported only when needed."""

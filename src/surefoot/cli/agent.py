@@ -1,4 +1,4 @@
-"""The `agent` command: make this machine a node of a server elsewhere."""
+"""The `agent` command, which makes this machine a node of a remote server."""
 
 import asyncio
 import os
@@ -66,10 +66,12 @@ def agent(
     shared: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Run jobs for a server. It reads a node token from SUREFOOT_TOKEN.
+    """Run jobs on this machine for a server.
 
-    Killed, it leaves its jobs running for the next agent in its directory. On SIGTERM it
-    interrupts them and hands them back.
+    The agent reads a node token from SUREFOOT_TOKEN.
+
+    On SIGTERM, the agent interrupts its jobs and returns them to the server. If the agent is
+    killed, its jobs keep running, and the next agent with the same --dir takes them over.
     """
     from surefoot.node.agent import main
 

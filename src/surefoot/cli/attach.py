@@ -1,6 +1,6 @@
-"""Stay with a submitted batch: print its output, and cancel it on Ctrl-C or SIGTERM.
+"""Follow a submitted batch: print its output, and cancel it on Ctrl-C or SIGTERM.
 
-A closed terminal or pipe ends only this process. The batch goes on.
+If the terminal or pipe is closed, only this process ends. The batch keeps running.
 """
 
 import signal
@@ -19,7 +19,11 @@ from surefoot.spec.units import format_bytes
 
 
 class Interrupts:
-    """Turns Ctrl-C and SIGTERM into KeyboardInterrupt, but not while a submission is in doubt."""
+    """Turns Ctrl-C and SIGTERM into `KeyboardInterrupt`.
+
+    Until `allow` is called, the first signal is deferred, because it is not yet known whether the
+    submission succeeded. A second signal is raised at once.
+    """
 
     def __init__(self) -> None:
         self._pending = False
@@ -42,7 +46,10 @@ class Interrupts:
 def attach(
     client: Client, status: Status, interrupts: Interrupts, order: Order | None, as_json: bool
 ) -> NoReturn:
-    """`order` is that of jobs' output, which is not printed if it is None."""
+    """Follow a batch until it ends, print its summary, and exit.
+
+    `order` is the order in which to print the jobs' output. If it is None, no output is printed.
+    """
     address, progress = status.address, ProgressBar()
     client = client.following(status)
     follower = BatchWaiter(client, status)
@@ -75,7 +82,7 @@ def attach(
 
 
 class _Printer:
-    """Prints jobs' output, and can take up again where an interrupt stopped it."""
+    """Prints jobs' output, and can resume from where an interrupt stopped it."""
 
     def __init__(
         self,
@@ -102,11 +109,13 @@ class _Printer:
             self._passed_a_failure |= bool(page.status.counts.unsuccessful)
             self._progress.update(page.status)
             if page.status.is_live:
-                self._follower.is_over(page.status)  # It may have something to publish meanwhile.
+                # This call also publishes any outputs that are waiting for this client.
+                self._follower.is_over(page.status)
             if self._order == "ended":
                 self._printed.clear()
         if self._order == "item" and self._passed_a_failure:
-            for again in self._client.outputs(self._address, "now", 0):  # It may have been retried.
+            # A job that failed may have been retried since, so look for newer output.
+            for again in self._client.outputs(self._address, "now", 0):
                 self._print(again.outputs, is_late=True)
         return page.status
 

@@ -1,4 +1,4 @@
-"""Find the command, and turn every failure into a message and an exit status."""
+"""Dispatch to a command, and turn its errors into a message and an exit status."""
 
 import importlib
 import os
@@ -53,7 +53,7 @@ class _LazyGroup(click.Group):
         return next(command for command in commands if command.name == cmd_name)
 
     def invoke(self, ctx: click.Context) -> object:
-        # Caught here, before click can give these exit statuses of its own.
+        # Catch these errors here, because click would give them its own exit statuses.
         try:
             try:
                 return super().invoke(ctx)
@@ -85,7 +85,7 @@ def _is_output_stuck() -> bool:
 
 
 def _discard_output() -> None:
-    """Keep the interpreter's last flush from failing again."""
+    """Redirect output to /dev/null, so that Python's final flush does not fail again."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
     for descriptor in (1, 2):
         os.dup2(nowhere, descriptor)

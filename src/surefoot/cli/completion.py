@@ -8,7 +8,9 @@ from click.shell_completion import get_completion_class
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
-    """Print the script that completes commands, flags and addresses.
+    """Print a shell completion script.
+
+    The script completes commands, flags and addresses. To load it:
 
     \b
     bash, zsh:  eval "$(surefoot completion bash)"

@@ -1,4 +1,4 @@
-"""Commands that change what becomes of jobs: cancel, pause, resume, retry, redo and skip."""
+"""Commands that control jobs: cancel, pause, resume, retry, redo and skip."""
 
 from collections.abc import Mapping
 
@@ -19,7 +19,8 @@ def steer(
 ) -> None:
     client = client_for(where)
     if action in (Action.RETRY, Action.REDO):
-        from surefoot.client.retry import run_again  # It is slow to load, and cancel is urgent.
+        # Imported late because it is slow to load, and `cancel` must be fast.
+        from surefoot.client.retry import run_again
 
         steered = run_again(client, action, address)
     else:

@@ -1,4 +1,4 @@
-"""The commands for those who would rather look: `ui`, `report` and `workflow`."""
+"""The commands for the dashboard and reports: `ui`, `report` and `workflow`."""
 
 import os
 import sys
@@ -32,7 +32,10 @@ from surefoot.transport.remote import RemoteConnector
 @click.option("--no-open", is_flag=True, help="Only print the link.")
 @json_flag
 def ui(address: str | None, port: int | None, no_open: bool, as_json: bool) -> None:
-    """Open the dashboard, with a link that signs you in once."""
+    """Open the dashboard in a browser.
+
+    The command prints a link that signs you in. The link works only once.
+    """
     client = Client()
     page = {"next": f"/ui/b/{client.wait(address, 0).address}"} if address else {}
     link, connector = (
@@ -47,7 +50,7 @@ def ui(address: str | None, port: int | None, no_open: bool, as_json: bool) -> N
         display.print_json({"url": url, "expires_at": link.expires_at})
         return
     print(url, flush=True)
-    # With no display, a text browser would take over the terminal.
+    # Without a display, a text browser would open and take over the terminal.
     can_open = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))) and not no_open
     if can_open:
         import webbrowser
@@ -61,7 +64,7 @@ def ui(address: str | None, port: int | None, no_open: bool, as_json: bool) -> N
 
 
 def _write(file: str, blocks: Iterable[bytes]) -> None:
-    """A file that was there is replaced only by a whole one."""
+    """Write to a file, or to stdout for `-`. An existing file is replaced atomically."""
     if file == "-":
         sys.stdout.buffer.writelines(blocks)
         return
@@ -81,7 +84,10 @@ def _write(file: str, blocks: Iterable[bytes]) -> None:
 @click.option("-o", "--output", metavar="FILE", help="The page, or - (surefoot-BATCH.html).")
 @click.option("--csv", metavar="FILE", help="Every attempt, or -. So is an -o that ends in .csv.")
 def report(address: str, output: str | None, csv: str | None) -> None:
-    """Write a batch's report as one HTML file, or its attempts as CSV."""
+    """Write a report on a batch, as HTML or CSV.
+
+    The HTML report is a single file. The CSV file lists every attempt.
+    """
     from surefoot.web import reports
 
     parse_address(address)
@@ -120,7 +126,10 @@ def _print(views: list[WorkflowView], as_json: bool) -> None:
 @click.option("--project", envvar="SUREFOOT_PROJECT", default="default", help="Who may run it.")
 @json_flag
 def _register(file: str, name: str | None, project: str, as_json: bool) -> None:
-    """Let a project's members run FILE, in its directory and with your environment."""
+    """Offer a workflow file as a form in the dashboard.
+
+    The project's members can then run FILE. It runs in its own directory, with your environment.
+    """
     root, own_name = root_and_name(file)
     context = own_context(root)
     if os.environ.get("SUREFOOT_SERVER"):
@@ -147,7 +156,10 @@ def _list(as_json: bool) -> None:
 @click.argument("name")
 @json_flag
 def _delete(name: str, as_json: bool) -> None:
-    """Take a workflow's form away. Its file and its batches stay."""
+    """Remove a workflow's form from the dashboard.
+
+    The workflow's file and its batches are kept.
+    """
     view = Client().connection.post(f"/v1/workflows/{parse_name(name)}/delete", WorkflowView)
     if as_json:
         display.print_json(view)

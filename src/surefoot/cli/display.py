@@ -1,4 +1,4 @@
-"""How answers look: as JSON, as tables, and as the summary of a batch."""
+"""Print the results of commands as JSON, as tables, or as the summary of a batch."""
 
 import os
 import sys
@@ -47,7 +47,10 @@ def coloured(text: str, state: str, file: TextIO) -> str:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: int = 0) -> None:
-    """Stream a table, with columns as wide as its first rows need. The last `numbers` go right."""
+    """Print a table as its rows arrive, with column widths taken from the first rows.
+
+    The last `numbers` columns are right-aligned.
+    """
     rest = iter(rows)
     first = [headers, *islice(rest, _ROWS_TO_MEASURE)]
     widths = [max(map(len, column)) for column in zip(*first, strict=True)]
@@ -144,7 +147,10 @@ def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> Non
 
 
 def _print_steps(steps: list[StepStatus], file: TextIO) -> None:
-    """Of too many, those that have not simply succeeded come first."""
+    """Print a line for each step.
+
+    If there are too many, prefer steps that are failed, running or otherwise not fully succeeded.
+    """
     telling = sorted(
         steps,
         key=lambda step: (

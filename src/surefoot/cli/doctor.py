@@ -1,4 +1,4 @@
-"""The `doctor` command: check this computer and home, without starting a server."""
+"""The `doctor` command, which checks this computer and the home without starting a server."""
 
 import os
 import resource
@@ -34,6 +34,8 @@ _LOW_DISK_BYTES, _NO_DISK_BYTES = 1 << 30, 1 << 20
 
 
 class Finding(msgspec.Struct):
+    """The result of one check that `doctor` makes."""
+
     check: str
     state: Literal["ok", "warning", "failed"]
     message: str
@@ -42,7 +44,10 @@ class Finding(msgspec.Struct):
 @click.command()
 @json_flag
 def doctor(as_json: bool) -> None:
-    """Check this computer and the home, and exit 1 if Surefoot cannot work."""
+    """Check that Surefoot can work on this computer.
+
+    This checks the computer and the Surefoot home directory. The exit status is 1 if a check fails.
+    """
     findings = list(_examine(Home.from_environment()))
     ok = all(finding.state != "failed" for finding in findings)
     if as_json:

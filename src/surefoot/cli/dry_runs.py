@@ -13,7 +13,10 @@ _COMMAND_WIDTH = 200
 
 
 def print_dry_run(draft: Draft, as_json: bool) -> None:
-    """A plain command prints as a script. Otherwise, say why each job would run."""
+    """Print each job's command and why it would run.
+
+    A plain command that declares no files is printed as a script, without reasons.
+    """
     is_plain = draft.is_command and not draft.steps[0].spec.has_files
     actions: Counter[str] = Counter()
     for preview in draft.previews():

@@ -1,4 +1,4 @@
-"""Commands that reach a job's files: `get` and `debug`."""
+"""The commands that give access to a job's files: `get` and `debug`."""
 
 import os
 import signal
@@ -28,9 +28,10 @@ from surefoot.storage.local import files
 )
 @json_flag
 def get(address: str, where: tuple[str, ...], to: str, live: bool, as_json: bool) -> None:
-    """Fetch jobs' outputs, at their declared paths.
+    """Download the outputs of jobs.
 
-    Different bytes that are already there are moved aside, never destroyed.
+    Each output is written to its declared path. If a different file is already there, that file is
+    moved aside and not deleted.
     """
     count = 0
     for job, outcome in download.fetch(client_for(where), address, from_system(to), live):
@@ -50,7 +51,11 @@ def get(address: str, where: tuple[str, ...], to: str, live: bool, as_json: bool
 @click.command()
 @address_argument()
 def debug(address: str, where: tuple[str, ...]) -> None:
-    """Open a shell in a copy of a job's directory, with its environment."""
+    """Open a shell with a job's files and environment.
+
+    The shell starts in a copy of the job's directory, which is removed when you exit. If the job
+    has no directory of its own, the shell starts in the project directory itself.
+    """
     client = client_for(where)
     scene = FileClient(client).scene(address)
     if not scene.has_own_workdir:
@@ -80,13 +85,14 @@ def _shell(scene: DebugContext, directory: str, about: str) -> int:
         *scene.prefix,
         shell,
         *(["--norc"] if shell.endswith("/bash") else []),
-    ]  # An rc file changes PATH.
+    ]  # Skip the rc file, which would change PATH.
     own = {name: os.environ[name] for name in ("TERM", "DISPLAY") if name in os.environ}
     if scene.image:
         display.note(f"the job ran in the image {printable(scene.image)}, and this shell does not.")
-    base = {} if "PATH" in scene.environment else dict(os.environ)  # It had its node's.
+    # A job with no PATH of its own used its node's environment, so use this machine's instead.
+    base = {} if "PATH" in scene.environment else dict(os.environ)
     environment = base | scene.environment | own | {"PWD": directory, "PS1": f"[{scene.job}] $ "}
-    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the shell.
+    signal.signal(signal.SIGINT, lambda *_: None)  # Leave Ctrl-C for the shell to handle.
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(1))
     variables = {to_bytes(name): to_bytes(value) for name, value in environment.items()}

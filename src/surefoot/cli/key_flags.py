@@ -1,4 +1,4 @@
-"""Make flags from the declarations of step keys, and read what was given for them."""
+"""Generate command-line flags from the declarations of step keys, and read their values."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,18 +12,21 @@ from surefoot.spec.workflow.keys import STEP_KEYS, keys_of
 
 
 def flags_of(*kinds: Kind) -> dict[str, Flag]:
-    """Give the flags of the keys of these kinds, by key. Some keys have no flag."""
+    """Return the flag of each key of these kinds, by key name. Keys with no flag are omitted."""
     return {name: key.flag for name, key in keys_of(*kinds).items() if key.flag}
 
 
 def spellings(name: str) -> tuple[str, ...]:
-    """List the ways to write a key's flag. Messages use the first."""
+    """List the spellings of a key's flag. Messages use the first spelling."""
     declared = STEP_KEYS[name].flag
     return declared.names if declared and declared.names else (flag(name),)
 
 
 def key_options(*kinds: Kind) -> Callable[[F], F]:
-    """Give a command the flags of these kinds of key. Each value arrives under its key's name."""
+    """Return a decorator that adds the flags for these kinds of key to a command.
+
+    The command receives each value under its key's name.
+    """
 
     def add_options(command: F) -> F:
         for name, declared in reversed(flags_of(*kinds).items()):
@@ -35,7 +38,8 @@ def key_options(*kinds: Kind) -> Callable[[F], F]:
 
 def _option(name: str, declared: Flag) -> Callable[[F], F]:
     help = declared.help or STEP_KEYS[name].help
-    if declared.is_switch:  # It takes no value, and so cannot swallow a workflow's name.
+    # A switch takes no value, so that it cannot consume the name of a workflow file after it.
+    if declared.is_switch:
         pairs = (f"{each}/--not-{each.lstrip('-')}" for each in spellings(name))
         return click.option(*pairs, name, default=None, help=help)
     return click.option(
@@ -49,7 +53,7 @@ def _option(name: str, declared: Flag) -> Callable[[F], F]:
 
 
 def written_flags(options: Mapping[str, Any], *kinds: Kind) -> dict[str, str]:
-    """Give the text of each flag that was used, as a workflow file would hold it."""
+    """Return the value of each flag that was given, as the text that a workflow file would hold."""
     written = {}
     for name, declared in flags_of(*kinds).items():
         given = options[name]

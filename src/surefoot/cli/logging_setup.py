@@ -1,4 +1,4 @@
-"""How a server or an agent writes its own log: as text, or as a JSON object on each line."""
+"""Set up the log of a server or an agent, as text or as one JSON object per line."""
 
 import json
 import logging

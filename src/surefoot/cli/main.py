@@ -1,4 +1,8 @@
-"""The entry point. It loads little, so that a server which is needed can load at the same time."""
+"""The entry point of the `surefoot` command.
+
+It imports very little, so that a server, if one is needed, can start while the rest of the CLI
+loads.
+"""
 
 import gc
 import io
@@ -7,7 +11,8 @@ import sys
 
 from surefoot.errors import INTERRUPTED
 
-# Modules last, and jobs are freed by their reference counts: searching them often is wasted.
+# Run the garbage collector rarely. Modules live until exit and reference counting frees jobs, so
+# frequent collections would only waste time.
 _OBJECTS_PER_COLLECTION = 100_000
 
 
@@ -23,16 +28,18 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     finally:
-        gc.freeze()  # Else the interpreter searches every module for garbage as it exits.
+        gc.freeze()  # Otherwise Python scans every module for garbage when it exits.
 
 
 def _mend_streams() -> None:
     for name in ("stdin", "stdout", "stderr"):
-        if getattr(sys, name) is None:  # Closed by the caller: a socket must not take its number.
+        # The caller closed this stream. Reopen it, so that a socket cannot get its file descriptor.
+        if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
-        encoding = "utf-8" if stream.encoding == "ascii" else None  # As jobs get their values.
+        # Use UTF-8 instead of ASCII, because jobs also get their values in UTF-8.
+        encoding = "utf-8" if stream.encoding == "ascii" else None
         stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 

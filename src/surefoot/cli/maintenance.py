@@ -1,4 +1,4 @@
-"""The commands that look after the ledger and the store: audit, gc, backup and restore."""
+"""The commands that maintain the ledger and the store: `audit`, `gc` and `backup`."""
 
 import os
 import sys
@@ -26,7 +26,11 @@ T = TypeVar("T")
 )
 @json_flag
 def audit(repair: bool, as_json: bool) -> None:
-    """Recount everything, and exit 1 on any mismatch."""
+    """Check the ledger for inconsistencies.
+
+    This recounts everything and compares the results with the stored counts. The exit status is 1
+    if there is any mismatch.
+    """
     result = Client().audit(repair)
     if as_json:
         display.print_json(result)
@@ -65,7 +69,11 @@ def gc(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Remove old batches, with their logs, files and cache entries. Live work is untouched."""
+    """Remove old batches to free disk space.
+
+    Their logs, files and cache entries are removed too. Batches that have not ended are not
+    affected.
+    """
     age = _parsed("--older-than", older_than, parse_age)
     cap = _parsed("--max-store", max_store, parse_bytes)
     asked = Collect(age, cap, intermediates, dry_run, missing_links)
@@ -74,7 +82,7 @@ def gc(
         display.print_json(done)
         return
     print(f"{'Would remove' if dry_run else 'Removed'} {done}.")
-    if done.store_bytes_left or not done.warnings:  # A store that is left alone is not measured.
+    if done.store_bytes_left or not done.warnings:  # The store is not measured if gc skips it.
         print(f"That leaves {format_bytes(done.store_bytes_left)} in the store.")
     if done.ledger_bytes:
         print(f"The ledger is {format_bytes(done.ledger_bytes)} smaller.")
@@ -86,7 +94,11 @@ def gc(
 @click.argument("file", type=click.Path(dir_okay=False, readable=False))
 @json_flag
 def backup(file: str, as_json: bool) -> None:
-    """Copy the ledger to FILE while work goes on. The store and the secrets' key are not in it."""
+    """Back up the ledger to FILE.
+
+    Jobs keep running during the backup. The backup does not include the store or the key that
+    encrypts secrets.
+    """
     if os.path.basename(file) in ("", "-"):
         raise BadInput(f"{quoted(file)} is not a name for a file.")
     client, target = Client(), os.fsencode(os.path.abspath(file))

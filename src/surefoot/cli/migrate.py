@@ -1,4 +1,4 @@
-"""The `server move` command, which puts a whole ledger into PostgreSQL."""
+"""The `server move` command, which moves a whole ledger to PostgreSQL."""
 
 import importlib
 import os
@@ -16,7 +16,10 @@ from surefoot.spec.text import counted
 @click.command()
 @click.option("--db", required=True, metavar="URL", help="An empty PostgreSQL database.")
 def move(db: str) -> None:
-    """Move this home's SQLite ledger to PostgreSQL. Running jobs carry on."""
+    """Move this home's SQLite ledger to PostgreSQL.
+
+    This stops the server, but running jobs continue.
+    """
     from surefoot.client.autostart import wait_until_stopped
 
     moving = postgresql_moving()
@@ -26,7 +29,8 @@ def move(db: str) -> None:
     home = client.home
     if remembered_config(home).db or not os.path.exists(home.ledger):
         raise BadInput(f"the home {home.path} has no SQLite ledger in use.")
-    moving.check_reachable(url)  # A mistyped address must not cost the running server.
+    # Check first, so that a mistyped URL does not stop the running server.
+    moving.check_reachable(url)
     wait_until_stopped(home, client.stop_server().pid)
     take_over(home)
     totals = moving.copy_ledger(home.ledger, url)

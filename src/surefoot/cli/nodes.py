@@ -1,4 +1,4 @@
-"""Commands about nodes and who may join: `node` and `token`."""
+"""The commands that manage nodes and access tokens: `node` and `token`."""
 
 import click
 
@@ -16,7 +16,10 @@ _node = click.argument("name", metavar="NODE")
 
 @click.group()
 def node() -> None:
-    """Drain, resume or look into a node, by its id or name."""
+    """Drain, resume or inspect a node.
+
+    NODE is the id or the name of a node.
+    """
 
 
 def _steer(name: str, action: str, as_json: bool) -> None:
@@ -31,7 +34,10 @@ def _steer(name: str, action: str, as_json: bool) -> None:
 @_node
 @json_flag
 def _drain(name: str, as_json: bool) -> None:
-    """Give a node no more jobs. Those that are running finish."""
+    """Stop giving new jobs to a node.
+
+    Jobs that are already running on the node finish.
+    """
     _steer(name, "drain", as_json)
 
 
@@ -39,7 +45,7 @@ def _drain(name: str, as_json: bool) -> None:
 @_node
 @json_flag
 def _resume(name: str, as_json: bool) -> None:
-    """Undo a drain or a quarantine."""
+    """Let a drained or quarantined node take jobs again."""
     _steer(name, "resume", as_json)
 
 
@@ -47,7 +53,10 @@ def _resume(name: str, as_json: bool) -> None:
 @_node
 @json_flag
 def _logs(name: str, as_json: bool) -> None:
-    """Show what happened to a node and what its start-up printed, even if it has ended."""
+    """Show a node's history and start-up output.
+
+    This also works for a node that has ended.
+    """
     events = Client().connection.get(f"/v1/nodes/{name}/history", list[NodeEvent], None)
     if as_json:
         for event in events:
@@ -58,7 +67,10 @@ def _logs(name: str, as_json: bool) -> None:
 
 @click.group()
 def token() -> None:
-    """Make, list or revoke the tokens that callers on the network need."""
+    """Create, list or revoke access tokens.
+
+    Users and agents need a token to reach the server over the network.
+    """
 
 
 @token.command("create")
@@ -67,7 +79,10 @@ def token() -> None:
 @click.option("--pool", help="The pool that a node token enrols nodes in (default).")
 @json_flag
 def _create(role: str, user: str | None, pool: str | None, as_json: bool) -> None:
-    """Print a new token. It cannot be shown again."""
+    """Create a token and print it.
+
+    Save the token now, because it cannot be shown again.
+    """
     view = Client().connection.post(
         "/v1/tokens", TokenView, [codec.encode(NewToken(Role(role), user, pool))]
     )
@@ -80,7 +95,7 @@ def _create(role: str, user: str | None, pool: str | None, as_json: bool) -> Non
 @token.command("list")
 @json_flag
 def _list(as_json: bool) -> None:
-    """List tokens, by their ids."""
+    """List tokens by id."""
     views = Client().connection.get("/v1/tokens", list[TokenView], None)
     if as_json:
         for view in views:
@@ -104,7 +119,10 @@ def _list(as_json: bool) -> None:
 @click.argument("id_", metavar="ID")
 @json_flag
 def _revoke(id_: str, as_json: bool) -> None:
-    """Revoke a token, by its id or in full. Nodes that enrolled with it are cut off."""
+    """Revoke a token.
+
+    ID is the token's id or the whole token. Nodes that enrolled with the token are disconnected.
+    """
     whole = Token.parse(id_)
     view = Client().connection.post(f"/v1/tokens/{whole.id if whole else id_}/revoke", TokenView)
     if as_json:

@@ -29,7 +29,8 @@ def client_for(where: Sequence[str]) -> Client:
 
 def _complete_address(_ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
     addresses = ["last"]
-    with suppress(SurefootError):  # Pressing Tab never starts a server.
+    # Pressing Tab never starts a server, so there may be none to ask.
+    with suppress(SurefootError):
         client = Client(may_start=False)
         batch, slash, _ = typed.partition("/")
         if slash:
@@ -40,6 +41,6 @@ def _complete_address(_ctx: click.Context, _param: click.Parameter, typed: str) 
 
 
 def address_argument(required: bool = True) -> Callable[[F], F]:
-    """An address, and the `--where` that narrows it."""
+    """Return a decorator that adds the ADDRESS argument and the `--where` filter."""
     argument = click.argument("address", required=required, shell_complete=_complete_address)
     return lambda command: argument(where_option(command))

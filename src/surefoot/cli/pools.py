@@ -21,14 +21,20 @@ _name = click.argument("name", metavar="POOL")
 
 @click.group()
 def pool() -> None:
-    """Have nodes launched on Slurm, Kubernetes, Ray or a cloud, as jobs need them."""
+    """Manage pools, which launch nodes as jobs need them.
+
+    A pool can launch nodes on Slurm, Kubernetes, Ray or a cloud.
+    """
 
 
 @pool.command("apply")
 @click.argument("file", type=click.Path(readable=False, allow_dash=True))
 @json_flag
 def _apply(file: str, as_json: bool) -> None:
-    """Make or change a pool, from its file. The engine is asked whether it would launch."""
+    """Create or update a pool from FILE.
+
+    Surefoot first checks with the pool's engine that it could launch a node.
+    """
     from surefoot.spec.pool_file import read_pool
 
     spec, place = read_pool(file)
@@ -89,7 +95,10 @@ def _list(as_json: bool) -> None:
 @click.argument("name", metavar="[POOL]", required=False)
 @json_flag
 def _status(name: str | None, as_json: bool) -> None:
-    """Show a pool, or each pool, and what it has done lately."""
+    """Show a pool's state and recent events.
+
+    Without POOL, this shows every pool.
+    """
     client = PoolClient(Client())
     views = [client.status(each) for each in ([name] if name else (p.name for p in client.pools()))]
     _print_pools(views, as_json)
@@ -123,7 +132,10 @@ def _plan(name: str | None, as_json: bool) -> None:
 @_name
 @json_flag
 def _resume(name: str, as_json: bool) -> None:
-    """Forget a pool's failed starts, so that it launches again."""
+    """Let a pool launch nodes again after failed starts.
+
+    This resets the pool's count of failed starts.
+    """
     view = PoolClient(Client()).resume(name)
     if as_json:
         display.print_json(view)
@@ -140,7 +152,10 @@ def _resume(name: str, as_json: bool) -> None:
 )
 @json_flag
 def _delete(name: str, force: bool, as_json: bool) -> None:
-    """Drain a pool's nodes, and then forget it. Running jobs finish."""
+    """Drain a pool's nodes, then delete the pool.
+
+    Running jobs finish first, unless you use --force.
+    """
     view = PoolClient(Client()).delete(name, force)
     if as_json:
         display.print_json(view)

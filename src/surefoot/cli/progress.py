@@ -1,4 +1,4 @@
-"""The progress bar: one line on a terminal, which gives way to jobs' output."""
+"""A one-line progress bar for terminals, which is erased whenever jobs' output is printed."""
 
 import os
 import sys
@@ -12,15 +12,19 @@ from surefoot.spec.units import format_seconds
 
 _RATE_WINDOW_SECONDS = 10.0
 _RATE_WINDOW_SAMPLES = 20
-_NEW_NODE_SECONDS = 3.0  # A dead keeper is replaced sooner than this, with no need of the user.
+# Wait this long before reporting that there are no nodes. A dead keeper is replaced sooner than
+# this, and the user does not need to act.
+_NEW_NODE_SECONDS = 3.0
 _CLEAR_LINE = "\r\x1b[K"
 
 
 class ProgressBar:
+    """Shows a batch's progress on stderr, and reports each warning or obstacle once."""
+
     def __init__(self) -> None:
         self.is_shown = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self.mid_line = False
-        """Set while a job's last line on the terminal has no newline."""
+        """True while the last output of a job on the terminal did not end with a newline."""
         self._drawn = self._has_warned = False
         self._had_nodes_at = time.monotonic()
         self._samples: deque[tuple[float, int]] = deque()
@@ -64,7 +68,10 @@ class ProgressBar:
                 display.note(f"{obstacle.message}\n  Next: {obstacle.hint}")
 
     def _rate(self, done: int) -> float:
-        """Jobs a second: over the last few seconds, or the last few jobs if they are slow."""
+        """Return the recent rate in jobs per second.
+
+        It covers the last few seconds, or the last few jobs if they are slow.
+        """
         now, samples = time.monotonic(), self._samples
         if samples and done < samples[-1][1]:
             samples.clear()  # Jobs were requeued.

@@ -33,7 +33,7 @@ _project = click.argument("name", metavar="PROJECT")
 
 @click.group()
 def project() -> None:
-    """Say who works together, and what share of the nodes they get."""
+    """Manage projects, their members and their share of nodes."""
 
 
 def _projects() -> list[ProjectView]:
@@ -149,7 +149,7 @@ def _budget(budget: Budget | None, options: dict[str, Any]) -> Budget | None:
 @_project
 @_terms
 def _create(name: str, as_json: bool, **options: Any) -> None:
-    """Make a project."""
+    """Create a project."""
     if parse_name(name) != "default" and name in (each.name for each in _projects()):
         display.note(f"project {name} is there already, and keeps what this does not change.")
         _change(name, _with_terms(_existing(name), options), as_json)
@@ -161,7 +161,11 @@ def _create(name: str, as_json: bool, **options: Any) -> None:
 @_project
 @_terms
 def _set(name: str, as_json: bool, **options: Any) -> None:
-    """Change a project's weight, its budget, or its terms in one pool."""
+    """Change a project's settings.
+
+    You can change its weight, its budget, or its terms in one pool (--guarantee, --ceiling and
+    --keep).
+    """
     _change(name, _with_terms(_existing(name), options), as_json)
 
 
@@ -173,7 +177,7 @@ def _set(name: str, as_json: bool, **options: Any) -> None:
 )
 @json_flag
 def _add(name: str, user: str, role: MemberRole, as_json: bool) -> None:
-    """Let a user work in a project, or look at it."""
+    """Add a user to a project, as a member or a viewer."""
     _existing(name)
     if user.startswith("~"):
         raise BadInput(f"{quoted(user)} is a personal project. A user's name has no ~.")
@@ -188,7 +192,10 @@ def _add(name: str, user: str, role: MemberRole, as_json: bool) -> None:
 @click.argument("user")
 @json_flag
 def _remove(name: str, user: str, as_json: bool) -> None:
-    """Take a user out of a project. Their batches stay in it."""
+    """Remove a user from a project.
+
+    The user's batches stay in the project.
+    """
     found = _existing(name)
     if not found or user not in found.members:
         raise NotFound(f"project {name} has no member {quoted(user)}.")
@@ -198,7 +205,7 @@ def _remove(name: str, user: str, as_json: bool) -> None:
 @project.command("list")
 @json_flag
 def _list_projects(as_json: bool) -> None:
-    """List your projects, with the CPUs that their jobs hold."""
+    """List your projects and the CPUs they are using."""
     _print_projects(_projects(), as_json)
 
 
@@ -206,7 +213,10 @@ def _list_projects(as_json: bool) -> None:
 @_project
 @json_flag
 def _delete_project(name: str, as_json: bool) -> None:
-    """Drop a project's terms, members, secrets, schedules and workflows. Its batches stay."""
+    """Delete a project.
+
+    This deletes its terms, members, secrets, schedules and workflows. Its batches are kept.
+    """
     _existing(name)
     view = Client().connection.post(f"/v1/projects/{name}/delete", ProjectView)
     if as_json:
@@ -217,7 +227,10 @@ def _delete_project(name: str, as_json: bool) -> None:
 
 @click.group()
 def limit() -> None:
-    """Count things such as licences, across all nodes."""
+    """Manage limits on shared resources, such as licences.
+
+    A limit is counted across all nodes.
+    """
 
 
 def _print_limits(views: list[LimitView], as_json: bool) -> None:
@@ -233,7 +246,10 @@ def _print_limits(views: list[LimitView], as_json: bool) -> None:
 )
 @json_flag
 def _set_limit(name: str, count: int, per: LimitKind | None, as_json: bool) -> None:
-    """Make or change a limit. Jobs that are running go on."""
+    """Create or change a limit.
+
+    Jobs that are already running continue.
+    """
     body = codec.encode(LimitChange(count, per))
     _print_limits(
         [Client().connection.post(f"/v1/limits/{parse_name(name)}", LimitView, [body])], as_json
@@ -251,7 +267,10 @@ def _list_limits(as_json: bool) -> None:
 @click.argument("name")
 @json_flag
 def _delete_limit(name: str, as_json: bool) -> None:
-    """Delete a limit that no live step needs."""
+    """Delete a limit.
+
+    A limit cannot be deleted while an unfinished step needs it.
+    """
     view = Client().connection.post(f"/v1/limits/{parse_name(name)}/delete", LimitView)
     if as_json:
         display.print_json(view)

@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False))
 @click.option("--db", metavar="URL", help="Restore into this empty PostgreSQL database.")
 def restore(file: str, db: str | None) -> None:
-    """Make this home's ledger from a backup. It never replaces one.
+    """Restore this home's ledger from a backup.
 
-    In a copy of a home, FILE may be the copy's own ledger.db.
+    An existing ledger is never replaced. If this home is a copy of another home, FILE may be the
+    copy's own ledger.db.
     """
     os.environ.pop("SUREFOOT_SERVER", None)
     os.umask(0o077)
@@ -49,7 +50,8 @@ def restore(file: str, db: str | None) -> None:
         remember(home, remembered_flags(home) | {"db": url})
     if is_copy:
         try:
-            record_location(home)  # Last, so that a restore that is cut short leaves it refused.
+            # Do this last, so that the server still refuses the copy if the restore is interrupted.
+            record_location(home)
         except OSError as error:
             raise Unavailable(f"cannot write to {home.location}: {error.strerror}.") from None
     _report(restored)
@@ -81,10 +83,10 @@ def _check_copy(home: Home) -> None:
 
 
 def _forget_original(home: Home) -> None:
-    """Drop what a copy knows of the original's keepers, agents and address."""
+    """Remove a copied home's references to the original's keepers, agents and address."""
     for folder in (home.nodes, home.pools):
         if os.path.islink(folder):
-            os.unlink(folder)  # It leads to the original's own folder.
+            os.unlink(folder)  # The link points to the original's folder, which must stay.
         else:
             shutil.rmtree(folder, ignore_errors=True)
     remember(home, {k: v for k, v in remembered_flags(home).items() if k in ("db", "store")})
@@ -97,7 +99,8 @@ def _restore_backup(home: Home, file: str, url: str | None) -> "Restored":
 
     with TemporaryDirectory(dir=home.path, prefix="restore-") as folder:
         shutil.copyfile(file, draft := os.path.join(folder, "ledger.db"))
-        if os.path.exists(wal := f"{file}-wal"):  # It is a home's ledger, with its latest commits.
+        # The file is a home's own ledger, and its write-ahead log has the latest commits.
+        if os.path.exists(wal := f"{file}-wal"):
             shutil.copyfile(wal, f"{draft}-wal")
         restored = _make_ready(home, draft, file, None)
         if url:

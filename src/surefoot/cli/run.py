@@ -1,4 +1,4 @@
-"""The `run` command: submit a command or a workflow file, and stay with it."""
+"""The `run` command, which submits a command or a workflow file and follows the batch."""
 
 import os
 import sys
@@ -26,7 +26,7 @@ _SOURCES = ("range", "glob", "lines", "commands", "sheet", "values")
 
 
 class RunCommand(click.Command):
-    """Keeps what click forgets: where `--` stood, and the order of different flags."""
+    """A click command that also records the position of `--` and the order of the flags."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
@@ -121,7 +121,9 @@ _FILE = click.Path(allow_dash=True, readable=False)
 @json_flag
 @click.pass_context
 def run(ctx: click.Context, /, as_json: bool, **options: Any) -> None:
-    """Run a command once for each item, or a workflow file, or only its STEPs.
+    """Run a command for each item, or run a workflow file.
+
+    To run only some steps of a workflow, name them after FILE.
 
     \b
     surefoot run --glob 'logs/*.txt' -- gzip -k {}
@@ -149,7 +151,7 @@ def run(ctx: click.Context, /, as_json: bool, **options: Any) -> None:
     if not options["detach"]:
         if (
             draft.is_command and options["into"]
-        ):  # The rest of that batch is somebody else's to follow.
+        ):  # Follow only the new step. Someone else follows the rest of that batch.
             status = client.wait(f"{status.id}/{draft.steps[0].name}", 0)
         order: Order = "item" if options["keep_order"] else "ended"
         attach(

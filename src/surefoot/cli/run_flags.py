@@ -1,4 +1,4 @@
-"""From the flags of `run` to a workflow of one step."""
+"""Build a one-step workflow from the flags of `run`."""
 
 import os
 import re
@@ -121,7 +121,7 @@ def variable(written: str) -> tuple[str, str]:
 
 
 def _default_name(argv: list[str], options: dict[str, Any]) -> str:
-    # A shell's operators need no spaces around them, as in "(head -5 in; true)".
+    # Split on shell operators too, as they need no spaces around them: "(head -5 in; true)".
     words = re.split(r"[\s;&|()`]+", options["shell"] or options["commands"] or "")
     programs = (word for word in words if re.fullmatch(r"(?!-)[\w./+@-]*\w", word))
     name = os.path.basename(argv[0] if argv else next(programs, ""))

@@ -19,7 +19,7 @@ _ONLY_FOR_RUN = ("key", "after", "into", "detach", "dry_run", "keep_order")
 
 @click.group()
 def schedule() -> None:
-    """Run a batch again and again, at the times of a cron expression."""
+    """Run batches on a cron schedule."""
 
 
 class _SetCommand(run.RunCommand):
@@ -62,7 +62,12 @@ def _set(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Make or replace a schedule. The rest is as for run, and is fixed as it is now."""
+    """Create or replace a schedule.
+
+    After NAME, give a command or a workflow file and its options, as for `surefoot run`. The
+    submission is saved as it is now, so later edits to the workflow file do not affect the
+    schedule.
+    """
     client, name = Client(), parse_name(ctx.meta["schedule"])
     query = asdict(Recurrence(expression, tz, overlap, missed))
     options |= dict.fromkeys(_ONLY_FOR_RUN) | {"after": (), "name": options["name"] or name}
@@ -112,7 +117,7 @@ def _print(views: list[ScheduleView], as_json: bool) -> None:
 @schedule.command("list")
 @json_flag
 def _list(as_json: bool) -> None:
-    """List schedules, with each one's next time and what came of its last."""
+    """List schedules, with their next and last runs."""
     _print(Client().connection.get("/v1/schedules", list[ScheduleView], None), as_json)
 
 

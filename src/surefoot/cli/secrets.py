@@ -16,7 +16,10 @@ from surefoot.spec.text import printable, to_bytes
 
 @click.group()
 def secret() -> None:
-    """Keep a project's passwords and keys, for the steps that name them."""
+    """Manage a project's secrets, such as passwords.
+
+    A step receives only the secrets that it names.
+    """
 
 
 def _print(view: SecretView, done: str, as_json: bool) -> None:
@@ -31,7 +34,10 @@ def _print(view: SecretView, done: str, as_json: bool) -> None:
 @project_option
 @json_flag
 def _set(name: str, project: str | None, as_json: bool) -> None:
-    """Set a secret from standard input, less one final newline. It is never an argument."""
+    """Set a secret from standard input.
+
+    One trailing newline is removed. The value cannot be given as an argument.
+    """
     path = f"/v1/secrets/{parse_secret_name(name)}"
     if sys.stdin.isatty():
         value = to_bytes(click.prompt(name, hide_input=True, err=True))
@@ -55,6 +61,9 @@ def _list(as_json: bool) -> None:
 @project_option
 @json_flag
 def _delete(name: str, project: str | None, as_json: bool) -> None:
-    """Delete a secret. Attempts that have it keep it, and later ones fail."""
+    """Delete a secret.
+
+    Attempts that already have the secret keep it. Later attempts that need it fail.
+    """
     path = f"/v1/secrets/{parse_secret_name(name)}/delete"
     _print(Client().connection.post(path, SecretView, project=project), "deleted", as_json)

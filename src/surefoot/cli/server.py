@@ -18,9 +18,9 @@ from surefoot.spec.text import counted
 
 @click.group()
 def server() -> None:
-    """Run, start, stop or look at this user's server.
+    """Run, start, stop or inspect your server.
 
-    Any command starts one when it is needed, so these are rarely necessary.
+    You rarely need these commands, because other commands start a server when they need one.
     """
 
 
@@ -45,7 +45,8 @@ server.add_command(move)
 def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | None) -> None:
     """Run a server in the foreground.
 
-    The home remembers --db and --store. It remembers the rest for a server that a command starts.
+    The --db and --store options are remembered for every later server in this home. The --listen
+    and TLS options are remembered for servers that other commands start.
     """
     from surefoot.bridges import routes
     from surefoot.cli.logging_setup import log_to_stderr
@@ -81,7 +82,7 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
     log_to_stderr(config.log_format)
 
     def on_ready() -> None:
-        remember(home, flags)  # Only now, so that a mistake is not remembered.
+        remember(home, flags)  # Save the flags only now, so that wrong ones are not saved.
         announce()
 
     serve(home, config, claim, Frontends(pages, routes), exit_when_idle, on_ready)
@@ -90,7 +91,10 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
 @server.command()
 @json_flag
 def start(as_json: bool) -> None:
-    """Start a server in the background. It stays until it is stopped."""
+    """Start a server in the background.
+
+    The server keeps running until you stop it.
+    """
     from surefoot.client.autostart import start_server, wait_until_stopped
 
     client = Client(may_start=False)
@@ -103,7 +107,10 @@ def start(as_json: bool) -> None:
 @server.command()
 @json_flag
 def stop(as_json: bool) -> None:
-    """Stop the server. Running jobs carry on, and the next command starts it again."""
+    """Stop the server.
+
+    Running jobs continue. The next command that needs a server starts it again.
+    """
     from surefoot.client.autostart import wait_until_stopped
 
     client = Client(may_start=False)
@@ -124,7 +131,10 @@ def stop(as_json: bool) -> None:
 @server.command()
 @json_flag
 def status(as_json: bool) -> None:
-    """Say whether a server is running. This never starts one."""
+    """Show whether a server is running.
+
+    This command never starts a server.
+    """
     _print_status(Client(may_start=False).server(), as_json)
 
 

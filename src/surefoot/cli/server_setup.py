@@ -1,4 +1,4 @@
-"""What a command needs to serve a home: its remembered flags, its claim, and the background."""
+"""Prepare to serve a home: remember the server's flags, take the lock, and daemonize."""
 
 import json
 import os
@@ -42,7 +42,7 @@ def remembered_config(home: Home) -> Config:
 
 
 def take_over(home: Home, may_be_copy: bool = False) -> "HomeLock":
-    """A server that a command started by itself gives way."""
+    """Take the home's lock, first stopping any server that a command started automatically."""
     from surefoot.client.autostart import wait_until_stopped
     from surefoot.server.home_lock import HomeLock
 
@@ -66,13 +66,17 @@ def _open_server_log(home: Home) -> BinaryIO:
 
 
 def go_to_background(home: Home, report: Callable[[], None]) -> Callable[[], None]:
-    """Fork. The parent reports and exits once the child calls what this returns, or ends."""
+    """Fork into the background, and return a function for the child to call when it is ready.
+
+    The parent then calls `report` and exits. If the child ends first, the parent exits with an
+    error.
+    """
     log = _open_server_log(home)
     ready_reader, ready_writer = os.pipe()
     if child := os.fork():
         os.close(ready_writer)
         if os.read(ready_reader, 1):
-            with suppress(OSError, SurefootError):  # The server runs, whatever comes of this.
+            with suppress(OSError, SurefootError):  # The server is up even if the report fails.
                 report()
                 sys.stdout.flush()
             os._exit(0)

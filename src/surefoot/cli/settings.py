@@ -18,7 +18,7 @@ from surefoot.spec.workflow.declaration import Kind
 def set_(address: str, where: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Change the settings of a batch or step.
 
-    Attempts that start from now on use them; running ones keep theirs. The value `none` restores
-    a default.
+    Attempts that start from now on use the new settings. Running attempts keep their old settings.
+    The value `none` restores a default.
     """
     steer(Action.SET, address, where, as_json, written_flags(options, Kind.SETTING))

@@ -1,4 +1,4 @@
-"""Commands that ask a question: status, jobs, history, why and nodes."""
+"""The commands that report on work and nodes: status, jobs, history, why and nodes."""
 
 import sys
 
@@ -111,7 +111,10 @@ def _administration(limit: int, as_json: bool) -> None:
 )
 @json_flag
 def history(address: str | None, where: tuple[str, ...], limit: int, as_json: bool) -> None:
-    """Show what happened, in order. With no ADDRESS, what admins have done."""
+    """Show the history of a batch, step or job.
+
+    Without an ADDRESS, this shows the actions of administrators.
+    """
     if address is None:
         if where:
             raise click.UsageError("--where needs an ADDRESS.")
@@ -142,7 +145,11 @@ def why(
     file: str | None,
     as_json: bool,
 ) -> None:
-    """Explain a state: reason, evidence and next command."""
+    """Explain the state of a job, batch, node or pool.
+
+    The answer gives the reason, the evidence and the command to run next. With --file, it says
+    which job produced a file.
+    """
     named = (node, pool, file)
     if (address, *named).count(None) != 3 or (where and address is None) or "" in named:
         raise click.UsageError("Give an ADDRESS, or --node, or --pool, or --file.")

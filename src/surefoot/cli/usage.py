@@ -29,7 +29,10 @@ _HOUR = 3_600_000
 def usage(
     address: str | None, by: tuple[str, ...], as_csv: bool, as_json: bool, **only: str | None
 ) -> None:
-    """Sum use and cost. For an ADDRESS, also advise on what its steps ask for."""
+    """Show resource usage and cost.
+
+    With an ADDRESS, this also gives advice on the resources that its steps request.
+    """
     if as_csv and as_json:
         raise click.UsageError("Give --csv or --json, and not both.")
     keys = [*dict.fromkeys(",".join(by or ["step" if address else "project"]).split(","))]
@@ -79,7 +82,7 @@ def _figures(amounts: Amounts, places: int) -> list[str]:
 
 @click.group()
 def price() -> None:
-    """Say what an hour of a pool's node costs."""
+    """Set or list the hourly price of a pool's nodes."""
 
 
 def _print_prices(prices: list[Price], as_json: bool) -> None:
@@ -95,7 +98,10 @@ def _print_prices(prices: list[Price], as_json: bool) -> None:
 @click.argument("node_hour")
 @json_flag
 def _set(pool: str, node_hour: str, as_json: bool) -> None:
-    """Price `local`, or a pool of your own agents, from now on."""
+    """Set the price of one node for one hour.
+
+    POOL is `local`, or a pool of agents that you start yourself. The price applies from now on.
+    """
     path, body = f"/v1/prices/{parse_name(pool)}", codec.encode(NewPrice(parse_money(node_hour)))
     _print_prices([Client().connection.post(path, Price, [body])], as_json)
 

@@ -1,4 +1,4 @@
-"""Commands that follow work as it goes, `wait` and `logs`, and what `run` shares with them."""
+"""The `wait` and `logs` commands, and the code for following a batch that `run` also uses."""
 
 import sys
 from typing import NoReturn, TextIO
@@ -51,7 +51,10 @@ def copy_log(
 def conclude(
     client: Client, follower: BatchWaiter, status: Status, as_json: bool, exit_status: int = 0
 ) -> NoReturn:
-    """Print the closing summary, and exit as the batch deserves."""
+    """Print the final summary and exit.
+
+    Unless `exit_status` is given, the status is 0 if every job succeeded, and 1 otherwise.
+    """
     if status.counts.unsuccessful:
         status = client.status(status.address)
     status.notes += follower.notes()
@@ -66,9 +69,10 @@ def conclude(
 @click.option("--timeout", metavar="TIME", help="Stop waiting after this long, and exit 124.")
 @json_flag
 def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: bool) -> None:
-    """Wait for jobs to end, and exit as `run` would.
+    """Wait for jobs to end.
 
-    Interrupting it cancels nothing.
+    The exit status is the same as for `surefoot run`. Interrupting this command does not cancel any
+    job.
     """
     try:
         seconds = None if timeout is None else parse_seconds(timeout)
@@ -97,9 +101,10 @@ def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: boo
 def logs(
     address: str, where: tuple[str, ...], follow: bool, stderr: bool, attempt: int | None
 ) -> None:
-    """Print jobs' output, byte for byte.
+    """Print the output of jobs, byte for byte.
 
-    For a step or batch, each job's output comes whole: in item order, or with -f as each job ends.
+    For a step or a batch, the output of different jobs is never mixed. Jobs are printed in item
+    order or, with -f, as each job ends.
     """
     client = client_for(where)
     stream: Stream = "stderr" if stderr else "stdout"

@@ -1,4 +1,4 @@
-"""Workflow files on the command line: for `run`, and `graph`, `convert` and `schema`."""
+"""Load workflow files for `run`, and provide the `graph`, `convert` and `schema` commands."""
 
 import json
 import sys
@@ -29,7 +29,8 @@ from surefoot.spec.yaml_file import load_yaml
 from surefoot.web import graphs
 
 _SOURCE_OPTIONS = ("range", "chunk", "glob", "lines", "null", "sheet", "by", "values", "zip")
-# With a workflow file, a flag sets a default. So a key that `defaults` cannot hold has no meaning.
+# With a workflow file, a flag sets a default. So flags for keys that `defaults` cannot hold are
+# rejected.
 _COMMAND_ONLY_FLAGS = {
     **{name: flag(name) for name in (*_SOURCE_OPTIONS, *SHEET_KEYS)},
     **{
@@ -131,7 +132,7 @@ def graph(
 ) -> None:
     """Draw a workflow's steps, as Mermaid or SVG.
 
-    A dashed edge waits for the step before it, whether or not that succeeds.
+    A dashed arrow means that a step waits for the earlier step to end, even if that step fails.
     """
     problems = Problems()
     planned, _ = plan(_load(file, _params(param), {}, problems), steps, problems)
@@ -145,7 +146,8 @@ def graph(
         )
         strict = dict.fromkeys(sorted(step.may_need), True) | dict.fromkeys(step.producers(), False)
         strict |= {edge.producer: True for edge in step.edges.edges() if edge.need is not Need.END}
-        if step.spec.always:  # It waits for all that is upstream, which need not be drawn again.
+        # An `always` step waits for every upstream step. Omit the arrows that other arrows imply.
+        if step.spec.always:
             implied = reachable(
                 (p for name in strict for p in producers[name]), producers.__getitem__
             )
@@ -161,7 +163,10 @@ def graph(
 @click.command()
 @click.argument("file", type=click.Path(allow_dash=True, readable=False))
 def convert(file: str) -> None:
-    """Print the workflow file that does what an OpenCue job's XML does."""
+    """Convert an OpenCue job's XML to a workflow file.
+
+    The workflow is printed to standard output.
+    """
     from ruamel.yaml import YAML
 
     from surefoot.bridges.opencue import converting
@@ -175,5 +180,8 @@ def convert(file: str) -> None:
 
 @click.command()
 def schema() -> None:
-    """Print the JSON Schema of workflow files, for an editor."""
+    """Print the JSON Schema for workflow files.
+
+    An editor can use the schema to check and complete a workflow.
+    """
     print(json.dumps(json_schema(), indent=2))
