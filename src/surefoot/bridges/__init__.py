@@ -1,6 +1,7 @@
-"""Thin adapters, by which other tools' work becomes ordinary batches."""
+"""Thin adapters that run the work of other tools as ordinary batches."""
 
-TYPE_CHECKING = False  # A TES task's runner, and every run of Snakemake, loads this.
+# Avoid importing `typing`: every TES runner and every Snakemake run loads this module.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
@@ -8,6 +9,6 @@ if TYPE_CHECKING:
 
 
 def routes(api: "ASGIApp", config: "Config") -> "ASGIApp":
-    from surefoot.bridges.tes.routes import application  # Only when it is first called.
+    from surefoot.bridges.tes.routes import application  # Imported only on first use.
 
     return application(api, config)

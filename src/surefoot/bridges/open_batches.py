@@ -1,6 +1,6 @@
-"""A batch to which another tool adds steps as it goes, and whose jobs it then follows.
+"""A batch that another tool adds steps to while it runs, and whose jobs that tool follows.
 
-That tool has done the planning, so a submission costs the same however long the batch has grown.
+The tool has already done the planning, so the cost of a submission does not grow with the batch.
 """
 
 import os
@@ -30,7 +30,7 @@ _LEAST_REST_SECONDS, _REST_PER_SECOND_OF_ASKING = 0.05, 10
 
 
 class NewStep(NamedTuple):
-    """Its jobs are numbered from 1."""
+    """A step to add to an `OpenBatch`, with its rows and files. Its jobs are numbered from 1."""
 
     spec: StepSpec
     rows: list[list[str]]
@@ -42,7 +42,7 @@ class NewStep(NamedTuple):
 class _Followed:
     first_open: int = 1
     ended: set[int] = field(default_factory=set)
-    """Of those from `first_open` on."""
+    """The numbers of the jobs that have ended, from `first_open` onwards."""
     running: set[int] = field(default_factory=set)
 
     def has_seen(self, step: StepStatus) -> bool:
@@ -53,7 +53,10 @@ class _Followed:
 
 
 class OpenBatch:
-    """One thread may add steps while another asks for news."""
+    """Adds steps to one batch over time, and reports which of their jobs start or end.
+
+    One thread may call `add` while another calls `news`.
+    """
 
     def __init__(
         self, name: str, context: Context, project: str | None, limits: GroupLimits | None = None
@@ -62,7 +65,7 @@ class OpenBatch:
         self.client = Client()
         self.obstacles: list[Why] = []
         self.rest_seconds = _LEAST_REST_SECONDS
-        """How long to wait before asking for news again."""
+        """How long to wait before calling `news` again."""
         self._spec = BatchSpec(
             name=printable(name)[:100],
             steps=(),
@@ -74,7 +77,10 @@ class OpenBatch:
         self._followed: dict[str, _Followed] = {}
 
     def new_name(self, wanted: str) -> str:
-        """Steps of one kind make a group, so that commands can address them together."""
+        """Return a new step name in the group for `wanted`.
+
+        Steps of one kind share a group, so that commands can address them together.
+        """
         group = re.sub(r"[^\w-]+|^(?=[\d-])", "_", wanted, flags=re.ASCII)[:100] or "_"
         self._named[group] += 1
         return f"{group}.part{self._named[group]}"
@@ -92,9 +98,9 @@ class OpenBatch:
         self._followed |= {step.spec.name: _Followed() for step in steps}
 
     def news(self) -> list[JobView]:
-        """Give the jobs that have started or ended since it was last asked.
+        """Return the jobs that have started or ended since the last call.
 
-        `NotFound` means that the ledger no longer has them, and that no more news will come.
+        Raise `NotFound` if the ledger no longer has the jobs. There will then be no more updates.
         """
         if not (names := set(self._followed)):
             return []
@@ -137,7 +143,10 @@ class OpenBatch:
                 self.client.steer(Action.CANCEL, str(self.id))
 
     def cancel_jobs(self, addresses: Sequence[str]) -> None:
-        """Of steps whose source is a range. It takes one request for each run of numbers."""
+        """Cancel jobs, with one request for each run of consecutive job numbers.
+
+        This works only for steps whose source is a range.
+        """
         numbers: defaultdict[str, list[int]] = defaultdict(list)
         for step, _, number in (address.rpartition("/") for address in addresses):
             numbers[step].append(int(number))

@@ -1,4 +1,7 @@
-"""One run of Snakemake as one batch. Its jobs that are alike and ready together make a step."""
+"""Run the jobs of one Snakemake run as one batch.
+
+Similar jobs that are ready at the same time form one step.
+"""
 
 import os
 from collections import defaultdict
@@ -25,7 +28,7 @@ _RESOURCES = {
 }
 _OWN = "surefoot_"
 _SNAKEMAKE_MEGABYTES = 256
-"""Memory is enforced, and each job has a Snakemake of its own."""
+"""Extra memory for each job, because limits are enforced and each job runs its own Snakemake."""
 
 
 def _settings(job: Any, pool: str | None) -> Settings:
@@ -46,11 +49,13 @@ def _wildcards(job: Any) -> str:
 
 
 class SnakemakeRun:
+    """Submits the jobs of one Snakemake run, and tracks how they end."""
+
     def __init__(
         self, directory: str, project: str | None, pool: str | None, variables: Mapping[str, str]
     ) -> None:
         self.ended: dict[str, str | None] = {}
-        """By address, with why it did not succeed."""
+        """The jobs that have ended, by address. The value explains a failure, or is None."""
         context = own_context(root := os.path.realpath(directory))
         context = replace(context, environment=context.environment | {"PWD": root, **variables})
         self._batch = OpenBatch(f"snakemake {os.path.basename(root)}", context, project)
@@ -64,7 +69,7 @@ class SnakemakeRun:
         return self._batch.rest_seconds
 
     def submit(self, jobs: Sequence[tuple[Any, str]]) -> list[str]:
-        """Take each with its command, and give its address."""
+        """Submit pairs of a Snakemake job and its command, and return the address of each job."""
         alike: defaultdict[tuple[str, Settings], list[int]] = defaultdict(list)
         for at, (job, _) in enumerate(jobs):
             kind = job.groupid if job.is_group() else job.name
@@ -85,10 +90,10 @@ class SnakemakeRun:
         return addresses
 
     def catch_up(self) -> list[str]:
-        """Note the jobs that have ended. Give what holds others up, each thing once."""
+        """Record the jobs that have ended, and describe any new obstacles to the others."""
         try:
             self._note_ended_jobs()
-        except NotFound as error:  # The batch has left the ledger, so its jobs will never end.
+        except NotFound as error:  # The ledger has lost the batch, so its jobs will never end.
             for address in list(self._unfinished):
                 self._end(address, str(error))
         new = [each for each in self._batch.obstacles if each.message not in self._warned]

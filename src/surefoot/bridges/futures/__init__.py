@@ -1,1 +1,1 @@
-"""`surefoot.Executor`. Pickles are opened only here and in the jobs, and never by a server."""
+"""Implements `surefoot.Executor`. Only the client and the jobs unpickle data, never the server."""

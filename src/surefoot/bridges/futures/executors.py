@@ -51,7 +51,11 @@ class _Job(NamedTuple):
 
 
 class Executor(concurrent.futures.Executor):
-    """`settings` are those of a workflow's `defaults`. `python` is the program on the nodes."""
+    """Runs Python function calls as Surefoot jobs, through the `concurrent.futures` interface.
+
+    `settings` takes the same keys as a workflow's `defaults`. `python` is the interpreter to run on
+    the nodes.
+    """
 
     def __init__(
         self,
@@ -76,7 +80,7 @@ class Executor(concurrent.futures.Executor):
         directory, problems = current_directory(), Problems()
         workflow = read_workflow(written, directory, name, {}, {}, problems)
         problems.raise_any()
-        # Results are fetched and never published, so they are given a place that nothing else has.
+        # Results are fetched and never published, so use a destination that no other batch has.
         nowhere = Publish(f"/nonexistent/futures-{os.urandom(8).hex()}")
         context = replace(own_context(directory), publish=nowhere, client_publishes=True)
         self._batch = OpenBatch(name, context, project, workflow.groups.get(""))
@@ -86,7 +90,8 @@ class Executor(concurrent.futures.Executor):
         self._lock = threading.Lock()
         self._unsent: defaultdict[tuple[str, bytes, object], list[_Job]] = defaultdict(list)
         self._sent: dict[str, _Job] = {}
-        self._idle = threading.Event()  # Unlike a join, a wait for it can go on after Ctrl-C.
+        # Unlike `Thread.join`, waiting on an event can be resumed after Ctrl-C.
+        self._idle = threading.Event()
         self._idle.set()
         self._warned: set[str] = set()
         self._is_shut = self._is_abandoned = False
@@ -108,7 +113,7 @@ class Executor(concurrent.futures.Executor):
         timeout: float | None = None,
         chunksize: int = 1,
     ) -> Iterator[T]:
-        """It is one step, with a job for each `chunksize` calls."""
+        """Call `fn` for each item, as one step with a job for every `chunksize` calls."""
         if chunksize < 1:
             raise ValueError("chunksize must be at least 1.")
         deadline = None if timeout is None else time.monotonic() + timeout
@@ -134,7 +139,7 @@ class Executor(concurrent.futures.Executor):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> Literal[False]:
-        """Ctrl-C cancels the batch, as it does for `surefoot run`."""
+        """Wait for the calls to end. Ctrl-C cancels the batch, as it does for `surefoot run`."""
         try:
             self._is_abandoned = isinstance(error, KeyboardInterrupt)
             self.shutdown(cancel_futures=self._is_abandoned)
@@ -154,11 +159,11 @@ class Executor(concurrent.futures.Executor):
                 self._unsent[kind, function, step] += jobs
             if jobs and self._idle.is_set():
                 self._idle.clear()
-                # It is not a daemon, so a program ends only when its futures have.
+                # The thread is not a daemon, so the program exits only after its futures are done.
                 threading.Thread(target=self._serve, name="surefoot", daemon=False).start()
 
     def _serve(self) -> None:
-        time.sleep(_GATHER_SECONDS)  # A loop of submits then makes few steps.
+        time.sleep(_GATHER_SECONDS)  # Let calls from a loop gather, so that they form few steps.
         while True:
             try:
                 self._send()
@@ -248,7 +253,7 @@ class Executor(concurrent.futures.Executor):
 
 
 def _begin(future: Future[Any]) -> bool:
-    """Say whether it is still wanted. If it is not, whoever waits for it is told."""
+    """Mark a future as running. If it was cancelled, notify its waiters and return False."""
     return future.running() or future.set_running_or_notify_cancel()
 
 

@@ -1,4 +1,4 @@
-"""Turn pickled calls into a step, and a job's end back into values or an exception."""
+"""Turn pickled calls into a step, and a finished job into its results or its exception."""
 
 import base64
 import os
@@ -26,11 +26,11 @@ from surefoot.transport.transfers import Transfers
 
 
 class RemoteTraceback(Exception):
-    """The cause of an exception that was raised in a job."""
+    """Carries a job's traceback, as the `__cause__` of the exception that the job raised."""
 
 
 class Shipment:
-    """Steps that are to be added together, with the bytes that they read."""
+    """A set of steps to add to the batch together, with the input files that they read."""
 
     def __init__(self, batch: OpenBatch, template: StepSpec) -> None:
         self._batch = batch
@@ -43,7 +43,7 @@ class Shipment:
         return [UserInput(path, [File(path, digest, len(data))])]
 
     def add(self, kind: str, function: bytes, calls: Sequence[bytes]) -> str:
-        """Give the name of the step, which has a job for each of `calls`."""
+        """Add a step with one job for each of `calls`, and return the step's name."""
         name, numbers = self._batch.new_name(kind), range(1, len(calls) + 1)
         inputs, result = ("call.py", "function", "calls/{i}"), f"{name}/{{i}}"
         spec = replace(
@@ -73,7 +73,7 @@ class Shipment:
             transfers.send(places)
             try:
                 self._batch.add(self._steps)
-            except NotStored:  # `gc` has just dropped one that the store had.
+            except NotStored:  # `gc` has just removed an object that the store had before.
                 transfers.send(places, replaces=True)
                 self._batch.add(self._steps)
 

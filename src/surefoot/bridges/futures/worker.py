@@ -1,6 +1,6 @@
-"""Make one job's calls. It is sent with the job, so a node needs only Python and cloudpickle.
+"""Run one job's calls. This file is sent with the job, so nodes need only Python and cloudpickle.
 
-A job that fails has no outputs. So its exception goes at the end of its log, after `MARK`.
+A failed job has no outputs, so its exception is written at the end of its log, after `MARK`.
 """
 
 import base64
@@ -14,7 +14,7 @@ import cloudpickle
 
 MARK = b"\n[surefoot: the exception, pickled] "
 END_BYTES = 60_000
-"""What is sure to be kept of the end of a log."""
+"""How much of the end of a log is always kept."""
 
 
 def _report(error: BaseException) -> None:
@@ -39,7 +39,7 @@ def main() -> None:
         with open(function_path, "rb") as file:
             directory, search = pickle.load(file)
             sys.path[:] = [*search, *sys.path[1:]]
-            with suppress(OSError):  # This node does not have it.
+            with suppress(OSError):  # This node may not have the directory.
                 os.chdir(directory)
             function = pickle.load(file)
         with open(calls_path, "rb") as file:

@@ -1,1 +1,1 @@
-"""OpenCue job XML, as a workflow."""
+"""Convert OpenCue job XML to a workflow."""

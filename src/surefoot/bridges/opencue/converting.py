@@ -1,4 +1,7 @@
-"""A spec's jobs and dependencies, as a workflow. What cannot be honoured is refused by name."""
+"""Convert the jobs and dependencies of an OpenCue spec to a workflow.
+
+Each unsupported feature is rejected with an error that names it.
+"""
 
 import re
 from collections.abc import Collection
@@ -20,6 +23,8 @@ _DEFAULT_RETRIES = 1
 
 
 class ConvertedStep(NamedTuple):
+    """The step keys for one OpenCue layer, and the layer's location in the XML."""
+
     keys: dict[str, Any]
     place: Place
 
@@ -33,7 +38,7 @@ def _word(name: str) -> str:
 
 
 def _name_of(element: Element) -> str:
-    """It is put into commands as it stands."""
+    """Return an element's validated name. Names are inserted into commands without quoting."""
     if not re.fullmatch(r"[\w.-]+", name := element.attributes.get("name", ""), re.ASCII):
         raise BadInput(f"the name {quoted(name)} must be letters, digits, dots, - and _.")
     return name
@@ -46,7 +51,7 @@ class _Converter:
         self._spec = spec
         self._problems = problems
         self._layers: dict[str, dict[str, str]] = {}
-        """The names of steps, by job and layer."""
+        """The name of each step, by OpenCue job and then by layer."""
         self._check_tags(spec, _OF_SPEC)
         if not (jobs := spec.all("job")):
             problems.add(spec.place, "it has no <job>.")
@@ -121,7 +126,7 @@ class _Converter:
         keys[key] = list(dict.fromkeys((*keys.get(key, ()), *targets)))
 
     def _side(self, depend: Element, side: str, level: str) -> list[str]:
-        """Give steps, or else one job of a step."""
+        """Return the steps, or the one job of a step, that one side of a dependency refers to."""
         name, frame = depend.text(f"{side}job"), depend.text(f"{side}frame")
         if (own := self._layers.get(name.lower())) is None:
             raise BadInput(f"the job {quoted(name)} is not in this file. Use run --after BATCH.")
@@ -153,7 +158,7 @@ class _Converter:
 
 
 def convert(path: str) -> tuple[dict[str, Any], Entry]:
-    """Give the workflow as plain values, and as entries that name the lines of the XML."""
+    """Convert an XML file to a workflow, as plain values and as entries with XML line numbers."""
     if (spec := read_xml(path)).tag != "spec":
         raise BadInput(f"{spec.place}: an OpenCue job starts with <spec>, and not <{spec.tag}>.")
     found = _Converter(spec, problems := Problems())

@@ -1,4 +1,4 @@
-"""Read XML into elements that know their lines. No entity is expanded, and nothing is fetched."""
+"""Read XML into elements with line numbers. Entities are never expanded or fetched."""
 
 from dataclasses import dataclass, field
 from xml.parsers import expat
@@ -13,6 +13,8 @@ from surefoot.spec.units import format_bytes
 
 @dataclass
 class Element:
+    """An XML element, with its location for error messages."""
+
     tag: str
     attributes: dict[str, str]
     place: Place
@@ -20,7 +22,7 @@ class Element:
     written: str = ""
 
     def all(self, *tags: str) -> list["Element"]:
-        """Follow a path down."""
+        """List the descendants that are reached by following a path of tags."""
         found = [self]
         for tag in tags:
             found = [child for each in found for child in each.children if child.tag == tag]

@@ -1,4 +1,4 @@
-"""One layer, as the keys of a step."""
+"""Convert one OpenCue layer to the keys of a step."""
 
 import re
 from decimal import Decimal
@@ -29,13 +29,14 @@ def whole(element: Element, tag: str, default: int = 0, least: int = 0) -> int:
 
 
 def cores_of(element: Element, tag: str = "cores") -> Decimal:
-    """A layer's are in hundredths, unless they have a point."""
+    """Return a number of cores. `<cores>` is in hundredths, unless it has a decimal point."""
     if not (text := element.text(tag)):
         return Decimal(1)
     if not re.fullmatch(_NUMBER, text) or not Decimal(text):
         raise BadInput(f"<{tag}> {quoted(text)} cannot be honoured: it must be a number above 0.")
     cores = Decimal(text) if "." in text or tag != "cores" else Decimal(text) / 100
-    return cores if cores >= Decimal("0.1") else Decimal(1)  # As OpenCue takes a bare 2.
+    # OpenCue also treats a very small value, such as a plain 2, as one core.
+    return cores if cores >= Decimal("0.1") else Decimal(1)
 
 
 def _megabytes(layer: Element, tag: str) -> int:
@@ -99,7 +100,8 @@ def step_keys(layer: Element, job_name: str, inherited: dict[str, str]) -> dict[
         "run": re.sub(r"#([A-Z_]+)#", lambda m: tokens.get(m[1], m[0]), literal(layer.text("cmd"))),
         "env": written | own,
         "cpus": cores != 1 and (int(cores) if cores == int(cores) else float(cores)),
-        # OpenCue's is only a reservation, and is raised for a frame that is killed for its memory.
+        # In OpenCue, memory is only a reservation, and it is raised for a frame that was killed for
+        # using too much. `max_memory` allows similar growth.
         "memory": memory and f"{memory}M",
         "max_memory": memory and f"{_MEMORY_GROWS_TIMES * memory}M",
         "gpus": whole(layer, "gpus"),

@@ -1,1 +1,4 @@
-"""GA4GH TES 1.1. A task is a batch of one job, which `runner` carries out on its node."""
+"""The GA4GH Task Execution Service (TES) 1.1 API.
+
+Each task is a batch of one job, which `runner` executes on a node.
+"""

@@ -1,4 +1,4 @@
-"""Run one executor in its container."""
+"""Run one executor (one command of a TES task) in its container."""
 
 import os
 import selectors
@@ -20,12 +20,12 @@ from surefoot.node.runtimes.tes import TesTaskSpec
 
 _KEPT_BYTES = 8192
 _BLOCK_BYTES = 1 << 16
-# podman will not start in a directory that its image lacks.
+# podman refuses to start in a directory that the image lacks, so a shell creates it first.
 _IN_WORKDIR = 'mkdir -p -- "$1" 2>/dev/null; cd -- "$1" && shift && exec "$@"'
 
 
 class Stopped(BaseException):
-    pass
+    """Raised when the runner receives SIGTERM, so that it can stop the running container."""
 
 
 def _command(
@@ -61,7 +61,7 @@ def _command(
 
 
 def _relay(pipes: list[IO[bytes]], files: list[IO[bytes] | None], ends: list[bytes]) -> None:
-    """Each stream goes to its file, or else to the job's stderr. Keep the end of each."""
+    """Copy each pipe to its file, or else to the job's stderr, and keep its tail in `ends`."""
     selector = selectors.DefaultSelector()
     for at, pipe in enumerate(pipes):
         selector.register(pipe, selectors.EVENT_READ, at)
@@ -86,7 +86,10 @@ def _opened(tree: Tree, path: str | None, mode: str, files: ExitStack) -> IO[byt
 
 
 def _stop(image: Image, errand: TesTaskSpec) -> None:
-    """The keeper has sent TERM to the container too. A runtime must be told to forget it."""
+    """Stop and remove the task's container.
+
+    The keeper has already sent SIGTERM to the container, but the runtime must be told to remove it.
+    """
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     name = container_name(errand.attempt)
     if image.runtime != "apptainer":
@@ -126,9 +129,10 @@ def run(
             record(ran := log(process.wait()))
         except (Stopped, OSError) as error:
             if isinstance(error, Stopped):
-                record(log(-signal.SIGTERM))  # At once, as KILL may be close behind.
+                record(log(-signal.SIGTERM))  # Record this first, because SIGKILL may follow soon.
             _stop(image, errand)
             raise
-    if ran.exit_code and stderr and ran.stderr:  # So that `why` has the cause.
+    # Copy the error to the job's stderr, so that `why` can show the cause.
+    if ran.exit_code and stderr and ran.stderr:
         print(ran.stderr, end="", file=sys.stderr, flush=True)
     return ran.exit_code

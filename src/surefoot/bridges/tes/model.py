@@ -1,6 +1,6 @@
-"""TES's messages, and what passes between this bridge and a task's runner.
+"""The TES message types, and the messages between this bridge and a task's runner.
 
-Clients reject fields that they do not know, so none is added and no default is written.
+TES clients reject unknown fields, so no fields are added and default values are omitted.
 """
 
 from typing import Annotated, Literal
@@ -25,7 +25,7 @@ FileType = Literal["FILE", "DIRECTORY"]
 Word = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
 _Gigabytes = Annotated[float, Meta(ge=0, le=1e6)]
 SYSTEM_ERROR = 125
-"""The runner's exit code if the fault is not an executor's. Container runtimes use it too."""
+"""The runner's exit code when no executor is at fault. Container runtimes use the same code."""
 
 
 class _Message(msgspec.Struct, omit_defaults=True, kw_only=True):
@@ -33,6 +33,8 @@ class _Message(msgspec.Struct, omit_defaults=True, kw_only=True):
 
 
 class Input(_Message, kw_only=True):
+    """A file or directory that a task reads, from a URL or from inline content."""
+
     name: str | None = None
     description: str | None = None
     url: Word | None = None
@@ -43,6 +45,8 @@ class Input(_Message, kw_only=True):
 
 
 class Output(_Message, kw_only=True):
+    """A file or directory that a task writes, and the URL to upload it to."""
+
     name: str | None = None
     description: str | None = None
     url: Word
@@ -52,6 +56,8 @@ class Output(_Message, kw_only=True):
 
 
 class Executor(_Message):
+    """One command of a task, and the container image that it runs in."""
+
     image: str
     command: Annotated[list[Word], Meta(min_length=1)]
     workdir: Word | None = None
@@ -63,6 +69,8 @@ class Executor(_Message):
 
 
 class Resources(_Message):
+    """The resources and backend parameters that a task requests."""
+
     cpu_cores: Annotated[int, Meta(ge=0, le=1_000_000)] | None = None
     preemptible: bool | None = None
     ram_gb: _Gigabytes | None = None
@@ -73,7 +81,7 @@ class Resources(_Message):
 
 
 class Task(_Message, kw_only=True):
-    """As it is submitted."""
+    """A TES task, as a client submits it."""
 
     name: str | None = None
     description: str | None = None
@@ -86,7 +94,7 @@ class Task(_Message, kw_only=True):
 
 
 class Order(msgspec.Struct):
-    """A task as it is kept, without its inputs' content, which only its owner may see."""
+    """A task as it is stored. It omits the inputs' inline content, which only the owner may see."""
 
     task: Task
     roots: tuple[str, ...]
@@ -96,10 +104,12 @@ class Order(msgspec.Struct):
 
 
 Contents = dict[int, str]
-"""By the place of their inputs."""
+"""The inline content of a task's inputs, by each input's index."""
 
 
 class ExecutorLog(_Message, kw_only=True):
+    """The result of running one executor: its times, exit code and the end of its output."""
+
     start_time: str
     end_time: str
     stdout: str | None = None
@@ -108,19 +118,21 @@ class ExecutorLog(_Message, kw_only=True):
 
 
 class OutputLog(_Message):
+    """The record of one output file that was uploaded."""
+
     url: str
     path: str
     size_bytes: str
 
 
 class Line(_Message):
-    """The job's stdout has one of these on each line, with one field set."""
+    """One event that the runner writes as a line of the job's stdout. Only one field is set."""
 
     began: str | None = None
     ran: ExecutorLog | None = None
     uploaded: OutputLog | None = None
     directory: str | None = None
-    """The path of an input or output that has turned out to be one."""
+    """The path of an input or output that turned out to be a directory."""
     said: str | None = None
 
 

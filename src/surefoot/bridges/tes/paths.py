@@ -1,4 +1,4 @@
-"""What a task's paths and URLs may be. The server checks them, and the runner does so again."""
+"""Validate a task's paths and URLs. The server checks them, and the runner checks them again."""
 
 import posixpath
 import re
@@ -26,7 +26,7 @@ def check_path(path: str) -> None:
 
 
 def local_path(url: str) -> str | None:
-    """A bare path is a URL too."""
+    """Return the local path for a `file:` URL or a plain path, or None for any other URL."""
     if found := re.fullmatch(r"(?i)file:(?://(?:localhost)?)?(/.*)", url, re.DOTALL):
         return unquote(found[1], errors="surrogateescape")
     return None if urls.is_url(url) else url

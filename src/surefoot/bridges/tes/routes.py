@@ -1,4 +1,4 @@
-"""TES's five operations. Each calls the server's own API, as whoever called it."""
+"""The five TES operations. Each calls the server's own API with the caller's identity."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -104,7 +104,7 @@ class _Call:
                         return {"tasks": tasks, "next_page_token": tasks[-1]["id"]}
                     tasks.append(await views.describe(self._api, each, query.view, self._is_older))
             before = str(page[-1].status.id)
-            await asyncio.sleep(0)  # A long search must let others in.
+            await asyncio.sleep(0)  # Let other requests run during a long search.
         return {"tasks": tasks}
 
     async def _matches(self, found: Documented, query: _Query, tags: list[tuple[str, str]]) -> bool:

@@ -1,6 +1,6 @@
-"""A task's job: stage its inputs, run its executors in turn, and send its outputs.
+"""The job of a TES task: stage its inputs, run its executors in order, and upload its outputs.
 
-Its stdout is the task's record, which no executor can write to.
+The job's stdout is the record of the task. Executors cannot write to it.
 """
 
 import os
@@ -59,7 +59,7 @@ def _stage(order: Order, contents: Contents, tree: Tree) -> None:
 
 
 def _files_of(output: Output, tree: Tree, may_be_missing: bool) -> Iterator[tuple[str, str, str]]:
-    """Give each file as it is named inside and outside, with its URL."""
+    """Yield the container path, node path and destination URL of each file in an output."""
     top = tes_paths.tidy(output.path)
     if tes_paths.has_wildcard(top):
         paths, top = tree.matching(top), output.path_prefix or ""
@@ -77,7 +77,10 @@ def _files_of(output: Output, tree: Tree, may_be_missing: bool) -> Iterator[tupl
 
 
 def _send(order: Order, tree: Tree, may_be_missing: bool) -> bool:
-    """One that fails does not hold back the others, which may be the logs that say why."""
+    """Upload the task's outputs, and say whether all the uploads succeeded.
+
+    One failure does not stop the other uploads, which may be the logs that explain it.
+    """
     is_whole = True
     for output in order.task.outputs or ():
         try:
@@ -114,7 +117,8 @@ def carry_out(errand: TesTaskSpec) -> int:
     is_whole = _send(order, tree, may_be_missing=bool(code) or order.outputs_are_optional)
     if code or not is_whole:
         return code or SYSTEM_ERROR
-    shutil.rmtree(_TREE, ignore_errors=True)  # Or it would be reported as an undeclared output.
+    # Remove the shared files, or they would be reported as undeclared outputs.
+    shutil.rmtree(_TREE, ignore_errors=True)
     return 0
 
 
@@ -131,6 +135,6 @@ if __name__ == "__main__":
         sys.exit(128 + signal.SIGTERM)
     except Fault as error:
         _complain(error)
-    except Exception as error:  # Exit code 1 would blame an executor.
+    except Exception as error:  # Python's exit code of 1 would be blamed on an executor.
         _complain(Fault(f"the task's runner failed: {error!r}"))
     sys.exit(SYSTEM_ERROR)

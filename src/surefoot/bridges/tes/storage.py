@@ -1,4 +1,4 @@
-"""Bring a task's inputs from their URLs, and send its outputs to theirs."""
+"""Download a task's inputs from their URLs, and upload its outputs to their URLs."""
 
 import errno
 import os
@@ -18,11 +18,11 @@ from surefoot.storage.schemes import scheme_of, storage_for
 
 _SCHEMES = ("s3", "http", "https")
 _opened: dict[str, Storage] = {}
-"""The storage of each scheme is kept, so that a task's files share connections."""
+"""The open storage for each URL scheme, kept so that a task's files share connections."""
 
 
 class Fault(Exception):
-    """The task cannot go on, and no executor is to blame."""
+    """A failure of the task that no executor caused."""
 
 
 @contextmanager
@@ -54,7 +54,11 @@ def _save(place: str, blocks: Iterable[bytes]) -> None:
 
 
 def fetch(url: str, path: str, tree: Tree, roots: Sequence[str]) -> None:
-    """It is a file or a directory as it is found, whatever the task says."""
+    """Make the input at `url` available at `path` in the task's containers.
+
+    What is found at the URL decides whether it is a file or a directory. The declared type is
+    ignored.
+    """
     if (local := paths.local_path(url)) is not None:
         os.stat(real := _real(local, roots))
         if os.path.isdir(real):
@@ -69,7 +73,7 @@ def fetch(url: str, path: str, tree: Tree, roots: Sequence[str]) -> None:
 def _download(url: str, path: str, tree: Tree) -> None:
     storage = _storage(url)
     if not storage.has_directories:
-        # The URL can only be a file, so no request is spent on asking what it is.
+        # The URL can only be a file, so skip the request that checks its type.
         _save(tree.to_write(path), storage.read(Entry(url)))
         return
     if not url.endswith("/") and (file := storage.stat(url)):
@@ -84,7 +88,7 @@ def _download(url: str, path: str, tree: Tree) -> None:
 
 
 def below(url: str, path: str) -> str:
-    """Give the URL of a file in a directory."""
+    """Return the URL of the file at `path` inside the directory at `url`."""
     is_escaped = url.startswith(("file:", "http"))
     written = quote(path, errors="surrogateescape") if is_escaped else path
     return f"{url.rstrip('/')}/{written.lstrip('/')}" if path else url

@@ -1,4 +1,4 @@
-"""Check a task, naming any field at fault, and make a submission of it."""
+"""Validate a TES task and convert it to a batch. Each error names the invalid field."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +18,8 @@ from surefoot.spec.units import parse_switch
 from surefoot.spec.workflow.keys import SETTING_KEYS, with_changes
 
 _OF_RESOURCES = ("cpus", "memory", "disk", "preemptible")
-# The keeper sees neither what executors print to files, nor their memory.
+# `idle_timeout` and `max_memory` cannot work, because the keeper sees neither what executors print
+# to files nor their memory use.
 _NOT_FOR_TASKS = ("max_failures", "max_parallel", "max_memory", "idle_timeout")
 _SETTINGS = [key for key in SETTING_KEYS if key not in (*_OF_RESOURCES, *_NOT_FOR_TASKS)]
 PARAMETERS = (*_SETTINGS, "project", "outputs_optional")
@@ -33,7 +34,7 @@ def _field(name: str) -> Iterator[None]:
 
 
 def _check_url(url: str, roots: Sequence[str]) -> None:
-    """Whether it can be read or written shows only when it is."""
+    """Check that a URL is allowed. Whether it can be read or written is known only on use."""
     if (path := paths.local_path(url)) is not None:
         paths.check_within(path, roots, url)
     elif "@" in url.split("/")[2]:
@@ -92,7 +93,7 @@ def _check_executors(task: Task, roots: Sequence[str]) -> None:
 
 
 def _parameters(resources: Resources) -> tuple[dict[str, str], list[str]]:
-    """Give those that are known, by their names in lower case, and warnings about the rest."""
+    """Return the supported backend parameters by lower-case name, and warnings about the rest."""
     given = resources.backend_parameters or {}
     unknown = [key for key in given if key.lower() not in PARAMETERS]
     if unknown and resources.backend_parameters_strict:

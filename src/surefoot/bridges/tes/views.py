@@ -1,4 +1,4 @@
-"""Describe a job as a task."""
+"""Describe a job as a TES task."""
 
 from contextlib import suppress
 from typing import Any, Literal
@@ -24,7 +24,7 @@ _OLDER: dict[State, State] = {
 
 async def state_of(api: InternalClient, found: Documented, is_older: bool) -> State:
     state = _state(found)
-    if state == "RUNNING":  # The runner's first line comes once the inputs are there.
+    if state == "RUNNING":  # The runner writes its first line after staging the inputs.
         piece = await api.get(f"logs/{found.job.id}", LogPiece, size=1)
         state = state if piece.log.size else "INITIALIZING"
     return _OLDER.get(state, state) if is_older else state
@@ -55,7 +55,8 @@ async def _lines(api: InternalClient, job: str, attempt: AttemptView) -> list[Li
         log = (await api.get(f"logs/{job}", LogPiece, attempt=attempt.number, offset=offset)).log
         data, offset, size = data + log.data, log.stop, log.size
     for line in data.splitlines():
-        with suppress(msgspec.DecodeError):  # It is cut short, or the log has been dropped.
+        # The line may be truncated, or part of the log may have been dropped.
+        with suppress(msgspec.DecodeError):
             lines.append(codec.decode(line, Line))
     return lines
 
@@ -102,6 +103,6 @@ async def describe(
         logs = logs or [{"logs": [], "outputs": [], "system_logs": []}]
         logs[-1]["system_logs"] += said
     if is_older:
-        logs.reverse()  # Nextflow reads the exit code of the first.
+        logs.reverse()  # Nextflow reads the exit code from the first log.
     created = {"creation_time": rfc_3339(found.status.submitted_at)}
     return {**known, **msgspec.to_builtins(task), **created, **({"logs": logs} if logs else {})}

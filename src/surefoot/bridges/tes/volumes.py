@@ -1,7 +1,7 @@
 """The files that a task's containers share, as the node sees them.
 
-An executor can leave any symlink behind. Each is followed as it would be inside the containers, so
-none leads to the node's own files.
+An executor can leave a symlink to any path. Symlinks are resolved as they would be inside the
+containers, so that they cannot lead to the node's own files.
 """
 
 import errno
@@ -18,7 +18,7 @@ _CLASSES = {"alpha": "a-zA-Z", "digit": "0-9", "alnum": "a-zA-Z0-9", "upper": "A
 
 
 def _fixed_part(path: str) -> str:
-    """Give the deepest directory above a path that has no wildcard in it."""
+    """Return the deepest parent directory of a path that contains no wildcard."""
     folder = os.path.dirname(path)
     return _fixed_part(folder) if paths.has_wildcard(folder) else folder
 
@@ -29,9 +29,11 @@ def _as_fnmatch(name: str) -> str:
 
 
 class Tree:
+    """Holds a task's shared files on the node, and maps container paths to node paths."""
+
     def __init__(self, root: str, task: Task) -> None:
         self.linked: dict[str, str] = {}
-        """Inputs that are mounted from where they are, and only to be read."""
+        """Inputs that are mounted read-only from where they are, as container path to node path."""
         self._root = root
         folders = {paths.tidy(volume) for volume in task.volumes or ()}
         streams = (path for each in task.executors for path in (each.stdout, each.stderr) if path)
@@ -44,14 +46,15 @@ class Tree:
         folders |= set(map(_fixed_part, files)) - {"/"}
         for folder in ("", *folders):
             os.makedirs(root + folder, exist_ok=True)
-        # The top cannot be mounted, so a file there has to be made first.
+        # The root directory cannot be mounted. So a file directly in it is mounted by itself, and
+        # must exist first.
         loose = {path for path in files if os.path.dirname(path) == "/"} - folders - inputs
         for path in loose:
             open(root + path, "a").close()
         self._shared = folders | loose | inputs
 
     def mounts(self) -> list[tuple[str, str, bool]]:
-        """Give each as its source, its place inside, and whether it is only to be read."""
+        """List each mount as its node path, its container path, and whether it is read-only."""
         own = self._shared - self.linked.keys()
         tops = (p for p in own if not any(paths.is_within(p, q) for q in own if q != p))
         found = [(self._root + path, path, False) for path in tops]
@@ -72,7 +75,7 @@ class Tree:
         return self._root + path
 
     def find(self, path: str) -> str:
-        """Give the node's path, with no symlink in it, for a path in the containers."""
+        """Return the node's path for a path in the containers, with all symlinks resolved."""
         inside, left, links = "", path.split("/")[::-1], 0
         while left:
             if (name := left.pop()) == "..":
@@ -101,7 +104,7 @@ class Tree:
         return found
 
     def files_in(self, path: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
-        """Give each plain file at or below a path, as it is named inside and outside."""
+        """Yield the container path and node path of each regular file at or under `path`."""
         if os.path.isfile(place := self.find(path)):
             yield path, place
         elif os.path.isdir(place) and place not in above:
