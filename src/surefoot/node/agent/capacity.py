@@ -1,4 +1,8 @@
-"""What this process may really use: the least of the machine, its cgroups and its Slurm job."""
+"""Measure the resources that this node may use.
+
+The CPU and memory limits are the smallest of what the machine, this process's cgroups and its Slurm
+job allow. Values in `config.yaml` override the measured ones.
+"""
 
 import os
 import re
@@ -12,9 +16,11 @@ from surefoot.spec.config import LocalConfig
 
 
 class Capacity(NamedTuple):
+    """The resources that a node offers, and where its CPU and memory limits came from."""
+
     resources: Resources
     gpus: list[str]
-    """As CUDA_VISIBLE_DEVICES names them."""
+    """The GPUs, named as CUDA_VISIBLE_DEVICES names them."""
     cpus_from: str
     memory_from: str
 
@@ -40,7 +46,8 @@ def _cpu_limits(environment: Mapping[str, str]) -> Iterator[tuple[int, str]]:
         names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
         words = " ".join(cgroups.read_setting(folder, name) for name in names).split()
         if len(words) == 2 and words[0].isdigit():
-            # A job of the default size must fit. Under a smaller quota it just runs slowly.
+            # Offer at least one CPU, so that a job of the default size fits. Under a smaller quota
+            # the job just runs slowly.
             yield max(1000, 1000 * int(words[0]) // int(words[1])), "a cgroup's quota"
     if cpus := _slurm_number(environment, "SLURM_CPUS_ON_NODE"):
         yield 1000 * cpus, "the Slurm allocation"

@@ -24,6 +24,8 @@ _MAX_INLINE_LIST_CHARACTERS = 8192
 
 
 class Places(NamedTuple):
+    """The facts about this node that are needed to choose a job's directory and variables."""
+
     node: str
     work_directory: str
     environment: Mapping[str, str] = {}
@@ -32,6 +34,8 @@ class Places(NamedTuple):
 
 
 class StepTemplate:
+    """Turns one step's definition into the keeper's plan, and into an order for each job."""
+
     def __init__(self, places: Places, plan: link.StepDefinition) -> None:
         self._places = places
         self._plan = plan
@@ -50,7 +54,11 @@ class StepTemplate:
         )
 
     def _scratch(self) -> str | None:
-        """Give where jobs run if this node lacks their directory, unless it should have it."""
+        """Return the directory where jobs run if this node does not have their usual directory.
+
+        Return None if the node should have the usual directory, because that directory is shared or
+        the batch was submitted on this machine.
+        """
         plan, places, context = self._plan, self._places, self._plan.context
         is_shared = any(is_within(context.directory, each) for each in places.shared)
         return (
@@ -125,7 +133,8 @@ class StepTemplate:
         if files.checkpoint:
             variables[b"SUREFOOT_CHECKPOINT"] = to_bytes(f"{manifest.control}/{CHECKPOINT_PROGRAM}")
         if self._runtime.is_isolated:
-            # Other jobs inherit these variables from the keeper's plan.
+            # Other jobs inherit these variables from the keeper's plan, but an isolated job sees
+            # only the variables in its order.
             variables |= {
                 b"SUREFOOT_BATCH": b"%d" % plan.batch,
                 b"SUREFOOT_NODE": self._places.node.encode(),
@@ -151,7 +160,10 @@ class StepTemplate:
     def _keeper_order(
         self, start: link.Start, named: dict[str, str]
     ) -> tuple[protocol.KeeperOrder, str]:
-        """Also give the text that its script reads from a file, if there is any."""
+        """Build the keeper's order for a job, and the text that its script reads from a file.
+
+        The text is empty unless the job's lists are too long to pass as an argument.
+        """
         plan, demand = self._plan, start.demand
         search = self._environment().get("PATH", "")
         invocation = self._command.invocation(

@@ -1,4 +1,4 @@
-"""What an agent's nodes are: the same for each life of a keeper."""
+"""The agent's settings, which apply to every node that the agent starts."""
 
 import os
 import shutil
@@ -18,18 +18,23 @@ _STARTED_AT = time.monotonic()
 
 @dataclass
 class AgentConfig:
+    """Describes the agent's nodes. It stays the same when a keeper is replaced."""
+
     root: str
     pool: str
     capacity: Capacity
     use_cgroups: bool
     environment: dict[str, str]
-    """What jobs start from, if they were submitted over the network."""
+    """The base environment for jobs that were submitted over the network."""
     is_local: bool = False
     name: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     shared: tuple[str, ...] = ()
     node: str | None = None
-    """Set if a pool has launched it. It then has this one node, whose keeper ends with it."""
+    """The node's id, if a pool launched this agent.
+
+    Such an agent has only this node, and the keeper exits when the agent does.
+    """
     logins: dict[str, str] = field(default_factory=dict)
     """The variables that give container runtimes the pool's registry logins."""
     health: HealthMonitor | None = None
@@ -56,7 +61,7 @@ def age_seconds() -> float:
 
 
 def own_environment() -> dict[str, str]:
-    """This process's variables, but for those that are about Surefoot or its database."""
+    """Return this process's environment, without the Surefoot and PostgreSQL variables."""
     variables = {from_bytes(name): from_bytes(value) for name, value in os.environb.items()}
     return {
         n: value for n, value in variables.items() if n and not n.startswith(("SUREFOOT_", "PG"))

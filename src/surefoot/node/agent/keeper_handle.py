@@ -1,4 +1,4 @@
-"""A node's folder: who the node is, how to reach or launch its keeper, and what it left behind."""
+"""Launch a keeper, connect to it and clean up after it, through its node's folder."""
 
 import asyncio
 import logging
@@ -28,7 +28,8 @@ from surefoot.spec.text import counted, printable
 from surefoot.storage.local.home_identity import Location
 
 _log = logging.getLogger(__name__)
-# Isolated and without site-packages: nothing in the user's environment can break a keeper.
+# The keeper runs in Python's isolated mode and without site-packages, so that nothing in the user's
+# environment can break it.
 _BOOTSTRAP = (
     "import sys; sys.path.append(sys.argv.pop()); "
     "from surefoot.node.keeper.main import main; main()"
@@ -41,9 +42,9 @@ class _Identity(msgspec.Struct):
     boot: str
     cgroup_parent: tuple[str, int] | None
     key: str = ""
-    """With a node token, it lets this node enrol again. Alone it is good for nothing."""
+    """Lets this node enrol again. The key works only together with a node token."""
     location: Location | None = None
-    """None if an earlier release made the folder."""
+    """Where the folder was created, or None if an earlier release created it."""
     host: str = ""
     keeper_version: int = 1
 
@@ -51,10 +52,12 @@ class _Identity(msgspec.Struct):
 class _KeeperProcess(NamedTuple):
     pid: int
     folder: bytes
-    """The path that it was started with."""
+    """The folder path that the keeper was started with."""
 
 
 class KeeperHandle:
+    """The agent's access to one node: its folder, its spool and its keeper process."""
+
     def __init__(self, path: str, identity: _Identity) -> None:
         self.id = identity.id
         self.name = identity.name
@@ -69,7 +72,7 @@ class KeeperHandle:
 
     @classmethod
     def existing(cls, root: str) -> "Iterator[KeeperHandle]":
-        """Yield the nodes that an earlier agent left here, and clear away everything else."""
+        """Yield the nodes that an earlier agent left in `root`, and delete the other folders."""
         if os.path.isdir(root):
             for name in sorted(os.listdir(root)):
                 path = os.path.join(root, name)
@@ -77,9 +80,8 @@ class KeeperHandle:
                     with open(os.path.join(path, "node.json"), "rb") as file:
                         folder = cls(path, msgspec.json.decode(file.read(), type=_Identity))
                 except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
-                    shutil.rmtree(
-                        path, ignore_errors=True
-                    )  # Its making or its removal was cut short.
+                    # The folder was only partly created or partly removed.
+                    shutil.rmtree(path, ignore_errors=True)
                     continue
                 if folder._is_copy():
                     _log.warning("%s is only a copy, so its node is left to the original", path)
@@ -88,7 +90,11 @@ class KeeperHandle:
                     yield folder
 
     def _is_copy(self) -> bool:
-        """A copy has no keeper, so it would take the original's jobs for a dead keeper's strays."""
+        """Return whether this folder is a copy of another node's folder.
+
+        A copy has no keeper of its own. An agent that used the copy would conclude that the keeper
+        had died, and would kill the original's jobs as stray processes.
+        """
         location, keeper = self._identity.location, self._find_keeper()
         if location is None:
             return (
@@ -98,7 +104,7 @@ class KeeperHandle:
             )
         if location.was_copied_to(self.path):
             return True
-        # A new mount can change inode numbers, but not while a keeper has the folder open.
+        # Remounting can change inode numbers, but not while a keeper has the folder open.
         may_be_remounted = keeper is None and self._identity.host == socket.gethostname()
         return os.stat(self.path).st_ino != location.inode and not may_be_remounted
 
@@ -106,7 +112,10 @@ class KeeperHandle:
     def launch(
         cls, root: str, use_cgroups: bool, name: str | None, id_: str | None
     ) -> "KeeperHandle":
-        """Begin a new node, by starting a keeper in a new folder. A pool's comes with its id."""
+        """Create a node by starting a keeper in a new folder.
+
+        `id_` is given only for a pool's node, whose id the server has already chosen.
+        """
         name = name or re.sub(
             r"[^\w-]|^-|^$", "_", socket.gethostname().partition(".")[0], flags=re.ASCII
         )
@@ -129,9 +138,12 @@ class KeeperHandle:
         with open(os.path.join(self.path, "node.json"), "wb") as file:
             file.write(msgspec.json.encode(self._identity))
             file.flush()
-            os.fsync(file.fileno())  # After a power cut it tells which attempts were lost.
+            # After a power cut, this file is needed to tell which attempts were lost.
+            os.fsync(file.fileno())
         package_root = os.path.dirname(os.path.dirname(surefoot.__file__))
-        tether = os.pipe()[:1] if is_tethered else ()  # The other end closes with this process.
+        # The keeper gets the read end of this pipe. The write end closes when this process exits,
+        # which tells the keeper that its agent has gone.
+        tether = os.pipe()[:1] if is_tethered else ()
         # The keeper inherits a listening socket, so the agent need not wait for it to start.
         with listen_unix(self._socket) as listener, open(self._log, "wb") as log:
             arguments = [self.path, str(listener.fileno()), *map(str, tether), package_root]
@@ -150,7 +162,10 @@ class KeeperHandle:
         return self._identity.boot == linux.boot_id()
 
     def check_in_place(self) -> None:
-        """Once the folder is gone, nothing here can tell whether the keeper is alive."""
+        """Raise `Unavailable` if the node's folder has been deleted or moved.
+
+        Without the folder, the agent cannot tell whether the keeper is alive.
+        """
         if not os.path.isdir(self.path):
             raise Unavailable(
                 f"{self.path} was deleted or moved. If it was deleted, its jobs are being ended."
@@ -160,7 +175,11 @@ class KeeperHandle:
         return os.path.getmtime(os.path.join(self.path, "node.json"))
 
     def accepts_epoch(self, epoch: int) -> bool:
-        """Refuse a leader that has been deposed. SQLite's one server has no epoch."""
+        """Return whether to obey a leader with this epoch, and remember the highest epoch.
+
+        A lower epoch belongs to a leader that has been replaced. A server on SQLite has no epoch,
+        and is always accepted.
+        """
         path, known = os.path.join(self.path, "epoch"), 0
         with suppress(OSError, ValueError):
             known = int(os.readlink(path))
@@ -176,7 +195,8 @@ class KeeperHandle:
                 pid = int(file.read())
         except (OSError, ValueError):
             return None
-        own_name = os.fsencode(f"/nodes/{self.id}")  # The home may have been renamed since.
+        # Match only the end of the path, because the home may have been renamed since the launch.
+        own_name = os.fsencode(f"/nodes/{self.id}")
         for word in linux.read_proc(f"{pid}/cmdline").split(b"\0"):
             if word.endswith(own_name):
                 return _KeeperProcess(pid, word)
@@ -187,7 +207,7 @@ class KeeperHandle:
         return self._find_keeper() is not None
 
     def interrupt_keeper(self) -> bool:
-        """Tell the keeper to end its jobs and exit. Say whether it is still there."""
+        """Tell the keeper to stop its jobs and exit. Return whether it was still running."""
         if keeper := self._find_keeper():
             linux.send(keeper.pid, signal.SIGTERM)
         return keeper is not None
@@ -203,14 +223,14 @@ class KeeperHandle:
             self._launcher.poll()
 
     def connect(self) -> socket.socket | None:
-        """Return None if the keeper has ended."""
+        """Connect to the keeper's socket, or return None if the keeper has exited."""
         try:
             return connect_unix(self._socket)
         except (ConnectionRefusedError, FileNotFoundError):
             return None
 
     async def end_strays(self) -> int:
-        """Kill whatever a dead keeper left running, and return only when it is all dead."""
+        """Kill the processes that a dead keeper left, wait until they are gone, and count them."""
         self.check_in_place()
         if not self.is_of_this_boot or self._closed_cleanly():
             return 0
@@ -218,7 +238,8 @@ class KeeperHandle:
         groups = MemoryGroup.left_by(parent, self.id) if parent else []
         killed: set[int] = set()
         clean_looks = 0
-        while clean_looks < 2:  # One look can miss a process that forks and exits during it.
+        # Require two clean scans, because a scan can miss a process that forks and exits during it.
+        while clean_looks < 2:
             strays = {pid for group in groups for pid in group.members()}
             strays.update(filter(self._is_stray, linux.all_pids()))
             strays = set(filter(linux.is_alive, strays - {os.getpid()}))

@@ -1,6 +1,6 @@
-"""What flows over one link, and when: the spool to the server, and orders to the keeper.
+"""Decide when spool records go to the server and orders go to the keeper, on one link.
 
-It waits for nothing and reads no clock, so that the simulation runs this very code.
+Nothing here waits or reads a clock, so the simulation can run the same code.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,6 +14,8 @@ from surefoot.protocol.resources import Resources
 
 
 class Spool(Protocol):
+    """Read access to a keeper's spool, which is either the real one or a simulated one."""
+
     def oldest(self) -> int: ...
 
     def read(self, position: int) -> tuple[list[Message], int]: ...
@@ -22,7 +24,10 @@ class Spool(Protocol):
 
 
 def recover_ends(spool: Spool, tracker: AttemptTracker, reported: int) -> None:
-    """Find the ends that an earlier agent took out of the stream, and never delivered."""
+    """Find the `Ended` events that an earlier agent held back and never delivered.
+
+    The server's position is already past these events, so normal reporting would skip them.
+    """
     start = spool.oldest()
     while tracker.staged and start < reported:
         records, end = spool.read(start)
@@ -33,6 +38,8 @@ def recover_ends(spool: Spool, tracker: AttemptTracker, reported: int) -> None:
 
 
 class LinkState:
+    """Passes reports and orders between the keeper and the server while one link is open."""
+
     def __init__(
         self,
         spool: Spool,
@@ -59,7 +66,10 @@ class LinkState:
         self._report_spooled()
 
     def on_orders(self, orders: link.Orders) -> bool:
-        """Say whether they are from the leader that this link was opened with."""
+        """Apply the server's orders, and return True.
+
+        If the orders are not from the leader that opened this link, ignore them and return False.
+        """
         if orders.epoch != self._agent.epoch:
             return False
         self._command(self._agent.on_orders(orders))
@@ -73,7 +83,7 @@ class LinkState:
             self._send(message)
 
     def wind_up(self) -> bool:
-        """Report more of a dead keeper's work. Say whether the server now has it all."""
+        """Report more of a dead keeper's work, and return whether the server now has all of it."""
         while self._agent.may_report:
             if not self._report():
                 self._tracker.let_go_of_unended(but=set())

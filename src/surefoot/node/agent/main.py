@@ -32,12 +32,16 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.05
 _COUNT_SECONDS = 0.25
-# With its jobs ended and no server to tell, an agent exits. The next one in its directory tells.
+# How long a stopping agent waits for a server once its jobs have ended. After that it exits, and
+# the next agent in the same directory reports the results.
 _LAST_WORD_SECONDS = 15.0
 
 
 def take_token() -> str:
-    """Wipe it even from /proc/PID/environ, which jobs of the same user could read."""
+    """Return the token from SUREFOOT_TOKEN, and remove it from the environment.
+
+    The token is also erased from /proc/PID/environ, which jobs of the same user could read.
+    """
     getenv = ctypes.CDLL(None).getenv
     getenv.restype = ctypes.c_void_p
     if place := getenv(b"SUREFOOT_TOKEN"):
@@ -58,6 +62,8 @@ def claim_directory(directory: str) -> None:
 
 
 class RemoteAgent:
+    """An agent that runs in its own process and connects to a server over the network."""
+
     def __init__(
         self, servers: Servers, cache_bytes: int | None, give_up_seconds: float | None
     ) -> None:
@@ -67,7 +73,11 @@ class RemoteAgent:
         self._told_to_stop = asyncio.Event()
 
     async def run(self, setup: AgentConfig | None) -> None:
-        """A node that a pool has launched needs no `setup`: its server says what it is to be."""
+        """Enrol with a server, and run jobs until the agent is stopped or gives up.
+
+        `setup` may be None if a pool launched this node, because the server then sends the
+        settings.
+        """
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._told_to_stop.set)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -107,7 +117,8 @@ class RemoteAgent:
         if setup.pool and setup.pool != terms.pool:
             raise Unavailable(f"the token is for the pool {terms.pool}, and not for {setup.pool}.")
         setup.pool, directory, store = terms.pool, setup.directory, _shared_store(terms, setup)
-        work = f"{directory}/work" if setup.node else None  # A pool says where attempts run.
+        # On a pool's node, attempts run in the scratch space that the pool chose.
+        work = f"{directory}/work" if setup.node else None
         objects = Objects(store or directory, Digests(f"{directory}/digests"), work)
 
         def connect(folder: KeeperHandle) -> tuple[Dial, RemoteStore | None]:
@@ -123,7 +134,8 @@ class RemoteAgent:
             _log.info("stopping: running jobs are interrupted, and the rest handed back")
             await _leave(supervisor, supervising)
         if supervising.done() and (error := supervising.exception()):
-            await _interrupt_alone(setup)  # No server will ever hear of them.
+            # Stop the jobs, because no server will ever receive their results.
+            await _interrupt_alone(setup)
             while isinstance(error, ExceptionGroup) and isinstance(
                 error.exceptions[0], SurefootError
             ):
@@ -133,8 +145,14 @@ class RemoteAgent:
             raise server_connection.gave_up(self._servers, self._give_up_seconds)
 
     async def _work(self, supervisor: KeeperSupervisor, supervising: asyncio.Task[None]) -> bool:
-        """Return True if it gave up, and its jobs have ended with no server to hear of them."""
-        unheard = 0.0  # Counted, so that this machine's own sleep is left out.
+        """Wait until the supervisor ends, or until no server has been reachable for too long.
+
+        In the second case, running jobs are allowed to finish. Return True if the agent gave up and
+        its jobs ended with no server to report to.
+        """
+        # Add up the waits instead of reading a clock, so that time when this machine was suspended
+        # does not count.
+        unheard = 0.0
         while not supervising.done() and unheard < self._give_up_seconds:
             await asyncio.wait([supervising], timeout=_COUNT_SECONDS)
             unheard = (
@@ -173,7 +191,8 @@ async def _leave(supervisor: KeeperSupervisor, supervising: asyncio.Task[None]) 
         are_busy = [
             each.folder.interrupt_keeper() or each.is_linked for each in supervisor.sessions
         ]
-        if any(are_busy):  # It is a list, so that every keeper is interrupted.
+        # `are_busy` is a list and not a generator, so that every keeper is interrupted.
+        if any(are_busy):
             last_busy = time.monotonic()
 
 

@@ -1,4 +1,7 @@
-"""A remote agent's way to its server: enrolment, the link, and transfers, each with backoff."""
+"""Connect a remote agent to its server for enrolment, the link and file transfers.
+
+Failed connections are retried with backoff.
+"""
 
 import asyncio
 import logging
@@ -32,7 +35,7 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 5.0
 
 
 def _pauses(longest: float) -> Iterator[float]:
-    """They are uneven, so that a pool's nodes do not all come back at one moment."""
+    """Yield backoff delays, with jitter so that a pool's nodes do not all reconnect at once."""
     pause = _FIRST_PAUSE_SECONDS
     while True:
         yield random.uniform(pause / 2, pause)
@@ -46,7 +49,10 @@ def gave_up(servers: Servers, seconds: float, last: str = "") -> Unavailable:
 
 
 async def _insist(servers: Servers, seconds: float, ask: Callable[[Connection], T]) -> T:
-    """Wait for a server, for up to `seconds`. A refusal is final."""
+    """Call `ask`, and retry for up to `seconds` while no server can be reached.
+
+    If a server refuses the request, the request is not retried.
+    """
     connection, said, began = Connection(RemoteConnector(servers, 0, 0)), None, time.monotonic()
     for pause in _pauses(_LONGEST_PAUSE_SECONDS):
         try:
@@ -83,7 +89,10 @@ async def ask_terms(servers: Servers, seconds: float) -> Terms:
 
 
 class ServerConnection:
-    """One node's standing with the servers. Its credential is only ever in memory."""
+    """Enrols one node and opens its links to the server.
+
+    The node's credential is kept only in memory.
+    """
 
     def __init__(self, servers: Servers, folder: KeeperHandle) -> None:
         self._servers = servers
@@ -95,10 +104,14 @@ class ServerConnection:
         self.transfers = Transfers(Connection(self._as_node))
 
     async def dial(self) -> "_SocketLink":
-        """Keep trying. The pauses stay well within the time after which the node would be lost."""
+        """Open a link to a server, and retry until that succeeds.
+
+        The delays between tries stay well below the time after which the node would count as lost.
+        """
         servers, said = self._servers, None
         if self._address and self._last and not self._last.was_closed_by_peer:
-            servers.pass_over(self._address)  # It fell silent, or had been deposed.
+            # That server stopped answering, or is no longer the leader.
+            servers.pass_over(self._address)
         beat = self._last.beat_seconds if self._last else 0.0
         for pause in _pauses(min(_LONGEST_PAUSE_SECONDS, 2 * beat) or _LONGEST_PAUSE_SECONDS):
             try:
@@ -108,7 +121,7 @@ class ServerConnection:
                 return self._last
             except InvalidStatus as error:
                 cause = f"the server refused the link, with status {error.response.status_code}"
-                if error.response.status_code == 503:  # The credential is still good.
+                if error.response.status_code == 503:  # The credential is still valid.
                     with suppress(msgspec.DecodeError):
                         cause = codec.decode(bytes(error.response.body), Refusal).error
                 else:
@@ -144,12 +157,13 @@ class ServerConnection:
             max_size=None,
             proxy=None,
         )
-        self._as_node.keep_to(address)  # Only the server that has its link will serve it.
+        # Only the server that holds this node's link will accept the node's file transfers.
+        self._as_node.keep_to(address)
         return _SocketLink(socket)
 
 
 class _SocketLink:
-    """It beats, and breaks when the server's answers stop."""
+    """A link over a WebSocket. It sends heartbeats, and closes if the server stops answering."""
 
     def __init__(self, socket: ClientConnection) -> None:
         self.beat_seconds = 0.0
@@ -191,7 +205,11 @@ class _SocketLink:
                 await self._socket.send(codec.encode(await self._outbox.get()))
 
     async def _beat(self) -> None:
-        """Beats are counted, not seconds, so that this process's own stalls do not count."""
+        """Send heartbeats, and close the link when too many get no answer.
+
+        This counts heartbeats and not seconds, so that a stall in this process is not mistaken for
+        a silent server.
+        """
         while self._silent_beats <= link.BEATS_UNTIL_UNREACHABLE:
             self._silent_beats += 1
             self.send(link.Beat())

@@ -1,4 +1,4 @@
-"""The agent's I/O: carry commands to a keeper, and its spool to the server, until the node ends."""
+"""Do the agent's I/O for one node: send commands to the keeper, and its spool to the server."""
 
 import asyncio
 import socket
@@ -24,6 +24,8 @@ _IO_POLL_SECONDS = 0.01
 
 
 class NodeSession:
+    """Connects one node's keeper to the server, and reconnects until the node is removed."""
+
     def __init__(
         self,
         folder: KeeperHandle,
@@ -53,7 +55,7 @@ class NodeSession:
         self._attempt_io.on_news()
 
     async def run(self) -> None:
-        """Serve one node for the rest of its life, over as many links as that takes."""
+        """Serve the node until the server removes it, and open a new link whenever one breaks."""
         folder, setup, strays = self.folder, self._setup, 0
         capacity = setup.capacity.resources
         hello = link.Hello(
@@ -67,7 +69,8 @@ class NodeSession:
         with closing(self._attempt_io):
             while True:
                 if (keeper := folder.connect()) is None:
-                    strays += await folder.end_strays()  # Before the server can retry their jobs.
+                    # Kill a dead keeper's processes before the server can retry their jobs.
+                    strays += await folder.end_strays()
                 with keeper or nullcontext(), closing(await self._dial()) as server:
                     server.send(replace(hello, age_seconds=age_seconds()))
                     answer = await server.receive()
@@ -99,9 +102,8 @@ class NodeSession:
 
         def pass_on(is_first: bool = False) -> None:
             nonlocal impaired_by
-            if cached := attempt_io.object_cache.take_news(
-                is_first
-            ):  # First: the next job is placed by it.
+            # Send cache changes first, because the server uses them to place the next job.
+            if cached := attempt_io.object_cache.take_news(is_first):
                 server.send(cached)
             link_state.pass_on()
             if (cause := link_state.keeper_impaired_by or attempt_io.shortage) != impaired_by:
@@ -117,7 +119,7 @@ class NodeSession:
             attempt_io.on_news = lambda: None
 
     async def _serve(self, link_state: LinkState, server: AgentLink, keeper: socket.socket) -> bool:
-        """Relay until either side goes. Return True if that was the keeper."""
+        """Pass messages both ways until one side disconnects. Return True if it was the keeper."""
         reader, writer = await asyncio.open_unix_connection(sock=keeper)
         capacity = self._setup.capacity
 
@@ -143,7 +145,8 @@ class NodeSession:
             from_server.cancel()
             self._attempt_io.on_news = lambda: None
             writer.transport.abort()
-            await asyncio.sleep(0)  # The transport lets go of the socket before it is closed.
+            # Let the transport release the socket before the caller closes the socket.
+            await asyncio.sleep(0)
 
     async def _hear_keeper(self, link_state: LinkState, reader: asyncio.StreamReader) -> None:
         buffer = bytearray()
@@ -158,7 +161,7 @@ class NodeSession:
     async def _wind_up(
         self, link_state: LinkState, server: AgentLink, strays: int
     ) -> link.FromServer | None:
-        """Report the rest of a dead keeper's work, then its end. Return the server's last word."""
+        """Report a dead keeper's remaining work and its exit. Return the server's final message."""
         hearing = asyncio.create_task(_hear_server(link_state, server))
         try:
             while not hearing.done():
@@ -174,7 +177,10 @@ class NodeSession:
 
 
 async def _hear_server(link_state: LinkState, server: AgentLink) -> link.FromServer | None:
-    """Return its last word."""
+    """Apply the server's orders until another kind of message arrives, and return that message.
+
+    Return None if the link breaks, or if the orders come from a different leader.
+    """
     while isinstance(orders := await server.receive(), link.Orders):
         if not link_state.on_orders(orders):
             return None

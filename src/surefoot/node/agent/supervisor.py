@@ -1,4 +1,4 @@
-"""Keep one live node: take back what an earlier agent left, and replace a keeper that dies."""
+"""Keep one node running: resume the nodes of an earlier agent, and replace a keeper that dies."""
 
 import asyncio
 import logging
@@ -18,10 +18,12 @@ Connect = Callable[[KeeperHandle], tuple[Dial, RemoteStore | None]]
 
 
 class KeeperSupervisor:
+    """Runs a session for each of the agent's nodes, and launches a keeper when none is left."""
+
     def __init__(self, setup: AgentConfig, object_cache: ObjectCache, connect: Connect) -> None:
         self.trouble: str | None = None
         self.replacing = True
-        """Cleared when the process is about to exit."""
+        """Whether to launch a new keeper. It becomes False when the process is about to exit."""
         self.sessions: list[NodeSession] = []
         self._setup = setup
         self._object_cache = object_cache
@@ -31,7 +33,7 @@ class KeeperSupervisor:
         self.sessions.append(
             session := NodeSession(folder, self._setup, self._object_cache, *self._connect(folder))
         )
-        if is_replaced:  # Two keepers must not both offer the machine's room.
+        if is_replaced:  # Two keepers must not both offer the same machine's resources.
             session.leave()
         health = self._setup.health
         watching = health and asyncio.create_task(health.watch())
@@ -65,9 +67,10 @@ class KeeperSupervisor:
                 continue
             self.trouble = None
             await self._session(folder)
-            self.replacing &= not setup.node  # Its pool does that.
+            self.replacing &= not setup.node  # A pool replaces its own nodes.
             if time.monotonic() - began > _HEALTHY_LIFE_SECONDS:
                 pause = 0.0
-            elif self.replacing:  # A keeper that cannot live must not fill the ledger with nodes.
+            elif self.replacing:
+                # Back off, so that a keeper that keeps dying does not fill the ledger with nodes.
                 await asyncio.sleep(pause)
                 pause = min(2 * pause + 0.1, _MAX_PAUSE_SECONDS)

@@ -1,7 +1,7 @@
-"""The agent's decisions: orders become keeper commands, and spool records become reports.
+"""Translate the server's orders into keeper commands, and spool records into reports.
 
-One `Translator` serves one link. It does no I/O and keeps nothing that must last: the keeper has
-the processes, the spool has the reports, and the ledger knows how far those have got.
+This module does no I/O and holds no state that must survive a restart. The keeper has the
+processes, the spool has the reports, and the ledger records which reports have arrived.
 """
 
 from collections.abc import Iterator, Sequence
@@ -35,6 +35,8 @@ def events_of(records: Sequence[Message]) -> Iterator[link.Event]:
 
 
 class Translator:
+    """Translates the messages of one link, and tracks what the server has acknowledged."""
+
     def __init__(self, places: Places, welcome: link.Welcome, tracker: AttemptTracker) -> None:
         self.sent = self.acknowledged = welcome.position
         self.epoch = welcome.epoch
@@ -51,7 +53,10 @@ class Translator:
 
     @property
     def may_report(self) -> bool:
-        """Bound what is in flight, so that a flood of output waits on disk and not in memory."""
+        """Whether another report may be sent before the server acknowledges the earlier ones.
+
+        The limit makes a flood of output wait on disk and not in memory.
+        """
         return self.sent - self.acknowledged < _MAX_UNACKNOWLEDGED_BYTES
 
     def report(self, records: Sequence[Message], end: int) -> link.Report:
@@ -91,7 +96,7 @@ class Translator:
 
     def _start(self, start: link.Start) -> Message | None:
         if start.attempt <= self._newest_attempt:
-            return None  # Ids only rise on a link, so this is a repeat.
+            return None  # Attempt ids always increase on a link, so this order is a duplicate.
         self._newest_attempt = start.attempt
         job = self._steps[start.step].job(start)
         if isinstance(job, StagedAttempt):

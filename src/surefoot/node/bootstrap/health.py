@@ -1,4 +1,4 @@
-"""Tell the server while this node fails its check, or is out of scratch space."""
+"""Tell the server when this node fails its pool's health check or runs out of scratch space."""
 
 import asyncio
 import os
@@ -33,6 +33,8 @@ def scratch_shortage(directory: str, least_bytes: int) -> str | None:
 
 
 class HealthMonitor:
+    """Runs the pool's health check, watches the scratch space, and reports faults."""
+
     def __init__(self, pool: PoolSpec, directory: str, variables: Mapping[str, str]) -> None:
         self._pool = pool
         self._directory = directory
@@ -40,14 +42,18 @@ class HealthMonitor:
         self._faults: dict[Reason, link.Health] = {}
         self._filled_at = -inf
         self._send: Send = lambda _: None
-        # Given up when the disk fills, so that the keeper can still write how its jobs ended.
+        # The ballast file reserves some space. It is deleted when the disk fills, so that the
+        # keeper can still record how its jobs ended.
         self._ballast = os.path.join(directory, "ballast")
         with suppress(OSError), open(self._ballast, "wb") as file:
             size = min(_BALLAST_BYTES, pool.min_free_scratch_bytes // 4)
             os.posix_fallocate(file.fileno(), 0, size)
 
     def on_linked(self, send: Send) -> Send:
-        """Return what to send with: news of a full disk goes before the failure that it caused."""
+        """Report the node's health on a new link, and return a wrapper to use in place of `send`.
+
+        The wrapper reports a full disk before it reports a job failure that the full disk caused.
+        """
 
         def send_after_news(message: link.FromAgent) -> None:
             reasons = _reasons_in(message)
@@ -76,11 +82,12 @@ class HealthMonitor:
             self._note(Reason.CHECK_FAILED, fault, ran.output)
 
     def _look_at_scratch(self) -> None:
-        # Once short it needs twice as much, so that it does not go in and out of quarantine.
+        # A node that ran short needs twice as much space to recover, so that it does not keep going
+        # in and out of quarantine.
         least = self._pool.min_free_scratch_bytes * (1 + (Reason.SCRATCH_FULL in self._faults))
         fault = scratch_shortage(self._directory, least)
         if not fault and time.monotonic() - self._filled_at < _AVOIDED_AFTER_FILLING_SECONDS:
-            # The keeper has freed that job's space, but its next try belongs on another node.
+            # The keeper has freed the job's space, but the retry should run on another node.
             fault = f"a job has filled its scratch space {self._directory}"
         if fault:
             with suppress(OSError):
@@ -88,7 +95,10 @@ class HealthMonitor:
         self._note(Reason.SCRATCH_FULL, fault)
 
     def _note(self, reason: Reason, fault: str | None, output: bytes = b"") -> None:
-        """A fault is told each time that it is found, since an admin may have resumed the node."""
+        """Record or clear a fault, and tell the server.
+
+        A fault is reported every time it is found, because an admin may have resumed the node.
+        """
         if fault:
             self._faults[reason] = link.Health(reason, fault, output)
         if fault or self._faults.pop(reason, None):
@@ -99,7 +109,7 @@ class HealthMonitor:
 
 
 def _reasons_in(message: link.FromAgent) -> set[Reason]:
-    """Give the reasons of the attempts whose end this message reports."""
+    """Return the reason for each attempt whose end this message reports."""
     if isinstance(message, link.Finished):
         return {message.ended.reason}
     if isinstance(message, link.Report):

@@ -14,11 +14,14 @@ from surefoot.storage.local.log_tail import end_of
 from surefoot.storage.local.shells import strict_shell
 
 _POLL_SECONDS = 0.02
-# It leads a script's process group, and ends that group when its stdin closes, as with this agent.
+# The guard process leads a script's process group. It kills the group when its stdin closes, which
+# also happens if the agent dies.
 _GUARD = ["sh", "-c", "read -r _; kill -KILL 0"]
 
 
 class Ran(NamedTuple):
+    """The result of a start-up step or a health check, with the end of its output."""
+
     succeeded: bool
     verdict: str
     exit_code: int | None = None
@@ -28,7 +31,11 @@ class Ran(NamedTuple):
 async def run_script(
     script: str, seconds: float, variables: Mapping[str, str], life: ExitStack | None = None
 ) -> Ran:
-    """What it leaves running is killed: at once, or with `life` if it succeeds."""
+    """Run a shell script with a timeout of `seconds`, and return the result.
+
+    Processes that the script leaves running are killed at once. If the script succeeds and `life`
+    is given, they keep running until `life` is closed.
+    """
     began = time.monotonic()
     with ExitStack() as files, ExitStack() as group:
         try:

@@ -1,6 +1,8 @@
-"""A launched node's start-up: the pool's steps, its directory, its images, and then its check.
+"""Prepare a node that a pool has launched.
 
-The server has each try's result before the next begins, so the story outlives the machine.
+Start-up runs the pool's steps, creates the node's directory, pulls the images and runs the health
+check. The result of each try reaches the server before the next try begins, so the results are
+still available after the machine is gone.
 """
 
 import asyncio
@@ -33,10 +35,12 @@ _LONGEST_PAUSE_SECONDS = 10.0
 
 
 class StartFailed(SurefootError):
-    pass
+    """A start-up step failed and has no retries left."""
 
 
 class StartUp:
+    """Runs a node's start-up, reports each step to the server, and cleans up at the end."""
+
     def __init__(
         self, launch_config: LaunchConfig, report: Callable[[StepReport], Awaitable[None]]
     ) -> None:
@@ -100,7 +104,10 @@ class StartUp:
         return Template(path).safe_substitute(self._variables)
 
     def _make_directory(self, default_scratch: str | None) -> str | None:
-        """Say what is wrong, if anything is. It comes after the steps, which may mount things."""
+        """Create the node's directory, and return a description of the problem if there is one.
+
+        This runs after the pool's steps, because they may mount file systems.
+        """
         pool = self._pool
         if missing := [each for each in pool.shared if not os.path.isdir(each)]:
             return f"the shared directory {missing[0]} is not on this node"
@@ -134,7 +141,11 @@ class StartUp:
         )
 
     def _log_in(self) -> dict[str, str]:
-        """All three runtimes read this one format. So no password is ever an argument."""
+        """Write the pool's registry logins to a file, and return the variables that point to it.
+
+        All three container runtimes read this file format, so no password is ever on a command
+        line.
+        """
         if not self._pool.registries:
             return {}
         auths = {

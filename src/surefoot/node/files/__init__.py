@@ -1,1 +1,1 @@
-"""The agent's work for attempts that declare files: stage, collect, publish and clear away."""
+"""Handle attempts' files: stage inputs, store and publish outputs, and clean up."""

@@ -1,8 +1,8 @@
-"""Do what custody decides, and keep on disk what a later agent would need.
+"""Do the file I/O that `AttemptTracker` asks for, and save what a restarted agent would need.
 
-Work on a few small files in the store is done in the event loop: handing Python's lock between
-threads at each system call would cost more than the calls. The rest goes to threads, as does
-all that touches a user's file system, which may hang.
+Work on a few small files in the store runs in the event loop, because passing the GIL between
+threads at each system call would cost more than the calls. Other work runs in threads. That
+includes all work on a user's file system, which may hang.
 """
 
 import asyncio
@@ -48,6 +48,8 @@ _CLEAR_AFTER_SECONDS = 0.1
 
 
 class ThreadedAttemptIo:
+    """The real `AttemptIo`, which stages inputs, stores outputs and deletes attempts' files."""
+
     def __init__(
         self,
         folder: str,
@@ -83,13 +85,14 @@ class ThreadedAttemptIo:
         )
         self._manifests = Manifests(folder)
         self._stagers, self._collectors = ThreadPool(_THREADS), ThreadPool(_THREADS)
-        self._cleaner = ThreadPool(1)  # So that clearing never crowds out other work.
+        # Cleanup has its own thread, so that it never delays other work.
+        self._cleaner = ThreadPool(1)
         self._inline = Inline()
         self._uncleared: list[tuple[StagedAttempt, bool]] = []
         self._unsynced: dict[StagedAttempt, link.Finished] = {}
         self._shortages: dict[StagedAttempt, str] = {}
         self._lacking: dict[StagedAttempt, int] = {}
-        """The bytes to free for an attempt that did not fit, once its own files are unpinned."""
+        """For each attempt that did not fit, the bytes to evict once its inputs are unpinned."""
 
     @property
     def shortage(self) -> str | None:
@@ -186,7 +189,7 @@ class ThreadedAttemptIo:
         return all(stat.S_ISREG(each.st_mode) and each.st_size <= _LIGHT_BYTES for each in made)
 
     def _on_stored(self, staged: StagedAttempt, outcome: link.Finished | Exception) -> None:
-        """Attempts that end together share their syncs, as the ledger's commits do."""
+        """Queue stored outputs for a sync, which attempts that end together can share."""
         if isinstance(outcome, Exception):
             self._on_collected(staged, outcome)
             return
@@ -239,7 +242,11 @@ class ThreadedAttemptIo:
         may: bool,
         again: Callable[[StagedAttempt], None],
     ) -> bool:
-        """A full disk or a cut link is not the job's fault, so it waits and the node says why."""
+        """Schedule a retry if `outcome` is a temporary error, and return whether it did.
+
+        A full disk or a broken connection is not the job's fault. So the attempt waits, and the
+        node reports the cause. `may` says whether this attempt is allowed to wait.
+        """
         if may and isinstance(outcome, Exception) and will_pass(outcome):
             self._shortages[staged] = f"cannot use the store: {cause_of(outcome)}"
             asyncio.get_running_loop().call_later(_RETRY_SECONDS, again, staged)
@@ -248,7 +255,10 @@ class ThreadedAttemptIo:
         return False
 
     def clear(self, staged: StagedAttempt, keep_directory: bool) -> None:
-        """Nothing waits for this, so it is put off and done for many at once."""
+        """Schedule the deletion of an attempt's files.
+
+        Nothing waits for the deletion, so it is delayed and done for many attempts at once.
+        """
         if not keep_directory:
             self._unlink_stored(staged)
         if not self._uncleared:
@@ -278,7 +288,10 @@ class ThreadedAttemptIo:
             self._cleaner.run(work, on_done)
 
     def _refusal_for(self, staged: StagedAttempt) -> link.NoRoom | None:
-        """The server offers the job again when it hears of the space that this frees."""
+        """Refuse an attempt whose inputs do not fit, and evict cached files to make room for it.
+
+        The server offers the job again when the node reports the freed space.
+        """
         if refusal := self.room.refusal_for(staged):
             lacking_bytes = refusal.needed_bytes - refusal.free_bytes
             self._delete(self.object_cache.make_room(lacking_bytes, staged.manifest.inputs))
@@ -291,9 +304,10 @@ class ThreadedAttemptIo:
             )
 
     def _unlink_stored(self, staged: StagedAttempt) -> None:
-        """Take a large output's second name away before the next job wants to mount the object.
+        """Remove each large output's hard link from the attempt's directory, without delay.
 
-        With two names it would be taken for a published link, whose mode may not be changed.
+        The next job may want to mount the stored object. An object with two links would be mistaken
+        for a published link, whose mode must not be changed.
         """
         directory, objects = self._directory(staged), self._objects
         if staged.finished:
@@ -301,7 +315,9 @@ class ThreadedAttemptIo:
                 path, stored = directory + b"/" + to_bytes(file.path), objects.path_of(file.digest)
                 if file.size > MAX_COPIED_BYTES and os.path.realpath(path) == path:
                     with suppress(OSError), objects.digests.keeping(stored):
-                        if os.path.samefile(path, stored):  # Freeing a file's space could be slow.
+                        # Remove only a second link. Removing the last one frees space, which can be
+                        # slow.
+                        if os.path.samefile(path, stored):
                             local_files.unlink_from_any_directory(path)
 
     def _clear(self, staged: StagedAttempt, keep_directory: bool) -> None:

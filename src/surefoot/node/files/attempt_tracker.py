@@ -1,7 +1,8 @@
-"""Decide what happens to an attempt that declares files, on either side of its time in the keeper.
+"""Decide what happens to an attempt with files before and after the keeper runs it.
 
-It is staged before the keeper gets it, and its end is held back from the stream until its outputs
-are in the store. This outlives links and does no I/O: `AttemptIo` does, and reports back.
+The attempt is staged before the keeper gets it. Its `Ended` event is held back from the report
+stream until its outputs are in the store. This state survives a broken link. Nothing here does I/O:
+`AttemptIo` does the I/O and reports back.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -21,12 +22,12 @@ _STDERR_BYTES = 4096
 
 
 class Manifest(msgspec.Struct, array_like=True, gc=False):
-    """All that a later agent needs to finish an attempt."""
+    """Everything that a restarted agent needs to finish an attempt."""
 
     attempt: int
     project: str
     directory: str
-    """It is made only if the attempt is private."""
+    """The attempt's working directory. It is created only if `has_own_workdir` is set."""
     has_own_workdir: bool
     inputs: list[File]
     outputs: list[OutputPath]
@@ -44,12 +45,12 @@ class Manifest(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def control(self) -> str:
-        """A directory through which the job and the agent speak, if they need to."""
+        """The directory through which the job and the agent exchange files, if they need to."""
         return self.directory + CONTROL_SUFFIX
 
 
 class Preparation(NamedTuple):
-    """What only staging needs. It may hold keys, so it is never written down."""
+    """The values that only staging needs. They may hold credentials, so they are never saved."""
 
     batch: int = 0
     umask: int = 0o022
@@ -64,18 +65,20 @@ class Preparation(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class StagedAttempt:
+    """The state of one attempt, from the start of staging until its files are cleaned up."""
+
     manifest: Manifest
     order: protocol.KeeperOrder | None = None
-    """Set until the keeper has it."""
+    """The order for the keeper. It becomes None once the order has been passed on."""
     preparation: Preparation = field(default_factory=Preparation)
     saved: link.Saved | None = None
-    """A checkpoint that the server has not yet noted."""
+    """A checkpoint that the server has not yet acknowledged."""
     has_started: bool = False
     stop: Reason | None = None
     stderr_end: bytes = b""
     ended: link.Ended | None = None
     ended_within: tuple[int, int] = (0, 0)
-    """Positions in the stream."""
+    """The start and end positions of the part of the spool that holds the `Ended` event."""
     finished: link.Finished | None = None
     stored_after: int = 0
     is_slow_to_store: bool = False
@@ -86,6 +89,8 @@ ServerRequest = link.PublishOrder | link.Find | link.SnapshotOutputs | link.Swee
 
 
 class AttemptIo(Protocol):
+    """The file operations that `AttemptTracker` needs. The simulation has its own version."""
+
     def stage(self, staged: StagedAttempt) -> None: ...
 
     def collect(self, staged: StagedAttempt) -> None: ...
@@ -98,10 +103,12 @@ class AttemptIo(Protocol):
 
 
 class AttemptTracker:
+    """Tracks staged attempts, and queues the keeper commands and server messages about them."""
+
     def __init__(self, attempt_io: AttemptIo) -> None:
         self.staged: dict[int, StagedAttempt] = {}
         self.refusal_for: Callable[[StagedAttempt], Refusal | None] = lambda _: None
-        """It is asked before an attempt is staged."""
+        """Called before an attempt is staged. If it returns a refusal, staging is skipped."""
         self._attempt_io = attempt_io
         self.token = 0
         self._is_leaving = False
@@ -126,7 +133,11 @@ class AttemptTracker:
         return commands
 
     def take_messages(self, sent: int) -> list[link.FromAgent]:
-        """An end waits for the stream, so that the server has the start and the log first."""
+        """Remove and return the messages that are ready for the server.
+
+        An attempt's result waits until the spool has been sent up to the attempt's `Ended` event,
+        so that the server gets the start and the log first.
+        """
         messages, self._messages = self._messages, []
         if self._unsent:
             messages += (
@@ -136,7 +147,10 @@ class AttemptTracker:
         return messages
 
     def spool_needed_from(self, acknowledged: int) -> int:
-        """An end that the ledger has not heard is nowhere but in the spool."""
+        """Return the earliest spool position that must be kept.
+
+        Until the ledger has an attempt's result, the spool holds the only record of its end.
+        """
         return min([acknowledged, *(h.ended_within[0] for h in self.staged.values() if h.ended)])
 
     def start(self, staged: StagedAttempt) -> None:
@@ -216,7 +230,10 @@ class AttemptTracker:
         self._unsent.append(staged)
 
     def filter_event(self, event: link.Event, within: tuple[int, int]) -> bool:
-        """See an event of the stream, perhaps not for the first time. Say if it stays in."""
+        """Update the attempts from a spool event, and return whether to report the event.
+
+        The same event may be seen more than once.
+        """
         if isinstance(event, link.AttemptInventory):
             if event.token == self.token:
                 self.let_go_of_unended(but=set(event.attempts))

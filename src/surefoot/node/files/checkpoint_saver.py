@@ -1,4 +1,8 @@
-"""Save checkpoints when jobs ask: copy one, have it in the store, and answer once it is noted."""
+"""Save a checkpoint when a job asks for it.
+
+The checkpoint is copied and sent to the store. The job gets its answer when the server has
+acknowledged the checkpoint.
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -21,6 +25,8 @@ _STALE = "the checkpoint was not saved, as this is no longer the job's current a
 
 
 class CheckpointSaver:
+    """Polls running attempts for checkpoint requests, and saves the checkpoints in threads."""
+
     def __init__(
         self,
         tracker: AttemptTracker,

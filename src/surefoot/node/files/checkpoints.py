@@ -1,4 +1,7 @@
-"""How a job asks for its checkpoint to be saved: through files, which work in any container."""
+"""Let a job ask the agent to save its checkpoint.
+
+The request and the answer are files, because files work in any container.
+"""
 
 import os
 from contextlib import suppress
@@ -6,7 +9,8 @@ from contextlib import suppress
 from surefoot.node.files.attempt_tracker import CHECKPOINT_PROGRAM
 from surefoot.storage.local import files
 
-# With its copy taken, a healthy job waits ten seconds for a server, and no longer.
+# The job runs this script to ask for a checkpoint. Once the agent has copied the checkpoint, the
+# script waits at most ten seconds for an unreachable server.
 _SCRIPT = b"""#!/bin/sh
 control=${0%/*}
 rm -f "$control/answer" "$control/late"
@@ -39,7 +43,7 @@ def take_request(control: bytes) -> bool:
 
 
 def take_up(control: bytes) -> None:
-    """Begin again on a request that an earlier agent took, if its job is still waiting."""
+    """Restart a request that an earlier agent accepted, if the job is still waiting for it."""
     with suppress(OSError):
         if not os.path.exists(control + b"/late"):
             os.rename(control + b"/taken", control + b"/asked")
@@ -56,6 +60,7 @@ def let_go_on(control: bytes) -> None:
 def answer(control: bytes, problem: str | None) -> None:
     with suppress(OSError):
         files.remove(control + b"/taken")
-        if not os.path.exists(control + b"/asked"):  # Else it would answer a later request.
+        # If the job has asked again, it would take this for the answer to its new request.
+        if not os.path.exists(control + b"/asked"):
             line = f"1 {problem}\n" if problem else "0\n"
             files.write(control + b"/answer", [line.encode(errors="replace")], 0o600)

@@ -1,4 +1,4 @@
-"""Hand back an attempt whose inputs would not fit on this node, before they fill its disk."""
+"""Refuse an attempt whose inputs would not fit on this node, before they fill the disk."""
 
 import asyncio
 import os
@@ -18,10 +18,15 @@ _MOST_REPORTED_BYTES = 1 << 53
 
 
 class DiskSpace:
+    """Checks that inputs fit on the disk, and reports the free space after a refusal."""
+
     def __init__(
         self, tracker: AttemptTracker, object_cache: ObjectCache, has_origin: bool
     ) -> None:
-        """Without an origin the node uses the store itself, and downloads only URLs."""
+        """Set up the checks for one node.
+
+        `has_origin` is False if the node uses the store directly, and so downloads only URLs.
+        """
         self._tracker = tracker
         self._object_cache = object_cache
         self._has_origin = has_origin
@@ -49,7 +54,10 @@ class DiskSpace:
         return None
 
     def refusal_after_full_disk(self, staged: StagedAttempt) -> link.NoRoom | None:
-        """Only trying shows whether copies need room, since a reflink takes none."""
+        """Return a refusal if staging filled the disk because copies of the inputs did not fit.
+
+        This cannot be checked in advance, because a copy that is made as a reflink takes no space.
+        """
         manifest = staged.manifest
         is_copied = (None, Placement.COPY)
         copies = [
@@ -60,14 +68,18 @@ class DiskSpace:
         copied_bytes, free_bytes = sum(map(_bytes_on_disk, copies)), self._free_bytes()
         if not copied_bytes or copied_bytes + WORKING_ROOM_BYTES <= free_bytes:
             return None
-        # The downloads count too: the cache may drop them, and the job must not then come back.
+        # Count the downloads too. The cache may evict them, and the space that this frees must not
+        # make the server send the job here again.
         downloaded_bytes = sum(map(_bytes_on_disk, self._downloads(staged)))
         needed_bytes = downloaded_bytes + copied_bytes + WORKING_ROOM_BYTES
         self._reported_bytes = free_bytes
         return link.NoRoom(manifest.attempt, needed_bytes, free_bytes)
 
     async def keep_reporting(self, send: Callable[[link.FromAgent], None]) -> None:
-        """Run for the life of a link. After a refusal, the server waits to hear of more room."""
+        """Report changes in free space for as long as the link is open.
+
+        Reports begin only after a refusal, because that is when the server waits for more space.
+        """
         self._reported_bytes = None
         while True:
             await asyncio.sleep(_MEASURE_EVERY_SECONDS)
@@ -98,7 +110,7 @@ class DiskSpace:
         return self._missing(file for staged in self._admitted for file in self._downloads(staged))
 
     def _missing(self, files: Iterable[File]) -> dict[str, int]:
-        """Give the bytes that have yet to arrive, by digest."""
+        """Return the number of bytes that are still to be downloaded, by digest."""
         objects, missing = self._object_cache.objects, {}
         for digest, file in {file.digest: file for file in files}.items():
             if not os.path.exists(objects.path_of(self._object_cache.real(file))):

@@ -1,7 +1,8 @@
-"""Put an attempt's inputs in its directory: as copies, as read-only mounts, or as symlinks.
+"""Put an attempt's inputs in its directory, as copies, read-only mounts or symlinks.
 
-A copy is the job's own. Anything else shares its bytes with the user or the store, and is recorded
-in the attempt's control directory, so that it can be checked at the end even by a later agent.
+A copy belongs to the job. A mount or a symlink shares its bytes with the user's file or with the
+store. Shared inputs are recorded in the attempt's control directory, so that they can be checked
+when the job ends, even after the agent has restarted.
 """
 
 import os
@@ -30,17 +31,17 @@ from surefoot.storage.objects import Objects
 
 
 class SharedInputs(msgspec.Struct):
-    """What an attempt was given in place of copies."""
+    """The record of the inputs that an attempt shares instead of having its own copies."""
 
     watched: list[tuple[File, str]] = []
-    """Each file that something could change, with the place where its bytes are."""
+    """Each file that could be changed, with the path that holds its bytes."""
     directories: list[str] = []
     """Absolute input directories, which could gain files."""
     versions: dict[str, str] = {}
     linked: list[str] = []
-    """Where the symlinks in its directory lead."""
+    """The targets of the input symlinks in the attempt's directory."""
     mount_points: dict[int, tuple[str, str]] = {}
-    """The empty files that mounts cover for the job, by inode: each one's path and source."""
+    """The empty files that serve as mount points, by inode, each with its path and its source."""
     read_only: list[str] = []
     """The inputs that are mounted, by their declared paths."""
 
@@ -56,7 +57,10 @@ class SharedInputs(msgspec.Struct):
 
     @classmethod
     def _as_release_0_1_staged(cls, manifest: Manifest, objects: Objects) -> "SharedInputs":
-        """That release kept no record, and linked the files in place and the large ones."""
+        """Rebuild the record for an attempt that release 0.1 staged.
+
+        That release saved no record. It used symlinks for in-place files and for large files.
+        """
         shared = cls()
         for file in (file for file in manifest.inputs if file.digest and not file.etag):
             if file.in_place:
@@ -75,7 +79,10 @@ class SharedInputs(msgspec.Struct):
         return InputWatcher(manifest, sources, self.directories, objects.digests)
 
     def show_mounts_as_links(self, directory: bytes) -> None:
-        """For whoever looks at a failed attempt's directory, where the mounts are gone."""
+        """Replace the empty mount points in a failed attempt's directory with symlinks.
+
+        The mounts end with the job, so someone who inspects the directory would see empty files.
+        """
         for inode, (path, source) in self.mount_points.items():
             place = directory + b"/" + to_bytes(path)
             if os.path.lexists(place) and os.lstat(place).st_ino == inode:
@@ -88,7 +95,11 @@ def _record_of(manifest: Manifest) -> bytes:
 
 
 class InputPlacer:
-    """It raises `Damaged` for a file that the store cannot give, or else `InputChanged`."""
+    """Copies, mounts or links the inputs of one attempt.
+
+    Its methods raise `Damaged` if a file from the store is missing or corrupt, and `InputChanged`
+    if a user's file has changed.
+    """
 
     def __init__(self, manifest: Manifest, objects: Objects, keeper_can_mount: bool) -> None:
         self._keeper_can_mount = keeper_can_mount
@@ -97,7 +108,8 @@ class InputPlacer:
         self._is_isolated = runtime_for(manifest).is_isolated
         self._objects = objects
         self._shared = SharedInputs()
-        # A URL has no date. It is taken to be as old as the oldest input, which may be its index.
+        # An input from a URL has no modification time. It gets the time of the oldest input,
+        # because another input may be its index, which must not look older.
         dates = (file.modified_ns for file in manifest.inputs if file.modified_ns)
         self._default_date = min(dates, default=time.time_ns())
 
@@ -141,7 +153,10 @@ class InputPlacer:
         return True
 
     def guard_absolute(self, files: Sequence[File]) -> None:
-        """Files with absolute paths stay where they are, and a mount over each protects it."""
+        """Protect the inputs that have absolute paths with mounts.
+
+        The files stay where they are.
+        """
         manifest = self._manifest
         if not files:
             return
@@ -161,7 +176,7 @@ class InputPlacer:
         self._copy_absolute([file for file in files if file in is_own])
 
     def finish(self) -> None:
-        """Begin to watch what is shared. It raises `InputChanged` if that is too late."""
+        """Start watching the shared inputs. Raise `InputChanged` if one has already changed."""
         manifest, shared = self._manifest, self._shared
         if shared != SharedInputs() or manifest.absent:
             shared.versions = shared.watcher(manifest, self._objects).begin()
@@ -187,7 +202,8 @@ class InputPlacer:
             if self._is_isolated:
                 self.mounts.append((source, source, True))
         else:
-            # Many small files are one object, which could not have the date of each.
+            # Link to a private copy. Identical small files share one stored object, which cannot
+            # have the modification time of each.
             source = self._private_place(file.path)
             self.copy(file, source)
         os.symlink(source, target)
@@ -210,7 +226,10 @@ class InputPlacer:
         self._shared.read_only.append(file.path)
 
     def _protect(self, files: Sequence[File]) -> None:
-        """Mount only what the job could harm: a user namespace has costs of its own."""
+        """Mount these inputs read-only, but only if the job could modify any of them.
+
+        Mounting needs a user namespace, which has costs of its own.
+        """
         real = {
             os.path.realpath(to_bytes(file.path)) + (b"" if file.digest else b"/"): file.path
             for file in files
@@ -241,7 +260,11 @@ def _over_itself(path: str) -> Mount:
 
 
 def _is_writable(path: bytes) -> bool:
-    """Its owner can make it writable, and whoever may write its directory can replace it."""
+    """Return whether a job could modify or replace `path`.
+
+    The owner of a file can make it writable, and anyone who can write to its directory can replace
+    it.
+    """
     places = (path, os.path.dirname(path.rstrip(b"/")))
     return any(
         os.access(each, os.W_OK) or (os.path.exists(each) and os.stat(each).st_uid == os.geteuid())

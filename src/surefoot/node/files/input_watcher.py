@@ -1,7 +1,8 @@
-"""Notice any change to the inputs that a job does not get a copy of, even one that is undone.
+"""Detect any change to an input that the job shares, even a change that is later undone.
 
-Such an input is read where its user keeps it, or in the store. If it changes while the job can see
-it, the job's result does not belong to the key that was worked out at submission.
+A shared input is not copied: the job reads the user's own file or the object in the store. If the
+input changes while the job can see it, the job's result no longer matches the cache key that was
+computed from the submitted input.
 """
 
 import os
@@ -19,6 +20,8 @@ from surefoot.storage.local.input_listing import walk_input
 
 
 class InputChanged(Exception):
+    """An input is no longer the same as when the job was submitted."""
+
     def __init__(self, path: str, what: str) -> None:
         super().__init__(f"the input {quoted(path, 300)} {what}")
 
@@ -35,7 +38,11 @@ def shows_every_write(path: bytes) -> bool:
 
 
 class InputWatcher:
-    """For threads. A job that runs in the project has no key, so only contents matter to it."""
+    """Checks an attempt's shared inputs before the job starts and after it ends.
+
+    A job that runs in the project directory has no cache key, so only the contents of its inputs
+    are checked. The methods block, so call them from a worker thread.
+    """
 
     def __init__(
         self,
@@ -44,7 +51,7 @@ class InputWatcher:
         directories: Sequence[str],
         digests: Digests,
     ) -> None:
-        """`shared` has each watched file, with the place where its bytes are."""
+        """Prepare to watch the files in `shared`, which maps each to the path of its bytes."""
         self._manifest = manifest
         self._shared = shared
         self._digests = digests
@@ -52,7 +59,7 @@ class InputWatcher:
         self._absent = manifest.absent if manifest.has_own_workdir else []
 
     def begin(self) -> dict[str, str]:
-        """Check that all is as it was submitted, and return the versions to compare at the end."""
+        """Check that the inputs are as submitted, and return their versions for `finish`."""
         versions = {}
         if self._manifest.has_own_workdir:
             self._settle()
@@ -71,7 +78,7 @@ class InputWatcher:
                 )
 
     def _settle(self) -> None:
-        """Make sure that the next write to each file or directory changes its times."""
+        """Make sure that the next write to each file or directory will change its timestamps."""
         changed = [0]
         for file, source in self._shared.items():
             try:

@@ -1,6 +1,7 @@
-"""The manifests of a node's attempts, in one file: a line for each, and then its id when done.
+"""Save the manifests of a node's attempts, so that a restarted agent can finish them.
 
-Like the spool it is not synced, and is believed only on the same boot.
+One file has a line for each manifest, and a line with the attempt's id once the attempt is done.
+Like the spool, the file is not synced, so it is not trusted after a reboot.
 """
 
 import os
@@ -15,6 +16,8 @@ _SPARE_BYTES = 1 << 20
 
 
 class Manifests:
+    """Reads and appends to a node's manifest file, and compacts the file when it grows."""
+
     def __init__(self, folder: str) -> None:
         self._path = os.path.join(folder, "manifests")
         self._live: dict[int, bytes] = {}
@@ -27,7 +30,8 @@ class Manifests:
                 if line.strip().isdigit():
                     found.pop(int(line), None)
                     continue
-                with suppress(msgspec.DecodeError):  # It was cut short, and so never started.
+                # An incomplete line belongs to an attempt that never started.
+                with suppress(msgspec.DecodeError):
                     manifest = codec.decode(line, Manifest)
                     found[manifest.attempt] = manifest
         self._live = {attempt: codec.encode(manifest) for attempt, manifest in found.items()}
@@ -38,7 +42,7 @@ class Manifests:
         self._live[manifest.attempt] = line
 
     def remove(self, attempt: int) -> None:
-        with suppress(OSError):  # Then a later agent only repeats some work.
+        with suppress(OSError):  # If this fails, a later agent only repeats some work.
             if self._live.pop(attempt, None) and self._append(b"%d" % attempt) > self._rewrite_at:
                 with open(self._path + ".new", "wb") as file:
                     self._rewrite_at = (
@@ -47,7 +51,7 @@ class Manifests:
                 os.rename(self._path + ".new", self._path)
 
     def _append(self, line: bytes) -> int:
-        """Return the file's size."""
+        """Append a line, and return the file's new size."""
         descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         try:
             data = b"\n" + line

@@ -1,4 +1,7 @@
-"""A node's objects: the store itself, or else a bounded cache of what its origin holds."""
+"""Give a node its objects, from the store itself or from a size-limited local cache.
+
+The *origin* is the remote store that the cache downloads from.
+"""
 
 import os
 import shutil
@@ -24,6 +27,8 @@ _UNFINISHED_KEPT_SECONDS = 3600
 
 
 class RemoteStore(Protocol):
+    """The server's store, as used by a node that cannot access the store's files directly."""
+
     def missing(self, digests: list[str], attempt: int = 0) -> list[str]: ...
 
     def read(self, digest: str, offset: int = 0) -> Iterator[bytes]: ...
@@ -34,17 +39,20 @@ class RemoteStore(Protocol):
 
 
 class ObjectCache:
-    """`download` and `lock_for` are for threads. The rest is for the event loop."""
+    """Downloads objects to this node, and evicts the least recently used ones.
+
+    Call `download` and `lock_for` from worker threads, and the other methods from the event loop.
+    """
 
     def __init__(self, objects: Objects, is_cache: bool, limit_bytes: int | None = None) -> None:
         self.objects = objects
         self.real_digests: dict[str, str] = {}
-        """Of what was fetched from URLs, by the digest of its ETag."""
+        """For each file fetched from a URL, its content digest, keyed by its ETag-based digest."""
         self._is_cache = is_cache
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
         self._pins: Counter[str] = Counter()
         self._sizes: OrderedDict[str, int] = OrderedDict()
-        """Those used longest ago come first."""
+        """The size of each cached object. The least recently used objects come first."""
         self._bytes = 0
         self._news = link.Cached([], [])
         if is_cache:
@@ -59,7 +67,10 @@ class ObjectCache:
         return self._locks[hash(digest) % _LOCKS]
 
     def download(self, digest: str, origin: RemoteStore) -> None:
-        """What has arrived is kept, so that a later call goes on from there."""
+        """Download an object unless it is already here, and verify its checksum.
+
+        A partial download is kept, so that a later call can resume it.
+        """
         with self.lock_for(digest):
             if self.objects.holds(digest):
                 return
@@ -79,7 +90,8 @@ class ObjectCache:
             os.unlink(path)
         if not had:
             raise local_files.Damaged
-        self.download(digest, origin)  # It may have been what was here that was wrong.
+        # The bytes kept from an earlier download may be the corrupt part, so start again.
+        self.download(digest, origin)
 
     def real(self, file: File) -> str:
         return self.real_digests.get(file.digest, file.digest)
@@ -93,7 +105,7 @@ class ObjectCache:
             self._pins -= Counter(file.digest for file in files)
 
     def note(self, files: Iterable[File]) -> None:
-        """These are in the cache, and have just been used."""
+        """Record that these files are in the cache and have just been used."""
         if self._is_cache:
             for file in files:
                 if file.digest and not file.in_place:
@@ -109,12 +121,18 @@ class ObjectCache:
         self.note(f for f in files if os.path.exists(self.objects.path_of(self.real(f))))
 
     def evict(self) -> list[bytes]:
-        """Return the files to delete. That can be slow, so here they are only moved."""
+        """Shrink the cache to its limit, and return the files that the caller must delete.
+
+        Deleting can be slow, so the files are only renamed here.
+        """
         is_over = self._is_cache and self._bytes > self._limit_bytes
         return self._shrink_to(self._limit_bytes, self._unused()) if is_over else []
 
     def make_room(self, lacking_bytes: int, wanted: Iterable[File]) -> list[bytes]:
-        """Evict for a job that does not fit, but only if that will be enough for it."""
+        """Evict objects to make room for a job, and return the files that the caller must delete.
+
+        Nothing is evicted unless that would free enough space for the job.
+        """
         kept = set(map(self.real, wanted))
         unused = [digest for digest in self._unused() if digest not in kept]
         if sum(self._sizes[digest] for digest in unused) < lacking_bytes:
@@ -150,7 +168,7 @@ class ObjectCache:
 
 
 class CachedSource:
-    """A cache and its origin, as publishing sees a store."""
+    """Lets publishing use a node's cache and its origin as if they were a local store."""
 
     def __init__(self, object_cache: ObjectCache, origin: RemoteStore, digests: list[str]) -> None:
         self._object_cache = object_cache
@@ -162,7 +180,7 @@ class CachedSource:
         return digest not in self._missing
 
     def can_restore(self, digest: str) -> bool:
-        """`digest` must be among those that this was made with."""
+        """Return whether the origin has an object whose digest was passed to the constructor."""
         return digest not in self._missing
 
     def fetch(self, file: File) -> bytes:
@@ -171,7 +189,7 @@ class CachedSource:
         except ConnectionError as error:
             raise Unavailable(
                 error.strerror
-            ) from error  # As an OSError it would be the user's disk's.
+            ) from error  # An OSError would be mistaken for a problem with the user's disk.
         self.fetched.append(file)
         return self._object_cache.objects.path_of(file.digest)
 

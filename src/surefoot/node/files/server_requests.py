@@ -1,4 +1,8 @@
-"""What a server asks of a node apart from jobs: to publish, look something up, peek or tidy."""
+"""Handle the server's requests that are not jobs.
+
+The server can ask a node to publish outputs, look up an input or an image, copy an attempt's
+current outputs, or delete leftover directories.
+"""
 
 import asyncio
 import logging
@@ -45,6 +49,8 @@ def cause_of(error: Exception) -> str:
 
 
 class ServerRequests:
+    """Runs the server's requests in threads, and passes the answers to the tracker."""
+
     def __init__(
         self,
         tracker: AttemptTracker,
@@ -60,7 +66,8 @@ class ServerRequests:
         self._images = images
         self._keys = urls.keys_among(environment)
         self._on_news = on_news
-        self._publisher = ThreadPool(1)  # One, so that the latest commit wins.
+        # A single thread keeps publications in commit order, so that the latest one wins.
+        self._publisher = ThreadPool(1)
         self._lookers = ThreadPool(_THREADS)
 
     def close(self) -> None:
@@ -68,7 +75,10 @@ class ServerRequests:
         self._lookers.close()
 
     def deliver(self, files: Sequence[File], attempt: int, replaces: bool = False) -> None:
-        """In a thread: have these of the node's objects safe in the store."""
+        """Make these objects durable, by syncing them in the store or uploading them to it.
+
+        This blocks, so call it from a worker thread.
+        """
         objects = self._object_cache.objects
         paths = {file.digest: objects.path_of(file.digest) for file in files if file.digest}
         if self._origin is None:
@@ -113,7 +123,7 @@ class ServerRequests:
                 raise local_files.Damaged
             return fetching.fetch(file) if fetching else objects.path_of(file.digest)
 
-        # The server puts only publications with the same destination in one order.
+        # All publications in one order have the same destination, so checking the first is enough.
         if order.publications and urls.is_url(root := order.publications[0].root):
             storage = storage_for(root, self._variables(order))
             can_restore = (fetching or objects).can_restore

@@ -1,4 +1,4 @@
-"""Give an attempt a new directory with its inputs in it, and the command that will run there."""
+"""Stage an attempt: create its directory, place its inputs and prepare its command."""
 
 import os
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from surefoot.storage.local.mounts import Mount
 
 
 class Stager:
-    """For threads."""
+    """Stages attempts on this node. `stage` blocks until the inputs are in place."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Stager:
         return None
 
     def _fill(self, staged: StagedAttempt, placer: InputPlacer) -> list[File]:
-        """Return what the store could not give."""
+        """Place the inputs and the checkpoint. Return the files that were missing or corrupt."""
         manifest, restored = staged.manifest, staged.preparation.restored
         inputs = [file for file in manifest.inputs if not file.path.startswith("/")]
         _make_directories(manifest, [*inputs, *restored], staged.preparation.umask)
@@ -74,7 +74,7 @@ class Stager:
         return damaged
 
     def _at_hand(self, staged: StagedAttempt, file: File) -> File:
-        """Have a file's bytes on this node, and describe them by their real digest."""
+        """Download a file if necessary, and return its description with its content digest."""
         if file.url:
             fetch(file, staged.preparation.variables, self._object_cache)
             return replace(file, digest=self._object_cache.real(file), etag=None)
@@ -112,7 +112,11 @@ def _prepare_control(staged: StagedAttempt) -> None:
 
 
 def _make_directories(manifest: Manifest, files: Sequence[File], umask: int) -> None:
-    """Make them as the job would have, since an output directory is published with its mode."""
+    """Create the attempt's directory, and the parent directories of its declared files.
+
+    The parents get the mode that the job's umask would give them, because an output directory is
+    published with its mode.
+    """
     directory = to_bytes(manifest.directory)
     os.makedirs(directory)
     declared = [each.path for listed in (files, manifest.outputs) for each in listed]
@@ -125,7 +129,7 @@ def _make_directories(manifest: Manifest, files: Sequence[File], umask: int) -> 
 
 
 def _give_directories_their_modes(manifest: Manifest, files: Sequence[File]) -> None:
-    """One that is to hold an output stays writable."""
+    """Set the modes of input directories, but keep a directory writable if it gets an output."""
     directories = [file for file in files if not file.digest and file.has_mode]
     declared = (output.path for output in manifest.outputs if directories)
     written = {path.rpartition("/")[0] + "/" for path in declared}

@@ -1,6 +1,6 @@
-"""Check what an attempt left in its directory, and bring its outputs into the store.
+"""Check what an attempt left in its directory, and put its outputs in the store.
 
-The directory stays as it is, so a later agent can do all this again.
+The files stay in the directory, so a restarted agent can repeat this work.
 """
 
 import os
@@ -27,20 +27,27 @@ from surefoot.storage.local.digests import BLOCK_BYTES, Content, blocks, date_of
 from surefoot.storage.objects import Objects
 
 _OWN_FAILURES = (Reason.EXIT_CODE, Reason.COMMAND_NOT_FOUND, Reason.OUTPUT_MISSING)
-# What tools say when they cannot write, rename or link to a mounted file, or become root.
+# The errors that tools print when they cannot write, rename or link to a mounted file, or cannot
+# become root.
 _BLAMES_A_MOUNT = re.compile(
     rb"Read-only file system|resource busy|cross-device link|setuid|owned by uid|Bad owner"
 )
 
 
 class Unusable(Exception):
+    """A declared output is missing or cannot be stored."""
+
     def __init__(self, reason: Reason, path: str, problem: str) -> None:
         self.reason = reason
         self.evidence = f"the output {quoted(path, 300)} {problem}"
 
 
 def collect(staged: StagedAttempt, objects: Objects) -> link.Finished:
-    """The caller syncs what was stored. OSError is raised only for a shortage, which may pass."""
+    """Decide how an attempt ended, and store its outputs or its checkpoint.
+
+    The caller must sync the stored files. OSError is raised only for a shortage of resources, such
+    as a full disk, which may be temporary.
+    """
     manifest, ended = staged.manifest, staged.ended
     assert ended
     directory = to_bytes(manifest.directory)
@@ -89,7 +96,7 @@ def _mount_hints(shared: SharedInputs, stderr_end: bytes) -> Iterator[str]:
 
 
 def copy_of(manifest: Manifest, declared: list[OutputPath], objects: Objects) -> list[File]:
-    """Store copies of files that may yet be written to."""
+    """Store copies of files that the job may still be writing."""
     shared = SharedInputs.of(manifest, objects)
     return _Outputs(replace(manifest, outputs=declared), shared, objects, is_live=True).store()
 
@@ -110,7 +117,7 @@ class _Outputs:
         self._objects = objects
 
     def store(self) -> list[File]:
-        """Nothing is stored unless all of it can be."""
+        """Store the outputs and return them. Nothing is stored unless all of them can be."""
         files: dict[str, File] = {}
         sources: list[tuple[str, bytes, Content, bool]] = []
         path = ""
@@ -126,7 +133,7 @@ class _Outputs:
                         files[path] = File(path, mode=mode, side_of=side_of)
                     elif self._is_live:
                         with reading(real) as (descriptor, _):
-                            # No more than is there now, or a growing file would never end.
+                            # Stop at the current size, or copying a growing file might never end.
                             data = islice(
                                 blocks(descriptor, BLOCK_BYTES), status.st_size // BLOCK_BYTES + 1
                             )
@@ -157,12 +164,16 @@ class _Outputs:
         return list(files.values())
 
     def _modes_as_made(self, modes: dict[str, int]) -> dict[str, int]:
-        """Storing makes the files read-only, so their modes are noted in case it is done again."""
+        """Return the modes that the job gave its outputs.
+
+        Storing makes the files read-only, so the modes are saved in case storing is repeated.
+        """
         control = to_bytes(self._manifest.control)
         os.makedirs(control, exist_ok=True)
         flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
         with open(os.open(control + b"/modes", flags, 0o600), "r+b") as file:
-            with suppress(msgspec.DecodeError):  # It is new, or an agent died as it wrote it.
+            # The file is new, or an agent died while writing it.
+            with suppress(msgspec.DecodeError):
                 return codec.decode(file.read(), dict[str, int])
             file.seek(0)
             file.write(codec.encode(modes))
@@ -180,7 +191,7 @@ class _Outputs:
             problem = "is a file" if is_directory else f"is a directory: declare it as {name}/"
             raise Unusable(Reason.OUTPUT_INVALID, output.path, problem)
         if is_directory and output.optional and not os.listdir(real):
-            return  # It was made for the job, which put nothing in it.
+            return  # Staging created the directory, and the job left it empty.
         todo: list[tuple[str, bytes, os.stat_result, tuple[bytes, ...]]] = [
             (name, real, status, ())
         ]
@@ -213,7 +224,10 @@ class _Outputs:
         return real, status
 
     def _real(self, path: bytes) -> bytes:
-        """The store's own path has no links in it, so only what a job could touch is looked at."""
+        """Resolve the symlinks in a path inside the attempt's directory.
+
+        The store's own path has no symlinks, so only the parts that a job could change are checked.
+        """
         step = path
         while len(step) >= len(self._inside) - 1:
             if os.path.islink(step):

@@ -1,7 +1,7 @@
-"""Where work on files is done: in the event loop, or in threads.
+"""Run work on files, either in the event loop or in threads.
 
-Unlike those of `concurrent.futures`, these threads do not keep the process from exiting: a terabyte
-may be half hashed, and the next agent starts again.
+Unlike the threads of `concurrent.futures`, these threads do not keep the process from exiting. A
+thread may be halfway through hashing a terabyte, and the next agent can redo that work.
 """
 
 import asyncio
@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 
 class Inline:
+    """Runs small tasks in the event loop, with the same `run` method as `ThreadPool`."""
+
     def __init__(self) -> None:
         self.unfinished = 0
 
@@ -36,6 +38,8 @@ def _outcome_of(work: Callable[[], T]) -> T | Exception:
 
 
 class ThreadPool:
+    """Runs blocking tasks in up to `most` daemon threads, which start when they are needed."""
+
     def __init__(self, most: int) -> None:
         self.unfinished = 0
         self._most = most
@@ -45,7 +49,7 @@ class ThreadPool:
         )
 
     def run(self, work: Callable[[], T], then: Callable[[T | Exception], None]) -> None:
-        """`then` is called in the event loop."""
+        """Run `work` in a thread, and pass its result or exception to `then` in the event loop."""
         self.unfinished += 1
         if self._threads < min(self.unfinished, self._most):
             self._threads += 1

@@ -1,4 +1,4 @@
-"""Name files that a job made without declaring them, and those that it probably wanted."""
+"""Find files that a job wrote, or probably tried to read, without declaring them."""
 
 import os
 import re
@@ -12,7 +12,8 @@ from surefoot.spec.text import from_bytes, quoted, to_bytes
 
 _NAMED = 5
 _WORDS_TRIED = 1000
-# A word; what stands in quotes; and what stands between colons, as in "cat: a b: No such file".
+# Patterns for possible file names: a single word, text in quotes, and text between colons, as in
+# "cat: a b: No such file".
 _WORDS = tuple(
     map(
         re.compile,
@@ -48,7 +49,11 @@ def left_behind(manifest: Manifest, directory: bytes) -> list[str]:
 
 
 def wanted(staged: StagedAttempt, directory: bytes) -> list[str]:
-    """These are hints, and decide nothing. Stderr is a surer witness than the command."""
+    """Return hints about project files that a failed job probably needed but did not declare.
+
+    The hints do not affect the result. Stderr is better evidence than the command, so the command
+    is searched only if stderr gives no hints.
+    """
     manifest = staged.manifest
     stderr = from_bytes(staged.stderr_end).replace(from_bytes(directory) + "/", "")
     named = list(_absent(manifest, directory, _words([stderr]), with_modules=True))

@@ -1,6 +1,6 @@
-"""Look up and fetch what only a node can: URLs, and paths that the client does not have.
+"""Look up and fetch inputs that only a node can reach: URLs, and paths that the client lacks.
 
-A URL is opened with the variables of the job that names it, and never with the store's.
+A URL is opened with the variables of the job that names it, and never with the store's variables.
 """
 
 import os
@@ -21,6 +21,8 @@ from surefoot.storage.schemes import storage_for
 
 
 class CannotFetch(Exception):
+    """An input URL or path cannot be read, or has changed since the batch looked it up."""
+
     def __init__(self, target: str, cause: object, has_changed: bool = False) -> None:
         super().__init__(f"cannot read {quoted(urls.shown(target), 300)}: {str(cause).rstrip('.')}")
         self.has_changed = has_changed
@@ -39,7 +41,7 @@ def _blaming(target: str) -> Iterator[None]:
 
 
 def find(target: str, variables: Mapping[str, str], object_cache: ObjectCache) -> list[File]:
-    """Return nothing if it does not exist."""
+    """Describe the files at a URL or an absolute path. Return an empty list if there are none."""
     with _blaming(target):
         if target.startswith("/"):
             return _on_disk(target, object_cache)
@@ -57,7 +59,8 @@ def _as_input(entry: Entry, storage: Storage, object_cache: ObjectCache) -> File
     if entry.is_directory:
         return File(path)
     if entry.version is None:
-        # A date does not show every change, so a file with no version is downloaded and hashed.
+        # A modification time does not reveal every change, so a file with no version is downloaded
+        # and hashed.
         digest, size = _download(entry, storage, object_cache)
         return File(path, digest, size, url=url)
     identity = f"{urls.identity(url)}\n{entry.version}\n{entry.size_bytes}"
@@ -78,7 +81,7 @@ def _on_disk(path: str, object_cache: ObjectCache) -> list[File]:
 
 
 def fetch(file: File, variables: Mapping[str, str], object_cache: ObjectCache) -> None:
-    """Have a URL's bytes among the node's objects, as `object_cache.real(file)`."""
+    """Download a URL input unless the node has it. Its digest is `object_cache.real(file)`."""
     assert file.url
     with object_cache.lock_for(file.digest), _blaming(file.url):
         if object_cache.objects.holds(object_cache.real(file)):

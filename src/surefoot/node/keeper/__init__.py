@@ -1,5 +1,6 @@
-"""The keeper: one small process per node that starts jobs, outlives its agent, and loses no exit.
+"""The keeper: one small process on each node, which starts jobs and records how they end.
 
-It uses only the standard library and imports nothing else of Surefoot, so that it starts fast,
-stays small, and has few ways to fail.
+The keeper outlives its agent, so no exit is lost when the agent restarts. It uses only the standard
+library and imports no other part of Surefoot, so that it starts fast, stays small and has few ways
+to fail.
 """

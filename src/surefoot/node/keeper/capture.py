@@ -1,4 +1,4 @@
-"""One output stream of one attempt, read in flat memory and cut to the log limit."""
+"""Capture one output stream of an attempt, in constant memory and within the log limit."""
 
 import errno
 import os
@@ -12,7 +12,7 @@ _CHUNK_BYTES = 1 << 18
 _TAIL_BYTES = 1 << 16
 _LARGEST_PIPE_BYTES = 1 << 20
 _STDERR = 2
-# Without their first letters, which some programs print in lower case.
+# The first letter of each message is left out, because some programs print it in lower case.
 _NO_SPACE_MESSAGES = {
     b"o space left on device": os.strerror(errno.ENOSPC),
     b"isk quota exceeded": os.strerror(errno.EDQUOT),
@@ -20,7 +20,11 @@ _NO_SPACE_MESSAGES = {
 
 
 class Capture:
-    """Past the limit, it keeps the start and the very end, where errors usually are."""
+    """Copies a job's stdout or stderr from a pipe to the spool.
+
+    If the output exceeds the limit, the log keeps the start and the very end, where errors usually
+    are.
+    """
 
     __slots__ = (
         "_attempt", "_buffer", "_head_bytes", "_spool", "_spooled", "_stream", "_tail",
@@ -46,7 +50,7 @@ class Capture:
         self._spooled = 0
 
     def read(self) -> int:
-        """Read once, and return how much came: nothing means the end of the stream."""
+        """Read from the pipe once, and return the number of bytes. Zero means end of stream."""
         data = os.read(self.pipe, _READ_BYTES)
         if data and self._stream == _STDERR:
             for text, message in _NO_SPACE_MESSAGES.items():
@@ -66,7 +70,10 @@ class Capture:
             self._tail = (self._tail + data[room:])[-self._tail_bytes :]
 
     def drain(self) -> None:
-        """Read what is in the pipe, but not all that a stranger goes on writing to it."""
+        """Read what is left in the pipe, up to a limit.
+
+        The limit is needed because a process outside the job may keep writing to the pipe.
+        """
         enough = self.seen + _LARGEST_PIPE_BYTES
         try:
             while self.read() and self.seen < enough:

@@ -1,4 +1,7 @@
-"""Memory limits by cgroup, version 1 or 2. Every group is made below the one that we are in."""
+"""Limit jobs' memory with cgroups, version 1 or 2.
+
+Every new cgroup is created below the cgroup that this process is in.
+"""
 
 import os
 from contextlib import suppress
@@ -41,10 +44,11 @@ def _write(folder: str, name: str, value: object) -> None:
 
 
 def usable_parent(movable: set[int]) -> tuple[str, int] | None:
-    """Find where groups with memory limits can be made, and the version. This changes nothing.
+    """Return the folder in which memory cgroups can be created, and the cgroup version.
 
-    Version 2 gives controllers only to the children of a group that holds no process. So it can
-    be used only where every process in our group is `movable` into a leaf.
+    This changes nothing, and returns None if there is no such folder. Version 2 gives controllers
+    only to the children of a cgroup that holds no process. So version 2 can be used only if every
+    process in our cgroup is in `movable`, and can therefore be moved into a leaf.
     """
     own = own_group("memory")
     if own is None:
@@ -80,6 +84,8 @@ def prepare_parent(movable: set[int]) -> tuple[str, int] | None:
 
 
 class MemoryGroup:
+    """A memory cgroup, which limits its processes and counts their out-of-memory kills."""
+
     def __init__(self, folder: str, version: int) -> None:
         self.folder = folder
         self._version = version
@@ -103,7 +109,8 @@ class MemoryGroup:
         with suppress(OSError):  # The kernel may not account for swap.
             _write(group.folder, swap, swap_limit)
         if group._version == 1:
-            with suppress(OSError):  # Inherited from a parent, this would freeze jobs instead.
+            # A parent may have disabled the OOM killer, which would freeze jobs at their limit.
+            with suppress(OSError):
                 _write(group.folder, "memory.oom_control", 0)
         return group
 
@@ -114,7 +121,7 @@ class MemoryGroup:
         return [cls(os.path.join(parent[0], name), parent[1]) for name in ours]
 
     def join(self) -> None:
-        # Moving one thread avoids a global lock in version 1.
+        # In version 1, moving a single thread avoids a global lock.
         _write(self.folder, "tasks" if self._version == 1 else "cgroup.procs", 0)
 
     def members(self) -> list[int]:
@@ -131,7 +138,10 @@ class MemoryGroup:
 
 
 class CgroupLimits:
-    """The group that an engine has put us in. Its limit can kill a job that has no group."""
+    """Watches for out-of-memory kills in the cgroup that an engine has put this node in.
+
+    The limit of that cgroup can kill a job that has no cgroup of its own.
+    """
 
     def __init__(self) -> None:
         own = own_group("memory")
@@ -139,7 +149,10 @@ class CgroupLimits:
         self._explained = self._group.oom_kills() if self._group else 0
 
     def claims_a_kill(self) -> bool:
-        """Say whether it has counted a kill that no attempt has been given yet."""
+        """Return whether there is an out-of-memory kill that no attempt has been blamed for.
+
+        Each kill is returned only once.
+        """
         is_new = bool(self._group and self._group.oom_kills() > self._explained)
         self._explained += is_new
         return is_new

@@ -1,4 +1,4 @@
-"""Measure a disk's free space, and hold some in reserve for the day that the disk fills."""
+"""Measure a disk's free space, and reserve some space for when the disk fills."""
 
 import errno
 import os
@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 NO_SPACE_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 WORKING_ROOM_BYTES = 1 << 20
-"""Enough to record how a job ended, or for one commit of `gc` or `cancel`."""
+"""Enough space to record how a job ended, or for one commit of `gc` or `cancel`."""
 _PIECE_BYTES = 512 << 10
 _LARGEST_SHARE_OF_DISK = 1 / 16
 
 
 class Free(NamedTuple):
-    """What `df` shows. Most quotas do not show here."""
+    """The free space and inodes of a file system, as `df` shows them, without most quotas."""
 
     bytes: float
     files: float
@@ -27,7 +27,7 @@ class Free(NamedTuple):
 
 
 def free_space(directory: bytes) -> Free:
-    """A limit that the file system does not have, or cannot tell, is infinite."""
+    """Measure the file system of `directory`. An absent or unknown limit is infinite."""
     try:
         disk = os.statvfs(directory)
     except OSError:
@@ -40,9 +40,9 @@ def free_space(directory: bytes) -> Free:
 
 
 def lack_of_room(directory: bytes, size: int) -> OSError | None:
-    """Try to make a file of `size` bytes, and return the error if there is no room for it.
+    """Try to create a file of `size` bytes, and return the error if there is no room for it.
 
-    Only trying can find a quota, or the blocks that a file system keeps for root.
+    Only a real write reveals a quota, or the blocks that a file system reserves for root.
     """
     path = b"%s/.room-%s" % (directory, os.urandom(8).hex().encode())
     try:
@@ -60,16 +60,16 @@ def _allocate(path: bytes, size: int) -> None:
         try:
             os.posix_fallocate(descriptor, 0, size)
         finally:
-            os.close(descriptor)  # NFS reports a quota only now.
+            os.close(descriptor)  # NFS reports an exceeded quota only on close.
     except OSError:
         os.unlink(path)
         raise
 
 
 class Reserve:
-    """Files that hold space until something that matters cannot be written without it.
+    """Files that reserve disk space, and are deleted when an important write needs the space.
 
-    The reserve is given up piece by piece, because other writers soon take whatever is free.
+    The reserve is released piece by piece, because other writers soon take any free space.
     """
 
     def __init__(self, folder: str, most_bytes: int) -> None:
@@ -97,11 +97,11 @@ class Reserve:
             self.is_complete = True
 
     def make_room(self) -> None:
-        """If the disk is full, give up as many pieces as a small write needs."""
+        """If the disk is full, delete enough pieces of the reserve to allow a small write."""
         if not lack_of_room(self._folder, WORKING_ROOM_BYTES):
             return
         self.is_complete = False
-        # One more than the room needs, since a write may also need a new file or two.
+        # Delete one extra piece, because the write may also need to create a file or two.
         pieces = [piece for piece in self._pieces(self._most_bytes) if os.path.exists(piece)]
         for piece in pieces[-(WORKING_ROOM_BYTES // _PIECE_BYTES + 1) :]:
             with suppress(OSError):

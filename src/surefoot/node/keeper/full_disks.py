@@ -1,8 +1,8 @@
-"""Notice a full disk, find the attempt that filled it, and find those that it may have harmed.
+"""Detect a full disk, and find the attempt that filled it and the attempts that it harmed.
 
 The keeper does this because the server's ledger may be on the same disk. The attempt that filled
-the disk ends `disk_full`, and its files are deleted. Another attempt whose writes may have failed
-ends `disk_shortage`, because its outputs cannot be trusted. All others are left alone.
+the disk ends with `disk_full`, and its files are deleted. Any other attempt whose writes may have
+failed ends with `disk_shortage`, because its outputs cannot be trusted. The rest are not affected.
 """
 
 import errno
@@ -30,8 +30,10 @@ _RESERVE_BYTES = 3 << 20
 
 
 class DiskWatch:
+    """Checks the disk that jobs write to, and decides which attempts fail when it is full."""
+
     def __init__(self, node_folder: str, survey: Callable[[], Members]) -> None:
-        """`survey` lists the processes of every running attempt."""
+        """Watch a node's disk. `survey` must list the processes of every running attempt."""
         self._node_folder = os.fsencode(node_folder)
         self._survey = survey
         self._reserve = Reserve(node_folder, _RESERVE_BYTES)
@@ -39,7 +41,7 @@ class DiskWatch:
         self._had_room_ns = 0
         self._full_since_ns: int | None = None
         self._awaited: tuple[bytes, float] | None = None
-        """After the disk was full: a directory on it, and the free bytes that new jobs wait for."""
+        """After a full disk: a directory on that disk, and the free bytes that new jobs need."""
 
     def keep_reserve(self, now: float) -> None:
         if not self._reserve.is_complete and now >= self._refill_at:
@@ -47,7 +49,7 @@ class DiskWatch:
             self._reserve.refill()
 
     def shortage(self) -> str | None:
-        """Say why no job that needs a directory from the node should start now."""
+        """Return why jobs that need a directory from the node must wait, if they must."""
         if self._awaited:
             directory, wanted_bytes = self._awaited
             is_short = free_space(directory).bytes < wanted_bytes
@@ -68,18 +70,20 @@ class DiskWatch:
         _note_appending(members, free_bytes)
         if error := self._check(workspaces[0].parent):
             self._judge(members, workspaces[0].parent, error)
-        # Somebody else may keep the disk full for days, while a job has a million files to list.
+        # Rest longer after a slow check. Someone else may keep the disk full for days, and each
+        # check may have to list a million files.
         rest = _REST_PER_SECOND_OF_WORK * (time.monotonic() - began)
         self._check_at = now + max(_CHECK_SECONDS, rest)
 
     def on_end(self, attempt: JobProcess) -> None:
-        """Give the verdict on an attempt whose processes are gone, and free its space."""
+        """Decide whether a full disk affected an ended attempt, and if so delete its files."""
         workspace, complaint = attempt.workspace, attempt.captures[1].no_space_message
         if workspace is None:
             if complaint and attempt.wait_status:
                 self._judge_in_project(attempt, complaint)
             return
-        # A job with no directory of its own may be very short, so it gets only the cheap test.
+        # A job with no directory of its own may be very short. So it gets only the cheap check of
+        # free space, unless there is a sign of trouble.
         is_doubtful = complaint or attempt.disk_verdict or not workspace.scratch
         error = None
         if is_doubtful or free_space(workspace.parent).is_low:
@@ -91,11 +95,15 @@ class DiskWatch:
         if attempt.disk_verdict:
             self._reclaim(attempt, workspace)
             if error and attempt.disk_verdict[0] == DISK_FULL:
-                # Other jobs' writes could fail until this moment, and no later check would see it.
+                # Other jobs' writes could fail until the files were deleted just now, and a later
+                # check would no longer find the disk full.
                 self._judge(self._survey(), workspace.parent, error)
 
     def make_room_for_failure(self, reason: str, is_spool_stuck: bool) -> None:
-        """A failure or a cancel is recorded even on a full disk. Other results wait for room."""
+        """Release reserved space, so that a failure or a cancellation is recorded on a full disk.
+
+        Other results wait until there is space.
+        """
         if reason == DISK_SHORTAGE:
             return
         if is_spool_stuck or reason == DISK_FULL or free_space(self._node_folder).is_low:
@@ -131,7 +139,7 @@ class DiskWatch:
         assert self._full_since_ns
         for attempt, (workspace, usage) in suspects.items():
             if workspace.scratch:
-                continue  # It declares no outputs, so its exit status is believed.
+                continue  # The job declares no outputs, so its exit status is trusted.
             entries = listings[workspace.path]
             times = self._had_room_ns, self._full_since_ns
             if entry := workspace.damaged_file(entries, *times, lacks_inodes):
@@ -141,7 +149,8 @@ class DiskWatch:
             else:
                 continue
             attempt.disk_verdict = DISK_SHORTAGE, f"{fact} {harm}"
-            # Its own files are about to be deleted, and it should not run again in only that room.
+            # The attempt's files are about to be deleted. Wait for more space than that frees, or
+            # the retry would run out of space again.
             wanted_bytes = 2 * usage.disk_bytes + _LEAST_BLAMED_BYTES
             room = min(workspace.free_at_start.bytes / 2, wanted_bytes)
             self._awaited = directory, max(room, self._awaited[1] if self._awaited else 0)
@@ -149,7 +158,11 @@ class DiskWatch:
     def _judge_by_complaint(
         self, attempt: JobProcess, workspace: Workspace, complaint: str
     ) -> None:
-        """Many programs delete what they had written when they fail, so no check sees it."""
+        """Decide whether an attempt that printed an out-of-space error met a full disk.
+
+        Many programs delete their partial output when they fail, so the periodic check can miss the
+        full disk.
+        """
         if workspace.scratch and not attempt.wait_status:
             return
         said = f'it printed "{complaint}"'
@@ -186,7 +199,10 @@ class DiskWatch:
 
 
 def _note_appending(members: Members, free_bytes: float) -> None:
-    """Look while the disk is filling, because a job that has exited has no files open."""
+    """Record the files that jobs are appending to in a shared scratch directory.
+
+    This must happen while the disk is filling, because a job that has exited has no open files.
+    """
     for attempt, pids in members.items():
         workspace = attempt.workspace
         if not (workspace and workspace.scratch and workspace.has_been_shared):
@@ -205,7 +221,7 @@ def _neighbours(attempt: JobProcess, members: Members) -> Neighbours | None:
     if not others:
         return None
     pids = [pid for other in others for pid in members[other]]
-    # A main process that has exited has taken its count with it.
+    # The count of bytes that a main process wrote is lost when the process exits.
     is_counted = all(
         other.wait_status is None and not other.order.runtime and is_alive(other.pid)
         for other in others
@@ -214,7 +230,7 @@ def _neighbours(attempt: JobProcess, members: Members) -> Neighbours | None:
 
 
 def _own_share(attempt: JobProcess, usage: DiskUsage, members: Members) -> float:
-    """Estimate how much of a directory's growth is this attempt's, from what processes wrote."""
+    """Estimate this attempt's fraction of a directory's growth, from what each process wrote."""
     assert attempt.workspace
     if not attempt.workspace.has_been_shared or not usage.disk_bytes:
         return 1.0
@@ -231,7 +247,11 @@ def _culprit(
     error: OSError,
     lacks_inodes: bool,
 ) -> JobProcess | None:
-    """Blame the largest writer, if this node's writers took half of the room that it began with."""
+    """Return the attempt that filled the disk, or None if no attempt is to blame.
+
+    The largest writer is blamed, but only if this node's writers together used at least half of the
+    space that was free when that attempt began.
+    """
     taken_by: dict[JobProcess, float] = {}
     taken_in: dict[bytes, int] = {}
     for attempt, (workspace, usage) in suspects.items():
@@ -245,7 +265,7 @@ def _culprit(
     free = suspects[largest][0].free_at_start
     room = free.files if lacks_inodes else free.bytes
     if error.errno == errno.EDQUOT or room == inf:
-        room = 0  # How much was left of a quota cannot be known.
+        room = 0  # There is no way to know how much of a quota was left.
     least = _LEAST_BLAMED_FILES if lacks_inodes else _LEAST_BLAMED_BYTES
     return largest if taken_by[largest] >= least and 2 * sum(taken_in.values()) >= room else None
 

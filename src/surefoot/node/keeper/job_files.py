@@ -1,4 +1,4 @@
-"""List and delete the files in a job's directory, following no link and entering no mount."""
+"""List and delete the files in a job's directory, without following symlinks or mounts."""
 
 import os
 import stat
@@ -12,12 +12,14 @@ _STATX_BYTES, _STATX_BTIME_OFFSET = 256, 80
 
 
 class JobFile(NamedTuple):
+    """A file, directory or other entry in a job's directory."""
+
     path: bytes
     is_file: bool
     size: int
     disk_bytes: int
     changed_ns: int
-    """Its ctime, which a job cannot set. A write that fails for lack of space changes it too."""
+    """The ctime, which a job cannot set. A write that fails for lack of space updates it too."""
 
 
 def entries_in(top: bytes, unlock: bool = False) -> Iterator[JobFile]:
@@ -49,7 +51,7 @@ def entries_in(top: bytes, unlock: bool = False) -> Iterator[JobFile]:
 
 
 def delete(entries: list[JobFile]) -> int:
-    """Return the bytes that were freed. A directory stays if something else is still in it."""
+    """Delete these entries and return the bytes freed. A directory that is not empty stays."""
     freed_bytes = 0
     for entry in reversed(entries):
         with suppress(OSError):
@@ -71,7 +73,7 @@ class CreationTimes:
         self._result = ctypes.create_string_buffer(_STATX_BYTES)
 
     def of(self, path: bytes) -> int | None:
-        """Return nanoseconds, or None if the file system does not record it."""
+        """Return the creation time in nanoseconds, or None if it is not recorded."""
         if self._statx is None:
             return None
         if self._statx(_AT_FDCWD, path, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, self._result):

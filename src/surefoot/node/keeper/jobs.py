@@ -1,4 +1,4 @@
-"""The attempts that a keeper holds: their queue, their processes and their records."""
+"""Queue the keeper's attempts, start them, watch their processes and record how they end."""
 
 import os
 import select
@@ -32,11 +32,13 @@ from surefoot.node.keeper.spool import SpoolWriter
 from surefoot.node.keeper.workspace import Workspace
 
 _OWN_TERM_SECONDS = 0.5
-"""How long after a job's TERM the keeper's may come."""
+"""How long to wait, after a job dies of TERM, in case the keeper is about to get TERM too."""
 _SHORTAGE_PAUSE_SECONDS = 1.0
 
 
 class JobRunner:
+    """Runs the attempts on one node, and writes what happens to them to the spool."""
+
     def __init__(
         self,
         folder: str,
@@ -46,7 +48,11 @@ class JobRunner:
         poll: select.epoll,
         is_in_allocation: bool,
     ) -> None:
-        """An engine may send TERM to every process of an allocation at once, the jobs included."""
+        """Create a runner with no attempts.
+
+        `is_in_allocation` means that an engine started this node. An engine may send TERM to every
+        process of an allocation at once, including the jobs.
+        """
         self._allocation = CgroupLimits() if is_in_allocation else None
         self.slots = Slots()
         self.queued: OrderedDict[int, tuple[KeeperOrder, Spawner]] = OrderedDict()
@@ -61,7 +67,7 @@ class JobRunner:
         self._spool = spool
         self._mains: dict[int, JobProcess] = {}
         self._others: dict[int, JobProcess] = {}
-        """The rest of the attempts' processes, as last seen."""
+        """The attempts' processes other than the main ones, as of the last scan."""
         self._can_mark = linux.can_mark()
         self._last_mark = linux.node_mark(node) << 32
         self._newest_pid = 0
@@ -81,7 +87,7 @@ class JobRunner:
             self.look_at = 0.0
 
     def start_what_fits(self, now: float, wall: float) -> None:
-        """Start jobs strictly in order, so that none is overtaken for ever."""
+        """Start the queued jobs that fit, strictly in order so that no job waits forever."""
         if now < self.paused_until:
             return
         self.shortage = None
@@ -100,7 +106,8 @@ class JobRunner:
                 if self.shortage:
                     return
             del self.queued[order.attempt]
-            # Written first: after a crash, an attempt with no such record is known not to have run.
+            # Record the start first. After a crash, an attempt with no such record is then known
+            # not to have run.
             self._spool.add((STARTED, order.attempt, wall))
             if self._spool.flush():
                 self._start(order, spawner, now)
@@ -135,10 +142,11 @@ class JobRunner:
         self.slots.give_back(order, gpus)
 
     def _workspace(self, order: KeeperOrder, plan: KeeperPlan, began_ns: int) -> Workspace | None:
-        """Return None for a job that runs in the user's own directory."""
+        """Return an attempt's workspace, or None if the job runs in the user's own directory."""
         if order.directory:
             workspace = Workspace(order.directory, None, began_ns)
-            if order.runtime == "apptainer":  # It keeps the container's /tmp there.
+            # Apptainer keeps the container's /tmp in the control directory.
+            if order.runtime == "apptainer":
                 workspace.directories.append(order.directory + b".control")
             return workspace
         if plan.fallback and order.variables.get(b"PWD") == plan.fallback:
@@ -185,7 +193,7 @@ class JobRunner:
         return attempt
 
     def forgive_silence(self, now: float) -> None:
-        """Time in which the keeper was not reading does not count as a job's silence."""
+        """Restart the jobs' idle timeouts, because the keeper has not been reading their output."""
         for attempt in self.running.values():
             attempt.quiet_since = now
 
@@ -210,14 +218,17 @@ class JobRunner:
                 self._finish(attempt)
 
     def _may_have_left_processes(self, attempt: JobProcess, now: float) -> bool:
-        """The keeper is a subreaper, so whatever an attempt left behind is now its child."""
+        """Check cheaply whether an attempt may have left processes running.
+
+        The keeper is a subreaper, so any process that the attempt left is now the keeper's child.
+        """
         for pid in self._new_pids.since(attempt.pid, now - attempt.started, self._newest_pid):
             if pid not in self._mains and linux.is_child(pid):
                 return True
         return False
 
     def look(self, now: float) -> None:
-        """Find every attempt's processes: to measure them, to stop them, or to see them gone."""
+        """Scan every attempt's processes, to measure them, stop them or see that they exited."""
         members, unowned = self._survey()
         self.look_at = inf
         self._disk_watch.look(members, now)
@@ -229,11 +240,12 @@ class JobRunner:
                 self._trace(attempt, now)
                 self.look_at = min(self.look_at, attempt.next_look(now))
         if not self.running:
-            # They shed both labels, so they are safe to end only when no attempt could own them.
+            # These processes have lost both their mark and their environment tag, so their owner is
+            # unknown. Killing them is safe only when no attempt is running.
             for pid in unowned:
                 linux.send(pid, signal.SIGKILL)
                 self.look_at = now + _SHORTAGE_PAUSE_SECONDS
-            os.chdir("/")  # An idle keeper keeps no user's file system busy.
+            os.chdir("/")  # An idle keeper must not keep a user's file system busy.
 
     def _survey(self) -> tuple[dict[JobProcess, list[int]], list[int]]:
         attempts = self.running.values()

@@ -1,8 +1,8 @@
-"""How Linux lets us find, mark and measure processes.
+"""Find, mark and measure processes on Linux.
 
-A job's processes carry two labels. One is a tag in the environment. The other is a *mark*: the
-soft RLIMIT_LOCKS, a limit that the kernel has not enforced since 2.4.25. It is inherited through
-fork, exec, setsid and `env -i`, and costs one system call to set or to read.
+A job's processes carry two labels. One is a tag in the environment. The other is a *mark*: a unique
+value of the soft RLIMIT_LOCKS, which the kernel has not enforced since 2.4.25. The mark is
+inherited through fork, exec, setsid and `env -i`, and costs one system call to set or to read.
 """
 
 import os
@@ -15,7 +15,8 @@ _RLIMIT_LOCKS = 10
 _PR_SET_CHILD_SUBREAPER = 36
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT
-# Within these bounds the pid counter cannot have gone full circle, and probing beats listing.
+# Within these limits the pid counter cannot have wrapped around, and probing each new pid is faster
+# than listing all processes.
 _MAX_PIDS_TO_PROBE = 256
 _MAX_SECONDS_TO_PROBE = 0.25
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
@@ -29,7 +30,7 @@ def become_subreaper() -> None:
 
 
 def elapsed_clock() -> float:
-    """Monotonic, and counting the time that the machine slept."""
+    """Return a monotonic time in seconds that includes time when the machine was suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
@@ -38,7 +39,7 @@ def boot_id() -> str:
 
 
 def read_proc(path: str) -> bytes:
-    """Return nothing if the process has gone, or is not ours to read."""
+    """Read a file under /proc. Return no bytes if the process has gone or access is denied."""
     try:
         with open(f"/proc/{path}", "rb", buffering=0) as file:
             return file.readall()
@@ -55,12 +56,12 @@ def can_mark() -> bool:
 
 
 def node_mark(node: str) -> int:
-    """The high half of the mark on every process of a node."""
+    """Return the high half of the mark, which is the same for every process of a node."""
     return zlib.crc32(node.encode()) >> 2 | 1 << 30
 
 
 def set_mark(mark: int) -> None:
-    """Mark the children to come."""
+    """Set the mark that this process's future children will inherit."""
     resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
 
 
@@ -85,7 +86,7 @@ def is_child(pid: int) -> bool:
 
 
 def is_alive(pid: int) -> bool:
-    """A zombie is not alive, unless it is only the first thread of a process that is."""
+    """Return whether a process is running. A zombie counts only if it still has live threads."""
     fields = read_proc(f"{pid}/stat").rpartition(b")")[2].split()
     return bool(fields) and (fields[0] not in b"ZX" or int(fields[17]) > 1)
 
@@ -100,7 +101,7 @@ def send(pid: int, signal_number: int) -> None:
 
 
 class NewPids:
-    """Lists the pids that may have been given out since a recent one."""
+    """Lists the pids that may have been assigned since a given recent pid."""
 
     def __init__(self) -> None:
         self._loadavg = os.open("/proc/loadavg", os.O_RDONLY)
@@ -108,7 +109,7 @@ class NewPids:
     def since(self, pid: int, age_seconds: float, newest_known: int) -> range | list[int]:
         if age_seconds < _MAX_SECONDS_TO_PROBE:
             newest = int(os.pread(self._loadavg, 128, 0).rpartition(b" ")[2])
-            # Some sandboxes make this figure up.
+            # Check that the number is plausible, because some sandboxes report a fake one.
             if pid <= newest_known <= newest < pid + _MAX_PIDS_TO_PROBE:
                 return range(pid + 1, newest + 1)
         return all_pids()
@@ -125,13 +126,16 @@ def resident_bytes(pids: list[int]) -> int:
 
 
 def cpu_ticks(pids: list[int]) -> int:
-    """With those of the children that they have waited for."""
+    """Add up the CPU ticks of these processes and of the children that they have waited for."""
     stats = (read_proc(f"{pid}/stat").rpartition(b")")[2].split() for pid in pids)
     return sum(int(ticks) for fields in stats for ticks in fields[11:15])
 
 
 def unreclaimable_bytes(pids: list[int]) -> int:
-    """Add up the memory that the kernel cannot drop, each shared page once. Slower, but exact."""
+    """Add up the memory that the kernel cannot reclaim, counting each shared page once.
+
+    This is exact, but slower than `resident_bytes`.
+    """
     total = 0
     for pid in pids:
         sizes = _sizes(f"{pid}/smaps_rollup")
@@ -149,7 +153,7 @@ def _sizes(path: str) -> dict[bytes, int]:
 
 
 def is_contained(pid: int) -> bool:
-    """Tell a container's own processes from those of its runtime."""
+    """Return whether a process is inside a container, and so not part of the container runtime."""
     try:
         return os.readlink(f"/proc/{pid}/ns/pid") != os.readlink("/proc/self/ns/pid")
     except OSError:

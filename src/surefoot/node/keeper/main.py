@@ -1,4 +1,4 @@
-"""The keeper's loop: wait for an exit, output, a command or a deadline, and tell the agent."""
+"""The keeper's main loop, which waits for exits, output, commands and deadlines."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from surefoot.node.keeper.protocol import KeeperOrder, KeeperPlan, Message
 from surefoot.node.keeper.spawn import Spawner
 from surefoot.node.keeper.spool import SpoolWriter
 
-# While jobs are queued, reports can wait this long and share a commit.
+# While jobs are queued, reports may be delayed this long so that they share a server commit.
 _REPORT_DELAY_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
 _STALL_SECONDS = 2.0
@@ -25,6 +25,8 @@ _ABANDONED_SECONDS = 5.0
 
 
 class Keeper:
+    """The keeper's event loop, which takes commands from the agent and tells it of new records."""
+
     def __init__(
         self,
         folder: str,
@@ -33,7 +35,11 @@ class Keeper:
         listener: socket.socket,
         tether: int | None,
     ) -> None:
-        """With a `tether` it is in an engine's allocation, and no other agent will ever come."""
+        """Set up the event loop and the signal handlers.
+
+        `tether` is a pipe that closes when the agent exits. It is given only in an engine's
+        allocation, where no other agent will take over.
+        """
         self._tether = tether
         self._is_cut_loose = False
         self._folder = OwnFolder(folder)
@@ -57,7 +63,8 @@ class Keeper:
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: None)  # The wakeup pipe carries the news.
+            # The loop reads the signals from the wakeup pipe.
+            signal.signal(number, lambda *_: None)
         self._poll.register(self._signals, select.EPOLLIN)
         self._poll.register(listener, select.EPOLLIN)
         if tether is not None:
@@ -72,7 +79,8 @@ class Keeper:
             if now >= self._check_folder_at:
                 self._check_folder()
             if now >= jobs.look_at:
-                jobs.reap(now)  # One that has just exited keeps its own result.
+                # Reap first, so that a job that has just exited keeps its own result.
+                jobs.reap(now)
                 jobs.look(now)
             if jobs.queued or jobs.shortage:
                 jobs.start_what_fits(now, time.time())
@@ -84,12 +92,16 @@ class Keeper:
             os.close(self._folder.create(protocol.CLOSED_FILE))
         self._listener.close()
         if self._is_cut_loose:
-            import shutil  # Its dead agent's directory was made for this one node.
+            # The agent has died, and its directory was created only for this node, so delete it.
+            import shutil
 
             shutil.rmtree(os.path.dirname(os.path.dirname(self._folder.path)), ignore_errors=True)
 
     def _check_folder(self) -> None:
-        """Without the folder, nobody can reach the keeper to stop its jobs or to hear of them."""
+        """Shut down if the node's folder has been deleted.
+
+        Without the folder, no agent can reach the keeper to stop its jobs or read their results.
+        """
         self._check_folder_at = self._now + CHECK_SECONDS
         if self._folder.is_deleted():
             self._has_lost_folder, self._check_folder_at = True, inf
@@ -111,7 +123,8 @@ class Keeper:
             due = min(due, self._now + _RETRY_SECONDS)
         timeout = None if due == inf else max(0.0, due - time.monotonic())
         if self._spool.failure:
-            # With nowhere to put output, leave it in the pipes: jobs wait, and nothing is lost.
+            # The spool cannot be written, so leave output in the pipes. Jobs then block, and no
+            # output is lost.
             controls = select.poll()
             controls.register(self._signals, select.POLLIN)
             controls.register(self._listener, select.POLLIN)
@@ -128,7 +141,8 @@ class Keeper:
         return events
 
     def _handle(self, events: list[tuple[int, int]]) -> None:
-        # Pipes come first: the rest may close a descriptor whose number is then used again.
+        # Handle pipes first. The other events may close a descriptor, whose number could then be
+        # reused.
         controls = []
         for descriptor, mask in events:
             if capture := self._jobs.pipes.watched.get(descriptor):
@@ -181,13 +195,15 @@ class Keeper:
                 self._closing = True
 
     def _enqueue(self, order: KeeperOrder) -> None:
-        # A closing keeper leaves no record of a start, and so the server takes the job back.
+        # A keeper that is closing ignores the order. No start is recorded, so the server takes the
+        # job back.
         if order.attempt not in self._jobs.running and not self._closing:
             self._jobs.queued[order.attempt] = order, self._spawners[order.step]
 
     def _account(self, token: int) -> None:
         jobs = self._jobs
-        for attempt in list(jobs.queued):  # The new server may have other plans, or less room.
+        # Release queued jobs, because the new link may bring different plans or less capacity.
+        for attempt in list(jobs.queued):
             jobs.stop(attempt, None)
         self._spawners.clear()
         self._spool.add((protocol.HOLDING, token, list(jobs.running)))
@@ -197,7 +213,8 @@ class Keeper:
         if self._agent:
             self._poll.unregister(self._agent)
             self._agent.close()
-            self._last_needed = self._now  # It may have slept for long, with its agent there.
+            # The keeper may have slept for a long time while the agent was connected.
+            self._last_needed = self._now
         self._agent, self._notified, self._notify_at, self._unsent = None, None, inf, b""
         self._commands.clear()
 
@@ -222,7 +239,8 @@ class Keeper:
 def main() -> None:
     folder, listener = sys.argv[1], socket.socket(fileno=int(sys.argv[2]))
     listener.set_inheritable(False)
-    if os.fork():  # So that it is nobody's child to reap, and outlives its agent.
+    # Fork, so that the agent does not have to reap the keeper and the keeper can outlive it.
+    if os.fork():
         os._exit(0)
     with open(os.path.join(folder, "node.json")) as file:
         identity = json.load(file)

@@ -1,4 +1,4 @@
-"""Take secrets out of a stream before any of it reaches a disk, however its reads are cut."""
+"""Remove secrets from a job's output before it reaches a disk."""
 
 import re
 from collections.abc import Iterable
@@ -8,9 +8,11 @@ _SHORTEST_LINE_BYTES = 8
 
 
 class Masker:
+    """Replaces secrets in one stream with `MASK`, even if a secret is split across reads."""
+
     def __init__(self, secrets: Iterable[bytes]) -> None:
         values = set(secrets)
-        # A key of many lines is often printed a line at a time, or indented.
+        # A secret with many lines, such as a key, is often printed line by line or indented.
         lines = (line.strip() for value in values for line in value.splitlines())
         values |= {line for line in lines if len(line) >= _SHORTEST_LINE_BYTES}
         self._values = sorted(values, key=len, reverse=True)
@@ -18,7 +20,7 @@ class Masker:
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:
-        """Hold back only an end that could be the start of a secret."""
+        """Return the masked data, but hold back any final bytes that could begin a secret."""
         text, done = self._held + data, 0
         pieces: list[bytes] = []
         doubt = self._doubt(text, 0)

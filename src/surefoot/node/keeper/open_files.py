@@ -41,7 +41,7 @@ def bytes_written(pids: Iterable[int]) -> int | None:
         words = read_proc(f"{pid}/io").split()
         counts = dict(zip(words[::2], words[1::2], strict=False))
         if b"wchar:" in counts:
-            # Only the second count includes writes through mmap.
+            # Only `write_bytes` includes writes through mmap.
             total += max(int(counts[b"wchar:"]), int(counts.get(b"write_bytes:", 0)))
         elif is_alive(pid):
             return None

@@ -1,4 +1,4 @@
-"""The keeper's hold on its folder, which may be renamed, replaced or deleted while jobs run."""
+"""Access the keeper's folder, which may be renamed, replaced or deleted while jobs run."""
 
 import errno
 import os
@@ -7,7 +7,10 @@ CHECK_SECONDS = 1.0
 
 
 class OwnFolder:
-    """It goes by a descriptor, so the keeper never writes into a copy that has taken its path."""
+    """The keeper's folder, held open by a file descriptor.
+
+    With a descriptor, the keeper never writes into a copy that has taken over the folder's path.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -18,11 +21,15 @@ class OwnFolder:
         return os.open(name, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._descriptor)
 
     def is_deleted(self) -> bool:
-        """Jobs are ended on this answer, so a file system that merely fails does not count."""
+        """Return whether the folder has definitely been deleted.
+
+        True makes the keeper stop its jobs, so a file system error alone is not enough.
+        """
         try:
             return os.fstat(self._descriptor).st_nlink == 0
         except OSError as error:
-            # NFS reports a folder that another host deleted as stale. An outage can look the same.
+            # NFS reports a folder that another host deleted as stale. An outage can give the same
+            # error, so check the path too.
             return error.errno in (errno.ESTALE, errno.ENOENT) and self._path_is_gone()
 
     def _path_is_gone(self) -> bool:

@@ -1,7 +1,8 @@
-"""The pipes that carry jobs' output.
+"""Manage the pipes that carry jobs' output.
 
-A slot stands idle from one job's exit to the next one's start, so pipes are made before that
-and closed after it. Those of a job that should be brief are read only at its end.
+A slot is idle between one job's exit and the next job's start. To keep that gap short, pipes are
+created before it and closed after it. The pipes of a job that is expected to be brief are read only
+when the job ends.
 """
 
 import os
@@ -16,13 +17,15 @@ _OUTPUT_DELAY_SECONDS = 0.1
 
 
 class Pipes:
+    """Creates, polls and closes the stdout and stderr pipes of all running jobs."""
+
     def __init__(self, poll: select.epoll) -> None:
         self.watched: dict[int, Capture] = {}
         self.due_at = inf
         self._poll = poll
         self._flush_at = inf
         self._unwatched: dict[Capture, float] = {}
-        """Each with the time from which it must be watched after all."""
+        """The captures of brief jobs, each with the time to start polling if the job runs on."""
         self._spare: list[tuple[int, int]] = []
         self._to_close: list[int] = []
 
@@ -33,7 +36,9 @@ class Pipes:
     def _make_spares(self) -> None:
         while len(self._spare) < 2:
             self._spare.append(pipe := os.pipe())
-            os.set_blocking(pipe[0], False)  # A stranger may hold it open when its job has ended.
+            # Reads must not block, because another process may hold the pipe open after the job
+            # ends.
+            os.set_blocking(pipe[0], False)
 
     def add(self, capture: Capture, now: float, is_brief: bool) -> None:
         if is_brief:
@@ -67,7 +72,8 @@ class Pipes:
             self._unwatch(capture)
         if capture.seen or capture.masker:
             capture.finish()
-        if len(self._to_close) > 4:  # Many jobs may end at once, and the next need descriptors.
+        # Close pipes now if many jobs ended at once, because the next jobs need descriptors.
+        if len(self._to_close) > 4:
             self._close()
 
     def _close(self) -> None:
@@ -75,9 +81,9 @@ class Pipes:
             os.close(self._to_close.pop())
 
     def tend(self, now: float) -> None:
-        """Do what could wait until jobs had been started."""
+        """Do the work that was put off until jobs had started: close, create and flush pipes."""
         self._close()
-        with suppress(OSError):  # The next start will meet the shortage, and report it.
+        with suppress(OSError):  # The next job start will get the same error and report it.
             self._make_spares()
         if now >= self.due_at:
             for capture in [each for each, due in self._unwatched.items() if now >= due]:

@@ -1,8 +1,9 @@
-"""One attempt, from its first process to the death of its last, and the verdict on it.
+"""Watch one attempt's processes, enforce its limits, and decide how it ended.
 
-It is over when its main process has exited and nothing else of it is alive. Whatever has to be
-ended gets TERM, then KILL once the grace period has passed. If a job with declared outputs exits 0,
-its leftover processes may still be writing them, so they first get a grace period with no signal.
+An attempt is over when its main process has exited and none of its other processes is alive. A
+process that must be stopped gets TERM, and then KILL after the grace period. If a job with declared
+outputs exits with code 0, its leftover processes may still be writing those outputs, so they first
+get a grace period with no signal.
 """
 
 import os
@@ -30,6 +31,8 @@ _NAMED = 5
 
 
 class JobProcess:
+    """One running attempt: its processes, its resource usage and any reason to stop it."""
+
     def __init__(
         self,
         order: KeeperOrder,
@@ -52,7 +55,7 @@ class JobProcess:
         self.verdict_at = 0.0
         self.workspace: Workspace | None = None
         self.disk_verdict: tuple[str, str] | None = None
-        """A reason and its evidence, once a full disk has decided how the attempt ends."""
+        """The reason and the evidence, if a full disk has decided how the attempt ends."""
         self.quiet_since = now
         self.tracer = Tracer(now)
         self.spawner = spawner
@@ -77,7 +80,10 @@ class JobProcess:
             self.wait_status = status
 
     def died_of(self, number: int) -> bool:
-        """Say if it or its shell's command died of a signal that the keeper did not send."""
+        """Return whether the job died of this signal, and the keeper did not send the signal.
+
+        A shell that reports the signal as an exit code counts too.
+        """
         code = os.waitstatus_to_exitcode(self.wait_status or 0)
         return code in (-number, 128 + number) and self._stop_reason is None
 
@@ -93,7 +99,7 @@ class JobProcess:
         return due
 
     def look(self, members: list[int], now: float) -> None:
-        """Measure its live processes, and signal them if it is time to."""
+        """Measure the attempt's live processes, and signal them if they must stop."""
         if self.order.runtime:
             members = self._inside(members, now)
         resident = self._measured(linux.resident_bytes, members) or 0
@@ -138,7 +144,11 @@ class JobProcess:
             self._evidence.append(f"they had open for writing: {', '.join(self._cut_short)}")
 
     def _inside(self, members: list[int], now: float) -> list[int]:
-        """A runtime is left to pass on the last output and clean up, unless it takes too long."""
+        """Return the processes to measure and signal, for a job that runs in a container.
+
+        The container runtime's own processes are left out, so that they can pass on the last output
+        and clean up. They are included if that takes too long.
+        """
         inside = list(filter(linux.is_contained, members))
         is_waiting_for_leftovers = self._leftovers_due_at < inf and inside
         if (self.wait_status is not None and not is_waiting_for_leftovers) or now >= self._kill_at:
@@ -146,7 +156,8 @@ class JobProcess:
         if now >= self._runtime_ends_at:
             self._kill_at = min(self._kill_at, now)
             return members
-        if self._kill_at < inf and len(self._told) < 2:  # The stop came before the job had begun.
+        # The stop came before the job's command had started, so signal the new processes too.
+        if self._kill_at < inf and len(self._told) < 2:
             self._tell(pid for pid in inside if pid not in self._told)
         return inside
 
@@ -157,7 +168,10 @@ class JobProcess:
             linux.send(pid, signal.SIGCONT)
 
     def _measured(self, measure: Callable[[_T], int], subject: _T) -> int | None:
-        """Whatever goes wrong with a figure, it must not touch the attempt or its result."""
+        """Take a measurement, or return None if it fails.
+
+        A failed measurement must never affect the attempt or its result.
+        """
         try:
             return measure(subject)
         except Exception as error:
@@ -200,7 +214,8 @@ class JobProcess:
     def _terminate(self, members: list[int], now: float, cause: str) -> None:
         self._evidence.append(cause)
         if self._stop_reason in ("out_of_memory", "disk_full"):
-            self._kill_at = now  # During a grace period it would keep memory or space from others.
+            # Skip the grace period, in which the job would keep memory or disk space from others.
+            self._kill_at = now
             return
         self._tell(members)
         self._kill_at = now + self._plan.grace_seconds
@@ -211,19 +226,19 @@ class JobProcess:
         code = os.waitstatus_to_exitcode(self.wait_status)
         reason = self._stop_reason
         if reason is None and self.may_have_had_term:
-            reason = "interrupted"  # Even with code 0: it may have exited only because it was told.
+            # This holds even for exit code 0: the job may have exited only because it got TERM.
+            reason = "interrupted"
             self._evidence.append("it ended just as its allocation was stopped")
         if self.disk_verdict:
             reason = reason or self.disk_verdict[0]
             self._evidence.insert(0, self.disk_verdict[1])
         if reason is None and (oom := self._oom_kill()):
-            reason = "out_of_memory"  # Whatever the exit code: part of its work was killed.
+            # The exit code does not matter, because part of the job was killed.
+            reason = "out_of_memory"
             self._evidence.insert(0, oom)
         stdout, stderr = self.captures
-        is_own = self.order.runtime in (
-            None,
-            "apptainer",
-        )  # Else the kernel's figure is a runtime's.
+        # With podman or Docker, the kernel's peak is the runtime's and not the job's.
+        is_own = self.order.runtime in (None, "apptainer")
         peak = max(self._reported_peak * is_own, self._sampled_peak)
         is_bound = peak > self._sampled_peak and self._measured(peaks.could_explain, peak) != 0
         return Ending(
@@ -244,7 +259,10 @@ class JobProcess:
 
 
 class InheritedPeak:
-    """The kernel starts a child's peak memory at its parent's, so a low one is only a bound."""
+    """Tells whether a job's peak memory may have been inherited from the keeper.
+
+    The kernel starts a child's peak at its parent's, so a low peak is only an upper bound.
+    """
 
     _SLACK_BYTES = 1 << 20  # The kernel's counters lag.
 

@@ -1,14 +1,29 @@
-"""What passes between a keeper and its agent, on their socket and in the spool.
+"""Define the messages between a keeper and its agent, on their socket and in the spool.
 
-A frame is a length, a checksum, and a list of tuples whose first element names their kind.
+A frame has a length, a checksum and a list of tuples. The first element of a command or a record
+names its kind.
 
-    commands  (ACCOUNT, token, millicpus, memory_bytes, disk_bytes, gpus)   opens every connection
-              (PLAN, step, Plan)   (START, Order)   (STOP, attempt, reason)   (FORGET, step)
-              (CLOSE,)
-    notices   (spool position, impairment or None)
-    records   (STARTED, attempt, time)   (OUTPUT, attempt, stream, offset, bytes)
-              (ENDED, *Ending)   (RELEASED, attempt)   (HOLDING, token, attempts)
-              (TRACED, attempt, bytes)
+The agent sends commands, and starts every connection with RESYNC:
+
+    (RESYNC, token, millicpus, memory_bytes, disk_bytes, gpus)
+    (PLAN, step, KeeperPlan)
+    (START, KeeperOrder)
+    (STOP, attempt, reason)
+    (FORGET, step)
+    (CLOSE,)
+
+The keeper sends notices on the socket:
+
+    (spool position, impairment or None)
+
+The keeper writes records to the spool:
+
+    (STARTED, attempt, time)
+    (OUTPUT, attempt, stream, offset, bytes)
+    (ENDED, *Ending)
+    (RELEASED, attempt)
+    (HOLDING, token, attempts)
+    (TRACED, attempt, bytes)
 """
 
 import marshal
@@ -17,18 +32,19 @@ import zlib
 from typing import Any, NamedTuple
 
 VERSION = 2
-"""It rises when a command gains a field, or keepers learn something that old ones should not lack.
+"""The keeper's version.
 
-A keeper outlives an upgrade, so an agent must be able to drive the previous version.
+Increase it when a command gains a field, or when keepers gain a behaviour that every node should
+have. A keeper outlives an upgrade, so an agent must also work with the previous version.
 """
 RESYNC, PLAN, START, STOP, FORGET, CLOSE = "account", "plan", "start", "stop", "forget", "close"
 STARTED, OUTPUT, ENDED = "started", "output", "ended"
 RELEASED, HOLDING, TRACED = "released", "holding", "traced"
 CLOSED_FILE = "closed"
-"""A keeper that exits cleanly leaves this in its folder."""
+"""The file that a keeper creates in its folder when it exits cleanly."""
 PID_FILE = "keeper.pid"
 MARK = b"@surefoot-mark@"
-"""In a runtime's flags, it stands for the mark by which the attempt's processes are known."""
+"""A placeholder in a container runtime's flags. The keeper replaces it with the attempt's mark."""
 
 Message = tuple[Any, ...]
 HEADER = struct.Struct("<II")
@@ -36,6 +52,8 @@ _MARSHAL_VERSION = 4
 
 
 class KeeperPlan(NamedTuple):
+    """The settings that all jobs of one step share."""
+
     directory: bytes
     environment: dict[bytes, bytes]
     umask: int
@@ -48,6 +66,8 @@ class KeeperPlan(NamedTuple):
 
 
 class KeeperOrder(NamedTuple):
+    """The command, variables and resources that the keeper needs to run one attempt."""
+
     attempt: int
     step: int
     argv: list[bytes]
@@ -58,21 +78,26 @@ class KeeperOrder(NamedTuple):
     gpus: int
     disk_bytes: int
     refusal: str | None = None
-    """Why the agent could not build the command. The attempt fails with it."""
+    """Why the agent could not build the command. The attempt fails with this message."""
     directory: bytes | None = None
-    """Its own, in place of the plan's."""
+    """The attempt's own directory, which overrides the plan's."""
     runtime: str | None = None
-    """Set if the argv starts a container."""
+    """The name of the container runtime, if `argv` starts a container."""
     secrets: dict[bytes, bytes] | None = None
-    """More variables, whose values are never an argument, and are masked in its output."""
+    """Secret variables. Their values are never put in arguments, and are masked in the output."""
     leftover_grace_seconds: float | None = None
-    """Set only if the job declares outputs: how long the processes that outlive its main process
-    have to finish. If they have to be killed, the attempt fails."""
+    """How long the processes that outlive the main process have to finish.
+
+    It is set only if the job declares outputs. If the processes have to be killed, the attempt
+    fails.
+    """
     mounts: list[tuple[bytes, bytes, bool]] | None = None
     """Bind mounts that only the job sees: a source, a target, and whether it is read-only."""
 
 
 class Ending(NamedTuple):
+    """How an attempt ended and what it used. These are the fields of an ENDED record."""
+
     attempt: int
     reason: str
     exit_code: int | None = None
@@ -89,11 +114,14 @@ class Ending(NamedTuple):
 
 
 class DamagedFrame(Exception):
-    pass
+    """A frame is empty, or does not match its checksum."""
 
 
 def for_version_1(command: Message) -> Message:
-    """That keeper dies of a field that it does not know. Its orders have no mounts."""
+    """Remove the fields that a version 1 keeper does not know, because they would crash it.
+
+    No mounts are lost, because orders for such a keeper never have any.
+    """
     if command[0] == START:
         return START, command[1][: KeeperOrder._fields.index("leftover_grace_seconds")]
     return command
@@ -105,7 +133,10 @@ def pack(messages: list[Message]) -> bytes:
 
 
 def unpack(buffer: bytearray) -> list[Message]:
-    """Take every whole frame from the front of `buffer`, stopping short of a damaged one."""
+    """Remove the complete frames from the front of `buffer`, and return their messages.
+
+    Reading stops before a damaged frame. If the first frame is damaged, raise `DamagedFrame`.
+    """
     messages: list[Message] = []
     while len(buffer) >= HEADER.size:
         length, checksum = HEADER.unpack_from(buffer)

@@ -1,6 +1,6 @@
-"""The scratch directories in which jobs run on a node that lacks their project.
+"""Track the scratch directories where jobs run if the node lacks their project directory.
 
-The jobs of one batch share such a directory, and nothing brings its files back.
+The jobs of one batch share a scratch directory, and its files are never copied back to the user.
 """
 
 import os
@@ -15,14 +15,16 @@ _IDLE_DIRECTORIES_REMEMBERED = 100
 
 
 class Scratch:
+    """One batch's scratch directory, and what is known about the jobs that have used it."""
+
     def __init__(self, path: bytes) -> None:
         self.path = path
         self.running = 0
         self.starts = 0
         self.kept_until_ns = 0
-        """When the last attempt ended whose files must be kept."""
+        """The end time of the most recent attempt whose files must be kept."""
         self.spoiled_since_ns: int | None = None
-        """When the first attempt began, of those that a full disk has ended since then."""
+        """The earliest start of the attempts that a full disk has ended since `kept_until_ns`."""
         self.appended_to: set[bytes] = set()
         """Files that a job was seen to append to. Other jobs may have added to them as well."""
         self._named: set[bytes] = set()
@@ -32,9 +34,10 @@ class Scratch:
         self.starts += 1
 
     def leave(self, keeps_its_files: bool) -> tuple[str, ...]:
-        """Return paths that have been left here and not reported yet, up to a few in all.
+        """Record that a job has ended, and return leftover paths that have not been reported yet.
 
-        It looks only when the last job has left, so as not to name a running job's temporary files.
+        Only a few paths are reported for each directory. The directory is listed only when no job
+        is running in it, so that a running job's temporary files are not reported.
         """
         self.running -= 1
         if keeps_its_files:
@@ -54,6 +57,8 @@ class Scratch:
 
 
 class ScratchDirectories:
+    """Keeps one `Scratch` for each path, and forgets the oldest of the idle ones."""
+
     def __init__(self) -> None:
         self._known: dict[bytes, Scratch] = {}
 

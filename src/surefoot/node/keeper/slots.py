@@ -1,4 +1,7 @@
-"""What the node has free. The server sends jobs ahead, so the keeper decides when each starts."""
+"""Track the node's free resources.
+
+The server sends jobs before there is room for them, so the keeper decides when each job starts.
+"""
 
 import resource
 
@@ -8,6 +11,8 @@ _SPARE_DESCRIPTORS = 16
 
 
 class Slots:
+    """Counts the CPUs, memory, disk space and GPUs that running jobs have reserved."""
+
     def __init__(self) -> None:
         self.gpus: list[bytes] = []
         self._capacity = (0, 0, 0)
@@ -29,7 +34,11 @@ class Slots:
         )
 
     def has_descriptors(self, jobs: int) -> bool:
-        """Jobs inherit the limit, and some suffer from a high one: it is raised only at need."""
+        """Return whether there are enough file descriptors to run this many jobs.
+
+        The limit is raised only when necessary, because jobs inherit it and some programs work
+        badly with a high limit.
+        """
         needed = 2 * jobs + _SPARE_DESCRIPTORS
         if needed > self.descriptor_limit:
             hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

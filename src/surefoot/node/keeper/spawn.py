@@ -1,4 +1,4 @@
-"""Start a job's first process, as a shell would: its own PATH, directory, umask and signals."""
+"""Start a job's first process as a shell would, with its PATH, directory, umask and signals."""
 
 import errno
 import os
@@ -8,14 +8,15 @@ from surefoot.node.keeper.cgroups import MemoryGroup
 from surefoot.node.keeper.protocol import KeeperOrder, KeeperPlan
 from surefoot.storage.local.mounts import Mount, enter_namespace
 
-# Python ignores some signals, nohup and background shells others, and children inherit that.
+# Children inherit ignored signals. Python ignores some signals, and nohup and background shells
+# ignore others.
 _SIGNALS_TO_RESET = [n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 
 
 class CannotStart(Exception):
-    """The job itself is at fault."""
+    """A job cannot start because of a problem with the job, and not a shortage on the machine."""
 
     def __init__(self, reason: str, evidence: str) -> None:
         self.reason = reason
@@ -28,18 +29,22 @@ class Spawner:
     def __init__(self, plan: KeeperPlan) -> None:
         self.plan = plan
         self.was_brief = False
-        """Its last job ended at once, and printed little."""
+        """Whether the step's previous job ended quickly and printed little."""
         self._last_found: tuple[tuple[bytes, bytes], bytes | None] = ((b"", b""), None)
 
     def spawn(self, order: KeeperOrder, stdout: int, stderr: int, group: MemoryGroup | None) -> int:
-        """Raise CannotStart for the job's faults, and OSError for the machine's shortages."""
+        """Start a job's first process, and return its pid.
+
+        Raise `CannotStart` for a problem with the job, and OSError if the machine is short of
+        resources.
+        """
         plan = self.plan
         directory = order.directory or plan.directory
         if plan.fallback and not order.directory and not os.path.isdir(directory):
             directory = order.variables[b"PWD"] = plan.fallback
             os.makedirs(directory, exist_ok=True)
         try:
-            os.chdir(directory)  # posix_spawn takes no directory.
+            os.chdir(directory)  # posix_spawn cannot set the working directory.
         except OSError as error:
             evidence = f"cannot enter {_shown(directory)}: {error.strerror}"
             raise CannotStart("start_failed", evidence) from None
@@ -83,7 +88,8 @@ class Spawner:
         for folder in search.split(b":"):
             path = os.path.join(folder or b".", name)
             if os.access(path, os.X_OK) and os.path.isfile(path):
-                if path.startswith(b"/"):  # The next job may have another directory.
+                # Do not cache a relative path, because the next job may run in another directory.
+                if path.startswith(b"/"):
                     self._last_found = ((name, search), path)
                 return path
         return None
@@ -148,7 +154,10 @@ def _launch(
 
 
 def _mount_or_exit(mounts: list[Mount], failure_writer: int) -> None:
-    """In the child. After a failure it writes the error's number, and then the input's path."""
+    """Mount the inputs in the forked child.
+
+    On failure, write the errno and then the input's path to `failure_writer`, and exit.
+    """
     try:
         enter_namespace(mounts)
     except OSError as error:

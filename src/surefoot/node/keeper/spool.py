@@ -1,7 +1,7 @@
-"""The spool: everything a keeper has to report, as one append-only stream cut into files.
+"""The spool: an append-only stream of everything that a keeper reports, split into files.
 
-Each file is named for the stream position at which it starts. Nothing here syncs: a write outlives
-every process, and if the machine itself stops, its attempts count as lost.
+Each file is named after the stream position at which it starts. Nothing here calls fsync. A write
+survives the death of any process, and if the machine itself stops, its attempts count as lost.
 """
 
 import errno
@@ -26,6 +26,8 @@ def _path(folder: str, start: int) -> str:
 
 
 class SpoolWriter:
+    """The keeper's side of the spool, which buffers records and writes them as frames."""
+
     def __init__(self, folder: OwnFolder) -> None:
         self.position = 0
         """The end of the last whole frame on disk."""
@@ -40,7 +42,10 @@ class SpoolWriter:
         self.add = self._records.append
 
     def flush(self) -> bool:
-        """Write what was added. On failure it is kept, and the next call tries again."""
+        """Write the added records, and return whether that succeeded.
+
+        After a failure the records are kept, and the next call tries again.
+        """
         try:
             while self._unwritten or self._records:
                 if not self._unwritten:
@@ -59,7 +64,8 @@ class SpoolWriter:
         if self._file is None or self.position - self._file_start >= _FILE_BYTES:
             self._leave_room_for_logs()
             file = self._folder.create(_name(self.position))
-            os.fchmod(file, 0o600)  # The umask is that of the last job.
+            # The current umask is the last job's, so set the mode explicitly.
+            os.fchmod(file, 0o600)
             if self._file is not None:
                 os.close(self._file)
                 self._previous_path = _path(self._folder.path, self._file_start)
@@ -69,13 +75,18 @@ class SpoolWriter:
         self._records.clear()
 
     def _leave_room_for_logs(self) -> None:
-        """The server may share this disk, and needs room to store the backlog as logs."""
+        """Raise ENOSPC if unreported output is using up the last of the disk space.
+
+        The server may share this disk, and needs space to store that output as logs.
+        """
         has_backlog = os.path.exists(self._previous_path)
         if has_backlog and free_space(os.fsencode(self._folder.path)).bytes < _LEFT_FREE_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 class SpoolReader:
+    """The agent's side of the spool, which reads records and deletes files it no longer needs."""
+
     def __init__(self, folder: str) -> None:
         self.damaged = False
         self._folder = folder

@@ -1,7 +1,8 @@
-"""An attempt's CPU and memory over time, in at most a hundred bytes however long it runs.
+"""Record an attempt's CPU and memory use over time, in at most 100 bytes.
 
-The first byte is the log2 of the seconds that a point covers. Each point is then two bytes, of
-millicpus and of 256 KiB, on a scale with twelve steps to a doubling.
+The first byte is the log2 of the seconds that each point covers. Each point then has two bytes: CPU
+in millicpus, and memory in units of 256 KiB. Both are on a logarithmic scale, on which twelve steps
+double the value.
 """
 
 from math import log2
@@ -17,13 +18,15 @@ def _packed(amount: float) -> int:
 
 
 def unpack(trace: bytes) -> tuple[int, list[int], list[int]]:
-    """Give the seconds of each point, the millicpus and the bytes."""
+    """Decode a trace into the seconds per point, the millicpus and the memory in bytes."""
     amounts = [2 ** (each / _STEPS_TO_DOUBLE) - 1 for each in trace[1:]]
     memory = [round(each * _MEMORY_UNIT_BYTES) for each in amounts[1::2]]
     return 1 << min(trace[0], 40), [round(each) for each in amounts[::2]][: len(memory)], memory
 
 
 class Tracer:
+    """Collects one attempt's samples, and halves their resolution when there are too many."""
+
     def __init__(self, started: float) -> None:
         self.due_at = started + 1
         self._doublings = 0
@@ -37,9 +40,10 @@ class Tracer:
         self._peak = max(self._peak, size)
 
     def add_point(self, now: float, cpu_seconds: float) -> None:
-        """A late look fills every point that has come due."""
+        """Record the usage since the last sample. A late sample fills every point that is due."""
         then, before = self._last
-        cpu_seconds = max(cpu_seconds, before)  # A process that is not waited for takes its own.
+        # The total can drop, because the CPU time of a process is lost if nobody waits for it.
+        cpu_seconds = max(cpu_seconds, before)
         point = (1000 * (cpu_seconds - before) / (now - then), self._peak)
         while self.due_at <= now:
             points = self._points

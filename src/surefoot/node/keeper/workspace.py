@@ -1,7 +1,7 @@
-"""What one attempt has written in the directory that the node gave it, and how to take it back.
+"""Measure and delete what an attempt wrote in the directory that the node gave it.
 
 The directory is either the attempt's own, or a scratch directory that its batch shares. A user's
-project is never a workspace, so nothing here can delete from it.
+project directory is never a workspace, so nothing here can delete from it.
 """
 
 import os
@@ -18,16 +18,21 @@ _CLOCK_TICK_NS = 20_000_000
 
 
 def may_be_after(stamp_ns: int, moment_ns: int) -> bool:
-    """A file's times lag the clock by up to a tick, and some file systems keep whole seconds."""
+    """Return whether a file's timestamp may stand for a time at or after `moment_ns`.
+
+    Timestamps lag the clock by up to a tick, and some file systems store only whole seconds.
+    """
     return stamp_ns + (_CLOCK_TICK_NS if stamp_ns % _SECOND_NS else _SECOND_NS) >= moment_ns
 
 
 class DiskUsage(NamedTuple):
+    """The space and the number of files that changed in a workspace since its attempt began."""
+
     disk_bytes: int
     files: int
     largest: JobFile | None
     is_writing: bool
-    """It changed a file after the disk was last seen to have room."""
+    """Whether a file changed after the disk was last seen to have free space."""
 
 
 class Neighbours(NamedTuple):
@@ -35,7 +40,7 @@ class Neighbours(NamedTuple):
 
     open_files: set[bytes]
     written_bytes: int | None
-    """By all of them together, if that is known."""
+    """The total that these attempts have written, or None if it is unknown."""
 
     def may_own(self, entry: JobFile, was_open_in_culprit: bool) -> bool:
         if not entry.is_file or entry.path in self.open_files:
@@ -46,6 +51,8 @@ class Neighbours(NamedTuple):
 
 
 class Workspace:
+    """The directory that the node gave an attempt, and the free space when the attempt began."""
+
     def __init__(self, path: bytes, scratch: Scratch | None, began_ns: int) -> None:
         self.path = path
         self.directories = [path]
@@ -55,7 +62,7 @@ class Workspace:
         self.least_free_bytes = self.free_at_start.bytes
         self.has_seen_full_disk = False
         self.open_files: set[bytes] = set()
-        """What its processes were writing when it was blamed for a full disk."""
+        """The files that the attempt had open for writing when it was blamed for a full disk."""
         self._began_ns = began_ns
         self._starts_if_alone = scratch.starts if scratch and scratch.running == 1 else 0
 
@@ -79,10 +86,11 @@ class Workspace:
     def damaged_file(
         self, entries: Iterable[JobFile], had_room_ns: int, was_full_ns: int, lacks_inodes: bool
     ) -> JobFile | None:
-        """Find a file whose last write may have failed. The disk filled between the two times.
+        """Find a file whose last write may have failed because the disk was full.
 
-        A write that runs out of space leaves its file at the end of a block. If inodes ran out,
-        any recent change may have been followed by a file that could not be made.
+        The disk filled between `had_room_ns` and `was_full_ns`. A write that runs out of space
+        leaves the file's size at a block boundary. If inodes ran out, any recent change counts,
+        because the job may then have failed to create its next file.
         """
         since_ns = max(had_room_ns, self._began_ns)
         for entry in entries:
@@ -101,9 +109,10 @@ class Workspace:
         return delete(self.entries(unlock=True))
 
     def reclaim_from_scratch(self, neighbours: Neighbours | None) -> int:
-        """Delete what only this attempt, or another that the full disk ended, can have made.
+        """Delete this attempt's files from a shared scratch directory, and return the bytes freed.
 
-        The results of other jobs may have no other copy, so a file stays if it may be theirs.
+        Files of other attempts that the full disk ended are deleted too. A file is kept if it may
+        belong to any other job, because it may be the only copy of that job's result.
         """
         scratch = self.scratch
         assert scratch
@@ -121,7 +130,8 @@ class Workspace:
                 continue
             if neighbours and neighbours.may_own(entry, entry.path in self.open_files):
                 continue
-            # An older file may be its own too, if another job happened to end in the meantime.
+            # A file that is older than the last kept result can still be this attempt's, if another
+            # job happened to end while this attempt was running.
             filled_the_disk = (
                 may_be_after(created_ns, self._began_ns)
                 and entry.changed_ns > max(scratch.kept_until_ns, self._began_ns)

@@ -1,8 +1,9 @@
-"""Put a job's command in a container, and learn afterwards what really became of it.
+"""Run a job's command in a container, and find out afterwards how the command ended.
 
-A runtime's own exit status cannot tell a signal from an exit code, or its own failure from the
-job's, and podman misreports out-of-memory kills. So the container's first process is a small
-script, which leaves notes in the attempt's control directory.
+The exit status of a container runtime does not distinguish a signal from an exit code, or the
+runtime's own failure from the job's. podman also misreports out-of-memory kills. So the container's
+first process is a small script, which records these facts in files in the attempt's control
+directory.
 """
 
 import csv
@@ -24,9 +25,10 @@ from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.spec.units import format_bytes
 from surefoot.storage.local.mounts import Mount
 
-# A shell names the signal on its own stderr if one killed its child, and is silent after an exit.
-# The kernel kills all of a container when this script exits, so the script does the keeper's work
-# on leftover processes. `kill -0 -1` says whether there are any, if the pids are the container's.
+# The script saves its own stderr in "said". A shell writes there if a signal killed its child, and
+# writes nothing after a normal exit. The script also handles leftover processes, as the keeper does
+# for other jobs, because the kernel kills the whole container when the script exits. `kill -0 -1`
+# tests for leftovers, but only if the container has its own pid namespace.
 _FIRST_PROCESS = rb"""
 notes=$1; umask "$2"; grace_tenths=$3; shift 3
 : >"$notes/began"
@@ -66,6 +68,8 @@ _NAMED = 5
 
 
 class ContainerRuntime(Runtime):
+    """Runs a job's command in a container, with podman, Docker or Apptainer."""
+
     needs_preparation = True
     uses_node_environment = True
     is_isolated = True
@@ -117,7 +121,10 @@ def _wrapped(
     inputs: Iterable[Mount],
     umask: int,
 ) -> protocol.KeeperOrder:
-    """Every path is the same inside. Only the job's own variables go in."""
+    """Return an order that runs the same command in a container.
+
+    Paths are the same inside the container as outside. Only the job's own variables are passed in.
+    """
     argv = order.argv
     if order.is_script:
         if image.shell is None:
@@ -135,7 +142,8 @@ def _wrapped(
         os.close(os.open(control + b"/has_no_shell", os.O_CREAT, 0o600))
     own_directories = [(directory, directory, False), (control, control, False)]
     by_target = {mount[1]: mount for mount in (*inputs, *own_directories)}
-    mounts = [_mount(*by_target[target]) for target in sorted(by_target)]  # Outermost first.
+    # Sorting mounts each directory before the paths inside it.
+    mounts = [_mount(*by_target[target]) for target in sorted(by_target)]
     own = {b"SUREFOOT_ATTEMPT_ID": b"%d" % order.attempt}
     secrets = order.secrets or {}
     if image.runtime == "apptainer":
@@ -159,7 +167,8 @@ def _wrapped(
             directory,
             *mounts,
             *variables,
-            *(b"--env=" + variable for variable in secrets),  # From the runtime's environment.
+            # With no value given, the runtime takes the secret from its own environment.
+            *(b"--env=" + variable for variable in secrets),
         ]
         argv = [*flags, b"--entrypoint", argv[0], to_bytes(image.handle), *argv[1:]]
     return order._replace(
@@ -172,7 +181,8 @@ def run_flags(runtime: str, attempt: int, memory_bytes: int, gpus: int) -> list[
         *oci_run(runtime),
         f"--name={container_name(attempt)}",
     ]
-    if runtime == "docker":  # Its processes are not the keeper's children, and so inherit no mark.
+    # Docker's processes are not the keeper's children, so they do not inherit the mark.
+    if runtime == "docker":
         flags += (
             f"--user={os.getuid()}:{os.getgid()}",
             f"--ulimit=locks={protocol.MARK.decode()}:-1",
@@ -235,7 +245,8 @@ def _as_it_ended(ended: Ended, control: bytes, memory_bytes: int, stderr_end: st
         ended = _with_leftovers(
             ended, leftovers, note(b"open") or "", is_failure=note(b"unfinished") is not None
         )
-    # The count is believed only if the limit shows that it is the container's own cgroup.
+    # Trust the count of out-of-memory kills only if the memory limit matches the job's. That shows
+    # that the script read the container's own cgroup.
     seen = re.match(r"(\d{1,20})\n(?s:.*)oom_kill ([1-9]\d*)", note(b"memory") or "")
     if seen and memory_bytes and abs(int(seen[1]) - memory_bytes) < _PAGE_BYTES:
         evidence = f"the kernel counted {seen[2]} out-of-memory kill(s) in its container"

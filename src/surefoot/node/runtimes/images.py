@@ -1,4 +1,4 @@
-"""Have an image on this node, and know its digest and its shell."""
+"""Pull container images to this node, and find each image's digest and shell."""
 
 import os
 import re
@@ -19,21 +19,28 @@ _KEPT_FOR_BATCHES = 64
 
 
 class BadImage(Exception):
+    """An image cannot be pulled, read or started, or has changed since the batch looked it up."""
+
     def __init__(self, name: str, cause: str, has_changed: bool = False) -> None:
         super().__init__(f"the image {quoted(name, 200)} {cause}")
         self.has_changed = has_changed
 
 
 class Image(NamedTuple):
+    """A container image that is on this node, and the runtime that can run it."""
+
     runtime: str
     handle: str
-    """What to give the runtime. Unlike a tag, it cannot come to mean something else."""
+    """The id or path to pass to the runtime. Unlike a tag, it always means the same image."""
     digest: str
     shell: str | None = None
 
 
 class Images:
-    """For threads. A tag is looked up once for each batch."""
+    """Finds and pulls images, and looks up each tag only once for each batch.
+
+    The methods block, so call them from a worker thread.
+    """
 
     def __init__(self, setup: AgentConfig, digests: Digests) -> None:
         self._folder = os.path.join(setup.directory, "images")
@@ -94,7 +101,8 @@ class Images:
             if pulled.returncode:
                 raise BadImage(name, f"could not be pulled: {_last_line(pulled)}")
             os.rename(draft, path)
-        # Each conversion gives other bytes, so what it was made from names it where that is known.
+        # Converting the same image twice gives different bytes. So use the digest of the source
+        # image if the labels have it.
         labels = self._run("apptainer", "inspect", "--labels", path).stdout
         base = re.search(r"image\.base\.digest: sha256:([0-9a-f]{64})", labels)
         return Image(
@@ -125,7 +133,8 @@ class Images:
         runtime = _runtime_for(name)
         if runtime and runtime != "apptainer":
             at_once = ["--time=0"] if runtime == "podman" else []
-            # podman's first try stops a container whose monitor was killed, and then fails.
+            # Retry, because if a container's monitor was killed, podman's first try stops the
+            # container and then fails.
             for _ in range(3):
                 if self._run(runtime, "rm", "--force", *at_once, container).returncode == 0:
                     return
@@ -151,7 +160,11 @@ def _runtime_for(name: str) -> str | None:
 
 
 def oci_run(runtime: str) -> list[str]:
-    """A container gets a plain job's limits. A runtime's own may be more than it can set."""
+    """Return the start of a `podman run` or `docker run` command.
+
+    The container gets the same resource limits as a plain job, because the runtime's default limits
+    may be higher than it is allowed to set.
+    """
     with open("/proc/sys/kernel/pid_max") as file:
         most = int(file.read())  # podman lowers its own limit to this.
     processes = (
@@ -165,7 +178,7 @@ def oci_run(runtime: str) -> list[str]:
 
 
 def apptainer_exec() -> list[str]:
-    # As root it cannot count on loop devices, and has no need of them.
+    # For root, use a user namespace. It needs no loop devices, which may not be available.
     own = ["--userns"] if os.geteuid() == 0 else []
     return ["apptainer", "--silent", "exec", *own, "--containall", "--no-init", "--no-eval"]
 

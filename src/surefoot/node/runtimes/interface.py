@@ -32,12 +32,17 @@ class AttemptSetup(NamedTuple):
 
 
 class Runtime(ABC):
+    """The interface that every way of running a job's command implements."""
+
     needs_preparation: ClassVar[bool] = False
-    """Its attempts are staged even if they have no files, and in a thread, since it may be slow."""
+    """Whether attempts are staged even if they have no files.
+
+    Staging then runs in a thread, because it may be slow.
+    """
     uses_node_environment: ClassVar[bool] = False
-    """The keeper starts one of the node's own tools, which must not get the user's variables."""
+    """Whether the keeper starts a tool of the node's, which must not get the user's variables."""
     is_isolated: ClassVar[bool] = False
-    """The job sees only the paths in its mounts and the variables in its order."""
+    """Whether the job sees only the paths in its mounts and the variables in its order."""
 
     @abstractmethod
     def prepare(self, setup: AttemptSetup, images: Images) -> None:
@@ -45,7 +50,10 @@ class Runtime(ABC):
 
     @abstractmethod
     def wrap(self, order: KeeperOrder, setup: AttemptSetup) -> KeeperOrder:
-        """Return the order that runs the command in this runtime. It may raise as `prepare` may."""
+        """Return the order that runs the command in this runtime.
+
+        It may raise the same errors as `prepare`.
+        """
 
     @abstractmethod
     def interpret_exit(
@@ -55,4 +63,4 @@ class Runtime(ABC):
 
     @abstractmethod
     def clean_up(self, attempt: int, images: Images) -> None:
-        """Remove what an attempt may have left running because it did not exit with code 0."""
+        """Remove anything that an attempt left running. This is skipped after exit code 0."""

@@ -7,6 +7,8 @@ from surefoot.protocol.link import Ended
 
 
 class ProcessRuntime(Runtime):
+    """The default runtime, in which the keeper starts the job's command directly."""
+
     def prepare(self, setup: AttemptSetup, images: Images) -> None:
         """Do nothing, since the command uses what is installed on the node."""
 

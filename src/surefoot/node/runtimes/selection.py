@@ -1,6 +1,6 @@
 """Choose the runtime for a step or for one of its attempts.
 
-The choice follows from the images and is not stored, so it also holds for a manifest that an
+The choice depends only on the images and is not stored, so it also works for a manifest that an
 earlier release wrote.
 """
 

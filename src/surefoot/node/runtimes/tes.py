@@ -19,7 +19,7 @@ _RUNNER_MODULE = b"surefoot.bridges.tes.runner"
 
 
 class TesTaskSpec(msgspec.Struct):
-    """What the runner of a TES task is told. It starts the task's containers itself."""
+    """The input of the TES runner, which starts the task's containers itself."""
 
     attempt: int
     memory_bytes: int
@@ -29,6 +29,8 @@ class TesTaskSpec(msgspec.Struct):
 
 
 class TesRuntime(ProcessRuntime):
+    """Pulls a TES task's images, and replaces the job's command with the TES runner."""
+
     needs_preparation = True
     uses_node_environment = True
 
