@@ -1,1 +1,4 @@
-"""The only way to reach a server. It runs anywhere, so nothing here is for Linux alone."""
+"""The client, through which the commands and the Python API reach a server.
+
+The client also runs on systems other than Linux, so nothing here may require Linux.
+"""

@@ -20,7 +20,7 @@ _LONG_POLL_SECONDS = 10.0
 
 
 def _path(route: str, address: str) -> str:
-    parse_address(address)  # A mistake is reported without starting a server.
+    parse_address(address)  # Report a malformed address without starting a server.
     return f"/v1/{route}/{address}"
 
 
@@ -31,10 +31,15 @@ def _encoded_where(where: Sequence[str]) -> str | None:
 
 
 class Client:
+    """Calls the server's HTTP API to submit, control and inspect batches and nodes."""
+
     def __init__(
         self, home: Home | None = None, may_start: bool = True, where: Sequence[str] = ()
     ) -> None:
-        """`where` narrows every address that this client is given."""
+        """Create a client.
+
+        The conditions in `where` filter the jobs of every address it is given.
+        """
         self.home = home or Home.from_environment()
         self.connection = Connection(connector_for(self.home, may_start))
         self._where = _encoded_where(where)
@@ -49,9 +54,10 @@ class Client:
         return self.narrowed(())
 
     def following(self, status: views.Status) -> "Client":
-        """Return a client for which this batch's number can never come to mean another batch.
+        """Return a client that never mistakes another batch with the same number for this one.
 
-        If the batch leaves the ledger, as in a restore, every request raises `NotFound`.
+        If the batch disappears from the ledger, for example after a restore from backup, every
+        request raises `NotFound`.
         """
         client = copy(self)
         client._followed = self._followed | {status.id: status.submitted_at}
@@ -60,7 +66,7 @@ class Client:
         return client
 
     def pinned(self, address: str) -> tuple["Client", str]:
-        """Return a client and an address that mean the same batch from one page to the next."""
+        """Return a client and an address that refer to the same batch on every page of a list."""
         if parse_address(address).batch in self._followed:
             return self, address
         status = self.wait(address, 0)
@@ -100,7 +106,7 @@ class Client:
     def wait(
         self, address: str, seconds: float, timeout_seconds: float | None = None
     ) -> views.Status:
-        """Return when the address has ended, or after `seconds`."""
+        """Wait until the address has ended or `seconds` have passed, and return its status."""
         return self.get("status", address, views.Status, timeout_seconds, wait=seconds)
 
     def jobs(self, address: str, state: str | None = None) -> Iterator[views.JobView]:
@@ -116,7 +122,7 @@ class Client:
     def outputs(
         self, address: str, order: Order, seconds: float, cursor: str = ""
     ) -> Iterator[views.OutputPage]:
-        """Give jobs' output until the address ends, with a page at least every `seconds`."""
+        """Yield pages of jobs' output until the address ends, at least one every `seconds`."""
         while True:
             page = self.get(
                 "output",
@@ -143,7 +149,11 @@ class Client:
     def log(
         self, job: str, stream: Stream, attempt: int | None, follow: bool
     ) -> Iterator[views.LogPiece]:
-        """Give one attempt's log. Following the latest goes on through its retries."""
+        """Yield one attempt's log in pieces.
+
+        With `follow` and no `attempt`, start at the latest attempt and continue through its
+        retries.
+        """
         number, offset, seconds = attempt, 0, 0.0
         while True:
             piece = self._log_piece(job, stream, number, offset, seconds)
@@ -192,7 +202,7 @@ class Client:
             return views.ServerStatus(running=False, home=self.home.path)
 
     def stop_server(self) -> views.ServerStatus:
-        """Ask the server to stop, and return its status as it was."""
+        """Ask the server to stop, and return its status from before it stopped."""
         try:
             return self.connection.post("/v1/server/stop", views.ServerStatus)
         except NotRunning:

@@ -1,4 +1,4 @@
-"""Start this user's server in the background, and wait for one to end."""
+"""Start this user's server in the background, or wait for it to stop."""
 
 import atexit
 import fcntl
@@ -16,7 +16,7 @@ _prepared: "dict[str, subprocess.Popen[bytes]]" = {}
 
 
 def _spawn(home: Home, exit_when_idle: bool) -> "subprocess.Popen[bytes]":
-    """It loads its code, but touches nothing until it is told to go on."""
+    """Start a server process that loads its code, and then waits for "go" on its stdin."""
     flags = ["--background", "--when-told", *(["--exit-when-idle"] if exit_when_idle else [])]
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "surefoot", "server", "run", *flags],
@@ -30,7 +30,10 @@ def _spawn(home: Home, exit_when_idle: bool) -> "subprocess.Popen[bytes]":
 
 
 def prepare_server(home: Home) -> None:
-    """Let a server load while this command does. If it is not wanted after all, it goes."""
+    """Start loading a server while this command loads, to save time.
+
+    If the command does not use the server, the process is killed when the command exits.
+    """
     with suppress(OSError):
         _prepared[home.path] = _spawn(home, exit_when_idle=True)
         atexit.register(_dismiss, home)
@@ -43,16 +46,18 @@ def _dismiss(home: Home) -> None:
 
 
 def start_server(home: Home, exit_when_idle: bool = True) -> None:
-    """Return once a server is listening: this one, or one that another command started."""
+    """Start a server unless another command has done so, and return once it is listening."""
     home.create()
     try:
         with open(home.start_lock, "ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # Only to spare a crowd of commands the effort.
+            # The lock only saves concurrent commands from each starting a server.
+            fcntl.flock(lock, fcntl.LOCK_EX)
             with suppress(OSError), connect_unix(home.socket):
                 _dismiss(home)
                 return
             server = _prepared.pop(home.path, None) or _spawn(home, exit_when_idle)
-            # The server closes its stderr once it listens, and so holds no pipe or terminal open.
+            # The server closes its stderr once it is listening, so it keeps no pipe or terminal
+            # open.
             _, said = server.communicate(b"go")
     except OSError as error:
         raise Unavailable(f"cannot start a server in {home.path}: {error.strerror}.") from None
@@ -63,7 +68,10 @@ def start_server(home: Home, exit_when_idle: bool = True) -> None:
 
 
 def wait_until_stopped(home: Home, pid: int | None) -> None:
-    """Return once the lock is free, or that server has gone and a newer one has it."""
+    """Wait until the server's lock is free, or until the process `pid` has exited.
+
+    The pid is checked too, because a newer server may already hold the lock.
+    """
     deadline = time.monotonic() + _STOP_WAIT_SECONDS
     with open(home.server_lock, "ab") as lock:
         while time.monotonic() < deadline:

@@ -29,7 +29,11 @@ def _caller() -> Place:
 
 
 class Handle:
-    """A submitted batch. `Handle(12)` takes up one that was submitted elsewhere."""
+    """A submitted batch, which you can inspect, wait for, cancel or run again.
+
+    `Handle(12)` refers to a batch that was submitted elsewhere. In the methods, `part` selects a
+    group, a step or a job, such as "align/7".
+    """
 
     def __init__(self, id: int) -> None:
         self.id = id
@@ -37,7 +41,10 @@ class Handle:
         self._first_status: Status | None = None
 
     def _identity(self) -> Status:
-        """The batch that first answers to the number is the one that this handle means."""
+        """Return the status that identifies this handle's batch.
+
+        The handle stays tied to the first batch that it finds with its number.
+        """
         if self._first_status is None:
             self._first_status = self._client.wait(str(self.id), 0)
         return self._first_status
@@ -52,7 +59,10 @@ class Handle:
         return self._follow().status(str(self.id))
 
     def wait(self, timeout: float | None = None) -> Status:
-        """Return once all has ended and is published, or raise TimeoutError."""
+        """Wait until every job has ended and the outputs are published, and return the status.
+
+        Raise TimeoutError if that takes more than `timeout` seconds.
+        """
         follower = BatchWaiter(self._follow(), self._follow().wait(str(self.id), 0))
         if follower.wait(_POLL_SECONDS, timeout, lambda _: None).is_live:
             raise TimeoutError(f"batch {self.id} has not ended")
@@ -64,7 +74,7 @@ class Handle:
         return list(self._follow().jobs(self._address(step), state))
 
     def why(self, part: str | None = None) -> Why:
-        """Here and below, `part` is a group, a step or a job, such as "align/7"."""
+        """Explain the state of the batch, or of a group, step or job such as "align/7"."""
         return self._follow().why(self._address(part))
 
     def cancel(self, part: str | None = None) -> Status:
@@ -87,7 +97,10 @@ class Handle:
 
 
 class Batch:
-    """A workflow. Its paths are relative to `directory`, which is the current one by default."""
+    """A workflow that you build in Python and then submit.
+
+    Its paths are relative to `directory`, which is the current directory by default.
+    """
 
     def __init__(
         self, name: str, *, directory: str | os.PathLike[str] = ".", **keys: Unpack[BatchKeys]
@@ -103,7 +116,7 @@ class Batch:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Batch":
-        """Read a workflow file. More steps can be added to it."""
+        """Read a workflow file into a batch, to which you can add more steps."""
         document = load_yaml(os.fspath(path))
         root, name = root_and_name(os.fspath(path))
         batch = cls(name, directory=root)
@@ -113,7 +126,7 @@ class Batch:
         return batch
 
     def step(self, name: str, **keys: Unpack[StepKeys]) -> None:
-        """Add a step. `submit` checks it, and reports all problems together."""
+        """Add a step. `submit` checks the steps, and reports all their problems together."""
         place = _caller()
         if name in self._steps:
             raise BadInput(f"{place}: there is a step {quoted(name)} at {self._steps[name].place}.")
@@ -131,7 +144,10 @@ class Batch:
         cache: bool = True,
         webhook: str | None = None,
     ) -> Handle:
-        """Submit `steps` and what they need, or else all. On `BadInput` nothing is submitted."""
+        """Submit the named steps and the steps they need, or all steps if none is named.
+
+        If this raises `BadInput`, nothing was submitted.
+        """
         given = {
             name: each.text()
             for name, each in from_python(params or {}, _caller()).mapping().items()

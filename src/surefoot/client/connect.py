@@ -1,4 +1,7 @@
-"""Reach the server that `SUREFOOT_SERVER` names, or else this user's, which is started at need."""
+"""Connect to the server that `SUREFOOT_SERVER` names, or else to this user's own server.
+
+The user's own server is started if it is not running.
+"""
 
 import os
 import socket
@@ -8,13 +11,14 @@ from surefoot.home import Home, connect_unix
 from surefoot.storage.local.home_identity import refusal_of_copy
 from surefoot.transport.connection import Connector, Interrupted, pause
 
-# A command gives up soon if it has never had an answer. One that follows work outlasts a failover.
+# A command that has never had an answer gives up quickly. A command that has had an answer waits
+# long enough to survive a failover.
 _FIRST_SECONDS, _LATER_SECONDS = 3.0, 300.0
 _DEATHS = 12
 
 
 class NotRunning(Unavailable):
-    pass
+    """No local server is running, and this client is not allowed to start one."""
 
 
 def connector_for(home: Home, may_start: bool) -> Connector:
@@ -28,6 +32,8 @@ def connector_for(home: Home, may_start: bool) -> Connector:
 
 
 class LocalConnector:
+    """Connects to this user's server over its Unix socket, and starts the server if needed."""
+
     authorization: str | None = None
 
     def __init__(self, home: Home, may_start: bool) -> None:
@@ -45,7 +51,7 @@ class LocalConnector:
             raise ConnectionRefusedError from None
         except OSError as error:
             raise Unavailable(f"cannot reach {self._home.socket}: {error.strerror}.") from None
-        # In a copy that was made of hard links, the socket leads to the original's server.
+        # If the home was copied with hard links, its socket leads to the original home's server.
         if refusal := refusal_of_copy(self._home):
             connection.close()
             raise Unavailable(refusal)
@@ -58,7 +64,8 @@ class LocalConnector:
             raise NotRunning("no server is running.")
         if (starts := self._starts + 1) > _DEATHS:
             raise Unavailable(f"the server keeps stopping. Its log is {self._home.server_log}")
-        from surefoot.client.autostart import start_server  # Most commands find one running.
+        # Imported only here, because most commands find a server already running.
+        from surefoot.client.autostart import start_server
 
         self._starts = starts
         start_server(self._home)

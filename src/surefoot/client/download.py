@@ -1,4 +1,4 @@
-"""Bring a job's files to a directory of the user's: for `get`, and for `debug`."""
+"""Download a job's files to a user's directory, for the `get` and `debug` commands."""
 
 import os
 import shutil
@@ -25,7 +25,10 @@ from surefoot.storage.local.publish import publish
 def fetch(
     client: Client, address: str, to: str, is_live: bool
 ) -> Iterator[tuple[JobOutputs, Outcome]]:
-    """Whatever else is at an output's path is moved aside, as in publishing."""
+    """Download the outputs of the jobs at `address`, and yield the outcome for each job.
+
+    Any other file at an output's path is moved aside, as in publishing.
+    """
     files, digests = FileClient(client), Digests(client.home.digests)
     status, root = client.wait(address, 0), os.path.join(os.path.abspath(to), "")
     states = ("running", "failed", "cancelled") if is_live else ()
@@ -50,7 +53,11 @@ def fetch(
 
 
 def restage(client: Client, scene: DebugContext, to: str) -> bool:
-    """Fill a new directory as a job's was. Say if it is a copy of the one that the job left."""
+    """Recreate a job's working directory at `to`.
+
+    Return True if `to` is a copy of the directory that the job left, and False if it was rebuilt
+    from the job's inputs and stored files.
+    """
     is_kept = bool(scene.workdir and os.path.isdir(scene.workdir) and not scene.files)
     if is_kept:
         assert scene.workdir
@@ -59,7 +66,7 @@ def restage(client: Client, scene: DebugContext, to: str) -> bool:
         )
         return True
     files = FileClient(client)
-    if scene.workdir and not scene.files:  # Its directory is on another machine.
+    if scene.workdir and not scene.files:  # The job's directory is on another machine.
         with suppress(SurefootError):
             scene.files = files.peek(scene.job).files
     if not all(map(is_sound, (*scene.inputs, *scene.files))):

@@ -13,11 +13,14 @@ from surefoot.storage.local import files as local_files
 from surefoot.storage.local.digests import Digests
 from surefoot.transport.transfers import Transfers
 
-_FILES_PER_REQUEST = 200  # So that even the longest paths fit in a request.
+_FILES_PER_REQUEST = 200  # Small enough that a request fits even with the longest paths.
 
 
 class FileClient:
-    """It is also the store as publishing sees it, for outputs that are fetched."""
+    """Calls the server's routes for inputs, outputs and stored objects.
+
+    It also acts as the store for the publishing code when a client downloads outputs.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -80,7 +83,7 @@ class FileClient:
         return self._connection.get("/v1/sharing", files.Sharing, None, paths=paths)
 
     def old_outputs(self, root: str, digests: Mapping[str, str]) -> Iterator[files.OldOutput]:
-        """Of these files in a project, list those that hold what Surefoot published there."""
+        """Yield those of a project's files that still hold what Surefoot published there."""
         remaining = iter(digests.items())
         while some := dict(islice(remaining, _FILES_PER_REQUEST)):
             body = [codec.encode(files.FilesInProject(root, some))]
@@ -102,7 +105,7 @@ class FileClient:
             ) from None
 
     def holds(self, digest: str) -> bool:
-        return True  # Damage shows when the bytes arrive.
+        return True  # A missing or corrupt object is detected when it is downloaded.
 
     def can_restore(self, digest: str) -> bool:
         return not self._transfers.missing([digest])

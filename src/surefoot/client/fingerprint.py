@@ -1,4 +1,4 @@
-"""The fingerprint by which a submission attaches to a live batch that does the same work."""
+"""Compute a fingerprint, by which a submission attaches to a live batch with the same work."""
 
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
@@ -13,7 +13,7 @@ from surefoot.spec.files import Reference, UserInput
 
 
 class Fingerprint:
-    """A checksum of a submission, without what differs when the same work is submitted again."""
+    """A checksum of a submission, without the details that differ when it is submitted again."""
 
     def __init__(self, spec: BatchSpec, steps: Sequence[Planned]) -> None:
         context = spec.context
@@ -26,7 +26,8 @@ class Fingerprint:
         self._checksum = sha256(codec.encode(replace(spec, context=context)))
 
     def add(self, part: Part, encoded: bytes) -> None:
-        if isinstance(part, Inputs):  # An input that was only touched is still the same input.
+        # Ignore modification times, because an input that was only touched is the same input.
+        if isinstance(part, Inputs):
             bound = [(entry, text, list(map(_undated, found))) for entry, text, found in part.bound]
             encoded = codec.encode(Inputs(part.step, bound))
         self._checksum.update(encoded)
@@ -43,7 +44,7 @@ def _undated(reference: Reference) -> Reference:
 
 def _names_read_by(planned: Planned) -> set[str]:
     texts = inherited.command_texts(planned.spec)
-    if planned.spec.run is None:  # Each of its items is a command.
+    if planned.spec.run is None:  # In a step with no `run`, each item is a command.
         for table in planned.tables.values():
             if "command" in table.columns:
                 column = table.columns.index("command")
@@ -52,7 +53,10 @@ def _names_read_by(planned: Planned) -> set[str]:
 
 
 def inherited_variable_warnings(planned: Planned, context: Context) -> Iterator[str]:
-    """Warn of a cached step that would get a cache hit after a variable it reads has changed."""
+    """Warn if a cached step reads an inherited variable that is not in its cache key.
+
+    Such a step would get a cache hit even after the variable had changed.
+    """
     if not inherited.is_cached(planned.spec):
         return
     named = _names_read_by(planned)

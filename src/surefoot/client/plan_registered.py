@@ -1,6 +1,7 @@
-"""Plan a registered workflow for the server: a `PlanRequest` comes in, and a submission goes out.
+"""Plan a registered workflow, in a separate process that the server starts.
 
-The arguments are the home, and the descriptor to write the submission to. Warnings go to stdout.
+The process reads a `PlanRequest` from stdin and writes a submission. Its arguments are the home and
+the file descriptor for the submission. Warnings go to stdout.
 """
 
 import os
@@ -25,7 +26,8 @@ from surefoot.spec.workflow.reading import declared_params, read_workflow
 from surefoot.spec.yaml_file import load_yaml
 from surefoot.storage.local import files
 
-# Every other key at the top of a workflow is checked as a path, unless it is declared not to be.
+# Any other top-level key of a workflow is checked as a path, unless the schema says that it is not
+# one.
 _TOP_KEYS_WITHOUT_OWN_PATHS = ("name", "params", "groups", "defaults", "steps")
 
 
@@ -54,7 +56,11 @@ def _path_entries(top: dict[str, Entry]) -> Iterator[Entry]:
 
 
 def _check_stays_inside(document: Entry, params: dict[str, Param], given: dict[str, str]) -> None:
-    """Files are read and published with the admin's rights. Values are judged as they combine."""
+    """Refuse parameter values that would make a path lead out of the workflow's directory.
+
+    This matters because files are read and published with the admin's permissions. Each path is
+    checked with all values filled in, because harmless values can combine into a harmful path.
+    """
     top, theirs = document.mapping(), {}
     for name, param in params.items():
         if name in given and given[name] not in (param.default, *param.choices):
@@ -71,7 +77,10 @@ def _check_stays_inside(document: Entry, params: dict[str, Param], given: dict[s
 
 
 def _saved(attachment: Attachment) -> str:
-    """The same bytes come to the same path, so that a second run is cached."""
+    """Save an uploaded file, and return its path.
+
+    The same content and name always give the same path, so a second run gets cache hits.
+    """
     name = re.sub(r"[^\w.+-]|\A\.", "_", os.path.basename(attachment.name)[-60:]) or "file"
     folder = f"uploads/{sha256(attachment.data).hexdigest()[:16]}"
     if not os.path.exists(path := f"{folder}/{name}"):

@@ -1,4 +1,4 @@
-"""The routes about pools, as calls."""
+"""The server's routes for pools, as Python calls."""
 
 from surefoot.client.api import Client
 from surefoot.protocol import codec
@@ -17,6 +17,8 @@ def _path(pool: str, *rest: str) -> str:
 
 
 class PoolClient:
+    """Calls the server's routes to create, inspect, resume and delete pools."""
+
     def __init__(self, client: Client) -> None:
         self._connection = client.connection
 

@@ -1,6 +1,7 @@
-"""Publish a batch's outputs from here, when no node shares the project's file system.
+"""Publish a batch's outputs from the client, when no node shares the destination.
 
-It notes where it said that outputs should go, and writes nowhere else, whatever a server says.
+The client records the destination that it submitted. It writes nowhere else, whatever the server
+says.
 """
 
 import os
@@ -34,6 +35,8 @@ def note_duty(client: Client, status: Status, destination: str) -> None:
 
 
 class Publisher:
+    """Downloads one batch's outputs as its jobs succeed, and writes them to the destination."""
+
     def __init__(self, client: Client, status: Status) -> None:
         self._client = client = client.unnarrowed()
         self._files = FileClient(client)
@@ -47,7 +50,10 @@ class Publisher:
         self._kept: dict[NoteKind, list[str]] = {}
 
     def keep_up(self, status: Status) -> bool:
-        """Publish what is new. Say whether all is done: it is not, if a job had to be redone."""
+        """Publish any new outputs, and return whether the batch has ended and all are published.
+
+        The result is False if a job had to be redone because its stored output was damaged.
+        """
         if status.is_live and time.monotonic() < self._next_at:
             return False
         is_done = not status.is_live
@@ -58,7 +64,7 @@ class Publisher:
             self._cursor = page.cursor
         self._next_at = time.monotonic() + _EVERY_SECONDS
         if is_done:
-            with suppress(Forbidden):  # Its user may have become a viewer.
+            with suppress(Forbidden):  # The user's role may have been reduced to viewer.
                 self._files.note_published(self._batch)
         return is_done
 
@@ -73,7 +79,8 @@ class Publisher:
             path: PublishedRecord(folder, job.destination, path, digests) for path in job.outputs
         }
         newer = {path: r for path, r in records.items() if r.submitted_at > self._submitted_at}
-        # Waiting for an old batch again leaves a newer one's outputs alone. A retry does not.
+        # Waiting for an old batch again must not overwrite a newer batch's outputs. A result that
+        # is more recent, as after a retry, does overwrite them.
         outputs = [
             path for path in job.outputs if path not in newer or job.taken > newer[path].taken
         ]

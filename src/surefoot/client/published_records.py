@@ -1,4 +1,4 @@
-"""A client's record of what it last published at a path, for batches that no node can publish."""
+"""Remember what this client last published at each path, for batches no node can publish."""
 
 import os
 from contextlib import suppress
@@ -19,6 +19,8 @@ class _Stored(msgspec.Struct):
 
 
 class PublishedRecord:
+    """The record of the files that this client last published at one output path."""
+
     def __init__(self, folder: str, root: str, path: str, digests: Digests) -> None:
         name = sha256(to_bytes(root + path.rstrip("/"))).hexdigest()[:32]
         self._place = os.path.join(folder, name)
@@ -28,17 +30,21 @@ class PublishedRecord:
             if data.startswith(b"{"):
                 self._stored = codec.decode(data, _Stored)
             elif not path.endswith("/"):
-                # Format 1 kept digests without paths, which says enough only of a single file.
+                # Format 1 stored digests without paths, which is enough only for a single file.
                 with suppress(OSError):
                     found = digests.of(to_bytes(root + path)).as_file(path)
                     self._stored = _Stored([found] if found.digest.encode() in data else [])
         self.files = self._stored.files
         self.submitted_at = self._stored.submitted_at
-        """Of the batch that published them."""
+        """When the batch that published the files was submitted."""
         self.taken = self._stored.taken
 
     def save(self, files: list[File], submitted_at: float, taken: int) -> None:
-        """It is not synced. If it is lost, files are moved aside that could have been deleted."""
+        """Write the record if it has changed.
+
+        The record is not synced. If it is lost, files that could have been deleted are only moved
+        aside.
+        """
         if (stored := _Stored(files, submitted_at, taken)) != self._stored:
             with open(self._place, "wb") as file:
                 file.write(codec.encode(stored))

@@ -1,6 +1,7 @@
-"""Retry or redo jobs, and say if their inputs have changed since the batch was submitted.
+"""Retry or redo jobs, and warn if their inputs have changed since the batch was submitted.
 
-A batch keeps its inputs as they were, so mending an input and retrying does not use the mended one.
+A batch keeps its inputs as they were submitted. If the user fixes an input and retries, the job
+does not get the fixed version.
 """
 
 import os
@@ -21,7 +22,8 @@ _NAMED = 3
 
 def run_again(client: Client, action: Action, address: str) -> Steered:
     files = FileClient(client)
-    # Only steps with jobs to run are listed. A retry may be over at once, and a redo makes them so.
+    # The server lists inputs only for steps that have jobs left to run. So ask before a retry,
+    # which may finish at once, but after a redo, which is what gives the steps jobs to run.
     if action is Action.RETRY:
         address = client.wait(address, 0).address
         submitted = list(files.submitted_inputs(address))
@@ -41,7 +43,7 @@ def run_again(client: Client, action: Action, address: str) -> Steered:
 
 def _changes(submitted: SubmittedInput, digests: Digests) -> Iterator[str]:
     if not os.path.isdir(to_bytes(submitted.project)):
-        return  # It was submitted from another machine.
+        return  # The batch was submitted from another machine.
     for file in submitted.files:
         path = to_bytes(os.path.join(submitted.project, file.path))
         if file.digest and not digests.is_at(path, file.digest):

@@ -1,4 +1,4 @@
-"""A planned batch, ready to be previewed or submitted."""
+"""Plan a workflow into a draft, and preview or submit the draft."""
 
 import os
 from collections import defaultdict
@@ -39,6 +39,8 @@ T = TypeVar("T")
 
 @dataclass(kw_only=True)
 class SubmitOptions:
+    """The choices for one submission that are not part of the workflow itself."""
+
     steps: Sequence[str] = ()
     project: str | None = None
     key: str | None = None
@@ -56,7 +58,10 @@ def current_directory() -> str:
 
 
 def own_context(directory: str) -> Context:
-    """What jobs inherit from this process. None of its variables goes over the network."""
+    """Return the directory, variables and umask that jobs inherit from this process.
+
+    No variables are included if the server is remote, so that none goes over the network.
+    """
     variables = {from_bytes(name): from_bytes(value) for name, value in os.environb.items() if name}
     variables.pop("SUREFOOT_TOKEN", None)
     environment = {} if os.environ.get("SUREFOOT_SERVER") else variables
@@ -76,6 +81,8 @@ def _context(workflow: Workflow, use_cache: bool, client_publishes: bool) -> Con
 
 
 class Draft:
+    """A planned batch that is ready to be previewed or submitted."""
+
     def __init__(
         self, client: Client, workflow: Workflow, options: SubmitOptions, problems: Problems
     ) -> None:
@@ -97,9 +104,11 @@ class Draft:
             names = (f"main{number if number > 1 else ''}" for number in range(1, len(taken) + 2))
             (step,) = workflow.steps
             step.spec = replace(step.spec, name=next(name for name in names if name not in taken))
-        # What a batch that has succeeded made is on disk, where its user may have changed it.
+        # Skip batches that have succeeded. Their outputs are on disk, where the user may have
+        # changed them.
         earlier = [files.outline(each.id, ()) for each in after if each.state != "succeeded"]
-        for outline in earlier:  # It grows, to take in what those wait for in turn.
+        # The list grows during the loop, to include the batches that these batches wait for.
+        for outline in earlier:
             known = {each.id for each in earlier}
             earlier += (files.outline(each, ()) for each in outline.after if each not in known)
         earlier.sort(key=lambda outline: outline.id)
@@ -157,7 +166,10 @@ class Draft:
         return list(dict.fromkeys(lines))
 
     def upload(self) -> None:
-        """Get everything ready. It can be interrupted, since nothing is submitted yet."""
+        """Encode the submission and upload its files.
+
+        This can be interrupted safely, because nothing is submitted yet.
+        """
         self._lines = self.encoded()
         self._files.upload(self._snapshot)
         self._old_outputs.add_missing_marks()
@@ -167,7 +179,7 @@ class Draft:
             self.upload()
         try:
             return post(self._lines)
-        except NotStored:  # The store had it when it was asked, and `gc` has dropped it since.
+        except NotStored:  # The store had a file when we asked, but `gc` has deleted it since.
             self._files.upload(self._snapshot, replaces=True)
             return post(self._lines)
 
@@ -178,7 +190,10 @@ class Draft:
         return receipt
 
     def previews(self) -> Iterator[Preview]:
-        """Only steps with files or a late glob need a server to say what would happen."""
+        """Yield a preview of what would happen to each job.
+
+        The server is asked only if some step has files or is dynamic.
+        """
         checked = defaultdict(list)
         if any(planned.spec.has_files or planned.spec.late for planned in self.steps):
             for preview in self._files.previews(self.encoded()):
@@ -219,7 +234,10 @@ class Draft:
         return lines
 
     def _may_attach(self) -> bool:
-        """A plain command never attaches: typed twice, it is meant to run twice."""
+        """Return whether this submission may attach to a live batch that does the same work.
+
+        A command with no outputs never attaches: a user who types it twice wants it to run twice.
+        """
         is_plain_command = self.is_command and not self._spec.steps[0].outputs
         return self._spec.into is None and not is_plain_command
 

@@ -1,4 +1,4 @@
-"""Wait for a batch. If it is this client's to publish, that is part of the waiting."""
+"""Wait for a batch, and publish its outputs meanwhile if that is this client's task."""
 
 import os
 import time
@@ -11,6 +11,8 @@ GRACE_SECONDS = 10.0
 
 
 class BatchWaiter:
+    """Polls a batch until it has ended and this client has nothing left to publish."""
+
     def __init__(self, client: Client, status: Status) -> None:
         self._client = client = client.following(status)
         self._address = status.address
@@ -24,7 +26,10 @@ class BatchWaiter:
         return self._publisher.keep_up(status) if self._publisher else not status.is_live
 
     def leaves_outputs_unpublished(self, status: Status) -> bool:
-        """Say whether they are for the client that submitted the batch, and this is another."""
+        """Return whether the batch has outputs that only the client that submitted it can publish.
+
+        The result is False if this is that client, or if the batch has not ended.
+        """
         if self._publisher or status.is_live:
             return False
         from surefoot.client.files import FileClient

@@ -1,4 +1,4 @@
-"""What a workflow file's path says of it."""
+"""Derive a workflow's root directory and default name from the path of its file."""
 
 import os
 

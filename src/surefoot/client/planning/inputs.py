@@ -1,4 +1,4 @@
-"""Bind a step's inputs, and add the edges that follow from them."""
+"""Bind each of a step's inputs to an output or a user's file, and add the resulting edges."""
 
 from contextlib import suppress
 
@@ -47,7 +47,11 @@ def bind_inputs(planned: Planned, layout: Layout, files: ProjectFiles, problems:
 def _foresee(
     planned: Planned, template: PathTemplate, layout: Layout, files: ProjectFiles
 ) -> dict[str, Reference]:
-    """The server binds this input later, and reads no user's path. So fix all that it may mean."""
+    """Record every user's file that an input of a dynamic step could refer to.
+
+    The server binds this input later and never reads a user's path, so the candidates must be
+    recorded now.
+    """
     spec, tables = planned.spec, planned.tables
     assert spec.late
     others = Jobs(
@@ -72,7 +76,8 @@ def _foresee(
             is_made = layout.outputs.holding(path) or layout.feeding_shapes(
                 planned, paths.escaped(path)
             )
-            with suppress(BadInput):  # If it turns out to be needed, it is missing then.
+            # If a job turns out to need this file, it is reported as missing then.
+            with suppress(BadInput):
                 if not is_made and (fixed := files.find(path)):
                     found[path] = fixed
     return found

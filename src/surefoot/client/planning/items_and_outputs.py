@@ -1,6 +1,7 @@
-"""Give every step its items, and index the outputs that they declare.
+"""List every step's items, and index the outputs that the steps declare.
 
-A glob means what other steps declare if it matches any of that, and else what is on disk.
+A glob matches the declared outputs of other steps if there are any that match. Otherwise it matches
+files on disk.
 """
 
 import os
@@ -22,7 +23,11 @@ from surefoot.spec.workflow.model import Workflow, WorkflowStep
 
 
 def lay_out(workflow: Workflow, joined: Outline | None, earlier: Sequence[Outline]) -> "Layout":
-    """What a glob finds on disk may be a last run's outputs. If so, start again without them."""
+    """Build a workflow's `Layout`.
+
+    A glob may find outputs of an earlier run on disk. If so, the layout is built again without
+    them.
+    """
     stale: set[tuple[str, str]] = set()
     while True:
         layout = Layout(workflow, joined, earlier, stale)
@@ -33,6 +38,8 @@ def lay_out(workflow: Workflow, joined: Outline | None, earlier: Sequence[Outlin
 
 
 class Layout:
+    """A workflow's steps with their items, and an index of the outputs that they declare."""
+
     def __init__(
         self,
         workflow: Workflow,
@@ -43,9 +50,12 @@ class Layout:
         self.steps: dict[str, Planned] = {}
         self.outputs = OutputIndex()
         self.shapes: list[OutputPattern] = []
-        """Of the outputs that cannot be listed: a late step's, and those with a problem."""
+        """The shapes of outputs that cannot be listed: a dynamic step's, or ones with a problem."""
         self.unreachable: list[OutputPattern] = []
-        """Absolute shapes of what other submissions will make, to which no edge can be made."""
+        """The absolute shapes of outputs that other submissions will make.
+
+        No edge can lead to these outputs.
+        """
         self.problems = Problems()
         self.precedence = Precedence(self.steps)
         self._workflow = workflow
@@ -126,7 +136,7 @@ class Layout:
         }
 
     def _resolve_globs(self, steps: list[Planned]) -> None:
-        """Each goes after the steps whose outputs it may match."""
+        """Expand the steps' globs, each after the steps whose outputs it may match."""
         shapes = [shape for planned in steps for shape in planned.shapes()]
         unseen = dict.fromkeys(planned.name for planned in steps)
         todo = list(reversed(steps))
@@ -216,7 +226,7 @@ class Layout:
             self.shapes += planned.shapes()
 
     def _declare(self, planned: Planned, jobs: Jobs) -> bool:
-        """Say whether all of a step's outputs could be listed."""
+        """Add a step's outputs to the index, and return whether all of them could be listed."""
         is_whole = True
         if jobs.spec.outputs:
             for position in planned.positions:
@@ -243,7 +253,7 @@ class Layout:
                             and planned.step.sources
                             and not planned.tables
                         ):
-                            return False  # The rest of a range would only say the same.
+                            return False  # The other jobs of the range would report the same clash.
         return is_whole
 
     def _clash(self, output: DeclaredOutput, other: DeclaredOutput) -> str:
@@ -260,7 +270,7 @@ class Layout:
         return f"{one} and {two} both output {quoted(output.path)}.{advice}"
 
     def _note_output(self, planned: Planned, position: int, path: str | None, message: str) -> None:
-        """Blame the entry that gives `path`, or else the one that gives none."""
+        """Report a problem at the output entry that gives `path`, or that fails to give a path."""
         jobs = planned.jobs
         assert jobs
         for template, place in zip(jobs.files.outputs, planned.output_places, strict=True):

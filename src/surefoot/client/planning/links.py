@@ -1,4 +1,4 @@
-"""Warn of inputs that a job could harm, because this machine does not allow read-only mounts."""
+"""Warn about inputs that a job could modify because this machine has no read-only mounts."""
 
 import os
 from collections.abc import Iterator
@@ -16,7 +16,11 @@ _NO_MOUNTS = "this machine does not allow read-only mounts (user namespaces)"
 
 
 def allow_links(planned: Planned) -> list[str]:
-    """A node falls back to a symlink only for a step that got a warning. Otherwise it copies."""
+    """Return a step's warnings about mounts, and allow symlinks if a warning mentions them.
+
+    A node that cannot mount uses a symlink only for a step that got that warning. Otherwise it
+    copies the input.
+    """
     spec = planned.spec
     if not (spec.has_key or spec.is_staged) or spec.image:
         return []

@@ -1,4 +1,4 @@
-"""The user's files, fixed as they are at submission."""
+"""Record the user's input files as they are at the time of submission."""
 
 import errno
 import os
@@ -20,6 +20,8 @@ from surefoot.storage.local.input_listing import walk_input
 
 
 class ProjectFiles:
+    """Finds and hashes a workflow's inputs on disk, and lists the ones to upload."""
+
     def __init__(
         self,
         workflow: Workflow,
@@ -27,9 +29,9 @@ class ProjectFiles:
         digests: Digests | None,
         sharing: Callable[[], Sharing],
     ) -> None:
-        """Without `digests` nothing is read, which is enough to draw the graph."""
+        """Prepare to find inputs. Without `digests` no file is read, which suffices for a graph."""
         self.snapshot: dict[str, bytes] = {}
-        """Where the bytes are of each digest that the store must have."""
+        """The files that the store must have, as a map from digest to local path."""
         self._root = workflow.root
         self._destination = os.path.join(workflow.publish.to or workflow.root, "")
         self._layout = layout
@@ -59,7 +61,7 @@ class ProjectFiles:
         return UserInput(self._found[path][0].path, self._found[path])
 
     def output_at(self, path: str) -> DeclaredOutput | None:
-        """Find the output that a path leads to, however it is spelled."""
+        """Find the declared output that a path refers to, even by a symlink or another name."""
         declared = (each.removeprefix(self._destination) for each in self._spellings(path))
         return next(filter(None, map(self._outputs.holding, declared)), None)
 
@@ -70,7 +72,10 @@ class ProjectFiles:
         return {whole, real, os.path.realpath(real) if os.path.islink(real) else real}
 
     def _refuse_alias(self, path: str) -> None:
-        """An output by another name makes no edge, so a job would read it stale."""
+        """Refuse an input that refers to an output by a different path.
+
+        Such an input would create no edge, so the job would read a stale file.
+        """
         for each in self._spellings(path):
             declared = each.removeprefix(self._destination)
             if declared != path.rstrip("/") and (output := self._outputs.holding(declared)):
@@ -89,7 +94,10 @@ class ProjectFiles:
         return to_bytes(os.path.join(self._root, path))
 
     def _tree(self, top: str) -> Iterator[File]:
-        """Symlinks are followed. The batch's own outputs are left out, as they would be stale."""
+        """Yield the files and directories of an input, following symlinks.
+
+        The batch's own outputs are left out, because they would be stale.
+        """
         try:
             for path, status in walk_input(self._root, top, self._outputs.holding):
                 if not stat.S_ISDIR(status.st_mode):

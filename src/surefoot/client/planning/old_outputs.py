@@ -1,8 +1,9 @@
-"""Tell earlier runs' outputs from the user's own files, among what a workflow reads from disk.
+"""Separate the outputs of earlier runs from the user's own files, among inputs on disk.
 
-An input directory that holds declared outputs has those and the user's files, but not outputs that
-the workflow no longer makes. Marks in the project say which files those are. The ledger is asked
-only so as to warn, and to mark this workflow's outputs that were published before they needed it.
+If an input directory contains declared outputs, a job gets those outputs and the user's files. It
+does not get old outputs that the workflow no longer makes. Marks in the project identify the old
+outputs. The ledger is asked only to give warnings, and to mark outputs that this workflow published
+before they needed a mark.
 """
 
 import os
@@ -24,7 +25,7 @@ from surefoot.storage.local.digests import Digests
 from surefoot.storage.local.output_marks import Marks
 
 AskLedger = Callable[[Mapping[str, str]], Iterable[OldOutput]]
-"""Given digests by path, it lists the files that hold what Surefoot last published there."""
+"""Takes digests by path, and lists the files that still hold what Surefoot last published."""
 
 
 def made_source_message(planned: Planned, path: str, maker: str) -> str:
@@ -36,6 +37,8 @@ def made_source_message(planned: Planned, path: str, maker: str) -> str:
 
 
 class OldOutputs:
+    """Removes old outputs from a submission's inputs, and collects warnings about them."""
+
     def __init__(self, workflow: Workflow, steps: Sequence[Planned], digests: Digests) -> None:
         self.warnings: list[str] = []
         self.marked: tuple[str, ...] = ()
@@ -49,7 +52,10 @@ class OldOutputs:
         self._tops: set[str] = set()
 
     def sort_out(self, ask_ledger: AskLedger, followed: Collection[int]) -> None:
-        """Leave old outputs out of the steps' inputs. This builds on the batches `followed`."""
+        """Remove old outputs from the steps' inputs.
+
+        `followed` lists the batches that this submission builds on.
+        """
         sources = list(self._sources_that_a_late_step_may_make())
         files = [file for planned in self._steps for file in planned.user_files()]
         files += (file for _, file, _ in sources)
@@ -106,12 +112,13 @@ class OldOutputs:
                     f"shows that Surefoot made it. If it is an old output of "
                     f"step {quoted(self._maker_of(alike[0]) or '')}, delete it."
                 )
-        # A directory that held only old outputs goes with them.
+        # Also leave out any directory that held only old outputs.
         emptied = _directories_above(old) - _directories_above(
             file.path for file in own if file.digest
         )
         own = [file for file in own if file.path not in emptied or file.path == fixed.path]
-        # A directory that the batch's own outputs have made must not make this different work.
+        # A directory may exist only because the batch's outputs were published in it. That must not
+        # make a second submission count as different work.
         is_only_the_directory = fixed.is_unsure and len(own) == 1 and not own[0].digest
         return [] if is_only_the_directory else own
 
@@ -126,12 +133,16 @@ class OldOutputs:
         return False
 
     def _is_this_workflows(self, file: File) -> bool:
-        """Unrelated commands often have the same name, which is that of their program."""
+        """Return whether an earlier run of this same workflow published the file.
+
+        One-line commands never count. They are named after their program, so unrelated commands
+        often have the same name.
+        """
         known, workflow = self._known.get(file.path), self._workflow
         return known is not None and known.workflow == workflow.name and not workflow.is_command
 
     def _maker_of(self, path: str) -> str | None:
-        """Name a step whose outputs have the form of this path."""
+        """Return the name of a step whose output patterns match this path, if there is one."""
         wanted = paths.escaped(path)
         return next((shape.step for shape in self._shapes if shape.may_make(wanted)), None)
 
@@ -157,7 +168,11 @@ class OldOutputs:
         return _directories_above(present)
 
     def _sources_that_a_late_step_may_make(self) -> Iterator[tuple[Planned, File, str]]:
-        """Its outputs are not known yet, so only an earlier run can show that it makes a sheet."""
+        """Yield each source file that a dynamic step may make, with its reader and its maker.
+
+        The outputs of a dynamic step are not known yet, so only an earlier run can show that the
+        step really makes the file.
+        """
         late = [shape for each in self._steps if each.spec.late for shape in each.shapes()]
         if late:
             for planned in self._steps:
@@ -169,7 +184,7 @@ class OldOutputs:
 
 
 def _may_hold_both(text: str, references: list[Reference]) -> bool:
-    """Say whether an input takes the user's files from a place where steps also put outputs."""
+    """Return whether an input takes the user's files from a place where steps put outputs too."""
     made = (each for each in references if isinstance(each, ProducedInput) and not each.is_pattern)
     directory = text.rstrip("/") + "/"
     return any(

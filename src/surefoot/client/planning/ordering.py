@@ -1,4 +1,4 @@
-"""Edges that are not about files: `after` and its kin, `always`, and the cycles of any edges."""
+"""Add the edges that come from the `after` keys and `always`, and detect cycles."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,6 +19,8 @@ _CYCLE_SHOWN = 12
 
 
 class Ordering:
+    """Adds the dependencies that do not come from files, and checks all edges for cycles."""
+
     def __init__(self, steps: Mapping[str, Planned], problems: Problems) -> None:
         self._steps = steps
         self._problems = problems
@@ -28,7 +30,7 @@ class Ordering:
                 self._groups[group].append(planned)
 
     def named(self, name: str) -> list[Planned]:
-        """Give a step, or the steps of a group."""
+        """Return the step with this name, or all steps of the group with this name."""
         if name not in self._groups:
             raise BadInput(f"there is no step {quoted(name)}. {suggestion(name, self._groups)}")
         return self._groups[name]
@@ -68,7 +70,11 @@ class Ordering:
             pair(planned.jobs, producer.jobs, is_previous, planned.edges)
 
     def add_clean_ups(self, chosen: Sequence[Planned]) -> None:
-        """A cancel ends waiting jobs at once, so a clean-up also waits for what they waited for."""
+        """Make each clean-up step (`always`) wait for the jobs that must end before it.
+
+        A cancel ends waiting jobs at once. So a clean-up also waits for the jobs that its own
+        dependencies were waiting for, which may still be running.
+        """
         clean_ups = [planned for planned in chosen if planned.spec.always]
         followers = defaultdict(list)
         if clean_ups:
@@ -83,7 +89,8 @@ class Ordering:
             elif len(planned.positions) == 1:
                 others = list(reachable(direct, lambda name: self._steps[name].producers()))
             else:
-                continue  # It follows other jobs item by item, and must not wait for them all.
+                # This step follows other jobs item by item, so it must not wait for all of them.
+                continue
             later = reachable([planned.name], followers.__getitem__)
             for name in (name for name in others if name not in later and name not in direct):
                 planned.edges.add_band(name, Need.END, Band.between(planned.positions, EVERY))

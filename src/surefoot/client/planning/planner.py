@@ -30,9 +30,9 @@ def plan(
     joined: Outline | None = None,
     earlier: Sequence[Outline] = (),
 ) -> tuple[list[Planned], dict[str, bytes]]:
-    """Return the steps in their written order, and the files to snapshot.
+    """Return the planned steps in their written order, and the files to upload.
 
-    Without `digests` no input is read, and none has to exist.
+    Without `digests`, no input is read and no input has to exist.
     """
     layout = lay_out(workflow, joined, earlier)
     problems.extend(layout.problems)
@@ -67,14 +67,17 @@ def plan(
 
 
 def _refuse_made_sources(planned: Planned, files: ProjectFiles, problems: Problems) -> None:
-    """Items are read at submission, when such a file is missing or is an earlier run's."""
+    """Report a step that takes its items from a file that the workflow itself makes.
+
+    Items are read at submission, when such a file is missing or comes from an earlier run.
+    """
     for path, place in planned.step.source_files:
         if output := files.output_at(os.path.abspath(path)):
             problems.add(place, made_source_message(planned, path, output.step), planned.name)
 
 
 def _sited(planned: Planned, is_published_elsewhere: bool, sharing: Sharing) -> StepSpec:
-    """Decide if a step with inputs gets a directory, and if its node must share the project."""
+    """Decide whether a step with inputs is staged, and whether its node must share the project."""
     spec, references = planned.spec, [each for found in planned.bound.values() for each in found]
     is_staged = (
         not sharing.some_share_project

@@ -1,6 +1,7 @@
-"""Guess from shapes alone which steps come after which, before their paths are known.
+"""Guess the order of steps from their path patterns, before the actual paths are known.
 
-`*.txt` in a first step must not come to mean the `report.txt` that the last step makes from it.
+For example, `*.txt` in the first step must not match the `report.txt` that the last step makes from
+the first step's results.
 """
 
 from collections.abc import Mapping
@@ -12,13 +13,19 @@ from surefoot.spec.graph.cycles import reachable
 
 
 class Precedence:
+    """Decides which steps may supply another step's inputs, so that globs create no cycles."""
+
     def __init__(self, steps: Mapping[str, Planned]) -> None:
         self._steps = steps
         self._followers = cache(self._find_followers)
         self._downstream = cache(lambda name: reachable([name], self._followers))
 
     def may_feed(self, producer: str, consumer: Planned) -> bool:
-        """Shapes err towards a match, so a step that is written earlier always may."""
+        """Return whether the outputs of `producer` may be inputs of `consumer`.
+
+        A step that is written earlier always may, because patterns can match when the real paths do
+        not. A later step may only if it does not seem to depend on `consumer`.
+        """
         rank = self._steps[producer].rank
         if rank <= consumer.rank:
             return rank < consumer.rank

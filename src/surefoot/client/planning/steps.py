@@ -1,4 +1,4 @@
-"""One step on its way to being submitted, and the checks that it needs no other step for."""
+"""Hold a step while it is being planned, and run the checks that involve no other step."""
 
 import re
 from collections.abc import Iterator
@@ -38,20 +38,22 @@ from surefoot.spec.workflow.model import Glob, WorkflowStep
 
 @dataclass(eq=False)
 class Planned:
+    """One step and all that planning has found for it: its jobs, inputs, outputs and edges."""
+
     step: WorkflowStep
     rank: int
     spec: StepSpec
     is_existing: bool = False
-    """It is already in the batch that this submission joins."""
+    """Whether the step is already in the batch that this submission joins."""
     tables: dict[int, Rows] = field(default_factory=dict)
     jobs: Jobs | None = None
-    """None until its items are known, or if they cannot be."""
+    """None until the step's items are known, or if they cannot be listed."""
     command: Command | None = None
     input_places: list[Place] = field(default_factory=list)
     output_places: list[Place] = field(default_factory=list)
     edges: EdgeBuilder = field(default_factory=EdgeBuilder)
     may_need: set[str] = field(default_factory=set)
-    """Steps to which a late step may get edges, once it has its jobs."""
+    """The steps that a dynamic step may depend on once it has its jobs."""
     bound: dict[InputRequest, list[Reference]] = field(default_factory=dict)
     declared: list[tuple[int, OutputPath]] = field(default_factory=list)
 
@@ -88,7 +90,7 @@ class Planned:
             try:
                 return shapes_of(self.spec, late.pattern if late else glob and glob.pattern)
             except BadInput:
-                pass  # It is reported where the outputs are listed.
+                pass  # The problem is reported when the outputs are listed.
         return [
             OutputPattern(self.name, rough_shape(entry.path)) for entry in self.step.spec.outputs
         ]
@@ -98,7 +100,7 @@ class Planned:
         return f"{self.name}/{items.number(position)}" if items and items.total > 1 else self.name
 
     def origin(self, position: int, template: PathTemplate) -> str:
-        """Say which row gave a job the path that is wrong."""
+        """Return a sentence for an error message, which names the row that gave a job its path."""
         assert self.jobs
         used = {each.name for each in template.fields}
         for at, table in self.tables.items():
@@ -113,14 +115,17 @@ def rough_shape(path: str) -> str:
 
 
 def texts_of(spec: StepSpec) -> Iterator[str]:
-    """List all that may hold placeholders."""
+    """Yield every text in a step that may contain placeholders."""
     yield from (spec.run,) if isinstance(spec.run, str) else spec.run or ()
     yield from (*spec.env.values(), spec.setup or "", spec.checkpoint or "")
     yield from (entry.path for entry in (*spec.inputs, *spec.outputs))
 
 
 def describe_sources(planned: Planned, matches: Rows | None, problems: Problems) -> None:
-    """Put its sources and its usable files in its spec. With no `matches`, a glob has one row."""
+    """Put a step's item sources and its valid inputs and outputs in its spec.
+
+    Without `matches`, a glob gets one placeholder row.
+    """
     step = planned.step
     stand_in = Rows(("path",), [[""]], "", "match", [1])
     read = [(matches or stand_in) if isinstance(each, Glob) else each for each in step.sources]
@@ -148,7 +153,10 @@ def describe_sources(planned: Planned, matches: Rows | None, problems: Problems)
 def _without_clashes(
     source: Range | Rows, read: list[Range | Rows], spec: StepSpec
 ) -> Range | Rows:
-    """A sheet may well have a column `cpus`. That is a problem only if the step uses the name."""
+    """Drop a sheet's columns whose names are already taken, unless the step uses those names.
+
+    A sheet may well have a column such as `cpus`. That is an error only if the step uses the name.
+    """
     if not isinstance(source, Rows) or source.unit != "row":
         return source
     chunks = [each for each in read if isinstance(each, Range) and each.chunk]
@@ -180,7 +188,7 @@ def _chunk(source: Range | Table) -> int:
 
 
 def check_values(planned: Planned, problems: Problems) -> None:
-    """Check the command, and that every value can stand where the command puts it."""
+    """Check a step's command, and that every value is valid where the command uses it."""
     files = {"inputs": planned.step.spec.inputs, "outputs": planned.step.spec.outputs}
     spec = replace(planned.spec, **files)
     with problems.at(planned.step.run_place, planned.subject):
@@ -188,7 +196,7 @@ def check_values(planned: Planned, problems: Problems) -> None:
         for table in planned.tables.values():
             _check_table(table, command)
         if planned.jobs and not spec.late:
-            # A range's values are all alike, so one job shows any misuse of them.
+            # A range's values all have the same form, so checking one job is enough.
             lists = dict.fromkeys(list_names(spec.inputs, spec.outputs), ("0",))
             command.shown(planned.jobs.named(0), lists)
         planned.command = command

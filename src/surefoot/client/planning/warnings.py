@@ -1,4 +1,4 @@
-"""What can be submitted, but is probably not what the user meant."""
+"""Warn about steps that are valid, but probably not what the user meant."""
 
 import os
 import re
