@@ -1,4 +1,4 @@
-"""What is drawn for a browser: the dashboard, reports and graphs."""
+"""Everything that is shown in a browser: the dashboard, reports and step graphs."""
 
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 
 def pages(api: "ASGIApp", sessions: "Sessions", config: "Config") -> "ASGIApp":
-    from surefoot.web.dashboard.site import site  # Only at the first visit, so servers start fast.
+    # Imported only at the first visit, so that servers start fast.
+    from surefoot.web.dashboard.site import site
 
     return site(api, sessions, config)

@@ -1,6 +1,6 @@
-"""Work out where the marks of each chart go. Templates draw them.
+"""Compute the layout of each chart, for the templates to draw.
 
-Places are in percent, so that a chart fits any width and its text keeps its size.
+Positions are percentages, so that a chart fits any width and its text keeps its size.
 """
 
 import html
@@ -29,7 +29,10 @@ _SET_ASIDE = (Reason.CANCELLED, Reason.SKIPPED, Reason.PREEMPTED, Reason.SUPERSE
 
 
 def segments(counts: Counts) -> Iterator[tuple[str, float, float]]:
-    """Of a progress bar. One failure in a million still shows."""
+    """Yield the state, left edge and width of each segment of a progress bar.
+
+    Segments have a minimum width, so that one failure in a million is still visible.
+    """
     tally = formatting.tally(counts)
     total = sum(count for _, count in tally)
     widths = [max(_LEAST_SEGMENT, 100 * count / total) for _, count in tally]
@@ -64,7 +67,11 @@ def step_graph(overview: Overview, has_links: bool) -> Markup | None:
 
 
 def cells(grid: Grid, step_link: str | None) -> Markup:
-    """There are a thousand, which is too many for a template. Only numbers and states go in."""
+    """Render the job grid as HTML.
+
+    A template would be too slow for a thousand cells. The cells contain only numbers and state
+    names, which need no escaping.
+    """
     found, size = [], grid.jobs_per_cell
     for at, cell in enumerate(grid.cells):
         tally = [(state, n) for state in formatting.ORDER if (n := getattr(cell.counts, state))]
@@ -91,6 +98,8 @@ def attempt_state(reason: Reason | None) -> str:
 
 
 class Bar(NamedTuple):
+    """One attempt on the timeline. `left` and `width` are percentages."""
+
     sample: Sample
     state: str
     lane: int
@@ -100,6 +109,8 @@ class Bar(NamedTuple):
 
 
 class Timeline(NamedTuple):
+    """The chart of attempts over time, with the bars grouped by node."""
+
     nodes: dict[str, list[Bar]]
     nodes_left_out: int
     ticks: list[str]
@@ -115,7 +126,8 @@ def timeline(overview: Overview) -> Timeline | None:
     free_at: defaultdict[str, list[float]] = defaultdict(lambda: [start] * _LANES)
     for each in (each for each in samples if each.node in nodes):
         lanes, end = free_at[each.node], each.ended_at or overview.at
-        # An end is the start plus a time on another clock, so it can seem a little late.
+        # Allow a small overlap. An end time is the start time plus a duration from another clock,
+        # so it can appear slightly late.
         is_free = (at for at, free in enumerate(lanes) if free <= each.started_at + span / 500)
         lane = next(is_free, lanes.index(min(lanes)))
         lanes[lane], seconds = end, max(0.0, end - each.started_at)
@@ -127,7 +139,7 @@ def timeline(overview: Overview) -> Timeline | None:
 
 
 def bars(drawn: list[Bar], batch: int, has_links: bool) -> Markup:
-    """Like `cells`, these are too many for a template."""
+    """Render the timeline's bars as SVG. As with `cells`, there are too many for a template."""
     found = []
     for sample, state, lane, left, width, seconds in drawn:
         job = html.escape(f"{batch}/{sample.step}/{sample.job}")
@@ -141,11 +153,13 @@ def bars(drawn: list[Bar], batch: int, has_links: bool) -> Markup:
 
 
 class Gauge(NamedTuple):
+    """A bar that compares how much of a resource a step used with how much it requested."""
+
     words: str
     used: float
     asked: float | None
     marks: list[float]
-    """Of single attempts."""
+    """The positions of individual attempts on the bar."""
 
 
 def _gauge(
@@ -156,7 +170,7 @@ def _gauge(
     write: Callable[[int], str],
     most: int,
 ) -> Gauge:
-    """With nothing asked, it is held against the `most` that any step has used."""
+    """Build a gauge. If nothing was requested, scale it to `most`, the most any step used."""
     scale = 98 / max(1, used, asked or most, *each)
     words = f"{what} {write(used)}, " + (f"asked {write(asked)}" if asked else "none asked")
     marks = sorted({round(amount * scale * 2) / 2 for amount in each})
@@ -194,8 +208,10 @@ def use_against_request(overview: Overview) -> dict[str, tuple[Gauge, Gauge]]:
 
 
 class Curve(NamedTuple):
+    """A chart of one attempt's CPU or memory use over time, with a line for its request."""
+
     outline: str
-    """For a polygon in a square of 100."""
+    """The points of an SVG polygon, in a square of 100 by 100."""
     asked: float | None
     most: int
 
@@ -209,12 +225,16 @@ def curve(amounts: Sequence[int], asked: int | None) -> Curve:
 
 
 class Column(NamedTuple):
+    """One day's column in a usage chart."""
+
     day: str
     height: float
     words: str
 
 
 class Days(NamedTuple):
+    """A chart of usage by day, with the largest daily amount and the total as text."""
+
     columns: list[Column]
     most: str
     total: str

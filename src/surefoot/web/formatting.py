@@ -1,4 +1,4 @@
-"""How figures and users' text are written on a page."""
+"""Format numbers and users' text for a page."""
 
 import re
 from collections.abc import Mapping
@@ -18,12 +18,12 @@ _NOT_LAYOUT = re.compile(r"[^\n\t]+")
 
 
 def plain(text: str) -> str:
-    """Show what could reorder a line, or fail to encode. Line ends and tabs stay."""
+    """Escape characters that could reorder a line or fail to encode. Keep newlines and tabs."""
     return text if text.isprintable() else _NOT_LAYOUT.sub(lambda m: printable(m[0]), text)
 
 
 def as_on_a_terminal(data: bytes) -> str:
-    """Without colours, and with only the last state of a line that was written over."""
+    """Decode a log without its colours, and keep only the last version of an overwritten line."""
     lines = _ESCAPES.sub("", from_bytes(data)).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
@@ -34,7 +34,7 @@ def tally(counts: Counts) -> list[tuple[str, int]]:
 
 
 def main_state(counts: Counts) -> str:
-    """Of some jobs, as one word. What most needs a look comes first."""
+    """Summarise some jobs with one state, the one that most needs attention."""
     order = ("failed", "running", "ready", "waiting", "cancelled", "skipped")
     return next((state for state in order if getattr(counts, state)), "succeeded")
 
@@ -44,7 +44,7 @@ def values(named: Mapping[str, str]) -> str:
 
 
 def money(millionths: int) -> str:
-    """A small sum keeps two figures."""
+    """Format an amount of money. A small amount keeps two significant digits."""
     if millionths >= 100_000:
         return f"{millionths / 1e6:,.2f}"
     return format_money(round(millionths, 2 - len(str(millionths))))
@@ -58,7 +58,7 @@ def rate(jobs_per_second: float) -> str:
 
 
 def moment(seconds: float) -> Markup:
-    """In UTC. The dashboard's script puts it in the reader's own time."""
+    """Format a time in UTC. The dashboard's script converts it to the reader's time zone."""
     at = datetime.fromtimestamp(seconds, UTC)
     return Markup('<time datetime="{:%Y-%m-%dT%H:%M:%SZ}">{:%Y-%m-%d %H:%M:%S} UTC</time>').format(
         at, at
@@ -66,12 +66,12 @@ def moment(seconds: float) -> Markup:
 
 
 def file_name(path: str) -> str:
-    """For a query string."""
+    """Return the last part of a path, quoted for use in a query string."""
     return quote(path.rpartition("/")[2], errors="replace")
 
 
 def linked(text: str, batch: int, but: str = "") -> Markup:
-    """Make links of the batch's jobs that a sentence names."""
+    """Escape `text`, and turn the addresses of this batch's jobs into links, except `but`."""
     job = rf"(?<![\w/])(?!{re.escape(but or '?')}\b){batch}/\w[\w.-]*/-?\d+(?![\w/])"
     safe = str(escape(plain(text)))
     return Markup(re.sub(job, r'<a href="/ui/b/\g<0>">\g<0></a>', safe, flags=re.ASCII))

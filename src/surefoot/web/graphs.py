@@ -1,7 +1,7 @@
 """Draw a graph of steps, as Mermaid or as SVG.
 
-The SVG is layered from the top. An arrow that skips layers keeps a lane in each, so that it goes
-around the boxes and never behind them.
+The SVG is laid out in layers from the top. An arrow that skips layers reserves a *lane* in each of
+them, so that it goes around the boxes and not behind them.
 """
 
 from collections import defaultdict
@@ -23,6 +23,8 @@ _STYLE = (
 
 
 class Box(NamedTuple):
+    """One step in the graph, with a note under its name."""
+
     name: str
     note: str
     state: str = "step"
@@ -30,13 +32,16 @@ class Box(NamedTuple):
 
 
 class Arrow(NamedTuple):
+    """A dependency between two steps. A loose dependency is drawn dashed."""
+
     start: str
     end: str
     is_loose: bool
 
 
 def mermaid(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> str:
-    ids = {box.name: f"s{number}" for number, box in enumerate(boxes)}  # A step may be named `end`.
+    # Use generated ids, because a step may be named `end`, which is a keyword in Mermaid.
+    ids = {box.name: f"s{number}" for number, box in enumerate(boxes)}
     lines = [f'{ids[box.name]}["{box.name}<br>{box.note}"]' for box in boxes]
     lines += (f"{ids[a.start]} {'-.->' if a.is_loose else '-->'} {ids[a.end]}" for a in arrows)
     return "flowchart TD\n" + "".join(f"  {line}\n" for line in lines)
@@ -44,7 +49,7 @@ def mermaid(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> str:
 
 @dataclass(eq=False)
 class _Spot:
-    """A box, or a lane."""
+    """A place in a layer, for a box or for an arrow's lane."""
 
     layer: int
     width: float = 0.0
@@ -102,7 +107,11 @@ def svg(boxes: Sequence[Box], arrows: Sequence[Arrow], has_own_style: bool = Tru
 
 
 def _layers(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> dict[str, int]:
-    """Steps may wait for each other frame by frame. Then the one written first goes on top."""
+    """Assign each step to a layer below the steps that it waits for.
+
+    Steps may wait for each other item by item, which makes a cycle. The step that is written first
+    then goes on top.
+    """
     above: dict[str, set[str]] = {box.name: set() for box in boxes}
     below = defaultdict(list)
     for start, end, _ in arrows:
@@ -126,7 +135,7 @@ def _layers(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> dict[str, int]:
 
 
 def _arrange(spots: list[_Spot]) -> float:
-    """Order each layer by where its neighbours are, to spare crossings. Return the whole width."""
+    """Order each layer by its neighbours' positions to reduce crossings, and return the width."""
     rows = defaultdict(list)
     for spot in spots:
         rows[spot.layer].append(spot)
@@ -150,7 +159,8 @@ def _arrange(spots: list[_Spot]) -> float:
 
 def _path(route: list[_Spot]) -> str:
     start, end = route[0], route[-1]
-    if start.layer >= end.layer:  # A step that follows itself, or one above it.
+    # The arrow leads back to the same step, or to a step that is not below it.
+    if start.layer >= end.layer:
         x1, y1, x2, y2 = (
             start.x + start.width / 2,
             start.top + 33,

@@ -1,4 +1,4 @@
-"""Fill in a template. Everything is escaped, unless it is `Markup`."""
+"""Render the HTML templates. Every value is escaped unless it is `Markup`."""
 
 from functools import cache
 from importlib.resources import files

@@ -1,4 +1,4 @@
-"""A batch as one file, which needs no server, no script and nothing from the network."""
+"""Render a batch's report as one HTML file, which needs no server, script or network."""
 
 from base64 import b64encode
 

@@ -1,1 +1,1 @@
-"""The pages under /ui. They know only what the API tells the person who is signed in."""
+"""The dashboard's pages, under /ui. They show only what the API tells the signed-in user."""

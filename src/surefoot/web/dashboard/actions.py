@@ -1,4 +1,4 @@
-"""What the buttons do. Whether a person may is for the API to say."""
+"""Handle the dashboard's buttons. The API decides whether the user is allowed to act."""
 
 from starlette.responses import Response
 
@@ -34,7 +34,10 @@ def _sentence(text: str) -> str:
 
 
 async def _about_inputs(visit: RequestContext, done: Steered) -> list[str]:
-    """The server does not read users' files, so it cannot say whether they have changed."""
+    """Return a notice about which version of their inputs the jobs will read.
+
+    The server does not read users' files, so it cannot tell whether the inputs have changed.
+    """
     page = await visit.api.get(f"inputs/{done.status.address}", InputsPage)
     if not page.inputs:
         return []

@@ -49,7 +49,8 @@ async def jobs(visit: RequestContext) -> Response:
     query = {"state": filters.state, "where": codec.encode(filters.where.split()).decode()}
     page, problem = JobPage([], filters.cursor), None
     try:
-        while page.cursor is not None and len(page.jobs) < 100:  # A reply ends with its step.
+        # One reply never goes past the end of a step, so filling a page may take several.
+        while page.cursor is not None and len(page.jobs) < 100:
             more = await visit.api.get(
                 f"jobs/{status.address}", JobPage, cursor=page.cursor, **query
             )

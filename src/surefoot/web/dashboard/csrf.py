@@ -1,4 +1,4 @@
-"""What each request must pass, and each reply carries, so that no other site can use a session."""
+"""Check each request and add headers to each reply, so that no other site can use a session."""
 
 import ipaddress
 import socket
@@ -32,7 +32,10 @@ def own_names(config: Config) -> set[str]:
 
 
 def _is_own(host: str, names: Collection[str]) -> bool:
-    """A stranger's name can be pointed at this server. A bare address cannot."""
+    """Return whether a Host header names this server, as a defence against DNS rebinding.
+
+    An attacker can point a domain name at this server, but cannot do that with an IP address.
+    """
     try:
         name = urlsplit(f"//{host}").hostname or ""
         return name in names or bool(ipaddress.ip_address(name))

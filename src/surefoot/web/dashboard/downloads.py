@@ -1,4 +1,7 @@
-"""Jobs' bytes on their way to a browser. Only plain images are shown, and nothing is ever run."""
+"""Send jobs' files, logs and reports to a browser.
+
+Only plain images are displayed. Everything else is a download, so the browser never runs it.
+"""
 
 import re
 from collections.abc import AsyncIterator
@@ -14,7 +17,8 @@ from surefoot.web import reports
 from surefoot.web.dashboard.request_context import RequestContext
 
 _INERT = {"Content-Security-Policy": "sandbox; default-src 'none'"}
-# By their first bytes, and never by a name. SVG can hold scripts, so it is not among them.
+# Images are recognised by their first bytes, and never by their names. SVG is left out because it
+# can contain scripts.
 _IMAGES = {
     rb"\x89PNG\r\n\x1a\n": "image/png",
     rb"\xff\xd8\xff": "image/jpeg",

@@ -1,4 +1,4 @@
-"""Run a registered workflow from a form that is made of its `params`."""
+"""Run a registered workflow from a form that is generated from its `params`."""
 
 import secrets
 from collections.abc import Mapping
@@ -35,7 +35,8 @@ def _form(
         uploads=uploads,
         most_bytes=MAX_FORM_BYTES,
         problem=refusal and str(refusal),
-        key=secrets.token_hex(16),  # So that a form that is sent twice is one batch.
+        # An idempotency key, so that sending the form twice submits only one batch.
+        key=secrets.token_hex(16),
     )
 
 
@@ -61,6 +62,6 @@ async def submit(visit: RequestContext) -> Response:
     said = "is this same work, so nothing new was submitted" if receipt.existed else "is submitted"
     notice = [f"Batch {receipt.status.id} {said}."]
     if receipt.warnings:
-        # A long notice is cut short, so the count comes first.
+        # A long notice is truncated, so the number of warnings comes first.
         notice += [f"It has {counted(len(receipt.warnings), 'warning')}:", *receipt.warnings]
     return visit.then(f"/ui/b/{receipt.status.id}", "\n".join(notice))

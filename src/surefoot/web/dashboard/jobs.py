@@ -26,10 +26,12 @@ class _Choice(msgspec.Struct):
     stream: Literal["stdout", "stderr", ""] = ""
     attempt: Annotated[int, Meta(ge=1)] | None = None
     offset: Annotated[int, Meta(ge=0)] | None = None
-    """With none, the page follows the end of the log."""
+    """Where in the log to start. With no offset, the page follows the end of the log."""
 
 
 class Window(NamedTuple):
+    """The part of a log that the page shows. `start`, `stop` and `size` are in bytes."""
+
     stream: str
     attempt: int | None
     text: str
@@ -39,6 +41,8 @@ class Window(NamedTuple):
 
 
 class Shown(NamedTuple):
+    """An output file, with its preview or the reason why it could not be read."""
+
     file: File
     is_image: bool = False
     text: str | None = None
@@ -57,7 +61,11 @@ async def _window(api: InternalClient, job: str, stream: str, choice: _Choice) -
 
 
 async def _log(api: InternalClient, job: JobView, choice: _Choice) -> Window:
-    """Unless one is chosen, the stream that is likelier to matter, if it has anything."""
+    """Return the part of the log to show.
+
+    If the user chose no stream, prefer stderr for a failed job and stdout otherwise. If the
+    preferred stream is empty, try the other.
+    """
     streams = ("stderr", "stdout") if job.state == "failed" else ("stdout", "stderr")
     for stream in [choice.stream] if choice.stream else (*streams, streams[0]):
         if (window := await _window(api, job.id, stream, choice)).size:
@@ -81,8 +89,9 @@ async def job(visit: RequestContext) -> Response:
     overview = await api.get(f"overview/{visit.part('address')}", Overview)
     address, scene = overview.summary.status.address, None
     (view,) = (await api.get(f"jobs/{address}", JobPage)).jobs
-    why = await api.get(f"why/{address}", Why)  # Before anything waits, so that these agree.
-    with suppress(Refused):  # Its items are not known yet, as `why` says.
+    # Ask before any call that may wait, so that the state and its explanation agree.
+    why = await api.get(f"why/{address}", Why)
+    with suppress(Refused):  # The step's items are not known yet, which `why` explains.
         scene = await api.get(f"scene/{address}", DebugContext)
     made = [file for file in scene.files if file.digest] if scene else []
     outputs = [await _shown(api, file) for file in made[:_FILES_PREVIEWED]]

@@ -1,4 +1,4 @@
-"""The page about projects: what each has of the nodes, and what it has spent."""
+"""The page that shows each project's share of the nodes and what it has spent."""
 
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
@@ -39,7 +39,7 @@ async def projects(visit: RequestContext) -> Response:
         "projects",
         SETTLED_SECONDS,
         days=days,
-        # Others see too little of the whole for this.
+        # Only admins see all usage, which is needed to compute the shares.
         shares={name: n / sum(used.values()) for name, n in used.items() if n and visit.is_admin},
         projects=[
             (

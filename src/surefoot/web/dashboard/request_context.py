@@ -1,4 +1,4 @@
-"""One request for a page, from somebody who is signed in."""
+"""The context of one page request from a signed-in user."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -20,11 +20,12 @@ from surefoot.web.rendering import render
 
 T = TypeVar("T")
 LIVE_SECONDS, SETTLED_SECONDS = 2, 10
-# However much a page takes to make, it gets this small a share of the server.
+# A page that is slow to build refreshes less often, so that it uses only a small share of the
+# server's time.
 _REST_PER_SECOND_OF_WORK = 80
 _LONGEST_REST_SECONDS = 30
 _NOTICE = "surefoot_notice"
-_LONGEST_NOTICE_BYTES = 3800  # A browser drops a cookie of more than 4,096.
+_LONGEST_NOTICE_BYTES = 3800  # A browser drops a cookie of more than 4,096 bytes.
 
 
 async def form_of(request: Request, limit: int = 1 << 16) -> FormData:
@@ -35,6 +36,8 @@ async def form_of(request: Request, limit: int = 1 << 16) -> FormData:
 
 
 class RequestContext:
+    """Gives a page handler the request, an API client that acts as the user, and ways to reply."""
+
     def __init__(self, request: Request, api: InternalClient, caller: Caller) -> None:
         self.request = request
         self.api = api
@@ -48,13 +51,16 @@ class RequestContext:
         return query_of(self.request, kind)
 
     def link(self, **changes: object) -> str:
-        """To this page, with its query changed. None takes a name out."""
+        """Return a link to this page with a changed query. A value of None removes a parameter."""
         query = {**self.request.query_params, **changes}
         kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})
         return quote(self.request.scope["path"]) + (f"?{kept}" if kept else "")
 
     def page(self, name: str, refresh: int, status: int = 200, /, **values: object) -> Response:
-        """`refresh` is how soon its script should ask again, or 0 for never."""
+        """Render a template as the reply.
+
+        `refresh` is the number of seconds until the page's script should reload it, or 0 for never.
+        """
         is_refresh = "surefoot-refresh" in self.request.headers
         notice = "" if is_refresh else unquote(self.request.cookies.get(_NOTICE, ""))
         html = render(name, visit=self, refresh=refresh, notice=notice, **values)
@@ -67,7 +73,7 @@ class RequestContext:
         return response
 
     def then(self, path: str, notice: str) -> Response:
-        """After a form, so that a reload does not send it again."""
+        """Redirect to `path` and show a notice there, so that a reload does not resend the form."""
         response = RedirectResponse(path, 303)
         width = _LONGEST_NOTICE_BYTES
         while (

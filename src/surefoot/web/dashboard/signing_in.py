@@ -1,4 +1,4 @@
-"""The cookie that holds a session, and the pages that give and take it."""
+"""The pages for signing in and out, and the session cookie that they set and delete."""
 
 import re
 
@@ -12,12 +12,16 @@ from surefoot.web.rendering import render
 
 
 def cookie_name(request: Request) -> str:
-    """Browsers share cookies between ports, and two servers must not sign each other out."""
+    """Return the session cookie's name, which includes the server's port.
+
+    Browsers share cookies between ports, so two servers on one host would otherwise sign each
+    other's users out.
+    """
     return f"surefoot_{re.sub(r'[^0-9]', '', request.headers['host'].rpartition(':')[2])}"
 
 
 def within(path: object) -> str:
-    """Where to go next must not be another site."""
+    """Return `path` if it is in the dashboard, or else "/ui/", so no redirect leaves the site."""
     return path if isinstance(path, str) and re.fullmatch(r"/ui/[!-~]*", path) else "/ui/"
 
 
@@ -27,6 +31,8 @@ def form(following: str, problem: str | None = None) -> Response:
 
 
 class SignInPages:
+    """Signs a user in with a token or a sign-in link, and signs the user out."""
+
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
 
@@ -51,7 +57,9 @@ class SignInPages:
             path="/ui",
             secure=is_secure,
             httponly=True,
-            samesite="lax",  # So that a link from elsewhere opens. No GET changes anything.
+            # "lax" lets links from other sites open pages. It is safe because no GET changes
+            # anything.
+            samesite="lax",
         )
         return response
 

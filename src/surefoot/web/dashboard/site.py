@@ -1,4 +1,4 @@
-"""The dashboard's routes, and the way in to each: guards, then a session, then the page."""
+"""The dashboard's routes. A request passes the CSRF checks, then the session check."""
 
 from collections.abc import Awaitable, Callable
 from urllib.parse import quote, urlencode

@@ -1,4 +1,4 @@
-// Keep the page up to date by asking for it again, and changing only what differs.
+// Keep the page up to date by fetching it again, and changing only the parts that differ.
 "use strict";
 
 const HIDDEN_SECONDS = 60;
@@ -19,7 +19,7 @@ function update(html) {
   document.title = page.title;
   Idiomorph.morph(document.querySelector("main"), fresh, {
     callbacks: {
-      // What the reader has typed, chosen, scrolled back to or unfolded is theirs.
+      // Keep what the reader has typed, selected, scrolled back to or expanded.
       beforeNodeMorphed: (old) => !old.matches?.("input, select") && !(old.scrollTop < -1),
       beforeAttributeUpdated: (name) => name !== "open",
     },
