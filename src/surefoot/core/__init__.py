@@ -1,5 +1,5 @@
-"""Every decision: transitions, placement, liveness and reasons.
+"""Make every decision: state changes, job placement, node liveness and explanations.
 
-Nothing here does I/O or reads a clock. Events and the time go in; `Changes` for the ledger and
-`Effects` for the nodes come out.
+Nothing here does I/O or reads a clock. The caller passes in events and the time, and gets back
+`Changes` to save in the ledger and `Effects` to send to the nodes.
 """

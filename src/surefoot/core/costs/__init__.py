@@ -1,1 +1,1 @@
-"""What attempts and nodes cost, what a budget allows, and what a step should ask for."""
+"""Calculate what attempts and nodes cost, enforce budgets, and suggest resource requests."""

@@ -1,4 +1,4 @@
-"""Charge each attempt to its project as it ends, and hold a project that has spent its budget."""
+"""Charge attempts to their projects, and start no jobs for a project that has spent its budget."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _PERIODS = {"day": "for today", "week": "for this week", "month": "for this mont
 
 
 def set_price(state: State, pool: str, millionths: int) -> Price:
-    """It holds from now on. What has been charged is never priced again."""
+    """Set a pool's price from now on. Costs that were already charged do not change."""
     prices = state.prices.setdefault(pool, [])
     if not prices or prices[-1].node_hour_millionths != millionths:
         since = max(state.wall, prices[-1].since) if prices else state.wall
@@ -58,7 +58,7 @@ def on_ended(state: State, attempt: Attempt) -> None:
 
 
 def on_revived(state: State, attempt: Attempt) -> None:
-    """It was not lost after all."""
+    """Undo the charge for an attempt that was recorded as lost, because its node has returned."""
     assert attempt.ended_at is not None
     run = MeteredRun(attempt.started_at, attempt.ended_at, attempt.demand, attempt.cost)
     _charge(state, attempt, Kind.LOST, run, -1)
@@ -85,7 +85,10 @@ def running_totals(state: State) -> Totals:
 
 
 def review_budgets(state: State, is_news: bool = True) -> None:
-    """Count what running jobs have cost so far, or one long job could pass a budget unseen."""
+    """Check every budget, including what running jobs have cost so far.
+
+    If only ended attempts counted, one long job could exceed a budget without anyone noticing.
+    """
     today = day_of(state.wall)
     firsts = {
         p.name: first_day_of(p.budget.period, today) for p in state.projects.values() if p.budget

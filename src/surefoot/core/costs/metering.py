@@ -1,6 +1,6 @@
-"""Cut a stretch of time into days, and price it.
+"""Calculate the usage and cost of attempts and nodes, day by day.
 
-These depend only on what is in the ledger, so a recount gives the same integers.
+The results depend only on what is in the ledger, so a recount gives the same integers.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ from surefoot.protocol.usage import Amounts, Kind, Price
 from surefoot.spec.money import DAY_SECONDS
 
 _DAY, _HOUR = DAY_SECONDS * 1000, 3_600_000
-# Whatever a node reports, no sum may pass what the ledger can hold.
+# Run times are capped so that no sum can overflow in the ledger, whatever a node reports.
 _LONGEST = 400 * _DAY
 _KINDS = {
     Reason.SUCCEEDED: Kind.SUCCEEDED,
@@ -25,7 +25,10 @@ _KINDS = {
 
 
 class Heading(NamedTuple):
-    """Once a batch has been removed, its totals stand under batch 0 and no step."""
+    """The key under which usage is added up.
+
+    After a batch is removed, its totals are kept under batch 0 with an empty step name.
+    """
 
     batch: int
     step: str
@@ -37,12 +40,14 @@ class Heading(NamedTuple):
 
 
 class Totals(defaultdict[Heading, Amounts]):
+    """Usage and cost, added up for each `Heading`."""
+
     def __init__(self) -> None:
         super().__init__(Amounts)
 
 
 class MeteredRun(msgspec.Struct, gc=False):
-    """An attempt, as far as its cost goes."""
+    """The facts about an attempt that determine its usage and cost."""
 
     started_at: float | None
     ended_at: float
@@ -62,7 +67,11 @@ def _days(start: int, stop: int) -> Iterator[tuple[int, int, int]]:
 
 
 def _whole_node(prices: Sequence[Price], start: int, stop: int) -> int:
-    """In millionths times milliseconds for each hour, so that it is rounded only once."""
+    """Return the cost of a whole node from `start` to `stop`, which are in milliseconds.
+
+    The result is the hourly price in millionths, multiplied by milliseconds. The caller divides by
+    the length of an hour, so the cost is rounded only once.
+    """
     total = 0
     for price in reversed(prices):
         since = max(start, round(price.since * 1000))
@@ -74,7 +83,11 @@ def _whole_node(prices: Sequence[Price], start: int, stop: int) -> int:
 def cost_of(
     prices: Sequence[Price], demand: Resources, node: Node, seconds: float, now: float
 ) -> int:
-    """It pays for its share of the node's scarcest resource. A node's clock picks no price."""
+    """Return the cost, in millionths, of an attempt that has run for `seconds` until `now`.
+
+    The attempt pays for the largest share that it takes of any one of the node's resources. `now`
+    is the server's time, so the node's clock does not affect which price applies.
+    """
     stop = round(now * 1000)
     whole = _whole_node(prices, stop - min(_LONGEST, round(seconds * 1000)), stop)
     pairs = zip(demand.amounts(), node.capacity.amounts(), strict=True)
@@ -85,7 +98,10 @@ def cost_of(
 
 
 def days_of_run(run: MeteredRun) -> Iterator[tuple[int, Amounts]]:
-    """Its count and its peak go to the day on which it ended."""
+    """Split an attempt's usage and cost among the days on which it ran.
+
+    The attempt's count and its peak memory go to the day on which it ended.
+    """
     stop = round(run.ended_at * 1000)
     start = stop if run.started_at is None else max(stop - _LONGEST, round(run.started_at * 1000))
     demand, length = run.demand, max(0, stop - start)
@@ -101,7 +117,11 @@ def days_of_run(run: MeteredRun) -> Iterator[tuple[int, Amounts]]:
 
 
 def add_node(totals: Totals, node: Node, prices: Sequence[Price], now: float) -> None:
-    """Its whole time counts as idle. A report takes its attempts away from that."""
+    """Add a node's usage and cost to `totals`.
+
+    All of the node's time counts as idle here. `leave_only_idle` later subtracts what its attempts
+    used.
+    """
     kind = Kind.IDLE if node.has_joined or node.ended_at is None else Kind.NEVER_STARTED
     stop = round((now if node.ended_at is None else node.ended_at) * 1000)
     start = stop if node.billed_since is None else min(stop, round(node.billed_since * 1000))
@@ -113,7 +133,10 @@ def add_node(totals: Totals, node: Node, prices: Sequence[Price], now: float) ->
 
 
 def leave_only_idle(totals: Totals) -> None:
-    """Take what attempts held from what their nodes had. Clocks may differ, hence the floor."""
+    """Subtract what attempts reserved from their pools' totals, which leaves the idle part.
+
+    The clocks of the nodes and the server may differ, so a result is not allowed to go below zero.
+    """
     for heading, used in totals.items():
         whole = Heading(0, "", "", "", heading.pool, Kind.IDLE, heading.day)
         if heading.project and (idle := totals.get(whole)):

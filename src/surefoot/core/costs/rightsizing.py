@@ -1,4 +1,4 @@
-"""Hold what a step asks for against what its successful attempts were measured to use."""
+"""Suggest a step's CPU and memory requests from what its successful attempts used."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from surefoot.spec.units import format_bytes, format_cpus
 
 _MEGABYTE, _GIGABYTE = 1 << 20, 1 << 30
 _WORTH_SAVING_BYTES = 256 * _MEGABYTE
-# A shorter job's use of CPU is mostly its start-up.
+# There is no CPU advice for jobs shorter than this, because their CPU use is mostly start-up.
 _SHORTEST_MILLISECONDS = 1000
 
 

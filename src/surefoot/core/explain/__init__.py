@@ -1,1 +1,1 @@
-"""The sentences with which `surefoot why` explains a state."""
+"""Write the explanations that `surefoot why` prints."""

@@ -1,4 +1,4 @@
-"""Put into words why a job or an attempt ended, from what was recorded when it did."""
+"""Explain why a job or an attempt ended, from what was recorded at the time."""
 
 import signal
 

@@ -1,4 +1,4 @@
-"""Put into words what a pool is doing, what it will do next, and why jobs wait for it."""
+"""Explain what a pool is doing, what it will do next, and why jobs are waiting for it."""
 
 from collections import Counter
 from dataclasses import replace
@@ -88,7 +88,10 @@ def suiting(state: State, demand: Resources, constraints: Constraints) -> list[P
 def why_no_node_yet(
     state: State, subject: str, demand: Resources, constraints: Constraints
 ) -> Why | None:
-    """Explain a wait by the pool that is nearest to ending it. None if no pool could."""
+    """Explain why a job has no node yet, using the pool that is closest to providing a node.
+
+    Return None if no pool could run the job.
+    """
     whys = [_why_not_yet(pool) for pool in suiting(state, demand, constraints)]
     order = (Reason.NODES_STARTING, Reason.POOL_FULL, Reason.ENGINE_ERROR, Reason.POOL_PAUSED)
     why = min(whys, key=lambda each: order.index(each.reason), default=None)
@@ -120,7 +123,7 @@ def _why_not_yet(pool: Pool) -> Why:
 
 
 def why_not_more(state: State, demand: Resources, constraints: Constraints) -> list[str]:
-    """For jobs that have nodes, and would like more."""
+    """Explain why pools have not added more nodes for jobs that already have some."""
     whys = (_why_not_yet(pool) for pool in suiting(state, demand, constraints) if pool.is_wanted)
     return [f"{why.message}: see {why.hint}" for why in whys]
 

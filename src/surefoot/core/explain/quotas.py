@@ -1,4 +1,7 @@
-"""Name the budget, limit, ceiling or share that holds a job, and never another project's work."""
+"""Explain which budget, limit, ceiling or fair share is keeping a job waiting.
+
+An explanation never names another project or its work.
+"""
 
 from surefoot.core.costs.budgets import budget_in_words
 from surefoot.core.model.jobs import BlockedReason, Step
@@ -10,7 +13,9 @@ from surefoot.spec.text import shell_word
 
 
 def is_out_of_reach(state: State, step: Step) -> bool:
-    """Say if a limit or a ceiling would hold its jobs even with nothing else running."""
+    """Return whether a limit or a ceiling would block the step even if nothing else were
+    running.
+    """
     wait, allotments = step.wait, step.batch.account.project.allotments
     if wait and wait.reason is Reason.LIMIT:
         needs = ((each, n if each.per == "job" else 1) for each, n in quotas.limits_of(state, step))
@@ -24,7 +29,10 @@ def is_out_of_reach(state: State, step: Step) -> bool:
 
 
 def why_held(state: State, step: Step, wait: BlockedReason) -> Why | None:
-    """Its message is only the cause."""
+    """Explain which quota blocks a step, or return None if no quota does.
+
+    The message has only the cause, and the caller makes it into a full sentence.
+    """
     account, limits = step.batch.account, quotas.limits_of(state, step)
     project, full = account.project, wait.constraints.full if wait.constraints else ()
     if wait.reason is Reason.BUDGET and project.budget:

@@ -1,4 +1,4 @@
-"""Put into words why unfinished jobs are where they are, from what placement recorded."""
+"""Explain the state of unfinished jobs, from the reasons that placement recorded."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ _NODES_SHOWN = _OBSTACLES_SHOWN = 5
 
 
 def obstacles(state: State, steps: list[Step], publishing: Why | None) -> list[Why]:
-    """List the waits that will not end by themselves."""
+    """List the reasons for waiting that will not go away unless somebody acts."""
     waiting = [step for step in steps if step.counts[JobState.READY]]
     whys = [_why_queued(state, step, step.address) for step in waiting]
     held = [w for s, w in zip(waiting, whys, strict=True) if is_out_of_reach(state, s)]
@@ -44,7 +44,7 @@ def obstacles(state: State, steps: list[Step], publishing: Why | None) -> list[W
 
 
 def why_step(state: State, step: Step, subject: str) -> Why:
-    """Explain a step by its jobs that are not running or, if all are, by those."""
+    """Explain a step by a job that is not running, or by a running job if all are running."""
     if step.counts[JobState.READY] > 0 and not step.cancelled:
         return _why_queued(state, step, subject)
     job = min(
@@ -55,7 +55,10 @@ def why_step(state: State, step: Step, subject: str) -> Why:
 
 
 def why_publishing(subject: str, has_publisher: bool, needs: Sequence[str] = ()) -> Why:
-    """`needs` are the capabilities that a node must have to publish these outputs."""
+    """Explain why outputs have not been published yet.
+
+    `needs` lists the capabilities that a node must have to publish these outputs.
+    """
     if not has_publisher:
         message = f"{subject} has outputs to publish, and no node that can is there to do it."
         evidence = [f"an agent must be newer than {FIRST_VERSION} {NEEDED_FOR[n]}" for n in needs]
@@ -229,7 +232,7 @@ def _why_no_pool(
 
 
 def _lack(state: State, constraints: Constraints) -> str | None:
-    """Say what the working nodes lack, if all of them lack something."""
+    """Describe the unmet constraints, or return None if a node that takes work meets them all."""
     unmet = Counter(
         node.unmet_constraint(constraints) for node in state.nodes.values() if node.takes_work
     )
@@ -254,7 +257,10 @@ def why_asking(state: State, step: Step, subject: str) -> Why | None:
 
 
 def _misfit(demand: Resources, nodes: list[Node]) -> tuple[str, str]:
-    """Say what is short, with both numbers, and give the flags that would fit."""
+    """Describe why a job is too large for every node, and suggest flags that would make it fit.
+
+    The description has both what the job needs and the most that any node has.
+    """
     most = Resources(*map(max, zip(*(node.capacity.amounts() for node in nodes), strict=True)))
     short = [at for at, need in enumerate(demand.amounts()) if need > most.amounts()[at]]
     if not short:

@@ -1,1 +1,1 @@
-"""Rules about files: cache keys, staging, dates and retention."""
+"""Rules about files: the cache, staging, publishing, modification times and retention."""

@@ -1,6 +1,6 @@
 """Decide whether a job is a cache hit, and explain a miss.
 
-The server loads the records for many jobs at once, and these functions only judge them.
+The server loads the records for many jobs at once. These functions only examine those records.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from surefoot.spec.text import quoted
 
 
 class CacheQuery(NamedTuple):
-    """One job, as the cache sees it."""
+    """The facts about one job that a cache lookup needs."""
 
     parts: CacheKeyParts
     key: str
@@ -24,22 +24,22 @@ class CacheQuery(NamedTuple):
     step_uses_cache: bool
     batch_uses_cache: bool
     unmade: Sequence[str] = ()
-    """Only in a dry run: the inputs that other jobs would have to make first."""
+    """The inputs that other jobs would have to make first. This is set only in a dry run."""
 
 
 class JobRecord(NamedTuple):
-    """What the ledger has for this very job, from earlier in its own batch."""
+    """What the ledger already has for this same job, from earlier in its own batch."""
 
     result: int | None
     key: str | None
-    """Of that result."""
+    """The cache key of `result`."""
     forced_by: Miss | None
     """Set if the job must run whatever the cache holds, as after `redo`."""
     evidence: Sequence[str]
 
 
 class EarlierResult(NamedTuple):
-    """The result that was last published at one of a job's outputs."""
+    """The result that was last published at one of a job's output paths."""
 
     project: str
     parts: CacheKeyParts
@@ -47,22 +47,31 @@ class EarlierResult(NamedTuple):
 
 
 class Hit(NamedTuple):
+    """A cache hit: the job takes this result and does not run."""
+
     result: int
 
 
 class Missed(NamedTuple):
+    """A cache miss, with the reason that the user is shown."""
+
     kind: Miss
     evidence: Sequence[str]
 
 
 def decide(query: CacheQuery, own: JobRecord | None, entry: int | None) -> Hit | Missed | None:
-    """`entry` is the result that the cache has for the key. None means: ask `explain_miss`."""
-    if not query.outputs:  # Its key only names its checkpoint.
+    """Decide whether a job can reuse a result.
+
+    `entry` is the result that the cache has for the job's key. None is returned for a miss that the
+    caller must explain with `explain_miss`.
+    """
+    if not query.outputs:  # The key of such a job is used only to name its checkpoint.
         return Missed(Miss.NO_CACHE, ["it declares no outputs"])
     if own and own.forced_by:
         return Missed(own.forced_by, own.evidence)
     if own and own.result is not None and own.key == query.key:
-        return Hit(own.result)  # Finished work is never redone, even with the cache turned off.
+        # A job keeps its own finished result, even if the cache is turned off.
+        return Hit(own.result)
     if not query.step_uses_cache:
         return Missed(Miss.NO_CACHE, ["its step has cache: false"])
     if not query.batch_uses_cache:
@@ -75,20 +84,25 @@ def decide(query: CacheQuery, own: JobRecord | None, entry: int | None) -> Hit |
 def result_to_compare(
     earlier: Sequence[EarlierResult], project: str, is_remote_submitter: bool
 ) -> EarlierResult | None:
-    """A caller from the network is told nothing about another project's work."""
+    """Choose the earlier result to compare a job with, in order to explain a cache miss.
+
+    A remote submitter must not learn about another project's work, so those results are left out.
+    """
     visible = (each for each in earlier if each.project == project or not is_remote_submitter)
     return next(visible, None)
 
 
 def explain_miss(query: CacheQuery, earlier: EarlierResult | None) -> Missed:
-    """Say how a job differs from the one that last made its outputs.
+    """Explain a miss by how the job differs from the job that last made the same outputs.
 
-    In a dry run the evidence is empty if that depends only on inputs that are yet to be made.
+    In a dry run, the evidence is empty if the answer depends only on inputs that are not made yet.
     """
     if earlier is None:
         return Missed(Miss.NEW, [f"nothing has made {quoted(query.outputs[0])} before"])
     parts = query.parts
-    if query.unmade:  # Their contents are not known, nor the words that a pattern will give.
+    # The contents of these inputs are not known yet, and neither are the paths that a pattern will
+    # put into the command. Assume that they have not changed.
+    if query.unmade:
         is_open = any(map(paths.is_pattern, query.unmade))
         parts = replace(
             parts,

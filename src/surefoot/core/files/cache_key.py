@@ -1,4 +1,4 @@
-"""A job's cache key, and how one job's differs from another's."""
+"""Compute a job's cache key, and describe how two keys differ."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
@@ -13,7 +13,10 @@ _NAMED_OF_A_KIND = 5
 
 
 class CacheKeyParts(msgspec.Struct, array_like=True, gc=False):
-    """All that is in a key. Keys are stored, so a change to its encoding empties every cache."""
+    """Everything that goes into a cache key.
+
+    Keys are stored, so any change to this encoding invalidates every existing cache entry.
+    """
 
     command: object
     setup: object
@@ -27,7 +30,10 @@ class CacheKeyParts(msgspec.Struct, array_like=True, gc=False):
     """The values of the remaining step keys that are declared to be in the cache key."""
 
     def encoded(self) -> bytes:
-        """Encode the parts. Without `other_keys`, the bytes are those of earlier releases."""
+        """Encode the parts.
+
+        If `other_keys` is empty, the encoding is the same as in earlier releases.
+        """
         return codec.encode(self if self.other_keys else msgspec.structs.astuple(self)[:-1])
 
     def key(self) -> str:
@@ -35,7 +41,10 @@ class CacheKeyParts(msgspec.Struct, array_like=True, gc=False):
 
 
 def content_of(files: list[File]) -> str:
-    """Name a file's or a directory's content. Of a mode, only whether it can be run counts."""
+    """Return a digest that identifies the contents of a file or a directory.
+
+    Of a file's mode, only the owner's executable bit is included.
+    """
     if len(files) == 1 and files[0].digest:
         return files[0].digest + "x" * (files[0].mode >> 6 & 1)
     listing = sorted(
@@ -45,7 +54,10 @@ def content_of(files: list[File]) -> str:
 
 
 def with_stage(content: str, stage: Stage | None) -> str:
-    """A stated `stage` is in the key, since a job can tell a link from a file."""
+    """Add an input's `stage` setting to its part of the key, if the user gave one.
+
+    The setting is in the key because a job can tell a link from a file.
+    """
     return f"{content} {stage}" if stage else content
 
 
@@ -54,10 +66,13 @@ def digest_in(content: str) -> str:
 
 
 def differences(before: CacheKeyParts, now: CacheKeyParts, command: str) -> list[str]:
-    """`command` is the earlier one, as it is shown."""
+    """List the differences between two keys, in words for the user.
+
+    `command` is the earlier job's command, in the form that is shown to users.
+    """
     now = codec.decode(
         codec.encode(now), CacheKeyParts
-    )  # As `before` was, so that tuples are lists.
+    )  # `before` was decoded from JSON too, so tuples are now lists on both sides.
     found = [
         *_changes("input", _contents(before), _contents(now)),
         *_changes("the stage of input", _stages(before, now), _stages(now, before)),

@@ -1,4 +1,4 @@
-"""Decide what happens to a job that has succeeded, when the store has lost what it made."""
+"""Decide what happens to a job that has succeeded, when the store has lost its outputs."""
 
 from surefoot.core.jobs import attempts, rerun
 from surefoot.core.model.jobs import UPSTREAM, JobStatus, Step
@@ -11,7 +11,10 @@ _REOPENED = (JobState.SUCCEEDED, JobState.FAILED, JobState.SKIPPED)
 def run_again(
     state: State, step: Step, position: int, evidence: str, ended_jobs: rerun.EndedJobs
 ) -> rerun.Reopened:
-    """Reopen the job and all that depends on it. Return the jobs whose results no longer stand."""
+    """Reopen the job and all jobs that depend on it.
+
+    Return the jobs whose results are no longer valid.
+    """
     job_at, was_cancelled = range(position, position + 1), step.cancelled
     moved = rerun.move_ended(state, step, job_at, _REOPENED, UPSTREAM, ended_jobs)
     reopened = rerun.reopen_dependants(state, step, moved, ended_jobs)

@@ -30,12 +30,13 @@ class PublishedOutput(msgspec.Struct, frozen=True, gc=False):
     batch: int
     not_before_ns: int = 0
     etags: Mapping[str, str] = {}
-    """In a bucket, each object's ETag once it was written."""
+    """The ETag that each object got when it was written. This is used only for a bucket."""
 
 
 def constraints_to_publish(context: Context) -> Constraints:
     """Describe the node that a pool must launch, if no node can publish a submission's outputs."""
-    # On a disk an old agent can be told to delete nothing. In a bucket it cannot.
+    # On a disk, an old agent can be told to delete nothing. In a bucket that is not possible, so
+    # the node needs a newer agent.
     is_to_bucket = context.destination.startswith("s3:")
     return Constraints(
         shared=None if urls.is_url(context.destination) else context.destination,
@@ -50,18 +51,24 @@ def can_publish(node: Node, context: Context) -> bool:
     if not urls.is_url(context.destination):
         return node.shares(context.destination, context.is_foreign)
     if context.is_foreign and node.traits.is_local:
-        return False  # The server opens no URL for a caller from the network.
+        return False  # The server never opens a URL for a remote caller.
     return set(constraints_to_publish(context).capabilities) <= set(node.traits.capabilities)
 
 
 def choose_publisher(nodes: Iterable[Node], context: Context) -> Node | None:
-    """Prefer the server's own node, which has the store at hand."""
+    """Choose a node to publish outputs.
+
+    The server's own node is preferred, because it has direct access to the store.
+    """
     able = (node for node in nodes if can_publish(node, context))
     return max(able, key=lambda node: node.traits.is_local, default=None)
 
 
 def may_wait_for_more(batch: Batch, nodes: Iterable[Node], seconds_since_last: float) -> bool:
-    """While jobs keep ending, their outputs wait a moment, so that they share their syncs."""
+    """Return whether publishing may wait briefly for more jobs to end.
+
+    Outputs that are published together share their disk syncs.
+    """
     is_early = seconds_since_last < GROUPING_SECONDS
     return is_early and bool(batch.unfinished) and any(node.attempts for node in nodes)
 
@@ -73,27 +80,31 @@ class Replacement(NamedTuple):
     result: int
     outputs: list[str]
     before: Mapping[str, PublishedOutput]
-    """By output."""
+    """The record of what was last published at each output path."""
 
     def files_to_overwrite(self, results: Mapping[int, Listing]) -> Iterator[File]:
-        """List what the node may destroy. It moves anything else aside, a newer batch's too."""
+        """List the files that the node may overwrite or delete.
+
+        The node moves any other file aside, including a file that a newer batch published.
+        """
         for output, record in self.before.items():
             if record.batch > self.batch:
                 continue
             for file in results[record.result].at(record.declared):
-                # Another project may have published here under a longer or a shorter name.
+                # Another project may have published the same file under a longer or shorter
+                # relative path.
                 path = output.rstrip("/") + file.path[len(record.declared) :]
                 etag = record.etags.get(file.path)
                 is_as_stored = path == file.path and etag is None
                 yield file if is_as_stored else replace(file, path=path, etag=etag)
 
     def is_repeat(self) -> bool:
-        """Say whether the same result was last published at every one of these paths."""
+        """Return whether this same result was last published at every one of these paths."""
         results = [record.result for record in self.before.values()]
         return results == [self.result] * len(self.outputs)
 
     def notes(self, moved_aside: Iterable[tuple[str, str]]) -> dict[NoteKind, list[str]]:
-        """Put the files that the node has moved aside into words for the batch's summary."""
+        """Describe the files that the node moved aside, as notes for the batch's summary."""
         notes: dict[NoteKind, list[str]] = {}
         for path, place in moved_aside:
             batches = (r.batch for at, r in self.before.items() if paths.is_within(path, at))
@@ -106,7 +117,10 @@ class Replacement(NamedTuple):
 
 
 def on_publish_failed(state: State, step: Step, position: int, ended_jobs: rerun.EndedJobs) -> None:
-    """The job fails but keeps its result, so that a retry only publishes it."""
+    """Fail a job whose outputs could not be published.
+
+    The job keeps its result, so a retry only publishes the result again.
+    """
     job_at = range(position, position + 1)
     rerun.move_ended(state, step, job_at, [JobState.SUCCEEDED], _FAILED, ended_jobs)
     attempts.enforce_max_failures(state, step)

@@ -1,4 +1,4 @@
-"""Decide which batches, and which of the store's bytes, have come to the end of their lives."""
+"""Decide which batches, and which contents of the store, `gc` may remove."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,16 +12,21 @@ from surefoot.spec.files import File
 
 
 class Age(NamedTuple):
+    """The facts about a batch that decide how long it is kept."""
+
     batch: int
     ended_at: float | None
-    """None while it lives, or is still arriving."""
+    """None while the batch is live or is still being submitted."""
     awaits_client: bool = False
-    """The store has the only copy of its outputs."""
+    """True if the client has yet to publish the outputs, so the store has the only copy."""
     awaits_delivery: bool = False
 
 
 class BatchRetention:
-    """When each batch was last of use, which may be to a later one that reads its results."""
+    """Work out which batches are kept, and when each batch was last used.
+
+    A batch also counts as used when a later batch reads its results.
+    """
 
     def __init__(
         self, newest_first: Sequence[Age], needs: Iterable[tuple[int, int]], before: float
@@ -42,18 +47,21 @@ class BatchRetention:
 
 
 class StoredItem(NamedTuple):
-    """Some of the store: a file by its digest, a log segment by its id, or a directory."""
+    """One item in the store: a file (by digest), a log segment (by id) or a directory."""
 
     kind: str
     name: str
     size: int
     batch: int | None
-    """The last to use it, of those that are kept."""
+    """The last batch to use the item, among the batches that are kept."""
 
 
 @dataclass
 class EvictionPlan:
-    """Pieces are offered one by one. It holds only those that it could choose."""
+    """Choose the items to remove from the store.
+
+    Items are offered one at a time, and the plan remembers only the items that it could choose.
+    """
 
     lives: BatchRetention
     may_evict: bool
@@ -71,7 +79,11 @@ class EvictionPlan:
             self._idle[piece.batch].append(piece)
 
     def evict(self, most_bytes: float, only_intermediates: bool) -> None:
-        """Oldest batch first. Within one, the largest piece first, so that the fewest go."""
+        """Choose items to remove until the store is no larger than `most_bytes`.
+
+        The least recently used batch goes first. Within a batch the largest item goes first, so
+        that as few items as possible are removed.
+        """
         for batch in sorted(self._idle, key=lambda each: (self.lives.used_at[each], each)):
             left = []
             for piece in sorted(self._idle[batch], key=lambda each: -each.size):
@@ -85,7 +97,10 @@ class EvictionPlan:
 
 
 def split_by_use(results: Sequence[tuple[list[File], CacheKeyParts]]) -> tuple[set[str], set[str]]:
-    """Split a batch's outputs, by digest, into those that its other results read, and the rest."""
+    """Split the digests of a batch's outputs into intermediate and final outputs.
+
+    An output is intermediate if another result of the batch has it as an input.
+    """
     read = {path.rstrip("/") for _, recipe in results for path in recipe.inputs}
     inner: set[str] = set()
     final: set[str] = set()

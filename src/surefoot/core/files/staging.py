@@ -10,10 +10,10 @@ from surefoot.spec.limits import MAX_MOUNTS_PER_JOB
 def placements(
     inputs: Sequence[tuple[Sequence[File], Stage | None]], max_copy_bytes: int, may_link: bool
 ) -> dict[str, Placement]:
-    """Give the placement of each file that has a stated one, or that is too large to copy.
+    """Return the placement of each file that has a `stage` setting or is too large to copy.
 
-    Each input is all that one declared path or pattern comes to, with its stated `stage`. If a file
-    is in two inputs, a copy wins over a link, and either wins over a mount.
+    Each entry of `inputs` has all the files of one declared path or pattern, and its `stage`
+    setting. If a file is in two inputs, a copy wins over a link, and either wins over a mount.
     """
     stated: dict[str, Placement] = {}
     large: dict[str, int] = {}

@@ -1,7 +1,7 @@
 """Decide what happens to a job when its attempt starts, ends, is stopped or is handed back.
 
-Callers pass only a job's current attempt. A node's `attempts` holds no other, so a late or
-repeated report finds nothing to act on.
+Callers pass only a job's current attempt. A node's `attempts` has only current attempts, so a late
+or repeated report finds nothing to act on.
 """
 
 from msgspec.structs import replace
@@ -41,7 +41,7 @@ _ENDINGS = {
     *(Reason.PREEMPTED, Reason.LEFTOVER_KILLED, Reason.DISK_FULL, Reason.DISK_SHORTAGE),
 }
 LOSSES = (Reason.NODE_LOST, Reason.INTERRUPTED, Reason.DISK_SHORTAGE)
-"""These are not the job's fault, so they use no retry."""
+"""These endings are not the job's fault, so they do not count against `retries`."""
 
 
 def on_started(state: State, attempt: Attempt, at: float) -> None:
@@ -101,7 +101,8 @@ def _outcome(state: State, attempt: Attempt, ended: Ended) -> JobStatus:
     if attempt.stop == SUPERSEDED:
         return UPSTREAM
     if ended.reason is Reason.SUCCEEDED:
-        return _SUCCEEDED  # Even if a stop was on its way: finished work is never thrown away.
+        # This holds even if a stop was already ordered, because finished work is never thrown away.
+        return _SUCCEEDED
     if attempt.stop == PREEMPTED:
         return _GIVEN_UP if attempt.job.step.has_given_up else READY
     if attempt.stop:
@@ -111,13 +112,16 @@ def _outcome(state: State, attempt: Attempt, ended: Ended) -> JobStatus:
 
 
 def survives_loss(job: Job) -> bool:
-    """Count a loss that was not the job's fault, and say whether the job may run again."""
+    """Count a loss that was not the job's fault, and return whether the job may run again."""
     job.losses += 1
     return job.losses < MAX_LOSSES_PER_JOB
 
 
 def _next_try(state: State, attempt: Attempt, ended: Ended) -> JobStatus | None:
-    """Charge a failure to the allowance that covers it. Return None if that is used up."""
+    """Return the status in which a failed job waits to run again, or None if it may not.
+
+    The failure counts against the limit that applies to it: losses, maximum memory or retries.
+    """
     job, settings = attempt.job, attempt.job.step.settings
     is_blamable, node = ended.reason in quarantine.BLAMABLE, attempt.node
     is_refunded = is_blamable and node.reason is not None and settings.on_lost == "retry"
@@ -136,7 +140,8 @@ def _next_try(state: State, attempt: Attempt, ended: Ended) -> JobStatus | None:
             job.memory_bytes = raised
             return READY
     if ended.reason is Reason.INPUT_CHANGED:
-        return None  # The input was fixed at submission, and another try would find the same.
+        # The input's contents were fixed at submission, so a retry would fail in the same way.
+        return None
     job.failures += 1
     if is_blamable:
         quarantine.on_failure(state, attempt)
@@ -147,7 +152,7 @@ def _next_try(state: State, attempt: Attempt, ended: Ended) -> JobStatus | None:
 
 
 def on_released(state: State, attempt: Attempt) -> None:
-    """Take back an attempt that never ran. It leaves no trace."""
+    """Take back an attempt that never ran. No record of the attempt is kept."""
     job = attempt.job
     job.attempts_made -= 1
     state.changes.attempts.pop(attempt, None)
@@ -159,14 +164,20 @@ def on_released(state: State, attempt: Attempt) -> None:
 
 
 def recall(state: State, attempt: Attempt) -> None:
-    """Ask for an attempt back. If it starts first, it runs undisturbed."""
+    """Ask a node to hand back an attempt that has not started.
+
+    If the attempt starts before the request arrives, it runs as usual.
+    """
     if attempt.started_at is None and not attempt.recalled:
         attempt.recalled = True
         state.effects.stops.append((attempt.node, attempt.id, None))
 
 
 def stop_job(state: State, job: Job, outcome: JobStatus) -> bool:
-    """End an unfinished job: at once, or when its processes are gone. Say if this is news."""
+    """End an unfinished job, and return False if it was already stopping with this outcome.
+
+    A job with no attempt ends at once. Any other job ends when its processes have exited.
+    """
     attempt = job.attempt
     if attempt is None:
         state.move(job, outcome)
@@ -179,12 +190,19 @@ def stop_job(state: State, job: Job, outcome: JobStatus) -> bool:
 
 
 def reason_to_stop(outcome: JobStatus) -> Reason:
-    """A retry can overtake a cancel. Its job then waits again, but its attempt is cancelled."""
+    """Return the reason to send to a node with an order to stop an attempt.
+
+    A job can be retried before its cancel has finished. The job's outcome is then to wait again,
+    but its attempt is still reported as cancelled.
+    """
     return outcome.reason if outcome.reason and outcome.reason in _ENDINGS else Reason.CANCELLED
 
 
 def enforce_max_failures(state: State, step: Step) -> None:
-    """Start nothing more in a step or group that has failed enough. What is running may finish."""
+    """Cancel the unstarted jobs of a step or group that has reached `max_failures`.
+
+    Jobs that are already running may finish.
+    """
     limit, failed = step.settings.max_failures, step.counts[JobState.FAILED]
     if limit is not None and failed >= limit:
         _give_up(state, step, counted(failed, "failure"))
@@ -212,7 +230,7 @@ def _give_up(state: State, step: Step, failures: str) -> None:
 
 
 def reinstate(state: State, job: Job, attempt: int) -> None:
-    """Its inputs were made again and came out the same, so its result stands after all."""
+    """Restore a job's earlier result, because its inputs were made again and did not change."""
     job.result = attempt
     state.changes.reinstated[job] = None
     state.move(job, _SUCCEEDED)

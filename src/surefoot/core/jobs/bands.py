@@ -1,4 +1,7 @@
-"""The bands of one edge, indexed from both sides."""
+"""Find which jobs depend on which, across one edge between two steps.
+
+A band is a rule that links a range of consumer positions to a range of producer positions.
+"""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -15,7 +18,10 @@ _FEW = 4
 
 
 class _Index:
-    """Bands filed by width, so that those near a range are found by two searches for each."""
+    """An index that finds the bands near a range of positions.
+
+    Bands are grouped by width, so a lookup takes two binary searches in each group.
+    """
 
     def __init__(self, bands: Sequence[Band], side: _Side) -> None:
         by_width = defaultdict(list)
@@ -25,7 +31,11 @@ class _Index:
         self._files = [(w, [side(b)[0] for b in filed], filed) for w, filed in by_width.items()]
 
     def near(self, positions: range) -> Iterator[Band]:
-        """The last come first: they tend to be the last to be met, so a search ends sooner."""
+        """Yield the bands that may overlap `positions`.
+
+        Later bands come first. They tend to be satisfied last, so a search for an unsatisfied band
+        ends sooner.
+        """
         for width, starts, bands in self._files:
             low = bisect_left(starts, positions.start - width + 1)
             for at in reversed(range(low, bisect_left(starts, positions.stop))):
@@ -33,6 +43,8 @@ class _Index:
 
 
 class Bands:
+    """The bands of one edge, which can be looked up by producer or by consumer."""
+
     __slots__ = ("_by_consumer", "_by_producer", "_few")
 
     def __init__(self, bands: Sequence[Band]) -> None:
@@ -47,7 +59,11 @@ class Bands:
                 yield consumers
 
     def needed(self, consumers: range, among: Intervals) -> Iterator[tuple[Band, range]]:
-        """List the producers in `among` that `consumers` need, as far as they make a difference."""
+        """Yield the ranges of producers in `among` that `consumers` need.
+
+        Unless a band is paired, only its first range is yielded, because later ranges do not change
+        the answer.
+        """
         for band in self._by_consumer.near(consumers) if self._by_consumer else self._few:
             for producers in among.within(band.producers_of(consumers)):
                 yield band, producers

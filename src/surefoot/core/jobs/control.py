@@ -1,6 +1,6 @@
-"""What users ask of live work: submit, cancel, pause, resume, retry, redo, skip and set.
+"""Carry out users' commands: submit, cancel, pause, resume, retry, redo, skip and set.
 
-A refusal is raised before anything changes.
+If a command is refused, the error is raised before anything changes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -24,6 +24,8 @@ _SKIPPED = JobStatus(JobState.SKIPPED, Reason.SKIPPED)
 
 
 class Target(NamedTuple):
+    """The jobs of one step that a command applies to."""
+
     step: Step
     positions: range
 
@@ -33,19 +35,23 @@ class Target(NamedTuple):
 
 
 class Request(NamedTuple):
+    """A user's command, with the jobs that it applies to."""
+
     action: Action
     targets: Sequence[Target]
     group: str | None
-    """Set if the address is a group, or a batch of several steps, which has no name."""
+    """The group's name if the address is a group, or "" if it is a batch of several steps."""
     settings: Mapping[str, str]
 
 
 class ControlResult(NamedTuple):
+    """What a command changed."""
+
     changed: int
     asked: Reopened
-    """The ended jobs that the request itself took up again."""
+    """The ended jobs that the request reopened directly."""
     reopened: Reopened
-    """Those, and what depends on them."""
+    """The jobs in `asked`, and the jobs that were reopened because they depend on them."""
 
 
 def submit(state: State, batch: Batch, steps: Sequence[Step]) -> None:
@@ -73,7 +79,8 @@ def steer(state: State, request: Request, ended_jobs: EndedJobs) -> ControlResul
 
 def _cancel(state: State, target: Target, is_of_group: bool) -> int:
     step = target.step
-    is_spared = step.always and is_of_group  # It is there to clean up after this.
+    # An `always` step exists to clean up, so it still runs when its group or batch is cancelled.
+    is_spared = step.always and is_of_group
     changed = 0 if is_spared else _end_unfinished(state, target, _CANCELLED)
     if is_spared:
         _pause(state, step, False)
@@ -109,7 +116,8 @@ def _revive(state: State, target: Target) -> int:
     changed = 0
     for job in target.step.jobs_in(target.positions):
         if job.attempt and job.attempt.stop and job.attempt.stop.state not in UNFINISHED:
-            job.attempt.stop = UPSTREAM  # It is still dying, and will be requeued when it is dead.
+            # The attempt is still stopping. The job is queued again once the attempt has ended.
+            job.attempt.stop = UPSTREAM
             state.changes.attempts[job.attempt] = None
             changed += 1
         elif job.status.reason is Reason.RETRY_DELAY:
@@ -139,7 +147,7 @@ def _pause(state: State, step: Step, paused: bool) -> int:
         _recall_unstarted(state, step)
     else:
         state.queue.add(step)
-        step.ready_since = state.now  # Time spent paused is not time spent queuing.
+        step.ready_since = state.now  # Time spent paused does not count as time in the queue.
         for job in step.jobs.values():
             if job.is_queued:
                 job.ready_at = state.now

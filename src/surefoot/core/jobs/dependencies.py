@@ -1,8 +1,10 @@
-"""Decide when waiting jobs may go on, and when they are skipped.
+"""Decide when waiting jobs may run, and when they are skipped.
 
-Nothing is counted down. A verdict is worked out afresh from where a job's producers stand, a range
-at a time, so there is nothing to drift and nothing to restore. It is given only once all of them
-have ended: what follows a skipped job must not overtake what is still running before it.
+There are no counters of remaining dependencies. Each decision is computed from the current states
+of a job's producers, one range at a time, so no counter can drift or needs to be restored.
+
+A decision is made only once all of the producers have ended. Otherwise the jobs after a skipped job
+could start while jobs before it were still running.
 """
 
 from collections.abc import Iterator
@@ -56,12 +58,12 @@ def _judge(state: State, step: Step, positions: range) -> None:
 
 
 def pending(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]:
-    """List (producer, consumers, producers) for what `positions` are still waiting for."""
+    """Yield (producer, consumers, producers) for the jobs that `positions` still wait for."""
     for producer, _, need, bands in reversed(step.needs):
         if need is Need.ITEMS and not producer.is_unexpanded:
             continue
         for band, producers in bands.needed(positions, producer.unfinished_at):
-            # After a failure, the rest of a chain can be skipped at once, and not one by one.
+            # After a failure, the rest of a chain can be skipped all at once instead of job by job.
             is_chain = band.rule is Rule.EARLIER and need is Need.SUCCESS
             if not is_chain or not any(producer.unsuccessful_at.within(range(producers.start))):
                 yield producer, band.consumers_of(producers), producers
@@ -71,7 +73,10 @@ def pending(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]
 
 
 def failed(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]:
-    """List (producer, consumers, producers) for what `positions` needed to succeed, and did not."""
+    """Yield (producer, consumers, producers) for required jobs that did not succeed.
+
+    These are the jobs whose success the jobs at `positions` depend on.
+    """
     if step.batch.unsuccessful:
         for producer, _, need, bands in step.needs:
             if need is Need.SUCCESS or (need is Need.ITEMS and producer.is_unexpanded):

@@ -5,7 +5,11 @@ from collections.abc import Iterable, Iterator
 
 
 class Intervals:
-    """Disjoint intervals, each known by its stop: taking from the front then changes one row."""
+    """A set of positions, stored as disjoint intervals.
+
+    Each interval is keyed by its stop, so taking a position from the front changes only one row in
+    the ledger.
+    """
 
     __slots__ = ("_starts", "_stops", "count")
 
@@ -43,7 +47,7 @@ class Intervals:
         self._insert(at, start, stop)
 
     def remove(self, interval: range) -> list[range]:
-        """Take out what lies in `interval`, and return it."""
+        """Remove the positions that are in `interval`, and return the removed ranges."""
         removed = []
         at = bisect_right(self._stops, interval.start)
         if at < len(self._stops):
@@ -94,7 +98,7 @@ class Intervals:
 
 
 class SavedIntervals(Intervals):
-    """Intervals that are rows in the ledger."""
+    """Intervals that track their changes, so that they can be saved as rows in the ledger."""
 
     __slots__ = ("_touched",)
 
@@ -104,7 +108,10 @@ class SavedIntervals(Intervals):
         self._touched.clear()
 
     def take_changes(self) -> list[tuple[int | None, int]]:
-        """List (start, stop) of each interval changed since the last call; None means deleted."""
+        """List (start, stop) for each interval that has changed since the last call.
+
+        A start of None means that the interval was deleted.
+        """
         changes = [(self._starts.get(stop), stop) for stop in self._touched]
         self._touched.clear()
         return changes

@@ -1,6 +1,7 @@
-"""Take ended jobs up again, and with them everything that was decided from how they ended.
+"""Reopen ended jobs, together with every job whose state depended on how they ended.
 
-What follows is only sent back to wait. If its inputs come out the same, it finds its own result.
+A dependent job only goes back to waiting. If its inputs turn out the same, it reuses its own result
+and does not run again.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,7 +15,10 @@ from surefoot.protocol.states import UNFINISHED, JobState
 from surefoot.spec.edges import Need
 
 EndedJobs = Callable[[Step, range, Sequence[JobState]], list[Job]]
-"""Gives the jobs in these states that have rows. The core holds only unfinished ones."""
+"""Loads the jobs that have rows and are in the given states.
+
+The core keeps only unfinished jobs in memory.
+"""
 Reopened = list[tuple[Step, range]]
 _DECIDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.SKIPPED)
 
@@ -51,7 +55,7 @@ def move_ended(
 def reopen_dependants(
     state: State, step: Step, moved: Intervals, ended_jobs: EndedJobs
 ) -> Reopened:
-    """Return `moved`, and all that was reopened because of it."""
+    """Reopen the jobs that depend on `moved`. Return `moved` and all the reopened jobs."""
     state.generation += 1
     reopened: Reopened = []
     todo = [(step, moved)] if moved else []
@@ -80,5 +84,5 @@ def _send_back(state: State, step: Step, positions: range, ended_jobs: EndedJobs
 
 
 def _was_not_asked_for(status: JobStatus) -> bool:
-    """What a user cancelled or skipped stays so."""
+    """Return False for a job that a user skipped, because such a job must stay skipped."""
     return status.state is not JobState.SKIPPED or status == UPSTREAM_FAILED

@@ -1,4 +1,7 @@
-"""What happens because time passes. Only monotonic time counts, and it starts again on loading."""
+"""Apply the changes that happen as time passes, such as retry delays and queue timeouts.
+
+Timers use only monotonic time, and they start again when the state is loaded.
+"""
 
 from heapq import heappop
 
@@ -18,7 +21,7 @@ _TIMED_OUT = JobStatus(JobState.FAILED, Reason.QUEUE_TIMEOUT)
 
 
 def advance(state: State, seconds: float, wall: float) -> None:
-    """Let `seconds` pass, leaving out time in which the server could not have acted."""
+    """Advance the clock by `seconds`, leaving out time in which the server could not act."""
     seconds = min(seconds, MAX_COUNTED_GAP_SECONDS)
     ticked = state.now // _TICK_SECONDS != (state.now + seconds) // _TICK_SECONDS
     state.now += seconds
@@ -44,7 +47,7 @@ def seconds_to_next(state: State) -> float:
 
 
 def has_something_to_wait_for(state: State) -> bool:
-    """Say whether any job can change state without a new request."""
+    """Return whether any job can change state without a new request."""
     stuck = (Reason.NO_NODE_FITS, Reason.NO_NODES, Reason.LIMIT, Reason.CEILING)
     return (
         any(node.attempts for node in state.nodes.values())
@@ -62,7 +65,7 @@ def has_something_to_wait_for(state: State) -> bool:
 
 
 def _recall_stuck(state: State) -> None:
-    """Take back jobs held ahead on a node where the running ones proved not to be short."""
+    """Recall prefetched jobs from nodes whose running jobs are taking longer than expected."""
     overdue = state.now - 2 * SHORT_JOB_SECONDS
     for node in state.nodes.values():
         held = [attempt for attempt in node.attempts.values() if attempt.prefetched_at is not None]

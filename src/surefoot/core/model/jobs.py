@@ -1,4 +1,7 @@
-"""Live work, as the core holds it. Ended batches, jobs and attempts are only in the ledger."""
+"""The core's in-memory records of live batches, steps, jobs and attempts.
+
+Batches, jobs and attempts that have ended are only in the ledger.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from surefoot.spec.settings import GroupLimits, Settings
 
 
 class JobStatus(NamedTuple):
-    """A job's state, and why it is in it."""
+    """A job's state, with the reason for that state."""
 
     state: JobState
     reason: Reason | None = None
@@ -30,21 +33,24 @@ class JobStatus(NamedTuple):
 READY = JobStatus(JobState.READY)
 RUNNING = JobStatus(JobState.RUNNING)
 UPSTREAM = JobStatus(JobState.WAITING, Reason.UPSTREAM)
-"""Where every job begins. It leaves within the round if it needs nothing."""
+"""The first status of every job. A job with no dependencies leaves it in the same round."""
 CHECKING = JobStatus(JobState.WAITING, Reason.CHECKING)
-"""Its needs are met, and its files are yet to be looked up."""
+"""The job's dependencies are met, but its files have not been looked up yet."""
 SUPERSEDED = JobStatus(JobState.WAITING, Reason.SUPERSEDED)
-"""Only for an attempt's `stop`: its inputs are being made again, so it cannot be the result."""
+"""Used only as an attempt's `stop`.
+
+The job's inputs are being made again, so this attempt cannot become its result.
+"""
 PREEMPTED = JobStatus(JobState.WAITING, Reason.PREEMPTED)
-"""Only for an attempt's `stop`: its job goes back to the queue."""
+"""Used only as an attempt's `stop`. The job goes back to the queue."""
 STORE_FULL = JobStatus(JobState.FAILED, Reason.DISK_FULL)
-"""As an attempt's `stop`: the store has no room for its log or its output."""
+"""Used as an attempt's `stop` when the store has no room for its log or its output."""
 CACHED = JobStatus(JobState.SUCCEEDED, Reason.CACHED)
 UPSTREAM_FAILED = JobStatus(JobState.SKIPPED, Reason.UPSTREAM_FAILED)
 
 
 class BlockedReason(NamedTuple):
-    """Why placement last passed over a step."""
+    """The reason why a step's next job could not be placed, when placement last tried."""
 
     reason: Reason
     demand: Resources
@@ -56,13 +62,15 @@ class BlockedReason(NamedTuple):
 
 @dataclass(slots=True)
 class Tally:
+    """Counts of how often one step's jobs have succeeded and failed on one node."""
+
     successes: int = 0
     failures: int = 0
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class PendingLookup:
-    """Something that only a node can look up, and the jobs that wait to hear."""
+    """A URL, path or image that only a node can look up, and the jobs that wait for the answer."""
 
     step: Step
     target: str
@@ -73,30 +81,38 @@ class PendingLookup:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Lane:
+    """A queue of steps that look the same to placement, so that only the first must be tried."""
+
     steps: list[tuple[int, Step]] = field(default_factory=list)
-    """A heap. Those that have left for another lane are skipped."""
+    """A heap, ordered by step id. Steps that have moved to another lane are skipped."""
     wait: BlockedReason | None = None
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Batch:
+    """One live submission, with its steps and its running totals."""
+
     id: int
     account: Account
     steps: list[Step] = field(default_factory=list)
     by_name: dict[str, Step] = field(default_factory=dict)
     groups: dict[str, Group] = field(default_factory=dict)
     after: dict[int, bool] = field(default_factory=dict)
-    """The batches that it waits for, each with True if that has ended without succeeding."""
+    """The ids of the batches that this batch waits for.
+
+    The value is True if that batch has ended without succeeding.
+    """
     has_webhook: bool = False
     unfinished: int = 0
     unsuccessful: int = 0
     unpublished: int = 0
     unanswerable: dict[str, str] = field(default_factory=dict)
-    """Why nodes could not look these up. It is forgotten at a retry."""
+    """The error for each target that nodes could not look up. A retry clears these errors."""
     ended_at: float | None = None
     sequence: int = 0
-    """Counts what has happened in it, so that its history needs no clock to stay in order."""
-    # For fair turns, in node-seconds: what it has had, and what its live attempts should take.
+    """Numbers the batch's events, so that its history stays in order without a clock."""
+    # These are for fairness between batches. `served` is the node-seconds that the batch has used,
+    # and `expected` is the node-seconds that its live attempts are expected to take.
     served: float = 0.0
     expected: float = 0.0
     running_share: float = 0.0
@@ -114,7 +130,7 @@ class Batch:
                     self.groups[name].add(step)
 
     def limit(self, name: str, limits: GroupLimits) -> Group:
-        """Set a group's limits. Only a group that has had some is kept count of."""
+        """Set a group's limits. A group is tracked only from when it first gets limits."""
         if name not in self.groups:
             self.groups[name] = Group(self, name, limits)
             for step in self.steps:
@@ -126,6 +142,8 @@ class Batch:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Group:
+    """Steps of one batch that share `max_parallel` and `max_failures` limits."""
+
     batch: Batch
     name: str
     limits: GroupLimits
@@ -149,6 +167,8 @@ class Group:
 
 
 class Dependency(NamedTuple):
+    """An edge between two steps: jobs of the consumer wait for jobs of the producer."""
+
     producer: Step
     consumer: Step
     need: Need
@@ -157,6 +177,8 @@ class Dependency(NamedTuple):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Step:
+    """One command template over a list of items, with the states of all its jobs."""
+
     id: int
     batch: Batch
     name: str
@@ -167,16 +189,22 @@ class Step:
     cancelled: bool = False
     always: bool = False
     has_file_checks: bool = False
-    """Its jobs have files or a late glob, which must be looked up before they can run."""
+    """True if its jobs have files or a dynamic glob that must be looked up before they run."""
     has_own_workdir: bool = False
-    """Its jobs read the store. Others read the project, and so wait for publishing."""
+    """True if its jobs read their inputs from the store.
+
+    Other jobs read the project directory, so they must wait until their inputs are published.
+    """
     is_unexpanded: bool = False
     listed_in: int = -1
-    """The generation in which its late glob was last found to give its items."""
+    """The `State.generation` in which the step's dynamic glob was last matched to its items."""
     cached: int = 0
     fixed_constraints: Constraints = field(default_factory=Constraints)
     large_inputs: dict[int, dict[str, int]] = field(default_factory=dict)
-    """Sizes by digest, for jobs that are ready. It is only a preference, so it is not saved."""
+    """The sizes of large inputs, by the position of a ready job and then by digest.
+
+    They only affect which node is preferred, so they are not saved.
+    """
     groups: list[Group] = field(default_factory=list)
     needs: list[Dependency] = field(default_factory=list)
     dependants: list[Dependency] = field(default_factory=list)
@@ -186,18 +214,24 @@ class Step:
     spans: defaultdict[JobStatus, SavedIntervals] = field(
         default_factory=lambda: defaultdict(SavedIntervals)
     )
-    """The jobs that were never handed out. They have no object and no row."""
+    """The jobs that were never handed out, by status. They have no `Job` object and no row."""
     jobs: dict[int, Job] = field(default_factory=dict)
-    """The unfinished jobs that were, by position."""
+    """The unfinished jobs that have been handed out at least once, by position."""
     requeued: list[int] = field(default_factory=list)
-    """A heap of the positions in `jobs` that became ready; stale ones are skipped."""
+    """A heap of the positions in `jobs` that became ready. Stale entries are skipped."""
     needs_on_demand_node: list[int] = field(default_factory=list)
-    """Likewise, those that wait for a steady node. They hold up no others."""
+    """Like `requeued`, but for jobs that need a node that is not preemptible.
+
+    They have their own heap so that they do not block other jobs.
+    """
     short_of_room: list[tuple[int, int]] = field(default_factory=list)
-    """Likewise, the `input_bytes` and positions of those that a node had no room for. The smallest
-    comes first, so one that fits nowhere holds up none that would fit."""
+    """Like `requeued`, but for jobs whose inputs did not fit on a node's disk.
+
+    Each entry is (`input_bytes`, position). The smallest job comes first, so a job that fits
+    nowhere does not block jobs that would fit.
+    """
     tallies: dict[Node, Tally] = field(default_factory=dict)
-    """How its jobs have fared on each node, from its first failure on. It is not saved."""
+    """Successes and failures on each node, since the step's first failure. They are not saved."""
     assigned: int = 0
     typical_seconds: float | None = None
     ready_since: float = 0.0
@@ -225,7 +259,7 @@ class Step:
 
     @property
     def queued(self) -> int:
-        """The ready jobs that no node has been given."""
+        """The number of ready jobs that have not been given to a node."""
         return self.counts[JobState.READY] + self.counts[JobState.RUNNING] - self.assigned
 
     @property
@@ -270,11 +304,11 @@ class Step:
 
     @property
     def has_choosy_jobs(self) -> bool:
-        """Some queued jobs may ask more of a node than the step does."""
+        """Whether some queued jobs may have stricter constraints than the step has."""
         return bool(self.needs_on_demand_node or self.short_of_room)
 
     def choosy_jobs(self) -> list[Job]:
-        """Give the next job of each such queue."""
+        """Return the next job from each of the queues for jobs with stricter constraints."""
         return [
             job
             for job in (self.first_in(self.needs_on_demand_node), self.first_short_of_room())
@@ -291,6 +325,8 @@ class Step:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Job:
+    """One step for one item. The object exists only once the job has been handed out."""
+
     step: Step
     position: int
     status: JobStatus = READY
@@ -299,17 +335,20 @@ class Job:
     failures: int = 0
     losses: int = 0
     is_moved: bool = False
-    """Off preemptible nodes."""
+    """True once the job has been moved off preemptible nodes."""
     input_bytes: int = 0
-    """Set once a node has had no room for its inputs. It is not saved, as a node can repeat it."""
+    """The disk space that the job's inputs need, set once a node has had no room for them.
+
+    It is not saved, because a node can report it again.
+    """
     failed_on: tuple[Node, ...] = ()
     memory_bytes: int | None = None
-    """Set once an out-of-memory kill has raised it above the step's."""
+    """The job's own memory request, once an out-of-memory kill has raised it above the step's."""
     result: int | None = None
     output_sequence: int | None = None
     code: int | None = None
     ready_at: float = 0.0
-    """When it became ready or, while it waits to be retried, when it will."""
+    """When the job became ready. During a retry delay, when the job will become ready."""
 
     @property
     def is_queued(self) -> bool:
@@ -318,18 +357,23 @@ class Job:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Attempt:
+    """One try at running a job on one node."""
+
     id: int
     job: Job
     node: Node
     number: int
     demand: Resources
     prefetched_at: float | None = None
-    """Set while it waits on its node for a slot."""
+    """When the attempt was sent ahead to a full node. It is set only until the attempt starts."""
     recalled: bool = False
     is_storing: bool = False
-    """Its processes have ended, and it no longer has room on its node."""
+    """True once its processes have ended and its resources are free, while outputs are stored."""
     stop: JobStatus | None = None
-    """Set once it is told to stop: what its job becomes, unless it had already succeeded."""
+    """The status that the job gets when the attempt ends, unless it has already succeeded.
+
+    This is set once the attempt has been told to stop.
+    """
     started_at: float | None = None
     started_sequence: int | None = None
     ending: Ended | None = None
@@ -337,7 +381,7 @@ class Attempt:
     ended_sequence: int | None = None
     cost: int = 0
     accrued: int = 0
-    """What its budget has counted for it while it runs."""
+    """The cost that has been counted against the project's budget while the attempt runs."""
     share: float = 0.0
     pledge: float = 0.0
     is_short: bool = False
@@ -346,7 +390,7 @@ class Attempt:
 
 
 def batch_state(counts: Counts, publishing: int, cancelled: bool, paused: bool) -> BatchState:
-    """Derive the state of a batch or a step, so that it cannot drift from its jobs."""
+    """Derive the state of a batch or a step from its counts, so that the two always agree."""
     if counts.unfinished:
         if cancelled:
             return BatchState.CANCELLING

@@ -1,4 +1,4 @@
-"""A live node as the core holds it, and what decides whether a job may run there."""
+"""The core's in-memory record of a live node, and the constraints on what may run there."""
 
 from __future__ import annotations
 
@@ -22,34 +22,37 @@ NO_TIME_LIMIT = 1e12
 
 
 class Constraints(NamedTuple):
-    """What a step asks of a node, apart from room."""
+    """What a step requires of a node, apart from CPUs, memory, GPUs and disk size."""
 
     pool: str | None = None
     labels: tuple[tuple[str, str], ...] = ()
     shared: str | None = None
     runtimes: tuple[str, ...] = ()
-    """Any one of them will do."""
+    """The node must have at least one of these runtimes."""
     is_off_server: bool = False
-    """A remote caller's paths and URLs are never opened by the server, or by its own node."""
+    """Rules out the server's own node, which never opens a remote caller's paths or URLs."""
     seconds: float = 0.0
-    """Its timeout, which must not outlast the node."""
+    """The step's timeout. The node must have at least this much time left."""
     is_steady: bool = False
     avoid: tuple[str, ...] = ()
     kept: tuple[str, ...] = ()
-    """Pools that are kept to other projects."""
+    """Pools that are reserved for other projects."""
     full: tuple[str, ...] = ()
-    """Pools in which its project has reached its ceiling."""
+    """Pools in which the step's project has reached its ceiling."""
     only: tuple[str, ...] | None = None
-    """The nodes that hold a limit, once no others can."""
+    """The only nodes allowed: those that already hold a per-node limit that is used up."""
     input_bytes: int = 0
-    """Free disk space, for a job that a node has handed back for lack of it."""
+    """The free disk space needed by a job that a node has handed back for lack of space."""
     capabilities: tuple[str, ...] = ()
-    """What its jobs need of an agent, which an earlier release's may lack."""
+    """The capabilities that the agent must have. An agent of an earlier release may lack them."""
 
 
 @dataclass(slots=True, repr=False)
 class Strike:
-    """A job that failed on a node since that node's last success, and on no other."""
+    """Evidence against a node: a job that has failed there and on no other node.
+
+    A node's strikes are cleared whenever a job succeeds on it.
+    """
 
     step: Step
     position: int
@@ -59,6 +62,8 @@ class Strike:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Node:
+    """One run of a keeper on one machine, with its capacity and its current attempts."""
+
     id: str
     name: str
     pool: str
@@ -70,32 +75,38 @@ class Node:
     cached: set[str] = field(default_factory=set)
     state: NodeState = NodeState.UNREACHABLE
     spool_offset: int = 0
-    """How much of its stream of reports has been applied."""
+    """The position in the node's stream of reports up to which reports have been applied."""
     attempts: dict[int, Attempt] = field(default_factory=dict)
     reserved: Resources = field(default_factory=Resources)
     connection_id: int | None = None
-    """Names its link, while it has one."""
+    """Identifies the node's current link. It is None while the node has no link."""
     closing: bool = False
     silent_seconds: float = 0.0
     cut_off_by: str | None = None
-    """What broke its last link."""
+    """Why the node's last link broke."""
     impaired_by: str | None = None
     free_bytes: float = inf
-    """Its room for inputs. That is known only once it has handed a job back, and is not saved."""
+    """The free disk space for inputs.
+
+    It is known only after the node has handed back a job for lack of space, and it is not saved.
+    """
     reason: Reason | None = None
-    """Why it ended or, while it lives, why it is quarantined."""
+    """Why the node ended. For a live node, why it is quarantined."""
     evidence: str | None = None
     billed_since: float | None = None
-    """When it began to cost."""
+    """When the node began to cost money."""
     has_joined: bool = False
     ended_at: float | None = None
     launch: Launch | None = None
     seconds_left: float = NO_TIME_LIMIT
-    """Until it drains."""
+    """The time left until the node starts to drain."""
     move_after: int | None = None
-    """Set if it is preemptible."""
+    """The number of losses after which a job moves off preemptible nodes.
+
+    It is None unless this node is preemptible.
+    """
     is_reserved: bool = False
-    """It is the server's own, and a remote pool is there to do the computing."""
+    """True for the server's own node when there is a remote pool to do the computing."""
     has_requests: bool = False
     strikes: dict[tuple[int, int], Strike] = field(default_factory=dict)
     suspect_since: float = 0.0
@@ -123,7 +134,7 @@ class Node:
         return any(is_within(directory, shared) for shared in self.traits.shared)
 
     def unmet_constraint(self, constraints: Constraints) -> str | None:
-        """Say what keeps a step off this node, if anything does."""
+        """Describe a constraint that this node does not meet, or return None if it meets all."""
         traits = self.traits
         if constraints.pool and constraints.pool != self.pool:
             return f"pool {constraints.pool}"

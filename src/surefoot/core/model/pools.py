@@ -1,4 +1,4 @@
-"""A pool, and its launches. Each launch is one allocation of the engine, and one node."""
+"""The core's records of pools and launches. A launch is one engine allocation for one node."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -22,15 +22,15 @@ class Stage(IntEnum):
 
     RECORDED = 0
     ASKED = 1
-    """The engine may have it. It is never asked for again."""
+    """The engine may have created the allocation, so the request is never repeated."""
     CALLED_IN = 2
     JOINED = 3
     PROVEN = 4
-    """It has run a job, or has stayed well for a while."""
+    """The node has run a job successfully, or has stayed healthy for a while."""
 
 
 class Seen(msgspec.Struct, frozen=True):
-    """The best that a pool's nodes have really had."""
+    """Measurements of a pool's real nodes: the best values seen, and the average start time."""
 
     capacity: Resources
     runtimes: tuple[str, ...]
@@ -40,31 +40,33 @@ class Seen(msgspec.Struct, frozen=True):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Pool:
+    """A set of nodes of one shape from one engine, with its launches and its failure count."""
+
     spec: PoolSpec
     tag: str
-    """Random, so that no other server's allocations are taken for this pool's."""
+    """A random tag, so that another server's allocations are not mistaken for this pool's."""
     revision: int = 1
     launched: int = 0
     failures: int = 0
     failed_up_to: int = 0
-    """The last launch that had been made when a failure was last counted."""
+    """The number of the newest launch at the time when a failure was last counted."""
     cause: str | None = None
     failed_node: str | None = None
     seen: Seen | None = None
     deleted_at_batch: int | None = None
-    """Once it is deleted: the newest batch that was live then."""
+    """The newest batch that was live when the pool was deleted. None if it is not deleted."""
     is_forced: bool = False
     launches: dict[str, "Launch"] = field(default_factory=dict)
-    # The rest is not saved.
+    # The remaining fields are not saved.
     trouble: str | None = None
     retry_at: float = 0.0
     occupied_at: float = 0.0
     avoided_until: dict[str, float] = field(default_factory=dict)
     new_node_free_bytes: int = MAX_BYTES
-    """What a new and empty node had, when it was too small for a job's inputs."""
+    """The free disk space of a new, empty node that was too small for a job's inputs."""
     is_wanted: bool = False
     has_news: bool = False
-    """Its engine should be asked soon."""
+    """True if something has changed, so the pool's engine should be contacted soon."""
 
     @property
     def name(self) -> str:
@@ -72,7 +74,7 @@ class Pool:
 
     @property
     def prefix(self) -> str:
-        """Of each of its nodes' ids."""
+        """The prefix of the id of every node in this pool."""
         return f"{self.name}-{self.tag}-"
 
     @property
@@ -104,7 +106,10 @@ class Pool:
         return [each for each in self.launches.values() if each.node.ended_at is None]
 
     def sample(self) -> Node:
-        """What its next node should be. Where that is not known yet, this is hopeful."""
+        """Return a model of the next node that the pool would launch.
+
+        Values that are not known yet are optimistic.
+        """
         spec, seen, stated = self.spec, self.seen, self.stated
         memory, disk = stated.memory_bytes or MAX_BYTES, stated.disk_bytes or MAX_BYTES
         capacity = Resources(stated.millicpus, memory, stated.gpus, disk)
@@ -133,16 +138,18 @@ class Pool:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Launch:
+    """One request to an engine for a node, tracked until the engine no longer lists it."""
+
     pool: Pool
     node: Node
     number: int
     revision: int
     stage: Stage = Stage.RECORDED
-    # The rest is not saved. Times are the state's `now`.
+    # The remaining fields are not saved. Times are values of `State.now`.
     made_at: float = 0.0
     needed_at: float = 0.0
     heard_at: float | None = None
-    """While it starts: when its allocation began to run, or its agent last reported."""
+    """During start-up: when the allocation began to run, or when the agent last reported."""
     ready_at: float | None = None
     last_report: int = 0
     detail: str = ""
@@ -157,9 +164,9 @@ class Launch:
     last_step: str | None = None
     choked_since: float | None = None
     retiring: str | None = None
-    """Why this server is giving it up."""
+    """Why this server is shutting the node down, if it is."""
     stop_at: float | None = None
-    """From when the engine is told to stop it."""
+    """The time from which the engine is told to stop the allocation."""
     owes_account: bool = False
 
     @property
@@ -168,16 +175,19 @@ class Launch:
 
     @property
     def ends_at(self) -> float | None:
-        """None until its time limit, or the lack of one, is known."""
+        """When the node reaches its time limit. None until it is known whether there is a limit."""
         return min(
             (end for end in (self.own_end, self.engine_end) if end is not None), default=None
         )
 
     def will_not_go(self, now: float) -> bool:
-        """As with a pod on a dead machine. It is still stopped, but nothing waits for that."""
+        """Return whether the allocation is stuck stopping, like a pod on a dead machine.
+
+        The engine is still told to stop the allocation, but nothing waits for that to finish.
+        """
         return self.stop_at is not None and now - self.stop_at > _STOPPING_SECONDS
 
     @property
     def is_serving(self) -> bool:
-        """It takes work, or soon will."""
+        """Whether the node takes work, or soon will."""
         return self.node.ended_at is None and not self.node.is_held_back

@@ -35,7 +35,7 @@ MAX_COUNTED_GAP_SECONDS = 2.0
 
 
 class HistoryEvent(NamedTuple):
-    """An entry in a batch's history that no attempt's row tells."""
+    """An entry in a batch's history, for an event that is not recorded in an attempt's row."""
 
     batch: int
     sequence: int
@@ -50,7 +50,7 @@ class HistoryEvent(NamedTuple):
 
 @dataclass(slots=True)
 class Changes:
-    """What the ledger must save. The dicts are ordered sets."""
+    """The changes that must be saved in the ledger. The dicts are used as ordered sets."""
 
     batches: dict[Batch, None] = field(default_factory=dict)
     steps: dict[Step, None] = field(default_factory=dict)
@@ -60,9 +60,9 @@ class Changes:
     batch_dependencies: dict[Batch, None] = field(default_factory=dict)
     reopened: list[Job] = field(default_factory=list)
     superseded: list[Job] = field(default_factory=list)
-    """Jobs that had succeeded, and whose result no longer stands."""
+    """Jobs that had succeeded, and whose result is no longer valid."""
     reinstated: dict[Job, None] = field(default_factory=dict)
-    """Jobs whose own earlier result stands again."""
+    """Jobs whose own earlier result is valid again."""
     assigned: list[Attempt] = field(default_factory=list)
     attempts: dict[Attempt, None] = field(default_factory=dict)
     released: list[Attempt] = field(default_factory=list)
@@ -75,75 +75,88 @@ class Changes:
     launches: dict[Launch, None] = field(default_factory=dict)
     history: list[HistoryEvent] = field(default_factory=list)
     to_announce: list[Batch] = field(default_factory=list)
-    """Those that have ended, and have a webhook."""
+    """Batches that have ended and have a webhook to call."""
     usage: Totals = field(default_factory=Totals)
     prices: list[Price] = field(default_factory=list)
 
 
 @dataclass(slots=True)
 class Effects:
-    """What may be done only once the changes are committed."""
+    """Actions that may be taken only after the changes have been committed."""
 
     starts: list[Attempt] = field(default_factory=list)
     stops: list[tuple[Node, int, Reason | None]] = field(default_factory=list)
     ended_steps: list[Step] = field(default_factory=list)
     ended_batches: list[Batch] = field(default_factory=list)
     endings: list[tuple[str, Reason]] = field(default_factory=list)
-    """Of attempts, each with its project."""
+    """The project and the reason for each attempt that ended."""
     events: list[tuple[str, object, str, str]] = field(default_factory=list)
-    """For the server's log: a kind of thing, which one, what happened, and its words."""
+    """Entries for the server's log: the kind of subject, its id, the event and a message."""
 
 
 class State:
+    """Everything that the core knows about live batches, nodes, pools and projects.
+
+    It also collects the `Changes` and `Effects` of the current round.
+    """
+
     def __init__(self, last_id: int, node_lost_after_seconds: float) -> None:
         self.last_id = last_id
         self.node_lost_after_seconds = node_lost_after_seconds
         self.batches: dict[int, Batch] = {}
         self.batches_being_edited: dict[int, Batch] = {}
-        """Those being steered over several rounds. They are not loaded again if they have ended."""
+        """Batches to which a command is being applied over several rounds.
+
+        If such a batch has ended, it is taken from here and is not loaded again.
+        """
         self.nodes: dict[str, Node] = {}
         self.pools: dict[str, Pool] = {}
         self.projects: dict[str, Project] = {}
         self.kept_pools: dict[str, set[str]] = {}
-        """The projects that each is kept to."""
+        """For each reserved pool, the projects that may use it."""
         self.limits: dict[str, Limit] = {}
         self.schedules: dict[int, Schedule] = {}
         self.prices: dict[str, list[Price]] = {}
         self.publishers_wanted: dict[int, Constraints] = {}
-        """By batch: where a node would have to be to publish its outputs, while none is."""
+        """For each batch that no current node can publish, the constraints on a node that could."""
         self.scale_at = 0.0
         self.quarantined: list[Node] = []
-        """Those whose jobs have not had their refunds yet."""
+        """Quarantined nodes whose failed jobs have not had their retries refunded yet."""
         self.silent: list[Node] = []
         self.last_node_to_end: Node | None = None
         self.queue = Queue()
         self.newly_ended: defaultdict[Step, Intervals] = defaultdict(Intervals)
         """Jobs that have ended, and whose dependants have not been told."""
         self.deps_to_check: defaultdict[Step, Intervals] = defaultdict(Intervals)
-        """Waiting jobs whose needs may be met."""
+        """Waiting jobs whose dependencies may now be met."""
         self.cache_to_check: defaultdict[Step, Intervals] = defaultdict(Intervals)
         self.questions: dict[tuple[int, str], PendingLookup] = {}
-        """By batch and target."""
+        """The lookups that wait for a node, by batch id and target."""
         self.generation = 0
-        """Rises whenever a result stops standing."""
+        """Increases whenever a result stops being valid."""
         self.delayed: list[tuple[float, int, Job]] = []
         self.fair_clock = 0.0
         self.wall = 0.0
-        """For the record, and for what goes by the calendar. No kill depends on it."""
+        """Wall-clock time, for records and calendar rules. No job is killed because of it."""
         self.now = 0.0
         """Monotonic seconds since this state was loaded."""
         self.changes = Changes()
         self.effects = Effects()
 
     def next_id(self) -> int:
-        """Ids follow the clock's microseconds, so even a restored ledger reuses none."""
+        """Return a new id.
+
+        Ids follow the clock's microseconds, so no id is reused even after the ledger is restored
+        from a backup.
+        """
         self.last_id = max(self.last_id + 1, int(self.wall * 1e6))
         return self.last_id
 
     def admit(self, batch: Batch, steps: Iterable[Step]) -> None:
-        """Take up steps that were read from the ledger."""
+        """Add steps that were read from the ledger to the live state."""
         self.batches[batch.id] = batch
-        for step in [step for step in batch.steps if step.lane]:  # It may be in new groups.
+        # A queued step may have joined new groups, which changes its lane.
+        for step in [step for step in batch.steps if step.lane]:
             self.queue.add(step)
         for step in steps:
             batch.unfinished += step.unfinished
@@ -178,7 +191,11 @@ class State:
         self._count_against_limits(step, node, -1)
 
     def _count_against_limits(self, step: Step, node: Node, sign: int) -> None:
-        """A step's named limits cannot be changed, nor deleted, while it has attempts."""
+        """Add an attempt to the counts for its step's limits, or remove it if `sign` is -1.
+
+        The counts stay correct because a step's named limits cannot be changed or deleted while the
+        step has attempts.
+        """
         step.assigned += sign
         for group in step.groups:
             group.assigned += sign
@@ -187,7 +204,7 @@ class State:
                 self.limits[name].change(node.id, sign * amount)
 
     def move(self, job: Job, to: JobStatus) -> None:
-        """Change a job's state. Success, failure and cancel all leave through here."""
+        """Change a job's state. Success, failure and cancellation all go through here."""
         self._recount(job.step, range(job.position, job.position + 1), job.status, to)
         job.status = to
         self.changes.jobs[job] = None
@@ -198,7 +215,10 @@ class State:
             self._enqueue(job)
 
     def move_span(self, step: Step, positions: range, source: JobStatus, to: JobStatus) -> int:
-        """Move those of `positions` that have no row and stand at `source`. Return how many."""
+        """Change the status of the jobs in `positions` that have no row and have status `source`.
+
+        Return the number of jobs that were moved.
+        """
         count = 0
         for interval in step.spans[source].remove(positions):
             step.spans[to].add(interval)
@@ -208,7 +228,10 @@ class State:
         return count
 
     def move_waiting(self, step: Step, positions: range, source: JobStatus, to: JobStatus) -> None:
-        """Move those of `positions` that wait at `source`, with a row or without."""
+        """Change the status of the jobs in `positions` that have the waiting status `source`.
+
+        This covers jobs both with and without a row.
+        """
         if step.jobs:
             for job in step.jobs_in(positions):
                 if job.status == source:
@@ -216,7 +239,10 @@ class State:
         self.move_span(step, positions, source, to)
 
     def grow(self, step: Step, total: int) -> None:
-        """Give a late step its jobs. They wait, as does the one that stood for them all."""
+        """Add the jobs of a dynamic step, once its items are known.
+
+        The new jobs wait for their dependencies, and so does the placeholder job at position 0.
+        """
         added = range(step.total, total)
         step.total, step.is_unexpanded = total, False
         step.counts[JobState.WAITING] += len(added)
@@ -305,7 +331,7 @@ class State:
             node.is_reserved = is_reserved and node.traits.is_local
 
     def settle(self) -> None:
-        """End the batches that have nothing left to do, and reopen those that have again."""
+        """End the batches that have nothing left to do, and reopen batches that have work again."""
         for batch in list(self.changes.batches):
             if batch.unfinished or batch.unpublished:
                 batch.ended_at = None
@@ -339,9 +365,9 @@ class State:
         if not self.quarantined:
             self.settle()
         if self.changes.batches:
-            self.next_id()  # So that `gc` can tell what has changed since it looked.
+            self.next_id()  # A new id lets `gc` tell what has changed since it last looked.
         changes, self.changes = self.changes, Changes()
-        if self.quarantined:  # A refund may yet give these batches something to do.
+        if self.quarantined:  # A pending refund may still give these batches more work.
             self.changes.batches |= changes.batches
         return changes
 

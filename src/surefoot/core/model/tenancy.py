@@ -18,7 +18,7 @@ _MEMORY_SECONDS = 60.0
 
 @dataclass(slots=True)
 class ResourceUse:
-    """In millicpus: what is held now, and a fading average of that."""
+    """Recent use in millicpus: what is held now, and a decaying average of what was held."""
 
     held: float = 0.0
     average: float = 0.0
@@ -34,26 +34,32 @@ class ResourceUse:
         self.average += average
 
     def score(self, now: float) -> float:
-        """What is held gives a newcomer the next slot. The average shares out a few slots."""
+        """Return the usage score for fair share. The lowest score gets the next slot.
+
+        Counting what is held now gives a newcomer the next slot. Counting the average makes users
+        take turns when there are only a few slots.
+        """
         self.change(now)
         return self.held + self.average
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Project:
+    """A project's weight, quotas and budget, with what it is using and has spent."""
+
     name: str
     weight: int = 1
     allotments: dict[str, Allotment] = field(default_factory=dict)
-    """By pool."""
+    """The project's guarantee, ceiling and reservation in each pool, by pool name."""
     use: ResourceUse = field(default_factory=ResourceUse)
     millicpus_in: Counter[str] = field(default_factory=Counter)
     accounts: dict[str, Account] = field(default_factory=dict)
     budget: Budget | None = None
     budget_state: BudgetState = "ok"
     first_day: int = 0
-    """Of its budget's period."""
+    """The first day of the budget's current period."""
     spent_on: Counter[int] = field(default_factory=Counter)
-    """By day, on attempts that have ended. It is kept only while there is a budget."""
+    """The cost of ended attempts, by day. It is kept only while the project has a budget."""
     accruing: int = 0
 
     @property
@@ -65,7 +71,9 @@ class Project:
         return self.accounts.get(user) or self.accounts.setdefault(user, Account(self, user))
 
     def below_guarantee(self, pool: str) -> int:
-        """In millicpus. It is negative when the project has more."""
+        """Return how many millicpus the project is below its guarantee, or a negative number if
+        above.
+        """
         allotment = self.allotments.get(pool)
         return (allotment.guarantee_millicpus if allotment else 0) - self.millicpus_in[pool]
 
@@ -79,7 +87,7 @@ class Project:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Account:
-    """One user within one project."""
+    """The fair-share usage of one user within one project."""
 
     project: Project
     user: str
@@ -89,9 +97,11 @@ class Account:
         return self.project.use.score(now) / self.project.weight, self.use.score(now)
 
     def take(self, attempt: Attempt, now: float) -> None:
-        """A job counts as the CPUs that go with its share of its node's scarcest resource.
+        """Count a new attempt as usage by this user and project.
 
-        A short one is charged for its time instead, since it may only be waiting on its node.
+        The attempt's size is the largest share that it takes of any of the node's resources,
+        multiplied by the node's CPUs. A short job is charged for its run time instead, because it
+        may only be waiting on its node.
         """
         seconds = attempt.job.step.typical_seconds
         is_short = seconds is not None and seconds <= SHORT_JOB_SECONDS
@@ -103,7 +113,7 @@ class Account:
     def give_back(self, attempt: Attempt, now: float) -> None:
         seconds = (attempt.ending.seconds or 0.0) if attempt.is_short and attempt.ending else 0.0
         size = attempt.share * attempt.node.capacity.millicpus
-        # Twice, as a long job counts both in what is held and in the average.
+        # The factor is 2 because a long job counts twice: in `held` and in `average`.
         self._change(attempt, now, -1, 2 * size * min(1.0, seconds / _MEMORY_SECONDS))
 
     def _change(self, attempt: Attempt, now: float, sign: int, average: float) -> None:
@@ -114,11 +124,13 @@ class Account:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Limit:
+    """A named limit that steps share. It counts either the units that jobs hold, or their nodes."""
+
     name: str
     count: int
     per: LimitKind
     held_on: Counter[str] = field(default_factory=Counter)
-    """By node. None has a zero."""
+    """The amount held on each node. A node that holds nothing has no entry."""
 
     @property
     def used(self) -> int:

@@ -1,6 +1,7 @@
 """Decide what happens to a job when a node's disk, or the store's, is too small for it.
 
-A keeper judges the jobs that fill its own disk, because it must act even if nothing can be saved.
+Jobs that fill a node's own disk are handled by the keeper instead, because the keeper must act even
+when nothing can be saved.
 """
 
 from surefoot.core.jobs import attempts
@@ -22,7 +23,7 @@ def on_no_room(state: State, node: Node, refusal: NoRoom) -> None:
         return
     job, launch = attempt.job, node.launch
     node.free_bytes = refusal.free_bytes
-    # The job must not fit, or the same node would be given it again at once.
+    # Record a size that does not fit, or the same node would get the job again at once.
     job.input_bytes = max(refusal.needed_bytes, refusal.free_bytes + 1)
     attempts.on_released(state, attempt)
     needed, free = format_bytes(job.input_bytes), format_bytes(refusal.free_bytes)
@@ -30,7 +31,8 @@ def on_no_room(state: State, node: Node, refusal: NoRoom) -> None:
     state.record(job.step.batch, "moved", message, job.step, job.position)
     is_new_and_empty = launch and launch.stage < Stage.PROVEN and not node.attempts
     if launch and is_new_and_empty and launch.revision == launch.pool.revision:
-        launch.pool.new_node_free_bytes = refusal.free_bytes  # Another would be no larger.
+        # Another new node of this pool would have no more space.
+        launch.pool.new_node_free_bytes = refusal.free_bytes
 
 
 def on_log_does_not_fit(
@@ -45,7 +47,10 @@ def on_log_does_not_fit(
 def on_output_does_not_fit(
     state: State, attempt: Attempt, output_bytes: int, store_disk_bytes: float
 ) -> None:
-    """Finished work waits on its node for room, unless no amount of clearing could make enough."""
+    """Fail a job whose output could not fit even in an empty store.
+
+    Any smaller output waits on its node until there is room.
+    """
     if output_bytes >= store_disk_bytes:
         _fail(state, attempt, f"an output of {format_bytes(output_bytes)} cannot fit in the store")
 

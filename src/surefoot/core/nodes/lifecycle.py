@@ -1,4 +1,4 @@
-"""What the core makes of a node's link: its opening, its reports, its silence and its end."""
+"""Handle the events in a node's life: connecting, reporting, going silent and ending."""
 
 from math import inf
 
@@ -39,7 +39,10 @@ def beat_seconds(state: State) -> float:
 
 
 def on_hello(state: State, hello: Hello) -> Welcome:
-    """Link a node that is new or still live. It gets work once it has said what it holds."""
+    """Accept a link from a node that is new or still live.
+
+    The node gets work only after it has listed the attempts that it holds.
+    """
     node = state.nodes.get(hello.node)
     if node is None or (node.launch and node.launch.is_starting):
         node = node or Node(hello.node, hello.name, hello.pool, hello.capacity, state.wall)
@@ -79,25 +82,33 @@ def on_hello(state: State, hello: Hello) -> Welcome:
 
 
 def may_return(ended: Node, was_launched: bool) -> bool:
-    """Only silence can be a mistake. A pool has replaced its node by now, though."""
+    """Return whether a node that was recorded as ended may join again.
+
+    Only a node that was lost through silence may have been ended by mistake. A pool's node may not
+    return, because the pool has replaced it by now.
+    """
     return ended.reason is Reason.NO_CONTACT and not was_launched
 
 
 def inherit_drain(state: State, node: Node, namesake: Node) -> None:
-    """A drained machine stays drained when its agent is started again."""
+    """Keep a drained machine drained when its agent is started again as a new node."""
     if namesake.draining and namesake.work_directory == node.work_directory:
         set_draining(state, node, True)
 
 
 def on_return(state: State, node: Node, lost: list[Attempt]) -> None:
-    """Take back a node that was lost. `lost` are its attempts whose jobs are still in the queue."""
+    """Take back a node that was lost.
+
+    `lost` has the node's attempts whose jobs are still in the queue.
+    """
     node.reason = node.evidence = node.ended_at = None
     state.nodes[node.id] = node
     for attempt in lost:
         step = attempt.job.step
         constraints = quotas.narrowed(state, step, attempt.demand, Constraints())
         if quotas.exhausted(state, step) or node.unmet_constraint(constraints):
-            continue  # What it held has been given to others since, so it is killed as stale.
+            # Other jobs have since taken the attempt's quota, so it will be killed as stale.
+            continue
         attempt.job.losses -= 1
         state.attach(attempt)
         state.changes.revived.append(attempt)
@@ -144,7 +155,10 @@ def on_leaving(state: State, node: Node) -> None:
 
 
 def on_storing(node: Node, attempt_id: int) -> None:
-    """Give away the room of an attempt that only waits for the store. This is not saved."""
+    """Free the resources of an attempt that only waits for its outputs to be stored.
+
+    This change is not saved.
+    """
     attempt = node.attempts.get(attempt_id)
     if attempt and not attempt.is_storing:
         attempt.is_storing = True
@@ -153,7 +167,7 @@ def on_storing(node: Node, attempt_id: int) -> None:
 
 def on_report(state: State, node: Node, report: Report) -> None:
     if report.start != node.spool_offset:
-        return  # A repeat, or one that follows a report that could not be saved.
+        return  # The report is a repeat, or it follows a report that could not be saved.
     node.spool_offset = report.end
     state.changes.nodes[node] = None
     for event in report.events:
@@ -165,7 +179,8 @@ def on_report(state: State, node: Node, report: Report) -> None:
             attempts.on_started(state, attempt, event.at)
         elif isinstance(event, Ended):
             if attempt.job.step.has_own_workdir and event.reason is Reason.SUCCEEDED:
-                # A success with outputs comes as `Finished`, unless the machine has restarted.
+                # A success with outputs arrives as `Finished`. It arrives as `Ended` only if the
+                # machine has restarted.
                 evidence = "it had ended, but its node stopped before its outputs were stored"
                 event = replace(event, reason=Reason.NODE_LOST, evidence=evidence)
             attempts.on_ended(state, attempt, event)
@@ -175,11 +190,11 @@ def on_report(state: State, node: Node, report: Report) -> None:
 
 def _reconcile(state: State, node: Node, holding: AttemptInventory) -> None:
     if holding.token != node.connection_id:
-        return  # It answers an earlier link, and is out of date.
+        return  # The inventory was requested on an earlier link, so it is out of date.
     held = set(holding.attempts)
     for attempt in [attempt for attempt in node.attempts.values() if attempt.id not in held]:
         if attempt.started_at is None:
-            attempts.on_released(state, attempt)  # Its start never arrived.
+            attempts.on_released(state, attempt)  # The order to start it never arrived.
         else:
             evidence = "the node no longer holds this attempt, and never reported its end"
             attempts.on_ended(
@@ -219,21 +234,28 @@ def on_gone(state: State, node: Node, gone: KeeperExited) -> None:
 
 
 def on_time_passed(state: State, seconds: float) -> None:
-    """Count `seconds`, during which this server was able to listen, against silent nodes."""
+    """Add `seconds` to the silence of each node.
+
+    Only time in which this server was able to listen is counted.
+    """
     beat = beat_seconds(state)
     seconds = min(seconds, max(beat, _LEAST_COUNTED_GAP_SECONDS))
     for node in [
         n for n in state.nodes.values() if n.connection_id is None or not n.traits.is_local
     ]:
         if node.launch and node.launch.is_starting:
-            continue  # It may wait in its engine's queue for days.
+            continue  # A starting node may wait in its engine's queue for days.
         node.silent_seconds += seconds
         if node.silent_seconds > BEATS_UNTIL_UNREACHABLE * beat:
             state.silent.append(node)
 
 
 def judge_silence(state: State) -> None:
-    """Only once the round's messages have been heard: one of them may break the silence."""
+    """Mark silent nodes as unreachable or lost.
+
+    Call this only after the round's messages have been applied, because one of them may come from a
+    silent node.
+    """
     silent, state.silent = state.silent, []
     for node in (each for each in silent if each.silent_seconds and each.id in state.nodes):
         silence = f"nothing was heard from node {node.id} for {format_seconds(node.silent_seconds)}"

@@ -1,7 +1,7 @@
-"""Find the nodes that fail good jobs, keep work from them, and give back the retries they used.
+"""Find the nodes that fail good jobs, quarantine them, and refund the retries that they used.
 
-Only one thing proves that a failure was the node's: that the same job then succeeds on another
-node, which itself seldom fails that step. So a batch of bad jobs quarantines nothing.
+A failure is blamed on a node only if the same job then succeeds on another node, and that other
+node seldom fails the step's jobs. So a batch of bad jobs does not quarantine any node.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from surefoot.spec.text import counted
 _STRIKES = 3
 _MOST_STRIKES_KEPT = 10_000
 _HOLD_SECONDS = 300.0
-"""How long retries wait for another node, rather than go back to one that keeps failing."""
+"""How long a retry waits for another node before it goes back to a node that keeps failing."""
 REPORTED = (Reason.CHECK_FAILED, Reason.SCRATCH_FULL)
 BLAMABLE = {
     *(Reason.EXIT_CODE, Reason.SIGNAL, Reason.TIMEOUT, Reason.IDLE_TIMEOUT, Reason.START_FAILED),
@@ -49,7 +49,8 @@ def on_failure(state: State, attempt: Attempt) -> None:
     node, job, step = attempt.node, attempt.job, attempt.job.step
     key, others = (step.id, job.position), [each for each in _struck_by(job) if each is not node]
     step.tallies.setdefault(node, Tally()).failures += 1
-    if set(job.failed_on) - {node}:  # It fails on two nodes, so it tells nothing about either.
+    # The job has failed on two nodes, so it is not evidence against either of them.
+    if set(job.failed_on) - {node}:
         for each in (*others, node):
             each.strikes.pop(key, None)
     elif key in node.strikes:
@@ -68,13 +69,19 @@ def _struck_by(job: Job) -> Iterator[Node]:
 
 
 def elsewhere(job: Job, constraints: Constraints) -> Constraints | None:
-    """Leave out the nodes that failed this job, and have had no success since."""
+    """Return constraints that avoid the nodes that failed this job and have had no success since.
+
+    Return None if there are no such nodes.
+    """
     avoid = tuple(node.id for node in _struck_by(job))
     return constraints._replace(avoid=avoid) if avoid else None
 
 
 def should_wait(state: State, job: Job, demand: Resources, constraints: Constraints) -> bool:
-    """Say whether a retry waits for room on another node. The rest of its step then waits too."""
+    """Return whether a retry should wait for room on another node.
+
+    While it waits, the rest of its step waits too.
+    """
     is_suspect = any(
         len(node.strikes) >= _STRIKES and state.now - node.suspect_since < _HOLD_SECONDS
         for node in _struck_by(job)

@@ -1,6 +1,7 @@
 """Give back the retries that jobs used on a node that has now been quarantined.
 
-Each such failure becomes a loss, and so a job that ruins every node it meets still ends.
+Each refund counts as a loss. Losses are limited, so a job that breaks every node that it runs on
+still ends.
 """
 
 from surefoot.core.jobs import attempts, rerun
@@ -14,7 +15,11 @@ from surefoot.spec.text import counted
 
 
 def settle(state: State, ended_jobs: EndedJobs) -> Reopened:
-    """Return the jobs that had failed, or been skipped for it, and now run again."""
+    """Refund the retries that were used on newly quarantined nodes.
+
+    Return the jobs that now run again: those that had failed, and those that were skipped because
+    of the failures.
+    """
     reopened: Reopened = []
     while state.quarantined:
         node = state.quarantined.pop()

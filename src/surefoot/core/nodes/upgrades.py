@@ -9,19 +9,20 @@ from surefoot.spec.limits import MAX_COPIED_BYTES
 
 
 def needed_for(files: JobFiles) -> tuple[str, ...]:
-    """List what an agent must be capable of, to give a job with its own directory these files."""
+    """List the capabilities that an agent needs to stage these files in a job's own directory."""
     relative = (file for file in files.inputs if not file.path.startswith("/"))
-    # Release 0.1 gives a symlink for these, and a job can get a wrong result from that.
+    # Release 0.1 stages such inputs as symlinks, which can give a job a wrong result.
     if files.placements or any(file.in_place or file.size > MAX_COPIED_BYTES for file in relative):
         return (Capability.REAL_INPUTS.value,)
     return ()
 
 
 def take_back_if_unable(state: State, attempt: Attempt, files: JobFiles) -> bool:
-    """Keep a step off nodes like this one, if this job of it needs more than the node can do.
+    """Take back an attempt that needs a capability that its node lacks, and return True if so.
 
-    A job's files are known only as it is handed out. What is learned here is not saved, because it
-    costs one more refusal to learn it again.
+    The whole step is then kept off nodes that lack the capability. This cannot be checked earlier,
+    because a job's files are known only when the job is handed out. The new constraint is not
+    saved, because learning it again costs only one more attempt that is taken back.
     """
     step, has = attempt.job.step, attempt.node.traits.capabilities
     if (
@@ -37,14 +38,14 @@ def take_back_if_unable(state: State, attempt: Attempt, files: JobFiles) -> bool
 
 
 def retire_old_keepers(state: State) -> None:
-    """Close a keeper that is older than its agent, once the jobs that it had at the upgrade end.
+    """Close each keeper that is older than its agent, once its jobs from before the upgrade end.
 
-    Until then it takes new jobs too, so that one long job does not leave its machine idle. Its
-    agent starts a new keeper when it has exited.
+    Until then the keeper also takes new jobs, so that one long job does not leave its machine idle.
+    The agent starts a new keeper when the old keeper has exited.
     """
     for node in state.nodes.values():
         if node.traits.has_old_keeper and node.takes_work and node.connection_id is not None:
-            # Ids rise with time, and the token was given out when the new agent linked.
+            # Ids increase with time, and `connection_id` was assigned when the new agent connected.
             node.closing = all(attempt > node.connection_id for attempt in node.attempts)
             if node.closing:
                 state.record_node(node, "leaving", "its keeper is to be replaced by a newer one")

@@ -1,4 +1,7 @@
-"""What an admin asks of a pool: apply, resume and delete. A refusal changes nothing."""
+"""Carry out an admin's pool commands: apply, resume and delete.
+
+A command that is refused changes nothing.
+"""
 
 from collections.abc import Container
 
@@ -23,7 +26,11 @@ def find(state: State, name: str) -> Pool:
 
 
 def apply(state: State, spec: PoolSpec, tag: str, listed: Container[str] | None) -> Pool:
-    """`listed` has the nodes that the engine finds with the new options, if those have changed."""
+    """Create a pool or change its definition.
+
+    If the engine's options have changed, `listed` has the nodes that the engine finds with the new
+    options.
+    """
     pool = state.pools.get(spec.name)
     if pool is None:
         pool = state.pools[spec.name] = Pool(spec, tag)
@@ -40,7 +47,8 @@ def apply(state: State, spec: PoolSpec, tag: str, listed: Container[str] | None)
     for launch in pool.live():
         launch.node.move_after = spec.move_after
         if launch.is_starting and launch.revision != pool.revision:
-            launches.retire(state, launch, "its pool was changed")  # Before it is briefed.
+            # The node has not received its launch configuration yet.
+            launches.retire(state, launch, "its pool was changed")
     state.record_pool(pool, "applied", message)
     state.reserve_own_node()
     state.keep_pools()
@@ -48,7 +56,10 @@ def apply(state: State, spec: PoolSpec, tag: str, listed: Container[str] | None)
 
 
 def _refuse_a_move(pool: Pool, spec: PoolSpec, listed: Container[str] | None) -> None:
-    """With another engine, namespace or cloud project, nothing would stop the old allocations."""
+    """Refuse a change after which the engine could not find the pool's existing nodes.
+
+    With another engine, namespace or cloud project, nothing would stop the old allocations.
+    """
     unseen = [*pool.launches] if spec.engine != pool.spec.engine else []
     if listed is not None:
         for id_, launch in pool.launches.items():
@@ -89,7 +100,11 @@ def delete(state: State, pool: Pool, force: bool) -> None:
 
 
 def finish_deleting(state: State, pool: Pool) -> None:
-    """It is kept, unseen, until the batches that it served end: they must not fall to this host."""
+    """Remove a deleted pool once its nodes are gone and the batches that it served have ended.
+
+    Until then the pool is kept but hidden, so that those batches do not fall back to the server's
+    own node.
+    """
     if pool.deleted_at_batch is None:
         return
     if pool.is_forced:

@@ -1,6 +1,6 @@
-"""The autoscaler: work out what each pool should do next, and do it.
+"""Decide how many nodes each pool should launch or shut down, and apply that decision.
 
-`plans` changes nothing, so `pool plan` shows the very decision that `advance` would carry out.
+`plans` changes nothing, so `pool plan` shows exactly the decision that `advance` would carry out.
 """
 
 from dataclasses import dataclass, field
@@ -18,18 +18,21 @@ from surefoot.spec.text import counted
 from surefoot.spec.units import format_seconds
 
 _EVERY_SECONDS = 0.2
-_SECONDS_PER_NODE = 0.002  # A plan looks at every attempt, so a large server makes fewer.
+# A plan looks at every attempt, so a server with many nodes plans less often.
+_SECONDS_PER_NODE = 0.002
 
 
 @dataclass(slots=True)
 class ScalingPlan:
+    """What one pool should do next: how many nodes to launch, and which to keep or shut down."""
+
     sample: Node
     allowed: int
     held_by: str
-    """What allows no more than that."""
+    """The reason why no more than `allowed` nodes may be launched, in words for the user."""
     launch: int = 0
     short_of: int = 0
-    """Nodes that it would launch too, if it could."""
+    """The number of further nodes that the pool would launch if it were allowed to."""
     wants: list[Want] = field(default_factory=list)
     needed: set[Launch] = field(default_factory=set)
     retire: dict[Launch, str] = field(default_factory=dict)
@@ -146,7 +149,9 @@ def _at_an_end(pool: Pool) -> dict[Launch, str]:
 def _meet(
     want: Want, rooms: list[_Room], made: dict[Pool, ScalingPlan], allowances: Allowances
 ) -> None:
-    """Fill the room that there is, and then the cheapest pools that suit."""
+    """Fit the wanted slots on existing nodes first, then on new nodes of the cheapest suitable
+    pools.
+    """
     slots = ceil(want.slots - 1e-9) or 1
     for room in rooms:
         if slots and (taken := room.take(want, slots, allowances)):
@@ -192,7 +197,7 @@ def _keep_within_bounds(state: State, pool: Pool, plan: ScalingPlan) -> None:
     excess = len(staying) - scale.max
     leaving = len(pool.launches) - len(staying)
     in_the_way = plan.short_of - leaving if len(pool.launches) >= scale.max else 0
-    # Those that would be missed least come first.
+    # The least useful nodes come first, so they are shut down first.
     staying.sort(key=lambda e: (e.is_serving, e in plan.needed, len(e.node.attempts), -e.number))
     for launch in staying:
         is_idle = launch not in plan.needed and not launch.node.attempts

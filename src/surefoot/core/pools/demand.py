@@ -1,7 +1,8 @@
-"""How many slots of each shape the ready jobs could use, and how much room the nodes have.
+"""Estimate how many slots of each shape the ready jobs could use, and the room on the nodes.
 
-A job that runs past the *horizon* wants a slot to itself, and so does one of unknown length.
-Shorter ones share slots: no node is worth launching for work that would be over before it came.
+The *horizon* is about twice the time that a node takes to start. A job that runs for longer than
+the horizon needs its own slot, and so does a job of unknown length. Shorter jobs share slots,
+because it is not worth launching a node for work that would be finished before the node arrived.
 """
 
 from collections import Counter, defaultdict
@@ -21,16 +22,20 @@ _ERRAND = Resources(millicpus=1)
 
 @dataclass(slots=True)
 class Want:
+    """The demand for slots from ready jobs that have the same resources and constraints."""
+
     demand: Resources
     constraints: Constraints
     first: Step
     seconds: float | None
-    """How long the jobs of that step seem to take."""
+    """The estimated run time of the jobs of the step `first`."""
     jobs: int = 0
     slots: float = 0.0
 
 
 class Demand:
+    """An estimate, for one scaling plan, of the slots that jobs need and the room on each node."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         starts = (pool.seen.start_seconds for pool in state.pools.values() if pool.seen)
@@ -45,7 +50,11 @@ class Demand:
         self._seconds: dict[Step, float | None] = {}
 
     def _seconds_of(self, step: Step) -> float | None:
-        """The jobs that end first are the quick ones, so those that are still running count too."""
+        """Estimate the run time of a step's jobs.
+
+        The quick jobs end first, so the ages of the running jobs are included to avoid an
+        underestimate.
+        """
         if step not in self._seconds:
             ages, typical = self._ages.get(step, [0.0]), step.typical_seconds
             self._seconds[step] = typical and max(typical, sum(ages) / len(ages))
@@ -59,7 +68,7 @@ class Demand:
         return node.capacity - sum((attempt.demand for attempt in lasting), Resources())
 
     def wants(self) -> list[Want]:
-        """The most urgent come first."""
+        """List the demand for slots, with the highest priority first."""
         state = self._state
         wants: dict[object, Want] = {}
         taken: Counter[object] = Counter()
@@ -78,7 +87,8 @@ class Demand:
                 for demand, constraints, jobs in self._queued(step):
                     allowed = max(0, min((jobs, *quotas.headroom(state, step, taken))))
                     slots: float = allowed
-                    if share < 1:  # The room that its attempts hold now counts as free.
+                    # The slots that the step's short attempts hold now are counted as free room.
+                    if share < 1:
                         slots = min((jobs + step.assigned) * share, allowed + step.assigned)
                     taken.update(dict.fromkeys(step.groups, allowed))
                     taken.update({limit: n * allowed for limit, n in quotas.limits_of(state, step)})

@@ -1,7 +1,8 @@
-"""A pool's track record: what its nodes turn out to have, and whether they work.
+"""Track what resources a pool's nodes really have, and whether the nodes work.
 
-Failures are counted by waves: one counts only if its node was launched after the last that did.
-So twenty bad machines in a hundred are one failure, and five bad tries in a row are five.
+Failures are counted in waves: a failure counts only if its node was launched after the previous
+failure was counted. So twenty bad machines among a hundred that were launched together are one
+failure, but five bad launches one after another are five.
 """
 
 from surefoot.core.model.nodes import NO_TIME_LIMIT
@@ -15,7 +16,8 @@ _PROVEN_AFTER_SECONDS = 30.0
 _LONGEST_PAUSE_SECONDS = 600.0
 _TRUSTED_SECONDS = 1800.0
 _AVOID_HOST_SECONDS = 3600.0
-# An agent that has said its last word is clearing its scratch space, and then exits by itself.
+# An agent that has sent its final message needs time to clear its scratch space. It then exits by
+# itself.
 _OWN_EXIT_SECONDS = 3.0
 _LAST_WORDS = (Reason.SHUT_DOWN, Reason.KEEPER_DIED, Reason.START_STEP_FAILED)
 
@@ -38,7 +40,8 @@ def on_linked(state: State, launch: Launch, age_seconds: float) -> None:
 def on_time_passed(state: State, launch: Launch) -> None:
     node, shape, ends_at = launch.node, launch.pool.spec.node, launch.ends_at
     if ends_at is None:
-        node.seconds_left = 0.0  # No job with a timeout can be known to fit.
+        # The time limit is not known yet, so no job with a timeout is sure to fit.
+        node.seconds_left = 0.0
     elif ends_at < NO_TIME_LIMIT:
         drain = shape.drain_before(shape.lifetime_seconds or launch.limit_seconds)
         node.seconds_left = ends_at - drain - state.now
@@ -74,7 +77,10 @@ def _measure(state: State, launch: Launch, ready_at: float) -> None:
 
 
 def let_measures_age(state: State, pool: Pool) -> None:
-    """One odd node must not rule a pool out for ever."""
+    """Forget a pool's measurements once it has had no nodes for a while.
+
+    Otherwise one unusual node could rule out the pool for ever.
+    """
     if pool.launches:
         pool.occupied_at = state.now
     elif pool.seen and state.now - pool.occupied_at > _TRUSTED_SECONDS:
@@ -123,7 +129,8 @@ def on_failed(state: State, launch: Launch, cause: str | None) -> None:
     if launch.number > pool.failed_up_to:
         pool.failures += 1
         pool.failed_up_to = pool.launched
-        # An engine refuses at once, so its few tries must be spread to outlast a brief outage.
+        # An engine's refusal comes at once, so the pauses must grow faster. Otherwise a brief
+        # outage would use up the few tries that are allowed.
         growth = 4 if node.reason is Reason.LAUNCH_FAILED else 2
         pause = growth ** min(pool.failures, 20) / 2
         pool.retry_at = state.now + min(_LONGEST_PAUSE_SECONDS, pause)

@@ -1,8 +1,10 @@
-"""Keep the record of each launch in step with its engine and its starting agent.
+"""Keep the record of each launch up to date with its engine and its starting agent.
 
-A launch is committed before the engine is asked, and the engine is asked once. After a crash or a
-timeout only the engine's listing can tell, so that is what settles it. An allocation that is no
-live node's is stopped, and a node whose link is open is never ended on an engine's word.
+A launch is committed before the engine is asked, and the engine is asked only once. After a crash
+or a timeout, only the engine's listing shows whether the launch happened, so the listing decides.
+
+An allocation that does not belong to a live node is stopped. A node whose link is open is never
+ended because of what an engine reports.
 """
 
 from collections.abc import Mapping
@@ -21,7 +23,7 @@ from surefoot.spec.text import from_bytes, printable, shortened
 from surefoot.spec.units import format_seconds
 
 APPEAR_SECONDS = 30.0
-"""How long an engine may take to list what it was asked for."""
+"""How long an engine may take to list a new allocation."""
 _REDIAL_SECONDS = 10.0
 _CHOKED_SECONDS = 30.0
 
@@ -40,7 +42,7 @@ def add(state: State, pool: Pool) -> Launch:
 
 
 def retire(state: State, launch: Launch, cause: str) -> None:
-    """Give a node up, once its jobs have ended."""
+    """Drain a node, so that it shuts down once its jobs have ended."""
     node = launch.node
     launch.retiring, node.closing = cause, True
     state.record_pool(launch.pool, "draining", f"node {node.id}: {cause}")
@@ -59,7 +61,10 @@ def cut_short(state: State, launch: Launch) -> None:
 
 
 def end_if_disk_full(state: State, launch: Launch) -> None:
-    """With no room even to write how its jobs ended, a node would hold them for ever."""
+    """End a node that has been stuck on a full disk for too long.
+
+    With no room even to record how its jobs ended, the node would hold those jobs for ever.
+    """
     node = launch.node
     if node.reason is not Reason.SCRATCH_FULL or not (node.impaired_by and node.attempts):
         launch.choked_since = None
@@ -89,7 +94,7 @@ def _end(state: State, launch: Launch, reason: Reason, evidence: str) -> None:
 
 
 def on_asking(state: State, launch: Launch) -> bool:
-    """Say whether the engine is to be asked, once this has been committed."""
+    """Mark a launch as asked for, and return whether to call the engine after the commit."""
     if is_due := launch.stage is Stage.RECORDED and launch.is_starting:
         health.advance_to(state, launch, Stage.ASKED)
     return is_due
@@ -104,14 +109,17 @@ def on_refused(state: State, launch: Launch, words: str) -> None:
     if launch.is_starting and launch.stage is Stage.ASKED:
         _end(state, launch, Reason.LAUNCH_FAILED, printable(words))
     if launch.node.ended_at is not None:
-        forget(state, launch)  # If it turns up after all, it is a stray.
+        forget(state, launch)  # If the allocation appears after all, it is stopped as a stray.
     for other in launch.pool.live():
         if other.stage is Stage.RECORDED:
             retire(state, other, f"the engine refused node {launch.node.id}")
 
 
 def on_trouble(state: State, pool: Pool, trouble: str | None) -> None:
-    """While its engine cannot be asked, a pool launches nothing, and its nodes work on."""
+    """Record that a pool's engine cannot be used, or that it works again.
+
+    While the engine cannot be used, the pool launches nothing, but its nodes keep working.
+    """
     if bool(trouble) != bool(pool.trouble):
         event = Reason.ENGINE_ERROR if trouble else "engine_back"
         state.record_pool(pool, event, trouble or "its engine answers again")
@@ -148,7 +156,10 @@ def _last_line(text: str) -> str:
 
 
 def accounts_wanted(state: State, pool: Pool, listed: Mapping[str, Allocation]) -> list[str]:
-    """List the nodes whose ends the engine should explain, before it is told to forget them."""
+    """List the nodes for which to ask the engine why they ended.
+
+    The engine must be asked before it is told to stop them, because it then forgets them.
+    """
     return [
         id_
         for id_, launch in pool.launches.items()
@@ -160,7 +171,10 @@ def accounts_wanted(state: State, pool: Pool, listed: Mapping[str, Allocation]) 
 def on_listed(
     state: State, pool: Pool, listed: Mapping[str, Allocation], accounts: Mapping[str, str]
 ) -> list[Allocation]:
-    """Return what the engine is to stop. The listing came after every launch that was asked."""
+    """Apply an engine's listing, and return the allocations that the engine should stop.
+
+    The listing must have been taken after every launch request that has been made.
+    """
     for id_, launch in list(pool.launches.items()):
         allocation = listed.get(id_)
         if id_ in accounts:
@@ -170,7 +184,7 @@ def on_listed(
                 state.record_node(launch.node, "engine", said, output=accounts[id_])
             if verdict:
                 launch.host = allocation.host if allocation and allocation.host else launch.host
-                # Once it has joined, the last thing that its agent said is seldom the cause.
+                # For a node that has joined, the agent's last line of output is seldom the cause.
                 last = _last_line(accounts[id_]) if launch.is_starting else ""
                 _end(state, launch, verdict[0], verdict[1] + last)
             launch.owes_account = False
@@ -221,12 +235,12 @@ def _is_missing(state: State, launch: Launch) -> bool:
 def _verdict(
     state: State, launch: Launch, allocation: Allocation | None
 ) -> tuple[Reason, str] | None:
-    """Say why a live node is at an end, if it is."""
+    """Return the reason and the evidence if a live node should be ended, or else None."""
     node = launch.node
     if node.ended_at is not None or node.connection_id is not None:
         return None
     if allocation is None:
-        # A listing can be wrong, so a node gets the time to show that it is there.
+        # A listing can be wrong, so the node gets time to reconnect and show that it is alive.
         timeout_seconds = max(
             _REDIAL_SECONDS, BEATS_UNTIL_UNREACHABLE * lifecycle.beat_seconds(state)
         )

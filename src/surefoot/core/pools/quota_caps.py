@@ -1,4 +1,4 @@
-"""Keep the autoscaler from launching for jobs that a ceiling or a limit would hold back."""
+"""Keep the autoscaler from launching nodes for jobs that a ceiling or a limit would block."""
 
 from collections import Counter
 
@@ -10,7 +10,7 @@ from surefoot.core.tenancy import quotas
 
 
 class Allowances:
-    """What one plan has given out so far."""
+    """Track how much of each ceiling and per-node limit one scaling plan has used so far."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -18,7 +18,7 @@ class Allowances:
         self._new_holders: dict[Limit, set[object]] = {}
 
     def _node_limits(self, step: Step, node: Node, room: object) -> list[Limit]:
-        """List those of which that room would need one more."""
+        """List the step's per-node limits that this node does not hold yet."""
         limits = (limit for limit, _ in quotas.limits_of(self._state, step) if limit.per == "node")
         return [
             limit

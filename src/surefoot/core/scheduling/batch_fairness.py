@@ -1,7 +1,9 @@
-"""Whose turn it is within one account. Among equal priorities, the batch with least goes first.
+"""Decide which batch goes next among the batches of one account.
 
-Use is measured in node-seconds of a job's scarcest resource. Every job costs something, so every
-batch reaches the front in bounded time, however many jobs the others have.
+Among equal priorities, the batch that has used the least goes first. Use is measured in
+node-seconds: a job's largest share of any of its node's resources, multiplied by time. Every job
+costs something, so every batch reaches the front in bounded time, however many jobs the other
+batches have.
 """
 
 from surefoot.core.model.jobs import Attempt, Step
@@ -13,7 +15,7 @@ _LEAST_JOB_SECONDS = 0.001
 
 def rank(state: State, step: Step) -> tuple[int, float, int]:
     batch = step.batch
-    # A batch earns no credit by arriving late or by standing idle.
+    # A batch earns no credit by arriving late or by being idle.
     batch.served = max(batch.served, state.fair_clock)
     return -step.settings.priority, batch.served + batch.expected, step.id
 
@@ -42,7 +44,8 @@ def on_gone(state: State, attempt: Attempt, seconds: float | None) -> None:
         step.batch.running_share -= attempt.share
     if seconds is not None:
         seconds = max(seconds, _LEAST_JOB_SECONDS)
-        # A short job starts and ends within one report, so no time passed for it here.
+        # A short job starts and ends within one report, so `on_time_passed` has not charged for its
+        # time.
         step.batch.served += attempt.share * max(0, seconds - (state.now - attempt.counted_since))
         typical = step.typical_seconds or seconds
         step.typical_seconds = typical + (seconds - typical) / 8

@@ -1,4 +1,4 @@
-"""Decide which nodes a step may run on, and when one of its jobs may run on fewer."""
+"""Decide which nodes a step may run on, and when a single job has stricter constraints."""
 
 from surefoot.core.model.jobs import Job
 from surefoot.core.model.nodes import Constraints, Node
@@ -10,7 +10,7 @@ from surefoot.spec.text import counted
 
 
 def constraints_of_step(spec: StepSpec, context: Context) -> Constraints:
-    """Give what follows from a step's files and images. Its settings can add to that."""
+    """Return the constraints from a step's files and images. Its settings can add more."""
     named = (spec.image,) if spec.image else spec.task_images
     opens_something = bool(spec.reads_outside or spec.needs_project or named)
     return Constraints(
@@ -32,13 +32,13 @@ def _steady(state: State, constraints: Constraints) -> Constraints:
 
 
 def all_shapes(state: State) -> list[Node]:
-    """The nodes that there are, and one of each kind that could be launched."""
+    """List the existing nodes, and a sample node from each pool that could launch one."""
     pools = (pool for pool in state.pools.values() if pool.state is not PoolState.DELETING)
     return [*state.nodes.values(), *(pool.sample() for pool in pools if pool.spec.scale.max)]
 
 
 def on_lost(state: State, job: Job, node: Node) -> None:
-    """Move a job off preemptible nodes, unless there is nowhere else that it could run."""
+    """Move a job that was lost too often off preemptible nodes, if it can run anywhere else."""
     if node.move_after is None or job.losses < node.move_after or job.is_moved:
         return
     constraints, demand = _steady(state, job.step.constraints), job.step.demand(job)

@@ -1,6 +1,7 @@
-"""Whose job is placed next: the project that has least for its weight, and its user who has least.
+"""Decide whose job is placed next, by fair share.
 
-Priority, and then each batch's own fair turn, order the steps within that one account.
+The project with the least use for its weight goes first. Within that project, the user with the
+least use goes first. That user's steps are ordered by priority, and then by `batch_fairness`.
 """
 
 from collections.abc import Iterable
@@ -13,6 +14,8 @@ from surefoot.core.scheduling import batch_fairness
 
 
 class Turns:
+    """The order in which waiting steps are tried during one placement pass."""
+
     def __init__(self, state: State, heads: Iterable[Step]) -> None:
         self._state = state
         self._waiting: dict[Account, list[tuple[tuple[int, float, int], Step]]] = {}
@@ -30,7 +33,11 @@ class Turns:
         return next(iter(waiting.values()))[0][1] if waiting else None
 
     def follow(self, step: Step, by: Step | None) -> None:
-        """`step` has had its turn. `by` is what heads its lane now, if that may go on."""
+        """End the turn of `step`, and queue `by` in its place.
+
+        `by` is the step that is now first in the same lane, or None if the lane is empty or
+        blocked.
+        """
         steps = self._waiting[step.batch.account]
         if by:
             heapreplace(steps, (batch_fairness.rank(self._state, by), by))

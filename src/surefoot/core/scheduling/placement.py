@@ -1,8 +1,11 @@
-"""Hand ready jobs to nodes.
+"""Assign ready jobs to nodes.
 
-Guarantees are met first, and then steps take turns. When the step whose turn it is finds no room,
-it keeps what it needs on one node, and later steps get only the rest: so narrow jobs cannot starve
-a wide one. Short jobs are also held ahead on full nodes, so that no slot waits for a commit.
+Projects' guarantees are met first, and then steps take turns. If a step finds no room on its turn,
+it reserves what it needs on one node, and later steps get only the rest. So small jobs cannot
+starve a large job.
+
+Short jobs are also prefetched: they are sent ahead to wait on full nodes, so that a free slot does
+not have to wait for a commit.
 """
 
 from collections import deque
@@ -53,7 +56,7 @@ def _take_turns(
 
 
 def _depth_ahead(step: Step) -> int:
-    """How many jobs of this step a slot may hold ahead."""
+    """Return how many of this step's jobs may be prefetched for each slot."""
     settings = step.settings
     must_start_when_told = (
         settings.on_lost == "fail"
@@ -71,13 +74,21 @@ def _depth_ahead(step: Step) -> int:
 
 
 def _jobs_in_a_turn(step: Step) -> int:
-    """Very short jobs go ahead in runs, but never so that one node takes the last of them all."""
+    """Return how many jobs to prefetch to one node in one turn.
+
+    Very short jobs are sent several at a time. The number shrinks as the step runs out of jobs, so
+    that one node does not take all of the last jobs.
+    """
     by_time = int(_TURN_SECONDS / (step.typical_seconds or _TURN_SECONDS))
     return max(1, min(by_time, step.spans[READY].count // _MAX_AHEAD_PER_SLOT))
 
 
 class _PlacementPass:
-    """One pass. Room only shrinks during it, so a node is ruled out once for each shape."""
+    """One round of placing jobs.
+
+    Free room only shrinks during a pass, so a node that cannot fit a shape is not checked again for
+    that shape.
+    """
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -90,11 +101,14 @@ class _PlacementPass:
         self._kept_for: dict[Node, Step] = {}
         self._blocked: dict[_Shape, BlockedReason] = {}
         self._awaited: set[Limit] = set()
-        """Later steps get none of these: jobs that need one must not starve one that needs five."""
+        """Limits that an earlier step is waiting for, which later steps may not take.
+
+        Otherwise jobs that need one unit could starve a job that needs five.
+        """
         self._preemptions: dict[str, Preemption] = {}
 
     def place_guaranteed(self, pool: str, step: Step) -> BlockedReason | None:
-        """Place a job within its project's guarantee, or have room made for those that wait."""
+        """Place a job within its project's guarantee, or preempt other jobs to make room."""
         project, state = step.batch.account.project, self._state
         demand = step.demand(step.first_in(step.requeued))
         preemption = self._preemptions.get(pool)
@@ -103,7 +117,8 @@ class _PlacementPass:
             return BlockedReason(Reason.NODES_BUSY, demand)
         wait = self.place_next(step, pool)
         if wait is None:
-            self._preemptions.pop(pool, None)  # Its count of the room is out of date.
+            # The placed job makes the preemption's count of free room out of date.
+            self._preemptions.pop(pool, None)
         elif wait.reason in (Reason.NODES_BUSY, Reason.BEHIND_OTHER_WORK) and wait.constraints:
             if preemption is None:
                 preemption = self._preemptions[pool] = Preemption(state, pool)
@@ -113,7 +128,8 @@ class _PlacementPass:
                     node := preemption.make_room(step, wait.demand, self._suiting(wait.constraints))
                 ):
                     break
-                # Else what one victim frees would be filled again before the next had gone.
+                # Reserve the room. Otherwise the room that one preempted job frees would be filled
+                # again before the next preempted job had stopped.
                 self._kept[node] = self._kept.get(node, Resources()) + wait.demand
         return wait
 
@@ -142,7 +158,8 @@ class _PlacementPass:
     def _limit_in_the_way(self, step: Step) -> Limit | None:
         amounts = dict(quotas.limits_of(self._state, step))
         limit = quotas.exhausted(self._state, step)
-        if limit and amounts[limit] <= limit.count:  # One that can never start holds up nobody.
+        # A job that needs more than the whole limit can never start, so it must not block others.
+        if limit and amounts[limit] <= limit.count:
             self._awaited.add(limit)
         return limit or next((each for each in amounts if each in self._awaited), None)
 
@@ -197,7 +214,9 @@ class _PlacementPass:
         return nodes[0] if nodes else None
 
     def _nearest(self, step: Step, job: Job | None, shape: _Shape) -> Node:
-        """Of the nodes with room, take the one that holds the most bytes of the job's inputs."""
+        """Among the nodes with room, choose the node that has cached the most of the
+        job's inputs.
+        """
         sizes = step.large_inputs.get(job.position if job else step.spans[READY].first(), {})
         nodes = (node for node in self._with_room[shape] if self._has_room(node, shape[0]))
 
@@ -208,7 +227,7 @@ class _PlacementPass:
         return max(nodes, key=preference)
 
     def _find_room_ahead(self, shape: _Shape, depth: int) -> tuple[Node | None, int]:
-        """Also say how many more jobs it may hold."""
+        """Find a node to prefetch jobs to. Return the node and how many more jobs it may hold."""
         if not depth:
             return None, 0
         if (shape, depth) not in self._with_room_ahead:
@@ -267,7 +286,7 @@ class _PlacementPass:
         )
 
     def take_back_for_idle_nodes(self) -> None:
-        """A job that waits on a full node comes back if another node has nothing to do."""
+        """Recall prefetched jobs from full nodes when another node has nothing to do."""
         nodes = self._working
         idle = [node for node in nodes if not node.attempts and node not in self._kept]
         if idle:
@@ -280,12 +299,14 @@ class _PlacementPass:
                             attempts.recall(self._state, attempt)
 
     def take_back_from_impaired_nodes(self) -> None:
-        """A job that its node cannot start, as on a full disk, comes back if another has room."""
+        """Recall jobs that a node cannot start, as on a full disk, if another node has room."""
         for node in (each for each in self._working if each.impaired_by):
             for attempt in node.attempts.values():
                 if attempt.started_at is None and not attempt.recalled:
                     other = self._find_room(self._shape_of(attempt))
-                    if other and not other.impaired_by:  # Impaired nodes are found last.
+                    # Impaired nodes are sorted last, so one is found only if no healthy node has
+                    # room.
+                    if other and not other.impaired_by:
                         attempts.recall(self._state, attempt)
 
     def _shape_of(self, attempt: Attempt) -> _Shape:

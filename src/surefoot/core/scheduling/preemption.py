@@ -1,6 +1,7 @@
-"""Make room for a project that is under its guarantee, by stopping preemptible jobs of others.
+"""Make room for a project that is under its guarantee, by preempting other projects' jobs.
 
-No project is taken below its own guarantee, and nothing is stopped unless that makes a job fit.
+Only preemptible jobs are stopped. No project is taken below its own guarantee, and no job is
+stopped unless stopping it makes a waiting job fit.
 """
 
 from collections import Counter
@@ -16,7 +17,10 @@ from surefoot.protocol.states import Reason
 
 
 class Preemption:
-    """For one pool in one round. Room that is already coming free is claimed before any other."""
+    """Choose the jobs to preempt in one pool during one round.
+
+    Room from attempts that are already stopping is used before any more jobs are stopped.
+    """
 
     def __init__(self, state: State, pool: str) -> None:
         self.claimed: Counter[Project] = Counter()
@@ -36,7 +40,7 @@ class Preemption:
         self._leaving[attempt.job.step.batch.account.project] += attempt.demand.millicpus
 
     def make_room(self, step: Step, demand: Resources, nodes: Sequence[Node]) -> Node | None:
-        """Give the node on which one more of its jobs will fit, if there is one."""
+        """Make room for one more job of the step. Return the node, or None if there is no way."""
         choices = ((node, self._victims(node, demand)) for node in nodes)
         possible = [(node, victims) for node, victims in choices if victims is not None]
         if not possible:
@@ -57,7 +61,10 @@ class Preemption:
         return 0.0 if attempt.started_at is None else self._state.now - attempt.counted_since
 
     def _victims(self, node: Node, demand: Resources) -> list[Attempt] | None:
-        """The youngest go first, as they have least to lose."""
+        """Choose the attempts to stop so that `demand` fits on a node, or None if it cannot fit.
+
+        The newest attempts go first, because they lose the least work.
+        """
         room, victims, leaving = self._room[node], [], self._leaving.copy()
         willing = (
             a

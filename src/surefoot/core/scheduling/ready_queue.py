@@ -1,7 +1,7 @@
-"""The steps that may have a job to hand out.
+"""Keep the queue of steps that may have a job to hand out.
 
-Steps that placement could not tell apart share a lane, and it looks only at the first of each. So
-a round costs no more with ten thousand one-job steps than with one step of ten thousand jobs.
+Steps that look the same to placement share a lane, and placement tries only the first step of each
+lane. So ten thousand steps of one job cost no more per round than one step of ten thousand jobs.
 """
 
 from collections.abc import Hashable, Iterator
@@ -11,6 +11,8 @@ from surefoot.core.model.jobs import READY, Lane, Step
 
 
 class Queue:
+    """The steps that may have ready jobs, grouped into lanes."""
+
     def __init__(self) -> None:
         self._lanes: dict[Hashable, Lane] = {}
         self._steps: dict[Step, None] = {}
@@ -22,7 +24,7 @@ class Queue:
         return bool(self._steps)
 
     def add(self, step: Step) -> None:
-        """Call it again when a step's settings or groups change."""
+        """Put a step in the right lane. Call this again when its settings or groups change."""
         settings = step.settings
         has_own_limit = settings.max_parallel and settings.max_parallel < step.total
         may_differ = step.has_choosy_jobs or (settings.max_memory_bytes and step.jobs)

@@ -1,7 +1,7 @@
-"""Decide whether a recurring batch is due, and what becomes of a time that it could not keep.
+"""Decide whether a recurring batch is due, and what happens when a scheduled time is missed.
 
-Its next time only ever moves on, and is saved in the commit that submits the batch. So no restart,
-failover or clock that goes back can fire one time twice.
+A schedule's next time only moves forward, and it is saved in the commit that submits the batch. So
+a restart, a failover or a clock that goes back cannot submit a batch twice for the same time.
 """
 
 from dataclasses import dataclass
@@ -16,12 +16,16 @@ _LATE_AFTER_SECONDS = 60.0
 
 
 class Verdict(NamedTuple):
+    """The decision about one scheduled time."""
+
     outcome: Outcome
     due_at: float
 
 
 @dataclass(slots=True, eq=False)
 class Schedule:
+    """A recurring batch: the rule for when it is submitted, and how far it has got."""
+
     id: int
     project: str
     name: str
@@ -50,7 +54,8 @@ class Schedule:
             return Verdict("missed", due_at)
         if not is_overlapping or rule.overlap == "allow":
             return Verdict("submitted", due_at)
-        # Those that are caught up would otherwise all be skipped for the first of them.
+        # When catching up on missed times, the later runs must wait. Otherwise they would all be
+        # skipped because they overlap the first.
         is_backlog = is_late or due_at <= (self.progress.last_submitted_at or 0)
         is_skipped = rule.overlap == "skip" and not (is_backlog and rule.missed == "all")
         return Verdict("overlapped" if is_skipped else "waiting", due_at)

@@ -1,4 +1,7 @@
-"""What an admin sets for a project or a named limit. A lower figure stops no running job."""
+"""Apply an admin's changes to projects and named limits.
+
+Lowering a quota or a limit does not stop jobs that are already running.
+"""
 
 from msgspec import UNSET
 
@@ -48,7 +51,8 @@ def reset_project(state: State, name: str) -> Project:
 def set_limit(state: State, name: str, change: LimitChange) -> Limit:
     if name not in state.limits:
         limit = state.limits[name] = Limit(name, change.count, "job")
-        # A batch that is taken up again can name a limit that had been deleted.
+        # Attempts may already use this name, because a reopened batch can name a limit that was
+        # deleted.
         for attempt in (each for node in state.nodes.values() for each in node.attempts.values()):
             limit.change(attempt.node.id, dict(attempt.job.step.settings.limits).get(name, 0))
     limit = state.limits[name]

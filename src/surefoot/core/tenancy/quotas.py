@@ -1,4 +1,4 @@
-"""What a project's terms and a step's limits leave open to a job, and the words for that."""
+"""Work out what a project's quotas and a step's limits allow, and describe them to users."""
 
 from collections.abc import Iterator, Mapping
 
@@ -30,7 +30,7 @@ def limits_of(state: State, step: Step) -> list[tuple[Limit, int]]:
 
 
 def exhausted(state: State, step: Step) -> Limit | None:
-    """Give a limit that lets no more of the step's jobs start, on any node."""
+    """Return a limit that stops any more of the step's jobs from starting on any node, or None."""
     for limit, amount in limits_of(state, step):
         if limit.per == "job" and limit.used + amount > limit.count:
             return limit
@@ -40,7 +40,10 @@ def exhausted(state: State, step: Step) -> Limit | None:
 
 
 def headroom(state: State, step: Step, taken: Mapping[object, int] = {}) -> Iterator[int]:
-    """Give how many more of its jobs each limit allows, when others have `taken` some."""
+    """Yield, for each limit on the step, how many more of its jobs the limit allows.
+
+    `taken` has the amounts that the caller has already set aside for other jobs.
+    """
     if step.batch.account.project.budget_state == "spent":
         yield 0
     if most := step.settings.max_parallel:
@@ -94,7 +97,10 @@ def guarantees_in_words(project: Project) -> Iterator[str]:
 
 
 def share_in_words(state: State, project: Project) -> str:
-    """Other projects are only counted: their names and their work are their own."""
+    """Describe a project's share of the CPUs in use.
+
+    Other projects are only counted, because their names and their work are private.
+    """
     busy = {batch.account.project for batch in state.batches.values() if batch.unfinished}
     weights = sum(each.weight for each in busy)
     held, all_held = (sum(p.millicpus_in.total() for p in some) for some in ([project], busy))
