@@ -1,4 +1,8 @@
-"""Tokens and enrolment. A token is `sf_ID_SECRET_FINGERPRINT`, of the server's own certificate."""
+"""Tokens, node enrolment and browser sign-in.
+
+A token has the form `sf_ID_SECRET_FINGERPRINT`. The fingerprint is optional, and identifies the
+server's own certificate.
+"""
 
 import re
 from typing import Annotated, NamedTuple
@@ -14,6 +18,8 @@ _TOKEN = re.compile(r"sf_([0-9a-f]{8})_([0-9a-f]{48})(?:_([0-9a-f]{64}))?")
 
 
 class Token(NamedTuple):
+    """The parts of an access token."""
+
     id: str
     secret: str
     fingerprint: str | None = None
@@ -28,12 +34,16 @@ class Token(NamedTuple):
 
 
 class NewToken(msgspec.Struct, forbid_unknown_fields=True):
+    """A request to create a token."""
+
     role: Role
     user: str | None = None
     pool: str | None = None
 
 
 class TokenView(msgspec.Struct, kw_only=True):
+    """A token's record, as the API shows it."""
+
     id: str
     role: Role
     user: str | None
@@ -41,39 +51,50 @@ class TokenView(msgspec.Struct, kw_only=True):
     created_at: float
     revoked_at: float | None
     token: str | None = None
-    """Only as it is made."""
+    """The full token. It is given only in the reply to the request that creates it."""
 
 
 class Terms(msgspec.Struct):
-    """What an agent learns with its token, before it makes a node."""
+    """The settings that an agent gets from the server with its token, before it creates a node."""
 
     protocol: int
     pool: str
     store: str | None
-    """The server's store, if that is a directory."""
+    """The path of the server's store, if the store is a directory."""
     launch_config: LaunchConfig | None = msgspec.field(name="briefing", default=None)
-    """If the token was made for one launch of a pool."""
+    """Set if the token was made for one launch of a pool."""
     version: str | None = None
-    """Of the server. Release 0.1 does not say."""
+    """The server's version. Release 0.1 does not send it."""
 
 
 class Enrolment(msgspec.Struct, forbid_unknown_fields=True):
+    """An agent's request for a credential for a new node."""
+
     protocol: int
     node: Name
     key: Annotated[str, Meta(pattern="^[0-9a-f]{32}$")]
 
 
 class Enrolled(msgspec.Struct):
+    """The reply to an enrolment: the credential that the node uses from then on."""
+
     credential: str
 
 
 class SignInQuery(msgspec.Struct, forbid_unknown_fields=True):
+    """The query of a request for a browser sign-in code."""
+
     port: Annotated[int, Meta(ge=0, le=65535)] = 0
-    """On loopback, for a caller on the server's own socket. By default, the last one."""
+    """The loopback port for the dashboard, if the caller is on the server's own socket.
+
+    The default is the port that was last used.
+    """
 
 
 class SignIn(msgspec.Struct):
+    """A code that signs a browser in once, and the address at which to use it."""
+
     origin: str | None
-    """Null if it is the address at which the server was asked."""
+    """Null if the browser should use the address that this request was sent to."""
     code: str
     expires_at: float

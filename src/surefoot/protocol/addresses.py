@@ -1,4 +1,4 @@
-"""Addresses: `12`, `last`, `12/tumor` or `12/tumor.align/7`."""
+"""Parse the addresses of batches, steps and jobs: `12`, `last`, `12/tumor`, `12/tumor.align/7`."""
 
 import re
 from typing import NamedTuple
@@ -10,8 +10,10 @@ _ADDRESS = re.compile(r"(last|[0-9]{1,18})(?:/([\w.-]+)(?:/(-?[0-9]{1,18}))?)?/?
 
 
 class Address(NamedTuple):
+    """A parsed address: a batch, and optionally a step or group and a job within it."""
+
     batch: int | None
-    """None for the latest."""
+    """None means the latest batch."""
     step: str | None = None
     job: int | None = None
 

@@ -1,7 +1,7 @@
-"""What an agent can do beyond release 0.1. It lists these when it links to a server.
+"""The features that an agent has beyond release 0.1. An agent lists them when it connects.
 
-A server works with the previous release's agents. It sends an agent nothing that the agent has not
-said it understands, and keeps a job off a node that lacks what the job needs.
+A server works with the previous release's agents. It sends an agent only what the agent has said it
+understands, and keeps a job off any node that lacks a capability that the job needs.
 """
 
 from enum import StrEnum
@@ -11,14 +11,18 @@ FIRST_VERSION = "0.1.0"
 
 
 class Capability(StrEnum):
-    """Messages carry these as plain text, so that a newer agent may list unknown ones."""
+    """A feature that an agent of an earlier release may lack.
+
+    Messages carry capabilities as plain text, so a newer agent can list some that the server does
+    not know.
+    """
 
     FILE_DATES = "file_dates"
-    """It reads the messages about files that have dates, and directories that have modes."""
+    """The agent understands messages in which files have dates and directories have modes."""
     REAL_INPUTS = "real_inputs"
-    """It gives a job a real file for an input of any size, and follows `stage`."""
+    """The agent gives a job a real file for an input of any size, and obeys `stage`."""
     SAFE_PUBLISHING = "safe_publishing"
-    """It destroys only bytes that were published at that very path."""
+    """The agent overwrites or deletes only contents that were published at that same path."""
 
 
 ALL_CAPABILITIES = tuple(each.value for each in Capability)
@@ -26,4 +30,4 @@ NEEDED_FOR = {
     Capability.REAL_INPUTS.value: "for an input over 1 MiB, or one that has stage",
     Capability.SAFE_PUBLISHING.value: "to publish to a bucket safely",
 }
-"""What a job needs a newer agent for, as `why` says it."""
+"""The words with which `why` explains a job's need for each capability."""

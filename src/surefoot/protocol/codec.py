@@ -1,6 +1,7 @@
-"""JSON for typed messages, keeping bytes that are not UTF-8 as lone surrogates (`\\udcff`).
+"""Encode and decode typed messages as JSON.
 
-msgspec refuses those, so the standard library takes over for the rare message that has one.
+Bytes that are not UTF-8 are kept as lone surrogates (`\\udcff`). msgspec refuses lone surrogates,
+so the standard library handles the rare message that has any.
 """
 
 import re
@@ -24,7 +25,7 @@ def encode(message: object) -> bytes:
 
 
 def decode(data: bytes, kind: type[T]) -> T:
-    """Raise `msgspec.DecodeError` for anything but a valid message."""
+    """Decode a message of type `kind`. Raise `msgspec.DecodeError` if the data is not valid."""
     try:
         if not _LONE_SURROGATE.search(data):
             message: T = _decoder(kind).decode(data)

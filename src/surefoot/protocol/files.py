@@ -1,4 +1,7 @@
-"""Requests and answers about files. Apart from `views`, so that most commands do not load them."""
+"""API requests and replies about files.
+
+They are separate from `views` so that most commands do not have to load them.
+"""
 
 from typing import Literal
 
@@ -11,106 +14,123 @@ from surefoot.spec.files import File, OutputPath
 
 
 class StepOutline(msgspec.Struct):
+    """One step of an `Outline`: its definition and its declared outputs."""
+
     spec: StepSpec
     destination: str
     rows: list[tuple[int, list[list[str]]]]
-    """By source, if they were asked for."""
+    """The rows of each of the step's sources. They are included only on request."""
     outputs: list[tuple[int, OutputPath]]
 
 
 class Outline(msgspec.Struct):
-    """What a submission must know of a batch, to join it or to follow it."""
+    """What a new submission must know about an existing batch, to join it or to run after it."""
 
     id: int
     steps: list[StepOutline]
     after: list[int]
-    """The batches that it still waits for."""
+    """The batches that this batch still waits for."""
 
 
 class Preview(msgspec.Struct, kw_only=True):
-    """What a submission would do about one job."""
+    """What a submission would do with one job, as a dry run reports it."""
 
     job: str
     values: dict[str, str]
     command: str
     env: dict[str, str] = {}
     action: Literal["run", "maybe", "cached", "fail"] = "run"
-    """`maybe` depends on what an earlier job makes."""
+    """`maybe` means that the answer depends on what an earlier job makes."""
     cache_miss: Miss | None = None
     why: list[str] = []
     outputs: list[File] = []
-    """Of a cached job."""
+    """The outputs of the cached result, if the job is cached."""
     dropped: dict[str, bool] = {}
 
 
 class JobOutputs(msgspec.Struct):
+    """The output files of one job, with what a client needs to download or publish them."""
+
     job: str
     outputs: list[str]
     files: list[File]
     destination: str = ""
     dropped: dict[str, bool] = {}
-    """The digests that `gc` has taken, each with True if the project can do without it."""
+    """The digests that `gc` has removed.
+
+    The value is True if the project can do without the file.
+    """
     is_marked: bool = False
-    """Whoever publishes them also marks them as Surefoot's, in the project."""
+    """True if the publisher must also leave marks in the project, to say Surefoot wrote
+    the files.
+    """
     taken: int = 0
-    """It rises with each result that any job takes, so it says which of two came later."""
+    """A number that increases whenever any job takes a result. It shows which result is newer."""
 
 
 class FilesInProject(msgspec.Struct, forbid_unknown_fields=True):
+    """A request to find which of these project files are old outputs."""
+
     root: str
     digests: dict[str, str]
-    """By path under `root`."""
+    """Each file's digest, by its path under `root`."""
 
 
 class OldOutput(msgspec.Struct):
-    """A file that holds what Surefoot last published at its path."""
+    """A file whose contents are what Surefoot last published at its path."""
 
     path: str
     batch: int
     workflow: str | None
-    """That batch's name, unless it has been removed."""
+    """The name of the batch that published the file, or None if that batch has been removed."""
 
 
 class SubmittedInput(msgspec.Struct):
+    """One of the user's inputs, as it was when the batch was submitted."""
+
     project: str
     files: list[File]
-    """One file, or a directory and what it held."""
+    """One file, or a directory and its contents."""
     is_whole: bool
-    """No outputs lie among them, so any other file there is new."""
+    """True if no outputs are among these files, so any other file in the directory is new."""
     is_read_in_project: bool = False
-    """Its step declares no outputs, so its jobs read whatever the project now has at this path."""
+    """True if the step declares no outputs, so its jobs read what is now at this project path."""
 
 
 class InputsPage(msgspec.Struct):
+    """One page of a batch's submitted inputs."""
+
     inputs: list[SubmittedInput]
     cursor: str | None
 
 
 class Sharing(msgspec.Struct):
-    """What a submission must know of the nodes, to decide what to send and who publishes."""
+    """What a submission must know about the nodes, to decide what to upload and who publishes."""
 
     is_foreign: bool
     has_remote_nodes: bool
-    """Or it may have, since it listens."""
+    """True also if remote nodes could join later, because the server listens on the network."""
     all_share_project: bool
     some_share_project: bool
     some_share_destination: bool
 
 
 class Progress(msgspec.Struct):
-    """How far an upload has got."""
+    """The progress of an upload."""
 
     is_held: bool
     offset: int
 
 
 class OutputsPage(msgspec.Struct):
+    """One page of jobs and their output files."""
+
     jobs: list[JobOutputs]
     cursor: str | None
 
 
 class Provenance(Why, kw_only=True):
-    """What made a file."""
+    """The job, command and inputs that made a file."""
 
     path: str
     digest: str
@@ -127,14 +147,14 @@ class DebugContext(msgspec.Struct, kw_only=True):
     command: str
     environment: dict[str, str]
     prefix: list[str]
-    """Put before a command, it runs the step's `setup` first."""
+    """Arguments to put before a command so that the step's `setup` runs first."""
     project: str
     image: str | None
     has_own_workdir: bool = msgspec.field(name="is_private")
     workdir: str | None
-    """Its last attempt's directory, which is kept unless that succeeded."""
+    """The directory of the job's last attempt. It is kept only if the attempt did not succeed."""
     inputs: list[File]
     outputs: list[OutputPath]
     files: list[File]
     linked: list[str] = []
-    """The inputs that the job did not get a copy of."""
+    """The inputs that were mounted or linked instead of copied."""

@@ -1,7 +1,8 @@
-"""The header with which a client says which batches it means by their numbers.
+"""The header with which a client says exactly which batch it means by each batch number.
 
-A ledger that is restored from a backup gives out later batch numbers again, so a number alone does
-not identify a batch from one request to the next. Its number and its `submitted_at` do.
+A ledger that is restored from a backup reuses the batch numbers that came after the backup. So a
+number alone does not identify a batch from one request to the next, but the number together with
+the batch's `submitted_at` does.
 """
 
 from collections.abc import Mapping

@@ -1,8 +1,8 @@
-"""What a server and an agent say to each other over a node's link.
+"""The messages that a server and an agent exchange over a node's link.
 
-A link delivers in order or breaks. A node's reports are one stream, numbered by position in its
-keeper's spool. The server commits that position with the reports, so after any break the agent
-resumes exactly where the ledger ends.
+A link either delivers messages in order or breaks. A node's reports form one stream, numbered by
+position in its keeper's spool. The server commits that position together with the reports, so after
+any break the agent resumes exactly where the ledger ends.
 """
 
 from typing import Annotated, Protocol, TypeVar
@@ -18,46 +18,54 @@ from surefoot.spec.files import File, OutputPath
 from surefoot.spec.settings import Settings
 
 PROTOCOL = 1
-"""It rises only if the previous release could not take part at all. Prefer a new capability."""
+"""The protocol version.
+
+Raise it only if the previous release could not work with this one at all. Prefer adding a
+capability.
+"""
 BEATS_UNTIL_UNREACHABLE = 4
 Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}\Z")]
-# Bounded, so that nothing a node says can make a commit fail.
+# Numbers are bounded so that nothing a node sends can make a commit fail.
 _Count = Annotated[int, Meta(ge=0, le=1 << 53)]
 _Seconds = Annotated[float, Meta(ge=0, le=1e11)]
 
 
 class _Message(msgspec.Struct, array_like=True, gc=False):
-    """A tag never changes, and fields are only added, at the end and with defaults."""
+    """The base of all link messages.
+
+    For compatibility between releases, a tag never changes, and new fields go at the end and have
+    defaults.
+    """
 
 
 class Traits(msgspec.Struct, frozen=True):
-    """What decides which steps a node can run, apart from its size."""
+    """The properties of a node, apart from its size, that decide which steps it can run."""
 
     labels: dict[str, str] = {}
     shared: tuple[str, ...] = ()
-    """Directories that are the same there as where users submit."""
+    """Directories that are the same on the node as on the machines where users submit."""
     runtimes: tuple[str, ...] = ()
     is_local: bool = False
-    """Its agent is a part of the server."""
+    """True for the server's own node, whose agent runs inside the server."""
     version: str = FIRST_VERSION
-    """Of its agent."""
+    """The agent's version."""
     capabilities: tuple[str, ...] = ()
     has_old_keeper: bool = False
-    """Its keeper was started by an earlier version, and has outlived an upgrade."""
+    """True if the keeper was started by an earlier version and kept running through an upgrade."""
 
 
 class Hello(_Message, tag="Hello"):
-    """Opens every link."""
+    """The agent's first message on every link, which describes its node."""
 
     node: Name
     name: Name
     pool: Name
     capacity: Resources
     work_directory: str = ""
-    """Each attempt that has a directory of its own has it here, named for its id."""
+    """The parent of the attempts' own directories, which are named by attempt id."""
     traits: Traits = Traits()
     age_seconds: _Seconds = 0.0
-    """Of its agent."""
+    """How long the agent has been running."""
 
     def __post_init__(self) -> None:
         if not all(0 <= amount <= 1 << 53 for amount in self.capacity.amounts()):
@@ -65,11 +73,15 @@ class Hello(_Message, tag="Hello"):
 
 
 class Started(_Message, tag="Started"):
+    """Reports that an attempt has started."""
+
     attempt: int
     at: _Seconds
 
 
 class Output(_Message, tag="Output"):
+    """A chunk of an attempt's stdout or stderr."""
+
     attempt: int
     stream: _Count
     offset: _Count
@@ -77,7 +89,10 @@ class Output(_Message, tag="Output"):
 
 
 class Ended(_Message, tag="Ended"):
-    """Sent only once every process of the attempt is gone."""
+    """Reports how an attempt ended.
+
+    It is sent only once all of the attempt's processes are gone.
+    """
 
     attempt: int
     reason: Reason
@@ -91,26 +106,29 @@ class Ended(_Message, tag="Ended"):
     dropped_bytes: _Count = 0
     evidence: str | None = None
     cut_short: tuple[str, ...] = ()
-    """Some files that its leftover processes had open for writing when they were killed."""
+    """Some of the files that leftover processes had open for writing when they were killed."""
     left_in_scratch: tuple[str, ...] = ()
-    """Some paths that its batch has left in the node's scratch directory."""
+    """Some of the paths that the attempt's batch has left in the node's scratch directory."""
 
 
 class Traced(_Message, tag="Traced"):
-    """All of its CPU and memory so far, as the keeper packs them."""
+    """All of an attempt's CPU and memory samples so far, in the keeper's packed format."""
 
     attempt: int
     trace: Annotated[bytes, Meta(max_length=256)]
 
 
 class Released(_Message, tag="Released"):
-    """The attempt never ran and never will."""
+    """Reports that an attempt never ran and never will."""
 
     attempt: int
 
 
 class AttemptInventory(_Message, tag="Holding"):
-    """Every attempt that the node holds at this point of the stream, as one `Welcome` asked."""
+    """Lists every attempt that the node holds at this point in the stream.
+
+    It answers the `Welcome` that has the same token.
+    """
 
     token: int
     attempts: list[int]
@@ -120,16 +138,18 @@ Event = Started | Output | Traced | Ended | Released | AttemptInventory
 
 
 class Report(_Message, tag="Report"):
+    """The events between two positions in the node's spool."""
+
     start: _Count
     end: _Count
     events: list[Event]
 
 
 class Finished(_Message, tag="Finished"):
-    """The end of an attempt that declares files, sent once its outputs are synced in the store.
+    """Reports the end of an attempt that declares files, once its outputs are synced in the store.
 
-    That can take long, so it stands outside the numbered stream. It is sent on every link until a
-    `FinishedAck` answers it.
+    Storing can take a long time, so this message is not part of the numbered stream. The agent
+    sends it again on every new link until a `FinishedAck` answers it.
     """
 
     ended: Ended
@@ -137,17 +157,20 @@ class Finished(_Message, tag="Finished"):
     left_behind: list[str] = []
     checkpoint: list[File] = []
     stored_after: int = 0
-    """From the last `StoreAgain`."""
+    """The `after` value of the last `StoreAgain` for this attempt."""
 
 
 class Storing(_Message, tag="Storing"):
-    """An attempt's processes are gone, so its slot is free, but its outputs are slow to store."""
+    """Reports that an attempt's slot is free, although its outputs are still being stored."""
 
     attempt: int
 
 
 class Saved(_Message, tag="Saved"):
-    """A running attempt's checkpoint is in the store. It is sent until it is `CheckpointAck`."""
+    """Reports that a running attempt's checkpoint is in the store.
+
+    The agent repeats this message until a `CheckpointAck` answers it.
+    """
 
     attempt: int
     number: int
@@ -155,7 +178,7 @@ class Saved(_Message, tag="Saved"):
 
 
 class LookupResult(_Message, tag="Found"):
-    """Answers a `Find` or a `SnapshotOutputs`."""
+    """The answer to a `Find` or a `SnapshotOutputs`."""
 
     question: int
     files: list[File] = []
@@ -163,29 +186,35 @@ class LookupResult(_Message, tag="Found"):
 
 
 class Cached(_Message, tag="Cached"):
-    """Large objects that have come into the node's cache, and that have left it."""
+    """Lists the large objects that were added to the node's cache, or dropped from it."""
 
     added: list[str]
     dropped: list[str]
 
 
 class Beat(_Message, tag="Beat"):
-    """Says only that the agent is there. It depends on no job, figure or disk."""
+    """A heartbeat. It says only that the agent is alive, and depends on no job, metric or disk."""
 
 
 class Leaving(_Message, tag="Leaving"):
-    """The agent has been told to stop, and takes no more work."""
+    """Reports that the agent has been told to stop, and takes no more work."""
 
 
 class StagingAborted(_Message, tag="Unstaged"):
-    """The attempt never reached the keeper: it was stopped, or these inputs are damaged."""
+    """Reports that an attempt never reached the keeper.
+
+    Either the attempt was stopped, or the listed inputs are damaged.
+    """
 
     attempt: int
     damaged: list[File] = []
 
 
 class NoRoom(_Message, tag="NoRoom"):
-    """The attempt never reached the keeper, because its inputs do not fit on the node's disk."""
+    """Hands back an attempt whose inputs do not fit on the node's disk.
+
+    The attempt never reached the keeper.
+    """
 
     attempt: int
     needed_bytes: _Count
@@ -193,13 +222,13 @@ class NoRoom(_Message, tag="NoRoom"):
 
 
 class FreeSpace(_Message, tag="FreeSpace"):
-    """How much room the node now has for inputs. It is sent only after a `NoRoom` on this link."""
+    """Reports the node's free space for inputs. It is sent only after a `NoRoom` on this link."""
 
     free_bytes: _Count
 
 
 class Outcome(msgspec.Struct, array_like=True, gc=False):
-    """What there is to say of one publication, if anything."""
+    """The result of one publication. It may be left out if there is nothing to report."""
 
     id: int
     written: list[str] = []
@@ -212,20 +241,26 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
 
 
 class Published(_Message, tag="Published"):
-    """Answers a whole `PublishOrder`."""
+    """The answer to a whole `PublishOrder`."""
 
     outcomes: list[Outcome]
     batch: int
 
 
 class Impaired(_Message, tag="Impaired"):
-    """Why the node is starting fewer jobs than it has room for, or None once it is over."""
+    """Reports why the node is starting fewer jobs than it has room for.
+
+    `cause` is None once the problem is over.
+    """
 
     cause: str | None
 
 
 class Health(_Message, tag="Health"):
-    """What is wrong with a pool's node, or None once nothing is. It is sent again on every link."""
+    """Reports what is wrong with a pool's node. It is sent again on every new link.
+
+    `reason` is None once the node is healthy again.
+    """
 
     reason: Reason | None
     evidence: str = ""
@@ -233,24 +268,29 @@ class Health(_Message, tag="Health"):
 
 
 class KeeperExited(_Message, tag="Gone"):
-    """The keeper has ended, its processes are dead, and its whole spool has been reported."""
+    """Reports that the keeper has ended, its processes are dead, and its whole spool was sent."""
 
     reason: Reason
     evidence: str
     spool_is_whole: bool
-    """If so, an attempt with no reported start never ran."""
+    """True if the spool is complete, so an attempt with no reported start never ran."""
 
 
 class Welcome(_Message, tag="Welcome"):
+    """The server's answer to `Hello`, with the spool position from which to resume reports."""
+
     position: int
     token: int
     epoch: int = 0
     beat_seconds: float = 0.0
-    """How often the agent beats. 0 means never."""
+    """The time between the agent's heartbeats. 0 means that it sends none."""
 
 
 class StepDefinition(_Message, tag="Plan"):
-    """What the jobs of a step share. It comes before the first of them, and again if it changes."""
+    """What all the jobs of a step have in common.
+
+    It is sent before the step's first job, and again whenever it changes.
+    """
 
     step: int
     batch: int
@@ -260,22 +300,26 @@ class StepDefinition(_Message, tag="Plan"):
 
 
 class JobFiles(msgspec.Struct, array_like=True, gc=False):
+    """The inputs, outputs and checkpoint of one attempt."""
+
     inputs: list[File]
     outputs: list[OutputPath]
     lists: dict[str, list[str]]
-    """The words of `{inputs}` and its like."""
+    """The words to which `{inputs}` and similar placeholders expand."""
     checkpoint: str | None = None
     restored: list[File] = []
     image_digest: str | None = None
     replaces: bool = False
-    """The store may hold damaged copies of its outputs, so they are sent even if it has them."""
+    """True if the store may have damaged copies of the outputs, so they must all be uploaded."""
     placements: dict[str, Placement] = {}
-    """By path. An input that is not listed is copied."""
+    """How to place each input, by path. An input that is not listed is copied."""
     absent: list[str] = []
-    """Optional inputs with absolute paths, which did not exist when the key was worked out."""
+    """Optional inputs with absolute paths that did not exist when the cache key was computed."""
 
 
 class Start(_Message, tag="Start"):
+    """An order to run an attempt."""
+
     attempt: int
     step: int
     job_number: int
@@ -285,44 +329,56 @@ class Start(_Message, tag="Start"):
     files: JobFiles | None = None
     secrets: dict[str, bytes] | None = None
     refusal: str | None = None
-    """Why it cannot be run. It fails on its node, so that it has an attempt like any other."""
+    """Why the attempt cannot run, if it cannot.
+
+    The job is still sent and fails on its node, so that it has an attempt like any other job.
+    """
 
 
 class Stop(_Message, tag="Stop"):
-    """Release the attempt if it has not started. If it has, kill it, unless `reason` is None."""
+    """An order to stop an attempt or to hand it back.
+
+    An attempt that has not started is released. An attempt that has started is killed, unless
+    `reason` is None.
+    """
 
     attempt: int
     reason: Reason | None
 
 
 class FinishedAck(_Message, tag="Discard"):
-    """The ledger has heard this attempt's `Finished`."""
+    """Confirms that the ledger has recorded this attempt's `Finished`."""
 
     attempt: int
 
 
 class StoreAgain(_Message, tag="StoreAgain"):
-    """In place of a `FinishedAck`: `gc` may have deleted an output just as it was being stored."""
+    """An order to store an attempt's outputs again, which is sent instead of a `FinishedAck`.
+
+    `gc` may have deleted an output just as it was being stored.
+    """
 
     attempt: int
     after: int
 
 
 class Sweep(_Message, tag="Sweep"):
-    """Remove the directories that attempts and batches before these have left."""
+    """An order to remove the directories left by attempts and batches with ids below these."""
 
     attempt: int
     batch: int
 
 
 class CheckpointAck(_Message, tag="Noted"):
+    """The answer to a `Saved`, which says whether the checkpoint was accepted."""
+
     attempt: int
     number: int
     is_accepted: bool
 
 
 class Find(_Message, tag="Find"):
-    """Say what a URL, an absolute path or an image now holds."""
+    """An order to look up the current contents of a URL, an absolute path or an image."""
 
     question: int
     target: str
@@ -332,7 +388,7 @@ class Find(_Message, tag="Find"):
 
 
 class SnapshotOutputs(_Message, tag="Peek"):
-    """Put into the store what a running or failed attempt has written of its outputs."""
+    """An order to store the outputs that a running or failed attempt has written so far."""
 
     question: int
     attempt: int
@@ -340,42 +396,52 @@ class SnapshotOutputs(_Message, tag="Peek"):
 
 
 class Publication(msgspec.Struct, array_like=True, gc=False):
+    """One job's outputs to publish, and where to put them."""
+
     id: int
     root: str
     outputs: list[str]
     files: list[File]
     earlier: list[File]
-    """What was last published at these outputs. Any other file there is the user's."""
+    """The files that were last published at these outputs. Any other file there is the user's."""
     batch: int
     is_link: bool = False
     umask: int = 0o022
     dropped: dict[str, bool] = {}
-    """The digests that `gc` has taken, each with True if the project can do without it."""
+    """The digests that `gc` has removed.
+
+    The value is True if the project can do without the file.
+    """
     is_marked: bool = False
-    """A step reads these outputs in one directory with the user's files, so they get marks."""
+    """True if the outputs need marks, as a step reads them in a directory with the user's files."""
     is_to_project: bool = False
-    """The root is the project, so it is not made again if it has gone."""
+    """True if `root` is the project directory, which must not be created again if it is gone."""
 
     def may_lack(self, file: File) -> bool:
         return self.dropped.get(file.digest, False)
 
 
 class PublishOrder(_Message, tag="Publish"):
-    """Safe to repeat. A batch has one unanswered at a time, so its latest commit wins."""
+    """An order to publish some of a batch's outputs. It is safe to repeat.
+
+    A batch has only one unanswered order at a time, so the result that was committed last wins.
+    """
 
     publications: list[Publication]
     batch: int
     variables: dict[str, str] = {}
-    """The submitter's keys, if it goes to a bucket."""
+    """The submitter's credentials, if the outputs go to a bucket."""
     is_foreign: bool = False
 
 
 class Forget(_Message, tag="Forget"):
+    """Tells the agent that a step has ended, so it can drop the `StepDefinition`."""
+
     step: int
 
 
 class Close(_Message, tag="Close"):
-    """The node holds nothing and will be given nothing: its keeper may exit."""
+    """Tells the keeper that it may exit, because the node has no attempts and will get none."""
 
 
 Order = (
@@ -395,7 +461,7 @@ Order = (
 
 
 class Orders(_Message, tag="Orders"):
-    """Follows a commit, and acknowledges the reports up to `position`."""
+    """The orders that follow one commit. They also acknowledge the reports up to `position`."""
 
     position: int
     orders: list[Order]
@@ -403,7 +469,7 @@ class Orders(_Message, tag="Orders"):
 
 
 class NodeRemoved(_Message, tag="Farewell"):
-    """The ledger has ended this node. Nothing more that it says will be heard."""
+    """Tells the agent that its node has ended in the ledger, so later messages will be ignored."""
 
     epoch: int = 0
 
@@ -432,9 +498,11 @@ _Received = TypeVar("_Received", covariant=True)
 
 
 class Link(Protocol[_Sent, _Received]):
+    """One end of a connection between a server and an agent. It delivers in order or breaks."""
+
     def send(self, message: _Sent) -> None: ...
 
     async def receive(self) -> _Received | None:
-        """Return None once the link is broken."""
+        """Wait for the next message. Return None once the link is broken."""
 
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""What `gc` is asked, and what it answers."""
+"""The request and the reply for `gc`."""
 
 from typing import Annotated
 
@@ -10,18 +10,18 @@ from surefoot.spec.units import MAX_BYTES, MAX_SECONDS, format_bytes
 
 
 class Collect(msgspec.Struct, forbid_unknown_fields=True):
-    """What is left out is as in the server's settings."""
+    """A request to run `gc`. Limits that are left out come from the server's settings."""
 
     older_than_seconds: Annotated[float, Meta(ge=0, le=MAX_SECONDS)] | None = None
     max_store_bytes: Annotated[int, Meta(ge=0, le=MAX_BYTES)] | None = None
     intermediates: bool = False
     dry_run: bool = False
     missing_links: bool = False
-    """Published symlinks that are not in their places have been deleted, and not moved."""
+    """True if published symlinks that are missing are known to be deleted, and not moved."""
 
 
 class Collected(msgspec.Struct, kw_only=True):
-    """What was removed or, in a dry run, would be."""
+    """What `gc` removed or, in a dry run, would remove."""
 
     dry_run: bool = False
     batches: int = 0
@@ -33,7 +33,7 @@ class Collected(msgspec.Struct, kw_only=True):
     directories: int = 0
     directory_bytes: int = 0
     ledger_bytes: int = 0
-    """Given back to the file system. A dry run cannot know it."""
+    """The space that the ledger gave back to the file system. A dry run cannot know this."""
     store_bytes_left: int = 0
     warnings: list[str] = []
 

@@ -1,4 +1,4 @@
-"""Batches at a glance. No answer here grows with the number of jobs."""
+"""API types for overviews of batches. No reply here grows with the number of jobs."""
 
 from typing import Annotated, Literal
 
@@ -15,16 +15,20 @@ Standing = Literal["", "live", "succeeded", "unsuccessful"]
 
 
 class Summary(msgspec.Struct, kw_only=True):
+    """A batch's status, with its speed, its estimated time left and its cost."""
+
     status: Status
     jobs_per_second: float | None
-    """Lately or, once the batch has ended, on average. Cached jobs do not count."""
+    """The recent rate, or the average once the batch has ended. Cached jobs do not count."""
     seconds_left: float | None
     cost_millionths: int
 
 
 class SearchQuery(msgspec.Struct, forbid_unknown_fields=True):
+    """The filters of a search for batches."""
+
     text: _Text = ""
-    """A batch's number, or a part of its name, or of a step's name or command."""
+    """A batch's number, or part of a batch's name, a step's name or a step's command."""
     state: Standing = ""
     project: _Text = ""
     owner: _Text = ""
@@ -32,46 +36,56 @@ class SearchQuery(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Found(msgspec.Struct):
+    """One page of the batches that match a search."""
+
     batches: list[Summary]
     before: int | None
-    """To ask for the older ones."""
+    """The value of `before` with which to ask for the next page of older batches."""
 
 
 class OverviewQuery(msgspec.Struct, forbid_unknown_fields=True):
-    """It narrows the grid and the samples of a step to some of its positions."""
+    """Limits a step's grid and samples to a range of job positions."""
 
     start: _Number = 0
     stop: _Number = 1 << 53
 
 
 class Cell(msgspec.Struct, array_like=True, gc=False):
+    """One cell of a grid: a range of consecutive jobs, counted by state."""
+
     first: int
     last: int
-    """The numbers of its first and last jobs."""
+    """`first` and `last` are the numbers of the cell's first and last jobs."""
     counts: Counts
 
 
 class Grid(msgspec.Struct):
+    """A step's jobs, divided into cells that show their states at a glance."""
+
     start: int
     jobs_per_cell: int
     cells: list[Cell]
 
 
 class StepOverview(msgspec.Struct, kw_only=True):
+    """One step's dependencies, settings, usage and job states."""
+
     name: str
     after: dict[str, bool]
-    """The steps that it waits for, each with whether that one has to succeed."""
+    """The steps that this step waits for. The value is True if that step must succeed."""
     is_paused: bool
     priority: int
     millicpus: int
     memory_bytes: int | None
     used: Amounts
-    """By its attempts that have ended."""
+    """The usage of the step's attempts that have ended."""
     grid: Grid | None
-    """Of many steps, only those that most need a look have one."""
+    """In a batch with many steps, only the steps that most need attention have a grid."""
 
 
 class Sample(msgspec.Struct, array_like=True, gc=False):
+    """The timing and resource use of one attempt, in a sample of a batch's attempts."""
+
     step: str
     job: int
     node: str
@@ -84,7 +98,10 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
 
 
 class Trace(msgspec.Struct):
-    """An attempt's average CPU and highest memory in each of equal times, to about 3%."""
+    """An attempt's average CPU and peak memory in each of a series of equal time intervals.
+
+    The values are accurate to about 3%.
+    """
 
     attempt: int
     seconds_each: int
@@ -93,13 +110,15 @@ class Trace(msgspec.Struct):
 
 
 class Overview(msgspec.Struct, kw_only=True):
+    """What the dashboard and reports show about a batch, a step or a job."""
+
     summary: Summary
     at: float
     may_steer: bool
     steps: list[StepOverview]
     samples: list[Sample]
-    """The attempts of evenly spaced jobs, and of the first that are running or have failed."""
+    """The attempts of evenly spaced jobs, and of the first jobs that are running or failed."""
     has_every_attempt: bool
     advice: list[Advice]
     traces: list[Trace]
-    """Only for a job."""
+    """Included only in the overview of a single job."""

@@ -1,7 +1,7 @@
 """Build the `StepDefinition` that tells an agent how to run a step's jobs.
 
-It has only the fields that agents use, and none that has its default value. So a new step key never
-reaches an older agent unless it is listed here and a step sets it.
+The definition has only the fields that agents use, and leaves out any field that has its default
+value. So a new step key never reaches an older agent unless it is listed here and a step sets it.
 """
 
 from surefoot.protocol.link import StepDefinition
@@ -63,5 +63,8 @@ def plan_for_agent(
 
 
 def _entries(entries: tuple[FileEntry, ...]) -> tuple[FileEntry, ...]:
-    """An agent needs only what defines `{inputs}` and its like. Each `Start` has the files."""
+    """Keep only the fields that an agent needs to expand `{inputs}` and similar placeholders.
+
+    The files themselves are in each `Start`.
+    """
     return tuple(_AgentFileEntry(each.path, each.name, implied=each.implied) for each in entries)

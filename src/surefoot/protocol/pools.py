@@ -1,4 +1,4 @@
-"""What is said about pools: to their admins, and between their starting nodes and the server."""
+"""Messages about pools: for admins, and between starting nodes and the server."""
 
 from typing import Annotated, Literal, get_args
 
@@ -18,23 +18,25 @@ ALLOCATION_STATES: tuple[AllocationState, ...] = get_args(AllocationState)
 
 
 class Allocation(msgspec.Struct, frozen=True):
-    """What an engine holds for one node."""
+    """The resources that an engine holds for one node, such as a Slurm job or a pod."""
 
     node: str
     state: AllocationState
-    """`running` starts the clock on its agent's calling in, and `queued` does not."""
+    """The timeout for the agent's first contact starts at `running`, and not at `queued`."""
     detail: str = ""
-    """The engine's own words about it."""
+    """The engine's own description of the allocation's state."""
     handle: str = ""
-    """The engine's own name for it."""
+    """The engine's own name for the allocation."""
     host: str | None = None
     seconds_left: float | None = None
 
 
 class PoolView(msgspec.Struct, kw_only=True):
+    """A pool's settings and current state, as the API shows them."""
+
     name: str
     prefix: str
-    """Of its nodes' ids, and so of their names in the engine."""
+    """The prefix of the ids of the pool's nodes, and so of their names in the engine."""
     engine: str
     state: PoolState
     reason: Reason | None
@@ -42,21 +44,23 @@ class PoolView(msgspec.Struct, kw_only=True):
     min: int
     max: int
     node: Resources
-    """Zero stands for a size that is neither stated nor measured yet."""
+    """The size of one node. Zero means that the value is neither configured nor measured yet."""
     lifetime_seconds: float | None
     preemptible: bool
     price_millionths: int | None
     nodes: dict[str, int]
-    """How many are in each state. Those that have ended and are still listed are `stopping`."""
+    """The number of nodes in each state. Ended nodes that the engine still lists are `stopping`."""
     allocations: int
-    """How many the engine may hold, those that are being stopped included."""
+    """How many allocations the engine may be holding, including those that are being stopped."""
     failed_starts: int
     events: list[NodeEvent] = []
     servers: list[str] = []
-    """Where its agents dial. Only the answer to applying it has these."""
+    """The addresses that the pool's agents connect to. Only the reply to `pool apply` has them."""
 
 
 class PlanView(msgspec.Struct, kw_only=True):
+    """What the autoscaler will do next with one pool, and why."""
+
     pool: str
     launch: int
     stop: list[str]
@@ -65,21 +69,23 @@ class PlanView(msgspec.Struct, kw_only=True):
 
 
 class Deletion(msgspec.Struct, forbid_unknown_fields=True):
+    """A request to delete a pool."""
+
     force: bool = False
 
 
 class LaunchConfig(msgspec.Struct):
-    """What a launched agent is to be."""
+    """Tells an agent that a pool has launched which node it is, and how to set the node up."""
 
     node: str
     pool: PoolSpec
 
 
 class StepReport(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    """One try at one step of a node's start-up."""
+    """The result of one try at one step of a node's start-up."""
 
     number: int
-    """It rises with each report, so that one that is sent again counts once."""
+    """Increases with each report, so that a report that is sent twice counts only once."""
     step: Sentence
     verdict: Sentence
     succeeded: bool

@@ -1,4 +1,4 @@
-"""What is said about projects, their members, and named limits."""
+"""API types for projects, their members, budgets and secrets, and for named limits."""
 
 from typing import Annotated, Literal
 
@@ -16,12 +16,15 @@ _Count = Annotated[int, Meta(ge=0, le=1_000_000_000)]
 
 
 class Allotment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A project's terms in one pool."""
+    """A project's quota in one pool."""
 
     guarantee_millicpus: _Count = 0
     ceiling_millicpus: _Count | None = None
     is_kept: bool = False
-    """A pool that is kept for any project runs no others."""
+    """True if the pool is reserved for this project.
+
+    A reserved pool runs jobs only for the projects that it is reserved for.
+    """
 
     def __str__(self) -> str:
         words = (
@@ -35,13 +38,18 @@ class Allotment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Budget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How much a project may spend in each period, and when to warn."""
+
     millionths: Annotated[int, Meta(ge=0, le=MAX_BUDGET_MILLIONTHS)]
     period: Period = "month"
     warn_percent: Annotated[int, Meta(ge=0, le=100)] = 80
 
 
 class ProjectChange(msgspec.Struct, forbid_unknown_fields=True):
-    """What is left out stays as it is. A null takes a pool's terms, a member or a budget away."""
+    """A request to change a project.
+
+    Anything that is left out stays as it is. A null removes a pool's quota, a member or the budget.
+    """
 
     weight: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     pools: dict[Name, Allotment | None] = {}
@@ -50,24 +58,30 @@ class ProjectChange(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class ProjectView(msgspec.Struct, kw_only=True):
+    """A project's settings and current usage, as the API shows them."""
+
     name: str
     weight: int
     pools: dict[str, Allotment]
     members: dict[str, MemberRole]
     millicpus: dict[str, int]
-    """What its jobs hold now, by pool."""
+    """The millicpus that the project's jobs hold now, by pool."""
     budget: Budget | None
     budget_state: BudgetState
     spent_millionths: int | None
-    """In its budget's period."""
+    """What the project has spent in its budget's current period."""
 
 
 class LimitChange(msgspec.Struct, forbid_unknown_fields=True):
+    """A request to create or change a named limit."""
+
     count: _Count
     per: LimitKind | None = None
 
 
 class LimitView(msgspec.Struct):
+    """A named limit, and how much of it is in use."""
+
     name: str
     count: int
     per: LimitKind
@@ -75,6 +89,8 @@ class LimitView(msgspec.Struct):
 
 
 class AdminEvent(msgspec.Struct):
+    """One entry in the log of admins' changes."""
+
     at: float
     user: str
     event: str
@@ -82,14 +98,20 @@ class AdminEvent(msgspec.Struct):
 
 
 class ProjectQuery(msgspec.Struct):
+    """The query that selects a project."""
+
     project: str | None = None
 
 
 class NewSecret(msgspec.Struct, forbid_unknown_fields=True):
+    """A request to set a secret's value."""
+
     value: bytes
 
 
 class SecretView(msgspec.Struct):
+    """A secret's name and who last set it. The value is never included."""
+
     project: str
     name: str
     set_by: str

@@ -1,4 +1,7 @@
-"""The query strings of the HTTP API. `wait` is how many seconds a reply may wait for news."""
+"""The query strings of the HTTP API.
+
+`wait` is the number of seconds for which the server may hold a reply until something changes.
+"""
 
 from typing import Annotated, Literal
 
@@ -16,60 +19,88 @@ class _Query(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class AddressQuery(_Query):
+    """The query of a request that applies to the jobs at an address."""
+
     where: str = "[]"
     """A JSON list of conditions that narrow an address, like "i=1-5"."""
 
 
 class ListQuery(_Query):
+    """The query for a list, with a limit on its length."""
+
     limit: _Number = 20
     all: bool = False
 
 
 class FileQuery(_Query):
+    """The query that names a file."""
+
     path: str = '""'
-    """As JSON, which keeps bytes that are not UTF-8."""
+    """The path, encoded as JSON so that bytes that are not UTF-8 are kept."""
 
 
 class SharingQuery(_Query):
+    """The query that asks whether the nodes share a submission's directories."""
+
     paths: str = "[]"
-    """A JSON list of the project and of where its outputs go."""
+    """A JSON list of two paths: the project directory and the destination of its outputs."""
 
 
 class ObjectQuery(_Query):
+    """The query for uploading or downloading an object."""
+
     offset: _Number = 0
     size: _Number = 0
-    """Of what is sent. To fetch, the most that is wanted of the first block."""
+    """For an upload, the object's size.
+
+    For a download, if this is set, the reply has at most this many bytes of the first block.
+    """
     attempt: _Number = 0
-    """A node names the attempt, or the question, for which it sends the object."""
+    """The attempt, or the lookup, for which a node is sending the object."""
 
 
 class OutlineQuery(AddressQuery):
+    """The query for a batch's outline."""
+
     rows: str = ""
-    """The steps whose rows are wanted, with commas between."""
+    """A comma-separated list of the steps whose rows are wanted."""
 
 
 class StatusQuery(AddressQuery):
+    """The query for the status of a batch, a step or a job."""
+
     wait: _Wait = 0
     causes: bool = False
 
 
 class JobsQuery(AddressQuery):
+    """The query for a page of jobs."""
+
     state: JobState | None = None
     cursor: str = ""
 
 
 class OutputQuery(AddressQuery):
+    """The query for a page of what jobs have printed."""
+
     order: Literal["ended", "item", "now"] = "ended"
-    """As jobs end; by item, up to the first unfinished job; or by item, all that there is now."""
+    """The order of the jobs.
+
+    - `ended`: in the order in which they end.
+    - `item`: by item, stopping at the first unfinished job.
+    - `now`: by item, with all the output that exists now.
+    """
     cursor: str = ""
     wait: _Wait = 0
 
 
 class LogQuery(AddressQuery):
+    """The query for part of one attempt's stdout or stderr."""
+
     stream: Literal["stdout", "stderr"] = "stdout"
     attempt: _Number | None = None
     offset: Annotated[int, Meta(ge=-(1 << 53), le=1 << 53)] = 0
-    """If it is negative, it counts from the end."""
+    """A negative offset counts from the end."""
     size: _Number = 0
-    """The most that is wanted."""
+    """The maximum number of bytes to return."""
     wait: _Wait = 0

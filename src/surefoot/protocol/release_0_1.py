@@ -1,6 +1,6 @@
 """Rewrite a message so that an agent or a client of release 0.1 can decode it.
 
-That release refuses fields and enum values that it does not know in the types listed here. This is
+That release refuses unknown fields and unknown enum values in the types listed here. Rewriting is
 slower than plain encoding, so it is used only for peers that need it.
 """
 
@@ -36,7 +36,7 @@ _OLD_FIELDS: dict[type, tuple[str, ...]] = {
         *("client_publishes", "document"),
     ),
 }
-# Every message that has one of these also says in words what happened.
+# Every message that has one of these values also describes in words what happened.
 _NEAREST_OLD_VALUE: dict[Enum, Enum] = {
     Reason.DISK_FULL: Reason.OUTPUT_INVALID,
     Reason.DISK_SHORTAGE: Reason.INTERRUPTED,
@@ -48,7 +48,7 @@ _NEAREST_OLD_VALUE: dict[Enum, Enum] = {
 
 
 def downgraded(value: Any) -> Any:
-    """Give plain lists and dicts, ready for `codec.encode`."""
+    """Convert a message to release 0.1's form, as plain lists and dicts for `codec.encode`."""
     if isinstance(value, Enum):
         return _NEAREST_OLD_VALUE.get(value, value)
     if isinstance(value, list | tuple):
@@ -58,7 +58,8 @@ def downgraded(value: Any) -> Any:
     if isinstance(value, File):
         return astuple(replace(value, mode=value.mode & 0o777))[:_FILE_FIELDS]
     if isinstance(value, Publication):
-        # It would delete those bytes at any path. Told of none, it moves old files aside.
+        # An old agent would delete files with those contents at any path. If it is given no earlier
+        # files, it moves old files aside instead.
         value = replace(value, earlier=[])
     return _downgraded_struct(value) if isinstance(value, msgspec.Struct) else value
 
@@ -66,7 +67,8 @@ def downgraded(value: Any) -> Any:
 def _downgraded_struct(struct: msgspec.Struct) -> object:
     config = struct.__struct_config__
     known = _OLD_FIELDS.get(type(struct), struct.__struct_encode_fields__)
-    if config.omit_defaults:  # It was made for the wire, and has no newer field.
+    # Such a struct was built for agents by `plans.py`, and has no newer field.
+    if config.omit_defaults:
         return struct
     named = zip(struct.__struct_encode_fields__, astuple(struct), strict=True)
     fields = {name: downgraded(each) for name, each in named if name in known}

@@ -1,4 +1,4 @@
-"""What a node has and a job needs."""
+"""The resources that a node has and that a job needs."""
 
 from functools import lru_cache
 
@@ -9,6 +9,8 @@ from surefoot.spec.units import format_bytes, format_cpus
 
 
 class Resources(msgspec.Struct, frozen=True, gc=False):
+    """An amount of CPU, memory, GPUs and disk space."""
+
     millicpus: int = 0
     memory_bytes: int = 0
     gpus: int = 0
@@ -34,7 +36,11 @@ class Resources(msgspec.Struct, frozen=True, gc=False):
         return self.millicpus, self.memory_bytes, self.gpus, self.disk_bytes
 
     def fits_in(self, room: "Resources") -> bool:
-        """What a job does not need cannot block it, even where `room` is overdrawn."""
+        """Return whether these resources fit in `room`.
+
+        A resource that the job does not need cannot block the job, even if `room` has a negative
+        amount of it.
+        """
         return (
             self.millicpus <= room.millicpus
             and (not self.memory_bytes or self.memory_bytes <= room.memory_bytes)
@@ -48,7 +54,7 @@ class Resources(msgspec.Struct, frozen=True, gc=False):
 
     @lru_cache(256)  # noqa: B019  (It is a small value, and few differ.)
     def share_of(self, whole: "Resources") -> float:
-        """Give the largest part that it takes of any one resource."""
+        """Return the largest fraction of any one resource of `whole` that these resources take."""
         pairs = zip(self.amounts(), whole.amounts(), strict=True)
         return max([need / have for need, have in pairs if have], default=0.0)
 

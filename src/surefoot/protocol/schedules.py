@@ -1,4 +1,4 @@
-"""What is said about recurring batches."""
+"""API types for recurring batches."""
 
 from typing import Annotated, Literal
 
@@ -11,6 +11,8 @@ Outcome = Literal["submitted", "waiting", "overlapped", "missed", "refused"]
 
 
 class Recurrence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """When a recurring batch runs, and what to do about overlapping runs and missed times."""
+
     cron: Annotated[str, Meta(max_length=200)] = ""
     zone: Annotated[str, Meta(max_length=64)] = "UTC"
     overlap: Overlap = "skip"
@@ -18,8 +20,10 @@ class Recurrence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Progress(msgspec.Struct):
+    """When a schedule is next due, and what happened when it was last due."""
+
     next_at: float | None
-    """None while it is paused."""
+    """None while the schedule is paused."""
     last_batch: int | None = None
     last_submitted_at: float | None = None
     last_due_at: float | None = None
@@ -28,6 +32,8 @@ class Progress(msgspec.Struct):
 
 
 class ScheduleView(msgspec.Struct):
+    """A schedule, as the API shows it."""
+
     project: str
     name: str
     owner: str

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class JobState(StrEnum):
+    """The state of a job."""
+
     WAITING = "waiting"
     READY = "ready"
     RUNNING = "running"
@@ -18,6 +20,8 @@ UNSUCCESSFUL = (JobState.FAILED, JobState.CANCELLED, JobState.SKIPPED)
 
 
 class BatchState(StrEnum):
+    """The state of a batch or a step, which is derived from the states of its jobs."""
+
     RUNNING = "running"
     PAUSED = "paused"
     CANCELLING = "cancelling"
@@ -27,6 +31,8 @@ class BatchState(StrEnum):
 
 
 class NodeState(StrEnum):
+    """The state of a node."""
+
     STARTING = "starting"
     READY = "ready"
     DRAINING = "draining"
@@ -38,12 +44,16 @@ class NodeState(StrEnum):
 
 
 class PoolState(StrEnum):
+    """The state of a pool."""
+
     ACTIVE = "active"
     PAUSED = "paused"
     DELETING = "deleting"
 
 
 class Reason(StrEnum):
+    """A code that says why an attempt, a job, a node or a pool is in its state."""
+
     # Why an attempt ended.
     SUCCEEDED = "succeeded"
     EXIT_CODE = "exit_code"
@@ -135,12 +145,14 @@ class Placement(StrEnum):
     COPY = "copy"
     LINK = "link"
     MOUNT = "mount"
-    """A reflink, or else a read-only mount, or else a copy."""
+    """Use a reflink if possible, or else a read-only mount, or else a copy."""
     MOUNT_OR_LINK = "mount_or_link"
-    """As `MOUNT`, but the last resort is a symlink. The submitter has been warned of that."""
+    """Like `MOUNT`, but the last resort is a symlink. The submitter has been warned about this."""
 
 
 class NoteKind(StrEnum):
+    """The kinds of note about files in a batch's summary. `NOTES_IN_WORDS` describes each."""
+
     LEFT_OUT = "left_out"
     LEFT_BEHIND = "left_behind"
     LEFT_IN_SCRATCH = "left_in_scratch"
@@ -152,6 +164,8 @@ class NoteKind(StrEnum):
 
 
 class Action(StrEnum):
+    """A command that a user can apply to submitted jobs."""
+
     CANCEL = "cancel"
     PAUSE = "pause"
     RESUME = "resume"
@@ -162,6 +176,8 @@ class Action(StrEnum):
 
 
 class Role(StrEnum):
+    """The role of a token, which decides what its holder may do."""
+
     NODE = "node"
     USER = "user"
     ADMIN = "admin"

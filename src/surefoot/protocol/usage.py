@@ -1,4 +1,4 @@
-"""What was used and what it cost. Every figure is an integer, so sums are exact."""
+"""API types for usage and cost. Every figure is an integer, so sums are exact."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -12,22 +12,26 @@ GROUPINGS = ("day", "project", "user", "batch", "step", "pool")
 
 
 class Kind(StrEnum):
+    """What resources were spent on: attempts, by their outcome, or nodes that ran nothing."""
+
     SUCCEEDED = "succeeded"
     FAILED = "failed"
-    """Or cancelled."""
+    """Also includes attempts that were cancelled."""
     LOST = "lost"
-    """With its node, or to an interruption or a preemption."""
+    """Attempts that were lost with their node, interrupted or preempted."""
     RUNNING = "running"
     IDLE = "idle"
     NEVER_STARTED = "never_started"
 
 
 class Amounts(msgspec.Struct, gc=False):
+    """Totals of time, resources and cost."""
+
     count: int = 0
-    """Of attempts, or else of nodes."""
+    """The number of attempts or, for the kinds that describe nodes, the number of nodes."""
     milliseconds: int = 0
     cpu_milliseconds: int = 0
-    """Reserved."""
+    """The CPU time that was reserved, whether or not it was used."""
     used_cpu_milliseconds: int = 0
     gpu_milliseconds: int = 0
     cost_millionths: int = 0
@@ -44,7 +48,10 @@ class Amounts(msgspec.Struct, gc=False):
 
 
 class UsageRow(Amounts, kw_only=True):
-    """What it is not grouped by, or does not have, is null."""
+    """One row of a usage report.
+
+    A field is null if the report is not grouped by it, or if it does not apply to the row.
+    """
 
     kind: Kind
     day: str | None = None
@@ -56,23 +63,32 @@ class UsageRow(Amounts, kw_only=True):
 
 
 class Advice(msgspec.Struct):
+    """A suggestion to change how much of one resource a step asks for."""
+
     step: str
     resource: str
     asked: int | None
-    """In bytes, or in millicpus. So are the next two."""
+    """In bytes for memory, and in millicpus for CPUs.
+
+    `measured` and `suggested` use the same unit.
+    """
     measured: int
     suggested: int
     message: str
 
 
 class Usage(msgspec.Struct):
+    """A usage report, with suggestions for resource requests."""
+
     rows: list[UsageRow]
     advice: list[Advice]
 
 
 class UsageQuery(msgspec.Struct, forbid_unknown_fields=True):
+    """The filters and the grouping of a usage report."""
+
     by: str = "project"
-    """With commas between."""
+    """A comma-separated list of names from `GROUPINGS`."""
     address: str | None = None
     project: str | None = None
     user: str | None = None
@@ -81,10 +97,14 @@ class UsageQuery(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class NewPrice(msgspec.Struct, forbid_unknown_fields=True):
+    """A request to set the hourly price of a pool's nodes."""
+
     node_hour_millionths: Annotated[int, Meta(ge=0, le=MAX_PRICE_MILLIONTHS)]
 
 
 class Price(msgspec.Struct, frozen=True):
+    """The hourly price of one of a pool's nodes, from a given time on."""
+
     pool: str
     version: int
     since: float

@@ -1,4 +1,7 @@
-"""What clients ask and what the server answers. `--json` prints these, so fields are only added."""
+"""The main requests and replies of the HTTP API.
+
+`--json` prints these types, so fields may be added but never removed or renamed.
+"""
 
 import msgspec
 
@@ -6,10 +9,12 @@ from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import JobState, Miss, NodeState, NoteKind, Reason
 
 VERSION_HEADER = "Surefoot-Version"
-"""A server states its version with each refusal. Release 0.1 does not."""
+"""The header in which a server gives its version with each error. Release 0.1 does not send it."""
 
 
 class Counts(msgspec.Struct):
+    """The number of jobs in each state."""
+
     waiting: int = 0
     ready: int = 0
     running: int = 0
@@ -28,6 +33,8 @@ class Counts(msgspec.Struct):
 
 
 class Why(msgspec.Struct):
+    """An explanation of a state: a reason code, a sentence, evidence and a suggested next step."""
+
     reason: Reason
     message: str
     evidence: list[str] = []
@@ -35,7 +42,7 @@ class Why(msgspec.Struct):
 
 
 class Cause(msgspec.Struct, kw_only=True):
-    """Jobs that did not succeed, all for the same reason."""
+    """A group of jobs that did not succeed, all for the same reason."""
 
     state: JobState
     reason: Reason
@@ -44,14 +51,14 @@ class Cause(msgspec.Struct, kw_only=True):
     count: int
     message: str
     example: str
-    """The first of the jobs. The fields that follow are about it."""
+    """The first job of the group. The fields below describe this job."""
     values: dict[str, str]
     evidence: list[str]
     stderr_end: str
 
 
 class Notes(msgspec.Struct):
-    """Things of one kind that a user should know, though nothing failed."""
+    """Notes of one kind about things that a user should know, although nothing failed."""
 
     kind: NoteKind
     count: int
@@ -59,6 +66,8 @@ class Notes(msgspec.Struct):
 
 
 class StepStatus(msgspec.Struct, kw_only=True):
+    """One step's command and job counts, within a `Status`."""
+
     name: str
     command: str
     total: int
@@ -67,6 +76,8 @@ class StepStatus(msgspec.Struct, kw_only=True):
 
 
 class Status(msgspec.Struct, kw_only=True):
+    """The state and progress of a batch, or of the part of it that an address selects."""
+
     id: int
     address: str
     name: str
@@ -76,14 +87,14 @@ class Status(msgspec.Struct, kw_only=True):
     total: int
     cached: int = 0
     publishing: int = 0
-    """Jobs that have succeeded, and whose outputs are not yet published."""
+    """The number of jobs that have succeeded, and whose outputs are not yet published."""
     counts: Counts
     submitted_at: float
     ended_at: float | None
     seconds: float
     steps: list[StepStatus]
     obstacles: list[Why] = []
-    """What holds the jobs back and will not pass by itself."""
+    """The problems that block jobs and will not go away unless somebody acts."""
     causes: list[Cause] = []
     notes: list[Notes] = []
     warnings: list[str] = []
@@ -94,6 +105,8 @@ class Status(msgspec.Struct, kw_only=True):
 
 
 class AttemptView(msgspec.Struct, kw_only=True):
+    """One attempt: where it ran, how it ended and what it used."""
+
     id: int
     number: int
     node: str
@@ -113,21 +126,25 @@ class AttemptView(msgspec.Struct, kw_only=True):
 
 
 class JobView(msgspec.Struct, kw_only=True):
+    """One job: its state, its item's values and its attempts."""
+
     id: str
     state: JobState
     reason: Reason | None
     cached: bool = False
     cached_from: str | None = None
-    """The job whose result it took."""
+    """The job whose cached result this job took."""
     cache_miss: Miss | None = None
     values: dict[str, str]
     cids: dict[str, str] = {}
-    """Of its outputs, by their paths, once they are published to IPFS."""
+    """The CID of each output, by path, once the outputs are published to IPFS."""
     result: AttemptView | None
     attempts: list[AttemptView]
 
 
 class JobPage(msgspec.Struct):
+    """One page of jobs."""
+
     jobs: list[JobView]
     cursor: str | None
 
@@ -141,10 +158,12 @@ class Log(msgspec.Struct):
     size: int = 0
     """How much of the stream is saved so far."""
     missing_bytes: int = 0
-    """How much of this part the store could not give. A note stands in its place."""
+    """The number of bytes in this part that the store could not provide. A note replaces them."""
 
 
 class LogPiece(msgspec.Struct, kw_only=True):
+    """Part of a job's log, with what a client needs to know to keep following the log."""
+
     job: str
     attempt: int | None
     """None if the job has not run."""
@@ -155,7 +174,7 @@ class LogPiece(msgspec.Struct, kw_only=True):
 
 
 class JobOutput(msgspec.Struct, kw_only=True):
-    """The start of a job's two streams; `LogPiece`s give the rest."""
+    """The start of a job's stdout and stderr. The rest is fetched as `LogPiece`s."""
 
     job: str
     attempt: int
@@ -165,6 +184,8 @@ class JobOutput(msgspec.Struct, kw_only=True):
 
 
 class OutputPage(msgspec.Struct):
+    """One page of what jobs have printed, with the current status."""
+
     status: Status
     outputs: list[JobOutput]
     cursor: str
@@ -172,6 +193,8 @@ class OutputPage(msgspec.Struct):
 
 
 class HistoryEntry(msgspec.Struct, kw_only=True):
+    """One event in a batch's history."""
+
     at: float
     address: str
     event: str
@@ -180,6 +203,8 @@ class HistoryEntry(msgspec.Struct, kw_only=True):
 
 
 class NodeView(msgspec.Struct, kw_only=True):
+    """One node: its state, its capacity and what is in use."""
+
     id: str
     name: str
     pool: str
@@ -193,41 +218,56 @@ class NodeView(msgspec.Struct, kw_only=True):
     started_at: float
     ended_at: float | None
     version: str | None = None
-    """Of its agent, once that has linked."""
+    """The agent's version, once the agent has connected."""
     has_old_keeper: bool = False
 
 
 class NodeEvent(msgspec.Struct):
+    """One event in the log of a node or a pool."""
+
     at: float
     event: str
     message: str
     step: str | None = None
-    """Of a node's start-up."""
+    """The start-up step that the event is about, if any."""
     exit_code: int | None = None
     output: str | None = None
 
 
 class Receipt(msgspec.Struct):
+    """The reply to a submission."""
+
     status: Status
     existed: bool
-    """The key was already used, or the same work is live, so nothing new was submitted."""
+    """True if nothing new was submitted, because the key was already used or the same
+    work is live.
+    """
     slots: int | None
-    """How many of the last step's jobs fit at once, where that is known."""
+    """How many of the last step's jobs can run at once, if that is known."""
     warnings: list[str] = []
-    """From planning a registered workflow. Any other submission was planned by its sender."""
+    """Warnings from planning a registered workflow.
+
+    For any other submission, the client did the planning.
+    """
 
 
 class Steer(msgspec.Struct, forbid_unknown_fields=True):
+    """The body of a command such as cancel or set. Only `set` uses the settings."""
+
     settings: dict[str, str] = {}
 
 
 class Steered(msgspec.Struct):
+    """The reply to a command such as cancel or set: how many jobs changed, and the new status."""
+
     changed: int
     status: Status
     warnings: list[str] = []
 
 
 class Audit(msgspec.Struct, kw_only=True):
+    """The result of checking the ledger for inconsistencies."""
+
     ok: bool
     batches: int
     jobs: int
@@ -237,6 +277,8 @@ class Audit(msgspec.Struct, kw_only=True):
 
 
 class ServerStatus(msgspec.Struct, kw_only=True):
+    """Whether a server is running, and what it is doing."""
+
     running: bool
     pid: int | None = None
     version: str | None = None
@@ -245,11 +287,13 @@ class ServerStatus(msgspec.Struct, kw_only=True):
     running_jobs: int = 0
     trouble: str | None = None
     url: str | None = None
-    """Where it listens on the network, if it does."""
+    """The server's address on the network, if it listens there."""
     ledger: str | None = None
     standby: bool = False
     exits_when_idle: bool = False
 
 
 class Refusal(msgspec.Struct):
+    """The body of an error reply."""
+
     error: str

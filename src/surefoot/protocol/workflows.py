@@ -1,4 +1,4 @@
-"""What is said about workflows that are registered, so that a form can run them."""
+"""API types for registered workflows, which users can run by filling in a form."""
 
 from typing import Annotated
 
@@ -9,6 +9,8 @@ _Text = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
 
 
 class Registration(msgspec.Struct, forbid_unknown_fields=True):
+    """A request to register a workflow file, with the environment in which it is to run."""
+
     path: Annotated[str, Meta(pattern=r"\A/[^\x00]*\Z")]
     project: str
     environment: dict[_Text, _Text]
@@ -16,6 +18,8 @@ class Registration(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Field(msgspec.Struct, kw_only=True):
+    """One parameter of a workflow, as a field of its form."""
+
     name: str
     type: str
     default: str | None
@@ -26,6 +30,8 @@ class Field(msgspec.Struct, kw_only=True):
 
 
 class WorkflowView(msgspec.Struct, kw_only=True):
+    """A registered workflow, as the API shows it."""
+
     name: str
     project: str
     path: str
@@ -33,22 +39,26 @@ class WorkflowView(msgspec.Struct, kw_only=True):
     registered_at: float
     may_run: bool
     params: list[Field] = []
-    """Only when one workflow is asked for."""
+    """Included only when a single workflow is requested."""
 
 
 class Attachment(msgspec.Struct, forbid_unknown_fields=True):
+    """A file that is uploaded with a form."""
+
     name: _Text
     data: bytes
 
 
 class Filled(msgspec.Struct, forbid_unknown_fields=True):
+    """A completed form, which is a request to run a registered workflow."""
+
     params: dict[_Text, _Text] = {}
     files: dict[_Text, Attachment] = {}
-    """For parameters of the type `file`."""
+    """The uploads for parameters of the type `file`."""
 
 
 class PlanRequest(msgspec.Struct):
-    """What the server asks of the process that plans a registered workflow."""
+    """The server's request to the process that plans a registered workflow."""
 
     registration: Registration
     filled: Filled
