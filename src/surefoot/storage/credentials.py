@@ -4,5 +4,8 @@ import os
 
 
 def take_keys() -> dict[str, str]:
-    """Take the AWS variables out of this process, where obstore and jobs would find them."""
+    """Remove the AWS variables from this process's environment, and return them.
+
+    Otherwise obstore and jobs would find them there.
+    """
     return {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("AWS_")}

@@ -1,7 +1,7 @@
-"""Define what Surefoot may ask of the storage behind a URL, whatever its scheme.
+"""Define the operations on the storage behind a URL, whatever its scheme.
 
-`schemes.py` finds the implementation. A path on a disk is not a URL: it is linked, mounted and
-swapped in place, which no remote storage can do, so `local/` is not behind this interface.
+`schemes.py` finds the implementation. `local/` is not behind this interface, because files on a
+disk are linked, mounted and swapped in place, and no remote storage can do that.
 """
 
 import errno
@@ -13,7 +13,7 @@ from surefoot.protocol.link import Outcome, Publication
 from surefoot.spec.files import File
 
 PathOf = Callable[[File], bytes]
-"""Gives a checked local copy of a file, or raises `Damaged`."""
+"""Returns the path of a verified local copy of a file, or raises `Damaged`."""
 
 
 class Entry(NamedTuple):

@@ -1,7 +1,7 @@
-"""Jobs' output, in append-only segments that a batch's jobs share.
+"""Store jobs' stdout and stderr, in append-only segments that a batch's jobs share.
 
-The ledger says where each chunk is. A chunk is synced before the commit that names it, and cut
-off again if that commit fails.
+The ledger records where each chunk is. A chunk is synced before the commit that refers to it, and
+is removed again if that commit fails.
 """
 
 import logging
@@ -30,6 +30,8 @@ class _Segment:
 
 
 class LogStore:
+    """The log segments of all batches, in a directory on the server's disk."""
+
     def __init__(self, store: str) -> None:
         self.path = os.path.join(store, "logs")
         self._current: dict[int, _Segment] = {}
@@ -37,7 +39,7 @@ class LogStore:
         self._written: dict[str, _Segment] = {}
 
     def append(self, batch: int, data: bytes, new_id: Callable[[], int]) -> tuple[int, int]:
-        """Return the segment and the offset at which `data` now stands."""
+        """Append to a batch's log, and return the segment id and the offset of `data`."""
         segment = self._current.get(batch)
         if segment is None or segment.size >= _SEGMENT_BYTES or not os.path.exists(segment.path):
             segment_id = new_id()
@@ -45,7 +47,7 @@ class LogStore:
             with self._folders:
                 os.makedirs(os.path.dirname(segment.path), exist_ok=True)
                 self._current[batch] = segment
-        # No descriptor stays open, since any number of batches may be live.
+        # No file is kept open, because any number of batches may be live.
         with open(segment.path, "r+b" if segment.size else "wb", buffering=0) as file:
             self._written[segment.path] = segment
             try:
@@ -67,7 +69,8 @@ class LogStore:
             except OSError as error:
                 if is_shortage(error):
                     raise
-                _log.error("%s may be incomplete: %s", path, error)  # Results go ahead without it.
+                # Jobs' results are still committed, even if their logs are incomplete.
+                _log.error("%s may be incomplete: %s", path, error)
 
     def on_committed(self) -> None:
         for segment in self._written.values():
@@ -75,7 +78,10 @@ class LogStore:
         self._written.clear()
 
     def on_rolled_back(self, is_sure: bool = True) -> None:
-        """If the commit may have gone through after all, its chunks stay."""
+        """Remove the chunks that were written for a commit that failed.
+
+        If `is_sure` is False, the commit may have succeeded after all, so the chunks are kept.
+        """
         if is_sure:
             for path, segment in self._written.items():
                 with suppress(OSError):
@@ -90,14 +96,14 @@ class LogStore:
         self._current.pop(batch, None)
 
     def finish_sending(self) -> None:
-        """Before the server exits, wait a little for the segments that are on their way."""
+        """Wait briefly for segments that are still being uploaded, before the server exits."""
 
     async def answer(self, ask: Callable[[], T]) -> T:
-        """Run `ask`, which may call `read`. Raise ConnectionError if the store is out of reach."""
+        """Run `ask`, which may call `read`. Raise ConnectionError if the store is unreachable."""
         return ask()
 
     def read(self, batch: int, segment: int | None, offset: int, length: int) -> bytes:
-        """Return as much as there is. Call this only within `answer`."""
+        """Read a chunk, or as much of it as exists. Call this only from within `answer`."""
         if segment is not None:
             with suppress(OSError), open(self._segment_path(batch, segment), "rb", 0) as file:
                 return os.pread(file.fileno(), length, offset)

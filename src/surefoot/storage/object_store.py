@@ -1,4 +1,7 @@
-"""Where a server keeps objects for good: a directory, which `Objects` is, or a bucket."""
+"""The interface of a server's permanent object store, and its implementation on a bucket.
+
+`Objects`, in `objects.py`, is the implementation on a directory.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,26 +17,34 @@ _REQUESTS_AT_ONCE = 8
 
 
 class ObjectStore(Protocol):
+    """Permanent storage for files, which are named by their SHA-256 digests."""
+
     def place_of(self, digest: str) -> str: ...
 
     def missing(self, digests: list[str]) -> list[str]: ...
 
     def read(self, digest: str, offset: int = 0) -> Iterator[bytes]:
-        """Raise `Damaged` at once if it is not there. The caller checks the bytes."""
+        """Read an object, or raise `Damaged` at once if it is missing.
+
+        The caller must verify the checksum.
+        """
 
     def write(self, objects: Iterable[bytes]) -> list[str]: ...
 
     def keep(self, path: bytes, digest: str) -> None:
-        """Take a file that has been checked. It is durable afterwards, and gone from `path`."""
+        """Move a verified file into the store. Afterwards it is durable, and gone from `path`."""
 
     def inventory(self) -> Iterator[tuple[str, int, float]]:
-        """List each digest, in order, with its size and when it was stored."""
+        """List every object in order of digest, with its size and the time when it was stored."""
 
     def remove(self, digests: list[str]) -> None: ...
 
 
 class BucketObjectStore:
-    """It only knows whether an object is there. Damage shows when one is read."""
+    """An object store in an S3 bucket.
+
+    It checks only that an object exists, so corruption is found only when the object is read.
+    """
 
     def __init__(self, bucket: Bucket, url: str) -> None:
         self._bucket = bucket
@@ -84,7 +95,11 @@ class BucketObjectStore:
         self._bucket.write(f"{self._prefix}ledgers/{ledger}", b"", 0)
 
     def send(self, files: Mapping[str, bytes], attempt: int = 0, replaces: bool = False) -> None:
-        """With `missing` and `read`, this makes it the origin of the server's own node."""
+        """Upload the files that the bucket lacks, or all of the files if `replaces` is set.
+
+        With `missing` and `read`, this lets the server's own node use the bucket as its
+        `RemoteStore`.
+        """
         for digest in list(files) if replaces else self.missing(list(files)):
             with open(files[digest], "rb") as file:
                 self._bucket.write(self._key(digest), file, os.fstat(file.fileno()).st_size)

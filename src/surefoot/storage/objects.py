@@ -1,6 +1,7 @@
-"""Files by content. An object is checked against its name whenever it is used.
+"""Store files in a local directory, named by the digest of their contents.
 
-Objects are read-only, except that one which has been mounted has the mode of that input.
+An object is checked against its digest whenever it is used. Objects are read-only, except that an
+object that has been mounted as an input has the mode of that input.
 """
 
 import os
@@ -22,16 +23,19 @@ from surefoot.storage.published_symlinks import PublishedSymlinks
 from surefoot.storage.work_dirs import Leftover, leftovers_in
 
 _HOUR = 3600
-# A file that is dated in the past shows any later write, so its digest can be remembered at once.
+# New objects are dated this far in the past. Any later write then changes the modification time, so
+# the digest can be cached at once.
 _DATED_BACK_NS = 2_000_000_000
 
 
 class Objects:
+    """A directory of files that are named by digest: a server's store, or a node's cache."""
+
     def __init__(self, store: str, digests: Digests, work_directory: str | None = None) -> None:
         self.digests = digests
         self._root = os.path.realpath(to_bytes(store))
         self.work_directory = work_directory or from_bytes(os.path.realpath(self._root + b"/work"))
-        """By default it is beside the objects, so that outputs come in without a copy."""
+        """By default this is beside the objects, so that outputs can be stored without a copy."""
         self.symlinks = PublishedSymlinks(self._root + b"/links", self.path_of)
 
     def path_of(self, digest: str) -> bytes:
@@ -67,7 +71,7 @@ class Objects:
                     elif (
                         entry.name[:1] == b"." and time.time() - entry.stat().st_ctime > 24 * _HOUR
                     ):
-                        os.unlink(entry.path)  # A draft, from before a crash.
+                        os.unlink(entry.path)  # This is a temporary file that a crash left behind.
 
     def inventory(self) -> Iterator[tuple[str, int, float]]:
         return ((digest, status.st_size, status.st_ctime) for digest, status in self.listed())
@@ -80,11 +84,12 @@ class Objects:
         return leftovers_in(self.work_directory)
 
     def remove_leftover(self, name: str) -> None:
-        with suppress(FileNotFoundError):  # Its node may be clearing it too.
+        # The node that left the directory may be removing it too.
+        with suppress(FileNotFoundError):
             files.remove(os.fsencode(os.path.join(self.work_directory, name)))
 
     def unfinished(self, name: str) -> bytes:
-        """Give a place for a file that is still arriving, from which `keep` can take it."""
+        """Return a path for a file that is still arriving, from which `keep` can move it."""
         os.makedirs(folder := self._root + b"/arriving", 0o700, exist_ok=True)
         return folder + b"/" + to_bytes(name)
 
@@ -103,7 +108,7 @@ class Objects:
         self._vouch(self.path_of(digest), digest, os.path.getsize(self.path_of(digest)))
 
     def take_in(self, data: Iterable[bytes]) -> tuple[str, int]:
-        """Store bytes whose digest is not known yet. Return that, and their size."""
+        """Store data whose digest is not known yet. Return its digest and its size."""
         hashed = sha256()
 
         def seen() -> Iterator[bytes]:
@@ -127,9 +132,10 @@ class Objects:
         return digests
 
     def take(self, source: bytes, content: Content, is_sole_name: bool) -> None:
-        """Bring a file in by giving it a second name, so that this can be repeated after a crash.
+        """Add a file to the store as a hard link, so that this can be repeated after a crash.
 
-        It is copied if something else could still write to it, or if it cannot be linked.
+        The file is copied instead if something else could still write to it, or if it cannot be
+        linked.
         """
         digest, mode = content.digest, _read_only(content.mode)
         if self.holds(digest):
@@ -147,13 +153,20 @@ class Objects:
         self._vouch(self.path_of(digest), digest, content.size)
 
     def _vouch(self, path: bytes, digest: str, size: int) -> None:
-        """Spare a large file from being hashed again. Unsynced, it could be torn and trusted."""
+        """Cache a large file's digest, so that the file is not hashed again.
+
+        The file is synced first. Otherwise a power cut could corrupt it while the cache still
+        trusted it.
+        """
         if size > MAX_COPIED_BYTES:
             files.sync(path)
             self.digests.vouch(path, digest, is_in_store=True)
 
     def sync(self, digests: Iterable[str]) -> None:
-        """An object that was there already is synced too: its writer may not have got that far."""
+        """Sync objects to disk.
+
+        An object that already existed is synced too, because its writer may not have synced it yet.
+        """
         paths = set(map(self.path_of, digests))
         files.sync_all(paths)
         for folder in set(map(os.path.dirname, paths)):
@@ -170,7 +183,11 @@ class Objects:
         files.set_date(target, file.modified_ns)
 
     def link_out(self, file: File, target: bytes, final: bytes) -> None:
-        """A link shares its object's mode, so one that would have the wrong mode is a copy."""
+        """Publish an object as a hard link, or else as a symlink.
+
+        A link shares the object's mode, so the object is copied instead if its mode is wrong for
+        this file.
+        """
         source, mode = self.path_of(file.digest), _read_only(file.mode)
         status = os.stat(source)
         if _read_only(status.st_mode) != mode:
@@ -192,10 +209,10 @@ class Objects:
         self.symlinks.remove(digest, path, final)
 
     def prepare_to_share(self, file: File, is_mounted: bool) -> bool:
-        """Give an object the mode and the date of the input that a job is to see in its place.
+        """Give an object the mode and date of an input, before it is mounted or linked for a job.
 
-        A mount is read-only whatever the mode, but a link is not. Return False if the object
-        cannot stand for the input, because a published link fixes its mode.
+        A mount is read-only whatever the mode, but a link is not. Return False if the object cannot
+        be used for the input, because a published link keeps its mode from being changed.
         """
         path = self.path_of(file.digest)
         if not self.holds(file.digest):

@@ -1,8 +1,9 @@
-"""Notes of the outputs that were published as symlinks into the store.
+"""Keep a record, called a note, of each output that was published as a symlink into the store.
 
-The object behind such a link is the only copy, so `gc` keeps it while it has a note. A link that is
-no longer where it was published may have been moved, and not deleted. So a note goes only when
-Surefoot itself replaces the link, or when an admin says that the missing links are gone.
+The object behind such a link is the only copy, so `gc` keeps the object while it has a note. A link
+that is no longer where it was published may have been moved, and not deleted. So a note is removed
+only when Surefoot itself replaces the link, or when an admin says that the missing links were
+deleted.
 """
 
 import errno
@@ -15,19 +16,25 @@ from surefoot.storage.local import files
 
 
 class Note(NamedTuple):
+    """The record of one published symlink: the object's digest, and the path of the note itself."""
+
     digest: str
     path: bytes
 
 
 class PublishedSymlinks:
-    """A note is a symlink to the published path. Its name is the digest and the link's inode."""
+    """Create and remove published symlinks, together with their notes.
+
+    A note is itself a symlink, to the published path. Its name is the digest and the inode number
+    of the published link.
+    """
 
     def __init__(self, folder: bytes, path_of: Callable[[str], bytes]) -> None:
         self._folder = folder
         self._path_of = path_of
 
     def make(self, digest: str, draft: bytes, final: bytes) -> None:
-        """The link is made as `draft`, and the caller renames it to `final`."""
+        """Create a link at `draft`, and its note. The caller then renames the link to `final`."""
         os.symlink(self._path_of(digest), draft)
         for made in files.make_folders(self._folder, 0o077):
             files.sync(os.path.dirname(made))
@@ -43,7 +50,7 @@ class PublishedSymlinks:
         note = self._note(digest, path)
         os.unlink(path)
         files.remove(note)
-        # Format 1 named a note for the published path.
+        # Format 1 named each note after a hash of the published path.
         by_path = sha256(final).hexdigest()[:16]
         files.remove(b"%s/%s-%s" % (self._folder, digest.encode(), by_path.encode()))
 
@@ -55,7 +62,7 @@ class PublishedSymlinks:
         return [Note(name[:64].decode(), self._folder + b"/" + name) for name in names]
 
     def is_missing(self, note: Note) -> bool:
-        """Say whether a link is known not to be where it was published."""
+        """Return whether a link is known to be missing from the path where it was published."""
         try:
             return os.readlink(os.readlink(note.path)) != self._path_of(note.digest)
         except OSError as error:

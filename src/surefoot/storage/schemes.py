@@ -14,7 +14,7 @@ def scheme_of(url: str) -> str:
 
 
 def storage_for(url: str, variables: Mapping[str, str]) -> Storage:
-    """Return a storage that serves every URL with this one's scheme. It connects only when used."""
+    """Return a `Storage` for all URLs with the scheme of `url`. It connects only when used."""
     match scheme := scheme_of(url):
         case "s3":
             from surefoot.storage.backends.s3_storage import S3Storage

@@ -18,9 +18,11 @@ from surefoot.storage.objects import Objects
 
 
 class Store(NamedTuple):
+    """A server's objects and logs, in a directory or in a bucket."""
+
     name: str
     local: Objects
-    """All there is or, with a bucket, the cache of the server's own node."""
+    """The whole object store or, if there is a bucket, the cache of the server's own node."""
     bucket: BucketObjectStore | None
     logs: LogStore
 
@@ -29,7 +31,10 @@ class Store(NamedTuple):
         return self.bucket or self.local
 
     def sign(self, ledger: str) -> None:
-        """To one ledger's `gc`, another's files look like rubbish. So each leaves its name here."""
+        """Record in the store that this ledger uses it.
+
+        Without this record, one ledger's `gc` would take another ledger's files for garbage.
+        """
         if self.bucket:
             self.bucket.sign(ledger)
         else:
@@ -55,7 +60,8 @@ def open_store(home: Home, place: str | None, keys: Mapping[str, str]) -> Store:
             if is_chosen:
                 TemporaryFile(dir=place).close()
         except OSError as error:
-            if is_chosen:  # A fault in the home's own must not keep plain jobs from running.
+            # A fault in the home's default store must not keep jobs without files from running.
+            if is_chosen:
                 raise _unwritable(place, error) from None
         return Store(place, Objects(place, digests), None, LogStore(place))
     try:
@@ -64,7 +70,8 @@ def open_store(home: Home, place: str | None, keys: Mapping[str, str]) -> Store:
     except OSError as error:
         raise _unwritable(place, error) from None
     give_back_freed_pieces()
-    # Not in the home's own store, whose objects a cache would evict.
+    # The cache is separate from the home's default store, because it would evict that store's
+    # objects.
     cache = os.path.join(home.path, "cache")
     return Store(
         place,

@@ -1,4 +1,4 @@
-"""The directories that a node leaves behind: failed attempts', and batches' scratch space."""
+"""Find the directories that a node leaves behind: failed attempts' and batches' scratch space."""
 
 import os
 import re
@@ -11,10 +11,12 @@ _NAME = re.compile(r"(?:([0-9]{1,18})(?:\.control)?|batch-([0-9]{1,18}))")
 
 
 class Leftover(NamedTuple):
+    """A directory that an attempt or a batch has left on a node."""
+
     path: str
     attempt: int
     batch: int
-    """One of the two is 0."""
+    """The directory belongs to either an attempt or a batch. The other id is 0."""
 
     @property
     def name(self) -> str:

@@ -1,4 +1,4 @@
-"""Read and write `http` and `https` URLs. Whatever goes wrong is an `OSError` that says why."""
+"""Read and write `http` and `https` URLs. Every failure is an `OSError` that gives the cause."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ _TIMEOUT_SECONDS = 30.0
 
 
 class _NotFound(OSError):
-    """The server says that there is no such thing."""
+    """The server replied that the URL does not exist."""
 
 
 @contextmanager
@@ -45,13 +45,15 @@ def _opened(
 
 
 class HttpStorage(Storage):
+    """Download `http` and `https` URLs with GET, and upload to them with PUT."""
+
     has_directories = False
     download_tries = 3
 
     def stat(self, url: str) -> Entry | None:
         try:
             with _opened(url, self._variables) as reply:
-                # A weak ETag does not promise the same bytes, so it counts as no version.
+                # A weak ETag does not guarantee identical bytes, so it is not used as a version.
                 etag = reply.headers.get("ETag", "W/")
                 if etag.startswith("W/") or reply.length is None:
                     return Entry(url)

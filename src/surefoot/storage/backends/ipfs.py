@@ -25,13 +25,19 @@ _DIRECTORY = 1
 
 
 class IpfsNode(NamedTuple):
+    """A file or a directory in IPFS."""
+
     cid: str
     size: int
     is_directory: bool
 
 
 def _address(variables: Mapping[str, str]) -> str:
-    """Kubo leaves its own in its repository while it runs."""
+    """Return the URL of Kubo's RPC API.
+
+    If `IPFS_API` is not set, the address comes from a file that Kubo keeps in its repository while
+    it runs.
+    """
     if not (written := variables.get("IPFS_API")):
         note = os.path.join(variables.get("IPFS_PATH") or os.path.expanduser("~/.ipfs"), "api")
         try:
@@ -50,6 +56,8 @@ def _address(variables: Mapping[str, str]) -> str:
 
 
 class Kubo:
+    """A client for the RPC API of a Kubo node."""
+
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._url = urlsplit(_address(variables))
 
@@ -75,14 +83,14 @@ class Kubo:
         return json.loads(b"".join(self._call(command, query, None)))
 
     def stat(self, path: str) -> IpfsNode | None:
-        """`path` is a CID, and perhaps names below it."""
+        """Look up a CID, or a path below a CID. Return None if the path does not exist."""
         with suppress(FileNotFoundError):
             found = self._ask("files/stat", path.rstrip("/"))
             return IpfsNode(found["Hash"], found["Size"], found["Type"] == "directory")
         return None
 
     def below(self, cid: str, folder: str = "") -> Iterator[tuple[str, IpfsNode]]:
-        """A directory's path ends in a slash."""
+        """List everything under a directory, recursively. A directory's path ends in a slash."""
         for link in self._ask("ls", cid)["Objects"][0]["Links"]:
             if "/" in (name := link["Name"]) or name in ("", ".", "..") or link["Target"]:
                 raise OSError(errno.EINVAL, f"{quoted(name)} in it is not a file or a directory")
@@ -94,11 +102,14 @@ class Kubo:
         for block in self._call("cat", {"arg": cid}, None):
             size -= len(block)
             yield block
-        if size:  # An error that comes after the reply has begun only cuts it short.
+        if size:  # An error after the reply has begun shows only as a reply that is too short.
             raise OSError(errno.EIO, "Kubo could not give all of it")
 
     def add(self, entries: Sequence[tuple[str, bytes | None]]) -> str:
-        """Add and pin a file, or a directory and then what is in it, as `ipfs add` would."""
+        """Add and pin files as `ipfs add` would, and return the CID of the first entry.
+
+        `entries` is either one file, or a directory followed by its contents.
+        """
         boundary = os.urandom(16).hex()
 
         def body() -> Iterator[bytes]:
@@ -113,7 +124,8 @@ class Kubo:
                 yield b"\r\n"
             yield f"--{boundary}--\r\n".encode()
 
-        # Word of each file would fill the reply while the request is still being sent.
+        # Without `silent`, a line for each file would fill the reply while the request is still
+        # being sent.
         query = {"pin": "true", "silent": str(len(entries) > 1).lower()}
         for line in b"".join(self._call("add", query, (boundary, body()))).splitlines():
             if (said := json.loads(line)).get("Name") == entries[0][0]:
@@ -127,14 +139,18 @@ def _refusal(reply: HTTPResponse) -> OSError:
         said = json.loads(said)["Message"]
     if "deadline exceeded" in said:
         said = f"nobody was found to have it within {_SEARCH_SECONDS}s"
-    is_absent = "no link named" in said or "LookupBySegment" in said  # That is, below a file.
+    # The second message is for a path below a file.
+    is_absent = "no link named" in said or "LookupBySegment" in said
     return OSError(errno.ENOENT if is_absent else errno.EIO, f"Kubo says: {said[:300]}")
 
 
 def _entries(
     output: str, files: Sequence[File], path_of: PathOf, outcome: Outcome
 ) -> list[tuple[str, bytes | None]]:
-    """The name at the top is no part of a CID."""
+    """List one output's files and directories for `Kubo.add`.
+
+    The top-level name does not affect a CID, so a fixed name is used.
+    """
     entries: dict[str, bytes | None] = {}
     for file in (each for each in files if paths.is_within(each.path, output)):
         name = ("top/" + file.path[len(output) :]).rstrip("/")
@@ -147,7 +163,7 @@ def _entries(
 
 
 class IpfsStorage(Storage):
-    """Serve `ipfs` URLs. A CID names its bytes, so it is a file's version."""
+    """Read and publish to `ipfs` URLs. A CID identifies contents, so it is a file's version."""
 
     def stat(self, url: str) -> Entry | None:
         node = _look_up(Kubo(self._variables), url)

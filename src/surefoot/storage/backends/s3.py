@@ -1,4 +1,4 @@
-"""One S3 bucket, through obstore, with exactly the keys that it is given."""
+"""Access one S3 bucket through obstore, using only the credentials that the caller gives."""
 
 import errno
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,7 +23,11 @@ _OPTIONS = {
 
 
 def give_back_freed_pieces() -> None:
-    """Left alone, glibc keeps a few pieces' worth of heap for every thread that has moved one."""
+    """Make glibc return freed transfer buffers to the operating system.
+
+    By default, glibc keeps several pieces' worth of heap for every thread that has transferred a
+    piece.
+    """
     import ctypes
 
     if tune := getattr(ctypes.CDLL(None), "mallopt", None):
@@ -32,19 +36,29 @@ def give_back_freed_pieces() -> None:
 
 
 class Meta(NamedTuple):
+    """The metadata of one object in a bucket."""
+
     key: str
     size: int
     etag: str
     written_at: float = 0.0
     attributes: Mapping[str, str] = {}
-    """Only `Bucket.describe` gives these."""
+    """Only `Bucket.describe` fills in the attributes."""
 
 
 class Bucket:
-    """Failures are OSErrors: a ConnectionError if trying later may work."""
+    """A client for one S3 bucket.
+
+    Every failed request raises an OSError, which is a ConnectionError if trying again later may
+    work.
+    """
 
     def __init__(self, url: str, variables: Mapping[str, str], may_use_role: bool = False) -> None:
-        """With no keys, requests are unsigned, unless it `may_use_role` of the machine."""
+        """Set up the client with the credentials in `variables`.
+
+        Without credentials, requests are unsigned, unless `may_use_role` allows the machine's own
+        role to be used.
+        """
         try:
             from obstore.store import S3Store
         except ImportError:
@@ -91,7 +105,7 @@ class Bucket:
                 yield from map(_meta, page)
 
     def read(self, meta: Meta, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
-        """Raise FileExistsError if the object is replaced meanwhile."""
+        """Download an object in pieces. Raise FileExistsError if it is replaced meanwhile."""
         stop = meta.size if stop is None else min(stop, meta.size)
         for offset in range(start, stop, PIECE_BYTES):
             options: Any = {"range": (offset, min(offset + PIECE_BYTES, stop))}
@@ -101,7 +115,7 @@ class Bucket:
             yield block
 
     def write(self, key: str, data: bytes | IO[bytes], size: int, **attributes: str) -> str:
-        """Return the object's ETag."""
+        """Upload an object, and return its ETag."""
         with self._errors(key):
             done = self._store.put(
                 key, data, attributes=attributes, chunk_size=_part_bytes(size), max_concurrency=2
@@ -111,7 +125,11 @@ class Bucket:
     def write_in_parts(
         self, key: str, pieces: Iterable[bytes], size: int, **attributes: str
     ) -> None:
-        """The key keeps its old object until `pieces` has ended, which may use the bucket too."""
+        """Upload an object from an iterator of pieces.
+
+        The key keeps its old object until `pieces` is exhausted, and the iterator may itself use
+        the bucket.
+        """
         from obstore import open_writer
 
         with self._errors(key):
@@ -124,10 +142,13 @@ class Bucket:
             )
             for piece in pieces:
                 writer.write(piece)
-            writer.close()  # Only after success, since this is what replaces the object.
+            writer.close()  # Close only after success, because closing replaces the object.
 
     def replace(self, key: str, found: Meta | None, data: bytes, **attributes: str) -> str | None:
-        """Write only if the key still holds what was found. Return the ETag, or else None."""
+        """Write an object only if the key still holds `found`.
+
+        Return the new ETag, or None if the key has changed.
+        """
         mode: Any = {"e_tag": found.etag} if found else "create"
         try:
             with self._errors(key):

@@ -1,8 +1,9 @@
-"""Logs in a bucket. Each commit's output is a segment of its own, as objects cannot grow.
+"""Keep jobs' logs in a bucket.
 
-A segment is synced on the server's disk, and a thread sends it after the commit. Reads from the
-bucket are in threads too. So a slow bucket holds up no commit and no other request, and while the
-bucket is down no log is lost.
+Objects cannot be appended to, so each commit's output is a separate segment. A segment is synced on
+the server's disk, and a thread uploads it after the commit. Reads from the bucket also run in
+threads. So a slow bucket delays no commit and no other request, and no log is lost while the bucket
+is down.
 """
 
 import asyncio
@@ -35,6 +36,8 @@ class _Chunk(NamedTuple):
 
 
 class BucketLogs(LogStore):
+    """A log store that writes segments to the local disk and then moves them to a bucket."""
+
     def __init__(self, folder: str, bucket: Bucket, url: str) -> None:
         super().__init__(folder)
         self._bucket = bucket
@@ -86,7 +89,11 @@ class BucketLogs(LogStore):
                 self._unsent.discard(path)
 
     async def answer(self, ask: Callable[[], T]) -> T:
-        """`ask` first gets blanks for what is in the bucket, and runs again once that is here."""
+        """Run `ask`, and download the chunks that it reads without blocking the event loop.
+
+        At first `ask` gets zeros for any chunk that is in the bucket. It runs again once those
+        chunks are downloaded.
+        """
         fetched: dict[_Chunk, bytes] = {}
         while True:
             self._fetched, self._wanted = fetched, set()

@@ -1,8 +1,9 @@
 """Publish outputs to a bucket.
 
-An object is overwritten or deleted only if Surefoot published those bytes at that very key, and the
-store still has them. Any other object is copied aside first. The mark on an object is not enough to
-go by, since a copy inside the bucket keeps it.
+An object is overwritten or deleted only if Surefoot published those bytes at that same key, and the
+store still has them. Any other object is copied aside first. The checksum that Surefoot puts in an
+object's metadata is not enough to decide this, because a copy made inside the bucket keeps the
+metadata.
 """
 
 import errno
@@ -59,7 +60,8 @@ class _Publisher:
 
     def run(self, path_of: PathOf) -> None:
         written: set[str] = set()
-        # A bucket dates an object when it is written, so an index is written after its data.
+        # A bucket dates each object when it is written, so write the oldest file first. An index
+        # then comes after its data.
         for file in sorted(self._wanted.values(), key=lambda each: each.modified_ns):
             found = self._look(file.path)
             if found and self._holds(found, file) and file.side_of not in written:
@@ -89,14 +91,22 @@ class _Publisher:
         return self._bucket.describe(self._prefix + path)
 
     def _holds(self, found: Meta, file: File) -> bool:
-        """Some tools keep an object's mark when they change its bytes, but none keeps its ETag."""
+        """Return whether an object has the contents of `file`.
+
+        The ETag is checked too, because some tools keep an object's metadata when they change its
+        bytes, but no tool keeps its ETag.
+        """
         if (found.attributes.get(_MARK), found.size) != (file.digest, file.size):
             return False
         earlier = self._earlier.get(file.path)
         return not earlier or earlier.digest != file.digest or earlier.etag in (None, found.etag)
 
     def _write(self, file: File, data: IO[bytes]) -> str:
-        """Return the new ETag. The key is looked at last, so that a user's late write is seen."""
+        """Upload a file, and return its new ETag.
+
+        The existing object is checked as late as possible, so that a user's recent write is
+        noticed.
+        """
         key, mark = self._prefix + file.path, {_MARK: file.digest}
         if file.size > PIECE_BYTES:
             self._bucket.write_in_parts(key, self._pieces(file, data), file.size, **mark)
@@ -111,10 +121,11 @@ class _Publisher:
     def _pieces(self, file: File, data: IO[bytes]) -> Iterator[bytes]:
         while piece := data.read(PIECE_BYTES):
             yield piece
-        self._make_safe(file.path)  # An upload in parts replaces the object only when it ends.
+        # A multipart upload replaces the object only at its end, so check the old object now.
+        self._make_safe(file.path)
 
     def _make_safe(self, path: str) -> Meta | None:
-        """Copy an object aside unless it may be destroyed. Return the object that was judged."""
+        """Copy an object aside unless it may be destroyed. Return the object that was checked."""
         found = self._look(path)
         wanted, earlier = self._wanted.get(path), self._earlier.get(path)
         if found is None or (wanted and self._holds(found, wanted)):

@@ -11,6 +11,8 @@ from surefoot.storage.interface import Entry, PathOf, Storage
 
 
 class S3Storage(Storage):
+    """The `Storage` for `s3` URLs, with one client for each bucket that it has used."""
+
     def __init__(self, variables: Mapping[str, str]) -> None:
         super().__init__(variables)
         self._buckets: dict[str, Bucket] = {}

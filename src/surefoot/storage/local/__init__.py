@@ -1,1 +1,1 @@
-"""Files on a local disk: hashing, copying, mounting and publishing. Clients and nodes share it."""
+"""Hash, copy, mount and publish files on a local disk. Both clients and nodes use this package."""

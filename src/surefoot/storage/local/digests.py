@@ -1,6 +1,7 @@
-"""Hash files, and remember the digests of large ones for as long as they are untouched.
+"""Hash files, and cache the digests of large files for as long as the files are unchanged.
 
-A digest is remembered by the file's size and times, so only if every later write must change those.
+A cached digest is matched to its file by size and timestamps. So a digest is cached only when any
+later write is sure to change those.
 """
 
 import errno
@@ -20,12 +21,15 @@ from surefoot.storage.local import linux
 BLOCK_BYTES = 1 << 20
 # Hashing a smaller file costs no more than looking it up.
 _REMEMBERED_FROM_BYTES = 64 << 10
-# Two writes this close together may leave the same times. Some file systems keep whole seconds.
+# Two writes this close together may leave the same timestamps. The coarse tick is for file systems
+# that keep only whole seconds.
 _TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
 _LOCKS = 64
 
 
 class Content(NamedTuple):
+    """A file's digest, size, mode and modification time."""
+
     digest: str
     size: int
     mode: int
@@ -39,12 +43,15 @@ class Content(NamedTuple):
 class _Memory(NamedTuple):
     digest: str
     first_ctime_ns: int
-    """The file's ctime when it was hashed. Surefoot's own links and renames leave this alone."""
+    """The file's ctime when it was hashed. Surefoot's own links and renames do not change this."""
 
 
 @contextmanager
 def reading(path: bytes) -> Iterator[tuple[int, os.stat_result]]:
-    """Open a regular file. A named pipe would otherwise block for ever."""
+    """Open a regular file for reading, and refuse any other kind.
+
+    Opening a named pipe in the usual way could block for ever.
+    """
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         status = os.fstat(descriptor)
@@ -56,7 +63,10 @@ def reading(path: bytes) -> Iterator[tuple[int, os.stat_result]]:
 
 
 def blocks(descriptor: int, size: int) -> Iterator[bytes]:
-    """`size` is what is expected. It only saves a buffer and a call."""
+    """Read a file in blocks.
+
+    `size` is the expected size, which is used only to save a large buffer and a system call.
+    """
     wanted = min(BLOCK_BYTES, size + 1)
     while block := os.read(descriptor, wanted):
         yield block
@@ -66,21 +76,24 @@ def blocks(descriptor: int, size: int) -> Iterator[bytes]:
 
 
 def date_of(status: os.stat_result) -> int:
-    """Give a file's modification time as a `File` can hold it. There, 0 means unknown."""
+    """Return a file's modification time, limited to the range that a `File` can hold.
+
+    The result is never 0, because in a `File` 0 means unknown.
+    """
     return min(max(status.st_mtime_ns, 1), MAX_DATE_NS)
 
 
 def seconds_until_settled(time_ns: int) -> float:
-    """Say for how much longer another write could leave a file with this same time."""
+    """Return for how much longer another write could leave a file with this same timestamp."""
     tick_ns = _TICK_NS if time_ns % 1_000_000_000 else _COARSE_TICK_NS
     age_ns = time.time_ns() - time_ns
     return (tick_ns - age_ns) / 1e9 if abs(age_ns) < tick_ns else 0.0
 
 
 def flush(descriptor: int) -> None:
-    """Write a file's changed pages to disk.
+    """Write a file's changed pages to disk, so that the next write changes its timestamps.
 
-    A write through mmap changes the file's times only if it is the first to a clean page.
+    A write through mmap changes the timestamps only if it is the first write to a clean page.
     """
     with suppress(OSError):  # A file system that cannot sync is read-only.
         os.fdatasync(descriptor)
@@ -95,12 +108,16 @@ def _content(digest: str, size: int, status: os.stat_result) -> Content:
 
 
 class Digests:
-    """Each memory is a symlink named for an inode: it is written whole, and read in one call."""
+    """Compute the digests of files, with a cache on disk for large files.
+
+    Each cache entry is a symlink that is named after the file's inode. A symlink is written
+    atomically, and is read in one system call.
+    """
 
     def __init__(self, folder: str) -> None:
         self._folder = to_bytes(folder)
         self._locks = [threading.RLock() for _ in range(_LOCKS)]
-        """A file's lock is held while its times are ahead of its memory."""
+        """A file's lock is held while its timestamps are newer than its cache entry."""
 
     def of(self, path: bytes, is_in_store: bool = False) -> Content:
         with reading(path) as (descriptor, _):
@@ -109,7 +126,8 @@ class Digests:
                 return _content(memory.digest, status.st_size, status)
             may_remember = self._can_follow(descriptor, status, status.st_ctime_ns, is_in_store)
             if may_remember:
-                flush(descriptor)  # Also, a file that a power cut tore must not be trusted.
+                # This also keeps the cache from trusting a file that a power cut has corrupted.
+                flush(descriptor)
             hashed, size = sha256(), 0
             for block in blocks(descriptor, status.st_size):
                 hashed.update(block)
@@ -133,14 +151,19 @@ class Digests:
         return memory.digest if memory else None
 
     def version(self, path: bytes) -> str:
-        """Give text that differs after any write to a file, even one that has been undone."""
+        """Return a string that changes after any write to the file, even a write that was
+        undone.
+        """
         with reading(path) as (descriptor, _):
             status, memory = self._recall(descriptor)
         changed_ns = memory.first_ctime_ns if memory else status.st_ctime_ns
         return f"{status.st_dev},{status.st_ino},{changed_ns}"
 
     def vouch(self, path: bytes, digest: str, is_in_store: bool = False) -> None:
-        """Remember a file that was just made and synced, if its date would show any write."""
+        """Cache the known digest of a file that was just written and synced.
+
+        Nothing is cached unless any later write is sure to change the file's modification time.
+        """
         with suppress(OSError), reading(path) as (descriptor, status):
             if self._can_follow(descriptor, status, status.st_mtime_ns, is_in_store):
                 self._remember(status, _Memory(digest, status.st_ctime_ns))
@@ -149,9 +172,10 @@ class Digests:
     def keeping(
         self, path: bytes, new_path: bytes | None = None, is_in_store: bool = False
     ) -> Iterator[None]:
-        """Keep a memory while a file gains or loses a name, which changes its ctime.
+        """Keep a file's cache entry valid across a link, unlink or rename, which changes its ctime.
 
-        A file in the store may also get another date. For a user's file, that could hide a write.
+        A file in the store may also get a new modification time. That is not allowed for a user's
+        file, because the new time could hide a write.
         """
         with self._lock_of(os.stat(path)):
             before, memory = self._recall(path)
@@ -173,7 +197,8 @@ class Digests:
     ) -> bool:
         if status.st_size < _REMEMBERED_FROM_BYTES or seconds_until_settled(time_ns):
             return False
-        return is_in_store or not linux.is_in_memory(descriptor)  # Nobody maps the store's files.
+        # Nobody writes to the store's files through mmap, so they are safe on tmpfs too.
+        return is_in_store or not linux.is_in_memory(descriptor)
 
     def _place(self, status: os.stat_result) -> bytes:
         return b"%s/%d-%d" % (self._folder, status.st_dev, status.st_ino)
@@ -196,7 +221,7 @@ class Digests:
 
     def _remember(self, status: os.stat_result, memory: _Memory) -> None:
         text = b"%s %d %s" % (_stamp(status), memory.first_ctime_ns, memory.digest.encode())
-        with self._lock_of(status), suppress(OSError):  # Forgetting only costs time.
+        with self._lock_of(status), suppress(OSError):  # A missing cache entry only costs time.
             os.makedirs(self._folder, 0o700, exist_ok=True)
             with suppress(FileNotFoundError):
                 os.unlink(self._place(status))

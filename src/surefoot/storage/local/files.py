@@ -1,4 +1,7 @@
-"""Write, copy, sync and remove. Nothing here recurses, however deep a tree is."""
+"""Write, copy, sync and remove local files.
+
+Nothing here is recursive, so a directory tree may have any depth.
+"""
 
 import errno
 import os
@@ -16,11 +19,11 @@ _TIME_UNITS_NS = (1, 100, 1000, 1_000_000, 10_000_000, 1_000_000_000, 2_000_000_
 
 
 class Damaged(Exception):
-    """The bytes are missing, or are not those that their digest names."""
+    """A stored file is missing, or its contents do not match its digest."""
 
 
 def is_shortage(error: OSError) -> bool:
-    """Say whether waiting could cure it."""
+    """Return whether an error is a shortage of space, memory or descriptors, which may pass."""
     return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
@@ -50,7 +53,10 @@ def _pour(data: Iterable[bytes], descriptor: int, digest: str | None) -> None:
 
 
 def write(path: bytes, data: Iterable[bytes], mode: int, digest: str | None = None) -> None:
-    """Make a new file. If its bytes are not `digest`, or on any failure, nothing is left."""
+    """Create a new file.
+
+    If the data does not match `digest`, or on any failure, no file is left.
+    """
     with _creating(path, mode) as descriptor:
         _pour(data, descriptor, digest)
 
@@ -66,9 +72,10 @@ def copy(source: bytes, target: bytes, mode: int, digest: str, digests: Digests)
 def copy_quickly(
     source: bytes, target: bytes, digest: str, digests: Digests, only_by_reflink: bool = False
 ) -> bool:
-    """Copy inside the kernel. The copy is hashed only if the source's times cannot vouch for it.
+    """Copy a file inside the kernel, and check the copy against `digest`.
 
-    Return False, with nothing made, if only a reflink will do and the file system has none.
+    The copy is hashed only if the digest cache cannot show that the source was unchanged. If
+    `only_by_reflink` is set and the file system has no reflinks, return False and create nothing.
     """
     if not digests.is_at(source, digest):
         raise Damaged
@@ -87,19 +94,22 @@ def copy_quickly(
 
 
 def set_date(path: bytes, modified_ns: int) -> None:
-    """The time of last use stays the present, since sites purge scratch space by it."""
+    """Set a file's modification time.
+
+    The access time is set to now, because clusters purge scratch space by access time.
+    """
     if modified_ns:
         with suppress(PermissionError):  # Some file systems do not let a user set times.
             os.utime(path, ns=(time.time_ns(), modified_ns))
 
 
 def is_same_date(found_ns: int, wanted_ns: int) -> bool:
-    """Allow for a file system that keeps times less exactly than to the nanosecond."""
+    """Compare two times, allowing for file systems with less than nanosecond precision."""
     return any(found_ns == wanted_ns - wanted_ns % unit for unit in _TIME_UNITS_NS)
 
 
 def set_directory_mode(path: bytes, mode: int) -> None:
-    """A setgid bit that it has inherited stays, since a shared project relies on it."""
+    """Set a directory's mode. An inherited setgid bit is kept, because shared projects need it."""
     with suppress(PermissionError):
         os.chmod(path, mode | 0o500 | os.stat(path).st_mode & stat.S_ISGID)
 
@@ -137,7 +147,10 @@ def sync(path: bytes) -> None:
 
 
 def sync_all(paths: Collection[bytes]) -> None:
-    """The files are written out side by side, so that the first sync does the work of all."""
+    """Sync several files.
+
+    Writing is started for all of them first, so that the first sync does most of the work.
+    """
     if len(paths) > 1:
         for path in paths:
             with suppress(OSError), reading(path) as (descriptor, _):
@@ -147,7 +160,10 @@ def sync_all(paths: Collection[bytes]) -> None:
 
 
 def make_folders(path: bytes, umask: int) -> list[bytes]:
-    """Return those that were made. They get the user's umask, and not this process's."""
+    """Create a directory and its parents, and return the directories that were missing.
+
+    They get the user's `umask`, and not this process's umask.
+    """
     missing = []
     while path and not os.path.isdir(path):
         missing.append(path)

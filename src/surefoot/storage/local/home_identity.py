@@ -1,6 +1,7 @@
-"""Tell a copy of a home, or of a node's folder, from the directory that it was copied from.
+"""Detect that a home, or a node's folder, is a copy of another directory.
 
-A copy names the same processes, agents and allocations as its original, so it must not act on them.
+A copy refers to the same processes, agents and allocations as its original, so it must not act on
+them.
 """
 
 import os
@@ -11,7 +12,7 @@ from surefoot.home import Home
 
 
 class Location(NamedTuple):
-    """Where a directory was when this was written into it."""
+    """A directory's path and inode number, which are recorded inside the directory itself."""
 
     path: bytes
     inode: int
@@ -21,7 +22,10 @@ class Location(NamedTuple):
         return cls(os.path.realpath(os.fsencode(directory)), os.stat(directory).st_ino)
 
     def was_copied_to(self, directory: str) -> bool:
-        """A directory that was renamed, or is mounted at a second path, is not a copy."""
+        """Return whether `directory` is a copy of the directory that was at this location.
+
+        A directory that was renamed, or is mounted at a second path, is not a copy.
+        """
         here = Location.of(directory)
         if here.path == self.path:
             return False  # Some file systems give new inode numbers at each mount.
@@ -31,7 +35,7 @@ class Location(NamedTuple):
             original = os.stat(self.path)
         except OSError:
             return False
-        # A snapshot keeps its inode numbers, but is another device.
+        # A snapshot keeps its inode numbers, but it is on another device.
         return original.st_ino == self.inode and original.st_dev != os.stat(directory).st_dev
 
 
@@ -43,7 +47,7 @@ def _recorded_location(home: Home) -> Location | None:
 
 
 def record_location(home: Home) -> None:
-    """Declare the home to be an original. Only the holder of its lock may call this."""
+    """Record that the home is an original. Only the holder of the home's lock may call this."""
     here = Location.of(home.path)
     if here == _recorded_location(home):
         return
@@ -67,7 +71,7 @@ def refusal_of_copy(home: Home) -> str | None:
     original = original_of(home)
     if original is None:
         return None
-    import shlex  # Every command loads this module, and few get this far.
+    import shlex  # It is imported here because every command loads this module, and few need shlex.
 
     if os.path.exists(home.ledger):
         restore, purpose = shlex.quote(home.ledger), "replace the original"

@@ -1,4 +1,4 @@
-"""List what an input holds, as a job that reads it would see it."""
+"""List the contents of an input, as a job that reads the input would see them."""
 
 import errno
 import os
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from surefoot.spec.text import from_bytes, to_bytes
 
-# Publishing makes these beside an output for a moment.
+# Publishing briefly creates temporary files with these names beside an output.
 _DRAFT = re.compile(rb"\.surefoot-\d+(-\d+-old)?")
 
 
@@ -17,7 +17,8 @@ def walk_input(
 ) -> Iterator[tuple[str, os.stat_result]]:
     """List a file, or a directory and then its contents in order. Symlinks are followed.
 
-    Paths are relative to `root`, unless `top` is absolute. So is the path that an OSError names.
+    Paths are relative to `root`, unless `top` is absolute. The same holds for the path in an
+    OSError.
     """
     todo: list[tuple[str, tuple[tuple[int, int], ...]]] = [(top, ())]
     while todo:

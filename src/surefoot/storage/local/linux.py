@@ -1,4 +1,7 @@
-"""Calls that only Linux has, and only on some file systems. Each says so if it cannot be made."""
+"""System calls that only Linux has, and only on some file systems.
+
+Where a call is not available, its function does not raise. It returns False or None instead.
+"""
 
 import errno
 import fcntl
@@ -30,17 +33,20 @@ def reflink(source: int, target: int) -> bool:
 
 
 def exchange(one: bytes, other: bytes) -> bool:
-    """Swap two names in one step."""
+    """Swap two paths atomically. Return False if that is not supported."""
     return _rename(one, other, _RENAME_EXCHANGE)
 
 
 def rename_if_free(source: bytes, target: bytes) -> bool:
-    """Rename in one step, or raise FileExistsError if something has the name `target`."""
+    """Rename atomically, or raise FileExistsError if `target` exists.
+
+    Return False if that is not supported.
+    """
     return _rename(source, target, _RENAME_NOREPLACE)
 
 
 def _rename(source: bytes, target: bytes, flag: int) -> bool:
-    """Return False if the file system or the C library does not have this kind of rename."""
+    """Call renameat2. Return False if the file system or the C library does not support it."""
     import ctypes
 
     rename = getattr(_libc(), "renameat2", None)
@@ -55,7 +61,11 @@ def _rename(source: bytes, target: bytes, flag: int) -> bool:
 
 
 def start_writing(descriptor: int) -> None:
-    """Linux takes this advice by starting to write, and drops only the pages that are clean."""
+    """Start writing a file to disk, without waiting.
+
+    Linux responds to this advice by starting to write, and it drops only the pages that are already
+    clean.
+    """
     if sys.platform == "linux":
         os.posix_fadvise(descriptor, 0, 1 << 20, os.POSIX_FADV_DONTNEED)
 
@@ -68,20 +78,24 @@ def _file_system(descriptor: int) -> int:
 
 
 def is_in_memory(descriptor: int) -> bool:
-    """Say whether a file is on tmpfs or its like, where a write through mmap changes no time."""
+    """Return whether a file is on an in-memory file system, such as tmpfs.
+
+    On those, a write through mmap does not change the file's timestamps.
+    """
     return _file_system(descriptor) in _IN_MEMORY
 
 
 def has_writer(descriptor: int) -> bool | None:
-    """Say whether any process has this file open or mapped for writing, or None if unknown.
+    """Return whether any process has this file open or mapped for writing, or None if unknown.
 
-    The kernel grants a read lease only if none has. Network file systems refuse leases for other
-    reasons too, so they are not asked.
+    The kernel grants a read lease only if there is no such process. Network file systems also
+    refuse leases for other reasons, so the answer for them is None.
     """
     if _file_system(descriptor) not in _WITH_EXACT_LEASES:
         return None
     try:
-        # A writer who comes during the lease signals us, and the default signal, SIGIO, is fatal.
+        # A writer that opens the file during the lease causes a signal. The default signal, SIGIO,
+        # would kill this process.
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)

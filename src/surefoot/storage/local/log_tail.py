@@ -1,4 +1,4 @@
-"""The end of a log, which is where its failure is."""
+"""Read the end of a log, which is where the cause of a failure usually is."""
 
 import os
 from typing import IO
@@ -9,7 +9,10 @@ _CUT = b"[the start is left out]\n"
 
 
 def end_of(file: IO[bytes]) -> bytes:
-    """It does not move the file's offset, which a process that is still writing may share."""
+    """Return the last bytes of a file.
+
+    The file's offset is not moved, because a process that is still writing may share that offset.
+    """
     size = os.fstat(file.fileno()).st_size
     if size <= MAX_EXCERPT_BYTES:
         return os.pread(file.fileno(), MAX_EXCERPT_BYTES, 0)

@@ -1,6 +1,7 @@
 """Give a process bind mounts that only it and its children see. This needs no privilege.
 
-The keeper uses it, so it imports only the standard library. Run as a program, it tries a mount.
+The keeper uses this module, so it imports only the standard library. When it is run as a program,
+it tests whether mounting works.
 """
 
 import os
@@ -13,13 +14,16 @@ Mount = tuple[bytes, bytes, bool]
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 32, 4096, 16384, 1 << 19
-# A user namespace may not drop these flags. statvfs and mount give them the same numbers.
+# A user namespace may not clear these flags. They have the same values in statvfs and in mount.
 _LOCKED_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 
 
 @cache
 def are_allowed() -> bool:
-    """Say whether this user may mount. Some systems grant the namespace and refuse the mount."""
+    """Return whether this user may make bind mounts.
+
+    A real mount is tried, because some systems allow the namespace but refuse the mount.
+    """
     import subprocess
 
     probe = subprocess.run(
@@ -29,7 +33,10 @@ def are_allowed() -> bool:
 
 
 def enter_namespace(mounts: Iterable[Mount]) -> None:
-    """Call this in a process with one thread, just before it starts a job. It may raise OSError."""
+    """Move this process into a new mount namespace, and make `mounts` there.
+
+    Call this in a process with one thread, just before it starts a job. It may raise OSError.
+    """
     import ctypes
 
     libc = ctypes.CDLL(None, use_errno=True)
@@ -42,13 +49,15 @@ def enter_namespace(mounts: Iterable[Mount]) -> None:
         check(libc.mount(source, target, None, ctypes.c_ulong(flags), None), source or target)
 
     user, group = os.geteuid(), os.getegid()
-    if libc.unshare(_CLONE_NEWNS) != 0:  # Root needs no user namespace, and would lose rights.
+    # Try without a user namespace first. Root does not need one, and would lose privileges in it.
+    if libc.unshare(_CLONE_NEWNS) != 0:
         check(libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNS))
         maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
         for name, text in maps.items():
             with open(f"/proc/self/{name}", "w") as file:
                 file.write(text)
-    # Mounts that the machine makes later, as automount does, still come in. These never go out.
+    # Later mounts on the host, such as automount's, still appear in this namespace. Mounts that are
+    # made here never appear on the host.
     mount(None, b"/", _MS_REC | _MS_SLAVE)
     for source, target, is_read_only in mounts:
         mount(source, target, _MS_BIND | _MS_REC)

@@ -1,8 +1,9 @@
-"""Marks in a project that say which of its files Surefoot published.
+"""Record in a project which of its files Surefoot published.
 
-They tell an old output from a file of the user's, in a directory that holds both. They are files
-in the project, and not rows in the ledger, so that they move with the project and outlive `gc`.
-A mark is an empty file, named for a path and the digest of the bytes that were published there.
+These marks tell an old output from a user's own file, in a directory that holds both. They are
+files in the project, and not rows in the ledger, so that they move with the project and outlive
+`gc`. A mark is an empty file. Its name is a hash of a path and of the digest that was published
+there.
 """
 
 import os
@@ -17,18 +18,20 @@ from surefoot.storage.local import files as local_files
 
 
 class Marks:
+    """The marks of one project directory."""
+
     def __init__(self, root: str) -> None:
         self._folder = to_bytes(os.path.join(root, KEPT_FOLDER, "published"))
 
     def exist_for(self, path: str) -> bool:
-        """Say whether anything was ever marked under the top-level name that `path` starts with."""
+        """Return whether any file was ever marked under the first component of `path`."""
         return self.has(_top_of(path))
 
     def has(self, file: File) -> bool:
         return os.path.exists(self._path(file))
 
     def add(self, files: Iterable[File], umask: int) -> list[bytes]:
-        """Return the directories that must be synced."""
+        """Mark files as published, and return the directories that must be synced."""
         wanted = {each for file in files for each in (file, _top_of(file.path))}
         new = [file for file in wanted if not self.has(file)]
         if not new:

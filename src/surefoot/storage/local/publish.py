@@ -1,7 +1,8 @@
-"""Make a job's declared paths hold its outputs. A file or directory appears whole, or not at all.
+"""Publish a job's outputs to their declared paths on a local disk.
 
-A file is deleted only if Surefoot published those bytes at that very path, and the store still has
-them. Anything else is moved aside. Repeating a publication that was cut short completes it.
+Each file or directory appears complete or not at all. An existing file is deleted only if Surefoot
+published those bytes at that same path, and the store still has them. Anything else is moved aside.
+If a publication is interrupted, repeating it completes it.
 """
 
 import errno
@@ -20,30 +21,35 @@ from surefoot.storage.local import linux, replace
 from surefoot.storage.local.digests import Content, Digests, date_of, reading
 from surefoot.storage.local.output_marks import Marks
 
-# How often an output is looked at again because a user has changed it meanwhile.
+# The most times that an output is checked, if a user keeps changing it during publishing.
 _MAX_PASSES = 3
 
 
 class Source(Protocol):
+    """Where the contents of the outputs come from, such as the local object store."""
+
     def holds(self, digest: str) -> bool:
-        """It may say yes without looking, if `copy_out` finds out."""
+        """Return whether an object is available.
+
+        This may return True without checking, provided that `copy_out` detects a missing object.
+        """
 
     def can_restore(self, digest: str) -> bool: ...
 
     def copy_out(self, file: File, target: bytes) -> None:
-        """Raise `Damaged` rather than write wrong bytes."""
+        """Copy an object to `target`. Raise `Damaged` rather than write wrong bytes."""
 
     def link_out(self, file: File, target: bytes, final: bytes) -> None:
-        """`target` is to be renamed to `final`."""
+        """Link an object at `target`, which the caller then renames to `final`."""
 
     def is_link_to(self, digest: str, path: bytes) -> bool:
-        """Say whether `path` is a symlink that `link_out` made."""
+        """Return whether `path` is a symlink that `link_out` made."""
 
     def remove_link(self, digest: str, path: bytes, final: bytes) -> None: ...
 
 
 def publish(publications: Sequence[Publication], source: Source, digests: Digests) -> list[Outcome]:
-    """Return the outcomes that have something to say."""
+    """Publish outputs, and return only the outcomes that have something to report."""
     publishers = [_Publisher(each, source, digests) for each in publications]
     for publisher in publishers:
         publisher.run()
@@ -51,7 +57,8 @@ def publish(publications: Sequence[Publication], source: Source, digests: Digest
     for publisher in publishers:
         try:
             for folder in publisher.changed_folders - synced:
-                with suppress(FileNotFoundError):  # A later publication has replaced it.
+                # A later publication may have replaced the folder.
+                with suppress(FileNotFoundError):
                     local_files.sync(folder)
                 synced.add(folder)
         except OSError as error:
@@ -109,7 +116,7 @@ class _Publisher:
         target = self._root + to_bytes(name)
         draft = b"%s/.surefoot-%d" % (os.path.dirname(target), self.publication.id)
         old = b"%s-%d-old" % (draft, number)
-        self._clear_away(old, name)  # A crash may have left it.
+        self._clear_away(old, name)  # A crash may have left old files there.
         for _ in range(_MAX_PASSES):
             found = self._survey(target, name)
             right = {file.path for file in files if self._is_right(file, found.get(file.path))}
@@ -136,7 +143,11 @@ class _Publisher:
     def _can_stay_incomplete(
         self, files: list[File], right: set[str], found: dict[str, Content | None]
     ) -> bool:
-        """A deleted intermediate that `gc` has dropped stays deleted. Others must be made again."""
+        """Return whether an output may stay without files that `gc` has removed from the store.
+
+        An intermediate that the user deleted may stay deleted. If any other removed file is needed,
+        raise `Damaged` so that the job runs again.
+        """
         lacking = [file for file in files if file.digest and file.path not in right]
         if not any(file.digest in self.publication.dropped for file in lacking):
             return False
@@ -145,7 +156,9 @@ class _Publisher:
         raise local_files.Damaged
 
     def _survey(self, top: bytes, name: str) -> dict[str, Content | None]:
-        """List what is at `top`, by the paths that it has under `name`."""
+        """List the files and directories at `top`, with the paths that they would have under
+        `name`.
+        """
         try:
             status = os.lstat(top)
         except FileNotFoundError:
@@ -168,7 +181,11 @@ class _Publisher:
             return None
 
     def _is_right(self, file: File, found: Content | None) -> bool:
-        """A mode that the user has changed is left alone, until the job gives another."""
+        """Return whether an existing file already matches the output.
+
+        If the user has changed the file's mode, that mode is kept until the job gives a different
+        mode. The executable bit must always match.
+        """
         if found is None or found.digest != file.digest:
             return False
         if not file.has_mode or found.mode == file.mode or file.digest in self.publication.dropped:
@@ -192,7 +209,8 @@ class _Publisher:
             else:
                 self._source.copy_out(file, new)
                 written[new] = file.digest
-        for file in reversed(files):  # A directory may be read-only, so its contents come first.
+        # A directory may become read-only, so its contents are handled before it.
+        for file in reversed(files):
             if not file.digest and file.has_mode:
                 local_files.set_directory_mode(drafts[file.path], file.mode)
         local_files.sync_all(drafts.values())
@@ -217,7 +235,10 @@ class _Publisher:
     def _set_dates(
         self, files: list[File], right: set[str], found: dict[str, Content | None]
     ) -> None:
-        """Give the files that were there already their dates. New ones are written with them."""
+        """Set the modification times of the files that were already correct.
+
+        New files get their times when they are written.
+        """
         for file in files:
             content, path = found.get(file.path), self._path(file)
             if not (file.digest and file.modified_ns and file.path in right and content):
@@ -225,20 +246,22 @@ class _Publisher:
             if local_files.is_same_date(content.modified_ns, file.modified_ns):
                 continue
             if os.path.islink(path) and not self._source.is_link_to(file.digest, path):
-                continue  # It leads to a file of the user's.
-            # Linked outputs with the same bytes are one file, which takes the latest date.
+                continue  # The symlink points to one of the user's own files.
+            # Linked outputs with the same contents are one file, which gets the latest of their
+            # times.
             is_link = self.publication.is_link
             if not is_link or file.modified_ns > content.modified_ns:
                 with suppress(OSError), self._digests.keeping(path, is_in_store=is_link):
                     local_files.set_date(path, file.modified_ns)
 
     def _clear_away(self, old: bytes, name: str) -> bool:
-        """Delete or move aside all that was at `name`, and is now at `old`.
+        """Delete or move aside everything that was at `name` and has been moved to `old`.
 
-        Return True if a file was edited that the new output has taken over.
+        Return True if somebody edited a file that the new output reuses through a hard link.
         """
         was_edited = False
-        for _ in range(_MAX_PASSES):  # A process whose directory it was can still add files.
+        # A process that is working in the old directory can still add files.
+        for _ in range(_MAX_PASSES):
             if not os.path.lexists(old):
                 return was_edited
             local_files.make_writable(old)
@@ -259,7 +282,8 @@ class _Publisher:
 
     def _clear_file(self, place: bytes, path: str, content: Content | None) -> bool:
         final, status = self._root + to_bytes(path), os.lstat(place)
-        if _is_also_at(status, final):  # It was right, so the new output has a link to it.
+        # The file was already correct, so the new output has a hard link to it.
+        if _is_also_at(status, final):
             with self._digests.keeping(final):
                 os.unlink(place)
             return not _has_bytes_of(content, self._wanted.get(path))
@@ -286,7 +310,8 @@ class _Publisher:
                 place, publication.root, path, publication.batch, publication.umask
             )
         except OSError:
-            self.outcome.moved_aside.append((path, from_bytes(place)))  # It stays where it is.
+            # The file could not be moved, so report where it is now.
+            self.outcome.moved_aside.append((path, from_bytes(place)))
             raise
         self.outcome.moved_aside.append((path, kept))
 
@@ -310,7 +335,7 @@ def _is_also_at(status: os.stat_result, path: bytes) -> bool:
 
 
 def _is_at_rest(path: bytes, status: os.stat_result, content: Content) -> bool:
-    """Say whether a regular file is still as it was hashed, and nobody has it open to write."""
+    """Return whether a regular file is unchanged since hashing, and not open for writing."""
     if not stat.S_ISREG(status.st_mode):
         return False
     with reading(path) as (descriptor, _):

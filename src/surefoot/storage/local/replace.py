@@ -1,7 +1,8 @@
-"""Put a finished draft in the place of a file or a directory, without deleting what was there.
+"""Replace a file or a directory with a finished draft, without deleting what was there.
 
-A user may write to the old path at any moment, so it cannot be judged first and replaced later.
-It is taken away whole, under another name, and only then does the caller look at what it holds.
+A user may write to the old path at any moment, so it is not safe to check the old files first and
+replace them later. The old file or directory is first moved to another name, and only then does the
+caller check its contents.
 """
 
 import errno
@@ -17,10 +18,10 @@ from surefoot.storage.local import files, linux
 
 
 def replace(draft: bytes | None, target: bytes, old: bytes) -> None:
-    """Leave what was at `target`, if anything, at `old`. With no draft, `target` is left empty.
+    """Move `draft` to `target`, and move whatever was at `target` to `old`.
 
-    After a crash `old` may also be the draft itself. But the name `draft` never holds old files,
-    so it is always safe to remove.
+    If `draft` is None, nothing is left at `target`. After a crash, `old` may hold the draft
+    instead. But the path `draft` never holds old files, so it is always safe to remove.
     """
     if draft is None:
         with suppress(FileNotFoundError):
@@ -28,12 +29,12 @@ def replace(draft: bytes | None, target: bytes, old: bytes) -> None:
         return
     while not _rename_if_free(draft, target):
         os.rename(draft, old)
-        with suppress(OSError):  # If the cause lasts, the renames below report it.
+        with suppress(OSError):  # If the error is permanent, the renames below raise it again.
             if linux.exchange(old, target):
                 return
         os.rename(old, draft)
         if os.path.lexists(target):
-            # Without an exchange, as on NFS, the path is absent for a moment.
+            # Without an atomic exchange, as on NFS, the path is missing for a moment.
             os.rename(target, old)
             if not _rename_if_free(draft, target):
                 raise FileExistsError(errno.EEXIST, "something else is writing it", target)
@@ -51,7 +52,8 @@ def _rename_if_free(source: bytes, target: bytes) -> bool:
         return False
     if os.path.lexists(target):
         return False
-    os.rename(source, target)  # A directory can replace nothing but an empty directory.
+    # Renaming a directory can replace only an empty directory, so no data is lost.
+    os.rename(source, target)
     return True
 
 
@@ -66,7 +68,10 @@ def _link_if_possible(source: bytes, target: bytes) -> bool:
 
 
 def move_aside(source: bytes, root: str, path: str, batch: int, umask: int) -> str:
-    """Keep a file or an empty directory that was at `path` under `root`. Return its new path."""
+    """Move a file or an empty directory into the project's folder of replaced files.
+
+    `path` is where it used to be under `root`. Return its new path.
+    """
     for number in count():
         folder = f"{root}{paths.KEPT_FOLDER}/replaced/{batch}" + (f".{number}" if number else "")
         kept = to_bytes(f"{folder}/{path.rstrip('/')}")
@@ -86,7 +91,10 @@ def _is_not_a_directory(path: bytes) -> bool:
 
 
 def _move(source: bytes, target: bytes) -> bool:
-    """Return False if `target` is taken. Between file systems, the copy is synced first."""
+    """Move a file or an empty directory, or return False if `target` exists.
+
+    Between file systems, the copy is synced before the source is removed.
+    """
     try:
         if not _rename_if_free(source, target):
             return False

@@ -1,4 +1,4 @@
-"""The shell that runs a pool's scripts on this machine."""
+"""Choose the shell that runs a pool's scripts on this machine."""
 
 import shutil
 
