@@ -1,6 +1,7 @@
-"""Requests that outlive a server: if it is not there, or dies, find or start one and ask again.
+"""Send requests to a server, and retry them if the server is not running or dies.
 
-Asking twice is safe, because a request that changes anything carries an idempotency key.
+Before a retry, the connector finds or starts a server. Retrying is safe, because a request that
+changes anything carries an idempotency key.
 """
 
 import os
@@ -47,19 +48,25 @@ class Interrupted(Unavailable):
 
 
 class Connector(Protocol):
-    """Where a connection's requests go."""
+    """Opens the sockets for a `Connection`, and decides whether to retry after a failure."""
 
     authorization: str | None
 
     def dial(self, timeout_seconds: float | None, waits: float | None) -> socket.socket: ...
 
     def on_failure(self, cause: OSError | str, tries: int, seconds: float) -> None:
-        """Get ready for another try, or raise. A `str` is a server's reason to ask again later."""
+        """Prepare for another try, or raise to give up.
+
+        If `cause` is a `str`, it is the reason that a server gave for asking the caller to retry
+        later.
+        """
 
     def on_success(self) -> None: ...
 
 
 class Connection:
+    """A client for the server's HTTP API that retries requests and decodes their replies."""
+
     def __init__(self, connector: Connector, headers: Mapping[str, str] = {}) -> None:
         self.connector = connector
         self._headers = headers
@@ -80,7 +87,10 @@ class Connection:
         return codec.decode(self._ask("POST", path, query, sized, timeout_seconds, _whole), kind)
 
     def put_once(self, path: str, body: Body, timeout_seconds: float, **query: object) -> None:
-        """A body that streams cannot be sent twice, so the caller decides how to go on."""
+        """Send a PUT without retrying.
+
+        A streamed body cannot be sent twice, so the caller decides how to continue after a failure.
+        """
         try:
             outcome = self._exchange("PUT", path, query, body, timeout_seconds, _whole)
         except OSError as error:
@@ -89,7 +99,7 @@ class Connection:
             raise Interrupted(outcome.error)
 
     def lines(self, path: str, kind: type[T], /, **query: object) -> Iterator[T]:
-        """Stream a reply of one message to a line."""
+        """Stream a reply that has one JSON message on each line."""
         rest = b""
         for block in self.blocks(path, query):
             *lines, rest = (rest + block).split(b"\n")
@@ -134,7 +144,8 @@ class Connection:
             ):
                 _say_what_it_waits_for(said := cause)
             self.connector.on_failure(cause, tries, time.monotonic() - failing_since)
-            if query.get("wait"):  # An answer at once shows that the new server is sound.
+            # Ask for an immediate reply, which shows that the new server works.
+            if query.get("wait"):
                 query = {**query, "wait": 0}
 
     def _exchange(
@@ -146,7 +157,7 @@ class Connection:
         timeout_seconds: float | None,
         read: Callable[[Exchange], T],
     ) -> T | Refusal:
-        """Return a refusal only if it says to ask again."""
+        """Make one request. A refusal is returned if it asks for a retry, and otherwise raised."""
         waits = query.get("wait")
         exchange = Exchange(
             self.connector.dial(timeout_seconds, waits if isinstance(waits, int | float) else None)
@@ -173,7 +184,7 @@ class Connection:
 
 
 def _say_what_it_waits_for(cause: str) -> None:
-    import logging  # It is slow to import. With no handler set, a warning goes to stderr.
+    import logging  # It is slow to import. If no handler is set, the warning goes to stderr.
 
     logging.getLogger("surefoot").warning("surefoot: waiting, because %s", cause)
 

@@ -1,6 +1,6 @@
-"""Just enough HTTP/1.1 for our own server.
+"""A minimal HTTP/1.1 client, with only what Surefoot's own server needs.
 
-Importing `http.client` takes longer than all the rest of a `surefoot status`.
+It exists because importing `http.client` takes longer than all the rest of `surefoot status`.
 """
 
 import socket
@@ -25,6 +25,8 @@ def _escaped(text: str) -> str:
 
 
 class Body(NamedTuple):
+    """A request's body, with its size and an optional idempotency key."""
+
     size: int
     blocks: Iterable[bytes]
     key: str | None = None
@@ -57,7 +59,8 @@ class Exchange:
         lines += [f"Authorization: Bearer {token}"] if token else []
         lines += [f"Content-Length: {body.size}"] if body else []
         lines += [f"Idempotency-Key: {body.key}"] if body and body.key else []
-        with suppress(ConnectionError):  # A refusal may come before all of it is sent.
+        # The server may refuse the request before all of it has been sent.
+        with suppress(ConnectionError):
             for data in chain(
                 ["\r\n".join([*lines, "", ""]).encode()], body.blocks if body else ()
             ):

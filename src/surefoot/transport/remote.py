@@ -1,4 +1,4 @@
-"""Send requests to whichever of several servers leads."""
+"""Send requests to whichever of several servers is the leader."""
 
 import socket
 import ssl
@@ -10,30 +10,36 @@ from surefoot.errors import Unavailable
 from surefoot.transport.connection import Interrupted, pause
 from surefoot.transport.servers import ServerAddress, Servers, in_words
 
-# A frozen server's kernel still accepts connections, so every reply has its deadline.
+# A frozen server's kernel still accepts connections, so every reply needs a timeout.
 _REPLY_SECONDS = 10.0
 _LONGEST_REPLY_SECONDS = 160.0
 
 
 class RemoteConnector:
+    """The `Connector` for servers on the network. After a failure, it tries the next address."""
+
     def __init__(self, servers: Servers, first_seconds: float, later_seconds: float) -> None:
-        """It keeps trying for `first_seconds`, or `later_seconds` once a server has answered."""
+        """Set how long to retry: `first_seconds`, or `later_seconds` once a server has answered."""
         self.servers = servers
         self.authorization: str | None = str(servers.token)
         self._seconds, self._later_seconds = first_seconds, later_seconds
         self._reply_seconds = _REPLY_SECONDS
-        self._tried = threading.local()  # A failure must not count against another's address.
+        # This is per thread, so that a failure is not blamed on an address that another thread
+        # tried.
+        self._tried = threading.local()
         self._causes: dict[str, str] = {}
         self._open: WeakSet[socket.socket] = WeakSet()
         self._lock = threading.Lock()
 
     def keep_to(self, address: ServerAddress) -> None:
-        """Ask only there from now on, and break off requests that were made before."""
+        """Use only this address from now on, and abort the requests that are in progress."""
         if self.servers.addresses != [address]:
             self.servers, self._reply_seconds = self.servers.only(address), _REPLY_SECONDS
             with self._lock:
                 for connection in self._open:
-                    with suppress(OSError):  # SSLSocket's own would pull TLS from under a reader.
+                    # `SSLSocket.shutdown` would remove the TLS layer while another thread is
+                    # reading.
+                    with suppress(OSError):
                         socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
     def dial(self, timeout_seconds: float | None, waits: float | None) -> socket.socket:
@@ -54,7 +60,8 @@ class RemoteConnector:
             "."
         )
         servers.pass_over(address)
-        if isinstance(cause, TimeoutError):  # It may only be slow to answer something large.
+        # The server may only be slow to answer a large request.
+        if isinstance(cause, TimeoutError):
             self._reply_seconds = min(2 * self._tried.seconds, _LONGEST_REPLY_SECONDS)
         is_untrusted = isinstance(cause, ssl.SSLCertVerificationError)
         if tries >= len(servers.addresses) and (seconds >= self._seconds or is_untrusted):

@@ -1,4 +1,4 @@
-"""Servers on the network: their addresses, and whom to trust at them."""
+"""The addresses of servers on the network, and which TLS certificates to trust there."""
 
 import copy
 import ipaddress
@@ -23,6 +23,8 @@ def is_loopback(host: str) -> bool:
 
 
 class ServerAddress(NamedTuple):
+    """A server's host and port, and whether to use TLS."""
+
     host: str
     port: int
     is_secure: bool
@@ -47,7 +49,10 @@ class ServerAddress(NamedTuple):
 
 
 class Servers:
-    """One server at several addresses, or a leader and its standbys."""
+    """The addresses to try and the token to use for a remote server.
+
+    The addresses belong to one server, or to a leader and its standbys.
+    """
 
     def __init__(self, addresses: str, token: str) -> None:
         self.addresses = [ServerAddress.parse(each.strip()) for each in addresses.split(",")]
@@ -75,7 +80,10 @@ class Servers:
         self._trusted.pop(address, None)
 
     def connect(self, address: ServerAddress) -> socket.socket:
-        """Nothing has been sent yet, and whoever is at the other end has proved who it is."""
+        """Open a connection.
+
+        With TLS, the server's identity is verified before any request is sent.
+        """
         context = self.context(address)
         connection = socket.create_connection(address[:2], CONNECT_SECONDS)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -84,7 +92,11 @@ class Servers:
         )
 
     def context(self, address: ServerAddress) -> ssl.SSLContext | None:
-        """Trust the certificate that the token names, or else what the system trusts."""
+        """Return the TLS context for an address, or None if the address does not use TLS.
+
+        The server's certificate is trusted if the token has its fingerprint. Otherwise the system's
+        certificate authorities decide.
+        """
         if not address.is_secure:
             return None
         if known := self._trusted.get(address):

@@ -1,4 +1,7 @@
-"""Objects to and from a server, in flat memory. A transfer that is cut goes on where it stopped."""
+"""Upload and download objects, in constant memory.
+
+A transfer that is interrupted resumes where it stopped.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -20,6 +23,8 @@ _TIMEOUT_SECONDS = 15.0
 
 
 class Transfers:
+    """Access to a server's object store over HTTP."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -33,7 +38,7 @@ class Transfers:
         return missing
 
     def read(self, digest: str, offset: int = 0) -> Iterator[bytes]:
-        """The caller checks the bytes."""
+        """Download an object, and resume if interrupted. The caller must verify the checksum."""
         tries = 0
         while True:
             try:
@@ -51,7 +56,7 @@ class Transfers:
                 pause(tries)
 
     def send(self, files: Mapping[str, bytes], attempt: int = 0, replaces: bool = False) -> None:
-        """Send the files, by digest, that the store lacks."""
+        """Upload the files that the store lacks. `files` maps each digest to a local path."""
         small: dict[str, bytes] = {}
         size = 0
         for digest in list(files) if replaces else self.missing(list(files), attempt):
@@ -84,7 +89,7 @@ class Transfers:
             )
             offset = min(progress.offset, size)
             if tries and progress.is_held and not offset:
-                return  # Only the reply was lost.
+                return  # The upload succeeded, and only the reply was lost.
             tries = 1 if offset > furthest else tries + 1
             furthest = max(furthest, offset)
             body = Body(size - offset, _blocks(path, offset, size))
@@ -99,7 +104,8 @@ class Transfers:
                 )
                 return
             except BadInput:
-                # A power cut may have torn the part that the server had, which it has now dropped.
+                # A power cut may have corrupted the part that the server already had. The server
+                # has now dropped that part, so start again once.
                 if not offset or has_started_again:
                     raise _changed(path) from None
                 has_started_again = True
