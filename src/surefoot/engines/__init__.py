@@ -1,4 +1,7 @@
-"""What owns the machines. These names are public, for engines in other packages."""
+"""Engines launch, list and stop nodes on the systems that own the machines, such as Slurm.
+
+The names in `__all__` are public, so that other packages can provide engines.
+"""
 
 from surefoot.engines.protocol import Engine, EngineError, Launch, Pool, Unconfirmed
 from surefoot.protocol.pools import Allocation

@@ -1,4 +1,7 @@
-"""The operator's own launch, list and stop commands. Values reach them only as variables."""
+"""An engine that runs the operator's own launch, list and stop commands.
+
+Values reach the commands only as environment variables, and are never put into the command text.
+"""
 
 import os
 import shlex
@@ -23,6 +26,8 @@ class _Options(msgspec.Struct):
 
 
 class Command(Engine):
+    """Manage nodes by running the shell commands in the pool file."""
+
     default_agent = ("surefoot",)
 
     def __init__(self, pool: Pool) -> None:
@@ -74,7 +79,7 @@ class Command(Engine):
         return found
 
     def stop(self, allocations: Sequence[Allocation]) -> None:
-        """One that cannot be stopped does not keep the rest running."""
+        """Stop every allocation. If one cannot be stopped, the others are still tried."""
         errors = []
         for each in allocations:
             try:

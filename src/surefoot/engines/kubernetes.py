@@ -1,4 +1,7 @@
-"""Agents as pods. Each owns the Secret with its token, so Kubernetes removes them together."""
+"""An engine that runs agents as Kubernetes pods.
+
+Each pod owns the Secret that holds its token, so Kubernetes removes the two together.
+"""
 
 import logging
 import os
@@ -16,7 +19,8 @@ from surefoot.protocol.pools import Allocation
 
 _NEVER_STARTS = ("ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName")
 _LOG_LINES = 200
-logging.getLogger("httpx2").setLevel(logging.WARNING)  # It would log every listing.
+# At lower levels, httpx2 would log every listing.
+logging.getLogger("httpx2").setLevel(logging.WARNING)
 
 
 @contextmanager
@@ -27,11 +31,14 @@ def _in_its_words(doing: str) -> Iterator[None]:
         raise
     except ApiError as error:
         raise EngineError(f"Kubernetes refused to {doing}: {error.status.message}") from None
-    except Exception as error:  # The network's, TLS's, a kubeconfig's or a login plug-in's.
+    except Exception as error:
+        # The error may come from the network, TLS, a kubeconfig or a login plug-in.
         raise EngineError(f"cannot {doing}: {error or repr(error)}") from None
 
 
 class Kubernetes(Engine):
+    """Run each node as a pod, through the Kubernetes API."""
+
     round_seconds = 5.0
     default_agent = ("surefoot",)
 
@@ -96,7 +103,8 @@ class Kubernetes(Engine):
             with _in_its_words("read a pod's log"):
                 log = [*self._client.log(name, container=container, tail_lines=_LOG_LINES)]
             lines += log or [f"the container {container} printed nothing"]
-        except EngineError as error:  # One that never started has none, and its events say why.
+        except EngineError as error:
+            # A container that never started has no log, and the pod's events say why.
             lines.insert(0, f"{error}\n")
         return "".join(lines)
 
@@ -105,7 +113,10 @@ class Kubernetes(Engine):
 
 
 def _telling(pod: Pod) -> ContainerStatus | None:
-    """Give the init container that has failed or cannot start, or else the agent's."""
+    """Return the status of the container that best explains the pod's state.
+
+    That is an init container that has failed or cannot start, or else the agent's container.
+    """
     assert pod.status
     for each in pod.status.initContainerStatuses or ():
         waiting, ended = (each.state.waiting, each.state.terminated) if each.state else (None, None)

@@ -1,7 +1,7 @@
-"""Agents as processes beside the server, which outlive it.
+"""An engine that runs agents as processes on the server's machine. They outlive the server.
 
-Each inherits a lock on a file of its own. So any later server can tell whether it lives, and a
-pid that has been used again is never signalled.
+Each agent inherits a lock on its own pid file. So any later server can tell whether the agent is
+alive, and never signals a pid that has been reused.
 """
 
 import fcntl
@@ -25,6 +25,8 @@ _WRITE_PID = 'echo $$ > "$0"; exec "$@"'
 
 
 class Local(Engine):
+    """Run each node as a process on the server's machine."""
+
     round_seconds = 2.0
 
     def __init__(self, pool: Pool) -> None:

@@ -1,4 +1,7 @@
-"""An agent's pod, built as typed objects, so that no value of a pool is ever read as YAML."""
+"""Build the definition of an agent's pod.
+
+The pod is built from typed objects, so no value from a pool file is ever parsed as YAML here.
+"""
 
 import re
 from collections.abc import Iterator
@@ -20,6 +23,8 @@ _AGENT_BYTES = 128 << 20
 
 
 class PodOptions(msgspec.Struct):
+    """The Kubernetes engine's options in a pool file."""
+
     image: str | None = None
     namespace: str | None = None
     context: str | None = None
@@ -31,7 +36,10 @@ class PodOptions(msgspec.Struct):
 
 
 def name_of(id_: str) -> str:
-    """Kubernetes takes fewer characters. The random part of an id keeps two names apart."""
+    """Convert an id to a name with only the characters that Kubernetes allows.
+
+    The random part of an id keeps two converted names from being the same.
+    """
     return "surefoot-" + re.sub(r"[^a-z0-9]+", "-", id_.lower()).strip("-")
 
 
@@ -56,7 +64,7 @@ def pod_for(pool: Pool, options: PodOptions, launch: Launch, command: list[str])
     metadata.labels = {**(metadata.labels or {}), POOL_LABEL: name_of(pool.prefix)}
     metadata.annotations = {**(metadata.annotations or {}), NODE_ANNOTATION: launch.node}
     _fill_agent(agent, pool, options, metadata.name)
-    # Kubernetes would replace $(NAME) with a variable, and the token is one.
+    # Escape `$`, because Kubernetes would expand $(NAME), and the token is in a variable.
     agent.command = [word.replace("$", "$$") for word in command]
     spec.restartPolicy = "Never"
     spec.nodeSelector = {**(spec.nodeSelector or {}), **options.node_selector}
@@ -65,7 +73,8 @@ def pod_for(pool: Pool, options: PodOptions, launch: Launch, command: list[str])
     if spec.automountServiceAccountToken is None:
         spec.automountServiceAccountToken = False
     if spec.enableServiceLinks is None:
-        spec.enableServiceLinks = False  # A Service named surefoot would set SUREFOOT_ variables.
+        # Otherwise a Service named surefoot would set SUREFOOT_ variables.
+        spec.enableServiceLinks = False
     if spec.terminationGracePeriodSeconds is None:
         spec.terminationGracePeriodSeconds = _GRACE_SECONDS
     _add_scratch(spec, agent, pool.scratch)
@@ -86,7 +95,8 @@ def _fill_agent(agent: core.Container, pool: Pool, options: PodOptions, secret: 
         "ephemeral-storage": pool.disk_bytes,
         **limits,
     }
-    if pool.memory_bytes:  # Jobs are offered all that is asked for, and the agent needs some too.
+    # Jobs are offered all of the requested memory, so the limit adds some for the agent.
+    if pool.memory_bytes:
         limits["memory"] = pool.memory_bytes + _AGENT_BYTES
     resources = agent.resources = agent.resources or core.ResourceRequirements()
     resources.requests = (resources.requests or {}) | {k: str(v) for k, v in requests.items() if v}

@@ -1,4 +1,7 @@
-"""What Surefoot asks of an engine: launch, list and stop. An engine decides nothing."""
+"""The interface that every engine implements: launch, list and stop.
+
+An engine only carries out requests. Surefoot makes all of the decisions.
+"""
 
 import re
 import shlex
@@ -19,15 +22,15 @@ _Options = TypeVar("_Options", bound=msgspec.Struct)
 
 
 class EngineError(SurefootError):
-    """The engine said no, or could not be asked. The message has its own words."""
+    """The engine refused a request or could not be reached. The message quotes the engine."""
 
 
 class Unconfirmed(EngineError):
-    """A launch got no answer, and so may have happened. The next listings will tell."""
+    """A launch got no answer, so it may have happened. Later listings will show whether it did."""
 
 
 def misshapen(error: msgspec.ValidationError, where: str = "") -> str:
-    """Say it in a pool file's terms."""
+    """Reword a validation error in the terms that a pool file uses."""
     what, _, path = str(error).partition(" - at `$")
     kinds = {"str": "text", "array": "a list", "object": "keys and values", "bool": "true or false"}
     kinds |= {"int": "a whole number", "float": "a number"}
@@ -44,11 +47,13 @@ def seconds_in(option: str, text: str) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Pool:
+    """The settings of a pool, as its engine sees them."""
+
     name: str
     prefix: str
-    """Every id of this pool's nodes is this and a number. No other pool anywhere has it."""
+    """Each node's id is this prefix followed by a number. No other pool on any server has it."""
     folder: str
-    """For the engine's own files, on the server's machine. It may not exist yet."""
+    """A directory on the server's machine for the engine's own files. It may not exist yet."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """The engine's section of the pool file. Every value in it is text."""
     cpus: float = 1.0
@@ -58,7 +63,7 @@ class Pool:
     lifetime_seconds: float | None = None
     scratch: str | None = None
     agent: Sequence[str] = ()
-    """How to run `surefoot` on a node, if the pool file says."""
+    """The command that runs `surefoot` on a node, if the pool file gives one."""
 
     def owns(self, node: str) -> bool:
         return node.startswith(self.prefix) and node.removeprefix(self.prefix).isdecimal()
@@ -80,21 +85,27 @@ class Pool:
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
+    """What an engine needs to start the agent of one node."""
+
     node: str
     arguments: Sequence[str]
-    """What follows `surefoot` in the agent's command."""
+    """The arguments that follow `surefoot` in the agent's command."""
     servers: str
     token: str = field(repr=False)
-    """For the agent's SUREFOOT_TOKEN. It must never be on a command line."""
+    """The value for the agent's SUREFOOT_TOKEN. It must never be put on a command line."""
     avoid_hosts: Sequence[str] = ()
-    """Nodes have failed there. They are to be used only if there are no others."""
+    """Hosts on which nodes have failed. Use them only if there are no other hosts."""
 
 
 class Engine(ABC):
-    """One is made for each pool, and called by one thread at a time. Every call must time out."""
+    """The base class of engines, which launch, list and stop the nodes of one pool.
+
+    Each pool has its own instance, which only one thread calls at a time. Every method must have a
+    timeout.
+    """
 
     round_seconds: ClassVar[float] = 10.0
-    """The time between listings while a pool is steady."""
+    """The time between listings while nothing in the pool is changing."""
     default_agent: ClassVar[Sequence[str]] = (sys.executable, "-P", "-m", "surefoot")
 
     def __init__(self, pool: Pool) -> None:
@@ -102,30 +113,33 @@ class Engine(ABC):
 
     @abstractmethod
     def launch(self, launch: Launch) -> str:
-        """Have the agent's command run, once. Return a few words for the node's log."""
+        """Arrange for the agent's command to run once. Return a few words for the node's log."""
 
     @abstractmethod
     def list(self) -> Sequence[Allocation]:
-        """List all that it holds for this pool, even what an earlier process launched."""
+        """List all of this pool's allocations, including any that an earlier process launched."""
 
     @abstractmethod
     def stop(self, allocations: Sequence[Allocation]) -> None:
-        """Begin to end these, with TERM first. It is asked again for as long as they are listed."""
+        """Begin to stop these allocations, with TERM first.
+
+        This is called again for as long as they are listed.
+        """
 
     def check(self) -> None:
-        """Raise if a launch would be refused. `pool apply` calls it."""
+        """Raise an error if a launch would be refused. `pool apply` calls this."""
         self.list()
 
     def account(self, node: str) -> str:
-        """Say what is known of a node's end, with the most telling line last."""
+        """Return what is known about why a node ended, with the most useful line last."""
         return ""
 
     def close(self) -> None:  # noqa: B027
-        """Let go of connections. Allocations are left as they are."""
+        """Close any connections. Allocations are left as they are."""
 
     def command(self, launch: Launch) -> Sequence[str]:
         return [*(self.pool.agent or self.default_agent), *launch.arguments]
 
     def script(self, launch: Launch, before: str = "") -> str:
-        """Give a shell script that becomes the agent. Every word in it is quoted."""
+        """Return a shell script that execs the agent. Every word of the command is quoted."""
         return f"#!/bin/sh\n{before}exec {shlex.join(self.command(launch))}\n"

@@ -1,4 +1,7 @@
-"""Agents in Ray actors, through a driver process: Ray ends a driver that loses its cluster."""
+"""An engine that runs agents in Ray actors.
+
+It talks to Ray through a separate driver process, because Ray ends a driver that loses its cluster.
+"""
 
 import json
 import os
@@ -29,6 +32,8 @@ class _Options(msgspec.Struct):
 
 
 class Ray(Engine):
+    """Run each node in an actor on an existing Ray cluster."""
+
     round_seconds = 5.0
 
     def __init__(self, pool: Pool) -> None:

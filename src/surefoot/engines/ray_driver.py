@@ -1,7 +1,10 @@
-"""The Ray engine's driver. It answers one line of JSON with another, until its stdin closes.
+"""The Ray engine's driver process.
 
-As this is `__main__`, Ray sends the actor's class by value, and so that may use only the standard
-library. Actors are named and detached: they outlive this process, and the next one finds them.
+It reads requests from stdin until that closes. Each request and each answer is one line of JSON.
+
+This module runs as `__main__`, so Ray sends the actor's class by value. That class may therefore
+use only the standard library. Actors are named and detached, so they outlive this process and the
+next driver can find them.
 """
 
 import ctypes
@@ -28,7 +31,7 @@ _OUTPUT_BYTES = 16 << 10
 
 
 class AgentActor:
-    """Holds a node's resources for as long as its agent runs."""
+    """A Ray actor that runs one agent, and holds the node's resources while the agent runs."""
 
     def __init__(self, agent: list[str], arguments: list[str], token: str) -> None:
         prctl = ctypes.CDLL(None).prctl
@@ -44,7 +47,10 @@ class AgentActor:
         threading.Thread(target=self._end_with_agent, daemon=True).start()
 
     def _end_with_agent(self) -> None:
-        """Even if no server comes. One that does has a while to read why the agent ended."""
+        """End the actor after its agent exits, even if no server ever stops it.
+
+        The delay gives a server time to read why the agent ended.
+        """
         self._process.wait()
         time.sleep(_LINGER_SECONDS)
         os._exit(0)
@@ -72,7 +78,7 @@ class _Actor:
         try:
             code, self.output = ray.get(looking)
         except ray.exceptions.ActorUnavailableError:
-            return  # Ray does not know yet whether it is dead.
+            return  # Ray does not know yet whether the actor is dead.
         except ray.exceptions.RayError as error:
             self.state, self.detail = "ended", "its actor died"
             self.output += f"{error}\n"
@@ -107,7 +113,7 @@ class _Driver:
             try:
                 self._actors[name] = _Actor(ray.get_actor(name))
             except ValueError:
-                continue  # It has just died.
+                continue  # The actor has just died.
         live = [each for each in self._actors.values() if each.state != "ended"]
         for actor in live:
             actor.looking = actor.looking or actor.handle.look.remote()
@@ -144,7 +150,11 @@ def _why_waiting(needs: dict[str, Any]) -> str:
 
 
 def _end_with(server: int) -> None:
-    """A call to a dead cluster can last for minutes, in which nothing reads stdin."""
+    """Exit when the server process exits.
+
+    Waiting for stdin to close is not enough, because a call to a dead cluster can block for
+    minutes, and nothing reads stdin meanwhile.
+    """
     while os.getppid() == server:
         time.sleep(1)
     os._exit(0)
@@ -153,7 +163,7 @@ def _end_with(server: int) -> None:
 def main() -> None:
     threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     answers, driver = os.fdopen(os.dup(1), "w"), _Driver()
-    os.dup2(2, 1)  # Whatever Ray prints must not be taken for an answer.
+    os.dup2(2, 1)  # Send stdout to stderr, so that nothing Ray prints is taken for an answer.
     for line in sys.stdin:
         method, arguments = json.loads(line)
         try:

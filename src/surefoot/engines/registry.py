@@ -5,7 +5,8 @@ from surefoot.spec.text import quoted, suggestion
 
 
 def engine_named(name: str) -> type[Engine]:
-    from importlib.metadata import entry_points  # It is slow, and most servers have no pool.
+    # This import is slow, and most servers have no pool.
+    from importlib.metadata import entry_points
 
     known = entry_points(group="surefoot.engines")
     if name not in known.names:

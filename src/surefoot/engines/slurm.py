@@ -1,7 +1,8 @@
-"""Agents inside `sbatch` allocations.
+"""An engine that runs agents inside Slurm jobs.
 
-Pool values are arguments of `sbatch`, and never lines of the script. The token goes in the job's
-environment. A job's name is its node's id, so a job whose submission timed out is still found.
+Values from the pool file are passed as arguments of `sbatch`, and never as lines of the script. The
+token goes in the job's environment. A job's name is its node's id, so a job is still found if its
+submission timed out.
 """
 
 import os
@@ -25,13 +26,15 @@ _ENDED = {
     *("OUT_OF_MEMORY", "PREEMPTED", "REVOKED", "TIMEOUT"),
 }
 _NEVER_STARTS = {"PartitionTimeLimit", "PartitionNodeLimit", "PartitionConfig", "BadConstraints"}
-# These would make a job something other than one agent that this engine can find and read.
+# Users may not set these options. With them, a job might not be a single agent that this engine can
+# find and whose output it can read.
 _OURS = (
     *("array", "chdir", "clusters", "cpus-per-task", "error", "export", "export-file", "gres"),
     *("job-name", "mem", "nodes", "ntasks", "output", "requeue", "test-only", "time", "wait"),
     *("wrap", "help", "usage", "version"),
 )
-# Slurm's commands take options from variables too. Only these cannot hide or reshape a job.
+# Slurm's commands also take options from environment variables. Of Slurm's variables, only those
+# that cannot hide a job or change its shape are passed on.
 _KEPT_VARIABLES = re.compile(
     r"SLURM_(CONF|CONF_SERVER|JWT)$|SBATCH_(ACCOUNT|PARTITION|QOS|RESERVATION)$"
     r"|(?!SLURM_|SBATCH_|SQUEUE_|SCANCEL_)"
@@ -51,6 +54,8 @@ class _Options(msgspec.Struct):
 
 
 class Slurm(Engine):
+    """Run each node as a Slurm job, through `sbatch`, `squeue` and `scancel`."""
+
     def __init__(self, pool: Pool) -> None:
         super().__init__(pool)
         self._options = options = pool.options_as(_Options)
@@ -59,7 +64,9 @@ class Slurm(Engine):
         self._logs = parse_shared(options.logs) if options.logs else pool.folder
         self._seconds = seconds_in("timeout", options.timeout)
         self._stopped: set[str] = set()
-        """Jobs that have ended, and that squeue goes on showing for some minutes."""
+        """The jobs that have ended and been cleaned up, which squeue still shows for some
+        minutes.
+        """
         if "\\" in self._logs:
             raise EngineError(f"Slurm cannot write to {quoted(self._logs)}. Set logs elsewhere")
 
@@ -78,7 +85,9 @@ class Slurm(Engine):
         self.list()
 
     def _check_lifetime(self) -> None:
-        """sbatch leaves a job that is too long pending for ever, unless a QOS allows it."""
+        """Refuse a lifetime that is longer than the partition allows. sbatch would accept such a
+        job and leave it pending for ever, unless a QOS allows it.
+        """
         options, lifetime = self._options, self.pool.lifetime_seconds
         if not lifetime or options.qos or os.environ.keys() & {"SBATCH_QOS", "SBATCH_PARTITION"}:
             return
@@ -113,7 +122,11 @@ class Slurm(Engine):
         return f"as Slurm job {printed.strip().partition(';')[0]}"
 
     def _exclusion(self, hosts: Sequence[str]) -> Sequence[str]:
-        """A later --exclude replaces an earlier one, and one that leaves no host is refused."""
+        """Return an --exclude flag that avoids `hosts`, if Slurm would accept it.
+
+        A later --exclude replaces an earlier one, so the pool's own exclusions are repeated. Slurm
+        refuses a job if no host is left, so the flag is tested first.
+        """
         given = [flag.partition("=")[2] for flag in self._flags if flag.startswith("--exclude=")]
         flag = f"--exclude={','.join((*given[-1:], *hosts))}"
         if hosts:
@@ -190,7 +203,10 @@ def _allocation(job: str, state: str, left: str, host: str, node: str, reason: s
 
 
 def _seconds(left: str) -> float | None:
-    """squeue writes [[days-]hours:]minutes:seconds, and INVALID once the limit has passed."""
+    """Parse a time from squeue, or return None if there is no limit.
+
+    The format is [[days-]hours:]minutes:seconds, or INVALID once the limit has passed.
+    """
     match = re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", left)
     if match is None:
         return 0.0 if left == "INVALID" else None

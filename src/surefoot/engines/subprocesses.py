@@ -17,7 +17,11 @@ _LINES_AT_EACH_END = 4
 def run(
     name: str, argv: Sequence[str], variables: Mapping[str, str], seconds: float, stdin: str = ""
 ) -> str:
-    """Return its stdout. That is a file, since a process that it leaves could hold a pipe open."""
+    """Run a command with a timeout, and return its stdout.
+
+    The output goes to a file, because a background process that the command leaves could hold a
+    pipe open.
+    """
     with TemporaryFile() as script, TemporaryFile() as out, TemporaryFile() as err:
         script.write(to_bytes(stdin))
         script.seek(0)
@@ -49,7 +53,10 @@ def run(
 
 
 def _gist(printed: str) -> str:
-    """Some programs give the cause first and then advice, and some give it last."""
+    """Shorten error output to its first and last lines.
+
+    Some programs print the cause first and then advice, and others print the cause last.
+    """
     lines = list(filter(None, map(str.strip, printed.splitlines())))
     if len(lines) > 2 * _LINES_AT_EACH_END:
         lines[_LINES_AT_EACH_END:-_LINES_AT_EACH_END] = ["..."]
