@@ -55,3 +55,7 @@ def test_a_path_has_one_spelling(written, tidied):
 def test_an_output_stays_in_the_project(path):
     with pytest.raises(BadInput):
         paths.tidy_output(path)
+
+
+def test_brackets_do_not_match_a_leading_dot():
+    assert [name for name in ("b", ".b", "b.c") if paths.matches("[!a]*", name)] == ["b", "b.c"]

@@ -1,8 +1,8 @@
 """Normalize declared paths, and match glob patterns against them.
 
 A pattern means the same on disk as it does for declared outputs. `*`, `?` and `[ab]` match within
-one path component, and `*` and `?` do not match a leading dot. `**` crosses directories, but does
-not follow symlinks to directories.
+one path component, and do not match a leading dot. `**` crosses directories, but does not
+follow symlinks to directories.
 """
 
 import os
@@ -151,7 +151,8 @@ def _compiled(pattern: str) -> re.Pattern[str]:
         if word.startswith("["):
             negated = word.startswith("[!")
             listed = "".join(c if c == "-" else re.escape(c) for c in word[1 + negated : -1])
-            meaning = f"[{'^/' if negated else ''}{listed}]" if listed else re.escape(word)
+            one_of = f"{visible}[{'^/' if negated else ''}{listed}]"
+            meaning = one_of if listed else re.escape(word)
         else:
             meaning = {
                 "**/": r"(?:(?!\.)[^/]+/)*",
