@@ -53,6 +53,8 @@ class ObjectCache:
         self._pins: Counter[str] = Counter()
         self._sizes: OrderedDict[str, int] = OrderedDict()
         """The size of each cached object. The least recently used objects come first."""
+        self._announced: dict[str, str] = {}
+        """The digest by which the server knows each large object. A URL's is that of its ETag."""
         self._bytes = 0
         self._news = link.Cached([], [])
         if is_cache:
@@ -113,6 +115,7 @@ class ObjectCache:
                         self._sizes[digest] = file.size
                         self._bytes += file.size + _BYTES_PER_FILE
                         if file.size >= LARGE_BYTES:
+                            self._announced[digest] = file.digest
                             self._news.added.append(file.digest)
                     self._sizes.move_to_end(digest)
 
@@ -150,7 +153,7 @@ class ObjectCache:
                 break
             self._bytes -= (size := self._sizes.pop(digest)) + _BYTES_PER_FILE
             if size >= LARGE_BYTES:
-                self._news.dropped.append(digest)
+                self._news.dropped.append(self._announced.pop(digest))
             with suppress(OSError):
                 doomed.append(self.objects.unfinished(f"{digest}-evicted"))
                 os.rename(self.objects.path_of(digest), doomed[-1])
@@ -158,9 +161,7 @@ class ObjectCache:
 
     def take_news(self, from_the_start: bool = False) -> link.Cached | None:
         if from_the_start:
-            self._news = link.Cached(
-                [d for d, size in self._sizes.items() if size >= LARGE_BYTES], []
-            )
+            self._news = link.Cached(list(self._announced.values()), [])
         if not self._news.added and not self._news.dropped:
             return None
         news, self._news = self._news, link.Cached([], [])
