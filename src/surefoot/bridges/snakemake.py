@@ -36,10 +36,13 @@ def _settings(job: Any, pool: str | None) -> Settings:
     resources = dict(job.resources.items())
     for name, (key, unit) in _RESOURCES.items():
         if isinstance(amount := resources.get(name), int | float) and amount > 0:
-            written[key] = f"{amount + _SNAKEMAKE_MEGABYTES * (key == 'memory')}{unit}"
+            extra = _SNAKEMAKE_MEGABYTES if key == "memory" else 0
+            written[key] = f"{amount + extra}{unit}"
     written |= {k.removeprefix(_OWN): str(v) for k, v in resources.items() if k.startswith(_OWN)}
     try:
-        return with_changes(Settings(), written, lambda key: _OWN * (key in SETTING_KEYS) + key)
+        return with_changes(
+            Settings(), written, lambda key: _OWN + key if key in SETTING_KEYS else key
+        )
     except BadInput as error:
         raise BadInput(f"the resources of {job.name}: {error}") from None
 

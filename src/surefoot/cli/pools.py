@@ -54,7 +54,7 @@ def _apply(file: str, as_json: bool) -> None:
 
 def _shape(view: PoolView) -> str:
     lifetime = f", lasting {format_seconds(view.lifetime_seconds)}" if view.lifetime_seconds else ""
-    return f"{view.node}{lifetime}" + ", preemptible" * view.preemptible
+    return f"{view.node}{lifetime}" + (", preemptible" if view.preemptible else "")
 
 
 def _row(view: PoolView) -> tuple[str, ...]:

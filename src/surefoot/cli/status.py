@@ -37,7 +37,7 @@ def status(address: str | None, where: tuple[str, ...], limit: int, as_json: boo
     elif statuses:
         headers: tuple[str, ...] = ("BATCH", "NAME", "STATE", "SUBMITTED", "TIME", "JOBS")
         is_shared = any(each.project != "default" for each in statuses)
-        headers = (*headers[:2], *("PROJECT", "OWNER") * is_shared, *headers[2:])
+        headers = (*headers[:2], *(["PROJECT", "OWNER"] if is_shared else []), *headers[2:])
         display.print_table(headers, (_batch_row(each, is_shared) for each in statuses))
     elif not limit:
         print("No batch is live.")
@@ -50,7 +50,7 @@ def _batch_row(batch: Status, is_shared: bool) -> tuple[str, ...]:
     return (
         batch.address,
         shortened(batch.name, 30),
-        *(printable(batch.project), batch.owner) * is_shared,
+        *([printable(batch.project), batch.owner] if is_shared else []),
         batch.state,
         *times,
         display.tally(batch),
@@ -83,7 +83,9 @@ def _job_row(job: JobView) -> tuple[str, ...]:
         if last.cpu_seconds is not None:
             figures[1] = format_seconds(last.cpu_seconds)
         if last.peak_memory_bytes is not None:
-            figures[2] = "<" * last.peak_memory_is_bound + format_bytes(last.peak_memory_bytes)
+            figures[2] = ("<" if last.peak_memory_is_bound else "") + format_bytes(
+                last.peak_memory_bytes
+            )
     values = display.values_in_words(job.values)
     return job.id, job.state, reason, str(len(job.attempts)), *figures, values
 

@@ -260,4 +260,4 @@ def grid_in_words(grid: Grid) -> str:
     words = f"jobs {first} to {last}" + (
         f"; each cell is {counted(size, 'job')}" if size > 1 else ""
     )
-    return words * (first != last)
+    return words if first != last else ""

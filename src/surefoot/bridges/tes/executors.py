@@ -29,7 +29,7 @@ class Stopped(BaseException):
 
 
 def _command(
-    executor: Executor, image: Image, errand: TesTaskSpec, order: Order, tree: Tree
+    executor: Executor, image: Image, task_spec: TesTaskSpec, order: Order, tree: Tree
 ) -> tuple[list[str], dict[str, str]]:
     argv, workdir, own = executor.command, executor.workdir, executor.env or {}
     if workdir and image.shell:
@@ -42,7 +42,7 @@ def _command(
             os.getcwd(),
             "--pwd",
             workdir or "/",
-            *(["--nv"] if errand.gpus else []),
+            *(["--nv"] if task_spec.gpus else []),
         ]
         variables = {f"APPTAINERENV_{name}": value for name, value in own.items()}
         return [*apptainer_exec(), *flags, *mounts, image.handle, *argv], variables
@@ -50,7 +50,9 @@ def _command(
     flags = [
         *(
             each.replace(protocol.MARK.decode(), mark)
-            for each in run_flags(image.runtime, errand.attempt, errand.memory_bytes, errand.gpus)
+            for each in run_flags(
+                image.runtime, task_spec.attempt, task_spec.memory_bytes, task_spec.gpus
+            )
         ),
         *(f"--env={name}" for name in order.secrets),
         *(f"--env={name}={value}" for name, value in own.items()),
@@ -85,13 +87,13 @@ def _opened(tree: Tree, path: str | None, mode: str, files: ExitStack) -> IO[byt
         return files.enter_context(open(place, mode))
 
 
-def _stop(image: Image, errand: TesTaskSpec) -> None:
+def _stop(image: Image, task_spec: TesTaskSpec) -> None:
     """Stop and remove the task's container.
 
     The keeper has already sent SIGTERM to the container, but the runtime must be told to remove it.
     """
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    name = container_name(errand.attempt)
+    name = container_name(task_spec.attempt)
     if image.runtime != "apptainer":
         for words in (["stop", "-t", "2"], ["rm", "--force"]):
             with suppress(OSError):
@@ -100,13 +102,13 @@ def _stop(image: Image, errand: TesTaskSpec) -> None:
 
 def run(
     executor: Executor,
-    errand: TesTaskSpec,
+    task_spec: TesTaskSpec,
     order: Order,
     tree: Tree,
     record: Callable[[ExecutorLog], None],
 ) -> int:
-    image, began = errand.images[executor.image], time.time()
-    argv, variables = _command(executor, image, errand, order, tree)
+    image, began = task_spec.images[executor.image], time.time()
+    argv, variables = _command(executor, image, task_spec, order, tree)
     ends = [b"", b""]
 
     def log(code: int) -> ExecutorLog:
@@ -130,7 +132,7 @@ def run(
         except (Stopped, OSError) as error:
             if isinstance(error, Stopped):
                 record(log(-signal.SIGTERM))  # Record this first, because SIGKILL may follow soon.
-            _stop(image, errand)
+            _stop(image, task_spec)
             raise
     # Copy the error to the job's stderr, so that `why` can show the cause.
     if ran.exit_code and stderr and ran.stderr:

@@ -96,16 +96,18 @@ def _send(order: Order, tree: Tree, may_be_missing: bool) -> bool:
     return is_whole
 
 
-def carry_out(errand: TesTaskSpec) -> int:
-    order, code = codec.decode(errand.document.public.encode(), Order), 0
+def carry_out(task_spec: TesTaskSpec) -> int:
+    order, code = codec.decode(task_spec.document.public.encode(), Order), 0
     with blaming("prepare", "the task's directories"):
         tree = Tree(os.path.abspath(_TREE), order.task)
-    _stage(order, codec.decode(errand.document.private.encode(), Contents), tree)
+    _stage(order, codec.decode(task_spec.document.private.encode(), Contents), tree)
     try:
         for executor in order.task.executors:
-            code = executors.run(executor, errand, order, tree, lambda ran: _record(Line(ran=ran)))
-            if code == 128 + signal.SIGKILL and errand.memory_bytes:
-                size = format_bytes(errand.memory_bytes)
+            code = executors.run(
+                executor, task_spec, order, tree, lambda ran: _record(Line(ran=ran))
+            )
+            if code == 128 + signal.SIGKILL and task_spec.memory_bytes:
+                size = format_bytes(task_spec.memory_bytes)
                 _complain(
                     Fault(f"an executor was killed, most likely for passing {size} of memory")
                 )

@@ -62,7 +62,7 @@ def plan(
     problems.raise_any()
     for planned in chosen:
         if planned.spec.inputs:
-            planned.spec = _sited(planned, bool(workflow.publish.to), sharing())
+            planned.spec = _with_placement(planned, bool(workflow.publish.to), sharing())
     return chosen, files.snapshot
 
 
@@ -76,7 +76,7 @@ def _refuse_made_sources(planned: Planned, files: ProjectFiles, problems: Proble
             problems.add(place, made_source_message(planned, path, output.step), planned.name)
 
 
-def _sited(planned: Planned, is_published_elsewhere: bool, sharing: Sharing) -> StepSpec:
+def _with_placement(planned: Planned, is_published_elsewhere: bool, sharing: Sharing) -> StepSpec:
     """Decide whether a step with inputs is staged, and whether its node must share the project."""
     spec, references = planned.spec, [each for found in planned.bound.values() for each in found]
     is_staged = (

@@ -46,7 +46,7 @@ def content_of(files: list[File]) -> str:
     Of a file's mode, only the owner's executable bit is included.
     """
     if len(files) == 1 and files[0].digest:
-        return files[0].digest + "x" * (files[0].mode >> 6 & 1)
+        return files[0].digest + ("x" if files[0].mode & 0o100 else "")
     listing = sorted(
         (file.path, file.digest, file.mode >> 6 & 1 if file.digest else 0) for file in files
     )

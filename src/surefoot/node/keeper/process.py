@@ -239,7 +239,7 @@ class JobProcess:
         stdout, stderr = self.captures
         # With podman or Docker, the kernel's peak is the runtime's and not the job's.
         is_own = self.order.runtime in (None, "apptainer")
-        peak = max(self._reported_peak * is_own, self._sampled_peak)
+        peak = max(self._reported_peak if is_own else 0, self._sampled_peak)
         is_bound = peak > self._sampled_peak and self._measured(peaks.could_explain, peak) != 0
         return Ending(
             self.order.attempt,

@@ -87,7 +87,7 @@ def _by_walking(
         if item in makers:
             needs[position] += makers[item]
     if not needs:
-        shared = ", ".join(f"{{{name}}}" for name in (*columns, *"i" * by_number))
+        shared = ", ".join(f"{{{name}}}" for name in (*columns, *(["i"] if by_number else [])))
         raise BadInput(f"none of its items is also an item of {theirs}, by {shared}.")
     return iter(needs.items())
 

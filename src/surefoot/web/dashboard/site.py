@@ -59,12 +59,12 @@ def site(api: ASGIApp, sessions: Sessions, config: Config) -> ASGIApp:
 
         return handle
 
-    door = SignInPages(sessions)
+    sign_in_pages = SignInPages(sessions)
     routes = [
         Route("/", RedirectResponse("/ui/")),
         Route("/ui", RedirectResponse("/ui/")),
-        Route("/ui/sign-in", door.sign_in, methods=["GET", "POST"]),
-        Route("/ui/sign-out", door.sign_out, methods=["POST"]),
+        Route("/ui/sign-in", sign_in_pages.sign_in, methods=["GET", "POST"]),
+        Route("/ui/sign-out", sign_in_pages.sign_out, methods=["POST"]),
         Mount("/ui/static", StaticFiles(packages=[("surefoot.web", "static")])),
         *(
             Route(route.split()[1], signed_in(page), methods=route.split()[:1])
