@@ -4,11 +4,13 @@ INTERRUPTED = 130  # The exit status after Ctrl-C, as shells give it.
 
 
 class SurefootError(Exception):
+    """The base class of errors that are shown to the user as a message, with an exit status."""
+
     exit_status = 1
 
 
 class BadInput(SurefootError):
-    """What the user wrote cannot be done. Nothing was changed."""
+    """The user's request is not valid or cannot be carried out. Nothing was changed."""
 
     exit_status = 2
 
@@ -18,26 +20,32 @@ class NotFound(BadInput):
 
 
 class NotStored(BadInput):
-    """A submission names a file that the store does not have for it. It can be sent again."""
+    """A submission refers to a file that the store does not have for this submitter.
+
+    The client can upload the file and submit again.
+    """
 
 
 class TooLarge(BadInput):
-    """A request past one of the stated limits."""
+    """A request exceeds one of the documented limits."""
 
 
 class JobFailed(SurefootError):
-    """A future's job failed, and no exception of its own can be given. The message says why."""
+    """A future's job failed, and there is no exception from the job to raise.
+
+    The message gives the cause.
+    """
 
 
 class Unavailable(SurefootError):
-    """The server cannot be reached, or cannot save what it was asked to."""
+    """The server cannot be reached, or cannot save the requested change."""
 
     exit_status = 3
 
 
 class Unauthenticated(Unavailable):
-    """There is no token, or it is unknown or revoked."""
+    """The token is missing, unknown or revoked."""
 
 
 class Forbidden(Unavailable):
-    """The token's role does not allow it."""
+    """The token's role does not allow the request."""

@@ -1,4 +1,7 @@
-"""Where things are in `SUREFOOT_HOME`. Every command loads this, so it stays light."""
+"""The paths in `SUREFOOT_HOME`, and functions for its Unix sockets.
+
+Every command imports this module, so it must stay quick to import.
+"""
 
 import os
 import socket
@@ -12,6 +15,8 @@ _MAX_SOCKET_PATH_BYTES = 107
 
 
 class Home:
+    """The directory in which Surefoot keeps its state, and the paths of the files in it."""
+
     def __init__(self, path: str) -> None:
         self.path = os.path.abspath(path)
         self.config = os.path.join(self.path, "config.yaml")
@@ -37,7 +42,10 @@ class Home:
         return cls(os.path.expanduser(path))
 
     def duty(self, batch: int, submitted_at: float) -> str:
-        """It exists for a batch that is this client's to publish. The time tells servers apart."""
+        """Return the path of a file that exists if this client must publish the batch's outputs.
+
+        The name includes the submission time, because different servers use the same batch numbers.
+        """
         return os.path.join(self.published, f"batch-{batch}-{submitted_at:.6f}")
 
     def create(self) -> None:
@@ -85,7 +93,10 @@ def listen_unix(path: str) -> socket.socket:
 
 @contextmanager
 def _short_name(path: str) -> Iterator[str]:
-    """Reach a socket whose path is too long for an address, through its directory's descriptor."""
+    """Yield a name for a socket that is short enough to be a Unix socket address.
+
+    If the path is too long, the name goes through a descriptor of the socket's directory.
+    """
     if len(os.fsencode(path)) <= _MAX_SOCKET_PATH_BYTES:
         yield path
         return
