@@ -144,7 +144,7 @@ class Connection:
             ):
                 _say_what_it_waits_for(said := cause)
             self.connector.on_failure(cause, tries, time.monotonic() - failing_since)
-            # Ask for an immediate reply, which shows that the new server works.
+            # On a retry, ask for an immediate reply, which shows that the new server works.
             if query.get("wait"):
                 query = {**query, "wait": 0}
 

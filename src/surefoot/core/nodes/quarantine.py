@@ -49,7 +49,7 @@ def on_failure(state: State, attempt: Attempt) -> None:
     node, job, step = attempt.node, attempt.job, attempt.job.step
     key, others = (step.id, job.position), [each for each in _struck_by(job) if each is not node]
     step.tallies.setdefault(node, Tally()).failures += 1
-    # The job has failed on two nodes, so it is not evidence against either of them.
+    # A job that has failed on two nodes is not evidence against either of them.
     if set(job.failed_on) - {node}:
         for each in (*others, node):
             each.strikes.pop(key, None)

@@ -139,7 +139,7 @@ def _refusal(reply: HTTPResponse) -> OSError:
         said = json.loads(said)["Message"]
     if "deadline exceeded" in said:
         said = f"nobody was found to have it within {_SEARCH_SECONDS}s"
-    # The second message is for a path below a file.
+    # Kubo says "LookupBySegment" when the path continues below a file.
     is_absent = "no link named" in said or "LookupBySegment" in said
     return OSError(errno.ENOENT if is_absent else errno.EIO, f"Kubo says: {said[:300]}")
 

@@ -282,7 +282,7 @@ class _Publisher:
 
     def _clear_file(self, place: bytes, path: str, content: Content | None) -> bool:
         final, status = self._root + to_bytes(path), os.lstat(place)
-        # The file was already correct, so the new output has a hard link to it.
+        # If the file was already correct, the new output has a hard link to it.
         if _is_also_at(status, final):
             with self._digests.keeping(final):
                 os.unlink(place)
