@@ -33,7 +33,7 @@ def _in_its_words(doing: str) -> Iterator[None]:
         raise EngineError(f"Kubernetes refused to {doing}: {error.status.message}") from None
     except Exception as error:
         # The error may come from the network, TLS, a kubeconfig or a login plug-in.
-        raise EngineError(f"cannot {doing}: {error or repr(error)}") from None
+        raise EngineError(f"cannot {doing}: {str(error) or repr(error)}") from None
 
 
 class Kubernetes(Engine):

@@ -102,8 +102,9 @@ class Slurm(Engine):
             if (name.rstrip("*") in named if options.partition else name.endswith("*"))
         }
         if limits and lifetime > (most := max(limits.values())):
+            longest = max(limits, key=limits.__getitem__)
             raise EngineError(
-                f"the lifetime is {format_seconds(lifetime)}, and the partition {min(limits)} "
+                f"the lifetime is {format_seconds(lifetime)}, and the partition {longest} "
                 f"allows {format_seconds(most)}"
             )
 

@@ -11,7 +11,7 @@ from surefoot.protocol.views import Counts, Status
 
 _Number = Annotated[int, Meta(ge=0, le=1 << 53)]
 _Text = Annotated[str, Meta(max_length=200, pattern=r"\A[^\x00]*\Z")]
-Standing = Literal["", "live", "succeeded", "unsuccessful"]
+StateFilter = Literal["", "live", "succeeded", "unsuccessful"]
 
 
 class Summary(msgspec.Struct, kw_only=True):
@@ -29,7 +29,7 @@ class SearchQuery(msgspec.Struct, forbid_unknown_fields=True):
 
     text: _Text = ""
     """A batch's number, or part of a batch's name, a step's name or a step's command."""
-    state: Standing = ""
+    state: StateFilter = ""
     project: _Text = ""
     owner: _Text = ""
     before: _Number = 0

@@ -17,7 +17,7 @@ from surefoot.core.tenancy import quotas
 from surefoot.protocol.resources import Resources
 
 _SHORTEST_HORIZON_SECONDS, _LONGEST_HORIZON_SECONDS = 15.0, 600.0
-_ERRAND = Resources(millicpus=1)
+_ROOM_FOR_A_REQUEST = Resources(millicpus=1)
 
 
 @dataclass(slots=True)
@@ -96,15 +96,15 @@ class Demand:
                         want = want_of(step, demand, constraints)
                         want.jobs += jobs
                         want.slots += slots
-        errands = [
+        requests = [
             (question.step, question.step.constraints) for question in state.questions.values()
         ]
         for batch, constraints in state.publishers_wanted.items():
-            errands += (
+            requests += (
                 [(state.batches[batch].steps[0], constraints)] if batch in state.batches else []
             )
-        for step, constraints in errands:
-            want = want_of(step, _ERRAND, constraints)
+        for step, constraints in requests:
+            want = want_of(step, _ROOM_FOR_A_REQUEST, constraints)
             want.jobs, want.slots = want.jobs + 1, 1
         return list(wants.values())
 

@@ -14,7 +14,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from queue import SimpleQueue
 from typing import NamedTuple, TypeVar
 
@@ -75,9 +74,7 @@ class BucketLogs(LogStore):
     def _keep_sending(self) -> None:
         while path := self._queue.get():
             try:
-                with suppress(FileNotFoundError), open(path, "rb") as file:
-                    self._bucket.write(self._key(path), file, os.path.getsize(path))
-                    os.unlink(path)
+                self._send(path)
             except OSError as error:
                 if not self._is_failing:
                     _log.error("logs wait in %s: %s", self.path, error)
@@ -87,6 +84,15 @@ class BucketLogs(LogStore):
             else:
                 self._is_failing = False
                 self._unsent.discard(path)
+
+    def _send(self, path: str) -> None:
+        try:
+            with open(path, "rb") as file:
+                self._bucket.write(self._key(path), file, os.fstat(file.fileno()).st_size)
+            os.unlink(path)
+        except FileNotFoundError:
+            if os.path.exists(path):  # It is the bucket that is missing, and not a collected log.
+                raise
 
     async def answer(self, ask: Callable[[], T]) -> T:
         """Run `ask`, and download the chunks that it reads without blocking the event loop.
