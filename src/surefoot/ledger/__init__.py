@@ -1,1 +1,4 @@
-"""The database, which is the only truth. All SQL is here, in `queries/` and `migrations/`."""
+"""The ledger: the database that is the only source of truth.
+
+Its SQL is in `queries/` and `migrations/`.
+"""

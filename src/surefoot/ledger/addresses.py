@@ -1,4 +1,4 @@
-"""Resolve an address to the rows that it covers."""
+"""Resolve an address, such as `12/align/7`, to the batch, steps and jobs that it covers."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -17,6 +17,8 @@ _MAX_PIECES = 100_000
 
 
 class JobRange(NamedTuple):
+    """Consecutive jobs of one step, identified by their positions in the step."""
+
     step: Row
     positions: range
 
@@ -31,12 +33,14 @@ class JobRange(NamedTuple):
 
 
 class Scope(NamedTuple):
+    """The jobs that an address selects: a batch, a group, a step or a single job."""
+
     address: str
     batch: Row
     parts: list[JobRange]
     is_job: bool = False
     group: str | None = None
-    """Set for a group, and to "" for a batch of several steps."""
+    """The group's name, or "" if the scope is a whole batch with several steps. Otherwise None."""
 
     def the_job(self, what: str) -> JobRange:
         if len(self.parts) > 1 or len(self.parts[0].positions) > 1:

@@ -1,4 +1,7 @@
-"""Recount everything that the ledger stores twice, and compare it with the core's memory."""
+"""Check that the ledger is consistent with itself and with the core's state in memory.
+
+Every value that the ledger derives from other rows is computed again and compared.
+"""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -18,17 +21,19 @@ _PROBLEMS_SHOWN_PER_CHECK = 100
 
 
 class AuditFinding(NamedTuple):
+    """One problem that an audit found, with the details that a repair needs."""
+
     text: str
     batch: int | None = None
-    """Whose derived rows, if they were made again, might mend it."""
+    """The batch whose derived rows can be rebuilt to try to fix the problem."""
     holding: tuple[Holder, list[str]] | None = None
-    """What a holder's references should be."""
+    """A holder with wrong references, and the digests that it should refer to."""
     lost: str | None = None
-    """An object that the store no longer has."""
+    """The digest of an object that is missing from the store."""
     lost_log: tuple[int, int] | None = None
-    """A batch, and a segment of its logs."""
+    """The batch id and the segment number of a log that is missing from the store."""
     is_of_file: bool = False
-    """The database itself is damaged, and writing to it could make that worse."""
+    """True if the database itself is damaged. Writing to it could make the damage worse."""
 
 
 def findings(database: Database, with_recounts: bool = True) -> list[AuditFinding]:
@@ -81,7 +86,7 @@ def _references(database: Database) -> Iterator[AuditFinding]:
 
 
 def memory_problems(database: Database, state: State) -> list[str]:
-    """Compare live state with what a restart would load. Call it only between commits."""
+    """Compare the live state with what a restart would load. Call this only between commits."""
     try:
         saved = dict(_facts(load_state(database, state.node_lost_after_seconds, state.wall)))
     except LedgerError as error:

@@ -1,4 +1,7 @@
-"""A backup is a SQLite ledger in one file, whichever database it was taken from."""
+"""Write backups of the ledger, and prepare a backup for use after a restore.
+
+A backup is always a SQLite ledger in one file, even if it was taken from PostgreSQL.
+"""
 
 import os
 import time
@@ -21,16 +24,21 @@ from surefoot.protocol.states import Action, Reason
 
 @dataclass
 class Restored:
+    """A summary of a restore: what the ledger holds, and what was paused or left running."""
+
     totals: dict[str, int] = field(default_factory=dict)
     paused_batches: list[int] = field(default_factory=list)
     paused_schedules: list[tuple[str, str]] = field(default_factory=list)
-    """Each is a project and a name."""
+    """Each entry is a project name and a schedule name."""
     nodes_left_alone: list[str] = field(default_factory=list)
-    """The prefixes of the nodes that the original's pools have launched."""
+    """The name prefixes of the nodes that were launched by the original server's pools."""
 
 
 def write_backup(snapshot: Database, path: str, place: bytes) -> None:
-    """`place` names the host and the home that the backup comes from."""
+    """Copy a snapshot of the ledger to a new SQLite file at `path`.
+
+    `place` identifies the host and the home that the backup comes from.
+    """
     with closing(SqliteDatabase(path)) as copy:
         with copy.transaction():
             for table, columns in copy.tables():
@@ -41,11 +49,12 @@ def write_backup(snapshot: Database, path: str, place: bytes) -> None:
 
 
 def make_ready(path: str, place: bytes, copied_at: float | None = None) -> Restored:
-    """Bring a backup to the present, for use in the home at `place`.
+    """Prepare the backup at `path` for use in the home that `place` identifies.
 
-    What its nodes did after the backup is unknown, so they count as lost from then. Any unfinished
-    job may have run since, so none starts until somebody says so. `copied_at` is for a ledger that
-    was copied as a file, and so does not say when.
+    What the nodes did after the backup is unknown, so they count as lost from the time of the
+    backup. Any unfinished job may have run since then, so unfinished batches are paused until a
+    user resumes them. `copied_at` is the time of the copy, for a ledger that was copied as a plain
+    file and so does not record that time.
     """
     if not os.path.getsize(path):
         raise BadInput("it is empty.")
@@ -60,7 +69,8 @@ def make_ready(path: str, place: bytes, copied_at: float | None = None) -> Resto
             for node in list(state.nodes.values()):
                 lifecycle.on_gone(state, node, gone)
             state.wall = max(state.wall, time.time())
-            # The ledger that was copied may live on, and own files that this one knows nothing of.
+            # Take a new id, because the original ledger may still be in use and own files that this
+            # copy knows nothing about.
             database.all("save_setting", name="id", value=os.urandom(8).hex().encode())
             source = database.one("setting", name="backed_up_from")
             if copied_at or source is None or source[0] != place:
@@ -80,10 +90,11 @@ def make_ready(path: str, place: bytes, copied_at: float | None = None) -> Resto
 
 
 def _disown_allocations(database: Database, state: State) -> list[str]:
-    """Give each pool a new tag, and return the old prefixes.
+    """Detach each pool from its allocations by giving it a new tag. Return the old prefixes.
 
-    A pool stops every allocation that has its tag and that it does not know. The original may still
-    be using those, and their agents must not reach this server on the port that they know.
+    A pool stops every unknown allocation that has the pool's tag, but the original server may still
+    be using those allocations. The pools' ports are also forgotten, so that the original's agents
+    cannot reach this server.
     """
     prefixes = [pool.prefix for pool in state.pools.values() if pool.launched]
     for pool in state.pools.values():
@@ -97,7 +108,11 @@ def _disown_allocations(database: Database, state: State) -> list[str]:
 
 
 def _pause_schedules(database: Database, state: State) -> list[tuple[str, str]]:
-    """The original may still fire them, and two batches would then write the same files."""
+    """Pause the active schedules, and return the project and the name of each.
+
+    The original server may still run the same schedules, and two batches would then write the same
+    files.
+    """
     active = [each for each in state.schedules.values() if each.progress.next_at is not None]
     for schedule in active:
         schedule.progress.next_at = None

@@ -1,4 +1,4 @@
-"""Typed reads and writes of results, cache entries and published paths, for many jobs at once."""
+"""Read and write results, cache entries and published paths, for many jobs at once."""
 
 from collections.abc import Iterable, Mapping
 
@@ -25,7 +25,7 @@ def job_records(database: Database, step: int, positions: Iterable[int]) -> dict
 
 
 def cache_entries(database: Database, project: str, keys: Iterable[str]) -> dict[str, int]:
-    """Give the result of each key that the cache has."""
+    """Map each key that is in the project's cache to the id of its result."""
     rows = database.all_among("cache_entries", keys, project=project)
     return {row["key"]: row["result"] for row in rows}
 
@@ -40,7 +40,10 @@ def earlier_results(database: Database, ids: Iterable[int]) -> dict[int, Earlier
 
 
 def published(database: Database, root: str, outputs: Iterable[str]) -> dict[str, PublishedOutput]:
-    """Give the record of each of these declared paths under `root` that has one."""
+    """Look up what was last published at each of these output paths under `root`.
+
+    Paths that have no record are left out.
+    """
     by_key = {output_key(root, output): output for output in outputs}
     return {
         by_key[row["path"]]: PublishedOutput(

@@ -1,4 +1,4 @@
-"""Copy a SQLite ledger into an empty PostgreSQL one, whole or not at all."""
+"""Copy a SQLite ledger into an empty PostgreSQL database, in one transaction."""
 
 from contextlib import closing
 
@@ -16,7 +16,10 @@ def check_reachable(url: str) -> None:
 
 
 def copy_ledger(path: str, url: str) -> dict[str, int]:
-    """Return what `audit` would count. The SQLite file is only read."""
+    """Copy the ledger at `path` to `url`, and return the totals that `audit` would report.
+
+    The SQLite file is only read.
+    """
     with (
         closing(SqliteDatabase(path)) as source,
         closing(Lease(url, "a move", _LEASE_SECONDS)) as lease,

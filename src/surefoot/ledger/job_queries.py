@@ -32,13 +32,17 @@ _NOTES_SHOWN = 10
 
 
 class JobRecord(NamedTuple):
+    """A job's position and status, as read from the ledger."""
+
     position: int
     status: JobStatus
     row: Row = None
-    """None for a job that was never handed out."""
+    """The job's row, or None if the job was never assigned to a node."""
 
 
 class CauseKey(NamedTuple):
+    """The fields by which unsuccessful jobs are grouped into causes."""
+
     state: JobState
     reason: Reason
     exit_code: int | None = None
@@ -46,7 +50,7 @@ class CauseKey(NamedTuple):
 
 
 Causes = dict[CauseKey, tuple[int, JobRange]]
-"""How many jobs did not succeed for each, and the first of them."""
+"""For each cause, the number of unsuccessful jobs and the first of them, as an example."""
 
 
 def _covered(scope: Scope) -> dict[int, Intervals]:
@@ -57,6 +61,8 @@ def _covered(scope: Scope) -> dict[int, Intervals]:
 
 
 class Reader:
+    """Builds the API's views of batches, jobs and attempts from one database connection."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
         self.specs = Specs(database)
@@ -149,7 +155,7 @@ class Reader:
         return list(found.values())
 
     def jobs(self, part: JobRange, limit: int, state: JobState | None = None) -> list[JobRecord]:
-        """List the first `limit` jobs by position, with or without rows."""
+        """List the first `limit` jobs by position, including jobs that have no row."""
         query = {None: "jobs", JobState.SUCCEEDED: "succeeded_jobs"}.get(state, "jobs_in_state")
         rows = self.database.all(query, state=state, limit=limit, **part.bounds())
         with_rows = (JobRecord(row["position"], status_from(row), row) for row in rows)

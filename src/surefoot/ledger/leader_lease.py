@@ -1,4 +1,7 @@
-"""Which server leads: an expiring row in PostgreSQL, on PostgreSQL's own clock."""
+"""Elect the leader among servers, with a lease that is one row in PostgreSQL.
+
+The lease expires by PostgreSQL's clock, not by a server's clock.
+"""
 
 import threading
 from contextlib import suppress
@@ -8,9 +11,11 @@ from surefoot.ledger.drivers.postgresql import PostgresDatabase
 
 
 class Lease:
+    """One server's handle on the leader lease, to acquire, renew and release it."""
+
     def __init__(self, url: str, holder: str, seconds: float) -> None:
         self.leader: str | None = None
-        """Who led when this server last failed to."""
+        """The server that held the lease when this server last tried to acquire it."""
         self._url = url
         self._holder = holder
         self._seconds = seconds
@@ -20,7 +25,10 @@ class Lease:
         self._renewing = threading.Thread(target=self._renew, daemon=True)
 
     def try_to_lead(self) -> PostgresDatabase | None:
-        """Return the leader's connection, if the lead was free."""
+        """Try to become the leader.
+
+        Return the leader's connection, or None if the lease is held.
+        """
         database, lease = self._database, {"seconds": float(self._seconds)}
         database.reconnect()
         if not database.epoch:
@@ -28,7 +36,7 @@ class Lease:
             self.leader = row["holder"]
             if not row["is_free"]:
                 return None
-            # A frozen leader may be inside a transaction, whose lock would hold off the new epoch.
+            # A frozen leader may be inside a transaction, whose lock would block the new epoch.
             database.all("end_leaders_connections", epoch=row["epoch"])
             if not (
                 taken := database.one("take_lead", epoch=row["epoch"], holder=self._holder, **lease)
@@ -41,7 +49,10 @@ class Lease:
         return leading
 
     def _renew(self) -> None:
-        """In a thread, so that one long transaction does not cost the lead."""
+        """Renew the lease until it is released or lost.
+
+        This runs in its own thread, so that a long transaction cannot make the lease expire.
+        """
         database = self._database
         while not self._given_up.wait(self._seconds / 5):
             with suppress(LedgerError):

@@ -1,4 +1,7 @@
-"""Read live work back into the core's objects. The cost follows live work, never history."""
+"""Load unfinished work from the ledger into the core's objects.
+
+The cost depends on the amount of unfinished work, never on the size of the history.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -56,7 +59,10 @@ def _load_state(database: Database, node_lost_after_seconds: float, wall: float)
 def load_batch(
     database: Database, specs: Specs, state: State, row: Row
 ) -> tuple[Batch, list[Step]]:
-    """Bring a batch into `state`, or else those of its steps that are new. Return those too."""
+    """Load a batch into `state`, and return the batch and the steps that were loaded.
+
+    If the batch is already in `state`, only its new steps are loaded.
+    """
     batch = state.batches.get(row["id"]) or state.batches_being_edited.get(row["id"])
     if is_new := batch is None:
         batch = Batch(
@@ -125,7 +131,7 @@ def _load_step(
 
 
 def load_lost_attempts(database: Database, state: State, node: Node) -> list[Attempt]:
-    """Give the attempts that were lost with a node, if their jobs have not moved on since."""
+    """Return the attempts that were lost with a node, if their jobs still wait to run again."""
     found = []
     steps = (step for batch in state.batches.values() for step in batch.steps)
     for job in (

@@ -1,4 +1,4 @@
-"""Read a bounded picture of any number of jobs: a grid of their states, and some attempts."""
+"""Summarise any number of jobs in a bounded size: a grid of states and a sample of attempts."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -21,13 +21,15 @@ _NOT_SUCCEEDED = [state for state in JobState if state is not JobState.SUCCEEDED
 
 
 class _Edge(msgspec.Struct):
-    """Without its bands, of which there can be many."""
+    """An edge without its bands. There can be many bands, so they are not decoded."""
 
     producer: str
     need: Need
 
 
 class Sampled(NamedTuple):
+    """A sample of a step's attempts. `is_whole` is true if no attempt was left out."""
+
     samples: list[Sample]
     is_whole: bool
 
@@ -46,7 +48,11 @@ def _round_sizes() -> Iterator[int]:
 
 
 def grid(reader: Reader, part: JobRange, most: int) -> Grid:
-    """Jobs that succeeded are what is left over, so a million of them are never read."""
+    """Divide the jobs into at most `most` cells, and count the states in each cell.
+
+    The count of succeeded jobs is found by subtraction, so their rows are never read, even if there
+    are a million.
+    """
     start, stop = part.positions.start, part.positions.stop
     size = next(each for each in _round_sizes() if each * most >= stop - start)
     others: defaultdict[int, Counter[str]] = defaultdict(Counter)

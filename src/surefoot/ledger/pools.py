@@ -1,4 +1,4 @@
-"""Pools and their launches, into the ledger and back."""
+"""Save pools and their launches to the ledger, and load them again."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ _EVENTS_KEPT = 1000
 
 
 def save_pools(database: Database, changes: Changes) -> None:
-    """Call it once the nodes are saved."""
+    """Save the changes to pools and launches. Call this after the nodes have been saved."""
     database.write("save_pool", [_pool(pool) for pool in changes.pools])
     for launch in changes.launches:
         keys = {"node": launch.node.id, "pool": launch.pool.name}
@@ -58,7 +58,7 @@ def _pool(pool: Pool) -> dict[str, object]:
 
 
 def load_pools(database: Database, state: State, node_from: Callable[[Row], Node]) -> None:
-    """Call it once the live nodes are loaded."""
+    """Load pools and launches into `state`. Call this after the live nodes have been loaded."""
     for row in database.all("pools"):
         state.pools[row["name"]] = Pool(
             codec.decode(row["spec"], PoolSpec),

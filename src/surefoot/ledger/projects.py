@@ -1,4 +1,4 @@
-"""Projects' terms, into the ledger and back."""
+"""Save and load each project's fair-share weight, allotments and budget."""
 
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Project

@@ -1,4 +1,4 @@
-"""Which project may read which stored object, and what holds it there."""
+"""Record which project may read each stored object, and what keeps the object in the store."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
@@ -11,9 +11,11 @@ Kind = Literal["upload", "input", "result", "checkpoint", "schedule"]
 
 
 class Holder(NamedTuple):
+    """Something in a project that refers to stored objects, and so keeps them from `gc`."""
+
     kind: Kind
     holder: int
-    """The id of a batch, result, checkpoint or schedule, or one taken at an upload."""
+    """The id of a batch, result, checkpoint or schedule. For an upload, an id taken at the time."""
     project: str
 
 
@@ -33,9 +35,10 @@ def tombstones(database: Database, digests: Iterable[str]) -> list[Row]:
 
 
 def take_back(database: Database, digests: Iterable[str], stored_after: int) -> int | None:
-    """Clear the tombstones of objects that have been stored again.
+    """Clear the tombstones of objects that have been stored again, and return None.
 
-    If one may have been deleted after it was stored, clear none, and give the id of that deletion.
+    If any object may have been deleted after it was stored, no tombstone is cleared. The result is
+    then the id of the latest such deletion, or 0 if no such deletion has finished yet.
     """
     rows = tombstones(database, digests)
     if late := [r["deleted"] or 0 for r in rows if not 0 < (r["deleted"] or 0) <= stored_after]:
@@ -45,7 +48,10 @@ def take_back(database: Database, digests: Iterable[str], stored_after: int) -> 
 
 
 def holdings(database: Database) -> Iterator[tuple[Holder, dict[str, str], bool]]:
-    """Work out afresh what each holder holds, as paths by digest, and if that may yet be read."""
+    """Recompute what each holder refers to, without using the `reference` table.
+
+    Each item is a holder, its paths by digest, and whether those files may still be read.
+    """
     for row in database.rows("holders_of_files"):
         try:
             files = codec.decode(row["files"], list[File])

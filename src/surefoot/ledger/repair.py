@@ -1,4 +1,7 @@
-"""Make again what is derived. Jobs, attempts and results are the truth, and are never changed."""
+"""Fix the problems that an audit found, by rebuilding derived data.
+
+Jobs, attempts and results are the source of truth, and are never changed.
+"""
 
 from collections.abc import Sequence
 
@@ -18,7 +21,8 @@ def repair(database: Database, found: Sequence[AuditFinding], wall: float, new_i
             usage.add_usage(database, usage.recount(database, batch))
     for holding in filter(None, (each.holding for each in found)):
         references.hold_only(database, *holding)
-    # As if `gc` had dropped them: whatever needs one makes it, or sends it, again.
+    # Treat lost objects as if `gc` had deleted them. An object is then made or uploaded again when
+    # something needs it.
     lost = {each.lost for each in found if each.lost}
     rows = [{"digest": each, "intermediate": False, "deleted": new_id} for each in lost]
     database.write("save_tombstone", rows)

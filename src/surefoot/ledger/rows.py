@@ -1,4 +1,4 @@
-"""The rows that are written for every job. Structs cost a fraction of what dicts do."""
+"""The rows that are written for every job. They are structs, which cost far less than dicts."""
 
 import msgspec
 
@@ -8,6 +8,8 @@ from surefoot.spec.text import to_bytes
 
 
 class JobRow(msgspec.Struct, gc=False):
+    """The parameters of the statements that save a job."""
+
     step: int
     position: int
     state: JobState
@@ -41,12 +43,16 @@ def job_row(job: Job) -> JobRow:
 
 
 class AttemptRow(msgspec.Struct, gc=False):
+    """The key of an attempt, shared by all the statements that write attempts."""
+
     step: int
     position: int
     id: int
 
 
 class NewAttemptRow(AttemptRow):
+    """The values saved when an attempt is assigned to a node."""
+
     number: int
     node: str
     millicpus: int
@@ -63,6 +69,8 @@ def new_attempt_row(attempt: Attempt) -> NewAttemptRow:
 
 
 class LiveAttemptRow(AttemptRow):
+    """The values that can change before an attempt ends."""
+
     started_at: float | None
     started_sequence: int | None
     stop_state: JobState | None
@@ -77,6 +85,8 @@ def live_attempt_row(attempt: Attempt) -> LiveAttemptRow:
 
 
 class EndedAttemptRow(AttemptRow):
+    """The values saved when an attempt ends."""
+
     started_at: float | None
     started_sequence: int | None
     ended_at: float | None

@@ -30,7 +30,7 @@ _ANNOUNCED = (
 
 
 def save(database: Database, changes: Changes, last_id: int) -> bool:
-    """Say whether there was anything to save."""
+    """Write `changes` to the ledger, and return whether there was anything to save."""
     of_pools = changes.pools or changes.launches or changes.removed_pools or changes.prices
     if not (
         changes.batches

@@ -1,4 +1,4 @@
-"""What seldom or never changes, read once: steps' specs and items, contexts, and results."""
+"""Cache ledger data that rarely or never changes: step specs, items, contexts and results."""
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -14,6 +14,8 @@ from surefoot.spec.output_index import Listing
 
 
 class StoredStep:
+    """A step's definition from the ledger. Its items and command are built on first use."""
+
     def __init__(self, specs: "Specs", step: int, row: Row, context: Context) -> None:
         self.id = step
         self.batch: int = row["batch"]
@@ -40,6 +42,8 @@ class StoredStep:
 
 
 class Specs:
+    """LRU caches of step definitions, item pages and results, for one database connection."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self.step = lru_cache(1024)(self._read_step)
@@ -62,7 +66,7 @@ class Specs:
         )
 
     def _date_result(self, result: int, not_before_ns: int) -> Listing:
-        """Give a result's files with the dates that they have as one job's outputs."""
+        """Return a result's files, with the modification times that they get as a job's outputs."""
         return Listing(dates.dated(self.result(result).files, result, not_before_ns))
 
     def _read_context(self, submission: int) -> Context:

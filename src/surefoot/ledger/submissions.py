@@ -18,7 +18,7 @@ def output_key(destination: str, path: str) -> bytes:
 
 
 def insert_batch(database: Database, spec: BatchSpec, owner: str, now: float) -> int:
-    """It is hidden, and counts as ended, until it is revealed."""
+    """Insert a batch and return its id. It is hidden, and counts as ended, until it is revealed."""
     batch: int = database.one("next_batch")["last_batch"]
     database.all(
         "insert_batch",
@@ -38,7 +38,7 @@ def insert_batch(database: Database, spec: BatchSpec, owner: str, now: float) ->
 def insert_steps(
     database: Database, batch: int, spec: BatchSpec, totals: Sequence[int]
 ) -> tuple[int, list[int]]:
-    """Return the ids of the submission and of its steps."""
+    """Insert a submission and its steps. Return the submission's id and the steps' ids."""
     context, request = codec.encode(spec.context), f"/unfinished/{batch}"
     submission = database.one("insert_submission", batch=batch, request=request, context=context)
     for name, limits in spec.groups.items():
@@ -67,7 +67,11 @@ def insert_parts(
     parts: Iterable[Part],
     counts: Counter[tuple[int, int | None]],
 ) -> None:
-    """A part's `step` is an index into `steps`. `counts` numbers them from one call to the next."""
+    """Insert parts of a submission: pages of items, edges, inputs and declared outputs.
+
+    A part's `step` is an index into `steps`. `counts` is updated, so that the numbering of pages
+    and outputs continues in the next call.
+    """
     for part in parts:
         step = steps[part.step]
         if isinstance(part, Page):

@@ -1,4 +1,4 @@
-"""Usage totals, into the ledger and back, and counted afresh from attempts."""
+"""Save and load usage totals, and recount them from attempts."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -25,7 +25,8 @@ def totals_from(rows: Iterable[Row]) -> Totals:
     for row in rows:
         heading = Heading(*(row[name] for name in Heading._fields))
         amounts = Amounts(*(row[name] for name in Amounts.__struct_fields__))
-        if amounts != Amounts():  # What a lost node's return has left.
+        # A row of zeros remains when a lost node returns and its attempts' usage is taken back.
+        if amounts != Amounts():
             totals[heading._replace(kind=Kind(heading.kind))] = amounts
     return totals
 
@@ -45,7 +46,7 @@ def recount(database: Database, batch: Row) -> Totals:
 
 
 def roll_up(database: Database, batch: int) -> None:
-    """Move a batch's usage into the daily totals, which outlive it."""
+    """Move a batch's usage into the daily totals, which are kept after the batch is removed."""
     daily = Totals()
     for heading, amounts in totals_from(database.all("usage_of_batch", batch=batch)).items():
         daily[heading._replace(batch=0, step="")].add(amounts)

@@ -1,4 +1,4 @@
-"""What the rest of Surefoot knows of a database: transactions, and queries by name."""
+"""The database interface that the rest of Surefoot uses: transactions and named queries."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from surefoot.errors import Unavailable
 Row = Any
 """A row, indexed by column name or number."""
 Rows = Sequence[Mapping[str, object]] | Sequence[msgspec.Struct]
-"""To be written. They may have more fields than the statement names."""
+"""Rows to write. A row may have more fields than the statement uses."""
 Dialect = Literal["sqlite", "postgresql"]
 PARAMETER = re.compile(r"(?<![:\w']):([a-z_]+)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -23,23 +23,26 @@ _LEDGER_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 class LedgerError(Unavailable):
-    pass
+    """The ledger could not be opened, read or written."""
 
 
 class StaleWrite(LedgerError):
-    """A guard in the SQL refused what the core decided."""
+    """A guard condition in the SQL rejected a change that the core had decided on."""
 
 
 class Corrupt(LedgerError):
-    """The database is damaged, and nothing more is written to it."""
+    """The database is damaged. Nothing more is written to it."""
 
 
 class Disconnected(LedgerError):
-    """The database cannot be reached. If that was during a commit, it may have gone either way."""
+    """The database cannot be reached.
+
+    If the connection broke during a commit, the commit may or may not have succeeded.
+    """
 
 
 class Deposed(Disconnected):
-    """Another server leads now."""
+    """Another server has become the leader."""
 
 
 @cache
@@ -53,9 +56,9 @@ def _read_files(folder: str) -> dict[str, str]:
 
 
 def migrations(dialect: Dialect = "sqlite") -> list[str]:
-    """List the scripts that build the schema. Format N is the result of the first N.
+    """List the scripts that build the schema. Format N is the result of the first N scripts.
 
-    A script serves both databases, unless there is a pair like `0003_x.sqlite.sql` and
+    A script is used for both databases, unless there is a pair like `0003_x.sqlite.sql` and
     `0003_x.postgresql.sql`.
     """
     files = _read_files("migrations").items()
@@ -84,21 +87,23 @@ def _can_be_stored(value: object) -> bool:
 
 
 class Database(ABC):
+    """A connection to the ledger, which runs the named queries in `queries/`."""
+
     name: str
-    """For messages. It holds no password."""
+    """The name to show in messages. It never contains a password."""
     epoch = 0
-    """Of this server's leadership. SQLite has one server, and so no need of it."""
+    """The epoch of this server's leadership. It stays 0 on SQLite, which has only one server."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
     def snapshot(self) -> "Database":
-        """Open another connection, which only reads, for one thread at a time."""
+        """Open a separate, read-only connection. Only one thread may use it at a time."""
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
-        """Commit on leaving, unless by an exception."""
+        """Run the block in a transaction, which commits unless the block raises an exception."""
 
     @abstractmethod
     def rows(self, query: str, /, **parameters: object) -> Iterator[Row]:
@@ -116,28 +121,31 @@ class Database(ABC):
 
     @abstractmethod
     def _control(self, statement: str) -> None:
-        """Run a statement about savepoints, unless the transaction has already failed."""
+        """Run a savepoint statement, unless the transaction has already failed."""
 
     @abstractmethod
     def dump(self, table: str, columns: list[str]) -> Iterator[Any]: ...
 
     @abstractmethod
     def load(self, table: str, columns: list[str], rows: Iterable[Any]) -> None:
-        """Replace a table's rows. Ids that it gives out go on from the highest."""
+        """Replace all rows of a table. Generated ids then continue from the highest loaded id."""
 
     @abstractmethod
     def size(self) -> int: ...
 
     def shrink_a_little(self) -> bool:
-        """Within a transaction, give back some free space. Say whether there is more."""
+        """Release some unused space, and return whether more remains. Call it in a transaction."""
         return False
 
     @abstractmethod
     def finish_shrinking(self) -> None:
-        """For a thread. It holds up no commit."""
+        """Finish returning unused space to the file system.
+
+        Run this in a thread. It does not block commits.
+        """
 
     def reconnect(self) -> None:  # noqa: B027
-        """After `Disconnected`, nothing works until this has."""
+        """Open the connection again. After `Disconnected`, no query works until this succeeds."""
 
     def has_met_damage(self) -> bool:
         return False
@@ -146,7 +154,11 @@ class Database(ABC):
         return []
 
     def one(self, query: str, /, **parameters: object) -> Row:
-        """Return the first row, or None. A key that no column could hold finds nothing."""
+        """Return the first row, or None.
+
+        A read whose parameter could not be stored in any column, such as an integer of more than 64
+        bits, also returns None.
+        """
         if not all(map(_can_be_stored, parameters.values())) and _only_reads(query):
             return None
         return next(iter(self.all(query, **parameters)), None)
@@ -157,17 +169,17 @@ class Database(ABC):
             self._write(query, rows)
 
     def changed(self, query: str, /, **parameters: object) -> int:
-        """Run a statement once, and say how many rows it changed."""
+        """Run a statement once, and return the number of rows that it changed."""
         return self._write(query, [parameters])
 
     def write_guarded(self, query: str, rows: Rows) -> None:
-        """Run a statement that must change exactly one row each time."""
+        """Run a statement for each of `rows`. Raise `StaleWrite` unless each changes one row."""
         if rows and (changed := self._write(query, rows)) != len(rows):
             raise StaleWrite(f"the ledger refused {len(rows) - changed} writes of {query}.")
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        """Within a transaction: undo what is written here."""
+        """Run the block inside the current transaction, then roll back what the block wrote."""
         self._control("SAVEPOINT trial")
         try:
             yield

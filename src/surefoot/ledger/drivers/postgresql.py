@@ -1,4 +1,4 @@
-"""The ledger in PostgreSQL, in the schema `surefoot`."""
+"""The PostgreSQL driver. It keeps the ledger in the schema `surefoot`."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -38,14 +38,15 @@ _TYPES = {
     "TEXT": 'text COLLATE "C"',
     "WITHOUT ROWID": "",
 }
-# So that a dead link to the database shows within seconds. A URL may say otherwise.
+# These timeouts detect a dead connection within seconds. The database URL can override them.
 _TIMEOUTS = {
     "connect_timeout": 5,
     "keepalives_idle": 5,
     "keepalives_interval": 2,
     "tcp_user_timeout": 15_000,
 }
-# A leader's queries go by keys, and must even while a table's statistics say that it is tiny.
+# The leader's queries look rows up by key. These settings make the planner use indexes even while a
+# table's statistics say that the table is tiny.
 _BY_KEY = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off"
 _SESSION = """
     SET search_path = surefoot; SET jit = off; SET lock_timeout = '5s';
@@ -66,6 +67,8 @@ def _row_type(names: tuple[str, ...]) -> Any:
     places: dict[object, int] = {name: at for at, name in reversed(list(enumerate(names)))}
 
     class NamedRow(tuple[Any, ...]):
+        """A tuple that can also be indexed by column name, like `sqlite3.Row`."""
+
         def __getitem__(self, key: Any) -> Any:
             return tuple.__getitem__(self, places.get(key, key))
 
@@ -92,8 +95,14 @@ def name_of(url: str) -> str:
 
 
 class PostgresDatabase(Database):
+    """A connection to a ledger in PostgreSQL."""
+
     def __init__(self, url: str, epoch: int = 0, read_only: bool = False) -> None:
-        """With an epoch, it is a leader's: each transaction first checks that it still leads."""
+        """Connect to the database at `url`.
+
+        With an `epoch`, this is a leader's connection: each transaction first checks that this
+        server is still the leader.
+        """
         self.name = name_of(url)
         self.epoch = epoch
         self._url = url
@@ -117,7 +126,8 @@ class PostgresDatabase(Database):
             connection = psycopg.connect(
                 autocommit=True, row_factory=_row_factory, prepare_threshold=2, **options
             )
-            connection.adapters.register_loader("numeric", IntLoader)  # Every sum is of integers.
+            # Every sum in the queries is a sum of integers.
+            connection.adapters.register_loader("numeric", IntLoader)
             connection.adapters.register_dumper(int, Int8BinaryDumper)
             for kind in vars(states).values():
                 if isinstance(kind, type) and issubclass(kind, str):
@@ -130,7 +140,11 @@ class PostgresDatabase(Database):
             self._connection = self._connect()
 
     def migrate(self, is_leader: bool) -> None:
-        """A standby only makes what is not there at all: the leader may be an older version."""
+        """Create the schema, or upgrade it to the current format.
+
+        A standby only creates a missing schema. It never upgrades an existing schema, because the
+        leader may be running an older version.
+        """
         with self._errors(), self._connection.transaction():
             self.all("lock_schema")
             if is_new := not self.one("has_schema")[0]:
@@ -173,7 +187,11 @@ class PostgresDatabase(Database):
                 self._connection.execute(statement)
 
     def rows(self, query: str, /, **parameters: object) -> Iterator[Row]:
-        """Only a snapshot streams, as that needs a transaction to itself."""
+        """Yield the rows of a query.
+
+        Only a snapshot streams them, because streaming needs a transaction of its own. Other
+        connections fetch all the rows first.
+        """
         if not self._is_read_only:
             yield from self.all(query, **parameters)
             return
@@ -183,7 +201,7 @@ class PostgresDatabase(Database):
 
     def all(self, query: str, /, **parameters: object) -> list[Row]:
         if any(isinstance(value, str) and "\0" in value for value in parameters.values()):
-            return []  # PostgreSQL's text cannot hold it, so nothing has such a name.
+            return []  # PostgreSQL's text type cannot hold a NUL character, so no row can match.
         with self._errors():
             cursor = self._connection.execute(_statements()[query], parameters)
             return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
@@ -210,7 +228,10 @@ class PostgresDatabase(Database):
         return int(self.one("size")[0])
 
     def finish_shrinking(self) -> None:
-        """Pages at a table's end go back to the file system, and the rest are used again."""
+        """Vacuum every table.
+
+        Free pages at the end of a table go back to the file system. Other free pages are reused.
+        """
         with closing(self.snapshot()) as other, other._errors():
             for (table,) in other.all("tables"):
                 other._connection.execute(

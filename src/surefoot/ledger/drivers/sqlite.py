@@ -1,4 +1,4 @@
-"""The ledger in SQLite, with full durability."""
+"""The SQLite driver. Every commit is synced to disk."""
 
 import os
 import re
@@ -25,9 +25,10 @@ from surefoot.ledger.drivers.base import (
 from surefoot.protocol.states import JobState, Reason
 
 _APPLICATION_ID = int.from_bytes(b"Sure")
-# A commit that waits for a lock stalls the whole server, so it soon fails and is tried again.
+# A commit that waits for a lock stalls the whole server, so it fails quickly and is retried.
 _LOCK_WAIT_SECONDS = 2.0
-# A larger one would slow every start. It is checked once damage has shown, and by `audit`.
+# Checking a larger ledger would slow down every start. A larger ledger is checked only after damage
+# has been seen, and by `audit`.
 _CHECKED_UP_TO_BYTES = 2 << 20
 _PAGES_PER_COMMIT = 500
 _VALUES_PER_QUERY = 128
@@ -35,7 +36,7 @@ _TABLE_CHANGE = re.compile(
     r"^(CREATE|DROP|ALTER) TABLE (?:IF (?:NOT )?EXISTS )?(\w+)(?:\s+RENAME TO (\w+))?", re.MULTILINE
 )
 
-# Without an adapter, each value of these types costs a slow search for one.
+# Without an adapter, sqlite3 does a slow search for one each time it binds a value of these types.
 sqlite3.register_adapter(NoneType, dict[None, None]().get)
 sqlite3.register_adapter(bool, int)
 sqlite3.register_adapter(JobState, str)
@@ -44,7 +45,10 @@ sqlite3.register_adapter(Reason, str)
 
 @cache
 def _by_position(query: str, is_mapping: bool) -> tuple[str, Callable[[Any], tuple[Any, ...]]]:
-    """Binding by name takes longer than the write itself."""
+    """Rewrite a query with positional parameters, and give a function that reads them from a row.
+
+    Binding parameters by name would take longer than the write itself.
+    """
     names = PARAMETER.findall(statement := queries()[query])
     read: Any = itemgetter if is_mapping else attrgetter
     if len(names) > 1:
@@ -59,7 +63,11 @@ def _among(query: str, length: int) -> tuple[str, list[str]]:
 
 
 def _tables_of_format(version: int) -> set[str]:
-    """Read the migrations, since running them on an empty database would slow every start."""
+    """Return the tables that a ledger of this format must have.
+
+    This parses the migrations, because running them on an empty database would slow down every
+    start.
+    """
     tables: set[str] = set()
     for verb, name, new_name in _TABLE_CHANGE.findall("".join(migrations()[:version])):
         if verb == "CREATE":
@@ -70,6 +78,8 @@ def _tables_of_format(version: int) -> set[str]:
 
 
 class SqliteDatabase(Database):
+    """A connection to a ledger in a SQLite file."""
+
     def __init__(self, path: str, read_only: bool = False) -> None:
         self.name = self.path = path
         self._queries = queries()
@@ -93,7 +103,10 @@ class SqliteDatabase(Database):
                 raise
 
     def inspect(self) -> int:
-        """Give its format. This connection cannot write, so a refusal changes no byte."""
+        """Check that the file is a usable ledger, and return its format version.
+
+        The check uses a read-only connection, so a file that is refused stays unchanged.
+        """
         address = f"file:{quote(os.fsencode(self.path))}?mode=ro"
         with (
             self._errors(),
@@ -132,7 +145,7 @@ class SqliteDatabase(Database):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """One that writes nothing costs no sync."""
+        """Run the block in a transaction. If the block writes nothing, there is no disk sync."""
         with self._errors():
             self._connection.execute("BEGIN")
             try:
@@ -164,7 +177,8 @@ class SqliteDatabase(Database):
         distinct = iter(dict.fromkeys(values))
         with self._errors():
             while some := list(islice(distinct, _VALUES_PER_QUERY)):
-                # Padding leaves only a few lengths, whose statements stay compiled.
+                # Pad to a power of two, so that there are few distinct statements and they all stay
+                # in the cache of compiled statements.
                 length = 1 << (len(some) - 1).bit_length()
                 statement, names = _among(query, length)
                 bound = dict(zip_longest(names, some)) | parameters
@@ -177,7 +191,7 @@ class SqliteDatabase(Database):
             return self._connection.executemany(statement, map(values_of, rows)).rowcount
 
     def tables(self) -> list[tuple[str, list[str]]]:
-        """Give each, with its columns, after those that it refers to."""
+        """List the tables with their columns. A table comes after the tables that it refers to."""
         execute = self._connection.execute
         listed = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY rowid"
         with self._errors():
@@ -218,12 +232,16 @@ class SqliteDatabase(Database):
     def shrink_a_little(self) -> bool:
         before = self._pragma("freelist_count")
         with self._errors():
-            for _ in range(min(before, _PAGES_PER_COMMIT)):  # Python runs one step of it at a time.
+            # Python runs only one step of this pragma in each call, so free one page at a time.
+            for _ in range(min(before, _PAGES_PER_COMMIT)):
                 self._connection.execute("PRAGMA incremental_vacuum(1)").fetchall()
         return 0 < self._pragma("freelist_count") < before
 
     def finish_shrinking(self) -> None:
-        """The file is cut only at a checkpoint. If a reader is in the way, a later one does it."""
+        """Run a WAL checkpoint, which is the only time that SQLite truncates the file.
+
+        If a reader blocks this checkpoint, a later checkpoint truncates the file.
+        """
         with self._errors(), closing(sqlite3.connect(self.path, timeout=0)) as other:
             other.execute("PRAGMA wal_checkpoint(PASSIVE)")
             other.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -256,7 +274,7 @@ class SqliteDatabase(Database):
             self._mark_damaged(cause)
             return self.corrupt(cause)
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
-            # SQLite gives several names to a full disk.
+            # SQLite reports a full disk under several different error codes.
             folder = os.path.dirname(self.path)
             if os.path.isdir(folder) and os.statvfs(folder).f_bavail < 64:
                 cause = "the disk is full (no space left on device)"
