@@ -1,1 +1,4 @@
-"""The one writer: it turns requests and reports into commits, then into effects and answers."""
+"""The server, which is the only writer of the ledger.
+
+It commits the changes that requests and node reports cause, and only then acts and replies.
+"""

@@ -1,4 +1,4 @@
-"""Put a server together, with its local node, and run it until it ends."""
+"""Assemble a server and its local node, and run the server until it stops."""
 
 import asyncio
 import gc
@@ -48,7 +48,8 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 _NODE_WAIT_SECONDS = 3.0
 _RESERVE_BYTES = 12 << 20
-# While a thread is busy with a long read, the loop waits this long after each of its system calls.
+# Python's thread switch interval. While a thread is busy with a long read, the event loop waits
+# this long for the GIL after each of its system calls.
 _THREAD_TURN_SECONDS = 0.0005
 
 
@@ -63,11 +64,12 @@ def serve(
     store = open_store(home, config.store, os.environ)
     take_keys()
     sys.setswitchinterval(_THREAD_TURN_SECONDS)
-    tls.tls_context(config, None)  # A bad one is refused now, and not at a failover.
+    # Reject a bad TLS configuration now, and not later during a failover.
+    tls.tls_context(config, None)
     on_ready = cache(on_ready)
 
     def lead(database: Database) -> bool:
-        """Say whether it was deposed."""
+        """Serve as the leader until the server stops. Return whether another server took over."""
         was_deposed = False
         with closing(database):
             server = _Server(home, config, home_lock, database, store, frontends, exit_when_idle)
@@ -92,7 +94,8 @@ def serve(
                 f"the ledger {home.ledger} is damaged: it is empty, though its store has been "
                 "used. It was left untouched. Next: move it aside, and surefoot restore a backup"
             )
-        _reserve_of(home).make_room()  # On a full disk, `gc` needs a server that can start.
+        # Even on a full disk the server must be able to start, because `gc` needs a server.
+        _reserve_of(home).make_room()
         lead(SqliteDatabase(home.ledger))
         return
     try:
@@ -162,15 +165,18 @@ class _Server:
     async def run(self, on_ready: Callable[[], None]) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, self._shutdown.end)
-        # In one group, so that any loop that dies takes the process down with it.
+        # The loops share one task group, so that if any of them fails, the whole process exits.
         async with self._tasks as tasks:
             commits, local = map(tasks.create_task, (self._commits.run(), self._local.run()))
             await asyncio.sleep(0)
-            from surefoot.server.http.router import Router  # It loads while the keeper starts.
+            # The import is here so that the HTTP modules load while the keeper is starting.
+            from surefoot.server.http.router import Router
 
             router = Router(self._parts, self._frontends, tasks)
-            gc.freeze()  # What is loaded by now lives for ever, and collections can skip it.
-            # Hear from the node first, so that no answer shows finished jobs as running.
+            # Everything loaded so far lives until exit, so Python's garbage collector can skip it.
+            gc.freeze()
+            # Wait for the local node's reports first, so that no reply shows finished jobs as
+            # running.
             deadline = time.monotonic() + _NODE_WAIT_SECONDS
             while self._wants_node and not self._has_node() and time.monotonic() < deadline:
                 await self._commits.next_change(0.1)
@@ -232,7 +238,10 @@ class _Server:
             )
 
     async def _close_idle_node(self, local: asyncio.Task[None]) -> None:
-        """A keeper with running jobs is left alone: the next server takes it back."""
+        """Shut down the local node if it is idle.
+
+        A keeper with running jobs is left running, and the next server reconnects to it.
+        """
 
         def close(state: State) -> None:
             for node in state.nodes.values():

@@ -1,7 +1,7 @@
-"""The commit loop: decide, commit, and only then act and answer.
+"""The commit loop: decide, commit, and only then act and reply.
 
-A round never yields to the event loop. So whatever else runs sees memory and ledger in agreement,
-and whatever arrives during one sync shares the next.
+A round never yields to the event loop. So all other code sees memory and the ledger in agreement,
+and everything that arrives during one disk sync is committed together in the next round.
 """
 
 import asyncio
@@ -35,19 +35,23 @@ _REFILL_EVERY_SECONDS = 2.0
 
 
 class CommitListener(Protocol):
+    """A component that is told after each commit, and when the state is reloaded."""
+
     def on_committed(self, effects: Effects) -> None: ...
 
     def on_reloaded(self) -> None: ...
 
 
 class Clock(Protocol):
+    """The source of time for the commit loop. By default it is the `time` module."""
+
     def monotonic(self) -> float: ...
 
     def time(self) -> float: ...
 
 
 def run_scheduler(reader: Reader, state: State, clock: Clock) -> None:
-    """Decide all that follows from a round's events."""
+    """Make all the decisions that follow from a round's events."""
     lifecycle.judge_silence(state)
     results.refund(reader, state)
     cache_lookup.advance(reader, state, clock.monotonic)
@@ -57,6 +61,8 @@ def run_scheduler(reader: Reader, state: State, clock: Clock) -> None:
 
 
 class CommitLoop:
+    """Applies requests and node reports to the core's state, in one transaction per round."""
+
     def __init__(
         self,
         database: Database,
@@ -69,11 +75,11 @@ class CommitLoop:
         self.logs = logs
         self.listeners: list[CommitListener] = []
         self.before_commit: Callable[[State], None] = lambda _: None
-        """It is called last in each transaction, once the rows are up to date."""
+        """A hook that runs at the end of each transaction, once the rows are up to date."""
         self.state = load_state(database, node_lost_after_seconds, clock.time())
         self.reader = Reader(database)
         self.arriving: dict[int, str] = {}
-        """Batches that are being written over several rounds, with their projects."""
+        """The project of each batch that is being written over several rounds, by batch id."""
         self.failures = 0
         self._clock = clock
         self._reserve = reserve
@@ -85,14 +91,14 @@ class CommitLoop:
         self._batch_ended = asyncio.Event()
         self._saved_something = False
         self.needs_reload = False
-        """Memory has changes that the ledger may lack, and could not be read again yet."""
+        """True if memory has changes that the ledger may lack, and no reload has succeeded yet."""
         self._longest_sleep = inf
         self._last_round = clock.monotonic()
         self._trouble = ("", -_TROUBLE_LASTS_SECONDS)
 
     @property
     def last_error(self) -> str | None:
-        """Why something could not be saved just now."""
+        """The reason for a failure to save in the last few seconds, or None."""
         cause, when = self._trouble
         return cause if cause and time.monotonic() - when < _TROUBLE_LASTS_SECONDS else None
 
@@ -102,24 +108,29 @@ class CommitLoop:
         self._trouble = cause, time.monotonic()
 
     def post(self, event: Callable[[State], None]) -> None:
-        """Apply `event` in the next round. If that fails, followers are told to start over."""
+        """Apply `event` in the next round. If the round fails, listeners get `on_reloaded`."""
         self._pending.append((event, None))
         self._wake.set()
 
     def post_without_hurry(self, event: Callable[[State], None]) -> None:
-        """A round looks at every node, so a thousand nodes' beats must not each have their own."""
+        """Like `post`, but let the round wait briefly so that more events can share it.
+
+        A round looks at every node, so the heartbeats of a thousand nodes must not each cause a
+        round.
+        """
         if not self._pending:
             asyncio.get_running_loop().call_later(_UNHURRIED_SECONDS, self._wake.set)
         self._pending.append((event, None))
 
     def wake_in(self, seconds: float) -> None:
-        """For a follower that has put something off."""
+        """Run another round within `seconds`, for a listener that has postponed some work."""
         self._longest_sleep = min(self._longest_sleep, seconds)
 
     async def request(self, decide: Callable[[State], T], may_use_reserve: bool = False) -> T:
-        """Return what `decide` returns, once it is committed. It may read the ledger.
+        """Run `decide` in the next round, and return its result after the commit.
 
-        The reserve of disk space is for the requests that a user needs to deal with a full disk.
+        `decide` may read the ledger. `may_use_reserve` lets the round use the reserve of disk
+        space. It is for the requests that a user needs to recover from a full disk.
         """
         self._may_use_reserve |= may_use_reserve
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -128,7 +139,10 @@ class CommitLoop:
         return await future
 
     async def next_change(self, seconds: float, quiet_seconds: float = 0.0) -> None:
-        """For the first `quiet_seconds`, only the end of a batch counts as a change."""
+        """Wait up to `seconds` for a commit that changes something.
+
+        For the first `quiet_seconds`, only the end of a batch stops the wait.
+        """
         changed, ended = self._changed, self._batch_ended
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -158,7 +172,7 @@ class CommitLoop:
             timer.cancel()
 
     def round(self) -> bool:
-        """Say whether it was committed."""
+        """Run one round, and return whether it was committed."""
         pending, self._pending = self._pending, []
         before, self._last_round = self._last_round, self._clock.monotonic()
         self._saved_something = False
@@ -172,7 +186,8 @@ class CommitLoop:
                 run_scheduler(self.reader, self.state, self._clock)
                 self.save()
                 self.before_commit(self.state)
-                if self.state.changes.released:  # Another node can have them in the next round.
+                # Another node can take the released jobs in the next round.
+                if self.state.changes.released:
                     self.save()
                     self.wake_in(0)
                 self.logs.sync()
@@ -193,7 +208,7 @@ class CommitLoop:
         return committed
 
     def make_room(self) -> None:
-        """Within a round, let it use the reserve of disk space."""
+        """Let the current round use the reserve of disk space."""
         if self._reserve:
             self._reserve.make_room()
 
@@ -201,7 +216,8 @@ class CommitLoop:
         is_needed, self._may_use_reserve = self._may_use_reserve, False
         if self._reserve is None:
             return
-        if has_news and self.last_error:  # A cancel is not complete until the job's end is saved.
+        # A cancel is not complete until the job's end is saved, so that may use the reserve too.
+        if has_news and self.last_error:
             held = (each for node in self.state.nodes.values() for each in node.attempts.values())
             is_needed = is_needed or any(attempt.stop for attempt in held)
         if is_needed:
@@ -213,14 +229,14 @@ class CommitLoop:
     def _apply(self, decide: Callable[[State], object], is_request: bool) -> object:
         if not is_request:
             return decide(self.state)
-        self.save()  # It reads rows, so they must be up to date.
+        self.save()  # A request reads rows, so they must be up to date.
         try:
             return decide(self.state)
         except (BadInput, Forbidden) as refusal:
             return refusal
 
     def save(self) -> None:
-        """Within a round, bring the rows up to date."""
+        """Write the core's pending changes to the current round's transaction."""
         self._saved_something |= save(self.database, self.state.take_changes(), self.state.last_id)
 
     def _act(self) -> None:
@@ -234,9 +250,10 @@ class CommitLoop:
             self.wake_watchers(all_of_them=bool(effects.ended_batches))
 
     def _recover(self, error: Exception) -> SurefootError:
-        """Memory is ahead of the ledger, so read it again.
+        """Reload the state after a failed round, and return the error to give to its callers.
 
-        A database that is out of reach is waited for. If reading fails otherwise, the server ends.
+        Memory may have changes that the ledger lacks. If the database cannot be reached, later
+        rounds retry the reload. If the reload fails for any other reason, the server exits.
         """
         if not isinstance(error, SurefootError | OSError):
             _log.exception("a round failed")
@@ -256,10 +273,14 @@ class CommitLoop:
         )
 
     def rewrite(self, write: Callable[[], None]) -> None:
-        """Between rounds, change the ledger behind the core's back, and start over from it."""
+        """Change the ledger directly with `write`, then reload the core's state from it.
+
+        Call this only between rounds.
+        """
         with self.database.transaction():
             write()
-            load_state(self.database, 0, self._clock.time())  # It must still load.
+            # Check before the commit that the state still loads.
+            load_state(self.database, 0, self._clock.time())
         self.needs_reload = True
         for follower in self.listeners:
             follower.on_reloaded()

@@ -1,6 +1,7 @@
-"""One writer for each home: a file names the host that serves it, and a lock picks one process.
+"""Make sure that only one server uses a home.
 
-The lock is trusted only within a host, because network file systems may not share locks.
+A file names the host that serves the home, and a lock picks one process on that host. The lock is
+trusted only within a host, because a network file system may not share locks between hosts.
 """
 
 import fcntl
@@ -30,7 +31,7 @@ def recorded_host(home: Home) -> str | None:
 
 
 def place_of(home: Home) -> bytes:
-    """Name a home in a way that tells it from every other home, on any host."""
+    """Return a name that distinguishes this home from every other home, on any host."""
     return os.fsencode(f"{this_host()}:{os.path.realpath(home.path)}")
 
 
@@ -57,22 +58,25 @@ def _record_host(home: Home) -> None:
             file.flush()
             os.fsync(file.fileno())
         with suppress(FileExistsError):
-            os.link(draft, home.host)  # Atomic on NFS too.
+            os.link(draft, home.host)  # Creating a hard link is atomic, even on NFS.
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft)
 
 
 class HomeLock:
+    """The exclusive lock that a process holds on a home while it uses the ledger."""
+
     def __init__(self, home: Home, lock: int) -> None:
         self._home = home
         self._lock = lock
 
     @classmethod
     def take(cls, home: Home, may_be_copy: bool = False) -> "HomeLock | None":
-        """Return None if another server is answering. Wait for one that is starting or ending.
+        """Take the lock, or return None if another server is already answering requests.
 
-        `may_be_copy` is for the command that parts a copied home from its original.
+        This waits for a server that is starting or stopping. `may_be_copy` is for the command that
+        separates a copied home from its original.
         """
         try:
             if recorded_host(home) is None:
@@ -86,7 +90,7 @@ class HomeLock:
         while time.monotonic() < deadline:
             with suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                with suppress(OSError):  # On a full disk, a later start records it.
+                with suppress(OSError):  # If the disk is full, a later start records the location.
                     if original_of(home) is None:
                         record_location(home)
                 return cls(home, lock)

@@ -1,6 +1,6 @@
-"""What an operator's tools read: a health route, Prometheus metrics, and a log of events.
+"""Monitoring for operators: a health route, Prometheus metrics and a log of events.
 
-All three come from memory, so none costs more as history grows.
+All three come from memory, so their cost does not grow with the history.
 """
 
 import logging
@@ -23,11 +23,15 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("surefoot.events")
 _Samples = Mapping[Any, float]
-"""By the values of their labels."""
+"""The values of one metric, keyed by the values of its labels."""
 
 
 def with_health(inner: ASGIApp, is_well: Callable[[], bool]) -> ASGIApp:
-    """It needs no token, for load balancers, and so it says only yes or no."""
+    """Add the `/health` route in front of `inner`.
+
+    The route is for load balancers and needs no token, so it reveals only whether the server is
+    healthy.
+    """
 
     async def outer(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["path"] == "/health":
@@ -39,6 +43,8 @@ def with_health(inner: ASGIApp, is_well: Callable[[], bool]) -> ASGIApp:
 
 
 class Monitor:
+    """Serves Prometheus metrics, and logs the events of each commit."""
+
     def __init__(self, commits: CommitLoop) -> None:
         self._commits = commits
         self._endings: Counter[tuple[str, ...]] = Counter()

@@ -1,4 +1,4 @@
-"""What a server's routes are made from."""
+"""The components from which the server's routes are built."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class Parts(NamedTuple):
+    """The server's shared components, which `app.py` creates and passes to the router."""
+
     home: Home
     config: Config
     store: Store
@@ -32,7 +34,11 @@ class Parts(NamedTuple):
 
 
 class Frontends(NamedTuple):
-    """What stands above the server, and is made from the API that it calls."""
+    """Factories for the dashboard and the bridges.
+
+    Those packages are above the server in the import order. Each factory receives the API that its
+    application will call.
+    """
 
     pages: "Pages"
     bridges: Callable[[ASGIApp, Config], ASGIApp]

@@ -1,4 +1,4 @@
-"""When a server ends: on request, when it has been idle, or when its home is taken away."""
+"""Decide when the server stops: on request, when idle, or when its home is deleted or replaced."""
 
 import asyncio
 import logging
@@ -14,10 +14,13 @@ from surefoot.server.http.endpoint import refuse_request
 
 _log = logging.getLogger(__name__)
 _CHECK_SECONDS = 0.25
-_FIRST_REQUEST_SECONDS = 5.0  # For the command that started this server to reach it.
+# Extra time before an idle exit, so that the command that started this server can reach it.
+_FIRST_REQUEST_SECONDS = 5.0
 
 
 class Shutdown:
+    """Tracks whether the server is still needed, and signals when it must stop."""
+
     def __init__(self, commits: CommitLoop, idle_exit_seconds: float | None) -> None:
         self.is_ending = False
         self.exits_when_idle = idle_exit_seconds is not None
@@ -33,7 +36,10 @@ class Shutdown:
         self._commits.wake_watchers()
 
     def guard(self, application: ASGIApp) -> ASGIApp:
-        """Count requests, and turn away those that come too late: they go to the next server."""
+        """Wrap `application` to count open requests, and to refuse new ones during shutdown.
+
+        A refused client tries again, and reaches the next server.
+        """
 
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
             if self.is_ending:
@@ -41,11 +47,13 @@ class Shutdown:
                 return
             self._requests += 1
             try:
-                with suppress(asyncio.CancelledError):  # The server is going, and has said why.
+                # The server is stopping, and has already reported why.
+                with suppress(asyncio.CancelledError):
                     await application(scope, receive, send)
             finally:
                 self._requests -= 1
-                if scope["path"] != "/v1/server":  # Looking at it does not keep it alive.
+                # Asking for the server's status does not keep the server alive.
+                if scope["path"] != "/v1/server":
                     self._last_needed = time.monotonic()
 
         return guarded

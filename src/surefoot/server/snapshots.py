@@ -1,4 +1,4 @@
-"""Work that reads a whole ledger or batch. It runs in a thread, on a snapshot of its own."""
+"""Run long reads, such as of a whole ledger or batch, in a thread and on a separate snapshot."""
 
 import asyncio
 from collections.abc import Callable
@@ -17,12 +17,16 @@ T = TypeVar("T")
 
 
 async def on_snapshot(commits: CommitLoop, at_once: Callable[[], Callable[[Database], T]]) -> T:
-    """`at_once` sees the server's memory as of the snapshot, and gives the work to do on that."""
+    """Run a read in a thread, on a new snapshot of the ledger.
+
+    `at_once` is called first, while the server's memory still matches the snapshot. It returns the
+    function to run in the thread.
+    """
     database = await asyncio.to_thread(commits.database.snapshot)
     with ExitStack() as opened:
         opened.enter_context(closing(database))
         opened.enter_context(database.transaction())
-        database.one("last_id")  # A snapshot is taken at its first read.
+        database.one("last_id")  # The database takes the snapshot at the transaction's first read.
         work, handed_over = at_once(), opened.pop_all()
 
     def run() -> T:
@@ -35,7 +39,10 @@ async def on_snapshot(commits: CommitLoop, at_once: Callable[[], Callable[[Datab
 async def written_out(
     home: Home, commits: CommitLoop, write: Callable[[IO[bytes], Database], None]
 ) -> IO[bytes]:
-    """Write a reply in full first, so that a slow reader does not hold a snapshot open."""
+    """Write a whole reply to a temporary file, and return the file.
+
+    A slow client then does not hold a snapshot open.
+    """
     file = scratch(home)
     try:
         await on_snapshot(commits, lambda: partial(write, file))

@@ -1,4 +1,4 @@
-"""Wait for the lead of a PostgreSQL ledger, and meanwhile say so to whoever asks."""
+"""Run as a standby for a PostgreSQL ledger, until this server becomes the leader."""
 
 import asyncio
 import logging
@@ -26,7 +26,10 @@ _POLL_SECONDS = 0.25
 
 
 async def wait_for_lead(home: Home, lease: Lease, on_ready: Callable[[], None]) -> Database | None:
-    """Return None if it is stopped first. A standby does not listen on the network."""
+    """Wait to become the leader, and return its connection. Return None if stopped first.
+
+    A standby answers only on its Unix socket, and does not listen on the network.
+    """
     if database := lease.try_to_lead():
         return database
     stopped = asyncio.Event()

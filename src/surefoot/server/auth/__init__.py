@@ -1,1 +1,1 @@
-"""Who a caller is, what they may see and do, and projects' secrets."""
+"""Authentication, permissions and projects' secrets."""

@@ -1,4 +1,4 @@
-"""The history of what admins have done. An entry commits with the action that it tells of."""
+"""The log of admin actions. Each entry is committed in the same transaction as its action."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -1,7 +1,7 @@
-"""How a browser comes to be known: a link that works once, or a token, gives it a session.
+"""Sign browsers in to the dashboard, with a one-time link or with a token.
 
-A session stands for its token, and ends when that is revoked. The owner's has no token, and holds
-only at the port on loopback.
+A session has the rights of its token, and ends when the token is revoked. The owner's session has
+no token, and is valid only on the dashboard's loopback port.
 """
 
 import logging
@@ -33,6 +33,8 @@ _KEEPS_SERVER_SECONDS = 900
 
 
 class Sessions:
+    """Creates, checks and ends the browser sessions and sign-in links in the ledger."""
+
     def __init__(self, commits: CommitLoop, admits_owner: bool) -> None:
         self._commits = commits
         self._admits_owner = admits_owner
@@ -64,10 +66,11 @@ class Sessions:
         def decide(_state: State) -> str | Unauthenticated:
             try:
                 return self._begin(self.caller(code, is_link=True), False, replaces=code)
-            except Unauthenticated as refusal:  # Another request has just used it.
+            except Unauthenticated as refusal:  # Another request has just used the link.
                 return refusal
 
-        self.caller(code, is_link=True)  # A stranger's guess costs no round.
+        # Check the code first, so that a wrong guess does not cost a commit round.
+        self.caller(code, is_link=True)
         if isinstance(secret := await self._commits.request(decide), str):
             return secret
         raise secret
@@ -86,10 +89,12 @@ class Sessions:
 
 
 Pages = Callable[[ASGIApp, Sessions, Config], ASGIApp]
-"""Make the dashboard, from the API that it is to call."""
+"""A function that builds the dashboard application, given the API that it will call."""
 
 
 class BrowserSessions:
+    """Serves the dashboard next to the API and on a loopback port, and issues sign-in links."""
+
     def __init__(
         self,
         commits: CommitLoop,
@@ -104,7 +109,11 @@ class BrowserSessions:
 
     @property
     def is_wanted(self) -> bool:
-        """A tab in the background, or a form that is being filled in, asks for nothing."""
+        """Whether the dashboard was used recently enough to keep an idle server running.
+
+        A background tab, or a form that is being filled in, sends no requests although it is still
+        in use.
+        """
         return time.monotonic() < self._wanted_until
 
     def endpoints(self) -> list[Endpoint]:
@@ -123,7 +132,7 @@ class BrowserSessions:
         await self._pages(is_own)(scope, receive, send)
 
     def reopen(self) -> None:
-        """So that a page which was open goes on after a restart."""
+        """Listen on the last dashboard port again, so that open pages work after a restart."""
         if self._commits.database.one("owners_session", now=time.time()):
             try:
                 self._open(self._last_port())

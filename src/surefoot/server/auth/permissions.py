@@ -1,4 +1,7 @@
-"""What one caller may see and steer. To them, anything else is as if it did not exist."""
+"""Decide which projects and batches a caller may see and control.
+
+Anything that the caller may not see is treated as if it did not exist.
+"""
 
 from collections.abc import Iterable
 from functools import partial
@@ -20,6 +23,8 @@ _DEFAULT = "default"
 
 
 class Permissions:
+    """One caller's access to projects, batches and stored objects."""
+
     def __init__(self, database: Database, caller: Caller) -> None:
         self.user, self.is_admin = caller.user, caller.role == Role.ADMIN
         self._database = database
@@ -43,7 +48,11 @@ class Permissions:
             )
 
     def must_submit(self, project: str) -> None:
-        """A personal project would otherwise be a way round a project's budget and ceiling."""
+        """Raise `Forbidden` unless the caller may submit to `project`.
+
+        A member of another project may use their personal project only if an admin allows it.
+        Otherwise they could use it to avoid the other project's budget and ceiling.
+        """
         self.must_steer(project)
         is_aside = project == self.personal and self._worked_in and project not in self._joined
         if is_aside and not self._database.one("project", project=project):
@@ -53,14 +62,21 @@ class Permissions:
             )
 
     def default_project(self) -> str:
-        """With several, a guess could spend one project's share on another's work."""
+        """Choose the project for a submission that names none.
+
+        A member of several projects must choose, because a guess could spend one project's share on
+        another project's work.
+        """
         joined = self._worked_in
         if len(joined) > 1:
             raise BadInput(f"say which project this is for, with --project: {', '.join(joined)}.")
         return joined[0] if joined else self.personal
 
     def batch(self, number: int | None) -> Row:
-        """None is `last`, which for a user is their own last."""
+        """Return a batch that the caller may see.
+
+        None means `last`. For a user who is not an admin, that is the user's own latest batch.
+        """
         database = self._database
         if self.is_admin:
             return find_batch(database, number)
@@ -96,7 +112,10 @@ def permissions_of(request: Request, reader: Reader) -> Permissions:
 
 
 def scope_of(request: Request, reader: Reader, address: str | None = None) -> Scope:
-    """Every route with an address comes through here."""
+    """Resolve the request's address, and check that the caller may see the batch.
+
+    Every route that takes an address uses this function.
+    """
     text = address or request.path_params["address"]
     permissions = permissions_of(request, reader)
     if not permissions.is_admin:

@@ -1,4 +1,7 @@
-"""Secrets, sealed with a key that is not in the ledger. Only an attempt's order ever opens one."""
+"""Encrypt projects' secrets with a key that is kept outside the ledger.
+
+A decrypted secret leaves the server only in the order that starts an attempt.
+"""
 
 import os
 from collections.abc import Iterable
@@ -25,12 +28,14 @@ def check_secrets_exist(database: Database, project: str, names: Iterable[str]) 
 
 
 class Vault:
+    """Encrypts and decrypts secrets with AES-GCM, using the key in one file."""
+
     def __init__(self, key_path: str) -> None:
         self._path = key_path
         self._cipher: AESGCM | None = None
 
     def seal(self, database: Database, project: str, name: str, value: bytes) -> bytes:
-        if problem := self.problem(database):  # One ledger never has two keys.
+        if problem := self.problem(database):  # All the secrets of a ledger must use the same key.
             raise BadInput(problem)
         if not database.one("any_secret") and not os.path.exists(self._path):
             self._make_key()
@@ -46,7 +51,8 @@ class Vault:
         try:
             return self._key().decrypt(nonce, sealed, _place(project, name))
         except (InvalidTag, ValueError):
-            self._cipher = None  # The right key may be put there.
+            # Read the key file again next time, because someone may put the right key there.
+            self._cipher = None
             raise BadInput(f"the key {self._path} does not open the ledger's secrets.") from None
 
     def masked(self, database: Database, project: str, names: Iterable[str], text: str) -> str:
@@ -76,7 +82,7 @@ class Vault:
         return self._cipher
 
     def _make_key(self) -> None:
-        """It is on disk before anything that needs it is committed."""
+        """Create the key file, and sync it to disk before any secret that needs it is committed."""
         self._cipher, draft = None, f"{self._path}.new"
         try:
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
@@ -89,5 +95,8 @@ class Vault:
 
 
 def _place(project: str, name: str) -> bytes:
-    """A sealed value that is moved to another row does not open."""
+    """Return the associated data that ties an encrypted value to its project and name.
+
+    A value that is moved to another row then cannot be decrypted.
+    """
     return to_bytes(f"{project}\0{name}")

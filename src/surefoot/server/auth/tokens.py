@@ -1,4 +1,7 @@
-"""Who a caller is. The ledger holds only digests of tokens and credentials."""
+"""Authenticate callers, create and revoke tokens, and enrol nodes.
+
+The ledger holds only digests of tokens and credentials.
+"""
 
 import hmac
 import secrets
@@ -15,19 +18,21 @@ from surefoot.spec.settings import parse_name
 from surefoot.spec.text import quoted
 
 ENROLLED = "enrolled"
-"""In place of a role: a node, by its own credential."""
+"""Used in place of a role for a node that authenticates with its own credential."""
 ANONYMOUS = "anonymous"
-"""The user of a token that was made with none."""
+"""The user name for a token that was created without a user."""
 _CREDENTIAL = "sfn"
 
 
 class Caller(NamedTuple):
+    """The authenticated sender of a request: a person or a node."""
+
     role: str
     token: str | None = None
     pool: str = ""
     node: str | None = None
     launch: str | None = None
-    """The one node that its token was made for."""
+    """The only node that may use the token, if the token was made for a pool's launch."""
     user: str = ANONYMOUS
 
     @property
@@ -36,7 +41,7 @@ class Caller(NamedTuple):
 
 
 OWNER = Caller(Role.ADMIN, user="(owner)")
-"""Whoever can open the Unix socket."""
+"""The caller on the Unix socket. Anyone who can open that socket is the owner."""
 
 
 def digest(secret: str) -> str:
@@ -45,7 +50,7 @@ def digest(secret: str) -> str:
 
 def authenticate(database: Database, header: str) -> Caller:
     scheme, _, text = header.partition(" ")
-    if scheme.lower() == "basic":  # Some TES clients have only a password.
+    if scheme.lower() == "basic":  # Some TES clients can send only a password.
         with suppress(ValueError):
             scheme, text = "bearer", b64decode(text).decode().partition(":")[2]
     if scheme.lower() != "bearer" or not text.isascii():
@@ -112,7 +117,10 @@ def token_view(row: Row) -> TokenView:
 
 
 def enrol(database: Database, caller: Caller, enrolment: Enrolment) -> Enrolled:
-    """A node that enrols again must show the key that it first gave, and stay in its pool."""
+    """Give a node a new credential of its own.
+
+    A node that enrols again must present the same key as the first time, and stay in the same pool.
+    """
     node, key = enrolment.node, digest(enrolment.key)
     before, known = database.one("credential", node=node), database.one("node", id=node)
     is_same = (

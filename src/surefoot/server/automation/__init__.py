@@ -1,1 +1,1 @@
-"""What the server does with nobody asking: batches on a schedule, and webhooks when one ends."""
+"""Work that the server starts by itself: scheduled batches, and webhooks when a batch ends."""

@@ -24,10 +24,15 @@ _PAUSE_AFTER_FAILURE_SECONDS = 10.0
 
 
 class ScheduleRunner:
+    """Checks the schedules after each commit, and runs those that are due."""
+
     def __init__(self, commits: CommitLoop) -> None:
         self._commits = commits
         self._not_before: dict[int, float] = {}
-        """If a round fails, a schedule that may be the cause stays out of the next ones."""
+        """The earliest time to try each schedule again.
+
+        After a failed round, a schedule that may have caused the failure is left out for a while.
+        """
         self._posted: list[int] = []
         commits.listeners.append(self)
 

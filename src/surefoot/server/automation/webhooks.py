@@ -1,4 +1,7 @@
-"""Deliver the webhooks that ended batches owe: at least once, signed as Standard Webhooks are."""
+"""Send a webhook when a batch ends.
+
+Delivery is at least once, and requests are signed according to the Standard Webhooks specification.
+"""
 
 import asyncio
 import base64
@@ -42,7 +45,10 @@ def _signature(key: bytes, id_: str, timestamp: int, body: bytes) -> str:
 
 
 async def _post(place: WebhookOrigin, headers: dict[str, object], body: bytes) -> int:
-    """No proxy is used and no redirect is followed, as either could lead to another host."""
+    """Send one POST request, and return the status code of the response.
+
+    No proxy is used and no redirect is followed, because either could lead to another host.
+    """
     async with asyncio.timeout(_REPLY_SECONDS):
         reader, writer = await asyncio.open_connection(
             place.host.strip("[]"), place.port, ssl=_tls() if place.is_tls else None
@@ -61,6 +67,8 @@ async def _post(place: WebhookOrigin, headers: dict[str, object], body: bytes) -
 
 
 class Webhooks:
+    """Sends the pending webhooks in the ledger, and retries failures with growing delays."""
+
     def __init__(self, commits: CommitLoop, vault: Vault, hosts: Sequence[str]) -> None:
         self._commits = commits
         self._vault = vault
@@ -85,7 +93,8 @@ class Webhooks:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._wake.clear()
-                with suppress(SurefootError):  # The ledger is down, and a reload will follow.
+                # If the ledger is down, a reload will follow and wake this loop again.
+                with suppress(SurefootError):
                     for row in self._commits.database.all("deliveries"):
                         if (key := (row["batch"], row["sequence"])) not in self._sending:
                             self._sending.add(key)
@@ -112,7 +121,7 @@ class Webhooks:
             await asyncio.sleep(pause or 0)
 
     async def _try(self, row: Row) -> str | None:
-        """Say what went wrong."""
+        """Try to deliver the webhook once. Return what went wrong, or None on success."""
         id_, now = (
             f"sf_{row['batch']}_{row['sequence']}_{row['submitted_at']:.0f}",
             int(time.time()),

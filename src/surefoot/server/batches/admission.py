@@ -1,4 +1,4 @@
-"""Decide whose a submission is, and refuse one that reaches for what is not its project's."""
+"""Decide which user and project a submission belongs to, and check that it is permitted."""
 
 import asyncio
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ from surefoot.server.http.endpoint import caller_of
 
 
 class Admission:
+    """Reads a submission, and checks its project, earlier batches and webhook host."""
+
     def __init__(self, commits: CommitLoop, webhook_hosts: Sequence[str]) -> None:
         self._commits = commits
         self._webhook_hosts = webhook_hosts

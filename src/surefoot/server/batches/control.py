@@ -1,4 +1,7 @@
-"""Requests that steer. Each runs in a round, and acts once however often it comes."""
+"""Handle requests that control jobs, such as cancel, pause and retry.
+
+Each request runs in a round, and takes effect once even if it is sent again.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -32,7 +35,7 @@ def steer(
     state: State,
     changed_before: int = 0,
 ) -> tuple[str, int]:
-    """Return the address in full, and how many jobs were changed."""
+    """Apply `action` to the jobs in `scope`. Return the full address and how many jobs changed."""
     database = reader.database
     if done := database.one("request_already_done", batch=scope.batch["id"], request=request):
         return scope.address, done["changed"]
@@ -53,7 +56,11 @@ def steer(
 
 
 def may_go_in_slices(reader: Reader, action: Action, scope: Scope, request: str | None) -> bool:
-    """Not if it has been done, nor if failures that are yet to be retried could end the rest."""
+    """Return whether a request may be split over several rounds.
+
+    A request that was already done is not split. Neither is a retry under a `max_failures` limit,
+    because the failures that are not yet retried could reach the limit and end the remaining jobs.
+    """
     database, batch = reader.database, scope.batch["id"]
     if database.one("request_already_done", batch=batch, request=request):
         return False
@@ -81,7 +88,7 @@ def _apply(
     asked = control.Request(action, targets, scope.group, settings)
     changed, chosen, reopened = control.steer(state, asked, partial(load_ended_jobs, database))
     results.withdraw(database, reopened)
-    if action is Action.RETRY:  # What did not exist may exist now.
+    if action is Action.RETRY:  # An input that was missing at the last lookup may exist now.
         database.all("delete_empty_findings", batch=batch.id, empty=b"[]")
     if action is Action.REDO:
         results.force(database, chosen, Miss.REDO, "it was told to run again, by redo")
@@ -89,7 +96,7 @@ def _apply(
 
 
 def _refuse_overlaps(reader: Reader, state: State, batch: Row) -> None:
-    """An ended batch that is taken up again must not publish over a live one."""
+    """Refuse to reopen an ended batch if it would publish over a live batch's outputs."""
     rows = reader.database.all("outputs", batch=batch["id"]) if state.batches else []
     for other, live in state.batches.items():
         is_strange = live.account.project.name != batch["project"]
@@ -99,5 +106,6 @@ def _refuse_overlaps(reader: Reader, state: State, batch: Row) -> None:
 
 def taken_up(reader: Reader, state: State, row: Row) -> Batch:
     batch = state.batches.get(row["id"]) or load_batch(reader.database, reader.specs, state, row)[0]
-    state.changes.batches[batch] = None  # So that it is let go again if it stays ended.
+    # Mark the batch as changed, so that it is unloaded again if it stays ended.
+    state.changes.batches[batch] = None
     return batch

@@ -1,7 +1,8 @@
-"""Steer very many jobs that have rows over several rounds, so that nobody else waits for it all.
+"""Split a control request for very many job rows over several rounds.
 
-The reply, the history entry and the idempotency key go with the last round. A request that is cut
-short has not been acknowledged, and does the rest when it is sent again.
+Other callers then do not have to wait for all of it. The reply, the history entry and the
+idempotency key belong to the last round. So an interrupted request has not been acknowledged, and
+it does the remaining work when it is sent again.
 """
 
 from collections.abc import Callable
@@ -27,7 +28,10 @@ _STATES_CHANGED = {
 def _cut(
     database: Database, action: Action, parts: list[JobRange]
 ) -> tuple[list[JobRange], list[JobRange]]:
-    """Split off about one round's rows. If there are no more than that, split off nothing."""
+    """Split `parts` into a slice with about one round's rows, and the rest.
+
+    If all the rows fit in one round, the slice is empty.
+    """
     room = _ROWS_PER_ROUND
     for at, part in enumerate(parts):
         positions = sorted(
@@ -51,7 +55,10 @@ def _cut(
 async def steer(
     commits: CommitLoop, action: Action, find: Callable[[], Scope], body: Steer, key: str | None
 ) -> tuple[str, int]:
-    """`find` resolves the address, and checks that the caller may steer it."""
+    """Apply `action` in as many rounds as needed. Return the address and how many jobs changed.
+
+    `find` resolves the address, and checks that the caller may control it.
+    """
     scope, changed = find(), 0
     left = scope.parts
 
@@ -66,7 +73,7 @@ async def steer(
             changed += control.steer_some(reader, action, asked._replace(parts=first), state)
             left = rest
             return None
-        # A job that an earlier round retried may have failed again, and is not retried twice.
+        # A job that an earlier round retried may have failed again. It must not be retried twice.
         is_rest = action in (Action.RETRY, Action.REDO)
         last = asked._replace(parts=left) if is_rest else asked
         return control.steer(reader, action, last, body, key, state, changed)

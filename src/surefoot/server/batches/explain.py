@@ -32,7 +32,7 @@ def of_files(reader: Reader, part: JobRange, job: JobView) -> list[str]:
 
 
 def of_cache(reader: Reader, scope: Scope, status: Status) -> list[str]:
-    """Say how many jobs were cached, and why the first of the others were not."""
+    """Describe how many jobs were cached, and why the first few of the others were not."""
     missed = (
         (part, row)
         for part in scope.parts
@@ -78,7 +78,7 @@ def why_waiting(reader: Reader, state: State, step: Step, positions: range, subj
 
 
 def why_skipped(reader: Reader, live: State, scope: Scope, subject: str) -> Why:
-    """Follow the skipped jobs back to the first that failed by itself."""
+    """Explain a skipped job by following its dependencies back to the original failure."""
     batch = live.batches.get(scope.batch["id"])
     if batch is None:
         batch = load_batch(reader.database, reader.specs, State(0, 0), scope.batch)[0]

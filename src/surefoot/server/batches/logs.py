@@ -1,4 +1,4 @@
-"""Jobs' output on its way into the store, and on its way out to clients."""
+"""Write jobs' stdout and stderr to the store, and read them back for clients."""
 
 import logging
 import os
@@ -27,7 +27,7 @@ from surefoot.storage.local.files import is_shortage
 
 T = TypeVar("T")
 Excerpt = Callable[[JobView], str]
-"""Gives the last lines of a job's stderr."""
+"""A function that returns the last lines of a job's stderr."""
 _log = logging.getLogger(__name__)
 _PIECE_BYTES = 2 << 20
 _START_BYTES = 1 << 16
@@ -36,9 +36,9 @@ _END_BYTES, _END_LINES, _END_WIDTH = 4096, 5, 300
 
 
 def save_output(commits: CommitLoop, node: Node, report: link.Report) -> bool:
-    """Store a report's output. Return False if it has to wait for disk space.
+    """Store the output in a node's report. Return False if the report must wait for disk space.
 
-    Any other failure loses only the log: it must not stand in the way of a result.
+    After any other failure only the log is lost, because a log must not block a job's result.
     """
     if report.start != node.spool_offset:
         return True
@@ -76,7 +76,11 @@ def save_output(commits: CommitLoop, node: Node, report: link.Report) -> bool:
 
 
 def _logs_to_give_up(commits: CommitLoop, node: Node, printed: list[link.Output]) -> set[int]:
-    """On a full disk, the end of a job that is being stopped must not wait behind its output."""
+    """Return the ids of the attempts whose output must be dropped because the disk is full.
+
+    Only attempts that are being stopped are chosen. The report that such an attempt has ended must
+    not wait behind its output.
+    """
     store = os.fsencode(os.path.dirname(commits.logs.path))
     wanted_bytes = sum(len(output.data) for output in printed) + 2 * WORKING_ROOM_BYTES
     free = free_space(store)
@@ -94,7 +98,7 @@ def _logs_to_give_up(commits: CommitLoop, node: Node, printed: list[link.Output]
 async def with_logs(
     commits: CommitLoop, request: Request, scope: Scope, ask: Callable[[Scope], T]
 ) -> T:
-    """Run `ask`, which reads logs. It may run more than once, so it must change nothing."""
+    """Run `ask`, which reads logs. It may run more than once, so it must have no side effects."""
     scopes = _as_it_is_each_time(commits, request, scope)
     try:
         return await commits.logs.answer(lambda: ask(next(scopes)))
@@ -105,7 +109,10 @@ async def with_logs(
 async def with_excerpts(
     commits: CommitLoop, request: Request, scope: Scope, ask: Callable[[Scope, Excerpt], T]
 ) -> T:
-    """For an answer that only quotes logs, and is still worth having without them."""
+    """Run `ask`, whose answer quotes logs but is still useful without them.
+
+    If the bucket cannot be reached, a note replaces each excerpt.
+    """
     scopes = _as_it_is_each_time(commits, request, scope)
     try:
         return await commits.logs.answer(lambda: ask(next(scopes), partial(_stderr_end, commits)))
@@ -115,7 +122,10 @@ async def with_excerpts(
 
 
 def _as_it_is_each_time(commits: CommitLoop, request: Request, scope: Scope) -> Iterator[Scope]:
-    """A scope holds rows, which commits change while the bucket is being read."""
+    """Yield the scope, and then a newly resolved scope for each retry.
+
+    A scope holds ledger rows, and commits can change those rows while the bucket is being read.
+    """
     yield scope
     while True:
         yield scope_of(request, commits.reader, scope.address)
@@ -129,7 +139,7 @@ def _out_of_reach(error: ConnectionError) -> str:
 def read_log(
     commits: CommitLoop, batch: int, attempt: int, stream: int, start: int, most: int
 ) -> Log:
-    """Read about `most` bytes from `start`, which counts from the end if it is negative."""
+    """Read about `most` bytes of a log from `start`. A negative `start` counts from the end."""
     which = {"batch": batch, "attempt": attempt, "stream": stream}
     size = commits.database.one("log_size", **which)["size"] or 0
     start = max(0, size + start) if start < 0 else start
@@ -153,7 +163,7 @@ def read_log(
 
 
 def _stderr_end(commits: CommitLoop, job: JobView) -> str:
-    """Give the last lines of a job's stderr, made safe for a terminal."""
+    """Return the last lines of a job's stderr, made safe to print on a terminal."""
     if not job.attempts:
         return ""
     batch = int(job.id.partition("/")[0])
@@ -205,7 +215,10 @@ def outputs_as_ended(
 def outputs_in_order(
     commits: CommitLoop, scope: Scope, cursor: str, wait_for_ends: bool
 ) -> tuple[list[JobOutput], str, bool]:
-    """Page through output by position: up to the first unfinished job, or else all there is."""
+    """Page through the output of jobs in order of position.
+
+    With `wait_for_ends`, the page stops before the first unfinished job.
+    """
     index, position = parse_cursor(cursor, 2)
     if index >= len(scope.parts):
         return [], cursor, False
@@ -225,7 +238,7 @@ def outputs_in_order(
 
 
 def _outputs(commits: CommitLoop, jobs: list[tuple[JobRange, Row]]) -> tuple[list[JobOutput], int]:
-    """Read as many of `jobs` as fit in a reply, and say how many that was."""
+    """Read the output of as many `jobs` as fit in a reply. Also return how many jobs were read."""
     outputs: list[JobOutput] = []
     size = 0
     for taken, (part, row) in enumerate(jobs):

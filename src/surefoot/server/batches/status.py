@@ -1,4 +1,4 @@
-"""Requests that change nothing. They join committed rows with what the core knows of live work."""
+"""Answer read-only requests, by combining committed rows with the core's state of live work."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -30,6 +30,8 @@ _FLOWING = (Reason.NODES_BUSY, Reason.STARTING, Reason.RUNNING)
 
 
 class StatusService:
+    """Answers `status`, `jobs` and `why` for batches, steps and jobs."""
+
     def __init__(self, commits: CommitLoop, local_trouble: Callable[[], str | None]) -> None:
         self._commits = commits
         self._local_trouble = local_trouble
@@ -56,7 +58,11 @@ class StatusService:
         return status
 
     async def causes(self, scope: Scope, where: Sequence[str] = ()) -> tuple[Causes, Scope]:
-        """Many are counted beside the loop, so the scope is given again as it is by then."""
+        """Count the unsuccessful jobs by cause. Return the counts and an up-to-date scope.
+
+        A large count runs in a thread, and commits may happen meanwhile, so the scope is then
+        resolved again.
+        """
         commits = self._commits
         ended_badly = sum(part.step[state] for part in scope.parts for state in UNSUCCESSFUL)
         if ended_badly < _MANY_JOBS or scope.is_job:

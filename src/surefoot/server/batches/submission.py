@@ -1,4 +1,7 @@
-"""Receive a submission in flat memory: one line of JSON for the batch, then one for each part."""
+"""Receive and check a submission without holding all of it in memory.
+
+A submission is one line of JSON for the batch, then one line for each part.
+"""
 
 import os
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -51,14 +54,16 @@ def is_large(file: IO[bytes]) -> bool:
 
 
 class Sender(Protocol):
+    """The permissions of the user who sent a submission, as needed to check its inputs."""
+
     personal: str
-    """The project that holds what they have just uploaded."""
+    """The sender's personal project, which holds the files that they have just uploaded."""
 
     def unreadable(self, digests: Iterable[str]) -> list[str]: ...
 
 
 class Submission:
-    """A submission that has been checked, so that storing it cannot be refused half-way."""
+    """A submission that has been checked in full, so that it cannot be refused half stored."""
 
     def __init__(self, file: IO[bytes], is_foreign: bool = False) -> None:
         self.owner = ""
@@ -68,12 +73,16 @@ class Submission:
         self.spec = decode(self._line(), BatchSpec, "line 1 of the submission")
         self.totals = [items.total for items in check_batch(self.spec)]
         self.needed_steps: set[tuple[int | None, str]] = set()
-        """Every step that it refers to, with its batch if that is an earlier one."""
+        """Each step that the submission refers to, as (batch, name).
+
+        The batch is None unless the step belongs to an earlier batch.
+        """
         self._parts_start = file.tell()
         self._reading_outside: set[int] = set()
         self._has_inputs = False
         self._check_parts()
-        # These guard the server's own files, so the caller's word is not taken for them.
+        # `reads_outside` and `is_foreign` protect the server's own files, so the caller's values
+        # for them are not trusted.
         steps = (
             replace(s, reads_outside=at in self._reading_outside)
             for at, s in enumerate(self.spec.steps)
@@ -92,7 +101,7 @@ class Submission:
             yield decode(line, kind, f"line {number} of the submission")
 
     def slices(self) -> Iterator[list[Part]]:
-        """Give the parts, as many at a time as one round should take."""
+        """Yield the parts in groups that are each small enough for one round."""
         parts, start = [], self._parts_start
         for part in self.parts():
             parts.append(part)

@@ -1,4 +1,4 @@
-"""Take in a submission: as a new batch, as more steps of one, or as work that is already live."""
+"""Accept a submission: create a batch, add steps to a batch, or attach to a matching batch."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -34,7 +34,7 @@ def submit(
     state: State,
     arriving: Mapping[int, str] = {},
 ) -> tuple[int, bool]:
-    """Return the batch's id, and whether it was there before this request."""
+    """Submit in one round. Return the batch's id, and whether it existed before this request."""
     if found := existing(reader, submission, request, state):
         return found
     check_inputs(submission, submission.parts())
@@ -71,7 +71,10 @@ def add(
 
 
 class Writer:
-    """It refuses nothing, so the checks come first."""
+    """Writes a submission to the ledger, in one slice or several.
+
+    It validates nothing, so run the checks first.
+    """
 
     def __init__(self, database: Database, submission: Submission, state: State) -> None:
         self.submission, spec = submission, submission.spec
@@ -121,7 +124,11 @@ def check(reader: Reader, submission: Submission, state: State) -> None:
 
 
 def check_inputs(submission: Submission, parts: Iterable[Part]) -> None:
-    """To name a digest is not to have its bytes: they must have been sent in, or made here."""
+    """Check that the sender may read every stored input that the submission names.
+
+    Knowing a digest does not prove that the sender has the file. The file must have been uploaded,
+    or made by a job, in one of the sender's projects.
+    """
     digests = {file.digest for file in submission.stored_inputs(parts)}
     if submission.sender and (unreadable := submission.sender.unreadable(digests)):
         raise NotStored(
@@ -170,7 +177,7 @@ def refuse_overlaps(
     for other in (each for each in projects if each not in waited_for):
         is_strange = projects[other] != submission.project
         if is_strange and spec.context.client_publishes:
-            continue  # The same path, but on the submitter's own machine.
+            continue  # The path is the same, but it is on the submitter's own machine.
         if found := overlap(reader, other, outputs(), is_strange):
             if other == spec.into:
                 raise BadInput(f"{found}.")
@@ -188,7 +195,10 @@ def refuse_overlaps(
 
 
 def _changed_variables(reader: Reader, batch: Batch | None, submission: Submission) -> str:
-    """Name the variables that kept a submission from attaching to its owner's own live batch."""
+    """Name the environment variables that kept a submission from attaching to a live batch.
+
+    Return "" unless the batch has the same owner and the same steps.
+    """
     spec = submission.spec
     if (
         batch is None
@@ -212,7 +222,10 @@ def _changed_variables(reader: Reader, batch: Batch | None, submission: Submissi
 
 
 def overlap(reader: Reader, batch: int, outputs: Iterable[str], is_strange: bool) -> str | None:
-    """Describe the first of `outputs`, which are absolute, that overlaps one of a batch's."""
+    """Describe the first of `outputs` that overlaps an output of `batch`, or return None.
+
+    The paths in `outputs` are absolute.
+    """
     database = reader.database
     asked: set[str] = set()
     if database.one("first_output", batch=batch, low=b"", high=b"\xff"):

@@ -1,6 +1,7 @@
-"""Take in a large submission over many rounds, so that nobody else waits for all of it.
+"""Store a large submission over many rounds, so that other callers do not wait for all of it.
 
-Its batch is hidden until the last. If it is refused or cut short, `gc` removes what was written.
+The batch is hidden until the last round. If the submission is refused or interrupted, `gc` removes
+what was written.
 """
 
 import asyncio
@@ -17,13 +18,19 @@ from surefoot.spec.batch import Part
 
 
 class SlicedSubmissions:
+    """Stores each submission in one round, or in several rounds if it is a large new batch."""
+
     def __init__(self, commits: CommitLoop) -> None:
         self._commits = commits
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        """By project, so that the same submission, sent twice, finds its twin whole."""
+        """One lock for each project.
+
+        If the same submission is sent twice, the second copy waits and then finds the first
+        complete.
+        """
 
     async def submit(self, submission: Submission, request: str) -> tuple[int, bool]:
-        """Return the batch's id, and whether it was there before this request."""
+        """Store a submission. Return the batch's id, and whether it existed before this request."""
         commits = self._commits
         if not submission.is_large or submission.spec.into is not None:
             return await commits.request(

@@ -12,16 +12,21 @@ from surefoot.server.files.input_resolver import ResolvedJob
 
 
 class Verdict(NamedTuple):
+    """The result of looking one job up in the cache: a hit, or a miss with its reason."""
+
     query: CacheQuery
     found: Hit | Missed
     not_before_ns: int
-    """The job's outputs are dated no earlier than this."""
+    """The earliest modification time that the job's outputs may have."""
 
 
 def look_up(
     database: Database, stored: StoredStep, jobs: Mapping[int, ResolvedJob], now_ns: int
 ) -> dict[int, Verdict]:
-    """`jobs` are by position. It takes four queries, however many there are."""
+    """Look up jobs in the cache. `jobs` and the result are both keyed by position.
+
+    This takes four bulk queries, however many jobs there are.
+    """
     context = stored.context
     queries = {position: _query(job) for position, job in jobs.items()}
     own = cache_tables.job_records(database, stored.id, queries)
@@ -30,7 +35,7 @@ def look_up(
     )
     decided = {at: cache.decide(q, own.get(at), entries.get(q.key)) for at, q in queries.items()}
 
-    # A hit needs only its first output's record, for its dates.
+    # For a hit, only the first output's record is needed, to work out the modification times.
     outputs = {at: q.outputs[:1] if decided[at] else q.outputs for at, q in queries.items()}
     every_output = (output for listed in outputs.values() for output in listed)
     published = cache_tables.published(database, context.destination, every_output)

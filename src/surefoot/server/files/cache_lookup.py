@@ -1,4 +1,7 @@
-"""Look at jobs whose needs are met: expand a late step, find a cached result, or let it run."""
+"""Check jobs whose dependencies are met: use a cached result, or let the job run.
+
+A dynamic step is expanded into its jobs at this point too.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -17,7 +20,8 @@ from surefoot.spec.edges import runs_of
 from surefoot.spec.limits import LARGE_BYTES
 from surefoot.spec.text import printable, to_bytes
 
-# The rest waits for the next round, so that jobs start and callers are answered meanwhile.
+# The remaining lookups wait for the next round, so that jobs can start and callers get replies in
+# the meantime.
 _SECONDS_PER_ROUND = 0.05
 _JOBS_PER_TURN = 128
 
@@ -32,6 +36,8 @@ def advance(reader: Reader, state: State, clock: Callable[[], float]) -> None:
 
 
 class CacheLookup:
+    """Resolves the inputs of waiting jobs, and marks each job as cached, ready or failed."""
+
     def __init__(self, reader: Reader, state: State, resolver: InputResolver) -> None:
         self.reader = reader
         self.state = state
@@ -93,7 +99,10 @@ class CacheLookup:
         return verdicts
 
     def ask(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
-        """The job stays as it is, and is checked again once a node has answered."""
+        """Queue lookups of the URLs, paths and images that only a node can see.
+
+        The job keeps its status, and is checked again when a node has answered.
+        """
         batch = step.batch
         for target in job.inputs.unasked:
             if target in batch.unanswerable:
@@ -119,7 +128,10 @@ class CacheLookup:
     def apply(
         self, step: Step, position: int, job: ResolvedJob, verdict: cache.Verdict | None
     ) -> JobStatus:
-        """Record a hit or a miss. A job with no outputs and no checkpoint has no verdict."""
+        """Record a cache hit or miss, and return the job's new status.
+
+        `verdict` is None for a job with no outputs and no checkpoint.
+        """
         where: dict[str, object] = {"step": step.id, "position": position}
         for path in job.inputs.left_out:
             note = {"kind": NoteKind.LEFT_OUT, "text": printable(path)}

@@ -1,4 +1,7 @@
-"""A job's checkpoint goes by its cache key, so that only the same work can resume from it."""
+"""Save and restore jobs' checkpoints.
+
+A checkpoint is stored under the job's cache key, so that only the same work can resume from it.
+"""
 
 from surefoot.core.model.jobs import Attempt
 from surefoot.core.model.nodes import Node
@@ -36,7 +39,10 @@ def on_saved(reader: Reader, state: State, node: Node, saved: link.Saved) -> lin
 
 
 def save(reader: Reader, state: State, attempt: Attempt, files: list[File]) -> bool:
-    """Callers pass only a job's current attempt. Say whether it was saved."""
+    """Save `files` as the job's checkpoint, and return whether they were saved.
+
+    `attempt` must be the job's current attempt.
+    """
     job, place = attempt.job, _place(reader, attempt)
     stored = reader.specs.step(job.step.id)
     if not place["key"] or not _are_its_checkpoint(reader, attempt, files):
@@ -46,7 +52,7 @@ def save(reader: Reader, state: State, attempt: Attempt, files: list[File]) -> b
         return False
     data, before = codec.encode(files), reader.database.one("checkpoint", **place)
     if not before or before["files"] != data:
-        job.losses = 0  # It is getting somewhere, however often it is interrupted.
+        job.losses = 0  # The job is making progress, so its earlier interruptions no longer count.
     whose = {"id": attempt.id, "batch": stored.batch, "step": stored.id}
     (id_,) = reader.database.one("save_checkpoint", **place, **whose, files=data)
     references.hold_only(reader.database, Holder("checkpoint", id_, stored.project), digests)
@@ -63,7 +69,8 @@ def to_restore(reader: Reader, attempt: Attempt) -> list[File]:
     if is_afresh and row["step"] != stored.id:
         return []
     files = codec.decode(row["files"], list[File])
-    return files if _are_its_checkpoint(reader, attempt, files) else []  # The key omits its path.
+    # The cache key does not include the checkpoint's path, so check that the path still matches.
+    return files if _are_its_checkpoint(reader, attempt, files) else []
 
 
 def is_among(reader: Reader, attempt: Attempt, file: File) -> bool:

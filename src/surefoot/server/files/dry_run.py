@@ -1,4 +1,4 @@
-"""A dry run: submit for real into a copy of the state, check each job, and undo it all."""
+"""Do a dry run: submit to a copy of the state, check each job, then roll everything back."""
 
 import os
 from collections import defaultdict
@@ -29,10 +29,14 @@ _PRETENDED = JobStatus(JobState.SUCCEEDED, Reason.SUCCEEDED)
 
 
 def preview(database: Database, submission: Submission, live: State) -> list[Preview]:
-    """Cover the steps that have files or a late glob, in order. The client knows the others."""
+    """Predict what each job would do, in order, for steps that have files or a dynamic glob.
+
+    The client can predict the other steps by itself.
+    """
     with database.trial():
         state = load_state(database, live.node_lost_after_seconds, live.wall)
-        reader = Reader(database)  # Nothing that it remembers may outlive the trial.
+        # Use a separate reader, because nothing that it caches may outlive the rollback.
+        reader = Reader(database)
         batch, steps = submit.add(reader, submission, os.urandom(16).hex(), state)
         batch.after.clear()
         trial = _Trial(reader, state)
@@ -49,7 +53,7 @@ class _Trial(CacheLookup):
         super().__init__(reader, state, InputResolver(reader, self._pretended))
 
     def pretend_unfinished(self, step: Step) -> None:
-        """Take it that what is already live will succeed."""
+        """Assume that the unfinished jobs of a step that is already live will succeed."""
         for interval in list(step.unfinished_at):
             self._pretended[step.id].add(interval)
         step.unfinished_at, step.unpublished_at = Intervals(), Intervals()

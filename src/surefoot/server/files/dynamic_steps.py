@@ -1,4 +1,4 @@
-"""Give a late step its jobs, from what the steps before it have made."""
+"""Create the jobs of a dynamic (`late`) step, from the outputs of the steps before it."""
 
 from collections import Counter
 from collections.abc import Container, Sequence
@@ -27,11 +27,11 @@ from surefoot.spec.text import counted, quoted
 
 
 class Unlisted(BadInput):
-    """Only in a dry run: a directory to list is yet to be made."""
+    """A directory that must be listed has not been made yet. This is raised only in a dry run."""
 
 
 class _Candidates:
-    """The user's files that the client fixed, in case the step's inputs came to name them."""
+    """The user's files that the client recorded in advance, in case the step's jobs need them."""
 
     def __init__(self, fixed: Sequence[object]) -> None:
         self._fixed = {each.path.rstrip("/"): each for each in fixed if isinstance(each, UserInput)}
@@ -48,7 +48,10 @@ class _Candidates:
 
 
 def expand(reader: Reader, state: State, resolver: InputResolver, step: Step) -> None:
-    """A refusal is raised before anything changes."""
+    """Replace a dynamic step's placeholder job with the jobs that its pattern now gives.
+
+    If the step cannot be expanded, `BadInput` is raised before anything changes.
+    """
     stored = reader.specs.step(step.id)
     late = stored.spec.late
     assert late
@@ -101,7 +104,10 @@ def expand(reader: Reader, state: State, resolver: InputResolver, step: Step) ->
 
 
 def check_items(reader: Reader, state: State, resolver: InputResolver, step: Step) -> None:
-    """A step's jobs are fixed, so a directory that is made again must hold the same names."""
+    """Check that an expanded step's pattern still matches the same paths.
+
+    A step's jobs cannot change, so a directory that is made again must hold the same names.
+    """
     stored = reader.specs.step(step.id)
     late = stored.spec.late
     assert late

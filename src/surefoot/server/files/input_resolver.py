@@ -1,4 +1,4 @@
-"""Turn a job's bound inputs into files, from the results that now stand."""
+"""Resolve a job's input references to files, using the current results of the jobs before it."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -32,23 +32,23 @@ from surefoot.spec.text import counted, quoted, to_bytes
 from surefoot.spec.workflow.keys import other_cached_values
 
 IMAGE = "image "
-"""Starts the name of an image, among the URLs and paths that nodes look up."""
+"""The prefix that marks a container image among the URLs and paths that nodes look up."""
 
 
 @dataclass(slots=True)
 class ResolvedInputs:
-    """What one path or pattern comes to, or all of a job's."""
+    """The files that one input path or pattern resolves to, or all the input files of a job."""
 
     files: list[list[File]] = field(default_factory=list)
     words: list[str] = field(default_factory=list)
     contents: dict[str, str] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
     unmade: list[str] = field(default_factory=list)
-    """Only in a dry run: what a job that would run first is to make."""
+    """In a dry run, the inputs that do not exist yet because an earlier job would make them."""
     unasked: list[str] = field(default_factory=list)
-    """What a node must look up first."""
+    """The URLs, paths and images that a node must look up first."""
     absent: list[str] = field(default_factory=list)
-    """Optional inputs with absolute paths, which do not exist."""
+    """Optional inputs that have absolute paths and do not exist."""
     problem: str | None = None
 
     def every_file(self) -> list[File]:
@@ -58,19 +58,22 @@ class ResolvedInputs:
         self.files.append(files)
         self.contents[files[0].path] = cache_key.content_of(files)
         if is_word:
-            path = files[0].path  # A staged URL must not be taken for one.
+            # The local path of a downloaded URL must not be mistaken for a URL.
+            path = files[0].path
             self.words.append(f"./{path}" if re.match(r"(s3|https?):/", path) else path)
 
 
 @dataclass(slots=True)
 class ResolvedJob:
+    """A job with its inputs and outputs resolved, ready for a cache lookup or for a node."""
+
     stored: StoredStep
     named: dict[str, str]
     inputs: ResolvedInputs
     outputs: list[OutputPath]
     lists: dict[str, list[str]]
     declared: list[tuple[ResolvedInputs, Stage | None]]
-    """What each of its paths and patterns came to, with the `stage` that is stated for it."""
+    """The files of each input path or pattern, with the `stage` setting that applies to them."""
     checkpoint: str | None = None
     image_digest: str | None = None
 
@@ -118,10 +121,13 @@ class ResolvedJob:
 
 
 class InputResolver:
-    """It remembers what it finds, so it must not outlive the withdrawal of a result."""
+    """Resolves jobs' inputs to files.
+
+    It caches what it finds, so it must not be used again after a result has been withdrawn.
+    """
 
     def __init__(self, reader: Reader, pretended: Mapping[int, Intervals] | None = None) -> None:
-        """`pretended` are the jobs, by step, that a dry run would have run by now."""
+        """`pretended` holds, by step id, the jobs that a dry run assumes have already run."""
         self._reader = reader
         self._database = reader.database
         self._specs = reader.specs
@@ -178,7 +184,7 @@ class InputResolver:
     def makers(
         self, stored: StoredStep, position: int, files: list[File]
     ) -> dict[tuple[int, int], File]:
-        """Give the (step, position) of each job that made some of these inputs, and one of them."""
+        """Map the (step, position) of each job that made any of `files` to one such file."""
         jobs, sought, found = stored.jobs, {(file.path, file.digest) for file in files}, {}
         for wanted in jobs.files.wanted(jobs.named(position), jobs.items.chunk(position)):
             for made in self.references(stored.id, wanted):
@@ -201,7 +207,11 @@ class InputResolver:
     def _find(
         self, stored: StoredStep, entry: FileEntry, wanted: InputRequest, by_query: bool
     ) -> ResolvedInputs:
-        """`by_query` gives each URL's query a directory, because the job's URLs would collide."""
+        """Resolve one input path or pattern.
+
+        `by_query` puts each URL's query string in a directory name, because the job's URLs would
+        otherwise get the same local path.
+        """
         found, is_hoped_for = ResolvedInputs(), False
         for reference in self.references(stored.id, wanted):
             if isinstance(reference, UserInput):
@@ -239,7 +249,10 @@ class InputResolver:
         return found
 
     def _take_own(self, stored: StoredStep, fixed: UserInput, found: ResolvedInputs) -> None:
-        """Take the user's files that lie among outputs. The client has left old outputs out."""
+        """Add the user's own files from a place that also holds outputs.
+
+        The client has already left out the outputs of earlier batches.
+        """
         made = {file.path for file in found.every_file()}
         own = [file for file in fixed.files if file.path not in made and file.path != fixed.path]
         if not fixed.path.endswith("/") and fixed.path not in made:
@@ -249,14 +262,20 @@ class InputResolver:
         with_contents = {f"{parent}/" for file in own for parent in paths.parents(file.path)}
         for file in own:
             if file.path in with_contents:
-                found.files.append([file])  # Only for its mode. The key has its files' paths.
+                # The directory is listed only for its mode. The cache key already has the paths of
+                # its files.
+                found.files.append([file])
             else:
                 found.take([file], is_word=False)
         if own and fixed.is_word and not found.words:
             found.words.append(fixed.path)
 
     def _was_published(self, stored: StoredStep, file: File) -> bool:
-        """A client of format 1 sent old outputs too, and its batch may still be live or retried."""
+        """Return whether `file` is an output that an earlier batch published.
+
+        A client of format 1 sent such outputs as inputs too, and its batch may still be live or be
+        retried.
+        """
         root = stored.context.directory.rstrip("/") + "/"
         return published_as(self._reader, root, file.path, file.digest) is not None
 

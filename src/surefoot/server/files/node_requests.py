@@ -1,4 +1,4 @@
-"""What nodes are asked to do apart from jobs: to publish, and to look up what only they can see."""
+"""Ask nodes for work other than jobs: to publish outputs, and to look up what only they can see."""
 
 import asyncio
 import logging
@@ -22,6 +22,8 @@ _RETRY_SECONDS = 1.0
 
 
 class NodeRequests:
+    """Assigns publishing and input lookups to connected nodes, and handles the replies."""
+
     def __init__(self, commits: CommitLoop, object_store: ObjectStore) -> None:
         self._commits = commits
         self._object_store = object_store
@@ -76,7 +78,11 @@ class NodeRequests:
             task.add_done_callback(self._checks.discard)
 
     async def _check_for_client(self, publishing: Publishing, digests: set[str]) -> None:
-        """A client publishes when it likes. What is owed here is that the store has the bytes."""
+        """Check that the store has the outputs that a client will publish.
+
+        The client publishes at a time of its own choice, so the server only has to make sure that
+        the files are available.
+        """
         while True:
             try:
                 missing = set(await asyncio.to_thread(self._object_store.missing, list(digests)))

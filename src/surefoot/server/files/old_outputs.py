@@ -1,4 +1,4 @@
-"""What the ledger knows of the outputs that batches have published in a project."""
+"""Recognise files in a project directory that earlier batches published as outputs."""
 
 from collections.abc import Callable
 from functools import cache
@@ -12,7 +12,7 @@ from surefoot.spec.text import counted, from_bytes, quoted, to_bytes
 
 
 def published_as(reader: Reader, root: str, path: str, digest: str) -> Row | None:
-    """Give the record of the output that put these bytes at `path`, if the last one there did."""
+    """Return the publishing record for `path`, if the last output there had this digest."""
     for declared in (path, *paths.parents(path)):
         if row := reader.database.one("published", path=output_key(root, declared)):
             name = from_bytes(to_bytes(root + path)[row["root"] :])
@@ -27,9 +27,13 @@ def among(reader: Reader, asked: FilesInProject, sees: Callable[[str], bool]) ->
 
     @cache
     def has_outputs(top: str) -> bool:
-        """Most inputs lie apart from all outputs, and one query then answers for all of them."""
+        """Return whether anything may have been published under the top-level name `top`.
+
+        Most inputs are in directories with no outputs, and one query then covers all of them.
+        """
         low = output_key(root, top)
-        return bool(database.one("first_published", low=low, high=low + b"0"))  # It follows "/".
+        # "0" is the byte after "/", so this range includes every path under `top`.
+        return bool(database.one("first_published", low=low, high=low + b"0"))
 
     found = []
     for path, digest in asked.digests.items():
@@ -41,7 +45,7 @@ def among(reader: Reader, asked: FilesInProject, sees: Callable[[str], bool]) ->
 
 
 def of_newer_batches(reader: Reader, batch: int) -> list[str]:
-    """Warn that a batch which runs again is going to publish over a later batch's outputs."""
+    """Return a warning if running `batch` again will publish over a newer batch's outputs."""
     row = reader.database.one("published_by_newer", batch=batch)
     if not row:
         return []

@@ -1,4 +1,4 @@
-"""Have owed outputs published, in the order of their commits, and record what came of it."""
+"""Build orders to publish pending outputs, in commit order, and record the outcomes."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -34,7 +34,7 @@ class _Sent(NamedTuple):
     replacement: Replacement
 
     def records(self, etags: Mapping[str, str] = {}) -> dict[str, PublishedOutput]:
-        """Give what the ledger is to say of its outputs once they are published."""
+        """Return the ledger records to save for this job's outputs once they are published."""
         return {
             output: PublishedOutput(
                 output.rstrip("/"),
@@ -48,18 +48,21 @@ class _Sent(NamedTuple):
 
 
 def next_context(reader: Reader, batch: int) -> Context:
-    """Give the submission whose outputs are first in line."""
+    """Return the context of the submission whose outputs are next to be published."""
     return reader.specs.step(reader.database.one("owed", batch=batch, limit=1)["step"]).context
 
 
 def dropped_of(database: Database, result: int, is_inner: bool) -> dict[str, bool]:
-    """An intermediate need not be put back, unless it is the last thing that this batch makes."""
+    """Map each digest of a result that `gc` has dropped to whether the file may stay missing.
+
+    An intermediate file does not have to be made again, unless it is a final output of this batch.
+    """
     rows = database.all("tombstones_of_result", id=result)
     return {row["digest"]: bool(is_inner and row["intermediate"]) for row in rows}
 
 
 class Publishing:
-    """One order. One that is never answered is simply made again."""
+    """One order to publish outputs. If the order is never answered, a new one is built."""
 
     def __init__(self, reader: Reader, batch: int, context: Context) -> None:
         self._sent: dict[int, _Sent] = {}
@@ -82,7 +85,8 @@ class Publishing:
             job = InputResolver(reader).job(stored, row["position"])
             variables = stored.command.environment(job.named, job.lists)
             self.order.variables |= urls.keys_among(variables)
-        # A path belongs to one job of a batch, so no publication here follows another at its path.
+        # Within a batch each path belongs to one job, so no two publications here have the same
+        # path.
         published = cache_tables.published(database, root, (o for *_, each in owed for o in each))
         for row, stored, outputs in owed:
             result, files = row["result"], codec.decode(row["files"], list[File])
@@ -119,7 +123,8 @@ class Publishing:
             if id_ not in failed:
                 records |= sent.records(outcomes[id_].etags if id_ in outcomes else {})
         cache_tables.save_published(database, self._root, records)
-        # Damage comes first: it reopens dependants, whose own outcomes then no longer matter.
+        # Handle damaged outputs first. That reopens the jobs that depend on them, and the outcomes
+        # of those jobs then no longer matter.
         for owed in sorted(
             self._sent, key=lambda id_: not (id_ in failed and outcomes[id_].damaged)
         ):

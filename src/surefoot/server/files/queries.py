@@ -1,4 +1,4 @@
-"""Answers about files: what made one, what jobs made, and what a job or a batch declares."""
+"""Answer questions about files: which job made a file, and what jobs declare and have made."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -27,7 +27,10 @@ _INPUTS_SHOWN = 20
 
 
 def provenance(reader: Reader, path: str, sees: Callable[[str], bool]) -> files.Provenance:
-    """`path` is absolute. It may lie in a directory that was published."""
+    """Describe how the file at the absolute `path` was made.
+
+    The file may be inside a directory that was published.
+    """
     for declared in (path, *paths.parents(path)):
         if published := reader.database.one("published", path=output_key("", declared)):
             name = to_bytes(path)[published["root"] :].decode("utf-8", "surrogateescape")
@@ -84,7 +87,7 @@ def outputs(reader: Reader, scope: Scope, cursor: str) -> files.OutputsPage:
 
 
 def to_publish(reader: Reader, scope: Scope, cursor: str) -> files.OutputsPage:
-    """List results in the order of their commits, for the client that publishes them."""
+    """List results in commit order, for a client that publishes them itself."""
     (taken,) = parse_cursor(cursor, 1)
     found = []
     rows = reader.database.all(
@@ -120,7 +123,8 @@ def scene(reader: Reader, part: JobRange, is_local: bool) -> files.DebugContext:
         "SUREFOOT_JOB": view.id,
         "SUREFOOT_CPUS": job.named["cpus"],
     }
-    environment = stored.context.environment if is_local else {}  # It may hold the owner's secrets.
+    # The environment may hold the owner's secrets, so only a local caller gets it.
+    environment = stored.context.environment if is_local else {}
     shell = replace(stored.spec, run=("shell",)).command()
     invocation = shell.invocation(job.named, job.lists, environment.get("PATH", ""))
     argv = with_arrays(invocation, invocation.arrays) if invocation.arrays else invocation.argv

@@ -1,6 +1,7 @@
-"""Commit what an attempt made, and take back results that no longer stand.
+"""Record the outputs of an attempt, and withdraw results that are no longer valid.
 
-The result, its cache entry and the publishing now owed are written in the attempt's own commit.
+The result, its cache entry and the need to publish it are written in the same commit as the end of
+the attempt.
 """
 
 from functools import partial
@@ -28,7 +29,8 @@ from surefoot.spec.text import printable, quoted, to_bytes
 
 
 def on_finished(reader: Reader, state: State, node: Node, finished: link.Finished) -> link.Order:
-    # If it has none, it is repeated or too late: it can neither end its job nor publish.
+    # If the node does not hold this attempt, the report is repeated or late. Such a report must not
+    # end the job or publish anything.
     if attempt := node.attempts.get(finished.ended.attempt):
         digests = (file.digest for file in (*finished.files, *finished.checkpoint))
         deleted = references.take_back(
@@ -97,7 +99,8 @@ def on_unstaged(reader: Reader, state: State, node: Node, unstaged: link.Staging
     if own := [(steps[step], at, each) for (step, at), each in makers.items() if step in steps]:
         attempts.on_released(state, attempt)
         for step, at, each in own:
-            if at not in step.unfinished_at:  # Another of them may have sent it back to wait.
+            # Recomputing another of these producers may already have reopened this job.
+            if at not in step.unfinished_at:
                 recompute(reader, state, step, at, each)
         return
     evidence = f"the store's copy of the input {quoted(file.path)} {_fate(reader, file)}"
@@ -107,7 +110,7 @@ def on_unstaged(reader: Reader, state: State, node: Node, unstaged: link.Staging
 
 
 def recompute(reader: Reader, state: State, step: Step, position: int, damaged: File) -> None:
-    """Run a job again, because the store has lost what it made."""
+    """Run a job again, because one of its outputs is missing from the store or damaged."""
     database, job_at = reader.database, range(position, position + 1)
     result = database.one("job_files", step=step.id, position=position)["result"]
     database.all("delete_cache_entry", project=reader.specs.step(step.id).project, id=result)
@@ -126,7 +129,8 @@ def _fate(reader: Reader, file: File) -> str:
 def refund(reader: Reader, state: State) -> None:
     if state.quarantined:
         database = reader.database
-        save(database, state.take_changes(), state.last_id)  # It reads the failed jobs' rows.
+        # Save first, because `refunds.settle` reads the rows of the failed jobs.
+        save(database, state.take_changes(), state.last_id)
         withdraw(database, refunds.settle(state, partial(load_ended_jobs, database)))
 
 

@@ -1,4 +1,4 @@
-"""List the files that a batch's steps were to read, so that a client can look for changes."""
+"""List the input files that a batch was submitted with, so that a client can check for changes."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ _PATHS_PER_PAGE = 500
 
 
 def page(reader: Reader, scope: Scope, cursor: str) -> InputsPage:
-    """Steps whose jobs have all succeeded are passed over."""
+    """Return one page of inputs. Steps whose jobs have all succeeded are skipped."""
     first, entry, text = _parsed(cursor)
     found: list[SubmittedInput] = []
     room, resolver = _PATHS_PER_PAGE, InputResolver(reader)
@@ -38,7 +38,8 @@ def page(reader: Reader, scope: Scope, cursor: str) -> InputsPage:
             elif files := resolver.files_of(
                 stored, InputRequest(row["entry"], from_bytes(row["text"]))
             ):
-                # It reads other jobs' outputs from the project too, where a newer batch's may be.
+                # This step also reads other jobs' outputs from the project directory, where a newer
+                # batch may have replaced them.
                 found.append(SubmittedInput(stored.context.directory, files, False, True))
         if not (room := room - len(rows)):
             return InputsPage(found, f"{index}.{rows[-1]['entry']}.{rows[-1]['text'].hex()}")

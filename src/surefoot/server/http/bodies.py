@@ -1,4 +1,4 @@
-"""What every route does with a request and its reply."""
+"""Read request bodies and queries, and encode replies, for all routes."""
 
 import io
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def as_json(message: object, status_code: int = 200) -> Response:
 
 
 def streamed(file: IO[bytes], media_type: str) -> Response:
-    """Send a file, and close it."""
+    """Stream a file as the response, then close the file."""
 
     def blocks() -> Iterator[bytes]:
         with file:

@@ -18,7 +18,8 @@ from enum import Enum
 
 _log = logging.getLogger(__name__)
 _LEAST_RESERVE, _MOST_RESERVE = 4, 64
-# Under pressure, a connection is closed once it has kept the server waiting for this long.
+# When descriptors are short, a connection is closed after it has kept the server waiting for this
+# long.
 FIRST_REQUEST_SECONDS, STALLED_SECONDS = 2.0, 30.0
 _SWEEP_SECONDS = 0.1
 _CALM_SECONDS = 60.0
@@ -43,25 +44,33 @@ class DescriptorUse(Enum):
 
 @dataclass(slots=True, eq=False)
 class OpenConnection:
+    """An accepted connection, with its descriptor number and its idle deadline."""
+
     socket: socket.socket
     number: int
     is_local: bool
     idle_at: float | None
-    """When it counts as idle if its peer does nothing. None while it is the server's turn."""
+    """When it counts as idle if the peer does nothing. None while the peer waits for the server."""
 
 
 class Descriptors:
-    """There is one for the process, because all its listeners draw on one table."""
+    """Admits or refuses connections according to how many file descriptors are free.
+
+    The process has one instance, because all its listeners share one descriptor table.
+    """
 
     def __init__(self) -> None:
         self._connections: dict[int, OpenConnection] = {}
-        """By descriptor. A closed connection stays until its number is used again."""
+        """The connections by descriptor number. A closed one stays until its number is reused."""
         self._spare: int | None = None
         self._next_sweep_at = 0.0
         self._last_short_at: float | None = None
 
     def accept(self, listener: socket.socket) -> OpenConnection | None:
-        """Return None if there is no room just now. The caller then waits in the kernel's queue."""
+        """Accept a connection, or return None if no descriptor can be spared now.
+
+        The client then waits in the kernel's listen queue.
+        """
         is_local = listener.family == socket.AF_UNIX
         if not self._has_room(listener, is_local):
             self._note_shortage()
@@ -96,7 +105,7 @@ class Descriptors:
         if lowest_free < DescriptorUse.LINK.ceiling(limit):
             return True
         self._close_idle_connections()
-        if limit < hard_limit:  # Jobs inherit the limit, so it is raised only at need.
+        if limit < hard_limit:  # Jobs inherit the limit, so it is raised only when necessary.
             limit = min(2 * limit, hard_limit)
             resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard_limit))
         if is_local:
@@ -105,7 +114,7 @@ class Descriptors:
         return lowest_free < DescriptorUse.NETWORK_STATUS.ceiling(limit)
 
     def refusal(self, connection: OpenConnection, use: DescriptorUse) -> str | None:
-        """Return the cause if the connection cannot be spared for this use."""
+        """Return the reason to refuse this use of the connection, or None if it is allowed."""
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         if connection.number < use.ceiling(limit):
             return None
@@ -128,7 +137,8 @@ class Descriptors:
         for connection in self._open_connections():
             if connection.idle_at is not None and connection.idle_at < now:
                 connection.idle_at = None
-                with suppress(OSError):  # Its transport sees the end, and closes the descriptor.
+                # The transport then sees the end of the stream, and closes the descriptor.
+                with suppress(OSError):
                     connection.socket.shutdown(socket.SHUT_RDWR)
 
     def _cause(self) -> str:
@@ -139,7 +149,7 @@ class Descriptors:
         )
 
     def _note_shortage(self, cause: str | None = None) -> None:
-        """Log the start of a shortage, and not each connection that it turns away."""
+        """Log the start of a shortage once, instead of logging each refused connection."""
         if self._last_short_at is None:
             _log.warning("refusing connections, because %s", cause or self._cause())
         self._last_short_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""How a route is declared: who may call it, and its types. Its OpenAPI comes from that too."""
+"""Declare API routes, with their roles and types. The OpenAPI document is built from these too."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
@@ -27,11 +27,11 @@ _BRIDGED = ("/ga4gh/", "/v1/tasks", "/v1/service-info")
 
 
 class RetryLater(errors.Unavailable):
-    """The caller should ask again."""
+    """A temporary failure. The response has a `Retry-After` header, so the caller tries again."""
 
 
 class RateLimited(RetryLater):
-    pass
+    """The caller has gone over a rate limit. The response has status 429."""
 
 
 _STATUS_CODES = (
@@ -48,12 +48,14 @@ _STATUS_CODES = (
 
 
 class Lines(NamedTuple):
-    """A body of one JSON value on each line."""
+    """Describes a body in JSON Lines format, with one JSON value on each line."""
 
     kinds: tuple[Any, ...]
 
 
 class Endpoint(NamedTuple):
+    """One API route: its method and path, handler, types, and the roles that may call it."""
+
     route: str
     handler: Callable[[Request], Awaitable[Response]]
     summary: str
@@ -95,7 +97,7 @@ def _route(endpoint: Endpoint) -> Route:
             raise errors.Forbidden(
                 f"{who} does not allow this: it needs {' or '.join(endpoint.roles)}."
             )
-        # That release's client is the only one that sends a Host and does not name itself.
+        # The client of release 0.1 is the only one that sends a Host header but no User-Agent.
         headers = request.headers
         caller_is_release_0_1.set("host" in headers and "user-agent" not in headers)
         return await endpoint.handler(request)
@@ -132,7 +134,7 @@ async def refuse_request(why: str | Exception, scope: Scope, receive: Receive, s
 
 
 def identified(inner: ASGIApp, identify: Callable[[str], Caller]) -> ASGIApp:
-    """No route, not even an unknown one, is reached before the caller is known."""
+    """Wrap `inner` so that the caller is authenticated before routing, even for an unknown path."""
 
     async def outer(scope: Scope, receive: Receive, send: Send) -> None:
         try:

@@ -29,7 +29,8 @@ def check_followed_batches(application: ASGIApp, database: Database) -> ASGIApp:
 def _check(database: Database, expected: dict[int, float]) -> None:
     for batch, submitted_at in expected.items():
         row = database.one("batch", id=batch)
-        # Both cases get one message, which tells the caller nothing about other people's batches.
+        # Both cases get the same message, so that the caller learns nothing about other people's
+        # batches.
         if row is None or row["submitted_at"] != submitted_at:
             raise NotFound(
                 f"the batch {batch} that was being followed is gone: the ledger was "

@@ -1,6 +1,7 @@
-"""Call the server's API within its process, as whoever has called a page or a bridge.
+"""Call the server's API from within the server's process, on behalf of a caller.
 
-So those can see and do exactly what that person's CLI could.
+The dashboard and the bridges use this, so they can see and do exactly what their caller could with
+the CLI.
 """
 
 import asyncio
@@ -20,12 +21,16 @@ Query = Mapping[str, object]
 
 
 class Refused(Exception):
+    """The API answered an internal call with an error. `status` is the HTTP status code."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
 class InternalClient:
+    """An API client that calls the ASGI application directly, as one authenticated caller."""
+
     def __init__(self, application: ASGIApp, caller: Caller) -> None:
         self._application = application
         self._caller = caller
@@ -57,7 +62,7 @@ class InternalClient:
     async def call(
         self, method: str, path: str, query: Query, receive: Receive, send: Send, key: str = ""
     ) -> None:
-        """Send only a reply that has succeeded. Raise any other."""
+        """Call the API, and pass a successful reply to `send`. Raise `Refused` for any other."""
         given = {name: value for name, value in query.items() if value not in (None, "")}
         scope = {
             "type": "http",
@@ -83,7 +88,7 @@ class InternalClient:
 
 
 class Relayed(Response):
-    """A reply of the API, of any length, with other headers."""
+    """A response that streams an API reply of any length, with different headers."""
 
     def __init__(self, api: InternalClient, path: str, headers: Mapping[str, str]) -> None:
         super().__init__(headers=headers)

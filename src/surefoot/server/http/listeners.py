@@ -1,4 +1,4 @@
-"""The server's doors: its Unix socket, and its port on the network."""
+"""The sockets on which the server listens: its Unix socket and its TCP ports."""
 
 import asyncio
 import resource
@@ -27,7 +27,10 @@ _descriptors = Descriptors()
 
 
 class Listener(uvicorn.Server):
-    """Serve one listener. It does not let asyncio accept, since asyncio takes every descriptor."""
+    """Serves HTTP on one listening socket.
+
+    It accepts connections itself, because asyncio would accept until no file descriptor was left.
+    """
 
     def __init__(
         self, application: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | None = None
@@ -39,7 +42,9 @@ class Listener(uvicorn.Server):
             ws="none" if listener.family == socket.AF_UNIX else "websockets-sansio",
             ws_max_size=MAX_SUBMISSION_LINE_BYTES,
             ws_per_message_deflate=False,
-            ws_ping_interval=None,  # Silence is the core's to judge, on a clock that can pause.
+            # The core decides when a node has been silent for too long, using a clock that can
+            # pause.
+            ws_ping_interval=None,
             lifespan="off",
             log_config=None,
             log_level="warning",
@@ -59,7 +64,7 @@ class Listener(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # The lifetime handles them.
+        yield  # The server handles signals itself, through `Shutdown`, so uvicorn must not.
 
     async def answer(self) -> None:
         try:
@@ -67,7 +72,8 @@ class Listener(uvicorn.Server):
         finally:
             self._stop_accepting()
             for connection in list(self.server_state.connections):
-                connection.transport.abort()  # So that callers turn to the next server at once.
+                # Abort open connections, so that callers move to the next server at once.
+                connection.transport.abort()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
@@ -94,7 +100,7 @@ class Listener(uvicorn.Server):
         for _ in range(_ACCEPTS_PER_TURN):
             try:
                 connection = _descriptors.accept(self._listener)
-            except OSError:  # Nobody else is waiting, or the caller has already gone.
+            except OSError:  # No more clients are waiting, or this client has already gone.
                 return
             if connection is None:
                 loop.remove_reader(self._listener)
@@ -109,7 +115,7 @@ class Listener(uvicorn.Server):
         protocol = protocol_class(
             config=self.config, server_state=self.server_state, app_state={"connection": connection}
         )
-        with suppress(OSError):  # A failed TLS handshake is the caller's to report.
+        with suppress(OSError):  # The client reports a failed TLS handshake itself.
             await asyncio.get_running_loop().connect_accepted_socket(
                 lambda: protocol, connection.socket, ssl=self._tls
             )
@@ -140,7 +146,10 @@ def network_listener(
 
 
 def make_room_for(links: int) -> None:
-    """Jobs inherit the limit on open files, so it is raised only at need."""
+    """Raise the limit on open files if it is too low for this many node links.
+
+    Jobs inherit the limit, so it is raised only when necessary.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft < (needed := min(hard, _SPARE_DESCRIPTORS + _DESCRIPTORS_PER_NODE * links)):
         resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))

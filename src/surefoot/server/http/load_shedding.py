@@ -13,7 +13,8 @@ from surefoot.server.http.descriptors import (
 )
 from surefoot.server.http.endpoint import refuse_request
 
-# These are answered at once, and are what somebody needs to see and relieve an overloaded server.
+# These routes answer at once, and an operator needs them to inspect and relieve an overloaded
+# server.
 _STATUS_ROUTES = (
     "GET /health",
     "GET /metrics",
@@ -28,7 +29,7 @@ _STATUS_ROUTES = (
 
 
 def _use_of(scope: Scope, is_local: bool) -> DescriptorUse | None:
-    """Return None for a request that every accepted connection may make."""
+    """Classify a request. Return None if every accepted connection may make this request."""
     if scope["type"] == "websocket":
         return DescriptorUse.LINK
     is_status = f"{scope['method']} {scope['path']}".startswith(_STATUS_ROUTES)
@@ -38,7 +39,11 @@ def _use_of(scope: Scope, is_local: bool) -> DescriptorUse | None:
 
 
 def within_descriptor_limit(application: ASGIApp, descriptors: Descriptors) -> ASGIApp:
-    """Refuse what there is no room for, and note when a connection is waiting on its peer."""
+    """Wrap `application` so that it refuses requests when file descriptors are short.
+
+    The wrapper also records when a connection is waiting for its peer, so that stalled connections
+    can be closed.
+    """
 
     async def limited(scope: Scope, receive: Receive, send: Send) -> None:
         connection: OpenConnection = scope["state"]["connection"]
@@ -46,7 +51,8 @@ def within_descriptor_limit(application: ASGIApp, descriptors: Descriptors) -> A
 
         async def receive_from_peer() -> Message:
             nonlocal has_more_body
-            if not has_more_body:  # It is only listening for a disconnect.
+            # The body has been read, so the application is only listening for a disconnect.
+            if not has_more_body:
                 return await receive()
             connection.idle_at = time.monotonic() + STALLED_SECONDS
             message = await receive()
@@ -63,7 +69,8 @@ def within_descriptor_limit(application: ASGIApp, descriptors: Descriptors) -> A
         try:
             if use and (cause := descriptors.refusal(connection, use)):
                 await refuse_request(cause, scope, receive, send)
-            elif use is DescriptorUse.LINK:  # A link's silence is the core's to judge.
+            elif use is DescriptorUse.LINK:
+                # A link has no idle deadline, because the core decides when a silent node is lost.
                 await application(scope, receive, send)
             else:
                 await application(scope, receive_from_peer, send_to_peer)

@@ -1,4 +1,4 @@
-"""Describe the endpoints as OpenAPI, from the types that they really use."""
+"""Generate the OpenAPI document from the types that the endpoints use."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,8 @@ import surefoot
 from surefoot.protocol.views import Refusal
 from surefoot.server.http.endpoint import Endpoint, Lines
 
-# Programs are generated from this document, so a schema keeps its name when its class is renamed.
+# Client code is generated from this document, so a schema keeps its released name when its class is
+# renamed.
 _RELEASED_NAMES = {
     "DebugContext": "Scene",
     "DynamicGlob": "Late",

@@ -1,4 +1,4 @@
-"""Refuse at once a user who asks too often, or has too many requests open."""
+"""Refuse requests from a user who sends them too fast, or has too many open at once."""
 
 import time
 from dataclasses import dataclass
@@ -22,7 +22,11 @@ class _Allowance:
 
 
 def throttled(inner: ASGIApp, per_second: int) -> ASGIApp:
-    """Nodes and admins are not limited: a flood must not keep results, or a revocation, out."""
+    """Wrap `inner` with a rate limit for each user.
+
+    Nodes and admins are not limited, because a flood of requests must not block job results or the
+    revocation of a token.
+    """
     allowances: dict[str, _Allowance] = {}
     burst = per_second * _BURST_SECONDS
 

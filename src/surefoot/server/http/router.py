@@ -1,4 +1,4 @@
-"""Every route that a server has, and the doors through which they are reached."""
+"""Collect all of the server's routes, and open the listeners that serve them."""
 
 import asyncio
 import os
@@ -43,6 +43,8 @@ from surefoot.transport.servers import ServerAddress
 
 
 class Router:
+    """Builds the ASGI application, and owns the Unix socket and TCP listeners that serve it."""
+
     def __init__(self, parts: Parts, frontends: Frontends, tasks: asyncio.TaskGroup) -> None:
         self._parts = parts
         self._tasks = tasks
@@ -150,5 +152,9 @@ class Router:
         return address
 
     async def _open_agent_listener(self, listen: str) -> ServerAddress:
-        """It shows the server's own certificate, which is the one that its agents' tokens name."""
+        """Open a listener for the agents of pools.
+
+        With TLS it uses the server's own certificate, because the agents' tokens contain that
+        certificate's fingerprint.
+        """
         return await self._open_listener(Config(listen=listen))

@@ -1,4 +1,7 @@
-"""The server's own certificate. It is in the ledger, so that a standby shows the same one."""
+"""Set up TLS, with a configured certificate or with the server's own self-signed certificate.
+
+The server's own certificate is kept in the ledger, so that a standby presents the same one.
+"""
 
 import os
 import ssl
@@ -14,7 +17,10 @@ _SETTING = "certificate"
 
 
 def own_certificate(database: Database) -> bytes:
-    """Give the certificate and then its key, as PEM. Call it in a round: it may make them."""
+    """Return the server's own certificate followed by its key, as PEM.
+
+    Call this in a round, because the first call creates and saves them.
+    """
     if not (row := database.one("setting", name=_SETTING)):
         database.all("insert_setting", name=_SETTING, value=(made := _make()))
         return made
@@ -27,7 +33,11 @@ def fingerprint(pem: bytes) -> str:
 
 
 def _make() -> bytes:
-    """It is trusted by its fingerprint alone, so it names no host and no clock can outdate it."""
+    """Create a self-signed certificate and its key.
+
+    Clients trust it by fingerprint alone. So it names no host, and its dates are valid whatever a
+    clock says.
+    """
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
@@ -57,7 +67,8 @@ def tls_context(config: Config, own: bytes | None) -> ssl.SSLContext | None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     if own:
         with open(os.memfd_create("certificate"), "wb", buffering=0) as file:
-            file.write(own)  # OpenSSL reads only files, and the disk may be full.
+            # OpenSSL reads only from files. This file is in memory, because the disk may be full.
+            file.write(own)
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
     elif config.tls_cert:
         try:

@@ -1,4 +1,4 @@
-"""Audit the ledger, the server's memory and the store, and repair what is derived."""
+"""Audit the ledger, the server's memory and the store, and repair derived data."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -20,7 +20,11 @@ _Found = tuple[list[AuditFinding], dict[str, int]]
 
 
 async def audit(commits: CommitLoop, store: Store, vault: Vault, may_repair: bool) -> Audit:
-    """A check lists only its first findings, so repair goes on for as long as it gets anywhere."""
+    """Run an audit and, if `may_repair`, repair what it finds.
+
+    Each check lists only its first findings, so audit and repair are repeated for as long as they
+    fix something.
+    """
 
     def at_once() -> Callable[[Database], _Found]:
         in_memory = memory_problems(commits.database, commits.state)
@@ -47,7 +51,9 @@ def _look(store: Store, in_memory: list[AuditFinding], database: Database) -> _F
     found = findings(database)
     try:
         missing = list(islice(_in_store(database, store), _DAMAGE_SHOWN))
-        if missing and not store.other_ledgers(""):  # Nothing is written off for that.
+        # No ledger has signed this store, so it may be absent or the wrong one. Do not mark its
+        # files as lost.
+        if missing and not store.other_ledgers(""):
             missing = [AuditFinding(f"the store {store.name} is not there, or is not the same one")]
         found += missing
     except ConnectionError as error:

@@ -1,4 +1,4 @@
-"""When `gc` runs: on request, every hour, and sooner if the store has a cap."""
+"""Decide when `gc` runs: on request, every hour, and more often if the store has a size cap."""
 
 import asyncio
 import logging
@@ -36,11 +36,13 @@ _DIGESTS_KEPT_SECONDS = 30 * 86400
 
 
 class GarbageCollector:
+    """Runs `gc` passes, in the background and on request. Each pass plans, then deletes."""
+
     def __init__(
         self, home: Home, config: Config, commits: CommitLoop, links: NodeConnections, store: Store
     ) -> None:
         self.lock = asyncio.Lock()
-        """Whoever holds it sees nothing vanish from the store."""
+        """While this lock is held, no other task deletes anything from the store."""
         self._home = home
         self._config = config
         self._commits = commits
@@ -48,7 +50,10 @@ class GarbageCollector:
         self._store = store
         self._has_news = False
         self._is_settled = False
-        """No pass has been cut short with objects condemned, which no commit could then name."""
+        """False if an interrupted pass may have left tombstones that are not settled.
+
+        No commit can refer to the objects of such tombstones until they are settled.
+        """
         commits.listeners.append(self)
 
     def on_committed(self, effects: Effects) -> None:
@@ -88,7 +93,7 @@ class GarbageCollector:
             await asyncio.sleep(min(_EVERY_SECONDS, max(_SHORTEST_REST_SECONDS, rest)))
 
     async def _begin(self) -> float:
-        """Return when the last pass was."""
+        """Settle leftover tombstones and sign the store. Return the time of the last pass."""
         database = self._commits.database
 
         def decide(state: State) -> tuple[bytes, bytes]:
@@ -100,7 +105,8 @@ class GarbageCollector:
         async with self.lock:
             ledger, last = await self.commit(decide)
             self._is_settled = True
-            with suppress(OSError):  # A fault in the store must not keep history from ending.
+            # A fault in the store must not stop old history from being removed from the ledger.
+            with suppress(OSError):
                 await self.work(partial(self._store.sign, ledger.decode()))
         return float(last)
 
@@ -170,4 +176,6 @@ class GarbageCollector:
         with suppress(OSError):
             if os.path.getsize(log := self._home.server_log) > MAX_LOG_BYTES:
                 shutil.copyfile(log, f"{log}.old")
-                os.truncate(log, 0)  # It is open for appending, as this process's stderr.
+                # Truncate instead of renaming: the file is this process's stderr, open for
+                # appending.
+                os.truncate(log, 0)

@@ -25,24 +25,28 @@ from surefoot.storage.store import Store
 
 FILE, LOG, DIRECTORY = "file", "log", "directory"
 _UPLOAD_KEPT_SECONDS = 24 * 3600
-# A file that nothing refers to may be an output on its way to a commit.
+# A file that nothing refers to may be a new output whose result is not committed yet.
 _ORPHAN_KEPT_SECONDS = 3600
-# Without its record, a lost node that comes back could not be told from a new one.
+# Without its record, a lost node that comes back would look like a new node.
 _LOST_NODE_KEPT_SECONDS = 7 * 86400
 
 
 class Policy(NamedTuple):
+    """The settings of one `gc` pass: how long to keep things, and how large the store may be."""
+
     history_seconds: float
     record_seconds: float
-    """For what admins have done. A flag on one command does not shorten it."""
+    """How long admin records are kept. A flag on a single `gc` command does not shorten it."""
     max_store_bytes: float = inf
     intermediates: bool = False
     is_thorough: bool = True
-    """If not, the store is listed only when a batch has expired, or there is a cap."""
+    """If false, the store is listed only when a batch has expired or the store has a cap."""
     missing_links: bool = False
 
 
 class Moment(NamedTuple):
+    """The time, the last id and the batches still being submitted, as of the plan's snapshot."""
+
     wall: float
     last_id: int
     arriving: Container[int]
@@ -54,9 +58,11 @@ class Moment(NamedTuple):
 
 @dataclass
 class GcPlan:
+    """The batches, nodes and stored items that one `gc` pass intends to remove."""
+
     moment: Moment
     batches: list[Row]
-    """Newest first, as a batch holds on to those before it."""
+    """The expired batches. They are newest first, because a batch keeps earlier batches alive."""
     nodes: list[Row]
     oldest_kept: Row
     pieces: list[StoredItem] = field(default_factory=list)
@@ -67,7 +73,10 @@ class GcPlan:
 
 
 def has_live_url(database: Database) -> bool:
-    """The server's own node keeps what it fetches in the store, where no reference holds it."""
+    """Return whether a live batch has a URL as an input.
+
+    The server's own node keeps its downloads in the store, where no reference protects them.
+    """
     first = IMAGE.encode()
     return bool(database.one("live_url", first_image=first, after_images=first[:-1] + b"!"))
 
@@ -131,7 +140,11 @@ def _nodes(database: Database, lives: BatchRetention, before: float, moment: Mom
 def _offer_files(
     database: Database, store: Store, choice: EvictionPlan, found: GcPlan, policy: Policy
 ) -> None:
-    """The listing and the rows are both sorted by digest, and are read side by side."""
+    """Offer each stored file to `choice` for eviction, and pin the files that must stay.
+
+    The store's listing and the ledger's rows are both sorted by digest, so they are merged in one
+    pass.
+    """
     moment, symlinks = found.moment, store.local.symlinks
     linked: set[str] = set()
     missing: set[str] = set()
@@ -164,7 +177,10 @@ def _offer_files(
 def _logs_and_directories(
     database: Database, store: Store, lives: BatchRetention, moment: Moment
 ) -> Iterator[tuple[StoredItem, bool]]:
-    """What was made after the snapshot has a later id, and is pinned."""
+    """Yield each log segment and work directory, with whether it is pinned.
+
+    Anything made after the snapshot has a higher id, and is pinned.
+    """
     for batch, segment, size in store.logs.inventory():
         piece = StoredItem(LOG, f"{batch}/{segment}", size, lives.last_user([batch]))
         yield piece, segment > moment.last_id
@@ -174,7 +190,8 @@ def _logs_and_directories(
     batches = {attempt: batch for attempt, batch in rows if attempt in wanted}
     for each in left:
         batch = each.batch or batches.get(each.attempt, 0)
-        is_live = batch in lives.busy  # It may be changing, and is not measured.
+        # A live batch's directory may be changing, so its size is not measured.
+        is_live = batch in lives.busy
         piece = StoredItem(
             DIRECTORY, each.name, 0 if is_live else each.size(), lives.last_user([batch])
         )
@@ -188,7 +205,7 @@ def _intermediates(database: Database, kept: list[Row], lives: BatchRetention) -
         rows = database.rows("results_of_batch", batch=batch["id"])
         results = [(codec.decode(f, list[File]), codec.decode(r, CacheKeyParts)) for f, r in rows]
         read, rest = split_by_use(results)
-        # What a failed job read, its retry will read.
+        # The files that a failed job read are kept, because a retry will read them again.
         (final if batch["unsuccessful"] else inner).update(read)
         final |= rest
         inputs = database.rows("references_of", kind="input", holder=batch["id"])

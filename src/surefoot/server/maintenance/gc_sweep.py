@@ -1,7 +1,7 @@
-"""Carry out a plan in small transactions, between which all other work goes on.
+"""Carry out a `gc` plan in small transactions, so that other work continues between them.
 
-The plan is already old, so each transaction checks again that what it removes is unused. It can
-stop anywhere, and the next pass finishes it.
+The plan is already out of date, so each transaction checks again that what it removes is unused. A
+sweep can stop at any point, and the next pass finishes the work.
 """
 
 from collections import defaultdict
@@ -25,13 +25,15 @@ _THINGS_PER_COMMIT = 200
 
 
 class Hands(Protocol):
+    """The ways for a sweep to run its work: in a commit, on a snapshot, or in a thread."""
+
     async def commit(self, decide: Callable[[State], T]) -> T: ...
 
     async def read(self, ask: Callable[[Database], T]) -> T:
-        """On a snapshot, in a thread."""
+        """Run `ask` in a thread, on a snapshot of the ledger."""
 
     async def work(self, do: Callable[[], T]) -> T:
-        """In a thread."""
+        """Run `do` in a thread."""
 
 
 def _slices(things: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -62,6 +64,8 @@ def tally(
 
 
 class GcSweep:
+    """Deletes what a `GcPlan` lists from the ledger and the store."""
+
     def __init__(self, hands: Hands, database: Database, store: Store, plan: GcPlan) -> None:
         self._hands = hands
         self._database = database
@@ -79,7 +83,8 @@ class GcSweep:
                 await self._delete_rows("purge_", batch=row["id"])
             else:
                 self._spared.add(row["id"])
-        # A batch that was taken up again has kept its nodes and directories, and those it reads.
+        # A batch that was reopened since the plan still needs its nodes and directories, and the
+        # batches that it reads.
         pieces = await self._drop_files([p for p in plan.pieces if p.kind == FILE])
         pieces += await self._drop_logs([p for p in plan.pieces if p.kind == LOG])
         nodes = 0
@@ -110,7 +115,7 @@ class GcSweep:
         todo = queries_named(prefix)
 
         def delete_some(queries: list[str], _state: State) -> list[str]:
-            """Return those that may have more to delete."""
+            """Delete one commit's worth of rows. Return the queries that may have more left."""
             left = _ROWS_PER_COMMIT
             for at, query in enumerate(queries):
                 if (left := left - self._database.changed(query, limit=left, **parameters)) <= 0:
@@ -200,7 +205,11 @@ class GcSweep:
             self._database.write(query, ids)
 
     def _forget_tombstones(self, rows: Sequence[Row], state: State) -> None:
-        """An attempt that is older than one may have counted on its object."""
+        """Delete the tombstones that are no longer needed.
+
+        A tombstone stays while an older attempt is live, because that attempt may have relied on
+        the deleted object.
+        """
         live = (attempt for node in state.nodes.values() for attempt in node.attempts)
         oldest = min(live, default=state.next_id())
         self._database.write(
@@ -209,7 +218,10 @@ class GcSweep:
 
 
 def settle_tombstones(database: Database, state: State) -> None:
-    """No deletion is under way, so whatever is stored from now on stays."""
+    """Mark pending tombstones as deleted, with a new id.
+
+    Call this only when no deletion is in progress, so that any object stored from now on stays.
+    """
     if database.changed("settle_tombstones", deleted=state.next_id()):
         database.all("save_counter", last_id=state.last_id)
 

@@ -1,4 +1,4 @@
-"""What the server keeps about one link. None of it outlives that link."""
+"""The server's state for one link to an agent. All of it is discarded when the link closes."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -14,6 +14,8 @@ ServerLink = link.Link[link.FromServer, link.FromAgent]
 
 @dataclass(eq=False)
 class NodeConnection:
+    """One open link to a node's agent, with its unsent orders and unanswered requests."""
+
     agent: ServerLink
     caller: Caller
     node: Node | None = None
@@ -25,7 +27,10 @@ class NodeConnection:
     plans: dict[int, Settings] = field(default_factory=dict)
     unsent: list[link.Order] = field(default_factory=list)
     readable: dict[int, set[str]] = field(default_factory=dict)
-    """The digests that it may fetch: by attempt, and by minus the batch that it is publishing."""
+    """The digests that the node may download.
+
+    A key is an attempt's id, or the negated id of a batch that the node is publishing.
+    """
     questions: dict[int, tuple[int, str]] = field(default_factory=dict)
     peeks: "dict[int, asyncio.Future[link.LookupResult]]" = field(default_factory=dict)
 
@@ -34,7 +39,11 @@ class NodeConnection:
         return bool(self.questions or self.peeks) or any(key < 0 for key in self.readable)
 
     def current_node(self, state: State) -> Node | None:
-        """Return None once this link has been replaced, or its node has ended or been reloaded."""
+        """Return this link's node.
+
+        Return None if a newer link has replaced this link, the node has ended, or the state was
+        reloaded.
+        """
         node = self.node and state.nodes.get(self.node.id)
         return (
             node

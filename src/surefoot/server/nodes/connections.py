@@ -1,4 +1,4 @@
-"""The open links to nodes: what comes in goes to a round, and orders go out after its commit."""
+"""Manage the links to nodes. Messages are applied in a round, and orders go after its commit."""
 
 import asyncio
 from collections import defaultdict
@@ -25,6 +25,8 @@ from surefoot.storage.object_store import ObjectStore
 
 
 class NodeConnections:
+    """All open links to agents, and the orders that wait for the next commit."""
+
     def __init__(self, commits: CommitLoop, object_store: ObjectStore, vault: Vault) -> None:
         self._vault = vault
         self._commits = commits
@@ -53,7 +55,7 @@ class NodeConnections:
         return connection
 
     def hear(self, connection: NodeConnection, message: link.FromAgent | None) -> None:
-        """None means that the link has broken."""
+        """Queue a message for the next round. None means that the link has broken."""
         self._commits.post(partial(self._on_message, connection, message))
 
     def _on_message(
@@ -72,9 +74,8 @@ class NodeConnections:
             node.silent_seconds = 0.0
             try:
                 if not self._inbound.dispatch(connection, node, message, state):
-                    self._disconnect(
-                        connection, state
-                    )  # The spool keeps it all until there is room.
+                    # The node's spool keeps the reports until there is disk space for them.
+                    self._disconnect(connection, state)
             except Exception as error:
                 self._faulty_nodes.note(node.id, error)
                 raise
@@ -112,13 +113,16 @@ class NodeConnections:
         }
 
     def tell_all(self, order: link.Order) -> None:
-        """But for the server's own node."""
+        """Send an order to every remote node, and not to the server's own."""
         for connection, node in self._linked().items():
             if not node.traits.is_local:
                 connection.unsent.append(order)
 
     def allows(self, node_id: str, attempt: int, digest: str | None) -> bool | None:
-        """Say if a node may read `digest`, or else write for `attempt`. None if it has no link."""
+        """Return whether a node may read `digest` or, with no digest, upload for `attempt`.
+
+        Return None if the node is not connected.
+        """
         for connection, node in self._linked().items():
             if node.id == node_id:
                 if digest:
@@ -136,9 +140,8 @@ class NodeConnections:
         connection = next(
             (each for each, node in self._linked().items() if node.id == node_id), None
         )
-        if (
-            connection is None
-        ):  # The server's own node keeps its directories from one life to the next.
+        if connection is None:
+            # The server's own node keeps its directories when it restarts under a new id.
             row = self._commits.database.one("node", id=node_id)
             alike = (each for each, node in self._linked().items() if node.name == row["name"])
             connection = next(
@@ -162,7 +165,11 @@ class NodeConnections:
         return found.files
 
     def _write_orders(self, state: State) -> None:
-        """Orders need the ledger, so they are made in the transaction, where a read may fail."""
+        """Build this round's orders, which are sent after the commit.
+
+        Building them reads the ledger, so it happens inside the transaction, where a failed read is
+        handled.
+        """
         effects = state.effects
         starts: dict[Node, list[Attempt]] = defaultdict(list)
         stops: dict[Node, list[link.Order]] = defaultdict(list)

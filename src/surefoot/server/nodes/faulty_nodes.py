@@ -1,7 +1,7 @@
-"""Keep out a node whose messages make rounds fail.
+"""Refuse a node whose messages make rounds fail.
 
-A failed round drops every link, and a node sends the same again until it is acknowledged. Left
-alone, one such message would stop the whole server for good.
+A failed round drops every link, and a node sends a message again until it is acknowledged. Without
+this check, one bad message would stop the whole server permanently.
 """
 
 from collections import Counter
@@ -13,17 +13,24 @@ _STRIKES = 3
 
 
 class FaultyNodes:
+    """Counts the failed rounds that each node has caused, and says which nodes to refuse."""
+
     def __init__(self) -> None:
         self._strikes: Counter[str] = Counter()
         self._unrecorded: dict[str, str] = {}
 
     def note(self, node: str, error: Exception) -> None:
-        if not isinstance(error, SurefootError | OSError):  # Those are the ledger's or the disk's.
+        # Those two kinds of error come from the ledger or the disk, not from the node.
+        if not isinstance(error, SurefootError | OSError):
             self._strikes[node] += 1
             self._unrecorded[node] = ascii(error)[:200]
 
     def keeps_out(self, state: State, node: str) -> bool:
-        """Only until it has been lost: its jobs have moved on by then, so its news is ignored."""
+        """Return whether to refuse this node's link.
+
+        A node is refused only until it is declared lost. Its jobs have been taken from it by then,
+        so its reports are ignored.
+        """
         if node not in state.nodes:
             del self._strikes[node]
             self._unrecorded.pop(node, None)

@@ -1,4 +1,4 @@
-"""Take each thing that a node says to the part that acts on it. All of this runs in a round."""
+"""Pass each message from a node to the code that handles it. All of this runs in a round."""
 
 from functools import partial
 
@@ -21,6 +21,8 @@ from surefoot.spec.text import printable
 
 
 class InboundMessages:
+    """Applies agents' messages to the core's state and to the ledger."""
+
     def __init__(self, commits: CommitLoop, requests: NodeRequests, vault: Vault) -> None:
         self._commits = commits
         self._requests = requests
@@ -28,7 +30,8 @@ class InboundMessages:
 
     def on_hello(self, connection: NodeConnection, hello: link.Hello, state: State) -> None:
         database, caller = self._commits.database, connection.caller
-        if caller.node:  # It is the node that its credential names, whatever it says.
+        # Trust the identity in the node's credential, not the identity in its message.
+        if caller.node:
             traits = replace(hello.traits, is_local=False)
             hello = replace(hello, node=caller.node, pool=caller.pool, traits=traits)
         namesake = None
@@ -53,7 +56,7 @@ class InboundMessages:
     def dispatch(
         self, connection: NodeConnection, node: Node, message: link.FromAgent, state: State
     ) -> bool:
-        """Return False if it has to wait for disk space."""
+        """Handle one message. Return False if it must wait for disk space."""
         commits, reader = self._commits, self._commits.reader
         match message:
             case link.Report():
@@ -122,7 +125,10 @@ class InboundMessages:
             add_notes(NoteKind.LEFT_IN_SCRATCH, places)
 
     def _masked(self, node: Node, attempt_id: int, text: str) -> str:
-        """The keeper masks logs. Names of files and of processes come by another way."""
+        """Hide the values of the attempt's secrets in `text`.
+
+        The keeper masks logs, but the names of files and processes do not arrive in logs.
+        """
         if attempt := node.attempts.get(attempt_id):
             step = attempt.job.step
             project = step.batch.account.project.name
@@ -131,7 +137,7 @@ class InboundMessages:
 
 
 def _save_traces(database: Database, node: Node, report: link.Report) -> None:
-    """They decide nothing, so they go past the core."""
+    """Save attempts' resource usage traces. They affect no decision, so they bypass the core."""
     rows = [
         {"step": held.job.step.id, "position": held.job.position, "id": held.id, "trace": e.trace}
         for e in report.events

@@ -1,10 +1,12 @@
-"""A link within one process, for the agent that lives inside the server."""
+"""A link within one process, for the agent that runs inside the server."""
 
 import asyncio
 from typing import Any
 
 
 class LocalLink:
+    """One end of an in-process link, made of two queues."""
+
     def __init__(self, inbox: asyncio.Queue[Any], outbox: asyncio.Queue[Any]) -> None:
         self._inbox = inbox
         self._outbox = outbox

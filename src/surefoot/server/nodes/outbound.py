@@ -1,4 +1,7 @@
-"""Build the orders that start attempts. This runs in their commit, and they are sent after it."""
+"""Build the orders that start attempts.
+
+This runs in the transaction that assigns the attempts. The orders are sent after it commits.
+"""
 
 from surefoot.core.model.jobs import Attempt
 from surefoot.core.model.state import State
@@ -16,7 +19,11 @@ from surefoot.server.nodes.connection import NodeConnection
 def start_orders(
     reader: Reader, vault: Vault, state: State, connection: NodeConnection, attempts: list[Attempt]
 ) -> list[link.Order]:
-    """An attempt that the node turns out to be too old for is taken back, and gets no order."""
+    """Return the orders that start `attempts` on one node.
+
+    If the node's version turns out to be too old for an attempt, the attempt is taken back and gets
+    no order.
+    """
     resolver = InputResolver(reader)
     orders: list[link.Order] = []
     for attempt in attempts:

@@ -13,6 +13,8 @@ from surefoot.protocol.release_0_1 import downgraded
 
 
 class SocketLink:
+    """A link over a WebSocket. It downgrades messages for agents of release 0.1."""
+
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
         self._is_release_0_1 = False

@@ -1,1 +1,1 @@
-"""The server's side of pools: their routes, the door for their agents, and their engines."""
+"""The server's side of pools: calling their engines, and listening for their agents."""

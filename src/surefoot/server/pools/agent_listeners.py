@@ -1,4 +1,7 @@
-"""Where a pool's agents find the server. A door is opened at need, on a port that is remembered."""
+"""Choose the addresses at which a pool's agents reach the server.
+
+A listener is opened only when a pool needs it, and its port is remembered across restarts.
+"""
 
 import asyncio
 import fcntl
@@ -39,15 +42,20 @@ def _has_port(written: str) -> bool:
 
 
 def _needs_network(spec: PoolSpec) -> bool:
-    """Agents that are told to dial only loopback must not make the server listen more widely."""
+    """Return whether the server must listen beyond loopback for this pool.
+
+    Agents that are told to connect only to loopback must not make the server listen more widely.
+    """
     hosts = [ServerAddress.parse(h).host if _has_port(h) else h.strip("[]") for h in spec.server]
     return spec.is_remote and not (hosts and all(map(is_loopback, hosts)))
 
 
 class AgentListeners:
+    """Opens listeners for pools' agents on demand, and gives the addresses to connect to."""
+
     def __init__(self, commits: CommitLoop, config: Config, open_listener: OpenDoor) -> None:
         self.configured: ServerAddress | None = None
-        """The door of `--listen`, once it is open."""
+        """The address of the `--listen` listener, once it is open."""
         self._commits = commits
         self._config = config
         self._open_listener = open_listener
@@ -88,7 +96,7 @@ class AgentListeners:
                 p for p in commits.state.pools.values() if _needs_network(p.spec) == on_network
             )
             if any(each.stage > Stage.RECORDED for pool in pools for each in pool.live()):
-                raise  # They know no other port.
+                raise  # The agents that were already launched know only this port.
             listener = await self._open_listener(f"{host}:0")
         self._opened[host], port = listener, b"%d" % listener.port
         await commits.request(lambda _: commits.database.all("save_setting", name=name, value=port))
@@ -96,7 +104,11 @@ class AgentListeners:
 
 
 def _own_hosts() -> tuple[str, ...]:
-    """A cluster's nodes may not resolve this host's name, or may reach only one of its networks."""
+    """List this host's name and its IP addresses, for agents to try.
+
+    A cluster's nodes may be unable to resolve the name, or may reach only one of the host's
+    networks.
+    """
     hosts = [socket.gethostname()]
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         for _, name in socket.if_nameindex():

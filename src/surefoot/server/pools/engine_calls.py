@@ -1,4 +1,4 @@
-"""Call an engine from the event loop. Whatever it does, that stays with its pool."""
+"""Call an engine from the event loop, so that a failure or a hang affects only its own pool."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ _TOKEN = re.compile(r"sf_[0-9a-f]{8}_[0-9a-f]{48}\w*")
 
 
 def masked(words: str) -> str:
-    """A launch command under `set -x` prints its token."""
+    """Hide tokens in an engine's output. A launch command under `set -x` prints its token."""
     return _TOKEN.sub("[token]", words)
 
 
@@ -31,7 +31,10 @@ def in_one_line(words: object) -> str:
 
 
 async def call(work: Callable[[], T]) -> T:
-    """Raise only `EngineError`. The thread is a daemon, so a hung engine holds up no exit."""
+    """Run an engine call in a thread, and turn any failure into an `EngineError`.
+
+    The thread is a daemon, so a hung engine does not block the server's exit.
+    """
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 

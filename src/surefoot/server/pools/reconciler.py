@@ -1,6 +1,8 @@
-"""Each pool's loop: list what its engine holds, stop what should go, launch what is recorded.
+"""Keep each pool's engine in line with the ledger.
 
-The three are done in turn, so every listing comes after every launch that was asked for before it.
+A pool's loop lists the engine's allocations, stops the unwanted ones, and launches the recorded
+ones. These run one after another, so a listing always comes after every launch that was requested
+before it.
 """
 
 import asyncio
@@ -95,7 +97,7 @@ class _Loop:
 
     @property
     def _pool(self) -> Pool:
-        """It is looked up each time, since a failed commit replaces every object."""
+        """The current `Pool`, looked up each time because a failed commit replaces all objects."""
         pool = self._commits.state.pools.get(self._name)
         if pool is None or pool.prefix != self._prefix:
             raise _Removed
@@ -116,7 +118,8 @@ class _Loop:
         with suppress(_Removed):
             while True:
                 self.news.clear()
-                if self._pool.is_gone:  # It is only remembered, and may be applied again.
+                # The pool is deleted, but its record remains and it may be applied again.
+                if self._pool.is_gone:
                     await self._close()
                     await self.news.wait()
                     continue
@@ -129,7 +132,11 @@ class _Loop:
         await self._close()
 
     async def _wait(self, seconds: float) -> bool:
-        """Say whether news cut it short. Only a launch is worth asking twice within a second."""
+        """Wait before the next pass, and return whether a change to the pool arrived.
+
+        A change shortens the wait to a second. Only a pending launch is worth calling the engine
+        sooner than that.
+        """
         loop = asyncio.get_running_loop()
         began, had_news = loop.time(), False
         while (left := began + seconds - loop.time()) > 0:
@@ -146,7 +153,7 @@ class _Loop:
         return [each.node.id for each in self._pool.live() if each.stage is Stage.RECORDED]
 
     async def _try_a_round(self) -> bool:
-        """Say whether anything is being stopped."""
+        """Run one pass and record any error. Return whether allocations are being stopped."""
         trouble, is_stopping = None, False
         try:
             is_stopping = await self._round()
@@ -162,7 +169,8 @@ class _Loop:
         try:
             servers = await self._listeners.addresses(spec)
         except Unavailable as error:
-            servers, closed_door = [], error  # Its allocations must still be watched and stopped.
+            # Even with no listener, the pool's allocations must still be watched and stopped.
+            servers, closed_door = [], error
         if self._engine is None or self._engine[0] != spec:
             await self._close()
             self._engine = spec, await open_engine(self._home, spec, self._prefix)
@@ -182,7 +190,8 @@ class _Loop:
             raise engines.EngineError(
                 f"it lists node {odd.node} in the unknown state {odd.state!r}"
             )
-        found.sort(key=lambda each: each.state != "ended")  # Of two for one node, the live one.
+        # Put ended allocations first, so that the live one is kept if a node has two.
+        found.sort(key=lambda each: each.state != "ended")
         listed = {each.node: replace(each, detail=in_one_line(each.detail)) for each in found}
         accounts = {}
         for node in launches.accounts_wanted(self._commits.state, self._pool, listed):

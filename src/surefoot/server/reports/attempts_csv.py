@@ -1,4 +1,4 @@
-"""Every attempt of an address, for a spreadsheet."""
+"""Write every attempt of an address as CSV, for use in a spreadsheet."""
 
 import io
 from collections.abc import Iterator

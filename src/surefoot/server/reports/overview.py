@@ -1,4 +1,4 @@
-"""Put an overview together from committed rows."""
+"""Build the overview of a batch, a step or a job from committed rows."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -48,7 +48,11 @@ def steps(reader: Reader, scope: Scope, totals: Totals) -> Iterator[StepOverview
 
 
 def samples(reader: Reader, scope: Scope) -> overviews.Sampled:
-    """Small steps go first, and leave what they do not use to the large ones."""
+    """Sample attempts across the steps of `scope`.
+
+    Small steps go first, so that large steps get the share of the sample that the small steps do
+    not use.
+    """
     parts = sorted(_telling(scope, _STEPS_SAMPLED), key=lambda part: len(part.positions))
     found, left, is_whole = [], _SAMPLES, len(scope.parts) <= _STEPS_SAMPLED
     for at, part in enumerate(parts):

@@ -1,4 +1,4 @@
-"""How fast each live batch has been going lately. It is only an estimate, so it is not saved."""
+"""Estimate the recent throughput of each live batch. Being an estimate, it is not saved."""
 
 from collections import deque
 
@@ -19,7 +19,10 @@ def _done(batch: Batch) -> int:
 
 
 class Throughputs:
-    """A mark is made only when jobs have ended, so the window is as long as slow jobs need."""
+    """Tracks jobs per second for each live batch, over a sliding window of samples.
+
+    A sample is added only when jobs have ended, so the window grows longer when jobs are slow.
+    """
 
     def __init__(self, commits: CommitLoop) -> None:
         self._commits = commits
@@ -37,7 +40,8 @@ class Throughputs:
             done = _done(batch := state.batches[id_])
             is_stalled = not any(step.counts[JobState.RUNNING] for step in batch.steps)
             if marks and (done < marks[-1][1] or (done == marks[-1][1] and is_stalled)):
-                marks.clear()  # It was retried, or held: its past says little.
+                # The batch was retried or held up, so its earlier rate predicts little.
+                marks.clear()
             if not marks or done > marks[-1][1]:
                 marks.append((state.now, done))
 

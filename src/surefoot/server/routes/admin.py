@@ -1,4 +1,4 @@
-"""The routes about the server itself: its state and its tokens."""
+"""The routes for the server's own status and for tokens."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ from surefoot.server.nodes.connections import NodeConnections
 
 
 def server_endpoints(status: Callable[[], ServerStatus], end: Callable[[], None]) -> list[Endpoint]:
-    """These are all that a standby has."""
+    """Return the routes to inspect and stop the server. A standby has only these."""
 
     async def look(_request: Request) -> Response:
         return as_json(status())
@@ -34,6 +34,8 @@ def server_endpoints(status: Callable[[], ServerStatus], end: Callable[[], None]
 
 
 class AdminApi:
+    """The routes that list, create and revoke tokens."""
+
     def __init__(
         self, commits: CommitLoop, links: NodeConnections, has_own_certificate: bool
     ) -> None:

@@ -1,4 +1,4 @@
-"""The routes about batches and jobs. Handlers parse, delegate and encode."""
+"""The routes for batches and jobs. A handler parses a request, delegates, and encodes a reply."""
 
 import os
 import time
@@ -45,11 +45,14 @@ from surefoot.spec.batch import BatchSpec, Part
 from surefoot.spec.limits import MAX_SUBMISSION_BYTES
 
 T = TypeVar("T")
-# However large its batch, a caller that waits for news takes this small a share of the server.
+# A long poll waits this many times as long as its last query took. So it uses only a small share of
+# the server's time, however large its batch is.
 _QUIET_PER_SECOND_OF_ASKING = 20
 
 
 class BatchApi:
+    """The routes that submit and control batches, and read their status, logs and history."""
+
     def __init__(
         self,
         home: Home,
@@ -122,7 +125,7 @@ class BatchApi:
     async def _poll(
         self, request: Request, seconds: float, ask: Callable[[Scope], tuple[T, bool]]
     ) -> T:
-        """Ask again after each change, until the answer is worth sending or the time is up."""
+        """Long poll: call `ask` after each change, until it reports news or the time is up."""
         began = time.monotonic()
         deadline, scope = began + seconds, self._scope(request)
         while True:
@@ -144,7 +147,7 @@ class BatchApi:
         self, request: Request, submission: Submission, warnings: list[str]
     ) -> Response:
         key = request.headers.get("idempotency-key") or os.urandom(16).hex()
-        # Another's key must not fetch their receipt.
+        # The key includes the owner, so that another user's key cannot fetch that user's receipt.
         batch, existed = await self._arrivals.submit(submission, f"{submission.owner}/{key}")
         status = self._status_service.status(self._commits.reader.resolve(str(batch)))
         return as_json(views.Receipt(status, existed, self._status_service.slots(batch), warnings))

@@ -1,4 +1,4 @@
-"""The routes by which a bridge finds again what it has submitted."""
+"""The routes that let a bridge, such as TES, find the batches that it has submitted."""
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -18,6 +18,8 @@ _PER_PAGE = 32
 
 
 class DocumentApi:
+    """The routes that return batches with the task documents that a bridge stored in them."""
+
     def __init__(self, commits: CommitLoop, status_service: StatusService) -> None:
         self._commits = commits
         self._status_service = status_service

@@ -1,4 +1,4 @@
-"""The routes about jobs' files: what would be made, what was, and by whom."""
+"""The routes for jobs' files: what a run would make, what was made, and which job made it."""
 
 import asyncio
 from functools import partial
@@ -34,6 +34,8 @@ from surefoot.storage.object_store import ObjectStore
 
 
 class FileApi:
+    """The routes for dry runs, inputs, outputs, publishing by clients, and provenance."""
+
     def __init__(
         self,
         home: Home,

@@ -28,6 +28,8 @@ from surefoot.storage.store import Store
 
 
 class MaintenanceApi:
+    """The admin routes that audit, repair, collect garbage and back up the ledger."""
+
     def __init__(
         self,
         home: Home,

@@ -1,4 +1,4 @@
-"""The routes about nodes: looking at them, draining them, and their own way in."""
+"""The routes for nodes: those that people use, and those through which an agent joins."""
 
 import asyncio
 from functools import partial
@@ -38,6 +38,8 @@ from surefoot.storage.store import Store
 
 
 class NodeApi:
+    """The routes that inspect, drain and enrol nodes, and the WebSocket for their links."""
+
     def __init__(self, commits: CommitLoop, links: NodeConnections, store: Store) -> None:
         self._commits = commits
         self._links = links

@@ -1,4 +1,4 @@
-"""Objects on their way in and out. The store is read and written in threads, never in a round."""
+"""The routes that transfer stored objects. Store I/O runs in threads, never in a round."""
 
 import asyncio
 import os
@@ -42,13 +42,18 @@ _Digests = list[Annotated[str, Meta(pattern=f"^{DIGEST}$", max_length=64)]]
 def pin_sent(
     database: Database, project: str, digests: list[str], began: int, state: State
 ) -> bool:
-    """Hold them for a day, or until a submission does. Say whether they are sure to be there."""
+    """Keep uploaded objects for a day, or until a submission refers to them.
+
+    Return False if `gc` may have deleted any of them since the upload began.
+    """
     if is_stored := references.take_back(database, digests, began) is None:
         references.hold(database, references.Holder("upload", state.next_id(), project), digests)
     return is_stored
 
 
 class ObjectApi:
+    """The routes for resumable uploads to the object store, and downloads from it."""
+
     def __init__(
         self, home: Home, commits: CommitLoop, links: NodeConnections, store: Store
     ) -> None:
@@ -57,7 +62,11 @@ class ObjectApi:
         self._links = links
         self._store = store
         self._writers: dict[bytes, Request] = {}
-        """A request whose link has silently died must not write after the one that resumes it."""
+        """The request that may write to each partial upload.
+
+        A request whose connection has silently died must not write after a newer request has
+        resumed the upload.
+        """
         self._finishing: dict[bytes, asyncio.Future[None]] = {}
 
     def endpoints(self) -> list[Endpoint]:
@@ -98,7 +107,10 @@ class ObjectApi:
         ]
 
     def _allow(self, request: Request, digest: str | None = None) -> ObjectQuery:
-        """A node may write for an attempt that it holds, and read what it was told to use."""
+        """Check a node's access, and return the request's query.
+
+        A node may upload for an attempt that it holds, and download what its orders told it to use.
+        """
         query, node = query_of(request, ObjectQuery), caller_of(request).node
         is_allowed = node is None or self._links.allows(node, query.attempt, digest)
         if is_allowed is None:
@@ -108,7 +120,10 @@ class ObjectApi:
         return query
 
     def _hidden(self, request: Request, digests: list[str]) -> list[str]:
-        """To a user, the store holds only what their projects have sent in or made."""
+        """Return the digests that the caller may not read.
+
+        To a user, the store appears to hold only what their projects have uploaded or made.
+        """
         is_node = caller_of(request).node is not None
         return [] if is_node else permissions_of(request, self._commits.reader).unreadable(digests)
 
@@ -134,7 +149,7 @@ class ObjectApi:
             raise kind(f"the store failed: {error.strerror}.") from None
 
     async def _need_room(self, request: Request, coming_bytes: int, object_bytes: int = 0) -> None:
-        """Refuse what would fill the store's disk, on which the ledger may be too."""
+        """Refuse an upload that would fill the store's disk, which may also hold the ledger."""
         store = os.fsencode(os.path.dirname(self._store.logs.path))
         free = await self._in_thread(lambda: free_space(store))
         if coming_bytes + 2 * WORKING_ROOM_BYTES <= free.bytes:
@@ -198,7 +213,10 @@ class ObjectApi:
         return StreamingResponse(blocks, media_type="application/octet-stream")
 
     def _unfinished(self, request: Request) -> bytes:
-        """Each sender has its own, so that none can spoil another's."""
+        """Return the path of a partial upload.
+
+        Each sender has its own file, so that no sender can corrupt another's upload.
+        """
         caller = caller_of(request)
         sender = f"{caller.node or caller.token}-{self._allow(request).attempt}"
         return self._store.local.unfinished(f"{_digest_in(request)}-{sender}")
@@ -243,7 +261,7 @@ class ObjectApi:
         with await self._in_thread(lambda: open(path, mode, buffering=0)) as file:
             file.seek(query.offset)
             block = bytearray()
-            async for chunk in request.stream():  # It ends with an empty one.
+            async for chunk in request.stream():  # The stream ends with an empty chunk.
                 block += chunk
                 if self._writers.get(path) is not request:
                     raise RetryLater("another request has taken the upload over.")
@@ -267,7 +285,10 @@ class ObjectApi:
 
 
 def _write_out(file: IO[bytes], block: bytearray) -> None:
-    """A quota, or other uploads, can still use up the room. The ledger needs it back."""
+    """Write a block. If space runs out, empty the file, because the ledger needs the space.
+
+    That can happen despite the earlier check, because of a quota or other uploads.
+    """
     try:
         written = 0
         while written < len(block):

@@ -1,4 +1,4 @@
-"""The routes that find batches, and give one at a glance."""
+"""The routes that search for batches and summarise a batch."""
 
 import re
 import time
@@ -34,6 +34,8 @@ _BATCHES_PER_PAGE = 25
 
 
 class OverviewApi:
+    """The routes for batch search, overviews, and attempts as CSV."""
+
     def __init__(self, home: Home, commits: CommitLoop, status_service: StatusService) -> None:
         self._home = home
         self._commits = commits
@@ -79,7 +81,8 @@ class OverviewApi:
         rows = await on_snapshot(commits, lambda: find) if is_narrow else find(commits.database)
         running, batches = budgets.running_totals(commits.state), []
         for id_ in (row["id"] for row in rows[:_BATCHES_PER_PAGE]):
-            if row := commits.database.one("batch", id=id_):  # It may have moved on, or gone.
+            # Read the batch again, because it may have changed or been removed since the search.
+            if row := commits.database.one("batch", id=id_):
                 status = self._status_service.status(whole_batch(commits.database, row))
                 batches.append(self._summary(status, self._totals(id_, running)))
         has_more = len(rows) > _BATCHES_PER_PAGE
@@ -117,7 +120,7 @@ class OverviewApi:
 
 
 def _find(query: SearchQuery, projects: list[str], database: Database) -> list[Row]:
-    # Both databases lower only ASCII.
+    # Lowercase only ASCII letters, as both databases do.
     text = re.sub("[A-Z]+", lambda found: found[0].lower(), query.text.strip())
     asked = {
         "text": text,

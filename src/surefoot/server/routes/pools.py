@@ -29,6 +29,8 @@ _EVENTS_SHOWN = 20
 
 
 class PoolApi:
+    """The routes that list, explain, apply, resume and delete pools."""
+
     def __init__(self, home: Home, commits: CommitLoop, listeners: AgentListeners) -> None:
         self._home = home
         self._commits = commits
@@ -88,7 +90,8 @@ class PoolApi:
         check_pool(spec)
         check_addresses(spec)
         pool, listed = self._commits.state.pools.get(spec.name) or Pool(spec, tag), None
-        # A pool can be scaled down even while its engine is closed for maintenance.
+        # Skip the engine check for a change that keeps the same kind of node, so that a pool can be
+        # scaled down while its engine is closed for maintenance.
         if spec == pool.spec or not spec.makes_the_same_nodes_as(pool.spec):
             listed = await self._check_with_engine(spec, pool)
         servers = await self._listeners.addresses(spec)
@@ -104,7 +107,11 @@ class PoolApi:
         )
 
     async def _check_with_engine(self, spec: PoolSpec, pool: Pool) -> set[str] | None:
-        """If its options have changed, also give the nodes that the engine then finds."""
+        """Have the engine check `spec`, and raise `BadInput` if the check fails.
+
+        If the pool has launches and its options changed, return the nodes that the engine finds
+        with the new options.
+        """
         try:
             engine = await open_engine(self._home, spec, pool.prefix)
             try:

@@ -1,4 +1,4 @@
-"""The routes about projects, named limits, and what admins have done."""
+"""The routes for projects, named limits, and the log of admin actions."""
 
 from collections.abc import Iterator
 
@@ -31,6 +31,8 @@ from surefoot.spec.text import counted, quoted
 
 
 class ProjectApi:
+    """The routes that list and change projects and named limits, and read the admin log."""
+
     def __init__(self, commits: CommitLoop) -> None:
         self._commits = commits
 

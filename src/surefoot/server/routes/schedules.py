@@ -32,6 +32,8 @@ from surefoot.spec.text import quoted
 
 
 class ScheduleApi:
+    """The routes that list, set, pause, resume and delete schedules."""
+
     def __init__(self, commits: CommitLoop, admission: Admission) -> None:
         self._commits = commits
         self._admission = admission
@@ -154,7 +156,7 @@ def _pause(_database: Database, _state: State, schedule: Schedule) -> None:
 
 
 def _resume(_database: Database, state: State, schedule: Schedule) -> None:
-    """The times for which it was paused were not missed."""
+    """Set the schedule's next time from now. Times during the pause do not count as missed."""
     progress = schedule.progress
     if progress.next_at is None:
         progress.next_at = schedule.after(max(state.wall, progress.last_due_at or 0))

@@ -1,4 +1,4 @@
-"""The routes about secrets. None of them gives a value back."""
+"""The routes for secrets. No route ever returns a secret's value."""
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -18,6 +18,8 @@ from surefoot.spec.settings import parse_name, parse_secret_name
 
 
 class SecretApi:
+    """The routes that list, set and delete a project's secrets."""
+
     def __init__(self, commits: CommitLoop, vault: Vault) -> None:
         self._commits = commits
         self._vault = vault

@@ -44,6 +44,8 @@ _LAST_DAY = 1 << 31
 
 
 class UsageApi:
+    """The routes that report usage and cost, and list and set prices."""
+
     def __init__(self, commits: CommitLoop) -> None:
         self._commits = commits
 

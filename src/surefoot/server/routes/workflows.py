@@ -1,6 +1,7 @@
-"""Registered workflows. An admin vouches for a file, and its project's members may then run it.
+"""The routes for registered workflows.
 
-It is planned by a client in a process of its own, as if that admin had typed `surefoot run`.
+An admin registers a workflow file as trusted, and the members of its project may then run it. A
+client in a separate process plans each run, as if that admin had typed `surefoot run`.
 """
 
 import asyncio
@@ -35,6 +36,8 @@ _PLANNED_AT_ONCE = 2
 
 
 class WorkflowApi:
+    """The routes that register, list, describe, run and delete workflows."""
+
     def __init__(
         self,
         home: Home,
@@ -120,7 +123,7 @@ class WorkflowApi:
             return await self._submit(request, submission, warnings)
 
     async def _plan(self, asked: PlanRequest, to: IO[bytes]) -> list[str]:
-        """Write the submission to a file, and give the warnings about it."""
+        """Plan the workflow in a subprocess. Write the submission to `to`; return the warnings."""
         planner = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "surefoot.client.plan_registered", self._home.path),
             str(to.fileno()),
@@ -142,7 +145,8 @@ class WorkflowApi:
 
 
 def _fields(path: str) -> list[Field]:
-    from surefoot.spec.workflow.reading import declared_params  # Most servers never read one.
+    # These imports are deferred, because most servers never read a workflow file.
+    from surefoot.spec.workflow.reading import declared_params
     from surefoot.spec.yaml_file import load_yaml
 
     problems = Problems()
