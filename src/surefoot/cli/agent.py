@@ -26,38 +26,61 @@ from surefoot.transport.servers import Servers
     multiple=True,
     envvar="SUREFOOT_SERVER",
     metavar="URL",
-    help="Its address. Give one for each standby too.",
+    help="The address of the server. Repeat this option for each standby server.",
 )
 @click.option(
     "--dir",
     "directory",
     type=click.Path(file_okay=False),
-    help="For its state, its cache and jobs' directories. Only a pool's agents need none.",
+    help="The directory for the agent's state, its cache and jobs' working directories. It is "
+    "required unless a pool launched the agent.",
 )
-@click.option("--pool", help="Refuse a token for any other pool.")
-@click.option("--name", help="In place of the host's name.")
-@click.option("--cpus", metavar="N", help="In place of what this process may use.")
-@click.option("--memory", metavar="SIZE", help="In place of what this process may use.")
-@click.option("--gpus", metavar="N", help="In place of those that are found.")
-@click.option("--label", multiple=True, metavar="NAME=VALUE", help="For steps to ask for.")
+@click.option("--pool", help="Join only this pool. The agent refuses a token for any other pool.")
+@click.option("--name", help="The name of the node. The default is the host name.")
+@click.option(
+    "--cpus",
+    metavar="N",
+    help="The number of CPUs to offer. The default is all that this process may use.",
+)
+@click.option(
+    "--memory",
+    metavar="SIZE",
+    help="The amount of memory to offer. The default is all that this process may use.",
+)
+@click.option(
+    "--gpus",
+    metavar="N",
+    help="The number of GPUs to offer. The default is the number that the agent detects.",
+)
+@click.option(
+    "--label",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Give the node a label that steps can require. You can repeat this option.",
+)
 @click.option(
     "--shared",
     multiple=True,
     type=click.Path(exists=True, file_okay=False),
-    help="A directory that is the same where users submit. Nothing in it is copied.",
+    help="A directory that is the same on this node and where users submit. Files in it are not "
+    "copied. You can repeat this option.",
 )
 @click.option(
     "--cache",
     metavar="SIZE",
-    help="The most to keep of inputs and outputs (a quarter of the free disk).",
+    help="The maximum size of the node's cache of inputs and outputs. The default is a quarter of "
+    "the free disk space.",
 )
 @click.option(
     "--give-up-after",
     metavar="TIME",
-    help="With no server for this long, let its jobs finish and then exit.",
+    help="If no server can be reached for this long, let running jobs finish and then exit.",
 )
 @click.option(
-    "--log-format", type=click.Choice(["text", "json"]), default="text", help="Of its own log."
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="The format of the agent's own log. The default is text.",
 )
 def agent(
     server: tuple[str, ...],

@@ -51,8 +51,11 @@ def _command(action: Action, help: str) -> click.Command:
 
 
 cancel = _command(Action.CANCEL, "Stop running jobs, and start no more.")
-pause = _command(Action.PAUSE, "Start no more jobs for now; running ones finish.")
-resume = _command(Action.RESUME, "Undo a pause.")
-retry = _command(Action.RETRY, "Requeue what failed, was cancelled or was skipped.")
-redo = _command(Action.REDO, "Run succeeded jobs again, then what their new outputs change.")
+pause = _command(Action.PAUSE, "Start no more jobs for now. Running jobs continue.")
+resume = _command(Action.RESUME, "Let paused jobs start again.")
+retry = _command(Action.RETRY, "Run failed, cancelled and skipped jobs again.")
+redo = _command(
+    Action.REDO,
+    "Run succeeded jobs again. Later jobs also run again if their inputs change as a result.",
+)
 skip = _command(Action.SKIP, "Give up on jobs that have not succeeded.")

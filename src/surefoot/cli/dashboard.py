@@ -28,8 +28,10 @@ from surefoot.transport.remote import RemoteConnector
 
 @click.command()
 @click.argument("address", required=False)
-@click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="Serve it on this port.")
-@click.option("--no-open", is_flag=True, help="Only print the link.")
+@click.option(
+    "--port", type=click.IntRange(1, 65535), metavar="N", help="Serve the dashboard on this port."
+)
+@click.option("--no-open", is_flag=True, help="Print the link, but do not open a browser.")
 @json_flag
 def ui(address: str | None, port: int | None, no_open: bool, as_json: bool) -> None:
     """Open the dashboard in a browser.
@@ -81,8 +83,18 @@ def _write(file: str, blocks: Iterable[bytes]) -> None:
 
 @click.command()
 @click.argument("address", metavar="BATCH")
-@click.option("-o", "--output", metavar="FILE", help="The page, or - (surefoot-BATCH.html).")
-@click.option("--csv", metavar="FILE", help="Every attempt, or -. So is an -o that ends in .csv.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Write the HTML report to this file, or to stdout if FILE is -. A name that ends in .csv "
+    "gets CSV instead. The default is surefoot-BATCH.html.",
+)
+@click.option(
+    "--csv",
+    metavar="FILE",
+    help="Write every attempt as CSV to this file, or to stdout if FILE is -.",
+)
 def report(address: str, output: str | None, csv: str | None) -> None:
     """Write a report on a batch, as HTML or CSV.
 
@@ -122,8 +134,15 @@ def _print(views: list[WorkflowView], as_json: bool) -> None:
 
 @workflow.command("register")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False))
-@click.option("--name", help="By default, the file's.")
-@click.option("--project", envvar="SUREFOOT_PROJECT", default="default", help="Who may run it.")
+@click.option(
+    "--name", help="The name to register the workflow under. By default, it is taken from the file."
+)
+@click.option(
+    "--project",
+    envvar="SUREFOOT_PROJECT",
+    default="default",
+    help="The project whose members may run the workflow.",
+)
 @json_flag
 def _register(file: str, name: str | None, project: str, as_json: bool) -> None:
     """Offer a workflow file as a form in the dashboard.

@@ -21,10 +21,14 @@ from surefoot.storage.local import files
 @click.command()
 @address_argument()
 @click.option(
-    "--to", type=click.Path(file_okay=False), default=".", metavar="DIR", help="Put them here (.)."
+    "--to",
+    type=click.Path(file_okay=False),
+    default=".",
+    metavar="DIR",
+    help="Put the outputs in this directory. The default is the current directory.",
 )
 @click.option(
-    "--live", is_flag=True, help="Also take what running or failed jobs have written so far."
+    "--live", is_flag=True, help="Also download what running or failed jobs have written so far."
 )
 @json_flag
 def get(address: str, where: tuple[str, ...], to: str, live: bool, as_json: bool) -> None:

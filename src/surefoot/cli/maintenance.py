@@ -53,13 +53,28 @@ def _parsed(flag: str, text: str | None, parse: Callable[[str], T]) -> T | None:
 
 
 @click.command()
-@click.option("--older-than", metavar="T", help="Batches that ended this long ago (keep_history).")
-@click.option("--max-store", metavar="SIZE", help="Then shrink the store to this (max_store).")
-@click.option("--intermediates", is_flag=True, help="Drop files that only fed other results.")
 @click.option(
-    "--missing-links", is_flag=True, help="Drop files whose published symlinks were deleted."
+    "--older-than",
+    metavar="T",
+    help="Remove batches that ended at least this long ago. The default is the keep_history "
+    "setting.",
 )
-@click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
+@click.option(
+    "--max-store",
+    metavar="SIZE",
+    help="Then shrink the store to this size. The default is the max_store setting.",
+)
+@click.option(
+    "--intermediates",
+    is_flag=True,
+    help="Remove stored outputs that were only used as inputs of other jobs.",
+)
+@click.option(
+    "--missing-links",
+    is_flag=True,
+    help="Remove stored files whose published symlinks were deleted.",
+)
+@click.option("--dry-run", is_flag=True, help="Show what would be removed, but remove nothing.")
 @json_flag
 def gc(
     older_than: str | None,

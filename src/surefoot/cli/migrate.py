@@ -14,7 +14,12 @@ from surefoot.spec.text import counted
 
 
 @click.command()
-@click.option("--db", required=True, metavar="URL", help="An empty PostgreSQL database.")
+@click.option(
+    "--db",
+    required=True,
+    metavar="URL",
+    help="The URL of an empty PostgreSQL database to move the ledger to.",
+)
 def move(db: str) -> None:
     """Move this home's SQLite ledger to PostgreSQL.
 

@@ -75,8 +75,11 @@ def token() -> None:
 
 @token.command("create")
 @click.option("--role", type=click.Choice([role.value for role in Role]), required=True)
-@click.option("--user", help="Whose it is, for a user or an admin.")
-@click.option("--pool", help="The pool that a node token enrols nodes in (default).")
+@click.option("--user", help="The user that a user token or an admin token belongs to.")
+@click.option(
+    "--pool",
+    help="The pool that a node token enrols nodes in. The default is the pool named default.",
+)
 @json_flag
 def _create(role: str, user: str | None, pool: str | None, as_json: bool) -> None:
     """Create a token and print it.

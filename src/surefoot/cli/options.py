@@ -16,10 +16,15 @@ param_option = click.option(
     "-p", "--param", multiple=True, metavar="NAME=VALUE", help="Set a parameter of the workflow."
 )
 project_option = click.option(
-    "--project", envvar="SUREFOOT_PROJECT", help="Whose it is. By default, yours."
+    "--project",
+    envvar="SUREFOOT_PROJECT",
+    help="The project to use. The default is your own project.",
 )
 where_option = click.option(
-    "--where", multiple=True, metavar="NAME=VALUE", help="Only these jobs: i=120-140, sample=s7."
+    "--where",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Select only the jobs with this value, such as i=120-140 or sample=s7.",
 )
 
 

@@ -148,7 +148,7 @@ def _resume(name: str, as_json: bool) -> None:
 @click.option(
     "--force",
     is_flag=True,
-    help="Interrupt its jobs, and forget it even if its engine cannot be reached.",
+    help="Interrupt the pool's jobs, and delete the pool even if its engine cannot be reached.",
 )
 @json_flag
 def _delete(name: str, force: bool, as_json: bool) -> None:

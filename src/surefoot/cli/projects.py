@@ -93,20 +93,43 @@ def _terms(command: F) -> F:
             "--weight",
             type=click.IntRange(1, 10**6),
             metavar="N",
-            help="Against other projects (1).",
+            help="The project's fair-share weight, relative to other projects. The default is 1.",
         ),
-        click.option("--budget", metavar="AMOUNT", help="New jobs wait once it is spent. Or none."),
-        click.option("--per", type=click.Choice(get_args(Period)), help="The budget's (month)."),
         click.option(
-            "--warn", type=click.IntRange(0, 100), metavar="PERCENT", help="Of the budget (80)."
+            "--budget",
+            metavar="AMOUNT",
+            help="The amount that the project may spend in each period. Once it is spent, new "
+            "jobs wait. Use none to remove the budget.",
         ),
-        click.option("--pool", help="The pool that the following are for."),
         click.option(
-            "--guarantee", metavar="CPUS", help="It comes first, and preempts, up to this."
+            "--per",
+            type=click.Choice(get_args(Period)),
+            help="The period of the budget. The default is month.",
         ),
-        click.option("--ceiling", metavar="CPUS", help="It never has more. none lifts it."),
         click.option(
-            "--keep/--no-keep", default=None, help="Keep the pool from projects without this."
+            "--warn",
+            type=click.IntRange(0, 100),
+            metavar="PERCENT",
+            help="Warn when this percentage of the budget is spent. The default is 80.",
+        ),
+        click.option("--pool", help="The pool that --guarantee, --ceiling and --keep apply to."),
+        click.option(
+            "--guarantee",
+            metavar="CPUS",
+            help="Until the project holds this many CPUs, its jobs start first, and preemptible "
+            "jobs are stopped to make room for them.",
+        ),
+        click.option(
+            "--ceiling",
+            metavar="CPUS",
+            help="The project never holds more than this many CPUs. Use none to remove the "
+            "ceiling.",
+        ),
+        click.option(
+            "--keep/--no-keep",
+            default=None,
+            help="Reserve the pool for the projects that have this flag or are listed in its pool "
+            "file.",
         ),
         json_flag,
     )
@@ -173,7 +196,11 @@ def _set(name: str, as_json: bool, **options: Any) -> None:
 @_project
 @click.argument("user")
 @click.option(
-    "--role", type=click.Choice(["member", "viewer"]), default="member", help="A viewer only looks."
+    "--role",
+    type=click.Choice(["member", "viewer"]),
+    default="member",
+    help="The user's role. A viewer can see jobs, but cannot run or control them. The default is "
+    "member.",
 )
 @json_flag
 def _add(name: str, user: str, role: MemberRole, as_json: bool) -> None:
@@ -242,7 +269,9 @@ def _print_limits(views: list[LimitView], as_json: bool) -> None:
 @click.argument("name")
 @click.argument("count", type=click.IntRange(0, 10**9))
 @click.option(
-    "--per", type=click.Choice(["job", "node"]), help="Per node, a node's jobs share one."
+    "--per",
+    type=click.Choice(["job", "node"]),
+    help="What the limit counts. With node, all the jobs on one node share one unit.",
 )
 @json_flag
 def _set_limit(name: str, count: int, per: LimitKind | None, as_json: bool) -> None:

@@ -74,46 +74,108 @@ _FILE = click.Path(allow_dash=True, readable=False)
 @click.command(cls=RunCommand, context_settings={"allow_extra_args": True})
 @click.option("--shell", metavar="SCRIPT", help="Run a script with bash -e -o pipefail.")
 @click.option(
-    "--commands", type=_FILE, metavar="FILE", help="Run each line as a script (- is stdin)."
+    "--commands",
+    type=_FILE,
+    metavar="FILE",
+    help="Run each line of FILE as a script. Use - for stdin.",
 )
-@click.option("--range", metavar="RANGE", help="Numbers, as {i}: 1-240, 1-99x2, 1-10,15.")
+@click.option(
+    "--range",
+    metavar="RANGE",
+    help="Run a job for each number, available as {i}. Examples are 1-240, 1-99x2 and 1-10,15.",
+)
 @click.option(
     "--chunk",
     type=click.IntRange(1, MAX_JOBS_PER_BATCH),
     metavar="N",
-    help="Give each job up to N numbers: {first} {last} {step} {range}.",
-)
-@click.option("--glob", metavar="PATTERN", help="Matching paths, sorted, as {path}.")
-@click.option("--lines", type=_FILE, metavar="FILE", help="Lines, as {line} (- is stdin).")
-@click.option(
-    "--null", "-0", is_flag=True, help="NUL, and not newline, separates lines or commands."
+    help="Give each job up to N numbers, available as {first}, {last}, {step} and {range}.",
 )
 @click.option(
-    "--sheet", type=_FILE, metavar="FILE", help="Rows of CSV, TSV, JSON or xlsx, as {column}."
+    "--glob",
+    metavar="PATTERN",
+    help="Run a job for each matching path, in sorted order. The path is available as {path}.",
 )
 @click.option(
-    "--by", multiple=True, metavar="COLUMNS", help="One job for each distinct value of these."
+    "--lines",
+    type=_FILE,
+    metavar="FILE",
+    help="Run a job for each line of FILE, available as {line}. Use - for stdin.",
 )
 @click.option(
-    "--header", metavar="N|none", help="The sheet's header row. With none, columns are {1}, {2}..."
+    "--null",
+    "-0",
+    is_flag=True,
+    help="Split lines or commands at NUL characters instead of newlines.",
 )
-@click.option("--delimiter", metavar="CHARACTER", help="What separates its cells: ';', tab, space.")
-@click.option("--encoding", metavar="NAME", help="The sheet's encoding: cp1251, shift_jis.")
-@click.option("--section", metavar="NAME|none", help="The sheet's [Section] that has the jobs.")
-@click.option("--comment", metavar="MARK|none", help="What starts a comment in the sheet (#).")
-@click.option("--values", multiple=True, metavar="NAME=A,B", help="Listed values, as {NAME}.")
-@click.option("--zip", is_flag=True, help="Pair the sources, and do not combine them.")
+@click.option(
+    "--sheet",
+    type=_FILE,
+    metavar="FILE",
+    help="Run a job for each row of a CSV, TSV, JSON or xlsx file. Each cell is available under "
+    "its column's name, as {column}.",
+)
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="COLUMNS",
+    help="Run one job for each distinct value of these columns.",
+)
+@click.option(
+    "--header",
+    metavar="N|none",
+    help="The number of the sheet's header row. With none, the columns are named {1}, {2} and so "
+    "on.",
+)
+@click.option(
+    "--delimiter",
+    metavar="CHARACTER",
+    help="The character that separates the sheet's cells, such as ';', tab or space.",
+)
+@click.option(
+    "--encoding",
+    metavar="NAME",
+    help="The text encoding of the sheet, such as cp1251 or shift_jis.",
+)
+@click.option(
+    "--section",
+    metavar="NAME|none",
+    help="The [Section] of the sheet that lists the jobs. Use none if the sheet has no sections.",
+)
+@click.option(
+    "--comment",
+    metavar="MARK|none",
+    help="The mark that starts a comment in the sheet. The default is #.",
+)
+@click.option(
+    "--values",
+    multiple=True,
+    metavar="NAME=A,B",
+    help="Run a job for each listed value, available as {NAME}.",
+)
+@click.option(
+    "--zip",
+    is_flag=True,
+    help="Pair the items of the sources by position, instead of running every combination.",
+)
 @key_options(Kind.VALUE, Kind.SWITCH, Kind.CUSTOM)
 @param_option
 @key_options(Kind.SETTING)
-@click.option("--name", help="A name for the batch.")
-@click.option("--project", help="Whose share and cache it uses, and who may see it.")
-@click.option("--key", help="Submit only once: the same key again gives the same batch.")
+@click.option("--name", help="Give the batch a name.")
+@click.option(
+    "--project",
+    help="The project of the batch. It decides which fair share and cache the batch uses, and who "
+    "may see it.",
+)
+@click.option(
+    "--key", help="Submit only once. Submitting again with the same key returns the same batch."
+)
 @click.option(
     "--after", multiple=True, metavar="BATCH", help="Start once this batch has succeeded."
 )
 @click.option("--into", metavar="BATCH", help="Add the steps to this batch.")
-@click.option("--webhook", metavar="URL", help="Tell this, with a signature, when the batch ends.")
+@click.option(
+    "--webhook", metavar="URL", help="Send a signed request to this URL when the batch ends."
+)
 @click.option("--detach", is_flag=True, help="Print the batch's id, and do not wait.")
 @click.option("--dry-run", is_flag=True, help="Print what would run, and submit nothing.")
 @click.option("--no-cache", is_flag=True, help="Run every job, and replace its cache entry.")

@@ -36,20 +36,29 @@ class _SetCommand(run.RunCommand):
 
 @schedule.command("set", cls=_SetCommand, context_settings={"allow_extra_args": True})
 @click.option(
-    "--cron", "expression", required=True, metavar="TIMES", help="'30 2 * * mon-fri', @daily."
+    "--cron",
+    "expression",
+    required=True,
+    metavar="TIMES",
+    help="When to run, as a cron expression such as '30 2 * * mon-fri' or @daily.",
 )
-@click.option("--tz", default="UTC", metavar="ZONE", help="Such as Europe/Berlin (UTC).")
+@click.option(
+    "--tz",
+    default="UTC",
+    metavar="ZONE",
+    help="The time zone of the schedule, such as Europe/Berlin. The default is UTC.",
+)
 @click.option(
     "--overlap",
     type=click.Choice(get_args(Overlap)),
     default="skip",
-    help="When the last batch has not ended (skip).",
+    help="What to do if a run is due while the previous batch has not ended. The default is skip.",
 )
 @click.option(
     "--missed",
     type=click.Choice(get_args(Missed)),
     default="once",
-    help="For times that passed with no server (once).",
+    help="What to do about runs that were due while no server was running. The default is once.",
 )
 @click.pass_context
 def _set(
@@ -135,6 +144,6 @@ def _add(action: str, summary: str) -> None:
             _print([view], as_json)
 
 
-_add("pause", "Submit nothing until it is resumed.")
-_add("resume", "Go on from its next time.")
-_add("delete", "Delete a schedule. Its batches stay.")
+_add("pause", "Pause a schedule. It submits nothing until it is resumed.")
+_add("resume", "Resume a schedule from its next scheduled time.")
+_add("delete", "Delete a schedule. The batches that it submitted are kept.")

@@ -28,18 +28,29 @@ server.add_command(move)
 
 
 @server.command()
-@click.option("--listen", metavar="HOST:PORT", help="Serve agents and clients on the network too.")
-@click.option("--db", metavar="URL", help="Keep the ledger in PostgreSQL.")
 @click.option(
-    "--store", metavar="DIR|URL", help="Keep files and logs here, or in s3://bucket/prefix."
+    "--listen", metavar="HOST:PORT", help="Also serve agents and clients at this network address."
+)
+@click.option("--db", metavar="URL", help="Keep the ledger in this PostgreSQL database.")
+@click.option(
+    "--store",
+    metavar="DIR|URL",
+    help="Keep files and logs in this directory, or at a URL such as s3://bucket/prefix.",
 )
 @click.option(
     "--tls-cert",
     type=click.Path(resolve_path=True),
-    help="In place of the server's own certificate.",
+    help="Use this TLS certificate file instead of the server's own certificate.",
 )
-@click.option("--tls-key", type=click.Path(resolve_path=True), help="The key of that certificate.")
-@click.option("--background", is_flag=True, help="Return once it listens; log to server.log.")
+@click.option(
+    "--tls-key", type=click.Path(resolve_path=True), help="The private key file for --tls-cert."
+)
+@click.option(
+    "--background",
+    is_flag=True,
+    help="Run the server in the background, and return once it is listening. It logs to "
+    "server.log.",
+)
 @click.option("--exit-when-idle", is_flag=True, help="Exit when there is nothing left to do.")
 @click.option("--when-told", is_flag=True, hidden=True)
 def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | None) -> None:

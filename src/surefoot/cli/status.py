@@ -20,7 +20,7 @@ from surefoot.spec.units import format_bytes, format_cpus, format_seconds
     type=click.IntRange(0, 10**9),
     default=20,
     metavar="N",
-    help="Recent batches to list (20).",
+    help="The number of recent batches to list. The default is 20.",
 )
 @json_flag
 def status(address: str | None, where: tuple[str, ...], limit: int, as_json: bool) -> None:
@@ -59,7 +59,11 @@ def _batch_row(batch: Status, is_shared: bool) -> tuple[str, ...]:
 
 @click.command()
 @address_argument()
-@click.option("--state", type=click.Choice([state.value for state in JobState]), help="Only these.")
+@click.option(
+    "--state",
+    type=click.Choice([state.value for state in JobState]),
+    help="List only the jobs in this state.",
+)
 @json_flag
 def jobs(address: str, where: tuple[str, ...], state: str | None, as_json: bool) -> None:
     """List jobs, with their attempts."""
@@ -109,7 +113,7 @@ def _administration(limit: int, as_json: bool) -> None:
     type=click.IntRange(0, 10**9),
     default=100,
     metavar="N",
-    help="Admins' actions to list (100).",
+    help="The number of admin actions to list. The default is 100.",
 )
 @json_flag
 def history(address: str | None, where: tuple[str, ...], limit: int, as_json: bool) -> None:
@@ -136,8 +140,8 @@ def history(address: str | None, where: tuple[str, ...], limit: int, as_json: bo
 @click.command()
 @address_argument(required=False)
 @click.option("--node", metavar="NODE", help="Explain a node, by its id or name.")
-@click.option("--pool", metavar="POOL", help="Explain a pool that has been applied.")
-@click.option("--file", type=click.Path(readable=False), help="Say what made this file.")
+@click.option("--pool", metavar="POOL", help="Explain a pool that was created with pool apply.")
+@click.option("--file", type=click.Path(readable=False), help="Show which job made this file.")
 @json_flag
 def why(
     address: str | None,

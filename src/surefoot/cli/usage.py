@@ -19,11 +19,13 @@ _HOUR = 3_600_000
 
 @click.command()
 @click.argument("address", required=False)
-@click.option("--by", multiple=True, metavar="A,B", help=f"Any of {', '.join(GROUPINGS)}.")
-@click.option("--since", metavar="DATE", help="From this day, in UTC: 2026-03-01.")
-@click.option("--until", metavar="DATE", help="Up to and including this day.")
-@click.option("--project", help="Only this project.")
-@click.option("--user", help="Only this user.")
+@click.option(
+    "--by", multiple=True, metavar="A,B", help=f"Group the usage by any of {', '.join(GROUPINGS)}."
+)
+@click.option("--since", metavar="DATE", help="Start from this day in UTC, such as 2026-03-01.")
+@click.option("--until", metavar="DATE", help="Count usage up to and including this day.")
+@click.option("--project", help="Show only this project's usage.")
+@click.option("--user", help="Show only this user's usage.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, and nothing else.")
 @json_flag
 def usage(

@@ -66,7 +66,9 @@ def conclude(
 
 @click.command()
 @address_argument()
-@click.option("--timeout", metavar="TIME", help="Stop waiting after this long, and exit 124.")
+@click.option(
+    "--timeout", metavar="TIME", help="Stop waiting after this long, and exit with status 124."
+)
 @json_flag
 def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: bool) -> None:
     """Wait for jobs to end.
@@ -94,9 +96,12 @@ def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: boo
 @click.command()
 @address_argument()
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the jobs have ended.")
-@click.option("--stderr", is_flag=True, help="Print stderr and not stdout.")
+@click.option("--stderr", is_flag=True, help="Print stderr instead of stdout.")
 @click.option(
-    "--attempt", type=click.IntRange(1, 10**9), metavar="N", help="Not the latest, but this one."
+    "--attempt",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    help="Print the output of this attempt instead of the latest attempt.",
 )
 def logs(
     address: str, where: tuple[str, ...], follow: bool, stderr: bool, attempt: int | None

@@ -122,10 +122,14 @@ def _about(param: Param) -> str:
     "--format",
     "kind",
     type=click.Choice(["mermaid", "svg"]),
-    help="Mermaid, unless -o ends in .svg.",
+    help="The output format. The default is mermaid, or svg if the -o file ends in .svg.",
 )
 @click.option(
-    "-o", "--output", type=click.Path(dir_okay=False), metavar="FILE", help="Write it here."
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False),
+    metavar="FILE",
+    help="Write the graph to this file.",
 )
 def graph(
     file: str, steps: tuple[str, ...], param: tuple[str, ...], kind: str | None, output: str | None

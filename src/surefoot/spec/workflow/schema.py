@@ -35,10 +35,18 @@ FileKeys = TypedDict(
     "FileKeys",
     {
         "path": Required[str],
-        "with": Annotated[Names, "Suffixes of side files that travel with it: [.bai]."],
-        "optional": Annotated[Switch, "It may be absent."],
-        "partial": Annotated[Switch, "Of an input: take what its producers that succeeded made."],
-        "stage": Annotated[Stage, "Of an input: a private copy, or a link to shared bytes."],
+        "with": Annotated[
+            Names, "The suffixes of side files that go with this file, such as [.bai]."
+        ],
+        "optional": Annotated[Switch, "If true, the file may be absent."],
+        "partial": Annotated[
+            Switch,
+            "For an input, use the files from the jobs that succeeded, even if other jobs that "
+            "make it did not.",
+        ],
+        "stage": Annotated[
+            Stage, "For an input, whether the job gets a private copy or a link to a shared file."
+        ],
     },
     total=False,
 )
@@ -48,20 +56,48 @@ Files = str | Sequence[str | FileKeys] | Mapping[str, str | FileKeys | Sequence[
 class Each(TypedDict, total=False):
     """The sources of a step's items. With several sources, every combination gets a job."""
 
-    range: Annotated[Whole, "Numbers, as {i}: 1-240, 1-99x2."]
-    chunk: Annotated[Whole, "Numbers for each job: {first} {last} {step} {range}."]
-    glob: Annotated[str, "Paths, as {path}: on disk, or made by earlier steps."]
-    lines: Annotated[str, "A file of lines, as {line}."]
-    null: Annotated[Switch, "NUL separates the lines."]
-    sheet: Annotated[str, "A CSV, TSV, JSON or xlsx file, as {column}."]
-    by: Annotated[Names, "One job for each distinct value of these columns."]
-    header: Annotated[Whole, "The sheet's header row, from 1. With none, columns are {1}, {2}..."]
-    delimiter: Annotated[str, "What separates the sheet's cells: one character, tab or space."]
-    encoding: Annotated[str, "The sheet's encoding, such as cp1251 or shift_jis."]
-    section: Annotated[str, "The sheet's [Section] that has the jobs, or none if it has none."]
-    comment: Annotated[str, "What starts a comment in the sheet (#), or none."]
-    values: Annotated[Mapping[str, Sequence[Value]], "Listed values, as {name}."]
-    zip: Annotated[Switch, "Pair the sources, and do not combine them."]
+    range: Annotated[
+        Whole, "Run a job for each number, available as {i}. Examples are 1-240 and 1-99x2."
+    ]
+    chunk: Annotated[
+        Whole,
+        "Give each job up to this many numbers, available as {first}, {last}, {step} and {range}.",
+    ]
+    glob: Annotated[
+        str,
+        "Run a job for each matching path, available as {path}. The paths may be on disk or made "
+        "by earlier steps.",
+    ]
+    lines: Annotated[str, "Run a job for each line of this file, available as {line}."]
+    null: Annotated[Switch, "Split the lines at NUL characters instead of newlines."]
+    sheet: Annotated[
+        str,
+        "Run a job for each row of this CSV, TSV, JSON or xlsx file. Each cell is available under "
+        "its column's name, as {column}.",
+    ]
+    by: Annotated[Names, "Run one job for each distinct value of these columns."]
+    header: Annotated[
+        Whole,
+        "The number of the sheet's header row, counting from 1. With none, the columns are named "
+        "{1}, {2} and so on.",
+    ]
+    delimiter: Annotated[
+        str, "The separator of the sheet's cells. It is one character, or the word tab or space."
+    ]
+    encoding: Annotated[str, "The text encoding of the sheet, such as cp1251 or shift_jis."]
+    section: Annotated[
+        str,
+        "The [Section] of the sheet that lists the jobs. Use none if the sheet has no sections.",
+    ]
+    comment: Annotated[
+        str, "The mark that starts a comment in the sheet, or none. The default is #."
+    ]
+    values: Annotated[
+        Mapping[str, Sequence[Value]], "Run a job for each listed value, available as {name}."
+    ]
+    zip: Annotated[
+        Switch, "Pair the items of the sources by position, instead of running every combination."
+    ]
 
 
 class GroupKeys(TypedDict, total=False):
@@ -77,7 +113,12 @@ class GroupKeys(TypedDict, total=False):
         ),
     ]
     priority: Annotated[
-        Whole, integer_setting("priority", settings.MIN_PRIORITY, "Higher goes first (0).")
+        Whole,
+        integer_setting(
+            "priority",
+            settings.MIN_PRIORITY,
+            "Jobs with a higher priority start first. The default is 0.",
+        ),
     ]
 
 
@@ -90,19 +131,31 @@ class Defaults(GroupKeys, total=False):
             "millicpus",
             units.parse_millicpus,
             Flag("N"),
-            "CPUs for each job (1; 0.5 works).",
+            "The number of CPUs for each job. Fractions such as 0.5 are allowed. The default is 1.",
             is_path=False,
         ),
     ]
     memory: Annotated[
-        str, size_setting("memory_bytes", "Memory for each job, reserved and enforced: 512M, 4G.")
+        str,
+        size_setting(
+            "memory_bytes",
+            "The memory for each job, such as 512M or 4G. It is both reserved and enforced.",
+        ),
     ]
     gpus: Annotated[
-        Whole, integer_setting("gpus", 0, "GPUs for each job, named in its CUDA_VISIBLE_DEVICES.")
+        Whole,
+        integer_setting(
+            "gpus",
+            0,
+            "The number of GPUs for each job. The job finds them in CUDA_VISIBLE_DEVICES.",
+        ),
     ]
-    disk: Annotated[str, size_setting("disk_bytes", "Disk space reserved for each job.")]
+    disk: Annotated[str, size_setting("disk_bytes", "Reserve this much disk space for each job.")]
     timeout: Annotated[
-        Number, timeout_setting("timeout_seconds", "Stop a job that runs longer: 90s, 5m, 2h.")
+        Number,
+        timeout_setting(
+            "timeout_seconds", "Stop a job that runs for longer than this, such as 90s, 5m or 2h."
+        ),
     ]
     idle_timeout: Annotated[
         Number,
@@ -112,15 +165,26 @@ class Defaults(GroupKeys, total=False):
         Number,
         timeout_setting("queue_timeout_seconds", "Fail a job that waits this long to start."),
     ]
-    grace: Annotated[Number, delay_setting("grace_seconds", "Time between TERM and KILL (10s).")]
-    retries: Annotated[Whole, integer_setting("retries", 0, "Times to run a failed job again (0).")]
+    grace: Annotated[
+        Number,
+        delay_setting(
+            "grace_seconds",
+            "The time between SIGTERM and SIGKILL when a job is stopped. The default is 10s.",
+        ),
+    ]
+    retries: Annotated[
+        Whole,
+        integer_setting(
+            "retries", 0, "Run a failed job again up to this many times. The default is 0."
+        ),
+    ]
     retry_on: Annotated[
         Whole | Sequence[int],
         setting(
             "retry_on",
             settings.parse_exit_codes,
             Flag("CODES"),
-            "Retry only these exit codes: 75,111.",
+            "Retry only after these exit codes, such as 75,111.",
             is_path=False,
         ),
     ]
@@ -128,7 +192,11 @@ class Defaults(GroupKeys, total=False):
         Number, delay_setting("retry_delay_seconds", "Wait this long before a retry.")
     ]
     max_memory: Annotated[
-        str, size_setting("max_memory_bytes", "After running out of memory, double it, up to this.")
+        str,
+        size_setting(
+            "max_memory_bytes",
+            "When a job runs out of memory, run it again with twice as much, up to this size.",
+        ),
     ]
     on_lost: Annotated[
         str,
@@ -136,34 +204,39 @@ class Defaults(GroupKeys, total=False):
             "on_lost",
             settings.parse_on_lost,
             Flag("retry|fail"),
-            "If a job's node is lost; fail never runs it twice.",
+            "Whether to retry or fail a job when its node is lost. With fail, a lost node never "
+            "makes the job run twice.",
             is_path=False,
         ),
     ]
     max_log: Annotated[
         str,
         size_setting(
-            "max_log_bytes", "Keep this much of each job's stdout, and of its stderr (256M)."
+            "max_log_bytes",
+            "Keep up to this much of each job's stdout, and the same of its stderr. The default "
+            "is 256M.",
         ),
     ]
     max_copy: Annotated[
         str,
         size_setting(
             "max_copy_bytes",
-            "A larger input is mounted read-only, and not copied.",
-            flag_help="Mount a larger input read-only, and do not copy it (1G).",
+            "An input larger than this is mounted read-only instead of copied.",
+            flag_help="Mount an input read-only, instead of copying it, if it is larger than "
+            "this. The default is 1G.",
         ),
     ]
     stage: Annotated[
         Stage,
         Key(
             Kind.VALUE,
-            "Its inputs are private copies, or links to shared bytes.",
+            "Whether the step's inputs are private copies or links to shared files.",
             is_path=False,
             in_cache_key=True,
             flag=Flag(
                 choices=get_args(Stage),
-                help="Give jobs private copies of inputs, or links, at any size.",
+                help="Give jobs private copies of their inputs, or links to them, whatever their "
+                "size.",
             ),
         ),
     ]
@@ -196,9 +269,9 @@ class Defaults(GroupKeys, total=False):
                 "NAME=N,...",
                 ("--limits", "--limit"),
                 is_repeatable=True,
-                help="Counted things that each job holds.",
+                help="Each job holds N units of the named limit, such as a software licence.",
             ),
-            "Counted things that each job holds: {arnold: 1}.",
+            "The units of named limits that each job holds, such as {arnold: 1}.",
             is_path=False,
         ),
     ]
@@ -211,9 +284,9 @@ class Defaults(GroupKeys, total=False):
                 "NAME,...",
                 ("--secrets", "--secret"),
                 is_repeatable=True,
-                help="The project's secrets, as variables.",
+                help="Give the jobs these secrets of the project, as environment variables.",
             ),
-            "Secrets of the project, which its jobs get as variables.",
+            "Give the jobs these secrets of the project, as environment variables.",
             is_path=False,
         ),
     ]
@@ -222,8 +295,12 @@ class Defaults(GroupKeys, total=False):
         setting(
             "preemptible",
             units.parse_switch,
-            Flag(help="Give way to a project under its guarantee."),
-            "Its jobs give way to a project that is under its guarantee.",
+            Flag(
+                help="Let these jobs be stopped to make room for a project that is below its "
+                "guarantee."
+            ),
+            "If true, the jobs can be stopped to make room for a project that is below its "
+            "guarantee.",
             is_path=False,
         ),
     ]
@@ -231,10 +308,13 @@ class Defaults(GroupKeys, total=False):
         str,
         Key(
             Kind.VALUE,
-            "A container image, or a .sif file, in which its jobs run.",
+            "Run each job in this container image or .sif file.",
             is_path=True,
             in_cache_key=True,
-            flag=Flag("IMAGE", help="Run each job in a container: debian:12, tools.sif."),
+            flag=Flag(
+                "IMAGE",
+                help="Run each job in this container image, such as debian:12 or tools.sif.",
+            ),
             locate=images.located,
         ),
     ]
@@ -242,33 +322,43 @@ class Defaults(GroupKeys, total=False):
         Mapping[str, Value],
         Key(
             Kind.CUSTOM,
-            "Variables for the jobs.",
+            "Set these environment variables for the jobs.",
             is_path=False,
             in_cache_key=True,
-            flag=Flag("NAME[=VALUE]", is_repeatable=True, help="Set a variable for the jobs."),
+            flag=Flag(
+                "NAME[=VALUE]", is_repeatable=True, help="Set an environment variable for the jobs."
+            ),
         ),
     ]
     setup: Annotated[
         str,
         Key(
             Kind.CUSTOM,
-            "Shell text that is run first, in a login bash.",
+            "Run this script before each job's command, in a bash login shell.",
             is_path=False,
             in_cache_key=True,
-            flag=Flag("SCRIPT", help="Run this first, in a login bash: module load bwa."),
+            flag=Flag(
+                "SCRIPT",
+                help="Run this script before each job's command, in a bash login shell. An "
+                "example is 'module load bwa'.",
+            ),
         ),
     ]
     cache: Annotated[
         Switch,
         Key(
-            Kind.SWITCH, "If false, its jobs run in every batch.", is_path=False, in_cache_key=False
+            Kind.SWITCH,
+            "If false, the jobs do not use the cache, so they run in every batch.",
+            is_path=False,
+            in_cache_key=False,
         ),
     ]
     version: Annotated[
         Number,
         Key(
             Kind.VALUE,
-            "Part of the cache key: change it when a tool changes.",
+            "This text is part of the cache key. Change it when a tool changes, so that the jobs "
+            "run again.",
             is_path=False,
             in_cache_key=True,
             flag=Flag("TEXT"),
@@ -283,7 +373,11 @@ class StepKeys(Defaults, total=False):
         Annotated[
             str | Sequence[Value],
             Key(
-                Kind.CUSTOM, "A bash script, or a list: an argv.", is_path=False, in_cache_key=True
+                Kind.CUSTOM,
+                "The command to run. It is a bash script, or a list of a program and its "
+                "arguments.",
+                is_path=False,
+                in_cache_key=True,
             ),
         ]
     ]
@@ -293,40 +387,54 @@ class StepKeys(Defaults, total=False):
         Files,
         Key(
             Kind.CUSTOM,
-            "Paths or patterns that its jobs read. A map names them.",
+            "The paths or patterns that the jobs read. Use a mapping to give them names.",
             is_path=True,
             in_cache_key=True,
-            flag=Flag("PATH", ("--input",), is_repeatable=True, help="A file that each job reads."),
+            flag=Flag(
+                "PATH", ("--input",), is_repeatable=True, help="Declare a file that each job reads."
+            ),
         ),
     ]
     outputs: Annotated[
         Files,
         Key(
             Kind.CUSTOM,
-            "Paths that its jobs write. A trailing slash is a directory.",
+            "The paths that the jobs write. A path that ends in a slash is a directory.",
             is_path=True,
             in_cache_key=True,
             flag=Flag(
                 "PATH",
                 ("--output",),
                 is_repeatable=True,
-                help="A file that each job writes. It is then cached.",
+                help="Declare a file that each job writes. The job's result is then cached.",
             ),
         ),
     ]
-    after: Annotated[Names, dependency("Steps, groups or jobs (step/7) that must have succeeded.")]
+    after: Annotated[
+        Names,
+        dependency("Wait until these steps, groups or jobs have succeeded. Write a job as step/7."),
+    ]
     after_each: Annotated[
-        Names, dependency("Steps whose job for the same item must have succeeded.")
+        Names,
+        dependency("Each job waits until the job for the same item in these steps has succeeded."),
     ]
     after_previous: Annotated[
-        Names, dependency("Steps whose job for the item before must have succeeded.")
+        Names,
+        dependency(
+            "Each job waits until the job for the previous item in these steps has succeeded."
+        ),
     ]
-    after_any: Annotated[Names, dependency("Steps, groups or jobs that must have ended, however.")]
+    after_any: Annotated[
+        Names,
+        dependency(
+            "Wait until these steps, groups or jobs have ended, whether or not they succeeded."
+        ),
+    ]
     checkpoint: Annotated[
         str,
         Key(
             Kind.CUSTOM,
-            "A path that is saved, and given to the next attempt.",
+            "Save this path as a checkpoint, and restore it for the job's next attempt.",
             is_path=True,
             in_cache_key=False,
             flag=Flag("PATH"),
@@ -336,7 +444,8 @@ class StepKeys(Defaults, total=False):
         Switch,
         Key(
             Kind.SWITCH,
-            "Run after its predecessors however they ended, even cancelled.",
+            "Run after the steps that this step depends on have ended, even if they failed or "
+            "were cancelled.",
             is_path=False,
             in_cache_key=False,
         ),
@@ -357,8 +466,13 @@ class ParamKeys(TypedDict, total=False):
 class PublishKeys(TypedDict, total=False):
     """Where and how outputs are published."""
 
-    to: Annotated[str, "A directory or an s3:// URL, in place of the project."]
-    mode: Annotated[Literal["copy", "link"], "link saves a copy, with read-only links."]
+    to: Annotated[
+        str, "Publish outputs to this directory or s3:// URL, instead of the project directory."
+    ]
+    mode: Annotated[
+        Literal["copy", "link"],
+        "With link, outputs are published as read-only links, which avoids a second copy on disk.",
+    ]
 
 
 class BatchKeys(GroupKeys, total=False):
