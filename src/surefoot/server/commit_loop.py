@@ -244,8 +244,8 @@ class CommitLoop:
         self.logs.on_committed()
         for batch in effects.ended_batches:
             self.logs.on_batch_ended(batch.id)
-        for follower in self.listeners:
-            follower.on_committed(effects)
+        for listener in self.listeners:
+            listener.on_committed(effects)
         if self._saved_something:
             self.wake_watchers(all_of_them=bool(effects.ended_batches))
 
@@ -262,8 +262,8 @@ class CommitLoop:
         self.failures += 1
         self.logs.on_rolled_back(is_sure=not isinstance(error, Disconnected))
         self.needs_reload = True
-        for follower in self.listeners:
-            follower.on_reloaded()
+        for listener in self.listeners:
+            listener.on_reloaded()
         with suppress(Disconnected):
             self._reload()
         return (
@@ -282,8 +282,8 @@ class CommitLoop:
             # Check before the commit that the state still loads.
             load_state(self.database, 0, self._clock.time())
         self.needs_reload = True
-        for follower in self.listeners:
-            follower.on_reloaded()
+        for listener in self.listeners:
+            listener.on_reloaded()
         self._reload()
         self._wake.set()
 

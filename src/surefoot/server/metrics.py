@@ -115,7 +115,12 @@ class Monitor:
             {(each.name,): each.used for each in limits},
         )
         budgeted = [(p.name, p.spent, p.budget) for p in state.projects.values() if p.budget]
-        yield "budget", "Its budget.", "project", {(n,): b.millionths / 1e6 for n, _, b in budgeted}
+        yield (
+            "budget",
+            "The project's budget.",
+            "project",
+            {(n,): b.millionths / 1e6 for n, _, b in budgeted},
+        )
         yield "budget_spent", "In this period.", "project", {(n,): s / 1e6 for n, s, _ in budgeted}
         stuck = {(p.name,): float(bool(p.trouble) or p.state is PoolState.PAUSED) for p in pools}
         yield "pool_stuck", "It is paused, or cannot use its engine.", "pool", stuck

@@ -25,7 +25,7 @@ def recorded(reader: Reader, part: JobRange) -> list[str]:
 
 def of_files(reader: Reader, part: JobRange, job: JobView) -> list[str]:
     if job.cached:
-        return [f"its key is that of {job.cached_from}, whose outputs it took"]
+        return [f"it took the outputs of {job.cached_from}, which has the same cache key"]
     if job.cache_miss:
         return [f"not cached: {line}" for line in recorded(reader, part)]
     return recorded(reader, part) if job.state is JobState.FAILED and not job.result else []

@@ -24,7 +24,7 @@ _ROWS_PER_COMMIT = 2000
 _THINGS_PER_COMMIT = 200
 
 
-class Hands(Protocol):
+class GcRunner(Protocol):
     """The ways for a sweep to run its work: in a commit, on a snapshot, or in a thread."""
 
     async def commit(self, decide: Callable[[State], T]) -> T: ...
@@ -66,8 +66,8 @@ def tally(
 class GcSweep:
     """Deletes what a `GcPlan` lists from the ledger and the store."""
 
-    def __init__(self, hands: Hands, database: Database, store: Store, plan: GcPlan) -> None:
-        self._hands = hands
+    def __init__(self, runner: GcRunner, database: Database, store: Store, plan: GcPlan) -> None:
+        self._runner = runner
         self._database = database
         self._store = store
         self._plan = plan
@@ -75,7 +75,7 @@ class GcSweep:
         self._spared: set[int] = set()
 
     async def run(self, policy: Policy) -> Collected:
-        plan, commit = self._plan, self._hands.commit
+        plan, commit = self._plan, self._runner.commit
         batches = []
         for row in plan.batches:
             if await commit(partial(self._hide, row["id"])):
@@ -99,7 +99,7 @@ class GcSweep:
                 ("unused_results", self._forget_results),
                 ("spent_tombstones", self._forget_tombstones),
             ):
-                for some in _slices(await self._hands.read(partial(_ask, query))):
+                for some in _slices(await self._runner.read(partial(_ask, query))):
                     await commit(partial(forget, some))
         return tally(plan, batches, nodes, pieces)
 
@@ -123,16 +123,16 @@ class GcSweep:
             return []
 
         while todo:
-            todo = await self._hands.commit(partial(delete_some, todo))
+            todo = await self._runner.commit(partial(delete_some, todo))
 
     async def _drop_files(self, pieces: list[StoredItem]) -> list[StoredItem]:
         dropped: list[StoredItem] = []
         for some in _slices(pieces):
-            doomed = await self._hands.commit(partial(self._bury, some))
+            doomed = await self._runner.commit(partial(self._bury, some))
             gone = await self._tried(
                 partial(self._store.object_store.remove, [p.name for p in doomed]), doomed
             )
-            await self._hands.commit(partial(settle_tombstones, self._database))
+            await self._runner.commit(partial(settle_tombstones, self._database))
             dropped += gone
             if gone != doomed:
                 break
@@ -157,7 +157,9 @@ class GcSweep:
             by_batch[int(piece.name.partition("/")[0])].append(piece)
         dropped: list[StoredItem] = []
         for batch, some in by_batch.items():
-            if batch not in self._spared and await self._hands.commit(partial(self._let_go, batch)):
+            if batch not in self._spared and await self._runner.commit(
+                partial(self._let_go, batch)
+            ):
                 segments = [int(piece.name.partition("/")[2]) for piece in some]
                 dropped += await self._tried(
                     partial(self._store.logs.remove, batch, segments), some
@@ -171,7 +173,7 @@ class GcSweep:
     async def _drop_directories(self, pieces: list[StoredItem]) -> list[StoredItem]:
         dropped: list[StoredItem] = []
         for piece in pieces:
-            if not piece.batch or await self._hands.commit(partial(_has_ended, piece.batch)):
+            if not piece.batch or await self._runner.commit(partial(_has_ended, piece.batch)):
                 remove = partial(self._store.local.remove_leftover, piece.name)
                 dropped += await self._tried(remove, [piece])
         return dropped
@@ -180,7 +182,7 @@ class GcSweep:
         self, remove: Callable[[], None], pieces: list[StoredItem]
     ) -> list[StoredItem]:
         try:
-            await self._hands.work(remove)
+            await self._runner.work(remove)
         except OSError as error:
             first = pieces[0]
             self._plan.warnings.append(f"the {first.kind} {first.name} stays: {error.strerror}")

@@ -22,7 +22,7 @@ from surefoot.transport.servers import ServerAddress, is_loopback
 _SIOCGIFADDR = 0x8915
 _MOST_ADDRESSES = 6
 _EVERYWHERE = ("0.0.0.0", "::")
-OpenDoor = Callable[[str], Awaitable[ServerAddress]]
+OpenListener = Callable[[str], Awaitable[ServerAddress]]
 
 
 def check_addresses(spec: PoolSpec) -> None:
@@ -53,7 +53,7 @@ def _needs_network(spec: PoolSpec) -> bool:
 class AgentListeners:
     """Opens listeners for pools' agents on demand, and gives the addresses to connect to."""
 
-    def __init__(self, commits: CommitLoop, config: Config, open_listener: OpenDoor) -> None:
+    def __init__(self, commits: CommitLoop, config: Config, open_listener: OpenListener) -> None:
         self.configured: ServerAddress | None = None
         """The address of the `--listen` listener, once it is open."""
         self._commits = commits

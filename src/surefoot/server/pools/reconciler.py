@@ -165,20 +165,20 @@ class _Loop:
         return is_stopping
 
     async def _round(self) -> bool:
-        spec, closed_door = self._pool.spec, None
+        spec, listener_error = self._pool.spec, None
         try:
             servers = await self._listeners.addresses(spec)
         except Unavailable as error:
             # Even with no listener, the pool's allocations must still be watched and stopped.
-            servers, closed_door = [], error
+            servers, listener_error = [], error
         if self._engine is None or self._engine[0] != spec:
             await self._close()
             self._engine = spec, await open_engine(self._home, spec, self._prefix)
         engine = self._engine[1]
         if to_stop := await self._reconcile(engine):
             await call(partial(engine.stop, to_stop))
-        if closed_door:
-            raise closed_door
+        if listener_error:
+            raise listener_error
         if servers:
             for node in self._owed():
                 await self._launch(engine, spec, node, ",".join(servers))

@@ -28,7 +28,12 @@ class DocumentApi:
         some = "The newest batches that came as TES tasks."
         return [
             Endpoint("GET /v1/documents", self._list, some, list[Documented], DocumentsQuery),
-            Endpoint("GET /v1/documents/{batch}", self._one, "One of those.", Documented),
+            Endpoint(
+                "GET /v1/documents/{batch}",
+                self._one,
+                "Give one batch that a bridge has submitted.",
+                Documented,
+            ),
         ]
 
     def _view(self, batch: Row, user: str) -> Documented:

@@ -185,7 +185,7 @@ class NodeApi:
 def _launch_of(request: Request, state: State) -> Launch:
     node = state.nodes.get(caller_of(request).launch or "")
     if node is None or node.launch is None:
-        raise BadInput("this token is not that of a node that a pool has launched and still wants.")
+        raise BadInput("this launch token has expired: the pool no longer needs its node.")
     return node.launch
 
 

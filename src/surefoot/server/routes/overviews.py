@@ -48,7 +48,13 @@ class OverviewApi:
             for path, handler, summary, reply, query in (
                 ("search", self._search, "Find batches, newest first.", Found, SearchQuery),
                 ("overview/{address}", self._overview, "At a glance.", Overview, OverviewQuery),
-                ("attempts/{address}", self._attempts, "As CSV.", bytes, AddressQuery),
+                (
+                    "attempts/{address}",
+                    self._attempts,
+                    "List every attempt as CSV.",
+                    bytes,
+                    AddressQuery,
+                ),
             )
         ]
 
