@@ -164,6 +164,7 @@ class World:
         """Return a digest of all that happened."""
         self._tick()
         self._submit()
+        self._tick()  # No fault comes before this commit, so that every seed has work.
         while self.now < FAULTY_SECONDS:
             self._disturb()
             self._tick()
@@ -299,7 +300,8 @@ class World:
         else:
             assert self.database.faults > faults, f"a round failed: {self._commits.last_error}"
         self._unacknowledged.clear()
-        if changes != self.database._connection.total_changes:
+        # A read may have failed the reload too, and the next round begins with another.
+        if changes != self.database._connection.total_changes and not self._commits.needs_reload:
             self.oracle.check(self._commits.state)
         for wire, session in self._wires.items():
             if wire in heard and session.current_node(self._commits.state):
