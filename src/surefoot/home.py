@@ -41,7 +41,7 @@ class Home:
         path = os.environ.get("SUREFOOT_HOME") or os.path.join(state, "surefoot")
         return cls(os.path.expanduser(path))
 
-    def duty(self, batch: int, submitted_at: float) -> str:
+    def destinations_file(self, batch: int, submitted_at: float) -> str:
         """Return the path of a file that exists if this client must publish the batch's outputs.
 
         The name includes the submission time, because different servers use the same batch numbers.

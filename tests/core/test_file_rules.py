@@ -13,7 +13,7 @@ from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Miss, NodeState, NoteKind
 from surefoot.spec.batch import Context, Publish
 from surefoot.spec.files import File
-from surefoot.spec.output_index import Listing
+from surefoot.spec.produced_files import ProducedFiles
 
 
 def parts(**inputs):
@@ -83,6 +83,6 @@ def test_only_what_an_older_batch_published_there_may_be_overwritten(last_batch,
     # The earlier batch ran one directory up, where the same place was declared as sub/d/.
     files = [File("sub/d/"), File("sub/d/f", "1" * 64), File("sub/other", "2" * 64)]
     replacement = Replacement(5, 50, ["d/"], {"d/": PublishedOutput("sub/d", 40, last_batch)})
-    found = replacement.files_to_overwrite({40: Listing(files)})
+    found = replacement.files_to_overwrite({40: ProducedFiles(files)})
     assert [file.path for file in found] == overwritten
     assert list(replacement.notes([("d/f", "kept")])) == [kind]

@@ -13,15 +13,15 @@ from surefoot.client.planning.planner import plan
 from surefoot.protocol import codec
 from surefoot.protocol.addresses import parse_address
 from surefoot.spec import cron, units
-from surefoot.spec.commands import Command, resource_values
+from surefoot.spec.commands import CommandTemplate, resource_values
 from surefoot.spec.config import load_config
 from surefoot.spec.located_tree import Place, Problems, from_python
-from surefoot.spec.placeholders import Placeholders
+from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.pool_file import read_pool
 from surefoot.spec.ranges import Frames
-from surefoot.spec.sheets.reading import read_sheet
+from surefoot.spec.sheets.reader import read_sheet
 from surefoot.spec.text import from_bytes
-from surefoot.spec.workflow.reading import read_workflow
+from surefoot.spec.workflow.reader import read_workflow
 from surefoot.spec.yaml_file import load_yaml
 
 
@@ -40,7 +40,7 @@ def templates(data):
     text, lists = from_bytes(data), {"inputs": ["a b", "c"], "outputs": ["o"]}
     named = {"i": "7", "path": "d/$(x) 'y'.txt", **resource_values(1000, 0)}
     run = tuple(text[1:].split(" ")) if text.startswith("@") else text
-    command = Command(run, Placeholders(("i", "path"), (), tuple(lists)), {})
+    command = CommandTemplate(run, PlaceholderParser(("i", "path"), (), tuple(lists)), {})
     invocation = command.invocation(named, lists)
     assert not invocation.is_script or "$(x)" in text or "$(x)" not in invocation.argv[0]
     command.shown(named, lists), command.identity(named, lists)

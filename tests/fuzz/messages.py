@@ -28,9 +28,9 @@ from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.spec.batch import BatchSpec, Context
 from surefoot.spec.files import File
-from surefoot.spec.graph.chunks import parts_of
+from surefoot.spec.graph.submission_parts import parts_of
 from surefoot.spec.located_tree import Place, Problems, from_python
-from surefoot.spec.workflow.reading import read_workflow
+from surefoot.spec.workflow.reader import read_workflow
 from surefoot.storage.logs import LogStore
 
 _HELLO = link.Hello("ash", "ash", "p", Resources(8000, 1 << 34), "/w", link.Traits(shared=("/p",)))

@@ -25,9 +25,9 @@ from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.spec.batch import BatchSpec, Context
 from surefoot.spec.files import File
-from surefoot.spec.graph.chunks import parts_of
+from surefoot.spec.graph.submission_parts import parts_of
 from surefoot.spec.located_tree import Place, Problems, from_python
-from surefoot.spec.workflow.reading import read_workflow
+from surefoot.spec.workflow.reader import read_workflow
 from surefoot.storage.logs import LogStore
 from tests.simulation.machine import Machine, digest_of
 from tests.simulation.oracle import Oracle

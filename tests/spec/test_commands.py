@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from surefoot.errors import BadInput
-from surefoot.spec.commands import Command, resource_values
-from surefoot.spec.placeholders import Placeholders
+from surefoot.spec.commands import CommandTemplate, resource_values
+from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.text import from_bytes, to_bytes
 
 raw_bytes = st.binary(max_size=12).map(lambda data: data.replace(b"\0", b""))
@@ -16,7 +16,7 @@ values = st.one_of(raw_bytes.map(from_bytes), tricky.map("".join))
 
 
 def invoke(run, **named):
-    command = Command(run, Placeholders(tuple(named)), {})
+    command = CommandTemplate(run, PlaceholderParser(tuple(named)), {})
     return command.invocation(named | resource_values(1500, 512 << 20))
 
 
@@ -75,7 +75,7 @@ def test_a_value_is_exact_wherever_its_placeholder_stands(shell, scripts, value)
 @given(values)
 def test_the_command_that_a_dry_run_shows_does_the_same_when_typed(value):
     for run in ("printf '<%s>' {v} \"{v}\" '{v}'", ("printf", "<%s>", "{v}", "{v}", "{v}")):
-        shown = Command(run, Placeholders(("v",)), {}).shown({"v": value})
+        shown = CommandTemplate(run, PlaceholderParser(("v",)), {}).shown({"v": value})
         assert run_shell("bash", shown, {}) == f"<{value}>" * 3
 
 

@@ -11,7 +11,7 @@ import pytest
 from surefoot.errors import BadInput
 from surefoot.spec.placeholders import names_in
 from surefoot.spec.sheets.options import parse_options
-from surefoot.spec.sheets.reading import read_sheet
+from surefoot.spec.sheets.reader import read_sheet
 from surefoot.spec.sources import read_lines
 
 BOTH = "{plate} {dye}"

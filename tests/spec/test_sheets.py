@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from surefoot.errors import BadInput
-from surefoot.spec.sheets.reading import read_sheet
+from surefoot.spec.sheets.reader import read_sheet
 
 CLEAN = [["007", "café 1.fq"], ["3.10", "b;c,d.fq"]]
 

@@ -18,9 +18,9 @@ from surefoot.spec.batch import StepSpec
 from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.settings import Settings
 from surefoot.spec.workflow import keys
-from surefoot.spec.workflow.declaration import Key, Kind
+from surefoot.spec.workflow.declaration import Key, KeyKind
 from surefoot.spec.workflow.keys import DEFAULT_SPEC, SETTING_KEYS, STEP_KEYS, keys_of
-from surefoot.spec.workflow.reading import declared_params, read_workflow
+from surefoot.spec.workflow.reader import declared_params, read_workflow
 from surefoot.spec.workflow.schema import Defaults, StepKeys
 
 # A key for which "2" is not a valid value needs an example here.
@@ -39,7 +39,7 @@ NEEDED_WITH = {"max_memory": {"memory": "1G"}, "retry_on": {"retries": "1"}}
 def test_every_typed_key_is_declared_and_has_a_field_to_be_stored_in():
     assert STEP_KEYS.keys() == StepKeys.__annotations__.keys()
     assert sorted(key.field for key in SETTING_KEYS.values()) == sorted(Settings.__struct_fields__)
-    assert keys_of(Kind.VALUE, Kind.SWITCH).keys() <= set(StepSpec.__struct_fields__)
+    assert keys_of(KeyKind.VALUE, KeyKind.SWITCH).keys() <= set(StepSpec.__struct_fields__)
     assert SETTING_KEYS.keys() <= Defaults.__annotations__.keys()
 
 
@@ -51,15 +51,15 @@ def test_a_key_with_no_declaration_is_refused(shape):
 
 def test_a_declaration_must_say_whether_its_key_is_a_path():
     with pytest.raises(TypeError, match="is_path"):
-        Key(Kind.VALUE, "A directory.", in_cache_key=False)
+        Key(KeyKind.VALUE, "A directory.", in_cache_key=False)
 
 
 def test_a_setting_cannot_be_in_the_cache_key():
     with pytest.raises(TypeError, match="cache key"):
-        Key(Kind.SETTING, "A number.", is_path=False, in_cache_key=True)
+        Key(KeyKind.SETTING, "A number.", is_path=False, in_cache_key=True)
 
 
-@pytest.mark.parametrize(("command", "kinds"), [(run, tuple(Kind)), (set_, (Kind.SETTING,))])
+@pytest.mark.parametrize(("command", "kinds"), [(run, tuple(KeyKind)), (set_, (KeyKind.SETTING,))])
 def test_a_command_has_each_declared_flag_and_no_flag_twice(command, kinds):
     options = {option.name: tuple(option.opts) for option in command.params}
     every_flag = [each for option in command.params for each in option.opts]
@@ -82,7 +82,7 @@ def example_of(name):
     return written | {name: value}, [*flags, f"{spellings(name)[0]}={text}"]
 
 
-@pytest.mark.parametrize("name", flags_of(*Kind))
+@pytest.mark.parametrize("name", flags_of(*KeyKind))
 def test_a_flag_means_the_same_as_its_key(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     written, flags = example_of(name)

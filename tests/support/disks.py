@@ -234,7 +234,7 @@ class SurefootOnDisk(Surefoot):
         try:
             if self.client.server().running:
                 for batch in self.client.batches(0):
-                    self.client.steer(Action.CANCEL, batch.address)
+                    self.client.control(Action.CANCEL, batch.address)
                     self.client.wait(batch.address, 15)
                 assert not self.audit_at_end or self.client.audit().problems == []
             log = self.home / "server.log"

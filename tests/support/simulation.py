@@ -28,7 +28,7 @@ from surefoot.server.batches.submission import Submission
 from surefoot.server.commit_loop import run_scheduler
 from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.pools import PoolSpec, Scale, Shape
-from surefoot.spec.workflow.reading import read_workflow
+from surefoot.spec.workflow.reader import read_workflow
 
 LOST_AFTER = 120
 

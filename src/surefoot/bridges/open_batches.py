@@ -22,7 +22,7 @@ from surefoot.protocol.views import JobPage, JobView, StepStatus, Why
 from surefoot.spec.batch import BatchSpec, Context, StepSpec
 from surefoot.spec.edges import runs_of
 from surefoot.spec.files import InputRequest, OutputPath, Reference
-from surefoot.spec.graph.chunks import parts_of
+from surefoot.spec.graph.submission_parts import parts_of
 from surefoot.spec.settings import GroupLimits
 from surefoot.spec.text import printable
 
@@ -140,7 +140,7 @@ class OpenBatch:
     def cancel(self) -> None:
         if self.id:
             with suppress(NotFound):  # After a restore there may be nothing left to cancel.
-                self.client.steer(Action.CANCEL, str(self.id))
+                self.client.control(Action.CANCEL, str(self.id))
 
     def cancel_jobs(self, addresses: Sequence[str]) -> None:
         """Cancel jobs, with one request for each run of consecutive job numbers.
@@ -152,7 +152,7 @@ class OpenBatch:
             numbers[step].append(int(number))
         for step, listed in numbers.items():
             for run in runs_of(listed):
-                self.client.narrowed([f"i={run[0]}-{run[-1]}"]).steer(Action.CANCEL, step)
+                self.client.filtered([f"i={run[0]}-{run[-1]}"]).control(Action.CANCEL, step)
 
 
 def in_words(why: Why) -> str:

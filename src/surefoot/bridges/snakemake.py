@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from surefoot.bridges.open_batches import NewStep, OpenBatch, in_words
-from surefoot.client.submission import own_context
+from surefoot.client.submission import process_context
 from surefoot.errors import BadInput, NotFound
 from surefoot.protocol.states import UNFINISHED, JobState
 from surefoot.spec.batch import StepSpec
@@ -59,7 +59,7 @@ class SnakemakeRun:
     ) -> None:
         self.ended: dict[str, str | None] = {}
         """The jobs that have ended, by address. The value explains a failure, or is None."""
-        context = own_context(root := os.path.realpath(directory))
+        context = process_context(root := os.path.realpath(directory))
         context = replace(context, environment=context.environment | {"PWD": root, **variables})
         self._batch = OpenBatch(f"snakemake {os.path.basename(root)}", context, project)
         self._pool = pool

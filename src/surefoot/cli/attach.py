@@ -52,13 +52,13 @@ def attach(
     """
     address, progress = status.address, ProgressBar()
     client = client.following(status)
-    follower = BatchWaiter(client, status)
-    printer = _Printer(client, address, progress, order, follower) if order else None
+    waiter = BatchWaiter(client, status)
+    printer = _Printer(client, address, progress, order, waiter) if order else None
 
     def follow() -> Status:
-        if printer and follower.is_over(last := printer.until_end()):
+        if printer and waiter.is_over(last := printer.until_end()):
             return last
-        return wait_logs.wait_for(follower, progress)
+        return wait_logs.wait_for(waiter, progress)
 
     exit_status = 0
     try:
@@ -67,18 +67,18 @@ def attach(
             progress.update(status)
             status = follow()
         except KeyboardInterrupt:
-            client.steer(Action.CANCEL, address)
-            progress.make_room()
+            client.control(Action.CANCEL, address)
+            progress.start_new_line()
             display.note(f"cancelling batch {address}. Ctrl-C again leaves without waiting.")
             status, exit_status = follow(), INTERRUPTED
     except BrokenPipeError:
         if progress.is_shown:
-            progress.make_room()
+            progress.start_new_line()
             display.note(f"batch {address} goes on. To stop it: surefoot cancel {address}")
         raise
     finally:
-        progress.make_room()
-    wait_logs.conclude(client, follower, status, as_json, exit_status)
+        progress.start_new_line()
+    wait_logs.print_summary_and_exit(client, waiter, status, as_json, exit_status)
 
 
 class _Printer:
@@ -90,9 +90,9 @@ class _Printer:
         address: str,
         progress: ProgressBar,
         order: Order,
-        follower: BatchWaiter,
+        waiter: BatchWaiter,
     ) -> None:
-        self._follower = follower
+        self._follower = waiter
         self._client = client
         self._address = address
         self._progress = progress
@@ -133,5 +133,5 @@ class _Printer:
                 self._note(f"{output.job} printed more than --max-log: {dropped} was dropped.")
 
     def _note(self, message: str) -> None:
-        self._progress.make_room()
+        self._progress.start_new_line()
         display.note(message)

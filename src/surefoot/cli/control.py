@@ -10,7 +10,7 @@ from surefoot.protocol.states import DONE_IN_WORDS, Action
 from surefoot.spec.text import counted
 
 
-def steer(
+def control_jobs(
     action: Action,
     address: str,
     where: tuple[str, ...],
@@ -22,20 +22,20 @@ def steer(
         # Imported late because it is slow to load, and `cancel` must be fast.
         from surefoot.client.retry import run_again
 
-        steered = run_again(client, action, address)
+        result = run_again(client, action, address)
     else:
-        steered = client.steer(action, address, settings)
-    status = steered.status
-    for warning in steered.warnings:
+        result = client.control(action, address, settings)
+    status = result.status
+    for warning in result.warnings:
         display.note(warning)
     if as_json:
-        display.print_json(steered)
+        display.print_json(result)
         return
-    done = f"{DONE_IN_WORDS[action]} {counted(steered.changed, 'job')}"
+    done = f"{DONE_IN_WORDS[action]} {counted(result.changed, 'job')}"
     is_stopping = action in (Action.CANCEL, Action.SKIP) and status.state == "running"
-    state = "stopping" if is_stopping and steered.changed == status.total else status.state
+    state = "stopping" if is_stopping and result.changed == status.total else status.state
     print(
-        f"{done if steered.changed else f'nothing to {action}'}; "
+        f"{done if result.changed else f'nothing to {action}'}; "
         f"{status.address} is {state}: {display.tally(status)}"
     )
 
@@ -45,7 +45,7 @@ def _command(action: Action, help: str) -> click.Command:
     @address_argument()
     @json_flag
     def command(address: str, where: tuple[str, ...], as_json: bool) -> None:
-        steer(action, address, where, as_json)
+        control_jobs(action, address, where, as_json)
 
     return command
 

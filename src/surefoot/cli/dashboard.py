@@ -10,8 +10,7 @@ import click
 from surefoot.cli import display
 from surefoot.cli.options import json_flag
 from surefoot.client.api import LONG_SECONDS, Client
-from surefoot.client.submission import own_context
-from surefoot.client.workflows import root_and_name
+from surefoot.client.submission import process_context, root_and_name
 from surefoot.errors import BadInput
 from surefoot.home import current_umask
 from surefoot.protocol import codec
@@ -150,7 +149,7 @@ def _register(file: str, name: str | None, project: str, as_json: bool) -> None:
     The project's members can then run FILE. It runs in its own directory, with your environment.
     """
     root, own_name = root_and_name(file)
-    context = own_context(root)
+    context = process_context(root)
     if os.environ.get("SUREFOOT_SERVER"):
         raise BadInput("a workflow is registered on the server's computer, where its file is.")
     path = os.path.join(root, os.path.basename(from_system(file)))

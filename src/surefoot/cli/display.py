@@ -151,7 +151,7 @@ def _print_steps(steps: list[StepStatus], file: TextIO) -> None:
 
     If there are too many, prefer steps that are failed, running or otherwise not fully succeeded.
     """
-    telling = sorted(
+    by_importance = sorted(
         steps,
         key=lambda step: (
             not step.counts.failed,
@@ -159,7 +159,7 @@ def _print_steps(steps: list[StepStatus], file: TextIO) -> None:
             step.counts.succeeded == step.total,
         ),
     )
-    shown = {step.name for step in telling[:_STEPS_SHOWN]}
+    shown = {step.name for step in by_importance[:_STEPS_SHOWN]}
     width = max(map(len, shown))
     for step in steps:
         if step.name in shown:

@@ -61,41 +61,45 @@ def debug(address: str, where: tuple[str, ...]) -> None:
     has no directory of its own, the shell starts in the project directory itself.
     """
     client = client_for(where)
-    scene = FileClient(client).scene(address)
-    if not scene.has_own_workdir:
+    job_context = FileClient(client).debug_context(address)
+    if not job_context.has_own_workdir:
         sys.exit(
             _shell(
-                scene,
-                scene.project,
-                f"{scene.job} has no directory of its own, so this is the project itself",
+                job_context,
+                job_context.project,
+                f"{job_context.job} has no directory of its own, so this is the project itself",
             )
         )
     directory = tempfile.mkdtemp(prefix="debug-", dir=client.home.path)
     try:
-        if download.restage(client, scene, directory):
-            about = f"this is a copy of the directory of {scene.job}"
+        if download.recreate_workdir(client, job_context, directory):
+            about = f"this is a copy of the directory of {job_context.job}"
         else:
-            what = "inputs and outputs" if scene.files else "inputs"
-            about = f"this directory has the {what} of {scene.job}"
-        sys.exit(_shell(scene, directory, f"{about}, removed when you exit"))
+            what = "inputs and outputs" if job_context.files else "inputs"
+            about = f"this directory has the {what} of {job_context.job}"
+        sys.exit(_shell(job_context, directory, f"{about}, removed when you exit"))
     finally:
         files.remove(os.fsencode(directory))
 
 
-def _shell(scene: DebugContext, directory: str, about: str) -> int:
-    display.note(f"{about}. Its command:\n  {shortened(scene.command, 2000)}")
+def _shell(job_context: DebugContext, directory: str, about: str) -> int:
+    display.note(f"{about}. Its command:\n  {shortened(job_context.command, 2000)}")
     shell = os.environ.get("SHELL") or "/bin/sh"
     argv = [
-        *scene.prefix,
+        *job_context.prefix,
         shell,
         *(["--norc"] if shell.endswith("/bash") else []),
     ]  # Skip the rc file, which would change PATH.
     own = {name: os.environ[name] for name in ("TERM", "DISPLAY") if name in os.environ}
-    if scene.image:
-        display.note(f"the job ran in the image {printable(scene.image)}, and this shell does not.")
+    if job_context.image:
+        display.note(
+            f"the job ran in the image {printable(job_context.image)}, and this shell does not."
+        )
     # A job with no PATH of its own used its node's environment, so use this machine's instead.
-    base = {} if "PATH" in scene.environment else dict(os.environ)
-    environment = base | scene.environment | own | {"PWD": directory, "PS1": f"[{scene.job}] $ "}
+    base = {} if "PATH" in job_context.environment else dict(os.environ)
+    environment = (
+        base | job_context.environment | own | {"PWD": directory, "PS1": f"[{job_context.job}] $ "}
+    )
     signal.signal(signal.SIGINT, lambda *_: None)  # Leave Ctrl-C for the shell to handle.
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(1))

@@ -7,11 +7,11 @@ import click
 
 from surefoot.cli.options import F
 from surefoot.spec.settings import flag
-from surefoot.spec.workflow.declaration import Flag, Kind
+from surefoot.spec.workflow.declaration import Flag, KeyKind
 from surefoot.spec.workflow.keys import STEP_KEYS, keys_of
 
 
-def flags_of(*kinds: Kind) -> dict[str, Flag]:
+def flags_of(*kinds: KeyKind) -> dict[str, Flag]:
     """Return the flag of each key of these kinds, by key name. Keys with no flag are omitted."""
     return {name: key.flag for name, key in keys_of(*kinds).items() if key.flag}
 
@@ -22,7 +22,7 @@ def spellings(name: str) -> tuple[str, ...]:
     return declared.names if declared and declared.names else (flag(name),)
 
 
-def key_options(*kinds: Kind) -> Callable[[F], F]:
+def key_options(*kinds: KeyKind) -> Callable[[F], F]:
     """Return a decorator that adds the flags for these kinds of key to a command.
 
     The command receives each value under its key's name.
@@ -52,7 +52,7 @@ def _option(name: str, declared: Flag) -> Callable[[F], F]:
     )
 
 
-def written_flags(options: Mapping[str, Any], *kinds: Kind) -> dict[str, str]:
+def written_flags(options: Mapping[str, Any], *kinds: KeyKind) -> dict[str, str]:
     """Return the value of each flag that was given, as the text that a workflow file would hold."""
     written = {}
     for name, declared in flags_of(*kinds).items():

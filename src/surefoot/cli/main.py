@@ -19,7 +19,7 @@ _OBJECTS_PER_COLLECTION = 100_000
 def main() -> None:
     gc.set_threshold(_OBJECTS_PER_COLLECTION, 1, 1)
     try:
-        _mend_streams()
+        _prepare_streams()
         if sys.argv[1:2] == ["run"] and not os.environ.get("SUREFOOT_SERVER"):
             _prepare_server()
         from surefoot.cli.commands import cli
@@ -31,7 +31,7 @@ def main() -> None:
         gc.freeze()  # Otherwise Python scans every module for garbage when it exits.
 
 
-def _mend_streams() -> None:
+def _prepare_streams() -> None:
     for name in ("stdin", "stdout", "stderr"):
         # The caller closed this stream. Reopen it, so that a socket cannot get its file descriptor.
         if getattr(sys, name) is None:

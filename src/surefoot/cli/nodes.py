@@ -22,7 +22,7 @@ def node() -> None:
     """
 
 
-def _steer(name: str, action: str, as_json: bool) -> None:
+def _control_node(name: str, action: str, as_json: bool) -> None:
     view = Client().connection.post(f"/v1/nodes/{name}/{action}", NodeView)
     if as_json:
         display.print_json(view)
@@ -38,7 +38,7 @@ def _drain(name: str, as_json: bool) -> None:
 
     Jobs that are already running on the node finish.
     """
-    _steer(name, "drain", as_json)
+    _control_node(name, "drain", as_json)
 
 
 @node.command("resume")
@@ -46,7 +46,7 @@ def _drain(name: str, as_json: bool) -> None:
 @json_flag
 def _resume(name: str, as_json: bool) -> None:
     """Let a drained or quarantined node take jobs again."""
-    _steer(name, "resume", as_json)
+    _control_node(name, "resume", as_json)
 
 
 @node.command("logs")

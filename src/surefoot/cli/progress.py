@@ -33,7 +33,7 @@ class ProgressBar:
     def update(self, status: Status) -> None:
         self._report_obstacles(status)
         if self.is_shown and status.is_live:
-            self.make_room()
+            self.start_new_line()
             sys.stderr.write(self._line(status))
             sys.stderr.flush()
             self._drawn = True
@@ -44,7 +44,7 @@ class ProgressBar:
             sys.stderr.flush()
             self._drawn = False
 
-    def make_room(self) -> None:
+    def start_new_line(self) -> None:
         """Leave the cursor at the start of an empty line."""
         self.erase()
         if self.mid_line:
@@ -57,14 +57,14 @@ class ProgressBar:
             self._had_nodes_at = now
         if status.warnings and not self._has_warned:
             self._has_warned = True
-            self.make_room()
+            self.start_new_line()
             display.note(" ".join(status.warnings))
         for obstacle in status.obstacles:
             if obstacle.reason is Reason.NO_NODES and now - self._had_nodes_at < _NEW_NODE_SECONDS:
                 continue
             if (obstacle.reason, obstacle.hint) not in self._reported:
                 self._reported.add((obstacle.reason, obstacle.hint))
-                self.make_room()
+                self.start_new_line()
                 display.note(f"{obstacle.message}\n  Next: {obstacle.hint}")
 
     def _rate(self, done: int) -> float:

@@ -51,19 +51,19 @@ def _existing(name: str) -> ProjectView | None:
 def _change(name: str, change: ProjectChange, as_json: bool) -> None:
     path = f"/v1/projects/{name}"
     _print_projects([Client().connection.post(path, ProjectView, [codec.encode(change)])], as_json)
-    for pool, terms in change.pools.items():
-        if terms and (caution := _caution(pool, terms)):
-            display.note(caution)
+    for pool, quota in change.pools.items():
+        if quota and (warning := _warning_about_pool(pool, quota)):
+            display.note(warning)
 
 
-def _caution(pool: str, terms: Allotment) -> str | None:
+def _warning_about_pool(pool: str, quota: Allotment) -> str | None:
     client = Client()
     if pool in (each.name for each in PoolClient(client).pools()):
         return None
     has = sum(node.capacity.millicpus for node in client.nodes(False) if node.pool == pool)
     if not has:
-        return f"there is no pool {pool} now, so these terms do nothing yet."
-    if has < terms.guarantee_millicpus:
+        return f"there is no pool {pool} now, so these settings have no effect yet."
+    if has < quota.guarantee_millicpus:
         return f"the guarantee is more than pool {pool} has now, which is {format_cpus(has)}."
     return None
 
@@ -74,20 +74,20 @@ def _print_projects(views: list[ProjectView], as_json: bool) -> None:
 
 
 def _project_row(view: ProjectView) -> tuple[str, ...]:
-    pools = (f"{pool}: {terms}" for pool, terms in view.pools.items())
+    pools = (f"{pool}: {quota}" for pool, quota in view.pools.items())
     members = (
         user + (" (viewer)" if role == "viewer" else "") for user, role in view.members.items()
     )
-    held = format_cpus(sum(view.millicpus.values()))
+    in_use = format_cpus(sum(view.millicpus.values()))
     budget = ""
     if view.budget:
         spent, most = format_money(view.spent_millionths or 0), format_money(view.budget.millionths)
         budget = f"{spent} of {most} ({view.budget.period}, {view.budget_state})"
     name, weight = printable(view.name), str(view.weight)
-    return name, weight, held, budget, "; ".join(pools), ", ".join(members)
+    return name, weight, in_use, budget, "; ".join(pools), ", ".join(members)
 
 
-def _terms(command: F) -> F:
+def _project_options(command: F) -> F:
     options = (
         click.option(
             "--weight",
@@ -138,7 +138,7 @@ def _terms(command: F) -> F:
     return command
 
 
-def _with_terms(before: ProjectView | None, options: dict[str, Any]) -> ProjectChange:
+def _requested_change(before: ProjectView | None, options: dict[str, Any]) -> ProjectChange:
     changes: dict[str, Any] = {} if options["keep"] is None else {"is_kept": options["keep"]}
     for name, none in (("guarantee", 0), ("ceiling", None)):
         if (text := options[name]) is not None:
@@ -150,8 +150,8 @@ def _with_terms(before: ProjectView | None, options: dict[str, Any]) -> ProjectC
         raise click.UsageError("--pool goes with --guarantee, --ceiling or --keep.")
     change = ProjectChange(options["weight"])
     if pool := options["pool"] and parse_name(options["pool"]):
-        terms = replace((before.pools if before else {}).get(pool, Allotment()), **changes)
-        change.pools = {pool: None if terms == Allotment() else terms}
+        quota = replace((before.pools if before else {}).get(pool, Allotment()), **changes)
+        change.pools = {pool: None if quota == Allotment() else quota}
     if any(options[name] is not None for name in ("budget", "per", "warn")):
         change.budget = _budget(before.budget if before else None, options)
     return change
@@ -170,26 +170,26 @@ def _budget(budget: Budget | None, options: dict[str, Any]) -> Budget | None:
 
 @project.command("create")
 @_project
-@_terms
+@_project_options
 def _create(name: str, as_json: bool, **options: Any) -> None:
     """Create a project."""
     if parse_name(name) != "default" and name in (each.name for each in _projects()):
         display.note(f"project {name} is there already, and keeps what this does not change.")
-        _change(name, _with_terms(_existing(name), options), as_json)
+        _change(name, _requested_change(_existing(name), options), as_json)
         return
-    _change(name, _with_terms(None, options), as_json)
+    _change(name, _requested_change(None, options), as_json)
 
 
 @project.command("set")
 @_project
-@_terms
+@_project_options
 def _set(name: str, as_json: bool, **options: Any) -> None:
     """Change a project's settings.
 
-    You can change its weight, its budget, or its terms in one pool (--guarantee, --ceiling and
+    You can change its weight, its budget, or its quota in one pool (--guarantee, --ceiling and
     --keep).
     """
-    _change(name, _with_terms(_existing(name), options), as_json)
+    _change(name, _requested_change(_existing(name), options), as_json)
 
 
 @project.command("add")
@@ -242,7 +242,7 @@ def _list_projects(as_json: bool) -> None:
 def _delete_project(name: str, as_json: bool) -> None:
     """Delete a project.
 
-    This deletes its terms, members, secrets, schedules and workflows. Its batches are kept.
+    This deletes its quota, members, secrets, schedules and workflows. Its batches are kept.
     """
     _existing(name)
     view = Client().connection.post(f"/v1/projects/{name}/delete", ProjectView)

@@ -8,7 +8,7 @@ import click
 
 from surefoot.cli import display
 from surefoot.cli.attach import Interrupts, attach
-from surefoot.cli.dry_runs import print_dry_run
+from surefoot.cli.dry_run import print_dry_run
 from surefoot.cli.key_flags import key_options
 from surefoot.cli.options import json_flag, param_option
 from surefoot.cli.run_flags import command_workflow
@@ -20,27 +20,27 @@ from surefoot.spec.limits import MAX_JOBS_PER_BATCH
 from surefoot.spec.located_tree import Problems
 from surefoot.spec.text import counted, from_system, quoted
 from surefoot.spec.units import format_cpus
-from surefoot.spec.workflow.declaration import Kind
+from surefoot.spec.workflow.declaration import KeyKind
 
 _SOURCES = ("range", "glob", "lines", "commands", "sheet", "values")
 
 
 class RunCommand(click.Command):
-    """A click command that also records the position of `--` and the order of the flags."""
+    """A click command that also records where `--` is, and the order of the flags."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
         flags, ctx.meta["argv"] = args[:split], args[split + 1 :]
         if ctx.resilient_parsing:
             return super().parse_args(ctx, args)
-        _, strays, order = self.make_parser(ctx).parse_args(list(flags))
-        ctx.meta["words"] = strays
+        _, words, order = self.make_parser(ctx).parse_args(list(flags))
+        ctx.meta["words"] = words
         has_command = ctx.meta["argv"] or any(
             option.name in ("shell", "commands") for option in order
         )
-        if strays and (has_command or not _is_workflow(strays[0])):
+        if words and (has_command or not _is_workflow(words[0])):
             raise click.UsageError(
-                f"Unexpected {quoted(strays[0])}. The command goes after --, and a glob needs "
+                f"Unexpected {quoted(words[0])}. The command goes after --, and a glob needs "
                 "quotes: surefoot run --glob '*.txt' -- gzip {}",
                 ctx,
             )
@@ -155,11 +155,12 @@ _FILE = click.Path(allow_dash=True, readable=False)
 @click.option(
     "--zip",
     is_flag=True,
-    help="Pair the items of the sources by position, instead of running every combination.",
+    help="Pair the first items of the sources, then the second items, and so on, instead of "
+    "running every combination.",
 )
-@key_options(Kind.VALUE, Kind.SWITCH, Kind.CUSTOM)
+@key_options(KeyKind.VALUE, KeyKind.SWITCH, KeyKind.CUSTOM)
 @param_option
-@key_options(Kind.SETTING)
+@key_options(KeyKind.SETTING)
 @click.option("--name", help="Give the batch a name.")
 @click.option(
     "--project",

@@ -19,7 +19,7 @@ from surefoot.spec.ranges import Frames
 from surefoot.spec.settings import Settings
 from surefoot.spec.sheets.options import SHEET_KEYS, parse_options
 from surefoot.spec.text import from_system, printable, quoted, shortened
-from surefoot.spec.workflow.declaration import Kind
+from surefoot.spec.workflow.declaration import KeyKind
 from surefoot.spec.workflow.keys import STEP_KEYS, with_changes
 from surefoot.spec.workflow.model import Glob, Workflow, WorkflowStep
 
@@ -34,7 +34,7 @@ def command_workflow(argv: list[str], source_order: list[str], options: dict[str
         run=run,
         zipped=options["zip"],
         env=dict(map(variable, options["env"])),
-        settings=with_changes(Settings(), written_flags(options, Kind.SETTING)),
+        settings=with_changes(Settings(), written_flags(options, KeyKind.SETTING)),
         setup=options["setup"] and from_system(options["setup"]),
         inputs=tuple(FileEntry(from_system(path)) for path in options["inputs"]),
         outputs=tuple(FileEntry(from_system(path)) for path in options["outputs"]),
@@ -61,9 +61,9 @@ def command_workflow(argv: list[str], source_order: list[str], options: dict[str
 def _declared_fields(options: dict[str, Any]) -> dict[str, Any]:
     """Read the flags of the keys that are declared as `VALUE` or `SWITCH`."""
     fields: dict[str, Any] = {}
-    for name, text in written_flags(options, Kind.VALUE).items():
+    for name, text in written_flags(options, KeyKind.VALUE).items():
         fields[name] = STEP_KEYS[name].value_of(from_system(text), current_directory())
-    for name, text in written_flags(options, Kind.SWITCH).items():
+    for name, text in written_flags(options, KeyKind.SWITCH).items():
         fields[name] = units.parse_switch(text)
     return fields
 
@@ -98,7 +98,7 @@ def _source(kind: str, options: dict[str, Any], texts: list[str]) -> Range | sou
     if kind == "glob":
         return Glob(from_system(given), Place())
     if kind == "sheet":
-        from surefoot.spec.sheets.reading import read_sheet
+        from surefoot.spec.sheets.reader import read_sheet
 
         by = [name.strip() for listed in options["by"] for name in listed.split(",")]
         wanted = {name for text in texts for name in names_in(text)}

@@ -4,16 +4,16 @@ from typing import Any
 
 import click
 
-from surefoot.cli.control import steer
+from surefoot.cli.control import control_jobs
 from surefoot.cli.key_flags import key_options, written_flags
 from surefoot.cli.options import address_argument, json_flag
 from surefoot.protocol.states import Action
-from surefoot.spec.workflow.declaration import Kind
+from surefoot.spec.workflow.declaration import KeyKind
 
 
 @click.command("set")
 @address_argument()
-@key_options(Kind.SETTING)
+@key_options(KeyKind.SETTING)
 @json_flag
 def set_(address: str, where: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Change the settings of a batch or step.
@@ -21,4 +21,4 @@ def set_(address: str, where: tuple[str, ...], as_json: bool, **options: Any) ->
     Attempts that start from now on use the new settings. Running attempts keep their old settings.
     The value `none` restores a default.
     """
-    steer(Action.SET, address, where, as_json, written_flags(options, Kind.SETTING))
+    control_jobs(Action.SET, address, where, as_json, written_flags(options, KeyKind.SETTING))

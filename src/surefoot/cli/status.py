@@ -94,7 +94,7 @@ def _job_row(job: JobView) -> tuple[str, ...]:
     return job.id, job.state, reason, str(len(job.attempts)), *figures, values
 
 
-def _administration(limit: int, as_json: bool) -> None:
+def _print_admin_log(limit: int, as_json: bool) -> None:
     from surefoot.protocol.projects import AdminEvent
 
     events = Client().connection.get("/v1/administration", list[AdminEvent], None, limit=limit)
@@ -124,7 +124,7 @@ def history(address: str | None, where: tuple[str, ...], limit: int, as_json: bo
     if address is None:
         if where:
             raise click.UsageError("--where needs an ADDRESS.")
-        _administration(limit, as_json)
+        _print_admin_log(limit, as_json)
         return
     entries = client_for(where).history(address)
     if as_json:

@@ -9,7 +9,7 @@ from surefoot.cli.options import json_flag
 from surefoot.client.api import Client
 from surefoot.protocol import codec
 from surefoot.protocol.usage import GROUPINGS, Amounts, Kind, NewPrice, Price, Usage, UsageRow
-from surefoot.spec.csv_escape import Literally, write_csv
+from surefoot.spec.csv_escape import Unescaped, write_csv
 from surefoot.spec.money import format_money, parse_money
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import printable
@@ -55,11 +55,11 @@ def usage(
 
 
 def _value(row: UsageRow, name: str) -> object:
-    return Literally(row.day) if name == "day" else getattr(row, name)
+    return Unescaped(row.day) if name == "day" else getattr(row, name)
 
 
 def _print_table(keys: list[str], rows: list[UsageRow]) -> None:
-    total, places = Amounts(), _places([row.cost_millionths for row in rows])
+    total, places = Amounts(), _decimal_places([row.cost_millionths for row in rows])
     lines = []
     for row in rows:
         total.add(row)
@@ -72,7 +72,7 @@ def _print_table(keys: list[str], rows: list[UsageRow]) -> None:
     display.print_table([*map(str.upper, keys), *headers], lines, numbers=len(headers) - 1)
 
 
-def _places(costs: list[int]) -> int:
+def _decimal_places(costs: list[int]) -> int:
     return 2 if max(costs) >= 10**6 or not any(costs) else 6
 
 

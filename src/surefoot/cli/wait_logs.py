@@ -22,11 +22,11 @@ def poll_seconds(progress: ProgressBar) -> float:
     return _REDRAW_SECONDS if progress.is_shown else _QUIET_SECONDS
 
 
-def wait_for(follower: BatchWaiter, progress: ProgressBar, timeout: float | None = None) -> Status:
+def wait_for(waiter: BatchWaiter, progress: ProgressBar, timeout: float | None = None) -> Status:
     try:
-        return follower.wait(poll_seconds(progress), timeout, progress.update)
+        return waiter.wait(poll_seconds(progress), timeout, progress.update)
     finally:
-        progress.make_room()
+        progress.start_new_line()
 
 
 def copy_log(
@@ -42,14 +42,14 @@ def copy_log(
             if to is sys.stderr or (progress.is_shown and to.isatty()):
                 progress.mid_line = not log.data.endswith(b"\n")
     if missing:
-        progress.make_room()
+        progress.start_new_line()
         display.note(
             f"{format_bytes(missing)} of the {stream} of {output.job} is not in the store."
         )
 
 
-def conclude(
-    client: Client, follower: BatchWaiter, status: Status, as_json: bool, exit_status: int = 0
+def print_summary_and_exit(
+    client: Client, waiter: BatchWaiter, status: Status, as_json: bool, exit_status: int = 0
 ) -> NoReturn:
     """Print the final summary and exit.
 
@@ -57,7 +57,7 @@ def conclude(
     """
     if status.counts.unsuccessful:
         status = client.status(status.address)
-    status.notes += follower.notes()
+    status.notes += waiter.notes()
     if as_json:
         display.print_json(status)
     display.print_summary(status, sys.stderr)
@@ -83,14 +83,14 @@ def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: boo
     client = client_for(where)
     status = client.wait(address, 0, None if seconds is None else GRACE_SECONDS)
     client = client.following(status)
-    follower = BatchWaiter(client, status)
-    status = wait_for(follower, ProgressBar(), seconds)
-    if follower.leaves_outputs_unpublished(status):
+    waiter = BatchWaiter(client, status)
+    status = wait_for(waiter, ProgressBar(), seconds)
+    if waiter.leaves_outputs_unpublished(status):
         display.note(
             "outputs are published only where the batch was submitted. "
             f"To fetch them here: surefoot get {status.address}"
         )
-    conclude(client, follower, status, as_json, TIMED_OUT if status.is_live else 0)
+    print_summary_and_exit(client, waiter, status, as_json, TIMED_OUT if status.is_live else 0)
 
 
 @click.command()
@@ -130,7 +130,7 @@ def logs(
         return
     if original := next(client.jobs(piece.job)).cached_from:
         display.note(f"{piece.job} came from the cache. This is the log of {original}.")
-        for piece in client.unnarrowed().log(original, stream, None, follow=False):
+        for piece in client.unfiltered().log(original, stream, None, follow=False):
             sys.stdout.buffer.write(piece.log.data)
     else:
         display.note(f"{piece.job} has not run. Next: surefoot why {piece.job}")

@@ -11,20 +11,20 @@ from surefoot.cli.key_flags import flags_of, spellings, written_flags
 from surefoot.cli.options import param_option
 from surefoot.cli.run_flags import variable
 from surefoot.client.planning.planner import plan
-from surefoot.client.workflows import root_and_name
+from surefoot.client.submission import root_and_name
 from surefoot.errors import BadInput
 from surefoot.spec.edges import Need
 from surefoot.spec.graph.cycles import reachable
-from surefoot.spec.located_tree import Entry, Place, Problems, from_python
+from surefoot.spec.located_tree import LocatedValue, Place, Problems, from_python
 from surefoot.spec.settings import flag
 from surefoot.spec.sheets.options import SHEET_KEYS
 from surefoot.spec.text import counted, from_system, printable, quoted, shell_word
-from surefoot.spec.workflow.checking import json_schema
-from surefoot.spec.workflow.declaration import Kind
+from surefoot.spec.workflow.declaration import KeyKind
 from surefoot.spec.workflow.model import Workflow
 from surefoot.spec.workflow.params import Param
-from surefoot.spec.workflow.reading import declared_params, read_workflow
+from surefoot.spec.workflow.reader import declared_params, read_workflow
 from surefoot.spec.workflow.schema import Defaults
+from surefoot.spec.workflow.validation import json_schema
 from surefoot.spec.yaml_file import load_yaml
 from surefoot.web import graphs
 
@@ -34,32 +34,34 @@ _SOURCE_OPTIONS = ("range", "chunk", "glob", "lines", "null", "sheet", "by", "va
 _COMMAND_ONLY_FLAGS = {
     **{name: flag(name) for name in (*_SOURCE_OPTIONS, *SHEET_KEYS)},
     **{
-        name: spellings(name)[0] for name in flags_of(*Kind) if name not in Defaults.__annotations__
+        name: spellings(name)[0]
+        for name in flags_of(*KeyKind)
+        if name not in Defaults.__annotations__
     },
     "keep_order": "--keep-order",
 }
 
 
 def file_workflow(file: str, options: dict[str, Any], problems: Problems) -> Workflow:
-    switches = written_flags(options, Kind.SWITCH)
+    switches = written_flags(options, KeyKind.SWITCH)
     for name, spelling in _COMMAND_ONLY_FLAGS.items():
         if options[name] or name in switches:
             raise BadInput(f"{spelling} is for a command, and not for a workflow file.")
-    written: dict[str, object] = {**written_flags(options, Kind.SETTING), **switches}
-    for name, text in written_flags(options, Kind.VALUE).items():
+    written: dict[str, object] = {**written_flags(options, KeyKind.SETTING), **switches}
+    for name, text in written_flags(options, KeyKind.VALUE).items():
         if text:
             written[name] = from_system(text)
     if options["setup"]:
         written["setup"] = from_system(options["setup"])
     if options["env"]:
         written["env"] = dict(map(variable, options["env"]))
-    overrides: dict[str, Entry] = {
+    overrides: dict[str, LocatedValue] = {
         key: from_python(each, Place(flag(key))) for key, each in written.items()
     }
     return _load(file, _params(options["param"]), overrides, problems)
 
 
-def _document(file: str, problems: Problems) -> Entry:
+def _document(file: str, problems: Problems) -> LocatedValue:
     if not file.lower().endswith(".xml"):
         return load_yaml(file, problems)
     from surefoot.bridges.opencue import converting
@@ -68,7 +70,7 @@ def _document(file: str, problems: Problems) -> Entry:
 
 
 def _load(
-    file: str, params: Mapping[str, str], overrides: Mapping[str, Entry], problems: Problems
+    file: str, params: Mapping[str, str], overrides: Mapping[str, LocatedValue], problems: Problems
 ) -> Workflow:
     document = _document(file, problems)
     return read_workflow(document, *root_and_name(file), params, overrides, problems)

@@ -45,13 +45,13 @@ class Client:
         self._where = _encoded_where(where)
         self._followed: dict[int, float] = {}
 
-    def narrowed(self, where: Sequence[str]) -> "Client":
+    def filtered(self, where: Sequence[str]) -> "Client":
         client = copy(self)
         client._where = _encoded_where(where)
         return client
 
-    def unnarrowed(self) -> "Client":
-        return self.narrowed(())
+    def unfiltered(self) -> "Client":
+        return self.filtered(())
 
     def following(self, status: views.Status) -> "Client":
         """Return a client that never mistakes another batch with the same number for this one.
@@ -91,7 +91,7 @@ class Client:
     def submit(self, lines: Sequence[bytes]) -> views.Receipt:
         return self.connection.post("/v1/batches", views.Receipt, lines)
 
-    def steer(
+    def control(
         self, action: Action, address: str, settings: Mapping[str, str] | None = None
     ) -> views.Steered:
         body = codec.encode(views.Steer(dict(settings or {})))

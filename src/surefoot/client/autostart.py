@@ -36,10 +36,10 @@ def prepare_server(home: Home) -> None:
     """
     with suppress(OSError):
         _prepared[home.path] = _spawn(home, exit_when_idle=True)
-        atexit.register(_dismiss, home)
+        atexit.register(_kill_prepared, home)
 
 
-def _dismiss(home: Home) -> None:
+def _kill_prepared(home: Home) -> None:
     if server := _prepared.pop(home.path, None):
         with server:
             server.kill()
@@ -53,18 +53,18 @@ def start_server(home: Home, exit_when_idle: bool = True) -> None:
             # The lock only saves concurrent commands from each starting a server.
             fcntl.flock(lock, fcntl.LOCK_EX)
             with suppress(OSError), connect_unix(home.socket):
-                _dismiss(home)
+                _kill_prepared(home)
                 return
             server = _prepared.pop(home.path, None) or _spawn(home, exit_when_idle)
             # The server closes its stderr once it is listening, so it keeps no pipe or terminal
             # open.
-            _, said = server.communicate(b"go")
+            _, stderr = server.communicate(b"go")
     except OSError as error:
         raise Unavailable(f"cannot start a server in {home.path}: {error.strerror}.") from None
     with suppress(OSError), connect_unix(home.socket):
         return
-    if complaint := said.decode(errors="replace").strip().removeprefix("surefoot: "):
-        raise (BadInput if server.returncode == BadInput.exit_status else Unavailable)(complaint)
+    if message := stderr.decode(errors="replace").strip().removeprefix("surefoot: "):
+        raise (BadInput if server.returncode == BadInput.exit_status else Unavailable)(message)
 
 
 def wait_until_stopped(home: Home, pid: int | None) -> None:

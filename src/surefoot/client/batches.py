@@ -8,15 +8,14 @@ from typing import Unpack
 
 from surefoot.client.api import Client
 from surefoot.client.retry import run_again
-from surefoot.client.submission import Draft, SubmitOptions, current_directory
+from surefoot.client.submission import Draft, SubmitOptions, current_directory, root_and_name
 from surefoot.client.wait import BatchWaiter
-from surefoot.client.workflows import root_and_name
 from surefoot.errors import BadInput
 from surefoot.protocol.states import Action
 from surefoot.protocol.views import JobView, Status, Why
-from surefoot.spec.located_tree import Entry, Place, Problems, from_python
+from surefoot.spec.located_tree import LocatedValue, Place, Problems, from_python
 from surefoot.spec.text import from_system, quoted
-from surefoot.spec.workflow.reading import read_workflow
+from surefoot.spec.workflow.reader import read_workflow
 from surefoot.spec.workflow.schema import BatchKeys, StepKeys, Value
 from surefoot.spec.yaml_file import load_yaml
 
@@ -63,11 +62,11 @@ class Handle:
 
         Raise TimeoutError if that takes more than `timeout` seconds.
         """
-        follower = BatchWaiter(self._follow(), self._follow().wait(str(self.id), 0))
-        if follower.wait(_POLL_SECONDS, timeout, lambda _: None).is_live:
+        waiter = BatchWaiter(self._follow(), self._follow().wait(str(self.id), 0))
+        if waiter.wait(_POLL_SECONDS, timeout, lambda _: None).is_live:
             raise TimeoutError(f"batch {self.id} has not ended")
         status = self.status()
-        status.notes += follower.notes()
+        status.notes += waiter.notes()
         return status
 
     def jobs(self, step: str | None = None, *, state: str | None = None) -> list[JobView]:
@@ -78,7 +77,7 @@ class Handle:
         return self._follow().why(self._address(part))
 
     def cancel(self, part: str | None = None) -> Status:
-        return self._follow().steer(Action.CANCEL, self._address(part)).status
+        return self._follow().control(Action.CANCEL, self._address(part)).status
 
     def retry(self, part: str | None = None) -> Status:
         return self._run_again(Action.RETRY, part)
@@ -87,10 +86,10 @@ class Handle:
         return self._run_again(Action.REDO, part)
 
     def _run_again(self, action: Action, part: str | None) -> Status:
-        steered = run_again(self._follow(), action, self._address(part))
-        for warning in steered.warnings:
+        result = run_again(self._follow(), action, self._address(part))
+        for warning in result.warnings:
             warnings.warn(warning, stacklevel=3)
-        return steered.status
+        return result.status
 
     def _address(self, part: str | None) -> str:
         return f"{self.id}/{part}" if part else str(self.id)
@@ -112,7 +111,7 @@ class Batch:
         if not os.path.isdir(self._root):
             raise BadInput(f"{self._place}: {quoted(self._root, 300)} is not a directory.")
         self._keys = from_python({"name": name, **keys}, self._place).mapping()
-        self._steps: dict[str, Entry] = {}
+        self._steps: dict[str, LocatedValue] = {}
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Batch":
@@ -152,7 +151,9 @@ class Batch:
             name: each.text()
             for name, each in from_python(params or {}, _caller()).mapping().items()
         }
-        document = Entry(self._keys | {"steps": Entry(dict(self._steps), self._place)}, self._place)
+        document = LocatedValue(
+            self._keys | {"steps": LocatedValue(dict(self._steps), self._place)}, self._place
+        )
         problems = Problems()
         workflow = read_workflow(document, self._root, "workflow", given, {}, problems)
         earlier = after if isinstance(after, Sequence) else [after]

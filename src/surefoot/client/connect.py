@@ -14,7 +14,7 @@ from surefoot.transport.connection import Connector, Interrupted, pause
 # A command that has never had an answer gives up quickly. A command that has had an answer waits
 # long enough to survive a failover.
 _FIRST_SECONDS, _LATER_SECONDS = 3.0, 300.0
-_DEATHS = 12
+_MAX_SERVER_STARTS = 12
 
 
 class NotRunning(Unavailable):
@@ -62,7 +62,7 @@ class LocalConnector:
     def _start_server(self) -> None:
         if not self._may_start:
             raise NotRunning("no server is running.")
-        if (starts := self._starts + 1) > _DEATHS:
+        if (starts := self._starts + 1) > _MAX_SERVER_STARTS:
             raise Unavailable(f"the server keeps stopping. Its log is {self._home.server_log}")
         # Imported only here, because most commands find a server already running.
         from surefoot.client.autostart import start_server
@@ -80,7 +80,9 @@ class LocalConnector:
                 f"or overloaded; its log is {self._home.server_log}"
             )
         if not isinstance(cause, ConnectionRefusedError):
-            if seconds > self._seconds and (tries > 3 * _DEATHS or isinstance(cause, str)):
+            if seconds > self._seconds and (
+                tries > 3 * _MAX_SERVER_STARTS or isinstance(cause, str)
+            ):
                 raise Interrupted(
                     str(cause) or f"the server does not answer. See {self._home.server_log}"
                 )

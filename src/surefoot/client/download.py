@@ -33,7 +33,7 @@ def fetch(
     status, root = client.wait(address, 0), os.path.join(os.path.abspath(to), "")
     states = ("running", "failed", "cancelled") if is_live else ()
     unfinished = (view.id for state in states for view in client.jobs(status.address, state))
-    for job in chain(files.outputs(status.address), map(files.peek, unfinished)):
+    for job in chain(files.outputs(status.address), map(files.unfinished_outputs, unfinished)):
         check_outputs(job)
         made = [
             path for path in job.outputs if any(paths.is_within(f.path, path) for f in job.files)
@@ -52,37 +52,45 @@ def fetch(
         yield JobOutputs(job.job, made, job.files), outcome
 
 
-def restage(client: Client, scene: DebugContext, to: str) -> bool:
+def recreate_workdir(client: Client, job_context: DebugContext, to: str) -> bool:
     """Recreate a job's working directory at `to`.
 
     Return True if `to` is a copy of the directory that the job left, and False if it was rebuilt
     from the job's inputs and stored files.
     """
-    is_kept = bool(scene.workdir and os.path.isdir(scene.workdir) and not scene.files)
+    is_kept = bool(
+        job_context.workdir and os.path.isdir(job_context.workdir) and not job_context.files
+    )
     if is_kept:
-        assert scene.workdir
+        assert job_context.workdir
         shutil.copytree(
-            scene.workdir, to, symlinks=True, dirs_exist_ok=True, copy_function=_copy_if_regular
+            job_context.workdir,
+            to,
+            symlinks=True,
+            dirs_exist_ok=True,
+            copy_function=_copy_if_regular,
         )
         return True
     files = FileClient(client)
-    if scene.workdir and not scene.files:  # The job's directory is on another machine.
+    if job_context.workdir and not job_context.files:  # The job's directory is on another machine.
         with suppress(SurefootError):
-            scene.files = files.peek(scene.job).files
-    if not all(map(is_sound, (*scene.inputs, *scene.files))):
-        raise SurefootError(f"the server lists files for {scene.job} that are not valid.")
+            job_context.files = files.unfinished_outputs(job_context.job).files
+    if not all(map(is_sound, (*job_context.inputs, *job_context.files))):
+        raise SurefootError(f"the server lists files for {job_context.job} that are not valid.")
     for path in (
-        each.path for listed in (scene.inputs, scene.outputs, scene.files) for each in listed
+        each.path
+        for listed in (job_context.inputs, job_context.outputs, job_context.files)
+        for each in listed
     ):
         if not path.startswith("/"):
             os.makedirs(to_bytes(os.path.join(to, os.path.dirname(path))), exist_ok=True)
-    for file in (*scene.inputs, *scene.files):
+    for file in (*job_context.inputs, *job_context.files):
         target = to_bytes(os.path.join(to, file.path))
         if not file.digest or file.url or file.path.startswith("/"):
             continue
         try:
-            source = to_bytes(os.path.join(scene.project, file.path))
-            if file.in_place and file.path in scene.linked:
+            source = to_bytes(os.path.join(job_context.project, file.path))
+            if file.in_place and file.path in job_context.linked:
                 os.symlink(source, target)
             elif file.in_place:
                 shutil.copy2(source, target)

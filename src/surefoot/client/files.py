@@ -35,7 +35,7 @@ class FileClient:
             f"/v1/outline/{batch}", files.Outline, None, rows=",".join(with_rows)
         )
 
-    def scene(self, address: str) -> files.DebugContext:
+    def debug_context(self, address: str) -> files.DebugContext:
         return self._client.get("scene", address, files.DebugContext, None)
 
     def provenance(self, path: str) -> files.Provenance:
@@ -69,17 +69,17 @@ class FileClient:
                 return
             cursor = page.cursor
 
-    def owed(self, batch: int, cursor: str) -> files.OutputsPage:
+    def unpublished(self, batch: int, cursor: str) -> files.OutputsPage:
         return self._connection.get(f"/v1/owed/{batch}", files.OutputsPage, None, cursor=cursor)
 
     def note_published(self, batch: int) -> None:
         self._connection.post(f"/v1/published/{batch}", bool)
 
-    def peek(self, job: str) -> files.JobOutputs:
+    def unfinished_outputs(self, job: str) -> files.JobOutputs:
         return self._connection.post(f"/v1/peek/{job}", files.JobOutputs)
 
-    def sharing(self, project: str, destination: str) -> files.Sharing:
-        paths = codec.encode((project, destination)).decode()
+    def shared_directories(self, root: str, destination: str) -> files.Sharing:
+        paths = codec.encode((root, destination)).decode()
         return self._connection.get("/v1/sharing", files.Sharing, None, paths=paths)
 
     def old_outputs(self, root: str, digests: Mapping[str, str]) -> Iterator[files.OldOutput]:

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
-from surefoot.client.planning.steps import Planned
+from surefoot.client.planning.steps import PlannedStep
 from surefoot.protocol import codec
 from surefoot.spec import inherited
 from surefoot.spec.batch import BatchSpec, Context, Inputs, Part
@@ -15,7 +15,7 @@ from surefoot.spec.files import Reference, UserInput
 class Fingerprint:
     """A checksum of a submission, without the details that differ when it is submitted again."""
 
-    def __init__(self, spec: BatchSpec, steps: Sequence[Planned]) -> None:
+    def __init__(self, spec: BatchSpec, steps: Sequence[PlannedStep]) -> None:
         context = spec.context
         variables = inherited.variables_that_matter(
             ((planned.spec, _names_read_by(planned)) for planned in steps),
@@ -42,7 +42,7 @@ def _undated(reference: Reference) -> Reference:
     return replace(reference, files=[replace(file, modified_ns=0) for file in reference.files])
 
 
-def _names_read_by(planned: Planned) -> set[str]:
+def _names_read_by(planned: PlannedStep) -> set[str]:
     texts = inherited.command_texts(planned.spec)
     if planned.spec.run is None:  # In a step with no `run`, each item is a command.
         for table in planned.tables.values():
@@ -52,7 +52,7 @@ def _names_read_by(planned: Planned) -> set[str]:
     return inherited.names_read(texts)
 
 
-def inherited_variable_warnings(planned: Planned, context: Context) -> Iterator[str]:
+def inherited_variable_warnings(planned: PlannedStep, context: Context) -> Iterator[str]:
     """Warn if a cached step reads an inherited variable that is not in its cache key.
 
     Such a step would get a cache hit even after the variable had changed.

@@ -11,18 +11,17 @@ from collections.abc import Iterator
 from hashlib import sha256
 
 from surefoot.client.api import Client
-from surefoot.client.submission import Draft, SubmitOptions
-from surefoot.client.workflows import root_and_name
+from surefoot.client.submission import Draft, SubmitOptions, root_and_name
 from surefoot.errors import BadInput, SurefootError
 from surefoot.home import Home
 from surefoot.protocol import codec
 from surefoot.protocol.workflows import Attachment, PlanRequest
-from surefoot.spec.located_tree import Entry, Problems
+from surefoot.spec.located_tree import LocatedValue, Problems
 from surefoot.spec.placeholders import fill_in
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.spec.workflow.keys import may_be_path
 from surefoot.spec.workflow.params import Param
-from surefoot.spec.workflow.reading import declared_params, read_workflow
+from surefoot.spec.workflow.reader import declared_params, read_workflow
 from surefoot.spec.yaml_file import load_yaml
 from surefoot.storage.local import files
 
@@ -31,7 +30,7 @@ from surefoot.storage.local import files
 _TOP_KEYS_WITHOUT_OWN_PATHS = ("name", "params", "groups", "defaults", "steps")
 
 
-def _texts(entry: Entry) -> Iterator[str]:
+def _texts(entry: LocatedValue) -> Iterator[str]:
     if isinstance(entry.value, str):
         yield entry.value
         return
@@ -39,11 +38,11 @@ def _texts(entry: Entry) -> Iterator[str]:
         yield from _texts(each)
 
 
-def _ways_out(path: str) -> int:
+def _count_escapes(path: str) -> int:
     return path.startswith(("/", "~")) + path.count("://") + path.split("/").count("..")
 
 
-def _path_entries(top: dict[str, Entry]) -> Iterator[Entry]:
+def _path_entries(top: dict[str, LocatedValue]) -> Iterator[LocatedValue]:
     """Find every value in a workflow that may name a file, a directory or a URL."""
     sections = [step.mapping() for step in top["steps"].mapping().values()]
     if "defaults" in top:
@@ -55,7 +54,9 @@ def _path_entries(top: dict[str, Entry]) -> Iterator[Entry]:
         yield from (entry for key, entry in section.items() if may_be_path(key))
 
 
-def _check_stays_inside(document: Entry, params: dict[str, Param], given: dict[str, str]) -> None:
+def _check_stays_inside(
+    document: LocatedValue, params: dict[str, Param], given: dict[str, str]
+) -> None:
     """Refuse parameter values that would make a path lead out of the workflow's directory.
 
     This matters because files are read and published with the admin's permissions. Each path is
@@ -69,7 +70,7 @@ def _check_stays_inside(document: Entry, params: dict[str, Param], given: dict[s
     values = {name: given.get(name, param.default or "") for name, param in params.items()}
     for text in (*templates, *(f"{{{name}}}" for name in theirs if params[name].type == "file")):
         path, harmless = (fill_in(text, values | each) for each in ({}, dict.fromkeys(theirs, "1")))
-        if _ways_out(path) > _ways_out(harmless):
+        if _count_escapes(path) > _count_escapes(harmless):
             raise BadInput(
                 f"{text} would be {quoted(path, 200)}, which leads out of the workflow's "
                 "directory. Only an admin may send it there."
@@ -115,8 +116,8 @@ def plan(home: Home, asked: PlanRequest) -> tuple[list[bytes], list[str]]:
 
 if __name__ == "__main__":
     try:
-        commission = codec.decode(sys.stdin.buffer.read(), PlanRequest)
-        lines, warnings = plan(Home(sys.argv[1]), commission)
+        request = codec.decode(sys.stdin.buffer.read(), PlanRequest)
+        lines, warnings = plan(Home(sys.argv[1]), request)
     except SurefootError as error:
         sys.stderr.buffer.write(to_bytes(str(error)))
         sys.exit(error.exit_status)

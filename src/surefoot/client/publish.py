@@ -18,8 +18,8 @@ from surefoot.protocol.link import Publication
 from surefoot.protocol.states import Action, NoteKind
 from surefoot.protocol.views import Notes, Status
 from surefoot.spec.files import OutputPath, undeclared_among
-from surefoot.spec.output_index import Listing
 from surefoot.spec.paths import is_within, tidy_output
+from surefoot.spec.produced_files import ProducedFiles
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.local.publish import publish
@@ -27,10 +27,10 @@ from surefoot.storage.local.publish import publish
 _EVERY_SECONDS = 2.0
 
 
-def note_duty(client: Client, status: Status, destination: str) -> None:
+def record_destination(client: Client, status: Status, destination: str) -> None:
     client.home.create()
     os.makedirs(client.home.published, exist_ok=True)
-    with open(client.home.duty(status.id, status.submitted_at), "ab") as file:
+    with open(client.home.destinations_file(status.id, status.submitted_at), "ab") as file:
         file.write(to_bytes(destination) + b"\0")
 
 
@@ -38,10 +38,10 @@ class Publisher:
     """Downloads one batch's outputs as its jobs succeed, and writes them to the destination."""
 
     def __init__(self, client: Client, status: Status) -> None:
-        self._client = client = client.unnarrowed()
+        self._client = client = client.unfiltered()
         self._files = FileClient(client)
         self._batch = status.id
-        with open(client.home.duty(status.id, status.submitted_at), "rb") as file:
+        with open(client.home.destinations_file(status.id, status.submitted_at), "rb") as file:
             self._destinations = from_bytes(file.read()).split("\0")[:-1]
         self._cursor = ""
         self._next_at = time.monotonic() + _EVERY_SECONDS
@@ -49,7 +49,7 @@ class Publisher:
         self._submitted_at = status.submitted_at
         self._kept: dict[NoteKind, list[str]] = {}
 
-    def keep_up(self, status: Status) -> bool:
+    def publish_new(self, status: Status) -> bool:
         """Publish any new outputs, and return whether the batch has ended and all are published.
 
         The result is False if a job had to be redone because its stored output was damaged.
@@ -57,7 +57,7 @@ class Publisher:
         if status.is_live and time.monotonic() < self._next_at:
             return False
         is_done = not status.is_live
-        while (page := self._files.owed(self._batch, self._cursor)).cursor:
+        while (page := self._files.unpublished(self._batch, self._cursor)).cursor:
             for job in page.jobs:
                 if job.destination in self._destinations:
                     is_done &= self._publish(job)
@@ -73,7 +73,7 @@ class Publisher:
 
     def _publish(self, job: JobOutputs) -> bool:
         check_outputs(job)
-        listing, folder = Listing(job.files), self._client.home.published
+        listing, folder = ProducedFiles(job.files), self._client.home.published
         digests = Digests(self._client.home.digests)
         records = {
             path: PublishedRecord(folder, job.destination, path, digests) for path in job.outputs
@@ -102,7 +102,7 @@ class Publisher:
                 self._kept.setdefault(kind, []).append(f"{job.job}: {path}, kept as {place}")
             if outcome.damaged and job.job not in self._redone:
                 self._redone.add(job.job)
-                self._client.steer(Action.REDO, job.job)
+                self._client.control(Action.REDO, job.job)
                 return False
             if outcome.damaged or outcome.error:
                 cause = (

@@ -27,18 +27,18 @@ def run_again(client: Client, action: Action, address: str) -> Steered:
     if action is Action.RETRY:
         address = client.wait(address, 0).address
         submitted = list(files.submitted_inputs(address))
-    steered = client.steer(action, address)
+    result = client.control(action, address)
     if action is Action.REDO:
-        submitted = list(files.submitted_inputs(steered.status.address))
-    if steered.changed:
+        submitted = list(files.submitted_inputs(result.status.address))
+    if result.changed:
         digests = Digests(client.home.digests)
         changed: dict[bool, dict[str, None]] = {False: {}, True: {}}
         for each in submitted:
             changed[each.is_read_in_project] |= dict.fromkeys(_changes(each, digests))
         for is_read_in_project, paths in changed.items():
             if paths:
-                steered.warnings.append(_warning([*paths], steered.status.id, is_read_in_project))
-    return steered
+                result.warnings.append(_warning([*paths], result.status.id, is_read_in_project))
+    return result
 
 
 def _changes(submitted: SubmittedInput, digests: Digests) -> Iterator[str]:

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from surefoot.client.api import Client
 from surefoot.client.files import FileClient
 from surefoot.client.fingerprint import Fingerprint, inherited_variable_warnings
-from surefoot.client.planning.links import allow_links
+from surefoot.client.planning.mount_warnings import allow_links
 from surefoot.client.planning.old_outputs import OldOutputs
 from surefoot.client.planning.planner import plan
-from surefoot.client.planning.steps import Planned
-from surefoot.client.planning.warnings import cautions
-from surefoot.client.publish import note_duty
+from surefoot.client.planning.steps import PlannedStep
+from surefoot.client.planning.warnings import step_warnings
+from surefoot.client.publish import record_destination
 from surefoot.errors import BadInput, NotStored, TooLarge
 from surefoot.home import current_umask
 from surefoot.protocol import codec
@@ -27,9 +27,9 @@ from surefoot.protocol.states import Miss
 from surefoot.protocol.views import Receipt, Status
 from surefoot.spec import limits, urls
 from surefoot.spec.batch import BatchSpec, Context, check_labels, check_size
-from surefoot.spec.graph.chunks import parts_of
+from surefoot.spec.graph.submission_parts import parts_of
 from surefoot.spec.located_tree import Problems
-from surefoot.spec.text import from_bytes, from_system, quoted, to_bytes
+from surefoot.spec.text import from_bytes, from_system, printable, quoted, to_bytes
 from surefoot.spec.units import format_bytes
 from surefoot.spec.workflow.model import Workflow
 from surefoot.storage.local.digests import Digests
@@ -57,7 +57,14 @@ def current_directory() -> str:
         raise BadInput(f"the current directory cannot be used: {error.strerror}.") from None
 
 
-def own_context(directory: str) -> Context:
+def root_and_name(path: str) -> tuple[str, str]:
+    """Derive a workflow's project directory and default name from the path of its file."""
+    folder, name = os.path.split("workflow" if path == "-" else from_system(path))
+    root = os.path.realpath(os.path.join(current_directory(), folder))
+    return root, printable(os.path.splitext(name)[0])[:100] or "workflow"
+
+
+def process_context(directory: str) -> Context:
     """Return the directory, variables and umask that jobs inherit from this process.
 
     No variables are included if the server is remote, so that none goes over the network.
@@ -69,7 +76,7 @@ def own_context(directory: str) -> Context:
 
 
 def _context(workflow: Workflow, use_cache: bool, client_publishes: bool) -> Context:
-    context = own_context(workflow.root)
+    context = process_context(workflow.root)
     if context.environment and not workflow.is_command:
         context.environment["PWD"] = workflow.root
     return replace(
@@ -113,15 +120,15 @@ class Draft:
             earlier += (files.outline(each, ()) for each in outline.after if each not in known)
         earlier.sort(key=lambda outline: outline.id)
         digests, destination = Digests(client.home.digests), workflow.publish.to or workflow.root
-        sharing = cache(partial(files.sharing, workflow.root, destination))
+        shared_directories = cache(partial(files.shared_directories, workflow.root, destination))
         self.steps, self._snapshot = plan(
-            workflow, options.steps, problems, digests, sharing, joined, earlier
+            workflow, options.steps, problems, digests, shared_directories, joined, earlier
         )
         if not self.steps:
             raise BadInput("the steps that are named are in the batch already.")
         self._old_outputs = OldOutputs(workflow, self.steps, digests)
         followed = {each.id for each in (*after, *earlier, into) if each}
-        self._old_outputs.sort_out(partial(files.old_outputs, workflow.root), followed)
+        self._old_outputs.remove_from_inputs(partial(files.old_outputs, workflow.root), followed)
         if self._old_outputs.has_left_out:
             needed = {file.digest for planned in self.steps for file in planned.user_files()}
             self._snapshot = {d: path for d, path in self._snapshot.items() if d in needed}
@@ -130,7 +137,7 @@ class Draft:
         has_outputs = any(planned.spec.outputs for planned in self.steps) and not urls.is_url(
             destination
         )
-        client_publishes = has_outputs and not sharing().some_share_destination
+        client_publishes = has_outputs and not shared_directories().some_share_destination
         self._spec = BatchSpec(
             name=workflow.name,
             steps=tuple(planned.spec for planned in self.steps),
@@ -161,7 +168,7 @@ class Draft:
         steps = {planned.name: planned for planned in self.steps}
         lines = [*self._old_outputs.warnings, *self._mount_warnings]
         for planned in self.steps:
-            lines += cautions(planned, steps)
+            lines += step_warnings(planned, steps)
             lines += inherited_variable_warnings(planned, self._spec.context)
         return list(dict.fromkeys(lines))
 
@@ -186,7 +193,7 @@ class Draft:
     def submit(self) -> Receipt:
         receipt = self.send(self._client.submit)
         if self._spec.context.client_publishes:
-            note_duty(self._client, receipt.status, self._spec.context.destination)
+            record_destination(self._client, receipt.status, self._spec.context.destination)
         return receipt
 
     def previews(self) -> Iterator[Preview]:
@@ -198,11 +205,11 @@ class Draft:
         if any(planned.spec.has_files or planned.spec.late for planned in self.steps):
             for preview in self._files.previews(self.encoded()):
                 checked[preview.job.rpartition("/")[0]].append(preview)
-                preview.why += self._to_put_back(preview)
+                preview.why += self._outputs_to_publish_again(preview)
         for planned in self.steps:
             yield from checked.get(planned.name) or _plain_previews(planned)
 
-    def _to_put_back(self, preview: Preview) -> list[str]:
+    def _outputs_to_publish_again(self, preview: Preview) -> list[str]:
         digests, found = Digests(self._client.home.digests), []
         is_here = not urls.is_url(self._spec.context.destination)
         for file in (file for file in preview.outputs if file.digest and is_here):
@@ -242,7 +249,7 @@ class Draft:
         return self._spec.into is None and not is_plain_command
 
 
-def _plain_previews(planned: Planned) -> Iterator[Preview]:
+def _plain_previews(planned: PlannedStep) -> Iterator[Preview]:
     jobs, command = planned.jobs, planned.command
     assert jobs and command
     for position in planned.positions:

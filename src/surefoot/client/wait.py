@@ -17,13 +17,13 @@ class BatchWaiter:
         self._client = client = client.following(status)
         self._address = status.address
         self._publisher = None
-        if os.path.exists(client.home.duty(status.id, status.submitted_at)):
+        if os.path.exists(client.home.destinations_file(status.id, status.submitted_at)):
             from surefoot.client.publish import Publisher
 
             self._publisher = Publisher(client, status)
 
     def is_over(self, status: Status) -> bool:
-        return self._publisher.keep_up(status) if self._publisher else not status.is_live
+        return self._publisher.publish_new(status) if self._publisher else not status.is_live
 
     def leaves_outputs_unpublished(self, status: Status) -> bool:
         """Return whether the batch has outputs that only the client that submitted it can publish.
@@ -34,7 +34,7 @@ class BatchWaiter:
             return False
         from surefoot.client.files import FileClient
 
-        return bool(FileClient(self._client.unnarrowed()).owed(status.id, "").jobs)
+        return bool(FileClient(self._client.unfiltered()).unpublished(status.id, "").jobs)
 
     def notes(self) -> list[Notes]:
         return self._publisher.notes() if self._publisher else []

@@ -7,10 +7,10 @@ from surefoot.core.files import dates
 from surefoot.ledger.drivers.base import Database, Row
 from surefoot.protocol import codec
 from surefoot.spec.batch import ROWS_PER_PAGE, Context, Jobs, StepSpec
-from surefoot.spec.commands import Command
+from surefoot.spec.commands import CommandTemplate
 from surefoot.spec.files import File
 from surefoot.spec.items import Items
-from surefoot.spec.output_index import Listing
+from surefoot.spec.produced_files import ProducedFiles
 
 
 class StoredStep:
@@ -33,7 +33,7 @@ class StoredStep:
         return Jobs(self.spec, self.items, self.row)
 
     @cached_property
-    def command(self) -> Command:
+    def command(self) -> CommandTemplate:
         return self.spec.command()
 
     def row(self, source: int, index: int) -> Sequence[str]:
@@ -60,14 +60,14 @@ class Specs:
     def _read_step_id(self, batch: int, name: str) -> int:
         return int(self._database.one("step_id", batch=batch, name=name)["id"])
 
-    def _read_result(self, result: int) -> Listing:
-        return Listing(
+    def _read_result(self, result: int) -> ProducedFiles:
+        return ProducedFiles(
             codec.decode(self._database.one("result_files", id=result)["files"], list[File])
         )
 
-    def _date_result(self, result: int, not_before_ns: int) -> Listing:
+    def _date_result(self, result: int, not_before_ns: int) -> ProducedFiles:
         """Return a result's files, with the modification times that they get as a job's outputs."""
-        return Listing(dates.dated(self.result(result).files, result, not_before_ns))
+        return ProducedFiles(dates.dated(self.result(result).files, result, not_before_ns))
 
     def _read_context(self, submission: int) -> Context:
         return codec.decode(

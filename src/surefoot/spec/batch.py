@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec import images, limits, urls, webhooks
-from surefoot.spec.commands import Command, Run, resource_values
+from surefoot.spec.commands import CommandTemplate, Run, resource_values
 from surefoot.spec.edges import Edge
 from surefoot.spec.files import (
     FileEntry,
@@ -22,7 +22,7 @@ from surefoot.spec.files import (
     list_names,
 )
 from surefoot.spec.items import Items, RowReader, Source, names_of
-from surefoot.spec.placeholders import Placeholders
+from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.settings import GroupLimits, Settings, check_settings
 from surefoot.spec.text import printable, quoted, to_bytes
 
@@ -105,10 +105,10 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def items(self) -> Items:
         return Items(() if self.is_unexpanded else self.sources, self.zipped)
 
-    def command(self) -> Command:
+    def command(self) -> CommandTemplate:
         lists = list_names(self.inputs, self.outputs)
-        names = Placeholders(names_of(self.sources), tuple(self.params), lists)
-        return Command(self.run, names, self.env, self.setup)
+        names = PlaceholderParser(names_of(self.sources), tuple(self.params), lists)
+        return CommandTemplate(self.run, names, self.env, self.setup)
 
     def file_templates(self) -> FileTemplates:
         return FileTemplates(self.inputs, self.outputs, self.path_placeholders())
@@ -118,16 +118,16 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             return None
         template = PathTemplate(
             FileEntry(self.checkpoint),
-            Placeholders(names_of(self.sources), tuple(self.params)),
+            PlaceholderParser(names_of(self.sources), tuple(self.params)),
             True,
         )
         template.shape(self.params)
         return template
 
-    def path_placeholders(self) -> Placeholders:
+    def path_placeholders(self) -> PlaceholderParser:
         names = names_of(self.sources)
         is_chunked = any(getattr(source, "chunk", None) for source in self.sources)
-        return Placeholders(names, (*self.params, *(["i"] if is_chunked else [])))
+        return PlaceholderParser(names, (*self.params, *(["i"] if is_chunked else [])))
 
 
 class Jobs:
@@ -306,7 +306,7 @@ def check_labels(batch: BatchSpec) -> None:
             "--into adds to a batch that exists: it takes no --after, --key or --webhook."
         )
     if batch.webhook is not None:
-        webhooks.place_of(batch.webhook)
+        webhooks.parse_url(batch.webhook)
 
 
 def _is_label(text: str) -> bool:
@@ -333,7 +333,7 @@ def _check_step(step: StepSpec) -> Items:
     return step.items()
 
 
-def check_command(step: StepSpec) -> Command:
+def check_command(step: StepSpec) -> CommandTemplate:
     _check_variables(step.env)
     for word in (step.run,) if isinstance(step.run, str) else step.run or ():
         check_value(word, "the command")
@@ -356,7 +356,7 @@ def check_command(step: StepSpec) -> Command:
     return command
 
 
-def check_memory_is_stated(command: Command, settings: Settings) -> None:
+def check_memory_is_stated(command: CommandTemplate, settings: Settings) -> None:
     if settings.memory_bytes is None and any(f.name == "memory_mb" for f in command.fields):
         raise BadInput("{memory_mb} has no value unless memory is stated, as with --memory 4G.")
 

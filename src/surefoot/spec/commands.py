@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from surefoot.errors import BadInput
 from surefoot.spec.items import RESOURCE_NAMES
-from surefoot.spec.placeholders import Field, Placeholders
-from surefoot.spec.shell import Quoting, Reference, split_script
+from surefoot.spec.placeholders import Placeholder, PlaceholderParser
+from surefoot.spec.shell import Quoting, ScriptPlaceholder, split_script
 from surefoot.spec.text import counted, printable, shell_word
 
 Run = str | tuple[str, ...] | None
@@ -28,35 +28,37 @@ class Invocation(NamedTuple):
     """Bash code that defines the arrays of paths. It must run before the script."""
 
 
-class Command:
+class CommandTemplate:
     """A step's parsed `run`, `setup` and `env` templates, ready to be filled in for each job."""
 
     def __init__(
-        self, run: Run, placeholders: Placeholders, env: Named, setup: str | None = None
+        self, run: Run, placeholders: PlaceholderParser, env: Named, setup: str | None = None
     ) -> None:
         self._env = {name: placeholders.split(value) for name, value in env.items()}
         self._setup = split_script(setup, placeholders) if setup else []
-        self._script: list[str | Reference] = []
-        self._words: list[list[str | Field]] = []
+        self._script: list[str | ScriptPlaceholder] = []
+        self._words: list[list[str | Placeholder]] = []
         self._is_script = not isinstance(run, tuple)
         if run is None:
             if "command" not in placeholders.item_names:
                 raise BadInput('a step with no command needs a "command" column.')
-            self._words = [[Field("command")]]
+            self._words = [[Placeholder("command")]]
         elif not (run.strip() if isinstance(run, str) else run and run[0]):
             raise BadInput("the command is empty.")
         elif isinstance(run, tuple):
             self._words = [placeholders.split(word) for word in run]
         else:
             self._script = split_script(run, placeholders)
-        self._variables: dict[Field, str] = {}
+        self._variables: dict[Placeholder, str] = {}
         self._setup_text = "".join(map(self._in_script, self._setup))
         self._script_text = "".join(map(self._in_script, self._script))
-        self.unknown_names = set(placeholders.passed_over)
+        self.unknown_names = set(placeholders.undefined_names)
         templates = (*self._words, *self._env.values(), self._variables)
-        self.fields = {part for parts in templates for part in parts if isinstance(part, Field)}
+        self.fields = {
+            part for parts in templates for part in parts if isinstance(part, Placeholder)
+        }
 
-    def _in_script(self, part: str | Reference) -> str:
+    def _in_script(self, part: str | ScriptPlaceholder) -> str:
         if isinstance(part, str):
             return part
         unused = f"SUREFOOT_VALUE_{len(self._variables) + 1}"
@@ -86,7 +88,7 @@ class Command:
     def _argv(self, named: Named, lists: Lists) -> list[str]:
         argv = []
         for parts in self._words:
-            if len(parts) == 1 and isinstance(parts[0], Field) and parts[0].is_list:
+            if len(parts) == 1 and isinstance(parts[0], Placeholder) and parts[0].is_list:
                 argv += parts[0].words(lists)
             else:
                 argv.append(_joined(parts, named, lists))
@@ -100,10 +102,10 @@ class Command:
         Values are exact, except that resources such as `{cpus}` appear by name and not by value.
         """
 
-        def exact(part: str | Field | Reference) -> object:
+        def exact(part: str | Placeholder | ScriptPlaceholder) -> object:
             if isinstance(part, str):
                 return part
-            field = part if isinstance(part, Field) else part.field
+            field = part if isinstance(part, Placeholder) else part.field
             if field.name in RESOURCE_NAMES:
                 return {field.name: field.format}
             return field.words(lists) if field.is_list else [field.text(named)]
@@ -136,11 +138,11 @@ def describe(run: Run) -> str:
     return printable(run.strip()) if isinstance(run, str) else " ".join(map(shell_word, run))
 
 
-def _joined(parts: Sequence[str | Field], named: Named, lists: Lists) -> str:
+def _joined(parts: Sequence[str | Placeholder], named: Named, lists: Lists) -> str:
     return "".join([p if isinstance(p, str) else _one_word(p, named, lists) for p in parts])
 
 
-def _one_word(field: Field, named: Named, lists: Lists) -> str:
+def _one_word(field: Placeholder, named: Named, lists: Lists) -> str:
     if not field.is_list:
         return field.text(named)
     words = field.words(lists)
@@ -152,7 +154,7 @@ def _one_word(field: Field, named: Named, lists: Lists) -> str:
     return words[0]
 
 
-def _shown(part: str | Reference, named: Named, lists: Lists) -> str:
+def _shown(part: str | ScriptPlaceholder, named: Named, lists: Lists) -> str:
     if isinstance(part, str):
         return part
     texts = part.field.words(lists) if part.field.is_list else [part.field.text(named)]

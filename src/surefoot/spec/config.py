@@ -13,7 +13,7 @@ from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.webhooks import parse_host
 
 if TYPE_CHECKING:
-    from surefoot.spec.located_tree import Entry
+    from surefoot.spec.located_tree import LocatedValue
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ def load_config(path: str) -> Config:
 
 
 def _fields(
-    entries: "Mapping[str, Entry]", keys: _Keys, sections: tuple[str, ...] = ()
+    entries: "Mapping[str, LocatedValue]", keys: _Keys, sections: tuple[str, ...] = ()
 ) -> dict[str, Any]:
     fields = {}
     for key, entry in entries.items():

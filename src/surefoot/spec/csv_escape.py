@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import TextIO
 
 
-class Literally(str):
+class Unescaped(str):
     """Marks a date or number that Surefoot formatted, which a spreadsheet should interpret."""
 
 
 def _cell(value: object) -> object:
-    is_text = isinstance(value, str) and value and not isinstance(value, Literally)
+    is_text = isinstance(value, str) and value and not isinstance(value, Unescaped)
     return f"'{value}" if is_text and not str(value)[0].isalpha() else value
 
 

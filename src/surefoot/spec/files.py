@@ -10,7 +10,7 @@ from surefoot.errors import BadInput
 from surefoot.spec import paths, urls
 from surefoot.spec.items import RESOURCE_NAMES
 from surefoot.spec.limits import MAX_COPIED_BYTES
-from surefoot.spec.placeholders import Field, Placeholders
+from surefoot.spec.placeholders import Placeholder, PlaceholderParser
 from surefoot.spec.text import quoted
 
 DIGEST = r"[0-9a-f]{64}"
@@ -138,14 +138,14 @@ def too_large_to_copy(files: Sequence[File], max_copy_bytes: int) -> list[File]:
 class PathTemplate:
     """One input or output entry, parsed so that each job's values can be filled in."""
 
-    def __init__(self, entry: FileEntry, placeholders: Placeholders, is_output: bool) -> None:
+    def __init__(self, entry: FileEntry, placeholders: PlaceholderParser, is_output: bool) -> None:
         self.entry = entry
         self._tidy = paths.tidy_output if is_output else paths.tidy
-        placeholders.passed_over.clear()
+        placeholders.undefined_names.clear()
         self._parts = placeholders.split(entry.path)
-        self.fields = [part for part in self._parts if isinstance(part, Field)]
-        if placeholders.passed_over:
-            raise BadInput(placeholders.undefined(min(placeholders.passed_over)))
+        self.fields = [part for part in self._parts if isinstance(part, Placeholder)]
+        if placeholders.undefined_names:
+            raise BadInput(placeholders.undefined_message(min(placeholders.undefined_names)))
         if late := [f.name for f in self.fields if f.name in RESOURCE_NAMES or f.is_list]:
             raise BadInput(f"{{{late[0]}}} cannot stand in the path {quoted(entry.path)}.")
         self.is_pattern = any(paths.is_pattern(p) for p in self._parts if isinstance(p, str))
@@ -204,7 +204,7 @@ class FileTemplates:
         self,
         inputs: Sequence[FileEntry],
         outputs: Sequence[FileEntry],
-        placeholders: Placeholders,
+        placeholders: PlaceholderParser,
     ) -> None:
         self.inputs = [PathTemplate(entry, placeholders, False) for entry in inputs]
         self.outputs = [PathTemplate(entry, placeholders, True) for entry in outputs]

@@ -32,14 +32,14 @@ _SESSION = (
     r"|(GNOME|KONSOLE|KITTY|ALACRITTY|WEZTERM|GHOSTTY|ITERM|VSCODE|STARSHIP|ATUIN)_\w+"
 )
 # These say who and where the user is. They are left out of cache keys on purpose.
-_ACCOUNT = (
+_USER_AND_HOST = (
     r"HOME|PATH|USER|USERNAME|LOGNAME|UID|SHELL|HOST|HOSTNAME|LANG|LANGUAGE|LC_\w+|XDG_\w+"
     r"|(LD_LIBRARY_|MAN|MODULE)PATH|SCRATCH|MODULESHOME|LMOD_\w+|CONDA_EXE|CUDA_VISIBLE_DEVICES"
     r"|(?i:(https?|ftp|all|no)_proxy)|SUREFOOT_\w+"
 )
 _NEVER_MATTERS = f"{_OWN}|{_LOGIN_SERVICES}"
 _MATTERS_ONLY_IF_NAMED = f"{_NEVER_MATTERS}|{_SESSION}"
-_NEEDS_NO_WARNING = f"{_MATTERS_ONLY_IF_NAMED}|{_ACCOUNT}"
+_NEEDS_NO_WARNING = f"{_MATTERS_ONLY_IF_NAMED}|{_USER_AND_HOST}"
 
 # These match $SEED and ${SEED:-1}, and the forms in one-line programs: os.environ["SEED"],
 # getenv("SEED") and $ENV{SEED}.

@@ -22,10 +22,10 @@ class Place(NamedTuple):
         return f"{self.file}:{self.line}" if self.line else self.file
 
 
-class Entry(NamedTuple):
-    """A node of the tree: a text value, a list, a mapping or nothing, with its location."""
+class LocatedValue(NamedTuple):
+    """An element of the tree: a text value, a list, a mapping or nothing, with its location."""
 
-    value: "str | list[Entry] | dict[str, Entry] | None"
+    value: "str | list[LocatedValue] | dict[str, LocatedValue] | None"
     place: Place
 
     def text(self) -> str:
@@ -33,17 +33,17 @@ class Entry(NamedTuple):
             raise BadInput(f"{self.place}: expected a single value here.")
         return self.value
 
-    def mapping(self) -> dict[str, "Entry"]:
+    def mapping(self) -> dict[str, "LocatedValue"]:
         if not isinstance(self.value, dict | None):
             raise BadInput(f"{self.place}: expected keys and values here, like name: value.")
         return dict(self.value or {})
 
-    def listed(self) -> list["Entry"]:
+    def listed(self) -> list["LocatedValue"]:
         """Return the value as a list. A single value counts as a list with one element."""
         return self.value if isinstance(self.value, list) else [] if self.value is None else [self]
 
 
-def from_python(value: object, place: Place, depth: int = 0) -> Entry:
+def from_python(value: object, place: Place, depth: int = 0) -> LocatedValue:
     """Convert a Python value to the tree that the equivalent YAML would give.
 
     Scalars become text. A key whose value is None counts as not set.
@@ -52,15 +52,17 @@ def from_python(value: object, place: Place, depth: int = 0) -> Entry:
         raise TooLarge(f"{place}: the values nest more than {MAX_DOCUMENT_DEPTH} deep.")
     if isinstance(value, Mapping):
         given = ((str(key), each) for key, each in value.items() if each is not None)
-        return Entry({key: from_python(each, place, depth + 1) for key, each in given}, place)
+        return LocatedValue(
+            {key: from_python(each, place, depth + 1) for key, each in given}, place
+        )
     if isinstance(value, bool):
-        return Entry(str(value).lower(), place)
+        return LocatedValue(str(value).lower(), place)
     if isinstance(value, int | float):
-        return Entry(str(value), place)
+        return LocatedValue(str(value), place)
     if isinstance(value, str | bytes | os.PathLike):
-        return Entry(os.fsdecode(value), place)
+        return LocatedValue(os.fsdecode(value), place)
     if isinstance(value, Sequence):
-        return Entry([from_python(each, place, depth + 1) for each in value], place)
+        return LocatedValue([from_python(each, place, depth + 1) for each in value], place)
     raise BadInput(f"{place}: a {type(value).__name__} is not text, a number, a list or a dict.")
 
 

@@ -27,7 +27,7 @@ _COMES_FROM = {
 }
 
 
-class Field(NamedTuple):
+class Placeholder(NamedTuple):
     """One parsed placeholder, such as `{path.stem}` or `{i:04d}`."""
 
     name: str
@@ -106,12 +106,12 @@ def fill_in(text: str, values: Mapping[str, str]) -> str:
         if match["doubled"] or match["name"] not in values:
             return match[0]
         parts = tuple(match["parts"].split(".")[1:])
-        return Field(match["name"], parts, match["format"]).text(values)
+        return Placeholder(match["name"], parts, match["format"]).text(values)
 
     return _BRACES.sub(filled, text)
 
 
-class Placeholders:
+class PlaceholderParser:
     """Finds and validates the placeholders in text, given the names that a step defines."""
 
     def __init__(
@@ -126,11 +126,11 @@ class Placeholders:
         self._lists = lists
         self._known = (*item_names, *others, *RESOURCE_NAMES, *(n for n in lists if "." not in n))
         self._has_numbered_columns = "1" in item_names
-        self.passed_over: set[str] = set()
+        self.undefined_names: set[str] = set()
         """Names in braces that look like placeholders but are undefined, and were left as text."""
 
-    def split(self, text: str) -> list[str | Field]:
-        parts: list[str | Field] = []
+    def split(self, text: str) -> list[str | Placeholder]:
+        parts: list[str | Placeholder] = []
         done = 0
         for match in _BRACES.finditer(text):
             if (meaning := self._meaning(match)) is not None:
@@ -149,19 +149,19 @@ class Placeholders:
 
         return _BRACES.sub(doubled, text)
 
-    def undefined(self, name: str) -> str:
+    def undefined_message(self, name: str) -> str:
         known = [each for each in self._known if each not in (*RESOURCE_NAMES, *self._lists)]
         there = f"There is {', '.join(f'{{{each}}}' for each in known)}." if known else "None is."
         return f"{{{name}}} is not defined. {there}"
 
-    def at(self, text: str, index: int) -> tuple[str | Field, int] | None:
+    def at(self, text: str, index: int) -> tuple[str | Placeholder, int] | None:
         """Parse the placeholder or doubled braces at `index`, and return that and its end index."""
         match = _BRACES.match(text, index)
         if match and (meaning := self._meaning(match)) is not None:
             return meaning, match.end()
         return None
 
-    def _meaning(self, match: re.Match[str]) -> str | Field | None:
+    def _meaning(self, match: re.Match[str]) -> str | Placeholder | None:
         name = match["name"]
         parts = tuple(match["parts"].split(".")[1:])
         if not name and parts and parts[0] not in _PATH_PARTS:
@@ -173,7 +173,7 @@ class Placeholders:
             return match[0][1:-1]  # This applies even if the sheet has fewer columns.
         if name and name not in (*self._known, *_COMES_FROM) and not near_miss(name, self._known):
             if name.isidentifier() and not match["doubled"]:
-                self.passed_over.add(name)
+                self.undefined_names.add(name)
             return None
         if match["doubled"]:
             return match[0][1:-1]
@@ -183,9 +183,11 @@ class Placeholders:
             return self._list(match[0], name, parts, match["format"])
         if problem := self._problem(name, parts, match["format"]):
             raise BadInput(f"{match[0]} {problem} For literal braces write {{{match[0]}}}.")
-        return Field(name or self.item_names[0], parts, match["format"])
+        return Placeholder(name or self.item_names[0], parts, match["format"])
 
-    def _list(self, written: str, name: str, parts: tuple[str, ...], spec: str | None) -> Field:
+    def _list(
+        self, written: str, name: str, parts: tuple[str, ...], spec: str | None
+    ) -> Placeholder:
         if parts and f"{name}.{parts[0]}" in self._lists:
             name, parts = f"{name}.{parts[0]}", parts[1:]
         if unknown := [part for part in parts if part not in _PATH_PARTS]:
@@ -194,7 +196,9 @@ class Placeholders:
             raise BadInput(f"{written} has no .{unknown[0]}. {hint}")
         if spec and not spec.startswith("each="):
             raise BadInput(f"{written} takes only a word to put before each path: :each=-V.")
-        return Field(name, parts, is_list=True, before_each=spec and spec.removeprefix("each="))
+        return Placeholder(
+            name, parts, is_list=True, before_each=spec and spec.removeprefix("each=")
+        )
 
     def _problem(self, name: str, parts: tuple[str, ...], spec: str | None) -> str | None:
         choices = ", ".join(f"{{{known}}}" for known in self.item_names)

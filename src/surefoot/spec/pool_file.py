@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from surefoot.errors import BadInput
 from surefoot.spec import images, limits, pools, units
-from surefoot.spec.located_tree import Entry, Place, Problems
+from surefoot.spec.located_tree import LocatedValue, Place, Problems
 from surefoot.spec.money import parse_money
 from surefoot.spec.pools import Check, Login, PoolSpec, Scale, Shape, StartStep
 from surefoot.spec.settings import parse_name
@@ -16,7 +16,7 @@ from surefoot.spec.text import from_bytes, near_miss, quoted, suggestion
 from surefoot.spec.yaml_file import load_yaml
 
 T = TypeVar("T")
-_Read = Callable[[Entry], Any]
+_Read = Callable[[LocatedValue], Any]
 _Keys = Mapping[str, tuple[str, _Read]]
 _DEFAULT_MOVE_AFTER = 2
 
@@ -31,7 +31,7 @@ def read_pool(path: str) -> tuple[PoolSpec, Place]:
     entries = document.mapping()
     engine = entries.get("engine", document)
     name = engine.value if isinstance(engine.value, str) else ""
-    reader = _Reader(problems, os.path.dirname(os.path.abspath(path)))
+    reader = _PoolFileReader(problems, os.path.dirname(os.path.abspath(path)))
     pool_keys = reader.pool_keys()
     if (
         name
@@ -49,8 +49,8 @@ def read_pool(path: str) -> tuple[PoolSpec, Place]:
     return pool, entries.get(name, engine).place
 
 
-def _one(parse: Callable[[str], T]) -> Callable[[Entry], T]:
-    def read(entry: Entry) -> T:
+def _one(parse: Callable[[str], T]) -> Callable[[LocatedValue], T]:
+    def read(entry: LocatedValue) -> T:
         if not isinstance(entry.value, str):
             raise BadInput("expected a single value here.")
         return parse(entry.value)
@@ -59,7 +59,7 @@ def _one(parse: Callable[[str], T]) -> Callable[[Entry], T]:
 
 
 def _many(read: _Read, most: int = 1000) -> _Read:
-    def read_all(entry: Entry) -> tuple[Any, ...]:
+    def read_all(entry: LocatedValue) -> tuple[Any, ...]:
         if len(listed := entry.listed()) > most:
             raise BadInput(f"there are {len(listed)} entries; the limit is {most}.")
         return tuple(map(read, listed))
@@ -71,14 +71,14 @@ def _named(parse_key: Callable[[str], str], read: _Read) -> _Read:
     return lambda entry: {parse_key(key): read(each) for key, each in _mapping(entry).items()}
 
 
-def _mapping(entry: Entry) -> dict[str, Entry]:
+def _mapping(entry: LocatedValue) -> dict[str, LocatedValue]:
     if not isinstance(entry.value, dict | None):
         raise BadInput("expected keys and values here, like name: value.")
     return entry.mapping()
 
 
-def _options(entry: Entry) -> dict[str, Any]:
-    def plain(each: Entry) -> Any:
+def _options(entry: LocatedValue) -> dict[str, Any]:
+    def plain(each: LocatedValue) -> Any:
         if isinstance(each.value, list):
             return list(map(plain, each.value))
         return _options(each) if isinstance(each.value, dict) else each.value
@@ -130,7 +130,7 @@ def _checked(kind: Callable[..., T], check: Callable[[T], None]) -> Callable[...
     return make
 
 
-def _command(entry: Entry) -> object:
+def _command(entry: LocatedValue) -> object:
     if isinstance(entry.value, str) and " " in entry.value:
         raise BadInput("write it as a list of words, like [uvx, surefoot].")
     return _many(_LINE)(entry)
@@ -152,13 +152,13 @@ def _password_in_variable(name: str) -> str:
     return password
 
 
-class _Reader:
+class _PoolFileReader:
     def __init__(self, problems: Problems, folder: str) -> None:
         self._problems = problems
         self._folder = folder
 
     def section(
-        self, make: Callable[..., T], keys: _Keys, required: tuple[str, ...], entry: Entry
+        self, make: Callable[..., T], keys: _Keys, required: tuple[str, ...], entry: LocatedValue
     ) -> T | None:
         """Read one section and pass its fields to `make`. Return None if it has any problem."""
         problems, entries, fields = self._problems, _mapping(entry), {}
@@ -210,7 +210,7 @@ class _Reader:
             "give_up_after": ("give_up_after_seconds", _PERIOD),
         }
 
-    def _preemptible(self, entry: Entry) -> int | None:
+    def _preemptible(self, entry: LocatedValue) -> int | None:
         if isinstance(entry.value, str):
             return _DEFAULT_MOVE_AFTER if units.parse_switch(entry.value) else None
         keys = {"move_after": ("losses", _integer(1, limits.MAX_LOSSES_PER_JOB - 1))}

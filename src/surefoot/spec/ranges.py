@@ -32,7 +32,7 @@ class Frames:
 
     def __init__(self, text: str, chunk: int = 1) -> None:
         self.chunk = chunk
-        self._blocks = _Parser(text).blocks
+        self._blocks = _RangeParser(text).blocks
         self._chunks_before_run = [
             [0, *accumulate(-(-len(run) // chunk) for run in block.runs)] for block in self._blocks
         ]
@@ -79,7 +79,7 @@ class Frames:
         return self.chunk > 1 and any(len(run) > 1 and abs(run.step) > 1 for run in runs)
 
 
-class _Parser:
+class _RangeParser:
     def __init__(self, text: str) -> None:
         self.blocks: list[_Block] = []
         self._text = text

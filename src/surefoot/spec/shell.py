@@ -9,7 +9,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from surefoot.errors import BadInput
-from surefoot.spec.placeholders import Field, Placeholders
+from surefoot.spec.placeholders import Placeholder, PlaceholderParser
 
 _KEYWORD = re.compile(
     r"(?:case|esac|let|\[\[|\]\]|(?:declare|typeset|local) +-\w*i\w*)(?![^\s;&|)])"
@@ -39,10 +39,10 @@ class Quoting(Enum):
     UNSPLIT = None  # In heredocs and arithmetic, quotes have no effect and words are not split.
 
 
-class Reference(NamedTuple):
+class ScriptPlaceholder(NamedTuple):
     """A placeholder in a shell script, with the quoting around it."""
 
-    field: Field
+    field: Placeholder
     quoting: Quoting
 
     def to_variable(self, variable: str) -> str:
@@ -56,8 +56,8 @@ class Reference(NamedTuple):
         return f"{close}{word}{reopen}"
 
 
-def split_script(script: str, placeholders: Placeholders) -> list[str | Reference]:
-    scanner = _Scanner(script, placeholders)
+def split_script(script: str, placeholders: PlaceholderParser) -> list[str | ScriptPlaceholder]:
+    scanner = _ScriptScanner(script, placeholders)
     try:
         scanner.commands(nested=False)
     except RecursionError:
@@ -65,18 +65,18 @@ def split_script(script: str, placeholders: Placeholders) -> list[str | Referenc
     return scanner.finish()
 
 
-class _Scanner:
-    def __init__(self, text: str, placeholders: Placeholders) -> None:
+class _ScriptScanner:
+    def __init__(self, text: str, placeholders: PlaceholderParser) -> None:
         self._text = text
         self._placeholders = placeholders
         self._at = 0
         self._copied_to = 0
-        self._parts: list[str | Reference] = []
+        self._parts: list[str | ScriptPlaceholder] = []
         self._heredocs: list[re.Match[str]] = []
         self._arithmetic = False
         self._in_test = False
 
-    def finish(self) -> list[str | Reference]:
+    def finish(self) -> list[str | ScriptPlaceholder]:
         return [*self._parts, self._text[self._copied_to :]]
 
     def commands(self, nested: bool) -> None:
@@ -252,7 +252,7 @@ class _Scanner:
         field = meaning._replace(arithmetic=bool(self._arithmetic or compared))
         if field.arithmetic and field.is_list:
             raise self._refusal(end, "arithmetic", "It is a list of paths.")
-        self._replace(Reference(field, quoting), end)
+        self._replace(ScriptPlaceholder(field, quoting), end)
         return True
 
     def _refusal(self, end: int, where: str, advice: str) -> BadInput:
@@ -262,7 +262,7 @@ class _Scanner:
             f"where its value cannot be kept exact. {advice}"
         )
 
-    def _replace(self, part: str | Reference, end: int) -> None:
+    def _replace(self, part: str | ScriptPlaceholder, end: int) -> None:
         self._parts += (self._text[self._copied_to : self._at], part)
         self._at = self._copied_to = end
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec import paths
-from surefoot.spec.decoding import decode, refuse_compressed
 from surefoot.spec.limits import MAX_SUBMISSION_BYTES
 from surefoot.spec.text import from_bytes, from_system, printable, quoted
+from surefoot.spec.text_encoding import decode, refuse_compressed
 from surefoot.spec.units import format_bytes
 
 _RAW_BYTE = re.compile("[\udc80-\udcff]")

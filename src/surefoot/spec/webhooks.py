@@ -14,7 +14,7 @@ _HOST = r"(?P<host>[a-z0-9_.-]{1,253}|\[[0-9a-f:.]{2,45}\])(?::(?P<port>[0-9]{1,
 _URL = re.compile(rf"(?P<scheme>https?)://{_HOST}(?P<target>[/?][!\"$-~]{{0,2000}})?", re.I | re.A)
 
 
-class WebhookOrigin(NamedTuple):
+class WebhookUrl(NamedTuple):
     """A parsed webhook URL: its origin, and the path and query to request."""
 
     is_tls: bool
@@ -27,7 +27,7 @@ class WebhookOrigin(NamedTuple):
         return f"http{'s' if self.is_tls else ''}://{self.host}:{self.port}"
 
 
-def place_of(url: str) -> WebhookOrigin:
+def parse_url(url: str) -> WebhookUrl:
     found = _URL.fullmatch(url)
     if not found or not 0 < int(found["port"] or 1) < 65536:
         raise BadInput(
@@ -36,7 +36,7 @@ def place_of(url: str) -> WebhookOrigin:
         )
     is_tls, target = found["scheme"].lower() == "https", found["target"] or "/"
     port = int(found["port"] or (443 if is_tls else 80))
-    return WebhookOrigin(
+    return WebhookUrl(
         is_tls, found["host"].lower(), port, target if target[0] == "/" else f"/{target}"
     )
 
@@ -53,7 +53,7 @@ def signing_key(secret: bytes) -> bytes:
 
 def parse_host(text: str) -> str:
     """Parse an allowed host and return its origin. A host without a scheme means HTTPS."""
-    place = place_of(text if "://" in text else f"https://{text}")
-    if place.target != "/":
+    url = parse_url(text if "://" in text else f"https://{text}")
+    if url.target != "/":
         raise BadInput(f"{quoted(text)} must be a host, with no path.")
-    return place.origin
+    return url.origin

@@ -12,11 +12,11 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
 from surefoot.errors import BadInput, TooLarge
-from surefoot.spec.decoding import decode
 from surefoot.spec.limits import MAX_ALIASED_VALUES, MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH
-from surefoot.spec.located_tree import Entry, Place, Problems
+from surefoot.spec.located_tree import LocatedValue, Place, Problems
 from surefoot.spec.sources import file_name, read_file
 from surefoot.spec.text import from_bytes, quoted
+from surefoot.spec.text_encoding import decode
 from surefoot.spec.units import format_bytes
 
 _BRACES_HINT = (
@@ -25,20 +25,20 @@ _BRACES_HINT = (
 
 
 @dataclass
-class _Node:
-    entry: Entry
+class _Subtree:
+    entry: LocatedValue
     size: int = 1
     depth: int = 0
 
 
 @dataclass
-class _Open:
+class _OpenCollection:
     start: Any
     place: Place
-    children: list[_Node] = field(default_factory=list)
+    children: list[_Subtree] = field(default_factory=list)
 
 
-def load_yaml(path: str, problems: Problems | None = None) -> Entry:
+def load_yaml(path: str, problems: Problems | None = None) -> LocatedValue:
     """Read a YAML file.
 
     Duplicate keys are added to `problems` if it is given, and raise `BadInput` otherwise.
@@ -46,7 +46,7 @@ def load_yaml(path: str, problems: Problems | None = None) -> Entry:
     data, name = read_file(path), file_name(path)
     if len(data) > MAX_DOCUMENT_BYTES:
         raise TooLarge(f"{name} is over {format_bytes(MAX_DOCUMENT_BYTES)}, the limit for YAML.")
-    builder = _Builder(name, Problems() if problems is None else problems)
+    builder = _TreeBuilder(name, Problems() if problems is None else problems)
     decoded = decode(data)
     if decoded is None:
         raise BadInput(_not_unicode(name, data))
@@ -58,7 +58,7 @@ def load_yaml(path: str, problems: Problems | None = None) -> Entry:
         raise BadInput(_not_valid(name, text, error)) from None
     if problems is None:
         builder.problems.raise_any()
-    return builder.root or Entry(None, Place(name, 1))
+    return builder.root or LocatedValue(None, Place(name, 1))
 
 
 def _not_unicode(name: str, data: bytes) -> str:
@@ -90,58 +90,60 @@ def _not_valid(name: str, text: str, error: Any) -> str:
     return f"{name}:{line + 1}: not valid YAML: {problem}.{hint}"
 
 
-class _Builder:
+class _TreeBuilder:
     def __init__(self, name: str, problems: Problems) -> None:
-        self.root: Entry | None = None
+        self.root: LocatedValue | None = None
         self.problems = problems
         self._name = name
-        self._open: list[_Open] = []
-        self._anchors: dict[str, _Node] = {}
+        self._open: list[_OpenCollection] = []
+        self._anchors: dict[str, _Subtree] = {}
         self._aliased = 0
 
     def on_event(self, event: Any) -> None:
         place = Place(self._name, event.start_mark.line + 1)
         if isinstance(event, events.ScalarEvent):
             is_empty = not event.value and not event.style
-            self._add(_Node(Entry(None if is_empty else str(event.value), place)), event.anchor)
+            self._add(
+                _Subtree(LocatedValue(None if is_empty else str(event.value), place)), event.anchor
+            )
         elif isinstance(event, events.CollectionStartEvent):
             self._check_depth(1, place)
-            self._open.append(_Open(event, place))
+            self._open.append(_OpenCollection(event, place))
         elif isinstance(event, events.CollectionEndEvent):
             self._close(self._open.pop())
         elif isinstance(event, events.AliasEvent):
-            self._add(self._aliased_node(event.anchor, place), None)
+            self._add(self._aliased_subtree(event.anchor, place), None)
 
-    def _aliased_node(self, anchor: str, place: Place) -> _Node:
-        node = self._anchors.get(anchor)
-        if node is None:
+    def _aliased_subtree(self, anchor: str, place: Place) -> _Subtree:
+        subtree = self._anchors.get(anchor)
+        if subtree is None:
             raise BadInput(
                 f"{place}: *{anchor} is an alias of nothing before it. "
                 "A pattern that starts with * needs quotes."
             )
-        self._aliased += node.size
+        self._aliased += subtree.size
         if self._aliased > MAX_ALIASED_VALUES:
             raise TooLarge(
                 f"{place}: aliases expand to more than {MAX_ALIASED_VALUES:,} values, the limit."
             )
-        self._check_depth(node.depth, place)
-        return node
+        self._check_depth(subtree.depth, place)
+        return subtree
 
     def _check_depth(self, more: int, place: Place) -> None:
         if len(self._open) + more > MAX_DOCUMENT_DEPTH:
             raise TooLarge(f"{place}: it nests more than {MAX_DOCUMENT_DEPTH} deep, the limit.")
 
-    def _close(self, closed: _Open) -> None:
+    def _close(self, closed: _OpenCollection) -> None:
         entries = [child.entry for child in closed.children]
         is_mapping = isinstance(closed.start, events.MappingStartEvent)
-        entry = Entry(self._mapping(entries) if is_mapping else entries, closed.place)
+        entry = LocatedValue(self._mapping(entries) if is_mapping else entries, closed.place)
         size = 1 + sum(child.size for child in closed.children)
         depth = 1 + max((child.depth for child in closed.children), default=0)
-        self._add(_Node(entry, size, depth), closed.start.anchor)
+        self._add(_Subtree(entry, size, depth), closed.start.anchor)
 
-    def _mapping(self, entries: list[Entry]) -> dict[str, Entry]:
-        merged: dict[str, Entry] = {}
-        own: dict[str, Entry] = {}
+    def _mapping(self, entries: list[LocatedValue]) -> dict[str, LocatedValue]:
+        merged: dict[str, LocatedValue] = {}
+        own: dict[str, LocatedValue] = {}
         for key, entry in zip(entries[::2], entries[1::2], strict=True):
             if not isinstance(key.value, str):
                 raise BadInput(f"{key.place}: a key must be a single word.{_BRACES_HINT}")
@@ -152,15 +154,15 @@ class _Builder:
                 message = f"{quoted(key.value)} is also set on line {first.place.line}."
                 self.problems.add(key.place, message)
             else:
-                own[key.value] = Entry(entry.value, key.place)
+                own[key.value] = LocatedValue(entry.value, key.place)
         return merged | own
 
-    def _add(self, node: _Node, anchor: str | None) -> None:
+    def _add(self, subtree: _Subtree, anchor: str | None) -> None:
         if anchor:
-            self._anchors[anchor] = node
+            self._anchors[anchor] = subtree
         if self._open:
-            self._open[-1].children.append(node)
+            self._open[-1].children.append(subtree)
         elif self.root is None:
-            self.root = node.entry
-        elif node.entry.value is not None:
-            raise BadInput(f"{node.entry.place}: a second document starts here. Keep to one.")
+            self.root = subtree.entry
+        elif subtree.entry.value is not None:
+            raise BadInput(f"{subtree.entry.place}: a second document starts here. Keep to one.")

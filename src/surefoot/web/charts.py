@@ -1,6 +1,6 @@
 """Compute the layout of each chart, for the templates to draw.
 
-Positions are percentages, so that a chart fits any width and its text keeps its size.
+Coordinates are percentages, so that a chart fits any width and its text keeps its size.
 """
 
 import html
@@ -25,7 +25,7 @@ _STEPS_COMPARED = 24
 _LEAST_SEGMENT = 0.6
 _LEAST_SCALE_BYTES = 1 << 30
 _SHORTEST_MEASURED_SECONDS = 0.1
-_SET_ASIDE = (Reason.CANCELLED, Reason.SKIPPED, Reason.PREEMPTED, Reason.SUPERSEDED)
+_STOPPED_ON_PURPOSE = (Reason.CANCELLED, Reason.SKIPPED, Reason.PREEMPTED, Reason.SUPERSEDED)
 
 
 def segments(counts: Counts) -> Iterator[tuple[str, float, float]]:
@@ -80,7 +80,7 @@ def cells(grid: Grid, step_link: str | None) -> Markup:
             state = max(tally, key=lambda pair: pair[1])[0]
             state = "running" if cell.counts.running else state
             if cell.counts.failed and state != "failed":
-                state += " marred"
+                state += " some-failed"
         if len(tally) == jobs == 1:
             title, link = f"{cell.first}: {state}", f"/{cell.first}"
         else:
@@ -94,7 +94,7 @@ def cells(grid: Grid, step_link: str | None) -> Markup:
 def attempt_state(reason: Reason | None) -> str:
     if reason in (None, Reason.SUCCEEDED):
         return "succeeded" if reason else "running"
-    return "cancelled" if reason in _SET_ASIDE else "failed"
+    return "cancelled" if reason in _STOPPED_ON_PURPOSE else "failed"
 
 
 class Bar(NamedTuple):
@@ -159,7 +159,7 @@ class Gauge(NamedTuple):
     used: float
     asked: float | None
     marks: list[float]
-    """The positions of individual attempts on the bar."""
+    """Where the individual attempts lie on the bar."""
 
 
 def _gauge(
@@ -232,7 +232,7 @@ class Column(NamedTuple):
     words: str
 
 
-class Days(NamedTuple):
+class DailyChart(NamedTuple):
     """A chart of usage by day, with the largest daily amount and the total as text."""
 
     columns: list[Column]
@@ -242,7 +242,7 @@ class Days(NamedTuple):
 
 def days(
     rows: Sequence[UsageRow], first: date, count: int, field: str, write: Callable[[int], str]
-) -> Days:
+) -> DailyChart:
     amounts: Counter[str | None] = Counter()
     for row in rows:
         amounts[row.day] += getattr(row, field)
@@ -252,7 +252,7 @@ def days(
         Column(day, round(max(100 * n / most, 1.5), 1) if (n := amounts[day]) else 0, write(n))
         for day in listed
     ]
-    return Days(columns, write(most), write(amounts.total()))
+    return DailyChart(columns, write(most), write(amounts.total()))
 
 
 def grid_in_words(grid: Grid) -> str:

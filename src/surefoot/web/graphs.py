@@ -135,7 +135,7 @@ def _layers(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> dict[str, int]:
 
 
 def _arrange(spots: list[_Spot]) -> float:
-    """Order each layer by its neighbours' positions to reduce crossings, and return the width."""
+    """Sort each layer by its neighbours' coordinates to reduce crossings, and return the width."""
     rows = defaultdict(list)
     for spot in spots:
         rows[spot.layer].append(spot)

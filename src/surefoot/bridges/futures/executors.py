@@ -19,15 +19,15 @@ from msgspec.structs import replace
 
 from surefoot.bridges.open_batches import OpenBatch, in_words
 from surefoot.client.files import FileClient
-from surefoot.client.submission import current_directory, own_context
+from surefoot.client.submission import current_directory, process_context
 from surefoot.errors import BadInput, JobFailed, SurefootError, Unavailable
 from surefoot.protocol.states import JobState
 from surefoot.protocol.views import JobView
 from surefoot.spec.batch import Publish
 from surefoot.spec.located_tree import Place, Problems, from_python
-from surefoot.spec.placeholders import Placeholders
+from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.text import suggestion
-from surefoot.spec.workflow.reading import read_workflow
+from surefoot.spec.workflow.reader import read_workflow
 from surefoot.spec.workflow.schema import Defaults
 
 try:
@@ -75,14 +75,14 @@ class Executor(concurrent.futures.Executor):
             raise BadInput(f"{min(unknown)} is not a setting of an Executor. {hint}")
         of_batch = {key: keys.pop(key, None) for key in ("max_parallel", "max_failures")}
         program = python or ("python3" if keys.get("image") else sys.executable)
-        keys["run"] = [Placeholders(["i"]).literal(program)]
+        keys["run"] = [PlaceholderParser(["i"]).literal(program)]
         written = from_python({**of_batch, "steps": {"calls": keys}}, Place("Executor"))
         directory, problems = current_directory(), Problems()
         workflow = read_workflow(written, directory, name, {}, {}, problems)
         problems.raise_any()
         # Results are fetched and never published, so use a destination that no other batch has.
         nowhere = Publish(f"/nonexistent/futures-{os.urandom(8).hex()}")
-        context = replace(own_context(directory), publish=nowhere, client_publishes=True)
+        context = replace(process_context(directory), publish=nowhere, client_publishes=True)
         self._batch = OpenBatch(name, context, project, workflow.groups.get(""))
         self._template = workflow.steps[0].spec
         search = [os.path.join(directory, each) for each in sys.path]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from surefoot.bridges.opencue import layers
 from surefoot.bridges.opencue.elements import Element, read_xml
 from surefoot.errors import BadInput
-from surefoot.spec.located_tree import Entry, Place, Problems, from_python
+from surefoot.spec.located_tree import LocatedValue, Place, Problems, from_python
 from surefoot.spec.ranges import Frames
 from surefoot.spec.text import quoted, suggestion
 
@@ -157,13 +157,15 @@ class _Converter:
             self._wait(step, _BY_ITEM.get(kind, "after"), self._side(depend, "on", awaited))
 
 
-def convert(path: str) -> tuple[dict[str, Any], Entry]:
+def convert(path: str) -> tuple[dict[str, Any], LocatedValue]:
     """Convert an XML file to a workflow, as plain values and as entries with XML line numbers."""
     if (spec := read_xml(path)).tag != "spec":
         raise BadInput(f"{spec.place}: an OpenCue job starts with <spec>, and not <{spec.tag}>.")
     found = _Converter(spec, problems := Problems())
     problems.raise_any()
     steps = {name: from_python(*step) for name, step in found.steps.items()}
-    entries = from_python(found.top, spec.place).mapping() | {"steps": Entry(steps, spec.place)}
+    entries = from_python(found.top, spec.place).mapping() | {
+        "steps": LocatedValue(steps, spec.place)
+    }
     plain = found.top | {"steps": {name: step.keys for name, step in found.steps.items()}}
-    return plain, Entry(entries, spec.place)
+    return plain, LocatedValue(entries, spec.place)

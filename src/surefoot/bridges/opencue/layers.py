@@ -7,7 +7,7 @@ from typing import Any
 from surefoot.bridges.opencue.elements import Element
 from surefoot.errors import BadInput
 from surefoot.spec.items import CHUNK_NAMES
-from surefoot.spec.placeholders import Placeholders
+from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.text import quoted
 from surefoot.spec.units import parse_integer
 
@@ -82,7 +82,7 @@ def step_keys(layer: Element, job_name: str, inherited: dict[str, str]) -> dict[
         "LAYER": name,
         "JOB": job_name,
     }
-    literal = Placeholders(CHUNK_NAMES if chunk > 1 else ["i"]).literal
+    literal = PlaceholderParser(CHUNK_NAMES if chunk > 1 else ["i"]).literal
     own = {
         "CUE_IFRAME": tokens["IFRAME"],
         "CUE_FRAME": tokens["FRAME"],

@@ -11,7 +11,7 @@ from surefoot.errors import BadInput
 from surefoot.protocol import codec
 from surefoot.spec import images, urls
 from surefoot.spec.batch import BatchSpec, Context, Document, StepSpec, check_value
-from surefoot.spec.placeholders import Placeholders
+from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.settings import Settings
 from surefoot.spec.text import printable, quoted, shortened
 from surefoot.spec.units import parse_switch
@@ -135,7 +135,7 @@ def submission(task: Task, roots: tuple[str, ...], is_for_older_clients: bool) -
     words = [word for each in task.executors for word in ("&&", *each.command)][1:]
     step = StepSpec(
         name="main",
-        run=tuple(Placeholders(()).literal(shortened(word, 2000)) for word in words),
+        run=tuple(PlaceholderParser(()).literal(shortened(word, 2000)) for word in words),
         settings=settings,
         task_images=tuple(dict.fromkeys(each.image for each in task.executors)),
     )

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from surefoot.client.planning.items_and_outputs import Layout
-from surefoot.client.planning.local_files import ProjectFiles
-from surefoot.client.planning.steps import Planned
+from surefoot.client.planning.local_files import LocalFiles
+from surefoot.client.planning.steps import PlannedStep
 from surefoot.errors import BadInput
 from surefoot.spec import paths
 from surefoot.spec.batch import CANDIDATES, Jobs
@@ -15,12 +15,14 @@ from surefoot.spec.items import Items
 from surefoot.spec.located_tree import Problems
 
 
-def bind_inputs(planned: Planned, layout: Layout, files: ProjectFiles, problems: Problems) -> None:
+def bind_inputs(
+    planned: PlannedStep, layout: Layout, files: LocalFiles, problems: Problems
+) -> None:
     jobs = planned.jobs
     if not jobs or not jobs.spec.inputs:
         return
     binder = Binder(layout.outputs, files)
-    binder.shapes = [s for s in layout.shapes if layout.precedence.may_feed(s.step, planned)]
+    binder.shapes = [s for s in layout.shapes if layout.order_guess.may_feed(s.step, planned)]
     inputs = StepInputs(jobs, binder, planned.edges)
     planned.bound = inputs.bound
     if not jobs.spec.late:
@@ -34,7 +36,7 @@ def bind_inputs(planned: Planned, layout: Layout, files: ProjectFiles, problems:
     for entry, template in enumerate(jobs.files.inputs):
         try:
             if template.varies(jobs.spec.params):
-                candidates |= _foresee(planned, template, layout, files)
+                candidates |= _record_candidates(planned, template, layout, files)
                 continue
             for text in template.texts(jobs.spec.params, None):
                 for step, run in inputs.producers(InputRequest(entry, text)):
@@ -44,8 +46,8 @@ def bind_inputs(planned: Planned, layout: Layout, files: ProjectFiles, problems:
     planned.bound[InputRequest(CANDIDATES, "")] = list(candidates.values())
 
 
-def _foresee(
-    planned: Planned, template: PathTemplate, layout: Layout, files: ProjectFiles
+def _record_candidates(
+    planned: PlannedStep, template: PathTemplate, layout: Layout, files: LocalFiles
 ) -> dict[str, Reference]:
     """Record every user's file that an input of a dynamic step could refer to.
 
@@ -78,6 +80,6 @@ def _foresee(
             )
             # If a job turns out to need this file, it is reported as missing then.
             with suppress(BadInput):
-                if not is_made and (fixed := files.find(path)):
-                    found[path] = fixed
+                if not is_made and (user_input := files.find(path)):
+                    found[path] = user_input
     return found

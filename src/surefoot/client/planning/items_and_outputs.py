@@ -7,8 +7,8 @@ files on disk.
 import os
 from collections.abc import Sequence
 
-from surefoot.client.planning.step_order_guess import Precedence
-from surefoot.client.planning.steps import Planned, describe_sources, list_jobs
+from surefoot.client.planning.step_order_guess import StepOrderGuess
+from surefoot.client.planning.steps import PlannedStep, describe_sources, list_jobs
 from surefoot.errors import BadInput
 from surefoot.protocol.files import Outline, StepOutline
 from surefoot.spec import paths
@@ -32,7 +32,7 @@ def lay_out(workflow: Workflow, joined: Outline | None, earlier: Sequence[Outlin
     while True:
         layout = Layout(workflow, joined, earlier, stale)
         if not (more := layout.stale_matches() - stale):
-            layout.take_in_earlier_outputs()
+            layout.add_earlier_outputs()
             return layout
         stale |= more
 
@@ -47,7 +47,7 @@ class Layout:
         earlier: Sequence[Outline],
         stale: set[tuple[str, str]],
     ) -> None:
-        self.steps: dict[str, Planned] = {}
+        self.steps: dict[str, PlannedStep] = {}
         self.outputs = OutputIndex()
         self.shapes: list[OutputPattern] = []
         """The shapes of outputs that cannot be listed: a dynamic step's, or ones with a problem."""
@@ -57,19 +57,19 @@ class Layout:
         No edge can lead to these outputs.
         """
         self.problems = Problems()
-        self.precedence = Precedence(self.steps)
+        self.order_guess = StepOrderGuess(self.steps)
         self._workflow = workflow
         self._stale = stale
-        self._from_disk: list[tuple[Planned, list[str]]] = []
+        self._from_disk: list[tuple[PlannedStep, list[str]]] = []
         self._earlier = OutputIndex()
         for outline in reversed(earlier):
             for rank, each in enumerate(outline.steps, -len(outline.steps)):
                 self._index_existing(self._earlier, each, rank, outline.id)
         if joined:
             for each in joined.steps:
-                self._take_existing(each)
+                self._add_existing_step(each)
         own = [
-            Planned(step, rank, step.spec)
+            PlannedStep(step, rank, step.spec)
             for rank, step in enumerate(workflow.steps, len(self.steps))
         ]
         for planned in own:
@@ -79,13 +79,13 @@ class Layout:
                 self.problems.add(planned.step.place, message)
                 self.problems.raise_any()
         for planned in own:
-            if not planned.step.is_sound:
+            if not planned.step.is_valid:
                 self.shapes += planned.shapes()
             elif planned.glob:
                 describe_sources(planned, None, Problems())
             else:
-                self._settle(planned, None, None)
-        self._resolve_globs([each for each in own if each.step.is_sound and each.glob])
+                self._list_jobs_and_outputs(planned, None, None)
+        self._resolve_globs([each for each in own if each.step.is_valid and each.glob])
 
     def _index_existing(
         self, index: OutputIndex, step: StepOutline, rank: int, batch: int | None
@@ -112,9 +112,9 @@ class Layout:
                 OutputPattern(each.step, paths.escaped(theirs) + each.pattern) for each in shapes
             )
 
-    def _take_existing(self, step: StepOutline) -> None:
+    def _add_existing_step(self, step: StepOutline) -> None:
         spec, rows = step.spec, dict(step.rows)
-        planned = self.steps[spec.name] = Planned(
+        planned = self.steps[spec.name] = PlannedStep(
             WorkflowStep(spec), len(self.steps), spec, is_existing=True
         )
         planned.jobs = Jobs(spec, spec.items(), lambda source, row: rows[source][row])
@@ -122,7 +122,7 @@ class Layout:
         if spec.is_unexpanded:
             self.shapes += planned.shapes()
 
-    def take_in_earlier_outputs(self) -> None:
+    def add_earlier_outputs(self) -> None:
         for output in self._earlier.all():
             self.outputs.add(output)
 
@@ -135,7 +135,7 @@ class Layout:
             and (output.step != planned.name or not _is_item(planned, output.position, found[row]))
         }
 
-    def _resolve_globs(self, steps: list[Planned]) -> None:
+    def _resolve_globs(self, steps: list[PlannedStep]) -> None:
         """Expand the steps' globs, each after the steps whose outputs it may match."""
         shapes = [shape for planned in steps for shape in planned.shapes()]
         unseen = dict.fromkeys(planned.name for planned in steps)
@@ -148,31 +148,33 @@ class Layout:
                 s.step for s in shapes if s.step in unseen and s.may_make(planned.glob.pattern)
             )
             first = next(
-                (name for name in feeding if self.precedence.may_feed(name, planned)), None
+                (name for name in feeding if self.order_guess.may_feed(name, planned)), None
             )
             if first:
                 todo = [each for each in todo if each.name != first] + [self.steps[first]]
             else:
                 self._resolve(todo.pop())
 
-    def feeding_shapes(self, planned: Planned, pattern: str) -> list[OutputPattern]:
+    def feeding_shapes(self, planned: PlannedStep, pattern: str) -> list[OutputPattern]:
         found = (shape for shape in self.shapes if shape.may_make(pattern))
-        return [shape for shape in found if self.precedence.may_feed(shape.step, planned)]
+        return [shape for shape in found if self.order_guess.may_feed(shape.step, planned)]
 
-    def feeding_outputs(self, planned: Planned, pattern: str) -> list[tuple[DeclaredOutput, bool]]:
+    def feeding_outputs(
+        self, planned: PlannedStep, pattern: str
+    ) -> list[tuple[DeclaredOutput, bool]]:
         found = self.outputs.matching(pattern)
         return [
             (o, is_inside)
             for o, is_inside in found
-            if o.batch or self.precedence.may_feed(o.step, planned)
+            if o.batch or self.order_guess.may_feed(o.step, planned)
         ]
 
-    def _resolve(self, planned: Planned) -> None:
+    def _resolve(self, planned: PlannedStep) -> None:
         assert planned.glob
         pattern, place = planned.glob
         made, shapes = self.feeding_outputs(planned, pattern), self.feeding_shapes(planned, pattern)
         if shapes or any(is_inside for _, is_inside in made):
-            self._defer(planned, made, shapes)
+            self._make_dynamic(planned, made, shapes)
             return
         try:
             made = made or self._earlier.matching(pattern)
@@ -186,7 +188,7 @@ class Layout:
                 on_disk = paths.on_disk(pattern, self._workflow.root)
                 found = [path for path in on_disk if (planned.name, path) not in self._stale]
                 self._from_disk.append((planned, found))
-            self._settle(planned, glob_rows(pattern, found), None)
+            self._list_jobs_and_outputs(planned, glob_rows(pattern, found), None)
         except BadInput as error:
             about = f"{planned.subject}: " if place.file else ""
             self.problems.add(place, f"{about}{error}", planned.name)
@@ -199,8 +201,11 @@ class Layout:
                 job = range(item.position, item.position + 1)
                 planned.edges.add(position, item.step, planned.usual_need, job, "glob")
 
-    def _defer(
-        self, planned: Planned, made: list[tuple[DeclaredOutput, bool]], shapes: list[OutputPattern]
+    def _make_dynamic(
+        self,
+        planned: PlannedStep,
+        made: list[tuple[DeclaredOutput, bool]],
+        shapes: list[OutputPattern],
     ) -> None:
         assert planned.glob
         pattern, edges = planned.glob.pattern, planned.edges
@@ -214,18 +219,20 @@ class Layout:
             edges.add_band(step, need, Band.between(EVERY, EVERY))
         producers = tuple(dict.fromkeys((*(o.step for o, _ in made), *(s.step for s in shapes))))
         planned.may_need.update(producers)
-        self._settle(
+        self._list_jobs_and_outputs(
             planned, None, DynamicGlob(planned.step.sources.index(planned.glob), pattern, producers)
         )
 
-    def _settle(self, planned: Planned, matches: Rows | None, late: DynamicGlob | None) -> None:
+    def _list_jobs_and_outputs(
+        self, planned: PlannedStep, matches: Rows | None, late: DynamicGlob | None
+    ) -> None:
         describe_sources(planned, matches, self.problems)
         list_jobs(planned, late, self.problems)
         is_listed = planned.jobs is not None and not late and self._declare(planned, planned.jobs)
         if not is_listed or planned.spec.outputs != planned.step.spec.outputs:
             self.shapes += planned.shapes()
 
-    def _declare(self, planned: Planned, jobs: Jobs) -> bool:
+    def _declare(self, planned: PlannedStep, jobs: Jobs) -> bool:
         """Add a step's outputs to the index, and return whether all of them could be listed."""
         is_whole = True
         if jobs.spec.outputs:
@@ -233,7 +240,7 @@ class Layout:
                 try:
                     outputs = outermost_outputs(jobs, position)
                 except BadInput as error:
-                    self._note_output(
+                    self._report_output_problem(
                         planned, position, None, f"{planned.subject} has a bad output: {error}"
                     )
                     is_whole = False
@@ -245,7 +252,7 @@ class Layout:
                         planned.rank, position, number, each.path, planned.name, each.side_of
                     )
                     if clash := self.outputs.add(output):
-                        self._note_output(
+                        self._report_output_problem(
                             planned, position, each.side_of or each.path, self._clash(output, clash)
                         )
                         if (
@@ -269,7 +276,9 @@ class Layout:
         )
         return f"{one} and {two} both output {quoted(output.path)}.{advice}"
 
-    def _note_output(self, planned: Planned, position: int, path: str | None, message: str) -> None:
+    def _report_output_problem(
+        self, planned: PlannedStep, position: int, path: str | None, message: str
+    ) -> None:
         """Report a problem at the output entry that gives `path`, or that fails to give a path."""
         jobs = planned.jobs
         assert jobs
@@ -283,9 +292,9 @@ class Layout:
             return
 
 
-def _reads_its_item(planned: Planned) -> bool:
+def _reads_its_item(planned: PlannedStep) -> bool:
     return any(entry.path.rstrip("/") == "{path}" for entry in planned.spec.inputs)
 
 
-def _is_item(planned: Planned, position: int, path: str) -> bool:
+def _is_item(planned: PlannedStep, position: int, path: str) -> bool:
     return planned.jobs is not None and planned.jobs.values(position)["path"] == path

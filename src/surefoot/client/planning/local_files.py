@@ -19,7 +19,7 @@ from surefoot.storage.local.digests import Digests
 from surefoot.storage.local.input_listing import walk_input
 
 
-class ProjectFiles:
+class LocalFiles:
     """Finds and hashes a workflow's inputs on disk, and lists the ones to upload."""
 
     def __init__(
@@ -27,7 +27,7 @@ class ProjectFiles:
         workflow: Workflow,
         layout: Layout,
         digests: Digests | None,
-        sharing: Callable[[], Sharing],
+        shared_directories: Callable[[], Sharing],
     ) -> None:
         """Prepare to find inputs. Without `digests` no file is read, which suffices for a graph."""
         self.snapshot: dict[str, bytes] = {}
@@ -37,13 +37,13 @@ class ProjectFiles:
         self._layout = layout
         self._outputs = layout.outputs
         self._digests = digests
-        self._sharing = sharing
+        self._shared_directories = shared_directories
         self._snapshot_bytes = 0
         self._found: dict[str, list[File]] = {}
         self._real_folder = cache(os.path.realpath)
 
     def nodes_see_more(self) -> bool:
-        return bool(self._digests) and self._sharing().has_remote_nodes
+        return bool(self._digests) and self._shared_directories().has_remote_nodes
 
     def matching(self, pattern: str) -> list[str]:
         kept = f"{paths.KEPT_FOLDER}/"
@@ -122,7 +122,7 @@ class ProjectFiles:
         digest, size = content.digest, content.size
         is_small = size <= MAX_COPIED_BYTES and self._snapshot_bytes + size <= MAX_SNAPSHOT_BYTES
         is_sent = is_small or digest in self.snapshot
-        if path.startswith("/") or (not is_sent and self._sharing().all_share_project):
+        if path.startswith("/") or (not is_sent and self._shared_directories().all_share_project):
             return content.as_file(path, in_place=True)
         if digest not in self.snapshot:
             self.snapshot[digest] = self._whole(path)

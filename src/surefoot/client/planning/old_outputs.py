@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import suppress
 from functools import cached_property
 
-from surefoot.client.planning.steps import Planned
+from surefoot.client.planning.steps import PlannedStep
 from surefoot.errors import BadInput
 from surefoot.home import current_umask
 from surefoot.protocol.files import OldOutput
@@ -28,18 +28,19 @@ AskLedger = Callable[[Mapping[str, str]], Iterable[OldOutput]]
 """Takes digests by path, and lists the files that still hold what Surefoot last published."""
 
 
-def made_source_message(planned: Planned, path: str, maker: str) -> str:
+def produced_source_message(planned: PlannedStep, path: str, producer: str) -> str:
     return (
         f"{planned.subject} takes its items from {quoted(path, 300)}, which is an output of "
-        f"{maker}. Items are read at submission, before {maker} has run, so they would be stale. "
-        f"Put {maker} in a workflow of its own and run that first, or use a glob over its outputs."
+        f"{producer}. Items are read at submission, before {producer} has run, so they would be "
+        f"stale. Put {producer} in a workflow of its own and run that first, or use a glob over "
+        "its outputs."
     )
 
 
 class OldOutputs:
     """Removes old outputs from a submission's inputs, and collects warnings about them."""
 
-    def __init__(self, workflow: Workflow, steps: Sequence[Planned], digests: Digests) -> None:
+    def __init__(self, workflow: Workflow, steps: Sequence[PlannedStep], digests: Digests) -> None:
         self.warnings: list[str] = []
         self.marked: tuple[str, ...] = ()
         self.has_left_out = False
@@ -51,39 +52,43 @@ class OldOutputs:
         self._unmarked: list[File] = []
         self._tops: set[str] = set()
 
-    def sort_out(self, ask_ledger: AskLedger, followed: Collection[int]) -> None:
+    def remove_from_inputs(self, ask_ledger: AskLedger, followed: Collection[int]) -> None:
         """Remove old outputs from the steps' inputs.
 
         `followed` lists the batches that this submission builds on.
         """
-        sources = list(self._sources_that_a_late_step_may_make())
+        sources = list(self._sources_from_dynamic_steps())
         files = [file for planned in self._steps for file in planned.user_files()]
         files += (file for _, file, _ in sources)
         asked = {file.path: file.digest for file in files if file.digest and file.path[0] != "/"}
         self._known = {each.path: each for each in ask_ledger(asked) if each.batch not in followed}
-        for planned, file, maker in sources:
+        for planned, file, producer in sources:
             self._tops.add(_top_of(file.path))
             if self._is_old(file):
-                raise BadInput(made_source_message(planned, file.path, maker))
+                raise BadInput(produced_source_message(planned, file.path, producer))
         for planned in self._steps:
-            self._sort_out_step(planned)
+            self._remove_from_step(planned)
         self.marked = tuple(sorted(self._tops))
 
     def add_missing_marks(self) -> None:
         with suppress(OSError):  # The project may be read-only to this user.
             self._marks.add(self._unmarked, current_umask())
 
-    def _sort_out_step(self, planned: Planned) -> None:
+    def _remove_from_step(self, planned: PlannedStep) -> None:
         for (entry, text), references in planned.bound.items():
             if _may_hold_both(text, references):
                 self._tops.add(_top_of(text))
-            for at, fixed in enumerate(references):
-                if not isinstance(fixed, UserInput):
+            for at, user_input in enumerate(references):
+                if not isinstance(user_input, UserInput):
                     continue
-                if fixed.is_unsure or (entry == CANDIDATES and self._holds_outputs(fixed.path)):
-                    self._tops.add(_top_of(fixed.path))
-                    own = self._own_files(planned, fixed)
-                    references[at] = UserInput(fixed.path, own, fixed.is_word, fixed.is_unsure)
+                if user_input.is_unsure or (
+                    entry == CANDIDATES and self._holds_outputs(user_input.path)
+                ):
+                    self._tops.add(_top_of(user_input.path))
+                    own = self._own_files(planned, user_input)
+                    references[at] = UserInput(
+                        user_input.path, own, user_input.is_word, user_input.is_unsure
+                    )
             references[:] = [
                 each for each in references if not isinstance(each, UserInput) or each.files
             ]
@@ -94,39 +99,45 @@ class OldOutputs:
                 "output is never brought up to date: delete it, or give it a step again."
             )
 
-    def _own_files(self, planned: Planned, fixed: UserInput) -> list[File]:
-        old = {file.path for file in fixed.files if self._is_old(file)}
-        old.discard(fixed.path if fixed.path.endswith("/") else "")
-        own = [file for file in fixed.files if file.path not in old]
+    def _own_files(self, planned: PlannedStep, user_input: UserInput) -> list[File]:
+        old = {file.path for file in user_input.files if self._is_old(file)}
+        old.discard(user_input.path if user_input.path.endswith("/") else "")
+        own = [file for file in user_input.files if file.path not in old]
         self.has_left_out |= bool(old)
-        if strange := sorted(path for path in old if path[-1] != "/" and not self._maker_of(path)):
+        if obsolete := sorted(
+            path for path in old if path[-1] != "/" and not self._producer_of(path)
+        ):
             self.warnings.append(
-                f"{planned.subject} does not get {_listed(strange)} as a part of "
-                f"{quoted(fixed.path, 300)}: an earlier run made that, and this workflow does not."
+                f"{planned.subject} does not get {_listed(obsolete)} as a part of "
+                f"{quoted(user_input.path, 300)}: an earlier run made that, and this workflow does "
+                "not."
             )
-        if not self._marks.exist_for(fixed.path) and fixed.path in self._published_directories:
-            alike = [file.path for file in own if file.digest and self._maker_of(file.path)]
+        if (
+            not self._marks.exist_for(user_input.path)
+            and user_input.path in self._published_directories
+        ):
+            alike = [file.path for file in own if file.digest and self._producer_of(file.path)]
             if alike:
                 self.warnings.append(
                     f"{planned.subject} gets {_listed(alike)} as a file of yours, since nothing "
                     f"shows that Surefoot made it. If it is an old output of "
-                    f"step {quoted(self._maker_of(alike[0]) or '')}, delete it."
+                    f"step {quoted(self._producer_of(alike[0]) or '')}, delete it."
                 )
         # Also leave out any directory that held only old outputs.
         emptied = _directories_above(old) - _directories_above(
             file.path for file in own if file.digest
         )
-        own = [file for file in own if file.path not in emptied or file.path == fixed.path]
+        own = [file for file in own if file.path not in emptied or file.path == user_input.path]
         # A directory may exist only because the batch's outputs were published in it. That must not
         # make a second submission count as different work.
-        is_only_the_directory = fixed.is_unsure and len(own) == 1 and not own[0].digest
+        is_only_the_directory = user_input.is_unsure and len(own) == 1 and not own[0].digest
         return [] if is_only_the_directory else own
 
     def _is_old(self, file: File) -> bool:
         if self._marks.has(file):
             return True
         if file.path in self._known and (
-            self._is_this_workflows(file) or self._maker_of(file.path)
+            self._is_this_workflows(file) or self._producer_of(file.path)
         ):
             self._unmarked.append(file)
             return True
@@ -141,7 +152,7 @@ class OldOutputs:
         known, workflow = self._known.get(file.path), self._workflow
         return known is not None and known.workflow == workflow.name and not workflow.is_command
 
-    def _maker_of(self, path: str) -> str | None:
+    def _producer_of(self, path: str) -> str | None:
         """Return the name of a step whose output patterns match this path, if there is one."""
         wanted = paths.escaped(path)
         return next((shape.step for shape in self._shapes if shape.may_make(wanted)), None)
@@ -167,8 +178,8 @@ class OldOutputs:
         present = (path for path in self._declared if os.path.exists(to_bytes(f"{root}/{path}")))
         return _directories_above(present)
 
-    def _sources_that_a_late_step_may_make(self) -> Iterator[tuple[Planned, File, str]]:
-        """Yield each source file that a dynamic step may make, with its reader and its maker.
+    def _sources_from_dynamic_steps(self) -> Iterator[tuple[PlannedStep, File, str]]:
+        """Yield each source file that a dynamic step may make, with its reader and its producer.
 
         The outputs of a dynamic step are not known yet, so only an earlier run can show that the
         step really makes the file.
@@ -178,9 +189,15 @@ class OldOutputs:
             for planned in self._steps:
                 for source, _ in planned.step.source_files:
                     path = os.path.relpath(source, self._workflow.root)
-                    makers = [shape.step for shape in late if shape.may_make(paths.escaped(path))]
-                    if makers and os.path.isfile(to_bytes(source)):
-                        yield planned, self._digests.of(to_bytes(source)).as_file(path), makers[0]
+                    producers = [
+                        shape.step for shape in late if shape.may_make(paths.escaped(path))
+                    ]
+                    if producers and os.path.isfile(to_bytes(source)):
+                        yield (
+                            planned,
+                            self._digests.of(to_bytes(source)).as_file(path),
+                            producers[0],
+                        )
 
 
 def _may_hold_both(text: str, references: list[Reference]) -> bool:

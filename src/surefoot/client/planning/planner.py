@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from surefoot.client.planning.explicit_dependencies import ExplicitDependencies
 from surefoot.client.planning.inputs import bind_inputs
 from surefoot.client.planning.items_and_outputs import lay_out
-from surefoot.client.planning.local_files import ProjectFiles
-from surefoot.client.planning.old_outputs import made_source_message
-from surefoot.client.planning.ordering import Ordering
-from surefoot.client.planning.steps import Planned, check_values
+from surefoot.client.planning.local_files import LocalFiles
+from surefoot.client.planning.old_outputs import produced_source_message
+from surefoot.client.planning.steps import PlannedStep, check_values
 from surefoot.protocol.files import Outline, Sharing
 from surefoot.spec import urls
 from surefoot.spec.batch import StepSpec
@@ -26,61 +26,63 @@ def plan(
     wanted: Sequence[str],
     problems: Problems,
     digests: Digests | None = None,
-    sharing: Callable[[], Sharing] = lambda: Sharing(False, False, True, True, True),
+    shared_directories: Callable[[], Sharing] = lambda: Sharing(False, False, True, True, True),
     joined: Outline | None = None,
     earlier: Sequence[Outline] = (),
-) -> tuple[list[Planned], dict[str, bytes]]:
+) -> tuple[list[PlannedStep], dict[str, bytes]]:
     """Return the planned steps in their written order, and the files to upload.
 
     Without `digests`, no input is read and no input has to exist.
     """
     layout = lay_out(workflow, joined, earlier)
     problems.extend(layout.problems)
-    files = ProjectFiles(workflow, layout, digests, sharing)
-    ordering = Ordering(layout.steps, problems)
+    files = LocalFiles(workflow, layout, digests, shared_directories)
+    dependencies = ExplicitDependencies(layout.steps, problems)
     starts = [] if wanted else list(layout.steps.values())
     for name in wanted:
         with problems.at(workflow.place):
-            starts += ordering.named(name)
+            starts += dependencies.named(name)
 
-    def needs_of(planned: Planned) -> list[Planned]:
+    def needs_of(planned: PlannedStep) -> list[PlannedStep]:
         if planned.is_existing:
             return []
-        if planned.step.is_sound:
+        if planned.step.is_valid:
             check_values(planned, problems)
-        _refuse_made_sources(planned, files, problems)
+        _refuse_produced_sources(planned, files, problems)
         bind_inputs(planned, layout, files, problems)
-        ordering.add_afters(planned)
+        dependencies.add_after_keys(planned)
         return [layout.steps[name] for name in (*planned.producers(), *sorted(planned.may_need))]
 
     needed = reachable(reversed(starts), needs_of)
     chosen = [each for each in layout.steps.values() if each in needed and not each.is_existing]
-    ordering.add_clean_ups(chosen)
+    dependencies.add_clean_ups(chosen)
     with problems.at(workflow.place):
-        ordering.note_cycles(chosen)
+        dependencies.report_cycles(chosen)
     problems.keep_only({planned.name for planned in chosen} if digests else set())
     problems.raise_any()
     for planned in chosen:
         if planned.spec.inputs:
-            planned.spec = _with_placement(planned, bool(workflow.publish.to), sharing())
+            planned.spec = _with_placement(planned, bool(workflow.publish.to), shared_directories())
     return chosen, files.snapshot
 
 
-def _refuse_made_sources(planned: Planned, files: ProjectFiles, problems: Problems) -> None:
+def _refuse_produced_sources(planned: PlannedStep, files: LocalFiles, problems: Problems) -> None:
     """Report a step that takes its items from a file that the workflow itself makes.
 
     Items are read at submission, when such a file is missing or comes from an earlier run.
     """
     for path, place in planned.step.source_files:
         if output := files.output_at(os.path.abspath(path)):
-            problems.add(place, made_source_message(planned, path, output.step), planned.name)
+            problems.add(place, produced_source_message(planned, path, output.step), planned.name)
 
 
-def _with_placement(planned: Planned, is_published_elsewhere: bool, sharing: Sharing) -> StepSpec:
+def _with_placement(
+    planned: PlannedStep, is_published_elsewhere: bool, shared_directories: Sharing
+) -> StepSpec:
     """Decide whether a step with inputs is staged, and whether its node must share the project."""
     spec, references = planned.spec, [each for found in planned.bound.values() for each in found]
     is_staged = (
-        not sharing.some_share_project
+        not shared_directories.some_share_project
         or any(urls.is_url(each.path) for each in references)
         or (is_published_elsewhere and any(isinstance(each, ProducedInput) for each in references))
     )

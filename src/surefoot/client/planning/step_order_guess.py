@@ -7,20 +7,20 @@ the first step's results.
 from collections.abc import Mapping
 from functools import cache, cached_property
 
-from surefoot.client.planning.steps import Planned, rough_shape
+from surefoot.client.planning.steps import PlannedStep, rough_shape
 from surefoot.spec.batch import groups_of
 from surefoot.spec.graph.cycles import reachable
 
 
-class Precedence:
+class StepOrderGuess:
     """Decides which steps may supply another step's inputs, so that globs create no cycles."""
 
-    def __init__(self, steps: Mapping[str, Planned]) -> None:
+    def __init__(self, steps: Mapping[str, PlannedStep]) -> None:
         self._steps = steps
         self._followers = cache(self._find_followers)
         self._downstream = cache(lambda name: reachable([name], self._followers))
 
-    def may_feed(self, producer: str, consumer: Planned) -> bool:
+    def may_feed(self, producer: str, consumer: PlannedStep) -> bool:
         """Return whether the outputs of `producer` may be inputs of `consumer`.
 
         A step that is written earlier always may, because patterns can match when the real paths do

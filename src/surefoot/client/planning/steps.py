@@ -15,7 +15,7 @@ from surefoot.spec.batch import (
     check_value,
     check_walked,
 )
-from surefoot.spec.commands import Command
+from surefoot.spec.commands import CommandTemplate
 from surefoot.spec.edges import EVERY, EdgeBuilder, Need
 from surefoot.spec.files import (
     File,
@@ -37,7 +37,7 @@ from surefoot.spec.workflow.model import Glob, WorkflowStep
 
 
 @dataclass(eq=False)
-class Planned:
+class PlannedStep:
     """One step and all that planning has found for it: its jobs, inputs, outputs and edges."""
 
     step: WorkflowStep
@@ -48,7 +48,7 @@ class Planned:
     tables: dict[int, Rows] = field(default_factory=dict)
     jobs: Jobs | None = None
     """None until the step's items are known, or if they cannot be listed."""
-    command: Command | None = None
+    command: CommandTemplate | None = None
     input_places: list[Place] = field(default_factory=list)
     output_places: list[Place] = field(default_factory=list)
     edges: EdgeBuilder = field(default_factory=EdgeBuilder)
@@ -86,7 +86,7 @@ class Planned:
 
     def shapes(self) -> list[OutputPattern]:
         late, glob = self.spec.late, self.glob
-        if self.spec.outputs == self.step.spec.outputs and self.step.is_sound:
+        if self.spec.outputs == self.step.spec.outputs and self.step.is_valid:
             try:
                 return shapes_of(self.spec, late.pattern if late else glob and glob.pattern)
             except BadInput:
@@ -121,7 +121,7 @@ def texts_of(spec: StepSpec) -> Iterator[str]:
     yield from (entry.path for entry in (*spec.inputs, *spec.outputs))
 
 
-def describe_sources(planned: Planned, matches: Rows | None, problems: Problems) -> None:
+def describe_sources(planned: PlannedStep, matches: Rows | None, problems: Problems) -> None:
     """Put a step's item sources and its valid inputs and outputs in its spec.
 
     Without `matches`, a glob gets one placeholder row.
@@ -170,7 +170,7 @@ def _without_clashes(
     return Rows(columns, rows, source.origin, source.unit, source.numbers)
 
 
-def list_jobs(planned: Planned, late: DynamicGlob | None, problems: Problems) -> None:
+def list_jobs(planned: PlannedStep, late: DynamicGlob | None, problems: Problems) -> None:
     tables, spec = planned.tables, replace(planned.spec, late=late)
     planned.spec = spec
     with problems.at(planned.step.place, planned.subject):
@@ -187,7 +187,7 @@ def _chunk(source: Range | Table) -> int:
     return 1
 
 
-def check_values(planned: Planned, problems: Problems) -> None:
+def check_values(planned: PlannedStep, problems: Problems) -> None:
     """Check a step's command, and that every value is valid where the command uses it."""
     files = {"inputs": planned.step.spec.inputs, "outputs": planned.step.spec.outputs}
     spec = replace(planned.spec, **files)
@@ -202,7 +202,7 @@ def check_values(planned: Planned, problems: Problems) -> None:
         planned.command = command
 
 
-def _check_table(table: Rows, command: Command) -> None:
+def _check_table(table: Rows, command: CommandTemplate) -> None:
     for column, name in enumerate(table.columns):
         fields = [each for each in command.fields if each.name == name]
         numeric = [each for each in fields if each.format or each.arithmetic]

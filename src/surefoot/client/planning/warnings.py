@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from surefoot.client.planning.steps import Planned, texts_of
+from surefoot.client.planning.steps import PlannedStep, texts_of
 from surefoot.spec.placeholders import names_in
 from surefoot.spec.sources import Rows
 from surefoot.spec.text import quoted, to_bytes
@@ -23,7 +23,7 @@ _SYSTEM = (
 _ROWS_SEARCHED = 1000
 
 
-def cautions(planned: Planned, steps: Mapping[str, Planned]) -> Iterator[str]:
+def step_warnings(planned: PlannedStep, steps: Mapping[str, PlannedStep]) -> Iterator[str]:
     command, spec = planned.command, planned.spec
     assert command and planned.jobs
     templates = (*planned.jobs.files.inputs, *planned.jobs.files.outputs)
@@ -50,7 +50,7 @@ def cautions(planned: Planned, steps: Mapping[str, Planned]) -> Iterator[str]:
     if spans and planned.jobs.items.has_strided_chunks():
         yield "the range has steps, so {first} to {last} covers more than a chunk: add {step}."
     if spec.outputs:
-        yield from _fixed_too_soon(planned, steps)
+        yield from _inputs_changed_by_earlier_steps(planned, steps)
     if spec.outputs and spec.cache and (path := next(_undeclared(planned), None)):
         yield (
             f"{planned.subject} names {quoted(path, 300)} but does not declare it as an input, "
@@ -58,7 +58,9 @@ def cautions(planned: Planned, steps: Mapping[str, Planned]) -> Iterator[str]:
         )
 
 
-def _fixed_too_soon(planned: Planned, steps: Mapping[str, Planned]) -> Iterator[str]:
+def _inputs_changed_by_earlier_steps(
+    planned: PlannedStep, steps: Mapping[str, PlannedStep]
+) -> Iterator[str]:
     before = (steps[name] for name in planned.producers() if name in steps)
     for other in (each for each in before if not each.spec.has_files):
         words = {
@@ -72,7 +74,7 @@ def _fixed_too_soon(planned: Planned, steps: Mapping[str, Planned]) -> Iterator[
                 )
 
 
-def _undeclared(planned: Planned) -> Iterator[str]:
+def _undeclared(planned: PlannedStep) -> Iterator[str]:
     texts = list(texts_of(planned.spec))
     used = {name for text in texts for name in names_in(text)}
     texts += (value for name, value in planned.spec.params.items() if name in used)

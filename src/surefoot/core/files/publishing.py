@@ -15,7 +15,7 @@ from surefoot.protocol.states import JobState, NodeState, NoteKind, Reason
 from surefoot.spec import paths, urls
 from surefoot.spec.batch import Context
 from surefoot.spec.files import File
-from surefoot.spec.output_index import Listing
+from surefoot.spec.produced_files import ProducedFiles
 
 GROUPING_SECONDS = 0.1
 _FAILED = JobStatus(JobState.FAILED, Reason.PUBLISH_FAILED)
@@ -82,7 +82,7 @@ class Replacement(NamedTuple):
     before: Mapping[str, PublishedOutput]
     """The record of what was last published at each output path."""
 
-    def files_to_overwrite(self, results: Mapping[int, Listing]) -> Iterator[File]:
+    def files_to_overwrite(self, results: Mapping[int, ProducedFiles]) -> Iterator[File]:
         """List the files that the node may overwrite or delete.
 
         The node moves any other file aside, including a file that a newer batch published.

@@ -21,7 +21,7 @@ from surefoot.server.commit_loop import CommitLoop
 from surefoot.spec import webhooks
 from surefoot.spec.text import printable
 from surefoot.spec.units import format_seconds
-from surefoot.spec.webhooks import WebhookOrigin
+from surefoot.spec.webhooks import WebhookUrl
 from surefoot.transport.servers import in_words
 
 _PAUSES_SECONDS = (1, 5, 30, 120, 600, 1800, 3600, 7200, 14400)
@@ -30,8 +30,8 @@ _AT_ONCE = 16
 _tls = cache(ssl.create_default_context)
 
 
-def check_allowed(url: str, hosts: Sequence[str]) -> WebhookOrigin:
-    if (place := webhooks.place_of(url)).origin not in hosts:
+def check_allowed(url: str, hosts: Sequence[str]) -> WebhookUrl:
+    if (place := webhooks.parse_url(url)).origin not in hosts:
         raise BadInput(
             f"this server sends no webhook to {place.origin}. An admin can add that to "
             "webhook_hosts in its config.yaml."
@@ -44,7 +44,7 @@ def _signature(key: bytes, id_: str, timestamp: int, body: bytes) -> str:
     return f"v1,{base64.b64encode(digest).decode()}"
 
 
-async def _post(place: WebhookOrigin, headers: dict[str, object], body: bytes) -> int:
+async def _post(place: WebhookUrl, headers: dict[str, object], body: bytes) -> int:
     """Send one POST request, and return the status code of the response.
 
     No proxy is used and no redirect is followed, because either could lead to another host.
@@ -109,7 +109,7 @@ class Webhooks:
             is_last = not failure or pause is None
             then = f"trying again in {format_seconds(pause)}" if pause else "giving up"
             event = "webhook_failed" if failure else "webhook_sent"
-            message = webhooks.place_of(row["webhook"]).origin + (
+            message = webhooks.parse_url(row["webhook"]).origin + (
                 f": {failure}; {then}" if failure else ""
             )
             while True:

@@ -18,10 +18,10 @@ from surefoot.spec.batch import CANDIDATES, Jobs, check_size, check_walked
 from surefoot.spec.edges import EdgeBuilder
 from surefoot.spec.files import InputRequest, OutputPath, UserInput
 from surefoot.spec.graph.binding import Binder, StepInputs
-from surefoot.spec.graph.chunks import parts_of
 from surefoot.spec.graph.cycles import reachable
 from surefoot.spec.graph.outputs import DeclaredOutput, OutputIndex, outermost_outputs
 from surefoot.spec.graph.pairing import pair
+from surefoot.spec.graph.submission_parts import parts_of
 from surefoot.spec.items import Table
 from surefoot.spec.text import counted, quoted
 

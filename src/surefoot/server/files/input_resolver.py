@@ -27,7 +27,7 @@ from surefoot.spec.files import (
     Stage,
     UserInput,
 )
-from surefoot.spec.output_index import Listing
+from surefoot.spec.produced_files import ProducedFiles
 from surefoot.spec.text import counted, quoted, to_bytes
 from surefoot.spec.workflow.keys import other_cached_values
 
@@ -133,7 +133,7 @@ class InputResolver:
         self._specs = reader.specs
         self._pretended = {} if pretended is None else pretended
         self._found: dict[tuple[int, InputRequest, bool], ResolvedInputs] = {}
-        self._whole_steps: dict[int, Listing] = {}
+        self._whole_steps: dict[int, ProducedFiles] = {}
 
     def job(self, stored: StoredStep, position: int) -> ResolvedJob:
         jobs = stored.jobs
@@ -196,7 +196,7 @@ class InputResolver:
                                 found[step, at] = file
         return found
 
-    def results(self, step: int, positions: range) -> Iterator[tuple[int, Listing]]:
+    def results(self, step: int, positions: range) -> Iterator[tuple[int, ProducedFiles]]:
         bounds = {"start": positions.start, "stop": positions.stop, "limit": len(positions)}
         for row in self._database.all("standing_results", step=step, **bounds):
             yield row["position"], self._specs.dated_result(row["result"], row["not_before_ns"])
@@ -312,13 +312,15 @@ class InputResolver:
             elif not made.is_word and not made.is_declared and made.position is not None:
                 _required(listing, path)
 
-    def _listing(self, step: int, made: ProducedInput) -> Listing | None:
+    def _listing(self, step: int, made: ProducedInput) -> ProducedFiles | None:
         if made.position is not None:
             results = self.results(step, _positions(made))
             return next((listing.rebased(made.rebase) for _, listing in results), None)
         if step not in self._whole_steps:
             results = self.results(step, EVERY)
-            self._whole_steps[step] = Listing([f for _, listing in results for f in listing.files])
+            self._whole_steps[step] = ProducedFiles(
+                [f for _, listing in results for f in listing.files]
+            )
         return self._whole_steps[step]
 
 
@@ -340,7 +342,7 @@ def _positions(made: ProducedInput) -> range:
     return EVERY if made.position is None else range(made.position, made.position + 1)
 
 
-def _required(listing: Listing, side: str) -> list[File]:
+def _required(listing: ProducedFiles, side: str) -> list[File]:
     if files := listing.at(side):
         return files
     raise BadInput(f"it needs the side file {quoted(side)}, which was not made")

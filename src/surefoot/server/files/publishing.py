@@ -20,7 +20,7 @@ from surefoot.server.files.input_resolver import InputResolver
 from surefoot.spec import paths, urls
 from surefoot.spec.batch import Context
 from surefoot.spec.files import File
-from surefoot.spec.output_index import Listing
+from surefoot.spec.produced_files import ProducedFiles
 from surefoot.spec.text import printable, to_bytes
 
 _JOBS_PER_ORDER = 1000
@@ -93,7 +93,9 @@ class Publishing:
             before = {output: published[output] for output in outputs if output in published}
             replacement = Replacement(stored.batch, result, outputs, before)
             others = {record.result for record in before.values()} - {result}
-            listings = {id_: reader.specs.result(id_) for id_ in others} | {result: Listing(files)}
+            listings = {id_: reader.specs.result(id_) for id_ in others} | {
+                result: ProducedFiles(files)
+            }
             sent = _Sent(
                 stored, row["position"], not row["miss"], row["not_before_ns"], replacement
             )

@@ -8,7 +8,7 @@ from typing import IO
 from surefoot.ledger.addresses import Scope
 from surefoot.ledger.drivers.base import Database
 from surefoot.ledger.job_queries import Reader
-from surefoot.spec.csv_escape import Literally, write_csv
+from surefoot.spec.csv_escape import Unescaped, write_csv
 from surefoot.spec.text import printable, shell_word
 
 _FIGURES = (
@@ -18,10 +18,10 @@ _FIGURES = (
 _HEADERS = ("batch", "step", "job", "attempt", "node", "reason", "started", "ended", "seconds")
 
 
-def _time(seconds: float | None) -> Literally | None:
+def _time(seconds: float | None) -> Unescaped | None:
     if seconds is None:
         return None
-    return Literally(datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds"))
+    return Unescaped(datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds"))
 
 
 def _rows(reader: Reader, scope: Scope) -> Iterator[tuple[object, ...]]:

@@ -146,7 +146,7 @@ class WorkflowApi:
 
 def _fields(path: str) -> list[Field]:
     # These imports are deferred, because most servers never read a workflow file.
-    from surefoot.spec.workflow.reading import declared_params
+    from surefoot.spec.workflow.reader import declared_params
     from surefoot.spec.yaml_file import load_yaml
 
     problems = Problems()

@@ -21,7 +21,7 @@ from surefoot.spec.graph.outputs import DeclaredOutput, OutputIndex
 from surefoot.spec.text import quoted
 
 
-class Disk(Protocol):
+class UserFiles(Protocol):
     """The user's files, as a `Binder` looks them up."""
 
     def find(self, path: str) -> UserInput | None: ...
@@ -62,10 +62,10 @@ def shapes_of(spec: StepSpec, glob: str | None) -> list[OutputPattern]:
 class Binder:
     """Resolves an input path or pattern to job outputs, the user's files or a remote input."""
 
-    def __init__(self, outputs: OutputIndex, disk: Disk) -> None:
+    def __init__(self, outputs: OutputIndex, user_files: UserFiles) -> None:
         self.shapes: list[OutputPattern] = []
         self._outputs = outputs
-        self._disk = disk
+        self._user_files = user_files
 
     def bind(self, step: str, template: PathTemplate, text: str) -> list[Reference]:
         if urls.is_url(text):
@@ -76,11 +76,16 @@ class Binder:
         else:
             found = self._path(step, text)
             missing = "no step makes and which does not exist"
-        if not found and text[0] == "/" and not template.is_pattern and self._disk.nodes_see_more():
+        if (
+            not found
+            and text[0] == "/"
+            and not template.is_pattern
+            and self._user_files.nodes_see_more()
+        ):
             return _remote(text, template)
         if not found and not template.entry.optional:
             raise BadInput(f"needs {quoted(text)}, which {missing}.")
-        for main in {e.path: e for e in found if e.is_word and not _is_open(e)}.values():
+        for main in {e.path: e for e in found if e.is_word and not _has_unknown_paths(e)}.values():
             for suffix in template.entry.sides:
                 side = paths.tidy(paths.side_file(main.path.rstrip("/"), suffix))
                 if not (sides := self._path(step, side)):
@@ -96,14 +101,26 @@ class Binder:
     def _path(self, step: str, path: str) -> list[Reference]:
         if output := self._outputs.holding(path):
             is_declared = output.path.rstrip("/") == path.rstrip("/")
-            return [_made(output.path if is_declared else path, output, is_declared=is_declared)]
-        inside = [output for output in self._outputs.under(path) if _is_other(output, step)]
-        found: list[Reference] = [_made(each.path, each, is_word=False) for each in inside]
-        late = self._from_late_steps(step, path, is_pattern=False)
-        fixed = self._disk.find(path)
+            return [
+                _produced_input(
+                    output.path if is_declared else path, output, is_declared=is_declared
+                )
+            ]
+        inside = [
+            output for output in self._outputs.under(path) if _is_of_another_step(output, step)
+        ]
+        found: list[Reference] = [
+            _produced_input(each.path, each, is_word=False) for each in inside
+        ]
+        late = self._from_dynamic_steps(step, path, is_pattern=False)
+        user_input = self._user_files.find(path)
         if not found and not late:
-            return [fixed] if fixed else []
-        own = [UserInput(fixed.path, fixed.files, not found, is_unsure=True)] if fixed else []
+            return [user_input] if user_input else []
+        own = (
+            [UserInput(user_input.path, user_input.files, not found, is_unsure=True)]
+            if user_input
+            else []
+        )
         if not found:
             return [*late, *own]
         directory = path.rstrip("/") + "/"
@@ -112,24 +129,28 @@ class Binder:
         return [UserInput(directory, [File(directory)]), *found, *late, *own]
 
     def _pattern(self, step: str, pattern: str) -> list[Reference]:
-        if fixed := self._disk.find(pattern):
-            return [fixed]  # The pattern is the literal name of a file, such as take[1].wav.
-        matches = [pair for pair in self._outputs.matching(pattern) if _is_other(pair[0], step)]
+        if user_input := self._user_files.find(pattern):
+            return [user_input]  # The pattern is the literal name of a file, such as take[1].wav.
+        matches = [
+            pair for pair in self._outputs.matching(pattern) if _is_of_another_step(pair[0], step)
+        ]
         mains = {output.path for output, _ in matches}
         found: list[Reference] = [
-            _made(pattern, output, is_pattern=True, is_declared=False)
+            _produced_input(pattern, output, is_pattern=True, is_declared=False)
             if is_inside
-            else _made(output.path, output)
+            else _produced_input(output.path, output)
             for output, is_inside in matches
             if output.side_of not in mains
         ]
-        found += self._from_late_steps(step, pattern, is_pattern=True)
+        found += self._from_dynamic_steps(step, pattern, is_pattern=True)
         if found:
             return found
-        on_disk = (path for path in self._disk.matching(pattern) if not self._outputs.holding(path))
-        return [fixed for path in on_disk if (fixed := self._disk.find(path))]
+        on_disk = (
+            path for path in self._user_files.matching(pattern) if not self._outputs.holding(path)
+        )
+        return [user_input for path in on_disk if (user_input := self._user_files.find(path))]
 
-    def _from_late_steps(self, step: str, text: str, is_pattern: bool) -> list[ProducedInput]:
+    def _from_dynamic_steps(self, step: str, text: str, is_pattern: bool) -> list[ProducedInput]:
         wanted = text if is_pattern or not self.shapes else paths.escaped(text)
         steps = dict.fromkeys(s.step for s in self.shapes if s.step != step and s.may_make(wanted))
         return [
@@ -143,7 +164,7 @@ def _remote(path: str, template: PathTemplate) -> list[Reference]:
     return [RemoteInput(path), *sides]
 
 
-def _made(
+def _produced_input(
     path: str,
     by: DeclaredOutput,
     is_word: bool = True,
@@ -155,16 +176,16 @@ def _made(
     )
 
 
-def _is_other(output: DeclaredOutput, step: str) -> bool:
+def _is_of_another_step(output: DeclaredOutput, step: str) -> bool:
     return output.step != step or output.batch is not None
 
 
-def _is_open(reference: Reference) -> bool:
+def _has_unknown_paths(reference: Reference) -> bool:
     """Say whether a reference's paths will be known only after its producer has run."""
     return isinstance(reference, ProducedInput) and reference.is_pattern
 
 
-class Unbound(NamedTuple):
+class UnresolvedInput(NamedTuple):
     """An input of one job that could not be resolved, with the message for the user."""
 
     entry: int
@@ -182,7 +203,7 @@ class StepInputs:
         self._edges = edges
         self._producers: dict[InputRequest, list[tuple[str, range]]] = {}
 
-    def bind_jobs(self, entries: Sequence[int] | None = None) -> Iterator[Unbound]:
+    def bind_jobs(self, entries: Sequence[int] | None = None) -> Iterator[UnresolvedInput]:
         """Resolve every job's inputs, or only those in `entries`, and yield each failure."""
         jobs = self._jobs
         templates = list(enumerate(jobs.files.inputs))
@@ -193,14 +214,14 @@ class StepInputs:
                 try:
                     texts = template.texts(named, frames)
                 except BadInput as error:
-                    yield Unbound(entry, position, f"has a bad input: {error}")
+                    yield UnresolvedInput(entry, position, f"has a bad input: {error}")
                     continue
                 needed: list[tuple[str, range]] = []
                 for text in texts:
                     try:
                         needed += self.producers(InputRequest(entry, text))
                     except BadInput as error:
-                        yield Unbound(entry, position, str(error))
+                        yield UnresolvedInput(entry, position, str(error))
                 for slot, (step, run) in enumerate(_joined(needed) if len(texts) > 1 else needed):
                     self._edges.add(position, step, self.need(entry), run, (entry, slot))
 

@@ -13,8 +13,8 @@ from surefoot.spec.edges import Band, Edge, Rule
 from surefoot.spec.limits import MAX_WALKED_JOBS
 
 T = TypeVar("T", bound=Hashable)
-_Node = tuple[str, int] | tuple[str, int, int]
-"""A node of the graph: one job, or a range of jobs that several other jobs may wait for."""
+_Vertex = tuple[str, int] | tuple[str, int, int]
+"""A vertex of the graph: one job, or a range of jobs that several other jobs may wait for."""
 
 
 def reachable(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> dict[T, None]:
@@ -29,9 +29,9 @@ def reachable(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> dic
 
 
 def cycles_from(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> Iterator[list[T]]:
-    """Yield at most one cycle for each start node.
+    """Yield at most one cycle for each start vertex.
 
-    Every reachable cycle shares a node with a cycle that is yielded, or with the path to it.
+    Every reachable cycle shares a vertex with a cycle that is yielded, or with the path to it.
     """
     done: set[T] = set()
     for start in starts:
@@ -42,9 +42,9 @@ def cycles_from(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> I
             if each is None:
                 done.add(path.popitem()[0])
             elif each in path:
-                nodes = list(path)
-                yield nodes[nodes.index(each) :]
-                done.update(nodes)
+                vertices = list(path)
+                yield vertices[vertices.index(each) :]
+                done.update(vertices)
                 break
             elif each not in done:
                 path[each] = iter(following(each))
@@ -54,38 +54,40 @@ def job_cycles(
     edges: Mapping[str, Sequence[Edge]], totals: Mapping[str, int]
 ) -> Iterator[list[tuple[str, int]]]:
     """Yield cycles in which each job waits for the next, at most one for each set of steps."""
-    suspects = _suspects(edges)
-    if sum(totals[step] for step in suspects) > MAX_WALKED_JOBS:
+    candidates = _steps_that_may_cycle(edges)
+    if sum(totals[step] for step in candidates) > MAX_WALKED_JOBS:
         raise TooLarge(f"steps that wait for each other may have {MAX_WALKED_JOBS:,} jobs in all.")
     bands: defaultdict[tuple[str, int], list[tuple[str, Band]]] = defaultdict(list)
-    for step in suspects:
+    for step in candidates:
         for edge in edges[step]:
-            if edge.producer in suspects:
+            if edge.producer in candidates:
                 for band in edge.bands:
                     for position in range(
                         band.consumer_start, min(band.consumer_stop, totals[step])
                     ):
                         bands[step, position].append((edge.producer, band))
 
-    def following(node: _Node) -> Iterator[_Node]:
-        if len(node) == 3:
-            yield from ((node[0], at) for at in range(node[1], min(node[2], totals[node[0]])))
+    def following(vertex: _Vertex) -> Iterator[_Vertex]:
+        if len(vertex) == 3:
+            yield from (
+                (vertex[0], at) for at in range(vertex[1], min(vertex[2], totals[vertex[0]]))
+            )
             return
-        for producer, band in bands.get(node, ()):
-            run = band.producers_of(range(node[1], node[1] + 1))
+        for producer, band in bands.get(vertex, ()):
+            run = band.producers_of(range(vertex[1], vertex[1] + 1))
             if run := run[-1:] if band.rule is Rule.EARLIER else run:
                 yield producer, run.start, run.stop
 
     seen = set()
-    starts: Iterable[_Node] = list(bands)
+    starts: Iterable[_Vertex] = list(bands)
     for cycle in cycles_from(starts, following):
-        jobs = [node for node in cycle if len(node) == 2]
+        jobs = [vertex for vertex in cycle if len(vertex) == 2]
         if (steps := frozenset(step for step, _ in jobs)) not in seen:
             seen.add(steps)
             yield jobs
 
 
-def _suspects(edges: Mapping[str, Sequence[Edge]]) -> dict[str, None]:
+def _steps_that_may_cycle(edges: Mapping[str, Sequence[Edge]]) -> dict[str, None]:
     """Return the steps that may be on a cycle.
 
     Steps with no producers or no consumers cannot be on one, so they are removed repeatedly.

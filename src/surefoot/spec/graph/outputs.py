@@ -13,7 +13,7 @@ class DeclaredOutput(NamedTuple):
     """One output path, together with the job that declares it."""
 
     rank: int
-    """The step's position in the batch. Outputs sort by `rank`, `position` and `number`."""
+    """The step's index in the batch. Outputs sort by `rank`, `position` and `number`."""
     position: int
     number: int
     path: str

@@ -32,16 +32,16 @@ def pair(consumer: Jobs, producer: Jobs, is_previous: bool, edges: EdgeBuilder) 
     if is_itself and (len(consumer.items.sources) < 2 or not consumer.items.frames()):
         everyone = range(consumer.items.total)
         edges.add_band(name, need, Band.between(everyone, everyone, Rule.EARLIER))
-    elif band := _by_arithmetic(consumer, producer, is_previous):
+    elif band := _pair_as_one_band(consumer, producer, is_previous):
         edges.add_band(name, need, band)
     else:
-        for position, producers in _by_walking(consumer, producer, is_previous):
+        for position, producers in _pair_job_by_job(consumer, producer, is_previous):
             others = (each for each in producers if not is_itself or each != position)
             for slot, run in enumerate(runs_of(others)):
                 edges.add(position, name, need, run, (is_previous, slot))
 
 
-def _by_arithmetic(consumer: Jobs, producer: Jobs, is_previous: bool) -> Band | None:
+def _pair_as_one_band(consumer: Jobs, producer: Jobs, is_previous: bool) -> Band | None:
     """Pair two simple ranges with one band, whatever their lengths and chunk sizes.
 
     Return None if the steps cannot be paired in this way.
@@ -68,7 +68,7 @@ def _by_arithmetic(consumer: Jobs, producer: Jobs, is_previous: bool) -> Band | 
     return Band(first, stop, first_theirs, stop_theirs, Rule.PAIRED, width, their_width, shift)
 
 
-def _by_walking(
+def _pair_job_by_job(
     consumer: Jobs, producer: Jobs, is_previous: bool
 ) -> Iterator[tuple[int, list[int]]]:
     columns = [name for name in _columns(consumer) if name in _columns(producer)]
@@ -76,16 +76,16 @@ def _by_walking(
     theirs = quoted(producer.spec.name)
     if not columns and not by_number:
         raise BadInput(f"it has no placeholder in common with {theirs}, so no item is the same.")
-    makers: defaultdict[_Item, list[int]] = defaultdict(list)
+    producers_by_item: defaultdict[_Item, list[int]] = defaultdict(list)
     last: dict[tuple[str, ...], list[int]] = {}
     for position, item in _items(producer, columns, by_number):
         line = item[0] if by_number else ()
-        makers[item] += last.get(line, ()) if is_previous else (position,)
+        producers_by_item[item] += last.get(line, ()) if is_previous else (position,)
         last[line] = [position]
     needs: defaultdict[int, list[int]] = defaultdict(list)
     for position, item in _items(consumer, columns, by_number):
-        if item in makers:
-            needs[position] += makers[item]
+        if item in producers_by_item:
+            needs[position] += producers_by_item[item]
     if not needs:
         shared = ", ".join(f"{{{name}}}" for name in (*columns, *(["i"] if by_number else [])))
         raise BadInput(f"none of its items is also an item of {theirs}, by {shared}.")

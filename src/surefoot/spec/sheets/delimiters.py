@@ -5,20 +5,20 @@ from collections.abc import Collection
 from surefoot.errors import BadInput
 from surefoot.spec.sheets.headers import top_of
 from surefoot.spec.sheets.options import SheetOptions, setting
-from surefoot.spec.sheets.records import Reading, Record
+from surefoot.spec.sheets.records import Record, Split
 from surefoot.spec.sheets.sections import allowed_sections
 from surefoot.spec.text import quoted
 
 _Score = tuple[int, ...]
 
 
-def best_reading(
-    readings: list[Reading], wanted: Collection[str], options: SheetOptions, origin: str
+def best_split(
+    splits: list[Split], wanted: Collection[str], options: SheetOptions, origin: str
 ) -> list[Record]:
-    best = readings[0]
-    if len(readings) > 1:
-        scores = [_score(reading, wanted, options) for reading in readings]
-        best, *equals = (r for r, s in zip(readings, scores, strict=True) if s == max(scores))
+    best = splits[0]
+    if len(splits) > 1:
+        scores = [_score(reading, wanted, options) for reading in splits]
+        best, *equals = (r for r, s in zip(splits, scores, strict=True) if s == max(scores))
         for other in equals:
             _refuse_if_different(best, other, origin)
     if best.error or not best.records:
@@ -26,7 +26,7 @@ def best_reading(
     return best.records
 
 
-def _refuse_if_different(one: Reading, other: Reading, origin: str) -> None:
+def _refuse_if_different(one: Split, other: Split, origin: str) -> None:
     if one.error:
         return  # The caller reports the parse error, which matters more than the ambiguity.
     rows = ((each for each in reading.records if not each.is_comment) for reading in (one, other))
@@ -40,7 +40,7 @@ def _refuse_if_different(one: Reading, other: Reading, origin: str) -> None:
             )
 
 
-def _score(reading: Reading, wanted: Collection[str], options: SheetOptions) -> _Score:
+def _score(reading: Split, wanted: Collection[str], options: SheetOptions) -> _Score:
     scores = []
     for section in allowed_sections(reading.records, options):
         if options.has_header:

@@ -7,7 +7,7 @@ from surefoot.errors import BadInput
 from surefoot.spec.sheets.options import setting
 from surefoot.spec.sheets.records import Record, column_name
 
-_ROWS_TO_JUDGE = 50
+_ROWS_TO_SAMPLE = 50
 
 
 def top_of(records: Iterable[Record]) -> list[Record]:
@@ -20,7 +20,7 @@ def top_of(records: Iterable[Record]) -> list[Record]:
         top.append(record)
         if not record.is_comment:
             rows += 1
-        if rows == _ROWS_TO_JUDGE:
+        if rows == _ROWS_TO_SAMPLE:
             break
     return top
 
@@ -41,11 +41,11 @@ def find_header(records: list[Record], wanted: Collection[str], origin: str) -> 
     if not most and start and header is records[-1]:
         return rows[0]
     if not most and any(record.filled() > header.filled() for record in rows[start + 1 :]):
-        raise _either(header, max(rows, key=Record.filled), origin)
+        raise _ambiguous_header_error(header, max(rows, key=Record.filled), origin)
     above = [record for record in rows[:start] if record.filled() >= header.filled() > 1]
     # The one matching name may be a data value, with the real header just above it.
     if most == 1 and above and above[-1].number + 1 == header.number:
-        raise _either(above[0], header, origin)
+        raise _ambiguous_header_error(above[0], header, origin)
     return header
 
 
@@ -128,7 +128,7 @@ def _commented_header(top: list[Record], wanted: Collection[str], origin: str) -
     ):
         return None
     if _places(comment, wanted) & _places(below, wanted):
-        raise _either(comment, below, origin)
+        raise _ambiguous_header_error(comment, below, origin)
     return comment  # The row below has the name in another column, so there it is likely a value.
 
 
@@ -155,7 +155,7 @@ def _unconfirmed_commented_header(top: list[Record], wanted: Collection[str]) ->
     return comment if is_name and len(comment.cells) == len(below.cells) else None
 
 
-def _either(first: Record, second: Record, origin: str) -> BadInput:
+def _ambiguous_header_error(first: Record, second: Record, origin: str) -> BadInput:
     return BadInput(
         f"{origin}: cannot tell whether row {first.number} or row {second.number} is the header: "
         f"they are {first.shown()} and {second.shown()}. Set {setting('header', 'N')} to the "

@@ -46,8 +46,8 @@ def read_json(text: str, origin: str, wanted: Collection[str]) -> list[Record]:
     return records
 
 
-def _after_gap(text: str, position: int) -> int:
-    gap = _GAP.match(text, position)
+def _after_gap(text: str, offset: int) -> int:
+    gap = _GAP.match(text, offset)
     assert gap
     return gap.end()
 
@@ -58,10 +58,10 @@ def _objects(text: str, origin: str) -> list[dict[str, Any]]:
         parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=tuple, strict=False
     )
     values: list[Any] = []
-    position = 0
+    offset = 0
     try:
-        while (position := _after_gap(text, position)) < len(text):
-            value, position = decoder.raw_decode(text, position)
+        while (offset := _after_gap(text, offset)) < len(text):
+            value, offset = decoder.raw_decode(text, offset)
             values += value if isinstance(value, list) else [value]
     except json.JSONDecodeError as error:
         where = f"{origin}, line {error.lineno}, column {error.colno}"

@@ -13,8 +13,8 @@ from surefoot.spec.sheets.records import Record, column_name
 from surefoot.spec.text import counted
 
 
-def is_position(name: str) -> bool:
-    """Say whether a name is a small number, which may be a column position.
+def is_column_number(name: str) -> bool:
+    """Say whether a name is a small number, which may be a column number.
 
     Such a name does not help to find the header, because any row may contain that number.
     """
@@ -52,7 +52,11 @@ def check_with_header(
     is_header_sure = bool(header.matches(wanted) or options.header_row or not header.number)
     for text in texts:
         for number, before in numbers_in(text):
-            if not is_position(number) or number == "0" or (number in names and is_header_sure):
+            if (
+                not is_column_number(number)
+                or number == "0"
+                or (number in names and is_header_sure)
+            ):
                 continue
             may_be_count = before.isalnum() or before in ("]", ")", ".", "\\")
             if may_be_count and uses_names:

@@ -38,7 +38,7 @@ class Record(NamedTuple):
         return f"({cells}, ...)" if width > 4 else f"({cells})"
 
 
-class Reading(NamedTuple):
+class Split(NamedTuple):
     """One way to split a file into rows and cells."""
 
     records: list[Record]

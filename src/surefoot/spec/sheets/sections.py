@@ -46,18 +46,18 @@ def table_records(
     """Return the rows of the section that holds the table, or all rows if there are no sections."""
     sections = allowed_sections(records, options)
     if not sections:
-        raise BadInput(_nothing_allowed(records, options, origin))
+        raise BadInput(_no_section_message(records, options, origin))
     above_headings = sections[0] if sections[0].heading is None else None
     if above_headings and len(above_headings.records) == len(records):
         if options.has_sections and _HEADING.fullmatch(records[0].cells[0]):
-            warnings += _crowded_headings(records[1:], origin)
+            warnings += _headings_with_other_cells(records[1:], origin)
         return records
     chosen = _choose(sections, wanted, options, origin)
     if chosen is above_headings:
         return _without_heading(chosen, records, options, origin, warnings)
     if not chosen.records:
         raise BadInput(f"{origin}: the section [{printable(chosen.name)}] has no rows.")
-    warnings += _crowded_headings(chosen.records, origin)
+    warnings += _headings_with_other_cells(chosen.records, origin)
     return chosen.records
 
 
@@ -70,13 +70,13 @@ def has_any_name(records: list[Record], wanted: Collection[str]) -> bool:
     return any(_score(section, wanted)[0] for section in _sections(records))
 
 
-def _crowded_headings(records: list[Record], origin: str) -> Iterator[str]:
+def _headings_with_other_cells(records: list[Record], origin: str) -> Iterator[str]:
     """Warn about a row that looks like a heading but was not used, because it has other cells."""
-    crowded = [record for record in records if _HEADING.fullmatch(record.cells[0])]
-    if crowded:
+    unused_headings = [record for record in records if _HEADING.fullmatch(record.cells[0])]
+    if unused_headings:
         yield (
-            f"{origin}, row {crowded[-1].number} {crowded[-1].shown()} does not start a section, "
-            "because it has other cells. If it should, leave them empty."
+            f"{origin}, row {unused_headings[-1].number} {unused_headings[-1].shown()} does not "
+            "start a section, because it has other cells. If it should, leave them empty."
         )
 
 
@@ -174,7 +174,7 @@ def _without_heading(
     return table.records
 
 
-def _nothing_allowed(records: list[Record], options: SheetOptions, origin: str) -> str:
+def _no_section_message(records: list[Record], options: SheetOptions, origin: str) -> str:
     sections = [each for each in _sections(records) if each.heading]
     if options.section is not None:
         named = [s for s in sections if column_name(s.name) == column_name(options.section)]

@@ -37,7 +37,7 @@ def guessed_header(header: Record, origin: str) -> str:
     )
 
 
-def rival_header(header: Record, below: Record, origin: str) -> str:
+def ambiguous_header(header: Record, below: Record, origin: str) -> str:
     return (
         f"{origin}, row {header.number} {header.shown()} was taken as the header, so row "
         f"{below.number} {below.shown()} gets a job. Set {setting('header', 'N')} to the number "

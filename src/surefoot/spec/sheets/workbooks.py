@@ -9,7 +9,7 @@ from typing import Any
 
 from surefoot.errors import BadInput
 from surefoot.spec.sheets.options import SheetOptions, setting
-from surefoot.spec.sheets.records import Reading, Record, column_name
+from surefoot.spec.sheets.records import Record, Split, column_name
 from surefoot.spec.sheets.sections import has_any_name, has_section
 from surefoot.spec.text import quoted
 
@@ -35,7 +35,7 @@ def _is_named(title: str, section: str | None) -> bool:
 
 
 def _choose(
-    worksheets: dict[str, Reading], wanted: Collection[str], section: str | None, origin: str
+    worksheets: dict[str, Split], wanted: Collection[str], section: str | None, origin: str
 ) -> str:
     if len(worksheets) == 1:
         fitting = list(worksheets)
@@ -56,7 +56,7 @@ def _choose(
     return fitting[0]
 
 
-def _worksheets(data: bytes, origin: str, comment: str | None) -> dict[str, Reading]:
+def _worksheets(data: bytes, origin: str, comment: str | None) -> dict[str, Split]:
     """Read the worksheets that are visible and not empty."""
     try:
         import openpyxl
@@ -70,17 +70,17 @@ def _worksheets(data: bytes, origin: str, comment: str | None) -> dict[str, Read
             openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=computed).worksheets
             for computed in (True, False)
         )
-        readings = {
+        splits = {
             sheet.title: _read_worksheet(sheet, written, origin, comment)
             for sheet, written in zip(values, formulas, strict=True)
             if sheet.sheet_state == "visible"
         }
     except Exception as error:  # openpyxl passes on any error from its zip and XML readers.
         raise BadInput(f"{origin} is not a readable xlsx workbook: {error}") from None
-    return {title: each for title, each in readings.items() if each.records or each.error}
+    return {title: each for title, each in splits.items() if each.records or each.error}
 
 
-def _read_worksheet(sheet: Any, written: Any, origin: str, comment: str | None) -> Reading:
+def _read_worksheet(sheet: Any, written: Any, origin: str, comment: str | None) -> Split:
     sheet.reset_dimensions()  # Some programs save a wrong size, which would hide rows.
     written.reset_dimensions()
     rows: Iterable[Any] = zip(sheet.iter_rows(), written.iter_rows(), strict=True)
@@ -106,7 +106,7 @@ def _read_worksheet(sheet: Any, written: Any, origin: str, comment: str | None) 
     width = max((len(record.cells) for record in records), default=0)
     for record in records:
         record.cells.extend([""] * (width - len(record.cells)))
-    return Reading(records, error=error)
+    return Split(records, error=error)
 
 
 def _cell_text(cell: Any) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 from surefoot.spec import units
 
 
-class Kind(Enum):
+class KeyKind(Enum):
     """How a key's value is read, and where it is stored."""
 
     SETTING = auto()
@@ -18,7 +18,7 @@ class Kind(Enum):
     SWITCH = auto()
     """The value is true or false, and goes in the field of `StepSpec` that has the key's name."""
     CUSTOM = auto()
-    """The key has its own code in `reading`, and in `cli.run_flags` if it has a flag."""
+    """The key has its own code in `reader`, and in `cli.run_flags` if it has a flag."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Flag:
 class Key:
     """Declares a step key: how it is parsed, stored and shown. It annotates the key's type."""
 
-    kind: Kind
+    kind: KeyKind
     help: str
     _: KW_ONLY
     is_path: bool
@@ -63,7 +63,7 @@ class Key:
     """The field of `Settings` that stores a `SETTING`."""
 
     def __post_init__(self) -> None:
-        if self.kind is Kind.SETTING and self.in_cache_key:
+        if self.kind is KeyKind.SETTING and self.in_cache_key:
             raise TypeError("a setting can change in a live batch, so it cannot be in a cache key.")
         if self.locate and not self.is_path:
             raise TypeError("a key that is resolved against a directory is a path.")
@@ -78,7 +78,13 @@ def setting(
 ) -> Key:
     """Declare a key that is stored in `field` of `Settings`."""
     return Key(
-        Kind.SETTING, help, is_path=is_path, in_cache_key=False, flag=flag, parse=parse, field=field
+        KeyKind.SETTING,
+        help,
+        is_path=is_path,
+        in_cache_key=False,
+        flag=flag,
+        parse=parse,
+        field=field,
     )
 
 
@@ -103,4 +109,4 @@ def integer_setting(field: str, least: int, help: str, flags: tuple[str, ...] = 
 
 def dependency(help: str) -> Key:
     """Declare a key that names the steps, groups or jobs for which a step waits."""
-    return Key(Kind.CUSTOM, help, is_path=False, in_cache_key=False)
+    return Key(KeyKind.CUSTOM, help, is_path=False, in_cache_key=False)

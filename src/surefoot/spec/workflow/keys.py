@@ -9,7 +9,7 @@ from surefoot.errors import BadInput
 from surefoot.spec.batch import StepSpec
 from surefoot.spec.settings import Settings, check_settings, flag
 from surefoot.spec.text import quoted, suggestion
-from surefoot.spec.workflow.declaration import Key, Kind
+from surefoot.spec.workflow.declaration import Key, KeyKind
 from surefoot.spec.workflow.schema import StepKeys
 
 # `--help` and messages list these keys in this order. Any other key follows them.
@@ -40,11 +40,11 @@ def declarations(typed_keys: type) -> dict[str, Key]:
 STEP_KEYS = declarations(StepKeys)
 
 
-def keys_of(*kinds: Kind) -> dict[str, Key]:
+def keys_of(*kinds: KeyKind) -> dict[str, Key]:
     return {name: key for name, key in STEP_KEYS.items() if key.kind in kinds}
 
 
-SETTING_KEYS = keys_of(Kind.SETTING)
+SETTING_KEYS = keys_of(KeyKind.SETTING)
 DEFAULT_SPEC = StepSpec(name="", run="")
 """A step whose fields hold the default value of each key."""
 

@@ -39,7 +39,7 @@ class WorkflowStep:
     after: list[After] = field(default_factory=list)
     source_files: list[tuple[str, Place]] = field(default_factory=list)
     """The paths of the sheet and the file of lines that were opened to read the step's items."""
-    is_sound: bool = True
+    is_valid: bool = True
     """False if the step has a reported problem. Errors that follow from it are not reported."""
 
 

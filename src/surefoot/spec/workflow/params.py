@@ -10,7 +10,7 @@ from surefoot.errors import BadInput
 from surefoot.spec import units
 from surefoot.spec.batch import check_value
 from surefoot.spec.items import RESOURCE_NAMES
-from surefoot.spec.located_tree import Entry, Place, Problems
+from surefoot.spec.located_tree import LocatedValue, Place, Problems
 from surefoot.spec.text import quoted, suggestion
 
 _NUMBERS = {
@@ -56,7 +56,7 @@ class Param:
         return Decimal(text)
 
 
-def read_params(written: Mapping[str, Entry], problems: Problems) -> dict[str, Param]:
+def read_params(written: Mapping[str, LocatedValue], problems: Problems) -> dict[str, Param]:
     params = {}
     for name, entry in written.items():
         keys = {"default": entry} if isinstance(entry.value, str) else entry.mapping()
@@ -96,7 +96,9 @@ def values_of(
         with problems.at(param.place, f"parameter {quoted(name)}"):
             if name in given:
                 value = param.accepted(given[name])
-                values[name] = _in_project(value, root) if param.type == "file" and value else value
+                values[name] = (
+                    _relative_to_root(value, root) if param.type == "file" and value else value
+                )
             elif param.default is None:
                 about = f" ({param.help})" if param.help else ""
                 raise BadInput(f"it has no default: give it with -p {name}=VALUE{about}.")
@@ -105,7 +107,7 @@ def values_of(
     return values
 
 
-def _in_project(path: str, root: str) -> str:
+def _relative_to_root(path: str, root: str) -> str:
     """Convert a path relative to the current directory into one relative to the project `root`.
 
     Jobs need that form. A path outside the project becomes absolute.

@@ -15,7 +15,7 @@ from surefoot.spec.files import Stage
 from surefoot.spec.workflow.declaration import (
     Flag,
     Key,
-    Kind,
+    KeyKind,
     delay_setting,
     dependency,
     integer_setting,
@@ -96,7 +96,9 @@ class Each(TypedDict, total=False):
         Mapping[str, Sequence[Value]], "Run a job for each listed value, available as {name}."
     ]
     zip: Annotated[
-        Switch, "Pair the items of the sources by position, instead of running every combination."
+        Switch,
+        "Pair the first items of the sources, then the second items, and so on, instead of running "
+        "every combination.",
     ]
 
 
@@ -229,7 +231,7 @@ class Defaults(GroupKeys, total=False):
     stage: Annotated[
         Stage,
         Key(
-            Kind.VALUE,
+            KeyKind.VALUE,
             "Whether the step's inputs are private copies or links to shared files.",
             is_path=False,
             in_cache_key=True,
@@ -307,7 +309,7 @@ class Defaults(GroupKeys, total=False):
     image: Annotated[
         str,
         Key(
-            Kind.VALUE,
+            KeyKind.VALUE,
             "Run each job in this container image or .sif file.",
             is_path=True,
             in_cache_key=True,
@@ -321,7 +323,7 @@ class Defaults(GroupKeys, total=False):
     env: Annotated[
         Mapping[str, Value],
         Key(
-            Kind.CUSTOM,
+            KeyKind.CUSTOM,
             "Set these environment variables for the jobs.",
             is_path=False,
             in_cache_key=True,
@@ -333,7 +335,7 @@ class Defaults(GroupKeys, total=False):
     setup: Annotated[
         str,
         Key(
-            Kind.CUSTOM,
+            KeyKind.CUSTOM,
             "Run this script before each job's command, in a bash login shell.",
             is_path=False,
             in_cache_key=True,
@@ -347,7 +349,7 @@ class Defaults(GroupKeys, total=False):
     cache: Annotated[
         Switch,
         Key(
-            Kind.SWITCH,
+            KeyKind.SWITCH,
             "If false, the jobs do not use the cache, so they run in every batch.",
             is_path=False,
             in_cache_key=False,
@@ -356,7 +358,7 @@ class Defaults(GroupKeys, total=False):
     version: Annotated[
         Number,
         Key(
-            Kind.VALUE,
+            KeyKind.VALUE,
             "This text is part of the cache key. Change it when a tool changes, so that the jobs "
             "run again.",
             is_path=False,
@@ -373,7 +375,7 @@ class StepKeys(Defaults, total=False):
         Annotated[
             str | Sequence[Value],
             Key(
-                Kind.CUSTOM,
+                KeyKind.CUSTOM,
                 "The command to run. It is a bash script, or a list of a program and its "
                 "arguments.",
                 is_path=False,
@@ -382,11 +384,11 @@ class StepKeys(Defaults, total=False):
         ]
     ]
     # An item reaches the cache key only through the command and the paths that use its values.
-    each: Annotated[Each, Key(Kind.CUSTOM, "", is_path=True, in_cache_key=False)]
+    each: Annotated[Each, Key(KeyKind.CUSTOM, "", is_path=True, in_cache_key=False)]
     inputs: Annotated[
         Files,
         Key(
-            Kind.CUSTOM,
+            KeyKind.CUSTOM,
             "The paths or patterns that the jobs read. Use a mapping to give them names.",
             is_path=True,
             in_cache_key=True,
@@ -398,7 +400,7 @@ class StepKeys(Defaults, total=False):
     outputs: Annotated[
         Files,
         Key(
-            Kind.CUSTOM,
+            KeyKind.CUSTOM,
             "The paths that the jobs write. A path that ends in a slash is a directory.",
             is_path=True,
             in_cache_key=True,
@@ -433,7 +435,7 @@ class StepKeys(Defaults, total=False):
     checkpoint: Annotated[
         str,
         Key(
-            Kind.CUSTOM,
+            KeyKind.CUSTOM,
             "Save this path as a checkpoint, and restore it for the job's next attempt.",
             is_path=True,
             in_cache_key=False,
@@ -443,7 +445,7 @@ class StepKeys(Defaults, total=False):
     always: Annotated[
         Switch,
         Key(
-            Kind.SWITCH,
+            KeyKind.SWITCH,
             "Run after the steps that this step depends on have ended, even if they failed or "
             "were cancelled.",
             is_path=False,

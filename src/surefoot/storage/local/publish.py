@@ -14,7 +14,7 @@ from typing import Protocol
 
 from surefoot.protocol.link import Outcome, Publication
 from surefoot.spec.files import DIRECTORY_MODE_BITS, File
-from surefoot.spec.output_index import Listing
+from surefoot.spec.produced_files import ProducedFiles
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local import linux, replace
@@ -89,7 +89,10 @@ class _Publisher:
                 "same work again from its new place, which takes this result from the cache"
             )
             return
-        listing, output = Listing(files), publication.outputs[0] if publication.outputs else ""
+        listing, output = (
+            ProducedFiles(files),
+            publication.outputs[0] if publication.outputs else "",
+        )
         try:
             if publication.is_marked:
                 self.changed_folders.update(Marks(publication.root).add(files, publication.umask))

@@ -11,34 +11,38 @@ from surefoot.spec.text import counted, quoted
 from surefoot.web.dashboard.request_context import RequestContext, form_of
 
 
-async def _action(visit: RequestContext, *known: str) -> tuple[str, str]:
-    form = await form_of(visit.request)
+async def _action(context: RequestContext, *known: str) -> tuple[str, str]:
+    form = await form_of(context.request)
     if (action := str(form.get("action"))) not in known:
         raise BadInput(f"{quoted(action)} is not one of {', '.join(known)}.")
     return action, str(form.get("priority", ""))
 
 
-async def jobs(visit: RequestContext) -> Response:
-    action, priority = await _action(visit, *Action)
+async def jobs(context: RequestContext) -> Response:
+    action, priority = await _action(context, *Action)
     steer = Steer({"priority": priority} if action == Action.SET else {})
-    done = await visit.api.post(f"{action}/{visit.part('address')}", Steered, steer)
-    said = f"{DONE_IN_WORDS[Action(action)].capitalize()} {counted(done.changed, 'job')}."
+    done = await context.api.post(f"{action}/{context.path_param('address')}", Steered, steer)
+    notice_text = f"{DONE_IN_WORDS[Action(action)].capitalize()} {counted(done.changed, 'job')}."
     if done.changed and action in (Action.RETRY, Action.REDO):
-        said = " ".join([said, *map(_sentence, done.warnings), *await _about_inputs(visit, done)])
+        notice_text = " ".join(
+            [notice_text, *map(_sentence, done.warnings), *await _about_inputs(context, done)]
+        )
     path = f"/ui/b/{done.status.address}"
-    return visit.then(path, said if done.changed else f"There was nothing to {action}.")
+    return context.redirect(
+        path, notice_text if done.changed else f"There was nothing to {action}."
+    )
 
 
 def _sentence(text: str) -> str:
     return text[0].upper() + text[1:]
 
 
-async def _about_inputs(visit: RequestContext, done: Steered) -> list[str]:
+async def _about_inputs(context: RequestContext, done: Steered) -> list[str]:
     """Return a notice about which version of their inputs the jobs will read.
 
     The server does not read users' files, so it cannot tell whether the inputs have changed.
     """
-    page = await visit.api.get(f"inputs/{done.status.address}", InputsPage)
+    page = await context.api.get(f"inputs/{done.status.address}", InputsPage)
     if not page.inputs:
         return []
     if any(each.is_read_in_project for each in page.inputs):
@@ -46,13 +50,13 @@ async def _about_inputs(visit: RequestContext, done: Steered) -> list[str]:
     return ["They read their inputs as those were submitted. To use changed ones, submit again."]
 
 
-async def node(visit: RequestContext) -> Response:
-    action, _ = await _action(visit, "drain", "resume")
-    view = await visit.api.post(f"nodes/{visit.part('node')}/{action}", NodeView)
-    return visit.then(f"/ui/nodes/{view.id}", f"Node {view.id} is {view.state}.")
+async def node(context: RequestContext) -> Response:
+    action, _ = await _action(context, "drain", "resume")
+    view = await context.api.post(f"nodes/{context.path_param('node')}/{action}", NodeView)
+    return context.redirect(f"/ui/nodes/{view.id}", f"Node {view.id} is {view.state}.")
 
 
-async def pool(visit: RequestContext) -> Response:
-    await _action(visit, "resume")
-    view = await visit.api.post(f"pools/{visit.part('pool')}/resume", PoolView)
-    return visit.then(f"/ui/pools/{view.name}", f"Pool {view.name} is {view.state}.")
+async def pool(context: RequestContext) -> Response:
+    await _action(context, "resume")
+    view = await context.api.post(f"pools/{context.path_param('pool')}/resume", PoolView)
+    return context.redirect(f"/ui/pools/{view.name}", f"Pool {view.name} is {view.state}.")

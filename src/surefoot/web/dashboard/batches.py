@@ -13,45 +13,45 @@ from surefoot.web.dashboard.jobs import job
 from surefoot.web.dashboard.request_context import LIVE_SECONDS, SETTLED_SECONDS, RequestContext
 
 
-class _Filters(msgspec.Struct):
+class _JobFilters(msgspec.Struct):
     state: str = ""
     where: str = ""
     cursor: str = ""
 
 
-async def search(visit: RequestContext) -> Response:
-    query = visit.query(SearchQuery)
-    found = await visit.api.get("search", Found, **asdict(query))
-    return visit.page(
+async def search(context: RequestContext) -> Response:
+    query = context.query(SearchQuery)
+    found = await context.api.get("search", Found, **asdict(query))
+    return context.page(
         "batches", LIVE_SECONDS, found=found, query=query, is_filtered=query != SearchQuery()
     )
 
 
-async def address(visit: RequestContext) -> Response:
-    if parse_address(text := visit.part("address")).job is not None:
-        return await job(visit)
-    query = visit.query(OverviewQuery)
-    overview = await visit.api.get(f"overview/{text}", Overview, **asdict(query))
+async def address(context: RequestContext) -> Response:
+    if parse_address(text := context.path_param("address")).job is not None:
+        return await job(context)
+    query = context.query(OverviewQuery)
+    overview = await context.api.get(f"overview/{text}", Overview, **asdict(query))
     status = overview.summary.status
     is_idle = status.is_live and not status.counts.running and not status.obstacles
-    return visit.page(
+    return context.page(
         "batch",
         LIVE_SECONDS if status.is_live else SETTLED_SECONDS,
         overview=overview,
-        why=await visit.api.get(f"why/{status.address}", Why) if is_idle else None,
+        why=await context.api.get(f"why/{status.address}", Why) if is_idle else None,
         is_zoomed=query != OverviewQuery(),
     )
 
 
-async def jobs(visit: RequestContext) -> Response:
-    filters = visit.query(_Filters)
-    status = await visit.api.get(f"status/{visit.part('address')}", Status)
+async def jobs(context: RequestContext) -> Response:
+    filters = context.query(_JobFilters)
+    status = await context.api.get(f"status/{context.path_param('address')}", Status)
     query = {"state": filters.state, "where": codec.encode(filters.where.split()).decode()}
     page, problem = JobPage([], filters.cursor), None
     try:
         # One reply never goes past the end of a step, so filling a page may take several.
         while page.cursor is not None and len(page.jobs) < 100:
-            more = await visit.api.get(
+            more = await context.api.get(
                 f"jobs/{status.address}", JobPage, cursor=page.cursor, **query
             )
             page = JobPage(page.jobs + more.jobs, more.cursor)
@@ -60,4 +60,4 @@ async def jobs(visit: RequestContext) -> Response:
             raise
         page, problem = JobPage([], None), str(refusal)
     refresh = LIVE_SECONDS if status.is_live else SETTLED_SECONDS
-    return visit.page("jobs", refresh, status=status, page=page, filters=filters, problem=problem)
+    return context.page("jobs", refresh, status=status, page=page, filters=filters, problem=problem)

@@ -44,43 +44,43 @@ def _name(address: str) -> str:
     return f"surefoot-{address.replace('/', '-')}"
 
 
-async def file(visit: RequestContext) -> Response:
-    name = visit.request.query_params.get("name") or visit.part("digest")
-    return Relayed(visit.api, f"objects/{visit.part('digest')}", _saved_as(name))
+async def file(context: RequestContext) -> Response:
+    name = context.request.query_params.get("name") or context.path_param("digest")
+    return Relayed(context.api, f"objects/{context.path_param('digest')}", _saved_as(name))
 
 
-async def image(visit: RequestContext) -> Response:
-    path = f"objects/{visit.part('digest')}"
-    if not (kind := image_type(await visit.api.read(path, size=16))):
+async def image(context: RequestContext) -> Response:
+    path = f"objects/{context.path_param('digest')}"
+    if not (kind := image_type(await context.api.read(path, size=16))):
         raise BadInput("that file is not an image that can be shown.")
     kept = {"Content-Type": kind, "Cache-Control": "private, max-age=600"}
-    return Relayed(visit.api, path, _INERT | kept)
+    return Relayed(context.api, path, _INERT | kept)
 
 
-async def log(visit: RequestContext) -> Response:
-    asked = visit.request.query_params
-    stream, path = asked.get("stream", "stdout"), f"logs/{visit.part('address')}"
-    first = await visit.api.get(path, LogPiece, stream=stream, attempt=asked.get("attempt"))
+async def log(context: RequestContext) -> Response:
+    asked = context.request.query_params
+    stream, path = asked.get("stream", "stdout"), f"logs/{context.path_param('address')}"
+    first = await context.api.get(path, LogPiece, stream=stream, attempt=asked.get("attempt"))
 
     async def blocks() -> AsyncIterator[bytes]:
         piece = first
         yield piece.log.data
         while piece.log.data and piece.log.stop < first.log.size:
             query = {"stream": stream, "attempt": first.attempt, "offset": piece.log.stop}
-            piece = await visit.api.get(f"logs/{first.job}", LogPiece, **query)
+            piece = await context.api.get(f"logs/{first.job}", LogPiece, **query)
             yield piece.log.data
 
     return StreamingResponse(blocks(), headers=_saved_as(f"{_name(first.job)}-{stream}.log"))
 
 
-async def attempts(visit: RequestContext) -> Response:
-    address = visit.part("address")
-    return Relayed(visit.api, f"attempts/{address}", _saved_as(f"{_name(address)}.csv"))
+async def attempts(context: RequestContext) -> Response:
+    address = context.path_param("address")
+    return Relayed(context.api, f"attempts/{address}", _saved_as(f"{_name(address)}.csv"))
 
 
-async def report(visit: RequestContext) -> Response:
-    overview = await visit.api.get(f"overview/{visit.part('address')}", Overview)
+async def report(context: RequestContext) -> Response:
+    overview = await context.api.get(f"overview/{context.path_param('address')}", Overview)
     address, csv = overview.summary.status.address, None
     if reports.can_embed_attempts(overview):
-        csv = await visit.api.read(f"attempts/{address}")
+        csv = await context.api.read(f"attempts/{address}")
     return Response(reports.report(overview, csv), headers=_saved_as(f"{_name(address)}.html"))

@@ -14,19 +14,19 @@ from surefoot.spec.text import counted
 from surefoot.web.dashboard.request_context import SETTLED_SECONDS, RequestContext, form_of
 
 
-async def workflows(visit: RequestContext) -> Response:
-    found = await visit.api.get("workflows", list[WorkflowView])
-    return visit.page("workflows", SETTLED_SECONDS, workflows=found)
+async def workflows(context: RequestContext) -> Response:
+    found = await context.api.get("workflows", list[WorkflowView])
+    return context.page("workflows", SETTLED_SECONDS, workflows=found)
 
 
 def _form(
-    visit: RequestContext,
+    context: RequestContext,
     view: WorkflowView,
     given: Mapping[str, str],
     refusal: Refused | None = None,
     uploads: Mapping[str, Attachment] = {},
 ) -> Response:
-    return visit.page(
+    return context.page(
         "workflow",
         0,
         refusal.status if refusal else 200,
@@ -40,14 +40,14 @@ def _form(
     )
 
 
-async def blank(visit: RequestContext) -> Response:
-    view = await visit.api.get(f"workflows/{visit.part('name')}", WorkflowView)
-    return _form(visit, view, visit.request.query_params)
+async def blank(context: RequestContext) -> Response:
+    view = await context.api.get(f"workflows/{context.path_param('name')}", WorkflowView)
+    return _form(context, view, context.request.query_params)
 
 
-async def submit(visit: RequestContext) -> Response:
-    view = await visit.api.get(path := f"workflows/{visit.part('name')}", WorkflowView)
-    form, filled = await form_of(visit.request, MAX_FORM_BYTES), Filled()
+async def submit(context: RequestContext) -> Response:
+    view = await context.api.get(path := f"workflows/{context.path_param('name')}", WorkflowView)
+    form, filled = await form_of(context.request, MAX_FORM_BYTES), Filled()
     for param in view.params:
         text, upload = form.get(f"p.{param.name}"), form.get(f"file.{param.name}")
         if isinstance(upload, UploadFile) and upload.filename:
@@ -56,12 +56,14 @@ async def submit(visit: RequestContext) -> Response:
             filled.params[param.name] = text.replace("\r\n", "\n")
     await form.close()
     try:
-        receipt = await visit.api.post(f"{path}/run", Receipt, filled, str(form.get("key", "")))
+        receipt = await context.api.post(f"{path}/run", Receipt, filled, str(form.get("key", "")))
     except Refused as refusal:
-        return _form(visit, view, filled.params, refusal, filled.files)
-    said = "is this same work, so nothing new was submitted" if receipt.existed else "is submitted"
-    notice = [f"Batch {receipt.status.id} {said}."]
+        return _form(context, view, filled.params, refusal, filled.files)
+    notice_text = (
+        "is this same work, so nothing new was submitted" if receipt.existed else "is submitted"
+    )
+    notice = [f"Batch {receipt.status.id} {notice_text}."]
     if receipt.warnings:
         # A long notice is truncated, so the number of warnings comes first.
         notice += [f"It has {counted(len(receipt.warnings), 'warning')}:", *receipt.warnings]
-    return visit.then(f"/ui/b/{receipt.status.id}", "\n".join(notice))
+    return context.redirect(f"/ui/b/{receipt.status.id}", "\n".join(notice))

@@ -22,14 +22,14 @@ _FILES_LISTED, _FILES_PREVIEWED = 100, 8
 _TEXT_BYTES, _LARGEST_IMAGE_BYTES = 4096, 32 << 20
 
 
-class _Choice(msgspec.Struct):
+class _LogChoice(msgspec.Struct):
     stream: Literal["stdout", "stderr", ""] = ""
     attempt: Annotated[int, Meta(ge=1)] | None = None
     offset: Annotated[int, Meta(ge=0)] | None = None
     """Where in the log to start. With no offset, the page follows the end of the log."""
 
 
-class Window(NamedTuple):
+class LogWindow(NamedTuple):
     """The part of a log that the page shows. `start`, `stop` and `size` are in bytes."""
 
     stream: str
@@ -40,7 +40,7 @@ class Window(NamedTuple):
     size: int
 
 
-class Shown(NamedTuple):
+class OutputPreview(NamedTuple):
     """An output file, with its preview or the reason why it could not be read."""
 
     file: File
@@ -49,7 +49,7 @@ class Shown(NamedTuple):
     problem: str | None = None
 
 
-async def _window(api: InternalClient, job: str, stream: str, choice: _Choice) -> Window:
+async def _window(api: InternalClient, job: str, stream: str, choice: _LogChoice) -> LogWindow:
     offset = -WINDOW_BYTES if choice.offset is None else choice.offset
     query = {"stream": stream, "attempt": choice.attempt, "offset": offset, "size": WINDOW_BYTES}
     piece = await api.get(f"logs/{job}", LogPiece, **query)
@@ -57,10 +57,10 @@ async def _window(api: InternalClient, job: str, stream: str, choice: _Choice) -
     start = min(log.size, max(0, log.size + offset) if offset < 0 else offset)
     if offset < 0 < start and 0 < (cut := data.find(b"\n", 0, 1000) + 1) < len(data):
         start, data = start + cut, data[cut:]
-    return Window(stream, piece.attempt, as_on_a_terminal(data), start, log.stop, log.size)
+    return LogWindow(stream, piece.attempt, as_on_a_terminal(data), start, log.stop, log.size)
 
 
-async def _log(api: InternalClient, job: JobView, choice: _Choice) -> Window:
+async def _log(api: InternalClient, job: JobView, choice: _LogChoice) -> LogWindow:
     """Return the part of the log to show.
 
     If the user chose no stream, prefer stderr for a failed job and stdout otherwise. If the
@@ -73,38 +73,40 @@ async def _log(api: InternalClient, job: JobView, choice: _Choice) -> Window:
     return window
 
 
-async def _shown(api: InternalClient, file: File) -> Shown:
+async def _preview(api: InternalClient, file: File) -> OutputPreview:
     try:
         start = await api.read(f"objects/{file.digest}", size=_TEXT_BYTES)
     except Refused as refusal:
-        return Shown(file, problem="no longer stored" if refusal.status == 404 else str(refusal))
+        return OutputPreview(
+            file, problem="no longer stored" if refusal.status == 404 else str(refusal)
+        )
     if image_type(start):
-        return Shown(file, is_image=file.size <= _LARGEST_IMAGE_BYTES)
+        return OutputPreview(file, is_image=file.size <= _LARGEST_IMAGE_BYTES)
     is_text = b"\0" not in start and "\ufffd" not in start.decode(errors="replace")[:-1]
-    return Shown(file, text=as_on_a_terminal(start) if is_text else None)
+    return OutputPreview(file, text=as_on_a_terminal(start) if is_text else None)
 
 
-async def job(visit: RequestContext) -> Response:
-    api, choice = visit.api, visit.query(_Choice)
-    overview = await api.get(f"overview/{visit.part('address')}", Overview)
-    address, scene = overview.summary.status.address, None
+async def job(context: RequestContext) -> Response:
+    api, choice = context.api, context.query(_LogChoice)
+    overview = await api.get(f"overview/{context.path_param('address')}", Overview)
+    address, job_context = overview.summary.status.address, None
     (view,) = (await api.get(f"jobs/{address}", JobPage)).jobs
     # Ask before any call that may wait, so that the state and its explanation agree.
     why = await api.get(f"why/{address}", Why)
     with suppress(Refused):  # The step's items are not known yet, which `why` explains.
-        scene = await api.get(f"scene/{address}", DebugContext)
-    made = [file for file in scene.files if file.digest] if scene else []
-    outputs = [await _shown(api, file) for file in made[:_FILES_PREVIEWED]]
+        job_context = await api.get(f"scene/{address}", DebugContext)
+    made = [file for file in job_context.files if file.digest] if job_context else []
+    outputs = [await _preview(api, file) for file in made[:_FILES_PREVIEWED]]
     history = (await api.read(f"history/{address}")).splitlines()
     log = await _log(api, view, choice)
-    return visit.page(
+    return context.page(
         "job",
         LIVE_SECONDS if overview.summary.status.is_live else SETTLED_SECONDS,
         overview=overview,
         job=view,
         why=why,
-        scene=scene,
-        outputs=outputs + [Shown(file) for file in made[_FILES_PREVIEWED:_FILES_LISTED]],
+        job_context=job_context,
+        outputs=outputs + [OutputPreview(file) for file in made[_FILES_PREVIEWED:_FILES_LISTED]],
         outputs_left_out=max(0, len(made) - _FILES_LISTED),
         history=[codec.decode(line, HistoryEntry) for line in history],
         log=log,

@@ -16,7 +16,7 @@ from surefoot.web import charts, formatting
 from surefoot.web.dashboard.request_context import SETTLED_SECONDS, RequestContext
 
 
-class _Filters(msgspec.Struct):
+class _UsagePeriod(msgspec.Struct):
     days: Annotated[int, Meta(ge=1, le=366)] = 30
 
 
@@ -25,22 +25,22 @@ def _cpu_time(milliseconds: int) -> str:
     return f"{hours:,.0f}h" if hours >= 10 else format_seconds(milliseconds / 1000)
 
 
-async def projects(visit: RequestContext) -> Response:
-    days = visit.query(_Filters).days
+async def projects(context: RequestContext) -> Response:
+    days = context.query(_UsagePeriod).days
     first = datetime.now(UTC).date() - timedelta(days - 1)
-    views = await visit.api.get("projects", list[ProjectView])
-    usage = await visit.api.get("usage", Usage, by="project,day", since=first.isoformat())
+    views = await context.api.get("projects", list[ProjectView])
+    usage = await context.api.get("usage", Usage, by="project,day", since=first.isoformat())
     rows: defaultdict[str | None, list[UsageRow]] = defaultdict(list)
     for row in usage.rows:
         rows[row.project].append(row)
     used = {name: sum(row.cpu_milliseconds for row in each) for name, each in rows.items() if name}
     listed = {view.name: view for view in views}
-    return visit.page(
+    return context.page(
         "projects",
         SETTLED_SECONDS,
         days=days,
         # Only admins see all usage, which is needed to compute the shares.
-        shares={name: n / sum(used.values()) for name, n in used.items() if n and visit.is_admin},
+        shares={name: n / sum(used.values()) for name, n in used.items() if n and context.is_admin},
         projects=[
             (
                 name,
@@ -50,5 +50,5 @@ async def projects(visit: RequestContext) -> Response:
             )
             for name in sorted({*listed, *filter(None, rows)})
         ],
-        capacity=sum(n.capacity.millicpus for n in await visit.api.get("nodes", list[NodeView])),
+        capacity=sum(n.capacity.millicpus for n in await context.api.get("nodes", list[NodeView])),
     )

@@ -44,7 +44,7 @@ class RequestContext:
         self.user, self.is_admin = caller.user, caller.role == Role.ADMIN
         self._began = time.monotonic()
 
-    def part(self, name: str) -> str:
+    def path_param(self, name: str) -> str:
         return str(self.request.path_params[name])
 
     def query(self, kind: type[T]) -> T:
@@ -63,7 +63,7 @@ class RequestContext:
         """
         is_refresh = "surefoot-refresh" in self.request.headers
         notice = "" if is_refresh else unquote(self.request.cookies.get(_NOTICE, ""))
-        html = render(name, visit=self, refresh=refresh, notice=notice, **values)
+        html = render(name, context=self, refresh=refresh, notice=notice, **values)
         rest = min(
             _LONGEST_REST_SECONDS, _REST_PER_SECOND_OF_WORK * (time.monotonic() - self._began)
         )
@@ -72,15 +72,16 @@ class RequestContext:
             response.delete_cookie(_NOTICE, "/ui")
         return response
 
-    def then(self, path: str, notice: str) -> Response:
+    def redirect(self, path: str, notice: str) -> Response:
         """Redirect to `path` and show a notice there, so that a reload does not resend the form."""
         response = RedirectResponse(path, 303)
         width = _LONGEST_NOTICE_BYTES
         while (
-            len(said := quote(shortened(notice, width), errors="replace")) > _LONGEST_NOTICE_BYTES
+            len(notice_text := quote(shortened(notice, width), errors="replace"))
+            > _LONGEST_NOTICE_BYTES
         ):
             width = width * 9 // 10
-        response.set_cookie(_NOTICE, said, 60, path="/ui", httponly=True, samesite="strict")
+        response.set_cookie(_NOTICE, notice_text, 60, path="/ui", httponly=True, samesite="strict")
         return response
 
 

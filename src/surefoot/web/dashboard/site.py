@@ -18,7 +18,7 @@ from surefoot.server.http.internal_client import InternalClient, Refused
 from surefoot.spec.config import Config
 from surefoot.web.dashboard import actions, batches, csrf, downloads, forms, nodes, projects
 from surefoot.web.dashboard.request_context import Page, RequestContext
-from surefoot.web.dashboard.signing_in import SignInPages, cookie_name
+from surefoot.web.dashboard.sign_in import SignInPages, cookie_name
 from surefoot.web.rendering import render
 
 PAGES: dict[str, Page] = {
@@ -52,10 +52,10 @@ def site(api: ASGIApp, sessions: Sessions, config: Config) -> ASGIApp:
                 query = request.scope["query_string"].decode("latin-1")
                 here = quote(request.scope["path"]) + (f"?{query}" if query else "")
                 return RedirectResponse(f"/ui/sign-in?{urlencode({'next': here})}", 303)
-            request.state.visit = visit = RequestContext(
+            request.state.context = context = RequestContext(
                 request, InternalClient(api, caller), caller
             )
-            return await page(visit)
+            return await page(context)
 
         return handle
 
@@ -83,6 +83,6 @@ async def _problem(request: Request, error: Exception) -> Response:
     else:
         status = error.status if isinstance(error, Refused) else status_code(error)
         message = f"the server failed: {error!r}" if status == 500 else str(error)
-    visit = getattr(request.state, "visit", None)
-    page = render("problem", visit=visit, refresh=0, notice="", status=status, message=message)
+    context = getattr(request.state, "context", None)
+    page = render("problem", context=context, refresh=0, notice="", status=status, message=message)
     return HTMLResponse(page, status)

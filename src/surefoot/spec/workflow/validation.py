@@ -5,7 +5,7 @@ from functools import cache
 from types import UnionType
 from typing import Annotated, Any, Literal, Required, Union, get_args, get_origin, is_typeddict
 
-from surefoot.spec.located_tree import Entry, Problems
+from surefoot.spec.located_tree import LocatedValue, Problems
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.workflow.declaration import Key
 from surefoot.spec.workflow.schema import WorkflowKeys
@@ -15,7 +15,9 @@ _ONE_OF = {"steps": "step", "params": "parameter", "groups": "group"}
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
-def checked(entry: Entry, shape: Any, subject: str, problems: Problems) -> Entry | None:
+def checked(
+    entry: LocatedValue, shape: Any, subject: str, problems: Problems
+) -> LocatedValue | None:
     """Validate `entry` against the type `shape`, and return it without its invalid parts.
 
     Return None if the entry as a whole is invalid. Each error is added to `problems`.
@@ -38,9 +40,9 @@ def checked(entry: Entry, shape: Any, subject: str, problems: Problems) -> Entry
         return None
     if isinstance(value, list):
         listed = (checked(each, get_args(fitting)[0], subject, problems) for each in value)
-        return Entry([each for each in listed if each], place)
+        return LocatedValue([each for each in listed if each], place)
     if isinstance(value, dict):
-        return _checked_keys(Entry(value, place), fitting, subject, problems)
+        return _checked_keys(LocatedValue(value, place), fitting, subject, problems)
     if get_origin(fitting) is Literal and value not in get_args(fitting):
         hint = suggestion(str(value), get_args(fitting))
         problems.add(place, f"{subject} cannot be {quoted(str(value))}. {hint}")
@@ -48,7 +50,9 @@ def checked(entry: Entry, shape: Any, subject: str, problems: Problems) -> Entry
     return entry
 
 
-def _checked_keys(entry: Entry, shape: Any, subject: str, problems: Problems) -> Entry | None:
+def _checked_keys(
+    entry: LocatedValue, shape: Any, subject: str, problems: Problems
+) -> LocatedValue | None:
     written, kept = entry.mapping(), {}
     known = shape.__annotations__ if is_typeddict(shape) else None
     for key, each in written.items():
@@ -65,7 +69,7 @@ def _checked_keys(entry: Entry, shape: Any, subject: str, problems: Problems) ->
     for key in required:
         if key not in written:
             problems.add(entry.place, f"{subject} has no {quoted(key)}.")
-    return Entry(kept, entry.place)
+    return LocatedValue(kept, entry.place)
 
 
 @cache

@@ -10,7 +10,7 @@ from surefoot.spec import paths
 from surefoot.spec.files import File
 
 
-class Listing:
+class ProducedFiles:
     """An index of produced files. Lookups return the files in their original order."""
 
     def __init__(self, files: list[File]) -> None:
@@ -25,11 +25,11 @@ class Listing:
         found = self._starting(directory)
         return [File(directory), *found] if found and directory not in self._index else found
 
-    def rebased(self, starts: tuple[str, str] | None) -> "Listing":
+    def rebased(self, starts: tuple[str, str] | None) -> "ProducedFiles":
         if starts is None:
             return self
         moved = ((file, paths.rebased(file.path, starts)) for file in self.files)
-        return Listing(
+        return ProducedFiles(
             [
                 replace(f, path=to, side_of=f.side_of and paths.rebased(f.side_of, starts))
                 for f, to in moved

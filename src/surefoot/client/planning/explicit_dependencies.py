@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from surefoot.client.planning.steps import Planned
+from surefoot.client.planning.steps import PlannedStep
 from surefoot.errors import BadInput
 from surefoot.spec.batch import Pairing, groups_of
 from surefoot.spec.edges import EVERY, Band, Need
@@ -18,10 +18,10 @@ from surefoot.spec.workflow.model import After
 _CYCLE_SHOWN = 12
 
 
-class Ordering:
+class ExplicitDependencies:
     """Adds the dependencies that do not come from files, and checks all edges for cycles."""
 
-    def __init__(self, steps: Mapping[str, Planned], problems: Problems) -> None:
+    def __init__(self, steps: Mapping[str, PlannedStep], problems: Problems) -> None:
         self._steps = steps
         self._problems = problems
         self._groups = defaultdict(list)
@@ -29,13 +29,13 @@ class Ordering:
             for group in groups_of(name)[1:]:
                 self._groups[group].append(planned)
 
-    def named(self, name: str) -> list[Planned]:
+    def named(self, name: str) -> list[PlannedStep]:
         """Return the step with this name, or all steps of the group with this name."""
         if name not in self._groups:
             raise BadInput(f"there is no step {quoted(name)}. {suggestion(name, self._groups)}")
         return self._groups[name]
 
-    def add_afters(self, planned: Planned) -> None:
+    def add_after_keys(self, planned: PlannedStep) -> None:
         for after in planned.step.after:
             with self._problems.at(after.place, f"{after.key} of {planned.subject}"):
                 name, slash, number = after.target.partition("/")
@@ -48,7 +48,9 @@ class Ordering:
                     if producer is not planned or name == planned.name:
                         self._add(planned, producer, after, number if slash else None)
 
-    def _add(self, planned: Planned, producer: Planned, after: After, number: str | None) -> None:
+    def _add(
+        self, planned: PlannedStep, producer: PlannedStep, after: After, number: str | None
+    ) -> None:
         if after.key in ("after", "after_any"):
             need = Need.END if after.key == "after_any" else planned.usual_need
             producers = producer.positions if number is None else _the_job(producer, number)
@@ -69,7 +71,7 @@ class Ordering:
         elif planned.jobs and producer.jobs:
             pair(planned.jobs, producer.jobs, is_previous, planned.edges)
 
-    def add_clean_ups(self, chosen: Sequence[Planned]) -> None:
+    def add_clean_ups(self, chosen: Sequence[PlannedStep]) -> None:
         """Make each clean-up step (`always`) wait for the jobs that must end before it.
 
         A cancel ends waiting jobs at once. So a clean-up also waits for the jobs that its own
@@ -96,7 +98,7 @@ class Ordering:
                 planned.edges.add_band(name, Need.END, Band.between(planned.positions, EVERY))
                 followers[name].append(planned.name)
 
-    def note_cycles(self, chosen: Sequence[Planned]) -> None:
+    def report_cycles(self, chosen: Sequence[PlannedStep]) -> None:
         edges = {planned.name: planned.edges.edges() for planned in chosen}
         totals = {each.name: each.jobs.items.total if each.jobs else 1 for each in chosen}
         for cycle in job_cycles(edges, totals):
@@ -112,7 +114,7 @@ class Ordering:
             self._problems.add(self._steps[cycle[0][0]].step.place, message + advice)
 
 
-def _the_job(producer: Planned, number: str) -> range:
+def _the_job(producer: PlannedStep, number: str) -> range:
     if producer.spec.is_unexpanded:
         raise BadInput(f"the jobs of {quoted(producer.name)} are not known until it runs.")
     if not producer.jobs:

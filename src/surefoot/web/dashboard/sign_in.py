@@ -20,13 +20,13 @@ def cookie_name(request: Request) -> str:
     return f"surefoot_{re.sub(r'[^0-9]', '', request.headers['host'].rpartition(':')[2])}"
 
 
-def within(path: object) -> str:
+def safe_redirect_path(path: object) -> str:
     """Return `path` if it is in the dashboard, or else "/ui/", so no redirect leaves the site."""
     return path if isinstance(path, str) and re.fullmatch(r"/ui/[!-~]*", path) else "/ui/"
 
 
-def form(following: str, problem: str | None = None) -> Response:
-    page = render("sign_in", visit=None, refresh=0, notice="", next=following, problem=problem)
+def form(next_path: str, problem: str | None = None) -> Response:
+    page = render("sign_in", context=None, refresh=0, notice="", next=next_path, problem=problem)
     return HTMLResponse(page, 401 if problem else 200)
 
 
@@ -38,18 +38,18 @@ class SignInPages:
 
     async def sign_in(self, request: Request) -> Response:
         given = await form_of(request) if request.method == "POST" else request.query_params
-        following = within(given.get("next"))
+        next_path = safe_redirect_path(given.get("next"))
         try:
             if request.method == "POST":
                 secret = await self._sessions.from_token(str(given.get("token", "")))
             elif request.method == "GET" and "code" in given:
                 secret = await self._sessions.from_link(str(given["code"]))
             else:
-                return form(following)
+                return form(next_path)
         except Unauthenticated as error:
-            return form(following, str(error))
+            return form(next_path, str(error))
         is_secure = request.url.scheme == "https" or "https:" in request.headers.get("origin", "")
-        response = RedirectResponse(following, 303)
+        response = RedirectResponse(next_path, 303)
         response.set_cookie(
             cookie_name(request),
             secret,

@@ -3,10 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from surefoot.errors import BadInput
-from surefoot.spec.decoding import GUESSED, UNICODE, decode
 from surefoot.spec.sheets.options import parse_options
-from surefoot.spec.sheets.reading import read_sheet
+from surefoot.spec.sheets.reader import read_sheet
 from surefoot.spec.sources import read_lines
+from surefoot.spec.text_encoding import GUESSED, UNICODE, decode
 from surefoot.spec.yaml_file import load_yaml
 
 

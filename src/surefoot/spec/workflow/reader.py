@@ -13,31 +13,31 @@ from surefoot.spec.commands import Run
 from surefoot.spec.files import FileEntry, Stage
 from surefoot.spec.items import Range
 from surefoot.spec.limits import MAX_JOBS_PER_BATCH
-from surefoot.spec.located_tree import Entry, Place, Problems
-from surefoot.spec.placeholders import Placeholders, names_in
+from surefoot.spec.located_tree import LocatedValue, Place, Problems
+from surefoot.spec.placeholders import PlaceholderParser, names_in
 from surefoot.spec.ranges import Frames
 from surefoot.spec.settings import GROUP_KEYS, GroupLimits, Settings, check_settings
 from surefoot.spec.sheets.options import SHEET_KEYS, SheetOptions, parse_options
 from surefoot.spec.text import quoted, suggestion
-from surefoot.spec.workflow.checking import checked
-from surefoot.spec.workflow.declaration import Kind
+from surefoot.spec.workflow.declaration import KeyKind
 from surefoot.spec.workflow.keys import DEFAULT_SPEC, SETTING_KEYS, keys_of, parsed
 from surefoot.spec.workflow.model import After, Glob, Workflow, WorkflowStep
 from surefoot.spec.workflow.params import Param, read_params, values_of
 from surefoot.spec.workflow.schema import WorkflowKeys
+from surefoot.spec.workflow.validation import checked
 
-Keys = Mapping[str, Entry]
+Keys = Mapping[str, LocatedValue]
 _EDGE_KEYS = ("after", "after_each", "after_previous", "after_any")
-_NOTHING = Entry(None, Place())
+_NOTHING = LocatedValue(None, Place())
 
 
-def declared_params(document: Entry, problems: Problems) -> dict[str, Param]:
+def declared_params(document: LocatedValue, problems: Problems) -> dict[str, Param]:
     top = (checked(document, WorkflowKeys, "the workflow", problems) or _NOTHING).mapping()
     return read_params(top.get("params", _NOTHING).mapping(), problems)
 
 
 def read_workflow(
-    document: Entry,
+    document: LocatedValue,
     root: str,
     default_name: str,
     given: Mapping[str, str],
@@ -51,12 +51,12 @@ def read_workflow(
     """
     top = (checked(document, WorkflowKeys, "the workflow", problems) or _NOTHING).mapping()
     params = read_params(top.get("params", _NOTHING).mapping(), problems)
-    reader = _Reader(
+    reader = _StepReader(
         root, params, values_of(params, given, root, document.place, problems), problems
     )
     of_batch = (*GROUP_KEYS, "priority")
     top |= {key: entry for key, entry in overrides.items() if key in of_batch}
-    defaults = _over(top.get("defaults", _NOTHING).mapping(), overrides, of_batch)
+    defaults = _merged(top.get("defaults", _NOTHING).mapping(), overrides, of_batch)
     groups = {
         name: entry.mapping() for name, entry in top.get("groups", _NOTHING).mapping().items()
     }
@@ -73,7 +73,7 @@ def read_workflow(
         for group in groups_of(name):
             if priority := groups.get(group, {}).get("priority"):
                 inherited["priority"] = priority
-        workflow.steps.append(reader.step(name, _over(inherited, entry.mapping()), entry.place))
+        workflow.steps.append(reader.step(name, _merged(inherited, entry.mapping()), entry.place))
     known = {group for name in written for group in groups_of(name)} | {""}
     for name, keys in groups.items():
         if name not in known:
@@ -90,10 +90,12 @@ def read_workflow(
     return workflow
 
 
-def _over(lower: Keys, upper: Keys, leaving: tuple[str, ...] = ()) -> dict[str, Entry]:
+def _merged(lower: Keys, upper: Keys, leaving: tuple[str, ...] = ()) -> dict[str, LocatedValue]:
     keys = {**lower, **{key: entry for key, entry in upper.items() if key not in leaving}}
     if "env" in lower and "env" in upper:
-        keys["env"] = Entry(lower["env"].mapping() | upper["env"].mapping(), upper["env"].place)
+        keys["env"] = LocatedValue(
+            lower["env"].mapping() | upper["env"].mapping(), upper["env"].place
+        )
     return keys
 
 
@@ -103,11 +105,11 @@ def _stage(keys: Keys) -> Stage | None:
     return "link" if keys["stage"].text() == "link" else "copy"
 
 
-class _Unknowable(Exception):
+class _MissingParameter(Exception):
     """Raised when a value uses a parameter whose own problem has already been reported."""
 
 
-class _Reader:
+class _StepReader:
     def __init__(
         self, root: str, params: Mapping[str, Param], values: dict[str, str], problems: Problems
     ) -> None:
@@ -168,25 +170,25 @@ class _Reader:
         try:
             self._sources(step, each, texts, subject)
             self._single_values(step, keys, subject)
-        except _Unknowable:
-            step.is_sound = False
-        step.is_sound &= len(problems) == before and not used & self._without_value()
-        step.is_sound &= written is not None
+        except _MissingParameter:
+            step.is_valid = False
+        step.is_valid &= len(problems) == before and not used & self._without_value()
+        step.is_valid &= written is not None
         return step
 
     def _switches(self, keys: Keys) -> dict[str, Any]:
         """Read the keys that are declared as `SWITCH`."""
         return {
             name: self._switch(keys, name, getattr(DEFAULT_SPEC, name))
-            for name in keys_of(Kind.SWITCH)
+            for name in keys_of(KeyKind.SWITCH)
         }
 
     def _single_values(self, step: WorkflowStep, keys: Keys, subject: str) -> None:
         """Read the keys that are declared as `VALUE`."""
-        for name, key in keys_of(Kind.VALUE).items():
+        for name, key in keys_of(KeyKind.VALUE).items():
             if entry := keys.get(name):
                 with self._problems.at(entry.place, subject):
-                    value = key.value_of(self._filled(entry), self._root)
+                    value = key.value_of(self._with_params(entry), self._root)
                     step.spec = replace(step.spec, **{name: value})
 
     def _without_value(self) -> set[str]:
@@ -199,12 +201,13 @@ class _Reader:
                 try:
                     if isinstance(entry.value, dict):
                         words = [
-                            f"{name}={self._filled(each)}" for name, each in entry.value.items()
+                            f"{name}={self._with_params(each)}"
+                            for name, each in entry.value.items()
                         ]
                     else:
-                        words = [self._filled(each) for each in entry.listed()]
+                        words = [self._with_params(each) for each in entry.listed()]
                     text = ",".join(words) or "none"
-                except _Unknowable:
+                except _MissingParameter:
                     continue
                 fields |= parsed({key: text}, str)
         return fields
@@ -214,32 +217,34 @@ class _Reader:
         if written := keys.get("to"):
             with self._problems.at(written.place, "publish"):
                 if not names_in(written.text()) & self._without_value():
-                    text = self._filled(written)
+                    text = self._with_params(written)
                     to = (
                         urls.bucket_folder(text)
                         if urls.is_url(text)
-                        else os.path.realpath(self._located(written))
+                        else os.path.realpath(self._resolved_path(written))
                     )
         is_link = "mode" in keys and keys["mode"].text() == "link"
         return Publish(None if to == self._root else to, "link" if is_link else "copy")
 
-    def _filled(self, entry: Entry) -> str:
+    def _with_params(self, entry: LocatedValue) -> str:
         """Substitute parameters in a value. Other placeholders have no values at this point."""
         if names_in(entry.text()) & self._without_value():
-            raise _Unknowable
-        placeholders = Placeholders((), tuple(self._values))
+            raise _MissingParameter
+        placeholders = PlaceholderParser((), tuple(self._values))
         parts = placeholders.split(entry.text())
         unknown = {part.name for part in parts if not isinstance(part, str)} - self._values.keys()
-        if unknown := unknown | placeholders.passed_over:
-            raise BadInput(f"only parameters work here, and {placeholders.undefined(min(unknown))}")
+        if unknown := unknown | placeholders.undefined_names:
+            raise BadInput(
+                f"only parameters work here, and {placeholders.undefined_message(min(unknown))}"
+            )
         return "".join(p if isinstance(p, str) else p.text(self._values) for p in parts)
 
-    def _located(self, entry: Entry) -> str:
+    def _resolved_path(self, entry: LocatedValue) -> str:
         """Resolve a path that is relative to the workflow.
 
         If the file is under the current directory, return the shorter relative path.
         """
-        text = self._filled(entry)
+        text = self._with_params(entry)
         if text == "-":
             return text
         whole = os.path.join(self._root, os.path.expanduser(text))
@@ -248,11 +253,11 @@ class _Reader:
     def _switch(self, keys: Keys, key: str, default: bool) -> bool:
         if key in keys and not names_in(keys[key].text()) & self._without_value():
             with self._problems.at(keys[key].place, key):
-                return units.parse_switch(self._filled(keys[key]))
+                return units.parse_switch(self._with_params(keys[key]))
         return default
 
-    def _files(self, written: Entry, places: list[Place], subject: str) -> list[FileEntry]:
-        groups: Mapping[Any, Entry] = (
+    def _files(self, written: LocatedValue, places: list[Place], subject: str) -> list[FileEntry]:
+        groups: Mapping[Any, LocatedValue] = (
             written.value if isinstance(written.value, dict) else {None: written}
         )
         entries = []
@@ -290,7 +295,7 @@ class _Reader:
         written = {}
         for key in stated:
             with self._problems.at(each[key].place, subject):
-                text = self._filled(each[key])
+                text = self._with_params(each[key])
                 parse_options({key: text})
                 written[key] = text
         return parse_options(written) if len(written) == len(stated) else None
@@ -303,16 +308,16 @@ class _Reader:
         for key, entry in each.items():
             with self._problems.at(entry.place, subject):
                 if key in ("sheet", "lines"):
-                    step.source_files.append((self._located(entry), entry.place))
+                    step.source_files.append((self._resolved_path(entry), entry.place))
                 if key == "range":
-                    Frames(text := self._filled(entry))
-                    size = self._filled(each["chunk"]) if "chunk" in each else None
+                    Frames(text := self._with_params(entry))
+                    size = self._with_params(each["chunk"]) if "chunk" in each else None
                     chunk = (
                         None if size is None else units.parse_integer(size, 1, MAX_JOBS_PER_BATCH)
                     )
                     step.sources.append(Range(text, chunk))
                 elif key == "glob":
-                    pattern = os.path.expanduser(self._filled(entry))
+                    pattern = os.path.expanduser(self._with_params(entry))
                     # A path outside the project is fine as an item. It is an error only as an
                     # input.
                     is_outside = pattern.startswith("../")
@@ -321,15 +326,15 @@ class _Reader:
                     )
                 elif key == "lines":
                     null = self._switch(each, "null", False)
-                    step.sources.append(sources.read_lines(self._located(entry), null))
+                    step.sources.append(sources.read_lines(self._resolved_path(entry), null))
                 elif key == "sheet" and (options := self._sheet_options(each, subject)):
-                    from surefoot.spec.sheets.reading import read_sheet
+                    from surefoot.spec.sheets.reader import read_sheet
 
-                    by = [self._filled(name) for name in each.get("by", _NOTHING).listed()]
+                    by = [self._with_params(name) for name in each.get("by", _NOTHING).listed()]
                     wanted = {n for text in texts for n in names_in(text)} - self._params.keys()
-                    path = self._located(entry)
+                    path = self._resolved_path(entry)
                     step.sources.append(read_sheet(path, wanted, by, options, texts))
                 elif key == "values":
                     for name, listed in entry.mapping().items():
-                        values = [self._filled(value) for value in listed.listed()]
+                        values = [self._with_params(value) for value in listed.listed()]
                         step.sources.append(sources.listed_values(name, values))

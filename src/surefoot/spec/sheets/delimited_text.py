@@ -7,15 +7,15 @@ whether a space is part of a value, and whether a `#` starts a comment.
 import re
 
 from surefoot.spec.sheets.options import SheetOptions
-from surefoot.spec.sheets.records import Reading, Record
+from surefoot.spec.sheets.records import Record, Split
 
 DELIMITERS = ",\t;|"
-_CHARACTERS_TO_JUDGE = 1 << 16
+_CHARACTERS_TO_SAMPLE = 1 << 16
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
 
-def split_text(text: str, origin: str, options: SheetOptions, prefers_tabs: bool) -> list[Reading]:
+def split_text(text: str, origin: str, options: SheetOptions, prefers_tabs: bool) -> list[Split]:
     text = text.removesuffix("\x1a")  # The end-of-file mark of DOS.
     declared = re.match(r'"?sep=(.)"?[,;\t|]*(?=[\r\n])', text)
     if declared:
@@ -34,7 +34,7 @@ def _likely_delimiters(text: str, comment: str | None, prefers_tabs: bool) -> li
     start = 0
     while comment and text.startswith(comment, start) and (line := _LINE.match(text, start)):
         start = line.end()
-    top = text[: start + _CHARACTERS_TO_JUDGE]
+    top = text[: start + _CHARACTERS_TO_SAMPLE]
     delimiters = [delimiter for delimiter in DELIMITERS if delimiter in top]
     usual = "\t" if prefers_tabs else ","
     if usual not in delimiters:
@@ -74,25 +74,25 @@ def _look_like_rows(lines: list[str], delimiter: str, width: int) -> bool:
     return sum(1 for line in lines if line.strip() and len(line.split(separator)) >= width) > 1
 
 
-def _split(text: str, delimiter: str, comment: str | None, origin: str) -> Reading:
+def _split(text: str, delimiter: str, comment: str | None, origin: str) -> Split:
     row_pattern, cell_pattern = _patterns(delimiter)
     records: list[Record] = []
     # A leading delimiter means an empty first cell, unless the columns are aligned with spaces.
     indents = " " + "\t\xa0".replace(delimiter, "")
-    position = number = breaks_in_cells = 0
-    while position < len(text):
+    offset = number = breaks_in_cells = 0
+    while offset < len(text):
         number += 1
         joined_lines = None
-        if text[position] == "\ufeff":  # Skip the byte order mark of a file that was appended.
-            position += 1
-        found = _LINE.match(text, position)
+        if text[offset] == "\ufeff":  # Skip the byte order mark of a file that was appended.
+            offset += 1
+        found = _LINE.match(text, offset)
         assert found
         line = found[1]
         is_comment = comment is not None and line.lstrip(indents).startswith(comment)
         is_plain = '"' not in line and delimiter != " "
         if not is_plain and (simple := _simply_quoted(line, delimiter)):
             cells = simple
-        elif not is_plain and (row := row_pattern.match(text, position)):
+        elif not is_plain and (row := row_pattern.match(text, offset)):
             found = row
             # The last match is the empty one at the end of the text.
             pairs = cell_pattern.findall(row[1] + delimiter)[:-1]
@@ -110,8 +110,8 @@ def _split(text: str, delimiter: str, comment: str | None, origin: str) -> Readi
                 f"{origin}, row {number}: a quoted cell does not end at a separator. "
                 'Inside quotes, write a quote as "".'
             )
-            return Reading(records, delimiter, error)
-        position = found.end()
+            return Split(records, delimiter, error)
+        offset = found.end()
         if any(map(str.strip, cells)):
             records.append(Record(number, cells, is_comment, joined_lines))
-    return Reading(records, delimiter)
+    return Split(records, delimiter)

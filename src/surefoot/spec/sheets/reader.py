@@ -10,9 +10,9 @@ from collections.abc import Collection, Sequence
 from itertools import chain
 
 from surefoot.errors import BadInput
-from surefoot.spec.decoding import GUESSED, UNICODE, Decoded, decode, refuse_compressed
 from surefoot.spec.sheets import numbers, warnings
-from surefoot.spec.sheets.delimiters import best_reading
+from surefoot.spec.sheets.delimited_text import split_text
+from surefoot.spec.sheets.delimiters import best_split
 from surefoot.spec.sheets.headers import (
     find_header,
     is_reordered,
@@ -24,10 +24,10 @@ from surefoot.spec.sheets.json import is_json, read_json
 from surefoot.spec.sheets.options import SheetOptions, setting
 from surefoot.spec.sheets.records import Record, column_name
 from surefoot.spec.sheets.sections import table_records
-from surefoot.spec.sheets.splitting import split_text
 from surefoot.spec.sheets.workbooks import read_workbook
 from surefoot.spec.sources import Rows, file_name, read_file
 from surefoot.spec.text import counted, quoted, suggestion
+from surefoot.spec.text_encoding import GUESSED, UNICODE, Decoded, decode, refuse_compressed
 
 
 def read_sheet(
@@ -43,11 +43,11 @@ def read_sheet(
     cells for them. `texts` are the step's command and its other texts that may contain
     placeholders.
     """
-    sheet = _Reader(path, {*wanted, *by}, options or SheetOptions(), texts).read()
+    sheet = _SheetReader(path, {*wanted, *by}, options or SheetOptions(), texts).read()
     return _grouped(sheet, by, wanted) if by else sheet
 
 
-class _Reader:
+class _SheetReader:
     def __init__(
         self, path: str, wanted: set[str], options: SheetOptions, texts: Sequence[str]
     ) -> None:
@@ -56,10 +56,10 @@ class _Reader:
         self._options = options
         self._texts = texts
         self._spellings = {column_name(name): name for name in sorted(wanted)}
-        self._telling_names: set[str] = set()
+        self._header_hints: set[str] = set()
         """The wanted names that help to identify the header row."""
         if options.has_header:
-            self._telling_names = {n for n in self._spellings if not numbers.is_position(n)}
+            self._header_hints = {n for n in self._spellings if not numbers.is_column_number(n)}
         self._guessed_encoding: str | None = None
         self._warnings: list[str] = []
 
@@ -90,7 +90,7 @@ class _Reader:
         """
         data, origin, options = read_file(self._path), self._origin, self._options
         if data.startswith(b"PK\x03\x04"):
-            records, self._options = read_workbook(data, origin, self._telling_names, options)
+            records, self._options = read_workbook(data, origin, self._header_hints, options)
             return records
         if data.startswith(b"\xd0\xcf\x11\xe0"):
             raise BadInput(f"{origin} is an old or encrypted Excel file. Save it as xlsx or CSV.")
@@ -102,8 +102,8 @@ class _Reader:
         if is_json(self._path, text):
             return read_json(text, origin, self._spellings)
         prefers_tabs = self._path.lower().endswith((".tsv", ".tab"))
-        readings = split_text(text, origin, options, prefers_tabs)
-        return best_reading(readings, self._telling_names, options, origin)
+        splits = split_text(text, origin, options, prefers_tabs)
+        return best_split(splits, self._header_hints, options, origin)
 
     def _decode(self, data: bytes) -> Decoded:
         stated = self._options.encoding
@@ -139,7 +139,7 @@ class _Reader:
 
     def _from_table(self, records: list[Record]) -> Rows:
         origin, options = self._origin, self._options
-        records = table_records(records, self._telling_names, options, origin, self._warnings)
+        records = table_records(records, self._header_hints, options, origin, self._warnings)
         header = self._header(records) if options.has_header else None
         if header:
             records = records[records.index(header) + 1 :]
@@ -162,7 +162,7 @@ class _Reader:
         if row := self._options.header_row:
             header = next(record for record in records if record.number == row)
         else:
-            header = find_header(records, self._telling_names, self._origin)
+            header = find_header(records, self._header_hints, self._origin)
             above = records[: records.index(header)]
             self._warnings += warnings.rows_above(above, header, self._origin)
         if any("\0" in cell for cell in header.cells):
@@ -174,13 +174,13 @@ class _Reader:
 
     def _check_numbers(self, header: Record) -> None:
         self._warnings += numbers.check_with_header(
-            self._texts, header, self._telling_names, self._options, self._origin
+            self._texts, header, self._header_hints, self._options, self._origin
         )
 
     def _named_columns(self, header: Record, body: list[Record]) -> dict[int, str]:
         origin = self._origin
         self._check_numbers(header)
-        is_guess = not self._options.header_row and not header.matches(self._telling_names)
+        is_guess = not self._options.header_row and not header.matches(self._header_hints)
         if not body:
             advice = f" {warnings.header_advice(header)}" if is_guess else ""
             raise BadInput(
@@ -193,9 +193,9 @@ class _Reader:
             )
         if is_guess:
             self._warnings.append(warnings.guessed_header(header, origin))
-        has_rival = header.is_comment and body[0].matches(self._telling_names)
-        if has_rival and not self._options.header_row:
-            self._warnings.append(warnings.rival_header(header, body[0], origin))
+        is_ambiguous = header.is_comment and body[0].matches(self._header_hints)
+        if is_ambiguous and not self._options.header_row:
+            self._warnings.append(warnings.ambiguous_header(header, body[0], origin))
         return _column_names(header, origin)
 
     def _numbered_columns(self, body: list[Record]) -> dict[int, str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from surefoot.client.planning.steps import Planned
+from surefoot.client.planning.steps import PlannedStep
 from surefoot.spec.batch import CANDIDATES
 from surefoot.spec.files import File, UserInput, too_large_to_copy
 from surefoot.spec.text import quoted, to_bytes
@@ -15,7 +15,7 @@ from surefoot.storage.local import mounts
 _NO_MOUNTS = "this machine does not allow read-only mounts (user namespaces)"
 
 
-def allow_links(planned: Planned) -> list[str]:
+def allow_links(planned: PlannedStep) -> list[str]:
     """Return a step's warnings about mounts, and allow symlinks if a warning mentions them.
 
     A node that cannot mount uses a symlink only for a step that got that warning. Otherwise it
@@ -24,8 +24,8 @@ def allow_links(planned: Planned) -> list[str]:
     spec = planned.spec
     if not (spec.has_key or spec.is_staged) or spec.image:
         return []
-    large = next(_large(planned), None)
-    absolute = next(_writable_in_place(planned), None)
+    large = next(_large_inputs(planned), None)
+    absolute = next(_writable_absolute_inputs(planned), None)
     if not (large or absolute) or mounts.are_allowed():
         return []
     warnings = []
@@ -47,21 +47,21 @@ def allow_links(planned: Planned) -> list[str]:
     return warnings
 
 
-def _declared(planned: Planned) -> Iterator[tuple[list[File], str | None]]:
+def _inputs_with_stage(planned: PlannedStep) -> Iterator[tuple[list[File], str | None]]:
     spec = planned.spec
     for (entry, _), references in planned.bound.items():
         files = [file for each in references if isinstance(each, UserInput) for file in each.files]
         yield files, (None if entry == CANDIDATES else spec.inputs[entry].stage) or spec.stage
 
 
-def _large(planned: Planned) -> Iterator[File]:
-    for files, stage in _declared(planned):
+def _large_inputs(planned: PlannedStep) -> Iterator[File]:
+    for files, stage in _inputs_with_stage(planned):
         if not stage:
             yield from too_large_to_copy(files, planned.spec.settings.max_copy_bytes)
 
 
-def _writable_in_place(planned: Planned) -> Iterator[File]:
-    for files, stage in _declared(planned):
+def _writable_absolute_inputs(planned: PlannedStep) -> Iterator[File]:
+    for files, stage in _inputs_with_stage(planned):
         if stage != "link":
             absolute = (file for file in files if file.path.startswith("/"))
             yield from (file for file in absolute if os.access(to_bytes(file.path), os.W_OK))
