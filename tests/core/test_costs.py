@@ -149,11 +149,11 @@ def test_periods_start_on_the_first_and_on_monday():
 @pytest.mark.parametrize(
     ("memory", "peak", "cpus", "busy", "said"),
     [
-        (8, 1.1, 1, 1.0, ["asked 8G, peak 1.1G: try --memory 1.5G"]),
-        (2, 1.95, 1, 0.1, ["asked 2G, peak 1.9G: try --memory 2.5G"]),
-        (None, 3, 1, 1.02, ["asked no memory, peak 3G: try --memory 4G"]),
-        (2, 1.4, 8, 1.05, ["asked 8 CPUs, used 1.1 on average: try --cpus 1"]),
-        (None, 0.1, 1, 3.8, ["asked 1 CPU, used 3.8 on average: try --cpus 4"]),
+        (8, 1.1, 1, 1.0, ["asked for 8G of memory, and used up to 1.1G: try --memory 1.5G"]),
+        (2, 1.95, 1, 0.1, ["asked for 2G of memory, and used up to 1.9G: try --memory 2.5G"]),
+        (None, 3, 1, 1.02, ["did not ask for memory, and used up to 3G: try --memory 4G"]),
+        (2, 1.4, 8, 1.05, ["asked for 8 CPUs, and used 1.1 on average: try --cpus 1"]),
+        (None, 0.1, 1, 3.8, ["asked for 1 CPU, and used 3.8 on average: try --cpus 4"]),
         (0.25, 0.01, 4, 3.1, []),
     ],
 )

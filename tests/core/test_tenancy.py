@@ -103,8 +103,8 @@ def test_a_ceiling_holds_even_in_an_idle_pool_and_a_kept_pool_runs_no_others(sim
     sim.connect(cpus=4)
     capped, stranger = sim.submit(9, "a"), sim.submit(9, "b")
     assert holders(sim) == {"a": 2}
-    assert "a ceiling of 2 in pool local, and holds 2" in why_of(sim, capped).message
-    assert "not kept to other projects" in why_of(sim, stranger).message
+    assert "a ceiling of 2 CPUs in pool local, and is using 2" in why_of(sim, capped).message
+    assert "not reserved for other projects" in why_of(sim, stranger).message
 
 
 def test_preemptible_jobs_give_way_only_as_far_as_a_guarantee_needs_and_use_no_retry(sim):
@@ -167,7 +167,9 @@ def test_a_limit_holds_across_nodes_and_restarts_and_starves_no_large_need(sim):
     sim.connect("ash")
     sim.connect("birch")
     assert len(sim.assigned()) == 3
-    assert why_of(sim, large).message.endswith("arnold has 3 of 3 jobs in use, and it needs 3.")
+    assert why_of(sim, large).message.endswith(
+        "arnold has 3 of 3 jobs in use, and the job needs 3."
+    )
     assert isinstance(sim.steer("set", small, limits="none"), BadInput)
     sim.advance(1)
     for attempt in sim.assigned():

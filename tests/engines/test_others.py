@@ -101,16 +101,16 @@ def test_a_list_command_that_fails_or_forgets_ends_no_healthy_node(sf, pools, cl
     assert [each.reason for each in sf.job().attempts] == ["succeeded"]
 
 
-def test_scripts_can_be_changed_unless_they_would_lose_sight_of_a_machine(sf, pools, cloud):
+def test_scripts_can_be_changed_unless_they_would_no_longer_find_a_machine(sf, pools, cloud):
     assert "a syntax check of stop" in cloud(code=2, stop="if then").err
     cloud(keys={"scale": {"min": 1}}, stop="true")
     (node,) = pools.until_nodes(1, "ready")
-    assert f"lose sight of its node {node.id}" in cloud(code=2, list="true").err
+    assert f"does not find the pool's node {node.id}" in cloud(code=2, list="true").err
     cloud(keys={"scale": {"idle": "0s"}}, stop="true")
     pools.until_nodes(1, "stopped")
     sf.detach("--", "true")
     until(lambda: sf.client.why("1").reason == "pool_full")
-    assert f"{node.id} has ended, and counts against max" in sf("why", 1).out
+    assert f"{node.id} has ended, but counts towards the pool's max" in sf("why", 1).out
     cloud()
     sf("wait", 1)
 
@@ -140,7 +140,10 @@ def test_a_machine_that_boots_and_never_calls_in_is_stopped(sf, pools, cloud):
     cloud(keys={"agent": silent, "scale": {"start_timeout": "1s", "max_failed_starts": 1}})
     sf.detach("--", "true")
     (node,) = pools.until_nodes(1, "start_failed")
-    assert node.evidence == "it did not call in within 1s of starting: no route to host"
+    assert node.evidence == (
+        "its agent did not contact the server within 1s (start_timeout) after its allocation "
+        "began to run: no route to host"
+    )
     pools.until_empty()
     assert list(sf.work.glob("*.vm")) == []
 

@@ -145,7 +145,7 @@ def test_a_job_whose_log_fills_the_homes_disk_fails_and_gc_frees_the_log(sf, hom
     sf("server", "stop")  # So that the keeper gets as far ahead of the server as it can.
     sf.touch()
     until(lambda: free_megabytes(home_disk) < 12)
-    assert "its log or an output was too large" in sf("wait", 1, code=1).err
+    assert "has filled the disk of the server's store" in sf("wait", 1, code=1).err
     assert reasons(sf, "1") == ["disk_full"]
     sf("gc", "--max-store", "1M")
     assert free_megabytes(home_disk) > 25

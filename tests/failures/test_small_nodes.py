@@ -34,7 +34,7 @@ def test_a_job_moves_off_a_node_that_is_too_small_for_its_inputs(sf, cluster, sm
     cluster.agent("roomy")
     sf("wait", 1)
     (attempt,) = sf.job("1").attempts
-    assert attempt.node.startswith("roomy") and "off node small" in sf("history", "1/main/1").out
+    assert attempt.node.startswith("roomy") and "but node small" in sf("history", "1/main/1").out
 
 
 @pytest.mark.one_ledger
@@ -43,11 +43,11 @@ def test_a_job_moves_off_a_node_that_has_room_for_its_download_but_not_its_copy(
 ):
     write_input(sf, 12)
     sf.detach(*CHECKSUM)
-    until(lambda: "off node small" in sf("history", "1/main/1").out)
+    until(lambda: "but node small" in sf("history", "1/main/1").out)
     cluster.agent("roomy")
     sf("wait", 1)
     until(lambda: free_megabytes(small_agent) > 15)
-    assert sf("history", "1/main/1").out.count("off node small") == 1
+    assert sf("history", "1/main/1").out.count("but node small") == 1
 
 
 @pytest.mark.one_ledger
@@ -56,7 +56,7 @@ def test_a_node_empties_its_cache_for_a_job_that_fits_only_then(sf, small_agent)
     for megabytes in (4, largest):
         write_input(sf, megabytes)
         sf("run", *CHECKSUM)
-    assert "off node small" in sf("history", "2/main/1").out
+    assert "but node small" in sf("history", "2/main/1").out
 
 
 @pytest.mark.one_ledger

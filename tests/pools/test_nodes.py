@@ -170,8 +170,8 @@ def test_a_job_that_is_still_running_at_the_end_of_a_lifetime_goes_on_elsewhere(
     pools.apply(node={"lifetime": "4s"})
     sf("run", "--shell", "[ $SUREFOOT_ATTEMPT != 1 ] || sleep 600")
     assert [each.reason for each in sf.job().attempts] == ["interrupted", "succeeded"]
-    assert pools.nodes("stopped")[0].evidence == "its time limit is near"
-    assert "its time limit is near" in sf.job().attempts[0].evidence[-1]
+    assert pools.nodes("stopped")[0].evidence == "it is close to its time limit"
+    assert "it is close to its time limit" in sf.job().attempts[0].evidence[-1]
 
 
 def test_nodes_that_start_too_slowly_to_have_any_time_left_pause_their_pool(sf, pools):

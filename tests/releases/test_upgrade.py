@@ -77,7 +77,7 @@ def test_the_server_and_then_the_agent_are_upgraded_under_running_jobs(sf, old, 
     assert sf.read("d/small") == "new client"
     waiting = sf.detach(*LARGE_INPUT)
     until(lambda: sf.status(waiting).obstacles)
-    assert "a newer agent than 0.1.0 (for an input over 1 MiB" in sf("why", waiting).out
+    assert "a newer agent than 0.1.0 (for an input that is over 1 MiB" in sf("why", waiting).out
 
     kill(agent.pid)
     cluster.agent("ash", "--shared", sf.work, cpus=5)

@@ -60,7 +60,7 @@ def test_a_client_keeps_modes_dates_and_the_users_copies_when_it_publishes(sf, c
     assert sf.read("d/r") == "two\n"
     sf.touch()
     assert "batch 2 is newer" in user("retry", 1).err
-    assert "though a newer batch" in user("wait", 1).err
+    assert "although a newer batch" in user("wait", 1).err
     assert (sf.read("b"), sf.read(".surefoot/replaced/1/b")) == ("one\n", "two\n")
 
 

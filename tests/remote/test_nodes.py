@@ -120,7 +120,7 @@ def cut_off(sf, cluster):
         sf.until_counts("1", running=1)
         cable.cut()
         until(lambda: cluster.state_of("ash") == "lost")
-        assert "unconfirmed" in sf.job().attempts[0].evidence[0]
+        assert "may still be running" in sf.job().attempts[0].evidence[0]
         return cable
 
     return cut_off

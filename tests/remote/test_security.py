@@ -76,7 +76,7 @@ def test_the_server_opens_no_path_or_url_for_a_remote_caller(sf, cluster):
     for target in ("/etc/hostname", "/only/on/a/node", f"{cluster.url}/x"):
         batch = user.detach("--input", target, "--", "true")
         assert (
-            "apart from the server"
+            "the server does not open paths or URLs"
             in until(lambda batch=batch: sf.status(batch).obstacles)[0].message
         )
     sf.env["SECRET"] = "the owner's"

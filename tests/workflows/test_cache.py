@@ -103,7 +103,7 @@ def test_deleted_and_edited_outputs_are_put_back_and_the_edit_is_kept(done):
     assert "changed since" in done("why", "--file", "total").out
     assert '"n/a" is missing' in done.flow(FLOW, "--dry-run").out
     summary = done.flow(FLOW).err
-    assert "Put back from the store:\n    2/count/1: n/a" in summary
+    assert "Restored from the store:\n    2/count/1: n/a" in summary
     assert (done.ran(), done.words("n/a"), done.words("total")) == ([], ["3"], ["3", "5"])
     assert f"total, kept as {done.work}/.surefoot/replaced/2/total" in summary
     assert done.read(".surefoot/replaced/2/total") == "my edit"

@@ -21,7 +21,9 @@ class Address(NamedTuple):
 def parse_where(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals or not name:
-        raise BadInput(f"--where {quoted(text)} must be a name and a value: i=1-5, sample=s7.")
+        raise BadInput(
+            f"--where {quoted(text)} must be a name and a value, such as i=1-5 or sample=s7."
+        )
     return name, value
 
 

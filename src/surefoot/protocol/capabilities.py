@@ -27,7 +27,7 @@ class Capability(StrEnum):
 
 ALL_CAPABILITIES = tuple(each.value for each in Capability)
 NEEDED_FOR = {
-    Capability.REAL_INPUTS.value: "for an input over 1 MiB, or one that has stage",
+    Capability.REAL_INPUTS.value: "for an input that is over 1 MiB or sets stage",
     Capability.SAFE_PUBLISHING.value: "to publish to a bucket safely",
 }
 """The words with which `why` explains a job's need for each capability."""

@@ -69,7 +69,10 @@ class Hello(_Message, tag="Hello"):
 
     def __post_init__(self) -> None:
         if not all(0 <= amount <= 1 << 53 for amount in self.capacity.amounts()):
-            raise ValueError("its capacity is out of range")
+            raise ValueError(
+                "the node's capacity is out of range: its millicpus, memory, GPUs and disk are "
+                f"{self.capacity.amounts()}, and each must be from 0 to 2**53"
+            )
 
 
 class Started(_Message, tag="Started"):

@@ -8,6 +8,10 @@ from surefoot.spec.text import counted
 from surefoot.spec.units import format_bytes, format_cpus
 
 
+def cpus_in_words(millicpus: int) -> str:
+    return f"{format_cpus(millicpus)} CPU{'' if millicpus == 1000 else 's'}"
+
+
 class Resources(msgspec.Struct, frozen=True, gc=False):
     """An amount of CPU, memory, GPUs and disk space."""
 
@@ -60,7 +64,7 @@ class Resources(msgspec.Struct, frozen=True, gc=False):
 
     def in_words(self) -> tuple[str, str, str, str]:
         return (
-            f"{format_cpus(self.millicpus)} CPU{'' if self.millicpus == 1000 else 's'}",
+            cpus_in_words(self.millicpus),
             f"{format_bytes(self.memory_bytes)} of memory",
             counted(self.gpus, "GPU"),
             f"{format_bytes(self.disk_bytes)} of disk",

@@ -196,19 +196,21 @@ DONE_IN_WORDS = {
     Action.SET: "changed the settings of",
 }
 NOTES_IN_WORDS = {
-    "left_out": "Left out of partial inputs, because what makes them did not succeed",
-    "left_behind": "Made but not declared as outputs, and so not kept",
+    "left_out": "Left out of partial inputs, because the jobs that make them did not succeed",
+    "left_behind": "Not kept, because they were not declared as outputs",
     "left_in_scratch": (
-        "Left in a node's scratch directory, and not brought back. To get such files, declare them "
+        "Left in a node's scratch directory, and not copied back. To get such files, declare them "
         "as outputs (--output)"
     ),
     "cut_short": (
-        "Perhaps incomplete: a process that outlived its job was killed while writing. To let it "
-        "finish, declare the job's files (--input, --output). A job with outputs gives such "
-        "processes the grace period (--grace)"
+        "Perhaps incomplete: a process was still writing these files after its job had exited, and "
+        "was killed. If you declare the job's files (--input, --output), such a process gets the "
+        "grace period (--grace) to finish"
     ),
-    "replaced": "Moved aside, because the store has no record or copy of what was there",
-    "replaced_newer": "Replaced, though a newer batch had published them. The newer bytes are safe",
-    "restored": "Put back from the store",
-    "recomputed": "Made again, because the store's copy was dropped, missing or damaged",
+    "replaced": "Moved aside instead of overwritten, because the store has no copy of these files",
+    "replaced_newer": (
+        "Replaced, although a newer batch had published them. The newer files were moved aside"
+    ),
+    "restored": "Restored from the store",
+    "recomputed": "Made again, because the store's copy was removed by gc, missing or damaged",
 }

@@ -122,5 +122,5 @@ def _judge(state: State, project: Project, is_news: bool) -> None:
 def budget_in_words(project: Project) -> str:
     assert project.budget
     spent, budget = format_money(project.spent), format_money(project.budget.millionths)
-    period = _PERIODS.get(project.budget.period, "in all")
+    period = _PERIODS.get(project.budget.period, "in total")
     return f"project {project.name} has spent {spent} of its budget of {budget} {period}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from surefoot.protocol.resources import cpus_in_words
 from surefoot.protocol.usage import Advice, Amounts
 from surefoot.spec.settings import Settings
 from surefoot.spec.units import format_bytes, format_cpus
@@ -22,8 +23,12 @@ def advise(step: str, settings: Settings, used: Amounts) -> Iterator[Advice]:
     is_wasteful = asked and asked >= max(2 * peak, enough + _WORTH_SAVING_BYTES)
     is_tight = peak > (asked * 9 // 10 if asked else _GIGABYTE)
     if peak and (is_wasteful or is_tight):
-        said = format_bytes(asked) if asked else "no memory"
-        message = f"asked {said}, peak {format_bytes(peak)}: try --memory {format_bytes(enough)}"
+        request = (
+            f"asked for {format_bytes(asked)} of memory" if asked else "did not ask for memory"
+        )
+        message = (
+            f"{request}, and used up to {format_bytes(peak)}: try --memory {format_bytes(enough)}"
+        )
         yield Advice(step, "memory", asked, peak, enough, message)
 
     if used.count and used.milliseconds >= used.count * _SHORTEST_MILLISECONDS:
@@ -31,8 +36,7 @@ def advise(step: str, settings: Settings, used: Amounts) -> Iterator[Advice]:
         enough = max(1000, _rounded_up(busy - 100, 1000))
         if (enough < held and 2 * busy < held) or (enough > held and 2 * busy > 3 * held):
             message = (
-                f"asked {format_cpus(held)} CPU{'s' if held != 1000 else ''}, "
-                f"used {busy / 1000:.1f} on "
-                f"average: try --cpus {format_cpus(enough)}"
+                f"asked for {cpus_in_words(held)}, and used {busy / 1000:.1f} on average: "
+                f"try --cpus {format_cpus(enough)}"
             )
             yield Advice(step, "cpus", held, busy, enough, message)

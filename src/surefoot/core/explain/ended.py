@@ -13,7 +13,7 @@ _PHRASES = {
     Reason.SUCCEEDED: "succeeded",
     Reason.OUT_OF_MEMORY: "ran out of memory",
     Reason.DISK_FULL: "ran out of disk space",
-    Reason.DISK_SHORTAGE: "could not write while something else had filled the disk",
+    Reason.DISK_SHORTAGE: "could not write, because something else had filled the disk",
     Reason.TIMEOUT: "ran past the timeout",
     Reason.IDLE_TIMEOUT: "printed nothing for longer than the idle timeout",
     Reason.COMMAND_NOT_FOUND: "could not find the command",
@@ -25,14 +25,14 @@ _PHRASES = {
     Reason.INPUT_CHANGED: "an input changed after submission",
     Reason.SUPERSEDED: "stopped, because its inputs were being made again",
     Reason.CACHED: "taken from the cache",
-    Reason.UPSTREAM_FAILED: "not run, because something it needs did not succeed",
-    Reason.INPUT_MISSING: "an input could not be had",
-    Reason.NO_ITEMS: "its jobs could not be listed",
+    Reason.UPSTREAM_FAILED: "not run, because a job that it depends on did not succeed",
+    Reason.INPUT_MISSING: "an input was missing or could not be read",
+    Reason.NO_ITEMS: "the items of its step could not be listed",
     Reason.PUBLISH_FAILED: "its outputs could not be published",
-    Reason.STORE_DAMAGED: "its outputs were damaged in the store again and again",
+    Reason.STORE_DAMAGED: "the store lost or damaged its outputs too many times",
     Reason.INTERRUPTED: "interrupted when the node was shut down",
-    Reason.PREEMPTED: "stopped to make room for a project under its guarantee",
-    Reason.NODE_LOST: "lost with the node",
+    Reason.PREEMPTED: "stopped to make room for a project that was below its guarantee",
+    Reason.NODE_LOST: "its node was lost",
     Reason.CANCELLED: "cancelled",
     Reason.SKIPPED: "skipped",
     Reason.QUEUE_TIMEOUT: "waited longer than the queue timeout to start",
@@ -41,8 +41,13 @@ _PHRASES = {
 _SHELL_CODES = {
     126: "a shell exits with 126 when a command is not executable",
     127: "a shell exits with 127 when a command is not found",
-    137: "a shell exits with 137 when something kills its child with SIGKILL",
-    141: "under pipefail, 141 means that a pipe's reader, such as head, stopped early",
+    137: "a shell exits with 137 when one of its commands is killed with SIGKILL",
+    141: "with pipefail, a shell exits with 141 when a pipe's reader, such as head, stops early",
+}
+_BEFORE_SUBMITTING_AGAIN = {
+    Reason.INPUT_CHANGED: "wait until the input has stopped changing",
+    Reason.INPUT_MISSING: "provide the input or correct its path",
+    Reason.NO_ITEMS: "correct the step's glob, or the step that makes its files",
 }
 
 
@@ -88,12 +93,14 @@ def why_job(job: JobView, settings: Settings, stderr_end: str) -> Why:
     if result and job.reason is Reason.SIGNAL:
         evidence.append("Surefoot did not send that signal, and saw no out-of-memory kill")
     if job.reason is Reason.LEFTOVER_KILLED:
-        evidence.append("those processes may not have finished its outputs, so none was kept")
-    if job.reason in LOSSES:
-        rule = (
-            "is not run again" if settings.on_lost == "fail" else f"gets {MAX_LOSSES_PER_JOB} tries"
+        evidence.append("no output was kept, because those processes may have left it incomplete")
+    if job.reason in LOSSES and settings.on_lost == "fail":
+        evidence.append("its step has on_lost: fail, so a job is not run again after a loss")
+    elif job.reason in LOSSES:
+        evidence.append(
+            f"a job fails after {MAX_LOSSES_PER_JOB} losses, even though its step has "
+            "on_lost: retry"
         )
-        evidence.append(f"with on_lost {settings.on_lost}, a lost job {rule}")
     if job.state is not JobState.SUCCEEDED:
         evidence += (f"stderr: {line}" for line in stderr_end.splitlines())
     return Why(job.reason, message, evidence, _next_command(job, settings))
@@ -102,8 +109,9 @@ def why_job(job: JobView, settings: Settings, stderr_end: str) -> Why:
 def _next_command(job: JobView, settings: Settings) -> str:
     if job.state is JobState.SUCCEEDED:
         return f"surefoot {'redo' if job.cached else 'logs'} {job.id}"
-    if job.reason in (Reason.INPUT_CHANGED, Reason.INPUT_MISSING, Reason.NO_ITEMS):
-        return "mend it and run it again: only what has changed will run"
+    if job.reason in _BEFORE_SUBMITTING_AGAIN:
+        first = _BEFORE_SUBMITTING_AGAIN[job.reason]
+        return f"{first}, then submit the batch again. Jobs with a cached result will not run again"
     if job.reason in (Reason.OUTPUT_MISSING, Reason.OUTPUT_INVALID):
         return f"surefoot debug {job.id}"
     if job.reason is Reason.COMMAND_NOT_FOUND and job.cache_miss:
@@ -115,13 +123,13 @@ def _next_command(job: JobView, settings: Settings) -> str:
         return f"surefoot set {step} {flag} {format_bytes(2 * job.result.memory_bytes)} && {retry}"
     if job.reason in (Reason.DISK_FULL, Reason.DISK_SHORTAGE):
         return (
-            "free some space (surefoot gc --max-store SIZE), or ask for a node that has more "
+            "free some space (surefoot gc --max-store SIZE), or ask for a larger disk "
             f"(surefoot set {step} --disk SIZE); then {retry}"
         )
     if job.reason is Reason.LEFTOVER_KILLED:
         longer = format_seconds(max(10 * settings.grace_seconds, 10))
         return (
-            'make the command "wait" for its background work and stop its daemons, or allow more '
+            'end the command with "wait" and stop any daemons that it starts, or allow more '
             f"time: surefoot set {step} --grace {longer} && {retry}"
         )
     if job.reason is Reason.QUEUE_TIMEOUT:

@@ -31,12 +31,12 @@ def states_in(pool: Pool) -> dict[str, int]:
 
 def starting_in_words(launch: Launch) -> str:
     if launch.stage is Stage.CALLED_IN:
-        done = f"; the last to end was {launch.last_step}" if launch.last_step else ""
+        done = f"; the last step that ended was {launch.last_step}" if launch.last_step else ""
         return f"node {launch.node.id} is running its start-up steps{done}"
     if launch.stage is Stage.RECORDED:
-        return f"node {launch.node.id} is about to be asked for"
+        return f"node {launch.node.id} is about to be requested from the engine"
     said = f"; its engine says: {launch.detail}" if launch.detail else ""
-    return f"node {launch.node.id} has not called in yet{said}"
+    return f"node {launch.node.id} has not contacted the server yet{said}"
 
 
 def _paused_in_words(pool: Pool) -> str:
@@ -46,10 +46,10 @@ def _paused_in_words(pool: Pool) -> str:
 def _evidence(pool: Pool) -> list[str]:
     lines = [f"its engine says: {pool.trouble}"] if pool.trouble else []
     if pool.failures:
-        lines.append(f"the last to fail was node {pool.failed_node}: {pool.cause}")
+        lines.append(f"the last node that failed was {pool.failed_node}: {pool.cause}")
     lines += [starting_in_words(each) for each in pool.live() if each.is_starting][:_SHOWN]
     ended = (id_ for id_, each in pool.launches.items() if each.node.ended_at is not None)
-    stopping = "has ended, and counts against max until its engine has stopped it"
+    stopping = "has ended, but counts towards the pool's max until the engine has stopped it"
     return lines + [f"node {id_} {stopping}" for id_ in ended][:_SHOWN]
 
 
@@ -64,17 +64,17 @@ def why_pool(pool: Pool) -> Why:
         hint = f"surefoot node logs {pool.failed_node}, then surefoot pool resume {name}"
         return Why(Reason.POOL_PAUSED, f"pool {name} {_paused_in_words(pool)}.", evidence, hint)
     if pool.state is PoolState.DELETING:
-        message = f"pool {name} is being deleted, once its nodes have gone: {tally}."
+        message = f"pool {name} will be deleted when its nodes have stopped. Its nodes: {tally}."
         return Why(Reason.DRAINING, message, evidence, f"surefoot pool delete --force {name}")
     hint = f"surefoot pool plan {name}"
     if pool.is_wanted or any(each.is_starting for each in pool.live()):
-        message = f"pool {name} wants more nodes. It has {tally or 'none yet'}."
+        message = f"pool {name} needs more nodes. Its nodes: {tally or 'none yet'}."
         return Why(_why_not_yet(pool).reason, message, evidence, hint)
     if tally:
         return Why(
-            Reason.RUNNING, f"pool {name} wants no more nodes. It has {tally}.", evidence, hint
+            Reason.RUNNING, f"pool {name} needs no more nodes. Its nodes: {tally}.", evidence, hint
         )
-    message = f"pool {name} has no nodes, since no ready job needs one of them."
+    message = f"pool {name} has no nodes, because no ready job needs a node from this pool."
     return Why(Reason.NO_WORK, message, evidence, hint)
 
 
@@ -116,7 +116,10 @@ def _why_not_yet(pool: Pool) -> Why:
             f"pool {name} could run it, but {_paused_in_words(pool)}",
         )
     elif len(pool.launches) >= most:
-        reason, cause = Reason.POOL_FULL, f"pool {name} could run it, but is at its max of {most}"
+        reason, cause = (
+            Reason.POOL_FULL,
+            f"pool {name} could run it, but is at its max of {counted(most, 'node')}",
+        )
     else:
         reason, cause = Reason.NODES_STARTING, f"pool {name} is about to launch a node"
     return Why(reason, cause, _evidence(pool), f"surefoot why --pool {name}")
@@ -141,7 +144,7 @@ def misfits(state: State, demand: Resources, constraints: Constraints) -> list[s
         if pool.state is PoolState.DELETING:
             lines.append(f"pool {pool.name} is being deleted")
         elif not pool.spec.scale.max:
-            lines.append(f"pool {pool.name} has a max of 0")
+            lines.append(f"pool {pool.name} has a max of 0 nodes")
         elif lack := sample.unmet_constraint(constraints):
             lines.append(f"it needs {lack}, which rules out pool {pool.name}")
         elif not demand.fits_in(sample.capacity):
@@ -149,8 +152,10 @@ def misfits(state: State, demand: Resources, constraints: Constraints) -> list[s
         unmeasured = replace(pool)
         unmeasured.forget_measures()
         if pool.seen and unmeasured.sample().suits(demand, constraints):
-            again = f"surefoot pool resume {pool.name}"
-            lines.append(f"its earlier nodes showed that. To have a new one measured: {again}")
+            lines.append(
+                f"this was measured on earlier nodes of pool {pool.name}. To measure a new node, "
+                f"run: surefoot pool resume {pool.name}"
+            )
     return lines
 
 
@@ -164,22 +169,25 @@ def _plan_view(state: State, pool: Pool, plan: autoscaler.ScalingPlan) -> PlanVi
     actions = [f"launch {counted(plan.launch, 'node')}"] if plan.launch else []
     if plan.retire:
         actions.append(f"drain {counted(len(plan.retire), 'node')}")
-    tally = ", ".join(f"{count:,} {name}" for name, count in states_in(pool).items()) or "no nodes"
-    evidence = [f"it has {tally}; min is {scale.min}, and max {scale.max}"]
+    tally = ", ".join(f"{count:,} {name}" for name, count in states_in(pool).items()) or "none"
+    evidence = [f"its nodes: {tally} (min is {scale.min}, and max is {scale.max})"]
     evidence += [f"its engine says: {pool.trouble}"] if pool.trouble else []
     evidence += map(_want_in_words, plan.wants[:_SHOWN])
     if not plan.wants:
-        evidence.append("no ready job is waiting that would fit its nodes")
+        evidence.append("no ready job fits this pool's nodes")
     if plan.short_of:
         evidence.append(f"it could use {counted(plan.short_of, 'more node')}, but {plan.held_by}")
     elif plan.wants and not plan.launch:
-        evidence.append("the nodes that are there or on their way, in any pool, are enough")
+        evidence.append("enough nodes are already running or starting, in this pool or in others")
     evidence += (f"node {each.node.id}: {cause}" for each, cause in plan.retire.items())
     spare = [e for e in pool.live() if e.is_serving and e not in plan.needed | plan.retire.keys()]
     kept = max(0, scale.min - sum(each in plan.needed for each in pool.launches.values()))
     for launch in spare[kept:][:_SHOWN]:
         left = format_seconds(scale.idle_seconds - (state.now - launch.needed_at))
-        evidence.append(f"node {launch.node.id} is not needed, and goes in {left} if that lasts")
+        evidence.append(
+            f"node {launch.node.id} is not needed, and will be shut down in {left} unless a job "
+            "needs it"
+        )
     return PlanView(
         pool=pool.name,
         launch=plan.launch,
@@ -190,8 +198,8 @@ def _plan_view(state: State, pool: Pool, plan: autoscaler.ScalingPlan) -> PlanVi
 
 
 def _want_in_words(want: Want) -> str:
-    length = f"about {format_seconds(want.seconds)}" if want.seconds else "unknown length"
+    length = f"about {format_seconds(want.seconds)}" if want.seconds else "an unknown time"
     return (
-        f"{counted(want.jobs, 'ready job')} of {want.demand} and {length} "
-        f"could fill {counted(max(1, round(want.slots)), 'slot')}"
+        f"{counted(want.jobs, 'ready job')} could fill {counted(max(1, round(want.slots)), 'slot')}"
+        f". Each job needs {want.demand}, and runs for {length}"
     )

@@ -36,37 +36,39 @@ def why_held(state: State, step: Step, wait: BlockedReason) -> Why | None:
     account, limits = step.batch.account, quotas.limits_of(state, step)
     project, full = account.project, wait.constraints.full if wait.constraints else ()
     if wait.reason is Reason.BUDGET and project.budget:
-        evidence = ["its running jobs go on; new ones start when an admin raises the budget"]
+        until = "an admin raises the budget"
         if project.budget.period != "total":
-            evidence.append(f"or in the next {project.budget.period}")
+            until += f" or the next {project.budget.period} begins"
+        evidence = [f"running jobs continue, but no new job starts until {until}"]
         hint = f"surefoot usage --project {shell_word(project.name)} --by batch"
         return Why(Reason.BUDGET, budget_in_words(project), evidence, hint)
-    never = (
-        ", so it cannot start until an admin raises that" if is_out_of_reach(state, step) else ""
-    )
+    never = ""
+    if is_out_of_reach(state, step):
+        never = f". The job cannot start until an admin raises the {wait.reason}"
     is_busy = wait.reason in (Reason.NODES_BUSY, Reason.BEHIND_OTHER_WORK)
     on_holders = wait.constraints is not None and wait.constraints.only is not None
     if wait.reason is Reason.LIMIT or (is_busy and on_holders):
         limit = wait.limit or next((each for each, _ in limits if each.per == "node"), None)
         if limit:
-            needs = f", and it needs {dict(limits).get(limit, 1)}" if limit.per == "job" else ""
-            cause = quotas.limit_in_words(limit) + needs + never
-            return Why(Reason.LIMIT, cause, [], "surefoot limit list")
+            cause = quotas.limit_in_words(limit)
+            if limit.per == "job":
+                cause += f", and the job needs {dict(limits).get(limit, 1)}"
+            return Why(Reason.LIMIT, cause + never, [], "surefoot limit list")
     ceilings = [quotas.ceiling_in_words(project, p) for p in full if p in project.allotments]
     if ceilings and wait.reason is Reason.CEILING:
-        cause = f"{ceilings[0]}; it needs {wait.demand.in_words()[0]}{never}"
+        cause = f"{ceilings[0]}. The job needs {wait.demand.in_words()[0]}{never}"
         return Why(Reason.CEILING, cause, ceilings[1:], "surefoot project list")
     others = (b for b in state.batches.values() if b.account is not account and b.unfinished)
     if not is_busy or (wait.behind and wait.behind.batch.account is account) or not any(others):
         return None
     evidence = [quotas.share_in_words(state, project), *quotas.guarantees_in_words(project)]
     if wait.behind is None:
-        cause = f"it needs {wait.demand}, and has the next room to come free"
+        cause = f"it needs {wait.demand}, and is first in line when running jobs free that much"
         return Why(Reason.NODES_BUSY, cause, evidence, "surefoot nodes")
     other = wait.behind.batch.account.project
     is_own = other is project
     who = f"user {wait.behind.batch.account.user}" if is_own else "another project"
     is_owed = not is_own and any(quotas.guarantees_in_words(other))
-    claim = "is under its guarantee" if is_owed else "has had less of its share"
-    cause = f"the next room to come free goes to {who}, which {claim}"
+    claim = "is below its guarantee" if is_owed else "has used less of its fair share"
+    cause = f"{who} goes first, because that {'user' if is_own else 'project'} {claim}"
     return Why(Reason.FAIR_SHARE, cause, evidence, "surefoot project list")

@@ -60,7 +60,9 @@ def why_publishing(subject: str, has_publisher: bool, needs: Sequence[str] = ())
     `needs` lists the capabilities that a node must have to publish these outputs.
     """
     if not has_publisher:
-        message = f"{subject} has outputs to publish, and no node that can is there to do it."
+        message = (
+            f"{subject} has outputs to publish, but no connected node is able to publish them."
+        )
         evidence = [f"an agent must be newer than {FIRST_VERSION} {NEEDED_FOR[n]}" for n in needs]
         return Why(Reason.NO_NODES, message, evidence, f"surefoot get {subject}")
     message = f"{subject} has succeeded, and its outputs are being published."
@@ -85,7 +87,8 @@ def why_job(state: State, step: Step, job: Job | None, subject: str) -> Why:
         )
         why = _why_queued(state, step, subject, wait)
         if job.is_moved:
-            why.evidence.insert(0, f"lost {counted(job.losses, 'time')}, it wants a steady node")
+            lost = f"the job was lost {counted(job.losses, 'time')}"
+            why.evidence.insert(0, f"{lost}, so it now needs a node that is not preemptible")
         return why
     return _why_queued(state, step, subject)
 
@@ -108,7 +111,7 @@ def why_node(node: Node) -> Why:
     reason = reasons.get(node.shown_state, Reason.STARTING)
     message, evidence = f"node {node.id} is {node.shown_state}.", [_node_in_words(node)]
     if node.launch and node.launch.retiring:
-        evidence.append(node.launch.retiring)
+        evidence.append(f"it is being shut down, because {node.launch.retiring}")
     return Why(reason, message, evidence, _next_for(node))
 
 
@@ -121,7 +124,10 @@ def _why_assigned(state: State, attempt: Attempt, subject: str) -> Why:
     evidence = [f"attempt {attempt.number} has {attempt.demand}", _node_in_words(node)]
     if node.state is NodeState.UNREACHABLE:
         left = format_seconds(max(0, state.node_lost_after_seconds - node.silent_seconds))
-        message = f"{subject} is on {node.id}, which is unreachable, and counts as lost in {left}."
+        message = (
+            f"{subject} is on {node.id}, which is unreachable. The node will be marked as lost in "
+            f"{left} unless it reconnects."
+        )
         return Why(Reason.NO_CONTACT, message, evidence, f"surefoot node logs {node.id}")
     if attempt.is_storing:
         message = f"{subject} has exited on {node.id}, and its outputs are being stored."
@@ -130,11 +136,11 @@ def _why_assigned(state: State, attempt: Attempt, subject: str) -> Why:
         return Why(Reason.RUNNING, message, evidence, f"surefoot wait {subject}")
     if attempt.stop:
         grace = format_seconds(attempt.job.step.settings.grace_seconds)
-        message = f"{subject} is stopping: its processes get TERM, and KILL after {grace}."
+        message = f"{subject} is stopping: its processes get SIGTERM, then SIGKILL after {grace}."
         return Why(Reason.STOPPING, message, evidence, f"surefoot wait {subject}")
     if attempt.started_at is not None:
         elapsed = format_seconds(state.wall - attempt.started_at)
-        message = f"{subject} is running on {node.id}, and has been for {elapsed}."
+        message = f"{subject} has been running on {node.id} for {elapsed}."
         if node.impaired_by:
             evidence.append(f"node {node.id} {node.impaired_by}")
         return Why(Reason.RUNNING, message, evidence, f"surefoot logs -f {subject}")
@@ -156,27 +162,25 @@ def _why_queued(state: State, step: Step, subject: str, wait: BlockedReason | No
         return _why_no_pool(state, step, subject, demand, constraints)
     if reason is Reason.NODES_BUSY or behind:
         evidence += pools.why_not_more(state, demand, constraints)
-    if why := why_held(
-        state, step, BlockedReason(reason, demand, behind, group, constraints, limit)
-    ):
-        return Why(
-            why.reason,
-            f"{subject} is waiting: {why.message}.",
-            why.evidence + evidence * (reason is not Reason.BUDGET),
-            why.hint,
-        )
+    wait = BlockedReason(reason, demand, behind, group, constraints, limit)
+    if why := why_held(state, step, wait):
+        why.message = f"{subject} is waiting: {why.message}."
+        if reason is not Reason.BUDGET:
+            why.evidence += evidence
+        return why
     if reason not in _OBSTACLES and nodes and all(node.impaired_by for node in nodes):
         return _why_impaired(nodes[0], subject)
     hint: str | None = "surefoot nodes"
     if reason is Reason.MAX_PARALLEL:
         full = group or step
         most = (group.limits if group else step.settings).max_parallel
-        cause = f"{full.address} has {full.assigned} jobs running, and max_parallel is {most}"
+        running = counted(full.assigned, "job")
+        cause = f"{full.address} has {running} running, and max_parallel is {most}"
         hint = f"surefoot set {full.address} --max-parallel {2 * (most or 0)}"
     elif reason is Reason.NO_NODES:
         cause, hint = "no node is taking work", "surefoot nodes" if nodes else "surefoot doctor"
         if not nodes and (last := state.last_node_to_end):
-            evidence.append(f"the last, {last.id}, is {last.shown_state}: {last.evidence}")
+            evidence.append(f"the last node, {last.id}, is {last.shown_state}: {last.evidence}")
             hint = f"surefoot node logs {last.id}"
     elif reason is Reason.NO_NODE_FITS and (lack := _lack(state, constraints)):
         cause = lack
@@ -187,7 +191,7 @@ def _why_queued(state: State, step: Step, subject: str, wait: BlockedReason | No
         if idle := next(
             (n for n in nodes if not n.takes_work and not n.unmet_constraint(constraints)), None
         ):
-            cause += f"; node {idle.id} has that, but is {idle.shown_state}"
+            cause += f". Node {idle.id} would be suitable, but it is {idle.shown_state}"
             hint = _next_for(idle)
     elif reason is Reason.NO_NODE_FITS:
         cause, flags = _misfit(
@@ -195,12 +199,13 @@ def _why_queued(state: State, step: Step, subject: str, wait: BlockedReason | No
         )
         hint = f"surefoot set {step.address} {flags}"
     elif behind:
-        cause = f"it needs {demand}, and the next room to come free goes to {behind.address}"
+        cause = f"it needs {demand}, and {behind.address} is ahead of it in the queue"
         priority = max(behind.settings.priority, step.settings.priority) + 1
         hint = f"surefoot set {step.address} --priority {priority}"
     elif constraints.avoid:
         cause = (
-            f"node {constraints.avoid[0]} keeps failing jobs, so a retry waits for room on another"
+            f"node {constraints.avoid[0]} keeps failing jobs, so this retry will start when "
+            "another node has room"
         )
     elif reason is Reason.NODES_BUSY:
         cause = f"it needs {demand}, and will start when running jobs have freed that much"
@@ -222,7 +227,7 @@ def _why_no_pool(
             f"it needs {lack}, which rules out node {node.id}" if lack else _node_in_words(node)
         )
     first = evidence.pop(0) if evidence else f"it needs {demand}"
-    message = f"{subject} is waiting, and fits no node and no pool: {first}."
+    message = f"{subject} is waiting, because no node and no pool can run it: {first}."
     hint = (
         "surefoot pool list"
         if pools.visible(state)
@@ -239,7 +244,7 @@ def _lack(state: State, constraints: Constraints) -> str | None:
     if None in unmet:
         return None
     counts = (f"{what}, which rules out {counted(count, 'node')}" for what, count in unmet.items())
-    return f"it needs {'; and '.join(counts)}" if unmet else "no node is taking work"
+    return f"it needs {'. It also needs '.join(counts)}" if unmet else "no node is taking work"
 
 
 def why_asking(state: State, step: Step, subject: str) -> Why | None:
@@ -264,7 +269,7 @@ def _misfit(demand: Resources, nodes: list[Node]) -> tuple[str, str]:
     most = Resources(*map(max, zip(*(node.capacity.amounts() for node in nodes), strict=True)))
     short = [at for at, need in enumerate(demand.amounts()) if need > most.amounts()[at]]
     if not short:
-        return f"it needs {demand}, and no one node has all of that", "--cpus 1"
+        return f"it needs {demand}, and no single node has all of that", "--cpus 1"
     flags = (
         f"--cpus {format_cpus(most.millicpus)}",
         f"--memory {format_bytes(most.memory_bytes * 19 // 20)}",

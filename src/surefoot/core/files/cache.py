@@ -113,4 +113,5 @@ def explain_miss(query: CacheQuery, earlier: EarlierResult | None) -> Missed:
         return Missed(Miss.CHANGED, differences)
     if query.unmade:
         return Missed(Miss.NEW, [])
-    return Missed(Miss.NEW, ["the same job's result is not in this project's cache"])
+    evidence = "an identical job ran before, but its result is not in this project's cache"
+    return Missed(Miss.NEW, [evidence])

@@ -112,10 +112,10 @@ def _changes(what: str, before: Mapping[str, object], now: Mapping[str, object])
     kinds: dict[str, Iterable[str]] = {
         "changed": (name for name in now if name in before and before[name] != now[name]),
         "is new": (name for name in now if name not in before),
-        "is gone": (name for name in before if name not in now),
+        "was removed": (name for name in before if name not in now),
     }
     for verb, each in kinds.items():
         names = list(each)
         yield from (f"{what} {quoted(name)} {verb}" for name in names[:_NAMED_OF_A_KIND])
         if len(names) > _NAMED_OF_A_KIND:
-            yield f"and {len(names) - _NAMED_OF_A_KIND:,} more like that"
+            yield f"and {len(names) - _NAMED_OF_A_KIND:,} more changes of this kind"

@@ -57,14 +57,15 @@ def on_started(state: State, attempt: Attempt, at: float) -> None:
 def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
     job = attempt.job
     if ended.reason not in _ENDINGS:
-        evidence = f"its node gave the reason {ended.reason}, with which no attempt can end"
+        evidence = f"its node reported {ended.reason}, which is not a reason for an attempt to end"
         ended = replace(ended, reason=Reason.RESULT_INVALID, evidence=evidence)
     launch, batch = attempt.node.launch, job.step.batch
     if launch and launch.retiring and ended.reason is Reason.INTERRUPTED:
-        why = f"its node was being given up, as {launch.retiring}"
+        why = f"its node was being shut down, because {launch.retiring}"
         ended = replace(ended, evidence="\n".join(filter(None, (ended.evidence, why))))
     if attempt.stop == STORE_FULL and ended.reason is Reason.DISK_FULL:
-        why = "its log or an output was too large for the disk of the server's store"
+        # The exact cause is not saved with the attempt, but the job's history has it.
+        why = attempt.stop_cause or "the disk of the server's store is full: see surefoot history"
         ended = replace(ended, evidence="\n".join(filter(None, (why, ended.evidence))))
     attempt.ending = ended
     state.effects.endings.append((batch.account.project.name, ended.reason))
@@ -129,7 +130,7 @@ def _next_try(state: State, attempt: Attempt, ended: Ended) -> JobStatus | None:
         if not survives_loss(job) or settings.on_lost == "fail":
             return None
         if is_refunded:
-            message = f"1 failure on node {node.id}, which is quarantined"
+            message = quarantine.refund_in_words(node, 1)
             state.record(job.step.batch, "refunded", message, job.step, job.position)
         constraints.on_lost(state, job, node)
         return READY

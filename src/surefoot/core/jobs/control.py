@@ -69,7 +69,10 @@ def steer(state: State, request: Request, ended_jobs: EndedJobs) -> ControlResul
     elif action is Action.SKIP:
         changed = sum(_skip(state, target, ended_jobs) for target in targets)
     elif part := next((target for target in targets if not target.is_whole), None):
-        raise BadInput(f"{action} works on a whole step or batch, such as {part.step.address}.")
+        raise BadInput(
+            f"{action} works on a whole step or batch, and not on single jobs. Give an address "
+            f"such as {part.step.address}."
+        )
     elif action is Action.SET:
         changed = _set(state, [target.step for target in targets], request.group, request.settings)
     else:
@@ -166,8 +169,9 @@ def _set(state: State, steps: Sequence[Step], group: str | None, written: Mappin
             quotas.check_limits_exist(state, settings)
         if settings.limits != step.settings.limits and step.assigned:
             raise BadInput(
-                f"{step.address} has jobs that hold its limits. Pause it, and set them once those "
-                "have ended."
+                f"the limits of {step.address} cannot change while it has "
+                f"{counted(step.assigned, 'job')} running. Pause the step, and set the limits when "
+                f"its running jobs have ended. Next: surefoot pause {step.address}"
             )
     if limits and group is not None:
         batch = steps[0].batch

@@ -374,6 +374,8 @@ class Attempt:
 
     This is set once the attempt has been told to stop.
     """
+    stop_cause: str | None = None
+    """Why the attempt was told to stop, where `stop` has several causes. It is not saved."""
     started_at: float | None = None
     started_sequence: int | None = None
     ending: Ended | None = None

@@ -142,32 +142,33 @@ class Node:
             if value not in map(traits.labels.get, name.split("|")):
                 return f"the label {name}={value}"
         if constraints.is_off_server and traits.is_local:
-            return "a node apart from the server, which opens no path or URL for a remote caller"
+            return "a remote node (the server does not open paths or URLs for a remote caller)"
         if constraints.shared and not self.shares(constraints.shared, is_foreign=False):
-            return f"{constraints.shared} to be shared"
+            return f"a node that shares the directory {constraints.shared}"
         if constraints.runtimes and not set(constraints.runtimes).intersection(traits.runtimes):
             return " or ".join(constraints.runtimes)
         for capability in constraints.capabilities:
             if capability not in traits.capabilities:
                 return f"a newer agent than {traits.version} ({NEEDED_FOR[capability]})"
         if self.is_reserved and constraints.pool != LOCAL:
-            return "a pool's node, as the server's own takes only steps with pool: local"
+            return "a node of a pool (the server's own node runs only steps with pool: local)"
         if constraints.seconds and constraints.seconds > self.seconds_left:
             left = format_seconds(self.seconds_left)
-            return f"{format_seconds(constraints.seconds)} for its timeout, where {left} is left"
+            timeout = format_seconds(constraints.seconds)
+            return f"a node that will last for its timeout of {timeout} (only {left} is left)"
         if self.seconds_left < 0:
             return "a node that is not near its time limit"
         if self.pool in constraints.kept:
-            return "a pool that is not kept to other projects"
+            return "a pool that is not reserved for other projects"
         if self.pool in constraints.full:
-            return "room under its project's ceiling"
+            return f"more CPUs than its project's ceiling leaves in pool {self.pool}"
         if constraints.only is not None and self.id not in constraints.only:
-            return "a node that already holds its limit"
+            return "a node that already uses its per-node limit (the limit allows no more nodes)"
         if constraints.is_steady and self.move_after is not None:
             return "a node that is not preemptible"
         if constraints.input_bytes > self.free_bytes:
             needed, free = format_bytes(constraints.input_bytes), format_bytes(int(self.free_bytes))
-            return f"{needed} of disk for its inputs, where {free} is free"
+            return f"{needed} of disk for its inputs (only {free} is free)"
         if self.id in constraints.avoid:
             return "a node other than the one on which it failed"
         return None

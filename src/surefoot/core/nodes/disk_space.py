@@ -27,7 +27,7 @@ def on_no_room(state: State, node: Node, refusal: NoRoom) -> None:
     job.input_bytes = max(refusal.needed_bytes, refusal.free_bytes + 1)
     attempts.on_released(state, attempt)
     needed, free = format_bytes(job.input_bytes), format_bytes(refusal.free_bytes)
-    message = f"off node {node.id}, which has {free} free where its inputs need {needed}"
+    message = f"the job's inputs need {needed} of disk, but node {node.id} has only {free} free"
     state.record(job.step.batch, "moved", message, job.step, job.position)
     is_new_and_empty = launch and launch.stage < Stage.PROVEN and not node.attempts
     if launch and is_new_and_empty and launch.revision == launch.pool.revision:
@@ -40,7 +40,7 @@ def on_log_does_not_fit(
 ) -> None:
     """Fail a job whose own log has filled the store's disk. Any other job waits for room."""
     if log_bytes >= store_disk_bytes * _BLAMED_SHARE_OF_DISK:
-        cause = f"its log of {format_bytes(log_bytes)} has filled the store's disk"
+        cause = f"its log of {format_bytes(log_bytes)} has filled the disk of the server's store"
         _fail(state, attempt, cause)
 
 
@@ -52,11 +52,15 @@ def on_output_does_not_fit(
     Any smaller output waits on its node until there is room.
     """
     if output_bytes >= store_disk_bytes:
-        _fail(state, attempt, f"an output of {format_bytes(output_bytes)} cannot fit in the store")
+        cause = (
+            f"an output of {format_bytes(output_bytes)} is too large for the disk of the server's "
+            f"store, whose size is {format_bytes(int(store_disk_bytes))}"
+        )
+        _fail(state, attempt, cause)
 
 
 def _fail(state: State, attempt: Attempt, cause: str) -> None:
     if attempt.stop is None:
-        job = attempt.job
+        job, attempt.stop_cause = attempt.job, cause
         attempts.stop_job(state, job, STORE_FULL)
         state.record(job.step.batch, Reason.DISK_FULL, cause, job.step, job.position)

@@ -119,7 +119,9 @@ def on_return(state: State, node: Node, lost: list[Attempt]) -> None:
     state.record_node(node, "returned", f"it keeps {counted(len(node.attempts), 'attempt')}")
 
 
-def on_link_broken(state: State, node: Node, cause: str = "its link was closed") -> None:
+def on_link_broken(
+    state: State, node: Node, cause: str = "its connection to the server was closed"
+) -> None:
     node.connection_id, node.cut_off_by = None, cause
     node.state = NodeState.UNREACHABLE
     if not node.traits.is_local and not node.closing:
@@ -145,7 +147,7 @@ def on_health(state: State, node: Node, health: Health) -> None:
         evidence, output = printable(health.evidence), health.output[-MAX_EXCERPT_BYTES:]
         quarantine.impose(state, node, health.reason, evidence, from_bytes(output))
     elif node.reason in quarantine.REPORTED:
-        quarantine.lift(state, node, "it is well again")
+        quarantine.lift(state, node, "the node reports that it is healthy again")
 
 
 def on_leaving(state: State, node: Node) -> None:
@@ -181,7 +183,7 @@ def on_report(state: State, node: Node, report: Report) -> None:
             if attempt.job.step.has_own_workdir and event.reason is Reason.SUCCEEDED:
                 # A success with outputs arrives as `Finished`. It arrives as `Ended` only if the
                 # machine has restarted.
-                evidence = "it had ended, but its node stopped before its outputs were stored"
+                evidence = "the command finished, but its node stopped before storing the outputs"
                 event = replace(event, reason=Reason.NODE_LOST, evidence=evidence)
             attempts.on_ended(state, attempt, event)
         elif isinstance(event, Released):
@@ -196,7 +198,7 @@ def _reconcile(state: State, node: Node, holding: AttemptInventory) -> None:
         if attempt.started_at is None:
             attempts.on_released(state, attempt)  # The order to start it never arrived.
         else:
-            evidence = "the node no longer holds this attempt, and never reported its end"
+            evidence = "the node no longer has this attempt, and never reported its end"
             attempts.on_ended(
                 state, attempt, Ended(attempt.id, Reason.NODE_LOST, evidence=evidence)
             )
@@ -222,7 +224,8 @@ def on_gone(state: State, node: Node, gone: KeeperExited) -> None:
         )
     else:
         node.state = NodeState.STOPPED
-        evidence = "its agent was told to stop, and not by this server" if launch else evidence
+        if launch:
+            evidence = "something other than this server told the node's agent to stop"
     if node.state is not NodeState.QUARANTINED:
         node.reason, node.evidence = gone.reason, evidence
     node.ended_at, node.connection_id = state.wall, None
@@ -262,5 +265,5 @@ def judge_silence(state: State) -> None:
         if node.connection_id is not None:
             on_link_broken(state, node, silence)
         elif node.silent_seconds > state.node_lost_after_seconds:
-            evidence = f"{silence}; that its processes have ended is unconfirmed"
+            evidence = f"{silence}. Its processes may still be running"
             on_gone(state, node, KeeperExited(Reason.NO_CONTACT, evidence, spool_is_whole=False))

@@ -38,9 +38,9 @@ def on_success(state: State, attempt: Attempt) -> None:
             suspect.strikes[step.id, job.position].cured_on = node.id
             cured = [strike for strike in suspect.strikes.values() if strike.cured_on]
             if len(cured) >= _STRIKES and not suspect.traits.is_local and not suspect.reason:
-                where = f"on node {cured[0].cured_on}"
                 evidence = (
-                    f"{counted(len(cured), 'job')} failed on it and then succeeded, first {where}"
+                    f"{counted(len(cured), 'job')} failed on this node and then succeeded "
+                    f"elsewhere, for example on node {cured[0].cured_on}"
                 )
                 impose(state, suspect, Reason.FAILS_JOBS, evidence)
 
@@ -90,6 +90,13 @@ def should_wait(state: State, job: Job, demand: Resources, constraints: Constrai
         len(node.strikes) < _STRIKES and not node.is_held_back and node.suits(demand, constraints)
         for node in state.nodes.values()
         if node.state is not NodeState.UNREACHABLE
+    )
+
+
+def refund_in_words(node: Node, failures: int) -> str:
+    return (
+        f"{counted(failures, 'failure')} on node {node.id} will not count against retries, because "
+        "that node is quarantined"
     )
 
 

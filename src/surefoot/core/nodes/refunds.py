@@ -9,9 +9,9 @@ from surefoot.core.jobs.rerun import EndedJobs, Reopened
 from surefoot.core.model.jobs import UPSTREAM, JobStatus
 from surefoot.core.model.nodes import Node, Strike
 from surefoot.core.model.state import State
+from surefoot.core.nodes import quarantine
 from surefoot.protocol.states import JobState, Reason
 from surefoot.spec.limits import MAX_LOSSES_PER_JOB
-from surefoot.spec.text import counted
 
 
 def settle(state: State, ended_jobs: EndedJobs) -> Reopened:
@@ -50,7 +50,7 @@ def _refund(state: State, node: Node, strike: Strike, ended_jobs: EndedJobs) -> 
         job = step.jobs[at.start]
     job.failures, job.losses = failures, losses
     state.changes.jobs[job] = None
-    message = f"{counted(strike.failures, 'failure')} on node {node.id}, which is quarantined"
+    message = quarantine.refund_in_words(node, strike.failures)
     state.record(step.batch, "refunded", message, step, at.start)
     return reopened
 

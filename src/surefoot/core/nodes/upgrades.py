@@ -48,4 +48,6 @@ def retire_old_keepers(state: State) -> None:
             # Ids increase with time, and `connection_id` was assigned when the new agent connected.
             node.closing = all(attempt > node.connection_id for attempt in node.attempts)
             if node.closing:
-                state.record_node(node, "leaving", "its keeper is to be replaced by a newer one")
+                state.record_node(
+                    node, "leaving", "its keeper is being replaced by a newer version"
+                )

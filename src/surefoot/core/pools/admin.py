@@ -19,8 +19,9 @@ def find(state: State, name: str) -> Pool:
     pool = state.pools.get(name)
     if pool is None or pool.is_gone:
         raise NotFound(
-            f"no pool {quoted(name)} has been applied. The server's own node, and agents that you "
-            "start, are not managed by one. Next: surefoot pool list, or surefoot nodes"
+            f"no pool {quoted(name)} has been applied. Pool commands do not manage the server's "
+            "own node, or agents that you start yourself. Next: surefoot pool list, or "
+            "surefoot nodes"
         )
     return pool
 
@@ -37,9 +38,9 @@ def apply(state: State, spec: PoolSpec, tag: str, listed: Container[str] | None)
         message = f"with the engine {spec.engine}"
     else:
         _refuse_a_move(pool, spec, listed)
-        message = "its nodes stay"
+        message = "its existing nodes are kept"
         if not spec.makes_the_same_nodes_as(pool.spec):
-            pool.revision, message = pool.revision + 1, "its nodes are replaced"
+            pool.revision, message = pool.revision + 1, "its nodes will be replaced"
         pool.spec, pool.deleted_at_batch, pool.is_forced, pool.trouble = spec, None, False, None
     if spec.price_millionths is not None or spec.name in state.prices:
         budgets.set_price(state, spec.name, spec.price_millionths or 0)
@@ -60,17 +61,24 @@ def _refuse_a_move(pool: Pool, spec: PoolSpec, listed: Container[str] | None) ->
 
     With another engine, namespace or cloud project, nothing would stop the old allocations.
     """
-    unseen = [*pool.launches] if spec.engine != pool.spec.engine else []
-    if listed is not None:
-        for id_, launch in pool.launches.items():
-            is_held = launch.was_listed and launch.missing_since is None and not pool.trouble
-            if (is_held or launch.node.connection_id is not None) and id_ not in (listed or ()):
-                unseen.append(id_)
-    if unseen:
+    advice = (
+        "Delete the pool first, or give the new pool another name. "
+        f"Next: surefoot pool delete {pool.name}"
+    )
+    if pool.launches and spec.engine != pool.spec.engine:
         raise BadInput(
-            f"as changed, pool {pool.name} would lose sight of its node {unseen[0]}. Delete the "
-            f"pool first, or give the new one another name. Next: surefoot pool delete {pool.name}"
+            f"pool {pool.name} cannot change its engine from {pool.spec.engine} to {spec.engine} "
+            f"while it has a node ({next(iter(pool.launches))}). {advice}"
         )
+    if listed is None:
+        return
+    for id_, launch in pool.launches.items():
+        is_held = launch.was_listed and launch.missing_since is None and not pool.trouble
+        if (is_held or launch.node.connection_id is not None) and id_ not in listed:
+            raise BadInput(
+                f"with the new options, the engine of pool {pool.name} does not find the pool's "
+                f"node {id_}, so nothing could stop that node. {advice}"
+            )
 
 
 def resume(state: State, pool: Pool) -> None:
@@ -92,9 +100,8 @@ def _forgive(state: State, pool: Pool) -> None:
 
 def delete(state: State, pool: Pool, force: bool) -> None:
     if pool.state is not PoolState.DELETING or force:
-        state.record_pool(
-            pool, PoolState.DELETING, "by force" if force else "once its jobs have ended"
-        )
+        when = "now, because of --force" if force else "when their jobs have ended"
+        state.record_pool(pool, PoolState.DELETING, f"its nodes will be stopped {when}")
     pool.deleted_at_batch, pool.is_forced = max(state.batches, default=0), force or pool.is_forced
     pool.has_news, state.scale_at = True, 0.0
 

@@ -89,7 +89,7 @@ def advance(state: State) -> None:
 def purpose(pool: Pool, plan: ScalingPlan) -> str:
     if jobs := sum(want.jobs for want in plan.wants):
         return f"for {counted(jobs, 'ready job')}"
-    return f"to keep min: {pool.spec.scale.min}"
+    return f"to reach the pool's min of {pool.spec.scale.min}"
 
 
 def plans(state: State) -> dict[Pool, ScalingPlan]:
@@ -120,9 +120,9 @@ def plans(state: State) -> dict[Pool, ScalingPlan]:
 
 def _allowance(state: State, pool: Pool) -> tuple[int, str]:
     if pool.state is not PoolState.ACTIVE:
-        return 0, f"it is {pool.state}"
+        return 0, "it is paused" if pool.state is PoolState.PAUSED else "it is being deleted"
     if pool.trouble:
-        return 0, "its engine does not answer"
+        return 0, "it cannot use its engine"
     held = sum(not each.will_not_go(state.now) for each in pool.launches.values())
     most = pool.spec.scale.max
     if not pool.failures or held >= most:
@@ -130,7 +130,7 @@ def _allowance(state: State, pool: Pool) -> tuple[int, str]:
     if (pause := pool.retry_at - state.now) > 0:
         return 0, f"a node failed, and the next try is in {format_seconds(pause)}"
     is_trying = any(each.is_starting for each in pool.launches.values())
-    return int(not is_trying), "since a node failed, it starts one at a time until one works"
+    return int(not is_trying), "a node failed, so it starts one node at a time until a node works"
 
 
 def _at_an_end(pool: Pool) -> dict[Launch, str]:
@@ -142,7 +142,7 @@ def _at_an_end(pool: Pool) -> dict[Launch, str]:
         elif launch.revision != pool.revision:
             ending[launch] = "its pool was changed"
         elif has_limit and launch.node.seconds_left < 0:
-            ending[launch] = "its time limit is near"
+            ending[launch] = "it is close to its time limit"
     return ending
 
 
@@ -169,7 +169,7 @@ def _meet(
         allowed = plan.allowed
         if pool.is_a_guess_for(want.demand, want.constraints) and allowed:
             allowed = int(all(each.is_measured for each in pool.live()))
-            plan.held_by = "one node must first show whether these jobs fit"
+            plan.held_by = "it must first start one node, to measure whether these jobs fit"
         while slots and plan.launch < allowed:
             room = _Room(plan.sample, plan.sample.capacity)
             if not (taken := room.take(want, slots, allowances)):
@@ -206,13 +206,13 @@ def _keep_within_bounds(state: State, pool: Pool, plan: ScalingPlan) -> None:
             scale.idle_seconds, _EVERY_SECONDS
         )
         if excess > 0:
-            plan.retire[launch] = f"its pool's max is {scale.max}"
+            plan.retire[launch] = f"its pool has more nodes than its max of {scale.max}"
         elif launch.node.is_held_back and (is_due or (is_idle and in_the_way > 0)):
             plan.retire[launch] = "it is quarantined" if launch.node.reason else "it was drained"
         elif is_due:
             plan.retire[launch] = f"it was not needed for {format_seconds(scale.idle_seconds)}"
         elif is_idle and in_the_way > 0 and not launch.is_starting:
-            plan.retire[launch] = "it cannot take the jobs that wait, and a new node could"
+            plan.retire[launch] = "it cannot run the waiting jobs, but a new node could"
         else:
             continue
         excess, in_the_way, serving = excess - 1, in_the_way - 1, serving - launch.is_serving

@@ -92,7 +92,7 @@ def on_proven(state: State, launch: Launch) -> None:
     pool = launch.pool
     if launch.stage is not Stage.PROVEN and pool.failures and launch.revision == pool.revision:
         if pool.state is PoolState.PAUSED:
-            state.record_pool(pool, "resumed", f"node {launch.node.id} works")
+            state.record_pool(pool, "resumed", f"node {launch.node.id} started successfully")
         pool.failures = pool.failed_up_to = 0
         pool.retry_at = 0.0
         state.changes.pools[pool] = None
@@ -114,7 +114,10 @@ def on_ended(state: State, launch: Launch, reason: Reason) -> None:
 
 def on_out_of_time(state: State, launch: Launch) -> None:
     if launch.stage is Stage.JOINED and not launch.had_time:
-        cause = "its start-up took until its time limit was near. Give it a longer lifetime"
+        cause = (
+            "the node was already close to its time limit when it finished starting. Give the "
+            "pool's nodes a longer lifetime"
+        )
         on_failed(state, launch, cause)
 
 

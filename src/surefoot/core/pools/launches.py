@@ -37,7 +37,7 @@ def add(state: State, pool: Pool) -> Launch:
     launch.made_at = launch.needed_at = state.now
     state.nodes[id_], pool.launches[id_], pool.has_news = node, launch, True
     state.changes.pools[pool] = state.changes.launches[launch] = None
-    state.record_node(node, "wanted", f"by pool {pool.name}")
+    state.record_node(node, "wanted", f"pool {pool.name} needs a new node")
     return launch
 
 
@@ -71,14 +71,14 @@ def end_if_disk_full(state: State, launch: Launch) -> None:
     elif launch.choked_since is None:
         launch.choked_since = state.now
     elif state.now - launch.choked_since > _CHOKED_SECONDS:
-        _end(state, launch, Reason.SCRATCH_FULL, f"{node.evidence}; it {node.impaired_by}")
+        _end(state, launch, Reason.SCRATCH_FULL, f"{node.evidence}; the node {node.impaired_by}")
 
 
 def abandon(state: State, launch: Launch) -> None:
     if launch.node.ended_at is None:
-        evidence = "its pool was deleted by force; that its processes have ended is unconfirmed"
+        evidence = "its pool was deleted with --force. Its processes may still be running"
         _end(state, launch, Reason.NO_CONTACT, evidence)
-    state.record_node(launch.node, "abandoned", "its engine may still hold it")
+    state.record_node(launch.node, "abandoned", "its allocation may still exist in the engine")
     forget(state, launch)
 
 
@@ -122,7 +122,7 @@ def on_trouble(state: State, pool: Pool, trouble: str | None) -> None:
     """
     if bool(trouble) != bool(pool.trouble):
         event = Reason.ENGINE_ERROR if trouble else "engine_back"
-        state.record_pool(pool, event, trouble or "its engine answers again")
+        state.record_pool(pool, event, trouble or "its engine is working again")
     pool.trouble = trouble
 
 
@@ -180,7 +180,7 @@ def on_listed(
         if id_ in accounts:
             verdict = _verdict(state, launch, allocation)
             if accounts[id_].strip():
-                said = printable(allocation.detail if allocation else "") or "its account"
+                said = printable(allocation.detail if allocation else "") or "the engine's report"
                 state.record_node(launch.node, "engine", said, output=accounts[id_])
             if verdict:
                 launch.host = allocation.host if allocation and allocation.host else launch.host
@@ -247,8 +247,8 @@ def _verdict(
         has_been_silent = launch.is_starting or node.silent_seconds > timeout_seconds
         if not (_is_missing(state, launch) and has_been_silent):
             return _lateness(state, launch)
-        what = "no longer lists it" if launch.was_listed else "does not list it"
-        evidence = f"its engine {what}"
+        what = "no longer lists" if launch.was_listed else "does not list"
+        evidence = f"the engine {what} its allocation"
     elif allocation.state == "ended":
         evidence = "its allocation ended" + (
             f" ({printable(allocation.detail)})" if allocation.detail else ""
@@ -256,9 +256,9 @@ def _verdict(
     else:
         return _lateness(state, launch)
     if launch.stage is Stage.ASKED:
-        return Reason.NEVER_CALLED_IN, f"it never called in, and {evidence}"
+        return Reason.NEVER_CALLED_IN, f"its agent never contacted the server, and {evidence}"
     if launch.is_starting:
-        return Reason.ALLOCATION_ENDED, f"before it was ready, {evidence}"
+        return Reason.ALLOCATION_ENDED, f"the node was still starting, but {evidence}"
     return Reason.ALLOCATION_ENDED, evidence
 
 
@@ -268,7 +268,10 @@ def _lateness(state: State, launch: Launch) -> tuple[Reason, str] | None:
         return None
     waited, allowed = state.now - launch.heard_at, spec.scale.start_timeout_seconds
     if launch.stage is Stage.ASKED and waited > allowed:
-        late = f"it did not call in within {format_seconds(allowed)} of starting"
+        late = (
+            f"its agent did not contact the server within {format_seconds(allowed)} "
+            "(start_timeout) after its allocation began to run"
+        )
         return Reason.NEVER_CALLED_IN, late
     longest_step = max(
         MAX_PULL_SECONDS * bool(spec.images),
@@ -276,5 +279,6 @@ def _lateness(state: State, launch: Launch) -> tuple[Reason, str] | None:
         *(step.timeout_seconds for step in spec.start),
     )
     if waited > allowed + longest_step:
-        return Reason.NO_CONTACT, f"it was silent for {format_seconds(waited)} while it started"
+        silence = f"its agent sent nothing for {format_seconds(waited)} during start-up"
+        return Reason.NO_CONTACT, silence
     return None

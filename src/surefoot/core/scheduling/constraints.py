@@ -44,6 +44,8 @@ def on_lost(state: State, job: Job, node: Node) -> None:
     constraints, demand = _steady(state, job.step.constraints), job.step.demand(job)
     if any(other.suits(demand, constraints) for other in all_shapes(state)):
         job.is_moved = True
-        times = counted(job.losses, "time")
-        message = f"to a steady node, since it was lost {times}, last in pool {node.pool}"
+        message = (
+            "the job now needs a node that is not preemptible, because it was lost "
+            f"{counted(job.losses, 'time')}, most recently in pool {node.pool}"
+        )
         state.record(job.step.batch, "moved", message, job.step, job.position)

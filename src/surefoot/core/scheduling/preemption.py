@@ -50,7 +50,8 @@ class Preemption:
         )
         for victim in victims:
             self._count_out(victim)
-            job, why = victim.job, f"for a project that is under its guarantee in pool {self._pool}"
+            job = victim.job
+            why = f"to make room for a project that is below its guarantee in pool {self._pool}"
             attempts.stop_job(self._state, job, PREEMPTED)
             self._state.record(job.step.batch, Reason.PREEMPTED, why, job.step, job.position)
         self._room[node] -= demand

@@ -41,8 +41,8 @@ def set_project(state: State, name: str, change: ProjectChange) -> Project:
 def reset_project(state: State, name: str) -> Project:
     if live := [id_ for id_, each in state.batches.items() if each.account.project.name == name]:
         raise BadInput(
-            f"project {name} has a live batch, which would be freed of its budget and ceilings. "
-            f"Next: surefoot cancel {live[0]}"
+            f"project {name} has a live batch ({live[0]}), which would then run with no budget and "
+            f"no ceilings. Wait for the batch to end, or cancel it. Next: surefoot cancel {live[0]}"
         )
     no_pools = dict.fromkeys(state.project(name).allotments)
     return set_project(state, name, ProjectChange(1, no_pools, budget=None))
@@ -65,5 +65,8 @@ def delete_limit(state: State, name: str) -> Limit:
         raise NotFound(f"there is no limit {quoted(name)}. Next: surefoot limit list")
     for step in (each for batch in state.batches.values() for each in batch.steps):
         if step.unfinished and name in dict(step.settings.limits):
-            raise BadInput(f"{step.address} is live, and needs the limit {name}.")
+            raise BadInput(
+                f"the limit {name} cannot be deleted, because {step.address} has unfinished jobs "
+                f"that need it. Next: surefoot wait {step.address}"
+            )
     return state.limits.pop(name)

@@ -7,7 +7,7 @@ from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Limit, Project
 from surefoot.errors import BadInput
-from surefoot.protocol.resources import Resources
+from surefoot.protocol.resources import Resources, cpus_in_words
 from surefoot.spec.settings import Settings
 from surefoot.spec.text import counted, quoted
 from surefoot.spec.units import format_cpus
@@ -82,17 +82,18 @@ def limit_in_words(limit: Limit) -> str:
 
 
 def ceiling_in_words(project: Project, pool: str) -> str:
-    ceiling = format_cpus(project.allotments[pool].ceiling_millicpus or 0)
+    ceiling = cpus_in_words(project.allotments[pool].ceiling_millicpus or 0)
     held = format_cpus(project.millicpus_in[pool])
-    return f"project {project.name} has a ceiling of {ceiling} in pool {pool}, and holds {held}"
+    return f"project {project.name} has a ceiling of {ceiling} in pool {pool}, and is using {held}"
 
 
 def guarantees_in_words(project: Project) -> Iterator[str]:
     for pool in project.allotments:
         if (short := project.below_guarantee(pool)) > 0:
             yield (
-                f"its project is {format_cpus(short)} under its guarantee in pool {pool}, so it "
-                "goes first there, but only preemptible jobs are stopped for it"
+                f"project {project.name} is {cpus_in_words(short)} below its guarantee in pool "
+                f"{pool}, so its jobs go first there. Only preemptible jobs are stopped to make "
+                "room for them"
             )
 
 
@@ -106,5 +107,6 @@ def share_in_words(state: State, project: Project) -> str:
     held, all_held = (sum(p.millicpus_in.total() for p in some) for some in ([project], busy))
     return (
         f"project {project.name} has {format_cpus(held)} of the {format_cpus(all_held)} CPUs in "
-        f"use. Its weight is {project.weight}, of {weights} in {counted(len(busy), 'busy project')}"
+        f"use. Its weight is {project.weight}, out of a total of {weights} for "
+        f"{counted(len(busy), 'project')} with unfinished jobs"
     )
