@@ -4,12 +4,12 @@ The user's own server is started if it is not running.
 """
 
 import os
-import socket
 
 from surefoot.errors import Unavailable
 from surefoot.home import Home, connect_unix
 from surefoot.storage.local.home_identity import refusal_of_copy
 from surefoot.transport.connection import Connector, Interrupted, pause
+from surefoot.transport.unix_http import UnixExchange
 
 # A command that has never had an answer gives up quickly. A command that has had an answer waits
 # long enough to survive a failover.
@@ -43,7 +43,7 @@ class LocalConnector:
         self._timeout_seconds: float | None = None
         self._starts = 0
 
-    def dial(self, timeout_seconds: float | None, waits: float | None) -> socket.socket:
+    def dial(self, timeout_seconds: float | None, waits: float | None) -> UnixExchange:
         try:
             connection = connect_unix(self._home.socket)
         except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
@@ -57,7 +57,7 @@ class LocalConnector:
             raise Unavailable(refusal)
         connection.settimeout(timeout_seconds)
         self._timeout_seconds = timeout_seconds
-        return connection
+        return UnixExchange(connection)
 
     def _start_server(self) -> None:
         if not self._may_start:

@@ -22,7 +22,7 @@ from typing import Any
 
 import ray
 
-_AGENT_NEEDS = ("surefoot", "click", "msgspec", "websockets")
+_AGENT_NEEDS = ("surefoot", "click", "msgspec", "urllib3", "websockets")
 _PR_SET_PDEATHSIG = 1
 _LINGER_SECONDS = 60.0
 _KILL_AFTER_SECONDS = 60.0

@@ -5,14 +5,14 @@ changes anything carries an idempotency key.
 """
 
 import os
-import socket
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 
+import surefoot
 from surefoot.errors import (
     BadInput,
     Forbidden,
@@ -24,7 +24,6 @@ from surefoot.errors import (
 )
 from surefoot.protocol import codec
 from surefoot.protocol.views import VERSION_HEADER, Refusal
-from surefoot.transport.http import Body, Exchange, target
 
 T = TypeVar("T")
 _ERRORS = {
@@ -35,6 +34,7 @@ _ERRORS = {
     409: NotStored,
     413: TooLarge,
 }
+_SAFE_IN_URLS = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._/")
 _PAUSE_SECONDS = 0.25
 _SILENT_SECONDS = 2.0
 _SERVER_IS_OLDER = (
@@ -47,12 +47,36 @@ class Interrupted(Unavailable):
     """No server could be reached, or a reply was cut short. Trying later may work."""
 
 
+class Body(NamedTuple):
+    """A request's body, with its size and an optional idempotency key."""
+
+    size: int
+    blocks: Iterable[bytes]
+    key: str | None = None
+
+
+class Exchange(Protocol):
+    """One HTTP request and its reply, on the Unix socket or over the network."""
+
+    status: int
+    headers: dict[str, str]
+    """The reply's headers, by lower-case name."""
+
+    def send(
+        self, method: str, target: str, headers: Mapping[str, str], body: Iterable[bytes] | None
+    ) -> None: ...
+
+    def blocks(self) -> Iterator[bytes]: ...
+
+    def close(self) -> None: ...
+
+
 class Connector(Protocol):
-    """Opens the sockets for a `Connection`, and decides whether to retry after a failure."""
+    """Connects to a server for each request, and decides whether to retry after a failure."""
 
     authorization: str | None
 
-    def dial(self, timeout_seconds: float | None, waits: float | None) -> socket.socket: ...
+    def dial(self, timeout_seconds: float | None, waits: float | None) -> Exchange: ...
 
     def on_failure(self, cause: OSError | str, tries: int, seconds: float) -> None:
         """Prepare for another try, or raise to give up.
@@ -159,12 +183,12 @@ class Connection:
     ) -> T | Refusal:
         """Make one request. A refusal is returned if it asks for a retry, and otherwise raised."""
         waits = query.get("wait")
-        exchange = Exchange(
-            self.connector.dial(timeout_seconds, waits if isinstance(waits, int | float) else None)
+        exchange = self.connector.dial(
+            timeout_seconds, waits if isinstance(waits, int | float) else None
         )
         try:
-            token = self.connector.authorization
-            exchange.ask(method, target(path, query), token, body, self._headers)
+            blocks = body.blocks if body else None
+            exchange.send(method, _target(path, query), self._headers_for(body), blocks)
             if exchange.status == 200:
                 return read(exchange)
             refusal = codec.decode(_whole(exchange), Refusal)
@@ -181,6 +205,32 @@ class Connection:
         if "retry-after" in exchange.headers:
             return refusal
         raise _ERRORS.get(exchange.status, Unavailable)(refusal.error)
+
+    def _headers_for(self, body: Body | None) -> dict[str, str]:
+        headers = {
+            "Host": "surefoot",
+            "Connection": "close",
+            "User-Agent": f"surefoot/{surefoot.__version__}",
+            **self._headers,
+        }
+        if token := self.connector.authorization:
+            headers["Authorization"] = f"Bearer {token}"
+        if body:
+            headers["Content-Length"] = str(body.size)
+        if body and body.key:
+            headers["Idempotency-Key"] = body.key
+        return headers
+
+
+def _target(path: str, query: Mapping[str, object]) -> str:
+    given = (f"{name}={_escaped(str(value))}" for name, value in query.items() if value is not None)
+    return f"{_escaped(path)}?{'&'.join(given)}".removesuffix("?")
+
+
+def _escaped(text: str) -> str:
+    """Escape text for a URL, without the cost of importing `urllib.parse`."""
+    data = text.encode("utf-8", "surrogateescape")
+    return "".join(chr(byte) if byte in _SAFE_IN_URLS else f"%{byte:02X}" for byte in data)
 
 
 def _say_what_it_waits_for(cause: str) -> None:

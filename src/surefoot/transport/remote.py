@@ -7,7 +7,7 @@ from contextlib import suppress
 from weakref import WeakSet
 
 from surefoot.errors import Unavailable
-from surefoot.transport.connection import Interrupted, pause
+from surefoot.transport.connection import Exchange, Interrupted, pause
 from surefoot.transport.servers import ServerAddress, Servers, in_words
 
 # A frozen server's kernel still accepts connections, so every reply needs a timeout.
@@ -42,23 +42,26 @@ class RemoteConnector:
                     with suppress(OSError):
                         socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
-    def dial(self, timeout_seconds: float | None, waits: float | None) -> socket.socket:
+    def dial(self, timeout_seconds: float | None, waits: float | None) -> Exchange:
+        from surefoot.storage.http_client import NetworkExchange  # It is slow to import.
+
         tried, servers = self._tried, self.servers
         tried.servers, tried.address, tried.seconds = servers, servers.current, self._reply_seconds
         connection = servers.connect(tried.address)
         connection.settimeout(max(timeout_seconds or 0, (waits or 0) + tried.seconds))
         with self._lock:
             self._open.add(connection)
-        return connection
+        return NetworkExchange.over(connection)
 
     def on_success(self) -> None:
         self._seconds, self._reply_seconds = self._later_seconds, _REPLY_SECONDS
 
     def on_failure(self, cause: OSError | str, tries: int, seconds: float) -> None:
         servers, address = self._tried.servers, self._tried.address
-        self._causes[address.url()] = (cause if isinstance(cause, str) else in_words(cause)).rstrip(
-            "."
-        )
+        description = cause if isinstance(cause, str) else in_words(cause)
+        if isinstance(cause, ConnectionResetError) and not address.is_secure:
+            description += " (the server may expect https://)"
+        self._causes[address.url()] = description.rstrip(".")
         servers.pass_over(address)
         # The server may only be slow to answer a large request.
         if isinstance(cause, TimeoutError):

@@ -122,4 +122,4 @@ def in_words(error: OSError) -> str:
         )
     if isinstance(error, ssl.SSLError):
         return f"it does not speak TLS as expected ({error.reason})"
-    return error.strerror or str(error) or "it closed the connection, and may expect https"
+    return error.strerror or str(error) or "the connection was closed without a reply"

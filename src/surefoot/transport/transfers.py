@@ -13,8 +13,7 @@ from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.text import quoted
 from surefoot.storage.local.digests import BLOCK_BYTES
 from surefoot.storage.local.files import Damaged
-from surefoot.transport.connection import Connection, Interrupted, pause
-from surefoot.transport.http import Body
+from surefoot.transport.connection import Body, Connection, Interrupted, pause
 
 _DIGESTS_PER_REQUEST = 10_000
 _BYTES_PER_REQUEST = 16 << 20

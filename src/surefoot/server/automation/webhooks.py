@@ -7,9 +7,11 @@ import asyncio
 import base64
 import hmac
 import ssl
+import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from concurrent.futures import Future
+from contextlib import closing, suppress
 from functools import cache, partial
 
 from surefoot.core.model.state import Effects, State
@@ -49,21 +51,31 @@ async def _post(place: WebhookUrl, headers: dict[str, object], body: bytes) -> i
 
     No proxy is used and no redirect is followed, because either could lead to another host.
     """
-    async with asyncio.timeout(_REPLY_SECONDS):
-        reader, writer = await asyncio.open_connection(
-            place.host.strip("[]"), place.port, ssl=_tls() if place.is_tls else None
-        )
-        try:
-            port = f":{place.port}" if place.port != (443 if place.is_tls else 80) else ""
-            headers = {"Host": place.host + port, "Content-Length": len(body), **headers}
-            lines = (f"POST {place.target} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items()))
-            writer.write("\r\n".join((*lines, "Connection: close", "", "")).encode() + body)
-            words = (await reader.readline()).split()
-        finally:
-            writer.transport.abort()
-    if len(words) < 2 or not words[0].startswith(b"HTTP/") or not words[1].isdigit():
-        raise ValueError("its answer was not HTTP")
-    return int(words[1])
+    from surefoot.storage.http_client import NetworkExchange  # It is slow to import.
+
+    tls = _tls() if place.is_tls else None
+    exchange = NetworkExchange.to(place.host.strip("[]"), place.port, tls, _REPLY_SECONDS)
+    sent = {name: str(value) for name, value in headers.items()}
+    sent |= {"Content-Length": str(len(body)), "Connection": "close"}
+    status: Future[int] = Future()
+
+    def send() -> None:
+        with closing(exchange):
+            if status.set_running_or_notify_cancel():
+                try:
+                    exchange.send("POST", place.target, sent, [body])
+                    status.set_result(exchange.status)
+                except Exception as error:
+                    status.set_exception(error)
+
+    # A slow receiver must not occupy a shared thread, or keep the server from exiting.
+    threading.Thread(target=send, daemon=True).start()
+    try:
+        async with asyncio.timeout(_REPLY_SECONDS):
+            return await asyncio.wrap_future(status)
+    finally:
+        if not status.done():
+            exchange.abort()
 
 
 class Webhooks:

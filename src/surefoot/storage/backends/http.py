@@ -1,47 +1,32 @@
-"""Read and write `http` and `https` URLs. Every failure is an `OSError` that gives the cause."""
+"""Read and write `http` and `https` URLs. Every failure is an `OSError` that gives the cause.
 
-import errno
+Requests use the proxy that this process's `http_proxy`, `https_proxy` and `no_proxy` choose.
+A download follows redirects, and an upload does not.
+"""
+
+import base64
 import os
 import ssl
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from http.client import HTTPException, HTTPResponse
+import string
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import IO
-from urllib.error import HTTPError, URLError
-from urllib.parse import quote
-from urllib.request import Request, urlopen
+from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
+from surefoot.storage.http_client import NetworkExchange
 from surefoot.storage.interface import Entry, Storage
 from surefoot.storage.local.digests import BLOCK_BYTES
 
 _TIMEOUT_SECONDS = 30.0
+_PORTS = {"http": 80, "https": 443}
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MAX_REDIRECTS = 10
 
 
 class _NotFound(OSError):
     """The server replied that the URL does not exist."""
-
-
-@contextmanager
-def _opened(
-    url: str, variables: Mapping[str, str], upload: tuple[IO[bytes], int] | None = None
-) -> Iterator[HTTPResponse]:
-    trusted = variables.get("SSL_CERT_FILE", "")
-    context = ssl.create_default_context(cafile=trusted if os.path.isfile(trusted) else None)
-    request = Request(quote(url, safe="%/:?&=@+,;$!*'()#[]~"), headers={"User-Agent": "surefoot"})
-    if upload:
-        request.method, request.data = "PUT", upload[0]
-        request.add_header("Content-Length", str(upload[1]))
-        request.add_header("Content-Type", "application/octet-stream")
-    try:
-        with urlopen(request, timeout=_TIMEOUT_SECONDS, context=context) as reply:
-            yield reply
-    except HTTPError as error:
-        kind = _NotFound if error.code in (404, 410) else OSError
-        raise kind(f"the server said {error.code} {error.reason}") from None
-    except URLError as error:
-        raise OSError(str(getattr(error.reason, "strerror", None) or error.reason)) from None
-    except HTTPException as error:
-        raise ConnectionError(str(error)) from None
 
 
 class HttpStorage(Storage):
@@ -52,24 +37,100 @@ class HttpStorage(Storage):
 
     def stat(self, url: str) -> Entry | None:
         try:
-            with _opened(url, self._variables) as reply:
+            with self._get(url) as reply:
                 # A weak ETag does not guarantee identical bytes, so it is not used as a version.
-                etag = reply.headers.get("ETag", "W/")
-                if etag.startswith("W/") or reply.length is None:
+                etag = reply.headers.get("etag", "W/")
+                size = reply.headers.get("content-length", "")
+                has_size = size.isdecimal() and "transfer-encoding" not in reply.headers
+                if etag.startswith("W/") or not has_size:
                     return Entry(url)
-                return Entry(url, reply.length, etag)
+                return Entry(url, int(size), etag)
         except _NotFound:
             return None
 
     def read(self, file: Entry) -> Iterator[bytes]:
-        with _opened(file.url, self._variables) as reply:
-            if file.version and reply.headers.get("ETag") != file.version:
+        with self._get(file.url) as reply:
+            if file.version and reply.headers.get("etag") != file.version:
                 raise FileExistsError
-            while block := reply.read(BLOCK_BYTES):
-                yield block
-            if reply.length:
-                raise ConnectionError(errno.ECONNRESET, "the download was cut short")
+            yield from reply.blocks()
 
     def write(self, url: str, data: IO[bytes], size_bytes: int) -> None:
-        with _opened(url, self._variables, (data, size_bytes)):
-            pass
+        headers = {"Content-Length": str(size_bytes), "Content-Type": "application/octet-stream"}
+        blocks = iter(partial(data.read, BLOCK_BYTES), b"")
+        with self._request("PUT", _escaped(url), headers, blocks) as reply:
+            _check_status(reply)
+            if not reply.was_sent_whole:
+                raise ConnectionError("the server closed the connection during the upload")
+
+    @contextmanager
+    def _get(self, url: str) -> Iterator[NetworkExchange]:
+        url = _escaped(url)
+        for _ in range(_MAX_REDIRECTS + 1):
+            with self._request("GET", url, {}, None) as reply:
+                location = reply.headers.get("location")
+                if reply.status not in _REDIRECTS or not location:
+                    _check_status(reply)
+                    yield reply
+                    return
+            # Headers are decoded as Latin-1, so this escapes the bytes that the server sent.
+            url = urljoin(url, quote(location, string.punctuation, encoding="latin-1"))
+            if (scheme := urlsplit(url).scheme) not in _PORTS:
+                raise OSError(f"the server redirected to a {scheme}: URL, which is not allowed")
+        raise OSError(f"the server redirected more than {_MAX_REDIRECTS} times")
+
+    @contextmanager
+    def _request(
+        self, method: str, url: str, headers: Mapping[str, str], body: Iterable[bytes] | None
+    ) -> Iterator[NetworkExchange]:
+        parts, whole = urlsplit(url), url.partition("#")[0]
+        target = (parts.path or "/") + (f"?{parts.query}" if "?" in whole else "")
+        headers = {"User-Agent": "surefoot", "Connection": "close", **headers}
+        proxy = _proxy_for(parts)
+        if proxy is None:
+            exchange = self._exchange_with(parts, is_tls=parts.scheme == "https")
+        elif parts.scheme == "https":
+            exchange = self._exchange_with(proxy, is_tls=True)  # TLS starts inside the tunnel.
+            exchange.tunnel_to(*_host_and_port(parts), _login_headers(proxy))
+        else:
+            exchange = self._exchange_with(proxy, is_tls=proxy.scheme == "https")
+            target, headers = whole, headers | _login_headers(proxy)
+        with closing(exchange):
+            exchange.send(method, target, headers, body)
+            yield exchange
+
+    def _exchange_with(self, url: SplitResult, is_tls: bool) -> NetworkExchange:
+        tls = None
+        if is_tls:
+            trusted = self._variables.get("SSL_CERT_FILE", "")
+            tls = ssl.create_default_context(cafile=trusted if os.path.isfile(trusted) else None)
+        return NetworkExchange.to(*_host_and_port(url), tls, _TIMEOUT_SECONDS)
+
+
+def _escaped(url: str) -> str:
+    return quote(url, safe="%/:?&=@+,;$!*'()#[]~")
+
+
+def _check_status(reply: NetworkExchange) -> None:
+    if not 200 <= reply.status < 300:
+        kind = _NotFound if reply.status in (404, 410) else OSError
+        raise kind(f"the server replied {reply.status} {reply.reason}")
+
+
+def _host_and_port(url: SplitResult) -> tuple[str, int]:
+    if not url.hostname:
+        raise ValueError("the URL has no host")
+    return unquote(url.hostname), url.port or _PORTS.get(url.scheme, 80)
+
+
+def _proxy_for(url: SplitResult) -> SplitResult | None:
+    proxy = getproxies().get(url.scheme)
+    if not proxy or proxy_bypass(url.netloc):
+        return None
+    return urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+
+
+def _login_headers(proxy: SplitResult) -> dict[str, str]:
+    if not (proxy.username and proxy.password):
+        return {}
+    login = f"{unquote(proxy.username)}:{unquote(proxy.password)}"
+    return {"Proxy-Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}

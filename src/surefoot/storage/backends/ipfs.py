@@ -4,10 +4,9 @@ import errno
 import json
 import os
 import re
+import ssl
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
-from ssl import SSLError
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -15,6 +14,7 @@ from surefoot.protocol.link import Outcome, Publication
 from surefoot.spec import paths
 from surefoot.spec.files import File
 from surefoot.spec.text import quoted, to_bytes
+from surefoot.storage.http_client import NetworkExchange
 from surefoot.storage.interface import Entry, PathOf, Storage
 from surefoot.storage.local.digests import BLOCK_BYTES
 from surefoot.storage.local.files import Damaged
@@ -64,17 +64,17 @@ class Kubo:
     def _call(
         self, command: str, query: Mapping[str, object], form: tuple[str, Iterable[bytes]] | None
     ) -> Iterator[bytes]:
-        kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
+        tls = ssl.create_default_context() if self._url.scheme == "https" else None
+        host, port = self._url.hostname or "", self._url.port or (443 if tls else 80)
+        target = f"/api/v0/{command}?{urlencode(query, errors='surrogateescape')}"
         headers = {"Content-Type": f"multipart/form-data; boundary={form[0]}"} if form else {}
         try:
-            with closing(kind(self._url.netloc, timeout=_TIMEOUT_SECONDS)) as connection:
-                path = f"/api/v0/{command}?{urlencode(query, errors='surrogateescape')}"
-                connection.request("POST", path, form and form[1], headers)
-                if (reply := connection.getresponse()).status != 200:
-                    raise _refusal(reply)
-                while block := reply.read(BLOCK_BYTES):
-                    yield block
-        except (ConnectionError, TimeoutError, HTTPException, SSLError) as error:
+            with closing(NetworkExchange.to(host, port, tls, _TIMEOUT_SECONDS)) as exchange:
+                exchange.send("POST", target, headers, form[1] if form else None)
+                if exchange.status != 200:
+                    raise _refusal(exchange)
+                yield from exchange.blocks()
+        except (ConnectionError, TimeoutError, ssl.SSLError) as error:
             cause = getattr(error, "strerror", None) or repr(error)
             raise OSError(errno.EIO, f"Kubo at {self._url.netloc} failed: {cause}") from None
 
@@ -133,8 +133,8 @@ class Kubo:
         raise OSError(errno.EIO, "Kubo did not finish adding it")
 
 
-def _refusal(reply: HTTPResponse) -> OSError:
-    said = reply.read(4096).decode(errors="replace").strip()
+def _refusal(reply: NetworkExchange) -> OSError:
+    said = next(reply.blocks(), b"")[:4096].decode(errors="replace").strip()
     with suppress(ValueError, LookupError, TypeError):
         said = json.loads(said)["Message"]
     if "deadline exceeded" in said:
