@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from surefoot.node.agent import capacity
+from surefoot.node import capacity
 from surefoot.node.keeper import cgroups
 from surefoot.spec.config import LocalConfig
 from tests.support.harness import until

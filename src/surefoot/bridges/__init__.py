@@ -1,6 +1,6 @@
 """Thin adapters that run the work of other tools as ordinary batches."""
 
-# Avoid importing `typing`: every TES runner and every Snakemake run loads this module.
+# Avoid importing `typing`: every Snakemake run loads this module.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from starlette.types import ASGIApp

@@ -9,8 +9,8 @@ import click
 
 from surefoot.cli.logging_setup import log_to_stderr
 from surefoot.errors import BadInput
-from surefoot.node.agent import capacity
-from surefoot.node.agent.config import AgentConfig, own_environment
+from surefoot.node import capacity
+from surefoot.node.config import AgentConfig, own_environment
 from surefoot.spec import units
 from surefoot.spec.config import LocalConfig
 from surefoot.spec.settings import flag, parse_labels, parse_name

@@ -21,7 +21,7 @@ from surefoot.client.api import Client
 from surefoot.errors import SurefootError
 from surefoot.home import Home
 from surefoot.ledger.drivers.sqlite import SqliteDatabase
-from surefoot.node.agent import capacity
+from surefoot.node import capacity
 from surefoot.node.keeper import cgroups, linux
 from surefoot.server.home_lock import reason_not_to_serve
 from surefoot.spec.config import Config

@@ -19,9 +19,9 @@ from surefoot.errors import SurefootError, Unavailable
 from surefoot.home import Home
 from surefoot.ledger.drivers.base import Database, Deposed
 from surefoot.ledger.drivers.sqlite import SqliteDatabase
-from surefoot.node.agent import capacity
-from surefoot.node.agent.config import AgentConfig, own_environment
+from surefoot.node import capacity
 from surefoot.node.agent.supervisor import KeeperSupervisor
+from surefoot.node.config import AgentConfig, own_environment
 from surefoot.node.files.object_cache import ObjectCache
 from surefoot.node.keeper.free_space import Reserve
 from surefoot.server.auth.secrets import Vault

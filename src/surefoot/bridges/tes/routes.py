@@ -14,10 +14,10 @@ from starlette.types import ASGIApp
 
 import surefoot
 from surefoot.bridges.tes import submitting, views
-from surefoot.bridges.tes.model import Order, State, Task
 from surefoot.errors import BadInput, NotFound
 from surefoot.protocol import codec
 from surefoot.protocol.documents import Documented
+from surefoot.protocol.tes import StoredTask, TesState, TesTask
 from surefoot.protocol.views import Receipt, Steered
 from surefoot.server.http import endpoint
 from surefoot.server.http.bodies import as_json, body_of, query_of
@@ -31,15 +31,15 @@ _PAGE_SIZE = 256
 _ABOUT = "Batch compute that never loses track of a job"
 
 
-class _Query(msgspec.Struct):
+class _TaskQuery(msgspec.Struct):
     view: views.View = "MINIMAL"
     name_prefix: str = ""
-    state: State | None = None
+    state: TesState | None = None
     page_size: Annotated[int, Meta(ge=0, lt=2048)] = _PAGE_SIZE
     page_token: Annotated[str, Meta(pattern=r"\A[0-9]{0,15}\Z")] = ""
 
 
-class _Call:
+class _TesRequest:
     def __init__(self, request: Request, api: InternalClient, config: Config) -> None:
         self._request = request
         self._api = api
@@ -66,7 +66,7 @@ class _Call:
 
     async def create(self) -> object:
         spec = submitting.submission(
-            await body_of(self._request, Task), self._roots, self._is_older
+            await body_of(self._request, TesTask), self._roots, self._is_older
         )
         key = self._request.headers.get("idempotency-key", "")
         return {"id": str((await self._api.post("batches", Receipt, spec, key)).status.id)}
@@ -82,7 +82,7 @@ class _Call:
         raise NotFound(f"there is no task {quoted(id_)}.")
 
     async def get(self) -> object:
-        view = query_of(self._request, _Query).view
+        view = query_of(self._request, _TaskQuery).view
         return await views.describe(self._api, await self._find(), view, self._is_older)
 
     async def cancel(self) -> object:
@@ -91,7 +91,7 @@ class _Call:
         return {}
 
     async def search(self) -> object:
-        query, given = query_of(self._request, _Query), self._request.query_params.getlist
+        query, given = query_of(self._request, _TaskQuery), self._request.query_params.getlist
         if len(given("tag_value")) > len(given("tag_key")):
             raise BadInput("there is a tag_value with no tag_key.")
         tags = [*zip_longest(given("tag_key"), given("tag_value"), fillvalue="")]
@@ -107,9 +107,11 @@ class _Call:
             await asyncio.sleep(0)  # Let other requests run during a long search.
         return {"tasks": tasks}
 
-    async def _matches(self, found: Documented, query: _Query, tags: list[tuple[str, str]]) -> bool:
+    async def _matches(
+        self, found: Documented, query: _TaskQuery, tags: list[tuple[str, str]]
+    ) -> bool:
         if query.name_prefix or tags:
-            task = codec.decode(found.document.encode(), Order).task
+            task = codec.decode(found.document.encode(), StoredTask).task
             own = task.tags or {}
             if not (task.name or "").startswith(query.name_prefix) or not all(
                 key in own and value in ("", own[key]) for key, value in tags
@@ -121,21 +123,25 @@ class _Call:
 
 
 def application(api: ASGIApp, config: Config) -> ASGIApp:
-    async def handle(operation: Callable[[_Call], Awaitable[object]], request: Request) -> Response:
+    async def handle(
+        operation: Callable[[_TesRequest], Awaitable[object]], request: Request
+    ) -> Response:
         try:
             return as_json(
-                await operation(_Call(request, InternalClient(api, caller_of(request)), config))
+                await operation(
+                    _TesRequest(request, InternalClient(api, caller_of(request)), config)
+                )
             )
         except Refused as refusal:
             return as_json({"error": str(refusal)}, refusal.status)
 
     operations = (
-        ("GET", "service-info", _Call.service_info),
-        ("GET", "tasks/service-info", _Call.service_info),
-        ("GET", "tasks", _Call.search),
-        ("POST", "tasks", _Call.create),
-        ("POST", "tasks/{id}:cancel", _Call.cancel),
-        ("GET", "tasks/{id}", _Call.get),
+        ("GET", "service-info", _TesRequest.service_info),
+        ("GET", "tasks/service-info", _TesRequest.service_info),
+        ("GET", "tasks", _TesRequest.search),
+        ("POST", "tasks", _TesRequest.create),
+        ("POST", "tasks/{id}:cancel", _TesRequest.cancel),
+        ("GET", "tasks/{id}", _TesRequest.get),
     )
     return endpoint.application(
         [

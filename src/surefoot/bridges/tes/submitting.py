@@ -5,11 +5,10 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from surefoot.bridges.tes import paths
-from surefoot.bridges.tes.model import Contents, Order, Resources, Task
 from surefoot.errors import BadInput
 from surefoot.protocol import codec
-from surefoot.spec import images, urls
+from surefoot.protocol.tes import Contents, StoredTask, TesResources, TesTask
+from surefoot.spec import images, tes_paths, urls
 from surefoot.spec.batch import BatchSpec, Context, Document, StepSpec, check_value
 from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.settings import Settings
@@ -35,18 +34,18 @@ def _field(name: str) -> Iterator[None]:
 
 def _check_url(url: str, roots: Sequence[str]) -> None:
     """Check that a URL is allowed. Whether it can be read or written is known only on use."""
-    if (path := paths.local_path(url)) is not None:
-        paths.check_within(path, roots, url)
+    if (path := tes_paths.local_path(url)) is not None:
+        tes_paths.check_within(path, roots, url)
     elif "@" in url.split("/")[2]:
         raise BadInput(f"{quoted(urls.shown(url))} has a password in it, which would be shown.")
 
 
-def _check_files(task: Task, roots: Sequence[str]) -> None:
+def _check_files(task: TesTask, roots: Sequence[str]) -> None:
     taken = set()
     for at, each in enumerate(task.inputs or ()):
         with _field(f"inputs[{at}].path"):
-            paths.check_path(each.path)
-            if (path := paths.tidy(each.path)) in taken or path == "/":
+            tes_paths.check_path(each.path)
+            if (path := tes_paths.tidy(each.path)) in taken or path == "/":
                 raise BadInput(f"{quoted(each.path, 200)} is taken.")
             taken.add(path)
         with _field(f"inputs[{at}].url"):
@@ -56,27 +55,29 @@ def _check_files(task: Task, roots: Sequence[str]) -> None:
                 _check_url(each.url, roots)
     for at, output in enumerate(task.outputs or ()):
         with _field(f"outputs[{at}].path"):
-            paths.check_path(output.path)
-            if paths.tidy(output.path) == "/" or paths.has_wildcard(output.path.split("/")[1]):
+            tes_paths.check_path(output.path)
+            if tes_paths.tidy(output.path) == "/" or tes_paths.has_wildcard(
+                output.path.split("/")[1]
+            ):
                 raise BadInput("the top of a container cannot be collected. Use a directory.")
         with _field(f"outputs[{at}].url"):
             _check_url(output.url, roots)
         with _field(f"outputs[{at}].path_prefix"):
             is_prefix = output.path_prefix and output.path.startswith(output.path_prefix)
-            if paths.has_wildcard(output.path) and not is_prefix:
+            if tes_paths.has_wildcard(output.path) and not is_prefix:
                 raise BadInput("a path with wildcards needs one, and must start with it.")
     for at, volume in enumerate(task.volumes or ()):
         with _field(f"volumes[{at}]"):
-            paths.check_path(volume)
-            if paths.tidy(volume) == "/":
+            tes_paths.check_path(volume)
+            if tes_paths.tidy(volume) == "/":
                 raise BadInput("a volume cannot be the top of a container.")
 
 
-def _check_executors(task: Task, roots: Sequence[str]) -> None:
+def _check_executors(task: TesTask, roots: Sequence[str]) -> None:
     for at, each in enumerate(task.executors):
         with _field(f"executors[{at}].image"):
             if images.is_file(images.located(each.image, "/")):
-                paths.check_within(each.image, roots, each.image)
+                tes_paths.check_within(each.image, roots, each.image)
         with _field(f"executors[{at}].command"):
             if not each.command[0]:
                 raise BadInput("its first word is empty.")
@@ -84,7 +85,7 @@ def _check_executors(task: Task, roots: Sequence[str]) -> None:
                 check_value(word, "a word")
         for name in ("workdir", "stdin", "stdout", "stderr"):
             with _field(f"executors[{at}].{name}"):
-                paths.check_path(getattr(each, name) or "/")
+                tes_paths.check_path(getattr(each, name) or "/")
         with _field(f"executors[{at}].env"):
             for name, value in (each.env or {}).items():
                 if not name or "=" in name:
@@ -92,7 +93,7 @@ def _check_executors(task: Task, roots: Sequence[str]) -> None:
                 check_value(name + value, quoted(name))
 
 
-def _parameters(resources: Resources) -> tuple[dict[str, str], list[str]]:
+def _parameters(resources: TesResources) -> tuple[dict[str, str], list[str]]:
     """Return the supported backend parameters by lower-case name, and warnings about the rest."""
     given = resources.backend_parameters or {}
     unknown = [key for key in given if key.lower() not in PARAMETERS]
@@ -108,7 +109,7 @@ def _parameters(resources: Resources) -> tuple[dict[str, str], list[str]]:
     return {key.lower(): value for key, value in given.items()}, warnings
 
 
-def _settings(resources: Resources, parameters: dict[str, str]) -> Settings:
+def _settings(resources: TesResources, parameters: dict[str, str]) -> Settings:
     sizes = {"memory": resources.ram_gb, "disk": resources.disk_gb}
     written = {key: f"{max(1, round(size * 1024))}M" for key, size in sizes.items() if size}
     written |= {"cpus": str(resources.cpu_cores or 1)}
@@ -117,10 +118,10 @@ def _settings(resources: Resources, parameters: dict[str, str]) -> Settings:
     return with_changes(Settings(), written, str)
 
 
-def submission(task: Task, roots: tuple[str, ...], is_for_older_clients: bool) -> BatchSpec:
+def submission(task: TesTask, roots: tuple[str, ...], is_for_older_clients: bool) -> BatchSpec:
     _check_files(task, roots)
     _check_executors(task, roots)
-    resources = task.resources or Resources()
+    resources = task.resources or TesResources()
     with _field("resources.backend_parameters"):
         parameters, warnings = _parameters(resources)
         settings = _settings(resources, parameters)
@@ -131,7 +132,7 @@ def submission(task: Task, roots: tuple[str, ...], is_for_older_clients: bool) -
     }
     if task.inputs:
         task = replace(task, inputs=[replace(each, content=None) for each in inputs])
-    order = Order(task, roots, are_optional, settings.secrets, warnings)
+    stored = StoredTask(task, roots, are_optional, settings.secrets, warnings)
     words = [word for each in task.executors for word in ("&&", *each.command)][1:]
     step = StepSpec(
         name="main",
@@ -139,7 +140,7 @@ def submission(task: Task, roots: tuple[str, ...], is_for_older_clients: bool) -
         settings=settings,
         task_images=tuple(dict.fromkeys(each.image for each in task.executors)),
     )
-    document = Document(codec.encode(order).decode(), codec.encode(contents).decode())
+    document = Document(codec.encode(stored).decode(), codec.encode(contents).decode())
     return BatchSpec(
         name=shortened(printable(task.name or "") or "tes", 200),
         steps=(step,),

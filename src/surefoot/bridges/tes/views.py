@@ -5,24 +5,31 @@ from typing import Any, Literal
 
 import msgspec
 
-from surefoot.bridges.tes import paths
-from surefoot.bridges.tes.model import SYSTEM_ERROR, Contents, Line, Order, State, rfc_3339
 from surefoot.protocol import codec
 from surefoot.protocol.documents import Documented
 from surefoot.protocol.states import JobState, Reason
+from surefoot.protocol.tes import (
+    SYSTEM_ERROR,
+    Contents,
+    RunnerEvent,
+    StoredTask,
+    TesState,
+    rfc_3339,
+)
 from surefoot.protocol.views import AttemptView, LogPiece, Why
 from surefoot.server.http.internal_client import InternalClient
+from surefoot.spec import tes_paths
 
 View = Literal["MINIMAL", "BASIC", "FULL"]
 _OF_EXECUTORS = (Reason.TIMEOUT, Reason.IDLE_TIMEOUT, Reason.OUT_OF_MEMORY)
-_OLDER: dict[State, State] = {
+_OLDER: dict[TesState, TesState] = {
     "PREEMPTED": "SYSTEM_ERROR",
     "CANCELING": "RUNNING",
     "PAUSED": "RUNNING",
 }
 
 
-async def state_of(api: InternalClient, found: Documented, is_older: bool) -> State:
+async def state_of(api: InternalClient, found: Documented, is_older: bool) -> TesState:
     state = _state(found)
     if state == "RUNNING":  # The runner writes its first line after staging the inputs.
         piece = await api.get(f"logs/{found.job.id}", LogPiece, size=1)
@@ -30,7 +37,7 @@ async def state_of(api: InternalClient, found: Documented, is_older: bool) -> St
     return _OLDER.get(state, state) if is_older else state
 
 
-def _state(found: Documented) -> State:
+def _state(found: Documented) -> TesState:
     job = found.job
     if job.state is JobState.SUCCEEDED:
         return "COMPLETE"
@@ -49,7 +56,7 @@ def _state(found: Documented) -> State:
     return "INITIALIZING" if job.reason is Reason.STARTING else "QUEUED"
 
 
-async def _lines(api: InternalClient, job: str, attempt: AttemptView) -> list[Line]:
+async def _lines(api: InternalClient, job: str, attempt: AttemptView) -> list[RunnerEvent]:
     data, offset, size, lines = b"", 0, 1, []
     while offset < size:
         log = (await api.get(f"logs/{job}", LogPiece, attempt=attempt.number, offset=offset)).log
@@ -57,11 +64,13 @@ async def _lines(api: InternalClient, job: str, attempt: AttemptView) -> list[Li
     for line in data.splitlines():
         # The line may be truncated, or part of the log may have been dropped.
         with suppress(msgspec.DecodeError):
-            lines.append(codec.decode(line, Line))
+            lines.append(codec.decode(line, RunnerEvent))
     return lines
 
 
-def _task_log(job: str, attempt: AttemptView, lines: list[Line], is_full: bool) -> dict[str, Any]:
+def _task_log(
+    job: str, attempt: AttemptView, lines: list[RunnerEvent], is_full: bool
+) -> dict[str, Any]:
     ran = [line.ran for line in lines if line.ran]
     if not is_full:
         for each in ran:
@@ -85,8 +94,8 @@ async def describe(
     known = {"id": str(found.status.id), "state": state}
     if view == "MINIMAL":
         return known
-    order = codec.decode(found.document.encode(), Order)
-    task, is_full, logs = order.task, view == "FULL" and found.private is not None, []
+    stored = codec.decode(found.document.encode(), StoredTask)
+    task, is_full, logs = stored.task, view == "FULL" and found.private is not None, []
     if is_full and found.private and task.inputs:
         for at, content in codec.decode(found.private.encode(), Contents).items():
             task.inputs[at].content = content
@@ -95,9 +104,9 @@ async def describe(
         logs.append(_task_log(job.id, attempt, lines, is_full))
         directories = {line.directory for line in lines}
         for each in (*(task.inputs or ()), *(task.outputs or ())):
-            each.type = "DIRECTORY" if paths.tidy(each.path) in directories else each.type
+            each.type = "DIRECTORY" if tes_paths.tidy(each.path) in directories else each.type
     if is_full:
-        said = list(order.warnings)
+        said = list(stored.warnings)
         if job.state is not JobState.SUCCEEDED and (not logs or job.state is not JobState.RUNNING):
             said.append((await api.get(f"why/{job.id}", Why)).message)
         logs = logs or [{"logs": [], "outputs": [], "system_logs": []}]

@@ -15,11 +15,12 @@ from typing import Any, TypeVar
 
 from surefoot.errors import BadInput, SurefootError, Unavailable
 from surefoot.node.agent import server_connection
-from surefoot.node.agent.config import AgentConfig
 from surefoot.node.agent.keeper_handle import KeeperHandle
 from surefoot.node.agent.session import Dial
 from surefoot.node.agent.supervisor import KeeperSupervisor
+from surefoot.node.bootstrap.health import HealthMonitor
 from surefoot.node.bootstrap.startup import StartUp
+from surefoot.node.config import AgentConfig
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 from surefoot.protocol.access import Terms
 from surefoot.spec.paths import is_within
@@ -91,7 +92,7 @@ class RemoteAgent:
                 if own := await self._unless_stopped(
                     start_up.run(setup.directory if setup else None)
                 ):
-                    await self._serve(terms, own)
+                    await self._serve(terms, own, start_up.health)
             finally:
                 start_up.clear_away()
         elif terms and setup:
@@ -113,7 +114,9 @@ class RemoteAgent:
             return None
         return working.result()
 
-    async def _serve(self, terms: Terms, setup: AgentConfig) -> None:
+    async def _serve(
+        self, terms: Terms, setup: AgentConfig, health: HealthMonitor | None = None
+    ) -> None:
         if setup.pool and setup.pool != terms.pool:
             raise Unavailable(f"the token is for the pool {terms.pool}, and not for {setup.pool}.")
         setup.pool, directory, store = terms.pool, setup.directory, _shared_store(terms, setup)
@@ -126,7 +129,7 @@ class RemoteAgent:
             return connection.dial, None if store else connection.transfers
 
         supervisor = KeeperSupervisor(
-            setup, ObjectCache(objects, not store, self._cache_bytes), connect
+            setup, ObjectCache(objects, not store, self._cache_bytes), connect, health
         )
         supervising = asyncio.create_task(supervisor.run())
         has_given_up = await self._unless_stopped(self._work(supervisor, supervising))

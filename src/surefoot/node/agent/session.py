@@ -8,13 +8,14 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from msgspec.structs import replace
 
 from surefoot.node.agent.command_builder import Places
-from surefoot.node.agent.config import AgentConfig, age_seconds
 from surefoot.node.agent.keeper_handle import KeeperHandle
 from surefoot.node.agent.link_state import LinkState, recover_ends
 from surefoot.node.agent.translator import Translator
+from surefoot.node.bootstrap.health import HealthMonitor
+from surefoot.node.config import AgentConfig, age_seconds
 from surefoot.node.files.attempt_io import ThreadedAttemptIo
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
-from surefoot.node.keeper import protocol
+from surefoot.node.keeper import protocol, version_1
 from surefoot.protocol import link
 
 AgentLink = link.Link[link.FromAgent, link.FromServer]
@@ -33,11 +34,13 @@ class NodeSession:
         object_cache: ObjectCache,
         dial: Dial,
         origin: RemoteStore | None,
+        health: HealthMonitor | None,
     ) -> None:
         self.folder = folder
         self.is_linked = False
         self._setup = setup
         self._dial = dial
+        self._health = health
         self._attempt_io = ThreadedAttemptIo(
             folder.path, setup, object_cache, origin, not folder.has_old_keeper
         )
@@ -93,8 +96,7 @@ class NodeSession:
         if not self._has_recovered and self.folder.is_of_this_boot:
             attempt_io.recover()
             recover_ends(spool, attempt_io.tracker, welcome.position)
-        health = self._setup.health
-        send = health.on_linked(server.send) if health else server.send
+        send = self._health.on_linked(server.send) if self._health else server.send
         link_state = LinkState(
             spool, Translator(self._places, welcome, attempt_io.tracker), attempt_io.tracker, send
         )
@@ -125,7 +127,7 @@ class NodeSession:
 
         def send(commands: list[protocol.Message]) -> None:
             if self.folder.has_old_keeper:
-                commands = [protocol.for_version_1(command) for command in commands]
+                commands = [version_1.for_old_keeper(command) for command in commands]
             writer.write(protocol.pack(commands))
 
         link_state.open(send, capacity.resources, capacity.gpus)

@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable
 
 from surefoot.errors import Unavailable
-from surefoot.node.agent.config import AgentConfig
 from surefoot.node.agent.keeper_handle import KeeperHandle
 from surefoot.node.agent.session import Dial, NodeSession
+from surefoot.node.bootstrap.health import HealthMonitor
+from surefoot.node.config import AgentConfig
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 
 _log = logging.getLogger(__name__)
@@ -20,7 +21,13 @@ Connect = Callable[[KeeperHandle], tuple[Dial, RemoteStore | None]]
 class KeeperSupervisor:
     """Runs a session for each of the agent's nodes, and launches a keeper when none is left."""
 
-    def __init__(self, setup: AgentConfig, object_cache: ObjectCache, connect: Connect) -> None:
+    def __init__(
+        self,
+        setup: AgentConfig,
+        object_cache: ObjectCache,
+        connect: Connect,
+        health: HealthMonitor | None = None,
+    ) -> None:
         self.trouble: str | None = None
         self.replacing = True
         """Whether to launch a new keeper. It becomes False when the process is about to exit."""
@@ -28,15 +35,15 @@ class KeeperSupervisor:
         self._setup = setup
         self._object_cache = object_cache
         self._connect = connect
+        self._health = health
 
     async def _session(self, folder: KeeperHandle, is_replaced: bool = False) -> None:
-        self.sessions.append(
-            session := NodeSession(folder, self._setup, self._object_cache, *self._connect(folder))
-        )
+        dial, origin = self._connect(folder)
+        session = NodeSession(folder, self._setup, self._object_cache, dial, origin, self._health)
+        self.sessions.append(session)
         if is_replaced:  # Two keepers must not both offer the same machine's resources.
             session.leave()
-        health = self._setup.health
-        watching = health and asyncio.create_task(health.watch())
+        watching = self._health and asyncio.create_task(self._health.watch())
         try:
             await session.run()
         except FileNotFoundError:

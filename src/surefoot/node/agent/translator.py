@@ -102,4 +102,4 @@ class Translator:
         if isinstance(job, StagedAttempt):
             self._tracker.start(job)
             return None
-        return protocol.START, tuple(job)
+        return protocol.start_command(job)

@@ -6,8 +6,6 @@ still available after the machine is gone.
 """
 
 import asyncio
-import base64
-import json
 import os
 import stat
 import tempfile
@@ -17,15 +15,15 @@ from functools import partial
 from string import Template
 
 from surefoot.errors import SurefootError
-from surefoot.node.agent import capacity
-from surefoot.node.agent.config import AgentConfig, own_environment
+from surefoot.node import capacity
 from surefoot.node.bootstrap.health import HealthMonitor, scratch_shortage
 from surefoot.node.bootstrap.scripts import Ran, run_script
+from surefoot.node.config import AgentConfig, own_environment
 from surefoot.node.files.thread_pool import ThreadPool
-from surefoot.node.runtimes.images import Image, Images
+from surefoot.node.runtimes.images import Image, Images, write_logins
 from surefoot.protocol.pools import LaunchConfig, StepReport
 from surefoot.spec.config import LocalConfig
-from surefoot.spec.text import from_system, shortened, to_bytes
+from surefoot.spec.text import from_system, shortened
 from surefoot.storage.local import files
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.local.log_tail import end_of
@@ -44,6 +42,8 @@ class StartUp:
     def __init__(
         self, launch_config: LaunchConfig, report: Callable[[StepReport], Awaitable[None]]
     ) -> None:
+        self.health: HealthMonitor | None = None
+        """The node's health monitor, once `run` has created the node's directory."""
         self._node, self._pool = launch_config.node, launch_config.pool
         self._report = report
         self._reports = 0
@@ -124,7 +124,7 @@ class StartUp:
 
     def _setup(self) -> AgentConfig:
         pool, shape, directory = self._pool, self._pool.node, self._directory
-        health = HealthMonitor(pool, directory, self._variables)
+        self.health = HealthMonitor(pool, directory, self._variables)
         sizes = LocalConfig(shape.millicpus, shape.memory_bytes, shape.gpus, shape.disk_bytes)
         real = (from_system(os.path.realpath(each)) for each in pool.shared)
         return AgentConfig(
@@ -136,26 +136,8 @@ class StartUp:
             labels=pool.node.labels,
             shared=tuple(dict.fromkeys((*pool.shared, *real))),
             node=self._node,
-            logins=self._log_in(),
-            health=health,
+            logins=write_logins(pool.registries, directory),
         )
-
-    def _log_in(self) -> dict[str, str]:
-        """Write the pool's registry logins to a file, and return the variables that point to it.
-
-        All three container runtimes read this file format, so no password is ever on a command
-        line.
-        """
-        if not self._pool.registries:
-            return {}
-        auths = {
-            registry: {"auth": base64.b64encode(to_bytes(f"{e.username}:{e.password}")).decode()}
-            for registry, e in self._pool.registries.items()
-        }
-        os.mkdir(folder := os.path.join(self._directory, "logins"), 0o700)
-        with open(path := os.path.join(folder, "config.json"), "w") as file:
-            json.dump({"auths": auths}, file)
-        return {"REGISTRY_AUTH_FILE": path, "APPTAINER_AUTH_FILE": path, "DOCKER_CONFIG": folder}
 
 
 async def _pull(images: Images, name: str) -> Ran:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import partial
 
 from surefoot.errors import Forbidden
-from surefoot.node.agent.config import AgentConfig
+from surefoot.node.config import AgentConfig
 from surefoot.node.files import stage_in, stage_out
 from surefoot.node.files.attempt_tracker import (
     AttemptTracker,

@@ -217,7 +217,7 @@ class AttemptTracker:
             self._messages.append(refusal)
             self._let_go(staged, keep_directory=False)
         else:
-            self._commands.append((protocol.START, tuple(staged.order)))
+            self._commands.append(protocol.start_command(staged.order))
             staged.order = None
 
     def on_slow_to_store(self, staged: StagedAttempt) -> None:

@@ -144,8 +144,8 @@ class DiskWatch:
             times = self._had_room_ns, self._full_since_ns
             if entry := workspace.damaged_file(entries, *times, lacks_inodes):
                 harm = f"while this job was writing {_name(workspace, entry)}"
-            elif attempt.order.runtime and attempt.wait_status is not None:
-                harm = "when its container had to record how it ended"
+            elif attempt.order.wrapper and attempt.wait_status is not None:
+                harm = "when the job's runtime had to record how the job ended"
             else:
                 continue
             attempt.disk_verdict = DISK_SHORTAGE, f"{fact} {harm}"
@@ -223,7 +223,7 @@ def _neighbours(attempt: JobProcess, members: Members) -> Neighbours | None:
     pids = [pid for other in others for pid in members[other]]
     # The count of bytes that a main process wrote is lost when the process exits.
     is_counted = all(
-        other.wait_status is None and not other.order.runtime and is_alive(other.pid)
+        other.wait_status is None and not other.order.wrapper and is_alive(other.pid)
         for other in others
     )
     return Neighbours(set(open_for_writing(pids)), bytes_written(pids) if is_counted else None)

@@ -118,8 +118,8 @@ class JobRunner:
         gpus = self.slots.take(order)
         if self.slots.gpus:
             order.variables[b"CUDA_VISIBLE_DEVICES"] = b",".join(gpus)
-            if order.runtime:
-                order.variables[b"APPTAINERENV_CUDA_VISIBLE_DEVICES"] = b",".join(gpus)
+            if order.wrapper:
+                order.variables.update(dict.fromkeys(order.wrapper.gpu_variables, b",".join(gpus)))
         began_ns = time.time_ns()
         try:
             attempt = self._spawn(order, spawner, now)
@@ -145,9 +145,8 @@ class JobRunner:
         """Return an attempt's workspace, or None if the job runs in the user's own directory."""
         if order.directory:
             workspace = Workspace(order.directory, None, began_ns)
-            # Apptainer keeps the container's /tmp in the control directory.
-            if order.runtime == "apptainer":
-                workspace.directories.append(order.directory + b".control")
+            if order.wrapper:
+                workspace.directories += order.wrapper.directories
             return workspace
         if plan.fallback and order.variables.get(b"PWD") == plan.fallback:
             scratch = self._scratch_directories.at(plan.fallback)
@@ -162,10 +161,10 @@ class JobRunner:
         if self._can_mark:
             linux.set_mark(self._last_mark)
         group = None
-        if order.runtime == "docker":
+        if order.wrapper and order.wrapper.needs_mark:
             at = next(at for at, word in enumerate(order.argv) if MARK in word)
             order.argv[at] = order.argv[at].replace(MARK, b"%d" % self._last_mark)
-        has_own_group = order.runtime in ("podman", "docker")
+        has_own_group = order.wrapper and order.wrapper.limits_memory
         if order.memory_bytes and not has_own_group and (parent := self._cgroup_parent):
             group = MemoryGroup.create(parent, self._node, order.attempt, order.memory_bytes)
         pipes: tuple[tuple[int, int], ...] = ()

@@ -152,8 +152,7 @@ def _sizes(path: str) -> dict[bytes, int]:
     return {words[0].rstrip(b":"): int(words[1]) << 10 for words in lines}
 
 
-def is_contained(pid: int) -> bool:
-    """Return whether a process is inside a container, and so not part of the container runtime."""
+def is_in_other_pid_namespace(pid: int) -> bool:
     try:
         return os.readlink(f"/proc/{pid}/ns/pid") != os.readlink("/proc/self/ns/pid")
     except OSError:

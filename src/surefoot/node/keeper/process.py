@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 _SAMPLE_SECONDS = 0.5
 _WATCH_SECONDS = 0.05
 _CONFIRM_SECONDS = 0.1
-_RUNTIME_SECONDS = 20.0
+_WRAPPER_SECONDS = 20.0
 _NAMED = 5
 
 
@@ -63,7 +63,7 @@ class JobProcess:
         self._started_elapsed = linux.elapsed_clock()
         self._stop_reason: str | None = None
         self._kill_at = inf
-        self._runtime_ends_at = inf
+        self._wrapper_ends_at = inf
         self._leftovers_due_at = inf
         self._cut_short: tuple[str, ...] = ()
         self._told: set[int] = set()
@@ -88,7 +88,7 @@ class JobProcess:
         return code in (-number, 128 + number) and self._stop_reason is None
 
     def next_look(self, now: float) -> float:
-        if self.wait_status is not None or min(self._kill_at, self._runtime_ends_at) < inf:
+        if self.wait_status is not None or min(self._kill_at, self._wrapper_ends_at) < inf:
             return now + _CONFIRM_SECONDS
         watched = self.order.memory_bytes and not self.group
         due = now + (_WATCH_SECONDS if watched else _SAMPLE_SECONDS)
@@ -100,8 +100,8 @@ class JobProcess:
 
     def look(self, members: list[int], now: float) -> None:
         """Measure the attempt's live processes, and signal them if they must stop."""
-        if self.order.runtime:
-            members = self._inside(members, now)
+        if self.order.wrapper:
+            members = self._wrapped_processes(members, now)
         resident = self._measured(linux.resident_bytes, members) or 0
         self._sampled_peak = max(self._sampled_peak, resident)
         self.tracer.see_memory(resident)
@@ -143,17 +143,17 @@ class JobProcess:
         if self._cut_short:
             self._evidence.append(f"they had open for writing: {', '.join(self._cut_short)}")
 
-    def _inside(self, members: list[int], now: float) -> list[int]:
-        """Return the processes to measure and signal, for a job that runs in a container.
+    def _wrapped_processes(self, members: list[int], now: float) -> list[int]:
+        """Return the processes to measure and signal, for a job that a wrapper runs.
 
-        The container runtime's own processes are left out, so that they can pass on the last output
+        The wrapper's own processes are left out, so that they can pass on the last output
         and clean up. They are included if that takes too long.
         """
-        inside = list(filter(linux.is_contained, members))
+        inside = list(filter(linux.is_in_other_pid_namespace, members))
         is_waiting_for_leftovers = self._leftovers_due_at < inf and inside
         if (self.wait_status is not None and not is_waiting_for_leftovers) or now >= self._kill_at:
-            self._runtime_ends_at = min(self._runtime_ends_at, now + _RUNTIME_SECONDS)
-        if now >= self._runtime_ends_at:
+            self._wrapper_ends_at = min(self._wrapper_ends_at, now + _WRAPPER_SECONDS)
+        if now >= self._wrapper_ends_at:
             self._kill_at = min(self._kill_at, now)
             return members
         # The stop came before the job's command had started, so signal the new processes too.
@@ -237,8 +237,7 @@ class JobProcess:
             reason = "out_of_memory"
             self._evidence.insert(0, oom)
         stdout, stderr = self.captures
-        # With podman or Docker, the kernel's peak is the runtime's and not the job's.
-        is_own = self.order.runtime in (None, "apptainer")
+        is_own = not (self.order.wrapper and self.order.wrapper.hides_peak_memory)
         peak = max(self._reported_peak if is_own else 0, self._sampled_peak)
         is_bound = peak > self._sampled_peak and self._measured(peaks.could_explain, peak) != 0
         return Ending(

@@ -44,7 +44,7 @@ CLOSED_FILE = "closed"
 """The file that a keeper creates in its folder when it exits cleanly."""
 PID_FILE = "keeper.pid"
 MARK = b"@surefoot-mark@"
-"""A placeholder in a container runtime's flags. The keeper replaces it with the attempt's mark."""
+"""A placeholder in a wrapper's arguments, for the attempt's mark. See `Wrapper.needs_mark`."""
 
 Message = tuple[Any, ...]
 HEADER = struct.Struct("<II")
@@ -65,6 +65,29 @@ class KeeperPlan(NamedTuple):
     """Where jobs run if this node does not have the directory."""
 
 
+class Wrapper(NamedTuple):
+    """How the keeper must treat an order whose `argv` is a program that runs the job for it.
+
+    A wrapper, such as a container runtime, runs the job in another pid namespace. The keeper
+    measures and signals only the processes in there, and gives the wrapper time to clean up and to
+    record on disk how the job ended.
+    """
+
+    limits_memory: bool = False
+    """Whether the wrapper enforces the memory limit, so that the keeper creates no cgroup."""
+    hides_peak_memory: bool = False
+    """Whether the peak that the kernel reports for the wrapper leaves out the job's memory."""
+    needs_mark: bool = False
+    """Whether the keeper must replace the first `MARK` in `argv` with the attempt's mark.
+
+    A job that is not a descendant of the keeper does not inherit the mark.
+    """
+    gpu_variables: tuple[bytes, ...] = ()
+    """Variables that also get the value of CUDA_VISIBLE_DEVICES."""
+    directories: tuple[bytes, ...] = ()
+    """Other directories that the job writes to. On a full disk, they count as the job's own."""
+
+
 class KeeperOrder(NamedTuple):
     """The command, variables and resources that the keeper needs to run one attempt."""
 
@@ -81,8 +104,8 @@ class KeeperOrder(NamedTuple):
     """Why the agent could not build the command. The attempt fails with this message."""
     directory: bytes | None = None
     """The attempt's own directory, which overrides the plan's."""
-    runtime: str | None = None
-    """The name of the container runtime, if `argv` starts a container."""
+    version_1_runtime: str | None = None
+    """The name of the wrapper's program, which version 1 uses in place of `wrapper`."""
     secrets: dict[bytes, bytes] | None = None
     """Secret variables. Their values are never put in arguments, and are masked in the output."""
     leftover_grace_seconds: float | None = None
@@ -93,6 +116,8 @@ class KeeperOrder(NamedTuple):
     """
     mounts: list[tuple[bytes, bytes, bool]] | None = None
     """Bind mounts that only the job sees: a source, a target, and whether it is read-only."""
+    wrapper: Wrapper | None = None
+    """Set if `argv` starts a wrapper, and not the job itself."""
 
 
 class Ending(NamedTuple):
@@ -117,14 +142,11 @@ class DamagedFrame(Exception):
     """A frame is empty, or does not match its checksum."""
 
 
-def for_version_1(command: Message) -> Message:
-    """Remove the fields that a version 1 keeper does not know, because they would crash it.
-
-    No mounts are lost, because orders for such a keeper never have any.
-    """
-    if command[0] == START:
-        return START, command[1][: KeeperOrder._fields.index("leftover_grace_seconds")]
-    return command
+def start_command(order: KeeperOrder) -> Message:
+    """Build a START command out of plain tuples, because marshal accepts no named ones."""
+    if order.wrapper:
+        return START, tuple(tuple(field) if field is order.wrapper else field for field in order)
+    return START, tuple(order)
 
 
 def pack(messages: list[Message]) -> bytes:

@@ -159,6 +159,10 @@ def _wrapped(
             *([b"--nv"] if order.gpus else []),
         ]
         argv = [*flags, to_bytes(image.handle), *argv]
+        # Apptainer keeps the container's /tmp in the control directory.
+        wrapper = protocol.Wrapper(
+            gpu_variables=(b"APPTAINERENV_CUDA_VISIBLE_DEVICES",), directories=(control,)
+        )
     else:
         variables = (b"--env=%s=%s" % pair for pair in order.variables.items())
         flags = [
@@ -171,8 +175,16 @@ def _wrapped(
             *(b"--env=" + variable for variable in secrets),
         ]
         argv = [*flags, b"--entrypoint", argv[0], to_bytes(image.handle), *argv[1:]]
+        wrapper = protocol.Wrapper(
+            limits_memory=True, hides_peak_memory=True, needs_mark=image.runtime == "docker"
+        )
     return order._replace(
-        argv=argv, is_script=False, variables=own, secrets=secrets, runtime=image.runtime
+        argv=argv,
+        is_script=False,
+        variables=own,
+        secrets=secrets,
+        wrapper=wrapper,
+        version_1_runtime=image.runtime,
     )
 
 

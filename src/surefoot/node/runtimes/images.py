@@ -1,17 +1,21 @@
 """Pull container images to this node, and find each image's digest and shell."""
 
+import base64
+import json
 import os
 import re
 import resource
 import shutil
 import subprocess
 import threading
+from collections.abc import Mapping
 from hashlib import sha256
 from typing import NamedTuple
 
-from surefoot.node.agent.config import AgentConfig
+from surefoot.node.config import AgentConfig
 from surefoot.spec import images
 from surefoot.spec.limits import MAX_PULL_SECONDS
+from surefoot.spec.pools import Login
 from surefoot.spec.text import printable, quoted, shortened, to_bytes
 from surefoot.storage.local.digests import Digests
 
@@ -153,6 +157,23 @@ class Images:
             )
         except subprocess.TimeoutExpired:
             return subprocess.CompletedProcess(argv, 1, "", f"{argv[0]} took too long")
+
+
+def write_logins(registries: Mapping[str, Login], directory: str) -> dict[str, str]:
+    """Write a pool's registry logins to a file, and return the variables that point to it.
+
+    All three container runtimes read this file format, so no password is ever on a command line.
+    """
+    if not registries:
+        return {}
+    auths = {
+        registry: {"auth": base64.b64encode(to_bytes(f"{e.username}:{e.password}")).decode()}
+        for registry, e in registries.items()
+    }
+    os.mkdir(folder := os.path.join(directory, "logins"), 0o700)
+    with open(path := os.path.join(folder, "config.json"), "w") as file:
+        json.dump({"auths": auths}, file)
+    return {"REGISTRY_AUTH_FILE": path, "APPTAINER_AUTH_FILE": path, "DOCKER_CONFIG": folder}
 
 
 def _runtime_for(name: str) -> str | None:

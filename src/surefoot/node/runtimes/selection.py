@@ -9,7 +9,7 @@ from typing import Protocol
 from surefoot.node.runtimes.container import ContainerRuntime
 from surefoot.node.runtimes.interface import Runtime
 from surefoot.node.runtimes.process import ProcessRuntime
-from surefoot.node.runtimes.tes import TesRuntime
+from surefoot.node.runtimes.tes.runtime import TesRuntime
 
 
 class _NamesImages(Protocol):

@@ -1,4 +1,4 @@
-"""The TES message types, and the messages between this bridge and a task's runner.
+"""The TES message types, and the messages between the TES bridge and a task's runner.
 
 TES clients reject unknown fields, so no fields are added and default values are omitted.
 """
@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-State = Literal[
+TesState = Literal[
     "UNKNOWN",
     "QUEUED",
     "INITIALIZING",
@@ -28,11 +28,11 @@ SYSTEM_ERROR = 125
 """The runner's exit code when no executor is at fault. Container runtimes use the same code."""
 
 
-class _Message(msgspec.Struct, omit_defaults=True, kw_only=True):
+class _TesMessage(msgspec.Struct, omit_defaults=True, kw_only=True):
     pass
 
 
-class Input(_Message, kw_only=True):
+class TesInput(_TesMessage, kw_only=True):
     """A file or directory that a task reads, from a URL or from inline content."""
 
     name: str | None = None
@@ -44,7 +44,7 @@ class Input(_Message, kw_only=True):
     streamable: bool | None = None
 
 
-class Output(_Message, kw_only=True):
+class TesOutput(_TesMessage, kw_only=True):
     """A file or directory that a task writes, and the URL to upload it to."""
 
     name: str | None = None
@@ -55,7 +55,7 @@ class Output(_Message, kw_only=True):
     type: FileType | None = None
 
 
-class Executor(_Message):
+class TesExecutor(_TesMessage):
     """One command of a task, and the container image that it runs in."""
 
     image: str
@@ -68,7 +68,7 @@ class Executor(_Message):
     ignore_error: bool | None = None
 
 
-class Resources(_Message):
+class TesResources(_TesMessage):
     """The resources and backend parameters that a task requests."""
 
     cpu_cores: Annotated[int, Meta(ge=0, le=1_000_000)] | None = None
@@ -80,23 +80,23 @@ class Resources(_Message):
     backend_parameters_strict: bool | None = None
 
 
-class Task(_Message, kw_only=True):
+class TesTask(_TesMessage, kw_only=True):
     """A TES task, as a client submits it."""
 
     name: str | None = None
     description: str | None = None
-    inputs: list[Input] | None = None
-    outputs: list[Output] | None = None
-    resources: Resources | None = None
-    executors: Annotated[list[Executor], Meta(min_length=1)]
+    inputs: list[TesInput] | None = None
+    outputs: list[TesOutput] | None = None
+    resources: TesResources | None = None
+    executors: Annotated[list[TesExecutor], Meta(min_length=1)]
     volumes: list[Word] | None = None
     tags: dict[str, str] | None = None
 
 
-class Order(msgspec.Struct):
+class StoredTask(msgspec.Struct):
     """A task as it is stored. It omits the inputs' inline content, which only the owner may see."""
 
-    task: Task
+    task: TesTask
     roots: tuple[str, ...]
     outputs_are_optional: bool
     secrets: tuple[str, ...]
@@ -107,7 +107,7 @@ Contents = dict[int, str]
 """The inline content of a task's inputs, by each input's index."""
 
 
-class ExecutorLog(_Message, kw_only=True):
+class ExecutorLog(_TesMessage, kw_only=True):
     """The result of running one executor: its times, exit code and the end of its output."""
 
     start_time: str
@@ -117,7 +117,7 @@ class ExecutorLog(_Message, kw_only=True):
     exit_code: int
 
 
-class OutputLog(_Message):
+class OutputLog(_TesMessage):
     """The record of one output file that was uploaded."""
 
     url: str
@@ -125,7 +125,7 @@ class OutputLog(_Message):
     size_bytes: str
 
 
-class Line(_Message):
+class RunnerEvent(_TesMessage):
     """One event that the runner writes as a line of the job's stdout. Only one field is set."""
 
     began: str | None = None

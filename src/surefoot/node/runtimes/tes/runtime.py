@@ -15,7 +15,8 @@ from surefoot.protocol import codec
 from surefoot.spec.batch import Document
 from surefoot.storage.local import files as local_files
 
-_RUNNER_MODULE = b"surefoot.bridges.tes.runner"
+# The runner is a separate process, and importing it here would only slow the agent's start.
+_RUNNER_MODULE = f"{__package__}.runner".encode()
 
 
 class TesTaskSpec(msgspec.Struct):

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from urllib.parse import quote
 
-from surefoot.bridges.tes import paths
-from surefoot.bridges.tes.volumes import Tree
 from surefoot.errors import SurefootError
-from surefoot.spec import urls
+from surefoot.node.runtimes.tes.volumes import SharedFiles
+from surefoot.spec import tes_paths, urls
 from surefoot.spec.text import quoted
 from surefoot.storage.interface import Entry, Storage
 from surefoot.storage.local import files
@@ -21,17 +20,17 @@ _opened: dict[str, Storage] = {}
 """The open storage for each URL scheme, kept so that a task's files share connections."""
 
 
-class Fault(Exception):
+class TaskFailure(Exception):
     """A failure of the task that no executor caused."""
 
 
 @contextmanager
-def blaming(doing: str, what: str) -> Iterator[None]:
+def as_task_failure(doing: str, what: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SurefootError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise Fault(f"cannot {doing} {quoted(urls.shown(what), 300)}: {cause}") from None
+        raise TaskFailure(f"cannot {doing} {quoted(urls.shown(what), 300)}: {cause}") from None
 
 
 def _storage(url: str) -> Storage:
@@ -44,7 +43,7 @@ def _storage(url: str) -> Storage:
 
 def _real(path: str, roots: Sequence[str]) -> str:
     real = os.path.realpath(path)
-    paths.check_within(real, [os.path.realpath(root) for root in roots], path)
+    tes_paths.check_within(real, [os.path.realpath(root) for root in roots], path)
     return real
 
 
@@ -53,38 +52,38 @@ def _save(place: str, blocks: Iterable[bytes]) -> None:
         file.writelines(blocks)
 
 
-def fetch(url: str, path: str, tree: Tree, roots: Sequence[str]) -> None:
+def fetch(url: str, path: str, shared: SharedFiles, roots: Sequence[str]) -> None:
     """Make the input at `url` available at `path` in the task's containers.
 
     What is found at the URL decides whether it is a file or a directory. The declared type is
     ignored.
     """
-    if (local := paths.local_path(url)) is not None:
+    if (local := tes_paths.local_path(url)) is not None:
         os.stat(real := _real(local, roots))
         if os.path.isdir(real):
-            os.makedirs(tree.to_write(path), exist_ok=True)
+            os.makedirs(shared.to_write(path), exist_ok=True)
         else:
-            _save(tree.to_write(path), ())
-        tree.linked[path] = real
+            _save(shared.to_write(path), ())
+        shared.linked[path] = real
     else:
-        _download(url, path, tree)
+        _download(url, path, shared)
 
 
-def _download(url: str, path: str, tree: Tree) -> None:
+def _download(url: str, path: str, shared: SharedFiles) -> None:
     storage = _storage(url)
     if not storage.has_directories:
         # The URL can only be a file, so skip the request that checks its type.
-        _save(tree.to_write(path), storage.read(Entry(url)))
+        _save(shared.to_write(path), storage.read(Entry(url)))
         return
     if not url.endswith("/") and (file := storage.stat(url)):
-        _save(tree.to_write(path), storage.read(file))
+        _save(shared.to_write(path), storage.read(file))
         return
     if not (entries := storage.list_directory(url)):
         raise FileNotFoundError(errno.ENOENT, "it does not exist")
     for entry in entries:
         if not entry.is_directory:
-            paths.check_path(place := f"{path}/{entry.url[len(url) :].lstrip('/')}")
-            _save(tree.to_write(place), storage.read(entry))
+            tes_paths.check_path(place := f"{path}/{entry.url[len(url) :].lstrip('/')}")
+            _save(shared.to_write(place), storage.read(entry))
 
 
 def below(url: str, path: str) -> str:
@@ -95,7 +94,7 @@ def below(url: str, path: str) -> str:
 
 
 def send(place: str, url: str, roots: Sequence[str]) -> None:
-    if (local := paths.local_path(url)) is not None:
+    if (local := tes_paths.local_path(url)) is not None:
         os.makedirs(folder := os.path.dirname(target := _real(local, roots)), exist_ok=True)
         draft = f"{folder}/.surefoot-{os.urandom(6).hex()}"
         try:

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO
 
-from surefoot.bridges.tes.model import Executor, ExecutorLog, Order, rfc_3339
-from surefoot.bridges.tes.storage import blaming
-from surefoot.bridges.tes.volumes import Tree
 from surefoot.node.keeper import linux, protocol
 from surefoot.node.runtimes.container import container_name, mount_flag, run_flags
 from surefoot.node.runtimes.images import Image, apptainer_exec
-from surefoot.node.runtimes.tes import TesTaskSpec
+from surefoot.node.runtimes.tes.runtime import TesTaskSpec
+from surefoot.node.runtimes.tes.transfers import as_task_failure
+from surefoot.node.runtimes.tes.volumes import SharedFiles
+from surefoot.protocol.tes import ExecutorLog, StoredTask, TesExecutor, rfc_3339
 
 _KEPT_BYTES = 8192
 _BLOCK_BYTES = 1 << 16
@@ -29,14 +29,18 @@ class Stopped(BaseException):
 
 
 def _command(
-    executor: Executor, image: Image, task_spec: TesTaskSpec, order: Order, tree: Tree
+    executor: TesExecutor,
+    image: Image,
+    task_spec: TesTaskSpec,
+    stored: StoredTask,
+    shared: SharedFiles,
 ) -> tuple[list[str], dict[str, str]]:
     argv, workdir, own = executor.command, executor.workdir, executor.env or {}
     if workdir and image.shell:
         argv, workdir = ["sh", "-c", _IN_WORKDIR, "sh", workdir, *argv], None
-    mounts = [mount_flag(source, place, is_read) for source, place, is_read in tree.mounts()]
+    mounts = [mount_flag(source, place, is_read) for source, place, is_read in shared.mounts()]
     if image.runtime == "apptainer":
-        own = {**{name: os.environ[name] for name in order.secrets}, **own}
+        own = {**{name: os.environ[name] for name in stored.secrets}, **own}
         flags = [
             "--workdir",
             os.getcwd(),
@@ -54,7 +58,7 @@ def _command(
                 image.runtime, task_spec.attempt, task_spec.memory_bytes, task_spec.gpus
             )
         ),
-        *(f"--env={name}" for name in order.secrets),
+        *(f"--env={name}" for name in stored.secrets),
         *(f"--env={name}={value}" for name, value in own.items()),
         *([f"--workdir={workdir}"] if workdir else []),
         *(["--interactive"] if executor.stdin else []),
@@ -77,11 +81,11 @@ def _relay(pipes: list[IO[bytes]], files: list[IO[bytes] | None], ends: list[byt
             to.flush()
 
 
-def _opened(tree: Tree, path: str | None, mode: str, files: ExitStack) -> IO[bytes] | None:
+def _opened(shared: SharedFiles, path: str | None, mode: str, files: ExitStack) -> IO[bytes] | None:
     if not path:
         return None
-    with blaming("open", path):
-        place = tree.find(path) if mode == "rb" else tree.to_write(path)
+    with as_task_failure("open", path):
+        place = shared.find(path) if mode == "rb" else shared.to_write(path)
         if os.path.exists(place) and not os.path.isfile(place):
             raise ValueError("it is not a plain file")
         return files.enter_context(open(place, mode))
@@ -101,14 +105,14 @@ def _stop(image: Image, task_spec: TesTaskSpec) -> None:
 
 
 def run(
-    executor: Executor,
+    executor: TesExecutor,
     task_spec: TesTaskSpec,
-    order: Order,
-    tree: Tree,
+    stored: StoredTask,
+    shared: SharedFiles,
     record: Callable[[ExecutorLog], None],
 ) -> int:
     image, began = task_spec.images[executor.image], time.time()
-    argv, variables = _command(executor, image, task_spec, order, tree)
+    argv, variables = _command(executor, image, task_spec, stored, shared)
     ends = [b"", b""]
 
     def log(code: int) -> ExecutorLog:
@@ -118,11 +122,11 @@ def run(
             **times, stdout=out, stderr=err, exit_code=code if code >= 0 else 128 - code
         )
 
-    with ExitStack() as files, blaming("run", executor.image):
-        stdin = _opened(tree, executor.stdin, "rb", files) or subprocess.DEVNULL
-        stdout = _opened(tree, executor.stdout, "wb", files)
+    with ExitStack() as files, as_task_failure("run", executor.image):
+        stdin = _opened(shared, executor.stdin, "rb", files) or subprocess.DEVNULL
+        stdout = _opened(shared, executor.stdout, "wb", files)
         is_one = executor.stderr == executor.stdout
-        stderr = stdout if is_one else _opened(tree, executor.stderr, "wb", files)
+        stderr = stdout if is_one else _opened(shared, executor.stderr, "wb", files)
         try:
             pipe, environment = subprocess.PIPE, os.environ | variables
             process = subprocess.Popen(argv, stdin=stdin, stdout=pipe, stderr=pipe, env=environment)

@@ -10,8 +10,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from surefoot.bridges.tes import paths
-from surefoot.bridges.tes.model import Task
+from surefoot.protocol.tes import TesTask
+from surefoot.spec import tes_paths
 
 _MAX_LINKS = 40
 _CLASSES = {"alpha": "a-zA-Z", "digit": "0-9", "alnum": "a-zA-Z0-9", "upper": "A-Z", "lower": "a-z"}
@@ -20,7 +20,7 @@ _CLASSES = {"alpha": "a-zA-Z", "digit": "0-9", "alnum": "a-zA-Z0-9", "upper": "A
 def _fixed_part(path: str) -> str:
     """Return the deepest parent directory of a path that contains no wildcard."""
     folder = os.path.dirname(path)
-    return _fixed_part(folder) if paths.has_wildcard(folder) else folder
+    return _fixed_part(folder) if tes_paths.has_wildcard(folder) else folder
 
 
 def _as_fnmatch(name: str) -> str:
@@ -28,20 +28,20 @@ def _as_fnmatch(name: str) -> str:
     return re.sub(r"\\(.)", lambda m: f"[{m[1]}]" if m[1] in "*?[" else m[1], name)
 
 
-class Tree:
+class SharedFiles:
     """Holds a task's shared files on the node, and maps container paths to node paths."""
 
-    def __init__(self, root: str, task: Task) -> None:
+    def __init__(self, root: str, task: TesTask) -> None:
         self.linked: dict[str, str] = {}
         """Inputs that are mounted read-only from where they are, as container path to node path."""
         self._root = root
-        folders = {paths.tidy(volume) for volume in task.volumes or ()}
+        folders = {tes_paths.tidy(volume) for volume in task.volumes or ()}
         streams = (path for each in task.executors for path in (each.stdout, each.stderr) if path)
-        files = {paths.tidy(path) for path in streams}
+        files = {tes_paths.tidy(path) for path in streams}
         for output in task.outputs or ():
-            is_whole = output.type == "DIRECTORY" and not paths.has_wildcard(output.path)
-            (folders if is_whole else files).add(paths.tidy(output.path))
-        inputs = {paths.tidy(each.path) for each in task.inputs or ()}
+            is_whole = output.type == "DIRECTORY" and not tes_paths.has_wildcard(output.path)
+            (folders if is_whole else files).add(tes_paths.tidy(output.path))
+        inputs = {tes_paths.tidy(each.path) for each in task.inputs or ()}
         folders |= {f for f in files if any(each.startswith(f"{f}/") for each in inputs)}
         folders |= set(map(_fixed_part, files)) - {"/"}
         for folder in ("", *folders):
@@ -56,21 +56,21 @@ class Tree:
     def mounts(self) -> list[tuple[str, str, bool]]:
         """List each mount as its node path, its container path, and whether it is read-only."""
         own = self._shared - self.linked.keys()
-        tops = (p for p in own if not any(paths.is_within(p, q) for q in own if q != p))
+        tops = (p for p in own if not any(tes_paths.is_within(p, q) for q in own if q != p))
         found = [(self._root + path, path, False) for path in tops]
         found += ((source, path, True) for path, source in self.linked.items())
         return sorted(found, key=lambda mount: mount[1])
 
     def to_write(self, path: str) -> str:
         place = self.find(path)
-        if not paths.is_within(place, self._root):
+        if not tes_paths.is_within(place, self._root):
             raise PermissionError(errno.EROFS, "it is in an input, which can only be read", path)
         os.makedirs(os.path.dirname(place), exist_ok=True)
         return place
 
     def _outside(self, path: str) -> str:
         for top in sorted(self.linked, reverse=True):
-            if paths.is_within(path, top):
+            if tes_paths.is_within(path, top):
                 return self.linked[top] + path[len(top) :]
         return self._root + path
 
@@ -92,7 +92,7 @@ class Tree:
 
     def matching(self, pattern: str) -> list[str]:
         found = [""]
-        for part in paths.tidy(pattern).split("/")[1:]:
+        for part in tes_paths.tidy(pattern).split("/")[1:]:
             wanted = _as_fnmatch(part)
             found = [
                 f"{folder}/{name}"

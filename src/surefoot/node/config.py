@@ -6,8 +6,7 @@ import time
 from dataclasses import dataclass, field
 
 import surefoot
-from surefoot.node.agent.capacity import Capacity
-from surefoot.node.bootstrap.health import HealthMonitor
+from surefoot.node.capacity import Capacity
 from surefoot.protocol.capabilities import ALL_CAPABILITIES
 from surefoot.protocol.link import Traits
 from surefoot.spec.images import RUNTIMES
@@ -37,7 +36,6 @@ class AgentConfig:
     """
     logins: dict[str, str] = field(default_factory=dict)
     """The variables that give container runtimes the pool's registry logins."""
-    health: HealthMonitor | None = None
 
     @property
     def directory(self) -> str:

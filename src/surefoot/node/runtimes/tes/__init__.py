@@ -1,0 +1,1 @@
+"""Run a TES task on a node: `runtime` prepares the job, and `runner` is the job's program."""
