@@ -61,7 +61,9 @@ class Home:
             cause = (
                 "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
             )
-            raise Unavailable(f"cannot use {self.path} as the home: {cause}.") from None
+            raise Unavailable(
+                f"cannot use {self.path} as Surefoot's home directory: {cause}."
+            ) from None
 
 
 def current_umask() -> int:

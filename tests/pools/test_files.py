@@ -72,7 +72,9 @@ check: nvidia-smi
 
 def test_a_misspelt_engine_is_blamed_and_not_its_section(tmp_path):
     with pytest.raises(
-        BadInput, match=r'^[^\n]*:2: the engine is "SLURM", but its section is "slurm".$'
+        BadInput,
+        match='^[^\\n]*:2: the engine is "SLURM", but the section with its options is named '
+        r'"slurm"\. Use the same name for both\.$',
     ):
         read(tmp_path, WHOLE.replace("engine: slurm", "engine: SLURM"))
 

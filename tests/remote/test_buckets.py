@@ -254,11 +254,14 @@ def test_an_input_that_cannot_be_fetched_fails_only_its_own_job(sf, site):
     del sf.env["SSL_CERT_FILE"]
     sf("server", "stop")
     assert "certificate" in sf("run", *flags, code=1).err
-    assert "use s3, https" in sf("run", "--input", "file:///etc/passwd", "--", "true", code=2).err
+    assert "Use s3, https" in sf("run", "--input", "file:///etc/passwd", "--", "true", code=2).err
 
 
 def test_a_store_that_names_no_bucket_or_no_usable_directory_is_refused(sf):
-    assert "does not name a bucket" in sf("server", "run", "--store", "s3://", code=2).err
+    assert (
+        "does not start with a valid bucket name"
+        in sf("server", "run", "--store", "s3://", code=2).err
+    )
     refusal = sf("server", "run", "--store", sf.write("file", "") / "store", code=3)
     assert "cannot write to the store" in refusal.err
     assert sf("run", "--", "echo", "hi").out == "hi\n"

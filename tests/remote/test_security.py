@@ -107,7 +107,7 @@ def test_an_upload_must_be_what_its_digest_says_and_paths_must_stay_inside(clust
 
 def test_the_operators_certificate_is_checked_as_usual(sf, cluster):
     cert, key = certificate(sf.root)
-    assert "go together" in sf("server", "run", "--tls-cert", cert, code=2).err
+    assert "--tls-cert needs --tls-key" in sf("server", "run", "--tls-cert", cert, code=2).err
     cluster.serve("--tls-cert", cert, "--tls-key", key)
     url = cluster.url.replace("http", "https")
     user = cluster.user(url)

@@ -45,7 +45,7 @@ def test_commands_skip_comments_and_remember_their_lines(file):
 
 
 def test_a_nul_in_plain_lines_suggests_the_flag(file):
-    with pytest.raises(BadInput, match=r"line 2 holds a NUL byte.*--null"):
+    with pytest.raises(BadInput, match=r"line 2 contains a NUL byte.*--null"):
         sources.read_lines(file(b"a\nb\0c"))
 
 

@@ -105,7 +105,7 @@ def test_a_long_shuffled_list_is_accepted():
 
 
 def test_a_range_too_irregular_to_index_is_refused():
-    with pytest.raises(TooLarge, match="irregularly"):
+    with pytest.raises(TooLarge, match="overlap in too many ways"):
         Frames(",".join(f"1-900000000x{prime}" for prime in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29)))
 
 

@@ -225,9 +225,9 @@ def test_a_header_that_no_name_confirms_gets_a_warning(read):
 
 def test_rows_that_were_sorted_above_the_header_are_reported(read):
     (warning,) = read("a1,red\nb2,blue\nplate,dye\nq3,green\n").warnings
-    assert 'row 1 ("a1", "red") and 1 more: no job' in warning
+    assert 'row 1 ("a1", "red") and 1 more: skipped' in warning
     (warning,) = read("a1,red\n\nplate,dye\nq3,green\n").warnings
-    assert 'row 1 ("a1", "red"): no job' in warning
+    assert 'row 1 ("a1", "red"): skipped' in warning
     assert read("Run 7\nDate,May\n\nplate,dye,note\nq3,green,\n").warnings == []
 
 
@@ -287,7 +287,7 @@ def test_a_compressed_sheet_or_list_is_said_to_be_compressed(read, program, modu
 
 def test_a_lone_value_that_equals_the_header_is_pointed_out(read):
     (warning,) = read("plate\np1\nplate\np2\n").warnings
-    assert 'row 3 ("plate"): the same as the header' in warning
+    assert 'row 3 ("plate"): the row is the same as the header' in warning
     assert read(",plate,dye\n0,plate,\n").rows == [["plate", ""]]
 
 
@@ -298,7 +298,7 @@ def test_an_error_value_in_a_workbook_is_not_a_comment(read):
 def test_numbers_in_braces_are_columns_only_with_no_header(read):
     text = "plate,dye\np1,red\n"
     assert read(text, "grep -E 'x{2}[0-9]{1}' {plate} {1..3} ${1}").warnings == []
-    assert "{2} stays as it is written" in read(text, "echo {plate} {2}").warnings[0]
+    assert "{2} is left as literal text" in read(text, "echo {plate} {2}").warnings[0]
     assert read("plate,1,2024\np1,a,b\n", "{plate} {1} {2024}").warnings == []
     assert "write {{3}}" in refusal(read, text, "{3}", header="none")
     assert "regular expression" in read(text, "grep '[0-9]{2}' {1}", header="none").warnings[0]
@@ -319,7 +319,9 @@ def test_a_row_may_lack_cells_that_are_not_used(read, delimiter):
     text = "plate,dye,note\np1,red\np2,blue,late\n".replace(",", delimiter)
     sheet = read(text)
     assert (sheet.rows, sheet.warnings) == ([["p1", "red", ""], ["p2", "blue", "late"]], [])
-    assert 'row 2 has 2 cells, so none for column "note"' in refusal(read, text, "{note}")
+    assert 'row 2 has 2 cells, so it has no value for column "note"' in refusal(
+        read, text, "{note}"
+    )
 
 
 @pytest.mark.parametrize("last", ["p2;blue", "2 plates in all", "\nEnd", "End"])
@@ -334,7 +336,7 @@ def test_a_rule_between_rows_is_pointed_out_and_short_rows_are_not(read):
 
 
 def test_json_that_is_not_valid_is_shown(read):
-    assert 'It has "// May" there' in refusal(read, '// May\n[{"plate": "p1"}]', name="s.json")
+    assert 'The text there is "// May"' in refusal(read, '// May\n[{"plate": "p1"}]', name="s.json")
 
 
 def test_an_object_may_lack_keys_that_are_not_used(read):
@@ -342,7 +344,7 @@ def test_an_object_may_lack_keys_that_are_not_used(read):
     sheet = read(text, "{plate}")
     assert (sheet.columns, sheet.rows) == (("plate", "dye"), [["p1", ""], ["p2", "blue"]])
     assert 'row 1 has no "dye"' in refusal(read, text)
-    assert "holds a list" in refusal(read, text, "{tags}")
+    assert "contains a list" in refusal(read, text, "{tags}")
     assert "row 2: skipped" in read('[{"plate": "p1"}, {"plate": null}]').warnings[0]
 
 
@@ -372,7 +374,7 @@ def test_a_stated_delimiter_settles_the_split(read):
         (VERSION_1, {"section": "Dtaa"}, 'Did you mean "Data"?'),
         (VERSION_1, {"section": "Data", "header": "2"}, "outside the section"),
         ("[Data]\n[More]\nplate\np1\n", {"section": "Data"}, "[Data] has no rows"),
-        ('[{"plate": "p1"}]', {"header": "none"}, "is JSON, whose keys name the columns"),
+        ('[{"plate": "p1"}]', {"header": "none"}, "is JSON, so its keys name the columns"),
     ],
 )
 def test_a_key_that_does_not_fit_the_sheet_is_refused(read, text, keys, message):

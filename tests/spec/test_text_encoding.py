@@ -34,7 +34,7 @@ def test_a_unicode_sheet_gets_no_warning(file, encoding):
 def test_another_encoding_gets_a_warning_that_shows_a_cell_until_it_is_stated(file):
     path = file("# Лишь\ncity,n\nOslo,1\nШия,2\n".encode("cp1251"))
     (warning,) = read_sheet(path, ["city"]).warnings
-    assert 'read as Windows-1252: row 4 has "Øèÿ"' in warning
+    assert 'read as Windows-1252. For example, row 4 has "Øèÿ"' in warning
     assert "encoding: NAME" in warning
     sheet = read_sheet(path, ["city"], options=parse_options({"encoding": "cp1251"}))
     assert (sheet.rows[1], sheet.warnings) == (["Шия", "2"], [])
@@ -58,7 +58,7 @@ def test_a_sheet_in_none_of_the_usual_encodings_is_refused_with_the_key(file, te
 def test_utf16_with_no_byte_order_mark_is_read_and_named(file, encoding):
     sheet = read_sheet(file("city\nOslo\n".encode(encoding)), ["city"])
     assert sheet.rows == [["Oslo"]]
-    assert f'read as {encoding.upper()}: row 2 has "Oslo"' in sheet.warnings[0]
+    assert f'read as {encoding.upper()}. For example, row 2 has "Oslo"' in sheet.warnings[0]
 
 
 def test_text_that_only_happens_to_be_valid_utf16_is_not_run_in_silence(file):
@@ -76,7 +76,7 @@ def test_a_guessed_encoding_is_named_when_there_is_no_cell_to_show(tmp_path):
 def test_lines_keep_bytes_that_are_not_utf8_and_say_so(file):
     lines = read_lines(file(b"\xef\xbb\xbfcaf\xc3\xa9\ncaf\xe9\n"))
     assert lines.rows == [["café"], ["caf\udce9"]]
-    assert r'its bytes unchanged, in no encoding: line 2 is "caf\xe9"' in lines.warnings[0]
+    assert r'its bytes unchanged. For example, line 2 is "caf\xe9"' in lines.warnings[0]
     assert read_lines(file(b"caf\xe9\0"), null=True).warnings == []
 
 

@@ -21,7 +21,7 @@ def test_every_problem_is_reported_together_with_its_line(sf):
     """
     lines = sf.flow(text, code=2).err.splitlines()
     for line, words in [
-        (2, "less than its min"),
+        (2, "less than the minimum"),
         (4, 'Did you mean "retries"?'),
         (5, '"lots"'),
         (5, "not a list"),
@@ -29,7 +29,7 @@ def test_every_problem_is_reported_together_with_its_line(sf):
         (8, 'twice/1 and twice/2 both output "same"'),
         (9, '"absent", which no step makes and which does not exist. It comes from s.csv, row 4.'),
         (9, "Did you mean {name}?"),
-        (10, "leaves the project"),
+        (10, "is outside the project directory"),
         (11, 'Did you mean "ping"?'),
         (11, "matches no file"),
     ]:
@@ -45,17 +45,17 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     ("text", "message"),
     [
         (BOMB, "aliases expand to more than 1,000,000"),
-        ("steps: " + "[" * 100_000, "nests more than 32 deep"),
+        ("steps: " + "[" * 100_000, "nested more than 32 levels deep"),
         ("steps: &a {x: *a}", "alias"),
         ("", 'has no "steps"'),
         ("steps:\n\ta: 1", "w.yaml:2: not valid YAML"),
         ("steps:\n  a: {run: x}\n  a: {run: y}", 'w.yaml:3: "a" is also set on line 2'),
         ("steps:\n  a:\n    run: x\n    inputs: [{path}]", "w.yaml:4"),
-        ("steps: {a: {run: x, outputs: [/tmp/x]}}", "leaves the project"),
-        ("steps: {a: {run: x, inputs: [../x]}}", "leaves the project"),
+        ("steps: {a: {run: x, outputs: [/tmp/x]}}", "is an absolute path"),
+        ("steps: {a: {run: x, inputs: [../x]}}", "is outside the project directory"),
         (
             "steps: {a: {run: x, outputs: ['{v}'], each: {values: {v: [../x]}}}}",
-            "leaves the project",
+            "is outside the project directory",
         ),
         ("steps: {a: {run: x, outputs: ['{nope}']}}", "{nope} is not defined"),
         ("steps: {a: {run: x, outputs: ['*.txt']}}", "declare a directory"),
@@ -64,8 +64,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("steps: {a: {run: x, after_each: a}}", "Did you mean after_previous?"),
         ("steps: {a: {run: x}, b: {run: x, after: a/2}}", 'has no job "2"'),
         ("steps: {a: {run: x, each: {range: 1-99999999}, outputs: ['{i}']}}", "the limit is"),
-        ("params: {p: {choices: [a]}}\nsteps: {a: {run: x}}", "give it with -p p=VALUE"),
-        ("groups: {b: {max_failures: 1}}\nsteps: {a: {run: x}}", 'no step is in "b"'),
+        ("params: {p: {choices: [a]}}\nsteps: {a: {run: x}}", "Set it with -p p=VALUE"),
+        ("groups: {b: {max_failures: 1}}\nsteps: {a: {run: x}}", 'no step is in the group "b"'),
     ],
     ids=lambda value: value[:30],
 )
@@ -86,7 +86,12 @@ PARAMS = """
 def test_parameters_are_checked_described_and_used(sf):
     sf.write("sub/data", "first")
     bad = sf.flow(PARAMS, "-p", "threads=3", "-p", "mode=fats", "-p", "dta=x", code=2).err
-    for words in ("more than its max", 'Did you mean "fast"', 'Did you mean "data"', "no default"):
+    for words in (
+        "more than the maximum",
+        'Did you mean "fast"',
+        'Did you mean "data"',
+        "no default",
+    ):
         assert words in bad
     assert "For the aligner [default: 1; max: 2]" in sf.flow(PARAMS, "--help").out
     for text in ("first", "second"):

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
@@ -24,7 +25,7 @@ from surefoot.spec.files import (
 from surefoot.spec.items import Items, RowReader, Source, names_of
 from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.settings import GroupLimits, Settings, check_settings
-from surefoot.spec.text import printable, quoted, to_bytes
+from surefoot.spec.text import counted, printable, quoted, to_bytes
 
 ROWS_PER_PAGE = 128
 CANDIDATES = -1
@@ -74,7 +75,7 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     image: str | None = None
     checkpoint: str | None = None
     is_staged: bool = False
-    """The step needs its own directory, because the project on its node would lack some inputs."""
+    """The step needs its own directory, because its node's project directory would lack inputs."""
     needs_project: bool = False
     """The step reads the project directory in place, so its node must share that directory."""
     reads_outside: bool = False
@@ -184,7 +185,7 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     client_publishes: bool = False
     document: Document | None = None
     marked: tuple[str, ...] = ()
-    """The top-level names in the project under which steps read both outputs and user files.
+    """The top-level names in the project directory that hold both outputs and the user's inputs.
 
     Outputs that are published under these names are marked, so that a later run can tell them from
     the user's files.
@@ -198,10 +199,12 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def marks(self, outputs: Iterable[str]) -> bool:
         """Say whether a job's outputs must be marked when they are published.
 
-        Inputs are read only from the project, so outputs that go elsewhere need no mark.
+        Inputs are read only from the project directory, so outputs that go elsewhere need no mark.
         """
-        is_in_project = self.destination == self.directory.rstrip("/") + "/"
-        return is_in_project and any(path.partition("/")[0] in self.marked for path in outputs)
+        is_in_project_directory = self.destination == self.directory.rstrip("/") + "/"
+        return is_in_project_directory and any(
+            path.partition("/")[0] in self.marked for path in outputs
+        )
 
     def has_own_workdir(self, step: StepSpec) -> bool:
         """Say whether each attempt of a step gets its own working directory."""
@@ -263,8 +266,9 @@ Part = Page | Edges | Inputs | Outputs
 def check_batch(batch: BatchSpec) -> list[Items]:
     """Validate a batch and return each step's items. Raise `BadInput` if it could not run."""
     check_labels(batch)
-    if len({step.name for step in batch.steps}) < len(batch.steps):
-        raise BadInput("two steps have the same name.")
+    for name, count in Counter(step.name for step in batch.steps).items():
+        if count > 1:
+            raise BadInput(f"{count} steps are named {quoted(name)}. Give each step its own name.")
     items = [_check_step(step) for step in batch.steps]
     check_size(len(items), sum(each.total for each in items))
     return items
@@ -276,41 +280,47 @@ def check_size(steps: int, jobs: int) -> None:
         ("jobs", jobs, limits.MAX_JOBS_PER_BATCH),
     ):
         if count > limit:
-            raise TooLarge(f"that is {count:,} {what}; the limit is {limit:,} in a batch.")
+            raise TooLarge(f"the batch has {count:,} {what}; the limit is {limit:,}.")
 
 
 def check_walked(items: int) -> None:
     if items > limits.MAX_WALKED_JOBS:
         raise TooLarge(
-            f"that is {items:,} items with files; the limit is {limits.MAX_WALKED_JOBS:,}."
+            f"the step declares files for {items:,} items; the limit is {limits.MAX_WALKED_JOBS:,}."
         )
 
 
 def check_labels(batch: BatchSpec) -> None:
     for what, label in (("name", batch.name), ("project", batch.project), ("key", batch.key)):
-        if label is not None and not _is_label(label):
-            raise BadInput(
-                f"the {what} {quoted(label)} must be 1 to {limits.MAX_NAME_CHARACTERS} "
-                "printable characters."
-            )
+        if label is not None:
+            _check_label(what, label)
     for directory in (batch.context.directory, batch.context.destination):
         check_value(directory, "the directory")
         if directory != batch.context.directory and urls.is_url(directory):
             if not directory.startswith(urls.TO_IPFS):
                 urls.bucket_folder(directory)
         elif not directory.startswith("/"):
-            raise BadInput(f"the directory {quoted(directory)} is not absolute.")
+            raise BadInput(f"the directory {quoted(directory)} must be an absolute path.")
     _check_variables(batch.context.environment)
     if batch.into is not None and (batch.after or batch.key or batch.webhook):
+        flag = "--after" if batch.after else "--key" if batch.key else "--webhook"
         raise BadInput(
-            "--into adds to a batch that exists: it takes no --after, --key or --webhook."
+            f"{flag} cannot be used with --into, because {flag} applies only to a new batch."
         )
     if batch.webhook is not None:
         webhooks.parse_url(batch.webhook)
 
 
-def _is_label(text: str) -> bool:
-    return 0 < len(text) <= limits.MAX_NAME_CHARACTERS and printable(text) == text
+def _check_label(what: str, text: str) -> None:
+    if not text:
+        raise BadInput(f"the {what} is empty.")
+    if len(text) > limits.MAX_NAME_CHARACTERS:
+        raise BadInput(
+            f"the {what} {quoted(text)} has {len(text):,} characters; the limit is "
+            f"{limits.MAX_NAME_CHARACTERS}."
+        )
+    if printable(text) != text:
+        raise BadInput(f"the {what} {quoted(text)} contains a character that is not printable.")
 
 
 def groups_of(step: str) -> list[str]:
@@ -319,8 +329,13 @@ def groups_of(step: str) -> list[str]:
 
 
 def check_step_name(name: str) -> None:
-    if not _STEP_NAME.fullmatch(name) or len(name) > limits.MAX_NAME_CHARACTERS:
-        raise BadInput(f"the step name {quoted(name)} must be words joined by dots.")
+    _check_label("step name", name)
+    if not _STEP_NAME.fullmatch(name):
+        raise BadInput(
+            f"the step name {quoted(name)} must be one word, or words joined by dots, such as "
+            "tumor.align. A word has only ASCII letters, digits, _ and -, and starts with a letter "
+            "or _."
+        )
 
 
 def _check_step(step: StepSpec) -> Items:
@@ -328,8 +343,17 @@ def _check_step(step: StepSpec) -> Items:
     check_settings(step.settings)
     check_command(step)
     step.file_templates()
-    if step.late and (step.late.is_expanded or not 0 <= step.late.source < len(step.sources)):
-        raise BadInput(f"the late glob of {quoted(step.name)} is not one of its sources.")
+    if step.late and step.late.is_expanded:
+        raise BadInput(
+            f"the dynamic step {quoted(step.name)} is marked as expanded, but only the server may "
+            "expand a step."
+        )
+    if step.late and not 0 <= step.late.source < len(step.sources):
+        raise BadInput(
+            f"the glob of the dynamic step {quoted(step.name)} refers to source "
+            f"{step.late.source}, but the step has {counted(len(step.sources), 'source')}, "
+            "numbered from 0."
+        )
     return step.items()
 
 
@@ -341,7 +365,8 @@ def check_command(step: StepSpec) -> CommandTemplate:
     for image in (*step.task_images, *([] if step.image is None else [step.image])):
         images.located(image, "/")
     if step.task_images and (step.image or step.setup):
-        raise BadInput("a task takes no image or setup of its own.")
+        key = "image" if step.image else "setup"
+        raise BadInput(f"the step {quoted(step.name)} runs a TES task, so it cannot set {key}.")
     if step.checkpoint and posixpath.normpath(step.checkpoint).split("/")[0] in ("", ".."):
         raise BadInput(
             f"the checkpoint {quoted(step.checkpoint)} must be a path inside the job's directory."
@@ -358,23 +383,30 @@ def check_command(step: StepSpec) -> CommandTemplate:
 
 def check_memory_is_stated(command: CommandTemplate, settings: Settings) -> None:
     if settings.memory_bytes is None and any(f.name == "memory_mb" for f in command.fields):
-        raise BadInput("{memory_mb} has no value unless memory is stated, as with --memory 4G.")
+        raise BadInput(
+            "{memory_mb} has no value, because the step does not set memory. Set memory: 4G "
+            "(--memory 4G), for example."
+        )
 
 
 def _check_variables(variables: dict[str, str]) -> None:
     for name, value in variables.items():
-        if not name or "=" in name:
-            raise BadInput(f"{quoted(name)} is not a name for an environment variable.")
+        if not name:
+            raise BadInput("an environment variable has an empty name.")
+        if "=" in name:
+            raise BadInput(f'the name of the environment variable {quoted(name)} contains "=".')
         check_value(name + value, f"the variable {quoted(name)}")
 
 
 def check_value(value: str, what: str) -> None:
     """Reject text that cannot be passed to a process as an argument or a variable."""
     if "\0" in value:
-        raise BadInput(f"{what} holds a NUL byte, which no command can be given.")
+        raise BadInput(f"{what} contains a NUL byte, which cannot be passed to a command.")
     try:
         size = len(to_bytes(value))
     except UnicodeEncodeError:
-        raise BadInput(f"{what} holds half of a UTF-16 surrogate pair.") from None
+        raise BadInput(
+            f"{what} is not valid Unicode: it contains half of a UTF-16 surrogate pair."
+        ) from None
     if size > limits.MAX_VALUE_BYTES:
         raise TooLarge(f"{what} is {size:,} bytes; the limit is {limits.MAX_VALUE_BYTES:,}.")

@@ -93,7 +93,7 @@ class CommandTemplate:
             else:
                 argv.append(_joined(parts, named, lists))
         if not argv:
-            raise BadInput("the command comes to no words.")
+            raise BadInput("the command is empty after its placeholders are filled in.")
         return argv
 
     def identity(self, named: Named, lists: Lists) -> tuple[object, object, dict[str, object]]:
@@ -148,8 +148,9 @@ def _one_word(field: Placeholder, named: Named, lists: Lists) -> str:
     words = field.words(lists)
     if len(words) != 1:
         raise BadInput(
-            f"{{{field.name}}} comes to {counted(len(words), 'word')}, so it cannot be part of one "
-            f"argument. Let it stand alone, or write {{{field.name}:each=-X}}."
+            f"{{{field.name}}} expands to {counted(len(words), 'word')}, so it cannot be part of "
+            f"one argument. Make it a separate argument, or write {{{field.name}:each=-X}} to put "
+            "-X before each path."
         )
     return words[0]
 

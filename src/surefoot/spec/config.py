@@ -50,14 +50,14 @@ class Config:
     requests_per_second: int = 200
 
 
-def _parse_directory(text: str) -> str:
+def _parse_absolute_path(text: str) -> str:
     if not os.path.isabs(path := os.path.expanduser(text)):
         raise BadInput(f"{quoted(text)} must be an absolute path.")
     return path
 
 
 def parse_store(text: str) -> str:
-    return urls.bucket_folder(text) if urls.is_url(text) else _parse_directory(text)
+    return urls.bucket_folder(text) if urls.is_url(text) else _parse_absolute_path(text)
 
 
 def parse_db(text: str) -> str:
@@ -68,8 +68,10 @@ def parse_db(text: str) -> str:
 
 def split_listen(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
-    if not host or not port.isdecimal() or len(port) > 5 or int(port) > 65535:
+    if not host:
         raise BadInput(f"{quoted(text)} must be a host and a port, like 0.0.0.0:7420.")
+    if not port.isdecimal() or len(port) > 5 or int(port) > 65535:
+        raise BadInput(f"the port in {quoted(text)} must be a number from 0 to 65535.")
     return host.strip("[]"), int(port)
 
 
@@ -80,7 +82,7 @@ def _parse_listen(text: str) -> str:
 
 def _parse_bare_host(text: str) -> str:
     if not re.fullmatch(r"[\w.-]+", text, re.ASCII):
-        raise BadInput(f"{quoted(text)} must be a host's name, with no scheme, port or path.")
+        raise BadInput(f"{quoted(text)} must be a host name, with no scheme, port or path.")
     return text.lower()
 
 
@@ -110,14 +112,14 @@ _KEYS: _Keys = {
     "store": ("store", parse_store),
     "db": ("db", parse_db),
     "listen": ("listen", _parse_listen),
-    "tls_cert": ("tls_cert", _parse_directory),
-    "tls_key": ("tls_key", _parse_directory),
-    "secret_key": ("secret_key", _parse_directory),
+    "tls_cert": ("tls_cert", _parse_absolute_path),
+    "tls_key": ("tls_key", _parse_absolute_path),
+    "secret_key": ("secret_key", _parse_absolute_path),
     "keep_history": ("keep_history_seconds", _parse_age),
     "max_store": ("max_store_bytes", units.parse_bytes),
     "webhook_hosts": ("webhook_hosts", parse_host),
     "dashboard_hosts": ("dashboard_hosts", _parse_bare_host),
-    "tes_roots": ("tes_roots", lambda text: os.path.normpath(_parse_directory(text))),
+    "tes_roots": ("tes_roots", lambda text: os.path.normpath(_parse_absolute_path(text))),
     "rate_limit": ("requests_per_second", partial(units.parse_integer, least=1)),
     "log_format": ("log_format", _parse_log_format),
     "leader_lease": ("leader_lease_seconds", units.parse_positive_seconds),
@@ -133,8 +135,10 @@ def with_flags(config: Config, flags: Mapping[str, str]) -> Config:
         except BadInput as error:
             raise BadInput(f"--{key.replace('_', '-')}: {error}") from None
         config = replace(config, **changes)
-    if bool(config.tls_cert) != bool(config.tls_key):
-        raise BadInput("a certificate (--tls-cert) and its key (--tls-key) go together.")
+    if config.tls_cert and not config.tls_key:
+        raise BadInput("--tls-cert needs --tls-key, the file with the certificate's private key.")
+    if config.tls_key and not config.tls_cert:
+        raise BadInput("--tls-key needs --tls-cert, the file with the key's certificate.")
     return config
 
 

@@ -35,7 +35,9 @@ def times(cron: str, zone: str, start: float, backwards: bool = False) -> Iterat
 
     expression = re.sub("(?i)-sun", "-7", _ALIASES.get(cron.strip(), cron))
     if expression.startswith("@"):
-        raise BadInput(f"{quoted(cron)} is not one of {', '.join(_ALIASES)}.")
+        raise BadInput(
+            f"{quoted(cron)} is not a known cron alias. Use one of {', '.join(_ALIASES)}."
+        )
     try:
         found = CronSim(expression, local_time(int(start) + backwards, zone), reverse=backwards)
     except (CronSimError, ValueError) as error:

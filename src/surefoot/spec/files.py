@@ -146,14 +146,23 @@ class PathTemplate:
         self.fields = [part for part in self._parts if isinstance(part, Placeholder)]
         if placeholders.undefined_names:
             raise BadInput(placeholders.undefined_message(min(placeholders.undefined_names)))
-        if late := [f.name for f in self.fields if f.name in RESOURCE_NAMES or f.is_list]:
-            raise BadInput(f"{{{late[0]}}} cannot stand in the path {quoted(entry.path)}.")
+        for field in self.fields:
+            if field.is_list or field.name in RESOURCE_NAMES:
+                cause = (
+                    "it is a list of paths"
+                    if field.is_list
+                    else "its value can change after submission"
+                )
+                raise BadInput(
+                    f"{{{field.name}}} cannot be used in the path {quoted(entry.path)}, because "
+                    f"{cause}."
+                )
         self.is_pattern = any(paths.is_pattern(p) for p in self._parts if isinstance(p, str))
         self.is_pattern &= not urls.is_url(entry.path)
         if self.is_pattern and is_output:
             raise BadInput(
-                f"the output {quoted(entry.path)} is a pattern. If its names are not known before "
-                "the job runs, declare a directory, like parts/."
+                f"the output {quoted(entry.path)} is a pattern. If the file names are not known "
+                "before the job runs, declare a directory instead, like parts/."
             )
         self._uses_i = any(field.name == "i" for field in self.fields)
 

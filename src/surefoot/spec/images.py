@@ -15,10 +15,14 @@ def is_file(image: str) -> bool:
 
 
 def located(image: str, root: str) -> str:
-    if is_file(image) and printable(image) == image:
+    if printable(image) != image:
+        raise BadInput(f"the image {quoted(image)} contains a character that is not printable.")
+    if is_file(image):
         return os.path.normpath(os.path.join(root, os.path.expanduser(image)))
     if not _REFERENCE.fullmatch(image):
-        raise BadInput(f"{quoted(image)} is not an image, like debian:12 or tools.sif.")
+        raise BadInput(
+            f"{quoted(image)} is not a valid image name. Write it like debian:12 or tools.sif."
+        )
     return image
 
 

@@ -67,16 +67,16 @@ class Items:
         defined = set(RESOURCE_NAMES)
         for name in self.names:
             if name in defined:
-                other = "Surefoot itself" if name in RESOURCE_NAMES else "another"
+                other = "Surefoot itself" if name in RESOURCE_NAMES else "another source"
                 raise BadInput(f"{{{name}}} is defined twice, by one source and by {other}.")
             defined.add(name)
         if self._zipped and len(set(self._sizes)) > 1:
             sizes = zip(self.sources, self._sizes, strict=True)
             listed = ", ".join(f"{{{_names(source)[0]}}} has {size:,}" for source, size in sizes)
-            raise BadInput(f"zipped sources must be equally long, but {listed}.")
+            raise BadInput(f"zipped sources must have the same number of items, but {listed}.")
         if self.total > MAX_JOBS_PER_BATCH:
             raise TooLarge(
-                f"that is {self.total:,} jobs; the limit is {MAX_JOBS_PER_BATCH:,} in a batch."
+                f"the step has {self.total:,} jobs; the limit is {MAX_JOBS_PER_BATCH:,} in a batch."
             )
 
     def values(self, position: int, read_row: RowReader) -> list[str]:

@@ -49,7 +49,9 @@ def from_python(value: object, place: Place, depth: int = 0) -> LocatedValue:
     Scalars become text. A key whose value is None counts as not set.
     """
     if depth > MAX_DOCUMENT_DEPTH:
-        raise TooLarge(f"{place}: the values nest more than {MAX_DOCUMENT_DEPTH} deep.")
+        raise TooLarge(
+            f"{place}: the values are nested more than {MAX_DOCUMENT_DEPTH} levels deep."
+        )
     if isinstance(value, Mapping):
         given = ((str(key), each) for key, each in value.items() if each is not None)
         return LocatedValue(
@@ -63,7 +65,10 @@ def from_python(value: object, place: Place, depth: int = 0) -> LocatedValue:
         return LocatedValue(os.fsdecode(value), place)
     if isinstance(value, Sequence):
         return LocatedValue([from_python(each, place, depth + 1) for each in value], place)
-    raise BadInput(f"{place}: a {type(value).__name__} is not text, a number, a list or a dict.")
+    raise BadInput(
+        f"{place}: expected text, a number, a list or a dict, but the value has the type "
+        f"{type(value).__name__}."
+    )
 
 
 class Problems:

@@ -19,7 +19,7 @@ def parse_money(text: str, what: str = "a price", most: int = MAX_PRICE_MILLIONT
     if not match:
         raise BadInput(f"{quoted(text)} is not {what}. Write it like 1.20, with up to 6 decimals.")
     if (millionths := int(match[1]) * 10**6 + int((match[2] or "").ljust(6, "0"))) > most:
-        raise BadInput(f"{what} can be at most {most // 10**6:,}.")
+        raise BadInput(f"{quoted(text)} is too large: {what} can be at most {most // 10**6:,}.")
     return millionths
 
 

@@ -30,30 +30,47 @@ def tidy(path: str) -> str:
         return path
     if urls.is_url(path):
         return urls.checked(path)
-    if not path or "\0" in path:
-        raise BadInput(f"{quoted(path)} is not a path.")
+    if not path:
+        raise BadInput("the path is empty.")
+    if "\0" in path:
+        raise BadInput(f"the path {quoted(path)} contains a NUL byte.")
     plain = re.sub(r"^//", "/", posixpath.normpath(path))
     if plain == ".." or plain.startswith("../"):
-        raise BadInput(f"{quoted(path)} leaves the project. An input outside it must be absolute.")
+        raise BadInput(
+            f"{quoted(path)} is outside the project directory. Use an absolute path for such an "
+            "input."
+        )
     if plain in (".", "/"):
-        raise BadInput(f"{quoted(path)} is a whole project. Name a file or a directory in it.")
+        whole = "project directory" if plain == "." else "file system"
+        raise BadInput(f"{quoted(path)} is the whole {whole}. Name a file or a directory in it.")
     if plain.partition("/")[0] == KEPT_FOLDER:
-        raise BadInput(f"{quoted(path)} is in {KEPT_FOLDER}, which Surefoot keeps for itself.")
+        raise BadInput(
+            f"{quoted(path)} is in {KEPT_FOLDER}, a directory that is reserved for Surefoot."
+        )
     if any(len(to_bytes(name)) > _MAX_NAME_BYTES for name in plain.split("/")):
-        raise BadInput(f"{quoted(path)} has a name of over {_MAX_NAME_BYTES} bytes.")
+        raise BadInput(
+            f"{quoted(path)} has a file or directory name that is longer than {_MAX_NAME_BYTES} "
+            "bytes."
+        )
     return plain + "/" if path.endswith("/") else plain
 
 
 def tidy_output(path: str) -> str:
     if "://" in path and urls.is_url(path):
-        raise BadInput(f"the output {quoted(path)} is a URL. To send outputs there, use publish.")
+        raise BadInput(
+            f"the output {quoted(path)} is a URL. Use a relative path. To send outputs to a URL, "
+            "set publish."
+        )
     if path.startswith("/"):
         raise BadInput(
-            f"the output {quoted(path)} is absolute, and so leaves the project that its job "
-            "sees. Write it relative to the project; to send outputs elsewhere, use publish."
+            f"the output {quoted(path)} is an absolute path. Write it relative to the project "
+            "directory. To send outputs elsewhere, set publish."
         )
     if ".." in path and f"{posixpath.normpath(path)}/".startswith("../"):
-        raise BadInput(f"{quoted(path)} leaves the project. To send outputs there, use publish.")
+        raise BadInput(
+            f"the output {quoted(path)} is outside the project directory. To send outputs "
+            "elsewhere, set publish."
+        )
     return tidy(path)
 
 
@@ -165,7 +182,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     try:
         return re.compile("".join(pieces) + re.escape(pattern[done:]))
     except re.error as error:
-        raise BadInput(f"{quoted(pattern)} is not a pattern: {error.msg}.") from None
+        raise BadInput(f"{quoted(pattern)} is not a valid pattern: {error.msg}.") from None
 
 
 def on_disk(pattern: str, root: str = ".") -> list[str]:

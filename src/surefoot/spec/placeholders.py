@@ -53,8 +53,9 @@ class Placeholder(NamedTuple):
         if self.arithmetic:
             if not _INTEGER.fullmatch(text):
                 raise BadInput(
-                    f"{{{self.name}}} stands in shell arithmetic, but {quoted(text)} is not a "
-                    "whole number. Pass it as an argument to a tool such as awk or bc."
+                    f"{{{self.name}}} is used in shell arithmetic, but its value {quoted(text)} is "
+                    "not a whole number. Pass the value as an argument to a tool such as awk or "
+                    "bc."
                 )
             text = str(int(text))  # The shell would read 010 as octal.
         return text
@@ -151,8 +152,9 @@ class PlaceholderParser:
 
     def undefined_message(self, name: str) -> str:
         known = [each for each in self._known if each not in (*RESOURCE_NAMES, *self._lists)]
-        there = f"There is {', '.join(f'{{{each}}}' for each in known)}." if known else "None is."
-        return f"{{{name}}} is not defined. {there}"
+        listed = ", ".join(f"{{{each}}}" for each in known)
+        hint = f"You can use {listed}." if known else "No placeholder can be used here."
+        return f"{{{name}}} is not defined. {hint}"
 
     def at(self, text: str, index: int) -> tuple[str | Placeholder, int] | None:
         """Parse the placeholder or doubled braces at `index`, and return that and its end index."""
@@ -195,7 +197,10 @@ class PlaceholderParser:
             hint = suggestion(unknown[0], (*dict.fromkeys(named), *_PATH_PARTS))
             raise BadInput(f"{written} has no .{unknown[0]}. {hint}")
         if spec and not spec.startswith("each="):
-            raise BadInput(f"{written} takes only a word to put before each path: :each=-V.")
+            raise BadInput(
+                f"{written} is a list of paths, so its only format is :each=WORD, which puts WORD "
+                "before each path."
+            )
         return Placeholder(
             name, parts, is_list=True, before_each=spec and spec.removeprefix("each=")
         )
@@ -207,12 +212,12 @@ class PlaceholderParser:
         if name and name not in self._known:
             if likely := near_miss(name, self._known):
                 return f"is not defined. Did you mean {{{likely}}}?"
-            here = f"; here there is {choices}" if choices else ""
-            return f"is not defined: it comes from {_COMES_FROM[name]}{here}."
+            here = f" You can use {choices}." if choices else ""
+            return f"is not defined in this step. It comes from {_COMES_FROM[name]}.{here}"
         if unknown := [part for part in parts if part not in _PATH_PARTS]:
-            return f"has no .{unknown[0]}: there is .name, .stem, .parent and .suffix."
+            return f"has no .{unknown[0]}. The choices are .name, .stem, .parent and .suffix."
         if spec and not (_FORMAT.fullmatch(spec) and _accepts(spec)):
-            return f"has a format that is not for numbers: write one like {{{name}:04d}}."
+            return f"has a format that is not a valid number format. Write it like {{{name}:04d}}."
         return None
 
 

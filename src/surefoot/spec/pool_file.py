@@ -39,7 +39,9 @@ def read_pool(path: str) -> tuple[PoolSpec, Place]:
         and (meant := near_miss(name, entries.keys() - pool_keys.keys()))
     ):
         problems.add(
-            engine.place, f"the engine is {quoted(name)}, but its section is {quoted(meant)}."
+            engine.place,
+            f"the engine is {quoted(name)}, but the section with its options is named "
+            f"{quoted(meant)}. Use the same name for both.",
         )
         name = meant
     keys = {name or "options": ("options", _options), **pool_keys}
@@ -132,7 +134,7 @@ def _checked(kind: Callable[..., T], check: Callable[[T], None]) -> Callable[...
 
 def _command(entry: LocatedValue) -> object:
     if isinstance(entry.value, str) and " " in entry.value:
-        raise BadInput("write it as a list of words, like [uvx, surefoot].")
+        raise BadInput("write the command as a list of words, like [uvx, surefoot].")
     return _many(_LINE)(entry)
 
 
@@ -141,14 +143,20 @@ def _scale(**fields: Any) -> Scale:
 
 
 def _login(username: str, **passwords: str) -> Login:
-    if len(passwords) != 1:
-        raise BadInput("a login needs either password_env or password_file.")
+    if not passwords:
+        raise BadInput(f"the login of {quoted(username)} needs password_env or password_file.")
+    if len(passwords) > 1:
+        raise BadInput(
+            f"the login of {quoted(username)} has both password_env and password_file. Remove one "
+            "of them."
+        )
     return Login(username, *passwords.values())
 
 
 def _password_in_variable(name: str) -> str:
     if not (password := os.environ.get(name)):
-        raise BadInput(f"the variable {quoted(name)} is not set here.")
+        state = "not set" if password is None else "empty"
+        raise BadInput(f"the environment variable {quoted(name)} is {state} in this shell.")
     return password
 
 
@@ -166,7 +174,7 @@ class _PoolFileReader:
         for key, each in entries.items():
             if key not in keys:
                 problems.add(
-                    each.place, f"{quoted(key)} is not a key here. {suggestion(key, keys)}"
+                    each.place, f"{quoted(key)} is not a valid key here. {suggestion(key, keys)}"
                 )
             elif each.value is not None or key in required:
                 with problems.at(each.place, key):

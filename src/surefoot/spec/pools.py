@@ -124,14 +124,21 @@ class PoolSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 def parse_pool_name(text: str) -> str:
     if parse_name(text) == LOCAL:
-        raise BadInput('the pool "local" is the server\'s own node. Choose another name.')
+        raise BadInput(
+            'the pool name "local" is reserved for the server\'s own node. Choose another name.'
+        )
     if len(text) > limits.MAX_POOL_NAME_CHARACTERS:
-        raise BadInput(f"{quoted(text)} is over {limits.MAX_POOL_NAME_CHARACTERS} characters.")
+        raise BadInput(
+            f"the pool name {quoted(text)} has {len(text)} characters; the limit is "
+            f"{limits.MAX_POOL_NAME_CHARACTERS}."
+        )
     return text
 
 
 def parse_line(text: str) -> str:
-    if not text or printable(text) != text:
+    if not text:
+        raise BadInput("the value is empty.")
+    if printable(text) != text:
         raise BadInput(f"{quoted(text)} must be one line of printable text.")
     return text
 
@@ -164,13 +171,16 @@ def check_scale(scale: Scale) -> None:
 def check_shape(shape: Shape) -> None:
     lifetime = shape.lifetime_seconds
     if lifetime and shape.drain_before(lifetime) >= lifetime:
-        raise BadInput("drain must be shorter than lifetime, or no job could ever start.")
+        raise BadInput(
+            f"drain ({units.format_seconds(shape.drain_before(lifetime))}) must be shorter than "
+            f"lifetime ({units.format_seconds(lifetime)}), or no job could ever start."
+        )
 
 
 def check_steps(steps: tuple[StartStep, ...]) -> tuple[StartStep, ...]:
     names = Counter(step.name for step in steps if step)
     if twice := [name for name, count in names.items() if count > 1]:
-        raise BadInput(f"two steps are named {quoted(twice[0])}.")
+        raise BadInput(f"two start steps are named {quoted(twice[0])}.")
     return steps
 
 

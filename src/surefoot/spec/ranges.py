@@ -42,7 +42,7 @@ class Frames:
         padded = re.findall(r"(?<![0-9xy:])0[0-9]+", text)
         self._digits = max(map(len, padded), default=0)
         if not self.count:
-            raise BadInput(f"the range {quoted(text)} holds no numbers.")
+            raise BadInput(f"the range {quoted(text)} contains no numbers.")
 
     def __getitem__(self, index: int) -> range:
         at = bisect_right(self._chunks_before_block, index) - 1
@@ -93,7 +93,11 @@ class _RangeParser:
         if any(len(number) > _MOST_DIGITS for number in re.findall("[0-9]+", term)):
             raise self._refusal(term, f"has a number of more than {_MOST_DIGITS} digits.")
         if not (match := _TERM.fullmatch(term)):
-            raise self._refusal(term, "is not a range. Write N, A-B, A-BxS, A-ByS or A-B:S.")
+            raise self._refusal(
+                term,
+                "is not a range. Write it like 7, 1-100, 1-100x5 (every fifth number), 1-100y5 "
+                "(all except every fifth) or 1-100:5 (every fifth first, then the rest).",
+            )
         first, last = int(match[1]), int(match[2] or match[1])
         step = int(match[4] or 1)
         if step == 0 or (step < 0 and first < last):
@@ -185,8 +189,8 @@ class _RangeParser:
         self._work += work
         if self._work > _MAX_WORK:
             raise TooLarge(
-                f"the parts of the range {quoted(self._text)} overlap too irregularly to index. "
-                "Write the numbers to a file and use it as lines."
+                f"the parts of the range {quoted(self._text)} overlap in too many ways. Write the "
+                "numbers to a file, one on each line, and set lines: FILE (--lines FILE)."
             )
 
 

@@ -4,6 +4,7 @@ The keys that users write to set them are declared in `workflow.schema`.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import Annotated, Literal
 
@@ -17,6 +18,7 @@ from surefoot.spec.text import printable, quoted
 
 NAME = r"\w[\w.-]{0,62}"
 """The pattern for the name of a pool, a label or a node."""
+_MAX_SECRET_NAME_CHARACTERS = 100
 _BILLION = 1_000_000_000
 MIN_PRIORITY = -_BILLION
 _Count = Annotated[int, Meta(ge=0, le=_BILLION)]
@@ -74,11 +76,20 @@ def parse_on_lost(text: str) -> str:
 
 
 def parse_name(text: str) -> str:
-    if not re.fullmatch(NAME, text, re.ASCII):
+    if re.fullmatch(NAME, text, re.ASCII):
+        return text
+    if not text:
+        raise BadInput("the name is empty.")
+    if bad := re.search(r"[^\w.-]", text, re.ASCII):
         raise BadInput(
-            f"{quoted(text)} must be up to 63 letters, digits, dots, dashes and underscores."
+            f"the name {quoted(text)} contains {quoted(bad[0])}. Use only ASCII letters, digits, "
+            "dots, dashes and underscores."
         )
-    return text
+    if text[0] in ".-":
+        raise BadInput(
+            f"the name {quoted(text)} must start with a letter, a digit or an underscore."
+        )
+    raise BadInput(f"the name {quoted(text)} has {len(text):,} characters; the limit is 63.")
 
 
 def parse_labels(text: str, has_choices: bool = False) -> tuple[tuple[str, str], ...]:
@@ -89,8 +100,12 @@ def parse_labels(text: str, has_choices: bool = False) -> tuple[tuple[str, str],
     labels = {}
     for written in text.split(","):
         name, equals, value = written.partition("=")
-        if not equals or printable(value) != value:
+        if not equals:
             raise BadInput(f"{quoted(written)} must be a name and a value, like arch=x86.")
+        if printable(value) != value:
+            raise BadInput(
+                f"the value in {quoted(written)} contains a character that is not printable."
+            )
         labels["|".join(map(parse_name, name.split("|") if has_choices else [name]))] = value
     return tuple(sorted(labels.items()))
 
@@ -104,8 +119,21 @@ def parse_limits(text: str) -> tuple[tuple[str, int], ...]:
 
 
 def parse_secret_name(text: str) -> str:
-    if not re.fullmatch(r"(?!SUREFOOT_)[A-Za-z_]\w{0,99}", text, re.ASCII):
-        raise BadInput(f"{quoted(text)} must be a name for a variable, and not one of Surefoot's.")
+    if not re.fullmatch(r"[A-Za-z_]\w*", text, re.ASCII):
+        raise BadInput(
+            f"{quoted(text)} is not a valid name for an environment variable. Use ASCII letters, "
+            "digits and underscores, and do not start with a digit."
+        )
+    if text.startswith("SUREFOOT_"):
+        raise BadInput(
+            f"the name {quoted(text)} starts with SUREFOOT_, which is reserved for Surefoot's own "
+            "variables."
+        )
+    if len(text) > _MAX_SECRET_NAME_CHARACTERS:
+        raise BadInput(
+            f"the name {quoted(text)} has {len(text):,} characters; the limit is "
+            f"{_MAX_SECRET_NAME_CHARACTERS}."
+        )
     return text
 
 
@@ -120,7 +148,10 @@ def flag(key: str) -> str:
 def check_settings(settings: Settings, place: Callable[[str], str] = flag) -> None:
     if settings.max_memory_bytes is not None:
         if settings.memory_bytes is None:
-            raise BadInput(f"{place('max_memory')} needs {place('memory')}, the size to start at.")
+            raise BadInput(
+                f"{place('max_memory')} needs {place('memory')}, which is the memory for a job's "
+                "first attempt."
+            )
         if settings.max_memory_bytes < settings.memory_bytes:
             raise BadInput(
                 f"{place('max_memory')} ({units.format_bytes(settings.max_memory_bytes)}) is less "
@@ -128,9 +159,11 @@ def check_settings(settings: Settings, place: Callable[[str], str] = flag) -> No
             )
     if settings.preemptible and settings.on_lost == "fail":
         raise BadInput(
-            f"{place('preemptible')} runs a job again, which {place('on_lost')} fail forbids."
+            f"{place('preemptible')} cannot be used with {place('on_lost')} fail. A preempted job "
+            "runs again, and fail means that a job must never run twice."
         )
     if len(dict(settings.limits)) < len(settings.limits):
-        raise BadInput(f"{place('limits')} names a limit twice.")
+        ((name, _),) = Counter(name for name, _ in settings.limits).most_common(1)
+        raise BadInput(f"{place('limits')} names the limit {quoted(name)} more than once.")
     if settings.retry_on and not settings.retries:
         raise BadInput(f"{place('retry_on')} needs {place('retries')}, the number of retries.")

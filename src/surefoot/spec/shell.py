@@ -61,7 +61,9 @@ def split_script(script: str, placeholders: PlaceholderParser) -> list[str | Scr
     try:
         scanner.commands(nested=False)
     except RecursionError:
-        raise BadInput("the script nests too deeply to read.") from None
+        raise BadInput(
+            "the script is nested too deeply for Surefoot to find its placeholders."
+        ) from None
     return scanner.finish()
 
 
@@ -186,7 +188,7 @@ class _ScriptScanner:
         elif self._peek() == "`":
             match = re.compile(r"`(?:[^`\\]|\\.)*`?", re.DOTALL).match(self._text, self._at)
             assert match
-            self._refuse_until(match.end(), "backticks", "Write $(...) in their place.")
+            self._refuse_until(match.end(), "backticks", "Write $(...) instead.")
         else:
             return self._skip("$$")
         return True
@@ -245,21 +247,23 @@ class _ScriptScanner:
         if quoting is Quoting.BARE and (
             self._follows(_AFTER_SEQUENCE_START) or _BEFORE_SEQUENCE_END.match(self._text, end)
         ):
-            raise self._refusal(end, "a {A..B} sequence", "Write $(seq A B) in its place.")
+            raise self._refusal(end, "a {A..B} sequence", "Write $(seq A B) instead.")
         compared = self._in_test and (
             self._follows(_AFTER_COMPARISON) or _BEFORE_COMPARISON.match(self._text, end)
         )
         field = meaning._replace(arithmetic=bool(self._arithmetic or compared))
         if field.arithmetic and field.is_list:
-            raise self._refusal(end, "arithmetic", "It is a list of paths.")
+            raise self._refusal(
+                end, "arithmetic", "This placeholder is a list of paths, and not a number."
+            )
         self._replace(ScriptPlaceholder(field, quoting), end)
         return True
 
     def _refusal(self, end: int, where: str, advice: str) -> BadInput:
         line = self._text.count("\n", 0, self._at) + 1
         return BadInput(
-            f"{self._text[self._at : end]} on line {line} of the script stands in {where}, "
-            f"where its value cannot be kept exact. {advice}"
+            f"{self._text[self._at : end]} on line {line} of the script is inside {where}, where "
+            f"Surefoot cannot substitute its value safely. {advice}"
         )
 
     def _replace(self, part: str | ScriptPlaceholder, end: int) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec import paths
 from surefoot.spec.limits import MAX_SUBMISSION_BYTES
-from surefoot.spec.text import from_bytes, from_system, printable, quoted
+from surefoot.spec.text import WORD_RULE, from_bytes, from_system, printable, quoted
 from surefoot.spec.text_encoding import decode, refuse_compressed
 from surefoot.spec.units import format_bytes
 
@@ -51,7 +51,9 @@ def read_file(path: str) -> bytes:
         raise BadInput(f"cannot read {file_name(path)}: {error.strerror}.") from None
     if len(data) > MAX_SUBMISSION_BYTES:
         limit = format_bytes(MAX_SUBMISSION_BYTES)
-        raise TooLarge(f"{file_name(path)} is over {limit}, the limit for a submission.")
+        raise TooLarge(
+            f"{file_name(path)} is larger than {limit}, which is the limit for a submission."
+        )
     return data
 
 
@@ -70,10 +72,10 @@ def read_lines(path: str, null: bool = False) -> Rows:
     lines = _read_list(path, null, "line", r"\s*" if not null else "")
     spaced = [at for at, (line,) in enumerate(lines.rows) if line.endswith((" ", "\t"))]
     if spaced and not null:
-        others = f", as do {len(spaced) - 1:,} more" if len(spaced) > 1 else ""
+        others = f" So do {len(spaced) - 1:,} more lines." if len(spaced) > 1 else ""
         lines.warnings.append(
-            f"{lines.place(spaced[0], 0)} ends in a space or a tab{others}, and that is kept: "
-            f"{quoted(lines.rows[spaced[0]][0])}."
+            f"{lines.place(spaced[0], 0)} ends in a space or a tab, which stays in the value: "
+            f"{quoted(lines.rows[spaced[0]][0])}.{others}"
         )
     return lines
 
@@ -95,8 +97,8 @@ def _read_list(path: str, null: bool, column: str, skipped: str) -> Rows:
         if "\0" in text:
             line = text.count("\n", 0, text.index("\0")) + 1
             raise BadInput(
-                f"{origin}, line {line} holds a NUL byte. If NUL separates the items, add --null; "
-                "if the file is UTF-16, save it as UTF-8."
+                f"{origin}, line {line} contains a NUL byte. If NUL separates the items, add "
+                "--null. If the file is UTF-16, save it as UTF-8."
             )
         lines = re.split(r"\r*\n|\r\Z" if "\n" in text else "\r", text)
     is_skipped = re.compile(skipped).fullmatch
@@ -113,16 +115,16 @@ def _not_unicode(rows: Rows) -> Iterator[str]:
     raw = next((at for at, (line,) in enumerate(rows.rows) if _RAW_BYTE.search(line)), None)
     if raw is not None:
         yield (
-            f"{rows.origin} is not UTF-8, so jobs get its bytes unchanged, in no encoding: line "
-            f"{rows.numbers[raw]} is {quoted(rows.rows[raw][0])}. Unless those are the exact bytes "
-            "of a file's name, save the list as UTF-8."
+            f"{rows.origin} is not UTF-8, so jobs get its bytes unchanged. For example, line "
+            f"{rows.numbers[raw]} is {quoted(rows.rows[raw][0])}. Save the list as UTF-8, unless "
+            "those are the exact bytes of a file name."
         )
 
 
 def read_values(text: str) -> Rows:
     r"""Parse `name=a,b,c`, where `\,` is a comma inside a value."""
     name, equals, listed = from_system(text).partition("=")
-    if not equals or not name.isidentifier():
+    if not equals:
         raise BadInput(f"{quoted(text)} must be a name and its values, like size=1,2,3.")
     values = re.split(r"(?<!\\),", listed) if listed else []
     return listed_values(name, [value.replace("\\,", ",") for value in values])
@@ -130,7 +132,9 @@ def read_values(text: str) -> Rows:
 
 def listed_values(name: str, values: Sequence[str]) -> Rows:
     if not name.isidentifier():
-        raise BadInput(f"{quoted(name)} must be one word, to be a placeholder.")
+        raise BadInput(
+            f"{quoted(name)} cannot be the name of a placeholder. The name must be {WORD_RULE}."
+        )
     if not values:
         raise BadInput(f"{quoted(name)} has no values.")
     rows = [[value] for value in values]

@@ -8,6 +8,8 @@ import os
 import re
 from collections.abc import Iterable
 
+WORD_RULE = "one word of letters, digits and underscores that does not start with a digit"
+"""How messages describe a name that can be used as a placeholder."""
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PLAIN_WORD = re.compile(r"[\w@%+=:,./{}-]+")
 
@@ -99,4 +101,6 @@ def suggestion(word: str, known: Iterable[str]) -> str:
         iter(get_close_matches(word, names, 1, 0.75)), None
     ):
         return f"Did you mean {quoted(likely)}?"
-    return f"There is: {shortened(', '.join(map(printable, names)), 300)}."
+    if not names:
+        return "There are none."
+    return f"The choices are: {shortened(', '.join(map(printable, names)), 300)}."

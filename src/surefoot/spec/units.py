@@ -19,7 +19,8 @@ def parse_bytes(text: str) -> int:
     """
     match = re.fullmatch(rf"({_NUMBER}) ?(?:([kmgtp])(?:i?b|i)?|b)", text.strip().lower())
     if not match:
-        raise BadInput(f"{quoted(text)} is not a size. Write a number and a unit: 512M, 4G.")
+        cause = ", because it has no unit" if re.fullmatch(_NUMBER, text.strip()) else ""
+        raise BadInput(f"{quoted(text)} is not a size{cause}. Write it like 512M or 4G.")
     size = round(float(match[1]) * _BYTES[match[2] or "b"])
     if not 0 < size <= MAX_BYTES:
         raise BadInput(f"{quoted(text)} must be more than 0 and at most {format_bytes(MAX_BYTES)}.")

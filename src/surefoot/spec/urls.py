@@ -31,7 +31,7 @@ _SIGNING = {
 In a URL without that signature, the other names are ordinary parameters.
 """
 TO_IPFS = "ipfs://published/"
-"""The prefix of a destination that means "publish to IPFS". The project's directory follows it."""
+"""The prefix of a destination that means "publish to IPFS". The project directory follows it."""
 
 
 def is_url(text: str) -> bool:
@@ -43,24 +43,39 @@ def checked(url: str) -> str:
     assert match
     if match["scheme"] not in ("s3", "https", "http", "ipfs"):
         raise BadInput(
-            f"{quoted(shown(url))} is a kind of URL that does not work: use s3, https or ipfs."
+            f"{quoted(shown(url))} has a URL scheme that is not supported. Use s3, https, http or "
+            "ipfs."
         )
     if match["scheme"] == "s3" and not _BUCKET.fullmatch(match["host"]):
-        raise BadInput(f"{quoted(url)} does not name a bucket, as s3://bucket/key does.")
+        raise BadInput(
+            f"{quoted(url)} does not start with a valid bucket name. Write it like s3://bucket/key."
+        )
     if match["scheme"] == "ipfs" and not _CID.fullmatch(match["host"]):
-        raise BadInput(f"{quoted(url)} does not start with a CID, as ipfs://bafy.../name does.")
+        raise BadInput(
+            f"{quoted(url)} does not start with a valid CID. Write it like ipfs://bafy.../name."
+        )
     if "@" in match["host"]:
         raise BadInput(
-            f"{quoted(shown(url))} has a password in it, which would be stored and shown."
+            f"the URL {quoted(shown(url))} was given with a user name or a password. Remove them, "
+            "because Surefoot stores and shows URLs."
         )
     names = shown(url).split("/")[2:]
     is_folder = match["scheme"] in ("s3", "ipfs") and not names[-1]
-    if (
-        printable(url) != url
-        or {"", ".", ".."} & set(names[: -1 if is_folder else None])
-        or (len(names) < 2 and match["scheme"] != "ipfs")
-    ):
-        raise BadInput(f"{quoted(shown(url))} does not name a file.")
+    if printable(url) != url:
+        raise BadInput(f"the URL {quoted(shown(url))} contains a character that is not printable.")
+    if not names[0]:
+        raise BadInput(f"the URL {quoted(shown(url))} has no host.")
+    if len(names) < 2 and match["scheme"] != "ipfs":
+        raise BadInput(f"the URL {quoted(shown(url))} has no path, so it does not name a file.")
+    if not names[-1] and not is_folder:
+        raise BadInput(
+            f"the URL {quoted(shown(url))} ends in a slash, so it does not name a file. Only s3 "
+            "and ipfs URLs can name a directory."
+        )
+    if {"", ".", ".."} & set(names[: -1 if is_folder else None]):
+        raise BadInput(
+            f'the URL {quoted(shown(url))} must not have "//", "." or ".." as a part of its path.'
+        )
     return url
 
 

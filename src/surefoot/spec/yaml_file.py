@@ -20,7 +20,8 @@ from surefoot.spec.text_encoding import decode
 from surefoot.spec.units import format_bytes
 
 _BRACES_HINT = (
-    ' A value that starts with a placeholder, or has one inside [ ], needs quotes: "{i}".'
+    " Put a value in quotes if it starts with a placeholder, or has a placeholder inside [ ]: "
+    '"{i}".'
 )
 
 
@@ -45,7 +46,10 @@ def load_yaml(path: str, problems: Problems | None = None) -> LocatedValue:
     """
     data, name = read_file(path), file_name(path)
     if len(data) > MAX_DOCUMENT_BYTES:
-        raise TooLarge(f"{name} is over {format_bytes(MAX_DOCUMENT_BYTES)}, the limit for YAML.")
+        raise TooLarge(
+            f"{name} is {format_bytes(len(data))}; the limit for a YAML file is "
+            f"{format_bytes(MAX_DOCUMENT_BYTES)}."
+        )
     builder = _TreeBuilder(name, Problems() if problems is None else problems)
     decoded = decode(data)
     if decoded is None:
@@ -79,12 +83,12 @@ def _not_valid(name: str, text: str, error: Any) -> str:
     written = "".join(text.split("\n")[line : line + 1])
     hint = " Indent with spaces, not tabs." if written.startswith("\t") else ""
     if text.lstrip().startswith("```"):
-        hint = " Remove the ``` lines around it."
+        hint = " Remove the ``` lines around the YAML."
     elif "\xa0" in text:
         first = text.count("\n", 0, text.index("\xa0")) + 1
-        hint = f" Line {first} has a no-break space, which YAML does not take as a space."
+        hint = f" Line {first} has a no-break space, which YAML does not treat as a space."
     elif "mapping values" in str(problem):
-        hint = ' A value that holds ": " needs quotes, or a block (run: |).'
+        hint = ' A value that contains ": " must be in quotes, or in a block (run: |).'
     elif "{" in written:
         hint = _BRACES_HINT
     return f"{name}:{line + 1}: not valid YAML: {problem}.{hint}"
@@ -118,20 +122,23 @@ class _TreeBuilder:
         subtree = self._anchors.get(anchor)
         if subtree is None:
             raise BadInput(
-                f"{place}: *{anchor} is an alias of nothing before it. "
-                "A pattern that starts with * needs quotes."
+                f"{place}: YAML reads *{anchor} as an alias, but no anchor &{anchor} comes before "
+                "it. If it is a file pattern, put it in quotes."
             )
         self._aliased += subtree.size
         if self._aliased > MAX_ALIASED_VALUES:
             raise TooLarge(
-                f"{place}: aliases expand to more than {MAX_ALIASED_VALUES:,} values, the limit."
+                f"{place}: aliases expand to more than {MAX_ALIASED_VALUES:,} values, which is the "
+                "limit."
             )
         self._check_depth(subtree.depth, place)
         return subtree
 
     def _check_depth(self, more: int, place: Place) -> None:
         if len(self._open) + more > MAX_DOCUMENT_DEPTH:
-            raise TooLarge(f"{place}: it nests more than {MAX_DOCUMENT_DEPTH} deep, the limit.")
+            raise TooLarge(
+                f"{place}: the values are nested more than {MAX_DOCUMENT_DEPTH} levels deep."
+            )
 
     def _close(self, closed: _OpenCollection) -> None:
         entries = [child.entry for child in closed.children]
@@ -146,7 +153,10 @@ class _TreeBuilder:
         own: dict[str, LocatedValue] = {}
         for key, entry in zip(entries[::2], entries[1::2], strict=True):
             if not isinstance(key.value, str):
-                raise BadInput(f"{key.place}: a key must be a single word.{_BRACES_HINT}")
+                raise BadInput(
+                    f"{key.place}: a key must be text, and cannot be empty, a list or a "
+                    f"mapping.{_BRACES_HINT}"
+                )
             if key.value == "<<":
                 for other in reversed(entry.listed()):
                     merged |= other.mapping()
@@ -165,4 +175,7 @@ class _TreeBuilder:
         elif self.root is None:
             self.root = subtree.entry
         elif subtree.entry.value is not None:
-            raise BadInput(f"{subtree.entry.place}: a second document starts here. Keep to one.")
+            raise BadInput(
+                f"{subtree.entry.place}: a second YAML document starts here. The file must have "
+                "only one document."
+            )

@@ -72,7 +72,7 @@ class Binder:
             return _remote(text, template)
         if template.is_pattern:
             found = self._pattern(step, text)
-            missing = "matches no file, and no step's outputs"
+            missing = "matches no file on disk and no output of any step"
         else:
             found = self._path(step, text)
             missing = "no step makes and which does not exist"
@@ -90,8 +90,8 @@ class Binder:
                 side = paths.tidy(paths.side_file(main.path.rstrip("/"), suffix))
                 if not (sides := self._path(step, side)):
                     raise BadInput(
-                        f"needs {quoted(side)} with {quoted(main.path)}, but no step makes it "
-                        "and it does not exist."
+                        f"needs {quoted(side)} with {quoted(main.path)}, but no step makes that "
+                        "side file and it does not exist."
                     )
                 for each in sides:
                     each.is_word = False

@@ -55,8 +55,11 @@ def job_cycles(
 ) -> Iterator[list[tuple[str, int]]]:
     """Yield cycles in which each job waits for the next, at most one for each set of steps."""
     candidates = _steps_that_may_cycle(edges)
-    if sum(totals[step] for step in candidates) > MAX_WALKED_JOBS:
-        raise TooLarge(f"steps that wait for each other may have {MAX_WALKED_JOBS:,} jobs in all.")
+    if (total := sum(totals[step] for step in candidates)) > MAX_WALKED_JOBS:
+        raise TooLarge(
+            f"some steps wait for each other, and together they have {total:,} jobs. Surefoot can "
+            f"check at most {MAX_WALKED_JOBS:,} jobs for cycles."
+        )
     bands: defaultdict[tuple[str, int], list[tuple[str, Band]]] = defaultdict(list)
     for step in candidates:
         for edge in edges[step]:

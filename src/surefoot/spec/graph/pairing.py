@@ -28,7 +28,10 @@ def pair(consumer: Jobs, producer: Jobs, is_previous: bool, edges: EdgeBuilder) 
     need = Need.END if consumer.spec.always else Need.SUCCESS
     is_itself = consumer.spec.name == name
     if is_itself and not is_previous:
-        raise BadInput("a step cannot come after_each itself. Did you mean after_previous?")
+        raise BadInput(
+            "after_each cannot name its own step, because each job would wait for itself. Did you "
+            "mean after_previous?"
+        )
     if is_itself and (len(consumer.items.sources) < 2 or not consumer.items.frames()):
         everyone = range(consumer.items.total)
         edges.add_band(name, need, Band.between(everyone, everyone, Rule.EARLIER))
@@ -75,7 +78,10 @@ def _pair_job_by_job(
     by_number = bool(consumer.items.frames() and producer.items.frames())
     theirs = quoted(producer.spec.name)
     if not columns and not by_number:
-        raise BadInput(f"it has no placeholder in common with {theirs}, so no item is the same.")
+        raise BadInput(
+            f"this step has no placeholder in common with {theirs}, so their jobs cannot be "
+            "paired. To wait for all the jobs of that step, use after."
+        )
     producers_by_item: defaultdict[_Item, list[int]] = defaultdict(list)
     last: dict[tuple[str, ...], list[int]] = {}
     for position, item in _items(producer, columns, by_number):
@@ -88,7 +94,10 @@ def _pair_job_by_job(
             needs[position] += producers_by_item[item]
     if not needs:
         shared = ", ".join(f"{{{name}}}" for name in (*columns, *(["i"] if by_number else [])))
-        raise BadInput(f"none of its items is also an item of {theirs}, by {shared}.")
+        raise BadInput(
+            f"no job of this step has the same {shared} as a job of {theirs}, so their jobs cannot "
+            "be paired."
+        )
     return iter(needs.items())
 
 
@@ -100,8 +109,8 @@ def _items(jobs: Jobs, columns: list[str], by_number: bool) -> Iterator[tuple[in
     chunks = [each.chunk or 1 for each in jobs.items.sources if isinstance(each, Range)]
     if jobs.items.total > MAX_WALKED_JOBS or (jobs.items.total - 1) * sum(chunks) > MAX_WALKED_JOBS:
         raise TooLarge(
-            f"only plain ranges can be paired past {MAX_WALKED_JOBS:,} items, and "
-            f"{quoted(jobs.spec.name)} has more."
+            f"{quoted(jobs.spec.name)} has more than {MAX_WALKED_JOBS:,} items. Steps of that size "
+            "can be paired only if each has one range, like 1-N, as its only source."
         )
     for position in range(jobs.items.total):
         values = jobs.values(position) if columns else {}

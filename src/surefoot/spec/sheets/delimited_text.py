@@ -8,10 +8,12 @@ import re
 
 from surefoot.spec.sheets.options import SheetOptions
 from surefoot.spec.sheets.records import Record, Split
+from surefoot.spec.text import quoted
 
 DELIMITERS = ",\t;|"
 _CHARACTERS_TO_SAMPLE = 1 << 16
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
+_QUOTED_THEN_TEXT = re.compile(r'\s*"[^"]*+(?:""[^"]*+)*+"([^\r\n]{0,20})')
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
 
@@ -74,6 +76,18 @@ def _look_like_rows(lines: list[str], delimiter: str, width: int) -> bool:
     return sum(1 for line in lines if line.strip() and len(line.split(separator)) >= width) > 1
 
 
+def _quoting_problem(text: str, offset: int, cell_pattern: re.Pattern[str]) -> str:
+    """Say why the row that starts at `offset` cannot be split into cells."""
+    while (cell := cell_pattern.match(text, offset)) and cell.end() > offset:
+        offset = cell.end()
+    if closed := _QUOTED_THEN_TEXT.match(text, offset):
+        return (
+            f"the closing quote of a cell is followed by {quoted(closed[1])}, and not by a "
+            "delimiter"
+        )
+    return "a cell has an opening quote but no closing quote"
+
+
 def _split(text: str, delimiter: str, comment: str | None, origin: str) -> Split:
     row_pattern, cell_pattern = _patterns(delimiter)
     records: list[Record] = []
@@ -106,10 +120,8 @@ def _split(text: str, delimiter: str, comment: str | None, origin: str) -> Split
         elif is_plain or is_comment:  # A comment is prose, so its quotes need not be in pairs.
             cells = [cell.strip() for cell in line.split(delimiter)]
         else:
-            error = (
-                f"{origin}, row {number}: a quoted cell does not end at a separator. "
-                'Inside quotes, write a quote as "".'
-            )
+            problem = _quoting_problem(text, offset, cell_pattern)
+            error = f'{origin}, row {number}: {problem}. Inside quotes, write a quote as "".'
             return Split(records, delimiter, error)
         offset = found.end()
         if any(map(str.strip, cells)):

@@ -34,9 +34,9 @@ def _refuse_if_different(one: Split, other: Split, origin: str) -> None:
         if first.cells[: first.width()] != second.cells[: second.width()]:
             choices = f"{quoted(one.delimiter)} or {quoted(other.delimiter)}"
             raise BadInput(
-                f"{origin} has more than one likely separator: row {first.number} splits as "
-                f"{first.shown()} and as {second.shown()}. "
-                f"Set {setting('delimiter', 'CHARACTER')} to {choices}."
+                f"{origin} has more than one likely delimiter: row {first.number} splits as "
+                f"{first.shown()} and as {second.shown()}. Set {setting('delimiter', 'CHARACTER')} "
+                f"to {choices}."
             )
 
 

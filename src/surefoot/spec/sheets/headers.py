@@ -51,8 +51,8 @@ def find_header(records: list[Record], wanted: Collection[str], origin: str) -> 
 
 def only_comments(origin: str) -> str:
     return (
-        f"{origin} has no rows to run, because they all start as comments do. If they are data, "
-        f"set {setting('comment', 'none')}."
+        f"{origin} has no rows to run, because every row starts with the comment mark. If the rows "
+        f"are data, set {setting('comment', 'none')}."
     )
 
 

@@ -36,11 +36,14 @@ def read_json(text: str, origin: str, wanted: Collection[str]) -> list[Record]:
     for number, each in enumerate(objects, 1):
         for key in used:
             if key not in each:
-                raise BadInput(f"{origin}, row {number} has no {quoted(key)}, as others do.")
+                raise BadInput(
+                    f"{origin}, row {number} has no {quoted(key)}, although other rows have that "
+                    "key."
+                )
             if key in nested and isinstance(each[key], list | tuple):
                 raise BadInput(
-                    f"{origin}, row {number}, column {quoted(key)} holds a list or an object, "
-                    "not a value."
+                    f"{origin}, row {number}, column {quoted(key)} contains a list or an object. "
+                    "It must be a single value."
                 )
         records.append(Record(number, [_as_text(each.get(key)) for key in columns]))
     return records
@@ -66,10 +69,10 @@ def _objects(text: str, origin: str) -> list[dict[str, Any]]:
     except json.JSONDecodeError as error:
         where = f"{origin}, line {error.lineno}, column {error.colno}"
         rest = text[error.pos : error.pos + 80].partition("\n")[0]
-        found = f" It has {quoted(rest, 40)} there." if rest.strip() else ""
+        found = f" The text there is {quoted(rest, 40)}." if rest.strip() else ""
         raise BadInput(f"{where} is not valid JSON: {error.msg}.{found}") from None
     except RecursionError:
-        raise BadInput(f"{origin} nests too deeply to be a list of rows.") from None
+        raise BadInput(f"{origin} is nested too deeply to be a list of rows.") from None
     spelled = _first_spelling()
     return [_as_dict(pairs, spelled, origin, number) for number, pairs in enumerate(values, 1)]
 

@@ -34,8 +34,8 @@ def check_without_header(texts: Sequence[str], width: int, origin: str) -> Itera
                 )
             if before in ("]", ")"):
                 yield (
-                    f"{before}{{{number}}} looks like a count in a regular expression, but it gets "
-                    f"column {number} of {origin}. {literal}"
+                    f"{before}{{{number}}} looks like a count in a regular expression, but it is "
+                    f"replaced with column {number} of {origin}. {literal}"
                 )
 
 
@@ -63,7 +63,7 @@ def check_with_header(
                 continue
             advice = _advice(header, number, origin)
             if uses_names or (may_be_count and number not in names):
-                yield f"{{{number}}} stays as it is written. {advice}"
+                yield f"{{{number}}} is left as literal text. {advice}"
             else:
                 raise BadInput(f"{{{number}}} is not defined. {advice}")
 
@@ -76,5 +76,5 @@ def _advice(header: Record, number: str, origin: str) -> str:
         f"{origin} {header.shown()} was taken as the header."
     )
     if number in header.cells:
-        advice += f" If it is the header, set {setting('header', header.number)}."
+        advice += f" If that row really is the header, set {setting('header', header.number)}."
     return advice

@@ -69,8 +69,8 @@ def _delimiter(text: str) -> str:
     character = _DELIMITER_NAMES.get(text.lower(), text)
     if len(character) != 1 or character in '"\r\n':
         raise BadInput(
-            f"delimiter must be tab, space, or one character that is not a double quote or a line "
-            f"break. It is {quoted(text)}."
+            "delimiter must be tab, space, or one character that is not a double quote or a line "
+            f"break. The value given is {quoted(text)}."
         )
     return character
 
@@ -80,8 +80,8 @@ def _encoding(name: str) -> str:
         "".encode(name)
     except (LookupError, ValueError):
         raise BadInput(
-            f"the encoding {quoted(name)} is not known. Some that are: utf-8, utf-16, cp1251, "
-            "cp1252, shift_jis, gb18030."
+            f"the encoding {quoted(name)} is not known. Examples of known encodings are utf-8, "
+            "utf-16, cp1251, cp1252, shift_jis and gb18030."
         ) from None
     return name
 
@@ -89,7 +89,7 @@ def _encoding(name: str) -> str:
 def _comment(text: str) -> str:
     if text.split() != [text] or '"' in text or text.lower() == "true":
         raise BadInput(
-            f'comment must be none, or the mark that starts a comment, such as "#". '
-            f"It is {quoted(text)}."
+            'comment must be none, or the mark that starts a comment, such as "#". The value given '
+            f"is {quoted(text)}."
         )
     return text

@@ -93,7 +93,10 @@ class _SheetReader:
             records, self._options = read_workbook(data, origin, self._header_hints, options)
             return records
         if data.startswith(b"\xd0\xcf\x11\xe0"):
-            raise BadInput(f"{origin} is an old or encrypted Excel file. Save it as xlsx or CSV.")
+            # Excel uses this container both for its old format and for encrypted workbooks.
+            if "EncryptedPackage".encode("utf-16-le") in data:
+                raise BadInput(f"{origin} is an encrypted Excel file. Save it without a password.")
+            raise BadInput(f"{origin} is in Excel's old xls format. Save it as xlsx or CSV.")
         refuse_compressed(data, origin)
         text, encoding = self._decode(data)
         del data  # Free the bytes early, because the file may be a gigabyte.
@@ -124,9 +127,16 @@ class _SheetReader:
 
     def _from_objects(self, records: list[Record]) -> Rows:
         origin, options = self._origin, self._options
-        if not options.has_header or options.section is not None:
-            key = "section" if options.has_header else "header: none"
-            raise BadInput(f"{origin} is JSON, whose keys name the columns. Leave out {key}.")
+        if not options.has_header:
+            raise BadInput(
+                f"{origin} is JSON, so its keys name the columns. Remove "
+                f"{setting('header', 'none')}."
+            )
+        if options.section is not None:
+            raise BadInput(
+                f"{origin} is JSON, which has no sections. Remove "
+                f"{setting('section', options.section)}."
+            )
         header, objects = records[0], records[1:]
         body = [record for record in objects if record.filled()]
         if not body:
@@ -167,7 +177,7 @@ class _SheetReader:
             self._warnings += warnings.rows_above(above, header, self._origin)
         if any("\0" in cell for cell in header.cells):
             raise BadInput(
-                f"{self._origin}, row {header.number}: the header holds a NUL byte. If the file "
+                f"{self._origin}, row {header.number}: the header contains a NUL byte. If the file "
                 f"is UTF-16, set {setting('encoding', 'utf-16-le')}."
             )
         return header
@@ -214,8 +224,8 @@ class _SheetReader:
             if is_reordered(header, record):
                 raise BadInput(
                     f"{self._origin}, row {record.number} {record.shown()} repeats the header of "
-                    f"row {header.number}, with its columns in another order. Put the cells below "
-                    f"it in the order of row {header.number}, and remove row {record.number}."
+                    f"row {header.number}, with its columns in another order. Reorder the cells "
+                    f"below it to match row {header.number}, and remove row {record.number}."
                 )
             if record.is_comment:
                 continue
@@ -238,15 +248,15 @@ class _SheetReader:
                 missing = next(names[at] for at in used if at >= len(cells))
                 hint = f" The header is row {header.number}." if header else ""
                 raise BadInput(
-                    f"{self._origin}, row {record.number} has {counted(len(cells), 'cell')}, so "
-                    f"none for column {quoted(missing)}.{hint}"
+                    f"{self._origin}, row {record.number} has {counted(len(cells), 'cell')}, so it "
+                    f"has no value for column {quoted(missing)}.{hint}"
                 )
             if header and len(cells) > width and record.width() > width:
                 at = next(at for at in range(width, len(cells)) if cells[at].strip())
                 raise BadInput(
                     f"{self._origin}, row {record.number}, column {at + 1}: {quoted(cells[at])} "
-                    f"has no header in row {header.number}. A cell that holds the separator needs "
-                    "double quotes."
+                    f"has no header in row {header.number}. If a cell contains the delimiter, put "
+                    "the cell in double quotes."
                 )
 
     def _rows(self, names: dict[int, str], body: list[Record]) -> Rows:
@@ -270,7 +280,7 @@ class _SheetReader:
 def _column_names(header: Record, origin: str) -> dict[int, str]:
     names = {at: name for at, cell in enumerate(header.cells) if (name := column_name(cell))}
     if not names:
-        raise BadInput(f"{origin}, row {header.number}: the header names no column.")
+        raise BadInput(f"{origin}, row {header.number}: the header has no column names.")
     for name, count in Counter(names.values()).items():
         if count > 1:
             columns = " and ".join(str(at + 1) for at in names if names[at] == name)
@@ -301,7 +311,8 @@ def _grouped(sheet: Rows, by: Sequence[str], wanted: Collection[str]) -> Rows:
             if sheet.columns[column] in wanted:
                 raise BadInput(
                     f"{sheet.place(at, column)} differs from row {sheet.numbers[first]}, which has "
-                    f"the same {', '.join(by)}. Only columns constant in a group can be used."
+                    f"the same {', '.join(by)}. A step can use only the columns that have the same "
+                    "value in every row of a group."
                 )
             constant.remove(column)
     kept = sorted(constant)

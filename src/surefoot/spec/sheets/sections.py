@@ -76,7 +76,8 @@ def _headings_with_other_cells(records: list[Record], origin: str) -> Iterator[s
     if unused_headings:
         yield (
             f"{origin}, row {unused_headings[-1].number} {unused_headings[-1].shown()} does not "
-            "start a section, because it has other cells. If it should, leave them empty."
+            "start a section, because it has other cells. To start a section there, empty the "
+            "other cells."
         )
 
 
@@ -125,7 +126,7 @@ def _choose(
     if len(set(names)) == len(names) and all(names):
         advice = setting("section", "NAME")
     else:
-        advice = f"{setting('header', 'N')}, with the number of its header's row"
+        advice = f"{setting('header', 'N')}, with the number of the header row"
     raise BadInput(
         f"{origin}: cannot tell which section has the jobs: "
         f"{shortened(' or '.join(places), 300)}. Choose one with {advice}."
@@ -158,38 +159,43 @@ def _without_heading(
     as_data = setting("section", "none")
     if not options.has_header or all(r.is_comment or r.filled() == 1 for r in table.records):
         warnings.append(
-            f"{where} looks like the start of a section, but is read as a value. "
-            f"If it is one, set {as_data}. If not, give the table a [Section] line of its own."
+            f"{where} looks like the start of a section, but is read as a value. If it is a value, "
+            f"set {as_data}. If it starts a section, add a [Section] line above the first table "
+            "too."
         )
         return records
     if options.header_row is None:
         raise BadInput(
             f"{where} may start a section, or may be a value. To end the table there, set "
-            f"{setting('header', 'N')}, with the number of the header's row. To read on, set "
-            f"{as_data}."
+            f"{setting('header', 'N')}, with the number of the header row. To read the rows below "
+            f"it too, set {as_data}."
         )
     warnings.append(
-        f"{where} ends the table, so the rows below get no jobs. To read on, set {as_data}."
+        f"{where} ends the table, so the rows below get no jobs. To read the rows below it too, "
+        f"set {as_data}."
     )
     return table.records
 
 
 def _no_section_message(records: list[Record], options: SheetOptions, origin: str) -> str:
     sections = [each for each in _sections(records) if each.heading]
+    row = options.header_row or 0
     if options.section is not None:
-        named = [s for s in sections if column_name(s.name) == column_name(options.section)]
-        if not named:
-            names = [each.name for each in sections]
+        names = [each.name for each in sections]
+        if column_name(options.section) not in map(column_name, names):
             hint = suggestion(options.section, names) if names else "It has no [Section] lines."
             return f"{origin} has no section {quoted(options.section)}. {hint}"
-        heading = named[0].heading
-        assert heading
-        return (
-            f"{origin}: the header cannot be row {options.header_row}, which is blank or outside "
-            f"the section that starts in row {heading.number}. Rows count from the top of the file."
-        )
+    if row > records[-1].number:
+        cause = f"the last row is {records[-1].number}"
+    elif all(record.number != row for record in records):
+        cause = "that row is blank"
+    elif any(each.heading and each.heading.number == row for each in sections):
+        cause = "that row is the name of a section"
+    elif options.section is not None:
+        cause = f"that row is outside the section {quoted(options.section)}"
+    else:
+        cause = "that row is a comment above the first section"
     return (
-        f"{origin}: the header cannot be row {options.header_row}, which is blank, the name of a "
-        f"section, or past the end. Rows count from the top of the file, and the last is "
-        f"{records[-1].number}."
+        f"{origin}: the header cannot be row {row}, because {cause}. Rows are counted from the top "
+        "of the file."
     )

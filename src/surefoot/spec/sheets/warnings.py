@@ -20,13 +20,13 @@ def guessed_encoding(encoding: str, records: Iterable[Record], origin: str) -> s
     for record in records:
         cell = next((cell for cell in record.cells if not cell.isascii()), None)
         if cell or (record.cells and not example):
-            example = f": row {record.number} has {quoted(cell or record.cells[0])}"
+            example = f". For example, row {record.number} has {quoted(cell or record.cells[0])}"
         if cell:
             break
     return (
-        f"{origin} is not UTF-8, so it was read as {_NAMES_OF_ENCODINGS[encoding]}{example}. "
-        f"Set {setting('encoding', 'NAME')} to {encoding} if that looks right, or else to "
-        "another, such as cp1251 or shift_jis."
+        f"{origin} is not UTF-8, so it was read as {_NAMES_OF_ENCODINGS[encoding]}{example}. Set "
+        f"{setting('encoding', 'NAME')} to {encoding} if that text looks right. Otherwise set "
+        "another encoding, such as cp1251 or shift_jis."
     )
 
 
@@ -40,8 +40,8 @@ def guessed_header(header: Record, origin: str) -> str:
 def ambiguous_header(header: Record, below: Record, origin: str) -> str:
     return (
         f"{origin}, row {header.number} {header.shown()} was taken as the header, so row "
-        f"{below.number} {below.shown()} gets a job. Set {setting('header', 'N')} to the number "
-        "of the header's row."
+        f"{below.number} {below.shown()} gets a job. Set {setting('header', 'N')} to the number of "
+        "the header row."
     )
 
 
@@ -67,7 +67,7 @@ def rows_above(above: list[Record], header: Record, origin: str) -> Iterator[str
             doubtful.append(record)
     if doubtful:
         yield (
-            f"{origin}, {_listed(doubtful[::-1])}: no job, because the header is further down, in "
+            f"{origin}, {_listed(doubtful[::-1])}: skipped, because the header is further down, in "
             f"row {header.number}. If that is right, set {setting('header', header.number)}."
         )
 
@@ -75,8 +75,8 @@ def rows_above(above: list[Record], header: Record, origin: str) -> Iterator[str
 def possible_headers(repeats: list[Record], origin: str) -> Iterator[str]:
     if repeats:
         yield (
-            f"{origin}, {_listed(repeats)}: the same as the header, but it gets a job. If two "
-            "sheets were joined there, remove the row."
+            f"{origin}, {_listed(repeats)}: the row is the same as the header, but it gets a job. "
+            "If two sheets were joined there, remove the row."
         )
 
 
@@ -134,9 +134,9 @@ def possible_notes(body: list[Record], width: int, origin: str) -> Iterator[str]
         previous = record.number
     if notes:
         yield (
-            f"{origin}, {_listed(notes)}: only the first cell is filled, but it gets a job. If it "
-            "is a note, start its line with #, outside any quotes. If it is several cells, use "
-            "the same delimiter as in the other rows."
+            f"{origin}, {_listed(notes)}: only the first cell is filled, but the row gets a job. "
+            "If the row is a note, start its line with #, outside any quotes. If the row should "
+            "have several cells, use the same delimiter as in the other rows."
         )
 
 

@@ -11,7 +11,7 @@ from surefoot.errors import BadInput
 from surefoot.spec.sheets.options import SheetOptions, setting
 from surefoot.spec.sheets.records import Record, Split, column_name
 from surefoot.spec.sheets.sections import has_any_name, has_section
-from surefoot.spec.text import quoted
+from surefoot.spec.text import quoted, suggestion
 
 
 def read_workbook(
@@ -47,6 +47,11 @@ def _choose(
         fitting = [title for title in worksheets if _is_named(title, section)] or [
             title for title, reading in worksheets.items() if has_section(reading.records, section)
         ]
+    if not fitting and section is not None:
+        raise BadInput(
+            f"{origin} has no worksheet or section named {quoted(section)}. "
+            f"{suggestion(section, worksheets)}"
+        )
     if len(fitting) != 1:
         titles = ", ".join(map(quoted, fitting or worksheets))
         raise BadInput(
@@ -62,8 +67,8 @@ def _worksheets(data: bytes, origin: str, comment: str | None) -> dict[str, Spli
         import openpyxl
     except ImportError:
         raise BadInput(
-            f"{origin} is a workbook, which needs the xlsx extra (pip install openpyxl). "
-            "Or save it as CSV."
+            f"{origin} is a workbook, which needs the xlsx extra (pip install openpyxl). Install "
+            "the extra, or save the workbook as CSV."
         ) from None
     try:
         values, formulas = (
@@ -94,8 +99,8 @@ def _read_worksheet(sheet: Any, written: Any, origin: str, comment: str | None) 
                     f"the error {cell.value}" if cell.value else "a formula with no saved result"
                 )
                 error = (
-                    f"{origin}, cell {source.coordinate} has {fault}. "
-                    "Open the workbook, mend or recalculate it, and save it."
+                    f"{origin}, cell {source.coordinate} has {fault}. Open the workbook, fix or "
+                    "recalculate that cell, and save the workbook."
                 )
         # Strip each cell. A workbook has no quotes to show that a space at either end is intended,
         # and such a space is invisible in a spreadsheet.

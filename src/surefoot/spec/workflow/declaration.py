@@ -58,7 +58,7 @@ class Key:
     parse: Callable[[str], object] = str
     """Converts text to the stored value, or raises `BadInput`."""
     locate: Callable[[str, str], str] | None = None
-    """Resolves the text of a `VALUE` against the project's directory, before `parse` runs."""
+    """Resolves the text of a `VALUE` against the project directory, before `parse` runs."""
     field: str = ""
     """The field of `Settings` that stores a `SETTING`."""
 
@@ -69,7 +69,7 @@ class Key:
             raise TypeError("a key that is resolved against a directory is a path.")
 
     def value_of(self, text: str, root: str) -> object:
-        """Return the value to store for a `VALUE` key that was written in the project at `root`."""
+        """Return the value to store for a `VALUE` key. `root` is the project directory."""
         return self.parse(self.locate(text, root) if self.locate else text)
 
 

@@ -11,7 +11,7 @@ from surefoot.spec import units
 from surefoot.spec.batch import check_value
 from surefoot.spec.items import RESOURCE_NAMES
 from surefoot.spec.located_tree import LocatedValue, Place, Problems
-from surefoot.spec.text import quoted, suggestion
+from surefoot.spec.text import WORD_RULE, quoted, suggestion
 
 _NUMBERS = {
     "int": (r"[-+]?[0-9]{1,100}", "a whole number"),
@@ -40,16 +40,18 @@ class Param:
         if self.type in _NUMBERS:
             number = self.number(text)
             if self.least is not None and number < self.number(self.least):
-                raise BadInput(f"{text} is less than its min, {self.least}.")
+                raise BadInput(f"{text} is less than the minimum, {self.least}.")
             if self.most is not None and number > self.number(self.most):
-                raise BadInput(f"{text} is more than its max, {self.most}.")
+                raise BadInput(f"{text} is more than the maximum, {self.most}.")
         if self.choices and text not in self.choices:
-            raise BadInput(f"{quoted(text)} is not a choice. {suggestion(text, self.choices)}")
+            raise BadInput(
+                f"{quoted(text)} is not an allowed value. {suggestion(text, self.choices)}"
+            )
         return text
 
     def number(self, text: str) -> Decimal:
         if self.type not in _NUMBERS:
-            raise BadInput("min and max need the type int or float.")
+            raise BadInput(f"min and max need the type int or float, but the type is {self.type}.")
         pattern, kind = _NUMBERS[self.type]
         if not re.fullmatch(pattern, text):
             raise BadInput(f"{quoted(text)} is not {kind}.")
@@ -75,8 +77,10 @@ def read_params(written: Mapping[str, LocatedValue], problems: Problems) -> dict
             text.get("help", ""),
         )
         with problems.at(entry.place, f"parameter {quoted(name)}"):
-            if not name.isidentifier() or name in (*RESOURCE_NAMES, "inputs", "outputs"):
-                raise BadInput("its name must be one word that Surefoot does not itself define.")
+            if not name.isidentifier():
+                raise BadInput(f"the name must be {WORD_RULE}.")
+            if name in (*RESOURCE_NAMES, "inputs", "outputs"):
+                raise BadInput(f"Surefoot already defines {{{name}}}. Choose another name.")
             for bound in filter(None, (param.least, param.most)):
                 param.number(bound)
             if param.default is not None:
@@ -89,7 +93,7 @@ def values_of(
 ) -> dict[str, str]:
     """Return each parameter's given or default value. A parameter with a problem is left out."""
     for name in given.keys() - params.keys():
-        hint = suggestion(name, params) if params else "It has none."
+        hint = suggestion(name, params) if params else "The workflow has no parameters."
         problems.add(top, f"there is no parameter {quoted(name)}. {hint}")
     values = {}
     for name, param in params.items():
@@ -101,16 +105,19 @@ def values_of(
                 )
             elif param.default is None:
                 about = f" ({param.help})" if param.help else ""
-                raise BadInput(f"it has no default: give it with -p {name}=VALUE{about}.")
+                raise BadInput(
+                    "a value is required, because there is no default. Set it with -p "
+                    f"{name}=VALUE{about}."
+                )
             else:
                 values[name] = param.default
     return values
 
 
 def _relative_to_root(path: str, root: str) -> str:
-    """Convert a path relative to the current directory into one relative to the project `root`.
+    """Convert a path relative to the current directory into one relative to `root`.
 
-    Jobs need that form. A path outside the project becomes absolute.
+    Jobs need that form. A path outside `root`, the project directory, becomes absolute.
     """
     if "://" in path:
         return path

@@ -18,7 +18,7 @@ from surefoot.spec.placeholders import PlaceholderParser, names_in
 from surefoot.spec.ranges import Frames
 from surefoot.spec.settings import GROUP_KEYS, GroupLimits, Settings, check_settings
 from surefoot.spec.sheets.options import SHEET_KEYS, SheetOptions, parse_options
-from surefoot.spec.text import quoted, suggestion
+from surefoot.spec.text import WORD_RULE, quoted, suggestion
 from surefoot.spec.workflow.declaration import KeyKind
 from surefoot.spec.workflow.keys import DEFAULT_SPEC, SETTING_KEYS, keys_of, parsed
 from surefoot.spec.workflow.model import After, Glob, Workflow, WorkflowStep
@@ -67,7 +67,7 @@ def read_workflow(
     )
     written = top.get("steps", _NOTHING).mapping()
     if "steps" in top and not written and not problems:
-        problems.add(top["steps"].place, "there are no steps.")
+        problems.add(top["steps"].place, "the workflow has no steps.")
     for name, entry in written.items():
         inherited = dict(defaults)
         for group in groups_of(name):
@@ -79,7 +79,8 @@ def read_workflow(
         if name not in known:
             hint = suggestion(name, sorted(known - {""}))
             problems.add(
-                top["groups"].mapping()[name].place, f"no step is in {quoted(name)}. {hint}"
+                top["groups"].mapping()[name].place,
+                f"no step is in the group {quoted(name)}. {hint}",
             )
         elif limits := reader.settings({key: keys[key] for key in GROUP_KEYS if key in keys}):
             workflow.groups[name] = GroupLimits(**limits)
@@ -138,9 +139,17 @@ class _StepReader:
         outputs = self._files(keys.get("outputs", _NOTHING), step.output_places, subject)
         for entry, where in zip(outputs, step.output_places, strict=True):
             if entry.partial:
-                problems.add(where, f"{subject}: partial is for inputs. An output may be optional.")
+                problems.add(
+                    where,
+                    f"{subject}: partial applies only to inputs. For an output that may be absent, "
+                    "use optional.",
+                )
             if entry.stage:
-                problems.add(where, f"{subject}: stage is for inputs. For outputs, see publish.")
+                problems.add(
+                    where,
+                    f"{subject}: stage applies only to inputs. To publish outputs as links, set "
+                    "the mode in publish.",
+                )
         setup = keys["setup"].text() if "setup" in keys else None
         texts = [*((run,) if isinstance(run, str) else run or ()), *env.values(), setup or ""]
         inputs += self._file_params(texts, inputs, step)
@@ -235,7 +244,8 @@ class _StepReader:
         unknown = {part.name for part in parts if not isinstance(part, str)} - self._values.keys()
         if unknown := unknown | placeholders.undefined_names:
             raise BadInput(
-                f"only parameters work here, and {placeholders.undefined_message(min(unknown))}"
+                "this value can use only parameters. "
+                f"{placeholders.undefined_message(min(unknown))}"
             )
         return "".join(p if isinstance(p, str) else p.text(self._values) for p in parts)
 
@@ -263,7 +273,9 @@ class _StepReader:
         entries = []
         for name, group in groups.items():
             if name is not None and not name.isidentifier():
-                self._problems.add(group.place, f"{subject}: {quoted(name)} must be one word.")
+                self._problems.add(
+                    group.place, f"{subject}: the name {quoted(name)} must be {WORD_RULE}."
+                )
             for each in group.listed():
                 keys = {"path": each} if isinstance(each.value, str) else each.mapping()
                 if "path" in keys:
@@ -304,7 +316,9 @@ class _StepReader:
         needs = {"chunk": "range", "null": "lines", **dict.fromkeys(("by", *SHEET_KEYS), "sheet")}
         for key, needed in needs.items():
             if key in each and needed not in each:
-                self._problems.add(each[key].place, f"{subject}: {key} needs {needed}.")
+                self._problems.add(
+                    each[key].place, f"{subject}: {key} can be used only together with {needed}."
+                )
         for key, entry in each.items():
             with self._problems.at(entry.place, subject):
                 if key in ("sheet", "lines"):
@@ -318,8 +332,8 @@ class _StepReader:
                     step.sources.append(Range(text, chunk))
                 elif key == "glob":
                     pattern = os.path.expanduser(self._with_params(entry))
-                    # A path outside the project is fine as an item. It is an error only as an
-                    # input.
+                    # A path outside the project directory is fine as an item. It is an error
+                    # only as an input.
                     is_outside = pattern.startswith("../")
                     step.sources.append(
                         Glob(pattern if is_outside else paths.tidy(pattern), entry.place)

@@ -68,7 +68,7 @@ def _checked_keys(
     required = shape.__required_keys__ if known else ()
     for key in required:
         if key not in written:
-            problems.add(entry.place, f"{subject} has no {quoted(key)}.")
+            problems.add(entry.place, f"{subject} has no {quoted(key)}, which is required.")
     return LocatedValue(kept, entry.place)
 
 
