@@ -16,7 +16,7 @@ def test_a_late_failure_at_the_old_leader_does_not_turn_threads_away_from_the_ne
         urls = ",".join(f"http://127.0.0.1:{each.getsockname()[1]}" for each in (old, new))
         connector = RemoteConnector(servers := Servers(urls, TOKEN), 60, 60)
         slow.submit(connector.dial, None, None).result().close()
-        servers.pass_over(servers.current)
+        servers.try_last(servers.current)
         connector.dial(None, None).close()
         slow.submit(connector.on_failure, TimeoutError(), 1, 0).result()
         assert servers.current.port == new.getsockname()[1]

@@ -15,7 +15,7 @@ import pytest
 from surefoot.errors import Unavailable
 from surefoot.server.automation import webhooks
 from surefoot.spec.webhooks import place_of
-from surefoot.storage.interface import Entry
+from surefoot.storage.interface import StorageEntry
 from surefoot.storage.local.digests import BLOCK_BYTES
 from surefoot.storage.schemes import storage_for
 from surefoot.transport.connection import Connection
@@ -80,7 +80,7 @@ def serve(monkeypatch):
 
 
 def download(url, **variables):
-    return b"".join(storage_for(url, variables).read(Entry(url)))
+    return b"".join(storage_for(url, variables).read(StorageEntry(url)))
 
 
 def test_a_download_follows_redirects_and_keeps_the_escapes_of_a_signed_url(serve):
@@ -94,7 +94,7 @@ def test_a_download_follows_redirects_and_keeps_the_escapes_of_a_signed_url(serv
     )
     url = f"{site.url}/a b#part"
     assert download(url) == b"data"
-    assert storage_for(url, {}).stat(url) == Entry(url, 4, '"1"')
+    assert storage_for(url, {}).stat(url) == StorageEntry(url, 4, '"1"')
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_a_failed_download_gives_its_cause(serve, answer, cause):
 def test_a_download_comes_in_blocks_and_is_never_decompressed(serve):
     packed = gzip.compress(bytes(3 * BLOCK_BYTES), compresslevel=0)
     url = serve({"/f.gz": reply(body=packed, Content_Encoding="gzip")}).url + "/f.gz"
-    blocks = list(storage_for(url, {}).read(Entry(url)))
+    blocks = list(storage_for(url, {}).read(StorageEntry(url)))
     assert b"".join(blocks) == packed
     assert max(map(len, blocks)) <= BLOCK_BYTES
 

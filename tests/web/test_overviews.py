@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import asdict
 
-from surefoot.node.keeper.usage_samples import Tracer, unpack
+from surefoot.node.keeper.usage_samples import UsageSampler, unpack
 from surefoot.protocol.overviews import Found, Overview
 from tests.support.harness import gate, until
 from tests.support.visitor import Visitor
@@ -71,13 +71,13 @@ def test_a_jobs_cpu_and_memory_are_traced_while_it_runs(sf):
 
 @given(st.lists(st.floats(0.05, 5000), min_size=3, max_size=200), st.integers(1, 64))
 def test_a_trace_stays_small_and_true_however_long_the_job(gaps, cpus):
-    tracer, now = Tracer(0), 0
+    sampler, now = UsageSampler(0), 0
     for gap in [*gaps, 3]:
         now += gap
-        tracer.see_memory(3 << 30)
-        if now >= tracer.due_at:
-            tracer.add_point(now, now * cpus)
-    seconds, millicpus, memory = unpack(trace := tracer.news(now + 2))
+        sampler.see_memory(3 << 30)
+        if now >= sampler.due_at:
+            sampler.add_point(now, now * cpus)
+    seconds, millicpus, memory = unpack(trace := sampler.take_update(now + 2))
     assert len(trace) < 100 and 0 <= now - seconds * len(memory) <= seconds
     assert all(abs(each / (1000 * cpus) - 1) < 0.04 for each in millicpus)
     assert all(abs(each / (3 << 30) - 1) < 0.04 for each in memory)

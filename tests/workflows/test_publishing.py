@@ -69,7 +69,7 @@ def test_an_edit_that_is_made_during_the_copy_is_moved_aside(tmp_path, output, e
         texts = (
             {"out/changes": version, "out/stays": "same"} if output == "out/" else {"one": version}
         )
-        files = [File(path, *store.take_in([text.encode()])) for path, text in texts.items()]
+        files = [File(path, *store.store_stream([text.encode()])) for path, text in texts.items()]
         return [File(output), *files] if output == "out/" else files, texts
 
     def append():

@@ -55,7 +55,7 @@ class _Followed:
 class OpenBatch:
     """Adds steps to one batch over time, and reports which of their jobs start or end.
 
-    One thread may call `add` while another calls `news`.
+    One thread may call `add` while another calls `changed_jobs`.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class OpenBatch:
         self.client = Client()
         self.obstacles: list[Why] = []
         self.rest_seconds = _LEAST_REST_SECONDS
-        """How long to wait before calling `news` again."""
+        """How long to wait before calling `changed_jobs` again."""
         self._spec = BatchSpec(
             name=printable(name)[:100],
             steps=(),
@@ -97,7 +97,7 @@ class OpenBatch:
         self.id, self._spec = status.id, replace(self._spec, into=status.id, groups={})
         self._followed |= {step.spec.name: _Followed() for step in steps}
 
-    def news(self) -> list[JobView]:
+    def changed_jobs(self) -> list[JobView]:
         """Return the jobs that have started or ended since the last call.
 
         Raise `NotFound` if the ledger no longer has the jobs. There will then be no more updates.
@@ -114,9 +114,14 @@ class OpenBatch:
                 f"batch {self.id} no longer has the step {min(missing)}: the ledger was restored "
                 "from a backup that is older than the step."
             )
-        return [job for step in status.steps if step.name in names for job in self._news_of(step)]
+        return [
+            job
+            for step in status.steps
+            if step.name in names
+            for job in self._changed_jobs_of(step)
+        ]
 
-    def _news_of(self, step: StepStatus) -> Iterator[JobView]:
+    def _changed_jobs_of(self, step: StepStatus) -> Iterator[JobView]:
         seen = self._followed[step.name]
         cursor: str | None = f"0.{seen.first_open - 1}"
         while cursor and not seen.has_seen(step):
@@ -155,6 +160,6 @@ class OpenBatch:
                 self.client.filtered([f"i={run[0]}-{run[-1]}"]).control(Action.CANCEL, step)
 
 
-def in_words(why: Why) -> str:
+def format_why(why: Why) -> str:
     hint = [f"Next: {why.hint}"] if why.hint else []
     return "\n".join((why.message, *(f"  {line}" for line in why.evidence), *hint))

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from surefoot.bridges.open_batches import NewStep, OpenBatch, in_words
+from surefoot.bridges.open_batches import NewStep, OpenBatch, format_why
 from surefoot.client.submission import process_context
 from surefoot.errors import BadInput, NotFound
 from surefoot.protocol.states import UNFINISHED, JobState
@@ -101,17 +101,17 @@ class SnakemakeRun:
                 self._end(address, str(error))
         new = [each for each in self._batch.obstacles if each.message not in self._warned]
         self._warned.update(each.message for each in new)
-        return list(map(in_words, new))
+        return list(map(format_why, new))
 
     def _note_ended_jobs(self) -> None:
-        for job in self._batch.news():
+        for job in self._batch.changed_jobs():
             if job.state is JobState.SUCCEEDED:
                 self._end(job.id, None)
             elif job.state not in UNFINISHED:
                 self._unexplained.append(job.id)
         while self._unexplained:
             address = self._unexplained[-1]
-            self._end(address, in_words(self._batch.client.why(address)))
+            self._end(address, format_why(self._batch.client.why(address)))
             self._unexplained.pop()
 
     def _end(self, address: str, failure: str | None) -> None:

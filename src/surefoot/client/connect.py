@@ -43,7 +43,7 @@ class LocalConnector:
         self._timeout_seconds: float | None = None
         self._starts = 0
 
-    def dial(self, timeout_seconds: float | None, waits: float | None) -> UnixExchange:
+    def dial(self, timeout_seconds: float | None, wait_seconds: float | None) -> UnixExchange:
         try:
             connection = connect_unix(self._home.socket)
         except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):

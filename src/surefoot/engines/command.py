@@ -14,10 +14,10 @@ from surefoot.engines import subprocesses
 from surefoot.engines.protocol import Engine, EngineError, Launch, Pool, seconds_in
 from surefoot.protocol.pools import ALLOCATION_STATES, Allocation
 from surefoot.spec.text import quoted
-from surefoot.storage.local.shells import strict_shell
+from surefoot.storage.local.scripts import strict_shell
 
 
-class _Options(msgspec.Struct):
+class _CommandOptions(msgspec.Struct):
     launch: str
     list: str
     stop: str
@@ -32,7 +32,7 @@ class Command(Engine):
 
     def __init__(self, pool: Pool) -> None:
         super().__init__(pool)
-        self._options = pool.options_as(_Options)
+        self._options = pool.options_as(_CommandOptions)
         self._seconds = seconds_in("timeout", self._options.timeout)
 
     def _run(self, name: str, stdin: str = "", **variables: str) -> str:

@@ -24,7 +24,7 @@ logging.getLogger("httpx2").setLevel(logging.WARNING)
 
 
 @contextmanager
-def _in_its_words(doing: str) -> Iterator[None]:
+def _as_engine_errors(doing: str) -> Iterator[None]:
     try:
         yield
     except EngineError:
@@ -47,8 +47,8 @@ class Kubernetes(Engine):
         self._options = options = pool.options_as(pods.PodOptions)
         self._example = Launch(node=f"{pool.prefix}0", arguments=(), servers="", token="none")
         self._pod(self._example)
-        self._telling: dict[str | None, ContainerStatus | None] = {}
-        with _in_its_words("find credentials for Kubernetes"):
+        self._containers_to_report: dict[str | None, ContainerStatus | None] = {}
+        with _as_engine_errors("find credentials for Kubernetes"):
             path = options.kubeconfig or os.environ.get("KUBECONFIG", "").partition(os.pathsep)[0]
             config = KubeConfig.from_file(path) if path else KubeConfig.from_env()
             self._client = Client(config.get(options.context), namespace=options.namespace)
@@ -64,7 +64,7 @@ class Kubernetes(Engine):
         return f"as pod {self._create(launch, dry_run=False)} in {self._client.namespace}"
 
     def _create(self, launch: Launch, dry_run: bool) -> str:
-        with _in_its_words("create a pod"):
+        with _as_engine_errors("create a pod"):
             made = self._client.create(self._pod(launch), dry_run=dry_run).metadata
         assert made and made.name and made.uid
         owner = OwnerReference(apiVersion="v1", kind="Pod", name=made.name, uid=made.uid)
@@ -72,20 +72,22 @@ class Kubernetes(Engine):
         secret = Secret(
             metadata=metadata, stringData={pods.TOKEN_KEY: launch.token}, immutable=True
         )
-        with _in_its_words("create a secret"):
+        with _as_engine_errors("create a secret"):
             self._client.create(secret, dry_run=dry_run)
         return made.name
 
     def list(self) -> Sequence[Allocation]:
-        with _in_its_words("list pods"):
+        with _as_engine_errors("list pods"):
             labels = {pods.POOL_LABEL: pods.name_of(self.pool.prefix)}
             found = [*self._client.list(Pod, labels={**labels})]
-        self._telling = {pod.metadata.name: _telling(pod) for pod in found if pod.metadata}
+        self._containers_to_report = {
+            pod.metadata.name: _container_to_report(pod) for pod in found if pod.metadata
+        }
         return [each for each in map(_allocation, found) if self.pool.owns(each.node)]
 
     def stop(self, allocations: Sequence[Allocation]) -> None:
         for each in allocations:
-            with _in_its_words("delete a pod"):
+            with _as_engine_errors("delete a pod"):
                 try:
                     self._client.delete(Pod, each.handle)
                 except ApiError as error:
@@ -94,13 +96,15 @@ class Kubernetes(Engine):
 
     def account(self, node: str) -> str:
         name = pods.name_of(node)
-        with _in_its_words("list events"):
+        with _as_engine_errors("list events"):
             events = [*self._client.list(Event, fields={"involvedObject.name": name})]
         events.sort(key=lambda e: (e.type == "Warning", str(e.lastTimestamp or e.eventTime)))
         lines = [f"{each.type} {each.reason}: {each.message}\n" for each in events]
-        container = telling.name if (telling := self._telling.get(name)) else pods.CONTAINER
+        container = (
+            reported.name if (reported := self._containers_to_report.get(name)) else pods.CONTAINER
+        )
         try:
-            with _in_its_words("read a pod's log"):
+            with _as_engine_errors("read a pod's log"):
                 log = [*self._client.log(name, container=container, tail_lines=_LOG_LINES)]
             lines += log or [f"the container {container} printed nothing"]
         except EngineError as error:
@@ -112,7 +116,7 @@ class Kubernetes(Engine):
         self._client.close()
 
 
-def _telling(pod: Pod) -> ContainerStatus | None:
+def _container_to_report(pod: Pod) -> ContainerStatus | None:
     """Return the status of the container that best explains the pod's state.
 
     That is an init container that has failed or cannot start, or else the agent's container.
@@ -130,15 +134,17 @@ def _allocation(pod: Pod) -> Allocation:
     assert pod.metadata and pod.metadata.name and pod.spec and pod.status
     name, host, status = pod.metadata.name, pod.spec.nodeName, pod.status
     node = (pod.metadata.annotations or {}).get(pods.NODE_ANNOTATION, "")
-    telling = _telling(pod)
-    state = telling.state if telling else None
+    reported = _container_to_report(pod)
+    state = reported.state if reported else None
     waiting, ended = (state.waiting, state.terminated) if state else (None, None)
     unscheduled = [c for c in status.conditions or () if c.type == "PodScheduled" and not host]
     words = [status.reason, status.message]
     for part in filter(None, (*unscheduled, waiting, ended)):
         words += (part.reason, part.message)
     words += (
-        [f"the container {telling.name} exited with {ended.exitCode}"] if telling and ended else []
+        [f"the container {reported.name} exited with {ended.exitCode}"]
+        if reported and ended
+        else []
     )
     phase = "being deleted" if pod.metadata.deletionTimestamp else status.phase
     detail = ": ".join(filter(None, (f"pod {name} is {phase}", *words)))

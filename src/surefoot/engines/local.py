@@ -16,7 +16,7 @@ from contextlib import suppress
 import msgspec
 
 from surefoot.engines.protocol import Engine, EngineError, Launch, Pool
-from surefoot.engines.subprocesses import printed_in
+from surefoot.engines.subprocesses import log_tail_of
 from surefoot.protocol.pools import Allocation
 from surefoot.spec.text import quoted
 
@@ -33,7 +33,7 @@ class Local(Engine):
         super().__init__(pool)
         pool.options_as(msgspec.Struct)
         self._children: dict[str, subprocess.Popen[bytes]] = {}
-        self._told_at: dict[str, float] = {}
+        self._stopped_at: dict[str, float] = {}
 
     def _path(self, node: str, suffix: str) -> str:
         return os.path.join(self.pool.folder, f"{node}.{suffix}")
@@ -62,9 +62,9 @@ class Local(Engine):
     def list(self) -> Sequence[Allocation]:
         names = os.listdir(self.pool.folder) if os.path.isdir(self.pool.folder) else ()
         nodes = (name.removesuffix(".pid") for name in names if name.endswith(".pid"))
-        return [self._look_at(node) for node in nodes if self.pool.owns(node)]
+        return [self._allocation_of(node) for node in nodes if self.pool.owns(node)]
 
-    def _look_at(self, node: str) -> Allocation:
+    def _allocation_of(self, node: str) -> Allocation:
         with open(self._path(node, "pid")) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -81,16 +81,16 @@ class Local(Engine):
     def stop(self, allocations: Sequence[Allocation]) -> None:
         for node in (each.node for each in allocations):
             with suppress(FileNotFoundError, ProcessLookupError):
-                now = self._look_at(node)
+                now = self._allocation_of(node)
                 if now.state == "ended":
                     self._forget(node)
                 elif now.handle:
-                    waited = time.monotonic() - self._told_at.setdefault(node, time.monotonic())
+                    waited = time.monotonic() - self._stopped_at.setdefault(node, time.monotonic())
                     is_late = waited > _KILL_AFTER_SECONDS
                     os.kill(int(now.handle), signal.SIGKILL if is_late else signal.SIGTERM)
 
     def _forget(self, node: str) -> None:
-        self._told_at.pop(node, None)
+        self._stopped_at.pop(node, None)
         if child := self._children.pop(node, None):
             child.poll()
         with suppress(FileNotFoundError):
@@ -98,4 +98,4 @@ class Local(Engine):
         os.unlink(self._path(node, "pid"))
 
     def account(self, node: str) -> str:
-        return printed_in(self._path(node, "log")) or ""
+        return log_tail_of(self._path(node, "log")) or ""

@@ -12,7 +12,7 @@ from lightkube.models import core_v1 as core
 from lightkube.models.meta_v1 import ObjectMeta
 from lightkube.resources.core_v1 import Pod
 
-from surefoot.engines.protocol import EngineError, Launch, Pool, misshapen
+from surefoot.engines.protocol import EngineError, Launch, Pool, describe_validation_error
 
 T = TypeVar("T")
 CONTAINER = "agent"
@@ -126,7 +126,7 @@ def _typed(written: Any, kind: type[T], where: str) -> T:
     try:
         typed = msgspec.convert(written, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise EngineError(misshapen(error, where)) from None
+        raise EngineError(describe_validation_error(error, where)) from None
     if unknown := next(_dropped(written, msgspec.to_builtins(typed), where), None):
         raise EngineError(f"{unknown} is not a field that Kubernetes has")
     return typed

@@ -18,7 +18,7 @@ from surefoot.protocol.pools import Allocation
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.units import parse_positive_seconds
 
-_Options = TypeVar("_Options", bound=msgspec.Struct)
+_OptionsT = TypeVar("_Options", bound=msgspec.Struct)
 
 
 class EngineError(SurefootError):
@@ -29,7 +29,7 @@ class Unconfirmed(EngineError):
     """A launch got no answer, so it may have happened. Later listings will show whether it did."""
 
 
-def misshapen(error: msgspec.ValidationError, where: str = "") -> str:
+def describe_validation_error(error: msgspec.ValidationError, where: str = "") -> str:
     """Reword a validation error in the terms that a pool file uses."""
     what, _, path = str(error).partition(" - at `$")
     kinds = {"str": "text", "array": "a list", "object": "keys and values", "bool": "true or false"}
@@ -68,7 +68,7 @@ class Pool:
     def owns(self, node: str) -> bool:
         return node.startswith(self.prefix) and node.removeprefix(self.prefix).isdecimal()
 
-    def options_as(self, kind: type[_Options]) -> _Options:
+    def options_as(self, kind: type[_OptionsT]) -> _OptionsT:
         known = kind.__struct_fields__
         for key in self.options:
             if key not in known:
@@ -80,7 +80,7 @@ class Pool:
         try:
             return msgspec.convert(self.options, kind, strict=False)
         except msgspec.ValidationError as error:
-            raise EngineError(misshapen(error)) from None
+            raise EngineError(describe_validation_error(error)) from None
 
 
 @dataclass(frozen=True, kw_only=True)

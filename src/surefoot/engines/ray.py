@@ -21,10 +21,10 @@ from surefoot.engines.registry import missing_extra
 from surefoot.protocol.pools import Allocation
 from surefoot.spec.text import from_bytes
 from surefoot.spec.units import format_seconds
-from surefoot.storage.local.log_tail import end_of
+from surefoot.storage.local.scripts import log_tail
 
 
-class _Options(msgspec.Struct):
+class _RayOptions(msgspec.Struct):
     address: str | None = None
     resources: dict[str, float] = {}
     labels: dict[str, str] = {}
@@ -40,7 +40,7 @@ class Ray(Engine):
         super().__init__(pool)
         if find_spec("ray") is None:
             raise missing_extra("ray", "No module named 'ray'")
-        options = pool.options_as(_Options)
+        options = pool.options_as(_RayOptions)
         self._seconds = seconds_in("timeout", options.timeout)
         self._address = options.address or os.environ.get("RAY_ADDRESS") or "auto"
         if self._address == "local":
@@ -53,7 +53,7 @@ class Ray(Engine):
             "label_selector": options.labels,
         }
         self._driver: subprocess.Popen[bytes] | None = None
-        self._complaints = TemporaryFile()  # noqa: SIM115
+        self._driver_stderr = TemporaryFile()  # noqa: SIM115
 
     def _ask(self, method: str, *arguments: object) -> Any:
         if self._driver is None or self._driver.poll() is not None:
@@ -66,7 +66,7 @@ class Ray(Engine):
         if not (line := is_ready and self._driver.stdout.readline()):
             self._disconnect()
             what = "was lost" if is_ready else f"gave no answer in {format_seconds(self._seconds)}"
-            said = from_bytes(end_of(self._complaints)).strip().splitlines()[-1:]
+            said = from_bytes(log_tail(self._driver_stderr)).strip().splitlines()[-1:]
             raise Unconfirmed(": ".join((f"Ray at {self._address} {what}", *said)))
         error, answer = json.loads(line)
         if error:
@@ -76,15 +76,15 @@ class Ray(Engine):
 
     def _connect(self) -> None:
         self._disconnect()
-        self._complaints.seek(0)
-        self._complaints.truncate()
+        self._driver_stderr.seek(0)
+        self._driver_stderr.truncate()
         self._driver = subprocess.Popen(
             [sys.executable, "-P", "-m", "surefoot.engines.ray_driver"],
             env={"RAY_USAGE_STATS_ENABLED": "0", **os.environ},
             cwd="/",
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._complaints,
+            stderr=self._driver_stderr,
             start_new_session=True,
         )
         self._ask("connect", self._address, f"surefoot-{self.pool.prefix}", not self.pool.agent)
@@ -115,4 +115,4 @@ class Ray(Engine):
 
     def close(self) -> None:
         self._disconnect()
-        self._complaints.close()
+        self._driver_stderr.close()

@@ -56,6 +56,7 @@ class AgentActor:
         os._exit(0)
 
     def look(self) -> tuple[int | None, str]:
+        """Return the agent's exit code and output. Actors outlive upgrades, so keep this name."""
         start = max(0, os.fstat(self._log.fileno()).st_size - _OUTPUT_BYTES)
         output = os.pread(self._log.fileno(), _OUTPUT_BYTES, start)
         return self._process.returncode, output.decode(errors="replace")
@@ -70,13 +71,13 @@ class _Actor:
     state: str = "queued"
     detail: str = ""
     output: str = ""
-    looking: Any = None
-    told_at: float | None = None
+    pending_status: Any = None
+    stopped_at: float | None = None
 
-    def hear(self) -> None:
-        looking, self.looking = self.looking, None
+    def read_status(self) -> None:
+        pending_status, self.pending_status = self.pending_status, None
         try:
-            code, self.output = ray.get(looking)
+            code, self.output = ray.get(pending_status)
         except ray.exceptions.ActorUnavailableError:
             return  # Ray does not know yet whether the actor is dead.
         except ray.exceptions.RayError as error:
@@ -96,15 +97,15 @@ class _Driver:
         environment = {"py_modules": modules} if modules else None
         ray.init(address, namespace=namespace, runtime_env=environment, log_to_driver=False)
 
-    def _kind(self, needs: dict[str, Any], **more: object) -> Any:
+    def _actor_class(self, needs: dict[str, Any], **more: object) -> Any:
         stated = {name: value for name, value in needs.items() if value}
         return ray.remote(AgentActor).options(**stated, **more)
 
     def check(self, needs: dict[str, Any]) -> None:
-        self._kind(needs)
+        self._actor_class(needs)
 
     def launch(self, node: str, needs: dict[str, Any], *arguments: object) -> str:
-        handle = self._kind(needs, name=node, lifetime="detached").remote(*arguments)
+        handle = self._actor_class(needs, name=node, lifetime="detached").remote(*arguments)
         self._actors[node] = _Actor(handle)
         return node
 
@@ -116,22 +117,25 @@ class _Driver:
                 continue  # The actor has just died.
         live = [each for each in self._actors.values() if each.state != "ended"]
         for actor in live:
-            actor.looking = actor.looking or actor.handle.look.remote()
-        asked = [each.looking for each in live]
+            actor.pending_status = actor.pending_status or actor.handle.look.remote()
+        asked = [each.pending_status for each in live]
         ready = set(
             ray.wait(asked, num_returns=len(asked), timeout=_LOOK_SECONDS)[0] if asked else ()
         )
         for actor in live:
-            if actor.looking in ready:
-                actor.hear()
+            if actor.pending_status in ready:
+                actor.read_status()
         waiting = _why_waiting(needs) if any(each.state == "queued" for each in live) else ""
         return [(name, a.state, a.detail or waiting, name) for name, a in self._actors.items()]
 
     def stop(self, nodes: Any) -> None:
         for node in self._actors.keys() & set(nodes):
             actor = self._actors[node]
-            actor.told_at = actor.told_at or time.monotonic()
-            if actor.state == "running" and time.monotonic() - actor.told_at < _KILL_AFTER_SECONDS:
+            actor.stopped_at = actor.stopped_at or time.monotonic()
+            if (
+                actor.state == "running"
+                and time.monotonic() - actor.stopped_at < _KILL_AFTER_SECONDS
+            ):
                 actor.handle.stop.remote()
             else:
                 ray.kill(self._actors.pop(node).handle)

@@ -28,7 +28,7 @@ _ENDED = {
 _NEVER_STARTS = {"PartitionTimeLimit", "PartitionNodeLimit", "PartitionConfig", "BadConstraints"}
 # Users may not set these options. With them, a job might not be a single agent that this engine can
 # find and whose output it can read.
-_OURS = (
+_RESERVED_OPTIONS = (
     *("array", "chdir", "clusters", "cpus-per-task", "error", "export", "export-file", "gres"),
     *("job-name", "mem", "nodes", "ntasks", "output", "requeue", "test-only", "time", "wait"),
     *("wrap", "help", "usage", "version"),
@@ -41,7 +41,7 @@ _KEPT_VARIABLES = re.compile(
 )
 
 
-class _Options(msgspec.Struct):
+class _SlurmOptions(msgspec.Struct):
     partition: str | None = None
     account: str | None = None
     qos: str | None = None
@@ -58,7 +58,7 @@ class Slurm(Engine):
 
     def __init__(self, pool: Pool) -> None:
         super().__init__(pool)
-        self._options = options = pool.options_as(_Options)
+        self._options = options = pool.options_as(_SlurmOptions)
         self._placed: set[str] = set()
         self._flags = _flags(pool, options)
         self._logs = parse_shared(options.logs) if options.logs else pool.folder
@@ -155,18 +155,18 @@ class Slurm(Engine):
                     os.unlink(self._log(each.node))
 
     def account(self, node: str) -> str:
-        printed = subprocesses.printed_in(self._log(node))
+        printed = subprocesses.log_tail_of(self._log(node))
         if printed is None and node in self._placed:
             return f"it wrote no output: its host may be unable to write to {self._logs}"
         return printed or ""
 
 
-def _flags(pool: Pool, options: _Options) -> list[str]:
+def _flags(pool: Pool, options: _SlurmOptions) -> list[str]:
     for flag in options.options:
         name = parse_line(flag).partition("=")[0].removeprefix("--")
         if not flag.startswith("--") or not re.fullmatch(r"[a-z][a-z-]*", name):
             raise EngineError(f"{quoted(flag)} must be one long option, like --tmp=10G")
-        if clash := next((each for each in _OURS if each.startswith(name)), None):
+        if clash := next((each for each in _RESERVED_OPTIONS if each.startswith(name)), None):
             raise EngineError(
                 f"{quoted(flag)} cannot be among options: --{clash} is not for a pool"
             )

@@ -9,7 +9,7 @@ from tempfile import TemporaryFile
 from surefoot.engines.protocol import EngineError, Unconfirmed
 from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.spec.units import format_seconds
-from surefoot.storage.local.log_tail import end_of
+from surefoot.storage.local.scripts import log_tail
 
 _LINES_AT_EACH_END = 4
 
@@ -46,13 +46,13 @@ def run(
             process.wait()
             raise Unconfirmed(f"{name} gave no answer in {format_seconds(seconds)}") from None
         if code:
-            said = _gist(from_bytes(end_of(err) or end_of(out)))
+            said = _shortened(from_bytes(log_tail(err) or log_tail(out)))
             raise EngineError(f"{name} exited with {code}: {said or 'no output'}")
         out.seek(0)
         return from_bytes(out.read())
 
 
-def _gist(printed: str) -> str:
+def _shortened(printed: str) -> str:
     """Shorten error output to its first and last lines.
 
     Some programs print the cause first and then advice, and others print the cause last.
@@ -63,9 +63,9 @@ def _gist(printed: str) -> str:
     return "; ".join(lines)
 
 
-def printed_in(path: str) -> str | None:
+def log_tail_of(path: str) -> str | None:
     try:
         with open(path, "rb") as file:
-            return from_bytes(end_of(file))
+            return from_bytes(log_tail(file))
     except OSError:
         return None

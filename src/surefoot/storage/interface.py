@@ -16,7 +16,7 @@ PathOf = Callable[[File], bytes]
 """Returns the path of a verified local copy of a file, or raises `Damaged`."""
 
 
-class Entry(NamedTuple):
+class StorageEntry(NamedTuple):
     """A file or a directory at a URL."""
 
     url: str
@@ -41,14 +41,14 @@ class Storage(ABC):
         self._variables = variables
 
     @abstractmethod
-    def stat(self, url: str) -> Entry | None:
+    def stat(self, url: str) -> StorageEntry | None:
         """Describe the file at a URL, or return None if there is no such file."""
 
     @abstractmethod
-    def read(self, file: Entry) -> Iterator[bytes]:
+    def read(self, file: StorageEntry) -> Iterator[bytes]:
         """Download a file. Raise `FileExistsError` if it no longer has the entry's version."""
 
-    def list_directory(self, url: str) -> list[Entry]:
+    def list_directory(self, url: str) -> list[StorageEntry]:
         """List a directory and then everything below it, or nothing if it does not exist."""
         raise OSError(errno.ENOTSUP, "this kind of URL cannot be listed")
 

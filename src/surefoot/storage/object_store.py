@@ -78,7 +78,7 @@ class BucketObjectStore:
         os.unlink(path)
 
     def inventory(self) -> Iterator[tuple[str, int, float]]:
-        for meta in self._bucket.under(f"{self._prefix}objects"):
+        for meta in self._bucket.list_objects(f"{self._prefix}objects"):
             if meta.key == self._key(digest := meta.key[-64:]):
                 yield digest, meta.size, meta.written_at
 
@@ -88,7 +88,8 @@ class BucketObjectStore:
 
     def ledgers(self) -> list[str]:
         return [
-            f"{self._bucket.name}/{m.key}" for m in self._bucket.under(f"{self._prefix}ledgers")
+            f"{self._bucket.name}/{m.key}"
+            for m in self._bucket.list_objects(f"{self._prefix}ledgers")
         ]
 
     def sign(self, ledger: str) -> None:

@@ -25,7 +25,7 @@ from surefoot.storage.work_dirs import Leftover, leftovers_in
 _HOUR = 3600
 # New objects are dated this far in the past. Any later write then changes the modification time, so
 # the digest can be cached at once.
-_DATED_BACK_NS = 2_000_000_000
+_BACKDATED_NS = 2_000_000_000
 
 
 class Objects:
@@ -103,11 +103,11 @@ class Objects:
         os.chmod(path, 0o400)
         self._draft(digest)
         os.rename(path, self.path_of(digest))
-        files.set_date(self.path_of(digest), time.time_ns() - _DATED_BACK_NS)
+        files.set_date(self.path_of(digest), time.time_ns() - _BACKDATED_NS)
         self.sync([digest])
-        self._vouch(self.path_of(digest), digest, os.path.getsize(self.path_of(digest)))
+        self._cache_digest(self.path_of(digest), digest, os.path.getsize(self.path_of(digest)))
 
-    def take_in(self, data: Iterable[bytes]) -> tuple[str, int]:
+    def store_stream(self, data: Iterable[bytes]) -> tuple[str, int]:
         """Store data whose digest is not known yet. Return its digest and its size."""
         hashed = sha256()
 
@@ -150,9 +150,9 @@ class Objects:
             files.remove(draft)
             files.copy(source, draft, mode, digest, self.digests)
         os.rename(draft, self.path_of(digest))
-        self._vouch(self.path_of(digest), digest, content.size)
+        self._cache_digest(self.path_of(digest), digest, content.size)
 
-    def _vouch(self, path: bytes, digest: str, size: int) -> None:
+    def _cache_digest(self, path: bytes, digest: str, size: int) -> None:
         """Cache a large file's digest, so that the file is not hashed again.
 
         The file is synced first. Otherwise a power cut could corrupt it while the cache still
@@ -160,7 +160,7 @@ class Objects:
         """
         if size > MAX_COPIED_BYTES:
             files.sync(path)
-            self.digests.vouch(path, digest, is_in_store=True)
+            self.digests.cache_known(path, digest, is_in_store=True)
 
     def sync(self, digests: Iterable[str]) -> None:
         """Sync objects to disk.
@@ -193,7 +193,7 @@ class Objects:
         if _read_only(status.st_mode) != mode:
             self.copy_out(replace(file, mode=mode), target)
             return
-        with self.digests.keeping(source, is_in_store=True):
+        with self.digests.keeping_cached(source, is_in_store=True):
             os.chmod(source, mode)
             if status.st_nlink == 1 or file.modified_ns > status.st_mtime_ns:
                 files.set_date(source, file.modified_ns)
@@ -223,7 +223,7 @@ class Objects:
             mode = stat.S_IMODE(status.st_mode)
             if (mode ^ file.mode) & 0o100:
                 return False
-        with self.digests.keeping(path, is_in_store=True):
+        with self.digests.keeping_cached(path, is_in_store=True):
             if stat.S_IMODE(status.st_mode) != mode:
                 os.chmod(path, mode)
             if not files.is_same_date(status.st_mtime_ns, file.modified_ns):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from surefoot.errors import Unavailable
 from surefoot.home import Home
 from surefoot.spec import urls
-from surefoot.storage.backends.s3 import Bucket, give_back_freed_pieces
+from surefoot.storage.backends.s3 import Bucket, release_freed_buffers
 from surefoot.storage.backends.s3_logs import BucketLogs
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.logs import LogStore
@@ -69,7 +69,7 @@ def open_store(home: Home, place: str | None, keys: Mapping[str, str]) -> Store:
         bucket.write(urls.split_bucket(place)[1] + "surefoot", b"", 0)
     except OSError as error:
         raise _unwritable(place, error) from None
-    give_back_freed_pieces()
+    release_freed_buffers()
     # The cache is separate from the home's default store, because it would evict that store's
     # objects.
     cache = os.path.join(home.path, "cache")

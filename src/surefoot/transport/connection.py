@@ -76,7 +76,7 @@ class Connector(Protocol):
 
     authorization: str | None
 
-    def dial(self, timeout_seconds: float | None, waits: float | None) -> Exchange: ...
+    def dial(self, timeout_seconds: float | None, wait_seconds: float | None) -> Exchange: ...
 
     def on_failure(self, cause: OSError | str, tries: int, seconds: float) -> None:
         """Prepare for another try, or raise to give up.
@@ -96,7 +96,9 @@ class Connection:
         self._headers = headers
 
     def get(self, path: str, kind: type[T], timeout_seconds: float | None, /, **query: object) -> T:
-        return codec.decode(self._ask("GET", path, query, None, timeout_seconds, _whole), kind)
+        return codec.decode(
+            self._request_with_retries("GET", path, query, None, timeout_seconds, _read_all), kind
+        )
 
     def post(
         self,
@@ -108,7 +110,9 @@ class Connection:
         **query: object,
     ) -> T:
         sized = Body(sum(map(len, body)), body, os.urandom(16).hex())
-        return codec.decode(self._ask("POST", path, query, sized, timeout_seconds, _whole), kind)
+        return codec.decode(
+            self._request_with_retries("POST", path, query, sized, timeout_seconds, _read_all), kind
+        )
 
     def put_once(self, path: str, body: Body, timeout_seconds: float, **query: object) -> None:
         """Send a PUT without retrying.
@@ -116,7 +120,7 @@ class Connection:
         A streamed body cannot be sent twice, so the caller decides how to continue after a failure.
         """
         try:
-            outcome = self._exchange("PUT", path, query, body, timeout_seconds, _whole)
+            outcome = self._exchange("PUT", path, query, body, timeout_seconds, _read_all)
         except OSError as error:
             raise Interrupted(f"an upload was cut short: {error}") from None
         if isinstance(outcome, Refusal):
@@ -133,14 +137,14 @@ class Connection:
         self, path: str, query: Mapping[str, object], timeout_seconds: float | None = None
     ) -> Iterator[bytes]:
         with closing(
-            self._ask("GET", path, query, None, timeout_seconds, lambda each: each)
+            self._request_with_retries("GET", path, query, None, timeout_seconds, lambda each: each)
         ) as exchange:
             try:
                 yield from exchange.blocks()
             except OSError:
                 raise Interrupted("the server stopped in the middle of its reply.") from None
 
-    def _ask(
+    def _request_with_retries(
         self,
         method: str,
         path: str,
@@ -149,7 +153,7 @@ class Connection:
         timeout_seconds: float | None,
         read: Callable[[Exchange], T],
     ) -> T:
-        tries, failing_since, said = 0, 0.0, ""
+        tries, failing_since, logged = 0, 0.0, ""
         while True:
             cause: OSError | str
             try:
@@ -163,10 +167,10 @@ class Connection:
             tries, failing_since = tries + 1, failing_since or time.monotonic()
             if (
                 isinstance(cause, str)
-                and not said
+                and not logged
                 and time.monotonic() - failing_since > _SILENT_SECONDS
             ):
-                _say_what_it_waits_for(said := cause)
+                _log_wait(logged := cause)
             self.connector.on_failure(cause, tries, time.monotonic() - failing_since)
             # On a retry, ask for an immediate reply, which shows that the new server works.
             if query.get("wait"):
@@ -182,16 +186,16 @@ class Connection:
         read: Callable[[Exchange], T],
     ) -> T | Refusal:
         """Make one request. A refusal is returned if it asks for a retry, and otherwise raised."""
-        waits = query.get("wait")
+        wait_seconds = query.get("wait")
         exchange = self.connector.dial(
-            timeout_seconds, waits if isinstance(waits, int | float) else None
+            timeout_seconds, wait_seconds if isinstance(wait_seconds, int | float) else None
         )
         try:
             blocks = body.blocks if body else None
             exchange.send(method, _target(path, query), self._headers_for(body), blocks)
             if exchange.status == 200:
                 return read(exchange)
-            refusal = codec.decode(_whole(exchange), Refusal)
+            refusal = codec.decode(_read_all(exchange), Refusal)
             if exchange.status in (400, 404) and VERSION_HEADER.lower() not in exchange.headers:
                 refusal.error += _SERVER_IS_OLDER
         except msgspec.DecodeError:
@@ -233,13 +237,13 @@ def _escaped(text: str) -> str:
     return "".join(chr(byte) if byte in _SAFE_IN_URLS else f"%{byte:02X}" for byte in data)
 
 
-def _say_what_it_waits_for(cause: str) -> None:
+def _log_wait(cause: str) -> None:
     import logging  # It is slow to import. If no handler is set, the warning goes to stderr.
 
     logging.getLogger("surefoot").warning("surefoot: waiting, because %s", cause)
 
 
-def _whole(exchange: Exchange) -> bytes:
+def _read_all(exchange: Exchange) -> bytes:
     with closing(exchange):
         return b"".join(exchange.blocks())
 

@@ -8,7 +8,7 @@ from weakref import WeakSet
 
 from surefoot.errors import Unavailable
 from surefoot.transport.connection import Exchange, Interrupted, pause
-from surefoot.transport.servers import ServerAddress, Servers, in_words
+from surefoot.transport.servers import ServerAddress, Servers, describe_network_error
 
 # A frozen server's kernel still accepts connections, so every reply needs a timeout.
 _REPLY_SECONDS = 10.0
@@ -31,7 +31,7 @@ class RemoteConnector:
         self._open: WeakSet[socket.socket] = WeakSet()
         self._lock = threading.Lock()
 
-    def keep_to(self, address: ServerAddress) -> None:
+    def use_only(self, address: ServerAddress) -> None:
         """Use only this address from now on, and abort the requests that are in progress."""
         if self.servers.addresses != [address]:
             self.servers, self._reply_seconds = self.servers.only(address), _REPLY_SECONDS
@@ -42,13 +42,13 @@ class RemoteConnector:
                     with suppress(OSError):
                         socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
-    def dial(self, timeout_seconds: float | None, waits: float | None) -> Exchange:
+    def dial(self, timeout_seconds: float | None, wait_seconds: float | None) -> Exchange:
         from surefoot.storage.http_client import NetworkExchange  # It is slow to import.
 
         tried, servers = self._tried, self.servers
         tried.servers, tried.address, tried.seconds = servers, servers.current, self._reply_seconds
         connection = servers.connect(tried.address)
-        connection.settimeout(max(timeout_seconds or 0, (waits or 0) + tried.seconds))
+        connection.settimeout(max(timeout_seconds or 0, (wait_seconds or 0) + tried.seconds))
         with self._lock:
             self._open.add(connection)
         return NetworkExchange.over(connection)
@@ -58,11 +58,11 @@ class RemoteConnector:
 
     def on_failure(self, cause: OSError | str, tries: int, seconds: float) -> None:
         servers, address = self._tried.servers, self._tried.address
-        description = cause if isinstance(cause, str) else in_words(cause)
+        description = cause if isinstance(cause, str) else describe_network_error(cause)
         if isinstance(cause, ConnectionResetError) and not address.is_secure:
             description += " (the server may expect https://)"
         self._causes[address.url()] = description.rstrip(".")
-        servers.pass_over(address)
+        servers.try_last(address)
         # The server may only be slow to answer a large request.
         if isinstance(cause, TimeoutError):
             self._reply_seconds = min(2 * self._tried.seconds, _LONGEST_REPLY_SECONDS)

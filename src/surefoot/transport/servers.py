@@ -75,7 +75,7 @@ class Servers:
         one.addresses = [address]
         return one
 
-    def pass_over(self, address: ServerAddress) -> None:
+    def try_last(self, address: ServerAddress) -> None:
         self.addresses = [each for each in self.addresses if each != address] + [address]
         self._trusted.pop(address, None)
 
@@ -114,7 +114,7 @@ class Servers:
         return context
 
 
-def in_words(error: OSError) -> str:
+def describe_network_error(error: OSError) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return (
             "its certificate is not the one that the token names, nor one that this computer "

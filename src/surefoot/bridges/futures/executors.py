@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, Unpack
 
 from msgspec.structs import replace
 
-from surefoot.bridges.open_batches import OpenBatch, in_words
+from surefoot.bridges.open_batches import OpenBatch, format_why
 from surefoot.client.files import FileClient
 from surefoot.client.submission import current_directory, process_context
 from surefoot.errors import BadInput, JobFailed, SurefootError, Unavailable
@@ -86,7 +86,7 @@ class Executor(concurrent.futures.Executor):
         self._batch = OpenBatch(name, context, project, workflow.groups.get(""))
         self._template = workflow.steps[0].spec
         search = [os.path.join(directory, each) for each in sys.path]
-        self._surroundings = pickle.dumps((directory, search))
+        self._pickled_paths = pickle.dumps((directory, search))
         self._lock = threading.Lock()
         self._unsent: defaultdict[tuple[str, bytes, object], list[_Job]] = defaultdict(list)
         self._sent: dict[str, _Job] = {}
@@ -151,7 +151,7 @@ class Executor(concurrent.futures.Executor):
 
     def _enqueue(self, fn: Callable[..., Any], jobs: list[_Job], step: object) -> None:
         kind = getattr(fn, "__name__", type(fn).__name__).strip("<>")
-        function = self._surroundings + cloudpickle.dumps(fn)
+        function = self._pickled_paths + cloudpickle.dumps(fn)
         with self._lock:
             if self._is_shut:
                 raise RuntimeError("cannot schedule new futures after shutdown")
@@ -172,7 +172,7 @@ class Executor(concurrent.futures.Executor):
                 with self._lock:
                     lost, self._sent = self._sent, {}
                 for job in lost.values():
-                    _settle(job.future, error)
+                    _fail(job.future, error)
             with self._lock:
                 if not self._unsent and not self._sent:
                     self._idle.set()
@@ -191,7 +191,7 @@ class Executor(concurrent.futures.Executor):
                 shipment.send()
         except (SurefootError, OSError) as error:
             for job in named.values():
-                _settle(job.future, error)
+                _fail(job.future, error)
             named = {}
         with self._lock:
             self._sent |= {f"{self._batch.id}/{name}": job for name, job in named.items()}
@@ -201,7 +201,7 @@ class Executor(concurrent.futures.Executor):
 
     def _follow(self) -> None:
         self._cancel_unwanted()
-        for view in self._batch.news():
+        for view in self._batch.changed_jobs():
             job = self._sent.get(view.id)
             if job and view.state is not JobState.RUNNING:
                 self._end(job, view)
@@ -212,7 +212,7 @@ class Executor(concurrent.futures.Executor):
         for obstacle in self._batch.obstacles:
             if obstacle.message not in self._warned:
                 self._warned.add(obstacle.message)
-                warnings.warn(in_words(obstacle), stacklevel=1)
+                warnings.warn(format_why(obstacle), stacklevel=1)
         if self._batch.id and not self._sent:
             with suppress(BadInput):
                 FileClient(self._batch.client).note_published(self._batch.id)
@@ -233,20 +233,20 @@ class Executor(concurrent.futures.Executor):
 
     def _end(self, job: _Job, view: JobView) -> None:
         if view.state is JobState.FAILED:
-            _settle(job.future, serialize.failure_of(self._batch, view))
+            _fail(job.future, serialize.failure_of(self._batch, view))
         elif view.state is not JobState.SUCCEEDED:
             job.future.cancel()
-            _settle(job.future, CancelledError(f"{view.id} was {view.state}."))
+            _fail(job.future, CancelledError(f"{view.id} was {view.state}."))
         else:
             try:
                 data = serialize.results_of(self._batch, view)
             except JobFailed as error:
-                _settle(job.future, error)
+                _fail(job.future, error)
                 return
             try:
                 values = pickle.loads(data)
             except Exception as error:
-                _settle(job.future, error)
+                _fail(job.future, error)
             else:
                 if _begin(job.future):
                     job.future.set_result(values if job.is_chunk else values[0])
@@ -257,7 +257,7 @@ def _begin(future: Future[Any]) -> bool:
     return future.running() or future.set_running_or_notify_cancel()
 
 
-def _settle(future: Future[Any], error: BaseException) -> None:
+def _fail(future: Future[Any], error: BaseException) -> None:
     if _begin(future):
         future.set_exception(error)
 

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from surefoot.bridges.futures import worker
-from surefoot.bridges.open_batches import NewStep, OpenBatch, in_words
+from surefoot.bridges.open_batches import NewStep, OpenBatch, format_why
 from surefoot.errors import JobFailed, NotStored
 from surefoot.protocol.files import OutputsPage
 from surefoot.protocol.states import Reason
@@ -95,17 +95,17 @@ def failure_of(batch: OpenBatch, job: JobView) -> BaseException:
         if mark:
             with suppress(Exception):
                 return _raised(job, *pickle.loads(base64.b64decode(message.partition(b"\n")[0])))
-    return JobFailed(in_words(batch.client.why(job.id)))
+    return JobFailed(format_why(batch.client.why(job.id)))
 
 
 def _raised(job: JobView, pickled: bytes, traceback: bytes) -> BaseException:
-    told = traceback.decode(errors="replace").rstrip()
+    traceback_text = traceback.decode(errors="replace").rstrip()
     try:
         error: Any = pickle.loads(pickled)
     except Exception:
         error = JobFailed(
-            f"{job.id} raised what cannot be sent back: {told.splitlines()[-1][:500]}"
+            f"{job.id} raised what cannot be sent back: {traceback_text.splitlines()[-1][:500]}"
         )
-    error.__cause__ = RemoteTraceback(f"in {job.id}:\n{told}")
+    error.__cause__ = RemoteTraceback(f"in {job.id}:\n{traceback_text}")
     assert isinstance(error, BaseException)
     return error

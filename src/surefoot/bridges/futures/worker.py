@@ -19,14 +19,16 @@ END_BYTES = 60_000
 
 def _report(error: BaseException) -> None:
     own_frame = error.__traceback__
-    told = "".join(traceback.format_exception(type(error), error, own_frame and own_frame.tb_next))
-    print(told, end="", file=sys.stderr, flush=True)
+    traceback_text = "".join(
+        traceback.format_exception(type(error), error, own_frame and own_frame.tb_next)
+    )
+    print(traceback_text, end="", file=sys.stderr, flush=True)
     try:
         pickled = cloudpickle.dumps(error)
     except Exception:
         pickled = b""
     kept = pickled if len(pickled) < END_BYTES // 3 else b""
-    message = pickle.dumps((kept, told.encode(errors="replace")[-END_BYTES // 3 :]))
+    message = pickle.dumps((kept, traceback_text.encode(errors="replace")[-END_BYTES // 3 :]))
     with suppress(ValueError):
         sys.stdout.flush()
     with open(1, "wb", closefd=False) as out:

@@ -96,7 +96,7 @@ class _Converter:
                 if step in self.steps:
                     raise BadInput("another layer has that name.")
                 keys = layers.step_keys(layer, full_name, inherited)
-                if retries := layers.whole(job, "maxretries", _DEFAULT_RETRIES):
+                if retries := layers.integer_of(job, "maxretries", _DEFAULT_RETRIES):
                     keys["retries"] = retries
                 if system := job.text("os"):
                     keys["labels"] = keys.get("labels", {}) | {"os": system}
@@ -115,7 +115,7 @@ class _Converter:
             self.top.setdefault("groups", {})[_word(name)] = limits
 
     def _limits(self, job: Element, listed: list[Element]) -> dict[str, int]:
-        limits = {"priority": layers.whole(job, "priority")}
+        limits = {"priority": layers.integer_of(job, "priority")}
         if job.text("maxcores") and not self._problems:
             widest = max(map(layers.cores_of, listed))
             limits["max_parallel"] = max(1, int(layers.cores_of(job, "maxcores") // widest))

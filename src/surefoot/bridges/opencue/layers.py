@@ -21,7 +21,7 @@ _ANY_NODE = "general"
 _MEMORY_GROWS_TIMES = 4
 
 
-def whole(element: Element, tag: str, default: int = 0, least: int = 0) -> int:
+def integer_of(element: Element, tag: str, default: int = 0, least: int = 0) -> int:
     try:
         return parse_integer(text, least) if (text := element.text(tag)) else default
     except BadInput as error:
@@ -51,7 +51,7 @@ def variables(element: Element) -> dict[str, str]:
     return {key.attributes.get("name", ""): key.written for key in element.all("env", "key")}
 
 
-def _refuse_what_cannot_be_honoured(layer: Element) -> None:
+def _refuse_unsupported(layer: Element) -> None:
     if _megabytes(layer, "gpu_memory") > 1024:  # pyoutline writes 1g whenever there are GPUs.
         raise BadInput("<gpu_memory> cannot be honoured, as GPUs are given whole. Use a tag.")
     for service in layer.all("services", "service"):
@@ -68,8 +68,8 @@ def _refuse_what_cannot_be_honoured(layer: Element) -> None:
 
 
 def step_keys(layer: Element, job_name: str, inherited: dict[str, str]) -> dict[str, Any]:
-    _refuse_what_cannot_be_honoured(layer)
-    name, chunk = layer.attributes["name"], whole(layer, "chunk", 1, 1)
+    _refuse_unsupported(layer)
+    name, chunk = layer.attributes["name"], integer_of(layer, "chunk", 1, 1)
     first, last, frames = ("first", "last", "{range}") if chunk > 1 else ("i", "i", "{i:d}")
     tokens = {
         "IFRAME": f"{{{first}:d}}",
@@ -104,9 +104,9 @@ def step_keys(layer: Element, job_name: str, inherited: dict[str, str]) -> dict[
         # using too much. `max_memory` allows similar growth.
         "memory": memory and f"{memory}M",
         "max_memory": memory and f"{_MEMORY_GROWS_TIMES * memory}M",
-        "gpus": whole(layer, "gpus"),
-        "timeout": (minutes := whole(layer, "timeout")) and f"{minutes}m",
-        "idle_timeout": (minutes := whole(layer, "timeout_llu")) and f"{minutes}m",
+        "gpus": integer_of(layer, "gpus"),
+        "timeout": (minutes := integer_of(layer, "timeout")) and f"{minutes}m",
+        "idle_timeout": (minutes := integer_of(layer, "timeout_llu")) and f"{minutes}m",
         "labels": {"|".join(tags): "yes"} if tags and _ANY_NODE not in tags else {},
         "limits": {each.written.strip(): 1 for each in layer.all("limits", "limit")},
         "always": layer.attributes.get("type", "").lower() == "post",

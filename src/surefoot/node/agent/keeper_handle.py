@@ -125,13 +125,13 @@ class KeeperHandle:
         identity.keeper_version = VERSION
         folder = cls(os.path.join(root, identity.id), identity)
         try:
-            folder._start_keeper(is_tethered=id_ is not None)
+            folder._start_keeper(exits_with_agent=id_ is not None)
         except BaseException:
             folder.remove()
             raise
         return folder
 
-    def _start_keeper(self, is_tethered: bool) -> None:
+    def _start_keeper(self, exits_with_agent: bool) -> None:
         os.makedirs(self.path)
         self._identity.location = Location.of(self.path)
         self._identity.host = socket.gethostname()
@@ -143,17 +143,17 @@ class KeeperHandle:
         package_root = os.path.dirname(os.path.dirname(surefoot.__file__))
         # The keeper gets the read end of this pipe. The write end closes when this process exits,
         # which tells the keeper that its agent has gone.
-        tether = os.pipe()[:1] if is_tethered else ()
+        agent_pipe = os.pipe()[:1] if exits_with_agent else ()
         # The keeper inherits a listening socket, so the agent need not wait for it to start.
         with listen_unix(self._socket) as listener, open(self._log, "wb") as log:
-            arguments = [self.path, str(listener.fileno()), *map(str, tether), package_root]
+            arguments = [self.path, str(listener.fileno()), *map(str, agent_pipe), package_root]
             self._launcher = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 cwd="/",
-                pass_fds=[listener.fileno(), *tether],
+                pass_fds=[listener.fileno(), *agent_pipe],
                 start_new_session=True,
             )
 
@@ -237,16 +237,16 @@ class KeeperHandle:
         parent = self._identity.cgroup_parent
         groups = MemoryGroup.left_by(parent, self.id) if parent else []
         killed: set[int] = set()
-        clean_looks = 0
+        clean_scans = 0
         # Require two clean scans, because a scan can miss a process that forks and exits during it.
-        while clean_looks < 2:
+        while clean_scans < 2:
             strays = {pid for group in groups for pid in group.members()}
             strays.update(filter(self._is_stray, linux.all_pids()))
             strays = set(filter(linux.is_alive, strays - {os.getpid()}))
             for pid in strays:
                 linux.send(pid, signal.SIGKILL)
             killed |= strays
-            clean_looks = 0 if strays else clean_looks + 1
+            clean_scans = 0 if strays else clean_scans + 1
             await asyncio.sleep(0.02 if strays else 0)
         for group in groups:
             group.remove()
@@ -261,7 +261,7 @@ class KeeperHandle:
     def _closed_cleanly(self) -> bool:
         return os.path.exists(os.path.join(self.path, CLOSED_FILE))
 
-    def last_word(self, strays: int) -> KeeperExited:
+    def exit_report(self, strays: int) -> KeeperExited:
         whole = self.is_of_this_boot and not self.spool.damaged
         if self._closed_cleanly():
             return KeeperExited(Reason.SHUT_DOWN, "its keeper exited cleanly", whole)

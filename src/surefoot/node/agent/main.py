@@ -35,7 +35,7 @@ _POLL_SECONDS = 0.05
 _COUNT_SECONDS = 0.25
 # How long a stopping agent waits for a server once its jobs have ended. After that it exits, and
 # the next agent in the same directory reports the results.
-_LAST_WORD_SECONDS = 15.0
+_FINAL_REPORT_SECONDS = 15.0
 
 
 def take_token() -> str:
@@ -73,10 +73,10 @@ class RemoteAgent:
         self._give_up_seconds = give_up_seconds or inf
         self._told_to_stop = asyncio.Event()
 
-    async def run(self, setup: AgentConfig | None) -> None:
+    async def run(self, config: AgentConfig | None) -> None:
         """Enrol with a server, and run jobs until the agent is stopped or gives up.
 
-        `setup` may be None if a pool launched this node, because the server then sends the
+        `config` may be None if a pool launched this node, because the server then sends the
         settings.
         """
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -90,17 +90,17 @@ class RemoteAgent:
             start_up = StartUp(terms.launch_config, report)
             try:
                 if own := await self._unless_stopped(
-                    start_up.run(setup.directory if setup else None)
+                    start_up.run(config.directory if config else None)
                 ):
                     await self._serve(terms, own, start_up.health)
             finally:
-                start_up.clear_away()
-        elif terms and setup:
-            await self._serve(terms, setup)
+                start_up.clean_up()
+        elif terms and config:
+            await self._serve(terms, config)
         elif terms:
             raise BadInput("an agent needs --dir, unless a pool has launched it.")
-        elif setup:
-            await _interrupt_alone(setup)
+        elif config:
+            await _interrupt_keepers(config)
 
     async def _unless_stopped(self, work: Coroutine[Any, Any, T]) -> T | None:
         stopping, working = (
@@ -115,30 +115,30 @@ class RemoteAgent:
         return working.result()
 
     async def _serve(
-        self, terms: Terms, setup: AgentConfig, health: HealthMonitor | None = None
+        self, terms: Terms, config: AgentConfig, health: HealthMonitor | None = None
     ) -> None:
-        if setup.pool and setup.pool != terms.pool:
-            raise Unavailable(f"the token is for the pool {terms.pool}, and not for {setup.pool}.")
-        setup.pool, directory, store = terms.pool, setup.directory, _shared_store(terms, setup)
+        if config.pool and config.pool != terms.pool:
+            raise Unavailable(f"the token is for the pool {terms.pool}, and not for {config.pool}.")
+        config.pool, directory, store = terms.pool, config.directory, _shared_store(terms, config)
         # On a pool's node, attempts run in the scratch space that the pool chose.
-        work = f"{directory}/work" if setup.node else None
+        work = f"{directory}/work" if config.node else None
         objects = Objects(store or directory, Digests(f"{directory}/digests"), work)
 
-        def connect(folder: KeeperHandle) -> tuple[Dial, RemoteStore | None]:
-            connection = server_connection.ServerConnection(self._servers, folder)
+        def connect(handle: KeeperHandle) -> tuple[Dial, RemoteStore | None]:
+            connection = server_connection.ServerConnection(self._servers, handle)
             return connection.dial, None if store else connection.transfers
 
         supervisor = KeeperSupervisor(
-            setup, ObjectCache(objects, not store, self._cache_bytes), connect, health
+            config, ObjectCache(objects, not store, self._cache_bytes), connect, health
         )
         supervising = asyncio.create_task(supervisor.run())
-        has_given_up = await self._unless_stopped(self._work(supervisor, supervising))
+        has_given_up = await self._unless_stopped(self._wait_for_end(supervisor, supervising))
         if self._told_to_stop.is_set() and not supervising.done():
             _log.info("stopping: running jobs are interrupted, and the rest handed back")
-            await _leave(supervisor, supervising)
+            await _stop_jobs_and_report(supervisor, supervising)
         if supervising.done() and (error := supervising.exception()):
             # Stop the jobs, because no server will ever receive their results.
-            await _interrupt_alone(setup)
+            await _interrupt_keepers(config)
             while isinstance(error, ExceptionGroup) and isinstance(
                 error.exceptions[0], SurefootError
             ):
@@ -147,7 +147,9 @@ class RemoteAgent:
         if has_given_up:
             raise server_connection.gave_up(self._servers, self._give_up_seconds)
 
-    async def _work(self, supervisor: KeeperSupervisor, supervising: asyncio.Task[None]) -> bool:
+    async def _wait_for_end(
+        self, supervisor: KeeperSupervisor, supervising: asyncio.Task[None]
+    ) -> bool:
         """Wait until the supervisor ends, or until no server has been reachable for too long.
 
         In the second case, running jobs are allowed to finish. Return True if the agent gave up and
@@ -155,28 +157,30 @@ class RemoteAgent:
         """
         # Add up the waits instead of reading a clock, so that time when this machine was suspended
         # does not count.
-        unheard = 0.0
-        while not supervising.done() and unheard < self._give_up_seconds:
+        unlinked_seconds = 0.0
+        while not supervising.done() and unlinked_seconds < self._give_up_seconds:
             await asyncio.wait([supervising], timeout=_COUNT_SECONDS)
-            unheard = (
-                0.0 if any(r.is_linked for r in supervisor.sessions) else unheard + _COUNT_SECONDS
+            unlinked_seconds = (
+                0.0
+                if any(each.is_linked for each in supervisor.sessions)
+                else unlinked_seconds + _COUNT_SECONDS
             )
         if not supervising.done():
-            _log.warning("no server for %s: its jobs may finish", format_seconds(unheard))
+            _log.warning("no server for %s: its jobs may finish", format_seconds(unlinked_seconds))
             supervisor.replacing = False
         for session in supervisor.sessions:
             session.leave()
-            session.folder.close_keeper()
+            session.handle.close_keeper()
         while not supervising.done() and any(
-            r.is_linked or r.folder.has_keeper for r in supervisor.sessions
+            each.is_linked or each.handle.has_keeper for each in supervisor.sessions
         ):
             await asyncio.wait([supervising], timeout=_COUNT_SECONDS)
         return not supervising.done()
 
 
-def _shared_store(terms: Terms, setup: AgentConfig) -> str | None:
+def _shared_store(terms: Terms, config: AgentConfig) -> str | None:
     store = terms.store
-    if not store or not any(is_within(store, each) for each in setup.shared):
+    if not store or not any(is_within(store, each) for each in config.shared):
         return None
     if not os.access(store, os.W_OK | os.X_OK):
         _log.warning("cannot write to the store %s, so files are copied through the server", store)
@@ -184,22 +188,24 @@ def _shared_store(terms: Terms, setup: AgentConfig) -> str | None:
     return store
 
 
-async def _leave(supervisor: KeeperSupervisor, supervising: asyncio.Task[None]) -> None:
+async def _stop_jobs_and_report(
+    supervisor: KeeperSupervisor, supervising: asyncio.Task[None]
+) -> None:
     supervisor.replacing = False
     last_busy = time.monotonic()
-    while not supervising.done() and time.monotonic() - last_busy < _LAST_WORD_SECONDS:
+    while not supervising.done() and time.monotonic() - last_busy < _FINAL_REPORT_SECONDS:
         for session in supervisor.sessions:
             session.leave()
         await asyncio.wait([supervising], timeout=_POLL_SECONDS)
         are_busy = [
-            each.folder.interrupt_keeper() or each.is_linked for each in supervisor.sessions
+            each.handle.interrupt_keeper() or each.is_linked for each in supervisor.sessions
         ]
         # `are_busy` is a list and not a generator, so that every keeper is interrupted.
         if any(are_busy):
             last_busy = time.monotonic()
 
 
-async def _interrupt_alone(setup: AgentConfig) -> None:
-    for folder in KeeperHandle.existing(setup.root):
-        while folder.interrupt_keeper():
+async def _interrupt_keepers(config: AgentConfig) -> None:
+    for handle in KeeperHandle.existing(config.root):
+        while handle.interrupt_keeper():
             await asyncio.sleep(_POLL_SECONDS)

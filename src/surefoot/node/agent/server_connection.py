@@ -26,7 +26,12 @@ from surefoot.protocol.views import Refusal
 from surefoot.spec.units import format_seconds
 from surefoot.transport.connection import Connection, Interrupted
 from surefoot.transport.remote import RemoteConnector
-from surefoot.transport.servers import CONNECT_SECONDS, ServerAddress, Servers, in_words
+from surefoot.transport.servers import (
+    CONNECT_SECONDS,
+    ServerAddress,
+    Servers,
+    describe_network_error,
+)
 from surefoot.transport.transfers import Transfers
 
 T = TypeVar("T")
@@ -48,19 +53,23 @@ def gave_up(servers: Servers, seconds: float, last: str = "") -> Unavailable:
     )
 
 
-async def _insist(servers: Servers, seconds: float, ask: Callable[[Connection], T]) -> T:
+async def _with_retries(servers: Servers, seconds: float, ask: Callable[[Connection], T]) -> T:
     """Call `ask`, and retry for up to `seconds` while no server can be reached.
 
     If a server refuses the request, the request is not retried.
     """
-    connection, said, began = Connection(RemoteConnector(servers, 0, 0)), None, time.monotonic()
+    connection, last_logged, began = (
+        Connection(RemoteConnector(servers, 0, 0)),
+        None,
+        time.monotonic(),
+    )
     for pause in _pauses(_LONGEST_PAUSE_SECONDS):
         try:
             return await asyncio.to_thread(ask, connection)
         except Interrupted as error:
             if time.monotonic() - began > seconds:
                 raise gave_up(servers, seconds, f"Last: {error}") from None
-            if said != (said := str(error)):
+            if last_logged != (last_logged := str(error)):
                 _log.warning("%s Trying again.", error)
         await asyncio.sleep(pause)
     raise AssertionError
@@ -68,11 +77,11 @@ async def _insist(servers: Servers, seconds: float, ask: Callable[[Connection], 
 
 async def report_step(servers: Servers, seconds: float, report: StepReport) -> None:
     body = [codec.encode(report)]
-    await _insist(servers, seconds, lambda each: each.post("/v1/start-up", NoneType, body))
+    await _with_retries(servers, seconds, lambda each: each.post("/v1/start-up", NoneType, body))
 
 
 async def ask_terms(servers: Servers, seconds: float) -> Terms:
-    terms = await _insist(
+    terms = await _with_retries(
         servers, seconds, lambda c: c.get("/v1/enrolment", Terms, CONNECT_SECONDS)
     )
     if terms.protocol != link.PROTOCOL:
@@ -94,9 +103,9 @@ class ServerConnection:
     The node's credential is kept only in memory.
     """
 
-    def __init__(self, servers: Servers, folder: KeeperHandle) -> None:
+    def __init__(self, servers: Servers, handle: KeeperHandle) -> None:
         self._servers = servers
-        self._folder = folder
+        self._handle = handle
         self._as_node = RemoteConnector(servers, 0, 0)
         self._as_node.authorization = None
         self._last: _SocketLink | None = None
@@ -108,16 +117,16 @@ class ServerConnection:
 
         The delays between tries stay well below the time after which the node would count as lost.
         """
-        servers, said = self._servers, None
+        servers, last_logged = self._servers, None
         if self._address and self._last and not self._last.was_closed_by_peer:
             # That server stopped answering, or is no longer the leader.
-            servers.pass_over(self._address)
+            servers.try_last(self._address)
         beat = self._last.beat_seconds if self._last else 0.0
         for pause in _pauses(min(_LONGEST_PAUSE_SECONDS, 2 * beat) or _LONGEST_PAUSE_SECONDS):
             try:
                 self._last = await self._open()
                 self._last.beat_seconds = beat
-                _log.info("node %s is linked to %s", self._folder.id, servers.current.url())
+                _log.info("node %s is linked to %s", self._handle.id, servers.current.url())
                 return self._last
             except InvalidStatus as error:
                 cause = f"the server refused the link, with status {error.response.status_code}"
@@ -129,10 +138,10 @@ class ServerConnection:
             except Interrupted as error:
                 cause = str(error)
             except (OSError, WebSocketException) as error:
-                why = in_words(error) if isinstance(error, OSError) else error
+                why = describe_network_error(error) if isinstance(error, OSError) else error
                 cause = f"cannot reach {servers.name}: {why}"
-                servers.pass_over(self._address or servers.current)
-            if said != (said := cause):
+                servers.try_last(self._address or servers.current)
+            if last_logged != (last_logged := cause):
                 _log.warning("%s", cause)
             await asyncio.sleep(pause)
         raise AssertionError
@@ -140,7 +149,7 @@ class ServerConnection:
     async def _open(self) -> "_SocketLink":
         servers = self._servers
         if self._as_node.authorization is None:
-            enrolment = codec.encode(Enrolment(link.PROTOCOL, self._folder.id, self._folder.key))
+            enrolment = codec.encode(Enrolment(link.PROTOCOL, self._handle.id, self._handle.key))
             connection = Connection(RemoteConnector(servers, 0, 0))
             enrolled = await asyncio.to_thread(
                 connection.post, "/v1/enrolment", Enrolled, [enrolment]
@@ -158,7 +167,7 @@ class ServerConnection:
             proxy=None,
         )
         # Only the server that holds this node's link will accept the node's file transfers.
-        self._as_node.keep_to(address)
+        self._as_node.use_only(address)
         return _SocketLink(socket)
 
 
@@ -172,7 +181,7 @@ class _SocketLink:
         self._outbox: asyncio.Queue[link.FromAgent] = asyncio.Queue()
         self._silent_beats = 0
         self._tasks = [asyncio.create_task(self._write())]
-        self._unwelcome = asyncio.get_running_loop().call_later(
+        self._welcome_timeout = asyncio.get_running_loop().call_later(
             _LONGEST_PAUSE_SECONDS * 3, self.close
         )
 
@@ -189,12 +198,12 @@ class _SocketLink:
         self._silent_beats = 0
         if isinstance(message, link.Welcome):
             self.beat_seconds = message.beat_seconds
-            self._unwelcome.cancel()
+            self._welcome_timeout.cancel()
             self._tasks.append(asyncio.create_task(self._beat()))
         return message
 
     def close(self) -> None:
-        self._unwelcome.cancel()
+        self._welcome_timeout.cancel()
         while self._tasks:
             self._tasks.pop().cancel()
         self._socket.transport.abort()

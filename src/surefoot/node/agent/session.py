@@ -29,71 +29,71 @@ class NodeSession:
 
     def __init__(
         self,
-        folder: KeeperHandle,
-        setup: AgentConfig,
+        handle: KeeperHandle,
+        config: AgentConfig,
         object_cache: ObjectCache,
         dial: Dial,
         origin: RemoteStore | None,
         health: HealthMonitor | None,
     ) -> None:
-        self.folder = folder
+        self.handle = handle
         self.is_linked = False
-        self._setup = setup
+        self._config = config
         self._dial = dial
         self._health = health
         self._attempt_io = ThreadedAttemptIo(
-            folder.path, setup, object_cache, origin, not folder.has_old_keeper
+            handle.path, config, object_cache, origin, not handle.has_old_keeper
         )
         self._places = Places(
-            folder.id,
+            handle.id,
             object_cache.objects.work_directory,
-            setup.environment,
-            setup.shared,
-            setup.is_local,
+            config.environment,
+            config.shared,
+            config.is_local,
         )
         self._has_recovered = False
 
     def leave(self) -> None:
         self._attempt_io.tracker.leave()
-        self._attempt_io.on_news()
+        self._attempt_io.on_change()
 
     async def run(self) -> None:
         """Serve the node until the server removes it, and open a new link whenever one breaks."""
-        folder, setup, strays = self.folder, self._setup, 0
-        capacity = setup.capacity.resources
+        handle, config, strays = self.handle, self._config, 0
+        capacity = config.capacity.resources
         hello = link.Hello(
-            folder.id,
-            folder.name,
-            setup.pool,
+            handle.id,
+            handle.name,
+            config.pool,
             capacity,
             self._places.work_directory,
-            setup.traits(folder.has_old_keeper),
+            config.traits(handle.has_old_keeper),
         )
         with closing(self._attempt_io):
             while True:
-                if (keeper := folder.connect()) is None:
+                if (keeper := handle.connect()) is None:
                     # Kill a dead keeper's processes before the server can retry their jobs.
-                    strays += await folder.end_strays()
+                    strays += await handle.end_strays()
                 with keeper or nullcontext(), closing(await self._dial()) as server:
                     server.send(replace(hello, age_seconds=age_seconds()))
                     answer = await server.receive()
-                    if isinstance(answer, link.Welcome) and folder.accepts_epoch(answer.epoch):
+                    if isinstance(answer, link.Welcome) and handle.accepts_epoch(answer.epoch):
                         with self._link_state(answer, server) as link_state:
                             if keeper is None:
-                                answer = await self._wind_up(link_state, server, strays)
+                                answer = await self._report_dead_keeper(link_state, server, strays)
                             elif await self._serve(link_state, server, keeper):
                                 continue
-                    if isinstance(answer, link.NodeRemoved) and folder.accepts_epoch(answer.epoch):
-                        folder.interrupt_keeper()
-                        await folder.end_strays()
-                        folder.remove()
+                    if isinstance(answer, link.NodeRemoved) and handle.accepts_epoch(answer.epoch):
+                        handle.interrupt_keeper()
+                        await handle.end_strays()
+                        handle.remove()
                         return
-                await asyncio.sleep(_REDIAL_SECONDS if setup.is_local else _REDIAL_SECONDS / 4)
+                await asyncio.sleep(_REDIAL_SECONDS if config.is_local else _REDIAL_SECONDS / 4)
 
     @contextmanager
     def _link_state(self, welcome: link.Welcome, server: AgentLink) -> Iterator[LinkState]:
-        attempt_io, spool = self._attempt_io, self.folder.spool
-        if not self._has_recovered and self.folder.is_of_this_boot:
+        attempt_io, spool = self._attempt_io, self.handle.spool
+        if not self._has_recovered and self.handle.is_of_this_boot:
             attempt_io.recover()
             recover_ends(spool, attempt_io.tracker, welcome.position)
         send = self._health.on_linked(server.send) if self._health else server.send
@@ -105,35 +105,35 @@ class NodeSession:
         def pass_on(is_first: bool = False) -> None:
             nonlocal impaired_by
             # Send cache changes first, because the server uses them to place the next job.
-            if cached := attempt_io.object_cache.take_news(is_first):
+            if cached := attempt_io.object_cache.take_changes(is_first):
                 server.send(cached)
             link_state.pass_on()
             if (cause := link_state.keeper_impaired_by or attempt_io.shortage) != impaired_by:
                 server.send(link.Impaired(impaired_by := cause))
 
-        attempt_io.on_news = pass_on
+        attempt_io.on_change = pass_on
         self._has_recovered = self.is_linked = attempt_io.is_linked = True
         try:
             pass_on(is_first=True)
             yield link_state
         finally:
             self.is_linked = attempt_io.is_linked = False
-            attempt_io.on_news = lambda: None
+            attempt_io.on_change = lambda: None
 
     async def _serve(self, link_state: LinkState, server: AgentLink, keeper: socket.socket) -> bool:
         """Pass messages both ways until one side disconnects. Return True if it was the keeper."""
         reader, writer = await asyncio.open_unix_connection(sock=keeper)
-        capacity = self._setup.capacity
+        capacity = self._config.capacity
 
         def send(commands: list[protocol.Message]) -> None:
-            if self.folder.has_old_keeper:
+            if self.handle.has_old_keeper:
                 commands = [version_1.for_old_keeper(command) for command in commands]
             writer.write(protocol.pack(commands))
 
         link_state.open(send, capacity.resources, capacity.gpus)
         reporting = asyncio.create_task(self._attempt_io.room.keep_reporting(server.send))
-        from_keeper = asyncio.create_task(self._hear_keeper(link_state, reader))
-        from_server = asyncio.create_task(_hear_server(link_state, server))
+        from_keeper = asyncio.create_task(self._read_keeper(link_state, reader))
+        from_server = asyncio.create_task(_read_server(link_state, server))
         try:
             done, _ = await asyncio.wait(
                 (from_keeper, from_server), return_when=asyncio.FIRST_COMPLETED
@@ -145,40 +145,40 @@ class NodeSession:
             reporting.cancel()
             from_keeper.cancel()
             from_server.cancel()
-            self._attempt_io.on_news = lambda: None
+            self._attempt_io.on_change = lambda: None
             writer.transport.abort()
             # Let the transport release the socket before the caller closes the socket.
             await asyncio.sleep(0)
 
-    async def _hear_keeper(self, link_state: LinkState, reader: asyncio.StreamReader) -> None:
+    async def _read_keeper(self, link_state: LinkState, reader: asyncio.StreamReader) -> None:
         buffer = bytearray()
         with suppress(ConnectionError):
             while data := await reader.read(1 << 16):
-                self.folder.reap_launcher()
+                self.handle.reap_launcher()
                 buffer += data
                 for notice in protocol.unpack(buffer)[-1:]:
                     link_state.on_notice(*notice)
-                self._attempt_io.on_news()
+                self._attempt_io.on_change()
 
-    async def _wind_up(
+    async def _report_dead_keeper(
         self, link_state: LinkState, server: AgentLink, strays: int
     ) -> link.FromServer | None:
         """Report a dead keeper's remaining work and its exit. Return the server's final message."""
-        hearing = asyncio.create_task(_hear_server(link_state, server))
+        reading = asyncio.create_task(_read_server(link_state, server))
         try:
-            while not hearing.done():
+            while not reading.done():
                 is_wound_up = link_state.wind_up()
                 self._attempt_io.clear_now()
                 if is_wound_up and self._attempt_io.is_idle:
-                    server.send(self.folder.last_word(strays))
+                    server.send(self.handle.exit_report(strays))
                     break
-                await asyncio.wait([hearing], timeout=_IO_POLL_SECONDS)
-            return await hearing
+                await asyncio.wait([reading], timeout=_IO_POLL_SECONDS)
+            return await reading
         finally:
-            hearing.cancel()
+            reading.cancel()
 
 
-async def _hear_server(link_state: LinkState, server: AgentLink) -> link.FromServer | None:
+async def _read_server(link_state: LinkState, server: AgentLink) -> link.FromServer | None:
     """Apply the server's orders until another kind of message arrives, and return that message.
 
     Return None if the link breaks, or if the orders come from a different leader.

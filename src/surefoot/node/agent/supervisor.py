@@ -23,7 +23,7 @@ class KeeperSupervisor:
 
     def __init__(
         self,
-        setup: AgentConfig,
+        config: AgentConfig,
         object_cache: ObjectCache,
         connect: Connect,
         health: HealthMonitor | None = None,
@@ -32,14 +32,14 @@ class KeeperSupervisor:
         self.replacing = True
         """Whether to launch a new keeper. It becomes False when the process is about to exit."""
         self.sessions: list[NodeSession] = []
-        self._setup = setup
+        self._config = config
         self._object_cache = object_cache
         self._connect = connect
         self._health = health
 
-    async def _session(self, folder: KeeperHandle, is_replaced: bool = False) -> None:
-        dial, origin = self._connect(folder)
-        session = NodeSession(folder, self._setup, self._object_cache, dial, origin, self._health)
+    async def _session(self, handle: KeeperHandle, is_replaced: bool = False) -> None:
+        dial, origin = self._connect(handle)
+        session = NodeSession(handle, self._config, self._object_cache, dial, origin, self._health)
         self.sessions.append(session)
         if is_replaced:  # Two keepers must not both offer the same machine's resources.
             session.leave()
@@ -47,7 +47,7 @@ class KeeperSupervisor:
         try:
             await session.run()
         except FileNotFoundError:
-            folder.check_in_place()
+            handle.check_in_place()
             raise
         finally:
             if watching:
@@ -55,26 +55,28 @@ class KeeperSupervisor:
             self.sessions.remove(session)
 
     async def run(self) -> None:
-        setup = self._setup
+        config = self._config
         async with asyncio.TaskGroup() as earlier:
-            folders = sorted(KeeperHandle.existing(setup.root), key=KeeperHandle.launched_at)
-            for folder in folders:
-                earlier.create_task(self._session(folder, is_replaced=folder is not folders[-1]))
+            handles = sorted(KeeperHandle.existing(config.root), key=KeeperHandle.launched_at)
+            for handle in handles:
+                earlier.create_task(self._session(handle, is_replaced=handle is not handles[-1]))
         pause = 0.0
-        while self.replacing and setup.capacity.resources.millicpus:
+        while self.replacing and config.capacity.resources.millicpus:
             began = time.monotonic()
             try:
-                folder = KeeperHandle.launch(setup.root, setup.use_cgroups, setup.name, setup.node)
+                handle = KeeperHandle.launch(
+                    config.root, config.use_cgroups, config.name, config.node
+                )
             except OSError as error:
-                self.trouble = f"cannot start a node in {setup.root}: {error.strerror}."
-                if setup.node:
+                self.trouble = f"cannot start a node in {config.root}: {error.strerror}."
+                if config.node:
                     raise Unavailable(self.trouble) from None
                 _log.error("%s", self.trouble)
                 await asyncio.sleep(1)
                 continue
             self.trouble = None
-            await self._session(folder)
-            self.replacing &= not setup.node  # A pool replaces its own nodes.
+            await self._session(handle)
+            self.replacing &= not config.node  # A pool replaces its own nodes.
             if time.monotonic() - began > _HEALTHY_LIFE_SECONDS:
                 pause = 0.0
             elif self.replacing:

@@ -55,33 +55,33 @@ class HealthMonitor:
         The wrapper reports a full disk before it reports a job failure that the full disk caused.
         """
 
-        def send_after_news(message: link.FromAgent) -> None:
+        def send_after_health(message: link.FromAgent) -> None:
             reasons = _reasons_in(message)
             if Reason.DISK_FULL in reasons:
                 self._filled_at = time.monotonic()
             if reasons - {Reason.SUCCEEDED}:
-                self._look_at_scratch()
+                self._check_scratch()
             send(message)
 
         self._send = send
-        self._tell()
-        return send_after_news
+        self._send_report()
+        return send_after_health
 
     async def watch(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._check())
             while True:
-                self._look_at_scratch()
+                self._check_scratch()
                 await asyncio.sleep(_SCRATCH_SECONDS)
 
     async def _check(self) -> None:
         while check := self._pool.check:
             await asyncio.sleep(check.every_seconds)
-            ran = await run_script(check.run, check.timeout_seconds, self._variables)
-            fault = None if ran.succeeded else f"its check {ran.verdict}"
-            self._note(Reason.CHECK_FAILED, fault, ran.output)
+            result = await run_script(check.run, check.timeout_seconds, self._variables)
+            fault = None if result.succeeded else f"its check {result.verdict}"
+            self._set_fault(Reason.CHECK_FAILED, fault, result.output)
 
-    def _look_at_scratch(self) -> None:
+    def _check_scratch(self) -> None:
         # A node that ran short needs twice as much space to recover, so that it does not keep going
         # in and out of quarantine.
         least = self._pool.min_free_scratch_bytes * (1 + (Reason.SCRATCH_FULL in self._faults))
@@ -92,9 +92,9 @@ class HealthMonitor:
         if fault:
             with suppress(OSError):
                 os.unlink(self._ballast)
-        self._note(Reason.SCRATCH_FULL, fault)
+        self._set_fault(Reason.SCRATCH_FULL, fault)
 
-    def _note(self, reason: Reason, fault: str | None, output: bytes = b"") -> None:
+    def _set_fault(self, reason: Reason, fault: str | None, output: bytes = b"") -> None:
         """Record or clear a fault, and tell the server.
 
         A fault is reported every time it is found, because an admin may have resumed the node.
@@ -102,9 +102,9 @@ class HealthMonitor:
         if fault:
             self._faults[reason] = link.Health(reason, fault, output)
         if fault or self._faults.pop(reason, None):
-            self._tell()
+            self._send_report()
 
-    def _tell(self) -> None:
+    def _send_report(self) -> None:
         self._send(next(iter(self._faults.values()), link.Health(None)))
 
 

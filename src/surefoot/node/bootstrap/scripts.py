@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from surefoot.spec.text import to_bytes
 from surefoot.spec.units import format_seconds
-from surefoot.storage.local.log_tail import end_of
-from surefoot.storage.local.shells import strict_shell
+from surefoot.storage.local.scripts import log_tail, strict_shell
 
 _POLL_SECONDS = 0.02
 # The guard process leads a script's process group. It kills the group when its stdin closes, which
@@ -19,7 +18,7 @@ _POLL_SECONDS = 0.02
 _GUARD = ["sh", "-c", "read -r _; kill -KILL 0"]
 
 
-class Ran(NamedTuple):
+class ScriptResult(NamedTuple):
     """The result of a start-up step or a health check, with the end of its output."""
 
     succeeded: bool
@@ -29,12 +28,12 @@ class Ran(NamedTuple):
 
 
 async def run_script(
-    script: str, seconds: float, variables: Mapping[str, str], life: ExitStack | None = None
-) -> Ran:
+    script: str, seconds: float, variables: Mapping[str, str], keep_until: ExitStack | None = None
+) -> ScriptResult:
     """Run a shell script with a timeout of `seconds`, and return the result.
 
-    Processes that the script leaves running are killed at once. If the script succeeds and `life`
-    is given, they keep running until `life` is closed.
+    Processes that the script leaves running are killed at once. If the script succeeds and
+    `keep_until` is given, they keep running until `keep_until` is closed.
     """
     began = time.monotonic()
     with ExitStack() as files, ExitStack() as group:
@@ -53,15 +52,17 @@ async def run_script(
                 process_group=guard.pid,
             )
         except OSError as error:
-            return Ran(False, f"could not be started: {error.strerror}")
+            return ScriptResult(False, f"could not be started: {error.strerror}")
         while (code := process.poll()) is None and time.monotonic() - began < seconds:
             await asyncio.sleep(_POLL_SECONDS)
-        if code == 0 and life:
-            life.enter_context(group.pop_all())
+        if code == 0 and keep_until:
+            keep_until.enter_context(group.pop_all())
         if code is None:
             verdict = f"ran past its timeout of {format_seconds(seconds)}"
         elif code:
             verdict = f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"
         else:
             verdict = f"succeeded in {format_seconds(time.monotonic() - began)}"
-        return Ran(code == 0, verdict, None if code is None or code < 0 else code, end_of(output))
+        return ScriptResult(
+            code == 0, verdict, None if code is None or code < 0 else code, log_tail(output)
+        )

@@ -17,7 +17,7 @@ from string import Template
 from surefoot.errors import SurefootError
 from surefoot.node import capacity
 from surefoot.node.bootstrap.health import HealthMonitor, scratch_shortage
-from surefoot.node.bootstrap.scripts import Ran, run_script
+from surefoot.node.bootstrap.scripts import ScriptResult, run_script
 from surefoot.node.config import AgentConfig, own_environment
 from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.node.runtimes.images import Image, Images, write_logins
@@ -26,7 +26,7 @@ from surefoot.spec.config import LocalConfig
 from surefoot.spec.text import from_system, shortened
 from surefoot.storage.local import files
 from surefoot.storage.local.digests import Digests
-from surefoot.storage.local.log_tail import end_of
+from surefoot.storage.local.scripts import log_tail
 
 _PULL_RETRIES = 2
 _LONGEST_PAUSE_SECONDS = 10.0
@@ -47,7 +47,7 @@ class StartUp:
         self._node, self._pool = launch_config.node, launch_config.pool
         self._report = report
         self._reports = 0
-        self._life = ExitStack()
+        self._step_processes = ExitStack()
         self._directory = ""
         own = {"SUREFOOT_NODE": self._node, "SUREFOOT_POOL": self._pool.name}
         self._variables = own_environment() | own
@@ -55,50 +55,58 @@ class StartUp:
     async def run(self, default_scratch: str | None) -> AgentConfig:
         pool, script = self._pool, partial(run_script, variables=self._variables)
         for step in pool.start:
-            run = partial(script, step.run, step.timeout_seconds, life=self._life)
+            run = partial(script, step.run, step.timeout_seconds, keep_until=self._step_processes)
             await self._step(step.name, run, step.retries, step.logs)
         if fault := self._make_directory(default_scratch):
-            await self._tell("directories", Ran(False, f"failed: {fault}"), is_fatal=True)
-        setup = self._setup()
-        images = Images(setup, Digests(f"{self._directory}/digests"))
+            await self._send_report(
+                "directories", ScriptResult(False, f"failed: {fault}"), is_fatal=True
+            )
+        config = self._agent_config()
+        images = Images(config, Digests(f"{self._directory}/digests"))
         for image in pool.images:
             await self._step(f"pull {image}", partial(_pull, images, image), _PULL_RETRIES)
         if check := pool.check:
             await self._step("check", partial(script, check.run, check.timeout_seconds), 0)
-        return setup
+        return config
 
-    def clear_away(self) -> None:
-        self._life.close()
+    def clean_up(self) -> None:
+        self._step_processes.close()
         if self._directory:
             files.remove(os.fsencode(self._directory))
 
     async def _step(
-        self, name: str, run: Callable[[], Awaitable[Ran]], retries: int, logs: Sequence[str] = ()
+        self,
+        name: str,
+        run: Callable[[], Awaitable[ScriptResult]],
+        retries: int,
+        logs: Sequence[str] = (),
     ) -> None:
         for tries in range(1, retries + 2):
-            ran = await run()
-            if not ran.succeeded and retries:
-                ran = ran._replace(verdict=f"{ran.verdict} (try {tries} of {retries + 1})")
-            await self._tell(name, ran, not ran.succeeded and tries > retries, logs)
-            if ran.succeeded:
+            result = await run()
+            if not result.succeeded and retries:
+                result = result._replace(verdict=f"{result.verdict} (try {tries} of {retries + 1})")
+            await self._send_report(name, result, not result.succeeded and tries > retries, logs)
+            if result.succeeded:
                 return
             await asyncio.sleep(min(_LONGEST_PAUSE_SECONDS, 2**tries / 4))
 
-    async def _tell(self, name: str, ran: Ran, is_fatal: bool, logs: Sequence[str] = ()) -> None:
+    async def _send_report(
+        self, name: str, result: ScriptResult, is_fatal: bool, logs: Sequence[str] = ()
+    ) -> None:
         self._reports += 1
         report = StepReport(
             number=self._reports,
             step=name,
-            verdict=shortened(ran.verdict, 2000),
-            succeeded=ran.succeeded,
+            verdict=shortened(result.verdict, 2000),
+            succeeded=result.succeeded,
             is_fatal=is_fatal,
-            exit_code=ran.exit_code,
-            output=ran.output,
+            exit_code=result.exit_code,
+            output=result.output,
             logs={shortened(path, 2000): _log_file(path) for path in map(self._expanded, logs)},
         )
         await self._report(report)
         if is_fatal:
-            raise StartFailed(f"the start-up step {name} {ran.verdict}.")
+            raise StartFailed(f"the start-up step {name} {result.verdict}.")
 
     def _expanded(self, path: str) -> str:
         return Template(path).safe_substitute(self._variables)
@@ -122,7 +130,7 @@ class StartUp:
         self._directory = os.path.realpath(made)
         return scratch_shortage(scratch, 2 * pool.min_free_scratch_bytes)
 
-    def _setup(self) -> AgentConfig:
+    def _agent_config(self) -> AgentConfig:
         pool, shape, directory = self._pool, self._pool.node, self._directory
         self.health = HealthMonitor(pool, directory, self._variables)
         sizes = LocalConfig(shape.millicpus, shape.memory_bytes, shape.gpus, shape.disk_bytes)
@@ -140,7 +148,7 @@ class StartUp:
         )
 
 
-async def _pull(images: Images, name: str) -> Ran:
+async def _pull(images: Images, name: str) -> ScriptResult:
     pulled: asyncio.Future[object] = asyncio.get_running_loop().create_future()
 
     def on_done(outcome: object) -> None:
@@ -151,14 +159,14 @@ async def _pull(images: Images, name: str) -> Ran:
         workers.run(partial(images.find, name), on_done)
         outcome = await pulled
     if isinstance(outcome, Image):
-        return Ran(True, f"succeeded: its digest is {outcome.digest}")
-    return Ran(False, f"failed: {outcome}")
+        return ScriptResult(True, f"succeeded: its digest is {outcome.digest}")
+    return ScriptResult(False, f"failed: {outcome}")
 
 
 def _log_file(path: str) -> bytes:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             is_plain = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-            return end_of(file) if is_plain else b"[it is not a plain file]"
+            return log_tail(file) if is_plain else b"[it is not a plain file]"
     except OSError as error:
         return f"[it cannot be read: {error.strerror}]".encode()

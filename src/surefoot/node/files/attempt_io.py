@@ -20,15 +20,15 @@ from surefoot.node.files import stage_in, stage_out
 from surefoot.node.files.attempt_tracker import (
     AttemptTracker,
     Manifest,
-    Refusal,
     ServerRequest,
     StagedAttempt,
+    StagingRefusal,
 )
-from surefoot.node.files.checkpoint_saver import CheckpointSaver
+from surefoot.node.files.checkpoints import CheckpointSaver
 from surefoot.node.files.disk_space import DiskSpace
 from surefoot.node.files.manifests import Manifests
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
-from surefoot.node.files.server_requests import ServerRequests, cause_of, will_pass
+from surefoot.node.files.server_requests import ServerRequests, cause_of, is_temporary
 from surefoot.node.files.thread_pool import Inline, ThreadPool
 from surefoot.node.runtimes.images import Images
 from surefoot.node.runtimes.selection import runtime_for
@@ -53,35 +53,35 @@ class ThreadedAttemptIo:
     def __init__(
         self,
         folder: str,
-        setup: AgentConfig,
+        config: AgentConfig,
         object_cache: ObjectCache,
         origin: RemoteStore | None,
         keeper_can_mount: bool,
     ) -> None:
         self.tracker = AttemptTracker(self)
-        self.on_news: Callable[[], None] = lambda: None
+        self.on_change: Callable[[], None] = lambda: None
         self.is_linked = False
         self.object_cache = object_cache
         self.room = DiskSpace(self.tracker, object_cache, has_origin=origin is not None)
         self.tracker.refusal_for = self._refusal_for
         self._origin = origin
         self._objects = objects = object_cache.objects
-        self._images = Images(setup, objects.digests)
+        self._images = Images(config, objects.digests)
         self._stager = stage_in.Stager(object_cache, origin, self._images, keeper_can_mount)
         self._requests = ServerRequests(
             self.tracker,
             object_cache,
             origin,
             self._images,
-            setup.environment,
-            lambda: self.on_news(),
+            config.environment,
+            lambda: self.on_change(),
         )
         self._saver = CheckpointSaver(
             self.tracker,
             object_cache,
             self._requests.deliver,
             lambda: self.is_linked,
-            lambda: self.on_news(),
+            lambda: self.on_change(),
         )
         self._manifests = Manifests(folder)
         self._stagers, self._collectors = ThreadPool(_THREADS), ThreadPool(_THREADS)
@@ -134,19 +134,21 @@ class ThreadedAttemptIo:
         workers = self._inline if self._is_light(staged.manifest) else self._stagers
         workers.run(partial(self._stage, staged), partial(self._on_staged, staged))
 
-    def _stage(self, staged: StagedAttempt) -> Refusal | None:
+    def _stage(self, staged: StagedAttempt) -> StagingRefusal | None:
         try:
             return self._stager.stage(staged)
         except Exception:
             self._clear(staged, keep_directory=False)
             raise
 
-    def _on_staged(self, staged: StagedAttempt, outcome: Refusal | Exception | None) -> None:
+    def _on_staged(self, staged: StagedAttempt, outcome: StagingRefusal | Exception | None) -> None:
         if isinstance(outcome, OSError) and outcome.errno == errno.ENOSPC:
             self.object_cache.note_present(staged.manifest.inputs)
             if no_room := self.room.refusal_after_full_disk(staged):
                 outcome, self._lacking[staged] = no_room, no_room.needed_bytes - no_room.free_bytes
-        if not self._waits(staged, outcome, self.tracker.is_wanted(staged), self._try_to_stage):
+        if not self._retry_if_temporary(
+            staged, outcome, self.tracker.is_wanted(staged), self._try_to_stage
+        ):
             if isinstance(outcome, Exception):
                 evidence = f"its directory could not be prepared: {cause_of(outcome)}"
                 ended = link.Ended(staged.manifest.attempt, Reason.START_FAILED, evidence=evidence)
@@ -155,7 +157,7 @@ class ThreadedAttemptIo:
                 self.object_cache.note((*staged.manifest.inputs, *staged.preparation.restored))
                 self._saver.watch(staged)
             self.tracker.on_staged(staged, outcome)
-        self.on_news()
+        self.on_change()
 
     def collect(self, staged: StagedAttempt) -> None:
         work = partial(stage_out.collect, staged, self._objects)
@@ -170,7 +172,7 @@ class ThreadedAttemptIo:
     def _on_slow_to_store(self, staged: StagedAttempt) -> None:
         if not staged.finished:
             self.tracker.on_slow_to_store(staged)
-            self.on_news()
+            self.on_change()
 
     def _is_light_to_collect(self, staged: StagedAttempt) -> bool:
         manifest = staged.manifest
@@ -226,28 +228,28 @@ class ThreadedAttemptIo:
     def _on_collected(self, staged: StagedAttempt, outcome: link.Finished | Exception) -> None:
         assert staged.ended
         may_wait = staged.stop is None and not isinstance(outcome, Forbidden)
-        if not self._waits(staged, outcome, may_wait, self.collect):
+        if not self._retry_if_temporary(staged, outcome, may_wait, self.collect):
             if isinstance(outcome, Exception):
                 evidence = [f"its outputs could not be stored: {cause_of(outcome)}"]
                 reason = staged.stop or Reason.OUTPUT_INVALID
                 outcome = link.Finished(stage_out.with_verdict(staged.ended, reason, evidence))
             self.object_cache.note((*outcome.files, *outcome.checkpoint))
             self.tracker.on_collected(staged, outcome)
-        self.on_news()
+        self.on_change()
 
-    def _waits(
+    def _retry_if_temporary(
         self,
         staged: StagedAttempt,
         outcome: object,
-        may: bool,
+        may_wait: bool,
         again: Callable[[StagedAttempt], None],
     ) -> bool:
         """Schedule a retry if `outcome` is a temporary error, and return whether it did.
 
         A full disk or a broken connection is not the job's fault. So the attempt waits, and the
-        node reports the cause. `may` says whether this attempt is allowed to wait.
+        node reports the cause. `may_wait` says whether this attempt is allowed to wait.
         """
-        if may and isinstance(outcome, Exception) and will_pass(outcome):
+        if may_wait and isinstance(outcome, Exception) and is_temporary(outcome):
             self._shortages[staged] = f"cannot use the store: {cause_of(outcome)}"
             asyncio.get_running_loop().call_later(_RETRY_SECONDS, again, staged)
             return True
@@ -300,7 +302,7 @@ class ThreadedAttemptIo:
     def _delete(self, evicted: list[bytes]) -> None:
         if evicted:
             self._cleaner.run(
-                lambda: list(map(local_files.remove, evicted)), lambda _: self.on_news()
+                lambda: list(map(local_files.remove, evicted)), lambda _: self.on_change()
             )
 
     def _unlink_stored(self, staged: StagedAttempt) -> None:
@@ -314,7 +316,7 @@ class ThreadedAttemptIo:
             for file in staged.finished.files:
                 path, stored = directory + b"/" + to_bytes(file.path), objects.path_of(file.digest)
                 if file.size > MAX_COPIED_BYTES and os.path.realpath(path) == path:
-                    with suppress(OSError), objects.digests.keeping(stored):
+                    with suppress(OSError), objects.digests.keeping_cached(stored):
                         # Remove only a second link. Removing the last one frees space, which can be
                         # slow.
                         if os.path.samefile(path, stored):

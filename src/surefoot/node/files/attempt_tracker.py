@@ -84,7 +84,7 @@ class StagedAttempt:
     is_slow_to_store: bool = False
 
 
-Refusal = link.Finished | link.StagingAborted | link.NoRoom
+StagingRefusal = link.Finished | link.StagingAborted | link.NoRoom
 ServerRequest = link.PublishOrder | link.Find | link.SnapshotOutputs | link.Sweep
 
 
@@ -107,7 +107,7 @@ class AttemptTracker:
 
     def __init__(self, attempt_io: AttemptIo) -> None:
         self.staged: dict[int, StagedAttempt] = {}
-        self.refusal_for: Callable[[StagedAttempt], Refusal | None] = lambda _: None
+        self.refusal_for: Callable[[StagedAttempt], StagingRefusal | None] = lambda _: None
         """Called before an attempt is staged. If it returns a refusal, staging is skipped."""
         self._attempt_io = attempt_io
         self.token = 0
@@ -141,7 +141,9 @@ class AttemptTracker:
         messages, self._messages = self._messages, []
         if self._unsent:
             messages += (
-                h.finished for h in self._unsent if h.finished and h.ended_within[1] <= sent
+                each.finished
+                for each in self._unsent
+                if each.finished and each.ended_within[1] <= sent
             )
             self._unsent = [staged for staged in self._unsent if staged.ended_within[1] > sent]
         return messages
@@ -151,7 +153,9 @@ class AttemptTracker:
 
         Until the ledger has an attempt's result, the spool holds the only record of its end.
         """
-        return min([acknowledged, *(h.ended_within[0] for h in self.staged.values() if h.ended)])
+        return min(
+            [acknowledged, *(each.ended_within[0] for each in self.staged.values() if each.ended)]
+        )
 
     def start(self, staged: StagedAttempt) -> None:
         if refusal := self.refusal_for(staged):
@@ -169,7 +173,7 @@ class AttemptTracker:
 
     def discard(self, attempt: int) -> None:
         if (staged := self.staged.get(attempt)) and staged.finished:
-            self._let_go(
+            self._release(
                 staged, keep_directory=staged.finished.ended.reason is not Reason.SUCCEEDED
             )
 
@@ -209,13 +213,13 @@ class AttemptTracker:
     def is_wanted(self, staged: StagedAttempt) -> bool:
         return self.staged.get(staged.manifest.attempt) is staged
 
-    def on_staged(self, staged: StagedAttempt, refusal: Refusal | None) -> None:
+    def on_staged(self, staged: StagedAttempt, refusal: StagingRefusal | None) -> None:
         assert staged.order
         if not self.is_wanted(staged):
             self._attempt_io.clear(staged, keep_directory=False)
         elif refusal:
             self._messages.append(refusal)
-            self._let_go(staged, keep_directory=False)
+            self._release(staged, keep_directory=False)
         else:
             self._commands.append(protocol.start_command(staged.order))
             staged.order = None
@@ -243,7 +247,7 @@ class AttemptTracker:
         elif isinstance(event, link.Started):
             staged.has_started = True
         elif isinstance(event, link.Released):
-            self._let_go(staged, keep_directory=False)
+            self._release(staged, keep_directory=False)
         elif isinstance(event, link.Ended):
             if not staged.ended:
                 staged.ended, staged.ended_within = event, within
@@ -256,8 +260,8 @@ class AttemptTracker:
     def let_go_of_unended(self, but: set[int]) -> None:
         for attempt, staged in list(self.staged.items()):
             if not staged.ended and attempt not in but:
-                self._let_go(staged, keep_directory=staged.has_started)
+                self._release(staged, keep_directory=staged.has_started)
 
-    def _let_go(self, staged: StagedAttempt, keep_directory: bool) -> None:
+    def _release(self, staged: StagedAttempt, keep_directory: bool) -> None:
         del self.staged[staged.manifest.attempt]
         self._attempt_io.clear(staged, keep_directory)

@@ -1,13 +1,25 @@
-"""Let a job ask the agent to save its checkpoint.
+"""Save a checkpoint when a job asks for it.
 
-The request and the answer are files, because files work in any container.
+The request and the answer are files, because files work in any container. The checkpoint is copied
+and sent to the store, and the job gets its answer when the server has acknowledged the checkpoint.
 """
 
+import asyncio
 import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
-from surefoot.node.files.attempt_tracker import CHECKPOINT_PROGRAM
-from surefoot.storage.local import files
+from surefoot.errors import Forbidden
+from surefoot.node.files import stage_out
+from surefoot.node.files.attempt_tracker import CHECKPOINT_PROGRAM, AttemptTracker, StagedAttempt
+from surefoot.node.files.object_cache import ObjectCache
+from surefoot.node.files.server_requests import cause_of, is_temporary
+from surefoot.node.files.thread_pool import ThreadPool
+from surefoot.protocol import link
+from surefoot.spec.files import File, OutputPath
+from surefoot.spec.text import to_bytes
+from surefoot.storage.local import files as local_files
 
 # The job runs this script to ask for a checkpoint. Once the agent has copied the checkpoint, the
 # script waits at most ten seconds for an unreachable server.
@@ -28,13 +40,17 @@ read -r status message <"$control/answer"
 [ "$status" = 0 ] || echo "surefoot: $message" >&2
 exit "$status"
 """
+_POLL_SECONDS = 0.1
+_RETRY_SECONDS = 0.5
+_THREADS = 4
+_STALE = "the checkpoint was not saved, as this is no longer the job's current attempt"
 
 
 def install(control: bytes) -> None:
-    files.write(control + b"/" + CHECKPOINT_PROGRAM.encode(), [_SCRIPT], 0o700)
+    local_files.write(control + b"/" + CHECKPOINT_PROGRAM.encode(), [_SCRIPT], 0o700)
 
 
-def take_request(control: bytes) -> bool:
+def _take_request(control: bytes) -> bool:
     try:
         os.rename(control + b"/asked", control + b"/taken")
     except OSError:
@@ -42,25 +58,110 @@ def take_request(control: bytes) -> bool:
     return True
 
 
-def take_up(control: bytes) -> None:
+def _resume_request(control: bytes) -> None:
     """Restart a request that an earlier agent accepted, if the job is still waiting for it."""
     with suppress(OSError):
         if not os.path.exists(control + b"/late"):
             os.rename(control + b"/taken", control + b"/asked")
         else:
-            files.remove(control + b"/taken")
+            local_files.remove(control + b"/taken")
 
 
-def let_go_on(control: bytes) -> None:
+def _release_job(control: bytes) -> None:
     with suppress(OSError):
         if not os.path.exists(control + b"/asked"):
-            files.write(control + b"/late", [], 0o600)
+            local_files.write(control + b"/late", [], 0o600)
 
 
-def answer(control: bytes, problem: str | None) -> None:
+def _answer(control: bytes, problem: str | None) -> None:
     with suppress(OSError):
-        files.remove(control + b"/taken")
+        local_files.remove(control + b"/taken")
         # If the job has asked again, it would take this for the answer to its new request.
         if not os.path.exists(control + b"/asked"):
             line = f"1 {problem}\n" if problem else "0\n"
-            files.write(control + b"/answer", [line.encode(errors="replace")], 0o600)
+            local_files.write(control + b"/answer", [line.encode(errors="replace")], 0o600)
+
+
+class CheckpointSaver:
+    """Polls running attempts for checkpoint requests, and saves the checkpoints in threads."""
+
+    def __init__(
+        self,
+        tracker: AttemptTracker,
+        object_cache: ObjectCache,
+        deliver: Callable[[Sequence[File], int], None],
+        is_linked: Callable[[], bool],
+        on_change: Callable[[], None],
+    ) -> None:
+        self._tracker = tracker
+        self._object_cache = object_cache
+        self._deliver = deliver
+        self._is_linked = is_linked
+        self._on_news = on_change
+        self._workers = ThreadPool(_THREADS)
+        self._latest: dict[StagedAttempt, int] = {}
+        """The number of each watched attempt's latest checkpoint. Only that one matters."""
+        self._polling: asyncio.TimerHandle | None = None
+
+    def close(self) -> None:
+        self._workers.close()
+        self._latest.clear()
+
+    def watch(self, staged: StagedAttempt) -> None:
+        if staged.manifest.checkpoint:
+            self._latest[staged] = 0
+            _resume_request(to_bytes(staged.manifest.control))
+            self._poll_soon()
+
+    def _poll_soon(self) -> None:
+        if self._latest and not self._polling:
+            self._polling = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
+
+    def _poll(self) -> None:
+        self._polling = None
+        for staged in list(self._latest):
+            control = to_bytes(staged.manifest.control)
+            if staged.ended or not self._tracker.is_wanted(staged):
+                del self._latest[staged]
+            elif _take_request(control):
+                self._latest[staged] += 1
+                declared = [OutputPath(staged.manifest.checkpoint or "")]
+                work = partial(
+                    stage_out.copy_of, staged.manifest, declared, self._object_cache.objects
+                )
+                self._workers.run(work, partial(self._on_copied, staged, self._latest[staged]))
+            elif staged.saved and not self._is_linked():
+                _release_job(control)
+        self._poll_soon()
+
+    def _on_copied(self, staged: StagedAttempt, number: int, files: list[File] | Exception) -> None:
+        if isinstance(files, Exception):
+            cause = cause_of(files).replace("the output", "the checkpoint")
+            _answer(to_bytes(staged.manifest.control), cause)
+        elif self._latest.get(staged) == number:
+            work = partial(self._deliver, files, staged.manifest.attempt)
+            self._workers.run(work, partial(self._on_delivered, staged, number, files))
+
+    def _on_delivered(
+        self, staged: StagedAttempt, number: int, files: list[File], error: Exception | None
+    ) -> None:
+        control = to_bytes(staged.manifest.control)
+        if self._latest.get(staged) != number:
+            self._object_cache.note(files)
+        elif error is None:
+            self._object_cache.note(files)
+            self._tracker.on_checkpoint_stored(
+                staged, link.Saved(staged.manifest.attempt, number, files)
+            )
+            self._on_news()
+        elif is_temporary(error) and not isinstance(error, Forbidden):
+            _release_job(control)
+            asyncio.get_running_loop().call_later(
+                _RETRY_SECONDS, self._on_copied, staged, number, files
+            )
+        else:
+            _answer(control, _STALE if isinstance(error, Forbidden) else cause_of(error))
+
+    def on_noted(self, staged: StagedAttempt, number: int, is_accepted: bool) -> None:
+        if self._latest.get(staged) == number:
+            _answer(to_bytes(staged.manifest.control), None if is_accepted else _STALE)

@@ -85,7 +85,7 @@ class InputWatcher:
                 with reading(source) as (descriptor, status):
                     if linux.has_writer(descriptor) is not False:
                         flush(descriptor)
-                if not self._digests.remembered(source):
+                if not self._digests.cached(source):
                     changed.append(status.st_ctime_ns)
             except (FileNotFoundError, NotADirectoryError):
                 raise changed_since_submission(file, source) from None

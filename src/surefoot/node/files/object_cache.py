@@ -56,7 +56,7 @@ class ObjectCache:
         self._announced: dict[str, str] = {}
         """The digest by which the server knows each large object. A URL's is that of its ETag."""
         self._bytes = 0
-        self._news = link.Cached([], [])
+        self._changes = link.Cached([], [])
         if is_cache:
             os.makedirs(objects.work_directory, 0o700, exist_ok=True)
             objects.drop_unfinished(_UNFINISHED_KEPT_SECONDS)
@@ -116,7 +116,7 @@ class ObjectCache:
                         self._bytes += file.size + _BYTES_PER_FILE
                         if file.size >= LARGE_BYTES:
                             self._announced[digest] = file.digest
-                            self._news.added.append(file.digest)
+                            self._changes.added.append(file.digest)
                     self._sizes.move_to_end(digest)
 
     def note_present(self, files: Iterable[File]) -> None:
@@ -147,25 +147,25 @@ class ObjectCache:
         return [digest for digest in self._sizes if digest not in pinned]
 
     def _shrink_to(self, most_bytes: int, unused: list[str]) -> list[bytes]:
-        doomed = []
+        to_delete = []
         for digest in unused:
             if self._bytes <= most_bytes:
                 break
             self._bytes -= (size := self._sizes.pop(digest)) + _BYTES_PER_FILE
             if size >= LARGE_BYTES:
-                self._news.dropped.append(self._announced.pop(digest))
+                self._changes.dropped.append(self._announced.pop(digest))
             with suppress(OSError):
-                doomed.append(self.objects.unfinished(f"{digest}-evicted"))
-                os.rename(self.objects.path_of(digest), doomed[-1])
-        return doomed
+                to_delete.append(self.objects.unfinished(f"{digest}-evicted"))
+                os.rename(self.objects.path_of(digest), to_delete[-1])
+        return to_delete
 
-    def take_news(self, from_the_start: bool = False) -> link.Cached | None:
+    def take_changes(self, from_the_start: bool = False) -> link.Cached | None:
         if from_the_start:
-            self._news = link.Cached(list(self._announced.values()), [])
-        if not self._news.added and not self._news.dropped:
+            self._changes = link.Cached(list(self._announced.values()), [])
+        if not self._changes.added and not self._changes.dropped:
             return None
-        news, self._news = self._news, link.Cached([], [])
-        return news
+        changes, self._changes = self._changes, link.Cached([], [])
+        return changes
 
 
 class CachedSource:

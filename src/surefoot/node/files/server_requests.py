@@ -31,9 +31,9 @@ _THREADS = 4
 _RETRY_SECONDS = 1.0
 
 
-def will_pass(error: Exception) -> bool:
-    is_short = isinstance(error, OSError) and local_files.is_shortage(error)
-    return is_short or isinstance(error, ConnectionError | Unavailable)
+def is_temporary(error: Exception) -> bool:
+    is_shortage = isinstance(error, OSError) and local_files.is_shortage(error)
+    return is_shortage or isinstance(error, ConnectionError | Unavailable)
 
 
 def cause_of(error: Exception) -> str:
@@ -42,7 +42,7 @@ def cause_of(error: Exception) -> str:
         return f"{error.strerror or error}{where}"
     if isinstance(error, SurefootError | BadImage | url_inputs.CannotFetch):
         return str(error).rstrip(".")
-    if isinstance(error, stage_out.Unusable):
+    if isinstance(error, stage_out.UnusableOutput):
         return error.evidence
     _log.error("work on files failed", exc_info=error)
     return repr(error)
@@ -58,21 +58,21 @@ class ServerRequests:
         origin: RemoteStore | None,
         images: Images,
         environment: Mapping[str, str],
-        on_news: Callable[[], None],
+        on_change: Callable[[], None],
     ) -> None:
         self._tracker = tracker
         self._object_cache = object_cache
         self._origin = origin
         self._images = images
         self._keys = urls.keys_among(environment)
-        self._on_news = on_news
+        self._on_news = on_change
         # A single thread keeps publications in commit order, so that the latest one wins.
         self._publisher = ThreadPool(1)
-        self._lookers = ThreadPool(_THREADS)
+        self._lookups = ThreadPool(_THREADS)
 
     def close(self) -> None:
         self._publisher.close()
-        self._lookers.close()
+        self._lookups.close()
 
     def deliver(self, files: Sequence[File], attempt: int, replaces: bool = False) -> None:
         """Make these objects durable, by syncing them in the store or uploading them to it.
@@ -98,16 +98,16 @@ class ServerRequests:
                 partial(self._publish, request), partial(self._on_published, request, token)
             )
         elif isinstance(request, link.Sweep):
-            self._lookers.run(
+            self._lookups.run(
                 partial(self._sweep, request, {*self._tracker.staged}), lambda _: None
             )
         else:
             work = (
                 partial(self._find, request)
                 if isinstance(request, link.Find)
-                else partial(self._peek, request)
+                else partial(self._snapshot_outputs, request)
             )
-            self._lookers.run(work, partial(self._on_found, request.question, token))
+            self._lookups.run(work, partial(self._on_found, request.question, token))
 
     def _variables(self, request: link.PublishOrder | link.Find) -> dict[str, str]:
         return self._keys | request.variables if request.is_foreign else request.variables
@@ -140,7 +140,7 @@ class ServerRequests:
     ) -> None:
         self._object_cache.unpin(_files_of(order))
         if isinstance(done, Exception):
-            if will_pass(done):
+            if is_temporary(done):
                 asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.run, order, token)
                 return
             cause = cause_of(done)
@@ -162,12 +162,12 @@ class ServerRequests:
             return [File("image", self._images.find(find.target).digest)]
         return url_inputs.find(find.target, self._variables(find), self._object_cache)
 
-    def _peek(self, peek: link.SnapshotOutputs) -> list[File]:
+    def _snapshot_outputs(self, request: link.SnapshotOutputs) -> list[File]:
         objects = self._object_cache.objects
         manifest = Manifest(
-            peek.attempt,
+            request.attempt,
             "/",
-            f"{objects.work_directory}/{peek.attempt}",
+            f"{objects.work_directory}/{request.attempt}",
             True,
             [],
             [],
@@ -175,9 +175,9 @@ class ServerRequests:
             records_shared_inputs=True,
         )
         files = stage_out.copy_of(
-            manifest, [replace(each, optional=True) for each in peek.outputs], objects
+            manifest, [replace(each, optional=True) for each in request.outputs], objects
         )
-        self.deliver(files, peek.question)
+        self.deliver(files, request.question)
         return files
 
     def _on_found(self, question: int, token: int, found: list[File] | Exception) -> None:

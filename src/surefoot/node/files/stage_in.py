@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from surefoot.node.files import checkpoints
-from surefoot.node.files.attempt_tracker import Manifest, Refusal, StagedAttempt
+from surefoot.node.files.attempt_tracker import Manifest, StagedAttempt, StagingRefusal
 from surefoot.node.files.input_placement import InputPlacer
 from surefoot.node.files.input_watcher import InputChanged
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
@@ -38,11 +38,11 @@ class Stager:
         self._images = images
         self._keeper_can_mount = keeper_can_mount
 
-    def stage(self, staged: StagedAttempt) -> Refusal | None:
+    def stage(self, staged: StagedAttempt) -> StagingRefusal | None:
         manifest = staged.manifest
         placer = InputPlacer(manifest, self._object_cache.objects, self._keeper_can_mount)
         try:
-            if manifest.has_own_workdir and (damaged := self._fill(staged, placer)):
+            if manifest.has_own_workdir and (damaged := self._place_inputs(staged, placer)):
                 return link.StagingAborted(manifest.attempt, damaged)
             placer.guard_absolute([file for file in manifest.inputs if file.path.startswith("/")])
             _prepare_control(staged)
@@ -54,7 +54,7 @@ class Stager:
             return _refusal(manifest, str(error), error.has_changed)
         return None
 
-    def _fill(self, staged: StagedAttempt, placer: InputPlacer) -> list[File]:
+    def _place_inputs(self, staged: StagedAttempt, placer: InputPlacer) -> list[File]:
         """Place the inputs and the checkpoint. Return the files that were missing or corrupt."""
         manifest, restored = staged.manifest, staged.preparation.restored
         inputs = [file for file in manifest.inputs if not file.path.startswith("/")]
@@ -65,15 +65,15 @@ class Stager:
             try:
                 if file.path in saved and file.digest:
                     target = to_bytes(f"{manifest.directory}/{file.path}")
-                    placer.copy(self._at_hand(staged, file), target)
+                    placer.copy(self._downloaded(staged, file), target)
                 elif file.digest:
-                    placer.place(self._at_hand(staged, file))
+                    placer.place(self._downloaded(staged, file))
             except local_files.Damaged:
                 damaged.append(file)
         _give_directories_their_modes(manifest, [*inputs, *restored])
         return damaged
 
-    def _at_hand(self, staged: StagedAttempt, file: File) -> File:
+    def _downloaded(self, staged: StagedAttempt, file: File) -> File:
         """Download a file if necessary, and return its description with its content digest."""
         if file.url:
             fetch(file, staged.preparation.variables, self._object_cache)

@@ -34,7 +34,7 @@ _BLAMES_A_MOUNT = re.compile(
 )
 
 
-class Unusable(Exception):
+class UnusableOutput(Exception):
     """A declared output is missing or cannot be stored."""
 
     def __init__(self, reason: Reason, path: str, problem: str) -> None:
@@ -55,7 +55,7 @@ def collect(staged: StagedAttempt, objects: Objects) -> link.Finished:
         ended, to_bytes(manifest.control), manifest.memory_bytes, staged.stderr_end
     )
     if ended.reason in (Reason.INTERRUPTED, Reason.PREEMPTED) and manifest.checkpoint:
-        with suppress(Unusable):
+        with suppress(UnusableOutput):
             return link.Finished(
                 ended, checkpoint=copy_of(manifest, [OutputPath(manifest.checkpoint)], objects)
             )
@@ -71,14 +71,17 @@ def collect(staged: StagedAttempt, objects: Objects) -> link.Finished:
         try:
             files = _Outputs(manifest, shared, objects).store()
             return link.Finished(ended, files, undeclared.left_behind(manifest, directory))
-        except Unusable as unusable:
+        except UnusableOutput as unusable:
             evidence = [unusable.evidence]
             if unusable.reason is Reason.OUTPUT_MISSING:
                 others = map(quoted, undeclared.left_behind(manifest, directory))
                 evidence += [f"it made {listed}" for listed in [", ".join(others)] if listed]
             ended = with_verdict(ended, unusable.reason, evidence)
     if ended.reason in _OWN_FAILURES:
-        hints = [*undeclared.wanted(staged, directory), *_mount_hints(shared, staged.stderr_end)]
+        hints = [
+            *undeclared.missing_input_hints(staged, directory),
+            *_mount_hints(shared, staged.stderr_end),
+        ]
         ended = with_verdict(ended, ended.reason, hints)
     with suppress(OSError):
         shared.show_mounts_as_links(directory)
@@ -137,7 +140,7 @@ class _Outputs:
                             data = islice(
                                 blocks(descriptor, BLOCK_BYTES), status.st_size // BLOCK_BYTES + 1
                             )
-                            digest, size = self._objects.take_in(data)
+                            digest, size = self._objects.store_stream(data)
                         content = Content(digest, size, status.st_mode & 0o777, date_of(status))
                         files[path] = content.as_file(path)
                     else:
@@ -153,14 +156,14 @@ class _Outputs:
             for path, real, content, is_sole_name in sources:  # noqa: B007
                 self._objects.take(real, content, is_sole_name)
         except local_files.Damaged:
-            raise Unusable(
+            raise UnusableOutput(
                 Reason.OUTPUT_INVALID, path, "changed while it was being stored"
             ) from None
         except OSError as error:
             if local_files.is_shortage(error):
                 raise
             problem = f"cannot be stored: {error.strerror}"
-            raise Unusable(Reason.OUTPUT_INVALID, path, problem) from None
+            raise UnusableOutput(Reason.OUTPUT_INVALID, path, problem) from None
         return list(files.values())
 
     def _modes_as_made(self, modes: dict[str, int]) -> dict[str, int]:
@@ -185,11 +188,11 @@ class _Outputs:
         if not os.path.lexists(written):
             if output.optional:
                 return
-            raise Unusable(Reason.OUTPUT_MISSING, output.path, "was not made")
+            raise UnusableOutput(Reason.OUTPUT_MISSING, output.path, "was not made")
         real, status = self._followed(name, written)
         if stat.S_ISDIR(status.st_mode) != is_directory:
             problem = "is a file" if is_directory else f"is a directory: declare it as {name}/"
-            raise Unusable(Reason.OUTPUT_INVALID, output.path, problem)
+            raise UnusableOutput(Reason.OUTPUT_INVALID, output.path, problem)
         if is_directory and output.optional and not os.listdir(real):
             return  # Staging created the directory, and the job left it empty.
         todo: list[tuple[str, bytes, os.stat_result, tuple[bytes, ...]]] = [
@@ -201,7 +204,7 @@ class _Outputs:
                 yield name, real, status
                 continue
             if real in above:
-                raise Unusable(Reason.OUTPUT_INVALID, name, "is a symlink that makes a loop")
+                raise UnusableOutput(Reason.OUTPUT_INVALID, name, "is a symlink that makes a loop")
             yield f"{name}/", real, status
             for entry in sorted(os.listdir(real), reverse=True):
                 inner = f"{name}/{from_bytes(entry)}"
@@ -211,16 +214,16 @@ class _Outputs:
         real = self._real(path)
         if not real.startswith(self._inside) and from_bytes(real) not in self._shared.linked:
             problem = f"is a symlink out of the job's directory, to {quoted(from_bytes(real), 300)}"
-            raise Unusable(Reason.OUTPUT_INVALID, name, f"{problem}; copy the file instead")
+            raise UnusableOutput(Reason.OUTPUT_INVALID, name, f"{problem}; copy the file instead")
         try:
             status = os.stat(real)
         except FileNotFoundError:
-            raise Unusable(Reason.OUTPUT_INVALID, name, "is a symlink to nothing") from None
+            raise UnusableOutput(Reason.OUTPUT_INVALID, name, "is a symlink to nothing") from None
         if not status.st_size and (mounted := self._shared.mount_points.get(status.st_ino)):
             real = to_bytes(mounted[1])  # The job saw the input here, and not this empty file.
             status = os.stat(real)
         if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
-            raise Unusable(Reason.OUTPUT_INVALID, name, "is neither a file nor a directory")
+            raise UnusableOutput(Reason.OUTPUT_INVALID, name, "is neither a file nor a directory")
         return real, status
 
     def _real(self, path: bytes) -> bytes:

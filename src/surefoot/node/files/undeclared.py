@@ -48,7 +48,7 @@ def left_behind(manifest: Manifest, directory: bytes) -> list[str]:
     return sorted(found)[:_NAMED]
 
 
-def wanted(staged: StagedAttempt, directory: bytes) -> list[str]:
+def missing_input_hints(staged: StagedAttempt, directory: bytes) -> list[str]:
     """Return hints about project files that a failed job probably needed but did not declare.
 
     The hints do not affect the result. Stderr is better evidence than the command, so the command

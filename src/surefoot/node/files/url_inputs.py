@@ -14,7 +14,7 @@ from surefoot.node.files.object_cache import ObjectCache
 from surefoot.spec import urls
 from surefoot.spec.files import File
 from surefoot.spec.text import quoted, to_bytes
-from surefoot.storage.interface import Entry, Storage
+from surefoot.storage.interface import Storage, StorageEntry
 from surefoot.storage.local import files
 from surefoot.storage.local.input_listing import walk_input
 from surefoot.storage.schemes import storage_for
@@ -29,7 +29,7 @@ class CannotFetch(Exception):
 
 
 @contextmanager
-def _blaming(target: str) -> Iterator[None]:
+def _as_cannot_fetch(target: str) -> Iterator[None]:
     try:
         yield
     except FileExistsError:
@@ -42,7 +42,7 @@ def _blaming(target: str) -> Iterator[None]:
 
 def find(target: str, variables: Mapping[str, str], object_cache: ObjectCache) -> list[File]:
     """Describe the files at a URL or an absolute path. Return an empty list if there are none."""
-    with _blaming(target):
+    with _as_cannot_fetch(target):
         if target.startswith("/"):
             return _on_disk(target, object_cache)
         storage = storage_for(target, variables)
@@ -54,7 +54,7 @@ def find(target: str, variables: Mapping[str, str], object_cache: ObjectCache) -
         return [_as_input(each, storage, object_cache) for each in entries]
 
 
-def _as_input(entry: Entry, storage: Storage, object_cache: ObjectCache) -> File:
+def _as_input(entry: StorageEntry, storage: Storage, object_cache: ObjectCache) -> File:
     url, path = entry.url, urls.staged_path(entry.url)
     if entry.is_directory:
         return File(path)
@@ -83,21 +83,21 @@ def _on_disk(path: str, object_cache: ObjectCache) -> list[File]:
 def fetch(file: File, variables: Mapping[str, str], object_cache: ObjectCache) -> None:
     """Download a URL input unless the node has it. Its digest is `object_cache.real(file)`."""
     assert file.url
-    with object_cache.lock_for(file.digest), _blaming(file.url):
+    with object_cache.lock_for(file.digest), _as_cannot_fetch(file.url):
         if object_cache.objects.holds(object_cache.real(file)):
             return
-        entry = Entry(file.url, file.size, file.etag)
+        entry = StorageEntry(file.url, file.size, file.etag)
         digest, _ = _download(entry, storage_for(file.url, variables), object_cache)
         if not file.etag and digest != file.digest:
             raise FileExistsError
         object_cache.real_digests[file.digest] = digest
 
 
-def _download(entry: Entry, storage: Storage, object_cache: ObjectCache) -> tuple[str, int]:
+def _download(entry: StorageEntry, storage: Storage, object_cache: ObjectCache) -> tuple[str, int]:
     """Bring a file into the node's objects, and return its digest and size."""
     for _ in range(storage.download_tries - 1):
         try:
-            return object_cache.objects.take_in(storage.read(entry))
+            return object_cache.objects.store_stream(storage.read(entry))
         except (ConnectionError, TimeoutError):
             continue
-    return object_cache.objects.take_in(storage.read(entry))
+    return object_cache.objects.store_stream(storage.read(entry))

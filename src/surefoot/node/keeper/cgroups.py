@@ -148,7 +148,7 @@ class CgroupLimits:
         self._group = own and MemoryGroup(own[1], own[2])
         self._explained = self._group.oom_kills() if self._group else 0
 
-    def claims_a_kill(self) -> bool:
+    def take_unexplained_kill(self) -> bool:
         """Return whether there is an out-of-memory kill that no attempt has been blamed for.
 
         Each kill is returned only once.

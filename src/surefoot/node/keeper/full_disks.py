@@ -32,10 +32,10 @@ _RESERVE_BYTES = 3 << 20
 class DiskWatch:
     """Checks the disk that jobs write to, and decides which attempts fail when it is full."""
 
-    def __init__(self, node_folder: str, survey: Callable[[], Members]) -> None:
-        """Watch a node's disk. `survey` must list the processes of every running attempt."""
+    def __init__(self, node_folder: str, list_processes: Callable[[], Members]) -> None:
+        """Watch a node's disk. `list_processes` must cover every running attempt."""
         self._node_folder = os.fsencode(node_folder)
-        self._survey = survey
+        self._list_processes = list_processes
         self._reserve = Reserve(node_folder, _RESERVE_BYTES)
         self._check_at = self._refill_at = 0.0
         self._had_room_ns = 0
@@ -58,7 +58,7 @@ class DiskWatch:
             self._awaited = self._full_since_ns = None
         return None
 
-    def look(self, members: Members, now: float) -> None:
+    def check_periodically(self, members: Members, now: float) -> None:
         self.keep_reserve(now)
         workspaces = [attempt.workspace for attempt in members if attempt.workspace]
         if not workspaces or now < self._check_at:
@@ -69,7 +69,7 @@ class DiskWatch:
             workspace.least_free_bytes = min(workspace.least_free_bytes, free_bytes)
         _note_appending(members, free_bytes)
         if error := self._check(workspaces[0].parent):
-            self._judge(members, workspaces[0].parent, error)
+            self._assign_blame(members, workspaces[0].parent, error)
         # Rest longer after a slow check. Someone else may keep the disk full for days, and each
         # check may have to list a million files.
         rest = _REST_PER_SECOND_OF_WORK * (time.monotonic() - began)
@@ -77,27 +77,27 @@ class DiskWatch:
 
     def on_end(self, attempt: JobProcess) -> None:
         """Decide whether a full disk affected an ended attempt, and if so delete its files."""
-        workspace, complaint = attempt.workspace, attempt.captures[1].no_space_message
+        workspace, no_space_message = attempt.workspace, attempt.captures[1].no_space_message
         if workspace is None:
-            if complaint and attempt.wait_status:
-                self._judge_in_project(attempt, complaint)
+            if no_space_message and attempt.wait_status:
+                self._blame_in_project(attempt, no_space_message)
             return
         # A job with no directory of its own may be very short. So it gets only the cheap check of
         # free space, unless there is a sign of trouble.
-        is_doubtful = complaint or attempt.disk_verdict or not workspace.scratch
+        needs_full_check = no_space_message or attempt.disk_verdict or not workspace.scratch
         error = None
-        if is_doubtful or free_space(workspace.parent).is_low:
+        if needs_full_check or free_space(workspace.parent).is_low:
             error = self._check(workspace.parent)
         if error and not attempt.disk_verdict:
-            self._judge(self._survey(), workspace.parent, error)
-        if complaint and not attempt.disk_verdict:
-            self._judge_by_complaint(attempt, workspace, complaint)
+            self._assign_blame(self._list_processes(), workspace.parent, error)
+        if no_space_message and not attempt.disk_verdict:
+            self._blame_from_stderr(attempt, workspace, no_space_message)
         if attempt.disk_verdict:
             self._reclaim(attempt, workspace)
             if error and attempt.disk_verdict[0] == DISK_FULL:
                 # Other jobs' writes could fail until the files were deleted just now, and a later
                 # check would no longer find the disk full.
-                self._judge(self._survey(), workspace.parent, error)
+                self._assign_blame(self._list_processes(), workspace.parent, error)
 
     def make_room_for_failure(self, reason: str, is_spool_stuck: bool) -> None:
         """Release reserved space, so that a failure or a cancellation is recorded on a full disk.
@@ -119,7 +119,7 @@ class DiskWatch:
             self._awaited = self._awaited or (directory, 0)
         return error
 
-    def _judge(self, members: Members, directory: bytes, error: OSError) -> None:
+    def _assign_blame(self, members: Members, directory: bytes, error: OSError) -> None:
         listings: dict[bytes, list[JobFile]] = {}
         suspects: dict[JobProcess, tuple[Workspace, DiskUsage]] = {}
         for attempt in members:
@@ -135,7 +135,7 @@ class DiskWatch:
         if not is_explained and (culprit := _culprit(suspects, members, error, lacks_inodes)):
             workspace, usage = suspects.pop(culprit)
             workspace.open_files = set(open_for_writing(members[culprit]))
-            culprit.disk_verdict = DISK_FULL, f"{fact}, and {_in_words(workspace, usage)}"
+            culprit.disk_verdict = DISK_FULL, f"{fact}, and {_describe_growth(workspace, usage)}"
         assert self._full_since_ns
         for attempt, (workspace, usage) in suspects.items():
             if workspace.scratch:
@@ -155,8 +155,8 @@ class DiskWatch:
             room = min(workspace.free_at_start.bytes / 2, wanted_bytes)
             self._awaited = directory, max(room, self._awaited[1] if self._awaited else 0)
 
-    def _judge_by_complaint(
-        self, attempt: JobProcess, workspace: Workspace, complaint: str
+    def _blame_from_stderr(
+        self, attempt: JobProcess, workspace: Workspace, no_space_message: str
     ) -> None:
         """Decide whether an attempt that printed an out-of-space error met a full disk.
 
@@ -165,21 +165,21 @@ class DiskWatch:
         """
         if workspace.scratch and not attempt.wait_status:
             return
-        said = f'it printed "{complaint}"'
+        said = f'it printed "{no_space_message}"'
         if workspace.has_seen_full_disk:
             fact = f"the disk of {shown(workspace.parent)} was full"
             attempt.disk_verdict = DISK_SHORTAGE, f"{fact}, and {said}"
-        elif complaint == os.strerror(errno.EDQUOT) and attempt.wait_status:
+        elif no_space_message == os.strerror(errno.EDQUOT) and attempt.wait_status:
             attempt.disk_verdict = DISK_FULL, said
         elif workspace.least_free_bytes < _MAY_FILL_UNSEEN_BYTES:
             free = f"{shown(workspace.parent)} had only {mib(workspace.least_free_bytes)} free"
             attempt.disk_verdict = DISK_FULL, f"{said}, and {free}"
 
-    def _judge_in_project(self, attempt: JobProcess, complaint: str) -> None:
+    def _blame_in_project(self, attempt: JobProcess, no_space_message: str) -> None:
         directory = attempt.spawner.plan.directory
-        if complaint == os.strerror(errno.EDQUOT) or free_space(directory).is_low:
+        if no_space_message == os.strerror(errno.EDQUOT) or free_space(directory).is_low:
             evidence = (
-                f'it printed "{complaint}" while it ran in {shown(directory)}\n'
+                f'it printed "{no_space_message}" while it ran in {shown(directory)}\n'
                 "nothing was deleted, because that directory is yours"
             )
             attempt.disk_verdict = DISK_FULL, evidence
@@ -188,7 +188,9 @@ class DiskWatch:
         assert attempt.disk_verdict
         reason, evidence = attempt.disk_verdict
         if workspace.scratch:
-            freed = mib(workspace.reclaim_from_scratch(_neighbours(attempt, self._survey())))
+            freed = mib(
+                workspace.reclaim_from_scratch(_neighbours(attempt, self._list_processes()))
+            )
             evidence += (
                 f"\nits files in {shown(workspace.scratch.path)} were deleted, which freed "
                 f"{freed}; any that another job may have made were kept"
@@ -270,7 +272,7 @@ def _culprit(
     return largest if taken_by[largest] >= least and 2 * sum(taken_in.values()) >= room else None
 
 
-def _in_words(workspace: Workspace, usage: DiskUsage) -> str:
+def _describe_growth(workspace: Workspace, usage: DiskUsage) -> str:
     words = f"its directory had grown by {mib(usage.disk_bytes)}"
     if usage.largest and 2 * usage.largest.disk_bytes > usage.disk_bytes:
         return f"{words}, most of it in {_name(workspace, usage.largest)}"

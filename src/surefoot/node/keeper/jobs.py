@@ -60,7 +60,7 @@ class JobRunner:
         self.pipes = Pipes(poll)
         self.shortage: str | None = None
         self.freed_a_slot = False
-        self.look_at = inf
+        self.poll_at = inf
         self.paused_until = 0.0
         self._node = node
         self._cgroup_parent = cgroup_parent
@@ -73,7 +73,7 @@ class JobRunner:
         self._newest_pid = 0
         self._new_pids = linux.NewPids()
         self._peaks = InheritedPeak()
-        self._disk_watch = DiskWatch(folder, lambda: self._survey()[0])
+        self._disk_watch = DiskWatch(folder, lambda: self._list_processes()[0])
         self._scratch_directories = ScratchDirectories()
 
     def stop(self, attempt: int, reason: str | None) -> None:
@@ -84,7 +84,7 @@ class JobRunner:
             self.running[attempt].may_have_had_term |= (
                 bool(self._allocation) and reason == "interrupted"
             )
-            self.look_at = 0.0
+            self.poll_at = 0.0
 
     def start_what_fits(self, now: float, wall: float) -> None:
         """Start the queued jobs that fit, strictly in order so that no job waits forever."""
@@ -137,7 +137,7 @@ class JobRunner:
             self._newest_pid = attempt.pid
             attempt.workspace = self._workspace(order, spawner.plan, began_ns)
             self._disk_watch.keep_reserve(now)
-            self.look_at = min(self.look_at, attempt.next_look(now))
+            self.poll_at = min(self.poll_at, attempt.next_poll_at(now))
             return
         self.slots.give_back(order, gpus)
 
@@ -191,7 +191,7 @@ class JobRunner:
             self.pipes.add(capture, now, spawner.was_brief)
         return attempt
 
-    def forgive_silence(self, now: float) -> None:
+    def reset_idle_timeouts(self, now: float) -> None:
         """Restart the jobs' idle timeouts, because the keeper has not been reading their output."""
         for attempt in self.running.values():
             attempt.quiet_since = now
@@ -205,14 +205,14 @@ class JobRunner:
                 elif (
                     attempt := self._others.pop(reaped[0], None)
                 ) and attempt.wait_status is not None:
-                    self.look_at = 0.0
+                    self.poll_at = 0.0
                 if attempt:
                     attempt.on_reaped(*reaped)
         for attempt in exited:
             if self._allocation and attempt.died_of(signal.SIGTERM):
                 attempt.verdict_at = now + _OWN_TERM_SECONDS
             if attempt.verdict_at or self._may_have_left_processes(attempt, now):
-                self.look_at = 0.0
+                self.poll_at = 0.0
             else:
                 self._finish(attempt)
 
@@ -226,27 +226,27 @@ class JobRunner:
                 return True
         return False
 
-    def look(self, now: float) -> None:
+    def poll_processes(self, now: float) -> None:
         """Scan every attempt's processes, to measure them, stop them or see that they exited."""
-        members, unowned = self._survey()
-        self.look_at = inf
-        self._disk_watch.look(members, now)
+        members, unowned = self._list_processes()
+        self.poll_at = inf
+        self._disk_watch.check_periodically(members, now)
         for attempt, pids in members.items():
             if attempt.wait_status is not None and not pids and now >= attempt.verdict_at:
                 self._finish(attempt)
             else:
-                attempt.look(pids, now)
+                attempt.poll_processes(pids, now)
                 self._trace(attempt, now)
-                self.look_at = min(self.look_at, attempt.next_look(now))
+                self.poll_at = min(self.poll_at, attempt.next_poll_at(now))
         if not self.running:
             # These processes have lost both their mark and their environment tag, so their owner is
             # unknown. Killing them is safe only when no attempt is running.
             for pid in unowned:
                 linux.send(pid, signal.SIGKILL)
-                self.look_at = now + _SHORTAGE_PAUSE_SECONDS
+                self.poll_at = now + _SHORTAGE_PAUSE_SECONDS
             os.chdir("/")  # An idle keeper must not keep a user's file system busy.
 
-    def _survey(self) -> tuple[dict[JobProcess, list[int]], list[int]]:
+    def _list_processes(self) -> tuple[dict[JobProcess, list[int]], list[int]]:
         attempts = self.running.values()
         members: dict[JobProcess, list[int]] = {attempt: [] for attempt in attempts}
         by_mark = {attempt.mark: attempt for attempt in attempts}
@@ -274,7 +274,7 @@ class JobRunner:
         for capture in attempt.captures:
             self.pipes.finish(capture)
         if self._allocation and not attempt.group and attempt.died_of(signal.SIGKILL):
-            attempt.hit_allocation_limit = self._allocation.claims_a_kill()
+            attempt.hit_allocation_limit = self._allocation.take_unexplained_kill()
         self._trace(attempt, inf)
         self._disk_watch.on_end(attempt)
         left_in_scratch: tuple[str, ...] = ()
@@ -293,9 +293,9 @@ class JobRunner:
         del self.running[attempt.order.attempt]
 
     def _trace(self, attempt: JobProcess, now: float) -> None:
-        if trace := attempt.tracer.news(now):
+        if trace := attempt.sampler.take_update(now):
             self._spool.add((TRACED, attempt.order.attempt, trace))
 
-    def _record(self, last_word: tuple[object, ...]) -> None:
-        self._spool.add(last_word)
+    def _record(self, record: tuple[object, ...]) -> None:
+        self._spool.add(record)
         self.freed_a_slot = True

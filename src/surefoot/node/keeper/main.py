@@ -33,15 +33,15 @@ class Keeper:
         node: str,
         cgroup_parent: tuple[str, int] | None,
         listener: socket.socket,
-        tether: int | None,
+        agent_pipe: int | None,
     ) -> None:
         """Set up the event loop and the signal handlers.
 
-        `tether` is a pipe that closes when the agent exits. It is given only in an engine's
+        `agent_pipe` is a pipe that closes when the agent exits. It is given only in an engine's
         allocation, where no other agent will take over.
         """
-        self._tether = tether
-        self._is_cut_loose = False
+        self._agent_pipe = agent_pipe
+        self._has_lost_agent = False
         self._folder = OwnFolder(folder)
         self._check_folder_at = 0.0
         self._has_lost_folder = False
@@ -49,7 +49,7 @@ class Keeper:
         self._poll = select.epoll()
         self._spool = SpoolWriter(self._folder)
         self._jobs = JobRunner(
-            folder, node, cgroup_parent, self._spool, self._poll, tether is not None
+            folder, node, cgroup_parent, self._spool, self._poll, agent_pipe is not None
         )
         self._spawners: dict[int, Spawner] = {}
         self._agent: socket.socket | None = None
@@ -67,9 +67,9 @@ class Keeper:
             signal.signal(number, lambda *_: None)
         self._poll.register(self._signals, select.EPOLLIN)
         self._poll.register(listener, select.EPOLLIN)
-        if tether is not None:
-            os.set_inheritable(tether, False)
-            self._poll.register(tether, select.EPOLLIN)
+        if agent_pipe is not None:
+            os.set_inheritable(agent_pipe, False)
+            self._poll.register(agent_pipe, select.EPOLLIN)
 
     def run(self) -> None:
         jobs = self._jobs
@@ -78,20 +78,20 @@ class Keeper:
             now = self._now
             if now >= self._check_folder_at:
                 self._check_folder()
-            if now >= jobs.look_at:
+            if now >= jobs.poll_at:
                 # Reap first, so that a job that has just exited keeps its own result.
                 jobs.reap(now)
-                jobs.look(now)
+                jobs.poll_processes(now)
             if jobs.queued or jobs.shortage:
                 jobs.start_what_fits(now, time.time())
-            jobs.pipes.tend(now)
+            jobs.pipes.do_deferred_work(now)
             self._spool.flush()
             self._notify()
-        jobs.look(self._now)
+        jobs.poll_processes(self._now)
         with suppress(OSError):
             os.close(self._folder.create(protocol.CLOSED_FILE))
         self._listener.close()
-        if self._is_cut_loose:
+        if self._has_lost_agent:
             # The agent has died, and its directory was created only for this node, so delete it.
             import shutil
 
@@ -113,12 +113,12 @@ class Keeper:
             self._last_needed = self._now
             return False
         unneeded = self._closing or self._now - self._last_needed > _ABANDONED_SECONDS
-        has_more_to_say = self._spool.failure and not self._has_lost_folder
-        return unneeded and (self._is_cut_loose or not has_more_to_say)
+        has_unwritten_records = self._spool.failure and not self._has_lost_folder
+        return unneeded and (self._has_lost_agent or not has_unwritten_records)
 
     def _wait(self) -> list[tuple[int, int]]:
         jobs = self._jobs
-        due = min(jobs.look_at, jobs.pipes.due_at, self._notify_at, self._check_folder_at)
+        due = min(jobs.poll_at, jobs.pipes.due_at, self._notify_at, self._check_folder_at)
         if self._spool.failure or jobs.shortage or self._unsent or not self._agent:
             due = min(due, self._now + _RETRY_SECONDS)
         timeout = None if due == inf else max(0.0, due - time.monotonic())
@@ -130,14 +130,14 @@ class Keeper:
             controls.register(self._listener, select.POLLIN)
             if self._agent:
                 controls.register(self._agent, select.POLLIN)
-            if self._tether:
-                controls.register(self._tether, select.POLLIN)
+            if self._agent_pipe:
+                controls.register(self._agent_pipe, select.POLLIN)
             events = controls.poll(1000 * (timeout or 0))
         else:
             events = self._poll.poll(timeout)
         before, self._now = self._now, time.monotonic()
         if self._spool.failure or self._now - before > _STALL_SECONDS:
-            jobs.forgive_silence(self._now)
+            jobs.reset_idle_timeouts(self._now)
         return events
 
     def _handle(self, events: list[tuple[int, int]]) -> None:
@@ -151,9 +151,9 @@ class Keeper:
                 controls.append(descriptor)
         if not controls:
             return
-        if self._tether in controls:
-            self._poll.unregister(self._tether)
-            self._tether, self._is_cut_loose = None, True
+        if self._agent_pipe in controls:
+            self._poll.unregister(self._agent_pipe)
+            self._agent_pipe, self._has_lost_agent = None, True
             self._shut_down()
         if self._signals in controls:
             if os.read(self._signals, 4096).strip(bytes([signal.SIGCHLD])):
@@ -190,7 +190,7 @@ class Keeper:
                 self._spawners.pop(arguments[0], None)
             elif kind == protocol.RESYNC:
                 self._jobs.slots.resize(*arguments[1:])
-                self._account(arguments[0])
+                self._resync(arguments[0])
             elif kind == protocol.CLOSE:
                 self._closing = True
 
@@ -204,7 +204,7 @@ class Keeper:
         if order.attempt not in self._jobs.running and not self._closing:
             self._jobs.queued[order.attempt] = order, self._spawners[order.step]
 
-    def _account(self, token: int) -> None:
+    def _resync(self, token: int) -> None:
         jobs = self._jobs
         # Release queued jobs, because the new link may bring different plans or less capacity.
         for attempt in list(jobs.queued):
@@ -250,8 +250,8 @@ def main() -> None:
         identity = json.load(file)
     linux.become_subreaper()
     parent = identity["cgroup_parent"]
-    tether = int(sys.argv[3]) if sys.argv[3:] else None
-    keeper = Keeper(folder, identity["id"], parent and tuple(parent), listener, tether)
+    agent_pipe = int(sys.argv[3]) if sys.argv[3:] else None
+    keeper = Keeper(folder, identity["id"], parent and tuple(parent), listener, agent_pipe)
     with suppress(OSError), open(os.path.join(folder, protocol.PID_FILE), "w") as file:
         file.write(str(os.getpid()))
     keeper.run()

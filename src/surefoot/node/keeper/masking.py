@@ -23,22 +23,22 @@ class Masker:
         """Return the masked data, but hold back any final bytes that could begin a secret."""
         text, done = self._held + data, 0
         pieces: list[bytes] = []
-        doubt = self._doubt(text, 0)
+        hold_from = self._possible_secret_start(text, 0)
         for match in self._pattern.finditer(text):
-            if match.start() >= doubt:
+            if match.start() >= hold_from:
                 break
             pieces += (text[done : match.start()], MASK)
             done = match.end()
-            if done > doubt:
-                doubt = self._doubt(text, done)
-        self._held = text[doubt:]
-        return b"".join((*pieces, text[done:doubt]))
+            if done > hold_from:
+                hold_from = self._possible_secret_start(text, done)
+        self._held = text[hold_from:]
+        return b"".join((*pieces, text[done:hold_from]))
 
     def finish(self) -> bytes:
         held, self._held = self._held, b""
         return self._pattern.sub(MASK, held)
 
-    def _doubt(self, text: bytes, start: int) -> int:
+    def _possible_secret_start(self, text: bytes, start: int) -> int:
         first = len(text)
         for value in self._values:
             at = text.find(value[:1], max(start, len(text) - len(value) + 1), first)

@@ -80,7 +80,7 @@ class Pipes:
         while self._to_close:
             os.close(self._to_close.pop())
 
-    def tend(self, now: float) -> None:
+    def do_deferred_work(self, now: float) -> None:
         """Do the work that was put off until jobs had started: close, create and flush pipes."""
         self._close()
         with suppress(OSError):  # The next job start will get the same error and report it.

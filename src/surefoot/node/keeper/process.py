@@ -19,7 +19,7 @@ from surefoot.node.keeper.cgroups import MemoryGroup
 from surefoot.node.keeper.open_files import open_for_writing, shown
 from surefoot.node.keeper.protocol import Ending, KeeperOrder
 from surefoot.node.keeper.spawn import Spawner
-from surefoot.node.keeper.usage_samples import Tracer
+from surefoot.node.keeper.usage_samples import UsageSampler
 from surefoot.node.keeper.workspace import Workspace
 
 _T = TypeVar("_T")
@@ -57,7 +57,7 @@ class JobProcess:
         self.disk_verdict: tuple[str, str] | None = None
         """The reason and the evidence, if a full disk has decided how the attempt ends."""
         self.quiet_since = now
-        self.tracer = Tracer(now)
+        self.sampler = UsageSampler(now)
         self.spawner = spawner
         self._plan = spawner.plan
         self._started_elapsed = linux.elapsed_clock()
@@ -66,7 +66,7 @@ class JobProcess:
         self._wrapper_ends_at = inf
         self._leftovers_due_at = inf
         self._cut_short: tuple[str, ...] = ()
-        self._told: set[int] = set()
+        self._sent_term_to: set[int] = set()
         self._killed = False
         self._cpu_seconds = 0.0
         self._reported_peak = 0
@@ -87,7 +87,7 @@ class JobProcess:
         code = os.waitstatus_to_exitcode(self.wait_status or 0)
         return code in (-number, 128 + number) and self._stop_reason is None
 
-    def next_look(self, now: float) -> float:
+    def next_poll_at(self, now: float) -> float:
         if self.wait_status is not None or min(self._kill_at, self._wrapper_ends_at) < inf:
             return now + _CONFIRM_SECONDS
         watched = self.order.memory_bytes and not self.group
@@ -98,22 +98,22 @@ class JobProcess:
             due = min(due, self._last_active() + self._plan.idle_timeout_seconds)
         return due
 
-    def look(self, members: list[int], now: float) -> None:
+    def poll_processes(self, members: list[int], now: float) -> None:
         """Measure the attempt's live processes, and signal them if they must stop."""
         if self.order.wrapper:
             members = self._wrapped_processes(members, now)
         resident = self._measured(linux.resident_bytes, members) or 0
         self._sampled_peak = max(self._sampled_peak, resident)
-        self.tracer.see_memory(resident)
-        if now >= self.tracer.due_at:
+        self.sampler.see_memory(resident)
+        if now >= self.sampler.due_at:
             ticks = self._measured(linux.cpu_ticks, members) or 0
-            self.tracer.add_point(now, self._cpu_seconds + ticks / linux.TICKS_PER_SECOND)
+            self.sampler.add_point(now, self._cpu_seconds + ticks / linux.TICKS_PER_SECOND)
         if self._kill_at == inf:
             if self.wait_status is not None:
-                self._look_at_leftovers(members, resident, now)
-            elif breach := self._breach(members, resident, now):
-                self._stop_reason = breach[0]
-                self._terminate(members, now, breach[1])
+                self._handle_leftovers(members, resident, now)
+            elif stop := self._reason_to_stop(members, resident, now):
+                self._stop_reason = stop[0]
+                self._terminate(members, now, stop[1])
         if now >= self._kill_at:
             for pid in members:
                 linux.send(pid, signal.SIGKILL)
@@ -121,7 +121,7 @@ class JobProcess:
                 self._killed = True
                 self._evidence.append(f"sent KILL to {_processes(members)}")
 
-    def _look_at_leftovers(self, members: list[int], resident: int, now: float) -> None:
+    def _handle_leftovers(self, members: list[int], resident: int, now: float) -> None:
         alive = list(filter(linux.is_alive, members))
         if not alive:
             return
@@ -130,9 +130,9 @@ class JobProcess:
         grace = self.order.leftover_grace_seconds
         if grace is not None and self.wait_status == 0:
             self._leftovers_due_at = min(self._leftovers_due_at, now + grace)
-            if breach := self._breach(members, resident, now):
-                self._stop_reason = breach[0]
-                self._evidence.append(breach[1])
+            if stop := self._reason_to_stop(members, resident, now):
+                self._stop_reason = stop[0]
+                self._evidence.append(stop[1])
             elif now >= self._leftovers_due_at:
                 self._stop_reason = "leftover_killed"
                 cause += f", which had not finished after the grace period of {grace:g}s"
@@ -157,13 +157,13 @@ class JobProcess:
             self._kill_at = min(self._kill_at, now)
             return members
         # The stop came before the job's command had started, so signal the new processes too.
-        if self._kill_at < inf and len(self._told) < 2:
-            self._tell(pid for pid in inside if pid not in self._told)
+        if self._kill_at < inf and len(self._sent_term_to) < 2:
+            self._send_term(pid for pid in inside if pid not in self._sent_term_to)
         return inside
 
-    def _tell(self, pids: Iterable[int]) -> None:
+    def _send_term(self, pids: Iterable[int]) -> None:
         for pid in pids:
-            self._told.add(pid)
+            self._sent_term_to.add(pid)
             linux.send(pid, signal.SIGTERM)
             linux.send(pid, signal.SIGCONT)
 
@@ -179,7 +179,9 @@ class JobProcess:
                 self._evidence.append(note)
             return None
 
-    def _breach(self, members: list[int], resident: int, now: float) -> tuple[str, str] | None:
+    def _reason_to_stop(
+        self, members: list[int], resident: int, now: float
+    ) -> tuple[str, str] | None:
         plan, limit = self._plan, self.order.memory_bytes
         if self.stop_requested:
             return self.stop_requested, f"it was told to stop ({self.stop_requested})"
@@ -217,7 +219,7 @@ class JobProcess:
             # Skip the grace period, in which the job would keep memory or disk space from others.
             self._kill_at = now
             return
-        self._tell(members)
+        self._send_term(members)
         self._kill_at = now + self._plan.grace_seconds
         self._evidence.append(f"sent TERM to {_processes(members)}")
 

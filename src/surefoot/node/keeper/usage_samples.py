@@ -24,7 +24,7 @@ def unpack(trace: bytes) -> tuple[int, list[int], list[int]]:
     return 1 << min(trace[0], 40), [round(each) for each in amounts[::2]][: len(memory)], memory
 
 
-class Tracer:
+class UsageSampler:
     """Collects one attempt's samples, and halves their resolution when there are too many."""
 
     def __init__(self, started: float) -> None:
@@ -33,8 +33,8 @@ class Tracer:
         self._points: list[tuple[float, int]] = []
         self._last = (started, 0.0)
         self._peak = 0
-        self._told_at = started
-        self._has_news = False
+        self._reported_at = started
+        self._has_update = False
 
     def see_memory(self, size: int) -> None:
         self._peak = max(self._peak, size)
@@ -53,11 +53,11 @@ class Tracer:
                 self._points = [((a[0] + b[0]) / 2, max(a[1], b[1])) for a, b in pairs]
                 self._doublings += 1
             self.due_at += 1 << self._doublings
-        self._last, self._peak, self._has_news = (now, cpu_seconds), 0, len(self._points) > 1
+        self._last, self._peak, self._has_update = (now, cpu_seconds), 0, len(self._points) > 1
 
-    def news(self, now: float) -> bytes | None:
-        if not self._has_news or now - self._told_at < _QUIET_SECONDS:
+    def take_update(self, now: float) -> bytes | None:
+        if not self._has_update or now - self._reported_at < _QUIET_SECONDS:
             return None
-        self._has_news, self._told_at = False, now
+        self._has_update, self._reported_at = False, now
         amounts = (each for cpu, size in self._points for each in (cpu, size / _MEMORY_UNIT_BYTES))
         return bytes((self._doublings, *map(_packed, amounts)))

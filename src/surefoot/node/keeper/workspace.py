@@ -120,7 +120,7 @@ class Workspace:
         scratch.spoiled_since_ns = spoiled_since_ns
         entries, creation_times = self.entries(), CreationTimes()
         total_bytes = self.usage(entries, 0).disk_bytes
-        doomed = []
+        to_delete = []
         for entry in entries:
             created_ns = creation_times.of(entry.path)
             if created_ns is None or not may_be_after(created_ns, spoiled_since_ns):
@@ -138,5 +138,5 @@ class Workspace:
                 and 2 * entry.disk_bytes > total_bytes
             )
             if is_newer_than_results or filled_the_disk:
-                doomed.append(entry)
-        return delete(doomed)
+                to_delete.append(entry)
+        return delete(to_delete)

@@ -102,7 +102,7 @@ class ContainerRuntime(Runtime):
     def interpret_exit(
         self, ended: Ended, control: bytes, memory_bytes: int, stderr_end: bytes
     ) -> Ended:
-        return _as_it_ended(ended, control, memory_bytes, from_bytes(stderr_end))
+        return _ending_from_notes(ended, control, memory_bytes, from_bytes(stderr_end))
 
     def clean_up(self, attempt: int, images: Images) -> None:
         images.remove_container(self._image_name, container_name(attempt))
@@ -221,7 +221,7 @@ def _mount(source: bytes, target: bytes, is_read_only: bool) -> bytes:
     return to_bytes(mount_flag(from_bytes(source), from_bytes(target), is_read_only))
 
 
-def _as_it_ended(ended: Ended, control: bytes, memory_bytes: int, stderr_end: str) -> Ended:
+def _ending_from_notes(ended: Ended, control: bytes, memory_bytes: int, stderr_end: str) -> Ended:
     def note(name: bytes) -> str | None:
         with suppress(OSError):
             descriptor = os.open(control + b"/" + name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

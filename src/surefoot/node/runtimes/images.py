@@ -46,10 +46,10 @@ class Images:
     The methods block, so call them from a worker thread.
     """
 
-    def __init__(self, setup: AgentConfig, digests: Digests) -> None:
-        self._folder = os.path.join(setup.directory, "images")
+    def __init__(self, config: AgentConfig, digests: Digests) -> None:
+        self._folder = os.path.join(config.directory, "images")
         self._digests = digests
-        self._environment = setup.environment | setup.logins
+        self._environment = config.environment | config.logins
         self._lock = threading.Lock()
         self._ready: dict[tuple[int, str, str | None], Image] = {}
 

@@ -24,7 +24,7 @@ from surefoot.spec import webhooks
 from surefoot.spec.text import printable
 from surefoot.spec.units import format_seconds
 from surefoot.spec.webhooks import WebhookUrl
-from surefoot.transport.servers import in_words
+from surefoot.transport.servers import describe_network_error
 
 _PAUSES_SECONDS = (1, 5, 30, 120, 600, 1800, 3600, 7200, 14400)
 _REPLY_SECONDS = 10.0
@@ -154,7 +154,9 @@ class Webhooks:
         except ConnectionRefusedError:
             return "nothing listens there"
         except (SurefootError, OSError, ValueError) as error:
-            return (in_words(error) if isinstance(error, OSError) else str(error)).rstrip(".")
+            return (
+                describe_network_error(error) if isinstance(error, OSError) else str(error)
+            ).rstrip(".")
         return None if 200 <= status < 300 else f"it answered {status}"
 
     def _note(self, row: Row, event: str, message: str, is_last: bool, state: State) -> None:

@@ -16,7 +16,7 @@ from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from surefoot.storage.http_client import NetworkExchange
-from surefoot.storage.interface import Entry, Storage
+from surefoot.storage.interface import Storage, StorageEntry
 from surefoot.storage.local.digests import BLOCK_BYTES
 
 _TIMEOUT_SECONDS = 30.0
@@ -35,7 +35,7 @@ class HttpStorage(Storage):
     has_directories = False
     download_tries = 3
 
-    def stat(self, url: str) -> Entry | None:
+    def stat(self, url: str) -> StorageEntry | None:
         try:
             with self._get(url) as reply:
                 # A weak ETag does not guarantee identical bytes, so it is not used as a version.
@@ -43,12 +43,12 @@ class HttpStorage(Storage):
                 size = reply.headers.get("content-length", "")
                 has_size = size.isdecimal() and "transfer-encoding" not in reply.headers
                 if etag.startswith("W/") or not has_size:
-                    return Entry(url)
-                return Entry(url, int(size), etag)
+                    return StorageEntry(url)
+                return StorageEntry(url, int(size), etag)
         except _NotFound:
             return None
 
-    def read(self, file: Entry) -> Iterator[bytes]:
+    def read(self, file: StorageEntry) -> Iterator[bytes]:
         with self._get(file.url) as reply:
             if file.version and reply.headers.get("etag") != file.version:
                 raise FileExistsError

@@ -15,7 +15,7 @@ from surefoot.spec import paths
 from surefoot.spec.files import File
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.storage.http_client import NetworkExchange
-from surefoot.storage.interface import Entry, PathOf, Storage
+from surefoot.storage.interface import PathOf, Storage, StorageEntry
 from surefoot.storage.local.digests import BLOCK_BYTES
 from surefoot.storage.local.files import Damaged
 
@@ -78,25 +78,25 @@ class Kubo:
             cause = getattr(error, "strerror", None) or repr(error)
             raise OSError(errno.EIO, f"Kubo at {self._url.netloc} failed: {cause}") from None
 
-    def _ask(self, command: str, path: str) -> Any:
+    def _query(self, command: str, path: str) -> Any:
         query = {"arg": f"/ipfs/{path}", "timeout": f"{_SEARCH_SECONDS}s"}
         return json.loads(b"".join(self._call(command, query, None)))
 
     def stat(self, path: str) -> IpfsNode | None:
         """Look up a CID, or a path below a CID. Return None if the path does not exist."""
         with suppress(FileNotFoundError):
-            found = self._ask("files/stat", path.rstrip("/"))
+            found = self._query("files/stat", path.rstrip("/"))
             return IpfsNode(found["Hash"], found["Size"], found["Type"] == "directory")
         return None
 
-    def below(self, cid: str, folder: str = "") -> Iterator[tuple[str, IpfsNode]]:
+    def walk(self, cid: str, folder: str = "") -> Iterator[tuple[str, IpfsNode]]:
         """List everything under a directory, recursively. A directory's path ends in a slash."""
-        for link in self._ask("ls", cid)["Objects"][0]["Links"]:
+        for link in self._query("ls", cid)["Objects"][0]["Links"]:
             if "/" in (name := link["Name"]) or name in ("", ".", "..") or link["Target"]:
                 raise OSError(errno.EINVAL, f"{quoted(name)} in it is not a file or a directory")
             node = IpfsNode(link["Hash"], link["Size"], link["Type"] == _DIRECTORY)
             yield (path := folder + name + ("/" if node.is_directory else "")), node
-            yield from self.below(node.cid, path) if node.is_directory else ()
+            yield from self.walk(node.cid, path) if node.is_directory else ()
 
     def read(self, cid: str, size: int) -> Iterator[bytes]:
         for block in self._call("cat", {"arg": cid}, None):
@@ -128,20 +128,20 @@ class Kubo:
         # being sent.
         query = {"pin": "true", "silent": str(len(entries) > 1).lower()}
         for line in b"".join(self._call("add", query, (boundary, body()))).splitlines():
-            if (said := json.loads(line)).get("Name") == entries[0][0]:
-                return str(said["Hash"])
+            if (message := json.loads(line)).get("Name") == entries[0][0]:
+                return str(message["Hash"])
         raise OSError(errno.EIO, "Kubo did not finish adding it")
 
 
 def _refusal(reply: NetworkExchange) -> OSError:
-    said = next(reply.blocks(), b"")[:4096].decode(errors="replace").strip()
+    message = next(reply.blocks(), b"")[:4096].decode(errors="replace").strip()
     with suppress(ValueError, LookupError, TypeError):
-        said = json.loads(said)["Message"]
-    if "deadline exceeded" in said:
-        said = f"nobody was found to have it within {_SEARCH_SECONDS}s"
+        message = json.loads(message)["Message"]
+    if "deadline exceeded" in message:
+        message = f"nobody was found to have it within {_SEARCH_SECONDS}s"
     # Kubo says "LookupBySegment" when the path continues below a file.
-    is_absent = "no link named" in said or "LookupBySegment" in said
-    return OSError(errno.ENOENT if is_absent else errno.EIO, f"Kubo says: {said[:300]}")
+    is_absent = "no link named" in message or "LookupBySegment" in message
+    return OSError(errno.ENOENT if is_absent else errno.EIO, f"Kubo says: {message[:300]}")
 
 
 def _entries(
@@ -165,19 +165,19 @@ def _entries(
 class IpfsStorage(Storage):
     """Read and publish to `ipfs` URLs. A CID identifies contents, so it is a file's version."""
 
-    def stat(self, url: str) -> Entry | None:
+    def stat(self, url: str) -> StorageEntry | None:
         node = _look_up(Kubo(self._variables), url)
         return _entry(url, node) if node and not node.is_directory else None
 
-    def read(self, file: Entry) -> Iterator[bytes]:
+    def read(self, file: StorageEntry) -> Iterator[bytes]:
         return Kubo(self._variables).read(file.version or "", file.size_bytes)
 
-    def list_directory(self, url: str) -> list[Entry]:
+    def list_directory(self, url: str) -> list[StorageEntry]:
         kubo = Kubo(self._variables)
         top = _look_up(kubo, url)
         if not top or not top.is_directory:
             return []
-        return [_entry(url, top), *(_entry(url + path, node) for path, node in kubo.below(top.cid))]
+        return [_entry(url, top), *(_entry(url + path, node) for path, node in kubo.walk(top.cid))]
 
     def publish(
         self,
@@ -207,5 +207,5 @@ def _look_up(kubo: Kubo, url: str) -> IpfsNode | None:
     return node
 
 
-def _entry(url: str, node: IpfsNode) -> Entry:
-    return Entry(url, node.size, node.cid, node.is_directory)
+def _entry(url: str, node: IpfsNode) -> StorageEntry:
+    return StorageEntry(url, node.size, node.cid, node.is_directory)

@@ -22,7 +22,7 @@ _OPTIONS = {
 }
 
 
-def give_back_freed_pieces() -> None:
+def release_freed_buffers() -> None:
     """Make glibc return freed transfer buffers to the operating system.
 
     By default, glibc keeps several pieces' worth of heap for every thread that has transferred a
@@ -35,7 +35,7 @@ def give_back_freed_pieces() -> None:
         tune(_M_TRIM_THRESHOLD, PIECE_BYTES // 2)
 
 
-class Meta(NamedTuple):
+class ObjectInfo(NamedTuple):
     """The metadata of one object in a bucket."""
 
     key: str
@@ -84,27 +84,27 @@ class Bucket:
                 **options,
             )
 
-    def head(self, key: str) -> Meta | None:
+    def head(self, key: str) -> ObjectInfo | None:
         try:
             with self._errors(key):
-                return _meta(self._store.head(key))
+                return _object_info(self._store.head(key))
         except FileNotFoundError:
             return None
 
-    def describe(self, key: str) -> Meta | None:
+    def describe(self, key: str) -> ObjectInfo | None:
         try:
             with self._errors(key):
                 found = self._store.get(key, options={"head": True})
-                return _meta(found.meta)._replace(attributes=found.attributes)
+                return _object_info(found.meta)._replace(attributes=found.attributes)
         except FileNotFoundError:
             return None
 
-    def under(self, prefix: str) -> Iterator[Meta]:
+    def list_objects(self, prefix: str) -> Iterator[ObjectInfo]:
         with self._errors(prefix):
             for page in self._store.list(prefix.rstrip("/") or None):
-                yield from map(_meta, page)
+                yield from map(_object_info, page)
 
-    def read(self, meta: Meta, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+    def read(self, meta: ObjectInfo, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         """Download an object in pieces. Raise FileExistsError if it is replaced meanwhile."""
         stop = meta.size if stop is None else min(stop, meta.size)
         for offset in range(start, stop, PIECE_BYTES):
@@ -144,7 +144,9 @@ class Bucket:
                 writer.write(piece)
             writer.close()  # Close only after success, because closing replaces the object.
 
-    def replace(self, key: str, found: Meta | None, data: bytes, **attributes: str) -> str | None:
+    def replace(
+        self, key: str, found: ObjectInfo | None, data: bytes, **attributes: str
+    ) -> str | None:
         """Write an object only if the key still holds `found`.
 
         Return the new ETag, or None if the key has changed.
@@ -196,7 +198,7 @@ def _part_bytes(size: int) -> int:
     return max(PIECE_BYTES, size // _MAX_PARTS)
 
 
-def _meta(found: Any) -> Meta:
-    return Meta(
+def _object_info(found: Any) -> ObjectInfo:
+    return ObjectInfo(
         found["path"], found["size"], found["e_tag"] or "", found["last_modified"].timestamp()
     )

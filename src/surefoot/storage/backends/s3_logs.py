@@ -18,7 +18,7 @@ from queue import SimpleQueue
 from typing import NamedTuple, TypeVar
 
 from surefoot.spec import urls
-from surefoot.storage.backends.s3 import Bucket, Meta
+from surefoot.storage.backends.s3 import Bucket, ObjectInfo
 from surefoot.storage.logs import SEGMENT_NAME, LogStore
 
 T = TypeVar("T")
@@ -118,7 +118,7 @@ class BucketLogs(LogStore):
                     read.cancel()
 
     def _fetch(self, chunk: _Chunk) -> bytes:
-        meta = Meta(chunk.key, chunk.offset + chunk.length, "")
+        meta = ObjectInfo(chunk.key, chunk.offset + chunk.length, "")
         try:
             return b"".join(self._bucket.read(meta, chunk.offset))
         except ConnectionError:
@@ -147,7 +147,7 @@ class BucketLogs(LogStore):
 
     def inventory(self) -> Iterator[tuple[int, int, int]]:
         yield from super().inventory()
-        for meta in self._bucket.under(self._prefix):
+        for meta in self._bucket.list_objects(self._prefix):
             if found := SEGMENT_NAME.search(meta.key):
                 yield int(found[1]), int(found[2]), meta.size
 

@@ -1,13 +1,27 @@
-"""Read, write and publish to `s3` URLs, in any bucket."""
+"""Read, write and publish to `s3` URLs, in any bucket.
 
+Publishing overwrites or deletes an object only if Surefoot published those bytes at that same key,
+and the store still has them. Any other object is copied aside first. The checksum that Surefoot
+puts in an object's metadata is not enough to decide this, because a copy made inside the bucket
+keeps the metadata.
+"""
+
+import errno
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
 from typing import IO
 
+from surefoot.errors import Unavailable
 from surefoot.protocol.link import Outcome, Publication
-from surefoot.spec import urls
-from surefoot.storage.backends.s3 import Bucket, Meta
-from surefoot.storage.backends.s3_publish import publish_to_bucket
-from surefoot.storage.interface import Entry, PathOf, Storage
+from surefoot.spec import paths, urls
+from surefoot.spec.files import File
+from surefoot.spec.text import quoted
+from surefoot.storage.backends.s3 import PIECE_BYTES, Bucket, ObjectInfo
+from surefoot.storage.interface import PathOf, Storage, StorageEntry
+from surefoot.storage.local.files import Damaged
+
+_DIGEST_ATTRIBUTE = "surefoot-sha256"
+_MAX_TRIES = 3
 
 
 class S3Storage(Storage):
@@ -17,22 +31,23 @@ class S3Storage(Storage):
         super().__init__(variables)
         self._buckets: dict[str, Bucket] = {}
 
-    def stat(self, url: str) -> Entry | None:
+    def stat(self, url: str) -> StorageEntry | None:
         bucket, key = self._locate(url)
         meta = bucket.head(key) if key else None
-        return Entry(url, meta.size, meta.etag) if meta else None
+        return StorageEntry(url, meta.size, meta.etag) if meta else None
 
-    def read(self, file: Entry) -> Iterator[bytes]:
+    def read(self, file: StorageEntry) -> Iterator[bytes]:
         bucket, key = self._locate(file.url)
-        return bucket.read(Meta(key, file.size_bytes, file.version or ""))
+        return bucket.read(ObjectInfo(key, file.size_bytes, file.version or ""))
 
-    def list_directory(self, url: str) -> list[Entry]:
+    def list_directory(self, url: str) -> list[StorageEntry]:
         bucket, key = self._locate(url)
         files = [
-            Entry(f"{bucket.name}/{meta.key}", meta.size, meta.etag) for meta in bucket.under(key)
+            StorageEntry(f"{bucket.name}/{meta.key}", meta.size, meta.etag)
+            for meta in bucket.list_objects(key)
         ]
         # A bucket has no real directories, so a prefix with no objects does not exist.
-        return [Entry(url, is_directory=True), *files] if files else []
+        return [StorageEntry(url, is_directory=True), *files] if files else []
 
     def write(self, url: str, data: IO[bytes], size_bytes: int) -> None:
         bucket, key = self._locate(url)
@@ -44,7 +59,16 @@ class S3Storage(Storage):
         path_of: PathOf,
         can_restore: Callable[[str], bool],
     ) -> list[Outcome]:
-        return publish_to_bucket(publications, self._variables, path_of, can_restore)
+        outcomes = [Outcome(each.id) for each in publications]
+        bucket = None
+        for publication, outcome in zip(publications, outcomes, strict=True):
+            try:
+                bucket = bucket or Bucket(publication.root, self._variables)
+                _BucketPublisher(bucket, publication, outcome, can_restore).run(path_of)
+            except (OSError, Unavailable) as error:
+                cause = getattr(error, "strerror", None) or error
+                outcome.error = f"cannot write to {quoted(publication.root, 300)}: {cause}"
+        return outcomes
 
     def _locate(self, url: str) -> tuple[Bucket, str]:
         """Return a URL's bucket and key. Buckets are kept so that their connections are reused."""
@@ -52,3 +76,108 @@ class S3Storage(Storage):
         if name not in self._buckets:
             self._buckets[name] = Bucket(url, self._variables)
         return self._buckets[name], key
+
+
+class _BucketPublisher:
+    def __init__(
+        self,
+        bucket: Bucket,
+        publication: Publication,
+        outcome: Outcome,
+        can_restore: Callable[[str], bool],
+    ) -> None:
+        self._bucket = bucket
+        self._publication = publication
+        self._outcome = outcome
+        self._can_restore = can_restore
+        self._prefix = urls.split_bucket(publication.root)[1]
+        self._wanted = {file.path: file for file in publication.files if file.digest}
+        self._earlier = {file.path: file for file in publication.earlier if file.digest}
+
+    def run(self, path_of: PathOf) -> None:
+        written: set[str] = set()
+        # A bucket dates each object when it is written, so write the oldest file first. An index
+        # then comes after its data.
+        for file in sorted(self._wanted.values(), key=lambda each: each.modified_ns):
+            found = self._describe(file.path)
+            if found and self._holds(found, file) and file.side_of not in written:
+                self._outcome.etags[file.path] = found.etag
+            elif found or not self._publication.may_lack(file):
+                try:
+                    source = path_of(file)
+                except Damaged:
+                    self._outcome.damaged.append(file)
+                    return
+                with open(source, "rb") as data:
+                    self._outcome.etags[file.path] = self._write(file, data)
+                written.add(file.path)
+        for output in self._publication.outputs:
+            if any(paths.is_within(path, output) for path in written):
+                self._outcome.written.append(output)
+            for path in self._paths_at(output):
+                if path not in self._wanted and self._copy_aside_if_needed(path):
+                    self._bucket.delete(self._prefix + path)
+
+    def _paths_at(self, output: str) -> list[str]:
+        if not output.endswith("/"):
+            return [output]
+        return [
+            meta.key[len(self._prefix) :]
+            for meta in self._bucket.list_objects(self._prefix + output)
+        ]
+
+    def _describe(self, path: str) -> ObjectInfo | None:
+        return self._bucket.describe(self._prefix + path)
+
+    def _holds(self, found: ObjectInfo, file: File) -> bool:
+        """Return whether an object has the contents of `file`.
+
+        The ETag is checked too, because some tools keep an object's metadata when they change its
+        bytes, but no tool keeps its ETag.
+        """
+        if (found.attributes.get(_DIGEST_ATTRIBUTE), found.size) != (file.digest, file.size):
+            return False
+        earlier = self._earlier.get(file.path)
+        return not earlier or earlier.digest != file.digest or earlier.etag in (None, found.etag)
+
+    def _write(self, file: File, data: IO[bytes]) -> str:
+        """Upload a file, and return its new ETag.
+
+        The existing object is checked as late as possible, so that a user's recent write is
+        noticed.
+        """
+        key, mark = self._prefix + file.path, {_DIGEST_ATTRIBUTE: file.digest}
+        if file.size > PIECE_BYTES:
+            self._bucket.write_in_parts(key, self._pieces(file, data), file.size, **mark)
+            written = self._bucket.head(key)
+            return written.etag if written else ""
+        content = data.read()
+        for _ in range(_MAX_TRIES):
+            if etag := self._bucket.replace(
+                key, self._copy_aside_if_needed(file.path), content, **mark
+            ):
+                return etag
+        raise OSError(errno.EBUSY, f"something else keeps writing {quoted(file.path, 300)}")
+
+    def _pieces(self, file: File, data: IO[bytes]) -> Iterator[bytes]:
+        while piece := data.read(PIECE_BYTES):
+            yield piece
+        # A multipart upload replaces the object only at its end, so check the old object now.
+        self._copy_aside_if_needed(file.path)
+
+    def _copy_aside_if_needed(self, path: str) -> ObjectInfo | None:
+        """Copy an object aside unless it may be destroyed. Return the object that was checked."""
+        found = self._describe(path)
+        wanted, earlier = self._wanted.get(path), self._earlier.get(path)
+        if found is None or (wanted and self._holds(found, wanted)):
+            return found
+        if not (earlier and self._holds(found, earlier) and self._can_restore(earlier.digest)):
+            kept = self._unused_backup_path(path)
+            self._bucket.copy(found.key, self._prefix + kept)
+            self._outcome.moved_aside.append((path, self._publication.root + kept))
+        return found
+
+    def _unused_backup_path(self, path: str) -> str:
+        folder = f"{paths.KEPT_FOLDER}/replaced/{self._publication.batch}-{self._publication.id}"
+        places = (f"{folder}.{n}/{path}" if n else f"{folder}/{path}" for n in count())
+        return next(place for place in places if not self._bucket.head(self._prefix + place))

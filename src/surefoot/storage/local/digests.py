@@ -20,7 +20,7 @@ from surefoot.storage.local import linux
 
 BLOCK_BYTES = 1 << 20
 # Hashing a smaller file costs no more than looking it up.
-_REMEMBERED_FROM_BYTES = 64 << 10
+_CACHED_FROM_BYTES = 64 << 10
 # Two writes this close together may leave the same timestamps. The coarse tick is for file systems
 # that keep only whole seconds.
 _TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
@@ -40,7 +40,7 @@ class Content(NamedTuple):
         return File(path, digest, size, mode, in_place, side_of, modified_ns=modified_ns)
 
 
-class _Memory(NamedTuple):
+class _CacheEntry(NamedTuple):
     digest: str
     first_ctime_ns: int
     """The file's ctime when it was hashed. Surefoot's own links and renames do not change this."""
@@ -121,11 +121,11 @@ class Digests:
 
     def of(self, path: bytes, is_in_store: bool = False) -> Content:
         with reading(path) as (descriptor, _):
-            status, memory = self._recall(descriptor)
-            if memory:
-                return _content(memory.digest, status.st_size, status)
-            may_remember = self._can_follow(descriptor, status, status.st_ctime_ns, is_in_store)
-            if may_remember:
+            status, entry = self._read_entry(descriptor)
+            if entry:
+                return _content(entry.digest, status.st_size, status)
+            may_cache = self._can_cache(descriptor, status, status.st_ctime_ns, is_in_store)
+            if may_cache:
                 # This also keeps the cache from trusting a file that a power cut has corrupted.
                 flush(descriptor)
             hashed, size = sha256(), 0
@@ -133,8 +133,8 @@ class Digests:
                 hashed.update(block)
                 size += len(block)
             with self._lock_of(status):
-                if may_remember and _stamp(os.fstat(descriptor)) == _stamp(status):
-                    self._remember(status, _Memory(hashed.hexdigest(), status.st_ctime_ns))
+                if may_cache and _stamp(os.fstat(descriptor)) == _stamp(status):
+                    self._write_entry(status, _CacheEntry(hashed.hexdigest(), status.st_ctime_ns))
             return _content(hashed.hexdigest(), size, status)
 
     def is_at(self, path: bytes, digest: str, is_in_store: bool = False) -> bool:
@@ -145,31 +145,31 @@ class Digests:
                 raise
             return False
 
-    def remembered(self, path: bytes) -> str | None:
+    def cached(self, path: bytes) -> str | None:
         with reading(path) as (descriptor, _):
-            _, memory = self._recall(descriptor)
-        return memory.digest if memory else None
+            _, entry = self._read_entry(descriptor)
+        return entry.digest if entry else None
 
     def version(self, path: bytes) -> str:
         """Return a string that changes after any write to the file, even a write that was
         undone.
         """
         with reading(path) as (descriptor, _):
-            status, memory = self._recall(descriptor)
-        changed_ns = memory.first_ctime_ns if memory else status.st_ctime_ns
+            status, entry = self._read_entry(descriptor)
+        changed_ns = entry.first_ctime_ns if entry else status.st_ctime_ns
         return f"{status.st_dev},{status.st_ino},{changed_ns}"
 
-    def vouch(self, path: bytes, digest: str, is_in_store: bool = False) -> None:
+    def cache_known(self, path: bytes, digest: str, is_in_store: bool = False) -> None:
         """Cache the known digest of a file that was just written and synced.
 
         Nothing is cached unless any later write is sure to change the file's modification time.
         """
         with suppress(OSError), reading(path) as (descriptor, status):
-            if self._can_follow(descriptor, status, status.st_mtime_ns, is_in_store):
-                self._remember(status, _Memory(digest, status.st_ctime_ns))
+            if self._can_cache(descriptor, status, status.st_mtime_ns, is_in_store):
+                self._write_entry(status, _CacheEntry(digest, status.st_ctime_ns))
 
     @contextmanager
-    def keeping(
+    def keeping_cached(
         self, path: bytes, new_path: bytes | None = None, is_in_store: bool = False
     ) -> Iterator[None]:
         """Keep a file's cache entry valid across a link, unlink or rename, which changes its ctime.
@@ -178,51 +178,51 @@ class Digests:
         file, because the new time could hide a write.
         """
         with self._lock_of(os.stat(path)):
-            before, memory = self._recall(path)
+            before, entry = self._read_entry(path)
             yield
-            if memory:
+            if entry:
                 after = os.stat(new_path or path)
                 is_same = os.path.samestat(before, after) and before.st_size == after.st_size
                 if is_same and (is_in_store or before.st_mtime_ns == after.st_mtime_ns):
-                    self._remember(after, memory)
+                    self._write_entry(after, entry)
 
     def forget(self, older_than_seconds: float) -> None:
-        with suppress(OSError), os.scandir(self._folder) as memories:
-            for each in memories:
+        with suppress(OSError), os.scandir(self._folder) as entries:
+            for each in entries:
                 if time.time() - each.stat(follow_symlinks=False).st_mtime > older_than_seconds:
                     os.unlink(each.path)
 
-    def _can_follow(
+    def _can_cache(
         self, descriptor: int, status: os.stat_result, time_ns: int, is_in_store: bool
     ) -> bool:
-        if status.st_size < _REMEMBERED_FROM_BYTES or seconds_until_settled(time_ns):
+        if status.st_size < _CACHED_FROM_BYTES or seconds_until_settled(time_ns):
             return False
         # Nobody writes to the store's files through mmap, so they are safe on tmpfs too.
         return is_in_store or not linux.is_in_memory(descriptor)
 
-    def _place(self, status: os.stat_result) -> bytes:
+    def _entry_path(self, status: os.stat_result) -> bytes:
         return b"%s/%d-%d" % (self._folder, status.st_dev, status.st_ino)
 
     def _lock_of(self, status: os.stat_result) -> AbstractContextManager[object]:
-        is_remembered = status.st_size >= _REMEMBERED_FROM_BYTES
-        return self._locks[status.st_ino % _LOCKS] if is_remembered else nullcontext()
+        is_cached = status.st_size >= _CACHED_FROM_BYTES
+        return self._locks[status.st_ino % _LOCKS] if is_cached else nullcontext()
 
-    def _recall(self, file: int | bytes) -> tuple[os.stat_result, _Memory | None]:
+    def _read_entry(self, file: int | bytes) -> tuple[os.stat_result, _CacheEntry | None]:
         status = os.stat(file)
-        if status.st_size < _REMEMBERED_FROM_BYTES:
+        if status.st_size < _CACHED_FROM_BYTES:
             return status, None
         with self._lock_of(status):
             status = os.stat(file)
             with suppress(OSError, ValueError):
-                stamp, first_ctime, digest = os.readlink(self._place(status)).split(b" ")
+                stamp, first_ctime, digest = os.readlink(self._entry_path(status)).split(b" ")
                 if stamp == _stamp(status):
-                    return status, _Memory(digest.decode(), int(first_ctime))
+                    return status, _CacheEntry(digest.decode(), int(first_ctime))
         return status, None
 
-    def _remember(self, status: os.stat_result, memory: _Memory) -> None:
-        text = b"%s %d %s" % (_stamp(status), memory.first_ctime_ns, memory.digest.encode())
+    def _write_entry(self, status: os.stat_result, entry: _CacheEntry) -> None:
+        text = b"%s %d %s" % (_stamp(status), entry.first_ctime_ns, entry.digest.encode())
         with self._lock_of(status), suppress(OSError):  # A missing cache entry only costs time.
             os.makedirs(self._folder, 0o700, exist_ok=True)
             with suppress(FileNotFoundError):
-                os.unlink(self._place(status))
-            os.symlink(text, self._place(status))
+                os.unlink(self._entry_path(status))
+            os.symlink(text, self._entry_path(status))

@@ -42,7 +42,7 @@ def _creating(path: bytes, mode: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _pour(data: Iterable[bytes], descriptor: int, digest: str | None) -> None:
+def _write_and_verify(data: Iterable[bytes], descriptor: int, digest: str | None) -> None:
     hashed = sha256()
     for block in data:
         hashed.update(block)
@@ -58,13 +58,13 @@ def write(path: bytes, data: Iterable[bytes], mode: int, digest: str | None = No
     If the data does not match `digest`, or on any failure, no file is left.
     """
     with _creating(path, mode) as descriptor:
-        _pour(data, descriptor, digest)
+        _write_and_verify(data, descriptor, digest)
 
 
 def copy(source: bytes, target: bytes, mode: int, digest: str, digests: Digests) -> None:
     with reading(source) as (origin, status), _creating(target, mode) as descriptor:
         if status.st_size < BLOCK_BYTES or not linux.reflink(origin, descriptor):
-            _pour(blocks(origin, status.st_size), descriptor, digest)
+            _write_and_verify(blocks(origin, status.st_size), descriptor, digest)
         elif not digests.is_at(source, digest):
             raise Damaged
 
@@ -79,14 +79,14 @@ def copy_quickly(
     """
     if not digests.is_at(source, digest):
         raise Damaged
-    version, is_remembered = digests.version(source), digests.remembered(source) == digest
+    version, is_cached = digests.version(source), digests.cached(source) == digest
     with reading(source) as (origin, _), _creating(target, 0o600) as descriptor:
         if not linux.reflink(origin, descriptor):
             if only_by_reflink:
                 os.unlink(target)
                 return False
             shutil.copyfile(source, target)
-        if not is_remembered or digests.version(source) != version:
+        if not is_cached or digests.version(source) != version:
             with open(target, "rb") as file:
                 if file_digest(file, sha256).hexdigest() != digest:
                     raise Damaged

@@ -50,7 +50,7 @@ class Source(Protocol):
 
 def publish(publications: Sequence[Publication], source: Source, digests: Digests) -> list[Outcome]:
     """Publish outputs, and return only the outcomes that have something to report."""
-    publishers = [_Publisher(each, source, digests) for each in publications]
+    publishers = [_DiskPublisher(each, source, digests) for each in publications]
     for publisher in publishers:
         publisher.run()
     synced: set[bytes] = set()
@@ -66,7 +66,7 @@ def publish(publications: Sequence[Publication], source: Source, digests: Digest
     return [each.outcome for each in publishers if each.outcome != Outcome(each.outcome.id)]
 
 
-class _Publisher:
+class _DiskPublisher:
     def __init__(self, publication: Publication, source: Source, digests: Digests) -> None:
         self.publication = publication
         self.outcome = Outcome(publication.id)
@@ -119,46 +119,46 @@ class _Publisher:
         target = self._root + to_bytes(name)
         draft = b"%s/.surefoot-%d" % (os.path.dirname(target), self.publication.id)
         old = b"%s-%d-old" % (draft, number)
-        self._clear_away(old, name)  # A crash may have left old files there.
+        self._dispose_of_old_files(old, name)  # A crash may have left old files there.
         for _ in range(_MAX_PASSES):
-            found = self._survey(target, name)
-            right = {file.path for file in files if self._is_right(file, found.get(file.path))}
-            is_complete = len(right) == len(files) == len(found)
-            if is_complete or self._can_stay_incomplete(files, right, found):
-                self._set_dates(files, right, found)
+            found = self._list_existing(target, name)
+            correct = {file.path for file in files if self._is_correct(file, found.get(file.path))}
+            is_complete = len(correct) == len(files) == len(found)
+            if is_complete or self._can_stay_incomplete(files, correct, found):
+                self._set_dates(files, correct, found)
                 return
             made = local_files.make_folders(os.path.dirname(target), self.publication.umask)
             self.changed_folders.update(map(os.path.dirname, (target, *made)))
             local_files.remove(draft)
             try:
-                self._write_draft(files, right, target, draft)
+                self._write_draft(files, correct, target, draft)
                 self._put_in_place(files, draft, target, old)
             finally:
                 local_files.remove(draft)
-            if len(right) < len(files) and output not in self.outcome.written:
+            if len(correct) < len(files) and output not in self.outcome.written:
                 self.outcome.written.append(output)
-            was_edited = self._clear_away(old, name)
+            was_edited = self._dispose_of_old_files(old, name)
             if not was_edited:
-                self._set_dates(files, right, found)
+                self._set_dates(files, correct, found)
                 return
         raise OSError(errno.EBUSY, "something else keeps writing it", target)
 
     def _can_stay_incomplete(
-        self, files: list[File], right: set[str], found: dict[str, Content | None]
+        self, files: list[File], correct: set[str], found: dict[str, Content | None]
     ) -> bool:
         """Return whether an output may stay without files that `gc` has removed from the store.
 
         An intermediate that the user deleted may stay deleted. If any other removed file is needed,
         raise `Damaged` so that the job runs again.
         """
-        lacking = [file for file in files if file.digest and file.path not in right]
+        lacking = [file for file in files if file.digest and file.path not in correct]
         if not any(file.digest in self.publication.dropped for file in lacking):
             return False
-        if len(right) == len(found) and all(map(self.publication.may_lack, lacking)):
+        if len(correct) == len(found) and all(map(self.publication.may_lack, lacking)):
             return True
         raise local_files.Damaged
 
-    def _survey(self, top: bytes, name: str) -> dict[str, Content | None]:
+    def _list_existing(self, top: bytes, name: str) -> dict[str, Content | None]:
         """List the files and directories at `top`, with the paths that they would have under
         `name`.
         """
@@ -183,7 +183,7 @@ class _Publisher:
         except OSError:
             return None
 
-    def _is_right(self, file: File, found: Content | None) -> bool:
+    def _is_correct(self, file: File, found: Content | None) -> bool:
         """Return whether an existing file already matches the output.
 
         If the user has changed the file's mode, that mode is kept until the job gives a different
@@ -198,14 +198,16 @@ class _Publisher:
         earlier = self._earlier.get(file.path)
         return earlier is not None and earlier.mode == file.mode
 
-    def _write_draft(self, files: list[File], right: set[str], target: bytes, draft: bytes) -> None:
+    def _write_draft(
+        self, files: list[File], correct: set[str], target: bytes, draft: bytes
+    ) -> None:
         umask, written = self.publication.umask, {}
         drafts = {file.path: draft + self._path(file)[len(target) :] for file in files}
         for file in files:
             new = drafts[file.path]
             if not file.digest:
                 local_files.make_folders(new, umask)
-            elif file.path in right and self._link(self._path(file), new):
+            elif file.path in correct and self._link(self._path(file), new):
                 continue
             elif self.publication.is_link:
                 self._source.link_out(file, new, self._path(file))
@@ -218,11 +220,11 @@ class _Publisher:
                 local_files.set_directory_mode(drafts[file.path], file.mode)
         local_files.sync_all(drafts.values())
         for path, digest in written.items():
-            self._digests.vouch(path, digest)
+            self._digests.cache_known(path, digest)
 
     def _link(self, path: bytes, new_path: bytes) -> bool:
         try:
-            with self._digests.keeping(path):
+            with self._digests.keeping_cached(path):
                 os.link(path, new_path, follow_symlinks=False)
         except OSError:
             return False
@@ -230,13 +232,13 @@ class _Publisher:
 
     def _put_in_place(self, files: list[File], draft: bytes, target: bytes, old: bytes) -> None:
         if len(files) == 1 and files[0].digest:
-            with self._digests.keeping(draft, target):
+            with self._digests.keeping_cached(draft, target):
                 replace.replace(draft, target, old)
         else:
             replace.replace(draft if files else None, target, old)
 
     def _set_dates(
-        self, files: list[File], right: set[str], found: dict[str, Content | None]
+        self, files: list[File], correct: set[str], found: dict[str, Content | None]
     ) -> None:
         """Set the modification times of the files that were already correct.
 
@@ -244,7 +246,7 @@ class _Publisher:
         """
         for file in files:
             content, path = found.get(file.path), self._path(file)
-            if not (file.digest and file.modified_ns and file.path in right and content):
+            if not (file.digest and file.modified_ns and file.path in correct and content):
                 continue
             if local_files.is_same_date(content.modified_ns, file.modified_ns):
                 continue
@@ -254,10 +256,10 @@ class _Publisher:
             # times.
             is_link = self.publication.is_link
             if not is_link or file.modified_ns > content.modified_ns:
-                with suppress(OSError), self._digests.keeping(path, is_in_store=is_link):
+                with suppress(OSError), self._digests.keeping_cached(path, is_in_store=is_link):
                     local_files.set_date(path, file.modified_ns)
 
-    def _clear_away(self, old: bytes, name: str) -> bool:
+    def _dispose_of_old_files(self, old: bytes, name: str) -> bool:
         """Delete or move aside everything that was at `name` and has been moved to `old`.
 
         Return True if somebody edited a file that the new output reuses through a hard link.
@@ -268,12 +270,12 @@ class _Publisher:
             if not os.path.lexists(old):
                 return was_edited
             local_files.make_writable(old)
-            found = self._survey(old, name)
+            found = self._list_existing(old, name)
             with_contents = {os.path.dirname(path.rstrip("/")) + "/" for path in found}
             for path, content in reversed(found.items()):
                 place = old + to_bytes(path[len(name) :].rstrip("/"))
                 if not path.endswith("/"):
-                    was_edited |= self._clear_file(place, path, content)
+                    was_edited |= self._dispose_of_file(place, path, content)
                 elif path in with_contents or path in self._wanted or path in self._earlier:
                     with suppress(OSError):
                         os.rmdir(place)
@@ -283,18 +285,18 @@ class _Publisher:
             self._move_aside(old, name)
         return was_edited
 
-    def _clear_file(self, place: bytes, path: str, content: Content | None) -> bool:
+    def _dispose_of_file(self, place: bytes, path: str, content: Content | None) -> bool:
         final, status = self._root + to_bytes(path), os.lstat(place)
         # If the file was already correct, the new output has a hard link to it.
-        if _is_also_at(status, final):
-            with self._digests.keeping(final):
+        if _is_same_file(status, final):
+            with self._digests.keeping_cached(final):
                 os.unlink(place)
             return not _has_bytes_of(content, self._wanted.get(path))
         if content is None or not self._may_delete(path, content):
             self._move_aside(place, path)
         elif self._source.is_link_to(content.digest, place):
             self._source.remove_link(content.digest, place, final)
-        elif _is_at_rest(place, status, content):
+        elif _is_unchanged_and_closed(place, status, content):
             os.unlink(place)
         else:
             self._move_aside(place, path)
@@ -330,14 +332,14 @@ def _has_bytes_of(content: Content | None, file: File | None) -> bool:
     return content is not None and file is not None and content.digest == file.digest
 
 
-def _is_also_at(status: os.stat_result, path: bytes) -> bool:
+def _is_same_file(status: os.stat_result, path: bytes) -> bool:
     try:
         return os.path.samestat(status, os.lstat(path))
     except OSError:
         return False
 
 
-def _is_at_rest(path: bytes, status: os.stat_result, content: Content) -> bool:
+def _is_unchanged_and_closed(path: bytes, status: os.stat_result, content: Content) -> bool:
     """Return whether a regular file is unchanged since hashing, and not open for writing."""
     if not stat.S_ISREG(status.st_mode):
         return False

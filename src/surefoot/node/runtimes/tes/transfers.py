@@ -11,7 +11,7 @@ from surefoot.errors import SurefootError
 from surefoot.node.runtimes.tes.volumes import SharedFiles
 from surefoot.spec import tes_paths, urls
 from surefoot.spec.text import quoted
-from surefoot.storage.interface import Entry, Storage
+from surefoot.storage.interface import Storage, StorageEntry
 from surefoot.storage.local import files
 from surefoot.storage.schemes import scheme_of, storage_for
 
@@ -73,7 +73,7 @@ def _download(url: str, path: str, shared: SharedFiles) -> None:
     storage = _storage(url)
     if not storage.has_directories:
         # The URL can only be a file, so skip the request that checks its type.
-        _save(shared.to_write(path), storage.read(Entry(url)))
+        _save(shared.to_write(path), storage.read(StorageEntry(url)))
         return
     if not url.endswith("/") and (file := storage.stat(url)):
         _save(shared.to_write(path), storage.read(file))
