@@ -14,7 +14,7 @@ import pytest
 
 from surefoot.errors import Unavailable
 from surefoot.server.automation import webhooks
-from surefoot.spec.webhooks import place_of
+from surefoot.spec.webhooks import parse_url
 from surefoot.storage.interface import StorageEntry
 from surefoot.storage.local.digests import BLOCK_BYTES
 from surefoot.storage.schemes import storage_for
@@ -159,7 +159,7 @@ def test_webhooks_and_requests_to_a_server_use_no_proxy_and_follow_no_redirect(s
     site = serve({"/v1/x": reply("307 Moved", Location=f"{proxy.url}/elsewhere")})
     monkeypatch.setenv("http_proxy", proxy.url)
 
-    assert asyncio.run(webhooks._post(place_of(f"{site.url}/v1/x"), {}, b"{}")) == 307
+    assert asyncio.run(webhooks._post(parse_url(f"{site.url}/v1/x"), {}, b"{}")) == 307
     servers = Servers(site.url, f"sf_{'0' * 8}_{'0' * 48}")
     with pytest.raises(Unavailable, match="307"):
         Connection(RemoteConnector(servers, 0, 0)).get("/v1/x", int, None)
@@ -179,7 +179,7 @@ def test_a_webhook_that_is_cancelled_closes_its_connection():
 
         async with await asyncio.start_server(never_answer, "127.0.0.1", 0) as server:
             url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-            sending = asyncio.create_task(webhooks._post(place_of(url), {}, b"{}"))
+            sending = asyncio.create_task(webhooks._post(parse_url(url), {}, b"{}"))
             await was_sent.wait()
             sending.cancel()
             # The request's own timeout would close the connection only after ten seconds.

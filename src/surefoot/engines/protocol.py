@@ -18,7 +18,7 @@ from surefoot.protocol.pools import Allocation
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.units import parse_positive_seconds
 
-_OptionsT = TypeVar("_Options", bound=msgspec.Struct)
+_OptionsT = TypeVar("_OptionsT", bound=msgspec.Struct)
 
 
 class EngineError(SurefootError):
