@@ -9,7 +9,7 @@ from benchmarks.rig import SUREFOOT, Figure, Home, in_turn, new_home, ratio
 from surefoot import home as homes
 from surefoot.client.api import Client
 from surefoot.core.model.jobs import Attempt
-from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.ledger.connection import open_sqlite
 from surefoot.protocol import link
 from surefoot.protocol.states import Reason
 from tests.support.simulation import Simulation
@@ -62,8 +62,8 @@ def finish(home: Home, jobs: int, batches: int = 1, fails_every: int | None = No
         reason = Reason.EXIT_CODE if code else Reason.SUCCEEDED
         return link.Ended(attempt.id, reason, code, None, 2.0, 1.5, 10**7)
 
-    with closing(SqliteDatabase(str(home.path / "ledger.db"))) as database:
-        sim = Simulation(database)
+    with closing(open_sqlite(str(home.path / "ledger.db"))) as ledger:
+        sim = Simulation(ledger)
         sim.checking, sim.wall = False, time.time()
         sim.restart()
         sim.connect(cpus=2000)

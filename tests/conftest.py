@@ -5,7 +5,7 @@ import signal
 import pytest
 from hypothesis import settings
 
-from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.ledger.connection import open_sqlite
 from surefoot.ledger.leader_lease import Lease
 from surefoot.spec.config import Config
 from tests.support.cluster import Cluster
@@ -123,8 +123,8 @@ def browser():
 @pytest.fixture
 def sim(db):
     lease = db and Lease(db, "a test", 600)
-    simulation = Simulation(lease.try_to_lead() if lease else SqliteDatabase(":memory:"))
+    simulation = Simulation(lease.try_to_lead() if lease else open_sqlite(":memory:"))
     yield simulation
-    simulation.database.close()
+    simulation.ledger.close()
     if lease:
         lease.close()

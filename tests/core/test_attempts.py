@@ -2,7 +2,7 @@ import pytest
 
 from surefoot.core.jobs import attempts, timers
 from surefoot.core.nodes import lifecycle
-from surefoot.ledger.drivers.base import StaleWrite
+from surefoot.ledger.errors import StaleWrite
 from surefoot.protocol import link
 from surefoot.protocol.states import Reason
 from surefoot.spec.limits import MAX_LOSSES_PER_JOB
@@ -32,7 +32,7 @@ def test_the_ledger_refuses_a_stale_result_even_if_the_core_accepts_it(sim):
     sim.connect()
     sim.submit()
     (attempt,) = sim.assigned()
-    sim.database._connection.execute("UPDATE job SET current_attempt = current_attempt + 1")
+    sim.sql("UPDATE job SET current_attempt = current_attempt + 1")
     with pytest.raises(StaleWrite):
         sim.commit(
             lambda s: attempts.on_ended(s, attempt, link.Ended(attempt.id, Reason.SUCCEEDED))
@@ -159,7 +159,7 @@ def test_a_billion_jobs_are_cancelled_and_retried_without_rows(sim):
     assert sim.steer("cancel", batch)[1] == 10**9 - 1
     assert sim.steer("retry", batch)[1] == 10**9
     rows = "SELECT (SELECT count(*) FROM job), (SELECT count(*) FROM span)"
-    assert tuple(sim.database._connection.execute(rows).fetchone()) == (0, 1)
+    assert tuple(sim.sql(rows).fetchone()) == (0, 1)
 
 
 def test_a_stop_that_is_sent_again_after_a_retry_is_still_a_cancel(sim):

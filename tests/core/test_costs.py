@@ -6,8 +6,7 @@ from surefoot.core.costs import budgets, metering
 from surefoot.core.costs.rightsizing import advise
 from surefoot.core.explain import waiting
 from surefoot.core.nodes import lifecycle
-from surefoot.ledger.load_state import load_lost_attempts, node_from
-from surefoot.ledger.usage import totals_from
+from surefoot.ledger.load_state import load_lost_attempts
 from surefoot.protocol.projects import Budget
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Reason
@@ -25,7 +24,7 @@ def price(sim, millionths, pool="local"):
 
 
 def costs(sim):
-    totals = totals_from(sim.database.all("usage_between", first=0, last=10**6))
+    totals = sim.reader.usage.of_days(range(10**6))
     return {at.kind: each.cost_millionths / 10**6 for at, each in totals.items()}
 
 
@@ -67,8 +66,8 @@ def test_a_lost_attempt_stands_apart_and_is_taken_back_if_its_node_returns(sim):
     assert 120 <= costs(sim)["lost"] <= 126
 
     def come_back(state):
-        node = node_from(sim.database.one("node", id="ash"))
-        lifecycle.on_return(state, node, load_lost_attempts(sim.database, state, node))
+        node = sim.reader.nodes.find("ash")
+        lifecycle.on_return(state, node, load_lost_attempts(sim.reader, state, node))
 
     sim.commit(come_back)
     sim.join("ash")
@@ -114,7 +113,7 @@ def test_a_budget_warns_then_holds_new_jobs_and_counts_those_still_running(sim):
     why = waiting.why_step(sim.state, sim.state.batches[1].steps[0], "it")
     assert (why.reason, "spent 10.00 of its budget of 10.00" in why.message) == ("budget", True)
     assert (len(sim.assigned(held)), len(sim.assigned(sim.submit(1, "other")))) == (1, 1)
-    events = [entry.event for entry in sim.reader.history(sim.reader.resolve(held))]
+    events = [entry.event for entry in sim.history(held)]
     assert [each for each in events if "budget" in each] == ["budget_near", "budget_spent"]
 
 

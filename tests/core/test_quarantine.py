@@ -43,7 +43,7 @@ def test_a_black_hole_is_quarantined_and_even_jobs_that_it_had_failed_for_good_s
     sim.restart()
     assert quarantined(sim) == {"ash": "fails_jobs"}
     assert sim.status(batch).counts.succeeded == 31
-    assert "refunded" in [each.event for each in sim.reader.history(sim.reader.resolve(batch))]
+    assert "refunded" in [each.event for each in sim.history(batch)]
 
 
 def test_a_batch_of_bad_jobs_quarantines_nothing_and_gets_no_more_tries(sim):

@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from surefoot.ledger import job_queries
+from surefoot.ledger.addresses import resolve
 from surefoot.protocol.states import Reason
 
 
@@ -50,8 +52,8 @@ def test_no_job_starts_before_what_it_needs_and_a_retry_brings_all_back(sim, see
     seen = set()
 
     def state_of(step, position):
-        part = sim.reader.resolve(f"{batch}/{step}").parts[0].only(position)
-        return sim.reader.the_job_view(part).state
+        part = resolve(sim.reader, f"{batch}/{step}").parts[0].only(position)
+        return job_queries.first_job_view(sim.reader, part).state
 
     def check_new_attempts():
         for attempt in [each for each in sim.assigned() if each.id not in seen]:

@@ -11,7 +11,7 @@ import msgspec
 from surefoot.client.planning.planner import plan
 from surefoot.errors import BadInput
 from surefoot.ledger.audit import ledger_problems, memory_problems
-from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.ledger.connection import open_sqlite
 from surefoot.node.agent.command_builder import Places
 from surefoot.node.agent.translator import Translator
 from surefoot.node.files.attempt_tracker import AttemptTracker
@@ -21,9 +21,9 @@ from surefoot.protocol import codec, link
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Reason
 from surefoot.server.auth.secrets import Vault
-from surefoot.server.auth.tokens import Caller
 from surefoot.server.batches import submit
 from surefoot.server.batches.submission import Submission
+from surefoot.server.caller import Caller
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.spec.batch import BatchSpec, Context
@@ -64,37 +64,41 @@ class _Server:
 
     def __init__(self):
         clock = SimpleNamespace(time=lambda: 1.7e9, monotonic=lambda: 0.0)
-        self.commits = CommitLoop(SqliteDatabase(":memory:"), LogStore("logs"), 60, clock)
-        self.links, self.sent = NodeConnections(self.commits, None, Vault("key")), []
+        self.ledger = open_sqlite(":memory:")
+        self.loop = loop = CommitLoop(self.ledger, LogStore("logs"), 60, clock)
+        self.links, self.sent = NodeConnections(loop.view, loop.queue, None, Vault("key")), []
+        loop.before_commit.append(self.links.write_orders)
+        loop.listeners.append(self.links)
         agent = SimpleNamespace(send=self.sent.append, close=lambda: None)
         self.session = self.links.open(agent, Caller("enrolled", "t", "p", "ash"))
 
     def round(self):
-        assert self.commits.round(), self.commits.last_error
+        assert self.loop.round(), self.loop.view.health.last_error
 
     def hear(self, message):
-        self.links.hear(self.session, message)
+        self.links.receive(self.session, message)
         self.round()
 
     def join(self, hello):
         self.hear(hello)
-        self.hear(link.Report(0, 1, [link.AttemptInventory(self.session.token or 0, [])]))
+        self.hear(link.Report(0, 1, [link.AttemptInventory(self.session.connection_id or 0, [])]))
 
     def submit(self, data):
-        def decide(state):
+        def decide(tx):
             with suppress(BadInput):
-                submit.submit(self.commits.reader, upload, "r", state)
+                submit.submit(tx, upload, "r")
 
         upload = Submission(io.BytesIO(data))
-        self.commits.post(decide)
+        self.loop.queue.post(decide)
         self.round()
 
     def orders(self):
         return [order for each in self.sent for order in getattr(each, "orders", ())]
 
     def close(self):
-        with closing(database := self.commits.database):
-            problems = ledger_problems(database) + memory_problems(database, self.commits.state)
+        with closing(self.ledger):
+            view = self.loop.view
+            problems = ledger_problems(view.ledger) + memory_problems(view.ledger, view.state)
             # A node that lies about its offsets spoils its own logs, as the audit rightly says.
             assert [each for each in problems if "a gap or an overlap" not in each] == []
 

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from surefoot.ledger.audit import ledger_problems, memory_problems
-from surefoot.ledger.drivers.base import LedgerError, queries
+from surefoot.ledger.drivers.base import queries
 from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.ledger.errors import LedgerError
 from surefoot.protocol.states import Reason
 
 
@@ -27,9 +27,9 @@ def busy(sim):
         ("DELETE FROM job WHERE position = 0", "no record of the job at position 1"),
         ("UPDATE span SET start = 3, stop = 8", "two records of"),
         ("UPDATE batch SET ended_at = 1", "batch 1 has ended, with 7 jobs unfinished"),
-        ("DELETE FROM attempt WHERE position = 0", "which its attempts do not bear out"),
+        ("DELETE FROM attempt WHERE position = 0", "but its attempts do not agree with that"),
         ("UPDATE attempt SET reason = 'succeeded' WHERE position = 2", "is not the result"),
-        ("UPDATE node SET ended_at = 1", "its job or its node has moved on"),
+        ("UPDATE node SET ended_at = 1", "has not ended, but its node has ended"),
         ("UPDATE step SET cached = 1", "counts 1 cached and 0 to publish, but a recount finds 0"),
         ("INSERT INTO job_files (step, position, owed) VALUES (1, 1, 5)", "its outputs disagree"),
         ("DELETE FROM node", "names the unknown node ash"),
@@ -39,14 +39,14 @@ def busy(sim):
     ],
 )
 def test_audit_finds_damage(busy, damage, finding):
-    busy.database._connection.execute(damage)
-    problems = ledger_problems(busy.database) + memory_problems(busy.database, busy.state)
+    busy.sql(damage)
+    problems = busy.problems()
     assert any(finding in problem for problem in problems), problems
 
 
 def test_a_count_cannot_go_negative(busy):
     with pytest.raises(Exception, match=r"(?i)check constraint"):
-        busy.database._connection.execute("UPDATE step SET waiting = -1, ready = ready + 1")
+        busy.sql("UPDATE step SET waiting = -1, ready = ready + 1")
 
 
 def test_the_ledger_is_durable_and_can_give_space_back(tmp_path):
@@ -86,7 +86,6 @@ def test_a_newer_or_foreign_database_is_refused_untouched(tmp_path, statement, m
 )
 @pytest.mark.sqlite_only
 def test_live_work_is_found_without_reading_history(sim, query, index):
-    sql = queries()[query]
-    parameters = dict.fromkeys(re.findall(r":(\w+)", sql), 1)
-    plan = sim.database._connection.execute(f"EXPLAIN QUERY PLAN {sql}", parameters).fetchall()
-    assert index in plan[0]["detail"]
+    sql = re.sub(r":\w+", "1", queries()[query])
+    plan = sim.sql(f"EXPLAIN QUERY PLAN {sql}").fetchall()
+    assert index in plan[0][-1]

@@ -9,6 +9,7 @@ import pytest
 from surefoot.ledger.copy_to_postgres import copy_ledger
 from surefoot.ledger.drivers import base
 from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.ledger.errors import Corrupt
 from surefoot.ledger.leader_lease import Lease
 from tests.support.harness import until
 
@@ -45,7 +46,9 @@ def test_tables_are_rebuilt_renamed_and_dropped_and_the_ledger_opens_again(
 ):
     def contents(*tables, rows=()):
         lease = db and Lease(db, "a test", 600)
-        ledger = until(lease.try_to_lead) if lease else SqliteDatabase(str(tmp_path / "ledger.db"))
+        ledger = (
+            until(lease.connect_as_leader) if lease else SqliteDatabase(str(tmp_path / "ledger.db"))
+        )
         with closing(ledger), ledger.transaction():
             for table, columns, row in rows:
                 ledger.load(table, columns, [row])
@@ -66,7 +69,7 @@ def test_a_table_that_is_really_missing_is_still_damage(tmp_path, add_migrations
     SqliteDatabase(path := str(tmp_path / "ledger.db")).close()
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("DROP TABLE animal")
-    with pytest.raises(base.Corrupt, match="it has no table animal"):
+    with pytest.raises(Corrupt, match="it has no table animal"):
         SqliteDatabase(path)
 
 

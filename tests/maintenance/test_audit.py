@@ -16,8 +16,8 @@ DERIVED = {
     "UPDATE step SET succeeded = 1, failed = 1 WHERE batch = 1": "a recount finds 2",
     "UPDATE step SET cached = 1 WHERE batch = 1": "counts 1 cached",
     "UPDATE step SET ready = 0, cancelled = 1 WHERE batch = 2": "2/main counts 0 ready",
-    "UPDATE job SET code = 5 WHERE state = 'succeeded'": "do not bear out",
-    "UPDATE job SET attempts = 5 WHERE state = 'succeeded'": "do not bear out",
+    "UPDATE job SET code = 5 WHERE state = 'succeeded'": "do not agree",
+    "UPDATE job SET attempts = 5 WHERE state = 'succeeded'": "do not agree",
     "UPDATE batch SET ended_at = NULL WHERE id = 1": "batch 1 has not ended",
     "UPDATE counter SET last_batch = 1": "there is a later one",
     "UPDATE usage SET cost_millionths = -7": "has cost_millionths -7",
@@ -70,11 +70,11 @@ def test_lost_bytes_are_written_off_and_what_is_not_derived_is_only_reported(sf)
     next((sf.home / "store/logs").glob("*/*")).write_text("")
     execute(sf, "UPDATE step_spec SET spec = 'x' WHERE step = 1")
     (sf.home / "store").rename(away := sf.root / "away")
-    assert "is not there" in sf.json("audit", "--repair", code=1)["problems"][-1]
+    assert "does not exist" in sf.json("audit", "--repair", code=1)["problems"][-1]
     away.rename(sf.home / "store")
     done = sf.json("audit", "--repair", code=1)
     assert ["has 0 bytes" in each for each in done["repaired"]] == [True]
-    assert "do not bear out" in done["problems"][0] and "definition of 1/" in done["problems"][-1]
+    assert "do not agree" in done["problems"][0] and "definition of 1/" in done["problems"][-1]
 
 
 @pytest.mark.sqlite_only

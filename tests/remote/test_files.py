@@ -4,7 +4,7 @@ from hashlib import sha256
 
 import pytest
 
-from surefoot.server.auth.tokens import OWNER
+from surefoot.server.caller import OWNER
 from tests.support.harness import NOTE, gate, until
 
 MEGABYTE = 1 << 20

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from surefoot.ledger.drivers.base import Disconnected, LedgerError
+from surefoot.ledger.errors import Disconnected, LedgerError
 from surefoot.ledger.leader_lease import Lease
 from tests.support.harness import NOTE, gate, kill, until
 from tests.support.services import Postgres, free_port
@@ -66,7 +66,7 @@ def test_a_deposed_leader_cannot_commit_even_from_inside_a_transaction(postgres)
         postgres.execute("UPDATE surefoot.leader SET expires_at = now()", url)
         new = until(new_lease.try_to_lead)
     old.reconnect()
-    with pytest.raises(Disconnected, match="taken the lead"), old.transaction():
+    with pytest.raises(Disconnected, match="become the leader"), old.transaction():
         old.all("next_batch")
     with new.transaction():
         assert (new.one("next_batch")[0], new.epoch > old.epoch) == (1, True)

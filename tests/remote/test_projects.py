@@ -51,7 +51,7 @@ def test_a_digest_is_no_key_to_a_stored_file(sf, cluster, people):
     lines = (batch, {"type": "inputs", "step": 0, "bound": [[0, "in", [fixed]]]})
     body = "\n".join(map(json.dumps, lines))
     status, reply = cluster.ask("POST", "/v1/batches", eve, body)
-    assert (status, b"has not been sent" in reply) == (409, True)
+    assert (status, b"has not been uploaded" in reply) == (409, True)
     assert cluster.ask("POST", "/v1/batches", ada, body)[0] == 200
 
 

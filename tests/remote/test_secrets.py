@@ -45,7 +45,7 @@ def test_without_its_key_a_job_fails_with_the_cause_and_no_second_key_is_made(sf
     sf("secret", "set", "OTHER", stdin=VALUE, code=2)
     assert "Put the right key there" in sf("audit", code=1).out
     key.write_text("ab" * 32)
-    assert "does not open" in sf("run", "--secret", "KEY", "--", "true", code=1).err
+    assert "cannot decrypt" in sf("run", "--secret", "KEY", "--", "true", code=1).err
     kept.rename(key)
     sf("retry", 1)
     sf("wait", 1)

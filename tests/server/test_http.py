@@ -39,7 +39,7 @@ def test_a_request_that_is_malformed_or_too_large_is_refused_and_stores_nothing(
         ([batch(settings={"millicpus": 0})], "millicpus"),
         ([batch(name="a/b")], "step name"),
         ([batch(run=["echo", "\ud800\udbff"])], "line 1"),
-        ([batch(sources=[TABLE])], "2 rows short"),
+        ([batch(sources=[TABLE])], "2 rows are missing"),
         ([batch(sources=[TABLE]), page, page], "line 3"),
         ([batch(sources=[TABLE]), page | {"rows": [["a"], []]}], "wrong width"),
     ]:

@@ -46,7 +46,7 @@ def test_a_large_submission_is_whole_or_absent_and_sent_twice_is_one(sf):
     assert [each.result().out for each in twins] == ["1\n", "1\n"]
 
     sf.write("rows", sf.read("rows").replace("sample", "others") + f"{'sample' * 8}7\n")
-    assert "overlaps one of 1/main/8" in sf("run", *LARGE, code=2).err
+    assert "overlaps an output of 1/main/8" in sf("run", *LARGE, code=2).err
     assert (sf.client.audit().batches, sf.json("gc")["batches"]) == (1, 1)
 
 

@@ -87,20 +87,20 @@ class Cloud:
     def forget_rounds(self):
         self._rounds.clear()
 
-    def tick(self, commits):
+    def tick(self, view):
         """A round stops wherever the server does, and goes on only once it has committed."""
-        for name in commits.state.pools:
+        for name in view.state.pools:
             if name not in self._rounds:
-                self._rounds[name] = self._round(commits, name)
+                self._rounds[name] = self._round(view, name)
             if next(self._rounds[name], "over") == "over":
                 del self._rounds[name]
 
-    def _round(self, commits, name):
+    def _round(self, view, name):
         world = self._world
 
         def decide(decision):
             outcome = []
-            world.request(lambda _, state: outcome.append(decision(state, state.pools[name])))
+            world.request(lambda tx: outcome.append(decision(tx.state, tx.state.pools[name])))
             yield
             return outcome[0] if outcome and world.was_committed else None
 
@@ -115,8 +115,8 @@ class Cloud:
         yield from decide(partial(launches.on_trouble, trouble=trouble))
         if trouble:
             return
-        listed = self.listing(commits.state.pools[name])
-        wanted = launches.accounts_wanted(commits.state, commits.state.pools[name], listed)
+        listed = self.listing(view.state.pools[name])
+        wanted = launches.accounts_wanted(view.state, view.state.pools[name], listed)
         accounts = dict.fromkeys(wanted, "its last words")
         for each in (
             yield from decide(partial(launches.on_listed, listed=listed, accounts=accounts))
@@ -124,7 +124,7 @@ class Cloud:
             world.oracle.on_stopped(machine := self.machines[each.node])
             machine.die()
             machine.is_stopped = True
-        owed = [e.node.id for e in commits.state.pools[name].live() if e.stage is Stage.RECORDED]
+        owed = [e.node.id for e in view.state.pools[name].live() if e.stage is Stage.RECORDED]
         for node in owed:
             if (yield from on_node(node, launches.on_asking)):
                 yield

@@ -9,11 +9,10 @@ from hashlib import sha256
 from math import inf
 
 from surefoot.core.costs import budgets
-from surefoot.core.tenancy import admin
-from surefoot.ledger.projects import save_project
 from surefoot.protocol import link
 from surefoot.protocol.projects import Budget, ProjectChange
 from surefoot.server.maintenance import gc_plan, gc_sweep
+from surefoot.server.routes.projects import change_project
 from surefoot.spec.files import File
 from tests.simulation.oracle import Oracle
 from tests.simulation.world import World, main
@@ -124,7 +123,8 @@ class GcWorld(World):
         self.needed_before = set()
         self._sweep = None
         self._is_clean = False
-        self.database.all("insert_setting", name="id", value=b"only")
+        with self.ledger.transaction() as writer:
+            writer.settings.save("id", b"only")
 
     def version_of(self, request):
         return str(self.chance.randrange(3))
@@ -154,11 +154,10 @@ class GcWorld(World):
             self._set_terms(self.chance.choice([200, 2000, 10**9, 10**9]))
 
     def _set_terms(self, millionths):
-        def decide(reader, state):
-            budgets.set_price(state, "p", self.chance.choice([360_000, 1_000_001]))
+        def decide(tx):
+            budgets.set_price(tx.state, "p", self.chance.choice([360_000, 1_000_001]))
             change = ProjectChange(budget=Budget(millionths, "total"))
-            save_project(reader.database, admin.set_project(state, "default", change), state.wall)
-            budgets.review_budgets(state)
+            change_project(tx, "default", change)
 
         self.request(decide)
 
@@ -167,7 +166,10 @@ class GcWorld(World):
         if self._commits is None:
             self._sweep = self._sweep and self._sweep.close()
             return
-        if not self.has_faults and self._commits.state.project("default").budget_state == "spent":
+        if (
+            not self.has_faults
+            and self._commits.view.state.project("default").budget_state == "spent"
+        ):
             self._set_terms(10**9)
         self._sweep = self._sweep or self._collect()
         try:
@@ -176,8 +178,8 @@ class GcWorld(World):
             self._sweep = None
 
     async def _collect(self):
-        await self.commit(lambda state: gc_sweep.settle_tombstones(self.database, state))
-        state, chance = self._commits.state, self.chance
+        await self.commit(gc_sweep.settle_tombstones)
+        state, chance = self._commits.view.state, self.chance
         policy = gc_plan.Policy(
             chance.choice([0, 30, 1e9]), 0, chance.choice([0, 20, inf]), chance.random() < 0.3
         )
@@ -185,8 +187,8 @@ class GcWorld(World):
             self._wall_offset += 86400
             policy = gc_plan.Policy(0, 0)
         moment = gc_plan.Moment(self.time(), state.last_id, ())
-        plan = gc_plan.plan(self.store, policy, moment, self.database)
-        done = await gc_sweep.GcSweep(self, self.database, self.store, plan).run(policy)
+        plan = gc_plan.plan(self.store, policy, moment, self.ledger.reader)
+        done = await gc_sweep.GcSweep(self, self.store, plan).run(policy)
         self.oracle.trace.append(("gc", done.batches, done.files))
         self._is_clean = is_last
 
@@ -197,7 +199,7 @@ class GcWorld(World):
     async def commit(self, decide):
         await self._dawdle()
         answers = []
-        self.request(lambda _, state: answers.append(decide(state)))
+        self.request(lambda tx: answers.append(decide(tx)))
         rounds = self.rounds
         while self.rounds == rounds:
             await _a_tick()
@@ -206,7 +208,7 @@ class GcWorld(World):
         return answers[0]
 
     async def read(self, ask):
-        return ask(self.database)
+        return ask(self.ledger.reader)
 
     async def work(self, do):
         await self._dawdle()

@@ -1,6 +1,7 @@
 """What really happened in the simulation, and what the ledger must therefore say."""
 
 import json
+import sqlite3
 from collections import defaultdict
 from itertools import count
 
@@ -25,7 +26,9 @@ class Oracle:
         self._audits = count()
 
     def _rows(self, query, *values):
-        return self._world.database._connection.execute(query, values).fetchall()
+        cursor = self._world.database._connection.cursor()
+        cursor.row_factory = sqlite3.Row
+        return cursor.execute(query, values).fetchall()
 
     def _attempt(self, attempt):
         return next(iter(self._rows("SELECT * FROM attempt WHERE id = ?", attempt)), None)
@@ -70,11 +73,9 @@ class Oracle:
 
     def audit(self, state):
         """It is most of a seed's time, and what it finds tends to stay wrong: so not every time."""
-        database, turn = self._world.database, next(self._audits)
+        ledger, turn = self._world.ledger.reader, next(self._audits)
         if turn % 8 == 0 or not state.batches:
-            assert (
-                ledger_problems(database, turn % 32 == 0) + memory_problems(database, state) == []
-            )
+            assert ledger_problems(ledger, turn % 32 == 0) + memory_problems(ledger, state) == []
 
     def check(self, state):
         self.audit(state)

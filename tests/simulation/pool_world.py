@@ -7,9 +7,9 @@ from collections import defaultdict
 
 from surefoot.core.pools import admin
 from surefoot.core.tenancy import admin as tenancy_admin
-from surefoot.ledger.projects import save_project
 from surefoot.protocol.projects import Allotment, LimitChange, ProjectChange
 from surefoot.protocol.states import JobState, PoolState
+from surefoot.server.routes.projects import change_project
 from surefoot.spec.pools import PoolSpec, Scale, Shape
 from tests.simulation.cloud import Cloud
 from tests.simulation.oracle import Oracle
@@ -25,12 +25,12 @@ _HELD = """
 TERMS = {"owed": Allotment(3000), "capped": Allotment(0, 3000)}
 
 
-def _set_terms(reader, state):
-    tenancy_admin.set_limit(state, "arnold", LimitChange(LICENCES))
-    reader.database.all("save_limit", name="arnold", count=LICENCES, per="job")
+def _set_terms(tx):
+    tx.ledger.projects.save_limit(
+        tenancy_admin.set_limit(tx.state, "arnold", LimitChange(LICENCES))
+    )
     for name, terms in TERMS.items():
-        project = tenancy_admin.set_project(state, name, ProjectChange(1, {"steady": terms}))
-        save_project(reader.database, project, state.wall)
+        change_project(tx, name, ProjectChange(1, {"steady": terms}))
 
 
 class PoolOracle(Oracle):
@@ -124,10 +124,12 @@ class PoolWorld(World):
 
     def on_launch(self, node, decide):
         if self._commits:
-            self.request(lambda _, s: node in s.nodes and decide(s, s.nodes[node].launch))
+            self.request(
+                lambda tx: node in tx.state.nodes and decide(tx.state, tx.state.nodes[node].launch)
+            )
 
     def has_given_up(self, node):
-        return self._commits and node not in self._commits.state.nodes
+        return self._commits and node not in self._commits.view.state.nodes
 
     def caller_of(self, node):
         caller = super().caller_of(node)
@@ -138,7 +140,7 @@ class PoolWorld(World):
         )
 
     def _submit(self):
-        if self._submissions < 4 and self._commits.state.limits:
+        if self._submissions < 4 and self._commits.view.state.limits:
             super()._submit()
 
     def _disturb(self):
@@ -165,8 +167,8 @@ class PoolWorld(World):
         if self._commits is None:
             self.cloud.forget_rounds()
         elif self.now >= self._stalled_until:
-            self.cloud.tick(self._commits)
-            self._administer(self._commits.state)
+            self.cloud.tick(self._commits.view)
+            self._administer(self._commits.view.state)
 
     def project_of(self, request):
         return "owed" if int(request) % 2 == 0 else "capped"
@@ -187,15 +189,15 @@ class PoolWorld(World):
                     shared=("/",),
                     move_after=1 if name == "spot" else None,
                 )
-                self.request(lambda _, state, spec=spec: admin.apply(state, spec, "t", None))
+                self.request(lambda tx, spec=spec: admin.apply(tx.state, spec, "t", None))
             elif state.pools[name].state is PoolState.PAUSED and not self.has_faults:
-                self.request(lambda _, state, name=name: admin.resume(state, state.pools[name]))
+                self.request(lambda tx, name=name: admin.resume(tx.state, tx.state.pools[name]))
 
     def _is_quiet(self):
         """So a run ends only if the engine comes to hold nothing, and the ledger no launch."""
         is_empty = all(each.is_stopped for each in self.cloud.machines.values())
         is_settled = self._commits and not any(
-            p.launches for p in self._commits.state.pools.values()
+            p.launches for p in self._commits.view.state.pools.values()
         )
         return is_empty and is_settled and super()._is_quiet()
 

@@ -1,7 +1,8 @@
 import pytest
 
 from surefoot.core.scheduling import placement
-from surefoot.ledger import references, usage
+from surefoot.ledger.tables.objects import ObjectWrites
+from surefoot.ledger.tables.usage import UsageWrites
 from surefoot.server.maintenance import gc_sweep
 from tests.simulation.gc_world import GcWorld
 from tests.simulation.test_world import FEWER_SEEDS, failure_within, mutate
@@ -17,9 +18,27 @@ def test_gc_takes_nothing_that_is_needed_and_in_the_end_everything(seed):
 @pytest.mark.parametrize(
     ("owner", "name", "line", "instead", "caught_as"),
     [
-        (gc_sweep.GcSweep, "_bury", "and not database.one(", "or database.one(", "gc took what"),
-        (references, "take_back", "if late :=", "if late := [] and", "without its bytes"),
-        (usage, "roll_up", "add_usage(database, daily)", "pass", "not the attempts' sum"),
+        (
+            gc_sweep.GcSweep,
+            "_write_tombstones",
+            "and not is_used_since(",
+            "or is_used_since(",
+            "gc took what",
+        ),
+        (
+            ObjectWrites,
+            "clear_tombstones",
+            "if too_late :=",
+            "if too_late := [] and",
+            "without its bytes",
+        ),
+        (
+            UsageWrites,
+            "roll_up",
+            "replace(batch, daily)",
+            "replace(batch, {})",
+            "not the attempts' sum",
+        ),
         (placement._PlacementPass, "place_next", '== "spent"', "is None", "a budget was passed"),
     ],
     ids=["the plan is trusted", "tombstones are ignored", "nothing rolls up", "no budget"],

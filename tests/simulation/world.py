@@ -13,14 +13,16 @@ from hashlib import sha256
 
 from surefoot.client.planning.planner import plan
 from surefoot.errors import BadInput
-from surefoot.ledger.drivers.base import Disconnected, LedgerError
+from surefoot.ledger.addresses import resolve
+from surefoot.ledger.connection import Ledger
 from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.ledger.errors import Disconnected, LedgerError
 from surefoot.protocol import codec, link
 from surefoot.protocol.states import Action
 from surefoot.protocol.views import Steer
-from surefoot.server.auth.tokens import Caller
 from surefoot.server.batches import control, submit
 from surefoot.server.batches.submission import Submission
+from surefoot.server.caller import Caller
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.spec.batch import BatchSpec, Context
@@ -50,13 +52,17 @@ class FlakyDatabase(SqliteDatabase):
     is_in_a_round = False
     """The test's own reads, between rounds, never fail."""
 
-    def all(self, query, /, **parameters):
+    def _fetch(self, *arguments):
         self._maybe_fail()
-        return super().all(query, **parameters)
+        return super()._fetch(*arguments)
 
-    def all_among(self, query, values, /, **parameters):
+    def _fetch_pages(self, *arguments):
         self._maybe_fail()
-        return super().all_among(query, values, **parameters)
+        return super()._fetch_pages(*arguments)
+
+    def _fetch_among(self, *arguments):
+        self._maybe_fail()
+        return super()._fetch_among(*arguments)
 
     def _maybe_fail(self):
         if self.is_in_a_round and self.reads_until_failure:
@@ -120,6 +126,7 @@ class World:
         self.now = 0.0
         self.has_faults = self.was_committed = True
         self.database = FlakyDatabase(":memory:")
+        self.ledger = Ledger(self.database)
         self.oracle = Oracle(self)
         self.machines = [Machine(self, name) for name in ("ash", "birch", "cedar")]
         self._commits = None
@@ -181,7 +188,7 @@ class World:
             m.keeper.running or not m.attempt_io or m.attempt_io.tracker.staged
             for m in self.machines
         )
-        return self._commits and not self._commits.state.batches and not is_busy
+        return self._commits and not self._commits.view.state.batches and not is_busy
 
     def _disturb(self):
         chance, machine = self.chance, self.chance.choice(self.machines)
@@ -244,11 +251,7 @@ class World:
         for at, each in enumerate(planned):
             lines += parts_of(at, {}, each.edges.edges(), each.bound, each.declared)
         upload = Submission(io.BytesIO(b"\n".join(map(codec.encode, lines))))
-        self.request(
-            lambda reader, state: self._unacknowledged.append(
-                submit.submit(reader, upload, request, state)[0]
-            )
-        )
+        self.request(lambda tx: self._unacknowledged.append(submit.submit(tx, upload, request)[0]))
 
     def project_of(self, request):
         return "default"
@@ -256,18 +259,18 @@ class World:
     def _steer(self, batch, action, part):
         self.oracle.cancelled |= {batch} if action is Action.CANCEL else set()
         self.request(
-            lambda reader, state: control.steer(
-                reader, action, reader.resolve(f"{batch}{part}"), Steer(), None, state
+            lambda tx: control.apply(
+                tx, action, resolve(tx.ledger, f"{batch}{part}"), Steer(), None
             )
         )
 
     def request(self, decide):
-        def apply(state):
-            self._commits.save()
+        def apply(tx):
+            tx.save()
             with suppress(BadInput):
-                decide(self._commits.reader, state)
+                decide(tx)
 
-        self._commits.post(apply)
+        self._commits.queue.post(apply)
 
     def _tick(self):
         self.now += TICK_SECONDS
@@ -275,8 +278,11 @@ class World:
             machine.tick()
         if self._commits is None and self.now >= self._down_until:
             self.database.next_fault = None
-            self._commits = CommitLoop(self.database, LogStore("/nowhere"), LOST_AFTER, self)
-            self._links = NodeConnections(self._commits, None, None)
+            self.ledger = Ledger(self.database)
+            self._commits = loop = CommitLoop(self.ledger, LogStore("/nowhere"), LOST_AFTER, self)
+            self._links = NodeConnections(loop.view, loop.queue, None, None)
+            loop.before_commit.append(self._links.write_orders)
+            loop.listeners.append(self._links)
         if self._commits and self.now >= self._stalled_until:
             self._round()
 
@@ -286,7 +292,7 @@ class World:
         heard = []
         for wire, session in list(self._wires.items()):
             for message in wire.up.take():
-                self._links.hear(session, message)
+                self._links.receive(session, message)
                 heard += [wire] * (message is not None)
                 if message is None:
                     self._wires.pop(wire, None)
@@ -298,13 +304,18 @@ class World:
         if self.was_committed:
             self._acknowledged += self._unacknowledged
         else:
-            assert self.database.faults > faults, f"a round failed: {self._commits.last_error}"
+            assert self.database.faults > faults, (
+                f"a round failed: {self._commits.view.health.last_error}"
+            )
         self._unacknowledged.clear()
         # A read may have failed the reload too, and the next round begins with another.
-        if changes != self.database._connection.total_changes and not self._commits.needs_reload:
-            self.oracle.check(self._commits.state)
+        if (
+            changes != self.database._connection.total_changes
+            and not self._commits.view.health.needs_reload
+        ):
+            self.oracle.check(self._commits.view.state)
         for wire, session in self._wires.items():
-            if wire in heard and session.current_node(self._commits.state):
+            if wire in heard and session.current_node(self._commits.view.state):
                 self.oracle.on_heard(wire.node)
 
 

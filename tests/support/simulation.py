@@ -6,17 +6,16 @@ from msgspec.structs import replace
 
 from surefoot.client.api import Client
 from surefoot.client.submission import Draft, SubmitOptions
-from surefoot.core.costs import budgets
 from surefoot.core.jobs import timers
 from surefoot.core.nodes import lifecycle
 from surefoot.core.pools import admin, launches
 from surefoot.core.tenancy import admin as tenancy_admin
 from surefoot.errors import BadInput
+from surefoot.ledger import job_queries
+from surefoot.ledger.addresses import resolve
 from surefoot.ledger.audit import ledger_problems, memory_problems
-from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.history import history
 from surefoot.ledger.load_state import load_state
-from surefoot.ledger.projects import save_project
-from surefoot.ledger.save_state import save
 from surefoot.protocol import link
 from surefoot.protocol.pools import Allocation
 from surefoot.protocol.projects import LimitChange, ProjectChange
@@ -26,6 +25,8 @@ from surefoot.protocol.views import Steer
 from surefoot.server.batches import control, submit
 from surefoot.server.batches.submission import Submission
 from surefoot.server.commit_loop import run_scheduler
+from surefoot.server.routes.projects import change_project
+from surefoot.server.transaction import Transaction
 from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.pools import PoolSpec, Scale, Shape
 from surefoot.spec.workflow.reader import read_workflow
@@ -39,8 +40,9 @@ class _StoppedClock:
 
 
 class Simulation:
-    def __init__(self, database):
-        self.database = database
+    def __init__(self, ledger):
+        self.ledger = ledger
+        self.reader = ledger.reader
         self.wall = 1.7e9
         self.stops = []
         self.checking = True
@@ -49,21 +51,32 @@ class Simulation:
         self.restart()
 
     def restart(self):
-        self.state = load_state(self.database, LOST_AFTER, self.wall)
-        self.reader = Reader(self.database)
+        self.reader.specs.clear()
+        self.state = load_state(self.reader, LOST_AFTER, self.wall)
+
+    def sql(self, statement):
+        """Run SQL directly, to inspect or to damage the ledger."""
+        return self.ledger._database._connection.execute(statement)
 
     def commit(self, decide=lambda state: None):
-        with self.database.transaction():
+        return self.transact(lambda tx: decide(tx.state))
+
+    def transact(self, decide):
+        with self.ledger.transaction() as writer:
+            tx = Transaction(self.state, writer, logs=None)
             try:
-                result = decide(self.state)
+                result = decide(tx)
             except BadInput as refusal:
                 result = refusal
-            run_scheduler(self.reader, self.state, _StoppedClock())
-            save(self.database, self.state.take_changes(), self.state.last_id)
+            run_scheduler(tx, _StoppedClock())
+            tx.save()
         self.stops += [(attempt, reason) for _, attempt, reason in self.state.take_effects().stops]
         if self.checking:
-            assert ledger_problems(self.database) + memory_problems(self.database, self.state) == []
+            assert self.problems() == []
         return result
+
+    def problems(self):
+        return ledger_problems(self.reader) + memory_problems(self.reader, self.state)
 
     def advance(self, seconds):
         while seconds > 0:
@@ -98,21 +111,16 @@ class Simulation:
         )
 
     def project(self, name, weight=1, budget=None, **pools):
-        def decide(state):
-            project = tenancy_admin.set_project(
-                state, name, ProjectChange(weight, pools, budget=budget)
-            )
-            save_project(self.database, project, state.wall)
-            budgets.review_budgets(state)
-
-        self.commit(decide)
+        change = ProjectChange(weight, pools, budget=budget)
+        self.transact(lambda tx: change_project(tx, name, change))
 
     def limit(self, name, count, per="job"):
-        def decide(state):
-            tenancy_admin.set_limit(state, name, LimitChange(count, per))
-            self.database.all("save_limit", name=name, count=count, per=per)
+        def decide(tx):
+            tx.ledger.projects.save_limit(
+                tenancy_admin.set_limit(tx.state, name, LimitChange(count, per))
+            )
 
-        self.commit(decide)
+        self.transact(decide)
 
     def pool(self, name="p", cpus=2, node=None, scale=None, **keys):
         shape, scale = Shape(cpus * 1000, **node or {}), Scale(**{"max": 10} | (scale or {}))
@@ -168,14 +176,12 @@ class Simulation:
         upload.owner = user
         self._requests += 1
         request = str(self._requests)
-        return str(self.commit(lambda state: submit.submit(self.reader, upload, request, state))[0])
+        return str(self.transact(lambda tx: submit.submit(tx, upload, request))[0])
 
     def steer(self, action, address, request=None, **written):
         body = Steer({key: str(value) for key, value in written.items()})
-        return self.commit(
-            lambda state: control.steer(
-                self.reader, Action(action), self.reader.resolve(address), body, request, state
-            )
+        return self.transact(
+            lambda tx: control.apply(tx, Action(action), resolve(tx.ledger, address), body, request)
         )
 
     def assigned(self, batch=None):
@@ -193,7 +199,10 @@ class Simulation:
         self.report(attempt.node.id, link.Released(attempt.id))
 
     def status(self, address):
-        return self.reader.status(self.reader.resolve(address), self.wall)
+        return job_queries.status(self.reader, resolve(self.reader, address), self.wall)
 
     def job(self, address):
-        return self.reader.the_job_view(self.reader.resolve(address).parts[0])
+        return job_queries.first_job_view(self.reader, resolve(self.reader, address).parts[0])
+
+    def history(self, address):
+        return list(history(self.reader, resolve(self.reader, address)))

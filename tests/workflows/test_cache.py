@@ -184,7 +184,7 @@ def test_why_file_and_get_lead_back_to_any_batchs_result(done):
     assert (made["job"], made["attempt"]["number"]) == ("1/count/1", 1)
     assert made["inputs"] == {"a.in": sha256(b"one").hexdigest()}
     assert made["command"].endswith("wc -c < a.in > n/a")
-    assert "not a file that a kept batch has published" in done("why", "--file", "a.in", code=2).err
+    assert "was not published by any batch" in done("why", "--file", "a.in", code=2).err
     done.write("a.in", "longer")
     done.flow(FLOW)
     assert done("get", 1, "--where", "name=a", "--to", "old").lines == ["old/n/a"]

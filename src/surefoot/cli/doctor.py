@@ -7,7 +7,6 @@ import stat
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
 from typing import Literal
 
 import click
@@ -20,7 +19,7 @@ from surefoot.cli.server_setup import remembered_config
 from surefoot.client.api import Client
 from surefoot.errors import SurefootError
 from surefoot.home import Home
-from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.ledger.connection import check_postgresql, check_sqlite
 from surefoot.node import capacity
 from surefoot.node.keeper import cgroups, linux
 from surefoot.server.home_lock import reason_not_to_serve
@@ -154,8 +153,7 @@ def _ledger(home: Home) -> Finding:
     if not os.path.exists(home.ledger):
         return Finding("ledger", "ok", "none yet")
     try:
-        with closing(SqliteDatabase(home.ledger, read_only=True)) as database:
-            database.inspect()
+        check_sqlite(home.ledger)
     except SurefootError as error:
         return Finding("ledger", "failed", str(error))
     return Finding("ledger", "ok", f"{home.ledger}, {format_bytes(os.path.getsize(home.ledger))}")
@@ -163,12 +161,10 @@ def _ledger(home: Home) -> Finding:
 
 def _postgresql(url: str) -> Finding:
     try:
-        from surefoot.ledger.drivers.postgresql import PostgresDatabase
-
-        (database := PostgresDatabase(url, read_only=True)).close()
+        name = check_postgresql(url)
     except (SurefootError, ImportError) as error:
         return Finding("ledger", "failed", str(error))
-    return Finding("ledger", "ok", database.name)
+    return Finding("ledger", "ok", name)
 
 
 def _server(home: Home) -> Finding:

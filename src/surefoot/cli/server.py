@@ -1,6 +1,7 @@
 """The `server` commands."""
 
 import os
+import sys
 
 import click
 
@@ -61,9 +62,9 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
     """
     from surefoot.bridges import routes
     from surefoot.cli.logging_setup import log_to_stderr
-    from surefoot.server.app import serve
+    from surefoot.server.frontends import Frontends
     from surefoot.server.home_lock import HomeLock
-    from surefoot.server.parts import Frontends
+    from surefoot.server.main import serve
     from surefoot.web import pages
 
     if when_told and not os.read(0, 2):
@@ -96,7 +97,8 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
         remember(home, flags)  # Save the flags only now, so that wrong ones are not saved.
         announce()
 
-    serve(home, config, claim, Frontends(pages, routes), exit_when_idle, on_ready)
+    planner = sys.executable, "-P", "-m", "surefoot.client.plan_registered"
+    serve(home, config, claim, Frontends(pages, routes, planner), exit_when_idle, on_ready)
 
 
 @server.command()

@@ -1,12 +1,15 @@
 """Resolve an address, such as `12/align/7`, to the batch, steps and jobs that it covers."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from surefoot.core.jobs.intervals import Intervals
 from surefoot.errors import BadInput, NotFound, TooLarge
-from surefoot.ledger.drivers.base import Database, Row
+from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import Specs, StoredStep
+from surefoot.ledger.tables.batches import BatchRow
+from surefoot.ledger.tables.steps import StepRow
 from surefoot.protocol.addresses import parse_address, parse_where
 from surefoot.spec.edges import runs_of
 from surefoot.spec.items import CHUNK_NAMES, Table
@@ -19,11 +22,8 @@ _MAX_PIECES = 100_000
 class JobRange(NamedTuple):
     """Consecutive jobs of one step, identified by their positions in the step."""
 
-    step: Row
+    step: StepRow
     positions: range
-
-    def bounds(self) -> dict[str, int]:
-        return {"step": self.step["id"], "start": self.positions.start, "stop": self.positions.stop}
 
     def only(self, position: int) -> "JobRange":
         return JobRange(self.step, range(position, position + 1))
@@ -36,72 +36,77 @@ class Scope(NamedTuple):
     """The jobs that an address selects: a batch, a group, a step or a single job."""
 
     address: str
-    batch: Row
+    batch: BatchRow
     parts: list[JobRange]
     is_job: bool = False
     group: str | None = None
     """The group's name, or "" if the scope is a whole batch with several steps. Otherwise None."""
 
-    def the_job(self, what: str) -> JobRange:
+    def single_job(self, what: str) -> JobRange:
         if len(self.parts) > 1 or len(self.parts[0].positions) > 1:
             raise BadInput(f"{what} needs the address of one job, and {self.address} has several.")
         return self.parts[0]
 
+    def positions_by_step(self) -> dict[int, Intervals]:
+        covered: defaultdict[int, Intervals] = defaultdict(Intervals)
+        for part in self.parts:
+            covered[part.step.id].add(part.positions)
+        return covered
 
-def whole_batch(database: Database, batch: Row) -> Scope:
-    parts = [
-        JobRange(step, range(step["total"])) for step in database.all("steps", batch=batch["id"])
-    ]
-    return Scope(str(batch["id"]), batch, parts, group="" if len(parts) > 1 else None)
+
+def whole_batch(ledger: LedgerReader, batch: BatchRow) -> Scope:
+    parts = [JobRange(step, range(step.total)) for step in ledger.steps.of_batch(batch.id)]
+    return Scope(str(batch.id), batch, parts, group="" if len(parts) > 1 else None)
 
 
-def resolve(database: Database, specs: Specs, text: str, where: Sequence[str] = ()) -> Scope:
-    scope = _resolve(database, specs, text)
+def resolve(ledger: LedgerReader, text: str, where: Sequence[str] = ()) -> Scope:
+    scope = _resolve(ledger, text)
     for condition in where:
-        scope = _narrowed(specs, scope, *parse_where(condition))
+        scope = _narrowed(ledger.specs, scope, *parse_where(condition))
     return scope
 
 
-def find_batch(database: Database, number: int | None) -> Row:
-    if batch := database.one("last_batch") if number is None else database.one("batch", id=number):
+def find_batch(ledger: LedgerReader, number: int | None) -> BatchRow:
+    if batch := ledger.batches.last() if number is None else ledger.batches.get(number):
         return batch
-    if not (last := database.one("last_id")["last_batch"]):
+    if not (last := ledger.settings.counters().last_batch):
         raise NotFound(f"there is no batch {number or 'last'}: nothing has been submitted.")
     if (number or 0) > last:
         raise NotFound(f"there is no batch {number}. The last is {last}.")
     raise NotFound(f"there is no batch {number or last} any more: its history has been removed.")
 
 
-def _resolve(database: Database, specs: Specs, text: str) -> Scope:
+def _resolve(ledger: LedgerReader, text: str) -> Scope:
     address = parse_address(text)
-    batch = find_batch(database, address.batch)
+    batch = find_batch(ledger, address.batch)
     if address.step is None:
-        return whole_batch(database, batch)
+        return whole_batch(ledger, batch)
 
-    steps = database.all("steps_named", batch=batch["id"], name=address.step)
+    steps = ledger.steps.named(batch.id, address.step)
     if address.job is not None:
-        steps = [step for step in steps if step["name"] == address.step]
+        steps = [step for step in steps if step.name == address.step]
     if not steps:
-        names = [step["name"] for step in database.all("steps", batch=batch["id"])]
+        names = [step.name for step in ledger.steps.of_batch(batch.id)]
         hint = suggestion(address.step, names)
         if address.step.lstrip("-").isdigit():
-            hint = f"A job's address is like {batch['id']}/{names[0]}/7."
-        raise NotFound(f"batch {batch['id']} has no step {quoted(address.step)}. {hint}")
-    parts = [JobRange(step, range(step["total"])) for step in steps]
+            hint = f"A job's address is like {batch.id}/{names[0]}/7."
+        raise NotFound(f"batch {batch.id} has no step {quoted(address.step)}. {hint}")
+    parts = [JobRange(step, range(step.total)) for step in steps]
     if address.job is None:
-        group = address.step if [step["name"] for step in steps] != [address.step] else None
-        return Scope(f"{batch['id']}/{address.step}", batch, parts, group=group)
+        group = address.step if [step.name for step in steps] != [address.step] else None
+        return Scope(f"{batch.id}/{address.step}", batch, parts, group=group)
 
     (part,) = parts
-    items = specs.step(part.step["id"]).items
+    stored = ledger.specs.step(part.step.id)
+    items = stored.items
     position = items.position(address.job)
     if position is None:
         raise NotFound(
-            f"{batch['id']}/{address.step} has no job {address.job}. It has "
+            f"{batch.id}/{address.step} has no job {address.job}. It has "
             f"{counted(items.total, 'job')}, from {items.number(0)} to "
             f"{items.number(items.total - 1)}."
         )
-    return Scope(job_address(specs, part.step, position), batch, [part.only(position)], True)
+    return Scope(stored.address(position), batch, [part.only(position)], True)
 
 
 def _narrowed(specs: Specs, scope: Scope, name: str, value: str) -> Scope:
@@ -109,16 +114,16 @@ def _narrowed(specs: Specs, scope: Scope, name: str, value: str) -> Scope:
     names: dict[str, None] = {}
     found: dict[int, Intervals] = {}
     for step, positions in scope.parts:
-        stored = specs.step(step["id"])
+        stored = specs.step(step.id)
         names |= dict.fromkeys((*stored.items.names, *(["i"] if stored.items.is_chunked else [])))
-        if step["id"] not in found:
-            found[step["id"]] = Intervals(_capped(_matching(stored, name, value)))
-        parts += (JobRange(step, interval) for interval in found[step["id"]].within(positions))
+        if step.id not in found:
+            found[step.id] = Intervals(_capped(_matching(stored, name, value)))
+        parts += (JobRange(step, interval) for interval in found[step.id].within(positions))
     if not parts:
         hint = "" if name in names or not names else f" {suggestion(name, names)}"
         raise NotFound(f"no job of {scope.address} has {quoted(f'{name}={value}')}.{hint}")
     if len(parts) == len(parts[0].positions) == 1:
-        address = job_address(specs, parts[0].step, parts[0].positions.start)
+        address = specs.step(parts[0].step.id).address(parts[0].positions.start)
         return Scope(address, scope.batch, parts, True)
     return scope._replace(parts=parts, group=None)
 
@@ -153,9 +158,7 @@ def _chunks_holding(frames: Frames, wanted: Frames) -> Iterator[range]:
 def _capped(pieces: Iterator[range]) -> Iterator[range]:
     for count, piece in enumerate(pieces, 1):
         if count > _MAX_PIECES:
-            raise TooLarge(f"--where picks more than {_MAX_PIECES:,} separate pieces, the limit.")
+            raise TooLarge(
+                f"--where selects more than the limit of {_MAX_PIECES:,} separate ranges of jobs."
+            )
         yield piece
-
-
-def job_address(specs: Specs, step: Row, position: int) -> str:
-    return f"{step['batch']}/{step['name']}/{specs.step(step['id']).items.number(position)}"

@@ -8,12 +8,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from surefoot.core.model.state import State
-from surefoot.ledger import usage
-from surefoot.ledger.drivers.base import Database, LedgerError, queries_named
+from surefoot.ledger.errors import LedgerError
 from surefoot.ledger.load_state import load_state
-from surefoot.ledger.references import Holder, holdings
-from surefoot.ledger.spec_cache import Specs
+from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.tables.objects import Holder
+from surefoot.protocol import codec
 from surefoot.protocol.resources import Resources
+from surefoot.spec.files import File, stored_among
 from surefoot.spec.money import day_of, first_day_of, format_day
 from surefoot.spec.text import counted
 
@@ -32,28 +33,48 @@ class AuditFinding(NamedTuple):
     """The digest of an object that is missing from the store."""
     lost_log: tuple[int, int] | None = None
     """The batch id and the segment number of a log that is missing from the store."""
-    is_of_file: bool = False
+    is_file_damage: bool = False
     """True if the database itself is damaged. Writing to it could make the damage worse."""
 
 
-def findings(database: Database, with_recounts: bool = True) -> list[AuditFinding]:
-    if found := [AuditFinding(text, is_of_file=True) for text in database.damage()]:
+def findings(ledger: LedgerReader, with_recounts: bool = True) -> list[AuditFinding]:
+    if found := [AuditFinding(text, is_file_damage=True) for text in ledger.audit.file_damage()]:
         return found
     checks: list[Iterator[AuditFinding]] = [
-        (AuditFinding(*row) for row in database.rows(q)) for q in queries_named("audit_")
+        (AuditFinding(row.text, row.batch) for row in check) for check in ledger.audit.checks()
     ]
-    checks += [_usage(database), _references(database), _specs(database)] if with_recounts else []
+    if with_recounts:
+        checks += [_usage(ledger), _references(ledger), _specs(ledger)]
     return [each for check in checks for each in islice(check, _PROBLEMS_SHOWN_PER_CHECK)]
 
 
-def ledger_problems(database: Database, with_recounts: bool = True) -> list[str]:
-    return [each.text for each in findings(database, with_recounts)]
+def ledger_problems(ledger: LedgerReader, with_recounts: bool = True) -> list[str]:
+    return [each.text for each in findings(ledger, with_recounts)]
 
 
-def _usage(database: Database) -> Iterator[AuditFinding]:
-    for batch in database.all("kept_batches"):
-        stored = usage.totals_from(database.all("usage_of_batch", batch=batch["id"]))
-        found = usage.recount(database, batch)
+def holdings(ledger: LedgerReader) -> Iterator[tuple[Holder, dict[str, str], bool]]:
+    """Recompute which stored objects each holder refers to, without using the stored references.
+
+    Each item is a holder, its paths by digest, and whether those files may still be read.
+    """
+    for row in ledger.audit.holders():
+        try:
+            files = codec.decode(row.files, list[File])
+        except (TypeError, ValueError):
+            raise ledger.corrupt(f"the files of {row.kind} {row.id} cannot be read") from None
+        paths = {file.digest: file.path for file in files if file.digest}
+        yield Holder(row.kind, row.id, row.project), paths, row.is_wanted
+    for batch in ledger.batches.all():
+        inputs = ledger.declared_files.inputs_of_batch(batch.id)
+        paths = {
+            file.digest: file.path for each in inputs for file in stored_among(each.references())
+        }
+        yield Holder("input", batch.id, batch.project), paths, True
+
+
+def _usage(ledger: LedgerReader) -> Iterator[AuditFinding]:
+    for batch in ledger.batches.all():
+        stored, found = ledger.usage.of_batch(batch.id), ledger.usage.recount(batch)
         for at in sorted(at for at in stored.keys() | found.keys() if stored[at] != found[at]):
             names = stored[at].__struct_fields__
             name = next(n for n in names if getattr(stored[at], n) != getattr(found[at], n))
@@ -64,19 +85,19 @@ def _usage(database: Database) -> Iterator[AuditFinding]:
             )
 
 
-def _specs(database: Database) -> Iterator[AuditFinding]:
-    for batch in database.all("kept_batches"):
-        for step in database.all("steps", batch=batch["id"]):
+def _specs(ledger: LedgerReader) -> Iterator[AuditFinding]:
+    for batch in ledger.batches.all():
+        for step in ledger.steps.of_batch(batch.id):
             try:
-                Specs(database).step(step["id"])
+                ledger.specs.step(step.id)
             except (LookupError, TypeError, ValueError):
-                yield AuditFinding(f"the definition of {batch['id']}/{step['name']} cannot be read")
+                yield AuditFinding(f"the definition of {batch.id}/{step.name} cannot be read")
 
 
-def _references(database: Database) -> Iterator[AuditFinding]:
-    for holder, paths, _ in holdings(database):
-        rows = database.all("references_of", kind=holder.kind, holder=holder.holder)
-        stored = {(row["digest"], row["project"]) for row in rows}
+def _references(ledger: LedgerReader) -> Iterator[AuditFinding]:
+    for holder, paths, _ in holdings(ledger):
+        rows = ledger.objects.references_of(holder.kind, holder.holder)
+        stored = {(row.digest, row.project) for row in rows}
         if wrong := stored ^ {(digest, holder.project) for digest in paths}:
             what = "the inputs of batch" if holder.kind == "input" else holder.kind
             yield AuditFinding(
@@ -85,10 +106,10 @@ def _references(database: Database) -> Iterator[AuditFinding]:
             )
 
 
-def memory_problems(database: Database, state: State) -> list[str]:
+def memory_problems(ledger: LedgerReader, state: State) -> list[str]:
     """Compare the live state with what a restart would load. Call this only between commits."""
     try:
-        saved = dict(_facts(load_state(database, state.node_lost_after_seconds, state.wall)))
+        saved = dict(_facts(load_state(ledger, state.node_lost_after_seconds, state.wall)))
     except LedgerError as error:
         return [f"a restart would fail: {error}"]
     held = dict(_facts(state))

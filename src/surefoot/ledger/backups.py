@@ -8,17 +8,21 @@ import time
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from msgspec.structs import asdict
+
 from surefoot.core.jobs import control
 from surefoot.core.model.state import State
 from surefoot.core.nodes import lifecycle
 from surefoot.core.pools import launches
 from surefoot.errors import BadInput
-from surefoot.ledger.drivers.base import Database
 from surefoot.ledger.drivers.sqlite import SqliteDatabase
 from surefoot.ledger.load_state import load_state
-from surefoot.ledger.save_state import save
-from surefoot.protocol import codec
+from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.save_state import save_state
+from surefoot.ledger.tables.settings import SettingWrites
+from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol.link import KeeperExited
+from surefoot.protocol.projects import AdminEvent
 from surefoot.protocol.states import Action, Reason
 
 
@@ -34,7 +38,7 @@ class Restored:
     """The name prefixes of the nodes that were launched by the original server's pools."""
 
 
-def write_backup(snapshot: Database, path: str, place: bytes) -> None:
+def write_backup(snapshot: LedgerReader, path: str, place: bytes) -> None:
     """Copy a snapshot of the ledger to a new SQLite file at `path`.
 
     `place` identifies the host and the home that the backup comes from.
@@ -43,8 +47,9 @@ def write_backup(snapshot: Database, path: str, place: bytes) -> None:
         with copy.transaction():
             for table, columns in copy.tables():
                 copy.load(table, columns, snapshot.dump(table, columns))
-            copy.all("save_setting", name="backed_up_at", value=b"%f" % time.time())
-            copy.all("save_setting", name="backed_up_from", value=place)
+            settings = SettingWrites(copy)
+            settings.save("backed_up_at", b"%f" % time.time())
+            settings.save("backed_up_from", place)
         copy.become_one_file()
 
 
@@ -62,34 +67,35 @@ def make_ready(path: str, place: bytes, copied_at: float | None = None) -> Resto
         if problems := database.damage():
             raise BadInput(f"it is damaged. {problems[0]}")
         with database.transaction():
-            taken = database.one("setting", name="backed_up_at")
-            taken_at = copied_at or (float(taken[0]) if taken else time.time())
-            state, restored = load_state(database, 0, taken_at), Restored()
+            ledger = LedgerWriter(database)
+            taken = ledger.settings.get("backed_up_at")
+            taken_at = copied_at or (float(taken) if taken else time.time())
+            state, restored = load_state(ledger, 0, taken_at), Restored()
             gone = KeeperExited(Reason.RESTORED, "the ledger was restored from a backup", False)
             for node in list(state.nodes.values()):
                 lifecycle.on_gone(state, node, gone)
             state.wall = max(state.wall, time.time())
             # Take a new id, because the original ledger may still be in use and own files that this
             # copy knows nothing about.
-            database.all("save_setting", name="id", value=os.urandom(8).hex().encode())
-            source = database.one("setting", name="backed_up_from")
-            if copied_at or source is None or source[0] != place:
-                restored.nodes_left_alone = _disown_allocations(database, state)
-                restored.paused_schedules = _pause_schedules(database, state)
+            ledger.settings.save("id", os.urandom(8).hex().encode())
+            if copied_at or ledger.settings.get("backed_up_from") != place:
+                restored.nodes_left_alone = _disown_allocations(ledger, state)
+                restored.paused_schedules = _pause_schedules(ledger, state)
             for batch in state.batches.values():
                 targets = [control.Target(step, range(step.total)) for step in batch.steps]
                 control.steer(state, control.Request(Action.PAUSE, targets, "", {}), lambda *_: [])
                 state.record(batch, Action.PAUSE, gone.evidence)
-            save(database, state.take_changes(), state.last_id)
-            note = {"who": "(owner)", "event": "restore", "message": "from a backup"}
-            database.all("insert_admin_event", at=state.wall, **note)
-            restored.totals = dict(database.one("totals"))
+            save_state(ledger, state)
+            ledger.projects.log_admin_event(
+                AdminEvent(state.wall, "(owner)", "restore", "from a backup")
+            )
+            restored.totals = asdict(ledger.audit.totals())
             restored.paused_batches = list(state.batches)
         database.become_one_file()
     return restored
 
 
-def _disown_allocations(database: Database, state: State) -> list[str]:
+def _disown_allocations(ledger: LedgerWriter, state: State) -> list[str]:
     """Detach each pool from its allocations by giving it a new tag. Return the old prefixes.
 
     A pool stops every unknown allocation that has the pool's tag, but the original server may still
@@ -102,12 +108,12 @@ def _disown_allocations(database: Database, state: State) -> list[str]:
             launches.forget(state, launch)
         state.record_pool(pool, "restored", f"nodes named {pool.prefix}N are left to the original")
         pool.tag = os.urandom(3).hex()
-        database.all("save_pool_tag", name=pool.name, tag=pool.tag)
-    database.all("forget_pool_ports")
+        ledger.pools.save_tag(pool)
+    ledger.settings.forget_pool_ports()
     return prefixes
 
 
-def _pause_schedules(database: Database, state: State) -> list[tuple[str, str]]:
+def _pause_schedules(ledger: LedgerWriter, state: State) -> list[tuple[str, str]]:
     """Pause the active schedules, and return the project and the name of each.
 
     The original server may still run the same schedules, and two batches would then write the same
@@ -116,6 +122,5 @@ def _pause_schedules(database: Database, state: State) -> list[tuple[str, str]]:
     active = [each for each in state.schedules.values() if each.progress.next_at is not None]
     for schedule in active:
         schedule.progress.next_at = None
-        progress = codec.encode(schedule.progress)
-        database.all("save_schedule_progress", id=schedule.id, progress=progress)
+        ledger.schedules.save_progress(schedule)
     return [(schedule.project, schedule.name) for schedule in active]

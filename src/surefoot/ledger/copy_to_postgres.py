@@ -2,11 +2,14 @@
 
 from contextlib import closing
 
+from msgspec.structs import asdict
+
 from surefoot.errors import BadInput
 from surefoot.ledger.audit import ledger_problems
-from surefoot.ledger.drivers.base import LedgerError
 from surefoot.ledger.drivers.sqlite import SqliteDatabase
+from surefoot.ledger.errors import LedgerError
 from surefoot.ledger.leader_lease import Lease
+from surefoot.ledger.reader import LedgerReader
 
 _LEASE_SECONDS = 10.0
 
@@ -24,20 +27,27 @@ def copy_ledger(path: str, url: str) -> dict[str, int]:
         closing(SqliteDatabase(path)) as source,
         closing(Lease(url, "a move", _LEASE_SECONDS)) as lease,
     ):
-        target = lease.try_to_lead()
+        target = lease.connect_as_leader()
         if target is None:
             raise BadInput(f"the server {lease.leader} is using that database.")
         with closing(target), source.transaction(), target.transaction():
-            if target.one("last_id")["last_batch"] or target.all("tokens"):
+            original, copy = LedgerReader(source), LedgerReader(target)
+            if copy.settings.counters().last_batch or copy.tokens.all():
                 raise BadInput(f"{target.name} already holds a ledger. Nothing was changed.")
             if problems := source.damage():
                 raise LedgerError(f"{path} is damaged: {problems[0]}. Nothing was changed.")
             for table, columns in source.tables():
                 target.load(table, columns, source.dump(table, columns))
-            totals = dict(source.one("totals"))
-            is_same = totals == dict(target.one("totals"))
-            if not is_same or len(ledger_problems(target)) != len(ledger_problems(source)):
+            totals = original.audit.totals()
+            if (copied := copy.audit.totals()) != totals:
                 raise LedgerError(
-                    "the copy does not audit as the original does. Nothing was changed."
+                    f"the copy has {asdict(copied)}, but the original has {asdict(totals)}. "
+                    "Nothing was changed."
                 )
-            return totals
+            before, after = len(ledger_problems(original)), len(ledger_problems(copy))
+            if before != after:
+                raise LedgerError(
+                    f"an audit finds {after} problems in the copy, but {before} in the original. "
+                    "Nothing was changed."
+                )
+            return asdict(totals)

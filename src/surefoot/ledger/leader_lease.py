@@ -6,8 +6,16 @@ The lease expires by PostgreSQL's clock, not by a server's clock.
 import threading
 from contextlib import suppress
 
-from surefoot.ledger.drivers.base import LedgerError
+from surefoot.ledger.connection import Ledger
+from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.drivers.postgresql import PostgresDatabase
+from surefoot.ledger.errors import LedgerError
+
+
+class _LeaderRow(Row):
+    epoch: int
+    holder: str | None
+    is_free: bool
 
 
 class Lease:
@@ -24,25 +32,28 @@ class Lease:
         self._given_up = threading.Event()
         self._renewing = threading.Thread(target=self._renew, daemon=True)
 
-    def try_to_lead(self) -> PostgresDatabase | None:
-        """Try to become the leader.
+    def try_to_lead(self) -> Ledger | None:
+        """Try to become the leader. Return the open ledger, or None if the lease is held."""
+        database = self.connect_as_leader()
+        return Ledger(database) if database else None
 
-        Return the leader's connection, or None if the lease is held.
-        """
+    def connect_as_leader(self) -> PostgresDatabase | None:
+        """Like `try_to_lead`, but return the bare connection. This is for use in this package."""
         database, lease = self._database, {"seconds": float(self._seconds)}
         database.reconnect()
         if not database.epoch:
-            row = database.one("leader", **lease)
-            self.leader = row["holder"]
-            if not row["is_free"]:
+            row = database.one(_LeaderRow, "leader", **lease)
+            self.leader = row.holder
+            if not row.is_free:
                 return None
             # A frozen leader may be inside a transaction, whose lock would block the new epoch.
-            database.all("end_leaders_connections", epoch=row["epoch"])
-            if not (
-                taken := database.one("take_lead", epoch=row["epoch"], holder=self._holder, **lease)
-            ):
+            database.run("end_leaders_connections", epoch=row.epoch)
+            epoch = database.first_value(
+                int, "take_lead", epoch=row.epoch, holder=self._holder, **lease
+            )
+            if epoch is None:
                 return None
-            database.epoch = taken["epoch"]
+            database.epoch = epoch
             self._renewing.start()
         leading = PostgresDatabase(self._url, database.epoch)
         leading.migrate(is_leader=True)
@@ -57,7 +68,7 @@ class Lease:
         while not self._given_up.wait(self._seconds / 5):
             with suppress(LedgerError):
                 database.reconnect()
-                if not database.one(
+                if not database.exists(
                     "renew_lead", epoch=database.epoch, seconds=float(self._seconds)
                 ):
                     return
@@ -67,5 +78,5 @@ class Lease:
         if self._database.epoch:
             self._renewing.join()
             with suppress(LedgerError):
-                self._database.all("give_up_lead", epoch=self._database.epoch)
+                self._database.run("give_up_lead", epoch=self._database.epoch)
         self._database.close()

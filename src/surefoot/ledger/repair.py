@@ -5,27 +5,25 @@ Jobs, attempts and results are the source of truth, and are never changed.
 
 from collections.abc import Sequence
 
-from surefoot.ledger import references, usage
 from surefoot.ledger.audit import AuditFinding
-from surefoot.ledger.drivers.base import Database, queries_named
+from surefoot.ledger.tables.objects import TombstoneRow
+from surefoot.ledger.writer import LedgerWriter
 
 
-def repair(database: Database, found: Sequence[AuditFinding], wall: float, new_id: int) -> None:
-    for query in queries_named("mend_"):
-        database.all(query)
+def repair(found: Sequence[AuditFinding], wall: float, new_id: int, ledger: LedgerWriter) -> None:
+    ledger.audit.repair_shared_tables()
     for number in {each.batch for each in found if each.batch}:
-        if batch := database.one("batch", id=number):
-            for query in queries_named("repair_"):
-                database.all(query, batch=number, now=wall)
-            database.all("delete_usage", batch=number)
-            usage.add_usage(database, usage.recount(database, batch))
+        if batch := ledger.batches.get(number):
+            ledger.audit.repair_batch(number, wall)
+            ledger.usage.replace(number, ledger.usage.recount(batch))
     for holding in filter(None, (each.holding for each in found)):
-        references.hold_only(database, *holding)
+        ledger.objects.replace_references(*holding)
     # Treat lost objects as if `gc` had deleted them. An object is then made or uploaded again when
     # something needs it.
     lost = {each.lost for each in found if each.lost}
-    rows = [{"digest": each, "intermediate": False, "deleted": new_id} for each in lost]
-    database.write("save_tombstone", rows)
+    ledger.objects.save_tombstones(
+        [TombstoneRow(digest, intermediate=False, deleted=new_id) for digest in lost]
+    )
     for batch_id, segment in filter(None, (each.lost_log for each in found)):
-        database.all("write_off_log", batch=batch_id, segment=segment)
-    database.all("save_counter", last_id=new_id)
+        ledger.audit.mark_log_lost(batch_id, segment)
+    ledger.settings.save_last_id(new_id)

@@ -1,28 +1,34 @@
 """Cache ledger data that rarely or never changes: step specs, items, contexts and results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 
 from surefoot.core.files import dates
-from surefoot.ledger.drivers.base import Database, Row
+from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.tables.batches import BatchReads
+from surefoot.ledger.tables.nodes import NodeReads
+from surefoot.ledger.tables.results import ResultReads
+from surefoot.ledger.tables.steps import StepReads, StepSpecRow
 from surefoot.protocol import codec
 from surefoot.spec.batch import ROWS_PER_PAGE, Context, Jobs, StepSpec
 from surefoot.spec.commands import CommandTemplate
-from surefoot.spec.files import File
 from surefoot.spec.items import Items
 from surefoot.spec.produced_files import ProducedFiles
+
+_ItemPages = Callable[[int, int, int], list[list[str]]]
+"""A function that returns a page of rows, given a step, one of its sources and a page number."""
 
 
 class StoredStep:
     """A step's definition from the ledger. Its items and command are built on first use."""
 
-    def __init__(self, specs: "Specs", step: int, row: Row, context: Context) -> None:
+    def __init__(self, step: int, row: StepSpecRow, context: Context, pages: _ItemPages) -> None:
         self.id = step
-        self.batch: int = row["batch"]
-        self.project: str = row["project"]
-        self.spec = codec.decode(row["spec"], StepSpec)
+        self.batch = row.batch
+        self.project = row.project
+        self.spec = codec.decode(row.spec, StepSpec)
         self.context = context
-        self._specs = specs
+        self._pages = pages
 
     @cached_property
     def items(self) -> Items:
@@ -38,7 +44,11 @@ class StoredStep:
 
     def row(self, source: int, index: int) -> Sequence[str]:
         page, offset = divmod(index, ROWS_PER_PAGE)
-        return self._specs.page(self.id, source, page)[offset]
+        return self._pages(self.id, source, page)[offset]
+
+    def address(self, position: int) -> str:
+        """Return the address of one of the step's jobs, such as `12/align/7`."""
+        return f"{self.batch}/{self.spec.name}/{self.items.number(position)}"
 
 
 class Specs:
@@ -46,34 +56,31 @@ class Specs:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._steps = StepReads(database)
+        self._results = ResultReads(database)
+        self.clear()
+
+    def clear(self) -> None:
         self.step = lru_cache(1024)(self._read_step)
         self.step_id = lru_cache(1024)(self._read_step_id)
         self.result = lru_cache(64)(self._read_result)
         self.dated_result = lru_cache(64)(self._date_result)
-        self.page = lru_cache(64)(self._read_page)
-        self._context = lru_cache(32)(self._read_context)
+        self.work_directory = lru_cache(1024)(NodeReads(self._database).work_directory)
+        self._page = lru_cache(64)(self._steps.item_page)
+        self._context = lru_cache(32)(BatchReads(self._database).context)
 
     def _read_step(self, step: int) -> StoredStep:
-        row = self._database.one("step_spec", step=step)
-        return StoredStep(self, step, row, self._context(row["submission"]))
+        row = self._steps.spec(step)
+        return StoredStep(step, row, self._context(row.submission), self._page)
 
     def _read_step_id(self, batch: int, name: str) -> int:
-        return int(self._database.one("step_id", batch=batch, name=name)["id"])
+        if (step := self._steps.find_id(batch, name)) is None:
+            raise LookupError(f"batch {batch} has no step {name}")
+        return step
 
     def _read_result(self, result: int) -> ProducedFiles:
-        return ProducedFiles(
-            codec.decode(self._database.one("result_files", id=result)["files"], list[File])
-        )
+        return ProducedFiles(self._results.files(result))
 
     def _date_result(self, result: int, not_before_ns: int) -> ProducedFiles:
         """Return a result's files, with the modification times that they get as a job's outputs."""
         return ProducedFiles(dates.dated(self.result(result).files, result, not_before_ns))
-
-    def _read_context(self, submission: int) -> Context:
-        return codec.decode(
-            self._database.one("context", submission=submission)["context"], Context
-        )
-
-    def _read_page(self, step: int, source: int, page: int) -> list[list[str]]:
-        row = self._database.one("item_page", step=step, source=source, page=page)
-        return codec.decode(row["data"], list[list[str]])

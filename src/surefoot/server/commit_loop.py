@@ -8,9 +8,9 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from math import inf
-from typing import Any, Protocol, TypeVar
+from typing import Protocol
 
 from surefoot.core.jobs import timers
 from surefoot.core.model.state import Effects, State
@@ -18,28 +18,33 @@ from surefoot.core.nodes import lifecycle, upgrades
 from surefoot.core.pools import autoscaler
 from surefoot.core.scheduling import placement
 from surefoot.errors import BadInput, Forbidden, SurefootError, Unavailable
-from surefoot.ledger.drivers.base import Corrupt, Database, Deposed, Disconnected
-from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.connection import Ledger
+from surefoot.ledger.errors import Corrupt, Deposed, Disconnected
 from surefoot.ledger.load_state import load_state
-from surefoot.ledger.save_state import save
+from surefoot.ledger.writer import LedgerWriter
 from surefoot.node.keeper.free_space import Reserve
+from surefoot.server.commit_queue import CommitQueue, QueuedWork
 from surefoot.server.files import cache_lookup, results
+from surefoot.server.read_view import ReadView
+from surefoot.server.transaction import Transaction
 from surefoot.storage.logs import LogStore
 
-T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _PAUSE_AFTER_FAILURE_SECONDS = 0.5
-_TROUBLE_LASTS_SECONDS = 4.0
-_UNHURRIED_SECONDS = 0.04
 _REFILL_EVERY_SECONDS = 2.0
 
 
 class CommitListener(Protocol):
-    """A component that is told after each commit, and when the state is reloaded."""
+    """Is told about each commit, and each reload of the state.
 
-    def on_committed(self, effects: Effects) -> None: ...
+    A listener gets no access to the ledger, because a query that failed here could not be rolled
+    back or tried again. If a listener needs a query, it posts work for the next round.
+    """
 
-    def on_reloaded(self) -> None: ...
+    def on_committed(self, effects: Effects, state: State) -> None: ...
+
+    def on_reloaded(self) -> None:
+        """A round has failed, and every object in the core's state has been replaced."""
 
 
 class Clock(Protocol):
@@ -50,204 +55,128 @@ class Clock(Protocol):
     def time(self) -> float: ...
 
 
-def run_scheduler(reader: Reader, state: State, clock: Clock) -> None:
+def run_scheduler(tx: Transaction, clock: Clock) -> None:
     """Make all the decisions that follow from a round's events."""
-    lifecycle.judge_silence(state)
-    results.refund(reader, state)
-    cache_lookup.advance(reader, state, clock.monotonic)
-    upgrades.retire_old_keepers(state)
-    placement.place(state)
-    autoscaler.advance(state)
+    lifecycle.judge_silence(tx.state)
+    results.refund(tx)
+    cache_lookup.advance(tx, clock.monotonic)
+    upgrades.retire_old_keepers(tx.state)
+    placement.place(tx.state)
+    autoscaler.advance(tx.state)
 
 
 class CommitLoop:
-    """Applies requests and node reports to the core's state, in one transaction per round."""
+    """Applies requests and node reports to the core's state, in one transaction per round.
+
+    Only `app.py` holds the loop itself. The rest of the server gets its `queue` or its `view`.
+    """
 
     def __init__(
         self,
-        database: Database,
+        ledger: Ledger,
         logs: LogStore,
         node_lost_after_seconds: float,
         clock: Clock = time,
         reserve: Reserve | None = None,
     ) -> None:
-        self.database = database
-        self.logs = logs
-        self.listeners: list[CommitListener] = []
-        self.before_commit: Callable[[State], None] = lambda _: None
-        """A hook that runs at the end of each transaction, once the rows are up to date."""
-        self.state = load_state(database, node_lost_after_seconds, clock.time())
-        self.reader = Reader(database)
-        self.arriving: dict[int, str] = {}
-        """The project of each batch that is being written over several rounds, by batch id."""
-        self.failures = 0
+        self._ledger = ledger
+        self._logs = logs
         self._clock = clock
         self._reserve = reserve
-        self._may_use_reserve = False
+        self._state = load_state(ledger.reader, node_lost_after_seconds, clock.time())
+        self.queue = CommitQueue()
+        self.view = ReadView(ledger, logs, lambda: self._state)
+        self.listeners: list[CommitListener] = []
+        self.before_commit: list[Callable[[Transaction], None]] = []
+        """Functions that run at the end of each transaction, once the rows are up to date."""
+        self._health = self.view.health
         self._refill_at = -inf
-        self._pending: list[tuple[Callable[[State], Any], asyncio.Future[Any] | None]] = []
-        self._wake = asyncio.Event()
-        self._changed = asyncio.Event()
-        self._batch_ended = asyncio.Event()
-        self._saved_something = False
-        self.needs_reload = False
-        """True if memory has changes that the ledger may lack, and no reload has succeeded yet."""
         self._longest_sleep = inf
         self._last_round = clock.monotonic()
-        self._trouble = ("", -_TROUBLE_LASTS_SECONDS)
-
-    @property
-    def last_error(self) -> str | None:
-        """The reason for a failure to save in the last few seconds, or None."""
-        cause, when = self._trouble
-        return cause if cause and time.monotonic() - when < _TROUBLE_LASTS_SECONDS else None
-
-    def note_error(self, cause: str) -> None:
-        if cause != self.last_error:
-            _log.error("cannot save: %s", cause)
-        self._trouble = cause, time.monotonic()
-
-    def post(self, event: Callable[[State], None]) -> None:
-        """Apply `event` in the next round. If the round fails, listeners get `on_reloaded`."""
-        self._pending.append((event, None))
-        self._wake.set()
-
-    def post_without_hurry(self, event: Callable[[State], None]) -> None:
-        """Like `post`, but let the round wait briefly so that more events can share it.
-
-        A round looks at every node, so the heartbeats of a thousand nodes must not each cause a
-        round.
-        """
-        if not self._pending:
-            asyncio.get_running_loop().call_later(_UNHURRIED_SECONDS, self._wake.set)
-        self._pending.append((event, None))
-
-    def wake_in(self, seconds: float) -> None:
-        """Run another round within `seconds`, for a listener that has postponed some work."""
-        self._longest_sleep = min(self._longest_sleep, seconds)
-
-    async def request(self, decide: Callable[[State], T], may_use_reserve: bool = False) -> T:
-        """Run `decide` in the next round, and return its result after the commit.
-
-        `decide` may read the ledger. `may_use_reserve` lets the round use the reserve of disk
-        space. It is for the requests that a user needs to recover from a full disk.
-        """
-        self._may_use_reserve |= may_use_reserve
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._pending.append((decide, future))
-        self._wake.set()
-        return await future
-
-    async def next_change(self, seconds: float, quiet_seconds: float = 0.0) -> None:
-        """Wait up to `seconds` for a commit that changes something.
-
-        For the first `quiet_seconds`, only the end of a batch stops the wait.
-        """
-        changed, ended = self._changed, self._batch_ended
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(quiet_seconds):
-                        await ended.wait()
-                await changed.wait()
-
-    def wake_watchers(self, all_of_them: bool = True) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
-        if all_of_them:
-            self._batch_ended.set()
-            self._batch_ended = asyncio.Event()
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
+        loop, wake = asyncio.get_running_loop(), self.queue.wake
         while True:
-            self._wake.clear()
-            self._longest_sleep = inf
+            wake.clear()
             if not self.round():
                 await asyncio.sleep(_PAUSE_AFTER_FAILURE_SECONDS)
-            timer = loop.call_later(
-                min(timers.seconds_to_next(self.state), self._longest_sleep), self._wake.set
-            )
-            await self._wake.wait()
+            seconds = min(timers.seconds_to_next(self._state), self._longest_sleep)
+            timer = loop.call_later(seconds, wake.set)
+            await wake.wait()
             timer.cancel()
 
     def round(self) -> bool:
         """Run one round, and return whether it was committed."""
-        pending, self._pending = self._pending, []
+        queued, self._longest_sleep = self.queue.take_all(), inf
         before, self._last_round = self._last_round, self._clock.monotonic()
-        self._saved_something = False
         try:
-            if self.needs_reload:
+            if self._health.needs_reload:
                 self._reload()
-            self._tend_reserve(has_news=bool(pending))
-            with self.database.transaction():
-                timers.advance(self.state, self._last_round - before, self._clock.time())
-                outcomes = [self._apply(decide, bool(future)) for decide, future in pending]
-                run_scheduler(self.reader, self.state, self._clock)
-                self.save()
-                self.before_commit(self.state)
-                # Another node can take the released jobs in the next round.
-                if self.state.changes.released:
-                    self.save()
-                    self.wake_in(0)
-                self.logs.sync()
+            self._manage_reserve(queued)
+            with (
+                self._ledger.transaction() as ledger,
+                closing(Transaction(self._state, ledger, self._logs, self._reserve)) as tx,
+            ):
+                timers.advance(tx.state, self._last_round - before, self._clock.time())
+                outcomes = [_apply(tx, work) for work in queued]
+                self._finish(tx)
         except (Deposed, Corrupt):
             raise
         except Exception as error:
-            outcomes = [self._recover(error)] * len(pending)
+            outcomes = [self._recover(error)] * len(queued)
             committed = False
         else:
-            self._act()
+            self._act(tx)
             committed = True
-        for (_, future), outcome in zip(pending, outcomes, strict=True):
-            if future and not future.done():
+        for work, outcome in zip(queued, outcomes, strict=True):
+            if work.reply and not work.reply.done():
                 if isinstance(outcome, SurefootError):
-                    future.set_exception(outcome)
+                    work.reply.set_exception(outcome)
                 else:
-                    future.set_result(outcome)
+                    work.reply.set_result(outcome)
         return committed
 
-    def make_room(self) -> None:
-        """Let the current round use the reserve of disk space."""
-        if self._reserve:
-            self._reserve.make_room()
+    def _finish(self, tx: Transaction) -> None:
+        """Make the round's remaining decisions, and write everything that it must commit."""
+        run_scheduler(tx, self._clock)
+        tx.save()
+        for hook in self.before_commit:
+            hook(tx)
+        # Another node can take the released jobs in the next round.
+        if tx.state.changes.released:
+            tx.save()
+            tx.run_next_round_within(0)
+        self._logs.sync()
 
-    def _tend_reserve(self, has_news: bool) -> None:
-        is_needed, self._may_use_reserve = self._may_use_reserve, False
+    def _manage_reserve(self, queued: list[QueuedWork]) -> None:
+        """Release the reserve of disk space if this round needs it, and otherwise refill it."""
         if self._reserve is None:
             return
+        is_needed = any(work.may_use_reserve for work in queued)
         # A cancel is not complete until the job's end is saved, so that may use the reserve too.
-        if has_news and self.last_error:
-            held = (each for node in self.state.nodes.values() for each in node.attempts.values())
-            is_needed = is_needed or any(attempt.stop for attempt in held)
+        if queued and self._health.last_error:
+            attempts = (each for n in self._state.nodes.values() for each in n.attempts.values())
+            is_needed = is_needed or any(attempt.stop for attempt in attempts)
         if is_needed:
             self._reserve.make_room()
         elif not self._reserve.is_complete and self._last_round >= self._refill_at:
             self._refill_at = self._last_round + _REFILL_EVERY_SECONDS
             self._reserve.refill()
 
-    def _apply(self, decide: Callable[[State], object], is_request: bool) -> object:
-        if not is_request:
-            return decide(self.state)
-        self.save()  # A request reads rows, so they must be up to date.
-        try:
-            return decide(self.state)
-        except (BadInput, Forbidden) as refusal:
-            return refusal
-
-    def save(self) -> None:
-        """Write the core's pending changes to the current round's transaction."""
-        self._saved_something |= save(self.database, self.state.take_changes(), self.state.last_id)
-
-    def _act(self) -> None:
-        effects = self.state.take_effects()
-        self.logs.on_committed()
+    def _act(self, committed: Transaction) -> None:
+        effects = self._state.take_effects()
+        self._longest_sleep = committed.next_round_within_seconds
+        if committed.postponed_because:
+            self._health.note_error(committed.postponed_because)
+        self._logs.on_committed()
         for batch in effects.ended_batches:
-            self.logs.on_batch_ended(batch.id)
+            self._logs.on_batch_ended(batch.id)
+        for deliver in committed.outbox:
+            deliver()
         for listener in self.listeners:
-            listener.on_committed(effects)
-        if self._saved_something:
-            self.wake_watchers(all_of_them=bool(effects.ended_batches))
+            listener.on_committed(effects, self._state)
+        if committed.has_saved_changes:
+            self.view.wake_watchers(even_if_quiet=bool(effects.ended_batches))
 
     def _recover(self, error: Exception) -> SurefootError:
         """Reload the state after a failed round, and return the error to give to its callers.
@@ -258,42 +187,50 @@ class CommitLoop:
         if not isinstance(error, SurefootError | OSError):
             _log.exception("a round failed")
         cause = str(error) if isinstance(error, SurefootError) else f"{error!r}."
-        self.note_error(cause)
-        self.failures += 1
-        self.logs.on_rolled_back(is_sure=not isinstance(error, Disconnected))
-        self.needs_reload = True
-        for listener in self.listeners:
-            listener.on_reloaded()
+        self._health.note_error(cause)
+        self._health.failed_rounds += 1
+        self._logs.on_rolled_back(is_sure=not isinstance(error, Disconnected))
+        self._discard_state()
         with suppress(Disconnected):
             self._reload()
-        return (
-            error
-            if isinstance(error, Disconnected)
-            else Unavailable(f"{cause} Nothing was changed.")
-        )
+        if isinstance(error, Disconnected):
+            return error
+        return Unavailable(f"{cause} Nothing was changed.")
 
-    def rewrite(self, write: Callable[[], None]) -> None:
+    def rewrite(self, write: Callable[[LedgerWriter], None]) -> None:
         """Change the ledger directly with `write`, then reload the core's state from it.
 
-        Call this only between rounds.
+        This is for `audit --repair`, whose changes the core does not know about. Call it only
+        between rounds.
         """
-        with self.database.transaction():
-            write()
-            # Check before the commit that the state still loads.
-            load_state(self.database, 0, self._clock.time())
-        self.needs_reload = True
+        with self._ledger.transaction() as ledger:
+            write(ledger)
+            load_state(ledger, 0, self._clock.time())  # Check that the state still loads.
+        self._discard_state()
+        self._reload()
+        self.queue.wake.set()
+
+    def _discard_state(self) -> None:
+        self._health.needs_reload = True
         for listener in self.listeners:
             listener.on_reloaded()
-        self._reload()
-        self._wake.set()
 
     def _reload(self) -> None:
-        last_id, database = self.state.last_id, self.database
-        database.reconnect()
-        with database.transaction():
-            self.state = load_state(
-                database, self.state.node_lost_after_seconds, self._clock.time()
-            )
-        self.state.last_id = max(last_id, self.state.last_id)
-        self.reader = Reader(database)
-        self.needs_reload = False
+        old = self._state
+        self._ledger.reconnect()
+        self._ledger.reader.specs.clear()
+        with self._ledger.transaction() as ledger:
+            state = load_state(ledger, old.node_lost_after_seconds, self._clock.time())
+            state.last_id = max(old.last_id, state.last_id)
+            self._state = state
+        self._health.needs_reload = False
+
+
+def _apply(tx: Transaction, work: QueuedWork) -> object:
+    if work.reply is None:
+        return work.decide(tx)
+    tx.save()  # A request reads rows, so they must be up to date.
+    try:
+        return work.decide(tx)
+    except (BadInput, Forbidden) as refusal:
+        return refusal

@@ -12,11 +12,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from surefoot.core.model.state import Effects
+from surefoot.core.model.state import Effects, State
 from surefoot.protocol.states import UNFINISHED, PoolState
-from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http.bodies import as_json
 from surefoot.server.http.endpoint import ADMINS, Endpoint
+from surefoot.server.read_view import ReadView
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -26,7 +26,7 @@ _Samples = Mapping[Any, float]
 """The values of one metric, keyed by the values of its labels."""
 
 
-def with_health(inner: ASGIApp, is_well: Callable[[], bool]) -> ASGIApp:
+def with_health(inner: ASGIApp, is_healthy: Callable[[], bool]) -> ASGIApp:
     """Add the `/health` route in front of `inner`.
 
     The route is for load balancers and needs no token, so it reveals only whether the server is
@@ -35,7 +35,7 @@ def with_health(inner: ASGIApp, is_well: Callable[[], bool]) -> ASGIApp:
 
     async def outer(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["path"] == "/health":
-            await as_json({"ok": (ok := is_well())}, 200 if ok else 503)(scope, receive, send)
+            await as_json({"ok": (ok := is_healthy())}, 200 if ok else 503)(scope, receive, send)
         else:
             await inner(scope, receive, send)
 
@@ -45,12 +45,11 @@ def with_health(inner: ASGIApp, is_well: Callable[[], bool]) -> ASGIApp:
 class Monitor:
     """Serves Prometheus metrics, and logs the events of each commit."""
 
-    def __init__(self, commits: CommitLoop) -> None:
-        self._commits = commits
+    def __init__(self, view: ReadView) -> None:
+        self._view = view
         self._endings: Counter[tuple[str, ...]] = Counter()
-        commits.listeners.append(self)
 
-    def on_committed(self, effects: Effects) -> None:
+    def on_committed(self, effects: Effects, _state: State) -> None:
         self._endings.update(effects.endings)
         for kind, subject, event, message in effects.events:
             fields = {kind: subject, "event": event}
@@ -60,7 +59,11 @@ class Monitor:
         pass
 
     def endpoints(self) -> list[Endpoint]:
-        return [Endpoint("GET /metrics", self._metrics, "For Prometheus.", bytes, roles=ADMINS)]
+        return [
+            Endpoint(
+                "GET /metrics", self._metrics, "Give metrics for Prometheus.", bytes, roles=ADMINS
+            )
+        ]
 
     async def _metrics(self, _request: Request) -> Response:
         import prometheus_client
@@ -82,7 +85,7 @@ class Monitor:
             yield family
 
     def _families(self) -> Iterator[tuple[str, str, str, _Samples]]:
-        state = self._commits.state
+        state = self._view.state
         jobs: Counter[tuple[str, ...]] = Counter()
         for batch in state.batches.values():
             for step in batch.steps:
@@ -102,15 +105,20 @@ class Monitor:
         yield "nodes", "Live nodes.", "pool state", Counter((n.pool, n.shown_state) for n in nodes)
         yield (
             "cpus",
-            "CPUs of nodes that take work.",
+            "CPUs of the nodes that accept jobs.",
             "pool",
             {k: n / 1000 for k, n in capacity.items()},
         )
-        yield "cpus_held", "CPUs of jobs that nodes hold.", "project pool", held
-        yield "limit", "A named limit.", "name", {(each.name,): each.count for each in limits}
+        yield "cpus_held", "CPUs of the jobs that are assigned to nodes.", "project pool", held
+        yield (
+            "limit",
+            "The size of a named limit.",
+            "name",
+            {(each.name,): each.count for each in limits},
+        )
         yield (
             "limit_used",
-            "What is in use of it.",
+            "How much of a named limit is in use.",
             "name",
             {(each.name,): each.used for each in limits},
         )
@@ -121,12 +129,17 @@ class Monitor:
             "project",
             {(n,): b.millionths / 1e6 for n, _, b in budgeted},
         )
-        yield "budget_spent", "In this period.", "project", {(n,): s / 1e6 for n, s, _ in budgeted}
+        yield (
+            "budget_spent",
+            "What the project has spent in this budget period.",
+            "project",
+            {(n,): s / 1e6 for n, s, _ in budgeted},
+        )
         stuck = {(p.name,): float(bool(p.trouble) or p.state is PoolState.PAUSED) for p in pools}
-        yield "pool_stuck", "It is paused, or cannot use its engine.", "pool", stuck
+        yield "pool_stuck", "1 if the pool is paused, or cannot use its engine.", "pool", stuck
         yield (
             "failed_commits_total",
             "Rounds that could not be saved.",
             "",
-            {(): self._commits.failures},
+            {(): self._view.health.failed_rounds},
         )

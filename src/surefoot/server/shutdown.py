@@ -9,8 +9,8 @@ from contextlib import suppress
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surefoot.core.jobs import timers
-from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http.endpoint import refuse_request
+from surefoot.server.read_view import ReadView
 
 _log = logging.getLogger(__name__)
 _CHECK_SECONDS = 0.25
@@ -21,10 +21,10 @@ _FIRST_REQUEST_SECONDS = 5.0
 class Shutdown:
     """Tracks whether the server is still needed, and signals when it must stop."""
 
-    def __init__(self, commits: CommitLoop, idle_exit_seconds: float | None) -> None:
+    def __init__(self, view: ReadView, idle_exit_seconds: float | None) -> None:
         self.is_ending = False
         self.exits_when_idle = idle_exit_seconds is not None
-        self._commits = commits
+        self._view = view
         self._idle_exit_seconds = idle_exit_seconds
         self._requests = 0
         self._last_needed = time.monotonic()
@@ -33,7 +33,7 @@ class Shutdown:
     def end(self) -> None:
         self.is_ending = True
         self._ended.set()
-        self._commits.wake_watchers()
+        self._view.wake_watchers()
 
     def guard(self, application: ASGIApp) -> ASGIApp:
         """Wrap `application` to count open requests, and to refuse new ones during shutdown.
@@ -63,7 +63,7 @@ class Shutdown:
     ) -> None:
         self._last_needed = time.monotonic() + _FIRST_REQUEST_SECONDS
         while not self.is_ending:
-            if self._requests or is_busy() or timers.has_something_to_wait_for(self._commits.state):
+            if self._requests or is_busy() or timers.has_something_to_wait_for(self._view.state):
                 self._last_needed = time.monotonic()
             idle = time.monotonic() - self._last_needed
             if not holds_home():

@@ -13,10 +13,11 @@ from starlette.routing import Route
 
 import surefoot
 from surefoot.home import Home
-from surefoot.ledger.drivers.base import Database, LedgerError
+from surefoot.ledger.connection import Ledger
+from surefoot.ledger.errors import LedgerError
 from surefoot.ledger.leader_lease import Lease
 from surefoot.protocol.views import ServerStatus
-from surefoot.server.auth.tokens import OWNER
+from surefoot.server.caller import OWNER
 from surefoot.server.http import endpoint
 from surefoot.server.http.listeners import unix_listener
 from surefoot.server.routes.admin import server_endpoints
@@ -25,13 +26,13 @@ _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.25
 
 
-async def wait_for_lead(home: Home, lease: Lease, on_ready: Callable[[], None]) -> Database | None:
-    """Wait to become the leader, and return its connection. Return None if stopped first.
+async def wait_for_lead(home: Home, lease: Lease, on_ready: Callable[[], None]) -> Ledger | None:
+    """Wait to become the leader, and return the open ledger. Return None if stopped first.
 
     A standby answers only on its Unix socket, and does not listen on the network.
     """
-    if database := lease.try_to_lead():
-        return database
+    if ledger := lease.try_to_lead():
+        return ledger
     stopped = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
@@ -46,19 +47,19 @@ async def wait_for_lead(home: Home, lease: Lease, on_ready: Callable[[], None]) 
         )
 
     async def refuse(_request: Request) -> Response:
-        raise endpoint.RetryLater(f"this server is a standby, and {lease.leader} leads.")
+        raise endpoint.RetryLater(f"this server is a standby, and the leader is {lease.leader}.")
 
     others = Route("/{anything:path}", refuse, methods=["GET", "POST", "PUT"])
     application = endpoint.application(server_endpoints(status, stopped.set), others)
     listener = unix_listener(home, endpoint.identified(application, lambda _: OWNER))
     answering = asyncio.create_task(listener.answer())
     on_ready()
-    _log.info("waiting as a standby: %s leads", lease.leader)
-    while not database and not stopped.is_set():
+    _log.info("waiting as a standby: the leader is %s", lease.leader)
+    while not ledger and not stopped.is_set():
         with suppress(TimeoutError):
             await asyncio.wait_for(stopped.wait(), _POLL_SECONDS)
         with suppress(LedgerError):
-            database = None if stopped.is_set() else await asyncio.to_thread(lease.try_to_lead)
+            ledger = None if stopped.is_set() else await asyncio.to_thread(lease.try_to_lead)
     listener.should_exit = True
     await answering
-    return database
+    return ledger

@@ -1,48 +1,39 @@
-"""The database interface that the rest of Surefoot uses: transactions and named queries."""
+"""What SQLite and PostgreSQL have in common: transactions, named queries and typed rows."""
 
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import Any, Literal
+from operator import itemgetter
+from typing import Literal, TypeVar
 
 import msgspec
 
-from surefoot.errors import Unavailable
+from surefoot.ledger.errors import Corrupt, LedgerError, StaleWrite
 
-Row = Any
-"""A row, indexed by column name or number."""
-Rows = Sequence[Mapping[str, object]] | Sequence[msgspec.Struct]
-"""Rows to write. A row may have more fields than the statement uses."""
+
+class Row(msgspec.Struct, array_like=True, gc=False):
+    """The base of every type of row that a query returns.
+
+    Each field is filled from the column with the same name, and other columns are left out. The
+    values are checked against the fields' types as they are read.
+    """
+
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Row)
+Columns = tuple[str, ...]
+Values = tuple[object, ...]
+"""A row as the database returns it, with one value for each column."""
+Parameters = Mapping[str, object]
+ParameterList = Sequence[Parameters] | Sequence[msgspec.Struct]
+"""The parameters for many runs of one statement. Fields that it does not use are ignored."""
 Dialect = Literal["sqlite", "postgresql"]
 PARAMETER = re.compile(r"(?<![:\w']):([a-z_]+)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LEDGER_PACKAGE = os.path.dirname(os.path.dirname(__file__))
-
-
-class LedgerError(Unavailable):
-    """The ledger could not be opened, read or written."""
-
-
-class StaleWrite(LedgerError):
-    """A guard condition in the SQL rejected a change that the core had decided on."""
-
-
-class Corrupt(LedgerError):
-    """The database is damaged. Nothing more is written to it."""
-
-
-class Disconnected(LedgerError):
-    """The database cannot be reached.
-
-    If the connection broke during a commit, the commit may or may not have succeeded.
-    """
-
-
-class Deposed(Disconnected):
-    """Another server has become the leader."""
 
 
 @cache
@@ -86,6 +77,21 @@ def _can_be_stored(value: object) -> bool:
     return not isinstance(value, int) or -(1 << 63) <= value < 1 << 63
 
 
+@cache
+def _field_picker(kind: type[Row], columns: Columns) -> Callable[[Values], Values]:
+    """Make a function that picks the values of `kind`'s fields from a row with these columns."""
+    places = [columns.index(name) for name in kind.__struct_fields__]
+    return itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
+
+
+def _typed(kind: type[R], columns: Columns, rows: list[Values]) -> list[R]:
+    if not rows:
+        return []
+    pick = _field_picker(kind, columns)
+    # The conversion is not strict because SQLite returns booleans as 0 and 1.
+    return [msgspec.convert(pick(row), kind, strict=False) for row in rows]
+
+
 class Database(ABC):
     """A connection to the ledger, which runs the named queries in `queries/`."""
 
@@ -106,28 +112,33 @@ class Database(ABC):
         """Run the block in a transaction, which commits unless the block raises an exception."""
 
     @abstractmethod
-    def rows(self, query: str, /, **parameters: object) -> Iterator[Row]:
-        """Stream rows. Use this for results that may be large, and `all` otherwise."""
+    def _fetch(self, query: str, parameters: Parameters) -> tuple[Columns, list[Values]]:
+        """Run a statement, and return the names of its columns and all its rows."""
 
     @abstractmethod
-    def all(self, query: str, /, **parameters: object) -> list[Row]: ...
+    def _fetch_pages(
+        self, query: str, parameters: Parameters
+    ) -> Iterator[tuple[Columns, list[Values]]]:
+        """Like `_fetch`, but yield a limited number of rows at a time."""
 
     @abstractmethod
-    def all_among(self, query: str, values: Iterable[object], /, **parameters: object) -> list[Row]:
-        """Run a query that has `IN (:values)`, for any number of values."""
+    def _fetch_among(
+        self, query: str, values: list[object], parameters: Parameters
+    ) -> tuple[Columns, list[Values]]:
+        """Like `_fetch`, for a query that has `IN (:values)`. The values are distinct."""
 
     @abstractmethod
-    def _write(self, query: str, rows: Rows) -> int: ...
+    def _write(self, query: str, rows: ParameterList) -> int: ...
 
     @abstractmethod
     def _control(self, statement: str) -> None:
         """Run a savepoint statement, unless the transaction has already failed."""
 
     @abstractmethod
-    def dump(self, table: str, columns: list[str]) -> Iterator[Any]: ...
+    def dump(self, table: str, columns: list[str]) -> Iterator[Values]: ...
 
     @abstractmethod
-    def load(self, table: str, columns: list[str], rows: Iterable[Any]) -> None:
+    def load(self, table: str, columns: list[str], rows: Iterable[Values]) -> None:
         """Replace all rows of a table. Generated ids then continue from the highest loaded id."""
 
     @abstractmethod
@@ -153,17 +164,71 @@ class Database(ABC):
     def damage(self) -> list[str]:
         return []
 
-    def one(self, query: str, /, **parameters: object) -> Row:
-        """Return the first row, or None.
+    def all(self, kind: type[R], query: str, /, **parameters: object) -> list[R]:
+        return _typed(kind, *self._fetch(query, parameters))
 
-        A read whose parameter could not be stored in any column, such as an integer of more than 64
-        bits, also returns None.
+    def stream(self, kind: type[R], query: str, /, **parameters: object) -> Iterator[R]:
+        """Like `all`, for results that may be too large to hold in memory."""
+        for columns, rows in self._fetch_pages(query, parameters):
+            yield from _typed(kind, columns, rows)
+
+    def among(
+        self, kind: type[R], query: str, values: Iterable[object], /, **parameters: object
+    ) -> list[R]:
+        """Run a query that has `IN (:values)`, for any number of values."""
+        distinct = [each for each in dict.fromkeys(values) if _can_be_stored(each)]
+        return _typed(kind, *self._fetch_among(query, distinct, parameters)) if distinct else []
+
+    def first(self, kind: type[R], query: str, /, **parameters: object) -> R | None:
+        """Return the first row, or None if there is none."""
+        rows = _typed(kind, *self._look_up(query, parameters))
+        return rows[0] if rows else None
+
+    def one(self, kind: type[R], query: str, /, **parameters: object) -> R:
+        """Return a row that must exist."""
+        if (row := self.first(kind, query, **parameters)) is None:
+            raise LookupError(f"the query {query} found no row for {parameters}")
+        return row
+
+    def column(self, kind: type[T], query: str, /, **parameters: object) -> list[T]:
+        """Return the first column of every row."""
+        _, rows = self._fetch(query, parameters)
+        return [msgspec.convert(row[0], kind, strict=False) for row in rows]
+
+    def stream_column(self, kind: type[T], query: str, /, **parameters: object) -> Iterator[T]:
+        for _, rows in self._fetch_pages(query, parameters):
+            yield from (msgspec.convert(row[0], kind, strict=False) for row in rows)
+
+    def first_value(self, kind: type[T], query: str, /, **parameters: object) -> T | None:
+        """Return the first column of the first row. Return None for NULL, or if there is no row."""
+        _, rows = self._look_up(query, parameters)
+        value = rows[0][0] if rows else None
+        return None if value is None else msgspec.convert(value, kind, strict=False)
+
+    def one_value(self, kind: type[T], query: str, /, **parameters: object) -> T:
+        """Return the first column of a row that must exist."""
+        if (value := self.first_value(kind, query, **parameters)) is None:
+            raise LookupError(f"the query {query} found no value for {parameters}")
+        return value
+
+    def exists(self, query: str, /, **parameters: object) -> bool:
+        """Run a statement, and return whether it returned any row."""
+        return bool(self._look_up(query, parameters)[1])
+
+    def _look_up(self, query: str, parameters: Parameters) -> tuple[Columns, list[Values]]:
+        """Like `_fetch`, but a read finds nothing for a value that no column could hold.
+
+        Users can ask for such values: an example is a batch number of more than 64 bits.
         """
         if not all(map(_can_be_stored, parameters.values())) and _only_reads(query):
-            return None
-        return next(iter(self.all(query, **parameters)), None)
+            return (), []
+        return self._fetch(query, parameters)
 
-    def write(self, query: str, rows: Rows) -> None:
+    def run(self, query: str, /, **parameters: object) -> None:
+        """Run a statement once."""
+        self._fetch(query, parameters)
+
+    def write(self, query: str, rows: ParameterList) -> None:
         """Run a statement for each of `rows`."""
         if rows:
             self._write(query, rows)
@@ -172,7 +237,7 @@ class Database(ABC):
         """Run a statement once, and return the number of rows that it changed."""
         return self._write(query, [parameters])
 
-    def write_guarded(self, query: str, rows: Rows) -> None:
+    def write_guarded(self, query: str, rows: ParameterList) -> None:
         """Run a statement for each of `rows`. Raise `StaleWrite` unless each changes one row."""
         if rows and (changed := self._write(query, rows)) != len(rows):
             raise StaleWrite(f"the ledger refused {len(rows) - changed} writes of {query}.")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import cache
 from graphlib import TopologicalSorter
-from itertools import islice, zip_longest
+from itertools import zip_longest
 from operator import attrgetter, itemgetter
 from types import NoneType
 from typing import Any
@@ -15,13 +15,15 @@ from urllib.parse import quote
 
 from surefoot.ledger.drivers.base import (
     PARAMETER,
+    Columns,
     Database,
-    LedgerError,
-    Row,
-    Rows,
+    ParameterList,
+    Parameters,
+    Values,
     migrations,
     queries,
 )
+from surefoot.ledger.errors import LedgerError
 from surefoot.protocol.states import JobState, Reason
 
 _APPLICATION_ID = int.from_bytes(b"Sure")
@@ -32,6 +34,7 @@ _LOCK_WAIT_SECONDS = 2.0
 _CHECKED_UP_TO_BYTES = 2 << 20
 _PAGES_PER_COMMIT = 500
 _VALUES_PER_QUERY = 128
+_ROWS_PER_PAGE = 32
 _TABLE_CHANGE = re.compile(
     r"^(CREATE|DROP|ALTER) TABLE (?:IF (?:NOT )?EXISTS )?(\w+)(?:\s+RENAME TO (\w+))?", re.MULTILINE
 )
@@ -83,6 +86,7 @@ class SqliteDatabase(Database):
     def __init__(self, path: str, read_only: bool = False) -> None:
         self.name = self.path = path
         self._queries = queries()
+        self._columns_by_query: dict[str, Columns] = {}
         self._mark = f"{path}.damaged"
         with self._errors():
             version = self.inspect() if os.path.exists(path) and not read_only else 0
@@ -92,7 +96,6 @@ class SqliteDatabase(Database):
                 isolation_level=None,
                 check_same_thread=not read_only,
             )
-            self._connection.row_factory = sqlite3.Row
             try:
                 if read_only:
                     self._connection.execute("PRAGMA query_only = ON")
@@ -162,61 +165,76 @@ class SqliteDatabase(Database):
             if self._connection.in_transaction:
                 self._connection.execute(statement)
 
-    def rows(self, query: str, /, **parameters: object) -> Iterator[Row]:
-        with self._errors():
-            yield from self._connection.execute(self._queries[query], parameters)
-
-    def all(self, query: str, /, **parameters: object) -> list[Row]:
+    def _fetch(self, query: str, parameters: Parameters) -> tuple[Columns, list[Values]]:
         try:
-            return self._connection.execute(self._queries[query], parameters).fetchall()
+            cursor = self._connection.execute(self._queries[query], parameters)
+            rows = cursor.fetchall()
         except sqlite3.Error as error:
             raise self._translated(error) from error
+        return self._columns(query, cursor) if rows else (), rows
 
-    def all_among(self, query: str, values: Iterable[object], /, **parameters: object) -> list[Row]:
-        rows: list[Row] = []
-        distinct = iter(dict.fromkeys(values))
+    def _fetch_pages(
+        self, query: str, parameters: Parameters
+    ) -> Iterator[tuple[Columns, list[Values]]]:
         with self._errors():
-            while some := list(islice(distinct, _VALUES_PER_QUERY)):
+            cursor = self._connection.execute(self._queries[query], parameters)
+            while rows := cursor.fetchmany(_ROWS_PER_PAGE):
+                yield self._columns(query, cursor), rows
+
+    def _fetch_among(
+        self, query: str, values: list[object], parameters: Parameters
+    ) -> tuple[Columns, list[Values]]:
+        rows: list[Values] = []
+        with self._errors():
+            for start in range(0, len(values), _VALUES_PER_QUERY):
+                some = values[start : start + _VALUES_PER_QUERY]
                 # Pad to a power of two, so that there are few distinct statements and they all stay
                 # in the cache of compiled statements.
                 length = 1 << (len(some) - 1).bit_length()
                 statement, names = _among(query, length)
-                bound = dict(zip_longest(names, some)) | parameters
-                rows += self._connection.execute(statement, bound).fetchall()
-        return rows
+                bound = {**dict(zip_longest(names, some)), **parameters}
+                cursor = self._connection.execute(statement, bound)
+                rows += cursor.fetchall()
+        return self._columns(query, cursor), rows
 
-    def _write(self, query: str, rows: Rows) -> int:
+    def _columns(self, query: str, cursor: sqlite3.Cursor) -> Columns:
+        if query not in self._columns_by_query:
+            self._columns_by_query[query] = tuple(column[0] for column in cursor.description)
+        return self._columns_by_query[query]
+
+    def _write(self, query: str, rows: ParameterList) -> int:
         statement, values_of = _by_position(query, isinstance(rows[0], Mapping))
         with self._errors():
             return self._connection.executemany(statement, map(values_of, rows)).rowcount
 
     def tables(self) -> list[tuple[str, list[str]]]:
         """List the tables with their columns. A table comes after the tables that it refers to."""
-        execute = self._connection.execute
+
+        def names(query: str, *parameters: str) -> list[str]:
+            return [name for (name,) in self._connection.execute(query, parameters)]
+
         listed = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY rowid"
         with self._errors():
             refers_to = {
-                table: {key["table"] for key in execute(f'PRAGMA foreign_key_list("{table}")')}
-                for (table,) in execute(listed).fetchall()
+                table: set(names('SELECT "table" FROM pragma_foreign_key_list(?)', table))
+                for table in names(listed)
                 if not table.startswith("sqlite_")
             }
             ordered = TopologicalSorter({name: to - {name} for name, to in refers_to.items()})
             return [
-                (table, [column["name"] for column in execute(f'PRAGMA table_info("{table}")')])
+                (table, names("SELECT name FROM pragma_table_info(?)", table))
                 for table in ordered.static_order()
             ]
 
-    def dump(self, table: str, columns: list[str]) -> Iterator[Any]:
+    def dump(self, table: str, columns: list[str]) -> Iterator[Values]:
         with self._errors():
             yield from self._connection.execute(f'SELECT {", ".join(columns)} FROM "{table}"')
 
-    def load(self, table: str, columns: list[str], rows: Iterable[Any]) -> None:
+    def load(self, table: str, columns: list[str], rows: Iterable[Values]) -> None:
         places = ", ".join("?" * len(columns))
         with self._errors():
             self._connection.execute(f'DELETE FROM "{table}"')
-            self._connection.executemany(
-                f'INSERT INTO "{table}" VALUES ({places})', map(tuple, rows)
-            )
+            self._connection.executemany(f'INSERT INTO "{table}" VALUES ({places})', rows)
 
     def become_one_file(self) -> None:
         with self._errors():

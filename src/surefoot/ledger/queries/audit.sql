@@ -1,5 +1,5 @@
--- Each query named audit_* returns a row for each problem, and none for a sound ledger: its text,
--- and perhaps a batch to repair.
+-- Each query named audit_* returns one row for each problem that it finds. The row has the problem's
+-- `text`, and the `batch` to repair, or NULL if rebuilding a batch cannot fix it.
 
 -- name: totals
 SELECT (SELECT count(*) FROM batch WHERE NOT hidden) AS batches,
@@ -11,12 +11,6 @@ SELECT (SELECT count(*) FROM batch WHERE NOT hidden) AS batches,
 SELECT batch, segment, max(segment_offset + length) AS size FROM log_chunk
   JOIN batch ON batch.id = log_chunk.batch
  WHERE segment > logs_after AND NOT hidden GROUP BY batch, segment;
-
--- name: kept_batches
-SELECT id, project, owner FROM batch WHERE NOT hidden ORDER BY id;
-
--- name: inputs
-SELECT refs FROM step JOIN input ON input.step = step.id WHERE batch = :batch;
 
 -- name: holders_of_files
 SELECT 'result' AS kind, id, project, files,
@@ -40,7 +34,7 @@ WITH stored (step, state, count) AS (
     UNION ALL SELECT step, state, 0, sum(stop - start) FROM span GROUP BY step, state
 )
 SELECT step.batch || '/' || step.name || ' counts ' || sum(stored) || ' ' || state
-       || ', but a recount finds ' || sum(found), step.batch
+       || ', but a recount finds ' || sum(found) AS text, step.batch
   FROM both_counts JOIN kept_step AS step ON step.id = both_counts.step
  GROUP BY step.batch, step.name, state HAVING sum(stored) <> sum(found);
 
@@ -56,18 +50,20 @@ WITH pieces (step, start, stop) AS (
 SELECT step.batch || '/' || step.name || ' has '
        || CASE WHEN start > expected THEN 'no record of' ELSE 'two records of, or no place for,' END
        || ' the job at position ' || (CASE WHEN start > expected THEN expected ELSE start END + 1)
+       AS text, NULL AS batch
   FROM joins JOIN kept_step AS step ON step.id = joins.step WHERE start <> expected;
 
 -- name: audit_batches_end_with_their_jobs
 SELECT 'batch ' || batch.id || CASE WHEN ended_at IS NULL THEN ' has not ended' ELSE ' has ended' END
-       || ', with ' || sum(waiting + ready + running) || ' jobs unfinished', batch.id
+       || ', with ' || sum(waiting + ready + running) || ' jobs unfinished'
+       AS text, batch.id AS batch
   FROM batch JOIN kept_step AS step ON step.batch = batch.id
  GROUP BY batch.id, ended_at
 HAVING (ended_at IS NULL) <> (sum(waiting + ready + running + publishing) > 0);
 
 -- name: audit_jobs_agree_with_their_attempts
 SELECT step.batch || '/' || step.name || ': the job at position ' || (job.position + 1)
-       || ' is ' || job.state || ', which its attempts do not bear out', step.batch
+       || ' is ' || job.state || ', but its attempts do not agree with that' AS text, step.batch
   FROM job JOIN kept_step AS step ON step.id = job.step
   LEFT JOIN attempt ON attempt.step = job.step AND attempt.position = job.position
                    AND attempt.id = coalesce(job.current_attempt, job.accepted_attempt)
@@ -90,7 +86,8 @@ SELECT 'attempt ' || attempt.id || CASE
            WHEN node.id IS NULL THEN ' names the unknown node ' || attempt.node
            WHEN attempt.ended_at < attempt.started_at THEN ' ended before it started'
            WHEN attempt.reason = 'succeeded' THEN ' succeeded, but is not the result of its job'
-           ELSE ' has not ended, but its job or its node has moved on' END
+           ELSE ' has not ended, but its node has ended or it is not the current attempt of its job'
+           END AS text, NULL AS batch
   FROM attempt
   LEFT JOIN job ON job.step = attempt.step AND job.position = attempt.position
   LEFT JOIN node ON node.id = attempt.node
@@ -102,7 +99,7 @@ SELECT 'attempt ' || attempt.id || CASE
 
 -- name: audit_cached_and_publishing_counts
 SELECT batch || '/' || name || ' counts ' || cached || ' cached and ' || publishing
-       || ' to publish, but a recount finds ' || hits || ' and ' || owed, batch
+       || ' to publish, but a recount finds ' || hits || ' and ' || owed AS text, batch
   FROM (SELECT step.*,
                (SELECT count(*) FROM job WHERE job.step = step.id AND reason = 'cached')
                + (SELECT coalesce(sum(stop - start), 0) FROM span
@@ -113,7 +110,7 @@ SELECT batch || '/' || name || ' counts ' || cached || ' cached and ' || publish
 
 -- name: audit_results_stand_for_jobs_that_succeeded
 SELECT step.batch || '/' || step.name || ': the job at position ' || (job_files.position + 1)
-       || ' and its outputs disagree on whether it has succeeded'
+       || ' and its outputs disagree on whether it has succeeded' AS text, NULL AS batch
   FROM job_files JOIN kept_step AS step ON step.id = job_files.step
   LEFT JOIN job ON job.step = job_files.step AND job.position = job_files.position
   LEFT JOIN result ON result.id = job_files.result
@@ -128,39 +125,113 @@ SELECT step.batch || '/' || step.name || ': the job at position ' || (job_files.
 
 -- name: audit_logs_have_no_gaps
 SELECT 'the log of attempt ' || attempt || ' has a gap or an overlap at byte ' || expected
+       AS text, NULL AS batch
   FROM (SELECT attempt, stop - length AS start,
                coalesce(lag(stop) OVER (PARTITION BY attempt, stream ORDER BY stop), 0) AS expected
           FROM log_chunk WHERE batch NOT IN (SELECT id FROM batch WHERE hidden)) AS joins
  WHERE start <> expected;
 
 -- name: audit_usage_belongs_to_batches
-SELECT DISTINCT 'there is usage for batch ' || batch || ', which does not exist' FROM usage
+SELECT DISTINCT 'there is usage for batch ' || batch || ', which does not exist' AS text,
+       NULL AS batch
+  FROM usage
  WHERE batch <> 0 AND batch NOT IN (SELECT id FROM batch WHERE NOT hidden);
 
 -- name: audit_totals_are_not_negative
-SELECT 'a daily total of project ' || project || ' is negative' FROM usage
+SELECT 'a daily total of project ' || project || ' is negative' AS text, NULL AS batch FROM usage
  WHERE batch = 0 AND (count < 0 OR milliseconds < 0 OR cpu_milliseconds < 0 OR cost_millionths < 0
                       OR used_cpu_milliseconds < 0 OR gpu_milliseconds < 0);
 
 -- name: audit_references_have_holders
-SELECT 'store references name ' || kind || ' ' || holder || ', which does not exist'
+SELECT 'store references name ' || kind || ' ' || holder || ', which does not exist' AS text,
+       NULL AS batch
   FROM stray_reference;
 
 -- name: audit_cache_entries_match_their_results
 SELECT 'the cache entry ' || cache_entry.key || ' leads to no result of its key and project'
+       AS text, NULL AS batch
   FROM cache_entry LEFT JOIN result ON result.id = cache_entry.result
  WHERE result.id IS NULL OR result.key <> cache_entry.key OR result.project <> cache_entry.project;
 
 -- name: audit_counter
-SELECT 'the last batch is counted as ' || last_batch || ', but there is a later one' FROM counter
+SELECT 'the last batch is counted as ' || last_batch || ', but there is a later one' AS text,
+       NULL AS batch
+  FROM counter
  WHERE last_batch < (SELECT max(id) FROM batch);
 
 -- name: audit_launches_belong_to_pools
-SELECT 'the launch of node ' || launch.node || ' does not agree with its pool or its node'
+SELECT 'the launch of node ' || launch.node || ' does not agree with its pool or its node' AS text,
+       NULL AS batch
   FROM launch JOIN pool ON pool.name = launch.pool JOIN node ON node.id = launch.node
  WHERE launch.number > pool.launched OR launch.revision > pool.revision OR node.pool <> pool.name;
 
 -- name: audit_launch_tokens_end_with_their_nodes
-SELECT 'token ' || token.id || ' has outlived node ' || token.node
+SELECT 'token ' || token.id || ' has outlived node ' || token.node AS text, NULL AS batch
   FROM token LEFT JOIN node ON node.id = token.node
  WHERE token.node IS NOT NULL AND (node.id IS NULL OR node.ended_at IS NOT NULL);
+
+-- The statements named repair_shared_* run once. Those named repair_batch_* then run for each batch
+-- that needs them. Both run in the order written here.
+
+-- name: repair_shared_counter
+UPDATE counter SET last_batch = (SELECT max(id) FROM batch)
+ WHERE last_batch < (SELECT max(id) FROM batch);
+
+-- name: repair_shared_usage
+DELETE FROM usage WHERE batch <> 0 AND batch NOT IN (SELECT id FROM batch WHERE NOT hidden);
+
+-- name: repair_shared_references
+DELETE FROM reference WHERE (kind, holder) IN (SELECT kind, holder FROM stray_reference);
+
+-- name: repair_shared_cache_entries
+DELETE FROM cache_entry WHERE NOT EXISTS (
+    SELECT 1 FROM result WHERE id = cache_entry.result AND result.key = cache_entry.key
+                           AND result.project = cache_entry.project);
+
+-- name: repair_batch_attempt_counts
+UPDATE job SET attempts = (SELECT count(*) FROM attempt
+                            WHERE attempt.step = job.step AND attempt.position = job.position)
+ WHERE step IN (SELECT id FROM step WHERE batch = :batch)
+   AND attempts <> (SELECT count(*) FROM attempt
+                     WHERE attempt.step = job.step AND attempt.position = job.position);
+
+-- name: repair_batch_codes
+UPDATE job SET code = (SELECT coalesce(nullif(exit_code, 0), signal) FROM attempt
+                        WHERE attempt.step = job.step AND attempt.position = job.position
+                          AND id = accepted_attempt)
+ WHERE step IN (SELECT id FROM step WHERE batch = :batch) AND accepted_attempt IS NOT NULL
+   AND (state <> 'succeeded' OR code IS NOT NULL);
+
+-- name: repair_batch_counts
+-- A step whose jobs are not all on record is left as it is.
+UPDATE step
+   SET waiting = found.waiting, ready = found.ready, running = found.running,
+       succeeded = found.succeeded, failed = found.failed, cancelled = found.cancelled,
+       skipped = found.skipped, cached = found.cached,
+       publishing = (SELECT count(owed) FROM job_files WHERE job_files.step = step.id)
+  FROM (SELECT step AS id, sum(jobs) AS total,
+               sum(CASE WHEN state = 'waiting' THEN jobs ELSE 0 END) AS waiting,
+               sum(CASE WHEN state = 'ready' THEN jobs ELSE 0 END) AS ready,
+               sum(CASE WHEN state = 'running' THEN jobs ELSE 0 END) AS running,
+               sum(CASE WHEN state = 'succeeded' THEN jobs ELSE 0 END) AS succeeded,
+               sum(CASE WHEN state = 'failed' THEN jobs ELSE 0 END) AS failed,
+               sum(CASE WHEN state = 'cancelled' THEN jobs ELSE 0 END) AS cancelled,
+               sum(CASE WHEN state = 'skipped' THEN jobs ELSE 0 END) AS skipped,
+               sum(CASE WHEN reason = 'cached' THEN jobs ELSE 0 END) AS cached
+          FROM (SELECT step, state, reason, 1 AS jobs FROM job JOIN step ON step.id = job.step
+                 WHERE batch = :batch
+                 UNION ALL
+                SELECT step, state, reason, stop - start FROM span JOIN step ON step.id = span.step
+                 WHERE batch = :batch) AS pieces
+         GROUP BY step) AS found
+ WHERE step.id = found.id AND step.total = found.total AND found.total = found.waiting + found.ready
+       + found.running + found.succeeded + found.failed + found.cancelled + found.skipped;
+
+-- name: repair_batch_ending
+UPDATE batch
+   SET ended_at = CASE WHEN (SELECT sum(waiting + ready + running + publishing) FROM step
+                              WHERE step.batch = batch.id) = 0 THEN coalesce(ended_at, :now) END
+ WHERE id = :batch;
+
+-- name: write_off_log
+UPDATE batch SET logs_after = :segment WHERE id = :batch AND logs_after < :segment;

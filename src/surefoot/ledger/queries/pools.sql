@@ -46,6 +46,3 @@ DELETE FROM token WHERE node = :node;
 
 -- name: save_pool_tag
 UPDATE pool SET tag = :tag WHERE name = :name;
-
--- name: forget_pool_ports
-DELETE FROM setting WHERE substr(name, 1, 13) = 'pool port on ';

@@ -1,5 +1,3 @@
--- What `gc` reads, on a snapshot.
-
 -- name: aging_batches
 SELECT id, submitted_at, ended_at, hidden, collected < sequence AS awaits_client,
        EXISTS (SELECT 1 FROM delivery WHERE delivery.batch = batch.id) AS awaits_delivery,
@@ -70,13 +68,6 @@ SELECT 1 FROM object_use JOIN batch ON batch.id = object_use.batch
 SELECT 1 FROM reference
  WHERE digest = :digest AND (kind = 'schedule' OR (kind = 'upload' AND holder > :sent_after))
  LIMIT 1;
-
--- name: save_tombstone
-INSERT INTO tombstone (digest, intermediate, deleted) VALUES (:digest, :intermediate, :deleted)
-    ON CONFLICT (digest) DO UPDATE SET intermediate = excluded.intermediate, deleted = excluded.deleted;
-
--- name: settle_tombstones
-UPDATE tombstone SET deleted = :deleted WHERE deleted IS NULL;
 
 -- name: delete_spent_tombstone
 DELETE FROM tombstone

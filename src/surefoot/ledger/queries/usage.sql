@@ -40,6 +40,3 @@ SELECT step.name, node.pool, attempt.reason, attempt.started_at, attempt.ended_a
        attempt.millicpus, attempt.gpus, cost_millionths, cpu_seconds, peak_memory_bytes
   FROM step JOIN attempt ON attempt.step = step.id JOIN node ON node.id = attempt.node
  WHERE step.batch = :batch AND attempt.reason IS NOT NULL AND attempt.ended_at IS NOT NULL;
-
--- name: nodes_since
-SELECT * FROM node WHERE ended_at IS NULL OR ended_at >= :since;

@@ -5,27 +5,28 @@ from typing import TypeVar
 
 from starlette.requests import Request
 
-from surefoot.core.model.state import State
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.protocol.projects import AdminEvent
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.endpoint import caller_of
+from surefoot.server.transaction import Transaction
 from surefoot.spec.text import printable
 
 T = TypeVar("T")
 
 
 async def administer(
-    commits: CommitLoop,
+    commits: CommitQueue,
     request: Request,
     event: str,
-    decide: Callable[[State], T],
-    in_words: Callable[[T], str],
+    decide: Callable[[Transaction], T],
+    describe: Callable[[T], str],
 ) -> T:
-    def decide_and_note(state: State) -> T:
-        done, who = decide(state), caller_of(request).user
-        message = printable(in_words(done))
-        commits.database.all(
-            "insert_admin_event", at=state.wall, who=who, event=event, message=message
-        )
+    """Run `decide` in the next round, and log it. `describe` turns its result into a message."""
+
+    def decide_and_log(tx: Transaction) -> T:
+        done, who = decide(tx), caller_of(request).user
+        entry = AdminEvent(tx.state.wall, who, event, printable(describe(done)))
+        tx.ledger.projects.log_admin_event(entry)
         return done
 
-    return await commits.request(decide_and_note, may_use_reserve=event == "gc")
+    return await commits.request(decide_and_log, may_use_reserve=event == "gc")

@@ -14,15 +14,17 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from surefoot.core.model.state import State
 from surefoot.errors import BadInput, Unauthenticated, Unavailable
+from surefoot.ledger.tables.tokens import SessionRow
 from surefoot.protocol.access import SignIn, SignInQuery
 from surefoot.server.auth import tokens
-from surefoot.server.auth.tokens import OWNER, Caller
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.caller import OWNER, Caller
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http import listeners
 from surefoot.server.http.bodies import as_json, query_of
 from surefoot.server.http.endpoint import PEOPLE, Endpoint, caller_of
+from surefoot.server.read_view import ReadView
+from surefoot.server.transaction import Transaction
 from surefoot.spec.config import Config
 from surefoot.transport.servers import ServerAddress
 
@@ -35,37 +37,27 @@ _KEEPS_SERVER_SECONDS = 900
 class Sessions:
     """Creates, checks and ends the browser sessions and sign-in links in the ledger."""
 
-    def __init__(self, commits: CommitLoop, admits_owner: bool) -> None:
+    def __init__(self, view: ReadView, commits: CommitQueue, admits_owner: bool) -> None:
+        self._view = view
         self._commits = commits
         self._admits_owner = admits_owner
 
     def caller(self, secret: str, is_link: bool = False) -> Caller:
-        database = self._commits.database
-        row = database.one("session", digest=tokens.digest(secret), now=time.time())
-        if not row or bool(row["is_link"]) != is_link or not (row["token"] or self._admits_owner):
-            what = "that link has been used, or is too old" if is_link else "you are not signed in"
-            raise Unauthenticated(f"{what}.")
-        return tokens.holder(database.one("token", id=row["token"])) if row["token"] else OWNER
-
-    def _begin(self, caller: Caller, is_link: bool, replaces: str = "") -> str:
-        secret, database, now = secrets.token_urlsafe(32), self._commits.database, time.time()
-        database.all("delete_sessions", digest=tokens.digest(replaces), now=now)
-        database.all(
-            "insert_session",
-            digest=tokens.digest(secret),
-            token=caller.token,
-            is_link=is_link,
-            expires_at=now + (_LINK_SECONDS if is_link else SESSION_SECONDS),
-        )
-        return secret
+        ledger = self._view.ledger
+        row = ledger.tokens.session(tokens.digest(secret), time.time())
+        if not row or row.is_link != is_link or not (row.token or self._admits_owner):
+            if is_link:
+                raise Unauthenticated("that sign-in link has already been used, or has expired.")
+            raise Unauthenticated("you are not signed in.")
+        return tokens.caller_for(ledger.tokens.get(row.token)) if row.token else OWNER
 
     async def link_for(self, caller: Caller) -> str:
-        return await self._commits.request(lambda _: self._begin(caller, is_link=True))
+        return await self._commits.request(lambda tx: _begin_session(tx, caller, is_link=True))
 
     async def from_link(self, code: str) -> str:
-        def decide(_state: State) -> str | Unauthenticated:
+        def decide(tx: Transaction) -> str | Unauthenticated:
             try:
-                return self._begin(self.caller(code, is_link=True), False, replaces=code)
+                return _begin_session(tx, self.caller(code, is_link=True), False, replaces=code)
             except Unauthenticated as refusal:  # Another request has just used the link.
                 return refusal
 
@@ -76,16 +68,24 @@ class Sessions:
         raise secret
 
     async def from_token(self, token: str) -> str:
-        caller = tokens.authenticate(self._commits.database, f"Bearer {token.strip()}")
+        caller = tokens.authenticate(self._view.ledger, f"Bearer {token.strip()}")
         if caller.role not in PEOPLE:
             raise Unauthenticated("that token is for a node, and not for a person.")
-        return await self._commits.request(lambda _: self._begin(caller, is_link=False))
+        return await self._commits.request(lambda tx: _begin_session(tx, caller, is_link=False))
 
     async def end(self, secret: str) -> None:
-        ended = {"digest": tokens.digest(secret), "now": time.time()}
-        await self._commits.request(
-            lambda _: self._commits.database.all("delete_sessions", **ended)
-        )
+        digest = tokens.digest(secret)
+        await self._commits.request(lambda tx: tx.ledger.tokens.delete_session(digest, time.time()))
+
+
+def _begin_session(tx: Transaction, caller: Caller, is_link: bool, replaces: str = "") -> str:
+    secret, now = secrets.token_urlsafe(32), time.time()
+    expires_at = now + (_LINK_SECONDS if is_link else SESSION_SECONDS)
+    tx.ledger.tokens.delete_session(tokens.digest(replaces), now)
+    tx.ledger.tokens.insert_session(
+        tokens.digest(secret), SessionRow(caller.token, is_link), expires_at
+    )
+    return secret
 
 
 Pages = Callable[[ASGIApp, Sessions, Config], ASGIApp]
@@ -97,13 +97,15 @@ class BrowserSessions:
 
     def __init__(
         self,
-        commits: CommitLoop,
+        view: ReadView,
+        commits: CommitQueue,
         make_pages: Callable[[Sessions], ASGIApp],
         answer_at: Callable[[listeners.Listener], None],
     ) -> None:
+        self._view = view
         self._commits = commits
         self._answer_at = answer_at
-        self._pages = cache(lambda is_own: make_pages(Sessions(commits, is_own)))
+        self._pages = cache(lambda is_own: make_pages(Sessions(view, commits, is_own)))
         self._own: list[ServerAddress] = []
         self._wanted_until = 0.0
 
@@ -133,15 +135,14 @@ class BrowserSessions:
 
     def reopen(self) -> None:
         """Listen on the last dashboard port again, so that open pages work after a restart."""
-        if self._commits.database.one("owners_session", now=time.time()):
+        if self._view.ledger.tokens.owner_has_session(time.time()):
             try:
                 self._open(self._last_port())
             except Unavailable as error:
                 _log.warning("the dashboard has no port until surefoot ui is run: %s", error)
 
     def _last_port(self) -> int:
-        row = self._commits.database.one("setting", name="dashboard_port")
-        return int(row["value"]) if row else 0
+        return int(self._view.ledger.settings.get("dashboard_port") or 0)
 
     def _open(self, port: int) -> ServerAddress:
         if found := next((each for each in self._own if port in (0, each.port)), None):
@@ -161,12 +162,12 @@ class BrowserSessions:
                 if port:
                     raise
                 address = self._open(0)
-            origin, kept = address.url(), {"name": "dashboard_port", "value": b"%d" % address.port}
+            origin, opened = address.url(), b"%d" % address.port
             await self._commits.request(
-                lambda _: self._commits.database.all("save_setting", **kept)
+                lambda tx: tx.ledger.settings.save("dashboard_port", opened)
             )
             self._wanted_until = time.monotonic() + _KEEPS_SERVER_SECONDS
         elif port:
             raise BadInput("a port can be chosen only on the server's own computer.")
-        code = await Sessions(self._commits, caller.is_local).link_for(caller)
+        code = await Sessions(self._view, self._commits, caller.is_local).link_for(caller)
         return as_json(SignIn(origin, code, time.time() + _LINK_SECONDS))

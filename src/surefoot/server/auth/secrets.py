@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from surefoot.errors import BadInput
-from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.reader import LedgerReader
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.storage.local.files import sync
 
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 _KEY_BYTES, _NONCE_BYTES = 32, 12
 
 
-def check_secrets_exist(database: Database, project: str, names: Iterable[str]) -> None:
+def check_secrets_exist(ledger: LedgerReader, project: str, names: Iterable[str]) -> None:
     for name in names:
-        if not database.one("secret", project=project, name=name):
+        if ledger.secrets.encrypted_value(project, name) is None:
             raise BadInput(
                 f"project {project} has no secret {quoted(name)}. Next: surefoot secret set {name}"
             )
@@ -34,37 +34,37 @@ class Vault:
         self._path = key_path
         self._cipher: AESGCM | None = None
 
-    def seal(self, database: Database, project: str, name: str, value: bytes) -> bytes:
-        if problem := self.problem(database):  # All the secrets of a ledger must use the same key.
+    def encrypt(self, ledger: LedgerReader, project: str, name: str, value: bytes) -> bytes:
+        if problem := self.problem(ledger):  # All the secrets of a ledger must use the same key.
             raise BadInput(problem)
-        if not database.one("any_secret") and not os.path.exists(self._path):
+        if not ledger.secrets.any() and not os.path.exists(self._path):
             self._make_key()
         nonce = os.urandom(_NONCE_BYTES)
         return nonce + self._key().encrypt(nonce, value, _place(project, name))
 
-    def open(self, database: Database, project: str, name: str) -> bytes:
+    def decrypt(self, ledger: LedgerReader, project: str, name: str) -> bytes:
         from cryptography.exceptions import InvalidTag
 
-        if not (row := database.one("secret", project=project, name=name)):
+        if not (stored := ledger.secrets.encrypted_value(project, name)):
             raise BadInput(f"the secret {name} has been deleted.")
-        nonce, sealed = bytes(row["sealed"][:_NONCE_BYTES]), bytes(row["sealed"][_NONCE_BYTES:])
+        nonce, sealed = stored[:_NONCE_BYTES], stored[_NONCE_BYTES:]
         try:
             return self._key().decrypt(nonce, sealed, _place(project, name))
         except (InvalidTag, ValueError):
             # Read the key file again next time, because someone may put the right key there.
             self._cipher = None
-            raise BadInput(f"the key {self._path} does not open the ledger's secrets.") from None
+            raise BadInput(f"the key {self._path} cannot decrypt the ledger's secrets.") from None
 
-    def masked(self, database: Database, project: str, names: Iterable[str], text: str) -> str:
+    def masked(self, ledger: LedgerReader, project: str, names: Iterable[str], text: str) -> str:
         for name in names:
             with suppress(BadInput):
-                text = text.replace(from_bytes(self.open(database, project, name)), "[secret]")
+                text = text.replace(from_bytes(self.decrypt(ledger, project, name)), "[secret]")
         return text
 
-    def problem(self, database: Database) -> str | None:
+    def problem(self, ledger: LedgerReader) -> str | None:
         try:
-            if row := database.one("any_secret"):
-                self.open(database, row["project"], row["name"])
+            if row := ledger.secrets.any():
+                self.decrypt(ledger, row.project, row.name)
         except BadInput as error:
             return f"{error} Put the right key there, or delete every secret and set them again."
         return None

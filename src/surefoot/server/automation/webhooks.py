@@ -15,11 +15,14 @@ from contextlib import closing, suppress
 from functools import cache, partial
 
 from surefoot.core.model.state import Effects, State
-from surefoot.errors import BadInput, SurefootError
-from surefoot.ledger.drivers.base import Row
+from surefoot.errors import SurefootError
+from surefoot.ledger.tables.webhooks import DeliveryRow
 from surefoot.server.auth.secrets import Vault
-from surefoot.server.batches.control import taken_up
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.batches.admission import check_webhook_host
+from surefoot.server.batches.control import load_for_editing
+from surefoot.server.commit_queue import CommitQueue
+from surefoot.server.read_view import ReadView
+from surefoot.server.transaction import Transaction
 from surefoot.spec import webhooks
 from surefoot.spec.text import printable
 from surefoot.spec.units import format_seconds
@@ -30,15 +33,6 @@ _PAUSES_SECONDS = (1, 5, 30, 120, 600, 1800, 3600, 7200, 14400)
 _REPLY_SECONDS = 10.0
 _AT_ONCE = 16
 _tls = cache(ssl.create_default_context)
-
-
-def check_allowed(url: str, hosts: Sequence[str]) -> WebhookUrl:
-    if (place := webhooks.parse_url(url)).origin not in hosts:
-        raise BadInput(
-            f"this server sends no webhook to {place.origin}. An admin can add that to "
-            "webhook_hosts in its config.yaml."
-        )
-    return place
 
 
 def _signature(key: bytes, id_: str, timestamp: int, body: bytes) -> str:
@@ -81,20 +75,22 @@ async def _post(place: WebhookUrl, headers: dict[str, object], body: bytes) -> i
 class Webhooks:
     """Sends the pending webhooks in the ledger, and retries failures with growing delays."""
 
-    def __init__(self, commits: CommitLoop, vault: Vault, hosts: Sequence[str]) -> None:
+    def __init__(
+        self, view: ReadView, commits: CommitQueue, vault: Vault, hosts: Sequence[str]
+    ) -> None:
+        self._view = view
         self._commits = commits
         self._vault = vault
         self._hosts = hosts
         self._wake = asyncio.Event()
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._connections = asyncio.Semaphore(_AT_ONCE)
         self._sending: set[tuple[int, int]] = set()
-        commits.listeners.append(self)
 
     @property
     def is_busy(self) -> bool:
         return bool(self._sending)
 
-    def on_committed(self, effects: Effects) -> None:
+    def on_committed(self, effects: Effects, _state: State) -> None:
         if any(batch.has_webhook for batch in effects.ended_batches):
             self._wake.set()
 
@@ -107,48 +103,48 @@ class Webhooks:
                 self._wake.clear()
                 # If the ledger is down, a reload will follow and wake this loop again.
                 with suppress(SurefootError):
-                    for row in self._commits.database.all("deliveries"):
-                        if (key := (row["batch"], row["sequence"])) not in self._sending:
+                    for row in self._view.ledger.webhooks.pending():
+                        if (key := (row.batch, row.sequence)) not in self._sending:
                             self._sending.add(key)
                             task = tasks.create_task(self._deliver(row))
                             task.add_done_callback(lambda _, k=key: self._sending.discard(k))  # type: ignore[misc]
                 await self._wake.wait()
 
-    async def _deliver(self, row: Row) -> None:
-        for pause in (*_PAUSES_SECONDS[row["tries"] :], None):
-            async with self._turns:
+    async def _deliver(self, row: DeliveryRow) -> None:
+        for pause in (*_PAUSES_SECONDS[row.tries :], None):
+            async with self._connections:
                 failure = await self._try(row)
             is_last = not failure or pause is None
             then = f"trying again in {format_seconds(pause)}" if pause else "giving up"
             event = "webhook_failed" if failure else "webhook_sent"
-            message = webhooks.parse_url(row["webhook"]).origin + (
+            message = webhooks.parse_url(row.webhook).origin + (
                 f": {failure}; {then}" if failure else ""
             )
             while True:
                 with suppress(SurefootError):
-                    await self._commits.request(partial(self._note, row, event, message, is_last))
+                    await self._commits.request(partial(_record_try, row, event, message, is_last))
                     break
             if is_last:
                 return
             await asyncio.sleep(pause or 0)
 
-    async def _try(self, row: Row) -> str | None:
+    async def _try(self, row: DeliveryRow) -> str | None:
         """Try to deliver the webhook once. Return what went wrong, or None on success."""
         id_, now = (
-            f"sf_{row['batch']}_{row['sequence']}_{row['submitted_at']:.0f}",
+            f"sf_{row.batch}_{row.sequence}_{row.submitted_at:.0f}",
             int(time.time()),
         )
         try:
-            place = check_allowed(row["webhook"], self._hosts)
-            key = self._vault.open(self._commits.database, row["project"], webhooks.KEY_NAME)
+            place = check_webhook_host(row.webhook, self._hosts)
+            key = self._vault.decrypt(self._view.ledger, row.project, webhooks.KEY_NAME)
             headers = {
                 "Content-Type": "application/json",
                 "User-Agent": "surefoot",
                 "Webhook-Id": id_,
                 "Webhook-Timestamp": now,
-                "Webhook-Signature": _signature(key, id_, now, row["body"]),
+                "Webhook-Signature": _signature(key, id_, now, row.body),
             }
-            status = await _post(place, headers, row["body"])
+            status = await _post(place, headers, row.body)
         except TimeoutError:
             return f"it did not answer within {format_seconds(_REPLY_SECONDS)}"
         except ConnectionRefusedError:
@@ -159,8 +155,11 @@ class Webhooks:
             ).rstrip(".")
         return None if 200 <= status < 300 else f"it answered {status}"
 
-    def _note(self, row: Row, event: str, message: str, is_last: bool, state: State) -> None:
-        reader, key = self._commits.reader, {"batch": row["batch"], "sequence": row["sequence"]}
-        reader.database.all("delete_delivery" if is_last else "count_try", **key)
-        if batch := reader.database.one("batch", id=row["batch"]):
-            state.record(taken_up(reader, state, batch), event, printable(message))
+
+def _record_try(row: DeliveryRow, event: str, message: str, is_last: bool, tx: Transaction) -> None:
+    if is_last:
+        tx.ledger.webhooks.delete(row)
+    else:
+        tx.ledger.webhooks.count_try(row)
+    if batch := tx.ledger.batches.get(row.batch):
+        tx.state.record(load_for_editing(tx, batch), event, printable(message))

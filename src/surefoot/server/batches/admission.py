@@ -7,18 +7,29 @@ from typing import IO
 from msgspec.structs import replace
 from starlette.requests import Request
 
+from surefoot.errors import BadInput
 from surefoot.server.auth.permissions import permissions_of
-from surefoot.server.automation.webhooks import check_allowed
 from surefoot.server.batches.submission import Submission, is_large
-from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.http.endpoint import caller_of
+from surefoot.server.read_view import ReadView
+from surefoot.spec import webhooks
+from surefoot.spec.webhooks import WebhookUrl
+
+
+def check_webhook_host(url: str, hosts: Sequence[str]) -> WebhookUrl:
+    if (place := webhooks.parse_url(url)).origin not in hosts:
+        raise BadInput(
+            f"this server does not send webhooks to {place.origin}. An admin can add that host to "
+            "webhook_hosts in its config.yaml."
+        )
+    return place
 
 
 class Admission:
     """Reads a submission, and checks its project, earlier batches and webhook host."""
 
-    def __init__(self, commits: CommitLoop, webhook_hosts: Sequence[str]) -> None:
-        self._commits = commits
+    def __init__(self, view: ReadView, webhook_hosts: Sequence[str]) -> None:
+        self._view = view
         self._webhook_hosts = webhook_hosts
 
     async def read(self, request: Request, file: IO[bytes]) -> Submission:
@@ -28,16 +39,16 @@ class Admission:
             if is_large(file)
             else Submission(file, is_foreign)
         )
-        spec, permissions = submission.spec, permissions_of(request, self._commits.reader)
+        spec, permissions = submission.spec, permissions_of(request, self._view.ledger)
         for earlier in spec.after:
             permissions.batch(earlier)
         if spec.into is None:
             project = spec.project or permissions.default_project()
         else:
-            project = permissions.batch(spec.into)["project"]
+            project = permissions.batch(spec.into).project
         permissions.must_submit(project)
         if spec.webhook:
-            check_allowed(spec.webhook, self._webhook_hosts)
+            check_webhook_host(spec.webhook, self._webhook_hosts)
         submission.spec, submission.owner, submission.sender = (
             replace(spec, project=project),
             permissions.user,

@@ -8,13 +8,13 @@ it does the remaining work when it is sent again.
 from collections.abc import Callable
 from functools import partial
 
-from surefoot.core.model.state import State
 from surefoot.ledger.addresses import JobRange, Scope, find_batch
-from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState
 from surefoot.protocol.views import Steer
 from surefoot.server.batches import control
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.commit_queue import CommitQueue
+from surefoot.server.transaction import Transaction
 
 _ROWS_PER_ROUND = 1000
 _STATES_CHANGED = {
@@ -26,7 +26,7 @@ _STATES_CHANGED = {
 
 
 def _cut(
-    database: Database, action: Action, parts: list[JobRange]
+    ledger: LedgerReader, action: Action, parts: list[JobRange]
 ) -> tuple[list[JobRange], list[JobRange]]:
     """Split `parts` into a slice with about one round's rows, and the rest.
 
@@ -35,15 +35,10 @@ def _cut(
     room = _ROWS_PER_ROUND
     for at, part in enumerate(parts):
         positions = sorted(
-            row["position"]
+            row.position
             for state in _STATES_CHANGED.get(action, ())
-            if part.step[state]
-            for row in database.all(
-                "succeeded_jobs" if state is JobState.SUCCEEDED else "jobs_in_state",
-                state=state,
-                limit=room + 1,
-                **part.bounds(),
-            )
+            if part.step.count(state)
+            for row in ledger.jobs.in_state(part.step.id, part.positions, state, limit=room + 1)
         )
         if len(positions) > room:
             first = JobRange(part.step, range(part.positions.start, positions[room]))
@@ -52,31 +47,34 @@ def _cut(
     return [], parts
 
 
-async def steer(
-    commits: CommitLoop, action: Action, find: Callable[[], Scope], body: Steer, key: str | None
+async def apply(
+    commits: CommitQueue, action: Action, find: Callable[[], Scope], body: Steer, key: str | None
 ) -> tuple[str, int]:
     """Apply `action` in as many rounds as needed. Return the address and how many jobs changed.
 
     `find` resolves the address, and checks that the caller may control it.
     """
-    scope, changed = find(), 0
+    scope, changed, is_sliced = find(), 0, False
     left = scope.parts
 
-    def decide(is_first: bool, state: State) -> tuple[str, int] | None:
-        nonlocal changed, left, scope
-        reader = commits.reader
+    def decide(is_first: bool, tx: Transaction) -> tuple[str, int] | None:
+        nonlocal changed, left, scope, is_sliced
         if is_first:
             left = (scope := find()).parts
-        asked = scope._replace(batch=find_batch(reader.database, scope.batch["id"]))
-        first, rest = _cut(reader.database, action, left)
-        if first and control.may_go_in_slices(reader, action, asked, key):
-            changed += control.steer_some(reader, action, asked._replace(parts=first), state)
+        asked = scope._replace(batch=find_batch(tx.ledger, scope.batch.id))
+        first, rest = _cut(tx.ledger, action, left)
+        if first and control.may_go_in_slices(tx.ledger, action, asked, key):
+            is_sliced = True
+            changed += control.apply_to_slice(tx, action, asked._replace(parts=first))
             left = rest
             return None
         # A job that an earlier round retried may have failed again. It must not be retried twice.
         is_rest = action in (Action.RETRY, Action.REDO)
         last = asked._replace(parts=left) if is_rest else asked
-        return control.steer(reader, action, last, body, key, state, changed)
+        return control.apply(tx, action, last, body, key, changed)
+
+    def stop_editing(tx: Transaction) -> None:
+        tx.state.batches_being_edited.pop(scope.batch.id, None)
 
     may_use_reserve = action is Action.CANCEL
     try:
@@ -85,4 +83,5 @@ async def steer(
             done = await commits.request(partial(decide, False), may_use_reserve)
         return done
     finally:
-        commits.state.batches_being_edited.pop(scope.batch["id"], None)
+        if is_sliced:
+            commits.post(stop_editing)

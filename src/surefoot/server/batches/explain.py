@@ -7,9 +7,10 @@ from surefoot.core.explain.waiting import why_asking
 from surefoot.core.jobs import dependencies
 from surefoot.core.model.jobs import Step
 from surefoot.core.model.state import State
+from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import JobRange, Scope
-from surefoot.ledger.job_queries import Reader
 from surefoot.ledger.load_state import load_batch
+from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol.states import JobState, Reason
 from surefoot.protocol.views import JobView, Status, Why
 from surefoot.spec.text import counted, from_bytes
@@ -18,35 +19,37 @@ _NAMED = 5
 _JOBS_SAMPLED = 200
 
 
-def recorded(reader: Reader, part: JobRange) -> list[str]:
-    row = reader.job_files(part)
-    return from_bytes(row["evidence"]).split("\n") if row and row["evidence"] else []
+def recorded(ledger: LedgerReader, part: JobRange) -> list[str]:
+    row = ledger.results.of_job(part.step.id, part.positions.start)
+    return from_bytes(row.evidence).split("\n") if row and row.evidence else []
 
 
-def of_files(reader: Reader, part: JobRange, job: JobView) -> list[str]:
+def of_files(ledger: LedgerReader, part: JobRange, job: JobView) -> list[str]:
     if job.cached:
         return [f"it took the outputs of {job.cached_from}, which has the same cache key"]
     if job.cache_miss:
-        return [f"not cached: {line}" for line in recorded(reader, part)]
-    return recorded(reader, part) if job.state is JobState.FAILED and not job.result else []
+        return [f"not cached: {line}" for line in recorded(ledger, part)]
+    return recorded(ledger, part) if job.state is JobState.FAILED and not job.result else []
 
 
-def of_cache(reader: Reader, scope: Scope, status: Status) -> list[str]:
+def of_cache(ledger: LedgerReader, scope: Scope, status: Status) -> list[str]:
     """Describe how many jobs were cached, and why the first few of the others were not."""
     missed = (
-        (part, row)
+        (part, position)
         for part in scope.parts
-        if part.step["cached"] < part.step["total"]
-        for row in reader.database.all("misses", limit=_NAMED, **part.bounds())
+        if part.step.cached < part.step.total
+        for position in ledger.results.missed_positions(part.step.id, part.positions, _NAMED)
     )
     lines = [f"{status.cached:,} of them from the cache"] if status.cached else []
-    for part, row in islice(missed, _NAMED):
-        why = "; ".join(recorded(reader, part.only(row["position"])))
-        lines.append(f"{reader.address(part.step['id'], row['position'])} was not cached: {why}")
+    for part, position in islice(missed, _NAMED):
+        why = "; ".join(recorded(ledger, part.only(position)))
+        lines.append(f"{ledger.specs.step(part.step.id).address(position)} was not cached: {why}")
     return lines
 
 
-def why_waiting(reader: Reader, state: State, step: Step, positions: range, subject: str) -> Why:
+def why_waiting(
+    ledger: LedgerReader, state: State, step: Step, positions: range, subject: str
+) -> Why:
     if earlier := [batch for batch, has_failed in step.batch.after.items() if not has_failed]:
         message = f"{subject} is waiting for batch {earlier[0]} to end."
         return Why(Reason.UPSTREAM, message, [], f"surefoot why {earlier[0]}")
@@ -54,10 +57,14 @@ def why_waiting(reader: Reader, state: State, step: Step, positions: range, subj
         (p, run) for p, _, run in islice(dependencies.pending(step, positions), _JOBS_SAMPLED)
     }
     if not needed:
-        checking = Why(Reason.CHECKING, f"{subject} is having its inputs and the cache looked up.")
+        checking = Why(
+            Reason.CHECKING, f"{subject} is waiting while its inputs and the cache are checked."
+        )
         return why_asking(state, step, subject) or checking
     ordered = sorted(needed, key=lambda pair: (pair[0].id, pair[1].start))
-    addresses = [reader.address(producer.id, run.start) for producer, run in ordered[:_NAMED]]
+    addresses = [
+        ledger.specs.step(producer.id).address(run.start) for producer, run in ordered[:_NAMED]
+    ]
     evidence = [
         f"{address} has not ended"
         if run.start in producer.unfinished_at
@@ -65,9 +72,8 @@ def why_waiting(reader: Reader, state: State, step: Step, positions: range, subj
         for address, (producer, run) in zip(addresses, ordered, strict=False)
     ]
     for producer, _, run in islice(dependencies.failed(step, positions), 1):
-        evidence.append(
-            f"{reader.address(producer.id, run.start)} did not succeed, so this will be skipped"
-        )
+        failed = ledger.specs.step(producer.id).address(run.start)
+        evidence.append(f"{failed} did not succeed, so this will be skipped")
     names = ", ".join(dict.fromkeys(producer.name for producer, _ in ordered[:_NAMED]))
     return Why(
         Reason.UPSTREAM,
@@ -77,23 +83,23 @@ def why_waiting(reader: Reader, state: State, step: Step, positions: range, subj
     )
 
 
-def why_skipped(reader: Reader, live: State, scope: Scope, subject: str) -> Why:
+def why_skipped(ledger: LedgerReader, live: State, scope: Scope, subject: str) -> Why:
     """Explain a skipped job by following its dependencies back to the original failure."""
-    batch = live.batches.get(scope.batch["id"])
+    batch = live.batches.get(scope.batch.id)
     if batch is None:
-        batch = load_batch(reader.database, reader.specs, State(0, 0), scope.batch)[0]
+        batch = load_batch(ledger, State(0, 0), scope.batch)[0]
     ((row, positions),) = scope.parts
-    step, chain = batch.by_name[row["name"]], []
+    step, chain = batch.by_name[row.name], []
     while failed := next(dependencies.failed(step, positions), None):
         step, positions = failed[0], failed[2][:1]
         chain.append(
-            reader.the_job_view(JobRange(reader.database.one("step", step=step.id), positions))
+            job_queries.first_job_view(ledger, JobRange(ledger.steps.get(step.id), positions))
         )
         if chain[-1].reason is not Reason.UPSTREAM_FAILED:
             break
     if not chain or chain[-1].reason is Reason.UPSTREAM_FAILED:
         earlier = next(iter(batch.after), None)
-        cause = f"batch {earlier}, which it comes after," if earlier else "something that it needs"
+        cause = f"batch {earlier}, which it waits for," if earlier else "something that it needs"
         hint = f"surefoot why {earlier}" if earlier else f"surefoot retry {subject}"
         return Why(
             Reason.UPSTREAM_FAILED, f"{subject} was skipped: {cause} did not succeed.", [], hint
@@ -104,8 +110,9 @@ def why_skipped(reader: Reader, live: State, scope: Scope, subject: str) -> Why:
     evidence = [f"{root.id} is {root.state}: {ended.phrase(root.reason, *ending)}"]
     if len(chain) > 1:
         evidence.append(
-            f"{counted(len(chain) - 1, 'skipped job')} lie between, the nearest being {chain[0].id}"
+            f"the failure reached it through {counted(len(chain) - 1, 'other skipped job')}; "
+            f"the nearest is {chain[0].id}"
         )
-    evidence.append(f"surefoot retry {root.id} brings this job back too")
+    evidence.append(f"surefoot retry {root.id} also runs this job")
     message = f"{subject} was skipped: it depends on {root.id}, which did not succeed."
     return Why(Reason.UPSTREAM_FAILED, message, evidence, f"surefoot why {root.id}")

@@ -9,18 +9,18 @@ from surefoot.core.costs.budgets import budget_in_words
 from surefoot.core.explain import ended, waiting
 from surefoot.core.files.publishing import can_publish, constraints_to_publish
 from surefoot.core.model.jobs import Step
-from surefoot.ledger.addresses import JobRange, Scope, whole_batch
-from surefoot.ledger.drivers.base import Row
-from surefoot.ledger.job_queries import Causes, Reader
-from surefoot.protocol import codec
+from surefoot.ledger import job_queries
+from surefoot.ledger.addresses import JobRange, Scope, resolve, whole_batch
+from surefoot.ledger.history import history_without_attempts
+from surefoot.ledger.job_queries import Causes
+from surefoot.ledger.tables.batches import BatchRow
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
 from surefoot.protocol.views import Cause, JobPage, JobView, Status, Why
 from surefoot.server.batches import explain
-from surefoot.server.batches.logs import Excerpt, parse_cursor
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.batches.logs import Excerpt
 from surefoot.server.files.publishing import next_context
-from surefoot.server.snapshots import on_snapshot
-from surefoot.spec.settings import Settings
+from surefoot.server.http.cursors import parse_cursor
+from surefoot.server.read_view import ReadView
 from surefoot.spec.text import counted
 
 _JOBS_PER_PAGE = 500
@@ -32,19 +32,19 @@ _FLOWING = (Reason.NODES_BUSY, Reason.STARTING, Reason.RUNNING)
 class StatusService:
     """Answers `status`, `jobs` and `why` for batches, steps and jobs."""
 
-    def __init__(self, commits: CommitLoop, local_trouble: Callable[[], str | None]) -> None:
-        self._commits = commits
+    def __init__(self, view: ReadView, local_trouble: Callable[[], str | None]) -> None:
+        self._view = view
         self._local_trouble = local_trouble
 
     def trouble(self) -> str | None:
-        return self._commits.last_error or self._local_trouble()
+        return self._view.health.last_error or self._local_trouble()
 
     def status(
         self, scope: Scope, causes: Causes | None = None, excerpt: Excerpt = lambda _: ""
     ) -> Status:
-        status = self._commits.reader.status(scope, time.time())
+        status = job_queries.status(self._view.ledger, scope, time.time())
         if status.is_live:
-            state = self._commits.state
+            state = self._view.state
             steps = self._live(scope) if status.counts.ready or state.questions else []
             subject = self._why_publishing(scope) if status.publishing else None
             status.obstacles = self._cannot_save(scope) or waiting.obstacles(state, steps, subject)
@@ -54,7 +54,7 @@ class StatusService:
         if causes and status.counts.unsuccessful:
             status.causes = self._described(causes, excerpt)
         if causes is not None or not status.is_live:
-            status.notes = self._commits.reader.notes(scope)
+            status.notes = job_queries.notes(self._view.ledger, scope)
         return status
 
     async def causes(self, scope: Scope, where: Sequence[str] = ()) -> tuple[Causes, Scope]:
@@ -63,19 +63,17 @@ class StatusService:
         A large count runs in a thread, and commits may happen meanwhile, so the scope is then
         resolved again.
         """
-        commits = self._commits
-        ended_badly = sum(part.step[state] for part in scope.parts for state in UNSUCCESSFUL)
-        if ended_badly < _MANY_JOBS or scope.is_job:
-            return commits.reader.causes(scope), scope
-        found = await on_snapshot(commits, lambda: lambda snapshot: Reader(snapshot).causes(scope))
-        return found, commits.reader.resolve(scope.address, where)
+        unsuccessful = sum(part.step.count(state) for part in scope.parts for state in UNSUCCESSFUL)
+        if unsuccessful < _MANY_JOBS or scope.is_job:
+            return job_queries.causes(self._view.ledger, scope), scope
+        found = await self._view.on_snapshot(lambda snapshot: job_queries.causes(snapshot, scope))
+        return found, resolve(self._view.ledger, scope.address, where)
 
-    def statuses(self, rows: list[Row]) -> list[Status]:
-        database = self._commits.database
-        return [self.status(whole_batch(database, row)) for row in rows]
+    def statuses(self, rows: list[BatchRow]) -> list[Status]:
+        return [self.status(whole_batch(self._view.ledger, row)) for row in rows]
 
     def slots(self, batch: int) -> int | None:
-        state = self._commits.state
+        state = self._view.state
         nodes = [node for node in state.nodes.values() if node.takes_work]
         if batch not in state.batches or not nodes or state.pools:
             return None
@@ -83,16 +81,16 @@ class StatusService:
         return sum(demand.copies_in(node.capacity) for node in nodes)
 
     def jobs(self, scope: Scope, state: JobState | None, cursor: str) -> JobPage:
-        reader = self._commits.reader
+        ledger = self._view.ledger
         index, position = parse_cursor(cursor, 2)
         if index >= len(scope.parts):
             return JobPage([], None)
         part = scope.parts[index].starting_at(position)
-        records = reader.jobs(part, _JOBS_PER_PAGE, state)
+        records = job_queries.jobs(ledger, part, _JOBS_PER_PAGE, state)
         following = f"{index + 1}.0" if index + 1 < len(scope.parts) else None
         if len(records) == _JOBS_PER_PAGE:
             following = f"{index}.{records[-1].position + 1}"
-        jobs = [reader.job_view(part, record) for record in records]
+        jobs = [job_queries.job_view(ledger, part.step.id, record) for record in records]
         for job, record in zip(jobs, records, strict=True):
             if job.state is JobState.READY:
                 job.reason = self._why_live_job(scope, part.only(record.position), job).reason
@@ -117,15 +115,15 @@ class StatusService:
         if status.publishing:
             return self._why_publishing(scope)
         if not status.causes:
-            evidence = explain.of_cache(self._commits.reader, scope, status)
+            evidence = explain.of_cache(self._view.ledger, scope, status)
             return Why(Reason.SUCCEEDED, f"{scope.address} has ended: {tally}.", evidence)
-        example = self._why_job(self._commits.reader.resolve(status.causes[0].example), excerpt)
+        example = self._why_job(resolve(self._view.ledger, status.causes[0].example), excerpt)
         evidence = [*causes, example.message, *example.evidence]
         return Why(example.reason, f"{scope.address} has ended: {tally}.", evidence, example.hint)
 
     def _why_publishing(self, scope: Scope) -> Why:
-        context = next_context(self._commits.reader, scope.batch["id"])
-        able = any(can_publish(node, context) for node in self._commits.state.nodes.values())
+        context = next_context(self._view.ledger, scope.batch.id)
+        able = any(can_publish(node, context) for node in self._view.state.nodes.values())
         needs = constraints_to_publish(context).capabilities
         return waiting.why_publishing(scope.address, able or context.client_publishes, needs)
 
@@ -136,10 +134,10 @@ class StatusService:
         step = next((each for each in steps if not _waits_for_others(each)), steps[0])
         if _waits_for_others(step):
             why = explain.why_waiting(
-                self._commits.reader, self._commits.state, step, range(step.total), step.address
+                self._view.ledger, self._view.state, step, range(step.total), step.address
             )
         else:
-            why = waiting.why_step(self._commits.state, step, step.address)
+            why = waiting.why_step(self._view.state, step, step.address)
         if status.counts.running and why.reason in _FLOWING:
             hint = f"surefoot jobs {scope.address} --state running"
             return Why(Reason.RUNNING, f"{scope.address} is running: {tally}.", why.evidence, hint)
@@ -148,27 +146,28 @@ class StatusService:
 
     def _why_job(self, scope: Scope, excerpt: Excerpt) -> Why:
         (part,) = scope.parts
-        reader = self._commits.reader
-        job = reader.the_job_view(part)
+        ledger = self._view.ledger
+        job = job_queries.first_job_view(ledger, part)
         if job.state in UNFINISHED:
             why = self._why_live_job(scope, part, job)
-            why.evidence += ended.past_attempts(job) + explain.of_files(reader, part, job)
+            why.evidence += ended.past_attempts(job) + explain.of_files(ledger, part, job)
             return why
         if job.reason is Reason.UPSTREAM_FAILED:
-            return explain.why_skipped(reader, self._commits.state, scope, job.id)
-        settings = codec.decode(part.step["settings"], Settings)
+            return explain.why_skipped(ledger, self._view.state, scope, job.id)
+        settings = part.step.settings()
         why = ended.why_job(job, settings, excerpt(job))
-        why.evidence += explain.of_files(reader, part, job)
+        why.evidence += explain.of_files(ledger, part, job)
         why.evidence += (
             f"{path} is ipfs://{cid}{'/' if path.endswith('/') else ''}"
             for path, cid in job.cids.items()
         )
-        why.evidence += (f"{n.kind}: {text}" for n in reader.notes(scope) for text in n.examples)
-        history_events = reader.history_events(scope)
+        why.evidence += (
+            f"{n.kind}: {text}" for n in job_queries.notes(ledger, scope) for text in n.examples
+        )
         events = {Reason.CANCELLED: "cancel", Reason.SKIPPED: "skip"}
         decided = [
             entry
-            for _, entry in history_events
+            for entry in history_without_attempts(ledger, scope)
             if entry.event == events.get(why.reason, why.reason)
         ]
         why.evidence += (
@@ -177,23 +176,25 @@ class StatusService:
         return why
 
     def _why_live_job(self, scope: Scope, part: JobRange, job: JobView) -> Why:
-        step = self._commits.state.batches[scope.batch["id"]].by_name[part.step["name"]]
+        step = self._view.state.batches[scope.batch.id].by_name[part.step.name]
         if job.reason in (Reason.UPSTREAM, Reason.CHECKING):
             return explain.why_waiting(
-                self._commits.reader, self._commits.state, step, part.positions, job.id
+                self._view.ledger, self._view.state, step, part.positions, job.id
             )
         live = step.jobs.get(part.positions.start)
-        return waiting.why_job(self._commits.state, step, live, job.id)
+        return waiting.why_job(self._view.state, step, live, job.id)
 
     def _live(self, scope: Scope) -> list[Step]:
-        batch = self._commits.state.batches.get(scope.batch["id"])
-        names = dict.fromkeys(part.step["name"] for part in scope.parts)
+        batch = self._view.state.batches.get(scope.batch.id)
+        names = dict.fromkeys(part.step.name for part in scope.parts)
         return [batch.by_name[name] for name in names] if batch else []
 
     def _cannot_save(self, scope: Scope) -> list[Why]:
         if trouble := self.trouble():
-            message = f"{scope.address} is held up: {trouble}"
-            evidence = ["running jobs carry on, and their results wait on the node"]
+            message = f"{scope.address} is blocked: {trouble}"
+            evidence = [
+                "running jobs continue, and their nodes keep the results until they can be saved"
+            ]
             return [Why(Reason.CANNOT_SAVE, message, evidence, "surefoot doctor")]
         return []
 
@@ -202,7 +203,7 @@ class StatusService:
         causes = []
         for key in order[:_CAUSES_SHOWN]:
             count, part = found[key]
-            example = self._commits.reader.the_job_view(part)
+            example = job_queries.first_job_view(self._view.ledger, part)
             is_own = example.result or example.state is not JobState.FAILED
             causes.append(
                 Cause(
@@ -213,7 +214,7 @@ class StatusService:
                     values=example.values,
                     evidence=(example.result.evidence if example.result else [])
                     if is_own
-                    else explain.recorded(self._commits.reader, part),
+                    else explain.recorded(self._view.ledger, part),
                     stderr_end=excerpt(example) if example.result else "",
                 )
             )

@@ -4,14 +4,13 @@ A submission is one line of JSON for the batch, then one line for each part.
 """
 
 import os
-from collections.abc import AsyncIterator, Iterable, Iterator
-from typing import IO, Any, Protocol, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import IO, Any, Protocol
 
-import msgspec
 from msgspec.structs import replace
 
-from surefoot.errors import BadInput, TooLarge, Unavailable
-from surefoot.protocol import codec
+from surefoot.errors import BadInput, TooLarge
+from surefoot.server.http.bodies import decode
 from surefoot.spec import paths
 from surefoot.spec.batch import ROWS_PER_PAGE, BatchSpec, Edges, Inputs, Page, Part, check_batch
 from surefoot.spec.files import File, ProducedInput, RemoteInput, is_sound, stored_among
@@ -20,31 +19,7 @@ from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES
 from surefoot.spec.text import quoted
 from surefoot.spec.units import format_bytes
 
-T = TypeVar("T")
 _SLICE_BYTES, _LARGE_BYTES = 64 << 10, 512 << 10
-
-
-async def copy_body(
-    chunks: AsyncIterator[bytes], declared: str | None, limit: int, to: IO[bytes]
-) -> None:
-    too_large = TooLarge(f"the request is larger than the limit of {format_bytes(limit)}.")
-    if declared and int(declared) > limit:
-        raise too_large
-    try:
-        async for chunk in chunks:
-            if to.tell() + len(chunk) > limit:
-                raise too_large
-            to.write(chunk)
-        to.seek(0)
-    except OSError as error:
-        raise Unavailable(f"the server cannot hold the request: {error.strerror}.") from None
-
-
-def decode(data: bytes, kind: type[T], place: str) -> T:
-    try:
-        return codec.decode(data, kind)
-    except msgspec.DecodeError as error:
-        raise BadInput(f"{place} is not valid: {error}") from None
 
 
 def is_large(file: IO[bytes]) -> bool:
@@ -133,26 +108,29 @@ class Submission:
             for source_index, source in enumerate(step.sources)
             if isinstance(source, Table) and not (step.late and step.late.source == source_index)
         }
-        owed = {key: table.rows for key, table in tables.items()}
+        rows_expected = {key: table.rows for key, table in tables.items()}
         for step in self.spec.steps:
             if late := step.late:
                 names = (*late.producers, *(pairing.producer for pairing in late.pairings))
                 self.needed_steps.update((None, name) for name in names)
         for number, page in enumerate(self.parts(), 2):
             if page.step >= len(self.spec.steps):
-                raise BadInput(f"line {number} of the submission is about no step.")
+                raise BadInput(
+                    f"line {number} of the submission refers to step number {page.step + 1}, "
+                    "which does not exist."
+                )
             if not isinstance(page, Page):
                 self._note(page)
                 continue
             key = page.step, page.source
-            due = min(ROWS_PER_PAGE, owed.get(key, 0))
+            due = min(ROWS_PER_PAGE, rows_expected.get(key, 0))
             if not due or len(page.rows) != due:
                 raise BadInput(f"line {number} of the submission must have {due} rows.")
             if any(len(row) != len(tables[key].columns) for row in page.rows):
                 raise BadInput(f"line {number} of the submission has a row of the wrong width.")
-            owed[key] -= due
-        if missing := sum(owed.values()):
-            raise BadInput(f"the submission ends {missing:,} rows short.")
+            rows_expected[key] -= due
+        if missing := sum(rows_expected.values()):
+            raise BadInput(f"the submission is incomplete: {missing:,} rows are missing.")
 
     def _note(self, part: Part) -> None:
         if isinstance(part, Edges):

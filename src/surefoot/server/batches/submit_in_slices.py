@@ -9,20 +9,23 @@ from collections import defaultdict
 from functools import partial
 
 from surefoot.core.jobs import control
-from surefoot.core.model.state import State
 from surefoot.server.batches import submit
+from surefoot.server.batches.overlaps import refuse_overlaps
 from surefoot.server.batches.submission import Submission
-from surefoot.server.batches.submit import Writer
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.batches.submit import SubmissionWriter
+from surefoot.server.commit_queue import CommitQueue
+from surefoot.server.transaction import Transaction
 from surefoot.spec.batch import Part
 
 
 class SlicedSubmissions:
     """Stores each submission in one round, or in several rounds if it is a large new batch."""
 
-    def __init__(self, commits: CommitLoop) -> None:
+    def __init__(self, commits: CommitQueue) -> None:
+        self.arriving: dict[int, str] = {}
+        """The project of each batch that is being written over several rounds, by batch id."""
         self._commits = commits
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """One lock for each project.
 
         If the same submission is sent twice, the second copy waits and then finds the first
@@ -34,43 +37,39 @@ class SlicedSubmissions:
         commits = self._commits
         if not submission.is_large or submission.spec.into is not None:
             return await commits.request(
-                lambda state: submit.submit(
-                    commits.reader, submission, request, state, commits.arriving
-                )
+                lambda tx: submit.submit(tx, submission, request, self.arriving)
             )
-        async with self._turns[submission.project]:
-            begun = await commits.request(partial(self._begin, submission, request))
-            if not isinstance(begun, Writer):
+        async with self._locks[submission.project]:
+            begun = await commits.request(partial(_begin, submission, request))
+            if not isinstance(begun, SubmissionWriter):
                 return begun
-            commits.arriving[begun.batch] = submission.project
+            self.arriving[begun.batch] = submission.project
             try:
                 for parts in submission.slices():
                     await commits.request(partial(self._write, begun, parts))
-                return await commits.request(partial(self._finish, begun, request))
+                return await commits.request(partial(_finish, begun, request))
             finally:
-                del commits.arriving[begun.batch]
+                del self.arriving[begun.batch]
 
-    def _begin(
-        self, submission: Submission, request: str, state: State
-    ) -> Writer | tuple[int, bool]:
-        reader = self._commits.reader
-        if found := submit.existing(reader, submission, request, state):
-            return found
-        submit.check(reader, submission, state)
-        return Writer(reader.database, submission, state)
-
-    def _write(self, writer: Writer, parts: list[Part], state: State) -> None:
-        others = {b: p for b, p in self._commits.arriving.items() if b != writer.batch}
+    def _write(self, writer: SubmissionWriter, parts: list[Part], tx: Transaction) -> None:
+        others = {batch: p for batch, p in self.arriving.items() if batch != writer.batch}
         submit.check_inputs(writer.submission, parts)
-        submit.refuse_overlaps(
-            self._commits.reader, state, writer.submission, lambda: parts, others
-        )
-        writer.write(parts, state)
+        refuse_overlaps(tx, writer.submission, lambda: parts, others)
+        writer.write(tx, parts)
 
-    def _finish(self, writer: Writer, request: str, state: State) -> tuple[int, bool]:
-        reader = self._commits.reader
-        if found := submit.existing(reader, writer.submission, request, state):
-            return found
-        submit.check(reader, writer.submission, state)
-        control.submit(state, *writer.finish(reader, request, state))
-        return writer.batch, False
+
+def _begin(
+    submission: Submission, request: str, tx: Transaction
+) -> SubmissionWriter | tuple[int, bool]:
+    if found := submit.existing(tx, submission, request):
+        return found
+    submit.check(tx, submission)
+    return SubmissionWriter(tx, submission)
+
+
+def _finish(writer: SubmissionWriter, request: str, tx: Transaction) -> tuple[int, bool]:
+    if found := submit.existing(tx, writer.submission, request):
+        return found
+    submit.check(tx, writer.submission)
+    control.submit(tx.state, *writer.finish(tx, request))
+    return writer.batch, False

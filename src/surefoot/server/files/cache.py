@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 from surefoot.core.files import cache, dates
 from surefoot.core.files.cache import CacheQuery, Hit, Missed
-from surefoot.ledger import cache_tables
-from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
 from surefoot.server.files.input_resolver import ResolvedJob
 
 
-class Verdict(NamedTuple):
+class CacheOutcome(NamedTuple):
     """The result of looking one job up in the cache: a hit, or a miss with its reason."""
 
     query: CacheQuery
@@ -21,31 +20,29 @@ class Verdict(NamedTuple):
 
 
 def look_up(
-    database: Database, stored: StoredStep, jobs: Mapping[int, ResolvedJob], now_ns: int
-) -> dict[int, Verdict]:
+    ledger: LedgerReader, stored: StoredStep, jobs: Mapping[int, ResolvedJob], now_ns: int
+) -> dict[int, CacheOutcome]:
     """Look up jobs in the cache. `jobs` and the result are both keyed by position.
 
     This takes four bulk queries, however many jobs there are.
     """
     context = stored.context
     queries = {position: _query(job) for position, job in jobs.items()}
-    own = cache_tables.job_records(database, stored.id, queries)
-    entries = cache_tables.cache_entries(
-        database, stored.project, (q.key for q in queries.values())
-    )
+    own = ledger.results.job_records(stored.id, queries)
+    entries = ledger.results.cache_entries(stored.project, (q.key for q in queries.values()))
     decided = {at: cache.decide(q, own.get(at), entries.get(q.key)) for at, q in queries.items()}
 
     # For a hit, only the first output's record is needed, to work out the modification times.
     outputs = {at: q.outputs[:1] if decided[at] else q.outputs for at, q in queries.items()}
     every_output = (output for listed in outputs.values() for output in listed)
-    published = cache_tables.published(database, context.destination, every_output)
+    published = ledger.publishing.records(context.destination, every_output)
     records = {
         at: [published[o] for o in listed if o in published] for at, listed in outputs.items()
     }
     unexplained = (record.result for at in queries if not decided[at] for record in records[at])
-    earlier = cache_tables.earlier_results(database, unexplained)
+    earlier = ledger.results.to_compare(unexplained)
 
-    verdicts = {}
+    outcomes = {}
     for position, query in queries.items():
         found = decided[position]
         if found is None:
@@ -57,8 +54,8 @@ def look_up(
             (there,) = records[position]
             replaces = there.result != found.result
             earliest = dates.earliest_for_cached(earliest, there.not_before_ns, replaces, now_ns)
-        verdicts[position] = Verdict(query, found, earliest)
-    return verdicts
+        outcomes[position] = CacheOutcome(query, found, earliest)
+    return outcomes
 
 
 def _query(job: ResolvedJob) -> CacheQuery:

@@ -5,60 +5,79 @@ A dynamic step is expanded into its jobs at this point too.
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from surefoot.core.files.cache import Hit, Missed
 from surefoot.core.jobs import attempts, dependencies
 from surefoot.core.model.jobs import CACHED, CHECKING, READY, JobStatus, PendingLookup, Step
-from surefoot.core.model.state import State
 from surefoot.errors import BadInput
-from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.tables.results import CacheHit, CacheMiss
+from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol.states import JobState, NoteKind, Reason
 from surefoot.server.files import cache, dynamic_steps
 from surefoot.server.files.input_resolver import IMAGE, InputResolver, ResolvedJob
+from surefoot.server.transaction import Transaction
 from surefoot.spec import urls
 from surefoot.spec.edges import runs_of
 from surefoot.spec.limits import LARGE_BYTES
-from surefoot.spec.text import printable, to_bytes
+from surefoot.spec.text import to_bytes
 
 # The remaining lookups wait for the next round, so that jobs can start and callers get replies in
 # the meantime.
 _SECONDS_PER_ROUND = 0.05
-_JOBS_PER_TURN = 128
+_JOBS_PER_LOOKUP = 128
 
 
-def advance(reader: Reader, state: State, clock: Callable[[], float]) -> None:
-    dependencies.propagate(state)
-    if state.cache_to_check:
+def advance(tx: Transaction, clock: Callable[[], float]) -> None:
+    dependencies.propagate(tx.state)
+    if tx.state.cache_to_check:
         deadline = clock() + _SECONDS_PER_ROUND
-        lookup = CacheLookup(reader, state, InputResolver(reader))
-        while state.cache_to_check and clock() < deadline:
-            lookup.take_a_turn()
+        lookup = CacheLookup(tx, InputResolver(tx.ledger))
+        while tx.state.cache_to_check and clock() < deadline:
+            lookup.check_next_jobs()
+
+
+@dataclass(slots=True)
+class _PendingWrites:
+    """The outcomes for some jobs of one step, which are written to the ledger together."""
+
+    hits: list[CacheHit] = field(default_factory=list)
+    misses: list[CacheMiss] = field(default_factory=list)
+    failures: dict[int, str] = field(default_factory=dict)
+    checkpoint_keys: list[str] = field(default_factory=list)
+
+    def save(self, ledger: LedgerWriter, step: Step) -> None:
+        ledger.results.save_hits(self.hits)
+        ledger.results.save_misses(self.misses)
+        ledger.results.save_failures(step.id, self.failures)
+        if self.checkpoint_keys:
+            project = ledger.specs.step(step.id).project
+            ledger.checkpoints.keep_for(step.batch.id, project, self.checkpoint_keys)
 
 
 class CacheLookup:
     """Resolves the inputs of waiting jobs, and marks each job as cached, ready or failed."""
 
-    def __init__(self, reader: Reader, state: State, resolver: InputResolver) -> None:
-        self.reader = reader
-        self.state = state
+    def __init__(self, tx: Transaction, resolver: InputResolver) -> None:
+        self.tx = tx
+        self.state, self.ledger = tx.state, tx.ledger
         self.resolver = resolver
-        self._is_inner: dict[Step, bool] = {}
-        self._writes: defaultdict[str, list[dict[str, object]]] = defaultdict(list)
+        self._is_intermediate: dict[Step, bool] = {}
+        self._writes = _PendingWrites()
 
-    def take_a_turn(self) -> None:
+    def check_next_jobs(self) -> None:
         """Check some jobs of the step that has waited longest."""
         state = self.state
         step = next(iter(state.cache_to_check))
         waiting = state.cache_to_check.pop(step)
-        taken = [waiting.pop_first() for _ in range(min(waiting.count, _JOBS_PER_TURN))]
+        taken = [waiting.pop_first() for _ in range(min(waiting.count, _JOBS_PER_LOOKUP))]
         if waiting:
             state.cache_to_check[step] = waiting
         if positions := [position for position in taken if step.has_status_at(position, CHECKING)]:
-            verdicts = self._check(step, positions)
-            for query, rows in self._writes.items():
-                self.reader.database.write(query, rows)
-            self._writes.clear()
-            for status, found in verdicts.items():
+            by_status = self._check(step, positions)
+            self._writes.save(self.ledger, step)
+            self._writes = _PendingWrites()
+            for status, found in by_status.items():
                 for run in runs_of(found):
                     state.move_waiting(step, run, CHECKING, status)
                 if status.state is JobState.FAILED:
@@ -66,18 +85,18 @@ class CacheLookup:
         dependencies.propagate(state)
 
     def _check(self, step: Step, positions: list[int]) -> dict[JobStatus, list[int]]:
-        verdicts = defaultdict(list)
-        stored = self.reader.specs.step(step.id)
+        by_status = defaultdict(list)
+        stored = self.ledger.specs.step(step.id)
         try:
             if step.is_unexpanded:
                 return self.expand(step)
             if stored.spec.late and step.listed_in != self.state.generation:
-                dynamic_steps.check_items(self.reader, self.state, self.resolver, step)
+                dynamic_steps.check_items(self.tx, self.resolver, step)
         except BadInput as error:
             reason = Reason.NO_ITEMS if step.is_unexpanded else Reason.INPUT_CHANGED
             for position in positions:
-                verdicts[self.fail(step, position, reason, str(error))].append(position)
-            return verdicts
+                by_status[self.fail(step, position, reason, str(error))].append(position)
+            return by_status
         resolved: dict[int, ResolvedJob] = {}
         for position in positions:
             try:
@@ -91,12 +110,12 @@ class CacheLookup:
             except BadInput as error:
                 status = self.fail(step, position, Reason.INPUT_MISSING, str(error))
             if status != CHECKING:
-                verdicts[status].append(position)
+                by_status[status].append(position)
         now_ns, keyed = int(self.state.wall * 1e9), resolved if stored.spec.has_key else {}
-        looked_up = cache.look_up(self.reader.database, stored, keyed, now_ns)
+        looked_up = cache.look_up(self.ledger, stored, keyed, now_ns)
         for position, job in resolved.items():
-            verdicts[self.apply(step, position, job, looked_up.get(position))].append(position)
-        return verdicts
+            by_status[self.apply(step, position, job, looked_up.get(position))].append(position)
+        return by_status
 
     def ask(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
         """Queue lookups of the URLs, paths and images that only a node can see.
@@ -122,58 +141,58 @@ class CacheLookup:
         return CHECKING
 
     def expand(self, step: Step) -> dict[JobStatus, list[int]]:
-        dynamic_steps.expand(self.reader, self.state, self.resolver, step)
+        dynamic_steps.expand(self.tx, self.resolver, step)
         return {}
 
     def apply(
-        self, step: Step, position: int, job: ResolvedJob, verdict: cache.Verdict | None
+        self, step: Step, position: int, job: ResolvedJob, outcome: cache.CacheOutcome | None
     ) -> JobStatus:
         """Record a cache hit or miss, and return the job's new status.
 
-        `verdict` is None for a job with no outputs and no checkpoint.
+        `outcome` is None for a job with no outputs and no checkpoint.
         """
-        where: dict[str, object] = {"step": step.id, "position": position}
-        for path in job.inputs.left_out:
-            note = {"kind": NoteKind.LEFT_OUT, "text": printable(path)}
-            self._writes["insert_note"].append(where | note)
-        if verdict and isinstance(verdict.found, Hit):
-            result = verdict.found.result
-            self.take_result(step, position, result, verdict.not_before_ns)
-            if position in step.jobs and self.reader.database.one("attempt", id=result, **where):
+        if job.inputs.left_out:
+            self.ledger.notes.add(step.id, position, NoteKind.LEFT_OUT, job.inputs.left_out)
+        if outcome and isinstance(outcome.found, Hit):
+            result = outcome.found.result
+            self.take_result(step, position, result, outcome.not_before_ns)
+            if position in step.jobs and self.ledger.attempts.get(step.id, position, result):
                 attempts.reinstate(self.state, step.jobs[position], result)
             return CACHED
         if len(self.state.nodes) > 1:
             files = job.inputs.every_file()
             if sizes := {file.digest: file.size for file in files if file.size >= LARGE_BYTES}:
                 step.large_inputs[position] = sizes
-        if verdict and isinstance(verdict.found, Missed):
+        if outcome and isinstance(outcome.found, Missed):
             if job.checkpoint:
-                place = {"project": job.stored.project, "key": verdict.query.key}
-                self._writes["want_checkpoint"].append({**place, "batch": step.batch.id})
-            self._writes["save_miss"].append(
-                {
-                    **where,
-                    "miss": verdict.found.kind,
-                    "evidence": to_bytes("\n".join(verdict.found.evidence)),
-                    "key": verdict.query.key,
-                    "command": job.shown(),
-                    "recipe": verdict.query.parts.encoded(),
-                    "not_before_ns": verdict.not_before_ns,
-                }
+                self._writes.checkpoint_keys.append(outcome.query.key)
+            self._writes.misses.append(
+                CacheMiss(
+                    step.id,
+                    position,
+                    outcome.found.kind,
+                    evidence=to_bytes("\n".join(outcome.found.evidence)),
+                    key=outcome.query.key,
+                    command=job.shown(),
+                    recipe=outcome.query.parts.encoded(),
+                    not_before_ns=outcome.not_before_ns,
+                )
             )
         return READY
 
-    def take_result(self, step: Step, position: int, result: int, not_before_ns: int = 0) -> None:
-        row: dict[str, object] = {"step": step.id, "position": position, "result": result}
-        if step not in self._is_inner:
+    def is_intermediate(self, step: Step) -> bool:
+        """Return whether later steps read this step's outputs, and all read them from the store."""
+        if step not in self._is_intermediate:
             readers = [each.consumer for each in step.dependants if each.consumer.has_file_checks]
-            self._is_inner[step] = bool(readers) and all(each.has_own_workdir for each in readers)
-        row |= {"owed": self.state.next_id(), "is_inner": self._is_inner[step]}
-        row["not_before_ns"] = not_before_ns
-        self._writes["save_hit"].append(row)
+            self._is_intermediate[step] = bool(readers) and all(r.has_own_workdir for r in readers)
+        return self._is_intermediate[step]
+
+    def take_result(self, step: Step, position: int, result: int, not_before_ns: int = 0) -> None:
+        order, is_intermediate = self.state.next_id(), self.is_intermediate(step)
+        hit = CacheHit(step.id, position, result, order, is_intermediate, not_before_ns)
+        self._writes.hits.append(hit)
         self.state.mark_unpublished(step, position)
 
     def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> JobStatus:
-        row = {"step": step.id, "position": position, "evidence": to_bytes(evidence.rstrip("."))}
-        self._writes["save_job_evidence"].append(row)
+        self._writes.failures[position] = evidence.rstrip(".")
         return JobStatus(JobState.FAILED, reason)

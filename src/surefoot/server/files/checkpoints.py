@@ -5,78 +5,78 @@ A checkpoint is stored under the job's cache key, so that only the same work can
 
 from surefoot.core.model.jobs import Attempt
 from surefoot.core.model.nodes import Node
-from surefoot.core.model.state import State
-from surefoot.ledger import references
-from surefoot.ledger.job_queries import Reader
-from surefoot.ledger.references import Holder
+from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.tables.checkpoints import CheckpointRow
+from surefoot.ledger.tables.objects import Holder
+from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol import codec, link
+from surefoot.server.transaction import Transaction
 from surefoot.spec.files import File, OutputPath, undeclared_among
 
 
-def _place(reader: Reader, attempt: Attempt) -> dict[str, object]:
-    step, position = attempt.job.step.id, attempt.job.position
-    row = reader.database.one("job_files", step=step, position=position)
-    return {"project": reader.specs.step(step).project, "key": row and row["next_key"]}
+def _key(ledger: LedgerReader, attempt: Attempt) -> str | None:
+    """Return the cache key that the attempt's job runs under, if it has one."""
+    row = ledger.results.of_job(attempt.job.step.id, attempt.job.position)
+    return row.next_key if row else None
 
 
-def _are_its_checkpoint(reader: Reader, attempt: Attempt, files: list[File]) -> bool:
-    stored = reader.specs.step(attempt.job.step.id)
+def _are_its_checkpoint(ledger: LedgerReader, attempt: Attempt, files: list[File]) -> bool:
+    stored = ledger.specs.step(attempt.job.step.id)
     if not files or not (template := stored.spec.checkpoint_template()):
         return False
     paths = template.texts(stored.jobs.named(attempt.job.position), None)
     return not undeclared_among(files, [OutputPath(path) for path in paths])
 
 
-def on_saved(reader: Reader, state: State, node: Node, saved: link.Saved) -> link.CheckpointAck:
+def on_saved(tx: Transaction, node: Node, saved: link.Saved) -> link.CheckpointAck:
     attempt = node.attempts.get(saved.attempt)
-    if not attempt or not save(reader, state, attempt, saved.files):
+    if not attempt or not save(tx, attempt, saved.files):
         return link.CheckpointAck(saved.attempt, saved.number, is_accepted=False)
     job = attempt.job
-    state.changes.jobs[job] = None
+    tx.state.changes.jobs[job] = None
     message = f"of attempt {attempt.number}"
-    state.record(job.step.batch, "checkpoint", message, job.step, job.position)
+    tx.state.record(job.step.batch, "checkpoint", message, job.step, job.position)
     return link.CheckpointAck(saved.attempt, saved.number, is_accepted=True)
 
 
-def save(reader: Reader, state: State, attempt: Attempt, files: list[File]) -> bool:
+def save(tx: Transaction, attempt: Attempt, files: list[File]) -> bool:
     """Save `files` as the job's checkpoint, and return whether they were saved.
 
     `attempt` must be the job's current attempt.
     """
-    job, place = attempt.job, _place(reader, attempt)
-    stored = reader.specs.step(job.step.id)
-    if not place["key"] or not _are_its_checkpoint(reader, attempt, files):
+    ledger, job = tx.ledger, attempt.job
+    stored, key = ledger.specs.step(job.step.id), _key(ledger, attempt)
+    if not key or not _are_its_checkpoint(ledger, attempt, files):
         return False
     digests = [file.digest for file in files]
-    if references.take_back(reader.database, digests, state.last_id) is not None:
+    if ledger.objects.clear_tombstones(digests, tx.state.last_id) is not None:
         return False
-    data, before = codec.encode(files), reader.database.one("checkpoint", **place)
-    if not before or before["files"] != data:
+    new, before = (
+        CheckpointRow(stored.id, codec.encode(files)),
+        ledger.checkpoints.get(stored.project, key),
+    )
+    if not before or before.files != new.files:
         job.losses = 0  # The job is making progress, so its earlier interruptions no longer count.
-    whose = {"id": attempt.id, "batch": stored.batch, "step": stored.id}
-    (id_,) = reader.database.one("save_checkpoint", **place, **whose, files=data)
-    references.hold_only(reader.database, Holder("checkpoint", id_, stored.project), digests)
+    id_ = ledger.checkpoints.save(stored.project, key, new, stored.batch, attempt.id)
+    ledger.objects.replace_references(Holder("checkpoint", id_, stored.project), digests)
     return True
 
 
-def to_restore(reader: Reader, attempt: Attempt) -> list[File]:
-    stored = reader.specs.step(attempt.job.step.id)
-    row = stored.spec.checkpoint and reader.database.one("checkpoint", **_place(reader, attempt))
-    if not row:
+def to_restore(ledger: LedgerReader, attempt: Attempt) -> list[File]:
+    stored = ledger.specs.step(attempt.job.step.id)
+    own = ledger.results.of_job(stored.id, attempt.job.position) if stored.spec.checkpoint else None
+    if not own or not own.next_key:
         return []
-    own = reader.database.one("job_files", step=stored.id, position=attempt.job.position)
-    is_afresh = own["forced"] or not stored.context.use_cache
-    if is_afresh and row["step"] != stored.id:
+    row = ledger.checkpoints.get(stored.project, own.next_key)
+    must_start_afresh = own.forced or not stored.context.use_cache
+    if not row or (must_start_afresh and row.step != stored.id):
         return []
-    files = codec.decode(row["files"], list[File])
+    files = codec.decode(row.files, list[File])
     # The cache key does not include the checkpoint's path, so check that the path still matches.
-    return files if _are_its_checkpoint(reader, attempt, files) else []
+    return files if _are_its_checkpoint(ledger, attempt, files) else []
 
 
-def is_among(reader: Reader, attempt: Attempt, file: File) -> bool:
-    return file in to_restore(reader, attempt)
-
-
-def forget(reader: Reader, attempt: Attempt) -> None:
-    for (id_,) in reader.database.all("delete_checkpoint", **_place(reader, attempt)):
-        reader.database.all("delete_references", kind="checkpoint", holder=id_)
+def delete(ledger: LedgerWriter, attempt: Attempt) -> None:
+    project, key = ledger.specs.step(attempt.job.step.id).project, _key(ledger, attempt)
+    if key and (id_ := ledger.checkpoints.delete(project, key)):
+        ledger.objects.delete_references("checkpoint", id_)

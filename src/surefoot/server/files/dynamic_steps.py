@@ -6,13 +6,13 @@ from collections.abc import Container, Sequence
 from msgspec.structs import replace
 
 from surefoot.core.model.jobs import Step
-from surefoot.core.model.state import State
 from surefoot.errors import BadInput
-from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
-from surefoot.ledger.submissions import insert_parts, output_key
-from surefoot.protocol import codec
+from surefoot.ledger.submissions import insert_parts
+from surefoot.ledger.tables.declared_files import output_key
 from surefoot.server.files.input_resolver import InputResolver
+from surefoot.server.transaction import Transaction
 from surefoot.spec import paths
 from surefoot.spec.batch import CANDIDATES, Jobs, check_size, check_walked
 from surefoot.spec.edges import EdgeBuilder
@@ -47,15 +47,16 @@ class _Candidates:
         return False
 
 
-def expand(reader: Reader, state: State, resolver: InputResolver, step: Step) -> None:
+def expand(tx: Transaction, resolver: InputResolver, step: Step) -> None:
     """Replace a dynamic step's placeholder job with the jobs that its pattern now gives.
 
     If the step cannot be expanded, `BadInput` is raised before anything changes.
     """
-    stored = reader.specs.step(step.id)
+    state, ledger = tx.state, tx.ledger
+    stored = ledger.specs.step(step.id)
     late = stored.spec.late
     assert late
-    outputs = _outputs(reader, step, stored)
+    outputs = _outputs(ledger, step, stored)
     rows = [[path] for path in _matches(resolver, step, stored, outputs)]
     if not rows:
         raise BadInput(
@@ -83,18 +84,16 @@ def expand(reader: Reader, state: State, resolver: InputResolver, step: Step) ->
         other = step.batch.by_name[pairing.producer]
         pair(
             jobs,
-            jobs if other is step else reader.specs.step(other.id).jobs,
+            jobs if other is step else ledger.specs.step(other.id).jobs,
             pairing.is_previous,
             edges,
         )
     declared = _declare(jobs, _index(outputs, step.batch.by_name))
 
     parts = parts_of(0, {late.source: rows}, edges.edges(), inputs.bound, declared)
-    insert_parts(
-        reader.database, step.batch.id, [step.id], stored.context.destination, parts, Counter()
-    )
-    reader.database.all("save_step_spec", step=step.id, spec=codec.encode(spec))
-    reader.specs.step.cache_clear()
+    insert_parts(ledger, step.batch.id, [step.id], stored.context.destination, parts, Counter())
+    ledger.steps.save_spec(step.id, spec)
+    ledger.specs.step.cache_clear()
     for edge in edges.edges():
         step.depend(edge)
     state.grow(step, jobs.items.total)
@@ -103,32 +102,33 @@ def expand(reader: Reader, state: State, resolver: InputResolver, step: Step) ->
     state.record(step.batch, "expanded", message, step)
 
 
-def check_items(reader: Reader, state: State, resolver: InputResolver, step: Step) -> None:
+def check_items(tx: Transaction, resolver: InputResolver, step: Step) -> None:
     """Check that an expanded step's pattern still matches the same paths.
 
     A step's jobs cannot change, so a directory that is made again must hold the same names.
     """
-    stored = reader.specs.step(step.id)
+    state, ledger = tx.state, tx.ledger
+    stored = ledger.specs.step(step.id)
     late = stored.spec.late
     assert late
     table = stored.spec.sources[late.source]
     assert isinstance(table, Table)
     had = [stored.row(late.source, row)[0] for row in range(table.rows)]
-    if had != _matches(resolver, step, stored, _outputs(reader, step, stored)):
+    if had != _matches(resolver, step, stored, _outputs(ledger, step, stored)):
         raise BadInput(
             f"{quoted(late.pattern)} no longer matches the paths that gave this step its jobs"
         )
     step.listed_in = state.generation
 
 
-def _outputs(reader: Reader, step: Step, stored: StoredStep) -> list[DeclaredOutput]:
+def _outputs(ledger: LedgerReader, step: Step, stored: StoredStep) -> list[DeclaredOutput]:
     names = {each.id: each.name for each in step.batch.steps}
     found = []
-    for row in reader.database.all("outputs", batch=step.batch.id):
-        output = codec.decode(row["declared"], OutputPath)
-        if row["path"] == output_key(stored.context.destination, output.path):
-            order = row["step"], row["position"], row["number"]
-            found.append(DeclaredOutput(*order, output.path, names[row["step"]], output.side_of))
+    for row in ledger.declared_files.outputs(step.batch.id):
+        output = row.output()
+        if row.path == output_key(stored.context.destination, output.path):
+            order = row.step, row.position, row.number
+            found.append(DeclaredOutput(*order, output.path, names[row.step], output.side_of))
     return found
 
 

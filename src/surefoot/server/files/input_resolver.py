@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from surefoot.core.files import cache_key, staging
 from surefoot.core.jobs.intervals import Intervals
 from surefoot.errors import BadInput
-from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
-from surefoot.protocol import codec, link
+from surefoot.protocol import link
 from surefoot.server.files.old_outputs import published_as
 from surefoot.spec import paths, urls
 from surefoot.spec.batch import INHERITED
@@ -28,7 +28,7 @@ from surefoot.spec.files import (
     UserInput,
 )
 from surefoot.spec.produced_files import ProducedFiles
-from surefoot.spec.text import counted, quoted, to_bytes
+from surefoot.spec.text import counted, quoted
 from surefoot.spec.workflow.keys import other_cached_values
 
 IMAGE = "image "
@@ -126,11 +126,12 @@ class InputResolver:
     It caches what it finds, so it must not be used again after a result has been withdrawn.
     """
 
-    def __init__(self, reader: Reader, pretended: Mapping[int, Intervals] | None = None) -> None:
+    def __init__(
+        self, ledger: LedgerReader, pretended: Mapping[int, Intervals] | None = None
+    ) -> None:
         """`pretended` holds, by step id, the jobs that a dry run assumes have already run."""
-        self._reader = reader
-        self._database = reader.database
-        self._specs = reader.specs
+        self._ledger = ledger
+        self._specs = ledger.specs
         self._pretended = {} if pretended is None else pretended
         self._found: dict[tuple[int, InputRequest, bool], ResolvedInputs] = {}
         self._whole_steps: dict[int, ProducedFiles] = {}
@@ -164,7 +165,7 @@ class InputResolver:
         if checkpoint := spec.checkpoint and spec.checkpoint_template():
             (job.checkpoint,) = checkpoint.texts(named, None)
         if spec.image and spec.has_key:
-            if files := self._finding(stored, IMAGE + spec.image):
+            if files := self._lookup_result(stored, IMAGE + spec.image):
                 job.image_digest = files[0].digest
             else:
                 every.unasked.append(IMAGE + spec.image)
@@ -173,13 +174,11 @@ class InputResolver:
     def files_of(self, stored: StoredStep, wanted: InputRequest) -> list[File]:
         return self._find(stored, stored.spec.inputs[wanted.entry], wanted, False).every_file()
 
-    def _finding(self, stored: StoredStep, target: str) -> list[File] | None:
-        row = self._database.one("finding", batch=stored.batch, target=to_bytes(target))
-        return codec.decode(row["answer"], list[File]) if row else None
+    def _lookup_result(self, stored: StoredStep, target: str) -> list[File] | None:
+        return self._ledger.declared_files.lookup_result(stored.batch, target)
 
     def references(self, step: int, wanted: InputRequest) -> list[Reference]:
-        row = self._database.one("input", step=step, entry=wanted.entry, text=to_bytes(wanted.text))
-        return codec.decode(row["refs"], list[Reference]) if row else []
+        return self._ledger.declared_files.input(step, wanted)
 
     def makers(
         self, stored: StoredStep, position: int, files: list[File]
@@ -197,9 +196,8 @@ class InputResolver:
         return found
 
     def results(self, step: int, positions: range) -> Iterator[tuple[int, ProducedFiles]]:
-        bounds = {"start": positions.start, "stop": positions.stop, "limit": len(positions)}
-        for row in self._database.all("standing_results", step=step, **bounds):
-            yield row["position"], self._specs.dated_result(row["result"], row["not_before_ns"])
+        for row in self._ledger.results.current(step, positions, len(positions)):
+            yield row.position, self._specs.dated_result(row.result, row.not_before_ns)
 
     def is_pretended(self, step: int, positions: range) -> bool:
         return step in self._pretended and any(self._pretended[step].within(positions))
@@ -221,7 +219,7 @@ class InputResolver:
                     found.take(reference.files, reference.is_word)
                 continue
             if isinstance(reference, RemoteInput):
-                files = self._finding(stored, reference.path)
+                files = self._lookup_result(stored, reference.path)
                 if files:
                     found.take([*map(_with_query, files)] if by_query else files, reference.is_word)
                 elif files is None:
@@ -277,7 +275,7 @@ class InputResolver:
         retried.
         """
         root = stored.context.directory.rstrip("/") + "/"
-        return published_as(self._reader, root, file.path, file.digest) is not None
+        return published_as(self._ledger, root, file.path, file.digest) is not None
 
     def _take_made(
         self, stored: StoredStep, entry: FileEntry, made: ProducedInput, found: ResolvedInputs
@@ -290,8 +288,8 @@ class InputResolver:
             return
         listing = self._listing(step, made)
         if made.position is None and (entry.partial or stored.spec.always):
-            row = self._database.one("step", step=step)
-            if failed := row["total"] - row["succeeded"]:
+            row = self._ledger.steps.get(step)
+            if failed := row.total - row.succeeded:
                 found.left_out.append(f"{made.path} from {counted(failed, 'job')} of {made.step}")
         if listing is None:
             if not (entry.partial or stored.spec.always):

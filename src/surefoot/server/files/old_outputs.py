@@ -3,27 +3,29 @@
 from collections.abc import Callable
 from functools import cache
 
-from surefoot.ledger.drivers.base import Row
-from surefoot.ledger.job_queries import Reader
-from surefoot.ledger.submissions import output_key
+from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.tables.declared_files import output_key
+from surefoot.ledger.tables.publishing import PublishedRow
 from surefoot.protocol.files import FilesInProject, OldOutput
 from surefoot.spec import paths
 from surefoot.spec.text import counted, from_bytes, quoted, to_bytes
 
 
-def published_as(reader: Reader, root: str, path: str, digest: str) -> Row | None:
+def published_as(ledger: LedgerReader, root: str, path: str, digest: str) -> PublishedRow | None:
     """Return the publishing record for `path`, if the last output there had this digest."""
     for declared in (path, *paths.parents(path)):
-        if row := reader.database.one("published", path=output_key(root, declared)):
-            name = from_bytes(to_bytes(root + path)[row["root"] :])
-            found = reader.specs.result(row["result"]).at(name)
+        if row := ledger.publishing.at(output_key(root, declared)):
+            name = from_bytes(to_bytes(root + path)[row.root :])
+            found = ledger.specs.result(row.result).at(name)
             if found and found[0].digest == digest:
                 return row
     return None
 
 
-def among(reader: Reader, asked: FilesInProject, sees: Callable[[str], bool]) -> list[OldOutput]:
-    database, root = reader.database, asked.root.rstrip("/") + "/"
+def among(
+    ledger: LedgerReader, asked: FilesInProject, sees: Callable[[str], bool]
+) -> list[OldOutput]:
+    root = asked.root.rstrip("/") + "/"
 
     @cache
     def has_outputs(top: str) -> bool:
@@ -33,29 +35,27 @@ def among(reader: Reader, asked: FilesInProject, sees: Callable[[str], bool]) ->
         """
         low = output_key(root, top)
         # "0" is the byte after "/", so this range includes every path under `top`.
-        return bool(database.one("first_published", low=low, high=low + b"0"))
+        return ledger.publishing.any_between(low, low + b"0")
 
     found = []
     for path, digest in asked.digests.items():
-        row = has_outputs(path.partition("/")[0]) and published_as(reader, root, path, digest)
-        if row and sees(database.one("project_of_result", id=row["result"])["project"]):
-            batch = database.one("batch", id=row["batch"])
-            found.append(OldOutput(path, row["batch"], batch["name"] if batch else None))
+        row = has_outputs(path.partition("/")[0]) and published_as(ledger, root, path, digest)
+        if row and sees(ledger.results.project_of(row.result)):
+            batch = ledger.batches.get(row.batch)
+            found.append(OldOutput(path, row.batch, batch.name if batch else None))
     return found
 
 
-def of_newer_batches(reader: Reader, batch: int) -> list[str]:
+def of_newer_batches(ledger: LedgerReader, batch: int) -> list[str]:
     """Return a warning if running `batch` again will publish over a newer batch's outputs."""
-    row = reader.database.one("published_by_newer", batch=batch)
+    row = ledger.publishing.newer_outputs_to_replace(batch)
     if not row:
         return []
-    path = quoted(from_bytes(row["path"][row["root"] :]), 300)
+    path = quoted(from_bytes(row.path[row.root :]), 300)
     others = (
-        f" It will also replace {counted(row['count'] - 1, 'other output')}."
-        if row["count"] > 1
-        else ""
+        f" It will also replace {counted(row.count - 1, 'other output')}." if row.count > 1 else ""
     )
     return [
-        f"batch {row['batch']} is newer, and has published {path}. Batch {batch} will replace "
-        f"that, and keep the newer bytes under {paths.KEPT_FOLDER}/replaced.{others}"
+        f"batch {row.batch} is newer, and has published {path}. Batch {batch} will replace "
+        f"that output, and keep the newer version under {paths.KEPT_FOLDER}/replaced.{others}"
     ]

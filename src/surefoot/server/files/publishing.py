@@ -7,21 +7,19 @@ from typing import NamedTuple
 from surefoot.core.files import dates
 from surefoot.core.files.publishing import PublishedOutput, Replacement, on_publish_failed
 from surefoot.core.model.jobs import Step
-from surefoot.core.model.state import State
-from surefoot.ledger import cache_tables
-from surefoot.ledger.drivers.base import Database
-from surefoot.ledger.job_queries import Reader
 from surefoot.ledger.load_state import load_ended_jobs
+from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
 from surefoot.protocol import codec, link
 from surefoot.protocol.states import NoteKind
 from surefoot.server.files import results
 from surefoot.server.files.input_resolver import InputResolver
+from surefoot.server.transaction import Transaction
 from surefoot.spec import paths, urls
 from surefoot.spec.batch import Context
 from surefoot.spec.files import File
 from surefoot.spec.produced_files import ProducedFiles
-from surefoot.spec.text import printable, to_bytes
+from surefoot.spec.text import printable
 
 _JOBS_PER_ORDER = 1000
 
@@ -47,62 +45,60 @@ class _Sent(NamedTuple):
         }
 
 
-def next_context(reader: Reader, batch: int) -> Context:
+def next_context(ledger: LedgerReader, batch: int) -> Context:
     """Return the context of the submission whose outputs are next to be published."""
-    return reader.specs.step(reader.database.one("owed", batch=batch, limit=1)["step"]).context
+    return ledger.specs.step(ledger.publishing.unpublished(batch, limit=1)[0].step).context
 
 
-def dropped_of(database: Database, result: int, is_inner: bool) -> dict[str, bool]:
+def dropped_of(ledger: LedgerReader, result: int, is_intermediate: bool) -> dict[str, bool]:
     """Map each digest of a result that `gc` has dropped to whether the file may stay missing.
 
     An intermediate file does not have to be made again, unless it is a final output of this batch.
     """
-    rows = database.all("tombstones_of_result", id=result)
-    return {row["digest"]: bool(is_inner and row["intermediate"]) for row in rows}
+    rows = ledger.objects.tombstones_of_result(result)
+    return {row.digest: is_intermediate and row.intermediate for row in rows}
 
 
 class Publishing:
     """One order to publish outputs. If the order is never answered, a new one is built."""
 
-    def __init__(self, reader: Reader, batch: int, context: Context) -> None:
+    def __init__(self, ledger: LedgerReader, batch: int, context: Context) -> None:
         self._sent: dict[int, _Sent] = {}
         self._root = context.destination
         variables = context.environment if urls.is_url(context.destination) else {}
         self.order = link.PublishOrder([], batch, urls.keys_among(variables), context.is_foreign)
-        self._fill(reader, context)
+        self._fill(ledger, context)
 
-    def _fill(self, reader: Reader, context: Context) -> None:
-        database, root = reader.database, context.destination
-        owed = []
-        for row in database.all("owed", batch=self.order.batch, limit=_JOBS_PER_ORDER):
-            stored = reader.specs.step(row["step"])
+    def _fill(self, ledger: LedgerReader, context: Context) -> None:
+        root = context.destination
+        queued = []
+        for row in ledger.publishing.unpublished(self.order.batch, _JOBS_PER_ORDER):
+            stored = ledger.specs.step(row.step)
             if stored.context is not context and stored.context != context:
                 break
-            declared = stored.jobs.outputs(row["position"])
-            owed.append((row, stored, paths.outermost(output.path for output in declared)))
+            declared = stored.jobs.outputs(row.position)
+            queued.append((row, stored, paths.outermost(output.path for output in declared)))
         if urls.is_url(root):
-            row, stored, _ = owed[0]
-            job = InputResolver(reader).job(stored, row["position"])
+            row, stored, _ = queued[0]
+            job = InputResolver(ledger).job(stored, row.position)
             variables = stored.command.environment(job.named, job.lists)
             self.order.variables |= urls.keys_among(variables)
         # Within a batch each path belongs to one job, so no two publications here have the same
         # path.
-        published = cache_tables.published(database, root, (o for *_, each in owed for o in each))
-        for row, stored, outputs in owed:
-            result, files = row["result"], codec.decode(row["files"], list[File])
+        published = ledger.publishing.records(root, (o for *_, each in queued for o in each))
+        for row, stored, outputs in queued:
+            result, files = row.result, codec.decode(row.files, list[File])
             before = {output: published[output] for output in outputs if output in published}
             replacement = Replacement(stored.batch, result, outputs, before)
             others = {record.result for record in before.values()} - {result}
-            listings = {id_: reader.specs.result(id_) for id_ in others} | {
+            listings = {id_: ledger.specs.result(id_) for id_ in others} | {
                 result: ProducedFiles(files)
             }
-            sent = _Sent(
-                stored, row["position"], not row["miss"], row["not_before_ns"], replacement
-            )
-            self._sent[row["owed"]] = sent
+            sent = _Sent(stored, row.position, not row.miss, row.not_before_ns, replacement)
+            self._sent[row.publish_order] = sent
             self.order.publications.append(
                 link.Publication(
-                    row["owed"],
+                    row.publish_order,
                     root,
                     outputs,
                     dates.dated(files, result, sent.not_before_ns),
@@ -110,55 +106,53 @@ class Publishing:
                     stored.batch,
                     context.publish.mode == "link",
                     context.umask,
-                    dropped_of(database, result, row["is_inner"]) if sent.was_cached else {},
+                    dropped_of(ledger, result, row.is_intermediate) if sent.was_cached else {},
                     is_marked=context.marks(outputs),
                     is_to_project=context.publish.to is None,
                 )
             )
 
-    def on_published(self, reader: Reader, state: State, published: link.Published) -> None:
-        database = reader.database
+    def on_published(self, tx: Transaction, published: link.Published) -> None:
         outcomes = {each.id: each for each in published.outcomes if each.id in self._sent}
         failed = {id_ for id_, each in outcomes.items() if each.error or each.damaged}
         records: dict[str, PublishedOutput] = {}
         for id_, sent in self._sent.items():
             if id_ not in failed:
                 records |= sent.records(outcomes[id_].etags if id_ in outcomes else {})
-        cache_tables.save_published(database, self._root, records)
+        tx.ledger.publishing.save_records(self._root, records)
         # Handle damaged outputs first. That reopens the jobs that depend on them, and the outcomes
         # of those jobs then no longer matter.
-        for owed in sorted(
+        for order in sorted(
             self._sent, key=lambda id_: not (id_ in failed and outcomes[id_].damaged)
         ):
-            sent = self._sent[owed]
-            batch = state.batches.get(sent.stored.batch)
+            sent = self._sent[order]
+            batch = tx.state.batches.get(sent.stored.batch)
             if batch is None:
                 continue
-            step, outcome = batch.by_name[sent.stored.spec.name], outcomes.get(owed)
+            step, outcome = batch.by_name[sent.stored.spec.name], outcomes.get(order)
             if outcome:
-                _note(reader, state, step, sent, outcome)
+                _save_notes(tx, step, sent, outcome)
             if outcome and outcome.cids:
-                database.all("save_cids", owed=owed, cids=codec.encode(outcome.cids))
-            if database.one("settle_owed", owed=owed):
-                _settle(reader, state, step, sent.position, outcome)
+                tx.ledger.publishing.save_cids(order, outcome.cids)
+            if tx.ledger.publishing.remove_from_queue(order):
+                _finish_job(tx, step, sent.position, outcome)
 
 
-def _note(reader: Reader, state: State, step: Step, sent: _Sent, outcome: link.Outcome) -> None:
-    database, position = reader.database, sent.position
+def _save_notes(tx: Transaction, step: Step, sent: _Sent, outcome: link.Outcome) -> None:
+    notes, position = tx.ledger.notes, sent.position
     for kind, texts in sent.replacement.notes(outcome.moved_aside).items():
-        results.add_notes(database, step, position, kind, texts)
-        state.record(step.batch, NoteKind.REPLACED, printable("; ".join(texts[:5])), step, position)
+        notes.add(step.id, position, kind, texts)
+        tx.state.record(
+            step.batch, NoteKind.REPLACED, printable("; ".join(texts[:5])), step, position
+        )
     if not outcome.moved_aside and sent.was_cached and sent.replacement.is_repeat():
-        results.add_notes(database, step, position, NoteKind.RESTORED, outcome.written)
+        notes.add(step.id, position, NoteKind.RESTORED, outcome.written)
 
 
-def _settle(
-    reader: Reader, state: State, step: Step, position: int, outcome: link.Outcome | None
-) -> None:
-    state.mark_published(step, range(position, position + 1))
+def _finish_job(tx: Transaction, step: Step, position: int, outcome: link.Outcome | None) -> None:
+    tx.state.mark_published(step, range(position, position + 1))
     if outcome and outcome.damaged:
-        results.recompute(reader, state, step, position, outcome.damaged[0])
+        results.recompute(tx, step, position, outcome.damaged[0])
     elif outcome and outcome.error:
-        on_publish_failed(state, step, position, partial(load_ended_jobs, reader.database))
-        evidence = to_bytes(outcome.error)
-        reader.database.all("save_job_evidence", step=step.id, position=position, evidence=evidence)
+        on_publish_failed(tx.state, step, position, partial(load_ended_jobs, tx.ledger))
+        tx.ledger.results.save_failures(step.id, {position: outcome.error})

@@ -8,17 +8,17 @@ from msgspec.structs import replace
 from surefoot.core.explain.ended import attempt_in_words
 from surefoot.core.files import cache_key
 from surefoot.errors import BadInput, NotFound
-from surefoot.ledger.addresses import JobRange, Scope, job_address
-from surefoot.ledger.job_queries import Reader
-from surefoot.ledger.submissions import output_key
-from surefoot.protocol import codec, files
+from surefoot.ledger import job_queries
+from surefoot.ledger.addresses import JobRange, Scope
+from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.tables.declared_files import output_key
+from surefoot.protocol import files
 from surefoot.protocol.states import Placement, Reason
-from surefoot.server.batches.logs import parse_cursor
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.files.publishing import dropped_of
+from surefoot.server.http.cursors import parse_cursor
 from surefoot.spec import paths
 from surefoot.spec.commands import with_arrays
-from surefoot.spec.files import OutputPath
 from surefoot.spec.items import Table
 from surefoot.spec.text import quoted, to_bytes
 
@@ -26,28 +26,28 @@ _JOBS_PER_PAGE = 200
 _INPUTS_SHOWN = 20
 
 
-def provenance(reader: Reader, path: str, sees: Callable[[str], bool]) -> files.Provenance:
+def provenance(ledger: LedgerReader, path: str, sees: Callable[[str], bool]) -> files.Provenance:
     """Describe how the file at the absolute `path` was made.
 
     The file may be inside a directory that was published.
     """
     for declared in (path, *paths.parents(path)):
-        if published := reader.database.one("published", path=output_key("", declared)):
-            name = to_bytes(path)[published["root"] :].decode("utf-8", "surrogateescape")
-            found = reader.specs.result(published["result"]).at(name)
-            if found and sees(reader.database.one("project_of_result", id=published["result"])[0]):
+        if published := ledger.publishing.at(output_key("", declared)):
+            name = to_bytes(path)[published.root :].decode("utf-8", "surrogateescape")
+            found = ledger.specs.result(published.result).at(name)
+            if found and sees(ledger.results.project_of(published.result)):
                 break
     else:
-        raise NotFound(f"{quoted(path, 300)} is not a file that a kept batch has published.")
-    result = reader.database.one("result", id=published["result"])
-    job, attempt = result["job"], None
-    if reader.database.one("batch", id=result["batch"]):
-        part = JobRange(reader.database.one("step", step=result["step"]), range(0)).only(
-            result["position"]
+        raise NotFound(
+            f"{quoted(path, 300)} was not published by any batch that is still in the history."
         )
-        attempt = next((each for each in reader.attempts(part) if each.id == result["id"]), None)
-    inputs = codec.decode(result["recipe"], cache_key.CacheKeyParts).inputs
-    evidence = [f"command: {result['command']}"]
+    result = ledger.results.get(published.result)
+    job, attempt = result.job, None
+    if ledger.batches.get(result.batch):
+        attempts = job_queries.attempts(ledger, result.step, result.position)
+        attempt = next((each for each in attempts if each.id == result.id), None)
+    inputs = result.key_parts().inputs
+    evidence = [f"command: {result.command}"]
     evidence += (
         f"input: {name} ({each[:12]})" for name, each in list(inputs.items())[:_INPUTS_SHOWN]
     )
@@ -62,56 +62,50 @@ def provenance(reader: Reader, path: str, sees: Callable[[str], bool]) -> files.
         path=path,
         digest=found[0].digest,
         job=job,
-        command=result["command"],
+        command=result.command,
         inputs={name: cache_key.digest_in(content) for name, content in inputs.items()},
         attempt=attempt,
     )
 
 
-def outputs(reader: Reader, scope: Scope, cursor: str) -> files.OutputsPage:
+def outputs(ledger: LedgerReader, scope: Scope, cursor: str) -> files.OutputsPage:
     first, position = parse_cursor(cursor, 2)
     found: list[files.JobOutputs] = []
     for index in range(first, len(scope.parts)):
         part = scope.parts[index].starting_at(position if index == first else 0)
         limit = _JOBS_PER_PAGE - len(found)
-        for at, *result in reader.database.all("standing_results", limit=limit, **part.bounds()):
-            declared = reader.specs.step(part.step["id"]).jobs.outputs(at)
-            job, made = (
-                job_address(reader.specs, part.step, at),
-                reader.specs.dated_result(*result).files,
-            )
-            found.append(files.JobOutputs(job, paths.outermost(o.path for o in declared), made))
+        for row in ledger.results.current(part.step.id, part.positions, limit):
+            stored = ledger.specs.step(part.step.id)
+            declared = paths.outermost(each.path for each in stored.jobs.outputs(row.position))
+            made = ledger.specs.dated_result(row.result, row.not_before_ns).files
+            found.append(files.JobOutputs(stored.address(row.position), declared, made))
             if len(found) == _JOBS_PER_PAGE:
-                return files.OutputsPage(found, f"{index}.{at + 1}")
+                return files.OutputsPage(found, f"{index}.{row.position + 1}")
     return files.OutputsPage(found, None)
 
 
-def to_publish(reader: Reader, scope: Scope, cursor: str) -> files.OutputsPage:
+def to_publish(ledger: LedgerReader, scope: Scope, cursor: str) -> files.OutputsPage:
     """List results in commit order, for a client that publishes them itself."""
-    (taken,) = parse_cursor(cursor, 1)
+    (after,) = parse_cursor(cursor, 1)
     found = []
-    rows = reader.database.all(
-        "taken_since", batch=scope.batch["id"], taken=taken, limit=_JOBS_PER_PAGE
-    )
+    rows = ledger.publishing.results_after(scope.batch.id, after, _JOBS_PER_PAGE)
     for row in rows:
-        stored = reader.specs.step(row["step"])
+        stored = ledger.specs.step(row.step)
         if stored.context.client_publishes:
-            declared = paths.outermost(each.path for each in stored.jobs.outputs(row["position"]))
-            job, made = (
-                reader.address(stored.id, row["position"]),
-                reader.specs.dated_result(row["result"], row["not_before_ns"]).files,
-            )
-            dropped = dropped_of(reader.database, row["result"], row["is_inner"])
+            declared = paths.outermost(each.path for each in stored.jobs.outputs(row.position))
+            job = stored.address(row.position)
+            made = ledger.specs.dated_result(row.result, row.not_before_ns).files
+            dropped = dropped_of(ledger, row.result, row.is_intermediate)
             root, is_marked = stored.context.destination, stored.context.marks(declared)
             found.append(
-                files.JobOutputs(job, declared, made, root, dropped, is_marked, row["taken"])
+                files.JobOutputs(job, declared, made, root, dropped, is_marked, row.publish_order)
             )
-    return files.OutputsPage(found, str(rows[-1]["taken"]) if rows else None)
+    return files.OutputsPage(found, str(rows[-1].publish_order) if rows else None)
 
 
-def scene(reader: Reader, part: JobRange, is_local: bool) -> files.DebugContext:
-    stored, position = reader.specs.step(part.step["id"]), part.positions.start
-    view, resolver = reader.the_job_view(part), InputResolver(reader)
+def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files.DebugContext:
+    stored, position = ledger.specs.step(part.step.id), part.positions.start
+    view, resolver = job_queries.first_job_view(ledger, part), InputResolver(ledger)
     if stored.spec.is_unexpanded:
         raise BadInput(
             f"{view.id} stands for jobs that are not known yet. Next: surefoot why {view.id}"
@@ -148,15 +142,13 @@ def scene(reader: Reader, part: JobRange, is_local: bool) -> files.DebugContext:
     )
 
 
-def outline(reader: Reader, scope: Scope, with_rows: list[str]) -> files.Outline:
+def outline(ledger: LedgerReader, scope: Scope, with_rows: list[str]) -> files.Outline:
     declared = defaultdict(list)
-    for row in sorted(
-        reader.database.all("outputs", batch=scope.batch["id"]), key=lambda r: r["number"]
-    ):
-        declared[row["step"]].append((row["position"], codec.decode(row["declared"], OutputPath)))
+    for row in sorted(ledger.declared_files.outputs(scope.batch.id), key=lambda r: r.number):
+        declared[row.step].append((row.position, row.output()))
     steps = []
     for part in scope.parts:
-        stored = reader.specs.step(part.step["id"])
+        stored = ledger.specs.step(part.step.id)
         rows = [
             (at, [list(stored.row(at, row)) for row in range(source.rows)])
             for at, source in enumerate(stored.items.sources)
@@ -165,5 +157,5 @@ def outline(reader: Reader, scope: Scope, with_rows: list[str]) -> files.Outline
         steps.append(
             files.StepOutline(stored.spec, stored.context.destination, rows, declared[stored.id])
         )
-    earlier = reader.database.all("earlier_batches", batch=scope.batch["id"])
-    return files.Outline(scope.batch["id"], steps, [row["id"] for row in earlier])
+    earlier = ledger.batches.earlier(scope.batch.id)
+    return files.Outline(scope.batch.id, steps, [row.id for row in earlier])

@@ -12,39 +12,38 @@ from surefoot.core.files import lost_results
 from surefoot.core.jobs import attempts, rerun
 from surefoot.core.model.jobs import Attempt, Step
 from surefoot.core.model.nodes import Node
-from surefoot.core.model.state import State
 from surefoot.core.nodes import refunds
-from surefoot.ledger import references
-from surefoot.ledger.drivers.base import Database
-from surefoot.ledger.job_queries import Reader
 from surefoot.ledger.load_state import load_ended_jobs
-from surefoot.ledger.references import Holder
-from surefoot.ledger.save_state import save
-from surefoot.protocol import codec, link
+from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.tables.objects import Holder
+from surefoot.ledger.tables.results import NewResult
+from surefoot.ledger.writer import LedgerWriter
+from surefoot.protocol import link
 from surefoot.protocol.states import Miss, NoteKind, Reason
 from surefoot.server.files import checkpoints
 from surefoot.server.files.input_resolver import InputResolver
+from surefoot.server.transaction import Transaction
 from surefoot.spec.files import File, undeclared_among
-from surefoot.spec.text import printable, quoted, to_bytes
+from surefoot.spec.text import quoted
 
 
-def on_finished(reader: Reader, state: State, node: Node, finished: link.Finished) -> link.Order:
+def on_finished(tx: Transaction, node: Node, finished: link.Finished) -> link.Order:
     # If the node does not hold this attempt, the report is repeated or late. Such a report must not
     # end the job or publish anything.
     if attempt := node.attempts.get(finished.ended.attempt):
         digests = (file.digest for file in (*finished.files, *finished.checkpoint))
-        deleted = references.take_back(
-            reader.database, digests, max(attempt.id, finished.stored_after)
+        deleted = tx.ledger.objects.clear_tombstones(
+            digests, max(attempt.id, finished.stored_after)
         )
         if deleted is not None:
-            return link.StoreAgain(attempt.id, max(deleted, state.next_id()))
-        _accept(reader, state, attempt, finished)
+            return link.StoreAgain(attempt.id, max(deleted, tx.state.next_id()))
+        _accept(tx, attempt, finished)
     return link.FinishedAck(finished.ended.attempt)
 
 
-def _accept(reader: Reader, state: State, attempt: Attempt, finished: link.Finished) -> None:
-    ended, database = finished.ended, reader.database
-    job, stored = attempt.job, reader.specs.step(attempt.job.step.id)
+def _accept(tx: Transaction, attempt: Attempt, finished: link.Finished) -> None:
+    state, ledger, ended = tx.state, tx.ledger, finished.ended
+    job, stored = attempt.job, ledger.specs.step(attempt.job.step.id)
     has_result = ended.reason is Reason.SUCCEEDED and bool(stored.spec.outputs)
     if has_result and (
         stray := undeclared_among(finished.files, stored.jobs.outputs(job.position))
@@ -52,37 +51,42 @@ def _accept(reader: Reader, state: State, attempt: Attempt, finished: link.Finis
         evidence = f"its node reported {quoted(stray.path)}, which is not a declared output"
         ended, has_result = replace(ended, reason=Reason.RESULT_INVALID, evidence=evidence), False
     if finished.checkpoint:
-        checkpoints.save(reader, state, attempt, finished.checkpoint)
+        checkpoints.save(tx, attempt, finished.checkpoint)
     elif ended.reason is Reason.SUCCEEDED and stored.spec.checkpoint:
-        checkpoints.forget(reader, attempt)
+        checkpoints.delete(ledger, attempt)
     attempts.on_ended(state, attempt, ended)
-    add_notes(database, job.step, job.position, NoteKind.LEFT_BEHIND, finished.left_behind)
+    ledger.notes.add(stored.id, job.position, NoteKind.LEFT_BEHIND, finished.left_behind)
     if not has_result:
         return
-    row = {"id": attempt.id, "step": stored.id, "position": job.position}
-    stands = job.result == attempt.id
-    address = f"{job.step.address}/{stored.items.number(job.position)}"
-    whose = {"project": stored.project, "batch": stored.batch, "job": address}
-    database.all("insert_result", **row, **whose, files=codec.encode(finished.files))
-    database.all("save_job_result", **row, stands=stands, owed=state.next_id() if stands else None)
+    is_accepted = job.result == attempt.id
+    new = NewResult(
+        attempt.id,
+        stored.project,
+        stored.batch,
+        stored.id,
+        job.position,
+        stored.address(job.position),
+        finished.files,
+    )
+    ledger.results.insert(new, publish_order=state.next_id() if is_accepted else None)
     holder = Holder("result", attempt.id, stored.project)
-    references.hold(database, holder, (file.digest for file in finished.files))
+    ledger.objects.add_references(holder, (file.digest for file in finished.files))
     if stored.spec.cache:
-        database.all("save_cache_entry", id=attempt.id, project=stored.project)
-    if stands:
+        ledger.results.add_to_cache(stored.project, attempt.id)
+    if is_accepted:
         state.mark_unpublished(job.step, job.position)
 
 
-def on_unstaged(reader: Reader, state: State, node: Node, unstaged: link.StagingAborted) -> None:
-    attempt = node.attempts.get(unstaged.attempt)
+def on_staging_aborted(tx: Transaction, node: Node, aborted: link.StagingAborted) -> None:
+    state, ledger, attempt = tx.state, tx.ledger, node.attempts.get(aborted.attempt)
     if attempt is None:
         return
-    if attempt.stop or not unstaged.damaged:
+    if attempt.stop or not aborted.damaged:
         attempts.on_released(state, attempt)
         return
-    job, file = attempt.job, unstaged.damaged[0]
-    if checkpoints.is_among(reader, attempt, file):
-        checkpoints.forget(reader, attempt)
+    job, file = attempt.job, aborted.damaged[0]
+    if file in checkpoints.to_restore(ledger, attempt):
+        checkpoints.delete(ledger, attempt)
         state.record(
             job.step.batch,
             Miss.DAMAGED,
@@ -92,8 +96,8 @@ def on_unstaged(reader: Reader, state: State, node: Node, unstaged: link.Staging
         )
         attempts.on_released(state, attempt)
         return
-    makers = InputResolver(reader).makers(
-        reader.specs.step(job.step.id), job.position, unstaged.damaged
+    makers = InputResolver(ledger).makers(
+        ledger.specs.step(job.step.id), job.position, aborted.damaged
     )
     steps = {step.id: step for step in job.step.batch.steps}
     if own := [(steps[step], at, each) for (step, at), each in makers.items() if step in steps]:
@@ -101,58 +105,47 @@ def on_unstaged(reader: Reader, state: State, node: Node, unstaged: link.Staging
         for step, at, each in own:
             # Recomputing another of these producers may already have reopened this job.
             if at not in step.unfinished_at:
-                recompute(reader, state, step, at, each)
+                recompute(tx, step, at, each)
         return
-    evidence = f"the store's copy of the input {quoted(file.path)} {_fate(reader, file)}"
+    evidence = f"the store's copy of the input {quoted(file.path)} {_why_unreadable(ledger, file)}"
     attempts.on_ended(
         state, attempt, link.Ended(attempt.id, Reason.INPUT_CHANGED, evidence=evidence)
     )
 
 
-def recompute(reader: Reader, state: State, step: Step, position: int, damaged: File) -> None:
+def recompute(tx: Transaction, step: Step, position: int, damaged: File) -> None:
     """Run a job again, because one of its outputs is missing from the store or damaged."""
-    database, job_at = reader.database, range(position, position + 1)
-    result = database.one("job_files", step=step.id, position=position)["result"]
-    database.all("delete_cache_entry", project=reader.specs.step(step.id).project, id=result)
-    evidence = f"the store's copy of {quoted(damaged.path)} {_fate(reader, damaged)}"
-    ended_jobs = partial(load_ended_jobs, database)
-    withdraw(database, lost_results.run_again(state, step, position, evidence, ended_jobs))
-    force(database, [(step, job_at)], Miss.DAMAGED, evidence)
-    add_notes(database, step, position, NoteKind.RECOMPUTED, [damaged.path])
+    ledger, job_at = tx.ledger, range(position, position + 1)
+    if (row := ledger.results.of_job(step.id, position)) and row.result:
+        ledger.results.remove_from_cache(ledger.specs.step(step.id).project, row.result)
+    evidence = f"the store's copy of {quoted(damaged.path)} {_why_unreadable(ledger, damaged)}"
+    ended_jobs = partial(load_ended_jobs, ledger)
+    withdraw(ledger, lost_results.run_again(tx.state, step, position, evidence, ended_jobs))
+    force(ledger, [(step, job_at)], Miss.DAMAGED, evidence)
+    ledger.notes.add(step.id, position, NoteKind.RECOMPUTED, [damaged.path])
 
 
-def _fate(reader: Reader, file: File) -> str:
-    is_dropped = references.tombstones(reader.database, [file.digest])
+def _why_unreadable(ledger: LedgerReader, file: File) -> str:
+    is_dropped = ledger.objects.tombstones([file.digest])
     return "had been dropped by gc" if is_dropped else "was missing or damaged"
 
 
-def refund(reader: Reader, state: State) -> None:
-    if state.quarantined:
-        database = reader.database
-        # Save first, because `refunds.settle` reads the rows of the failed jobs.
-        save(database, state.take_changes(), state.last_id)
-        withdraw(database, refunds.settle(state, partial(load_ended_jobs, database)))
+def refund(tx: Transaction) -> None:
+    """Give back the retries that jobs used on nodes that have just been quarantined."""
+    if tx.state.quarantined:
+        tx.save()  # `refunds.settle` reads the rows of the failed jobs.
+        withdraw(tx.ledger, refunds.settle(tx.state, partial(load_ended_jobs, tx.ledger)))
 
 
-def withdraw(database: Database, reopened: rerun.Reopened) -> None:
-    rows = _bounds(reopened)
-    database.write("withdraw_results", rows)
-    database.write("delete_notes_of_results", rows)
+def withdraw(ledger: LedgerWriter, reopened: rerun.Reopened) -> None:
+    jobs = _with_files(reopened)
+    ledger.results.withdraw(jobs)
+    ledger.notes.delete_about_results(jobs)
 
 
-def force(database: Database, jobs: rerun.Reopened, miss: Miss, evidence: str) -> None:
-    why = {"miss": miss, "evidence": to_bytes(evidence)}
-    database.write("force_jobs", [row | why for row in _bounds(jobs)])
+def force(ledger: LedgerWriter, jobs: rerun.Reopened, miss: Miss, evidence: str) -> None:
+    ledger.results.force(_with_files(jobs), miss, evidence)
 
 
-def add_notes(
-    database: Database, step: Step, position: int, kind: NoteKind, texts: list[str]
-) -> None:
-    row = {"step": step.id, "position": position, "kind": kind}
-    database.write("insert_note", [row | {"text": printable(text)} for text in texts])
-
-
-def _bounds(jobs: rerun.Reopened) -> list[dict[str, object]]:
-    return [
-        {"step": s.id, "start": run.start, "stop": run.stop} for s, run in jobs if s.has_file_checks
-    ]
+def _with_files(jobs: rerun.Reopened) -> list[tuple[int, range]]:
+    return [(step.id, positions) for step, positions in jobs if step.has_file_checks]

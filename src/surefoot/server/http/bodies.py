@@ -11,12 +11,12 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from surefoot.errors import BadInput
+from surefoot.errors import BadInput, TooLarge, Unavailable
 from surefoot.home import Home
 from surefoot.protocol import codec
 from surefoot.protocol.release_0_1 import downgraded
-from surefoot.server.batches.submission import copy_body, decode
 from surefoot.spec.limits import MAX_REQUEST_BYTES
+from surefoot.spec.units import format_bytes
 
 T = TypeVar("T")
 _IN_MEMORY_BYTES = 1 << 20
@@ -49,7 +49,26 @@ def query_of(request: Request, kind: type[T]) -> T:
 
 
 async def read_body(request: Request, limit: int, to: IO[bytes]) -> None:
-    await copy_body(request.stream(), request.headers.get("content-length"), limit, to)
+    too_large = TooLarge(f"the request is larger than the limit of {format_bytes(limit)}.")
+    if int(request.headers.get("content-length") or 0) > limit:
+        raise too_large
+    try:
+        async for chunk in request.stream():
+            if to.tell() + len(chunk) > limit:
+                raise too_large
+            to.write(chunk)
+        to.seek(0)
+    except OSError as error:
+        raise Unavailable(
+            f"the server cannot write the request to a temporary file: {error.strerror}."
+        ) from None
+
+
+def decode(data: bytes, kind: type[T], place: str) -> T:
+    try:
+        return codec.decode(data, kind)
+    except msgspec.DecodeError as error:
+        raise BadInput(f"{place} is not valid: {error}") from None
 
 
 def where_of(request: Request) -> list[str]:

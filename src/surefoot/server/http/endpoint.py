@@ -13,10 +13,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 import surefoot
 from surefoot import errors
-from surefoot.ledger.drivers.base import Disconnected
+from surefoot.ledger.errors import Disconnected
 from surefoot.protocol.states import Role
 from surefoot.protocol.views import VERSION_HEADER, Refusal
-from surefoot.server.auth.tokens import ENROLLED, Caller
+from surefoot.server.caller import ENROLLED, Caller
 from surefoot.server.http.bodies import as_json, caller_is_release_0_1
 
 PEOPLE = (Role.USER, Role.ADMIN)

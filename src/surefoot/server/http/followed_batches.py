@@ -8,16 +8,16 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surefoot.errors import NotFound, SurefootError
-from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol import followed
 from surefoot.server.http.endpoint import refuse_request
 
 
-def check_followed_batches(application: ASGIApp, database: Database) -> ASGIApp:
+def check_followed_batches(application: ASGIApp, ledger: LedgerReader) -> ASGIApp:
     async def checked(scope: Scope, receive: Receive, send: Send) -> None:
         if value := Headers(scope=scope).get(followed.HEADER):
             try:
-                _check(database, followed.parse_header(value))
+                _check(ledger, followed.parse_header(value))
             except SurefootError as error:
                 await refuse_request(error, scope, receive, send)
                 return
@@ -26,12 +26,12 @@ def check_followed_batches(application: ASGIApp, database: Database) -> ASGIApp:
     return checked
 
 
-def _check(database: Database, expected: dict[int, float]) -> None:
+def _check(ledger: LedgerReader, expected: dict[int, float]) -> None:
     for batch, submitted_at in expected.items():
-        row = database.one("batch", id=batch)
+        row = ledger.batches.get(batch)
         # Both cases get the same message, so that the caller learns nothing about other people's
         # batches.
-        if row is None or row["submitted_at"] != submitted_at:
+        if row is None or row.submitted_at != submitted_at:
             raise NotFound(
                 f"the batch {batch} that was being followed is gone: the ledger was "
                 "restored or replaced, or gc removed the batch. Its result is unknown, and its "

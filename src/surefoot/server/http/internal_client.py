@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from surefoot.protocol import codec
 from surefoot.protocol.views import Refusal
-from surefoot.server.auth.tokens import Caller
+from surefoot.server.caller import Caller
 
 T = TypeVar("T")
 Query = Mapping[str, object]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surefoot.protocol.states import Role
-from surefoot.server.auth.tokens import Caller
+from surefoot.server.caller import Caller
 from surefoot.server.http.endpoint import RateLimited, refuse_request
 from surefoot.spec import limits
 

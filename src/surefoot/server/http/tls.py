@@ -9,22 +9,19 @@ from datetime import UTC, datetime
 from hashlib import sha256
 
 from surefoot.errors import BadInput
-from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.writer import LedgerWriter
 from surefoot.spec.config import Config, split_listen
 from surefoot.transport.servers import is_loopback
 
 _SETTING = "certificate"
 
 
-def own_certificate(database: Database) -> bytes:
+def own_certificate(ledger: LedgerWriter) -> bytes:
     """Return the server's own certificate followed by its key, as PEM.
 
-    Call this in a round, because the first call creates and saves them.
+    The first call creates and saves them.
     """
-    if not (row := database.one("setting", name=_SETTING)):
-        database.all("insert_setting", name=_SETTING, value=(made := _make()))
-        return made
-    return bytes(row["value"])
+    return ledger.settings.get(_SETTING) or ledger.settings.save_if_missing(_SETTING, _make())
 
 
 def fingerprint(pem: bytes) -> str:

@@ -6,7 +6,6 @@ from itertools import groupby
 from math import inf
 from typing import NamedTuple
 
-from surefoot.core.files.cache_key import CacheKeyParts
 from surefoot.core.files.retention import (
     Age,
     BatchRetention,
@@ -14,11 +13,10 @@ from surefoot.core.files.retention import (
     StoredItem,
     split_by_use,
 )
-from surefoot.ledger.drivers.base import Database, Row
-from surefoot.protocol import codec
+from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.tables.retention import BatchAgeRow, OldNodeRow
 from surefoot.protocol.states import Reason
 from surefoot.server.files.input_resolver import IMAGE
-from surefoot.spec.files import File
 from surefoot.spec.text import counted
 from surefoot.spec.units import format_bytes
 from surefoot.storage.store import Store
@@ -52,7 +50,7 @@ class Moment(NamedTuple):
     arriving: Container[int]
 
     @property
-    def sent_after(self) -> int:
+    def uploaded_after(self) -> int:
         return int((self.wall - _UPLOAD_KEPT_SECONDS) * 1e6)
 
 
@@ -61,84 +59,87 @@ class GcPlan:
     """The batches, nodes and stored items that one `gc` pass intends to remove."""
 
     moment: Moment
-    batches: list[Row]
+    batches: list[BatchAgeRow]
     """The expired batches. They are newest first, because a batch keeps earlier batches alive."""
-    nodes: list[Row]
-    oldest_kept: Row
-    pieces: list[StoredItem] = field(default_factory=list)
+    nodes: list[OldNodeRow]
+    oldest_kept: BatchAgeRow | None
+    items: list[StoredItem] = field(default_factory=list)
     intermediates: set[str] = field(default_factory=set)
     orphans: set[str] = field(default_factory=set)
     store_bytes_left: int = 0
     warnings: list[str] = field(default_factory=list)
 
 
-def has_live_url(database: Database) -> bool:
+def has_live_url(ledger: LedgerReader) -> bool:
     """Return whether a live batch has a URL as an input.
 
     The server's own node keeps its downloads in the store, where no reference protects them.
     """
-    first = IMAGE.encode()
-    return bool(database.one("live_url", first_image=first, after_images=first[:-1] + b"!"))
+    return ledger.retention.has_live_url(IMAGE)
 
 
-def plan(store: Store, policy: Policy, moment: Moment, database: Database) -> GcPlan:
-    rows, before = database.all("aging_batches"), moment.wall - policy.history_seconds
+def plan(store: Store, policy: Policy, moment: Moment, ledger: LedgerReader) -> GcPlan:
+    rows, before = ledger.retention.batch_ages(), moment.wall - policy.history_seconds
     ages = [
         Age(
-            row["id"],
-            None if row["id"] in moment.arriving else row["ended_at"],
-            bool(row["awaits_client"]),
-            bool(row["awaits_delivery"]),
+            row.id,
+            None if row.id in moment.arriving else row.ended_at,
+            bool(row.awaits_client),
+            row.awaits_delivery,
         )
         for row in rows
-        if not row["hidden"] or row["id"] in moment.arriving
+        if not row.hidden or row.id in moment.arriving
     ]
-    lives = BatchRetention(ages, map(tuple, database.all("batch_needs")), before)
-    kept = [row for row in rows if row["id"] in lives.kept]
-    expired = [row for row in rows if row["id"] not in lives.kept]
+    needs = ((row.batch, row.earlier) for row in ledger.retention.batch_needs())
+    lives = BatchRetention(ages, needs, before)
+    kept = [row for row in rows if row.id in lives.kept]
+    expired = [row for row in rows if row.id not in lives.kept]
     found = GcPlan(
-        moment, expired, _nodes(database, lives, before, moment), kept[-1] if kept else None
+        moment, expired, _nodes(ledger, lives, before, moment), kept[-1] if kept else None
     )
     if not (policy.is_thorough or expired or policy.max_store_bytes < inf):
         return found
-    if others := store.other_ledgers(database.one("setting", name="id")["value"].decode()):
+    if others := store.other_ledgers((ledger.settings.get("id") or b"").decode()):
         found.warnings.append(
-            f"the store was left alone, as another ledger has used it. If that one is gone for "
-            f"good, delete {others[0]}"
+            f"the store was left alone, because another ledger has used it. If that ledger "
+            f"is gone for good, delete {others[0]}"
         )
         return found
 
     choice = EvictionPlan(lives, policy.intermediates or policy.max_store_bytes < inf)
-    _offer_files(database, store, choice, found, policy)
-    for piece, is_pinned in _logs_and_directories(database, store, lives, moment):
-        choice.offer(piece, is_pinned)
+    _offer_files(ledger, store, choice, found, policy)
+    for item, is_pinned in _logs_and_directories(ledger, store, lives, moment):
+        choice.offer(item, is_pinned)
     if policy.intermediates or choice.total_bytes > policy.max_store_bytes:
-        choice.intermediates = found.intermediates = _intermediates(database, kept, lives)
+        choice.intermediates = found.intermediates = _intermediates(ledger, kept, lives)
         choice.evict(-1 if policy.intermediates else policy.max_store_bytes, True)
         choice.evict(policy.max_store_bytes, False)
-    found.pieces, found.store_bytes_left = choice.chosen, choice.total_bytes
+    found.items, found.store_bytes_left = choice.chosen, choice.total_bytes
     if choice.total_bytes > policy.max_store_bytes:
         found.warnings.append(
-            f"the store is over its cap of {format_bytes(int(policy.max_store_bytes))}. What is "
-            "left is for live batches, schedules, uploads, links, or outputs not yet published"
+            f"the store is over its cap of {format_bytes(int(policy.max_store_bytes))}. The "
+            "remaining files are needed by live batches, schedules, recent uploads, published "
+            "symlinks, or outputs that are not yet published"
         )
     return found
 
 
-def _nodes(database: Database, lives: BatchRetention, before: float, moment: Moment) -> list[Row]:
+def _nodes(
+    ledger: LedgerReader, lives: BatchRetention, before: float, moment: Moment
+) -> list[OldNodeRow]:
     may_return_from = moment.wall - _LOST_NODE_KEPT_SECONDS
     old = [
         row
-        for row in database.all("aging_nodes", before=before)
-        if row["reason"] != Reason.NO_CONTACT or row["ended_at"] < may_return_from
+        for row in ledger.retention.nodes_ended_before(before)
+        if row.reason != Reason.NO_CONTACT or row.ended_at < may_return_from
     ]
-    users = database.rows("nodes_of_batches") if old else ()
-    named = {node for node, batch in users if batch in lives.kept}
-    return [row for row in old if row["id"] not in named]
+    users = ledger.retention.node_uses() if old else ()
+    named = {use.node for use in users if use.batch in lives.kept}
+    return [row for row in old if row.id not in named]
 
 
 def _offer_files(
-    database: Database, store: Store, choice: EvictionPlan, found: GcPlan, policy: Policy
+    ledger: LedgerReader, store: Store, choice: EvictionPlan, found: GcPlan, policy: Policy
 ) -> None:
     """Offer each stored file to `choice` for eviction, and pin the files that must stay.
 
@@ -152,9 +153,9 @@ def _offer_files(
         (missing if symlinks.is_missing(note) else linked).add(note.digest)
     missing = set() if policy.missing_links else missing - linked
     missing_bytes = 0
-    keeps_orphans = has_live_url(database) and not store.bucket
-    rows = database.rows("object_users", sent_after=moment.sent_after)
-    users = ((digest, [row[1] for row in each]) for digest, each in groupby(rows, lambda r: r[0]))
+    keeps_orphans = has_live_url(ledger) and not store.bucket
+    rows = groupby(ledger.retention.object_uses(moment.uploaded_after), lambda row: row.digest)
+    users = ((digest, [use.batch for use in uses]) for digest, uses in rows)
     used: tuple[str, list[int]] = "", []
     for digest, size, changed_at in store.object_store.inventory():
         while used[0] < digest:
@@ -175,39 +176,39 @@ def _offer_files(
 
 
 def _logs_and_directories(
-    database: Database, store: Store, lives: BatchRetention, moment: Moment
+    ledger: LedgerReader, store: Store, lives: BatchRetention, moment: Moment
 ) -> Iterator[tuple[StoredItem, bool]]:
     """Yield each log segment and work directory, with whether it is pinned.
 
     Anything made after the snapshot has a higher id, and is pinned.
     """
     for batch, segment, size in store.logs.inventory():
-        piece = StoredItem(LOG, f"{batch}/{segment}", size, lives.last_user([batch]))
-        yield piece, segment > moment.last_id
-    last_batch, left = database.one("last_id")["last_batch"], store.local.leftovers()
+        item = StoredItem(LOG, f"{batch}/{segment}", size, lives.last_user([batch]))
+        yield item, segment > moment.last_id
+    last_batch, left = ledger.settings.counters().last_batch, store.local.leftovers()
     wanted = {each.attempt for each in left if each.attempt}
-    rows = database.rows("unsuccessful_attempts") if wanted else ()
-    batches = {attempt: batch for attempt, batch in rows if attempt in wanted}
+    rows = ledger.retention.unsuccessful_attempts() if wanted else ()
+    batches = {row.id: row.batch for row in rows if row.id in wanted}
     for each in left:
         batch = each.batch or batches.get(each.attempt, 0)
         # A live batch's directory may be changing, so its size is not measured.
         is_live = batch in lives.busy
-        piece = StoredItem(
+        item = StoredItem(
             DIRECTORY, each.name, 0 if is_live else each.size(), lives.last_user([batch])
         )
-        yield piece, each.attempt > moment.last_id or each.batch > last_batch
+        yield item, each.attempt > moment.last_id or each.batch > last_batch
 
 
-def _intermediates(database: Database, kept: list[Row], lives: BatchRetention) -> set[str]:
+def _intermediates(
+    ledger: LedgerReader, kept: list[BatchAgeRow], lives: BatchRetention
+) -> set[str]:
     inner: set[str] = set()
     final: set[str] = set()
-    for batch in (row for row in kept if row["id"] not in lives.busy):
-        rows = database.rows("results_of_batch", batch=batch["id"])
-        results = [(codec.decode(f, list[File]), codec.decode(r, CacheKeyParts)) for f, r in rows]
-        read, rest = split_by_use(results)
+    for batch in (row for row in kept if row.id not in lives.busy):
+        read, rest = split_by_use(ledger.retention.results_of_batch(batch.id))
         # The files that a failed job read are kept, because a retry will read them again.
-        (final if batch["unsuccessful"] else inner).update(read)
+        (final if batch.unsuccessful else inner).update(read)
         final |= rest
-        inputs = database.rows("references_of", kind="input", holder=batch["id"])
-        final.update(row["digest"] for row in inputs)
+        inputs = ledger.objects.references_of("input", batch.id)
+        final.update(row.digest for row in inputs)
     return inner - final

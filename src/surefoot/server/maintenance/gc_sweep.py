@@ -11,12 +11,12 @@ from typing import Protocol, TypeVar
 
 from surefoot.core.costs import metering
 from surefoot.core.files.retention import StoredItem
-from surefoot.core.model.state import State
-from surefoot.ledger import usage
-from surefoot.ledger.drivers.base import Database, Row, queries_named
-from surefoot.ledger.load_state import node_from
+from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.tables.objects import TombstoneRow
+from surefoot.ledger.tables.retention import BatchAgeRow, OldNodeRow
 from surefoot.protocol.maintenance import Collected
 from surefoot.server.maintenance.gc_plan import DIRECTORY, FILE, LOG, GcPlan, Policy, has_live_url
+from surefoot.server.transaction import Transaction
 from surefoot.storage.store import Store
 
 T = TypeVar("T")
@@ -27,9 +27,9 @@ _THINGS_PER_COMMIT = 200
 class GcRunner(Protocol):
     """The ways for a sweep to run its work: in a commit, on a snapshot, or in a thread."""
 
-    async def commit(self, decide: Callable[[State], T]) -> T: ...
+    async def commit(self, decide: Callable[[Transaction], T]) -> T: ...
 
-    async def read(self, ask: Callable[[Database], T]) -> T:
+    async def read(self, ask: Callable[[LedgerReader], T]) -> T:
         """Run `ask` in a thread, on a snapshot of the ledger."""
 
     async def work(self, do: Callable[[], T]) -> T:
@@ -43,15 +43,15 @@ def _slices(things: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 def tally(
-    plan: GcPlan, batches: Sequence[Row], nodes: int, pieces: Sequence[StoredItem]
+    plan: GcPlan, batches: Sequence[BatchAgeRow], nodes: int, items: Sequence[StoredItem]
 ) -> Collected:
     sizes = defaultdict(list)
-    for piece in pieces:
-        sizes[piece.kind].append(piece.size)
-    spared = sum(each.size for each in plan.pieces) - sum(each.size for each in pieces)
+    for item in items:
+        sizes[item.kind].append(item.size)
+    spared = sum(each.size for each in plan.items) - sum(each.size for each in items)
     return Collected(
         batches=len(batches),
-        jobs=sum(row["jobs"] or 0 for row in batches),
+        jobs=sum(row.jobs or 0 for row in batches),
         nodes=nodes,
         files=len(sizes[FILE]),
         file_bytes=sum(sizes[FILE]),
@@ -66,171 +66,169 @@ def tally(
 class GcSweep:
     """Deletes what a `GcPlan` lists from the ledger and the store."""
 
-    def __init__(self, runner: GcRunner, database: Database, store: Store, plan: GcPlan) -> None:
+    def __init__(self, runner: GcRunner, store: Store, plan: GcPlan) -> None:
         self._runner = runner
-        self._database = database
         self._store = store
         self._plan = plan
-        self._guard = {"planned_at": plan.moment.last_id, "sent_after": plan.moment.sent_after}
+        self._planned_at, self._uploaded_after = plan.moment.last_id, plan.moment.uploaded_after
         self._spared: set[int] = set()
 
     async def run(self, policy: Policy) -> Collected:
         plan, commit = self._plan, self._runner.commit
         batches = []
         for row in plan.batches:
-            if await commit(partial(self._hide, row["id"])):
+            if await commit(partial(self._hide, row.id)):
                 batches.append(row)
-                await self._delete_rows("purge_", batch=row["id"])
+                await self._delete_rows(partial(_delete_batch_rows, row.id))
             else:
-                self._spared.add(row["id"])
+                self._spared.add(row.id)
         # A batch that was reopened since the plan still needs its nodes and directories, and the
         # batches that it reads.
-        pieces = await self._drop_files([p for p in plan.pieces if p.kind == FILE])
-        pieces += await self._drop_logs([p for p in plan.pieces if p.kind == LOG])
+        items = await self._drop_files([p for p in plan.items if p.kind == FILE])
+        items += await self._drop_logs([p for p in plan.items if p.kind == LOG])
         nodes = 0
         if not self._spared:
-            pieces += await self._drop_directories([p for p in plan.pieces if p.kind == DIRECTORY])
+            items += await self._drop_directories([p for p in plan.items if p.kind == DIRECTORY])
             for some in _slices(plan.nodes):
-                nodes += await commit(partial(self._forget_nodes, some))
+                nodes += await commit(partial(_delete_nodes, some))
         before = plan.moment.wall - policy.record_seconds
-        await self._delete_rows("expire_", records_before=before, **self._guard)
+        await self._delete_rows(partial(self._delete_old_records, before))
         if batches or policy.is_thorough:
-            for query, forget in (
-                ("unused_results", self._forget_results),
-                ("spent_tombstones", self._forget_tombstones),
-            ):
-                for some in _slices(await self._runner.read(partial(_ask, query))):
-                    await commit(partial(forget, some))
-        return tally(plan, batches, nodes, pieces)
+            read = self._runner.read
+            for results in _slices(await read(lambda ledger: ledger.retention.unused_results())):
+                await commit(partial(_delete_results, results))
+            unreferenced = await read(lambda ledger: ledger.retention.unreferenced_tombstones())
+            for digests in _slices(unreferenced):
+                await commit(partial(_delete_tombstones, digests))
+        return tally(plan, batches, nodes, items)
 
-    def _hide(self, batch: int, state: State) -> bool:
-        if batch in state.batches or not self._database.one(
-            "hide_batch", batch=batch, **self._guard
-        ):
+    def _hide(self, batch: int, tx: Transaction) -> bool:
+        if batch in tx.state.batches or not tx.ledger.retention.hide_batch(batch, self._planned_at):
             return False
-        usage.roll_up(self._database, batch)
+        tx.ledger.usage.roll_up(batch)
         return True
 
-    async def _delete_rows(self, prefix: str, **parameters: object) -> None:
-        todo = queries_named(prefix)
+    async def _delete_rows(self, delete_some: Callable[[int, Transaction], int | None]) -> None:
+        """Call `delete_some` in one commit after another, until it has gone through every table."""
+        table: int | None = 0
+        while table is not None:
+            table = await self._runner.commit(partial(delete_some, table))
 
-        def delete_some(queries: list[str], _state: State) -> list[str]:
-            """Delete one commit's worth of rows. Return the queries that may have more left."""
-            left = _ROWS_PER_COMMIT
-            for at, query in enumerate(queries):
-                if (left := left - self._database.changed(query, limit=left, **parameters)) <= 0:
-                    return queries[at:]
-            return []
+    def _delete_old_records(self, before: float, table: int, tx: Transaction) -> int | None:
+        return tx.ledger.retention.delete_old_records(
+            before, self._uploaded_after, _ROWS_PER_COMMIT, table
+        )
 
-        while todo:
-            todo = await self._runner.commit(partial(delete_some, todo))
-
-    async def _drop_files(self, pieces: list[StoredItem]) -> list[StoredItem]:
+    async def _drop_files(self, items: list[StoredItem]) -> list[StoredItem]:
         dropped: list[StoredItem] = []
-        for some in _slices(pieces):
-            doomed = await self._runner.commit(partial(self._bury, some))
-            gone = await self._tried(
-                partial(self._store.object_store.remove, [p.name for p in doomed]), doomed
+        for some in _slices(items):
+            unused = await self._runner.commit(partial(self._write_tombstones, some))
+            gone = await self._try_to_remove(
+                partial(self._store.object_store.remove, [p.name for p in unused]), unused
             )
-            await self._runner.commit(partial(settle_tombstones, self._database))
+            await self._runner.commit(settle_tombstones)
             dropped += gone
-            if gone != doomed:
+            if gone != unused:
                 break
         return dropped
 
-    def _bury(self, pieces: Sequence[StoredItem], _state: State) -> list[StoredItem]:
-        database, plan = self._database, self._plan
-        keeps_orphans = has_live_url(database) and not self._store.bucket
-        doomed = [
-            piece
-            for piece in pieces
-            if not (keeps_orphans and piece.name in plan.orphans)
-            and not database.one("object_wanted_since", digest=piece.name, **self._guard)
+    def _write_tombstones(self, items: Sequence[StoredItem], tx: Transaction) -> list[StoredItem]:
+        """Write a tombstone for each object that is still unused, and return those objects."""
+        plan, is_used_since = self._plan, tx.ledger.retention.is_object_used_since
+        keeps_orphans = has_live_url(tx.ledger) and not self._store.bucket
+        unused = [
+            item
+            for item in items
+            if not (keeps_orphans and item.name in plan.orphans)
+            and not is_used_since(item.name, self._planned_at, self._uploaded_after)
         ]
-        rows = ({"digest": p.name, "intermediate": p.name in plan.intermediates} for p in doomed)
-        database.write("save_tombstone", [row | {"deleted": None} for row in rows])
-        return doomed
+        tx.ledger.objects.save_tombstones(
+            [
+                TombstoneRow(each.name, each.name in plan.intermediates, deleted=None)
+                for each in unused
+            ]
+        )
+        return unused
 
-    async def _drop_logs(self, pieces: list[StoredItem]) -> list[StoredItem]:
+    async def _drop_logs(self, items: list[StoredItem]) -> list[StoredItem]:
         by_batch: defaultdict[int, list[StoredItem]] = defaultdict(list)
-        for piece in pieces:
-            by_batch[int(piece.name.partition("/")[0])].append(piece)
+        for item in items:
+            by_batch[int(item.name.partition("/")[0])].append(item)
         dropped: list[StoredItem] = []
         for batch, some in by_batch.items():
             if batch not in self._spared and await self._runner.commit(
-                partial(self._let_go, batch)
+                partial(self._release_logs, batch)
             ):
-                segments = [int(piece.name.partition("/")[2]) for piece in some]
-                dropped += await self._tried(
+                segments = [int(item.name.partition("/")[2]) for item in some]
+                dropped += await self._try_to_remove(
                     partial(self._store.logs.remove, batch, segments), some
                 )
         return dropped
 
-    def _let_go(self, batch: int, _state: State) -> bool:
-        is_gone = not self._database.one("batch", id=batch)
-        return is_gone or bool(self._database.one("drop_logs", batch=batch, **self._guard))
+    def _release_logs(self, batch: int, tx: Transaction) -> bool:
+        is_gone = not tx.ledger.batches.get(batch)
+        return is_gone or tx.ledger.retention.mark_logs_deleted(batch, self._planned_at)
 
-    async def _drop_directories(self, pieces: list[StoredItem]) -> list[StoredItem]:
+    async def _drop_directories(self, items: list[StoredItem]) -> list[StoredItem]:
         dropped: list[StoredItem] = []
-        for piece in pieces:
-            if not piece.batch or await self._runner.commit(partial(_has_ended, piece.batch)):
-                remove = partial(self._store.local.remove_leftover, piece.name)
-                dropped += await self._tried(remove, [piece])
+        for item in items:
+            if not item.batch or await self._runner.commit(partial(_has_ended, item.batch)):
+                remove = partial(self._store.local.remove_leftover, item.name)
+                dropped += await self._try_to_remove(remove, [item])
         return dropped
 
-    async def _tried(
-        self, remove: Callable[[], None], pieces: list[StoredItem]
+    async def _try_to_remove(
+        self, remove: Callable[[], None], items: list[StoredItem]
     ) -> list[StoredItem]:
         try:
             await self._runner.work(remove)
         except OSError as error:
-            first = pieces[0]
-            self._plan.warnings.append(f"the {first.kind} {first.name} stays: {error.strerror}")
+            first = items[0]
+            self._plan.warnings.append(
+                f"the {first.kind} {first.name} could not be removed: {error.strerror}"
+            )
             return []
-        return pieces
-
-    def _forget_nodes(self, rows: Sequence[Row], state: State) -> int:
-        totals, ids = metering.Totals(), []
-        for planned in rows:
-            row = self._database.one("node", id=planned["id"])
-            if row and row["ended_at"] == planned["ended_at"]:
-                metering.add_node(totals, node_from(row), state.prices.get(row["pool"], ()), 0)
-                ids.append({"id": row["id"]})
-        usage.add_usage(self._database, totals)
-        for query in queries_named("forget_node_"):
-            self._database.write(query, ids)
-        return len(ids)
-
-    def _forget_results(self, rows: Sequence[Row], _state: State) -> None:
-        ids = [dict(row) for row in rows if not self._database.one("result_in_use", **row)]
-        for query in queries_named("forget_result_"):
-            self._database.write(query, ids)
-
-    def _forget_tombstones(self, rows: Sequence[Row], state: State) -> None:
-        """Delete the tombstones that are no longer needed.
-
-        A tombstone stays while an older attempt is live, because that attempt may have relied on
-        the deleted object.
-        """
-        live = (attempt for node in state.nodes.values() for attempt in node.attempts)
-        oldest = min(live, default=state.next_id())
-        self._database.write(
-            "delete_spent_tombstone", [{**r, "oldest_attempt": oldest} for r in rows]
-        )
+        return items
 
 
-def settle_tombstones(database: Database, state: State) -> None:
+def _delete_batch_rows(batch: int, table: int, tx: Transaction) -> int | None:
+    return tx.ledger.retention.delete_batch_rows(batch, _ROWS_PER_COMMIT, table)
+
+
+def _delete_nodes(rows: Sequence[OldNodeRow], tx: Transaction) -> int:
+    totals, ids = metering.Totals(), []
+    for planned in rows:
+        node = tx.ledger.nodes.find(planned.id)
+        if node and node.ended_at == planned.ended_at:
+            metering.add_node(totals, node, tx.state.prices.get(node.pool, ()), 0)
+            ids.append(node.id)
+    tx.ledger.usage.add(totals)
+    tx.ledger.retention.delete_nodes(ids)
+    return len(ids)
+
+
+def _delete_results(results: Sequence[int], tx: Transaction) -> None:
+    tx.ledger.retention.delete_results_if_unused(results)
+
+
+def _delete_tombstones(digests: Sequence[str], tx: Transaction) -> None:
+    """Delete the tombstones that are no longer needed.
+
+    A tombstone stays while an older attempt is live, because that attempt may have relied on the
+    deleted object.
+    """
+    live = (attempt for node in tx.state.nodes.values() for attempt in node.attempts)
+    tx.ledger.retention.delete_tombstones_if_unused(digests, min(live, default=tx.state.next_id()))
+
+
+def settle_tombstones(tx: Transaction) -> None:
     """Mark pending tombstones as deleted, with a new id.
 
     Call this only when no deletion is in progress, so that any object stored from now on stays.
     """
-    if database.changed("settle_tombstones", deleted=state.next_id()):
-        database.all("save_counter", last_id=state.last_id)
+    if tx.ledger.objects.mark_tombstones_deleted(tx.state.next_id()):
+        tx.ledger.settings.save_last_id(tx.state.last_id)
 
 
-def _ask(query: str, database: Database) -> list[Row]:
-    return database.all(query)
-
-
-def _has_ended(batch: int, state: State) -> bool:
-    return batch not in state.batches
+def _has_ended(batch: int, tx: Transaction) -> bool:
+    return batch not in tx.state.batches

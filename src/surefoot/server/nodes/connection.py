@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from surefoot.core.model.nodes import Node
 from surefoot.core.model.state import State
 from surefoot.protocol import link
-from surefoot.server.auth.tokens import Caller
+from surefoot.server.caller import Caller
 from surefoot.spec.settings import Settings
 
 ServerLink = link.Link[link.FromServer, link.FromAgent]
@@ -19,8 +19,9 @@ class NodeConnection:
     agent: ServerLink
     caller: Caller
     node: Node | None = None
-    token: int | None = None
+    connection_id: int | None = None
     reply: link.Welcome | link.NodeRemoved | None = None
+    """The answer to send after this round commits, if the link is still open then."""
     acknowledged: int = 0
     needs_heartbeat_reply: bool = False
     told_to_close: bool = False
@@ -47,6 +48,6 @@ class NodeConnection:
         node = self.node and state.nodes.get(self.node.id)
         return (
             node
-            if node and node.connection_id is not None and node.connection_id == self.token
+            if node and node.connection_id is not None and node.connection_id == self.connection_id
             else None
         )

@@ -9,16 +9,17 @@ from surefoot.core.model.nodes import Node
 from surefoot.core.model.state import Effects, State
 from surefoot.core.nodes import lifecycle
 from surefoot.errors import BadInput, Unavailable
-from surefoot.ledger.load_state import node_from
 from surefoot.protocol import link
 from surefoot.server.auth.secrets import Vault
-from surefoot.server.auth.tokens import OWNER, Caller
-from surefoot.server.commit_loop import CommitLoop
-from surefoot.server.files.node_requests import NodeRequests
+from surefoot.server.caller import OWNER, Caller
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.nodes.connection import NodeConnection, ServerLink
 from surefoot.server.nodes.faulty_nodes import FaultyNodes
 from surefoot.server.nodes.inbound import InboundMessages
 from surefoot.server.nodes.outbound import start_orders
+from surefoot.server.nodes.requests import NodeRequests
+from surefoot.server.read_view import ReadView
+from surefoot.server.transaction import Transaction
 from surefoot.spec.files import File, OutputPath
 from surefoot.spec.text import printable
 from surefoot.storage.object_store import ObjectStore
@@ -27,16 +28,16 @@ from surefoot.storage.object_store import ObjectStore
 class NodeConnections:
     """All open links to agents, and the orders that wait for the next commit."""
 
-    def __init__(self, commits: CommitLoop, object_store: ObjectStore, vault: Vault) -> None:
-        self._vault = vault
+    def __init__(
+        self, view: ReadView, commits: CommitQueue, object_store: ObjectStore, vault: Vault
+    ) -> None:
+        self._view = view
         self._commits = commits
+        self._vault = vault
         self._connections: dict[NodeConnection, None] = {}
-        self._requests = NodeRequests(commits, object_store)
-        self._inbound = InboundMessages(commits, self._requests, vault)
+        self._requests = NodeRequests(commits, view.health, object_store)
+        self._inbound = InboundMessages(self._requests, vault)
         self._faulty_nodes = FaultyNodes()
-        self._outbox: list[tuple[NodeConnection, link.Orders]] = []
-        commits.listeners.append(self)
-        commits.before_commit = self._write_orders
 
     async def serve(self, agent: ServerLink, caller: Caller = OWNER) -> None:
         connection = self.open(agent, caller)
@@ -45,35 +46,36 @@ class NodeConnections:
                 if isinstance(message, link.Beat):
                     self._commits.post_without_hurry(partial(self._on_message, connection, message))
                 else:
-                    self.hear(connection, message)
+                    self.receive(connection, message)
         finally:
-            self.hear(connection, None)
+            self.receive(connection, None)
 
     def open(self, agent: ServerLink, caller: Caller) -> NodeConnection:
         connection = NodeConnection(agent, caller)
         self._connections[connection] = None
         return connection
 
-    def hear(self, connection: NodeConnection, message: link.FromAgent | None) -> None:
+    def receive(self, connection: NodeConnection, message: link.FromAgent | None) -> None:
         """Queue a message for the next round. None means that the link has broken."""
         self._commits.post(partial(self._on_message, connection, message))
 
     def _on_message(
-        self, connection: NodeConnection, message: link.FromAgent | None, state: State
+        self, connection: NodeConnection, message: link.FromAgent | None, tx: Transaction
     ) -> None:
+        state = tx.state
         if connection not in self._connections:
             return
         if isinstance(message, link.Hello) and connection.node is None:
-            if self._faulty_nodes.keeps_out(state, connection.caller.node or message.node):
+            if self._faulty_nodes.refuses(state, connection.caller.node or message.node):
                 self._disconnect(connection, state)
             else:
-                self._inbound.on_hello(connection, message, state)
+                self._inbound.on_hello(tx, connection, message)
         elif message is None or (node := connection.current_node(state)) is None:
             self._disconnect(connection, state)
         else:
             node.silent_seconds = 0.0
             try:
-                if not self._inbound.dispatch(connection, node, message, state):
+                if not self._inbound.dispatch(tx, connection, node, message):
                     # The node's spool keeps the reports until there is disk space for them.
                     self._disconnect(connection, state)
             except Exception as error:
@@ -89,14 +91,13 @@ class NodeConnections:
             if not peek.done():
                 peek.set_result(link.LookupResult(number, error="the link to its node broke"))
 
-    def disconnect_token(self, token: str, state: State) -> None:
+    def disconnect_token(self, tx: Transaction, token: str) -> None:
         for connection in [each for each in self._connections if each.caller.token == token]:
-            if node := connection.current_node(state):
-                lifecycle.on_link_broken(state, node, "the token that enrolled it was revoked")
-            self._disconnect(connection, state)
+            if node := connection.current_node(tx.state):
+                lifecycle.on_link_broken(tx.state, node, "the token that enrolled it was revoked")
+            self._disconnect(connection, tx.state)
 
     def on_reloaded(self) -> None:
-        self._outbox.clear()
         self._requests.on_reloaded()
         self.close()
 
@@ -104,17 +105,16 @@ class NodeConnections:
         for connection in list(self._connections):
             self._disconnect(connection, None)
 
-    def _linked(self) -> dict[NodeConnection, Node]:
-        state = self._commits.state
+    def _linked(self, state: State) -> dict[NodeConnection, Node]:
         return {
             connection: node
             for connection in self._connections
             if (node := connection.current_node(state))
         }
 
-    def tell_all(self, order: link.Order) -> None:
+    def send_to_remote_nodes(self, tx: Transaction, order: link.Order) -> None:
         """Send an order to every remote node, and not to the server's own."""
-        for connection, node in self._linked().items():
+        for connection, node in self._linked(tx.state).items():
             if not node.traits.is_local:
                 connection.unsent.append(order)
 
@@ -123,7 +123,7 @@ class NodeConnections:
 
         Return None if the node is not connected.
         """
-        for connection, node in self._linked().items():
+        for connection, node in self._linked(self._view.state).items():
             if node.id == node_id:
                 if digest:
                     current = (
@@ -137,40 +137,41 @@ class NodeConnections:
         return None
 
     async def peek(self, node_id: str, attempt: int, outputs: list[OutputPath]) -> list[File]:
-        connection = next(
-            (each for each, node in self._linked().items() if node.id == node_id), None
-        )
-        if connection is None:
-            # The server's own node keeps its directories when it restarts under a new id.
-            row = self._commits.database.one("node", id=node_id)
-            alike = (each for each, node in self._linked().items() if node.name == row["name"])
-            connection = next(
-                (
-                    each
-                    for each in alike
-                    if each.node and node_from(row).work_directory == each.node.work_directory
-                ),
-                None,
-            )
-        if connection is None:
-            raise BadInput(f"node {node_id}, which has the job's directory, is not connected.")
-        number = self._commits.state.next_id()
-        answer = connection.peeks[number] = asyncio.get_running_loop().create_future()
-        self._commits.post(
-            lambda _: connection.unsent.append(link.SnapshotOutputs(number, attempt, outputs))
-        )
-        found: link.LookupResult = await answer
+        """Ask a node to store what an attempt's outputs hold now, and return the stored files."""
+        answer: asyncio.Future[link.LookupResult] = asyncio.get_running_loop().create_future()
+
+        def ask(tx: Transaction) -> None:
+            connection = self._with_directories_of(tx, node_id)
+            if connection is None:
+                raise BadInput(f"node {node_id}, which has the job's directory, is not connected.")
+            connection.peeks[number := tx.state.next_id()] = answer
+            connection.unsent.append(link.SnapshotOutputs(number, attempt, outputs))
+
+        await self._commits.request(ask)
+        found = await answer
         if found.error:
             raise Unavailable(f"the job's files cannot be read: {printable(found.error)}.")
         return found.files
 
-    def _write_orders(self, state: State) -> None:
-        """Build this round's orders, which are sent after the commit.
+    def _with_directories_of(self, tx: Transaction, node_id: str) -> NodeConnection | None:
+        linked = self._linked(tx.state).items()
+        if same := next((each for each, node in linked if node.id == node_id), None):
+            return same
+        # The server's own node keeps its directories when it restarts under a new id.
+        old = tx.ledger.nodes.find(node_id)
+        place = old and (old.name, old.work_directory)
+        return next((each for each, n in linked if (n.name, n.work_directory) == place), None)
 
-        Building them reads the ledger, so it happens inside the transaction, where a failed read is
-        handled.
+    def write_orders(self, tx: Transaction) -> None:
+        """Put this round's replies and orders into the outbox. This runs last in each transaction.
+
+        Building the orders reads the ledger, so it must happen where a failed read is handled.
         """
-        effects = state.effects
+        for connection in self._connections:
+            if connection.reply:
+                tx.send(connection.agent.send, connection.reply)
+                connection.reply = None
+        effects = tx.state.effects
         starts: dict[Node, list[Attempt]] = defaultdict(list)
         stops: dict[Node, list[link.Order]] = defaultdict(list)
         for attempt in effects.starts:
@@ -178,8 +179,8 @@ class NodeConnections:
         for node, attempt_id, reason in effects.stops:
             stops[node].append(link.Stop(attempt_id, reason))
         ended_steps = [step.id for step in effects.ended_steps]
-        linked = self._linked()
-        self._requests.hand_out(linked)
+        linked = self._linked(tx.state)
+        self._requests.assign(tx, linked)
         for connection, node in linked.items():
             node.has_requests = node.launch is not None and connection.has_requests
             orders, connection.unsent = connection.unsent, []
@@ -187,36 +188,26 @@ class NodeConnections:
                 link.Forget(step) for step in ended_steps if connection.plans.pop(step, None)
             )
             if node in starts:
-                reader = self._commits.reader
-                orders += start_orders(reader, self._vault, state, connection, starts[node])
-            self._add_to_outbox(connection, node, orders + stops.get(node, []))
+                orders += start_orders(tx, self._vault, connection, starts[node])
+            _send_orders(tx, connection, node, orders + stops.get(node, []))
             if len(connection.readable) > 2 * len(node.attempts):
                 connection.readable = {
                     k: v for k, v in connection.readable.items() if k < 0 or k in node.attempts
                 }
 
-    def _add_to_outbox(
-        self, connection: NodeConnection, node: Node, orders: list[link.Order]
-    ) -> None:
-        if node.closing and not node.attempts and not connection.told_to_close:
-            connection.told_to_close = True
-            orders.append(link.Close())
-        if (
-            orders
-            or node.spool_offset != connection.acknowledged
-            or connection.needs_heartbeat_reply
-        ):
-            connection.acknowledged, connection.needs_heartbeat_reply = node.spool_offset, False
-            epoch = self._commits.database.epoch
-            self._outbox.append((connection, link.Orders(node.spool_offset, orders, epoch)))
-
-    def on_committed(self, _effects: Effects) -> None:
+    def on_committed(self, _effects: Effects, state: State) -> None:
+        """Close the links whose nodes have ended, or have opened newer links."""
         for connection in list(self._connections):
-            if connection.reply:
-                connection.agent.send(connection.reply)
-            elif connection.node and not connection.current_node(self._commits.state):
+            if connection.node and not connection.current_node(state):
                 self._disconnect(connection, None)
-            connection.reply = None
-        outbox, self._outbox = self._outbox, []
-        for connection, orders in outbox:
-            connection.agent.send(orders)
+
+
+def _send_orders(
+    tx: Transaction, connection: NodeConnection, node: Node, orders: list[link.Order]
+) -> None:
+    if node.closing and not node.attempts and not connection.told_to_close:
+        connection.told_to_close = True
+        orders.append(link.Close())
+    if orders or node.spool_offset != connection.acknowledged or connection.needs_heartbeat_reply:
+        connection.acknowledged, connection.needs_heartbeat_reply = node.spool_offset, False
+        tx.send(connection.agent.send, link.Orders(node.spool_offset, orders, tx.ledger.epoch))

@@ -25,7 +25,7 @@ class FaultyNodes:
             self._strikes[node] += 1
             self._unrecorded[node] = ascii(error)[:200]
 
-    def keeps_out(self, state: State, node: str) -> bool:
+    def refuses(self, state: State, node: str) -> bool:
         """Return whether to refuse this node's link.
 
         A node is refused only until it is declared lost. Its jobs have been taken from it by then,

@@ -13,7 +13,8 @@ from contextlib import suppress
 
 from surefoot.core.model.pools import Stage
 from surefoot.errors import BadInput, Unavailable
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.commit_queue import CommitQueue
+from surefoot.server.read_view import ReadView
 from surefoot.spec.config import Config
 from surefoot.spec.pools import PoolSpec
 from surefoot.spec.text import quoted
@@ -53,9 +54,12 @@ def _needs_network(spec: PoolSpec) -> bool:
 class AgentListeners:
     """Opens listeners for pools' agents on demand, and gives the addresses to connect to."""
 
-    def __init__(self, commits: CommitLoop, config: Config, open_listener: OpenListener) -> None:
+    def __init__(
+        self, view: ReadView, commits: CommitQueue, config: Config, open_listener: OpenListener
+    ) -> None:
         self.configured: ServerAddress | None = None
         """The address of the `--listen` listener, once it is open."""
+        self._view = view
         self._commits = commits
         self._config = config
         self._open_listener = open_listener
@@ -87,19 +91,19 @@ class AgentListeners:
         return self._opened[host]
 
     async def _open(self, host: str, on_network: bool) -> ServerAddress:
-        commits, name = self._commits, f"pool port on {host}"
-        row = commits.database.one("setting", name=name)
+        name = f"pool port on {host}"
+        last_port = int(self._view.ledger.settings.get(name) or 0)
         try:
-            listener = await self._open_listener(f"{host}:{int(row['value']) if row else 0}")
+            listener = await self._open_listener(f"{host}:{last_port}")
         except Unavailable:
             pools = (
-                p for p in commits.state.pools.values() if _needs_network(p.spec) == on_network
+                p for p in self._view.state.pools.values() if _needs_network(p.spec) == on_network
             )
             if any(each.stage > Stage.RECORDED for pool in pools for each in pool.live()):
                 raise  # The agents that were already launched know only this port.
             listener = await self._open_listener(f"{host}:0")
         self._opened[host], port = listener, b"%d" % listener.port
-        await commits.request(lambda _: commits.database.all("save_setting", name=name, value=port))
+        await self._commits.request(lambda tx: tx.ledger.settings.save(name, port))
         return listener
 
 

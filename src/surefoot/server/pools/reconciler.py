@@ -15,7 +15,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from surefoot import engines
-from surefoot.core.model.pools import Launch, Pool, Stage
+from surefoot.core.model.pools import Pool, Stage
 from surefoot.core.model.state import Effects, State
 from surefoot.core.pools import launches
 from surefoot.errors import Unavailable
@@ -24,10 +24,12 @@ from surefoot.protocol.access import NewToken
 from surefoot.protocol.pools import ALLOCATION_STATES, Allocation
 from surefoot.protocol.states import Role
 from surefoot.server.auth import tokens
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http import tls
 from surefoot.server.pools.agent_listeners import AgentListeners
 from surefoot.server.pools.engine_calls import call, folder_of, in_one_line, masked, open_engine
+from surefoot.server.read_view import ReadView
+from surefoot.server.transaction import Transaction
 from surefoot.spec.limits import MAX_EXCERPT_BYTES
 from surefoot.spec.pools import PoolSpec
 
@@ -43,22 +45,24 @@ class _Removed(Exception):
 class Reconciler:
     """Keeps one loop running for each pool."""
 
-    def __init__(self, home: Home, commits: CommitLoop, listeners: AgentListeners) -> None:
+    def __init__(
+        self, home: Home, view: ReadView, commits: CommitQueue, listeners: AgentListeners
+    ) -> None:
         self._home = home
+        self._view = view
         self._commits = commits
         self._listeners = listeners
         self._loops: dict[str, _Loop] = {}
         self._changed = asyncio.Event()
-        commits.listeners.append(self)
 
-    def on_committed(self, effects: Effects) -> None:
-        for pool in self._commits.state.pools.values():
+    def on_committed(self, _effects: Effects, state: State) -> None:
+        for pool in state.pools.values():
             if pool.prefix not in self._loops:
                 self._changed.set()
             elif pool.has_news:
                 pool.has_news = False
                 self._loops[pool.prefix].news.set()
-        if len(self._loops) > len(self._commits.state.pools):
+        if len(self._loops) > len(state.pools):
             self._changed.set()
 
     def on_reloaded(self) -> None:
@@ -68,12 +72,12 @@ class Reconciler:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._changed.clear()
-                wanted = {pool.prefix for pool in self._commits.state.pools.values()}
+                wanted = {pool.prefix for pool in self._view.state.pools.values()}
                 for prefix in self._loops.keys() - wanted:
                     self._loops[prefix].news.set()
-                for pool in self._commits.state.pools.values():
+                for pool in self._view.state.pools.values():
                     if pool.prefix not in self._loops:
-                        loop = _Loop(self._home, self._commits, self._listeners, pool)
+                        loop = _Loop(self._home, self._view, self._commits, self._listeners, pool)
                         self._loops[pool.prefix] = loop
                         tasks.create_task(self._run(loop, pool.prefix))
                 await self._changed.wait()
@@ -86,10 +90,16 @@ class Reconciler:
 
 class _Loop:
     def __init__(
-        self, home: Home, commits: CommitLoop, listeners: AgentListeners, pool: Pool
+        self,
+        home: Home,
+        view: ReadView,
+        commits: CommitQueue,
+        listeners: AgentListeners,
+        pool: Pool,
     ) -> None:
         self.news = asyncio.Event()
         self._home = home
+        self._view = view
         self._commits = commits
         self._listeners = listeners
         self._name, self._prefix = pool.name, pool.prefix
@@ -98,15 +108,18 @@ class _Loop:
     @property
     def _pool(self) -> Pool:
         """The current `Pool`, looked up each time because a failed commit replaces all objects."""
-        pool = self._commits.state.pools.get(self._name)
+        pool = self._view.state.pools.get(self._name)
         if pool is None or pool.prefix != self._prefix:
             raise _Removed
         return pool
 
     async def _decide(self, decide: Callable[[State, Pool], T]) -> T:
-        def apply(state: State) -> tuple[T] | None:
+        return await self._in_transaction(lambda tx, pool: decide(tx.state, pool))
+
+    async def _in_transaction(self, decide: Callable[[Transaction, Pool], T]) -> T:
+        def apply(tx: Transaction) -> tuple[T] | None:
             with suppress(_Removed):
-                return (decide(state, self._pool),)
+                return (decide(tx, self._pool),)
             return None
 
         if (outcome := await self._commits.request(apply)) is None:
@@ -123,7 +136,7 @@ class _Loop:
                     await self._close()
                     await self.news.wait()
                     continue
-                is_stopping = await self._try_a_round()
+                is_stopping = await self._try_a_pass()
                 is_quiet = not (self._pool.launches or self._pool.is_wanted or is_stopping)
                 steady = self._engine[1].round_seconds if self._engine else 10.0
                 pause = min(2 * pause, _EMPTY_POOL_SECONDS if is_quiet else steady)
@@ -145,18 +158,18 @@ class _Loop:
                     await self.news.wait()
                 self.news.clear()
                 had_news, seconds = True, min(seconds, _SOONEST_SECONDS)
-                if self._owed() and not self._pool.trouble:
+                if self._to_launch() and not self._pool.trouble:
                     break
         return had_news
 
-    def _owed(self) -> list[str]:
+    def _to_launch(self) -> list[str]:
         return [each.node.id for each in self._pool.live() if each.stage is Stage.RECORDED]
 
-    async def _try_a_round(self) -> bool:
+    async def _try_a_pass(self) -> bool:
         """Run one pass and record any error. Return whether allocations are being stopped."""
         trouble, is_stopping = None, False
         try:
-            is_stopping = await self._round()
+            is_stopping = await self._pass()
         except (engines.EngineError, Unavailable) as error:
             trouble = in_one_line(error)
         if trouble != self._pool.trouble:
@@ -164,7 +177,7 @@ class _Loop:
                 await self._decide(partial(launches.on_trouble, trouble=trouble))
         return is_stopping
 
-    async def _round(self) -> bool:
+    async def _pass(self) -> bool:
         spec, listener_error = self._pool.spec, None
         try:
             servers = await self._listeners.addresses(spec)
@@ -180,7 +193,7 @@ class _Loop:
         if listener_error:
             raise listener_error
         if servers:
-            for node in self._owed():
+            for node in self._to_launch():
                 await self._launch(engine, spec, node, ",".join(servers))
         return bool(to_stop)
 
@@ -194,24 +207,25 @@ class _Loop:
         found.sort(key=lambda each: each.state != "ended")
         listed = {each.node: replace(each, detail=in_one_line(each.detail)) for each in found}
         accounts = {}
-        for node in launches.accounts_wanted(self._commits.state, self._pool, listed):
+        for node in launches.accounts_wanted(self._view.state, self._pool, listed):
             try:
                 account = str(await call(partial(engine.account, node)))
             except engines.EngineError as error:
-                account = f"its engine could give no account: {error}"
+                account = f"its engine could not say what happened to it: {error}"
             accounts[node] = masked(account)[-MAX_EXCERPT_BYTES:]
         return await self._decide(partial(launches.on_listed, listed=listed, accounts=accounts))
 
     async def _launch(
         self, engine: engines.Engine, spec: PoolSpec, node: str, servers: str
     ) -> None:
-        def ask(state: State, launch: Launch) -> engines.Launch | None:
-            if launch.pool.spec != spec or not launches.on_asking(state, launch):
+        def ask(tx: Transaction, pool: Pool) -> engines.Launch | None:
+            state, launch = tx.state, pool.launches.get(node)
+            if launch is None or pool.spec != spec or not launches.on_asking(state, launch):
                 return None
-            database, avoided = self._commits.database, launch.pool.avoided_until
-            fingerprint = tls.fingerprint(tls.own_certificate(database))
+            avoided = pool.avoided_until
+            fingerprint = tls.fingerprint(tls.own_certificate(tx.ledger))
             new = NewToken(Role.NODE, pool=spec.name)
-            token = tokens.create_token(database, new, fingerprint, state.wall, node).token
+            token = tokens.create_token(tx.ledger, new, fingerprint, state.wall, node).token
             timeout_seconds = f"{spec.give_up_after_seconds:.3f}s"
             return engines.Launch(
                 node=node,
@@ -221,7 +235,7 @@ class _Loop:
                 avoid_hosts=sorted(host for host in avoided if avoided[host] > state.now),
             )
 
-        if (request := await self._decide_on(node, ask)) is None:
+        if (request := await self._in_transaction(ask)) is None:
             return
         try:
             words = in_one_line(await call(partial(engine.launch, request)))
@@ -230,14 +244,12 @@ class _Loop:
             outcome = partial(launches.on_answer, words=in_one_line(error), is_sure=False)
         except engines.EngineError as error:
             outcome = partial(launches.on_refused, words=in_one_line(error))
-        await self._decide_on(node, outcome)
 
-    async def _decide_on(self, node: str, decide: Callable[[State, Launch], T]) -> T | None:
-        return await self._decide(
-            lambda state, pool: (
-                decide(state, pool.launches[node]) if node in pool.launches else None
-            )
-        )
+        def record(state: State, pool: Pool) -> None:
+            if launch := pool.launches.get(node):
+                outcome(state, launch)
+
+        await self._decide(record)
 
     async def _close(self) -> None:
         engine, self._engine = self._engine, None

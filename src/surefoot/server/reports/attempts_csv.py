@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 from typing import IO
 
 from surefoot.ledger.addresses import Scope
-from surefoot.ledger.drivers.base import Database
-from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.reader import LedgerReader
 from surefoot.spec.csv_escape import Unescaped, write_csv
 from surefoot.spec.text import printable, shell_word
 
@@ -24,24 +23,24 @@ def _time(seconds: float | None) -> Unescaped | None:
     return Unescaped(datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds"))
 
 
-def _rows(reader: Reader, scope: Scope) -> Iterator[tuple[object, ...]]:
+def _rows(ledger: LedgerReader, scope: Scope) -> Iterator[tuple[object, ...]]:
     yield *_HEADERS, *_FIGURES, "peak_memory_is_bound", "values"
     for part in scope.parts:
-        stored = reader.specs.step(part.step["id"])
-        for row in reader.database.rows("attempts", **part.bounds()):
-            position, started, ended = row["position"], row["started_at"], row["ended_at"]
+        stored = ledger.specs.step(part.step.id)
+        for row in ledger.attempts.of_jobs(part.step.id, part.positions):
+            position, started, ended = row.position, row.started_at, row.ended_at
             values = stored.jobs.values(position).items()
             yield (
-                *(stored.batch, stored.spec.name, stored.items.number(position), row["number"]),
-                *(row["node"], row["reason"] or "running", _time(started), _time(ended)),
+                *(stored.batch, stored.spec.name, stored.items.number(position), row.number),
+                *(row.node, row.reason or "running", _time(started), _time(ended)),
                 None if started is None or ended is None else round(ended - started, 3),
-                *(row[name] for name in _FIGURES),
-                int(bool(row["peak_memory_is_bound"])),
+                *(getattr(row, name) for name in _FIGURES),
+                int(bool(row.peak_memory_is_bound)),
                 printable(" ".join(f"{name}={shell_word(value)}" for name, value in values)),
             )
 
 
-def write_attempts(scope: Scope, to: IO[bytes], snapshot: Database) -> None:
+def write_attempts(scope: Scope, to: IO[bytes], snapshot: LedgerReader) -> None:
     text = io.TextIOWrapper(to, "utf-8", newline="")
-    write_csv(text, _rows(Reader(snapshot), scope))
+    write_csv(text, _rows(snapshot, scope))
     text.detach()

@@ -6,64 +6,60 @@ from collections.abc import Iterator
 from surefoot.core.costs.metering import Totals
 from surefoot.ledger import overviews
 from surefoot.ledger.addresses import JobRange, Scope
-from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.reader import LedgerReader
 from surefoot.node.keeper import usage_samples
-from surefoot.protocol import codec
 from surefoot.protocol.overviews import StepOverview, Trace
 from surefoot.protocol.usage import Amounts, Kind
-from surefoot.spec.settings import Settings
 
 _GRIDS, _CELLS, _LEAST_CELLS = 24, 1000, 100
 _STEPS_SAMPLED, _SAMPLES = 200, 400
 
 
-def _telling(scope: Scope, most: int) -> list[JobRange]:
+def _most_informative(scope: Scope, most: int) -> list[JobRange]:
     def rank(part: JobRange) -> tuple[bool, bool, int]:
-        return not part.step["failed"], not part.step["running"], -len(part.positions)
+        return not part.step.failed, not part.step.running, -len(part.positions)
 
     return sorted((part for part in scope.parts if part.positions), key=rank)[:most]
 
 
-def steps(reader: Reader, scope: Scope, totals: Totals) -> Iterator[StepOverview]:
-    shown = [] if scope.is_job else _telling(scope, _GRIDS)
+def steps(ledger: LedgerReader, scope: Scope, totals: Totals) -> Iterator[StepOverview]:
+    shown = [] if scope.is_job else _most_informative(scope, _GRIDS)
     most = max(_LEAST_CELLS, _CELLS // max(1, sum(len(p.positions) > _LEAST_CELLS for p in shown)))
-    grids = {part.step["id"]: overviews.grid(reader, part, most) for part in shown}
-    before = overviews.steps_before(reader, scope.batch["id"]) if len(scope.parts) > 1 else {}
+    grids = {part.step.id: overviews.grid(ledger, part, most) for part in shown}
+    before = overviews.steps_before(ledger, scope.batch.id) if len(scope.parts) > 1 else {}
     used: defaultdict[str, Amounts] = defaultdict(Amounts)
     for at, amounts in totals.items():
         if at.kind is not Kind.RUNNING:
             used[at.step].add(amounts)
     for step, _ in scope.parts:
-        settings = codec.decode(step["settings"], Settings)
+        settings = step.settings()
         yield StepOverview(
-            name=step["name"],
-            after=before.get(step["id"], {}),
-            is_paused=bool(step["paused"]),
+            name=step.name,
+            after=before.get(step.id, {}),
+            is_paused=step.paused,
             priority=settings.priority,
             millicpus=settings.millicpus,
             memory_bytes=settings.memory_bytes,
-            used=used[step["name"]],
-            grid=grids.get(step["id"]),
+            used=used[step.name],
+            grid=grids.get(step.id),
         )
 
 
-def samples(reader: Reader, scope: Scope) -> overviews.Sampled:
+def samples(ledger: LedgerReader, scope: Scope) -> overviews.Sampled:
     """Sample attempts across the steps of `scope`.
 
     Small steps go first, so that large steps get the share of the sample that the small steps do
     not use.
     """
-    parts = sorted(_telling(scope, _STEPS_SAMPLED), key=lambda part: len(part.positions))
+    parts = sorted(_most_informative(scope, _STEPS_SAMPLED), key=lambda part: len(part.positions))
     found, left, is_whole = [], _SAMPLES, len(scope.parts) <= _STEPS_SAMPLED
     for at, part in enumerate(parts):
-        sampled = overviews.sample(reader, part, share := max(1, left // (len(parts) - at)))
+        sampled = overviews.sample(ledger, part, share := max(1, left // (len(parts) - at)))
         found += sampled.samples
         left, is_whole = left - min(share, len(part.positions)), is_whole and sampled.is_whole
     return overviews.Sampled(found, is_whole)
 
 
-def traces(reader: Reader, part: JobRange) -> list[Trace]:
-    rows = reader.database.all("attempts", **part.bounds())
-    return [
-        Trace(r["number"], *usage_samples.unpack(bytes(r["trace"]))) for r in rows if r["trace"]
-    ]
+def traces(ledger: LedgerReader, part: JobRange) -> list[Trace]:
+    rows = ledger.attempts.of_job(part.step.id, part.positions.start)
+    return [Trace(r.number, *usage_samples.unpack(r.trace)) for r in rows if r.trace]

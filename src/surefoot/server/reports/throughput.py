@@ -3,9 +3,8 @@
 from collections import deque
 
 from surefoot.core.model.jobs import Batch
-from surefoot.core.model.state import Effects
+from surefoot.core.model.state import Effects, State
 from surefoot.protocol.states import JobState
-from surefoot.server.commit_loop import CommitLoop
 
 _EVERY_SECONDS = 1.0
 _MARKS = 60
@@ -24,14 +23,11 @@ class Throughputs:
     A sample is added only when jobs have ended, so the window grows longer when jobs are slow.
     """
 
-    def __init__(self, commits: CommitLoop) -> None:
-        self._commits = commits
+    def __init__(self) -> None:
         self._marks: dict[int, deque[tuple[float, int]]] = {}
         self._due_at = 0.0
-        commits.listeners.append(self)
 
-    def on_committed(self, _effects: Effects) -> None:
-        state = self._commits.state
+    def on_committed(self, _effects: Effects, state: State) -> None:
         if state.now < self._due_at:
             return
         self._due_at = state.now + _EVERY_SECONDS
@@ -48,8 +44,8 @@ class Throughputs:
     def on_reloaded(self) -> None:
         self._marks, self._due_at = {}, 0.0
 
-    def jobs_per_second(self, batch: int) -> float | None:
-        state, marks = self._commits.state, self._marks.get(batch)
+    def jobs_per_second(self, state: State, batch: int) -> float | None:
+        marks = self._marks.get(batch)
         if not marks or len(marks) < 2 or batch not in state.batches:
             return None
         then, before = marks[0]

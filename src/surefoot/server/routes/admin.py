@@ -5,16 +5,17 @@ from collections.abc import Callable
 from starlette.requests import Request
 from starlette.responses import Response
 
-from surefoot.core.model.state import State
 from surefoot.protocol.access import NewToken, TokenView
 from surefoot.protocol.views import ServerStatus
 from surefoot.server.auth import tokens
 from surefoot.server.auth.admin_log import administer
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http import tls
 from surefoot.server.http.bodies import as_json, body_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint
 from surefoot.server.nodes.connections import NodeConnections
+from surefoot.server.read_view import ReadView
+from surefoot.server.transaction import Transaction
 
 
 def server_endpoints(status: Callable[[], ServerStatus], end: Callable[[], None]) -> list[Endpoint]:
@@ -28,7 +29,7 @@ def server_endpoints(status: Callable[[], ServerStatus], end: Callable[[], None]
         return as_json(status())
 
     return [
-        Endpoint("GET /v1/server", look, "Say how the server is.", ServerStatus),
+        Endpoint("GET /v1/server", look, "Give the server's status.", ServerStatus),
         Endpoint("POST /v1/server/stop", stop, "Stop the server.", ServerStatus, roles=ADMINS),
     ]
 
@@ -37,8 +38,13 @@ class AdminApi:
     """The routes that list, create and revoke tokens."""
 
     def __init__(
-        self, commits: CommitLoop, links: NodeConnections, has_own_certificate: bool
+        self,
+        view: ReadView,
+        commits: CommitQueue,
+        links: NodeConnections,
+        has_own_certificate: bool,
     ) -> None:
+        self._view = view
         self._commits = commits
         self._links = links
         self._has_own_certificate = has_own_certificate
@@ -64,25 +70,23 @@ class AdminApi:
         ]
 
     async def _tokens(self, _request: Request) -> Response:
-        return as_json(list(map(tokens.token_view, self._commits.database.all("tokens"))))
+        return as_json(list(map(tokens.token_view, self._view.ledger.tokens.all())))
 
     async def _create(self, request: Request) -> Response:
-        new, database = await body_of(request, NewToken), self._commits.database
+        new = await body_of(request, NewToken)
 
-        def decide(state: State) -> TokenView:
-            own = self._has_own_certificate and tls.own_certificate(database)
+        def decide(tx: Transaction) -> TokenView:
+            own = self._has_own_certificate and tls.own_certificate(tx.ledger)
             return tokens.create_token(
-                database, new, tls.fingerprint(own) if own else None, state.wall
+                tx.ledger, new, tls.fingerprint(own) if own else None, tx.state.wall
             )
 
         return as_json(await administer(self._commits, request, "token create", decide, _in_words))
 
     async def _revoke(self, request: Request) -> Response:
-        def decide(state: State) -> TokenView:
-            revoked = tokens.revoke_token(
-                self._commits.database, request.path_params["id"], state.wall
-            )
-            self._links.disconnect_token(revoked.id, state)
+        def decide(tx: Transaction) -> TokenView:
+            revoked = tokens.revoke_token(tx.ledger, request.path_params["id"], tx.state.wall)
+            self._links.disconnect_token(tx, revoked.id)
             return revoked
 
         return as_json(await administer(self._commits, request, "token revoke", decide, _in_words))

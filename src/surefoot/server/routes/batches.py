@@ -4,13 +4,15 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from surefoot.home import Home
-from surefoot.ledger.addresses import Scope
+from surefoot.ledger.addresses import Scope, resolve
+from surefoot.ledger.history import history
+from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol import views
 from surefoot.protocol.queries import (
     AddressQuery,
@@ -21,18 +23,18 @@ from surefoot.protocol.queries import (
     StatusQuery,
 )
 from surefoot.protocol.states import STDERR, STDOUT, Action
-from surefoot.server import snapshots
 from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.batches import control_in_slices, logs
 from surefoot.server.batches.admission import Admission
 from surefoot.server.batches.status import StatusService
 from surefoot.server.batches.submission import Submission
 from surefoot.server.batches.submit_in_slices import SlicedSubmissions
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.files import old_outputs
 from surefoot.server.http.bodies import (
     as_json,
     body_of,
+    encode_reply,
     query_of,
     read_body,
     scratch,
@@ -40,6 +42,8 @@ from surefoot.server.http.bodies import (
     where_of,
 )
 from surefoot.server.http.endpoint import Endpoint, Lines
+from surefoot.server.http.large_replies import written_to_file
+from surefoot.server.read_view import ReadView
 from surefoot.server.shutdown import Shutdown
 from surefoot.spec.batch import BatchSpec, Part
 from surefoot.spec.limits import MAX_SUBMISSION_BYTES
@@ -56,31 +60,36 @@ class BatchApi:
     def __init__(
         self,
         home: Home,
-        commits: CommitLoop,
+        view: ReadView,
+        commits: CommitQueue,
         status_service: StatusService,
         shutdown: Shutdown,
         admission: Admission,
+        submissions: SlicedSubmissions,
     ) -> None:
         self._home = home
+        self._view = view
         self._commits = commits
         self._status_service = status_service
         self._shutdown = shutdown
         self._admission = admission
-        self._arrivals = SlicedSubmissions(commits)
+        self._submissions = submissions
 
     def endpoints(self) -> list[Endpoint]:
-        steering = (
+        controls = (
             Endpoint(
                 f"POST /v1/{action}/{{address}}",
-                partial(self._steer, action),
-                f"As surefoot {action}.",
+                partial(self._control, action),
+                f"Do what `surefoot {action}` does.",
                 views.Steered,
                 AddressQuery,
                 views.Steer,
             )
             for action in Action
         )
-        submit = "Submit a batch: a BatchSpec on the first line, then a part on each."
+        submit = (
+            "Submit a batch: a BatchSpec on the first line, then one part on each further line."
+        )
         return [
             Endpoint(
                 "POST /v1/batches",
@@ -99,28 +108,32 @@ class BatchApi:
             Endpoint(
                 "GET /v1/output/{address}",
                 self._output,
-                "Many jobs' logs.",
+                "Read the logs of many jobs.",
                 views.OutputPage,
                 OutputQuery,
             ),
             Endpoint(
-                "GET /v1/logs/{address}", self._logs, "One job's log.", views.LogPiece, LogQuery
+                "GET /v1/logs/{address}",
+                self._logs,
+                "Read the log of one job.",
+                views.LogPiece,
+                LogQuery,
             ),
             Endpoint(
                 "GET /v1/history/{address}",
                 self._history,
-                "What happened.",
+                "List what has happened.",
                 Lines((views.HistoryEntry,)),
                 AddressQuery,
             ),
             Endpoint(
                 "GET /v1/why/{address}", self._why, "Explain a state.", views.Why, AddressQuery
             ),
-            *steering,
+            *controls,
         ]
 
     def _scope(self, request: Request) -> Scope:
-        return scope_of(request, self._commits.reader)
+        return scope_of(request, self._view.ledger)
 
     async def _poll(
         self, request: Request, seconds: float, ask: Callable[[Scope], tuple[T, bool]]
@@ -129,14 +142,14 @@ class BatchApi:
         began = time.monotonic()
         deadline, scope = began + seconds, self._scope(request)
         while True:
-            answer, is_news = await logs.with_logs(self._commits, request, scope, ask)
+            answer, is_news = await logs.with_logs(self._view, request, scope, ask)
             now = time.monotonic()
             if is_news or now >= deadline or self._shutdown.is_ending:
                 return answer
             quiet = _QUIET_PER_SECOND_OF_ASKING * (now - began)
-            await self._commits.next_change(max(deadline - now, quiet), quiet)
+            await self._view.next_change(max(deadline - now, quiet), quiet)
             began = time.monotonic()
-            scope = scope_of(request, self._commits.reader, scope.address)
+            scope = scope_of(request, self._view.ledger, scope.address)
 
     async def _submit(self, request: Request) -> Response:
         with scratch(self._home) as file:
@@ -148,32 +161,28 @@ class BatchApi:
     ) -> Response:
         key = request.headers.get("idempotency-key") or os.urandom(16).hex()
         # The key includes the owner, so that another user's key cannot fetch that user's receipt.
-        batch, existed = await self._arrivals.submit(submission, f"{submission.owner}/{key}")
-        status = self._status_service.status(self._commits.reader.resolve(str(batch)))
+        batch, existed = await self._submissions.submit(submission, f"{submission.owner}/{key}")
+        status = self._status_service.status(resolve(self._view.ledger, str(batch)))
         return as_json(views.Receipt(status, existed, self._status_service.slots(batch), warnings))
 
-    async def _steer(self, action: Action, request: Request) -> Response:
+    async def _control(self, action: Action, request: Request) -> Response:
         body = await body_of(request, views.Steer)
         key = request.headers.get("idempotency-key")
 
         def find() -> Scope:
             scope = self._scope(request)
-            permissions_of(request, self._commits.reader).must_steer(scope.batch["project"])
+            permissions_of(request, self._view.ledger).must_control(scope.batch.project)
             return scope
 
-        address, changed = await control_in_slices.steer(self._commits, action, find, body, key)
-        status = self._status_service.status(
-            self._commits.reader.resolve(address, where_of(request))
-        )
+        address, changed = await control_in_slices.apply(self._commits, action, find, body, key)
+        status = self._status_service.status(resolve(self._view.ledger, address, where_of(request)))
         runs_again = changed and action in (Action.RETRY, Action.REDO)
-        warnings = (
-            old_outputs.of_newer_batches(self._commits.reader, status.id) if runs_again else []
-        )
+        warnings = old_outputs.of_newer_batches(self._view.ledger, status.id) if runs_again else []
         return as_json(views.Steered(changed, status, warnings))
 
     async def _batches(self, request: Request) -> Response:
         permissions, limit = (
-            permissions_of(request, self._commits.reader),
+            permissions_of(request, self._view.ledger),
             query_of(request, ListQuery).limit,
         )
         return as_json(self._status_service.statuses(permissions.recent_batches(limit)))
@@ -187,12 +196,12 @@ class BatchApi:
 
         status = await self._poll(request, query.wait, ask) if query.wait else None
         if status is None or query.causes:
-            scope = scope_of(request, self._commits.reader, status.address if status else None)
+            scope = scope_of(request, self._view.ledger, status.address if status else None)
             causes = None
             if query.causes:
                 causes, scope = await self._status_service.causes(scope, where_of(request))
             status = await logs.with_excerpts(
-                self._commits,
+                self._view,
                 request,
                 scope,
                 lambda now, excerpt: self._status_service.status(now, causes, excerpt),
@@ -208,10 +217,10 @@ class BatchApi:
 
         def ask(scope: Scope) -> tuple[views.OutputPage, bool]:
             if query.order == "ended":
-                found = logs.outputs_as_ended(self._commits, scope, query.cursor)
+                found = logs.outputs_as_ended(self._view, scope, query.cursor)
             else:
                 found = logs.outputs_in_order(
-                    self._commits, scope, query.cursor, query.order == "item"
+                    self._view, scope, query.cursor, query.order == "item"
                 )
             page = views.OutputPage(self._status_service.status(scope), *found)
             return page, bool(page.outputs or page.more or not page.status.is_live)
@@ -223,9 +232,9 @@ class BatchApi:
         stream = STDERR if query.stream == "stderr" else STDOUT
 
         def ask(scope: Scope) -> tuple[views.LogPiece, bool]:
-            part = scope.the_job("reading one log")
+            part = scope.single_job("reading one log")
             piece = logs.log_piece(
-                self._commits, part, stream, query.attempt, query.offset, query.size
+                self._view, part, stream, query.attempt, query.offset, query.size
             )
             retried = piece.attempt != piece.latest_attempt
             return piece, bool(piece.log.data) or piece.job_ended or retried
@@ -233,16 +242,21 @@ class BatchApi:
         return as_json(await self._poll(request, query.wait, ask))
 
     async def _history(self, request: Request) -> Response:
-        write = partial(snapshots.write_history, self._scope(request).address, where_of(request))
-        file = await snapshots.written_out(self._home, self._commits, write)
+        write = partial(_write_history, self._scope(request).address, where_of(request))
+        file = await written_to_file(self._home, self._view, write)
         return streamed(file, "application/x-ndjson")
 
     async def _why(self, request: Request) -> Response:
         causes, scope = await self._status_service.causes(self._scope(request), where_of(request))
         why = await logs.with_excerpts(
-            self._commits,
+            self._view,
             request,
             scope,
             lambda now, excerpt: self._status_service.why(now, causes, excerpt),
         )
         return as_json(why)
+
+
+def _write_history(address: str, where: list[str], to: IO[bytes], ledger: LedgerReader) -> None:
+    for entry in history(ledger, resolve(ledger, address, where)):
+        to.write(encode_reply(entry) + b"\n")

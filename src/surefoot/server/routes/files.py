@@ -9,22 +9,22 @@ from starlette.responses import Response
 from surefoot.core.scheduling import constraints
 from surefoot.errors import BadInput, TooLarge
 from surefoot.home import Home
+from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import Scope
-from surefoot.ledger.drivers.base import Database
-from surefoot.ledger.job_queries import Reader
+from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol import files
 from surefoot.protocol.queries import AddressQuery, FileQuery, JobsQuery, OutlineQuery, SharingQuery
 from surefoot.protocol.states import Miss, Role
 from surefoot.server.auth.permissions import permissions_of, scope_of
+from surefoot.server.batches import dry_run
 from surefoot.server.batches.admission import Admission
-from surefoot.server.batches.submission import decode
-from surefoot.server.commit_loop import CommitLoop
-from surefoot.server.files import dry_run, old_outputs, queries, submitted_inputs
-from surefoot.server.http.bodies import as_json, body_of, query_of, read_body, scratch
+from surefoot.server.commit_queue import CommitQueue
+from surefoot.server.files import old_outputs, queries, submitted_inputs
+from surefoot.server.http.bodies import as_json, body_of, decode, query_of, read_body, scratch
 from surefoot.server.http.endpoint import Endpoint, Lines, caller_of
 from surefoot.server.nodes.connections import NodeConnections
-from surefoot.server.routes.objects import pin_sent
-from surefoot.server.snapshots import on_snapshot
+from surefoot.server.read_view import ReadView
+from surefoot.server.routes.objects import keep_uploads
 from surefoot.spec import paths
 from surefoot.spec.batch import BatchSpec, Part
 from surefoot.spec.files import undeclared_among
@@ -39,13 +39,15 @@ class FileApi:
     def __init__(
         self,
         home: Home,
-        commits: CommitLoop,
+        view: ReadView,
+        commits: CommitQueue,
         links: NodeConnections,
         object_store: ObjectStore,
         admission: Admission,
         listens: bool,
     ) -> None:
         self._home = home
+        self._view = view
         self._commits = commits
         self._links = links
         self._object_store = object_store
@@ -53,7 +55,7 @@ class FileApi:
         self._listens = listens
 
     def endpoints(self) -> list[Endpoint]:
-        preview = "Say what a submission would do, and undo it."
+        preview = "Say what a submission would do, without running or saving it."
         return [
             Endpoint(
                 "POST /v1/previews",
@@ -65,7 +67,7 @@ class FileApi:
             Endpoint(
                 "GET /v1/sharing",
                 self._sharing,
-                "Say which nodes see a project.",
+                "Say which nodes share a project's directory.",
                 files.Sharing,
                 SharingQuery,
             ),
@@ -78,15 +80,15 @@ class FileApi:
             ),
             Endpoint(
                 "GET /v1/owed/{address}",
-                self._owed,
-                "List what a client is to publish.",
+                self._to_publish,
+                "List the outputs that a client must publish.",
                 files.OutputsPage,
                 JobsQuery,
             ),
             Endpoint(
                 "POST /v1/published/{address}",
                 self._published,
-                "Say that a client has published it all.",
+                "Record that a client has published all of a batch's outputs.",
                 bool,
                 AddressQuery,
             ),
@@ -99,7 +101,7 @@ class FileApi:
             ),
             Endpoint(
                 "GET /v1/scene/{address}",
-                self._scene,
+                self._debug_context,
                 "Describe a job, for debug.",
                 files.DebugContext,
                 AddressQuery,
@@ -135,12 +137,12 @@ class FileApi:
         ]
 
     def _scope(self, request: Request) -> Scope:
-        return scope_of(request, self._commits.reader)
+        return scope_of(request, self._view.ledger)
 
     async def _preview(self, request: Request) -> Response:
         with scratch(self._home) as file:
             await read_body(request, MAX_SUBMISSION_BYTES, file)
-            submission, database = await self._admission.read(request, file), self._commits.database
+            submission = await self._admission.read(request, file)
             jobs = sum(
                 n
                 for s, n in zip(submission.spec.steps, submission.totals, strict=True)
@@ -148,12 +150,11 @@ class FileApi:
             )
             if caller_of(request).role == Role.USER and jobs > MAX_PREVIEWED_JOBS:
                 raise TooLarge(
-                    f"a dry run holds the server up, so a user's may have {MAX_PREVIEWED_JOBS:,} "
-                    f"jobs with files. This has {jobs:,}. Try it on some of the items."
+                    f"this dry run has {jobs:,} jobs with files. A dry run blocks the server, so "
+                    f"the limit for users who are not admins is {MAX_PREVIEWED_JOBS:,}. Try it on "
+                    "some of the items."
                 )
-            found = await self._commits.request(
-                lambda live: dry_run.preview(database, submission, live)
-            )
+            found = await self._commits.request(partial(dry_run.preview, submission))
         digests = [file.digest for preview in found for file in preview.outputs if file.digest]
         missing = set(await asyncio.to_thread(self._object_store.missing, digests))
         for preview in found:
@@ -170,7 +171,7 @@ class FileApi:
         written = query_of(request, SharingQuery).paths.encode()
         project, destination = decode(written, tuple[str, str], "the paths")
         nodes, is_foreign = (
-            constraints.all_shapes(self._commits.state),
+            constraints.all_shapes(self._view.state),
             not caller_of(request).is_local,
         )
         remote = [node for node in nodes if not node.traits.is_local]
@@ -191,23 +192,23 @@ class FileApi:
 
     async def _outputs(self, request: Request) -> Response:
         cursor = query_of(request, JobsQuery).cursor
-        return as_json(queries.outputs(self._commits.reader, self._scope(request), cursor))
+        return as_json(queries.outputs(self._view.ledger, self._scope(request), cursor))
 
-    async def _owed(self, request: Request) -> Response:
+    async def _to_publish(self, request: Request) -> Response:
         cursor = query_of(request, JobsQuery).cursor
-        return as_json(queries.to_publish(self._commits.reader, self._scope(request), cursor))
+        return as_json(queries.to_publish(self._view.ledger, self._scope(request), cursor))
 
     async def _published(self, request: Request) -> Response:
-        batch, commits = self._scope(request).batch, self._commits
-        permissions_of(request, commits.reader).must_steer(batch["project"])
-        await commits.request(lambda _: commits.database.all("save_collected", id=batch["id"]))
+        batch = self._scope(request).batch
+        permissions_of(request, self._view.ledger).must_control(batch.project)
+        await self._commits.request(lambda tx: tx.ledger.batches.mark_published_by_client(batch.id))
         return as_json(True)
 
     async def _peek(self, request: Request) -> Response:
-        part, reader = self._scope(request).the_job("--live"), self._commits.reader
-        job, began = reader.the_job_view(part), self._commits.state.last_id
+        part, ledger = self._scope(request).single_job("--live"), self._view.ledger
+        job, began = job_queries.first_job_view(ledger, part), self._view.state.last_id
         declared = (
-            reader.specs.step(part.step["id"]).jobs.outputs(part.positions.start)
+            ledger.specs.step(part.step.id).jobs.outputs(part.positions.start)
             if job.attempts
             else []
         )
@@ -220,36 +221,34 @@ class FileApi:
             raise BadInput(
                 f"the node reported {quoted(stray.path)}, which is not a declared output."
             )
-        project, digests = reader.specs.step(part.step["id"]).project, [f.digest for f in made]
-        await self._commits.request(
-            partial(pin_sent, self._commits.database, project, digests, began)
-        )
+        project, digests = ledger.specs.step(part.step.id).project, [f.digest for f in made]
+        await self._commits.request(partial(keep_uploads, project, digests, began))
         return as_json(
             files.JobOutputs(job.id, paths.outermost(each.path for each in declared), made)
         )
 
-    async def _scene(self, request: Request) -> Response:
-        part = self._scope(request).the_job("debug")
-        return as_json(queries.scene(self._commits.reader, part, caller_of(request).is_local))
+    async def _debug_context(self, request: Request) -> Response:
+        part = self._scope(request).single_job("debug")
+        return as_json(queries.debug_context(self._view.ledger, part, caller_of(request).is_local))
 
     async def _outline(self, request: Request) -> Response:
         with_rows = query_of(request, OutlineQuery).rows.split(",")
         scope = self._scope(request)
 
-        def outline(snapshot: Database) -> Response:
-            return as_json(queries.outline(Reader(snapshot), scope, with_rows))
+        def outline(snapshot: LedgerReader) -> Response:
+            return as_json(queries.outline(snapshot, scope, with_rows))
 
-        return await on_snapshot(self._commits, lambda: outline)
+        return await self._view.on_snapshot(outline)
 
     async def _inputs(self, request: Request) -> Response:
         cursor = query_of(request, JobsQuery).cursor
-        return as_json(submitted_inputs.page(self._commits.reader, self._scope(request), cursor))
+        return as_json(submitted_inputs.page(self._view.ledger, self._scope(request), cursor))
 
     async def _old_outputs(self, request: Request) -> Response:
-        asked, reader = await body_of(request, files.FilesInProject), self._commits.reader
-        return as_json(old_outputs.among(reader, asked, permissions_of(request, reader).sees))
+        asked, ledger = await body_of(request, files.FilesInProject), self._view.ledger
+        return as_json(old_outputs.among(ledger, asked, permissions_of(request, ledger).sees))
 
     async def _provenance(self, request: Request) -> Response:
         path = decode(query_of(request, FileQuery).path.encode(), str, "the path")
-        reader = self._commits.reader
-        return as_json(queries.provenance(reader, path, permissions_of(request, reader).sees))
+        ledger = self._view.ledger
+        return as_json(queries.provenance(ledger, path, permissions_of(request, ledger).sees))

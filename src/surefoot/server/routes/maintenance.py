@@ -11,18 +11,18 @@ from starlette.responses import Response
 from surefoot.errors import Unavailable
 from surefoot.home import Home
 from surefoot.ledger.backups import write_backup
-from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol.maintenance import Collect, Collected
 from surefoot.protocol.views import Audit
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.secrets import Vault
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.home_lock import place_of
 from surefoot.server.http.bodies import as_json, body_of, streamed
 from surefoot.server.http.endpoint import ADMINS, Endpoint
-from surefoot.server.maintenance.audit import audit
+from surefoot.server.maintenance.audit import Rewrite, audit
 from surefoot.server.maintenance.gc_loop import GarbageCollector
-from surefoot.server.snapshots import on_snapshot
+from surefoot.server.read_view import ReadView
 from surefoot.spec.text import counted
 from surefoot.storage.store import Store
 
@@ -33,16 +33,20 @@ class MaintenanceApi:
     def __init__(
         self,
         home: Home,
-        commits: CommitLoop,
+        view: ReadView,
+        commits: CommitQueue,
         store: Store,
         vault: Vault,
         garbage_collector: GarbageCollector,
+        rewrite: Rewrite,
     ) -> None:
         self._home = home
+        self._view = view
         self._commits = commits
         self._store = store
         self._vault = vault
         self._garbage_collector = garbage_collector
+        self._rewrite = rewrite
 
     def endpoints(self) -> list[Endpoint]:
         return [
@@ -57,7 +61,13 @@ class MaintenanceApi:
                     None,
                 ),
                 ("POST /v1/gc", self._collect, "Remove what is old.", Collected, Collect),
-                ("GET /v1/backup", self._backup, "The ledger, as a SQLite file.", bytes, None),
+                (
+                    "GET /v1/backup",
+                    self._backup,
+                    "Download the ledger as a SQLite file.",
+                    bytes,
+                    None,
+                ),
             )
         ]
 
@@ -65,10 +75,9 @@ class MaintenanceApi:
         await administer(self._commits, request, event, lambda _: message, str)
 
     async def _audit(self, request: Request) -> Response:
+        rewrite = self._rewrite if request.method == "POST" else None
         async with self._garbage_collector.lock:
-            done = await audit(
-                self._commits, self._store, self._vault, may_repair=request.method == "POST"
-            )
+            done = await audit(self._view, self._store, self._vault, rewrite)
         if done.repaired:
             await self._note(request, "audit --repair", counted(len(done.repaired), "problem"))
         return as_json(done)
@@ -82,14 +91,16 @@ class MaintenanceApi:
 
     async def _backup(self, request: Request) -> Response:
         await self._note(request, "backup", "of the ledger")
-        file = await on_snapshot(self._commits, lambda: partial(_copy, self._home))
+        file = await self._view.on_snapshot(partial(_copy, self._home))
         return streamed(file, "application/octet-stream")
 
 
-def _copy(home: Home, database: Database) -> IO[bytes]:
+def _copy(home: Home, ledger: LedgerReader) -> IO[bytes]:
     try:
         with TemporaryDirectory(dir=home.path, prefix="backup-") as folder:
-            write_backup(database, path := os.path.join(folder, "ledger.db"), place_of(home))
+            write_backup(ledger, path := os.path.join(folder, "ledger.db"), place_of(home))
             return open(path, "rb")
     except OSError as error:
-        raise Unavailable(f"the server cannot hold the backup: {error.strerror}.") from None
+        raise Unavailable(
+            f"the server cannot write the backup to a temporary file: {error.strerror}."
+        ) from None

@@ -17,8 +17,6 @@ from surefoot.core.model.state import State
 from surefoot.core.nodes import lifecycle, quarantine
 from surefoot.core.pools import launches
 from surefoot.errors import BadInput, NotFound
-from surefoot.ledger.drivers.base import Row
-from surefoot.ledger.load_state import node_from
 from surefoot.protocol import link
 from surefoot.protocol.access import Enrolled, Enrolment, Terms
 from surefoot.protocol.pools import LaunchConfig, StepReport
@@ -27,20 +25,25 @@ from surefoot.protocol.states import Reason
 from surefoot.protocol.views import NodeEvent, NodeView, Why
 from surefoot.server.auth import tokens
 from surefoot.server.auth.admin_log import administer
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http import listeners
 from surefoot.server.http.bodies import as_json, body_of, query_of
 from surefoot.server.http.endpoint import ADMINS, ENROLLERS, Endpoint, caller_of
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.nodes.socket_transport import SocketLink
-from surefoot.spec.text import from_bytes, quoted
+from surefoot.server.read_view import ReadView
+from surefoot.server.transaction import Transaction
+from surefoot.spec.text import quoted
 from surefoot.storage.store import Store
 
 
 class NodeApi:
     """The routes that inspect, drain and enrol nodes, and the WebSocket for their links."""
 
-    def __init__(self, commits: CommitLoop, links: NodeConnections, store: Store) -> None:
+    def __init__(
+        self, view: ReadView, commits: CommitQueue, links: NodeConnections, store: Store
+    ) -> None:
+        self._view = view
         self._commits = commits
         self._links = links
         self._store = store
@@ -53,7 +56,7 @@ class NodeApi:
             Endpoint(
                 "GET /v1/nodes/{node}/history",
                 self._history,
-                "What happened to a node.",
+                "List what has happened to a node.",
                 list[NodeEvent],
             ),
             Endpoint("GET /v1/nodes/{node}", self._node, "Describe a node.", NodeView),
@@ -74,7 +77,7 @@ class NodeApi:
             Endpoint(
                 "GET /v1/enrolment",
                 self._terms,
-                "What a node token is good for.",
+                "Give the settings that a node needs in order to enrol.",
                 Terms,
                 roles=ENROLLERS,
             ),
@@ -98,15 +101,15 @@ class NodeApi:
 
     def _find(self, request: Request) -> Node:
         name = request.path_params["node"]
-        row = self._commits.database.one("node", id=name)
-        if row is None:
+        saved = self._view.ledger.nodes.find(name)
+        if saved is None:
             raise NotFound(f"there is no node {quoted(name)}. Next: surefoot nodes --all")
-        return self._commits.state.nodes.get(row["id"]) or node_from(row)
+        return self._view.state.nodes.get(saved.id) or saved
 
     async def _nodes(self, request: Request) -> Response:
         with_ended = query_of(request, ListQuery).all
-        ended = self._commits.database.all("ended_nodes") if with_ended else []
-        listed = (*map(node_from, ended), *self._commits.state.nodes.values())
+        ended = self._view.ledger.nodes.ended() if with_ended else []
+        listed = (*ended, *self._view.state.nodes.values())
         return as_json(list(map(_node_view, listed)))
 
     async def _node(self, request: Request) -> Response:
@@ -116,12 +119,11 @@ class NodeApi:
         return as_json(waiting.why_node(self._find(request)))
 
     async def _history(self, request: Request) -> Response:
-        rows = self._commits.database.all("node_events", node=self._find(request).id)
-        return as_json(list(map(_event_from, rows)))
+        return as_json(self._view.ledger.nodes.events(self._find(request).id))
 
     async def _drain(self, draining: bool, request: Request) -> Response:
-        def decide(state: State) -> NodeView:
-            node = self._find(request)
+        def decide(tx: Transaction) -> NodeView:
+            state, node = tx.state, self._find(request)
             if node.id not in state.nodes:
                 raise BadInput(f"node {node.id} is {node.state}.")
             lifecycle.set_draining(state, node, draining)
@@ -135,19 +137,21 @@ class NodeApi:
         )
 
     async def _terms(self, request: Request) -> Response:
-        def brief(state: State) -> LaunchConfig:
-            launches.on_called_in(state, launch := _launch_of(request, state))
+        def configure(tx: Transaction) -> LaunchConfig:
+            launches.on_called_in(tx.state, launch := _launch_of(request, tx.state))
             return LaunchConfig(launch.node.id, replace(launch.pool.spec, options={}))
 
         caller, store = caller_of(request), None if self._store.bucket else self._store.name
-        launch_config = await self._commits.request(brief) if caller.launch else None
+        launch_config = await self._commits.request(configure) if caller.launch else None
         return as_json(
             Terms(link.PROTOCOL, caller.pool, store, launch_config, surefoot.__version__)
         )
 
     async def _note_step(self, request: Request) -> Response:
         report = await body_of(request, StepReport)
-        await self._commits.request(lambda s: launches.on_step(s, _launch_of(request, s), report))
+        await self._commits.request(
+            lambda tx: launches.on_step(tx.state, _launch_of(request, tx.state), report)
+        )
         return as_json(None)
 
     async def _enrol(self, request: Request) -> Response:
@@ -158,12 +162,14 @@ class NodeApi:
                 "Install the same version of Surefoot on both."
             )
 
-        def decide(state: State) -> Enrolled:
+        def decide(tx: Transaction) -> Enrolled:
             if caller.launch:
-                _launch_of(request, state)
-            elif any(enrolment.node.startswith(pool.prefix) for pool in state.pools.values()):
-                raise BadInput(f"the id {enrolment.node} is kept for a node that a pool launches.")
-            return tokens.enrol(self._commits.database, caller, enrolment)
+                _launch_of(request, tx.state)
+            elif any(enrolment.node.startswith(pool.prefix) for pool in tx.state.pools.values()):
+                raise BadInput(
+                    f"the id {enrolment.node} is reserved for a node that a pool launches."
+                )
+            return tokens.enrol(tx.ledger, caller, enrolment)
 
         return as_json(await self._commits.request(decide))
 
@@ -172,7 +178,7 @@ class NodeApi:
         if caller.node is None or socket.query_params.get("protocol") != str(link.PROTOCOL):
             await socket.close()
             return
-        listeners.make_room_for(len(self._commits.state.nodes))
+        listeners.make_room_for(len(self._view.state.nodes))
         await socket.accept()
         agent = SocketLink(socket)
         serving = asyncio.create_task(self._links.serve(agent, caller))
@@ -187,11 +193,6 @@ def _launch_of(request: Request, state: State) -> Launch:
     if node is None or node.launch is None:
         raise BadInput("this launch token has expired: the pool no longer needs its node.")
     return node.launch
-
-
-def _event_from(row: Row) -> NodeEvent:
-    output = None if row["output"] is None else from_bytes(row["output"])
-    return NodeEvent(row["at"], row["event"], row["message"], row["step"], row["exit_code"], output)
 
 
 def _node_view(node: Node) -> NodeView:

@@ -13,20 +13,20 @@ from msgspec import Meta
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from surefoot.core.model.state import State
 from surefoot.core.nodes import disk_space
 from surefoot.errors import BadInput, Forbidden, NotFound, Unavailable
 from surefoot.home import Home
-from surefoot.ledger import references
-from surefoot.ledger.drivers.base import Database
+from surefoot.ledger.tables.objects import Holder
 from surefoot.node.keeper.free_space import NO_SPACE_ERRORS, WORKING_ROOM_BYTES, free_space
 from surefoot.protocol.files import Progress
 from surefoot.protocol.queries import ObjectQuery
 from surefoot.server.auth.permissions import permissions_of
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of, query_of, read_body, scratch
 from surefoot.server.http.endpoint import WITH_NODES, Endpoint, RetryLater, caller_of
 from surefoot.server.nodes.connections import NodeConnections
+from surefoot.server.read_view import ReadView
+from surefoot.server.transaction import Transaction
 from surefoot.spec.files import DIGEST
 from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SUBMISSION_BYTES
 from surefoot.spec.text import quoted
@@ -39,15 +39,13 @@ T = TypeVar("T")
 _Digests = list[Annotated[str, Meta(pattern=f"^{DIGEST}$", max_length=64)]]
 
 
-def pin_sent(
-    database: Database, project: str, digests: list[str], began: int, state: State
-) -> bool:
+def keep_uploads(project: str, digests: list[str], began: int, tx: Transaction) -> bool:
     """Keep uploaded objects for a day, or until a submission refers to them.
 
     Return False if `gc` may have deleted any of them since the upload began.
     """
-    if is_stored := references.take_back(database, digests, began) is None:
-        references.hold(database, references.Holder("upload", state.next_id(), project), digests)
+    if is_stored := tx.ledger.objects.clear_tombstones(digests, began) is None:
+        tx.ledger.objects.add_references(Holder("upload", tx.state.next_id(), project), digests)
     return is_stored
 
 
@@ -55,8 +53,9 @@ class ObjectApi:
     """The routes for resumable uploads to the object store, and downloads from it."""
 
     def __init__(
-        self, home: Home, commits: CommitLoop, links: NodeConnections, store: Store
+        self, home: Home, view: ReadView, commits: CommitQueue, links: NodeConnections, store: Store
     ) -> None:
+        self._view = view
         self._commits = commits
         self._home = home
         self._links = links
@@ -78,7 +77,7 @@ class ObjectApi:
                 (
                     "POST /v1/objects/missing",
                     self._missing,
-                    "Say which the store lacks.",
+                    "List the objects that the store does not have.",
                     list[str],
                     _Digests,
                 ),
@@ -114,9 +113,11 @@ class ObjectApi:
         query, node = query_of(request, ObjectQuery), caller_of(request).node
         is_allowed = node is None or self._links.allows(node, query.attempt, digest)
         if is_allowed is None:
-            raise RetryLater(f"node {node} has no link.")
+            raise RetryLater(f"node {node} is not connected to the server.")
         if not is_allowed:
-            raise Forbidden(f"that is not for an attempt that node {node} holds.")
+            if digest:
+                raise Forbidden(f"no attempt on node {node} needs the object {digest}.")
+            raise Forbidden(f"attempt {query.attempt} is not assigned to node {node}.")
         return query
 
     def _hidden(self, request: Request, digests: list[str]) -> list[str]:
@@ -125,17 +126,15 @@ class ObjectApi:
         To a user, the store appears to hold only what their projects have uploaded or made.
         """
         is_node = caller_of(request).node is not None
-        return [] if is_node else permissions_of(request, self._commits.reader).unreadable(digests)
+        return [] if is_node else permissions_of(request, self._view.ledger).unreadable(digests)
 
-    async def _note_sent(self, request: Request, digests: list[str], began: int) -> None:
+    async def _record_upload(self, request: Request, digests: list[str], began: int) -> None:
         if caller_of(request).node is None:
-            project, commits = permissions_of(request, self._commits.reader).personal, self._commits
-            if not await commits.request(
-                partial(pin_sent, commits.database, project, digests, began)
-            ):
-                raise RetryLater("gc was removing the same bytes.")
+            project = permissions_of(request, self._view.ledger).personal
+            if not await self._commits.request(partial(keep_uploads, project, digests, began)):
+                raise RetryLater("gc was deleting the same file, so it must be uploaded again.")
 
-    async def _lacking(self, request: Request, digests: list[str]) -> list[str]:
+    async def _missing_for_caller(self, request: Request, digests: list[str]) -> list[str]:
         lacking = set(self._hidden(request, digests))
         others = [each for each in digests if each not in lacking]
         lacking.update(await self._in_thread(lambda: self._store.object_store.missing(others)))
@@ -156,10 +155,10 @@ class ObjectApi:
             return
         node_id, attempt_id = caller_of(request).node, query_of(request, ObjectQuery).attempt
 
-        def decide(state: State) -> None:
-            node = state.nodes.get(node_id or "")
+        def decide(tx: Transaction) -> None:
+            node = tx.state.nodes.get(node_id or "")
             if node and (attempt := node.attempts.get(attempt_id)):
-                disk_space.on_output_does_not_fit(state, attempt, object_bytes, free.disk_bytes)
+                disk_space.on_output_does_not_fit(tx.state, attempt, object_bytes, free.disk_bytes)
 
         self._commits.post(decide)
         raise Unavailable(
@@ -170,7 +169,7 @@ class ObjectApi:
     async def _missing(self, request: Request) -> Response:
         self._allow(request)
         digests = await body_of(request, _Digests)
-        return as_json(await self._lacking(request, digests))
+        return as_json(await self._missing_for_caller(request, digests))
 
     async def _receive_small(self, request: Request) -> Response:
         self._allow(request)
@@ -182,18 +181,24 @@ class ObjectApi:
             def next_object() -> bytes | None:
                 if not (line := file.readline(32)):
                     return None
-                size = int(line) if line.strip().isdigit() else -1
-                if not 0 <= size <= MAX_COPIED_BYTES or len(data := file.read(size)) < size:
+                if not line.strip().isdigit():
+                    raise BadInput("each object must begin with a line that gives its size.")
+                if (size := int(line)) > MAX_COPIED_BYTES:
                     raise BadInput(
-                        f"an object is its size, at most {MAX_COPIED_BYTES}, then its bytes."
+                        f"an object has {size:,} bytes, and this route takes at most "
+                        f"{MAX_COPIED_BYTES:,}."
+                    )
+                if len(data := file.read(size)) < size:
+                    raise BadInput(
+                        f"the request ends after {len(data):,} of an object's {size:,} bytes."
                     )
                 return data
 
-            began = self._commits.state.last_id
+            began = self._view.state.last_id
             digests = await self._in_thread(
                 lambda: self._store.object_store.write(iter(next_object, None))
             )
-        await self._note_sent(request, digests, began)
+        await self._record_upload(request, digests, began)
         return as_json(digests)
 
     async def _send(self, request: Request) -> Response:
@@ -225,7 +230,7 @@ class ObjectApi:
         digest, path = _digest_in(request), self._unfinished(request)
         if finishing := self._finishing.get(path):
             await asyncio.wait([finishing])
-        is_held = not await self._lacking(request, [digest])
+        is_held = not await self._missing_for_caller(request, [digest])
         offset = os.path.getsize(path) if os.path.exists(path) else 0
         size = query_of(request, ObjectQuery).size
         if not is_held and size > offset:
@@ -234,10 +239,13 @@ class ObjectApi:
 
     async def _receive(self, request: Request) -> Response:
         query, digest, path = self._allow(request), _digest_in(request), self._unfinished(request)
-        if path in self._finishing or query.offset > (
-            os.path.getsize(path) if os.path.exists(path) else 0
-        ):
-            raise RetryLater("the upload is not where the request says.")
+        if path in self._finishing:
+            raise RetryLater(f"an earlier upload of {digest} is still being checked.")
+        if query.offset > (received := os.path.getsize(path) if os.path.exists(path) else 0):
+            raise RetryLater(
+                f"the upload cannot resume at byte {query.offset:,}, because the server has only "
+                f"{received:,} bytes."
+            )
         self._writers[path] = request
         try:
             await self._write(request, path, query)
@@ -246,9 +254,9 @@ class ObjectApi:
                 del self._writers[path]
 
         async def finish() -> None:
-            began = self._commits.state.last_id
+            began = self._view.state.last_id
             await self._in_thread(lambda: self._finish(path, digest))
-            await self._note_sent(request, [digest], began)
+            await self._record_upload(request, [digest], began)
 
         finishing = asyncio.ensure_future(finish())
         self._finishing[path] = finishing
@@ -264,9 +272,11 @@ class ObjectApi:
             async for chunk in request.stream():  # The stream ends with an empty chunk.
                 block += chunk
                 if self._writers.get(path) is not request:
-                    raise RetryLater("another request has taken the upload over.")
+                    raise RetryLater("a newer request has resumed this upload.")
                 if file.tell() + len(block) > query.size:
-                    raise BadInput("the object is longer than its size.")
+                    raise BadInput(
+                        f"the object is longer than its stated size of {query.size:,} bytes."
+                    )
                 if len(block) >= BLOCK_BYTES or not chunk:
                     await self._in_thread(partial(_write_out, file, block))
                     block.clear()

@@ -16,13 +16,14 @@ from surefoot.errors import BadInput
 from surefoot.home import Home
 from surefoot.protocol.pools import Deletion, PlanView, PoolView
 from surefoot.protocol.states import PoolState
-from surefoot.protocol.views import NodeEvent, Why
+from surefoot.protocol.views import Why
 from surefoot.server.auth.admin_log import administer
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint
 from surefoot.server.pools.agent_listeners import AgentListeners, check_addresses
 from surefoot.server.pools.engine_calls import call, in_one_line, open_engine
+from surefoot.server.read_view import ReadView
 from surefoot.spec.pools import PoolSpec, check_pool
 
 _EVENTS_SHOWN = 20
@@ -31,17 +32,27 @@ _EVENTS_SHOWN = 20
 class PoolApi:
     """The routes that list, explain, apply, resume and delete pools."""
 
-    def __init__(self, home: Home, commits: CommitLoop, listeners: AgentListeners) -> None:
+    def __init__(
+        self, home: Home, view: ReadView, commits: CommitQueue, listeners: AgentListeners
+    ) -> None:
         self._home = home
+        self._view = view
         self._commits = commits
         self._listeners = listeners
 
     def endpoints(self) -> list[Endpoint]:
         return [
             Endpoint("GET /v1/pools", self._list, "List pools.", list[PoolView]),
-            Endpoint("GET /v1/pools/{pool}", self._status, "A pool, and what it did.", PoolView),
+            Endpoint(
+                "GET /v1/pools/{pool}",
+                self._status,
+                "Describe a pool and its recent events.",
+                PoolView,
+            ),
             Endpoint("GET /v1/pools/{pool}/why", self._why, "Explain a pool's state.", Why),
-            Endpoint("GET /v1/plans", self._plans, "What each pool will do next.", list[PlanView]),
+            Endpoint(
+                "GET /v1/plans", self._plans, "Say what each pool will do next.", list[PlanView]
+            ),
             Endpoint(
                 "POST /v1/pools",
                 self._apply,
@@ -68,28 +79,27 @@ class PoolApi:
         ]
 
     def _find(self, request: Request) -> Pool:
-        return admin.find(self._commits.state, request.path_params["pool"])
+        return admin.find(self._view.state, request.path_params["pool"])
 
     async def _list(self, _request: Request) -> Response:
-        return as_json(list(map(_view, pools.visible(self._commits.state))))
+        return as_json(list(map(_pool_view, pools.visible(self._view.state))))
 
     async def _status(self, request: Request) -> Response:
-        view = _view(self._find(request))
-        rows = self._commits.database.all("pool_events", pool=view.name, limit=_EVENTS_SHOWN)
-        view.events = [NodeEvent(row["at"], row["event"], row["message"]) for row in rows[::-1]]
+        view = _pool_view(self._find(request))
+        view.events = self._view.ledger.pools.last_events(view.name, _EVENTS_SHOWN)
         return as_json(view)
 
     async def _why(self, request: Request) -> Response:
         return as_json(pools.why_pool(self._find(request)))
 
     async def _plans(self, _request: Request) -> Response:
-        return as_json(pools.plan_views(self._commits.state))
+        return as_json(pools.plan_views(self._view.state))
 
     async def _apply(self, request: Request) -> Response:
         spec, tag = await body_of(request, PoolSpec), secrets.token_hex(3)
         check_pool(spec)
         check_addresses(spec)
-        pool, listed = self._commits.state.pools.get(spec.name) or Pool(spec, tag), None
+        pool, listed = self._view.state.pools.get(spec.name) or Pool(spec, tag), None
         # Skip the engine check for a change that keeps the same kind of node, so that a pool can be
         # scaled down while its engine is closed for maintenance.
         if spec == pool.spec or not spec.makes_the_same_nodes_as(pool.spec):
@@ -103,7 +113,11 @@ class PoolApi:
         self, request: Request, action: str, decide: Callable[[State], Pool]
     ) -> PoolView:
         return await administer(
-            self._commits, request, f"pool {action}", lambda s: _view(decide(s)), lambda v: v.name
+            self._commits,
+            request,
+            f"pool {action}",
+            lambda tx: _pool_view(decide(tx.state)),
+            lambda v: v.name,
         )
 
     async def _check_with_engine(self, spec: PoolSpec, pool: Pool) -> set[str] | None:
@@ -145,7 +159,7 @@ class PoolApi:
         return as_json(await self._administer(request, "delete", decide))
 
 
-def _view(pool: Pool) -> PoolView:
+def _pool_view(pool: Pool) -> PoolView:
     spec, is_stuck = pool.spec, bool(pool.trouble or pool.state is PoolState.PAUSED)
     return PoolView(
         name=pool.name,

@@ -6,11 +6,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from surefoot.core.costs import budgets
-from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Limit, Project
 from surefoot.core.tenancy import admin
 from surefoot.errors import NotFound
-from surefoot.ledger.projects import save_project
 from surefoot.protocol.projects import (
     AdminEvent,
     LimitChange,
@@ -21,10 +19,12 @@ from surefoot.protocol.projects import (
 from surefoot.protocol.queries import ListQuery
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.permissions import permissions_of
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of, query_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint
+from surefoot.server.read_view import ReadView
 from surefoot.server.routes.schedules import delete_schedule
+from surefoot.server.transaction import Transaction
 from surefoot.spec.money import format_money
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import counted, quoted
@@ -33,7 +33,8 @@ from surefoot.spec.text import counted, quoted
 class ProjectApi:
     """The routes that list and change projects and named limits, and read the admin log."""
 
-    def __init__(self, commits: CommitLoop) -> None:
+    def __init__(self, view: ReadView, commits: CommitQueue) -> None:
+        self._view = view
         self._commits = commits
 
     def endpoints(self) -> list[Endpoint]:
@@ -48,7 +49,7 @@ class ProjectApi:
             (
                 "projects/{project}/delete",
                 self._delete_project,
-                "Drop its terms and members.",
+                "Delete a project's quotas, members, secrets, schedules and workflows.",
                 ProjectView,
                 None,
             ),
@@ -61,7 +62,7 @@ class ProjectApi:
             Endpoint(
                 "GET /v1/administration",
                 self._events,
-                "What admins have done.",
+                "List what admins have done.",
                 list[AdminEvent],
                 ListQuery,
                 roles=ADMINS,
@@ -72,13 +73,13 @@ class ProjectApi:
             ),
         ]
 
-    def _view(self, project: Project) -> ProjectView:
-        members = self._commits.database.all("members", project=project.name)
+    def _project_view(self, project: Project) -> ProjectView:
+        members = self._view.ledger.projects.members(project.name)
         return ProjectView(
             name=project.name,
             weight=project.weight,
             pools=project.allotments,
-            members={row["name"]: row["role"] for row in members},
+            members={row.name: row.role for row in members},
             millicpus={pool: held for pool, held in project.millicpus_in.items() if held},
             budget=project.budget,
             budget_state=project.budget_state,
@@ -86,25 +87,20 @@ class ProjectApi:
         )
 
     async def _projects(self, request: Request) -> Response:
-        state, permissions = self._commits.state, permissions_of(request, self._commits.reader)
+        state, permissions = self._view.state, permissions_of(request, self._view.ledger)
         names = {*permissions.projects}
         if permissions.is_admin:
-            names.update(row["name"] for row in self._commits.database.all("projects"))
+            names.update(row.name for row in self._view.ledger.projects.all())
             names.update(batch.account.project.name for batch in state.batches.values())
-        return as_json([self._view(state.projects.get(n) or Project(n)) for n in sorted(names)])
+        return as_json(
+            [self._project_view(state.projects.get(n) or Project(n)) for n in sorted(names)]
+        )
 
     async def _set_project(self, request: Request) -> Response:
         name, change = _project_in(request), await body_of(request, ProjectChange)
 
-        def decide(state: State) -> ProjectView:
-            database, project = self._commits.database, admin.set_project(state, name, change)
-            save_project(database, project, state.wall)
-            budgets.review_budgets(state)
-            for user, role in change.members.items():
-                database.all(
-                    "save_member" if role else "delete_member", name=user, project=name, role=role
-                )
-            return self._view(project)
+        def decide(tx: Transaction) -> ProjectView:
+            return self._project_view(change_project(tx, name, change))
 
         said = "; ".join((name, *_in_words(change)))
         return as_json(
@@ -114,32 +110,31 @@ class ProjectApi:
     async def _delete_project(self, request: Request) -> Response:
         name = _project_in(request)
 
-        def decide(state: State) -> ProjectView:
-            database = self._commits.database
-            if not database.one("project", project=name):
+        def decide(tx: Transaction) -> ProjectView:
+            state, ledger = tx.state, tx.ledger
+            if not ledger.projects.is_set_up(name):
                 raise NotFound(f"there is no project {quoted(name)}. Next: surefoot project list")
             project = admin.reset_project(state, name)
-            for query in ("delete_members", "delete_secrets", "delete_workflows", "delete_project"):
-                database.all(query, project=name)
+            ledger.secrets.delete_all(name)
+            ledger.workflows.delete_all(name)
+            ledger.projects.delete(name)
             for schedule in [each for each in state.schedules.values() if each.project == name]:
-                delete_schedule(database, state, schedule)
-            return self._view(project)
+                delete_schedule(tx, schedule)
+            return self._project_view(project)
 
         return as_json(
             await administer(self._commits, request, "project delete", decide, lambda _: name)
         )
 
     async def _limits(self, _request: Request) -> Response:
-        return as_json(
-            [_limit_view(each) for _, each in sorted(self._commits.state.limits.items())]
-        )
+        return as_json([_limit_view(each) for _, each in sorted(self._view.state.limits.items())])
 
     async def _set_limit(self, request: Request) -> Response:
         name, change = parse_name(request.path_params["limit"]), await body_of(request, LimitChange)
 
-        def decide(state: State) -> LimitView:
-            limit = admin.set_limit(state, name, change)
-            self._commits.database.all("save_limit", name=name, count=limit.count, per=limit.per)
+        def decide(tx: Transaction) -> LimitView:
+            limit = admin.set_limit(tx.state, name, change)
+            tx.ledger.projects.save_limit(limit)
             return _limit_view(limit)
 
         def in_words(view: LimitView) -> str:
@@ -150,9 +145,9 @@ class ProjectApi:
     async def _delete_limit(self, request: Request) -> Response:
         name = request.path_params["limit"]
 
-        def decide(state: State) -> LimitView:
-            view = _limit_view(admin.delete_limit(state, name))
-            self._commits.database.all("delete_limit", name=name)
+        def decide(tx: Transaction) -> LimitView:
+            view = _limit_view(admin.delete_limit(tx.state, name))
+            tx.ledger.projects.delete_limit(name)
             return view
 
         return as_json(
@@ -160,10 +155,18 @@ class ProjectApi:
         )
 
     async def _events(self, request: Request) -> Response:
-        rows = self._commits.database.all("admin_events", limit=query_of(request, ListQuery).limit)
-        return as_json(
-            [AdminEvent(r["at"], r["who"], r["event"], r["message"]) for r in rows[::-1]]
-        )
+        limit = query_of(request, ListQuery).limit
+        return as_json(self._view.ledger.projects.last_admin_events(limit))
+
+
+def change_project(tx: Transaction, name: str, change: ProjectChange) -> Project:
+    project = admin.set_project(tx.state, name, change)
+    tx.ledger.projects.save(project)
+    tx.ledger.usage.load_spending(project, tx.state.wall)
+    budgets.review_budgets(tx.state)
+    for user, role in change.members.items():
+        tx.ledger.projects.set_member(name, user, role)
+    return project
 
 
 def _project_in(request: Request) -> str:
@@ -179,7 +182,7 @@ def _in_words(change: ProjectChange) -> Iterator[str]:
         yield f"budget {format_money(budget.millionths)} ({budget.period})"
     elif budget is None:
         yield "no budget"
-    yield from (f"{pool}: {terms or 'no terms'}" for pool, terms in change.pools.items())
+    yield from (f"{pool}: {terms or 'no quota'}" for pool, terms in change.pools.items())
     yield from (f"{user}: {role or 'removed'}" for user, role in change.members.items())
 
 

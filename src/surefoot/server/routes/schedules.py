@@ -8,13 +8,11 @@ from msgspec.structs import astuple
 from starlette.requests import Request
 from starlette.responses import Response
 
-from surefoot.core.model.state import State
 from surefoot.core.scheduling.recurring import Schedule
 from surefoot.errors import BadInput, NotFound, TooLarge
-from surefoot.ledger import references
-from surefoot.ledger.drivers.base import Database
-from surefoot.ledger.references import Holder
-from surefoot.protocol import codec
+from surefoot.ledger.tables.objects import Holder
+from surefoot.ledger.tables.schedules import ScheduledSubmissionRow
+from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol.projects import ProjectQuery
 from surefoot.protocol.schedules import Progress, Recurrence, ScheduleView
 from surefoot.server.auth.admin_log import administer
@@ -22,9 +20,11 @@ from surefoot.server.auth.permissions import permissions_of
 from surefoot.server.batches import submit
 from surefoot.server.batches.admission import Admission
 from surefoot.server.batches.submission import Submission
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, query_of, read_body
 from surefoot.server.http.endpoint import Endpoint, Lines, caller_of
+from surefoot.server.read_view import ReadView
+from surefoot.server.transaction import Transaction
 from surefoot.spec import limits
 from surefoot.spec.batch import BatchSpec, Part
 from surefoot.spec.settings import parse_name
@@ -34,7 +34,8 @@ from surefoot.spec.text import quoted
 class ScheduleApi:
     """The routes that list, set, pause, resume and delete schedules."""
 
-    def __init__(self, commits: CommitLoop, admission: Admission) -> None:
+    def __init__(self, view: ReadView, commits: CommitQueue, admission: Admission) -> None:
+        self._view = view
         self._commits = commits
         self._admission = admission
 
@@ -54,7 +55,7 @@ class ScheduleApi:
                 Endpoint(
                     f"POST /v1/schedules/{{name}}/{action}",
                     partial(self._change, action, change),
-                    f"As surefoot schedule {action}.",
+                    f"Do what `surefoot schedule {action}` does.",
                     ScheduleView,
                     ProjectQuery,
                 )
@@ -64,27 +65,28 @@ class ScheduleApi:
 
     async def _list(self, request: Request) -> Response:
         permissions, schedules = (
-            permissions_of(request, self._commits.reader),
-            self._commits.state.schedules,
+            permissions_of(request, self._view.ledger),
+            self._view.state.schedules,
         )
         return as_json(
-            [_view(each) for each in schedules.values() if permissions.sees(each.project)]
+            [_schedule_view(each) for each in schedules.values() if permissions.sees(each.project)]
         )
 
     async def _set(self, request: Request) -> Response:
         name, rule = parse_name(request.path_params["name"]), query_of(request, Recurrence)
-        caller, database = caller_of(request), self._commits.database
+        caller = caller_of(request)
         await read_body(request, limits.MAX_SCHEDULE_BYTES, lines := io.BytesIO())
         submission = await self._admission.read(request, lines)
         spec, project = submission.spec, submission.project
         if spec.after or spec.key or spec.into is not None:
             raise BadInput("a schedule takes no --after, --key or --into.")
 
-        def decide(state: State) -> ScheduleView:
+        def decide(tx: Transaction) -> ScheduleView:
+            state = tx.state
             own = {each.name: each for each in state.schedules.values() if each.project == project}
             if name not in own and len(own) >= limits.MAX_SCHEDULES_PER_PROJECT:
                 raise TooLarge(f"project {project} has {len(own)} schedules, which is the limit.")
-            submit.check(self._commits.reader, submission, state)
+            submit.check(tx, submission)
             submit.check_inputs(submission, submission.parts())
             before = own.get(name)
             schedule = Schedule(
@@ -95,32 +97,31 @@ class ScheduleApi:
                 rule,
                 Progress(None),
             )
-            _resume(database, state, schedule)
+            _resume(tx, schedule)
             if before:
                 schedule.progress.last_batch = before.progress.last_batch
             state.schedules[schedule.id] = schedule
-            _save(database, schedule, submission, caller.role, lines.getvalue())
-            return _view(schedule)
+            _save(tx.ledger, schedule, submission, caller.role, lines.getvalue())
+            return _schedule_view(schedule)
 
         return as_json(await administer(self._commits, request, "schedule set", decide, _in_words))
 
     async def _change(
-        self, action: str, change: Callable[[Database, State, Schedule], None], request: Request
+        self, action: str, change: Callable[[Transaction, Schedule], None], request: Request
     ) -> Response:
         permissions, name = (
-            permissions_of(request, self._commits.reader),
+            permissions_of(request, self._view.ledger),
             request.path_params["name"],
         )
         project = query_of(request, ProjectQuery).project or permissions.default_project()
-        permissions.must_steer(project)
+        permissions.must_control(project)
 
-        def decide(state: State) -> ScheduleView:
-            for schedule in state.schedules.values():
+        def decide(tx: Transaction) -> ScheduleView:
+            for schedule in tx.state.schedules.values():
                 if (schedule.project, schedule.name) == (project, name):
-                    change(database := self._commits.database, state, schedule)
-                    progress = codec.encode(schedule.progress)
-                    database.all("save_schedule_progress", id=schedule.id, progress=progress)
-                    return _view(schedule)
+                    change(tx, schedule)
+                    tx.ledger.schedules.save_progress(schedule)
+                    return _schedule_view(schedule)
             raise NotFound(
                 f"project {quoted(project)} has no schedule {quoted(name)}. "
                 "Next: surefoot schedule list"
@@ -131,47 +132,35 @@ class ScheduleApi:
 
 
 def _save(
-    database: Database, schedule: Schedule, submission: Submission, role: str, lines: bytes
+    ledger: LedgerWriter, schedule: Schedule, submission: Submission, role: str, lines: bytes
 ) -> None:
     inputs = list(submission.stored_inputs(submission.parts()))
-    database.all(
-        "save_schedule",
-        id=schedule.id,
-        project=schedule.project,
-        name=schedule.name,
-        owner=schedule.owner,
-        role=role,
-        is_foreign=submission.spec.context.is_foreign,
-        rule=codec.encode(schedule.rule),
-        progress=codec.encode(schedule.progress),
-        inputs=codec.encode(inputs),
-    )
-    database.all("save_schedule_submission", id=schedule.id, lines=lines)
+    saved = ScheduledSubmissionRow(role, submission.spec.context.is_foreign, lines)
+    ledger.schedules.save(schedule, saved, inputs)
     holder = Holder("schedule", schedule.id, schedule.project)
-    references.hold_only(database, holder, (file.digest for file in inputs))
+    ledger.objects.replace_references(holder, (file.digest for file in inputs))
 
 
-def _pause(_database: Database, _state: State, schedule: Schedule) -> None:
+def _pause(_tx: Transaction, schedule: Schedule) -> None:
     schedule.progress.next_at = None
 
 
-def _resume(_database: Database, state: State, schedule: Schedule) -> None:
+def _resume(tx: Transaction, schedule: Schedule) -> None:
     """Set the schedule's next time from now. Times during the pause do not count as missed."""
     progress = schedule.progress
     if progress.next_at is None:
-        progress.next_at = schedule.after(max(state.wall, progress.last_due_at or 0))
+        progress.next_at = schedule.after(max(tx.state.wall, progress.last_due_at or 0))
     if progress.next_at is None:
-        raise BadInput(f"{quoted(schedule.rule.cron)} names no time to come.")
+        raise BadInput(f"{quoted(schedule.rule.cron)} matches no time in the future.")
 
 
-def delete_schedule(database: Database, state: State, schedule: Schedule) -> None:
-    del state.schedules[schedule.id]
-    database.all("delete_references", kind="schedule", holder=schedule.id)
-    for query in ("delete_schedule_submission", "delete_schedule"):
-        database.all(query, id=schedule.id)
+def delete_schedule(tx: Transaction, schedule: Schedule) -> None:
+    del tx.state.schedules[schedule.id]
+    tx.ledger.objects.delete_references("schedule", schedule.id)
+    tx.ledger.schedules.delete(schedule.id)
 
 
-def _view(schedule: Schedule) -> ScheduleView:
+def _schedule_view(schedule: Schedule) -> ScheduleView:
     progress = Progress(*astuple(schedule.progress))
     return ScheduleView(schedule.project, schedule.name, schedule.owner, schedule.rule, progress)
 

@@ -3,16 +3,17 @@
 from starlette.requests import Request
 from starlette.responses import Response
 
-from surefoot.core.model.state import State
 from surefoot.errors import BadInput, NotFound
-from surefoot.ledger.drivers.base import Row
+from surefoot.ledger.tables.secrets import SecretRow
 from surefoot.protocol.projects import NewSecret, ProjectQuery, SecretView
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.permissions import Permissions, permissions_of
 from surefoot.server.auth.secrets import Vault
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of, query_of
 from surefoot.server.http.endpoint import Endpoint
+from surefoot.server.read_view import ReadView
+from surefoot.server.transaction import Transaction
 from surefoot.spec import limits, webhooks
 from surefoot.spec.settings import parse_name, parse_secret_name
 
@@ -20,7 +21,8 @@ from surefoot.spec.settings import parse_name, parse_secret_name
 class SecretApi:
     """The routes that list, set and delete a project's secrets."""
 
-    def __init__(self, commits: CommitLoop, vault: Vault) -> None:
+    def __init__(self, view: ReadView, commits: CommitQueue, vault: Vault) -> None:
+        self._view = view
         self._commits = commits
         self._vault = vault
 
@@ -47,18 +49,18 @@ class SecretApi:
         ]
 
     def _place(self, request: Request) -> tuple[Permissions, str, str]:
-        permissions = permissions_of(request, self._commits.reader)
+        permissions = permissions_of(request, self._view.ledger)
         project = query_of(request, ProjectQuery).project or permissions.default_project()
         parse_name(project.removeprefix("~"))
-        permissions.must_steer(project)
+        permissions.must_control(project)
         return permissions, project, parse_secret_name(request.path_params["name"])
 
     async def _list(self, request: Request) -> Response:
         permissions, rows = (
-            permissions_of(request, self._commits.reader),
-            self._commits.database.all("secrets"),
+            permissions_of(request, self._view.ledger),
+            self._view.ledger.secrets.all(),
         )
-        return as_json([_view(row) for row in rows if permissions.sees(row["project"])])
+        return as_json([_secret_view(row) for row in rows if permissions.sees(row.project)])
 
     async def _set(self, request: Request) -> Response:
         (permissions, project, name), value = (
@@ -71,33 +73,30 @@ class SecretApi:
                 f"This one is {len(value):,}."
             )
         if b"\0" in value:
-            raise BadInput("this secret has a NUL byte, which no variable can hold.")
+            raise BadInput("this secret has a NUL byte, which an environment variable cannot hold.")
         if name == webhooks.KEY_NAME:
             webhooks.signing_key(value)
 
-        def decide(state: State) -> SecretView:
-            database = self._commits.database
-            sealed = self._vault.seal(database, project, name, value)
-            who = {"set_by": permissions.user, "set_at": state.wall}
-            return _view(
-                database.one("save_secret", project=project, name=name, sealed=sealed, **who)
-            )
+        def decide(tx: Transaction) -> SecretView:
+            secret = SecretRow(project, name, permissions.user, tx.state.wall)
+            tx.ledger.secrets.save(secret, self._vault.encrypt(tx.ledger, project, name, value))
+            return _secret_view(secret)
 
         return as_json(await administer(self._commits, request, "secret set", decide, _in_words))
 
     async def _delete(self, request: Request) -> Response:
         _, project, name = self._place(request)
 
-        def decide(_state: State) -> SecretView:
-            if row := self._commits.database.one("delete_secret", project=project, name=name):
-                return _view(row)
+        def decide(tx: Transaction) -> SecretView:
+            if row := tx.ledger.secrets.delete(project, name):
+                return _secret_view(row)
             raise NotFound(f"project {project} has no secret {name}. Next: surefoot secret list")
 
         return as_json(await administer(self._commits, request, "secret delete", decide, _in_words))
 
 
-def _view(row: Row) -> SecretView:
-    return SecretView(row["project"], row["name"], row["set_by"], row["set_at"])
+def _secret_view(row: SecretRow) -> SecretView:
+    return SecretView(row.project, row.name, row.set_by, row.set_at)
 
 
 def _in_words(view: SecretView) -> str:

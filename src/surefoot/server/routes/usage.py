@@ -15,10 +15,7 @@ from surefoot.core.costs.rightsizing import advise
 from surefoot.core.model.state import State
 from surefoot.errors import BadInput
 from surefoot.ledger.addresses import Scope
-from surefoot.ledger.drivers.base import Database
-from surefoot.ledger.load_state import node_from
-from surefoot.ledger.usage import load_prices, totals_from
-from surefoot.protocol import codec
+from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol.usage import (
     GROUPINGS,
     Advice,
@@ -32,12 +29,13 @@ from surefoot.protocol.usage import (
 )
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.permissions import permissions_of, scope_of
-from surefoot.server.commit_loop import CommitLoop
+from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of, query_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint
-from surefoot.server.snapshots import on_snapshot
+from surefoot.server.read_view import ReadView
+from surefoot.server.transaction import Transaction
 from surefoot.spec.money import DAY_SECONDS, format_day, format_money, parse_day
-from surefoot.spec.settings import Settings, parse_name
+from surefoot.spec.settings import parse_name
 from surefoot.spec.text import quoted
 
 _LAST_DAY = 1 << 31
@@ -46,13 +44,16 @@ _LAST_DAY = 1 << 31
 class UsageApi:
     """The routes that report usage and cost, and list and set prices."""
 
-    def __init__(self, commits: CommitLoop) -> None:
+    def __init__(self, view: ReadView, commits: CommitQueue) -> None:
+        self._view = view
         self._commits = commits
 
     def endpoints(self) -> list[Endpoint]:
         return [
-            Endpoint("GET /v1/usage", self._usage, "Sum use and cost.", Usage, UsageQuery),
-            Endpoint("GET /v1/prices", self._prices, "List every version.", list[Price]),
+            Endpoint("GET /v1/usage", self._usage, "Add up usage and cost.", Usage, UsageQuery),
+            Endpoint(
+                "GET /v1/prices", self._prices, "List every version of each price.", list[Price]
+            ),
             Endpoint(
                 "POST /v1/prices/{pool}",
                 self._set_price,
@@ -64,18 +65,23 @@ class UsageApi:
         ]
 
     async def _usage(self, request: Request) -> Response:
-        query, commits = query_of(request, UsageQuery), self._commits
-        permissions, by = permissions_of(request, commits.reader), query.by.split(",")
+        query, ledger = query_of(request, UsageQuery), self._view.ledger
+        permissions, by = permissions_of(request, ledger), query.by.split(",")
         if unknown := [each for each in by if each not in GROUPINGS]:
-            raise BadInput(f"usage goes by {', '.join(GROUPINGS)}, and not {quoted(unknown[0])}.")
+            raise BadInput(
+                f"usage can be grouped by {', '.join(GROUPINGS)}, but not by {quoted(unknown[0])}."
+            )
         first = 0 if query.since is None else parse_day(query.since)
         last = _LAST_DAY if query.until is None else parse_day(query.until)
         if first > last:
             raise BadInput(f"{format_day(first)} is after {format_day(last)}.")
-        scope = scope_of(request, commits.reader, query.address) if query.address else None
+        scope = scope_of(request, ledger, query.address) if query.address else None
         if scope and scope.is_job:
-            raise BadInput(f"usage is kept for whole steps. Next: surefoot jobs {scope.address}")
-        steps = {part.step["name"] for part in scope.parts} if scope else ()
+            raise BadInput(
+                f"usage is recorded for whole steps, not for single jobs. "
+                f"Next: surefoot jobs {scope.address}"
+            )
+        steps = {part.step.name for part in scope.parts} if scope else ()
 
         def is_wanted(at: Heading) -> bool:
             return (
@@ -83,22 +89,23 @@ class UsageApi:
                 and permissions.sees(at.project)
                 and query.project in (None, at.project)
                 and query.user in (None, at.owner)
-                and (not scope or (at.batch == scope.batch["id"] and at.step in steps))
+                and (not scope or (at.batch == scope.batch.id and at.step in steps))
             )
 
-        def at_once() -> Callable[[Database], Usage]:
-            running, now = budgets.running_totals(commits.state), commits.state.wall
+        def prepare(state: State) -> Callable[[LedgerReader], Usage]:
+            running, now = budgets.running_totals(state), state.wall
             return partial(_report, running, now, range(first, last + 1), scope, is_wanted, by)
 
-        return as_json(await on_snapshot(commits, at_once))
+        return as_json(await self._view.on_snapshot_with_state(prepare))
 
     async def _prices(self, _request: Request) -> Response:
-        return as_json([p for _, each in sorted(self._commits.state.prices.items()) for p in each])
+        return as_json([p for _, each in sorted(self._view.state.prices.items()) for p in each])
 
     async def _set_price(self, request: Request) -> Response:
         pool, new = parse_name(request.path_params["pool"]), await body_of(request, NewPrice)
 
-        def decide(state: State) -> Price:
+        def decide(tx: Transaction) -> Price:
+            state = tx.state
             if pool in state.pools and not state.pools[pool].is_gone:
                 raise BadInput(f"pool {pool} has a pool file. Set its price there, and apply it.")
             return budgets.set_price(state, pool, new.node_hour_millionths)
@@ -116,15 +123,14 @@ def _report(
     scope: Scope | None,
     is_wanted: Callable[[Heading], bool],
     by: list[str],
-    database: Database,
+    ledger: LedgerReader,
 ) -> Usage:
     if scope:
-        totals = totals_from(database.rows("usage_of_batch", batch=scope.batch["id"]))
+        totals = ledger.usage.of_batch(scope.batch.id)
     else:
-        totals = totals_from(database.rows("usage_between", first=days[0], last=days[-1]))
-        prices = load_prices(database)
-        for row in database.rows("nodes_since", since=float(days[0] * DAY_SECONDS)):
-            metering.add_node(totals, node_from(row), prices.get(row["pool"], ()), now)
+        totals, prices = ledger.usage.of_days(days), ledger.usage.prices()
+        for node in ledger.nodes.live_since(float(days[0] * DAY_SECONDS)):
+            metering.add_node(totals, node, prices.get(node.pool, ()), now)
     totals.update(running)
     metering.leave_only_idle(totals)
     grouped: defaultdict[tuple[Any, ...], Amounts] = defaultdict(Amounts)
@@ -153,8 +159,8 @@ def advice_on(scope: Scope, totals: Totals) -> list[Advice]:
         advice
         for step in (part.step for part in scope.parts)
         for advice in advise(
-            f"{step['batch']}/{step['name']}",
-            codec.decode(step["settings"], Settings),
-            used[step["name"]],
+            f"{step.batch}/{step.name}",
+            step.settings(),
+            used[step.name],
         )
     ]

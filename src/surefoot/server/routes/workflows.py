@@ -6,27 +6,27 @@ client in a separate process plans each run, as if that admin had typed `surefoo
 
 import asyncio
 import io
-import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import IO
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from surefoot.core.model.state import State
 from surefoot.errors import BadInput, NotFound, Unavailable
 from surefoot.home import Home
-from surefoot.ledger.drivers.base import Row
+from surefoot.ledger.tables.workflows import WorkflowRow
 from surefoot.protocol import codec
 from surefoot.protocol.views import Receipt
 from surefoot.protocol.workflows import Field, Filled, PlanRequest, Registration, WorkflowView
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.permissions import Permissions, permissions_of
-from surefoot.server.batches.submission import Submission, decode
-from surefoot.server.commit_loop import CommitLoop
-from surefoot.server.http.bodies import as_json, body_of, read_body, scratch
+from surefoot.server.batches.submission import Submission
+from surefoot.server.commit_queue import CommitQueue
+from surefoot.server.http.bodies import as_json, body_of, decode, read_body, scratch
 from surefoot.server.http.endpoint import ADMINS, Endpoint, caller_of
+from surefoot.server.read_view import ReadView
+from surefoot.server.transaction import Transaction
 from surefoot.spec.limits import MAX_FORM_BYTES
 from surefoot.spec.located_tree import Problems
 from surefoot.spec.settings import parse_name
@@ -41,67 +41,74 @@ class WorkflowApi:
     def __init__(
         self,
         home: Home,
-        commits: CommitLoop,
+        view: ReadView,
+        commits: CommitQueue,
         submit: Callable[[Request, Submission, list[str]], Awaitable[Response]],
+        planner_command: Sequence[str],
     ) -> None:
         self._home = home
+        self._view = view
         self._commits = commits
         self._submit = submit
-        self._turns = asyncio.Semaphore(_PLANNED_AT_ONCE)
+        self._planner_command = planner_command
+        self._planners = asyncio.Semaphore(_PLANNED_AT_ONCE)
 
     def endpoints(self) -> list[Endpoint]:
         one, view = "/v1/workflows/{name}", WorkflowView
         register = "Register a workflow file that is on the server's computer."
         return [
             Endpoint("GET /v1/workflows", self._list, "List workflows.", list[WorkflowView]),
-            Endpoint(f"GET {one}", self._describe, "Give its parameters.", view),
-            Endpoint(f"POST {one}/run", self._run, "Run it.", Receipt, body=Filled),
+            Endpoint(f"GET {one}", self._describe, "Give a workflow's parameters.", view),
+            Endpoint(f"POST {one}/run", self._run, "Run a workflow.", Receipt, body=Filled),
             Endpoint(f"POST {one}", self._register, register, view, None, Registration, ADMINS),
-            Endpoint(f"POST {one}/delete", self._delete, "Forget it.", view, roles=ADMINS),
+            Endpoint(
+                f"POST {one}/delete", self._delete, "Unregister a workflow.", view, roles=ADMINS
+            ),
         ]
 
-    def _find(self, request: Request) -> tuple[Row, Permissions]:
+    def _find(self, request: Request) -> tuple[WorkflowRow, Permissions]:
         name = parse_name(request.path_params["name"])
-        permissions = permissions_of(request, self._commits.reader)
-        row = self._commits.database.one("workflow", name=name)
-        if not row or not permissions.sees(row["project"]):
+        permissions = permissions_of(request, self._view.ledger)
+        row = self._view.ledger.workflows.get(name)
+        if not row or not permissions.sees(row.project):
             raise NotFound(f"there is no workflow {quoted(name)}. Next: surefoot workflow list")
         return row, permissions
 
     async def _list(self, request: Request) -> Response:
-        permissions = permissions_of(request, self._commits.reader)
-        rows = self._commits.database.all("workflows")
+        permissions = permissions_of(request, self._view.ledger)
+        rows = self._view.ledger.workflows.all()
         return as_json(
-            [_view(row, permissions) for row in rows if permissions.sees(row["project"])]
+            [_workflow_view(row, permissions) for row in rows if permissions.sees(row.project)]
         )
 
     async def _describe(self, request: Request) -> Response:
-        view = _view(*self._find(request))
+        view = _workflow_view(*self._find(request))
         view.params = await asyncio.to_thread(_fields, view.path)
         return as_json(view)
 
     async def _register(self, request: Request) -> Response:
         name, new = parse_name(request.path_params["name"]), await body_of(request, Registration)
         if not caller_of(request).is_local:
-            raise BadInput("a workflow is registered on the server's computer, where its file is.")
+            raise BadInput(
+                "a workflow can be registered only on the server's computer, "
+                "because its file must be there."
+            )
         parse_name(new.project.removeprefix("~"))
         await asyncio.to_thread(_fields, new.path)
-        permissions = permissions_of(request, self._commits.reader)
+        permissions = permissions_of(request, self._view.ledger)
 
-        def decide(state: State) -> WorkflowView:
-            kept = {"registration": codec.encode(new), "who": permissions.user, "at": state.wall}
-            row = self._commits.database.one(
-                "save_workflow", name=name, project=new.project, **kept
-            )
-            return _view(row, permissions)
+        def decide(tx: Transaction) -> WorkflowView:
+            row = WorkflowRow(name, new.project, codec.encode(new), permissions.user, tx.state.wall)
+            tx.ledger.workflows.save(row)
+            return _workflow_view(row, permissions)
 
         event = "workflow register"
         return as_json(await administer(self._commits, request, event, decide, _in_words))
 
     async def _delete(self, request: Request) -> Response:
-        def decide(_state: State) -> WorkflowView:
-            view = _view(*self._find(request))
-            self._commits.database.all("delete_workflow", name=view.name)
+        def decide(tx: Transaction) -> WorkflowView:
+            view = _workflow_view(*self._find(request))
+            tx.ledger.workflows.delete(view.name)
             return view
 
         event = "workflow delete"
@@ -109,14 +116,14 @@ class WorkflowApi:
 
     async def _run(self, request: Request) -> Response:
         row, permissions = self._find(request)
-        permissions.must_submit(row["project"])
+        permissions.must_submit(row.project)
         await read_body(request, MAX_FORM_BYTES * 3 // 2, body := io.BytesIO())
         filled = decode(body.getvalue() or b"{}", Filled, "the request")
         asked = PlanRequest(
-            codec.decode(row["registration"], Registration), filled, permissions.is_admin
+            codec.decode(row.registration, Registration), filled, permissions.is_admin
         )
         with scratch(self._home) as file:
-            async with self._turns:
+            async with self._planners:
                 warnings = await self._plan(asked, file)
             submission = await asyncio.to_thread(Submission, file, False)
             submission.owner = permissions.user
@@ -125,7 +132,8 @@ class WorkflowApi:
     async def _plan(self, asked: PlanRequest, to: IO[bytes]) -> list[str]:
         """Plan the workflow in a subprocess. Write the submission to `to`; return the warnings."""
         planner = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "surefoot.client.plan_registered", self._home.path),
+            *self._planner_command,
+            self._home.path,
             str(to.fileno()),
             pass_fds=[to.fileno()],
             stdin=asyncio.subprocess.PIPE,
@@ -166,14 +174,14 @@ def _fields(path: str) -> list[Field]:
     ]
 
 
-def _view(row: Row, permissions: Permissions) -> WorkflowView:
+def _workflow_view(row: WorkflowRow, permissions: Permissions) -> WorkflowView:
     return WorkflowView(
-        name=row["name"],
-        project=row["project"],
-        path=codec.decode(row["registration"], Registration).path,
-        registered_by=row["registered_by"],
-        registered_at=row["registered_at"],
-        may_run=permissions.steers(row["project"]),
+        name=row.name,
+        project=row.project,
+        path=codec.decode(row.registration, Registration).path,
+        registered_by=row.registered_by,
+        registered_at=row.registered_at,
+        may_run=permissions.controls(row.project),
     )
 
 

@@ -11,7 +11,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from surefoot.errors import TooLarge
 from surefoot.protocol.states import Role
-from surefoot.server.auth.tokens import Caller
+from surefoot.server.caller import Caller
 from surefoot.server.http.bodies import query_of
 from surefoot.server.http.internal_client import InternalClient
 from surefoot.spec.text import shortened

@@ -1,0 +1,52 @@
+-- A query on jobs that have not succeeded says so in those words, and bounds state and position as
+-- a pair, so that it uses their index.
+
+-- name: spans
+SELECT * FROM span WHERE step = :step AND stop > :start AND start < :stop ORDER BY stop;
+
+-- name: jobs
+SELECT * FROM job WHERE step = :step AND position >= :start AND position < :stop
+ ORDER BY position LIMIT :limit;
+
+-- name: count_jobs
+SELECT state, reason, count(*) AS count FROM job
+ WHERE step = :step AND position >= :start AND position < :stop GROUP BY state, reason;
+
+-- name: succeeded_jobs
+SELECT * FROM job
+ WHERE step = :step AND position >= :start AND position < :stop AND state = 'succeeded'
+ ORDER BY position LIMIT :limit;
+
+-- name: jobs_in_state
+SELECT * FROM job
+ WHERE step = :step AND state <> 'succeeded'
+   AND (state, position) >= (:state, :start) AND (state, position) < (:state, :stop)
+ ORDER BY state, position LIMIT :limit;
+
+-- name: positions_in_state
+SELECT position FROM job WHERE step = :step AND state <> 'succeeded' AND state = :state
+ ORDER BY position;
+
+-- name: jobs_with_output_since
+SELECT * FROM job
+ WHERE step = :step AND output_sequence > :sequence AND output_sequence IS NOT NULL
+   AND position + 0 >= :start AND position + 0 < :stop  -- The sums keep the planner off the key.
+ ORDER BY output_sequence LIMIT :limit;
+
+-- name: jobs_that_may_have_output
+SELECT * FROM job
+ WHERE step = :step AND position >= :start AND position < :stop
+   AND (output_sequence + 0 > 0 OR state IN ('waiting', 'ready', 'running'))
+ ORDER BY position LIMIT :limit;
+
+-- name: causes
+SELECT reason, code, count(*) AS count, min(position) AS example FROM job
+ WHERE step = :step AND state <> 'succeeded'
+   AND (state, position) >= (:state, :start) AND (state, position) < (:state, :stop)
+ GROUP BY reason, code ORDER BY example;
+
+-- name: count_in_cells
+SELECT (position - :start) / :size AS cell, count(*) AS count FROM job
+ WHERE step = :step AND state <> 'succeeded'
+   AND (state, position) >= (:state, :start) AND (state, position) < (:state, :stop)
+ GROUP BY 1;

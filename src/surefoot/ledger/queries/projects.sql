@@ -1,0 +1,46 @@
+-- name: projects
+SELECT * FROM project ORDER BY name;
+
+-- name: project
+SELECT * FROM project WHERE name = :project;
+
+-- name: save_project
+INSERT INTO project (name, weight, allotments, budget) VALUES (:name, :weight, :allotments, :budget)
+    ON CONFLICT (name) DO UPDATE
+   SET weight = excluded.weight, allotments = excluded.allotments, budget = excluded.budget;
+
+-- name: delete_project
+DELETE FROM project WHERE name = :project;
+
+-- name: members
+SELECT * FROM member WHERE project = :project ORDER BY name;
+
+-- name: memberships
+SELECT * FROM member WHERE name = :name ORDER BY project;
+
+-- name: save_member
+INSERT INTO member (name, project, role) VALUES (:name, :project, :role)
+    ON CONFLICT (name, project) DO UPDATE SET role = excluded.role;
+
+-- name: delete_member
+DELETE FROM member WHERE name = :name AND project = :project;
+
+-- name: delete_members
+DELETE FROM member WHERE project = :project;
+
+-- name: limits
+SELECT * FROM named_limit ORDER BY name;
+
+-- name: save_limit
+INSERT INTO named_limit (name, count, per) VALUES (:name, :count, :per)
+    ON CONFLICT (name) DO UPDATE SET count = excluded.count, per = excluded.per;
+
+-- name: delete_limit
+DELETE FROM named_limit WHERE name = :name;
+
+-- name: insert_admin_event
+INSERT INTO admin_event (id, at, who, event, message)
+VALUES ((SELECT coalesce(max(id), 0) + 1 FROM admin_event), :at, :who, :event, :message);
+
+-- name: admin_events
+SELECT * FROM admin_event ORDER BY id DESC LIMIT :limit;

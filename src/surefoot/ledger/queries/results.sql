@@ -1,0 +1,80 @@
+-- name: job_files
+SELECT result, result.job AS made_by, owed AS publish_order, miss, forced, evidence, cids, next_key
+  FROM job_files LEFT JOIN result ON result.id = job_files.result
+ WHERE job_files.step = :step AND job_files.position = :position;
+
+-- name: current_results
+SELECT position, result, not_before_ns FROM job_files
+ WHERE step = :step AND position >= :start AND position < :stop AND stands
+ ORDER BY position LIMIT :limit;
+
+-- name: result_files
+SELECT files FROM result WHERE id = :id;
+
+-- name: misses
+SELECT position FROM job_files
+ WHERE step = :step AND position >= :start AND position < :stop AND miss IS NOT NULL
+ ORDER BY position LIMIT :limit;
+
+-- name: result
+SELECT id, project, batch, step, position, job, command, recipe FROM result WHERE id = :id;
+
+-- name: job_records
+SELECT job_files.position, result, miss, forced, evidence, result.key
+  FROM job_files LEFT JOIN result ON result.id = job_files.result
+ WHERE job_files.step = :step AND job_files.position IN (:values);
+
+-- name: cache_entries
+SELECT key, result FROM cache_entry WHERE project = :project AND key IN (:values);
+
+-- name: results_to_compare
+SELECT id, project, batch, step, position, job, command, recipe FROM result WHERE id IN (:values);
+
+-- name: insert_result
+INSERT INTO result (id, project, batch, step, position, job, key, files, command, recipe)
+SELECT :id, :project, :batch, step, position, :job, next_key, :files, next_command, next_recipe
+  FROM job_files WHERE step = :step AND position = :position;
+
+-- name: save_cache_entry
+INSERT INTO cache_entry (project, key, result) SELECT :project, key, id FROM result WHERE id = :id
+    ON CONFLICT (project, key) DO UPDATE SET result = excluded.result;
+
+-- name: delete_cache_entry
+DELETE FROM cache_entry WHERE project = :project AND key = (SELECT key FROM result WHERE id = :id)
+   AND result = :id;
+
+-- name: save_hit
+INSERT INTO job_files (step, position, result, stands, owed, taken, is_inner, not_before_ns)
+VALUES (:step, :position, :result, TRUE, :publish_order, :publish_order, :is_intermediate, :not_before_ns)
+    ON CONFLICT (step, position) DO UPDATE
+   SET result = excluded.result, stands = TRUE, owed = excluded.owed, taken = excluded.taken,
+       is_inner = excluded.is_inner, not_before_ns = excluded.not_before_ns, miss = NULL, evidence = NULL;
+
+-- name: save_miss
+INSERT INTO job_files (step, position, miss, evidence, next_key, next_command, next_recipe, not_before_ns)
+VALUES (:step, :position, :miss, :evidence, :key, :command, :recipe, :not_before_ns)
+    ON CONFLICT (step, position) DO UPDATE
+   SET miss = excluded.miss, evidence = excluded.evidence, next_key = excluded.next_key,
+       next_command = excluded.next_command, next_recipe = excluded.next_recipe,
+       not_before_ns = excluded.not_before_ns;
+
+-- name: save_job_result
+UPDATE job_files
+   SET result = :id, stands = :stands, owed = :publish_order, taken = :publish_order, forced = FALSE,
+       next_key = NULL, next_command = NULL, next_recipe = NULL
+ WHERE step = :step AND position = :position;
+
+-- name: save_job_evidence
+INSERT INTO job_files (step, position, evidence) VALUES (:step, :position, :evidence)
+    ON CONFLICT (step, position) DO UPDATE SET miss = NULL, evidence = excluded.evidence;
+
+-- name: withdraw_results
+UPDATE job_files SET stands = FALSE, owed = NULL
+ WHERE step = :step AND position >= :start AND position < :stop;
+
+-- name: force_jobs
+UPDATE job_files SET forced = TRUE, miss = :miss, evidence = :evidence
+ WHERE step = :step AND position >= :start AND position < :stop;
+
+-- name: project_of_result
+SELECT project FROM result WHERE id = :id;

@@ -1,0 +1,39 @@
+-- name: insert_token
+INSERT INTO token (id, digest, role, owner, pool, node, created_at)
+VALUES (:id, :digest, :role, :owner, :pool, :node, :created_at);
+
+-- name: token
+SELECT * FROM token WHERE id = :id;
+
+-- name: tokens
+SELECT * FROM token WHERE node IS NULL ORDER BY created_at, id;
+
+-- name: revoke_token
+UPDATE token SET revoked_at = coalesce(revoked_at, :now) WHERE id = :id RETURNING *;
+
+-- name: credential
+SELECT credential.*, revoked_at, token.node AS launch
+  FROM credential JOIN token ON token.id = credential.token
+ WHERE credential.node = :node;
+
+-- name: save_credential
+INSERT INTO credential (node, digest, key_digest, token, pool)
+VALUES (:node, :digest, :key_digest, :token, :pool)
+    ON CONFLICT (node) DO UPDATE SET digest = excluded.digest, token = excluded.token;
+
+-- name: insert_session
+INSERT INTO browser_session (digest, token, is_link, expires_at)
+VALUES (:digest, :token, :is_link, :expires_at);
+
+-- name: session
+SELECT * FROM browser_session WHERE digest = :digest AND expires_at > :now;
+
+-- name: owners_session
+SELECT 1 FROM browser_session WHERE token IS NULL AND expires_at > :now LIMIT 1;
+
+-- name: delete_sessions
+DELETE FROM browser_session WHERE digest = :digest OR expires_at <= :now;
+
+-- name: has_token
+SELECT 1 FROM token
+ WHERE coalesce(owner, :nobody) = :owner AND role = :role AND revoked_at IS NULL LIMIT 1;

@@ -1,0 +1,15 @@
+"""What the modules in this package share."""
+
+from surefoot.ledger.drivers.base import Database
+
+
+class Tables:
+    """The base of each class of queries."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+
+def bounds(step: int, positions: range) -> dict[str, int]:
+    """Return the parameters with which a query selects consecutive jobs of one step."""
+    return {"step": step, "start": positions.start, "stop": positions.stop}

@@ -1,0 +1,95 @@
+"""Nodes and their histories. Both are written only by `save_state`."""
+
+from collections.abc import Iterator
+
+from surefoot.core.model.nodes import Node
+from surefoot.ledger.drivers.base import Row
+from surefoot.ledger.tables.base import Tables
+from surefoot.protocol import codec
+from surefoot.protocol.link import Traits
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import NodeState, Reason
+from surefoot.protocol.views import NodeEvent
+from surefoot.spec.text import from_bytes
+
+
+class NodeRow(Row):
+    """A node as the ledger stores it."""
+
+    id: str
+    name: str
+    pool: str
+    state: NodeState
+    reason: Reason | None
+    """Why the node ended or, while it is live, why it is quarantined."""
+    evidence: bytes | None
+    millicpus: int
+    memory_bytes: int
+    gpus: int
+    disk_bytes: int
+    work_directory: bytes
+    traits: bytes
+    draining: bool
+    position: int
+    """The offset in the node's spool up to which its reports have been recorded."""
+    started_at: float
+    held_since: float | None
+    """The time from which the node is paid for."""
+    joined: bool
+    ended_at: float | None
+
+    def node(self) -> Node:
+        capacity = Resources(self.millicpus, self.memory_bytes, self.gpus, self.disk_bytes)
+        node = Node(self.id, self.name, self.pool, capacity, self.started_at)
+        node.spool_offset, node.work_directory = self.position, from_bytes(self.work_directory)
+        node.traits, node.draining = codec.decode(self.traits, Traits), self.draining
+        node.billed_since, node.has_joined = self.held_since, self.joined
+        if self.reason:
+            node.reason, node.evidence = self.reason, from_bytes(self.evidence or b"")
+        if self.ended_at is not None:
+            node.state, node.ended_at = self.state, self.ended_at
+        return node
+
+
+class _NodeEventRow(Row):
+    at: float
+    event: str
+    message: str
+    step: str | None
+    exit_code: int | None
+    output: bytes | None
+
+
+class NodeReads(Tables):
+    """Looks up nodes. A `Node` from here is a copy: a live node's own object is in `State`."""
+
+    def find(self, id_or_name: str) -> Node | None:
+        """Return the newest node that has this id or this name."""
+        row = self._database.first(NodeRow, "node", id=id_or_name)
+        return row.node() if row else None
+
+    def work_directory(self, node: str) -> str:
+        return from_bytes(self._database.one(NodeRow, "node", id=node).work_directory)
+
+    def live(self) -> list[Node]:
+        return [row.node() for row in self._database.all(NodeRow, "live_nodes")]
+
+    def ended(self) -> list[Node]:
+        return [row.node() for row in self._database.all(NodeRow, "ended_nodes")]
+
+    def live_since(self, time: float) -> Iterator[Node]:
+        """Yield the nodes that are live, or that ended at `time` or later."""
+        return (row.node() for row in self._database.stream(NodeRow, "nodes_since", since=time))
+
+    def events(self, node: str) -> list[NodeEvent]:
+        return [
+            NodeEvent(
+                row.at,
+                row.event,
+                row.message,
+                row.step,
+                row.exit_code,
+                None if row.output is None else from_bytes(row.output),
+            )
+            for row in self._database.all(_NodeEventRow, "node_events", node=node)
+        ]

@@ -1,0 +1,132 @@
+"""Pools, their launches and their histories."""
+
+from surefoot.core.model.pools import Launch, Pool, Seen, Stage
+from surefoot.core.model.state import Changes
+from surefoot.ledger.drivers.base import Row
+from surefoot.ledger.tables.base import Tables
+from surefoot.ledger.tables.nodes import NodeRow
+from surefoot.protocol import codec
+from surefoot.protocol.views import NodeEvent
+from surefoot.spec.pools import PoolSpec
+
+_EVENTS_KEPT = 1000
+
+
+class _PoolRow(Row):
+    name: str
+    tag: str
+    spec: bytes
+    revision: int
+    launched: int
+    failures: int
+    failed_up_to: int
+    cause: str | None
+    failed_node: str | None
+    seen: bytes | None
+    deleted_at_batch: int | None
+    forced: bool
+
+
+class LaunchRow(NodeRow):
+    """A node that a pool has launched, and that its engine may still list."""
+
+    number: int
+    revision: int
+    stage: Stage
+
+
+class _PoolEventRow(Row):
+    at: float
+    event: str
+    message: str
+
+
+class PoolReads(Tables):
+    """Loads pools and launches."""
+
+    def all(self) -> list[Pool]:
+        """List the pools, without their launches."""
+        return [
+            Pool(
+                codec.decode(row.spec, PoolSpec),
+                row.tag,
+                revision=row.revision,
+                launched=row.launched,
+                failures=row.failures,
+                failed_up_to=row.failed_up_to,
+                cause=row.cause,
+                failed_node=row.failed_node,
+                seen=codec.decode(row.seen, Seen) if row.seen else None,
+                deleted_at_batch=row.deleted_at_batch,
+                is_forced=row.forced,
+                has_news=True,
+            )
+            for row in self._database.all(_PoolRow, "pools")
+        ]
+
+    def launches(self) -> list[LaunchRow]:
+        return self._database.all(LaunchRow, "launches")
+
+    def last_events(self, pool: str, limit: int) -> list[NodeEvent]:
+        """List a pool's latest events, oldest first."""
+        rows = self._database.all(_PoolEventRow, "pool_events", pool=pool, limit=limit)
+        return [NodeEvent(row.at, row.event, row.message) for row in reversed(rows)]
+
+
+class PoolWrites(PoolReads):
+    """Saves pools and launches."""
+
+    def save(self, changes: Changes) -> None:
+        """Save the changes to pools and launches. Call this after the nodes have been saved."""
+        database = self._database
+        database.write("save_pool", [_pool_row(pool) for pool in changes.pools])
+        for launch in changes.launches:
+            self._save_launch(launch)
+        ended = [{"node": n.id} for n in changes.nodes if n.launch and n.ended_at is not None]
+        database.write("delete_launch_credential", ended)
+        database.write("delete_launch_token", ended)
+        database.write(
+            "insert_pool_event",
+            [
+                {"pool": pool.name, "id": id_, "at": e.at, "event": e.event, "message": e.message}
+                for pool, id_, e in changes.pool_events
+            ],
+        )
+        for name in {pool.name for pool, _, _ in changes.pool_events}:
+            database.run("trim_pool_events", pool=name, kept=_EVENTS_KEPT)
+        for pool in changes.removed_pools:
+            database.run("trim_pool_events", pool=pool.name, kept=0)
+            database.run("delete_pool", pool=pool.name)
+
+    def _save_launch(self, launch: Launch) -> None:
+        if launch.node.id in launch.pool.launches:
+            self._database.run(
+                "save_launch",
+                node=launch.node.id,
+                pool=launch.pool.name,
+                number=launch.number,
+                revision=launch.revision,
+                stage=int(launch.stage),
+            )
+        else:
+            self._database.run("delete_launch", node=launch.node.id)
+
+    def save_tag(self, pool: Pool) -> None:
+        self._database.run("save_pool_tag", name=pool.name, tag=pool.tag)
+
+
+def _pool_row(pool: Pool) -> _PoolRow:
+    return _PoolRow(
+        name=pool.name,
+        tag=pool.tag,
+        spec=codec.encode(pool.spec),
+        revision=pool.revision,
+        launched=pool.launched,
+        failures=pool.failures,
+        failed_up_to=pool.failed_up_to,
+        cause=pool.cause,
+        failed_node=pool.failed_node,
+        seen=codec.encode(pool.seen) if pool.seen else None,
+        deleted_at_batch=pool.deleted_at_batch,
+        forced=pool.is_forced,
+    )

@@ -1,0 +1,101 @@
+"""Projects and their members, named limits, and the log of admin actions."""
+
+from surefoot.core.model.tenancy import Limit, Project
+from surefoot.ledger.drivers.base import Row
+from surefoot.ledger.tables.base import Tables
+from surefoot.protocol import codec
+from surefoot.protocol.projects import AdminEvent, LimitKind, MemberRole
+
+
+class ProjectRow(Row):
+    """A project that an admin has set up. Any other project has the defaults, and no row."""
+
+    name: str
+    weight: int
+    allotments: bytes
+    budget: bytes | None
+
+
+class MemberRow(Row):
+    """One user's role in one project."""
+
+    name: str
+    project: str
+    role: MemberRole
+
+
+class _LimitRow(Row):
+    name: str
+    count: int
+    per: LimitKind
+
+
+class _AdminEventRow(Row):
+    at: float
+    who: str
+    event: str
+    message: str
+
+
+class ProjectReads(Tables):
+    """Looks up projects, members, named limits and admin actions."""
+
+    def all(self) -> list[ProjectRow]:
+        return self._database.all(ProjectRow, "projects")
+
+    def is_set_up(self, project: str) -> bool:
+        return self._database.exists("project", project=project)
+
+    def members(self, project: str) -> list[MemberRow]:
+        return self._database.all(MemberRow, "members", project=project)
+
+    def memberships(self, user: str) -> list[MemberRow]:
+        return self._database.all(MemberRow, "memberships", name=user)
+
+    def limits(self) -> list[Limit]:
+        rows = self._database.all(_LimitRow, "limits")
+        return [Limit(row.name, row.count, row.per) for row in rows]
+
+    def last_admin_events(self, limit: int) -> list[AdminEvent]:
+        """List the latest admin actions, oldest first."""
+        rows = self._database.all(_AdminEventRow, "admin_events", limit=limit)
+        return [AdminEvent(row.at, row.who, row.event, row.message) for row in reversed(rows)]
+
+
+class ProjectWrites(ProjectReads):
+    """Changes projects, members and named limits, and logs admin actions."""
+
+    def save(self, project: Project) -> None:
+        self._database.run(
+            "save_project",
+            name=project.name,
+            weight=project.weight,
+            allotments=codec.encode(project.allotments),
+            budget=project.budget and codec.encode(project.budget),
+        )
+
+    def delete(self, project: str) -> None:
+        self._database.run("delete_members", project=project)
+        self._database.run("delete_project", project=project)
+
+    def set_member(self, project: str, user: str, role: MemberRole | None) -> None:
+        """Give a user a role in a project. None removes the user from the project."""
+        if role:
+            self._database.run("save_member", name=user, project=project, role=role)
+        else:
+            self._database.run("delete_member", name=user, project=project)
+
+    def save_limit(self, limit: Limit) -> None:
+        self._database.run("save_limit", name=limit.name, count=limit.count, per=limit.per)
+
+    def delete_limit(self, name: str) -> None:
+        self._database.run("delete_limit", name=name)
+
+    def log_admin_event(self, event: AdminEvent) -> None:
+        self._database.run(
+            "insert_admin_event",
+            at=event.at,
+            who=event.user,
+            event=event.event,
+            message=event.message,
+        )

@@ -1,0 +1,221 @@
+"""Results, the cache, and each job's link to its result.
+
+A result is the list of files that one attempt made. It never changes, and any number of jobs can
+share it through the cache.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from surefoot.core.files.cache import EarlierResult, JobRecord
+from surefoot.core.files.cache_key import CacheKeyParts
+from surefoot.ledger.drivers.base import Row
+from surefoot.ledger.tables.base import Tables, bounds
+from surefoot.protocol import codec
+from surefoot.protocol.states import Miss
+from surefoot.spec.files import File
+from surefoot.spec.text import from_bytes, to_bytes
+
+
+class ResultRow(Row):
+    """Where a result came from."""
+
+    id: int
+    """The id of the attempt that made the result."""
+    project: str
+    batch: int
+    step: int
+    position: int
+    job: str
+    """The job's address."""
+    command: str
+    recipe: bytes
+
+    def key_parts(self) -> CacheKeyParts:
+        return codec.decode(self.recipe, CacheKeyParts)
+
+
+class JobFilesRow(Row):
+    """The latest result of a job that declares files, and why the job had to run."""
+
+    result: int | None
+    made_by: str | None
+    """The address of the job that made the result."""
+    publish_order: int | None
+    """The job's place in the queue for publishing, until it has been published."""
+    miss: Miss | None
+    forced: bool
+    """True if the job must run even when the cache has a result for it."""
+    evidence: bytes | None
+    cids: bytes | None
+    """The encoded content ids of the outputs, if they were published to IPFS."""
+    next_key: str | None
+    """The cache key that the job's next result will have."""
+
+
+class CurrentResultRow(Row):
+    """The result that a job's dependants read."""
+
+    position: int
+    result: int
+    not_before_ns: int
+    """The earliest modification time that the outputs may have."""
+
+
+class _JobRecordRow(Row):
+    position: int
+    result: int | None
+    key: str | None
+    forced: bool
+    miss: Miss | None
+    evidence: bytes | None
+
+
+class _CacheEntryRow(Row):
+    key: str
+    result: int
+
+
+class CacheHit(msgspec.Struct, gc=False):
+    """A job that takes an existing result."""
+
+    step: int
+    position: int
+    result: int
+    publish_order: int
+    is_intermediate: bool
+    """True if later steps read the outputs from the store, so they need not be published."""
+    not_before_ns: int
+
+
+class CacheMiss(msgspec.Struct, gc=False):
+    """A job that must run, with the reason and the details that its result will get."""
+
+    step: int
+    position: int
+    miss: Miss
+    evidence: bytes
+    key: str
+    command: str
+    recipe: bytes
+    not_before_ns: int
+
+
+class NewResult(NamedTuple):
+    """The files that an attempt has just made, and the job that it belongs to."""
+
+    attempt: int
+    project: str
+    batch: int
+    step: int
+    position: int
+    address: str
+    files: list[File]
+
+
+class ResultReads(Tables):
+    """Looks up results and cache entries. Lookups for the cache rules take many jobs at once."""
+
+    def get(self, result: int) -> ResultRow:
+        return self._database.one(ResultRow, "result", id=result)
+
+    def files(self, result: int) -> list[File]:
+        return codec.decode(self._database.one_value(bytes, "result_files", id=result), list[File])
+
+    def project_of(self, result: int) -> str:
+        return self._database.one_value(str, "project_of_result", id=result)
+
+    def of_job(self, step: int, position: int) -> JobFilesRow | None:
+        """Return None if the job declares no files, or its dependencies have never been met."""
+        return self._database.first(JobFilesRow, "job_files", step=step, position=position)
+
+    def current(self, step: int, positions: range, limit: int) -> list[CurrentResultRow]:
+        return self._database.all(
+            CurrentResultRow, "current_results", **bounds(step, positions), limit=limit
+        )
+
+    def missed_positions(self, step: int, positions: range, limit: int) -> list[int]:
+        return self._database.column(int, "misses", **bounds(step, positions), limit=limit)
+
+    def job_records(self, step: int, positions: Iterable[int]) -> dict[int, JobRecord]:
+        return {
+            row.position: JobRecord(
+                row.result,
+                row.key,
+                (row.miss or Miss.REDO) if row.forced else None,
+                from_bytes(row.evidence or b"").split("\n"),
+            )
+            for row in self._database.among(_JobRecordRow, "job_records", positions, step=step)
+        }
+
+    def cache_entries(self, project: str, keys: Iterable[str]) -> dict[str, int]:
+        """Map each key that is in the project's cache to the id of its result."""
+        rows = self._database.among(_CacheEntryRow, "cache_entries", keys, project=project)
+        return {row.key: row.result for row in rows}
+
+    def to_compare(self, results: Iterable[int]) -> dict[int, EarlierResult]:
+        """Load earlier results, so that a cache miss can say what is different from them."""
+        return {
+            row.id: EarlierResult(row.project, row.key_parts(), row.command)
+            for row in self._database.among(ResultRow, "results_to_compare", results)
+        }
+
+
+class ResultWrites(ResultReads):
+    """Saves results, cache entries and the outcomes of cache lookups."""
+
+    def save_hits(self, hits: Sequence[CacheHit]) -> None:
+        self._database.write("save_hit", hits)
+
+    def save_misses(self, misses: Sequence[CacheMiss]) -> None:
+        self._database.write("save_miss", misses)
+
+    def save_failures(self, step: int, evidence_by_position: dict[int, str]) -> None:
+        """Record why jobs failed when there is no attempt to hold the reason."""
+        rows = [
+            {"step": step, "position": position, "evidence": to_bytes(evidence)}
+            for position, evidence in evidence_by_position.items()
+        ]
+        self._database.write("save_job_evidence", rows)
+
+    def insert(self, new: NewResult, publish_order: int | None) -> None:
+        """Save a result under the cache key that the job's last miss recorded.
+
+        `publish_order` is None if the job did not accept the attempt. The result is then kept, but
+        is neither published nor read by the job's dependants.
+        """
+        self._database.run(
+            "insert_result",
+            id=new.attempt,
+            project=new.project,
+            batch=new.batch,
+            step=new.step,
+            position=new.position,
+            job=new.address,
+            files=codec.encode(new.files),
+        )
+        self._database.run(
+            "save_job_result",
+            id=new.attempt,
+            step=new.step,
+            position=new.position,
+            stands=publish_order is not None,
+            publish_order=publish_order,
+        )
+
+    def add_to_cache(self, project: str, result: int) -> None:
+        self._database.run("save_cache_entry", project=project, id=result)
+
+    def remove_from_cache(self, project: str, result: int) -> None:
+        self._database.run("delete_cache_entry", project=project, id=result)
+
+    def withdraw(self, jobs: Iterable[tuple[int, range]]) -> None:
+        """Stop these jobs' results from being read by their dependants, or published."""
+        self._database.write("withdraw_results", [bounds(*each) for each in jobs])
+
+    def force(self, jobs: Iterable[tuple[int, range]], miss: Miss, evidence: str) -> None:
+        """Make these jobs run the next time, even if the cache has results for them."""
+        why = {"miss": miss, "evidence": to_bytes(evidence)}
+        self._database.write("force_jobs", [{**bounds(*each), **why} for each in jobs])

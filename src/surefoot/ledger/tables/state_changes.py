@@ -1,0 +1,119 @@
+"""The statements that save the core's changes to batches, steps, jobs, attempts and nodes.
+
+`ledger/save_state.py` runs them in the right order.
+"""
+
+from msgspec.structs import asdict
+
+from surefoot.core.model.jobs import Step
+from surefoot.core.model.nodes import Node
+from surefoot.core.model.state import Changes
+from surefoot.ledger.tables.base import Tables
+from surefoot.ledger.tables.job_parameters import (
+    of_ended_attempt,
+    of_job,
+    of_live_attempt,
+    of_new_attempt,
+)
+from surefoot.protocol import codec
+from surefoot.protocol.views import NodeEvent
+from surefoot.spec.text import to_bytes
+
+
+class StateWrites(Tables):
+    """Saves one kind of change at a time. A guarded statement refuses a change that is stale."""
+
+    def save_jobs(self, changes: Changes) -> None:
+        guarded = self._database.write_guarded
+        guarded("reopen_job", [of_job(job) for job in changes.reopened])
+        superseded = [of_job(job) for job in changes.superseded]
+        guarded("supersede_job", superseded)
+        self._database.write("supersede_attempts", superseded)
+        reinstated = [of_job(job) for job in changes.reinstated]
+        guarded("reinstate_job", reinstated)
+        guarded("reinstate_attempt", reinstated)
+        ended = (job for job in changes.jobs if job.result and job not in changes.reinstated)
+        guarded("accept_attempt", [of_job(job) for job in ended])
+        guarded("save_job", [of_job(job) for job in changes.jobs if not job.result])
+
+    def save_attempts(self, changes: Changes) -> None:
+        guarded, changed = self._database.write_guarded, changes.attempts
+        guarded("revive_attempt", [*map(of_live_attempt, changes.revived)])
+        self._database.write("insert_attempt", [*map(of_new_attempt, changes.assigned)])
+        guarded("delete_attempt", [*map(of_live_attempt, changes.released)])
+        guarded("end_attempt", [of_ended_attempt(each) for each in changed if each.ending])
+        guarded("save_live_attempt", [of_live_attempt(each) for each in changed if not each.ending])
+
+    def save_steps(self, changes: Changes) -> None:
+        for step in changes.steps:
+            self._save_step(step)
+        self._database.write(
+            "save_settings",
+            [
+                {"step": step.id, "settings": codec.encode(step.settings)}
+                for step in changes.new_settings
+            ],
+        )
+
+    def _save_step(self, step: Step) -> None:
+        database = self._database
+        database.run(
+            "save_step",
+            id=step.id,
+            paused=step.paused,
+            stopped=step.cancelled,
+            total=step.total,
+            cached=step.cached,
+            publishing=step.unpublished_at.count,
+            **{state.value: count for state, count in step.counts.items()},
+        )
+        for (state, reason), intervals in step.spans.items():
+            spans = [
+                {
+                    "step": step.id,
+                    "state": state,
+                    "reason": reason or "",
+                    "start": start,
+                    "stop": stop,
+                }
+                for start, stop in intervals.take_changes()
+            ]
+            database.write("delete_span", [span for span in spans if span["start"] is None])
+            database.write("save_span", [span for span in spans if span["start"] is not None])
+
+    def save_batches(self, changes: Changes, last_id: int) -> None:
+        rows = [
+            {"id": b.id, "ended_at": b.ended_at, "sequence": b.sequence, "touched": last_id}
+            for b in changes.batches
+        ]
+        self._database.write("save_batch", rows)
+        self._database.write("insert_history", [event._asdict() for event in changes.history])
+
+    def save_nodes(self, changes: Changes) -> None:
+        self._database.write("save_node", [_node(node) for node in changes.nodes])
+        self._database.write("insert_node_event", [_node_event(*e) for e in changes.node_events])
+
+
+def _node_event(node: Node, id_: int, event: NodeEvent) -> dict[str, object]:
+    output = None if event.output is None else to_bytes(event.output)
+    return {**asdict(event), "node": node.id, "id": id_, "output": output}
+
+
+def _node(node: Node) -> dict[str, object]:
+    return {
+        **asdict(node.capacity),
+        "id": node.id,
+        "name": node.name,
+        "pool": node.pool,
+        "state": node.state,
+        "reason": node.reason,
+        "evidence": node.evidence and to_bytes(node.evidence),
+        "work_directory": to_bytes(node.work_directory),
+        "traits": codec.encode(node.traits),
+        "draining": node.draining,
+        "position": node.spool_offset,
+        "started_at": node.started_at,
+        "held_since": node.billed_since,
+        "joined": node.has_joined,
+        "ended_at": node.ended_at,
+    }

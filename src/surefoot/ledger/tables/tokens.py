@@ -1,0 +1,97 @@
+"""Tokens, nodes' credentials and browser sessions. Only the digests of their secrets are stored."""
+
+from surefoot.ledger.drivers.base import Row
+from surefoot.ledger.tables.base import Tables
+from surefoot.protocol.states import Role
+
+
+class TokenRow(Row):
+    """A token for a person, or for enrolling nodes."""
+
+    id: str
+    digest: str
+    role: Role
+    owner: str | None
+    pool: str | None
+    node: str | None
+    """The only node that may use the token, if a pool made it for one launch."""
+    created_at: float
+    revoked_at: float | None
+
+
+class CredentialRow(Row):
+    """A node's own credential, with the details of the token that enrolled the node."""
+
+    digest: str
+    key_digest: str
+    token: str
+    pool: str
+    revoked_at: float | None
+    launch: str | None
+
+
+class SessionRow(Row):
+    """A browser's session, or a sign-in link that has not been used yet."""
+
+    token: str | None
+    """None for the owner of the server's socket."""
+    is_link: bool
+
+
+class TokenReads(Tables):
+    """Looks up tokens, credentials and sessions."""
+
+    def get(self, id_: str) -> TokenRow | None:
+        return self._database.first(TokenRow, "token", id=id_)
+
+    def all(self) -> list[TokenRow]:
+        """List the tokens that admins have created. The tokens of pools' launches are left out."""
+        return self._database.all(TokenRow, "tokens")
+
+    def user_has_one(self, user: str, role: str, anonymous: str) -> bool:
+        """Return whether `user` has a valid token. A token with no user belongs to `anonymous`."""
+        return self._database.exists("has_token", owner=user, role=role, nobody=anonymous)
+
+    def credential(self, node: str) -> CredentialRow | None:
+        return self._database.first(CredentialRow, "credential", node=node)
+
+    def session(self, digest: str, now: float) -> SessionRow | None:
+        return self._database.first(SessionRow, "session", digest=digest, now=now)
+
+    def owner_has_session(self, now: float) -> bool:
+        return self._database.exists("owners_session", now=now)
+
+
+class TokenWrites(TokenReads):
+    """Creates and revokes tokens, credentials and sessions."""
+
+    def insert(self, token: TokenRow) -> None:
+        self._database.write("insert_token", [token])
+
+    def revoke(self, id_: str, now: float) -> TokenRow | None:
+        return self._database.first(TokenRow, "revoke_token", id=id_, now=now)
+
+    def save_credential(
+        self, node: str, *, digest: str, key_digest: str, token: str | None, pool: str
+    ) -> None:
+        self._database.run(
+            "save_credential",
+            node=node,
+            digest=digest,
+            key_digest=key_digest,
+            token=token,
+            pool=pool,
+        )
+
+    def insert_session(self, digest: str, session: SessionRow, expires_at: float) -> None:
+        self._database.run(
+            "insert_session",
+            digest=digest,
+            token=session.token,
+            is_link=session.is_link,
+            expires_at=expires_at,
+        )
+
+    def delete_session(self, digest: str, now: float) -> None:
+        """Delete one session, and also every session that has expired."""
+        self._database.run("delete_sessions", digest=digest, now=now)

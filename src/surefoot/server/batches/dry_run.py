@@ -1,0 +1,128 @@
+"""Do a dry run: submit to a copy of the state, check each job, then roll everything back."""
+
+import os
+from collections import defaultdict
+from typing import Any
+
+from surefoot.core.files.cache import Hit
+from surefoot.core.jobs import dependencies
+from surefoot.core.jobs.intervals import Intervals
+from surefoot.core.model.jobs import CACHED, READY, JobStatus, Step
+from surefoot.protocol.files import Preview
+from surefoot.protocol.states import JobState, Reason
+from surefoot.server.batches import submit
+from surefoot.server.batches.submission import Submission
+from surefoot.server.files import cache
+from surefoot.server.files.cache_lookup import CacheLookup
+from surefoot.server.files.dynamic_steps import Unlisted
+from surefoot.server.files.input_resolver import InputResolver, ResolvedJob
+from surefoot.server.files.publishing import dropped_of
+from surefoot.server.transaction import Transaction
+from surefoot.spec import urls
+from surefoot.spec.commands import describe
+from surefoot.spec.text import quoted
+
+_PRETENDED = JobStatus(JobState.SUCCEEDED, Reason.SUCCEEDED)
+
+
+def preview(submission: Submission, tx: Transaction) -> list[Preview]:
+    """Predict what each job would do, in order, for steps that have files or a dynamic glob.
+
+    The client can predict the other steps by itself.
+    """
+    with tx.trial() as copy:
+        batch, steps = submit.add(copy, submission, os.urandom(16).hex())
+        batch.after.clear()
+        trial = _Trial(copy)
+        for other in {s for each in copy.state.batches.values() for s in each.steps} - set(steps):
+            trial.pretend_unfinished(other)
+        trial.run()
+        return [found for step in steps for found in trial.previews_of(step)]
+
+
+class _Trial(CacheLookup):
+    def __init__(self, tx: Transaction) -> None:
+        self._pretended: defaultdict[int, Intervals] = defaultdict(Intervals)
+        self._previews: defaultdict[Step, dict[int, Preview]] = defaultdict(dict)
+        super().__init__(tx, InputResolver(tx.ledger, self._pretended))
+
+    def pretend_unfinished(self, step: Step) -> None:
+        """Assume that the unfinished jobs of a step that is already live will succeed."""
+        for interval in list(step.unfinished_at):
+            self._pretended[step.id].add(interval)
+        step.unfinished_at, step.unpublished_at = Intervals(), Intervals()
+        step.counts[JobState.WAITING] = 0
+        self.state.cache_to_check.pop(step, None)
+        self.state.queue.discard(step)
+
+    def run(self) -> None:
+        state = self.state
+        dependencies.propagate(state)
+        while state.cache_to_check or state.queue:
+            for step in list(state.queue):
+                state.queue.discard(step)
+                state.move_span(step, range(step.total), READY, _PRETENDED)
+            dependencies.propagate(state)
+            if state.cache_to_check:
+                self.check_next_jobs()
+
+    def previews_of(self, step: Step) -> list[Preview]:
+        found = self._previews[step]
+        for position in range(step.total if step.has_file_checks else 0):
+            if position not in found:
+                self._note(
+                    step, position, action="fail", why=["something that it needs would not succeed"]
+                )
+        return [found[position] for position in sorted(found)]
+
+    def expand(self, step: Step) -> dict[JobStatus, list[int]]:
+        try:
+            return super().expand(step)
+        except Unlisted as error:
+            self._note(step, 0, action="maybe", why=[str(error)])
+            return {self._pretend(step, 0): [0]}
+
+    def apply(
+        self, step: Step, position: int, job: ResolvedJob, outcome: cache.CacheOutcome | None
+    ) -> JobStatus:
+        note = self._note(step, position, command=job.shown())
+        note.env = job.stored.command.environment(job.named, job.lists)
+        if outcome is None or not job.outputs:
+            note.why = ["it declares no outputs"]
+            return self._pretend(step, position)
+        found, unmade = outcome.found, job.inputs.unmade
+        if isinstance(found, Hit):
+            note.action, note.outputs = "cached", self.ledger.specs.result(found.result).files
+            self.take_result(step, position, found.result)
+            note.dropped = dropped_of(self.ledger, found.result, self.is_intermediate(step))
+            self.state.mark_published(step, range(position, position + 1))
+            return CACHED
+        if found.evidence:
+            note.cache_miss, note.why = found.kind, list(found.evidence)
+        else:
+            more = f", or {len(unmade) - 1:,} more," if len(unmade) > 1 else ""
+            note.action, note.why = "maybe", [f"if {quoted(unmade[0])}{more} comes out different"]
+        return self._pretend(step, position)
+
+    def ask(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
+        why = [f"only a node can say what {quoted(urls.shown(job.inputs.unasked[0]), 200)} holds"]
+        self._note(step, position, command=job.shown(), action="maybe", why=why)
+        return self._pretend(step, position)
+
+    def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> JobStatus:
+        self._note(step, position, action="fail", why=[evidence])
+        return JobStatus(JobState.FAILED, reason)
+
+    def _pretend(self, step: Step, position: int) -> JobStatus:
+        self._pretended[step.id].add(range(position, position + 1))
+        return _PRETENDED
+
+    def _note(self, step: Step, position: int, **fields: Any) -> Preview:
+        stored = self.ledger.specs.step(step.id)
+        number = "*" if step.is_unexpanded else stored.items.number(position)
+        fields.setdefault("command", describe(stored.spec.run))
+        preview = Preview(
+            job=f"{step.name}/{number}", values=stored.jobs.values(position), **fields
+        )
+        self._previews[step][position] = preview
+        return preview

@@ -1,0 +1,30 @@
+"""Who sent a request. `auth/` works that out, and decides what the caller may do."""
+
+from typing import NamedTuple
+
+from surefoot.protocol.states import Role
+
+ENROLLED = "enrolled"
+"""Used in place of a role for a node that authenticates with its own credential."""
+ANONYMOUS = "anonymous"
+"""The user name for a token that was created without a user."""
+
+
+class Caller(NamedTuple):
+    """The authenticated sender of a request: a person or a node."""
+
+    role: str
+    token: str | None = None
+    pool: str = ""
+    node: str | None = None
+    launch: str | None = None
+    """The only node that may use the token, if the token was made for a pool's launch."""
+    user: str = ANONYMOUS
+
+    @property
+    def is_local(self) -> bool:
+        return self.token is None
+
+
+OWNER = Caller(Role.ADMIN, user="(owner)")
+"""The caller on the Unix socket. Anyone who can open that socket is the owner."""

@@ -1,0 +1,176 @@
+"""Ask nodes for work other than jobs: to publish outputs, and to look up what only they can see."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from functools import partial
+
+from surefoot.core.files import publishing as rules
+from surefoot.core.model.nodes import Node
+from surefoot.protocol import link
+from surefoot.server.commit_queue import CommitQueue
+from surefoot.server.files.publishing import Publishing, next_context
+from surefoot.server.nodes.connection import NodeConnection
+from surefoot.server.read_view import CommitHealth
+from surefoot.server.transaction import Transaction
+from surefoot.spec.files import is_sound
+from surefoot.spec.text import printable
+from surefoot.storage.object_store import ObjectStore
+
+_log = logging.getLogger(__name__)
+_QUESTIONS_PER_NODE = 32
+_RETRY_SECONDS = 1.0
+
+
+class NodeRequests:
+    """Assigns publishing and input lookups to connected nodes, and handles the replies."""
+
+    def __init__(
+        self, commits: CommitQueue, health: CommitHealth, object_store: ObjectStore
+    ) -> None:
+        self._commits = commits
+        self._health = health
+        self._object_store = object_store
+        self._publishing: dict[int, tuple[NodeConnection | None, Publishing]] = {}
+        self._published_at = -rules.GROUPING_SECONDS
+        self._checks: set[asyncio.Task[None]] = set()
+
+    def on_reloaded(self) -> None:
+        self._publishing.clear()
+        self._published_at = -rules.GROUPING_SECONDS
+
+    def assign(self, tx: Transaction, linked: Mapping[NodeConnection, Node]) -> None:
+        self._publishing = {
+            b: e for b, e in self._publishing.items() if e[0] is None or e[0] in linked
+        }
+        self._assign_publishing(tx, linked)
+        if tx.state.questions:
+            self._assign_lookups(tx, linked)
+
+    def _assign_publishing(self, tx: Transaction, linked: Mapping[NodeConnection, Node]) -> None:
+        state, ledger = tx.state, tx.ledger
+        to_publish = [
+            b for b in state.batches.values() if b.unpublished and b.id not in self._publishing
+        ]
+        state.publishers_wanted.clear()
+        seconds_since_last = state.now - self._published_at
+        for batch in to_publish:
+            if rules.may_wait_for_more(batch, linked.values(), seconds_since_last):
+                tx.run_next_round_within(rules.GROUPING_SECONDS)
+                continue
+            context = next_context(ledger, batch.id)
+            node = rules.choose_publisher(linked.values(), context)
+            if node or context.client_publishes:
+                connection = next((each for each in linked if linked[each] is node), None)
+                publishing = Publishing(ledger, batch.id, context)
+                self._publishing[batch.id] = connection, publishing
+                self._published_at = state.now
+                self._send(tx, connection, publishing)
+            else:
+                state.publishers_wanted[batch.id] = rules.constraints_to_publish(context)
+
+    def _send(
+        self, tx: Transaction, connection: NodeConnection | None, publishing: Publishing
+    ) -> None:
+        order = publishing.order
+        digests = {file.digest for each in order.publications for file in each.files if file.digest}
+        if connection:
+            connection.readable[-order.batch] = digests
+            connection.unsent.append(order)
+        else:
+            tx.send(partial(self._start_check, digests), publishing)
+
+    def _start_check(self, digests: set[str], publishing: Publishing) -> None:
+        task = asyncio.create_task(self._check_for_client(publishing, digests))
+        self._checks.add(task)
+        task.add_done_callback(self._checks.discard)
+
+    async def _check_for_client(self, publishing: Publishing, digests: set[str]) -> None:
+        """Check that the store has the outputs that a client will publish.
+
+        The client publishes at a time of its own choice, so the server only has to make sure that
+        the files are available.
+        """
+        while True:
+            try:
+                missing = set(await asyncio.to_thread(self._object_store.missing, list(digests)))
+                break
+            except OSError as error:
+                self._health.note_error(f"the store cannot be reached: {error.strerror}.")
+                await asyncio.sleep(_RETRY_SECONDS)
+        lost = {
+            p.id: [f for f in p.files if f.digest in missing and f.digest not in p.dropped]
+            for p in publishing.order.publications
+        }
+        outcomes = [link.Outcome(id_, damaged=files) for id_, files in lost.items() if files]
+        answer = link.Published(outcomes, publishing.order.batch)
+        self._commits.post(partial(self._on_checked, publishing, answer))
+
+    def _on_checked(self, publishing: Publishing, answer: link.Published, tx: Transaction) -> None:
+        if self._publishing.get(answer.batch) == (None, publishing):
+            self.on_published(tx, None, answer)
+
+    def on_published(
+        self, tx: Transaction, connection: NodeConnection | None, answer: link.Published
+    ) -> None:
+        if answer.batch in self._publishing and self._publishing[answer.batch][0] is connection:
+            tx.save()
+            self._publishing.pop(answer.batch)[1].on_published(tx, answer)
+            if connection:
+                connection.readable.pop(-answer.batch, None)
+
+    def _assign_lookups(self, tx: Transaction, linked: Mapping[NodeConnection, Node]) -> None:
+        state = tx.state
+        asked = {key for connection in linked for key in connection.questions.values()}
+        free = [
+            s
+            for s, node in linked.items()
+            if node.takes_work and len(s.questions) < _QUESTIONS_PER_NODE
+        ]
+        for key, question in state.questions.items():
+            if not free:
+                return
+            suiting = (
+                each
+                for each in free
+                if key not in asked and not linked[each].unmet_constraint(question.step.constraints)
+            )
+            if connection := min(suiting, key=lambda each: len(each.questions), default=None):
+                number, context = (
+                    state.next_id(),
+                    tx.ledger.specs.step(question.step.id).context,
+                )
+                connection.questions[number] = key
+                connection.unsent.append(
+                    link.Find(
+                        number,
+                        question.target,
+                        question.is_image,
+                        question.variables,
+                        context.is_foreign,
+                    )
+                )
+                if len(connection.questions) >= _QUESTIONS_PER_NODE:
+                    free.remove(connection)
+
+    def on_lookup_result(
+        self, tx: Transaction, connection: NodeConnection, found: link.LookupResult
+    ) -> None:
+        state = tx.state
+        key = connection.questions.pop(found.question, None)
+        question = key and state.questions.pop(key, None)
+        if not key or not question:
+            return
+        if (
+            found.error
+            or not all(map(is_sound, found.files))
+            or (question.is_image and not found.files)
+        ):
+            question.step.batch.unanswerable[key[1]] = printable(
+                found.error or "the node that looked it up sent a list of files that is not valid"
+            )
+        else:
+            tx.ledger.declared_files.save_lookup_result(key[0], key[1], found.files)
+        for step, waiting in question.waiting.items():
+            for positions in waiting:
+                state.cache_to_check[step].add(positions)
