@@ -16,7 +16,9 @@ FILES = {
     ("arguments", "message"),
     [
         ("--rnage 1-3 -- true", "--range"),
-        ("--range 1-3", "give exactly one command"),
+        ("--range 1-3", "there is nothing to run"),
+        ("--shell true -- true", "--shell cannot be used with a command after --"),
+        ("gzip a.txt", '"gzip" is not a workflow file'),
         ("--glob a.txt b.txt -- true", 'Unexpected "b.txt"'),
         ("--range 1 --range 2 -- true", "--range is given more than once"),
         ("--range 1-3,4-x -- true", '--range: "4-x" in "1-3,4-x" is not a range'),
@@ -29,7 +31,8 @@ FILES = {
         ("--cpus 0 -- true", "--cpus"),
         ("-j 0 -- true", "--max-parallel"),
         ("--memory 2G --max-memory 1G -- true", "--max-memory (1G) is less than --memory (2G)"),
-        ("--env 1=2 -- true", "--env"),
+        ("--env 1=2 -- true", '--env: "1" is not a valid name'),
+        ("--env NOT_SET_ANYWHERE -- true", "NOT_SET_ANYWHERE is not set in this shell"),
         ("-- echo {memory_mb}", "the step does not set memory"),
         ("--glob *.none -- true", '"*.none" matches nothing'),
         ("--lines empty.txt -- true", "empty.txt has no lines"),
@@ -49,6 +52,39 @@ def test_bad_input_exits_2_with_its_cause_and_place_and_submits_nothing(sf, argu
     result = sf("run", *arguments.split(), code=2)
     assert message in result.err
     assert (result.out, os.listdir(sf.home)) == ("", ["config.yaml"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("why", "Say what to explain"),
+        ("why 1 --node oak", "ADDRESS cannot be used with --node"),
+        ("why --node oak --where i=1", "--where needs an ADDRESS"),
+        ("why --pool=", "The value of --pool is empty"),
+        ("report 1 --csv=", "The file name after --csv is empty"),
+        ("report 1 -o same --csv same", "-o and --csv are both same"),
+        ("backup -", "cannot be written to standard output"),
+        ("backup absent/", '"absent/" does not end in a file name'),
+    ],
+)
+def test_arguments_that_do_not_fit_together_are_refused_with_their_own_cause(
+    sf, arguments, message
+):
+    assert message in sf(*arguments.split(), code=2).err
+
+
+def test_a_quota_and_its_pool_each_ask_for_the_other(sf):
+    assert "need --pool" in sf("project", "create", "lab", "--ceiling", "2", code=2).err
+    assert "--pool needs" in sf("project", "create", "lab", "--pool", "local", code=2).err
+
+
+@pytest.mark.sqlite_only
+def test_server_move_says_why_there_is_no_sqlite_ledger(sf):
+    url = "postgresql:///unused"
+    assert "has no ledger yet" in sf("server", "move", "--db", url, code=2).err
+    sf.configure(db=url)
+    assert "already uses PostgreSQL" in sf("server", "move", "--db", url, code=2).err
+    sf.configure()
 
 
 def test_an_address_that_matches_nothing_says_what_there_is(sf):

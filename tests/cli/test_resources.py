@@ -38,7 +38,7 @@ def test_no_more_run_at_once_than_fit(sf, flags, at_once, reason):
 
 def test_j_beyond_what_fits_says_so_and_names_cpus(sf):
     note = sf("run", "--range", "1-9", "-j", 8, "--", "true").err
-    assert "-j 8 is more than fits: 2 jobs" in note
+    assert "-j 8 is more than the nodes have room for: only 2 jobs" in note
     assert "--cpus 0.25" in note
 
 

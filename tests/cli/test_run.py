@@ -139,7 +139,7 @@ def test_likely_mistakes_get_a_warning(sf):
     assert 'standard input, row 3, column "point" is empty' in warned
     assert 'has no column "gone"' in warned
     strided = ("--range", "1-9x2", "--chunk", 2, "--", "seq", "{first}", "{last}")
-    assert "add {step}" in sf("run", "--dry-run", *strided).err
+    assert "Use {step}" in sf("run", "--dry-run", *strided).err
 
 
 def test_logs_follow_a_running_job_through_its_retry(sf):

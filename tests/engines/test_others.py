@@ -117,7 +117,7 @@ def test_scripts_can_be_changed_unless_they_would_no_longer_find_a_machine(sf, p
 
 def test_agents_that_dial_loopback_open_no_wider_port(sf, cloud):
     said = cloud(keys={"server": "127.0.0.1"}).out
-    assert "which dial http://127.0.0.1:" in said
+    assert "which connect to http://127.0.0.1:" in said
     assert sf("run", "--", "printenv", "SUREFOOT_NODE").out.startswith("cloud-")
 
 

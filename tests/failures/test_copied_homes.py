@@ -69,7 +69,9 @@ def test_a_copy_is_refused_until_it_is_restored_and_then_lives_apart(sf, other):
     assert f"surefoot restore {other.home}/ledger.db" in refusal
 
     said = other("restore", other.home / "ledger.db").out
-    assert "Batch 2 was live, and is paused" in said and "Schedule leap is paused" in said
+    assert (
+        "Batch 2 had not ended, so it is now paused" in said and "Schedule leap is paused" in said
+    )
     assert other.json("schedule", "list")["progress"]["next_at"] is None
     assert other("run", "--", "echo", "its own").out == "its own\n"
     assert "another ledger" in other.json("gc", "--older-than", "0s")["warnings"][0]
@@ -110,7 +112,10 @@ def test_a_copy_made_of_hard_links_cannot_cancel_or_restore(sf, other):
     copy_files(sf.home, other.home, "--link")
     assert "is a copy of" in other("cancel", 1, code=3).err
     assert "is a copy of" in other("doctor", code=1).out
-    assert "is a link" in other("restore", other.home / "ledger.db", code=2).err
+    assert "is a hard link" in other("restore", other.home / "ledger.db", code=2).err
+    (other.home / "ledger.db").unlink()
+    (other.home / "ledger.db").symlink_to(sf.home / "ledger.db")
+    assert "is a symbolic link" in other("restore", other.home / "ledger.db", code=2).err
     shutil.rmtree(other.home)
     assert_job_ran_once(sf)
 
@@ -197,6 +202,6 @@ def test_a_restore_in_the_home_of_the_backup_stops_the_pools_old_nodes(sf, pools
         path.unlink()
     sf.db = sf.db and request.getfixturevalue("postgres").new_database()
     sf.configure()
-    assert "left to the original" not in sf("restore", "real.db").out
+    assert "still belong to the original" not in sf("restore", "real.db").out
     sf("server", "start")
     until(lambda: not is_alive(*sf.words("pids")))

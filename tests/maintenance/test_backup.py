@@ -27,7 +27,7 @@ def test_a_backup_taken_under_load_restores_history_cache_tokens_and_live_work(
     sf.use_home(sf.root / "new")
     sf.db = sf.db and request.getfixturevalue("postgres").new_database()
     sf.configure()
-    assert "Batch 2 was live, and is paused" in sf("restore", "copy.db").out
+    assert "Batch 2 had not ended, so it is now paused" in sf("restore", "copy.db").out
     cluster.serve(store=sf.root / "store")
     assert (sf.client.audit().problems, user("logs", "1/main/1").out) == ([], "logged\n")
     assert [sf.status(each).state for each in "123"] == ["succeeded", "paused", "paused"]

@@ -98,7 +98,7 @@ def test_the_cap_takes_intermediates_then_the_oldest_and_a_published_copy_still_
     sf.flow(FLOW)
     assert sf.ran() == []
     (sf.work / "b").unlink()
-    assert "gc has dropped" in sf.flow(FLOW, "--dry-run").out
+    assert "gc has removed" in sf.flow(FLOW, "--dry-run").out
     sf.flow(FLOW)
     assert (sorted(sf.ran()), len(sf.read("b"))) == (EVERY_JOB, 3006)
 

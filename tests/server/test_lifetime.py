@@ -50,7 +50,7 @@ def test_a_command_that_meets_an_exiting_server_goes_to_the_next(sf):
 def test_stop_leaves_running_jobs_for_the_next_server(sf):
     batch = sf.detach("--shell", f"echo ran >> record; {gate()}")
     sf.until_counts(batch, running=1)
-    assert "1 running job will carry on" in sf("server", "stop").err
+    assert "1 running job will continue" in sf("server", "stop").err
     assert sf.json("server", "status")["running"] is False
     sf.touch()
     sf("wait", batch)

@@ -28,7 +28,7 @@ def test_usage_sums_to_the_nodes_whole_bill_and_comes_as_a_table_json_and_csv(sf
     assert [row["project"] for row in table] == ["'=1+1", "default", "default", ""]
     assert int(table[1]["cost_millionths"]) == rows[1]["cost_millionths"] > 0
     assert "1/a: asked for 2G of memory, and used up to" in sf("usage", 1).out
-    assert sf("usage", "--until", "2001-01-01").out == "Nothing has been used.\n"
+    assert sf("usage", "--until", "2001-01-01").out == "No usage was found.\n"
     for bad in (("--by", "colour"), ("--since", "March"), ("1/a/1",), ("9",)):
         sf("usage", *bad, code=2)
 

@@ -112,7 +112,7 @@ def check_with_a_value_that_leads_out(workflow):
 def test_a_member_cannot_lead_a_path_or_an_undeclared_key_out_of_the_directory(name):
     section = {name: "{where}"}
     for workflow in ({"steps": {"a": section}}, {"defaults": section}, section):
-        with pytest.raises(BadInput, match="leads out"):
+        with pytest.raises(BadInput, match="is outside the workflow's directory"):
             check_with_a_value_that_leads_out(workflow)
 
 

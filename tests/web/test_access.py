@@ -40,6 +40,16 @@ def test_a_link_works_once_and_gives_a_cookie_that_no_script_or_other_site_can_u
     assert visitor.ask("/ui/").status == 303
 
 
+def test_a_form_that_is_too_large_or_of_unknown_size_is_refused_with_that_cause(sf):
+    visitor = Visitor(sf.json("ui")["url"])
+    for headers, cause in (
+        ({"Content-Length": "70000"}, "70,000 bytes; the limit is 64K"),
+        ({"Transfer-Encoding": "chunked"}, "no Content-Length header"),
+    ):
+        reply = visitor.ask("/ui/b/1", {}, **headers)
+        assert reply.status == 413 and cause in reply.text
+
+
 @pytest.fixture
 def people(sf, cluster):
     cluster.serve(local="cpus: 2", dashboard_hosts="[head.example.org]")
@@ -90,7 +100,7 @@ def test_a_members_values_cannot_combine_to_lead_out_of_a_workflows_directory(sf
     sf("workflow", "register", sf.write("flow.yaml", text), "--project", "lab")
     for a, b in (("", "away"), ("..", "y"), ("x", "...txt"), ("~", "y"), ("s3:/", "bucket")):
         reply = people["ada"].ask("/ui/workflows/flow", {"p.a": a, "p.b": b})
-        assert (reply.status, "leads out" in reply.text) == (400, True), (a, b)
+        assert (reply.status, "is outside the workflow" in reply.text) == (400, True), (a, b)
     assert people["ada"].ask("/ui/workflows/flow", {"p.b": "r1", "p.note": "~5/.."}).status == 303
     sf("wait", 2)
     assert sf.read("x/r1/o") == "~5/.. true\n"

@@ -126,7 +126,9 @@ def test_a_colleague_runs_a_workflow_from_its_form(sf, cluster, browser):
     page.get_by_label("tone").select_option("cold")
     page.locator("[id='p.sheet']").fill(str(sf.home / "config.yaml"))
     page.get_by_role("button", name="Run").click()
-    expect(page.get_by_role("alert").filter(visible=True)).to_contain_text("leads out of")
+    expect(page.get_by_role("alert").filter(visible=True)).to_contain_text(
+        "is outside the workflow"
+    )
     assert ["400" in each for each in browser.errors] == [True]
     browser.errors.clear()
 

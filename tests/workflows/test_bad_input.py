@@ -62,6 +62,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("steps: {a: {run: x, outputs: [d/]}, b: {run: x, outputs: [d/x]}}", "overlaps"),
         ("steps: {a: {run: x, inputs: [o], outputs: [o]}}", "cannot read its own output"),
         ("steps: {a: {run: x, after_each: a}}", "Did you mean after_previous?"),
+        ("steps: {a: {run: x}, b: {run: x, after_each: a/1}}", 'but "a/1" is a job'),
+        ("steps: {g.a: {run: x}, g.b: {run: x}, c: {run: x, after: g/1}}", "is a group of steps"),
         ("steps: {a: {run: x}, b: {run: x, after: a/2}}", 'has no job "2"'),
         ("steps: {a: {run: x, each: {range: 1-99999999}, outputs: ['{i}']}}", "the limit is"),
         ("params: {p: {choices: [a]}}\nsteps: {a: {run: x}}", "Set it with -p p=VALUE"),

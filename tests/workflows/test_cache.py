@@ -100,7 +100,7 @@ def test_the_same_bytes_do_not_rerun_what_follows(done):
 def test_deleted_and_edited_outputs_are_put_back_and_the_edit_is_kept(done):
     (done.work / "n/a").unlink()
     done.write("total", "my edit")
-    assert "changed since" in done("why", "--file", "total").out
+    assert "was changed after it was published" in done("why", "--file", "total").out
     assert '"n/a" is missing' in done.flow(FLOW, "--dry-run").out
     summary = done.flow(FLOW).err
     assert "Restored from the store:\n    2/count/1: n/a" in summary

@@ -1,4 +1,5 @@
 import os
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -281,7 +282,7 @@ def test_an_output_by_another_name_is_refused_and_not_read_stale(sf, spelling):
           a: {{outputs: [x], run: touch x}}
           b: {{inputs: ["{spelling.format(work=sf.work)}"], run: "true"}}
     """
-    assert 'by another name. Write it as "x"' in sf.flow(text, code=2).err
+    assert 'under another name. Write the input as "x"' in sf.flow(text, code=2).err
 
 
 def test_the_users_files_among_outputs_are_kept_and_earlier_runs_outputs_are_not(sf):
@@ -315,3 +316,14 @@ def test_an_input_that_an_earlier_step_seems_to_rewrite_is_warned_of(sf):
           use: {after: fetch, inputs: [got], outputs: [o], run: cp got o}
     """
     assert "cache: false" in sf.flow(text, "--dry-run").err
+
+
+def test_get_names_the_stored_file_that_is_bad_and_says_what_is_wrong_with_it(sf):
+    sf("run", "--output", "d/", "--shell", "printf good > d/a; printf bad > d/b")
+    digest = sha256(b"bad").hexdigest()
+    stored = sf.home / "store/objects" / digest[:2] / digest
+    stored.unlink()
+    assert '"d/b" is missing' in sf("get", 1, "--to", "copy", code=1).err
+    stored.write_text("BAD")
+    assert '"d/b" is damaged' in sf("get", 1, "--to", "copy", code=1).err
+    stored.write_text("bad")

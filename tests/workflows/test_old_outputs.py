@@ -48,7 +48,7 @@ def test_a_project_that_has_lost_its_marks_is_warned_of_what_looks_like_an_old_o
     sf("gc", "--older-than", 0)
     found, said = gathered(sf, "-p", "n=2")
     assert found == ["1", "2", "3"]
-    assert 'gets "n/3" as a file of yours' in said
+    assert 'gets "n/3" as one of your own files' in said
 
 
 def test_what_another_command_published_in_the_directory_is_an_input_like_any_other(sf):
@@ -59,7 +59,10 @@ def test_what_another_command_published_in_the_directory_is_an_input_like_any_ot
 def test_an_input_that_the_workflow_no_longer_makes_is_warned_of(sf):
     use = """      use: {inputs: ["n/3"], outputs: [o], run: "cp n/3 o"}"""
     assert "no longer" not in sf.flow(MAKE + use).err
-    assert 'reads "n/3" from disk, but batch 1 made that' in sf.flow(MAKE + use, "-p", "n=2").err
+    assert (
+        'reads "n/3" from disk. That file is an old output of batch 1'
+        in sf.flow(MAKE + use, "-p", "n=2").err
+    )
     sf.write("n/3", "now it is mine")
     assert "no longer" not in sf.flow(MAKE + use, "-p", "n=2").err
 
@@ -98,7 +101,7 @@ def test_old_outputs_in_a_renamed_directory_are_warned_of(sf):
     gathered(sf)
     (sf.work / "n").rename(sf.work / "m")
     said = sf.flow((MAKE + GATHER).replace("n/", "m/").replace("find n", "find m"), "-p", "n=2").err
-    assert 'gets "m/3" as a file of yours' in said
+    assert 'gets "m/3" as one of your own files' in said
 
 
 def test_what_a_live_batch_is_publishing_does_not_keep_the_same_work_from_attaching(sf):

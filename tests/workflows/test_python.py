@@ -102,3 +102,11 @@ def test_a_chain_of_ten_thousand_steps_is_planned_skipped_explained_and_retried(
     until(lambda: sf.job("1/s20").state == "succeeded")
     handle.cancel()
     assert handle.wait().counts.skipped == 0
+
+
+def test_a_batch_says_what_is_wrong_with_its_directory(sf):
+    sf.write("file", "")
+    with pytest.raises(surefoot.BadInput, match="is not a directory"):
+        surefoot.Batch("b", directory="file")
+    with pytest.raises(surefoot.BadInput, match="does not exist"):
+        surefoot.Batch("b", directory="absent")

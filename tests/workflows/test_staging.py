@@ -125,7 +125,7 @@ def test_without_mounts_a_link_comes_only_with_a_warning(sf):
     """
     warning = sf.flow(text).err
     assert 'step "own" has an input larger' in warning
-    assert "stage: copy | link" in warning
+    assert "stage: copy or stage: link" in warning
     assert (sf.read("own"), sf.read("stored")) == ("symbolic link\n", "regular file\n")
     assert "stage" not in sf.flow(text.replace("{max_copy", "{stage: copy, max_copy")).err
     assert sf.read("own") == "regular file\n"

@@ -69,12 +69,12 @@ def attach(
         except KeyboardInterrupt:
             client.control(Action.CANCEL, address)
             progress.start_new_line()
-            display.note(f"cancelling batch {address}. Ctrl-C again leaves without waiting.")
+            display.note(f"cancelling batch {address}. Press Ctrl-C again to exit without waiting.")
             status, exit_status = follow(), INTERRUPTED
     except BrokenPipeError:
         if progress.is_shown:
             progress.start_new_line()
-            display.note(f"batch {address} goes on. To stop it: surefoot cancel {address}")
+            display.note(f"batch {address} is still running. To stop it: surefoot cancel {address}")
         raise
     finally:
         progress.start_new_line()
@@ -130,7 +130,10 @@ class _Printer:
                 self._note(f"{output.job} was retried, so its output is out of order.")
             if output.dropped_bytes:
                 dropped = format_bytes(output.dropped_bytes)
-                self._note(f"{output.job} printed more than --max-log: {dropped} was dropped.")
+                self._note(
+                    f"{output.job} printed more than --max-log allows, so {dropped} of its output "
+                    "was dropped."
+                )
 
     def _note(self, message: str) -> None:
         self._progress.start_new_line()

@@ -58,10 +58,13 @@ def ui(address: str | None, port: int | None, no_open: bool, as_json: bool) -> N
 
         can_open = webbrowser.open(url)
     if not can_open:
-        display.note("open that link within five minutes. It works once.")
+        display.note("open that link within five minutes. It works only once.")
     if not can_open and link.origin and os.environ.get("SSH_CONNECTION"):
         number = link.origin.rpartition(":")[2]
-        display.note(f"first, on your own computer: ssh -L {number}:127.0.0.1:{number} THIS-HOST")
+        display.note(
+            "before you open the link, run this on your own computer: ssh -L "
+            f"{number}:127.0.0.1:{number} THIS-HOST"
+        )
 
 
 def _write(file: str, blocks: Iterable[bytes]) -> None:
@@ -72,7 +75,10 @@ def _write(file: str, blocks: Iterable[bytes]) -> None:
     draft = b"%s.%d.part" % (target := os.fsencode(os.path.realpath(file)), os.getpid())
     try:
         if os.path.exists(target) and not os.path.isfile(target):
-            raise BadInput(f"{printable(file)} is not a plain file. For standard output, write -.")
+            raise BadInput(
+                f"{printable(file)} is not a regular file. To write to standard output, use - as "
+                "the file name."
+            )
         files.write(draft, blocks, 0o666 & ~current_umask())
         os.rename(draft, target)
     except OSError as error:
@@ -104,8 +110,12 @@ def report(address: str, output: str | None, csv: str | None) -> None:
     parse_address(address)
     if not csv and output and output.lower().endswith(".csv"):
         output, csv = None, output
-    if "" in (output, csv) or (output and output == csv):
-        raise click.UsageError("-o and --csv each need a file of their own.")
+    if "" in (output, csv):
+        raise click.UsageError(f"The file name after {'-o' if output == '' else '--csv'} is empty.")
+    if output and output == csv:
+        raise click.UsageError(
+            f"-o and --csv are both {printable(output)}. Give them different files."
+        )
     client = Client()
     overview = client.get("overview", address, Overview, None)
     address = overview.summary.status.address
@@ -151,7 +161,10 @@ def _register(file: str, name: str | None, project: str, as_json: bool) -> None:
     root, own_name = root_and_name(file)
     context = process_context(root)
     if os.environ.get("SUREFOOT_SERVER"):
-        raise BadInput("a workflow is registered on the server's computer, where its file is.")
+        raise BadInput(
+            "a workflow cannot be registered from a remote client, because the server must be able "
+            "to read its file. Run this command on the server's computer, without SUREFOOT_SERVER."
+        )
     path = os.path.join(root, os.path.basename(from_system(file)))
     body = [codec.encode(Registration(path, project, context.environment, context.umask))]
     route = f"/v1/workflows/{parse_name(name or own_name)}"
@@ -160,7 +173,10 @@ def _register(file: str, name: str | None, project: str, as_json: bool) -> None:
     if project not in (
         each.name for each in connection.get("/v1/projects", list[ProjectView], None)
     ):
-        display.note(f"project {project} has no members. Next: surefoot project create {project}")
+        display.note(
+            f"project {project} does not exist yet, so it has no members. Next: surefoot project "
+            f"create {project}"
+        )
 
 
 @workflow.command("list")
@@ -182,4 +198,4 @@ def _delete(name: str, as_json: bool) -> None:
     if as_json:
         display.print_json(view)
     else:
-        print(f"workflow {name} is deleted.")
+        print(f"workflow {name} was deleted.")

@@ -141,7 +141,9 @@ def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> Non
     if status.causes:
         first = status.causes[0]
         again = (
-            "run it again" if first.reason in _NOT_FOR_RETRY else f"surefoot retry {status.address}"
+            "submit the work again"
+            if first.reason in _NOT_FOR_RETRY
+            else f"surefoot retry {status.address}"
         )
         print(f"\nNext: surefoot why {first.example}, or {again}", file=file)
 

@@ -88,7 +88,7 @@ def _home(home: Home) -> Iterator[Finding]:
     ):
         yield Finding("home", "failed", f"cannot write to {log}")
     elif kind in _NETWORK_FILE_SYSTEMS:
-        advice = "only this host can serve it, and a local disk is faster"
+        advice = "only this host can run its server, and a local disk is faster"
         yield Finding("home", "warning", f"{home.path} is on {kind}: {advice}")
     elif mode & 0o077:
         yield Finding("home", "warning", f"{home.path} has mode {mode:o}, and 700 is safer")
@@ -136,13 +136,19 @@ def _node(home: Home, config: Config) -> Iterator[Finding]:
         yield Finding("memory", "ok", "limits are enforced by watching each job's processes")
     runtimes = ", ".join(name for name in RUNTIMES if shutil.which(name))
     yield Finding(
-        "containers", "ok", runtimes or "no runtime, so steps with an image need other nodes"
+        "containers",
+        "ok",
+        runtimes or "no container runtime was found, so steps with an image need other nodes",
     )
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if limit < 1024:
-        yield Finding("files", "warning", f"ulimit -n is {limit}, and each running job takes two")
+        yield Finding(
+            "files",
+            "warning",
+            f"ulimit -n is {limit}, and each running job needs two file descriptors",
+        )
     else:
-        yield Finding("files", "ok", f"up to {limit:,} may be open")
+        yield Finding("files", "ok", f"up to {limit:,} files may be open")
     if bash := shutil.which("bash"):
         yield Finding("shell", "ok", bash)
     else:
@@ -175,7 +181,14 @@ def _server(home: Home) -> Finding:
     if status.trouble:
         return Finding("server", "failed", status.trouble)
     if not status.running:
-        return Finding("server", "ok", "not running; the next command starts it")
+        return Finding(
+            "server", "ok", "not running; the next command that needs a server starts one"
+        )
     if status.version != surefoot.__version__:
-        return Finding("server", "warning", f"it runs {status.version}. Next: surefoot server stop")
+        return Finding(
+            "server",
+            "warning",
+            f"the server runs version {status.version}, but this command is version "
+            f"{surefoot.__version__}. Next: surefoot server stop",
+        )
     return Finding("server", "ok", f"running as pid {status.pid}")

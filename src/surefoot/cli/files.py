@@ -40,7 +40,9 @@ def get(address: str, where: tuple[str, ...], to: str, live: bool, as_json: bool
     count = 0
     for job, outcome in download.fetch(client_for(where), address, from_system(to), live):
         for path, place in outcome.moved_aside:
-            display.note(f"{quoted(path, 300)} was different, and is kept as {printable(place)}")
+            display.note(
+                f"{quoted(path, 300)} had different content, and was moved to {printable(place)}"
+            )
         for path in (os.path.join(to, output).removeprefix("./") for output in job.outputs):
             count += 1
             if as_json:
@@ -48,7 +50,7 @@ def get(address: str, where: tuple[str, ...], to: str, live: bool, as_json: bool
             else:
                 print(printable(path))
     if not count:
-        advice = "" if live else " For those of a running or failed job, add --live."
+        advice = "" if live else " To get the outputs of a running or failed job, add --live."
         raise SurefootError(f"{address} has no outputs to get.{advice}")
 
 
@@ -67,7 +69,8 @@ def debug(address: str, where: tuple[str, ...]) -> None:
             _shell(
                 job_context,
                 job_context.project,
-                f"{job_context.job} has no directory of its own, so this is the project itself",
+                f"{job_context.job} has no directory of its own, so this shell is in the project "
+                "directory itself",
             )
         )
     directory = tempfile.mkdtemp(prefix="debug-", dir=client.home.path)
@@ -77,23 +80,22 @@ def debug(address: str, where: tuple[str, ...]) -> None:
         else:
             what = "inputs and outputs" if job_context.files else "inputs"
             about = f"this directory has the {what} of {job_context.job}"
-        sys.exit(_shell(job_context, directory, f"{about}, removed when you exit"))
+        sys.exit(_shell(job_context, directory, f"{about}. The directory is removed when you exit"))
     finally:
         files.remove(os.fsencode(directory))
 
 
 def _shell(job_context: DebugContext, directory: str, about: str) -> int:
-    display.note(f"{about}. Its command:\n  {shortened(job_context.command, 2000)}")
+    display.note(f"{about}. The job's command is:\n  {shortened(job_context.command, 2000)}")
     shell = os.environ.get("SHELL") or "/bin/sh"
-    argv = [
-        *job_context.prefix,
-        shell,
-        *(["--norc"] if shell.endswith("/bash") else []),
-    ]  # Skip the rc file, which would change PATH.
+    argv = [*job_context.prefix, shell]
+    if shell.endswith("/bash"):
+        argv.append("--norc")  # Skip the rc file, which would change PATH.
     own = {name: os.environ[name] for name in ("TERM", "DISPLAY") if name in os.environ}
     if job_context.image:
         display.note(
-            f"the job ran in the image {printable(job_context.image)}, and this shell does not."
+            f"the job ran in the image {printable(job_context.image)}, but this shell does not run "
+            "in a container."
         )
     # A job with no PATH of its own used its node's environment, so use this machine's instead.
     base = {} if "PATH" in job_context.environment else dict(os.environ)

@@ -114,11 +114,13 @@ def backup(file: str, as_json: bool) -> None:
     Jobs keep running during the backup. The backup does not include the store or the key that
     encrypts secrets.
     """
-    if os.path.basename(file) in ("", "-"):
-        raise BadInput(f"{quoted(file)} is not a name for a file.")
+    if os.path.basename(file) == "-":
+        raise BadInput("a backup cannot be written to standard output (-). Give a file name.")
+    if not os.path.basename(file):
+        raise BadInput(f"{quoted(file)} does not end in a file name.")
     client, target = Client(), os.fsencode(os.path.abspath(file))
     if os.path.lexists(target):
-        raise BadInput(f"{file} exists, and was left as it is. Choose a new name.")
+        raise BadInput(f"{file} already exists, and was not overwritten. Choose a new name.")
     draft = b"%s.%d.part" % (target, os.getpid())
     try:
         files.write(draft, client.connection.blocks("/v1/backup", {}, LONG_SECONDS), 0o600)
@@ -132,5 +134,6 @@ def backup(file: str, as_json: bool) -> None:
         display.print_json({"file": file, "bytes": size})
     else:
         print(
-            f"Wrote {format_bytes(size)} to {file}. To use it: surefoot restore {shell_word(file)}"
+            f"Wrote {format_bytes(size)} to {file}. To restore it: surefoot restore "
+            f"{shell_word(file)}"
         )

@@ -33,7 +33,8 @@ def move(db: str) -> None:
     client, url = Client(may_start=False), parse_db(db)
     home = client.home
     if remembered_config(home).db or not os.path.exists(home.ledger):
-        raise BadInput(f"the home {home.path} has no SQLite ledger in use.")
+        cause = "already uses PostgreSQL" if remembered_config(home).db else "has no ledger yet"
+        raise BadInput(f"the home {home.path} {cause}, so there is no SQLite ledger to move.")
     # Check first, so that a mistyped URL does not stop the running server.
     moving.check_reachable(url)
     wait_until_stopped(home, client.stop_server().pid)
@@ -49,4 +50,6 @@ def postgresql_moving() -> ModuleType:
     try:
         return importlib.import_module("surefoot.ledger.copy_to_postgres")
     except ImportError:
-        raise Unavailable("PostgreSQL needs an extra: pip install '.[postgres]'") from None
+        raise Unavailable(
+            "PostgreSQL needs the postgres extra. Install it with: pip install '.[postgres]'"
+        ) from None

@@ -48,12 +48,19 @@ def _apply(file: str, as_json: bool) -> None:
         return
     print(f"pool {view.name} is {view.state}: {view.min} to {view.max} nodes of {_shape(view)}.")
     if spec.is_remote:
-        print(f"The server listens for its agents, which dial {' or '.join(view.servers)}")
-        print("The server's own node takes only steps with --pool local.")
+        print(
+            "The server listens for this pool's agents, which connect to "
+            f"{' or '.join(view.servers)}"
+        )
+        print("The server's own node now runs only the steps that ask for it with --pool local.")
 
 
 def _shape(view: PoolView) -> str:
-    lifetime = f", lasting {format_seconds(view.lifetime_seconds)}" if view.lifetime_seconds else ""
+    lifetime = (
+        f", with a lifetime of {format_seconds(view.lifetime_seconds)}"
+        if view.lifetime_seconds
+        else ""
+    )
     return f"{view.node}{lifetime}" + (", preemptible" if view.preemptible else "")
 
 
@@ -78,7 +85,7 @@ def _print_pools(views: list[PoolView], as_json: bool) -> None:
         for view in views:
             display.print_json(view)
     elif views:
-        headers = ("POOL", "ENGINE", "STATE", "NODES", "SCALE", "EACH", "PRICE", "REASON")
+        headers = ("POOL", "ENGINE", "STATE", "NODES", "SCALE", "NODE SIZE", "PRICE", "REASON")
         display.print_table(headers, map(_row, views))
     else:
         print("No pools yet. Try: surefoot pool apply FILE")
@@ -160,10 +167,14 @@ def _delete(name: str, force: bool, as_json: bool) -> None:
     if as_json:
         display.print_json(view)
     elif view.allocations:
-        print(f"pool {name} goes once its engine has stopped {counted(view.allocations, 'node')}.")
+        print(
+            f"pool {name} will be deleted once its engine has stopped "
+            f"{counted(view.allocations, 'node')}."
+        )
         if force:
             print(
-                f"If that fails or takes two minutes, it goes anyway: look there for {view.prefix}*"
+                "If the engine fails or takes more than two minutes, the pool is deleted anyway. "
+                f"In that case, look in the engine for nodes named {view.prefix}*"
             )
     else:
-        print(f"pool {name} is deleted.")
+        print(f"pool {name} was deleted.")

@@ -64,7 +64,10 @@ def _warning_about_pool(pool: str, quota: Allotment) -> str | None:
     if not has:
         return f"there is no pool {pool} now, so these settings have no effect yet."
     if has < quota.guarantee_millicpus:
-        return f"the guarantee is more than pool {pool} has now, which is {format_cpus(has)}."
+        return (
+            f"the guarantee ({format_cpus(quota.guarantee_millicpus)} CPUs) is more than pool "
+            f"{pool} has now ({format_cpus(has)} CPUs)."
+        )
     return None
 
 
@@ -116,14 +119,13 @@ def _project_options(command: F) -> F:
         click.option(
             "--guarantee",
             metavar="CPUS",
-            help="Until the project holds this many CPUs, its jobs start first, and preemptible "
+            help="Until the project uses this many CPUs, its jobs start first, and preemptible "
             "jobs are stopped to make room for them.",
         ),
         click.option(
             "--ceiling",
             metavar="CPUS",
-            help="The project never holds more than this many CPUs. Use none to remove the "
-            "ceiling.",
+            help="The project never uses more than this many CPUs. Use none to remove the ceiling.",
         ),
         click.option(
             "--keep/--no-keep",
@@ -146,8 +148,12 @@ def _requested_change(before: ProjectView | None, options: dict[str, Any]) -> Pr
                 changes[f"{name}_millicpus"] = none if text == "none" else parse_millicpus(text, 0)
             except BadInput as error:
                 raise BadInput(f"--{name}: {error}") from None
-    if bool(changes) != bool(options["pool"]):
-        raise click.UsageError("--pool goes with --guarantee, --ceiling or --keep.")
+    if changes and not options["pool"]:
+        raise click.UsageError(
+            "--guarantee, --ceiling and --keep need --pool, to say which pool they apply to."
+        )
+    if options["pool"] and not changes:
+        raise click.UsageError("--pool needs --guarantee, --ceiling or --keep.")
     change = ProjectChange(options["weight"])
     if pool := options["pool"] and parse_name(options["pool"]):
         quota = replace((before.pools if before else {}).get(pool, Allotment()), **changes)
@@ -164,7 +170,9 @@ def _budget(budget: Budget | None, options: dict[str, Any]) -> Budget | None:
     if options["budget"] is not None:
         given["millionths"] = parse_money(options["budget"], "a budget", MAX_BUDGET_MILLIONTHS)
     elif budget is None:
-        raise click.UsageError("--per and --warn go with --budget.")
+        raise click.UsageError(
+            "--per and --warn need --budget, because the project has no budget yet."
+        )
     return replace(budget or Budget(0), **{k: v for k, v in given.items() if v is not None})
 
 
@@ -174,7 +182,7 @@ def _budget(budget: Budget | None, options: dict[str, Any]) -> Budget | None:
 def _create(name: str, as_json: bool, **options: Any) -> None:
     """Create a project."""
     if parse_name(name) != "default" and name in (each.name for each in _projects()):
-        display.note(f"project {name} is there already, and keeps what this does not change.")
+        display.note(f"project {name} already exists. Only the settings that you gave are changed.")
         _change(name, _requested_change(_existing(name), options), as_json)
         return
     _change(name, _requested_change(None, options), as_json)
@@ -207,7 +215,10 @@ def _add(name: str, user: str, role: MemberRole, as_json: bool) -> None:
     """Add a user to a project, as a member or a viewer."""
     _existing(name)
     if user.startswith("~"):
-        raise BadInput(f"{quoted(user)} is a personal project. A user's name has no ~.")
+        raise BadInput(
+            f"{quoted(user)} is the name of a personal project. Write the user's name without the "
+            "~."
+        )
     _change(name, ProjectChange(members={parse_name(user): role}), as_json)
     tokens = Client().connection.get("/v1/tokens", list[TokenView], _TIMEOUT_SECONDS)
     if not any(each.user == user and not each.revoked_at for each in tokens):
@@ -242,14 +253,14 @@ def _list_projects(as_json: bool) -> None:
 def _delete_project(name: str, as_json: bool) -> None:
     """Delete a project.
 
-    This deletes its quota, members, secrets, schedules and workflows. Its batches are kept.
+    This deletes its quotas, members, secrets, schedules and workflows. Its batches are kept.
     """
     _existing(name)
     view = Client().connection.post(f"/v1/projects/{name}/delete", ProjectView)
     if as_json:
         display.print_json(view)
     else:
-        print(f"project {name} is deleted.")
+        print(f"project {name} was deleted.")
 
 
 @click.group()
@@ -262,7 +273,7 @@ def limit() -> None:
 
 def _print_limits(views: list[LimitView], as_json: bool) -> None:
     rows = ((view.name, counted(view.count, view.per), str(view.used)) for view in views)
-    display.print_listing(views, as_json, ("LIMIT", "MOST", "IN USE"), rows)
+    display.print_listing(views, as_json, ("LIMIT", "MAXIMUM", "IN USE"), rows)
 
 
 @limit.command("set")
@@ -304,4 +315,4 @@ def _delete_limit(name: str, as_json: bool) -> None:
     if as_json:
         display.print_json(view)
     else:
-        print(f"limit {name} is deleted.")
+        print(f"limit {name} was deleted.")

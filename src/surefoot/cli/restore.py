@@ -64,7 +64,8 @@ def _ledger_files(home: Home) -> list[str]:
 def _check_has_no_ledger(home: Home) -> None:
     if old := _ledger_files(home):
         raise BadInput(
-            f"this home has a ledger. Stop its server, and move {' and '.join(old)} aside first."
+            f"this home already has a ledger. First stop its server, and move {' and '.join(old)} "
+            "to another directory."
         )
 
 
@@ -72,13 +73,15 @@ def _check_copy(home: Home) -> None:
     files = [path for path in (home.ledger, home.server_lock) if os.path.exists(path)]
     if linked := [path for path in files if os.path.islink(path) or os.stat(path).st_nlink > 1]:
         raise BadInput(
-            f"{linked[0]} is a link, so writing to it would change another home. "
-            "Next: copy this home with cp -rL, and restore that copy"
+            f"{linked[0]} is a {'symbolic' if os.path.islink(linked[0]) else 'hard'} link, so "
+            "writing to it would change another home. Next: copy this home with cp -rL, and "
+            "restore that copy"
         )
     if listen := load_config(home.config).listen:
         raise BadInput(
-            f"this home is a copy, and would listen at {listen}, where the original's agents would "
-            f"reach it. Next: remove listen from {home.config}, and restore again"
+            f"this home is a copy. Its server would listen at {listen}, so the agents of the "
+            f"original home would connect to it. Next: remove listen from {home.config}, and "
+            "restore again"
         )
 
 
@@ -125,17 +128,20 @@ def _make_ready(home: Home, path: str, named: str, copied_at: float | None) -> "
 
 def _report(restored: "Restored") -> None:
     totals = restored.totals
-    print(f"Restored {counted(totals['batches'], 'batch')} of {counted(totals['jobs'], 'job')}.")
-    print("gc will remove no file until you say that the old ledger is gone. Next: surefoot gc")
+    print(f"Restored {counted(totals['batches'], 'batch')} with {counted(totals['jobs'], 'job')}.")
+    print(
+        "gc will not remove any stored file until you confirm that the old ledger is no longer in "
+        "use. Next: surefoot gc"
+    )
     for batch in restored.paused_batches:
-        print(f"Batch {batch} was live, and is paused. Next: surefoot resume {batch}")
+        print(f"Batch {batch} had not ended, so it is now paused. Next: surefoot resume {batch}")
     for project, name in restored.paused_schedules:
         print(
-            f"Schedule {name} is paused, as the original may still fire it. "
+            f"Schedule {name} is paused, because the original server may still be running it. "
             f"Next: surefoot schedule resume {name} --project {project}"
         )
     for prefix in restored.nodes_left_alone:
         print(
-            f"Nodes named {prefix}N are left to the original. If the original is gone, "
-            "stop any that their engine still holds."
+            f"Nodes named {prefix}N still belong to the original server. If that server is gone, "
+            "use the pool's engine to stop any of them that are still running."
         )

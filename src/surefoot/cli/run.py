@@ -38,10 +38,16 @@ class RunCommand(click.Command):
         has_command = ctx.meta["argv"] or any(
             option.name in ("shell", "commands") for option in order
         )
-        if words and (has_command or not _is_workflow(words[0])):
+        if words and has_command:
             raise click.UsageError(
                 f"Unexpected {quoted(words[0])}. The command goes after --, and a glob needs "
                 "quotes: surefoot run --glob '*.txt' -- gzip {}",
+                ctx,
+            )
+        if words and not _is_workflow(words[0]):
+            raise click.UsageError(
+                f"{quoted(words[0])} is not a workflow file. To run it as a command, put -- before "
+                "it: surefoot run -- COMMAND",
                 ctx,
             )
         for option in order:
@@ -212,9 +218,8 @@ def run(ctx: click.Context, /, as_json: bool, **options: Any) -> None:
     _print_notes(receipt, draft, options["key"])
     status = receipt.status
     if not options["detach"]:
-        if (
-            draft.is_command and options["into"]
-        ):  # Follow only the new step. Someone else follows the rest of that batch.
+        if draft.is_command and options["into"]:
+            # Follow only the new step. Someone else follows the rest of that batch.
             status = client.wait(f"{status.id}/{draft.steps[0].name}", 0)
         order: Order = "item" if options["keep_order"] else "ended"
         attach(
@@ -256,15 +261,19 @@ def draft_of(client: Client, parsed: dict[str, Any], options: dict[str, Any]) ->
 
 def _print_notes(receipt: Receipt, draft: Draft, key: str | None) -> None:
     if receipt.existed:
-        what = "the same work is running as" if key is None else f"the key {quoted(key)} is"
-        display.note(f"{what} batch {receipt.status.id}: nothing new was submitted.")
+        batch = f"batch {receipt.status.id}"
+        if key is None:
+            cause = f"the same work is running as {batch}"
+        else:
+            cause = f"the key {quoted(key)} was already used for {batch}"
+        display.note(f"{cause}, so nothing new was submitted.")
         return
     settings = draft.steps[-1].spec.settings
     asked, fit = settings.max_parallel, receipt.slots
     if asked and fit and draft.is_command and fit < min(asked, draft.total):
         smaller = format_cpus(max(1, settings.millicpus * fit // asked))
         display.note(
-            f"-j {asked} is more than fits: {counted(fit, 'job')} can run at once. "
-            f"If they mostly wait, ask for less with --cpus {smaller}"
-            + (" and a smaller --memory." if settings.memory_bytes else "")
+            f"-j {asked} is more than the nodes have room for: only {counted(fit, 'job')} can run "
+            "at once. If the jobs spend most of their time waiting, request less with --cpus "
+            f"{smaller}" + (" and a smaller --memory." if settings.memory_bytes else "")
         )

@@ -69,13 +69,21 @@ def _declared_fields(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_combination(argv: list[str], order: list[str], options: dict[str, Any]) -> None:
-    ways = bool(argv) + (options["shell"] is not None) + (options["commands"] is not None)
-    if ways != 1:
+    given = [f"--{name}" for name in ("shell", "commands") if options[name] is not None]
+    if argv:
+        given.append("a command after --")
+    if not given:
         raise BadInput(
-            "give exactly one command (after --, --shell or --commands), or a workflow file."
+            "there is nothing to run. Give a command after --, or use --shell or --commands, or "
+            "name a workflow file."
         )
+    if len(given) > 1:
+        raise BadInput(f"{given[0]} cannot be used with {given[1]}. Give only one command.")
     if "commands" in order and len(order) > 1:
-        raise BadInput("--commands runs each line as it is, so it takes no other source.")
+        raise BadInput(
+            "--commands runs each line as a command, so it cannot be used with another source of "
+            "items."
+        )
     needs = {"chunk": ("range",), "by": ("sheet",), "null": ("lines", "commands")}
     needs |= dict.fromkeys(SHEET_KEYS, ("sheet",))
     for name, kinds in needs.items():
@@ -110,13 +118,18 @@ def _source(kind: str, options: dict[str, Any], texts: list[str]) -> Range | sou
 
 def variable(written: str) -> tuple[str, str]:
     name, equals, value = from_system(written).partition("=")
-    if not equals and name in os.environ:
-        equals, value = "=", from_system(os.environ[name])
-    if not equals or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise BadInput(
-            f"--env: {quoted(written)} must be a name and a value, like MODE=fast, "
-            "or a variable that is set."
+            f"--env: {quoted(name)} is not a valid name for an environment variable. Write a name "
+            "and a value, like MODE=fast."
         )
+    if not equals:
+        if name not in os.environ:
+            raise BadInput(
+                f"--env: the variable {name} is not set in this shell. Set it, or give a value "
+                f"with --env {name}=VALUE."
+            )
+        value = from_system(os.environ[name])
     return name, value
 
 

@@ -26,7 +26,7 @@ class _SetCommand(run.RunCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         has_name = bool(args) and not args[0].startswith("-")
         if not has_name and not {"-h", "--help"} & {*args} and not ctx.resilient_parsing:
-            raise click.UsageError("The schedule's NAME comes first.", ctx)
+            raise click.UsageError("Give the schedule's NAME first, before any option.", ctx)
         ctx.meta["schedule"] = args[0] if has_name else None
         return super().parse_args(ctx, args[has_name:])
 
@@ -95,7 +95,7 @@ def _set(
     if not options["no_cache"] and all(s.spec.outputs and s.spec.cache for s in draft.steps):
         display.note(
             "every step is cached, so a later run does nothing unless an input at a URL has "
-            "changed. To run them each time, add --no-cache."
+            "changed. To run the steps each time, add --no-cache."
         )
     _print([view], as_json)
 
@@ -139,7 +139,7 @@ def _add(action: str, summary: str) -> None:
         path = f"/v1/schedules/{parse_name(name)}/{action}"
         view = Client().connection.post(path, ScheduleView, project=project)
         if action == "delete" and not as_json:
-            print(f"schedule {name} is deleted.")
+            print(f"schedule {name} was deleted.")
         else:
             _print([view], as_json)
 

@@ -26,7 +26,7 @@ def _print(view: SecretView, done: str, as_json: bool) -> None:
     if as_json:
         display.print_json(view)
     else:
-        print(f"the secret {view.name} of project {view.project} is {done}.")
+        print(f"the secret {view.name} of project {view.project} was {done}.")
 
 
 @secret.command("set")

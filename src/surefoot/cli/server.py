@@ -132,8 +132,9 @@ def stop(as_json: bool) -> None:
         wait_until_stopped(client.home, before.pid)
     if before.live_batches:
         display.note(
-            f"{counted(before.running_jobs, 'running job')} will carry on. The rest start when "
-            "a command, or an attached run, brings the server back."
+            f"{counted(before.running_jobs, 'running job')} will continue. The other jobs will "
+            "start when the server runs again. Any command that needs the server starts it, and so "
+            "does a surefoot run that is still waiting for its batch."
         )
     if before.running and not as_json:
         print(f"Stopped the server in {before.home}.")
@@ -165,6 +166,6 @@ def _print_status(status: ServerStatus, as_json: bool) -> None:
         if status.url:
             print(f"It listens at {status.url}")
         if status.trouble:
-            print(f"It cannot save: {status.trouble}")
+            print(f"The server cannot save to its ledger: {status.trouble}")
     else:
         print(f"No server is running in {status.home}.")

@@ -156,9 +156,16 @@ def why(
     The answer gives the reason, the evidence and the command to run next. With --file, it says
     which job produced a file.
     """
-    named = (node, pool, file)
-    if (address, *named).count(None) != 3 or (where and address is None) or "" in named:
-        raise click.UsageError("Give an ADDRESS, or --node, or --pool, or --file.")
+    subjects = {"ADDRESS": address, "--node": node, "--pool": pool, "--file": file}
+    given = [name for name, value in subjects.items() if value is not None]
+    if not given:
+        raise click.UsageError("Say what to explain: give an ADDRESS, --node, --pool or --file.")
+    if len(given) > 1:
+        raise click.UsageError(f"{given[0]} cannot be used with {given[1]}. Give only one of them.")
+    if address is None and where:
+        raise click.UsageError("--where needs an ADDRESS.")
+    if address is None and not subjects[given[0]]:
+        raise click.UsageError(f"The value of {given[0]} is empty.")
     if address is not None:
         answer = client_for(where).why(address)
     elif node:

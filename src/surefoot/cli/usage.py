@@ -36,7 +36,7 @@ def usage(
     With an ADDRESS, this also gives advice on the resources that its steps request.
     """
     if as_csv and as_json:
-        raise click.UsageError("Give --csv or --json, and not both.")
+        raise click.UsageError("--csv cannot be used with --json.")
     keys = [*dict.fromkeys(",".join(by or ["step" if address else "project"]).split(","))]
     found = Client().connection.get(
         "/v1/usage", Usage, None, by=",".join(keys), address=address, **only
@@ -47,7 +47,7 @@ def usage(
         names = [*keys, "kind", *Amounts.__struct_fields__]
         write_csv(sys.stdout, [names, *([_value(row, n) for n in names] for row in found.rows)])
     elif not found.rows:
-        print("Nothing has been used.")
+        print("No usage was found.")
     else:
         _print_table(keys, found.rows)
         for advice in found.advice:

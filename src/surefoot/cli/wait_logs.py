@@ -12,6 +12,7 @@ from surefoot.client.api import Client, Stream
 from surefoot.client.wait import GRACE_SECONDS, BatchWaiter
 from surefoot.errors import BadInput
 from surefoot.protocol.views import JobOutput, Status
+from surefoot.spec.text import counted
 from surefoot.spec.units import format_bytes, parse_seconds
 
 TIMED_OUT = 124
@@ -87,8 +88,8 @@ def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: boo
     status = wait_for(waiter, ProgressBar(), seconds)
     if waiter.leaves_outputs_unpublished(status):
         display.note(
-            "outputs are published only where the batch was submitted. "
-            f"To fetch them here: surefoot get {status.address}"
+            "this batch's outputs are published only on the computer that submitted it. To "
+            f"download them here: surefoot get {status.address}"
         )
     print_summary_and_exit(client, waiter, status, as_json, TIMED_OUT if status.is_live else 0)
 
@@ -121,7 +122,10 @@ def logs(
             for output in page.outputs:
                 copy_log(client, output, stream, sys.stdout, progress)
         if status.cached:
-            display.note(f"{status.cached:,} came from the cache. Ask for one job, to see its log.")
+            display.note(
+                f"{counted(status.cached, 'job')} came from the cache, so no output is shown for "
+                "those jobs. To see the log of such a job, give its own address to surefoot logs."
+            )
         return
     for piece in client.log(address, stream, attempt, follow):
         sys.stdout.buffer.write(piece.log.data)

@@ -46,7 +46,7 @@ def file_workflow(file: str, options: dict[str, Any], problems: Problems) -> Wor
     switches = written_flags(options, KeyKind.SWITCH)
     for name, spelling in _COMMAND_ONLY_FLAGS.items():
         if options[name] or name in switches:
-            raise BadInput(f"{spelling} is for a command, and not for a workflow file.")
+            raise BadInput(f"{spelling} is for a command, and cannot be used with a workflow file.")
     written: dict[str, object] = {**written_flags(options, KeyKind.SETTING), **switches}
     for name, text in written_flags(options, KeyKind.VALUE).items():
         if text:

@@ -81,4 +81,6 @@ def wait_until_stopped(home: Home, pid: int | None) -> None:
             if not os.path.exists(f"/proc/{pid}"):
                 return
             time.sleep(0.01)
-    raise Unavailable(f"the server has not stopped. Its log is {home.server_log}")
+    raise Unavailable(
+        f"the server has not stopped after {_STOP_WAIT_SECONDS:.0f}s. Its log is {home.server_log}"
+    )

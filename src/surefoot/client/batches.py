@@ -64,7 +64,7 @@ class Handle:
         """
         waiter = BatchWaiter(self._follow(), self._follow().wait(str(self.id), 0))
         if waiter.wait(_POLL_SECONDS, timeout, lambda _: None).is_live:
-            raise TimeoutError(f"batch {self.id} has not ended")
+            raise TimeoutError(f"batch {self.id} has not ended after {timeout} seconds")
         status = self.status()
         status.notes += waiter.notes()
         return status
@@ -109,7 +109,8 @@ class Batch:
             os.path.join(current_directory(), from_system(os.fspath(directory)))
         )
         if not os.path.isdir(self._root):
-            raise BadInput(f"{self._place}: {quoted(self._root, 300)} is not a directory.")
+            problem = "is not a directory" if os.path.exists(self._root) else "does not exist"
+            raise BadInput(f"{self._place}: {quoted(self._root, 300)} {problem}.")
         self._keys = from_python({"name": name, **keys}, self._place).mapping()
         self._steps: dict[str, LocatedValue] = {}
 
@@ -128,7 +129,10 @@ class Batch:
         """Add a step. `submit` checks the steps, and reports all their problems together."""
         place = _caller()
         if name in self._steps:
-            raise BadInput(f"{place}: there is a step {quoted(name)} at {self._steps[name].place}.")
+            raise BadInput(
+                f"{place}: a step named {quoted(name)} was already added at "
+                f"{self._steps[name].place}."
+            )
         self._steps[name] = from_python(keys, place)
 
     def submit(

@@ -50,7 +50,9 @@ class LocalConnector:
             self._start_server()
             raise ConnectionRefusedError from None
         except OSError as error:
-            raise Unavailable(f"cannot reach {self._home.socket}: {error.strerror}.") from None
+            raise Unavailable(
+                f"cannot connect to the server at {self._home.socket}: {error.strerror}."
+            ) from None
         # If the home was copied with hard links, its socket leads to the original home's server.
         if refusal := refusal_of_copy(self._home):
             connection.close()
@@ -63,7 +65,10 @@ class LocalConnector:
         if not self._may_start:
             raise NotRunning("no server is running.")
         if (starts := self._starts + 1) > _MAX_SERVER_STARTS:
-            raise Unavailable(f"the server keeps stopping. Its log is {self._home.server_log}")
+            raise Unavailable(
+                f"the server was started {_MAX_SERVER_STARTS} times, and stopped each time. Its "
+                f"log is {self._home.server_log}"
+            )
         # Imported only here, because most commands find a server already running.
         from surefoot.client.autostart import start_server
 

@@ -43,10 +43,7 @@ def fetch(
         )
         (outcome,) = publish([publication], files, digests) or [Outcome(0)]
         if outcome.damaged:
-            raise SurefootError(
-                f"the store's copy of {quoted(outcome.damaged[0].path)} is gone or damaged. "
-                f"Next: surefoot redo {job.job}"
-            )
+            raise SurefootError(f"{files.last_damage}. Next: surefoot redo {job.job}")
         if outcome.error:
             raise SurefootError(f"{outcome.error}.")
         yield JobOutputs(job.job, made, job.files), outcome
@@ -76,7 +73,10 @@ def recreate_workdir(client: Client, job_context: DebugContext, to: str) -> bool
         with suppress(SurefootError):
             job_context.files = files.unfinished_outputs(job_context.job).files
     if not all(map(is_sound, (*job_context.inputs, *job_context.files))):
-        raise SurefootError(f"the server lists files for {job_context.job} that are not valid.")
+        raise SurefootError(
+            f"the server sent an invalid list of files for {job_context.job}, so nothing was "
+            "downloaded."
+        )
     for path in (
         each.path
         for listed in (job_context.inputs, job_context.outputs, job_context.files)
@@ -97,9 +97,7 @@ def recreate_workdir(client: Client, job_context: DebugContext, to: str) -> bool
             else:
                 files.copy_out(file, target)
         except local_files.Damaged:
-            raise BadInput(
-                f"the store's copy of {quoted(file.path)} is missing or damaged."
-            ) from None
+            raise BadInput(f"{files.last_damage}.") from None
         except OSError as error:
             raise BadInput(f"cannot copy {quoted(file.path)}: {error.strerror}.") from None
     return False

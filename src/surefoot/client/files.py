@@ -26,6 +26,8 @@ class FileClient:
         self._client = client
         self._connection = client.connection
         self._transfers = Transfers(client.connection)
+        self.last_damage = ""
+        """Says which stored file last failed to download, and what was wrong with that file."""
 
     def previews(self, lines: Sequence[bytes]) -> list[files.Preview]:
         return self._connection.post("/v1/previews", list[files.Preview], lines)
@@ -46,12 +48,16 @@ class FileClient:
             folder, name = os.path.split(whole)
             made = self._provenance(os.path.join(os.path.realpath(folder), name))
         if not os.path.exists(whole):
-            made.evidence.insert(0, "it has been deleted since; running again puts it back")
+            made.evidence.insert(
+                0,
+                "the file was deleted after it was published; submit the work again to restore it",
+            )
         elif made.digest and not Digests(self._client.home.digests).is_at(
             os.fsencode(whole), made.digest
         ):
             made.evidence.insert(
-                0, "it has been changed since, and no longer holds what that job made"
+                0,
+                "the file was changed after it was published, so it differs from that job's output",
             )
         return made
 
@@ -83,7 +89,7 @@ class FileClient:
         return self._connection.get("/v1/sharing", files.Sharing, None, paths=paths)
 
     def old_outputs(self, root: str, digests: Mapping[str, str]) -> Iterator[files.OldOutput]:
-        """Yield those of a project's files that still hold what Surefoot published there."""
+        """Yield the files under `root` that still have the content that Surefoot published."""
         remaining = iter(digests.items())
         while some := dict(islice(remaining, _FILES_PER_REQUEST)):
             body = [codec.encode(files.FilesInProject(root, some))]
@@ -111,7 +117,18 @@ class FileClient:
         return not self._transfers.missing([digest])
 
     def copy_out(self, file: File, target: bytes) -> None:
-        local_files.write(target, self._transfers.read(file.digest), file.mode | 0o400, file.digest)
+        problem = "is missing"
+
+        def blocks() -> Iterator[bytes]:
+            nonlocal problem
+            yield from self._transfers.read(file.digest)
+            problem = "is damaged: it does not match its checksum"  # Only that check remains.
+
+        try:
+            local_files.write(target, blocks(), file.mode | 0o400, file.digest)
+        except local_files.Damaged:
+            self.last_damage = f"the store's copy of {quoted(file.path)} {problem}"
+            raise
         local_files.set_date(target, file.modified_ns)
 
     def link_out(self, file: File, target: bytes, final: bytes) -> None:

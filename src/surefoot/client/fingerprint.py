@@ -63,6 +63,7 @@ def inherited_variable_warnings(planned: PlannedStep, context: Context) -> Itera
     for name in inherited.outside_the_key(planned.spec, named, context.environment):
         yield (
             f"{planned.subject} reads the inherited variable {name}, which is not in its cache "
-            "key, so a run with another value would get this run's result. To put it in the key, "
-            f"set it with env: in a workflow, or with --env {name} for a command."
+            "key. A later run with a different value would therefore reuse this run's result. To "
+            f"add the variable to the key, set it under env: in a workflow, or use --env {name} "
+            "for a command."
         )

@@ -72,8 +72,8 @@ def _check_stays_inside(
         path, harmless = (fill_in(text, values | each) for each in ({}, dict.fromkeys(theirs, "1")))
         if _count_escapes(path) > _count_escapes(harmless):
             raise BadInput(
-                f"{text} would be {quoted(path, 200)}, which leads out of the workflow's "
-                "directory. Only an admin may send it there."
+                f"{text} would be {quoted(path, 200)}, which is outside the workflow's directory. "
+                "Only an admin may use a path outside that directory."
             )
 
 

@@ -20,7 +20,7 @@ from surefoot.protocol.views import Notes, Status
 from surefoot.spec.files import OutputPath, undeclared_among
 from surefoot.spec.paths import is_within, tidy_output
 from surefoot.spec.produced_files import ProducedFiles
-from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.local.publish import publish
 
@@ -105,10 +105,7 @@ class Publisher:
                 self._client.control(Action.REDO, job.job)
                 return False
             if outcome.damaged or outcome.error:
-                cause = (
-                    outcome.error
-                    or f"the store's copy of {quoted(outcome.damaged[0].path)} is damaged"
-                )
+                cause = outcome.error or self._files.last_damage
                 raise SurefootError(
                     f"{job.job} succeeded, but {cause}. Next: surefoot wait {self._batch}"
                 )
@@ -120,4 +117,7 @@ class Publisher:
 def check_outputs(job: JobOutputs) -> None:
     declared = [OutputPath(tidy_output(path)) for path in job.outputs]
     if [each.path for each in declared] != job.outputs or undeclared_among(job.files, declared):
-        raise SurefootError(f"the server lists files for {job.job} that it does not declare.")
+        raise SurefootError(
+            f"the server lists files for {job.job} that are not among the job's declared outputs, "
+            "so none of them was written."
+        )

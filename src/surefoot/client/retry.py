@@ -63,12 +63,13 @@ def _warning(changed: list[str], batch: int, is_read_in_project: bool) -> str:
     subject = f"the input {names} has" if len(changed) == 1 else f"the inputs {names} have"
     if is_read_in_project:
         return (
-            f"{subject} changed since batch {batch} was submitted or made it. A step with no "
-            "outputs runs in the project, so its jobs will read the new version. For the old one, "
-            f"cancel batch {batch} and submit the work again as it was."
+            f"{subject} changed since batch {batch} was submitted, or since that batch produced "
+            "the file. A step with no outputs runs in the project directory, so its jobs will read "
+            f"the new version. To use the old version, cancel batch {batch}, restore the old file, "
+            "and submit the work again."
         )
     return (
         f"{subject} changed since batch {batch} was submitted, and its jobs will not get the new "
-        "version. To use that, submit the work again with surefoot run: jobs whose inputs are "
-        "unchanged come from the cache."
+        "version. To use the new version, submit the work again with surefoot run. Jobs whose "
+        "inputs are unchanged will get their results from the cache."
     )

@@ -125,7 +125,9 @@ class Draft:
             workflow, options.steps, problems, digests, shared_directories, joined, earlier
         )
         if not self.steps:
-            raise BadInput("the steps that are named are in the batch already.")
+            raise BadInput(
+                "the batch already has all the steps that you named, so there is nothing to add."
+            )
         self._old_outputs = OldOutputs(workflow, self.steps, digests)
         followed = {each.id for each in (*after, *earlier, into) if each}
         self._old_outputs.remove_from_inputs(partial(files.old_outputs, workflow.root), followed)
@@ -159,7 +161,9 @@ class Draft:
 
     def _batch(self, flag: str, address: str) -> Status:
         if parse_address(address).step is not None:
-            raise BadInput(f"{flag} takes a whole batch, and {quoted(address)} is a part of one.")
+            raise BadInput(
+                f"{flag} takes a whole batch, but {quoted(address)} is only a part of a batch."
+            )
         status = self._client.wait(address, 0)
         self._client = self._client.following(status)
         return status
@@ -220,7 +224,7 @@ class Draft:
                     continue
                 if file.digest in preview.dropped:
                     preview.action, preview.cache_miss = "run", Miss.DAMAGED
-                    return [f"{quoted(file.path)} {what}, and gc has dropped the store's copy"]
+                    return [f"{quoted(file.path)} {what}, and gc has removed the store's copy"]
                 found.append(f"{quoted(file.path)} {what}, and would be published again")
         return found[:3]
 

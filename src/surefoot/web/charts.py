@@ -172,7 +172,7 @@ def _gauge(
 ) -> Gauge:
     """Build a gauge. If nothing was requested, scale it to `most`, the most any step used."""
     scale = 98 / max(1, used, asked or most, *each)
-    words = f"{what} {write(used)}, " + (f"asked {write(asked)}" if asked else "none asked")
+    words = f"{what} {write(used)}, " + (f"requested {write(asked)}" if asked else "none requested")
     marks = sorted({round(amount * scale * 2) / 2 for amount in each})
     return Gauge(words, round(used * scale, 1), round(asked * scale, 1) if asked else None, marks)
 

@@ -42,8 +42,16 @@ class ExplicitDependencies:
                 found = self.named(name)
                 if slash or after.key == "after_previous":
                     found = [each for each in found if each.name == name] or found
-                if slash and (len(found) > 1 or after.key in ("after_each", "after_previous")):
-                    raise BadInput(f"{quoted(after.target)} must name a step, without a job.")
+                if slash and after.key in ("after_each", "after_previous"):
+                    raise BadInput(
+                        f"{after.key} takes a step, but {quoted(after.target)} is a job. Write "
+                        f"{quoted(name)}, or use after to wait for that one job."
+                    )
+                if slash and len(found) > 1:
+                    raise BadInput(
+                        f"{quoted(after.target)} has a job number, but {quoted(name)} is a group "
+                        f"of steps. Name one of its steps, such as {found[0].name}/{number}."
+                    )
                 for producer in found:
                     if producer is not planned or name == planned.name:
                         self._add(planned, producer, after, number if slash else None)
@@ -65,8 +73,8 @@ class ExplicitDependencies:
                 planned.edges.add_band(producer.name, Need.ITEMS, Band.between(EVERY, EVERY))
         elif producer.spec.is_unexpanded:
             raise BadInput(
-                f"the items of {quoted(producer.name)} are not known until it runs. "
-                "Use after, or give this step the same glob."
+                f"the items of {quoted(producer.name)} are not known until the steps before it "
+                "have run. Use after, or give this step the same glob."
             )
         elif planned.jobs and producer.jobs:
             pair(planned.jobs, producer.jobs, is_previous, planned.edges)
@@ -110,13 +118,19 @@ class ExplicitDependencies:
                 if len(cycle) == 1 and self._steps[cycle[0][0]].bound
                 else ""
             )
-            message = f"there is a cycle, in which each waits for the next: {' -> '.join(names)}."
+            message = (
+                "there is a dependency cycle, in which each job waits for the next: "
+                f"{' -> '.join(names)}."
+            )
             self._problems.add(self._steps[cycle[0][0]].step.place, message + advice)
 
 
 def _the_job(producer: PlannedStep, number: str) -> range:
     if producer.spec.is_unexpanded:
-        raise BadInput(f"the jobs of {quoted(producer.name)} are not known until it runs.")
+        raise BadInput(
+            f"the jobs of {quoted(producer.name)} are not known until the steps before it have "
+            "run, so you cannot name one of them."
+        )
     if not producer.jobs:
         return EVERY
     is_number = number.removeprefix("-").isdecimal() and len(number) < 19

@@ -90,7 +90,7 @@ class Layout:
     def _index_existing(
         self, index: OutputIndex, step: StepOutline, rank: int, batch: int | None
     ) -> None:
-        """Index another submission's outputs by the paths at which this project sees them."""
+        """Index another submission's outputs by their paths relative to this project directory."""
         root, theirs = os.path.join(self._workflow.root, ""), step.destination
         is_alike = theirs in (root, os.path.join(self._workflow.publish.to or root, ""))
         inside = (root[len(theirs) :], "") if root.startswith(theirs) else ("", theirs[len(root) :])
@@ -180,8 +180,9 @@ class Layout:
             made = made or self._earlier.matching(pattern)
             for output in (output for output, is_inside in made if is_inside):
                 raise BadInput(
-                    f"the glob {quoted(pattern)} lists what batch {output.batch} has yet to make. "
-                    f"Use --into {output.batch}, or wait for it."
+                    f"the glob {quoted(pattern)} matches inside a directory that batch "
+                    f"{output.batch} has not produced yet. Use --into {output.batch}, or wait for "
+                    "that batch to end."
                 )
             found = paths.as_items(pattern, (output.path for output, _ in made))
             if not made:
@@ -270,9 +271,7 @@ class Layout:
                 f"the output {quoted(output.path)} of {two} overlaps {quoted(other.path)} of {one}."
             )
         advice = (
-            " Give each job a path of its own, with a placeholder."
-            if output.step == other.step
-            else ""
+            " Use a placeholder to give each job its own path." if output.step == other.step else ""
         )
         return f"{one} and {two} both output {quoted(output.path)}.{advice}"
 

@@ -80,14 +80,15 @@ class LocalFiles:
             declared = each.removeprefix(self._destination)
             if declared != path.rstrip("/") and (output := self._outputs.holding(declared)):
                 raise BadInput(
-                    f"needs {quoted(path, 200)}, which is an output of {output.step} by another "
-                    f"name. Write it as {quoted(declared, 200)}."
+                    f"needs {quoted(path, 200)}, which is an output of {output.step} under another "
+                    f"name. Write the input as {quoted(declared, 200)}."
                 )
             for shape in self._layout.unreachable:
                 if paths.matches(shape.pattern, each):
                     raise BadInput(
-                        f"needs {quoted(path, 200)}, which {shape.step} may make, though its jobs "
-                        "are not known yet. Wait for its batch."
+                        f"needs {quoted(path, 200)}, which may be an output of the step "
+                        f"{shape.step} in another submission. That step's jobs are not known yet. "
+                        "Wait for its batch to end, and then submit again."
                     )
 
     def _whole(self, path: str) -> bytes:

@@ -33,16 +33,18 @@ def allow_links(planned: PlannedStep) -> list[str]:
         planned.spec = replace(spec, may_link=True)
         warnings.append(
             f"{planned.subject} has an input larger than max_copy "
-            f"({format_bytes(spec.settings.max_copy_bytes)}), and {_NO_MOUNTS}. Unless a reflink "
-            f"can be made, {quoted(large.path, 300)} will be a symlink to the original: tools such "
-            "as tar and find treat it differently, and a job can overwrite the original through "
-            "it. To choose, set stage: copy | link (--stage)."
+            f"({format_bytes(spec.settings.max_copy_bytes)}), and {_NO_MOUNTS}. So "
+            f"{quoted(large.path, 300)} will be a symlink to the original, unless the file system "
+            "can make a reflink. Tools such as tar and find treat a symlink differently from a "
+            "file, and a job can overwrite the original through the symlink. To choose the method, "
+            "set stage: copy or stage: link (--stage)."
         )
     if absolute:
         warnings.append(
-            f"{planned.subject} reads {quoted(absolute.path, 300)} where it is, and {_NO_MOUNTS}, "
-            "so a job could overwrite the original. For a copy, declare it by a relative path "
-            "with stage: copy. To accept this, set stage: link (--stage)."
+            f"{planned.subject} reads {quoted(absolute.path, 300)} from its original location, and "
+            f"{_NO_MOUNTS}, so a job could overwrite the original. To give the job a copy, declare "
+            "the input with a relative path and stage: copy. To accept the risk, set stage: link "
+            "(--stage)."
         )
     return warnings
 

@@ -1,9 +1,9 @@
 """Separate the outputs of earlier runs from the user's own files, among inputs on disk.
 
 If an input directory contains declared outputs, a job gets those outputs and the user's files. It
-does not get old outputs that the workflow no longer makes. Marks in the project identify the old
-outputs. The ledger is asked only to give warnings, and to mark outputs that this workflow published
-before they needed a mark.
+does not get old outputs that the workflow no longer makes. Marks in the project directory identify
+the old outputs. The ledger is asked only to give warnings, and to mark outputs that this workflow
+published before they needed a mark.
 """
 
 import os
@@ -32,8 +32,8 @@ def produced_source_message(planned: PlannedStep, path: str, producer: str) -> s
     return (
         f"{planned.subject} takes its items from {quoted(path, 300)}, which is an output of "
         f"{producer}. Items are read at submission, before {producer} has run, so they would be "
-        f"stale. Put {producer} in a workflow of its own and run that first, or use a glob over "
-        "its outputs."
+        f"out of date. Move {producer} to a separate workflow and run that workflow first, or use "
+        f"a glob over the outputs of {producer}."
     )
 
 
@@ -71,7 +71,7 @@ class OldOutputs:
         self.marked = tuple(sorted(self._tops))
 
     def add_missing_marks(self) -> None:
-        with suppress(OSError):  # The project may be read-only to this user.
+        with suppress(OSError):  # The project directory may be read-only to this user.
             self._marks.add(self._unmarked, current_umask())
 
     def _remove_from_step(self, planned: PlannedStep) -> None:
@@ -94,9 +94,9 @@ class OldOutputs:
             ]
         if old := [file.path for file in planned.user_files() if self._is_this_workflows(file)]:
             self.warnings.append(
-                f"{planned.subject} reads {_listed(old)} from disk, but batch "
-                f"{self._known[old[0]].batch} made that, and this workflow no longer does. An old "
-                "output is never brought up to date: delete it, or give it a step again."
+                f"{planned.subject} reads {_listed(old)} from disk. That file is an old output of "
+                f"batch {self._known[old[0]].batch}, and no step of this workflow produces it now, "
+                "so it will never be updated. Delete the file, or add a step that produces it."
             )
 
     def _own_files(self, planned: PlannedStep, user_input: UserInput) -> list[File]:
@@ -109,8 +109,8 @@ class OldOutputs:
         ):
             self.warnings.append(
                 f"{planned.subject} does not get {_listed(obsolete)} as a part of "
-                f"{quoted(user_input.path, 300)}: an earlier run made that, and this workflow does "
-                "not."
+                f"{quoted(user_input.path, 300)}, because that file is an output of an earlier run "
+                "and no step of this workflow produces it."
             )
         if (
             not self._marks.exist_for(user_input.path)
@@ -119,8 +119,8 @@ class OldOutputs:
             alike = [file.path for file in own if file.digest and self._producer_of(file.path)]
             if alike:
                 self.warnings.append(
-                    f"{planned.subject} gets {_listed(alike)} as a file of yours, since nothing "
-                    f"shows that Surefoot made it. If it is an old output of "
+                    f"{planned.subject} gets {_listed(alike)} as one of your own files, because "
+                    "there is no record that Surefoot produced it. If the file is an old output of "
                     f"step {quoted(self._producer_of(alike[0]) or '')}, delete it."
                 )
         # Also leave out any directory that held only old outputs.

@@ -79,7 +79,7 @@ def _refuse_produced_sources(planned: PlannedStep, files: LocalFiles, problems: 
 def _with_placement(
     planned: PlannedStep, is_published_elsewhere: bool, shared_directories: Sharing
 ) -> StepSpec:
-    """Decide whether a step with inputs is staged, and whether its node must share the project."""
+    """Decide whether a step is staged, and whether its node must share the project directory."""
     spec, references = planned.spec, [each for found in planned.bound.values() for each in found]
     is_staged = (
         not shared_directories.some_share_project

@@ -36,25 +36,35 @@ def step_warnings(planned: PlannedStep, steps: Mapping[str, PlannedStep]) -> Ite
     for table in planned.tables.values():
         if used.isdisjoint(table.columns):
             names = ", ".join(f"{{{name}}}" for name in table.columns)
-            yield f"{planned.subject} uses none of {names}, so its jobs do not differ by them."
+            yield (
+                f"{planned.subject} uses none of {names}, so those values have no effect on its "
+                "jobs."
+            )
         for column in (at for at, name in enumerate(table.columns) if name in used):
             if empty := [at for at, row in enumerate(table.rows) if not row[column].strip()]:
-                others = f", as are {len(empty) - 1:,} more" if len(empty) > 1 else ""
-                yield f"{table.place(empty[0], column)} is empty{others}."
+                others = (
+                    f" So are {len(empty) - 1:,} more values in that column."
+                    if len(empty) > 1
+                    else ""
+                )
+                yield f"{table.place(empty[0], column)} is empty.{others}"
         if table.unit == "row" and (unknown := command.unknown_names):
             yield (
-                f"{table.origin} has no column {quoted(min(unknown))}, "
-                f"so {{{min(unknown)}}} stays as it is written."
+                f"{table.origin} has no column {quoted(min(unknown))}, so {{{min(unknown)}}} is "
+                "left as literal text."
             )
     spans = used >= {"first", "last"} and used.isdisjoint(("step", "range"))
     if spans and planned.jobs.items.has_strided_chunks():
-        yield "the range has steps, so {first} to {last} covers more than a chunk: add {step}."
+        yield (
+            "the range skips numbers, so {first} to {last} includes numbers that are not in the "
+            "job's chunk. Use {step} in the command too."
+        )
     if spec.outputs:
         yield from _inputs_changed_by_earlier_steps(planned, steps)
     if spec.outputs and spec.cache and (path := next(_undeclared(planned), None)):
         yield (
-            f"{planned.subject} names {quoted(path, 300)} but does not declare it as an input, "
-            "so a change to that file will not make it run again."
+            f"{planned.subject} names {quoted(path, 300)} but does not declare it as an input, so "
+            "a change to that file will not make the jobs run again."
         )
 
 
@@ -69,8 +79,9 @@ def _inputs_changed_by_earlier_steps(
         for _, path in planned.bound:
             if path in words:
                 yield (
-                    f"{planned.subject} gets {quoted(path)} as it is now. If {other.name} "
-                    "changes it, declare it as an output there, with cache: false."
+                    f"{planned.subject} gets {quoted(path)} as it is at submission, before "
+                    f"{other.name} runs. If {other.name} changes that file, declare the file as an "
+                    f"output of {other.name}, and set cache: false there."
                 )
 
 

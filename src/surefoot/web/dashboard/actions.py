@@ -14,7 +14,7 @@ from surefoot.web.dashboard.request_context import RequestContext, form_of
 async def _action(context: RequestContext, *known: str) -> tuple[str, str]:
     form = await form_of(context.request)
     if (action := str(form.get("action"))) not in known:
-        raise BadInput(f"{quoted(action)} is not one of {', '.join(known)}.")
+        raise BadInput(f"{quoted(action)} is not a valid action. Use one of {', '.join(known)}.")
     return action, str(form.get("priority", ""))
 
 
@@ -46,8 +46,14 @@ async def _about_inputs(context: RequestContext, done: Steered) -> list[str]:
     if not page.inputs:
         return []
     if any(each.is_read_in_project for each in page.inputs):
-        return ["A step with no outputs reads the project as it is now, and other steps do not."]
-    return ["They read their inputs as those were submitted. To use changed ones, submit again."]
+        return [
+            "A step with no outputs reads the current files in the project directory. Other steps "
+            "read their inputs as they were at submission."
+        ]
+    return [
+        "The jobs read their inputs as they were at submission. To use inputs that have changed "
+        "since, submit the work again."
+    ]
 
 
 async def node(context: RequestContext) -> Response:

@@ -47,8 +47,8 @@ def _refusal(scope: Scope, names: Collection[str]) -> str | None:
     headers = Headers(scope=scope)
     if not _is_own(host := headers.get("host", ""), names):
         return (
-            f"This server does not go by the name {quoted(host)}. An admin can add that to "
-            "dashboard_hosts in its config.yaml."
+            f"This server does not accept requests for the host name {quoted(host)}. An admin can "
+            "add that name to dashboard_hosts in the server's config.yaml."
         )
     is_ours = headers.get("origin") in (f"http://{host}", f"https://{host}")
     if scope["method"] not in ("GET", "HEAD") and not is_ours:

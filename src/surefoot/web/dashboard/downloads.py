@@ -52,7 +52,9 @@ async def file(context: RequestContext) -> Response:
 async def image(context: RequestContext) -> Response:
     path = f"objects/{context.path_param('digest')}"
     if not (kind := image_type(await context.api.read(path, size=16))):
-        raise BadInput("that file is not an image that can be shown.")
+        raise BadInput(
+            "this file cannot be shown, because it is not a PNG, JPEG, GIF, WebP or BMP image."
+        )
     kept = {"Content-Type": kind, "Cache-Control": "private, max-age=600"}
     return Relayed(context.api, path, _INERT | kept)
 

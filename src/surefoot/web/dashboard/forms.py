@@ -59,11 +59,13 @@ async def submit(context: RequestContext) -> Response:
         receipt = await context.api.post(f"{path}/run", Receipt, filled, str(form.get("key", "")))
     except Refused as refusal:
         return _form(context, view, filled.params, refusal, filled.files)
-    notice_text = (
-        "is this same work, so nothing new was submitted" if receipt.existed else "is submitted"
+    outcome = (
+        "already does the same work, so nothing new was submitted"
+        if receipt.existed
+        else "was submitted"
     )
-    notice = [f"Batch {receipt.status.id} {notice_text}."]
+    notice = [f"Batch {receipt.status.id} {outcome}."]
     if receipt.warnings:
         # A long notice is truncated, so the number of warnings comes first.
-        notice += [f"It has {counted(len(receipt.warnings), 'warning')}:", *receipt.warnings]
+        notice += [f"The batch has {counted(len(receipt.warnings), 'warning')}:", *receipt.warnings]
     return context.redirect(f"/ui/b/{receipt.status.id}", "\n".join(notice))

@@ -30,8 +30,13 @@ _LONGEST_NOTICE_BYTES = 3800  # A browser drops a cookie of more than 4,096 byte
 
 async def form_of(request: Request, limit: int = 1 << 16) -> FormData:
     length = request.headers.get("content-length", "")
-    if not length.isdecimal() or int(length) > limit:
-        raise TooLarge(f"a form may hold at most {format_bytes(limit)}.")
+    if not length.isdecimal():
+        raise TooLarge(
+            "the form has no Content-Length header, so the server cannot check that the form is "
+            f"within the limit of {format_bytes(limit)}."
+        )
+    if int(length) > limit:
+        raise TooLarge(f"the form is {int(length):,} bytes; the limit is {format_bytes(limit)}.")
     return await request.form()
 
 

@@ -62,7 +62,7 @@ document.addEventListener("submit", (event) => {
 
 document.addEventListener("change", ({ target }) => {
   const isTooLarge = target.files?.[0]?.size > target.dataset.most;
-  if (target.files) target.setCustomValidity(isTooLarge ? "That file is too large." : "");
+  if (target.files) target.setCustomValidity(isTooLarge ? "This file is larger than the upload limit." : "");
 });
 
 localise(document);
