@@ -48,13 +48,13 @@ def test_two_stars_do_not_follow_a_symlink_loop(tree):
     ("written", "tidied"), [("./a//b", "a/b"), ("a/../b/", "b/"), ("/x/./y", "/x/y"), (".a", ".a")]
 )
 def test_a_path_has_one_spelling(written, tidied):
-    assert paths.tidy(written) == tidied
+    assert paths.normalize(written) == tidied
 
 
 @pytest.mark.parametrize("path", ["../a", "a/../../b", "/a", ".", "", ".surefoot/x", "s3://b/k"])
 def test_an_output_stays_in_the_project(path):
     with pytest.raises(BadInput):
-        paths.tidy_output(path)
+        paths.normalize_output(path)
 
 
 def test_brackets_do_not_match_a_leading_dot():

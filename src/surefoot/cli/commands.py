@@ -38,6 +38,8 @@ _SERVICES = ("server", "agent")
 
 
 class _LazyGroup(click.Group):
+    """The top-level command, which imports a subcommand's module only when it is needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

@@ -23,6 +23,8 @@ def schedule() -> None:
 
 
 class _SetCommand(run.RunCommand):
+    """Parses a schedule's name, followed by the same arguments as `run`."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         has_name = bool(args) and not args[0].startswith("-")
         if not has_name and not {"-h", "--help"} & {*args} and not ctx.resilient_parsing:

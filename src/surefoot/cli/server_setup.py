@@ -48,8 +48,8 @@ def take_over(home: Home, may_be_copy: bool = False) -> "HomeLock":
 
     client = Client(home, may_start=False)
     for _ in range(_TAKEOVER_TRIES):
-        if claim := HomeLock.take(home, may_be_copy):
-            return claim
+        if lock := HomeLock.take(home, may_be_copy):
+            return lock
         if (status := client.server()).running and not status.exits_when_idle:
             break
         wait_until_stopped(home, client.stop_server().pid)

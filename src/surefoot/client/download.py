@@ -15,7 +15,7 @@ from surefoot.home import current_umask
 from surefoot.protocol.files import DebugContext, JobOutputs
 from surefoot.protocol.link import Outcome, Publication
 from surefoot.spec import paths
-from surefoot.spec.files import is_sound
+from surefoot.spec.files import is_valid_file
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local.digests import Digests
@@ -72,7 +72,7 @@ def recreate_workdir(client: Client, job_context: DebugContext, to: str) -> bool
     if job_context.workdir and not job_context.files:  # The job's directory is on another machine.
         with suppress(SurefootError):
             job_context.files = files.unfinished_outputs(job_context.job).files
-    if not all(map(is_sound, (*job_context.inputs, *job_context.files))):
+    if not all(map(is_valid_file, (*job_context.inputs, *job_context.files))):
         raise SurefootError(
             f"the server sent an invalid list of files for {job_context.job}, so nothing was "
             "downloaded."

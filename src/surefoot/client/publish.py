@@ -17,8 +17,8 @@ from surefoot.protocol.files import JobOutputs
 from surefoot.protocol.link import Publication
 from surefoot.protocol.states import Action, NoteKind
 from surefoot.protocol.views import Notes, Status
-from surefoot.spec.files import OutputPath, undeclared_among
-from surefoot.spec.paths import is_within, tidy_output
+from surefoot.spec.files import OutputPath, first_undeclared
+from surefoot.spec.paths import is_within, normalize_output
 from surefoot.spec.produced_files import ProducedFiles
 from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.storage.local.digests import Digests
@@ -115,8 +115,8 @@ class Publisher:
 
 
 def check_outputs(job: JobOutputs) -> None:
-    declared = [OutputPath(tidy_output(path)) for path in job.outputs]
-    if [each.path for each in declared] != job.outputs or undeclared_among(job.files, declared):
+    declared = [OutputPath(normalize_output(path)) for path in job.outputs]
+    if [each.path for each in declared] != job.outputs or first_undeclared(job.files, declared):
         raise SurefootError(
             f"the server lists files for {job.job} that are not among the job's declared outputs, "
             "so none of them was written."

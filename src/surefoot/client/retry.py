@@ -17,7 +17,7 @@ from surefoot.spec.text import quoted, to_bytes
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.local.input_listing import walk_input
 
-_NAMED = 3
+_MAX_PATHS_NAMED = 3
 
 
 def run_again(client: Client, action: Action, address: str) -> Steered:
@@ -57,9 +57,9 @@ def _changes(submitted: SubmittedInput, digests: Digests) -> Iterator[str]:
 
 
 def _warning(changed: list[str], batch: int, is_read_in_project: bool) -> str:
-    names = ", ".join(quoted(path, 200) for path in changed[:_NAMED])
-    if len(changed) > _NAMED:
-        names += f" and {len(changed) - _NAMED:,} more"
+    names = ", ".join(quoted(path, 200) for path in changed[:_MAX_PATHS_NAMED])
+    if len(changed) > _MAX_PATHS_NAMED:
+        names += f" and {len(changed) - _MAX_PATHS_NAMED:,} more"
     subject = f"the input {names} has" if len(changed) == 1 else f"the inputs {names} have"
     if is_read_in_project:
         return (

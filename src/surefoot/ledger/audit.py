@@ -14,7 +14,7 @@ from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.objects import Holder
 from surefoot.protocol import codec
 from surefoot.protocol.resources import Resources
-from surefoot.spec.files import File, stored_among
+from surefoot.spec.files import File, stored_user_files
 from surefoot.spec.money import day_of, first_day_of, format_day
 from surefoot.spec.text import counted
 
@@ -67,7 +67,9 @@ def holdings(ledger: LedgerReader) -> Iterator[tuple[Holder, dict[str, str], boo
     for batch in ledger.batches.all():
         inputs = ledger.declared_files.inputs_of_batch(batch.id)
         paths = {
-            file.digest: file.path for each in inputs for file in stored_among(each.references())
+            file.digest: file.path
+            for each in inputs
+            for file in stored_user_files(each.references())
         }
         yield Holder("input", batch.id, batch.project), paths, True
 

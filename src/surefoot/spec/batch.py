@@ -283,7 +283,7 @@ def check_size(steps: int, jobs: int) -> None:
             raise TooLarge(f"the batch has {count:,} {what}; the limit is {limit:,}.")
 
 
-def check_walked(items: int) -> None:
+def check_items_with_files(items: int) -> None:
     if items > limits.MAX_WALKED_JOBS:
         raise TooLarge(
             f"the step declares files for {items:,} items; the limit is {limits.MAX_WALKED_JOBS:,}."
@@ -363,7 +363,7 @@ def check_command(step: StepSpec) -> CommandTemplate:
         check_value(word, "the command")
     check_value(step.setup or "", "setup")
     for image in (*step.task_images, *([] if step.image is None else [step.image])):
-        images.located(image, "/")
+        images.resolve(image, "/")
     if step.task_images and (step.image or step.setup):
         key = "image" if step.image else "setup"
         raise BadInput(f"the step {quoted(step.name)} runs a TES task, so it cannot set {key}.")

@@ -117,7 +117,7 @@ class RemoteInput(msgspec.Struct, tag="Remote", array_like=True, gc=False):
 Reference = UserInput | ProducedInput | RemoteInput
 
 
-def stored_among(references: Sequence[Reference]) -> Iterator[File]:
+def stored_user_files(references: Sequence[Reference]) -> Iterator[File]:
     """Iterate over the user's files that nodes will fetch from the store."""
     files = (file for each in references if isinstance(each, UserInput) for file in each.files)
     return (file for file in files if file.digest and (file.url or not file.in_place))
@@ -140,7 +140,7 @@ class PathTemplate:
 
     def __init__(self, entry: FileEntry, placeholders: PlaceholderParser, is_output: bool) -> None:
         self.entry = entry
-        self._tidy = paths.tidy_output if is_output else paths.tidy
+        self._normalize = paths.normalize_output if is_output else paths.normalize
         placeholders.undefined_names.clear()
         self._parts = placeholders.split(entry.path)
         self.fields = [part for part in self._parts if isinstance(part, Placeholder)]
@@ -178,7 +178,7 @@ class PathTemplate:
     def _text(self, named: Mapping[str, str]) -> str:
         exact = paths.escaped if self.is_pattern else str
         parts = [part if isinstance(part, str) else exact(part.text(named)) for part in self._parts]
-        return self._tidy("".join(parts))
+        return self._normalize("".join(parts))
 
     def shape(self, params: Mapping[str, str], glob: str | None = None) -> str:
         """Return a pattern that matches every path that this template can produce.
@@ -196,7 +196,11 @@ class PathTemplate:
             elif not pieces or not pieces[-1].endswith("*"):
                 pieces.append("*")
         text = "".join(pieces)  # A URL is validated later, when its values are filled in.
-        return text if urls.is_url(text) and self._tidy is paths.tidy else self._tidy(text)
+        return (
+            text
+            if urls.is_url(text) and self._normalize is paths.normalize
+            else self._normalize(text)
+        )
 
 
 class InputRequest(NamedTuple):
@@ -239,7 +243,7 @@ class FileTemplates:
             for text in texts:
                 found.append(OutputPath(text, entry.optional))
                 for suffix in entry.sides:
-                    side = paths.tidy_output(paths.side_file(text.rstrip("/"), suffix))
+                    side = paths.normalize_output(paths.side_file(text.rstrip("/"), suffix))
                     found.append(OutputPath(side, entry.optional, text))
         return found, words
 
@@ -253,22 +257,22 @@ def list_names(inputs: Sequence[FileEntry], outputs: Sequence[FileEntry]) -> lis
     return names
 
 
-def is_sound(file: File) -> bool:
+def is_valid_file(file: File) -> bool:
     """Say whether a `File` from another process is valid, before its path or digest is used."""
     try:
-        is_tidy = paths.tidy(file.path) == file.path and not urls.is_url(file.path)
+        is_normal = paths.normalize(file.path) == file.path and not urls.is_url(file.path)
     except (BadInput, UnicodeError):
         return False
     has_content = not file.digest if file.path.endswith("/") else re.fullmatch(DIGEST, file.digest)
     has_plain_mode = not file.mode & ~(0o777 if file.digest else DIRECTORY_MODE_BITS)
     is_in_range = 0 <= file.size < 1 << 53 and 0 <= file.modified_ns <= MAX_DATE_NS
-    return is_tidy and bool(has_content) and has_plain_mode and is_in_range
+    return is_normal and bool(has_content) and has_plain_mode and is_in_range
 
 
-def undeclared_among(files: Sequence[File], outputs: Sequence[OutputPath]) -> File | None:
+def first_undeclared(files: Sequence[File], outputs: Sequence[OutputPath]) -> File | None:
     declared = {output.path for output in outputs}
     for file in files:
         above = (f"{parent}/" for parent in paths.parents(file.path))
-        if not is_sound(file) or (file.path not in declared and declared.isdisjoint(above)):
+        if not is_valid_file(file) or (file.path not in declared and declared.isdisjoint(above)):
             return file
     return None

@@ -14,7 +14,8 @@ def is_file(image: str) -> bool:
     return image.endswith(".sif") and "://" not in image
 
 
-def located(image: str, root: str) -> str:
+def resolve(image: str, root: str) -> str:
+    """Validate an image's name. The path of a `.sif` file is resolved against `root`."""
     if printable(image) != image:
         raise BadInput(f"the image {quoted(image)} contains a character that is not printable.")
     if is_file(image):

@@ -15,21 +15,21 @@ from surefoot.errors import BadInput
 from surefoot.spec import urls
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 
-KEPT_FOLDER = ".surefoot"
+RESERVED_FOLDER = ".surefoot"
 """The folder where publishing keeps user files that it replaces. It is never an input or output."""
 LAST = chr(0x10FFFF)
 """A character that sorts after any character in a path."""
-_UNTIDY = re.compile(r"//|(?:^|/)\.|\0|\A\Z|[^/]{64}")
+_MAY_NEED_WORK = re.compile(r"//|(?:^|/)\.|\0|\A\Z|[^/]{64}")
 _WILDCARD = re.compile(r"\*\*/|\*\*|[*?]|\[!?\]?[^\]/]*\]")
 _MAX_NAME_BYTES = 255
 
 
-def tidy(path: str) -> str:
+def normalize(path: str) -> str:
     """Validate a path and return its normal form, in which a trailing slash means a directory."""
-    if not _UNTIDY.search(path):
+    if not _MAY_NEED_WORK.search(path):
         return path
     if urls.is_url(path):
-        return urls.checked(path)
+        return urls.validate(path)
     if not path:
         raise BadInput("the path is empty.")
     if "\0" in path:
@@ -43,9 +43,9 @@ def tidy(path: str) -> str:
     if plain in (".", "/"):
         whole = "project directory" if plain == "." else "file system"
         raise BadInput(f"{quoted(path)} is the whole {whole}. Name a file or a directory in it.")
-    if plain.partition("/")[0] == KEPT_FOLDER:
+    if plain.partition("/")[0] == RESERVED_FOLDER:
         raise BadInput(
-            f"{quoted(path)} is in {KEPT_FOLDER}, a directory that is reserved for Surefoot."
+            f"{quoted(path)} is in {RESERVED_FOLDER}, a directory that is reserved for Surefoot."
         )
     if any(len(to_bytes(name)) > _MAX_NAME_BYTES for name in plain.split("/")):
         raise BadInput(
@@ -55,7 +55,7 @@ def tidy(path: str) -> str:
     return plain + "/" if path.endswith("/") else plain
 
 
-def tidy_output(path: str) -> str:
+def normalize_output(path: str) -> str:
     if "://" in path and urls.is_url(path):
         raise BadInput(
             f"the output {quoted(path)} is a URL. Use a relative path. To send outputs to a URL, "
@@ -71,7 +71,7 @@ def tidy_output(path: str) -> str:
             f"the output {quoted(path)} is outside the project directory. To send outputs "
             "elsewhere, set publish."
         )
-    return tidy(path)
+    return normalize(path)
 
 
 def parents(path: str) -> Iterator[str]:

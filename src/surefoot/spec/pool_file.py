@@ -161,6 +161,8 @@ def _password_in_variable(name: str) -> str:
 
 
 class _PoolFileReader:
+    """Reads the sections of a pool file, and collects their problems."""
+
     def __init__(self, problems: Problems, folder: str) -> None:
         self._problems = problems
         self._folder = folder
@@ -202,7 +204,7 @@ class _PoolFileReader:
             "scale": ("scale", section(_checked(_scale, pools.check_scale), _SCALE)),
             "start": ("start", lambda entry: pools.check_steps(steps(entry))),
             "check": ("check", section(Check, _CHECK, "run")),
-            "images": ("images", _many(_one(partial(images.located, root=self._folder)))),
+            "images": ("images", _many(_one(partial(images.resolve, root=self._folder)))),
             "registries": (
                 "registries",
                 _named(pools.parse_line, section(_login, login, "username")),

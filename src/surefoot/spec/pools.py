@@ -211,4 +211,4 @@ def check_pool(pool: PoolSpec) -> None:
         for value in values:
             parse(value)
     for image in pool.images:
-        images.located(image, "/")
+        images.resolve(image, "/")

@@ -22,6 +22,8 @@ _MAX_WORK = 1_000_000
 
 
 class _Block(NamedTuple):
+    """A few runs that repeat, with each repetition moved by `shift`."""
+
     runs: list[range]
     repeats: int = 1
     shift: int = 0
@@ -80,6 +82,8 @@ class Frames:
 
 
 class _RangeParser:
+    """Turns the text of a range into blocks, and leaves out numbers that already appeared."""
+
     def __init__(self, text: str) -> None:
         self.blocks: list[_Block] = []
         self._text = text

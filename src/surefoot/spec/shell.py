@@ -68,6 +68,8 @@ def split_script(script: str, placeholders: PlaceholderParser) -> list[str | Scr
 
 
 class _ScriptScanner:
+    """Reads a shell script from left to right, and splits it at its placeholders."""
+
     def __init__(self, text: str, placeholders: PlaceholderParser) -> None:
         self._text = text
         self._placeholders = placeholders

@@ -38,7 +38,8 @@ def is_url(text: str) -> bool:
     return _URL.match(text) is not None
 
 
-def checked(url: str) -> str:
+def validate(url: str) -> str:
+    """Return a URL unchanged, or raise `BadInput` if it cannot name an input."""
     match = _URL.match(url)
     assert match
     if match["scheme"] not in ("s3", "https", "http", "ipfs"):
@@ -83,7 +84,7 @@ def bucket_folder(url: str) -> str:
     if not url.startswith("s3://"):
         hint = " For IPFS, write publish: ipfs." if url.startswith("ipfs:") else ""
         raise BadInput(f"{quoted(url)} must be a directory or an s3:// URL.{hint}")
-    return checked("s3://" + url.removeprefix("s3://").rstrip("/") + "/")
+    return validate("s3://" + url.removeprefix("s3://").rstrip("/") + "/")
 
 
 def split_bucket(url: str) -> tuple[str, str]:
@@ -134,7 +135,7 @@ def staged_path_with_query(url: str) -> str:
     return f"{scheme}/{host}+{sha256(to_bytes(query)).hexdigest()[:16]}/{rest}"
 
 
-def keys_among(variables: Mapping[str, str]) -> dict[str, str]:
+def url_access_variables(variables: Mapping[str, str]) -> dict[str, str]:
     """Select the environment variables that are needed to fetch or publish URLs."""
     wanted = ("AWS_", "SSL_CERT_", "IPFS_")
     return {name: value for name, value in variables.items() if name.startswith(wanted)}

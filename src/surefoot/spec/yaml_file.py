@@ -27,6 +27,8 @@ _BRACES_HINT = (
 
 @dataclass
 class _Subtree:
+    """A finished value, with its size and depth, which count again for each alias of it."""
+
     entry: LocatedValue
     size: int = 1
     depth: int = 0
@@ -34,6 +36,8 @@ class _Subtree:
 
 @dataclass
 class _OpenCollection:
+    """A list or mapping whose end the parser has not reached yet."""
+
     start: Any
     place: Place
     children: list[_Subtree] = field(default_factory=list)
@@ -95,6 +99,8 @@ def _not_valid(name: str, text: str, error: Any) -> str:
 
 
 class _TreeBuilder:
+    """Builds a tree of `LocatedValue` from the YAML parser's events."""
+
     def __init__(self, name: str, problems: Problems) -> None:
         self.root: LocatedValue | None = None
         self.problems = problems

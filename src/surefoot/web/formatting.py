@@ -70,8 +70,8 @@ def file_name(path: str) -> str:
     return quote(path.rpartition("/")[2], errors="replace")
 
 
-def linked(text: str, batch: int, but: str = "") -> Markup:
-    """Escape `text`, and turn the addresses of this batch's jobs into links, except `but`."""
-    job = rf"(?<![\w/])(?!{re.escape(but or '?')}\b){batch}/\w[\w.-]*/-?\d+(?![\w/])"
+def linked(text: str, batch: int, excluded: str = "") -> Markup:
+    """Escape `text`, and turn the addresses of this batch's jobs into links, except `excluded`."""
+    job = rf"(?<![\w/])(?!{re.escape(excluded or '?')}\b){batch}/\w[\w.-]*/-?\d+(?![\w/])"
     safe = str(escape(plain(text)))
     return Markup(re.sub(job, r'<a href="/ui/b/\g<0>">\g<0></a>', safe, flags=re.ASCII))

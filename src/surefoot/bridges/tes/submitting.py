@@ -76,7 +76,7 @@ def _check_files(task: TesTask, roots: Sequence[str]) -> None:
 def _check_executors(task: TesTask, roots: Sequence[str]) -> None:
     for at, each in enumerate(task.executors):
         with _field(f"executors[{at}].image"):
-            if images.is_file(images.located(each.image, "/")):
+            if images.is_file(images.resolve(each.image, "/")):
                 tes_paths.check_within(each.image, roots, each.image)
         with _field(f"executors[{at}].command"):
             if not each.command[0]:

@@ -46,7 +46,7 @@ class LocalFiles:
         return bool(self._digests) and self._shared_directories().has_remote_nodes
 
     def matching(self, pattern: str) -> list[str]:
-        kept = f"{paths.KEPT_FOLDER}/"
+        kept = f"{paths.RESERVED_FOLDER}/"
         found = paths.on_disk(pattern, self._root)
         return [path for path in found if not f"{path}/".startswith(kept)]
 

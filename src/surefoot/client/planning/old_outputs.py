@@ -123,7 +123,7 @@ class OldOutputs:
                     "there is no record that Surefoot produced it. If the file is an old output of "
                     f"step {quoted(self._producer_of(alike[0]) or '')}, delete it."
                 )
-        # Also leave out any directory that held only old outputs.
+        # Also leave out any directory that contained only old outputs.
         emptied = _directories_above(old) - _directories_above(
             file.path for file in own if file.digest
         )

@@ -12,8 +12,8 @@ from surefoot.spec.batch import (
     Jobs,
     StepSpec,
     check_command,
+    check_items_with_files,
     check_value,
-    check_walked,
 )
 from surefoot.spec.commands import CommandTemplate
 from surefoot.spec.edges import EVERY, EdgeBuilder, Need
@@ -177,7 +177,7 @@ def list_jobs(planned: PlannedStep, late: DynamicGlob | None, problems: Problems
         Items(spec.sources, spec.zipped and not late)
         items = spec.items()
         if spec.has_files:
-            check_walked(items.total * max([1, *(_chunk(each) for each in spec.sources)]))
+            check_items_with_files(items.total * max([1, *(_chunk(each) for each in spec.sources)]))
         planned.jobs = Jobs(spec, items, lambda source, row: tables[source].rows[row])
 
 

@@ -144,7 +144,9 @@ class StepTemplate:
         keys = {}
         if any(file.url for file in files.inputs):
             base = self._places.environment if context.is_foreign else context.environment
-            keys = urls.keys_among({**base, **self._command.environment(named, files.lists)})
+            keys = urls.url_access_variables(
+                {**base, **self._command.environment(named, files.lists)}
+            )
         needs = Preparation(
             plan.batch,
             context.umask,

@@ -64,7 +64,7 @@ class ServerRequests:
         self._object_cache = object_cache
         self._origin = origin
         self._images = images
-        self._keys = urls.keys_among(environment)
+        self._keys = urls.url_access_variables(environment)
         self._on_news = on_change
         # A single thread keeps publications in commit order, so that the latest one wins.
         self._publisher = ThreadPool(1)

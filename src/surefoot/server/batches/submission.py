@@ -13,7 +13,7 @@ from surefoot.errors import BadInput, TooLarge
 from surefoot.server.http.bodies import decode
 from surefoot.spec import paths
 from surefoot.spec.batch import ROWS_PER_PAGE, BatchSpec, Edges, Inputs, Page, Part, check_batch
-from surefoot.spec.files import File, ProducedInput, RemoteInput, is_sound, stored_among
+from surefoot.spec.files import File, ProducedInput, RemoteInput, is_valid_file, stored_user_files
 from surefoot.spec.items import Table
 from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES
 from surefoot.spec.text import quoted
@@ -90,7 +90,7 @@ class Submission:
             for part in parts:
                 if isinstance(part, Inputs):
                     for _, _, found in part.bound:
-                        yield from stored_among(found)
+                        yield from stored_user_files(found)
 
     def _line(self) -> bytes:
         line = self._file.readline(MAX_SUBMISSION_LINE_BYTES + 1)
@@ -141,13 +141,13 @@ class Submission:
                 if isinstance(reference, ProducedInput):
                     self.needed_steps.add((reference.batch, reference.step))
                     for start in filter(None, reference.rebase or ()):
-                        paths.tidy(start)
+                        paths.normalize(start)
                     is_outside = reference.path.startswith("/") or bool(
                         reference.rebase and reference.rebase[1][:1] == "/"
                     )
                 elif isinstance(reference, RemoteInput):
-                    is_outside = bool(paths.tidy(reference.path))
-                elif not reference.files or not all(map(is_sound, reference.files)):
+                    is_outside = bool(paths.normalize(reference.path))
+                elif not reference.files or not all(map(is_valid_file, reference.files)):
                     raise BadInput(
                         f"the files of the input {quoted(reference.path)} are not valid."
                     )

@@ -134,7 +134,7 @@ class CacheLookup:
                 step,
                 target.removeprefix(IMAGE),
                 target.startswith(IMAGE),
-                urls.keys_among(variables),
+                urls.url_access_variables(variables),
             )
             question = self.state.questions.setdefault((batch.id, target), new)
             question.waiting[step].add(range(position, position + 1))

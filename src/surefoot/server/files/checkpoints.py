@@ -11,7 +11,7 @@ from surefoot.ledger.tables.objects import Holder
 from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol import codec, link
 from surefoot.server.transaction import Transaction
-from surefoot.spec.files import File, OutputPath, undeclared_among
+from surefoot.spec.files import File, OutputPath, first_undeclared
 
 
 def _key(ledger: LedgerReader, attempt: Attempt) -> str | None:
@@ -25,7 +25,7 @@ def _are_its_checkpoint(ledger: LedgerReader, attempt: Attempt, files: list[File
     if not files or not (template := stored.spec.checkpoint_template()):
         return False
     paths = template.texts(stored.jobs.named(attempt.job.position), None)
-    return not undeclared_among(files, [OutputPath(path) for path in paths])
+    return not first_undeclared(files, [OutputPath(path) for path in paths])
 
 
 def on_saved(tx: Transaction, node: Node, saved: link.Saved) -> link.CheckpointAck:

@@ -14,7 +14,7 @@ from surefoot.ledger.tables.declared_files import output_key
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.transaction import Transaction
 from surefoot.spec import paths
-from surefoot.spec.batch import CANDIDATES, Jobs, check_size, check_walked
+from surefoot.spec.batch import CANDIDATES, Jobs, check_items_with_files, check_size
 from surefoot.spec.edges import EdgeBuilder
 from surefoot.spec.files import InputRequest, OutputPath, UserInput
 from surefoot.spec.graph.binding import Binder, StepInputs
@@ -69,7 +69,7 @@ def expand(tx: Transaction, resolver: InputResolver, step: Step) -> None:
         spec, spec.items(), lambda at, row: rows[row] if at == late.source else stored.row(at, row)
     )
     if spec.has_files:
-        check_walked(jobs.items.total)
+        check_items_with_files(jobs.items.total)
     check_size(1, jobs.items.total + sum(other.total for other in step.batch.steps))
 
     later = reachable([step], lambda each: (edge.consumer for edge in each.dependants))

@@ -57,5 +57,5 @@ def of_newer_batches(ledger: LedgerReader, batch: int) -> list[str]:
     )
     return [
         f"batch {row.batch} is newer, and has published {path}. Batch {batch} will replace "
-        f"that output, and keep the newer version under {paths.KEPT_FOLDER}/replaced.{others}"
+        f"that output, and keep the newer version under {paths.RESERVED_FOLDER}/replaced.{others}"
     ]

@@ -66,7 +66,9 @@ class Publishing:
         self._sent: dict[int, _Sent] = {}
         self._root = context.destination
         variables = context.environment if urls.is_url(context.destination) else {}
-        self.order = link.PublishOrder([], batch, urls.keys_among(variables), context.is_foreign)
+        self.order = link.PublishOrder(
+            [], batch, urls.url_access_variables(variables), context.is_foreign
+        )
         self._fill(ledger, context)
 
     def _fill(self, ledger: LedgerReader, context: Context) -> None:
@@ -82,7 +84,7 @@ class Publishing:
             row, stored, _ = queued[0]
             job = InputResolver(ledger).job(stored, row.position)
             variables = stored.command.environment(job.named, job.lists)
-            self.order.variables |= urls.keys_among(variables)
+            self.order.variables |= urls.url_access_variables(variables)
         # Within a batch each path belongs to one job, so no two publications here have the same
         # path.
         published = ledger.publishing.records(root, (o for *_, each in queued for o in each))

@@ -23,7 +23,7 @@ from surefoot.protocol.states import Miss, NoteKind, Reason
 from surefoot.server.files import checkpoints
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.transaction import Transaction
-from surefoot.spec.files import File, undeclared_among
+from surefoot.spec.files import File, first_undeclared
 from surefoot.spec.text import quoted
 
 
@@ -46,7 +46,7 @@ def _accept(tx: Transaction, attempt: Attempt, finished: link.Finished) -> None:
     job, stored = attempt.job, ledger.specs.step(attempt.job.step.id)
     has_result = ended.reason is Reason.SUCCEEDED and bool(stored.spec.outputs)
     if has_result and (
-        stray := undeclared_among(finished.files, stored.jobs.outputs(job.position))
+        stray := first_undeclared(finished.files, stored.jobs.outputs(job.position))
     ):
         evidence = f"its node reported {quoted(stray.path)}, which is not a declared output"
         ended, has_result = replace(ended, reason=Reason.RESULT_INVALID, evidence=evidence), False

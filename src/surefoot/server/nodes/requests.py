@@ -13,7 +13,7 @@ from surefoot.server.files.publishing import Publishing, next_context
 from surefoot.server.nodes.connection import NodeConnection
 from surefoot.server.read_view import CommitHealth
 from surefoot.server.transaction import Transaction
-from surefoot.spec.files import is_sound
+from surefoot.spec.files import is_valid_file
 from surefoot.spec.text import printable
 from surefoot.storage.object_store import ObjectStore
 
@@ -163,7 +163,7 @@ class NodeRequests:
             return
         if (
             found.error
-            or not all(map(is_sound, found.files))
+            or not all(map(is_valid_file, found.files))
             or (question.is_image and not found.files)
         ):
             question.step.batch.unanswerable[key[1]] = printable(

@@ -27,7 +27,7 @@ from surefoot.server.read_view import ReadView
 from surefoot.server.routes.objects import keep_uploads
 from surefoot.spec import paths
 from surefoot.spec.batch import BatchSpec, Part
-from surefoot.spec.files import undeclared_among
+from surefoot.spec.files import first_undeclared
 from surefoot.spec.limits import MAX_PREVIEWED_JOBS, MAX_SUBMISSION_BYTES
 from surefoot.spec.text import quoted
 from surefoot.storage.object_store import ObjectStore
@@ -217,7 +217,7 @@ class FileApi:
             if declared
             else []
         )
-        if stray := undeclared_among(made, declared):
+        if stray := first_undeclared(made, declared):
             raise BadInput(
                 f"the node reported {quoted(stray.path)}, which is not a declared output."
             )

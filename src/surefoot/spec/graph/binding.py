@@ -87,7 +87,7 @@ class Binder:
             raise BadInput(f"needs {quoted(text)}, which {missing}.")
         for main in {e.path: e for e in found if e.is_word and not _has_unknown_paths(e)}.values():
             for suffix in template.entry.sides:
-                side = paths.tidy(paths.side_file(main.path.rstrip("/"), suffix))
+                side = paths.normalize(paths.side_file(main.path.rstrip("/"), suffix))
                 if not (sides := self._path(step, side)):
                     raise BadInput(
                         f"needs {quoted(side)} with {quoted(main.path)}, but no step makes that "

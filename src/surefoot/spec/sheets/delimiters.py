@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from surefoot.errors import BadInput
 from surefoot.spec.sheets.headers import top_of
-from surefoot.spec.sheets.options import SheetOptions, setting
+from surefoot.spec.sheets.options import SheetOptions, how_to_set
 from surefoot.spec.sheets.records import Record, Split
 from surefoot.spec.sheets.sections import allowed_sections
 from surefoot.spec.text import quoted
@@ -35,8 +35,8 @@ def _refuse_if_different(one: Split, other: Split, origin: str) -> None:
             choices = f"{quoted(one.delimiter)} or {quoted(other.delimiter)}"
             raise BadInput(
                 f"{origin} has more than one likely delimiter: row {first.number} splits as "
-                f"{first.shown()} and as {second.shown()}. Set {setting('delimiter', 'CHARACTER')} "
-                f"to {choices}."
+                f"{first.shown()} and as {second.shown()}. Set "
+                f"{how_to_set('delimiter', 'CHARACTER')} to {choices}."
             )
 
 

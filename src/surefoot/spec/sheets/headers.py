@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from surefoot.errors import BadInput
-from surefoot.spec.sheets.options import setting
+from surefoot.spec.sheets.options import how_to_set
 from surefoot.spec.sheets.records import Record, column_name
 
 _ROWS_TO_SAMPLE = 50
@@ -52,7 +52,7 @@ def find_header(records: list[Record], wanted: Collection[str], origin: str) -> 
 def only_comments(origin: str) -> str:
     return (
         f"{origin} has no rows to run, because every row starts with the comment mark. If the rows "
-        f"are data, set {setting('comment', 'none')}."
+        f"are data, set {how_to_set('comment', 'none')}."
     )
 
 
@@ -158,6 +158,6 @@ def _unconfirmed_commented_header(top: list[Record], wanted: Collection[str]) ->
 def _ambiguous_header_error(first: Record, second: Record, origin: str) -> BadInput:
     return BadInput(
         f"{origin}: cannot tell whether row {first.number} or row {second.number} is the header: "
-        f"they are {first.shown()} and {second.shown()}. Set {setting('header', 'N')} to the "
+        f"they are {first.shown()} and {second.shown()}. Set {how_to_set('header', 'N')} to the "
         "row's number, or to none if the sheet has no header."
     )

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from surefoot.errors import BadInput
 from surefoot.spec.placeholders import is_number, numbers_in, uses_only_value
-from surefoot.spec.sheets.options import SheetOptions, setting
+from surefoot.spec.sheets.options import SheetOptions, how_to_set
 from surefoot.spec.sheets.records import Record, column_name
 from surefoot.spec.text import counted
 
@@ -72,9 +72,9 @@ def _advice(header: Record, number: str, origin: str) -> str:
     if not header.number:
         return f"The columns of {origin} are named by its keys {header.shown()}, not by number."
     advice = (
-        f"Columns have numbers only with {setting('header', 'none')}, and row {header.number} of "
-        f"{origin} {header.shown()} was taken as the header."
+        f"Columns have numbers only with {how_to_set('header', 'none')}, and row {header.number} "
+        f"of {origin} {header.shown()} was taken as the header."
     )
     if number in header.cells:
-        advice += f" If that row really is the header, set {setting('header', header.number)}."
+        advice += f" If that row really is the header, set {how_to_set('header', header.number)}."
     return advice

@@ -47,7 +47,7 @@ def parse_options(written: Mapping[str, str]) -> SheetOptions:
     )
 
 
-def setting(key: str, value: object) -> str:
+def how_to_set(key: str, value: object) -> str:
     """Show how to set a key both in a workflow and as a flag, for use in a message."""
     flag_value = "'#'" if value == '"#"' else value
     return f"{key}: {value} (--{key} {flag_value})"

@@ -21,7 +21,7 @@ from surefoot.spec.sheets.headers import (
     repeats_of,
 )
 from surefoot.spec.sheets.json import is_json, read_json
-from surefoot.spec.sheets.options import SheetOptions, setting
+from surefoot.spec.sheets.options import SheetOptions, how_to_set
 from surefoot.spec.sheets.records import Record, column_name
 from surefoot.spec.sheets.sections import table_records
 from surefoot.spec.sheets.workbooks import read_workbook
@@ -48,6 +48,8 @@ def read_sheet(
 
 
 class _SheetReader:
+    """Reads one sheet, and collects the warnings about its guesses."""
+
     def __init__(
         self, path: str, wanted: set[str], options: SheetOptions, texts: Sequence[str]
     ) -> None:
@@ -115,7 +117,7 @@ class _SheetReader:
                 return decoded
             raise BadInput(
                 f"{self._origin} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, "
-                f"or set {setting('encoding', 'NAME')}, such as cp1251 or shift_jis."
+                f"or set {how_to_set('encoding', 'NAME')}, such as cp1251 or shift_jis."
             )
         try:
             return Decoded(data.decode(stated).removeprefix("\ufeff"), stated)
@@ -130,12 +132,12 @@ class _SheetReader:
         if not options.has_header:
             raise BadInput(
                 f"{origin} is JSON, so its keys name the columns. Remove "
-                f"{setting('header', 'none')}."
+                f"{how_to_set('header', 'none')}."
             )
         if options.section is not None:
             raise BadInput(
                 f"{origin} is JSON, which has no sections. Remove "
-                f"{setting('section', options.section)}."
+                f"{how_to_set('section', options.section)}."
             )
         header, objects = records[0], records[1:]
         body = [record for record in objects if record.filled()]
@@ -178,7 +180,7 @@ class _SheetReader:
         if any("\0" in cell for cell in header.cells):
             raise BadInput(
                 f"{self._origin}, row {header.number}: the header contains a NUL byte. If the file "
-                f"is UTF-16, set {setting('encoding', 'utf-16-le')}."
+                f"is UTF-16, set {how_to_set('encoding', 'utf-16-le')}."
             )
         return header
 

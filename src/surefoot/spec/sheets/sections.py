@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from surefoot.errors import BadInput
 from surefoot.spec.sheets.headers import top_of
-from surefoot.spec.sheets.options import SheetOptions, setting
+from surefoot.spec.sheets.options import SheetOptions, how_to_set
 from surefoot.spec.sheets.records import Record, column_name
 from surefoot.spec.text import printable, quoted, shortened, suggestion
 
@@ -124,9 +124,9 @@ def _choose(
     )
     names = [column_name(each.name) for each in best]
     if len(set(names)) == len(names) and all(names):
-        advice = setting("section", "NAME")
+        advice = how_to_set("section", "NAME")
     else:
-        advice = f"{setting('header', 'N')}, with the number of the header row"
+        advice = f"{how_to_set('header', 'N')}, with the number of the header row"
     raise BadInput(
         f"{origin}: cannot tell which section has the jobs: "
         f"{shortened(' or '.join(places), 300)}. Choose one with {advice}."
@@ -156,7 +156,7 @@ def _without_heading(
     """
     heading = records[len(table.records)]
     where = f"{origin}, row {heading.number}: {quoted(heading.cells[0])}"
-    as_data = setting("section", "none")
+    as_data = how_to_set("section", "none")
     if not options.has_header or all(r.is_comment or r.filled() == 1 for r in table.records):
         warnings.append(
             f"{where} looks like the start of a section, but is read as a value. If it is a value, "
@@ -167,8 +167,8 @@ def _without_heading(
     if options.header_row is None:
         raise BadInput(
             f"{where} may start a section, or may be a value. To end the table there, set "
-            f"{setting('header', 'N')}, with the number of the header row. To read the rows below "
-            f"it too, set {as_data}."
+            f"{how_to_set('header', 'N')}, with the number of the header row. To read the rows "
+            f"below it too, set {as_data}."
         )
     warnings.append(
         f"{where} ends the table, so the rows below get no jobs. To read the rows below it too, "

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from surefoot.spec.sheets.options import SheetOptions, setting
+from surefoot.spec.sheets.options import SheetOptions, how_to_set
 from surefoot.spec.sheets.records import Record
 from surefoot.spec.text import quoted
 
@@ -25,7 +25,7 @@ def guessed_encoding(encoding: str, records: Iterable[Record], origin: str) -> s
             break
     return (
         f"{origin} is not UTF-8, so it was read as {_NAMES_OF_ENCODINGS[encoding]}{example}. Set "
-        f"{setting('encoding', 'NAME')} to {encoding} if that text looks right. Otherwise set "
+        f"{how_to_set('encoding', 'NAME')} to {encoding} if that text looks right. Otherwise set "
         "another encoding, such as cp1251 or shift_jis."
     )
 
@@ -40,15 +40,15 @@ def guessed_header(header: Record, origin: str) -> str:
 def ambiguous_header(header: Record, below: Record, origin: str) -> str:
     return (
         f"{origin}, row {header.number} {header.shown()} was taken as the header, so row "
-        f"{below.number} {below.shown()} gets a job. Set {setting('header', 'N')} to the number of "
-        "the header row."
+        f"{below.number} {below.shown()} gets a job. Set {how_to_set('header', 'N')} to the number "
+        "of the header row."
     )
 
 
 def header_advice(header: Record) -> str:
     return (
-        f"If the sheet has no header, set {setting('header', 'none')}. "
-        f"If row {header.number} is the header, set {setting('header', header.number)}."
+        f"If the sheet has no header, set {how_to_set('header', 'none')}. "
+        f"If row {header.number} is the header, set {how_to_set('header', header.number)}."
     )
 
 
@@ -68,7 +68,7 @@ def rows_above(above: list[Record], header: Record, origin: str) -> Iterator[str
     if doubtful:
         yield (
             f"{origin}, {_listed(doubtful[::-1])}: skipped, because the header is further down, in "
-            f"row {header.number}. If that is right, set {setting('header', header.number)}."
+            f"row {header.number}. If that is right, set {how_to_set('header', header.number)}."
         )
 
 
@@ -108,11 +108,11 @@ def skipped_comments(
         or any("\n" in cell or "\r" in cell for cell in record.cells)
     ]
     if doubtful:
-        as_comment = setting("comment", '"#"')
+        as_comment = how_to_set("comment", '"#"')
         yield (
             f"{origin}, {_listed(doubtful)}: skipped, because # starts a comment. If # is part of "
-            f"a value, set {setting('comment', 'none')}. To skip such rows without this warning, "
-            f"set {as_comment}."
+            f"a value, set {how_to_set('comment', 'none')}. To skip such rows without this "
+            f"warning, set {as_comment}."
         )
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from surefoot.errors import BadInput
-from surefoot.spec.sheets.options import SheetOptions, setting
+from surefoot.spec.sheets.options import SheetOptions, how_to_set
 from surefoot.spec.sheets.records import Record, Split, column_name
 from surefoot.spec.sheets.sections import has_any_name, has_section
 from surefoot.spec.text import quoted, suggestion
@@ -56,7 +56,7 @@ def _choose(
         titles = ", ".join(map(quoted, fitting or worksheets))
         raise BadInput(
             f"{origin} has several worksheets ({titles}). "
-            f"Choose one with {setting('section', 'NAME')}."
+            f"Choose one with {how_to_set('section', 'NAME')}."
         )
     return fitting[0]
 

@@ -24,7 +24,7 @@ from surefoot.spec.workflow.keys import DEFAULT_SPEC, SETTING_KEYS, keys_of, par
 from surefoot.spec.workflow.model import After, Glob, Workflow, WorkflowStep
 from surefoot.spec.workflow.params import Param, read_params, values_of
 from surefoot.spec.workflow.schema import WorkflowKeys
-from surefoot.spec.workflow.validation import checked
+from surefoot.spec.workflow.validation import validated
 
 Keys = Mapping[str, LocatedValue]
 _EDGE_KEYS = ("after", "after_each", "after_previous", "after_any")
@@ -32,7 +32,7 @@ _NOTHING = LocatedValue(None, Place())
 
 
 def declared_params(document: LocatedValue, problems: Problems) -> dict[str, Param]:
-    top = (checked(document, WorkflowKeys, "the workflow", problems) or _NOTHING).mapping()
+    top = (validated(document, WorkflowKeys, "the workflow", problems) or _NOTHING).mapping()
     return read_params(top.get("params", _NOTHING).mapping(), problems)
 
 
@@ -49,7 +49,7 @@ def read_workflow(
     `overrides` come from command-line flags. Group limits and priority replace the batch's values,
     and the other overrides replace the workflow's `defaults`.
     """
-    top = (checked(document, WorkflowKeys, "the workflow", problems) or _NOTHING).mapping()
+    top = (validated(document, WorkflowKeys, "the workflow", problems) or _NOTHING).mapping()
     params = read_params(top.get("params", _NOTHING).mapping(), problems)
     reader = _StepReader(
         root, params, values_of(params, given, root, document.place, problems), problems
@@ -111,6 +111,8 @@ class _MissingParameter(Exception):
 
 
 class _StepReader:
+    """Reads a workflow's steps and settings, with the parameters' values filled in."""
+
     def __init__(
         self, root: str, params: Mapping[str, Param], values: dict[str, str], problems: Problems
     ) -> None:
@@ -336,7 +338,7 @@ class _StepReader:
                     # only as an input.
                     is_outside = pattern.startswith("../")
                     step.sources.append(
-                        Glob(pattern if is_outside else paths.tidy(pattern), entry.place)
+                        Glob(pattern if is_outside else paths.normalize(pattern), entry.place)
                     )
                 elif key == "lines":
                     null = self._switch(each, "null", False)

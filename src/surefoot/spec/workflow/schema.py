@@ -317,7 +317,7 @@ class Defaults(GroupKeys, total=False):
                 "IMAGE",
                 help="Run each job in this container image, such as debian:12 or tools.sif.",
             ),
-            locate=images.located,
+            locate=images.resolve,
         ),
     ]
     env: Annotated[

@@ -15,7 +15,7 @@ _ONE_OF = {"steps": "step", "params": "parameter", "groups": "group"}
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
-def checked(
+def validated(
     entry: LocatedValue, shape: Any, subject: str, problems: Problems
 ) -> LocatedValue | None:
     """Validate `entry` against the type `shape`, and return it without its invalid parts.
@@ -39,10 +39,10 @@ def checked(
         )
         return None
     if isinstance(value, list):
-        listed = (checked(each, get_args(fitting)[0], subject, problems) for each in value)
+        listed = (validated(each, get_args(fitting)[0], subject, problems) for each in value)
         return LocatedValue([each for each in listed if each], place)
     if isinstance(value, dict):
-        return _checked_keys(LocatedValue(value, place), fitting, subject, problems)
+        return _validated_keys(LocatedValue(value, place), fitting, subject, problems)
     if get_origin(fitting) is Literal and value not in get_args(fitting):
         hint = suggestion(str(value), get_args(fitting))
         problems.add(place, f"{subject} cannot be {quoted(str(value))}. {hint}")
@@ -50,7 +50,7 @@ def checked(
     return entry
 
 
-def _checked_keys(
+def _validated_keys(
     entry: LocatedValue, shape: Any, subject: str, problems: Problems
 ) -> LocatedValue | None:
     written, kept = entry.mapping(), {}
@@ -63,7 +63,7 @@ def _checked_keys(
         inner = f"{key} of {subject}" if known else f"{quoted(key)} in {subject}"
         inner = f"{_ONE_OF[subject]} {quoted(key)}" if subject in _ONE_OF else inner
         inner = key if shape is WorkflowKeys else inner
-        if fit := checked(each, known[key] if known else get_args(shape)[1], inner, problems):
+        if fit := validated(each, known[key] if known else get_args(shape)[1], inner, problems):
             kept[key] = fit
     required = shape.__required_keys__ if known else ()
     for key in required:

@@ -178,6 +178,8 @@ class _BucketPublisher:
         return found
 
     def _unused_backup_path(self, path: str) -> str:
-        folder = f"{paths.KEPT_FOLDER}/replaced/{self._publication.batch}-{self._publication.id}"
+        folder = (
+            f"{paths.RESERVED_FOLDER}/replaced/{self._publication.batch}-{self._publication.id}"
+        )
         places = (f"{folder}.{n}/{path}" if n else f"{folder}/{path}" for n in count())
         return next(place for place in places if not self._bucket.head(self._prefix + place))

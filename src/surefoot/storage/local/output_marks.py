@@ -12,7 +12,7 @@ from contextlib import suppress
 from hashlib import sha256
 
 from surefoot.spec.files import File
-from surefoot.spec.paths import KEPT_FOLDER
+from surefoot.spec.paths import RESERVED_FOLDER
 from surefoot.spec.text import to_bytes
 from surefoot.storage.local import files as local_files
 
@@ -21,7 +21,7 @@ class Marks:
     """The marks of one project directory."""
 
     def __init__(self, root: str) -> None:
-        self._folder = to_bytes(os.path.join(root, KEPT_FOLDER, "published"))
+        self._folder = to_bytes(os.path.join(root, RESERVED_FOLDER, "published"))
 
     def exist_for(self, path: str) -> bool:
         """Return whether any file was ever marked under the first component of `path`."""

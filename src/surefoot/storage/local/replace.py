@@ -73,7 +73,9 @@ def move_aside(source: bytes, root: str, path: str, batch: int, umask: int) -> s
     `path` is where it used to be under `root`. Return its new path.
     """
     for number in count():
-        folder = f"{root}{paths.KEPT_FOLDER}/replaced/{batch}" + (f".{number}" if number else "")
+        folder = f"{root}{paths.RESERVED_FOLDER}/replaced/{batch}" + (
+            f".{number}" if number else ""
+        )
         kept = to_bytes(f"{folder}/{path.rstrip('/')}")
         above = (to_bytes(f"{folder}/{each}") for each in paths.parents(path))
         if os.path.lexists(kept) or any(map(_is_not_a_directory, above)):

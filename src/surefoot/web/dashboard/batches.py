@@ -10,7 +10,11 @@ from surefoot.protocol.overviews import Found, Overview, OverviewQuery, SearchQu
 from surefoot.protocol.views import JobPage, Status, Why
 from surefoot.server.http.internal_client import Refused
 from surefoot.web.dashboard.jobs import job
-from surefoot.web.dashboard.request_context import LIVE_SECONDS, SETTLED_SECONDS, RequestContext
+from surefoot.web.dashboard.request_context import (
+    LIVE_REFRESH_SECONDS,
+    SLOW_REFRESH_SECONDS,
+    RequestContext,
+)
 
 
 class _JobFilters(msgspec.Struct):
@@ -23,7 +27,11 @@ async def search(context: RequestContext) -> Response:
     query = context.query(SearchQuery)
     found = await context.api.get("search", Found, **asdict(query))
     return context.page(
-        "batches", LIVE_SECONDS, found=found, query=query, is_filtered=query != SearchQuery()
+        "batches",
+        LIVE_REFRESH_SECONDS,
+        found=found,
+        query=query,
+        is_filtered=query != SearchQuery(),
     )
 
 
@@ -36,7 +44,7 @@ async def address(context: RequestContext) -> Response:
     is_idle = status.is_live and not status.counts.running and not status.obstacles
     return context.page(
         "batch",
-        LIVE_SECONDS if status.is_live else SETTLED_SECONDS,
+        LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS,
         overview=overview,
         why=await context.api.get(f"why/{status.address}", Why) if is_idle else None,
         is_zoomed=query != OverviewQuery(),
@@ -59,5 +67,5 @@ async def jobs(context: RequestContext) -> Response:
         if refusal.status not in (400, 404):
             raise
         page, problem = JobPage([], None), str(refusal)
-    refresh = LIVE_SECONDS if status.is_live else SETTLED_SECONDS
+    refresh = LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS
     return context.page("jobs", refresh, status=status, page=page, filters=filters, problem=problem)

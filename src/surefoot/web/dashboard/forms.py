@@ -11,12 +11,12 @@ from surefoot.protocol.workflows import Attachment, Filled, WorkflowView
 from surefoot.server.http.internal_client import Refused
 from surefoot.spec.limits import MAX_FORM_BYTES
 from surefoot.spec.text import counted
-from surefoot.web.dashboard.request_context import SETTLED_SECONDS, RequestContext, form_of
+from surefoot.web.dashboard.request_context import SLOW_REFRESH_SECONDS, RequestContext, form_of
 
 
 async def workflows(context: RequestContext) -> Response:
     found = await context.api.get("workflows", list[WorkflowView])
-    return context.page("workflows", SETTLED_SECONDS, workflows=found)
+    return context.page("workflows", SLOW_REFRESH_SECONDS, workflows=found)
 
 
 def _form(

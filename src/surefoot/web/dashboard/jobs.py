@@ -14,7 +14,11 @@ from surefoot.protocol.views import HistoryEntry, JobPage, JobView, LogPiece, Wh
 from surefoot.server.http.internal_client import InternalClient, Refused
 from surefoot.spec.files import File
 from surefoot.web.dashboard.downloads import image_type
-from surefoot.web.dashboard.request_context import LIVE_SECONDS, SETTLED_SECONDS, RequestContext
+from surefoot.web.dashboard.request_context import (
+    LIVE_REFRESH_SECONDS,
+    SLOW_REFRESH_SECONDS,
+    RequestContext,
+)
 from surefoot.web.formatting import as_on_a_terminal
 
 WINDOW_BYTES = 32 << 10
@@ -101,7 +105,7 @@ async def job(context: RequestContext) -> Response:
     log = await _log(api, view, choice)
     return context.page(
         "job",
-        LIVE_SECONDS if overview.summary.status.is_live else SETTLED_SECONDS,
+        LIVE_REFRESH_SECONDS if overview.summary.status.is_live else SLOW_REFRESH_SECONDS,
         overview=overview,
         job=view,
         why=why,

@@ -5,7 +5,7 @@ from starlette.responses import Response
 
 from surefoot.protocol.pools import PlanView, PoolView
 from surefoot.protocol.views import NodeEvent, NodeView, Why
-from surefoot.web.dashboard.request_context import LIVE_SECONDS, RequestContext
+from surefoot.web.dashboard.request_context import LIVE_REFRESH_SECONDS, RequestContext
 
 _NODES_LISTED, _EVENTS_LISTED = 300, 200
 
@@ -28,7 +28,7 @@ async def nodes(context: RequestContext) -> Response:
     found = [n for n in found if filters.text.lower() in f"{n.id} {n.pool} {n.state}".lower()]
     return context.page(
         "nodes",
-        LIVE_SECONDS,
+        LIVE_REFRESH_SECONDS,
         nodes=_problems_first(found),
         most=_NODES_LISTED,
         pools=await context.api.get("pools", list[PoolView]),
@@ -42,7 +42,7 @@ async def node(context: RequestContext) -> Response:
     view = await context.api.get(path, NodeView)
     return context.page(
         "node",
-        LIVE_SECONDS,
+        LIVE_REFRESH_SECONDS,
         node=view,
         why=await context.api.get(f"{path}/why", Why),
         events=(await context.api.get(f"{path}/history", list[NodeEvent]))[-_EVENTS_LISTED:],
@@ -59,7 +59,7 @@ async def pool(context: RequestContext) -> Response:
     found = await context.api.get("nodes", list[NodeView], all=True)
     return context.page(
         "pool",
-        LIVE_SECONDS,
+        LIVE_REFRESH_SECONDS,
         pool=view,
         why=await context.api.get(f"{path}/why", Why),
         plan=next((each for each in plans if each.pool == view.name), None),

@@ -13,7 +13,7 @@ from surefoot.protocol.usage import Usage, UsageRow
 from surefoot.protocol.views import NodeView
 from surefoot.spec.units import format_seconds
 from surefoot.web import charts, formatting
-from surefoot.web.dashboard.request_context import SETTLED_SECONDS, RequestContext
+from surefoot.web.dashboard.request_context import SLOW_REFRESH_SECONDS, RequestContext
 
 
 class _UsagePeriod(msgspec.Struct):
@@ -37,7 +37,7 @@ async def projects(context: RequestContext) -> Response:
     listed = {view.name: view for view in views}
     return context.page(
         "projects",
-        SETTLED_SECONDS,
+        SLOW_REFRESH_SECONDS,
         days=days,
         # Only admins see all usage, which is needed to compute the shares.
         shares={name: n / sum(used.values()) for name, n in used.items() if n and context.is_admin},

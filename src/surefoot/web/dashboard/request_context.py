@@ -19,11 +19,11 @@ from surefoot.spec.units import format_bytes
 from surefoot.web.rendering import render
 
 T = TypeVar("T")
-LIVE_SECONDS, SETTLED_SECONDS = 2, 10
+LIVE_REFRESH_SECONDS, SLOW_REFRESH_SECONDS = 2, 10
 # A page that is slow to build refreshes less often, so that it uses only a small share of the
 # server's time.
-_REST_PER_SECOND_OF_WORK = 80
-_LONGEST_REST_SECONDS = 30
+_PAUSE_PER_SECOND_OF_WORK = 80
+_LONGEST_PAUSE_SECONDS = 30
 _NOTICE = "surefoot_notice"
 _LONGEST_NOTICE_BYTES = 3800  # A browser drops a cookie of more than 4,096 bytes.
 
@@ -69,10 +69,10 @@ class RequestContext:
         is_refresh = "surefoot-refresh" in self.request.headers
         notice = "" if is_refresh else unquote(self.request.cookies.get(_NOTICE, ""))
         html = render(name, context=self, refresh=refresh, notice=notice, **values)
-        rest = min(
-            _LONGEST_REST_SECONDS, _REST_PER_SECOND_OF_WORK * (time.monotonic() - self._began)
+        pause = min(
+            _LONGEST_PAUSE_SECONDS, _PAUSE_PER_SECOND_OF_WORK * (time.monotonic() - self._began)
         )
-        response = HTMLResponse(html, status, {"Surefoot-Refresh": f"{max(refresh, rest):.1f}"})
+        response = HTMLResponse(html, status, {"Surefoot-Refresh": f"{max(refresh, pause):.1f}"})
         if notice:
             response.delete_cookie(_NOTICE, "/ui")
         return response
