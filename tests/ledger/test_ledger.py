@@ -35,7 +35,7 @@ def busy(sim):
         ("DELETE FROM node", "names the unknown node ash"),
         ("UPDATE attempt SET ended_at = 0 WHERE position = 0", "ended before it started"),
         ("INSERT INTO log_chunk VALUES (1, 1, 1, 9, 4, NULL, 0)", "has a gap"),
-        ("UPDATE step SET paused = TRUE", "the server holds (False, False, 2)"),
+        ("UPDATE step SET paused = TRUE", "the server's memory has (False, False, 2)"),
     ],
 )
 def test_audit_finds_damage(busy, damage, finding):

@@ -26,7 +26,7 @@ def test_a_user_past_the_rate_is_refused_and_nobody_else_is(sf, cluster):
     status, reply = until(lambda: (r := cluster.ask("GET", "/v1/batches", eve))[0] != 200 and r)
     assert (status, json.loads(reply)["error"]) == (
         429,
-        "eve is at the limit of 1 requests a second.",
+        "eve has reached the limit of 1 requests a second.",
     )
     assert cluster.ask("GET", "/v1/batches", ada)[0] == 200
     cluster.user(name="eve")("status")  # A command waits its turn.

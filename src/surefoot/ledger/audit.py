@@ -116,7 +116,8 @@ def memory_problems(ledger: LedgerReader, state: State) -> list[str]:
         return [f"a restart would fail: {error}"]
     held = dict(_facts(state))
     problems = [
-        f"{subject}: the server holds {held.get(subject)}, and the ledger {saved.get(subject)}"
+        f"{subject}: the server's memory has {held.get(subject)}, but the ledger has "
+        f"{saved.get(subject)}"
         for subject in sorted(held.keys() | saved.keys())
         if held.get(subject) != saved.get(subject)
     ]

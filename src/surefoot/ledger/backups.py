@@ -106,7 +106,9 @@ def _disown_allocations(ledger: LedgerWriter, state: State) -> list[str]:
     for pool in state.pools.values():
         for launch in list(pool.launches.values()):
             launches.forget(state, launch)
-        state.record_pool(pool, "restored", f"nodes named {pool.prefix}N are left to the original")
+        state.record_pool(
+            pool, "restored", f"nodes named {pool.prefix}N stay with the original server"
+        )
         pool.tag = os.urandom(3).hex()
         ledger.pools.save_tag(pool)
     ledger.settings.forget_pool_ports()

@@ -29,7 +29,7 @@ def load_state(ledger: LedgerReader, node_lost_after_seconds: float, wall: float
     try:
         return _load_state(ledger, node_lost_after_seconds, wall)
     except (LookupError, TypeError, ValueError) as error:
-        raise ledger.corrupt(f"its live work cannot be read ({error!r})") from error
+        raise ledger.corrupt(f"its unfinished batches cannot be read ({error!r})") from error
 
 
 def _load_state(ledger: LedgerReader, node_lost_after_seconds: float, wall: float) -> State:

@@ -66,7 +66,8 @@ def serve(
         ):
             raise Unavailable(
                 f"the ledger {home.ledger} is damaged: it is empty, though its store has been "
-                "used. It was left untouched. Next: move it aside, and surefoot restore a backup"
+                "used. It was left untouched. Next: move it aside, then restore a backup with "
+                "surefoot restore"
             )
         # Even on a full disk the server must be able to start, because `gc` needs a server.
         disk_reserve(home).make_room()

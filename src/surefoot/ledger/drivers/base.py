@@ -255,12 +255,13 @@ class Database(ABC):
     def corrupt(self, cause: str) -> Corrupt:
         return Corrupt(
             f"the ledger {self.name} is damaged: {cause}. It was left untouched. Next: move it "
-            "aside, and surefoot restore a backup"
+            "aside, then restore a backup with surefoot restore"
         )
 
     def _refuse_newer(self, version: int) -> None:
         if version > len(migrations()):
             raise LedgerError(
-                f"the ledger {self.name} has format {version}, and this Surefoot knows up to "
-                f"{len(migrations())}. Upgrade Surefoot. The ledger was left untouched."
+                f"the ledger {self.name} has format {version}, but this version of Surefoot reads "
+                f"only formats up to {len(migrations())}. Upgrade Surefoot. The ledger was left "
+                "untouched."
             )

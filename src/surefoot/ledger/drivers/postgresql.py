@@ -163,7 +163,10 @@ class PostgresDatabase(Database):
                     raise Deposed("another server has become the leader.")
                 yield
                 if connection.execute("COMMIT").statusmessage != "COMMIT":
-                    raise LedgerError(f"the ledger {self.name} rolled a transaction back.")
+                    raise LedgerError(
+                        f"the ledger {self.name} rolled back a transaction instead of committing "
+                        "it."
+                    )
             finally:
                 if connection.info.transaction_status != TransactionStatus.IDLE:
                     with suppress(psycopg.Error):

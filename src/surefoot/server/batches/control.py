@@ -90,7 +90,7 @@ def _apply(
     if action is Action.RETRY:  # An input that was missing at the last lookup may exist now.
         ledger.declared_files.forget_empty_lookups(batch.id)
     if action is Action.REDO:
-        results.force(ledger, chosen, Miss.REDO, "it was told to run again, by redo")
+        results.force(ledger, chosen, Miss.REDO, "surefoot redo told it to run again")
     return batch, targets, changed
 
 

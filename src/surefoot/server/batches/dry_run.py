@@ -105,7 +105,7 @@ class _Trial(CacheLookup):
         return self._pretend(step, position)
 
     def ask(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
-        why = [f"only a node can say what {quoted(urls.shown(job.inputs.unasked[0]), 200)} holds"]
+        why = [f"only a node can check what {quoted(urls.shown(job.inputs.unasked[0]), 200)} holds"]
         self._note(step, position, command=job.shown(), action="maybe", why=why)
         return self._pretend(step, position)
 

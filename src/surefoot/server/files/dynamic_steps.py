@@ -172,7 +172,7 @@ def _declare(jobs: Jobs, index: OutputIndex) -> list[tuple[int, OutputPath]]:
                 )
                 raise BadInput(
                     f"the output {quoted(output.path)} of its job {position + 1} "
-                    f"overlaps one of {other}"
+                    f"overlaps an output of {other}"
                 )
             declared.append((position, output))
     return declared

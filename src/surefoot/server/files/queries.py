@@ -108,7 +108,8 @@ def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files
     view, resolver = job_queries.first_job_view(ledger, part), InputResolver(ledger)
     if stored.spec.is_unexpanded:
         raise BadInput(
-            f"{view.id} stands for jobs that are not known yet. Next: surefoot why {view.id}"
+            f"{view.id} is a placeholder for jobs that are not known yet. Next: surefoot why "
+            f"{view.id}"
         )
     job = resolver.job(stored, position)
     staged = job.for_node(stored.spec.settings.max_copy_bytes)

@@ -66,7 +66,8 @@ def describe(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
             "responses": {
                 "200": {"description": "Done.", **content(endpoint.reply)},
                 "default": {
-                    "description": "Refused. With Retry-After, ask again.",
+                    "description": "The request was refused. If there is a Retry-After header, "
+                    "send it again.",
                     **content(Refusal),
                 },
             },

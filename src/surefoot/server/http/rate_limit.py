@@ -46,7 +46,10 @@ def throttled(inner: ASGIApp, per_second: int) -> ASGIApp:
                 else f"{own.open} open requests"
             )
             await refuse_request(
-                RateLimited(f"{caller.user} is at the limit of {limit}."), scope, receive, send
+                RateLimited(f"{caller.user} has reached the limit of {limit}."),
+                scope,
+                receive,
+                send,
             )
             return
         own.left, own.open = own.left - cost, own.open + 1

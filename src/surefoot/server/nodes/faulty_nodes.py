@@ -37,5 +37,9 @@ class FaultyNodes:
         if self._strikes[node] < _STRIKES:
             return False
         if cause := self._unrecorded.pop(node, None):
-            state.record_node(state.nodes[node], "refused", f"its reports keep failing: {cause}")
+            state.record_node(
+                state.nodes[node],
+                "refused",
+                f"the server keeps failing to process its reports: {cause}",
+            )
         return True

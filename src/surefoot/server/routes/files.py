@@ -102,7 +102,7 @@ class FileApi:
             Endpoint(
                 "GET /v1/scene/{address}",
                 self._debug_context,
-                "Describe a job, for debug.",
+                "Describe a job for surefoot debug.",
                 files.DebugContext,
                 AddressQuery,
             ),

@@ -52,15 +52,27 @@ class MaintenanceApi:
         return [
             Endpoint(route, handler, summary, reply, body=body, roles=ADMINS)
             for route, handler, summary, reply, body in (
-                ("GET /v1/audit", self._audit, "Recount everything.", Audit, None),
                 (
-                    "POST /v1/repair",
+                    "GET /v1/audit",
                     self._audit,
-                    "Audit, and rebuild what is derived.",
+                    "Check the ledger and the store for problems.",
                     Audit,
                     None,
                 ),
-                ("POST /v1/gc", self._collect, "Remove what is old.", Collected, Collect),
+                (
+                    "POST /v1/repair",
+                    self._audit,
+                    "Audit, and repair derived data.",
+                    Audit,
+                    None,
+                ),
+                (
+                    "POST /v1/gc",
+                    self._collect,
+                    "Remove old history and unused files.",
+                    Collected,
+                    Collect,
+                ),
                 (
                     "GET /v1/backup",
                     self._backup,

@@ -125,7 +125,7 @@ class NodeApi:
         def decide(tx: Transaction) -> NodeView:
             state, node = tx.state, self._find(request)
             if node.id not in state.nodes:
-                raise BadInput(f"node {node.id} is {node.state}.")
+                raise BadInput(f"node {node.id} has ended, in the state {node.state}.")
             lifecycle.set_draining(state, node, draining)
             if not draining:
                 quarantine.lift(state, node, "by an admin")

@@ -69,7 +69,7 @@ class ObjectApi:
         self._finishing: dict[bytes, asyncio.Future[None]] = {}
 
     def endpoints(self) -> list[Endpoint]:
-        small = "Store small objects: each is its size on a line, then its bytes."
+        small = "Store small objects. Send each as a line with its size, followed by its bytes."
         return [
             Endpoint(route, handler, summary, reply, ObjectQuery, body, WITH_NODES)
             for route, handler, summary, reply, body in (

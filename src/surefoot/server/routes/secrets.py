@@ -29,7 +29,10 @@ class SecretApi:
     def endpoints(self) -> list[Endpoint]:
         return [
             Endpoint(
-                "GET /v1/secrets", self._list, "Name your projects' secrets.", list[SecretView]
+                "GET /v1/secrets",
+                self._list,
+                "List the names of your projects' secrets.",
+                list[SecretView],
             ),
             Endpoint(
                 "POST /v1/secrets/{name}",

@@ -57,7 +57,7 @@ class UsageApi:
             Endpoint(
                 "POST /v1/prices/{pool}",
                 self._set_price,
-                "Price a pool that has no pool file.",
+                "Set the price of a pool that has no pool file.",
                 Price,
                 body=NewPrice,
                 roles=ADMINS,
@@ -74,7 +74,7 @@ class UsageApi:
         first = 0 if query.since is None else parse_day(query.since)
         last = _LAST_DAY if query.until is None else parse_day(query.until)
         if first > last:
-            raise BadInput(f"{format_day(first)} is after {format_day(last)}.")
+            raise BadInput(f"since ({format_day(first)}) is after until ({format_day(last)}).")
         scope = scope_of(request, ledger, query.address) if query.address else None
         if scope and scope.is_job:
             raise BadInput(
