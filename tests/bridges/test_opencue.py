@@ -87,21 +87,21 @@ def test_tokens_variables_and_the_other_dependency_types(sf):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (spec(layer("a"), job="<localbook/>"), "job.xml:2: <localbook> cannot be honoured"),
-        (spec(layer("a"), job="<autoeat>True</autoeat>"), "<autoeat> cannot be honoured"),
+        (spec(layer("a"), job="<localbook/>"), "job.xml:2: <localbook> is not supported"),
+        (spec(layer("a"), job="<autoeat>True</autoeat>"), "<autoeat> is not supported"),
         (spec(layer("a", more="<gpu_memory>8g</gpu_memory>")), 'job.xml:3: layer "a": <gpu_mem'),
         (spec(layer("a", more="<services><service>maya</service></services>")), '"maya" cannot'),
         (spec(layer("a", more="<cores>many</cores>")), '<cores> "many"'),
         (spec(layer("a", frames="1-x")), "job.xml:3"),
-        (spec(layer("a", "echo {#IFRAME#}")), "{#IFRAME#} cannot be honoured"),
-        (spec(layer("$(id)")), "must be letters"),
-        (spec(layer("a") * 2), "another layer has that name"),
+        (spec(layer("a", "echo {#IFRAME#}")), "{#IFRAME#} is not supported"),
+        (spec(layer("$(id)")), "may contain only letters"),
+        (spec(layer("a") * 2), "another layer has the same name"),
         (spec(layer("a"), depend("LAYER_ON_ANY", "a", "a")), "LAYER_ON_ANY: waiting for any"),
         (spec(layer("a"), depend("LAYER_ON_JOB", "a", "", job="K")), '"K" is not in this file'),
         (spec(layer("a"), depend("LAYER_ON_LAYER", "a", "b")), 'no layer "b"'),
         (spec(layer("a"), head='<!DOCTYPE spec [<!ENTITY x "y">]>'), 'the entity "x"'),
         (spec(layer("a", "&x;"), head='<!DOCTYPE spec SYSTEM "x.dtd">'), 'the entity "x"'),
-        ("<spec><job>", "job.xml:1: it is not XML"),
+        ("<spec><job>", "job.xml:1: the file is not valid XML"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(sf, text, words):

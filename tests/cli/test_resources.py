@@ -57,7 +57,7 @@ def enforcing(request, sf):
     if request.param == "cgroup":
         need(cgroups.usable_parent(set()), "needs a writable memory cgroup: run as root")
     sf.configure(local=f"cpus: 2, cgroups: {request.param == 'cgroup'}")
-    return {"cgroup": "in its cgroup", "watch": "its processes held"}[request.param]
+    return {"cgroup": "the kernel killed", "watch": "the job's processes used"}[request.param]
 
 
 def test_stated_memory_is_enforced_across_the_whole_tree(sf, enforcing):

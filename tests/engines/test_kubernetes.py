@@ -95,7 +95,7 @@ def test_a_pool_that_kubernetes_would_refuse_is_refused_in_its_words(sf, pools, 
         ({"kubeconfig": "/missing"}, "/missing"),
         ({"node_selector": {"a": "b\nc: d"}}, "spec.nodeSelector: Invalid value"),
         ({"template": {"metadata": {"namespace": "default"}}}, "cannot set metadata.namespace"),
-        ({"template": {"spec": {"hostNetwrk": True}}}, "template.spec.hostNetwrk is not a field"),
+        ({"template": {"spec": {"hostNetwrk": True}}}, "template.spec.hostNetwrk is not a known"),
         (
             {"template": {"spec": {"hostNetwork": "perhaps"}}},
             "template.spec.hostNetwork: expected true or false",
@@ -121,7 +121,7 @@ def test_a_failed_init_container_is_named_with_its_output(sf, pools, kubernetes)
     template["spec"]["initContainers"] = [broken]
     apply(pools, kubernetes, keys={"scale": {"min": 1, "max_failed_starts": 1}}, template=template)
     (node,) = pools.until_nodes(1, "start_failed")
-    assert node.evidence.endswith("the container fetch exited with 3): no data")
+    assert node.evidence.endswith("the container fetch exited with code 3): no data")
 
 
 def test_a_job_that_the_pods_limit_kills_ran_out_of_memory(sf, pools, kubernetes):

@@ -91,7 +91,7 @@ def test_a_list_command_that_fails_or_forgets_ends_no_healthy_node(sf, pools, cl
     sf.until_counts("1", running=1)
     sf.touch("fail")
     until(lambda: pools.client.why("cloud").reason == "engine_error")
-    assert "exited with 4: token expired" in sf("why", "--pool", "cloud").out
+    assert "exited with code 4: token expired" in sf("why", "--pool", "cloud").out
     (sf.work / "fail").rename(sf.work / "forget")
     sf("pool", "resume", "cloud")
     sf.until_words("forgot", 2)
@@ -102,7 +102,7 @@ def test_a_list_command_that_fails_or_forgets_ends_no_healthy_node(sf, pools, cl
 
 
 def test_scripts_can_be_changed_unless_they_would_no_longer_find_a_machine(sf, pools, cloud):
-    assert "a syntax check of stop" in cloud(code=2, stop="if then").err
+    assert "the syntax check of the stop command" in cloud(code=2, stop="if then").err
     cloud(keys={"scale": {"min": 1}}, stop="true")
     (node,) = pools.until_nodes(1, "ready")
     assert f"does not find the pool's node {node.id}" in cloud(code=2, list="true").err
@@ -123,7 +123,7 @@ def test_agents_that_dial_loopback_open_no_wider_port(sf, cloud):
 
 def test_both_ends_of_a_long_complaint_are_shown(cloud):
     said = cloud(code=2, list="echo cause; echo; seq 20; false").err
-    assert "exited with 1: cause; 1; 2; 3; ...; 17; 18; 19; 20" in said
+    assert "exited with code 1: cause; 1; 2; 3; ...; 17; 18; 19; 20" in said
 
 
 def test_a_token_that_a_command_prints_is_masked(sf, pools, cloud):

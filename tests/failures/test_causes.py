@@ -69,7 +69,7 @@ def test_a_deleted_directory_fails_its_jobs_with_the_cause(sf):
     until((sf.work / "in").exists)
     gone.rmdir()
     sf.touch()
-    assert "cannot enter" in sf("wait", 1, code=1).err
+    assert "cannot change to the directory" in sf("wait", 1, code=1).err
 
 
 def test_an_acknowledged_cancel_survives_a_crash_and_lasts_until_the_processes_are_gone(sf):

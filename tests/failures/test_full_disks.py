@@ -57,7 +57,7 @@ def test_a_job_that_fills_the_homes_disk_fails_and_frees_its_space(sf, home_disk
     run = ("run", "--grace", "1h", "--retries", 1, "--output", "big", "--shell", WAYS_TO_FILL[way])
     assert "ran out of disk space" in sf(*run, code=1).err
     assert reasons(sf, "1") == ["disk_full", "disk_full"]
-    assert "its files were deleted" in sf("why", "1/main/1").out
+    assert "the job's files were deleted" in sf("why", "1/main/1").out
     assert free_megabytes(home_disk) > 25 and not (sf.work / "big").exists()
     sf("run", "--output", "small", "--shell", "echo x > small")
 

@@ -27,7 +27,7 @@ def test_the_job_ends_as_soon_as_its_late_writer_has_finished(sf):
 
 def test_a_writer_that_has_to_be_killed_fails_the_job_and_nothing_is_cached(sf):
     run = ("run", "--grace", "200ms", "--output", "out", "--shell", ENDLESS_WRITER)
-    assert "left processes behind (bash, sleep)" in sf(*run, code=1).err
+    assert "left processes running (bash, sleep)" in sf(*run, code=1).err
     assert (sf.job().reason, sf.job().result.exit_code) == ("leftover_killed", 0)
     assert "--grace 10s" in sf("why", "1/main/1").out
     assert (sf.json(*run, code=1)["cached"], sf.words("out")) == (0, [])
@@ -57,7 +57,7 @@ def test_a_job_without_outputs_succeeds_at_once_and_is_told_what_its_daemon_was_
     assert "Perhaps incomplete" in said and f"1/main/1: {sf.work}/log" in said
     assert "declare the job's files (--input, --output)" in said
     assert "incomplete" not in sf("run", "--shell", "sleep 600 < log &").err
-    assert "left processes behind" in sf("why", "2/main/1").out
+    assert "left processes running" in sf("why", "2/main/1").out
 
 
 @pytest.mark.own_ledger

@@ -19,7 +19,7 @@ def leave(prefix, prelude=""):
 def test_a_job_ends_with_its_main_process_and_takes_the_rest_along(sf, prefix):
     result = sf("run", "--shell", f"{leave(prefix)}; echo done")
     assert (result.out, is_alive(*sf.words("pids"))) == ("done\n", False)
-    assert "left processes behind" in sf.job().result.evidence[0]
+    assert "left processes running" in sf.job().result.evidence[0]
 
 
 def test_orphans_are_found_by_their_environment_where_they_cannot_be_marked(sf):

@@ -40,14 +40,14 @@ def test_start_up_steps_run_in_order_with_their_retries_and_timeouts(sf, pools):
     assert steps[0]["output"] == "caf\udce9\0"
     assert steps[2]["output"].endswith("\n1000000\n") and len(steps[2]["output"]) == 64 << 10
     assert "No such file" in next(each["output"] for each in story if each["event"] == "log_file")
-    assert node.evidence == "the start-up step hung ran past its timeout of 1s"
+    assert node.evidence == "the start-up step hung timed out after 1s"
     until(lambda: not is_alive(sf.read("pid")))
 
 
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"shared": ["/not/here"]}, "the shared directory /not/here is not on this node"),
+        ({"shared": ["/not/here"]}, "the shared directory /not/here does not exist on this node"),
         ({"scratch": "$UNSET/x"}, "names a variable that is not set"),
         ({"check": {"run": "echo no GPU; false"}}, "check exited with code 1: no GPU"),
     ],
@@ -203,13 +203,14 @@ def test_an_agent_with_no_server_finishes_its_work_and_exits(sf, pools):
     sf.until_counts("1", running=1)
     agent, (log,) = pools.agent_pid(pools.nodes()[0]), sf.home.glob("pools/*/*.log")
     kill(sf.server_pid())
-    until(lambda: "its jobs may finish" in log.read_text())
+    until(lambda: "will exit when its running jobs" in log.read_text())
     assert is_alive(agent)
     sf.touch()
     until(lambda: not is_alive(agent))
     assert (sf.ran(), list((sf.work / "scratch").iterdir())) == (["main/1"], [])
     sf("wait", 1)
-    assert "gave up after 1s" in sf("node", "logs", sf.job().attempts[0].node).out
+    said = sf("node", "logs", sf.job().attempts[0].node).out
+    assert "gave up after trying to reach" in said and " for 1s." in said
 
 
 def test_what_a_start_step_leaves_running_lasts_as_long_as_its_node(sf, pools):

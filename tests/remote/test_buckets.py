@@ -78,7 +78,7 @@ def test_a_bucket_that_does_not_answer_holds_up_no_commit_and_no_other_request(s
         for word in ("one", "two"):
             assert sf("run", "--", "echo", word).out == f"{word}\n"
         assert reading.poll() is None
-        assert "logs wait in" not in cluster.logs()  # So no upload has timed out meanwhile.
+        assert "cannot upload logs" not in cluster.logs()  # So no upload has timed out meanwhile.
     assert sf.finish(reading).out == "sent\n"
     until(lambda: not list(sf.home.glob("cache/logs/*/*.log")))
     assert sf("logs", 3).out == "two\n"
@@ -276,7 +276,7 @@ def test_an_output_whose_name_a_bucket_cannot_hold_is_named(sf, minio):
             outputs: [d/]
             run: mkdir -p d; touch d/$'bad\\xff'
     """
-    assert "whose name is not UTF-8" in sf.flow(flow, code=1).err
+    assert "its name is not UTF-8" in sf.flow(flow, code=1).err
 
 
 MOVE_PIECES = """

@@ -89,7 +89,7 @@ def test_only_the_current_attempt_can_save(sf, cluster):
 
 def test_a_checkpoint_that_is_not_there_is_an_error_in_the_job(sf):
     assert (
-        "was not made"
+        "was not created"
         in sf("run", "--checkpoint", "s", "--shell", "$SUREFOOT_CHECKPOINT", code=1).err
     )
 

@@ -193,7 +193,7 @@ def test_an_idle_node_is_the_same_node_after_a_long_silence(sf, cluster):
     cable = cluster.cable()
     cluster.agent("ash", url=cable.url)
     cable.cut()
-    until(lambda: "fallen silent" in cluster.logs())
+    until(lambda: "stopped answering heartbeats" in cluster.logs())
     cable.mend()
     sf("run", "--", "true")
     assert len(sf.client.nodes(True)) == 1

@@ -116,4 +116,4 @@ def test_the_operators_certificate_is_checked_as_usual(sf, cluster):
     cluster.agent("ash", url=url, env={"SSL_CERT_FILE": str(cert)})
     assert user("run", "--", "echo", "hi").out == "hi\n"
     user.env["SUREFOOT_SERVER"] = "http://192.0.2.1:1"
-    assert "in the clear" in user("status", code=2).err
+    assert "unencrypted" in user("status", code=2).err

@@ -50,7 +50,7 @@ def test_a_change_that_is_undone_is_seen(sf, flags):
         assert (flags, sf.read("o")) == (("--max-copy", "1M"), "a")
     else:
         assert sf.job().reason == "input_changed"
-        assert "Its content is now as before" in sf("why", "1/main/1").out
+        assert "Its content is now the same as before" in sf("why", "1/main/1").out
 
 
 def test_a_copy_is_the_jobs_own_whatever_happens_to_the_original(sf):

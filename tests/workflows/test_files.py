@@ -167,12 +167,12 @@ def test_a_failed_job_publishes_nothing_and_keeps_its_directory(sf):
 @pytest.mark.parametrize(
     ("output", "script", "reason", "evidence"),
     [
-        ("o", "touch other", "output_missing", 'it made "other"'),
+        ("o", "touch other", "output_missing", 'undeclared files: "other"'),
         ("o", "mkdir o", "output_invalid", "declare it as o/"),
-        ("o", "mkfifo o", "output_invalid", "neither a file"),
-        ("o", "ln -s $WORK/secret o", "output_invalid", "symlink out"),
-        ("o/", "ln -s $WORK/secret o/x", "output_invalid", "symlink out"),
-        ("o/secret", "rmdir o; ln -s $WORK o", "output_invalid", "symlink out"),
+        ("o", "mkfifo o", "output_invalid", "neither a regular file"),
+        ("o", "ln -s $WORK/secret o", "output_invalid", "outside the job's directory"),
+        ("o/", "ln -s $WORK/secret o/x", "output_invalid", "outside the job's directory"),
+        ("o/secret", "rmdir o; ln -s $WORK o", "output_invalid", "outside the job's directory"),
         ("o/", "ln -s . o/loop", "output_invalid", "loop"),
     ],
 )
@@ -202,7 +202,9 @@ def test_why_names_a_project_file_that_was_not_declared(sf):
     sf.write("my data", "")
     sf.detach("--input", "main.py", "--output", "o", "--", "python", "main.py")
     sf.until_counts("1", failed=1)
-    assert '"helper.py" is in the project, but is not a declared input' in sf("why", 1).out
+    assert (
+        '"helper.py" is in the project directory, but the job could not see it' in sf("why", 1).out
+    )
     sf("run", "--output", "o", "--shell", "cat 'my data' > o", code=1)
     assert '"my data" is in the project' in sf("why", 2).out
     sf("run", "--output", "o", "--shell", "cat absent > o", code=1)

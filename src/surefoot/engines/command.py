@@ -49,7 +49,9 @@ class Command(Engine):
     def check(self) -> None:
         for name in ("launch", "stop", "account"):
             argv = [*strict_shell(), "-n", "-c", getattr(self._options, name) or ""]
-            subprocesses.run(f"a syntax check of {name}", argv, os.environ, self._seconds)
+            subprocesses.run(
+                f"the syntax check of the {name} command", argv, os.environ, self._seconds
+            )
         self.list()
 
     def launch(self, launch: Launch) -> str:
@@ -72,8 +74,8 @@ class Command(Engine):
                 )
                 if state is None:
                     raise EngineError(
-                        f"the list command printed {quoted(line, 200)}. After a node's id comes "
-                        "queued, running, ended or nothing"
+                        f"the list command printed {quoted(line, 200)}. A node's id must be "
+                        "followed by queued, running or ended, or by nothing"
                     )
                 found.append(Allocation(node, state, detail))
         return found

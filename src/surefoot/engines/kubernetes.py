@@ -142,7 +142,7 @@ def _allocation(pod: Pod) -> Allocation:
     for part in filter(None, (*unscheduled, waiting, ended)):
         words += (part.reason, part.message)
     words += (
-        [f"the container {reported.name} exited with {ended.exitCode}"]
+        [f"the container {reported.name} exited with code {ended.exitCode}"]
         if reported and ended
         else []
     )

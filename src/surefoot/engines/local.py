@@ -40,7 +40,10 @@ class Local(Engine):
 
     def check(self) -> None:
         if self.pool.agent and not shutil.which(self.pool.agent[0]):
-            raise EngineError(f"agent: there is no program {quoted(self.pool.agent[0])}")
+            raise EngineError(
+                f"agent: the program {quoted(self.pool.agent[0])} was not found on the server's "
+                "machine"
+            )
 
     def launch(self, launch: Launch) -> str:
         os.makedirs(self.pool.folder, 0o700, exist_ok=True)
@@ -70,12 +73,12 @@ class Local(Engine):
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 pid = file.read().strip()
-                return Allocation(node, "running", f"it is pid {pid}", pid)
+                return Allocation(node, "running", f"its agent has pid {pid}", pid)
         code = self._children[node].poll() if node in self._children else None
         if code is not None and code < 0:
             return Allocation(node, "ended", f"its agent was killed by signal {-code}")
         return Allocation(
-            node, "ended", "its agent exited" + (f" with {code}" if code is not None else "")
+            node, "ended", "its agent exited" + (f" with code {code}" if code is not None else "")
         )
 
     def stop(self, allocations: Sequence[Allocation]) -> None:

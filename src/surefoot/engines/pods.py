@@ -59,7 +59,7 @@ def pod_for(pool: Pool, options: PodOptions, launch: Launch, command: list[str])
         "the agent's command": agent.command or agent.args,
     }
     if taken := [field for field, value in ours.items() if value]:
-        raise EngineError(f"the template cannot set {taken[0]}")
+        raise EngineError(f"the template cannot set {taken[0]}, because Surefoot sets it")
     metadata.name = name_of(launch.node)
     metadata.labels = {**(metadata.labels or {}), POOL_LABEL: name_of(pool.prefix)}
     metadata.annotations = {**(metadata.annotations or {}), NODE_ANNOTATION: launch.node}
@@ -86,7 +86,7 @@ def pod_for(pool: Pool, options: PodOptions, launch: Launch, command: list[str])
 def _fill_agent(agent: core.Container, pool: Pool, options: PodOptions, secret: str) -> None:
     agent.image = options.image or agent.image
     if not agent.image:
-        raise EngineError('"image" is missing: the agents need one that has Surefoot in it')
+        raise EngineError('"image" is missing: name a container image that has Surefoot installed')
     source = core.EnvVarSource(secretKeyRef=core.SecretKeySelector(key=TOKEN_KEY, name=secret))
     agent.env = [*(agent.env or ()), core.EnvVar(name="SUREFOOT_TOKEN", valueFrom=source)]
     limits = {"memory": pool.memory_bytes, options.gpu_resource: pool.gpus}
@@ -128,7 +128,7 @@ def _typed(written: Any, kind: type[T], where: str) -> T:
     except msgspec.ValidationError as error:
         raise EngineError(describe_validation_error(error, where)) from None
     if unknown := next(_dropped(written, msgspec.to_builtins(typed), where), None):
-        raise EngineError(f"{unknown} is not a field that Kubernetes has")
+        raise EngineError(f"{unknown} is not a known Kubernetes field")
     return typed
 
 

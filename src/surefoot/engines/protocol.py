@@ -72,11 +72,11 @@ class Pool:
         known = kind.__struct_fields__
         for key in self.options:
             if key not in known:
-                hint = suggestion(key, known) if known else "It has none."
+                hint = suggestion(key, known) if known else "This engine has no options."
                 raise EngineError(f"{quoted(key)} is not an option of this engine. {hint}")
         for option in msgspec.structs.fields(kind):
             if option.required and option.name not in self.options:
-                raise EngineError(f"{quoted(option.name)} is missing")
+                raise EngineError(f"the required option {quoted(option.name)} is missing")
         try:
             return msgspec.convert(self.options, kind, strict=False)
         except msgspec.ValidationError as error:

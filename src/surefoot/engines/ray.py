@@ -44,7 +44,10 @@ class Ray(Engine):
         self._seconds = seconds_in("timeout", options.timeout)
         self._address = options.address or os.environ.get("RAY_ADDRESS") or "auto"
         if self._address == "local":
-            raise EngineError("the address local would start a cluster. Name one that is running")
+            raise EngineError(
+                'the address "local" would start a new Ray cluster. Give the address of a '
+                "cluster that is already running"
+            )
         self._needs = {
             "num_cpus": pool.cpus,
             "num_gpus": pool.gpus,
@@ -65,7 +68,11 @@ class Ray(Engine):
         is_ready = select.select([self._driver.stdout], [], [], self._seconds)[0]
         if not (line := is_ready and self._driver.stdout.readline()):
             self._disconnect()
-            what = "was lost" if is_ready else f"gave no answer in {format_seconds(self._seconds)}"
+            what = (
+                "stopped responding"
+                if is_ready
+                else f"did not answer within {format_seconds(self._seconds)}"
+            )
             said = from_bytes(log_tail(self._driver_stderr)).strip().splitlines()[-1:]
             raise Unconfirmed(": ".join((f"Ray at {self._address} {what}", *said)))
         error, answer = json.loads(line)

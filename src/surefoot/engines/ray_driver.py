@@ -85,7 +85,9 @@ class _Actor:
             self.output += f"{error}\n"
         else:
             self.state = "running" if code is None else "ended"
-            self.detail = "its actor is alive" if code is None else f"its agent exited with {code}"
+            self.detail = (
+                "its actor is alive" if code is None else f"its agent exited with code {code}"
+            )
 
 
 class _Driver:
@@ -150,7 +152,7 @@ def _why_waiting(needs: dict[str, Any]) -> str:
     sizes = (node["Resources"] for node in ray.nodes() if node["Alive"])
     if any(all(size.get(name, 0) >= wanted[name] for name in wanted) for size in sizes):
         return f"its actor is waiting for {wanted}"
-    return f"its actor is waiting for {wanted}, which no node of the cluster has now"
+    return f"its actor is waiting for {wanted}, but no machine in the Ray cluster has that much"
 
 
 def _end_with(server: int) -> None:

@@ -11,7 +11,7 @@ def engine_named(name: str) -> type[Engine]:
     known = entry_points(group="surefoot.engines")
     if name not in known.names:
         hint = suggestion(name, sorted(known.names))
-        raise EngineError(f"the server has no engine {quoted(name)}. {hint}")
+        raise EngineError(f"no engine named {quoted(name)} is installed on the server. {hint}")
     point = known[name]
     try:
         kind = point.load()
@@ -26,5 +26,6 @@ def engine_named(name: str) -> type[Engine]:
 
 def missing_extra(name: str, cause: object) -> EngineError:
     return EngineError(
-        f"the engine {name} needs an extra where the server runs ({cause}): pip install '.[{name}]'"
+        f"the engine {name} needs an optional package ({cause}). To install it, run this on the "
+        f"server's machine: pip install '.[{name}]'"
     )

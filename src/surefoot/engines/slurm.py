@@ -68,7 +68,10 @@ class Slurm(Engine):
         minutes.
         """
         if "\\" in self._logs:
-            raise EngineError(f"Slurm cannot write to {quoted(self._logs)}. Set logs elsewhere")
+            raise EngineError(
+                f"Slurm cannot write logs to {quoted(self._logs)}, because the path contains a "
+                "backslash. Set the logs option to another directory"
+            )
 
     def _run(self, *argv: str, script: str = "", **variables: str) -> str:
         kept = {name: value for name, value in os.environ.items() if _KEPT_VARIABLES.match(name)}
@@ -104,15 +107,17 @@ class Slurm(Engine):
         if limits and lifetime > (most := max(limits.values())):
             longest = max(limits, key=limits.__getitem__)
             raise EngineError(
-                f"the lifetime is {format_seconds(lifetime)}, and the partition {longest} "
-                f"allows {format_seconds(most)}"
+                f"the pool's lifetime is {format_seconds(lifetime)}, but the partition {longest} "
+                f"allows at most {format_seconds(most)}"
             )
 
     def _make_logs_folder(self) -> None:
         try:
             os.makedirs(self._logs, 0o700, exist_ok=True)
         except OSError as error:
-            raise EngineError(f"logs: cannot make {self._logs}: {error.strerror}") from None
+            raise EngineError(
+                f"logs: cannot create the directory {self._logs}: {error.strerror}"
+            ) from None
 
     def launch(self, launch: Launch) -> str:
         self._make_logs_folder()
@@ -157,7 +162,7 @@ class Slurm(Engine):
     def account(self, node: str) -> str:
         printed = subprocesses.log_tail_of(self._log(node))
         if printed is None and node in self._placed:
-            return f"it wrote no output: its host may be unable to write to {self._logs}"
+            return f"the Slurm job wrote no output. Its host may be unable to write to {self._logs}"
         return printed or ""
 
 
@@ -168,7 +173,8 @@ def _flags(pool: Pool, options: _SlurmOptions) -> list[str]:
             raise EngineError(f"{quoted(flag)} must be one long option, like --tmp=10G")
         if clash := next((each for each in _RESERVED_OPTIONS if each.startswith(name)), None):
             raise EngineError(
-                f"{quoted(flag)} cannot be among options: --{clash} is not for a pool"
+                f"{quoted(flag)} is not allowed in options, because Surefoot controls --{clash} "
+                "for a pool's jobs"
             )
     gpus = ":".join(filter(None, ("gpu", options.gpu_type, str(pool.gpus))))
     values = {
@@ -195,7 +201,7 @@ def _allocation(job: str, state: str, left: str, host: str, node: str, reason: s
         f", for the reason {reason}" if reason != "None" else ""
     )
     if state in _QUEUED and reason in _NEVER_STARTS:
-        return Allocation(node, "ended", f"Slurm job {job} could never start: {reason}", job)
+        return Allocation(node, "ended", f"Slurm job {job} can never start: {reason}", job)
     if state in _ENDED:
         return Allocation(node, "ended", detail, job, host or None)
     if state in _QUEUED:

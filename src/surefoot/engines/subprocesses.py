@@ -37,17 +37,18 @@ def run(
             )
         except FileNotFoundError:
             raise EngineError(
-                f"{argv[0]} is not on the server's PATH. If it is on yours: surefoot server stop"
+                f"{argv[0]} is not on the server's PATH. If it is on your own PATH, restart the "
+                "server from your shell. To do that, first run: surefoot server stop"
             ) from None
         try:
             code = process.wait(seconds)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-            raise Unconfirmed(f"{name} gave no answer in {format_seconds(seconds)}") from None
+            raise Unconfirmed(f"{name} did not finish within {format_seconds(seconds)}") from None
         if code:
             said = _shortened(from_bytes(log_tail(err) or log_tail(out)))
-            raise EngineError(f"{name} exited with {code}: {said or 'no output'}")
+            raise EngineError(f"{name} exited with code {code}: {said or 'no output'}")
         out.seek(0)
         return from_bytes(out.read())
 

@@ -21,8 +21,10 @@ def tidy(path: str) -> str:
 
 
 def check_path(path: str) -> None:
-    if not path.startswith("/") or ".." in path.split("/"):
-        raise BadInput(f"{quoted(path, 200)} must be an absolute path, with no '..' in it.")
+    if not path.startswith("/"):
+        raise BadInput(f"{quoted(path, 200)} must be an absolute path.")
+    if ".." in path.split("/"):
+        raise BadInput(f"{quoted(path, 200)} must not contain '..'.")
 
 
 def local_path(url: str) -> str | None:
@@ -37,7 +39,13 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def check_within(path: str, roots: Sequence[str], written: str) -> None:
-    is_plain = path.startswith("/") and "\0" not in path
-    if not is_plain or not any(is_within(tidy(path), root) for root in roots):
-        allowed = ", ".join(roots) or "it has none"
+    if not path.startswith("/"):
+        raise BadInput(
+            f"{quoted(written, 200)} must be a URL, or an absolute path inside the server's "
+            "tes_roots."
+        )
+    if "\0" in path:
+        raise BadInput(f"{quoted(written, 200)} contains a NUL character.")
+    if not any(is_within(tidy(path), root) for root in roots):
+        allowed = ", ".join(roots) or "none are configured"
         raise BadInput(f"{quoted(written, 200)} is outside the server's tes_roots ({allowed}).")

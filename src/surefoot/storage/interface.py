@@ -50,11 +50,11 @@ class Storage(ABC):
 
     def list_directory(self, url: str) -> list[StorageEntry]:
         """List a directory and then everything below it, or nothing if it does not exist."""
-        raise OSError(errno.ENOTSUP, "this kind of URL cannot be listed")
+        raise OSError(errno.ENOTSUP, "URLs with this scheme cannot be listed")
 
     def write(self, url: str, data: IO[bytes], size_bytes: int) -> None:
         """Upload a file, and replace whatever is at the URL."""
-        raise OSError(errno.ENOTSUP, "this kind of URL cannot be written to")
+        raise OSError(errno.ENOTSUP, "URLs with this scheme are read-only")
 
     def publish(
         self,
@@ -66,4 +66,4 @@ class Storage(ABC):
 
         A publication that fails has the error in its outcome, so that the others can go on.
         """
-        raise OSError(errno.ENOTSUP, "outputs cannot be published to this kind of URL")
+        raise OSError(errno.ENOTSUP, "outputs cannot be published to URLs with this scheme")

@@ -70,7 +70,9 @@ class LogStore:
                 if is_shortage(error):
                     raise
                 # Jobs' results are still committed, even if their logs are incomplete.
-                _log.error("%s may be incomplete: %s", path, error)
+                _log.error(
+                    "cannot sync the log segment %s, so it may be incomplete: %s", path, error
+                )
 
     def on_committed(self) -> None:
         for segment in self._written.values():
@@ -116,7 +118,7 @@ class LogStore:
         except OSError as error:
             return f"the log segment {path} cannot be read: {error.strerror}"
         if size < expected_size:
-            return f"the log segment {path} has {size:,} bytes of {expected_size:,}"
+            return f"the log segment {path} has only {size:,} of its {expected_size:,} bytes"
         return None
 
     def inventory(self) -> Iterator[tuple[int, int, int]]:

@@ -64,7 +64,7 @@ class BucketObjectStore:
     def read(self, digest: str, offset: int = 0) -> Iterator[bytes]:
         if meta := self._bucket.head(self._key(digest)):
             return self._bucket.read(meta._replace(etag=""), offset)
-        raise Damaged
+        raise Damaged(f"{self.place_of(digest)} is missing")
 
     def write(self, objects: Iterable[bytes]) -> list[str]:
         digests = []

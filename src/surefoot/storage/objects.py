@@ -59,7 +59,7 @@ class Objects:
                 yield from iter(partial(file.read, BLOCK_BYTES), b"")
 
         if not os.path.isfile(self.path_of(digest)):
-            raise files.Damaged
+            raise files.Damaged(f"{self.place_of(digest)} is missing")
         return blocks()
 
     def listed(self) -> Iterator[tuple[str, os.stat_result]]:

@@ -38,8 +38,9 @@ _SAFE_IN_URLS = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ
 _PAUSE_SECONDS = 0.25
 _SILENT_SECONDS = 2.0
 _SERVER_IS_OLDER = (
-    "\nThe server runs Surefoot 0.1, which is older than this command and may be the cause. "
-    "Upgrade it, or for your own server run: surefoot server stop (running jobs go on)."
+    "\nThe server runs Surefoot 0.1, which is older than this command. That may be the cause, so "
+    "upgrade the server. If it is your own server, run: surefoot server stop (running jobs "
+    "continue)."
 )
 
 
@@ -122,7 +123,7 @@ class Connection:
         try:
             outcome = self._exchange("PUT", path, query, body, timeout_seconds, _read_all)
         except OSError as error:
-            raise Interrupted(f"an upload was cut short: {error}") from None
+            raise Interrupted(f"an upload was interrupted: {error}") from None
         if isinstance(outcome, Refusal):
             raise Interrupted(outcome.error)
 
@@ -142,7 +143,9 @@ class Connection:
             try:
                 yield from exchange.blocks()
             except OSError:
-                raise Interrupted("the server stopped in the middle of its reply.") from None
+                raise Interrupted(
+                    "the connection to the server was lost in the middle of a reply."
+                ) from None
 
     def _request_with_retries(
         self,
@@ -200,7 +203,8 @@ class Connection:
                 refusal.error += _SERVER_IS_OLDER
         except msgspec.DecodeError:
             refusal = Refusal(
-                f"something other than Surefoot answered, with status {exchange.status}."
+                f"the reply, with HTTP status {exchange.status}, did not come from a Surefoot "
+                "server."
             )
             exchange.headers |= {"retry-after": "1"} if exchange.status in (502, 503, 504) else {}
         except BaseException:

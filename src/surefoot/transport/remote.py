@@ -61,12 +61,14 @@ class RemoteConnector:
         description = cause if isinstance(cause, str) else describe_network_error(cause)
         if isinstance(cause, ConnectionResetError) and not address.is_secure:
             description += " (the server may expect https://)"
+        is_untrusted = isinstance(cause, ssl.SSLCertVerificationError)
+        if is_untrusted and servers.token.fingerprint:
+            description += ", and does not match the fingerprint in the token"
         self._causes[address.url()] = description.rstrip(".")
         servers.try_last(address)
         # The server may only be slow to answer a large request.
         if isinstance(cause, TimeoutError):
             self._reply_seconds = min(2 * self._tried.seconds, _LONGEST_REPLY_SECONDS)
-        is_untrusted = isinstance(cause, ssl.SSLCertVerificationError)
         if tries >= len(servers.addresses) and (seconds >= self._seconds or is_untrusted):
             causes = "; ".join(f"{url}: {each}" for url, each in self._causes.items())
             raise (Unavailable if is_untrusted else Interrupted)(f"cannot reach {causes}.")

@@ -22,6 +22,12 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _bad_address(text: str, problem: str) -> BadInput:
+    return BadInput(
+        f"{quoted(text)} is not a server's address: {problem}. Write it like https://head:7420."
+    )
+
+
 class ServerAddress(NamedTuple):
     """A server's host and port, and whether to use TLS."""
 
@@ -36,11 +42,17 @@ class ServerAddress(NamedTuple):
             host, port = url.hostname, url.port or {"http": 80, "https": 443}.get(url.scheme)
             (host or "").encode("idna")
         except ValueError:
-            host = port = None
-        if not host or not port or url.scheme not in ("", "http", "https") or url.path.strip("/"):
-            raise BadInput(f"{quoted(text)} is not a server's address, like https://head:7420.")
+            raise _bad_address(text, "its host or port is not valid") from None
+        if url.scheme not in ("", "http", "https"):
+            raise _bad_address(text, "its scheme must be https or http")
+        if not host:
+            raise _bad_address(text, "it has no host")
+        if not port:
+            raise _bad_address(text, "it has no port")
+        if url.path.strip("/"):
+            raise _bad_address(text, "it must not have a path")
         if url.scheme == "http" and not is_loopback(host):
-            raise BadInput(f"{quoted(text)} would send the token in the clear. Use https://.")
+            raise BadInput(f"{quoted(text)} would send the token unencrypted. Use https://.")
         return cls(host, port, url.scheme == "https" or not is_loopback(host))
 
     def url(self, scheme: str = "http") -> str:
@@ -59,9 +71,9 @@ class Servers:
         self.name = ", ".join(address.url() for address in self.addresses)
         parsed = Token.parse(token)
         if parsed is None:
-            what = "is not a token" if token else "is not set"
+            what = "is not a valid token" if token else "is not set"
             raise Unauthenticated(
-                f"SUREFOOT_TOKEN {what}. An admin makes one with: surefoot token create"
+                f"SUREFOOT_TOKEN {what}. An admin can create a token with: surefoot token create"
             )
         self.token = parsed
         self._trusted: dict[ServerAddress, ssl.SSLContext] = {}
@@ -116,10 +128,7 @@ class Servers:
 
 def describe_network_error(error: OSError) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
-        return (
-            "its certificate is not the one that the token names, nor one that this computer "
-            f"trusts ({error.verify_message})"
-        )
+        return f"its certificate is not trusted ({error.verify_message})"
     if isinstance(error, ssl.SSLError):
-        return f"it does not speak TLS as expected ({error.reason})"
+        return f"the TLS connection failed ({error.reason})"
     return error.strerror or str(error) or "the connection was closed without a reply"

@@ -48,7 +48,7 @@ class Transfers:
                     yield block
                 return
             except NotFound:
-                raise Damaged from None
+                raise Damaged(f"the server's store has no object {digest}") from None
             except Interrupted:
                 if (tries := tries + 1) >= _TRIES_WITHOUT_PROGRESS:
                     raise
@@ -124,4 +124,4 @@ def _blocks(path: bytes, offset: int, size: int) -> Iterator[bytes]:
 
 
 def _changed(path: bytes) -> BadInput:
-    return BadInput(f"{quoted(os.fsdecode(path), 300)} changed while it was being sent.")
+    return BadInput(f"{quoted(os.fsdecode(path), 300)} changed while it was being uploaded.")

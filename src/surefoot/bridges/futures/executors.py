@@ -66,10 +66,18 @@ class Executor(concurrent.futures.Executor):
         **settings: Unpack[Defaults],
     ) -> None:
         if not _HAS_EXTRA:
-            raise Unavailable("Executor needs an extra: pip install '.[futures]'")
+            raise Unavailable(
+                "Executor needs the optional package cloudpickle. To install it: pip install "
+                "'.[futures]'"
+            )
         keys: dict[str, Any] = dict(settings)
-        if not isinstance(name, str) or "max_workers" in keys:
-            raise BadInput("an Executor has no workers. To limit its calls, give max_parallel.")
+        advice = "To limit how many calls run at once, pass max_parallel."
+        if "max_workers" in keys:
+            raise BadInput(f"an Executor has no max_workers. {advice}")
+        if not isinstance(name, str):
+            raise BadInput(
+                f"an Executor's first argument is the batch's name, and not {name!r}. {advice}"
+            )
         if unknown := keys.keys() - Defaults.__annotations__.keys():
             hint = suggestion(min(unknown), Defaults.__annotations__)
             raise BadInput(f"{min(unknown)} is not a setting of an Executor. {hint}")
@@ -115,7 +123,7 @@ class Executor(concurrent.futures.Executor):
     ) -> Iterator[T]:
         """Call `fn` for each item, as one step with a job for every `chunksize` calls."""
         if chunksize < 1:
-            raise ValueError("chunksize must be at least 1.")
+            raise ValueError(f"chunksize must be at least 1, and not {chunksize}.")
         deadline = None if timeout is None else time.monotonic() + timeout
         calls = ((args, dict[str, Any]()) for args in zip(*iterables, strict=False))
         chunks = iter(lambda: list(islice(calls, chunksize)), [])

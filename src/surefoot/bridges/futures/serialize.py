@@ -85,7 +85,7 @@ def results_of(batch: OpenBatch, job: JobView) -> bytes:
             data = b"".join(Transfers(batch.client.connection).read(file.digest))
             if sha256(data).hexdigest() == file.digest:
                 return data
-    raise JobFailed(f"{job.id} succeeded, but the store no longer has its result whole.")
+    raise JobFailed(f"{job.id} succeeded, but its result is missing or corrupt in the store.")
 
 
 def failure_of(batch: OpenBatch, job: JobView) -> BaseException:
@@ -104,7 +104,8 @@ def _raised(job: JobView, pickled: bytes, traceback: bytes) -> BaseException:
         error: Any = pickle.loads(pickled)
     except Exception:
         error = JobFailed(
-            f"{job.id} raised what cannot be sent back: {traceback_text.splitlines()[-1][:500]}"
+            f"{job.id} raised an exception that cannot be sent back to this process: "
+            f"{traceback_text.splitlines()[-1][:500]}"
         )
     error.__cause__ = RemoteTraceback(f"in {job.id}:\n{traceback_text}")
     assert isinstance(error, BaseException)

@@ -17,7 +17,10 @@ from surefoot.spec.text import quoted, suggestion
 _OF_SPEC = ("facility", "dept", "show", "shot", "user", "email", "uid", "job", "depends")
 _OF_JOB = ("paused", "priority", "maxretries", "maxcores", "autoeat", "os", "dept", "env", "layers")
 _OF_DEPEND = ("depjob", "deplayer", "depframe", "onjob", "onlayer", "onframe")
-_SWITCHES = {"paused": "Use surefoot pause.", "autoeat": "Use after_any in a converted file."}
+_SWITCHES = {
+    "paused": "Use surefoot pause.",
+    "autoeat": "Convert the file to a workflow, and use after_any there.",
+}
 _BY_ITEM = {"FRAME_BY_FRAME": "after_each", "PREVIOUS_FRAME": "after_previous"}
 _DEFAULT_RETRIES = 1
 
@@ -40,7 +43,7 @@ def _word(name: str) -> str:
 def _name_of(element: Element) -> str:
     """Return an element's validated name. Names are inserted into commands without quoting."""
     if not re.fullmatch(r"[\w.-]+", name := element.attributes.get("name", ""), re.ASCII):
-        raise BadInput(f"the name {quoted(name)} must be letters, digits, dots, - and _.")
+        raise BadInput(f"the name {quoted(name)} may contain only letters, digits, dots, - and _.")
     return name
 
 
@@ -54,7 +57,7 @@ class _Converter:
         """The name of each step, by OpenCue job and then by layer."""
         self._check_tags(spec, _OF_SPEC)
         if not (jobs := spec.all("job")):
-            problems.add(spec.place, "it has no <job>.")
+            problems.add(spec.place, "the <spec> has no <job>.")
         for job in jobs:
             with problems.at(job.place, "<job>"):
                 self._job(job, is_alone=len(jobs) == 1)
@@ -68,7 +71,7 @@ class _Converter:
         seen = set()
         for child in element.children:
             if child.tag not in known:
-                self._problems.add(child.place, f"<{child.tag}> cannot be honoured.")
+                self._problems.add(child.place, f"<{child.tag}> is not supported.")
             elif child.tag in seen and child.tag != "job":
                 self._problems.add(child.place, f"<{child.tag}> is given twice.")
             seen.add(child.tag)
@@ -77,16 +80,16 @@ class _Converter:
         self._check_tags(job, _OF_JOB)
         for tag, advice in _SWITCHES.items():
             if _is_true(job.text(tag)):
-                self._problems.add(job.all(tag)[0].place, f"<{tag}> cannot be honoured. {advice}")
+                self._problems.add(job.all(tag)[0].place, f"<{tag}> is not supported. {advice}")
         name, (show, shot, user) = _name_of(job), map(self._spec.text, ("show", "shot", "user"))
         if name.lower() in self._layers:
-            raise BadInput(f"there is another named {name}.")
+            raise BadInput(f"another job is also named {name}.")
         prefix = re.sub(r"[^\w.-]", "_", f"{show}-{shot}-{user}_", flags=re.ASCII).lower()
         full_name = prefix + name.lower().removeprefix(prefix)
         inherited = {"CUE_SHOW": show, "CUE_SHOT": shot, "CUE_USER": user} | layers.variables(job)
         own = self._layers[name.lower()] = self._layers[full_name] = {}
         if not (listed := job.all("layers", "layer")):
-            raise BadInput("it has no <layer>.")
+            raise BadInput("the job has no <layer>.")
         for layer in listed:
             self._check_tags(layer, layers.KNOWN)
             with self._problems.at(
@@ -94,7 +97,7 @@ class _Converter:
             ):
                 step = (f"{_word(name)}." if not is_alone else "") + _word(_name_of(layer))
                 if step in self.steps:
-                    raise BadInput("another layer has that name.")
+                    raise BadInput("another layer has the same name.")
                 keys = layers.step_keys(layer, full_name, inherited)
                 if retries := layers.integer_of(job, "maxretries", _DEFAULT_RETRIES):
                     keys["retries"] = retries
@@ -129,7 +132,10 @@ class _Converter:
         """Return the steps, or the one job of a step, that one side of a dependency refers to."""
         name, frame = depend.text(f"{side}job"), depend.text(f"{side}frame")
         if (own := self._layers.get(name.lower())) is None:
-            raise BadInput(f"the job {quoted(name)} is not in this file. Use run --after BATCH.")
+            raise BadInput(
+                f"the job {quoted(name)} is not in this file. To wait for another batch, use run "
+                "--after BATCH."
+            )
         if level == "JOB":
             return [step for step in own.values() if not self.steps[step].keys.get("always")]
         layer, number = depend.text(f"{side}layer"), None
@@ -145,22 +151,25 @@ class _Converter:
         kind = depend.attributes.get("type", "").upper()
         found = re.fullmatch("(JOB|LAYER|FRAME)_ON_(JOB|LAYER|FRAME|SIM_FRAME)", kind)
         if kind == "LAYER_ON_ANY" or _is_true(depend.attributes.get("anyframe", "")):
-            raise BadInput("waiting for any one frame cannot be honoured.")
+            raise BadInput("waiting for any one frame of a layer is not supported.")
         if not found and kind not in _BY_ITEM:
-            raise BadInput("that type cannot be honoured.")
+            raise BadInput("this type of dependency is not supported.")
         waiter, awaited = found.groups() if found else ("LAYER", "LAYER")
         for each in self._side(depend, "dep", waiter):
             step, is_frame, _ = each.partition("/")
             source = self.steps[step].keys["each"]
             if is_frame and Frames(source["range"], source.get("chunk", 1)).count > 1:
-                raise BadInput("it cannot be honoured for one frame of several. Make that a layer.")
+                raise BadInput(
+                    "a single frame cannot have a dependency if its layer has other frames. Put "
+                    "the frame in a layer of its own."
+                )
             self._wait(step, _BY_ITEM.get(kind, "after"), self._side(depend, "on", awaited))
 
 
 def convert(path: str) -> tuple[dict[str, Any], LocatedValue]:
     """Convert an XML file to a workflow, as plain values and as entries with XML line numbers."""
     if (spec := read_xml(path)).tag != "spec":
-        raise BadInput(f"{spec.place}: an OpenCue job starts with <spec>, and not <{spec.tag}>.")
+        raise BadInput(f"{spec.place}: the root element must be <spec>, and not <{spec.tag}>.")
     found = _Converter(spec, problems := Problems())
     problems.raise_any()
     steps = {name: from_python(*step) for name, step in found.steps.items()}

@@ -35,7 +35,7 @@ class Element:
 def read_xml(path: str) -> Element:
     data, name = read_file(path), file_name(path)
     if len(data) > MAX_DOCUMENT_BYTES:
-        raise TooLarge(f"{name} is over {format_bytes(MAX_DOCUMENT_BYTES)}, the limit.")
+        raise TooLarge(f"{name} is larger than the limit of {format_bytes(MAX_DOCUMENT_BYTES)}.")
     parser, stack = expat.ParserCreate(), [Element("", {}, Place(name))]
 
     def here() -> Place:
@@ -43,7 +43,9 @@ def read_xml(path: str) -> Element:
 
     def begin(tag: str, attributes: dict[str, str]) -> None:
         if len(stack) > MAX_DOCUMENT_DEPTH:
-            raise TooLarge(f"{here()}: it nests more than {MAX_DOCUMENT_DEPTH} deep.")
+            raise TooLarge(
+                f"{here()}: elements are nested more than {MAX_DOCUMENT_DEPTH} levels deep."
+            )
         stack[-1].children.append(element := Element(tag, attributes, here()))
         stack.append(element)
 
@@ -51,7 +53,10 @@ def read_xml(path: str) -> Element:
         stack[-1].written += text
 
     def refuse_entity(entity: str, *_: object) -> None:
-        raise BadInput(f"{here()}: it has the entity {quoted(entity)}, and none is ever resolved.")
+        raise BadInput(
+            f"{here()}: the file uses the entity {quoted(entity)}, but XML entities are not "
+            "supported."
+        )
 
     parser.buffer_text = True
     parser.StartElementHandler, parser.CharacterDataHandler = begin, add_text
@@ -61,7 +66,9 @@ def read_xml(path: str) -> Element:
         parser.Parse(data, True)
     except expat.ExpatError as error:
         cause = expat.ErrorString(error.code)
-        raise BadInput(f"{Place(name, error.lineno)}: it is not XML: {cause}.") from None
+        raise BadInput(
+            f"{Place(name, error.lineno)}: the file is not valid XML: {cause}."
+        ) from None
     except (ValueError, LookupError) as error:
-        raise BadInput(f"{name}: its encoding cannot be read: {error}.") from None
+        raise BadInput(f"{name}: the file's encoding is not supported: {error}.") from None
     return stack[0].children[0]

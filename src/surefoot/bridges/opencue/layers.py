@@ -33,7 +33,7 @@ def cores_of(element: Element, tag: str = "cores") -> Decimal:
     if not (text := element.text(tag)):
         return Decimal(1)
     if not re.fullmatch(_NUMBER, text) or not Decimal(text):
-        raise BadInput(f"<{tag}> {quoted(text)} cannot be honoured: it must be a number above 0.")
+        raise BadInput(f"<{tag}> {quoted(text)} must be a number above 0.")
     cores = Decimal(text) if "." in text or tag != "cores" else Decimal(text) / 100
     # OpenCue also treats a very small value, such as a plain 2, as one core.
     return cores if cores >= Decimal("0.1") else Decimal(1)
@@ -53,18 +53,22 @@ def variables(element: Element) -> dict[str, str]:
 
 def _refuse_unsupported(layer: Element) -> None:
     if _megabytes(layer, "gpu_memory") > 1024:  # pyoutline writes 1g whenever there are GPUs.
-        raise BadInput("<gpu_memory> cannot be honoured, as GPUs are given whole. Use a tag.")
+        raise BadInput(
+            "<gpu_memory> above 1g is not supported, because a job always gets whole GPUs. Use a "
+            "tag to choose nodes with large GPUs."
+        )
     for service in layer.all("services", "service"):
         if (name := service.written.strip()) not in _PLAIN_SERVICES and not layer.text("cores"):
             raise BadInput(
-                f"the service {quoted(name)} cannot be honoured, as what it needs is in OpenCue's "
-                "database. Give the layer its own <cores>, and any <memory> and <tags>."
+                f"the service {quoted(name)} is not supported, because its requirements are "
+                "stored in OpenCue's database. Give the layer its own <cores>, and any <memory> "
+                "and <tags>."
             )
     if found := re.search(r"\{#[A-Z_]+#\}|\$#[A-Z_]+#", layer.text("cmd")):
-        raise BadInput(f"{found[0]} cannot be honoured. Use a variable, such as $CUE_IFRAME.")
+        raise BadInput(f"{found[0]} is not supported. Use a variable, such as $CUE_IFRAME.")
     for needed in ("cmd", "range"):
         if not layer.text(needed):
-            raise BadInput(f"it has no <{needed}>.")
+            raise BadInput(f"the layer has no <{needed}>.")
 
 
 def step_keys(layer: Element, job_name: str, inherited: dict[str, str]) -> dict[str, Any]:

@@ -93,7 +93,7 @@ class _TesRequest:
     async def search(self) -> object:
         query, given = query_of(self._request, _TaskQuery), self._request.query_params.getlist
         if len(given("tag_value")) > len(given("tag_key")):
-            raise BadInput("there is a tag_value with no tag_key.")
+            raise BadInput("the query has more tag_value parameters than tag_key parameters.")
         tags = [*zip_longest(given("tag_key"), given("tag_value"), fillvalue="")]
         tasks: list[dict[str, Any]] = []
         before, most = query.page_token, query.page_size or _PAGE_SIZE

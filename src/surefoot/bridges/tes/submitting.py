@@ -37,7 +37,10 @@ def _check_url(url: str, roots: Sequence[str]) -> None:
     if (path := tes_paths.local_path(url)) is not None:
         tes_paths.check_within(path, roots, url)
     elif "@" in url.split("/")[2]:
-        raise BadInput(f"{quoted(urls.shown(url))} has a password in it, which would be shown.")
+        raise BadInput(
+            f"{quoted(urls.shown(url))} was given with a user name or a password. Remove them, "
+            "because Surefoot stores and shows URLs."
+        )
 
 
 def _check_files(task: TesTask, roots: Sequence[str]) -> None:
@@ -45,32 +48,40 @@ def _check_files(task: TesTask, roots: Sequence[str]) -> None:
     for at, each in enumerate(task.inputs or ()):
         with _field(f"inputs[{at}].path"):
             tes_paths.check_path(each.path)
-            if (path := tes_paths.tidy(each.path)) in taken or path == "/":
-                raise BadInput(f"{quoted(each.path, 200)} is taken.")
+            if (path := tes_paths.tidy(each.path)) == "/":
+                raise BadInput("an input cannot replace the container's root directory.")
+            if path in taken:
+                raise BadInput(f"another input also has the path {quoted(each.path, 200)}.")
             taken.add(path)
         with _field(f"inputs[{at}].url"):
             if not each.url and each.content is None:
-                raise BadInput("an input needs a url, or content.")
+                raise BadInput("an input must have either a url or content.")
             if each.url and not each.content:
                 _check_url(each.url, roots)
     for at, output in enumerate(task.outputs or ()):
         with _field(f"outputs[{at}].path"):
             tes_paths.check_path(output.path)
-            if tes_paths.tidy(output.path) == "/" or tes_paths.has_wildcard(
-                output.path.split("/")[1]
-            ):
-                raise BadInput("the top of a container cannot be collected. Use a directory.")
+            if tes_paths.tidy(output.path) == "/":
+                raise BadInput("an output cannot be the container's root directory.")
+            if tes_paths.has_wildcard(output.path.split("/")[1]):
+                raise BadInput(
+                    "a wildcard cannot match files directly in the container's root directory. "
+                    "Put the outputs in a directory."
+                )
         with _field(f"outputs[{at}].url"):
             _check_url(output.url, roots)
         with _field(f"outputs[{at}].path_prefix"):
-            is_prefix = output.path_prefix and output.path.startswith(output.path_prefix)
-            if tes_paths.has_wildcard(output.path) and not is_prefix:
-                raise BadInput("a path with wildcards needs one, and must start with it.")
+            if tes_paths.has_wildcard(output.path):
+                if not output.path_prefix:
+                    raise BadInput("this field is required, because the path has wildcards.")
+                if not output.path.startswith(output.path_prefix):
+                    path, prefix = quoted(output.path, 200), quoted(output.path_prefix, 200)
+                    raise BadInput(f"the path {path} does not start with {prefix}.")
     for at, volume in enumerate(task.volumes or ()):
         with _field(f"volumes[{at}]"):
             tes_paths.check_path(volume)
             if tes_paths.tidy(volume) == "/":
-                raise BadInput("a volume cannot be the top of a container.")
+                raise BadInput("a volume cannot be the container's root directory.")
 
 
 def _check_executors(task: TesTask, roots: Sequence[str]) -> None:
@@ -80,7 +91,7 @@ def _check_executors(task: TesTask, roots: Sequence[str]) -> None:
                 tes_paths.check_within(each.image, roots, each.image)
         with _field(f"executors[{at}].command"):
             if not each.command[0]:
-                raise BadInput("its first word is empty.")
+                raise BadInput("the program's name is empty.")
             for word in each.command:
                 check_value(word, "a word")
         for name in ("workdir", "stdin", "stdout", "stderr"):
@@ -89,7 +100,7 @@ def _check_executors(task: TesTask, roots: Sequence[str]) -> None:
         with _field(f"executors[{at}].env"):
             for name, value in (each.env or {}).items():
                 if not name or "=" in name:
-                    raise BadInput(f"{quoted(name)} is not a name for a variable.")
+                    raise BadInput(f"{quoted(name)} is not a valid variable name.")
                 check_value(name + value, quoted(name))
 
 
@@ -99,7 +110,8 @@ def _parameters(resources: TesResources) -> tuple[dict[str, str], list[str]]:
     unknown = [key for key in given if key.lower() not in PARAMETERS]
     if unknown and resources.backend_parameters_strict:
         raise BadInput(
-            f"{quoted(unknown[0])} is not supported. These are: {', '.join(PARAMETERS)}."
+            f"{quoted(unknown[0])} is not supported. The supported parameters are: "
+            f"{', '.join(PARAMETERS)}."
         )
     warnings = [f"the backend parameter {quoted(key)} is not supported" for key in unknown]
     if resources.zones:

@@ -24,7 +24,7 @@ from surefoot.node.keeper.protocol import CLOSE, CLOSED_FILE, PID_FILE, VERSION,
 from surefoot.node.keeper.spool import SpoolReader
 from surefoot.protocol.link import KeeperExited
 from surefoot.protocol.states import Reason
-from surefoot.spec.text import counted, printable
+from surefoot.spec.text import printable
 from surefoot.storage.local.home_identity import Location
 
 _log = logging.getLogger(__name__)
@@ -84,7 +84,11 @@ class KeeperHandle:
                     shutil.rmtree(path, ignore_errors=True)
                     continue
                 if folder._is_copy():
-                    _log.warning("%s is only a copy, so its node is left to the original", path)
+                    _log.warning(
+                        "removing %s, because it is a copy of another node's directory. The "
+                        "original node is not affected",
+                        path,
+                    )
                     folder.remove()
                 else:
                     yield folder
@@ -168,7 +172,8 @@ class KeeperHandle:
         """
         if not os.path.isdir(self.path):
             raise Unavailable(
-                f"{self.path} was deleted or moved. If it was deleted, its jobs are being ended."
+                f"the node's directory {self.path} was deleted or moved. If it was deleted, the "
+                "keeper is stopping the node's jobs."
             )
 
     def launched_at(self) -> float:
@@ -266,12 +271,16 @@ class KeeperHandle:
         if self._closed_cleanly():
             return KeeperExited(Reason.SHUT_DOWN, "its keeper exited cleanly", whole)
         if not self.is_of_this_boot:
-            return KeeperExited(Reason.MACHINE_RESTARTED, f"{self.name} was restarted", whole)
-        evidence = f"the keeper of node {self.id} died; {counted(strays, 'stray')} killed"
+            return KeeperExited(
+                Reason.MACHINE_RESTARTED, f"the machine {self.name} was restarted", whole
+            )
+        leftovers = f"{strays} leftover process{'' if strays == 1 else 'es'}"
+        evidence = f"the keeper of node {self.id} died, and the agent killed {leftovers}"
         if os.path.exists(self._log):
             with open(self._log, errors="replace") as log:
                 evidence += "".join(
-                    f"; it said: {printable(x.strip())}" for x in log.readlines()[-1:]
+                    f"; the last line of the keeper's log is: {printable(x.strip())}"
+                    for x in log.readlines()[-1:]
                 )
         return KeeperExited(Reason.KEEPER_DIED, evidence, whole)
 

@@ -56,10 +56,12 @@ def claim_directory(directory: str) -> None:
         lock = os.open(os.path.join(directory, "agent.lock"), os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise BadInput(f"another agent is using {directory}.") from None
+        raise BadInput(
+            f"another agent is using the directory {directory}. Choose another with --dir."
+        ) from None
     except OSError as error:
         kind = Unavailable if error.errno in (errno.ENOSPC, errno.EDQUOT) else BadInput
-        raise kind(f"cannot use {directory}: {error.strerror}.") from None
+        raise kind(f"cannot use the directory {directory}: {error.strerror}.") from None
 
 
 class RemoteAgent:
@@ -98,7 +100,9 @@ class RemoteAgent:
         elif terms and config:
             await self._serve(terms, config)
         elif terms:
-            raise BadInput("an agent needs --dir, unless a pool has launched it.")
+            raise BadInput(
+                "--dir is missing. It is needed by every agent that a pool did not launch."
+            )
         elif config:
             await _interrupt_keepers(config)
 
@@ -134,7 +138,10 @@ class RemoteAgent:
         supervising = asyncio.create_task(supervisor.run())
         has_given_up = await self._unless_stopped(self._wait_for_end(supervisor, supervising))
         if self._told_to_stop.is_set() and not supervising.done():
-            _log.info("stopping: running jobs are interrupted, and the rest handed back")
+            _log.info(
+                "stopping: interrupting the running jobs, and returning the queued jobs to the "
+                "server"
+            )
             await _stop_jobs_and_report(supervisor, supervising)
         if supervising.done() and (error := supervising.exception()):
             # Stop the jobs, because no server will ever receive their results.
@@ -166,7 +173,11 @@ class RemoteAgent:
                 else unlinked_seconds + _COUNT_SECONDS
             )
         if not supervising.done():
-            _log.warning("no server for %s: its jobs may finish", format_seconds(unlinked_seconds))
+            _log.warning(
+                "no server has been reachable for %s, so the agent will exit when its running "
+                "jobs have finished",
+                format_seconds(unlinked_seconds),
+            )
             supervisor.replacing = False
         for session in supervisor.sessions:
             session.leave()

@@ -48,9 +48,8 @@ def _pauses(longest: float) -> Iterator[float]:
 
 
 def gave_up(servers: Servers, seconds: float, last: str = "") -> Unavailable:
-    return Unavailable(
-        f"gave up after {format_seconds(seconds)} without {servers.name}. {last}".strip()
-    )
+    fact = f"gave up after trying to reach {servers.name} for {format_seconds(seconds)}."
+    return Unavailable(f"{fact} {last}".strip())
 
 
 async def _with_retries(servers: Servers, seconds: float, ask: Callable[[Connection], T]) -> T:
@@ -68,7 +67,7 @@ async def _with_retries(servers: Servers, seconds: float, ask: Callable[[Connect
             return await asyncio.to_thread(ask, connection)
         except Interrupted as error:
             if time.monotonic() - began > seconds:
-                raise gave_up(servers, seconds, f"Last: {error}") from None
+                raise gave_up(servers, seconds, f"The last error was: {error}") from None
             if last_logged != (last_logged := str(error)):
                 _log.warning("%s Trying again.", error)
         await asyncio.sleep(pause)
@@ -86,12 +85,13 @@ async def ask_terms(servers: Servers, seconds: float) -> Terms:
     )
     if terms.protocol != link.PROTOCOL:
         raise BadInput(
-            f"this agent speaks protocol {link.PROTOCOL}, and the server {terms.protocol}. "
+            f"this agent uses protocol version {link.PROTOCOL}, but the server uses version "
+            f"{terms.protocol}. "
             "Install the same version of Surefoot on both."
         )
     if terms.version is None:
         raise BadInput(
-            f"the server runs Surefoot 0.1, and this agent {surefoot.__version__}. "
+            f"the server runs Surefoot 0.1, but this agent runs {surefoot.__version__}. "
             "Upgrade the server first."
         )
     return terms
@@ -126,10 +126,13 @@ class ServerConnection:
             try:
                 self._last = await self._open()
                 self._last.beat_seconds = beat
-                _log.info("node %s is linked to %s", self._handle.id, servers.current.url())
+                _log.info("node %s is connected to %s", self._handle.id, servers.current.url())
                 return self._last
             except InvalidStatus as error:
-                cause = f"the server refused the link, with status {error.response.status_code}"
+                cause = (
+                    "the server refused the node's connection, with HTTP status "
+                    f"{error.response.status_code}"
+                )
                 if error.response.status_code == 503:  # The credential is still valid.
                     with suppress(msgspec.DecodeError):
                         cause = codec.decode(bytes(error.response.body), Refusal).error
@@ -223,5 +226,5 @@ class _SocketLink:
             self._silent_beats += 1
             self.send(link.Beat())
             await asyncio.sleep(self.beat_seconds)
-        _log.warning("the server has fallen silent")
+        _log.warning("the server has stopped answering heartbeats, so the agent is reconnecting")
         self.close()

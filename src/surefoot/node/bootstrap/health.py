@@ -26,7 +26,10 @@ def scratch_shortage(directory: str, least_bytes: int) -> str | None:
         return f"its scratch space {directory} cannot be used: {error.strerror}"
     if (free := space.f_bavail * space.f_frsize) < least_bytes:
         least = format_bytes(least_bytes)
-        return f"its scratch space {directory} has {format_bytes(free)} free, and it needs {least}"
+        return (
+            f"its scratch space {directory} has {format_bytes(free)} free, but the pool requires "
+            f"{least}"
+        )
     if space.f_files and not space.f_favail:
         return f"its scratch space {directory} has no inodes left"
     return None
@@ -78,7 +81,7 @@ class HealthMonitor:
         while check := self._pool.check:
             await asyncio.sleep(check.every_seconds)
             result = await run_script(check.run, check.timeout_seconds, self._variables)
-            fault = None if result.succeeded else f"its check {result.verdict}"
+            fault = None if result.succeeded else f"its health check {result.verdict}"
             self._set_fault(Reason.CHECK_FAILED, fault, result.output)
 
     def _check_scratch(self) -> None:

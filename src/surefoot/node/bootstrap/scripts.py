@@ -58,7 +58,7 @@ async def run_script(
         if code == 0 and keep_until:
             keep_until.enter_context(group.pop_all())
         if code is None:
-            verdict = f"ran past its timeout of {format_seconds(seconds)}"
+            verdict = f"timed out after {format_seconds(seconds)}"
         elif code:
             verdict = f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"
         else:

@@ -118,10 +118,12 @@ class StartUp:
         """
         pool = self._pool
         if missing := [each for each in pool.shared if not os.path.isdir(each)]:
-            return f"the shared directory {missing[0]} is not on this node"
+            return f"the shared directory {missing[0]} does not exist on this node"
         scratch = self._expanded(pool.scratch or "") or default_scratch or tempfile.gettempdir()
-        if not os.path.isabs(scratch) or "$" in scratch:
-            return f"the scratch space {scratch} is not a path, or names a variable that is not set"
+        if "$" in scratch:
+            return f"the scratch space {scratch} names a variable that is not set on this node"
+        if not os.path.isabs(scratch):
+            return f"the scratch space {scratch} is not an absolute path"
         try:
             os.makedirs(scratch, exist_ok=True)
             made = tempfile.mkdtemp(prefix=f"surefoot-{self._node}.", dir=scratch)
@@ -159,7 +161,7 @@ async def _pull(images: Images, name: str) -> ScriptResult:
         workers.run(partial(images.find, name), on_done)
         outcome = await pulled
     if isinstance(outcome, Image):
-        return ScriptResult(True, f"succeeded: its digest is {outcome.digest}")
+        return ScriptResult(True, f"succeeded: the image's digest is {outcome.digest}")
     return ScriptResult(False, f"failed: {outcome}")
 
 
@@ -167,6 +169,6 @@ def _log_file(path: str) -> bytes:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             is_plain = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-            return log_tail(file) if is_plain else b"[it is not a plain file]"
+            return log_tail(file) if is_plain else b"[this log is not a regular file]"
     except OSError as error:
-        return f"[it cannot be read: {error.strerror}]".encode()
+        return f"[this log cannot be read: {error.strerror}]".encode()

@@ -150,7 +150,7 @@ class ThreadedAttemptIo:
             staged, outcome, self.tracker.is_wanted(staged), self._try_to_stage
         ):
             if isinstance(outcome, Exception):
-                evidence = f"its directory could not be prepared: {cause_of(outcome)}"
+                evidence = f"the job's directory could not be prepared: {cause_of(outcome)}"
                 ended = link.Ended(staged.manifest.attempt, Reason.START_FAILED, evidence=evidence)
                 outcome = link.Finished(ended)
             if outcome is None:
@@ -230,7 +230,7 @@ class ThreadedAttemptIo:
         may_wait = staged.stop is None and not isinstance(outcome, Forbidden)
         if not self._retry_if_temporary(staged, outcome, may_wait, self.collect):
             if isinstance(outcome, Exception):
-                evidence = [f"its outputs could not be stored: {cause_of(outcome)}"]
+                evidence = [f"the job's outputs could not be stored: {cause_of(outcome)}"]
                 reason = staged.stop or Reason.OUTPUT_INVALID
                 outcome = link.Finished(stage_out.with_verdict(staged.ended, reason, evidence))
             self.object_cache.note((*outcome.files, *outcome.checkpoint))
@@ -274,7 +274,7 @@ class ThreadedAttemptIo:
                     self._clear(staged, keep_directory)
                 except OSError as error:
                     _log.error(
-                        "attempt %s was not cleared away: %s", staged.manifest.attempt, error
+                        "cannot delete the files of attempt %s: %s", staged.manifest.attempt, error
                     )
 
         def on_done(_: object) -> None:

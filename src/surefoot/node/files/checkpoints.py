@@ -31,7 +31,7 @@ waits=0
 until [ -s "$control/answer" ]; do
   [ ! -e "$control/late" ] || waits=$((waits + 1))
   if [ $waits -gt 100 ]; then
-    echo "surefoot: the server is out of reach; the checkpoint is saved when it is back" >&2
+    echo "surefoot: the server cannot be reached; the checkpoint will be saved when it returns" >&2
     exit 0
   fi
   sleep 0.1
@@ -43,7 +43,7 @@ exit "$status"
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
 _THREADS = 4
-_STALE = "the checkpoint was not saved, as this is no longer the job's current attempt"
+_STALE = "the checkpoint was not saved, because this is no longer the job's current attempt"
 
 
 def install(control: bytes) -> None:

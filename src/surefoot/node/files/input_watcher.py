@@ -29,7 +29,9 @@ class InputChanged(Exception):
 def changed_since_submission(file: File, source: bytes) -> InputChanged:
     if os.path.exists(source):
         return InputChanged(file.path, "has changed since it was submitted")
-    return InputChanged(file.path, f"has gone: this node has no {quoted(from_bytes(source), 300)}")
+    return InputChanged(
+        file.path, f"is missing: {quoted(from_bytes(source), 300)} does not exist on this node"
+    )
 
 
 def shows_every_write(path: bytes) -> bool:
@@ -73,8 +75,8 @@ class InputWatcher:
             if versions.get(path, version) != version:
                 raise InputChanged(
                     path,
-                    "was written to, or got a new mode or hard link, while the job ran. "
-                    "Its content is now as before",
+                    "was touched while the job ran. Its content is now the same as before, but "
+                    "something wrote to it, changed its mode or made a hard link to it",
                 )
 
     def _settle(self) -> None:
@@ -121,7 +123,7 @@ class InputWatcher:
                 raise InputChanged(file.path, f"has changed {when}")
         for path in self._absent:
             if os.path.exists(to_bytes(path)):
-                raise InputChanged(path, f"did not exist, and has appeared {when}")
+                raise InputChanged(path, f"did not exist at first, but has been created {when}")
         if self._directories:
             self._check_for_new_files(when)
 

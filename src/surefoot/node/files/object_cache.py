@@ -91,7 +91,7 @@ class ObjectCache:
                 return
             os.unlink(path)
         if not had:
-            raise local_files.Damaged
+            raise local_files.checksum_mismatch("a download", digest, hashed.hexdigest())
         # The bytes kept from an earlier download may be the corrupt part, so start again.
         self.download(digest, origin)
 

@@ -42,9 +42,11 @@ def cause_of(error: Exception) -> str:
         return f"{error.strerror or error}{where}"
     if isinstance(error, SurefootError | BadImage | url_inputs.CannotFetch):
         return str(error).rstrip(".")
+    if isinstance(error, local_files.Damaged):
+        return str(error) or "a stored file is missing or corrupt"
     if isinstance(error, stage_out.UnusableOutput):
         return error.evidence
-    _log.error("work on files failed", exc_info=error)
+    _log.error("a file operation failed unexpectedly", exc_info=error)
     return repr(error)
 
 
@@ -87,7 +89,9 @@ class ServerRequests:
             try:
                 self._origin.send(paths, attempt, replaces)
             except FileNotFoundError:
-                raise Unavailable("an output left the node's cache before it was sent") from None
+                raise Unavailable(
+                    "an output was removed from the node's cache before it could be uploaded"
+                ) from None
 
     def run(self, request: ServerRequest, token: int) -> None:
         if token != self._tracker.token:

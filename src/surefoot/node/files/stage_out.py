@@ -73,9 +73,10 @@ def collect(staged: StagedAttempt, objects: Objects) -> link.Finished:
             return link.Finished(ended, files, undeclared.left_behind(manifest, directory))
         except UnusableOutput as unusable:
             evidence = [unusable.evidence]
-            if unusable.reason is Reason.OUTPUT_MISSING:
-                others = map(quoted, undeclared.left_behind(manifest, directory))
-                evidence += [f"it made {listed}" for listed in [", ".join(others)] if listed]
+            is_missing = unusable.reason is Reason.OUTPUT_MISSING
+            if is_missing and (others := undeclared.left_behind(manifest, directory)):
+                listed = ", ".join(map(quoted, others))
+                evidence.append(f"the job created these undeclared files: {listed}")
             ended = with_verdict(ended, unusable.reason, evidence)
     if ended.reason in _OWN_FAILURES:
         hints = [
@@ -92,9 +93,10 @@ def _mount_hints(shared: SharedInputs, stderr_end: bytes) -> Iterator[str]:
     if shared.read_only and _BLAMES_A_MOUNT.search(stderr_end):
         named = (path for path in shared.read_only if to_bytes(path) in stderr_end)
         yield (
-            f"the input {quoted(next(named, shared.read_only[0]), 300)} was a read-only mount. For "
-            "a file of the job's own, declare it by a relative path with stage: copy. With stage: "
-            "link there is no mount, but the job can then overwrite or delete your original"
+            f"the input {quoted(next(named, shared.read_only[0]), 300)} was a read-only mount. To "
+            "give the job its own copy, declare the input with a relative path and stage: copy. "
+            "stage: link also avoids the mount, but lets the job overwrite or delete your "
+            "original"
         )
 
 
@@ -188,10 +190,14 @@ class _Outputs:
         if not os.path.lexists(written):
             if output.optional:
                 return
-            raise UnusableOutput(Reason.OUTPUT_MISSING, output.path, "was not made")
+            raise UnusableOutput(Reason.OUTPUT_MISSING, output.path, "was not created")
         real, status = self._followed(name, written)
         if stat.S_ISDIR(status.st_mode) != is_directory:
-            problem = "is a file" if is_directory else f"is a directory: declare it as {name}/"
+            problem = (
+                f"is a file: declare it as {name}"
+                if is_directory
+                else f"is a directory: declare it as {name}/"
+            )
             raise UnusableOutput(Reason.OUTPUT_INVALID, output.path, problem)
         if is_directory and output.optional and not os.listdir(real):
             return  # Staging created the directory, and the job left it empty.
@@ -204,7 +210,9 @@ class _Outputs:
                 yield name, real, status
                 continue
             if real in above:
-                raise UnusableOutput(Reason.OUTPUT_INVALID, name, "is a symlink that makes a loop")
+                raise UnusableOutput(
+                    Reason.OUTPUT_INVALID, name, "is a symlink to a directory that contains it"
+                )
             yield f"{name}/", real, status
             for entry in sorted(os.listdir(real), reverse=True):
                 inner = f"{name}/{from_bytes(entry)}"
@@ -213,17 +221,21 @@ class _Outputs:
     def _followed(self, name: str, path: bytes) -> tuple[bytes, os.stat_result]:
         real = self._real(path)
         if not real.startswith(self._inside) and from_bytes(real) not in self._shared.linked:
-            problem = f"is a symlink out of the job's directory, to {quoted(from_bytes(real), 300)}"
+            problem = (
+                f"is a symlink to {quoted(from_bytes(real), 300)}, outside the job's directory"
+            )
             raise UnusableOutput(Reason.OUTPUT_INVALID, name, f"{problem}; copy the file instead")
         try:
             status = os.stat(real)
         except FileNotFoundError:
-            raise UnusableOutput(Reason.OUTPUT_INVALID, name, "is a symlink to nothing") from None
+            raise UnusableOutput(Reason.OUTPUT_INVALID, name, "is a broken symlink") from None
         if not status.st_size and (mounted := self._shared.mount_points.get(status.st_ino)):
             real = to_bytes(mounted[1])  # The job saw the input here, and not this empty file.
             status = os.stat(real)
         if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
-            raise UnusableOutput(Reason.OUTPUT_INVALID, name, "is neither a file nor a directory")
+            raise UnusableOutput(
+                Reason.OUTPUT_INVALID, name, "is neither a regular file nor a directory"
+            )
         return real, status
 
     def _real(self, path: bytes) -> bytes:

@@ -60,8 +60,8 @@ def missing_input_hints(staged: StagedAttempt, directory: bytes) -> list[str]:
     if not named:
         named = list(_absent(manifest, directory, _words(manifest.mentions), with_modules=False))
     return [
-        f"{quoted(path, 300)} is in the project, but is not a declared input, so the job did not "
-        "have it: add it to inputs (--input)"
+        f"{quoted(path, 300)} is in the project directory, but the job could not see it because "
+        "it is not a declared input. Add it to inputs (--input)"
         for path in list(dict.fromkeys(named))[:_NAMED]
     ]
 

@@ -33,7 +33,9 @@ def _as_cannot_fetch(target: str) -> Iterator[None]:
     try:
         yield
     except FileExistsError:
-        raise CannotFetch(target, "it has changed since the batch first looked", True) from None
+        raise CannotFetch(
+            target, "its content has changed since the batch looked it up", True
+        ) from None
     except (OSError, ValueError, Unavailable) as error:
         if isinstance(error, OSError) and files.is_shortage(error):
             raise

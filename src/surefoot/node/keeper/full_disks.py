@@ -129,7 +129,7 @@ class DiskWatch:
                     listings[workspace.path] = workspace.entries()
                 usage = workspace.usage(listings[workspace.path], self._had_room_ns)
                 suspects[attempt] = workspace, usage
-        fact = f"the disk of {shown(directory)} was full ({error.strerror})"
+        fact = f"the disk that holds {shown(directory)} was full ({error.strerror})"
         lacks_inodes = free_space(directory).files < 1
         is_explained = any(a.disk_verdict and a.disk_verdict[0] == DISK_FULL for a in members)
         if not is_explained and (culprit := _culprit(suspects, members, error, lacks_inodes)):
@@ -165,9 +165,9 @@ class DiskWatch:
         """
         if workspace.scratch and not attempt.wait_status:
             return
-        said = f'it printed "{no_space_message}"'
+        said = f'the job printed "{no_space_message}"'
         if workspace.has_seen_full_disk:
-            fact = f"the disk of {shown(workspace.parent)} was full"
+            fact = f"the disk that holds {shown(workspace.parent)} was full"
             attempt.disk_verdict = DISK_SHORTAGE, f"{fact}, and {said}"
         elif no_space_message == os.strerror(errno.EDQUOT) and attempt.wait_status:
             attempt.disk_verdict = DISK_FULL, said
@@ -179,8 +179,8 @@ class DiskWatch:
         directory = attempt.spawner.plan.directory
         if no_space_message == os.strerror(errno.EDQUOT) or free_space(directory).is_low:
             evidence = (
-                f'it printed "{no_space_message}" while it ran in {shown(directory)}\n'
-                "nothing was deleted, because that directory is yours"
+                f'the job printed "{no_space_message}" while it ran in {shown(directory)}\n'
+                "nothing was deleted, because Surefoot never deletes files from your own directory"
             )
             attempt.disk_verdict = DISK_FULL, evidence
 
@@ -192,11 +192,11 @@ class DiskWatch:
                 workspace.reclaim_from_scratch(_neighbours(attempt, self._list_processes()))
             )
             evidence += (
-                f"\nits files in {shown(workspace.scratch.path)} were deleted, which freed "
-                f"{freed}; any that another job may have made were kept"
+                f"\nthe job's files in {shown(workspace.scratch.path)} were deleted, which freed "
+                f"{freed}. Files that may belong to another job were kept"
             )
         else:
-            evidence += f"\nits files were deleted, which freed {mib(workspace.reclaim())}"
+            evidence += f"\nthe job's files were deleted, which freed {mib(workspace.reclaim())}"
         attempt.disk_verdict = reason, evidence
 
 
@@ -273,7 +273,7 @@ def _culprit(
 
 
 def _describe_growth(workspace: Workspace, usage: DiskUsage) -> str:
-    words = f"its directory had grown by {mib(usage.disk_bytes)}"
+    words = f"the job's directory had grown by {mib(usage.disk_bytes)}"
     if usage.largest and 2 * usage.largest.disk_bytes > usage.disk_bytes:
         return f"{words}, most of it in {_name(workspace, usage.largest)}"
     return f"{words} in {usage.files:,} files"

@@ -26,7 +26,10 @@ def become_subreaper() -> None:
     import ctypes
 
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
-        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+        raise OSError(
+            ctypes.get_errno(),
+            "cannot adopt the processes that jobs leave behind (PR_SET_CHILD_SUBREAPER)",
+        )
 
 
 def elapsed_clock() -> float:

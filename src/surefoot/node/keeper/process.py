@@ -119,14 +119,14 @@ class JobProcess:
                 linux.send(pid, signal.SIGKILL)
             if members and not self._killed:
                 self._killed = True
-                self._evidence.append(f"sent KILL to {_processes(members)}")
+                self._evidence.append(f"sent KILL to {_processes(len(members))}")
 
     def _handle_leftovers(self, members: list[int], resident: int, now: float) -> None:
         alive = list(filter(linux.is_alive, members))
         if not alive:
             return
         names = ", ".join(sorted({linux.name_of(pid) for pid in alive})[:_NAMED])
-        cause = f"it exited and left processes behind ({names})"
+        cause = f"the job exited and left processes running ({names})"
         grace = self.order.leftover_grace_seconds
         if grace is not None and self.wait_status == 0:
             self._leftovers_due_at = min(self._leftovers_due_at, now + grace)
@@ -141,7 +141,9 @@ class JobProcess:
         self._cut_short = tuple(map(shown, open_for_writing(alive)[:_NAMED]))
         self._terminate(members, now, cause)
         if self._cut_short:
-            self._evidence.append(f"they had open for writing: {', '.join(self._cut_short)}")
+            self._evidence.append(
+                f"those processes were still writing to: {', '.join(self._cut_short)}"
+            )
 
     def _wrapped_processes(self, members: list[int], now: float) -> list[int]:
         """Return the processes to measure and signal, for a job that a wrapper runs.
@@ -175,7 +177,9 @@ class JobProcess:
         try:
             return measure(subject)
         except Exception as error:
-            if (note := f"its memory could not be measured: {error!r}") not in self._evidence:
+            if (
+                note := f"the job's resource use could not be measured: {error!r}"
+            ) not in self._evidence:
                 self._evidence.append(note)
             return None
 
@@ -184,9 +188,9 @@ class JobProcess:
     ) -> tuple[str, str] | None:
         plan, limit = self._plan, self.order.memory_bytes
         if self.stop_requested:
-            return self.stop_requested, f"it was told to stop ({self.stop_requested})"
+            return self.stop_requested, f"the job was asked to stop ({self.stop_requested})"
         if self.disk_verdict:
-            return self.disk_verdict[0], "it was stopped for that reason"
+            return self.disk_verdict[0], "the job was stopped because the disk was full"
         if oom := self._oom_kill():
             return "out_of_memory", oom
         if (
@@ -194,12 +198,21 @@ class JobProcess:
             and resident > limit > 0
             and (used := self._measured(linux.unreclaimable_bytes, members) or 0) > limit
         ):
-            return "out_of_memory", f"its processes held {mib(used)}; the limit is {mib(limit)}"
+            return (
+                "out_of_memory",
+                f"the job's processes used {mib(used)} of memory; the limit is {mib(limit)}",
+            )
         if plan.timeout_seconds and (ran := now - self.started) >= plan.timeout_seconds:
-            return "timeout", f"it ran for {ran:.1f}s; the timeout is {plan.timeout_seconds:g}s"
+            return (
+                "timeout",
+                f"the job ran for {ran:.1f}s; the timeout is {plan.timeout_seconds:g}s",
+            )
         idle, idle_limit = now - self._last_active(), plan.idle_timeout_seconds
         if idle_limit and idle >= idle_limit:
-            return "idle_timeout", f"it was silent for {idle:.1f}s; the limit is {idle_limit:g}s"
+            return (
+                "idle_timeout",
+                f"the job printed nothing for {idle:.1f}s; the idle timeout is {idle_limit:g}s",
+            )
         return None
 
     def _last_active(self) -> float:
@@ -208,9 +221,12 @@ class JobProcess:
     def _oom_kill(self) -> str | None:
         if self.group and (kills := self.group.oom_kills()):
             limit = mib(self.order.memory_bytes)
-            return f"the kernel counted {kills} out-of-memory kill(s) in its cgroup, of {limit}"
+            return (
+                f"the kernel killed {_processes(kills)} because the job reached its memory limit "
+                f"of {limit}"
+            )
         if self.hit_allocation_limit:
-            return "the kernel counted an out-of-memory kill in the cgroup of its whole node"
+            return "the kernel killed the job because the whole node reached its memory limit"
         return None
 
     def _terminate(self, members: list[int], now: float, cause: str) -> None:
@@ -221,7 +237,7 @@ class JobProcess:
             return
         self._send_term(members)
         self._kill_at = now + self._plan.grace_seconds
-        self._evidence.append(f"sent TERM to {_processes(members)}")
+        self._evidence.append(f"sent TERM to {_processes(len(members))}")
 
     def ending(self, peaks: "InheritedPeak", left_in_scratch: tuple[str, ...]) -> Ending:
         assert self.wait_status is not None
@@ -230,7 +246,7 @@ class JobProcess:
         if reason is None and self.may_have_had_term:
             # This holds even for exit code 0: the job may have exited only because it got TERM.
             reason = "interrupted"
-            self._evidence.append("it ended just as its allocation was stopped")
+            self._evidence.append("the job ended while the node's allocation was being stopped")
         if self.disk_verdict:
             reason = reason or self.disk_verdict[0]
             self._evidence.insert(0, self.disk_verdict[1])
@@ -280,5 +296,5 @@ def mib(size: float) -> str:
     return f"{size / (1 << 20):.0f}M"
 
 
-def _processes(pids: list[int]) -> str:
-    return f"{len(pids)} process{'' if len(pids) == 1 else 'es'}"
+def _processes(count: int) -> str:
+    return f"{count} process{'' if count == 1 else 'es'}"

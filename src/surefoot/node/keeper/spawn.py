@@ -46,7 +46,7 @@ class Spawner:
         try:
             os.chdir(directory)  # posix_spawn cannot set the working directory.
         except OSError as error:
-            evidence = f"cannot enter {_shown(directory)}: {error.strerror}"
+            evidence = f"cannot change to the directory {_shown(directory)}: {error.strerror}"
             raise CannotStart("start_failed", evidence) from None
         os.umask(plan.umask)
         environment = plan.environment | order.variables
@@ -67,7 +67,10 @@ class Spawner:
             self._last_found = ((b"", b""), None)
             cause = error.strerror
             if error.errno == errno.ENOENT and os.path.exists(program):
-                cause = "its interpreter was not found; check its #! line, and for CRLF endings"
+                cause = (
+                    "the script's interpreter was not found. Check the #! line, and that the "
+                    "file does not have Windows (CRLF) line endings"
+                )
             reason = "command_not_found" if error.errno == errno.ENOENT else "start_failed"
             raise CannotStart(reason, f"cannot run {_shown(program)}: {cause}") from None
 
@@ -143,11 +146,11 @@ def _launch(
     os.waitpid(pid, 0)
     code, unmounted = said[0], said[1:]
     if unmounted and code == errno.ENOENT:
-        raise CannotStart("input_changed", f"the input {_shown(unmounted)} has gone")
+        raise CannotStart("input_changed", f"the input {_shown(unmounted)} no longer exists")
     if unmounted and code not in _SHORTAGES:
         evidence = (
             f"cannot mount the input {_shown(unmounted)}: {os.strerror(code)}; "
-            "to do without mounts, give the input stage: copy or stage: link"
+            "to avoid the mount, set stage: copy or stage: link on the input"
         )
         raise CannotStart("start_failed", evidence)
     raise OSError(code, os.strerror(code))

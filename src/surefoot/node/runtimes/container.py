@@ -130,7 +130,7 @@ def _wrapped(
         if image.shell is None:
             raise BadImage(
                 name,
-                "has no shell, so the command must be a list",
+                "has no shell, so the command must be a list of arguments and not a script",
             )
         strict = [b"-e", b"-o", b"pipefail"] if image.shell == "bash" else [b"-e"]
         argv = [image.shell.encode(), *strict, b"-c", b"--", *argv]
@@ -240,11 +240,12 @@ def _ending_from_notes(ended: Ended, control: bytes, memory_bytes: int, stderr_e
         evidence = f"the container did not start: {''.join(stderr_end.strip().splitlines()[-1:])}"
         return replace(ended, reason=Reason.START_FAILED, exit_code=None, evidence=evidence)
     if program := note(b"not_found"):
-        evidence = f'"{program.strip()}" is not on the PATH of the image'
+        evidence = f'"{program.strip()}" is not on the PATH inside the image'
         return replace(ended, reason=Reason.COMMAND_NOT_FOUND, exit_code=None, evidence=evidence)
     if not (status := re.fullmatch(r"(\d{1,3})\n", note(b"status") or "")):
         evidence = (
-            f"its container was ended from outside; the runtime exited with {ended.exit_code}"
+            "something outside the job stopped its container; the runtime exited with code "
+            f"{ended.exit_code}"
         )
         return replace(ended, reason=Reason.SIGNAL, exit_code=None, signal=9, evidence=evidence)
     reason = Reason.EXIT_CODE if int(status[1]) else Reason.SUCCEEDED
@@ -261,8 +262,9 @@ def _ending_from_notes(ended: Ended, control: bytes, memory_bytes: int, stderr_e
     # that the script read the container's own cgroup.
     seen = re.match(r"(\d{1,20})\n(?s:.*)oom_kill ([1-9]\d*)", note(b"memory") or "")
     if seen and memory_bytes and abs(int(seen[1]) - memory_bytes) < _PAGE_BYTES:
-        evidence = f"the kernel counted {seen[2]} out-of-memory kill(s) in its container"
-        evidence += f", of {format_bytes(memory_bytes)}"
+        killed = f"{seen[2]} process{'' if seen[2] == '1' else 'es'}"
+        limit = format_bytes(memory_bytes)
+        evidence = f"the kernel killed {killed} because the job reached its memory limit of {limit}"
         return replace(ended, reason=Reason.OUT_OF_MEMORY, evidence=evidence)
     return ended
 
@@ -270,7 +272,7 @@ def _ending_from_notes(ended: Ended, control: bytes, memory_bytes: int, stderr_e
 def _with_leftovers(ended: Ended, names: str, descriptors: str, is_failure: bool) -> Ended:
     """Record the processes that were killed with the container. `descriptors` is from `ls -l`."""
     listed = ", ".join(sorted(set(names.splitlines()))[:_NAMED])
-    evidence = f"it exited and left processes behind ({listed})"
+    evidence = f"the job exited and left processes running ({listed})"
     if is_failure:
         ended = replace(ended, reason=Reason.LEFTOVER_KILLED)
         evidence += ", which had not finished after the grace period"
@@ -278,5 +280,5 @@ def _with_leftovers(ended: Ended, names: str, descriptors: str, is_failure: bool
     files = [p for p in paths if p and not p.startswith("/dev/") and not p.endswith("(deleted)")]
     cut_short = tuple(sorted(files)[:_NAMED])
     if cut_short:
-        evidence += f"\nthey had open for writing: {', '.join(cut_short)}"
+        evidence += f"\nthose processes were still writing to: {', '.join(cut_short)}"
     return replace(ended, evidence=evidence, cut_short=cut_short)

@@ -17,6 +17,7 @@ from surefoot.spec import images
 from surefoot.spec.limits import MAX_PULL_SECONDS
 from surefoot.spec.pools import Login
 from surefoot.spec.text import printable, quoted, shortened, to_bytes
+from surefoot.spec.units import format_seconds
 from surefoot.storage.local.digests import Digests
 
 _KEPT_FOR_BATCHES = 64
@@ -61,7 +62,10 @@ class Images:
             if key not in self._ready:
                 image = self.find(name, digest)
                 if digest and image.digest != digest:
-                    raise BadImage(name, "is not what it was when the batch looked it up", True)
+                    digests = f"its digest was {digest[:12]}…, and is now {image.digest[:12]}…"
+                    raise BadImage(
+                        name, f"has changed since the batch looked it up: {digests}", True
+                    )
                 if len(self._ready) > _KEPT_FOR_BATCHES:
                     self._ready = {}
                 self._ready[key] = image._replace(shell=self._shell_of(name, image))
@@ -70,7 +74,8 @@ class Images:
     def find(self, name: str, wanted: str | None = None) -> Image:
         runtime = _runtime_for(name)
         if runtime is None:
-            raise BadImage(name, f"needs {' or '.join(images.runtimes_for(name))}")
+            wanted_runtimes = " or ".join(images.runtimes_for(name))
+            raise BadImage(name, f"needs {wanted_runtimes}, which this node does not have")
         if runtime == "apptainer":
             return self._find_file(name)
         plain = name.removeprefix("docker://")
@@ -156,7 +161,9 @@ class Images:
                 timeout=MAX_PULL_SECONDS,
             )
         except subprocess.TimeoutExpired:
-            return subprocess.CompletedProcess(argv, 1, "", f"{argv[0]} took too long")
+            return subprocess.CompletedProcess(
+                argv, 1, "", f"{argv[0]} timed out after {format_seconds(MAX_PULL_SECONDS)}"
+            )
 
 
 def write_logins(registries: Mapping[str, Login], directory: str) -> dict[str, str]:
@@ -205,5 +212,7 @@ def apptainer_exec() -> list[str]:
 
 
 def _last_line(done: subprocess.CompletedProcess[str]) -> str:
-    lines = done.stderr.strip().splitlines() or [f"{done.args[0]} exited with {done.returncode}"]
+    lines = done.stderr.strip().splitlines() or [
+        f"{done.args[0]} exited with code {done.returncode}"
+    ]
     return shortened(printable(lines[-1]), 400)

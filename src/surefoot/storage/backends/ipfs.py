@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
 from surefoot.protocol.link import Outcome, Publication
-from surefoot.spec import paths
+from surefoot.spec import paths, urls
 from surefoot.spec.files import File
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.storage.http_client import NetworkExchange
@@ -45,13 +45,18 @@ def _address(variables: Mapping[str, str]) -> str:
                 written = file.read(1000).strip()
         except OSError:
             raise OSError(
-                errno.ENXIO, "no Kubo node is running here. Start ipfs daemon, or set IPFS_API"
+                errno.ENXIO,
+                f"no Kubo node is running on this machine, because {note} cannot be read. Run "
+                "ipfs daemon, or set IPFS_API",
             ) from None
     if found := _MULTIADDRESS.fullmatch(written):
         host = f"[{found[1]}]" if ":" in found[1] else found[1]
         return f"{found[3] or 'http'}://{host}:{found[2]}"
     if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?/?", written):
-        raise OSError(errno.EINVAL, "IPFS_API must be like http://127.0.0.1:5001")
+        raise OSError(
+            errno.EINVAL,
+            f"the Kubo address {quoted(urls.shown(written))} is not valid. IPFS_API must be like http://127.0.0.1:5001",
+        )
     return written
 
 
@@ -76,7 +81,9 @@ class Kubo:
                 yield from exchange.blocks()
         except (ConnectionError, TimeoutError, ssl.SSLError) as error:
             cause = getattr(error, "strerror", None) or repr(error)
-            raise OSError(errno.EIO, f"Kubo at {self._url.netloc} failed: {cause}") from None
+            raise OSError(
+                errno.EIO, f"the request to Kubo at {self._url.netloc} failed: {cause}"
+            ) from None
 
     def _query(self, command: str, path: str) -> Any:
         query = {"arg": f"/ipfs/{path}", "timeout": f"{_SEARCH_SECONDS}s"}
@@ -93,17 +100,23 @@ class Kubo:
         """List everything under a directory, recursively. A directory's path ends in a slash."""
         for link in self._query("ls", cid)["Objects"][0]["Links"]:
             if "/" in (name := link["Name"]) or name in ("", ".", "..") or link["Target"]:
-                raise OSError(errno.EINVAL, f"{quoted(name)} in it is not a file or a directory")
+                raise OSError(
+                    errno.EINVAL,
+                    f"the directory contains {quoted(name)}, which is not a regular file or a "
+                    "directory",
+                )
             node = IpfsNode(link["Hash"], link["Size"], link["Type"] == _DIRECTORY)
             yield (path := folder + name + ("/" if node.is_directory else "")), node
             yield from self.walk(node.cid, path) if node.is_directory else ()
 
     def read(self, cid: str, size: int) -> Iterator[bytes]:
+        received = 0
         for block in self._call("cat", {"arg": cid}, None):
-            size -= len(block)
+            received += len(block)
             yield block
-        if size:  # An error after the reply has begun shows only as a reply that is too short.
-            raise OSError(errno.EIO, "Kubo could not give all of it")
+        # An error after the reply has begun shows only as a reply that is too short.
+        if received != size:
+            raise OSError(errno.EIO, f"Kubo sent only {received:,} of the file's {size:,} bytes")
 
     def add(self, entries: Sequence[tuple[str, bytes | None]]) -> str:
         """Add and pin files as `ipfs add` would, and return the CID of the first entry.
@@ -130,7 +143,7 @@ class Kubo:
         for line in b"".join(self._call("add", query, (boundary, body()))).splitlines():
             if (message := json.loads(line)).get("Name") == entries[0][0]:
                 return str(message["Hash"])
-        raise OSError(errno.EIO, "Kubo did not finish adding it")
+        raise OSError(errno.EIO, "Kubo's reply ended without a CID")
 
 
 def _refusal(reply: NetworkExchange) -> OSError:
@@ -138,7 +151,7 @@ def _refusal(reply: NetworkExchange) -> OSError:
     with suppress(ValueError, LookupError, TypeError):
         message = json.loads(message)["Message"]
     if "deadline exceeded" in message:
-        message = f"nobody was found to have it within {_SEARCH_SECONDS}s"
+        message = f"no IPFS peer provided the content within {_SEARCH_SECONDS}s"
     # Kubo says "LookupBySegment" when the path continues below a file.
     is_absent = "no link named" in message or "LookupBySegment" in message
     return OSError(errno.ENOENT if is_absent else errno.EIO, f"Kubo says: {message[:300]}")
@@ -203,7 +216,7 @@ def _look_up(kubo: Kubo, url: str) -> IpfsNode | None:
     node = kubo.stat(url.removeprefix("ipfs://"))
     if node and node.is_directory != url.endswith("/"):
         kind, wanted = ("a directory", "with") if node.is_directory else ("a file", "without")
-        raise ValueError(f"it is {kind}, so write it {wanted} a slash at the end")
+        raise ValueError(f"the URL names {kind}, so write it {wanted} a slash at the end")
     return node
 
 

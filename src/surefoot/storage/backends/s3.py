@@ -62,7 +62,9 @@ class Bucket:
         try:
             from obstore.store import S3Store
         except ImportError:
-            raise Unavailable("S3 needs an extra: pip install '.[s3]'") from None
+            raise Unavailable(
+                "S3 needs the optional package obstore. To install it: pip install '.[s3]'"
+            ) from None
         bucket, _ = urls.split_bucket(url)
         self.name = f"s3://{bucket}"
         found = (
@@ -182,9 +184,13 @@ class Bucket:
         except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
             raise PermissionError(errno.EACCES, "access is denied", name) from None
         except (exceptions.PreconditionError, exceptions.AlreadyExistsError):
-            raise FileExistsError(errno.EEXIST, "it has changed", name) from None
+            raise FileExistsError(
+                errno.EEXIST, "the object was replaced by another writer", name
+            ) from None
         except UnicodeEncodeError:
-            cause = f"a bucket cannot hold {quoted(key, 300)}, whose name is not UTF-8"
+            cause = (
+                f"{quoted(key, 300)} cannot be stored in a bucket, because its name is not UTF-8"
+            )
             raise OSError(errno.EINVAL, cause, name) from None
         except (exceptions.InvalidPathError, ValueError) as error:
             raise OSError(errno.EINVAL, str(error).partition("\n")[0], name) from None

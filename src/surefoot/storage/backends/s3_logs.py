@@ -77,7 +77,12 @@ class BucketLogs(LogStore):
                 self._send(path)
             except OSError as error:
                 if not self._is_failing:
-                    _log.error("logs wait in %s: %s", self.path, error)
+                    _log.error(
+                        "cannot upload logs to the bucket, so they stay in %s until a retry "
+                        "succeeds: %s",
+                        self.path,
+                        error,
+                    )
                 self._is_failing = True
                 time.sleep(_RETRY_SECONDS)
                 self._queue.put(path)
@@ -139,11 +144,12 @@ class BucketLogs(LogStore):
         if super().problem_with(batch, segment, expected_size) is None:
             return None
         key = self._key(self._segment_path(batch, segment))
-        meta = self._bucket.head(key)
-        is_whole = meta and meta.size >= expected_size
-        return (
-            None if is_whole else f"the log segment {self._bucket.name}/{key} is missing or short"
-        )
+        name, meta = f"{self._bucket.name}/{key}", self._bucket.head(key)
+        if meta is None:
+            return f"the log segment {name} is missing"
+        if meta.size < expected_size:
+            return f"the log segment {name} has only {meta.size:,} of its {expected_size:,} bytes"
+        return None
 
     def inventory(self) -> Iterator[tuple[int, int, int]]:
         yield from super().inventory()

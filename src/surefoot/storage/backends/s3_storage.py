@@ -157,7 +157,7 @@ class _BucketPublisher:
                 key, self._copy_aside_if_needed(file.path), content, **mark
             ):
                 return etag
-        raise OSError(errno.EBUSY, f"something else keeps writing {quoted(file.path, 300)}")
+        raise OSError(errno.EBUSY, f"another program keeps changing {quoted(file.path, 300)}")
 
     def _pieces(self, file: File, data: IO[bytes]) -> Iterator[bytes]:
         while piece := data.read(PIECE_BYTES):

@@ -22,6 +22,14 @@ class Damaged(Exception):
     """A stored file is missing, or its contents do not match its digest."""
 
 
+def checksum_mismatch(name: str, expected: str, found: str) -> Damaged:
+    return Damaged(f"checksum mismatch for {name}: expected {expected[:12]}…, got {found[:12]}…")
+
+
+def _not_as_expected(path: bytes, digest: str) -> Damaged:
+    return Damaged(f"{os.fsdecode(path)} no longer has the checksum {digest[:12]}…")
+
+
 def is_shortage(error: OSError) -> bool:
     """Return whether an error is a shortage of space, memory or descriptors, which may pass."""
     return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
@@ -42,14 +50,16 @@ def _creating(path: bytes, mode: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _write_and_verify(data: Iterable[bytes], descriptor: int, digest: str | None) -> None:
+def _write_and_verify(
+    data: Iterable[bytes], path: bytes, descriptor: int, digest: str | None
+) -> None:
     hashed = sha256()
     for block in data:
         hashed.update(block)
         while block:
             block = block[os.write(descriptor, block) :]
     if digest and hashed.hexdigest() != digest:
-        raise Damaged
+        raise checksum_mismatch(os.fsdecode(path), digest, hashed.hexdigest())
 
 
 def write(path: bytes, data: Iterable[bytes], mode: int, digest: str | None = None) -> None:
@@ -58,15 +68,15 @@ def write(path: bytes, data: Iterable[bytes], mode: int, digest: str | None = No
     If the data does not match `digest`, or on any failure, no file is left.
     """
     with _creating(path, mode) as descriptor:
-        _write_and_verify(data, descriptor, digest)
+        _write_and_verify(data, path, descriptor, digest)
 
 
 def copy(source: bytes, target: bytes, mode: int, digest: str, digests: Digests) -> None:
     with reading(source) as (origin, status), _creating(target, mode) as descriptor:
         if status.st_size < BLOCK_BYTES or not linux.reflink(origin, descriptor):
-            _write_and_verify(blocks(origin, status.st_size), descriptor, digest)
+            _write_and_verify(blocks(origin, status.st_size), source, descriptor, digest)
         elif not digests.is_at(source, digest):
-            raise Damaged
+            raise _not_as_expected(source, digest)
 
 
 def copy_quickly(
@@ -78,7 +88,7 @@ def copy_quickly(
     `only_by_reflink` is set and the file system has no reflinks, return False and create nothing.
     """
     if not digests.is_at(source, digest):
-        raise Damaged
+        raise _not_as_expected(source, digest)
     version, is_cached = digests.version(source), digests.cached(source) == digest
     with reading(source) as (origin, _), _creating(target, 0o600) as descriptor:
         if not linux.reflink(origin, descriptor):
@@ -88,8 +98,8 @@ def copy_quickly(
             shutil.copyfile(source, target)
         if not is_cached or digests.version(source) != version:
             with open(target, "rb") as file:
-                if file_digest(file, sha256).hexdigest() != digest:
-                    raise Damaged
+                if (found := file_digest(file, sha256).hexdigest()) != digest:
+                    raise checksum_mismatch(os.fsdecode(source), digest, found)
     return True
 
 

@@ -74,11 +74,15 @@ def refusal_of_copy(home: Home) -> str | None:
     import shlex  # It is imported here because every command loads this module, and few need shlex.
 
     if os.path.exists(home.ledger):
-        restore, purpose = shlex.quote(home.ledger), "replace the original"
+        restore, purpose = shlex.quote(home.ledger), "is to replace the original"
     else:
-        restore, purpose = "BACKUP --db ANOTHER_DATABASE", "replace the original, or be its standby"
+        restore, purpose = (
+            "BACKUP --db ANOTHER_DATABASE",
+            "is to replace the original or be its standby",
+        )
     return (
-        f"the home {home.path} is a copy of {original}, and would take over that home's jobs.\n"
-        f"  To use it beside the original: surefoot restore {restore}\n"
-        f"  If it is to {purpose}, delete {home.location}"
+        f"the home {home.path} is a copy of {original}, so a server here would take over the "
+        "original's jobs.\n"
+        f"  To use the copy as well as the original: surefoot restore {restore}\n"
+        f"  If the copy {purpose}, delete {home.location}"
     )

@@ -85,8 +85,9 @@ class _DiskPublisher:
             return
         if publication.is_to_project and not os.path.isdir(self._root):
             self.outcome.error = (
-                f"the project {quoted(publication.root, 300)} has been moved or deleted. Run the "
-                "same work again from its new place, which takes this result from the cache"
+                f"the project directory {quoted(publication.root, 300)} has been moved or "
+                "deleted. Submit the same work from the new location, and the result will come "
+                "from the cache"
             )
             return
         listing, output = (
@@ -108,7 +109,9 @@ class _DiskPublisher:
 
     def fail(self, output: str, error: OSError) -> None:
         where = f" ({quoted(os.fsdecode(error.filename), 300)})" if error.filename else ""
-        self.outcome.error = f"cannot write {quoted(output)}: {error.strerror or error}{where}"
+        self.outcome.error = (
+            f"cannot write the output {quoted(output)}: {error.strerror or error}{where}"
+        )
 
     def _is_outdated(self, earlier: File) -> bool:
         wanted = self._wanted.get(earlier.path)
@@ -141,7 +144,7 @@ class _DiskPublisher:
             if not was_edited:
                 self._set_dates(files, correct, found)
                 return
-        raise OSError(errno.EBUSY, "something else keeps writing it", target)
+        raise OSError(errno.EBUSY, "another program keeps changing it", target)
 
     def _can_stay_incomplete(
         self, files: list[File], correct: set[str], found: dict[str, Content | None]

@@ -37,7 +37,9 @@ def replace(draft: bytes | None, target: bytes, old: bytes) -> None:
             # Without an atomic exchange, as on NFS, the path is missing for a moment.
             os.rename(target, old)
             if not _rename_if_free(draft, target):
-                raise FileExistsError(errno.EEXIST, "something else is writing it", target)
+                raise FileExistsError(
+                    errno.EEXIST, "another program created it at the same time", target
+                )
             return
 
 
@@ -85,7 +87,7 @@ def move_aside(source: bytes, root: str, path: str, batch: int, umask: int) -> s
             for each in made:
                 files.sync(os.path.dirname(each))
             return f"{folder}/{path}"
-    raise AssertionError("the count has no end")
+    raise AssertionError("unreachable, because count() never ends")
 
 
 def _is_not_a_directory(path: bytes) -> bool:

@@ -87,7 +87,7 @@ def _opened(shared: SharedFiles, path: str | None, mode: str, files: ExitStack) 
     with as_task_failure("open", path):
         place = shared.find(path) if mode == "rb" else shared.to_write(path)
         if os.path.exists(place) and not os.path.isfile(place):
-            raise ValueError("it is not a plain file")
+            raise ValueError("it is not a regular file")
         return files.enter_context(open(place, mode))
 
 

@@ -70,9 +70,9 @@ def _files_of(
             _record(RunnerEvent(directory=top))
     elif may_be_missing:
         paths = []
-        _record(RunnerEvent(said=f"the output {quoted(top, 300)} was not made"))
+        _record(RunnerEvent(said=f"the output {quoted(top, 300)} was not created"))
     else:
-        raise TaskFailure(f"the output {quoted(top, 300)} was not made")
+        raise TaskFailure(f"the output {quoted(top, 300)} was not created")
     for inside, outside in (file for path in paths for file in shared.files_in(path)):
         yield inside, outside, transfers.below(output.url, inside.removeprefix(top))
 
@@ -110,7 +110,10 @@ def run_task(task_spec: TesTaskSpec) -> int:
             if code == 128 + signal.SIGKILL and task_spec.memory_bytes:
                 size = format_bytes(task_spec.memory_bytes)
                 _report_failure(
-                    TaskFailure(f"an executor was killed, most likely for passing {size} of memory")
+                    TaskFailure(
+                        "an executor was killed, probably because it exceeded the task's memory "
+                        f"limit of {size}"
+                    )
                 )
             if code := 0 if executor.ignore_error else code:
                 break

@@ -35,7 +35,7 @@ def as_task_failure(doing: str, what: str) -> Iterator[None]:
 
 def _storage(url: str) -> Storage:
     if (scheme := scheme_of(url)) not in _SCHEMES:
-        raise ValueError(f"{scheme} URLs do not work here: use file, s3 or https")
+        raise ValueError(f"TES tasks cannot use {scheme} URLs. Use file, s3, https or http")
     if scheme not in _opened:
         _opened[scheme] = storage_for(url, os.environ)
     return _opened[scheme]

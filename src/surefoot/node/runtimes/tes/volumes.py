@@ -64,7 +64,9 @@ class SharedFiles:
     def to_write(self, path: str) -> str:
         place = self.find(path)
         if not tes_paths.is_within(place, self._root):
-            raise PermissionError(errno.EROFS, "it is in an input, which can only be read", path)
+            raise PermissionError(
+                errno.EROFS, "the path is inside an input, which is read-only", path
+            )
         os.makedirs(os.path.dirname(place), exist_ok=True)
         return place
 
