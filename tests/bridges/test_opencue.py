@@ -90,7 +90,10 @@ def test_tokens_variables_and_the_other_dependency_types(sf):
         (spec(layer("a"), job="<localbook/>"), "job.xml:2: <localbook> is not supported"),
         (spec(layer("a"), job="<autoeat>True</autoeat>"), "<autoeat> is not supported"),
         (spec(layer("a", more="<gpu_memory>8g</gpu_memory>")), 'job.xml:3: layer "a": <gpu_mem'),
-        (spec(layer("a", more="<services><service>maya</service></services>")), '"maya" cannot'),
+        (
+            spec(layer("a", more="<services><service>maya</service></services>")),
+            '"maya" is not supported',
+        ),
         (spec(layer("a", more="<cores>many</cores>")), '<cores> "many"'),
         (spec(layer("a", frames="1-x")), "job.xml:3"),
         (spec(layer("a", "echo {#IFRAME#}")), "{#IFRAME#} is not supported"),
@@ -104,7 +107,7 @@ def test_tokens_variables_and_the_other_dependency_types(sf):
         ("<spec><job>", "job.xml:1: the file is not valid XML"),
     ],
 )
-def test_what_cannot_be_honoured_is_refused_by_name(sf, text, words):
+def test_what_is_not_supported_is_refused_by_name(sf, text, words):
     sf.write("job.xml", text)
     assert words in sf("convert", "job.xml", code=2).err
 

@@ -3,11 +3,15 @@
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 from hashlib import sha256
 
 from surefoot.errors import BadInput
 from surefoot.spec.text import printable, quoted, to_bytes
 
+BUILT_IN_SCHEMES = ("s3", "https", "http", "ipfs")
+STORAGE_ENTRY_POINTS = "surefoot.storage"
+"""The group of entry points that adds other schemes. Each is named after its scheme."""
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+]*)://(?P<host>[^/?#]*)(?P<path>.*)", re.DOTALL)
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,62}")
 _CID = re.compile(r"[A-Za-z0-9]{8,250}")
@@ -38,14 +42,24 @@ def is_url(text: str) -> bool:
     return _URL.match(text) is not None
 
 
+@cache
+def supported_schemes() -> tuple[str, ...]:
+    """List the built-in schemes, and then those that installed packages add."""
+    from importlib.metadata import entry_points  # It is slow to import.
+
+    added = entry_points(group=STORAGE_ENTRY_POINTS).names
+    return (*BUILT_IN_SCHEMES, *sorted(added.difference(BUILT_IN_SCHEMES)))
+
+
 def validate(url: str) -> str:
     """Return a URL unchanged, or raise `BadInput` if it cannot name an input."""
     match = _URL.match(url)
     assert match
-    if match["scheme"] not in ("s3", "https", "http", "ipfs"):
+    if match["scheme"] not in BUILT_IN_SCHEMES and match["scheme"] not in supported_schemes():
+        *others, last = supported_schemes()
         raise BadInput(
-            f"{quoted(shown(url))} has a URL scheme that is not supported. Use s3, https, http or "
-            "ipfs."
+            f"{quoted(shown(url))} has a URL scheme that is not supported. Use "
+            f"{', '.join(others)} or {last}."
         )
     if match["scheme"] == "s3" and not _BUCKET.fullmatch(match["host"]):
         raise BadInput(
@@ -61,7 +75,7 @@ def validate(url: str) -> str:
             "because Surefoot stores and shows URLs."
         )
     names = shown(url).split("/")[2:]
-    is_folder = match["scheme"] in ("s3", "ipfs") and not names[-1]
+    is_folder = match["scheme"] not in ("https", "http") and not names[-1]
     if printable(url) != url:
         raise BadInput(f"the URL {quoted(shown(url))} contains a character that is not printable.")
     if not names[0]:
@@ -70,8 +84,8 @@ def validate(url: str) -> str:
         raise BadInput(f"the URL {quoted(shown(url))} has no path, so it does not name a file.")
     if not names[-1] and not is_folder:
         raise BadInput(
-            f"the URL {quoted(shown(url))} ends in a slash, so it does not name a file. Only s3 "
-            "and ipfs URLs can name a directory."
+            f"the URL {quoted(shown(url))} ends in a slash, so it does not name a file. An http or "
+            "https URL cannot name a directory."
         )
     if {"", ".", ".."} & set(names[: -1 if is_folder else None]):
         raise BadInput(
@@ -137,5 +151,5 @@ def staged_path_with_query(url: str) -> str:
 
 def url_access_variables(variables: Mapping[str, str]) -> dict[str, str]:
     """Select the environment variables that are needed to fetch or publish URLs."""
-    wanted = ("AWS_", "SSL_CERT_", "IPFS_")
+    wanted = ("AWS_", "SSL_CERT_", "IPFS_", "STORAGE_")
     return {name: value for name, value in variables.items() if name.startswith(wanted)}

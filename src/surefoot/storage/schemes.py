@@ -2,10 +2,16 @@
 
 Each back end is imported when it is first needed, because the HTTP and TLS modules would slow
 every server's start.
+
+Other back ends are found among entry points, as engines are. The built-in ones are not, because an
+agent that was shipped to a Ray worker has Surefoot's modules but not its package metadata.
 """
 
 from collections.abc import Mapping
+from functools import cache
 
+from surefoot.errors import Unavailable
+from surefoot.spec import urls
 from surefoot.storage.interface import Storage
 
 
@@ -28,4 +34,20 @@ def storage_for(url: str, variables: Mapping[str, str]) -> Storage:
             from surefoot.storage.backends.ipfs import IpfsStorage
 
             return IpfsStorage(variables)
-    raise ValueError(f"{scheme} URLs do not work here: use s3, https or ipfs")
+    return _installed_back_end(scheme)(variables)
+
+
+@cache
+def _installed_back_end(scheme: str) -> type[Storage]:
+    from importlib.metadata import entry_points
+
+    known = entry_points(group=urls.STORAGE_ENTRY_POINTS)
+    if scheme not in known.names:
+        raise ValueError(f"no storage back end for {scheme} URLs is installed on this node")
+    try:
+        kind = known[scheme].load()
+    except ImportError as error:
+        raise Unavailable(f"the back end for {scheme} URLs cannot be loaded: {error}") from None
+    if not (isinstance(kind, type) and issubclass(kind, Storage)):
+        raise Unavailable(f"{known[scheme].value} is not a subclass of Storage")
+    return kind
