@@ -8,7 +8,7 @@ from contextlib import closing
 from benchmarks.rig import SUREFOOT, Figure, Home, in_turn, new_home, ratio
 from surefoot import home as homes
 from surefoot.client.api import Client
-from surefoot.core.model.jobs import Attempt
+from surefoot.core.model.entities import Attempt
 from surefoot.ledger.connection import open_sqlite
 from surefoot.protocol import link
 from surefoot.protocol.states import Reason

@@ -1,7 +1,8 @@
 import pytest
 
-from surefoot.core.jobs import attempts, timers
+from surefoot.core.jobs import attempts
 from surefoot.core.nodes import lifecycle
+from surefoot.core.scheduling import timers
 from surefoot.ledger.errors import StaleWrite
 from surefoot.protocol import link
 from surefoot.protocol.states import Reason
@@ -43,10 +44,10 @@ def test_a_repeated_report_changes_nothing(sim):
     sim.connect()
     batch = sim.submit(retries=5)
     report = sim.finish(*sim.assigned(), Reason.EXIT_CODE, 1)
-    position = sim.state.nodes["ash"].spool_offset
+    position = sim.state.nodes["ash"].saved.spool_offset
     sim.report("ash")
     sim.commit(lambda state: lifecycle.on_report(state, state.nodes["ash"], report))
-    assert (reasons(sim.job(batch)), sim.state.nodes["ash"].spool_offset) == (
+    assert (reasons(sim.job(batch)), sim.state.nodes["ash"].saved.spool_offset) == (
         ["exit_code"],
         position + 1,
     )

@@ -17,12 +17,12 @@ def why_of(sim, batch):
 
 def leave(sim, node):
     gone = link.KeeperExited(Reason.SHUT_DOWN, "it exited", True)
-    sim.commit(lambda state: lifecycle.on_gone(state, state.nodes[node], gone))
+    sim.commit(lambda state: lifecycle.on_node_ended(state, state.nodes[node], gone))
 
 
 def listing(sim, *allocations, pool="p"):
     listed, record = {each.node: each for each in allocations}, sim.state.pools[pool]
-    accounts = dict.fromkeys(launches.accounts_wanted(sim.state, record, listed), "")
+    accounts = dict.fromkeys(launches.nodes_to_diagnose(sim.state, record, listed), "")
     return sim.commit(lambda state: launches.on_listed(state, record, listed, accounts))
 
 
@@ -121,12 +121,12 @@ def test_idle_nodes_drain_down_to_min_and_busy_ones_stay(sim):
     assert pools.states_in(sim.state.pools["p"]) == {"ready": 4}
     sim.advance(4)
     assert pools.states_in(sim.state.pools["p"]) == {"ready": 2, "draining": 2}
-    assert busy.node.takes_work and sim.stops == []
+    assert busy.node.accepts_jobs and sim.stops == []
 
 
 def test_the_plan_is_what_it_then_does(sim):
     sim.pool(scale={"max": 3})
-    sim.state.scale_at = 0.2
+    sim.state.hints.scale_at = 0.2
     sim.submit(9)
     (plan,) = pools.plan_views(sim.state)
     assert (plan.launch, sim.state.pools["p"].launched) == (3, 0)
@@ -189,7 +189,7 @@ def test_a_launch_that_was_cut_short_by_a_crash_is_replaced_only_once_it_stays_m
     sim.pool()
     sim.submit()
     (node,) = sim.launched()
-    sim.commit(lambda state: launches.on_asking(state, state.nodes[node].launch))
+    sim.commit(lambda state: launches.on_requesting(state, state.launch_of(state.nodes[node])))
     sim.restart()
     listing(sim)
     sim.advance(launches.APPEAR_SECONDS - 2)
@@ -218,8 +218,8 @@ def test_a_changed_pool_replaces_its_nodes_but_cannot_move_from_under_them(sim):
     sim.pool(scale={"min": 1})
     (old,) = sim.boot()
     sim.pool(scale={"min": 1, "max": 5}, price_millionths=1)
-    assert sim.launched() == [old] and sim.state.nodes[old].takes_work
+    assert sim.launched() == [old] and sim.state.nodes[old].accepts_jobs
     sim.pool(cpus=4, scale={"min": 1})
-    assert len(sim.launched()) == 2 and not sim.state.nodes[old].takes_work
+    assert len(sim.launched()) == 2 and not sim.state.nodes[old].accepts_jobs
     moved = PoolSpec(name="p", engine="ray")
     assert isinstance(sim.commit(lambda state: admin.apply(state, moved, "u", None)), BadInput)

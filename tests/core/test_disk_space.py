@@ -64,8 +64,10 @@ def test_an_impaired_node_gives_a_job_back_only_to_a_node_that_is_well(sim, othe
     (attempt,) = sim.assigned()
 
     def impair(state):
-        state.nodes["ash"].impaired_by = "has no space left"
-        state.nodes["birch"].impaired_by = "has no space left" if other_is_impaired else None
+        state.nodes["ash"].contact.impaired_by = "has no space left"
+        state.nodes["birch"].contact.impaired_by = (
+            "has no space left" if other_is_impaired else None
+        )
 
     sim.commit(impair)
     assert attempt.recalled is not other_is_impaired

@@ -3,16 +3,17 @@
 import pytest
 
 from surefoot.core.files import cache, publishing
-from surefoot.core.files.cache import CacheQuery, EarlierResult, Hit, JobRecord
+from surefoot.core.files.cache import CacheQuery, EarlierResult, Hit, OwnHistory
 from surefoot.core.files.cache_key import CacheKeyParts
 from surefoot.core.files.publishing import PublishedOutput, Replacement
-from surefoot.core.model.nodes import Node
+from surefoot.core.model.entities import Node
 from surefoot.protocol.capabilities import ALL_CAPABILITIES
 from surefoot.protocol.link import Traits
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Miss, NodeState, NoteKind
 from surefoot.spec.batch import Context, Publish
 from surefoot.spec.files import File
+from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.produced_files import ProducedFiles
 
 
@@ -28,13 +29,13 @@ def query(**changes):
 def test_with_the_cache_off_a_job_still_takes_its_own_result_but_no_other(switch):
     off = query(**{switch: False})
     assert cache.decide(off, None, entry=7).kind is Miss.NO_CACHE
-    assert cache.decide(off, JobRecord(5, "key", None, []), entry=7) == Hit(5)
-    assert cache.decide(off, JobRecord(5, "old key", None, []), entry=7).kind is Miss.NO_CACHE
+    assert cache.decide(off, OwnHistory(5, "key", None, []), entry=7) == Hit(5)
+    assert cache.decide(off, OwnHistory(5, "old key", None, []), entry=7).kind is Miss.NO_CACHE
 
 
 def test_a_job_that_was_told_to_run_again_takes_no_result():
     assert cache.decide(query(), None, entry=7) == Hit(7)
-    redone = JobRecord(5, "key", Miss.REDO, ["by redo"])
+    redone = OwnHistory(5, "key", Miss.REDO, ["by redo"])
     assert cache.decide(query(), redone, entry=7) == (Miss.REDO, ["by redo"])
 
 
@@ -48,12 +49,13 @@ def test_a_miss_names_what_changed_and_a_dry_run_does_not_guess():
 
 def test_a_remote_caller_is_not_told_of_another_projects_result():
     theirs = [EarlierResult("theirs", parts(), "secret command")]
-    assert cache.result_to_compare(theirs, "mine", is_remote_submitter=True) is None
-    assert cache.result_to_compare(theirs, "mine", is_remote_submitter=False) == theirs[0]
+    assert cache.result_to_compare(theirs, "mine", SubmitterMode.REMOTE) is None
+    assert cache.result_to_compare(theirs, "mine", SubmitterMode.LOCAL) == theirs[0]
 
 
 def node(name, **traits):
-    made = Node(name, name, "p", Resources(1000), 0.0, state=NodeState.READY)
+    made = Node(name, name, "p", Resources(1000), 0.0)
+    made.saved.state = NodeState.READY
     made.traits = Traits(**{"capabilities": ALL_CAPABILITIES} | traits)
     return made
 

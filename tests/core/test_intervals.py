@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from surefoot.core.jobs.intervals import SavedIntervals
+from surefoot.core.model.intervals import SavedIntervals
 
 spans = st.tuples(st.integers(0, 40), st.integers(0, 12)).map(lambda p: range(p[0], sum(p)))
 

@@ -20,7 +20,7 @@ def on_ash(attempt):
 
 
 def quarantined(sim):
-    return {node.id: node.reason for node in sim.state.nodes.values() if node.reason}
+    return {node.id: node.saved.reason for node in sim.state.nodes.values() if node.saved.reason}
 
 
 def two_nodes(sim):

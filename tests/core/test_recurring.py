@@ -3,23 +3,26 @@ from itertools import islice
 
 import pytest
 
-from surefoot.core.scheduling.recurring import Schedule
+from surefoot.core.model.schedules import Schedule
+from surefoot.core.scheduling import recurring
 from surefoot.errors import BadInput
-from surefoot.protocol.schedules import Progress, Recurrence
+from surefoot.protocol.schedules import Recurrence, ScheduleProgress
 from surefoot.spec import cron
 
 HOUR = 3600
 
 
 def hourly(**rule):
-    return Schedule(1, "p", "n", "ada", Recurrence("@hourly", **rule), Progress(1000 * HOUR))
+    return Schedule(
+        1, "p", "n", "ada", Recurrence("@hourly", **rule), ScheduleProgress(1000 * HOUR)
+    )
 
 
 def outcomes(schedule, hour, is_overlapping=False):
     found, now = [], hour * HOUR
-    while schedule.is_due(now, is_overlapping):
-        schedule.note(verdict := schedule.judge(now, is_overlapping), "")
-        found.append((verdict.outcome, verdict.due_at / HOUR))
+    while recurring.is_due(schedule, now, is_overlapping):
+        recurring.record(schedule, decision := recurring.decide(schedule, now, is_overlapping), "")
+        found.append((decision.outcome, decision.due_at / HOUR))
     return found
 
 
@@ -60,7 +63,9 @@ def test_the_newest_of_the_times_that_are_caught_up_is_not_skipped_for_the_other
 )
 def test_a_time_at_which_the_last_batch_has_not_ended(overlap, at_once, later):
     schedule, now = hourly(overlap=overlap, missed="skip"), 1000 * HOUR
-    assert schedule.replaces(schedule.judge(now, True), now) == (overlap == "replace")
+    assert recurring.replaces_last_batch(schedule, recurring.decide(schedule, now, True), now) == (
+        overlap == "replace"
+    )
     assert outcomes(schedule, 1000, True) == [(at_once, 1000)]
     assert outcomes(schedule, 1000.5) == later
 

@@ -146,7 +146,7 @@ def _conversation():
         for message in messages:
             server.hear(message)
         order = next(each for each in server.orders() if isinstance(each, link.PublishOrder))
-    outcome = link.Outcome(
+    outcome = link.PublicationResult(
         order.publications[0].id, ["a/1"], [("a", "b")], [made], "e", {"a/1": "Q"}
     )
     messages += [

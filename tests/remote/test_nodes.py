@@ -49,7 +49,7 @@ def test_a_job_with_no_node_left_names_the_last(sf, cluster):
     cluster.agent("ash").terminate()
     until(lambda: cluster.state_of("ash") == "stopped")
     why = sf("why", sf.detach("--", "true")).out
-    assert "the last, ash" in why and "surefoot node logs ash" in why
+    assert "the last node, ash" in why and "surefoot node logs ash" in why
 
 
 def test_a_killed_agent_takes_back_its_running_jobs(sf, cluster):

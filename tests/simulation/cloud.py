@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from surefoot.core.model.pools import Stage
+from surefoot.core.model.pools import LaunchStage
 from surefoot.core.pools import launches
 from surefoot.protocol import link
 from surefoot.protocol.pools import Allocation, StepReport
@@ -112,21 +112,21 @@ class Cloud:
         for _ in range(world.chance.choice([1, 4, 12])):
             yield
         trouble = "it is down" if world.now < self.down_until else None
-        yield from decide(partial(launches.on_trouble, trouble=trouble))
+        yield from decide(partial(launches.on_engine_error, error=trouble))
         if trouble:
             return
         listed = self.listing(view.state.pools[name])
-        wanted = launches.accounts_wanted(view.state, view.state.pools[name], listed)
+        wanted = launches.nodes_to_diagnose(view.state, view.state.pools[name], listed)
         accounts = dict.fromkeys(wanted, "its last words")
         for each in (
-            yield from decide(partial(launches.on_listed, listed=listed, accounts=accounts))
+            yield from decide(partial(launches.on_listed, listed=listed, diagnoses=accounts))
         ) or ():
             world.oracle.on_stopped(machine := self.machines[each.node])
             machine.die()
             machine.is_stopped = True
-        owed = [e.node.id for e in view.state.pools[name].live() if e.stage is Stage.RECORDED]
+        owed = [e.node.id for e in view.state.pools[name].live() if e.stage is LaunchStage.RECORDED]
         for node in owed:
-            if (yield from on_node(node, launches.on_asking)):
+            if (yield from on_node(node, launches.on_requesting)):
                 yield
                 answer = self._launch(node)
                 yield
@@ -140,5 +140,5 @@ class Cloud:
             world.oracle.on_launched(node)
             self.machines[node] = LaunchedMachine(world, node)
         if fate.startswith("refused"):
-            return partial(launches.on_refused, words=fate)
-        return partial(launches.on_answer, words=fate, is_sure=fate == "done")
+            return partial(launches.on_refused, detail=fate)
+        return partial(launches.on_answer, detail=fate, is_sure=fate == "done")

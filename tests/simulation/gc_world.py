@@ -141,7 +141,9 @@ class GcWorld(World):
 
     def publish(self, order):
         outcomes = (
-            link.Outcome(p.id, damaged=[f for f in self.lacking(p.files) if not p.may_lack(f)])
+            link.PublicationResult(
+                p.id, damaged=[f for f in self.lacking(p.files) if not p.may_lack(f)]
+            )
             for p in order.publications
         )
         return [each for each in outcomes if each.damaged]

@@ -59,7 +59,7 @@ class PoolOracle(Oracle):
     def check(self, state):
         super().check(state)
         has_work = any(
-            step.counts[JobState.READY] for b in state.batches.values() for step in b.steps
+            step.saved.counts[JobState.READY] for b in state.batches.values() for step in b.steps
         )
         for name, pool in state.pools.items():
             assert len(pool.live()) <= MOST[name], "a pool went past its max"
@@ -67,18 +67,20 @@ class PoolOracle(Oracle):
                 assert has_work, "a node was launched for nothing"
                 assert pool.state is PoolState.ACTIVE, "a paused pool launched"
             self._counted[name] = pool.launched
-        held = {id_: node for id_, node in state.nodes.items() if node.reason}
+        held = {id_: node for id_, node in state.nodes.items() if node.saved.reason}
         for id_, node in held.items():
             if id_ not in self._quarantined_at:
-                self.trace.append(("quarantined", id_, node.reason.value))
-                assert node.reason != "fails_jobs" or self._cured(id_) >= 3, (
+                self.trace.append(("quarantined", id_, node.saved.reason.value))
+                assert node.saved.reason != "fails_jobs" or self._cured(id_) >= 3, (
                     "an innocent node was quarantined"
                 )
             since = self._quarantined_at.get(id_, state.last_id)
             assert all(attempt <= since for attempt in node.attempts), "a quarantined node got work"
         self._quarantined_at = {id_: self._quarantined_at.get(id_, state.last_id) for id_ in held}
-        for node in (each for each in state.nodes.values() if each.move_after):
-            assert not any(a.job.is_moved for a in node.attempts.values()), "a moved job came back"
+        for node in (each for each in state.nodes.values() if each.derived.move_after):
+            assert not any(a.job.needs_on_demand_node for a in node.attempts.values()), (
+                "a moved job came back"
+            )
 
         held = self._rows(_HELD)
         assert sum(step == "licensed" for step, _, _ in held) <= LICENCES, "a limit was passed"
@@ -125,7 +127,10 @@ class PoolWorld(World):
     def on_launch(self, node, decide):
         if self._commits:
             self.request(
-                lambda tx: node in tx.state.nodes and decide(tx.state, tx.state.nodes[node].launch)
+                lambda tx: (
+                    node in tx.state.nodes
+                    and decide(tx.state, tx.state.launch_of(tx.state.nodes[node]))
+                )
             )
 
     def has_given_up(self, node):

@@ -1,6 +1,6 @@
 import pytest
 
-from surefoot.core.nodes import quarantine
+from surefoot.core.health import quarantine
 from surefoot.core.pools import autoscaler, launches
 from tests.simulation.pool_world import PoolWorld
 from tests.simulation.test_world import FEWER_SEEDS, failure_within, mutate
@@ -17,7 +17,13 @@ def test_pools_stay_in_bounds_under_faults_and_leave_nothing_in_their_engine(see
     ("module", "name", "line", "instead", "caught_as"),
     [
         (launches, "_is_to_stop", "return True", "return False", "for ever"),
-        (launches, "on_asking", "health.advance_to(state, launch, Stage.ASKED)", "pass", "twice"),
+        (
+            launches,
+            "on_requesting",
+            "pool_health.advance_to(state, launch, LaunchStage.REQUESTED)",
+            "pass",
+            "twice",
+        ),
         (
             autoscaler,
             "_allowance",
@@ -25,7 +31,7 @@ def test_pools_stay_in_bounds_under_faults_and_leave_nothing_in_their_engine(see
             "in pool.live() if not each.is_starting)\n    most",
             "past its max",
         ),
-        (quarantine, "on_success", "len(cured) >= _STRIKES", "cured", "innocent"),
+        (quarantine, "on_success", "len(confirmed) >= _STRIKES", "confirmed", "innocent"),
     ],
     ids=["strays are left", "asking is not recorded", "starting nodes do not count", "one strike"],
 )

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from surefoot.core.jobs import timers
 from surefoot.core.nodes import lifecycle
+from surefoot.core.scheduling import timers
 from tests.simulation.world import World
 
 SEEDS = 200 if os.environ.get("SUREFOOT_TESTS_NEED_ALL") else 20

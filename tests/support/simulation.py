@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from surefoot.client.api import Client
 from surefoot.client.submission import Draft, SubmitOptions
-from surefoot.core.jobs import timers
 from surefoot.core.nodes import lifecycle
 from surefoot.core.pools import admin, launches
+from surefoot.core.scheduling import timers
 from surefoot.core.tenancy import admin as tenancy_admin
 from surefoot.errors import BadInput
 from surefoot.ledger import job_queries
@@ -83,7 +83,9 @@ class Simulation:
             step, seconds = min(seconds, 2), seconds - 2
             self.wall += step
             for node in self.state.nodes.values():
-                node.silent_seconds *= node.connection_id is None  # A linked agent beats.
+                node.contact.silent_seconds *= (
+                    node.contact.connection_id is None
+                )  # A linked agent beats.
             self.commit(lambda state, step=step: timers.advance(state, step, self.wall))
 
     def connect(self, node="ash", cpus=2, memory_bytes=8 << 30, gpus=0, holding=None):
@@ -91,7 +93,7 @@ class Simulation:
         hello = link.Hello(node, node, "local", capacity, traits=link.Traits(is_local=True))
         welcome = self.commit(lambda state: lifecycle.on_hello(state, hello))
         held = list(self.state.nodes[node].attempts) if holding is None else holding
-        self.report(node, link.AttemptInventory(welcome.token, held))
+        self.report(node, link.AttemptInventory(welcome.connection_id, held))
 
     def join(self, name, cpus=1):
         """Link an agent on another machine, or that of a node that a pool has launched."""
@@ -107,7 +109,8 @@ class Simulation:
         hello = link.Hello(name, name, pool, capacity, traits=traits)
         welcome = self.commit(lambda state: lifecycle.on_hello(state, hello))
         self.report(
-            name, link.AttemptInventory(welcome.token, list(self.state.nodes[name].attempts))
+            name,
+            link.AttemptInventory(welcome.connection_id, list(self.state.nodes[name].attempts)),
         )
 
     def project(self, name, weight=1, budget=None, **pools):
@@ -136,7 +139,7 @@ class Simulation:
         """Have the engine run all that the pool has asked for."""
         ids, record = self.launched(pool), self.state.pools[pool]
         starting = [record.launches[id_] for id_ in ids if record.launches[id_].is_starting]
-        self.commit(lambda state: [launches.on_asking(state, each) for each in starting])
+        self.commit(lambda state: [launches.on_requesting(state, each) for each in starting])
         listed = {id_: Allocation(id_, "running", seconds_left=seconds_left) for id_ in ids}
         self.commit(lambda state: launches.on_listed(state, record, listed, {}))
         for each in starting:
@@ -148,11 +151,11 @@ class Simulation:
 
     def keeper_dies(self, node="ash", spool_is_whole=True):
         gone = link.KeeperExited(Reason.KEEPER_DIED, "killed", spool_is_whole)
-        self.commit(lambda state: lifecycle.on_gone(state, state.nodes[node], gone))
+        self.commit(lambda state: lifecycle.on_node_ended(state, state.nodes[node], gone))
 
     def report(self, node, *events):
         linked = self.state.nodes[node]
-        report = link.Report(linked.spool_offset, linked.spool_offset + 1, list(events))
+        report = link.Report(linked.saved.spool_offset, linked.saved.spool_offset + 1, list(events))
         self.commit(lambda state: lifecycle.on_report(state, linked, report))
         return report
 

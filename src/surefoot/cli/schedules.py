@@ -9,7 +9,7 @@ from surefoot.cli import display, run
 from surefoot.cli.options import json_flag, project_option
 from surefoot.client.api import Client
 from surefoot.errors import BadInput
-from surefoot.protocol.schedules import Missed, Overlap, Recurrence, ScheduleView
+from surefoot.protocol.schedules import MissedPolicy, OverlapPolicy, Recurrence, ScheduleView
 from surefoot.spec import cron
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import printable
@@ -52,13 +52,13 @@ class _SetCommand(run.RunCommand):
 )
 @click.option(
     "--overlap",
-    type=click.Choice(get_args(Overlap)),
+    type=click.Choice(get_args(OverlapPolicy)),
     default="skip",
     help="What to do if a run is due while the previous batch has not ended. The default is skip.",
 )
 @click.option(
     "--missed",
-    type=click.Choice(get_args(Missed)),
+    type=click.Choice(get_args(MissedPolicy)),
     default="once",
     help="What to do about runs that were due while no server was running. The default is once.",
 )
@@ -68,8 +68,8 @@ def _set(
     /,
     expression: str,
     tz: str,
-    overlap: Overlap,
-    missed: Missed,
+    overlap: OverlapPolicy,
+    missed: MissedPolicy,
     as_json: bool,
     **options: Any,
 ) -> None:

@@ -8,7 +8,7 @@ from surefoot.cli import display
 from surefoot.cli.options import json_flag
 from surefoot.client.api import Client
 from surefoot.protocol import codec
-from surefoot.protocol.usage import GROUPINGS, Amounts, Kind, NewPrice, Price, Usage, UsageRow
+from surefoot.protocol.usage import GROUPINGS, Amounts, NewPrice, Price, Usage, UsageKind, UsageRow
 from surefoot.spec.csv_escape import Unescaped, write_csv
 from surefoot.spec.money import format_money, parse_money
 from surefoot.spec.settings import parse_name
@@ -63,9 +63,9 @@ def _print_table(keys: list[str], rows: list[UsageRow]) -> None:
     lines = []
     for row in rows:
         total.add(row)
-        is_of_nodes = row.kind in (Kind.IDLE, Kind.NEVER_STARTED)
+        is_of_nodes = row.kind in (UsageKind.IDLE, UsageKind.NEVER_STARTED)
         named = (getattr(row, key) or ("-" if is_of_nodes else "(removed)") for key in keys)
-        count = "" if row.kind is Kind.IDLE else f"{row.count:,}"
+        count = "" if row.kind is UsageKind.IDLE else f"{row.count:,}"
         lines.append([*(printable(str(n)) for n in named), row.kind, count, *_figures(row, places)])
     lines.append(["total", *[""] * len(keys), "", *_figures(total, places)])
     headers = ("KIND", "COUNT", "CPU HOURS", "USED", "GPU HOURS", "COST")

@@ -13,7 +13,7 @@ from surefoot.client.publish import check_outputs
 from surefoot.errors import BadInput, SurefootError
 from surefoot.home import current_umask
 from surefoot.protocol.files import DebugContext, JobOutputs
-from surefoot.protocol.link import Outcome, Publication
+from surefoot.protocol.link import Publication, PublicationResult
 from surefoot.spec import paths
 from surefoot.spec.files import is_valid_file
 from surefoot.spec.text import quoted, to_bytes
@@ -24,7 +24,7 @@ from surefoot.storage.local.publish import publish
 
 def fetch(
     client: Client, address: str, to: str, is_live: bool
-) -> Iterator[tuple[JobOutputs, Outcome]]:
+) -> Iterator[tuple[JobOutputs, PublicationResult]]:
     """Download the outputs of the jobs at `address`, and yield the outcome for each job.
 
     Any other file at an output's path is moved aside, as in publishing.
@@ -41,7 +41,7 @@ def fetch(
         publication = Publication(
             time.time_ns(), root, made, job.files, [], status.id, umask=current_umask()
         )
-        (outcome,) = publish([publication], files, digests) or [Outcome(0)]
+        (outcome,) = publish([publication], files, digests) or [PublicationResult(0)]
         if outcome.damaged:
             raise SurefootError(f"{files.last_damage}. Next: surefoot redo {job.job}")
         if outcome.error:

@@ -29,6 +29,7 @@ from surefoot.spec import limits, urls
 from surefoot.spec.batch import BatchSpec, Context, check_labels, check_size
 from surefoot.spec.graph.submission_parts import parts_of
 from surefoot.spec.located_tree import Problems
+from surefoot.spec.modes import PublisherMode
 from surefoot.spec.text import from_bytes, from_system, printable, quoted, to_bytes
 from surefoot.spec.units import format_bytes
 from surefoot.spec.workflow.model import Workflow
@@ -196,7 +197,7 @@ class Draft:
 
     def submit(self) -> Receipt:
         receipt = self.send(self._client.submit)
-        if self._spec.context.client_publishes:
+        if self._spec.context.publisher is PublisherMode.CLIENT:
             record_destination(self._client, receipt.status, self._spec.context.destination)
         return receipt
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from surefoot.core.jobs.intervals import Intervals
+from surefoot.core.model.intervals import Intervals
 from surefoot.errors import BadInput, NotFound, TooLarge
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import Specs, StoredStep

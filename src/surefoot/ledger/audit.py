@@ -124,8 +124,10 @@ def memory_problems(ledger: LedgerReader, state: State) -> list[str]:
     for node in state.nodes.values():
         with_room = (attempt for attempt in node.attempts.values() if not attempt.is_storing)
         needed = sum((attempt.demand for attempt in with_room), Resources())
-        if needed != node.reserved:
-            problems.append(f"node {node.id} reserves {node.reserved}; its attempts need {needed}")
+        if needed != node.derived.reserved:
+            problems.append(
+                f"node {node.id} reserves {node.derived.reserved}; its attempts need {needed}"
+            )
     return problems[:_PROBLEMS_SHOWN_PER_CHECK]
 
 
@@ -133,9 +135,9 @@ def _facts(state: State) -> Iterator[tuple[str, object]]:
     for node in state.nodes.values():
         yield f"attempts on node {node.id}", sorted(node.attempts)
         given_up = (attempt.demand for attempt in node.attempts.values() if attempt.is_storing)
-        yield f"reservations on node {node.id}", sum(given_up, node.reserved)
-        yield f"position of node {node.id}", node.spool_offset
-        yield f"quarantine of node {node.id}", node.reason
+        yield f"reservations on node {node.id}", sum(given_up, node.derived.reserved)
+        yield f"position of node {node.id}", node.saved.spool_offset
+        yield f"quarantine of node {node.id}", node.saved.reason
     for limit in state.limits.values():
         yield f"the limit {limit.name}", (limit.count, limit.per, dict(limit.held_on))
     for project in state.projects.values():
@@ -162,11 +164,21 @@ def _facts(state: State) -> Iterator[tuple[str, object]]:
         for group in batch.groups.values():
             yield f"group {group.address}", (group.limits, group.failed, group.assigned)
         for step in batch.steps:
-            yield f"counts of {step.address}", {str(k): count for k, count in step.counts.items()}
-            yield f"flags of {step.address}", (step.paused, step.cancelled, step.assigned)
-            sets = (step.unfinished_at, step.unsuccessful_at, step.unpublished_at)
+            yield (
+                f"counts of {step.address}",
+                {str(k): count for k, count in step.saved.counts.items()},
+            )
+            yield (
+                f"flags of {step.address}",
+                (step.saved.paused, step.saved.cancelled, step.derived.assigned),
+            )
+            sets = (
+                step.derived.unfinished_at,
+                step.derived.unsuccessful_at,
+                step.saved.unpublished_at,
+            )
             yield f"positions in {step.address}", [list(each) for each in sets]
-            for status, intervals in step.spans.items():
+            for status, intervals in step.saved.spans.items():
                 if intervals:
                     yield f"{status.state} ({status.reason}) in {step.address}", list(intervals)
             for job in step.jobs.values():
@@ -177,6 +189,6 @@ def _facts(state: State) -> Iterator[tuple[str, object]]:
                     job.failures,
                     job.losses,
                     stop,
-                    job.is_moved,
+                    job.needs_on_demand_node,
                 )
                 yield f"position {job.position + 1} of {step.address}", record

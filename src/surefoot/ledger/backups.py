@@ -73,7 +73,7 @@ def make_ready(path: str, place: bytes, copied_at: float | None = None) -> Resto
             state, restored = load_state(ledger, 0, taken_at), Restored()
             gone = KeeperExited(Reason.RESTORED, "the ledger was restored from a backup", False)
             for node in list(state.nodes.values()):
-                lifecycle.on_gone(state, node, gone)
+                lifecycle.on_node_ended(state, node, gone)
             state.wall = max(state.wall, time.time())
             # Take a new id, because the original ledger may still be in use and own files that this
             # copy knows nothing about.
@@ -82,8 +82,10 @@ def make_ready(path: str, place: bytes, copied_at: float | None = None) -> Resto
                 restored.nodes_left_alone = _disown_allocations(ledger, state)
                 restored.paused_schedules = _pause_schedules(ledger, state)
             for batch in state.batches.values():
-                targets = [control.Target(step, range(step.total)) for step in batch.steps]
-                control.steer(state, control.Request(Action.PAUSE, targets, "", {}), lambda *_: [])
+                targets = [control.Target(step, range(step.saved.total)) for step in batch.steps]
+                control.carry_out(
+                    state, control.ControlRequest(Action.PAUSE, targets, "", {}), lambda *_: []
+                )
                 state.record(batch, Action.PAUSE, gone.evidence)
             save_state(ledger, state)
             ledger.projects.log_admin_event(

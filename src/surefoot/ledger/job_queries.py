@@ -6,7 +6,7 @@ from heapq import merge
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from surefoot.core.model.jobs import CACHED, JobStatus, batch_state
+from surefoot.core.model.statuses import CACHED, JobStatus, batch_state
 from surefoot.ledger.addresses import JobRange, Scope
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.attempts import AttemptRow
@@ -176,7 +176,7 @@ def attempts(ledger: LedgerReader, step: int, position: int) -> list[AttemptView
 def attempt_view(ledger: LedgerReader, step: int, row: AttemptRow) -> AttemptView:
     stored = ledger.specs.step(step)
     workdir = stored.context.directory
-    if stored.context.has_own_workdir(stored.spec):
+    if stored.spec.workdir.is_own:
         workdir = f"{ledger.specs.work_directory(row.node)}/{row.id}"
     started, ended = row.started_at, row.ended_at
     return AttemptView(

@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from surefoot.core.costs import budgets
-from surefoot.core.jobs.intervals import SavedIntervals
-from surefoot.core.model.jobs import Attempt, Batch, Job, JobStatus, Step
-from surefoot.core.model.nodes import Node
-from surefoot.core.model.pools import Launch
+from surefoot.core.jobs.constraints import constraints_of_step
+from surefoot.core.model.entities import Attempt, Batch, Job, Node, Step
+from surefoot.core.model.intervals import SavedIntervals
+from surefoot.core.model.pools import LaunchRecord
 from surefoot.core.model.state import State
-from surefoot.core.scheduling.constraints import constraints_of_step
+from surefoot.core.model.statuses import JobStatus
+from surefoot.core.model.steps import StepFacts, StepProgress
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.attempts import AttemptRow
 from surefoot.ledger.tables.batches import BatchRow
@@ -43,7 +44,7 @@ def _load_state(ledger: LedgerReader, node_lost_after_seconds: float, wall: floa
     state.schedules = {schedule.id: schedule for schedule in ledger.schedules.all()}
     for row in ledger.batches.live():
         load_batch(ledger, state, row)
-    budgets.review_budgets(state, is_news=False)
+    budgets.review_budgets(state, records_changes=False)
     return state
 
 
@@ -53,13 +54,13 @@ def _load_pools(ledger: LedgerReader, state: State) -> None:
     if state.pools:
         for row in ledger.pools.launches():
             pool, node = state.pools[row.pool], state.nodes.get(row.id) or row.node()
-            launch = Launch(pool, node, row.number, row.revision, row.stage)
-            node.launch = pool.launches[node.id] = launch
-            node.move_after, launch.is_measured = pool.spec.move_after, True
-            if node.ended_at is not None:
+            launch = LaunchRecord(pool, node, row.number, row.revision, row.stage)
+            pool.launches[node.id], node.derived.is_launched = launch, True
+            node.derived.move_after, launch.is_measured = pool.spec.move_after, True
+            if node.saved.ended_at is not None:
                 launch.stop_at = 0.0
             elif launch.is_starting:
-                node.state, launch.is_measured = NodeState.STARTING, False
+                node.saved.state, launch.is_measured = NodeState.STARTING, False
     state.reserve_own_node()
 
 
@@ -70,7 +71,7 @@ def _load_projects(ledger: LedgerReader, state: State) -> None:
         project.allotments = codec.decode(row.allotments, dict[str, Allotment])
         project.budget = codec.decode(row.budget, Budget) if row.budget else None
         ledger.usage.load_spending(project, state.wall)
-    state.keep_pools()
+    state.update_reserved_pools()
 
 
 def load_batch(ledger: LedgerReader, state: State, row: BatchRow) -> tuple[Batch, list[Step]]:
@@ -78,7 +79,7 @@ def load_batch(ledger: LedgerReader, state: State, row: BatchRow) -> tuple[Batch
 
     If the batch is already in `state`, only its new steps are loaded.
     """
-    batch = state.batches.get(row.id) or state.batches_being_edited.get(row.id)
+    batch = state.batches.get(row.id) or state.pending.batches_being_edited.get(row.id)
     if is_new := batch is None:
         batch = Batch(
             row.id,
@@ -89,12 +90,12 @@ def load_batch(ledger: LedgerReader, state: State, row: BatchRow) -> tuple[Batch
         )
     assert batch
     for group in ledger.batches.groups(batch.id):
-        batch.limit(group.name, GroupLimits(group.max_failures, group.max_parallel))
+        batch.set_group_limits(group.name, GroupLimits(group.max_failures, group.max_parallel))
     rows = ledger.steps.of_batch(batch.id)[len(batch.steps) :]
     steps = [_load_step(ledger, batch, step, state.nodes) for step in rows]
     for step in steps:
         for edge in ledger.steps.edges(step.id):
-            step.depend(edge)
+            step.add_dependency(edge)
     state.admit(batch, steps)
     earlier_batches = ledger.batches.earlier(batch.id) if is_new else []
     batch.after |= {earlier.id: False for earlier in earlier_batches}
@@ -105,29 +106,30 @@ def load_batch(ledger: LedgerReader, state: State, row: BatchRow) -> tuple[Batch
 
 
 def _load_step(ledger: LedgerReader, batch: Batch, row: StepRow, nodes: Mapping[str, Node]) -> Step:
-    settings = row.settings()
+    stored = ledger.specs.step(row.id)
+    spec, constraints = stored.spec, constraints_of_step(stored.spec, stored.context)
+    facts = StepFacts(spec.always, spec.workdir, spec.has_file_checks, constraints)
     counts = {state: row.count(state) for state in JobState}
-    step = Step(row.id, batch, row.name, row.total, settings, counts, cached=row.cached)
-    step.paused, step.cancelled = row.paused, row.stopped
-    stored = ledger.specs.step(step.id)
-    step.always, step.is_unexpanded = stored.spec.always, stored.spec.is_unexpanded
-    step.has_file_checks = stored.spec.has_files or stored.spec.late is not None
-    step.has_own_workdir = stored.context.has_own_workdir(stored.spec)
-    step.fixed_constraints = constraints_of_step(stored.spec, stored.context)
+    progress = StepProgress(
+        row.total, counts, row.cached, row.paused, row.stopped, spec.is_unexpanded
+    )
+    step = Step(row.id, batch, row.name, facts, row.settings(), progress)
 
     def note(state: JobState, positions: range) -> None:
-        if state is not JobState.SUCCEEDED:
-            (step.unfinished_at if state in UNFINISHED else step.unsuccessful_at).add(positions)
+        if state in UNFINISHED:
+            step.derived.unfinished_at.add(positions)
+        elif state in UNSUCCESSFUL:
+            step.derived.unsuccessful_at.add(positions)
 
     saved = defaultdict(list)
-    for span in ledger.jobs.spans(step.id, range(step.total)):
+    for span in ledger.jobs.spans(step.id, range(step.saved.total)):
         saved[span.status].append(range(span.start, span.stop))
         note(span.state, range(span.start, span.stop))
-    step.spans.update({status: SavedIntervals(spans) for status, spans in saved.items()})
+    step.saved.spans.update({status: SavedIntervals(spans) for status, spans in saved.items()})
     for state in (each for each in UNSUCCESSFUL if counts[each]):
         for run in runs_of(ledger.jobs.positions_in_state(step.id, state)):
             note(state, run)
-    for job_row in _job_rows(ledger, step, range(step.total), UNFINISHED):
+    for job_row in _job_rows(ledger, step, range(step.saved.total), UNFINISHED):
         step.jobs[job_row.position] = job = _job_from(step, job_row)
         note(job.status.state, range(job.position, job.position + 1))
         if current := job_row.current_attempt:
@@ -137,7 +139,7 @@ def _load_step(ledger: LedgerReader, batch: Batch, row: StepRow, nodes: Mapping[
             job.attempt = _attempt_from(job, attempt, nodes[attempt.node])
     if row.publishing:
         for position in ledger.publishing.unpublished_positions(step.id):
-            step.unpublished_at.add(range(position, position + 1))
+            step.saved.unpublished_at.add(range(position, position + 1))
     batch.add(step)
     return step
 
@@ -165,7 +167,7 @@ def _job_rows(
     ledger: LedgerReader, step: Step, positions: range, states: Sequence[JobState]
 ) -> Iterator[JobRow]:
     for state in states:
-        if step.counts[state]:
+        if step.saved.counts[state]:
             yield from ledger.jobs.in_state(step.id, positions, state, limit=len(positions))
 
 
@@ -177,7 +179,7 @@ def _job_from(step: Step, row: JobRow) -> Job:
         attempts_made=row.attempts,
         failures=row.failures,
         losses=row.losses,
-        is_moved=row.moved,
+        needs_on_demand_node=row.moved,
         memory_bytes=row.memory_bytes,
     )
 

@@ -1,6 +1,6 @@
 """Write the core's changes into the open transaction."""
 
-from surefoot.core.model.jobs import Batch
+from surefoot.core.model.entities import Batch
 from surefoot.core.model.state import State
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import resolve

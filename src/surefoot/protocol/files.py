@@ -107,7 +107,7 @@ class InputsPage(msgspec.Struct):
 class Sharing(msgspec.Struct):
     """What a submission must know about the nodes, to decide what to upload and who publishes."""
 
-    is_foreign: bool
+    is_remote_submitter: bool = msgspec.field(name="is_foreign")
     has_remote_nodes: bool
     """True also if remote nodes could join later, because the server listens on the network."""
     all_share_project: bool
@@ -115,7 +115,7 @@ class Sharing(msgspec.Struct):
     some_share_destination: bool
 
 
-class Progress(msgspec.Struct):
+class UploadProgress(msgspec.Struct):
     """The progress of an upload."""
 
     is_held: bool

@@ -30,7 +30,7 @@ _Count = Annotated[int, Meta(ge=0, le=1 << 53)]
 _Seconds = Annotated[float, Meta(ge=0, le=1e11)]
 
 
-class _Message(msgspec.Struct, array_like=True, gc=False):
+class _LinkMessage(msgspec.Struct, array_like=True, gc=False):
     """The base of all link messages.
 
     For compatibility between releases, a tag never changes, and new fields go at the end and have
@@ -54,7 +54,7 @@ class Traits(msgspec.Struct, frozen=True):
     """True if the keeper was started by an earlier version and kept running through an upgrade."""
 
 
-class Hello(_Message, tag="Hello"):
+class Hello(_LinkMessage, tag="Hello"):
     """The agent's first message on every link, which describes its node."""
 
     node: Name
@@ -75,14 +75,14 @@ class Hello(_Message, tag="Hello"):
             )
 
 
-class Started(_Message, tag="Started"):
+class Started(_LinkMessage, tag="Started"):
     """Reports that an attempt has started."""
 
     attempt: int
     at: _Seconds
 
 
-class Output(_Message, tag="Output"):
+class Output(_LinkMessage, tag="Output"):
     """A chunk of an attempt's stdout or stderr."""
 
     attempt: int
@@ -91,7 +91,7 @@ class Output(_Message, tag="Output"):
     data: bytes
 
 
-class Ended(_Message, tag="Ended"):
+class Ended(_LinkMessage, tag="Ended"):
     """Reports how an attempt ended.
 
     It is sent only once all of the attempt's processes are gone.
@@ -114,33 +114,33 @@ class Ended(_Message, tag="Ended"):
     """Some of the paths that the attempt's batch has left in the node's scratch directory."""
 
 
-class Traced(_Message, tag="Traced"):
+class Traced(_LinkMessage, tag="Traced"):
     """All of an attempt's CPU and memory samples so far, in the keeper's packed format."""
 
     attempt: int
     trace: Annotated[bytes, Meta(max_length=256)]
 
 
-class Released(_Message, tag="Released"):
+class Released(_LinkMessage, tag="Released"):
     """Reports that an attempt never ran and never will."""
 
     attempt: int
 
 
-class AttemptInventory(_Message, tag="Holding"):
+class AttemptInventory(_LinkMessage, tag="Holding"):
     """Lists every attempt that the node holds at this point in the stream.
 
-    It answers the `Welcome` that has the same token.
+    It answers the `Welcome` that has the same `connection_id`.
     """
 
-    token: int
+    connection_id: int
     attempts: list[int]
 
 
 Event = Started | Output | Traced | Ended | Released | AttemptInventory
 
 
-class Report(_Message, tag="Report"):
+class Report(_LinkMessage, tag="Report"):
     """The events between two positions in the node's spool."""
 
     start: _Count
@@ -148,7 +148,7 @@ class Report(_Message, tag="Report"):
     events: list[Event]
 
 
-class Finished(_Message, tag="Finished"):
+class Finished(_LinkMessage, tag="Finished"):
     """Reports the end of an attempt that declares files, once its outputs are synced in the store.
 
     Storing can take a long time, so this message is not part of the numbered stream. The agent
@@ -163,13 +163,13 @@ class Finished(_Message, tag="Finished"):
     """The `after` value of the last `StoreAgain` for this attempt."""
 
 
-class Storing(_Message, tag="Storing"):
+class Storing(_LinkMessage, tag="Storing"):
     """Reports that an attempt's slot is free, although its outputs are still being stored."""
 
     attempt: int
 
 
-class Saved(_Message, tag="Saved"):
+class Saved(_LinkMessage, tag="Saved"):
     """Reports that a running attempt's checkpoint is in the store.
 
     The agent repeats this message until a `CheckpointAck` answers it.
@@ -180,30 +180,30 @@ class Saved(_Message, tag="Saved"):
     files: list[File]
 
 
-class LookupResult(_Message, tag="Found"):
+class LookupResult(_LinkMessage, tag="Found"):
     """The answer to a `Find` or a `SnapshotOutputs`."""
 
-    question: int
+    lookup_id: int
     files: list[File] = []
     error: str | None = None
 
 
-class Cached(_Message, tag="Cached"):
+class Cached(_LinkMessage, tag="Cached"):
     """Lists the large objects that were added to the node's cache, or dropped from it."""
 
     added: list[str]
     dropped: list[str]
 
 
-class Beat(_Message, tag="Beat"):
+class Beat(_LinkMessage, tag="Beat"):
     """A heartbeat. It says only that the agent is alive, and depends on no job, metric or disk."""
 
 
-class Leaving(_Message, tag="Leaving"):
+class Leaving(_LinkMessage, tag="Leaving"):
     """Reports that the agent has been told to stop, and takes no more work."""
 
 
-class StagingAborted(_Message, tag="Unstaged"):
+class StagingAborted(_LinkMessage, tag="Unstaged"):
     """Reports that an attempt never reached the keeper.
 
     Either the attempt was stopped, or the listed inputs are damaged.
@@ -213,7 +213,7 @@ class StagingAborted(_Message, tag="Unstaged"):
     damaged: list[File] = []
 
 
-class NoRoom(_Message, tag="NoRoom"):
+class NoRoom(_LinkMessage, tag="NoRoom"):
     """Hands back an attempt whose inputs do not fit on the node's disk.
 
     The attempt never reached the keeper.
@@ -224,13 +224,13 @@ class NoRoom(_Message, tag="NoRoom"):
     free_bytes: _Count
 
 
-class FreeSpace(_Message, tag="FreeSpace"):
+class FreeSpace(_LinkMessage, tag="FreeSpace"):
     """Reports the node's free space for inputs. It is sent only after a `NoRoom` on this link."""
 
     free_bytes: _Count
 
 
-class Outcome(msgspec.Struct, array_like=True, gc=False):
+class PublicationResult(msgspec.Struct, array_like=True, gc=False):
     """The result of one publication. It may be left out if there is nothing to report."""
 
     id: int
@@ -243,14 +243,14 @@ class Outcome(msgspec.Struct, array_like=True, gc=False):
     """In a bucket, the ETag of each object that now holds an output, by its path."""
 
 
-class Published(_Message, tag="Published"):
+class Published(_LinkMessage, tag="Published"):
     """The answer to a whole `PublishOrder`."""
 
-    outcomes: list[Outcome]
+    outcomes: list[PublicationResult]
     batch: int
 
 
-class Impaired(_Message, tag="Impaired"):
+class Impaired(_LinkMessage, tag="Impaired"):
     """Reports why the node is starting fewer jobs than it has room for.
 
     `cause` is None once the problem is over.
@@ -259,7 +259,7 @@ class Impaired(_Message, tag="Impaired"):
     cause: str | None
 
 
-class Health(_Message, tag="Health"):
+class Health(_LinkMessage, tag="Health"):
     """Reports what is wrong with a pool's node. It is sent again on every new link.
 
     `reason` is None once the node is healthy again.
@@ -270,7 +270,7 @@ class Health(_Message, tag="Health"):
     output: bytes = b""
 
 
-class KeeperExited(_Message, tag="Gone"):
+class KeeperExited(_LinkMessage, tag="Gone"):
     """Reports that the keeper has ended, its processes are dead, and its whole spool was sent."""
 
     reason: Reason
@@ -279,17 +279,17 @@ class KeeperExited(_Message, tag="Gone"):
     """True if the spool is complete, so an attempt with no reported start never ran."""
 
 
-class Welcome(_Message, tag="Welcome"):
+class Welcome(_LinkMessage, tag="Welcome"):
     """The server's answer to `Hello`, with the spool position from which to resume reports."""
 
     position: int
-    token: int
+    connection_id: int
     epoch: int = 0
     beat_seconds: float = 0.0
     """The time between the agent's heartbeats. 0 means that it sends none."""
 
 
-class StepDefinition(_Message, tag="Plan"):
+class StepDefinition(_LinkMessage, tag="Plan"):
     """What all the jobs of a step have in common.
 
     It is sent before the step's first job, and again whenever it changes.
@@ -320,7 +320,7 @@ class JobFiles(msgspec.Struct, array_like=True, gc=False):
     """Optional inputs with absolute paths that did not exist when the cache key was computed."""
 
 
-class Start(_Message, tag="Start"):
+class Start(_LinkMessage, tag="Start"):
     """An order to run an attempt."""
 
     attempt: int
@@ -338,7 +338,7 @@ class Start(_Message, tag="Start"):
     """
 
 
-class Stop(_Message, tag="Stop"):
+class Stop(_LinkMessage, tag="Stop"):
     """An order to stop an attempt or to hand it back.
 
     An attempt that has not started is released. An attempt that has started is killed, unless
@@ -349,13 +349,13 @@ class Stop(_Message, tag="Stop"):
     reason: Reason | None
 
 
-class FinishedAck(_Message, tag="Discard"):
+class FinishedAck(_LinkMessage, tag="Discard"):
     """Confirms that the ledger has recorded this attempt's `Finished`."""
 
     attempt: int
 
 
-class StoreAgain(_Message, tag="StoreAgain"):
+class StoreAgain(_LinkMessage, tag="StoreAgain"):
     """An order to store an attempt's outputs again, which is sent instead of a `FinishedAck`.
 
     `gc` may have deleted an output just as it was being stored.
@@ -365,14 +365,14 @@ class StoreAgain(_Message, tag="StoreAgain"):
     after: int
 
 
-class Sweep(_Message, tag="Sweep"):
+class Sweep(_LinkMessage, tag="Sweep"):
     """An order to remove the directories left by attempts and batches with ids below these."""
 
     attempt: int
     batch: int
 
 
-class CheckpointAck(_Message, tag="Noted"):
+class CheckpointAck(_LinkMessage, tag="Noted"):
     """The answer to a `Saved`, which says whether the checkpoint was accepted."""
 
     attempt: int
@@ -380,20 +380,21 @@ class CheckpointAck(_Message, tag="Noted"):
     is_accepted: bool
 
 
-class Find(_Message, tag="Find"):
+class Find(_LinkMessage, tag="Find"):
     """An order to look up the current contents of a URL, an absolute path or an image."""
 
-    question: int
+    lookup_id: int
     target: str
     is_image: bool
     variables: dict[str, str]
-    is_foreign: bool
+    adds_node_credentials: bool
+    """True if `variables` add to the node's own credentials, as they do for a remote submitter."""
 
 
-class SnapshotOutputs(_Message, tag="Peek"):
+class SnapshotOutputs(_LinkMessage, tag="Peek"):
     """An order to store the outputs that a running or failed attempt has written so far."""
 
-    question: int
+    lookup_id: int
     attempt: int
     outputs: list[OutputPath]
 
@@ -424,7 +425,7 @@ class Publication(msgspec.Struct, array_like=True, gc=False):
         return self.dropped.get(file.digest, False)
 
 
-class PublishOrder(_Message, tag="Publish"):
+class PublishOrder(_LinkMessage, tag="Publish"):
     """An order to publish some of a batch's outputs. It is safe to repeat.
 
     A batch has only one unanswered order at a time, so the result that was committed last wins.
@@ -434,16 +435,17 @@ class PublishOrder(_Message, tag="Publish"):
     batch: int
     variables: dict[str, str] = {}
     """The submitter's credentials, if the outputs go to a bucket."""
-    is_foreign: bool = False
+    adds_node_credentials: bool = False
+    """True if `variables` add to the node's own credentials, as they do for a remote submitter."""
 
 
-class Forget(_Message, tag="Forget"):
+class Forget(_LinkMessage, tag="Forget"):
     """Tells the agent that a step has ended, so it can drop the `StepDefinition`."""
 
     step: int
 
 
-class Close(_Message, tag="Close"):
+class Close(_LinkMessage, tag="Close"):
     """Tells the keeper that it may exit, because the node has no attempts and will get none."""
 
 
@@ -463,7 +465,7 @@ Order = (
 )
 
 
-class Orders(_Message, tag="Orders"):
+class Orders(_LinkMessage, tag="Orders"):
     """The orders that follow one commit. They also acknowledge the reports up to `position`."""
 
     position: int
@@ -471,7 +473,7 @@ class Orders(_Message, tag="Orders"):
     epoch: int = 0
 
 
-class NodeRemoved(_Message, tag="Farewell"):
+class NodeRemoved(_LinkMessage, tag="Farewell"):
     """Tells the agent that its node has ended in the ledger, so later messages will be ignored."""
 
     epoch: int = 0

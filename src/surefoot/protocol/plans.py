@@ -2,6 +2,7 @@
 
 The definition has only the fields that agents use, and leaves out any field that has its default
 value. So a new step key never reaches an older agent unless it is listed here and a step sets it.
+Of a step's `workdir`, an agent can tell only whether it `is_own`.
 """
 
 from surefoot.protocol.link import StepDefinition

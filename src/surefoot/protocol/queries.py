@@ -14,39 +14,39 @@ _Wait = Annotated[float, Meta(ge=0, le=60)]
 _Number = Annotated[int, Meta(ge=0, le=1 << 53)]
 
 
-class _Query(msgspec.Struct, forbid_unknown_fields=True):
+class _StrictQuery(msgspec.Struct, forbid_unknown_fields=True):
     pass
 
 
-class AddressQuery(_Query):
+class AddressQuery(_StrictQuery):
     """The query of a request that applies to the jobs at an address."""
 
     where: str = "[]"
     """A JSON list of conditions that narrow an address, like "i=1-5"."""
 
 
-class ListQuery(_Query):
+class ListQuery(_StrictQuery):
     """The query for a list, with a limit on its length."""
 
     limit: _Number = 20
     all: bool = False
 
 
-class FileQuery(_Query):
+class FileQuery(_StrictQuery):
     """The query that names a file."""
 
     path: str = '""'
     """The path, encoded as JSON so that bytes that are not UTF-8 are kept."""
 
 
-class SharingQuery(_Query):
+class SharingQuery(_StrictQuery):
     """The query that asks whether the nodes share a submission's directories."""
 
     paths: str = "[]"
     """A JSON list of two paths: the project directory and the destination of its outputs."""
 
 
-class ObjectQuery(_Query):
+class ObjectQuery(_StrictQuery):
     """The query for uploading or downloading an object."""
 
     offset: _Number = 0

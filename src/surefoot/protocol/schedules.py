@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-Overlap = Literal["skip", "queue", "replace", "allow"]
-Missed = Literal["once", "skip", "all"]
-Outcome = Literal["submitted", "waiting", "overlapped", "missed", "refused"]
+OverlapPolicy = Literal["skip", "queue", "replace", "allow"]
+MissedPolicy = Literal["once", "skip", "all"]
+ScheduleOutcome = Literal["submitted", "waiting", "overlapped", "missed", "refused"]
 
 
 class Recurrence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -15,11 +15,11 @@ class Recurrence(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     cron: Annotated[str, Meta(max_length=200)] = ""
     zone: Annotated[str, Meta(max_length=64)] = "UTC"
-    overlap: Overlap = "skip"
-    missed: Missed = "once"
+    overlap: OverlapPolicy = "skip"
+    missed: MissedPolicy = "once"
 
 
-class Progress(msgspec.Struct):
+class ScheduleProgress(msgspec.Struct):
     """When a schedule is next due, and what happened when it was last due."""
 
     next_at: float | None
@@ -27,7 +27,7 @@ class Progress(msgspec.Struct):
     last_batch: int | None = None
     last_submitted_at: float | None = None
     last_due_at: float | None = None
-    last_outcome: Outcome | None = None
+    last_outcome: ScheduleOutcome | None = None
     last_message: str | None = None
 
 
@@ -38,4 +38,4 @@ class ScheduleView(msgspec.Struct):
     name: str
     owner: str
     rule: Recurrence
-    progress: Progress
+    progress: ScheduleProgress

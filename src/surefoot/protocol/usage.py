@@ -11,7 +11,7 @@ from surefoot.spec.money import MAX_PRICE_MILLIONTHS
 GROUPINGS = ("day", "project", "user", "batch", "step", "pool")
 
 
-class Kind(StrEnum):
+class UsageKind(StrEnum):
     """What resources were spent on: attempts, by their outcome, or nodes that ran nothing."""
 
     SUCCEEDED = "succeeded"
@@ -53,7 +53,7 @@ class UsageRow(Amounts, kw_only=True):
     A field is null if the report is not grouped by it, or if it does not apply to the row.
     """
 
-    kind: Kind
+    kind: UsageKind
     day: str | None = None
     project: str | None = None
     user: str | None = None

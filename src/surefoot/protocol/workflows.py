@@ -17,7 +17,7 @@ class Registration(msgspec.Struct, forbid_unknown_fields=True):
     umask: Annotated[int, Meta(ge=0, le=0o777)]
 
 
-class Field(msgspec.Struct, kw_only=True):
+class FormField(msgspec.Struct, kw_only=True):
     """One parameter of a workflow, as a field of its form."""
 
     name: str
@@ -38,7 +38,7 @@ class WorkflowView(msgspec.Struct, kw_only=True):
     registered_by: str
     registered_at: float
     may_run: bool
-    params: list[Field] = []
+    params: list[FormField] = []
     """Included only when a single workflow is requested."""
 
 

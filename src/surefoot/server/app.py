@@ -150,7 +150,7 @@ class Server:
     def _has_node(self) -> bool:
         nodes = self._view.state.nodes.values()
         is_linked = any(
-            node.traits.is_local and (node.takes_work or node.draining) for node in nodes
+            node.traits.is_local and (node.accepts_jobs or node.saved.draining) for node in nodes
         )
         return is_linked or self._status_service.trouble() is not None
 
@@ -206,14 +206,14 @@ class Server:
 
         def close(tx: Transaction) -> None:
             for node in tx.state.nodes.values():
-                node.closing |= node.traits.is_local
+                node.derived.closing |= node.traits.is_local
 
         self._local.replacing = False
         self._commits.post(close)
         own = [
             node
             for node in self._view.state.nodes.values()
-            if node.traits.is_local and node.connection_id
+            if node.traits.is_local and node.contact.connection_id
         ]
         if own and not any(node.attempts for node in own):
             await asyncio.wait([local], timeout=_NODE_WAIT_SECONDS)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from surefoot.protocol.states import Role
+from surefoot.spec.modes import SubmitterMode
 
 ENROLLED = "enrolled"
 """Used in place of a role for a node that authenticates with its own credential."""
@@ -24,6 +25,10 @@ class Caller(NamedTuple):
     @property
     def is_local(self) -> bool:
         return self.token is None
+
+    @property
+    def submitter(self) -> SubmitterMode:
+        return SubmitterMode.LOCAL if self.is_local else SubmitterMode.REMOTE
 
 
 OWNER = Caller(Role.ADMIN, user="(owner)")

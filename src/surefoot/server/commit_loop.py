@@ -12,11 +12,11 @@ from contextlib import closing, suppress
 from math import inf
 from typing import Protocol
 
-from surefoot.core.jobs import timers
-from surefoot.core.model.state import Effects, State
+from surefoot.core.model.changes import Effects
+from surefoot.core.model.state import State
 from surefoot.core.nodes import lifecycle, upgrades
 from surefoot.core.pools import autoscaler
-from surefoot.core.scheduling import placement
+from surefoot.core.scheduling import placement, timers
 from surefoot.errors import BadInput, Forbidden, SurefootError, Unavailable
 from surefoot.ledger.connection import Ledger
 from surefoot.ledger.errors import Corrupt, Deposed, Disconnected
@@ -57,7 +57,7 @@ class Clock(Protocol):
 
 def run_scheduler(tx: Transaction, clock: Clock) -> None:
     """Make all the decisions that follow from a round's events."""
-    lifecycle.judge_silence(tx.state)
+    lifecycle.mark_silent_nodes(tx.state)
     results.refund(tx)
     cache_lookup.advance(tx, clock.monotonic)
     upgrades.retire_old_keepers(tx.state)

@@ -12,7 +12,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from surefoot.core.model.state import Effects, State
+from surefoot.core.model.changes import Effects
+from surefoot.core.model.state import State
 from surefoot.protocol.states import UNFINISHED, PoolState
 from surefoot.server.http.bodies import as_json
 from surefoot.server.http.endpoint import ADMINS, Endpoint
@@ -89,9 +90,11 @@ class Monitor:
         jobs: Counter[tuple[str, ...]] = Counter()
         for batch in state.batches.values():
             for step in batch.steps:
-                jobs.update({(batch.account.project.name, s): step.counts[s] for s in UNFINISHED})
+                jobs.update(
+                    {(batch.account.project.name, s): step.saved.counts[s] for s in UNFINISHED}
+                )
         nodes, capacity = state.nodes.values(), Counter[tuple[str, ...]]()
-        for node in (each for each in nodes if each.takes_work):
+        for node in (each for each in nodes if each.accepts_jobs):
             capacity[node.pool,] += node.capacity.millicpus
         held = {
             (p.name, pool): n / 1000
@@ -135,7 +138,9 @@ class Monitor:
             "project",
             {(n,): s / 1e6 for n, s, _ in budgeted},
         )
-        stuck = {(p.name,): float(bool(p.trouble) or p.state is PoolState.PAUSED) for p in pools}
+        stuck = {
+            (p.name,): float(bool(p.engine_error) or p.state is PoolState.PAUSED) for p in pools
+        }
         yield "pool_stuck", "1 if the pool is paused, or cannot use its engine.", "pool", stuck
         yield (
             "failed_commits_total",

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from surefoot.core.jobs import timers
+from surefoot.core.scheduling import timers
 from surefoot.server.http.endpoint import refuse_request
 from surefoot.server.read_view import ReadView
 

@@ -23,6 +23,7 @@ from surefoot.spec.files import (
     list_names,
 )
 from surefoot.spec.items import Items, RowReader, Source, names_of
+from surefoot.spec.modes import PublisherMode, SubmitterMode, WorkdirMode
 from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.settings import GroupLimits, Settings, check_settings
 from surefoot.spec.text import counted, printable, quoted, to_bytes
@@ -74,6 +75,7 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     always: bool = False
     image: str | None = None
     checkpoint: str | None = None
+    # The next three flags are the stored form of `workdir` and `opens_paths_or_urls`. Read those.
     is_staged: bool = False
     """The step needs its own directory, because its node's project directory would lack inputs."""
     needs_project: bool = False
@@ -98,6 +100,22 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     @property
     def has_key(self) -> bool:
         return bool(self.outputs or self.checkpoint)
+
+    @property
+    def has_file_checks(self) -> bool:
+        """Whether a job's files or the step's dynamic glob must be looked up before it runs."""
+        return self.has_files or self.late is not None
+
+    @property
+    def workdir(self) -> WorkdirMode:
+        if self.has_key or self.is_staged or self.task_images:
+            return WorkdirMode.OWN_NEAR_PROJECT if self.needs_project else WorkdirMode.OWN
+        return WorkdirMode.PROJECT if self.needs_project else WorkdirMode.PROJECT_OR_SCRATCH
+
+    @property
+    def opens_paths_or_urls(self) -> bool:
+        """Whether a node must open an input, a directory or an image that the submitter named."""
+        return bool(self.reads_outside or self.needs_project or self.image or self.task_images)
 
     @property
     def is_unexpanded(self) -> bool:
@@ -181,8 +199,9 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     publish: Publish = Publish()
     use_cache: bool = True
     is_foreign: bool = False
-    """The batch came over the network, so it has only the variables that its steps name."""
+    """The stored form of `submitter`."""
     client_publishes: bool = False
+    """The stored form of `publisher`."""
     document: Document | None = None
     marked: tuple[str, ...] = ()
     """The top-level names in the project directory that hold both outputs and the user's inputs.
@@ -190,6 +209,14 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     Outputs that are published under these names are marked, so that a later run can tell them from
     the user's files.
     """
+
+    @property
+    def submitter(self) -> SubmitterMode:
+        return SubmitterMode.REMOTE if self.is_foreign else SubmitterMode.LOCAL
+
+    @property
+    def publisher(self) -> PublisherMode:
+        return PublisherMode.CLIENT if self.client_publishes else PublisherMode.NODE
 
     @property
     def destination(self) -> str:
@@ -205,10 +232,6 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return is_in_project_directory and any(
             path.partition("/")[0] in self.marked for path in outputs
         )
-
-    def has_own_workdir(self, step: StepSpec) -> bool:
-        """Say whether each attempt of a step gets its own working directory."""
-        return bool(step.has_key or step.is_staged or step.task_images)
 
 
 class BatchSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, ClassVar, NamedTuple
 
-from surefoot.protocol.link import Outcome, Publication
+from surefoot.protocol.link import Publication, PublicationResult
 from surefoot.spec.files import File
 
 PathOf = Callable[[File], bytes]
@@ -61,7 +61,7 @@ class Storage(ABC):
         publications: Sequence[Publication],
         path_of: PathOf,
         can_restore: Callable[[str], bool],
-    ) -> list[Outcome]:
+    ) -> list[PublicationResult]:
         """Publish jobs' outputs, and destroy no file unless `can_restore` accepts its digest.
 
         A publication that fails has the error in its outcome, so that the others can go on.

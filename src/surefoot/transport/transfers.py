@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from surefoot.errors import BadInput, NotFound
 from surefoot.protocol import codec
-from surefoot.protocol.files import Progress
+from surefoot.protocol.files import UploadProgress
 from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.text import quoted
 from surefoot.storage.local.digests import BLOCK_BYTES
@@ -84,7 +84,11 @@ class Transfers:
         has_started_again = False
         while True:
             progress = self._connection.get(
-                f"/v1/uploads/{digest}", Progress, _TIMEOUT_SECONDS, attempt=attempt, size=size
+                f"/v1/uploads/{digest}",
+                UploadProgress,
+                _TIMEOUT_SECONDS,
+                attempt=attempt,
+                size=size,
             )
             offset = min(progress.offset, size)
             if tries and progress.is_held and not offset:

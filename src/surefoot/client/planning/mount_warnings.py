@@ -22,7 +22,7 @@ def allow_links(planned: PlannedStep) -> list[str]:
     copies the input.
     """
     spec = planned.spec
-    if not (spec.has_key or spec.is_staged) or spec.image:
+    if not spec.workdir.is_own or spec.image:
         return []
     large = next(_large_inputs(planned), None)
     absolute = next(_writable_absolute_inputs(planned), None)

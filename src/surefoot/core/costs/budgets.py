@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from surefoot.core.costs import metering
-from surefoot.core.costs.metering import Heading, MeteredRun, Totals
-from surefoot.core.model.jobs import Attempt
+from surefoot.core.costs.metering import MeteredRun
+from surefoot.core.model.entities import Attempt
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Project
-from surefoot.protocol.usage import Amounts, Kind, Price
+from surefoot.core.model.usage import UsageKey, UsageTotals
+from surefoot.protocol.usage import Amounts, Price, UsageKind
 from surefoot.spec.money import day_of, first_day_of, format_money
 
 _PERIODS = {"day": "for today", "week": "for this week", "month": "for this month"}
@@ -31,22 +32,22 @@ def _cost(state: State, attempt: Attempt, seconds: float) -> int:
     )
 
 
-def _heading(attempt: Attempt, kind: Kind, day: int) -> Heading:
+def _usage_key(attempt: Attempt, kind: UsageKind, day: int) -> UsageKey:
     step, pool = attempt.job.step, attempt.node.pool
     account = step.batch.account
-    return Heading(step.batch.id, step.name, account.project.name, account.user, pool, kind, day)
+    return UsageKey(step.batch.id, step.name, account.project.name, account.user, pool, kind, day)
 
 
-def _charge(state: State, attempt: Attempt, kind: Kind, run: MeteredRun, sign: int) -> None:
+def _charge(state: State, attempt: Attempt, kind: UsageKind, run: MeteredRun, sign: int) -> None:
     project = attempt.job.step.batch.account.project
     for day, amounts in metering.days_of_run(run):
-        state.changes.usage[_heading(attempt, kind, day)].add(amounts, sign)
+        state.changes.usage[_usage_key(attempt, kind, day)].add(amounts, sign)
         if project.budget:
             project.spent_on[day] += sign * amounts.cost_millionths
     if project.budget:
         project.accruing = max(0, project.accruing - attempt.accrued)
         attempt.accrued = 0
-        _judge(state, project, is_news=True)
+        _update_budget_state(state, project, records_changes=True)
 
 
 def on_ended(state: State, attempt: Attempt) -> None:
@@ -61,11 +62,11 @@ def on_revived(state: State, attempt: Attempt) -> None:
     """Undo the charge for an attempt that was recorded as lost, because its node has returned."""
     assert attempt.ended_at is not None
     run = MeteredRun(attempt.started_at, attempt.ended_at, attempt.demand, attempt.cost)
-    _charge(state, attempt, Kind.LOST, run, -1)
+    _charge(state, attempt, UsageKind.LOST, run, -1)
     attempt.ended_at = None
 
 
-def _running(state: State, is_budgeted: bool) -> Iterator[tuple[Attempt, Heading, Amounts]]:
+def _running(state: State, is_budgeted: bool) -> Iterator[tuple[Attempt, UsageKey, Amounts]]:
     for node in state.nodes.values():
         for attempt in node.attempts.values():
             is_wanted = not is_budgeted or attempt.job.step.batch.account.project.budget
@@ -74,17 +75,17 @@ def _running(state: State, is_budgeted: bool) -> Iterator[tuple[Attempt, Heading
                 cost = _cost(state, attempt, state.wall - start)
                 run = MeteredRun(start, state.wall, attempt.demand, cost)
                 for day, amounts in metering.days_of_run(run):
-                    yield attempt, _heading(attempt, Kind.RUNNING, day), amounts
+                    yield attempt, _usage_key(attempt, UsageKind.RUNNING, day), amounts
 
 
-def running_totals(state: State) -> Totals:
-    totals = Totals()
-    for _, heading, amounts in _running(state, is_budgeted=False):
-        totals[heading].add(amounts)
+def running_totals(state: State) -> UsageTotals:
+    totals = UsageTotals()
+    for _, key, amounts in _running(state, is_budgeted=False):
+        totals[key].add(amounts)
     return totals
 
 
-def review_budgets(state: State, is_news: bool = True) -> None:
+def review_budgets(state: State, records_changes: bool = True) -> None:
     """Check every budget, including what running jobs have cost so far.
 
     If only ended attempts counted, one long job could exceed a budget without anyone noticing.
@@ -95,23 +96,23 @@ def review_budgets(state: State, is_news: bool = True) -> None:
     }
     accrued: Counter[Attempt] = Counter()
     if firsts:
-        for attempt, heading, amounts in _running(state, is_budgeted=True):
-            accrued[attempt] += amounts.cost_millionths * (heading.day >= firsts[heading.project])
+        for attempt, key, amounts in _running(state, is_budgeted=True):
+            accrued[attempt] += amounts.cost_millionths * (key.day >= firsts[key.project])
     for name, first in firsts.items():
         state.projects[name].first_day, state.projects[name].accruing = first, 0
     for attempt, cost in accrued.items():
         attempt.accrued = cost
         attempt.job.step.batch.account.project.accruing += cost
     for name in firsts:
-        _judge(state, state.projects[name], is_news)
+        _update_budget_state(state, state.projects[name], records_changes)
 
 
-def _judge(state: State, project: Project, is_news: bool) -> None:
+def _update_budget_state(state: State, project: Project, records_changes: bool) -> None:
     budget, before, spent = project.budget, project.budget_state, project.spent
     assert budget
     is_near = 100 * spent >= budget.warn_percent * budget.millionths
     project.budget_state = "spent" if spent >= budget.millionths else "near" if is_near else "ok"
-    if is_news and project.budget_state != before:
+    if records_changes and project.budget_state != before:
         event, message = f"budget_{project.budget_state}", budget_in_words(project)
         state.effects.events.append(("project", project.name, event, message))
         for batch in state.batches.values():

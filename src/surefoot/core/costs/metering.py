@@ -3,47 +3,24 @@
 The results depend only on what is in the ledger, so a recount gives the same integers.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import msgspec
 
-from surefoot.core.model.nodes import Node
+from surefoot.core.model.entities import Node
+from surefoot.core.model.usage import UsageKey, UsageTotals
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Reason
-from surefoot.protocol.usage import Amounts, Kind, Price
+from surefoot.protocol.usage import Amounts, Price, UsageKind
 from surefoot.spec.money import DAY_SECONDS
 
 _DAY, _HOUR = DAY_SECONDS * 1000, 3_600_000
 # Run times are capped so that no sum can overflow in the ledger, whatever a node reports.
 _LONGEST = 400 * _DAY
 _KINDS = {
-    Reason.SUCCEEDED: Kind.SUCCEEDED,
-    **dict.fromkeys((Reason.NODE_LOST, Reason.INTERRUPTED, Reason.PREEMPTED), Kind.LOST),
+    Reason.SUCCEEDED: UsageKind.SUCCEEDED,
+    **dict.fromkeys((Reason.NODE_LOST, Reason.INTERRUPTED, Reason.PREEMPTED), UsageKind.LOST),
 }
-
-
-class Heading(NamedTuple):
-    """The key under which usage is added up.
-
-    After a batch is removed, its totals are kept under batch 0 with an empty step name.
-    """
-
-    batch: int
-    step: str
-    project: str
-    owner: str
-    pool: str
-    kind: Kind
-    day: int
-
-
-class Totals(defaultdict[Heading, Amounts]):
-    """Usage and cost, added up for each `Heading`."""
-
-    def __init__(self) -> None:
-        super().__init__(Amounts)
 
 
 class MeteredRun(msgspec.Struct, gc=False):
@@ -57,8 +34,8 @@ class MeteredRun(msgspec.Struct, gc=False):
     peak_memory_bytes: int | None = None
 
 
-def kind_of(reason: Reason) -> Kind:
-    return _KINDS.get(reason) or Kind.FAILED
+def kind_of(reason: Reason) -> UsageKind:
+    return _KINDS.get(reason) or UsageKind.FAILED
 
 
 def _days(start: int, stop: int) -> Iterator[tuple[int, int, int]]:
@@ -116,30 +93,31 @@ def days_of_run(run: MeteredRun) -> Iterator[tuple[int, Amounts]]:
     yield stop // _DAY, rest
 
 
-def add_node(totals: Totals, node: Node, prices: Sequence[Price], now: float) -> None:
+def add_node(totals: UsageTotals, node: Node, prices: Sequence[Price], now: float) -> None:
     """Add a node's usage and cost to `totals`.
 
     All of the node's time counts as idle here. `leave_only_idle` later subtracts what its attempts
     used.
     """
-    kind = Kind.IDLE if node.has_joined or node.ended_at is None else Kind.NEVER_STARTED
-    stop = round((now if node.ended_at is None else node.ended_at) * 1000)
-    start = stop if node.billed_since is None else min(stop, round(node.billed_since * 1000))
+    saved = node.saved
+    kind = UsageKind.IDLE if saved.has_joined or saved.ended_at is None else UsageKind.NEVER_STARTED
+    stop = round((now if saved.ended_at is None else saved.ended_at) * 1000)
+    start = stop if saved.billed_since is None else min(stop, round(saved.billed_since * 1000))
     for day, first, last in _days(start, stop):
         length, cost = last - first, (_whole_node(prices, first, last) + _HOUR // 2) // _HOUR
         cpu, gpu = node.capacity.millicpus * length // 1000, node.capacity.gpus * length
         amounts = Amounts(int(day == stop // _DAY), length, cpu, 0, gpu, cost)
-        totals[Heading(0, "", "", "", node.pool, kind, day)].add(amounts)
+        totals[UsageKey(0, "", "", "", node.pool, kind, day)].add(amounts)
 
 
-def leave_only_idle(totals: Totals) -> None:
+def leave_only_idle(totals: UsageTotals) -> None:
     """Subtract what attempts reserved from their pools' totals, which leaves the idle part.
 
     The clocks of the nodes and the server may differ, so a result is not allowed to go below zero.
     """
-    for heading, used in totals.items():
-        whole = Heading(0, "", "", "", heading.pool, Kind.IDLE, heading.day)
-        if heading.project and (idle := totals.get(whole)):
+    for key, used in totals.items():
+        whole = UsageKey(0, "", "", "", key.pool, UsageKind.IDLE, key.day)
+        if key.project and (idle := totals.get(whole)):
             idle.cpu_milliseconds = max(0, idle.cpu_milliseconds - used.cpu_milliseconds)
             idle.gpu_milliseconds = max(0, idle.gpu_milliseconds - used.gpu_milliseconds)
             idle.cost_millionths = max(0, idle.cost_millionths - used.cost_millionths)

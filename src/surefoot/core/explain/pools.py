@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import replace
 
 from surefoot.core.model.nodes import Constraints
-from surefoot.core.model.pools import Launch, Pool, Stage
+from surefoot.core.model.pools import LaunchRecord, LaunchStage, PoolRecord
 from surefoot.core.model.state import State
 from surefoot.core.pools import autoscaler
-from surefoot.core.pools.demand import Want
+from surefoot.core.pools.demand import SlotDemand
 from surefoot.protocol.pools import PlanView
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import PoolState, Reason
@@ -18,45 +18,45 @@ from surefoot.spec.units import format_seconds
 _SHOWN = 5
 
 
-def visible(state: State) -> list[Pool]:
+def visible(state: State) -> list[PoolRecord]:
     return [pool for _, pool in sorted(state.pools.items()) if not pool.is_gone]
 
 
-def states_in(pool: Pool) -> dict[str, int]:
+def states_in(pool: PoolRecord) -> dict[str, int]:
     nodes = (launch.node for launch in pool.launches.values())
     return dict(
-        Counter("stopping" if n.ended_at is not None else n.shown_state.value for n in nodes)
+        Counter("stopping" if n.saved.ended_at is not None else n.shown_state.value for n in nodes)
     )
 
 
-def starting_in_words(launch: Launch) -> str:
-    if launch.stage is Stage.CALLED_IN:
+def starting_in_words(launch: LaunchRecord) -> str:
+    if launch.stage is LaunchStage.CONTACTED:
         done = f"; the last step that ended was {launch.last_step}" if launch.last_step else ""
         return f"node {launch.node.id} is running its start-up steps{done}"
-    if launch.stage is Stage.RECORDED:
+    if launch.stage is LaunchStage.RECORDED:
         return f"node {launch.node.id} is about to be requested from the engine"
     said = f"; its engine says: {launch.detail}" if launch.detail else ""
     return f"node {launch.node.id} has not contacted the server yet{said}"
 
 
-def _paused_in_words(pool: Pool) -> str:
+def _paused_in_words(pool: PoolRecord) -> str:
     return f"is paused after {counted(pool.failures, 'failed start')}"
 
 
-def _evidence(pool: Pool) -> list[str]:
-    lines = [f"its engine says: {pool.trouble}"] if pool.trouble else []
+def _evidence(pool: PoolRecord) -> list[str]:
+    lines = [f"its engine says: {pool.engine_error}"] if pool.engine_error else []
     if pool.failures:
-        lines.append(f"the last node that failed was {pool.failed_node}: {pool.cause}")
+        lines.append(f"the last node that failed was {pool.failed_node}: {pool.last_failure}")
     lines += [starting_in_words(each) for each in pool.live() if each.is_starting][:_SHOWN]
-    ended = (id_ for id_, each in pool.launches.items() if each.node.ended_at is not None)
+    ended = (id_ for id_, each in pool.launches.items() if each.node.saved.ended_at is not None)
     stopping = "has ended, but counts towards the pool's max until the engine has stopped it"
     return lines + [f"node {id_} {stopping}" for id_ in ended][:_SHOWN]
 
 
-def why_pool(pool: Pool) -> Why:
+def why_pool(pool: PoolRecord) -> Why:
     name, evidence = pool.name, _evidence(pool)
     tally = ", ".join(f"{count:,} {state}" for state, count in states_in(pool).items())
-    if pool.trouble:
+    if pool.engine_error:
         hint = f"surefoot pool delete --force {name}" if pool.state is PoolState.DELETING else None
         message = f"pool {name} cannot use its engine, and keeps trying."
         return Why(Reason.ENGINE_ERROR, message, evidence, hint)
@@ -67,7 +67,7 @@ def why_pool(pool: Pool) -> Why:
         message = f"pool {name} will be deleted when its nodes have stopped. Its nodes: {tally}."
         return Why(Reason.DRAINING, message, evidence, f"surefoot pool delete --force {name}")
     hint = f"surefoot pool plan {name}"
-    if pool.is_wanted or any(each.is_starting for each in pool.live()):
+    if pool.needs_more_nodes or any(each.is_starting for each in pool.live()):
         message = f"pool {name} needs more nodes. Its nodes: {tally or 'none yet'}."
         return Why(_why_not_yet(pool).reason, message, evidence, hint)
     if tally:
@@ -78,7 +78,7 @@ def why_pool(pool: Pool) -> Why:
     return Why(Reason.NO_WORK, message, evidence, hint)
 
 
-def suiting(state: State, demand: Resources, constraints: Constraints) -> list[Pool]:
+def suitable_pools(state: State, demand: Resources, constraints: Constraints) -> list[PoolRecord]:
     pools = (pool for pool in visible(state) if pool.state is not PoolState.DELETING)
     return [
         pool for pool in pools if pool.spec.scale.max and pool.sample().suits(demand, constraints)
@@ -92,7 +92,7 @@ def why_no_node_yet(
 
     Return None if no pool could run the job.
     """
-    whys = [_why_not_yet(pool) for pool in suiting(state, demand, constraints)]
+    whys = [_why_not_yet(pool) for pool in suitable_pools(state, demand, constraints)]
     order = (Reason.NODES_STARTING, Reason.POOL_FULL, Reason.ENGINE_ERROR, Reason.POOL_PAUSED)
     why = min(whys, key=lambda each: order.index(each.reason), default=None)
     if why:
@@ -100,10 +100,10 @@ def why_no_node_yet(
     return why
 
 
-def _why_not_yet(pool: Pool) -> Why:
+def _why_not_yet(pool: PoolRecord) -> Why:
     name, most = pool.name, pool.spec.scale.max
     starting = sum(each.is_starting for each in pool.launches.values())
-    if pool.trouble:
+    if pool.engine_error:
         reason, cause = Reason.ENGINE_ERROR, f"pool {name} could run it, but cannot use its engine"
     elif starting:
         reason, cause = (
@@ -127,11 +127,15 @@ def _why_not_yet(pool: Pool) -> Why:
 
 def why_not_more(state: State, demand: Resources, constraints: Constraints) -> list[str]:
     """Explain why pools have not added more nodes for jobs that already have some."""
-    whys = (_why_not_yet(pool) for pool in suiting(state, demand, constraints) if pool.is_wanted)
+    whys = (
+        _why_not_yet(pool)
+        for pool in suitable_pools(state, demand, constraints)
+        if pool.needs_more_nodes
+    )
     return [f"{why.message}: see {why.hint}" for why in whys]
 
 
-def misfits(state: State, demand: Resources, constraints: Constraints) -> list[str]:
+def why_no_pool_fits(state: State, demand: Resources, constraints: Constraints) -> list[str]:
     pools, lines = [pool for pool in visible(state) if constraints.pool in (None, pool.name)], []
     if (
         constraints.pool
@@ -145,13 +149,13 @@ def misfits(state: State, demand: Resources, constraints: Constraints) -> list[s
             lines.append(f"pool {pool.name} is being deleted")
         elif not pool.spec.scale.max:
             lines.append(f"pool {pool.name} has a max of 0 nodes")
-        elif lack := sample.unmet_constraint(constraints):
-            lines.append(f"it needs {lack}, which rules out pool {pool.name}")
+        elif unmet := sample.unmet_constraint(constraints):
+            lines.append(f"it needs {unmet}, which rules out pool {pool.name}")
         elif not demand.fits_in(sample.capacity):
-            lines.append(f"it needs {demand}, and a node of pool {pool.name} has {pool.stated}")
+            lines.append(f"it needs {demand}, and a node of pool {pool.name} has {pool.node_size}")
         unmeasured = replace(pool)
-        unmeasured.forget_measures()
-        if pool.seen and unmeasured.sample().suits(demand, constraints):
+        unmeasured.forget_measurements()
+        if pool.measured and unmeasured.sample().suits(demand, constraints):
             lines.append(
                 f"this was measured on earlier nodes of pool {pool.name}. To measure a new node, "
                 f"run: surefoot pool resume {pool.name}"
@@ -164,19 +168,22 @@ def plan_views(state: State) -> list[PlanView]:
     return [_plan_view(state, pool, plans[pool]) for pool in visible(state)]
 
 
-def _plan_view(state: State, pool: Pool, plan: autoscaler.ScalingPlan) -> PlanView:
+def _plan_view(state: State, pool: PoolRecord, plan: autoscaler.ScalingPlan) -> PlanView:
     scale = pool.spec.scale
     actions = [f"launch {counted(plan.launch, 'node')}"] if plan.launch else []
     if plan.retire:
         actions.append(f"drain {counted(len(plan.retire), 'node')}")
     tally = ", ".join(f"{count:,} {name}" for name, count in states_in(pool).items()) or "none"
     evidence = [f"its nodes: {tally} (min is {scale.min}, and max is {scale.max})"]
-    evidence += [f"its engine says: {pool.trouble}"] if pool.trouble else []
+    if pool.engine_error:
+        evidence.append(f"its engine says: {pool.engine_error}")
     evidence += map(_want_in_words, plan.wants[:_SHOWN])
     if not plan.wants:
         evidence.append("no ready job fits this pool's nodes")
-    if plan.short_of:
-        evidence.append(f"it could use {counted(plan.short_of, 'more node')}, but {plan.held_by}")
+    if plan.shortfall:
+        evidence.append(
+            f"it could use {counted(plan.shortfall, 'more node')}, but {plan.limited_by}"
+        )
     elif plan.wants and not plan.launch:
         evidence.append("enough nodes are already running or starting, in this pool or in others")
     evidence += (f"node {each.node.id}: {cause}" for each, cause in plan.retire.items())
@@ -197,7 +204,7 @@ def _plan_view(state: State, pool: Pool, plan: autoscaler.ScalingPlan) -> PlanVi
     )
 
 
-def _want_in_words(want: Want) -> str:
+def _want_in_words(want: SlotDemand) -> str:
     length = f"about {format_seconds(want.seconds)}" if want.seconds else "an unknown time"
     return (
         f"{counted(want.jobs, 'ready job')} could fill {counted(max(1, round(want.slots)), 'slot')}"

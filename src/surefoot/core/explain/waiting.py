@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from surefoot.core.explain import pools
-from surefoot.core.explain.quotas import is_out_of_reach, why_held
-from surefoot.core.model.jobs import CHECKING, UPSTREAM, Attempt, BlockedReason, Job, Step
-from surefoot.core.model.nodes import Constraints, Node
+from surefoot.core.explain.quotas import can_never_start, why_blocked_by_quota
+from surefoot.core.jobs.constraints import constraints_of_job
+from surefoot.core.model.entities import Attempt, BlockedReason, Job, Node, Step
+from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
-from surefoot.core.scheduling.constraints import constraints_of_job
+from surefoot.core.model.statuses import CHECKING, UPSTREAM
 from surefoot.protocol.capabilities import FIRST_VERSION, NEEDED_FOR
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import JobState, NodeState, Reason
@@ -30,22 +31,25 @@ _NODES_SHOWN = _OBSTACLES_SHOWN = 5
 
 def obstacles(state: State, steps: list[Step], publishing: Why | None) -> list[Why]:
     """List the reasons for waiting that will not go away unless somebody acts."""
-    waiting = [step for step in steps if step.counts[JobState.READY]]
+    waiting = [step for step in steps if step.saved.counts[JobState.READY]]
     whys = [_why_queued(state, step, step.address) for step in waiting]
-    held = [w for s, w in zip(waiting, whys, strict=True) if is_out_of_reach(state, s)]
-    asking = (
-        why_asking(state, step, step.address)
+    never_starting = [w for s, w in zip(waiting, whys, strict=True) if can_never_start(state, s)]
+    lookups = (
+        why_looking_up(state, step, step.address)
         for step in steps[:_OBSTACLES_SHOWN]
-        if state.questions
+        if state.pending.lookups
     )
-    whys += filter(None, asking)
-    whys += [publishing] if publishing else []
-    return [why for why in whys if why.reason in _OBSTACLES or why in held][:_OBSTACLES_SHOWN]
+    whys += filter(None, lookups)
+    if publishing:
+        whys.append(publishing)
+    return [why for why in whys if why.reason in _OBSTACLES or why in never_starting][
+        :_OBSTACLES_SHOWN
+    ]
 
 
 def why_step(state: State, step: Step, subject: str) -> Why:
     """Explain a step by a job that is not running, or by a running job if all are running."""
-    if step.counts[JobState.READY] > 0 and not step.cancelled:
+    if step.saved.counts[JobState.READY] > 0 and not step.saved.cancelled:
         return _why_queued(state, step, subject)
     job = min(
         step.jobs.values(),
@@ -72,36 +76,41 @@ def why_publishing(subject: str, has_publisher: bool, needs: Sequence[str] = ())
 def why_job(state: State, step: Step, job: Job | None, subject: str) -> Why:
     if job and job.attempt:
         return _why_assigned(state, job.attempt, subject)
-    if job and job.status.reason is Reason.RETRY_DELAY and not step.paused:
+    if job and job.status.reason is Reason.RETRY_DELAY and not step.saved.paused:
         return Why(
             Reason.RETRY_DELAY,
             f"{subject} is waiting to be retried in {format_seconds(job.ready_at - state.now)}.",
             [f"it has used {job.failures} of {step.settings.retries} retries"],
             f"surefoot history {subject}",
         )
-    if job and (job.is_moved or job.input_bytes) and not step.paused:
+    if job and (job.needs_on_demand_node or job.input_bytes) and not step.saved.paused:
         constraints, demand = constraints_of_job(state, job), step.demand(job)
-        has_node = any(n.takes_work and n.suits(demand, constraints) for n in state.nodes.values())
-        wait = BlockedReason(
+        has_node = any(
+            n.accepts_jobs and n.suits(demand, constraints) for n in state.nodes.values()
+        )
+        blocked = BlockedReason(
             Reason.NODES_BUSY if has_node else Reason.NO_NODE_FITS, demand, constraints=constraints
         )
-        why = _why_queued(state, step, subject, wait)
-        if job.is_moved:
+        why = _why_queued(state, step, subject, blocked)
+        if job.needs_on_demand_node:
             lost = f"the job was lost {counted(job.losses, 'time')}"
             why.evidence.insert(0, f"{lost}, so it now needs a node that is not preemptible")
         return why
     return _why_queued(state, step, subject)
 
 
-def why_node(node: Node) -> Why:
-    if node.reason:
+def why_node(state: State, node: Node) -> Why:
+    if node.saved.reason:
         message = f"node {node.id} is {node.shown_state}."
-        has_story = node.state not in (NodeState.STOPPED, NodeState.LOST)
-        hint = f"surefoot node logs {node.id}" if has_story else None
-        return Why(node.reason, message, [node.evidence or ""], hint)
-    if node.impaired_by:
+        has_useful_log = node.saved.state not in (NodeState.STOPPED, NodeState.LOST)
+        hint = f"surefoot node logs {node.id}" if has_useful_log else None
+        return Why(node.saved.reason, message, [node.saved.evidence or ""], hint)
+    if node.contact.impaired_by:
         return Why(
-            Reason.NODE_IMPAIRED, f"node {node.id} {node.impaired_by}.", [], "surefoot doctor"
+            Reason.NODE_IMPAIRED,
+            f"node {node.id} {node.contact.impaired_by}.",
+            [],
+            "surefoot doctor",
         )
     reasons = {
         NodeState.READY: Reason.RUNNING,
@@ -109,21 +118,22 @@ def why_node(node: Node) -> Why:
         NodeState.DRAINING: Reason.DRAINING,
     }
     reason = reasons.get(node.shown_state, Reason.STARTING)
-    message, evidence = f"node {node.id} is {node.shown_state}.", [_node_in_words(node)]
-    if node.launch and node.launch.retiring:
-        evidence.append(f"it is being shut down, because {node.launch.retiring}")
+    message, evidence = f"node {node.id} is {node.shown_state}.", [_node_in_words(state, node)]
+    if (launch := state.launch_of(node)) and launch.retire_cause:
+        evidence.append(f"it is being shut down, because {launch.retire_cause}")
     return Why(reason, message, evidence, _next_for(node))
 
 
 def _next_for(node: Node) -> str:
-    return f"surefoot node {'resume' if node.draining or node.reason else 'logs'} {node.id}"
+    command = "resume" if node.saved.draining or node.saved.reason else "logs"
+    return f"surefoot node {command} {node.id}"
 
 
 def _why_assigned(state: State, attempt: Attempt, subject: str) -> Why:
     node = attempt.node
-    evidence = [f"attempt {attempt.number} has {attempt.demand}", _node_in_words(node)]
-    if node.state is NodeState.UNREACHABLE:
-        left = format_seconds(max(0, state.node_lost_after_seconds - node.silent_seconds))
+    evidence = [f"attempt {attempt.number} has {attempt.demand}", _node_in_words(state, node)]
+    if node.saved.state is NodeState.UNREACHABLE:
+        left = format_seconds(max(0, state.node_lost_after_seconds - node.contact.silent_seconds))
         message = (
             f"{subject} is on {node.id}, which is unreachable. The node will be marked as lost in "
             f"{left} unless it reconnects."
@@ -131,8 +141,8 @@ def _why_assigned(state: State, attempt: Attempt, subject: str) -> Why:
         return Why(Reason.NO_CONTACT, message, evidence, f"surefoot node logs {node.id}")
     if attempt.is_storing:
         message = f"{subject} has exited on {node.id}, and its outputs are being stored."
-        if node.impaired_by:
-            evidence.append(f"node {node.id} {node.impaired_by}")
+        if node.contact.impaired_by:
+            evidence.append(f"node {node.id} {node.contact.impaired_by}")
         return Why(Reason.RUNNING, message, evidence, f"surefoot wait {subject}")
     if attempt.stop:
         grace = format_seconds(attempt.job.step.settings.grace_seconds)
@@ -141,71 +151,75 @@ def _why_assigned(state: State, attempt: Attempt, subject: str) -> Why:
     if attempt.started_at is not None:
         elapsed = format_seconds(state.wall - attempt.started_at)
         message = f"{subject} has been running on {node.id} for {elapsed}."
-        if node.impaired_by:
-            evidence.append(f"node {node.id} {node.impaired_by}")
+        if node.contact.impaired_by:
+            evidence.append(f"node {node.id} {node.contact.impaired_by}")
         return Why(Reason.RUNNING, message, evidence, f"surefoot logs -f {subject}")
-    if node.impaired_by:
-        return _why_impaired(node, subject)
+    if node.contact.impaired_by:
+        return _why_impaired(state, node, subject)
     return Why(Reason.STARTING, f"{subject} is next in line on {node.id}.", evidence)
 
 
-def _why_queued(state: State, step: Step, subject: str, wait: BlockedReason | None = None) -> Why:
-    if step.paused:
+def _why_queued(
+    state: State, step: Step, subject: str, blocked: BlockedReason | None = None
+) -> Why:
+    if step.saved.paused:
         return Why(Reason.PAUSED, f"{subject} is paused.", [], f"surefoot resume {step.address}")
     nodes = list(state.nodes.values())
-    evidence = [_node_in_words(node) for node in nodes[:_NODES_SHOWN]]
+    evidence = [_node_in_words(state, node) for node in nodes[:_NODES_SHOWN]]
     reason, demand, behind, group, constraints, limit = (
-        wait or step.wait or BlockedReason(Reason.STARTING, step.demand())
+        blocked or step.blocked_by or BlockedReason(Reason.STARTING, step.demand())
     )
     constraints = constraints or step.constraints
     if reason in _NO_NODE and state.pools:
         return _why_no_pool(state, step, subject, demand, constraints)
     if reason is Reason.NODES_BUSY or behind:
         evidence += pools.why_not_more(state, demand, constraints)
-    wait = BlockedReason(reason, demand, behind, group, constraints, limit)
-    if why := why_held(state, step, wait):
+    blocked = BlockedReason(reason, demand, behind, group, constraints, limit)
+    if why := why_blocked_by_quota(state, step, blocked):
         why.message = f"{subject} is waiting: {why.message}."
         if reason is not Reason.BUDGET:
             why.evidence += evidence
         return why
-    if reason not in _OBSTACLES and nodes and all(node.impaired_by for node in nodes):
-        return _why_impaired(nodes[0], subject)
+    if reason not in _OBSTACLES and nodes and all(node.contact.impaired_by for node in nodes):
+        return _why_impaired(state, nodes[0], subject)
     hint: str | None = "surefoot nodes"
     if reason is Reason.MAX_PARALLEL:
         full = group or step
         most = (group.limits if group else step.settings).max_parallel
-        running = counted(full.assigned, "job")
+        running = counted(group.assigned if group else step.derived.assigned, "job")
         cause = f"{full.address} has {running} running, and max_parallel is {most}"
         hint = f"surefoot set {full.address} --max-parallel {2 * (most or 0)}"
     elif reason is Reason.NO_NODES:
         cause, hint = "no node is taking work", "surefoot nodes" if nodes else "surefoot doctor"
-        if not nodes and (last := state.last_node_to_end):
-            evidence.append(f"the last node, {last.id}, is {last.shown_state}: {last.evidence}")
+        if not nodes and (last := state.hints.last_node_to_end):
+            evidence.append(
+                f"the last node, {last.id}, is {last.shown_state}: {last.saved.evidence}"
+            )
             hint = f"surefoot node logs {last.id}"
-    elif reason is Reason.NO_NODE_FITS and (lack := _lack(state, constraints)):
-        cause = lack
+    elif reason is Reason.NO_NODE_FITS and (unmet := _unmet_in_words(state, constraints)):
+        cause = unmet
         if constraints.input_bytes:
             hint = "free some space on a node, or start an agent with a larger disk under its --dir"
         if constraints.capabilities:
             hint = "upgrade Surefoot on a node, and start its agent again"
         if idle := next(
-            (n for n in nodes if not n.takes_work and not n.unmet_constraint(constraints)), None
+            (n for n in nodes if not n.accepts_jobs and not n.unmet_constraint(constraints)), None
         ):
             cause += f". Node {idle.id} would be suitable, but it is {idle.shown_state}"
             hint = _next_for(idle)
     elif reason is Reason.NO_NODE_FITS:
-        cause, flags = _misfit(
-            demand, [n for n in nodes if n.takes_work and not n.unmet_constraint(constraints)]
+        cause, flags = _too_large_in_words(
+            demand, [n for n in nodes if n.accepts_jobs and not n.unmet_constraint(constraints)]
         )
         hint = f"surefoot set {step.address} {flags}"
     elif behind:
         cause = f"it needs {demand}, and {behind.address} is ahead of it in the queue"
         priority = max(behind.settings.priority, step.settings.priority) + 1
         hint = f"surefoot set {step.address} --priority {priority}"
-    elif constraints.avoid:
+    elif constraints.avoided_nodes:
         cause = (
-            f"node {constraints.avoid[0]} keeps failing jobs, so this retry will start when "
-            "another node has room"
+            f"node {constraints.avoided_nodes[0]} keeps failing jobs, so this retry will start "
+            "when another node has room"
         )
     elif reason is Reason.NODES_BUSY:
         cause = f"it needs {demand}, and will start when running jobs have freed that much"
@@ -219,12 +233,14 @@ def _why_no_pool(
 ) -> Why:
     if why := pools.why_no_node_yet(state, subject, demand, constraints):
         return why
-    evidence = pools.misfits(state, demand, constraints)
-    others = [node for node in state.nodes.values() if not node.launch][:_NODES_SHOWN]
+    evidence = pools.why_no_pool_fits(state, demand, constraints)
+    others = [node for node in state.nodes.values() if not node.derived.is_launched][:_NODES_SHOWN]
     for node in others:
-        lack = node.unmet_constraint(constraints)
+        unmet = node.unmet_constraint(constraints)
         evidence.append(
-            f"it needs {lack}, which rules out node {node.id}" if lack else _node_in_words(node)
+            f"it needs {unmet}, which rules out node {node.id}"
+            if unmet
+            else _node_in_words(state, node)
         )
     first = evidence.pop(0) if evidence else f"it needs {demand}"
     message = f"{subject} is waiting, because no node and no pool can run it: {first}."
@@ -236,10 +252,10 @@ def _why_no_pool(
     return Why(Reason.NO_NODE_FITS, message, evidence, hint)
 
 
-def _lack(state: State, constraints: Constraints) -> str | None:
-    """Describe the unmet constraints, or return None if a node that takes work meets them all."""
+def _unmet_in_words(state: State, constraints: Constraints) -> str | None:
+    """Describe the unmet constraints, or return None if a node that accepts jobs meets all."""
     unmet = Counter(
-        node.unmet_constraint(constraints) for node in state.nodes.values() if node.takes_work
+        node.unmet_constraint(constraints) for node in state.nodes.values() if node.accepts_jobs
     )
     if None in unmet:
         return None
@@ -247,21 +263,21 @@ def _lack(state: State, constraints: Constraints) -> str | None:
     return f"it needs {'. It also needs '.join(counts)}" if unmet else "no node is taking work"
 
 
-def why_asking(state: State, step: Step, subject: str) -> Why | None:
-    for question in state.questions.values():
-        if step in question.waiting:
-            target = quoted(urls.shown(question.target), 200)
+def why_looking_up(state: State, step: Step, subject: str) -> Why | None:
+    for lookup in state.pending.lookups.values():
+        if step in lookup.waiting:
+            target = quoted(urls.shown(lookup.target), 200)
             message = f"{subject} is waiting for a node to look up {target}"
-            constraints = question.step.constraints
-            if lack := _lack(state, constraints):
+            constraints = lookup.step.constraints
+            if unmet := _unmet_in_words(state, constraints):
                 if why := pools.why_no_node_yet(state, subject, Resources(1), constraints):
                     return why
-                return Why(Reason.NO_NODE_FITS, f"{message}: {lack}.", [], "surefoot nodes")
+                return Why(Reason.NO_NODE_FITS, f"{message}: {unmet}.", [], "surefoot nodes")
             return Why(Reason.CHECKING, f"{message}.")
     return None
 
 
-def _misfit(demand: Resources, nodes: list[Node]) -> tuple[str, str]:
+def _too_large_in_words(demand: Resources, nodes: list[Node]) -> tuple[str, str]:
     """Describe why a job is too large for every node, and suggest flags that would make it fit.
 
     The description has both what the job needs and the most that any node has.
@@ -282,14 +298,14 @@ def _misfit(demand: Resources, nodes: list[Node]) -> tuple[str, str]:
     return f"it needs {needs}, and {which} has {has}", " ".join(flags[at] for at in short)
 
 
-def _why_impaired(node: Node, subject: str) -> Why:
-    message = f"{subject} is waiting: node {node.id} {node.impaired_by}."
-    return Why(Reason.NODE_IMPAIRED, message, [_node_in_words(node)], "surefoot doctor")
+def _why_impaired(state: State, node: Node, subject: str) -> Why:
+    message = f"{subject} is waiting: node {node.id} {node.contact.impaired_by}."
+    return Why(Reason.NODE_IMPAIRED, message, [_node_in_words(state, node)], "surefoot doctor")
 
 
-def _node_in_words(node: Node) -> str:
-    if node.launch and node.launch.is_starting:
-        return pools.starting_in_words(node.launch)
-    is_cut_off = node.state is NodeState.UNREACHABLE and node.cut_off_by
-    shown = f"{node.shown_state} ({node.cut_off_by})" if is_cut_off else node.shown_state
+def _node_in_words(state: State, node: Node) -> str:
+    if (launch := state.launch_of(node)) and launch.is_starting:
+        return pools.starting_in_words(launch)
+    is_cut_off = node.saved.state is NodeState.UNREACHABLE and node.contact.cut_off_by
+    shown = f"{node.shown_state} ({node.contact.cut_off_by})" if is_cut_off else node.shown_state
     return f"node {node.id} is {shown} and has {node.capacity}; in use: {node.in_use()}"

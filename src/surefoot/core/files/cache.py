@@ -12,6 +12,7 @@ from surefoot.core.files import cache_key
 from surefoot.core.files.cache_key import CacheKeyParts
 from surefoot.protocol.states import Miss
 from surefoot.spec import paths
+from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.text import quoted
 
 
@@ -27,7 +28,7 @@ class CacheQuery(NamedTuple):
     """The inputs that other jobs would have to make first. This is set only in a dry run."""
 
 
-class JobRecord(NamedTuple):
+class OwnHistory(NamedTuple):
     """What the ledger already has for this same job, from earlier in its own batch."""
 
     result: int | None
@@ -59,7 +60,7 @@ class Missed(NamedTuple):
     evidence: Sequence[str]
 
 
-def decide(query: CacheQuery, own: JobRecord | None, entry: int | None) -> Hit | Missed | None:
+def decide(query: CacheQuery, own: OwnHistory | None, entry: int | None) -> Hit | Missed | None:
     """Decide whether a job can reuse a result.
 
     `entry` is the result that the cache has for the job's key. None is returned for a miss that the
@@ -82,13 +83,14 @@ def decide(query: CacheQuery, own: JobRecord | None, entry: int | None) -> Hit |
 
 
 def result_to_compare(
-    earlier: Sequence[EarlierResult], project: str, is_remote_submitter: bool
+    earlier: Sequence[EarlierResult], project: str, submitter: SubmitterMode
 ) -> EarlierResult | None:
     """Choose the earlier result to compare a job with, in order to explain a cache miss.
 
     A remote submitter must not learn about another project's work, so those results are left out.
     """
-    visible = (each for each in earlier if each.project == project or not is_remote_submitter)
+    sees_all = submitter is SubmitterMode.LOCAL
+    visible = (each for each in earlier if sees_all or each.project == project)
     return next(visible, None)
 
 

@@ -70,9 +70,8 @@ def differences(before: CacheKeyParts, now: CacheKeyParts, command: str) -> list
 
     `command` is the earlier job's command, in the form that is shown to users.
     """
-    now = codec.decode(
-        codec.encode(now), CacheKeyParts
-    )  # `before` was decoded from JSON too, so tuples are now lists on both sides.
+    # `before` was decoded from JSON, so `now` is too. That turns tuples into lists on both sides.
+    now = codec.decode(codec.encode(now), CacheKeyParts)
     found = [
         *_changes("input", _contents(before), _contents(now)),
         *_changes("the stage of input", _stages(before, now), _stages(now, before)),
@@ -88,24 +87,22 @@ def differences(before: CacheKeyParts, now: CacheKeyParts, command: str) -> list
         found.append("the image changed")
     if before.setup != now.setup:
         found.append("setup changed")
-    return found + (
-        [f"the command changed from: {shortened(command, 300)}"]
-        if before.command != now.command
-        else []
-    )
+    if before.command != now.command:
+        found.append(f"the command changed from: {shortened(command, 300)}")
+    return found
 
 
-def _contents(recipe: CacheKeyParts) -> dict[str, str]:
-    return {path: content.partition(" ")[0] for path, content in recipe.inputs.items()}
+def _contents(parts: CacheKeyParts) -> dict[str, str]:
+    return {path: content.partition(" ")[0] for path, content in parts.inputs.items()}
 
 
-def _stages(recipe: CacheKeyParts, other: CacheKeyParts) -> dict[str, str]:
-    inputs = recipe.inputs.items()
+def _stages(parts: CacheKeyParts, other: CacheKeyParts) -> dict[str, str]:
+    inputs = parts.inputs.items()
     return {path: content.partition(" ")[2] for path, content in inputs if path in other.inputs}
 
 
-def _by_path(recipe: CacheKeyParts) -> dict[str, object]:
-    return {path: rest for path, *rest in recipe.outputs}
+def _by_path(parts: CacheKeyParts) -> dict[str, object]:
+    return {path: rest for path, *rest in parts.outputs}
 
 
 def _changes(what: str, before: Mapping[str, object], now: Mapping[str, object]) -> Iterator[str]:

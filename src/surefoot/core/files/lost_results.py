@@ -1,8 +1,9 @@
 """Decide what happens to a job that has succeeded, when the store has lost its outputs."""
 
 from surefoot.core.jobs import attempts, rerun
-from surefoot.core.model.jobs import UPSTREAM, JobStatus, Step
+from surefoot.core.model.entities import Step
 from surefoot.core.model.state import State
+from surefoot.core.model.statuses import UPSTREAM, JobStatus
 from surefoot.protocol.states import JobState, Miss, Reason
 
 _REOPENED = (JobState.SUCCEEDED, JobState.FAILED, JobState.SKIPPED)
@@ -15,7 +16,7 @@ def run_again(
 
     Return the jobs whose results are no longer valid.
     """
-    job_at, was_cancelled = range(position, position + 1), step.cancelled
+    job_at, was_cancelled = range(position, position + 1), step.saved.cancelled
     moved = rerun.move_ended(state, step, job_at, _REOPENED, UPSTREAM, ended_jobs)
     reopened = rerun.reopen_dependants(state, step, moved, ended_jobs)
     state.record(step.batch, Miss.DAMAGED, evidence, step, position)

@@ -7,14 +7,16 @@ import msgspec
 from msgspec.structs import replace
 
 from surefoot.core.jobs import attempts, rerun
-from surefoot.core.model.jobs import Batch, JobStatus, Step
-from surefoot.core.model.nodes import Constraints, Node
+from surefoot.core.model.entities import Batch, Node, Step
+from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
+from surefoot.core.model.statuses import JobStatus
 from surefoot.protocol.capabilities import Capability
 from surefoot.protocol.states import JobState, NodeState, NoteKind, Reason
 from surefoot.spec import paths, urls
 from surefoot.spec.batch import Context
 from surefoot.spec.files import File
+from surefoot.spec.modes import PublisherMode, SubmitterMode
 from surefoot.spec.produced_files import ProducedFiles
 
 GROUPING_SECONDS = 0.1
@@ -40,17 +42,19 @@ def constraints_to_publish(context: Context) -> Constraints:
     is_to_bucket = context.destination.startswith("s3:")
     return Constraints(
         shared=None if urls.is_url(context.destination) else context.destination,
-        is_off_server=context.is_foreign,
+        excludes_server=context.submitter is SubmitterMode.REMOTE,
         capabilities=(Capability.SAFE_PUBLISHING.value,) if is_to_bucket else (),
     )
 
 
 def can_publish(node: Node, context: Context) -> bool:
-    if node.state is not NodeState.READY or node.closing or context.client_publishes:
+    if context.publisher is PublisherMode.CLIENT:
+        return False
+    if node.saved.state is not NodeState.READY or node.derived.closing:
         return False
     if not urls.is_url(context.destination):
-        return node.shares(context.destination, context.is_foreign)
-    if context.is_foreign and node.traits.is_local:
+        return node.shares(context.destination, context.submitter)
+    if context.submitter is SubmitterMode.REMOTE and node.traits.is_local:
         return False  # The server never opens a URL for a remote caller.
     return set(constraints_to_publish(context).capabilities) <= set(node.traits.capabilities)
 

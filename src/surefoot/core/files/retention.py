@@ -11,7 +11,7 @@ from surefoot.spec import paths
 from surefoot.spec.files import File
 
 
-class Age(NamedTuple):
+class BatchAge(NamedTuple):
     """The facts about a batch that decide how long it is kept."""
 
     batch: int
@@ -29,7 +29,7 @@ class BatchRetention:
     """
 
     def __init__(
-        self, newest_first: Sequence[Age], needs: Iterable[tuple[int, int]], before: float
+        self, newest_first: Sequence[BatchAge], needs: Iterable[tuple[int, int]], before: float
     ) -> None:
         self.used_at = {a.batch: inf if a.ended_at is None else a.ended_at for a in newest_first}
         own = dict(self.used_at)
@@ -63,20 +63,25 @@ class EvictionPlan:
     Items are offered one at a time, and the plan remembers only the items that it could choose.
     """
 
-    lives: BatchRetention
+    retention: BatchRetention
     may_evict: bool
     total_bytes: int = 0
     chosen: list[StoredItem] = field(default_factory=list)
     intermediates: set[str] = field(default_factory=set)
     _idle: defaultdict[int, list[StoredItem]] = field(default_factory=lambda: defaultdict(list))
 
-    def offer(self, piece: StoredItem, is_pinned: bool = False) -> None:
-        if piece.batch is None and not is_pinned:
-            self.chosen.append(piece)
+    def offer(self, item: StoredItem, is_pinned: bool = False) -> None:
+        if item.batch is None and not is_pinned:
+            self.chosen.append(item)
             return
-        self.total_bytes += piece.size
-        if self.may_evict and piece.batch and not is_pinned and piece.batch not in self.lives.busy:
-            self._idle[piece.batch].append(piece)
+        self.total_bytes += item.size
+        if (
+            self.may_evict
+            and item.batch
+            and not is_pinned
+            and item.batch not in self.retention.busy
+        ):
+            self._idle[item.batch].append(item)
 
     def evict(self, most_bytes: float, only_intermediates: bool) -> None:
         """Choose items to remove until the store is no larger than `most_bytes`.
@@ -84,15 +89,15 @@ class EvictionPlan:
         The least recently used batch goes first. Within a batch the largest item goes first, so
         that as few items as possible are removed.
         """
-        for batch in sorted(self._idle, key=lambda each: (self.lives.used_at[each], each)):
+        for batch in sorted(self._idle, key=lambda each: (self.retention.used_at[each], each)):
             left = []
-            for piece in sorted(self._idle[batch], key=lambda each: -each.size):
-                is_wanted = not only_intermediates or piece.name in self.intermediates
+            for item in sorted(self._idle[batch], key=lambda each: -each.size):
+                is_wanted = not only_intermediates or item.name in self.intermediates
                 if is_wanted and self.total_bytes > most_bytes:
-                    self.chosen.append(piece)
-                    self.total_bytes -= piece.size
+                    self.chosen.append(item)
+                    self.total_bytes -= item.size
                 else:
-                    left.append(piece)
+                    left.append(item)
             self._idle[batch] = left
 
 
@@ -101,7 +106,7 @@ def split_by_use(results: Sequence[tuple[list[File], CacheKeyParts]]) -> tuple[s
 
     An output is intermediate if another result of the batch has it as an input.
     """
-    read = {path.rstrip("/") for _, recipe in results for path in recipe.inputs}
+    read = {path.rstrip("/") for _, parts in results for path in parts.inputs}
     inner: set[str] = set()
     final: set[str] = set()
     for file in (file for files, _ in results for file in files if file.digest):

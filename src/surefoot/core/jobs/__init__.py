@@ -1,1 +1,1 @@
-"""What happens to a job: its attempts, dependencies and timers, and users' commands."""
+"""What happens to a job: its attempts, dependencies and constraints, and users' commands."""

@@ -7,22 +7,20 @@ or repeated report finds nothing to act on.
 from msgspec.structs import replace
 
 from surefoot.core.costs import budgets
-from surefoot.core.model.jobs import (
+from surefoot.core.health import pool_health, quarantine
+from surefoot.core.jobs import constraints
+from surefoot.core.model.entities import Attempt, Job, Step
+from surefoot.core.model.state import State
+from surefoot.core.model.statuses import (
     PREEMPTED,
     READY,
     RUNNING,
     STORE_FULL,
     SUPERSEDED,
     UPSTREAM,
-    Attempt,
-    Job,
     JobStatus,
-    Step,
 )
-from surefoot.core.model.state import State
-from surefoot.core.nodes import quarantine
-from surefoot.core.pools import health
-from surefoot.core.scheduling import batch_fairness, constraints
+from surefoot.core.tenancy import batch_fairness
 from surefoot.protocol.link import Ended
 from surefoot.protocol.states import UNFINISHED, JobState, Reason
 from surefoot.spec.limits import MAX_LOSSES_PER_JOB
@@ -30,7 +28,7 @@ from surefoot.spec.text import counted
 
 _SUCCEEDED = JobStatus(JobState.SUCCEEDED, Reason.SUCCEEDED)
 _DELAYED = JobStatus(JobState.WAITING, Reason.RETRY_DELAY)
-_GIVEN_UP = JobStatus(JobState.CANCELLED, Reason.MAX_FAILURES)
+_AT_MAX_FAILURES = JobStatus(JobState.CANCELLED, Reason.MAX_FAILURES)
 _AFTER_STOP: dict[JobStatus | None, JobStatus | None] = {SUPERSEDED: UPSTREAM, PREEMPTED: None}
 _WITH_RESULT = (JobState.SUCCEEDED, JobState.FAILED)
 _ENDINGS = {
@@ -59,9 +57,9 @@ def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
     if ended.reason not in _ENDINGS:
         evidence = f"its node reported {ended.reason}, which is not a reason for an attempt to end"
         ended = replace(ended, reason=Reason.RESULT_INVALID, evidence=evidence)
-    launch, batch = attempt.node.launch, job.step.batch
-    if launch and launch.retiring and ended.reason is Reason.INTERRUPTED:
-        why = f"its node was being shut down, because {launch.retiring}"
+    launch, batch = state.launch_of(attempt.node), job.step.batch
+    if launch and launch.retire_cause and ended.reason is Reason.INTERRUPTED:
+        why = f"its node was being shut down, because {launch.retire_cause}"
         ended = replace(ended, evidence="\n".join(filter(None, (ended.evidence, why))))
     if attempt.stop == STORE_FULL and ended.reason is Reason.DISK_FULL:
         # The exact cause is not saved with the attempt, but the job's history has it.
@@ -79,14 +77,14 @@ def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
     state.changes.attempts[attempt] = None
     state.detach(attempt)
     budgets.on_ended(state, attempt)
-    batch_fairness.on_gone(state, attempt, ended.seconds)
+    batch_fairness.on_attempt_removed(state, attempt, ended.seconds)
 
     if launch:
         launch.needed_at = state.now
     if ended.reason is Reason.SUCCEEDED:
         quarantine.on_success(state, attempt)
-        if launch and not attempt.node.reason:
-            health.on_proven(state, launch)
+        if launch and not attempt.node.saved.reason:
+            pool_health.on_proven(state, launch)
 
     outcome = _outcome(state, attempt, ended)
     if outcome.state in _WITH_RESULT:
@@ -105,10 +103,10 @@ def _outcome(state: State, attempt: Attempt, ended: Ended) -> JobStatus:
         # This holds even if a stop was already ordered, because finished work is never thrown away.
         return _SUCCEEDED
     if attempt.stop == PREEMPTED:
-        return _GIVEN_UP if attempt.job.step.has_given_up else READY
+        return _AT_MAX_FAILURES if attempt.job.step.reached_max_failures else READY
     if attempt.stop:
         return attempt.stop
-    again = None if attempt.job.step.has_given_up else _next_try(state, attempt, ended)
+    again = None if attempt.job.step.reached_max_failures else _next_try(state, attempt, ended)
     return again or JobStatus(JobState.FAILED, ended.reason)
 
 
@@ -125,7 +123,7 @@ def _next_try(state: State, attempt: Attempt, ended: Ended) -> JobStatus | None:
     """
     job, settings = attempt.job, attempt.job.step.settings
     is_blamable, node = ended.reason in quarantine.BLAMABLE, attempt.node
-    is_refunded = is_blamable and node.reason is not None and settings.on_lost == "retry"
+    is_refunded = is_blamable and node.saved.reason is not None and settings.on_lost == "retry"
     if is_refunded or ended.reason in LOSSES:
         if not survives_loss(job) or settings.on_lost == "fail":
             return None
@@ -159,9 +157,9 @@ def on_released(state: State, attempt: Attempt) -> None:
     state.changes.attempts.pop(attempt, None)
     state.changes.released.append(attempt)
     state.detach(attempt)
-    batch_fairness.on_gone(state, attempt, None)
+    batch_fairness.on_attempt_removed(state, attempt, None)
     stop = _AFTER_STOP.get(attempt.stop, attempt.stop)
-    state.move(job, stop or (_GIVEN_UP if job.step.has_given_up else READY))
+    state.move(job, stop or (_AT_MAX_FAILURES if job.step.reached_max_failures else READY))
 
 
 def recall(state: State, attempt: Attempt) -> None:
@@ -183,11 +181,11 @@ def stop_job(state: State, job: Job, outcome: JobStatus) -> bool:
     if attempt is None:
         state.move(job, outcome)
         return True
-    is_news = attempt.stop != outcome
+    has_changed = attempt.stop != outcome
     attempt.stop = outcome
     state.changes.attempts[attempt] = None
     state.effects.stops.append((attempt.node, attempt.id, reason_to_stop(outcome)))
-    return is_news
+    return has_changed
 
 
 def reason_to_stop(outcome: JobStatus) -> Reason:
@@ -204,26 +202,28 @@ def enforce_max_failures(state: State, step: Step) -> None:
 
     Jobs that are already running may finish.
     """
-    limit, failed = step.settings.max_failures, step.counts[JobState.FAILED]
+    limit, failed = step.settings.max_failures, step.saved.counts[JobState.FAILED]
     if limit is not None and failed >= limit:
-        _give_up(state, step, counted(failed, "failure"))
+        _cancel_unstarted(state, step, counted(failed, "failure"))
     for group in step.groups:
-        if group.has_given_up:
+        if group.reached_max_failures:
             for member in group.steps:
-                if member.unfinished and not member.always:
-                    _give_up(
+                if member.unfinished and not member.defined.always:
+                    _cancel_unstarted(
                         state, member, f"{counted(group.failed, 'failure')} in {group.address}"
                     )
 
 
-def _give_up(state: State, step: Step, failures: str) -> None:
-    sources = [status for status in step.spans if status.state in UNFINISHED]
-    dropped = sum(state.move_span(step, range(step.total), each, _GIVEN_UP) for each in sources)
+def _cancel_unstarted(state: State, step: Step, failures: str) -> None:
+    sources = [status for status in step.saved.spans if status.state in UNFINISHED]
+    dropped = sum(
+        state.move_span(step, range(step.saved.total), each, _AT_MAX_FAILURES) for each in sources
+    )
     for job in list(step.jobs.values()):
         if job.attempt:
             recall(state, job.attempt)
         else:
-            state.move(job, _GIVEN_UP)
+            state.move(job, _AT_MAX_FAILURES)
             dropped += 1
     if dropped:
         message = f"{counted(dropped, 'job')} cancelled after {failures}"

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from surefoot.core.jobs import attempts
 from surefoot.core.jobs.rerun import EndedJobs, Reopened, move_ended, reopen_dependants
-from surefoot.core.model.jobs import READY, UPSTREAM, Batch, JobStatus, Step
+from surefoot.core.model.entities import Batch, Step
 from surefoot.core.model.state import State
+from surefoot.core.model.statuses import READY, UPSTREAM, JobStatus
 from surefoot.core.tenancy import quotas
 from surefoot.errors import BadInput
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
@@ -31,10 +32,10 @@ class Target(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        return len(self.positions) == self.step.total
+        return len(self.positions) == self.step.saved.total
 
 
-class Request(NamedTuple):
+class ControlRequest(NamedTuple):
     """A user's command, with the jobs that it applies to."""
 
     action: Action
@@ -57,10 +58,10 @@ class ControlResult(NamedTuple):
 def submit(state: State, batch: Batch, steps: Sequence[Step]) -> None:
     for step in steps:
         state.touch(step)
-    state.record(batch, "submitted", counted(sum(step.total for step in steps), "job"))
+    state.record(batch, "submitted", counted(sum(step.saved.total for step in steps), "job"))
 
 
-def steer(state: State, request: Request, ended_jobs: EndedJobs) -> ControlResult:
+def carry_out(state: State, request: ControlRequest, ended_jobs: EndedJobs) -> ControlResult:
     action, targets = request.action, request.targets
     if action in (Action.RETRY, Action.REDO):
         return _reopen(state, request, ended_jobs)
@@ -83,12 +84,12 @@ def steer(state: State, request: Request, ended_jobs: EndedJobs) -> ControlResul
 def _cancel(state: State, target: Target, is_of_group: bool) -> int:
     step = target.step
     # An `always` step exists to clean up, so it still runs when its group or batch is cancelled.
-    is_spared = step.always and is_of_group
+    is_spared = step.defined.always and is_of_group
     changed = 0 if is_spared else _end_unfinished(state, target, _CANCELLED)
     if is_spared:
         _pause(state, step, False)
     if target.is_whole and (changed or (is_spared and step.unfinished)):
-        step.cancelled = True
+        step.saved.cancelled = True
         state.touch(step)
     return changed
 
@@ -98,24 +99,24 @@ def _skip(state: State, target: Target, ended_jobs: EndedJobs) -> int:
     return changed + move_ended(state, *target, [JobState.FAILED], _SKIPPED, ended_jobs).count
 
 
-def _reopen(state: State, request: Request, ended_jobs: EndedJobs) -> ControlResult:
+def _reopen(state: State, request: ControlRequest, ended_jobs: EndedJobs) -> ControlResult:
     is_retry = request.action is Action.RETRY
-    request.targets[0].step.batch.unanswerable.clear()
+    request.targets[0].step.batch.lookup_errors.clear()
     states = UNSUCCESSFUL if is_retry else [JobState.SUCCEEDED]
-    changed = sum(_revive(state, target) for target in request.targets) if is_retry else 0
+    changed = sum(_retry_unfinished(state, target) for target in request.targets) if is_retry else 0
     moved = [(t.step, move_ended(state, *t, states, UPSTREAM, ended_jobs)) for t in request.targets]
     asked = [(step, interval) for step, intervals in moved for interval in intervals]
     reopened = [each for pair in moved for each in reopen_dependants(state, *pair, ended_jobs)]
     changed += sum(len(interval) for _, interval in asked)
     if changed:
         for step, _ in request.targets:
-            if step.cancelled and (step.always or _has_pending_retry(step)):
-                step.cancelled = step.paused = False
+            if step.saved.cancelled and (step.defined.always or _has_pending_retry(step)):
+                step.saved.cancelled = step.saved.paused = False
                 state.touch(step)
     return ControlResult(changed, asked, reopened)
 
 
-def _revive(state: State, target: Target) -> int:
+def _retry_unfinished(state: State, target: Target) -> int:
     changed = 0
     for job in target.step.jobs_in(target.positions):
         if job.attempt and job.attempt.stop and job.attempt.stop.state not in UNFINISHED:
@@ -136,21 +137,21 @@ def _has_pending_retry(step: Step) -> bool:
 def _end_unfinished(state: State, target: Target, outcome: JobStatus) -> int:
     step, positions = target
     stopped = sum(attempts.stop_job(state, job, outcome) for job in step.jobs_in(positions))
-    sources = [status for status in step.spans if status.state in UNFINISHED]
+    sources = [status for status in step.saved.spans if status.state in UNFINISHED]
     return stopped + sum(state.move_span(step, positions, source, outcome) for source in sources)
 
 
 def _pause(state: State, step: Step, paused: bool) -> int:
-    if step.paused == paused or (paused and not step.unfinished):
+    if step.saved.paused == paused or (paused and not step.unfinished):
         return 0
-    step.paused = paused
+    step.saved.paused = paused
     state.touch(step)
     if paused:
         state.queue.discard(step)
         _recall_unstarted(state, step)
     else:
         state.queue.add(step)
-        step.ready_since = state.now  # Time spent paused does not count as time in the queue.
+        step.queue.ready_since = state.now  # Time spent paused does not count as time in the queue.
         for job in step.jobs.values():
             if job.is_queued:
                 job.ready_at = state.now
@@ -167,16 +168,17 @@ def _set(state: State, steps: Sequence[Step], group: str | None, written: Mappin
     for step, settings in zip(steps, changed, strict=True):
         if "limits" in written:
             quotas.check_limits_exist(state, settings)
-        if settings.limits != step.settings.limits and step.assigned:
+        if settings.limits != step.settings.limits and step.derived.assigned:
             raise BadInput(
                 f"the limits of {step.address} cannot change while it has "
-                f"{counted(step.assigned, 'job')} running. Pause the step, and set the limits when "
-                f"its running jobs have ended. Next: surefoot pause {step.address}"
+                f"{counted(step.derived.assigned, 'job')} running. Pause the step, and set the "
+                "limits when its running jobs have ended. "
+                f"Next: surefoot pause {step.address}"
             )
     if limits and group is not None:
         batch = steps[0].batch
         before = batch.groups[group].limits if group in batch.groups else GroupLimits()
-        state.changes.groups[batch.limit(group, replace(before, **limits))] = None
+        state.changes.groups[batch.set_group_limits(group, replace(before, **limits))] = None
     for step, settings in zip(steps, changed, strict=True):
         step.settings = settings
         state.changes.new_settings[step] = None
@@ -187,7 +189,7 @@ def _set(state: State, steps: Sequence[Step], group: str | None, written: Mappin
         for step in steps:
             if step.unfinished:
                 attempts.enforce_max_failures(state, step)
-    return sum(step.total - step.counts[JobState.SUCCEEDED] for step in steps)
+    return sum(step.saved.total - step.saved.counts[JobState.SUCCEEDED] for step in steps)
 
 
 def _recall_unstarted(state: State, step: Step) -> None:

@@ -9,37 +9,38 @@ could start while jobs before it were still running.
 
 from collections.abc import Iterator
 
-from surefoot.core.jobs.intervals import Intervals
-from surefoot.core.model.jobs import CHECKING, READY, UPSTREAM, UPSTREAM_FAILED, Dependency, Step
+from surefoot.core.model.entities import Dependency, Step
+from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.state import State
+from surefoot.core.model.statuses import CHECKING, READY, UPSTREAM, UPSTREAM_FAILED
 from surefoot.protocol.states import JobState
 from surefoot.spec.edges import Need, Rule
 
 
 def propagate(state: State) -> None:
-    while state.newly_ended or state.deps_to_check:
-        while state.newly_ended:
-            step, ended = state.newly_ended.popitem()
+    while state.pending.newly_ended or state.pending.deps_to_check:
+        while state.pending.newly_ended:
+            step, ended = state.pending.newly_ended.popitem()
             for dependency in step.dependants:
-                if dependency.consumer.counts[JobState.WAITING]:
+                if dependency.consumer.saved.counts[JobState.WAITING]:
                     for positions in dependants_of(dependency, ended):
-                        state.deps_to_check[dependency.consumer].add(positions)
-        deps_to_check = list(state.deps_to_check.items())
-        state.deps_to_check.clear()
+                        state.pending.deps_to_check[dependency.consumer].add(positions)
+        deps_to_check = list(state.pending.deps_to_check.items())
+        state.pending.deps_to_check.clear()
         for step, intervals in deps_to_check:
-            if step.counts[JobState.WAITING]:
+            if step.saved.counts[JobState.WAITING]:
                 for positions in intervals:
-                    _judge(state, step, positions)
+                    _release_or_skip(state, step, positions)
 
 
 def dependants_of(dependency: Dependency, producers: Intervals) -> Iterator[range]:
-    total = dependency.consumer.total
+    total = dependency.consumer.saved.total
     for interval in producers:
         for consumers in dependency.bands.consumers_of(interval):
             yield range(consumers.start, min(consumers.stop, total))
 
 
-def _judge(state: State, step: Step, positions: range) -> None:
+def _release_or_skip(state: State, step: Step, positions: range) -> None:
     earlier_batches = step.batch.after.values()
     if not all(earlier_batches):
         return
@@ -49,26 +50,30 @@ def _judge(state: State, step: Step, positions: range) -> None:
         if not free:
             return
     for interval in list(free):
-        if earlier_batches and not step.always:
+        if earlier_batches and not step.defined.always:
             state.move_waiting(step, interval, UPSTREAM, UPSTREAM_FAILED)
         for _, consumers, _ in list(failed(step, interval)):
             doomed = range(max(consumers.start, interval.start), min(consumers.stop, interval.stop))
             state.move_waiting(step, doomed, UPSTREAM, UPSTREAM_FAILED)
-        state.move_waiting(step, interval, UPSTREAM, CHECKING if step.has_file_checks else READY)
+        state.move_waiting(
+            step, interval, UPSTREAM, CHECKING if step.defined.has_file_checks else READY
+        )
 
 
 def pending(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]:
     """Yield (producer, consumers, producers) for the jobs that `positions` still wait for."""
     for producer, _, need, bands in reversed(step.needs):
-        if need is Need.ITEMS and not producer.is_unexpanded:
+        if need is Need.ITEMS and not producer.saved.is_unexpanded:
             continue
-        for band, producers in bands.needed(positions, producer.unfinished_at):
+        for band, producers in bands.needed(positions, producer.derived.unfinished_at):
             # After a failure, the rest of a chain can be skipped all at once instead of job by job.
             is_chain = band.rule is Rule.EARLIER and need is Need.SUCCESS
-            if not is_chain or not any(producer.unsuccessful_at.within(range(producers.start))):
+            if not is_chain or not any(
+                producer.derived.unsuccessful_at.within(range(producers.start))
+            ):
                 yield producer, band.consumers_of(producers), producers
-        if producer.unpublished_at and not step.has_own_workdir:
-            for band, producers in bands.needed(positions, producer.unpublished_at):
+        if producer.saved.unpublished_at and not step.defined.workdir.is_own:
+            for band, producers in bands.needed(positions, producer.saved.unpublished_at):
                 yield producer, band.consumers_of(producers), producers
 
 
@@ -79,6 +84,6 @@ def failed(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]:
     """
     if step.batch.unsuccessful:
         for producer, _, need, bands in step.needs:
-            if need is Need.SUCCESS or (need is Need.ITEMS and producer.is_unexpanded):
-                for band, producers in bands.needed(positions, producer.unsuccessful_at):
+            if need is Need.SUCCESS or (need is Need.ITEMS and producer.saved.is_unexpanded):
+                for band, producers in bands.needed(positions, producer.derived.unsuccessful_at):
                     yield producer, band.consumers_of(producers), producers

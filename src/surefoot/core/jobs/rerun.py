@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 
 from surefoot.core.jobs import attempts
 from surefoot.core.jobs.dependencies import dependants_of
-from surefoot.core.jobs.intervals import Intervals
-from surefoot.core.model.jobs import SUPERSEDED, UPSTREAM, UPSTREAM_FAILED, Job, JobStatus, Step
+from surefoot.core.model.entities import Job, Step
+from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.state import State
+from surefoot.core.model.statuses import SUPERSEDED, UPSTREAM, UPSTREAM_FAILED, JobStatus
 from surefoot.protocol.states import UNFINISHED, JobState
 from surefoot.spec.edges import Need
 
@@ -40,11 +41,11 @@ def move_ended(
                 state.changes.superseded.append(job)
             else:
                 state.changes.reopened.append(job)
-                job.failures, job.losses, job.is_moved = 0, 0, False
+                job.failures, job.losses, job.needs_on_demand_node = 0, 0, False
             state.move(job, to)
             moved.add(range(job.position, job.position + 1))
-    for source in [each for each in step.spans if each.state in states and is_wanted(each)]:
-        for interval in list(step.spans[source].within(positions)):
+    for source in [each for each in step.saved.spans if each.state in states and is_wanted(each)]:
+        for interval in list(step.saved.spans[source].within(positions)):
             state.move_span(step, interval, source, to)
             moved.add(interval)
     for interval in moved:
@@ -56,33 +57,41 @@ def reopen_dependants(
     state: State, step: Step, moved: Intervals, ended_jobs: EndedJobs
 ) -> Reopened:
     """Reopen the jobs that depend on `moved`. Return `moved` and all the reopened jobs."""
-    state.generation += 1
+    state.hints.generation += 1
     reopened: Reopened = []
     todo = [(step, moved)] if moved else []
     while todo:
         producer, intervals = todo.pop()
-        producer.paused = producer.paused and not producer.cancelled
-        producer.cancelled = False
+        producer.saved.paused = producer.saved.paused and not producer.saved.cancelled
+        producer.saved.cancelled = False
         reopened += ((producer, interval) for interval in intervals)
         for dependency in producer.dependants:
-            if dependency.need is not Need.ITEMS or producer.is_unexpanded:
+            if dependency.need is not Need.ITEMS or producer.saved.is_unexpanded:
                 for positions in Intervals(dependants_of(dependency, intervals)):
-                    if more := _send_back(state, dependency.consumer, positions, ended_jobs):
+                    if more := _return_to_waiting(
+                        state, dependency.consumer, positions, ended_jobs
+                    ):
                         todo.append((dependency.consumer, more))
     return reopened
 
 
-def _send_back(state: State, step: Step, positions: range, ended_jobs: EndedJobs) -> Intervals:
+def _return_to_waiting(
+    state: State, step: Step, positions: range, ended_jobs: EndedJobs
+) -> Intervals:
     for job in step.jobs_in(positions):
         if job.attempt is None:
             state.move(job, UPSTREAM)
         elif job.attempt.stop is None or job.attempt.stop.state in UNFINISHED:
             attempts.stop_job(state, job, SUPERSEDED)
-    for source in [each for each in step.spans if each.state in UNFINISHED and each != UPSTREAM]:
+    for source in [
+        each for each in step.saved.spans if each.state in UNFINISHED and each != UPSTREAM
+    ]:
         state.move_span(step, positions, source, UPSTREAM)
-    return move_ended(state, step, positions, _DECIDED, UPSTREAM, ended_jobs, _was_not_asked_for)
+    return move_ended(
+        state, step, positions, _DECIDED, UPSTREAM, ended_jobs, _was_not_skipped_by_user
+    )
 
 
-def _was_not_asked_for(status: JobStatus) -> bool:
+def _was_not_skipped_by_user(status: JobStatus) -> bool:
     """Return False for a job that a user skipped, because such a job must stay skipped."""
     return status.state is not JobState.SKIPPED or status == UPSTREAM_FAILED

@@ -5,7 +5,8 @@ from enum import IntEnum
 
 import msgspec
 
-from surefoot.core.model.nodes import NO_TIME_LIMIT, Constraints, Node
+from surefoot.core.model.entities import Node
+from surefoot.core.model.nodes import NO_TIME_LIMIT, Constraints
 from surefoot.protocol.capabilities import ALL_CAPABILITIES
 from surefoot.protocol.link import Traits
 from surefoot.protocol.resources import Resources
@@ -17,19 +18,19 @@ from surefoot.spec.units import MAX_BYTES
 _STOPPING_SECONDS = 120.0
 
 
-class Stage(IntEnum):
+class LaunchStage(IntEnum):
     """How far a launch has got. The ledger stores these numbers."""
 
     RECORDED = 0
-    ASKED = 1
+    REQUESTED = 1
     """The engine may have created the allocation, so the request is never repeated."""
-    CALLED_IN = 2
+    CONTACTED = 2
     JOINED = 3
     PROVEN = 4
     """The node has run a job successfully, or has stayed healthy for a while."""
 
 
-class Seen(msgspec.Struct, frozen=True):
+class NodeMeasurements(msgspec.Struct, frozen=True):
     """Measurements of a pool's real nodes: the best values seen, and the average start time."""
 
     capacity: Resources
@@ -39,8 +40,11 @@ class Seen(msgspec.Struct, frozen=True):
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Pool:
-    """A set of nodes of one shape from one engine, with its launches and its failure count."""
+class PoolRecord:
+    """A set of nodes of one shape from one engine, with its launches and its failure count.
+
+    This is the server's record. An engine sees only the public `engines.Pool`.
+    """
 
     spec: PoolSpec
     tag: str
@@ -50,22 +54,22 @@ class Pool:
     failures: int = 0
     failed_up_to: int = 0
     """The number of the newest launch at the time when a failure was last counted."""
-    cause: str | None = None
+    last_failure: str | None = None
     failed_node: str | None = None
-    seen: Seen | None = None
+    measured: NodeMeasurements | None = None
     deleted_at_batch: int | None = None
     """The newest batch that was live when the pool was deleted. None if it is not deleted."""
     is_forced: bool = False
-    launches: dict[str, "Launch"] = field(default_factory=dict)
+    launches: dict[str, "LaunchRecord"] = field(default_factory=dict)
     # The remaining fields are not saved.
-    trouble: str | None = None
+    engine_error: str | None = None
     retry_at: float = 0.0
     occupied_at: float = 0.0
     avoided_until: dict[str, float] = field(default_factory=dict)
     new_node_free_bytes: int = MAX_BYTES
     """The free disk space of a new, empty node that was too small for a job's inputs."""
-    is_wanted: bool = False
-    has_news: bool = False
+    needs_more_nodes: bool = False
+    should_poll_engine: bool = False
     """True if something has changed, so the pool's engine should be contacted soon."""
 
     @property
@@ -89,46 +93,49 @@ class Pool:
         return self.state is PoolState.DELETING and not self.launches
 
     @property
-    def keeps_server(self) -> bool:
+    def keeps_server_running(self) -> bool:
         can_launch = self.state is PoolState.ACTIVE and self.spec.scale.max > 0
-        return bool(self.launches) or (self.is_wanted and can_launch)
+        return bool(self.launches) or (self.needs_more_nodes and can_launch)
 
     @property
-    def stated(self) -> Resources:
-        shape, seen = self.spec.node, self.seen.capacity if self.seen else Resources()
-        memory, disk = shape.memory_bytes or seen.memory_bytes, shape.disk_bytes or seen.disk_bytes
+    def node_size(self) -> Resources:
+        shape, measured = self.spec.node, self.measured.capacity if self.measured else Resources()
+        memory = shape.memory_bytes or measured.memory_bytes
+        disk = shape.disk_bytes or measured.disk_bytes
         return Resources(shape.millicpus, memory, shape.gpus, disk)
 
-    def forget_measures(self) -> None:
-        self.seen, self.new_node_free_bytes = None, MAX_BYTES
+    def forget_measurements(self) -> None:
+        self.measured, self.new_node_free_bytes = None, MAX_BYTES
 
-    def live(self) -> list["Launch"]:
-        return [each for each in self.launches.values() if each.node.ended_at is None]
+    def live(self) -> list["LaunchRecord"]:
+        return [each for each in self.launches.values() if each.node.saved.ended_at is None]
 
     def sample(self) -> Node:
         """Return a model of the next node that the pool would launch.
 
         Values that are not known yet are optimistic.
         """
-        spec, seen, stated = self.spec, self.seen, self.stated
-        memory, disk = stated.memory_bytes or MAX_BYTES, stated.disk_bytes or MAX_BYTES
-        capacity = Resources(stated.millicpus, memory, stated.gpus, disk)
-        node = Node("", "", self.name, capacity, 0.0, move_after=spec.move_after)
+        spec, measured, size = self.spec, self.measured, self.node_size
+        memory, disk = size.memory_bytes or MAX_BYTES, size.disk_bytes or MAX_BYTES
+        capacity = Resources(size.millicpus, memory, size.gpus, disk)
+        node = Node("", "", self.name, capacity, 0.0)
+        node.derived.move_after = spec.move_after
         node.traits = Traits(
             spec.node.labels,
             spec.shared,
-            seen.runtimes if seen else RUNTIMES,
+            measured.runtimes if measured else RUNTIMES,
             capabilities=ALL_CAPABILITIES,
         )
-        node.free_bytes = min(disk, self.new_node_free_bytes)
+        node.contact.free_bytes = min(disk, self.new_node_free_bytes)
         lifetime = spec.node.lifetime_seconds
         planned = lifetime - spec.node.drain_before(lifetime) if lifetime else NO_TIME_LIMIT
-        node.seconds_left = min(planned, seen.seconds_for_jobs) if seen else planned
+        node.derived.seconds_left = min(planned, measured.seconds_for_jobs) if measured else planned
         return node
 
-    def is_a_guess_for(self, demand: Resources, constraints: Constraints) -> bool:
+    def must_measure_for(self, demand: Resources, constraints: Constraints) -> bool:
+        """Return whether only a real node can show if such a job fits this pool."""
         shape = self.spec.node
-        return not self.seen and bool(
+        return not self.measured and bool(
             (demand.memory_bytes and not shape.memory_bytes)
             or (demand.disk_bytes and not shape.disk_bytes)
             or (constraints.seconds and not shape.lifetime_seconds)
@@ -137,16 +144,16 @@ class Pool:
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Launch:
+class LaunchRecord:
     """One request to an engine for a node, tracked until the engine no longer lists it."""
 
-    pool: Pool
+    pool: PoolRecord
     node: Node
     number: int
     revision: int
-    stage: Stage = Stage.RECORDED
+    stage: LaunchStage = LaunchStage.RECORDED
     # The remaining fields are not saved. Times are values of `State.now`.
-    made_at: float = 0.0
+    created_at: float = 0.0
     needed_at: float = 0.0
     heard_at: float | None = None
     """During start-up: when the allocation began to run, or when the agent last reported."""
@@ -156,31 +163,35 @@ class Launch:
     host: str | None = None
     was_listed: bool = False
     missing_since: float | None = None
-    own_end: float | None = None
-    engine_end: float | None = None
+    lifetime_ends_at: float | None = None
+    """When the `lifetime` in the pool's file runs out."""
+    allocation_ends_at: float | None = None
+    """When the engine's own time limit runs out."""
     limit_seconds: float = 0.0
     is_measured: bool = False
-    had_time: bool = False
+    had_time_for_jobs: bool = False
     last_step: str | None = None
-    choked_since: float | None = None
-    retiring: str | None = None
+    disk_full_since: float | None = None
+    retire_cause: str | None = None
     """Why this server is shutting the node down, if it is."""
     stop_at: float | None = None
     """The time from which the engine is told to stop the allocation."""
-    owes_account: bool = False
+    needs_diagnosis: bool = False
+    """True if the node has ended, and the engine has not yet been asked why."""
 
     @property
     def is_starting(self) -> bool:
-        return self.stage < Stage.JOINED and self.node.ended_at is None
+        return self.stage < LaunchStage.JOINED and self.node.saved.ended_at is None
 
     @property
     def ends_at(self) -> float | None:
         """When the node reaches its time limit. None until it is known whether there is a limit."""
         return min(
-            (end for end in (self.own_end, self.engine_end) if end is not None), default=None
+            (end for end in (self.lifetime_ends_at, self.allocation_ends_at) if end is not None),
+            default=None,
         )
 
-    def will_not_go(self, now: float) -> bool:
+    def is_stuck_stopping(self, now: float) -> bool:
         """Return whether the allocation is stuck stopping, like a pod on a dead machine.
 
         The engine is still told to stop the allocation, but nothing waits for that to finish.
@@ -189,5 +200,5 @@ class Launch:
 
     @property
     def is_serving(self) -> bool:
-        """Whether the node takes work, or soon will."""
-        return self.node.ended_at is None and not self.node.is_held_back
+        """Whether the node accepts jobs, or soon will."""
+        return self.node.saved.ended_at is None and not self.node.is_out_of_service

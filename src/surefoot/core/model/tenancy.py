@@ -5,18 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from math import exp
-from typing import TYPE_CHECKING
 
 from surefoot.protocol.projects import Allotment, Budget, BudgetState, LimitKind
 
-if TYPE_CHECKING:
-    from surefoot.core.model.jobs import Attempt
-
 SHORT_JOB_SECONDS = 1.0
-_MEMORY_SECONDS = 60.0
+USAGE_DECAY_SECONDS = 60.0
+"""The time constant with which past usage stops counting for fair share."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ResourceUse:
     """Recent use in millicpus: what is held now, and a decaying average of what was held."""
 
@@ -27,7 +24,7 @@ class ResourceUse:
     def change(self, now: float, held: float = 0.0, average: float = 0.0) -> None:
         if now != self.at:
             self.average += (self.held - self.average) * (
-                1 - exp((self.at - now) / _MEMORY_SECONDS)
+                1 - exp((self.at - now) / USAGE_DECAY_SECONDS)
             )
             self.at = now
         self.held += held
@@ -71,9 +68,7 @@ class Project:
         return self.accounts.get(user) or self.accounts.setdefault(user, Account(self, user))
 
     def below_guarantee(self, pool: str) -> int:
-        """Return how many millicpus the project is below its guarantee, or a negative number if
-        above.
-        """
+        """Return how many millicpus the project is below its guarantee. Negative means above."""
         allotment = self.allotments.get(pool)
         return (allotment.guarantee_millicpus if allotment else 0) - self.millicpus_in[pool]
 
@@ -96,30 +91,11 @@ class Account:
     def rank(self, now: float) -> tuple[float, float]:
         return self.project.use.score(now) / self.project.weight, self.use.score(now)
 
-    def take(self, attempt: Attempt, now: float) -> None:
-        """Count a new attempt as usage by this user and project.
-
-        The attempt's size is the largest share that it takes of any of the node's resources,
-        multiplied by the node's CPUs. A short job is charged for its run time instead, because it
-        may only be waiting on its node.
-        """
-        seconds = attempt.job.step.typical_seconds
-        is_short = seconds is not None and seconds <= SHORT_JOB_SECONDS
-        size = attempt.share * attempt.node.capacity.millicpus
-        attempt.pledge = size * (seconds or 0) / _MEMORY_SECONDS if is_short else size
-        attempt.is_short = is_short
-        self._change(attempt, now, 1, 0.0)
-
-    def give_back(self, attempt: Attempt, now: float) -> None:
-        seconds = (attempt.ending.seconds or 0.0) if attempt.is_short and attempt.ending else 0.0
-        size = attempt.share * attempt.node.capacity.millicpus
-        # The factor is 2 because a long job counts twice: in `held` and in `average`.
-        self._change(attempt, now, -1, 2 * size * min(1.0, seconds / _MEMORY_SECONDS))
-
-    def _change(self, attempt: Attempt, now: float, sign: int, average: float) -> None:
-        self.use.change(now, sign * attempt.pledge, average)
-        self.project.use.change(now, sign * attempt.pledge, average)
-        self.project.millicpus_in[attempt.node.pool] += sign * attempt.demand.millicpus
+    def change(self, now: float, pool: str, millicpus: int, held: float, average: float) -> None:
+        """Add to the usage of this user and project. See `ResourceUse` for `held` and `average`."""
+        self.use.change(now, held, average)
+        self.project.use.change(now, held, average)
+        self.project.millicpus_in[pool] += millicpus
 
 
 @dataclass(slots=True, eq=False, repr=False)

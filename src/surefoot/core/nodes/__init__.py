@@ -1,1 +1,1 @@
-"""What happens to a node: joining, silence, quarantine, full disks and upgrades."""
+"""What happens to a node: joining, silence, full disks, refunds and upgrades."""

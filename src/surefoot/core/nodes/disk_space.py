@@ -5,10 +5,10 @@ when nothing can be saved.
 """
 
 from surefoot.core.jobs import attempts
-from surefoot.core.model.jobs import STORE_FULL, Attempt
-from surefoot.core.model.nodes import Node
-from surefoot.core.model.pools import Stage
+from surefoot.core.model.entities import Attempt, Node
+from surefoot.core.model.pools import LaunchStage
 from surefoot.core.model.state import State
+from surefoot.core.model.statuses import STORE_FULL
 from surefoot.protocol.link import NoRoom
 from surefoot.protocol.states import Reason
 from surefoot.spec.units import format_bytes
@@ -21,15 +21,15 @@ def on_no_room(state: State, node: Node, refusal: NoRoom) -> None:
     attempt = node.attempts.get(refusal.attempt)
     if attempt is None or attempt.started_at is not None:
         return
-    job, launch = attempt.job, node.launch
-    node.free_bytes = refusal.free_bytes
+    job, launch = attempt.job, state.launch_of(node)
+    node.contact.free_bytes = refusal.free_bytes
     # Record a size that does not fit, or the same node would get the job again at once.
     job.input_bytes = max(refusal.needed_bytes, refusal.free_bytes + 1)
     attempts.on_released(state, attempt)
     needed, free = format_bytes(job.input_bytes), format_bytes(refusal.free_bytes)
     message = f"the job's inputs need {needed} of disk, but node {node.id} has only {free} free"
     state.record(job.step.batch, "moved", message, job.step, job.position)
-    is_new_and_empty = launch and launch.stage < Stage.PROVEN and not node.attempts
+    is_new_and_empty = launch and launch.stage < LaunchStage.PROVEN and not node.attempts
     if launch and is_new_and_empty and launch.revision == launch.pool.revision:
         # Another new node of this pool would have no more space.
         launch.pool.new_node_free_bytes = refusal.free_bytes

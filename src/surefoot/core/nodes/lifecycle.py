@@ -5,14 +5,13 @@ from math import inf
 from msgspec.structs import replace
 
 from surefoot.core.costs import budgets
+from surefoot.core.health import pool_health, quarantine
 from surefoot.core.jobs import attempts
-from surefoot.core.model.jobs import READY, RUNNING, Attempt
-from surefoot.core.model.nodes import Constraints, Node
+from surefoot.core.model.entities import Attempt, Node
+from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
-from surefoot.core.nodes import quarantine
-from surefoot.core.pools import health as pool_health
-from surefoot.core.scheduling import batch_fairness
-from surefoot.core.tenancy import quotas
+from surefoot.core.model.statuses import READY, RUNNING
+from surefoot.core.tenancy import batch_fairness, quotas
 from surefoot.protocol.link import (
     BEATS_UNTIL_UNREACHABLE,
     AttemptInventory,
@@ -44,38 +43,36 @@ def on_hello(state: State, hello: Hello) -> Welcome:
     The node gets work only after it has listed the attempts that it holds.
     """
     node = state.nodes.get(hello.node)
-    if node is None or (node.launch and node.launch.is_starting):
+    launch = state.launch_of(node) if node else None
+    if node is None or (launch and launch.is_starting):
         node = node or Node(hello.node, hello.name, hello.pool, hello.capacity, state.wall)
         state.nodes[node.id], node.name = node, hello.name
         state.record_node(node, "joined", f"in pool {node.pool}, with {hello.capacity}")
-    elif not hello.traits.is_local and not node.closing:
+    elif not hello.traits.is_local and not node.derived.closing:
         state.record_node(node, "reconnected", f"it has {counted(len(node.attempts), 'attempt')}")
-    node.capacity, node.work_directory, node.traits = (
-        hello.capacity,
-        hello.work_directory,
-        hello.traits,
-    )
-    node.cached.clear()
-    node.has_joined = True
-    state.start_paying(node)
+    node.capacity, node.traits = hello.capacity, hello.traits
+    node.work_directory = hello.work_directory
+    node.hints.cached.clear()
+    node.saved.has_joined = True
+    state.start_billing(node)
     state.changes.nodes[node] = None
-    node.state = NodeState.STARTING
-    node.connection_id = state.next_id()
-    node.silent_seconds = 0.0
-    node.impaired_by, node.free_bytes = None, inf
-    if node.launch:
-        pool_health.on_linked(state, node.launch, hello.age_seconds)
+    node.saved.state = NodeState.STARTING
+    node.contact.connection_id = state.next_id()
+    node.contact.silent_seconds = 0.0
+    node.contact.impaired_by, node.contact.free_bytes = None, inf
+    if launch:
+        pool_health.on_linked(state, launch, hello.age_seconds)
     elif node.traits.is_local:
         state.reserve_own_node()
     for attempt in node.attempts.values():  # Orders sent on an earlier link may have been lost.
         attempt.recalled = False
         if attempt.stop:
             state.effects.stops.append((node, attempt.id, attempts.reason_to_stop(attempt.stop)))
-        elif attempt.job.step.paused or node.draining:
+        elif attempt.job.step.saved.paused or node.saved.draining:
             attempts.recall(state, attempt)
     return Welcome(
-        node.spool_offset,
-        node.connection_id,
+        node.saved.spool_offset,
+        node.contact.connection_id,
         0,
         0.0 if node.traits.is_local else beat_seconds(state),
     )
@@ -87,12 +84,12 @@ def may_return(ended: Node, was_launched: bool) -> bool:
     Only a node that was lost through silence may have been ended by mistake. A pool's node may not
     return, because the pool has replaced it by now.
     """
-    return ended.reason is Reason.NO_CONTACT and not was_launched
+    return ended.saved.reason is Reason.NO_CONTACT and not was_launched
 
 
-def inherit_drain(state: State, node: Node, namesake: Node) -> None:
+def inherit_drain(state: State, node: Node, predecessor: Node) -> None:
     """Keep a drained machine drained when its agent is started again as a new node."""
-    if namesake.draining and namesake.work_directory == node.work_directory:
+    if predecessor.saved.draining and predecessor.work_directory == node.work_directory:
         set_draining(state, node, True)
 
 
@@ -101,11 +98,11 @@ def on_return(state: State, node: Node, lost: list[Attempt]) -> None:
 
     `lost` has the node's attempts whose jobs are still in the queue.
     """
-    node.reason = node.evidence = node.ended_at = None
+    node.saved.reason = node.saved.evidence = node.saved.ended_at = None
     state.nodes[node.id] = node
     for attempt in lost:
         step = attempt.job.step
-        constraints = quotas.narrowed(state, step, attempt.demand, Constraints())
+        constraints = quotas.with_quotas(state, step, attempt.demand, Constraints())
         if quotas.exhausted(state, step) or node.unmet_constraint(constraints):
             # Other jobs have since taken the attempt's quota, so it will be killed as stale.
             continue
@@ -122,17 +119,17 @@ def on_return(state: State, node: Node, lost: list[Attempt]) -> None:
 def on_link_broken(
     state: State, node: Node, cause: str = "its connection to the server was closed"
 ) -> None:
-    node.connection_id, node.cut_off_by = None, cause
-    node.state = NodeState.UNREACHABLE
-    if not node.traits.is_local and not node.closing:
+    node.contact.connection_id, node.contact.cut_off_by = None, cause
+    node.saved.state = NodeState.UNREACHABLE
+    if not node.traits.is_local and not node.derived.closing:
         state.record_node(node, NodeState.UNREACHABLE, cause)
-    if node.launch:
-        node.launch.pool.has_news = True
+    if launch := state.launch_of(node):
+        launch.pool.should_poll_engine = True
 
 
 def set_draining(state: State, node: Node, draining: bool) -> None:
-    if node.draining != draining:
-        node.draining = draining
+    if node.saved.draining != draining:
+        node.saved.draining = draining
         running = counted(
             sum(each.started_at is not None for each in node.attempts.values()), "job"
         )
@@ -146,13 +143,13 @@ def on_health(state: State, node: Node, health: Health) -> None:
     if health.reason in quarantine.REPORTED:
         evidence, output = printable(health.evidence), health.output[-MAX_EXCERPT_BYTES:]
         quarantine.impose(state, node, health.reason, evidence, from_bytes(output))
-    elif node.reason in quarantine.REPORTED:
+    elif node.saved.reason in quarantine.REPORTED:
         quarantine.lift(state, node, "the node reports that it is healthy again")
 
 
 def on_leaving(state: State, node: Node) -> None:
-    if not node.closing:
-        node.closing = True
+    if not node.derived.closing:
+        node.derived.closing = True
         state.record_node(node, "leaving", "its agent was told to stop")
 
 
@@ -164,13 +161,13 @@ def on_storing(node: Node, attempt_id: int) -> None:
     attempt = node.attempts.get(attempt_id)
     if attempt and not attempt.is_storing:
         attempt.is_storing = True
-        node.reserved -= attempt.demand
+        node.derived.reserved -= attempt.demand
 
 
 def on_report(state: State, node: Node, report: Report) -> None:
-    if report.start != node.spool_offset:
+    if report.start != node.saved.spool_offset:
         return  # The report is a repeat, or it follows a report that could not be saved.
-    node.spool_offset = report.end
+    node.saved.spool_offset = report.end
     state.changes.nodes[node] = None
     for event in report.events:
         if isinstance(event, AttemptInventory):
@@ -180,7 +177,7 @@ def on_report(state: State, node: Node, report: Report) -> None:
         elif isinstance(event, Started):
             attempts.on_started(state, attempt, event.at)
         elif isinstance(event, Ended):
-            if attempt.job.step.has_own_workdir and event.reason is Reason.SUCCEEDED:
+            if attempt.job.step.defined.workdir.is_own and event.reason is Reason.SUCCEEDED:
                 # A success with outputs arrives as `Finished`. It arrives as `Ended` only if the
                 # machine has restarted.
                 evidence = "the command finished, but its node stopped before storing the outputs"
@@ -190,10 +187,10 @@ def on_report(state: State, node: Node, report: Report) -> None:
             attempts.on_released(state, attempt)
 
 
-def _reconcile(state: State, node: Node, holding: AttemptInventory) -> None:
-    if holding.token != node.connection_id:
+def _reconcile(state: State, node: Node, inventory: AttemptInventory) -> None:
+    if inventory.connection_id != node.contact.connection_id:
         return  # The inventory was requested on an earlier link, so it is out of date.
-    held = set(holding.attempts)
+    held = set(inventory.attempts)
     for attempt in [attempt for attempt in node.attempts.values() if attempt.id not in held]:
         if attempt.started_at is None:
             attempts.on_released(state, attempt)  # The order to start it never arrived.
@@ -204,36 +201,34 @@ def _reconcile(state: State, node: Node, holding: AttemptInventory) -> None:
             )
     for unknown in sorted(held - node.attempts.keys()):
         state.effects.stops.append((node, unknown, Reason.NODE_LOST))
-    node.state = NodeState.READY
+    node.saved.state = NodeState.READY
 
 
-def on_gone(state: State, node: Node, gone: KeeperExited) -> None:
+def on_node_ended(state: State, node: Node, exited: KeeperExited) -> None:
     for attempt in list(node.attempts.values()):
-        if attempt.started_at is None and gone.spool_is_whole:
+        if attempt.started_at is None and exited.spool_is_whole:
             attempts.on_released(state, attempt)
         else:
-            lost = Ended(attempt.id, Reason.NODE_LOST, evidence=gone.evidence)
+            lost = Ended(attempt.id, Reason.NODE_LOST, evidence=exited.evidence)
             attempts.on_ended(state, attempt, lost)
-    launch, evidence = node.launch, gone.evidence
-    if gone.reason is not Reason.SHUT_DOWN:
-        node.state = NodeState.START_FAILED if launch and launch.is_starting else NodeState.LOST
-    elif launch and launch.retiring:
-        node.state, evidence = (
-            NodeState.QUARANTINED if node.reason else NodeState.STOPPED,
-            launch.retiring,
-        )
+    launch, saved, evidence = state.launch_of(node), node.saved, exited.evidence
+    if exited.reason is not Reason.SHUT_DOWN:
+        saved.state = NodeState.START_FAILED if launch and launch.is_starting else NodeState.LOST
+    elif launch and launch.retire_cause:
+        saved.state = NodeState.QUARANTINED if saved.reason else NodeState.STOPPED
+        evidence = launch.retire_cause
     else:
-        node.state = NodeState.STOPPED
+        saved.state = NodeState.STOPPED
         if launch:
             evidence = "something other than this server told the node's agent to stop"
-    if node.state is not NodeState.QUARANTINED:
-        node.reason, node.evidence = gone.reason, evidence
-    node.ended_at, node.connection_id = state.wall, None
-    state.last_node_to_end = state.nodes.pop(node.id)
-    event = NodeState.STOPPED if node.state is NodeState.QUARANTINED else node.state
+    if saved.state is not NodeState.QUARANTINED:
+        saved.reason, saved.evidence = exited.reason, evidence
+    saved.ended_at, node.contact.connection_id = state.wall, None
+    state.hints.last_node_to_end = state.nodes.pop(node.id)
+    event = NodeState.STOPPED if saved.state is NodeState.QUARANTINED else saved.state
     state.record_node(node, event, printable(evidence))
     if launch:
-        pool_health.on_ended(state, launch, gone.reason)
+        pool_health.on_ended(state, launch, exited.reason)
 
 
 def on_time_passed(state: State, seconds: float) -> None:
@@ -244,26 +239,28 @@ def on_time_passed(state: State, seconds: float) -> None:
     beat = beat_seconds(state)
     seconds = min(seconds, max(beat, _LEAST_COUNTED_GAP_SECONDS))
     for node in [
-        n for n in state.nodes.values() if n.connection_id is None or not n.traits.is_local
+        n for n in state.nodes.values() if n.contact.connection_id is None or not n.traits.is_local
     ]:
-        if node.launch and node.launch.is_starting:
+        if (launch := state.launch_of(node)) and launch.is_starting:
             continue  # A starting node may wait in its engine's queue for days.
-        node.silent_seconds += seconds
-        if node.silent_seconds > BEATS_UNTIL_UNREACHABLE * beat:
-            state.silent.append(node)
+        node.contact.silent_seconds += seconds
+        if node.contact.silent_seconds > BEATS_UNTIL_UNREACHABLE * beat:
+            state.pending.silent_nodes.append(node)
 
 
-def judge_silence(state: State) -> None:
+def mark_silent_nodes(state: State) -> None:
     """Mark silent nodes as unreachable or lost.
 
     Call this only after the round's messages have been applied, because one of them may come from a
     silent node.
     """
-    silent, state.silent = state.silent, []
-    for node in (each for each in silent if each.silent_seconds and each.id in state.nodes):
-        silence = f"nothing was heard from node {node.id} for {format_seconds(node.silent_seconds)}"
-        if node.connection_id is not None:
+    silent, state.pending.silent_nodes = state.pending.silent_nodes, []
+    for node in (each for each in silent if each.contact.silent_seconds and each.id in state.nodes):
+        seconds = node.contact.silent_seconds
+        silence = f"nothing was heard from node {node.id} for {format_seconds(seconds)}"
+        if node.contact.connection_id is not None:
             on_link_broken(state, node, silence)
-        elif node.silent_seconds > state.node_lost_after_seconds:
+        elif seconds > state.node_lost_after_seconds:
             evidence = f"{silence}. Its processes may still be running"
-            on_gone(state, node, KeeperExited(Reason.NO_CONTACT, evidence, spool_is_whole=False))
+            exited = KeeperExited(Reason.NO_CONTACT, evidence, spool_is_whole=False)
+            on_node_ended(state, node, exited)

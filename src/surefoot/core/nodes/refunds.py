@@ -4,32 +4,32 @@ Each refund counts as a loss. Losses are limited, so a job that breaks every nod
 still ends.
 """
 
+from surefoot.core.health import quarantine
 from surefoot.core.jobs import attempts, rerun
 from surefoot.core.jobs.rerun import EndedJobs, Reopened
-from surefoot.core.model.jobs import UPSTREAM, JobStatus
-from surefoot.core.model.nodes import Node, Strike
+from surefoot.core.model.entities import Node, Strike
 from surefoot.core.model.state import State
-from surefoot.core.nodes import quarantine
+from surefoot.core.model.statuses import UPSTREAM, JobStatus
 from surefoot.protocol.states import JobState, Reason
 from surefoot.spec.limits import MAX_LOSSES_PER_JOB
 
 
-def settle(state: State, ended_jobs: EndedJobs) -> Reopened:
+def refund_retries(state: State, ended_jobs: EndedJobs) -> Reopened:
     """Refund the retries that were used on newly quarantined nodes.
 
     Return the jobs that now run again: those that had failed, and those that were skipped because
     of the failures.
     """
     reopened: Reopened = []
-    while state.quarantined:
-        node = state.quarantined.pop()
+    while state.pending.nodes_to_refund:
+        node = state.pending.nodes_to_refund.pop()
         for attempt in node.attempts.values():
             attempts.recall(state, attempt)
-        strikes, node.strikes = list(node.strikes.values()), {}
+        strikes, node.hints.strikes = list(node.hints.strikes.values()), {}
         for strike in strikes:
             step = strike.step
-            is_live = state.batches.get(step.batch.id) is step.batch and not step.cancelled
-            if is_live and step.settings.on_lost == "retry" and not step.has_given_up:
+            is_live = state.batches.get(step.batch.id) is step.batch and not step.saved.cancelled
+            if is_live and step.settings.on_lost == "retry" and not step.reached_max_failures:
                 reopened += _refund(state, node, strike, ended_jobs)
     return reopened
 

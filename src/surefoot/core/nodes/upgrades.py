@@ -1,7 +1,7 @@
 """Decide what nodes of an earlier release may do, and when an old keeper is replaced."""
 
 from surefoot.core.jobs import attempts
-from surefoot.core.model.jobs import Attempt
+from surefoot.core.model.entities import Attempt
 from surefoot.core.model.state import State
 from surefoot.protocol.capabilities import Capability
 from surefoot.protocol.link import JobFiles
@@ -27,11 +27,11 @@ def take_back_if_unable(state: State, attempt: Attempt, files: JobFiles) -> bool
     step, has = attempt.job.step, attempt.node.traits.capabilities
     if (
         Capability.REAL_INPUTS in has
-        or not step.has_own_workdir
+        or not step.defined.workdir.is_own
         or not (needed := needed_for(files))
     ):
         return False
-    step.fixed_constraints = step.fixed_constraints._replace(capabilities=needed)
+    step.hints.capabilities = needed
     attempts.on_released(state, attempt)
     state.queue.add(step)
     return True
@@ -44,10 +44,16 @@ def retire_old_keepers(state: State) -> None:
     The agent starts a new keeper when the old keeper has exited.
     """
     for node in state.nodes.values():
-        if node.traits.has_old_keeper and node.takes_work and node.connection_id is not None:
+        if (
+            node.traits.has_old_keeper
+            and node.accepts_jobs
+            and node.contact.connection_id is not None
+        ):
             # Ids increase with time, and `connection_id` was assigned when the new agent connected.
-            node.closing = all(attempt > node.connection_id for attempt in node.attempts)
-            if node.closing:
+            node.derived.closing = all(
+                attempt > node.contact.connection_id for attempt in node.attempts
+            )
+            if node.derived.closing:
                 state.record_node(
                     node, "leaving", "its keeper is being replaced by a newer version"
                 )

@@ -6,7 +6,7 @@ A command that is refused changes nothing.
 from collections.abc import Container
 
 from surefoot.core.costs import budgets
-from surefoot.core.model.pools import Pool
+from surefoot.core.model.pools import PoolRecord
 from surefoot.core.model.state import State
 from surefoot.core.pools import launches
 from surefoot.errors import BadInput, NotFound
@@ -15,7 +15,7 @@ from surefoot.spec.pools import PoolSpec
 from surefoot.spec.text import quoted
 
 
-def find(state: State, name: str) -> Pool:
+def find(state: State, name: str) -> PoolRecord:
     pool = state.pools.get(name)
     if pool is None or pool.is_gone:
         raise NotFound(
@@ -26,7 +26,7 @@ def find(state: State, name: str) -> Pool:
     return pool
 
 
-def apply(state: State, spec: PoolSpec, tag: str, listed: Container[str] | None) -> Pool:
+def apply(state: State, spec: PoolSpec, tag: str, listed: Container[str] | None) -> PoolRecord:
     """Create a pool or change its definition.
 
     If the engine's options have changed, `listed` has the nodes that the engine finds with the new
@@ -34,29 +34,32 @@ def apply(state: State, spec: PoolSpec, tag: str, listed: Container[str] | None)
     """
     pool = state.pools.get(spec.name)
     if pool is None:
-        pool = state.pools[spec.name] = Pool(spec, tag)
+        pool = state.pools[spec.name] = PoolRecord(spec, tag)
         message = f"with the engine {spec.engine}"
     else:
-        _refuse_a_move(pool, spec, listed)
+        _check_nodes_stay_visible(pool, spec, listed)
         message = "its existing nodes are kept"
         if not spec.makes_the_same_nodes_as(pool.spec):
             pool.revision, message = pool.revision + 1, "its nodes will be replaced"
-        pool.spec, pool.deleted_at_batch, pool.is_forced, pool.trouble = spec, None, False, None
+        pool.spec, pool.engine_error = spec, None
+        pool.deleted_at_batch, pool.is_forced = None, False
     if spec.price_millionths is not None or spec.name in state.prices:
         budgets.set_price(state, spec.name, spec.price_millionths or 0)
-    _forgive(state, pool)
+    _reset_failures(state, pool)
     for launch in pool.live():
-        launch.node.move_after = spec.move_after
+        launch.node.derived.move_after = spec.move_after
         if launch.is_starting and launch.revision != pool.revision:
             # The node has not received its launch configuration yet.
             launches.retire(state, launch, "its pool was changed")
     state.record_pool(pool, "applied", message)
     state.reserve_own_node()
-    state.keep_pools()
+    state.update_reserved_pools()
     return pool
 
 
-def _refuse_a_move(pool: Pool, spec: PoolSpec, listed: Container[str] | None) -> None:
+def _check_nodes_stay_visible(
+    pool: PoolRecord, spec: PoolSpec, listed: Container[str] | None
+) -> None:
     """Refuse a change after which the engine could not find the pool's existing nodes.
 
     With another engine, namespace or cloud project, nothing would stop the old allocations.
@@ -73,40 +76,40 @@ def _refuse_a_move(pool: Pool, spec: PoolSpec, listed: Container[str] | None) ->
     if listed is None:
         return
     for id_, launch in pool.launches.items():
-        is_held = launch.was_listed and launch.missing_since is None and not pool.trouble
-        if (is_held or launch.node.connection_id is not None) and id_ not in listed:
+        is_held = launch.was_listed and launch.missing_since is None and not pool.engine_error
+        if (is_held or launch.node.contact.connection_id is not None) and id_ not in listed:
             raise BadInput(
                 f"with the new options, the engine of pool {pool.name} does not find the pool's "
                 f"node {id_}, so nothing could stop that node. {advice}"
             )
 
 
-def resume(state: State, pool: Pool) -> None:
+def resume(state: State, pool: PoolRecord) -> None:
     if pool.state is PoolState.DELETING:
         raise BadInput(f"pool {pool.name} is being deleted. Apply it again to keep it.")
     if pool.failures:
         state.record_pool(pool, "resumed", "by an admin")
-    _forgive(state, pool)
+    _reset_failures(state, pool)
 
 
-def _forgive(state: State, pool: Pool) -> None:
+def _reset_failures(state: State, pool: PoolRecord) -> None:
     pool.failures, pool.failed_up_to, pool.retry_at = 0, pool.launched, 0.0
-    pool.cause = pool.failed_node = None
-    pool.forget_measures()
+    pool.last_failure = pool.failed_node = None
+    pool.forget_measurements()
     pool.avoided_until.clear()
-    pool.has_news, state.scale_at = True, 0.0
+    pool.should_poll_engine, state.hints.scale_at = True, 0.0
     state.changes.pools[pool] = None
 
 
-def delete(state: State, pool: Pool, force: bool) -> None:
+def delete(state: State, pool: PoolRecord, force: bool) -> None:
     if pool.state is not PoolState.DELETING or force:
         when = "now, because of --force" if force else "when their jobs have ended"
         state.record_pool(pool, PoolState.DELETING, f"its nodes will be stopped {when}")
     pool.deleted_at_batch, pool.is_forced = max(state.batches, default=0), force or pool.is_forced
-    pool.has_news, state.scale_at = True, 0.0
+    pool.should_poll_engine, state.hints.scale_at = True, 0.0
 
 
-def finish_deleting(state: State, pool: Pool) -> None:
+def finish_deleting(state: State, pool: PoolRecord) -> None:
     """Remove a deleted pool once its nodes are gone and the batches that it served have ended.
 
     Until then the pool is kept but hidden, so that those batches do not fall back to the server's
@@ -116,10 +119,10 @@ def finish_deleting(state: State, pool: Pool) -> None:
         return
     if pool.is_forced:
         for launch in list(pool.launches.values()):
-            if pool.trouble or launch.will_not_go(state.now):
+            if pool.engine_error or launch.is_stuck_stopping(state.now):
                 launches.abandon(state, launch)
     if not pool.launches and all(batch > pool.deleted_at_batch for batch in state.batches):
         del state.pools[pool.name]
         state.changes.removed_pools.append(pool)
         state.reserve_own_node()
-        state.keep_pools()
+        state.update_reserved_pools()

@@ -6,12 +6,13 @@
 from dataclasses import dataclass, field
 from math import ceil
 
-from surefoot.core.model.nodes import Node
-from surefoot.core.model.pools import Launch, Pool, Stage
+from surefoot.core.health import pool_health
+from surefoot.core.model.entities import Node
+from surefoot.core.model.pools import LaunchRecord, LaunchStage, PoolRecord
 from surefoot.core.model.state import State
-from surefoot.core.pools import admin, health, launches
-from surefoot.core.pools.demand import Demand, Want
-from surefoot.core.pools.quota_caps import Allowances
+from surefoot.core.pools import admin, launches
+from surefoot.core.pools.demand import DemandEstimate, SlotDemand
+from surefoot.core.pools.quota_caps import QuotaCaps
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import PoolState
 from surefoot.spec.text import counted
@@ -28,102 +29,104 @@ class ScalingPlan:
 
     sample: Node
     allowed: int
-    held_by: str
+    limited_by: str
     """The reason why no more than `allowed` nodes may be launched, in words for the user."""
     launch: int = 0
-    short_of: int = 0
+    shortfall: int = 0
     """The number of further nodes that the pool would launch if it were allowed to."""
-    wants: list[Want] = field(default_factory=list)
-    needed: set[Launch] = field(default_factory=set)
-    retire: dict[Launch, str] = field(default_factory=dict)
+    wants: list[SlotDemand] = field(default_factory=list)
+    needed: set[LaunchRecord] = field(default_factory=set)
+    retire: dict[LaunchRecord, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
 class _Room:
     node: Node
     free: Resources
-    launch: Launch | None = None
+    launch: LaunchRecord | None = None
 
-    def take(self, want: Want, slots: int, allowances: Allowances) -> int:
+    def take(self, want: SlotDemand, slots: int, caps: QuotaCaps) -> int:
         copies = (
             0
             if self.node.unmet_constraint(want.constraints)
             else min(slots, want.demand.copies_in(self.free))
         )
         if copies > 0:
-            copies = allowances.most(want.first, want.demand.millicpus, self.node, self, copies)
+            copies = caps.most(want.first, want.demand.millicpus, self.node, self, copies)
         if copies > 0:
-            allowances.give(want.first, copies * want.demand.millicpus, self.node, self)
+            caps.give(want.first, copies * want.demand.millicpus, self.node, self)
             self.free -= Resources(*(copies * amount for amount in want.demand.amounts()))
         return max(0, copies)
 
 
 def advance(state: State) -> None:
-    if not state.pools or state.now < state.scale_at:
+    if not state.pools or state.now < state.hints.scale_at:
         return
-    state.scale_at = state.now + _EVERY_SECONDS + len(state.nodes) * _SECONDS_PER_NODE
+    state.hints.scale_at = state.now + _EVERY_SECONDS + len(state.nodes) * _SECONDS_PER_NODE
     for pool in list(state.pools.values()):
         for launch in pool.live():
-            if launch.stage >= Stage.JOINED:
-                health.on_time_passed(state, launch)
-                if pool.is_forced or (launch.own_end is not None and launch.own_end <= state.now):
-                    launches.cut_short(state, launch)
+            if launch.stage >= LaunchStage.JOINED:
+                pool_health.on_time_passed(state, launch)
+                if pool.is_forced or (
+                    launch.lifetime_ends_at is not None and launch.lifetime_ends_at <= state.now
+                ):
+                    launches.stop_now(state, launch)
                 launches.end_if_disk_full(state, launch)
-        health.let_measures_age(state, pool)
+        pool_health.expire_measurements(state, pool)
         admin.finish_deleting(state, pool)
     for pool, plan in plans(state).items():
-        pool.is_wanted = bool(plan.launch or plan.short_of)
+        pool.needs_more_nodes = bool(plan.launch or plan.shortfall)
         for launch in plan.needed:
             launch.needed_at = state.now
         for launch, cause in plan.retire.items():
-            if launch.node.seconds_left < 0:
-                health.on_out_of_time(state, launch)
+            if launch.node.derived.seconds_left < 0:
+                pool_health.on_out_of_time(state, launch)
             launches.retire(state, launch, cause)
         if plan.launch:
-            made = f"{counted(plan.launch, 'node')}, {purpose(pool, plan)}"
-            state.record_pool(pool, "launching", made)
+            message = f"{counted(plan.launch, 'node')}, {purpose(pool, plan)}"
+            state.record_pool(pool, "launching", message)
         for _ in range(plan.launch):
             launches.add(state, pool)
 
 
-def purpose(pool: Pool, plan: ScalingPlan) -> str:
+def purpose(pool: PoolRecord, plan: ScalingPlan) -> str:
     if jobs := sum(want.jobs for want in plan.wants):
         return f"for {counted(jobs, 'ready job')}"
     return f"to reach the pool's min of {pool.spec.scale.min}"
 
 
-def plans(state: State) -> dict[Pool, ScalingPlan]:
-    made = {
+def plans(state: State) -> dict[PoolRecord, ScalingPlan]:
+    by_pool = {
         pool: ScalingPlan(pool.sample(), *_allowance(state, pool)) for pool in state.pools.values()
     }
-    for pool, plan in made.items():
-        plan.retire = _at_an_end(pool)
-    demand = Demand(state)
+    for pool, plan in by_pool.items():
+        plan.retire = _must_retire(pool)
+    demand = DemandEstimate(state)
     rooms = []
-    for node in sorted(state.nodes.values(), key=lambda node: not node.takes_work):
-        launch = node.launch
-        if node.is_held_back or (launch and launch in made[launch.pool].retire):
+    for node in sorted(state.nodes.values(), key=lambda node: not node.accepts_jobs):
+        launch = state.launch_of(node)
+        if node.is_out_of_service or (launch and launch in by_pool[launch.pool].retire):
             continue
-        if launch and (node.attempts or node.has_requests):
-            made[launch.pool].needed.add(launch)
+        if launch and (node.attempts or node.hints.has_requests):
+            by_pool[launch.pool].needed.add(launch)
         is_unknown = launch and (launch.is_starting or launch.ends_at is None)
-        like = made[launch.pool].sample if launch and is_unknown else node
+        like = by_pool[launch.pool].sample if launch and is_unknown else node
         free = like.capacity if launch and launch.is_starting else demand.room_on(node)
         rooms.append(_Room(like, free, launch))
-    allowances = Allowances(state)
+    caps = QuotaCaps(state)
     for want in demand.wants():
-        _meet(want, rooms, made, allowances)
-    for pool, plan in made.items():
+        _find_slots(want, rooms, by_pool, caps)
+    for pool, plan in by_pool.items():
         _keep_within_bounds(state, pool, plan)
-    return made
+    return by_pool
 
 
-def _allowance(state: State, pool: Pool) -> tuple[int, str]:
+def _allowance(state: State, pool: PoolRecord) -> tuple[int, str]:
     if pool.state is not PoolState.ACTIVE:
         return 0, "it is paused" if pool.state is PoolState.PAUSED else "it is being deleted"
-    if pool.trouble:
+    if pool.engine_error:
         return 0, "it cannot use its engine"
-    held = sum(not each.will_not_go(state.now) for each in pool.launches.values())
+    held = sum(not each.is_stuck_stopping(state.now) for each in pool.launches.values())
     most = pool.spec.scale.max
     if not pool.failures or held >= most:
         return max(0, most - held), f"its max is {most}"
@@ -133,70 +136,72 @@ def _allowance(state: State, pool: Pool) -> tuple[int, str]:
     return int(not is_trying), "a node failed, so it starts one node at a time until a node works"
 
 
-def _at_an_end(pool: Pool) -> dict[Launch, str]:
+def _must_retire(pool: PoolRecord) -> dict[LaunchRecord, str]:
     ending = {}
-    for launch in (each for each in pool.live() if not each.node.closing):
-        has_limit = launch.stage >= Stage.JOINED and launch.ends_at is not None
+    for launch in (each for each in pool.live() if not each.node.derived.closing):
+        has_limit = launch.stage >= LaunchStage.JOINED and launch.ends_at is not None
         if pool.state is PoolState.DELETING:
             ending[launch] = "its pool was deleted"
         elif launch.revision != pool.revision:
             ending[launch] = "its pool was changed"
-        elif has_limit and launch.node.seconds_left < 0:
+        elif has_limit and launch.node.derived.seconds_left < 0:
             ending[launch] = "it is close to its time limit"
     return ending
 
 
-def _meet(
-    want: Want, rooms: list[_Room], made: dict[Pool, ScalingPlan], allowances: Allowances
+def _find_slots(
+    want: SlotDemand, rooms: list[_Room], by_pool: dict[PoolRecord, ScalingPlan], caps: QuotaCaps
 ) -> None:
     """Fit the wanted slots on existing nodes first, then on new nodes of the cheapest suitable
     pools.
     """
     slots = ceil(want.slots - 1e-9) or 1
     for room in rooms:
-        if slots and (taken := room.take(want, slots, allowances)):
+        if slots and (taken := room.take(want, slots, caps)):
             slots -= taken
             if room.launch:
-                made[room.launch.pool].needed.add(room.launch)
-    suiting = [
+                by_pool[room.launch.pool].needed.add(room.launch)
+    suitable = [
         (pool, plan)
-        for pool, plan in made.items()
+        for pool, plan in by_pool.items()
         if pool.state is not PoolState.DELETING and plan.sample.suits(want.demand, want.constraints)
     ]
-    suiting.sort(key=lambda pair: _preference(want.demand, pair[0], pair[1].sample))
-    for pool, plan in suiting:
+    suitable.sort(key=lambda pair: _preference(want.demand, pair[0], pair[1].sample))
+    for pool, plan in suitable:
         plan.wants.append(want)
         allowed = plan.allowed
-        if pool.is_a_guess_for(want.demand, want.constraints) and allowed:
+        if pool.must_measure_for(want.demand, want.constraints) and allowed:
             allowed = int(all(each.is_measured for each in pool.live()))
-            plan.held_by = "it must first start one node, to measure whether these jobs fit"
+            plan.limited_by = "it must first start one node, to measure whether these jobs fit"
         while slots and plan.launch < allowed:
             room = _Room(plan.sample, plan.sample.capacity)
-            if not (taken := room.take(want, slots, allowances)):
+            if not (taken := room.take(want, slots, caps)):
                 break
             rooms.append(room)
             plan.launch, slots = plan.launch + 1, slots - taken
-    for _, plan in suiting:
-        unmet = max(0, allowances.most(want.first, want.demand.millicpus, plan.sample, None, slots))
-        plan.short_of += ceil(unmet / want.demand.copies_in(plan.sample.capacity))
+    for _, plan in suitable:
+        unmet = max(0, caps.most(want.first, want.demand.millicpus, plan.sample, None, slots))
+        plan.shortfall += ceil(unmet / want.demand.copies_in(plan.sample.capacity))
 
 
-def _preference(demand: Resources, pool: Pool, sample: Node) -> tuple[bool, float, bool, str]:
+def _preference(demand: Resources, pool: PoolRecord, sample: Node) -> tuple[bool, float, bool, str]:
     wastes_gpus = bool(sample.capacity.gpus and not demand.gpus)
     price_of_slot = (pool.spec.price_millionths or 0) / demand.copies_in(sample.capacity)
     return wastes_gpus, price_of_slot, pool.spec.move_after is None, pool.name
 
 
-def _keep_within_bounds(state: State, pool: Pool, plan: ScalingPlan) -> None:
+def _keep_within_bounds(state: State, pool: PoolRecord, plan: ScalingPlan) -> None:
     scale = pool.spec.scale
-    staying = [each for each in pool.live() if not each.node.closing and each not in plan.retire]
+    staying = [
+        each for each in pool.live() if not each.node.derived.closing and each not in plan.retire
+    ]
     serving = sum(each.is_serving for each in staying)
     if pool.state is not PoolState.DELETING and (lacking := scale.min - serving - plan.launch) > 0:
         more = min(lacking, plan.allowed - plan.launch)
-        plan.launch, plan.short_of = plan.launch + more, max(plan.short_of, lacking - more)
+        plan.launch, plan.shortfall = plan.launch + more, max(plan.shortfall, lacking - more)
     excess = len(staying) - scale.max
     leaving = len(pool.launches) - len(staying)
-    in_the_way = plan.short_of - leaving if len(pool.launches) >= scale.max else 0
+    in_the_way = plan.shortfall - leaving if len(pool.launches) >= scale.max else 0
     # The least useful nodes come first, so they are shut down first.
     staying.sort(key=lambda e: (e.is_serving, e in plan.needed, len(e.node.attempts), -e.number))
     for launch in staying:
@@ -207,8 +212,10 @@ def _keep_within_bounds(state: State, pool: Pool, plan: ScalingPlan) -> None:
         )
         if excess > 0:
             plan.retire[launch] = f"its pool has more nodes than its max of {scale.max}"
-        elif launch.node.is_held_back and (is_due or (is_idle and in_the_way > 0)):
-            plan.retire[launch] = "it is quarantined" if launch.node.reason else "it was drained"
+        elif launch.node.is_out_of_service and (is_due or (is_idle and in_the_way > 0)):
+            plan.retire[launch] = (
+                "it is quarantined" if launch.node.saved.reason else "it was drained"
+            )
         elif is_due:
             plan.retire[launch] = f"it was not needed for {format_seconds(scale.idle_seconds)}"
         elif is_idle and in_the_way > 0 and not launch.is_starting:

@@ -9,10 +9,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from surefoot.core.model.jobs import Step
-from surefoot.core.model.nodes import Constraints, Node
+from surefoot.core.jobs.constraints import constraints_of_job
+from surefoot.core.model.entities import Node, Step
+from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
-from surefoot.core.scheduling.constraints import constraints_of_job
 from surefoot.core.tenancy import quotas
 from surefoot.protocol.resources import Resources
 
@@ -21,7 +21,7 @@ _ROOM_FOR_A_REQUEST = Resources(millicpus=1)
 
 
 @dataclass(slots=True)
-class Want:
+class SlotDemand:
     """The demand for slots from ready jobs that have the same resources and constraints."""
 
     demand: Resources
@@ -33,12 +33,12 @@ class Want:
     slots: float = 0.0
 
 
-class Demand:
+class DemandEstimate:
     """An estimate, for one scaling plan, of the slots that jobs need and the room on each node."""
 
     def __init__(self, state: State) -> None:
         self._state = state
-        starts = (pool.seen.start_seconds for pool in state.pools.values() if pool.seen)
+        starts = (pool.measured.start_seconds for pool in state.pools.values() if pool.measured)
         self.horizon = min(
             _LONGEST_HORIZON_SECONDS, max(_SHORTEST_HORIZON_SECONDS, 2 * min(starts, default=0))
         )
@@ -56,7 +56,7 @@ class Demand:
         underestimate.
         """
         if step not in self._seconds:
-            ages, typical = self._ages.get(step, [0.0]), step.typical_seconds
+            ages, typical = self._ages.get(step, [0.0]), step.hints.typical_seconds
             self._seconds[step] = typical and max(typical, sum(ages) / len(ages))
         return self._seconds[step]
 
@@ -67,29 +67,33 @@ class Demand:
         lasting = (a for a in node.attempts.values() if self._share_of_slot(a.job.step) == 1)
         return node.capacity - sum((attempt.demand for attempt in lasting), Resources())
 
-    def wants(self) -> list[Want]:
+    def wants(self) -> list[SlotDemand]:
         """List the demand for slots, with the highest priority first."""
         state = self._state
-        wants: dict[object, Want] = {}
+        wants: dict[object, SlotDemand] = {}
         taken: Counter[object] = Counter()
 
-        def want_of(step: Step, demand: Resources, constraints: Constraints) -> Want:
+        def want_of(step: Step, demand: Resources, constraints: Constraints) -> SlotDemand:
             project = step.batch.account.project
-            constraints = constraints._replace(kept=tuple(quotas.kept_from(state, project)))
+            constraints = constraints._replace(
+                reserved_pools=tuple(quotas.pools_reserved_for_others(state, project))
+            )
             key = demand, constraints, step.settings.limits, project if project.allotments else None
             if key not in wants:
-                wants[key] = Want(demand, constraints, step, self._seconds_of(step))
+                wants[key] = SlotDemand(demand, constraints, step, self._seconds_of(step))
             return wants[key]
 
         for step in sorted(state.queue, key=lambda step: (-step.settings.priority, step.id)):
             share = self._share_of_slot(step)
-            if not step.paused:
+            if not step.saved.paused:
                 for demand, constraints, jobs in self._queued(step):
                     allowed = max(0, min((jobs, *quotas.headroom(state, step, taken))))
                     slots: float = allowed
                     # The slots that the step's short attempts hold now are counted as free room.
                     if share < 1:
-                        slots = min((jobs + step.assigned) * share, allowed + step.assigned)
+                        slots = min(
+                            (jobs + step.derived.assigned) * share, allowed + step.derived.assigned
+                        )
                     taken.update(dict.fromkeys(step.groups, allowed))
                     taken.update({limit: n * allowed for limit, n in quotas.limits_of(state, step)})
                     if slots:
@@ -97,19 +101,20 @@ class Demand:
                         want.jobs += jobs
                         want.slots += slots
         requests = [
-            (question.step, question.step.constraints) for question in state.questions.values()
+            (lookup.step, lookup.step.constraints) for lookup in state.pending.lookups.values()
         ]
-        for batch, constraints in state.publishers_wanted.items():
-            requests += (
-                [(state.batches[batch].steps[0], constraints)] if batch in state.batches else []
-            )
+        for batch, constraints in state.pending.publishers_wanted.items():
+            if batch in state.batches:
+                requests.append((state.batches[batch].steps[0], constraints))
         for step, constraints in requests:
             want = want_of(step, _ROOM_FOR_A_REQUEST, constraints)
             want.jobs, want.slots = want.jobs + 1, 1
         return list(wants.values())
 
     def _queued(self, step: Step) -> Iterator[tuple[Resources, Constraints, int]]:
-        may_differ = step.has_choosy_jobs or (step.requeued and step.settings.max_memory_bytes)
+        may_differ = step.has_constrained_jobs or (
+            step.queue.requeued and step.settings.max_memory_bytes
+        )
         others = (job for job in step.jobs.values() if job.is_queued) if may_differ else ()
         shapes = Counter((step.demand(job), constraints_of_job(self._state, job)) for job in others)
         shapes[step.demand(), step.constraints] += step.queued - shapes.total()

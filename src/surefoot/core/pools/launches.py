@@ -9,12 +9,13 @@ ended because of what an engine reports.
 
 from collections.abc import Mapping
 
+from surefoot.core.health import pool_health
 from surefoot.core.jobs import attempts
-from surefoot.core.model.nodes import NO_TIME_LIMIT, Node
-from surefoot.core.model.pools import Launch, Pool, Stage
+from surefoot.core.model.entities import Node
+from surefoot.core.model.nodes import NO_TIME_LIMIT
+from surefoot.core.model.pools import LaunchRecord, LaunchStage, PoolRecord
 from surefoot.core.model.state import State
 from surefoot.core.nodes import lifecycle
-from surefoot.core.pools import health
 from surefoot.protocol.link import BEATS_UNTIL_UNREACHABLE, KeeperExited
 from surefoot.protocol.pools import Allocation, StepReport
 from surefoot.protocol.states import NodeState, Reason
@@ -24,27 +25,28 @@ from surefoot.spec.units import format_seconds
 
 APPEAR_SECONDS = 30.0
 """How long an engine may take to list a new allocation."""
-_REDIAL_SECONDS = 10.0
-_CHOKED_SECONDS = 30.0
+_RECONNECT_SECONDS = 10.0
+_DISK_FULL_SECONDS = 30.0
 
 
-def add(state: State, pool: Pool) -> Launch:
+def add(state: State, pool: PoolRecord) -> LaunchRecord:
     pool.launched += 1
     id_, sample = f"{pool.prefix}{pool.launched}", pool.sample()
-    node = Node(id_, id_, pool.name, pool.stated, state.wall, traits=sample.traits)
-    node.state, node.move_after = NodeState.STARTING, sample.move_after
-    node.launch = launch = Launch(pool, node, pool.launched, pool.revision)
-    launch.made_at = launch.needed_at = state.now
-    state.nodes[id_], pool.launches[id_], pool.has_news = node, launch, True
+    node = Node(id_, id_, pool.name, pool.node_size, state.wall, traits=sample.traits)
+    node.saved.state, node.derived.move_after = NodeState.STARTING, sample.derived.move_after
+    node.derived.is_launched = True
+    launch = LaunchRecord(pool, node, pool.launched, pool.revision)
+    launch.created_at = launch.needed_at = state.now
+    state.nodes[id_], pool.launches[id_], pool.should_poll_engine = node, launch, True
     state.changes.pools[pool] = state.changes.launches[launch] = None
     state.record_node(node, "wanted", f"pool {pool.name} needs a new node")
     return launch
 
 
-def retire(state: State, launch: Launch, cause: str) -> None:
+def retire(state: State, launch: LaunchRecord, cause: str) -> None:
     """Drain a node, so that it shuts down once its jobs have ended."""
     node = launch.node
-    launch.retiring, node.closing = cause, True
+    launch.retire_cause, node.derived.closing = cause, True
     state.record_pool(launch.pool, "draining", f"node {node.id}: {cause}")
     if launch.is_starting:
         _end(state, launch, Reason.SHUT_DOWN, cause)
@@ -55,86 +57,95 @@ def retire(state: State, launch: Launch, cause: str) -> None:
         attempts.recall(state, attempt)
 
 
-def cut_short(state: State, launch: Launch) -> None:
+def stop_now(state: State, launch: LaunchRecord) -> None:
     if launch.stop_at is None:
-        launch.stop_at, launch.pool.has_news = state.now, True
+        launch.stop_at, launch.pool.should_poll_engine = state.now, True
 
 
-def end_if_disk_full(state: State, launch: Launch) -> None:
+def end_if_disk_full(state: State, launch: LaunchRecord) -> None:
     """End a node that has been stuck on a full disk for too long.
 
     With no room even to record how its jobs ended, the node would hold those jobs for ever.
     """
     node = launch.node
-    if node.reason is not Reason.SCRATCH_FULL or not (node.impaired_by and node.attempts):
-        launch.choked_since = None
-    elif launch.choked_since is None:
-        launch.choked_since = state.now
-    elif state.now - launch.choked_since > _CHOKED_SECONDS:
-        _end(state, launch, Reason.SCRATCH_FULL, f"{node.evidence}; the node {node.impaired_by}")
+    if node.saved.reason is not Reason.SCRATCH_FULL or not (
+        node.contact.impaired_by and node.attempts
+    ):
+        launch.disk_full_since = None
+    elif launch.disk_full_since is None:
+        launch.disk_full_since = state.now
+    elif state.now - launch.disk_full_since > _DISK_FULL_SECONDS:
+        _end(
+            state,
+            launch,
+            Reason.SCRATCH_FULL,
+            f"{node.saved.evidence}; the node {node.contact.impaired_by}",
+        )
 
 
-def abandon(state: State, launch: Launch) -> None:
-    if launch.node.ended_at is None:
+def abandon(state: State, launch: LaunchRecord) -> None:
+    if launch.node.saved.ended_at is None:
         evidence = "its pool was deleted with --force. Its processes may still be running"
         _end(state, launch, Reason.NO_CONTACT, evidence)
     state.record_node(launch.node, "abandoned", "its allocation may still exist in the engine")
     forget(state, launch)
 
 
-def forget(state: State, launch: Launch) -> None:
+def forget(state: State, launch: LaunchRecord) -> None:
     if launch.pool.launches.pop(launch.node.id, None):
         state.changes.launches[launch] = None
 
 
-def _end(state: State, launch: Launch, reason: Reason, evidence: str) -> None:
-    lifecycle.on_gone(state, launch.node, KeeperExited(reason, evidence, spool_is_whole=False))
-    if launch.stage is Stage.RECORDED:
+def _end(state: State, launch: LaunchRecord, reason: Reason, evidence: str) -> None:
+    lifecycle.on_node_ended(
+        state, launch.node, KeeperExited(reason, evidence, spool_is_whole=False)
+    )
+    if launch.stage is LaunchStage.RECORDED:
         forget(state, launch)
 
 
-def on_asking(state: State, launch: Launch) -> bool:
+def on_requesting(state: State, launch: LaunchRecord) -> bool:
     """Mark a launch as asked for, and return whether to call the engine after the commit."""
-    if is_due := launch.stage is Stage.RECORDED and launch.is_starting:
-        health.advance_to(state, launch, Stage.ASKED)
+    if is_due := launch.stage is LaunchStage.RECORDED and launch.is_starting:
+        pool_health.advance_to(state, launch, LaunchStage.REQUESTED)
     return is_due
 
 
-def on_answer(state: State, launch: Launch, words: str, is_sure: bool) -> None:
-    launch.detail = words = printable(words)
-    state.record_node(launch.node, "launched" if is_sure else "launch_unconfirmed", words)
+def on_answer(state: State, launch: LaunchRecord, detail: str, is_sure: bool) -> None:
+    launch.detail = detail = printable(detail)
+    state.record_node(launch.node, "launched" if is_sure else "launch_unconfirmed", detail)
 
 
-def on_refused(state: State, launch: Launch, words: str) -> None:
-    if launch.is_starting and launch.stage is Stage.ASKED:
-        _end(state, launch, Reason.LAUNCH_FAILED, printable(words))
-    if launch.node.ended_at is not None:
+def on_refused(state: State, launch: LaunchRecord, detail: str) -> None:
+    if launch.is_starting and launch.stage is LaunchStage.REQUESTED:
+        _end(state, launch, Reason.LAUNCH_FAILED, printable(detail))
+    if launch.node.saved.ended_at is not None:
         forget(state, launch)  # If the allocation appears after all, it is stopped as a stray.
     for other in launch.pool.live():
-        if other.stage is Stage.RECORDED:
+        if other.stage is LaunchStage.RECORDED:
             retire(state, other, f"the engine refused node {launch.node.id}")
 
 
-def on_trouble(state: State, pool: Pool, trouble: str | None) -> None:
+def on_engine_error(state: State, pool: PoolRecord, error: str | None) -> None:
     """Record that a pool's engine cannot be used, or that it works again.
 
     While the engine cannot be used, the pool launches nothing, but its nodes keep working.
     """
-    if bool(trouble) != bool(pool.trouble):
-        event = Reason.ENGINE_ERROR if trouble else "engine_back"
-        state.record_pool(pool, event, trouble or "its engine is working again")
-    pool.trouble = trouble
+    if bool(error) != bool(pool.engine_error):
+        event = Reason.ENGINE_ERROR if error else "engine_back"
+        state.record_pool(pool, event, error or "its engine is working again")
+    pool.engine_error = error
 
 
-def on_called_in(state: State, launch: Launch) -> None:
-    if launch.stage is Stage.ASKED and launch.is_starting:
-        health.advance_to(state, launch, Stage.CALLED_IN)
-        launch.heard_at, launch.pool.has_news = state.now, True
-        state.start_paying(launch.node)
+def on_first_contact(state: State, launch: LaunchRecord) -> None:
+    if launch.stage is LaunchStage.REQUESTED and launch.is_starting:
+        pool_health.advance_to(state, launch, LaunchStage.CONTACTED)
+        launch.heard_at, launch.pool.should_poll_engine = state.now, True
+        state.start_billing(launch.node)
         state.record_node(launch.node, "called_in", "its agent is running")
 
 
-def on_step(state: State, launch: Launch, report: StepReport) -> None:
+def on_step(state: State, launch: LaunchRecord, report: StepReport) -> None:
     if not launch.is_starting or report.number <= launch.last_report:
         return
     node, step = launch.node, printable(report.step)
@@ -155,7 +166,9 @@ def _last_line(text: str) -> str:
     return f": {shortened(printable(lines[-1].strip()), 400)}" if lines else ""
 
 
-def accounts_wanted(state: State, pool: Pool, listed: Mapping[str, Allocation]) -> list[str]:
+def nodes_to_diagnose(
+    state: State, pool: PoolRecord, listed: Mapping[str, Allocation]
+) -> list[str]:
     """List the nodes for which to ask the engine why they ended.
 
     The engine must be asked before it is told to stop them, because it then forgets them.
@@ -163,13 +176,13 @@ def accounts_wanted(state: State, pool: Pool, listed: Mapping[str, Allocation]) 
     return [
         id_
         for id_, launch in pool.launches.items()
-        if _verdict(state, launch, listed.get(id_))
-        or (launch.owes_account and _is_over(state, launch, listed.get(id_)))
+        if _reason_to_end(state, launch, listed.get(id_))
+        or (launch.needs_diagnosis and _is_over(state, launch, listed.get(id_)))
     ]
 
 
 def on_listed(
-    state: State, pool: Pool, listed: Mapping[str, Allocation], accounts: Mapping[str, str]
+    state: State, pool: PoolRecord, listed: Mapping[str, Allocation], diagnoses: Mapping[str, str]
 ) -> list[Allocation]:
     """Apply an engine's listing, and return the allocations that the engine should stop.
 
@@ -177,76 +190,76 @@ def on_listed(
     """
     for id_, launch in list(pool.launches.items()):
         allocation = listed.get(id_)
-        if id_ in accounts:
-            verdict = _verdict(state, launch, allocation)
-            if accounts[id_].strip():
+        if id_ in diagnoses:
+            ending = _reason_to_end(state, launch, allocation)
+            if diagnoses[id_].strip():
                 said = printable(allocation.detail if allocation else "") or "the engine's report"
-                state.record_node(launch.node, "engine", said, output=accounts[id_])
-            if verdict:
+                state.record_node(launch.node, "engine", said, output=diagnoses[id_])
+            if ending:
                 launch.host = allocation.host if allocation and allocation.host else launch.host
                 # For a node that has joined, the agent's last line of output is seldom the cause.
-                last = _last_line(accounts[id_]) if launch.is_starting else ""
-                _end(state, launch, verdict[0], verdict[1] + last)
-            launch.owes_account = False
-        _note(state, launch, allocation)
-        is_ended = launch.node.ended_at is not None and not launch.owes_account
+                last = _last_line(diagnoses[id_]) if launch.is_starting else ""
+                _end(state, launch, ending[0], ending[1] + last)
+            launch.needs_diagnosis = False
+        _update_from_listing(state, launch, allocation)
+        is_ended = launch.node.saved.ended_at is not None and not launch.needs_diagnosis
         if is_ended and allocation is None and _is_missing(state, launch):
             forget(state, launch)
     return [each for each in listed.values() if _is_to_stop(state, pool, each)]
 
 
-def _is_over(state: State, launch: Launch, allocation: Allocation | None) -> bool:
+def _is_over(state: State, launch: LaunchRecord, allocation: Allocation | None) -> bool:
     is_due = launch.stop_at is not None and launch.stop_at <= state.now
     return is_due or allocation is None or allocation.state == "ended"
 
 
-def _is_to_stop(state: State, pool: Pool, allocation: Allocation) -> bool:
+def _is_to_stop(state: State, pool: PoolRecord, allocation: Allocation) -> bool:
     launch = pool.launches.get(allocation.node)
     if launch is None:
         return True
-    if launch.stop_at is None or launch.owes_account:
+    if launch.stop_at is None or launch.needs_diagnosis:
         return False
     return _is_over(state, launch, allocation)
 
 
-def _note(state: State, launch: Launch, allocation: Allocation | None) -> None:
+def _update_from_listing(state: State, launch: LaunchRecord, allocation: Allocation | None) -> None:
     if allocation is None:
-        if launch.stage is not Stage.RECORDED and launch.missing_since is None:
+        if launch.stage is not LaunchStage.RECORDED and launch.missing_since is None:
             launch.missing_since = state.now
         return
     launch.was_listed, launch.missing_since = True, None
     launch.detail, launch.host = printable(allocation.detail), allocation.host or launch.host
     if allocation.state == "running":
-        state.start_paying(launch.node)
+        state.start_billing(launch.node)
         if launch.heard_at is None:
             launch.heard_at = state.now
         left = allocation.seconds_left
-        launch.engine_end = NO_TIME_LIMIT if left is None else state.now + left
+        launch.allocation_ends_at = NO_TIME_LIMIT if left is None else state.now + left
         launch.limit_seconds = max(launch.limit_seconds, left or 0.0)
-        if launch.stage >= Stage.JOINED and launch.node.ended_at is None:
-            health.on_time_passed(state, launch)
+        if launch.stage >= LaunchStage.JOINED and launch.node.saved.ended_at is None:
+            pool_health.on_time_passed(state, launch)
 
 
-def _is_missing(state: State, launch: Launch) -> bool:
+def _is_missing(state: State, launch: LaunchRecord) -> bool:
     since = launch.missing_since
     return launch.was_listed or (since is not None and state.now - since >= APPEAR_SECONDS)
 
 
-def _verdict(
-    state: State, launch: Launch, allocation: Allocation | None
+def _reason_to_end(
+    state: State, launch: LaunchRecord, allocation: Allocation | None
 ) -> tuple[Reason, str] | None:
     """Return the reason and the evidence if a live node should be ended, or else None."""
     node = launch.node
-    if node.ended_at is not None or node.connection_id is not None:
+    if node.saved.ended_at is not None or node.contact.connection_id is not None:
         return None
     if allocation is None:
         # A listing can be wrong, so the node gets time to reconnect and show that it is alive.
         timeout_seconds = max(
-            _REDIAL_SECONDS, BEATS_UNTIL_UNREACHABLE * lifecycle.beat_seconds(state)
+            _RECONNECT_SECONDS, BEATS_UNTIL_UNREACHABLE * lifecycle.beat_seconds(state)
         )
-        has_been_silent = launch.is_starting or node.silent_seconds > timeout_seconds
+        has_been_silent = launch.is_starting or node.contact.silent_seconds > timeout_seconds
         if not (_is_missing(state, launch) and has_been_silent):
-            return _lateness(state, launch)
+            return _start_timeout(state, launch)
         what = "no longer lists" if launch.was_listed else "does not list"
         evidence = f"the engine {what} its allocation"
     elif allocation.state == "ended":
@@ -254,20 +267,20 @@ def _verdict(
             f" ({printable(allocation.detail)})" if allocation.detail else ""
         )
     else:
-        return _lateness(state, launch)
-    if launch.stage is Stage.ASKED:
+        return _start_timeout(state, launch)
+    if launch.stage is LaunchStage.REQUESTED:
         return Reason.NEVER_CALLED_IN, f"its agent never contacted the server, and {evidence}"
     if launch.is_starting:
         return Reason.ALLOCATION_ENDED, f"the node was still starting, but {evidence}"
     return Reason.ALLOCATION_ENDED, evidence
 
 
-def _lateness(state: State, launch: Launch) -> tuple[Reason, str] | None:
+def _start_timeout(state: State, launch: LaunchRecord) -> tuple[Reason, str] | None:
     spec = launch.pool.spec
     if not launch.is_starting or launch.heard_at is None:
         return None
     waited, allowed = state.now - launch.heard_at, spec.scale.start_timeout_seconds
-    if launch.stage is Stage.ASKED and waited > allowed:
+    if launch.stage is LaunchStage.REQUESTED and waited > allowed:
         late = (
             f"its agent did not contact the server within {format_seconds(allowed)} "
             "(start_timeout) after its allocation began to run"

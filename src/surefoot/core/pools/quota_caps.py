@@ -2,14 +2,13 @@
 
 from collections import Counter
 
-from surefoot.core.model.jobs import Step
-from surefoot.core.model.nodes import Node
+from surefoot.core.model.entities import Node, Step
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Limit, Project
 from surefoot.core.tenancy import quotas
 
 
-class Allowances:
+class QuotaCaps:
     """Track how much of each ceiling and per-node limit one scaling plan has used so far."""
 
     def __init__(self, state: State) -> None:

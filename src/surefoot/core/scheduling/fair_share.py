@@ -7,10 +7,10 @@ least use goes first. That user's steps are ordered by priority, and then by `ba
 from collections.abc import Iterable
 from heapq import heapify, heappop, heapreplace
 
-from surefoot.core.model.jobs import Step
+from surefoot.core.model.entities import Step
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Account
-from surefoot.core.scheduling import batch_fairness
+from surefoot.core.tenancy import batch_fairness
 
 
 class Turns:

@@ -13,17 +13,17 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from math import ceil
 
+from surefoot.core.health import quarantine
 from surefoot.core.jobs import attempts
-from surefoot.core.model.jobs import READY, Attempt, BlockedReason, Job, Step
-from surefoot.core.model.nodes import Constraints, Node
+from surefoot.core.jobs.constraints import constraints_of_job
+from surefoot.core.model.entities import Attempt, BlockedReason, Job, Node, Step
+from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
+from surefoot.core.model.statuses import READY
 from surefoot.core.model.tenancy import SHORT_JOB_SECONDS, Limit
-from surefoot.core.nodes import quarantine
-from surefoot.core.scheduling import batch_fairness
-from surefoot.core.scheduling.constraints import constraints_of_job
 from surefoot.core.scheduling.fair_share import Turns
 from surefoot.core.scheduling.preemption import Preemption
-from surefoot.core.tenancy import quotas
+from surefoot.core.tenancy import batch_fairness, quotas
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Reason
 
@@ -51,8 +51,8 @@ def _take_turns(
     while step := turns.next():
         lane = step.lane
         assert lane
-        lane.wait = place_one(step)
-        turns.follow(step, state.queue.head_of(lane) if lane.wait is None else None)
+        lane.blocked_by = place_one(step)
+        turns.follow(step, state.queue.head_of(lane) if lane.blocked_by is None else None)
 
 
 def _depth_ahead(step: Step) -> int:
@@ -68,9 +68,13 @@ def _depth_ahead(step: Step) -> int:
         or step.batch.account.project.allotments
         or step.batch.account.project.budget_state != "ok"
     )
-    if must_start_when_told or not step.typical_seconds or step.typical_seconds > SHORT_JOB_SECONDS:
+    if (
+        must_start_when_told
+        or not step.hints.typical_seconds
+        or step.hints.typical_seconds > SHORT_JOB_SECONDS
+    ):
         return 0
-    return min(_MAX_AHEAD_PER_SLOT, ceil(_WORK_AHEAD_SECONDS / step.typical_seconds))
+    return min(_MAX_AHEAD_PER_SLOT, ceil(_WORK_AHEAD_SECONDS / step.hints.typical_seconds))
 
 
 def _jobs_in_a_turn(step: Step) -> int:
@@ -79,8 +83,8 @@ def _jobs_in_a_turn(step: Step) -> int:
     Very short jobs are sent several at a time. The number shrinks as the step runs out of jobs, so
     that one node does not take all of the last jobs.
     """
-    by_time = int(_TURN_SECONDS / (step.typical_seconds or _TURN_SECONDS))
-    return max(1, min(by_time, step.spans[READY].count // _MAX_AHEAD_PER_SLOT))
+    by_time = int(_TURN_SECONDS / (step.hints.typical_seconds or _TURN_SECONDS))
+    return max(1, min(by_time, step.saved.spans[READY].count // _MAX_AHEAD_PER_SLOT))
 
 
 class _PlacementPass:
@@ -92,8 +96,8 @@ class _PlacementPass:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._working = [node for node in state.nodes.values() if node.takes_work]
-        self._working.sort(key=lambda node: node.impaired_by is not None)
+        self._working = [node for node in state.nodes.values() if node.accepts_jobs]
+        self._working.sort(key=lambda node: node.contact.impaired_by is not None)
         self._nodes: dict[Constraints, list[Node]] = {}
         self._with_room: dict[_Shape, deque[Node]] = {}
         self._with_room_ahead: dict[tuple[_Shape, int], deque[tuple[Node, int]]] = {}
@@ -110,49 +114,55 @@ class _PlacementPass:
     def place_guaranteed(self, pool: str, step: Step) -> BlockedReason | None:
         """Place a job within its project's guarantee, or preempt other jobs to make room."""
         project, state = step.batch.account.project, self._state
-        demand = step.demand(step.first_in(step.requeued))
+        demand = step.demand(step.first_in(step.queue.requeued))
         preemption = self._preemptions.get(pool)
         owed = project.below_guarantee(pool) - (preemption.claimed[project] if preemption else 0)
         if demand.millicpus > owed or step.settings.pool not in (None, pool):
             return BlockedReason(Reason.NODES_BUSY, demand)
-        wait = self.place_next(step, pool)
-        if wait is None:
+        blocked = self.place_next(step, pool)
+        if blocked is None:
             # The placed job makes the preemption's count of free room out of date.
             self._preemptions.pop(pool, None)
-        elif wait.reason in (Reason.NODES_BUSY, Reason.BEHIND_OTHER_WORK) and wait.constraints:
+        elif (
+            blocked.reason in (Reason.NODES_BUSY, Reason.BEHIND_OTHER_WORK) and blocked.constraints
+        ):
             if preemption is None:
                 preemption = self._preemptions[pool] = Preemption(state, pool)
             jobs = min(owed // demand.millicpus, step.queued, *quotas.headroom(state, step))
             for _ in range(jobs):
                 if not (
-                    node := preemption.make_room(step, wait.demand, self._suiting(wait.constraints))
+                    node := preemption.make_room(
+                        step, blocked.demand, self._suiting(blocked.constraints)
+                    )
                 ):
                     break
                 # Reserve the room. Otherwise the room that one preempted job frees would be filled
                 # again before the next preempted job had stopped.
-                self._kept[node] = self._kept.get(node, Resources()) + wait.demand
-        return wait
+                self._kept[node] = self._kept.get(node, Resources()) + blocked.demand
+        return blocked
 
     def place_next(self, step: Step, pool: str | None = None) -> BlockedReason | None:
         if step.batch.account.project.budget_state == "spent":
             return BlockedReason(Reason.BUDGET, step.demand())
         limit = step.settings.max_parallel
-        if limit and step.assigned >= limit:
+        if limit and step.derived.assigned >= limit:
             return BlockedReason(Reason.MAX_PARALLEL, step.demand())
         for group in step.groups:
             if group.limits.max_parallel and group.assigned >= group.limits.max_parallel:
                 return BlockedReason(Reason.MAX_PARALLEL, step.demand(), group=group)
-        if step.settings.limits and (held_by := self._limit_in_the_way(step)):
-            return BlockedReason(Reason.LIMIT, step.demand(), limit=held_by)
-        job = step.first_in(step.requeued)
-        wait = None
-        if step.has_choosy_jobs:
-            for choosy in step.choosy_jobs():
-                wait = self._place(step, choosy, constraints_of_job(self._state, choosy), pool)
-                if wait is None:
+        if step.settings.limits and (named_limit := self._limit_in_the_way(step)):
+            return BlockedReason(Reason.LIMIT, step.demand(), limit=named_limit)
+        job = step.first_in(step.queue.requeued)
+        blocked = None
+        if step.has_constrained_jobs:
+            for constrained in step.constrained_jobs():
+                blocked = self._place(
+                    step, constrained, constraints_of_job(self._state, constrained), pool
+                )
+                if blocked is None:
                     return None
-        if wait and not (job or step.spans[READY]):
-            return wait
+        if blocked and not (job or step.saved.spans[READY]):
+            return blocked
         return self._place(step, job, step.constraints, pool)
 
     def _limit_in_the_way(self, step: Step) -> Limit | None:
@@ -167,10 +177,10 @@ class _PlacementPass:
         self, step: Step, job: Job | None, constraints: Constraints, pool: str | None
     ) -> BlockedReason | None:
         demand = step.demand(job)
-        constraints = quotas.narrowed(
+        constraints = quotas.with_quotas(
             self._state, step, demand, constraints._replace(pool=pool) if pool else constraints
         )
-        if job and job.failed_on and (elsewhere := quarantine.elsewhere(job, constraints)):
+        if job and job.failed_on and (elsewhere := quarantine.avoiding_suspects(job, constraints)):
             if self._put(step, job, (demand, elsewhere)):
                 return None
             if quarantine.should_wait(self._state, job, demand, elsewhere):
@@ -183,7 +193,7 @@ class _PlacementPass:
         if shape in self._blocked:
             return False
         if node := self._find_room(shape):
-            if step.large_inputs:
+            if step.hints.large_inputs:
                 node = self._nearest(step, job, shape)
             self._assign(step, job, node, demand)
             return True
@@ -202,7 +212,7 @@ class _PlacementPass:
         return self._nodes[constraints]
 
     def _has_room(self, node: Node, demand: Resources) -> bool:
-        free = node.capacity - node.reserved
+        free = node.capacity - node.derived.reserved
         return demand.fits_in(free - self._kept[node] if node in self._kept else free)
 
     def _find_room(self, shape: _Shape) -> Node | None:
@@ -217,12 +227,14 @@ class _PlacementPass:
         """Among the nodes with room, choose the node that has cached the most of the
         job's inputs.
         """
-        sizes = step.large_inputs.get(job.position if job else step.spans[READY].first(), {})
+        sizes = step.hints.large_inputs.get(
+            job.position if job else step.saved.spans[READY].first(), {}
+        )
         nodes = (node for node in self._with_room[shape] if self._has_room(node, shape[0]))
 
         def preference(node: Node) -> tuple[bool, int]:
-            cached_bytes = sum(sizes[each] for each in node.cached.intersection(sizes))
-            return node.impaired_by is None, cached_bytes
+            cached_bytes = sum(sizes[each] for each in node.hints.cached.intersection(sizes))
+            return node.contact.impaired_by is None, cached_bytes
 
         return max(nodes, key=preference)
 
@@ -238,7 +250,11 @@ class _PlacementPass:
         nodes = self._with_room_ahead[shape, depth]
         while nodes:
             node, limit = nodes[0]
-            if len(node.attempts) < limit and node not in self._kept and not node.impaired_by:
+            if (
+                len(node.attempts) < limit
+                and node not in self._kept
+                and not node.contact.impaired_by
+            ):
                 nodes.rotate(-1)
                 return node, limit - len(node.attempts)
             nodes.popleft()
@@ -253,17 +269,20 @@ class _PlacementPass:
         ]
         if not large_enough:
             reason = Reason.NO_NODE_FITS if self._working else Reason.NO_NODES
-            open_constraints = constraints._replace(full=(), only=None)
+            open_constraints = constraints._replace(pools_at_ceiling=(), only_nodes=None)
             if open_constraints != constraints and any(
                 demand.fits_in(n.capacity) for n in self._suiting(open_constraints)
             ):
-                reason = Reason.CEILING if constraints.full else Reason.LIMIT
+                reason = Reason.CEILING if constraints.pools_at_ceiling else Reason.LIMIT
             return self._blocked.setdefault(
                 shape, BlockedReason(reason, demand, constraints=constraints)
             )
         node = max(
             large_enough,
-            key=lambda n: (n not in self._kept, n.capacity.millicpus - n.reserved.millicpus),
+            key=lambda n: (
+                n not in self._kept,
+                n.capacity.millicpus - n.derived.reserved.millicpus,
+            ),
         )
         for attempt in node.attempts.values():
             other = attempt.job.step
@@ -300,28 +319,28 @@ class _PlacementPass:
 
     def take_back_from_impaired_nodes(self) -> None:
         """Recall jobs that a node cannot start, as on a full disk, if another node has room."""
-        for node in (each for each in self._working if each.impaired_by):
+        for node in (each for each in self._working if each.contact.impaired_by):
             for attempt in node.attempts.values():
                 if attempt.started_at is None and not attempt.recalled:
                     other = self._find_room(self._shape_of(attempt))
                     # Impaired nodes are sorted last, so one is found only if no healthy node has
                     # room.
-                    if other and not other.impaired_by:
+                    if other and not other.contact.impaired_by:
                         attempts.recall(self._state, attempt)
 
     def _shape_of(self, attempt: Attempt) -> _Shape:
         job, demand = attempt.job, attempt.demand
         constraints = constraints_of_job(self._state, job)
-        constraints = quarantine.elsewhere(job, constraints) or constraints
-        return demand, quotas.narrowed(self._state, job.step, demand, constraints)
+        constraints = quarantine.avoiding_suspects(job, constraints) or constraints
+        return demand, quotas.with_quotas(self._state, job.step, demand, constraints)
 
     def _assign(self, step: Step, job: Job | None, node: Node, demand: Resources) -> Attempt:
         state = self._state
         if job is None:
-            job = Job(step, step.spans[READY].pop_first())
+            job = Job(step, step.saved.spans[READY].pop_first())
             step.jobs[job.position] = job
-        if step.large_inputs:
-            step.large_inputs.pop(job.position, None)
+        if step.hints.large_inputs:
+            step.hints.large_inputs.pop(job.position, None)
         job.attempts_made += 1
         attempt = Attempt(state.next_id(), job, node, job.attempts_made, demand)
         state.attach(attempt)

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from surefoot.core.jobs import attempts
-from surefoot.core.model.jobs import PREEMPTED, Attempt, Step
-from surefoot.core.model.nodes import Node
+from surefoot.core.model.entities import Attempt, Node, Step
 from surefoot.core.model.state import State
+from surefoot.core.model.statuses import PREEMPTED
 from surefoot.core.model.tenancy import Project
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Reason
@@ -29,7 +29,7 @@ class Preemption:
         self._room: dict[Node, Resources] = {}
         self._leaving: Counter[Project] = Counter()
         for node in (each for each in state.nodes.values() if each.pool == pool):
-            self._room[node] = node.capacity - node.reserved
+            self._room[node] = node.capacity - node.derived.reserved
             for attempt in (
                 each for each in node.attempts.values() if each.stop and not each.is_storing
             ):

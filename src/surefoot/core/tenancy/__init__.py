@@ -1,1 +1,1 @@
-"""Projects' quotas, and the changes that admins make to them."""
+"""How capacity is shared: projects' quotas, fairness between batches, and admins' changes."""

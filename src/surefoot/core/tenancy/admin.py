@@ -34,7 +34,7 @@ def set_project(state: State, name: str, change: ProjectChange) -> Project:
     project.allotments = {
         pool: terms for pool, terms in (project.allotments | change.pools).items() if terms
     }
-    state.keep_pools()
+    state.update_reserved_pools()
     return project
 
 

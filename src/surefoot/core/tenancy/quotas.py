@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from surefoot.core.model.jobs import Step
+from surefoot.core.model.entities import Step
 from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Limit, Project
@@ -47,7 +47,7 @@ def headroom(state: State, step: Step, taken: Mapping[object, int] = {}) -> Iter
     if step.batch.account.project.budget_state == "spent":
         yield 0
     if most := step.settings.max_parallel:
-        yield most - step.assigned
+        yield most - step.derived.assigned
     for group in step.groups:
         if most := group.limits.max_parallel:
             yield most - group.assigned - taken.get(group, 0)
@@ -56,24 +56,29 @@ def headroom(state: State, step: Step, taken: Mapping[object, int] = {}) -> Iter
             yield (limit.count - limit.used - taken.get(limit, 0)) // amount
 
 
-def kept_from(state: State, project: Project) -> list[str]:
-    return [pool for pool, projects in state.kept_pools.items() if project.name not in projects]
+def pools_reserved_for_others(state: State, project: Project) -> list[str]:
+    return [pool for pool, projects in state.reserved_pools.items() if project.name not in projects]
 
 
-def narrowed(state: State, step: Step, demand: Resources, constraints: Constraints) -> Constraints:
+def with_quotas(
+    state: State, step: Step, demand: Resources, constraints: Constraints
+) -> Constraints:
     project = step.batch.account.project
-    if state.kept_pools or project.allotments:
+    if state.reserved_pools or project.allotments:
         full = (pool for pool, left in project.below_ceilings().items() if left < demand.millicpus)
-        constraints = constraints._replace(kept=tuple(kept_from(state, project)), full=tuple(full))
+        constraints = constraints._replace(
+            reserved_pools=tuple(pools_reserved_for_others(state, project)),
+            pools_at_ceiling=tuple(full),
+        )
     if step.settings.limits:
         for limit, _ in limits_of(state, step):
             if limit.per == "node" and limit.used >= limit.count:
                 holders = (
                     node
                     for node in limit.held_on
-                    if constraints.only is None or node in constraints.only
+                    if constraints.only_nodes is None or node in constraints.only_nodes
                 )
-                constraints = constraints._replace(only=tuple(holders))
+                constraints = constraints._replace(only_nodes=tuple(holders))
     return constraints
 
 

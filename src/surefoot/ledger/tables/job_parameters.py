@@ -2,7 +2,7 @@
 
 import msgspec
 
-from surefoot.core.model.jobs import Attempt, Job
+from surefoot.core.model.entities import Attempt, Job
 from surefoot.protocol.states import JobState, Reason
 from surefoot.spec.text import to_bytes
 
@@ -35,7 +35,7 @@ def of_job(job: Job) -> JobParameters:
         job.attempts_made,
         job.failures,
         job.losses,
-        job.is_moved,
+        job.needs_on_demand_node,
         job.memory_bytes,
         job.code,
         job.output_sequence,

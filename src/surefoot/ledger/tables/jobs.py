@@ -5,7 +5,7 @@ A job gets a row when it is first assigned to a node. Jobs are written only by `
 
 from collections.abc import Iterator
 
-from surefoot.core.model.jobs import JobStatus
+from surefoot.core.model.statuses import JobStatus
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.tables.base import Tables, bounds
 from surefoot.protocol.states import JobState, Reason

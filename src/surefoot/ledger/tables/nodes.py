@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from surefoot.core.model.nodes import Node
+from surefoot.core.model.entities import Node
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.tables.base import Tables
 from surefoot.protocol import codec
@@ -41,13 +41,14 @@ class NodeRow(Row):
     def node(self) -> Node:
         capacity = Resources(self.millicpus, self.memory_bytes, self.gpus, self.disk_bytes)
         node = Node(self.id, self.name, self.pool, capacity, self.started_at)
-        node.spool_offset, node.work_directory = self.position, from_bytes(self.work_directory)
-        node.traits, node.draining = codec.decode(self.traits, Traits), self.draining
-        node.billed_since, node.has_joined = self.held_since, self.joined
+        node.work_directory = from_bytes(self.work_directory)
+        node.saved.spool_offset = self.position
+        node.traits, node.saved.draining = codec.decode(self.traits, Traits), self.draining
+        node.saved.billed_since, node.saved.has_joined = self.held_since, self.joined
         if self.reason:
-            node.reason, node.evidence = self.reason, from_bytes(self.evidence or b"")
+            node.saved.reason, node.saved.evidence = self.reason, from_bytes(self.evidence or b"")
         if self.ended_at is not None:
-            node.state, node.ended_at = self.state, self.ended_at
+            node.saved.state, node.saved.ended_at = self.state, self.ended_at
         return node
 
 

@@ -1,7 +1,7 @@
 """Pools, their launches and their histories."""
 
-from surefoot.core.model.pools import Launch, Pool, Seen, Stage
-from surefoot.core.model.state import Changes
+from surefoot.core.model.changes import Changes
+from surefoot.core.model.pools import LaunchRecord, LaunchStage, NodeMeasurements, PoolRecord
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.tables.base import Tables
 from surefoot.ledger.tables.nodes import NodeRow
@@ -32,7 +32,7 @@ class LaunchRow(NodeRow):
 
     number: int
     revision: int
-    stage: Stage
+    stage: LaunchStage
 
 
 class _PoolEventRow(Row):
@@ -44,22 +44,22 @@ class _PoolEventRow(Row):
 class PoolReads(Tables):
     """Loads pools and launches."""
 
-    def all(self) -> list[Pool]:
+    def all(self) -> list[PoolRecord]:
         """List the pools, without their launches."""
         return [
-            Pool(
+            PoolRecord(
                 codec.decode(row.spec, PoolSpec),
                 row.tag,
                 revision=row.revision,
                 launched=row.launched,
                 failures=row.failures,
                 failed_up_to=row.failed_up_to,
-                cause=row.cause,
+                last_failure=row.cause,
                 failed_node=row.failed_node,
-                seen=codec.decode(row.seen, Seen) if row.seen else None,
+                measured=codec.decode(row.seen, NodeMeasurements) if row.seen else None,
                 deleted_at_batch=row.deleted_at_batch,
                 is_forced=row.forced,
-                has_news=True,
+                should_poll_engine=True,
             )
             for row in self._database.all(_PoolRow, "pools")
         ]
@@ -82,7 +82,11 @@ class PoolWrites(PoolReads):
         database.write("save_pool", [_pool_row(pool) for pool in changes.pools])
         for launch in changes.launches:
             self._save_launch(launch)
-        ended = [{"node": n.id} for n in changes.nodes if n.launch and n.ended_at is not None]
+        ended = [
+            {"node": n.id}
+            for n in changes.nodes
+            if n.derived.is_launched and n.saved.ended_at is not None
+        ]
         database.write("delete_launch_credential", ended)
         database.write("delete_launch_token", ended)
         database.write(
@@ -98,7 +102,7 @@ class PoolWrites(PoolReads):
             database.run("trim_pool_events", pool=pool.name, kept=0)
             database.run("delete_pool", pool=pool.name)
 
-    def _save_launch(self, launch: Launch) -> None:
+    def _save_launch(self, launch: LaunchRecord) -> None:
         if launch.node.id in launch.pool.launches:
             self._database.run(
                 "save_launch",
@@ -111,11 +115,11 @@ class PoolWrites(PoolReads):
         else:
             self._database.run("delete_launch", node=launch.node.id)
 
-    def save_tag(self, pool: Pool) -> None:
+    def save_tag(self, pool: PoolRecord) -> None:
         self._database.run("save_pool_tag", name=pool.name, tag=pool.tag)
 
 
-def _pool_row(pool: Pool) -> _PoolRow:
+def _pool_row(pool: PoolRecord) -> _PoolRow:
     return _PoolRow(
         name=pool.name,
         tag=pool.tag,
@@ -124,9 +128,9 @@ def _pool_row(pool: Pool) -> _PoolRow:
         launched=pool.launched,
         failures=pool.failures,
         failed_up_to=pool.failed_up_to,
-        cause=pool.cause,
+        cause=pool.last_failure,
         failed_node=pool.failed_node,
-        seen=codec.encode(pool.seen) if pool.seen else None,
+        seen=codec.encode(pool.measured) if pool.measured else None,
         deleted_at_batch=pool.deleted_at_batch,
         forced=pool.is_forced,
     )

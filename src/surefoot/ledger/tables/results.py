@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from surefoot.core.files.cache import EarlierResult, JobRecord
+from surefoot.core.files.cache import EarlierResult, OwnHistory
 from surefoot.core.files.cache_key import CacheKeyParts
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.tables.base import Tables, bounds
@@ -139,9 +139,9 @@ class ResultReads(Tables):
     def missed_positions(self, step: int, positions: range, limit: int) -> list[int]:
         return self._database.column(int, "misses", **bounds(step, positions), limit=limit)
 
-    def job_records(self, step: int, positions: Iterable[int]) -> dict[int, JobRecord]:
+    def job_records(self, step: int, positions: Iterable[int]) -> dict[int, OwnHistory]:
         return {
-            row.position: JobRecord(
+            row.position: OwnHistory(
                 row.result,
                 row.key,
                 (row.miss or Miss.REDO) if row.forced else None,

@@ -1,11 +1,12 @@
 """Schedules, and the submission that each one repeats."""
 
-from surefoot.core.scheduling.recurring import Schedule
+from surefoot.core.model.schedules import Schedule
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.tables.base import Tables
 from surefoot.protocol import codec
-from surefoot.protocol.schedules import Progress, Recurrence
+from surefoot.protocol.schedules import Recurrence, ScheduleProgress
 from surefoot.spec.files import File
+from surefoot.spec.modes import SubmitterMode
 
 
 class _ScheduleRow(Row):
@@ -25,6 +26,10 @@ class ScheduledSubmissionRow(Row):
     """True if the schedule was set over the network, and not on the server's own socket."""
     lines: bytes
 
+    @property
+    def submitter(self) -> SubmitterMode:
+        return SubmitterMode.REMOTE if self.is_foreign else SubmitterMode.LOCAL
+
 
 class ScheduleReads(Tables):
     """Loads schedules."""
@@ -37,7 +42,7 @@ class ScheduleReads(Tables):
                 row.name,
                 row.owner,
                 codec.decode(row.rule, Recurrence),
-                codec.decode(row.progress, Progress),
+                codec.decode(row.progress, ScheduleProgress),
             )
             for row in self._database.all(_ScheduleRow, "schedules")
         ]

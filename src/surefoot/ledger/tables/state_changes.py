@@ -5,9 +5,8 @@
 
 from msgspec.structs import asdict
 
-from surefoot.core.model.jobs import Step
-from surefoot.core.model.nodes import Node
-from surefoot.core.model.state import Changes
+from surefoot.core.model.changes import Changes
+from surefoot.core.model.entities import Node, Step
 from surefoot.ledger.tables.base import Tables
 from surefoot.ledger.tables.job_parameters import (
     of_ended_attempt,
@@ -60,14 +59,14 @@ class StateWrites(Tables):
         database.run(
             "save_step",
             id=step.id,
-            paused=step.paused,
-            stopped=step.cancelled,
-            total=step.total,
-            cached=step.cached,
-            publishing=step.unpublished_at.count,
-            **{state.value: count for state, count in step.counts.items()},
+            paused=step.saved.paused,
+            stopped=step.saved.cancelled,
+            total=step.saved.total,
+            cached=step.saved.cached,
+            publishing=step.saved.unpublished_at.count,
+            **{state.value: count for state, count in step.saved.counts.items()},
         )
-        for (state, reason), intervals in step.spans.items():
+        for (state, reason), intervals in step.saved.spans.items():
             spans = [
                 {
                     "step": step.id,
@@ -105,15 +104,15 @@ def _node(node: Node) -> dict[str, object]:
         "id": node.id,
         "name": node.name,
         "pool": node.pool,
-        "state": node.state,
-        "reason": node.reason,
-        "evidence": node.evidence and to_bytes(node.evidence),
+        "state": node.saved.state,
+        "reason": node.saved.reason,
+        "evidence": node.saved.evidence and to_bytes(node.saved.evidence),
         "work_directory": to_bytes(node.work_directory),
         "traits": codec.encode(node.traits),
-        "draining": node.draining,
-        "position": node.spool_offset,
+        "draining": node.saved.draining,
+        "position": node.saved.spool_offset,
         "started_at": node.started_at,
-        "held_since": node.billed_since,
-        "joined": node.has_joined,
-        "ended_at": node.ended_at,
+        "held_since": node.saved.billed_since,
+        "joined": node.saved.has_joined,
+        "ended_at": node.saved.ended_at,
     }

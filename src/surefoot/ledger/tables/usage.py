@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from msgspec.structs import asdict
 
 from surefoot.core.costs import metering
-from surefoot.core.costs.metering import Heading, MeteredRun, Totals
+from surefoot.core.costs.metering import MeteredRun
 from surefoot.core.model.tenancy import Project
+from surefoot.core.model.usage import UsageKey, UsageTotals
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.tables.base import Tables
 from surefoot.ledger.tables.batches import BatchRow
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Reason
-from surefoot.protocol.usage import Amounts, Kind, Price
+from surefoot.protocol.usage import Amounts, Price, UsageKind
 from surefoot.spec.money import day_of, first_day_of
 
 _CLOCK_SLACK_DAYS = 1
@@ -25,7 +26,7 @@ class _UsageRow(Row):
     project: str
     owner: str
     pool: str
-    kind: Kind
+    kind: UsageKind
     day: int
     count: int
     milliseconds: int
@@ -64,16 +65,16 @@ class _DayCostRow(Row):
 class UsageReads(Tables):
     """Loads prices and usage totals."""
 
-    def of_batch(self, batch: int) -> Totals:
+    def of_batch(self, batch: int) -> UsageTotals:
         return _totals(self._database.stream(_UsageRow, "usage_of_batch", batch=batch))
 
-    def of_days(self, days: range) -> Totals:
+    def of_days(self, days: range) -> UsageTotals:
         rows = self._database.stream(_UsageRow, "usage_between", first=days[0], last=days[-1])
         return _totals(rows)
 
-    def recount(self, batch: BatchRow) -> Totals:
+    def recount(self, batch: BatchRow) -> UsageTotals:
         """Compute a batch's totals from its attempts, without using the stored totals."""
-        totals = Totals()
+        totals = UsageTotals()
         for row in self._database.stream(_EndedAttemptRow, "ended_attempts", batch=batch.id):
             run = MeteredRun(
                 row.started_at,
@@ -86,7 +87,7 @@ class UsageReads(Tables):
             kind = metering.kind_of(row.reason)
             for day, amounts in metering.days_of_run(run):
                 if amounts != Amounts():
-                    at = Heading(
+                    at = UsageKey(
                         batch.id, row.name, batch.project, batch.owner, row.pool, kind, day
                     )
                     totals[at].add(amounts)
@@ -114,17 +115,17 @@ class UsageReads(Tables):
 class UsageWrites(UsageReads):
     """Adds to the usage totals, and saves prices."""
 
-    def add(self, totals: Totals) -> None:
+    def add(self, totals: UsageTotals) -> None:
         rows = [at._asdict() | asdict(amounts) for at, amounts in totals.items()]
         self._database.write("add_usage", rows)
 
-    def replace(self, batch: int, totals: Totals) -> None:
+    def replace(self, batch: int, totals: UsageTotals) -> None:
         self._database.run("delete_usage", batch=batch)
         self.add(totals)
 
     def roll_up(self, batch: int) -> None:
         """Move a batch's usage into the daily totals, which are kept after the batch is removed."""
-        daily = Totals()
+        daily = UsageTotals()
         for heading, amounts in self.of_batch(batch).items():
             daily[heading._replace(batch=0, step="")].add(amounts)
         self.replace(batch, daily)
@@ -133,12 +134,12 @@ class UsageWrites(UsageReads):
         self._database.write("insert_price", prices)
 
 
-def _totals(rows: Iterable[_UsageRow]) -> Totals:
-    totals = Totals()
+def _totals(rows: Iterable[_UsageRow]) -> UsageTotals:
+    totals = UsageTotals()
     for row in rows:
         amounts = Amounts(*(getattr(row, name) for name in Amounts.__struct_fields__))
         # A row of zeros remains when a lost node returns and its attempts' usage is taken back.
         if amounts != Amounts():
-            at = Heading(row.batch, row.step, row.project, row.owner, row.pool, row.kind, row.day)
+            at = UsageKey(row.batch, row.step, row.project, row.owner, row.pool, row.kind, row.day)
             totals[at] = amounts
     return totals

@@ -17,6 +17,7 @@ from surefoot.protocol import link
 from surefoot.spec import urls
 from surefoot.spec.commands import resource_values, with_arrays
 from surefoot.spec.items import names_of
+from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.paths import is_within
 from surefoot.spec.text import shell_word, to_bytes
 
@@ -49,7 +50,7 @@ class StepTemplate:
         context = self._plan.context
         return (
             {**self._places.environment, **context.environment}
-            if context.is_foreign
+            if context.submitter is SubmitterMode.REMOTE
             else context.environment
         )
 
@@ -63,7 +64,7 @@ class StepTemplate:
         is_shared = any(is_within(context.directory, each) for each in places.shared)
         return (
             None
-            if is_shared or (places.is_local and not context.is_foreign)
+            if is_shared or (places.is_local and context.submitter is SubmitterMode.LOCAL)
             else f"{places.work_directory}/batch-{plan.batch}"
         )
 
@@ -111,7 +112,7 @@ class StepTemplate:
             start.attempt,
             context.directory,
             f"{self._places.work_directory}/{start.attempt}",
-            context.has_own_workdir(spec),
+            spec.workdir.is_own,
             files.inputs,
             files.outputs,
             [*self._command.shown(named, first_words).split("\\n"), spec.setup or ""],
@@ -143,7 +144,8 @@ class StepTemplate:
                 variables[b"SUREFOOT_SCHEDULED_AT"] = to_bytes(due)
         keys = {}
         if any(file.url for file in files.inputs):
-            base = self._places.environment if context.is_foreign else context.environment
+            is_remote = context.submitter is SubmitterMode.REMOTE
+            base = self._places.environment if is_remote else context.environment
             keys = urls.url_access_variables(
                 {**base, **self._command.environment(named, files.lists)}
             )

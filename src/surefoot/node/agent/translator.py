@@ -41,11 +41,11 @@ class Translator:
         self.sent = self.acknowledged = welcome.position
         self.epoch = welcome.epoch
         self._places = places
-        self._token = welcome.token
+        self._token = welcome.connection_id
         self._tracker = tracker
         self._steps: dict[int, StepTemplate] = {}
         self._newest_attempt = 0
-        tracker.on_linked(welcome.token)
+        tracker.on_linked(welcome.connection_id)
 
     def opening(self, capacity: Resources, gpus: Sequence[str]) -> list[Message]:
         room = (capacity.millicpus, capacity.memory_bytes, capacity.disk_bytes)

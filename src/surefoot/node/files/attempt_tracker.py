@@ -239,7 +239,7 @@ class AttemptTracker:
         The same event may be seen more than once.
         """
         if isinstance(event, link.AttemptInventory):
-            if event.token == self.token:
+            if event.connection_id == self.token:
                 self.let_go_of_unended(but=set(event.attempts))
             event.attempts += (attempt for attempt, staged in self.staged.items() if staged.ended)
         elif (staged := self.staged.get(event.attempt)) is None:

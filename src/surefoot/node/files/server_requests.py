@@ -111,12 +111,14 @@ class ServerRequests:
                 if isinstance(request, link.Find)
                 else partial(self._snapshot_outputs, request)
             )
-            self._lookups.run(work, partial(self._on_found, request.question, token))
+            self._lookups.run(work, partial(self._on_found, request.lookup_id, token))
 
     def _variables(self, request: link.PublishOrder | link.Find) -> dict[str, str]:
-        return self._keys | request.variables if request.is_foreign else request.variables
+        if request.adds_node_credentials:
+            return self._keys | request.variables
+        return request.variables
 
-    def _publish(self, order: link.PublishOrder) -> tuple[list[link.Outcome], list[File]]:
+    def _publish(self, order: link.PublishOrder) -> tuple[list[link.PublicationResult], list[File]]:
         objects = self._object_cache.objects
         earlier = (file for each in order.publications for file in each.earlier if file.digest)
         digests = list({file.digest for file in (*_files_of(order), *earlier)})
@@ -140,7 +142,7 @@ class ServerRequests:
         self,
         order: link.PublishOrder,
         token: int,
-        done: tuple[list[link.Outcome], list[File]] | Exception,
+        done: tuple[list[link.PublicationResult], list[File]] | Exception,
     ) -> None:
         self._object_cache.unpin(_files_of(order))
         if isinstance(done, Exception):
@@ -148,7 +150,7 @@ class ServerRequests:
                 asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.run, order, token)
                 return
             cause = cause_of(done)
-            done = [link.Outcome(each.id, error=cause) for each in order.publications], []
+            done = [link.PublicationResult(each.id, error=cause) for each in order.publications], []
         self._object_cache.note(done[1])
         self._tracker.on_request_done(link.Published(done[0], order.batch), token)
         self._on_news()
@@ -181,7 +183,7 @@ class ServerRequests:
         files = stage_out.copy_of(
             manifest, [replace(each, optional=True) for each in request.outputs], objects
         )
-        self.deliver(files, request.question)
+        self.deliver(files, request.lookup_id)
         return files
 
     def _on_found(self, question: int, token: int, found: list[File] | Exception) -> None:

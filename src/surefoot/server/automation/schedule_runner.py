@@ -6,8 +6,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from surefoot.core.model.state import Effects, State
-from surefoot.core.scheduling.recurring import Schedule, Verdict
+from surefoot.core.model.changes import Effects
+from surefoot.core.model.schedules import Schedule
+from surefoot.core.model.state import State
+from surefoot.core.scheduling import recurring
+from surefoot.core.scheduling.recurring import ScheduleDecision
 from surefoot.errors import BadInput, Forbidden
 from surefoot.ledger.addresses import resolve
 from surefoot.protocol.states import Action
@@ -19,6 +22,7 @@ from surefoot.server.caller import ANONYMOUS, Caller
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.transaction import Transaction
 from surefoot.spec.cron import local_time
+from surefoot.spec.modes import SubmitterMode
 
 _PAUSE_AFTER_FAILURE_SECONDS = 10.0
 
@@ -56,7 +60,7 @@ def _run_by_id(id_: int, tx: Transaction) -> None:
 
 
 def _is_due(state: State, schedule: Schedule) -> bool:
-    return schedule.is_due(state.wall, schedule.progress.last_batch in state.batches)
+    return recurring.is_due(schedule, state.wall, schedule.progress.last_batch in state.batches)
 
 
 def run_if_due(tx: Transaction, schedule: Schedule) -> None:
@@ -64,31 +68,32 @@ def run_if_due(tx: Transaction, schedule: Schedule) -> None:
     if not _is_due(state, schedule):
         return
     progress, previous = schedule.progress, schedule.progress.last_batch
-    verdict = schedule.judge(state.wall, previous in state.batches)
-    if verdict.outcome == "submitted":
+    decision = recurring.decide(schedule, state.wall, previous in state.batches)
+    if decision.outcome == "submitted":
         try:
-            progress.last_batch = _submit(tx, schedule, verdict.due_at)
+            progress.last_batch = _submit(tx, schedule, decision.due_at)
             progress.last_submitted_at, message = state.wall, f"batch {progress.last_batch}"
         except (BadInput, Forbidden) as error:
-            verdict, message = Verdict("refused", verdict.due_at), str(error)
-    elif verdict.outcome == "missed":
+            decision, message = ScheduleDecision("refused", decision.due_at), str(error)
+    elif decision.outcome == "missed":
         message = "no server was running"
     else:
         message = f"batch {previous} had not ended"
-    if schedule.replaces(verdict, state.wall):
+    if recurring.replaces_last_batch(schedule, decision, state.wall):
         control.apply(tx, Action.CANCEL, resolve(tx.ledger, str(previous)), Steer(), None)
-    schedule.note(verdict, message)
+    recurring.record(schedule, decision, message)
     tx.ledger.schedules.save_progress(schedule)
-    state.effects.events.append(("schedule", schedule.name, verdict.outcome, message))
+    state.effects.events.append(("schedule", schedule.name, decision.outcome, message))
 
 
 def _submit(tx: Transaction, schedule: Schedule, due_at: float) -> int:
     state, ledger, owner = tx.state, tx.ledger, schedule.owner
     saved = ledger.schedules.submission(schedule.id)
-    if saved.is_foreign and not ledger.tokens.user_has_one(owner, saved.role, ANONYMOUS):
+    is_remote = saved.submitter is SubmitterMode.REMOTE
+    if is_remote and not ledger.tokens.user_has_one(owner, saved.role, ANONYMOUS):
         raise Forbidden(f"{owner}, who set the schedule, no longer has a token.")
     Permissions(ledger, Caller(saved.role, user=owner)).must_submit(schedule.project)
-    submission = Submission(io.BytesIO(saved.lines), saved.is_foreign)
+    submission = Submission(io.BytesIO(saved.lines), saved.submitter)
     when = local_time(due_at, schedule.rule.zone)
     variables = submission.spec.context.environment | {"SUREFOOT_SCHEDULED_AT": when.isoformat()}
     context = replace(submission.spec.context, environment=variables)

@@ -14,7 +14,8 @@ from concurrent.futures import Future
 from contextlib import closing, suppress
 from functools import cache, partial
 
-from surefoot.core.model.state import Effects, State
+from surefoot.core.model.changes import Effects
+from surefoot.core.model.state import State
 from surefoot.errors import SurefootError
 from surefoot.ledger.tables.webhooks import DeliveryRow
 from surefoot.server.auth.secrets import Vault

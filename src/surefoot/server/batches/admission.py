@@ -33,11 +33,11 @@ class Admission:
         self._webhook_hosts = webhook_hosts
 
     async def read(self, request: Request, file: IO[bytes]) -> Submission:
-        is_foreign = not caller_of(request).is_local
+        submitter = caller_of(request).submitter
         submission = (
-            await asyncio.to_thread(Submission, file, is_foreign)
+            await asyncio.to_thread(Submission, file, submitter)
             if is_large(file)
-            else Submission(file, is_foreign)
+            else Submission(file, submitter)
         )
         spec, permissions = submission.spec, permissions_of(request, self._view.ledger)
         for earlier in spec.after:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from surefoot.core.jobs import control
-from surefoot.core.model.jobs import Batch
+from surefoot.core.model.entities import Batch
 from surefoot.errors import BadInput
 from surefoot.ledger.addresses import Scope
 from surefoot.ledger.load_state import load_batch, load_ended_jobs
@@ -72,7 +72,7 @@ def may_go_in_slices(
 
 def apply_to_slice(tx: Transaction, action: Action, scope: Scope) -> int:
     batch, _, changed = _apply(tx, action, scope, {})
-    tx.state.batches_being_edited[batch.id] = batch
+    tx.state.pending.batches_being_edited[batch.id] = batch
     return changed
 
 
@@ -84,8 +84,8 @@ def _apply(
         _refuse_overlaps(tx, scope.batch)
     batch = load_for_editing(tx, scope.batch)
     targets = [control.Target(batch.by_name[p.step.name], p.positions) for p in scope.parts]
-    asked = control.Request(action, targets, scope.group, settings)
-    changed, chosen, reopened = control.steer(state, asked, partial(load_ended_jobs, ledger))
+    asked = control.ControlRequest(action, targets, scope.group, settings)
+    changed, chosen, reopened = control.carry_out(state, asked, partial(load_ended_jobs, ledger))
     results.withdraw(ledger, reopened)
     if action is Action.RETRY:  # An input that was missing at the last lookup may exist now.
         ledger.declared_files.forget_empty_lookups(batch.id)

@@ -74,7 +74,7 @@ async def apply(
         return control.apply(tx, action, last, body, key, changed)
 
     def stop_editing(tx: Transaction) -> None:
-        tx.state.batches_being_edited.pop(scope.batch.id, None)
+        tx.state.pending.batches_being_edited.pop(scope.batch.id, None)
 
     may_use_reserve = action is Action.CANCEL
     try:

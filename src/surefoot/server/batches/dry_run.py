@@ -6,8 +6,9 @@ from typing import Any
 
 from surefoot.core.files.cache import Hit
 from surefoot.core.jobs import dependencies
-from surefoot.core.jobs.intervals import Intervals
-from surefoot.core.model.jobs import CACHED, READY, JobStatus, Step
+from surefoot.core.model.entities import Step
+from surefoot.core.model.intervals import Intervals
+from surefoot.core.model.statuses import CACHED, READY, JobStatus
 from surefoot.protocol.files import Preview
 from surefoot.protocol.states import JobState, Reason
 from surefoot.server.batches import submit
@@ -48,27 +49,27 @@ class _Trial(CacheLookup):
 
     def pretend_unfinished(self, step: Step) -> None:
         """Assume that the unfinished jobs of a step that is already live will succeed."""
-        for interval in list(step.unfinished_at):
+        for interval in list(step.derived.unfinished_at):
             self._pretended[step.id].add(interval)
-        step.unfinished_at, step.unpublished_at = Intervals(), Intervals()
-        step.counts[JobState.WAITING] = 0
-        self.state.cache_to_check.pop(step, None)
+        step.derived.unfinished_at, step.saved.unpublished_at = Intervals(), Intervals()
+        step.saved.counts[JobState.WAITING] = 0
+        self.state.pending.cache_to_check.pop(step, None)
         self.state.queue.discard(step)
 
     def run(self) -> None:
         state = self.state
         dependencies.propagate(state)
-        while state.cache_to_check or state.queue:
+        while state.pending.cache_to_check or state.queue:
             for step in list(state.queue):
                 state.queue.discard(step)
-                state.move_span(step, range(step.total), READY, _PRETENDED)
+                state.move_span(step, range(step.saved.total), READY, _PRETENDED)
             dependencies.propagate(state)
-            if state.cache_to_check:
+            if state.pending.cache_to_check:
                 self.check_next_jobs()
 
     def previews_of(self, step: Step) -> list[Preview]:
         found = self._previews[step]
-        for position in range(step.total if step.has_file_checks else 0):
+        for position in range(step.saved.total if step.defined.has_file_checks else 0):
             if position not in found:
                 self._note(
                     step, position, action="fail", why=["something that it needs would not succeed"]
@@ -119,7 +120,7 @@ class _Trial(CacheLookup):
 
     def _note(self, step: Step, position: int, **fields: Any) -> Preview:
         stored = self.ledger.specs.step(step.id)
-        number = "*" if step.is_unexpanded else stored.items.number(position)
+        number = "*" if step.saved.is_unexpanded else stored.items.number(position)
         fields.setdefault("command", describe(stored.spec.run))
         preview = Preview(
             job=f"{step.name}/{number}", values=stored.jobs.values(position), **fields

@@ -3,9 +3,9 @@
 from itertools import islice
 
 from surefoot.core.explain import ended
-from surefoot.core.explain.waiting import why_asking
+from surefoot.core.explain.waiting import why_looking_up
 from surefoot.core.jobs import dependencies
-from surefoot.core.model.jobs import Step
+from surefoot.core.model.entities import Step
 from surefoot.core.model.state import State
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import JobRange, Scope
@@ -60,14 +60,14 @@ def why_waiting(
         checking = Why(
             Reason.CHECKING, f"{subject} is waiting while its inputs and the cache are checked."
         )
-        return why_asking(state, step, subject) or checking
+        return why_looking_up(state, step, subject) or checking
     ordered = sorted(needed, key=lambda pair: (pair[0].id, pair[1].start))
     addresses = [
         ledger.specs.step(producer.id).address(run.start) for producer, run in ordered[:_NAMED]
     ]
     evidence = [
         f"{address} has not ended"
-        if run.start in producer.unfinished_at
+        if run.start in producer.derived.unfinished_at
         else f"{address} is being published"
         for address, (producer, run) in zip(addresses, ordered, strict=False)
     ]

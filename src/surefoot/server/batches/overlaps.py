@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from surefoot.core.model.jobs import Batch
+from surefoot.core.model.entities import Batch
 from surefoot.errors import BadInput
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.declared_files import output_key
@@ -11,6 +11,7 @@ from surefoot.server.transaction import Transaction
 from surefoot.spec import inherited, paths
 from surefoot.spec.batch import Outputs, Part
 from surefoot.spec.graph.cycles import reachable
+from surefoot.spec.modes import PublisherMode
 from surefoot.spec.text import quoted
 
 _VARIABLES_SHOWN = 5
@@ -38,7 +39,7 @@ def refuse_overlaps(
     projects |= {spec.into: submission.project} if spec.into else {}
     for other in (each for each in projects if each not in waited_for):
         is_other_project = projects[other] != submission.project
-        if is_other_project and spec.context.client_publishes:
+        if is_other_project and spec.context.publisher is PublisherMode.CLIENT:
             continue  # The path is the same, but it is on the submitter's own machine.
         if found := overlap(ledger, other, outputs(), is_other_project):
             if other == spec.into:

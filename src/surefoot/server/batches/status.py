@@ -8,7 +8,7 @@ import msgspec
 from surefoot.core.costs.budgets import budget_in_words
 from surefoot.core.explain import ended, waiting
 from surefoot.core.files.publishing import can_publish, constraints_to_publish
-from surefoot.core.model.jobs import Step
+from surefoot.core.model.entities import Step
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import JobRange, Scope, resolve, whole_batch
 from surefoot.ledger.history import history_without_attempts
@@ -21,6 +21,7 @@ from surefoot.server.batches.logs import Excerpt
 from surefoot.server.files.publishing import next_context
 from surefoot.server.http.cursors import parse_cursor
 from surefoot.server.read_view import ReadView
+from surefoot.spec.modes import PublisherMode
 from surefoot.spec.text import counted
 
 _JOBS_PER_PAGE = 500
@@ -45,7 +46,7 @@ class StatusService:
         status = job_queries.status(self._view.ledger, scope, time.time())
         if status.is_live:
             state = self._view.state
-            steps = self._live(scope) if status.counts.ready or state.questions else []
+            steps = self._live(scope) if status.counts.ready or state.pending.lookups else []
             subject = self._why_publishing(scope) if status.publishing else None
             status.obstacles = self._cannot_save(scope) or waiting.obstacles(state, steps, subject)
             project = state.project(status.project)
@@ -74,7 +75,7 @@ class StatusService:
 
     def slots(self, batch: int) -> int | None:
         state = self._view.state
-        nodes = [node for node in state.nodes.values() if node.takes_work]
+        nodes = [node for node in state.nodes.values() if node.accepts_jobs]
         if batch not in state.batches or not nodes or state.pools:
             return None
         demand = state.batches[batch].steps[-1].demand()
@@ -125,7 +126,9 @@ class StatusService:
         context = next_context(self._view.ledger, scope.batch.id)
         able = any(can_publish(node, context) for node in self._view.state.nodes.values())
         needs = constraints_to_publish(context).capabilities
-        return waiting.why_publishing(scope.address, able or context.client_publishes, needs)
+        return waiting.why_publishing(
+            scope.address, able or context.publisher is PublisherMode.CLIENT, needs
+        )
 
     def _why_unfinished(self, scope: Scope, status: Status, tally: str) -> Why:
         if status.obstacles:
@@ -134,7 +137,7 @@ class StatusService:
         step = next((each for each in steps if not _waits_for_others(each)), steps[0])
         if _waits_for_others(step):
             why = explain.why_waiting(
-                self._view.ledger, self._view.state, step, range(step.total), step.address
+                self._view.ledger, self._view.state, step, range(step.saved.total), step.address
             )
         else:
             why = waiting.why_step(self._view.state, step, step.address)
@@ -222,6 +225,6 @@ class StatusService:
 
 
 def _waits_for_others(step: Step) -> bool:
-    if step.counts[JobState.READY] or step.counts[JobState.RUNNING]:
+    if step.saved.counts[JobState.READY] or step.saved.counts[JobState.RUNNING]:
         return False
     return not any(job.status.reason is Reason.RETRY_DELAY for job in step.jobs.values())

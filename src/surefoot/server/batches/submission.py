@@ -16,6 +16,7 @@ from surefoot.spec.batch import ROWS_PER_PAGE, BatchSpec, Edges, Inputs, Page, P
 from surefoot.spec.files import File, ProducedInput, RemoteInput, is_valid_file, stored_user_files
 from surefoot.spec.items import Table
 from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES
+from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.text import quoted
 from surefoot.spec.units import format_bytes
 
@@ -40,7 +41,7 @@ class Sender(Protocol):
 class Submission:
     """A submission that has been checked in full, so that it cannot be refused half stored."""
 
-    def __init__(self, file: IO[bytes], is_foreign: bool = False) -> None:
+    def __init__(self, file: IO[bytes], submitter: SubmitterMode = SubmitterMode.LOCAL) -> None:
         self.owner = ""
         self.sender: Sender | None = None
         self.is_large = is_large(file)
@@ -62,7 +63,7 @@ class Submission:
             replace(s, reads_outside=at in self._reading_outside)
             for at, s in enumerate(self.spec.steps)
         )
-        context = replace(self.spec.context, is_foreign=is_foreign)
+        context = replace(self.spec.context, is_foreign=submitter is SubmitterMode.REMOTE)
         self.spec = replace(self.spec, steps=tuple(steps), context=context)
 
     @property

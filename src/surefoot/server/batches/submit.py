@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from surefoot.core.jobs import control
-from surefoot.core.model.jobs import Batch, Step
+from surefoot.core.model.entities import Batch, Step
 from surefoot.core.tenancy import quotas
 from surefoot.errors import BadInput, NotStored, TooLarge
 from surefoot.ledger.addresses import find_batch
@@ -18,6 +18,7 @@ from surefoot.server.batches.submission import Submission
 from surefoot.server.transaction import Transaction
 from surefoot.spec.batch import Part, check_size
 from surefoot.spec.limits import MAX_LIVE_BATCHES_PER_USER
+from surefoot.spec.modes import PublisherMode
 from surefoot.spec.text import quoted
 from surefoot.spec.webhooks import KEY_NAME
 
@@ -43,7 +44,7 @@ def existing(tx: Transaction, submission: Submission, request: str) -> tuple[int
     if keyed := batches.with_key(spec.project, spec.key):
         return keyed, True
     for twin in batches.live_with_fingerprint(spec.project, spec.fingerprint):
-        if not any(step.cancelled for step in tx.state.batches[twin].steps):
+        if not any(step.saved.cancelled for step in tx.state.batches[twin].steps):
             return twin, True
     return None
 
@@ -91,7 +92,7 @@ class SubmissionWriter:
         ledger.batches.finish_submission(self._submission_id, request)
         if spec.into is None:
             ledger.batches.reveal(self.batch, spec.key)
-        if spec.context.client_publishes:
+        if spec.context.publisher is PublisherMode.CLIENT:
             ledger.batches.wait_for_client(self.batch)
         live, steps = load_batch(ledger, tx.state, find_batch(ledger, self.batch))
         return live, steps[-len(self._steps) :]

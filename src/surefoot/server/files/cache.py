@@ -47,7 +47,7 @@ def look_up(
         found = decided[position]
         if found is None:
             results = [earlier[record.result] for record in records[position]]
-            last = cache.result_to_compare(results, stored.project, context.is_foreign)
+            last = cache.result_to_compare(results, stored.project, context.submitter)
             found = cache.explain_miss(query, last)
         earliest = dates.earliest_allowed(map(dates.newest, jobs[position].inputs.files), now_ns)
         if isinstance(found, Hit) and records[position]:

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 
 from surefoot.core.files.cache import Hit, Missed
 from surefoot.core.jobs import attempts, dependencies
-from surefoot.core.model.jobs import CACHED, CHECKING, READY, JobStatus, PendingLookup, Step
+from surefoot.core.model.entities import Step
+from surefoot.core.model.pending import PendingLookup
+from surefoot.core.model.statuses import CACHED, CHECKING, READY, JobStatus
 from surefoot.errors import BadInput
 from surefoot.ledger.tables.results import CacheHit, CacheMiss
 from surefoot.ledger.writer import LedgerWriter
@@ -30,10 +32,10 @@ _JOBS_PER_LOOKUP = 128
 
 def advance(tx: Transaction, clock: Callable[[], float]) -> None:
     dependencies.propagate(tx.state)
-    if tx.state.cache_to_check:
+    if tx.state.pending.cache_to_check:
         deadline = clock() + _SECONDS_PER_ROUND
         lookup = CacheLookup(tx, InputResolver(tx.ledger))
-        while tx.state.cache_to_check and clock() < deadline:
+        while tx.state.pending.cache_to_check and clock() < deadline:
             lookup.check_next_jobs()
 
 
@@ -68,11 +70,11 @@ class CacheLookup:
     def check_next_jobs(self) -> None:
         """Check some jobs of the step that has waited longest."""
         state = self.state
-        step = next(iter(state.cache_to_check))
-        waiting = state.cache_to_check.pop(step)
+        step = next(iter(state.pending.cache_to_check))
+        waiting = state.pending.cache_to_check.pop(step)
         taken = [waiting.pop_first() for _ in range(min(waiting.count, _JOBS_PER_LOOKUP))]
         if waiting:
-            state.cache_to_check[step] = waiting
+            state.pending.cache_to_check[step] = waiting
         if positions := [position for position in taken if step.has_status_at(position, CHECKING)]:
             by_status = self._check(step, positions)
             self._writes.save(self.ledger, step)
@@ -88,12 +90,12 @@ class CacheLookup:
         by_status = defaultdict(list)
         stored = self.ledger.specs.step(step.id)
         try:
-            if step.is_unexpanded:
+            if step.saved.is_unexpanded:
                 return self.expand(step)
-            if stored.spec.late and step.listed_in != self.state.generation:
+            if stored.spec.late and step.hints.expanded_in != self.state.hints.generation:
                 dynamic_steps.check_items(self.tx, self.resolver, step)
         except BadInput as error:
-            reason = Reason.NO_ITEMS if step.is_unexpanded else Reason.INPUT_CHANGED
+            reason = Reason.NO_ITEMS if step.saved.is_unexpanded else Reason.INPUT_CHANGED
             for position in positions:
                 by_status[self.fail(step, position, reason, str(error))].append(position)
             return by_status
@@ -124,8 +126,8 @@ class CacheLookup:
         """
         batch = step.batch
         for target in job.inputs.unasked:
-            if target in batch.unanswerable:
-                raise BadInput(batch.unanswerable[target])
+            if target in batch.lookup_errors:
+                raise BadInput(batch.lookup_errors[target])
         variables = job.stored.context.environment | job.stored.command.environment(
             job.named, job.lists
         )
@@ -136,7 +138,7 @@ class CacheLookup:
                 target.startswith(IMAGE),
                 urls.url_access_variables(variables),
             )
-            question = self.state.questions.setdefault((batch.id, target), new)
+            question = self.state.pending.lookups.setdefault((batch.id, target), new)
             question.waiting[step].add(range(position, position + 1))
         return CHECKING
 
@@ -162,7 +164,7 @@ class CacheLookup:
         if len(self.state.nodes) > 1:
             files = job.inputs.every_file()
             if sizes := {file.digest: file.size for file in files if file.size >= LARGE_BYTES}:
-                step.large_inputs[position] = sizes
+                step.hints.large_inputs[position] = sizes
         if outcome and isinstance(outcome.found, Missed):
             if job.checkpoint:
                 self._writes.checkpoint_keys.append(outcome.query.key)
@@ -183,8 +185,12 @@ class CacheLookup:
     def is_intermediate(self, step: Step) -> bool:
         """Return whether later steps read this step's outputs, and all read them from the store."""
         if step not in self._is_intermediate:
-            readers = [each.consumer for each in step.dependants if each.consumer.has_file_checks]
-            self._is_intermediate[step] = bool(readers) and all(r.has_own_workdir for r in readers)
+            readers = [
+                each.consumer for each in step.dependants if each.consumer.defined.has_file_checks
+            ]
+            self._is_intermediate[step] = bool(readers) and all(
+                r.defined.workdir.is_own for r in readers
+            )
         return self._is_intermediate[step]
 
     def take_result(self, step: Step, position: int, result: int, not_before_ns: int = 0) -> None:

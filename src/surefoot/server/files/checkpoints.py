@@ -3,8 +3,7 @@
 A checkpoint is stored under the job's cache key, so that only the same work can resume from it.
 """
 
-from surefoot.core.model.jobs import Attempt
-from surefoot.core.model.nodes import Node
+from surefoot.core.model.entities import Attempt, Node
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.checkpoints import CheckpointRow
 from surefoot.ledger.tables.objects import Holder

@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 
 from msgspec.structs import replace
 
-from surefoot.core.model.jobs import Step
+from surefoot.core.model.entities import Step
 from surefoot.errors import BadInput
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
@@ -70,7 +70,7 @@ def expand(tx: Transaction, resolver: InputResolver, step: Step) -> None:
     )
     if spec.has_files:
         check_items_with_files(jobs.items.total)
-    check_size(1, jobs.items.total + sum(other.total for other in step.batch.steps))
+    check_size(1, jobs.items.total + sum(other.saved.total for other in step.batch.steps))
 
     later = reachable([step], lambda each: (edge.consumer for edge in each.dependants))
     index = _index(outputs, {each.name for each in step.batch.steps if each not in later})
@@ -95,10 +95,10 @@ def expand(tx: Transaction, resolver: InputResolver, step: Step) -> None:
     ledger.steps.save_spec(step.id, spec)
     ledger.specs.step.cache_clear()
     for edge in edges.edges():
-        step.depend(edge)
+        step.add_dependency(edge)
     state.grow(step, jobs.items.total)
-    step.listed_in = state.generation
-    message = f"{quoted(late.pattern)} gave {counted(step.total, 'job')}"
+    step.hints.expanded_in = state.hints.generation
+    message = f"{quoted(late.pattern)} gave {counted(step.saved.total, 'job')}"
     state.record(step.batch, "expanded", message, step)
 
 
@@ -118,7 +118,7 @@ def check_items(tx: Transaction, resolver: InputResolver, step: Step) -> None:
         raise BadInput(
             f"{quoted(late.pattern)} no longer matches the paths that gave this step its jobs"
         )
-    step.listed_in = state.generation
+    step.hints.expanded_in = state.hints.generation
 
 
 def _outputs(ledger: LedgerReader, step: Step, stored: StoredStep) -> list[DeclaredOutput]:
@@ -145,7 +145,7 @@ def _matches(
 ) -> list[str]:
     late = stored.spec.late
     assert late
-    if any(step.batch.by_name[name].is_unexpanded for name in late.producers):
+    if any(step.batch.by_name[name].saved.is_unexpanded for name in late.producers):
         raise Unlisted(f"its jobs depend on what {', '.join(late.producers)} will make")
     found = []
     for output, is_inside in _index(outputs, late.producers).matching(late.pattern):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from surefoot.core.files import cache_key, staging
-from surefoot.core.jobs.intervals import Intervals
+from surefoot.core.model.intervals import Intervals
 from surefoot.errors import BadInput
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep

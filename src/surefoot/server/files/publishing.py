@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from surefoot.core.files import dates
 from surefoot.core.files.publishing import PublishedOutput, Replacement, on_publish_failed
-from surefoot.core.model.jobs import Step
+from surefoot.core.model.entities import Step
 from surefoot.ledger.load_state import load_ended_jobs
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
@@ -18,6 +18,7 @@ from surefoot.server.transaction import Transaction
 from surefoot.spec import paths, urls
 from surefoot.spec.batch import Context
 from surefoot.spec.files import File
+from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.produced_files import ProducedFiles
 from surefoot.spec.text import printable
 
@@ -67,7 +68,10 @@ class Publishing:
         self._root = context.destination
         variables = context.environment if urls.is_url(context.destination) else {}
         self.order = link.PublishOrder(
-            [], batch, urls.url_access_variables(variables), context.is_foreign
+            [],
+            batch,
+            urls.url_access_variables(variables),
+            context.submitter is SubmitterMode.REMOTE,
         )
         self._fill(ledger, context)
 
@@ -140,7 +144,7 @@ class Publishing:
                 _finish_job(tx, step, sent.position, outcome)
 
 
-def _save_notes(tx: Transaction, step: Step, sent: _Sent, outcome: link.Outcome) -> None:
+def _save_notes(tx: Transaction, step: Step, sent: _Sent, outcome: link.PublicationResult) -> None:
     notes, position = tx.ledger.notes, sent.position
     for kind, texts in sent.replacement.notes(outcome.moved_aside).items():
         notes.add(step.id, position, kind, texts)
@@ -151,7 +155,9 @@ def _save_notes(tx: Transaction, step: Step, sent: _Sent, outcome: link.Outcome)
         notes.add(step.id, position, NoteKind.RESTORED, outcome.written)
 
 
-def _finish_job(tx: Transaction, step: Step, position: int, outcome: link.Outcome | None) -> None:
+def _finish_job(
+    tx: Transaction, step: Step, position: int, outcome: link.PublicationResult | None
+) -> None:
     tx.state.mark_published(step, range(position, position + 1))
     if outcome and outcome.damaged:
         results.recompute(tx, step, position, outcome.damaged[0])

@@ -20,6 +20,7 @@ from surefoot.server.http.cursors import parse_cursor
 from surefoot.spec import paths
 from surefoot.spec.commands import with_arrays
 from surefoot.spec.items import Table
+from surefoot.spec.modes import PublisherMode
 from surefoot.spec.text import quoted, to_bytes
 
 _JOBS_PER_PAGE = 200
@@ -91,7 +92,7 @@ def to_publish(ledger: LedgerReader, scope: Scope, cursor: str) -> files.Outputs
     rows = ledger.publishing.results_after(scope.batch.id, after, _JOBS_PER_PAGE)
     for row in rows:
         stored = ledger.specs.step(row.step)
-        if stored.context.client_publishes:
+        if stored.context.publisher is PublisherMode.CLIENT:
             declared = paths.outermost(each.path for each in stored.jobs.outputs(row.position))
             job = stored.address(row.position)
             made = ledger.specs.dated_result(row.result, row.not_before_ns).files
@@ -130,7 +131,7 @@ def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files
         prefix=argv[:-1],
         project=stored.context.directory,
         image=stored.spec.image,
-        has_own_workdir=stored.context.has_own_workdir(stored.spec),
+        has_own_workdir=stored.spec.workdir.is_own,
         workdir=view.attempts[-1].workdir if view.attempts else None,
         inputs=staged.inputs,
         linked=[path for path, how in staged.placements.items() if how is not Placement.COPY],

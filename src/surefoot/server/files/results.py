@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from surefoot.core.files import lost_results
 from surefoot.core.jobs import attempts, rerun
-from surefoot.core.model.jobs import Attempt, Step
-from surefoot.core.model.nodes import Node
+from surefoot.core.model.entities import Attempt, Node, Step
 from surefoot.core.nodes import refunds
 from surefoot.ledger.load_state import load_ended_jobs
 from surefoot.ledger.reader import LedgerReader
@@ -104,7 +103,7 @@ def on_staging_aborted(tx: Transaction, node: Node, aborted: link.StagingAborted
         attempts.on_released(state, attempt)
         for step, at, each in own:
             # Recomputing another of these producers may already have reopened this job.
-            if at not in step.unfinished_at:
+            if at not in step.derived.unfinished_at:
                 recompute(tx, step, at, each)
         return
     evidence = f"the store's copy of the input {quoted(file.path)} {_why_unreadable(ledger, file)}"
@@ -132,9 +131,9 @@ def _why_unreadable(ledger: LedgerReader, file: File) -> str:
 
 def refund(tx: Transaction) -> None:
     """Give back the retries that jobs used on nodes that have just been quarantined."""
-    if tx.state.quarantined:
-        tx.save()  # `refunds.settle` reads the rows of the failed jobs.
-        withdraw(tx.ledger, refunds.settle(tx.state, partial(load_ended_jobs, tx.ledger)))
+    if tx.state.pending.nodes_to_refund:
+        tx.save()  # `refunds.refund_retries` reads the rows of the failed jobs.
+        withdraw(tx.ledger, refunds.refund_retries(tx.state, partial(load_ended_jobs, tx.ledger)))
 
 
 def withdraw(ledger: LedgerWriter, reopened: rerun.Reopened) -> None:
@@ -148,4 +147,4 @@ def force(ledger: LedgerWriter, jobs: rerun.Reopened, miss: Miss, evidence: str)
 
 
 def _with_files(jobs: rerun.Reopened) -> list[tuple[int, range]]:
-    return [(step.id, positions) for step, positions in jobs if step.has_file_checks]
+    return [(step.id, positions) for step, positions in jobs if step.defined.has_file_checks]

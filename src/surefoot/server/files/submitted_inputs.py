@@ -30,7 +30,7 @@ def page(ledger: LedgerReader, scope: Scope, cursor: str) -> InputsPage:
             continue
         rows = ledger.declared_files.inputs_after(stored.id, entry, text, room)
         for row in rows:
-            if stored.context.has_own_workdir(stored.spec):
+            if stored.spec.workdir.is_own:
                 found += _user_files(ledger, stored, row.references())
             elif files := resolver.files_of(stored, InputRequest(row.entry, from_bytes(row.text))):
                 # This step also reads other jobs' outputs from the project directory, where a newer

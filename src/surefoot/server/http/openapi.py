@@ -15,12 +15,14 @@ from surefoot.server.http.endpoint import Endpoint, Lines
 _RELEASED_NAMES = {
     "DebugContext": "Scene",
     "DynamicGlob": "Late",
+    "FormField": "Field",
     "LaunchConfig": "Briefing",
     "ProducedInput": "Made",
     "RemoteInput": "Remote",
+    "ScheduleProgress": "surefoot.wire.schedules.Progress",
+    "UploadProgress": "surefoot.wire.files.Progress",
+    "UsageKind": "Kind",
     "UserInput": "Fixed",
-    "surefoot.protocol.files.Progress": "surefoot.wire.files.Progress",
-    "surefoot.protocol.schedules.Progress": "surefoot.wire.schedules.Progress",
 }
 
 

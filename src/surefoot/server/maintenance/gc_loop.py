@@ -11,7 +11,8 @@ from functools import partial
 from math import inf
 from typing import TypeVar
 
-from surefoot.core.model.state import Effects, State
+from surefoot.core.model.changes import Effects
+from surefoot.core.model.state import State
 from surefoot.errors import SurefootError, Unavailable
 from surefoot.home import MAX_LOG_BYTES, Home
 from surefoot.ledger.reader import LedgerReader

@@ -7,7 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from surefoot.core.files.retention import (
-    Age,
+    BatchAge,
     BatchRetention,
     EvictionPlan,
     StoredItem,
@@ -81,7 +81,7 @@ def has_live_url(ledger: LedgerReader) -> bool:
 def plan(store: Store, policy: Policy, moment: Moment, ledger: LedgerReader) -> GcPlan:
     rows, before = ledger.retention.batch_ages(), moment.wall - policy.history_seconds
     ages = [
-        Age(
+        BatchAge(
             row.id,
             None if row.id in moment.arriving else row.ended_at,
             bool(row.awaits_client),
@@ -166,7 +166,7 @@ def _offer_files(
         if not batches:
             found.orphans.add(digest)
             is_pinned |= keeps_orphans or changed_at > moment.wall - _ORPHAN_KEPT_SECONDS
-        choice.offer(StoredItem(FILE, digest, size, choice.lives.last_user(batches)), is_pinned)
+        choice.offer(StoredItem(FILE, digest, size, choice.retention.last_user(batches)), is_pinned)
     if missing and policy.is_thorough:
         found.warnings.append(
             f"the store keeps {counted(len(missing), 'file')} ({format_bytes(missing_bytes)}) for "

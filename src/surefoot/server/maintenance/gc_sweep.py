@@ -11,6 +11,7 @@ from typing import Protocol, TypeVar
 
 from surefoot.core.costs import metering
 from surefoot.core.files.retention import StoredItem
+from surefoot.core.model.usage import UsageTotals
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.objects import TombstoneRow
 from surefoot.ledger.tables.retention import BatchAgeRow, OldNodeRow
@@ -196,10 +197,10 @@ def _delete_batch_rows(batch: int, table: int, tx: Transaction) -> int | None:
 
 
 def _delete_nodes(rows: Sequence[OldNodeRow], tx: Transaction) -> int:
-    totals, ids = metering.Totals(), []
+    totals, ids = UsageTotals(), []
     for planned in rows:
         node = tx.ledger.nodes.find(planned.id)
-        if node and node.ended_at == planned.ended_at:
+        if node and node.saved.ended_at == planned.ended_at:
             metering.add_node(totals, node, tx.state.prices.get(node.pool, ()), 0)
             ids.append(node.id)
     tx.ledger.usage.add(totals)

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from surefoot.core.model.nodes import Node
+from surefoot.core.model.entities import Node
 from surefoot.core.model.state import State
 from surefoot.protocol import link
 from surefoot.server.caller import Caller
@@ -48,6 +48,8 @@ class NodeConnection:
         node = self.node and state.nodes.get(self.node.id)
         return (
             node
-            if node and node.connection_id is not None and node.connection_id == self.connection_id
+            if node
+            and node.contact.connection_id is not None
+            and node.contact.connection_id == self.connection_id
             else None
         )

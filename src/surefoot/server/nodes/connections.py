@@ -4,9 +4,9 @@ import asyncio
 from collections import defaultdict
 from functools import partial
 
-from surefoot.core.model.jobs import Attempt
-from surefoot.core.model.nodes import Node
-from surefoot.core.model.state import Effects, State
+from surefoot.core.model.changes import Effects
+from surefoot.core.model.entities import Attempt, Node
+from surefoot.core.model.state import State
 from surefoot.core.nodes import lifecycle
 from surefoot.errors import BadInput, Unavailable
 from surefoot.protocol import link
@@ -73,7 +73,7 @@ class NodeConnections:
         elif message is None or (node := connection.current_node(state)) is None:
             self._disconnect(connection, state)
         else:
-            node.silent_seconds = 0.0
+            node.contact.silent_seconds = 0.0
             try:
                 if not self._inbound.dispatch(tx, connection, node, message):
                     # The node's spool keeps the reports until there is disk space for them.
@@ -182,7 +182,7 @@ class NodeConnections:
         linked = self._linked(tx.state)
         self._requests.assign(tx, linked)
         for connection, node in linked.items():
-            node.has_requests = node.launch is not None and connection.has_requests
+            node.hints.has_requests = node.derived.is_launched and connection.has_requests
             orders, connection.unsent = connection.unsent, []
             orders += (
                 link.Forget(step) for step in ended_steps if connection.plans.pop(step, None)
@@ -205,9 +205,15 @@ class NodeConnections:
 def _send_orders(
     tx: Transaction, connection: NodeConnection, node: Node, orders: list[link.Order]
 ) -> None:
-    if node.closing and not node.attempts and not connection.told_to_close:
+    if node.derived.closing and not node.attempts and not connection.told_to_close:
         connection.told_to_close = True
         orders.append(link.Close())
-    if orders or node.spool_offset != connection.acknowledged or connection.needs_heartbeat_reply:
-        connection.acknowledged, connection.needs_heartbeat_reply = node.spool_offset, False
-        tx.send(connection.agent.send, link.Orders(node.spool_offset, orders, tx.ledger.epoch))
+    if (
+        orders
+        or node.saved.spool_offset != connection.acknowledged
+        or connection.needs_heartbeat_reply
+    ):
+        connection.acknowledged, connection.needs_heartbeat_reply = node.saved.spool_offset, False
+        tx.send(
+            connection.agent.send, link.Orders(node.saved.spool_offset, orders, tx.ledger.epoch)
+        )

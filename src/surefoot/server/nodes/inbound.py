@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from surefoot.core.model.nodes import Node
+from surefoot.core.model.entities import Node
 from surefoot.core.nodes import disk_space, lifecycle
 from surefoot.ledger.load_state import load_lost_attempts
 from surefoot.ledger.tables.attempts import UsageTrace
@@ -44,7 +44,7 @@ class InboundMessages:
             else:
                 namesake = ledger.nodes.find(hello.name)
         connection.reply = welcome = lifecycle.on_hello(state, hello)
-        connection.node, connection.connection_id = state.nodes[hello.node], welcome.token
+        connection.node, connection.connection_id = state.nodes[hello.node], welcome.connection_id
         connection.acknowledged, welcome.epoch = welcome.position, ledger.epoch
         if namesake:
             lifecycle.inherit_drain(state, connection.node, namesake)
@@ -70,20 +70,20 @@ class InboundMessages:
             case link.NoRoom():
                 disk_space.on_no_room(state, node, message)
             case link.FreeSpace():
-                node.free_bytes = message.free_bytes
+                node.contact.free_bytes = message.free_bytes
             case link.Saved():
                 connection.unsent.append(checkpoints.on_saved(tx, node, message))
             case link.Published():
                 self._requests.on_published(tx, connection, message)
             case link.LookupResult():
-                if (peek := connection.peeks.pop(message.question, None)) and not peek.done():
+                if (peek := connection.peeks.pop(message.lookup_id, None)) and not peek.done():
                     peek.set_result(message)
                 self._requests.on_lookup_result(tx, connection, message)
             case link.Cached():
-                node.cached.update(message.added)
-                node.cached.difference_update(message.dropped)
+                node.hints.cached.update(message.added)
+                node.hints.cached.difference_update(message.dropped)
             case link.Impaired():
-                node.impaired_by = message.cause and printable(message.cause)
+                node.contact.impaired_by = message.cause and printable(message.cause)
             case link.Health():
                 lifecycle.on_health(state, node, message)
             case link.Beat():
@@ -91,7 +91,7 @@ class InboundMessages:
             case link.Leaving():
                 lifecycle.on_leaving(state, node)
             case link.KeeperExited():
-                lifecycle.on_gone(state, node, message)
+                lifecycle.on_node_ended(state, node, message)
                 connection.reply = link.NodeRemoved(tx.ledger.epoch)
         return True
 
@@ -139,5 +139,5 @@ def _save_traces(tx: Transaction, node: Node, report: link.Report) -> None:
         for event in report.events
         if isinstance(event, link.Traced) and (attempt := node.attempts.get(event.attempt))
     ]
-    if traces and report.start == node.spool_offset:
+    if traces and report.start == node.saved.spool_offset:
         tx.ledger.attempts.save_traces(traces)

@@ -3,7 +3,7 @@
 import logging
 import os
 
-from surefoot.core.model.nodes import Node
+from surefoot.core.model.entities import Node
 from surefoot.core.nodes import disk_space
 from surefoot.ledger.tables.attempts import LogChunkRow
 from surefoot.node.keeper.free_space import WORKING_ROOM_BYTES, free_space, lack_of_room
@@ -19,7 +19,7 @@ def save_output(tx: Transaction, node: Node, report: link.Report) -> bool:
 
     After any other failure only the log is lost, because a log must not block a job's result.
     """
-    if report.start != node.spool_offset:
+    if report.start != node.saved.spool_offset:
         return True
     printed = [
         e for e in report.events if isinstance(e, link.Output) and e.attempt in node.attempts

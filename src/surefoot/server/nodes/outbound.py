@@ -3,7 +3,7 @@
 This runs in the transaction that assigns the attempts. The orders are sent after it commits.
 """
 
-from surefoot.core.model.jobs import Attempt
+from surefoot.core.model.entities import Attempt
 from surefoot.core.nodes import upgrades
 from surefoot.errors import BadInput
 from surefoot.protocol import link

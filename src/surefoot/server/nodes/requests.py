@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from surefoot.core.files import publishing as rules
-from surefoot.core.model.nodes import Node
+from surefoot.core.model.entities import Node
 from surefoot.protocol import link
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.files.publishing import Publishing, next_context
@@ -14,6 +14,7 @@ from surefoot.server.nodes.connection import NodeConnection
 from surefoot.server.read_view import CommitHealth
 from surefoot.server.transaction import Transaction
 from surefoot.spec.files import is_valid_file
+from surefoot.spec.modes import PublisherMode, SubmitterMode
 from surefoot.spec.text import printable
 from surefoot.storage.object_store import ObjectStore
 
@@ -44,7 +45,7 @@ class NodeRequests:
             b: e for b, e in self._publishing.items() if e[0] is None or e[0] in linked
         }
         self._assign_publishing(tx, linked)
-        if tx.state.questions:
+        if tx.state.pending.lookups:
             self._assign_lookups(tx, linked)
 
     def _assign_publishing(self, tx: Transaction, linked: Mapping[NodeConnection, Node]) -> None:
@@ -52,7 +53,7 @@ class NodeRequests:
         to_publish = [
             b for b in state.batches.values() if b.unpublished and b.id not in self._publishing
         ]
-        state.publishers_wanted.clear()
+        state.pending.publishers_wanted.clear()
         seconds_since_last = state.now - self._published_at
         for batch in to_publish:
             if rules.may_wait_for_more(batch, linked.values(), seconds_since_last):
@@ -60,14 +61,14 @@ class NodeRequests:
                 continue
             context = next_context(ledger, batch.id)
             node = rules.choose_publisher(linked.values(), context)
-            if node or context.client_publishes:
+            if node or context.publisher is PublisherMode.CLIENT:
                 connection = next((each for each in linked if linked[each] is node), None)
                 publishing = Publishing(ledger, batch.id, context)
                 self._publishing[batch.id] = connection, publishing
                 self._published_at = state.now
                 self._send(tx, connection, publishing)
             else:
-                state.publishers_wanted[batch.id] = rules.constraints_to_publish(context)
+                state.pending.publishers_wanted[batch.id] = rules.constraints_to_publish(context)
 
     def _send(
         self, tx: Transaction, connection: NodeConnection | None, publishing: Publishing
@@ -102,7 +103,9 @@ class NodeRequests:
             p.id: [f for f in p.files if f.digest in missing and f.digest not in p.dropped]
             for p in publishing.order.publications
         }
-        outcomes = [link.Outcome(id_, damaged=files) for id_, files in lost.items() if files]
+        outcomes = [
+            link.PublicationResult(id_, damaged=files) for id_, files in lost.items() if files
+        ]
         answer = link.Published(outcomes, publishing.order.batch)
         self._commits.post(partial(self._on_checked, publishing, answer))
 
@@ -125,9 +128,9 @@ class NodeRequests:
         free = [
             s
             for s, node in linked.items()
-            if node.takes_work and len(s.questions) < _QUESTIONS_PER_NODE
+            if node.accepts_jobs and len(s.questions) < _QUESTIONS_PER_NODE
         ]
-        for key, question in state.questions.items():
+        for key, question in state.pending.lookups.items():
             if not free:
                 return
             suiting = (
@@ -147,7 +150,7 @@ class NodeRequests:
                         question.target,
                         question.is_image,
                         question.variables,
-                        context.is_foreign,
+                        context.submitter is SubmitterMode.REMOTE,
                     )
                 )
                 if len(connection.questions) >= _QUESTIONS_PER_NODE:
@@ -157,8 +160,8 @@ class NodeRequests:
         self, tx: Transaction, connection: NodeConnection, found: link.LookupResult
     ) -> None:
         state = tx.state
-        key = connection.questions.pop(found.question, None)
-        question = key and state.questions.pop(key, None)
+        key = connection.questions.pop(found.lookup_id, None)
+        question = key and state.pending.lookups.pop(key, None)
         if not key or not question:
             return
         if (
@@ -166,11 +169,11 @@ class NodeRequests:
             or not all(map(is_valid_file, found.files))
             or (question.is_image and not found.files)
         ):
-            question.step.batch.unanswerable[key[1]] = printable(
+            question.step.batch.lookup_errors[key[1]] = printable(
                 found.error or "the node that looked it up sent a list of files that is not valid"
             )
         else:
             tx.ledger.declared_files.save_lookup_result(key[0], key[1], found.files)
         for step, waiting in question.waiting.items():
             for positions in waiting:
-                state.cache_to_check[step].add(positions)
+                state.pending.cache_to_check[step].add(positions)

@@ -11,7 +11,7 @@ import struct
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from surefoot.core.model.pools import Stage
+from surefoot.core.model.pools import LaunchStage
 from surefoot.errors import BadInput, Unavailable
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.read_view import ReadView
@@ -99,7 +99,7 @@ class AgentListeners:
             pools = (
                 p for p in self._view.state.pools.values() if _needs_network(p.spec) == on_network
             )
-            if any(each.stage > Stage.RECORDED for pool in pools for each in pool.live()):
+            if any(each.stage > LaunchStage.RECORDED for pool in pools for each in pool.live()):
                 raise  # The agents that were already launched know only this port.
             listener = await self._open_listener(f"{host}:0")
         self._opened[host], port = listener, b"%d" % listener.port

@@ -15,8 +15,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from surefoot import engines
-from surefoot.core.model.pools import Pool, Stage
-from surefoot.core.model.state import Effects, State
+from surefoot.core.model.changes import Effects
+from surefoot.core.model.pools import LaunchStage, PoolRecord
+from surefoot.core.model.state import State
 from surefoot.core.pools import launches
 from surefoot.errors import Unavailable
 from surefoot.home import Home
@@ -59,8 +60,8 @@ class Reconciler:
         for pool in state.pools.values():
             if pool.prefix not in self._loops:
                 self._changed.set()
-            elif pool.has_news:
-                pool.has_news = False
+            elif pool.should_poll_engine:
+                pool.should_poll_engine = False
                 self._loops[pool.prefix].news.set()
         if len(self._loops) > len(state.pools):
             self._changed.set()
@@ -95,7 +96,7 @@ class _Loop:
         view: ReadView,
         commits: CommitQueue,
         listeners: AgentListeners,
-        pool: Pool,
+        pool: PoolRecord,
     ) -> None:
         self.news = asyncio.Event()
         self._home = home
@@ -106,17 +107,17 @@ class _Loop:
         self._engine: tuple[PoolSpec, engines.Engine] | None = None
 
     @property
-    def _pool(self) -> Pool:
-        """The current `Pool`, looked up each time because a failed commit replaces all objects."""
+    def _pool(self) -> PoolRecord:
+        """The pool's record, looked up each time because a failed commit replaces all objects."""
         pool = self._view.state.pools.get(self._name)
         if pool is None or pool.prefix != self._prefix:
             raise _Removed
         return pool
 
-    async def _decide(self, decide: Callable[[State, Pool], T]) -> T:
+    async def _decide(self, decide: Callable[[State, PoolRecord], T]) -> T:
         return await self._in_transaction(lambda tx, pool: decide(tx.state, pool))
 
-    async def _in_transaction(self, decide: Callable[[Transaction, Pool], T]) -> T:
+    async def _in_transaction(self, decide: Callable[[Transaction, PoolRecord], T]) -> T:
         def apply(tx: Transaction) -> tuple[T] | None:
             with suppress(_Removed):
                 return (decide(tx, self._pool),)
@@ -137,7 +138,7 @@ class _Loop:
                     await self.news.wait()
                     continue
                 is_stopping = await self._try_a_pass()
-                is_quiet = not (self._pool.launches or self._pool.is_wanted or is_stopping)
+                is_quiet = not (self._pool.launches or self._pool.needs_more_nodes or is_stopping)
                 steady = self._engine[1].round_seconds if self._engine else 10.0
                 pause = min(2 * pause, _EMPTY_POOL_SECONDS if is_quiet else steady)
                 if await self._wait(_SOONEST_SECONDS if is_stopping and pause < steady else pause):
@@ -158,12 +159,12 @@ class _Loop:
                     await self.news.wait()
                 self.news.clear()
                 had_news, seconds = True, min(seconds, _SOONEST_SECONDS)
-                if self._to_launch() and not self._pool.trouble:
+                if self._to_launch() and not self._pool.engine_error:
                     break
         return had_news
 
     def _to_launch(self) -> list[str]:
-        return [each.node.id for each in self._pool.live() if each.stage is Stage.RECORDED]
+        return [each.node.id for each in self._pool.live() if each.stage is LaunchStage.RECORDED]
 
     async def _try_a_pass(self) -> bool:
         """Run one pass and record any error. Return whether allocations are being stopped."""
@@ -172,9 +173,9 @@ class _Loop:
             is_stopping = await self._pass()
         except (engines.EngineError, Unavailable) as error:
             trouble = in_one_line(error)
-        if trouble != self._pool.trouble:
+        if trouble != self._pool.engine_error:
             with suppress(Unavailable):
-                await self._decide(partial(launches.on_trouble, trouble=trouble))
+                await self._decide(partial(launches.on_engine_error, error=trouble))
         return is_stopping
 
     async def _pass(self) -> bool:
@@ -207,20 +208,20 @@ class _Loop:
         found.sort(key=lambda each: each.state != "ended")
         listed = {each.node: replace(each, detail=in_one_line(each.detail)) for each in found}
         accounts = {}
-        for node in launches.accounts_wanted(self._view.state, self._pool, listed):
+        for node in launches.nodes_to_diagnose(self._view.state, self._pool, listed):
             try:
                 account = str(await call(partial(engine.account, node)))
             except engines.EngineError as error:
                 account = f"its engine could not say what happened to it: {error}"
             accounts[node] = masked(account)[-MAX_EXCERPT_BYTES:]
-        return await self._decide(partial(launches.on_listed, listed=listed, accounts=accounts))
+        return await self._decide(partial(launches.on_listed, listed=listed, diagnoses=accounts))
 
     async def _launch(
         self, engine: engines.Engine, spec: PoolSpec, node: str, servers: str
     ) -> None:
-        def ask(tx: Transaction, pool: Pool) -> engines.Launch | None:
+        def ask(tx: Transaction, pool: PoolRecord) -> engines.Launch | None:
             state, launch = tx.state, pool.launches.get(node)
-            if launch is None or pool.spec != spec or not launches.on_asking(state, launch):
+            if launch is None or pool.spec != spec or not launches.on_requesting(state, launch):
                 return None
             avoided = pool.avoided_until
             fingerprint = tls.fingerprint(tls.own_certificate(tx.ledger))
@@ -239,13 +240,13 @@ class _Loop:
             return
         try:
             words = in_one_line(await call(partial(engine.launch, request)))
-            outcome = partial(launches.on_answer, words=words, is_sure=True)
+            outcome = partial(launches.on_answer, detail=words, is_sure=True)
         except engines.Unconfirmed as error:
-            outcome = partial(launches.on_answer, words=in_one_line(error), is_sure=False)
+            outcome = partial(launches.on_answer, detail=in_one_line(error), is_sure=False)
         except engines.EngineError as error:
-            outcome = partial(launches.on_refused, words=in_one_line(error))
+            outcome = partial(launches.on_refused, detail=in_one_line(error))
 
-        def record(state: State, pool: Pool) -> None:
+        def record(state: State, pool: PoolRecord) -> None:
             if launch := pool.launches.get(node):
                 outcome(state, launch)
 

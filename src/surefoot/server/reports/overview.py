@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from surefoot.core.costs.metering import Totals
+from surefoot.core.model.usage import UsageTotals
 from surefoot.ledger import overviews
 from surefoot.ledger.addresses import JobRange, Scope
 from surefoot.ledger.reader import LedgerReader
 from surefoot.node.keeper import usage_samples
 from surefoot.protocol.overviews import StepOverview, Trace
-from surefoot.protocol.usage import Amounts, Kind
+from surefoot.protocol.usage import Amounts, UsageKind
 
 _GRIDS, _CELLS, _LEAST_CELLS = 24, 1000, 100
 _STEPS_SAMPLED, _SAMPLES = 200, 400
@@ -22,14 +22,14 @@ def _most_informative(scope: Scope, most: int) -> list[JobRange]:
     return sorted((part for part in scope.parts if part.positions), key=rank)[:most]
 
 
-def steps(ledger: LedgerReader, scope: Scope, totals: Totals) -> Iterator[StepOverview]:
+def steps(ledger: LedgerReader, scope: Scope, totals: UsageTotals) -> Iterator[StepOverview]:
     shown = [] if scope.is_job else _most_informative(scope, _GRIDS)
     most = max(_LEAST_CELLS, _CELLS // max(1, sum(len(p.positions) > _LEAST_CELLS for p in shown)))
     grids = {part.step.id: overviews.grid(ledger, part, most) for part in shown}
     before = overviews.steps_before(ledger, scope.batch.id) if len(scope.parts) > 1 else {}
     used: defaultdict[str, Amounts] = defaultdict(Amounts)
     for at, amounts in totals.items():
-        if at.kind is not Kind.RUNNING:
+        if at.kind is not UsageKind.RUNNING:
             used[at.step].add(amounts)
     for step, _ in scope.parts:
         settings = step.settings()

@@ -2,8 +2,9 @@
 
 from collections import deque
 
-from surefoot.core.model.jobs import Batch
-from surefoot.core.model.state import Effects, State
+from surefoot.core.model.changes import Effects
+from surefoot.core.model.entities import Batch
+from surefoot.core.model.state import State
 from surefoot.protocol.states import JobState
 
 _EVERY_SECONDS = 1.0
@@ -12,7 +13,9 @@ _MARKS = 60
 
 def _done(batch: Batch) -> int:
     return sum(
-        step.counts[JobState.SUCCEEDED] + step.counts[JobState.FAILED] - step.cached
+        step.saved.counts[JobState.SUCCEEDED]
+        + step.saved.counts[JobState.FAILED]
+        - step.saved.cached
         for step in batch.steps
     )
 
@@ -34,7 +37,7 @@ class Throughputs:
         self._marks = {id_: self._marks.get(id_) or deque(maxlen=_MARKS) for id_ in state.batches}
         for id_, marks in self._marks.items():
             done = _done(batch := state.batches[id_])
-            is_stalled = not any(step.counts[JobState.RUNNING] for step in batch.steps)
+            is_stalled = not any(step.saved.counts[JobState.RUNNING] for step in batch.steps)
             if marks and (done < marks[-1][1] or (done == marks[-1][1] and is_stalled)):
                 # The batch was retried or held up, so its earlier rate predicts little.
                 marks.clear()

@@ -6,7 +6,7 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import Response
 
-from surefoot.core.scheduling import constraints
+from surefoot.core.jobs import constraints
 from surefoot.errors import BadInput, TooLarge
 from surefoot.home import Home
 from surefoot.ledger import job_queries
@@ -29,6 +29,7 @@ from surefoot.spec import paths
 from surefoot.spec.batch import BatchSpec, Part
 from surefoot.spec.files import first_undeclared
 from surefoot.spec.limits import MAX_PREVIEWED_JOBS, MAX_SUBMISSION_BYTES
+from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.text import quoted
 from surefoot.storage.object_store import ObjectStore
 
@@ -170,23 +171,23 @@ class FileApi:
     async def _sharing(self, request: Request) -> Response:
         written = query_of(request, SharingQuery).paths.encode()
         project, destination = decode(written, tuple[str, str], "the paths")
-        nodes, is_foreign = (
-            constraints.all_shapes(self._view.state),
-            not caller_of(request).is_local,
-        )
+        nodes, submitter = constraints.all_shapes(self._view.state), caller_of(request).submitter
+        is_remote_submitter = submitter is SubmitterMode.REMOTE
         remote = [node for node in nodes if not node.traits.is_local]
         sharing = [
-            node for node in nodes if node.shares(project, is_foreign) and not node.is_reserved
+            node
+            for node in nodes
+            if node.shares(project, submitter) and not node.derived.is_for_local_steps
         ]
-        is_alone = not (self._listens or remote or is_foreign)
+        is_alone = not (self._listens or remote or is_remote_submitter)
         return as_json(
             files.Sharing(
-                is_foreign,
+                is_remote_submitter,
                 has_remote_nodes=not is_alone,
                 all_share_project=is_alone or (bool(remote) and set(remote) <= set(sharing)),
                 some_share_project=is_alone or bool(sharing),
                 some_share_destination=is_alone
-                or any(n.shares(destination, is_foreign) for n in nodes),
+                or any(n.shares(destination, submitter) for n in nodes),
             )
         )
 

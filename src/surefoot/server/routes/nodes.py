@@ -11,10 +11,11 @@ from starlette.websockets import WebSocket
 
 import surefoot
 from surefoot.core.explain import waiting
-from surefoot.core.model.nodes import Node
-from surefoot.core.model.pools import Launch
+from surefoot.core.health import quarantine
+from surefoot.core.model.entities import Node
+from surefoot.core.model.pools import LaunchRecord
 from surefoot.core.model.state import State
-from surefoot.core.nodes import lifecycle, quarantine
+from surefoot.core.nodes import lifecycle
 from surefoot.core.pools import launches
 from surefoot.errors import BadInput, NotFound
 from surefoot.protocol import link
@@ -116,7 +117,7 @@ class NodeApi:
         return as_json(_node_view(self._find(request)))
 
     async def _why(self, request: Request) -> Response:
-        return as_json(waiting.why_node(self._find(request)))
+        return as_json(waiting.why_node(self._view.state, self._find(request)))
 
     async def _history(self, request: Request) -> Response:
         return as_json(self._view.ledger.nodes.events(self._find(request).id))
@@ -125,7 +126,7 @@ class NodeApi:
         def decide(tx: Transaction) -> NodeView:
             state, node = tx.state, self._find(request)
             if node.id not in state.nodes:
-                raise BadInput(f"node {node.id} has ended, in the state {node.state}.")
+                raise BadInput(f"node {node.id} has ended, in the state {node.saved.state}.")
             lifecycle.set_draining(state, node, draining)
             if not draining:
                 quarantine.lift(state, node, "by an admin")
@@ -138,7 +139,7 @@ class NodeApi:
 
     async def _terms(self, request: Request) -> Response:
         def configure(tx: Transaction) -> LaunchConfig:
-            launches.on_called_in(tx.state, launch := _launch_of(request, tx.state))
+            launches.on_first_contact(tx.state, launch := _launch_of(request, tx.state))
             return LaunchConfig(launch.node.id, replace(launch.pool.spec, options={}))
 
         caller, store = caller_of(request), None if self._store.bucket else self._store.name
@@ -188,11 +189,11 @@ class NodeApi:
             serving.cancel()
 
 
-def _launch_of(request: Request, state: State) -> Launch:
+def _launch_of(request: Request, state: State) -> LaunchRecord:
     node = state.nodes.get(caller_of(request).launch or "")
-    if node is None or node.launch is None:
+    if node is None or (launch := state.launch_of(node)) is None:
         raise BadInput("this launch token has expired: the pool no longer needs its node.")
-    return node.launch
+    return launch
 
 
 def _node_view(node: Node) -> NodeView:
@@ -201,14 +202,14 @@ def _node_view(node: Node) -> NodeView:
         name=node.name,
         pool=node.pool,
         state=node.shown_state,
-        reason=node.reason or (Reason.NODE_IMPAIRED if node.impaired_by else None),
-        evidence=node.evidence or node.impaired_by,
+        reason=node.saved.reason or (Reason.NODE_IMPAIRED if node.contact.impaired_by else None),
+        evidence=node.saved.evidence or node.contact.impaired_by,
         capacity=node.capacity,
         in_use=node.in_use(),
         running=sum(attempt.started_at is not None for attempt in node.attempts.values()),
         labels=node.traits.labels,
         started_at=node.started_at,
-        ended_at=node.ended_at,
-        version=node.traits.version if node.has_joined else None,
+        ended_at=node.saved.ended_at,
+        version=node.traits.version if node.saved.has_joined else None,
         has_old_keeper=node.traits.has_old_keeper,
     )

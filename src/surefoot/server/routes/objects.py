@@ -18,7 +18,7 @@ from surefoot.errors import BadInput, Forbidden, NotFound, Unavailable
 from surefoot.home import Home
 from surefoot.ledger.tables.objects import Holder
 from surefoot.node.keeper.free_space import NO_SPACE_ERRORS, WORKING_ROOM_BYTES, free_space
-from surefoot.protocol.files import Progress
+from surefoot.protocol.files import UploadProgress
 from surefoot.protocol.queries import ObjectQuery
 from surefoot.server.auth.permissions import permissions_of
 from surefoot.server.commit_queue import CommitQueue
@@ -92,14 +92,14 @@ class ObjectApi:
                     "PUT /v1/objects/{digest}",
                     self._receive,
                     "Store an object, from an offset.",
-                    Progress,
+                    UploadProgress,
                     bytes,
                 ),
                 (
                     "GET /v1/uploads/{digest}",
                     self._progress,
                     "Say how far an upload got, or refuse it if its size would not fit.",
-                    Progress,
+                    UploadProgress,
                     None,
                 ),
             )
@@ -235,7 +235,7 @@ class ObjectApi:
         size = query_of(request, ObjectQuery).size
         if not is_held and size > offset:
             await self._need_room(request, size - offset, object_bytes=size)
-        return as_json(Progress(is_held, offset))
+        return as_json(UploadProgress(is_held, offset))
 
     async def _receive(self, request: Request) -> Response:
         query, digest, path = self._allow(request), _digest_in(request), self._unfinished(request)
@@ -262,7 +262,7 @@ class ObjectApi:
         self._finishing[path] = finishing
         finishing.add_done_callback(lambda _: self._finishing.pop(path))
         await asyncio.shield(finishing)
-        return as_json(Progress(True, 0))
+        return as_json(UploadProgress(True, 0))
 
     async def _write(self, request: Request, path: bytes, query: ObjectQuery) -> None:
         mode = "r+b" if query.offset else "wb"

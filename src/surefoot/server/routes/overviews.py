@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from surefoot.core.costs import budgets
-from surefoot.core.costs.metering import Totals
+from surefoot.core.model.usage import UsageTotals
 from surefoot.errors import BadInput
 from surefoot.home import Home
 from surefoot.ledger.addresses import JobRange, Scope, whole_batch
@@ -65,12 +65,12 @@ class OverviewApi:
             )
         ]
 
-    def _totals(self, batch: int, running: Totals) -> Totals:
+    def _totals(self, batch: int, running: UsageTotals) -> UsageTotals:
         totals = self._view.ledger.usage.of_batch(batch)
         totals.update({at: amounts for at, amounts in running.items() if at.batch == batch})
         return totals
 
-    def _summary(self, status: Status, totals: Totals) -> Summary:
+    def _summary(self, status: Status, totals: UsageTotals) -> Summary:
         counts, names, rate = status.counts, {step.name for step in status.steps}, None
         if status.address == str(status.id) and (counts.running or not status.is_live):
             average = (counts.succeeded + counts.failed - status.cached) / (status.seconds or inf)

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from surefoot.core.explain import pools
-from surefoot.core.model.pools import Pool
+from surefoot.core.model.pools import PoolRecord
 from surefoot.core.model.state import State
 from surefoot.core.pools import admin
 from surefoot.engines import EngineError
@@ -78,7 +78,7 @@ class PoolApi:
             ),
         ]
 
-    def _find(self, request: Request) -> Pool:
+    def _find(self, request: Request) -> PoolRecord:
         return admin.find(self._view.state, request.path_params["pool"])
 
     async def _list(self, _request: Request) -> Response:
@@ -99,7 +99,7 @@ class PoolApi:
         spec, tag = await body_of(request, PoolSpec), secrets.token_hex(3)
         check_pool(spec)
         check_addresses(spec)
-        pool, listed = self._view.state.pools.get(spec.name) or Pool(spec, tag), None
+        pool, listed = self._view.state.pools.get(spec.name) or PoolRecord(spec, tag), None
         # Skip the engine check for a change that keeps the same kind of node, so that a pool can be
         # scaled down while its engine is closed for maintenance.
         if spec == pool.spec or not spec.makes_the_same_nodes_as(pool.spec):
@@ -110,7 +110,7 @@ class PoolApi:
         return as_json(view)
 
     async def _administer(
-        self, request: Request, action: str, decide: Callable[[State], Pool]
+        self, request: Request, action: str, decide: Callable[[State], PoolRecord]
     ) -> PoolView:
         return await administer(
             self._commits,
@@ -120,7 +120,7 @@ class PoolApi:
             lambda v: v.name,
         )
 
-    async def _check_with_engine(self, spec: PoolSpec, pool: Pool) -> set[str] | None:
+    async def _check_with_engine(self, spec: PoolSpec, pool: PoolRecord) -> set[str] | None:
         """Have the engine check `spec`, and raise `BadInput` if the check fails.
 
         If the pool has launches and its options changed, return the nodes that the engine finds
@@ -143,7 +143,7 @@ class PoolApi:
             ) from None
 
     async def _resume(self, request: Request) -> Response:
-        def decide(state: State) -> Pool:
+        def decide(state: State) -> PoolRecord:
             admin.resume(state, pool := self._find(request))
             return pool
 
@@ -152,25 +152,25 @@ class PoolApi:
     async def _delete(self, request: Request) -> Response:
         deletion = await body_of(request, Deletion)
 
-        def decide(state: State) -> Pool:
+        def decide(state: State) -> PoolRecord:
             admin.delete(state, pool := self._find(request), deletion.force)
             return pool
 
         return as_json(await self._administer(request, "delete", decide))
 
 
-def _pool_view(pool: Pool) -> PoolView:
-    spec, is_stuck = pool.spec, bool(pool.trouble or pool.state is PoolState.PAUSED)
+def _pool_view(pool: PoolRecord) -> PoolView:
+    spec, is_stuck = pool.spec, bool(pool.engine_error or pool.state is PoolState.PAUSED)
     return PoolView(
         name=pool.name,
         prefix=pool.prefix,
         engine=spec.engine,
         state=pool.state,
         reason=pools.why_pool(pool).reason if is_stuck else None,
-        evidence=pool.trouble or (pool.cause if pool.failures else None),
+        evidence=pool.engine_error or (pool.last_failure if pool.failures else None),
         min=spec.scale.min,
         max=spec.scale.max,
-        node=pool.stated,
+        node=pool.node_size,
         lifetime_seconds=spec.node.lifetime_seconds,
         preemptible=spec.move_after is not None,
         price_millionths=spec.price_millionths,

@@ -8,13 +8,14 @@ from msgspec.structs import astuple
 from starlette.requests import Request
 from starlette.responses import Response
 
-from surefoot.core.scheduling.recurring import Schedule
+from surefoot.core.model.schedules import Schedule
+from surefoot.core.scheduling import recurring
 from surefoot.errors import BadInput, NotFound, TooLarge
 from surefoot.ledger.tables.objects import Holder
 from surefoot.ledger.tables.schedules import ScheduledSubmissionRow
 from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol.projects import ProjectQuery
-from surefoot.protocol.schedules import Progress, Recurrence, ScheduleView
+from surefoot.protocol.schedules import Recurrence, ScheduleProgress, ScheduleView
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.permissions import permissions_of
 from surefoot.server.batches import submit
@@ -27,6 +28,7 @@ from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
 from surefoot.spec import limits
 from surefoot.spec.batch import BatchSpec, Part
+from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import quoted
 
@@ -95,7 +97,7 @@ class ScheduleApi:
                 name,
                 submission.owner,
                 rule,
-                Progress(None),
+                ScheduleProgress(None),
             )
             _resume(tx, schedule)
             if before:
@@ -135,7 +137,8 @@ def _save(
     ledger: LedgerWriter, schedule: Schedule, submission: Submission, role: str, lines: bytes
 ) -> None:
     inputs = list(submission.stored_inputs(submission.parts()))
-    saved = ScheduledSubmissionRow(role, submission.spec.context.is_foreign, lines)
+    is_remote = submission.spec.context.submitter is SubmitterMode.REMOTE
+    saved = ScheduledSubmissionRow(role, is_remote, lines)
     ledger.schedules.save(schedule, saved, inputs)
     holder = Holder("schedule", schedule.id, schedule.project)
     ledger.objects.replace_references(holder, (file.digest for file in inputs))
@@ -149,7 +152,9 @@ def _resume(tx: Transaction, schedule: Schedule) -> None:
     """Set the schedule's next time from now. Times during the pause do not count as missed."""
     progress = schedule.progress
     if progress.next_at is None:
-        progress.next_at = schedule.after(max(tx.state.wall, progress.last_due_at or 0))
+        progress.next_at = recurring.next_time(
+            schedule, max(tx.state.wall, progress.last_due_at or 0)
+        )
     if progress.next_at is None:
         raise BadInput(f"{quoted(schedule.rule.cron)} matches no time in the future.")
 
@@ -161,7 +166,7 @@ def delete_schedule(tx: Transaction, schedule: Schedule) -> None:
 
 
 def _schedule_view(schedule: Schedule) -> ScheduleView:
-    progress = Progress(*astuple(schedule.progress))
+    progress = ScheduleProgress(*astuple(schedule.progress))
     return ScheduleView(schedule.project, schedule.name, schedule.owner, schedule.rule, progress)
 
 

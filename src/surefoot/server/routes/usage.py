@@ -10,9 +10,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from surefoot.core.costs import budgets, metering
-from surefoot.core.costs.metering import Heading, Totals
 from surefoot.core.costs.rightsizing import advise
 from surefoot.core.model.state import State
+from surefoot.core.model.usage import UsageKey, UsageTotals
 from surefoot.errors import BadInput
 from surefoot.ledger.addresses import Scope
 from surefoot.ledger.reader import LedgerReader
@@ -20,10 +20,10 @@ from surefoot.protocol.usage import (
     GROUPINGS,
     Advice,
     Amounts,
-    Kind,
     NewPrice,
     Price,
     Usage,
+    UsageKind,
     UsageQuery,
     UsageRow,
 )
@@ -83,7 +83,7 @@ class UsageApi:
             )
         steps = {part.step.name for part in scope.parts} if scope else ()
 
-        def is_wanted(at: Heading) -> bool:
+        def is_wanted(at: UsageKey) -> bool:
             return (
                 first <= at.day <= last
                 and permissions.sees(at.project)
@@ -117,11 +117,11 @@ class UsageApi:
 
 
 def _report(
-    running: Totals,
+    running: UsageTotals,
     now: float,
     days: range,
     scope: Scope | None,
-    is_wanted: Callable[[Heading], bool],
+    is_wanted: Callable[[UsageKey], bool],
     by: list[str],
     ledger: LedgerReader,
 ) -> Usage:
@@ -134,7 +134,7 @@ def _report(
     totals.update(running)
     metering.leave_only_idle(totals)
     grouped: defaultdict[tuple[Any, ...], Amounts] = defaultdict(Amounts)
-    fields, kinds = ["owner" if each == "user" else each for each in by], list(Kind)
+    fields, kinds = ["owner" if each == "user" else each for each in by], list(UsageKind)
     for at, amounts in totals.items():
         if is_wanted(at):
             grouped[*(getattr(at, each) for each in fields), kinds.index(at.kind)].add(amounts)
@@ -150,10 +150,10 @@ def _report(
     return Usage(rows, advice_on(scope, totals) if scope else [])
 
 
-def advice_on(scope: Scope, totals: Totals) -> list[Advice]:
+def advice_on(scope: Scope, totals: UsageTotals) -> list[Advice]:
     used: defaultdict[str, Amounts] = defaultdict(Amounts)
     for at, amounts in totals.items():
-        if at.kind is Kind.SUCCEEDED:
+        if at.kind is UsageKind.SUCCEEDED:
             used[at.step].add(amounts)
     return [
         advice

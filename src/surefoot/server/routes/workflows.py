@@ -18,7 +18,7 @@ from surefoot.home import Home
 from surefoot.ledger.tables.workflows import WorkflowRow
 from surefoot.protocol import codec
 from surefoot.protocol.views import Receipt
-from surefoot.protocol.workflows import Field, Filled, PlanRequest, Registration, WorkflowView
+from surefoot.protocol.workflows import Filled, FormField, PlanRequest, Registration, WorkflowView
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.permissions import Permissions, permissions_of
 from surefoot.server.batches.submission import Submission
@@ -29,6 +29,7 @@ from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
 from surefoot.spec.limits import MAX_FORM_BYTES
 from surefoot.spec.located_tree import Problems
+from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import from_bytes, quoted
 
@@ -125,7 +126,7 @@ class WorkflowApi:
         with scratch(self._home) as file:
             async with self._planners:
                 warnings = await self._plan(asked, file)
-            submission = await asyncio.to_thread(Submission, file, False)
+            submission = await asyncio.to_thread(Submission, file, SubmitterMode.LOCAL)
             submission.owner = permissions.user
             return await self._submit(request, submission, warnings)
 
@@ -152,7 +153,7 @@ class WorkflowApi:
         return codec.decode(warnings, list[str])
 
 
-def _fields(path: str) -> list[Field]:
+def _fields(path: str) -> list[FormField]:
     # These imports are deferred, because most servers never read a workflow file.
     from surefoot.spec.workflow.reader import declared_params
     from surefoot.spec.yaml_file import load_yaml
@@ -161,7 +162,7 @@ def _fields(path: str) -> list[Field]:
     params = declared_params(load_yaml(path, problems), problems).values()
     problems.raise_any()
     return [
-        Field(
+        FormField(
             name=each.name,
             type=each.type,
             default=each.default,

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
-from surefoot.protocol.link import Outcome, Publication
+from surefoot.protocol.link import Publication, PublicationResult
 from surefoot.spec import paths, urls
 from surefoot.spec.files import File
 from surefoot.spec.text import quoted, to_bytes
@@ -158,7 +158,7 @@ def _refusal(reply: NetworkExchange) -> OSError:
 
 
 def _entries(
-    output: str, files: Sequence[File], path_of: PathOf, outcome: Outcome
+    output: str, files: Sequence[File], path_of: PathOf, outcome: PublicationResult
 ) -> list[tuple[str, bytes | None]]:
     """List one output's files and directories for `Kubo.add`.
 
@@ -197,8 +197,8 @@ class IpfsStorage(Storage):
         publications: Sequence[Publication],
         path_of: PathOf,
         can_restore: Callable[[str], bool],
-    ) -> list[Outcome]:
-        outcomes = [Outcome(each.id) for each in publications]
+    ) -> list[PublicationResult]:
+        outcomes = [PublicationResult(each.id) for each in publications]
         for publication, outcome in zip(publications, outcomes, strict=True):
             for output in publication.outputs:
                 entries = list(dict(_entries(output, publication.files, path_of, outcome)).items())

@@ -12,7 +12,7 @@ from itertools import count
 from typing import IO
 
 from surefoot.errors import Unavailable
-from surefoot.protocol.link import Outcome, Publication
+from surefoot.protocol.link import Publication, PublicationResult
 from surefoot.spec import paths, urls
 from surefoot.spec.files import File
 from surefoot.spec.text import quoted
@@ -58,8 +58,8 @@ class S3Storage(Storage):
         publications: Sequence[Publication],
         path_of: PathOf,
         can_restore: Callable[[str], bool],
-    ) -> list[Outcome]:
-        outcomes = [Outcome(each.id) for each in publications]
+    ) -> list[PublicationResult]:
+        outcomes = [PublicationResult(each.id) for each in publications]
         bucket = None
         for publication, outcome in zip(publications, outcomes, strict=True):
             try:
@@ -83,7 +83,7 @@ class _BucketPublisher:
         self,
         bucket: Bucket,
         publication: Publication,
-        outcome: Outcome,
+        outcome: PublicationResult,
         can_restore: Callable[[str], bool],
     ) -> None:
         self._bucket = bucket

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from surefoot.protocol.link import Outcome, Publication
+from surefoot.protocol.link import Publication, PublicationResult
 from surefoot.spec.files import DIRECTORY_MODE_BITS, File
 from surefoot.spec.produced_files import ProducedFiles
 from surefoot.spec.text import from_bytes, quoted, to_bytes
@@ -48,7 +48,9 @@ class Source(Protocol):
     def remove_link(self, digest: str, path: bytes, final: bytes) -> None: ...
 
 
-def publish(publications: Sequence[Publication], source: Source, digests: Digests) -> list[Outcome]:
+def publish(
+    publications: Sequence[Publication], source: Source, digests: Digests
+) -> list[PublicationResult]:
     """Publish outputs, and return only the outcomes that have something to report."""
     publishers = [_DiskPublisher(each, source, digests) for each in publications]
     for publisher in publishers:
@@ -63,13 +65,15 @@ def publish(publications: Sequence[Publication], source: Source, digests: Digest
                 synced.add(folder)
         except OSError as error:
             publisher.fail(publisher.publication.outputs[0], error)
-    return [each.outcome for each in publishers if each.outcome != Outcome(each.outcome.id)]
+    return [
+        each.outcome for each in publishers if each.outcome != PublicationResult(each.outcome.id)
+    ]
 
 
 class _DiskPublisher:
     def __init__(self, publication: Publication, source: Source, digests: Digests) -> None:
         self.publication = publication
-        self.outcome = Outcome(publication.id)
+        self.outcome = PublicationResult(publication.id)
         self.changed_folders: set[bytes] = set()
         self._source = source
         self._digests = digests

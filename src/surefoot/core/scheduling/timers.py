@@ -7,11 +7,12 @@ from heapq import heappop
 
 from surefoot.core.costs import budgets
 from surefoot.core.jobs import attempts
-from surefoot.core.model.jobs import READY, JobStatus, Step
+from surefoot.core.model.entities import Step
 from surefoot.core.model.state import MAX_COUNTED_GAP_SECONDS, State
+from surefoot.core.model.statuses import READY, JobStatus
 from surefoot.core.model.tenancy import SHORT_JOB_SECONDS
 from surefoot.core.nodes import lifecycle
-from surefoot.core.scheduling import batch_fairness
+from surefoot.core.tenancy import batch_fairness
 from surefoot.protocol.states import JobState, Reason
 from surefoot.spec.text import counted
 from surefoot.spec.units import format_seconds
@@ -28,8 +29,8 @@ def advance(state: State, seconds: float, wall: float) -> None:
     state.wall = wall
     batch_fairness.on_time_passed(state, seconds)
     lifecycle.on_time_passed(state, seconds)
-    while state.delayed and state.delayed[0][0] <= state.now:
-        due, _, job = heappop(state.delayed)
+    while state.pending.delayed_retries and state.pending.delayed_retries[0][0] <= state.now:
+        due, _, job = heappop(state.pending.delayed_retries)
         if job.status.reason is Reason.RETRY_DELAY and job.ready_at == due:
             state.move(job, READY)
     if ticked:
@@ -40,10 +41,14 @@ def advance(state: State, seconds: float, wall: float) -> None:
 
 
 def seconds_to_next(state: State) -> float:
-    if state.deps_to_check or state.cache_to_check:
+    if state.pending.deps_to_check or state.pending.cache_to_check:
         return 0.0
     tick = _TICK_SECONDS - state.now % _TICK_SECONDS
-    return max(0.0, min(tick, state.delayed[0][0] - state.now)) if state.delayed else tick
+    return (
+        max(0.0, min(tick, state.pending.delayed_retries[0][0] - state.now))
+        if state.pending.delayed_retries
+        else tick
+    )
 
 
 def has_something_to_wait_for(state: State) -> bool:
@@ -53,12 +58,16 @@ def has_something_to_wait_for(state: State) -> bool:
         any(node.attempts for node in state.nodes.values())
         or any(not node.traits.is_local for node in state.nodes.values())
         or any(each.progress.next_at for each in state.schedules.values())
-        or any(pool.keeps_server for pool in state.pools.values())
-        or bool(state.cache_to_check or (state.questions and state.nodes))
+        or any(pool.keeps_server_running for pool in state.pools.values())
+        or bool(state.pending.cache_to_check or (state.pending.lookups and state.nodes))
         or bool(state.nodes and any(batch.unpublished for batch in state.batches.values()))
-        or any(job.status.reason is Reason.RETRY_DELAY for _, _, job in state.delayed)
         or any(
-            step.settings.queue_timeout_seconds or not step.wait or step.wait.reason not in stuck
+            job.status.reason is Reason.RETRY_DELAY for _, _, job in state.pending.delayed_retries
+        )
+        or any(
+            step.settings.queue_timeout_seconds
+            or not step.blocked_by
+            or step.blocked_by.reason not in stuck
             for step in state.queue
         )
     )
@@ -71,22 +80,22 @@ def _recall_stuck(state: State) -> None:
         held = [attempt for attempt in node.attempts.values() if attempt.prefetched_at is not None]
         if held and (held[0].prefetched_at or 0.0) < overdue:
             for attempt in held:
-                attempt.job.step.typical_seconds = None
+                attempt.job.step.hints.typical_seconds = None
                 attempts.recall(state, attempt)
 
 
 def _expire_queued(state: State, step: Step) -> None:
     limit = step.settings.queue_timeout_seconds
-    if limit is None or step.paused or step.wait is None:
+    if limit is None or step.saved.paused or step.blocked_by is None:
         return
     expired = 0
-    if state.now - step.ready_since > limit:
-        expired = state.move_span(step, range(step.total), READY, _TIMED_OUT)
+    if state.now - step.queue.ready_since > limit:
+        expired = state.move_span(step, range(step.saved.total), READY, _TIMED_OUT)
     for job in list(step.jobs.values()):
         if job.is_queued and state.now - job.ready_at > limit:
             state.move(job, _TIMED_OUT)
             expired += 1
     if expired:
-        waited = f"waited over {format_seconds(limit)} to start ({step.wait.reason})"
+        waited = f"waited over {format_seconds(limit)} to start ({step.blocked_by.reason})"
         state.record(step.batch, Reason.QUEUE_TIMEOUT, f"{counted(expired, 'job')} {waited}", step)
         attempts.enforce_max_failures(state, step)

@@ -1,34 +1,38 @@
 """Decide which nodes a step may run on, and when a single job has stricter constraints."""
 
-from surefoot.core.model.jobs import Job
-from surefoot.core.model.nodes import Constraints, Node
+from surefoot.core.model.entities import Job, Node
+from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
 from surefoot.protocol.states import PoolState
 from surefoot.spec import images
 from surefoot.spec.batch import Context, StepSpec
+from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.text import counted
 
 
 def constraints_of_step(spec: StepSpec, context: Context) -> Constraints:
     """Return the constraints from a step's files and images. Its settings can add more."""
     named = (spec.image,) if spec.image else spec.task_images
-    opens_something = bool(spec.reads_outside or spec.needs_project or named)
     return Constraints(
-        shared=context.directory if spec.needs_project else None,
+        shared=context.directory if spec.workdir.needs_shared_project else None,
         runtimes=images.runtimes_for(*named) if named else (),
-        is_off_server=context.is_foreign and opens_something,
+        excludes_server=context.submitter is SubmitterMode.REMOTE and spec.opens_paths_or_urls,
     )
 
 
 def constraints_of_job(state: State, job: Job) -> Constraints:
-    constraints = _steady(state, job.step.constraints) if job.is_moved else job.step.constraints
+    constraints = job.step.constraints
+    if job.needs_on_demand_node:
+        constraints = _off_preemptible_nodes(state, constraints)
     return constraints._replace(input_bytes=job.input_bytes) if job.input_bytes else constraints
 
 
-def _steady(state: State, constraints: Constraints) -> Constraints:
+def _off_preemptible_nodes(state: State, constraints: Constraints) -> Constraints:
     named = state.pools.get(constraints.pool or "")
     is_preemptible = named is not None and named.spec.move_after is not None
-    return constraints._replace(is_steady=True, pool=None if is_preemptible else constraints.pool)
+    return constraints._replace(
+        excludes_preemptible=True, pool=None if is_preemptible else constraints.pool
+    )
 
 
 def all_shapes(state: State) -> list[Node]:
@@ -39,11 +43,15 @@ def all_shapes(state: State) -> list[Node]:
 
 def on_lost(state: State, job: Job, node: Node) -> None:
     """Move a job that was lost too often off preemptible nodes, if it can run anywhere else."""
-    if node.move_after is None or job.losses < node.move_after or job.is_moved:
+    if (
+        node.derived.move_after is None
+        or job.losses < node.derived.move_after
+        or job.needs_on_demand_node
+    ):
         return
-    constraints, demand = _steady(state, job.step.constraints), job.step.demand(job)
+    constraints, demand = _off_preemptible_nodes(state, job.step.constraints), job.step.demand(job)
     if any(other.suits(demand, constraints) for other in all_shapes(state)):
-        job.is_moved = True
+        job.needs_on_demand_node = True
         message = (
             "the job now needs a node that is not preemptible, because it was lost "
             f"{counted(job.losses, 'time')}, most recently in pool {node.pool}"

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 
-from surefoot.core.jobs.intervals import Intervals
+from surefoot.core.model.intervals import Intervals
 from surefoot.spec.edges import Band, Rule
 
 _Side = Callable[[Band], tuple[int, int]]

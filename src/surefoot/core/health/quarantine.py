@@ -6,10 +6,11 @@ node seldom fails the step's jobs. So a batch of bad jobs does not quarantine an
 
 from collections.abc import Iterator
 
-from surefoot.core.model.jobs import Attempt, Job, Tally
-from surefoot.core.model.nodes import Constraints, Node, Strike
+from surefoot.core.health import pool_health
+from surefoot.core.model.entities import Attempt, Job, Node, Strike
+from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
-from surefoot.core.pools import health
+from surefoot.core.model.steps import Tally
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import NodeState, Reason
 from surefoot.spec.text import counted
@@ -27,54 +28,60 @@ BLAMABLE = {
 
 def on_success(state: State, attempt: Attempt) -> None:
     node, job, step = attempt.node, attempt.job, attempt.job.step
-    if node.strikes:
-        node.strikes.clear()
-    if not step.tallies:
+    if node.hints.strikes:
+        node.hints.strikes.clear()
+    if not step.hints.tallies:
         return
-    tally = step.tallies.setdefault(node, Tally())
+    tally = step.hints.tallies.setdefault(node.id, Tally())
     tally.successes += 1
     if 2 * tally.failures <= tally.successes:
-        for suspect in _struck_by(job):
-            suspect.strikes[step.id, job.position].cured_on = node.id
-            cured = [strike for strike in suspect.strikes.values() if strike.cured_on]
-            if len(cured) >= _STRIKES and not suspect.traits.is_local and not suspect.reason:
+        for suspect in _suspects_for(job):
+            suspect.hints.strikes[step.id, job.position].succeeded_on = node.id
+            confirmed = [strike for strike in suspect.hints.strikes.values() if strike.succeeded_on]
+            if (
+                len(confirmed) >= _STRIKES
+                and not suspect.traits.is_local
+                and not suspect.saved.reason
+            ):
                 evidence = (
-                    f"{counted(len(cured), 'job')} failed on this node and then succeeded "
-                    f"elsewhere, for example on node {cured[0].cured_on}"
+                    f"{counted(len(confirmed), 'job')} failed on this node and then succeeded "
+                    f"elsewhere, for example on node {confirmed[0].succeeded_on}"
                 )
                 impose(state, suspect, Reason.FAILS_JOBS, evidence)
 
 
 def on_failure(state: State, attempt: Attempt) -> None:
     node, job, step = attempt.node, attempt.job, attempt.job.step
-    key, others = (step.id, job.position), [each for each in _struck_by(job) if each is not node]
-    step.tallies.setdefault(node, Tally()).failures += 1
+    key, others = (step.id, job.position), [each for each in _suspects_for(job) if each is not node]
+    step.hints.tallies.setdefault(node.id, Tally()).failures += 1
     # A job that has failed on two nodes is not evidence against either of them.
     if set(job.failed_on) - {node}:
         for each in (*others, node):
-            each.strikes.pop(key, None)
-    elif key in node.strikes:
-        node.strikes[key].failures += 1
-    elif len(node.strikes) < _MOST_STRIKES_KEPT:
-        node.strikes[key] = Strike(step, job.position)
-        if len(node.strikes) <= _STRIKES:
-            node.suspect_since = state.now
+            each.hints.strikes.pop(key, None)
+    elif key in node.hints.strikes:
+        node.hints.strikes[key].failures += 1
+    elif len(node.hints.strikes) < _MOST_STRIKES_KEPT:
+        node.hints.strikes[key] = Strike(step, job.position)
+        if len(node.hints.strikes) <= _STRIKES:
+            node.hints.suspect_since = state.now
     if node not in job.failed_on:
         job.failed_on += (node,)
 
 
-def _struck_by(job: Job) -> Iterator[Node]:
+def _suspects_for(job: Job) -> Iterator[Node]:
     key = job.step.id, job.position
-    return (node for node in job.failed_on if key in node.strikes and node.ended_at is None)
+    return (
+        node for node in job.failed_on if key in node.hints.strikes and node.saved.ended_at is None
+    )
 
 
-def elsewhere(job: Job, constraints: Constraints) -> Constraints | None:
+def avoiding_suspects(job: Job, constraints: Constraints) -> Constraints | None:
     """Return constraints that avoid the nodes that failed this job and have had no success since.
 
     Return None if there are no such nodes.
     """
-    avoid = tuple(node.id for node in _struck_by(job))
-    return constraints._replace(avoid=avoid) if avoid else None
+    avoid = tuple(node.id for node in _suspects_for(job))
+    return constraints._replace(avoided_nodes=avoid) if avoid else None
 
 
 def should_wait(state: State, job: Job, demand: Resources, constraints: Constraints) -> bool:
@@ -83,13 +90,15 @@ def should_wait(state: State, job: Job, demand: Resources, constraints: Constrai
     While it waits, the rest of its step waits too.
     """
     is_suspect = any(
-        len(node.strikes) >= _STRIKES and state.now - node.suspect_since < _HOLD_SECONDS
-        for node in _struck_by(job)
+        len(node.hints.strikes) >= _STRIKES and state.now - node.hints.suspect_since < _HOLD_SECONDS
+        for node in _suspects_for(job)
     )
     return is_suspect and any(
-        len(node.strikes) < _STRIKES and not node.is_held_back and node.suits(demand, constraints)
+        len(node.hints.strikes) < _STRIKES
+        and not node.is_out_of_service
+        and node.suits(demand, constraints)
         for node in state.nodes.values()
-        if node.state is not NodeState.UNREACHABLE
+        if node.saved.state is not NodeState.UNREACHABLE
     )
 
 
@@ -101,21 +110,21 @@ def refund_in_words(node: Node, failures: int) -> str:
 
 
 def impose(state: State, node: Node, reason: Reason, evidence: str, output: str = "") -> None:
-    if node.reason:
+    if node.saved.reason:
         return
-    node.reason, node.evidence = reason, evidence
+    node.saved.reason, node.saved.evidence = reason, evidence
     state.record_node(node, NodeState.QUARANTINED, evidence, output=output or None)
-    state.quarantined.append(node)
-    if launch := node.launch:
+    state.pending.nodes_to_refund.append(node)
+    if launch := state.launch_of(node):
         launch.needed_at = state.now
         state.record_pool(launch.pool, NodeState.QUARANTINED, f"node {node.id}: {evidence}")
-        health.on_failed(state, launch, evidence)
+        pool_health.on_failed(state, launch, evidence)
 
 
 def lift(state: State, node: Node, cause: str) -> None:
-    if node.reason:
-        node.reason = node.evidence = None
-        node.strikes.clear()
+    if node.saved.reason:
+        node.saved.reason = node.saved.evidence = None
+        node.hints.strikes.clear()
         state.record_node(node, "resumed", cause)
-        if node.launch:
-            node.launch.pool.avoided_until.pop(node.launch.host or "", None)
+        if launch := state.launch_of(node):
+            launch.pool.avoided_until.pop(launch.host or "", None)

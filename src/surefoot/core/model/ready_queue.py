@@ -7,10 +7,11 @@ lane. So ten thousand steps of one job cost no more per round than one step of t
 from collections.abc import Hashable, Iterator
 from heapq import heappop, heappush
 
-from surefoot.core.model.jobs import READY, Lane, Step
+from surefoot.core.model.entities import Lane, Step
+from surefoot.core.model.statuses import READY
 
 
-class Queue:
+class ReadyQueue:
     """The steps that may have ready jobs, grouped into lanes."""
 
     def __init__(self) -> None:
@@ -26,10 +27,11 @@ class Queue:
     def add(self, step: Step) -> None:
         """Put a step in the right lane. Call this again when its settings or groups change."""
         settings = step.settings
-        has_own_limit = settings.max_parallel and settings.max_parallel < step.total
-        may_differ = step.has_choosy_jobs or (settings.max_memory_bytes and step.jobs)
+        has_own_limit = settings.max_parallel and settings.max_parallel < step.saved.total
+        may_differ = step.has_constrained_jobs or (settings.max_memory_bytes and step.jobs)
         is_alone = has_own_limit or may_differ
-        key = step if is_alone else (step.batch, settings, step.fixed_constraints, *step.groups)
+        needs = settings, step.defined.constraints, step.hints.capabilities
+        key = step if is_alone else (step.batch, needs, *step.groups)
         lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane())
         if step.lane is not lane:
             step.lane = lane
@@ -49,8 +51,8 @@ class Queue:
         while lane.steps:
             step = lane.steps[0][1]
             if step.lane is lane:
-                has_jobs = step.spans[READY] or step.first_in(step.requeued)
-                if not step.paused and (has_jobs or step.choosy_jobs()):
+                has_jobs = step.saved.spans[READY] or step.first_in(step.queue.requeued)
+                if not step.saved.paused and (has_jobs or step.constrained_jobs()):
                     return step
                 self.discard(step)
             heappop(lane.steps)

@@ -6,7 +6,7 @@ costs something, so every batch reaches the front in bounded time, however many 
 batches have.
 """
 
-from surefoot.core.model.jobs import Attempt, Step
+from surefoot.core.model.entities import Attempt, Step
 from surefoot.core.model.state import State
 
 _UNKNOWN_JOB_SECONDS = 1.0
@@ -16,14 +16,14 @@ _LEAST_JOB_SECONDS = 0.001
 def rank(state: State, step: Step) -> tuple[int, float, int]:
     batch = step.batch
     # A batch earns no credit by arriving late or by being idle.
-    batch.served = max(batch.served, state.fair_clock)
+    batch.served = max(batch.served, state.hints.fair_clock)
     return -step.settings.priority, batch.served + batch.expected, step.id
 
 
 def on_assigned(state: State, attempt: Attempt) -> None:
     step = attempt.job.step
-    state.fair_clock = max(state.fair_clock, step.batch.served)
-    attempt.expected = attempt.share * (step.typical_seconds or _UNKNOWN_JOB_SECONDS)
+    state.hints.fair_clock = max(state.hints.fair_clock, step.batch.served)
+    attempt.expected = attempt.share * (step.hints.typical_seconds or _UNKNOWN_JOB_SECONDS)
     step.batch.expected += attempt.expected
 
 
@@ -37,7 +37,7 @@ def on_time_passed(state: State, seconds: float) -> None:
         batch.served += batch.running_share * seconds
 
 
-def on_gone(state: State, attempt: Attempt, seconds: float | None) -> None:
+def on_attempt_removed(state: State, attempt: Attempt, seconds: float | None) -> None:
     step = attempt.job.step
     step.batch.expected -= attempt.expected
     if attempt.started_at is not None:
@@ -47,5 +47,5 @@ def on_gone(state: State, attempt: Attempt, seconds: float | None) -> None:
         # A short job starts and ends within one report, so `on_time_passed` has not charged for its
         # time.
         step.batch.served += attempt.share * max(0, seconds - (state.now - attempt.counted_since))
-        typical = step.typical_seconds or seconds
-        step.typical_seconds = typical + (seconds - typical) / 8
+        typical = step.hints.typical_seconds or seconds
+        step.hints.typical_seconds = typical + (seconds - typical) / 8

@@ -1,0 +1,1 @@
+"""Judge whether nodes and pools work, from how their jobs and launches turn out."""

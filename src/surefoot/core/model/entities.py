@@ -1,0 +1,462 @@
+"""The core's in-memory records of live batches, steps, jobs, attempts and nodes.
+
+They are in one module because they refer to each other in both directions. A batch has steps, a
+step has jobs, a job has an attempt, and an attempt is on a node, which lists its attempts. The
+parts that refer to none of these are in `steps.py` and `nodes.py`.
+
+Batches, jobs and attempts that have ended are only in the ledger.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from heapq import heappop
+from typing import NamedTuple
+
+from surefoot.core.model.bands import Bands
+from surefoot.core.model.nodes import Constraints, NodeAvailability, NodeContact, NodeProgress
+from surefoot.core.model.statuses import READY, JobStatus
+from surefoot.core.model.steps import StepFacts, StepHints, StepProgress, StepQueue, StepTotals
+from surefoot.core.model.tenancy import SHORT_JOB_SECONDS, USAGE_DECAY_SECONDS, Account, Limit
+from surefoot.protocol.capabilities import NEEDED_FOR
+from surefoot.protocol.link import Ended, Traits
+from surefoot.protocol.resources import Resources
+from surefoot.protocol.states import JobState, NodeState, Reason
+from surefoot.spec.batch import groups_of
+from surefoot.spec.edges import Edge, Need
+from surefoot.spec.modes import SubmitterMode
+from surefoot.spec.paths import is_within
+from surefoot.spec.pools import LOCAL
+from surefoot.spec.settings import GroupLimits, Settings
+from surefoot.spec.units import format_bytes, format_seconds
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Batch:
+    """One live submission, with its steps and its running totals."""
+
+    id: int
+    account: Account
+    steps: list[Step] = field(default_factory=list)
+    by_name: dict[str, Step] = field(default_factory=dict)
+    groups: dict[str, Group] = field(default_factory=dict)
+    after: dict[int, bool] = field(default_factory=dict)
+    """The ids of the batches that this batch waits for.
+
+    The value is True if that batch has ended without succeeding.
+    """
+    has_webhook: bool = False
+    unfinished: int = 0
+    unsuccessful: int = 0
+    unpublished: int = 0
+    lookup_errors: dict[str, str] = field(default_factory=dict)
+    """The error for each target that nodes could not look up. A retry clears these errors."""
+    ended_at: float | None = None
+    sequence: int = 0
+    """Numbers the batch's events, so that its history stays in order without a clock."""
+    # These are for fairness between batches. `served` is the node-seconds that the batch has used,
+    # and `expected` is the node-seconds that its live attempts are expected to take.
+    served: float = 0.0
+    expected: float = 0.0
+    running_share: float = 0.0
+
+    def next_sequence(self) -> int:
+        self.sequence += 1
+        return self.sequence
+
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+        self.by_name[step.name] = step
+        if self.groups:
+            for name in groups_of(step.name):
+                if name in self.groups:
+                    self.groups[name].add(step)
+
+    def set_group_limits(self, name: str, limits: GroupLimits) -> Group:
+        """Set a group's limits. A group is tracked only from when it first gets limits."""
+        if name not in self.groups:
+            self.groups[name] = Group(self, name, limits)
+            for step in self.steps:
+                if name in groups_of(step.name):
+                    self.groups[name].add(step)
+        self.groups[name].limits = limits
+        return self.groups[name]
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Group:
+    """Steps of one batch that share `max_parallel` and `max_failures` limits."""
+
+    batch: Batch
+    name: str
+    limits: GroupLimits
+    steps: list[Step] = field(default_factory=list)
+    failed: int = 0
+    assigned: int = 0
+
+    @property
+    def address(self) -> str:
+        return f"{self.batch.id}/{self.name}".rstrip("/")
+
+    @property
+    def reached_max_failures(self) -> bool:
+        return self.limits.max_failures is not None and self.failed >= self.limits.max_failures
+
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+        step.groups.append(self)
+        self.failed += step.saved.counts[JobState.FAILED]
+        self.assigned += step.derived.assigned
+
+
+class Dependency(NamedTuple):
+    """An edge between two steps: jobs of the consumer wait for jobs of the producer."""
+
+    producer: Step
+    consumer: Step
+    need: Need
+    bands: Bands
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Step:
+    """One command template over a list of items, with the states of all its jobs."""
+
+    id: int
+    batch: Batch
+    name: str
+    defined: StepFacts
+    settings: Settings
+    """Only `surefoot set` changes these, and it saves them through `Changes.new_settings`."""
+    saved: StepProgress
+    derived: StepTotals = field(default_factory=StepTotals)
+    queue: StepQueue = field(default_factory=StepQueue)
+    hints: StepHints = field(default_factory=StepHints)
+    # The remaining fields refer to other objects, and are filled in when the batch is loaded.
+    groups: list[Group] = field(default_factory=list)
+    needs: list[Dependency] = field(default_factory=list)
+    dependants: list[Dependency] = field(default_factory=list)
+    jobs: dict[int, Job] = field(default_factory=dict)
+    """The unfinished jobs that have been handed out at least once, by position."""
+    lane: Lane | None = None
+
+    @property
+    def constraints(self) -> Constraints:
+        settings, capabilities = self.settings, self.hints.capabilities
+        if not (settings.pool or settings.labels or settings.timeout_seconds or capabilities):
+            return self.defined.constraints
+        return self.defined.constraints._replace(
+            pool=settings.pool,
+            labels=settings.labels,
+            seconds=settings.timeout_seconds or 0.0,
+            capabilities=capabilities,
+        )
+
+    @property
+    def blocked_by(self) -> BlockedReason | None:
+        return self.lane.blocked_by if self.lane else None
+
+    @property
+    def address(self) -> str:
+        return f"{self.batch.id}/{self.name}"
+
+    @property
+    def unfinished(self) -> int:
+        return self.derived.unfinished_at.count
+
+    @property
+    def queued(self) -> int:
+        """The number of ready jobs that have not been given to a node."""
+        counts = self.saved.counts
+        return counts[JobState.READY] + counts[JobState.RUNNING] - self.derived.assigned
+
+    @property
+    def reached_max_failures(self) -> bool:
+        limit = self.settings.max_failures
+        if limit is not None and self.saved.counts[JobState.FAILED] >= limit:
+            return True
+        return not self.defined.always and any(group.reached_max_failures for group in self.groups)
+
+    def add_dependency(self, edge: Edge) -> None:
+        producer = self.batch.by_name[edge.producer]
+        dependency = Dependency(producer, self, edge.need, Bands(edge.bands))
+        self.needs.append(dependency)
+        producer.dependants.append(dependency)
+
+    def has_status_at(self, position: int, status: JobStatus) -> bool:
+        job = self.jobs.get(position)
+        return job.status == status if job else position in self.saved.spans[status]
+
+    def jobs_in(self, positions: range) -> list[Job]:
+        if len(positions) < len(self.jobs):
+            return [self.jobs[position] for position in positions if position in self.jobs]
+        return [job for job in self.jobs.values() if job.position in positions]
+
+    def heap_for(self, job: Job) -> list[int]:
+        """Return the heap in which a ready job waits, unless the job needs disk space."""
+        return self.queue.needs_on_demand_node if job.needs_on_demand_node else self.queue.requeued
+
+    def first_in(self, heap: list[int]) -> Job | None:
+        """Return the first job that still belongs in one of the step's heaps."""
+        while heap:
+            job = self.jobs.get(heap[0])
+            if job and job.is_queued and not job.input_bytes and heap is self.heap_for(job):
+                return job
+            heappop(heap)
+        return None
+
+    def first_needing_disk_space(self) -> Job | None:
+        while self.queue.needs_disk_space:
+            input_bytes, position = self.queue.needs_disk_space[0]
+            job = self.jobs.get(position)
+            if job and job.is_queued and job.input_bytes == input_bytes:
+                return job
+            heappop(self.queue.needs_disk_space)
+        return None
+
+    @property
+    def has_constrained_jobs(self) -> bool:
+        """Whether some queued jobs may have stricter constraints than the step has."""
+        return bool(self.queue.needs_on_demand_node or self.queue.needs_disk_space)
+
+    def constrained_jobs(self) -> list[Job]:
+        """Return the next job from each of the queues for jobs with stricter constraints."""
+        firsts = self.first_in(self.queue.needs_on_demand_node), self.first_needing_disk_space()
+        return [job for job in firsts if job]
+
+    def demand(self, job: Job | None = None) -> Resources:
+        settings = self.settings
+        memory_bytes = settings.memory_bytes or 0
+        if job and job.memory_bytes and settings.max_memory_bytes:
+            memory_bytes = max(memory_bytes, min(job.memory_bytes, settings.max_memory_bytes))
+        return Resources(settings.millicpus, memory_bytes, settings.gpus, settings.disk_bytes or 0)
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Job:
+    """One step for one item. The object exists only once the job has been handed out."""
+
+    step: Step
+    position: int
+    status: JobStatus = READY
+    attempt: Attempt | None = None
+    attempts_made: int = 0
+    failures: int = 0
+    losses: int = 0
+    needs_on_demand_node: bool = False
+    """True once the job has been moved off preemptible nodes."""
+    input_bytes: int = 0
+    """The disk space that the job's inputs need, set once a node has had no room for them.
+
+    It is not saved, because a node can report it again.
+    """
+    failed_on: tuple[Node, ...] = ()
+    memory_bytes: int | None = None
+    """The job's own memory request, once an out-of-memory kill has raised it above the step's."""
+    result: int | None = None
+    """The id of the attempt that decided whether the job succeeded or failed."""
+    output_sequence: int | None = None
+    code: int | None = None
+    """The exit code or the signal number of the `result` attempt."""
+    ready_at: float = 0.0
+    """When the job became ready. During a retry delay, when the job will become ready."""
+
+    @property
+    def is_queued(self) -> bool:
+        return self.status == READY and self.attempt is None
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Attempt:
+    """One try at running a job on one node."""
+
+    id: int
+    job: Job
+    node: Node
+    number: int
+    demand: Resources
+    prefetched_at: float | None = None
+    """When the attempt was sent ahead to a full node. It is set only until the attempt starts."""
+    recalled: bool = False
+    is_storing: bool = False
+    """True once its processes have ended and its resources are free, while outputs are stored."""
+    stop: JobStatus | None = None
+    """The status that the job gets when the attempt ends, unless it has already succeeded.
+
+    This is set once the attempt has been told to stop.
+    """
+    stop_cause: str | None = None
+    """Why the attempt was told to stop, where `stop` has several causes. It is not saved."""
+    started_at: float | None = None
+    started_sequence: int | None = None
+    ending: Ended | None = None
+    ended_at: float | None = None
+    ended_sequence: int | None = None
+    cost: int = 0
+    accrued: int = 0
+    """The cost that has been counted against the project's budget while the attempt runs."""
+    # The remaining fields are for fair share, and are not saved.
+    share: float = 0.0
+    """The largest fraction that the attempt takes of any of its node's resources."""
+    charge: float = 0.0
+    """The millicpus that the attempt adds to its account's usage until it ends."""
+    is_short: bool = False
+    expected: float = 0.0
+    """The node-seconds that the attempt adds to `Batch.expected` until it ends."""
+    counted_since: float = 0.0
+    """The value of `State.now` when the server learned that the attempt had started."""
+
+    def start_charging(self, now: float) -> None:
+        """Count this new attempt as usage by its user and its project, for fair share.
+
+        The attempt's size is the largest share that it takes of any of the node's resources,
+        multiplied by the node's CPUs. A short job is charged for its run time instead, because it
+        may only be waiting on its node.
+        """
+        step, node = self.job.step, self.node
+        seconds = step.hints.typical_seconds
+        self.is_short = seconds is not None and seconds <= SHORT_JOB_SECONDS
+        size = self.share * node.capacity.millicpus
+        self.charge = size * (seconds or 0) / USAGE_DECAY_SECONDS if self.is_short else size
+        step.batch.account.change(now, node.pool, self.demand.millicpus, self.charge, 0.0)
+
+    def stop_charging(self, now: float) -> None:
+        seconds = (self.ending.seconds or 0.0) if self.is_short and self.ending else 0.0
+        size = self.share * self.node.capacity.millicpus
+        # The factor is 2 because a long job counts twice: in `held` and in `average`.
+        average = 2 * size * min(1.0, seconds / USAGE_DECAY_SECONDS)
+        account = self.job.step.batch.account
+        account.change(now, self.node.pool, -self.demand.millicpus, -self.charge, average)
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class NodeHints:
+    """What the server has learned about a node while using it. A restart forgets all of it."""
+
+    cached: set[str] = field(default_factory=set)
+    """The digests of the large files in the node's cache."""
+    has_requests: bool = False
+    """True while the node is publishing or doing a lookup, so that its pool keeps it."""
+    strikes: dict[tuple[int, int], Strike] = field(default_factory=dict)
+    """The evidence against the node, by step id and job position."""
+    suspect_since: float = 0.0
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Strike:
+    """Evidence against a node: a job that has failed there and on no other node.
+
+    A node's strikes are cleared whenever a job succeeds on it.
+    """
+
+    step: Step
+    position: int
+    failures: int = 1
+    succeeded_on: str | None = None
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Node:
+    """One run of a keeper on one machine, with its capacity and its current attempts."""
+
+    # These describe the machine. They come from its agent or its pool, and are saved.
+    id: str
+    name: str
+    pool: str
+    capacity: Resources
+    started_at: float
+    work_directory: str = ""
+    traits: Traits = field(default_factory=Traits)
+
+    saved: NodeProgress = field(default_factory=NodeProgress)
+    derived: NodeAvailability = field(default_factory=NodeAvailability)
+    contact: NodeContact = field(default_factory=NodeContact)
+    hints: NodeHints = field(default_factory=NodeHints)
+    attempts: dict[int, Attempt] = field(default_factory=dict)
+
+    @property
+    def is_out_of_service(self) -> bool:
+        return self.derived.closing or self.saved.draining or self.saved.reason is not None
+
+    @property
+    def accepts_jobs(self) -> bool:
+        return self.saved.state is NodeState.READY and not self.is_out_of_service
+
+    @property
+    def shown_state(self) -> NodeState:
+        if self.saved.state is NodeState.READY and self.is_out_of_service:
+            return NodeState.QUARANTINED if self.saved.reason else NodeState.DRAINING
+        return self.saved.state
+
+    def suits(self, demand: Resources, constraints: Constraints) -> bool:
+        return demand.fits_in(self.capacity) and not self.unmet_constraint(constraints)
+
+    def shares(self, directory: str, submitter: SubmitterMode) -> bool:
+        if self.traits.is_local:
+            return submitter is SubmitterMode.LOCAL
+        return any(is_within(directory, shared) for shared in self.traits.shared)
+
+    def unmet_constraint(self, constraints: Constraints) -> str | None:
+        """Describe a constraint that this node does not meet, or return None if it meets all."""
+        traits = self.traits
+        if constraints.pool and constraints.pool != self.pool:
+            return f"pool {constraints.pool}"
+        for name, value in constraints.labels:
+            if value not in map(traits.labels.get, name.split("|")):
+                return f"the label {name}={value}"
+        if constraints.excludes_server and traits.is_local:
+            return "a remote node (the server does not open paths or URLs for a remote caller)"
+        if constraints.shared and not self.shares(constraints.shared, SubmitterMode.LOCAL):
+            return f"a node that shares the directory {constraints.shared}"
+        if constraints.runtimes and not set(constraints.runtimes).intersection(traits.runtimes):
+            return " or ".join(constraints.runtimes)
+        for capability in constraints.capabilities:
+            if capability not in traits.capabilities:
+                return f"a newer agent than {traits.version} ({NEEDED_FOR[capability]})"
+        if self.derived.is_for_local_steps and constraints.pool != LOCAL:
+            return "a node of a pool (the server's own node runs only steps with pool: local)"
+        if constraints.seconds and constraints.seconds > self.derived.seconds_left:
+            left = format_seconds(self.derived.seconds_left)
+            timeout = format_seconds(constraints.seconds)
+            return f"a node that will last for its timeout of {timeout} (only {left} is left)"
+        if self.derived.seconds_left < 0:
+            return "a node that is not near its time limit"
+        if self.pool in constraints.reserved_pools:
+            return "a pool that is not reserved for other projects"
+        if self.pool in constraints.pools_at_ceiling:
+            return f"more CPUs than its project's ceiling leaves in pool {self.pool}"
+        if constraints.only_nodes is not None and self.id not in constraints.only_nodes:
+            return "a node that already uses its per-node limit (the limit allows no more nodes)"
+        if constraints.excludes_preemptible and self.derived.move_after is not None:
+            return "a node that is not preemptible"
+        if constraints.input_bytes > self.contact.free_bytes:
+            needed = format_bytes(constraints.input_bytes)
+            free = format_bytes(int(self.contact.free_bytes))
+            return f"{needed} of disk for its inputs (only {free} is free)"
+        if self.id in constraints.avoided_nodes:
+            return "a node other than the one on which it failed"
+        return None
+
+    def in_use(self) -> Resources:
+        started = (attempt for attempt in self.attempts.values() if attempt.started_at is not None)
+        return sum((attempt.demand for attempt in started if not attempt.is_storing), Resources())
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Lane:
+    """A queue of steps that look the same to placement, so that only the first must be tried."""
+
+    steps: list[tuple[int, Step]] = field(default_factory=list)
+    """A heap, ordered by step id. Steps that have moved to another lane are skipped."""
+    blocked_by: BlockedReason | None = None
+
+
+class BlockedReason(NamedTuple):
+    """The reason why a step's next job could not be placed, when placement last tried."""
+
+    reason: Reason
+    demand: Resources
+    behind: Step | None = None
+    group: Group | None = None
+    constraints: Constraints | None = None
+    limit: Limit | None = None

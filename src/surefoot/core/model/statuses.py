@@ -1,0 +1,47 @@
+"""The statuses that a job can have, and the state of a batch that follows from them."""
+
+from typing import NamedTuple
+
+from surefoot.protocol.states import BatchState, JobState, Reason
+from surefoot.protocol.views import Counts
+
+
+class JobStatus(NamedTuple):
+    """A job's state, with the reason for that state."""
+
+    state: JobState
+    reason: Reason | None = None
+
+
+READY = JobStatus(JobState.READY)
+RUNNING = JobStatus(JobState.RUNNING)
+UPSTREAM = JobStatus(JobState.WAITING, Reason.UPSTREAM)
+"""The first status of every job. A job with no dependencies leaves it in the same round."""
+CHECKING = JobStatus(JobState.WAITING, Reason.CHECKING)
+"""The job's dependencies are met, but its files have not been looked up yet."""
+SUPERSEDED = JobStatus(JobState.WAITING, Reason.SUPERSEDED)
+"""Used only as an attempt's `stop`.
+
+The job's inputs are being made again, so this attempt cannot become its result.
+"""
+PREEMPTED = JobStatus(JobState.WAITING, Reason.PREEMPTED)
+"""Used only as an attempt's `stop`. The job goes back to the queue."""
+STORE_FULL = JobStatus(JobState.FAILED, Reason.DISK_FULL)
+"""Used as an attempt's `stop` when the store has no room for its log or its output."""
+CACHED = JobStatus(JobState.SUCCEEDED, Reason.CACHED)
+UPSTREAM_FAILED = JobStatus(JobState.SKIPPED, Reason.UPSTREAM_FAILED)
+
+
+def batch_state(counts: Counts, publishing: int, cancelled: bool, paused: bool) -> BatchState:
+    """Derive the state of a batch or a step from its counts, so that the two always agree."""
+    if counts.unfinished:
+        if cancelled:
+            return BatchState.CANCELLING
+        return BatchState.PAUSED if paused else BatchState.RUNNING
+    if publishing:
+        return BatchState.CANCELLING if cancelled else BatchState.RUNNING
+    if not counts.unsuccessful:
+        return BatchState.SUCCEEDED
+    if cancelled or (counts.cancelled and not counts.failed):
+        return BatchState.CANCELLED
+    return BatchState.FAILED
