@@ -10,8 +10,9 @@ from surefoot.ledger.leader_lease import Lease
 from surefoot.spec.config import Config
 from tests.support.cluster import Cluster
 from tests.support.disks import FILE_SYSTEMS, Disk, SurefootOnDisk
-from tests.support.harness import Surefoot, until
+from tests.support.harness import Surefoot, until, user_environment
 from tests.support.pools import Pools
+from tests.support.preloaded import PreloadedPython
 from tests.support.runtimes import Runtimes
 from tests.support.services import Minio, Postgres
 from tests.support.simulation import Simulation
@@ -29,6 +30,7 @@ def pytest_configure():
 def pytest_addoption(parser):
     parser.addoption("--ledger", choices=["sqlite", "postgresql"], default="sqlite")
     parser.addoption("--slow-too", action="store_true", help="also run the slowest tests")
+    parser.addoption("--new-python", action="store_true", help="fork no command in any test")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -43,6 +45,13 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [
             i for i in items if "db" in i.fixturenames and not any(map(i.get_closest_marker, marks))
         ]
+
+
+@pytest.fixture(scope="session")
+def preloaded():
+    python = PreloadedPython(user_environment())
+    yield python
+    python.close()
 
 
 @pytest.fixture(scope="session")
@@ -80,8 +89,11 @@ def db(request):
 
 
 @pytest.fixture
-def sf(tmp_path, db):
-    surefoot = Surefoot(tmp_path, db)
+def sf(tmp_path, db, request):
+    is_new = request.config.getoption("--new-python") or request.node.get_closest_marker(
+        "new_python"
+    )
+    surefoot = Surefoot(tmp_path, db, None if is_new else request.getfixturevalue("preloaded"))
     yield surefoot
     surefoot.close()
 

@@ -20,7 +20,7 @@ def peak_megabytes(pid):
     return int(status.partition("VmHWM:")[2].split()[0]) >> 10
 
 
-@pytest.mark.one_ledger
+@pytest.mark.new_python  # It measures the memory of a server.
 def test_three_gigabytes_with_no_newline_take_flat_memory_and_are_marked_as_truncated(sf):
     with (sf.work / "out").open("wb") as out:
         script = "printf start; head -c 3G /dev/zero; printf end"

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.harness import SUREFOOT, gate, is_alive, until
 
-pytestmark = pytest.mark.one_ledger
+pytestmark = [pytest.mark.one_ledger, pytest.mark.new_python]
 
 
 class Terminal:

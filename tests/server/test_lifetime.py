@@ -10,6 +10,7 @@ from tests.support.harness import gate, is_alive, until
 pytestmark = pytest.mark.one_ledger
 
 
+@pytest.mark.new_python
 def test_many_first_commands_at_once_get_one_server_and_one_node(sf):
     runs = [sf.spawn("run", "--detach", "--", "true") for _ in range(6)]
     assert sorted(sf.finish(run).out for run in runs) == [f"{n}\n" for n in range(1, 7)]
@@ -57,6 +58,7 @@ def test_stop_leaves_running_jobs_for_the_next_server(sf):
     assert sf.words("record") == ["ran"]
 
 
+@pytest.mark.new_python
 def test_a_new_home_is_private_and_may_have_a_long_path(sf):
     sf.use_home(sf.root / ("deep " * 30) / "home")
     assert sf("run", "--", "echo", "hi").out == "hi\n"
@@ -64,6 +66,7 @@ def test_a_new_home_is_private_and_may_have_a_long_path(sf):
     assert all(not path.stat().st_mode & 0o077 for path in sf.home.glob("[ls]e*"))
 
 
+@pytest.mark.new_python
 def test_a_log_that_cannot_be_written_is_named(sf):
     (log := sf.home / "server.log").mkdir(parents=True)
     assert (
@@ -94,6 +97,7 @@ def test_start_takes_over_from_a_server_that_would_exit_by_itself(sf):
     assert sf.json("server", "start")["exits_when_idle"] is False
 
 
+@pytest.mark.new_python
 def test_a_server_sent_to_the_background_says_where_it_listens(sf):
     said = sf("server", "run", "--background", "--listen", "127.0.0.1:0").out
     assert f"It listens at {sf.json('server', 'status')['url']}\n" in said

@@ -64,20 +64,24 @@ class Result:
         return self.out.splitlines()
 
 
+def user_environment():
+    """The variables of this process, without those that would change what Surefoot does."""
+    unwanted = ("SUREFOOT", "SLURM", "CUDA_VISIBLE_DEVICES", "PYTHONUNBUFFERED")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
+    return env | {"PATH": f"{Path(SUREFOOT).parent}:{env['PATH']}"}
+
+
 class Surefoot:
-    def __init__(self, root, db=None):
+    def __init__(self, root, db=None, preloaded=None):
         self.db = db
+        self.preloaded = preloaded
         self.root = root
         self.work = root / "work"
         self.work.mkdir()
         self.command = SUREFOOT
         self.prefix = []
         self.audit_at_end = True
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("SUREFOOT", "SLURM"))}
-        self.env.pop("CUDA_VISIBLE_DEVICES", None)
-        self.env.pop("PYTHONUNBUFFERED", None)
-        self.env["PATH"] = f"{Path(SUREFOOT).parent}:{self.env['PATH']}"
-        self.env["WORK"] = str(self.work)
+        self.env = user_environment() | {"WORK": str(self.work)}
         self._spawned = []
         self.use_home(root / "home")
         self.configure()
@@ -94,15 +98,15 @@ class Surefoot:
         (self.home / "config.yaml").write_text("\n".join(lines))
 
     def spawn(self, *arguments, **options):
+        """Start a command. It is forked from the preloaded Python, unless it needs a new one."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = [
-            *self.prefix,
-            self.command,
-            *(a if isinstance(a, bytes) else str(a) for a in arguments),
-        ]
-        process = subprocess.Popen(
-            command, **{"cwd": self.work, "env": self.env, **pipes, **options}
-        )
+        options = {"cwd": self.work, "env": self.env, **pipes, **options}
+        words = [word if isinstance(word, bytes) else str(word) for word in arguments]
+        preloaded = self.preloaded if self.command == SUREFOOT else None
+        if preloaded and preloaded.can_start(self.prefix, options):
+            process = preloaded.start(self.prefix, words, **options)
+        else:
+            process = subprocess.Popen([*self.prefix, self.command, *words], **options)
         self._spawned.append(process)
         return process
 

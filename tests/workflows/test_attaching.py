@@ -24,6 +24,7 @@ def submit(sf, *flags, code=0, **variables):
     return sf("run", "w.yaml", "--detach", *flags, env=sf.env | variables, code=code)
 
 
+@pytest.mark.new_python  # Sameness must not depend on a hash seed either.
 def test_each_seed_runs_even_if_only_a_script_reads_it(sf):
     sf.write("seed.sh", f"{gate()}; echo $SEED >> seeds")
     sf.write("w.yaml", "steps: {a: {run: sh seed.sh}}")
@@ -54,6 +55,7 @@ def test_another_seed_for_the_same_outputs_is_refused_and_the_variable_is_named(
     assert "surefoot wait 1" in refusal and "secret" not in refusal
 
 
+@pytest.mark.new_python
 def test_cached_work_attaches_whatever_else_is_in_the_environment_and_after_a_touch(sf):
     data = sf.write("data", "x")
     sf.write("w.yaml", "steps: {a: {pool: absent, inputs: [data], outputs: [o], run: cp data o}}")
