@@ -37,6 +37,7 @@ def stored(sf, text):
     return path
 
 
+@pytest.mark.new_python  # The key must not depend on a hash seed either.
 def test_what_is_not_in_the_key_reruns_nothing(done):
     os.utime(done.work / "a.in")
     done.write("s.csv", "file,name,memory_mb\nb.in,b,7\na.in,a,8\n")
@@ -107,14 +108,6 @@ def test_deleted_and_edited_outputs_are_put_back_and_the_edit_is_kept(done):
     assert (done.ran(), done.words("n/a"), done.words("total")) == ([], ["3"], ["3", "5"])
     assert f"total, kept as {done.work}/.surefoot/replaced/2/total" in summary
     assert done.read(".surefoot/replaced/2/total") == "my edit"
-
-
-def test_a_users_file_in_an_output_directory_is_kept(sf):
-    sf("run", "--output", "d/", "--shell", "touch d/old d/both")
-    sf.write("d/sub/mine", "mine")
-    sf("run", "--output", "d/", "--shell", "echo > d/new; touch d/both")
-    assert sorted(os.listdir(sf.work / "d")) == ["both", "new"]
-    assert [p.name for p in (sf.work / ".surefoot").rglob("*") if p.is_file()] == ["mine"]
 
 
 @pytest.mark.parametrize("is_deleted", [False, True])

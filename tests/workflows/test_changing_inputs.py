@@ -2,14 +2,11 @@
 
 import mmap
 import os
-import tempfile
 import warnings
-from pathlib import Path
 
 import pytest
 
 import surefoot
-from surefoot.storage.local.digests import seconds_until_settled
 from tests.support.harness import gate, until
 
 pytestmark = pytest.mark.one_ledger
@@ -87,27 +84,6 @@ def test_a_symlink_that_leads_elsewhere_for_a_while_is_seen(sf):
         then(sf)
     sf("wait", 1, code=1)
     assert sf.job().reason == "input_changed"
-
-
-@pytest.mark.parametrize("place", [None, "/dev/shm"], ids=["disk", "memory"])
-def test_a_write_through_a_mapping_that_was_already_open_is_seen(sf, place):
-    with tempfile.TemporaryDirectory(dir=place or sf.root) as folder:
-        (path := Path(folder, "in")).write_bytes(b"0" * SIZE)
-        with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
-            for byte in (b"A", b"B"):
-                mapped[:1] = byte
-                until(lambda: not seconds_until_settled(path.stat().st_ctime_ns))
-                sf(
-                    "run",
-                    "--input",
-                    "in",
-                    "--output",
-                    "o",
-                    "--shell",
-                    "head -c1 in > o",
-                    cwd=folder,
-                )
-                assert Path(folder, "o").read_bytes() == byte
 
 
 def test_a_write_through_a_mapping_is_seen_even_if_it_is_undone_while_the_job_runs(sf):

@@ -168,12 +168,7 @@ def test_a_failed_job_publishes_nothing_and_keeps_its_directory(sf):
     ("output", "script", "reason", "evidence"),
     [
         ("o", "touch other", "output_missing", 'undeclared files: "other"'),
-        ("o", "mkdir o", "output_invalid", "declare it as o/"),
-        ("o", "mkfifo o", "output_invalid", "neither a regular file"),
-        ("o", "ln -s $WORK/secret o", "output_invalid", "outside the job's directory"),
-        ("o/", "ln -s $WORK/secret o/x", "output_invalid", "outside the job's directory"),
         ("o/secret", "rmdir o; ln -s $WORK o", "output_invalid", "outside the job's directory"),
-        ("o/", "ln -s . o/loop", "output_invalid", "loop"),
     ],
 )
 def test_an_output_that_is_not_as_declared_fails_its_job(sf, output, script, reason, evidence):

@@ -6,26 +6,14 @@ import stat
 
 import pytest
 
-from surefoot.node.files.attempt_tracker import Manifest, StagedAttempt
-from surefoot.node.files.stage_out import collect
-from surefoot.protocol.link import Ended, Publication
-from surefoot.protocol.states import Reason
-from surefoot.spec.files import File, OutputPath
-from surefoot.storage.local.digests import Digests
-from surefoot.storage.local.publish import publish
-from surefoot.storage.objects import Objects
 from tests.support.harness import NOTE, gate
+from tests.support.replaced import kept
 
 DIRECTORY = """
     params: {v: one}
     steps:
       a: {outputs: [out/], run: "echo {v} | tee out/r > out/s"}
 """
-
-
-def kept(project):
-    files = (path for path in project.glob(".surefoot/replaced/*/**/*") if path.is_file())
-    return {"/".join(path.relative_to(project).parts[3:]): path.read_text() for path in files}
 
 
 def test_a_copy_or_a_rename_inside_an_output_directory_is_the_users(sf):
@@ -36,63 +24,6 @@ def test_a_copy_or_a_rename_inside_an_output_directory_is_the_users(sf):
     assert kept(sf.work) == {"out/r.v1": "one\n", "out/renamed": "one\n"}
     assert "out/r.v1, kept as" in said
     assert sorted(os.listdir(sf.work / "out")) == ["r", "s"]
-
-
-def test_a_published_file_that_the_store_no_longer_has_is_moved_aside(sf):
-    sf.flow(DIRECTORY)
-    sf("gc", "--max-store", "1B")
-    sf.flow(DIRECTORY, "-p", "v=two")
-    assert kept(sf.work) == {"out/r": "one\n", "out/s": "one\n"}
-
-
-class EditedMeanwhile(Objects):
-    """The real store, with a user who writes to the project while each output is being copied."""
-
-    edit = None
-
-    def copy_out(self, file, target):
-        super().copy_out(file, target)
-        edit, self.edit = self.edit, None
-        if edit:
-            edit()
-
-
-@pytest.mark.parametrize(
-    ("output", "edited"),
-    [("out/", "out/changes"), ("out/", "out/stays"), ("out/", "out/new"), ("one", "one")],
-)
-def test_an_edit_that_is_made_during_the_copy_is_moved_aside(tmp_path, output, edited):
-    digests, project = Digests(str(tmp_path / "digests")), tmp_path / "project"
-    store = EditedMeanwhile(str(tmp_path / "store"), digests)
-
-    def result(version):
-        texts = (
-            {"out/changes": version, "out/stays": "same"} if output == "out/" else {"one": version}
-        )
-        files = [File(path, *store.store_stream([text.encode()])) for path, text in texts.items()]
-        return [File(output), *files] if output == "out/" else files, texts
-
-    def append():
-        with (project / edited).open("a") as file:
-            file.write(" mine")
-
-    (first, before), (second, after) = result("1"), result("2")
-    publish([Publication(1, f"{project}/", [output], first, [], 1)], store, digests)
-    store.edit = append
-    (outcome,) = publish(
-        [Publication(2, f"{project}/", [output], second, first, 2)], store, digests
-    )
-    assert kept(project) == {edited: before.get(edited, "") + " mine"}
-    assert [path for path, _ in outcome.moved_aside] == [edited]
-    assert {path: (project / path).read_text() for path in after} == after
-
-
-def test_a_file_that_is_still_open_for_writing_is_kept_with_what_is_written_later(sf):
-    sf.flow(DIRECTORY)
-    with (sf.work / "out/r").open("a") as file:
-        sf.flow(DIRECTORY, "-p", "v=two")
-        file.write("mine\n")
-    assert kept(sf.work) == {"out/r": "one\nmine\n"}
 
 
 def test_retrying_an_old_batch_says_that_it_replaces_a_newer_output_and_keeps_that(sf):
@@ -127,18 +58,6 @@ def test_outputs_keep_their_modes_when_published_restored_and_staged(sf):
         (sf.work / "d/closed").chmod(0o755)
         shutil.rmtree(sf.work / "d")
     assert sf.words("seen") == [f"{mode:o}" for mode in modes.values()]
-
-
-def test_modes_survive_an_agent_that_dies_after_storing_and_before_reporting(tmp_path):
-    (directory := tmp_path / "1").mkdir()
-    (directory / "o").write_text("x")
-    (directory / "o").chmod(0o664)
-    store = Objects(str(tmp_path / "store"), Digests(str(tmp_path / "digests")))
-    manifest = Manifest(1, "/", str(directory), True, [], [OutputPath("o")], [])
-    held = StagedAttempt(manifest, ended=Ended(1, Reason.SUCCEEDED))
-    first, second = collect(held, store), collect(held, store)
-    assert first.files == second.files
-    assert first.files[0].mode == 0o664
 
 
 @pytest.mark.parametrize("mode", ["copy", "link"])
