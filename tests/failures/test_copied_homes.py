@@ -185,7 +185,7 @@ def test_a_trial_restore_does_not_stop_the_originals_pool(sf, other, pools, requ
     sf("server", "stop")
     other.db = sf.db and request.getfixturevalue("postgres").new_database()
     other.configure()
-    assert f"named {node.id.removesuffix('1')}N are left" in other("restore", "trial.db").out
+    assert f"named {node.id.removesuffix('1')}N still belong" in other("restore", "trial.db").out
     other("server", "start")
     other.until_words(f"{other.home}.listings", 2)  # The first round has stopped all that it would.
     sf("server", "start")

@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from surefoot.errors import BadInput
-from surefoot.spec import images, paths, pools, settings, sources, units, urls, webhooks
+from surefoot.spec import images, paths, pools, settings, sources, tes_paths, units, urls, webhooks
 from surefoot.spec.batch import (
     BatchSpec,
     Context,
@@ -40,6 +40,10 @@ def read_param(name):
 
 def parse_input_path(path):
     PathTemplate(FileEntry(path), PlaceholderParser((), (), ["inputs"]), is_output=False)
+
+
+def check_tes_root(path):
+    tes_paths.check_within(path, ["/data"], path)
 
 
 def set_server_flag(key):
@@ -81,6 +85,11 @@ def set_server_flag(key):
         (parse_input_path, "{inputs}.txt", "it is a list of paths"),
         (lambda text: images.resolve(text, "/"), "a\n.sif", "not printable"),
         (lambda text: images.resolve(text, "/"), "a b", "not a valid image name"),
+        (tes_paths.check_path, "a", "must be an absolute path"),
+        (tes_paths.check_path, "/a/../b", "must not contain '..'"),
+        (check_tes_root, "/data/a\0", "contains a NUL byte"),
+        (check_tes_root, "data/a", "must be a URL, or an absolute path"),
+        (check_tes_root, "/other/a", "is outside the server's tes_roots (/data)"),
         (urls.validate, "https://host/a\n", "not printable"),
         (urls.validate, "https:///a", "has no host"),
         (urls.validate, "https://host", "has no path"),

@@ -183,7 +183,7 @@ def test_the_report_opens_with_the_server_stopped(sf, browser):
     expect(page.locator("#failures")).to_contain_text("no licence for 3")
     expect(page.locator("#graph .arrow")).to_have_count(1)
     expect(page.locator("#timeline rect")).to_have_count(4)
-    expect(page.locator("#use")).to_contain_text("asked for 1")
+    expect(page.locator("#use")).to_contain_text("requested 1")
     with page.expect_download() as saved:
         page.get_by_role("link", name="Attempts as CSV").click()
     rows = list(csv.DictReader(io.StringIO(saved.value.path().read_text())))

@@ -16,7 +16,7 @@ def has_wildcard(path: str) -> bool:
     return _WILDCARD.search(path) is not None
 
 
-def tidy(path: str) -> str:
+def normalize(path: str) -> str:
     return "/" + posixpath.normpath(path).lstrip("/")
 
 
@@ -45,7 +45,7 @@ def check_within(path: str, roots: Sequence[str], written: str) -> None:
             "tes_roots."
         )
     if "\0" in path:
-        raise BadInput(f"{quoted(written, 200)} contains a NUL character.")
-    if not any(is_within(tidy(path), root) for root in roots):
+        raise BadInput(f"{quoted(written, 200)} contains a NUL byte.")
+    if not any(is_within(normalize(path), root) for root in roots):
         allowed = ", ".join(roots) or "none are configured"
         raise BadInput(f"{quoted(written, 200)} is outside the server's tes_roots ({allowed}).")

@@ -48,7 +48,7 @@ def _check_files(task: TesTask, roots: Sequence[str]) -> None:
     for at, each in enumerate(task.inputs or ()):
         with _field(f"inputs[{at}].path"):
             tes_paths.check_path(each.path)
-            if (path := tes_paths.tidy(each.path)) == "/":
+            if (path := tes_paths.normalize(each.path)) == "/":
                 raise BadInput("an input cannot replace the container's root directory.")
             if path in taken:
                 raise BadInput(f"another input also has the path {quoted(each.path, 200)}.")
@@ -61,7 +61,7 @@ def _check_files(task: TesTask, roots: Sequence[str]) -> None:
     for at, output in enumerate(task.outputs or ()):
         with _field(f"outputs[{at}].path"):
             tes_paths.check_path(output.path)
-            if tes_paths.tidy(output.path) == "/":
+            if tes_paths.normalize(output.path) == "/":
                 raise BadInput("an output cannot be the container's root directory.")
             if tes_paths.has_wildcard(output.path.split("/")[1]):
                 raise BadInput(
@@ -80,7 +80,7 @@ def _check_files(task: TesTask, roots: Sequence[str]) -> None:
     for at, volume in enumerate(task.volumes or ()):
         with _field(f"volumes[{at}]"):
             tes_paths.check_path(volume)
-            if tes_paths.tidy(volume) == "/":
+            if tes_paths.normalize(volume) == "/":
                 raise BadInput("a volume cannot be the container's root directory.")
 
 

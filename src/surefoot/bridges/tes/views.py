@@ -104,7 +104,7 @@ async def describe(
         logs.append(_task_log(job.id, attempt, lines, is_full))
         directories = {line.directory for line in lines}
         for each in (*(task.inputs or ()), *(task.outputs or ())):
-            each.type = "DIRECTORY" if tes_paths.tidy(each.path) in directories else each.type
+            each.type = "DIRECTORY" if tes_paths.normalize(each.path) in directories else each.type
     if is_full:
         said = list(stored.warnings)
         if job.state is not JobState.SUCCEEDED and (not logs or job.state is not JobState.RUNNING):

@@ -44,7 +44,7 @@ def _report_failure(failure: TaskFailure) -> None:
 def _stage_inputs(stored: StoredTask, contents: Contents, shared: SharedFiles) -> None:
     inputs = sorted(enumerate(stored.task.inputs or ()), key=lambda pair: pair[1].path)
     for at, each in inputs:
-        path = tes_paths.tidy(each.path)
+        path = tes_paths.normalize(each.path)
         with as_task_failure("fetch", path if at in contents else each.url or ""):
             if at in contents:
                 with open(shared.to_write(path), "wb") as file:
@@ -52,7 +52,7 @@ def _stage_inputs(stored: StoredTask, contents: Contents, shared: SharedFiles) -
             else:
                 transfers.fetch(each.url or "", path, shared, stored.roots)
     _record(RunnerEvent(began=rfc_3339(time.time())))
-    for path in (tes_paths.tidy(each.path) for _, each in inputs):
+    for path in (tes_paths.normalize(each.path) for _, each in inputs):
         if os.path.isdir(shared.find(path)):
             _record(RunnerEvent(directory=path))
 
@@ -61,7 +61,7 @@ def _files_of(
     output: TesOutput, shared: SharedFiles, may_be_missing: bool
 ) -> Iterator[tuple[str, str, str]]:
     """Yield the container path, node path and destination URL of each file in an output."""
-    top = tes_paths.tidy(output.path)
+    top = tes_paths.normalize(output.path)
     if tes_paths.has_wildcard(top):
         paths, top = shared.matching(top), output.path_prefix or ""
     elif os.path.isfile(place := shared.find(top)) or os.path.isdir(place):

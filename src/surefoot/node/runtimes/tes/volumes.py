@@ -35,13 +35,13 @@ class SharedFiles:
         self.linked: dict[str, str] = {}
         """Inputs that are mounted read-only from where they are, as container path to node path."""
         self._root = root
-        folders = {tes_paths.tidy(volume) for volume in task.volumes or ()}
+        folders = {tes_paths.normalize(volume) for volume in task.volumes or ()}
         streams = (path for each in task.executors for path in (each.stdout, each.stderr) if path)
-        files = {tes_paths.tidy(path) for path in streams}
+        files = {tes_paths.normalize(path) for path in streams}
         for output in task.outputs or ():
             is_whole = output.type == "DIRECTORY" and not tes_paths.has_wildcard(output.path)
-            (folders if is_whole else files).add(tes_paths.tidy(output.path))
-        inputs = {tes_paths.tidy(each.path) for each in task.inputs or ()}
+            (folders if is_whole else files).add(tes_paths.normalize(output.path))
+        inputs = {tes_paths.normalize(each.path) for each in task.inputs or ()}
         folders |= {f for f in files if any(each.startswith(f"{f}/") for each in inputs)}
         folders |= set(map(_fixed_part, files)) - {"/"}
         for folder in ("", *folders):
@@ -94,7 +94,7 @@ class SharedFiles:
 
     def matching(self, pattern: str) -> list[str]:
         found = [""]
-        for part in tes_paths.tidy(pattern).split("/")[1:]:
+        for part in tes_paths.normalize(pattern).split("/")[1:]:
             wanted = _as_fnmatch(part)
             found = [
                 f"{folder}/{name}"
