@@ -70,7 +70,7 @@ def test_an_input_that_cannot_be_fetched_fails_its_own_job_with_the_url_and_the_
     paths = [f"{held}/f", f"{held}/g", absent, held, "notacidatall"]
     sf("run", "--values", f"p={','.join(paths)}", "--input", "ipfs://{p}", "--", "true", code=1)
     assert [job.state for job in sf.jobs()] == ["succeeded"] + ["failed"] * 4
-    causes = ("does not exist", "not found", "it is a directory", "invalid")
+    causes = ("does not exist", "not found", "the URL names a directory", "invalid")
     for number, (path, cause) in enumerate(zip(paths[1:], causes, strict=True), 2):
         assert f"ipfs://{path}" in (said := sf("why", f"1/main/{number}").out) and cause in said
     assert "CID" in sf("run", "--input", "ipfs://a/b", "--", "true", code=2).err

@@ -141,11 +141,8 @@ def _allocation(pod: Pod) -> Allocation:
     words = [status.reason, status.message]
     for part in filter(None, (*unscheduled, waiting, ended)):
         words += (part.reason, part.message)
-    words += (
-        [f"the container {reported.name} exited with code {ended.exitCode}"]
-        if reported and ended
-        else []
-    )
+    if reported and ended:
+        words.append(f"the container {reported.name} exited with code {ended.exitCode}")
     phase = "being deleted" if pod.metadata.deletionTimestamp else status.phase
     detail = ": ".join(filter(None, (f"pod {name} is {phase}", *words)))
     if (

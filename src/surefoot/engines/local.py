@@ -63,7 +63,9 @@ class Local(Engine):
         return f"as pid {child.pid}"
 
     def list(self) -> Sequence[Allocation]:
-        names = os.listdir(self.pool.folder) if os.path.isdir(self.pool.folder) else ()
+        if not os.path.isdir(self.pool.folder):
+            return []
+        names = os.listdir(self.pool.folder)
         nodes = (name.removesuffix(".pid") for name in names if name.endswith(".pid"))
         return [self._allocation_of(node) for node in nodes if self.pool.owns(node)]
 

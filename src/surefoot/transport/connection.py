@@ -206,7 +206,8 @@ class Connection:
                 f"the reply, with HTTP status {exchange.status}, did not come from a Surefoot "
                 "server."
             )
-            exchange.headers |= {"retry-after": "1"} if exchange.status in (502, 503, 504) else {}
+            if exchange.status in (502, 503, 504):  # A gateway may soon reach the server again.
+                exchange.headers["retry-after"] = "1"
         except BaseException:
             exchange.close()
             raise

@@ -87,7 +87,9 @@ class HealthMonitor:
     def _check_scratch(self) -> None:
         # A node that ran short needs twice as much space to recover, so that it does not keep going
         # in and out of quarantine.
-        least = self._pool.min_free_scratch_bytes * (1 + (Reason.SCRATCH_FULL in self._faults))
+        least = self._pool.min_free_scratch_bytes
+        if Reason.SCRATCH_FULL in self._faults:
+            least *= 2
         fault = scratch_shortage(self._directory, least)
         if not fault and time.monotonic() - self._filled_at < _AVOIDED_AFTER_FILLING_SECONDS:
             # The keeper has freed the job's space, but the retry should run on another node.

@@ -28,7 +28,8 @@ _WORDS = tuple(
 
 def left_behind(manifest: Manifest, directory: bytes) -> list[str]:
     outputs = {output.path for output in manifest.outputs}
-    outputs |= {manifest.checkpoint} if manifest.checkpoint else set()
+    if manifest.checkpoint:
+        outputs.add(manifest.checkpoint)
     declared = outputs | {file.path for file in manifest.inputs}
     expected = {f"{above}/" for path in declared for above in paths.parents(path)} | declared
     found: list[str] = []

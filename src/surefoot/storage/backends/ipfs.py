@@ -107,7 +107,8 @@ class Kubo:
                 )
             node = IpfsNode(link["Hash"], link["Size"], link["Type"] == _DIRECTORY)
             yield (path := folder + name + ("/" if node.is_directory else "")), node
-            yield from self.walk(node.cid, path) if node.is_directory else ()
+            if node.is_directory:
+                yield from self.walk(node.cid, path)
 
     def read(self, cid: str, size: int) -> Iterator[bytes]:
         received = 0

@@ -111,7 +111,8 @@ class Bucket:
         stop = meta.size if stop is None else min(stop, meta.size)
         for offset in range(start, stop, PIECE_BYTES):
             options: Any = {"range": (offset, min(offset + PIECE_BYTES, stop))}
-            options |= {"if_match": meta.etag} if meta.etag else {}
+            if meta.etag:
+                options["if_match"] = meta.etag
             with self._errors(meta.key):
                 block = bytes(self._store.get(meta.key, options=options).bytes())
             yield block
