@@ -36,9 +36,14 @@ def mutate(monkeypatch, module, name, line, instead):
     monkeypatch.setattr(module, name, defined[name])
 
 
-def failure_within(seeds, kind=World):
+def failure_within(seeds, kind=World, likely_seed=0):
+    """Return how the first seed to fail did so.
+
+    `likely_seed` is tried first, because it failed when the test was written. A change to the
+    product can change what a seed does, so the other seeds are tried after it.
+    """
     with pytest.raises(AssertionError) as failure:
-        for seed in range(seeds):
+        for seed in sorted(range(seeds), key=lambda seed: seed != likely_seed):
             kind(seed).run()
     return str(failure.value)
 
@@ -72,7 +77,7 @@ def test_it_catches_a_removed_attempt_check(monkeypatch):
         "node.attempts.get(event.attempt)",
         "whichever(state, event.attempt)",
     )
-    assert "attempt" in failure_within(50)
+    assert "attempt" in failure_within(50, likely_seed=6)
 
 
 class WorldWithALongStall(World):

@@ -17,7 +17,6 @@ import importlib
 import os
 import pkgutil
 import re
-import select
 import shutil
 import signal
 import socket
@@ -190,38 +189,43 @@ def _preload():
     gc.freeze()
 
 
-def _reap(*_):
-    with suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-
-
-def _wait_for_command(listener):
-    """Fork for each caller, and return its command in the fork. Exit when pytest has gone."""
-    signal.signal(signal.SIGCHLD, _reap)
-    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
-        caller, _ = listener.accept()
-        with caller:
-            if not os.fork():
-                listener.close()
+def _fork_for_each_caller(listener):
+    """Return a caller's socket in a new fork. The parent reports exits, and ends with pytest."""
+    callers = {}
+    # Waiting on this socket cannot miss a signal that arrives just before the wait begins.
+    signalled, signaller = socket.socketpair()
+    signaller.setblocking(False)
+    signal.set_wakeup_fd(signaller.fileno(), warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    while sys.stdin not in (ready := wait([listener, signalled, sys.stdin])):
+        if signalled in ready:
+            signalled.recv(4096)
+            _report_exits(callers)
+        if listener in ready:
+            caller, _ = listener.accept()
+            if not (pid := os.fork()):
+                signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                return _fork_command(caller)
+                for inherited in (listener, signalled, signaller, *callers.values()):
+                    inherited.close()
+                return caller
+            callers[pid] = Connection(caller.detach())
     os._exit(0)
 
 
-def _fork_command(caller):
-    """Fork again, so that the command has a parent that reports its pid and its exit status."""
+def _report_exits(callers):
+    while callers and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+        pid, status = ended
+        with callers.pop(pid) as connection, suppress(ConnectionError):
+            connection.send(os.waitstatus_to_exitcode(status))
+
+
+def _become_command(caller):
+    """Take on the streams and surroundings that the caller asks for, and return its command."""
     _, streams, _, _ = socket.recv_fds(caller, 1, 3)
     with Connection(caller.detach()) as connection:
         prefix, arguments, cwd, env, start_new_session = connection.recv()
-        if pid := os.fork():
-            try:
-                for descriptor in streams:
-                    os.close(descriptor)
-                connection.send(pid)
-                connection.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-            finally:
-                os._exit(0)
+        connection.send(os.getpid())
     for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)
         os.close(descriptor)
@@ -276,7 +280,7 @@ def _main():
     listener = socket.socket(fileno=int(sys.argv[1]))
     address = listener.getsockname()
     _preload()
-    prefix, arguments = _wait_for_command(listener)
+    prefix, arguments = _become_command(_fork_for_each_caller(listener))
     _fork_servers_too(address, prefix)
     sys.argv = ["surefoot", *arguments]
     try:
