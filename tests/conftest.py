@@ -39,9 +39,9 @@ def pytest_collection_modifyitems(config, items):
         for item in (each for each in items if each.get_closest_marker("slow")):
             item.add_marker(pytest.mark.skip(reason="slow: add ARGS=--slow-too"))
     if config.getoption("--ledger") == "postgresql":
-        marks = ["sqlite_only", "own_ledger"] + ["one_ledger"] * (
-            not config.getoption("--slow-too")
-        )
+        marks = ["sqlite_only", "own_ledger"]
+        if not config.getoption("--slow-too"):
+            marks.append("one_ledger")
         items[:] = [
             i for i in items if "db" in i.fixturenames and not any(map(i.get_closest_marker, marks))
         ]

@@ -4,6 +4,8 @@ The public Python surface is what `__all__` names; every submodule is private. N
 on first use, so that the keeper and each command load only what they need.
 """
 
+from surefoot.version import VERSION
+
 TYPE_CHECKING = False  # Even importing `typing` would show in a command's start-up.
 if TYPE_CHECKING:
     from surefoot.bridges.futures.executors import Executor
@@ -11,7 +13,7 @@ if TYPE_CHECKING:
     from surefoot.errors import BadInput, JobFailed, SurefootError, Unavailable
     from surefoot.protocol.views import JobView, Status, Why
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = [
     "BadInput",
     "Batch",

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import click
 
-import surefoot
 from surefoot.errors import INTERRUPTED, SurefootError, Unavailable
+from surefoot.version import VERSION
 
 _MODULES = {
     "run": ("run",),
@@ -94,7 +94,7 @@ def _discard_output() -> None:
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(surefoot.__version__, message="surefoot %(version)s")
+@click.version_option(VERSION, message="surefoot %(version)s")
 def cli() -> None:
     """Batch compute that never loses track of a job.
 

@@ -12,7 +12,6 @@ from typing import Literal
 import click
 import msgspec
 
-import surefoot
 from surefoot.cli import display
 from surefoot.cli.options import json_flag
 from surefoot.cli.server_setup import remembered_config
@@ -27,6 +26,7 @@ from surefoot.spec.config import Config
 from surefoot.spec.images import RUNTIMES
 from surefoot.spec.text import printable
 from surefoot.spec.units import format_bytes
+from surefoot.version import VERSION
 
 _NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "lustre", "gpfs", "beegfs", "ceph", "9p")
 _LOW_DISK_BYTES, _NO_DISK_BYTES = 1 << 30, 1 << 20
@@ -59,7 +59,7 @@ def doctor(as_json: bool) -> None:
 
 def _examine(home: Home) -> Iterator[Finding]:
     python = sys.version.split()[0]
-    yield Finding("version", "ok", f"Surefoot {surefoot.__version__} on Python {python}")
+    yield Finding("version", "ok", f"Surefoot {VERSION} on Python {python}")
     try:
         home.create()
         yield from _home(home)
@@ -184,11 +184,11 @@ def _server(home: Home) -> Finding:
         return Finding(
             "server", "ok", "not running; the next command that needs a server starts one"
         )
-    if status.version != surefoot.__version__:
+    if status.version != VERSION:
         return Finding(
             "server",
             "warning",
             f"the server runs version {status.version}, but this command is version "
-            f"{surefoot.__version__}. Next: surefoot server stop",
+            f"{VERSION}. Next: surefoot server stop",
         )
     return Finding("server", "ok", f"running as pid {status.pid}")

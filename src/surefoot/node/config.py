@@ -5,12 +5,12 @@ import shutil
 import time
 from dataclasses import dataclass, field
 
-import surefoot
 from surefoot.node.capacity import Capacity
 from surefoot.protocol.capabilities import ALL_CAPABILITIES
 from surefoot.protocol.link import Traits
 from surefoot.spec.images import RUNTIMES
 from surefoot.spec.text import from_bytes
+from surefoot.version import VERSION
 
 _STARTED_AT = time.monotonic()
 
@@ -48,7 +48,7 @@ class AgentConfig:
             self.shared,
             runtimes,
             self.is_local,
-            surefoot.__version__,
+            VERSION,
             ALL_CAPABILITIES,
             has_old_keeper,
         )

@@ -11,7 +11,6 @@ from starlette.responses import Response
 from starlette.routing import WebSocketRoute
 from starlette.types import ASGIApp
 
-import surefoot
 from surefoot.home import Home
 from surefoot.protocol.views import ServerStatus
 from surefoot.server.auth import tokens
@@ -54,6 +53,7 @@ from surefoot.server.shutdown import Shutdown
 from surefoot.spec.config import Config
 from surefoot.storage.store import Store
 from surefoot.transport.servers import ServerAddress
+from surefoot.version import VERSION
 
 
 class _Routes(Protocol):
@@ -154,7 +154,7 @@ class Api:
         return ServerStatus(
             running=True,
             pid=os.getpid(),
-            version=surefoot.__version__,
+            version=VERSION,
             home=self._home.path,
             live_batches=len(state.batches),
             running_jobs=sum(each.started_at is not None for each in attempts),

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-import surefoot
 from surefoot.home import Home
 from surefoot.ledger.connection import Ledger
 from surefoot.node import capacity
@@ -35,6 +34,7 @@ from surefoot.server.transaction import Transaction
 from surefoot.spec.config import Config
 from surefoot.spec.text import to_bytes
 from surefoot.storage.store import Store
+from surefoot.version import VERSION
 
 if TYPE_CHECKING:
     from surefoot.server.api import Api
@@ -168,7 +168,7 @@ class Server:
         at = f", at {api.url}" if api.url else ""
         _log.info(
             "Surefoot %s serves %s as pid %s%s",
-            surefoot.__version__,
+            VERSION,
             self._home.path,
             os.getpid(),
             at,

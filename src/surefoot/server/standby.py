@@ -11,7 +11,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-import surefoot
 from surefoot.home import Home
 from surefoot.ledger.connection import Ledger
 from surefoot.ledger.errors import LedgerError
@@ -21,6 +20,7 @@ from surefoot.server.caller import OWNER
 from surefoot.server.http import endpoint
 from surefoot.server.http.listeners import unix_listener
 from surefoot.server.routes.admin import server_endpoints
+from surefoot.version import VERSION
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.25
@@ -41,7 +41,7 @@ async def wait_for_lead(home: Home, lease: Lease, on_ready: Callable[[], None]) 
         return ServerStatus(
             running=True,
             pid=os.getpid(),
-            version=surefoot.__version__,
+            version=VERSION,
             home=home.path,
             standby=True,
         )

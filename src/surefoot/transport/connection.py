@@ -12,7 +12,6 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-import surefoot
 from surefoot.errors import (
     BadInput,
     Forbidden,
@@ -24,6 +23,7 @@ from surefoot.errors import (
 )
 from surefoot.protocol import codec
 from surefoot.protocol.views import VERSION_HEADER, Refusal
+from surefoot.version import VERSION
 
 T = TypeVar("T")
 _ERRORS = {
@@ -219,7 +219,7 @@ class Connection:
         headers = {
             "Host": "surefoot",
             "Connection": "close",
-            "User-Agent": f"surefoot/{surefoot.__version__}",
+            "User-Agent": f"surefoot/{VERSION}",
             **self._headers,
         }
         if token := self.connector.authorization:

@@ -6,9 +6,9 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-import surefoot
 from surefoot.protocol.states import NOTES_IN_WORDS
 from surefoot.spec import text, units
+from surefoot.version import VERSION
 from surefoot.web import charts, formatting
 
 
@@ -36,7 +36,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals |= {
         "charts": charts,
-        "version": surefoot.__version__,
+        "version": VERSION,
         "notes_in_words": NOTES_IN_WORDS,
         "states": formatting.ORDER,
     }

@@ -12,7 +12,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
-import surefoot
 from surefoot.bridges.tes import submitting, views
 from surefoot.errors import BadInput, NotFound
 from surefoot.protocol import codec
@@ -25,6 +24,7 @@ from surefoot.server.http.endpoint import Endpoint, caller_of
 from surefoot.server.http.internal_client import InternalClient, Refused
 from surefoot.spec.config import Config
 from surefoot.spec.text import quoted
+from surefoot.version import VERSION
 
 _CURRENT, _OLDER = "/ga4gh/tes/v1", "/v1"
 _PAGE_SIZE = 256
@@ -59,7 +59,7 @@ class _TesRequest:
                 "name": self._request.url.hostname,
                 "url": str(self._request.base_url),
             },
-            "version": surefoot.__version__,
+            "version": VERSION,
             "storage": storage,
             "tesResources_backend_parameters": submitting.PARAMETERS,
         }

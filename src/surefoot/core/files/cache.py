@@ -117,3 +117,11 @@ def explain_miss(query: CacheQuery, earlier: EarlierResult | None) -> Missed:
         return Missed(Miss.NEW, [])
     evidence = "an identical job ran before, but its result is not in this project's cache"
     return Missed(Miss.NEW, [evidence])
+
+
+def may_resume(is_own_checkpoint: bool, is_forced: bool, batch_uses_cache: bool) -> bool:
+    """Decide whether a job resumes from the checkpoint that is stored under its cache key.
+
+    A job that must not reuse earlier work still resumes from a checkpoint that it saved itself.
+    """
+    return is_own_checkpoint or (batch_uses_cache and not is_forced)

@@ -7,6 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from surefoot.core.files.cache_key import CacheKeyParts
+from surefoot.core.model.entities import Step
 from surefoot.spec import paths
 from surefoot.spec.files import File
 
@@ -113,3 +114,10 @@ def split_by_use(results: Sequence[tuple[list[File], CacheKeyParts]]) -> tuple[s
         is_read = file.path in read or not read.isdisjoint(paths.parents(file.path))
         (inner if is_read else final).add(file.digest)
     return inner, final
+
+
+def is_intermediate(step: Step) -> bool:
+    """Return whether later steps read this step's outputs, and all read them from the store."""
+    consumers = (each.consumer.defined for each in step.dependants)
+    readers = [consumer for consumer in consumers if consumer.has_file_checks]
+    return bool(readers) and all(reader.workdir.is_own for reader in readers)

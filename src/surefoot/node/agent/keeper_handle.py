@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
-import surefoot
+from surefoot import version
 from surefoot.errors import Unavailable
 from surefoot.home import connect_unix, listen_unix
 from surefoot.node.keeper import cgroups, linux
@@ -144,7 +144,7 @@ class KeeperHandle:
             file.flush()
             # After a power cut, this file is needed to tell which attempts were lost.
             os.fsync(file.fileno())
-        package_root = os.path.dirname(os.path.dirname(surefoot.__file__))
+        package_root = os.path.dirname(os.path.dirname(version.__file__))
         # The keeper gets the read end of this pipe. The write end closes when this process exits,
         # which tells the keeper that its agent has gone.
         agent_pipe = os.pipe()[:1] if exits_with_agent else ()

@@ -16,7 +16,6 @@ import msgspec
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-import surefoot
 from surefoot.errors import BadInput, Unavailable
 from surefoot.node.agent.keeper_handle import KeeperHandle
 from surefoot.protocol import codec, link
@@ -33,6 +32,7 @@ from surefoot.transport.servers import (
     describe_network_error,
 )
 from surefoot.transport.transfers import Transfers
+from surefoot.version import VERSION
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ async def ask_terms(servers: Servers, seconds: float) -> Terms:
         )
     if terms.version is None:
         raise BadInput(
-            f"the server runs Surefoot 0.1, but this agent runs {surefoot.__version__}. "
+            f"the server runs Surefoot 0.1, but this agent runs {VERSION}. "
             "Upgrade the server first."
         )
     return terms

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from surefoot.core.files import retention
 from surefoot.core.files.cache import Hit, Missed
 from surefoot.core.jobs import attempts, dependencies
 from surefoot.core.model.entities import Step
@@ -183,14 +184,8 @@ class CacheLookup:
         return READY
 
     def is_intermediate(self, step: Step) -> bool:
-        """Return whether later steps read this step's outputs, and all read them from the store."""
         if step not in self._is_intermediate:
-            readers = [
-                each.consumer for each in step.dependants if each.consumer.defined.has_file_checks
-            ]
-            self._is_intermediate[step] = bool(readers) and all(
-                r.defined.workdir.is_own for r in readers
-            )
+            self._is_intermediate[step] = retention.is_intermediate(step)
         return self._is_intermediate[step]
 
     def take_result(self, step: Step, position: int, result: int, not_before_ns: int = 0) -> None:

@@ -3,6 +3,7 @@
 A checkpoint is stored under the job's cache key, so that only the same work can resume from it.
 """
 
+from surefoot.core.files import cache
 from surefoot.core.model.entities import Attempt, Node
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.checkpoints import CheckpointRow
@@ -67,8 +68,9 @@ def to_restore(ledger: LedgerReader, attempt: Attempt) -> list[File]:
     if not own or not own.next_key:
         return []
     row = ledger.checkpoints.get(stored.project, own.next_key)
-    must_start_afresh = own.forced or not stored.context.use_cache
-    if not row or (must_start_afresh and row.step != stored.id):
+    if not row or not cache.may_resume(
+        row.step == stored.id, bool(own.forced), stored.context.use_cache
+    ):
         return []
     files = codec.decode(row.files, list[File])
     # The cache key does not include the checkpoint's path, so check that the path still matches.

@@ -11,13 +11,13 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-import surefoot
 from surefoot import errors
 from surefoot.ledger.errors import Disconnected
 from surefoot.protocol.states import Role
 from surefoot.protocol.views import VERSION_HEADER, Refusal
 from surefoot.server.caller import ENROLLED, Caller
 from surefoot.server.http.bodies import as_json, caller_is_release_0_1
+from surefoot.version import VERSION
 
 PEOPLE = (Role.USER, Role.ADMIN)
 ADMINS = (Role.ADMIN,)
@@ -121,7 +121,7 @@ def _refusal(error: Exception) -> Response:
         code = status_code(error)
         cause = f"the server failed: {error!r}" if code == 500 else str(error)
     response = as_json(Refusal(cause), code)
-    response.headers[VERSION_HEADER] = surefoot.__version__
+    response.headers[VERSION_HEADER] = VERSION
     if isinstance(error, Disconnected | RetryLater):
         response.headers["Retry-After"] = "1"
     if code == 401:

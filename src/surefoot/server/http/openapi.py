@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-import surefoot
 from surefoot.protocol.views import Refusal
 from surefoot.server.http.endpoint import Endpoint, Lines
+from surefoot.version import VERSION
 
 # Client code is generated from this document, so a schema keeps its released name when its class is
 # renamed.
@@ -76,7 +76,7 @@ def describe(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
         }
     document = {
         "openapi": "3.1.0",
-        "info": {"title": "Surefoot", "version": surefoot.__version__},
+        "info": {"title": "Surefoot", "version": VERSION},
         "security": [{"token": []}],
         "paths": paths,
         "components": {

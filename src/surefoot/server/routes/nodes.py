@@ -9,7 +9,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.websockets import WebSocket
 
-import surefoot
 from surefoot.core.explain import waiting
 from surefoot.core.health import quarantine
 from surefoot.core.model.entities import Node
@@ -36,6 +35,7 @@ from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
 from surefoot.spec.text import quoted
 from surefoot.storage.store import Store
+from surefoot.version import VERSION
 
 
 class NodeApi:
@@ -144,9 +144,7 @@ class NodeApi:
 
         caller, store = caller_of(request), None if self._store.bucket else self._store.name
         launch_config = await self._commits.request(configure) if caller.launch else None
-        return as_json(
-            Terms(link.PROTOCOL, caller.pool, store, launch_config, surefoot.__version__)
-        )
+        return as_json(Terms(link.PROTOCOL, caller.pool, store, launch_config, VERSION))
 
     async def _note_step(self, request: Request) -> Response:
         report = await body_of(request, StepReport)
