@@ -5,7 +5,17 @@ import os
 import platform
 import sys
 
-from benchmarks import commands, dashboard, history, pools, remote, scale, staging, workflows
+from benchmarks import (
+    commands,
+    dashboard,
+    history,
+    pools,
+    releases,
+    remote,
+    scale,
+    staging,
+    workflows,
+)
 from benchmarks.rig import new_home
 
 BENCHMARKS = {
@@ -33,6 +43,7 @@ BENCHMARKS = {
         dashboard.batch_page,
         dashboard.watchers,
         dashboard.long_log,
+        releases.against_release,
     )
 }
 

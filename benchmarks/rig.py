@@ -78,18 +78,19 @@ def ratio(
 
 
 class Home:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, command: str = SUREFOOT) -> None:
         self.path = path
+        self.command = command
         self.env = ENVIRONMENT | {"SUREFOOT_HOME": str(path)}
 
     def seconds(self, *arguments: str) -> float:
-        return seconds(SUREFOOT, *arguments, env=self.env)
+        return seconds(self.command, *arguments, env=self.env)
 
     def json(self, *arguments: str) -> dict:
         return self.json_lines(*arguments)[0]
 
     def json_lines(self, *arguments: str) -> list[dict]:
-        printed = subprocess.check_output([SUREFOOT, *arguments, "--json"], env=self.env)
+        printed = subprocess.check_output([self.command, *arguments, "--json"], env=self.env)
         return [*map(json.loads, printed.splitlines())]
 
     def server_peak_megabytes(self) -> float:
@@ -98,9 +99,9 @@ class Home:
 
 
 @contextmanager
-def new_home() -> Iterator[Home]:
+def new_home(command: str = SUREFOOT) -> Iterator[Home]:
     SCRATCH.mkdir(parents=True, exist_ok=True)
-    home = Home(Path(tempfile.mkdtemp(dir=SCRATCH)))
+    home = Home(Path(tempfile.mkdtemp(dir=SCRATCH)), command)
     try:
         yield home
     finally:
