@@ -63,7 +63,8 @@ def run(root, ledger, count, seed):
         if not settles(lambda: len(users.acknowledged) >= len(KINDS) and users.are_done()):
             live = client.batches(0)
             problems += [f"it never ended: {client.why(each.address)}" for each in live]
-            problems += ["a command never ended"] * (not live)
+            if not live:
+                problems.append("a command never ended")
         elif not settles(lambda: client.nodes(False) and not site.job_processes()):
             problems += [f"{each} was left running" for each in site.job_processes()]
         executions = read_record(root / "record")

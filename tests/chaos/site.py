@@ -142,9 +142,10 @@ class Site:
         with self._stack:
             for service in self.services:
                 service.stop(signal.SIGKILL)
-            for pid in self.keepers().values() if self.services else ():
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+            if self.services:
+                for pid in self.keepers().values():
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
             for process in self.job_processes():
                 with suppress(psutil.Error):
                     process.kill()

@@ -91,7 +91,7 @@ def test_an_address_that_matches_nothing_says_what_there_is(sf):
     assert "nothing has been submitted" in sf("status", "last", code=2).err
     sf("run", "--range", "5-6", "--", "true")
     for arguments, message in {
-        "why 9": "there is no batch 9. The last is 1",
+        "why 9": "there is no batch 9. The latest batch is 1",
         "jobs 1/mian": 'Did you mean "main"?',
         "cancel 1/main/1": "It has 2 jobs, from 5 to 6",
         "logs 1/5": "like 1/main/7",

@@ -130,7 +130,7 @@ def test_the_plan_is_what_it_then_does(sim):
     sim.submit(9)
     (plan,) = pools.plan_views(sim.state)
     assert (plan.launch, sim.state.pools["p"].launched) == (3, 0)
-    assert "it could use 2 more nodes, but its max is 3" in plan.evidence
+    assert "it needs 2 more nodes, but its max is 3" in plan.evidence
     assert len(sim.launched()) == 3
 
 

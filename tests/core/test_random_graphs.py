@@ -18,7 +18,10 @@ def random_steps(chance):
         chunks[name] = [numbers[at : at + size] for at in range(0, len(numbers), size)]
         keys = {"run": "x", "each": {"range": f"{first}-{numbers[-1]}", "chunk": size}}
         for key in chance.sample(["after", "after_any", "after_each", "after_previous"], 2):
-            if others := [*steps, *[name] * (key == "after_previous")]:
+            others = list(steps)
+            if key == "after_previous":
+                others.append(name)
+            if others:
                 keys[key] = chance.choice(others)
         steps[name] = keys
         for position, mine in enumerate(chunks[name]):
@@ -59,7 +62,9 @@ def test_no_job_starts_before_what_it_needs_and_a_retry_brings_all_back(sim, see
         for attempt in [each for each in sim.assigned() if each.id not in seen]:
             seen.add(attempt.id)
             for job, must_succeed in needs[attempt.job.step.name, attempt.job.position]:
-                allowed = ["succeeded", *["failed", "skipped", "cancelled"] * (not must_succeed)]
+                allowed = ["succeeded"]
+                if not must_succeed:
+                    allowed += ["failed", "skipped", "cancelled"]
                 assert state_of(*job) in allowed
 
     for _ in range(80):

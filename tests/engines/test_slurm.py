@@ -33,7 +33,7 @@ def test_it_keeps_the_contract(sf, slurm):
 def test_a_workflow_scales_up_from_zero_and_survives_scancel(pools, slurm):
     keys = {"node": {"cpus": 4, "memory": "2G", "lifetime": "1h"}, "slurm": {"partition": "main"}}
     victim = workflow.scales_up_heals_and_leaves_nothing(pools, slurm, "slurm", **keys)
-    assert "something other than this server" in pools.sf("why", "--node", victim.id).out
+    assert "told to stop, but not by this server" in pools.sf("why", "--node", victim.id).out
     assert list((pools.sf.home / "pools").glob("*/*")) == []
 
 
@@ -61,7 +61,7 @@ def test_it_learns_the_partitions_time_limit_and_starts_no_job_that_would_outlas
     )
     sf.detach("--range", "1-4", "--timeout", "20m", "--shell", NOTE)
     until(lambda: sf.client.why("1").reason == "no_node_fits")
-    assert "its timeout of 20m" in sf("why", 1).out
+    assert "the job's timeout of 20m" in sf("why", 1).out
     pools.until_empty()
     assert (len(pools.nodes()), sf.ran()) == (1, [])
 

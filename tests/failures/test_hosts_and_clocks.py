@@ -20,8 +20,8 @@ def test_a_home_seen_from_a_second_host_never_gets_a_second_writer(sf):
     sf.prefix = ["unshare", "--map-root-user", "--uts", "sh", "-c", 'hostname oak; exec "$@"', "-"]
     for command in (("status",), ("server", "run"), ("run", "--", "true")):
         refusal = sf(*command, code=3).err
-        assert f"served by the host {os.uname().nodename}" in refusal
-        assert "this is oak" in refusal
+        assert f"belongs to the host {os.uname().nodename}" in refusal
+        assert "this host is oak" in refusal
     assert (sf.home / "ledger.db-wal").read_bytes() == before
     sf.prefix = []
     assert len(sf.json_lines("status")) == 1

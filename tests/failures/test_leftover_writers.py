@@ -54,7 +54,7 @@ def test_a_job_that_failed_keeps_its_own_reason_and_does_not_wait(sf):
 
 def test_a_job_without_outputs_succeeds_at_once_and_is_told_what_its_daemon_was_writing(sf):
     said = sf("run", "--grace", "1h", "--shell", DAEMON_WITH_LOG).err
-    assert "Perhaps incomplete" in said and f"1/main/1: {sf.work}/log" in said
+    assert "Possibly incomplete" in said and f"1/main/1: {sf.work}/log" in said
     assert "declare the job's files (--input, --output)" in said
     assert "incomplete" not in sf("run", "--shell", "sleep 600 < log &").err
     assert "left processes running" in sf("why", "2/main/1").out

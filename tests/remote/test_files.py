@@ -153,7 +153,9 @@ def test_damage_in_the_servers_store_is_found_and_made_again(sf, cluster, is_nee
     ):
         path.unlink()
     path.write_text("b\n")
-    user.flow(text + "  b: {inputs: [a], outputs: [b], run: cp a b}" * is_needed_by_a_job)
+    if is_needed_by_a_job:
+        text += "  b: {inputs: [a], outputs: [b], run: cp a b}"
+    user.flow(text)
     assert (sf.words("a"), sf.ran(), agent.poll()) == (["a"], ["a/1", "a/1"], None)
 
 

@@ -78,10 +78,12 @@ def test_every_route_as_each_role_as_another_projects_user_and_with_no_token(clu
             each["name"] == "project" and each["in"] == "query"
             for each in described.get("parameters", ())
         )
-        route = method, path + "?project=lab" * names_project
+        route = method, f"{path}?project=lab" if names_project else path
         assert [ask(*route, token)[0] for token in (None, "x", wrong)] == [401] * 3, route
+        if not described:
+            continue
         is_the_labs = "{address}" in template or (names_project and method == "POST")
-        for who in ("node", "enrolled", "eve", "vi", "ada", "admin") if described else ():
+        for who in ("node", "enrolled", "eve", "vi", "ada", "admin"):
             role = "user" if who in ("eve", "vi", "ada") else who
             if role not in described["description"]:
                 assert ask(*route, tokens[who])[0] == 403, (route, who)

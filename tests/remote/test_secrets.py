@@ -43,7 +43,7 @@ def test_without_its_key_a_job_fails_with_the_cause_and_no_second_key_is_made(sf
     (key := sf.home / "secret.key").rename(kept := sf.root / "kept")
     assert "secret.key cannot be read" in sf("run", "--secret", "KEY", "--", "true", code=1).err
     sf("secret", "set", "OTHER", stdin=VALUE, code=2)
-    assert "Put the right key there" in sf("audit", code=1).out
+    assert "Restore the correct key file" in sf("audit", code=1).out
     key.write_text("ab" * 32)
     assert "cannot decrypt" in sf("run", "--secret", "KEY", "--", "true", code=1).err
     kept.rename(key)

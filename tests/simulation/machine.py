@@ -48,7 +48,9 @@ class Keeper:
         self._trimmed = max(self._trimmed, position)
 
     def command(self, commands):
-        for kind, *arguments in commands if self.is_alive else ():
+        if not self.is_alive:
+            return
+        for kind, *arguments in commands:
             if kind == protocol.START and arguments[0][0] not in self.running:
                 self._queued[arguments[0][0]] = protocol.KeeperOrder(*arguments[0])
             elif kind == protocol.STOP:

@@ -166,8 +166,9 @@ class PoolWorld(World):
             *self._joined,
             *(m for m in self.cloud.machines.values() if m.state != "ended"),
         ]
-        for machine in self.machines[len(self._joined) :] if not self.has_faults else ():
-            machine.is_ill = False
+        if not self.has_faults:
+            for machine in self.machines[len(self._joined) :]:
+                machine.is_ill = False
         super()._tick()
         if self._commits is None:
             self.cloud.forget_rounds()

@@ -293,8 +293,9 @@ class World:
         for wire, session in list(self._wires.items()):
             for message in wire.up.take():
                 self._links.receive(session, message)
-                heard += [wire] * (message is not None)
-                if message is None:
+                if message is not None:
+                    heard.append(wire)
+                else:
                     self._wires.pop(wire, None)
         faults, changes = self.database.faults, self.database._connection.total_changes
         self.database.is_in_a_round = True

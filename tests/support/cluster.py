@@ -62,7 +62,9 @@ class Cable:
                 self.carried += len(data)
                 if self.reset_every and (carried := carried + len(data)) > self.reset_every:
                     break
-        for end in (source, sink) if generation is self._generation else ():
+        if generation is not self._generation:
+            return
+        for end in (source, sink):
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
             end.close()

@@ -36,8 +36,9 @@ class Cgroups:
             hierarchy = controllers.removeprefix("name=") or "unified"
             parent = Path("/sys/fs/cgroup", hierarchy, path.lstrip("/"))
             (child := parent / f"surefoot-{name}-{os.getpid()}").mkdir()
-            for setting in ("cpuset.cpus", "cpuset.mems") if controllers == "cpuset" else ():
-                (child / setting).write_text((parent / setting).read_text())
+            if controllers == "cpuset":
+                for setting in ("cpuset.cpus", "cpuset.mems"):
+                    (child / setting).write_text((parent / setting).read_text())
             self._folders.append(child)
         self.join = "".join(f"echo $$ > {each}/cgroup.procs; " for each in self._folders)
 
@@ -59,7 +60,9 @@ class Namespaces:
         program("ip")
         self.folder = folder
         self._cgroups = Cgroups("rig") if own_cgroups else None
-        kinds = ["--net", "--pid", "--ipc", "--uts", "--mount-proc", *["--cgroup"] * own_cgroups]
+        kinds = ["--net", "--pid", "--ipc", "--uts", "--mount-proc"]
+        if own_cgroups:
+            kinds.append("--cgroup")
         join = self._cgroups.join if self._cgroups else ""
         self._holder = subprocess.Popen(
             [

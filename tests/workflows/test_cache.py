@@ -120,7 +120,7 @@ def test_a_damaged_object_is_detected_and_made_again(done, is_deleted, is_needed
     assert "damaged" in done("audit", code=1).out
     assert "damaged" in done.flow(FLOW, "--dry-run").out
     assert "Made again" in done.flow(FLOW.replace("cat", "cat -u") if is_needed else FLOW).err
-    assert done.ran() == ["count/1", *["total/1"] * is_needed]
+    assert done.ran() == (["count/1", "total/1"] if is_needed else ["count/1"])
     assert done.words("total") == ["3", "5"]
 
 

@@ -48,7 +48,7 @@ def test_a_project_that_has_lost_its_marks_is_warned_of_what_looks_like_an_old_o
     sf("gc", "--older-than", 0)
     found, said = gathered(sf, "-p", "n=2")
     assert found == ["1", "2", "3"]
-    assert 'gets "n/3" as one of your own files' in said
+    assert 'treats "n/3" as one of your own files' in said
 
 
 def test_what_another_command_published_in_the_directory_is_an_input_like_any_other(sf):
@@ -101,7 +101,7 @@ def test_old_outputs_in_a_renamed_directory_are_warned_of(sf):
     gathered(sf)
     (sf.work / "n").rename(sf.work / "m")
     said = sf.flow((MAKE + GATHER).replace("n/", "m/").replace("find n", "find m"), "-p", "n=2").err
-    assert 'gets "m/3" as one of your own files' in said
+    assert 'treats "m/3" as one of your own files' in said
 
 
 def test_what_a_live_batch_is_publishing_does_not_keep_the_same_work_from_attaching(sf):

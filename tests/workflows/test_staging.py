@@ -147,7 +147,7 @@ def test_a_stated_stage_holds_at_any_size_and_is_in_the_key(sf):
         sf.flow(text.replace("STAGE", stage))
         assert (sf.words("kinds"), len(sf.ran())) == ([kind, kind], runs)
     why = sf.flow(text.replace(", stage: STAGE", ""), "--dry-run").out
-    assert 'the stage of input "big" changed' in why
+    assert 'the stage setting of input "big" changed' in why
 
 
 def test_a_write_through_a_link_to_the_store_is_caught_and_the_input_is_made_again(sf):

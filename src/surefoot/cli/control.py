@@ -58,4 +58,4 @@ redo = _command(
     Action.REDO,
     "Run succeeded jobs again. Later jobs also run again if their inputs change as a result.",
 )
-skip = _command(Action.SKIP, "Give up on jobs that have not succeeded.")
+skip = _command(Action.SKIP, "Stop unfinished jobs, and mark them and failed jobs as skipped.")

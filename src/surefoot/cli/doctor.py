@@ -88,10 +88,14 @@ def _home(home: Home) -> Iterator[Finding]:
     ):
         yield Finding("home", "failed", f"cannot write to {log}")
     elif kind in _NETWORK_FILE_SYSTEMS:
-        advice = "only this host can run its server, and a local disk is faster"
+        advice = "only this host can run a server in this home, and a local disk would be faster"
         yield Finding("home", "warning", f"{home.path} is on {kind}: {advice}")
     elif mode & 0o077:
-        yield Finding("home", "warning", f"{home.path} has mode {mode:o}, and 700 is safer")
+        yield Finding(
+            "home",
+            "warning",
+            f"{home.path} has mode {mode:o}, which gives other users access. Mode 700 is safer",
+        )
     else:
         yield Finding("home", "ok", f"{home.path} ({kind})")
 

@@ -130,8 +130,8 @@ def _project_options(command: F) -> F:
         click.option(
             "--keep/--no-keep",
             default=None,
-            help="Reserve the pool for the projects that have this flag or are listed in its pool "
-            "file.",
+            help="Reserve the pool for the projects that have --keep set for it, and for the "
+            "projects that its pool file lists.",
         ),
         json_flag,
     )

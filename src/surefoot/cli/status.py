@@ -40,7 +40,7 @@ def status(address: str | None, where: tuple[str, ...], limit: int, as_json: boo
         headers = (*headers[:2], *(["PROJECT", "OWNER"] if is_shared else []), *headers[2:])
         display.print_table(headers, (_batch_row(each, is_shared) for each in statuses))
     elif not limit:
-        print("No batch is live.")
+        print("There are no unfinished batches.")
     else:
         print("No batches yet. Try: surefoot run --range 1-3 -- echo {i}")
 

@@ -44,7 +44,9 @@ class Scope(NamedTuple):
 
     def single_job(self, what: str) -> JobRange:
         if len(self.parts) > 1 or len(self.parts[0].positions) > 1:
-            raise BadInput(f"{what} needs the address of one job, and {self.address} has several.")
+            raise BadInput(
+                f"{what} needs the address of one job, but {self.address} has several jobs."
+            )
         return self.parts[0]
 
     def positions_by_step(self) -> dict[int, Intervals]:
@@ -72,7 +74,7 @@ def find_batch(ledger: LedgerReader, number: int | None) -> BatchRow:
     if not (last := ledger.settings.counters().last_batch):
         raise NotFound(f"there is no batch {number or 'last'}: nothing has been submitted.")
     if (number or 0) > last:
-        raise NotFound(f"there is no batch {number}. The last is {last}.")
+        raise NotFound(f"there is no batch {number}. The latest batch is {last}.")
     raise NotFound(f"there is no batch {number or last} any more: its history has been removed.")
 
 

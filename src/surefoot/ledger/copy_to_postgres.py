@@ -41,8 +41,8 @@ def copy_ledger(path: str, url: str) -> dict[str, int]:
             totals = original.audit.totals()
             if (copied := copy.audit.totals()) != totals:
                 raise LedgerError(
-                    f"the copy has {asdict(copied)}, but the original has {asdict(totals)}. "
-                    "Nothing was changed."
+                    f"the totals of the copy are {asdict(copied)}, but the totals of the original "
+                    f"are {asdict(totals)}. Nothing was changed."
                 )
             before, after = len(ledger_problems(original)), len(ledger_problems(copy))
             if before != after:

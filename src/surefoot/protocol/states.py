@@ -203,14 +203,16 @@ NOTES_IN_WORDS = {
         "as outputs (--output)"
     ),
     "cut_short": (
-        "Perhaps incomplete: a process was still writing these files after its job had exited, and "
-        "was killed. If you declare the job's files (--input, --output), such a process gets the "
-        "grace period (--grace) to finish"
+        "Possibly incomplete: a process was still writing these files after its job had exited, "
+        "and was killed. If you declare the job's files (--input, --output), such a process gets "
+        "the grace period (--grace) to finish"
     ),
     "replaced": "Moved aside instead of overwritten, because the store has no copy of these files",
     "replaced_newer": (
         "Replaced, although a newer batch had published them. The newer files were moved aside"
     ),
     "restored": "Restored from the store",
-    "recomputed": "Made again, because the store's copy was removed by gc, missing or damaged",
+    "recomputed": (
+        "Made again, because the store's copy was missing, was damaged, or had been removed by gc"
+    ),
 }

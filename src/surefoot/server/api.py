@@ -124,7 +124,12 @@ class Api:
         self._endpoints = [
             *(each for group in groups for each in group.endpoints()),
             *server_endpoints(self._status, shutdown.end),
-            Endpoint("GET /v1/openapi.json", self._openapi, "Give this document.", dict[str, Any]),
+            Endpoint(
+                "GET /v1/openapi.json",
+                self._openapi,
+                "Return this OpenAPI document.",
+                dict[str, Any],
+            ),
         ]
         routed = endpoint.application(self._endpoints, WebSocketRoute("/v1/link", nodes.serve_link))
         bridged = endpoint.with_bridges(routed, lambda: frontends.bridges(routed, config))

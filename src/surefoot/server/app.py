@@ -192,8 +192,9 @@ class Server:
         name = to_bytes(self._store.name)
         if (first := tx.ledger.settings.save_if_missing("store", name)) != name:
             _log.warning(
-                "this ledger's first server had the store %s, and this one has %s. Unless they "
-                "hold the same files, logs will be missing and outputs will be made again.",
+                "this ledger was first used with the store %s, but this server uses the store %s. "
+                "Unless both stores hold the same files, logs will be missing and outputs will be "
+                "made again.",
                 os.fsdecode(first),
                 self._store.name,
             )

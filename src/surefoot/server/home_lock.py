@@ -44,9 +44,9 @@ def _wrong_host(home: Home) -> str | None:
     if recorded in (None, this_host()):
         return None
     return (
-        f"the home {home.path} is served by the host {recorded or '(unnamed)'}, and this is "
-        f"{this_host()}. Run Surefoot there, or set SUREFOOT_HOME to another directory. "
-        f"If that host is gone for good or was renamed, delete {home.host}"
+        f"the home {home.path} belongs to the host {recorded or '(unnamed)'}, but this host is "
+        f"{this_host()}. Run Surefoot on that host, or set SUREFOOT_HOME to another directory. If "
+        f"that host no longer exists or was renamed, delete {home.host}"
     )
 
 
@@ -97,7 +97,10 @@ class HomeLock:
             with suppress(OSError), connect_unix(home.socket):
                 return None
             time.sleep(0.01)
-        raise Unavailable(f"a server holds {home.server_lock}, but does not listen on its socket.")
+        raise Unavailable(
+            f"a server holds the lock {home.server_lock}, but is not listening on the socket "
+            f"{home.socket}."
+        )
 
     def still_holds(self) -> bool:
         try:

@@ -65,9 +65,9 @@ def serve(
             and store.other_ledgers("")
         ):
             raise Unavailable(
-                f"the ledger {home.ledger} is damaged: it is empty, though its store has been "
-                "used. It was left untouched. Next: move it aside, then restore a backup with "
-                "surefoot restore"
+                f"the ledger {home.ledger} is damaged: it is empty, but the store shows that this "
+                "home has been used before. It was left untouched. Next: move it aside, then "
+                "restore a backup with surefoot restore"
             )
         # Even on a full disk the server must be able to start, because `gc` needs a server.
         disk_reserve(home).make_room()
@@ -76,7 +76,9 @@ def serve(
     try:
         from surefoot.ledger.leader_lease import Lease
     except ImportError:
-        raise Unavailable("PostgreSQL needs an extra: pip install '.[postgres]'") from None
+        raise Unavailable(
+            "PostgreSQL needs the postgres extra. Install it with: pip install '.[postgres]'"
+        ) from None
     from surefoot.server.standby import wait_for_lead
 
     holder = f"{socket.gethostname()} (pid {os.getpid()})"

@@ -62,7 +62,7 @@ class Monitor:
     def endpoints(self) -> list[Endpoint]:
         return [
             Endpoint(
-                "GET /metrics", self._metrics, "Give metrics for Prometheus.", bytes, roles=ADMINS
+                "GET /metrics", self._metrics, "Return metrics for Prometheus.", bytes, roles=ADMINS
             )
         ]
 
@@ -144,7 +144,7 @@ class Monitor:
         yield "pool_stuck", "1 if the pool is paused, or cannot use its engine.", "pool", stuck
         yield (
             "failed_commits_total",
-            "Rounds that could not be saved.",
+            "Transactions that could not be saved to the ledger.",
             "",
             {(): self._view.health.failed_rounds},
         )

@@ -160,7 +160,7 @@ def check_settings(settings: Settings, place: Callable[[str], str] = flag) -> No
     if settings.preemptible and settings.on_lost == "fail":
         raise BadInput(
             f"{place('preemptible')} cannot be used with {place('on_lost')} fail. A preempted job "
-            "runs again, and fail means that a job must never run twice."
+            "runs again, but the value fail means that a job must never run twice."
         )
     if len(dict(settings.limits)) < len(settings.limits):
         ((name, _),) = Counter(name for name, _ in settings.limits).most_common(1)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec import paths
 from surefoot.spec.limits import MAX_SUBMISSION_BYTES
-from surefoot.spec.text import WORD_RULE, from_bytes, from_system, printable, quoted
+from surefoot.spec.text import WORD_RULE, counted, from_bytes, from_system, printable, quoted
 from surefoot.spec.text_encoding import decode, refuse_compressed
 from surefoot.spec.units import format_bytes
 
@@ -72,7 +72,11 @@ def read_lines(path: str, null: bool = False) -> Rows:
     lines = _read_list(path, null, "line", r"\s*" if not null else "")
     spaced = [at for at, (line,) in enumerate(lines.rows) if line.endswith((" ", "\t"))]
     if spaced and not null:
-        others = f" So do {len(spaced) - 1:,} more lines." if len(spaced) > 1 else ""
+        others = (
+            f" The same is true of {counted(len(spaced) - 1, 'more line')}."
+            if len(spaced) > 1
+            else ""
+        )
         lines.warnings.append(
             f"{lines.place(spaced[0], 0)} ends in a space or a tab, which stays in the value: "
             f"{quoted(lines.rows[spaced[0]][0])}.{others}"

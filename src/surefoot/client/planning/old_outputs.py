@@ -108,9 +108,9 @@ class OldOutputs:
             path for path in old if path[-1] != "/" and not self._producer_of(path)
         ):
             self.warnings.append(
-                f"{planned.subject} does not get {_listed(obsolete)} as a part of "
-                f"{quoted(user_input.path, 300)}, because that file is an output of an earlier run "
-                "and no step of this workflow produces it."
+                f"{planned.subject} reads {quoted(user_input.path, 300)} without "
+                f"{_listed(obsolete)}, because that file is an output of an earlier run and no "
+                "step of this workflow produces it."
             )
         if (
             not self._marks.exist_for(user_input.path)
@@ -119,7 +119,7 @@ class OldOutputs:
             alike = [file.path for file in own if file.digest and self._producer_of(file.path)]
             if alike:
                 self.warnings.append(
-                    f"{planned.subject} gets {_listed(alike)} as one of your own files, because "
+                    f"{planned.subject} treats {_listed(alike)} as one of your own files, because "
                     "there is no record that Surefoot produced it. If the file is an old output of "
                     f"step {quoted(self._producer_of(alike[0]) or '')}, delete it."
                 )

@@ -205,8 +205,10 @@ def check_values(planned: PlannedStep, problems: Problems) -> None:
 def _check_table(table: Rows, command: CommandTemplate) -> None:
     for column, name in enumerate(table.columns):
         fields = [each for each in command.fields if each.name == name]
+        if not fields:
+            continue
         numeric = [each for each in fields if each.format or each.arithmetic]
-        for at, row in enumerate(table.rows if fields else ()):
+        for at, row in enumerate(table.rows):
             try:
                 check_value(row[column], "the value")
                 for each in numeric:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from surefoot.client.planning.steps import PlannedStep, texts_of
 from surefoot.spec.placeholders import names_in
 from surefoot.spec.sources import Rows
-from surefoot.spec.text import quoted, to_bytes
+from surefoot.spec.text import counted, quoted, to_bytes
 
 _ABSOLUTE = re.compile(r"(?<![\w.}/])/[^\s\"'`:;,|&<>(){}\0]+")
 _SYSTEM = (
@@ -43,7 +43,7 @@ def step_warnings(planned: PlannedStep, steps: Mapping[str, PlannedStep]) -> Ite
         for column in (at for at, name in enumerate(table.columns) if name in used):
             if empty := [at for at, row in enumerate(table.rows) if not row[column].strip()]:
                 others = (
-                    f" So are {len(empty) - 1:,} more values in that column."
+                    f" That column has {counted(len(empty) - 1, 'more empty value')}."
                     if len(empty) > 1
                     else ""
                 )

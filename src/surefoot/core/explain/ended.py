@@ -95,11 +95,14 @@ def why_job(job: JobView, settings: Settings, stderr_end: str) -> Why:
     if job.reason is Reason.LEFTOVER_KILLED:
         evidence.append("no output was kept, because those processes may have left it incomplete")
     if job.reason in LOSSES and settings.on_lost == "fail":
-        evidence.append("its step has on_lost: fail, so a job is not run again after a loss")
+        evidence.append(
+            "this was not the job's fault, but its step has on_lost: fail, so the job is not "
+            "run again"
+        )
     elif job.reason in LOSSES:
         evidence.append(
-            f"a job fails after {MAX_LOSSES_PER_JOB} losses, even though its step has "
-            "on_lost: retry"
+            f"a job fails after {MAX_LOSSES_PER_JOB} losses (such as a lost node or an "
+            "interruption), even though its step has on_lost: retry"
         )
     if job.state is not JobState.SUCCEEDED:
         evidence += (f"stderr: {line}" for line in stderr_end.splitlines())

@@ -31,7 +31,11 @@ def states_in(pool: PoolRecord) -> dict[str, int]:
 
 def starting_in_words(launch: LaunchRecord) -> str:
     if launch.stage is LaunchStage.CONTACTED:
-        done = f"; the last step that ended was {launch.last_step}" if launch.last_step else ""
+        done = (
+            f"; the last start-up step that ended was {launch.last_step}"
+            if launch.last_step
+            else ""
+        )
         return f"node {launch.node.id} is running its start-up steps{done}"
     if launch.stage is LaunchStage.RECORDED:
         return f"node {launch.node.id} is about to be requested from the engine"
@@ -58,7 +62,7 @@ def why_pool(pool: PoolRecord) -> Why:
     tally = ", ".join(f"{count:,} {state}" for state, count in states_in(pool).items())
     if pool.engine_error:
         hint = f"surefoot pool delete --force {name}" if pool.state is PoolState.DELETING else None
-        message = f"pool {name} cannot use its engine, and keeps trying."
+        message = f"pool {name} cannot use its engine. The server keeps retrying."
         return Why(Reason.ENGINE_ERROR, message, evidence, hint)
     if pool.state is PoolState.PAUSED:
         hint = f"surefoot node logs {pool.failed_node}, then surefoot pool resume {name}"
@@ -181,9 +185,7 @@ def _plan_view(state: State, pool: PoolRecord, plan: autoscaler.ScalingPlan) -> 
     if not plan.wants:
         evidence.append("no ready job fits this pool's nodes")
     if plan.shortfall:
-        evidence.append(
-            f"it could use {counted(plan.shortfall, 'more node')}, but {plan.limited_by}"
-        )
+        evidence.append(f"it needs {counted(plan.shortfall, 'more node')}, but {plan.limited_by}")
     elif plan.wants and not plan.launch:
         evidence.append("enough nodes are already running or starting, in this pool or in others")
     evidence += (f"node {each.node.id}: {cause}" for each, cause in plan.retire.items())

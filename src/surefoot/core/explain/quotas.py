@@ -70,12 +70,15 @@ def why_blocked_by_quota(state: State, step: Step, blocked: BlockedReason) -> Wh
         return None
     evidence = [quotas.share_in_words(state, project), *quotas.guarantees_in_words(project)]
     if blocked.behind is None:
-        cause = f"it needs {blocked.demand}, and is first in line when running jobs free that much"
+        cause = (
+            f"it needs {blocked.demand}, and will be the first to start when running jobs have "
+            "freed those resources"
+        )
         return Why(Reason.NODES_BUSY, cause, evidence, "surefoot nodes")
     other = blocked.behind.batch.account.project
     is_own = other is project
     who = f"user {blocked.behind.batch.account.user}" if is_own else "another project"
     is_owed = not is_own and any(quotas.guarantees_in_words(other))
     claim = "is below its guarantee" if is_owed else "has used less of its fair share"
-    cause = f"{who} goes first, because that {'user' if is_own else 'project'} {claim}"
+    cause = f"jobs of {who} start first, because that {'user' if is_own else 'project'} {claim}"
     return Why(Reason.FAIR_SHARE, cause, evidence, "surefoot project list")

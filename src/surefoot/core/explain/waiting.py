@@ -93,7 +93,7 @@ def why_job(state: State, step: Step, job: Job | None, subject: str) -> Why:
         )
         why = _why_queued(state, step, subject, blocked)
         if job.needs_on_demand_node:
-            lost = f"the job was lost {counted(job.losses, 'time')}"
+            lost = f"the job was lost or interrupted {counted(job.losses, 'time')}"
             why.evidence.insert(0, f"{lost}, so it now needs a node that is not preemptible")
         return why
     return _why_queued(state, step, subject)
@@ -190,7 +190,7 @@ def _why_queued(
         cause = f"{full.address} has {running} running, and max_parallel is {most}"
         hint = f"surefoot set {full.address} --max-parallel {2 * (most or 0)}"
     elif reason is Reason.NO_NODES:
-        cause, hint = "no node is taking work", "surefoot nodes" if nodes else "surefoot doctor"
+        cause, hint = "no node is accepting jobs", "surefoot nodes" if nodes else "surefoot doctor"
         if not nodes and (last := state.hints.last_node_to_end):
             evidence.append(
                 f"the last node, {last.id}, is {last.shown_state}: {last.saved.evidence}"
@@ -222,9 +222,9 @@ def _why_queued(
             "when another node has room"
         )
     elif reason is Reason.NODES_BUSY:
-        cause = f"it needs {demand}, and will start when running jobs have freed that much"
+        cause = f"it needs {demand}, and will start when running jobs have freed those resources"
     else:
-        cause, hint = "its jobs are next in line on their nodes", None
+        cause, hint = "its jobs have been assigned to nodes, and are queued there", None
     return Why(reason, f"{subject} is waiting: {cause}.", evidence, hint)
 
 
@@ -260,7 +260,7 @@ def _unmet_in_words(state: State, constraints: Constraints) -> str | None:
     if None in unmet:
         return None
     counts = (f"{what}, which rules out {counted(count, 'node')}" for what, count in unmet.items())
-    return f"it needs {'. It also needs '.join(counts)}" if unmet else "no node is taking work"
+    return f"it needs {'. It also needs '.join(counts)}" if unmet else "no node is accepting jobs"
 
 
 def why_looking_up(state: State, step: Step, subject: str) -> Why | None:

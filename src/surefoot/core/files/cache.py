@@ -100,7 +100,7 @@ def explain_miss(query: CacheQuery, earlier: EarlierResult | None) -> Missed:
     In a dry run, the evidence is empty if the answer depends only on inputs that are not made yet.
     """
     if earlier is None:
-        return Missed(Miss.NEW, [f"nothing has made {quoted(query.outputs[0])} before"])
+        return Missed(Miss.NEW, [f"no earlier job has made {quoted(query.outputs[0])}"])
     parts = query.parts
     # The contents of these inputs are not known yet, and neither are the paths that a pattern will
     # put into the command. Assume that they have not changed.

@@ -74,7 +74,7 @@ def differences(before: CacheKeyParts, now: CacheKeyParts, command: str) -> list
     now = codec.decode(codec.encode(now), CacheKeyParts)
     found = [
         *_changes("input", _contents(before), _contents(now)),
-        *_changes("the stage of input", _stages(before, now), _stages(now, before)),
+        *_changes("the stage setting of input", _stages(before, now), _stages(now, before)),
         *_changes("output", _by_path(before), _by_path(now)),
         *_changes("the variable", before.env, now.env),
         *_changes("the inherited variable", before.inherited, now.inherited),
@@ -88,7 +88,7 @@ def differences(before: CacheKeyParts, now: CacheKeyParts, command: str) -> list
     if before.setup != now.setup:
         found.append("setup changed")
     if before.command != now.command:
-        found.append(f"the command changed from: {shortened(command, 300)}")
+        found.append(f"the command changed. The previous command was: {shortened(command, 300)}")
     return found
 
 

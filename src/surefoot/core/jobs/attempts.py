@@ -55,7 +55,10 @@ def on_started(state: State, attempt: Attempt, at: float) -> None:
 def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
     job = attempt.job
     if ended.reason not in _ENDINGS:
-        evidence = f"its node reported {ended.reason}, which is not a reason for an attempt to end"
+        evidence = (
+            f"its node reported that the attempt ended with the reason {ended.reason}, which "
+            "is not valid for an attempt"
+        )
         ended = replace(ended, reason=Reason.RESULT_INVALID, evidence=evidence)
     launch, batch = state.launch_of(attempt.node), job.step.batch
     if launch and launch.retire_cause and ended.reason is Reason.INTERRUPTED:

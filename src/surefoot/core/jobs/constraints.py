@@ -53,7 +53,7 @@ def on_lost(state: State, job: Job, node: Node) -> None:
     if any(other.suits(demand, constraints) for other in all_shapes(state)):
         job.needs_on_demand_node = True
         message = (
-            "the job now needs a node that is not preemptible, because it was lost "
+            "the job now needs a node that is not preemptible, because it was lost or interrupted "
             f"{counted(job.losses, 'time')}, most recently in pool {node.pool}"
         )
         state.record(job.step.batch, "moved", message, job.step, job.position)

@@ -418,7 +418,10 @@ class Node:
         if constraints.seconds and constraints.seconds > self.derived.seconds_left:
             left = format_seconds(self.derived.seconds_left)
             timeout = format_seconds(constraints.seconds)
-            return f"a node that will last for its timeout of {timeout} (only {left} is left)"
+            return (
+                f"a node with enough lifetime left for the job's timeout of {timeout} (only "
+                f"{left} is left)"
+            )
         if self.derived.seconds_left < 0:
             return "a node that is not near its time limit"
         if self.pool in constraints.reserved_pools:
@@ -426,7 +429,10 @@ class Node:
         if self.pool in constraints.pools_at_ceiling:
             return f"more CPUs than its project's ceiling leaves in pool {self.pool}"
         if constraints.only_nodes is not None and self.id not in constraints.only_nodes:
-            return "a node that already uses its per-node limit (the limit allows no more nodes)"
+            return (
+                "a node that already holds a unit of the job's per-node limit (all units are "
+                "in use)"
+            )
         if constraints.excludes_preemptible and self.derived.move_after is not None:
             return "a node that is not preemptible"
         if constraints.input_bytes > self.contact.free_bytes:

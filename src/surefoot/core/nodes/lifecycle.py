@@ -220,7 +220,7 @@ def on_node_ended(state: State, node: Node, exited: KeeperExited) -> None:
     else:
         saved.state = NodeState.STOPPED
         if launch:
-            evidence = "something other than this server told the node's agent to stop"
+            evidence = "the node's agent was told to stop, but not by this server"
     if saved.state is not NodeState.QUARANTINED:
         saved.reason, saved.evidence = exited.reason, evidence
     saved.ended_at, node.contact.connection_id = state.wall, None

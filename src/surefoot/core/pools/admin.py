@@ -80,7 +80,7 @@ def _check_nodes_stay_visible(
         if (is_held or launch.node.contact.connection_id is not None) and id_ not in listed:
             raise BadInput(
                 f"with the new options, the engine of pool {pool.name} does not find the pool's "
-                f"node {id_}, so nothing could stop that node. {advice}"
+                f"node {id_}, so Surefoot would be unable to stop that node. {advice}"
             )
 
 

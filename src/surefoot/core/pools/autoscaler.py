@@ -133,7 +133,8 @@ def _allowance(state: State, pool: PoolRecord) -> tuple[int, str]:
     if (pause := pool.retry_at - state.now) > 0:
         return 0, f"a node failed, and the next try is in {format_seconds(pause)}"
     is_trying = any(each.is_starting for each in pool.launches.values())
-    return int(not is_trying), "a node failed, so it starts one node at a time until a node works"
+    cause = "a node failed, so the pool launches one node at a time until a node works"
+    return int(not is_trying), cause
 
 
 def _must_retire(pool: PoolRecord) -> dict[LaunchRecord, str]:

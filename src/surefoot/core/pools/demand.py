@@ -115,8 +115,13 @@ class DemandEstimate:
         may_differ = step.has_constrained_jobs or (
             step.queue.requeued and step.settings.max_memory_bytes
         )
-        others = (job for job in step.jobs.values() if job.is_queued) if may_differ else ()
-        shapes = Counter((step.demand(job), constraints_of_job(self._state, job)) for job in others)
+        shapes: Counter[tuple[Resources, Constraints]] = Counter()
+        if may_differ:
+            shapes.update(
+                (step.demand(job), constraints_of_job(self._state, job))
+                for job in step.jobs.values()
+                if job.is_queued
+            )
         shapes[step.demand(), step.constraints] += step.queued - shapes.total()
         return (
             (demand, constraints, jobs)

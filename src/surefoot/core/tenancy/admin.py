@@ -41,8 +41,9 @@ def set_project(state: State, name: str, change: ProjectChange) -> Project:
 def reset_project(state: State, name: str) -> Project:
     if live := [id_ for id_, each in state.batches.items() if each.account.project.name == name]:
         raise BadInput(
-            f"project {name} has a live batch ({live[0]}), which would then run with no budget and "
-            f"no ceilings. Wait for the batch to end, or cancel it. Next: surefoot cancel {live[0]}"
+            f"project {name} has an unfinished batch ({live[0]}), which would then run with no "
+            "budget and no ceilings. Wait for the batch to end, or cancel it. Next: surefoot "
+            f"cancel {live[0]}"
         )
     no_pools = dict.fromkeys(state.project(name).allotments)
     return set_project(state, name, ProjectChange(1, no_pools, budget=None))

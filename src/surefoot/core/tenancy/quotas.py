@@ -97,8 +97,8 @@ def guarantees_in_words(project: Project) -> Iterator[str]:
         if (short := project.below_guarantee(pool)) > 0:
             yield (
                 f"project {project.name} is {cpus_in_words(short)} below its guarantee in pool "
-                f"{pool}, so its jobs go first there. Only preemptible jobs are stopped to make "
-                "room for them"
+                f"{pool}, so its jobs start first in that pool. Only preemptible jobs are stopped "
+                "to make room for them"
             )
 
 

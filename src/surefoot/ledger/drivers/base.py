@@ -240,7 +240,10 @@ class Database(ABC):
     def write_guarded(self, query: str, rows: ParameterList) -> None:
         """Run a statement for each of `rows`. Raise `StaleWrite` unless each changes one row."""
         if rows and (changed := self._write(query, rows)) != len(rows):
-            raise StaleWrite(f"the ledger refused {len(rows) - changed} writes of {query}.")
+            raise StaleWrite(
+                f"the query {query} changed {changed} rows in the ledger, but should have "
+                f"changed {len(rows)}."
+            )
 
     @contextmanager
     def trial(self) -> Iterator[None]:

@@ -145,7 +145,7 @@ class DiskWatch:
             if entry := workspace.damaged_file(entries, *times, lacks_inodes):
                 harm = f"while this job was writing {_name(workspace, entry)}"
             elif attempt.order.wrapper and attempt.wait_status is not None:
-                harm = "when the job's runtime had to record how the job ended"
+                harm = "when the job's runtime had to write the job's exit status"
             else:
                 continue
             attempt.disk_verdict = DISK_SHORTAGE, f"{fact} {harm}"

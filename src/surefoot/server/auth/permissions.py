@@ -71,7 +71,10 @@ class Permissions:
         """
         joined = self._member_of
         if len(joined) > 1:
-            raise BadInput(f"say which project this is for, with --project: {', '.join(joined)}.")
+            raise BadInput(
+                "you are a member of several projects. Choose one with --project: "
+                f"{', '.join(joined)}."
+            )
         return joined[0] if joined else self.personal
 
     def batch(self, number: int | None) -> BatchRow:

@@ -66,7 +66,10 @@ class Vault:
             if row := ledger.secrets.any():
                 self.decrypt(ledger, row.project, row.name)
         except BadInput as error:
-            return f"{error} Put the right key there, or delete every secret and set them again."
+            return (
+                f"{error} Restore the correct key file, or delete all the secrets and set them "
+                "again."
+            )
         return None
 
     def _key(self) -> "AESGCM":

@@ -71,12 +71,12 @@ def create_token(
     node: str | None = None,
 ) -> TokenView:
     if new.pool is not None and new.role is not Role.NODE:
-        raise BadInput("only a node token has a pool.")
+        raise BadInput("a pool can be given only for a node token.")
     if new.user is not None and new.role is Role.NODE:
-        raise BadInput("a node token has no user.")
+        raise BadInput("a user cannot be given for a node token.")
     pool = parse_name(new.pool or "default") if new.role is Role.NODE else None
     if pool == "local":
-        raise BadInput('the pool "local" is the server\'s own node.')
+        raise BadInput('the pool "local" is reserved for the server\'s own node.')
     token = Token(secrets.token_hex(4), secrets.token_hex(24), fingerprint)
     owner = None if new.user is None else parse_name(new.user)
     row = TokenRow(
@@ -115,11 +115,13 @@ def enrol(ledger: LedgerWriter, caller: Caller, enrolment: Enrolment) -> Enrolle
         raise BadInput(f"this token is for node {caller.launch}, so it cannot enrol node {node}.")
     if before := ledger.tokens.credential(node):
         if not hmac.compare_digest(before.key_digest, key):
-            raise BadInput(f"node {node} is enrolled already, from another directory.")
+            raise BadInput(
+                f"node {node} is already enrolled, by an agent with a different directory (--dir)."
+            )
         if before.pool != caller.pool:
             raise BadInput(
-                f"node {node} is enrolled already in the pool {before.pool}, and this token is "
-                f"for the pool {caller.pool}."
+                f"node {node} is already enrolled in the pool {before.pool}, but this token is for "
+                f"the pool {caller.pool}."
             )
     elif not caller.launch and ledger.nodes.find(node):
         raise BadInput(f"node {node} cannot enrol, because another node has that id or name.")

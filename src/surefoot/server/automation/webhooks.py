@@ -149,7 +149,7 @@ class Webhooks:
         except TimeoutError:
             return f"it did not answer within {format_seconds(_REPLY_SECONDS)}"
         except ConnectionRefusedError:
-            return "nothing listens there"
+            return "the connection was refused"
         except (SurefootError, OSError, ValueError) as error:
             return (
                 describe_network_error(error) if isinstance(error, OSError) else str(error)

@@ -90,7 +90,7 @@ def _apply(
     if action is Action.RETRY:  # An input that was missing at the last lookup may exist now.
         ledger.declared_files.forget_empty_lookups(batch.id)
     if action is Action.REDO:
-        results.force(ledger, chosen, Miss.REDO, "surefoot redo told it to run again")
+        results.force(ledger, chosen, Miss.REDO, "it was run again with surefoot redo")
     return batch, targets, changed
 
 
@@ -101,7 +101,7 @@ def _refuse_overlaps(tx: Transaction, batch: BatchRow) -> None:
         is_other_project = live.account.project.name != batch.project
         outputs = (from_bytes(row.path) for row in rows)
         if found := overlap(tx.ledger, other, outputs, is_other_project):
-            raise BadInput(f"{found}, which is still live. Next: surefoot wait {other}")
+            raise BadInput(f"{found}, which has not ended. Next: surefoot wait {other}")
 
 
 def load_for_editing(tx: Transaction, row: BatchRow) -> Batch:

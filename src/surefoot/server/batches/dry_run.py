@@ -72,7 +72,10 @@ class _Trial(CacheLookup):
         for position in range(step.saved.total if step.defined.has_file_checks else 0):
             if position not in found:
                 self._note(
-                    step, position, action="fail", why=["something that it needs would not succeed"]
+                    step,
+                    position,
+                    action="fail",
+                    why=["a job that it depends on would not succeed"],
                 )
         return [found[position] for position in sorted(found)]
 
@@ -102,11 +105,13 @@ class _Trial(CacheLookup):
             note.cache_miss, note.why = found.kind, list(found.evidence)
         else:
             more = f", or {len(unmade) - 1:,} more," if len(unmade) > 1 else ""
-            note.action, note.why = "maybe", [f"if {quoted(unmade[0])}{more} comes out different"]
+            note.action = "maybe"
+            note.why = [f"if {quoted(unmade[0])}{more} gets different content in this run"]
         return self._pretend(step, position)
 
     def ask(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
-        why = [f"only a node can check what {quoted(urls.shown(job.inputs.unasked[0]), 200)} holds"]
+        url = quoted(urls.shown(job.inputs.unasked[0]), 200)
+        why = [f"only a node can check the content of {url}"]
         self._note(step, position, command=job.shown(), action="maybe", why=why)
         return self._pretend(step, position)
 

@@ -73,7 +73,7 @@ def why_waiting(
     ]
     for producer, _, run in islice(dependencies.failed(step, positions), 1):
         failed = ledger.specs.step(producer.id).address(run.start)
-        evidence.append(f"{failed} did not succeed, so this will be skipped")
+        evidence.append(f"{failed} did not succeed, so {subject} will be skipped")
     names = ", ".join(dict.fromkeys(producer.name for producer, _ in ordered[:_NAMED]))
     return Why(
         Reason.UPSTREAM,
@@ -99,7 +99,7 @@ def why_skipped(ledger: LedgerReader, live: State, scope: Scope, subject: str) -
             break
     if not chain or chain[-1].reason is Reason.UPSTREAM_FAILED:
         earlier = next(iter(batch.after), None)
-        cause = f"batch {earlier}, which it waits for," if earlier else "something that it needs"
+        cause = f"batch {earlier}, which it waits for," if earlier else "one of its dependencies"
         hint = f"surefoot why {earlier}" if earlier else f"surefoot retry {subject}"
         return Why(
             Reason.UPSTREAM_FAILED, f"{subject} was skipped: {cause} did not succeed.", [], hint
@@ -110,8 +110,8 @@ def why_skipped(ledger: LedgerReader, live: State, scope: Scope, subject: str) -
     evidence = [f"{root.id} is {root.state}: {ended.phrase(root.reason, *ending)}"]
     if len(chain) > 1:
         evidence.append(
-            f"the failure reached it through {counted(len(chain) - 1, 'other skipped job')}; "
-            f"the nearest is {chain[0].id}"
+            f"it depends on that job through {counted(len(chain) - 1, 'other skipped job')}; the "
+            f"nearest is {chain[0].id}"
         )
     evidence.append(f"surefoot retry {root.id} also runs this job")
     message = f"{subject} was skipped: it depends on {root.id}, which did not succeed."

@@ -48,13 +48,13 @@ def refuse_overlaps(
                 names := _changed_variables(ledger, live.get(other), submission)
             ):
                 raise BadInput(
-                    f"{found}, which is still live.\n  That batch has the same steps, but it may "
+                    f"{found}, which has not ended.\n  That batch has the same steps, but it may "
                     f"not do the same work: its environment differs in {names}.\n  Next: give each "
                     f"run its own outputs, or follow that batch with surefoot wait {other}, or "
                     f"surefoot cancel {other}"
                 )
             advice = f"Next: add --after {other}, or surefoot cancel {other}"
-            raise BadInput(f"{found}, which is still live. {advice}")
+            raise BadInput(f"{found}, which has not ended. {advice}")
 
 
 def _changed_variables(ledger: LedgerReader, batch: Batch | None, submission: Submission) -> str:

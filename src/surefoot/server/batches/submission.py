@@ -125,10 +125,17 @@ class Submission:
                 continue
             key = page.step, page.source
             due = min(ROWS_PER_PAGE, rows_expected.get(key, 0))
-            if not due or len(page.rows) != due:
-                raise BadInput(f"line {number} of the submission must have {due} rows.")
-            if any(len(row) != len(tables[key].columns) for row in page.rows):
-                raise BadInput(f"line {number} of the submission has a row of the wrong width.")
+            line = f"line {number} of the submission"
+            if not due:
+                raise BadInput(f"{line} has rows for a source that expects no more rows.")
+            if len(page.rows) != due:
+                raise BadInput(f"{line} must have {due} rows, but it has {len(page.rows)}.")
+            width = len(tables[key].columns)
+            for row in page.rows:
+                if len(row) != width:
+                    raise BadInput(
+                        f"{line} has a row of the wrong width: expected {width}, got {len(row)}."
+                    )
             rows_expected[key] -= due
         if missing := sum(rows_expected.values()):
             raise BadInput(f"the submission is incomplete: {missing:,} rows are missing.")
@@ -148,9 +155,12 @@ class Submission:
                     )
                 elif isinstance(reference, RemoteInput):
                     is_outside = bool(paths.normalize(reference.path))
-                elif not reference.files or not all(map(is_valid_file, reference.files)):
+                elif not reference.files:
+                    raise BadInput(f"the input {quoted(reference.path)} lists no files.")
+                elif not all(map(is_valid_file, reference.files)):
                     raise BadInput(
-                        f"the files of the input {quoted(reference.path)} are not valid."
+                        f"the input {quoted(reference.path)} lists a file whose path, checksum, "
+                        "mode, size or date is not valid."
                     )
                 else:
                     is_outside = any(

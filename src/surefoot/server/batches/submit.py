@@ -108,7 +108,9 @@ def check(tx: Transaction, submission: Submission) -> None:
     if spec.into is None and len(state.batches) >= MAX_LIVE_BATCHES_PER_USER:
         live = sum(batch.account.user == submission.owner for batch in state.batches.values())
         if live >= MAX_LIVE_BATCHES_PER_USER:
-            raise TooLarge(f"{submission.owner} has {live:,} live batches, which is the limit.")
+            raise TooLarge(
+                f"{submission.owner} has {live:,} unfinished batches, which is the limit."
+            )
 
 
 def check_inputs(submission: Submission, parts: Iterable[Part]) -> None:

@@ -327,8 +327,8 @@ def _clash_between_urls(taken: ResolvedInputs, more: ResolvedInputs) -> str | No
         if first.url and taken.contents.get(first.path) not in (None, more.contents[first.path]):
             return (
                 f"it needs two different files from {quoted(urls.shown(first.url), 300)}, whose "
-                "URLs differ only in parameters that look like a signature. Fetch each in its "
-                "own job"
+                "URLs differ only in parameters that look like a signature. Download each file in "
+                "a separate job"
             )
     return None
 

@@ -89,7 +89,7 @@ def on_staging_aborted(tx: Transaction, node: Node, aborted: link.StagingAborted
         state.record(
             job.step.batch,
             Miss.DAMAGED,
-            "its checkpoint was damaged, so it starts afresh",
+            "its checkpoint was damaged, so the job starts again from the beginning",
             job.step,
             job.position,
         )
@@ -126,7 +126,7 @@ def recompute(tx: Transaction, step: Step, position: int, damaged: File) -> None
 
 def _why_unreadable(ledger: LedgerReader, file: File) -> str:
     is_dropped = ledger.objects.tombstones([file.digest])
-    return "had been dropped by gc" if is_dropped else "was missing or damaged"
+    return "had been removed by gc" if is_dropped else "was missing or damaged"
 
 
 def refund(tx: Transaction) -> None:

@@ -93,9 +93,10 @@ def _route(endpoint: Endpoint) -> Route:
     async def handle(request: Request) -> Response:
         role = caller_of(request).role
         if role not in endpoint.roles:
-            who = "a node's credential" if role == ENROLLED else f"a token of the role {role}"
+            who = "a node's credential" if role == ENROLLED else f"a token with the role {role}"
             raise errors.Forbidden(
-                f"{who} does not allow this: it needs {' or '.join(endpoint.roles)}."
+                f"{who} does not allow this request, which needs the role "
+                f"{' or '.join(endpoint.roles)}."
             )
         # The client of release 0.1 is the only one that sends a Host header but no User-Agent.
         headers = request.headers

@@ -71,10 +71,11 @@ def tls_context(config: Config, own: bytes | None) -> ssl.SSLContext | None:
         try:
             context.load_cert_chain(config.tls_cert, config.tls_key, password=b"")
         except OSError as error:
-            cause = (
-                "they are not a PEM certificate and its key"
-                if isinstance(error, ssl.SSLError)
-                else error.strerror
-            )
+            if not isinstance(error, ssl.SSLError):
+                cause = error.strerror
+            elif error.reason == "KEY_VALUES_MISMATCH":
+                cause = "the private key does not match the certificate"
+            else:
+                cause = "they must be a PEM certificate and its private key, with no passphrase"
             raise BadInput(f"cannot use {config.tls_cert} and {config.tls_key}: {cause}.") from None
     return context if own or config.tls_cert else None

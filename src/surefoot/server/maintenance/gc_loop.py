@@ -157,7 +157,8 @@ class GarbageCollector:
                 self._is_settled = False
                 cause = view.health.last_error or error
                 raise Unavailable(
-                    f"gc stopped part of the way, and can be run again: {cause}"
+                    "gc stopped before it finished, and it is safe to run it again. The cause "
+                    f"was: {cause}"
                 ) from None
             done.ledger_bytes = max(0, size - view.ledger.size_bytes())
             return done

@@ -101,8 +101,8 @@ def plan(store: Store, policy: Policy, moment: Moment, ledger: LedgerReader) -> 
         return found
     if others := store.other_ledgers((ledger.settings.get("id") or b"").decode()):
         found.warnings.append(
-            f"the store was left alone, because another ledger has used it. If that ledger "
-            f"is gone for good, delete {others[0]}"
+            "nothing was removed from the store, because another ledger has used it. If that "
+            f"ledger will never be used again, delete {others[0]}"
         )
         return found
 
@@ -118,8 +118,8 @@ def plan(store: Store, policy: Policy, moment: Moment, ledger: LedgerReader) -> 
     if choice.total_bytes > policy.max_store_bytes:
         found.warnings.append(
             f"the store is over its cap of {format_bytes(int(policy.max_store_bytes))}. The "
-            "remaining files are needed by live batches, schedules, recent uploads, published "
-            "symlinks, or outputs that are not yet published"
+            "remaining files are needed by unfinished batches, schedules, recent uploads, "
+            "published symlinks, or outputs that are not yet published"
         )
     return found
 

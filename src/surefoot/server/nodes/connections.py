@@ -89,7 +89,9 @@ class NodeConnections:
         connection.agent.close()
         for number, peek in connection.peeks.items():
             if not peek.done():
-                peek.set_result(link.LookupResult(number, error="the link to its node broke"))
+                peek.set_result(
+                    link.LookupResult(number, error="the connection to its node was lost")
+                )
 
     def disconnect_token(self, tx: Transaction, token: str) -> None:
         for connection in [each for each in self._connections if each.caller.token == token]:

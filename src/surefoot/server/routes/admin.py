@@ -29,7 +29,7 @@ def server_endpoints(status: Callable[[], ServerStatus], end: Callable[[], None]
         return as_json(status())
 
     return [
-        Endpoint("GET /v1/server", look, "Give the server's status.", ServerStatus),
+        Endpoint("GET /v1/server", look, "Return the server's status.", ServerStatus),
         Endpoint("POST /v1/server/stop", stop, "Stop the server.", ServerStatus, roles=ADMINS),
     ]
 

@@ -33,7 +33,7 @@ class DocumentApi:
             Endpoint(
                 "GET /v1/documents/{batch}",
                 self._one,
-                "Give one batch that a bridge has submitted.",
+                "Return one batch that a bridge has submitted.",
                 Documented,
             ),
         ]

@@ -96,7 +96,7 @@ class FileApi:
             Endpoint(
                 "POST /v1/peek/{address}",
                 self._peek,
-                "Store a live or failed job's outputs.",
+                "Store the outputs of a running or failed job.",
                 files.JobOutputs,
                 AddressQuery,
             ),

@@ -64,7 +64,7 @@ class NodeApi:
             Endpoint(
                 "POST /v1/nodes/{node}/drain",
                 drain,
-                "Give a node no more jobs.",
+                "Stop giving new jobs to a node.",
                 NodeView,
                 roles=ADMINS,
             ),
@@ -78,7 +78,7 @@ class NodeApi:
             Endpoint(
                 "GET /v1/enrolment",
                 self._terms,
-                "Give the settings that a node needs in order to enrol.",
+                "Return the settings that a node needs in order to enrol.",
                 Terms,
                 roles=ENROLLERS,
             ),
@@ -157,8 +157,8 @@ class NodeApi:
         enrolment, caller = await body_of(request, Enrolment), caller_of(request)
         if enrolment.protocol != link.PROTOCOL:
             raise BadInput(
-                f"the agent speaks protocol {enrolment.protocol}, and the server {link.PROTOCOL}. "
-                "Install the same version of Surefoot on both."
+                f"the agent uses protocol version {enrolment.protocol}, but the server uses "
+                f"version {link.PROTOCOL}. Install the same version of Surefoot on both."
             )
 
         def decide(tx: Transaction) -> Enrolled:

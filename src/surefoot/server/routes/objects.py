@@ -163,7 +163,7 @@ class ObjectApi:
         self._commits.post(decide)
         raise Unavailable(
             f"the store's disk has {format_bytes(int(free.bytes))} free, which is too little for "
-            f"{format_bytes(coming_bytes)} more."
+            f"an upload of {format_bytes(coming_bytes)}."
         )
 
     async def _missing(self, request: Request) -> Response:

@@ -140,6 +140,11 @@ def _narrowed(scope: Scope, query: OverviewQuery) -> Scope:
     if query == OverviewQuery():
         return scope
     step, positions = scope.parts[0]
-    if len(scope.parts) > 1 or not (positions := positions[query.start : query.stop]):
-        raise BadInput(f"start and stop must pick some jobs of one step of {scope.address}.")
+    if len(scope.parts) > 1:
+        raise BadInput(
+            f"start and stop need one range of jobs in one step, but {scope.address} has "
+            f"{len(scope.parts):,} steps or ranges."
+        )
+    if not (positions := positions[query.start : query.stop]):
+        raise BadInput(f"start and stop select none of the jobs of {scope.address}.")
     return scope._replace(parts=[JobRange(step, positions)])

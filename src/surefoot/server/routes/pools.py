@@ -71,7 +71,7 @@ class PoolApi:
             Endpoint(
                 "POST /v1/pools/{pool}/delete",
                 self._delete,
-                "Drain a pool's nodes, and then forget it.",
+                "Drain a pool's nodes, and then delete the pool.",
                 PoolView,
                 body=Deletion,
                 roles=ADMINS,

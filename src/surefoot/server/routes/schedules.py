@@ -80,8 +80,9 @@ class ScheduleApi:
         await read_body(request, limits.MAX_SCHEDULE_BYTES, lines := io.BytesIO())
         submission = await self._admission.read(request, lines)
         spec, project = submission.spec, submission.project
-        if spec.after or spec.key or spec.into is not None:
-            raise BadInput("a schedule takes no --after, --key or --into.")
+        given = {"--after": spec.after, "--key": spec.key, "--into": spec.into is not None}
+        if flags := [flag for flag, value in given.items() if value]:
+            raise BadInput(f"{' and '.join(flags)} cannot be used with a schedule.")
 
         def decide(tx: Transaction) -> ScheduleView:
             state = tx.state

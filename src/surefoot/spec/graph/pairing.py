@@ -93,7 +93,10 @@ def _pair_job_by_job(
         if item in producers_by_item:
             needs[position] += producers_by_item[item]
     if not needs:
-        shared = ", ".join(f"{{{name}}}" for name in (*columns, *(["i"] if by_number else [])))
+        names = list(columns)
+        if by_number:
+            names.append("i")
+        shared = ", ".join(f"{{{name}}}" for name in names)
         raise BadInput(
             f"no job of this step has the same {shared} as a job of {theirs}, so their jobs cannot "
             "be paired."

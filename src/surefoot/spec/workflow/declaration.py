@@ -64,9 +64,11 @@ class Key:
 
     def __post_init__(self) -> None:
         if self.kind is KeyKind.SETTING and self.in_cache_key:
-            raise TypeError("a setting can change in a live batch, so it cannot be in a cache key.")
+            raise TypeError(
+                "a setting can change while a batch runs, so it cannot be in a cache key."
+            )
         if self.locate and not self.is_path:
-            raise TypeError("a key that is resolved against a directory is a path.")
+            raise TypeError("a key that sets locate must also set is_path.")
 
     def value_of(self, text: str, root: str) -> object:
         """Return the value to store for a `VALUE` key. `root` is the project directory."""

@@ -74,11 +74,11 @@ def refusal_of_copy(home: Home) -> str | None:
     import shlex  # It is imported here because every command loads this module, and few need shlex.
 
     if os.path.exists(home.ledger):
-        restore, purpose = shlex.quote(home.ledger), "is to replace the original"
+        restore, purpose = shlex.quote(home.ledger), "should replace the original"
     else:
         restore, purpose = (
             "BACKUP --db ANOTHER_DATABASE",
-            "is to replace the original or be its standby",
+            "should replace the original or be its standby",
         )
     return (
         f"the home {home.path} is a copy of {original}, so a server here would take over the "
