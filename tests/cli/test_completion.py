@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 import pytest
 
-from surefoot.cli.commands import cli
+from surefoot.cli.dispatch import cli
 from tests.support.needs import need_program
 
 pytestmark = pytest.mark.one_ledger

@@ -22,7 +22,7 @@ from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Reason
 from surefoot.server.auth.secrets import Vault
 from surefoot.server.batches import submit
-from surefoot.server.batches.submission import Submission
+from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.caller import Caller
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.nodes.connections import NodeConnections

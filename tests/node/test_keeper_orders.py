@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from surefoot.node.keeper import protocol, version_1
+from surefoot.node.keeper import protocol, protocol_v1
 from surefoot.node.runtimes.container import ContainerRuntime
 from surefoot.node.runtimes.images import Image
 from surefoot.node.runtimes.interface import AttemptSetup
@@ -25,9 +25,9 @@ def test_a_version_1_order_for_a_container_means_the_same_as_a_new_one(tmp_path,
 
     (command,) = protocol.unpack(bytearray(protocol.pack([protocol.start_command(order)])))
     assert protocol.KeeperOrder(*command[1]) == order
-    _, old_fields = version_1.for_old_keeper(command)
+    _, old_fields = protocol_v1.for_old_keeper(command)
     assert (len(old_fields), old_fields[11]) == (13, program)
-    assert version_1.implied_wrapper(protocol.KeeperOrder(*old_fields)) == order.wrapper
+    assert protocol_v1.implied_wrapper(protocol.KeeperOrder(*old_fields)) == order.wrapper
 
 
 def test_the_tes_runner_still_starts_by_the_name_in_an_old_keepers_queue(tmp_path):

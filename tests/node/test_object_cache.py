@@ -1,7 +1,7 @@
 from surefoot.node.files.object_cache import ObjectCache
 from surefoot.spec.files import File
+from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local.digests import Digests
-from surefoot.storage.objects import Objects
 
 
 def test_a_url_is_announced_and_dropped_by_the_digest_that_the_server_knows(tmp_path):

@@ -9,8 +9,8 @@ from surefoot.node.files.stage_out import collect
 from surefoot.protocol.link import Ended
 from surefoot.protocol.states import Reason
 from surefoot.spec.files import OutputPath
+from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local.digests import Digests
-from surefoot.storage.objects import Objects
 
 
 @pytest.fixture

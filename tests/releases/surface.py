@@ -6,7 +6,7 @@ import click
 
 import surefoot
 from surefoot import engines
-from surefoot.cli.commands import cli
+from surefoot.cli.dispatch import cli
 from surefoot.protocol import states
 
 

@@ -40,7 +40,8 @@ def test_a_request_that_is_malformed_or_too_large_is_refused_and_stores_nothing(
         ([batch(name="a/b")], "step name"),
         ([batch(run=["echo", "\ud800\udbff"])], "line 1"),
         ([batch(sources=[TABLE])], "2 rows are missing"),
-        ([batch(sources=[TABLE]), page, page], "line 3"),
+        ([batch(sources=[TABLE]), page, page], "line 3 of the submission has rows for a source"),
+        ([batch(sources=[TABLE]), page | {"rows": [["a"]]}], "must have 2 rows, but it has 1"),
         ([batch(sources=[TABLE]), page | {"rows": [["a"], []]}], "wrong width"),
     ]:
         status, reply = ask("POST", "/v1/batches", *lines)

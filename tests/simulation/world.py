@@ -21,7 +21,7 @@ from surefoot.protocol import codec, link
 from surefoot.protocol.states import Action
 from surefoot.protocol.views import Steer
 from surefoot.server.batches import control, submit
-from surefoot.server.batches.submission import Submission
+from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.caller import Caller
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.nodes.connections import NodeConnections

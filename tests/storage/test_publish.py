@@ -6,9 +6,9 @@ import pytest
 
 from surefoot.protocol.link import Publication
 from surefoot.spec.files import File
+from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.local.publish import publish
-from surefoot.storage.objects import Objects
 from tests.support.replaced import kept
 
 

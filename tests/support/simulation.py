@@ -23,7 +23,7 @@ from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Action, Reason
 from surefoot.protocol.views import Steer
 from surefoot.server.batches import control, submit
-from surefoot.server.batches.submission import Submission
+from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.commit_loop import run_scheduler
 from surefoot.server.routes.projects import change_project
 from surefoot.server.transaction import Transaction

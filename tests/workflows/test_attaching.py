@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from surefoot.spec.inherited import names_read
+from surefoot.spec.inherited_variables import names_read
 from tests.support.harness import gate
 
 pytestmark = pytest.mark.one_ledger

@@ -22,7 +22,7 @@ def main() -> None:
         _prepare_streams()
         if sys.argv[1:2] == ["run"] and not os.environ.get("SUREFOOT_SERVER"):
             _prepare_server()
-        from surefoot.cli.commands import cli
+        from surefoot.cli.dispatch import cli
 
         cli(prog_name="surefoot")
     except KeyboardInterrupt:

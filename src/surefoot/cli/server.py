@@ -58,7 +58,8 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
     """Run a server in the foreground.
 
     The --db and --store options are remembered for every later server in this home. The --listen
-    and TLS options are remembered for servers that other commands start.
+    and TLS options are remembered for servers that other commands start, and for --background
+    when it is given none of these options.
     """
     from surefoot.bridges import routes
     from surefoot.cli.logging_setup import log_to_stderr

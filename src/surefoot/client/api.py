@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 
 from surefoot.client.connect import NotRunning, connector_for
 from surefoot.home import Home
-from surefoot.protocol import codec, followed, views
+from surefoot.protocol import batch_identity, codec, views
 from surefoot.protocol.addresses import parse_address, parse_where
 from surefoot.protocol.states import Action
 from surefoot.transport.connection import Connection
@@ -61,7 +61,7 @@ class Client:
         """
         client = copy(self)
         client._followed = self._followed | {status.id: status.submitted_at}
-        headers = {followed.HEADER: followed.header_value(client._followed)}
+        headers = {batch_identity.HEADER: batch_identity.header_value(client._followed)}
         client.connection = Connection(self.connection.connector, headers)
         return client
 

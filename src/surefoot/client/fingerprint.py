@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from surefoot.client.planning.steps import PlannedStep
 from surefoot.protocol import codec
-from surefoot.spec import inherited
+from surefoot.spec import inherited_variables
 from surefoot.spec.batch import BatchSpec, Context, Inputs, Part
 from surefoot.spec.files import Reference, UserInput
 
@@ -17,7 +17,7 @@ class Fingerprint:
 
     def __init__(self, spec: BatchSpec, steps: Sequence[PlannedStep]) -> None:
         context = spec.context
-        variables = inherited.variables_that_matter(
+        variables = inherited_variables.variables_that_matter(
             ((planned.spec, _names_read_by(planned)) for planned in steps),
             context.environment,
             context.use_cache,
@@ -43,13 +43,13 @@ def _undated(reference: Reference) -> Reference:
 
 
 def _names_read_by(planned: PlannedStep) -> set[str]:
-    texts = inherited.command_texts(planned.spec)
+    texts = inherited_variables.command_texts(planned.spec)
     if planned.spec.run is None:  # In a step with no `run`, each item is a command.
         for table in planned.tables.values():
             if "command" in table.columns:
                 column = table.columns.index("command")
                 texts += (row[column] for row in table.rows)
-    return inherited.names_read(texts)
+    return inherited_variables.names_read(texts)
 
 
 def inherited_variable_warnings(planned: PlannedStep, context: Context) -> Iterator[str]:
@@ -57,10 +57,10 @@ def inherited_variable_warnings(planned: PlannedStep, context: Context) -> Itera
 
     Such a step would get a cache hit even after the variable had changed.
     """
-    if not inherited.is_cached(planned.spec):
+    if not inherited_variables.is_cached(planned.spec):
         return
     named = _names_read_by(planned)
-    for name in inherited.outside_the_key(planned.spec, named, context.environment):
+    for name in inherited_variables.outside_the_key(planned.spec, named, context.environment):
         yield (
             f"{planned.subject} reads the inherited variable {name}, which is not in its cache "
             "key. A later run with a different value would therefore reuse this run's result. To "

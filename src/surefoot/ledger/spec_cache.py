@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 
-from surefoot.core.files import dates
+from surefoot.core.files import output_mtimes
 from surefoot.ledger.drivers.base import Database
 from surefoot.ledger.tables.batches import BatchReads
 from surefoot.ledger.tables.nodes import NodeReads
@@ -83,4 +83,4 @@ class Specs:
 
     def _date_result(self, result: int, not_before_ns: int) -> ProducedFiles:
         """Return a result's files, with the modification times that they get as a job's outputs."""
-        return ProducedFiles(dates.dated(self.result(result).files, result, not_before_ns))
+        return ProducedFiles(output_mtimes.dated(self.result(result).files, result, not_before_ns))

@@ -24,7 +24,7 @@ from surefoot.ledger.load_state import load_state
 from surefoot.ledger.writer import LedgerWriter
 from surefoot.node.keeper.free_space import Reserve
 from surefoot.server.commit_queue import CommitQueue, QueuedWork
-from surefoot.server.files import cache_lookup, results
+from surefoot.server.files import released_jobs, results
 from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
 from surefoot.storage.logs import LogStore
@@ -59,7 +59,7 @@ def run_scheduler(tx: Transaction, clock: Clock) -> None:
     """Make all the decisions that follow from a round's events."""
     lifecycle.mark_silent_nodes(tx.state)
     results.refund(tx)
-    cache_lookup.advance(tx, clock.monotonic)
+    released_jobs.advance(tx, clock.monotonic)
     upgrades.retire_old_keepers(tx.state)
     placement.place(tx.state)
     autoscaler.advance(tx.state)

@@ -1,6 +1,6 @@
 """The interface of a server's permanent object store, and its implementation on a bucket.
 
-`Objects`, in `objects.py`, is the implementation on a directory.
+`Objects`, in `directory_objects.py`, is the implementation on a directory.
 """
 
 import os

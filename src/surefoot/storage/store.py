@@ -11,10 +11,10 @@ from surefoot.home import Home
 from surefoot.spec import urls
 from surefoot.storage.backends.s3 import Bucket, release_freed_buffers
 from surefoot.storage.backends.s3_logs import BucketLogs
+from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.logs import LogStore
 from surefoot.storage.object_store import BucketObjectStore, ObjectStore
-from surefoot.storage.objects import Objects
 
 
 class Store(NamedTuple):

@@ -25,8 +25,8 @@ from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 from surefoot.protocol.access import Terms
 from surefoot.spec.paths import is_within
 from surefoot.spec.units import format_seconds
+from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local.digests import Digests
-from surefoot.storage.objects import Objects
 from surefoot.transport.servers import Servers
 
 T = TypeVar("T")

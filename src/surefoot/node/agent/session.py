@@ -15,7 +15,7 @@ from surefoot.node.bootstrap.health import HealthMonitor
 from surefoot.node.config import AgentConfig, age_seconds
 from surefoot.node.files.attempt_io import ThreadedAttemptIo
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
-from surefoot.node.keeper import protocol, version_1
+from surefoot.node.keeper import protocol, protocol_v1
 from surefoot.protocol import link
 
 AgentLink = link.Link[link.FromAgent, link.FromServer]
@@ -127,7 +127,7 @@ class NodeSession:
 
         def send(commands: list[protocol.Message]) -> None:
             if self.handle.has_old_keeper:
-                commands = [version_1.for_old_keeper(command) for command in commands]
+                commands = [protocol_v1.for_old_keeper(command) for command in commands]
             writer.write(protocol.pack(commands))
 
         link_state.open(send, capacity.resources, capacity.gpus)

@@ -24,10 +24,10 @@ from surefoot.spec import paths
 from surefoot.spec.files import File
 from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_MOUNTS_PER_JOB
 from surefoot.spec.text import from_bytes, to_bytes
+from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local import mounts
 from surefoot.storage.local.mounts import Mount
-from surefoot.storage.objects import Objects
 
 
 class SharedInputs(msgspec.Struct):

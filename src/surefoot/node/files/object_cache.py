@@ -16,9 +16,9 @@ from surefoot.errors import Unavailable
 from surefoot.protocol import link
 from surefoot.spec.files import File
 from surefoot.spec.limits import LARGE_BYTES
+from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local.digests import BLOCK_BYTES
-from surefoot.storage.objects import Objects
 
 _SHARE_OF_FREE_DISK = 0.25
 _BYTES_PER_FILE = 4096

@@ -22,9 +22,9 @@ from surefoot.protocol import codec, link
 from surefoot.protocol.states import Reason
 from surefoot.spec.files import DIRECTORY_MODE_BITS, File, OutputPath
 from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local.digests import BLOCK_BYTES, Content, blocks, date_of, reading
-from surefoot.storage.objects import Objects
 
 _OWN_FAILURES = (Reason.EXIT_CODE, Reason.COMMAND_NOT_FOUND, Reason.OUTPUT_MISSING)
 # The errors that tools print when they cannot write, rename or link to a mounted file, or cannot

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from math import inf
 
-from surefoot.node.keeper import linux, protocol, version_1
+from surefoot.node.keeper import linux, protocol, protocol_v1
 from surefoot.node.keeper.jobs import JobRunner
 from surefoot.node.keeper.own_folder import CHECK_SECONDS, OwnFolder
 from surefoot.node.keeper.protocol import KeeperOrder, KeeperPlan, Message, Wrapper
@@ -198,7 +198,7 @@ class Keeper:
         if order.wrapper:  # It arrives as a plain tuple.
             order = order._replace(wrapper=Wrapper(*order.wrapper))
         elif order.version_1_runtime:
-            order = order._replace(wrapper=version_1.implied_wrapper(order))
+            order = order._replace(wrapper=protocol_v1.implied_wrapper(order))
         # A keeper that is closing ignores the order. No start is recorded, so the server takes the
         # job back.
         if order.attempt not in self._jobs.running and not self._closing:

@@ -17,7 +17,7 @@ from surefoot.protocol.states import Action
 from surefoot.protocol.views import Steer
 from surefoot.server.auth.permissions import Permissions
 from surefoot.server.batches import control, submit
-from surefoot.server.batches.submission import Submission
+from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.caller import ANONYMOUS, Caller
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.transaction import Transaction

@@ -9,7 +9,7 @@ from starlette.requests import Request
 
 from surefoot.errors import BadInput
 from surefoot.server.auth.permissions import permissions_of
-from surefoot.server.batches.submission import Submission, is_large
+from surefoot.server.batches.submission_reader import Submission, is_large
 from surefoot.server.http.endpoint import caller_of
 from surefoot.server.read_view import ReadView
 from surefoot.spec import webhooks

@@ -12,12 +12,12 @@ from surefoot.core.model.statuses import CACHED, READY, JobStatus
 from surefoot.protocol.files import Preview
 from surefoot.protocol.states import JobState, Reason
 from surefoot.server.batches import submit
-from surefoot.server.batches.submission import Submission
-from surefoot.server.files import cache
-from surefoot.server.files.cache_lookup import CacheLookup
+from surefoot.server.batches.submission_reader import Submission
+from surefoot.server.files import cache_lookup
 from surefoot.server.files.dynamic_steps import Unlisted
 from surefoot.server.files.input_resolver import InputResolver, ResolvedJob
 from surefoot.server.files.publishing import dropped_of
+from surefoot.server.files.released_jobs import ReleasedJobs
 from surefoot.server.transaction import Transaction
 from surefoot.spec import urls
 from surefoot.spec.commands import describe
@@ -41,7 +41,7 @@ def preview(submission: Submission, tx: Transaction) -> list[Preview]:
         return [found for step in steps for found in trial.previews_of(step)]
 
 
-class _Trial(CacheLookup):
+class _Trial(ReleasedJobs):
     def __init__(self, tx: Transaction) -> None:
         self._pretended: defaultdict[int, Intervals] = defaultdict(Intervals)
         self._previews: defaultdict[Step, dict[int, Preview]] = defaultdict(dict)
@@ -87,7 +87,7 @@ class _Trial(CacheLookup):
             return {self._pretend(step, 0): [0]}
 
     def apply(
-        self, step: Step, position: int, job: ResolvedJob, outcome: cache.CacheOutcome | None
+        self, step: Step, position: int, job: ResolvedJob, outcome: cache_lookup.CacheOutcome | None
     ) -> JobStatus:
         note = self._note(step, position, command=job.shown())
         note.env = job.stored.command.environment(job.named, job.lists)

@@ -6,9 +6,9 @@ from surefoot.core.model.entities import Batch
 from surefoot.errors import BadInput
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.declared_files import output_key
-from surefoot.server.batches.submission import Submission
+from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.transaction import Transaction
-from surefoot.spec import inherited, paths
+from surefoot.spec import inherited_variables, paths
 from surefoot.spec.batch import Outputs, Part
 from surefoot.spec.graph.cycles import reachable
 from surefoot.spec.modes import PublisherMode
@@ -72,9 +72,14 @@ def _changed_variables(ledger: LedgerReader, batch: Batch | None, submission: Su
     stored = [ledger.specs.step(step.id) for step in batch.steps]
     if [(s.spec.name, s.spec.run) for s in stored] != [(s.name, s.run) for s in spec.steps]:
         return ""
-    steps = [(step, inherited.names_read(inherited.command_texts(step))) for step in spec.steps]
+    steps = [
+        (step, inherited_variables.names_read(inherited_variables.command_texts(step)))
+        for step in spec.steps
+    ]
     before, now = (
-        inherited.variables_that_matter(steps, context.environment, spec.context.use_cache)
+        inherited_variables.variables_that_matter(
+            steps, context.environment, spec.context.use_cache
+        )
         for context in (stored[0].context, spec.context)
     )
     names = sorted(name for name in before | now if before.get(name) != now.get(name))

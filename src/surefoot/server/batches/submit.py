@@ -14,7 +14,7 @@ from surefoot.ledger.submissions import insert_parts
 from surefoot.ledger.tables.objects import Holder
 from surefoot.server.auth.secrets import check_secrets_exist
 from surefoot.server.batches.overlaps import refuse_overlaps
-from surefoot.server.batches.submission import Submission
+from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.transaction import Transaction
 from surefoot.spec.batch import Part, check_size
 from surefoot.spec.limits import MAX_LIVE_BATCHES_PER_USER

@@ -11,7 +11,7 @@ from functools import partial
 from surefoot.core.jobs import control
 from surefoot.server.batches import submit
 from surefoot.server.batches.overlaps import refuse_overlaps
-from surefoot.server.batches.submission import Submission
+from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.batches.submit import SubmissionWriter
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.transaction import Transaction

@@ -1,199 +1,69 @@
-"""Check jobs whose dependencies are met: use a cached result, or let the job run.
+"""Load what the cache rules need for some jobs of one step, and apply those rules."""
 
-A dynamic step is expanded into its jobs at this point too.
-"""
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
-
-from surefoot.core.files import retention
-from surefoot.core.files.cache import Hit, Missed
-from surefoot.core.jobs import attempts, dependencies
-from surefoot.core.model.entities import Step
-from surefoot.core.model.pending import PendingLookup
-from surefoot.core.model.statuses import CACHED, CHECKING, READY, JobStatus
-from surefoot.errors import BadInput
-from surefoot.ledger.tables.results import CacheHit, CacheMiss
-from surefoot.ledger.writer import LedgerWriter
-from surefoot.protocol.states import JobState, NoteKind, Reason
-from surefoot.server.files import cache, dynamic_steps
-from surefoot.server.files.input_resolver import IMAGE, InputResolver, ResolvedJob
-from surefoot.server.transaction import Transaction
-from surefoot.spec import urls
-from surefoot.spec.edges import runs_of
-from surefoot.spec.limits import LARGE_BYTES
-from surefoot.spec.text import to_bytes
-
-# The remaining lookups wait for the next round, so that jobs can start and callers get replies in
-# the meantime.
-_SECONDS_PER_ROUND = 0.05
-_JOBS_PER_LOOKUP = 128
+from surefoot.core.files import cache, output_mtimes
+from surefoot.core.files.cache import CacheQuery, Hit, Missed
+from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.spec_cache import StoredStep
+from surefoot.server.files.input_resolver import ResolvedJob
 
 
-def advance(tx: Transaction, clock: Callable[[], float]) -> None:
-    dependencies.propagate(tx.state)
-    if tx.state.pending.cache_to_check:
-        deadline = clock() + _SECONDS_PER_ROUND
-        lookup = CacheLookup(tx, InputResolver(tx.ledger))
-        while tx.state.pending.cache_to_check and clock() < deadline:
-            lookup.check_next_jobs()
+class CacheOutcome(NamedTuple):
+    """The result of looking one job up in the cache: a hit, or a miss with its reason."""
+
+    query: CacheQuery
+    found: Hit | Missed
+    not_before_ns: int
+    """The earliest modification time that the job's outputs may have."""
 
 
-@dataclass(slots=True)
-class _PendingWrites:
-    """The outcomes for some jobs of one step, which are written to the ledger together."""
+def look_up(
+    ledger: LedgerReader, stored: StoredStep, jobs: Mapping[int, ResolvedJob], now_ns: int
+) -> dict[int, CacheOutcome]:
+    """Look up jobs in the cache. `jobs` and the result are both keyed by position.
 
-    hits: list[CacheHit] = field(default_factory=list)
-    misses: list[CacheMiss] = field(default_factory=list)
-    failures: dict[int, str] = field(default_factory=dict)
-    checkpoint_keys: list[str] = field(default_factory=list)
+    This takes four bulk queries, however many jobs there are.
+    """
+    context = stored.context
+    queries = {position: _query(job) for position, job in jobs.items()}
+    own = ledger.results.job_records(stored.id, queries)
+    entries = ledger.results.cache_entries(stored.project, (q.key for q in queries.values()))
+    decided = {at: cache.decide(q, own.get(at), entries.get(q.key)) for at, q in queries.items()}
 
-    def save(self, ledger: LedgerWriter, step: Step) -> None:
-        ledger.results.save_hits(self.hits)
-        ledger.results.save_misses(self.misses)
-        ledger.results.save_failures(step.id, self.failures)
-        if self.checkpoint_keys:
-            project = ledger.specs.step(step.id).project
-            ledger.checkpoints.keep_for(step.batch.id, project, self.checkpoint_keys)
+    # For a hit, only the first output's record is needed, to work out the modification times.
+    outputs = {at: q.outputs[:1] if decided[at] else q.outputs for at, q in queries.items()}
+    every_output = (output for listed in outputs.values() for output in listed)
+    published = ledger.publishing.records(context.destination, every_output)
+    records = {
+        at: [published[o] for o in listed if o in published] for at, listed in outputs.items()
+    }
+    unexplained = (record.result for at in queries if not decided[at] for record in records[at])
+    earlier = ledger.results.to_compare(unexplained)
 
-
-class CacheLookup:
-    """Resolves the inputs of waiting jobs, and marks each job as cached, ready or failed."""
-
-    def __init__(self, tx: Transaction, resolver: InputResolver) -> None:
-        self.tx = tx
-        self.state, self.ledger = tx.state, tx.ledger
-        self.resolver = resolver
-        self._is_intermediate: dict[Step, bool] = {}
-        self._writes = _PendingWrites()
-
-    def check_next_jobs(self) -> None:
-        """Check some jobs of the step that has waited longest."""
-        state = self.state
-        step = next(iter(state.pending.cache_to_check))
-        waiting = state.pending.cache_to_check.pop(step)
-        taken = [waiting.pop_first() for _ in range(min(waiting.count, _JOBS_PER_LOOKUP))]
-        if waiting:
-            state.pending.cache_to_check[step] = waiting
-        if positions := [position for position in taken if step.has_status_at(position, CHECKING)]:
-            by_status = self._check(step, positions)
-            self._writes.save(self.ledger, step)
-            self._writes = _PendingWrites()
-            for status, found in by_status.items():
-                for run in runs_of(found):
-                    state.move_waiting(step, run, CHECKING, status)
-                if status.state is JobState.FAILED:
-                    attempts.enforce_max_failures(state, step)
-        dependencies.propagate(state)
-
-    def _check(self, step: Step, positions: list[int]) -> dict[JobStatus, list[int]]:
-        by_status = defaultdict(list)
-        stored = self.ledger.specs.step(step.id)
-        try:
-            if step.saved.is_unexpanded:
-                return self.expand(step)
-            if stored.spec.late and step.hints.expanded_in != self.state.hints.generation:
-                dynamic_steps.check_items(self.tx, self.resolver, step)
-        except BadInput as error:
-            reason = Reason.NO_ITEMS if step.saved.is_unexpanded else Reason.INPUT_CHANGED
-            for position in positions:
-                by_status[self.fail(step, position, reason, str(error))].append(position)
-            return by_status
-        resolved: dict[int, ResolvedJob] = {}
-        for position in positions:
-            try:
-                job = self.resolver.job(stored, position)
-                if job.inputs.problem:
-                    raise BadInput(job.inputs.problem)
-                if not job.inputs.unasked:
-                    resolved[position] = job
-                    continue
-                status = self.ask(step, position, job)
-            except BadInput as error:
-                status = self.fail(step, position, Reason.INPUT_MISSING, str(error))
-            if status != CHECKING:
-                by_status[status].append(position)
-        now_ns, keyed = int(self.state.wall * 1e9), resolved if stored.spec.has_key else {}
-        looked_up = cache.look_up(self.ledger, stored, keyed, now_ns)
-        for position, job in resolved.items():
-            by_status[self.apply(step, position, job, looked_up.get(position))].append(position)
-        return by_status
-
-    def ask(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
-        """Queue lookups of the URLs, paths and images that only a node can see.
-
-        The job keeps its status, and is checked again when a node has answered.
-        """
-        batch = step.batch
-        for target in job.inputs.unasked:
-            if target in batch.lookup_errors:
-                raise BadInput(batch.lookup_errors[target])
-        variables = job.stored.context.environment | job.stored.command.environment(
-            job.named, job.lists
+    outcomes = {}
+    for position, query in queries.items():
+        found = decided[position]
+        if found is None:
+            results = [earlier[record.result] for record in records[position]]
+            last = cache.result_to_compare(results, stored.project, context.submitter)
+            found = cache.explain_miss(query, last)
+        earliest = output_mtimes.earliest_allowed(
+            map(output_mtimes.newest, jobs[position].inputs.files), now_ns
         )
-        for target in job.inputs.unasked:
-            new = PendingLookup(
-                step,
-                target.removeprefix(IMAGE),
-                target.startswith(IMAGE),
-                urls.url_access_variables(variables),
+        if isinstance(found, Hit) and records[position]:
+            (there,) = records[position]
+            replaces = there.result != found.result
+            earliest = output_mtimes.earliest_for_cached(
+                earliest, there.not_before_ns, replaces, now_ns
             )
-            question = self.state.pending.lookups.setdefault((batch.id, target), new)
-            question.waiting[step].add(range(position, position + 1))
-        return CHECKING
+        outcomes[position] = CacheOutcome(query, found, earliest)
+    return outcomes
 
-    def expand(self, step: Step) -> dict[JobStatus, list[int]]:
-        dynamic_steps.expand(self.tx, self.resolver, step)
-        return {}
 
-    def apply(
-        self, step: Step, position: int, job: ResolvedJob, outcome: cache.CacheOutcome | None
-    ) -> JobStatus:
-        """Record a cache hit or miss, and return the job's new status.
-
-        `outcome` is None for a job with no outputs and no checkpoint.
-        """
-        if job.inputs.left_out:
-            self.ledger.notes.add(step.id, position, NoteKind.LEFT_OUT, job.inputs.left_out)
-        if outcome and isinstance(outcome.found, Hit):
-            result = outcome.found.result
-            self.take_result(step, position, result, outcome.not_before_ns)
-            if position in step.jobs and self.ledger.attempts.get(step.id, position, result):
-                attempts.reinstate(self.state, step.jobs[position], result)
-            return CACHED
-        if len(self.state.nodes) > 1:
-            files = job.inputs.every_file()
-            if sizes := {file.digest: file.size for file in files if file.size >= LARGE_BYTES}:
-                step.hints.large_inputs[position] = sizes
-        if outcome and isinstance(outcome.found, Missed):
-            if job.checkpoint:
-                self._writes.checkpoint_keys.append(outcome.query.key)
-            self._writes.misses.append(
-                CacheMiss(
-                    step.id,
-                    position,
-                    outcome.found.kind,
-                    evidence=to_bytes("\n".join(outcome.found.evidence)),
-                    key=outcome.query.key,
-                    command=job.shown(),
-                    recipe=outcome.query.parts.encoded(),
-                    not_before_ns=outcome.not_before_ns,
-                )
-            )
-        return READY
-
-    def is_intermediate(self, step: Step) -> bool:
-        if step not in self._is_intermediate:
-            self._is_intermediate[step] = retention.is_intermediate(step)
-        return self._is_intermediate[step]
-
-    def take_result(self, step: Step, position: int, result: int, not_before_ns: int = 0) -> None:
-        order, is_intermediate = self.state.next_id(), self.is_intermediate(step)
-        hit = CacheHit(step.id, position, result, order, is_intermediate, not_before_ns)
-        self._writes.hits.append(hit)
-        self.state.mark_unpublished(step, position)
-
-    def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> JobStatus:
-        self._writes.failures[position] = evidence.rstrip(".")
-        return JobStatus(JobState.FAILED, reason)
+def _query(job: ResolvedJob) -> CacheQuery:
+    stored, parts = job.stored, job.key_parts()
+    outputs = [output.path for output in job.outputs]
+    uses_cache = stored.spec.cache, stored.context.use_cache
+    return CacheQuery(parts, parts.key(), outputs, *uses_cache, job.inputs.unmade)

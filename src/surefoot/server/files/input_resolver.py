@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from surefoot.core.files import cache_key, staging
+from surefoot.core.files import cache_key, copy_or_mount
 from surefoot.core.model.intervals import Intervals
 from surefoot.errors import BadInput
 from surefoot.ledger.reader import LedgerReader
@@ -115,7 +115,9 @@ class ResolvedJob:
             self.lists,
             self.checkpoint,
             image_digest=self.image_digest,
-            placements=staging.placements(declared, max_copy_bytes, self.stored.spec.may_link),
+            placements=copy_or_mount.placements(
+                declared, max_copy_bytes, self.stored.spec.may_link
+            ),
             absent=self.inputs.absent,
         )
 

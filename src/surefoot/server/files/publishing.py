@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-from surefoot.core.files import dates
+from surefoot.core.files import output_mtimes
 from surefoot.core.files.publishing import PublishedOutput, Replacement, on_publish_failed
 from surefoot.core.model.entities import Step
 from surefoot.ledger.load_state import load_ended_jobs
@@ -107,7 +107,7 @@ class Publishing:
                     row.publish_order,
                     root,
                     outputs,
-                    dates.dated(files, result, sent.not_before_ns),
+                    output_mtimes.dated(files, result, sent.not_before_ns),
                     list(replacement.files_to_overwrite(listings)),
                     stored.batch,
                     context.publish.mode == "link",

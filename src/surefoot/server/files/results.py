@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from surefoot.core.files import lost_results
 from surefoot.core.jobs import attempts, rerun
 from surefoot.core.model.entities import Attempt, Node, Step
-from surefoot.core.nodes import refunds
+from surefoot.core.nodes import retry_refunds
 from surefoot.ledger.load_state import load_ended_jobs
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.objects import Holder
@@ -132,8 +132,10 @@ def _why_unreadable(ledger: LedgerReader, file: File) -> str:
 def refund(tx: Transaction) -> None:
     """Give back the retries that jobs used on nodes that have just been quarantined."""
     if tx.state.pending.nodes_to_refund:
-        tx.save()  # `refunds.refund_retries` reads the rows of the failed jobs.
-        withdraw(tx.ledger, refunds.refund_retries(tx.state, partial(load_ended_jobs, tx.ledger)))
+        tx.save()  # `refund_retries` reads the rows of the failed jobs.
+        withdraw(
+            tx.ledger, retry_refunds.refund_retries(tx.state, partial(load_ended_jobs, tx.ledger))
+        )
 
 
 def withdraw(ledger: LedgerWriter, reopened: rerun.Reopened) -> None:

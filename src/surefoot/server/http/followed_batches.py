@@ -9,15 +9,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surefoot.errors import NotFound, SurefootError
 from surefoot.ledger.reader import LedgerReader
-from surefoot.protocol import followed
+from surefoot.protocol import batch_identity
 from surefoot.server.http.endpoint import refuse_request
 
 
 def check_followed_batches(application: ASGIApp, ledger: LedgerReader) -> ASGIApp:
     async def checked(scope: Scope, receive: Receive, send: Send) -> None:
-        if value := Headers(scope=scope).get(followed.HEADER):
+        if value := Headers(scope=scope).get(batch_identity.HEADER):
             try:
-                _check(ledger, followed.parse_header(value))
+                _check(ledger, batch_identity.parse_header(value))
             except SurefootError as error:
                 await refuse_request(error, scope, receive, send)
                 return

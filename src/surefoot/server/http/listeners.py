@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 
 from surefoot.errors import Unavailable
 from surefoot.home import Home, listen_unix
-from surefoot.server.http.descriptors import Descriptors, OpenConnection
+from surefoot.server.http.file_descriptors import Descriptors, OpenConnection
 from surefoot.server.http.load_shedding import within_descriptor_limit
 from surefoot.spec.config import split_listen
 from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES

@@ -5,13 +5,13 @@ import time
 from starlette.datastructures import QueryParams
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from surefoot.server.http.descriptors import (
+from surefoot.server.http.endpoint import refuse_request
+from surefoot.server.http.file_descriptors import (
     STALLED_SECONDS,
     Descriptors,
     DescriptorUse,
     OpenConnection,
 )
-from surefoot.server.http.endpoint import refuse_request
 
 # These routes answer at once, and an operator needs them to inspect and relieve an overloaded
 # server.

@@ -6,7 +6,7 @@ from itertools import groupby
 from math import inf
 from typing import NamedTuple
 
-from surefoot.core.files.retention import (
+from surefoot.core.files.gc_retention import (
     BatchAge,
     BatchRetention,
     EvictionPlan,

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from surefoot.core.costs import metering
-from surefoot.core.files.retention import StoredItem
+from surefoot.core.files.gc_retention import StoredItem
 from surefoot.core.model.usage import UsageTotals
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.objects import TombstoneRow

@@ -27,7 +27,7 @@ from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.batches import control_in_slices, logs
 from surefoot.server.batches.admission import Admission
 from surefoot.server.batches.status import StatusService
-from surefoot.server.batches.submission import Submission
+from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.batches.submit_in_slices import SlicedSubmissions
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.files import old_outputs

@@ -20,7 +20,7 @@ from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.permissions import permissions_of
 from surefoot.server.batches import submit
 from surefoot.server.batches.admission import Admission
-from surefoot.server.batches.submission import Submission
+from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, query_of, read_body
 from surefoot.server.http.endpoint import Endpoint, Lines, caller_of

@@ -21,7 +21,7 @@ from surefoot.protocol.views import Receipt
 from surefoot.protocol.workflows import Filled, FormField, PlanRequest, Registration, WorkflowView
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.permissions import Permissions, permissions_of
-from surefoot.server.batches.submission import Submission
+from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of, decode, read_body, scratch
 from surefoot.server.http.endpoint import ADMINS, Endpoint, caller_of
