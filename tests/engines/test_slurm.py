@@ -44,7 +44,7 @@ def test_a_workflow_scales_up_from_zero_and_survives_scancel(pools, slurm):
         ({"node": {"cpus": 64}}, "node configuration is not available"),
         ({"slurm": {"partition": "main\n#SBATCH --hold"}}, "must be one line"),
         ({"slurm": {"options": ["--wra=id"]}}, "Surefoot controls --wrap"),
-        ({"node": {"lifetime": "1h"}, "slurm": {"partition": "brief"}}, "brief allows 10m"),
+        ({"node": {"lifetime": "1h"}, "slurm": {"partition": "brief"}}, "allows at most 10m"),
         ({"slurm": {"partiton": "main"}}, 'Did you mean "partition"?'),
     ],
 )

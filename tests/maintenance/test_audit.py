@@ -73,7 +73,7 @@ def test_lost_bytes_are_written_off_and_what_is_not_derived_is_only_reported(sf)
     assert "does not exist" in sf.json("audit", "--repair", code=1)["problems"][-1]
     away.rename(sf.home / "store")
     done = sf.json("audit", "--repair", code=1)
-    assert ["has 0 bytes" in each for each in done["repaired"]] == [True]
+    assert ["has only 0 of its" in each for each in done["repaired"]] == [True]
     assert "do not agree" in done["problems"][0] and "definition of 1/" in done["problems"][-1]
 
 

@@ -59,17 +59,17 @@ def test_a_standby_takes_over_and_no_job_runs_twice(sf, cluster, pair, blow):
 def test_a_deposed_leader_cannot_commit_even_from_inside_a_transaction(postgres):
     url = postgres.new_database()
     old_lease, new_lease = Lease(url, "old", 600), Lease(url, "new", 0.001)
-    old = old_lease.try_to_lead()
+    old = old_lease.connect_as_leader()
     assert (new_lease.try_to_lead(), new_lease.leader) == (None, "old")
     with pytest.raises(Disconnected), old.transaction():
-        old.all("next_batch")
+        old.run("next_batch")
         postgres.execute("UPDATE surefoot.leader SET expires_at = now()", url)
-        new = until(new_lease.try_to_lead)
+        new = until(new_lease.connect_as_leader)
     old.reconnect()
     with pytest.raises(Disconnected, match="become the leader"), old.transaction():
-        old.all("next_batch")
+        old.run("next_batch")
     with new.transaction():
-        assert (new.one("next_batch")[0], new.epoch > old.epoch) == (1, True)
+        assert (new.one_value(int, "next_batch"), new.epoch > old.epoch) == (1, True)
     for each in (old, new, old_lease, new_lease):
         each.close()
 

@@ -82,7 +82,7 @@ def test_neither_a_personal_project_nor_a_deletion_is_a_way_round_a_ceiling(sf, 
     (obstacle,) = until(lambda: ada.json("status", 2)["obstacles"])
     assert "until an admin raises" in obstacle["message"]
     assert "surefoot cancel 2" in sf("project", "delete", "lab", code=2).err
-    assert "works in lab" in ada("run", "--project", "~ada", "--", "true", code=3).err
+    assert "is a member of lab" in ada("run", "--project", "~ada", "--", "true", code=3).err
     sf("project", "set", "~ada")
     ada("run", "--project", "~ada", "--", "true")
 

@@ -24,8 +24,8 @@ async def _stand_in(servers: Servers, name: str, cpus: int, ends_jobs: bool, aft
     server = await ServerConnection(servers, identity).dial()
     try:
         server.send(link.Hello(name, name, "default", Resources(1000 * cpus, 1 << 40)))
-        token, position = (await server.receive()).token, 1
-        server.send(link.Report(0, position, [link.AttemptInventory(token, [])]))
+        connection_id, position = (await server.receive()).connection_id, 1
+        server.send(link.Report(0, position, [link.AttemptInventory(connection_id, [])]))
         while orders := await server.receive():
             events, now = [], time.time()
             for order in orders.orders:

@@ -136,6 +136,7 @@ def edit(kind, choice, value, steps, sources, folder, looks):
 
 @pytest.mark.one_ledger
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*inherited variable RECORD")  # It must not be in the key.
 def test_a_cached_rerun_gives_the_same_files_as_no_cache_and_runs_only_new_keys(sf, monkeypatch):
     monkeypatch.setenv("SUREFOOT_HOME", str(sf.home))
     monkeypatch.setenv("RECORD", str(sf.work / "record"))
