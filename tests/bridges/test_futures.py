@@ -31,6 +31,7 @@ def gated():
     return after
 
 
+@pytest.mark.slow
 def test_futures_complete_as_their_jobs_do_and_a_map_is_one_step(sf):
     with surefoot.Executor("sums", memory="200M", env={"UNIT": "m"}) as pool:
         slow, quick = (pool.submit(gated(), name, value=name) for name in ("go", "."))
@@ -65,6 +66,7 @@ def test_asyncio_runs_calls_in_it_on_a_node_that_shares_nothing(sf, cluster, mon
         assert asyncio.run(main(pool)) == [1, 2, 4]
 
 
+@pytest.mark.slow
 def test_an_exception_comes_back_with_its_traceback_and_any_other_failure_with_why(sf):
     def look_up(key):
         print("x" * 100_000, end="")

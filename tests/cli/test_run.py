@@ -29,6 +29,7 @@ def test_every_source_and_their_combinations(sf):
     assert sf.jobs()[1].values == {"v": "q", "sample": "008", "reads": "b"}
 
 
+@pytest.mark.slow
 def test_a_long_list_comes_through_whole_and_in_order(sf):
     lines = [f"line {n}" for n in range(1300)]
     result = sf(

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from surefoot.protocol.states import Reason
+from tests.support.effort import cases
 
 SETTINGS = [
     {},
@@ -19,7 +20,7 @@ SETTINGS = [
 ENDINGS = [Reason.SUCCEEDED] * 4 + [Reason.EXIT_CODE, Reason.OUT_OF_MEMORY, Reason.TIMEOUT]
 
 
-LATER_SEEDS = [pytest.param(seed, marks=pytest.mark.one_ledger) for seed in range(3, 30)]
+LATER_SEEDS = [pytest.param(seed, marks=pytest.mark.one_ledger) for seed in range(3, cases(30))]
 
 
 @pytest.mark.parametrize("seed", [*range(3), *LATER_SEEDS])

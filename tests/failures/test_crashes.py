@@ -38,6 +38,7 @@ def test_results_that_arrive_while_the_server_is_dead_are_kept(sf):
 
 
 @pytest.mark.one_ledger
+@pytest.mark.slow
 def test_an_attached_run_survives_many_kills_of_the_server(sf):
     jobs, chance = 3000, random.Random(2)
     script = f"echo {{i}} >> record; [ {{i}} != {jobs} ] || {gate()}; echo {{i}}"

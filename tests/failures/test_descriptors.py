@@ -59,6 +59,7 @@ def test_idle_connections_do_not_keep_clients_or_agents_out(sf, cluster, held, k
     assert len(server_log(sf)) < 4000
 
 
+@pytest.mark.slow
 def test_busy_connections_are_refused_with_the_cause_while_jobs_are_saved(sf, cluster, held):
     cluster.serve(prefix=LOW_LIMIT, local="cpus: 2")
     token = cluster.token("admin")

@@ -21,6 +21,7 @@ def peak_megabytes(pid):
 
 
 @pytest.mark.new_python  # It measures the memory of a server.
+@pytest.mark.slow
 def test_three_gigabytes_with_no_newline_take_flat_memory_and_are_marked_as_truncated(sf):
     with (sf.work / "out").open("wb") as out:
         script = "printf start; head -c 3G /dev/zero; printf end"
@@ -138,6 +139,7 @@ def test_a_job_that_ends_on_a_full_disk_keeps_its_outputs_until_there_is_room(sf
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.slow
 def test_a_server_or_agent_that_runs_out_of_room_as_it_starts_exits_with_3(sf, cluster):
     need_namespaces()
     (disk := sf.root / "disk").mkdir()

@@ -16,6 +16,7 @@ JOB = (
 )
 
 
+@pytest.mark.slow
 def test_metrics_raise_while_a_job_succeeds_during_a_cancel_and_the_next_run_is_a_hit(sf):
     sf.env |= broken_metrics(sf.root / "broken", sf.work / "raised")
     sf.detach(*JOB)
@@ -69,6 +70,7 @@ def test_a_killed_keepers_job_runs_again_in_a_new_directory(sf):
     assert first != second
 
 
+@pytest.mark.slow
 def test_a_workflow_survives_many_kills_of_the_server_and_runs_each_job_once(sf):
     sf.write(
         "w.yaml",

@@ -168,12 +168,12 @@ def test_an_agents_output_never_fills_the_servers_disk(sf, home_disk, cluster):
     (home_disk / "config.yaml").write_text((sf.home / "config.yaml").read_text())
     cluster.serve(prefix=sf.prefix)
     cluster.agent("roomy")
-    assert "too little for 50M more" in sf(*making_zeros(50), code=1).err
+    assert "too little for an upload of 50M" in sf(*making_zeros(50), code=1).err
     assert reasons(sf, "1") == ["disk_full"] and free_megabytes(home_disk) > 25
 
     fill(home_disk, leaving_bytes=8 << 20)
     sf.detach(*making_zeros(10)[1:])
-    until(lambda: "too little for 10M more" in sf("why", "2/main/1").out)
+    until(lambda: "too little for an upload of 10M" in sf("why", "2/main/1").out)
     (home_disk / "filler").unlink()
     sf("wait", 2)
     assert reasons(sf, "2") == ["succeeded"]

@@ -57,6 +57,7 @@ def usage(sf):
 
 
 @pytest.mark.timeout(240)
+@pytest.mark.slow
 def test_the_books_balance_and_stay_small(sf):
     sf("price", "set", "local", "3600")
     expected, sizes = Counter(), []

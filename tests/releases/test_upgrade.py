@@ -57,6 +57,7 @@ def live_node(sf):
     return nodes[0] if len(nodes) == 1 and nodes[0].state == "ready" else None
 
 
+@pytest.mark.slow
 def test_the_server_and_then_the_agent_are_upgraded_under_running_jobs(sf, old, cluster):
     with starting_with(cluster, old):
         server = cluster.serve(leader_lease="4s")

@@ -18,6 +18,7 @@ def in_folder(root):
 
 
 @pytest.mark.timeout(240)
+@pytest.mark.slow
 def test_bwa_gives_the_same_result_when_a_link_an_agent_and_the_leader_fail(tmp_path):
     with closing(in_folder(tmp_path / "alone")) as alone:
         alone("run", "align.yaml")

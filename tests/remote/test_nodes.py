@@ -215,6 +215,7 @@ def test_a_drain_outlasts_the_agent_and_why_names_the_drained_node(sf, cluster):
 
 
 @pytest.mark.one_ledger
+@pytest.mark.slow
 def test_more_agents_than_the_soft_limit_on_open_files_can_link(sf, cluster):
     cluster.serve(prefix=["prlimit", "--nofile=64:"])
     env = {"SUREFOOT_SERVER": cluster.url, "SUREFOOT_TOKEN": cluster.token()}

@@ -31,6 +31,7 @@ link = types.SimpleNamespace(**vars(link) | dict(Orders=_twice))
 """
 
 
+@pytest.mark.slow
 def test_every_finished_job_is_reported_while_the_pool_grows_and_shrinks(sf, pools):
     sf.configure("cpus: 0")
     sf.env |= faulty(sf.root / "faulty", "node/files/stage_out.py", ONE_BAD_RESULT)

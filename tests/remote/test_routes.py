@@ -65,6 +65,7 @@ def tokens(sf, cluster):
     return found | {"enrolled": json.loads(reply)["credential"]}
 
 
+@pytest.mark.slow
 def test_every_route_as_each_role_as_another_projects_user_and_with_no_token(cluster, tokens):
     ask = cluster.ask
     document = json.loads(ask("GET", "/v1/openapi.json", tokens["eve"])[1])

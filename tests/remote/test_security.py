@@ -27,7 +27,7 @@ def test_tokens_are_stored_hashed_and_revoking_one_cuts_off_its_nodes(sf, cluste
     secrets = [cluster.token(role).split("_")[2].encode() for role in ("user", "node")]
     stored = b"".join(path.read_bytes() for path in sf.root.rglob("*") if path.is_file())
     assert not any(secret in stored + sf("token", "list", "--json").raw for secret in secrets)
-    assert "needs admin" in user("token", "create", "--role", "admin", code=3).err
+    assert "needs the role admin" in user("token", "create", "--role", "admin", code=3).err
     for token in sf.json_lines("token", "list"):
         sf("token", "revoke", token["id"])
     assert "revoked" in user("status", code=3).err
@@ -41,7 +41,7 @@ def test_a_node_token_only_enrols_and_a_credential_is_only_for_its_own_attempts(
     sf("run", "--output", "o", "--shell", "echo secret > o")
     digest, node = sf.json("why", "--file", "o")["digest"], sf.json("nodes")["id"]
     assert enrol(ask, cluster.token(), node)[0] == 400
-    assert "protocol 2" in enrol(ask, cluster.token(), protocol=2)[1]["error"]
+    assert "protocol version 2" in enrol(ask, cluster.token(), protocol=2)[1]["error"]
 
     key = json.loads(next((sf.root / "ash/nodes").glob("*/node.json")).read_text())["key"]
     assert enrol(ask, cluster.token("node", "--pool", "other"), node, key)[0] == 400

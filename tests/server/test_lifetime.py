@@ -11,6 +11,7 @@ pytestmark = pytest.mark.one_ledger
 
 
 @pytest.mark.new_python
+@pytest.mark.slow
 def test_many_first_commands_at_once_get_one_server_and_one_node(sf):
     runs = [sf.spawn("run", "--detach", "--", "true") for _ in range(6)]
     assert sorted(sf.finish(run).out for run in runs) == [f"{n}\n" for n in range(1, 7)]

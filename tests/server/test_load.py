@@ -3,6 +3,8 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.harness import kill, until
 
 ROWS = 12_000
@@ -36,6 +38,7 @@ def write_rows(sf, rows=ROWS):
     sf.write("rows", "".join(f"{'sample' * 8}{n}\n" for n in range(rows)))
 
 
+@pytest.mark.slow
 def test_a_large_submission_is_whole_or_absent_and_sent_twice_is_one(sf):
     write_rows(sf)
     sf("server", "start")
@@ -50,6 +53,7 @@ def test_a_large_submission_is_whole_or_absent_and_sent_twice_is_one(sf):
     assert (sf.client.audit().batches, sf.json("gc")["batches"]) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_large_submission_that_a_crash_cuts_short_is_sent_again(sf):
     write_rows(sf, 3 * ROWS)
     sf("server", "start")
@@ -60,6 +64,7 @@ def test_a_large_submission_that_a_crash_cuts_short_is_sent_again(sf):
     assert [each.total for each in sf.client.batches(9)] == [3 * ROWS]
 
 
+@pytest.mark.slow
 def test_steering_that_takes_several_rounds_does_each_job_once(sf):
     sf("run", "--range", "1-2500", "--", "false", code=1)
     sf("set", 1, "--cpus", 99)

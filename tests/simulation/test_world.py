@@ -11,9 +11,9 @@ from surefoot.core.nodes import lifecycle
 from surefoot.core.scheduling import timers
 from tests.simulation.world import World
 
-SEEDS = 200 if os.environ.get("SUREFOOT_TESTS_NEED_ALL") else 20
-FEWER_SEEDS = max(4, SEEDS // 10)
-ONCE_FAILED = (411, 584, 1372, 1995)
+SEEDS = 200 if os.environ.get("SUREFOOT_TESTS_NEED_ALL") else 6
+FEWER_SEEDS = max(2, SEEDS // 10)
+ONCE_FAILED = [pytest.param(seed, marks=pytest.mark.slow) for seed in (411, 584, 1372, 1995)]
 
 
 @pytest.mark.parametrize("seed", [*range(SEEDS), *ONCE_FAILED])
@@ -23,6 +23,7 @@ def test_the_promises_hold_under_faults_and_every_job_ends(seed):
     assert any(event[0] == "exit" for event in world.oracle.trace)
 
 
+@pytest.mark.slow
 def test_a_seed_replays_exactly_in_another_process():
     command = [sys.executable, "-m", "tests.simulation.world", "7"]
     printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)

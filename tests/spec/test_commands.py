@@ -9,6 +9,7 @@ from surefoot.errors import BadInput
 from surefoot.spec.commands import CommandTemplate, resource_values
 from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.text import from_bytes, to_bytes
+from tests.support.effort import cases
 
 raw_bytes = st.binary(max_size=12).map(lambda data: data.replace(b"\0", b""))
 tricky = st.lists(st.sampled_from([*" \t\n'\"\\$`;*?{}()<>|&#!~-=a", "$(id)", "{v}", "é", "007"]))
@@ -64,14 +65,14 @@ BASH_ONLY = [
 ]
 
 
-@settings(max_examples=60)
+@settings(max_examples=cases(60))
 @given(values)
 @pytest.mark.parametrize(("shell", "scripts"), [("bash", PORTABLE + BASH_ONLY), ("sh", PORTABLE)])
 def test_a_value_is_exact_wherever_its_placeholder_stands(shell, scripts, value):
     assert output("\n".join(scripts), shell, v=value) == f"<{value}>" * len(scripts)
 
 
-@settings(max_examples=60)
+@settings(max_examples=cases(60))
 @given(values)
 def test_the_command_that_a_dry_run_shows_does_the_same_when_typed(value):
     for run in ("printf '<%s>' {v} \"{v}\" '{v}'", ("printf", "<%s>", "{v}", "{v}", "{v}")):
@@ -84,7 +85,7 @@ def test_an_argv_gets_the_value_exactly(value, around):
     assert invoke(("x", around + "{v}" + around), v=value).argv == ["x", around + value + around]
 
 
-@settings(max_examples=2000)
+@settings(max_examples=cases(2000))
 @given(
     st.lists(st.sampled_from([*"\"'\\`$(){}[]<#\n E:-", "{v}", "case ", "<<", "$(("])).map("".join)
 )

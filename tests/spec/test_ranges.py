@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec.items import Items, Range, Table
 from surefoot.spec.ranges import Frames
+from tests.support.effort import cases
 
 
 def chunks(text, size=1):
@@ -46,14 +47,14 @@ def spelled_out(text):
 ranges = st.lists(terms(), min_size=1, max_size=6).map(",".join).filter(spelled_out)
 
 
-@settings(max_examples=1000)
+@settings(max_examples=cases(1000))
 @given(ranges)
 def test_a_range_has_the_frames_that_fileseq_finds_in_the_written_order(text):
     assert set(numbers(text)) == set(fileseq.FrameSet(text))
     assert numbers(text) == spelled_out(text)
 
 
-@settings(max_examples=1000)
+@settings(max_examples=cases(1000))
 @given(ranges, st.integers(1, 12))
 @example("1-10y3", 2)
 def test_chunks_cover_each_frame_once_and_each_frame_finds_its_chunk(text, size):

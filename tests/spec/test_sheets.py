@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from surefoot.errors import BadInput
 from surefoot.spec.sheets.reader import read_sheet
+from tests.support.effort import cases
 
 CLEAN = [["007", "café 1.fq"], ["3.10", "b;c,d.fq"]]
 
@@ -28,7 +29,7 @@ def read(tmp_path_factory):
 cell = st.text("aé0 ,;\t\"'\n€-", min_size=1, max_size=6).filter(str.strip)
 
 
-@settings(max_examples=1000)
+@settings(max_examples=cases(1000))
 @given(
     rows=st.lists(st.lists(cell, min_size=2, max_size=2), min_size=1, max_size=4),
     separator=st.sampled_from(",;\t|"),
@@ -53,7 +54,7 @@ def test_a_sheet_gives_the_same_rows_however_it_was_saved(
     assert (sheet.columns, sheet.rows) == (("sample", "reads"), rows)
 
 
-@settings(max_examples=1000)
+@settings(max_examples=cases(1000))
 @given(st.one_of(st.binary(max_size=40), st.text('ab,;\t"\n\r{}[]: ', max_size=30)))
 def test_any_bytes_are_a_sheet_or_an_error_that_names_the_file(read, data):
     try:

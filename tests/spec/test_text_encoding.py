@@ -8,6 +8,7 @@ from surefoot.spec.sheets.reader import read_sheet
 from surefoot.spec.sources import read_lines
 from surefoot.spec.text_encoding import GUESSED, UNICODE, decode
 from surefoot.spec.yaml_file import load_yaml
+from tests.support.effort import cases
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def file(tmp_path):
     return write
 
 
-@settings(max_examples=500)
+@settings(max_examples=cases(500))
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff"), max_size=30))
 def test_valid_utf8_is_always_read_as_utf8(text):
     assert decode(text.encode(), (*UNICODE, *GUESSED)).text == text

@@ -91,6 +91,7 @@ def test_every_page_as_a_member_a_viewer_a_stranger_and_nobody(sf, cluster, peop
     assert ['value="retry"' in people[who].ask("/ui/b/2").text for who in ("ada", "vi")] == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_members_values_cannot_combine_to_lead_out_of_a_workflows_directory(sf, people):
     text = """
         params: {a: x, b: y, note: z, loud: {type: bool, default: true}}

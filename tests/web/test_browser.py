@@ -36,6 +36,7 @@ FORM = """
 """
 
 
+@pytest.mark.slow
 def test_a_running_batch_changes_with_no_reload_and_goes_on_after_a_restart(sf, browser):
     page = browser.signed_in(sf)
     expect(page.get_by_text("No batches yet")).to_be_visible()
@@ -63,6 +64,7 @@ def test_a_running_batch_changes_with_no_reload_and_goes_on_after_a_restart(sf, 
     browser.errors.clear()
 
 
+@pytest.mark.slow
 def test_a_failures_cause_is_two_clicks_away_and_it_can_be_retried(sf, browser):
     sf.flow(FLOW, code=1)
     page = browser.signed_in(sf)
@@ -83,6 +85,7 @@ def test_a_failures_cause_is_two_clicks_away_and_it_can_be_retried(sf, browser):
     assert sf.read("all") == "1\n2\n3\n4\n"
 
 
+@pytest.mark.slow
 def test_the_buttons_steer_jobs_and_drain_a_node(sf, browser):
     sf.detach("--range", "1-9", "--shell", gate())
     sf.until_counts("1", running=2)
@@ -109,6 +112,7 @@ def test_the_buttons_steer_jobs_and_drain_a_node(sf, browser):
     sf.until_counts("1", cancelled=8, skipped=1)
 
 
+@pytest.mark.slow
 def test_a_colleague_runs_a_workflow_from_its_form(sf, cluster, browser):
     cluster.serve(local="cpus: 2")
     sf("project", "create", "lab")
@@ -142,6 +146,7 @@ def test_a_colleague_runs_a_workflow_from_its_form(sf, cluster, browser):
     assert (sf.status().owner, sf.status().project) == ("ada", "lab")
 
 
+@pytest.mark.slow
 def test_a_jobs_text_and_files_are_shown_and_never_run(sf, browser):
     svg = f'<svg xmlns="http://www.w3.org/2000/svg">{NASTY[2:]}</svg>'
     sf.write("in.svg", svg)

@@ -4,6 +4,7 @@ import csv
 import io
 from collections import Counter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import asdict
@@ -38,6 +39,7 @@ def test_the_grid_of_a_million_jobs_adds_up_and_zooms_to_single_jobs(sf):
     assert visitor.ask("/ui/b/1/main?start=9&stop=3").status == 400
 
 
+@pytest.mark.slow
 def test_a_sample_of_many_attempts_keeps_the_failures(sf):
     sf("run", "--range", "1-900", "--", "test", "{i}", "!=", "500", code=1)
     found = overview(sf, 1)

@@ -25,6 +25,7 @@ def submit(sf, *flags, code=0, **variables):
 
 
 @pytest.mark.new_python  # Sameness must not depend on a hash seed either.
+@pytest.mark.slow
 def test_each_seed_runs_even_if_only_a_script_reads_it(sf):
     sf.write("seed.sh", f"{gate()}; echo $SEED >> seeds")
     sf.write("w.yaml", "steps: {a: {run: sh seed.sh}}")

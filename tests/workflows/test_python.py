@@ -64,6 +64,7 @@ def test_problems_name_the_lines_of_the_calls():
         batch.submit()
 
 
+@pytest.mark.slow
 def test_a_type_checker_sees_the_keys(sf):
     sf.write(
         "use.py",
