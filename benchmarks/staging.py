@@ -1,8 +1,10 @@
 """What it costs to give a job its own copy of a large input, beside `cp` on the same disk."""
 
 import os
+import tempfile
 import time
 from collections.abc import Iterator
+from itertools import repeat
 from pathlib import Path
 
 from benchmarks.rig import Figure, Home, in_turn, new_home, ratio, seconds
@@ -50,7 +52,7 @@ def large_input(rounds: int) -> Iterator[Figure]:
             return elapsed
 
         def cp() -> float:
-            os.sync()
+            _settle(folder)
             elapsed = seconds("cp", str(folder / "large"), str(folder / "copy"))
             (folder / "copy").unlink()
             return elapsed
@@ -67,8 +69,19 @@ def large_input(rounds: int) -> Iterator[Figure]:
     yield ratio("  a new input, which is hashed first", times["hashed"], times["cp"], None)
 
 
-def _run(home: Home, folder: Path, name: str, step: str) -> float:
+def _settle(folder: Path) -> None:
+    """Give every timed command the same clean disk, and memory that has just been used.
+
+    A virtual machine returns idle memory to its host within seconds, and a copy into such memory
+    takes several times as long. Otherwise the order of the contenders would decide the ratio.
+    """
     os.sync()
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.writelines(repeat(bytes(1 << 20), 2 * SIZES["large"] >> 20))
+
+
+def _run(home: Home, folder: Path, name: str, step: str) -> float:
+    _settle(folder)
     elapsed = home.seconds("run", str(folder / f"{name}.yaml"), step)
     if step != "make":
         seen = folder / ("seen" if step == "from_project" else "seen.made")

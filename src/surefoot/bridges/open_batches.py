@@ -9,9 +9,9 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from surefoot.client.api import Client
@@ -38,12 +38,11 @@ class NewStep(NamedTuple):
     declared: list[tuple[int, OutputPath]]
 
 
-@dataclass
-class _Followed:
+class _Followed(msgspec.Struct):
     first_open: int = 1
-    ended: set[int] = field(default_factory=set)
+    ended: set[int] = set()
     """The numbers of the jobs that have ended, from `first_open` onwards."""
-    running: set[int] = field(default_factory=set)
+    running: set[int] = set()
 
     def has_seen(self, step: StepStatus) -> bool:
         ended = self.first_open - 1 + len(self.ended)

@@ -3,10 +3,10 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from surefoot.client.api import Client
@@ -17,7 +17,6 @@ from surefoot.client.planning.old_outputs import OldOutputs
 from surefoot.client.planning.planner import plan
 from surefoot.client.planning.steps import PlannedStep
 from surefoot.client.planning.warnings import step_warnings
-from surefoot.client.publish import record_destination
 from surefoot.errors import BadInput, NotStored, TooLarge
 from surefoot.home import current_umask
 from surefoot.protocol import codec
@@ -38,8 +37,7 @@ from surefoot.storage.local.digests import Digests
 T = TypeVar("T")
 
 
-@dataclass(kw_only=True)
-class SubmitOptions:
+class SubmitOptions(msgspec.Struct, kw_only=True):
     """The choices for one submission that are not part of the workflow itself."""
 
     steps: Sequence[str] = ()
@@ -198,6 +196,8 @@ class Draft:
     def submit(self) -> Receipt:
         receipt = self.send(self._client.submit)
         if self._spec.context.publisher is PublisherMode.CLIENT:
+            from surefoot.client.publish import record_destination  # Few commands need this.
+
             record_destination(self._client, receipt.status, self._spec.context.destination)
         return receipt
 

@@ -17,9 +17,9 @@ import sys
 import tempfile
 import threading
 import time
-from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import ray
 
 _AGENT_NEEDS = ("surefoot", "click", "msgspec", "urllib3", "websockets")
@@ -65,8 +65,7 @@ class AgentActor:
         self._process.terminate()
 
 
-@dataclass
-class _Actor:
+class _Actor(msgspec.Struct):
     handle: Any
     state: str = "queued"
     detail: str = ""

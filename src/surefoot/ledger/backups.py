@@ -6,8 +6,8 @@ A backup is always a SQLite ledger in one file, even if it was taken from Postgr
 import os
 import time
 from contextlib import closing
-from dataclasses import dataclass, field
 
+import msgspec
 from msgspec.structs import asdict
 
 from surefoot.core.jobs import control
@@ -26,15 +26,14 @@ from surefoot.protocol.projects import AdminEvent
 from surefoot.protocol.states import Action, Reason
 
 
-@dataclass
-class Restored:
+class Restored(msgspec.Struct):
     """A summary of a restore: what the ledger holds, and what was paused or left running."""
 
-    totals: dict[str, int] = field(default_factory=dict)
-    paused_batches: list[int] = field(default_factory=list)
-    paused_schedules: list[tuple[str, str]] = field(default_factory=list)
+    totals: dict[str, int] = {}
+    paused_batches: list[int] = []
+    paused_schedules: list[tuple[str, str]] = []
     """Each entry is a project name and a schedule name."""
-    nodes_left_alone: list[str] = field(default_factory=list)
+    nodes_left_alone: list[str] = []
     """The name prefixes of the nodes that were launched by the original server's pools."""
 
 

@@ -3,7 +3,8 @@
 import os
 import shutil
 import time
-from dataclasses import dataclass, field
+
+import msgspec
 
 from surefoot.node.capacity import Capacity
 from surefoot.protocol.capabilities import ALL_CAPABILITIES
@@ -15,8 +16,7 @@ from surefoot.version import VERSION
 _STARTED_AT = time.monotonic()
 
 
-@dataclass
-class AgentConfig:
+class AgentConfig(msgspec.Struct):
     """Describes the agent's nodes. It stays the same when a keeper is replaced."""
 
     root: str
@@ -27,14 +27,14 @@ class AgentConfig:
     """The base environment for jobs that were submitted over the network."""
     is_local: bool = False
     name: str | None = None
-    labels: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = {}
     shared: tuple[str, ...] = ()
     node: str | None = None
     """The node's id, if a pool launched this agent.
 
     Such an agent has only this node, and the keeper exits when the agent does.
     """
-    logins: dict[str, str] = field(default_factory=dict)
+    logins: dict[str, str] = {}
     """The variables that give container runtimes the pool's registry logins."""
 
     @property

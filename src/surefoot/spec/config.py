@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
 
 from surefoot.errors import BadInput
 from surefoot.spec import units, urls
@@ -16,8 +18,7 @@ if TYPE_CHECKING:
     from surefoot.spec.located_tree import LocatedValue
 
 
-@dataclass(frozen=True)
-class LocalConfig:
+class LocalConfig(msgspec.Struct, frozen=True):
     """The settings of the server's own node. A resource that is None is measured."""
 
     millicpus: int | None = None
@@ -27,11 +28,10 @@ class LocalConfig:
     cgroups: bool = True
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(msgspec.Struct, frozen=True):
     """The server's settings, from `config.yaml` and from command-line flags."""
 
-    local: LocalConfig = field(default_factory=LocalConfig)
+    local: LocalConfig = msgspec.field(default_factory=LocalConfig)
     node_lost_after_seconds: float = 120.0
     idle_exit_seconds: float = 60.0
     leader_lease_seconds: float = 10.0

@@ -6,7 +6,8 @@ The client does this reading, because the server never opens a user's paths.
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+
+import msgspec
 
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec import paths
@@ -18,8 +19,7 @@ from surefoot.spec.units import format_bytes
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
 
 
-@dataclass
-class Rows:
+class Rows(msgspec.Struct):
     """The items that were read from one source, with their origin for use in messages."""
 
     columns: tuple[str, ...]
@@ -28,7 +28,7 @@ class Rows:
     unit: str
     numbers: Sequence[int]
     """Each row's number as the user would count it, including blank rows."""
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str] = []
     """Warnings about guesses that were made while reading the file, for the user to check."""
 
     def place(self, row: int, column: int) -> str:

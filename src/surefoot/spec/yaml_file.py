@@ -5,9 +5,9 @@ so that the limits on depth and aliases apply before a document can use much mem
 """
 
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
@@ -25,8 +25,7 @@ _BRACES_HINT = (
 )
 
 
-@dataclass
-class _Subtree:
+class _Subtree(msgspec.Struct):
     """A finished value, with its size and depth, which count again for each alias of it."""
 
     entry: LocatedValue
@@ -34,13 +33,12 @@ class _Subtree:
     depth: int = 0
 
 
-@dataclass
-class _OpenCollection:
+class _OpenCollection(msgspec.Struct):
     """A list or mapping whose end the parser has not reached yet."""
 
     start: Any
     place: Place
-    children: list[_Subtree] = field(default_factory=list)
+    children: list[_Subtree] = []
 
 
 def load_yaml(path: str, problems: Problems | None = None) -> LocatedValue:

@@ -10,8 +10,9 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TypeVar
+
+import msgspec
 
 from surefoot.storage.local.files import is_shortage, sync, walk
 
@@ -21,8 +22,7 @@ _SEGMENT_BYTES = 64 << 20
 SEGMENT_NAME = re.compile(r"/([0-9]+)/([0-9]+)\.log$")
 
 
-@dataclass
-class _Segment:
+class _Segment(msgspec.Struct):
     id: int
     path: str
     size: int = 0

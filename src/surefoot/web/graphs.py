@@ -6,10 +6,11 @@ them, so that it goes around the boxes and not behind them.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from html import escape
 from itertools import pairwise
 from typing import NamedTuple
+
+import msgspec
 
 _HEIGHT, _ROW, _GAP, _MARGIN, _CHARACTER = 46, 92, 22, 24, 8.4
 _MAX_LANES = 20_000
@@ -47,14 +48,13 @@ def mermaid(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> str:
     return "flowchart TD\n" + "".join(f"  {line}\n" for line in lines)
 
 
-@dataclass(eq=False)
-class _Spot:
+class _Spot(msgspec.Struct, eq=False):
     """A place in a layer, for a box or for an arrow's lane."""
 
     layer: int
     width: float = 0.0
     x: float = 0.0
-    neighbours: list["_Spot"] = field(default_factory=list)
+    neighbours: list["_Spot"] = []
 
     @property
     def top(self) -> float:

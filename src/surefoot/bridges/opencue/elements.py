@@ -1,7 +1,8 @@
 """Read XML into elements with line numbers. Entities are never expanded or fetched."""
 
-from dataclasses import dataclass, field
 from xml.parsers import expat
+
+import msgspec
 
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH
@@ -11,14 +12,13 @@ from surefoot.spec.text import quoted
 from surefoot.spec.units import format_bytes
 
 
-@dataclass
-class Element:
+class Element(msgspec.Struct):
     """An XML element, with its location for error messages."""
 
     tag: str
     attributes: dict[str, str]
     place: Place
-    children: list["Element"] = field(default_factory=list)
+    children: list["Element"] = []
     written: str = ""
 
     def all(self, *tags: str) -> list["Element"]:

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
+import msgspec
 from msgspec.structs import replace
 
 from surefoot.errors import BadInput
@@ -36,8 +36,7 @@ from surefoot.spec.text import quoted
 from surefoot.spec.workflow.model import Glob, WorkflowStep
 
 
-@dataclass(eq=False)
-class PlannedStep:
+class PlannedStep(msgspec.Struct, eq=False):
     """One step and all that planning has found for it: its jobs, inputs, outputs and edges."""
 
     step: WorkflowStep
@@ -45,17 +44,17 @@ class PlannedStep:
     spec: StepSpec
     is_existing: bool = False
     """Whether the step is already in the batch that this submission joins."""
-    tables: dict[int, Rows] = field(default_factory=dict)
+    tables: dict[int, Rows] = {}
     jobs: Jobs | None = None
     """None until the step's items are known, or if they cannot be listed."""
     command: CommandTemplate | None = None
-    input_places: list[Place] = field(default_factory=list)
-    output_places: list[Place] = field(default_factory=list)
-    edges: EdgeBuilder = field(default_factory=EdgeBuilder)
-    may_need: set[str] = field(default_factory=set)
+    input_places: list[Place] = []
+    output_places: list[Place] = []
+    edges: EdgeBuilder = msgspec.field(default_factory=EdgeBuilder)
+    may_need: set[str] = set()
     """The steps that a dynamic step may depend on once it has its jobs."""
-    bound: dict[InputRequest, list[Reference]] = field(default_factory=dict)
-    declared: list[tuple[int, OutputPath]] = field(default_factory=list)
+    bound: dict[InputRequest, list[Reference]] = {}
+    declared: list[tuple[int, OutputPath]] = []
 
     @property
     def name(self) -> str:

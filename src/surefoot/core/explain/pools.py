@@ -1,7 +1,8 @@
 """Explain what a pool is doing, what it will do next, and why jobs are waiting for it."""
 
 from collections import Counter
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.pools import LaunchRecord, LaunchStage, PoolRecord

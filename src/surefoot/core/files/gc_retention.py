@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
+
+import msgspec
 
 from surefoot.core.files.cache_key import CacheKeyParts
 from surefoot.core.model.entities import Step
@@ -57,8 +58,7 @@ class StoredItem(NamedTuple):
     """The last batch to use the item, among the batches that are kept."""
 
 
-@dataclass
-class EvictionPlan:
+class EvictionPlan(msgspec.Struct):
     """Choose the items to remove from the store.
 
     Items are offered one at a time, and the plan remembers only the items that it could choose.
@@ -67,9 +67,11 @@ class EvictionPlan:
     retention: BatchRetention
     may_evict: bool
     total_bytes: int = 0
-    chosen: list[StoredItem] = field(default_factory=list)
-    intermediates: set[str] = field(default_factory=set)
-    _idle: defaultdict[int, list[StoredItem]] = field(default_factory=lambda: defaultdict(list))
+    chosen: list[StoredItem] = []
+    intermediates: set[str] = set()
+    _idle: defaultdict[int, list[StoredItem]] = msgspec.field(
+        default_factory=lambda: defaultdict(list)
+    )
 
     def offer(self, item: StoredItem, is_pinned: bool = False) -> None:
         if item.batch is None and not is_pinned:

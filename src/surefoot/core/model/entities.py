@@ -9,11 +9,13 @@ Batches, jobs and attempts that have ended are only in the ledger.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from heapq import heappop
 from typing import NamedTuple
 
+import msgspec
+
 from surefoot.core.model.bands import Bands
+from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.nodes import Constraints, NodeAvailability, NodeContact, NodeProgress
 from surefoot.core.model.statuses import READY, JobStatus
 from surefoot.core.model.steps import StepFacts, StepHints, StepProgress, StepQueue, StepTotals
@@ -31,16 +33,15 @@ from surefoot.spec.settings import GroupLimits, Settings
 from surefoot.spec.units import format_bytes, format_seconds
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Batch:
+class Batch(LiveObject):
     """One live submission, with its steps and its running totals."""
 
     id: int
     account: Account
-    steps: list[Step] = field(default_factory=list)
-    by_name: dict[str, Step] = field(default_factory=dict)
-    groups: dict[str, Group] = field(default_factory=dict)
-    after: dict[int, bool] = field(default_factory=dict)
+    steps: list[Step] = []
+    by_name: dict[str, Step] = {}
+    groups: dict[str, Group] = {}
+    after: dict[int, bool] = {}
     """The ids of the batches that this batch waits for.
 
     The value is True if that batch has ended without succeeding.
@@ -49,7 +50,7 @@ class Batch:
     unfinished: int = 0
     unsuccessful: int = 0
     unpublished: int = 0
-    lookup_errors: dict[str, str] = field(default_factory=dict)
+    lookup_errors: dict[str, str] = {}
     """The error for each target that nodes could not look up. A retry clears these errors."""
     ended_at: float | None = None
     sequence: int = 0
@@ -83,14 +84,13 @@ class Batch:
         return self.groups[name]
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Group:
+class Group(LiveObject):
     """Steps of one batch that share `max_parallel` and `max_failures` limits."""
 
     batch: Batch
     name: str
     limits: GroupLimits
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Step] = []
     failed: int = 0
     assigned: int = 0
 
@@ -118,8 +118,7 @@ class Dependency(NamedTuple):
     bands: Bands
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Step:
+class Step(LiveObject):
     """One command template over a list of items, with the states of all its jobs."""
 
     id: int
@@ -129,14 +128,14 @@ class Step:
     settings: Settings
     """Only `surefoot set` changes these, and it saves them through `Changes.new_settings`."""
     saved: StepProgress
-    derived: StepTotals = field(default_factory=StepTotals)
-    queue: StepQueue = field(default_factory=StepQueue)
-    hints: StepHints = field(default_factory=StepHints)
+    derived: StepTotals = msgspec.field(default_factory=StepTotals)
+    queue: StepQueue = msgspec.field(default_factory=StepQueue)
+    hints: StepHints = msgspec.field(default_factory=StepHints)
     # The remaining fields refer to other objects, and are filled in when the batch is loaded.
-    groups: list[Group] = field(default_factory=list)
-    needs: list[Dependency] = field(default_factory=list)
-    dependants: list[Dependency] = field(default_factory=list)
-    jobs: dict[int, Job] = field(default_factory=dict)
+    groups: list[Group] = []
+    needs: list[Dependency] = []
+    dependants: list[Dependency] = []
+    jobs: dict[int, Job] = {}
     """The unfinished jobs that have been handed out at least once, by position."""
     lane: Lane | None = None
 
@@ -232,8 +231,7 @@ class Step:
         return Resources(settings.millicpus, memory_bytes, settings.gpus, settings.disk_bytes or 0)
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Job:
+class Job(LiveObject):
     """One step for one item. The object exists only once the job has been handed out."""
 
     step: Step
@@ -266,8 +264,7 @@ class Job:
         return self.status == READY and self.attempt is None
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Attempt:
+class Attempt(LiveObject):
     """One try at running a job on one node."""
 
     id: int
@@ -329,21 +326,19 @@ class Attempt:
         account.change(now, self.node.pool, -self.demand.millicpus, -self.charge, average)
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class NodeHints:
+class NodeHints(LiveObject):
     """What the server has learned about a node while using it. A restart forgets all of it."""
 
-    cached: set[str] = field(default_factory=set)
+    cached: set[str] = set()
     """The digests of the large files in the node's cache."""
     has_requests: bool = False
     """True while the node is publishing or doing a lookup, so that its pool keeps it."""
-    strikes: dict[tuple[int, int], Strike] = field(default_factory=dict)
+    strikes: dict[tuple[int, int], Strike] = {}
     """The evidence against the node, by step id and job position."""
     suspect_since: float = 0.0
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Strike:
+class Strike(LiveObject):
     """Evidence against a node: a job that has failed there and on no other node.
 
     A node's strikes are cleared whenever a job succeeds on it.
@@ -355,8 +350,7 @@ class Strike:
     succeeded_on: str | None = None
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Node:
+class Node(LiveObject):
     """One run of a keeper on one machine, with its capacity and its current attempts."""
 
     # These describe the machine. They come from its agent or its pool, and are saved.
@@ -366,13 +360,13 @@ class Node:
     capacity: Resources
     started_at: float
     work_directory: str = ""
-    traits: Traits = field(default_factory=Traits)
+    traits: Traits = msgspec.field(default_factory=Traits)
 
-    saved: NodeProgress = field(default_factory=NodeProgress)
-    derived: NodeAvailability = field(default_factory=NodeAvailability)
-    contact: NodeContact = field(default_factory=NodeContact)
-    hints: NodeHints = field(default_factory=NodeHints)
-    attempts: dict[int, Attempt] = field(default_factory=dict)
+    saved: NodeProgress = msgspec.field(default_factory=NodeProgress)
+    derived: NodeAvailability = msgspec.field(default_factory=NodeAvailability)
+    contact: NodeContact = msgspec.field(default_factory=NodeContact)
+    hints: NodeHints = msgspec.field(default_factory=NodeHints)
+    attempts: dict[int, Attempt] = {}
 
     @property
     def is_out_of_service(self) -> bool:
@@ -448,11 +442,10 @@ class Node:
         return sum((attempt.demand for attempt in started if not attempt.is_storing), Resources())
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Lane:
+class Lane(LiveObject):
     """A queue of steps that look the same to placement, so that only the first must be tried."""
 
-    steps: list[tuple[int, Step]] = field(default_factory=list)
+    steps: list[tuple[int, Step]] = []
     """A heap, ordered by step id. Steps that have moved to another lane are skipped."""
     blocked_by: BlockedReason | None = None
 

@@ -1,9 +1,11 @@
 """The parts of a `Node`, and the constraints that a step can put on its node."""
 
-from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
+import msgspec
+
+from surefoot.core.model.live_object import LiveObject
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import NodeState, Reason
 
@@ -36,8 +38,7 @@ class Constraints(NamedTuple):
     """The capabilities that the agent must have. An agent of an earlier release may lack them."""
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class NodeProgress:
+class NodeProgress(LiveObject):
     """Where a node is in its life. After a change, add the node to `Changes.nodes` to save it."""
 
     state: NodeState = NodeState.UNREACHABLE
@@ -54,8 +55,7 @@ class NodeProgress:
     ended_at: float | None = None
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class NodeContact:
+class NodeContact(LiveObject):
     """What the server knows from its link to a node. A new link tells the server again."""
 
     connection_id: int | None = None
@@ -69,11 +69,10 @@ class NodeContact:
     """The free disk space for inputs. It is known only once the node has lacked space for a job."""
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class NodeAvailability:
+class NodeAvailability(LiveObject):
     """How much work a node may be given. It is worked out from the node's attempts and its pool."""
 
-    reserved: Resources = field(default_factory=Resources)
+    reserved: Resources = msgspec.field(default_factory=Resources)
     """The resources that the node's attempts need."""
     closing: bool = False
     """True if the node is to shut down when its attempts have ended."""

@@ -1,10 +1,12 @@
 """The work that the core has noted for later in this round, or for a later round."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+
+import msgspec
 
 from surefoot.core.model.entities import Batch, Job, Node, Step
 from surefoot.core.model.intervals import Intervals
+from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.nodes import Constraints
 
 
@@ -12,38 +14,36 @@ def _positions_by_step() -> defaultdict[Step, Intervals]:
     return defaultdict(Intervals)
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class PendingLookup:
+class PendingLookup(LiveObject):
     """A URL, path or image that only a node can look up, and the jobs that wait for the answer."""
 
     step: Step
     target: str
     is_image: bool
     variables: dict[str, str]
-    waiting: dict[Step, Intervals] = field(default_factory=_positions_by_step)
+    waiting: dict[Step, Intervals] = msgspec.field(default_factory=_positions_by_step)
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class PendingWork:
+class PendingWork(LiveObject):
     """The core's to-do lists. They are not saved, and are filled again after a restart."""
 
-    newly_ended: defaultdict[Step, Intervals] = field(default_factory=_positions_by_step)
+    newly_ended: defaultdict[Step, Intervals] = msgspec.field(default_factory=_positions_by_step)
     """Jobs that have ended, and whose dependants have not been told."""
-    deps_to_check: defaultdict[Step, Intervals] = field(default_factory=_positions_by_step)
+    deps_to_check: defaultdict[Step, Intervals] = msgspec.field(default_factory=_positions_by_step)
     """Waiting jobs whose dependencies may now be met."""
-    cache_to_check: defaultdict[Step, Intervals] = field(default_factory=_positions_by_step)
+    cache_to_check: defaultdict[Step, Intervals] = msgspec.field(default_factory=_positions_by_step)
     """Jobs whose inputs and cache entries must be looked up."""
-    lookups: dict[tuple[int, str], PendingLookup] = field(default_factory=dict)
+    lookups: dict[tuple[int, str], PendingLookup] = {}
     """The lookups that wait for a node, by batch id and target."""
-    delayed_retries: list[tuple[float, int, Job]] = field(default_factory=list)
+    delayed_retries: list[tuple[float, int, Job]] = []
     """A heap of the jobs that are in a retry delay, by the time at which the delay ends."""
-    publishers_wanted: dict[int, Constraints] = field(default_factory=dict)
+    publishers_wanted: dict[int, Constraints] = {}
     """For each batch that no current node can publish, the constraints on a node that could."""
-    nodes_to_refund: list[Node] = field(default_factory=list)
+    nodes_to_refund: list[Node] = []
     """Quarantined nodes whose failed jobs have not had their retries refunded yet."""
-    silent_nodes: list[Node] = field(default_factory=list)
+    silent_nodes: list[Node] = []
     """Nodes to mark as unreachable or lost, unless this round has a message from them."""
-    batches_being_edited: dict[int, Batch] = field(default_factory=dict)
+    batches_being_edited: dict[int, Batch] = {}
     """Batches to which a command is being applied over several rounds.
 
     If such a batch has ended, it is taken from here and is not loaded again.

@@ -1,11 +1,11 @@
 """The core's records of pools and launches. A launch is one engine allocation for one node."""
 
-from dataclasses import dataclass, field
 from enum import IntEnum
 
 import msgspec
 
 from surefoot.core.model.entities import Node
+from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.nodes import NO_TIME_LIMIT, Constraints
 from surefoot.protocol.capabilities import ALL_CAPABILITIES
 from surefoot.protocol.link import Traits
@@ -39,8 +39,7 @@ class NodeMeasurements(msgspec.Struct, frozen=True):
     start_seconds: float
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class PoolRecord:
+class PoolRecord(LiveObject):
     """A set of nodes of one shape from one engine, with its launches and its failure count.
 
     This is the server's record. An engine sees only the public `engines.Pool`.
@@ -60,12 +59,12 @@ class PoolRecord:
     deleted_at_batch: int | None = None
     """The newest batch that was live when the pool was deleted. None if it is not deleted."""
     is_forced: bool = False
-    launches: dict[str, "LaunchRecord"] = field(default_factory=dict)
+    launches: dict[str, "LaunchRecord"] = {}
     # The remaining fields are not saved.
     engine_error: str | None = None
     retry_at: float = 0.0
     occupied_at: float = 0.0
-    avoided_until: dict[str, float] = field(default_factory=dict)
+    avoided_until: dict[str, float] = {}
     new_node_free_bytes: int = MAX_BYTES
     """The free disk space of a new, empty node that was too small for a job's inputs."""
     needs_more_nodes: bool = False
@@ -143,8 +142,7 @@ class PoolRecord:
         )
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class LaunchRecord:
+class LaunchRecord(LiveObject):
     """One request to an engine for a node, tracked until the engine no longer lists it."""
 
     pool: PoolRecord

@@ -1,12 +1,11 @@
 """The core's record of a recurring batch."""
 
-from dataclasses import dataclass
+import msgspec
 
 from surefoot.protocol.schedules import Recurrence, ScheduleProgress
 
 
-@dataclass(slots=True, eq=False)
-class Schedule:
+class Schedule(msgspec.Struct, eq=False):
     """A recurring batch: the rule for when it is submitted, and how far it has got."""
 
     id: int

@@ -1,11 +1,13 @@
 """The core's whole state, and the only functions that change a job's state or a count."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from heapq import heappush
+
+import msgspec
 
 from surefoot.core.model.changes import Changes, Effects, HistoryEvent
 from surefoot.core.model.entities import Attempt, Batch, Job, Node, Step
+from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.pending import PendingWork
 from surefoot.core.model.pools import LaunchRecord, PoolRecord
 from surefoot.core.model.ready_queue import ReadyQueue
@@ -20,8 +22,7 @@ from surefoot.protocol.views import NodeEvent
 MAX_COUNTED_GAP_SECONDS = 2.0
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class StateHints:
+class StateHints(LiveObject):
     """Values that only save work, or improve a choice or an explanation. A restart resets them."""
 
     fair_clock: float = 0.0
@@ -33,8 +34,7 @@ class StateHints:
     last_node_to_end: Node | None = None
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class State:
+class State(LiveObject):
     """Everything that the core knows about live batches, nodes, pools and projects.
 
     It also collects the `Changes` and `Effects` of the current round.
@@ -45,28 +45,28 @@ class State:
     node_lost_after_seconds: float
 
     # These are loaded from the ledger, and every change to them is saved.
-    batches: dict[int, Batch] = field(default_factory=dict)
-    nodes: dict[str, Node] = field(default_factory=dict)
-    pools: dict[str, PoolRecord] = field(default_factory=dict)
-    projects: dict[str, Project] = field(default_factory=dict)
-    limits: dict[str, Limit] = field(default_factory=dict)
-    schedules: dict[int, Schedule] = field(default_factory=dict)
-    prices: dict[str, list[Price]] = field(default_factory=dict)
+    batches: dict[int, Batch] = {}
+    nodes: dict[str, Node] = {}
+    pools: dict[str, PoolRecord] = {}
+    projects: dict[str, Project] = {}
+    limits: dict[str, Limit] = {}
+    schedules: dict[int, Schedule] = {}
+    prices: dict[str, list[Price]] = {}
 
     # These are not saved.
-    queue: ReadyQueue = field(default_factory=ReadyQueue)
-    reserved_pools: dict[str, set[str]] = field(default_factory=dict)
+    queue: ReadyQueue = msgspec.field(default_factory=ReadyQueue)
+    reserved_pools: dict[str, set[str]] = {}
     """For each reserved pool, the projects that may use it."""
-    pending: PendingWork = field(default_factory=PendingWork)
-    hints: StateHints = field(default_factory=StateHints)
+    pending: PendingWork = msgspec.field(default_factory=PendingWork)
+    hints: StateHints = msgspec.field(default_factory=StateHints)
 
     # These belong to the current round.
     wall: float = 0.0
     """Wall-clock time, for records and calendar rules. No job is killed because of it."""
     now: float = 0.0
     """Monotonic seconds since this state was loaded."""
-    changes: Changes = field(default_factory=Changes)
-    effects: Effects = field(default_factory=Effects)
+    changes: Changes = msgspec.field(default_factory=Changes)
+    effects: Effects = msgspec.field(default_factory=Effects)
 
     def next_id(self) -> int:
         """Return a new id.

@@ -1,11 +1,11 @@
 """The parts of a `Step`, divided by where their values come from after a restart."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 
 import msgspec
 
 from surefoot.core.model.intervals import Intervals, SavedIntervals
+from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.statuses import JobStatus
 from surefoot.protocol.states import JobState
@@ -24,8 +24,7 @@ class StepFacts(msgspec.Struct, frozen=True):
     """The constraints from the step's files and images. Its settings can add more."""
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class StepProgress:
+class StepProgress(LiveObject):
     """How far a step has got. Call `State.touch` after a change, so that the change is saved."""
 
     total: int
@@ -35,39 +34,37 @@ class StepProgress:
     cancelled: bool = False
     is_unexpanded: bool = False
     """True while one placeholder job stands for all the jobs of a dynamic step."""
-    spans: defaultdict[JobStatus, SavedIntervals] = field(
+    spans: defaultdict[JobStatus, SavedIntervals] = msgspec.field(
         default_factory=lambda: defaultdict(SavedIntervals)
     )
     """The jobs that were never handed out, by status. They have no `Job` object and no row."""
-    unpublished_at: Intervals = field(default_factory=Intervals)
+    unpublished_at: Intervals = msgspec.field(default_factory=Intervals)
     """The positions of the jobs that have succeeded, and whose outputs are not published yet."""
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class StepTotals:
+class StepTotals(LiveObject):
     """Summaries of a step's jobs. They are computed from the jobs when the step is loaded."""
 
-    unfinished_at: Intervals = field(default_factory=Intervals)
-    unsuccessful_at: Intervals = field(default_factory=Intervals)
+    unfinished_at: Intervals = msgspec.field(default_factory=Intervals)
+    unsuccessful_at: Intervals = msgspec.field(default_factory=Intervals)
     assigned: int = 0
     """The number of jobs that have an attempt on a node."""
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class StepQueue:
+class StepQueue(LiveObject):
     """The order in which a step's ready jobs are handed out. It is rebuilt when the step is loaded.
 
     The heaps have only jobs that have a `Job` object. Their stale entries are skipped.
     """
 
-    requeued: list[int] = field(default_factory=list)
+    requeued: list[int] = []
     """A heap of the positions of the jobs that became ready again."""
-    needs_on_demand_node: list[int] = field(default_factory=list)
+    needs_on_demand_node: list[int] = []
     """Like `requeued`, but for jobs that need a node that is not preemptible.
 
     They have their own heap so that they do not block other jobs.
     """
-    needs_disk_space: list[tuple[int, int]] = field(default_factory=list)
+    needs_disk_space: list[tuple[int, int]] = []
     """Like `requeued`, but for jobs whose inputs did not fit on a node's disk.
 
     Each entry is (`input_bytes`, position). The smallest job comes first, so a job that fits
@@ -77,26 +74,24 @@ class StepQueue:
     """When the queue timeout began for the ready jobs that have no `Job` object."""
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Tally:
+class Tally(LiveObject):
     """Counts of how often one step's jobs have succeeded and failed on one node."""
 
     successes: int = 0
     failures: int = 0
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class StepHints:
+class StepHints(LiveObject):
     """What the server has learned about a step while running it. A restart forgets all of it."""
 
     typical_seconds: float | None = None
     """A moving average of the run times of the step's jobs."""
-    large_inputs: dict[int, dict[str, int]] = field(default_factory=dict)
+    large_inputs: dict[int, dict[str, int]] = {}
     """The sizes of large inputs, by the position of a ready job and then by digest.
 
     Placement prefers a node that has these inputs in its cache.
     """
-    tallies: dict[str, Tally] = field(default_factory=dict)
+    tallies: dict[str, Tally] = {}
     """Successes and failures on each node since the step's first failure, by node id."""
     capabilities: tuple[str, ...] = ()
     """The capabilities that one of the step's jobs needed, and that its node's agent lacked."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
 from math import exp
 
+import msgspec
+
+from surefoot.core.model.live_object import LiveObject
 from surefoot.protocol.projects import Allotment, Budget, BudgetState, LimitKind
 
 SHORT_JOB_SECONDS = 1.0
@@ -13,8 +15,7 @@ USAGE_DECAY_SECONDS = 60.0
 """The time constant with which past usage stops counting for fair share."""
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class ResourceUse:
+class ResourceUse(LiveObject):
     """Recent use in millicpus: what is held now, and a decaying average of what was held."""
 
     held: float = 0.0
@@ -40,22 +41,21 @@ class ResourceUse:
         return self.held + self.average
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Project:
+class Project(LiveObject):
     """A project's weight, quotas and budget, with what it is using and has spent."""
 
     name: str
     weight: int = 1
-    allotments: dict[str, Allotment] = field(default_factory=dict)
+    allotments: dict[str, Allotment] = {}
     """The project's guarantee, ceiling and reservation in each pool, by pool name."""
-    use: ResourceUse = field(default_factory=ResourceUse)
-    millicpus_in: Counter[str] = field(default_factory=Counter)
-    accounts: dict[str, Account] = field(default_factory=dict)
+    use: ResourceUse = msgspec.field(default_factory=ResourceUse)
+    millicpus_in: Counter[str] = msgspec.field(default_factory=Counter)
+    accounts: dict[str, Account] = {}
     budget: Budget | None = None
     budget_state: BudgetState = "ok"
     first_day: int = 0
     """The first day of the budget's current period."""
-    spent_on: Counter[int] = field(default_factory=Counter)
+    spent_on: Counter[int] = msgspec.field(default_factory=Counter)
     """The cost of ended attempts, by day. It is kept only while the project has a budget."""
     accruing: int = 0
 
@@ -80,13 +80,12 @@ class Project:
         }
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Account:
+class Account(LiveObject):
     """The fair-share usage of one user within one project."""
 
     project: Project
     user: str
-    use: ResourceUse = field(default_factory=ResourceUse)
+    use: ResourceUse = msgspec.field(default_factory=ResourceUse)
 
     def rank(self, now: float) -> tuple[float, float]:
         return self.project.use.score(now) / self.project.weight, self.use.score(now)
@@ -98,14 +97,13 @@ class Account:
         self.project.millicpus_in[pool] += millicpus
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Limit:
+class Limit(LiveObject):
     """A named limit that steps share. It counts either the units that jobs hold, or their nodes."""
 
     name: str
     count: int
     per: LimitKind
-    held_on: Counter[str] = field(default_factory=Counter)
+    held_on: Counter[str] = msgspec.field(default_factory=Counter)
     """The amount held on each node. A node that holds nothing has no entry."""
 
     @property

@@ -3,8 +3,9 @@
 `plans` changes nothing, so `pool plan` shows exactly the decision that `advance` would carry out.
 """
 
-from dataclasses import dataclass, field
 from math import ceil
+
+import msgspec
 
 from surefoot.core.health import pool_health
 from surefoot.core.model.entities import Node
@@ -23,8 +24,7 @@ _EVERY_SECONDS = 0.2
 _SECONDS_PER_NODE = 0.002
 
 
-@dataclass(slots=True)
-class ScalingPlan:
+class ScalingPlan(msgspec.Struct):
     """What one pool should do next: how many nodes to launch, and which to keep or shut down."""
 
     sample: Node
@@ -34,13 +34,12 @@ class ScalingPlan:
     launch: int = 0
     shortfall: int = 0
     """The number of further nodes that the pool would launch if it were allowed to."""
-    wants: list[SlotDemand] = field(default_factory=list)
-    needed: set[LaunchRecord] = field(default_factory=set)
-    retire: dict[LaunchRecord, str] = field(default_factory=dict)
+    wants: list[SlotDemand] = []
+    needed: set[LaunchRecord] = set()
+    retire: dict[LaunchRecord, str] = {}
 
 
-@dataclass(slots=True, eq=False)
-class _Room:
+class _Room(msgspec.Struct, eq=False):
     node: Node
     free: Resources
     launch: LaunchRecord | None = None

@@ -7,7 +7,8 @@ because it is not worth launching a node for work that would be finished before 
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from surefoot.core.jobs.constraints import constraints_of_job
 from surefoot.core.model.entities import Node, Step
@@ -20,8 +21,7 @@ _SHORTEST_HORIZON_SECONDS, _LONGEST_HORIZON_SECONDS = 15.0, 600.0
 _ROOM_FOR_A_REQUEST = Resources(millicpus=1)
 
 
-@dataclass(slots=True)
-class SlotDemand:
+class SlotDemand(msgspec.Struct):
     """The demand for slots from ready jobs that have the same resources and constraints."""
 
     demand: Resources

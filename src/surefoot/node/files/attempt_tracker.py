@@ -6,7 +6,6 @@ stream until its outputs are in the store. This state survives a broken link. No
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -63,14 +62,13 @@ class Preparation(NamedTuple):
     document: Document | None = None
 
 
-@dataclass(slots=True, eq=False)
-class StagedAttempt:
+class StagedAttempt(msgspec.Struct, eq=False):
     """The state of one attempt, from the start of staging until its files are cleaned up."""
 
     manifest: Manifest
     order: protocol.KeeperOrder | None = None
     """The order for the keeper. It becomes None once the order has been passed on."""
-    preparation: Preparation = field(default_factory=Preparation)
+    preparation: Preparation = msgspec.field(default_factory=Preparation)
     saved: link.Saved | None = None
     """A checkpoint that the server has not yet acknowledged."""
     has_started: bool = False

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 
+import msgspec
 from msgspec.structs import replace
 
 from surefoot.core.files import cache_key, copy_or_mount
@@ -35,19 +35,18 @@ IMAGE = "image "
 """The prefix that marks a container image among the URLs and paths that nodes look up."""
 
 
-@dataclass(slots=True)
-class ResolvedInputs:
+class ResolvedInputs(msgspec.Struct):
     """The files that one input path or pattern resolves to, or all the input files of a job."""
 
-    files: list[list[File]] = field(default_factory=list)
-    words: list[str] = field(default_factory=list)
-    contents: dict[str, str] = field(default_factory=dict)
-    left_out: list[str] = field(default_factory=list)
-    unmade: list[str] = field(default_factory=list)
+    files: list[list[File]] = []
+    words: list[str] = []
+    contents: dict[str, str] = {}
+    left_out: list[str] = []
+    unmade: list[str] = []
     """In a dry run, the inputs that do not exist yet because an earlier job would make them."""
-    unasked: list[str] = field(default_factory=list)
+    unasked: list[str] = []
     """The URLs, paths and images that a node must look up first."""
-    absent: list[str] = field(default_factory=list)
+    absent: list[str] = []
     """Optional inputs that have absolute paths and do not exist."""
     problem: str | None = None
 
@@ -63,8 +62,7 @@ class ResolvedInputs:
             self.words.append(f"./{path}" if re.match(r"(s3|https?):/", path) else path)
 
 
-@dataclass(slots=True)
-class ResolvedJob:
+class ResolvedJob(msgspec.Struct):
     """A job with its inputs and outputs resolved, ready for a cache lookup or for a node."""
 
     stored: StoredStep

@@ -5,7 +5,8 @@ A dynamic step is expanded into its jobs at this point too.
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+import msgspec
 
 from surefoot.core.files import gc_retention
 from surefoot.core.files.cache import Hit, Missed
@@ -40,14 +41,13 @@ def advance(tx: Transaction, clock: Callable[[], float]) -> None:
             lookup.check_next_jobs()
 
 
-@dataclass(slots=True)
-class _PendingWrites:
+class _PendingWrites(msgspec.Struct):
     """The outcomes for some jobs of one step, which are written to the ledger together."""
 
-    hits: list[CacheHit] = field(default_factory=list)
-    misses: list[CacheMiss] = field(default_factory=list)
-    failures: dict[int, str] = field(default_factory=dict)
-    checkpoint_keys: list[str] = field(default_factory=list)
+    hits: list[CacheHit] = []
+    misses: list[CacheMiss] = []
+    failures: dict[int, str] = {}
+    checkpoint_keys: list[str] = []
 
     def save(self, ledger: LedgerWriter, step: Step) -> None:
         ledger.results.save_hits(self.hits)

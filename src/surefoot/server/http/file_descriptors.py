@@ -13,8 +13,9 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import Enum
+
+import msgspec
 
 _log = logging.getLogger(__name__)
 _LEAST_RESERVE, _MOST_RESERVE = 4, 64
@@ -42,8 +43,7 @@ class DescriptorUse(Enum):
         return limit - self.value * reserve
 
 
-@dataclass(slots=True, eq=False)
-class OpenConnection:
+class OpenConnection(msgspec.Struct, eq=False):
     """An accepted connection, with its descriptor number and its idle deadline."""
 
     socket: socket.socket

@@ -1,8 +1,8 @@
 """Refuse requests from a user who sends them too fast, or has too many open at once."""
 
 import time
-from dataclasses import dataclass
 
+import msgspec
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surefoot.protocol.states import Role
@@ -14,8 +14,7 @@ _BURST_SECONDS = 5
 _COST_OF_FILE = 0.1
 
 
-@dataclass(slots=True)
-class _Allowance:
+class _Allowance(msgspec.Struct):
     left: float
     at: float
     open: int = 0

@@ -1,10 +1,11 @@
 """Work out what `gc` may remove, from a snapshot of the ledger and a listing of the store."""
 
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, field
 from itertools import groupby
 from math import inf
 from typing import NamedTuple
+
+import msgspec
 
 from surefoot.core.files.gc_retention import (
     BatchAge,
@@ -54,8 +55,7 @@ class Moment(NamedTuple):
         return int((self.wall - _UPLOAD_KEPT_SECONDS) * 1e6)
 
 
-@dataclass
-class GcPlan:
+class GcPlan(msgspec.Struct):
     """The batches, nodes and stored items that one `gc` pass intends to remove."""
 
     moment: Moment
@@ -63,11 +63,11 @@ class GcPlan:
     """The expired batches. They are newest first, because a batch keeps earlier batches alive."""
     nodes: list[OldNodeRow]
     oldest_kept: BatchAgeRow | None
-    items: list[StoredItem] = field(default_factory=list)
-    intermediates: set[str] = field(default_factory=set)
-    orphans: set[str] = field(default_factory=set)
+    items: list[StoredItem] = []
+    intermediates: set[str] = set()
+    orphans: set[str] = set()
     store_bytes_left: int = 0
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str] = []
 
 
 def has_live_url(ledger: LedgerReader) -> bool:

@@ -1,7 +1,8 @@
 """The server's state for one link to an agent. All of it is discarded when the link closes."""
 
 import asyncio
-from dataclasses import dataclass, field
+
+import msgspec
 
 from surefoot.core.model.entities import Node
 from surefoot.core.model.state import State
@@ -12,8 +13,7 @@ from surefoot.spec.settings import Settings
 ServerLink = link.Link[link.FromServer, link.FromAgent]
 
 
-@dataclass(eq=False)
-class NodeConnection:
+class NodeConnection(msgspec.Struct, eq=False):
     """One open link to a node's agent, with its unsent orders and unanswered requests."""
 
     agent: ServerLink
@@ -25,15 +25,15 @@ class NodeConnection:
     acknowledged: int = 0
     needs_heartbeat_reply: bool = False
     told_to_close: bool = False
-    plans: dict[int, Settings] = field(default_factory=dict)
-    unsent: list[link.Order] = field(default_factory=list)
-    readable: dict[int, set[str]] = field(default_factory=dict)
+    plans: dict[int, Settings] = {}
+    unsent: list[link.Order] = []
+    readable: dict[int, set[str]] = {}
     """The digests that the node may download.
 
     A key is an attempt's id, or the negated id of a batch that the node is publishing.
     """
-    questions: dict[int, tuple[int, str]] = field(default_factory=dict)
-    peeks: "dict[int, asyncio.Future[link.LookupResult]]" = field(default_factory=dict)
+    questions: dict[int, tuple[int, str]] = {}
+    peeks: "dict[int, asyncio.Future[link.LookupResult]]" = {}
 
     @property
     def has_requests(self) -> bool:

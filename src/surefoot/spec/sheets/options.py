@@ -1,7 +1,8 @@
 """The keys that tell Surefoot how to read a sheet, so that it does not have to guess."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from surefoot.errors import BadInput
 from surefoot.spec.text import quoted
@@ -17,8 +18,7 @@ _DELIMITER_NAMES = {
 }
 
 
-@dataclass(frozen=True)
-class SheetOptions:
+class SheetOptions(msgspec.Struct, frozen=True):
     """The user's choices for reading a sheet. Most options that are not set are inferred."""
 
     has_header: bool = True

@@ -4,8 +4,9 @@ import datetime
 import io
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from surefoot.errors import BadInput
 from surefoot.spec.sheets.options import SheetOptions, how_to_set

@@ -1,9 +1,10 @@
 """The types and functions for declaring a step key. The declarations are in `schema`."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
 from functools import partial
+
+import msgspec
 
 from surefoot.spec import units
 
@@ -21,8 +22,7 @@ class KeyKind(Enum):
     """The key has its own code in `reader`, and in `cli.run_flags` if it has a flag."""
 
 
-@dataclass(frozen=True)
-class Flag:
+class Flag(msgspec.Struct, frozen=True):
     """How a key is written on the command line. By default, `max_log` is `--max-log`."""
 
     metavar: str | None = None
@@ -39,13 +39,11 @@ class Flag:
         return self.metavar is None and not self.choices
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(msgspec.Struct, frozen=True):
     """Declares a step key: how it is parsed, stored and shown. It annotates the key's type."""
 
     kind: KeyKind
     help: str
-    _: KW_ONLY
     is_path: bool
     """Whether the value can name a file, a directory or a URL. This has no default on purpose.
 

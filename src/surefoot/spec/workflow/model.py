@@ -1,7 +1,8 @@
 """A workflow that has been read and validated, but not yet resolved against any files."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import msgspec
 
 from surefoot.spec.batch import Publish, StepSpec
 from surefoot.spec.items import Range
@@ -25,32 +26,30 @@ class After(NamedTuple):
     place: Place
 
 
-@dataclass(eq=False)
-class WorkflowStep:
+class WorkflowStep(msgspec.Struct, eq=False):
     """One step of a workflow, with its sources and the locations needed for error messages."""
 
     spec: StepSpec
     """`spec.sources` is filled in later, when all the sources have been read."""
-    place: Place = field(default_factory=Place)
-    sources: list[Range | Rows | Glob] = field(default_factory=list)
-    run_place: Place = field(default_factory=Place)
-    input_places: list[Place] = field(default_factory=list)
-    output_places: list[Place] = field(default_factory=list)
-    after: list[After] = field(default_factory=list)
-    source_files: list[tuple[str, Place]] = field(default_factory=list)
+    place: Place = msgspec.field(default_factory=Place)
+    sources: list[Range | Rows | Glob] = []
+    run_place: Place = msgspec.field(default_factory=Place)
+    input_places: list[Place] = []
+    output_places: list[Place] = []
+    after: list[After] = []
+    source_files: list[tuple[str, Place]] = []
     """The paths of the sheet and the file of lines that were opened to read the step's items."""
     is_valid: bool = True
     """False if the step has a reported problem. Errors that follow from it are not reported."""
 
 
-@dataclass
-class Workflow:
+class Workflow(msgspec.Struct):
     """A workflow's steps and batch-wide options, ready to be planned into a submission."""
 
     name: str
     root: str
     steps: list[WorkflowStep]
-    place: Place = field(default_factory=Place)
-    groups: dict[str, GroupLimits] = field(default_factory=dict)
-    publish: Publish = field(default_factory=Publish)
+    place: Place = msgspec.field(default_factory=Place)
+    groups: dict[str, GroupLimits] = {}
+    publish: Publish = msgspec.field(default_factory=Publish)
     is_command: bool = False

@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from decimal import Decimal
+
+import msgspec
 
 from surefoot.errors import BadInput
 from surefoot.spec import units
@@ -19,8 +20,7 @@ _NUMBERS = {
 }
 
 
-@dataclass
-class Param:
+class Param(msgspec.Struct):
     """The declaration of one workflow parameter: its type, default and allowed values."""
 
     name: str

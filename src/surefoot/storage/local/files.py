@@ -16,6 +16,7 @@ from surefoot.storage.local import linux
 from surefoot.storage.local.digests import BLOCK_BYTES, Digests, blocks, reading
 
 _TIME_UNITS_NS = (1, 100, 1000, 1_000_000, 10_000_000, 1_000_000_000, 2_000_000_000)
+_BYTES_PER_CALL = 1 << 30
 
 
 class Damaged(Exception):
@@ -82,7 +83,7 @@ def copy(source: bytes, target: bytes, mode: int, digest: str, digests: Digests)
 def copy_quickly(
     source: bytes, target: bytes, digest: str, digests: Digests, only_by_reflink: bool = False
 ) -> bool:
-    """Copy a file inside the kernel, and check the copy against `digest`.
+    """Copy a file without hashing it on the way, and check the copy against `digest`.
 
     The copy is hashed only if the digest cache cannot show that the source was unchanged. If
     `only_by_reflink` is set and the file system has no reflinks, return False and create nothing.
@@ -95,12 +96,25 @@ def copy_quickly(
             if only_by_reflink:
                 os.unlink(target)
                 return False
-            shutil.copyfile(source, target)
+            _copy_contents(origin, descriptor)
         if not is_cached or digests.version(source) != version:
             with open(target, "rb") as file:
                 if (found := file_digest(file, sha256).hexdigest()) != digest:
                     raise checksum_mismatch(os.fsdecode(source), digest, found)
     return True
+
+
+def _copy_contents(source: int, target: int) -> None:
+    """Copy between two open files, as `cp` does.
+
+    `shutil.copyfile` would truncate the target, and ext4 then writes the whole file to disk as soon
+    as it is closed.
+    """
+    with suppress(OSError):  # This call fails between file systems, and may also stop early.
+        while os.copy_file_range(source, target, _BYTES_PER_CALL):
+            pass
+    with open(source, "rb", closefd=False) as rest, open(target, "wb", closefd=False) as file:
+        shutil.copyfileobj(rest, file, BLOCK_BYTES)
 
 
 def set_date(path: bytes, modified_ns: int) -> None:
