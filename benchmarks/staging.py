@@ -53,12 +53,13 @@ def large_input(rounds: int) -> Iterator[Figure]:
 
         def cp() -> float:
             _settle(folder)
+            home.seconds("status")  # Staging, too, begins only after a command has started up.
             elapsed = seconds("cp", str(folder / "large"), str(folder / "copy"))
             (folder / "copy").unlink()
             return elapsed
 
         times = in_turn(
-            max(rounds, 9),  # A round is short, and one slow copy would decide three.
+            5 * rounds,  # A round is short, and the time of one copy varies widely.
             cp=cp,
             project=lambda: staging("from_project"),
             store=lambda: staging("from_store"),

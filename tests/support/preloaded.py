@@ -26,7 +26,6 @@ import tempfile
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from types import SimpleNamespace
 
 _READ_WHEN_PYTHON_STARTS = ("PYTHON", "LC_", "LANG", "LD_", "TZ")
@@ -187,19 +186,7 @@ def _preload():
             importlib.import_module(module.name)
     for name in _LIBRARIES_IMPORTED_LATE:
         importlib.import_module(name)
-    _compile_patterns(surefoot.__path__[0])
     gc.freeze()
-
-
-def _compile_patterns(package):
-    """Fill the cache of `re` with the patterns that each fork would otherwise compile again."""
-    from surefoot.server.http import endpoint
-    from surefoot.spec import inherited_variables
-
-    inherited_variables.variables_that_matter([], {"NAME": ""}, use_cache=True)
-    for source in Path(package, "server").rglob("*.py"):
-        for route in re.findall(r'"([A-Z]+ /\S*)"', source.read_text()):
-            endpoint.application([SimpleNamespace(route=route)])
 
 
 def _fork_for_each_caller(listener):

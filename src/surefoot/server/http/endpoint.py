@@ -1,14 +1,14 @@
 """Declare API routes, with their roles and types. The OpenAPI document is built from these too."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute, Match, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surefoot import errors
@@ -76,7 +76,8 @@ def application(endpoints: Sequence[Endpoint], *others: BaseRoute) -> Starlette:
 
     refused = (errors.SurefootError, HTTPException, ClientDisconnect, Exception)
     return Starlette(
-        routes=[*map(_route, endpoints), *others], exception_handlers=dict.fromkeys(refused, refuse)
+        routes=[*map(_LazyRoute, endpoints), *others],
+        exception_handlers=dict.fromkeys(refused, refuse),
     )
 
 
@@ -87,6 +88,29 @@ def with_bridges(api: ASGIApp, make: Callable[[], ASGIApp]) -> ASGIApp:
         await (made() if scope["path"].startswith(_BRIDGED) else api)(scope, receive, send)
 
     return either
+
+
+class _LazyRoute(BaseRoute):
+    """A route that is built when a request might match it.
+
+    Compiling the patterns of all the routes would slow every server's start.
+    """
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._prefix = endpoint.route.split()[1].partition("{")[0]
+
+    @cached_property
+    def _built(self) -> Route:
+        return _route(self._endpoint)
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        if not scope["path"].startswith(self._prefix):
+            return Match.NONE, {}
+        return self._built.matches(scope)
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._built.handle(scope, receive, send)
 
 
 def _route(endpoint: Endpoint) -> Route:
