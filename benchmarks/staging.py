@@ -52,7 +52,7 @@ def large_input(rounds: int) -> Iterator[Figure]:
             return elapsed
 
         def cp() -> float:
-            _settle(folder)
+            _settle(home, folder)
             home.seconds("status")  # Staging, too, begins only after a command has started up.
             elapsed = seconds("cp", str(folder / "large"), str(folder / "copy"))
             (folder / "copy").unlink()
@@ -70,19 +70,23 @@ def large_input(rounds: int) -> Iterator[Figure]:
     yield ratio("  a new input, which is hashed first", times["hashed"], times["cp"], None)
 
 
-def _settle(folder: Path) -> None:
-    """Give every timed command the same clean disk, and memory that has just been used.
+def _settle(home: Home, folder: Path) -> None:
+    """Give every timed command a clean disk, cached sources, and memory that has just been used.
 
-    A virtual machine returns idle memory to its host within seconds, and a copy into such memory
-    takes several times as long. Otherwise the order of the contenders would decide the ratio.
+    A virtual machine returns idle memory to its host within seconds, cached files included. A copy
+    then takes several times as long, so the order of the contenders would decide the ratio.
     """
+    for source in (folder / "large", *home.path.glob("store/objects/*/*")):
+        with source.open("rb") as file:
+            while file.read(1 << 20):
+                pass
     os.sync()
-    with tempfile.TemporaryFile(dir=folder) as file:
-        file.writelines(repeat(bytes(1 << 20), 2 * SIZES["large"] >> 20))
+    with tempfile.TemporaryFile(dir=folder) as scratch:
+        scratch.writelines(repeat(bytes(1 << 20), 2 * SIZES["large"] >> 20))
 
 
 def _run(home: Home, folder: Path, name: str, step: str) -> float:
-    _settle(folder)
+    _settle(home, folder)
     elapsed = home.seconds("run", str(folder / f"{name}.yaml"), step)
     if step != "make":
         seen = folder / ("seen" if step == "from_project" else "seen.made")
