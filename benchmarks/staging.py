@@ -48,7 +48,10 @@ def large_input(rounds: int) -> Iterator[Figure]:
             (folder / "large").touch()
             os.sync()
             elapsed = staging("from_project")
-            _run(home, folder, "large", "make")
+            # The first of these runs gives the published output a new date, so the second hashes
+            # that output. Otherwise the next timed run would pay for the hashing.
+            for _ in range(2):
+                home.seconds("run", str(folder / "large.yaml"), "make")
             return elapsed
 
         def cp() -> float:
