@@ -1,3 +1,5 @@
+import os
+import signal
 import time
 
 import pytest
@@ -52,3 +54,20 @@ def test_a_bad_backup_is_refused_and_leaves_the_home_empty(sf, keeps):
     sf.use_home(sf.root / "new")
     assert "copy.db cannot be restored" in sf("restore", "copy.db", code=2).err
     assert not list(sf.home.glob("*ledger*"))
+
+
+@pytest.mark.sqlite_only
+def test_a_file_created_during_a_backup_is_not_overwritten(sf):
+    sf("run", "--", "true")
+    os.kill(server := sf.server_pid(), signal.SIGSTOP)
+    try:
+        backup = sf.spawn("backup", "copy.db")
+        (draft,) = until(lambda: list(sf.work.glob("copy.db.*.part")))
+        sf.write("copy.db", "mine")
+    finally:
+        os.kill(server, signal.SIGCONT)
+    assert f"The complete backup is in {draft}" in sf.finish(backup, code=2).err
+    assert sf.read("copy.db") == "mine"
+    sf.use_home(sf.root / "new")
+    sf("restore", draft.name)
+    assert sf.json("status", "1")["counts"]["succeeded"] == 1

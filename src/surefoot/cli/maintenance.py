@@ -15,7 +15,6 @@ from surefoot.protocol import codec
 from surefoot.protocol.maintenance import Collect, Collected
 from surefoot.spec.text import counted, printable, quoted, shell_word
 from surefoot.spec.units import format_bytes, parse_age, parse_bytes
-from surefoot.storage.local import files
 
 T = TypeVar("T")
 
@@ -114,6 +113,8 @@ def backup(file: str, as_json: bool) -> None:
     Jobs keep running during the backup. The backup does not include the store or the key that
     encrypts secrets.
     """
+    from surefoot.storage.local import files, replace  # Imported here, so `gc` starts faster.
+
     if os.path.basename(file) == "-":
         raise BadInput("a backup cannot be written to standard output (-). Give a file name.")
     if not os.path.basename(file):
@@ -125,7 +126,11 @@ def backup(file: str, as_json: bool) -> None:
     try:
         files.write(draft, client.connection.blocks("/v1/backup", {}, LONG_SECONDS), 0o600)
         files.sync(draft)
-        os.rename(draft, target)
+        if not replace.rename_if_free(draft, target):
+            raise BadInput(
+                f"another program created {file} during the backup, so it was not overwritten. "
+                f"The complete backup is in {os.fsdecode(draft)}"
+            )
         files.sync(os.path.dirname(target))
     except OSError as error:
         raise BadInput(f"cannot write {file}: {error.strerror}.") from None

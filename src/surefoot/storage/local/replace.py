@@ -27,7 +27,7 @@ def replace(draft: bytes | None, target: bytes, old: bytes) -> None:
         with suppress(FileNotFoundError):
             os.rename(target, old)
         return
-    while not _rename_if_free(draft, target):
+    while not rename_if_free(draft, target):
         os.rename(draft, old)
         with suppress(OSError):  # If the error is permanent, the renames below raise it again.
             if linux.exchange(old, target):
@@ -36,14 +36,15 @@ def replace(draft: bytes | None, target: bytes, old: bytes) -> None:
         if os.path.lexists(target):
             # Without an atomic exchange, as on NFS, the path is missing for a moment.
             os.rename(target, old)
-            if not _rename_if_free(draft, target):
+            if not rename_if_free(draft, target):
                 raise FileExistsError(
                     errno.EEXIST, "another program created it at the same time", target
                 )
             return
 
 
-def _rename_if_free(source: bytes, target: bytes) -> bool:
+def rename_if_free(source: bytes, target: bytes) -> bool:
+    """Rename `source`, or return False and change nothing if `target` exists."""
     try:
         if linux.rename_if_free(source, target):
             return True
@@ -100,7 +101,7 @@ def _move(source: bytes, target: bytes) -> bool:
     Between file systems, the copy is synced before the source is removed.
     """
     try:
-        if not _rename_if_free(source, target):
+        if not rename_if_free(source, target):
             return False
     except OSError as error:
         if error.errno != errno.EXDEV:
