@@ -120,8 +120,8 @@ class Digests:
         """A file's lock is held while its timestamps are newer than its cache entry."""
 
     def of(self, path: bytes, is_in_store: bool = False) -> Content:
-        with reading(path) as (descriptor, _):
-            status, entry = self._read_entry(descriptor)
+        with reading(path) as (descriptor, status):
+            status, entry = self._read_entry(descriptor, status)
             if entry:
                 return _content(entry.digest, status.st_size, status)
             may_cache = self._can_cache(descriptor, status, status.st_ctime_ns, is_in_store)
@@ -146,16 +146,16 @@ class Digests:
             return False
 
     def cached(self, path: bytes) -> str | None:
-        with reading(path) as (descriptor, _):
-            _, entry = self._read_entry(descriptor)
+        with reading(path) as (descriptor, status):
+            _, entry = self._read_entry(descriptor, status)
         return entry.digest if entry else None
 
     def version(self, path: bytes) -> str:
         """Return a string that changes after any write to the file, even a write that was
         undone.
         """
-        with reading(path) as (descriptor, _):
-            status, entry = self._read_entry(descriptor)
+        with reading(path) as (descriptor, status):
+            status, entry = self._read_entry(descriptor, status)
         changed_ns = entry.first_ctime_ns if entry else status.st_ctime_ns
         return f"{status.st_dev},{status.st_ino},{changed_ns}"
 
@@ -177,8 +177,9 @@ class Digests:
         A file in the store may also get a new modification time. That is not allowed for a user's
         file, because the new time could hide a write.
         """
-        with self._lock_of(os.stat(path)):
-            before, entry = self._read_entry(path)
+        before = os.stat(path)
+        with self._lock_of(before):
+            before, entry = self._read_entry(path, before)
             yield
             if entry:
                 after = os.stat(new_path or path)
@@ -207,12 +208,13 @@ class Digests:
         is_cached = status.st_size >= _CACHED_FROM_BYTES
         return self._locks[status.st_ino % _LOCKS] if is_cached else nullcontext()
 
-    def _read_entry(self, file: int | bytes) -> tuple[os.stat_result, _CacheEntry | None]:
-        status = os.stat(file)
+    def _read_entry(
+        self, file: int | bytes, status: os.stat_result
+    ) -> tuple[os.stat_result, _CacheEntry | None]:
         if status.st_size < _CACHED_FROM_BYTES:
             return status, None
         with self._lock_of(status):
-            status = os.stat(file)
+            status = os.stat(file)  # Another thread may have linked or renamed it before the lock.
             with suppress(OSError, ValueError):
                 stamp, first_ctime, digest = os.readlink(self._entry_path(status)).split(b" ")
                 if stamp == _stamp(status):
