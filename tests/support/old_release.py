@@ -22,7 +22,9 @@ def install(folder):
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     venv.create(folder / "venv", symlinks=True)
     (packages,) = folder.glob("venv/lib/*/site-packages")
-    (packages / "release.pth").write_text(f"{folder}/src\n{sysconfig.get_path('purelib')}\n")
+    # `addsitedir` also runs the start-up hooks there, so both versions take as long to start.
+    borrow = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
+    (packages / "release.pth").write_text(f"{folder}/src\n{borrow}\n")
     command = folder / "venv/bin/surefoot"
     command.write_text(_SCRIPT.format(python=folder / "venv/bin/python"))
     command.chmod(0o755)
