@@ -11,9 +11,11 @@ from types import SimpleNamespace
 
 from surefoot.node.agent.server_connection import ServerConnection
 from surefoot.protocol import link
+from surefoot.protocol.capabilities import ALL_CAPABILITIES
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Reason
 from surefoot.transport.servers import Servers
+from surefoot.version import VERSION
 
 _APART_SECONDS = 0.008  # So that their beats do not all come together.
 
@@ -23,7 +25,9 @@ async def _stand_in(servers: Servers, name: str, cpus: int, ends_jobs: bool, aft
     identity = SimpleNamespace(id=name, key=os.urandom(16).hex())
     server = await ServerConnection(servers, identity).dial()
     try:
-        server.send(link.Hello(name, name, "default", Resources(1000 * cpus, 1 << 40)))
+        capacity = Resources(1000 * cpus, 1 << 40)
+        traits = link.Traits(version=VERSION, capabilities=ALL_CAPABILITIES)
+        server.send(link.Hello(name, name, "default", capacity, traits=traits))
         connection_id, position = (await server.receive()).connection_id, 1
         server.send(link.Report(0, position, [link.AttemptInventory(connection_id, [])]))
         while orders := await server.receive():

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple, replace
 
-from surefoot.protocol.link import Publication
+from surefoot.protocol.link import Publication, Start
 from surefoot.protocol.states import NoteKind, Reason
 from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.files import File, FileEntry
@@ -49,6 +49,8 @@ _NEAREST_OLD_VALUE: dict[Enum, Enum] = {
 
 def downgraded(value: Any) -> Any:
     """Convert a message to release 0.1's form, as plain lists and dicts for `codec.encode`."""
+    if isinstance(value, Start) and value.files is None:
+        return value  # The commonest message has nothing that release 0.1 refuses.
     if isinstance(value, Enum):
         return _NEAREST_OLD_VALUE.get(value, value)
     if isinstance(value, list | tuple):
