@@ -38,6 +38,11 @@ def history_size(_rounds: int) -> Iterator[Figure]:
         yield Figure(
             "the home after round 10, against round 2", sizes[-1] / sizes[1], "x", detail, 1.1
         )
+    # A new home, because new rows would reuse the pages that `gc` has freed.
+    with new_home() as home:
+        home.seconds("status")
+        home.seconds("server", "stop")
+        empty = (home.path / "ledger.db").stat().st_size
         work = "--range 1-2000 --output o/{i} --shell 'echo {i} > o/{i}'"
         subprocess.run(
             f"{SUREFOOT} run {work}",
