@@ -9,6 +9,7 @@ Batches, jobs and attempts that have ended are only in the ledger.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from heapq import heappop
 from typing import NamedTuple
 
@@ -231,7 +232,8 @@ class Step(LiveObject):
         return Resources(settings.millicpus, memory_bytes, settings.gpus, settings.disk_bytes or 0)
 
 
-class Job(LiveObject):
+@dataclass(slots=True, eq=False, repr=False)
+class Job:
     """One step for one item. The object exists only once the job has been handed out."""
 
     step: Step
@@ -264,7 +266,8 @@ class Job(LiveObject):
         return self.status == READY and self.attempt is None
 
 
-class Attempt(LiveObject):
+@dataclass(slots=True, eq=False, repr=False)
+class Attempt:
     """One try at running a job on one node."""
 
     id: int

@@ -7,7 +7,8 @@ class LiveObject(msgspec.Struct, eq=False):
     """A mutable object that is compared and hashed by identity.
 
     It is a `Struct` and not a dataclass, because defining the dataclasses slowed every server's
-    start.
+    start. `Job` and `Attempt` are dataclasses, because their fields are set many times for each
+    job, and setting a field of a `Struct` is slower.
     """
 
     def __repr__(self) -> str:
