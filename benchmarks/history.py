@@ -38,7 +38,7 @@ def history_size(_rounds: int) -> Iterator[Figure]:
         yield Figure(
             "the home after round 10, against round 2", sizes[-1] / sizes[1], "x", detail, 1.1
         )
-    # A new home, because new rows would reuse the pages that `gc` has freed.
+    # Use a new home, because in the first home new rows would reuse the pages that `gc` has freed.
     with new_home() as home:
         home.seconds("status")
         home.seconds("server", "stop")

@@ -22,7 +22,8 @@ def install(folder):
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     venv.create(folder / "venv", symlinks=True)
     (packages,) = folder.glob("venv/lib/*/site-packages")
-    # `addsitedir` also runs the start-up hooks there, so both versions take as long to start.
+    # `addsitedir` also runs this environment's .pth files. Those files slow each command's start,
+    # so a benchmark is fair only if both versions run them.
     borrow = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
     (packages / "release.pth").write_text(f"{folder}/src\n{borrow}\n")
     command = folder / "venv/bin/surefoot"

@@ -113,7 +113,8 @@ def backup(file: str, as_json: bool) -> None:
     Jobs keep running during the backup. The backup does not include the store or the key that
     encrypts secrets.
     """
-    from surefoot.storage.local import files, replace  # Imported here, so `gc` starts faster.
+    # `audit` and `gc` start faster without these imports.
+    from surefoot.storage.local import files, replace
 
     if os.path.basename(file) == "-":
         raise BadInput("a backup cannot be written to standard output (-). Give a file name.")
@@ -128,7 +129,7 @@ def backup(file: str, as_json: bool) -> None:
         files.sync(draft)
         if not replace.rename_if_free(draft, target):
             raise BadInput(
-                f"another program created {file} during the backup, so it was not overwritten. "
+                f"another program created {file} during the backup. That file was not overwritten. "
                 f"The complete backup is in {os.fsdecode(draft)}"
             )
         files.sync(os.path.dirname(target))

@@ -48,9 +48,10 @@ _NEAREST_OLD_VALUE: dict[Enum, Enum] = {
 
 
 def downgraded(value: Any) -> Any:
-    """Convert a message to release 0.1's form, as plain lists and dicts for `codec.encode`."""
+    """Return a value that `codec.encode` writes as release 0.1's form of the message."""
     if isinstance(value, Start) and value.files is None:
-        return value  # The commonest message has nothing that release 0.1 refuses.
+        # Most orders start a job without files, and release 0.1 can decode those unchanged.
+        return value
     if isinstance(value, Enum):
         return _NEAREST_OLD_VALUE.get(value, value)
     if isinstance(value, list | tuple):

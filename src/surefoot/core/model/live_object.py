@@ -6,9 +6,9 @@ import msgspec
 class LiveObject(msgspec.Struct, eq=False):
     """A mutable object that is compared and hashed by identity.
 
-    It is a `Struct` and not a dataclass, because defining the dataclasses slowed every server's
-    start. `Job` and `Attempt` are dataclasses, because their fields are set many times for each
-    job, and setting a field of a `Struct` is slower.
+    This class is a `Struct`, because defining many dataclasses slows the server's start. `Job` and
+    `Attempt` are dataclasses instead, because their fields are set many times for each job, and
+    setting a field is slower on a `Struct`.
     """
 
     def __repr__(self) -> str:

@@ -214,7 +214,8 @@ class Digests:
         if status.st_size < _CACHED_FROM_BYTES:
             return status, None
         with self._lock_of(status):
-            status = os.stat(file)  # Another thread may have linked or renamed it before the lock.
+            # Another thread may have linked or renamed the file before this thread got the lock.
+            status = os.stat(file)
             with suppress(OSError, ValueError):
                 stamp, first_ctime, digest = os.readlink(self._entry_path(status)).split(b" ")
                 if stamp == _stamp(status):
