@@ -81,6 +81,27 @@ def test_a_remote_pool_takes_over_from_the_servers_own_node(sf, pools, cloud):
     assert where() == own
 
 
+def test_an_engines_scripts_get_the_operators_cloud_settings_and_no_job_does(sf, cluster, pools):
+    operators = {"AWS_PROFILE": "operators-lab", "AWS_SECRET_ACCESS_KEY": "operators-key"}
+    cluster.serve(env=operators, local="cpus: 1")
+    note = "echo $AWS_PROFILE $AWS_SECRET_ACCESS_KEY > $WORK/{}.got\n"
+    scripts = {name: note.format(name) + script for name, script in CLOUD.items()}
+    start = [{"name": "look", "run": "env > $WORK/start.env"}]
+    keys = {"server": cluster.url, "scale": {"idle": "1s"}, "start": start}
+    pools.apply("cloud", "command", command=scripts, **keys)
+    pools.apply("here", "local", scale={"idle": "1s"})
+
+    user = cluster.user()
+    for pool in ("cloud", "here", "local"):
+        seen = user("run", "--pool", pool, "--shell", "env; cat /proc/$PPID/environ").out
+        assert "WORK=" in seen and "operators-" not in seen
+    assert "operators-" not in sf.read("start.env")
+    pools.until_empty()
+    for name in ("launch", "list", "stop"):
+        assert sf.words(f"{name}.got") == [*operators.values()]
+    pools.close()
+
+
 def test_a_list_command_that_fails_or_forgets_ends_no_healthy_node(sf, pools, cloud):
     moods = """
         [ ! -e $WORK/fail ] || { echo 'token expired' >&2; exit 4; }

@@ -69,6 +69,14 @@ def test_it_learns_the_partitions_time_limit_and_starts_no_job_that_would_outlas
     sf("wait", 1)
 
 
+def test_the_servers_cloud_keys_are_not_exported_to_a_slurm_job(sf, pools, slurm):
+    note = 'env > $WORK/exported; exec surefoot "$@"'
+    pools.on(slurm)
+    sf("server", "start", env=sf.env | {"AWS_SECRET_ACCESS_KEY": "operators-key"})
+    pools.apply("lab", "slurm", agent=["sh", "-c", note, "sh"])
+    assert "operators-key" not in sf("run", "--", "env").out + sf.read("exported")
+
+
 def test_squeue_is_asked_once_in_a_round_however_many_nodes_there_are(sf, pools, slurm):
     wrap(sf, "squeue", 'echo "$EPOCHREALTIME" >> $WORK/asked; exec $real "$@"')
     began = time.monotonic()

@@ -44,7 +44,7 @@ class Command(Engine):
         }
         argv = [*strict_shell(), "-c", getattr(self._options, name)]
         what = f"the {name} command"
-        return subprocesses.run(what, argv, os.environ | variables, self._seconds, stdin)
+        return subprocesses.run(what, argv, {**pool.environment, **variables}, self._seconds, stdin)
 
     def check(self) -> None:
         for name in ("launch", "stop", "account"):

@@ -3,6 +3,7 @@
 An engine only carries out requests. Surefoot makes all of the decisions.
 """
 
+import os
 import re
 import shlex
 import sys
@@ -64,6 +65,12 @@ class Pool:
     scratch: str | None = None
     agent: Sequence[str] = ()
     """The command that runs `surefoot` on a node, if the pool file gives one."""
+    environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
+    """The variables that the server was started with, for the programs that log in to a cloud.
+
+    These include the cloud's keys and settings, such as AWS_PROFILE, which `os.environ` lacks. Do
+    not pass them on to a node.
+    """
 
     def owns(self, node: str) -> bool:
         return node.startswith(self.prefix) and node.removeprefix(self.prefix).isdecimal()

@@ -15,6 +15,7 @@ from surefoot.errors import SurefootError
 from surefoot.home import Home
 from surefoot.spec.pools import PoolSpec
 from surefoot.spec.text import printable, shortened
+from surefoot.storage.credentials import operator_environment
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
@@ -71,5 +72,6 @@ async def open_engine(home: Home, spec: PoolSpec, prefix: str) -> engines.Engine
         lifetime_seconds=shape.lifetime_seconds,
         scratch=spec.scratch,
         agent=spec.agent,
+        environment=operator_environment(),
     )
     return await call(lambda: engine_named(spec.engine)(pool))
