@@ -6,9 +6,10 @@ from types import ModuleType
 
 import click
 
-from surefoot.cli.server_setup import remember, remembered_config, remembered_flags, take_over
+from surefoot.cli.server_setup import take_over
 from surefoot.client.api import Client
 from surefoot.errors import BadInput, Unavailable
+from surefoot.server.remembered_flags import remember, remembered_config, remembered_flags
 from surefoot.spec.config import parse_db
 from surefoot.spec.text import counted
 

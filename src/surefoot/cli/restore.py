@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from surefoot.cli.migrate import postgresql_moving
-from surefoot.cli.server_setup import remember, remembered_config, remembered_flags, take_over
+from surefoot.cli.server_setup import take_over
 from surefoot.errors import BadInput, SurefootError, Unavailable
 from surefoot.home import Home
+from surefoot.server.remembered_flags import remember, remembered_config, remembered_flags
 from surefoot.spec.config import load_config, parse_db
 from surefoot.spec.text import counted
 from surefoot.storage.local.home_identity import original_of, record_location

@@ -8,11 +8,12 @@ import click
 from surefoot.cli import display
 from surefoot.cli.migrate import move
 from surefoot.cli.options import json_flag
-from surefoot.cli.server_setup import go_to_background, remember, remembered_flags, take_over
+from surefoot.cli.server_setup import go_to_background, take_over
 from surefoot.client.api import Client
 from surefoot.errors import Unavailable
 from surefoot.home import Home
 from surefoot.protocol.views import ServerStatus
+from surefoot.server.remembered_flags import remember, remembered_flags
 from surefoot.spec.config import load_config, with_flags
 from surefoot.spec.text import counted
 

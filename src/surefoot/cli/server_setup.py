@@ -1,6 +1,5 @@
-"""Prepare to serve a home: remember the server's flags, take the lock, and daemonize."""
+"""Prepare to serve a home: take the lock, and daemonize."""
 
-import json
 import os
 import sys
 from collections.abc import Callable
@@ -10,35 +9,11 @@ from typing import TYPE_CHECKING, BinaryIO
 from surefoot.client.api import Client
 from surefoot.errors import SurefootError, Unavailable
 from surefoot.home import MAX_LOG_BYTES, Home
-from surefoot.spec.config import Config, load_config, with_flags
 
 if TYPE_CHECKING:
     from surefoot.server.home_lock import HomeLock
 
 _TAKEOVER_TRIES = 5
-
-
-def remembered_flags(home: Home) -> dict[str, str]:
-    with suppress(FileNotFoundError), open(home.server_flags) as file:
-        return dict(json.load(file))
-    return {}
-
-
-def remember(home: Home, flags: dict[str, str]) -> None:
-    if flags == remembered_flags(home):
-        return
-    try:
-        with open(draft := home.server_flags + ".new", "w") as file:
-            json.dump(flags, file)
-            file.flush()
-            os.fsync(file.fileno())
-        os.rename(draft, home.server_flags)
-    except OSError as error:
-        raise Unavailable(f"cannot write to {home.server_flags}: {error.strerror}.") from None
-
-
-def remembered_config(home: Home) -> Config:
-    return with_flags(load_config(home.config), remembered_flags(home))
 
 
 def take_over(home: Home, may_be_copy: bool = False) -> "HomeLock":

@@ -64,18 +64,3 @@ class Snapshot:
 def open_sqlite(path: str) -> Ledger:
     """Open the SQLite ledger at `path`, creating or upgrading it if necessary."""
     return Ledger(SqliteDatabase(path))
-
-
-def check_sqlite(path: str) -> None:
-    """Raise `LedgerError` unless the file is a ledger that this version can open."""
-    with closing(SqliteDatabase(path, read_only=True)) as database:
-        database.inspect()
-
-
-def check_postgresql(url: str) -> str:
-    """Like `check_sqlite`. Return the database's URL without its password."""
-    # The driver is imported here because it needs an optional dependency.
-    from surefoot.ledger.drivers.postgresql import PostgresDatabase
-
-    with closing(PostgresDatabase(url, read_only=True)) as database:
-        return database.name

@@ -20,6 +20,7 @@ from surefoot.server.batches.admission import Admission
 from surefoot.server.batches.status import StatusService
 from surefoot.server.batches.submit_in_slices import SlicedSubmissions
 from surefoot.server.caller import OWNER, Caller
+from surefoot.server.checks.subject import Subject
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.frontends import Frontends
 from surefoot.server.http import endpoint, listeners
@@ -38,6 +39,7 @@ from surefoot.server.reports.throughput import Throughputs
 from surefoot.server.routes.admin import AdminApi, server_endpoints
 from surefoot.server.routes.batches import BatchApi
 from surefoot.server.routes.bridge_metadata import DocumentApi
+from surefoot.server.routes.doctor import doctor_endpoint
 from surefoot.server.routes.files import FileApi
 from surefoot.server.routes.maintenance import MaintenanceApi
 from surefoot.server.routes.nodes import NodeApi
@@ -80,6 +82,7 @@ class Api:
         status_service: StatusService,
         submissions: SlicedSubmissions,
         garbage_collector: GarbageCollector,
+        subject_of_checks: Callable[[], Subject],
     ) -> None:
         self._home = home
         self._config = config
@@ -124,6 +127,7 @@ class Api:
         self._endpoints = [
             *(each for group in groups for each in group.endpoints()),
             *server_endpoints(self._status, shutdown.end),
+            doctor_endpoint(subject_of_checks),
             Endpoint(
                 "GET /v1/openapi.json",
                 self._openapi,

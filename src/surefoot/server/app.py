@@ -22,6 +22,7 @@ from surefoot.server.automation.schedule_runner import ScheduleRunner
 from surefoot.server.automation.webhooks import Webhooks
 from surefoot.server.batches.status import StatusService
 from surefoot.server.batches.submit_in_slices import SlicedSubmissions
+from surefoot.server.checks.subject import LocalNode, RunningServer, Subject
 from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.frontends import Frontends
 from surefoot.server.home_lock import HomeLock
@@ -76,7 +77,7 @@ class Server:
         self._shutdown = Shutdown(view, config.idle_exit_seconds if exit_when_idle else None)
         measured = capacity.measure(config.local, home.path, os.environ)
         self._wants_node = measured.resources.millicpus > 0
-        setup = AgentConfig(
+        self._agent_config = setup = AgentConfig(
             home.nodes, "local", measured, config.local.cgroups, own_environment(), is_local=True
         )
         object_cache = ObjectCache(store.local, is_cache=store.bucket is not None)
@@ -143,9 +144,15 @@ class Server:
             status_service=self._status_service,
             submissions=self._submissions,
             garbage_collector=self._garbage_collector,
+            subject_of_checks=self._subject_of_checks,
         )
         self._loop.listeners += api.throughputs, api.monitor
         return api
+
+    def _subject_of_checks(self) -> Subject:
+        sessions = self._local.sessions
+        node = LocalNode(self._agent_config, sessions[-1].handle if sessions else None)
+        return Subject(self._home, self._config, RunningServer(self._store, node))
 
     def _has_node(self) -> bool:
         nodes = self._view.state.nodes.values()

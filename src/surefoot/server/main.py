@@ -14,6 +14,7 @@ from surefoot.home import Home
 from surefoot.ledger.connection import Ledger, open_sqlite
 from surefoot.ledger.errors import Deposed
 from surefoot.server.app import Server, disk_reserve
+from surefoot.server.checks.subject import RunningServer, Subject
 from surefoot.server.frontends import Frontends
 from surefoot.server.home_lock import HomeLock
 from surefoot.server.http import tls
@@ -82,8 +83,9 @@ def serve(
     from surefoot.server.standby import wait_for_lead
 
     holder = f"{socket.gethostname()} (pid {os.getpid()})"
+    standby = Subject(home, config, RunningServer(store, node=None))
     while True:
         with closing(Lease(config.db, holder, config.leader_lease_seconds)) as lease:
-            ledger = asyncio.run(wait_for_lead(home, lease, on_ready))
+            ledger = asyncio.run(wait_for_lead(standby, lease, on_ready))
             if not ledger or not lead(ledger):
                 return

@@ -11,29 +11,32 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from surefoot.home import Home
 from surefoot.ledger.connection import Ledger
 from surefoot.ledger.errors import LedgerError
 from surefoot.ledger.leader_lease import Lease
 from surefoot.protocol.views import ServerStatus
 from surefoot.server.caller import OWNER
+from surefoot.server.checks.subject import Subject
 from surefoot.server.http import endpoint
 from surefoot.server.http.listeners import unix_listener
 from surefoot.server.routes.admin import server_endpoints
+from surefoot.server.routes.doctor import doctor_endpoint
 from surefoot.version import VERSION
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.25
 
 
-async def wait_for_lead(home: Home, lease: Lease, on_ready: Callable[[], None]) -> Ledger | None:
+async def wait_for_lead(
+    subject: Subject, lease: Lease, on_ready: Callable[[], None]
+) -> Ledger | None:
     """Wait to become the leader, and return the open ledger. Return None if stopped first.
 
     A standby answers only on its Unix socket, and does not listen on the network.
     """
     if ledger := lease.try_to_lead():
         return ledger
-    stopped = asyncio.Event()
+    home, stopped = subject.home, asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
 
@@ -50,7 +53,8 @@ async def wait_for_lead(home: Home, lease: Lease, on_ready: Callable[[], None]) 
         raise endpoint.RetryLater(f"this server is a standby, and the leader is {lease.leader}.")
 
     others = Route("/{anything:path}", refuse, methods=["GET", "POST", "PUT"])
-    application = endpoint.application(server_endpoints(status, stopped.set), others)
+    endpoints = [*server_endpoints(status, stopped.set), doctor_endpoint(lambda: subject)]
+    application = endpoint.application(endpoints, others)
     listener = unix_listener(home, endpoint.identified(application, lambda _: OWNER))
     answering = asyncio.create_task(listener.answer())
     on_ready()

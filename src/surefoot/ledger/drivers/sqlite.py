@@ -26,6 +26,7 @@ from surefoot.ledger.drivers.base import (
 from surefoot.ledger.errors import LedgerError
 from surefoot.protocol.states import JobState, Reason
 
+VERSION = sqlite3.sqlite_version
 _APPLICATION_ID = int.from_bytes(b"Sure")
 # A commit that waits for a lock stalls the whole server, so it fails quickly and is retried.
 _LOCK_WAIT_SECONDS = 2.0
@@ -142,6 +143,16 @@ class SqliteDatabase(Database):
                 f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {_APPLICATION_ID}; "
                 f"PRAGMA user_version = {number}; COMMIT"
             )
+
+    def compile_queries(self) -> int:
+        """Compile every query without running it, and return their number."""
+        for name, statement in self._queries.items():
+            try:
+                nulls = dict.fromkeys(PARAMETER.findall(statement))
+                self._connection.execute(f"EXPLAIN {statement}", nulls).fetchall()
+            except sqlite3.Error as error:
+                raise LedgerError(f"SQLite {VERSION} refuses the query {name}: {error}.") from None
+        return len(self._queries)
 
     def close(self) -> None:
         self._connection.close()

@@ -162,6 +162,11 @@ class KeeperHandle:
             )
 
     @property
+    def cgroup_parent(self) -> tuple[str, int] | None:
+        """The folder in which the keeper creates its jobs' cgroups, and the cgroup version."""
+        return self._identity.cgroup_parent
+
+    @property
     def is_of_this_boot(self) -> bool:
         return self._identity.boot == linux.boot_id()
 

@@ -19,7 +19,7 @@ from surefoot.server.transaction import Transaction
 
 
 def server_endpoints(status: Callable[[], ServerStatus], end: Callable[[], None]) -> list[Endpoint]:
-    """Return the routes to inspect and stop the server. A standby has only these."""
+    """Return the routes to inspect and stop the server. A standby has them too."""
 
     async def look(_request: Request) -> Response:
         return as_json(status())

@@ -1,0 +1,30 @@
+"""Find out whether a ledger can be used, without changing it."""
+
+from contextlib import closing
+
+from surefoot.ledger.drivers import sqlite
+from surefoot.ledger.drivers.sqlite import SqliteDatabase
+
+
+def try_sqlite() -> tuple[str, int]:
+    """Build an empty ledger in memory, and compile every query on it.
+
+    Return the version of SQLite and the number of queries, or raise `LedgerError`.
+    """
+    with closing(SqliteDatabase(":memory:")) as database:
+        return sqlite.VERSION, database.compile_queries()
+
+
+def inspect_sqlite(path: str) -> None:
+    """Raise `LedgerError` unless the file is a ledger that this version can open."""
+    with closing(SqliteDatabase(path, read_only=True)) as database:
+        database.inspect()
+
+
+def inspect_postgresql(url: str) -> str:
+    """Like `inspect_sqlite`. Return the database's URL without its password."""
+    # The driver is imported here because it needs an optional dependency.
+    from surefoot.ledger.drivers.postgresql import PostgresDatabase
+
+    with closing(PostgresDatabase(url, read_only=True)) as database:
+        return database.name

@@ -1,0 +1,1 @@
+"""The checks that `doctor` makes. `run.py` lists them, and says how to add one."""

@@ -1,0 +1,32 @@
+"""Keep the flags of `server run` in the home, for the servers that start there later."""
+
+import json
+import os
+from contextlib import suppress
+
+from surefoot.errors import Unavailable
+from surefoot.home import Home
+from surefoot.spec.config import Config, load_config, with_flags
+
+
+def remembered_flags(home: Home) -> dict[str, str]:
+    with suppress(FileNotFoundError), open(home.server_flags) as file:
+        return dict(json.load(file))
+    return {}
+
+
+def remember(home: Home, flags: dict[str, str]) -> None:
+    if flags == remembered_flags(home):
+        return
+    try:
+        with open(draft := home.server_flags + ".new", "w") as file:
+            json.dump(flags, file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.rename(draft, home.server_flags)
+    except OSError as error:
+        raise Unavailable(f"cannot write to {home.server_flags}: {error.strerror}.") from None
+
+
+def remembered_config(home: Home) -> Config:
+    return with_flags(load_config(home.config), remembered_flags(home))
