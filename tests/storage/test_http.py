@@ -135,35 +135,45 @@ def test_an_upload_is_not_redirected(serve):
     ]
 
 
-def test_urls_use_the_proxy_unless_their_host_is_exempt(serve, monkeypatch, tmp_path):
-    tls_files = certificate(tmp_path)
-    plain = serve({"/f": reply(body=b"direct")})
-    secure = serve({"/f": reply(body=b"tunnelled")}, tls_files)
-    proxy = serve({f"{plain.url}/f": reply(body=b"forwarded")})
-    for name in ("http_proxy", "https_proxy"):
-        monkeypatch.setenv(name, f"http://ann:p%40ss@{proxy.address}")
+def test_the_proxy_gets_the_login_and_the_url_unchanged_but_nothing_for_loopback(
+    serve, monkeypatch
+):
+    site = serve({"/f": reply(body=b"direct")})
+    proxy = serve({"http://files.test/a%2fb?sig=%3d": reply(body=b"forwarded")})
+    monkeypatch.setenv("http_proxy", f"http://ann:p%40ss@{proxy.address}")
 
-    assert download(f"{plain.url}/f") == b"forwarded"
-    assert download(f"{secure.url}/f", SSL_CERT_FILE=str(tls_files[0])) == b"tunnelled"
-    assert [headers["Proxy-Authorization"] for _, _, headers, _ in proxy.heard] == [LOGIN, LOGIN]
+    assert download("http://files.test/a%2fb?sig=%3d") == b"forwarded"
+    assert download(f"{site.url}/f") == b"direct"
+    ((_, _, headers, _),) = proxy.heard
+    assert (headers["Proxy-Authorization"], headers["Host"]) == (LOGIN, "files.test")
+
+
+def test_a_tunnel_checks_the_hosts_certificate_and_keeps_the_login_from_the_host(
+    serve, monkeypatch, tmp_path
+):
+    tls_files = certificate(tmp_path, "files.test")
+    secure, proxy = serve({"/f": reply(body=b"tunnelled")}, tls_files), serve({})
+    monkeypatch.setenv("HTTPS_PROXY", f"ann:p@ss@{proxy.address}")
+    url, trusted = f"https://files.test:{secure.server_port}/f", str(tls_files[0])
+
+    assert download(url, SSL_CERT_FILE=trusted) == b"tunnelled"
+    assert proxy.heard[0][2]["Proxy-Authorization"] == LOGIN
     assert "Proxy-Authorization" not in secure.heard[0][2]
     with pytest.raises(ssl.SSLCertVerificationError):
-        download(f"{secure.url}/f")
+        download(url)
+    with pytest.raises(ssl.SSLCertVerificationError, match="mismatch"):
+        download(url.replace("files", "other"), SSL_CERT_FILE=trusted)
 
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    assert download(f"{plain.url}/f") == b"direct"
 
-
-def test_webhooks_and_requests_to_a_server_use_no_proxy_and_follow_no_redirect(serve, monkeypatch):
-    proxy = serve({})
-    site = serve({"/v1/x": reply("307 Moved", Location=f"{proxy.url}/elsewhere")})
-    monkeypatch.setenv("http_proxy", proxy.url)
+def test_webhooks_and_requests_to_a_server_follow_no_redirect(serve):
+    other = serve({})
+    site = serve({"/v1/x": reply("307 Moved", Location=f"{other.url}/elsewhere")})
 
     assert asyncio.run(webhooks._post(parse_url(f"{site.url}/v1/x"), {}, b"{}")) == 307
     servers = Servers(site.url, f"sf_{'0' * 8}_{'0' * 48}")
     with pytest.raises(Unavailable, match="307"):
         Connection(RemoteConnector(servers, 0, 0)).get("/v1/x", int, None)
-    assert (len(site.heard), proxy.heard) == (2, [])
+    assert (len(site.heard), other.heard) == (2, [])
 
 
 def test_a_webhook_that_is_cancelled_closes_its_connection():

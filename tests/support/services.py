@@ -49,11 +49,12 @@ def free_port():
 _ports = count()
 
 
-def certificate(folder):
-    """Make one for 127.0.0.1, and return its file and its key's."""
+def certificate(folder, *names):
+    """Make one for 127.0.0.1 and any host names, and return its file and its key's."""
     cert, key = folder / "cert.pem", folder / "key.pem"
     request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=x"]
-    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
+    hosts = ",".join(["IP:127.0.0.1", *(f"DNS:{name}" for name in names)])
+    request += ["-addext", f"subjectAltName={hosts}", "-out", cert, "-keyout", key]
     subprocess.run([program("openssl"), *request], check=True, capture_output=True)
     return cert, key
 

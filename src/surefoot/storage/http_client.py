@@ -3,9 +3,9 @@
 Remote servers, URL inputs, IPFS and webhooks all use this client. It is in `storage` because that
 is the lowest package that needs it. Import it late: urllib3 takes about 50 ms to import.
 
-Nothing here retries, follows a redirect or looks for a proxy, because the callers' rules differ.
-That is why urllib3's connections are used and not its pools, which also rewrite the escapes in a
-URL and so can break its signature.
+Nothing here retries or follows a redirect, because the callers' rules differ. That is why
+urllib3's connections are used and not its pools, which also rewrite the escapes in a URL and so
+can break its signature.
 """
 
 import errno
@@ -19,7 +19,9 @@ from urllib3 import BaseHTTPResponse
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError, LocationParseError
 
+from surefoot.spec.hosts import authority
 from surefoot.storage.local.digests import BLOCK_BYTES
+from surefoot.storage.proxies import Proxy, proxy_for
 
 
 class NetworkExchange:
@@ -32,6 +34,10 @@ class NetworkExchange:
         """The reply's headers, by lower-case name."""
         self.was_sent_whole = False
         """False if the server replied and closed the connection before it had the whole body."""
+        self.proxy: Proxy | None = None
+        """The forward proxy that the request goes through."""
+        self._tls: ssl.SSLContext | None = None
+        self._timeout_seconds = 0.0
         self._connection = connection
         self._socket: socket.socket | None = connection.sock
         self._reply: BaseHTTPResponse | None = None
@@ -39,13 +45,28 @@ class NetworkExchange:
 
     @classmethod
     def to(
-        cls, host: str, port: int, tls: ssl.SSLContext | None, timeout_seconds: float
+        cls,
+        host: str,
+        port: int,
+        tls: ssl.SSLContext | None,
+        timeout_seconds: float,
+        may_use_proxy: bool = True,
     ) -> "NetworkExchange":
-        """Prepare a request to a host. The timeout applies to each wait, and not to the total."""
+        """Prepare a request to a host, through the proxy that the environment names for that host.
+
+        The timeout applies to each wait, and not to the total. A failure at the proxy is a
+        `ProxyError`.
+        """
         with _as_os_errors():
             if tls is None:
-                return cls(HTTPConnection(host, port, timeout=timeout_seconds))
-            return cls(HTTPSConnection(host, port, timeout=timeout_seconds, ssl_context=tls))
+                exchange = cls(HTTPConnection(host, port, timeout=timeout_seconds))
+            else:
+                secure = HTTPSConnection(host, port, timeout=timeout_seconds, ssl_context=tls)
+                exchange = cls(secure)
+        exchange._tls, exchange._timeout_seconds = tls, timeout_seconds
+        if may_use_proxy:
+            exchange.proxy = proxy_for(host, port, is_tls=tls is not None)
+        return exchange
 
     @classmethod
     def over(cls, connected: socket.socket) -> "NetworkExchange":
@@ -66,14 +87,19 @@ class NetworkExchange:
         The body is sent in chunks unless `headers` has a Content-Length.
         """
         connection = self._connection
+        # Without TLS there is no tunnel. The proxy gets the whole URL, and forwards the request.
+        forwarder = None if self._tls else self.proxy
+        if forwarder:
+            target = f"http://{authority(connection.host, connection.port, 80)}{target}"
+            headers = {**headers, **forwarder.login_headers}
         with _as_os_errors():
             if self._socket is None:
-                connection.connect()
+                self._connect()
                 self._socket = connection.sock
             if self._is_aborted:
                 raise ConnectionAbortedError(errno.ECONNABORTED, "the request was cancelled")
             # The server may refuse the request before all of it has been sent.
-            with suppress(ConnectionError):
+            with suppress(ConnectionError, ssl.SSLEOFError):
                 connection.request(
                     method, target, body, headers, preload_content=False, decode_content=False
                 )
@@ -81,6 +107,22 @@ class NetworkExchange:
             self._reply = reply = connection.getresponse()
         self.status, self.reason = reply.status, reply.reason or ""
         self.headers = {name.lower(): value for name, value in reply.headers.items()}
+        if forwarder and self.status == 407:
+            raise forwarder.login_refusal()
+
+    def _connect(self) -> None:
+        connection, proxy = self._connection, self.proxy
+        if proxy is None:
+            connection.connect()
+        elif self._tls:
+            tunnel = proxy.tunnel(connection.host, connection.port, self._timeout_seconds)
+            connection.sock = self._tls.wrap_socket(tunnel, server_hostname=connection.host)
+        else:
+            opened = proxy.connect(connection.host, self._timeout_seconds)
+            if proxy.is_tls:
+                tls = ssl.create_default_context()
+                opened = tls.wrap_socket(opened, server_hostname=proxy.host)
+            connection.sock = opened
 
     def blocks(self) -> Iterator[bytes]:
         """Read the reply's body. A body that is cut short raises `ConnectionError`."""

@@ -44,7 +44,7 @@ def _signature(key: bytes, id_: str, timestamp: int, body: bytes) -> str:
 async def _post(place: WebhookUrl, headers: dict[str, object], body: bytes) -> int:
     """Send one POST request, and return the status code of the response.
 
-    No proxy is used and no redirect is followed, because either could lead to another host.
+    No redirect is followed, because it could lead to a host that the operator has not allowed.
     """
     from surefoot.storage.http_client import NetworkExchange  # It is slow to import.
 

@@ -1,10 +1,8 @@
 """Read and write `http` and `https` URLs. Every failure is an `OSError` that gives the cause.
 
-Requests use the proxy that this process's `http_proxy`, `https_proxy` and `no_proxy` choose.
 A download follows redirects, and an upload does not.
 """
 
-import base64
 import os
 import ssl
 import string
@@ -13,7 +11,6 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import IO
 from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 from surefoot.storage.http_client import NetworkExchange
 from surefoot.storage.interface import Storage, StorageEntry
@@ -85,25 +82,13 @@ class HttpStorage(Storage):
         parts, whole = urlsplit(url), url.partition("#")[0]
         target = (parts.path or "/") + (f"?{parts.query}" if "?" in whole else "")
         headers = {"User-Agent": "surefoot", "Connection": "close", **headers}
-        proxy = _proxy_for(parts)
-        if proxy is None:
-            exchange = self._exchange_with(parts, is_tls=parts.scheme == "https")
-        elif parts.scheme == "https":
-            exchange = self._exchange_with(proxy, is_tls=True)  # TLS starts inside the tunnel.
-            exchange.tunnel_to(*_host_and_port(parts), _login_headers(proxy))
-        else:
-            exchange = self._exchange_with(proxy, is_tls=proxy.scheme == "https")
-            target, headers = whole, headers | _login_headers(proxy)
-        with closing(exchange):
-            exchange.send(method, target, headers, body)
-            yield exchange
-
-    def _exchange_with(self, url: SplitResult, is_tls: bool) -> NetworkExchange:
         tls = None
-        if is_tls:
+        if parts.scheme == "https":
             trusted = self._variables.get("SSL_CERT_FILE", "")
             tls = ssl.create_default_context(cafile=trusted if os.path.isfile(trusted) else None)
-        return NetworkExchange.to(*_host_and_port(url), tls, _TIMEOUT_SECONDS)
+        with closing(NetworkExchange.to(*_host_and_port(parts), tls, _TIMEOUT_SECONDS)) as exchange:
+            exchange.send(method, target, headers, body)
+            yield exchange
 
 
 def _escaped(url: str) -> str:
@@ -120,17 +105,3 @@ def _host_and_port(url: SplitResult) -> tuple[str, int]:
     if not url.hostname:
         raise ValueError("the URL has no host")
     return unquote(url.hostname), url.port or _PORTS.get(url.scheme, 80)
-
-
-def _proxy_for(url: SplitResult) -> SplitResult | None:
-    proxy = getproxies().get(url.scheme)
-    if not proxy or proxy_bypass(url.netloc):
-        return None
-    return urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-
-
-def _login_headers(proxy: SplitResult) -> dict[str, str]:
-    if not (proxy.username and proxy.password):
-        return {}
-    login = f"{unquote(proxy.username)}:{unquote(proxy.password)}"
-    return {"Proxy-Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}

@@ -74,7 +74,9 @@ class Kubo:
         target = f"/api/v0/{command}?{urlencode(query, errors='surrogateescape')}"
         headers = {"Content-Type": f"multipart/form-data; boundary={form[0]}"} if form else {}
         try:
-            with closing(NetworkExchange.to(host, port, tls, _TIMEOUT_SECONDS)) as exchange:
+            # Kubo's API has no login, so it is always on a private network.
+            exchange = NetworkExchange.to(host, port, tls, _TIMEOUT_SECONDS, may_use_proxy=False)
+            with closing(exchange):
                 exchange.send("POST", target, headers, form[1] if form else None)
                 if exchange.status != 200:
                     raise _refusal(exchange)
