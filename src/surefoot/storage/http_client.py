@@ -51,17 +51,19 @@ class NetworkExchange:
         tls: ssl.SSLContext | None,
         timeout_seconds: float,
         may_use_proxy: bool = True,
+        connect_seconds: float | None = None,
     ) -> "NetworkExchange":
         """Prepare a request to a host, through the proxy that the environment names for that host.
 
-        The timeout applies to each wait, and not to the total. A failure at the proxy is a
-        `ProxyError`.
+        The timeout applies to each wait, and not to the total. `connect_seconds` sets another
+        timeout for connecting. A failure at the proxy is a `ProxyError`.
         """
+        connect_seconds = connect_seconds or timeout_seconds
         with _as_os_errors():
             if tls is None:
-                exchange = cls(HTTPConnection(host, port, timeout=timeout_seconds))
+                exchange = cls(HTTPConnection(host, port, timeout=connect_seconds))
             else:
-                secure = HTTPSConnection(host, port, timeout=timeout_seconds, ssl_context=tls)
+                secure = HTTPSConnection(host, port, timeout=connect_seconds, ssl_context=tls)
                 exchange = cls(secure)
         exchange._tls, exchange._timeout_seconds = tls, timeout_seconds
         if may_use_proxy:
@@ -95,6 +97,7 @@ class NetworkExchange:
         with _as_os_errors():
             if self._socket is None:
                 self._connect()
+                connection.timeout = self._timeout_seconds
                 self._socket = connection.sock
             if self._is_aborted:
                 raise ConnectionAbortedError(errno.ECONNABORTED, "the request was cancelled")
