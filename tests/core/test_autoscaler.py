@@ -223,3 +223,36 @@ def test_a_changed_pool_replaces_its_nodes_but_cannot_move_from_under_them(sim):
     assert len(sim.launched()) == 2 and not sim.state.nodes[old].accepts_jobs
     moved = PoolSpec(name="p", engine="ray")
     assert isinstance(sim.commit(lambda state: admin.apply(state, moved, "u", None)), BadInput)
+
+
+@pytest.mark.parametrize(
+    ("other_pool", "written", "expected"),
+    [
+        ({"node": {"memory_bytes": 700 << 20}}, {}, [200, 400, 700]),
+        ({"node": {"memory_bytes": 8 << 30}}, {"pool": "p"}, [200, 300]),
+        ({"node": {"memory_bytes": 8 << 30}, "cpus": 1}, {"cpus": 2}, [200, 300]),
+        ({"node": {"memory_bytes": 8 << 30}, "projects": ("lab",)}, {}, [200, 300]),
+        (
+            {"node": {"memory_bytes": 8 << 30, "lifetime_seconds": 600}},
+            {"timeout": "1h"},
+            [200, 300],
+        ),
+        ({}, {}, [200, 300]),
+    ],
+)
+def test_memory_grows_only_as_far_as_a_node_that_the_job_may_use(
+    sim, other_pool, written, expected
+):
+    sim.project("lab")
+    sim.connect("elsewhere", cpus=0, memory_bytes=64 << 30)
+    sim.pool(node={"memory_bytes": 300 << 20}, scale={"min": 1})
+    sim.boot()
+    batch = sim.submit(memory="200M", max_memory="1G", **written)
+    sim.pool("q", **other_pool)
+    while sim.assigned():
+        sim.finish(*sim.assigned(), Reason.OUT_OF_MEMORY)
+        sim.advance(1)
+        sim.boot("q")
+    job = sim.job(batch)
+    assert [attempt.memory_bytes >> 20 for attempt in job.attempts] == expected
+    assert (job.state, job.reason) == ("failed", "out_of_memory")

@@ -137,7 +137,7 @@ def _next_try(state: State, attempt: Attempt, ended: Ended) -> JobStatus | None:
         return READY
     if ended.reason is Reason.OUT_OF_MEMORY and settings.max_memory_bytes:
         had = attempt.demand.memory_bytes
-        largest = max(each.capacity.memory_bytes for each in constraints.all_shapes(state))
+        largest = constraints.most_memory_for(state, job)
         if (raised := min(2 * had, settings.max_memory_bytes, largest)) > had:
             job.memory_bytes = raised
             return READY

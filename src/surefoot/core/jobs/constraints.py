@@ -2,7 +2,9 @@
 
 from surefoot.core.model.entities import Job, Node
 from surefoot.core.model.nodes import Constraints
+from surefoot.core.model.pools import PoolRecord
 from surefoot.core.model.state import State
+from surefoot.core.tenancy import quotas
 from surefoot.protocol.states import PoolState
 from surefoot.spec import images
 from surefoot.spec.batch import Context, StepSpec
@@ -37,8 +39,34 @@ def _off_preemptible_nodes(state: State, constraints: Constraints) -> Constraint
 
 def all_shapes(state: State) -> list[Node]:
     """List the existing nodes, and a sample node from each pool that could launch one."""
+    return [*state.nodes.values(), *(pool.sample() for pool in _launching(state))]
+
+
+def _launching(state: State) -> list[PoolRecord]:
     pools = (pool for pool in state.pools.values() if pool.state is not PoolState.DELETING)
-    return [*state.nodes.values(), *(pool.sample() for pool in pools if pool.spec.scale.max)]
+    return [pool for pool in pools if pool.spec.scale.max]
+
+
+def most_memory_for(state: State, job: Job) -> int:
+    """Return the memory of the largest node on which this job could ever start, or 0.
+
+    A job that asked for more would wait for ever. So a pool counts only if the memory of its nodes
+    is stated or has been measured, and a node counts only if it still takes jobs.
+    """
+    reserved = quotas.pools_reserved_for_others(state, job.step.batch.account.project)
+    constraints = constraints_of_job(state, job)._replace(
+        reserved_pools=tuple(reserved), input_bytes=0
+    )
+    nodes = [node for node in state.nodes.values() if _will_take_jobs(state, node)]
+    nodes += (pool.sample() for pool in _launching(state) if pool.node_size.memory_bytes)
+    demand = job.step.demand(job)
+    sizes = (node.capacity.memory_bytes for node in nodes if node.suits(demand, constraints))
+    return max(sizes, default=0)
+
+
+def _will_take_jobs(state: State, node: Node) -> bool:
+    launch = state.launch_of(node)
+    return launch.is_serving if launch else not node.derived.closing
 
 
 def on_lost(state: State, job: Job, node: Node) -> None:
