@@ -142,8 +142,42 @@ def unreclaimable_bytes(pids: list[int]) -> int:
     total = 0
     for pid in pids:
         sizes = _sizes(f"{pid}/smaps_rollup")
-        total += sizes.get(b"Pss_Anon", sizes.get(b"Pss", 0)) + sizes.get(b"Pss_Shmem", 0)
+        if b"Pss_Anon" in sizes:
+            total += sizes[b"Pss_Anon"] + sizes.get(b"Pss_Shmem", 0)
+        else:  # Kernels before 5.3, such as RHEL 8's, give only a total that includes files.
+            total += _unreclaimable_in_mappings(pid)
     return total
+
+
+def _unreclaimable_in_mappings(pid: int) -> int:
+    in_memory = _memory_devices(pid)
+    total = resident = proportional = 0
+    is_in_memory = False
+    for line in read_proc(f"{pid}/smaps").splitlines():
+        name, *words = line.split()
+        if not name.endswith(b":"):  # A mapping starts: addresses, mode, offset, device, inode.
+            major, minor = (int(number, 16) for number in words[2].split(b":"))
+            is_in_memory = os.makedev(major, minor) in in_memory
+        elif name == b"Rss:":
+            resident = int(words[0])
+        elif name == b"Pss:":
+            proportional = int(words[0])
+        elif name == b"Anonymous:" and resident:
+            # Of a file on a disk, only the pages that the process has privately changed count.
+            total += proportional if is_in_memory else proportional * int(words[0]) // resident
+    return total << 10
+
+
+def _memory_devices(pid: int) -> set[int]:
+    """Return the devices whose files exist only in memory: each tmpfs, and shared memory."""
+    devices = set()
+    for line in read_proc(f"{pid}/mountinfo").splitlines():
+        if line.partition(b" - ")[2].startswith(b"tmpfs "):
+            devices.add(os.makedev(*map(int, line.split()[2].split(b":"))))
+    # Not every build of Python has this function. Shared memory is then not counted.
+    with suppress(AttributeError, OSError), open(os.memfd_create("probe"), "rb") as probe:
+        devices.add(os.fstat(probe.fileno()).st_dev)
+    return devices
 
 
 def own_peak_bytes() -> int:
