@@ -1,6 +1,7 @@
 """The `agent` command, which makes this machine a node of a remote server."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,11 @@ from surefoot.spec.config import LocalConfig
 from surefoot.spec.settings import flag, parse_labels, parse_name
 from surefoot.spec.text import from_system
 from surefoot.storage.credentials import take_keys
+from surefoot.systemd import logout, scopes
+from surefoot.systemd.membership import Membership
 from surefoot.transport.servers import Servers
+
+_log = logging.getLogger(__name__)
 
 
 @click.command()
@@ -52,6 +57,12 @@ from surefoot.transport.servers import Servers
     metavar="N",
     help="The number of GPUs to offer. The default is the number that the agent detects.",
 )
+@click.option(
+    "--enforce-cpus",
+    is_flag=True,
+    help="Let each job use only as much CPU time as it reserved.",
+)
+@click.option("--pin-cpus", is_flag=True, help="Run each job on CPUs of its own.")
 @click.option(
     "--label",
     multiple=True,
@@ -130,8 +141,13 @@ def agent(
             environment=own_environment(),
             name=name,
             labels=dict(labels or ()),
+            enforce_cpus=options["enforce_cpus"],
+            pin_cpus=options["pin_cpus"],
             shared=tuple(from_system(os.path.realpath(each)) for each in shared),
         )
     take_keys()
     log_to_stderr(options["log_format"])
+    scopes.leave_login("surefoot-agent", "Surefoot agent")
+    if cause := logout.why_stopped_at_logout(Membership.own()):
+        _log.warning("the agent and its jobs will stop when you log out: %s", cause)
     asyncio.run(main.RemoteAgent(servers, cache_bytes, give_up_seconds).run(setup))

@@ -10,6 +10,7 @@ from surefoot.cli import display
 from surefoot.cli.attach import Interrupts, attach
 from surefoot.cli.dry_run import print_dry_run
 from surefoot.cli.key_flags import key_options
+from surefoot.cli.logout_warning import warn_if_stopped_at_logout
 from surefoot.cli.options import json_flag, param_option
 from surefoot.cli.run_flags import command_workflow
 from surefoot.client.api import Client, Order
@@ -225,6 +226,8 @@ def run(ctx: click.Context, /, as_json: bool, **options: Any) -> None:
         attach(
             client, status, interrupts, order if draft.is_command and not as_json else None, as_json
         )
+    if status.is_live:
+        warn_if_stopped_at_logout(client)
     for warning in status.warnings:
         display.note(warning)
     for obstacle in status.obstacles:

@@ -6,6 +6,7 @@ import sys
 import click
 
 from surefoot.cli import display
+from surefoot.cli.logout_warning import warn_if_stopped_at_logout
 from surefoot.cli.migrate import move
 from surefoot.cli.options import json_flag
 from surefoot.cli.server_setup import go_to_background, take_over
@@ -67,6 +68,7 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
     from surefoot.server.frontends import Frontends
     from surefoot.server.home_lock import HomeLock
     from surefoot.server.main import serve
+    from surefoot.systemd.scopes import leave_login
     from surefoot.web import pages
 
     if when_told and not os.read(0, 2):
@@ -90,9 +92,13 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
 
     def report() -> None:
         if not when_told:
-            _print_status(Client(home, may_start=False).server(), as_json=False)
+            client = Client(home, may_start=False)
+            _print_status(client.server(), as_json=False)
+            warn_if_stopped_at_logout(client)
 
     announce = go_to_background(home, report) if background else lambda: None
+    if background:
+        leave_login("surefoot-server", "Surefoot server")
     log_to_stderr(config.log_format)
 
     def on_ready() -> None:
@@ -117,6 +123,7 @@ def start(as_json: bool) -> None:
         wait_until_stopped(client.home, client.stop_server().pid)
     start_server(client.home, exit_when_idle=False)
     _print_status(client.server(), as_json)
+    warn_if_stopped_at_logout(client)
 
 
 @server.command()

@@ -36,6 +36,8 @@ class AgentConfig(msgspec.Struct):
     """
     logins: dict[str, str] = {}
     """The variables that give container runtimes the pool's registry logins."""
+    enforce_cpus: bool = False
+    pin_cpus: bool = False
 
     @property
     def directory(self) -> str:

@@ -14,6 +14,7 @@ from surefoot.protocol.link import Publication, Start
 from surefoot.protocol.states import NoteKind, Reason
 from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.files import File, FileEntry
+from surefoot.spec.pools import Shape
 from surefoot.spec.settings import Settings
 
 _FILE_FIELDS = 8
@@ -29,6 +30,10 @@ _OLD_FIELDS: dict[type, tuple[str, ...]] = {
         *("idle_timeout_seconds", "queue_timeout_seconds", "grace_seconds", "retries", "retry_on"),
         *("retry_delay_seconds", "max_memory_bytes", "on_lost", "max_failures", "max_parallel"),
         *("priority", "max_log_bytes", "pool", "labels", "limits", "preemptible", "secrets"),
+    ),
+    Shape: (
+        *("millicpus", "memory_bytes", "gpus", "disk_bytes", "lifetime_seconds", "drain_seconds"),
+        "labels",
     ),
     FileEntry: ("path", "name", "sides", "optional", "partial", "implied"),
     Context: (

@@ -78,7 +78,14 @@ class Server:
         measured = capacity.measure(config.local, home.path, os.environ)
         self._wants_node = measured.resources.millicpus > 0
         self._agent_config = setup = AgentConfig(
-            home.nodes, "local", measured, config.local.cgroups, own_environment(), is_local=True
+            home.nodes,
+            "local",
+            measured,
+            config.local.cgroups,
+            own_environment(),
+            is_local=True,
+            enforce_cpus=config.local.enforce_cpus,
+            pin_cpus=config.local.pin_cpus,
         )
         object_cache = ObjectCache(store.local, is_cache=store.bucket is not None)
         self._local = KeeperSupervisor(setup, object_cache, lambda _: (self._dial, store.bucket))

@@ -26,6 +26,8 @@ class LocalConfig(msgspec.Struct, frozen=True):
     gpus: int | None = None
     disk_bytes: int | None = None
     cgroups: bool = True
+    enforce_cpus: bool = False
+    pin_cpus: bool = False
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -105,6 +107,8 @@ _LOCAL_KEYS: _Keys = {
     "gpus": ("gpus", partial(units.parse_integer, most=1024)),
     "disk": ("disk_bytes", units.parse_bytes),
     "cgroups": ("cgroups", units.parse_switch),
+    "enforce_cpus": ("enforce_cpus", units.parse_switch),
+    "pin_cpus": ("pin_cpus", units.parse_switch),
 }
 _KEYS: _Keys = {
     "node_lost_after": ("node_lost_after_seconds", units.parse_positive_seconds),

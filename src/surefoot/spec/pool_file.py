@@ -102,6 +102,8 @@ _NODE: _Keys = {
     "lifetime": ("lifetime_seconds", _PERIOD),
     "drain": ("drain_seconds", _SECONDS),
     "labels": ("labels", _named(parse_name, _LINE)),
+    "enforce_cpus": ("enforce_cpus", _one(units.parse_switch)),
+    "pin_cpus": ("pin_cpus", _one(units.parse_switch)),
 }
 _SCALE: _Keys = {
     "min": ("min", _integer(0, limits.MAX_NODES_PER_POOL)),

@@ -37,6 +37,8 @@ class Shape(_Section, frozen=True):
     lifetime_seconds: _Period | None = None
     drain_seconds: _Seconds | None = None
     labels: dict[str, str] = {}
+    enforce_cpus: bool = False
+    pin_cpus: bool = False
 
     def drain_before(self, limit_seconds: float) -> float:
         """Return how long before the end of its time limit a node stops accepting jobs."""

@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 import msgspec
@@ -18,14 +18,17 @@ import msgspec
 from surefoot import version
 from surefoot.errors import Unavailable
 from surefoot.home import connect_unix, listen_unix
-from surefoot.node.keeper import cgroups, linux
-from surefoot.node.keeper.cgroups import MemoryGroup
-from surefoot.node.keeper.protocol import CLOSE, CLOSED_FILE, PID_FILE, VERSION, pack
+from surefoot.node.agent import enforcement
+from surefoot.node.config import AgentConfig
+from surefoot.node.keeper import linux
+from surefoot.node.keeper.cgroups import Cgroup
+from surefoot.node.keeper.protocol import CLOSE, CLOSED_FILE, PID_FILE, VERSION, CpuPolicy, pack
 from surefoot.node.keeper.spool import SpoolReader
 from surefoot.protocol.link import KeeperExited
 from surefoot.protocol.states import Reason
 from surefoot.spec.text import printable
 from surefoot.storage.local.home_identity import Location
+from surefoot.systemd.scopes import hold_session_open
 
 _log = logging.getLogger(__name__)
 # The keeper runs in Python's isolated mode and without site-packages, so that nothing in the user's
@@ -47,6 +50,7 @@ class _Identity(msgspec.Struct):
     """Where the folder was created, or None if an earlier release created it."""
     host: str = ""
     keeper_version: int = 1
+    why_no_cgroup: str | None = None
 
 
 class _KeeperProcess(NamedTuple):
@@ -123,41 +127,64 @@ class KeeperHandle:
         name = name or re.sub(
             r"[^\w-]|^-|^$", "_", socket.gethostname().partition(".")[0], flags=re.ASCII
         )
-        parent = cgroups.prepare_parent({os.getpid()}) if use_cgroups else None
         own_id = id_ or f"{name}-{os.urandom(4).hex()}"
-        identity = _Identity(own_id, name, linux.boot_id(), parent, os.urandom(16).hex())
+        identity = _Identity(own_id, name, linux.boot_id(), None, os.urandom(16).hex())
         identity.keeper_version = VERSION
         folder = cls(os.path.join(root, identity.id), identity)
         try:
-            folder._start_keeper(exits_with_agent=id_ is not None)
+            folder._start_keeper(
+                enforcement.KeeperPlacement(use_cgroups), exits_with_agent=id_ is not None
+            )
         except BaseException:
             folder.remove()
             raise
         return folder
 
-    def _start_keeper(self, exits_with_agent: bool) -> None:
+    def _start_keeper(self, placement: enforcement.KeeperPlacement, exits_with_agent: bool) -> None:
         os.makedirs(self.path)
-        self._identity.location = Location.of(self.path)
-        self._identity.host = socket.gethostname()
-        with open(os.path.join(self.path, "node.json"), "wb") as file:
-            file.write(msgspec.json.encode(self._identity))
-            file.flush()
-            # After a power cut, this file is needed to tell which attempts were lost.
-            os.fsync(file.fileno())
+        identity = self._identity
+        identity.location, identity.host = Location.of(self.path), socket.gethostname()
+        self._launcher = launcher = self._spawn(exits_with_agent, placement.needs_open_session)
+        assert launcher.stdin
+        # The keeper loads its code meanwhile, and then waits for its standard input to close.
+        with launcher.stdin:
+            try:
+                identity.cgroup_parent, identity.why_no_cgroup = placement.place(
+                    launcher.pid, self.id
+                )
+                with open(os.path.join(self.path, "node.json"), "wb") as file:
+                    file.write(msgspec.json.encode(identity))
+                    file.flush()
+                    # After a power cut, this file is needed to tell which attempts were lost.
+                    os.fsync(file.fileno())
+            except BaseException:
+                launcher.kill()
+                launcher.wait()
+                raise
+
+    def _spawn(self, exits_with_agent: bool, holds_session: bool) -> "subprocess.Popen[bytes]":
         package_root = os.path.dirname(os.path.dirname(version.__file__))
         # The keeper gets the read end of this pipe. The write end closes when this process exits,
         # which tells the keeper that its agent has gone.
         agent_pipe = os.pipe()[:1] if exits_with_agent else ()
         # The keeper inherits a listening socket, so the agent need not wait for it to start.
-        with listen_unix(self._socket) as listener, open(self._log, "wb") as log:
+        with (
+            listen_unix(self._socket) as listener,
+            open(self._log, "wb") as log,
+            ExitStack() as stack,
+        ):
+            inherited = [listener.fileno(), *agent_pipe]
+            if holds_session:
+                inherited.append(hold_session_open())
+                stack.callback(os.close, inherited[-1])
             arguments = [self.path, str(listener.fileno()), *map(str, agent_pipe), package_root]
-            self._launcher = subprocess.Popen(
+            return subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, *arguments],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 cwd="/",
-                pass_fds=[listener.fileno(), *agent_pipe],
+                pass_fds=inherited,
                 start_new_session=True,
             )
 
@@ -165,6 +192,18 @@ class KeeperHandle:
     def cgroup_parent(self) -> tuple[str, int] | None:
         """The folder in which the keeper creates its jobs' cgroups, and the cgroup version."""
         return self._identity.cgroup_parent
+
+    @property
+    def why_no_cgroup(self) -> str | None:
+        return self._identity.why_no_cgroup
+
+    def cpu_policy(self, config: AgentConfig) -> CpuPolicy:
+        return enforcement.cpu_policy(self.cgroup_parent, config.enforce_cpus, config.pin_cpus)
+
+    def enforcement_in_words(self, config: AgentConfig) -> str:
+        version = self.cgroup_parent[1] if self.cgroup_parent else None
+        memory = enforcement.memory_in_words(version, self.why_no_cgroup)
+        return f"{enforcement.cpus_in_words(self.cpu_policy(config))}; memory {memory}"
 
     @property
     def is_of_this_boot(self) -> bool:
@@ -244,8 +283,8 @@ class KeeperHandle:
         self.check_in_place()
         if not self.is_of_this_boot or self._closed_cleanly():
             return 0
-        parent = self._identity.cgroup_parent
-        groups = MemoryGroup.left_by(parent, self.id) if parent else []
+        parents = (self.cgroup_parent, enforcement.version_1_cpu_parent())
+        groups = [each for parent in parents if parent for each in Cgroup.left_by(parent, self.id)]
         killed: set[int] = set()
         clean_scans = 0
         # Require two clean scans, because a scan can miss a process that forks and exits during it.

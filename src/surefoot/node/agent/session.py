@@ -130,6 +130,7 @@ class NodeSession:
                 commands = [protocol_v1.for_old_keeper(command) for command in commands]
             writer.write(protocol.pack(commands))
 
+        send([(protocol.CPUS, tuple(self.handle.cpu_policy(self._config)))])
         link_state.open(send, capacity.resources, capacity.gpus)
         reporting = asyncio.create_task(self._attempt_io.room.keep_reporting(server.send))
         from_keeper = asyncio.create_task(self._read_keeper(link_state, reader))

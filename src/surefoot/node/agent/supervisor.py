@@ -75,6 +75,7 @@ class KeeperSupervisor:
                 await asyncio.sleep(1)
                 continue
             self.trouble = None
+            _log.info("node %s: %s", handle.id, handle.enforcement_in_words(config))
             await self._session(handle)
             self.replacing &= not config.node  # A pool replaces its own nodes.
             if time.monotonic() - began > _HEALTHY_LIFE_SECONDS:

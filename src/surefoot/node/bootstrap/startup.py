@@ -146,6 +146,8 @@ class StartUp:
             labels=pool.node.labels,
             shared=tuple(dict.fromkeys((*pool.shared, *real))),
             node=self._node,
+            enforce_cpus=shape.enforce_cpus,
+            pin_cpus=shape.pin_cpus,
             logins=write_logins(pool.registries, directory),
         )
 

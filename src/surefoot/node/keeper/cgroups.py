@@ -1,19 +1,20 @@
-"""Limit jobs' memory with cgroups, version 1 or 2.
+"""Create cgroups for jobs, in version 1 or 2, and limit their memory.
 
-Every new cgroup is created below the cgroup that this process is in.
+Every new cgroup is created below the cgroup that the keeper is in.
 """
 
 import os
 from contextlib import suppress
+from typing import Self
 
 from surefoot.node.keeper.linux import read_proc
 
 _OWN_LEAF = "surefoot-self"
 
 
-def own_group(controller: str) -> tuple[str, str, int] | None:
-    """Return the mount point, this process's folder below it, and the cgroup version."""
-    lines = os.fsdecode(read_proc("self/cgroup")).splitlines()
+def own_group(controller: str, pid: int | None = None) -> tuple[str, str, int] | None:
+    """Return the mount point, the folder below it that a process is in, and the cgroup version."""
+    lines = os.fsdecode(read_proc(f"{pid or 'self'}/cgroup")).splitlines()
     entries = (line.split(":", 2) for line in lines)
     paths = {name: path for _, names, path in entries for name in names.split(",")}
     version = 1 if controller in paths else 2
@@ -43,14 +44,15 @@ def _write(folder: str, name: str, value: object) -> None:
         file.write(str(value).encode())
 
 
-def usable_parent(movable: set[int]) -> tuple[str, int] | None:
+def usable_parent(movable: set[int], pid: int | None = None) -> tuple[str, int] | None:
     """Return the folder in which memory cgroups can be created, and the cgroup version.
 
     This changes nothing, and returns None if there is no such folder. Version 2 gives controllers
     only to the children of a cgroup that holds no process. So version 2 can be used only if every
-    process in our cgroup is in `movable`, and can therefore be moved into a leaf.
+    process in our cgroup is in `movable`, and can therefore be moved into a leaf. With `pid`, look
+    at that process's cgroup instead of ours.
     """
-    own = own_group("memory")
+    own = own_group("memory", pid)
     if own is None:
         return None
     _, folder, version = own
@@ -68,36 +70,71 @@ def _members(folder: str) -> list[int]:
     return [int(pid) for pid in read_setting(folder, "cgroup.procs").split() if pid != "0"]
 
 
-def prepare_parent(movable: set[int]) -> tuple[str, int] | None:
-    found = usable_parent(movable)
+def prepare_parent(movable: set[int], pid: int | None = None) -> tuple[str, int] | None:
+    found = usable_parent(movable, pid)
     if found and found[1] == 2:
         folder = found[0]
         try:
             if "memory" not in read_setting(folder, "cgroup.subtree_control").split():
                 os.makedirs(leaf := os.path.join(folder, _OWN_LEAF), exist_ok=True)
-                for pid in _members(folder):
-                    _write(leaf, "cgroup.procs", pid)
+                for member in _members(folder):
+                    _write(leaf, "cgroup.procs", member)
                 _write(folder, "cgroup.subtree_control", "+memory")
         except OSError:
             return None
     return found
 
 
-class MemoryGroup:
-    """A memory cgroup, which limits its processes and counts their out-of-memory kills."""
+def enable(folder: str, controller: str) -> bool:
+    """Give a controller to the children of a version 2 cgroup. Return whether that worked."""
+    with suppress(OSError):
+        _write(folder, "cgroup.subtree_control", f"+{controller}")
+    return controller in read_setting(folder, "cgroup.subtree_control").split()
+
+
+def group_name(node: str, attempt: int) -> str:
+    return f"surefoot-{node}-{attempt}"
+
+
+class Cgroup:
+    """The cgroup of one attempt."""
 
     def __init__(self, folder: str, version: int) -> None:
         self.folder = folder
-        self._version = version
+        self.version = version
+
+    @classmethod
+    def left_by(cls, parent: tuple[str, int], node: str) -> list[Self]:
+        names = os.listdir(parent[0]) if os.path.isdir(parent[0]) else []
+        ours = (name for name in names if name.startswith(f"surefoot-{node}-"))
+        return [cls(os.path.join(parent[0], name), parent[1]) for name in ours]
+
+    def write(self, name: str, value: object) -> None:
+        _write(self.folder, name, value)
+
+    def join(self) -> None:
+        # In version 1, moving a single thread avoids a global lock.
+        self.write("tasks" if self.version == 1 else "cgroup.procs", 0)
+
+    def members(self) -> list[int]:
+        return _members(self.folder)
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            os.rmdir(self.folder)
+
+
+class MemoryGroup(Cgroup):
+    """A memory cgroup, which limits its processes and counts their out-of-memory kills."""
 
     @classmethod
     def create(
         cls, parent: tuple[str, int], node: str, attempt: int, limit_bytes: int
     ) -> "MemoryGroup | None":
-        group = cls(os.path.join(parent[0], f"surefoot-{node}-{attempt}"), parent[1])
+        group = cls(os.path.join(parent[0], group_name(node, attempt)), parent[1])
         limit, swap, swap_limit = (
             ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", limit_bytes)
-            if group._version == 1
+            if group.version == 1
             else ("memory.max", "memory.swap.max", 0)
         )
         try:
@@ -108,33 +145,16 @@ class MemoryGroup:
             return None
         with suppress(OSError):  # The kernel may not account for swap.
             _write(group.folder, swap, swap_limit)
-        if group._version == 1:
+        if group.version == 1:
             # A parent may have disabled the OOM killer, which would freeze jobs at their limit.
             with suppress(OSError):
                 _write(group.folder, "memory.oom_control", 0)
         return group
 
-    @classmethod
-    def left_by(cls, parent: tuple[str, int], node: str) -> "list[MemoryGroup]":
-        names = os.listdir(parent[0]) if os.path.isdir(parent[0]) else []
-        ours = (name for name in names if name.startswith(f"surefoot-{node}-"))
-        return [cls(os.path.join(parent[0], name), parent[1]) for name in ours]
-
-    def join(self) -> None:
-        # In version 1, moving a single thread avoids a global lock.
-        _write(self.folder, "tasks" if self._version == 1 else "cgroup.procs", 0)
-
-    def members(self) -> list[int]:
-        return _members(self.folder)
-
     def oom_kills(self) -> int:
-        name = "memory.oom_control" if self._version == 1 else "memory.events"
+        name = "memory.oom_control" if self.version == 1 else "memory.events"
         counters = dict(line.split() for line in read_setting(self.folder, name).splitlines())
         return int(counters.get("oom_kill", 0))
-
-    def remove(self) -> None:
-        with suppress(OSError):
-            os.rmdir(self.folder)
 
 
 class CgroupLimits:

@@ -11,6 +11,7 @@ from math import inf
 from surefoot.node.keeper import linux
 from surefoot.node.keeper.capture import Capture
 from surefoot.node.keeper.cgroups import CgroupLimits, MemoryGroup
+from surefoot.node.keeper.cpus import CpuAllocator
 from surefoot.node.keeper.full_disks import DiskWatch
 from surefoot.node.keeper.masking import Masker
 from surefoot.node.keeper.pipes import BRIEF_SECONDS, Pipes
@@ -50,10 +51,13 @@ class JobRunner:
     ) -> None:
         """Create a runner with no attempts.
 
-        `is_in_allocation` means that an engine started this node. An engine may send TERM to every
-        process of an allocation at once, including the jobs.
+        `is_in_allocation` means that an engine started this node.
         """
         self._allocation = CgroupLimits() if is_in_allocation else None
+        # An engine may send TERM to every process of an allocation at once, including the jobs.
+        # systemd does the same to a service or a login session that the keeper could not leave.
+        self._may_share_term = is_in_allocation or os.path.isdir("/run/systemd/system")
+        self.cpus = CpuAllocator(node)
         self.slots = Slots()
         self.queued: OrderedDict[int, tuple[KeeperOrder, Spawner]] = OrderedDict()
         self.running: dict[int, JobProcess] = {}
@@ -82,7 +86,7 @@ class JobRunner:
         elif reason and attempt in self.running:
             self.running[attempt].stop_requested = reason
             self.running[attempt].may_have_had_term |= (
-                bool(self._allocation) and reason == "interrupted"
+                self._may_share_term and reason == "interrupted"
             )
             self.poll_at = 0.0
 
@@ -167,20 +171,23 @@ class JobRunner:
         has_own_group = order.wrapper and order.wrapper.limits_memory
         if order.memory_bytes and not has_own_group and (parent := self._cgroup_parent):
             group = MemoryGroup.create(parent, self._node, order.attempt, order.memory_bytes)
+        grant = self.cpus.take(order.attempt, order.millicpus, bool(has_own_group))
         pipes: tuple[tuple[int, int], ...] = ()
         try:
             pipes = stdout, stderr = self.pipes.take_two()
-            pid = spawner.spawn(order, stdout[1], stderr[1], group)
+            pid = spawner.spawn(order, stdout[1], stderr[1], group, grant)
         except BaseException:
             for reader, _ in pipes:
                 os.close(reader)
             if group:
                 group.remove()
+            self.cpus.give_back(grant)
             raise
         finally:
             for _, writer in pipes:
                 os.close(writer)
         attempt = JobProcess(order, spawner, pid, self._last_mark, group, now)
+        attempt.cpu_grant = grant
         for stream, (reader, _) in enumerate(pipes, 1):
             capture = Capture(
                 reader, order.attempt, stream, spawner.plan.max_log_bytes, self._spool
@@ -209,7 +216,7 @@ class JobRunner:
                 if attempt:
                     attempt.on_reaped(*reaped)
         for attempt in exited:
-            if self._allocation and attempt.died_of(signal.SIGTERM):
+            if self._may_share_term and attempt.died_of(signal.SIGTERM):
                 attempt.verdict_at = now + _OWN_TERM_SECONDS
             if attempt.verdict_at or self._may_have_left_processes(attempt, now):
                 self.poll_at = 0.0
@@ -289,6 +296,7 @@ class JobRunner:
         attempt.spawner.was_brief = fitted and (ending.seconds or 0) < BRIEF_SECONDS
         if attempt.group:
             attempt.group.remove()
+        self.cpus.give_back(attempt.cpu_grant)
         self.slots.give_back(attempt.order, attempt.gpus)
         del self.running[attempt.order.attempt]
 

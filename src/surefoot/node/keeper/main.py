@@ -13,7 +13,7 @@ from math import inf
 from surefoot.node.keeper import linux, protocol, protocol_v1
 from surefoot.node.keeper.jobs import JobRunner
 from surefoot.node.keeper.own_folder import CHECK_SECONDS, OwnFolder
-from surefoot.node.keeper.protocol import KeeperOrder, KeeperPlan, Message, Wrapper
+from surefoot.node.keeper.protocol import CpuPolicy, KeeperOrder, KeeperPlan, Message, Wrapper
 from surefoot.node.keeper.spawn import Spawner
 from surefoot.node.keeper.spool import SpoolWriter
 
@@ -22,6 +22,7 @@ _REPORT_DELAY_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
 _STALL_SECONDS = 2.0
 _ABANDONED_SECONDS = 5.0
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, protocol.STOP_SIGNAL)
 
 
 class Keeper:
@@ -62,13 +63,12 @@ class Keeper:
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in (signal.SIGCHLD, *_STOP_SIGNALS):
             # The loop reads the signals from the wakeup pipe.
             signal.signal(number, lambda *_: None)
         self._poll.register(self._signals, select.EPOLLIN)
         self._poll.register(listener, select.EPOLLIN)
         if agent_pipe is not None:
-            os.set_inheritable(agent_pipe, False)
             self._poll.register(agent_pipe, select.EPOLLIN)
 
     def run(self) -> None:
@@ -191,6 +191,8 @@ class Keeper:
             elif kind == protocol.RESYNC:
                 self._jobs.slots.resize(*arguments[1:])
                 self._resync(arguments[0])
+            elif kind == protocol.CPUS:
+                self._jobs.cpus.policy = CpuPolicy(*arguments[0])
             elif kind == protocol.CLOSE:
                 self._closing = True
 
@@ -240,9 +242,24 @@ class Keeper:
                 self._unsent = self._unsent[self._agent.send(self._unsent) :]
 
 
+def _wait_until_placed() -> None:
+    """Wait while the agent moves this process to its cgroup. It then closes our standard input."""
+    os.read(0, 1)
+    with open(os.devnull, "r+b") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+
+def _hide_descriptors_from_jobs() -> None:
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2:
+            with suppress(OSError):  # One of them was the listing itself.
+                os.set_inheritable(descriptor, False)
+
+
 def main() -> None:
     folder, listener = sys.argv[1], socket.socket(fileno=int(sys.argv[2]))
-    listener.set_inheritable(False)
+    _hide_descriptors_from_jobs()
+    _wait_until_placed()
     # Fork, so that the agent does not have to reap the keeper and the keeper can outlive it.
     if os.fork():
         os._exit(0)

@@ -16,6 +16,7 @@ from typing import TypeVar
 from surefoot.node.keeper import linux
 from surefoot.node.keeper.capture import Capture
 from surefoot.node.keeper.cgroups import MemoryGroup
+from surefoot.node.keeper.cpus import CpuGrant
 from surefoot.node.keeper.open_files import open_for_writing, shown
 from surefoot.node.keeper.protocol import Ending, KeeperOrder
 from surefoot.node.keeper.spawn import Spawner
@@ -49,6 +50,7 @@ class JobProcess:
         self.started = now
         self.captures: list[Capture] = []
         self.gpus: list[bytes] = []
+        self.cpu_grant: CpuGrant | None = None
         self.wait_status: int | None = None
         self.stop_requested: str | None = None
         self.may_have_had_term = self.hit_allocation_limit = False
@@ -246,7 +248,7 @@ class JobProcess:
         if reason is None and self.may_have_had_term:
             # This holds even for exit code 0: the job may have exited only because it got TERM.
             reason = "interrupted"
-            self._evidence.append("the job ended while the node's allocation was being stopped")
+            self._evidence.append("the job ended while its node was being stopped")
         if self.disk_verdict:
             reason = reason or self.disk_verdict[0]
             self._evidence.insert(0, self.disk_verdict[1])

@@ -6,6 +6,7 @@ names its kind.
 The agent sends commands, and starts every connection with RESYNC:
 
     (RESYNC, token, millicpus, memory_bytes, disk_bytes, gpus)
+    (CPUS, CpuPolicy)
     (PLAN, step, KeeperPlan)
     (START, KeeperOrder)
     (STOP, attempt, reason)
@@ -27,6 +28,7 @@ The keeper writes records to the spool:
 """
 
 import marshal
+import signal
 import struct
 import zlib
 from typing import Any, NamedTuple
@@ -38,17 +40,35 @@ Increase it when a command gains a field, or when keepers gain a behaviour that 
 have. A keeper outlives an upgrade, so an agent must also work with the previous version.
 """
 RESYNC, PLAN, START, STOP, FORGET, CLOSE = "account", "plan", "start", "stop", "forget", "close"
+CPUS = "cpus"
 STARTED, OUTPUT, ENDED = "started", "output", "ended"
 RELEASED, HOLDING, TRACED = "released", "holding", "traced"
 CLOSED_FILE = "closed"
 """The file that a keeper creates in its folder when it exits cleanly."""
 PID_FILE = "keeper.pid"
+STOP_SIGNAL = signal.SIGURG
+"""The signal with which systemd stops a keeper's scope.
+
+systemd sends it to every process in the scope. Programs ignore this signal, so the keeper alone
+acts on it, and stops each job with the job's own grace period.
+"""
 MARK = b"@surefoot-mark@"
 """A placeholder in a wrapper's arguments, for the attempt's mark. See `Wrapper.needs_mark`."""
 
 Message = tuple[Any, ...]
 HEADER = struct.Struct("<II")
 _MARSHAL_VERSION = 4
+
+
+class CpuPolicy(NamedTuple):
+    """How the keeper holds jobs to the CPUs that they reserved. By default it does not."""
+
+    pins: bool = False
+    has_quota: bool = False
+    has_cpuset: bool = False
+    """Whether a cgroup pins the job too. A job can change its own affinity, but not its cpuset."""
+    cgroup_parent: tuple[str, int] | None = None
+    """Where to create the cgroups for quotas and cpusets, and the cgroup version."""
 
 
 class KeeperPlan(NamedTuple):

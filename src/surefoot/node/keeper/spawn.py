@@ -5,6 +5,7 @@ import os
 import signal
 
 from surefoot.node.keeper.cgroups import MemoryGroup
+from surefoot.node.keeper.cpus import CpuGrant
 from surefoot.node.keeper.protocol import KeeperOrder, KeeperPlan
 from surefoot.storage.local.mounts import Mount, enter_namespace
 
@@ -32,7 +33,14 @@ class Spawner:
         """Whether the step's previous job ended quickly and printed little."""
         self._last_found: tuple[tuple[bytes, bytes], bytes | None] = ((b"", b""), None)
 
-    def spawn(self, order: KeeperOrder, stdout: int, stderr: int, group: MemoryGroup | None) -> int:
+    def spawn(
+        self,
+        order: KeeperOrder,
+        stdout: int,
+        stderr: int,
+        group: MemoryGroup | None,
+        cpus: CpuGrant | None,
+    ) -> int:
         """Start a job's first process, and return its pid.
 
         Raise `CannotStart` for a problem with the job, and OSError if the machine is short of
@@ -53,14 +61,15 @@ class Spawner:
         environment.update(order.secrets or ())
         search = environment.get(b"PATH", _DEFAULT_PATH)
         program, argv = self._resolve(order, search)
+        setting = environment, stdout, stderr, group, cpus, order.mounts
         try:
             try:
-                return _launch(program, argv, environment, stdout, stderr, group, order.mounts)
+                return _launch(program, argv, *setting)
             except OSError as error:
                 if error.errno != errno.ENOEXEC or _is_binary(program):
                     raise
                 argv = [b"sh", program, *argv[1:]]  # A script with no #! line.
-                return _launch(b"/bin/sh", argv, environment, stdout, stderr, group, order.mounts)
+                return _launch(b"/bin/sh", argv, *setting)
         except OSError as error:
             if error.errno in _SHORTAGES:
                 raise
@@ -105,9 +114,10 @@ def _launch(
     stdout: int,
     stderr: int,
     group: MemoryGroup | None,
+    cpus: CpuGrant | None,
     mounts: list[Mount] | None,
 ) -> int:
-    if group is None and not mounts:
+    if group is None and cpus is None and not mounts:
         outputs = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
         return os.posix_spawn(
             program,
@@ -131,6 +141,8 @@ def _launch(
                     os.dup2(stderr, 2)
                     if group:
                         group.join()
+                    if cpus:
+                        cpus.enter()
                     if mounts:
                         _mount_or_exit(mounts, failure_writer)
                     os.execve(program, argv, environment)

@@ -1,21 +1,51 @@
-"""Check how the server's own node enforces the limits of its jobs."""
+"""Check how the server's own node enforces its jobs' limits, and whether it survives logout."""
 
-import os
 from collections.abc import Iterator
 
-from surefoot.node.keeper import cgroups
-from surefoot.protocol.checks import Finding, ok
+from surefoot.node.agent import enforcement
+from surefoot.protocol.checks import Finding, ok, warning
 from surefoot.server.checks.subject import Subject
+from surefoot.systemd import logout, scopes
+from surefoot.systemd.membership import Membership
 
 
 def check_memory(subject: Subject) -> Iterator[Finding]:
     if subject.server is None:
-        parent = cgroups.usable_parent({os.getpid()}) if subject.config.local.cgroups else None
-    elif subject.node and subject.node.keeper:
-        parent = subject.node.keeper.cgroup_parent
+        version, obstacle = enforcement.KeeperPlacement(subject.config.local.cgroups).predict()
+    elif subject.node and (keeper := subject.node.keeper):
+        version = keeper.cgroup_parent[1] if keeper.cgroup_parent else None
+        obstacle = keeper.why_no_cgroup
     else:
         return
-    if parent:
-        yield ok("memory", f"limits are enforced by cgroup v{parent[1]}")
+    message, _, remedy = enforcement.memory_in_words(version, obstacle).partition(". Next: ")
+    # With no remedy, watching is the best that this machine offers, or is what was asked for.
+    yield warning("memory", message, remedy) if remedy else ok("memory", message)
+
+
+def check_cpus(subject: Subject) -> Iterator[Finding]:
+    """Report on the CPU settings, which take effect only when a keeper starts."""
+    node, settings = subject.node, subject.config.local
+    if not (node and node.keeper):
+        return
+    policy = node.keeper.cpu_policy(node.config)
+    message = enforcement.cpus_in_words(policy)
+    if settings.enforce_cpus and not policy.has_quota:
+        yield warning(
+            "cpus",
+            f"{message}, because Surefoot has no cgroup with the cpu controller",
+            "correct any warning about memory, and list cpu under Delegate= in user@.service",
+        )
     else:
-        yield ok("memory", "limits are enforced by watching each job's processes")
+        yield ok("cpus", message)
+
+
+def check_logout(subject: Subject) -> Iterator[Finding]:
+    if (membership := Membership.own()) is None:
+        return
+    if subject.server is None:
+        membership = scopes.after_leaving_login(membership)
+    if cause := logout.why_stopped_at_logout(membership):
+        message, _, remedy = cause.partition(". Next: ")
+        yield warning("logout", f"the server and its jobs stop when you log out: {message}", remedy)
+    else:
+        yield ok("logout", "the server and its jobs keep running after you log out")

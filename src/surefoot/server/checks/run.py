@@ -31,6 +31,8 @@ CHECKS: dict[str, Check] = {
     "listen": machine.check_listen,
     "capacity": machine.check_capacity,
     "memory": limits.check_memory,
+    "cpus": limits.check_cpus,
+    "logout": limits.check_logout,
     "containers": runtimes.check_containers,
     "files": machine.check_open_files,
     "shell": machine.check_shell,

@@ -27,7 +27,7 @@ from surefoot.server.auth import tokens
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http import listeners
-from surefoot.server.http.bodies import as_json, body_of, query_of
+from surefoot.server.http.bodies import as_json, body_of, caller_is_release_0_1, query_of
 from surefoot.server.http.endpoint import ADMINS, ENROLLERS, Endpoint, caller_of
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.nodes.socket_transport import SocketLink
@@ -144,6 +144,12 @@ class NodeApi:
 
         caller, store = caller_of(request), None if self._store.bucket else self._store.name
         launch_config = await self._commits.request(configure) if caller.launch else None
+        shape = launch_config.pool.node if launch_config else None
+        if shape and (shape.enforce_cpus or shape.pin_cpus) and caller_is_release_0_1.get():
+            raise BadInput(
+                f"the pool {caller.pool} sets enforce_cpus or pin_cpus, which an agent of Surefoot "
+                "0.1 would ignore. Upgrade Surefoot on the pool's nodes."
+            )
         return as_json(Terms(link.PROTOCOL, caller.pool, store, launch_config, VERSION))
 
     async def _note_step(self, request: Request) -> Response:
