@@ -10,8 +10,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo/run.sh
 
+# `make test SQLITE=3.34.0` runs the tests, and the servers that they start, with that SQLite.
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q -n 3 --dist loadgroup $(ARGS)
+	$(if $(SQLITE),.ci/install-sqlite $(SQLITE))
+	$(BIN)/python -m $(if $(SQLITE),tests.support.old_sqlite $(SQLITE),pytest) -q -n 3 --dist loadgroup $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

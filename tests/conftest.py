@@ -1,6 +1,8 @@
 import os
 import re
 import signal
+import sqlite3
+from contextlib import closing
 
 import pytest
 from hypothesis import settings
@@ -8,6 +10,7 @@ from hypothesis import settings
 from surefoot.ledger.connection import open_sqlite
 from surefoot.ledger.leader_lease import Lease
 from surefoot.spec.config import Config
+from tests.support import old_sqlite
 from tests.support.cluster import Cluster
 from tests.support.disks import FILE_SYSTEMS, Disk, SurefootOnDisk
 from tests.support.harness import Surefoot, until, user_environment
@@ -22,13 +25,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    if (wanted := config.getoption("--sqlite")) not in (None, sqlite3.sqlite_version):
+        raise pytest.UsageError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, not {wanted}. Use make test "
+            f"SQLITE={wanted}, with a Python that loads SQLite as a shared library."
+        )
     # A shell's `&` leaves it ignored, and what the tests start would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
     parser.addoption("--ledger", choices=["sqlite", "postgresql"], default="sqlite")
+    parser.addoption("--sqlite", help="fail unless the tests and their servers use this version")
     parser.addoption("--slow-too", action="store_true", help="also run the slowest tests")
     parser.addoption("--new-python", action="store_true", help="fork no command in any test")
 
@@ -94,8 +103,10 @@ def sf(tmp_path, db, request):
         "new_python"
     )
     surefoot = Surefoot(tmp_path, db, None if is_new else request.getfixturevalue("preloaded"))
-    yield surefoot
-    surefoot.close()
+    with closing(surefoot):
+        yield surefoot
+        if (version := request.config.getoption("--sqlite")) and (pid := surefoot.server_pid()):
+            old_sqlite.assert_loaded(version, pid)
 
 
 @pytest.fixture(params=FILE_SYSTEMS)

@@ -89,3 +89,11 @@ def test_live_work_is_found_without_reading_history(sim, query, index):
     sql = re.sub(r":\w+", "1", queries()[query])
     plan = sim.sql(f"EXPLAIN QUERY PLAN {sql}").fetchall()
     assert index in plan[0][-1]
+
+
+@pytest.mark.sqlite_only
+def test_gc_checks_an_object_without_reading_the_references_to_other_objects(sim):
+    sql = re.sub(r":\w+", "1", queries()["object_wanted_since"])
+    plan = [row[-1] for row in sim.sql(f"EXPLAIN QUERY PLAN {sql}")]
+    reads = [line for line in plan if re.search(r"\breference\b", line)]
+    assert reads and all("digest=?" in line for line in reads), plan

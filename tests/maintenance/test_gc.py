@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +16,9 @@ EVERY_JOB = ["a/1", "a/2", "a/3", "b/1"]
 
 def stored(sf, folders=("objects", "logs")):
     """Not the jobs' directories, which a node clears in its own time after a batch has ended."""
-    paths = (path for folder in folders for path in (sf.home / "store" / folder).rglob("*"))
+    # Unlike `rglob`, `os.walk` passes over a directory that a node removes meanwhile.
+    walked = (each for folder in folders for each in os.walk(sf.home / "store" / folder))
+    paths = (Path(parent, name) for parent, _, names in walked for name in names)
     return sorted(path for path in paths if path.is_file())
 
 

@@ -2,9 +2,10 @@
 
 import copy
 import subprocess
-import sysconfig
 import venv
 from pathlib import Path
+
+import click
 
 from tests.support.needs import need
 
@@ -24,7 +25,8 @@ def install(folder):
     (packages,) = folder.glob("venv/lib/*/site-packages")
     # `addsitedir` also runs this environment's .pth files. Those files slow each command's start,
     # so a benchmark is fair only if both versions run them.
-    borrow = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
+    # It has the usual SQLite even when the tests run with an old one, which it cannot use.
+    borrow = f"import site; site.addsitedir({str(Path(click.__file__).parents[1])!r})"
     (packages / "release.pth").write_text(f"{folder}/src\n{borrow}\n")
     command = folder / "venv/bin/surefoot"
     command.write_text(_SCRIPT.format(python=folder / "venv/bin/python"))

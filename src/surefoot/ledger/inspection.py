@@ -1,9 +1,10 @@
-"""Find out whether a ledger can be used, without changing it."""
+"""Find out whether a ledger can be used, without changing it.
+
+Each function imports its driver itself, because a driver that cannot be loaded is one of the
+problems to be found.
+"""
 
 from contextlib import closing
-
-from surefoot.ledger.drivers import sqlite
-from surefoot.ledger.drivers.sqlite import SqliteDatabase
 
 
 def try_sqlite() -> tuple[str, int]:
@@ -11,19 +12,22 @@ def try_sqlite() -> tuple[str, int]:
 
     Return the version of SQLite and the number of queries, or raise `LedgerError`.
     """
+    from surefoot.ledger.drivers.sqlite import VERSION, SqliteDatabase
+
     with closing(SqliteDatabase(":memory:")) as database:
-        return sqlite.VERSION, database.compile_queries()
+        return VERSION, database.compile_queries()
 
 
 def inspect_sqlite(path: str) -> None:
     """Raise `LedgerError` unless the file is a ledger that this version can open."""
+    from surefoot.ledger.drivers.sqlite import SqliteDatabase
+
     with closing(SqliteDatabase(path, read_only=True)) as database:
         database.inspect()
 
 
 def inspect_postgresql(url: str) -> str:
     """Like `inspect_sqlite`. Return the database's URL without its password."""
-    # The driver is imported here because it needs an optional dependency.
     from surefoot.ledger.drivers.postgresql import PostgresDatabase
 
     with closing(PostgresDatabase(url, read_only=True)) as database:

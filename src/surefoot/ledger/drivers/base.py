@@ -131,6 +131,10 @@ class Database(ABC):
     def _write(self, query: str, rows: ParameterList) -> int: ...
 
     @abstractmethod
+    def insert(self, query: str, /, **parameters: object) -> int:
+        """Run a statement that inserts one row, and return the `id` that the row was given."""
+
+    @abstractmethod
     def _control(self, statement: str) -> None:
         """Run a savepoint statement, unless the transaction has already failed."""
 

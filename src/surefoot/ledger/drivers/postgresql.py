@@ -216,6 +216,12 @@ class PostgresDatabase(Database):
             cursor.executemany(statements[query], named)
             return cursor.rowcount
 
+    def insert(self, query: str, /, **parameters: object) -> int:
+        statement = _statements()[query].removesuffix(";") + " RETURNING id"
+        with self._errors():
+            ((id_,),) = self._connection.execute(statement, parameters)
+        return msgspec.convert(id_, int)
+
     def size(self) -> int:
         return self.one_value(int, "size")
 

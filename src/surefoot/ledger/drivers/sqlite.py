@@ -1,8 +1,11 @@
-"""The SQLite driver. Every commit is synced to disk."""
+"""The SQLite driver. Every commit is synced to disk.
+
+It uses the SQLite that Python was built with, which can be old. So no query or migration may need a
+newer version than `_OLDEST`: that rules out `RETURNING`, `UPDATE ... FROM` and `DROP COLUMN`.
+"""
 
 import os
 import re
-import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import cache
@@ -26,7 +29,14 @@ from surefoot.ledger.drivers.base import (
 from surefoot.ledger.errors import LedgerError
 from surefoot.protocol.states import JobState, Reason
 
+_OTHER_PYTHON = "Next: install Surefoot with another Python, such as one from conda-forge or uv"
+try:
+    import sqlite3
+except ImportError as error:
+    raise LedgerError(f"this Python cannot load SQLite: {error}. {_OTHER_PYTHON}") from None
+
 VERSION = sqlite3.sqlite_version
+_OLDEST = (3, 26)  # RHEL 8 has this version.
 _APPLICATION_ID = int.from_bytes(b"Sure")
 # A commit that waits for a lock stalls the whole server, so it fails quickly and is retried.
 _LOCK_WAIT_SECONDS = 2.0
@@ -85,6 +95,11 @@ class SqliteDatabase(Database):
     """A connection to a ledger in a SQLite file."""
 
     def __init__(self, path: str, read_only: bool = False) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST:
+            raise LedgerError(
+                f"this Python has SQLite {VERSION}, but Surefoot needs {_OLDEST[0]}.{_OLDEST[1]} "
+                f"or later. {_OTHER_PYTHON}"
+            )
         self.name = self.path = path
         self._queries = queries()
         self._columns_by_query: dict[str, Columns] = {}
@@ -217,6 +232,12 @@ class SqliteDatabase(Database):
         statement, values_of = _by_position(query, isinstance(rows[0], Mapping))
         with self._errors():
             return self._connection.executemany(statement, map(values_of, rows)).rowcount
+
+    def insert(self, query: str, /, **parameters: object) -> int:
+        with self._errors():
+            id_ = self._connection.execute(self._queries[query], parameters).lastrowid
+        assert id_ is not None
+        return id_
 
     def tables(self) -> list[tuple[str, list[str]]]:
         """List the tables with their columns. A table comes after the tables that it refers to."""

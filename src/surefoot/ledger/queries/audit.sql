@@ -205,27 +205,31 @@ UPDATE job SET code = (SELECT coalesce(nullif(exit_code, 0), signal) FROM attemp
 -- name: repair_batch_counts
 -- A step whose jobs are not all on record is left as it is.
 UPDATE step
-   SET waiting = found.waiting, ready = found.ready, running = found.running,
-       succeeded = found.succeeded, failed = found.failed, cancelled = found.cancelled,
-       skipped = found.skipped, cached = found.cached,
-       publishing = (SELECT count(owed) FROM job_files WHERE job_files.step = step.id)
-  FROM (SELECT step AS id, sum(jobs) AS total,
-               sum(CASE WHEN state = 'waiting' THEN jobs ELSE 0 END) AS waiting,
-               sum(CASE WHEN state = 'ready' THEN jobs ELSE 0 END) AS ready,
-               sum(CASE WHEN state = 'running' THEN jobs ELSE 0 END) AS running,
-               sum(CASE WHEN state = 'succeeded' THEN jobs ELSE 0 END) AS succeeded,
-               sum(CASE WHEN state = 'failed' THEN jobs ELSE 0 END) AS failed,
-               sum(CASE WHEN state = 'cancelled' THEN jobs ELSE 0 END) AS cancelled,
-               sum(CASE WHEN state = 'skipped' THEN jobs ELSE 0 END) AS skipped,
-               sum(CASE WHEN reason = 'cached' THEN jobs ELSE 0 END) AS cached
-          FROM (SELECT step, state, reason, 1 AS jobs FROM job JOIN step ON step.id = job.step
-                 WHERE batch = :batch
+   SET (waiting, ready, running, succeeded, failed, cancelled, skipped, cached) = (
+        SELECT sum(CASE WHEN state = 'waiting' THEN jobs ELSE 0 END),
+               sum(CASE WHEN state = 'ready' THEN jobs ELSE 0 END),
+               sum(CASE WHEN state = 'running' THEN jobs ELSE 0 END),
+               sum(CASE WHEN state = 'succeeded' THEN jobs ELSE 0 END),
+               sum(CASE WHEN state = 'failed' THEN jobs ELSE 0 END),
+               sum(CASE WHEN state = 'cancelled' THEN jobs ELSE 0 END),
+               sum(CASE WHEN state = 'skipped' THEN jobs ELSE 0 END),
+               sum(CASE WHEN reason = 'cached' THEN jobs ELSE 0 END)
+          FROM (SELECT state, reason, 1 AS jobs FROM job WHERE job.step = step.id
                  UNION ALL
-                SELECT step, state, reason, stop - start FROM span JOIN step ON step.id = span.step
-                 WHERE batch = :batch) AS pieces
-         GROUP BY step) AS found
- WHERE step.id = found.id AND step.total = found.total AND found.total = found.waiting + found.ready
-       + found.running + found.succeeded + found.failed + found.cancelled + found.skipped;
+                SELECT state, reason, stop - start FROM span WHERE span.step = step.id) AS pieces),
+       publishing = (SELECT count(owed) FROM job_files WHERE job_files.step = step.id)
+ WHERE batch = :batch
+   AND total = (
+        SELECT sum(jobs)
+          FROM (SELECT 1 AS jobs FROM job WHERE job.step = step.id
+                 UNION ALL
+                SELECT stop - start FROM span WHERE span.step = step.id) AS pieces)
+   AND NOT EXISTS (
+        SELECT 1
+          FROM (SELECT state FROM job WHERE job.step = step.id
+                 UNION ALL
+                SELECT state FROM span WHERE span.step = step.id) AS pieces
+         WHERE state NOT IN ('waiting', 'ready', 'running', 'succeeded', 'failed', 'cancelled', 'skipped'));
 
 -- name: repair_batch_ending
 UPDATE batch

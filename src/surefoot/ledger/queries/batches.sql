@@ -41,8 +41,11 @@ SELECT * FROM history WHERE batch = :batch ORDER BY sequence;
 -- name: request_already_done
 SELECT changed FROM history WHERE batch = :batch AND request = :request;
 
--- name: next_batch
-UPDATE counter SET last_batch = last_batch + 1 RETURNING last_batch;
+-- name: count_batch
+UPDATE counter SET last_batch = last_batch + 1;
+
+-- name: last_batch_number
+SELECT last_batch FROM counter;
 
 -- name: insert_batch
 INSERT INTO batch (id, name, project, owner, fingerprint, submitted_at, ended_at, hidden, webhook,
@@ -69,7 +72,7 @@ UPDATE batch SET collected = sequence WHERE id = :id AND collected IS NOT NULL A
 INSERT INTO batch_reads (batch, earlier) VALUES (:batch, :earlier);
 
 -- name: insert_submission
-INSERT INTO submission (batch, request, context) VALUES (:batch, :request, :context) RETURNING id;
+INSERT INTO submission (batch, request, context) VALUES (:batch, :request, :context);
 
 -- name: insert_batch_after
 INSERT INTO batch_after (batch, earlier) VALUES (:batch, :earlier);

@@ -18,8 +18,8 @@ SELECT taken AS publish_order, step, position, result, is_inner AS is_intermedia
  WHERE batch = :batch AND stands AND taken > :publish_order ORDER BY taken LIMIT :limit;
 
 -- name: remove_from_publish_queue
--- No row back means that the job was reopened while its outputs were being published.
-UPDATE job_files SET owed = NULL WHERE owed = :publish_order RETURNING position;
+-- If no row changes, the job was reopened while its outputs were being published.
+UPDATE job_files SET owed = NULL WHERE owed = :publish_order;
 
 -- name: published
 SELECT * FROM published WHERE path = :path;

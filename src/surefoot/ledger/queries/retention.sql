@@ -44,23 +44,33 @@ SELECT 1 FROM batch JOIN finding ON finding.batch = batch.id
  WHERE ended_at IS NULL AND (target < :first_image OR target >= :after_images) LIMIT 1;
 
 -- name: hide_batch
--- Work goes on while `gc` plans, so each write checks again. No row back means that it is in use.
+-- Work goes on while `gc` plans, so each write checks again. If no row changes, it is in use.
 UPDATE batch SET hidden = TRUE, key = NULL
  WHERE id = :batch AND ended_at IS NOT NULL AND touched <= :planned_at
    AND NOT EXISTS (SELECT 1 FROM batch_reads JOIN batch AS later ON later.id = batch_reads.batch
                     WHERE earlier = :batch AND (NOT later.hidden OR later.touched > :planned_at))
    AND NOT EXISTS (SELECT 1 FROM batch_after JOIN batch AS later ON later.id = batch_after.batch
-                    WHERE earlier = :batch AND (NOT later.hidden OR later.touched > :planned_at))
-RETURNING id;
+                    WHERE earlier = :batch AND (NOT later.hidden OR later.touched > :planned_at));
 
 -- name: drop_logs
 UPDATE batch SET logs_after = :planned_at
- WHERE id = :batch AND ended_at IS NOT NULL AND touched <= :planned_at
-RETURNING id;
+ WHERE id = :batch AND ended_at IS NOT NULL AND touched <= :planned_at;
 
 -- name: object_wanted_since
-SELECT 1 FROM object_use JOIN batch ON batch.id = object_use.batch
- WHERE digest = :digest
+-- The subquery is the view `object_use`, for one object. Through the view, SQLite would use the index
+-- on `kind`, and read the references to every other object too. The `|| ''` rules that index out.
+SELECT 1 FROM batch
+ WHERE id IN (
+        SELECT holder FROM reference WHERE digest = :digest AND kind || '' = 'input'
+         UNION ALL
+        SELECT result.batch FROM reference JOIN result ON result.id = holder
+         WHERE digest = :digest AND kind || '' = 'result'
+         UNION ALL
+        SELECT step.batch FROM reference JOIN job_files ON job_files.result = holder
+          JOIN step ON step.id = job_files.step WHERE digest = :digest AND kind || '' = 'result'
+         UNION ALL
+        SELECT checkpoint.batch FROM reference JOIN checkpoint ON checkpoint.id = holder
+         WHERE digest = :digest AND kind || '' = 'checkpoint')
    AND (ended_at IS NULL OR touched > :planned_at OR EXISTS (
         SELECT 1 FROM batch_reads JOIN batch AS later ON later.id = batch_reads.batch
          WHERE earlier = batch.id AND (later.ended_at IS NULL OR later.touched > :planned_at)))

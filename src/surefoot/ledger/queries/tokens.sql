@@ -9,7 +9,7 @@ SELECT * FROM token WHERE id = :id;
 SELECT * FROM token WHERE node IS NULL ORDER BY created_at, id;
 
 -- name: revoke_token
-UPDATE token SET revoked_at = coalesce(revoked_at, :now) WHERE id = :id RETURNING *;
+UPDATE token SET revoked_at = coalesce(revoked_at, :now) WHERE id = :id;
 
 -- name: credential
 SELECT credential.*, revoked_at, token.node AS launch

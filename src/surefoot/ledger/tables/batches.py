@@ -142,7 +142,8 @@ class BatchWrites(BatchReads):
 
     def insert(self, spec: BatchSpec, owner: str, now: float) -> int:
         """Insert a batch and return its id. It is hidden, and counts as ended, until `reveal`."""
-        batch = self._database.one_value(int, "next_batch")
+        self._database.run("count_batch")
+        batch = self._database.one_value(int, "last_batch_number")
         self._database.run(
             "insert_batch",
             id=batch,
@@ -159,8 +160,7 @@ class BatchWrites(BatchReads):
 
     def insert_submission(self, batch: int, context: Context) -> int:
         """Insert a submission and return its id. `finish_submission` gives it its real key."""
-        return self._database.one_value(
-            int,
+        return self._database.insert(
             "insert_submission",
             batch=batch,
             request=f"/unfinished/{batch}",

@@ -9,6 +9,8 @@ from surefoot.ledger.tables.base import Tables
 class CheckpointRow(Row):
     """A checkpoint's encoded list of files, and the step that last saved it."""
 
+    id: int
+    """The id of the first attempt that saved the checkpoint."""
     step: int
     files: bytes
 
@@ -23,12 +25,11 @@ class CheckpointReads(Tables):
 class CheckpointWrites(CheckpointReads):
     """Saves and deletes checkpoints."""
 
-    def save(self, project: str, key: str, new: CheckpointRow, batch: int, attempt: int) -> int:
-        """Save a checkpoint and return its id, which is that of the first attempt to save it."""
-        return self._database.one_value(
-            int,
+    def save(self, project: str, key: str, new: CheckpointRow, batch: int) -> None:
+        """Save a checkpoint. If it replaces an earlier one, it must have that one's id."""
+        self._database.run(
             "save_checkpoint",
-            id=attempt,
+            id=new.id,
             project=project,
             key=key,
             batch=batch,
@@ -43,4 +44,7 @@ class CheckpointWrites(CheckpointReads):
 
     def delete(self, project: str, key: str) -> int | None:
         """Delete a checkpoint, and return its id if there was one."""
-        return self._database.first_value(int, "delete_checkpoint", project=project, key=key)
+        if (row := self.get(project, key)) is None:
+            return None
+        self._database.run("delete_checkpoint", project=project, key=key)
+        return row.id

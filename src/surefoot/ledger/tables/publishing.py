@@ -122,4 +122,4 @@ class PublishingWrites(PublishingReads):
 
     def remove_from_queue(self, publish_order: int) -> bool:
         """Return False if the job was reopened while its outputs were being published."""
-        return self._database.exists("remove_from_publish_queue", publish_order=publish_order)
+        return self._database.changed("remove_from_publish_queue", publish_order=publish_order) > 0

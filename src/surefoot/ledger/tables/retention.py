@@ -121,11 +121,11 @@ class RetentionWrites(RetentionReads):
 
     def hide_batch(self, batch: int, planned_at: int) -> bool:
         """Hide a batch, so that its rows can be deleted. Return False if it is in use."""
-        return self._database.exists("hide_batch", batch=batch, planned_at=planned_at)
+        return self._database.changed("hide_batch", batch=batch, planned_at=planned_at) > 0
 
     def mark_logs_deleted(self, batch: int, planned_at: int) -> bool:
         """Record that a batch's logs may be gone. Return False if the batch is in use."""
-        return self._database.exists("drop_logs", batch=batch, planned_at=planned_at)
+        return self._database.changed("drop_logs", batch=batch, planned_at=planned_at) > 0
 
     def delete_batch_rows(self, batch: int, limit: int, first_table: int) -> int | None:
         """Delete about `limit` rows of a hidden batch.

@@ -40,7 +40,10 @@ class SecretWrites(SecretReads):
         )
 
     def delete(self, project: str, name: str) -> SecretRow | None:
-        return self._database.first(SecretRow, "delete_secret", project=project, name=name)
+        row = self._database.first(SecretRow, "secret_without_value", project=project, name=name)
+        if row:
+            self._database.run("delete_secret", project=project, name=name)
+        return row
 
     def delete_all(self, project: str) -> None:
         self._database.run("delete_secrets", project=project)

@@ -97,7 +97,7 @@ class StepWrites(StepReads):
     def insert(self, batch: int, submission: int, spec: StepSpec, total: int) -> int:
         """Insert a step whose jobs are all waiting, and return its id."""
         database = self._database
-        step = database.one_value(int, "insert_step", batch=batch, name=spec.name, total=total)
+        step = database.insert("insert_step", batch=batch, name=spec.name, total=total)
         database.run(
             "insert_step_spec",
             step=step,

@@ -69,7 +69,10 @@ class TokenWrites(TokenReads):
         self._database.write("insert_token", [token])
 
     def revoke(self, id_: str, now: float) -> TokenRow | None:
-        return self._database.first(TokenRow, "revoke_token", id=id_, now=now)
+        if self.get(id_) is None:
+            return None
+        self._database.run("revoke_token", id=id_, now=now)
+        return self.get(id_)
 
     def save_credential(
         self, node: str, *, digest: str, key_digest: str, token: str | None, pool: str

@@ -51,14 +51,12 @@ def save(tx: Transaction, attempt: Attempt, files: list[File]) -> bool:
     digests = [file.digest for file in files]
     if ledger.objects.clear_tombstones(digests, tx.state.last_id) is not None:
         return False
-    new, before = (
-        CheckpointRow(stored.id, codec.encode(files)),
-        ledger.checkpoints.get(stored.project, key),
-    )
+    before = ledger.checkpoints.get(stored.project, key)
+    new = CheckpointRow(before.id if before else attempt.id, stored.id, codec.encode(files))
     if not before or before.files != new.files:
         job.losses = 0  # The job is making progress, so its earlier interruptions no longer count.
-    id_ = ledger.checkpoints.save(stored.project, key, new, stored.batch, attempt.id)
-    ledger.objects.replace_references(Holder("checkpoint", id_, stored.project), digests)
+    ledger.checkpoints.save(stored.project, key, new, stored.batch)
+    ledger.objects.replace_references(Holder("checkpoint", new.id, stored.project), digests)
     return True
 
 
