@@ -14,7 +14,7 @@ from surefoot.node.files.attempt_tracker import (
 from surefoot.node.keeper import protocol
 from surefoot.node.runtimes.selection import runtime_for
 from surefoot.protocol import link
-from surefoot.spec import urls
+from surefoot.spec import allocations, urls
 from surefoot.spec.commands import resource_values, with_arrays
 from surefoot.spec.items import names_of
 from surefoot.spec.modes import SubmitterMode
@@ -43,6 +43,7 @@ class StepTemplate:
         self._command = plan.spec.command()
         self._runtime = runtime_for(plan.spec)
         self._item_names = names_of(plan.spec.sources)
+        self._base_environment = self._environment()
 
     def _environment(self) -> Mapping[str, str]:
         if self._runtime.uses_node_environment:
@@ -51,7 +52,7 @@ class StepTemplate:
         return (
             {**self._places.environment, **context.environment}
             if context.submitter is SubmitterMode.REMOTE
-            else context.environment
+            else allocations.job_environment(context.environment, self._places.environment)
         )
 
     def _scratch(self) -> str | None:
@@ -72,7 +73,7 @@ class StepTemplate:
         plan = self._plan
         context, settings, scratch = plan.context, plan.settings, self._scratch()
         own = {"SUREFOOT_BATCH": str(plan.batch), "SUREFOOT_NODE": self._places.node}
-        environment = {**self._environment(), **own}
+        environment = {**self._base_environment, **own}
         return protocol.KeeperPlan(
             to_bytes(context.directory),
             {to_bytes(name): to_bytes(value) for name, value in environment.items()},
@@ -169,7 +170,7 @@ class StepTemplate:
         The text is empty unless the job's lists are too long to pass as an argument.
         """
         plan, demand = self._plan, start.demand
-        search = self._environment().get("PATH", "")
+        search = self._base_environment.get("PATH", "")
         invocation = self._command.invocation(
             named, start.files.lists if start.files else {}, search
         )
