@@ -11,6 +11,7 @@ from surefoot.ledger.connection import open_sqlite
 from surefoot.ledger.leader_lease import Lease
 from surefoot.spec.config import Config
 from tests.support import old_sqlite
+from tests.support.azurite import Azurite
 from tests.support.cluster import Cluster
 from tests.support.disks import FILE_SYSTEMS, Disk, SurefootOnDisk
 from tests.support.harness import Surefoot, until, user_environment
@@ -75,6 +76,19 @@ def minio(tmp_path_factory):
     service = Minio(tmp_path_factory.mktemp("minio"))
     yield service
     service.close()
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory):
+    service = Azurite(tmp_path_factory.mktemp("azurite"))
+    yield service
+    service.close()
+
+
+@pytest.fixture(params=["minio", "azurite"])
+def cloud(request):
+    """Each service that keeps buckets. Its `scheme` starts their URLs."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -170,7 +170,7 @@ def test_a_file_that_cannot_be_had_fails_its_task_and_no_symlink_leads_out(sf, a
     (data / "link").symlink_to(secret)
     for url, cause in (
         (f"s3://{bucket}/none", "it does not exist"),
-        ("gs://bucket/x", "cannot use gs URLs"),
+        ("ftp://host/x", "cannot use ftp URLs"),
         (f"{data}/link", "outside the server's tes_roots"),
     ):
         done = ada.run(inputs=[{"url": url, "path": "/in"}])

@@ -23,24 +23,26 @@ FLOW = f"""
 
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_files_and_logs_live_in_the_bucket_and_damage_there_is_made_good(
-    sf, cluster, minio, is_remote
+    sf, cluster, cloud, is_remote
 ):
-    store = f"{minio.new_bucket()}/sf"
-    cluster.serve("--store", f"s3://{store}", env=minio.keys, local=f"cpus: {int(not is_remote)}")
+    store = f"{cloud.new_bucket()}/sf"
+    cluster.serve(
+        "--store", f"{cloud.scheme}://{store}", env=cloud.keys, local=f"cpus: {int(not is_remote)}"
+    )
     if is_remote:
         cluster.agent("ash")
     (sf.work / "in").write_bytes(data := os.urandom(6 << 20))
     sf.flow(FLOW)
     digest = sf.json("why", "--file", "a")["digest"]
     key = f"{store}/objects/{digest[:2]}/{digest}"
-    assert minio.get(key) == 2 * data
+    assert cloud.get(key) == 2 * data
     assert (sf("logs", 1).out, list(sf.home.glob("*/logs/*/*"))) == ("logged\n", [])
 
-    minio.put(key, b"spoilt")
+    cloud.put(key, b"spoilt")
     for path in (sf.work / "a", *sf.root.rglob(digest)):
         path.unlink()
     sf.flow(FLOW)
-    assert (sf.ran(), minio.get(key)) == (["a/1", "b/1", "a/1"], 2 * data)
+    assert (sf.ran(), cloud.get(key)) == (["a/1", "b/1", "a/1"], 2 * data)
 
 
 def test_an_outage_of_the_bucket_holds_up_files_and_loses_nothing(sf, cluster, minio):
@@ -92,34 +94,52 @@ def test_a_store_that_cannot_be_written_is_refused_with_the_cause(sf, minio):
     )
 
 
-def test_an_s3_input_is_keyed_by_its_content_and_outputs_go_to_a_bucket(sf, minio):
-    bucket = minio.new_bucket()
-    sf.env |= minio.keys
-    minio.put(f"{bucket}/in/x", b"one\n")
-    minio.put(f"{bucket}/in/sub/y", b"sub\n")
-    minio.put(f"{bucket}/out/o", b"mine")
+def test_a_bucket_input_is_keyed_by_its_content_and_outputs_go_to_a_bucket(sf, cloud):
+    bucket = cloud.new_bucket()
+    sf.env |= cloud.keys
+    cloud.put(f"{bucket}/in/x", b"one\n")
+    cloud.put(f"{bucket}/in/sub/y", b"sub\n")
+    cloud.put(f"{bucket}/out/o", b"mine")
     text = f"""
-        publish: {{to: "s3://{bucket}/out"}}
+        publish: {{to: "{cloud.scheme}://{bucket}/out"}}
         steps:
           a:
-            inputs: {{x: "s3://{bucket}/in/x", sub: "s3://{bucket}/in/sub/"}}
+            inputs: {{x: "{cloud.scheme}://{bucket}/in/x", sub: "{cloud.scheme}://{bucket}/in/sub/"}}
             outputs: [o, d/]
             run: {NOTE}; cat {{inputs.x}} {{inputs.sub}}y > o; touch d/$(head -n1 o)
     """
-    kept = sf.flow(text).err.partition("kept as s3://")[2].strip()
-    assert (minio.get(f"{bucket}/out/o"), minio.get(kept)) == (b"one\nsub\n", b"mine")
+    kept = sf.flow(text).err.partition(f"kept as {cloud.scheme}://")[2].strip()
+    assert (cloud.get(f"{bucket}/out/o"), cloud.get(kept)) == (b"one\nsub\n", b"mine")
     sf.flow(text)
     assert (sf.ran(), sf.json_lines("run", "w.yaml", "--dry-run")[0]["action"]) == (
         ["a/1"],
         "maybe",
     )
-    minio.put(f"{bucket}/in/x", b"two\n")
+    cloud.put(f"{bucket}/in/x", b"two\n")
     assert "kept as" not in sf.flow(text).err
-    assert [minio.get(f"{bucket}/out/{key}") for key in ("o", "d/one", "d/two")] == [
+    assert [cloud.get(f"{bucket}/out/{key}") for key in ("o", "d/one", "d/two")] == [
         b"two\nsub\n",
         None,
         b"",
     ]
+
+
+def test_the_markers_of_folders_break_no_directory_input_and_no_publishing(sf, cloud):
+    bucket = cloud.new_bucket()
+    sf.env |= cloud.keys
+    for marker in ("in/", "in/full/", "in/empty/", "out/", "out/d/", "out/d/old/"):
+        cloud.put(f"{bucket}/{marker}", b"")
+    cloud.put(f"{bucket}/in/full/nothing", b"")
+    done = sf.flow(f"""
+        publish: {{to: "{cloud.scheme}://{bucket}/out"}}
+        steps:
+          a:
+            inputs: ["{cloud.scheme}://{bucket}/in/"]
+            outputs: [d/]
+            run: find {{inputs}} -mindepth 1 -printf '%y %P\\n' | sort > d/found
+    """)
+    assert cloud.get(f"{bucket}/out/d/found") == b"d empty\nd full\nf full/nothing\n"
+    assert "kept as" not in done.err
 
 
 def test_a_bucket_loses_only_what_was_published_at_that_key_and_can_be_restored(sf, minio):
@@ -163,6 +183,19 @@ def test_users_urls_never_get_the_stores_keys(sf, cluster, minio):
     text = f"publish: {{to: 's3://{bucket}/x'}}\nsteps: {{a: {{outputs: [o], run: touch o}}}}"
     assert "access is denied" in sf.flow(text, code=1).err
     assert "testsecret" not in cluster.user()("run", "--shell", "env; cat /proc/$PPID/environ").out
+
+
+def test_jobs_get_no_clouds_keys_from_the_server(sf, cluster, azurite):
+    keys = azurite.keys | {"GOOGLE_SERVICE_ACCOUNT_KEY": "private"}
+    bucket = azurite.new_bucket()
+    azurite.put(f"{bucket}/secret", b"x")
+    cluster.serve("--store", f"az://{bucket}", env=keys, local="cpus: 1")
+    assert not re.search("AZURE_|GOOGLE_", cluster.user()("run", "--", "env").out)
+    sf.env |= {
+        name: keys[name] for name in ("AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ENDPOINT")
+    }
+    refusal = sf("run", "--input", f"az://{bucket}/secret", "--", "true", code=1).err
+    assert "no credentials were found. Next: set AZURE_STORAGE_ACCOUNT_KEY" in refusal
 
 
 class _Site(SimpleHTTPRequestHandler):
@@ -254,7 +287,10 @@ def test_an_input_that_cannot_be_fetched_fails_only_its_own_job(sf, site):
     del sf.env["SSL_CERT_FILE"]
     sf("server", "stop")
     assert "certificate" in sf("run", *flags, code=1).err
-    assert "Use s3, https" in sf("run", "--input", "file:///etc/passwd", "--", "true", code=2).err
+    assert (
+        "Use s3, gs, az, https"
+        in sf("run", "--input", "file:///etc/passwd", "--", "true", code=2).err
+    )
 
 
 def test_a_store_that_names_no_bucket_or_no_usable_directory_is_refused(sf):

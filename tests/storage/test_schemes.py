@@ -34,8 +34,8 @@ def test_an_added_scheme_works_as_an_input_and_is_cached_by_content(sf, archive)
         assert sf.read("o") == text
     assert len(sf.ran()) == 2
 
-    refusal = sf("run", "--input", "gs://lab/a", "--", "true", code=2).err
-    assert "Use s3, https, http, ipfs, archive or broken." in refusal
+    refusal = sf("run", "--input", "ftp://lab/a", "--", "true", code=2).err
+    assert "Use s3, gs, az, https, http, ipfs, archive or broken." in refusal
     failure = sf("run", "--input", "broken://lab/a", "--", "true", code=1).err
     assert "cannot be loaded: No module named 'absent_module'" in failure
 

@@ -11,6 +11,7 @@ import tempfile
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from urllib.parse import quote
 
 import psycopg
 
@@ -131,6 +132,8 @@ class Postgres:
 
 
 class Minio:
+    scheme = "s3"
+
     def __init__(self, folder):
         self.port = free_port()
         self.keys = {
@@ -186,13 +189,15 @@ class Minio:
         return name
 
     def put(self, path, data, *headers):
-        self._request("PUT", path, data, headers).check_returncode()
+        self._request("PUT", quote(path), data, headers).check_returncode()
 
     def keys_in(self, bucket):
-        return re.findall("<Key>([^<]*)", self.get(f"{bucket}?list-type=2").decode())
+        return re.findall(
+            "<Key>([^<]*)", self._request("GET", f"{bucket}?list-type=2").stdout.decode()
+        )
 
     def get(self, path):
-        done = self._request("GET", path)
+        done = self._request("GET", quote(path))
         return None if done.returncode else done.stdout
 
     def close(self):

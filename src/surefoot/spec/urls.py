@@ -9,11 +9,14 @@ from hashlib import sha256
 from surefoot.errors import BadInput
 from surefoot.spec.text import printable, quoted, to_bytes
 
-BUILT_IN_SCHEMES = ("s3", "https", "http", "ipfs")
+BUCKET_SCHEMES = ("s3", "gs", "az")
+BUILT_IN_SCHEMES = (*BUCKET_SCHEMES, "https", "http", "ipfs")
+CLOUD_PREFIXES = ("AWS_", "AZURE_", "GOOGLE_")
+"""The variables with these prefixes hold the credentials and settings for buckets."""
 STORAGE_ENTRY_POINTS = "surefoot.storage"
 """The group of entry points that adds other schemes. Each is named after its scheme."""
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+]*)://(?P<host>[^/?#]*)(?P<path>.*)", re.DOTALL)
-_BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,62}")
+_BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,221}")
 _CID = re.compile(r"[A-Za-z0-9]{8,250}")
 _V4_PARTS = ("Algorithm", "Credential", "Date", "Expires", "SignedHeaders", "Security-Token")
 _SIGNING = {
@@ -61,9 +64,11 @@ def validate(url: str) -> str:
             f"{quoted(shown(url))} has a URL scheme that is not supported. Use "
             f"{', '.join(others)} or {last}."
         )
-    if match["scheme"] == "s3" and not _BUCKET.fullmatch(match["host"]):
+    if match["scheme"] in BUCKET_SCHEMES and not _BUCKET.fullmatch(match["host"]):
+        kind = "container" if match["scheme"] == "az" else "bucket"
         raise BadInput(
-            f"{quoted(url)} does not start with a valid bucket name. Write it like s3://bucket/key."
+            f"{quoted(url)} does not start with a valid {kind} name. Write it like "
+            f"{match['scheme']}://{kind}/key."
         )
     if match["scheme"] == "ipfs" and not _CID.fullmatch(match["host"]):
         raise BadInput(
@@ -94,15 +99,21 @@ def validate(url: str) -> str:
     return url
 
 
+def is_in_bucket(url: str) -> bool:
+    scheme, separator, _ = url.partition("://")
+    return bool(separator) and scheme in BUCKET_SCHEMES
+
+
 def bucket_folder(url: str) -> str:
-    if not url.startswith("s3://"):
+    if not is_in_bucket(url):
         hint = " For IPFS, write publish: ipfs." if url.startswith("ipfs:") else ""
-        raise BadInput(f"{quoted(url)} must be a directory or an s3:// URL.{hint}")
-    return validate("s3://" + url.removeprefix("s3://").rstrip("/") + "/")
+        raise BadInput(f"{quoted(url)} must be a directory, or an s3://, gs:// or az:// URL.{hint}")
+    scheme, _, place = url.partition("://")
+    return validate(f"{scheme}://{place.rstrip('/')}/")
 
 
 def split_bucket(url: str) -> tuple[str, str]:
-    bucket, _, key = url.removeprefix("s3://").partition("/")
+    bucket, _, key = url.partition("://")[2].partition("/")
     return bucket, key
 
 
@@ -151,5 +162,5 @@ def staged_path_with_query(url: str) -> str:
 
 def url_access_variables(variables: Mapping[str, str]) -> dict[str, str]:
     """Select the environment variables that are needed to fetch or publish URLs."""
-    wanted = ("AWS_", "SSL_CERT_", "IPFS_", "STORAGE_")
+    wanted = (*CLOUD_PREFIXES, "SSL_CERT_", "IPFS_", "STORAGE_")
     return {name: value for name, value in variables.items() if name.startswith(wanted)}

@@ -2,15 +2,18 @@
 
 import os
 
+from surefoot.spec.urls import CLOUD_PREFIXES
+
 _taken: dict[str, str] = {}
 
 
 def take_keys() -> dict[str, str]:
-    """Remove the AWS variables from this process's environment, and return them.
+    """Remove the clouds' variables from this process's environment, and return them.
 
     Otherwise obstore and jobs would find them there.
     """
-    keys = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("AWS_")}
+    names = [name for name in os.environ if name.startswith(CLOUD_PREFIXES)]
+    keys = {name: os.environ.pop(name) for name in names}
     _taken.update(keys)
     return keys
 

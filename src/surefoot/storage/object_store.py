@@ -10,7 +10,7 @@ from hashlib import sha256
 from typing import Protocol
 
 from surefoot.spec import urls
-from surefoot.storage.backends.s3 import Bucket
+from surefoot.storage.backends.buckets.bucket import Bucket
 from surefoot.storage.local.files import Damaged
 
 _REQUESTS_AT_ONCE = 8

@@ -22,10 +22,10 @@ def scheme_of(url: str) -> str:
 def storage_for(url: str, variables: Mapping[str, str]) -> Storage:
     """Return a `Storage` for all URLs with the scheme of `url`. It connects only when used."""
     match scheme := scheme_of(url):
-        case "s3":
-            from surefoot.storage.backends.s3_storage import S3Storage
+        case "s3" | "gs" | "az":
+            from surefoot.storage.backends.buckets.storage import BucketStorage
 
-            return S3Storage(variables)
+            return BucketStorage(variables)
         case "http" | "https":
             from surefoot.storage.backends.http import HttpStorage
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from surefoot.errors import Unavailable
 from surefoot.home import Home
 from surefoot.spec import urls
-from surefoot.storage.backends.s3 import Bucket, release_freed_buffers
-from surefoot.storage.backends.s3_logs import BucketLogs
+from surefoot.storage.backends.buckets.bucket import Bucket, release_freed_buffers
+from surefoot.storage.backends.buckets.logs import BucketLogs
 from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.logs import LogStore

@@ -47,7 +47,13 @@ class _TesRequest:
         self._is_older = not request.url.path.startswith(_CURRENT)
 
     async def service_info(self) -> object:
-        storage = [*(f"file://{root}" for root in self._roots), "s3://", "https://"]
+        storage = [
+            *(f"file://{root}" for root in self._roots),
+            "s3://",
+            "gs://",
+            "az://",
+            "https://",
+        ]
         if self._request.url.path.endswith("/tasks/service-info"):
             return {"name": "Surefoot", "doc": _ABOUT, "storage": storage}
         return {

@@ -39,7 +39,7 @@ def constraints_to_publish(context: Context) -> Constraints:
     """Describe the node that a pool must launch, if no node can publish a submission's outputs."""
     # On a disk, an old agent can be told to delete nothing. In a bucket that is not possible, so
     # the node needs a newer agent.
-    is_to_bucket = context.destination.startswith("s3:")
+    is_to_bucket = urls.is_in_bucket(context.destination)
     return Constraints(
         shared=None if urls.is_url(context.destination) else context.destination,
         excludes_server=context.submitter is SubmitterMode.REMOTE,

@@ -59,7 +59,7 @@ class ResolvedInputs(msgspec.Struct):
         if is_word:
             # The local path of a downloaded URL must not be mistaken for a URL.
             path = files[0].path
-            self.words.append(f"./{path}" if re.match(r"(s3|https?):/", path) else path)
+            self.words.append(f"./{path}" if re.match(r"(s3|gs|az|https?):/", path) else path)
 
 
 class ResolvedJob(msgspec.Struct):
@@ -230,7 +230,7 @@ class InputResolver:
                     found.problem = (
                         f"it needs {quoted(urls.shown(reference.path), 300)}, which does not exist"
                     )
-                    if reference.path.startswith("s3://"):
+                    if urls.is_in_bucket(reference.path):
                         found.problem += " (check the bucket's name, and end a folder with /)"
                 elif reference.path.startswith("/"):
                     found.absent.append(reference.path)

@@ -1,1 +1,1 @@
-"""Storage that is reached over a network: S3, HTTP and IPFS."""
+"""Storage that is reached over a network: buckets, HTTP and IPFS."""

@@ -15,7 +15,7 @@ from surefoot.storage.interface import Storage, StorageEntry
 from surefoot.storage.local import files
 from surefoot.storage.schemes import scheme_of, storage_for
 
-_SCHEMES = ("s3", "http", "https")
+_SCHEMES = (*urls.BUCKET_SCHEMES, "http", "https")
 _opened: dict[str, Storage] = {}
 """The open storage for each URL scheme, kept so that a task's files share connections."""
 
@@ -35,9 +35,9 @@ def as_task_failure(doing: str, what: str) -> Iterator[None]:
 
 def _storage(url: str) -> Storage:
     if (scheme := scheme_of(url)) not in _SCHEMES:
-        raise ValueError(f"TES tasks cannot use {scheme} URLs. Use file, s3, https or http")
+        raise ValueError(f"TES tasks cannot use {scheme} URLs. Use file, s3, gs, az, https or http")
     if scheme not in _opened:
-        _opened[scheme] = storage_for(url, os.environ)
+        _opened[scheme] = storage_for(url, urls.url_access_variables(os.environ))
     return _opened[scheme]
 
 

@@ -1,4 +1,4 @@
-"""Read, write and publish to `s3` URLs, in any bucket.
+"""Read, write and publish to `s3`, `gs` and `az` URLs.
 
 Publishing overwrites or deletes an object only if Surefoot published those bytes at that same key,
 and the store still has them. Any other object is copied aside first. The checksum that Surefoot
@@ -7,6 +7,8 @@ keeps the metadata.
 """
 
 import errno
+import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import IO
@@ -16,25 +18,51 @@ from surefoot.protocol.link import Publication, PublicationResult
 from surefoot.spec import paths, urls
 from surefoot.spec.files import File
 from surefoot.spec.text import quoted
-from surefoot.storage.backends.s3 import PIECE_BYTES, Bucket, ObjectInfo
+from surefoot.storage.backends.buckets.bucket import (
+    PIECE_BYTES,
+    Bucket,
+    ObjectInfo,
+    says_it_is_a_folder,
+)
 from surefoot.storage.interface import PathOf, Storage, StorageEntry
 from surefoot.storage.local.files import Damaged
 
 _DIGEST_ATTRIBUTE = "surefoot-sha256"
 _MAX_TRIES = 3
+_MAX_KEPT_BUCKETS = 16
+_KEPT_SECONDS = 60
+_kept: dict[tuple[object, ...], tuple[Bucket, float]] = {}
+_kept_lock = threading.Lock()
 
 
-class S3Storage(Storage):
-    """The `Storage` for `s3` URLs, with one client for each bucket that it has used."""
+def _open_bucket(url: str, variables: Mapping[str, str]) -> Bucket:
+    """Return a client for a URL's bucket, and reuse a recent one that has the same variables.
 
-    def __init__(self, variables: Mapping[str, str]) -> None:
-        super().__init__(variables)
-        self._buckets: dict[str, Bucket] = {}
+    Otherwise each of a directory's files would need a new connection, and perhaps a new login.
+    """
+    identity = (url.partition(":")[0], urls.split_bucket(url)[0], *sorted(variables.items()))
+    with _kept_lock:
+        for old in [each for each, (_, until) in _kept.items() if until < time.monotonic()]:
+            del _kept[old]
+        if identity in _kept:
+            return _kept[identity][0]
+    bucket = Bucket(url, variables)
+    with _kept_lock:
+        if len(_kept) >= _MAX_KEPT_BUCKETS:
+            del _kept[next(iter(_kept))]
+        _kept[identity] = bucket, time.monotonic() + _KEPT_SECONDS
+    return bucket
+
+
+class BucketStorage(Storage):
+    """The `Storage` for the URLs of buckets."""
 
     def stat(self, url: str) -> StorageEntry | None:
         bucket, key = self._locate(url)
-        meta = bucket.head(key) if key else None
-        return StorageEntry(url, meta.size, meta.etag) if meta else None
+        meta = bucket.describe(key) if key and not key.endswith("/") else None
+        if meta is None or says_it_is_a_folder(meta):
+            return None
+        return StorageEntry(url, meta.size, meta.etag)
 
     def read(self, file: StorageEntry) -> Iterator[bytes]:
         bucket, key = self._locate(file.url)
@@ -42,12 +70,15 @@ class S3Storage(Storage):
 
     def list_directory(self, url: str) -> list[StorageEntry]:
         bucket, key = self._locate(url)
-        files = [
-            StorageEntry(f"{bucket.name}/{meta.key}", meta.size, meta.etag)
-            for meta in bucket.list_objects(key)
-        ]
-        # A bucket has no real directories, so a prefix with no objects does not exist.
-        return [StorageEntry(url, is_directory=True), *files] if files else []
+        entries: dict[str, StorageEntry] = {}
+        for meta in bucket.list_tree(key):
+            entry = _as_entry(bucket, meta)
+            entries[entry.url] = entry
+        if not entries:
+            return []  # A bucket has no real directories, so a prefix with no objects is not one.
+        top = url.rstrip("/")
+        below = (entry for name, entry in entries.items() if name not in (top, f"{top}/"))
+        return [StorageEntry(url, is_directory=True), *_without_clashes(list(below), top)]
 
     def write(self, url: str, data: IO[bytes], size_bytes: int) -> None:
         bucket, key = self._locate(url)
@@ -60,10 +91,9 @@ class S3Storage(Storage):
         can_restore: Callable[[str], bool],
     ) -> list[PublicationResult]:
         outcomes = [PublicationResult(each.id) for each in publications]
-        bucket = None
         for publication, outcome in zip(publications, outcomes, strict=True):
             try:
-                bucket = bucket or Bucket(publication.root, self._variables)
+                bucket = _open_bucket(publication.root, self._variables)
                 _BucketPublisher(bucket, publication, outcome, can_restore).run(path_of)
             except (OSError, Unavailable) as error:
                 cause = getattr(error, "strerror", None) or error
@@ -71,11 +101,31 @@ class S3Storage(Storage):
         return outcomes
 
     def _locate(self, url: str) -> tuple[Bucket, str]:
-        """Return a URL's bucket and key. Buckets are kept so that their connections are reused."""
-        name, key = urls.split_bucket(url)
-        if name not in self._buckets:
-            self._buckets[name] = Bucket(url, self._variables)
-        return self._buckets[name], key
+        return _open_bucket(url, self._variables), urls.split_bucket(url)[1]
+
+
+def _as_entry(bucket: Bucket, meta: ObjectInfo) -> StorageEntry:
+    if meta.is_folder:
+        folder = meta.key.removesuffix("_$folder$").rstrip("/")
+        return StorageEntry(f"{bucket.name}/{folder}/", is_directory=True)
+    return StorageEntry(f"{bucket.name}/{meta.key}", meta.size, meta.etag)
+
+
+def _without_clashes(entries: list[StorageEntry], top: str) -> Iterator[StorageEntry]:
+    """Treat an empty object as a marker if other objects are below it, and refuse any other."""
+    folders: set[str] = set()
+    for entry in entries:
+        folder = entry.url
+        while len(folder := folder.rpartition("/")[0]) > len(top) and folder not in folders:
+            folders.add(folder)
+    for entry in entries:
+        if entry.url not in folders:
+            yield entry
+        elif entry.size_bytes:
+            cause = (
+                f"{quoted(entry.url, 300)} is both a file and a folder, which a disk cannot hold"
+            )
+            raise OSError(errno.EINVAL, cause)
 
 
 class _BucketPublisher:
@@ -121,10 +171,15 @@ class _BucketPublisher:
     def _paths_at(self, output: str) -> list[str]:
         if not output.endswith("/"):
             return [output]
+        # The markers of folders stay, because they hold nothing and Surefoot did not make them.
         return [
             meta.key[len(self._prefix) :]
-            for meta in self._bucket.list_objects(self._prefix + output)
+            for meta in self._bucket.list_tree(self._prefix + output, self._is_left_over)
+            if not meta.is_folder
         ]
+
+    def _is_left_over(self, key: str) -> bool:
+        return key.startswith(self._prefix) and key[len(self._prefix) :] not in self._wanted
 
     def _describe(self, path: str) -> ObjectInfo | None:
         return self._bucket.describe(self._prefix + path)

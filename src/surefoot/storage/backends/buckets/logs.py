@@ -18,7 +18,7 @@ from queue import SimpleQueue
 from typing import NamedTuple, TypeVar
 
 from surefoot.spec import urls
-from surefoot.storage.backends.s3 import Bucket, ObjectInfo
+from surefoot.storage.backends.buckets.bucket import Bucket, ObjectInfo
 from surefoot.storage.logs import SEGMENT_NAME, LogStore
 
 T = TypeVar("T")
