@@ -35,6 +35,7 @@ class LocalConnector:
     """Connects to this user's server over its Unix socket, and starts the server if needed."""
 
     authorization: str | None = None
+    host_header: str | None = None
 
     def __init__(self, home: Home, may_start: bool) -> None:
         self._home = home

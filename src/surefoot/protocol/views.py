@@ -8,6 +8,8 @@ import msgspec
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import JobState, Miss, NodeState, NoteKind, Reason
 
+END_MARK_HEADER = "Surefoot-End-Mark"
+"""If a reply has this header, its body is complete only if it ends with the header's value."""
 VERSION_HEADER = "Surefoot-Version"
 """The header in which a server gives its version with each error. Release 0.1 does not send it."""
 

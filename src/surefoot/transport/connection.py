@@ -7,7 +7,7 @@ changes anything carries an idempotency key.
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -17,12 +17,13 @@ from surefoot.errors import (
     Forbidden,
     NotFound,
     NotStored,
+    SurefootError,
     TooLarge,
     Unauthenticated,
     Unavailable,
 )
 from surefoot.protocol import codec
-from surefoot.protocol.views import VERSION_HEADER, Refusal
+from surefoot.protocol.views import END_MARK_HEADER, VERSION_HEADER, Refusal
 from surefoot.version import VERSION
 
 T = TypeVar("T")
@@ -46,6 +47,23 @@ _SERVER_IS_OLDER = (
 
 class Interrupted(Unavailable):
     """No server could be reached, or a reply was cut short. Trying later may work."""
+
+
+class ProxyFailure(Interrupted):
+    """A proxy keeps requests from the server, because it is down or is set up wrongly.
+
+    The server itself has refused nothing, so a node that has work must keep that work and wait.
+    """
+
+    def __init__(self, message: str, is_temporary: bool) -> None:
+        super().__init__(message)
+        self.is_temporary = is_temporary
+
+
+class TooLargeForProxy(SurefootError):
+    """A proxy refused a request for its size. The request is valid, but retrying cannot help."""
+
+    exit_status = Unavailable.exit_status
 
 
 class Body(NamedTuple):
@@ -76,6 +94,10 @@ class Connector(Protocol):
     """Connects to a server for each request, and decides whether to retry after a failure."""
 
     authorization: str | None
+
+    @property
+    def host_header(self) -> str | None:
+        """The Host header for this thread's last `dial`, or None on the Unix socket."""
 
     def dial(self, timeout_seconds: float | None, wait_seconds: float | None) -> Exchange: ...
 
@@ -123,7 +145,7 @@ class Connection:
         try:
             outcome = self._exchange("PUT", path, query, body, timeout_seconds, _read_all)
         except OSError as error:
-            raise Interrupted(f"an upload was interrupted: {error}") from None
+            raise Interrupted(f"an upload was interrupted: {error.strerror or error}") from None
         if isinstance(outcome, Refusal):
             raise Interrupted(outcome.error)
 
@@ -141,7 +163,7 @@ class Connection:
             self._request_with_retries("GET", path, query, None, timeout_seconds, lambda each: each)
         ) as exchange:
             try:
-                yield from exchange.blocks()
+                yield from _body_of(exchange)
             except OSError:
                 raise Interrupted(
                     "the connection to the server was lost in the middle of a reply."
@@ -196,18 +218,9 @@ class Connection:
         try:
             blocks = body.blocks if body else None
             exchange.send(method, _target(path, query), self._headers_for(body), blocks)
-            if exchange.status == 200:
+            if exchange.status == 200 and not _is_web_page(exchange):
                 return read(exchange)
-            refusal = codec.decode(_read_all(exchange), Refusal)
-            if exchange.status in (400, 404) and VERSION_HEADER.lower() not in exchange.headers:
-                refusal.error += _SERVER_IS_OLDER
-        except msgspec.DecodeError:
-            refusal = Refusal(
-                f"the reply, with HTTP status {exchange.status}, did not come from a Surefoot "
-                "server."
-            )
-            if exchange.status in (502, 503, 504):  # A gateway may soon reach the server again.
-                exchange.headers["retry-after"] = "1"
+            refusal = self._refusal_in(exchange)
         except BaseException:
             exchange.close()
             raise
@@ -215,9 +228,28 @@ class Connection:
             return refusal
         raise _ERRORS.get(exchange.status, Unavailable)(refusal.error)
 
+    def _refusal_in(self, exchange: Exchange) -> Refusal:
+        """Decode the server's refusal. If something else answered, raise an error that says so."""
+        status, text = exchange.status, _read_all(exchange)
+        # Some gateways write their own errors as JSON, but the server never sends these statuses.
+        if status not in (502, 504):
+            with suppress(msgspec.DecodeError):
+                refusal = codec.decode(text, Refusal)
+                if status in (400, 404) and VERSION_HEADER.lower() not in exchange.headers:
+                    refusal.error += _SERVER_IS_OLDER
+                return refusal
+        if self.connector.host_header is None:
+            return Refusal(
+                f"the reply, with HTTP status {status}, did not come from a Surefoot server."
+            )
+        from surefoot.transport.reverse_proxies import foreign_reply  # Local commands need none.
+
+        error = foreign_reply(status, exchange.headers)
+        raise TooLargeForProxy(f"{error.strerror}.") if status == 413 else error
+
     def _headers_for(self, body: Body | None) -> dict[str, str]:
         headers = {
-            "Host": "surefoot",
+            "Host": self.connector.host_header or "surefoot",
             "Connection": "close",
             "User-Agent": f"surefoot/{VERSION}",
             **self._headers,
@@ -248,9 +280,29 @@ def _log_wait(cause: str) -> None:
     logging.getLogger("surefoot").warning("surefoot: waiting, because %s", cause)
 
 
+def _is_web_page(exchange: Exchange) -> bool:
+    return exchange.headers.get("content-type", "").startswith("text/html")
+
+
 def _read_all(exchange: Exchange) -> bytes:
     with closing(exchange):
-        return b"".join(exchange.blocks())
+        return b"".join(_body_of(exchange))
+
+
+def _body_of(exchange: Exchange) -> Iterator[bytes]:
+    """Read a reply's body. If the server announced an end mark, check the mark and remove it."""
+    mark = exchange.headers.get(END_MARK_HEADER.lower(), "").encode()
+    if not mark:
+        yield from exchange.blocks()
+        return
+    held = b""
+    for block in exchange.blocks():
+        held += block
+        if len(held) > len(mark):
+            yield held[: -len(mark)]
+            held = held[-len(mark) :]
+    if held != mark:
+        raise ConnectionResetError("the connection was closed in the middle of the reply")
 
 
 def pause(tries: int) -> None:

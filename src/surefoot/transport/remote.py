@@ -7,7 +7,8 @@ from contextlib import suppress
 from weakref import WeakSet
 
 from surefoot.errors import Unavailable
-from surefoot.transport.connection import Exchange, Interrupted, pause
+from surefoot.storage.proxies import ProxyError
+from surefoot.transport.connection import Exchange, Interrupted, ProxyFailure, pause
 from surefoot.transport.servers import ServerAddress, Servers, describe_network_error
 
 # A frozen server's kernel still accepts connections, so every reply needs a timeout.
@@ -24,12 +25,19 @@ class RemoteConnector:
         self.authorization: str | None = str(servers.token)
         self._seconds, self._later_seconds = first_seconds, later_seconds
         self._reply_seconds = _REPLY_SECONDS
+        self._has_had_answer = False
         # This is per thread, so that a failure is not blamed on an address that another thread
         # tried.
         self._tried = threading.local()
         self._causes: dict[str, str] = {}
+        self._proxy_faults: dict[ServerAddress, ProxyError | None] = {}
         self._open: WeakSet[socket.socket] = WeakSet()
         self._lock = threading.Lock()
+
+    @property
+    def host_header(self) -> str:
+        address: ServerAddress = self._tried.address
+        return address.host_header
 
     def use_only(self, address: ServerAddress) -> None:
         """Use only this address from now on, and abort the requests that are in progress."""
@@ -55,6 +63,7 @@ class RemoteConnector:
 
     def on_success(self) -> None:
         self._seconds, self._reply_seconds = self._later_seconds, _REPLY_SECONDS
+        self._has_had_answer = True
 
     def on_failure(self, cause: OSError | str, tries: int, seconds: float) -> None:
         servers, address = self._tried.servers, self._tried.address
@@ -65,11 +74,27 @@ class RemoteConnector:
         if is_untrusted and servers.token.fingerprint:
             description += ", and does not match the fingerprint in the token"
         self._causes[address.url()] = description.rstrip(".")
+        self._proxy_faults[address] = (
+            cause if isinstance(cause, ProxyError) and cause.is_proxy_at_fault else None
+        )
         servers.try_last(address)
         # The server may only be slow to answer a large request.
         if isinstance(cause, TimeoutError):
             self._reply_seconds = min(2 * self._tried.seconds, _LONGEST_REPLY_SECONDS)
-        if tries >= len(servers.addresses) and (seconds >= self._seconds or is_untrusted):
-            causes = "; ".join(f"{url}: {each}" for url, each in self._causes.items())
-            raise (Unavailable if is_untrusted else Interrupted)(f"cannot reach {causes}.")
+        if tries >= len(servers.addresses):
+            self._give_up_if_due(servers, seconds, is_untrusted)
         pause(tries)
+
+    def _give_up_if_due(self, servers: Servers, seconds: float, is_untrusted: bool) -> None:
+        causes = "; ".join(f"{url}: {each}" for url, each in self._causes.items())
+        message, is_late = f"cannot reach {causes}.", seconds >= self._seconds
+        if is_untrusted:
+            raise Unavailable(message)
+        faults = [fault for each in servers.addresses if (fault := self._proxy_faults.get(each))]
+        if len(faults) == len(servers.addresses):
+            is_temporary = any(fault.is_temporary for fault in faults)
+            # A proxy that has worked before may only be in the middle of a change.
+            if is_late or not (is_temporary or self._has_had_answer):
+                raise ProxyFailure(message, is_temporary)
+        elif is_late:
+            raise Interrupted(message)

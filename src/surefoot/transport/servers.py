@@ -1,25 +1,32 @@
 """The addresses of servers on the network, and which TLS certificates to trust there."""
 
 import copy
-import ipaddress
+import logging
 import socket
 import ssl
+from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from surefoot.errors import BadInput, Unauthenticated
 from surefoot.protocol.access import Token
+from surefoot.spec.hosts import authority, is_loopback
 from surefoot.spec.text import quoted
+from surefoot.storage.proxies import ProxyError, proxy_for
 
+_log = logging.getLogger(__name__)
 CONNECT_SECONDS = 3.0
 
 
-def is_loopback(host: str) -> bool:
+def _leads_to_loopback(host: str) -> bool:
+    """Return whether all of a host's addresses are on this machine, as a local proxy's may be."""
     try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+        return is_loopback(host) or all(
+            is_loopback(str(each[4][0])) for each in socket.getaddrinfo(host, None)
+        )
+    except OSError:
+        return False
 
 
 def _bad_address(text: str, problem: str) -> BadInput:
@@ -51,13 +58,17 @@ class ServerAddress(NamedTuple):
             raise _bad_address(text, "it has no port")
         if url.path.strip("/"):
             raise _bad_address(text, "it must not have a path")
-        if url.scheme == "http" and not is_loopback(host):
+        if url.scheme == "http" and not _leads_to_loopback(host):
             raise BadInput(f"{quoted(text)} would send the token unencrypted. Use https://.")
-        return cls(host, port, url.scheme == "https" or not is_loopback(host))
+        return cls(host, port, url.scheme == "https" if url.scheme else not is_loopback(host))
 
     def url(self, scheme: str = "http") -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{scheme}{'s' if self.is_secure else ''}://{host}:{self.port}"
+        return f"{scheme}{'s' if self.is_secure else ''}://{authority(self.host, self.port)}"
+
+    @property
+    def host_header(self) -> str:
+        name = self.host.encode("idna").decode()
+        return authority(name, self.port, 443 if self.is_secure else 80)
 
 
 class Servers:
@@ -77,6 +88,7 @@ class Servers:
             )
         self.token = parsed
         self._trusted: dict[ServerAddress, ssl.SSLContext] = {}
+        self._reached_directly: set[ServerAddress] = set()
 
     @property
     def current(self) -> ServerAddress:
@@ -97,11 +109,38 @@ class Servers:
         With TLS, the server's identity is verified before any request is sent.
         """
         context = self.context(address)
-        connection = socket.create_connection(address[:2], CONNECT_SECONDS)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection = self.open_socket(address)
         return (
             context.wrap_socket(connection, server_hostname=address.host) if context else connection
         )
+
+    def open_socket(self, address: ServerAddress) -> socket.socket:
+        """Open a connection that has no TLS yet, through a forward proxy if one is set."""
+        if address.is_secure and address not in self._reached_directly:
+            try:
+                if proxy := proxy_for(address.host, address.port, is_tls=True):
+                    return _without_delay(proxy.tunnel(address.host, address.port, CONNECT_SECONDS))
+            except ProxyError as error:
+                return self._open_despite(error, address)
+        connection = socket.create_connection(address[:2], CONNECT_SECONDS)
+        # The name may have been given another address since it was checked.
+        if not address.is_secure and not is_loopback(connection.getpeername()[0]):
+            connection.close()
+            raise OSError(f"{address.host} is no longer this machine, so it needs https://")
+        return _without_delay(connection)
+
+    def _open_despite(self, error: ProxyError, address: ServerAddress) -> socket.socket:
+        """Connect directly after a proxy has failed, or else raise the proxy's error.
+
+        Many clusters set HTTPS_PROXY for the Internet, and do not list their own machines in
+        NO_PROXY. Release 0.1 used no proxy, and its agents and pools must keep working there.
+        """
+        with suppress(OSError):
+            connection = socket.create_connection(address[:2], CONNECT_SECONDS)
+            self._reached_directly.add(address)
+            _log.warning("connecting to %s directly, because %s.", address.url(), error.strerror)
+            return _without_delay(connection)
+        raise error
 
     def context(self, address: ServerAddress) -> ssl.SSLContext | None:
         """Return the TLS context for an address, or None if the address does not use TLS.
@@ -113,9 +152,7 @@ class Servers:
             return None
         if known := self._trusted.get(address):
             return known
-        shown = ssl.PEM_cert_to_DER_cert(
-            ssl.get_server_certificate(address[:2], timeout=CONNECT_SECONDS)
-        )
+        shown = self._certificate_at(address)
         if sha256(shown).hexdigest() == self.token.fingerprint:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             context.check_hostname = False
@@ -124,6 +161,18 @@ class Servers:
             context = ssl.create_default_context()
         self._trusted[address] = context
         return context
+
+    def _certificate_at(self, address: ServerAddress) -> bytes:
+        """Fetch a server's certificate without checking it. No request is sent."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        with context.wrap_socket(self.open_socket(address), server_hostname=address.host) as tls:
+            return tls.getpeercert(binary_form=True) or b""
+
+
+def _without_delay(connection: socket.socket) -> socket.socket:
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
 
 
 def describe_network_error(error: OSError) -> str:

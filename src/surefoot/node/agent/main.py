@@ -8,7 +8,7 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine
 from functools import partial
 from math import inf
 from typing import Any, TypeVar
@@ -27,6 +27,7 @@ from surefoot.spec.paths import is_within
 from surefoot.spec.units import format_seconds
 from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local.digests import Digests
+from surefoot.transport.connection import ProxyFailure
 from surefoot.transport.servers import Servers
 
 T = TypeVar("T")
@@ -135,6 +136,7 @@ class RemoteAgent:
         supervisor = KeeperSupervisor(
             config, ObjectCache(objects, not store, self._cache_bytes), connect, health
         )
+        inherited = {handle.id for handle in KeeperHandle.existing(config.root)}
         supervising = asyncio.create_task(supervisor.run())
         has_given_up = await self._unless_stopped(self._wait_for_end(supervisor, supervising))
         if self._told_to_stop.is_set() and not supervising.done():
@@ -144,12 +146,14 @@ class RemoteAgent:
             )
             await _stop_jobs_and_report(supervisor, supervising)
         if supervising.done() and (error := supervising.exception()):
-            # Stop the jobs, because no server will ever receive their results.
-            await _interrupt_keepers(config)
             while isinstance(error, ExceptionGroup) and isinstance(
                 error.exceptions[0], SurefootError
             ):
                 error = error.exceptions[0]
+            # A wrong token or address can be corrected, and the next agent then takes over the
+            # earlier agent's jobs. After any other error, no server will receive their results.
+            can_be_corrected = isinstance(error, BadInput | ProxyFailure)
+            await _interrupt_keepers(config, spared=inherited if can_be_corrected else ())
             raise error
         if has_given_up:
             raise server_connection.gave_up(self._servers, self._give_up_seconds)
@@ -216,7 +220,11 @@ async def _stop_jobs_and_report(
             last_busy = time.monotonic()
 
 
-async def _interrupt_keepers(config: AgentConfig) -> None:
+async def _interrupt_keepers(config: AgentConfig, spared: Collection[str] = ()) -> None:
     for handle in KeeperHandle.existing(config.root):
+        if handle.id in spared:
+            continue
+        if not handle.has_keeper:  # A keeper that is still starting cannot be signalled yet.
+            handle.close_keeper()
         while handle.interrupt_keeper():
             await asyncio.sleep(_POLL_SECONDS)

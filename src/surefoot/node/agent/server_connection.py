@@ -15,15 +15,17 @@ from typing import Any, TypeVar
 import msgspec
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.http11 import Response
 
 from surefoot.errors import BadInput, Unavailable
 from surefoot.node.agent.keeper_handle import KeeperHandle
 from surefoot.protocol import codec, link
 from surefoot.protocol.access import Enrolled, Enrolment, Terms
 from surefoot.protocol.pools import StepReport
-from surefoot.protocol.views import Refusal
+from surefoot.protocol.views import VERSION_HEADER, Refusal
 from surefoot.spec.units import format_seconds
-from surefoot.transport.connection import Connection, Interrupted
+from surefoot.transport import reverse_proxies
+from surefoot.transport.connection import Connection, Interrupted, ProxyFailure
 from surefoot.transport.remote import RemoteConnector
 from surefoot.transport.servers import (
     CONNECT_SECONDS,
@@ -37,6 +39,9 @@ from surefoot.version import VERSION
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 5.0
+# How long a starting agent waits for a proxy that cannot be reached. The usual cause is a wrong
+# address, which waiting does not mend.
+_PROXY_SECONDS = 15.0
 
 
 def _pauses(longest: float) -> Iterator[float]:
@@ -55,17 +60,22 @@ def gave_up(servers: Servers, seconds: float, last: str = "") -> Unavailable:
 async def _with_retries(servers: Servers, seconds: float, ask: Callable[[Connection], T]) -> T:
     """Call `ask`, and retry for up to `seconds` while no server can be reached.
 
-    If a server refuses the request, the request is not retried.
+    If a server or a proxy refuses the request, the request is not retried.
     """
     connection, last_logged, began = (
         Connection(RemoteConnector(servers, 0, 0)),
         None,
         time.monotonic(),
     )
+    proxy_worked_at = began
     for pause in _pauses(_LONGEST_PAUSE_SECONDS):
         try:
             return await asyncio.to_thread(ask, connection)
         except Interrupted as error:
+            if not isinstance(error, ProxyFailure):
+                proxy_worked_at = time.monotonic()
+            elif not error.is_temporary or time.monotonic() - proxy_worked_at > _PROXY_SECONDS:
+                raise
             if time.monotonic() - began > seconds:
                 raise gave_up(servers, seconds, f"The last error was: {error}") from None
             if last_logged != (last_logged := str(error)):
@@ -129,15 +139,7 @@ class ServerConnection:
                 _log.info("node %s is connected to %s", self._handle.id, servers.current.url())
                 return self._last
             except InvalidStatus as error:
-                cause = (
-                    "the server refused the node's connection, with HTTP status "
-                    f"{error.response.status_code}"
-                )
-                if error.response.status_code == 503:  # The credential is still valid.
-                    with suppress(msgspec.DecodeError):
-                        cause = codec.decode(bytes(error.response.body), Refusal).error
-                else:
-                    self._as_node.authorization = None
+                cause = self._on_refused(error.response)
             except Interrupted as error:
                 cause = str(error)
             except (OSError, WebSocketException) as error:
@@ -149,6 +151,28 @@ class ServerConnection:
             await asyncio.sleep(pause)
         raise AssertionError
 
+    def _on_refused(self, response: Response) -> str:
+        """Prepare for the next try after a link was refused, and return the cause."""
+        status, servers = response.status_code, self._servers
+        headers = {name.lower(): value for name, value in response.headers.raw_items()}
+        is_from_server = VERSION_HEADER.lower() in headers
+        if status in (401, 403):  # Enrolling again gives a new credential, or the reason why not.
+            self._as_node.authorization = None
+        if is_from_server and status != 404:
+            with suppress(msgspec.DecodeError):
+                return codec.decode(bytes(response.body), Refusal).error
+        # The server has no such route for a request that is not a WebSocket handshake.
+        fault = (
+            reverse_proxies.missing_upgrade()
+            if is_from_server
+            else reverse_proxies.foreign_reply(status, headers)
+        )
+        cause = f"cannot open a link to {servers.current.url()}: {fault.strerror}."
+        if self._last is None and not fault.is_temporary and len(servers.addresses) == 1:
+            raise ProxyFailure(cause, is_temporary=False)
+        servers.try_last(self._address or servers.current)
+        return cause
+
     async def _open(self) -> "_SocketLink":
         servers = self._servers
         if self._as_node.authorization is None:
@@ -159,9 +183,11 @@ class ServerConnection:
             )
             self._as_node.authorization = enrolled.credential
         self._address = address = servers.current
-        socket = await connect(
+        tls = await asyncio.to_thread(servers.context, address)
+        socket = await _ConnectWithoutRedirects(
             f"{address.url('ws')}/v1/link?protocol={link.PROTOCOL}",
-            ssl=await asyncio.to_thread(servers.context, address),
+            sock=await asyncio.to_thread(servers.open_socket, address),
+            ssl=tls,
             additional_headers={"Authorization": f"Bearer {self._as_node.authorization}"},
             open_timeout=CONNECT_SECONDS,
             compression=None,
@@ -172,6 +198,13 @@ class ServerConnection:
         # Only the server that holds this node's link will accept the node's file transfers.
         self._as_node.use_only(address)
         return _SocketLink(socket)
+
+
+class _ConnectWithoutRedirects(connect):
+    """Opens a WebSocket. A redirect could send the node's credential to another host."""
+
+    def process_redirect(self, exc: Exception) -> Exception | str:
+        return exc
 
 
 class _SocketLink:

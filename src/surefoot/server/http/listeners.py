@@ -13,6 +13,7 @@ from starlette.types import ASGIApp
 
 from surefoot.errors import Unavailable
 from surefoot.home import Home, listen_unix
+from surefoot.server.http.behind_proxy import behind_proxy
 from surefoot.server.http.file_descriptors import Descriptors, OpenConnection
 from surefoot.server.http.load_shedding import within_descriptor_limit
 from surefoot.spec.config import split_listen
@@ -36,7 +37,7 @@ class Listener(uvicorn.Server):
         self, application: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | None = None
     ) -> None:
         settings = uvicorn.Config(
-            within_descriptor_limit(application, _descriptors),
+            within_descriptor_limit(behind_proxy(application), _descriptors),
             interface="asgi3",
             http="h11",
             ws="none" if listener.family == socket.AF_UNIX else "websockets-sansio",

@@ -11,7 +11,7 @@ from hashlib import sha256
 from surefoot.errors import BadInput
 from surefoot.ledger.writer import LedgerWriter
 from surefoot.spec.config import Config, split_listen
-from surefoot.transport.servers import is_loopback
+from surefoot.spec.hosts import is_loopback
 
 _SETTING = "certificate"
 

@@ -16,9 +16,10 @@ from surefoot.errors import BadInput, Unavailable
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.read_view import ReadView
 from surefoot.spec.config import Config
+from surefoot.spec.hosts import is_loopback
 from surefoot.spec.pools import PoolSpec
 from surefoot.spec.text import quoted
-from surefoot.transport.servers import ServerAddress, is_loopback
+from surefoot.transport.servers import ServerAddress
 
 _SIOCGIFADDR = 0x8915
 _MOST_ADDRESSES = 6

@@ -50,10 +50,23 @@ def _refusal(scope: Scope, names: Collection[str]) -> str | None:
             f"This server does not accept requests for the host name {quoted(host)}. An admin can "
             "add that name to dashboard_hosts in the server's config.yaml."
         )
-    is_ours = headers.get("origin") in (f"http://{host}", f"https://{host}")
-    if scope["method"] not in ("GET", "HEAD") and not is_ours:
-        return "That form did not come from this dashboard, so nothing was done."
+    if scope["method"] not in ("GET", "HEAD") and not _is_same_origin(headers, names):
+        return (
+            "That form did not come from this dashboard, so nothing was done. If the dashboard is "
+            "behind a proxy, the proxy must pass on the Host header with its port, and the host "
+            "name must be in dashboard_hosts."
+        )
     return None
+
+
+def _is_same_origin(headers: Headers, names: Collection[str]) -> bool:
+    scheme, _, host = headers.get("origin", "").partition("://")
+    if scheme not in ("http", "https"):
+        return False
+    # A proxy may have changed the Host header. The browser's own verdict then decides, which a page
+    # cannot forge.
+    is_vouched_for = headers.get("sec-fetch-site") == "same-origin" and _is_own(host, names)
+    return host == headers["host"] or is_vouched_for
 
 
 def guarded(inner: ASGIApp, names: Collection[str]) -> ASGIApp:

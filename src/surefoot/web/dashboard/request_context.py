@@ -25,7 +25,8 @@ LIVE_REFRESH_SECONDS, SLOW_REFRESH_SECONDS = 2, 10
 _PAUSE_PER_SECOND_OF_WORK = 80
 _LONGEST_PAUSE_SECONDS = 30
 _NOTICE = "surefoot_notice"
-_LONGEST_NOTICE_BYTES = 3800  # A browser drops a cookie of more than 4,096 bytes.
+# By default, nginx answers 502 if all the headers of a reply together are over 4,096 bytes.
+_LONGEST_NOTICE_BYTES = 2800
 
 
 async def form_of(request: Request, limit: int = 1 << 16) -> FormData:
