@@ -5,8 +5,10 @@ import click
 from surefoot.cli import display
 from surefoot.cli.options import json_flag
 from surefoot.client.api import Client
+from surefoot.errors import BadInput
 from surefoot.protocol import codec
 from surefoot.protocol.access import NewToken, Token, TokenView
+from surefoot.protocol.capabilities import FIRST_VERSION
 from surefoot.protocol.states import Role
 from surefoot.protocol.views import NodeEvent, NodeView
 from surefoot.spec.text import counted
@@ -98,7 +100,7 @@ def _create(role: str, user: str | None, pool: str | None, as_json: bool) -> Non
 @token.command("list")
 @json_flag
 def _list(as_json: bool) -> None:
-    """List tokens by id."""
+    """List tokens by id, with the number of live nodes that depend on each."""
     views = Client().connection.get("/v1/tokens", list[TokenView], None)
     if as_json:
         for view in views:
@@ -112,23 +114,33 @@ def _list(as_json: bool) -> None:
             v.pool or "",
             display.clock_time(v.created_at),
             "revoked" if v.revoked_at else "valid",
+            str(len(v.nodes)) if v.role is Role.NODE else "",
         )
         for v in views
     )
-    display.print_table(("ID", "ROLE", "USER", "POOL", "CREATED", "STATE"), rows)
+    display.print_table(("ID", "ROLE", "USER", "POOL", "CREATED", "STATE", "NODES"), rows)
 
 
 @token.command("revoke")
 @click.argument("id_", metavar="ID")
+@click.option(
+    "--if-unused", is_flag=True, help="Refuse to revoke a token that a live node depends on."
+)
 @json_flag
-def _revoke(id_: str, as_json: bool) -> None:
+def _revoke(id_: str, if_unused: bool, as_json: bool) -> None:
     """Revoke a token.
 
-    ID is the token's id or the whole token. Nodes that enrolled with the token are disconnected.
+    ID is the token's id or the whole token. The nodes that enrolled with the token end at once,
+    and their jobs return to the queue.
     """
     whole = Token.parse(id_)
-    view = Client().connection.post(f"/v1/tokens/{whole.id if whole else id_}/revoke", TokenView)
+    path, connection = f"/v1/tokens/{whole.id if whole else id_}/revoke", Client().connection
+    # A server of release 0.1 would ignore the condition, and revoke the token regardless.
+    if if_unused and Client().server().version == FIRST_VERSION:
+        raise BadInput("--if-unused needs a newer server than 0.1. Upgrade the server first.")
+    view = connection.post(path, TokenView, if_unused=if_unused or None)
     if as_json:
         display.print_json(view)
     else:
-        print(f"revoked the {view.role} token {view.id}")
+        ended = f", and ended {counted(len(view.nodes), 'node')}" if view.nodes else ""
+        print(f"revoked the {view.role} token {view.id}{ended}")

@@ -52,6 +52,15 @@ class TokenView(msgspec.Struct, kw_only=True):
     revoked_at: float | None
     token: str | None = None
     """The full token. It is given only in the reply to the request that creates it."""
+    nodes: list[str] = []
+    """The live nodes that depend on the token. After a revocation, the nodes that it has ended."""
+
+
+class RevocationQuery(msgspec.Struct):
+    """The query of a request to revoke a token."""
+
+    if_unused: bool = False
+    """Refuse the request if a live node still depends on the token."""
 
 
 class Terms(msgspec.Struct):

@@ -46,6 +46,7 @@ _NEAREST_OLD_VALUE: dict[Enum, Enum] = {
     Reason.DISK_FULL: Reason.OUTPUT_INVALID,
     Reason.DISK_SHORTAGE: Reason.INTERRUPTED,
     Reason.LEFTOVER_KILLED: Reason.OUTPUT_INVALID,
+    Reason.TOKEN_REVOKED: Reason.NO_CONTACT,
     NoteKind.LEFT_IN_SCRATCH: NoteKind.LEFT_BEHIND,
     NoteKind.CUT_SHORT: NoteKind.LEFT_BEHIND,
     NoteKind.REPLACED_NEWER: NoteKind.REPLACED,

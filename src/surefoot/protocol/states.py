@@ -125,6 +125,7 @@ class Reason(StrEnum):
     NO_CONTACT = "no_contact"
     SHUT_DOWN = "shut_down"
     RESTORED = "restored"
+    TOKEN_REVOKED = "token_revoked"
     # Why a pool has no nodes.
     NO_WORK = "no_work"
 

@@ -231,6 +231,18 @@ def on_node_ended(state: State, node: Node, exited: KeeperExited) -> None:
         pool_health.on_ended(state, launch, exited.reason)
 
 
+def on_token_revoked(state: State, node: Node, token_id: str) -> None:
+    """End a node at once. It can never report again, so waiting for its silence would gain nothing.
+
+    The node may have started attempts that it has not reported, so they all count as lost.
+    """
+    evidence = (
+        f"the token {token_id}, which enrolled node {node.id}, was revoked. The node's processes "
+        "may still be running"
+    )
+    on_node_ended(state, node, KeeperExited(Reason.TOKEN_REVOKED, evidence, spool_is_whole=False))
+
+
 def on_time_passed(state: State, seconds: float) -> None:
     """Add `seconds` to the silence of each node.
 

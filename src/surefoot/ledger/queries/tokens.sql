@@ -16,6 +16,10 @@ SELECT credential.*, revoked_at, token.node AS launch
   FROM credential JOIN token ON token.id = credential.token
  WHERE credential.node = :node;
 
+-- name: credentials_of_live_nodes
+SELECT credential.node, credential.token FROM node JOIN credential ON credential.node = node.id
+ WHERE node.ended_at IS NULL ORDER BY credential.node;
+
 -- name: save_credential
 INSERT INTO credential (node, digest, key_digest, token, pool)
 VALUES (:node, :digest, :key_digest, :token, :pool)

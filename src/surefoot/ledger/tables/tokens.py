@@ -30,6 +30,13 @@ class CredentialRow(Row):
     launch: str | None
 
 
+class EnrolmentRow(Row):
+    """A node, and the token with which it last enrolled."""
+
+    node: str
+    token: str
+
+
 class SessionRow(Row):
     """A browser's session, or a sign-in link that has not been used yet."""
 
@@ -54,6 +61,13 @@ class TokenReads(Tables):
 
     def credential(self, node: str) -> CredentialRow | None:
         return self._database.first(CredentialRow, "credential", node=node)
+
+    def live_nodes(self) -> dict[str, list[str]]:
+        """List the nodes that have not ended, by the id of the token that last enrolled them."""
+        nodes: dict[str, list[str]] = {}
+        for row in self._database.all(EnrolmentRow, "credentials_of_live_nodes"):
+            nodes.setdefault(row.token, []).append(row.node)
+        return nodes
 
     def session(self, digest: str, now: float) -> SessionRow | None:
         return self._database.first(SessionRow, "session", digest=digest, now=now)

@@ -9,6 +9,8 @@ from base64 import b64decode
 from contextlib import suppress
 from hashlib import sha256
 
+from msgspec.structs import replace
+
 from surefoot.errors import BadInput, NotFound, Unauthenticated
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.tokens import TokenRow
@@ -17,7 +19,7 @@ from surefoot.protocol.access import Enrolled, Enrolment, NewToken, Token, Token
 from surefoot.protocol.states import Role
 from surefoot.server.caller import ANONYMOUS, ENROLLED, Caller
 from surefoot.spec.settings import parse_name
-from surefoot.spec.text import quoted
+from surefoot.spec.text import counted, quoted, shortened
 
 _CREDENTIAL = "sfn"
 _UNKNOWN = "this server does not know the token."
@@ -88,9 +90,21 @@ def create_token(
     return view
 
 
-def revoke_token(ledger: LedgerWriter, id_: str, now: float) -> TokenView:
+def list_tokens(ledger: LedgerReader) -> list[TokenView]:
+    nodes = ledger.tokens.live_nodes()
+    return [replace(token_view(row), nodes=nodes.get(row.id, [])) for row in ledger.tokens.all()]
+
+
+def revoke_token(ledger: LedgerWriter, id_: str, now: float, if_unused: bool) -> TokenView:
+    nodes = ledger.tokens.live_nodes().get(id_, [])
+    if nodes and if_unused:
+        raise BadInput(
+            f"the token {id_} is still used by {counted(len(nodes), 'node')} "
+            f"({shortened(', '.join(nodes), 200)}), so it was not revoked. Restart those agents "
+            "with another token first."
+        )
     if row := ledger.tokens.revoke(id_, now):
-        return token_view(row)
+        return replace(token_view(row), nodes=nodes)
     raise NotFound(f"there is no token {quoted(id_, 12)}. Next: surefoot token list")
 
 
@@ -121,7 +135,8 @@ def enrol(ledger: LedgerWriter, caller: Caller, enrolment: Enrolment) -> Enrolle
         if before.pool != caller.pool:
             raise BadInput(
                 f"node {node} is already enrolled in the pool {before.pool}, but this token is for "
-                f"the pool {caller.pool}."
+                f"the pool {caller.pool}. Next: surefoot token create --role node --pool "
+                f"{before.pool}"
             )
     elif not caller.launch and ledger.nodes.find(node):
         raise BadInput(f"node {node} cannot enrol, because another node has that id or name.")

@@ -30,6 +30,11 @@ class InboundMessages:
         state, ledger, caller = tx.state, tx.ledger, connection.caller
         # Trust the identity in the node's credential, not the identity in its message.
         if caller.node:
+            # The token may have been revoked after this link's credential was checked.
+            credential = ledger.tokens.credential(caller.node)
+            if credential and credential.revoked_at is not None:
+                connection.reply = link.NodeRemoved(ledger.epoch)
+                return
             traits = replace(hello.traits, is_local=False)
             hello = replace(hello, node=caller.node, pool=caller.pool, traits=traits)
         namesake = None

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from starlette.requests import Request
 from starlette.responses import Response
 
-from surefoot.protocol.access import NewToken, TokenView
+from surefoot.core.nodes import lifecycle
+from surefoot.protocol.access import NewToken, RevocationQuery, TokenView
 from surefoot.protocol.views import ServerStatus
 from surefoot.server.auth import tokens
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http import tls
-from surefoot.server.http.bodies import as_json, body_of
+from surefoot.server.http.bodies import as_json, body_of, query_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.read_view import ReadView
@@ -63,14 +64,15 @@ class AdminApi:
             Endpoint(
                 "POST /v1/tokens/{id}/revoke",
                 self._revoke,
-                "Revoke a token.",
+                "Revoke a token, end its nodes and requeue their jobs.",
                 TokenView,
+                RevocationQuery,
                 roles=ADMINS,
             ),
         ]
 
     async def _tokens(self, _request: Request) -> Response:
-        return as_json(list(map(tokens.token_view, self._view.ledger.tokens.all())))
+        return as_json(tokens.list_tokens(self._view.ledger))
 
     async def _create(self, request: Request) -> Response:
         new = await body_of(request, NewToken)
@@ -84,8 +86,13 @@ class AdminApi:
         return as_json(await administer(self._commits, request, "token create", decide, _in_words))
 
     async def _revoke(self, request: Request) -> Response:
+        id_, if_unused = request.path_params["id"], query_of(request, RevocationQuery).if_unused
+
         def decide(tx: Transaction) -> TokenView:
-            revoked = tokens.revoke_token(tx.ledger, request.path_params["id"], tx.state.wall)
+            tx.save()  # A node may have joined or ended earlier in this round.
+            revoked = tokens.revoke_token(tx.ledger, id_, tx.state.wall, if_unused)
+            for node in revoked.nodes:
+                lifecycle.on_token_revoked(tx.state, tx.state.nodes[node], revoked.id)
             self._links.disconnect_token(tx, revoked.id)
             return revoked
 
