@@ -7,15 +7,18 @@ import io
 import socket
 import ssl
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 from surefoot.errors import Unavailable
 from surefoot.server.automation import webhooks
 from surefoot.spec.webhooks import parse_url
-from surefoot.storage.interface import StorageEntry
+from surefoot.storage.backends import http_backoff
+from surefoot.storage.interface import StorageEntry, TemporaryFailure
 from surefoot.storage.local.digests import BLOCK_BYTES
 from surefoot.storage.schemes import storage_for
 from surefoot.transport.connection import Connection
@@ -33,12 +36,13 @@ def reply(status="200 OK", body=b"", **headers):
 
 
 class _Canned(BaseHTTPRequestHandler):
-    """Answers with the bytes that the test gave for the path, and tunnels to 127.0.0.1."""
+    """Answers with the bytes that the test gives for the path, and tunnels to 127.0.0.1."""
 
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.heard.append((self.command, self.path, self.headers, body))
-        self.wfile.write(self.server.replies[self.path])
+        answer = self.server.replies[self.path]
+        self.wfile.write(answer() if callable(answer) else answer)
 
     do_PUT = do_POST = do_GET
 
@@ -58,6 +62,7 @@ class _Canned(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def serve(monkeypatch):
+    monkeypatch.setattr(http_backoff, "_hosts", {})
     for name in ("http_proxy", "https_proxy", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
@@ -77,6 +82,18 @@ def serve(monkeypatch):
 
     with ExitStack() as servers:
         yield start
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Lets the backoff's pauses pass at once, and tells how long they were."""
+
+    def sleep(seconds):
+        fake.now += seconds
+
+    fake = SimpleNamespace(now=1.0, sleep=sleep, monotonic=lambda: fake.now, time=lambda: fake.now)
+    monkeypatch.setattr(http_backoff, "time", fake)
+    return fake
 
 
 def download(url, **variables):
@@ -110,9 +127,84 @@ def test_a_download_follows_redirects_and_keeps_the_escapes_of_a_signed_url(serv
     ],
     ids=["loop", "file", "refused", "short", "short-chunks", "silent", "other-protocol"],
 )
-def test_a_failed_download_gives_its_cause(serve, answer, cause):
+def test_a_failed_download_gives_its_cause(serve, clock, answer, cause):
     with pytest.raises(OSError, match=cause):
         download(f"{serve({'/f': answer}).url}/f")
+
+
+@pytest.mark.parametrize(
+    "failure", [b"", *(reply(f"{status} No") for status in (408, 500, 502, 503, 504))]
+)
+def test_a_download_outlasts_six_failures_but_not_seven(serve, clock, failure):
+    answers = [failure] * 6 + [reply(body=b"data")] + [failure] * 7
+    site = serve({"/f": lambda: answers.pop(0)})
+    assert download(f"{site.url}/f") == b"data"
+    assert 1 + 15.75 / 2 <= clock.now <= 1 + 15.75
+    with pytest.raises(TemporaryFailure, match="has been failing for"):
+        download(f"{site.url}/f")
+    assert answers == []
+
+
+@pytest.mark.parametrize("status", [400, 401, 403, 404, 501])
+def test_a_refusal_that_will_not_pass_is_not_repeated(serve, clock, status):
+    site = serve({"/f": reply(f"{status} No")})
+    with pytest.raises(OSError, match=f"replied {status}") as refusal:
+        download(f"{site.url}/f")
+    assert (len(site.heard), isinstance(refusal.value, TemporaryFailure)) == (1, False)
+
+
+@pytest.mark.parametrize("status", [429, 503, 500])
+@pytest.mark.parametrize("header", ["290", "Thu, 01 Jan 1970 00:04:51 GMT"])
+def test_retry_after_is_honoured_as_seconds_or_as_a_date(serve, clock, status, header):
+    answers = [reply(f"{status} No", Retry_After=header), reply(body=b"data")]
+    assert download(serve({"/f": lambda: answers.pop(0)}).url + "/f") == b"data"
+    assert clock.now == 291
+
+
+@pytest.mark.parametrize("header", ["0", "-1", "soon", "20"])
+def test_a_host_that_stays_busy_is_given_five_minutes(serve, clock, header):
+    site = serve({"/f": reply("429 Busy", Retry_After=header)})
+    with pytest.raises(TemporaryFailure, match="replied 429 Busy"):
+        download(f"{site.url}/f")
+    assert 270 < clock.now <= 301 and 7 < len(site.heard) < 30
+
+
+def test_a_long_pause_fails_at_once_and_holds_for_every_url_of_that_host_only(serve, clock):
+    site = serve({"/a": reply("429 Busy", Retry_After="310"), "/b": reply(body=b"b")})
+    for path in ("a", "b"):
+        with pytest.raises(TemporaryFailure, match="429 Busy, and asks for a pause of 5m"):
+            download(f"{site.url}/{path}")
+    assert download(serve({"/c": reply(body=b"c")}).url + "/c") == b"c"
+    assert (len(site.heard), clock.now) == (1, 1)
+    clock.now = 100
+    assert (download(f"{site.url}/b"), clock.now) == (b"b", 311)
+
+
+def test_a_host_that_is_down_costs_many_urls_five_minutes_in_all(serve, clock):
+    site = serve({"/f": reply("502 Down")})
+    for _ in range(60):
+        with pytest.raises(TemporaryFailure):
+            download(f"{site.url}/f")
+    assert clock.now <= 301
+
+    clock.now += 61
+    answers = [reply("502 Down"), reply(body=b"data")]
+    site.replies["/f"] = lambda: answers.pop(0)
+    assert download(f"{site.url}/f") == b"data"
+
+
+def test_a_host_gets_four_requests_at_a_time(serve):
+    site = serve({"/f": reply(body=b"data")})
+    entry, storage = StorageEntry(f"{site.url}/f"), storage_for(site.url, {})
+    unfinished = [storage.read(entry) for _ in range(4)]
+    assert [next(each) for each in unfinished] == [b"data"] * 4
+    with ThreadPoolExecutor(1) as pool:
+        fifth = pool.submit(download, entry.url)
+        for _ in range(20):
+            assert download(serve({"/f": reply(body=b"other")}).url + "/f") == b"other"
+        heard_while_full = len(site.heard)
+        unfinished[0].close()
+        assert (heard_while_full, fifth.result()) == (4, b"data")
 
 
 def test_a_download_comes_in_blocks_and_is_never_decompressed(serve):

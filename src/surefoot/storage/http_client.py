@@ -77,6 +77,11 @@ class NetworkExchange:
         connection.sock = connected
         return cls(connection)
 
+    @property
+    def is_forwarded(self) -> bool:
+        """Whether a proxy gets the whole URL and forwards the request, as it does without TLS."""
+        return self.proxy is not None and self._tls is None
+
     def tunnel_to(self, host: str, port: int, headers: Mapping[str, str]) -> None:
         """Treat this exchange's host as a proxy, and ask it for a tunnel to another host."""
         self._connection.set_tunnel(host, port, headers)
@@ -89,8 +94,7 @@ class NetworkExchange:
         The body is sent in chunks unless `headers` has a Content-Length.
         """
         connection = self._connection
-        # Without TLS there is no tunnel. The proxy gets the whole URL, and forwards the request.
-        forwarder = None if self._tls else self.proxy
+        forwarder = self.proxy if self.is_forwarded else None
         if forwarder:
             target = f"http://{authority(connection.host, connection.port, 80)}{target}"
             headers = {**headers, **forwarder.login_headers}

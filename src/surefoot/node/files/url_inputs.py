@@ -5,8 +5,8 @@ A URL is opened with the variables of the job that names it, and never with the 
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 
 from surefoot.errors import Unavailable
@@ -14,7 +14,7 @@ from surefoot.node.files.object_cache import ObjectCache
 from surefoot.spec import urls
 from surefoot.spec.files import File
 from surefoot.spec.text import quoted, to_bytes
-from surefoot.storage.interface import Storage, StorageEntry
+from surefoot.storage.interface import Storage, StorageEntry, TemporaryFailure
 from surefoot.storage.local import files
 from surefoot.storage.local.input_listing import walk_input
 from surefoot.storage.schemes import storage_for
@@ -23,9 +23,12 @@ from surefoot.storage.schemes import storage_for
 class CannotFetch(Exception):
     """An input URL or path cannot be read, or has changed since the batch looked it up."""
 
-    def __init__(self, target: str, cause: object, has_changed: bool = False) -> None:
+    def __init__(
+        self, target: str, cause: object, has_changed: bool = False, is_temporary: bool = False
+    ) -> None:
         super().__init__(f"cannot read {quoted(urls.shown(target), 300)}: {str(cause).rstrip('.')}")
         self.has_changed = has_changed
+        self.is_temporary = is_temporary
 
 
 @contextmanager
@@ -39,7 +42,9 @@ def _as_cannot_fetch(target: str) -> Iterator[None]:
     except (OSError, ValueError, Unavailable) as error:
         if isinstance(error, OSError) and files.is_shortage(error):
             raise
-        raise CannotFetch(target, getattr(error, "strerror", None) or error) from None
+        is_temporary = isinstance(error, TemporaryFailure | ConnectionError | TimeoutError)
+        cause = getattr(error, "strerror", None) or error
+        raise CannotFetch(target, cause, is_temporary=is_temporary) from None
 
 
 def find(target: str, variables: Mapping[str, str], object_cache: ObjectCache) -> list[File]:
@@ -97,9 +102,16 @@ def fetch(file: File, variables: Mapping[str, str], object_cache: ObjectCache) -
 
 def _download(entry: StorageEntry, storage: Storage, object_cache: ObjectCache) -> tuple[str, int]:
     """Bring a file into the node's objects, and return its digest and size."""
-    for _ in range(storage.download_tries - 1):
+
+    def once() -> tuple[str, int]:
+        blocks = storage.read(entry)
         try:
-            return object_cache.objects.store_stream(storage.read(entry))
-        except (ConnectionError, TimeoutError):
-            continue
-    return object_cache.objects.store_stream(storage.read(entry))
+            return object_cache.objects.store_stream(blocks)
+        finally:
+            if isinstance(blocks, Generator):
+                blocks.close()  # An unfinished download occupies one of its host's slots.
+
+    for _ in range(storage.download_tries - 1):
+        with suppress(ConnectionError, TimeoutError):
+            return once()
+    return once()

@@ -1,17 +1,18 @@
 """Read and write `http` and `https` URLs. Every failure is an `OSError` that gives the cause.
 
-A download follows redirects, and an upload does not.
+A download follows redirects and is retried with backoff. An upload is sent only once.
 """
 
 import os
 import ssl
 import string
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import IO
 from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
 
+from surefoot.storage.backends import http_backoff
 from surefoot.storage.http_client import NetworkExchange
 from surefoot.storage.interface import Storage, StorageEntry
 from surefoot.storage.local.digests import BLOCK_BYTES
@@ -63,7 +64,7 @@ class HttpStorage(Storage):
     def _get(self, url: str) -> Iterator[NetworkExchange]:
         url = _escaped(url)
         for _ in range(_MAX_REDIRECTS + 1):
-            with self._request("GET", url, {}, None) as reply:
+            with self._get_with_retries(url) as reply:
                 location = reply.headers.get("location")
                 if reply.status not in _REDIRECTS or not location:
                     _check_status(reply)
@@ -74,6 +75,25 @@ class HttpStorage(Storage):
             if (scheme := urlsplit(url).scheme) not in _PORTS:
                 raise OSError(f"the server redirected to a {scheme}: URL, which is not allowed")
         raise OSError(f"the server redirected more than {_MAX_REDIRECTS} times")
+
+    @contextmanager
+    def _get_with_retries(self, url: str) -> Iterator[NetworkExchange]:
+        backoff = http_backoff.Backoff(*_host_and_port(urlsplit(url)))
+        while True:
+            with backoff.turn(), ExitStack() as opened:
+                try:
+                    reply = opened.enter_context(self._request("GET", url, {}, None))
+                except OSError as error:
+                    if not http_backoff.is_temporary(error):
+                        raise
+                    backoff.on_failure(error.strerror or str(error))
+                    continue
+                if reply.status not in http_backoff.TEMPORARY_STATUSES:
+                    backoff.on_answer()
+                    yield reply
+                    return
+                asked = http_backoff.retry_after_seconds(reply.headers.get("retry-after", ""))
+                backoff.on_failure(_status_in_words(reply), reply.status, asked)
 
     @contextmanager
     def _request(
@@ -98,7 +118,13 @@ def _escaped(url: str) -> str:
 def _check_status(reply: NetworkExchange) -> None:
     if not 200 <= reply.status < 300:
         kind = _NotFound if reply.status in (404, 410) else OSError
-        raise kind(f"the server replied {reply.status} {reply.reason}")
+        raise kind(_status_in_words(reply))
+
+
+def _status_in_words(reply: NetworkExchange) -> str:
+    # Without TLS, the proxy's own replies cannot be told from the server's.
+    sender = f"the server, or {reply.proxy}," if reply.is_forwarded else "the server"
+    return f"{sender} replied {reply.status} {reply.reason}"
 
 
 def _host_and_port(url: SplitResult) -> tuple[str, int]:
