@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 import time
 
 import pytest
@@ -45,6 +46,13 @@ def test_a_workflow_scales_up_from_zero_and_survives_scancel(pools, slurm):
         ({"slurm": {"partition": "main\n#SBATCH --hold"}}, "must be one line"),
         ({"slurm": {"options": ["--wra=id"]}}, "Surefoot controls --wrap"),
         ({"node": {"lifetime": "1h"}, "slurm": {"partition": "brief"}}, "allows at most 10m"),
+        ({"node": {"lifetime": "1h"}, "slurm": {"options": ["--partition=brief"]}}, "at most 10m"),
+        ({"slurm": {"options": ["--mem=1G"]}}, "Set node.memory instead"),
+        ({"node": {"gpus": 2}, "slurm": {"options": ["--gres=gpu"]}}, "ask Slurm for 1 GPU"),
+        (
+            {"node": {"cpus": 2, "memory": "1G"}, "slurm": {"options": ["--mem-per-cpu=500"]}},
+            "asks Slurm for only 1000M",
+        ),
         ({"slurm": {"partiton": "main"}}, 'Did you mean "partition"?'),
     ],
 )
@@ -148,3 +156,75 @@ def test_a_node_that_never_calls_in_has_its_output_and_its_host_is_passed_over(s
     (failed,) = pools.nodes("start_failed")
     assert failed.reason == "never_called_in"
     assert "FAILED" in failed.evidence and failed.evidence.endswith("no python here")
+
+
+@pytest.mark.parametrize(
+    ("options", "asked"),
+    [
+        (["--gres=lscratch:5"], ["lscratch:5,gres:gpu:1", "MinMemoryNode=1G"]),
+        (["--gres=gpu:1", "--gres=lscratch:5"], ["gpu:1,gres:lscratch:5 "]),
+        (["--gpus=1", "--mem-per-cpu=512M"], ["TresPerJob=gres:gpu:1", "MinMemoryCPU=512M"]),
+    ],
+)
+def test_a_sites_own_way_to_ask_for_resources_is_combined_with_the_pools(
+    sf, pools, slurm, options, asked
+):
+    node = {"cpus": 2, "memory": "1G", "gpus": 1}
+    pools.on(slurm).apply("lab", "slurm", node=node, slurm={"options": options})
+    job = sf("run", "--shell", "scontrol -o show job $SLURM_JOB_ID").out
+    assert [each for each in asked if each not in job] == [], job
+
+
+def test_a_pool_is_accepted_while_its_nodes_are_drained_and_waits_for_them(sf, pools, slurm):
+    slurm.run("scontrol", "update", "NodeName=n1,n2", "State=DRAIN", "Reason=maintenance")
+    try:
+        too_large = pools.on(slurm).apply("lab", "slurm", code=2, node={"cpus": 5})
+        assert "node configuration is not available" in too_large.err
+        pools.apply("lab", "slurm", node={"cpus": 4})
+        sf.detach("--", "true")
+        until(lambda: "DRAINED" in " ".join(sf.client.why("1").evidence))
+    finally:
+        slurm.run("scontrol", "update", "NodeName=n1,n2", "State=RESUME")
+    sf("wait", 1)
+    assert len(pools.nodes()) == 1
+
+
+def test_a_job_gets_its_own_allocation_and_nothing_of_its_submitters(sf, pools, slurm):
+    stale = {"SLURM_JOB_ID": "99999", "SLURM_STEP_ID": "7", "SLURM_ARRAY_TASK_ID": "3"}
+    stale |= {"PMIX_RANK": "2", "TMPDIR": str(sf.work), "LOCAL_SCRATCH": "/gone", "OWN": "kept"}
+    sf.env |= stale  # The server is started in that allocation too.
+    pools.on(slurm).apply("lab", "slurm", node={"cpus": 2, "gpus": 1})
+    seen = dict(line.partition("=")[::2] for line in sf("run", "--gpus", 1, "--", "env").lines)
+    job = slurm.run("squeue", "-h", "-t", "running", "-o", "%i").strip()
+    assert {name: seen[name] for name in stale if name in seen} == {
+        "SLURM_JOB_ID": job,
+        "TMPDIR": f"{slurm.folder}/tmp/{job}",
+        "OWN": "kept",
+    }
+    assert seen["ROCR_VISIBLE_DEVICES"] == "0"
+    assert sf("run", "--env", "TMPDIR=/mine", "--", "printenv", "TMPDIR").out == "/mine\n"
+
+    step = f"srun sh -c 'echo $SLURM_JOB_ID >> $WORK/steps; {gate()}'"
+    batch = sf.detach("--range", "1-2", "--shell", step)
+    assert sf.until_words("steps", 2) == [job, job]
+    sf.touch()
+    sf("wait", batch)
+
+
+@pytest.mark.new_python
+def test_a_server_inside_sbatch_runs_every_submitters_jobs_in_that_allocation(sf, slurm):
+    show = "printenv SLURM_JOB_ID TMPDIR"
+    script = f"""
+        surefoot server start; TMPDIR=/chosen surefoot run -- {show} > inside.new
+        mv inside.new inside; {gate()}; surefoot server stop; touch stopped
+    """
+    sbatch = [*slurm.prefix, "sbatch", "--parsable", "--wrap", script]
+    job = subprocess.check_output(sbatch, cwd=sf.work, env=sf.env | slurm.env, text=True).strip()
+    try:
+        assert sf.until_words("inside", 2) == [job, "/chosen"]
+        for elsewhere in ({}, {"SLURM_JOB_ID": "99999", "TMPDIR": str(sf.work)}):
+            seen = sf("run", "--shell", show, env=sf.env | elsewhere).lines
+            assert seen == [job, f"{slurm.folder}/tmp/{job}"]
+    finally:
+        sf.touch()
+        until((sf.work / "stopped").exists)

@@ -7,16 +7,18 @@ submission timed out.
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from math import ceil, inf
-
-import msgspec
+from itertools import starmap
+from math import inf
 
 from surefoot.engines import subprocesses
 from surefoot.engines.protocol import Engine, EngineError, Launch, Pool, seconds_in
+from surefoot.engines.sbatch_flags import SlurmOptions, clusters_in, flags_for, value_of
 from surefoot.protocol.pools import Allocation
-from surefoot.spec.pools import parse_line, parse_shared
+from surefoot.spec.allocations import outside_its_allocation
+from surefoot.spec.pools import parse_shared
 from surefoot.spec.text import quoted
 from surefoot.spec.units import format_seconds
 
@@ -25,14 +27,19 @@ _ENDED = {
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"),
     *("OUT_OF_MEMORY", "PREEMPTED", "REVOKED", "TIMEOUT"),
 }
-_NEVER_STARTS = {"PartitionTimeLimit", "PartitionNodeLimit", "PartitionConfig", "BadConstraints"}
-# Users may not set these options. With them, a job might not be a single agent that this engine can
-# find and whose output it can read.
-_RESERVED_OPTIONS = (
-    *("array", "chdir", "clusters", "cpus-per-task", "error", "export", "export-file", "gres"),
-    *("job-name", "mem", "nodes", "ntasks", "output", "requeue", "test-only", "time", "wait"),
-    *("wrap", "help", "usage", "version"),
-)
+_OVER_A_LIMIT = "Make the pool's node smaller, shorten its lifetime, or choose another"
+# The reasons for which a job stays pending whatever other jobs do, each with its remedy. Limits on
+# a user or a group are left out, because those pass when other jobs end.
+_NEVER_STARTS = {
+    r"(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?": f"{_OVER_A_LIMIT} qos or account",
+    r"QOSMin\w+": "Make the pool's node as large as the QOS requires, or choose another qos",
+    r"Partition(TimeLimit|NodeLimit|Config)|MaxMemPerLimit": f"{_OVER_A_LIMIT} partition",
+    r"Invalid(Account|QOS)|(Account|QOS)NotAllowed": "Choose another account, qos or partition",
+    r"BadConstraints|DependencyNeverSatisfied": "Correct the pool's constraint or options",
+}
+# `sbatch --test-only` says this if no node fits, and also if the nodes that fit are out of service.
+_NO_NODE = re.compile(r"node configuration is not available|Required node not available")
+_IN_SERVICE = ("idle", "mix", "alloc", "comp")
 # Slurm's commands also take options from environment variables. Of Slurm's variables, only those
 # that cannot hide a job or change its shape are passed on.
 _KEPT_VARIABLES = re.compile(
@@ -41,26 +48,15 @@ _KEPT_VARIABLES = re.compile(
 )
 
 
-class _SlurmOptions(msgspec.Struct):
-    partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    constraint: str | None = None
-    reservation: str | None = None
-    gpu_type: str | None = None
-    options: list[str] = []
-    logs: str | None = None
-    timeout: str = "1m"
-
-
 class Slurm(Engine):
     """Run each node as a Slurm job, through `sbatch`, `squeue` and `scancel`."""
 
     def __init__(self, pool: Pool) -> None:
         super().__init__(pool)
-        self._options = options = pool.options_as(_SlurmOptions)
+        self._options = options = pool.options_as(SlurmOptions)
         self._placed: set[str] = set()
-        self._flags = _flags(pool, options)
+        self._flags = flags_for(pool, options)
+        self._clusters = clusters_in(self._flags) or [""]
         self._logs = parse_shared(options.logs) if options.logs else pool.folder
         self._seconds = seconds_in("timeout", options.timeout)
         self._stopped: set[str] = set()
@@ -74,36 +70,65 @@ class Slurm(Engine):
             )
 
     def _run(self, *argv: str, script: str = "", **variables: str) -> str:
-        kept = {name: value for name, value in os.environ.items() if _KEPT_VARIABLES.match(name)}
+        # `sbatch` exports these to the node, so they are not `pool.environment`, which has keys.
+        inherited = outside_its_allocation(os.environ)
+        kept = {name: value for name, value in inherited.items() if _KEPT_VARIABLES.match(name)}
         return subprocesses.run(argv[0], argv, kept | variables, self._seconds, script)
+
+    def _run_on(self, cluster: str, program: str, *arguments: str) -> str:
+        return self._run(program, *([f"--clusters={cluster}"] if cluster else []), *arguments)
+
+    def _table(self, program: str, columns: str, *arguments: str) -> Sequence[Sequence[str]]:
+        """Ask each of the pool's clusters for a table. Each row starts with its cluster's name."""
+        rows: list[Sequence[str]] = []
+        bars = columns.count("|")
+        for cluster in self._clusters:
+            flags = ("--all", "--noheader", *arguments, f"--format={columns}")
+            lines = self._run_on(cluster, program, *flags).splitlines()
+            rows += ([cluster, *each.split("|", bars)] for each in lines if each.count("|") >= bars)
+        return rows
+
+    def _is_pools_partition(self, shown: str) -> bool:
+        """Return whether the pool uses a partition, given its name as `sinfo` shows it."""
+        named = value_of(self._flags, "partition") or os.environ.get("SBATCH_PARTITION")
+        return shown.rstrip("*") in named.split(",") if named else shown.endswith("*")
 
     def _log(self, node: str) -> str:
         return os.path.join(self._logs, f"{node}.log")
 
     def check(self) -> None:
-        self._run("sbatch", "--test-only", *self._flags, script="#!/bin/sh\n")
+        try:
+            self._run("sbatch", "--test-only", *self._flags, script="#!/bin/sh\n")
+        except EngineError as error:
+            if not (_NO_NODE.search(str(error)) and self._could_wait_for_a_node()):
+                raise
         self._check_lifetime()
         if self._options.logs:
             self._make_logs_folder()
         self.list()
 
+    def _could_wait_for_a_node(self) -> bool:
+        """Return whether a node that is large enough is out of service, as during maintenance."""
+        return any(
+            self._is_pools_partition(partition)
+            and state not in _IN_SERVICE
+            and int(cpus) >= self.pool.cpus
+            and int(megabytes) << 20 >= (self.pool.memory_bytes or 0)
+            for _, partition, state, cpus, megabytes in self._table("sinfo", "%P|%t|%c|%m", "-Ne")
+        )
+
     def _check_lifetime(self) -> None:
         """Refuse a lifetime that is longer than the partition allows. sbatch would accept such a
         job and leave it pending for ever, unless a QOS allows it.
         """
-        options, lifetime = self._options, self.pool.lifetime_seconds
-        if not lifetime or options.qos or os.environ.keys() & {"SBATCH_QOS", "SBATCH_PARTITION"}:
+        lifetime = self.pool.lifetime_seconds
+        if not lifetime or value_of(self._flags, "qos") or "SBATCH_QOS" in os.environ:
             return
-        named = (options.partition or "").split(",")
-        rows = (
-            line.split("|")
-            for line in self._run("sinfo", "--all", "--noheader", "--format=%P|%l").split()
-        )
-        limits = {
-            name.rstrip("*"): _seconds(limit) or inf
-            for name, limit in rows
-            if (name.rstrip("*") in named if options.partition else name.endswith("*"))
-        }
+        limits: dict[str, float] = {}
+        for _, partition, limit in self._table("sinfo", "%P|%l"):
+            if self._is_pools_partition(partition):
+                name = partition.rstrip("*")
+                limits[name] = max(limits.get(name, 0.0), _seconds(limit) or inf)
         if limits and lifetime > (most := max(limits.values())):
             longest = max(limits, key=limits.__getitem__)
             raise EngineError(
@@ -125,7 +150,7 @@ class Slurm(Engine):
         own = ("--parsable", f"--job-name={launch.node}", f"--output={output}")
         argv = ("sbatch", *self._flags, *self._exclusion(launch.avoid_hosts), *own)
         printed = self._run(*argv, script=self.script(launch), SUREFOOT_TOKEN=launch.token)
-        return f"as Slurm job {printed.strip().partition(';')[0]}"
+        return f"as {_in_words(printed.strip())}"
 
     def _exclusion(self, hosts: Sequence[str]) -> Sequence[str]:
         """Return an --exclude flag that avoids `hosts`, if Slurm would accept it.
@@ -142,17 +167,19 @@ class Slurm(Engine):
         return []
 
     def list(self) -> Sequence[Allocation]:
-        everything = ("--me", "--all", "--states=all", "--noheader")
-        printed = self._run("squeue", *everything, "--format=%i|%T|%L|%N|%j|%r")
-        rows = (line.split("|", 5) for line in printed.splitlines())
-        found = [_allocation(*row) for row in rows if len(row) == 6 and self.pool.owns(row[4])]
+        rows = self._table("squeue", "%i|%T|%L|%N|%j|%r", "--me", "--states=all")
+        found = [each for each in starmap(_allocation, rows) if self.pool.owns(each.node)]
         self._placed = {each.node for each in found if each.host}
         self._stopped &= {each.handle for each in found if each.state == "ended"}
         return [each for each in found if each.handle not in self._stopped]
 
     def stop(self, allocations: Sequence[Allocation]) -> None:
-        if allocations:
-            self._run("scancel", "--quiet", *(each.handle for each in allocations))
+        jobs = defaultdict(list)
+        for each in allocations:
+            job, _, cluster = each.handle.partition(";")
+            jobs[cluster].append(job)
+        for cluster, ids in jobs.items():
+            self._run_on(cluster, "scancel", "--quiet", *ids)
         for each in allocations:
             if each.state == "ended":
                 self._stopped.add(each.handle)
@@ -166,47 +193,28 @@ class Slurm(Engine):
         return printed or ""
 
 
-def _flags(pool: Pool, options: _SlurmOptions) -> list[str]:
-    for flag in options.options:
-        name = parse_line(flag).partition("=")[0].removeprefix("--")
-        if not flag.startswith("--") or not re.fullmatch(r"[a-z][a-z-]*", name):
-            raise EngineError(f"{quoted(flag)} must be one long option, like --tmp=10G")
-        if clash := next((each for each in _RESERVED_OPTIONS if each.startswith(name)), None):
-            raise EngineError(
-                f"{quoted(flag)} is not allowed in options, because Surefoot controls --{clash} "
-                "for a pool's jobs"
-            )
-    gpus = ":".join(filter(None, ("gpu", options.gpu_type, str(pool.gpus))))
-    values = {
-        "partition": options.partition,
-        "account": options.account,
-        "qos": options.qos,
-        "constraint": options.constraint,
-        "reservation": options.reservation,
-        "nodes": 1,
-        "ntasks": 1,
-        "cpus-per-task": ceil(pool.cpus),
-        "mem": pool.memory_bytes and f"{ceil(pool.memory_bytes / (1 << 20))}M",
-        "gres": pool.gpus and gpus,
-        "time": pool.lifetime_seconds and ceil(pool.lifetime_seconds / 60),
-        "export": "ALL",
-        "chdir": "/",
-    }
-    stated = (parse_line(f"--{name}={value}") for name, value in values.items() if value)
-    return [*options.options, *stated, "--no-requeue"]
-
-
-def _allocation(job: str, state: str, left: str, host: str, node: str, reason: str) -> Allocation:
-    detail = f"Slurm job {job} is {state}" + (
+def _allocation(
+    cluster: str, job: str, state: str, left: str, host: str, node: str, reason: str
+) -> Allocation:
+    # A job's id is unique only in its cluster. This is the form that `sbatch --parsable` prints.
+    handle = f"{job};{cluster}" if cluster else job
+    if state in _QUEUED:
+        for pattern, remedy in _NEVER_STARTS.items():
+            if re.fullmatch(pattern, reason):
+                detail = f"{_in_words(handle)} can never start: {reason}. {remedy}"
+                return Allocation(node, "ended", detail, handle)
+    detail = f"{_in_words(handle)} is {state}" + (
         f", for the reason {reason}" if reason != "None" else ""
     )
-    if state in _QUEUED and reason in _NEVER_STARTS:
-        return Allocation(node, "ended", f"Slurm job {job} can never start: {reason}", job)
     if state in _ENDED:
-        return Allocation(node, "ended", detail, job, host or None)
+        return Allocation(node, "ended", detail, handle, host or None)
     if state in _QUEUED:
-        return Allocation(node, "queued", detail, job)
-    return Allocation(node, "running", detail, job, host or None, _seconds(left))
+        return Allocation(node, "queued", detail, handle)
+    return Allocation(node, "running", detail, handle, host or None, _seconds(left))
+
+
+def _in_words(handle: str) -> str:
+    return f"Slurm job {handle.replace(';', ' on the cluster ')}"
 
 
 def _seconds(left: str) -> float | None:
