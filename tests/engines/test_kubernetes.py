@@ -1,4 +1,6 @@
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -157,3 +159,109 @@ def test_the_servers_manifests_are_valid_and_its_role_is_narrow(kubernetes):
             is None
         )
     assert kubernetes.kubectl("auth", "can-i", "create", "pods", *as_server) == "yes\n"
+
+
+@pytest.mark.slow
+def test_an_image_that_cannot_be_pulled_is_waited_for_until_the_start_timeout(
+    sf, pools, kubernetes
+):
+    late, template = "127.0.0.1:5000/late:1", kubernetes.options(sf.root)["template"]
+    template["spec"]["containers"][0]["imagePullPolicy"] = "IfNotPresent"
+    keys = {"scale": {"start_timeout": "5s", "max_failed_starts": 1}}
+    apply(pools, kubernetes, keys=keys, image=late, template=template)
+    sf.detach("--cpus", 0.25, "--", "true")
+    (failed,) = pools.until_nodes(1, "start_failed")
+    assert "within 5s (start_timeout)" in failed.evidence
+    assert "Failed to pull image" in sf("node", "logs", failed.id).out
+
+    apply(pools, kubernetes, image=late, template=template)
+    until(lambda: "ImagePullBackOff" in " ".join(sf.client.why("1").evidence))
+    kubernetes.namespaces.run("ctr", "-n", "k8s.io", "images", "tag", IMAGE, late)
+    sf("wait", 1)
+    assert len(pools.nodes()) == 2
+
+
+def with_plug_in(sf, rig, script, **fields):
+    """Write a login plug-in, and return a kubeconfig that names it."""
+    program = sf.write("log-in", f"#!/bin/sh\ncd {sf.work}\n{script}\n")
+    program.chmod(0o755)
+    plug_in = {"apiVersion": "client.authentication.k8s.io/v1", "command": str(program)}
+    return rig.kubeconfig("plug-in", exec=plug_in | fields)
+
+
+def answer(sf, name, **status):
+    sf.write(name, json.dumps({"kind": "ExecCredential", "status": status}))
+
+
+def servers_token(rig):
+    return json.loads(Path(rig.env["KUBECONFIG"]).read_text())["users"][0]["user"]["token"]
+
+
+@pytest.mark.parametrize("kind", ["token", "certificate"])
+def test_a_login_plug_in_gets_the_operators_settings_and_gives_credentials(
+    sf, pools, kubernetes, kind
+):
+    if kind == "token":
+        answer(sf, "answer", token=servers_token(kubernetes))
+    else:
+        certificate, key = kubernetes.client_certificate()
+        answer(sf, "answer", clientCertificateData=certificate, clientKeyData=key)
+    script = 'echo $AWS_PROFILE $OWN $1 >> runs; echo "$KUBERNETES_EXEC_INFO" > info; cat answer'
+    fields = {"args": ["word"], "env": [{"name": "OWN", "value": "own"}]}
+    kubeconfig = with_plug_in(sf, kubernetes, script, provideClusterInfo=True, **fields)
+    sf.env["AWS_PROFILE"] = "lab"
+    apply(pools, kubernetes, kubeconfig=kubeconfig)
+    assert sf.words("runs")[:3] == ["lab", "own", "word"]
+    told = json.loads(sf.read("info"))["spec"]
+    assert (told["interactive"], told["cluster"]["server"]) == (False, "https://127.0.0.1:6443")
+
+
+@pytest.mark.parametrize(
+    ("first", "runs"),
+    [({}, 1), ({"expirationTimestamp": "2001-01-01T00:00:00Z"}, 2), ({"token": "revoked"}, 2)],
+)
+def test_a_plug_in_runs_again_only_if_its_token_has_expired_or_is_refused(
+    sf, kubernetes, first, runs
+):
+    answer(sf, "next", token=servers_token(kubernetes))
+    answer(sf, "answer", **{"token": servers_token(kubernetes)} | first)
+    kubeconfig = with_plug_in(sf, kubernetes, "echo x >> runs; cat answer; cp next answer")
+    options = {"image": IMAGE, "namespace": NAMESPACE, "kubeconfig": kubeconfig}
+    check = (
+        "from surefoot.engines import Pool, kubernetes\n"
+        f"kubernetes.Kubernetes(Pool(name='p', prefix='p-', folder='', options={options})).check()"
+    )
+    kubernetes.namespaces.run(sys.executable, "-c", check)
+    assert len(sf.words("runs")) == runs
+
+
+def test_a_login_that_cannot_work_is_named_and_prints_no_credential(sf, pools, kubernetes):
+    for script, fields, words in (
+        ("exec sleep 600", {}, "log-in did not finish within 2s"),
+        ("echo s3cret; exit 3", {}, "log-in exited with code 3"),
+        ("echo 'SSO has expired' >&2; exit 1", {}, "SSO has expired"),
+        ("echo s3cret", {}, "did not print an ExecCredential"),
+        ("""echo '{"status": {"clientKeyData": "s3cret"}}'""", {}, "neither a token nor"),
+        ("", {"interactiveMode": "Always"}, "needs a terminal"),
+        ("", {"apiVersion": "v9"}, "has the apiVersion v9"),
+        ("", {"command": "absent", "installHint": "Ask Ada"}, "machine. Ask Ada"),
+    ):
+        kubeconfig = with_plug_in(sf, kubernetes, script, **fields)
+        said = apply(pools, kubernetes, 2, kubeconfig=kubeconfig, timeout="2s").err
+        assert words in said and "s3cret" not in said
+    old = kubernetes.kubeconfig("old", **{"auth-provider": {"name": "oidc"}})
+    assert "the auth-provider oidc" in apply(pools, kubernetes, 2, kubeconfig=old).err
+
+
+def test_the_files_of_kubeconfig_are_merged(sf, pools, kubernetes):
+    users = {"users": [{"name": "test", "user": {"tokenFile": "token"}}]}
+    sf.write("first/token", servers_token(kubernetes))
+    first = sf.write("first/config", json.dumps(users))
+    merged = f"/missing::{first}:{kubernetes.kubeconfig('stranger', 'wrong')}"
+    pools.on(kubernetes)
+    sf("server", "start", env=sf.env | {"KUBECONFIG": merged})
+    apply(pools, kubernetes)
+    assert 'Did you mean "test"?' in apply(pools, kubernetes, 2, context="tset").err
+    first.write_text("users: [{token: s3cret\n")
+    said = apply(pools, kubernetes, 2).err
+    assert f"{first} is not valid YAML, at line 2" in said and "s3cret" not in said

@@ -70,7 +70,7 @@ class Kubernetes:
     def _write(self, name, content):
         (self.folder / name).write_text(json.dumps(content))
 
-    def kubeconfig(self, name, token):
+    def kubeconfig(self, name, token=None, **user):
         cluster = {
             "server": "https://127.0.0.1:6443",
             "certificate-authority": str(self._certificate),
@@ -81,10 +81,18 @@ class Kubernetes:
                 "current-context": "test",
                 "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
                 "clusters": [{"name": "test", "cluster": cluster}],
-                "users": [{"name": "test", "user": {"token": token}}],
+                "users": [{"name": "test", "user": user or {"token": token}}],
             },
         )
         return str(self.folder / name)
+
+    def client_certificate(self):
+        """Return the text of an administrator's certificate and of its key."""
+        self.namespaces.sh(
+            "openssl req -x509 -newkey rsa:2048 -nodes -subj /O=system:masters/CN=ada "
+            "-CA cert.pem -CAkey key.pem -out ada.pem -keyout ada.key"
+        )
+        return [(self.folder / name).read_text() for name in ("ada.pem", "ada.key")]
 
     def _start_control_plane(self):
         start, etcd = self.namespaces.start, "http://127.0.0.1:2379"
@@ -99,6 +107,7 @@ class Kubernetes:
         flags = f"""
             --etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address={_NODE_ADDRESS}
             --tls-cert-file=cert.pem --tls-private-key-file=key.pem --token-auth-file=tokens.csv
+            --client-ca-file=cert.pem
             --authorization-mode=RBAC --service-cluster-ip-range=198.51.100.0/24
             --service-account-key-file=key.pem --service-account-signing-key-file=key.pem
             --service-account-issuer=https://localhost --kubelet-preferred-address-types=Hostname

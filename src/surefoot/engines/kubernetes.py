@@ -4,36 +4,26 @@ Each pod owns the Secret that holds its token, so Kubernetes removes the two tog
 """
 
 import logging
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import partial
 
-from lightkube import ApiError, Client, KubeConfig
+from lightkube import ApiError, Client
 from lightkube.models.core_v1 import ContainerStatus
 from lightkube.models.meta_v1 import ObjectMeta, OwnerReference
 from lightkube.resources.core_v1 import Event, Pod, Secret
 
 from surefoot.engines import pods
+from surefoot.engines.kubernetes_login import Session
 from surefoot.engines.protocol import Engine, EngineError, Launch, Pool
 from surefoot.protocol.pools import Allocation
 
-_NEVER_STARTS = ("ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName")
+_NEVER_STARTS = ("ErrImageNeverPull", "InvalidImageName")
+# The kubelet keeps trying after these, and a registry's outage or rate limit can pass. The pool's
+# start timeout ends the wait.
+_MAY_START_LATER = ("ErrImagePull", "ImagePullBackOff", "CreateContainerConfigError")
 _LOG_LINES = 200
 # At lower levels, httpx2 would log every listing.
 logging.getLogger("httpx2").setLevel(logging.WARNING)
-
-
-@contextmanager
-def _as_engine_errors(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except EngineError:
-        raise
-    except ApiError as error:
-        raise EngineError(f"Kubernetes refused to {doing}: {error.status.message}") from None
-    except Exception as error:
-        # The error may come from the network, TLS, a kubeconfig or a login plug-in.
-        raise EngineError(f"cannot {doing}: {str(error) or repr(error)}") from None
 
 
 class Kubernetes(Engine):
@@ -48,10 +38,7 @@ class Kubernetes(Engine):
         self._example = Launch(node=f"{pool.prefix}0", arguments=(), servers="", token="none")
         self._pod(self._example)
         self._containers_to_report: dict[str | None, ContainerStatus | None] = {}
-        with _as_engine_errors("find credentials for Kubernetes"):
-            path = options.kubeconfig or os.environ.get("KUBECONFIG", "").partition(os.pathsep)[0]
-            config = KubeConfig.from_file(path) if path else KubeConfig.from_env()
-            self._client = Client(config.get(options.context), namespace=options.namespace)
+        self._session = Session(options, pool.environment)
 
     def _pod(self, launch: Launch) -> Pod:
         return pods.pod_for(self.pool, self._options, launch, [*self.command(launch)])
@@ -61,25 +48,25 @@ class Kubernetes(Engine):
         self.list()
 
     def launch(self, launch: Launch) -> str:
-        return f"as pod {self._create(launch, dry_run=False)} in {self._client.namespace}"
+        return f"as pod {self._create(launch, dry_run=False)} in {self._session.namespace}"
 
     def _create(self, launch: Launch, dry_run: bool) -> str:
-        with _as_engine_errors("create a pod"):
-            made = self._client.create(self._pod(launch), dry_run=dry_run).metadata
+        pod, call = self._pod(launch), self._session.call
+        made = call("create a pod", lambda client: client.create(pod, dry_run=dry_run)).metadata
         assert made and made.name and made.uid
         owner = OwnerReference(apiVersion="v1", kind="Pod", name=made.name, uid=made.uid)
         metadata = ObjectMeta(name=made.name, labels=made.labels, ownerReferences=[owner])
         secret = Secret(
             metadata=metadata, stringData={pods.TOKEN_KEY: launch.token}, immutable=True
         )
-        with _as_engine_errors("create a secret"):
-            self._client.create(secret, dry_run=dry_run)
+        call("create a secret", lambda client: client.create(secret, dry_run=dry_run))
         return made.name
 
     def list(self) -> Sequence[Allocation]:
-        with _as_engine_errors("list pods"):
-            labels = {pods.POOL_LABEL: pods.name_of(self.pool.prefix)}
-            found = [*self._client.list(Pod, labels={**labels})]
+        labels = {pods.POOL_LABEL: pods.name_of(self.pool.prefix)}
+        found = self._session.call(
+            "list pods", lambda client: [*client.list(Pod, labels={**labels})]
+        )
         self._containers_to_report = {
             pod.metadata.name: _container_to_report(pod) for pod in found if pod.metadata
         }
@@ -87,25 +74,24 @@ class Kubernetes(Engine):
 
     def stop(self, allocations: Sequence[Allocation]) -> None:
         for each in allocations:
-            with _as_engine_errors("delete a pod"):
-                try:
-                    self._client.delete(Pod, each.handle)
-                except ApiError as error:
-                    if error.status.code != 404:
-                        raise
+            self._session.call("delete a pod", partial(_delete, each.handle))
 
     def account(self, node: str) -> str:
         name = pods.name_of(node)
-        with _as_engine_errors("list events"):
-            events = [*self._client.list(Event, fields={"involvedObject.name": name})]
+        events = self._session.call(
+            "list events",
+            lambda client: [*client.list(Event, fields={"involvedObject.name": name})],
+        )
         events.sort(key=lambda e: (e.type == "Warning", str(e.lastTimestamp or e.eventTime)))
         lines = [f"{each.type} {each.reason}: {each.message}\n" for each in events]
         container = (
             reported.name if (reported := self._containers_to_report.get(name)) else pods.CONTAINER
         )
         try:
-            with _as_engine_errors("read a pod's log"):
-                log = [*self._client.log(name, container=container, tail_lines=_LOG_LINES)]
+            log = self._session.call(
+                "read a pod's log",
+                lambda client: [*client.log(name, container=container, tail_lines=_LOG_LINES)],
+            )
             lines += log or [f"the container {container} printed nothing"]
         except EngineError as error:
             # A container that never started has no log, and the pod's events say why.
@@ -113,7 +99,15 @@ class Kubernetes(Engine):
         return "".join(lines)
 
     def close(self) -> None:
-        self._client.close()
+        self._session.close()
+
+
+def _delete(pod: str, client: Client) -> None:
+    try:
+        client.delete(Pod, pod)
+    except ApiError as error:
+        if error.status.code != 404:
+            raise
 
 
 def _container_to_report(pod: Pod) -> ContainerStatus | None:
@@ -125,7 +119,8 @@ def _container_to_report(pod: Pod) -> ContainerStatus | None:
     for each in pod.status.initContainerStatuses or ():
         waiting, ended = (each.state.waiting, each.state.terminated) if each.state else (None, None)
         has_failed = ended and ended.exitCode and pod.status.phase == "Failed"
-        if (has_failed and not each.restartCount) or (waiting and waiting.reason in _NEVER_STARTS):
+        is_stuck = waiting and waiting.reason in (*_NEVER_STARTS, *_MAY_START_LATER)
+        if (has_failed and not each.restartCount) or is_stuck:
             return each
     return next((c for c in pod.status.containerStatuses or () if c.name == pods.CONTAINER), None)
 

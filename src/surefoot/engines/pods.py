@@ -20,6 +20,7 @@ POOL_LABEL, NODE_ANNOTATION = "surefoot/pool", "surefoot/node"
 TOKEN_KEY = "token"
 _GRACE_SECONDS = 60
 _AGENT_BYTES = 128 << 20
+_SPARE_MEMORY_DIVISOR = 16
 
 
 class PodOptions(msgspec.Struct):
@@ -33,6 +34,7 @@ class PodOptions(msgspec.Struct):
     tolerations: list[dict[str, Any]] = []
     gpu_resource: str = "nvidia.com/gpu"
     template: dict[str, Any] = {}
+    timeout: str = "1m"
 
 
 def name_of(id_: str) -> str:
@@ -95,9 +97,11 @@ def _fill_agent(agent: core.Container, pool: Pool, options: PodOptions, secret: 
         "ephemeral-storage": pool.disk_bytes,
         **limits,
     }
-    # Jobs are offered all of the requested memory, so the limit adds some for the agent.
+    # Jobs are offered all of the requested memory, so the limit adds some. That is for the agent,
+    # and gives the keeper time to stop a greedy job before the kernel kills the whole container.
     if pool.memory_bytes:
-        limits["memory"] = pool.memory_bytes + _AGENT_BYTES
+        spare = max(_AGENT_BYTES, pool.memory_bytes // _SPARE_MEMORY_DIVISOR)
+        limits["memory"] = pool.memory_bytes + spare
     resources = agent.resources = agent.resources or core.ResourceRequirements()
     resources.requests = (resources.requests or {}) | {k: str(v) for k, v in requests.items() if v}
     resources.limits = (resources.limits or {}) | {k: str(v) for k, v in limits.items() if v}

@@ -15,7 +15,12 @@ _LINES_AT_EACH_END = 4
 
 
 def run(
-    name: str, argv: Sequence[str], variables: Mapping[str, str], seconds: float, stdin: str = ""
+    name: str,
+    argv: Sequence[str],
+    variables: Mapping[str, str],
+    seconds: float,
+    stdin: str = "",
+    is_stdout_secret: bool = False,
 ) -> str:
     """Run a command with a timeout, and return its stdout.
 
@@ -47,7 +52,9 @@ def run(
             process.wait()
             raise Unconfirmed(f"{name} did not finish within {format_seconds(seconds)}") from None
         if code:
-            said = _shortened(from_bytes(log_tail(err) or log_tail(out)))
+            said = _shortened(
+                from_bytes(log_tail(err) or (b"" if is_stdout_secret else log_tail(out)))
+            )
             raise EngineError(f"{name} exited with code {code}: {said or 'no output'}")
         out.seek(0)
         return from_bytes(out.read())
