@@ -23,11 +23,14 @@ class Capability(StrEnum):
     """The agent gives a job a real file for an input of any size, and obeys `stage`."""
     SAFE_PUBLISHING = "safe_publishing"
     """The agent overwrites or deletes only contents that were published at that same path."""
+    CLOUD_BUCKETS = "cloud_buckets"
+    """The agent opens `gs` and `az` URLs, and uses a job's secrets to download its inputs."""
 
 
 ALL_CAPABILITIES = tuple(each.value for each in Capability)
 NEEDED_FOR = {
     Capability.REAL_INPUTS.value: "for an input that is over 1 MiB or sets stage",
     Capability.SAFE_PUBLISHING.value: "to publish to a bucket safely",
+    Capability.CLOUD_BUCKETS.value: "for gs:// and az:// URLs, and for a URL's keys in secrets",
 }
 """The words with which `why` explains a job's need for each capability."""

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache
 from hashlib import sha256
 
@@ -158,9 +158,3 @@ def staged_path_with_query(url: str) -> str:
         return path
     scheme, host, rest = path.split("/", 2)
     return f"{scheme}/{host}+{sha256(to_bytes(query)).hexdigest()[:16]}/{rest}"
-
-
-def url_access_variables(variables: Mapping[str, str]) -> dict[str, str]:
-    """Select the environment variables that are needed to fetch or publish URLs."""
-    wanted = (*CLOUD_PREFIXES, "SSL_CERT_", "IPFS_", "STORAGE_")
-    return {name: value for name, value in variables.items() if name.startswith(wanted)}

@@ -11,6 +11,7 @@ from surefoot.core.model.entities import Batch, Node, Step
 from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import JobStatus
+from surefoot.core.nodes.upgrades import NEWER_SCHEMES
 from surefoot.protocol.capabilities import Capability
 from surefoot.protocol.states import JobState, NodeState, NoteKind, Reason
 from surefoot.spec import paths, urls
@@ -40,10 +41,13 @@ def constraints_to_publish(context: Context) -> Constraints:
     # On a disk, an old agent can be told to delete nothing. In a bucket that is not possible, so
     # the node needs a newer agent.
     is_to_bucket = urls.is_in_bucket(context.destination)
+    capabilities: tuple[str, ...] = (Capability.SAFE_PUBLISHING.value,) if is_to_bucket else ()
+    if context.destination.startswith(NEWER_SCHEMES):
+        capabilities += (Capability.CLOUD_BUCKETS.value,)
     return Constraints(
         shared=None if urls.is_url(context.destination) else context.destination,
         excludes_server=context.submitter is SubmitterMode.REMOTE,
-        capabilities=(Capability.SAFE_PUBLISHING.value,) if is_to_bucket else (),
+        capabilities=capabilities,
     )
 
 

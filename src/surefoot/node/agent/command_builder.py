@@ -14,12 +14,12 @@ from surefoot.node.files.attempt_tracker import (
 from surefoot.node.keeper import protocol
 from surefoot.node.runtimes.selection import runtime_for
 from surefoot.protocol import link
-from surefoot.spec import allocations, urls
+from surefoot.spec import allocations, url_access
 from surefoot.spec.commands import resource_values, with_arrays
 from surefoot.spec.items import names_of
 from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.paths import is_within
-from surefoot.spec.text import shell_word, to_bytes
+from surefoot.spec.text import from_bytes, shell_word, to_bytes
 
 _MAX_INLINE_LIST_CHARACTERS = 8192
 
@@ -145,10 +145,14 @@ class StepTemplate:
                 variables[b"SUREFOOT_SCHEDULED_AT"] = to_bytes(due)
         keys = {}
         if any(file.url for file in files.inputs):
-            is_remote = context.submitter is SubmitterMode.REMOTE
-            base = self._places.environment if is_remote else context.environment
-            keys = urls.url_access_variables(
-                {**base, **self._command.environment(named, files.lists)}
+            secrets = {name: from_bytes(value) for name, value in (start.secrets or {}).items()}
+            stated = self._command.environment(named, files.lists) | secrets
+            keys = url_access.on_node(
+                url_access.of_job(context.environment, context.submitter, stated),
+                context.submitter is SubmitterMode.REMOTE,
+                self._places.environment,
+                self._places.shared,
+                self._places.is_local,
             )
         needs = Preparation(
             plan.batch,

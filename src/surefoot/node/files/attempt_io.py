@@ -73,7 +73,7 @@ class ThreadedAttemptIo:
             object_cache,
             origin,
             self._images,
-            config.environment,
+            config,
             lambda: self.on_change(),
         )
         self._saver = CheckpointSaver(

@@ -7,20 +7,21 @@ current outputs, or delete leftover directories.
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
 
 from surefoot.errors import SurefootError, Unavailable
+from surefoot.node.config import AgentConfig
 from surefoot.node.files import stage_out, url_inputs
 from surefoot.node.files.attempt_tracker import AttemptTracker, Manifest, ServerRequest
 from surefoot.node.files.object_cache import CachedSource, ObjectCache, RemoteStore
 from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.node.runtimes.images import BadImage, Images
 from surefoot.protocol import link
-from surefoot.spec import urls
+from surefoot.spec import url_access, urls
 from surefoot.spec.files import File
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local.publish import publish
@@ -59,14 +60,14 @@ class ServerRequests:
         object_cache: ObjectCache,
         origin: RemoteStore | None,
         images: Images,
-        environment: Mapping[str, str],
+        config: AgentConfig,
         on_change: Callable[[], None],
     ) -> None:
         self._tracker = tracker
         self._object_cache = object_cache
         self._origin = origin
         self._images = images
-        self._keys = urls.url_access_variables(environment)
+        self._config = config
         self._on_news = on_change
         # A single thread keeps publications in commit order, so that the latest one wins.
         self._publisher = ThreadPool(1)
@@ -114,9 +115,14 @@ class ServerRequests:
             self._lookups.run(work, partial(self._on_found, request.lookup_id, token))
 
     def _variables(self, request: link.PublishOrder | link.Find) -> dict[str, str]:
-        if request.adds_node_credentials:
-            return self._keys | request.variables
-        return request.variables
+        config = self._config
+        return url_access.on_node(
+            request.variables,
+            request.adds_node_credentials,
+            config.environment,
+            config.shared,
+            config.is_local,
+        )
 
     def _publish(self, order: link.PublishOrder) -> tuple[list[link.PublicationResult], list[File]]:
         objects = self._object_cache.objects

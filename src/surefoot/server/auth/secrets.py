@@ -1,6 +1,7 @@
 """Encrypt projects' secrets with a key that is kept outside the ledger.
 
-A decrypted secret leaves the server only in the order that starts an attempt.
+A decrypted secret leaves the server only in the order that starts an attempt, and in the orders
+that look up or publish URLs with it.
 """
 
 import os
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from surefoot.errors import BadInput
 from surefoot.ledger.reader import LedgerReader
+from surefoot.spec import url_access
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.storage.local.files import sync
 
@@ -54,6 +56,11 @@ class Vault:
             # Read the key file again next time, because someone may put the right key there.
             self._cipher = None
             raise BadInput(f"the key {self._path} cannot decrypt the ledger's secrets.") from None
+
+    def url_keys(self, ledger: LedgerReader, project: str, names: Iterable[str]) -> dict[str, str]:
+        """Decrypt those of the named secrets that a node may need to open a URL."""
+        wanted = url_access.names_among(names)
+        return {name: from_bytes(self.decrypt(ledger, project, name)) for name in wanted}
 
     def masked(self, ledger: LedgerReader, project: str, names: Iterable[str], text: str) -> str:
         for name in names:

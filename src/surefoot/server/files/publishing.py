@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 from surefoot.core.files import output_mtimes
 from surefoot.core.files.publishing import PublishedOutput, Replacement, on_publish_failed
-from surefoot.core.model.entities import Step
+from surefoot.core.model.entities import Batch, Step
 from surefoot.ledger.load_state import load_ended_jobs
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
+from surefoot.ledger.tables.publishing import UnpublishedRow
 from surefoot.protocol import codec, link
 from surefoot.protocol.states import NoteKind
 from surefoot.server.files import results
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.transaction import Transaction
-from surefoot.spec import paths, urls
+from surefoot.spec import paths, url_access, urls
 from surefoot.spec.batch import Context
 from surefoot.spec.files import File
 from surefoot.spec.modes import SubmitterMode
@@ -63,32 +64,32 @@ def dropped_of(ledger: LedgerReader, result: int, is_intermediate: bool) -> dict
 class Publishing:
     """One order to publish outputs. If the order is never answered, a new one is built."""
 
-    def __init__(self, ledger: LedgerReader, batch: int, context: Context) -> None:
+    def __init__(self, ledger: LedgerReader, batch: Batch, context: Context) -> None:
+        self.secrets: list[str] = []
+        """The names of the secrets that must be added to the order's variables."""
+        self.project = ""
+        self._batch = batch
         self._sent: dict[int, _Sent] = {}
         self._root = context.destination
-        variables = context.environment if urls.is_url(context.destination) else {}
-        self.order = link.PublishOrder(
-            [],
-            batch,
-            urls.url_access_variables(variables),
-            context.submitter is SubmitterMode.REMOTE,
-        )
+        self.order = link.PublishOrder([], batch.id, {}, context.submitter is SubmitterMode.REMOTE)
         self._fill(ledger, context)
 
     def _fill(self, ledger: LedgerReader, context: Context) -> None:
         root = context.destination
-        queued = []
+        queued: list[tuple[UnpublishedRow, StoredStep, list[str]]] = []
         for row in ledger.publishing.unpublished(self.order.batch, _JOBS_PER_ORDER):
             stored = ledger.specs.step(row.step)
             if stored.context is not context and stored.context != context:
                 break
+            if urls.is_url(root):
+                access = self._access(ledger, stored, row.position)
+                if not queued:
+                    self.order.variables, self.secrets = access
+                    self.project = stored.project
+                elif access != (self.order.variables, self.secrets):
+                    break  # An order has one set of credentials.
             declared = stored.jobs.outputs(row.position)
             queued.append((row, stored, paths.outermost(output.path for output in declared)))
-        if urls.is_url(root):
-            row, stored, _ = queued[0]
-            job = InputResolver(ledger).job(stored, row.position)
-            variables = stored.command.environment(job.named, job.lists)
-            self.order.variables |= urls.url_access_variables(variables)
         # Within a batch each path belongs to one job, so no two publications here have the same
         # path.
         published = ledger.publishing.records(root, (o for *_, each in queued for o in each))
@@ -117,6 +118,18 @@ class Publishing:
                     is_to_project=context.publish.to is None,
                 )
             )
+
+    def _access(
+        self, ledger: LedgerReader, stored: StoredStep, position: int
+    ) -> tuple[dict[str, str], list[str]]:
+        """Return the variables and the names of the secrets with which a job publishes to a URL."""
+        stated = {}
+        if url_access.names_among(stored.spec.env):
+            job = InputResolver(ledger).job(stored, position)
+            stated = stored.command.environment(job.named, job.lists)
+        context, step = stored.context, self._batch.by_name[stored.spec.name]
+        variables = url_access.of_job(context.environment, context.submitter, stated)
+        return variables, url_access.names_among(step.settings.secrets)
 
     def on_published(self, tx: Transaction, published: link.Published) -> None:
         outcomes = {each.id: each for each in published.outcomes if each.id in self._sent}

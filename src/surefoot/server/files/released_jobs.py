@@ -14,14 +14,16 @@ from surefoot.core.jobs import attempts, dependencies
 from surefoot.core.model.entities import Step
 from surefoot.core.model.pending import PendingLookup
 from surefoot.core.model.statuses import CACHED, CHECKING, READY, JobStatus
+from surefoot.core.nodes import upgrades
 from surefoot.errors import BadInput
 from surefoot.ledger.tables.results import CacheHit, CacheMiss
 from surefoot.ledger.writer import LedgerWriter
+from surefoot.protocol.capabilities import Capability
 from surefoot.protocol.states import JobState, NoteKind, Reason
 from surefoot.server.files import cache_lookup, dynamic_steps
 from surefoot.server.files.input_resolver import IMAGE, InputResolver, ResolvedJob
 from surefoot.server.transaction import Transaction
-from surefoot.spec import urls
+from surefoot.spec import url_access
 from surefoot.spec.edges import runs_of
 from surefoot.spec.limits import LARGE_BYTES
 from surefoot.spec.text import to_bytes
@@ -129,15 +131,16 @@ class ReleasedJobs:
         for target in job.inputs.unasked:
             if target in batch.lookup_errors:
                 raise BadInput(batch.lookup_errors[target])
-        variables = job.stored.context.environment | job.stored.command.environment(
-            job.named, job.lists
-        )
+        context, stated = job.stored.context, job.stored.command.environment(job.named, job.lists)
+        variables = url_access.of_job(context.environment, context.submitter, stated)
         for target in job.inputs.unasked:
+            if target.startswith(upgrades.NEWER_SCHEMES):
+                upgrades.require(self.state, step, (Capability.CLOUD_BUCKETS.value,))
             new = PendingLookup(
                 step,
                 target.removeprefix(IMAGE),
                 target.startswith(IMAGE),
-                urls.url_access_variables(variables),
+                variables,
             )
             question = self.state.pending.lookups.setdefault((batch.id, target), new)
             question.waiting[step].add(range(position, position + 1))

@@ -35,7 +35,7 @@ class NodeConnections:
         self._commits = commits
         self._vault = vault
         self._connections: dict[NodeConnection, None] = {}
-        self._requests = NodeRequests(commits, view.health, object_store)
+        self._requests = NodeRequests(commits, view.health, object_store, vault)
         self._inbound = InboundMessages(self._requests, vault)
         self._faulty_nodes = FaultyNodes()
 

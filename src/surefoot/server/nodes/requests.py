@@ -5,14 +5,19 @@ import logging
 from collections.abc import Mapping
 from functools import partial
 
+from msgspec.structs import replace
+
 from surefoot.core.files import publishing as rules
 from surefoot.core.model.entities import Node
+from surefoot.errors import BadInput
 from surefoot.protocol import link
+from surefoot.server.auth.secrets import Vault
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.files.publishing import Publishing, next_context
 from surefoot.server.nodes.connection import NodeConnection
 from surefoot.server.read_view import CommitHealth
 from surefoot.server.transaction import Transaction
+from surefoot.spec import url_access, urls
 from surefoot.spec.files import is_valid_file
 from surefoot.spec.modes import PublisherMode, SubmitterMode
 from surefoot.spec.text import printable
@@ -27,10 +32,11 @@ class NodeRequests:
     """Assigns publishing and input lookups to connected nodes, and handles the replies."""
 
     def __init__(
-        self, commits: CommitQueue, health: CommitHealth, object_store: ObjectStore
+        self, commits: CommitQueue, health: CommitHealth, object_store: ObjectStore, vault: Vault
     ) -> None:
         self._commits = commits
         self._health = health
+        self._vault = vault
         self._object_store = object_store
         self._publishing: dict[int, tuple[NodeConnection | None, Publishing]] = {}
         self._published_at = -rules.GROUPING_SECONDS
@@ -63,7 +69,7 @@ class NodeRequests:
             node = rules.choose_publisher(linked.values(), context)
             if node or context.publisher is PublisherMode.CLIENT:
                 connection = next((each for each in linked if linked[each] is node), None)
-                publishing = Publishing(ledger, batch.id, context)
+                publishing = Publishing(ledger, batch, context)
                 self._publishing[batch.id] = connection, publishing
                 self._published_at = state.now
                 self._send(tx, connection, publishing)
@@ -76,8 +82,18 @@ class NodeRequests:
         order = publishing.order
         digests = {file.digest for each in order.publications for file in each.files if file.digest}
         if connection:
+            try:
+                keys = self._vault.url_keys(tx.ledger, publishing.project, publishing.secrets)
+            except BadInput as error:
+                cause = str(error).rstrip(".")
+                failed = [link.PublicationResult(p.id, error=cause) for p in order.publications]
+                answer = link.Published(failed, order.batch)
+                tx.send(self._commits.post, partial(self._on_own_answer, publishing, answer))
+                return
             connection.readable[-order.batch] = digests
-            connection.unsent.append(order)
+            connection.unsent.append(
+                replace(order, variables=url_access.overlay(order.variables, keys))
+            )
         else:
             tx.send(partial(self._start_check, digests), publishing)
 
@@ -107,11 +123,15 @@ class NodeRequests:
             link.PublicationResult(id_, damaged=files) for id_, files in lost.items() if files
         ]
         answer = link.Published(outcomes, publishing.order.batch)
-        self._commits.post(partial(self._on_checked, publishing, answer))
+        self._commits.post(partial(self._on_own_answer, publishing, answer))
 
-    def _on_checked(self, publishing: Publishing, answer: link.Published, tx: Transaction) -> None:
-        if self._publishing.get(answer.batch) == (None, publishing):
-            self.on_published(tx, None, answer)
+    def _on_own_answer(
+        self, publishing: Publishing, answer: link.Published, tx: Transaction
+    ) -> None:
+        """Apply an answer that the server itself gave, unless its order has been replaced."""
+        connection, current = self._publishing.get(answer.batch, (None, None))
+        if current is publishing:
+            self.on_published(tx, connection, answer)
 
     def on_published(
         self, tx: Transaction, connection: NodeConnection | None, answer: link.Published
@@ -130,39 +150,51 @@ class NodeRequests:
             for s, node in linked.items()
             if node.accepts_jobs and len(s.questions) < _QUESTIONS_PER_NODE
         ]
+        refused = []
         for key, question in state.pending.lookups.items():
             if not free:
-                return
+                break
             suiting = (
                 each
                 for each in free
                 if key not in asked and not linked[each].unmet_constraint(question.step.constraints)
             )
             if connection := min(suiting, key=lambda each: len(each.questions), default=None):
-                number, context = (
-                    state.next_id(),
-                    tx.ledger.specs.step(question.step.id).context,
-                )
+                stored = tx.ledger.specs.step(question.step.id)
+                names = question.step.settings.secrets if urls.is_url(question.target) else ()
+                try:
+                    keys = self._vault.url_keys(tx.ledger, stored.project, names)
+                except BadInput as error:
+                    refused.append((key, link.LookupResult(0, error=str(error).rstrip("."))))
+                    continue
+                number = state.next_id()
                 connection.questions[number] = key
                 connection.unsent.append(
                     link.Find(
                         number,
                         question.target,
                         question.is_image,
-                        question.variables,
-                        context.submitter is SubmitterMode.REMOTE,
+                        url_access.overlay(question.variables, keys),
+                        stored.context.submitter is SubmitterMode.REMOTE,
                     )
                 )
                 if len(connection.questions) >= _QUESTIONS_PER_NODE:
                     free.remove(connection)
+        for key, answer in refused:
+            self._answer_lookup(tx, key, answer)
+            tx.run_next_round_within(0)
 
     def on_lookup_result(
         self, tx: Transaction, connection: NodeConnection, found: link.LookupResult
     ) -> None:
+        if key := connection.questions.pop(found.lookup_id, None):
+            self._answer_lookup(tx, key, found)
+
+    def _answer_lookup(
+        self, tx: Transaction, key: tuple[int, str], found: link.LookupResult
+    ) -> None:
         state = tx.state
-        key = connection.questions.pop(found.lookup_id, None)
-        question = key and state.pending.lookups.pop(key, None)
-        if not key or not question:
+        if not (question := state.pending.lookups.pop(key, None)):
             return
         if (
             found.error

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from surefoot.errors import SurefootError
 from surefoot.node.runtimes.tes.volumes import SharedFiles
-from surefoot.spec import tes_paths, urls
+from surefoot.spec import tes_paths, url_access, urls
 from surefoot.spec.text import quoted
 from surefoot.storage.interface import Storage, StorageEntry
 from surefoot.storage.local import files
@@ -37,7 +37,7 @@ def _storage(url: str) -> Storage:
     if (scheme := scheme_of(url)) not in _SCHEMES:
         raise ValueError(f"TES tasks cannot use {scheme} URLs. Use file, s3, gs, az, https or http")
     if scheme not in _opened:
-        _opened[scheme] = storage_for(url, urls.url_access_variables(os.environ))
+        _opened[scheme] = storage_for(url, url_access.select(os.environ))
     return _opened[scheme]
 
 
@@ -81,8 +81,11 @@ def _download(url: str, path: str, shared: SharedFiles) -> None:
     if not (entries := storage.list_directory(url)):
         raise FileNotFoundError(errno.ENOENT, "it does not exist")
     for entry in entries:
-        if not entry.is_directory:
-            tes_paths.check_path(place := f"{path}/{entry.url[len(url) :].lstrip('/')}")
+        place = f"{path}/{entry.url[len(url) :].strip('/')}".rstrip("/")
+        tes_paths.check_path(place)
+        if entry.is_directory:
+            os.makedirs(shared.to_write(place), exist_ok=True)
+        else:
             _save(shared.to_write(place), storage.read(entry))
 
 

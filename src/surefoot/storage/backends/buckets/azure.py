@@ -52,6 +52,7 @@ class Azure(Service):
         options |= self._options(_OPTIONS)
         if self._may_read_files:
             options |= self._options(_FILE_OPTIONS)
+        self._note_ignored("AZURE_FEDERATED_TOKEN_FILE")
         if "account_name" not in options:
             raise OSError(
                 errno.EINVAL,

@@ -81,7 +81,13 @@ def _refusal(status: int, status_text: str, code: str, name: str) -> OSError:
 
 def _denial(service: Service, code: str) -> str:
     if not (source := service.credentials_source):
-        return f"access is denied, and no credentials were found. Next: {service.how_to_sign_in}"
+        denial = "access is denied, and no credentials were found."
+        if service.ignored_variable:
+            denial += (
+                f" {service.ignored_variable} is used only for a batch that was submitted on the "
+                "server's machine, and only on a node that shares the submitter's home directory."
+            )
+        return f"{denial} Next: {service.how_to_sign_in}"
     if cause := _BAD_KEY_CODES.get(code):
         return f"access is denied to {source}, because {cause}"
     denial = f"access is denied to {source}. Check that it is valid and has the rights"

@@ -41,7 +41,7 @@ class Gcs(Service):
                 self._store_options[option] = value
                 self.credentials_source = f"the credentials in {name}"
                 return
-        self._refuse_files(*_FILES)
+        self._note_ignored(*_FILES)
         home = self._variable("HOME")
         if home and os.path.exists(path := os.path.join(home, _DEFAULT_FILE)):
             self._store_options["application_credentials"] = path

@@ -86,8 +86,7 @@ class S3(Service):
             return Profile()
         keys = self._keys_in_variables()
         if not self._may_read_files:
-            if not keys:
-                self._refuse_files(*_OTHER_SOURCES, *_FILES)
+            self._note_ignored(*_OTHER_SOURCES, *_FILES)
             return Profile(keys, "env")
         # The search starts a process, so skip it when it could find nothing more.
         needs_role = self._may_use_role and not keys
@@ -117,7 +116,9 @@ class S3(Service):
         return any(os.path.exists(home + p[1:] if p.startswith("~/") else p) for p in paths)
 
     def _search(self) -> Profile:
-        variables = dict(self._variables)
+        # A login may need the network, and only this machine knows its own proxy.
+        proxies = {n: value for n, value in os.environ.items() if n.lower().endswith("_proxy")}
+        variables = proxies | self._variables
         if not self._may_use_role:
             variables["AWS_EC2_METADATA_DISABLED"] = "true"
         elif address := self._variable("AWS_METADATA_ENDPOINT"):  # This is obstore's name for it.

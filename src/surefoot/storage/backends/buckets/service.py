@@ -1,6 +1,5 @@
 """Define what differs between the services that keep buckets: their settings and credentials."""
 
-import errno
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -11,7 +10,7 @@ class Service(ABC):
 
     Three sources of credentials exist. Values in `variables` may always be used. Files and programs
     on this machine may be used only if `variables` has HOME, which says that the caller owns them
-    (see `urls.url_access_variables`). The machine's role may be used only with `may_use_role`.
+    (see `spec/url_access.py`). The machine's role may be used only with `may_use_role`.
     """
 
     max_copy_bytes: ClassVar[int]
@@ -27,6 +26,7 @@ class Service(ABC):
         self.endpoint: str | None = None
         self.credentials_source: str | None = None
         """Where the credentials came from, in words. It is None if requests are unsigned."""
+        self.ignored_variable: str | None = None
         self._variables = dict(variables)
         self._may_use_role = may_use_role
         self._may_read_files = may_use_role or "HOME" in variables
@@ -54,13 +54,7 @@ class Service(ABC):
         """Map obstore's options to their values, given the variables that can set each option."""
         return {option: v for option, each in names.items() if (v := self._variable(*each))}
 
-    def _refuse_files(self, *names: str) -> None:
-        """Raise PermissionError if one of these variables names credentials on this machine."""
-        for name in names:
-            if self._variable(name):
-                raise PermissionError(
-                    errno.EACCES,
-                    f"{name} names credentials that belong to the node, and only a batch that was "
-                    f"submitted on the server's machine may use those. Instead, "
-                    f"{self.how_to_sign_in}",
-                )
+    def _note_ignored(self, *names: str) -> None:
+        """Remember a variable that names credentials in a file that the caller may not read."""
+        if not self._may_read_files:
+            self.ignored_variable = next(filter(self._variable, names), None)
