@@ -27,6 +27,7 @@ class Home:
         self.pools = os.path.join(self.path, "pools")
         self.secret_key = os.path.join(self.path, "secret.key")
         self.host = os.path.join(self.path, "host")
+        self.last_host = os.path.join(self.path, "host.last")
         self.location = os.path.join(self.path, "location")
         self.socket = os.path.join(self.path, "server.sock")
         self.server_lock = os.path.join(self.path, "server.lock")

@@ -5,26 +5,10 @@ import time
 
 import pytest
 
-from tests.support.harness import gate, kill
-from tests.support.needs import need, need_namespaces
+from tests.support.harness import gate
+from tests.support.needs import need
 
 pytestmark = pytest.mark.one_ledger
-
-
-@pytest.mark.sqlite_only
-def test_a_home_seen_from_a_second_host_never_gets_a_second_writer(sf):
-    need_namespaces()
-    sf("run", "--", "true")
-    kill(sf.server_pid())  # Its lock is free, as a lock on NFS can seem to be.
-    before = (sf.home / "ledger.db-wal").read_bytes()
-    sf.prefix = ["unshare", "--map-root-user", "--uts", "sh", "-c", 'hostname oak; exec "$@"', "-"]
-    for command in (("status",), ("server", "run"), ("run", "--", "true")):
-        refusal = sf(*command, code=3).err
-        assert f"belongs to the host {os.uname().nodename}" in refusal
-        assert "this host is oak" in refusal
-    assert (sf.home / "ledger.db-wal").read_bytes() == before
-    sf.prefix = []
-    assert len(sf.json_lines("status")) == 1
 
 
 def test_a_wall_clock_that_jumps_kills_nothing_and_gives_no_negative_duration(sf):

@@ -39,10 +39,10 @@ def move(db: str) -> None:
     # Check first, so that a mistyped URL does not stop the running server.
     moving.check_reachable(url)
     wait_until_stopped(home, client.stop_server().pid)
-    take_over(home)
-    totals = moving.copy_ledger(home.ledger, url)
-    remember(home, remembered_flags(home) | {"db": url})
-    os.rename(home.ledger, kept := home.ledger + ".moved")
+    with take_over(home):
+        totals = moving.copy_ledger(home.ledger, url)
+        remember(home, remembered_flags(home) | {"db": url})
+        os.rename(home.ledger, kept := home.ledger + ".moved")
     jobs, attempts = counted(totals["jobs"], "job"), counted(totals["attempts"], "attempt")
     print(f"Moved {jobs} and {attempts}. This home now uses PostgreSQL; the old ledger is {kept}")
 

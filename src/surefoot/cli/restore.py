@@ -39,22 +39,22 @@ def restore(file: str, db: str | None) -> None:
         _check_copy(home)
     if not (url or is_in_place):
         _check_has_no_ledger(home)
-    take_over(home, may_be_copy=True)
-    if is_copy:
-        _forget_original(home)
-    if is_in_place:
-        copied_at = max(map(os.path.getmtime, _ledger_files(home)))
-        restored = _make_ready(home, home.ledger, file, copied_at)
-    else:
-        restored = _restore_backup(home, file, url)
-    if db and url:
-        remember(home, remembered_flags(home) | {"db": url})
-    if is_copy:
-        try:
-            # Do this last, so that the server still refuses the copy if the restore is interrupted.
-            record_location(home)
-        except OSError as error:
-            raise Unavailable(f"cannot write to {home.location}: {error.strerror}.") from None
+    with take_over(home, may_be_copy=True):
+        if is_copy:
+            _forget_original(home)
+        if is_in_place:
+            copied_at = max(map(os.path.getmtime, _ledger_files(home)))
+            restored = _make_ready(home, home.ledger, file, copied_at)
+        else:
+            restored = _restore_backup(home, file, url)
+        if db and url:
+            remember(home, remembered_flags(home) | {"db": url})
+        if is_copy:
+            try:
+                # Do this last, so that the copy is still refused if the restore is interrupted.
+                record_location(home)
+            except OSError as error:
+                raise Unavailable(f"cannot write to {home.location}: {error.strerror}.") from None
     _report(restored)
 
 

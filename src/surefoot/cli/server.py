@@ -9,7 +9,7 @@ from surefoot.cli import display
 from surefoot.cli.logout_warning import warn_if_stopped_at_logout
 from surefoot.cli.migrate import move
 from surefoot.cli.options import json_flag
-from surefoot.cli.server_setup import go_to_background, take_over
+from surefoot.cli.server_setup import go_to_background, release_after_crash, take_over
 from surefoot.client.api import Client
 from surefoot.errors import Unavailable
 from surefoot.home import Home
@@ -96,17 +96,18 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
             _print_status(client.server(), as_json=False)
             warn_if_stopped_at_logout(client)
 
-    announce = go_to_background(home, report) if background else lambda: None
-    if background:
-        leave_login("surefoot-server", "Surefoot server")
-    log_to_stderr(config.log_format)
+    with claim:
+        announce = go_to_background(home, report) if background else lambda: None
+        if background:
+            leave_login("surefoot-server", "Surefoot server")
+        log_to_stderr(config.log_format)
 
-    def on_ready() -> None:
-        remember(home, flags)  # Save the flags only now, so that wrong ones are not saved.
-        announce()
+        def on_ready() -> None:
+            remember(home, flags)  # Save the flags only now, so that wrong ones are not saved.
+            announce()
 
-    planner = sys.executable, "-P", "-m", "surefoot.client.plan_registered"
-    serve(home, config, claim, Frontends(pages, routes, planner), exit_when_idle, on_ready)
+        planner = sys.executable, "-P", "-m", "surefoot.client.plan_registered"
+        serve(home, config, claim, Frontends(pages, routes, planner), exit_when_idle, on_ready)
 
 
 @server.command()
@@ -131,7 +132,8 @@ def start(as_json: bool) -> None:
 def stop(as_json: bool) -> None:
     """Stop the server.
 
-    Running jobs continue. The next command that needs a server starts it again.
+    Running jobs continue. The next command that needs a server starts it again. Once no job is
+    running on this host, another host can use the home.
     """
     from surefoot.client.autostart import wait_until_stopped
 
@@ -139,6 +141,8 @@ def stop(as_json: bool) -> None:
     before = client.stop_server()
     if before.running and not os.environ.get("SUREFOOT_SERVER"):
         wait_until_stopped(client.home, before.pid)
+    elif not before.running:
+        release_after_crash(client.home)
     if before.live_batches:
         display.note(
             f"{counted(before.running_jobs, 'running job')} will continue. The other jobs will "
@@ -177,4 +181,9 @@ def _print_status(status: ServerStatus, as_json: bool) -> None:
         if status.trouble:
             print(f"The server cannot save to its ledger: {status.trouble}")
     else:
-        print(f"No server is running in {status.home}.")
+        from surefoot.server.home_host import use_elsewhere
+
+        if elsewhere := use_elsewhere(Home(status.home)):
+            print(f"No server is running on this host: {elsewhere}")
+        else:
+            print(f"No server is running in {status.home}.")

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, BinaryIO
 
 from surefoot.client.api import Client
@@ -29,6 +29,15 @@ def take_over(home: Home, may_be_copy: bool = False) -> "HomeLock":
             break
         wait_until_stopped(home, client.stop_server().pid)
     raise Unavailable(f"a server is already running in {home.path}. Next: surefoot server stop")
+
+
+def release_after_crash(home: Home) -> None:
+    """Let other hosts use a home that a server on this host did not release, as it was killed."""
+    from surefoot.server.home_lock import HomeLock, reason_not_to_serve
+
+    if os.path.exists(home.host) and not reason_not_to_serve(home):
+        with HomeLock.take(home) or nullcontext():
+            pass
 
 
 def _open_server_log(home: Home) -> BinaryIO:

@@ -1,10 +1,15 @@
 """The server's API as Python calls."""
 
+import atexit
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
+from functools import cache
 from typing import Literal, TypeVar
 
-from surefoot.client.connect import NotRunning, connector_for
+from surefoot.client.connect import LocalConnector, NotRunning, connector_for
+from surefoot.errors import SurefootError
 from surefoot.home import Home
 from surefoot.protocol import batch_identity, codec, views
 from surefoot.protocol.addresses import parse_address, parse_where
@@ -17,6 +22,8 @@ Order = Literal["ended", "item", "now"]
 _TIMEOUT_SECONDS = 30.0
 LONG_SECONDS = 24 * 3600.0
 _LONG_POLL_SECONDS = 10.0
+# Slurm, PBS, LSF and Grid Engine set these in their jobs.
+_CLUSTER_JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_TASK_ID")
 
 
 def _path(route: str, address: str) -> str:
@@ -44,6 +51,9 @@ class Client:
         self.connection = Connection(connector_for(self.home, may_start))
         self._where = _encoded_where(where)
         self._followed: dict[int, float] = {}
+        is_local = isinstance(self.connection.connector, LocalConnector)
+        if may_start and is_local and any(map(os.environ.get, _CLUSTER_JOB_VARIABLES)):
+            _stop_idle_server_at_exit(self.home.path)
 
     def filtered(self, where: Sequence[str]) -> "Client":
         client = copy(self)
@@ -207,3 +217,22 @@ class Client:
             return self.connection.post("/v1/server/stop", views.ServerStatus)
         except NotRunning:
             return views.ServerStatus(running=False, home=self.home.path)
+
+
+@cache
+def _stop_idle_server_at_exit(path: str) -> None:
+    """Arrange that an idle server stops before this process exits, and so releases its home.
+
+    When a cluster job's script ends, the scheduler kills what is left with SIGKILL. A server that
+    was still waiting out its idle time would keep the home from every other host.
+    """
+
+    @atexit.register
+    def stop() -> None:
+        from surefoot.client.autostart import wait_until_stopped
+
+        with suppress(SurefootError, OSError, KeyboardInterrupt):
+            client = Client(Home(path), may_start=False)
+            status = client.server()
+            if status.exits_when_idle and client.connection.post("/v1/server/stop-if-idle", bool):
+                wait_until_stopped(client.home, status.pid)

@@ -1,7 +1,6 @@
 """Start this user's server in the background, or wait for it to stop."""
 
 import atexit
-import fcntl
 import os
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from contextlib import suppress
 
 from surefoot.errors import BadInput, Unavailable
 from surefoot.home import Home, connect_unix
+from surefoot.storage.local import locks
 
 _STOP_WAIT_SECONDS = 30.0
 _prepared: "dict[str, subprocess.Popen[bytes]]" = {}
@@ -51,7 +51,7 @@ def start_server(home: Home, exit_when_idle: bool = True) -> None:
     try:
         with open(home.start_lock, "ab") as lock:
             # The lock only saves concurrent commands from each starting a server.
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            locks.lock(lock, home.start_lock, wait=True)
             with suppress(OSError), connect_unix(home.socket):
                 _kill_prepared(home)
                 return
@@ -75,10 +75,7 @@ def wait_until_stopped(home: Home, pid: int | None) -> None:
     deadline = time.monotonic() + _STOP_WAIT_SECONDS
     with open(home.server_lock, "ab") as lock:
         while time.monotonic() < deadline:
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
-            if not os.path.exists(f"/proc/{pid}"):
+            if locks.lock(lock, home.server_lock) or not os.path.exists(f"/proc/{pid}"):
                 return
             time.sleep(0.01)
     raise Unavailable(

@@ -4,7 +4,6 @@ Each agent inherits a lock on its own pid file. So any later server can tell whe
 alive, and never signals a pid that has been reused.
 """
 
-import fcntl
 import os
 import shutil
 import signal
@@ -19,6 +18,7 @@ from surefoot.engines.protocol import Engine, EngineError, Launch, Pool
 from surefoot.engines.subprocesses import log_tail_of
 from surefoot.protocol.pools import Allocation
 from surefoot.spec.text import quoted
+from surefoot.storage.local import locks
 
 _KILL_AFTER_SECONDS = 60.0
 _WRITE_PID = 'echo $$ > "$0"; exec "$@"'
@@ -49,7 +49,7 @@ class Local(Engine):
         os.makedirs(self.pool.folder, 0o700, exist_ok=True)
         path = self._path(launch.node, "pid")
         with open(path, "wb") as lock, open(self._path(launch.node, "log"), "ab") as log:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            locks.lock(lock, path, wait=True)
             child = self._children[launch.node] = subprocess.Popen(
                 ["/bin/sh", "-c", _WRITE_PID, path, *self.command(launch)],
                 env=os.environ | {"SUREFOOT_TOKEN": launch.token},
@@ -70,10 +70,8 @@ class Local(Engine):
         return [self._allocation_of(node) for node in nodes if self.pool.owns(node)]
 
     def _allocation_of(self, node: str) -> Allocation:
-        with open(self._path(node, "pid")) as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
+        with open(path := self._path(node, "pid")) as file:
+            if not locks.lock(file, path, is_shared=True):
                 pid = file.read().strip()
                 return Allocation(node, "running", f"its agent has pid {pid}", pid)
         code = self._children[node].poll() if node in self._children else None

@@ -127,6 +127,13 @@ class Api:
         self._endpoints = [
             *(each for group in groups for each in group.endpoints()),
             *server_endpoints(self._status, shutdown.end),
+            Endpoint(
+                "POST /v1/server/stop-if-idle",
+                self._stop_if_idle,
+                "Stop a server that exits when idle, if it is idle now. Return whether it stops.",
+                bool,
+                roles=endpoint.ADMINS,
+            ),
             doctor_endpoint(subject_of_checks),
             Endpoint(
                 "GET /v1/openapi.json",
@@ -156,6 +163,9 @@ class Api:
         from surefoot.server.http.openapi import describe
 
         return as_json(describe(self._endpoints))
+
+    async def _stop_if_idle(self, _request: Request) -> Response:
+        return as_json(await self._shutdown.end_if_idle())
 
     def _status(self) -> ServerStatus:
         state = self._view.state

@@ -3,7 +3,6 @@
 import asyncio
 import ctypes
 import errno
-import fcntl
 import logging
 import os
 import signal
@@ -26,6 +25,7 @@ from surefoot.protocol.access import Terms
 from surefoot.spec.paths import is_within
 from surefoot.spec.units import format_seconds
 from surefoot.storage.directory_objects import Objects
+from surefoot.storage.local import locks
 from surefoot.storage.local.digests import Digests
 from surefoot.transport.connection import ProxyFailure
 from surefoot.transport.servers import Servers
@@ -54,12 +54,14 @@ def take_token() -> str:
 def claim_directory(directory: str) -> None:
     try:
         os.makedirs(directory, 0o700, exist_ok=True)
-        lock = os.open(os.path.join(directory, "agent.lock"), os.O_RDWR | os.O_CREAT, 0o600)
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise BadInput(
-            f"another agent is using the directory {directory}. Choose another with --dir."
-        ) from None
+        lock = os.open(path := os.path.join(directory, "agent.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        way_out = "give the agent a directory on another file system, such as a local disk"
+        if not locks.lock(lock, path, way_out=way_out):
+            raise BadInput(
+                f"another agent is using the directory {directory}. Choose another with --dir."
+            )
+    except locks.NoLocks as error:
+        raise BadInput(str(error)) from None
     except OSError as error:
         kind = Unavailable if error.errno in (errno.ENOSPC, errno.EDQUOT) else BadInput
         raise kind(f"cannot use the directory {directory}: {error.strerror}.") from None

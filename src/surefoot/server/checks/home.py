@@ -1,6 +1,5 @@
 """Check the home: who may serve it, its configuration, its disk and its locks."""
 
-import fcntl
 import os
 import shlex
 import shutil
@@ -15,17 +14,19 @@ from surefoot.server.checks.subject import Subject
 from surefoot.server.home_lock import reason_not_to_serve
 from surefoot.server.remembered_flags import remembered_config
 from surefoot.spec.units import format_bytes
+from surefoot.storage.local import locks
 
 _NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "lustre", "gpfs", "beegfs", "ceph", "9p")
 _LOW_DISK_BYTES, _NO_DISK_BYTES = 1 << 30, 1 << 20
-_OTHER_HOME = "set SUREFOOT_HOME to another directory"
 
 
 def check_home(subject: Subject) -> Iterator[Finding]:
     home, log = subject.home, subject.home.server_log
     mode, kind = stat.S_IMODE(os.stat(home.path).st_mode), _file_system(home.path)
     if problem := reason_not_to_serve(home):
-        yield failed_with("home", problem, f"do as this says, or {_OTHER_HOME}")
+        yield failed_with(
+            "home", problem, "do one of those, or set SUREFOOT_HOME to another directory"
+        )
     elif os.path.lexists(log) and (os.path.isdir(log) or not os.access(log, os.W_OK)):
         yield failed("home", f"cannot write to {log}", "move it aside, or make it a writable file")
     elif kind in _NETWORK_FILE_SYSTEMS:
@@ -92,15 +93,10 @@ def free_space(check: str, path: str) -> Finding:
 
 
 def check_locks(subject: Subject) -> Iterator[Finding]:
+    """Lock a file twice. If the file system has no locks, the error has the remedy."""
     path = subject.home.path
-    remedy = f"ask for the file system to be mounted with locks, or {_OTHER_HOME}"
     with tempfile.NamedTemporaryFile(dir=path) as first, open(first.name, "ab") as second:
-        try:
-            fcntl.flock(first, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            fcntl.flock(second, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if locks.lock(first, first.name) and not locks.lock(second, first.name):
             yield ok("locks", f"file locks work in {path}")
-        except OSError as error:
-            yield failed("locks", f"cannot lock a file in {path}: {error.strerror}", remedy)
         else:
-            yield failed("locks", f"the same lock was granted twice in {path}", remedy)
+            yield failed("locks", f"the same lock was granted twice in {path}", locks.OTHER_HOME)
