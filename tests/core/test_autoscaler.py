@@ -256,3 +256,17 @@ def test_memory_grows_only_as_far_as_a_node_that_the_job_may_use(
     job = sim.job(batch)
     assert [attempt.memory_bytes >> 20 for attempt in job.attempts] == expected
     assert (job.state, job.reason) == ("failed", "out_of_memory")
+
+
+@pytest.mark.parametrize(("jobs", "reason"), [(1, "out_of_memory"), (2, "node_lost")])
+def test_an_allocation_that_is_killed_for_memory_is_blamed_on_its_job_if_it_had_only_one(
+    sim, jobs, reason
+):
+    sim.pool()
+    batch = sim.submit(jobs)
+    (node,) = sim.boot()
+    for attempt in sim.assigned():
+        sim.start(attempt)
+    sim.disconnect(node)
+    listing(sim, Allocation(node, "ended", ran_out_of_memory=True))
+    assert [each.reason for each in sim.job(f"{batch}/main/1").attempts] == [reason]

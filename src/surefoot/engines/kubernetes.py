@@ -145,5 +145,7 @@ def _allocation(pod: Pod) -> Allocation:
         or status.phase in ("Succeeded", "Failed")
         or (waiting and waiting.reason in _NEVER_STARTS)
     ):
-        return Allocation(node, "ended", detail, name, host)
+        # A runtime may also give this reason if only a job was killed, some time earlier.
+        is_oom = bool(ended and (ended.reason, ended.exitCode) == ("OOMKilled", 137))
+        return Allocation(node, "ended", detail, name, host, ran_out_of_memory=is_oom)
     return Allocation(node, "running" if host else "queued", detail, name, host)

@@ -29,6 +29,8 @@ class Allocation(msgspec.Struct, frozen=True):
     """The engine's own name for the allocation."""
     host: str | None = None
     seconds_left: float | None = None
+    ran_out_of_memory: bool = False
+    """True if the allocation ended because all of it was killed at its memory limit."""
 
 
 class PoolView(msgspec.Struct, kw_only=True):

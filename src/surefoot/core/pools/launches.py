@@ -16,7 +16,7 @@ from surefoot.core.model.nodes import NO_TIME_LIMIT
 from surefoot.core.model.pools import LaunchRecord, LaunchStage, PoolRecord
 from surefoot.core.model.state import State
 from surefoot.core.nodes import lifecycle
-from surefoot.protocol.link import BEATS_UNTIL_UNREACHABLE, KeeperExited
+from surefoot.protocol.link import BEATS_UNTIL_UNREACHABLE, Ended, KeeperExited
 from surefoot.protocol.pools import Allocation, StepReport
 from surefoot.protocol.states import NodeState, Reason
 from surefoot.spec.limits import MAX_PULL_SECONDS
@@ -199,6 +199,8 @@ def on_listed(
                 launch.host = allocation.host if allocation and allocation.host else launch.host
                 # For a node that has joined, the agent's last line of output is seldom the cause.
                 last = _last_line(diagnoses[id_]) if launch.is_starting else ""
+                if allocation and allocation.ran_out_of_memory:
+                    _blame_sole_job(state, launch)
                 _end(state, launch, ending[0], ending[1] + last)
             launch.needs_diagnosis = False
         _update_from_listing(state, launch, allocation)
@@ -206,6 +208,21 @@ def on_listed(
         if is_ended and allocation is None and _is_missing(state, launch):
             forget(state, launch)
     return [each for each in listed.values() if _is_to_stop(state, pool, each)]
+
+
+def _blame_sole_job(state: State, launch: LaunchRecord) -> None:
+    """End the job that made a whole allocation run out of memory, if only one job was running.
+
+    As a lost job it would run again with the same memory, and end several more nodes.
+    """
+    held = launch.node.attempts.values()
+    running = [each for each in held if each.started_at is not None and not each.is_storing]
+    if len(running) == 1:
+        evidence = "the kernel killed the job's whole node, which had reached its memory limit"
+        ended = Ended(running[0].id, Reason.OUT_OF_MEMORY, evidence=evidence)
+        attempts.on_ended(state, running[0], ended)
+        # The node worked, so its end is not a failed start.
+        pool_health.on_proven(state, launch)
 
 
 def _is_over(state: State, launch: LaunchRecord, allocation: Allocation | None) -> bool:
