@@ -1,5 +1,6 @@
 """The `pool` commands."""
 
+import os
 import sys
 
 import click
@@ -35,6 +36,7 @@ def _apply(file: str, as_json: bool) -> None:
 
     Surefoot first checks with the pool's engine that it could launch a node.
     """
+    from surefoot.client.planning.copy_warnings import nothing_shared_warning
     from surefoot.spec.pool_file import read_pool
 
     spec, place = read_pool(file)
@@ -43,6 +45,8 @@ def _apply(file: str, as_json: bool) -> None:
     except BadInput as error:
         where = place if str(error).startswith(f"{spec.engine}:") else place.file
         raise BadInput(f"{where}: {error}\nNothing was changed.") from None
+    if not spec.shared:
+        display.note(nothing_shared_warning(spec.name, os.path.expanduser("~")))
     if as_json:
         display.print_json(view)
         return
