@@ -3,15 +3,16 @@
 import os
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 
 from benchmarks.commands import JOBS
-from benchmarks.machines import listening
+from benchmarks.machines import Machines, listening
 from benchmarks.rig import SUREFOOT, Figure, in_turn, new_home, ratio, seconds
+from tests.support.network import HUB, private_network
 from tests.support.services import Minio, Postgres
 
 TRIVIAL = ("run", "--range", f"1-{JOBS}", "--", "/bin/true", "{i}")
@@ -38,33 +39,50 @@ def over_tcp(rounds: int) -> Iterator[Figure]:
 
 
 def large_file(_rounds: int) -> Iterator[Figure]:
-    yield _through("a 2 GB file there and back: the largest process", keys={})
-    with new_home() as scratch, closing(Minio(scratch.path)) as minio:
-        store = f"s3://{minio.new_bucket()}/store"
-        yield _through("  the same with the store on S3", "--store", store, keys=minio.keys)
+    with listening() as machines:
+        yield _there_and_back("a 2 GB file there and back: the largest process", machines)
+    with (
+        private_network() as new_machine,
+        new_home() as scratch,
+        closing(Minio(scratch.path, HUB)) as minio,
+    ):
+        store, server = f"s3://{minio.new_bucket()}/store", new_machine()
+        with listening("--store", store, keys=minio.keys, on=server) as machines:
+            yield _there_and_back("  the same with the store on S3", machines)
+            traffic = _network_bytes(machines.processes["server"].pid)
+    percent = 100 * traffic / (2 * LARGE_BYTES)
+    detail = f"{traffic / 1e6:.2f} MB received and sent, to the bucket too"
+    yield Figure("  the server's traffic, against the two files", percent, "%", detail, 1)
 
 
-def _through(name: str, *flags: str, keys: Mapping[str, str]) -> Figure:
-    with listening(*flags, keys=keys) as machines:
-        machines.add_agent()
-        user = machines.elsewhere("user")
-        (work := machines.home.path / "project").mkdir()
-        with (work / "in").open("wb") as file:
-            for _ in range(LARGE_BYTES // 1_000_000):
-                file.write(os.urandom(1_000_000))
-        job = ("--input", "in", "--output", "out", "--shell", "{ echo; cat in; } > out")
-        client = subprocess.Popen(
-            [SUREFOOT, "run", *job], env=user, cwd=work, stderr=subprocess.DEVNULL
-        )
-        peaks = dict.fromkeys((*machines.processes, "client"), 0.0)
-        while client.poll() is None:
-            for role, process in (machines.processes | {"client": client}).items():
-                peaks[role] = max(peaks[role], _peak_megabytes(process.pid))
-            time.sleep(0.05)
-        assert client.returncode == 0
-        subprocess.run(["cmp", "--ignore-initial=0:1", "in", "out"], cwd=work, check=True)
+def _there_and_back(name: str, machines: Machines) -> Figure:
+    machines.add_agent()
+    user = machines.elsewhere("user")
+    (work := machines.home.path / "project").mkdir()
+    with (work / "in").open("wb") as file:
+        for _ in range(LARGE_BYTES // 1_000_000):
+            file.write(os.urandom(1_000_000))
+    job = ("--input", "in", "--output", "out", "--shell", "{ echo; cat in; } > out")
+    started = time.perf_counter()
+    client = subprocess.Popen(
+        [SUREFOOT, "run", *job], env=user, cwd=work, stderr=subprocess.DEVNULL
+    )
+    peaks = dict.fromkeys((*machines.processes, "client"), 0.0)
+    while client.poll() is None:
+        for role, process in (machines.processes | {"client": client}).items():
+            peaks[role] = max(peaks[role], _peak_megabytes(process.pid))
+        time.sleep(0.05)
+    elapsed = time.perf_counter() - started
+    assert client.returncode == 0
+    subprocess.run(["cmp", "--ignore-initial=0:1", "in", "out"], cwd=work, check=True)
     detail = ", ".join(f"{role} {peak:.0f}" for role, peak in peaks.items())
-    return Figure(name, max(peaks.values()), " MB", detail, 200)
+    return Figure(name, max(peaks.values()), " MB", f"{detail}; {elapsed:.0f}s", 200)
+
+
+def _network_bytes(pid: int) -> int:
+    """Give the kernel's count of the bytes that have entered or left a process's machine."""
+    counts = Path(f"/proc/{pid}/net/dev").read_text().partition("eth0:")[2].split()
+    return int(counts[0]) + int(counts[8])
 
 
 def _peak_megabytes(pid: int) -> float:

@@ -47,7 +47,9 @@ def test_a_node_token_only_enrols_and_a_credential_is_only_for_its_own_attempts(
     assert enrol(ask, cluster.token("node", "--pool", "other"), node, key)[0] == 400
     credential = enrol(ask, cluster.token(), node, key)[1]["credential"]
     assert ask("GET", f"/v1/objects/{digest}", credential)[0] == 403
-    assert ask("POST", "/v1/objects?attempt=1", credential, b"1\nx")[0] == 403
+    assert ask("GET", f"/v1/direct/downloads/{digest}", credential)[0] == 403
+    for route in ("objects", "direct/uploads", "direct/uploads/sign", "direct/uploads/accept"):
+        assert ask("POST", f"/v1/{route}?attempt=1", credential, b"1\nx")[0] == 403
     assert ask("GET", f"/v1/objects/{digest}", cluster.token("user")) == (200, b"secret\n")
     assert cluster.agent("birch", "--pool", "other", wait=False).wait(60) == 3
 

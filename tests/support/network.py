@@ -19,6 +19,7 @@ def _ip(*commands, prefix=()):
 
 class Machine:
     def __init__(self, number, hidden):
+        self.address = f"10.77.0.{10 + number}"
         self._port = f"port{number}"
         script = 'for each; do mount -t tmpfs tmpfs "$each"; done; echo ready; read -r _'
         self._holder = subprocess.Popen(
@@ -32,9 +33,7 @@ class Machine:
             f"link add {self._port} type veth peer name eth0 netns {self._holder.pid}",
             f"link set {self._port} master hub up",
         )
-        _ip(
-            f"address add 10.77.0.{10 + number}/24 dev eth0", "link set eth0 up", prefix=self.prefix
-        )
+        _ip(f"address add {self.address}/24 dev eth0", "link set eth0 up", prefix=self.prefix)
 
     def cut(self):
         _ip(f"link set {self._port} nomaster")

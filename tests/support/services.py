@@ -134,13 +134,14 @@ class Postgres:
 class Minio:
     scheme = "s3"
 
-    def __init__(self, folder):
+    def __init__(self, folder, host="127.0.0.1"):
         self.port = free_port()
+        self._address = f"{host}:{self.port}"
         self.keys = {
             "AWS_ACCESS_KEY_ID": "testkey",
             "AWS_SECRET_ACCESS_KEY": "testsecret",
             "AWS_REGION": "us-east-1",
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
+            "AWS_ENDPOINT_URL": f"http://{self._address}",
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_METADATA_ENDPOINT": "http://127.0.0.1:1",
         }
@@ -156,7 +157,7 @@ class Minio:
                 program("minio"),
                 "server",
                 "--address",
-                f"127.0.0.1:{self.port}",
+                self._address,
                 self._folder / "data",
             ],
             env={"HOME": str(self._folder), "PATH": os.environ["PATH"], **quiet, **keys},

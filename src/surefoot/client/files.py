@@ -121,7 +121,7 @@ class FileClient:
 
         def blocks() -> Iterator[bytes]:
             nonlocal problem
-            yield from self._transfers.read(file.digest)
+            yield from self._transfers.fetch(file)
             problem = "is damaged: it does not match its checksum"  # Only that check remains.
 
         try:

@@ -39,10 +39,12 @@ from surefoot.server.reports.throughput import Throughputs
 from surefoot.server.routes.admin import AdminApi, server_endpoints
 from surefoot.server.routes.batches import BatchApi
 from surefoot.server.routes.bridge_metadata import DocumentApi
+from surefoot.server.routes.direct_transfers import DirectTransferApi
 from surefoot.server.routes.doctor import doctor_endpoint
 from surefoot.server.routes.files import FileApi
 from surefoot.server.routes.maintenance import MaintenanceApi
 from surefoot.server.routes.nodes import NodeApi
+from surefoot.server.routes.object_access import ObjectAccess
 from surefoot.server.routes.objects import ObjectApi
 from surefoot.server.routes.overviews import OverviewApi
 from surefoot.server.routes.pools import PoolApi
@@ -106,6 +108,7 @@ class Api:
             Admission(view, config.webhook_hosts),
         )
         batches = BatchApi(home, view, commits, status_service, shutdown, admission, submissions)
+        objects = ObjectAccess(view, commits, links)
         groups: list[_Routes] = [
             batches,
             OverviewApi(home, view, status_service, self.throughputs),
@@ -114,7 +117,8 @@ class Api:
             self.browsers,
             ScheduleApi(view, commits, admission),
             FileApi(home, view, commits, links, store.object_store, admission, bool(config.listen)),
-            ObjectApi(home, view, commits, links, store),
+            ObjectApi(home, view, commits, objects, store),
+            DirectTransferApi(view, objects, store.direct if config.direct_transfers else None),
             nodes,
             PoolApi(home, view, commits, self.agent_listeners),
             ProjectApi(view, commits),

@@ -50,6 +50,7 @@ class Config(msgspec.Struct, frozen=True):
     dashboard_hosts: tuple[str, ...] = ()
     tes_roots: tuple[str, ...] = ()
     requests_per_second: int = 200
+    direct_transfers: bool = True
 
 
 def _parse_absolute_path(text: str) -> str:
@@ -114,6 +115,7 @@ _KEYS: _Keys = {
     "node_lost_after": ("node_lost_after_seconds", units.parse_positive_seconds),
     "idle_exit": ("idle_exit_seconds", units.parse_positive_seconds),
     "store": ("store", parse_store),
+    "direct_transfers": ("direct_transfers", units.parse_switch),
     "db": ("db", parse_db),
     "listen": ("listen", _parse_listen),
     "tls_cert": ("tls_cert", _parse_absolute_path),

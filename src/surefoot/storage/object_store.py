@@ -10,6 +10,7 @@ from hashlib import sha256
 from typing import Protocol
 
 from surefoot.spec import urls
+from surefoot.spec.files import File
 from surefoot.storage.backends.buckets.bucket import Bucket
 from surefoot.storage.local.files import Damaged
 
@@ -41,36 +42,39 @@ class ObjectStore(Protocol):
 
 
 class BucketObjectStore:
-    """An object store in an S3 bucket.
+    """An object store in a bucket.
 
     It checks only that an object exists, so corruption is found only when the object is read.
     """
 
     def __init__(self, bucket: Bucket, url: str) -> None:
-        self._bucket = bucket
-        self._prefix = urls.split_bucket(url)[1]
+        self.bucket = bucket
+        self.prefix = urls.split_bucket(url)[1]
 
-    def _key(self, digest: str) -> str:
-        return f"{self._prefix}objects/{digest[:2]}/{digest}"
+    def key_of(self, digest: str) -> str:
+        return f"{self.prefix}objects/{digest[:2]}/{digest}"
 
     def place_of(self, digest: str) -> str:
-        return f"{self._bucket.name}/{self._key(digest)}"
+        return f"{self.bucket.name}/{self.key_of(digest)}"
 
     def missing(self, digests: list[str], attempt: int = 0) -> list[str]:
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
-            found = threads.map(self._bucket.head, map(self._key, digests))
+            found = threads.map(self.bucket.head, map(self.key_of, digests))
             return [digest for digest, meta in zip(digests, found, strict=True) if not meta]
 
     def read(self, digest: str, offset: int = 0) -> Iterator[bytes]:
-        if meta := self._bucket.head(self._key(digest)):
-            return self._bucket.read(meta._replace(etag=""), offset)
+        if meta := self.bucket.head(self.key_of(digest)):
+            return self.bucket.read(meta._replace(etag=""), offset)
         raise Damaged(f"{self.place_of(digest)} is missing")
+
+    def fetch(self, file: File, offset: int = 0) -> Iterator[bytes]:
+        return self.read(file.digest, offset)
 
     def write(self, objects: Iterable[bytes]) -> list[str]:
         digests = []
         for data in objects:
             digests.append(sha256(data).hexdigest())
-            self._bucket.write(self._key(digests[-1]), data, len(data))
+            self.bucket.write(self.key_of(digests[-1]), data, len(data))
         return digests
 
     def keep(self, path: bytes, digest: str) -> None:
@@ -78,29 +82,28 @@ class BucketObjectStore:
         os.unlink(path)
 
     def inventory(self) -> Iterator[tuple[str, int, float]]:
-        for meta in self._bucket.list_objects(f"{self._prefix}objects"):
-            if meta.key == self._key(digest := meta.key[-64:]):
+        for meta in self.bucket.list_objects(f"{self.prefix}objects"):
+            if meta.key == self.key_of(digest := meta.key[-64:]):
                 yield digest, meta.size, meta.written_at
 
     def remove(self, digests: list[str]) -> None:
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
-            list(threads.map(self._bucket.delete, map(self._key, digests)))
+            list(threads.map(self.bucket.delete, map(self.key_of, digests)))
 
     def ledgers(self) -> list[str]:
         return [
-            f"{self._bucket.name}/{m.key}"
-            for m in self._bucket.list_objects(f"{self._prefix}ledgers")
+            f"{self.bucket.name}/{m.key}" for m in self.bucket.list_objects(f"{self.prefix}ledgers")
         ]
 
     def sign(self, ledger: str) -> None:
-        self._bucket.write(f"{self._prefix}ledgers/{ledger}", b"", 0)
+        self.bucket.write(f"{self.prefix}ledgers/{ledger}", b"", 0)
 
     def send(self, files: Mapping[str, bytes], attempt: int = 0, replaces: bool = False) -> None:
         """Upload the files that the bucket lacks, or all of the files if `replaces` is set.
 
-        With `missing` and `read`, this lets the server's own node use the bucket as its
+        With `missing` and `fetch`, this lets the server's own node use the bucket as its
         `RemoteStore`.
         """
         for digest in list(files) if replaces else self.missing(list(files)):
             with open(files[digest], "rb") as file:
-                self._bucket.write(self._key(digest), file, os.fstat(file.fileno()).st_size)
+                self.bucket.write(self.key_of(digest), file, os.fstat(file.fileno()).st_size)

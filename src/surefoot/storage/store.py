@@ -4,7 +4,7 @@ import glob
 import os
 from collections.abc import Mapping
 from tempfile import TemporaryFile
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from surefoot.errors import Unavailable
 from surefoot.home import Home
@@ -16,6 +16,9 @@ from surefoot.storage.local.digests import Digests
 from surefoot.storage.logs import LogStore
 from surefoot.storage.object_store import BucketObjectStore, ObjectStore
 
+if TYPE_CHECKING:
+    from surefoot.storage.direct_access import DirectAccess
+
 
 class Store(NamedTuple):
     """A server's objects and logs, in a directory or in a bucket."""
@@ -25,6 +28,8 @@ class Store(NamedTuple):
     """The whole object store or, if there is a bucket, the cache of the server's own node."""
     bucket: BucketObjectStore | None
     logs: LogStore
+    direct: "DirectAccess | None" = None
+    """If there is a bucket, the means to let others transfer objects without the server."""
 
     @property
     def object_store(self) -> ObjectStore:
@@ -73,9 +78,7 @@ def open_store(home: Home, place: str | None, keys: Mapping[str, str]) -> Store:
     # The cache is separate from the home's default store, because it would evict that store's
     # objects.
     cache = os.path.join(home.path, "cache")
-    return Store(
-        place,
-        Objects(cache, digests),
-        BucketObjectStore(bucket, place),
-        BucketLogs(cache, bucket, place),
-    )
+    objects, logs = BucketObjectStore(bucket, place), BucketLogs(cache, bucket, place)
+    from surefoot.storage.direct_access import DirectAccess  # Most servers have no bucket.
+
+    return Store(place, Objects(cache, digests), objects, logs, DirectAccess(objects))

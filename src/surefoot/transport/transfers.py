@@ -1,19 +1,26 @@
 """Upload and download objects, in constant memory.
 
-A transfer that is interrupted resumes where it stopped.
+A transfer that is interrupted resumes where it stopped. If the store is a bucket, a large object
+goes to or from the bucket directly, and everything else goes through the server.
 """
 
 import os
 from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from surefoot.errors import BadInput, NotFound
 from surefoot.protocol import codec
 from surefoot.protocol.files import UploadProgress
-from surefoot.spec.limits import MAX_COPIED_BYTES
-from surefoot.spec.text import quoted
-from surefoot.storage.local.digests import BLOCK_BYTES
+from surefoot.spec.files import File
+from surefoot.spec.limits import LARGE_BYTES, MAX_COPIED_BYTES
 from surefoot.storage.local.files import Damaged
 from surefoot.transport.connection import Body, Connection, Interrupted, pause
+from surefoot.transport.file_blocks import blocks_of, changed_error
+
+if TYPE_CHECKING:
+    from surefoot.transport.direct.reach import BucketReach
+    from surefoot.transport.direct.upload import Uploader
 
 _DIGESTS_PER_REQUEST = 10_000
 _BYTES_PER_REQUEST = 16 << 20
@@ -27,6 +34,20 @@ class Transfers:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
+    # The modules for direct transfers are imported late, because most commands never need them.
+
+    @cached_property
+    def _reach(self) -> "BucketReach":
+        from surefoot.transport.direct.reach import BucketReach
+
+        return BucketReach()
+
+    @cached_property
+    def _uploader(self) -> "Uploader":
+        from surefoot.transport.direct.upload import Uploader
+
+        return Uploader(self._connection, self._reach)
+
     def missing(self, digests: list[str], attempt: int = 0) -> list[str]:
         missing: list[str] = []
         for start in range(0, len(digests), _DIGESTS_PER_REQUEST):
@@ -36,8 +57,19 @@ class Transfers:
             )
         return missing
 
-    def read(self, digest: str, offset: int = 0) -> Iterator[bytes]:
-        """Download an object, and resume if interrupted. The caller must verify the checksum."""
+    def fetch(self, file: File, offset: int = 0) -> Iterator[bytes]:
+        """Download a file, and resume if interrupted. The caller must verify the checksum."""
+        if file.size > LARGE_BYTES:
+            from surefoot.transport.direct.download import download
+
+            for block in download(self._connection, self._reach, file.digest, offset, file.size):
+                offset += len(block)
+                yield block
+            if offset == file.size:
+                return
+        yield from self._fetch_from_server(file.digest, offset)
+
+    def _fetch_from_server(self, digest: str, offset: int) -> Iterator[bytes]:
         tries = 0
         while True:
             try:
@@ -62,7 +94,8 @@ class Transfers:
             with open(files[digest], "rb") as file:
                 data = file.read(MAX_COPIED_BYTES + 1)
             if len(data) > MAX_COPIED_BYTES:
-                self._send_large(digest, files[digest], attempt)
+                if not self._uploader.send(digest, files[digest], attempt):
+                    self._send_large(digest, files[digest], attempt)
                 continue
             small[digest], size = data, size + len(data)
             if size >= _BYTES_PER_REQUEST:
@@ -77,7 +110,7 @@ class Transfers:
         body = b"".join(b"%d\n%s" % (len(data), data) for data in small.values())
         stored = self._connection.post("/v1/objects", list[str], [body], attempt=attempt)
         for digest in small.keys() - stored:
-            raise _changed(files[digest])
+            raise changed_error(files[digest])
 
     def _send_large(self, digest: str, path: bytes, attempt: int) -> None:
         size, furthest, tries = os.path.getsize(path), 0, 0
@@ -95,7 +128,7 @@ class Transfers:
                 return  # The upload succeeded, and only the reply was lost.
             tries = 1 if offset > furthest else tries + 1
             furthest = max(furthest, offset)
-            body = Body(size - offset, _blocks(path, offset, size))
+            body = Body(size - offset, blocks_of(path, offset, size))
             try:
                 self._connection.put_once(
                     f"/v1/objects/{digest}",
@@ -110,22 +143,9 @@ class Transfers:
                 # A power cut may have corrupted the part that the server already had. The server
                 # has now dropped that part, so start again once.
                 if not offset or has_started_again:
-                    raise _changed(path) from None
+                    raise changed_error(path) from None
                 has_started_again = True
             except Interrupted:
                 if tries >= _TRIES_WITHOUT_PROGRESS:
                     raise
                 pause(tries)
-
-
-def _blocks(path: bytes, offset: int, size: int) -> Iterator[bytes]:
-    with open(path, "rb") as file:
-        file.seek(offset)
-        while left := size - file.tell():
-            if not (block := file.read(min(BLOCK_BYTES, left))):
-                raise _changed(path)
-            yield block
-
-
-def _changed(path: bytes) -> BadInput:
-    return BadInput(f"{quoted(os.fsdecode(path), 300)} changed while it was being uploaded.")

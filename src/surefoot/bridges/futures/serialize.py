@@ -82,7 +82,7 @@ def results_of(batch: OpenBatch, job: JobView) -> bytes:
     page = batch.client.get("files", job.id, OutputsPage, None)
     with suppress(Damaged):
         for file in (file for each in page.jobs for file in each.files):
-            data = b"".join(Transfers(batch.client.connection).read(file.digest))
+            data = b"".join(Transfers(batch.client.connection).fetch(file))
             if sha256(data).hexdigest() == file.digest:
                 return data
     raise JobFailed(f"{job.id} succeeded, but its result is missing or corrupt in the store.")

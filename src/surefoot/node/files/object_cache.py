@@ -31,7 +31,7 @@ class RemoteStore(Protocol):
 
     def missing(self, digests: list[str], attempt: int = 0) -> list[str]: ...
 
-    def read(self, digest: str, offset: int = 0) -> Iterator[bytes]: ...
+    def fetch(self, file: File, offset: int = 0) -> Iterator[bytes]: ...
 
     def send(
         self, files: Mapping[str, bytes], attempt: int = 0, replaces: bool = False
@@ -68,11 +68,12 @@ class ObjectCache:
     def lock_for(self, digest: str) -> threading.Lock:
         return self._locks[hash(digest) % _LOCKS]
 
-    def download(self, digest: str, origin: RemoteStore) -> None:
+    def download(self, wanted: File, origin: RemoteStore) -> None:
         """Download an object unless it is already here, and verify its checksum.
 
         A partial download is kept, so that a later call can resume it.
         """
+        digest = wanted.digest
         with self.lock_for(digest):
             if self.objects.holds(digest):
                 return
@@ -83,7 +84,7 @@ class ObjectCache:
                 while block := file.read(BLOCK_BYTES):
                     hashed.update(block)
                 had = file.tell()
-                for block in origin.read(digest, had):
+                for block in origin.fetch(wanted, had):
                     hashed.update(block)
                     file.write(block)
             if hashed.hexdigest() == digest:
@@ -93,7 +94,7 @@ class ObjectCache:
         if not had:
             raise local_files.checksum_mismatch("a download", digest, hashed.hexdigest())
         # The bytes kept from an earlier download may be the corrupt part, so start again.
-        self.download(digest, origin)
+        self.download(wanted, origin)
 
     def real(self, file: File) -> str:
         return self.real_digests.get(file.digest, file.digest)
@@ -186,7 +187,7 @@ class CachedSource:
 
     def fetch(self, file: File) -> bytes:
         try:
-            self._object_cache.download(file.digest, self._origin)
+            self._object_cache.download(file, self._origin)
         except ConnectionError as error:
             raise Unavailable(
                 error.strerror

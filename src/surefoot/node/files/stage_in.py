@@ -79,7 +79,7 @@ class Stager:
             fetch(file, staged.preparation.variables, self._object_cache)
             return replace(file, digest=self._object_cache.real(file), etag=None)
         if self._source and not file.in_place:
-            self._object_cache.download(file.digest, self._source)
+            self._object_cache.download(file, self._source)
         return file
 
     def _prepare_runtime(self, staged: StagedAttempt, mounts: list[Mount]) -> None:

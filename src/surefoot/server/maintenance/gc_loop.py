@@ -34,6 +34,8 @@ _EVERY_SECONDS, _EVERY_SECONDS_WITH_CAP = 3600.0, 60.0
 _REST_PER_SECOND_OF_WORK = 20
 _SHORTEST_REST_SECONDS = 1.0
 _UNFINISHED_KEPT_SECONDS = 24 * 3600
+# This counts from the start of an upload, so it must be longer than any real upload.
+_DIRECT_UPLOAD_SECONDS = 7 * 86400
 _DIGESTS_KEPT_SECONDS = 30 * 86400
 
 
@@ -175,6 +177,11 @@ class GarbageCollector:
 
         await self.commit(decide)
         await self.work(self._tidy_home)
+        if direct := self._store.direct:
+            try:
+                await self.work(lambda: direct.drop_unfinished(_DIRECT_UPLOAD_SECONDS))
+            except OSError as error:
+                plan.warnings.append(f"abandoned uploads could not be removed: {error.strerror}")
         if policy.missing_links:
             await self.work(self._store.local.symlinks.forget_missing)
         while has_freed and await self.commit(lambda tx: tx.ledger.shrink_a_little()):

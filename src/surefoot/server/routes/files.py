@@ -24,7 +24,7 @@ from surefoot.server.http.bodies import as_json, body_of, decode, query_of, read
 from surefoot.server.http.endpoint import Endpoint, Lines, caller_of
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.read_view import ReadView
-from surefoot.server.routes.objects import keep_uploads
+from surefoot.server.routes.object_access import keep_uploads
 from surefoot.spec import paths
 from surefoot.spec.batch import BatchSpec, Part
 from surefoot.spec.files import first_undeclared

@@ -2,63 +2,47 @@
 
 import asyncio
 import os
-import re
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
-from typing import IO, Annotated, TypeVar
+from typing import IO, Annotated
 
 from msgspec import Meta
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from surefoot.core.nodes import disk_space
-from surefoot.errors import BadInput, Forbidden, NotFound, Unavailable
+from surefoot.errors import BadInput, NotFound, Unavailable
 from surefoot.home import Home
-from surefoot.ledger.tables.objects import Holder
 from surefoot.node.keeper.free_space import NO_SPACE_ERRORS, WORKING_ROOM_BYTES, free_space
 from surefoot.protocol.files import UploadProgress
 from surefoot.protocol.queries import ObjectQuery
-from surefoot.server.auth.permissions import permissions_of
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of, query_of, read_body, scratch
 from surefoot.server.http.endpoint import WITH_NODES, Endpoint, RetryLater, caller_of
-from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.read_view import ReadView
+from surefoot.server.routes.object_access import ObjectAccess, digest_in, in_thread
 from surefoot.server.transaction import Transaction
 from surefoot.spec.files import DIGEST
 from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SUBMISSION_BYTES
-from surefoot.spec.text import quoted
 from surefoot.spec.units import format_bytes
 from surefoot.storage.local.digests import BLOCK_BYTES
 from surefoot.storage.local.files import Damaged
 from surefoot.storage.store import Store
 
-T = TypeVar("T")
 _Digests = list[Annotated[str, Meta(pattern=f"^{DIGEST}$", max_length=64)]]
-
-
-def keep_uploads(project: str, digests: list[str], began: int, tx: Transaction) -> bool:
-    """Keep uploaded objects for a day, or until a submission refers to them.
-
-    Return False if `gc` may have deleted any of them since the upload began.
-    """
-    if is_stored := tx.ledger.objects.clear_tombstones(digests, began) is None:
-        tx.ledger.objects.add_references(Holder("upload", tx.state.next_id(), project), digests)
-    return is_stored
 
 
 class ObjectApi:
     """The routes for resumable uploads to the object store, and downloads from it."""
 
     def __init__(
-        self, home: Home, view: ReadView, commits: CommitQueue, links: NodeConnections, store: Store
+        self, home: Home, view: ReadView, commits: CommitQueue, access: ObjectAccess, store: Store
     ) -> None:
         self._view = view
         self._commits = commits
         self._home = home
-        self._links = links
+        self._access = access
         self._store = store
         self._writers: dict[bytes, Request] = {}
         """The request that may write to each partial upload.
@@ -105,52 +89,16 @@ class ObjectApi:
             )
         ]
 
-    def _allow(self, request: Request, digest: str | None = None) -> ObjectQuery:
-        """Check a node's access, and return the request's query.
-
-        A node may upload for an attempt that it holds, and download what its orders told it to use.
-        """
-        query, node = query_of(request, ObjectQuery), caller_of(request).node
-        is_allowed = node is None or self._links.allows(node, query.attempt, digest)
-        if is_allowed is None:
-            raise RetryLater(f"node {node} is not connected to the server.")
-        if not is_allowed:
-            if digest:
-                raise Forbidden(f"no attempt on node {node} needs the object {digest}.")
-            raise Forbidden(f"attempt {query.attempt} is not assigned to node {node}.")
-        return query
-
-    def _hidden(self, request: Request, digests: list[str]) -> list[str]:
-        """Return the digests that the caller may not read.
-
-        To a user, the store appears to hold only what their projects have uploaded or made.
-        """
-        is_node = caller_of(request).node is not None
-        return [] if is_node else permissions_of(request, self._view.ledger).unreadable(digests)
-
-    async def _record_upload(self, request: Request, digests: list[str], began: int) -> None:
-        if caller_of(request).node is None:
-            project = permissions_of(request, self._view.ledger).personal
-            if not await self._commits.request(partial(keep_uploads, project, digests, began)):
-                raise RetryLater("gc was deleting the same file, so it must be uploaded again.")
-
     async def _missing_for_caller(self, request: Request, digests: list[str]) -> list[str]:
-        lacking = set(self._hidden(request, digests))
+        lacking = set(self._access.hidden(request, digests))
         others = [each for each in digests if each not in lacking]
-        lacking.update(await self._in_thread(lambda: self._store.object_store.missing(others)))
+        lacking.update(await in_thread(lambda: self._store.object_store.missing(others)))
         return [each for each in digests if each in lacking]
-
-    async def _in_thread(self, work: Callable[[], T]) -> T:
-        try:
-            return await asyncio.to_thread(work)
-        except OSError as error:
-            kind = RetryLater if isinstance(error, ConnectionError) else Unavailable
-            raise kind(f"the store failed: {error.strerror}.") from None
 
     async def _need_room(self, request: Request, coming_bytes: int, object_bytes: int = 0) -> None:
         """Refuse an upload that would fill the store's disk, which may also hold the ledger."""
         store = os.fsencode(os.path.dirname(self._store.logs.path))
-        free = await self._in_thread(lambda: free_space(store))
+        free = await in_thread(lambda: free_space(store))
         if coming_bytes + 2 * WORKING_ROOM_BYTES <= free.bytes:
             return
         node_id, attempt_id = caller_of(request).node, query_of(request, ObjectQuery).attempt
@@ -167,12 +115,12 @@ class ObjectApi:
         )
 
     async def _missing(self, request: Request) -> Response:
-        self._allow(request)
+        self._access.allow(request)
         digests = await body_of(request, _Digests)
         return as_json(await self._missing_for_caller(request, digests))
 
     async def _receive_small(self, request: Request) -> Response:
-        self._allow(request)
+        self._access.allow(request)
         with scratch(self._home) as file:
             await read_body(request, MAX_SUBMISSION_BYTES, file)
             await self._need_room(request, file.seek(0, os.SEEK_END))
@@ -195,23 +143,21 @@ class ObjectApi:
                 return data
 
             began = self._view.state.last_id
-            digests = await self._in_thread(
+            digests = await in_thread(
                 lambda: self._store.object_store.write(iter(next_object, None))
             )
-        await self._record_upload(request, digests, began)
+        await self._access.record_upload(request, digests, began)
         return as_json(digests)
 
     async def _send(self, request: Request) -> Response:
-        digest = _digest_in(request)
-        query = self._allow(request, digest)
+        digest = digest_in(request)
+        query = self._access.allow(request, digest)
         try:
-            if self._hidden(request, [digest]):
+            if self._access.hidden(request, [digest]):
                 raise Damaged
-            blocks = await self._in_thread(
-                lambda: self._store.object_store.read(digest, query.offset)
-            )
+            blocks = await in_thread(lambda: self._store.object_store.read(digest, query.offset))
             if query.size:
-                start = await self._in_thread(lambda: next(blocks, b""))
+                start = await in_thread(lambda: next(blocks, b""))
                 return Response(start[: query.size], media_type="application/octet-stream")
         except Damaged:
             raise NotFound(f"the store has no object {digest}.") from None
@@ -223,11 +169,11 @@ class ObjectApi:
         Each sender has its own file, so that no sender can corrupt another's upload.
         """
         caller = caller_of(request)
-        sender = f"{caller.node or caller.token}-{self._allow(request).attempt}"
-        return self._store.local.unfinished(f"{_digest_in(request)}-{sender}")
+        sender = f"{caller.node or caller.token}-{self._access.allow(request).attempt}"
+        return self._store.local.unfinished(f"{digest_in(request)}-{sender}")
 
     async def _progress(self, request: Request) -> Response:
-        digest, path = _digest_in(request), self._unfinished(request)
+        digest, path = digest_in(request), self._unfinished(request)
         if finishing := self._finishing.get(path):
             await asyncio.wait([finishing])
         is_held = not await self._missing_for_caller(request, [digest])
@@ -238,7 +184,11 @@ class ObjectApi:
         return as_json(UploadProgress(is_held, offset))
 
     async def _receive(self, request: Request) -> Response:
-        query, digest, path = self._allow(request), _digest_in(request), self._unfinished(request)
+        query, digest, path = (
+            self._access.allow(request),
+            digest_in(request),
+            self._unfinished(request),
+        )
         if path in self._finishing:
             raise RetryLater(f"an earlier upload of {digest} is still being checked.")
         if query.offset > (received := os.path.getsize(path) if os.path.exists(path) else 0):
@@ -255,8 +205,8 @@ class ObjectApi:
 
         async def finish() -> None:
             began = self._view.state.last_id
-            await self._in_thread(lambda: self._finish(path, digest))
-            await self._record_upload(request, [digest], began)
+            await in_thread(lambda: self._finish(path, digest))
+            await self._access.record_upload(request, [digest], began)
 
         finishing = asyncio.ensure_future(finish())
         self._finishing[path] = finishing
@@ -266,7 +216,7 @@ class ObjectApi:
 
     async def _write(self, request: Request, path: bytes, query: ObjectQuery) -> None:
         mode = "r+b" if query.offset else "wb"
-        with await self._in_thread(lambda: open(path, mode, buffering=0)) as file:
+        with await in_thread(lambda: open(path, mode, buffering=0)) as file:
             file.seek(query.offset)
             block = bytearray()
             async for chunk in request.stream():  # The stream ends with an empty chunk.
@@ -278,7 +228,7 @@ class ObjectApi:
                         f"the object is longer than its stated size of {query.size:,} bytes."
                     )
                 if len(block) >= BLOCK_BYTES or not chunk:
-                    await self._in_thread(partial(_write_out, file, block))
+                    await in_thread(partial(_write_out, file, block))
                     block.clear()
             file.truncate()
 
@@ -307,10 +257,3 @@ def _write_out(file: IO[bytes], block: bytearray) -> None:
         if error.errno in NO_SPACE_ERRORS:
             file.truncate(0)
         raise
-
-
-def _digest_in(request: Request) -> str:
-    digest: str = request.path_params["digest"]
-    if not re.fullmatch(DIGEST, digest):
-        raise NotFound(f"the store has no object {quoted(digest)}.")
-    return digest

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from importlib.util import find_spec
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, Literal, NamedTuple, TypeVar
 
 from surefoot.errors import Unavailable
 from surefoot.spec import urls
@@ -88,10 +88,12 @@ class Bucket:
         with self._errors(""):
             self._client("quick")
 
-    @property
-    def store(self) -> Any:
-        """The obstore store of this bucket, for calls such as `obstore.sign`."""
-        return self._client("quick")
+    def signed_url(self, method: Literal["GET", "HEAD", "PUT"], key: str, seconds: int) -> str:
+        """Return a URL with which anybody can make this one kind of request, for a while."""
+        from obstore import sign
+
+        lifetime = timedelta(seconds=seconds)
+        return self._request(key, lambda store: str(sign(store, method, key, lifetime)))
 
     def s3_client(self) -> Any:
         """Return a botocore client with this S3 bucket's credentials, region and endpoint.
