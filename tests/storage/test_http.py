@@ -18,7 +18,8 @@ from surefoot.errors import Unavailable
 from surefoot.server.automation import webhooks
 from surefoot.spec.webhooks import parse_url
 from surefoot.storage.backends import http_backoff
-from surefoot.storage.interface import StorageEntry, TemporaryFailure
+from surefoot.storage.backends.http_backoff import GaveUp
+from surefoot.storage.interface import StorageEntry
 from surefoot.storage.local.digests import BLOCK_BYTES
 from surefoot.storage.schemes import storage_for
 from surefoot.transport.connection import Connection
@@ -140,7 +141,7 @@ def test_a_download_outlasts_six_failures_but_not_seven(serve, clock, failure):
     site = serve({"/f": lambda: answers.pop(0)})
     assert download(f"{site.url}/f") == b"data"
     assert 1 + 15.75 / 2 <= clock.now <= 1 + 15.75
-    with pytest.raises(TemporaryFailure, match="has been failing for"):
+    with pytest.raises(GaveUp, match="has been failing for"):
         download(f"{site.url}/f")
     assert answers == []
 
@@ -150,7 +151,7 @@ def test_a_refusal_that_will_not_pass_is_not_repeated(serve, clock, status):
     site = serve({"/f": reply(f"{status} No")})
     with pytest.raises(OSError, match=f"replied {status}") as refusal:
         download(f"{site.url}/f")
-    assert (len(site.heard), isinstance(refusal.value, TemporaryFailure)) == (1, False)
+    assert (len(site.heard), isinstance(refusal.value, GaveUp)) == (1, False)
 
 
 @pytest.mark.parametrize("status", [429, 503, 500])
@@ -164,7 +165,7 @@ def test_retry_after_is_honoured_as_seconds_or_as_a_date(serve, clock, status, h
 @pytest.mark.parametrize("header", ["0", "-1", "soon", "20"])
 def test_a_host_that_stays_busy_is_given_five_minutes(serve, clock, header):
     site = serve({"/f": reply("429 Busy", Retry_After=header)})
-    with pytest.raises(TemporaryFailure, match="replied 429 Busy"):
+    with pytest.raises(GaveUp, match="replied 429 Busy"):
         download(f"{site.url}/f")
     assert 270 < clock.now <= 301 and 7 < len(site.heard) < 30
 
@@ -172,7 +173,7 @@ def test_a_host_that_stays_busy_is_given_five_minutes(serve, clock, header):
 def test_a_long_pause_fails_at_once_and_holds_for_every_url_of_that_host_only(serve, clock):
     site = serve({"/a": reply("429 Busy", Retry_After="310"), "/b": reply(body=b"b")})
     for path in ("a", "b"):
-        with pytest.raises(TemporaryFailure, match="429 Busy, and asks for a pause of 5m"):
+        with pytest.raises(GaveUp, match="429 Busy, and asks for a pause of 5m"):
             download(f"{site.url}/{path}")
     assert download(serve({"/c": reply(body=b"c")}).url + "/c") == b"c"
     assert (len(site.heard), clock.now) == (1, 1)
@@ -183,7 +184,7 @@ def test_a_long_pause_fails_at_once_and_holds_for_every_url_of_that_host_only(se
 def test_a_host_that_is_down_costs_many_urls_five_minutes_in_all(serve, clock):
     site = serve({"/f": reply("502 Down")})
     for _ in range(60):
-        with pytest.raises(TemporaryFailure):
+        with pytest.raises(GaveUp):
             download(f"{site.url}/f")
     assert clock.now <= 301
 

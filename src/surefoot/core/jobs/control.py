@@ -101,7 +101,8 @@ def _skip(state: State, target: Target, ended_jobs: EndedJobs) -> int:
 
 def _reopen(state: State, request: ControlRequest, ended_jobs: EndedJobs) -> ControlResult:
     is_retry = request.action is Action.RETRY
-    request.targets[0].step.batch.lookup_errors.clear()
+    for each in request.targets[0].step.batch.steps:
+        each.hints.failed_lookups.clear()
     states = UNSUCCESSFUL if is_retry else [JobState.SUCCEEDED]
     changed = sum(_retry_unfinished(state, target) for target in request.targets) if is_retry else 0
     moved = [(t.step, move_ended(state, *t, states, UPSTREAM, ended_jobs)) for t in request.targets]

@@ -21,6 +21,8 @@ class PendingLookup(LiveObject):
     target: str
     is_image: bool
     variables: dict[str, str]
+    not_before: float = 0.0
+    """The time at which the pause after an earlier failure ends."""
     waiting: dict[Step, Intervals] = msgspec.field(default_factory=_positions_by_step)
 
 

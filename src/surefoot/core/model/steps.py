@@ -81,6 +81,14 @@ class Tally(LiveObject):
     failures: int = 0
 
 
+class FailedLookup(msgspec.Struct, frozen=True):
+    """The latest error in looking up a URL, a path or an image, and how many there have been."""
+
+    error: str
+    count: int
+    retry_at: float
+
+
 class StepHints(LiveObject):
     """What the server has learned about a step while running it. A restart forgets all of it."""
 
@@ -95,5 +103,7 @@ class StepHints(LiveObject):
     """Successes and failures on each node since the step's first failure, by node id."""
     capabilities: tuple[str, ...] = ()
     """The capabilities that one of the step's jobs needed, and that its node's agent lacked."""
+    failed_lookups: dict[str, FailedLookup] = {}
+    """The targets that nodes could not look up. `surefoot retry` clears them."""
     expanded_in: int = -1
     """The `StateHints.generation` in which the step's dynamic glob was last matched to items."""

@@ -14,7 +14,7 @@ from surefoot.node.files.object_cache import ObjectCache
 from surefoot.spec import urls
 from surefoot.spec.files import File
 from surefoot.spec.text import quoted, to_bytes
-from surefoot.storage.interface import Storage, StorageEntry, TemporaryFailure
+from surefoot.storage.interface import Storage, StorageEntry
 from surefoot.storage.local import files
 from surefoot.storage.local.input_listing import walk_input
 from surefoot.storage.schemes import storage_for
@@ -23,12 +23,9 @@ from surefoot.storage.schemes import storage_for
 class CannotFetch(Exception):
     """An input URL or path cannot be read, or has changed since the batch looked it up."""
 
-    def __init__(
-        self, target: str, cause: object, has_changed: bool = False, is_temporary: bool = False
-    ) -> None:
+    def __init__(self, target: str, cause: object, has_changed: bool = False) -> None:
         super().__init__(f"cannot read {quoted(urls.shown(target), 300)}: {str(cause).rstrip('.')}")
         self.has_changed = has_changed
-        self.is_temporary = is_temporary
 
 
 @contextmanager
@@ -42,9 +39,7 @@ def _as_cannot_fetch(target: str) -> Iterator[None]:
     except (OSError, ValueError, Unavailable) as error:
         if isinstance(error, OSError) and files.is_shortage(error):
             raise
-        is_temporary = isinstance(error, TemporaryFailure | ConnectionError | TimeoutError)
-        cause = getattr(error, "strerror", None) or error
-        raise CannotFetch(target, cause, is_temporary=is_temporary) from None
+        raise CannotFetch(target, getattr(error, "strerror", None) or error) from None
 
 
 def find(target: str, variables: Mapping[str, str], object_cache: ObjectCache) -> list[File]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from surefoot.core.files import gc_retention
+from surefoot.core.files import gc_retention, lookups
 from surefoot.core.files.cache import Hit, Missed
 from surefoot.core.jobs import attempts, dependencies
 from surefoot.core.model.entities import Step
@@ -129,8 +129,8 @@ class ReleasedJobs:
         """
         batch = step.batch
         for target in job.inputs.unasked:
-            if target in batch.lookup_errors:
-                raise BadInput(batch.lookup_errors[target])
+            if error := lookups.final_error(step, target):
+                raise BadInput(error)
         context, stated = job.stored.context, job.stored.command.environment(job.named, job.lists)
         variables = url_access.of_job(context.environment, context.submitter, stated)
         for target in job.inputs.unasked:
@@ -141,6 +141,7 @@ class ReleasedJobs:
                 target.removeprefix(IMAGE),
                 target.startswith(IMAGE),
                 variables,
+                lookups.next_try_at(step, target),
             )
             question = self.state.pending.lookups.setdefault((batch.id, target), new)
             question.waiting[step].add(range(position, position + 1))

@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from surefoot.core.files import lookups
 from surefoot.core.files import publishing as rules
 from surefoot.core.model.entities import Node
 from surefoot.errors import BadInput
@@ -154,6 +155,8 @@ class NodeRequests:
         for key, question in state.pending.lookups.items():
             if not free:
                 break
+            if question.not_before > state.now:
+                continue
             suiting = (
                 each
                 for each in free
@@ -201,9 +204,10 @@ class NodeRequests:
             or not all(map(is_valid_file, found.files))
             or (question.is_image and not found.files)
         ):
-            question.step.batch.lookup_errors[key[1]] = printable(
+            error = (
                 found.error or "the node that looked it up sent a list of files that is not valid"
             )
+            lookups.on_failed(state, question, key[1], printable(error))
         else:
             tx.ledger.declared_files.save_lookup_result(key[0], key[1], found.files)
         for step, waiting in question.waiting.items():

@@ -16,7 +16,6 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 
 from surefoot.spec.units import format_seconds
-from surefoot.storage.interface import TemporaryFailure
 from surefoot.storage.proxies import ProxyError
 
 REQUESTS_PER_HOST = 4
@@ -28,6 +27,10 @@ _LONGEST_RETRY_AFTER_SECONDS = 3600.0
 # A host that nobody has asked for this long may have recovered, so its failures are forgotten.
 _FORGET_SECONDS = 60.0
 _NETWORK_ERRORS = (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN)
+
+
+class GaveUp(OSError):
+    """The retries have run out. This is not a `ConnectionError`, which a node would retry again."""
 
 
 def is_temporary(error: OSError) -> bool:
@@ -81,7 +84,7 @@ class Backoff:
             while (seconds := host.paused_until - time.monotonic()) > 0:
                 if host.paused_until > (self._failing_since or began) + _PATIENCE_SECONDS:
                     wait = format_seconds(seconds)
-                    raise TemporaryFailure(f"{host.pause_cause}, and asks for a pause of {wait}")
+                    raise GaveUp(f"{host.pause_cause}, and asks for a pause of {wait}")
                 time.sleep(seconds)
             yield
 
@@ -89,7 +92,7 @@ class Backoff:
         self._host.failing_since = None
 
     def on_failure(self, cause: str, status: int = 0, retry_after: float | None = None) -> None:
-        """Set the time of the next try, or raise `TemporaryFailure` to give up.
+        """Set the time of the next try, or raise `GaveUp` to give up.
 
         A host that says it is busy gets any number of tries, within the time limit.
         """
@@ -112,7 +115,7 @@ class Backoff:
         self._unexplained_failures += not is_busy
         if asked_until > now + _PATIENCE_SECONDS:
             wait = format_seconds(asked_until - now)
-            raise TemporaryFailure(f"{cause}, and asks for a pause of {wait}")
+            raise GaveUp(f"{cause}, and asks for a pause of {wait}")
         if self._unexplained_failures >= _MAX_TRIES or self._retry_at > since + _PATIENCE_SECONDS:
             waited = format_seconds(now - since)
-            raise TemporaryFailure(f"{cause} (the host has been failing for {waited})")
+            raise GaveUp(f"{cause} (the host has been failing for {waited})")
