@@ -62,14 +62,14 @@ def test_a_deposed_leader_cannot_commit_even_from_inside_a_transaction(postgres)
     old = old_lease.connect_as_leader()
     assert (new_lease.try_to_lead(), new_lease.leader) == (None, "old")
     with pytest.raises(Disconnected), old.transaction():
-        old.run("next_batch")
+        old.run("count_batch")
         postgres.execute("UPDATE surefoot.leader SET expires_at = now()", url)
         new = until(new_lease.connect_as_leader)
     old.reconnect()
     with pytest.raises(Disconnected, match="become the leader"), old.transaction():
-        old.run("next_batch")
+        old.run("count_batch")
     with new.transaction():
-        assert (new.one_value(int, "next_batch"), new.epoch > old.epoch) == (1, True)
+        assert (new.one_value(int, "last_batch_number"), new.epoch > old.epoch) == (0, True)
     for each in (old, new, old_lease, new_lease):
         each.close()
 

@@ -27,8 +27,10 @@ def inspect_sqlite(path: str) -> None:
 
 
 def inspect_postgresql(url: str) -> str:
-    """Like `inspect_sqlite`. Return the database's URL without its password."""
+    """Like `inspect_sqlite`. Describe the database, without its password."""
     from surefoot.ledger.drivers.postgresql import PostgresDatabase
 
     with closing(PostgresDatabase(url, read_only=True)) as database:
-        return database.name
+        if not database.one_value(bool, "has_schema"):
+            database.check_may_create()
+        return database.name + (", through a connection pooler" if database.is_pooled else "")

@@ -11,6 +11,9 @@ from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.drivers.postgresql import PostgresDatabase
 from surefoot.ledger.errors import LedgerError
 
+# This ends the name of a leader that uses a pooler, which tells standbys to wait for its lease.
+_POOLED = ", through a connection pooler"
+
 
 class _LeaderRow(Row):
     epoch: int
@@ -42,14 +45,16 @@ class Lease:
         database, lease = self._database, {"seconds": float(self._seconds)}
         database.reconnect()
         if not database.epoch:
-            row = database.one(_LeaderRow, "leader", **lease)
+            row = database.one(_LeaderRow, "leader", pooled=_POOLED, **lease)
             self.leader = row.holder
             if not row.is_free:
                 return None
             # A frozen leader may be inside a transaction, whose lock would block the new epoch.
             database.run("end_leaders_connections", epoch=row.epoch)
+            is_pooled = database.is_pooled
+            holder = self._holder + _POOLED if is_pooled else self._holder
             epoch = database.first_value(
-                int, "take_lead", epoch=row.epoch, holder=self._holder, **lease
+                int, "take_lead", epoch=row.epoch, holder=holder, is_pooled=is_pooled, **lease
             )
             if epoch is None:
                 return None

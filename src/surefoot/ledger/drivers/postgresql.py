@@ -1,8 +1,14 @@
-"""The PostgreSQL driver. It keeps the ledger in the schema `surefoot`."""
+"""The PostgreSQL driver. It keeps the ledger in the schema `surefoot`.
+
+A pooler such as PgBouncer may run each transaction in a different session, which other programs use
+too. Through a pooler, the driver therefore keeps nothing in a session: it prepares no statements,
+and makes its settings again in each transaction. A client cannot find out a pooler's mode, so this
+holds for every mode.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import cache
 from itertools import count
 from typing import Any
@@ -23,6 +29,7 @@ from surefoot.ledger.drivers.base import (
     Database,
     ParameterList,
     Parameters,
+    Row,
     Values,
     migrations,
     queries,
@@ -48,12 +55,20 @@ _TIMEOUTS = {
 }
 # The leader's queries look rows up by key. These settings make the planner use indexes even while a
 # table's statistics say that the table is tiny.
-_BY_KEY = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off"
-_SESSION = """
-    SET search_path = surefoot; SET jit = off; SET lock_timeout = '5s';
-    SELECT set_config('synchronous_commit', 'on', false)
+_BY_KEY = ("enable_seqscan = off", "enable_hashjoin = off", "enable_mergejoin = off")
+_SETTINGS = ("search_path = surefoot", "jit = off", "lock_timeout = '5s'")
+_DURABLE_COMMITS = """
+    SELECT set_config('synchronous_commit', 'on', {is_local})
      WHERE current_setting('synchronous_commit') = 'off'
 """
+
+
+class _Rights(Row):
+    role: str
+    database: str
+    schema_exists: bool
+    may_create: bool
+    """Whether the role may create the tables in the schema or, if there is none, the schema."""
 
 
 @cache
@@ -98,6 +113,7 @@ class PostgresDatabase(Database):
         self._url = url
         self._is_read_only = read_only
         self._cursors = count()
+        self.is_pooled = False
         self._connection = self._connect()
         try:
             if self.one_value(bool, "has_schema"):
@@ -108,20 +124,54 @@ class PostgresDatabase(Database):
 
     def _connect(self) -> psycopg.Connection[Values]:
         options: dict[str, Any] = _TIMEOUTS | conninfo_to_dict(self._url)
-        options |= {
-            "application_name": f"surefoot {self.epoch or 'reader'}",
-            "client_encoding": "utf8",
-        }
+        options |= {"application_name": "surefoot", "client_encoding": "utf8"}
         with self._errors():
-            connection = psycopg.connect(autocommit=True, prepare_threshold=2, **options)
+            connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
             # Every sum in the queries is a sum of integers.
             connection.adapters.register_loader("numeric", IntLoader)
             connection.adapters.register_dumper(int, Int8BinaryDumper)
             for kind in vars(states).values():
                 if isinstance(kind, type) and issubclass(kind, str):
                     connection.adapters.register_dumper(kind, StrDumperUnknown)
-            connection.execute(_SESSION if self._is_read_only else f"{_SESSION}; {_BY_KEY}")
+            # A pooler makes up the pid that it announces, since no one session is behind it.
+            ((pid,),) = connection.execute("SELECT pg_backend_pid()")
+            self.is_pooled = pid != connection.info.backend_pid
+            if not self.is_pooled:
+                connection.execute(self._settings())
+                connection.prepare_threshold = 2
         return connection
+
+    def _settings(self) -> str:
+        """Return SQL that sets up the session or, through a pooler, the current transaction."""
+        # A standby finds the leader's sessions by this name.
+        name = f"application_name = 'surefoot {self.epoch or 'reader'}'"
+        settings = (name, *_SETTINGS, *(() if self._is_read_only else _BY_KEY))
+        verb = "SET LOCAL" if self.is_pooled else "SET"
+        durable = _DURABLE_COMMITS.format(is_local=self.is_pooled)
+        return "".join(f"{verb} {each}; " for each in settings) + durable
+
+    @contextmanager
+    def _own_transaction(self, begin: str = "BEGIN") -> Iterator[None]:
+        connection = self._connection
+        try:
+            connection.execute(f"{begin}; {self._settings()}" if self.is_pooled else begin)
+            yield
+            if connection.execute("COMMIT").statusmessage != "COMMIT":
+                raise LedgerError(
+                    f"the ledger {self.name} rolled back a transaction instead of committing it."
+                )
+        finally:
+            if connection.info.transaction_status != TransactionStatus.IDLE:
+                with suppress(psycopg.Error):
+                    connection.rollback()
+
+    @contextmanager
+    def _with_settings(self) -> Iterator[None]:
+        """Wrap a statement that may be outside any transaction, and translate its errors."""
+        with self._errors():
+            status = self._connection.info.transaction_status if self.is_pooled else None
+            with self._own_transaction() if status == TransactionStatus.IDLE else nullcontext():
+                yield
 
     def reconnect(self) -> None:
         if self._connection.closed:
@@ -133,10 +183,13 @@ class PostgresDatabase(Database):
         A standby only creates a missing schema. It never upgrades an existing schema, because the
         leader may be running an older version.
         """
-        with self._errors(), self._connection.transaction():
+        with self._errors(), self._own_transaction():
             self.run("lock_schema")
             if is_new := not self.one_value(bool, "has_schema"):
-                self._connection.execute(_statements()["create_schema"])
+                # Even with IF NOT EXISTS, creating a schema needs a right that the role may lack.
+                if not self.check_may_create():
+                    self._connection.execute("CREATE SCHEMA surefoot")
+                self._connection.execute(_statements()["create_own_tables"])
             version = self.one_value(int, "format_version")
             self._refuse_newer(version)
             if is_new or is_leader:
@@ -144,6 +197,25 @@ class PostgresDatabase(Database):
                     types = r"\b(" + "|".join(_TYPES) + r")\b"
                     self._connection.execute(re.sub(types, lambda found: _TYPES[found[0]], script))
                     self.run("save_format_version", version=len(migrations()))
+
+    def check_may_create(self) -> bool:
+        """Raise `LedgerError` unless this role can create a ledger. Return whether a schema exists.
+
+        A DBA may have made the schema, so that the role needs no right on the whole database.
+        """
+        rights = self.one(_Rights, "rights")
+        if rights.may_create:
+            return rights.schema_exists
+        if rights.schema_exists:
+            lack = "create tables in the schema surefoot"
+            remedy = f"GRANT USAGE, CREATE ON SCHEMA surefoot TO {rights.role}"
+        else:
+            lack = "create the schema surefoot"
+            remedy = f"CREATE SCHEMA surefoot AUTHORIZATION {rights.role}"
+        raise LedgerError(
+            f"the role {rights.role} may not {lack} in {self.name}. Next: ask a DBA to run this in "
+            f"the database {rights.database}: {remedy}"
+        )
 
     def close(self) -> None:
         self._connection.close()
@@ -153,24 +225,11 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        connection = self._connection
-        with self._errors():
-            connection.execute(
-                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" if self._is_read_only else "BEGIN"
-            )
-            try:
-                if self.epoch and not self.exists("hold_lead", epoch=self.epoch):
-                    raise Deposed("another server has become the leader.")
-                yield
-                if connection.execute("COMMIT").statusmessage != "COMMIT":
-                    raise LedgerError(
-                        f"the ledger {self.name} rolled back a transaction instead of committing "
-                        "it."
-                    )
-            finally:
-                if connection.info.transaction_status != TransactionStatus.IDLE:
-                    with suppress(psycopg.Error):
-                        connection.rollback()
+        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" if self._is_read_only else "BEGIN"
+        with self._errors(), self._own_transaction(begin):
+            if self.epoch and not self.exists("hold_lead", epoch=self.epoch):
+                raise Deposed("another server has become the leader.")
+            yield
 
     def _control(self, statement: str) -> None:
         with self._errors():
@@ -180,7 +239,7 @@ class PostgresDatabase(Database):
     def _fetch(self, query: str, parameters: Parameters) -> tuple[Columns, list[Values]]:
         if any(map(_has_nul, parameters.values())):
             return (), []
-        with self._errors():
+        with self._with_settings():
             cursor = self._connection.execute(_statements()[query], parameters)
             columns = _columns(cursor)
             return columns, cursor.fetchall() if columns else []
@@ -204,7 +263,7 @@ class PostgresDatabase(Database):
 
     def _write(self, query: str, rows: ParameterList) -> int:
         statements = _statements()
-        with self._errors():
+        with self._with_settings():
             if in_bulk := statements.get(f"bulk_{query}"):
                 return self._connection.execute(
                     in_bulk, {"rows": msgspec.json.encode(rows).decode()}
@@ -218,7 +277,7 @@ class PostgresDatabase(Database):
 
     def insert(self, query: str, /, **parameters: object) -> int:
         statement = _statements()[query].removesuffix(";") + " RETURNING id"
-        with self._errors():
+        with self._with_settings():
             ((id_,),) = self._connection.execute(statement, parameters)
         return msgspec.convert(id_, int)
 
@@ -233,7 +292,7 @@ class PostgresDatabase(Database):
         with closing(self.snapshot()) as other, other._errors():
             for table in other.column(str, "tables"):
                 other._connection.execute(
-                    sql.SQL("VACUUM (SKIP_LOCKED) {}").format(sql.Identifier(table))
+                    sql.SQL("VACUUM (SKIP_LOCKED) {}").format(sql.Identifier("surefoot", table))
                 )
 
     def dump(self, table: str, columns: list[str]) -> Iterator[Values]:
@@ -264,6 +323,8 @@ class PostgresDatabase(Database):
             yield
         except psycopg.Error as error:
             cause = " ".join(str(error).split()).rstrip(".?")
+            if "statement pooling mode" in cause:
+                cause += ". Next: set PgBouncer's pool_mode to transaction or session"
             connection = getattr(self, "_connection", None)
             kind = Disconnected if connection is None or connection.closed else LedgerError
             raise kind(f"the ledger {self.name} failed: {cause}.") from error

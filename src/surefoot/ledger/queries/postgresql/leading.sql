@@ -1,5 +1,11 @@
--- name: create_schema
-CREATE SCHEMA IF NOT EXISTS surefoot;
+-- name: rights
+SELECT quote_ident(current_user) AS role, quote_ident(current_database()) AS database,
+       schema IS NOT NULL AS schema_exists,
+       coalesce(has_schema_privilege(schema, 'USAGE') AND has_schema_privilege(schema, 'CREATE'),
+                has_database_privilege(current_database(), 'CREATE')) AS may_create
+  FROM to_regnamespace('surefoot') AS schema;
+
+-- name: create_own_tables
 CREATE TABLE format (version bigint NOT NULL); INSERT INTO format VALUES (0);
 CREATE TABLE leader (epoch bigint PRIMARY KEY, holder text, expires_at timestamptz NOT NULL);
 INSERT INTO leader VALUES (0, NULL, now());
@@ -8,7 +14,9 @@ INSERT INTO leader VALUES (0, NULL, now());
 SELECT pg_advisory_xact_lock(1400205925);
 
 -- name: has_schema
-SELECT to_regclass('surefoot.format') IS NOT NULL;
+-- Whether there is a ledger that this role can see.
+SELECT CASE WHEN has_schema_privilege(to_regnamespace('surefoot'), 'USAGE')
+            THEN to_regclass('surefoot.format') IS NOT NULL ELSE FALSE END;
 
 -- name: format_version
 SELECT version FROM format;
@@ -17,11 +25,12 @@ SELECT version FROM format;
 UPDATE format SET version = :version;
 
 -- name: leader
--- After PostgreSQL itself has restarted, the leader gets one lease's time to come back.
+-- After PostgreSQL itself has restarted, the leader gets one lease's time to come back. A leader
+-- with no session has died, unless it uses a pooler, where it has none between transactions.
 SELECT epoch, holder,
        holder IS NULL OR (
            pg_postmaster_start_time() + make_interval(secs => :seconds) < now()
-           AND (expires_at < now() OR NOT EXISTS (
+           AND (expires_at < now() OR right(holder, length(:pooled)) <> :pooled AND NOT EXISTS (
                SELECT FROM pg_stat_activity
                 WHERE datname = current_database() AND application_name = 'surefoot ' || epoch))
        ) AS is_free
@@ -38,7 +47,7 @@ UPDATE leader
    SET epoch = greatest(epoch + 1, extract(epoch FROM now())::bigint), holder = :holder,
        expires_at = now() + make_interval(secs => :seconds)
  WHERE epoch = :epoch
-RETURNING epoch, set_config('application_name', 'surefoot ' || epoch, false);
+RETURNING epoch, set_config('application_name', 'surefoot ' || epoch, :is_pooled);
 
 -- name: renew_lead
 UPDATE leader SET expires_at = now() + make_interval(secs => :seconds) WHERE epoch = :epoch
