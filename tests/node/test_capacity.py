@@ -24,7 +24,9 @@ def test_an_enclosing_slurm_allocation_is_the_limit(tmp_path, memory):
     [("2,GPU-ab", ["2", "GPU-ab"]), ("", []), ("NoDevFiles", []), ("0,-1,1", ["0"])],
 )
 def test_gpus_are_those_that_cuda_would_see(tmp_path, visible, gpus):
-    assert measure(tmp_path, CUDA_VISIBLE_DEVICES=visible).gpus == gpus
+    assert measure(tmp_path, CUDA_VISIBLE_DEVICES=visible).gpus.devices == {
+        name: name for name in gpus
+    }
 
 
 def test_version_2_limits_of_any_enclosing_group_count(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 
 from surefoot.node.keeper import protocol, protocol_v1
 from surefoot.node.runtimes.container import ContainerRuntime
+from surefoot.node.runtimes.container_request import ContainerRequest
 from surefoot.node.runtimes.images import Image
 from surefoot.node.runtimes.interface import AttemptSetup
 from surefoot.protocol import codec
@@ -17,7 +18,8 @@ from surefoot.protocol.tes import SYSTEM_ERROR, RunnerEvent
 @pytest.mark.parametrize("program", ["podman", "docker", "apptainer"])
 def test_a_version_1_order_for_a_container_means_the_same_as_a_new_one(tmp_path, program):
     directory = bytes(tmp_path / "7")
-    setup = AttemptSetup(1, directory.decode(), None, directory + b".control", [], 0, None, None)
+    control = directory + b".control"
+    setup = AttemptSetup(1, directory.decode(), None, control, [], 0, ContainerRequest(), None)
     runtime = ContainerRuntime("image")
     runtime.prepare(setup, SimpleNamespace(ready=lambda *_: Image(program, "id", "digest", "sh")))
     plain = protocol.KeeperOrder(7, 1, [b"true"], False, {}, 1000, 0, 0, 0, directory=directory)

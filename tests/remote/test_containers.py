@@ -9,36 +9,9 @@ import pytest
 
 from tests.support.harness import kill, until
 from tests.support.runtimes import TAG
-from tests.support.services import INSTALLED, free_port, program
+from tests.support.services import free_port, program
 
 pytestmark = pytest.mark.own_ledger
-
-
-@pytest.fixture
-def inside(runtimes, sf):
-    sf.env |= runtimes.env | {"PATH": f"{sf.env['PATH']}:{INSTALLED}"}
-    sf.prefix = runtimes.prefix
-
-
-@pytest.fixture(params=["podman", "docker", "apptainer"])
-def image(request, runtimes, sf, inside):
-    """Docker's own client talks to podman's service, which speaks the same API."""
-    service = None
-    if request.param == "docker":
-        (socket := runtimes.folder / "d.sock").unlink(missing_ok=True)
-        serve = ["podman", "system", "service", "--time=0", f"unix://{socket}"]
-        service = subprocess.Popen([*runtimes.prefix, *serve], env=sf.env, cwd=sf.root)
-        until(socket.exists)
-        (only := sf.root / "bin").mkdir()
-        (only / "docker").symlink_to(program("docker"))
-        sf("server", "start", env=sf.env | {"PATH": str(only), "DOCKER_HOST": f"unix://{socket}"})
-    yield str(runtimes.sif) if request.param == "apptainer" else TAG
-    try:
-        until(lambda: not runtimes.run("podman", "ps", "--all", "--quiet"), 30)
-    finally:
-        if service:
-            service.terminate()
-            service.wait()
 
 
 def alive(marker):

@@ -14,6 +14,7 @@ from surefoot.client.plan_registered import _check_stays_inside
 from surefoot.core.files.cache_key import CacheKeyParts, differences
 from surefoot.errors import BadInput
 from surefoot.protocol import codec
+from surefoot.spec import containers
 from surefoot.spec.batch import StepSpec
 from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.settings import Settings
@@ -25,7 +26,8 @@ from surefoot.spec.workflow.schema import Defaults, StepKeys
 
 # A key for which "2" is not a valid value needs an example here.
 EXAMPLES = {
-    **dict.fromkeys(("memory", "disk", "max_memory", "max_log", "max_copy"), "2G"),
+    **dict.fromkeys(("memory", "disk", "max_memory", "max_log", "max_copy", "shm_size"), "2G"),
+    "mounts": "data:/data:rw",
     "on_lost": "fail",
     "stage": "link",
     "labels": "arch=x86",
@@ -34,11 +36,13 @@ EXAMPLES = {
     "env": "MODE=fast",
 }
 NEEDED_WITH = {"max_memory": {"memory": "1G"}, "retry_on": {"retries": "1"}}
+NEEDED_WITH |= {key: {"image": "debian"} for key in containers.KEYS}
 
 
 def test_every_typed_key_is_declared_and_has_a_field_to_be_stored_in():
     assert STEP_KEYS.keys() == StepKeys.__annotations__.keys()
-    assert sorted(key.field for key in SETTING_KEYS.values()) == sorted(Settings.__struct_fields__)
+    stored = ["cpus_are_stated", *(key.field for key in SETTING_KEYS.values())]
+    assert sorted(stored) == sorted(Settings.__struct_fields__)
     assert keys_of(KeyKind.VALUE, KeyKind.SWITCH).keys() <= set(StepSpec.__struct_fields__)
     assert SETTING_KEYS.keys() <= Defaults.__annotations__.keys()
 
@@ -108,7 +112,9 @@ def check_with_a_value_that_leads_out(workflow):
     _check_stays_inside(document, declared_params(document, Problems()), {"where": "../away"})
 
 
-@pytest.mark.parametrize("name", ["each", "inputs", "outputs", "image", "checkpoint", "undeclared"])
+@pytest.mark.parametrize(
+    "name", ["each", "inputs", "outputs", "image", "mounts", "checkpoint", "undeclared"]
+)
 def test_a_member_cannot_lead_a_path_or_an_undeclared_key_out_of_the_directory(name):
     section = {name: "{where}"}
     for workflow in ({"steps": {"a": section}}, {"defaults": section}, section):

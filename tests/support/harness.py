@@ -66,8 +66,10 @@ class Result:
 
 def user_environment():
     """The variables of this process, without those that would change what Surefoot does."""
-    unwanted = ("SUREFOOT", "SLURM", "CUDA_VISIBLE_DEVICES", "PYTHONUNBUFFERED")
+    unwanted = ("SUREFOOT", "SLURM", "CUDA_VISIBLE_DEVICES", "ROCR_", "OMP_", "PYTHONUNBUFFERED")
     env = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
+    # Nodes would otherwise probe this machine's own podman and Docker.
+    env["SUREFOOT_CONTAINER_RUNTIME"] = "none"
     return env | {"PATH": f"{Path(SUREFOOT).parent}:{env['PATH']}"}
 
 

@@ -43,6 +43,8 @@ class Runtimes:
         )
         self.env = {
             "HOME": str(folder),
+            "SUREFOOT_CONTAINER_RUNTIME": "",
+            "DOCKER_HOST": f"unix://{folder}/d.sock",
             "APPTAINER_CONFIGDIR": str(folder / "apptainer"),
             "CONTAINERS_CONF": str(folder / "containers.conf"),
             "CONTAINERS_STORAGE_CONF": str(folder / "storage.conf"),
@@ -59,11 +61,13 @@ class Runtimes:
         (rootfs / "etc/group").write_text("root:x:0:\n")
         self.build("first", TAG, self.sif)
 
-    def build(self, version, tag, sif):
+    def build(self, version, tag, sif, *changes):
         (self._rootfs / "version").write_text(version)
         self.run("tar", "-C", self._rootfs, "-cf", self.folder / "rootfs.tar", ".")
-        self.run("podman", "import", "-q", self.folder / "rootfs.tar", tag)
-        self.run("apptainer", "-q", "build", "--force", sif, self._rootfs)
+        flags = (f"--change={each}" for each in changes)
+        self.run("podman", "import", "-q", *flags, self.folder / "rootfs.tar", tag)
+        if sif:
+            self.run("apptainer", "-q", "build", "--force", sif, self._rootfs)
 
     def run(self, *command):
         env = os.environ | self.env | {"PATH": f"{os.environ['PATH']}:{INSTALLED}"}

@@ -11,8 +11,8 @@ import click
 from surefoot.cli.logging_setup import log_to_stderr
 from surefoot.errors import BadInput
 from surefoot.node import capacity
-from surefoot.node.config import AgentConfig, own_environment
-from surefoot.spec import units
+from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment
+from surefoot.spec import images, units
 from surefoot.spec.config import LocalConfig
 from surefoot.spec.settings import flag, parse_labels, parse_name
 from surefoot.spec.text import from_system
@@ -63,6 +63,12 @@ _log = logging.getLogger(__name__)
     help="Let each job use only as much CPU time as it reserved.",
 )
 @click.option("--pin-cpus", is_flag=True, help="Run each job on CPUs of its own.")
+@click.option(
+    "--container-runtime",
+    metavar="NAME,...",
+    help="The container runtimes that the node may use, in order, or none. The default is "
+    "podman,docker,apptainer,singularity.",
+)
 @click.option(
     "--label",
     multiple=True,
@@ -143,6 +149,7 @@ def agent(
             labels=dict(labels or ()),
             enforce_cpus=options["enforce_cpus"],
             pin_cpus=options["pin_cpus"],
+            container_runtimes=chosen_runtimes(parsed("container_runtime", images.parse_programs)),
             shared=tuple(from_system(os.path.realpath(each)) for each in shared),
         )
     take_keys()

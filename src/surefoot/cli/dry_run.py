@@ -7,7 +7,7 @@ from surefoot.cli import display
 from surefoot.client.submission import Draft
 from surefoot.spec.text import counted, printable, shell_word, shortened
 
-_FIELDS = ("job", "values", "command", "env", "action", "cache_miss", "why")
+_FIELDS = ("job", "values", "command", "env", "action", "cache_miss", "why", "container")
 _IN_WORDS = {"run": "would run", "maybe": "may run", "cached": "cached", "fail": "would fail"}
 _COMMAND_WIDTH = 200
 
@@ -19,7 +19,12 @@ def print_dry_run(draft: Draft, as_json: bool) -> None:
     """
     is_plain = draft.is_command and not draft.steps[0].spec.has_files
     actions: Counter[str] = Counter()
+    step = None
     for preview in draft.previews():
+        if (name := preview.job.rpartition("/")[0]) != step and preview.container and not as_json:
+            # This is a comment, because the output for a plain command is a script.
+            print(f"# {name} runs in the image {printable(preview.container.in_words())}")
+        step = name
         actions[preview.action] += 1
         variables = "".join(f"{name}={shell_word(value)} " for name, value in preview.env.items())
         if as_json:

@@ -8,7 +8,7 @@ from surefoot.cli.key_flags import written_flags
 from surefoot.client.planning.steps import texts_of
 from surefoot.client.submission import current_directory
 from surefoot.errors import BadInput
-from surefoot.spec import sources, units
+from surefoot.spec import containers, sources, units
 from surefoot.spec.batch import StepSpec
 from surefoot.spec.commands import Run
 from surefoot.spec.files import FileEntry
@@ -16,7 +16,7 @@ from surefoot.spec.items import Range
 from surefoot.spec.located_tree import Place
 from surefoot.spec.placeholders import names_in
 from surefoot.spec.ranges import Frames
-from surefoot.spec.settings import Settings
+from surefoot.spec.settings import Settings, flag
 from surefoot.spec.sheets.options import SHEET_KEYS, parse_options
 from surefoot.spec.text import from_system, printable, quoted, shortened
 from surefoot.spec.workflow.declaration import KeyKind
@@ -39,6 +39,11 @@ def command_workflow(argv: list[str], source_order: list[str], options: dict[str
         inputs=tuple(FileEntry(from_system(path)) for path in options["inputs"]),
         outputs=tuple(FileEntry(from_system(path)) for path in options["outputs"]),
         checkpoint=options["checkpoint"] and from_system(options["checkpoint"]),
+        mounts=tuple(
+            containers.parse_mount(from_system(each), current_directory())
+            for each in options["mounts"]
+        ),
+        entrypoint=containers.parse_entrypoint(from_system(options["entrypoint"] or "")),
         **_declared_fields(options),
     )
     texts = list(texts_of(spec))
@@ -62,7 +67,10 @@ def _declared_fields(options: dict[str, Any]) -> dict[str, Any]:
     """Read the flags of the keys that are declared as `VALUE` or `SWITCH`."""
     fields: dict[str, Any] = {}
     for name, text in written_flags(options, KeyKind.VALUE).items():
-        fields[name] = STEP_KEYS[name].value_of(from_system(text), current_directory())
+        try:
+            fields[name] = STEP_KEYS[name].value_of(from_system(text), current_directory())
+        except BadInput as error:
+            raise BadInput(f"{flag(name)}: {error}") from None
     for name, text in written_flags(options, KeyKind.SWITCH).items():
         fields[name] = units.parse_switch(text)
     return fields

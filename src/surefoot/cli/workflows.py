@@ -51,8 +51,11 @@ def file_workflow(file: str, options: dict[str, Any], problems: Problems) -> Wor
     for name, text in written_flags(options, KeyKind.VALUE).items():
         if text:
             written[name] = from_system(text)
-    if options["setup"]:
-        written["setup"] = from_system(options["setup"])
+    for name in ("setup", "entrypoint"):
+        if options[name]:
+            written[name] = from_system(options[name])
+    if options["mounts"]:
+        written["mounts"] = list(map(from_system, options["mounts"]))
     if options["env"]:
         written["env"] = dict(map(variable, options["env"]))
     overrides: dict[str, LocatedValue] = {

@@ -39,7 +39,8 @@ def _texts(entry: LocatedValue) -> Iterator[str]:
 
 
 def _count_escapes(path: str) -> int:
-    return path.startswith(("/", "~")) + path.count("://") + path.split("/").count("..")
+    names = re.split("[/:]", path)  # In a mount, a colon ends the path.
+    return path.startswith(("/", "~")) + path.count("://") + names.count("..")
 
 
 def _path_entries(top: dict[str, LocatedValue]) -> Iterator[LocatedValue]:

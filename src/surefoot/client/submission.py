@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from surefoot.client.api import Client
 from surefoot.client.files import FileClient
 from surefoot.client.fingerprint import Fingerprint, inherited_variable_warnings
+from surefoot.client.planning.gpu_warnings import gpu_warnings
 from surefoot.client.planning.mount_warnings import allow_links
 from surefoot.client.planning.old_outputs import OldOutputs
 from surefoot.client.planning.planner import plan
@@ -21,7 +22,7 @@ from surefoot.errors import BadInput, NotStored, TooLarge
 from surefoot.home import current_umask
 from surefoot.protocol import codec
 from surefoot.protocol.addresses import parse_address
-from surefoot.protocol.files import Preview
+from surefoot.protocol.files import ContainerView, Preview
 from surefoot.protocol.states import Miss
 from surefoot.protocol.views import Receipt, Status
 from surefoot.spec import limits, urls
@@ -173,6 +174,7 @@ class Draft:
         for planned in self.steps:
             lines += step_warnings(planned, steps)
             lines += inherited_variable_warnings(planned, self._spec.context)
+        lines += gpu_warnings((planned.spec for planned in self.steps), self._spec.context)
         return list(dict.fromkeys(lines))
 
     def upload(self) -> None:
@@ -212,7 +214,10 @@ class Draft:
                 checked[preview.job.rpartition("/")[0]].append(preview)
                 preview.why += self._outputs_to_publish_again(preview)
         for planned in self.steps:
-            yield from checked.get(planned.name) or _plain_previews(planned)
+            container = ContainerView.of(planned.spec)
+            for preview in checked.get(planned.name) or _plain_previews(planned):
+                preview.container = container
+                yield preview
 
     def _outputs_to_publish_again(self, preview: Preview) -> list[str]:
         digests, found = Digests(self._client.home.digests), []

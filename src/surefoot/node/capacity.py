@@ -5,11 +5,12 @@ job allow. Values in `config.yaml` override the measured ones.
 """
 
 import os
-import re
 import shutil
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from surefoot.node.gpus import detection
+from surefoot.node.gpus.detection import Gpus
 from surefoot.node.keeper import cgroups
 from surefoot.protocol.resources import Resources
 from surefoot.spec.config import LocalConfig
@@ -19,8 +20,7 @@ class Capacity(NamedTuple):
     """The resources that a node offers, and where its CPU and memory limits came from."""
 
     resources: Resources
-    gpus: list[str]
-    """The GPUs, named as CUDA_VISIBLE_DEVICES names them."""
+    gpus: Gpus
     cpus_from: str
     memory_from: str
 
@@ -32,11 +32,11 @@ def measure(config: LocalConfig, scratch: str, environment: Mapping[str, str]) -
         millicpus, cpus_from = config.millicpus, "config.yaml"
     if config.memory_bytes is not None:
         memory_bytes, memory_from = config.memory_bytes, "config.yaml"
-    gpus = _gpus(environment)
+    gpus = detection.detect(environment)
     if config.gpus is not None:
-        gpus = gpus[: config.gpus] if config.gpus <= len(gpus) else [*map(str, range(config.gpus))]
+        gpus = detection.limited_to(gpus, config.gpus)
     disk_bytes = config.disk_bytes or shutil.disk_usage(scratch).free
-    resources = Resources(millicpus, memory_bytes, len(gpus), disk_bytes)
+    resources = Resources(millicpus, memory_bytes, len(gpus.devices), disk_bytes)
     return Capacity(resources, gpus, cpus_from, memory_from)
 
 
@@ -77,16 +77,3 @@ def _enclosing_groups(controller: str) -> Iterator[str]:
             yield folder
             folder = os.path.dirname(folder)
         yield mount_point
-
-
-def _gpus(environment: Mapping[str, str]) -> list[str]:
-    visible = environment.get("CUDA_VISIBLE_DEVICES")
-    if visible is None:
-        devices = [name for name in os.listdir("/dev") if re.fullmatch(r"nvidia\d+", name)]
-        return [*map(str, range(len(devices)))]
-    gpus = []
-    for name in map(str.strip, visible.split(",")):
-        if not re.fullmatch(r"\d+|(GPU|MIG)-\S+", name):
-            break  # CUDA, too, ignores everything from the first invalid entry.
-        gpus.append(name)
-    return list(dict.fromkeys(gpus))

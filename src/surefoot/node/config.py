@@ -1,19 +1,21 @@
 """The agent's settings, which apply to every node that the agent starts."""
 
 import os
-import shutil
 import time
 
 import msgspec
 
+from surefoot.errors import BadInput
 from surefoot.node.capacity import Capacity
+from surefoot.node.container_programs import Programs
 from surefoot.protocol.capabilities import ALL_CAPABILITIES
 from surefoot.protocol.link import Traits
-from surefoot.spec.images import RUNTIMES
+from surefoot.spec.images import PROGRAMS, parse_programs
 from surefoot.spec.text import from_bytes
 from surefoot.version import VERSION
 
 _STARTED_AT = time.monotonic()
+_RUNTIME_VARIABLE = "SUREFOOT_CONTAINER_RUNTIME"
 
 
 class AgentConfig(msgspec.Struct):
@@ -38,13 +40,19 @@ class AgentConfig(msgspec.Struct):
     """The variables that give container runtimes the pool's registry logins."""
     enforce_cpus: bool = False
     pin_cpus: bool = False
+    container_runtimes: tuple[str, ...] = PROGRAMS
+    """The runtimes that the node may use, in order of preference."""
+    probes_runtimes_late: bool = False
+    """Whether to assume at first that each installed runtime works, so as to start faster."""
 
     @property
     def directory(self) -> str:
         return os.path.dirname(self.root)
 
     def traits(self, has_old_keeper: bool) -> Traits:
-        runtimes = tuple(name for name in RUNTIMES if shutil.which(name))
+        """Describe the node. This blocks while it probes the container runtimes."""
+        programs = Programs(self.container_runtimes, self.environment)
+        runtimes, problem = programs.offered(self.probes_runtimes_late)
         return Traits(
             self.labels,
             self.shared,
@@ -53,7 +61,18 @@ class AgentConfig(msgspec.Struct):
             VERSION,
             ALL_CAPABILITIES,
             has_old_keeper,
+            problem,
         )
+
+
+def chosen_runtimes(stated: tuple[str, ...] | None) -> tuple[str, ...]:
+    """Return the container runtimes from a node's settings, or else from its environment."""
+    if stated is not None:
+        return stated
+    try:
+        return parse_programs(os.environ.get(_RUNTIME_VARIABLE) or ",".join(PROGRAMS))
+    except BadInput as error:
+        raise BadInput(f"{_RUNTIME_VARIABLE}: {error}") from None
 
 
 def age_seconds() -> float:

@@ -25,10 +25,13 @@ class Capability(StrEnum):
     """The agent overwrites or deletes only contents that were published at that same path."""
     CLOUD_BUCKETS = "cloud_buckets"
     """The agent opens `gs` and `az` URLs, and uses a job's secrets to download its inputs."""
+    CONTAINER_KEYS = "container_keys"
+    """The agent obeys `mounts`, `shm_size` and `entrypoint`."""
 
 
 ALL_CAPABILITIES = tuple(each.value for each in Capability)
 NEEDED_FOR = {
+    Capability.CONTAINER_KEYS.value: "for mounts, shm_size or entrypoint",
     Capability.REAL_INPUTS.value: "for an input that is over 1 MiB or sets stage",
     Capability.SAFE_PUBLISHING.value: "to publish to a bucket safely",
     Capability.CLOUD_BUCKETS.value: "for gs:// and az:// URLs, and for a URL's keys in secrets",

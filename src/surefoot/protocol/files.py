@@ -10,7 +10,10 @@ import msgspec
 from surefoot.protocol.states import Miss
 from surefoot.protocol.views import AttemptView, Why
 from surefoot.spec.batch import StepSpec
+from surefoot.spec.containers import Entrypoint
 from surefoot.spec.files import File, OutputPath
+from surefoot.spec.text import shell_word
+from surefoot.spec.units import format_bytes
 
 
 class StepOutline(msgspec.Struct):
@@ -32,6 +35,31 @@ class Outline(msgspec.Struct):
     """The batches that this batch still waits for."""
 
 
+class ContainerView(msgspec.Struct):
+    """The container in which a step's jobs run."""
+
+    image: str
+    mounts: list[str]
+    shm_bytes: int | None
+    entrypoint: Entrypoint
+
+    @classmethod
+    def of(cls, spec: StepSpec) -> "ContainerView | None":
+        if not spec.image:
+            return None
+        return cls(spec.image, list(map(str, spec.mounts)), spec.shm_size, spec.entrypoint)
+
+    def in_words(self) -> str:
+        parts = [self.image, *(f"mount {mount}" for mount in self.mounts)]
+        if self.shm_bytes:
+            parts.append(f"shm_size {format_bytes(self.shm_bytes)}")
+        if self.entrypoint is True:
+            parts.append("the image's entrypoint")
+        elif self.entrypoint:
+            parts.append(f"entrypoint {' '.join(map(shell_word, self.entrypoint))}")
+        return ", ".join(parts)
+
+
 class Preview(msgspec.Struct, kw_only=True):
     """What a submission would do with one job, as a dry run reports it."""
 
@@ -46,6 +74,7 @@ class Preview(msgspec.Struct, kw_only=True):
     outputs: list[File] = []
     """The outputs of the cached result, if the job is cached."""
     dropped: dict[str, bool] = {}
+    container: ContainerView | None = None
 
 
 class JobOutputs(msgspec.Struct):
@@ -158,3 +187,4 @@ class DebugContext(msgspec.Struct, kw_only=True):
     files: list[File]
     linked: list[str] = []
     """The inputs that were mounted or linked instead of copied."""
+    container: ContainerView | None = None

@@ -52,6 +52,8 @@ class Traits(msgspec.Struct, frozen=True):
     capabilities: tuple[str, ...] = ()
     has_old_keeper: bool = False
     """True if the keeper was started by an earlier version and kept running through an upgrade."""
+    runtime_problem: str | None = None
+    """Why a container runtime that is installed on the node is not among `runtimes`."""
 
 
 class Hello(_LinkMessage, tag="Hello"):
@@ -300,6 +302,8 @@ class StepDefinition(_LinkMessage, tag="Plan"):
     spec: StepSpec
     settings: Settings
     context: Context
+    cpus_are_stated: bool = False
+    """This is not in `settings`, where an agent of release 0.1 would refuse it."""
 
 
 class JobFiles(msgspec.Struct, array_like=True, gc=False):
@@ -318,6 +322,8 @@ class JobFiles(msgspec.Struct, array_like=True, gc=False):
     """How to place each input, by path. An input that is not listed is copied."""
     absent: list[str] = []
     """Optional inputs with absolute paths that did not exist when the cache key was computed."""
+    image_manifests: tuple[str, ...] = ()
+    """The digests by which the registry serves the image that has `image_digest`."""
 
 
 class Start(_LinkMessage, tag="Start"):

@@ -46,6 +46,9 @@ def plan_for_agent(
             checkpoint=spec.checkpoint,
             is_staged=spec.is_staged,
             task_images=spec.task_images,
+            mounts=spec.mounts,
+            shm_size=spec.shm_size,
+            entrypoint=spec.entrypoint,
         ),
         _AgentSettings(
             timeout_seconds=settings.timeout_seconds,
@@ -60,6 +63,7 @@ def plan_for_agent(
             is_foreign=context.is_foreign,
             document=context.document,
         ),
+        cpus_are_stated=settings.cpus_are_stated,
     )
 
 

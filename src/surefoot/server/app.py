@@ -14,7 +14,7 @@ from surefoot.home import Home
 from surefoot.ledger.connection import Ledger
 from surefoot.node import capacity
 from surefoot.node.agent.supervisor import KeeperSupervisor
-from surefoot.node.config import AgentConfig, own_environment
+from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment
 from surefoot.node.files.object_cache import ObjectCache
 from surefoot.node.keeper.free_space import Reserve
 from surefoot.server.auth.secrets import Vault
@@ -86,6 +86,9 @@ class Server:
             is_local=True,
             enforce_cpus=config.local.enforce_cpus,
             pin_cpus=config.local.pin_cpus,
+            container_runtimes=chosen_runtimes(config.local.container_runtimes),
+            # Without agents, there is no other node that could have taken the job.
+            probes_runtimes_late=not config.listen,
         )
         object_cache = ObjectCache(store.local, is_cache=store.bucket is not None)
         self._local = KeeperSupervisor(setup, object_cache, lambda _: (self._dial, store.bucket))

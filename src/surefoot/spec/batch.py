@@ -10,8 +10,9 @@ import msgspec
 from msgspec import Meta
 
 from surefoot.errors import BadInput, TooLarge
-from surefoot.spec import images, limits, urls, webhooks
+from surefoot.spec import containers, images, limits, units, urls, webhooks
 from surefoot.spec.commands import CommandTemplate, Run, resource_values
+from surefoot.spec.containers import Entrypoint, StepMount
 from surefoot.spec.edges import Edge
 from surefoot.spec.files import (
     FileEntry,
@@ -92,6 +93,15 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """How to stage the inputs that have no `stage` of their own."""
     may_link: bool = False
     """A large input may be a symlink where it cannot be mounted. The submitter was warned."""
+    mounts: tuple[StepMount, ...] = ()
+    shm_size: Annotated[int, Meta(ge=1, le=units.MAX_BYTES)] | None = None
+    """The size of /dev/shm in the container, in bytes."""
+    entrypoint: Entrypoint = False
+
+    @property
+    def container_keys(self) -> list[str]:
+        """The keys for its container that the step sets, apart from `image`."""
+        return [key for key in containers.KEYS if getattr(self, key)]
 
     @property
     def has_files(self) -> bool:
@@ -387,6 +397,7 @@ def check_command(step: StepSpec) -> CommandTemplate:
     check_value(step.setup or "", "setup")
     for image in (*step.task_images, *([] if step.image is None else [step.image])):
         images.resolve(image, "/")
+    _check_container(step)
     if step.task_images and (step.image or step.setup):
         key = "image" if step.image else "setup"
         raise BadInput(f"the step {quoted(step.name)} runs a TES task, so it cannot set {key}.")
@@ -402,6 +413,18 @@ def check_command(step: StepSpec) -> CommandTemplate:
     command = step.command()
     check_memory_is_stated(command, step.settings)
     return command
+
+
+def _check_container(step: StepSpec) -> None:
+    if step.container_keys and not step.image:
+        key = step.container_keys[0]
+        raise BadInput(
+            f"{key} applies only to a container, but there is no image. Set image (--image), or "
+            f"remove {key}."
+        )
+    containers.check_mounts(step.mounts)
+    for word in () if isinstance(step.entrypoint, bool) else step.entrypoint:
+        check_value(word, "the entrypoint")
 
 
 def check_memory_is_stated(command: CommandTemplate, settings: Settings) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from surefoot.errors import BadInput
-from surefoot.spec import units, urls
+from surefoot.spec import images, units, urls
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.webhooks import parse_host
 
@@ -28,6 +28,7 @@ class LocalConfig(msgspec.Struct, frozen=True):
     cgroups: bool = True
     enforce_cpus: bool = False
     pin_cpus: bool = False
+    container_runtimes: tuple[str, ...] | None = None
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -110,6 +111,7 @@ _LOCAL_KEYS: _Keys = {
     "cgroups": ("cgroups", units.parse_switch),
     "enforce_cpus": ("enforce_cpus", units.parse_switch),
     "pin_cpus": ("pin_cpus", units.parse_switch),
+    "container_runtime": ("container_runtimes", images.parse_programs),
 }
 _KEYS: _Keys = {
     "node_lost_after": ("node_lost_after_seconds", units.parse_positive_seconds),

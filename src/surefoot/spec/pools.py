@@ -1,7 +1,7 @@
 """The types that describe a pool, and the checks that client and server both run."""
 
 from collections import Counter
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -39,6 +39,9 @@ class Shape(_Section, frozen=True):
     labels: dict[str, str] = {}
     enforce_cpus: bool = False
     pin_cpus: bool = False
+    container_runtimes: (
+        tuple[Literal["podman", "docker", "apptainer", "singularity"], ...] | None
+    ) = None
 
     def drain_before(self, limit_seconds: float) -> float:
         """Return how long before the end of its time limit a node stops accepting jobs."""

@@ -53,6 +53,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     preemptible: bool = False
     secrets: tuple[str, ...] = ()
     max_copy_bytes: _Bytes = DEFAULT_MAX_COPY_BYTES
+    cpus_are_stated: bool = False
+    """Whether the user set `cpus`, even to the default. No key has this field as its own."""
 
 
 class GroupLimits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -200,7 +200,7 @@ def _why_queued(
         cause = unmet
         if constraints.input_bytes:
             hint = "free some space on a node, or start an agent with a larger disk under its --dir"
-        if constraints.capabilities:
+        if any(set(constraints.capabilities) - set(node.traits.capabilities) for node in nodes):
             hint = "upgrade Surefoot on a node, and start its agent again"
         if idle := next(
             (n for n in nodes if not n.accepts_jobs and not n.unmet_constraint(constraints)), None

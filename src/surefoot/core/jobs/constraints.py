@@ -5,6 +5,7 @@ from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.pools import PoolRecord
 from surefoot.core.model.state import State
 from surefoot.core.tenancy import quotas
+from surefoot.protocol.capabilities import Capability
 from surefoot.protocol.states import PoolState
 from surefoot.spec import images
 from surefoot.spec.batch import Context, StepSpec
@@ -15,10 +16,13 @@ from surefoot.spec.text import counted
 def constraints_of_step(spec: StepSpec, context: Context) -> Constraints:
     """Return the constraints from a step's files and images. Its settings can add more."""
     named = (spec.image,) if spec.image else spec.task_images
+    is_remote = context.submitter is SubmitterMode.REMOTE
     return Constraints(
         shared=context.directory if spec.workdir.needs_shared_project else None,
         runtimes=images.runtimes_for(*named) if named else (),
-        excludes_server=context.submitter is SubmitterMode.REMOTE and spec.opens_paths_or_urls,
+        excludes_server=is_remote and spec.opens_paths_or_urls,
+        capabilities=(Capability.CONTAINER_KEYS.value,) if spec.container_keys else (),
+        mounts=tuple(mount.source for mount in spec.mounts) if is_remote else (),
     )
 
 

@@ -149,7 +149,7 @@ class Step(LiveObject):
             pool=settings.pool,
             labels=settings.labels,
             seconds=settings.timeout_seconds or 0.0,
-            capabilities=capabilities,
+            capabilities=self.defined.constraints.capabilities + capabilities,
         )
 
     @property
@@ -406,7 +406,14 @@ class Node(LiveObject):
         if constraints.shared and not self.shares(constraints.shared, SubmitterMode.LOCAL):
             return f"a node that shares the directory {constraints.shared}"
         if constraints.runtimes and not set(constraints.runtimes).intersection(traits.runtimes):
-            return " or ".join(constraints.runtimes)
+            problem = f" ({traits.runtime_problem})" if traits.runtime_problem else ""
+            return " or ".join(constraints.runtimes) + problem
+        for source in constraints.mounts:
+            if not self.shares(source, SubmitterMode.REMOTE):
+                return (
+                    f"a node that shares {source} (a remote caller may mount only paths under a "
+                    "node's shared directories)"
+                )
         for capability in constraints.capabilities:
             if capability not in traits.capabilities:
                 return f"a newer agent than {traits.version} ({NEEDED_FOR[capability]})"

@@ -36,6 +36,8 @@ class Constraints(NamedTuple):
     """The free disk space needed by a job that a node has handed back for lack of space."""
     capabilities: tuple[str, ...] = ()
     """The capabilities that the agent must have. An agent of an earlier release may lack them."""
+    mounts: tuple[str, ...] = ()
+    """A remote caller's mounts, which must be in the node's shared directories."""
 
 
 class NodeProgress(LiveObject):

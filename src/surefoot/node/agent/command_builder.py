@@ -11,10 +11,13 @@ from surefoot.node.files.attempt_tracker import (
     Preparation,
     StagedAttempt,
 )
+from surefoot.node.gpus import variables as gpu_variables
+from surefoot.node.gpus.detection import Gpus
 from surefoot.node.keeper import protocol
+from surefoot.node.runtimes.container_request import container_request
 from surefoot.node.runtimes.selection import runtime_for
 from surefoot.protocol import link
-from surefoot.spec import allocations, url_access
+from surefoot.spec import allocations, threads, url_access
 from surefoot.spec.commands import resource_values, with_arrays
 from surefoot.spec.items import names_of
 from surefoot.spec.modes import SubmitterMode
@@ -32,6 +35,7 @@ class Places(NamedTuple):
     environment: Mapping[str, str] = {}
     shared: tuple[str, ...] = ()
     is_local: bool = False
+    gpus: Gpus = Gpus()
 
 
 class StepTemplate:
@@ -44,6 +48,18 @@ class StepTemplate:
         self._runtime = runtime_for(plan.spec)
         self._item_names = names_of(plan.spec.sources)
         self._base_environment = self._environment()
+        is_inheriting = not self._runtime.uses_node_environment
+        inherited = plan.context.environment if is_inheriting else {}
+        self._thread_variables = (
+            threads.variables_to_set(plan.spec.env, inherited) if plan.cpus_are_stated else ()
+        )
+        # The submitter's choice of GPUs means something only on the submitter's machine.
+        is_at_home = places.is_local and plan.context.submitter is SubmitterMode.LOCAL
+        self._submitters_shell = (
+            allocations.job_environment(plan.context.environment, places.environment)
+            if is_at_home
+            else {}
+        )
 
     def _environment(self) -> Mapping[str, str]:
         if self._runtime.uses_node_environment:
@@ -73,7 +89,10 @@ class StepTemplate:
         plan = self._plan
         context, settings, scratch = plan.context, plan.settings, self._scratch()
         own = {"SUREFOOT_BATCH": str(plan.batch), "SUREFOOT_NODE": self._places.node}
-        environment = {**self._base_environment, **own}
+        environment = {
+            **gpu_variables.without_other_gpus(self._base_environment, self._places.gpus),
+            **own,
+        }
         return protocol.KeeperPlan(
             to_bytes(context.directory),
             {to_bytes(name): to_bytes(value) for name, value in environment.items()},
@@ -160,7 +179,7 @@ class StepTemplate:
             self._scratch(),
             lists,
             files.restored,
-            files.image_digest,
+            container_request(plan, files, self._places.shared, self._places.gpus),
             keys,
             context.document,
         )
@@ -178,6 +197,11 @@ class StepTemplate:
         invocation = self._command.invocation(
             named, start.files.lists if start.files else {}, search
         )
+        gpus = self._places.gpus
+        gpu_variables.check_stated(invocation.variables, demand.gpus, gpus)
+        gpu_variables.check_inherited(self._submitters_shell, demand.gpus, gpus)
+        for name in self._thread_variables:
+            invocation.variables[name] = named["cpus"]
         argv, lists = invocation.argv, ""
         if len(invocation.arrays) > _MAX_INLINE_LIST_CHARACTERS:
             path = shell_word(
@@ -196,7 +220,13 @@ class StepTemplate:
         words = [to_bytes(word) for word in argv]
         needs = demand.amounts()
         order = protocol.KeeperOrder(
-            start.attempt, start.step, words, invocation.is_script, variables, *needs
+            start.attempt,
+            start.step,
+            words,
+            invocation.is_script,
+            variables,
+            *needs,
+            gpu_variable=gpus.variable.encode(),
         )
         if start.secrets:
             order = order._replace(

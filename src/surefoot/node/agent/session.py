@@ -1,6 +1,7 @@
 """Do the agent's I/O for one node: send commands to the keeper, and its spool to the server."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -15,11 +16,13 @@ from surefoot.node.bootstrap.health import HealthMonitor
 from surefoot.node.config import AgentConfig, age_seconds
 from surefoot.node.files.attempt_io import ThreadedAttemptIo
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
+from surefoot.node.gpus.detection import Gpus
 from surefoot.node.keeper import protocol, protocol_v1
 from surefoot.protocol import link
 
 AgentLink = link.Link[link.FromAgent, link.FromServer]
 Dial = Callable[[], Awaitable[AgentLink]]
+_log = logging.getLogger(__name__)
 _REDIAL_SECONDS = 1.0
 _IO_POLL_SECONDS = 0.01
 
@@ -50,6 +53,8 @@ class NodeSession:
             config.environment,
             config.shared,
             config.is_local,
+            # A keeper of release 0.1 can only set CUDA_VISIBLE_DEVICES.
+            Gpus() if handle.has_old_keeper else config.capacity.gpus,
         )
         self._has_recovered = False
 
@@ -61,13 +66,18 @@ class NodeSession:
         """Serve the node until the server removes it, and open a new link whenever one breaks."""
         handle, config, strays = self.handle, self._config, 0
         capacity = config.capacity.resources
+        traits = await asyncio.to_thread(config.traits, handle.has_old_keeper)
+        if traits.runtime_problem:
+            _log.warning("this node cannot run some images: %s", traits.runtime_problem)
+        if (gpus := config.capacity.gpus).problem:
+            _log.warning("%s. Next: %s", gpus.problem, gpus.remedy)
         hello = link.Hello(
             handle.id,
             handle.name,
             config.pool,
             capacity,
             self._places.work_directory,
-            config.traits(handle.has_old_keeper),
+            traits,
         )
         with closing(self._attempt_io):
             while True:
@@ -131,7 +141,7 @@ class NodeSession:
             writer.write(protocol.pack(commands))
 
         send([(protocol.CPUS, tuple(self.handle.cpu_policy(self._config)))])
-        link_state.open(send, capacity.resources, capacity.gpus)
+        link_state.open(send, capacity.resources, list(capacity.gpus.devices))
         reporting = asyncio.create_task(self._attempt_io.room.keep_reporting(server.send))
         from_keeper = asyncio.create_task(self._read_keeper(link_state, reader))
         from_server = asyncio.create_task(_read_server(link_state, server))

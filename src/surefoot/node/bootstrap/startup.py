@@ -18,7 +18,7 @@ from surefoot.errors import SurefootError
 from surefoot.node import capacity
 from surefoot.node.bootstrap.health import HealthMonitor, scratch_shortage
 from surefoot.node.bootstrap.scripts import ScriptResult, run_script
-from surefoot.node.config import AgentConfig, own_environment
+from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment
 from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.node.runtimes.images import Image, Images, write_logins
 from surefoot.protocol.pools import LaunchConfig, StepReport
@@ -148,6 +148,7 @@ class StartUp:
             node=self._node,
             enforce_cpus=shape.enforce_cpus,
             pin_cpus=shape.pin_cpus,
+            container_runtimes=chosen_runtimes(shape.container_runtimes),
             logins=write_logins(pool.registries, directory),
         )
 

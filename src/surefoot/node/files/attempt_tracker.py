@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from surefoot.node.keeper import protocol
+from surefoot.node.runtimes.container_request import ContainerRequest
 from surefoot.protocol import link
 from surefoot.protocol.states import STDERR, Placement, Reason
 from surefoot.spec.batch import Document
@@ -57,7 +58,7 @@ class Preparation(NamedTuple):
     lists: str = ""
     """Bash text that is too long for an argument, and is read from a file."""
     restored: Sequence[File] = ()
-    image_digest: str | None = None
+    container: ContainerRequest = ContainerRequest()
     variables: Mapping[str, str] = {}
     document: Document | None = None
 

@@ -170,7 +170,7 @@ class InputPlacer:
             else:
                 self._shared.directories.append(file.path)
         if self._is_isolated:
-            self.mounts += (_over_itself(file.path) for file in shared if file.digest)
+            self.mounts += (_over_itself(file.path) for file in shared)
         elif manifest.has_own_workdir:
             self._protect([file for file in shared if file.path not in manifest.placements])
         self._copy_absolute([file for file in files if file in is_own])

@@ -171,7 +171,9 @@ class ServerRequests:
 
     def _find(self, find: link.Find) -> list[File]:
         if find.is_image:
-            return [File("image", self._images.find(find.target).digest)]
+            image = self._images.find(find.target)
+            manifests = (File(f"manifest-{at}", each) for at, each in enumerate(image.manifests))
+            return [File("image", image.digest), *manifests]
         return url_inputs.find(find.target, self._variables(find), self._object_cache)
 
     def _snapshot_outputs(self, request: link.SnapshotOutputs) -> list[File]:

@@ -11,6 +11,7 @@ from surefoot.node.files.input_placement import InputPlacer
 from surefoot.node.files.input_watcher import InputChanged
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 from surefoot.node.files.url_inputs import CannotFetch, fetch
+from surefoot.node.runtimes.container_mounts import BadMount
 from surefoot.node.runtimes.images import BadImage, Images
 from surefoot.node.runtimes.interface import AttemptSetup
 from surefoot.node.runtimes.selection import runtime_for
@@ -50,6 +51,8 @@ class Stager:
             placer.finish()
         except InputChanged as change:
             return _refusal(manifest, str(change), has_changed=True)
+        except BadMount as error:
+            return _refusal(manifest, str(error), has_changed=False)
         except (CannotFetch, BadImage) as error:
             return _refusal(manifest, str(error), error.has_changed)
         return None
@@ -92,7 +95,7 @@ class Stager:
             control=to_bytes(manifest.control),
             mounts=mounts,
             umask=needs.umask,
-            image_digest=needs.image_digest,
+            container=needs.container,
             document=needs.document,
         )
         runtime = runtime_for(manifest)

@@ -13,6 +13,7 @@ from surefoot.node.keeper.capture import Capture
 from surefoot.node.keeper.cgroups import CgroupLimits, MemoryGroup
 from surefoot.node.keeper.cpus import CpuAllocator
 from surefoot.node.keeper.full_disks import DiskWatch
+from surefoot.node.keeper.gpus import assign_gpus
 from surefoot.node.keeper.masking import Masker
 from surefoot.node.keeper.pipes import BRIEF_SECONDS, Pipes
 from surefoot.node.keeper.process import InheritedPeak, JobProcess
@@ -121,9 +122,7 @@ class JobRunner:
     def _start(self, order: KeeperOrder, spawner: Spawner, now: float) -> None:
         gpus = self.slots.take(order)
         if self.slots.gpus:
-            order.variables[b"CUDA_VISIBLE_DEVICES"] = b",".join(gpus)
-            if order.wrapper:
-                order.variables.update(dict.fromkeys(order.wrapper.gpu_variables, b",".join(gpus)))
+            assign_gpus(order, gpus)
         began_ns = time.time_ns()
         try:
             attempt = self._spawn(order, spawner, now)

@@ -54,6 +54,13 @@ acts on it, and stops each job with the job's own grace period.
 """
 MARK = b"@surefoot-mark@"
 """A placeholder in a wrapper's arguments, for the attempt's mark. See `Wrapper.needs_mark`."""
+GPU_FLAGS = b"@surefoot-gpus@"
+"""A placeholder among a wrapper's arguments, for the flags of `Wrapper.gpu_flag`."""
+GpuFlag = tuple[bytes, dict[bytes, bytes], bool]
+"""A flag with `%s` for a device, the device of each GPU, and whether the flag takes a list.
+
+A flag that does not take a list is repeated.
+"""
 
 Message = tuple[Any, ...]
 HEADER = struct.Struct("<II")
@@ -103,9 +110,11 @@ class Wrapper(NamedTuple):
     A job that is not a descendant of the keeper does not inherit the mark.
     """
     gpu_variables: tuple[bytes, ...] = ()
-    """Variables that also get the value of CUDA_VISIBLE_DEVICES."""
+    """Variables that get the same value as the order's `gpu_variable`."""
     directories: tuple[bytes, ...] = ()
     """Other directories that the job writes to. On a full disk, they count as the job's own."""
+    gpu_flag: GpuFlag | None = None
+    """How to name the job's GPUs in the wrapper's arguments."""
 
 
 class KeeperOrder(NamedTuple):
@@ -138,6 +147,8 @@ class KeeperOrder(NamedTuple):
     """Bind mounts that only the job sees: a source, a target, and whether it is read-only."""
     wrapper: Wrapper | None = None
     """Set if `argv` starts a wrapper, and not the job itself."""
+    gpu_variable: bytes = b"CUDA_VISIBLE_DEVICES"
+    """The variable that lists the job's GPUs. It is set only on a node that has GPUs."""
 
 
 class Ending(NamedTuple):

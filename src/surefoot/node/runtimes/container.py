@@ -6,24 +6,24 @@ first process is a small script, which records these facts in files in the attem
 directory.
 """
 
-import csv
-import io
 import os
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from math import ceil
 
 from msgspec.structs import replace
 
+from surefoot.node.container_programs import cause_in, is_apptainer
 from surefoot.node.keeper import protocol
-from surefoot.node.runtimes.images import BadImage, Image, Images, apptainer_exec, oci_run
+from surefoot.node.runtimes import flags
+from surefoot.node.runtimes.container_mounts import BadMount, container_mounts
+from surefoot.node.runtimes.images import BadImage, Image, Images
 from surefoot.node.runtimes.interface import AttemptSetup, Runtime
 from surefoot.protocol.link import Ended
 from surefoot.protocol.states import Reason
-from surefoot.spec.text import from_bytes, to_bytes
+from surefoot.spec.containers import Entrypoint
+from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.spec.units import format_bytes
-from surefoot.storage.local.mounts import Mount
 
 # The script saves its own stderr in "said". A shell writes there if a signal killed its child, and
 # writes nothing after a normal exit. The script also handles leftover processes, as the keeper does
@@ -68,7 +68,10 @@ _NAMED = 5
 
 
 class ContainerRuntime(Runtime):
-    """Runs a job's command in a container, with podman, Docker or Apptainer."""
+    """Runs a job's command in a container, with podman, Docker or Apptainer.
+
+    Paths are the same inside the container as outside. Only the job's own variables are passed in.
+    """
 
     needs_preparation = True
     uses_node_environment = True
@@ -77,27 +80,31 @@ class ContainerRuntime(Runtime):
     def __init__(self, image_name: str) -> None:
         self._image_name = image_name
         self._image: Image | None = None
-        self._directory = b""
+        self._directory = ""
 
     def prepare(self, setup: AttemptSetup, images: Images) -> None:
         os.makedirs(setup.control, exist_ok=True)
-        self._image = images.ready(setup.batch, self._image_name, setup.image_digest)
-        self._directory = to_bytes(setup.directory)
-        if setup.scratch and not os.path.isdir(self._directory):
+        self._image = images.ready(setup.batch, self._image_name, setup.container.image)
+        self._directory = setup.directory
+        if setup.scratch and not os.path.isdir(to_bytes(self._directory)):
             os.makedirs(setup.scratch, exist_ok=True)
-            self._directory = to_bytes(setup.scratch)
+            self._directory = setup.scratch
 
     def wrap(self, order: protocol.KeeperOrder, setup: AttemptSetup) -> protocol.KeeperOrder:
-        assert self._image
-        return _wrapped(
-            order,
-            self._image_name,
-            self._image,
-            self._directory,
-            setup.control,
+        image, request = self._image, setup.container
+        assert image
+        order = order._replace(argv=self._command(image, order, setup), is_script=False)
+        mounts = container_mounts(
+            (self._directory, from_bytes(setup.control)),
             setup.mounts,
-            setup.umask,
+            request.mounts,
+            request.shared,
+            request.mounts_must_be_shared,
         )
+        mount_flags = [flags.mount_flag(*mount) for mount in mounts]
+        if is_apptainer(image.runtime):
+            return _in_apptainer(order, image, setup, ["--pwd", self._directory, *mount_flags])
+        return _in_oci_runtime(order, image, setup, ["--workdir", self._directory, *mount_flags])
 
     def interpret_exit(
         self, ended: Ended, control: bytes, memory_bytes: int, stderr_end: bytes
@@ -105,120 +112,109 @@ class ContainerRuntime(Runtime):
         return _ending_from_notes(ended, control, memory_bytes, from_bytes(stderr_end))
 
     def clean_up(self, attempt: int, images: Images) -> None:
-        images.remove_container(self._image_name, container_name(attempt))
+        images.remove_container(self._image_name, flags.container_name(attempt))
 
-
-def container_name(attempt: int) -> str:
-    return f"surefoot-{attempt}"
-
-
-def _wrapped(
-    order: protocol.KeeperOrder,
-    name: str,
-    image: Image,
-    directory: bytes,
-    control: bytes,
-    inputs: Iterable[Mount],
-    umask: int,
-) -> protocol.KeeperOrder:
-    """Return an order that runs the same command in a container.
-
-    Paths are the same inside the container as outside. Only the job's own variables are passed in.
-    """
-    argv = order.argv
-    if order.is_script:
-        if image.shell is None:
-            raise BadImage(
-                name,
-                "has no shell, so the command must be a list of arguments and not a script",
-            )
-        strict = [b"-e", b"-o", b"pipefail"] if image.shell == "bash" else [b"-e"]
-        argv = [image.shell.encode(), *strict, b"-c", b"--", *argv]
-    if image.shell:
+    def _command(
+        self, image: Image, order: protocol.KeeperOrder, setup: AttemptSetup
+    ) -> list[bytes]:
+        """Return the command that the container runs."""
+        argv = order.argv
+        if order.is_script:
+            if image.shell is None:
+                raise BadImage(
+                    self._image_name,
+                    "has no shell, so the command must be a list of arguments and not a script",
+                )
+            strict = [b"-e", b"-o", b"pipefail"] if image.shell == "bash" else [b"-e"]
+            argv = [image.shell.encode(), *strict, b"-c", b"--", *argv]
+        argv = [*map(to_bytes, self._entrypoint(image, setup.container.entrypoint)), *argv]
+        if not image.shell:
+            os.close(os.open(setup.control + b"/has_no_shell", os.O_CREAT, 0o600))
+            return argv
         grace = order.leftover_grace_seconds
         tenths = b"" if grace is None else b"%d" % ceil(10 * grace)
-        argv = [b"sh", b"-c", _FIRST_PROCESS, b"sh", control, b"%o" % umask, tenths, *argv]
-    else:
-        os.close(os.open(control + b"/has_no_shell", os.O_CREAT, 0o600))
-    own_directories = [(directory, directory, False), (control, control, False)]
-    by_target = {mount[1]: mount for mount in (*inputs, *own_directories)}
-    # Sorting mounts each directory before the paths inside it.
-    mounts = [_mount(*by_target[target]) for target in sorted(by_target)]
-    own = {b"SUREFOOT_ATTEMPT_ID": b"%d" % order.attempt}
-    secrets = order.secrets or {}
-    if image.runtime == "apptainer":
-        secrets = {b"APPTAINERENV_" + variable: value for variable, value in secrets.items()}
-        own |= {b"APPTAINERENV_" + variable: value for variable, value in order.variables.items()}
-        flags = [
-            *map(to_bytes, apptainer_exec()),
-            b"--workdir",
-            control,
-            b"--pwd",
-            directory,
-            *mounts,
-            *([b"--nv"] if order.gpus else []),
-        ]
-        argv = [*flags, to_bytes(image.handle), *argv]
+        umask = b"%o" % setup.umask
+        return [b"sh", b"-c", _FIRST_PROCESS, b"sh", setup.control, umask, tenths, *argv]
+
+    def _entrypoint(self, image: Image, stated: Entrypoint) -> tuple[str, ...]:
+        if stated is not True:
+            return stated or ()
+        # The shell form of ENTRYPOINT would exit with 0 without having run the job's command.
+        match image.entrypoint:
+            case ("/bin/sh", "-c", script) if not re.search(r"\$\{?[@*0-9]", script):
+                raise BadImage(
+                    self._image_name,
+                    f"has an entrypoint that ignores the job's command: {quoted(script, 200)}. "
+                    "Set entrypoint to a program, or remove that key",
+                )
+        return image.entrypoint
+
+
+def _in_apptainer(
+    order: protocol.KeeperOrder, image: Image, setup: AttemptSetup, path_flags: list[str]
+) -> protocol.KeeperOrder:
+    # Apptainer has no flag for the size of /dev/shm, and leaves it at the kernel's default.
+    default_shm_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    if (shm_bytes := setup.container.shm_bytes or 0) > default_shm_bytes:
+        raise BadMount(
+            f"shm_size is {format_bytes(shm_bytes)}, but under {image.runtime} /dev/shm has half "
+            f"of the node's memory, which is {format_bytes(default_shm_bytes)}"
+        )
+    gpus, prefix = setup.container.gpus, to_bytes(image.features.variable_prefix)
+    words = [
+        *flags.apptainer_exec(image.runtime),
+        "--workdir",
+        from_bytes(setup.control),
+        *path_flags,
+        *flags.apptainer_gpu_flags(gpus, order.gpus),
+        image.handle,
+    ]
+    variables = {prefix + name: value for name, value in order.variables.items()}
+    return order._replace(
+        argv=[*map(to_bytes, words), *order.argv],
+        variables={b"SUREFOOT_ATTEMPT_ID": b"%d" % order.attempt, **variables},
+        secrets={prefix + name: value for name, value in (order.secrets or {}).items()},
         # Apptainer keeps the container's /tmp in the control directory.
-        wrapper = protocol.Wrapper(
-            gpu_variables=(b"APPTAINERENV_CUDA_VISIBLE_DEVICES",), directories=(control,)
-        )
-    else:
-        variables = (b"--env=%s=%s" % pair for pair in order.variables.items())
-        flags = [
-            *map(to_bytes, run_flags(image.runtime, order.attempt, order.memory_bytes, order.gpus)),
-            b"--workdir",
-            directory,
-            *mounts,
-            *variables,
-            # With no value given, the runtime takes the secret from its own environment.
-            *(b"--env=" + variable for variable in secrets),
-        ]
-        argv = [*flags, b"--entrypoint", argv[0], to_bytes(image.handle), *argv[1:]]
-        wrapper = protocol.Wrapper(
-            limits_memory=True, hides_peak_memory=True, needs_mark=image.runtime == "docker"
-        )
+        wrapper=protocol.Wrapper(
+            gpu_variables=(prefix + to_bytes(gpus.variable),), directories=(setup.control,)
+        ),
+        version_1_runtime="apptainer",
+    )
+
+
+def _in_oci_runtime(
+    order: protocol.KeeperOrder, image: Image, setup: AttemptSetup, path_flags: list[str]
+) -> protocol.KeeperOrder:
+    request = setup.container
+    gpu_flags = flags.oci_gpu_flags(image.runtime, request.gpus, order.gpus)
+    words = [
+        *flags.run_flags(image.runtime, image.features, order.attempt, order.memory_bytes),
+        *([f"--shm-size={request.shm_bytes}"] if request.shm_bytes else []),
+        *gpu_flags.fixed,
+    ]
+    argv = [
+        *map(to_bytes, words),
+        *([protocol.GPU_FLAGS] if gpu_flags.for_chosen else []),
+        *map(to_bytes, path_flags),
+        *(b"--env=%s=%s" % pair for pair in order.variables.items()),
+        # With no value given, the runtime takes the secret from its own environment.
+        *(b"--env=" + name for name in order.secrets or ()),
+        b"--entrypoint",
+        order.argv[0],
+        to_bytes(image.handle),
+        *order.argv[1:],
+    ]
     return order._replace(
         argv=argv,
-        is_script=False,
-        variables=own,
-        secrets=secrets,
-        wrapper=wrapper,
+        variables={b"SUREFOOT_ATTEMPT_ID": b"%d" % order.attempt},
+        wrapper=protocol.Wrapper(
+            limits_memory=True,
+            hides_peak_memory=True,
+            needs_mark=image.runtime == "docker",
+            gpu_flag=gpu_flags.for_chosen,
+        ),
         version_1_runtime=image.runtime,
     )
-
-
-def run_flags(runtime: str, attempt: int, memory_bytes: int, gpus: int) -> list[str]:
-    flags = [
-        *oci_run(runtime),
-        f"--name={container_name(attempt)}",
-    ]
-    # Docker's processes are not the keeper's children, so they do not inherit the mark.
-    if runtime == "docker":
-        flags += (
-            f"--user={os.getuid()}:{os.getgid()}",
-            f"--ulimit=locks={protocol.MARK.decode()}:-1",
-        )
-    else:
-        flags += ("--user=0:0", "--security-opt=label=disable")
-    if memory_bytes:
-        flags += (f"--memory={memory_bytes}", f"--memory-swap={memory_bytes}")
-    if gpus:
-        every = "--gpus=all" if runtime == "docker" else "--device=nvidia.com/gpu=all"
-        flags += (every, "--env=CUDA_VISIBLE_DEVICES")
-    return flags
-
-
-def mount_flag(source: str, destination: str, is_read_only: bool) -> str:
-    fields = ["type=bind", f"source={source}", f"destination={destination}"]
-    csv.writer(line := io.StringIO(), lineterminator="").writerow(
-        fields + (["readonly"] if is_read_only else [])
-    )
-    return f"--mount={line.getvalue()}"
-
-
-def _mount(source: bytes, target: bytes, is_read_only: bool) -> bytes:
-    return to_bytes(mount_flag(from_bytes(source), from_bytes(target), is_read_only))
 
 
 def _ending_from_notes(ended: Ended, control: bytes, memory_bytes: int, stderr_end: str) -> Ended:
@@ -237,7 +233,7 @@ def _ending_from_notes(ended: Ended, control: bytes, memory_bytes: int, stderr_e
     ):
         return ended
     if note(b"began") is None:
-        evidence = f"the container did not start: {''.join(stderr_end.strip().splitlines()[-1:])}"
+        evidence = f"the container did not start: {cause_in(stderr_end)}"
         return replace(ended, reason=Reason.START_FAILED, exit_code=None, evidence=evidence)
     if program := note(b"not_found"):
         evidence = f'"{program.strip()}" is not on the PATH inside the image'

@@ -1,44 +1,23 @@
-"""Pull container images to this node, and find each image's digest and shell."""
+"""Get a batch's container images ready on this node, with the runtime that suits each."""
 
 import base64
 import json
 import os
-import re
-import resource
-import shutil
-import subprocess
 import threading
 from collections.abc import Mapping
-from hashlib import sha256
-from typing import NamedTuple
 
 from surefoot.node.config import AgentConfig
+from surefoot.node.container_programs import HOW_TO_CHOOSE, Programs, is_apptainer, last_line
+from surefoot.node.runtimes.flags import apptainer_exec, oci_run
+from surefoot.node.runtimes.image_stores import BadImage, Image, OciStore, SifStore, Wanted
 from surefoot.spec import images
-from surefoot.spec.limits import MAX_PULL_SECONDS
 from surefoot.spec.pools import Login
-from surefoot.spec.text import printable, quoted, shortened, to_bytes
-from surefoot.spec.units import format_seconds
+from surefoot.spec.text import to_bytes
 from surefoot.storage.local.digests import Digests
 
+__all__ = ["BadImage", "Image", "Images", "Wanted", "write_logins"]
+
 _KEPT_FOR_BATCHES = 64
-
-
-class BadImage(Exception):
-    """An image cannot be pulled, read or started, or has changed since the batch looked it up."""
-
-    def __init__(self, name: str, cause: str, has_changed: bool = False) -> None:
-        super().__init__(f"the image {quoted(name, 200)} {cause}")
-        self.has_changed = has_changed
-
-
-class Image(NamedTuple):
-    """A container image that is on this node, and the runtime that can run it."""
-
-    runtime: str
-    handle: str
-    """The id or path to pass to the runtime. Unlike a tag, it always means the same image."""
-    digest: str
-    shell: str | None = None
 
 
 class Images:
@@ -48,122 +27,85 @@ class Images:
     """
 
     def __init__(self, config: AgentConfig, digests: Digests) -> None:
-        self._folder = os.path.join(config.directory, "images")
+        self._config = config
         self._digests = digests
         self._environment = config.environment | config.logins
+        self._programs = Programs(config.container_runtimes, self._environment)
         self._lock = threading.Lock()
-        self._ready: dict[tuple[int, str, str | None], Image] = {}
+        self._ready: dict[tuple[int, str, Wanted | None], Image] = {}
 
-    def ready(self, batch: int, name: str, digest: str | None) -> Image:
-        key = batch, name, digest
+    def ready(self, batch: int, name: str, wanted: Wanted | None) -> Image:
+        key = batch, name, wanted
         if image := self._ready.get(key):
             return image
         with self._lock:
             if key not in self._ready:
-                image = self.find(name, digest)
-                if digest and image.digest != digest:
-                    digests = f"its digest was {digest[:12]}…, and is now {image.digest[:12]}…"
-                    raise BadImage(
-                        name, f"has changed since the batch looked it up: {digests}", True
-                    )
+                image = self.find(name, wanted)
+                if wanted and not wanted.is_met_by(image):
+                    raise BadImage(name, _describe_change(name, wanted, image), has_changed=True)
                 if len(self._ready) > _KEPT_FOR_BATCHES:
                     self._ready = {}
                 self._ready[key] = image._replace(shell=self._shell_of(name, image))
             return self._ready[key]
 
-    def find(self, name: str, wanted: str | None = None) -> Image:
-        runtime = _runtime_for(name)
-        if runtime is None:
-            wanted_runtimes = " or ".join(images.runtimes_for(name))
-            raise BadImage(name, f"needs {wanted_runtimes}, which this node does not have")
-        if runtime == "apptainer":
-            return self._find_file(name)
-        plain = name.removeprefix("docker://")
-        digest = (wanted and self._id_of(runtime, wanted)) or self._id_of(runtime, plain)
-        if digest is None or (wanted and digest != wanted):
-            pulled = self._run(runtime, "pull", "--quiet", plain)
-            digest = self._id_of(runtime, plain)
-            if digest is None:
-                raise BadImage(name, f"could not be pulled: {_last_line(pulled)}")
-        return Image(runtime, digest, digest)
-
-    def _id_of(self, runtime: str, name: str) -> str | None:
-        found = re.search(
-            r"[0-9a-f]{64}",
-            self._run(runtime, "image", "inspect", "--format", "{{.Id}}", name).stdout,
-        )
-        return found and found[0]
-
-    def _find_file(self, name: str) -> Image:
-        if images.is_file(name):
-            try:
-                return Image("apptainer", name, self._digests.of(to_bytes(name)).digest)
-            except OSError as error:
-                raise BadImage(name, f"cannot be read: {error.strerror}") from None
-        path = os.path.join(self._folder, sha256(name.encode()).hexdigest() + ".sif")
-        if not os.path.exists(path):
-            os.makedirs(self._folder, exist_ok=True)
-            draft = f"{path}.{os.urandom(4).hex()}"
-            pulled = self._run(
-                "apptainer", "--quiet", "pull", draft, name if "://" in name else f"docker://{name}"
-            )
-            if pulled.returncode:
-                raise BadImage(name, f"could not be pulled: {_last_line(pulled)}")
-            os.rename(draft, path)
-        # Converting the same image twice gives different bytes. So use the digest of the source
-        # image if the labels have it.
-        labels = self._run("apptainer", "inspect", "--labels", path).stdout
-        base = re.search(r"image\.base\.digest: sha256:([0-9a-f]{64})", labels)
-        return Image(
-            "apptainer", path, base[1] if base else self._digests.of(to_bytes(path)).digest
-        )
+    def find(self, name: str, wanted: Wanted | None = None) -> Image:
+        program = self._programs.choose(images.needs_apptainer(name))
+        if isinstance(program, str):
+            raise BadImage(name, f"needs a container runtime, but {program}")
+        if not is_apptainer(program.name):
+            return OciStore(program, self._programs).find(name, wanted)
+        # The server's own node is often the only node, and then its old files keep the cache valid.
+        return SifStore(
+            program,
+            self._programs,
+            os.path.join(self._config.directory, "images"),
+            self._digests,
+            self._environment,
+            prefers_old_files=self._config.is_local,
+        ).find(name, wanted)
 
     def _shell_of(self, name: str, image: Image) -> str | None:
         script = "command -v bash >/dev/null && echo bash || echo sh"
-        if image.runtime == "apptainer":
-            argv = [*apptainer_exec(), image.handle, "sh", "-c", script]
+        if is_apptainer(image.runtime):
+            argv = [*apptainer_exec(image.runtime), image.handle, "sh"]
         else:
-            argv = [
-                *oci_run(image.runtime),
-                "--network=none",
-                "--entrypoint=sh",
-                image.handle,
-                "-c",
-                script,
-            ]
-        done = self._run(*argv)
+            argv = [*oci_run(image.runtime), "--network=none", "--entrypoint=sh", image.handle]
+        done = self._programs.run(*argv, "-c", script)
         if (said := done.stdout.split()[-1:]) in (["bash"], ["sh"]):
             return said[0]
-        if done.returncode == 127 or (image.runtime == "apptainer" and '"sh"' in done.stderr):
+        if done.returncode == 127 or (is_apptainer(image.runtime) and '"sh"' in done.stderr):
             return None
-        raise BadImage(name, f"cannot be started: {_last_line(done)}")
+        raise BadImage(
+            name,
+            f"cannot be started by {image.runtime}: {last_line(done).rstrip('.')}. To use another "
+            f"runtime, set {HOW_TO_CHOOSE}",
+        )
 
     def remove_container(self, name: str, container: str) -> None:
-        runtime = _runtime_for(name)
-        if runtime and runtime != "apptainer":
-            at_once = ["--time=0"] if runtime == "podman" else []
-            # Retry, because if a container's monitor was killed, podman's first try stops the
-            # container and then fails.
-            for _ in range(3):
-                if self._run(runtime, "rm", "--force", *at_once, container).returncode == 0:
-                    return
+        program = self._programs.choose(images.needs_apptainer(name))
+        if isinstance(program, str) or is_apptainer(program.name):
+            return
+        at_once = ["--time=0"] if program.name == "podman" else []
+        # Retry, because if a container's monitor was killed, podman's first try stops the
+        # container and then fails.
+        for _ in range(3):
+            if not self._programs.run(
+                program.name, "rm", "--force", *at_once, container
+            ).returncode:
+                return
 
-    def _run(self, *argv: str) -> subprocess.CompletedProcess[str]:
-        try:
-            return subprocess.run(
-                argv,
-                env=self._environment,
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=MAX_PULL_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            return subprocess.CompletedProcess(
-                argv, 1, "", f"{argv[0]} timed out after {format_seconds(MAX_PULL_SECONDS)}"
-            )
+
+def _describe_change(name: str, wanted: Wanted, image: Image) -> str:
+    change = (
+        f"has changed since the batch looked it up: its digest was {wanted.digest[:12]}…, and is "
+        f"now {image.digest[:12]}…"
+    )
+    if wanted.manifests or images.needs_apptainer(name):
+        return change
+    return (
+        f"{change}. The node that looked it up has its own copy, which no registry is known to "
+        "serve. Push that copy, or delete it from that node"
+    )
 
 
 def write_logins(registries: Mapping[str, Login], directory: str) -> dict[str, str]:
@@ -181,38 +123,3 @@ def write_logins(registries: Mapping[str, Login], directory: str) -> dict[str, s
     with open(path := os.path.join(folder, "config.json"), "w") as file:
         json.dump({"auths": auths}, file)
     return {"REGISTRY_AUTH_FILE": path, "APPTAINER_AUTH_FILE": path, "DOCKER_CONFIG": folder}
-
-
-def _runtime_for(name: str) -> str | None:
-    return next((each for each in images.runtimes_for(name) if shutil.which(each)), None)
-
-
-def oci_run(runtime: str) -> list[str]:
-    """Return the start of a `podman run` or `docker run` command.
-
-    The container gets the same resource limits as a plain job, because the runtime's default limits
-    may be higher than it is allowed to set.
-    """
-    with open("/proc/sys/kernel/pid_max") as file:
-        most = int(file.read())  # podman lowers its own limit to this.
-    processes = (
-        each if 0 <= each < most else most for each in resource.getrlimit(resource.RLIMIT_NPROC)
-    )
-    limits = (
-        "--ulimit=nofile={}:{}".format(*resource.getrlimit(resource.RLIMIT_NOFILE)),
-        "--ulimit=nproc={}:{}".format(*processes),
-    )
-    return [runtime, "run", "--rm", "--pull=never", "--log-driver=none", *limits]
-
-
-def apptainer_exec() -> list[str]:
-    # For root, use a user namespace. It needs no loop devices, which may not be available.
-    own = ["--userns"] if os.geteuid() == 0 else []
-    return ["apptainer", "--silent", "exec", *own, "--containall", "--no-init", "--no-eval"]
-
-
-def _last_line(done: subprocess.CompletedProcess[str]) -> str:
-    lines = done.stderr.strip().splitlines() or [
-        f"{done.args[0]} exited with code {done.returncode}"
-    ]
-    return shortened(printable(lines[-1]), 400)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from surefoot.node.keeper.protocol import KeeperOrder
+from surefoot.node.runtimes.container_request import ContainerRequest
 from surefoot.node.runtimes.images import Images
 from surefoot.protocol.link import Ended
 from surefoot.spec.batch import Document
@@ -27,7 +28,7 @@ class AttemptSetup(NamedTuple):
     """The attempt's control directory. A runtime that needs the directory creates it."""
     mounts: Sequence[Mount]
     umask: int
-    image_digest: str | None
+    container: ContainerRequest
     document: Document | None
 
 
@@ -46,7 +47,10 @@ class Runtime(ABC):
 
     @abstractmethod
     def prepare(self, setup: AttemptSetup, images: Images) -> None:
-        """Get what the attempt needs onto this node. It may raise `BadImage` or `OSError`."""
+        """Get what the attempt needs onto this node.
+
+        It may raise `BadImage`, `BadMount` or `OSError`.
+        """
 
     @abstractmethod
     def wrap(self, order: KeeperOrder, setup: AttemptSetup) -> KeeperOrder:

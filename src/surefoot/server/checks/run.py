@@ -34,6 +34,7 @@ CHECKS: dict[str, Check] = {
     "cpus": limits.check_cpus,
     "logout": limits.check_logout,
     "containers": runtimes.check_containers,
+    "gpus": runtimes.check_gpus,
     "files": machine.check_open_files,
     "shell": machine.check_shell,
 }

@@ -74,6 +74,7 @@ class ResolvedJob(msgspec.Struct):
     """The files of each input path or pattern, with the `stage` setting that applies to them."""
     checkpoint: str | None = None
     image_digest: str | None = None
+    image_manifests: tuple[str, ...] = ()
 
     def key_parts(self) -> cache_key.CacheKeyParts:
         environment = self.stored.context.environment
@@ -113,6 +114,7 @@ class ResolvedJob(msgspec.Struct):
             self.lists,
             self.checkpoint,
             image_digest=self.image_digest,
+            image_manifests=self.image_manifests,
             placements=copy_or_mount.placements(
                 declared, max_copy_bytes, self.stored.spec.may_link
             ),
@@ -167,6 +169,7 @@ class InputResolver:
         if spec.image and spec.has_key:
             if files := self._lookup_result(stored, IMAGE + spec.image):
                 job.image_digest = files[0].digest
+                job.image_manifests = tuple(file.digest for file in files[1:])
             else:
                 every.unasked.append(IMAGE + spec.image)
         return job

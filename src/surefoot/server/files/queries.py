@@ -22,6 +22,7 @@ from surefoot.spec.commands import with_arrays
 from surefoot.spec.items import Table
 from surefoot.spec.modes import PublisherMode
 from surefoot.spec.text import quoted, to_bytes
+from surefoot.spec.threads import variables_to_set
 
 _JOBS_PER_PAGE = 200
 _INPUTS_SHOWN = 20
@@ -121,6 +122,8 @@ def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files
     }
     # The environment may hold the owner's secrets, so only a local caller gets it.
     environment = stored.context.environment if is_local else {}
+    if stored.spec.settings.cpus_are_stated:
+        own |= dict.fromkeys(variables_to_set(stored.spec.env, environment), job.named["cpus"])
     shell = replace(stored.spec, run=("shell",)).command()
     invocation = shell.invocation(job.named, job.lists, environment.get("PATH", ""))
     argv = with_arrays(invocation, invocation.arrays) if invocation.arrays else invocation.argv
@@ -131,6 +134,7 @@ def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files
         prefix=argv[:-1],
         project=stored.context.directory,
         image=stored.spec.image,
+        container=files.ContainerView.of(stored.spec),
         has_own_workdir=stored.spec.workdir.is_own,
         workdir=view.attempts[-1].workdir if view.attempts else None,
         inputs=staged.inputs,

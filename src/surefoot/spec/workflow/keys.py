@@ -14,7 +14,8 @@ from surefoot.spec.workflow.schema import StepKeys
 
 # `--help` and messages list these keys in this order. Any other key follows them.
 _LISTED_FIRST = (
-    *("env", "setup", "inputs", "stage", "outputs", "version", "image", "checkpoint"),
+    *("env", "setup", "inputs", "stage", "outputs", "version"),
+    *("image", "mounts", "shm_size", "entrypoint", "checkpoint"),
     *("cpus", "memory", "gpus", "disk", "timeout", "idle_timeout", "queue_timeout", "grace"),
     *("retries", "retry_on", "retry_delay", "max_memory", "on_lost"),
 )
@@ -98,4 +99,6 @@ def parsed(written: Mapping[str, str], place: Callable[[str], str] = flag) -> di
         except BadInput as error:
             raise BadInput(f"{place(name)}: {error}") from None
         changes[key.field] = value
+        if name == "cpus":
+            changes["cpus_are_stated"] = text != "none"
     return changes

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from surefoot.errors import BadInput
-from surefoot.spec import paths, sources, units, urls
+from surefoot.spec import containers, paths, sources, units, urls
 from surefoot.spec.batch import Publish, StepSpec, check_step_name, groups_of
 from surefoot.spec.commands import Run
 from surefoot.spec.files import FileEntry, Stage
@@ -73,6 +73,9 @@ def read_workflow(
         for group in groups_of(name):
             if priority := groups.get(group, {}).get("priority"):
                 inherited["priority"] = priority
+        if "image" not in defaults and "image" not in entry.mapping():
+            # These defaults are meant for the workflow's other steps.
+            inherited = {key: inherited[key] for key in inherited if key not in containers.KEYS}
         workflow.steps.append(reader.step(name, _merged(inherited, entry.mapping()), entry.place))
     known = {group for name in written for group in groups_of(name)} | {""}
     for name, keys in groups.items():
@@ -181,6 +184,7 @@ class _StepReader:
         try:
             self._sources(step, each, texts, subject)
             self._single_values(step, keys, subject)
+            self._container(step, keys, subject)
         except _MissingParameter:
             step.is_valid = False
         step.is_valid &= len(problems) == before and not used & self._without_value()
@@ -201,6 +205,26 @@ class _StepReader:
                 with self._problems.at(entry.place, subject):
                     value = key.value_of(self._with_params(entry), self._root)
                     step.spec = replace(step.spec, **{name: value})
+
+    def _container(self, step: WorkflowStep, keys: Keys, subject: str) -> None:
+        mounts = []
+        for entry in keys.get("mounts", _NOTHING).listed():
+            with self._problems.at(entry.place, subject):
+                # Otherwise a member could make a registered workflow's mount writable.
+                for name in names_in(entry.text()):
+                    if ":" in self._values.get(name, ""):
+                        raise BadInput(
+                            f"a mount uses the parameter {name}, whose value has a colon."
+                        )
+                mounts.append(containers.parse_mount(self._with_params(entry), self._root))
+        entrypoint: containers.Entrypoint = False
+        if written := keys.get("entrypoint"):
+            with self._problems.at(written.place, subject):
+                if isinstance(written.value, list):
+                    entrypoint = tuple(map(self._with_params, written.listed())) or False
+                else:
+                    entrypoint = containers.parse_entrypoint(self._with_params(written))
+        step.spec = replace(step.spec, mounts=tuple(mounts), entrypoint=entrypoint)
 
     def _without_value(self) -> set[str]:
         return self._params.keys() - self._values.keys()

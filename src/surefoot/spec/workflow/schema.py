@@ -149,7 +149,8 @@ class Defaults(GroupKeys, total=False):
         integer_setting(
             "gpus",
             0,
-            "The number of GPUs for each job. The job finds them in CUDA_VISIBLE_DEVICES.",
+            "The number of GPUs for each job. The job finds them in CUDA_VISIBLE_DEVICES, or in "
+            "ROCR_VISIBLE_DEVICES on AMD.",
         ),
     ]
     disk: Annotated[str, size_setting("disk_bytes", "Reserve this much disk space for each job.")]
@@ -318,6 +319,44 @@ class Defaults(GroupKeys, total=False):
                 help="Run each job in this container image, such as debian:12 or tools.sif.",
             ),
             locate=images.resolve,
+        ),
+    ]
+    mounts: Annotated[
+        Names,
+        Key(
+            KeyKind.CUSTOM,
+            "Paths on the node that the container can see, such as /data or /scratch:/work:rw. A "
+            "mount is read-only unless it ends in :rw.",
+            is_path=True,
+            in_cache_key=True,
+            flag=Flag(
+                "PATH[:INSIDE][:rw]",
+                ("--mount", "--mounts"),
+                is_repeatable=True,
+                help="Let the container see this path on the node. It is read-only without :rw.",
+            ),
+        ),
+    ]
+    shm_size: Annotated[
+        str,
+        Key(
+            KeyKind.VALUE,
+            "The size of /dev/shm in the container, such as 8G.",
+            is_path=False,
+            in_cache_key=False,
+            flag=Flag("SIZE"),
+            parse=units.parse_bytes,
+        ),
+    ]
+    entrypoint: Annotated[
+        Switch | Sequence[Value],
+        Key(
+            KeyKind.CUSTOM,
+            "A program in the image that gets the job's command as its arguments. With true, it is "
+            "the image's own entrypoint.",
+            is_path=False,
+            in_cache_key=True,
+            flag=Flag("true|PROGRAM"),
         ),
     ]
     env: Annotated[

@@ -10,13 +10,17 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO
 
+from surefoot.node.container_programs import is_apptainer
+from surefoot.node.gpus.variables import check_stated
 from surefoot.node.keeper import linux, protocol
-from surefoot.node.runtimes.container import container_name, mount_flag, run_flags
-from surefoot.node.runtimes.images import Image, apptainer_exec
+from surefoot.node.keeper.gpus import gpus_as_flags
+from surefoot.node.runtimes import flags
+from surefoot.node.runtimes.images import Image
 from surefoot.node.runtimes.tes.runtime import TesTaskSpec
 from surefoot.node.runtimes.tes.transfers import as_task_failure
 from surefoot.node.runtimes.tes.volumes import SharedFiles
 from surefoot.protocol.tes import ExecutorLog, StoredTask, TesExecutor, rfc_3339
+from surefoot.spec.threads import variables_to_set
 
 _KEPT_BYTES = 8192
 _BLOCK_BYTES = 1 << 16
@@ -38,32 +42,36 @@ def _command(
     argv, workdir, own = executor.command, executor.workdir, executor.env or {}
     if workdir and image.shell:
         argv, workdir = ["sh", "-c", _IN_WORKDIR, "sh", workdir, *argv], None
-    mounts = [mount_flag(source, place, is_read) for source, place, is_read in shared.mounts()]
-    if image.runtime == "apptainer":
+    threads, gpus = task_spec.thread_variables, task_spec.node_gpus
+    check_stated(own, task_spec.gpus, gpus)
+    own = {name: threads[name] for name in variables_to_set(own, {}) if name in threads} | own
+    chosen_gpus = os.environ.get(gpus.variable, "")
+    mounts = [flags.mount_flag(*mount) for mount in shared.mounts()]
+    if is_apptainer(image.runtime):
         own = {**{name: os.environ[name] for name in stored.secrets}, **own}
-        flags = [
-            "--workdir",
-            os.getcwd(),
-            "--pwd",
-            workdir or "/",
-            *(["--nv"] if task_spec.gpus else []),
+        if task_spec.gpus:
+            own[gpus.variable] = chosen_gpus
+        words = [
+            *flags.apptainer_exec(image.runtime),
+            *("--workdir", os.getcwd(), "--pwd", workdir or "/"),
+            *flags.apptainer_gpu_flags(gpus, task_spec.gpus),
         ]
-        variables = {f"APPTAINERENV_{name}": value for name, value in own.items()}
-        return [*apptainer_exec(), *flags, *mounts, image.handle, *argv], variables
+        variables = {image.features.variable_prefix + name: value for name, value in own.items()}
+        return [*words, *mounts, image.handle, *argv], variables
     mark = str(linux.mark_of(os.getpid()))
-    flags = [
-        *(
-            each.replace(protocol.MARK.decode(), mark)
-            for each in run_flags(
-                image.runtime, task_spec.attempt, task_spec.memory_bytes, task_spec.gpus
-            )
-        ),
+    run = flags.run_flags(image.runtime, image.features, task_spec.attempt, task_spec.memory_bytes)
+    gpu_flags, for_chosen = flags.oci_gpu_flags(image.runtime, gpus, task_spec.gpus)
+    if for_chosen:
+        gpu_flags += map(os.fsdecode, gpus_as_flags(for_chosen, chosen_gpus.encode().split(b",")))
+    words = [
+        *(each.replace(protocol.MARK.decode(), mark) for each in run),
+        *gpu_flags,
         *(f"--env={name}" for name in stored.secrets),
         *(f"--env={name}={value}" for name, value in own.items()),
         *([f"--workdir={workdir}"] if workdir else []),
         *(["--interactive"] if executor.stdin else []),
     ]
-    return [*flags, *mounts, "--entrypoint", argv[0], image.handle, *argv[1:]], {}
+    return [*words, *mounts, "--entrypoint", argv[0], image.handle, *argv[1:]], {}
 
 
 def _relay(pipes: list[IO[bytes]], files: list[IO[bytes] | None], ends: list[bytes]) -> None:
@@ -97,8 +105,8 @@ def _stop(image: Image, task_spec: TesTaskSpec) -> None:
     The keeper has already sent SIGTERM to the container, but the runtime must be told to remove it.
     """
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    name = container_name(task_spec.attempt)
-    if image.runtime != "apptainer":
+    name = flags.container_name(task_spec.attempt)
+    if not is_apptainer(image.runtime):
         for words in (["stop", "-t", "2"], ["rm", "--force"]):
             with suppress(OSError):
                 subprocess.run([image.runtime, *words, name], capture_output=True)
@@ -112,7 +120,6 @@ def run(
     record: Callable[[ExecutorLog], None],
 ) -> int:
     image, began = task_spec.images[executor.image], time.time()
-    argv, variables = _command(executor, image, task_spec, stored, shared)
     ends = [b"", b""]
 
     def log(code: int) -> ExecutorLog:
@@ -123,6 +130,7 @@ def run(
         )
 
     with ExitStack() as files, as_task_failure("run", executor.image):
+        argv, variables = _command(executor, image, task_spec, stored, shared)
         stdin = _opened(shared, executor.stdin, "rb", files) or subprocess.DEVNULL
         stdout = _opened(shared, executor.stdout, "wb", files)
         is_one = executor.stderr == executor.stdout

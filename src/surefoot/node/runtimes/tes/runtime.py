@@ -6,13 +6,15 @@ from collections.abc import Sequence
 
 import msgspec
 
+from surefoot.node.gpus.detection import Gpus
 from surefoot.node.keeper.protocol import KeeperOrder
-from surefoot.node.runtimes.container import container_name
+from surefoot.node.runtimes.flags import container_name
 from surefoot.node.runtimes.images import Image, Images
 from surefoot.node.runtimes.interface import AttemptSetup
 from surefoot.node.runtimes.process import ProcessRuntime
 from surefoot.protocol import codec
 from surefoot.spec.batch import Document
+from surefoot.spec.threads import THREAD_VARIABLES
 from surefoot.storage.local import files as local_files
 
 # The runner is a separate process, and importing it here would only slow the agent's start.
@@ -27,6 +29,8 @@ class TesTaskSpec(msgspec.Struct):
     gpus: int
     images: dict[str, Image]
     document: Document
+    node_gpus: Gpus = Gpus()
+    thread_variables: dict[str, str] = {}
 
 
 class TesRuntime(ProcessRuntime):
@@ -45,8 +49,19 @@ class TesRuntime(ProcessRuntime):
 
     def wrap(self, order: KeeperOrder, setup: AttemptSetup) -> KeeperOrder:
         assert setup.document
+        threads = {
+            name: order.variables[name.encode()].decode()
+            for name in THREAD_VARIABLES
+            if name.encode() in order.variables
+        }
         spec = TesTaskSpec(
-            order.attempt, order.memory_bytes, order.gpus, self._images, setup.document
+            order.attempt,
+            order.memory_bytes,
+            order.gpus,
+            self._images,
+            setup.document,
+            setup.container.gpus,
+            threads,
         )
         spec_path = setup.control + b"/task"
         local_files.write(spec_path, [codec.encode(spec)], 0o600)
