@@ -8,13 +8,10 @@ from surefoot.spec.files import File
 from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.text import counted, printable, quoted
 from surefoot.spec.units import format_bytes
+from surefoot.storage.local.file_systems import is_network_type
 
 _ANNOUNCED_BYTES = 64 << 20
 _MOUNT_TABLE = "/proc/self/mounts"
-_NETWORK_FILE_SYSTEMS = re.compile(
-    r"nfs4?|lustre|gpfs|beegfs|ceph|panfs|wekafs|cifs|smb3|afs|pvfs2"
-    r"|fuse\.(glusterfs|ceph|ceph-fuse|juicefs|quobyte|daos)"
-)
 
 
 def large_copy_warnings(
@@ -50,9 +47,9 @@ def nothing_shared_warning(pool: str, directory: str) -> str:
     )
     example = ", ".join(quoted(path, 300) for path in mounts or [directory])
     return (
-        f"pool {pool} has no shared directories, so large inputs are copied into the server's store, "
-        f"which is in your Surefoot home by default. {question}, add this to the pool's file: "
-        f"shared: [{example}]"
+        f"pool {pool} has no shared directories, so large inputs are copied into the server's "
+        f"store, which is in your Surefoot home by default. {question}, add this to the pool's "
+        f"file: shared: [{example}]"
     )
 
 
@@ -66,5 +63,5 @@ def _network_mounts() -> dict[str, str]:
     return {
         re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path): kind
         for _, path, kind, *_ in rows
-        if _NETWORK_FILE_SYSTEMS.fullmatch(kind)
+        if is_network_type(kind)
     }

@@ -8,28 +8,26 @@ import tempfile
 from collections.abc import Iterator
 
 from surefoot.errors import SurefootError
-from surefoot.node.keeper import linux
 from surefoot.protocol.checks import Finding, failed, failed_with, ok, warning
 from surefoot.server.checks.subject import Subject
 from surefoot.server.home_lock import reason_not_to_serve
 from surefoot.server.remembered_flags import remembered_config
 from surefoot.spec.units import format_bytes
-from surefoot.storage.local import locks
+from surefoot.storage.local import file_systems, locks
 
-_NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "lustre", "gpfs", "beegfs", "ceph", "9p")
 _LOW_DISK_BYTES, _NO_DISK_BYTES = 1 << 30, 1 << 20
 
 
 def check_home(subject: Subject) -> Iterator[Finding]:
     home, log = subject.home, subject.home.server_log
-    mode, kind = stat.S_IMODE(os.stat(home.path).st_mode), _file_system(home.path)
+    mode, kind = stat.S_IMODE(os.stat(home.path).st_mode), file_systems.type_of(home.path)
     if problem := reason_not_to_serve(home):
         yield failed_with(
             "home", problem, "do one of those, or set SUREFOOT_HOME to another directory"
         )
     elif os.path.lexists(log) and (os.path.isdir(log) or not os.access(log, os.W_OK)):
         yield failed("home", f"cannot write to {log}", "move it aside, or make it a writable file")
-    elif kind in _NETWORK_FILE_SYSTEMS:
+    elif file_systems.is_network_type(kind):
         yield warning(
             "home",
             f"{home.path} is on {kind}, where commits are slow, and one host at a time can use it",
@@ -43,14 +41,6 @@ def check_home(subject: Subject) -> Iterator[Finding]:
         )
     else:
         yield ok("home", f"{home.path} ({kind})")
-
-
-def _file_system(path: str) -> str:
-    device = os.stat(path).st_dev
-    for line in os.fsdecode(linux.read_proc("self/mountinfo")).splitlines():
-        if line.split()[2] == f"{os.major(device)}:{os.minor(device)}":
-            return line.partition(" - ")[2].split()[0]
-    return "local"
 
 
 def check_config(subject: Subject) -> Iterator[Finding]:
