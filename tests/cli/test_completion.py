@@ -44,7 +44,7 @@ def test_the_reference_names_every_command_and_flag():
         if isinstance(command, click.Group):
             names = command.list_commands(context)
             assert [
-                name for name in names if not re.search(rf"`(server )?{name}\b", reference)
+                name for name in names if not re.search(rf"`(server |service )?{name}\b", reference)
             ] == []
             pending += (command.get_command(context, name) for name in names)
         shown = [each for each in command.params if not getattr(each, "hidden", False)]

@@ -30,6 +30,7 @@ _MODULES = {
     "server": ("server",),
     "restore": ("restore",),
     "agent": ("agent",),
+    "service": ("service",),
     "doctor": ("doctor",),
     "completion": ("completion",),
 }

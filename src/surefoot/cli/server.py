@@ -65,9 +65,11 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
     """
     from surefoot.bridges import routes
     from surefoot.cli.logging_setup import log_to_stderr
+    from surefoot.client.served_home import record_service
     from surefoot.server.frontends import Frontends
     from surefoot.server.home_lock import HomeLock
     from surefoot.server.main import serve
+    from surefoot.systemd.readiness import take_notifier
     from surefoot.systemd.scopes import leave_login
     from surefoot.web import pages
 
@@ -75,9 +77,11 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
         return
     os.environ.pop("SUREFOOT_SERVER", None)
     os.environ.pop("SUREFOOT_TOKEN", None)
+    notify_systemd = take_notifier()
     home = Home.from_environment()
     home.create()
     os.umask(0o077)
+    record_service(home)
     flags = {name: value for name, value in given.items() if value is not None}
     if "store" in flags and "://" not in flags["store"]:
         flags["store"] = os.path.abspath(flags["store"])
@@ -105,6 +109,7 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
         def on_ready() -> None:
             remember(home, flags)  # Save the flags only now, so that wrong ones are not saved.
             announce()
+            notify_systemd()
 
         planner = sys.executable, "-P", "-m", "surefoot.client.plan_registered"
         serve(home, config, claim, Frontends(pages, routes, planner), exit_when_idle, on_ready)
@@ -132,10 +137,11 @@ def start(as_json: bool) -> None:
 def stop(as_json: bool) -> None:
     """Stop the server.
 
-    Running jobs continue. The next command that needs a server starts it again. Once no job is
-    running on this host, another host can use the home.
+    Running jobs continue. The next command that needs a server starts it again, unless it is a
+    service. Once no job is running on this host, another host can use the home.
     """
     from surefoot.client.autostart import wait_until_stopped
+    from surefoot.client.served_home import recorded_service
 
     client = Client(may_start=False)
     before = client.stop_server()
@@ -143,7 +149,9 @@ def stop(as_json: bool) -> None:
         wait_until_stopped(client.home, before.pid)
     elif not before.running:
         release_after_crash(client.home)
-    if before.live_batches:
+    if not os.environ.get("SUREFOOT_SERVER") and (service := recorded_service(client.home)):
+        display.note(f"this server is a service. To start it: {service.command('start')}")
+    elif before.live_batches:
         display.note(
             f"{counted(before.running_jobs, 'running job')} will continue. The other jobs will "
             "start when the server runs again. Any command that needs the server starts it, and so "

@@ -48,6 +48,12 @@ def _kill_prepared(home: Home) -> None:
 def start_server(home: Home, exit_when_idle: bool = True) -> None:
     """Start a server unless another command has done so, and return once it is listening."""
     home.create()
+    if os.path.exists(home.service):
+        from surefoot.client.served_home import wait_for_service  # Most homes have no service.
+
+        if wait_for_service(home):
+            _kill_prepared(home)
+            return
     try:
         with open(home.start_lock, "ab") as lock:
             # The lock only saves concurrent commands from each starting a server.
