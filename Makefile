@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 # The tests start thousands of processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chaos fuzz clean
+.PHONY: demo test test-sites lint bench chaos fuzz clean
 
 demo: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo/run.sh
@@ -14,6 +14,13 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(if $(SQLITE),.ci/install-sqlite $(SQLITE))
 	$(BIN)/python -m $(if $(SQLITE),tests.support.old_sqlite $(SQLITE),pytest) -q -n 3 --dist loadgroup $(ARGS)
+
+# These tests run in a virtual machine, where loading pytest's plug-ins and the other tests'
+# fixtures would take half a minute. The machine cannot keep the bytecode that it compiles.
+test-sites: .venv/installed-dev
+	$(BIN)/python -m compileall -q src tests
+	$(BIN)/python -m tests.support.vm env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -v --tb=short \
+	  -p pytest_timeout --timeout 600 --confcutdir tests/sites tests/sites $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

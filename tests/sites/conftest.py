@@ -1,0 +1,23 @@
+"""These tests change users and services, so they exist only inside the virtual machine."""
+
+import os
+
+import pytest
+
+from tests.support.logins import User
+
+if not os.environ.get("SUREFOOT_TESTS_IN_VM"):
+    collect_ignore_glob = ["test_*.py"]
+
+
+@pytest.fixture
+def log_in():
+    users = []
+
+    def new_user(name, **options):
+        users.append(User(name, **options))
+        return users[-1].log_in()
+
+    yield new_user
+    for user in reversed(users):
+        user.close()
