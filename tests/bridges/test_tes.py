@@ -165,6 +165,22 @@ def test_a_task_as_nextflow_sends_it(sf, cluster, bucket, minio):
 
 
 @pytest.mark.one_ledger
+def test_a_task_reads_and_writes_azure_with_a_secret_key(sf, cluster, bucket, azurite):
+    top = f"az://{(name := azurite.new_bucket())}"
+    for key, data in (("in/a", b"from azure\n"), ("in/empty/", b"")):
+        azurite.put(f"{name}/{key}", data)
+    for variable, value in azurite.keys.items():
+        sf("secret", "set", variable, "--project", "~ada", stdin=value.encode())
+    done = Caller(cluster).run(
+        resources={"backend_parameters": {"secrets": ",".join(azurite.keys)}},
+        executors=[sh("cat /in/a > /out/o; ls /in >> /out/o")],
+        inputs=[{"url": f"{top}/in", "path": "/in", "type": "DIRECTORY"}],
+        outputs=[{"url": f"{top}/o", "path": "/out/o"}],
+    )
+    assert azurite.get(f"{name}/o") == b"from azure\na\nempty\n", done
+
+
+@pytest.mark.one_ledger
 def test_a_file_that_cannot_be_had_fails_its_task_and_no_symlink_leads_out(sf, ada, bucket):
     secret, data = sf.write("secret", "of the node"), sf.root / "data"
     (data / "link").symlink_to(secret)

@@ -4,13 +4,16 @@ import ssl
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from functools import partial
 from hashlib import sha256
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.support.doctor import findings
 from tests.support.harness import NOTE, gate, until
+from tests.support.s3_front import S3Front, refusal
 from tests.support.services import certificate
 
 pytestmark = pytest.mark.one_ledger
@@ -194,8 +197,8 @@ def test_jobs_get_no_clouds_keys_from_the_server(sf, cluster, azurite):
     sf.env |= {
         name: keys[name] for name in ("AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ENDPOINT")
     }
-    refusal = sf("run", "--input", f"az://{bucket}/secret", "--", "true", code=1).err
-    assert "no credentials were found. Next: set AZURE_STORAGE_ACCOUNT_KEY" in refusal
+    refused = sf("run", "--input", f"az://{bucket}/secret", "--", "true", code=1).err
+    assert "no credentials were found. Next: set AZURE_STORAGE_ACCOUNT_KEY" in refused
 
 
 class _Site(SimpleHTTPRequestHandler):
@@ -298,8 +301,8 @@ def test_a_store_that_names_no_bucket_or_no_usable_directory_is_refused(sf):
         "does not start with a valid bucket name"
         in sf("server", "run", "--store", "s3://", code=2).err
     )
-    refusal = sf("server", "run", "--store", sf.write("file", "") / "store", code=3)
-    assert "cannot write to the store" in refusal.err
+    refused = sf("server", "run", "--store", sf.write("file", "") / "store", code=3)
+    assert "cannot write to the store" in refused.err
     assert sf("run", "--", "echo", "hi").out == "hi\n"
 
 
@@ -341,3 +344,20 @@ meeting.wait()
 def test_a_server_with_a_bucket_keeps_no_piece_for_each_thread_that_moved_one(sf, minio):
     command = [sys.executable, "-c", MOVE_PIECES, sf.home, f"s3://{minio.new_bucket()}/sf"]
     assert int(subprocess.check_output(command, env=sf.env | minio.keys)) < 8 << 20
+
+
+def test_doctor_checks_the_bucket_with_the_keys_that_the_server_has(sf, cluster, minio):
+    bucket = minio.new_bucket()
+    with closing(S3Front(minio)) as front:
+        cluster.serve("--store", f"s3://{bucket}/sf", env=front.keys)
+        before = minio.keys_in(bucket)
+        assert "with the key in AWS_ACCESS_KEY_ID" in findings(sf)["store"]["message"]
+        assert minio.keys_in(bucket) == before
+
+        front.rule = lambda asked: asked.command == "DELETE" and refusal(403, "AccessDenied")
+        assert "s3:DeleteObject" in findings(sf, code=1)["store"]["remedy"]
+
+        sf("server", "stop")
+        keyless = {name: value for name, value in front.keys.items() if "KEY" not in name}
+        found = findings(sf, code=1, env=sf.env | keyless)["store"]
+        assert found["remedy"].startswith("set AWS_ACCESS_KEY_ID")

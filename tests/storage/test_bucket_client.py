@@ -93,6 +93,16 @@ def test_a_key_that_is_also_a_folder_is_a_marker_only_if_it_is_empty(azurite):
         storage.list_directory(top)
 
 
+def test_a_shared_access_signature_in_a_connection_string_is_enough(azurite):
+    name, endpoint = azurite.new_bucket(), azurite.keys["AZURE_STORAGE_ENDPOINT"]
+    text = f"BlobEndpoint={endpoint};SharedAccessSignature={azurite.signature_for(name)}"
+    bucket = Bucket(f"az://{name}", {"AZURE_STORAGE_CONNECTION_STRING": text})
+    bucket.write("k", b"x", 1)
+    bucket.copy("k", "copy")
+    bucket.delete("k")
+    assert [b"".join(bucket.read(each)) for each in bucket.list_objects("")] == [b"x"]
+
+
 def test_the_botocore_client_has_the_buckets_keys_and_none_of_the_machines(minio, monkeypatch):
     monkeypatch.setenv("AWS_PROFILE", "absent")
     minio.put(f"{(name := minio.new_bucket())}/k", b"x")

@@ -8,7 +8,7 @@ import subprocess
 from email.utils import formatdate
 from http.client import HTTPConnection
 from itertools import count
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from tests.support.harness import until
 from tests.support.services import INSTALLED, free_port, program
@@ -74,6 +74,14 @@ class Azurite:
             return answer.read() if answer.status < 300 else None
         finally:
             connection.close()
+
+    def signature_for(self, bucket):
+        """A shared access signature that allows everything in one container."""
+        query = {"sp": "racwdl", "se": "2099-01-01T00:00:00Z", "sv": "2020-12-06", "sr": "c"}
+        lines = [query["sp"], "", query["se"], f"/blob/{_ACCOUNT}/{bucket}", "", "", ""]
+        lines += [query["sv"], query["sr"], *[""] * 7]
+        signature = base64.b64encode(hmac.digest(_SECRET, "\n".join(lines).encode(), "sha256"))
+        return urlencode(query | {"sig": signature})
 
     def new_bucket(self):
         name = f"bucket{next(self._names)}"

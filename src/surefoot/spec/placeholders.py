@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from surefoot.errors import BadInput
+from surefoot.spec import urls
 from surefoot.spec.items import RESOURCE_NAMES
 from surefoot.spec.text import near_miss, quoted, suggestion
 
@@ -72,6 +73,8 @@ def _path_part(path: str, part: str) -> str:
     """Return the same part of a path as `pathlib` would, about ten times faster."""
     names = [name for name in path.split("/") if name not in ("", ".")]
     if part == "parent":
+        if urls.is_in_bucket(path):  # `pathlib` would leave only one of the scheme's two slashes.
+            return f"{names[0]}//{'/'.join(names[1:-1] or names[1:])}"
         return ("/" if path.startswith("/") else "") + "/".join(names[:-1]) or "."
     name = names[-1] if names else ""
     dot = name.rfind(".")

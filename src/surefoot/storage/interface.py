@@ -56,6 +56,10 @@ class Storage(ABC):
         """List a directory and then everything below it, or nothing if it does not exist."""
         raise OSError(errno.ENOTSUP, "URLs with this scheme cannot be listed")
 
+    def glob(self, pattern: str) -> list[str]:
+        """List the files that match a pattern, or the directories if it ends in a slash."""
+        raise OSError(errno.ENOTSUP, "URLs with this scheme cannot be listed")
+
     def write(self, url: str, data: IO[bytes], size_bytes: int) -> None:
         """Upload a file, and replace whatever is at the URL."""
         raise OSError(errno.ENOTSUP, "URLs with this scheme are read-only")

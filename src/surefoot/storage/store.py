@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from surefoot.errors import Unavailable
 from surefoot.home import Home
 from surefoot.spec import urls
-from surefoot.storage.backends.buckets.bucket import Bucket, release_freed_buffers
+from surefoot.storage.backends.buckets import rights
+from surefoot.storage.backends.buckets.bucket import release_freed_buffers
 from surefoot.storage.backends.buckets.logs import BucketLogs
 from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local.digests import Digests
@@ -56,6 +57,15 @@ def _unwritable(place: str, error: OSError) -> Unavailable:
     return Unavailable(f"cannot write to the store {place}: {error.strerror}.")
 
 
+def check_bucket(place: str, store: Store | None) -> str:
+    """Describe a store's bucket, or raise `Unavailable` if some kind of request fails."""
+    in_use = store.bucket.bucket if store and store.bucket else None
+    source = rights.check_all_rights(place, in_use).service.credentials_source
+    return (
+        f"{place} allows writing, reading, listing and deleting, with {source or 'no credentials'}"
+    )
+
+
 def open_store(home: Home, place: str | None, keys: Mapping[str, str]) -> Store:
     digests = Digests(home.digests)
     if not place or not urls.is_url(place):
@@ -69,11 +79,7 @@ def open_store(home: Home, place: str | None, keys: Mapping[str, str]) -> Store:
             if is_chosen:
                 raise _unwritable(place, error) from None
         return Store(place, Objects(place, digests), None, LogStore(place))
-    try:
-        bucket = Bucket(place, keys, may_use_role=True)
-        bucket.write(urls.split_bucket(place)[1] + "surefoot", b"", 0)
-    except OSError as error:
-        raise _unwritable(place, error) from None
+    bucket = rights.open_for_store(place, keys)
     release_freed_buffers()
     # The cache is separate from the home's default store, because it would evict that store's
     # objects.

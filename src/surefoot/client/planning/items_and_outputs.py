@@ -1,17 +1,18 @@
 """List every step's items, and index the outputs that the steps declare.
 
 A glob matches the declared outputs of other steps if there are any that match. Otherwise it matches
-files on disk.
+files on disk. A glob that is a URL matches only what its bucket holds.
 """
 
 import os
 from collections.abc import Sequence
 
+from surefoot.client.planning.bucket_globs import BucketGlobs
 from surefoot.client.planning.step_order_guess import StepOrderGuess
 from surefoot.client.planning.steps import PlannedStep, describe_sources, list_jobs
 from surefoot.errors import BadInput
 from surefoot.protocol.files import Outline, StepOutline
-from surefoot.spec import paths
+from surefoot.spec import paths, urls
 from surefoot.spec.batch import DynamicGlob, Jobs
 from surefoot.spec.edges import EVERY, Band, Need
 from surefoot.spec.graph.binding import OutputPattern, shapes_of
@@ -29,8 +30,9 @@ def lay_out(workflow: Workflow, joined: Outline | None, earlier: Sequence[Outlin
     them.
     """
     stale: set[tuple[str, str]] = set()
+    bucket_globs = BucketGlobs()
     while True:
-        layout = Layout(workflow, joined, earlier, stale)
+        layout = Layout(workflow, joined, earlier, stale, bucket_globs)
         if not (more := layout.stale_matches() - stale):
             layout.add_earlier_outputs()
             return layout
@@ -46,6 +48,7 @@ class Layout:
         joined: Outline | None,
         earlier: Sequence[Outline],
         stale: set[tuple[str, str]],
+        bucket_globs: BucketGlobs,
     ) -> None:
         self.steps: dict[str, PlannedStep] = {}
         self.outputs = OutputIndex()
@@ -60,6 +63,7 @@ class Layout:
         self.order_guess = StepOrderGuess(self.steps)
         self._workflow = workflow
         self._stale = stale
+        self._bucket_globs = bucket_globs
         self._from_disk: list[tuple[PlannedStep, list[str]]] = []
         self._earlier = OutputIndex()
         for outline in reversed(earlier):
@@ -171,7 +175,15 @@ class Layout:
 
     def _resolve(self, planned: PlannedStep) -> None:
         assert planned.glob
-        pattern, place = planned.glob
+        pattern = planned.glob.pattern
+        if urls.is_url(pattern):
+            try:
+                rows = self._bucket_globs.rows(pattern, planned.spec)
+            except BadInput as error:
+                self._report_glob_problem(planned, error)
+            else:
+                self._list_jobs_and_outputs(planned, rows, None)
+            return
         made, shapes = self.feeding_outputs(planned, pattern), self.feeding_shapes(planned, pattern)
         if shapes or any(is_inside for _, is_inside in made):
             self._make_dynamic(planned, made, shapes)
@@ -191,9 +203,7 @@ class Layout:
                 self._from_disk.append((planned, found))
             self._list_jobs_and_outputs(planned, glob_rows(pattern, found), None)
         except BadInput as error:
-            about = f"{planned.subject}: " if place.file else ""
-            self.problems.add(place, f"{about}{error}", planned.name)
-            self.shapes += planned.shapes()
+            self._report_glob_problem(planned, error)
             return
         if planned.jobs and made and not made[0][0].batch and not _reads_its_item(planned):
             for position in planned.positions:
@@ -201,6 +211,12 @@ class Layout:
                 assert item
                 job = range(item.position, item.position + 1)
                 planned.edges.add(position, item.step, planned.usual_need, job, "glob")
+
+    def _report_glob_problem(self, planned: PlannedStep, error: BadInput) -> None:
+        assert planned.glob
+        about = f"{planned.subject}: " if planned.glob.place.file else ""
+        self.problems.add(planned.glob.place, f"{about}{error}", planned.name)
+        self.shapes += planned.shapes()
 
     def _make_dynamic(
         self,

@@ -65,8 +65,8 @@ class Each(TypedDict, total=False):
     ]
     glob: Annotated[
         str,
-        "Run a job for each matching path, available as {path}. The paths may be on disk or made "
-        "by earlier steps.",
+        "Run a job for each matching path, available as {path}. The paths may be on disk, in a "
+        "bucket, or made by earlier steps.",
     ]
     lines: Annotated[str, "Run a job for each line of this file, available as {line}."]
     null: Annotated[Switch, "Split the lines at NUL characters instead of newlines."]
@@ -508,7 +508,7 @@ class PublishKeys(TypedDict, total=False):
     """Where and how outputs are published."""
 
     to: Annotated[
-        str, "Publish outputs to this directory or s3:// URL, instead of the project directory."
+        str, "Publish outputs to this directory or bucket, instead of the project directory."
     ]
     mode: Annotated[
         Literal["copy", "link"],

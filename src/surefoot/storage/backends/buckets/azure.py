@@ -1,6 +1,7 @@
 """Find the account and the credentials for a container in Azure Blob Storage."""
 
 import errno
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +27,7 @@ _CONNECTION_FIELDS = {
     "SharedAccessSignature": "sas_key",
     "BlobEndpoint": "endpoint",
 }
+_ACCOUNT_IN_ENDPOINT = re.compile(r"https?://(?:(\w+)\.blob\.[^/]+|[^/]+/(\w+))/?")
 # These are in the order in which obstore prefers them.
 _CREDENTIALS = {
     ("token",): "the Azure bearer token",
@@ -45,6 +47,7 @@ class Azure(Service):
         "set AZURE_STORAGE_ACCOUNT_KEY, AZURE_STORAGE_SAS_TOKEN or AZURE_STORAGE_CONNECTION_STRING"
     )
     endpoint_variable = "AZURE_STORAGE_ENDPOINT"
+    _login_host = "login.microsoftonline.com"
 
     def __init__(self, bucket: str, variables: Mapping[str, str], may_use_role: bool) -> None:
         super().__init__(bucket, variables, may_use_role)
@@ -59,6 +62,10 @@ class Azure(Service):
                 "an az:// URL names only a container. Set AZURE_STORAGE_ACCOUNT_NAME to its "
                 "storage account",
             )
+        if not (options["account_name"].isascii() and options["account_name"].isalnum()):
+            raise OSError(
+                errno.EINVAL, "AZURE_STORAGE_ACCOUNT_NAME may have only letters and digits"
+            )
         complete = (words for needs, words in _CREDENTIALS.items() if options.keys() >= {*needs})
         self.credentials_source = next(complete, None)
         if self._is_on("AZURE_SKIP_SIGNATURE"):
@@ -70,7 +77,12 @@ class Azure(Service):
         self.endpoint = options.get("endpoint")
         self._store_options = options
 
-    def connect(self, **client: Any) -> Any:
+    @property
+    def address(self) -> str:
+        account = self._store_options["account_name"]
+        return self.endpoint or f"https://{account}.blob.core.windows.net"
+
+    def _open(self, **client: Any) -> Any:
         from obstore.store import AzureStore
 
         return AzureStore(self.bucket, **client, **self._store_options)
@@ -81,6 +93,10 @@ def _parse_connection(text: str) -> dict[str, Any]:
     options = {
         option: fields[name] for name, option in _CONNECTION_FIELDS.items() if name in fields
     }
+    # A connection string with a signature names its account only in the endpoint.
+    if found := _ACCOUNT_IN_ENDPOINT.fullmatch(options.get("endpoint", "")):
+        options.setdefault("account_name", found[1] or found[2])
+        options["endpoint"] = options["endpoint"].rstrip("/")
     if "EndpointSuffix" in fields and "account_name" in options:
         host = f"{options['account_name']}.blob.{fields['EndpointSuffix']}"
         options.setdefault("endpoint", f"https://{host}")

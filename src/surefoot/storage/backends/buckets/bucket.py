@@ -12,7 +12,12 @@ from typing import IO, Any, Literal, NamedTuple, TypeVar
 from surefoot.errors import Unavailable
 from surefoot.spec import urls
 from surefoot.storage.backends.buckets.azure import Azure
-from surefoot.storage.backends.buckets.failures import Misdirected, Overloaded, as_os_error
+from surefoot.storage.backends.buckets.failures import (
+    Misdirected,
+    Overloaded,
+    Unreachable,
+    as_os_error,
+)
 from surefoot.storage.backends.buckets.gcs import Gcs
 from surefoot.storage.backends.buckets.s3 import S3
 from surefoot.storage.backends.buckets.service import Service
@@ -63,8 +68,9 @@ class Bucket:
     """A client for one bucket, at an `s3`, `gs` or `az` URL.
 
     Every failed request raises an OSError, which is a ConnectionError if trying again later may
-    work. A service that cannot be reached is reported at once, so that the caller can say what it
-    is waiting for. A service that is busy or slow gets `RETRY_SECONDS` to recover.
+    work. A service that is busy or slow gets `RETRY_SECONDS` to recover. So does one that has
+    answered before and now cannot be reached, except for the store: its callers wait by themselves,
+    and must be able to say what they are waiting for.
     """
 
     def __init__(self, url: str, variables: Mapping[str, str], may_use_role: bool = False) -> None:
@@ -82,6 +88,8 @@ class Bucket:
         bucket, _ = urls.split_bucket(url)
         self.name = f"{self.scheme}://{bucket}"
         self.service = _SERVICES[self.scheme](bucket, variables, may_use_role)
+        self._is_for_store = may_use_role
+        self._waits_out_outages = False
         self._lock = threading.Lock()
         self._region_lock = threading.Lock()
         self._clients: dict[str, Any] = {}
@@ -138,6 +146,23 @@ class Bucket:
                 markers = iter(threads.map(self._is_marker, empty))
                 for meta in wanted:
                     yield meta if meta.size else meta._replace(is_folder=next(markers))
+
+    def list_level(self, folder: str, is_wanted: Callable[[str], object]) -> list[str]:
+        """List a folder's own folders, each with a final slash, and those files that are wanted."""
+        found = self._request(
+            folder, lambda store: store.list_with_delimiter(folder.rstrip("/") or None)
+        )
+        keys = [f"{each}/" for each in found["common_prefixes"]]
+        empty = []
+        for each in found["objects"]:
+            if (key := each["path"]).startswith(folder) and is_wanted(key):
+                if each["size"]:
+                    keys.append(key)
+                else:
+                    empty.append(self._object_info(each))
+        with ThreadPoolExecutor(_CHECKS_AT_ONCE) as threads:
+            checked = zip(empty, threads.map(self._is_marker, empty), strict=True)
+            return keys + [meta.key for meta, is_marker in checked if not is_marker]
 
     def _is_marker(self, listed: ObjectInfo) -> bool:
         # obstore drops the slash from the end of a listed key. A marker is therefore an empty
@@ -272,13 +297,15 @@ class Bucket:
             store = self._client(first)
         try:
             with self._errors(key):
-                return send(store)
+                answer = send(store)
+            self._waits_out_outages = not self._is_for_store
+            return answer
         except Misdirected:
             if not self._follow_redirect(store, first):
                 raise
             return self._request(key, send, first, *others)
-        except Overloaded:
-            if not others:
+        except (Overloaded, Unreachable) as error:
+            if not others or (isinstance(error, Unreachable) and not self._waits_out_outages):
                 raise
         return self._request(key, send, *others)
 
@@ -363,6 +390,10 @@ def says_it_is_a_folder(described: ObjectInfo) -> bool:
         or described.attributes.get("Content-Type", "").startswith("application/x-directory")
         or described.key.endswith("_$folder$")
     )
+
+
+def folder_of_marker(key: str) -> str:
+    return key.removesuffix("_$folder$").rstrip("/") + "/"
 
 
 def _read_ca_bundle(path: str) -> bytes:

@@ -5,7 +5,6 @@ is never passed on whole, because it holds the request's URL, and a URL can hold
 """
 
 import errno
-import os
 import re
 
 from surefoot.spec.text import printable, quoted
@@ -28,6 +27,14 @@ class Overloaded(ConnectionError):
     """The service is there, but it was busy or slow, or it dropped the connection."""
 
 
+class Unreachable(ConnectionError):
+    """No connection to the service could be made."""
+
+
+class Forbidden(PermissionError):
+    """The service refused the credentials, and did not say whether they are wrong or too weak."""
+
+
 class Misdirected(OSError):
     """The service refused the request in a way that a wrong region can explain."""
 
@@ -45,20 +52,23 @@ def as_os_error(error: Exception, service: Service, key: str, name: str) -> OSEr
     if code in _BAD_KEY_CODES or isinstance(
         error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError
     ):
-        return PermissionError(errno.EACCES, _denial(service, code), name)
+        return _denial(service, code, name)
     if isinstance(error, exceptions.PreconditionError | exceptions.AlreadyExistsError):
         return FileExistsError(errno.EEXIST, "the object was replaced by another writer", name)
     if isinstance(error, UnicodeEncodeError):
         cause = f"{quoted(key, 300)} cannot be stored in a bucket, because its name is not UTF-8"
         return OSError(errno.EINVAL, cause, name)
+    if re.search(r"status code: 40[13]", text):  # A listing has no class for a denial.
+        return _denial(service, code, name)
     if isinstance(error, exceptions.InvalidPathError | ValueError):
         return OSError(errno.EINVAL, _summary(text), name)
     if "redirect without LOCATION" in text:
-        return Misdirected(errno.EINVAL, "the bucket is in another region. Set AWS_REGION", name)
+        cause = "the bucket is in another region. Next: set AWS_REGION to the bucket's region"
+        return Misdirected(errno.EINVAL, cause, name)
     if status := _STATUS.search(text):
         return _refusal(int(status[1]), f"{status[1]}{status[2] or ''}".strip(), code, name)
     if re.search(r"kind: Connect\b", text):
-        return ConnectionError(errno.ECONNABORTED, _unreachable(service, text), name)
+        return Unreachable(errno.ECONNABORTED, _unreachable(service, text), name)
     if re.search(r"kind: Timeout\b", text):
         return Overloaded(errno.ECONNABORTED, "the service did not answer in time", name)
     if re.search(r"kind: (Request|Interrupted|Decode|Unknown)\b", text):
@@ -74,12 +84,14 @@ def _refusal(status: int, status_text: str, code: str, name: str) -> OSError:
         return Overloaded(errno.ECONNABORTED, cause, name)
     if status == 400 and code in ("", "AuthorizationHeaderMalformed", "InvalidRegion"):
         # The answer to a HEAD request has no body, and so no code.
-        hint = "Check the region (AWS_REGION for S3), and that the credentials have not expired"
+        hint = (
+            "Next: check the region (AWS_REGION for S3), and that the credentials have not expired"
+        )
         return Misdirected(errno.EINVAL, f"{cause}. {hint}", name)
     return OSError(errno.EINVAL, cause, name)
 
 
-def _denial(service: Service, code: str) -> str:
+def _denial(service: Service, code: str, name: str) -> PermissionError:
     if not (source := service.credentials_source):
         denial = "access is denied, and no credentials were found."
         if service.ignored_variable:
@@ -87,32 +99,30 @@ def _denial(service: Service, code: str) -> str:
                 f" {service.ignored_variable} is used only for a batch that was submitted on the "
                 "server's machine, and only on a node that shares the submitter's home directory."
             )
-        return f"{denial} Next: {service.how_to_sign_in}"
+        return PermissionError(errno.EACCES, f"{denial} Next: {service.how_to_sign_in}", name)
+    denial = f"access is denied to {source}"
     if cause := _BAD_KEY_CODES.get(code):
-        return f"access is denied to {source}, because {cause}"
-    denial = f"access is denied to {source}. Check that it is valid and has the rights"
-    return f"{denial}. {service.denial_hint}" if service.denial_hint else denial
+        return PermissionError(errno.EACCES, f"{denial}, because {cause}", name)
+    denial += ". Next: check that those credentials are valid, and have the rights for this bucket"
+    return Forbidden(errno.EACCES, ". ".join(filter(None, (denial, service.denial_hint))), name)
 
 
 def _unreachable(service: Service, text: str) -> str:
-    place = _URL_SECRETS.sub("", service.endpoint or "the service")
+    place = _URL_SECRETS.sub("", service.address)
     causes = [next(filter(None, groups)) for groups in _INNERMOST.findall(text)]
     cause = printable(causes[-1]) if causes else "the connection failed"
     if "InvalidCertificate" in text:
         return (
-            f"the certificate of {place} is not trusted ({cause}). Set SSL_CERT_FILE to the file "
-            "of its certificate authority"
+            f"the certificate of {place} is not trusted ({cause}). Next: set SSL_CERT_FILE to the "
+            "file of its certificate authority"
         )
-    scheme = "http" if place.startswith("http:") else "https"
-    for variable in (f"{scheme.upper()}_PROXY", f"{scheme}_proxy", "ALL_PROXY", "all_proxy"):
-        if proxy := os.environ.get(variable):
-            shown = re.sub(r"[^/]*@", "", proxy)
-            return (
-                f"cannot connect to {place}: {cause}. Check the proxy {shown} in {variable}, "
-                f"NO_PROXY and {service.endpoint_variable}"
-            )
+    if proxy := service.proxy():
+        return (
+            f"cannot connect to {place} through {proxy}: {cause}. Next: correct {proxy.variable}, "
+            "or add the host to NO_PROXY"
+        )
     return (
-        f"cannot connect to {place}: {cause}. Check {service.endpoint_variable}, or set "
+        f"cannot connect to {place}: {cause}. Next: check {service.endpoint_variable}, or set "
         "HTTPS_PROXY if this machine needs a proxy"
     )
 

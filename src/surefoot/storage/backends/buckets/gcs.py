@@ -26,6 +26,7 @@ class Gcs(Service):
     max_copy_bytes = 256 << 20
     how_to_sign_in = "set GOOGLE_SERVICE_ACCOUNT_KEY to the text of a service account's key file"
     endpoint_variable = "GOOGLE_BASE_URL"
+    _login_host = "oauth2.googleapis.com"
 
     def __init__(self, bucket: str, variables: Mapping[str, str], may_use_role: bool) -> None:
         super().__init__(bucket, variables, may_use_role)
@@ -49,7 +50,11 @@ class Gcs(Service):
         elif self._may_use_role:
             self.credentials_source = "the machine's service account"
 
-    def connect(self, **client: Any) -> Any:
+    @property
+    def address(self) -> str:
+        return self.endpoint or "https://storage.googleapis.com"
+
+    def _open(self, **client: Any) -> Any:
         from obstore.store import GCSStore
 
         return GCSStore(self.bucket, **client, **self._store_options)

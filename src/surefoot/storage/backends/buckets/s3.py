@@ -2,9 +2,11 @@
 
 import errno
 import os
+import re
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.util import find_spec
 from typing import Any
@@ -12,7 +14,7 @@ from typing import Any
 from surefoot.errors import Unavailable
 from surefoot.storage.backends.buckets import aws_chain
 from surefoot.storage.backends.buckets.aws_chain import Keys, Profile
-from surefoot.storage.backends.buckets.service import Service
+from surefoot.storage.backends.buckets.service import Service, url_of
 
 _OPTIONS = {
     "checksum_algorithm": ("AWS_CHECKSUM_ALGORITHM",),
@@ -31,6 +33,7 @@ _OTHER_SOURCES = (
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
 )
+_REGION = re.compile(r"[\w-]+", re.ASCII)
 _KEYS_IN_VARIABLES = "the key in AWS_ACCESS_KEY_ID"
 _SOURCES = {
     "env": _KEYS_IN_VARIABLES,
@@ -59,6 +62,7 @@ class S3(Service):
         super().__init__(bucket, variables, may_use_role)
         self._lock = threading.Lock()
         self._search_at: float | None = None
+        self._was_redirected = False
         profile = self._first_profile()
         self._keys = profile.keys
         if profile.keys:
@@ -67,6 +71,8 @@ class S3(Service):
         self.region = (
             self._variable("AWS_REGION", "AWS_DEFAULT_REGION") or profile.region or "us-east-1"
         )
+        if not _REGION.fullmatch(self.region):
+            raise OSError(errno.EINVAL, "AWS_REGION must be the name of a region, like eu-west-1")
         self.endpoint = (
             self._variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
             or profile.endpoint
@@ -90,7 +96,7 @@ class S3(Service):
             return Profile(keys, "env")
         # The search starts a process, so skip it when it could find nothing more.
         needs_role = self._may_use_role and not keys
-        if not (needs_role or self._variable(*_OTHER_SOURCES) or self._has_profile_files()):
+        if not (needs_role or self._variable(*_OTHER_SOURCES) or profile_versions(self._variables)):
             return Profile(keys, "env")
         if not find_spec("botocore"):
             if keys:
@@ -110,15 +116,12 @@ class S3(Service):
             raise PermissionError(errno.EACCES, f"only half of an AWS key is set. Set {missing}")
         return None
 
-    def _has_profile_files(self) -> bool:
-        home = self._variable("HOME") or os.path.expanduser("~")
-        paths = (self._variable(name) or default for name, default in _FILES.items())
-        return any(os.path.exists(home + p[1:] if p.startswith("~/") else p) for p in paths)
-
     def _search(self) -> Profile:
         # A login may need the network, and only this machine knows its own proxy.
         proxies = {n: value for n, value in os.environ.items() if n.lower().endswith("_proxy")}
         variables = proxies | self._variables
+        if region := self._variable("AWS_REGION"):  # botocore reads only the older name.
+            variables["AWS_DEFAULT_REGION"] = region
         if not self._may_use_role:
             variables["AWS_EC2_METADATA_DISABLED"] = "true"
         elif address := self._variable("AWS_METADATA_ENDPOINT"):  # This is obstore's name for it.
@@ -159,7 +162,11 @@ class S3(Service):
             "expires_at": datetime.now(UTC),
         }
 
-    def connect(self, **client: Any) -> Any:
+    @property
+    def address(self) -> str:
+        return self.endpoint or f"https://s3.{self.region}.amazonaws.com"
+
+    def _open(self, **client: Any) -> Any:
         from obstore.store import S3Store
 
         options: dict[str, Any] = self._options(_OPTIONS)
@@ -181,20 +188,25 @@ class S3(Service):
         return S3Store(self.bucket, **client, **options)
 
     def follow_redirect(self) -> bool:
-        if not find_spec("botocore"):
+        # A bucket is in one region, so a second redirect would only lead in a circle.
+        if self._was_redirected or not find_spec("botocore"):
             return False
         from botocore.exceptions import BotoCoreError, ClientError
 
         # obstore hides the header in which S3 names the region, even when it refuses a request.
-        try:
-            answer = self.botocore_client().head_bucket(Bucket=self.bucket)
-        except ClientError as error:
-            answer = error.response
-        except (BotoCoreError, ValueError):
-            return False
-        headers = answer.get("ResponseMetadata", {}).get("HTTPHeaders", {})
-        before, self.region = self.region, headers.get("x-amz-bucket-region") or self.region
-        return self.region != before
+        regions = []
+
+        def note_region(response_dict: Any, **_: object) -> None:
+            if response_dict and (region := response_dict["headers"].get("x-amz-bucket-region")):
+                regions.append(region)
+
+        with suppress(BotoCoreError, ClientError, ValueError):
+            client = self.botocore_client()
+            client.meta.events.register("response-received.s3.HeadBucket", note_region)
+            client.head_bucket(Bucket=self.bucket)
+        if regions and regions[0] != self.region and _REGION.fullmatch(regions[0]):
+            self.region, self._was_redirected = regions[0], True
+        return self._was_redirected
 
     def botocore_client(self) -> Any:
         """Make a botocore client that has this bucket's credentials, region and endpoint."""
@@ -214,7 +226,9 @@ class S3(Service):
         endpoint = self.endpoint
         if endpoint and self._is_virtual_hosted:
             endpoint = endpoint.replace(f"://{self.bucket}.", "://", 1)
+        proxy = self.proxy()
         config = Config(
+            proxies=dict.fromkeys(("http", "https"), url_of(proxy)) if proxy else {},
             signature_version="s3v4" if self._keys else UNSIGNED,
             s3={"addressing_style": "virtual" if self._is_virtual_hosted else "path"},
             connect_timeout=5,
@@ -249,6 +263,17 @@ class _SharedKeys:
 
         keys = self._service._current_keys()
         return ReadOnlyCredentials(keys["access_key_id"], keys["secret_access_key"], keys["token"])
+
+
+def profile_versions(variables: Mapping[str, str]) -> list[int]:
+    """Return the modification time of each of the caller's profile files that exists."""
+    versions = []
+    if home := variables.get("HOME"):
+        for name, default in _FILES.items():
+            path = variables.get(name) or default
+            with suppress(OSError):
+                versions.append(os.stat(home + path[1:] if path[0] == "~" else path).st_mtime_ns)
+    return versions
 
 
 def _needs_botocore() -> Unavailable:

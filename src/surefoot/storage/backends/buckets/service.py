@@ -1,8 +1,26 @@
 """Define what differs between the services that keep buckets: their settings and credentials."""
 
+import errno
+import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
+from urllib.parse import urlsplit
+
+from surefoot.storage.proxies import Proxy, proxy_for
+
+_ENDPOINT = re.compile(
+    r"https?://(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::\d{1,5})?(?:/[\w.~%/-]*)?", re.ASCII
+)
+# The last two are where a cloud's machine gets the credentials of its role.
+_NEVER_PROXIED = ("localhost", "127.0.0.0/8", "::1", "169.254.0.0/16", "metadata.google.internal")
+
+
+def url_of(proxy: Proxy) -> str:
+    """Return a proxy's address with its password. Never show the result."""
+    value = os.environ[proxy.variable].strip()
+    return value if "://" in value else f"http://{value}"
 
 
 class Service(ABC):
@@ -18,6 +36,8 @@ class Service(ABC):
     how_to_sign_in: ClassVar[str]
     """What to set when there are no credentials."""
     endpoint_variable: ClassVar[str]
+    _login_host: ClassVar[str] = ""
+    """Where obstore gets tokens. A site may need a proxy for that host, but not for the bucket."""
     denial_hint: ClassVar[str] = ""
     """Another cause of a refusal, apart from wrong credentials or rights."""
 
@@ -32,9 +52,39 @@ class Service(ABC):
         self._may_read_files = may_use_role or "HOME" in variables
         self.ca_bundle = self._variable("SSL_CERT_FILE")
 
+    @property
     @abstractmethod
-    def connect(self, **client: Any) -> Any:
+    def address(self) -> str:
+        """The URL to which requests go: `endpoint`, or else the cloud's own."""
+
+    @abstractmethod
+    def _open(self, **client: Any) -> Any: ...
+
+    def connect(self, client_options: dict[str, Any], retry_config: dict[str, Any]) -> Any:
         """Return an obstore store for the bucket, with these options for its HTTP client."""
+        if not _ENDPOINT.fullmatch(self.address):
+            cause = (
+                f"{self.endpoint_variable} must start with http:// or https://, and be a plain URL"
+            )
+            raise OSError(errno.EINVAL, cause)
+        options = client_options | self._proxy_options()
+        return self._open(client_options=options, retry_config=retry_config)
+
+    def proxy(self) -> Proxy | None:
+        parts = urlsplit(self.address)
+        is_tls = parts.scheme == "https"
+        return proxy_for(parts.hostname or "", parts.port or (443 if is_tls else 80), is_tls)
+
+    def _proxy_options(self) -> dict[str, str]:
+        """Make obstore follow Surefoot's rules for proxies, and not its own reading of them."""
+        direct = list(_NEVER_PROXIED)
+        if not (proxy := self.proxy()):
+            direct.append(urlsplit(self.address).hostname or "")
+            proxy = proxy_for(self._login_host, 443, True) if self._login_host else None
+        if not proxy:
+            # obstore ignores the environment only if it is given a proxy. This one is never used.
+            return {"proxy_url": "http://127.0.0.1:1", "proxy_excludes": "*,0.0.0.0/0,::/0"}
+        return {"proxy_url": url_of(proxy), "proxy_excludes": ",".join(direct)}
 
     def renew_credentials(self) -> None:  # noqa: B027
         """Fetch new credentials if the present ones expire soon."""
@@ -45,7 +95,13 @@ class Service(ABC):
 
     def _variable(self, *names: str) -> str | None:
         """Return the value of the first of these variables that is set."""
-        return next(filter(None, map(self._variables.get, names)), None)
+        for name in names:
+            if value := self._variables.get(name, "").strip():
+                # obstore crashes on text that cannot go in a header. A key file's text never does.
+                if not (value.isprintable() or value.startswith("{")):
+                    raise OSError(errno.EINVAL, f"{name} has a character that is not printable")
+                return value
+        return None
 
     def _is_on(self, *names: str) -> bool:
         return (self._variable(*names) or "").lower() in ("1", "true", "yes", "on")

@@ -7,9 +7,7 @@ keeps the metadata.
 """
 
 import errno
-import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import IO
 
@@ -22,36 +20,16 @@ from surefoot.storage.backends.buckets.bucket import (
     PIECE_BYTES,
     Bucket,
     ObjectInfo,
+    folder_of_marker,
     says_it_is_a_folder,
 )
+from surefoot.storage.backends.buckets.globbing import matching_keys
+from surefoot.storage.backends.buckets.recent import open_bucket
 from surefoot.storage.interface import PathOf, Storage, StorageEntry
 from surefoot.storage.local.files import Damaged
 
 _DIGEST_ATTRIBUTE = "surefoot-sha256"
 _MAX_TRIES = 3
-_MAX_KEPT_BUCKETS = 16
-_KEPT_SECONDS = 60
-_kept: dict[tuple[object, ...], tuple[Bucket, float]] = {}
-_kept_lock = threading.Lock()
-
-
-def _open_bucket(url: str, variables: Mapping[str, str]) -> Bucket:
-    """Return a client for a URL's bucket, and reuse a recent one that has the same variables.
-
-    Otherwise each of a directory's files would need a new connection, and perhaps a new login.
-    """
-    identity = (url.partition(":")[0], urls.split_bucket(url)[0], *sorted(variables.items()))
-    with _kept_lock:
-        for old in [each for each, (_, until) in _kept.items() if until < time.monotonic()]:
-            del _kept[old]
-        if identity in _kept:
-            return _kept[identity][0]
-    bucket = Bucket(url, variables)
-    with _kept_lock:
-        if len(_kept) >= _MAX_KEPT_BUCKETS:
-            del _kept[next(iter(_kept))]
-        _kept[identity] = bucket, time.monotonic() + _KEPT_SECONDS
-    return bucket
 
 
 class BucketStorage(Storage):
@@ -80,6 +58,10 @@ class BucketStorage(Storage):
         below = (entry for name, entry in entries.items() if name not in (top, f"{top}/"))
         return [StorageEntry(url, is_directory=True), *_without_clashes(list(below), top)]
 
+    def glob(self, pattern: str) -> list[str]:
+        bucket, key_pattern = self._locate(pattern)
+        return [f"{bucket.name}/{key}" for key in matching_keys(bucket, key_pattern)]
+
     def write(self, url: str, data: IO[bytes], size_bytes: int) -> None:
         bucket, key = self._locate(url)
         bucket.write(key, data, size_bytes)
@@ -93,7 +75,7 @@ class BucketStorage(Storage):
         outcomes = [PublicationResult(each.id) for each in publications]
         for publication, outcome in zip(publications, outcomes, strict=True):
             try:
-                bucket = _open_bucket(publication.root, self._variables)
+                bucket = open_bucket(publication.root, self._variables)
                 _BucketPublisher(bucket, publication, outcome, can_restore).run(path_of)
             except (OSError, Unavailable) as error:
                 cause = getattr(error, "strerror", None) or error
@@ -101,13 +83,12 @@ class BucketStorage(Storage):
         return outcomes
 
     def _locate(self, url: str) -> tuple[Bucket, str]:
-        return _open_bucket(url, self._variables), urls.split_bucket(url)[1]
+        return open_bucket(url, self._variables), urls.split_bucket(url)[1]
 
 
 def _as_entry(bucket: Bucket, meta: ObjectInfo) -> StorageEntry:
     if meta.is_folder:
-        folder = meta.key.removesuffix("_$folder$").rstrip("/")
-        return StorageEntry(f"{bucket.name}/{folder}/", is_directory=True)
+        return StorageEntry(f"{bucket.name}/{folder_of_marker(meta.key)}", is_directory=True)
     return StorageEntry(f"{bucket.name}/{meta.key}", meta.size, meta.etag)
 
 
