@@ -11,6 +11,7 @@ import pytest
 from surefoot.transport.connection import Connection, Interrupted
 from surefoot.transport.remote import RemoteConnector
 from surefoot.transport.servers import Servers
+from tests.support import old_release
 from tests.support.harness import NOTE, gate, kill, until
 from tests.support.proxies import PUBLIC_NAME, Nginx, guide_block, isolated_cluster, knowing_names
 from tests.support.visitor import Visitor
@@ -59,6 +60,18 @@ def test_a_client_and_an_agent_work_through_nginx_with_a_name_based_host(tmp_pat
 
         user.env["SUREFOOT_SERVER"] = nginx.url.replace(PUBLIC_NAME, "127.0.0.1")
         assert "404. It has no route for this host name" in user("status", code=3).err
+
+
+@pytest.mark.slow
+def test_clients_and_agents_of_release_0_1_work_through_nginx(sf, cluster, nginx, tmp_path_factory):
+    nginx.start()
+    cluster.serve()
+    user, command = cluster.user(nginx.url), old_release.install(tmp_path_factory.mktemp("release"))
+    cluster.sf = old_release.using(sf, command)
+    cluster.agent("ash", url=nginx.url)
+    sf.write("in", "old")
+    old_release.using(user, command)(*COPY)
+    assert (sf.read("out"), sf.json("nodes")["version"]) == ("old", "0.1.0")
 
 
 def test_a_pools_agents_join_through_nginx(sf, cluster, nginx, pools):
@@ -204,17 +217,18 @@ def test_a_form_from_another_site_is_refused_behind_the_proxy(sf, cluster, plain
 
 
 @pytest.mark.slow
-def test_a_browser_signs_in_and_uses_forms_through_nginx(sf, cluster, nginx, browser):
+@pytest.mark.parametrize("without", [(), AS_INSTALLED], ids=["guide", "host-changed"])
+def test_a_browser_signs_in_and_uses_forms_through_nginx(sf, cluster, nginx, browser, without):
+    nginx.start(without=without)
     cluster.serve()
-    for without in ((), AS_INSTALLED):
-        nginx.start(without=without)
-        batch = cluster.user(nginx.url).detach("--", "true")
-        page = browser.page(ignore_https_errors=True)
-        page.goto(f"{nginx.url}/ui/b/{batch}")
-        page.locator("[name=token]").fill(cluster.token("user"))
+    cluster.user(nginx.url).detach("--", "true")
+    page = browser.page(ignore_https_errors=True)
+    page.goto(f"{nginx.url}/ui/b/1")
+    page.locator("[name=token]").fill(cluster.token("user"))
+    with page.expect_navigation():
         page.locator("[name=token]").press("Enter")
+    with page.expect_navigation():
         page.get_by_role("button", name="Cancel").first.click()
-        until(lambda batch=batch: sf.status(batch).state == "cancelled")
-        page.close()
+    assert sf.status("1").state == "cancelled"
     assert all(url.startswith((nginx.url, "data:")) for url in browser.requests)
     browser.requests.clear()

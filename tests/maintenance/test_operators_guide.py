@@ -1,0 +1,48 @@
+"""The recipes of docs/operating.md, as written. tests/sites has those that need systemd."""
+
+import subprocess
+
+import pytest
+
+from tests.support.harness import gate
+from tests.support.needs import need_program
+from tests.support.proxies import guide_block
+
+pytestmark = [pytest.mark.sqlite_only, pytest.mark.slow]
+
+
+def follow(sf, containing, then="", **variables):
+    script = guide_block("sh", containing) + then
+    env = sf.env | {name: str(value) for name, value in variables.items()}
+    return subprocess.run(["sh", "-c", script], env=env, capture_output=True, text=True)
+
+
+def test_a_backup_taken_while_a_job_runs_passes_its_check_unless_a_file_is_missing(sf):
+    need_program("rsync")
+    sf("secret", "set", "WORD", stdin=b"private")
+    sf("run", "--output", "o", "--shell", "echo kept | tee o")
+    sf.until_counts(sf.detach("--output", "p", "--shell", gate()), running=1)
+    (backups := sf.root / "backups").mkdir()
+    backup = follow(sf, "surefoot backup", BACKUPS=backups)
+    assert backup.returncode == 0, backup
+
+    (ledger,) = backups.glob("ledger-*.db")
+    places = {"BACKUPS": backups, "LEDGER": ledger, "TMPDIR": sf.root}
+    use = "surefoot logs 1; surefoot run --secret WORD --shell 'echo ${#WORD}'"
+    check = follow(sf, "surefoot restore", use, **places)
+    assert (check.returncode, "kept\n7\n" in check.stdout) == (0, True), check
+    assert sf.status("2").counts.running == 1
+
+    for path in (backups / "store/objects").rglob("*"):
+        if path.is_file():
+            path.unlink()
+    assert follow(sf, "surefoot restore", **places).returncode == 1
+
+
+def test_an_admin_replaces_their_own_token(sf, cluster):
+    cluster.serve()
+    ada = cluster.user()
+    ada.env["SUREFOOT_TOKEN"] = old = cluster.token("admin", "--user", "ada")
+    rotated = follow(ada, 'token revoke "$OLD_ID"', "surefoot token list", OLD_ID=old.split("_")[1])
+    assert (rotated.returncode, rotated.stdout.count("ada")) == (0, 2), rotated
+    assert "revoked" in ada("status", code=3).err
