@@ -154,7 +154,8 @@ def browser():
     yield chromium
     chromium.close()
     assert chromium.errors == []
-    assert all(re.match(r"https?://127\.0\.0\.1:|file:|data:", url) for url in chromium.requests)
+    own = r"https?://(127\.0\.0\.1|localhost):|file:|data:"
+    assert all(re.match(own, url) for url in chromium.requests)
 
 
 @pytest.fixture

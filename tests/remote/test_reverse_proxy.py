@@ -231,4 +231,3 @@ def test_a_browser_signs_in_and_uses_forms_through_nginx(sf, cluster, nginx, bro
         page.get_by_role("button", name="Cancel").first.click()
     assert sf.status("1").state == "cancelled"
     assert all(url.startswith((nginx.url, "data:")) for url in browser.requests)
-    browser.requests.clear()

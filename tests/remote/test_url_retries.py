@@ -5,6 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.support.harness import until
+
 OK = b'HTTP/1.1 200 OK\r\nETag: "1"\r\nContent-Length: 5\r\n\r\ndata\n'
 BUSY = b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n"
 # A node does not repeat this one by itself, so each costs exactly one of the step's retries.
@@ -57,3 +59,13 @@ def test_each_step_looks_up_a_url_as_often_as_its_own_retries_allow(sf, site):
     sf("retry", 1)
     sf("wait", 1, code=1)
     assert sf.states("1") == {"once/1": "failed", "twice/1": "succeeded"}
+
+
+@pytest.mark.one_ledger
+def test_a_lookup_waits_for_the_retry_delay_and_why_says_so(sf, site):
+    site.answers = [REFUSED, REFUSED]
+    sf.detach("--retries", 1, "--retry-delay", "10h", "--input", site.url, *CAT)
+    why = until(lambda: "403 Forbidden" in (said := sf("why", 1).out) and said)
+    assert "again in 9h" in why or "again in 10h" in why
+    sf("run", "--input", f"{site.url}/other", *CAT, code=1)  # Later lookups are not held up.
+    assert sf.status("1").is_live

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 import subprocess
 from contextlib import closing, contextmanager, suppress
@@ -9,8 +10,9 @@ from pathlib import Path
 
 from tests.support.cluster import Cluster
 from tests.support.harness import Surefoot, until
+from tests.support.needs import need
 from tests.support.network import private_network
-from tests.support.services import certificate, free_port, program
+from tests.support.services import certificate, free_port
 
 GUIDE = Path(__file__).parents[2] / "docs/operating.md"
 PUBLIC_NAME = "surefoot.example.org"
@@ -21,6 +23,12 @@ def guide_block(language, containing):
     blocks = re.findall(rf"```{language}\n(.*?)```", GUIDE.read_text(), re.S)
     (block,) = (each for each in blocks if containing in each)
     return block
+
+
+def _program(name):
+    found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+    need(found, f"needs {name}: run .ci/install-tools")
+    return found
 
 
 def _replaced(text, replacements):
@@ -95,7 +103,7 @@ class Nginx(_Proxy):
                 }}
                 {site}
             }}""")
-        self._start([program("nginx", "/usr/sbin"), "-p", self.folder, "-c", "nginx.conf"])
+        self._start([_program("nginx"), "-p", self.folder, "-c", "nginx.conf"])
         return self
 
     def count(self, path, status):
@@ -112,7 +120,7 @@ class Tinyproxy(_Proxy):
         (path := self.folder / "tinyproxy.conf").write_text(
             f"{settings}LogLevel Connect\n{extra}\n"
         )
-        self._start([*prefix, program("tinyproxy"), "-d", "-c", path])
+        self._start([*prefix, _program("tinyproxy"), "-d", "-c", path])
         return self
 
     def variables(self, login="ann:s3cret@"):

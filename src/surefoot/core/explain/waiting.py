@@ -264,7 +264,7 @@ def _unmet_in_words(state: State, constraints: Constraints) -> str | None:
 
 
 def why_looking_up(state: State, step: Step, subject: str) -> Why | None:
-    for lookup in state.pending.lookups.values():
+    for key, lookup in state.pending.lookups.items():
         if step in lookup.waiting:
             target = quoted(urls.shown(lookup.target), 200)
             message = f"{subject} is waiting for a node to look up {target}"
@@ -273,7 +273,11 @@ def why_looking_up(state: State, step: Step, subject: str) -> Why | None:
                 if why := pools.why_no_node_yet(state, subject, Resources(1), constraints):
                     return why
                 return Why(Reason.NO_NODE_FITS, f"{message}: {unmet}.", [], "surefoot nodes")
-            return Why(Reason.CHECKING, f"{message}.")
+            if (seconds := lookup.not_before - state.now) > 0:
+                message += f" again in {format_seconds(seconds)}"
+            failed = step.hints.failed_lookups.get(key[1])
+            evidence = [f"The last try failed: {failed.error}"] if failed else []
+            return Why(Reason.CHECKING, f"{message}.", evidence)
     return None
 
 

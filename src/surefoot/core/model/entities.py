@@ -51,8 +51,6 @@ class Batch(LiveObject):
     unfinished: int = 0
     unsuccessful: int = 0
     unpublished: int = 0
-    lookup_errors: dict[str, str] = {}
-    """The error for each target that nodes could not look up. A retry clears these errors."""
     ended_at: float | None = None
     sequence: int = 0
     """Numbers the batch's events, so that its history stays in order without a clock."""
