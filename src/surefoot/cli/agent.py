@@ -19,6 +19,7 @@ from surefoot.spec.text import from_system
 from surefoot.storage.credentials import take_keys
 from surefoot.systemd import logout, scopes
 from surefoot.systemd.membership import Membership
+from surefoot.systemd.readiness import take_notifier
 from surefoot.transport.servers import Servers
 
 _log = logging.getLogger(__name__)
@@ -135,6 +136,7 @@ def agent(
     cache_bytes = parsed("cache", units.parse_bytes)
     give_up_seconds = parsed("give_up_after", units.parse_positive_seconds)
     servers = Servers(",".join(server), main.take_token())
+    notify_systemd = take_notifier()
     os.umask(0o077)
     setup = None
     if directory:
@@ -157,4 +159,5 @@ def agent(
     scopes.leave_login("surefoot-agent", "Surefoot agent")
     if cause := logout.why_stopped_at_logout(Membership.own()):
         _log.warning("the agent and its jobs will stop when you log out: %s", cause)
+    notify_systemd()
     asyncio.run(main.RemoteAgent(servers, cache_bytes, give_up_seconds).run(setup))
