@@ -27,6 +27,8 @@ class Features(NamedTuple):
     """Whether a daemon maps all users to unprivileged ones, as Docker's userns-remap does."""
     can_keep_groups: bool = False
     can_limit_memory: bool = True
+    can_limit_cpu_time: bool = False
+    can_pin_cpus: bool = False
     variable_prefix: str = "APPTAINERENV_"
     """The prefix with which apptainer or singularity passes a variable into the container."""
 
@@ -163,6 +165,8 @@ def _features_of_podman(host: Mapping[str, Any]) -> Features:
         can_keep_groups=host.get("ociRuntime", {}).get("name") == "crun"
         and not host.get("serviceIsRemote"),
         can_limit_memory="memory" in (host.get("cgroupControllers", ["memory"]) or ()),
+        can_limit_cpu_time="cpu" in (host.get("cgroupControllers") or ()),
+        can_pin_cpus="cpuset" in (host.get("cgroupControllers") or ()),
     )
 
 
@@ -172,6 +176,8 @@ def _features_of_docker(info: Mapping[str, Any]) -> Features:
         is_rootless="name=rootless" in options,
         remaps_users="name=userns" in options,
         can_limit_memory=bool(info.get("MemoryLimit", True)),
+        can_limit_cpu_time=bool(info.get("CpuCfsQuota")),
+        can_pin_cpus=bool(info.get("CPUSet")),
     )
 
 

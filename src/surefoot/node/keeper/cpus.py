@@ -9,7 +9,7 @@ from math import ceil
 from typing import NamedTuple
 
 from surefoot.node.keeper.cgroups import Cgroup, group_name
-from surefoot.node.keeper.protocol import CpuPolicy
+from surefoot.node.keeper.protocol import CpuPolicy, Wrapper
 
 _PERIOD_MICROSECONDS = 100_000
 _LEAST_QUOTA_MICROSECONDS = 1000  # The kernel refuses a smaller quota.
@@ -21,7 +21,25 @@ class CpuGrant(NamedTuple):
     millicpus: int
     cpus: tuple[int, ...]
     """The CPUs that the attempt is pinned to. It is empty if the attempt is not pinned."""
-    group: Cgroup | None
+    has_quota: bool
+    group: Cgroup | None = None
+
+    @property
+    def quota_microseconds(self) -> int:
+        return max(_LEAST_QUOTA_MICROSECONDS, self.millicpus * _PERIOD_MICROSECONDS // 1000)
+
+    @property
+    def cpu_list(self) -> str:
+        return ",".join(map(str, self.cpus))
+
+    def flags_for(self, wrapper: Wrapper) -> list[bytes]:
+        """Return the flags that make a wrapper apply this grant in the cgroup that it creates."""
+        flags = []
+        if self.has_quota and wrapper.cpu_quota_flag:
+            flags.append(wrapper.cpu_quota_flag % self.quota_microseconds)
+        if self.cpus and wrapper.cpuset_flag:
+            flags.append(wrapper.cpuset_flag % self.cpu_list.encode())
+        return flags
 
     def enter(self) -> None:
         if self.group:
@@ -45,7 +63,9 @@ class CpuAllocator:
         policy = self.policy
         if not (policy.pins or policy.has_quota):
             return None
-        grant = CpuGrant(millicpus, self._choose(millicpus) if policy.pins else (), None)
+        grant = CpuGrant(
+            millicpus, self._choose(millicpus) if policy.pins else (), policy.has_quota
+        )
         self._count(grant, 1)
         if policy.cgroup_parent is None or has_own_cgroup:
             return grant
@@ -57,10 +77,10 @@ class CpuAllocator:
         except OSError:
             return grant
         if policy.has_quota:
-            _set_quota(group, millicpus)
+            _set_quota(group, grant.quota_microseconds)
         if policy.has_cpuset:
             with suppress(OSError):
-                group.write("cpuset.cpus", ",".join(map(str, grant.cpus)))
+                group.write("cpuset.cpus", grant.cpu_list)
         return grant._replace(group=group)
 
     def give_back(self, grant: CpuGrant | None) -> None:
@@ -86,8 +106,7 @@ class CpuAllocator:
             self._millicpus_on[cpu] += sign * (grant.millicpus // len(grant.cpus))
 
 
-def _set_quota(group: Cgroup, millicpus: int) -> None:
-    quota = max(_LEAST_QUOTA_MICROSECONDS, millicpus * _PERIOD_MICROSECONDS // 1000)
+def _set_quota(group: Cgroup, quota: int) -> None:
     # Version 1 refuses a quota above the parent's, which then limits the job by itself.
     with suppress(OSError):
         if group.version == 1:

@@ -115,6 +115,13 @@ class Wrapper(NamedTuple):
     """Other directories that the job writes to. On a full disk, they count as the job's own."""
     gpu_flag: GpuFlag | None = None
     """How to name the job's GPUs in the wrapper's arguments."""
+    cpu_quota_flag: bytes | None = None
+    """A flag with `%d` for the microseconds of CPU time that the job may use in each 100 ms.
+
+    Like `cpuset_flag`, it is put after the first two arguments if the node's `CpuPolicy` needs it.
+    """
+    cpuset_flag: bytes | None = None
+    """A flag with `%s` for the list of CPUs that the job is pinned to."""
 
 
 class KeeperOrder(NamedTuple):

@@ -61,6 +61,8 @@ class Spawner:
         environment.update(order.secrets or ())
         search = environment.get(b"PATH", _DEFAULT_PATH)
         program, argv = self._resolve(order, search)
+        if cpus and order.wrapper:
+            argv = [*argv[:2], *cpus.flags_for(order.wrapper), *argv[2:]]
         setting = environment, stdout, stderr, group, cpus, order.mounts
         try:
             try:

@@ -212,6 +212,8 @@ def _in_oci_runtime(
             hides_peak_memory=True,
             needs_mark=image.runtime == "docker",
             gpu_flag=gpu_flags.for_chosen,
+            cpu_quota_flag=b"--cpu-quota=%d" if image.features.can_limit_cpu_time else None,
+            cpuset_flag=b"--cpuset-cpus=%s" if image.features.can_pin_cpus else None,
         ),
         version_1_runtime=image.runtime,
     )
