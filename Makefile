@@ -19,8 +19,9 @@ test: .venv/installed-dev
 # fixtures would take half a minute. The machine cannot keep the bytecode that it compiles.
 test-sites: .venv/installed-dev
 	$(BIN)/python -m compileall -q src tests
-	$(BIN)/python -m tests.support.vm env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -v --tb=short \
-	  -p pytest_timeout --timeout 600 --confcutdir tests/sites tests/sites $(ARGS)
+	$(BIN)/python -m tests.support.vm $(if $(CGROUP_V1),--cgroup-v1) \
+	  env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -v --tb=short -p pytest_timeout --timeout 600 \
+	  --confcutdir tests/sites tests/sites$(if $(CGROUP_V1),/test_cgroup_v1.py) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -8,6 +8,8 @@ from tests.support.logins import User
 
 if not os.environ.get("SUREFOOT_TESTS_IN_VM"):
     collect_ignore_glob = ["test_*.py"]
+elif os.path.exists("/sys/fs/cgroup/cgroup.controllers"):
+    collect_ignore = ["test_cgroup_v1.py"]
 
 
 @pytest.fixture

@@ -25,7 +25,8 @@ def as_root(*command, check=True):
 
 
 def unit_of(pid):
-    path = Path(f"/proc/{pid}/cgroup").read_text().splitlines()[-1]
+    lines = Path(f"/proc/{pid}/cgroup").read_text().splitlines()
+    path = next((line for line in lines if ":name=systemd:" in line), lines[-1])
     return [part for part in path.split("/") if part.endswith((".scope", ".service"))][-1]
 
 

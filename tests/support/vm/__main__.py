@@ -1,6 +1,6 @@
 """Run a command as root in a virtual machine that has systemd, cgroup v2 and NFS.
 
-    python -m tests.support.vm COMMAND...
+    python -m tests.support.vm [--cgroup-v1] COMMAND...
 
 The machine boots Debian's kernel under QEMU's software emulation, so it needs no KVM. It has no
 network device. It sees this machine's files, and keeps whatever it writes in its own memory.
@@ -23,6 +23,8 @@ _SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def main(command):
+    if has_cgroup_v1 := command[:1] == ["--cgroup-v1"]:
+        command = command[1:]
     if not (KERNEL.is_dir() and shutil.which("qemu-system-x86_64")) or os.geteuid():
         sys.exit("The virtual machine needs root, and the programs that .ci/install-vm installs.")
     (version,) = os.listdir(KERNEL / "lib/modules")
@@ -35,7 +37,8 @@ def main(command):
             f"cd {shlex.quote(os.getcwd())} && PATH={shlex.quote(path)} {shlex.join(command)}\n"
         )
         _pack_initrd(scratch, version)
-        with subprocess.Popen(_qemu(scratch, version), stdin=subprocess.DEVNULL) as machine:
+        qemu = _qemu(scratch, version, has_cgroup_v1)
+        with subprocess.Popen(qemu, stdin=subprocess.DEVNULL) as machine:
             try:
                 _relay(exchange / "output", machine)
             finally:
@@ -62,18 +65,20 @@ def _pack_initrd(scratch, version):
     (scratch / "initrd.cpio").write_bytes(archive)
 
 
-def _qemu(scratch, version):
+def _qemu(scratch, version, has_cgroup_v1):
     # On a busy host the kernel fails to measure its clock, and falls back to a very slow one.
     megahertz = float(re.search(r"MHz\s*: (\S+)", Path("/proc/cpuinfo").read_text())[1])
     clock = f"tsc=reliable tsc_early_khz={int(1000 * megahertz)}"
-    options = "console=ttyS0 quiet panic=-1 mitigations=off cgroup_no_v1=all cryptomgr.notests"
+    options = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
+    legacy = "systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1"
+    cgroups = legacy if has_cgroup_v1 else "cgroup_no_v1=all"
     share = "local,security_model=none"
     return [
         *("setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64", "-accel", "tcg"),
         *("-cpu", "Nehalem", "-smp", "2", "-m", "3G", "-nic", "none", "-nodefaults"),
         *("-display", "none", "-no-reboot", "-serial", f"file:{scratch}/console"),
         *("-kernel", f"{KERNEL}/boot/vmlinuz-{version}", "-initrd", f"{scratch}/initrd.cpio"),
-        *("-append", f"{options} {clock}"),
+        *("-append", f"{options} {cgroups} {clock}"),
         *("-virtfs", f"{share},path=/,mount_tag=host,multidevs=remap,readonly=on"),
         *("-virtfs", f"{share},path={scratch}/exchange,mount_tag=exchange"),
     ]
