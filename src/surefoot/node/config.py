@@ -10,6 +10,7 @@ from surefoot.node.capacity import Capacity
 from surefoot.node.container_programs import Programs
 from surefoot.protocol.capabilities import ALL_CAPABILITIES
 from surefoot.protocol.link import Traits
+from surefoot.spec.allocations import is_in_allocation
 from surefoot.spec.images import PROGRAMS, parse_programs
 from surefoot.spec.text import from_bytes
 from surefoot.version import VERSION
@@ -48,6 +49,11 @@ class AgentConfig(msgspec.Struct):
     @property
     def directory(self) -> str:
         return os.path.dirname(self.root)
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether this agent's files and memory belong to an allocation, and end with it."""
+        return not self.is_local and (bool(self.node) or is_in_allocation(self.environment))
 
     def traits(self, has_old_keeper: bool) -> Traits:
         """Describe the node. This blocks while it probes the container runtimes."""

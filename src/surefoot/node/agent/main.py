@@ -18,6 +18,7 @@ from surefoot.node.agent.keeper_handle import KeeperHandle
 from surefoot.node.agent.session import Dial
 from surefoot.node.agent.supervisor import KeeperSupervisor
 from surefoot.node.bootstrap.health import HealthMonitor
+from surefoot.node.bootstrap.scratch import cache_limit_bytes
 from surefoot.node.bootstrap.startup import StartUp
 from surefoot.node.config import AgentConfig
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
@@ -135,8 +136,11 @@ class RemoteAgent:
             connection = server_connection.ServerConnection(self._servers, handle)
             return connection.dial, None if store else connection.transfers
 
+        cache_bytes = self._cache_bytes
+        if config.is_temporary and not cache_bytes:
+            cache_bytes = cache_limit_bytes(directory, config.capacity.resources.memory_bytes)
         supervisor = KeeperSupervisor(
-            config, ObjectCache(objects, not store, self._cache_bytes), connect, health
+            config, ObjectCache(objects, not store, cache_bytes), connect, health
         )
         inherited = {handle.id for handle in KeeperHandle.existing(config.root)}
         supervising = asyncio.create_task(supervisor.run())

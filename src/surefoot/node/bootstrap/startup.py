@@ -17,6 +17,7 @@ from string import Template
 from surefoot.errors import SurefootError
 from surefoot.node import capacity
 from surefoot.node.bootstrap.health import HealthMonitor, scratch_shortage
+from surefoot.node.bootstrap.scratch import default_scratch, is_in_memory
 from surefoot.node.bootstrap.scripts import ScriptResult, run_script
 from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment
 from surefoot.node.files.thread_pool import ThreadPool
@@ -52,15 +53,21 @@ class StartUp:
         own = {"SUREFOOT_NODE": self._node, "SUREFOOT_POOL": self._pool.name}
         self._variables = own_environment() | own
 
-    async def run(self, default_scratch: str | None) -> AgentConfig:
+    async def run(self, own_directory: str | None) -> AgentConfig:
         pool, script = self._pool, partial(run_script, variables=self._variables)
         for step in pool.start:
             run = partial(script, step.run, step.timeout_seconds, keep_until=self._step_processes)
             await self._step(step.name, run, step.retries, step.logs)
-        if fault := self._make_directory(default_scratch):
+        if fault := self._make_directory(own_directory):
             await self._send_report(
                 "directories", ScriptResult(False, f"failed: {fault}"), is_fatal=True
             )
+        if is_in_memory(self._directory):
+            verdict = (
+                f"succeeded, but {os.path.dirname(self._directory)} is in memory (tmpfs), so jobs' "
+                "files count against the node's memory. Set scratch to a directory on a disk"
+            )
+            await self._send_report("directories", ScriptResult(True, verdict), is_fatal=False)
         config = self._agent_config()
         images = Images(config, Digests(f"{self._directory}/digests"))
         for image in pool.images:
@@ -111,7 +118,7 @@ class StartUp:
     def _expanded(self, path: str) -> str:
         return Template(path).safe_substitute(self._variables)
 
-    def _make_directory(self, default_scratch: str | None) -> str | None:
+    def _make_directory(self, own_directory: str | None) -> str | None:
         """Create the node's directory, and return a description of the problem if there is one.
 
         This runs after the pool's steps, because they may mount file systems.
@@ -119,7 +126,7 @@ class StartUp:
         pool = self._pool
         if missing := [each for each in pool.shared if not os.path.isdir(each)]:
             return f"the shared directory {missing[0]} does not exist on this node"
-        scratch = self._expanded(pool.scratch or "") or default_scratch or tempfile.gettempdir()
+        scratch = self._expanded(pool.scratch or "") or own_directory or default_scratch()
         if "$" in scratch:
             return f"the scratch space {scratch} names a variable that is not set on this node"
         if not os.path.isabs(scratch):
