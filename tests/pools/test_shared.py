@@ -23,3 +23,20 @@ def test_the_network_file_systems_of_this_machine_are_suggested(tmp_path, monkey
     said = copy_warnings.nothing_shared_warning("hpc", "/home/ada")
     assert "/home (nfs4), /lab data (lustre)" in said
     assert said.endswith('shared: ["/home", "/lab data"]')
+
+
+@pytest.mark.slow
+def test_a_large_copy_is_announced_unless_it_is_not_needed(sf, pools):
+    def announced(size, *flags):
+        with (sf.work / "reads").open("wb") as file:
+            file.truncate(size)
+        said = sf("run", *flags, "--input", "reads", "--output", "out", "--", "touch", "out").err
+        return "will be copied into the server's store" in said
+
+    sf.configure("cpus: 0")
+    pools.apply(shared=[str(sf.work)])
+    assert not announced(64 << 20, "--dry-run")
+    pools.apply()
+    assert not announced((64 << 20) - 1, "--dry-run")
+    assert announced(64 << 20, "--dry-run") and announced(64 << 20)
+    assert not announced(64 << 20, "--dry-run"), "the store has it already"

@@ -102,6 +102,9 @@ class FileClient:
             yield from page.inputs
             cursor = page.cursor
 
+    def missing(self, digests: list[str]) -> list[str]:
+        return self._transfers.missing(digests)
+
     def upload(self, snapshot: Mapping[str, bytes], replaces: bool = False) -> None:
         try:
             self._transfers.send(snapshot, replaces=replaces)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from surefoot.client.api import Client
 from surefoot.client.files import FileClient
 from surefoot.client.fingerprint import Fingerprint, inherited_variable_warnings
+from surefoot.client.planning.copy_warnings import large_copy_warnings
 from surefoot.client.planning.gpu_warnings import gpu_warnings
 from surefoot.client.planning.mount_warnings import allow_links
 from surefoot.client.planning.old_outputs import OldOutputs
@@ -174,6 +175,9 @@ class Draft:
         for planned in self.steps:
             lines += step_warnings(planned, steps)
             lines += inherited_variable_warnings(planned, self._spec.context)
+        inputs = (file for planned in self.steps for file in planned.user_files())
+        root = self._spec.context.directory
+        lines += large_copy_warnings(inputs, self._snapshot, root, self._files.missing)
         lines += gpu_warnings((planned.spec for planned in self.steps), self._spec.context)
         return list(dict.fromkeys(lines))
 
