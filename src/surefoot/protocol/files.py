@@ -188,3 +188,5 @@ class DebugContext(msgspec.Struct, kw_only=True):
     linked: list[str] = []
     """The inputs that were mounted or linked instead of copied."""
     container: ContainerView | None = None
+    kept: list[File] = []
+    """The small files that the last attempt left, if it failed on a pool's node."""

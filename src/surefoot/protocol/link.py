@@ -163,6 +163,8 @@ class Finished(_LinkMessage, tag="Finished"):
     checkpoint: list[File] = []
     stored_after: int = 0
     """The `after` value of the last `StoreAgain` for this attempt."""
+    kept: list[File] = []
+    """The small files of an attempt that failed on a node whose disk will not last."""
 
 
 class Storing(_LinkMessage, tag="Storing"):

@@ -144,6 +144,7 @@ class StepTemplate:
             files.placements,
             files.absent,
             records_shared_inputs=True,
+            has_secrets=bool(start.secrets),
         )
         variables = order.variables
         if manifest.has_own_workdir:

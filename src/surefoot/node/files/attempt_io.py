@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from surefoot.errors import Forbidden
+from surefoot.errors import Forbidden, SurefootError
 from surefoot.node.config import AgentConfig
 from surefoot.node.files import stage_in, stage_out
 from surefoot.node.files.attempt_tracker import (
@@ -26,6 +26,7 @@ from surefoot.node.files.attempt_tracker import (
 )
 from surefoot.node.files.checkpoints import CheckpointSaver
 from surefoot.node.files.disk_space import DiskSpace
+from surefoot.node.files.failed_files import FailedFiles
 from surefoot.node.files.manifests import Manifests
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 from surefoot.node.files.server_requests import ServerRequests, cause_of, is_temporary
@@ -83,6 +84,7 @@ class ThreadedAttemptIo:
             lambda: self.is_linked,
             lambda: self.on_change(),
         )
+        self._failed_files = FailedFiles(objects) if config.is_temporary else None
         self._manifests = Manifests(folder)
         self._stagers, self._collectors = ThreadPool(_THREADS), ThreadPool(_THREADS)
         # Cleanup has its own thread, so that it never delays other work.
@@ -217,7 +219,19 @@ class ThreadedAttemptIo:
         self._requests.deliver(
             [*finished.files, *finished.checkpoint], manifest.attempt, manifest.replaces
         )
-        return finished
+        if not self._failed_files:
+            return finished
+        with_files = self._failed_files.add_to(finished, staged)
+        try:
+            self._requests.deliver(with_files.kept, manifest.attempt)
+        except (OSError, SurefootError) as error:
+            if is_temporary(error) and not self.is_linked:
+                raise  # The report has to wait for the link anyway.
+            # A full store must not delay the report of a failure, or change its reason.
+            _log.warning("cannot keep attempt %s's files: %s", manifest.attempt, cause_of(error))
+            return finished
+        self._failed_files.count(with_files, staged)
+        return with_files
 
     def on_checkpoint_noted(self, staged: StagedAttempt, noted: link.CheckpointAck) -> None:
         self._saver.on_noted(staged, noted.number, noted.is_accepted)
@@ -233,7 +247,7 @@ class ThreadedAttemptIo:
                 evidence = [f"the job's outputs could not be stored: {cause_of(outcome)}"]
                 reason = staged.stop or Reason.OUTPUT_INVALID
                 outcome = link.Finished(stage_out.with_verdict(staged.ended, reason, evidence))
-            self.object_cache.note((*outcome.files, *outcome.checkpoint))
+            self.object_cache.note((*outcome.files, *outcome.checkpoint, *outcome.kept))
             self.tracker.on_collected(staged, outcome)
         self.on_change()
 

@@ -42,6 +42,8 @@ class Manifest(msgspec.Struct, array_like=True, gc=False):
     absent: list[str] = []
     records_shared_inputs: bool = False
     """It is False only in a manifest that release 0.1 wrote."""
+    has_secrets: bool = True
+    """If this is not known, the attempt is assumed to have secrets."""
 
     @property
     def control(self) -> str:

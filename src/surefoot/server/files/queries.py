@@ -14,6 +14,7 @@ from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.declared_files import output_key
 from surefoot.protocol import files
 from surefoot.protocol.states import Placement, Reason
+from surefoot.server.files import failed_files
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.files.publishing import dropped_of
 from surefoot.server.http.cursors import parse_cursor
@@ -140,6 +141,9 @@ def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files
         inputs=staged.inputs,
         linked=[path for path, how in staged.placements.items() if how is not Placement.COPY],
         outputs=job.outputs,
+        kept=failed_files.kept(ledger, stored.project, view.attempts[-1].id)
+        if view.attempts
+        else [],
         files=[
             file
             for _, listing in resolver.results(stored.id, part.positions)

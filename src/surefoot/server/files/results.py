@@ -19,7 +19,7 @@ from surefoot.ledger.tables.results import NewResult
 from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol import link
 from surefoot.protocol.states import Miss, NoteKind, Reason
-from surefoot.server.files import checkpoints
+from surefoot.server.files import checkpoints, failed_files
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.transaction import Transaction
 from surefoot.spec.files import File, first_undeclared
@@ -30,7 +30,7 @@ def on_finished(tx: Transaction, node: Node, finished: link.Finished) -> link.Or
     # If the node does not hold this attempt, the report is repeated or late. Such a report must not
     # end the job or publish anything.
     if attempt := node.attempts.get(finished.ended.attempt):
-        digests = (file.digest for file in (*finished.files, *finished.checkpoint))
+        digests = (file.digest for file in (*finished.files, *finished.checkpoint, *finished.kept))
         deleted = tx.ledger.objects.clear_tombstones(
             digests, max(attempt.id, finished.stored_after)
         )
@@ -53,6 +53,8 @@ def _accept(tx: Transaction, attempt: Attempt, finished: link.Finished) -> None:
         checkpoints.save(tx, attempt, finished.checkpoint)
     elif ended.reason is Reason.SUCCEEDED and stored.spec.checkpoint:
         checkpoints.delete(ledger, attempt)
+    if finished.kept:
+        failed_files.save(tx, attempt, finished.kept)
     attempts.on_ended(state, attempt, ended)
     ledger.notes.add(stored.id, job.position, NoteKind.LEFT_BEHIND, finished.left_behind)
     if not has_result:

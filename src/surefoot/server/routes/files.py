@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from surefoot.core.jobs import constraints
-from surefoot.errors import BadInput, TooLarge
+from surefoot.errors import BadInput, TooLarge, Unavailable
 from surefoot.home import Home
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import Scope
@@ -15,11 +15,12 @@ from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol import files
 from surefoot.protocol.queries import AddressQuery, FileQuery, JobsQuery, OutlineQuery, SharingQuery
 from surefoot.protocol.states import Miss, Role
+from surefoot.protocol.views import AttemptView
 from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.batches import dry_run
 from surefoot.server.batches.admission import Admission
 from surefoot.server.commit_queue import CommitQueue
-from surefoot.server.files import old_outputs, queries, submitted_inputs
+from surefoot.server.files import failed_files, old_outputs, queries, submitted_inputs
 from surefoot.server.http.bodies import as_json, body_of, decode, query_of, read_body, scratch
 from surefoot.server.http.endpoint import Endpoint, Lines, caller_of
 from surefoot.server.nodes.connections import NodeConnections
@@ -27,7 +28,7 @@ from surefoot.server.read_view import ReadView
 from surefoot.server.routes.object_access import keep_uploads
 from surefoot.spec import paths
 from surefoot.spec.batch import BatchSpec, Part
-from surefoot.spec.files import first_undeclared
+from surefoot.spec.files import File, OutputPath, first_undeclared
 from surefoot.spec.limits import MAX_PREVIEWED_JOBS, MAX_SUBMISSION_BYTES
 from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.text import quoted
@@ -213,20 +214,29 @@ class FileApi:
             if job.attempts
             else []
         )
-        made = (
-            await self._links.peek(job.attempts[-1].node, job.attempts[-1].id, declared)
-            if declared
-            else []
-        )
+        project = ledger.specs.step(part.step.id).project
+        made = await self._written_so_far(project, job.attempts[-1], declared) if declared else []
         if stray := first_undeclared(made, declared):
             raise BadInput(
                 f"the node reported {quoted(stray.path)}, which is not a declared output."
             )
-        project, digests = ledger.specs.step(part.step.id).project, [f.digest for f in made]
+        digests = [file.digest for file in made]
         await self._commits.request(partial(keep_uploads, project, digests, began))
         return as_json(
             files.JobOutputs(job.id, paths.outermost(each.path for each in declared), made)
         )
+
+    async def _written_so_far(
+        self, project: str, attempt: AttemptView, declared: list[OutputPath]
+    ) -> list[File]:
+        """Ask an attempt's node for its outputs. If the node has gone, use what it kept."""
+        try:
+            return await self._links.peek(attempt.node, attempt.id, declared)
+        except (BadInput, Unavailable):
+            kept = failed_files.kept(self._view.ledger, project, attempt.id)
+            if outputs := [file for file in kept if not first_undeclared([file], declared)]:
+                return outputs
+            raise
 
     async def _debug_context(self, request: Request) -> Response:
         part = self._scope(request).single_job("debug")
