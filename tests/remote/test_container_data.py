@@ -145,3 +145,15 @@ def test_an_agent_of_release_0_1_gets_no_step_with_mounts(sf, cluster, runtimes,
     until(lambda: "for mounts, shm_size or entrypoint" in sf("why", batch).out)
     sf("run", "--image", TAG, "--cpus", 1, "--output", "o", "--", "cp", "/version", "o")
     assert sf.status(batch).counts.succeeded == 0
+
+
+def test_a_file_system_mounted_inside_a_read_only_mount_is_read_only_too(sf, runtimes, image):
+    (inner := sf.root / "data/other disk").mkdir(parents=True)
+    runtimes.run("mount", "-t", "tmpfs", "tmpfs", inner)
+    try:
+        runtimes.run("touch", inner / "file")
+        script = "ls /in/other*; if rm /in/other*/file; then exit 9; fi"
+        run = ("run", "--image", image, "--mount", f"{inner.parent}:/in", "--shell", script)
+        assert sf(*run).out == "file\n"
+    finally:
+        runtimes.run("umount", "--lazy", inner)

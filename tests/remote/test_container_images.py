@@ -75,7 +75,7 @@ def test_a_short_name_means_docker_hub_or_a_local_build(sf, runtimes, registry):
 
 @pytest.mark.parametrize("runtime", ["podman", "docker", "apptainer"])
 def test_entrypoint_true_runs_the_images_own(sf, registry, docker_service, runtime):
-    image = registry.push("lab/tools:1", "one", 'ENTRYPOINT=["/bin/env","FROM=the image"]')
+    image = registry.push("lab/tools:1", "one", 'ENTRYPOINT ["/bin/env","FROM=the image"]')
     sf.env["SUREFOOT_CONTAINER_RUNTIME"] = runtime
     run = ("run", "--image", image, "--shell", "echo \"[$FROM]\" '$(x)'; exit 3")
     assert sf(*run, "--entrypoint", "true", code=None).out == "[the image] $(x)\n"
@@ -84,9 +84,12 @@ def test_entrypoint_true_runs_the_images_own(sf, registry, docker_service, runti
 
 
 def test_an_entrypoint_that_would_ignore_the_command_is_refused(sf, runtimes, inside):
-    runtimes.build("one", "localhost/deaf", None, 'ENTRYPOINT=["/bin/sh","-c","echo started"]')
+    runtimes.build("one", "localhost/deaf", None, 'ENTRYPOINT ["/bin/sh","-c","echo started"]')
     err = sf("run", "--image", "deaf", "--entrypoint", "true", "--", "false", code=1).err
     assert "has an entrypoint that ignores the job's command" in err
+    err = sf("run", "--image", TAG, "--entrypoint", "echo", "--shell", "false", code=1).err
+    assert "the entrypoint exited without running the job's script" in err
+    assert sf("run", "--image", TAG, "--entrypoint", "echo", "--", "a", "b").out == "a b\n"
 
 
 def test_a_runtime_that_does_not_work_is_passed_over(sf, inside):

@@ -32,6 +32,7 @@ class Registry:
         self.env = {
             "SSL_CERT_FILE": str(cert),
             "REGISTRY_AUTH_FILE": str(folder / "config.json"),
+            "DOCKER_CONFIG": str(folder),
             "APPTAINER_AUTH_FILE": str(folder / "config.json"),
             "CONTAINERS_REGISTRIES_CONF": str(folder / "registries.conf"),
         }

@@ -29,8 +29,6 @@ class Features(NamedTuple):
     can_limit_memory: bool = True
     can_limit_cpu_time: bool = False
     can_pin_cpus: bool = False
-    variable_prefix: str = "APPTAINERENV_"
-    """The prefix with which apptainer or singularity passes a variable into the container."""
 
 
 class Program(NamedTuple):
@@ -154,9 +152,7 @@ class Programs:
                 f"{name} is too old: without --no-eval, it would run users' values as shell code",
                 "install apptainer 1.1 or SingularityCE 3.10, or a later version",
             )
-        # Apptainer also installs itself under the name singularity.
-        is_singularity = "apptainer" not in done.stdout.lower()
-        return Features(variable_prefix="SINGULARITYENV_" if is_singularity else "APPTAINERENV_")
+        return Features()
 
 
 def _features_of_podman(host: Mapping[str, Any]) -> Features:

@@ -8,6 +8,7 @@ directory.
 
 import os
 import re
+import shlex
 from contextlib import suppress
 from math import ceil
 
@@ -119,17 +120,23 @@ class ContainerRuntime(Runtime):
     ) -> list[bytes]:
         """Return the command that the container runs."""
         argv = order.argv
+        entrypoint = self._entrypoint(image, setup.container.entrypoint)
         if order.is_script:
             if image.shell is None:
                 raise BadImage(
                     self._image_name,
                     "has no shell, so the command must be a list of arguments and not a script",
                 )
+            if entrypoint:
+                # An entrypoint that ignores its arguments would otherwise look like a success.
+                _leave_note(setup.control, b"has_entrypoint")
+                note = shlex.quote(from_bytes(setup.control + b"/script_began"))
+                argv = [b": >%s; %s" % (to_bytes(note), argv[0]), *argv[1:]]
             strict = [b"-e", b"-o", b"pipefail"] if image.shell == "bash" else [b"-e"]
             argv = [image.shell.encode(), *strict, b"-c", b"--", *argv]
-        argv = [*map(to_bytes, self._entrypoint(image, setup.container.entrypoint)), *argv]
+        argv = [*map(to_bytes, entrypoint), *argv]
         if not image.shell:
-            os.close(os.open(setup.control + b"/has_no_shell", os.O_CREAT, 0o600))
+            _leave_note(setup.control, b"has_no_shell")
             return argv
         grace = order.leftover_grace_seconds
         tenths = b"" if grace is None else b"%d" % ceil(10 * grace)
@@ -150,6 +157,10 @@ class ContainerRuntime(Runtime):
         return image.entrypoint
 
 
+def _leave_note(control: bytes, name: bytes) -> None:
+    os.close(os.open(control + b"/" + name, os.O_CREAT, 0o600))
+
+
 def _in_apptainer(
     order: protocol.KeeperOrder, image: Image, setup: AttemptSetup, path_flags: list[str]
 ) -> protocol.KeeperOrder:
@@ -160,7 +171,7 @@ def _in_apptainer(
             f"shm_size is {format_bytes(shm_bytes)}, but under {image.runtime} /dev/shm has half "
             f"of the node's memory, which is {format_bytes(default_shm_bytes)}"
         )
-    gpus, prefix = setup.container.gpus, to_bytes(image.features.variable_prefix)
+    gpus, prefix = setup.container.gpus, to_bytes(flags.apptainer_prefix(image.runtime))
     words = [
         *flags.apptainer_exec(image.runtime),
         "--workdir",
@@ -246,6 +257,11 @@ def _ending_from_notes(ended: Ended, control: bytes, memory_bytes: int, stderr_e
             f"{ended.exit_code}"
         )
         return replace(ended, reason=Reason.SIGNAL, exit_code=None, signal=9, evidence=evidence)
+    if status[1] == "0" and note(b"has_entrypoint") is not None and note(b"script_began") is None:
+        evidence = (
+            "the entrypoint exited without running the job's script, which is in its arguments"
+        )
+        return replace(ended, reason=Reason.START_FAILED, exit_code=None, evidence=evidence)
     reason = Reason.EXIT_CODE if int(status[1]) else Reason.SUCCEEDED
     ended = replace(ended, reason=reason, exit_code=int(status[1]))
     if note(b"said") and 128 < (ended.exit_code or 0) < 193:

@@ -1,8 +1,9 @@
 """Decide which of the node's paths a container sees, and where."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from posixpath import basename, dirname, join, normpath
+from posixpath import basename, dirname, join, normpath, relpath
 
 from surefoot.spec.containers import StepMount
 from surefoot.spec.paths import is_within, parents
@@ -45,7 +46,7 @@ def container_mounts(
     in_place = [normpath(target) for source, target, _ in placed if source == target]
     needed = [*own, *(target for _, target, _ in placed)]
     # If two mounts have one target, the later one wins.
-    mounts = {path: (path, True) for path in _visible(shared, stated)}
+    mounts: dict[str, tuple[str, bool]] = {}
     for mount in stated:
         _check_hides_nothing(mount, needed)
         mounts[mount.target] = _source_of(mount, shared, must_be_shared), not mount.is_writable
@@ -53,6 +54,8 @@ def container_mounts(
     for target, source in _covering(in_place).items():
         if target in declared or target not in mounts:
             mounts[target] = source, True
+    mounts |= _file_systems_inside(mounts, own)
+    mounts = {path: (path, True) for path in _visible(shared, stated)} | mounts
     mounts |= {normpath(to): (source, is_read) for source, to, is_read in placed if source != to}
     mounts |= {path: (path, False) for path in own}
     # Sorting mounts each directory before the paths inside it.
@@ -64,6 +67,39 @@ def _visible(shared: Sequence[str], stated: Sequence[StepMount]) -> list[str]:
     usable = {normpath(path) for path in shared if os.path.isdir(to_bytes(path))} - _OF_THE_IMAGE
     covered = usable | {mount.target for mount in stated}
     return [path for path in usable if covered.isdisjoint(parents(path))]
+
+
+def _file_systems_inside(
+    mounts: Mapping[str, tuple[str, bool]], own: Sequence[str]
+) -> dict[str, tuple[str, bool]]:
+    """Give each file system inside a read-only mount a read-only mount of its own.
+
+    The runtimes show such a file system in the container, but leave it writable.
+    """
+    read_only = {target: _real(source) for target, (source, is_read) in mounts.items() if is_read}
+    points = _writable_mount_points() if read_only else ()
+    found = {}
+    for target, source in read_only.items():
+        for point in (each for each in points if each != source and is_within(each, source)):
+            inside = join(target, relpath(point, source))
+            nearest = next(
+                each for each in (inside, *parents(inside)) if each in mounts or each in own
+            )
+            if nearest == target and os.path.exists(to_bytes(point)):
+                found[inside] = point, True
+    return found
+
+
+def _writable_mount_points() -> list[str]:
+    points = []
+    with open("/proc/self/mountinfo", "rb") as table:
+        for line in table:
+            point, options = line.split()[4:6]
+            # An automounter's trigger holds no files, and mounting it would set it off.
+            if options.startswith(b"rw") and not line.partition(b" - ")[2].startswith(b"autofs "):
+                plain = re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), point)
+                points.append(from_bytes(plain))
+    return points
 
 
 def _source_of(mount: StepMount, shared: Sequence[str], must_be_shared: bool) -> str:

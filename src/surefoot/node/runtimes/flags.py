@@ -40,6 +40,11 @@ def apptainer_exec(runtime: str) -> list[str]:
     return [runtime, "--silent", "exec", *own, "--containall", "--no-init", "--no-eval"]
 
 
+def apptainer_prefix(runtime: str) -> str:
+    """Return the prefix that passes a variable into the container. Apptainer accepts both."""
+    return "SINGULARITYENV_" if runtime == "singularity" else "APPTAINERENV_"
+
+
 def run_flags(runtime: str, features: Features, attempt: int, memory_bytes: int) -> list[str]:
     flags = [
         *oci_run(runtime),

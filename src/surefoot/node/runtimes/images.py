@@ -122,4 +122,5 @@ def write_logins(registries: Mapping[str, Login], directory: str) -> dict[str, s
     os.mkdir(folder := os.path.join(directory, "logins"), 0o700)
     with open(path := os.path.join(folder, "config.json"), "w") as file:
         json.dump({"auths": auths}, file)
-    return {"REGISTRY_AUTH_FILE": path, "APPTAINER_AUTH_FILE": path, "DOCKER_CONFIG": folder}
+    files = ("REGISTRY_AUTH_FILE", "APPTAINER_AUTH_FILE", "SINGULARITY_AUTH_FILE")
+    return dict.fromkeys(files, path) | {"DOCKER_CONFIG": folder}

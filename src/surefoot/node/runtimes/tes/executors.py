@@ -56,7 +56,8 @@ def _command(
             *("--workdir", os.getcwd(), "--pwd", workdir or "/"),
             *flags.apptainer_gpu_flags(gpus, task_spec.gpus),
         ]
-        variables = {image.features.variable_prefix + name: value for name, value in own.items()}
+        prefix = flags.apptainer_prefix(image.runtime)
+        variables = {prefix + name: value for name, value in own.items()}
         return [*words, *mounts, image.handle, *argv], variables
     mark = str(linux.mark_of(os.getpid()))
     run = flags.run_flags(image.runtime, image.features, task_spec.attempt, task_spec.memory_bytes)
