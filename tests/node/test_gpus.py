@@ -102,3 +102,9 @@ def test_each_job_gets_an_amd_gpu_in_one_variable(sf, variables, given):
     sf("wait", batch)
     assert sf.json("nodes")["capacity"]["gpus"] == len(given)
     assert sorted(sf.words("record")) == [f"ROCR_VISIBLE_DEVICES={each}" for each in given]
+
+
+def test_a_pools_node_with_too_few_gpus_fails_to_start(sf, on_nvidia, pools):
+    pools.apply(node={"gpus": 5}, scale={"min": 1, "max_failed_starts": 1})
+    (node,) = pools.until_nodes(1, "ready", "start_failed")
+    assert "set to offer 5 GPUs, but nvidia-smi gives it only 4" in node.evidence

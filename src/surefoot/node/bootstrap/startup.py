@@ -69,6 +69,10 @@ class StartUp:
             )
             await self._send_report("directories", ScriptResult(True, verdict), is_fatal=False)
         config = self._agent_config()
+        # Otherwise the pool would keep launching nodes on which its GPU jobs do not fit.
+        if len((gpus := config.capacity.gpus).devices) < pool.node.gpus:
+            shortage = ScriptResult(False, f"failed: {gpus.problem}")
+            await self._send_report("gpus", shortage, is_fatal=True)
         images = Images(config, Digests(f"{self._directory}/digests"))
         for image in pool.images:
             await self._step(f"pull {image}", partial(_pull, images, image), _PULL_RETRIES)
