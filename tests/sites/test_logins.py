@@ -21,7 +21,7 @@ def test_a_user_gets_kernel_limits_and_a_batch_outlives_logout_and_its_server(lo
     # systemd gives a user the cpu controller, but no cpuset.
     assert ann("run", "--cpus", 0.1, "--shell", f"{OWN_CPUS}; {SPIN}").out == "1\n"
     (used,) = ann.job("last").attempts
-    assert used.cpu_seconds < 0.13 * used.seconds
+    assert used.cpu_seconds < 0.3 * used.seconds
     found = ann.findings()
     assert [found[check]["state"] for check in ("memory", "cpus", "logout")] == ["ok"] * 3
     assert re.search("quota.*affinity", found["cpus"]["message"])

@@ -74,7 +74,9 @@ def _qemu(scratch, version, has_cgroup_v1):
     cgroups = legacy if has_cgroup_v1 else "cgroup_no_v1=all"
     share = "local,security_model=none"
     return [
-        *("setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64", "-accel", "tcg"),
+        *("setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64"),
+        # With a thread for each CPU, one CPU spins whenever a busy host deschedules the other.
+        *("-accel", "tcg,thread=single"),
         *("-cpu", "Nehalem", "-smp", "2", "-m", "3G", "-nic", "none", "-nodefaults"),
         *("-display", "none", "-no-reboot", "-serial", f"file:{scratch}/console"),
         *("-kernel", f"{KERNEL}/boot/vmlinuz-{version}", "-initrd", f"{scratch}/initrd.cpio"),

@@ -198,6 +198,8 @@ class KeeperHandle:
         return self._identity.why_no_cgroup
 
     def cpu_policy(self, config: AgentConfig) -> CpuPolicy:
+        if self.has_old_keeper:
+            return CpuPolicy()  # It would ignore any other policy.
         return enforcement.cpu_policy(self.cgroup_parent, config.enforce_cpus, config.pin_cpus)
 
     def enforcement_in_words(self, config: AgentConfig) -> str:

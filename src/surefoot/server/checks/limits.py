@@ -23,13 +23,19 @@ def check_memory(subject: Subject) -> Iterator[Finding]:
 
 
 def check_cpus(subject: Subject) -> Iterator[Finding]:
-    """Report on the CPU settings, which take effect only when a keeper starts."""
+    """Check the CPU settings. Which controllers a keeper gets is known only once it runs."""
     node, settings = subject.node, subject.config.local
     if not (node and node.keeper):
         return
     policy = node.keeper.cpu_policy(node.config)
     message = enforcement.cpus_in_words(policy)
-    if settings.enforce_cpus and not policy.has_quota:
+    if node.keeper.has_old_keeper and (settings.enforce_cpus or settings.pin_cpus):
+        yield warning(
+            "cpus",
+            f"{message}, because the node was started by an earlier version of Surefoot",
+            "wait for the jobs from before the upgrade to end. The node is then replaced",
+        )
+    elif settings.enforce_cpus and not policy.has_quota:
         yield warning(
             "cpus",
             f"{message}, because Surefoot has no cgroup with the cpu controller",
