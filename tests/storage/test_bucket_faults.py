@@ -3,6 +3,7 @@
 import io
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import count
 
@@ -13,6 +14,7 @@ from surefoot.storage.backends.buckets import bucket as module
 from surefoot.storage.backends.buckets import rights
 from surefoot.storage.backends.buckets.bucket import PIECE_BYTES, Bucket
 from surefoot.storage.backends.buckets.s3 import S3
+from tests.support.harness import until
 from tests.support.s3_front import SILENCE, S3Front, refusal
 from tests.support.services import program
 
@@ -101,6 +103,19 @@ def test_a_request_that_times_out_is_sent_again(front, url, monkeypatch, operati
     tries = count()
     front.rule = lambda asked: next(tries) < (3 if operation == "read" else 1) and SILENCE
     assert OPERATIONS[operation](Bucket(url, front.keys))
+
+
+def test_an_outage_after_an_answer_is_waited_out_except_by_the_store(minio, url):
+    with closing(S3Front(minio)) as front:
+        users, stores = Bucket(url, front.keys), Bucket(url, front.keys, may_use_role=True)
+        assert read(users) == read(stores)
+    with pytest.raises(ConnectionError, match="cannot connect"):
+        read(stores)
+    with ThreadPoolExecutor(1) as thread:
+        reading = thread.submit(read, users)
+        until(lambda: "reading" in users._clients or reading.done())  # The quick tries are over.
+        with closing(S3Front(minio, port=front.server_port)):
+            assert reading.result() == b"data"
 
 
 def test_deleting_needs_no_bulk_delete(minio, front, url):
