@@ -16,10 +16,6 @@ PathOf = Callable[[File], bytes]
 """Returns the path of a verified local copy of a file, or raises `Damaged`."""
 
 
-class TemporaryFailure(OSError):
-    """A back end has run out of its own retries, but the same request may work later."""
-
-
 class StorageEntry(NamedTuple):
     """A file or a directory at a URL."""
 
