@@ -3,6 +3,7 @@
 Every command imports this module, so it must stay quick to import.
 """
 
+import errno
 import os
 import socket
 from collections.abc import Iterator
@@ -78,8 +79,11 @@ def connect_unix(path: str) -> socket.socket:
     try:
         with _short_name(path) as name:
             connection.connect(name)
-    except BaseException:
+    except BaseException as error:
         connection.close()
+        if isinstance(error, OSError) and error.errno == errno.ESTALE:
+            # On NFS, this host has cached a socket that another host has since removed.
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path) from None
         raise
     return connection
 

@@ -187,6 +187,8 @@ class CommitLoop:
         if not isinstance(error, SurefootError | OSError):
             _log.exception("a round failed")
         cause = str(error) if isinstance(error, SurefootError) else f"{error!r}."
+        if isinstance(error, OSError) and error.strerror:
+            cause = f"the server cannot use {error.filename or 'its files'}: {error.strerror}."
         self._health.note_error(cause)
         self._health.failed_rounds += 1
         self._logs.on_rolled_back(is_sure=not isinstance(error, Disconnected))

@@ -17,6 +17,7 @@ from surefoot.node.files import undeclared
 from surefoot.node.files.attempt_tracker import Manifest, StagedAttempt
 from surefoot.node.files.input_placement import SharedInputs
 from surefoot.node.files.input_watcher import InputChanged
+from surefoot.node.keeper.free_space import NO_SPACE_ERRORS
 from surefoot.node.runtimes.selection import runtime_for
 from surefoot.protocol import codec, link
 from surefoot.protocol.states import Reason
@@ -25,6 +26,7 @@ from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local.digests import BLOCK_BYTES, Content, blocks, date_of, reading
+from surefoot.storage.local.file_systems import reports_errors_late
 
 _OWN_FAILURES = (Reason.EXIT_CODE, Reason.COMMAND_NOT_FOUND, Reason.OUTPUT_MISSING)
 # The errors that tools print when they cannot write, rename or link to a mounted file, or cannot
@@ -131,6 +133,8 @@ class _Outputs:
                 path = output.path
                 for path, real, status in self._entries(output):
                     side_of = output.side_of if path == output.path else None
+                    if stat.S_ISREG(status.st_mode) and reports_errors_late(status.st_dev):
+                        self._check_writes(path, real)
                     if path in files:
                         files[path] = replace(files[path], side_of=files[path].side_of or side_of)
                     elif path.endswith("/"):
@@ -167,6 +171,27 @@ class _Outputs:
             problem = f"cannot be stored: {error.strerror}"
             raise UnusableOutput(Reason.OUTPUT_INVALID, path, problem) from None
         return list(files.values())
+
+    def _check_writes(self, path: str, real: bytes) -> None:
+        """Raise `UnusableOutput` if the file server refused some of the job's writes to a file.
+
+        A job that ignores the result of `close`, as a shell does, exits with 0 all the same. The
+        kernel reports the error to one sync only, so trying again later would accept the file.
+        """
+        with reading(real) as (descriptor, _):
+            try:
+                os.fsync(descriptor)
+                return
+            except OSError as error:
+                is_full, cause = error.errno in NO_SPACE_ERRORS, error.strerror
+        if not self._is_live and real.startswith(self._inside):
+            with suppress(OSError):  # A restarted agent must not find the file either.
+                os.unlink(real)
+        raise UnusableOutput(
+            Reason.DISK_SHORTAGE if is_full else Reason.OUTPUT_INVALID,
+            path,
+            f"is incomplete, because the file server refused a write: {cause}",
+        )
 
     def _modes_as_made(self, modes: dict[str, int]) -> dict[str, int]:
         """Return the modes that the job gave its outputs.

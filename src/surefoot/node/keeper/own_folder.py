@@ -3,6 +3,8 @@
 import errno
 import os
 
+from surefoot.storage.local.file_systems import reports_errors_late
+
 CHECK_SECONDS = 1.0
 
 
@@ -15,10 +17,13 @@ class OwnFolder:
     def __init__(self, path: str) -> None:
         self.path = path
         self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        self._sync_flag = os.O_DSYNC if reports_errors_late(os.stat(path).st_dev) else 0
 
     def create(self, name: str) -> int:
-        """Open a file for writing, and return its descriptor."""
-        return os.open(name, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._descriptor)
+        """Open a file so that a failed write raises at once, and return its descriptor."""
+        return os.open(
+            name, os.O_WRONLY | os.O_CREAT | self._sync_flag, 0o600, dir_fd=self._descriptor
+        )
 
     def is_deleted(self) -> bool:
         """Return whether the folder has definitely been deleted.

@@ -1,7 +1,8 @@
 """The spool: an append-only stream of everything that a keeper reports, split into files.
 
-Each file is named after the stream position at which it starts. Nothing here calls fsync. A write
-survives the death of any process, and if the machine itself stops, its attempts count as lost.
+Each file is named after the stream position at which it starts. On a local disk nothing is synced.
+A write survives the death of any process, and if the machine itself stops, its attempts count as
+lost. On NFS every write is synced, because a full quota would otherwise lose records unnoticed.
 """
 
 import errno
@@ -51,7 +52,10 @@ class SpoolWriter:
                 if not self._unwritten:
                     self._begin_frame()
                 assert self._file is not None
-                self._unwritten = self._unwritten[os.write(self._file, self._unwritten) :]
+                # Give the offset, because a synced write that fails may still move the file's own.
+                end = self.position - self._file_start + self._frame_bytes
+                written = os.pwrite(self._file, self._unwritten, end - len(self._unwritten))
+                self._unwritten = self._unwritten[written:]
                 if not self._unwritten:
                     self.position += self._frame_bytes
         except OSError as error:

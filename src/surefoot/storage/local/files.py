@@ -40,15 +40,16 @@ def is_shortage(error: OSError) -> bool:
 def _creating(path: bytes, mode: int) -> Iterator[int]:
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        yield descriptor
-        with suppress(PermissionError):  # Some file systems have no modes.
-            os.fchmod(descriptor, mode)
+        try:
+            yield descriptor
+            with suppress(PermissionError):  # Some file systems have no modes.
+                os.fchmod(descriptor, mode)
+        finally:
+            os.close(descriptor)  # On NFS, this is the call that reports a full quota.
     except BaseException:
         with suppress(OSError):
             os.unlink(path)
         raise
-    finally:
-        os.close(descriptor)
 
 
 def _write_and_verify(
