@@ -44,7 +44,7 @@ def test_an_agent_under_its_own_account_has_kernel_limits_and_keeps_its_token_pr
     install += ("--server", "http://127.0.0.1:7420", "--dir", "/home/worker/agent")
     unit = Path("/etc/systemd/system/surefoot-agent.service")
 
-    root(*install, code=3, SUREFOOT_TOKEN=token[:-8] + 8 * "a")
+    root(*install, code=3, SUREFOOT_TOKEN=token[:3] + 8 * "a" + token[11:])
     assert not unit.exists()
     root(*install, SUREFOOT_TOKEN=token)
     assert as_root("systemctl", "is-enabled", "surefoot-agent") == "enabled"
