@@ -1,12 +1,9 @@
 """Nodes and clients move large files to and from the store's bucket, and not through the server."""
 
-import http.client
 import os
 import re
-import threading
 from contextlib import closing, suppress
 from hashlib import new, sha256
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from msgspec.structs import replace
@@ -25,6 +22,7 @@ from surefoot.protocol.direct_transfers import (
 from surefoot.spec.files import File
 from surefoot.spec.limits import LARGE_BYTES, MAX_COPIED_BYTES
 from surefoot.storage.backends.buckets.bucket import Bucket
+from surefoot.storage.backends.parts import parts_for
 from surefoot.storage.signed_requests import RequestRefused, reply_to
 from surefoot.storage.store import open_store
 from surefoot.transport.connection import Connection, Interrupted
@@ -32,8 +30,10 @@ from surefoot.transport.remote import RemoteConnector
 from surefoot.transport.servers import Servers
 from surefoot.transport.transfers import Transfers
 from tests.support.cluster import Cable, Cluster
+from tests.support.doctor import findings
 from tests.support.harness import NOTE, Surefoot, gate, until
 from tests.support.network import HUB, private_network
+from tests.support.s3_front import S3Front, refusal
 from tests.support.services import Minio
 
 pytestmark = pytest.mark.one_ledger
@@ -105,46 +105,24 @@ def put(signed, data):
         pass
 
 
-class _IgnoresSha256(BaseHTTPRequestHandler):
-    """Stands before MinIO, and answers as the services do that accept any SHA-256 checksum."""
-
-    def answer(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        with closing(http.client.HTTPConnection("127.0.0.1", self.server.minio_port)) as minio:
-            with suppress(ConnectionError):  # MinIO may refuse before it has the whole body.
-                minio.request(self.command, self.path, body, dict(self.headers))
-            reply = minio.getresponse()
-            data = reply.read()
-        self.send_response(200 if b"XAmzContentChecksumMismatch" in data else reply.status)
-        for name, value in reply.getheaders():
-            if name != "Transfer-Encoding":
-                self.send_header(name, value)
-        self.send_header("Connection", "close")
-        self.end_headers()
-        self.wfile.write(data)
-
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = answer
-    protocol_version = "HTTP/1.1"
-
-    def log_message(self, *_):
-        pass
+@pytest.fixture
+def front(minio):
+    with closing(S3Front(minio)) as made:
+        yield made
 
 
-@pytest.fixture(scope="module")
-def without_sha256(minio):
-    with ThreadingHTTPServer(("127.0.0.1", 0), _IgnoresSha256) as front:
-        front.minio_port = minio.port
-        threading.Thread(target=front.serve_forever, daemon=True).start()
-        yield {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{front.server_port}"}
-        front.shutdown()
+def ignore_sha256(asked):
+    """Answer as the services do that accept a part with any SHA-256 checksum."""
+    answer = asked.forwarded()
+    return (200, {}, b"") if b"XAmzContentChecksumMismatch" in answer[2] else answer
 
 
 @pytest.fixture(params=["s3", "s3 without SHA-256", "az"])
-def any_store(request, cluster):
+def any_store(request, minio, front, cluster):
     if request.param == "az":
         return Store(cluster, request.getfixturevalue("azurite"), "az")
-    env = {} if request.param == "s3" else request.getfixturevalue("without_sha256")
-    return Store(cluster, request.getfixturevalue("minio"), env=env)
+    front.rule = ignore_sha256
+    return Store(cluster, minio, env={} if request.param == "s3" else front.keys)
 
 
 @pytest.fixture
@@ -193,6 +171,50 @@ def test_direct_transfers_can_be_turned_off(sf, cluster, minio):
     assert "through the server" not in cluster.user(cable.url)("run", *COPY).err
     assert (sf.work / "out").read_bytes() == b"\n" + data
     assert cable.carried > 4 * len(data)
+
+
+def test_a_server_that_may_not_list_parts_takes_the_uploads_itself_and_says_why(
+    front, sf, cluster, minio
+):
+    def rule(asked):
+        return asked.command == "GET" and "uploadId" in asked.path and refusal(403, "AccessDenied")
+
+    front.rule = rule
+    store = Store(cluster, minio, env=front.keys)
+    (sf.work / "in").write_bytes(data := os.urandom(2 << 20))
+    cluster.user()("run", "--detach", *COPY)
+    assert store.holds(data) and store.leftovers() == []
+    cause = "403 AccessDenied to ListParts"
+    assert cause in cluster.logs() and cause in findings(sf)["transfers"]["message"]
+    front.rule = lambda asked: None
+    assert "verified with SHA-256" in findings(sf)["transfers"]["message"]
+
+
+def test_direct_transfers_agree_to_pay_and_ask_for_encryption_as_the_server_does(
+    front, sf, cluster, minio
+):
+    def rule(asked):
+        payer = asked.headers["x-amz-request-payer"]
+        if payer != "requester" and "x-amz-request-payer=requester" not in asked.path:
+            return refusal(403, "AccessDenied")
+        return None
+
+    front.rule = rule
+    Store(cluster, minio, env=front.keys | {"AWS_REQUEST_PAYER": "requester"})
+    (path := sf.work / "in").write_bytes(data := os.urandom(2 << 20))
+    cable, digest = cluster.cable(), sha256(data).hexdigest()
+    transfers = Transfers(Sender(cable.url, cluster.token("user")).connection)
+    transfers.send({digest: bytes(path)})
+    assert b"".join(transfers.fetch(File("in", digest, len(data)))) == data
+    assert cable.carried < len(data) / 10
+
+    kms = {"AWS_SERVER_SIDE_ENCRYPTION": "aws:kms", "AWS_SSE_KMS_KEY_ID": "lab"}
+    with pytest.raises(OSError, match="403"):
+        parts_for(Bucket("s3://lab", front.keys | kms)).begin("k", "sha256")
+    assert front.heard[-1].headers["x-amz-server-side-encryption-aws-kms-key-id"] == "lab"
+    own = {"AWS_SERVER_SIDE_ENCRYPTION": "sse-c", "AWS_SSE_CUSTOMER_KEY_BASE64": "a2V5"}
+    with pytest.raises(OSError, match="would need the key"):
+        parts_for(Bucket("s3://lab", front.keys | own)).signed_url("GET", "k")
 
 
 def test_a_node_that_cannot_reach_the_bucket_goes_through_the_server_and_says_why(tmp_path):

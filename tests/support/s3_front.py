@@ -37,7 +37,8 @@ class _Handler(BaseHTTPRequestHandler):
     def forwarded(self):
         """MinIO's own answer. The Host header is kept, so the signature is still valid."""
         with closing(HTTPConnection("127.0.0.1", self.server.behind)) as connection:
-            connection.request(self.command, self.path, self.body, dict(self.headers))
+            with suppress(ConnectionError):  # MinIO may refuse before it has the whole body.
+                connection.request(self.command, self.path, self.body, dict(self.headers))
             answer = connection.getresponse()
             headers = {n: value for n, value in answer.getheaders() if n != "Transfer-Encoding"}
             return answer.status, headers, answer.read()

@@ -2,13 +2,17 @@
 
 import os
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from surefoot.errors import Unavailable
-from surefoot.protocol.checks import Finding, failed, failed_with, ok
+from surefoot.protocol.checks import Finding, failed, failed_with, ok, warning
 from surefoot.server.checks.home import free_space
 from surefoot.server.checks.subject import Subject
 from surefoot.spec import urls
 from surefoot.storage.store import check_bucket
+
+if TYPE_CHECKING:
+    from surefoot.storage.direct_access import DirectAccess
 
 
 def check_store(subject: Subject) -> Iterator[Finding]:
@@ -22,6 +26,23 @@ def check_store(subject: Subject) -> Iterator[Finding]:
         yield ok("store", check_bucket(place, subject.server and subject.server.store))
     except Unavailable as error:
         yield failed_with("store", error, "check the store's URL, and the bucket's settings")
+        return
+    if subject.server and subject.server.store.direct and subject.config.direct_transfers:
+        yield _direct_transfers(subject.server.store.direct)
+
+
+def _direct_transfers(bucket: "DirectAccess") -> Finding:
+    try:
+        checksum = bucket.abilities().checksum
+    except OSError as error:
+        return warning(
+            "transfers",
+            f"uploads go through the server, because direct ones fail: {error.strerror or error}",
+            "give the store's credentials the rights that docs/direct-transfers.md lists, or set "
+            "direct_transfers: false",
+        )
+    name = {"sha256": "SHA-256", "md5": "MD5"}[checksum]
+    return ok("transfers", f"large files can go to the bucket directly, verified with {name}")
 
 
 def _directory(path: str) -> Finding:

@@ -166,6 +166,21 @@ class S3(Service):
     def address(self) -> str:
         return self.endpoint or f"https://s3.{self.region}.amazonaws.com"
 
+    @property
+    def encryption(self) -> dict[str, Any]:
+        """The parameters with which botocore encrypts a new object in the way that obstore does."""
+        names = {
+            "ServerSideEncryption": ("AWS_SERVER_SIDE_ENCRYPTION",),
+            "SSEKMSKeyId": ("AWS_SSE_KMS_KEY_ID",),
+        }
+        uses_bucket_key = self._is_on("AWS_SSE_BUCKET_KEY_ENABLED")
+        return self._options(names) | ({"BucketKeyEnabled": True} if uses_bucket_key else {})
+
+    @property
+    def has_customer_key(self) -> bool:
+        """Say whether each request must carry the key with which the objects are encrypted."""
+        return self._variable("AWS_SSE_CUSTOMER_KEY_BASE64") is not None
+
     def _open(self, **client: Any) -> Any:
         from obstore.store import S3Store
 

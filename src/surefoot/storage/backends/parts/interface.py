@@ -12,6 +12,7 @@ from surefoot.protocol.direct_transfers import (
 )
 from surefoot.storage.backends.buckets.bucket import Bucket
 
+Method = Literal["GET", "HEAD", "PUT"]
 URL_SECONDS = 15 * 60
 """How long a signed URL is valid. A request that has started in that time may take longer."""
 
@@ -35,7 +36,7 @@ class Parts:
     def __init__(self, bucket: Bucket) -> None:
         self._bucket = bucket
 
-    def signed_url(self, method: Literal["GET", "HEAD", "PUT"], key: str) -> str:
+    def signed_url(self, method: Method, key: str) -> str:
         return self._bucket.signed_url(method, key, URL_SECONDS)
 
     def find_abilities(self, unused_key: str) -> BucketAbilities:

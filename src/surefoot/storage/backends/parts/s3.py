@@ -18,7 +18,15 @@ from surefoot.protocol.direct_transfers import (
     DirectUpload,
     SignedRequest,
 )
-from surefoot.storage.backends.parts.interface import URL_SECONDS, Parts, UnfinishedUpload, base64
+from surefoot.storage.backends.buckets.bucket import Bucket
+from surefoot.storage.backends.buckets.s3 import S3
+from surefoot.storage.backends.parts.interface import (
+    URL_SECONDS,
+    Method,
+    Parts,
+    UnfinishedUpload,
+    base64,
+)
 from surefoot.storage.signed_requests import RequestRefused, reply_to
 
 _MAX_PARTS = 10_000
@@ -34,8 +42,25 @@ _CHECKSUM_NAMES = {
 class S3Parts(Parts):
     """Uploads to S3 and to the services that imitate it."""
 
+    def __init__(self, bucket: Bucket) -> None:
+        super().__init__(bucket)
+        assert isinstance(bucket.service, S3)
+        self._service = service = bucket.service
+        payer = {"RequestPayer": "requester"} if service.requester_pays else {}
+        self._in_every_call = {"Bucket": service.bucket, **payer}
+
+    def signed_url(self, method: Method, key: str) -> str:
+        self._refuse_customer_key()
+        return super().signed_url(method, key)
+
+    def _refuse_customer_key(self) -> None:
+        if self._service.has_customer_key:
+            cause = "every node and client would need the key in AWS_SSE_CUSTOMER_KEY_BASE64"
+            raise OSError(errno.ENOTSUP, cause)
+
     def find_abilities(self, unused_key: str) -> BucketAbilities:
         """Try each kind of checksum, because some services accept a checksum and ignore it."""
+        self._refuse_customer_key()
         with suppress(_Refused, RequestRefused):
             if self._verifies(unused_key, "sha256"):
                 return BucketAbilities("sha256", _MAX_PARTS, _MAX_PART_BYTES, hides_parts=True)
@@ -61,13 +86,13 @@ class S3Parts(Parts):
 
     def begin(self, key: str, checksum: Checksum) -> str:
         algorithm = {"ChecksumAlgorithm": "SHA256"} if checksum == "sha256" else {}
-        upload_id: str = self._call("create_multipart_upload", Key=key, **algorithm)["UploadId"]
-        return upload_id
+        options = algorithm | self._service.encryption
+        return str(self._call("create_multipart_upload", Key=key, **options)["UploadId"])
 
     def sign(self, key: str, upload: DirectUpload, number: int, checksum: bytes) -> SignedRequest:
         parameter, header = _CHECKSUM_NAMES[upload.checksum]
         parameters = {
-            "Bucket": self._bucket.service.bucket,
+            **self._in_every_call,
             "Key": key,
             "UploadId": upload.id,
             "PartNumber": number,
@@ -76,7 +101,8 @@ class S3Parts(Parts):
         }
         with self._client() as client:
             url = client.generate_presigned_url("upload_part", parameters, URL_SECONDS)
-        return SignedRequest(url, {header: base64(checksum)})
+        payer = {"x-amz-request-payer": "requester"} if self._service.requester_pays else {}
+        return SignedRequest(url, {header: base64(checksum), **payer})
 
     def join(self, key: str, upload: DirectUpload) -> None:
         self._complete(key, upload.id, self._arrived(key, upload))
@@ -107,7 +133,7 @@ class S3Parts(Parts):
                 Key=to,
                 UploadId=upload_id,
                 PartNumber=number,
-                CopySource={"Bucket": self._bucket.service.bucket, "Key": key},
+                CopySource={"Bucket": self._service.bucket, "Key": key},
                 # S3 refuses a range if the source is small.
                 **{"CopySourceRange": f"bytes={start}-{min(start + step, size) - 1}"}
                 if size > step
@@ -127,12 +153,12 @@ class S3Parts(Parts):
 
     def _call(self, operation: str, **parameters: Any) -> Any:
         with self._client() as client:
-            return getattr(client, operation)(Bucket=self._bucket.service.bucket, **parameters)
+            return getattr(client, operation)(**self._in_every_call, **parameters)
 
     def _listed(self, operation: str, field: str, **parameters: Any) -> Iterator[Any]:
         with self._client() as client:
             pages = client.get_paginator(operation)
-            for page in pages.paginate(Bucket=self._bucket.service.bucket, **parameters):
+            for page in pages.paginate(**self._in_every_call, **parameters):
                 yield from page.get(field, ())
 
     @contextmanager
