@@ -15,6 +15,7 @@ from surefoot.node.keeper.cpus import CpuAllocator
 from surefoot.node.keeper.full_disks import DiskWatch
 from surefoot.node.keeper.gpus import assign_gpus
 from surefoot.node.keeper.masking import Masker
+from surefoot.node.keeper.memory_guard import MemoryGuard
 from surefoot.node.keeper.pipes import BRIEF_SECONDS, Pipes
 from surefoot.node.keeper.process import InheritedPeak, JobProcess
 from surefoot.node.keeper.protocol import (
@@ -79,6 +80,7 @@ class JobRunner:
         self._new_pids = linux.NewPids()
         self._peaks = InheritedPeak()
         self._disk_watch = DiskWatch(folder, lambda: self._list_processes()[0])
+        self.memory_guard = MemoryGuard(lambda: self._list_processes()[0])
         self._scratch_directories = ScratchDirectories()
 
     def stop(self, attempt: int, reason: str | None) -> None:

@@ -76,6 +76,8 @@ class Keeper:
         while not self._is_done():
             self._handle(self._wait())
             now = self._now
+            if now >= jobs.memory_guard.due_at and jobs.running:
+                jobs.memory_guard.check(now)
             if now >= self._check_folder_at:
                 self._check_folder()
             if now >= jobs.poll_at:
@@ -119,6 +121,8 @@ class Keeper:
     def _wait(self) -> list[tuple[int, int]]:
         jobs = self._jobs
         due = min(jobs.poll_at, jobs.pipes.due_at, self._notify_at, self._check_folder_at)
+        if jobs.running:
+            due = min(due, jobs.memory_guard.due_at)
         if self._spool.failure or jobs.shortage or self._unsent or not self._agent:
             due = min(due, self._now + _RETRY_SECONDS)
         timeout = None if due == inf else max(0.0, due - time.monotonic())

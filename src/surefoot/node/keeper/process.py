@@ -58,6 +58,8 @@ class JobProcess:
         self.workspace: Workspace | None = None
         self.disk_verdict: tuple[str, str] | None = None
         """The reason and the evidence, if a full disk has decided how the attempt ends."""
+        self.memory_verdict: str | None = None
+        """The evidence, if the attempt was killed to keep its node within the node's limit."""
         self.quiet_since = now
         self.sampler = UsageSampler(now)
         self.spawner = spawner
@@ -229,7 +231,7 @@ class JobProcess:
             )
         if self.hit_allocation_limit:
             return "the kernel killed the job because the whole node reached its memory limit"
-        return None
+        return self.memory_verdict
 
     def _terminate(self, members: list[int], now: float, cause: str) -> None:
         self._evidence.append(cause)
