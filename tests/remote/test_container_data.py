@@ -49,6 +49,7 @@ def test_a_mount_that_is_missing_or_hides_the_jobs_directory_fails_with_the_caus
     assert "would hide" in sf("run", "--image", image, "--mount", hiding, "--", "true", code=1).err
 
 
+@pytest.mark.slow
 @under_podman
 def test_mounts_and_the_entrypoint_are_in_the_cache_key_and_shm_size_is_not(
     sf, runtimes, image, monkeypatch
@@ -76,6 +77,7 @@ def test_mounts_and_the_entrypoint_are_in_the_cache_key_and_shm_size_is_not(
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("image", ["podman", "apptainer"], indirect=True)
 def test_a_job_reads_a_directory_of_30_000_files(sf, image):
     data = sf.root / "data"
     (data / "empty").mkdir(parents=True)
@@ -89,6 +91,7 @@ def test_a_job_reads_a_directory_of_30_000_files(sf, image):
     assert sf.words("o") == ["30000"]
 
 
+@pytest.mark.slow
 @under_podman
 def test_symlinks_in_an_input_directory_and_many_single_inputs_can_be_read(sf, image):
     real, links, far = (folder_with(sf, name, name) for name in ("deep/real", "links", "far"))
@@ -116,6 +119,7 @@ def test_a_nodes_shared_directories_are_visible_and_read_only(sf, cluster, runti
     assert cluster.user()("run", "--image", image, "--shell", script).out == "hello"
 
 
+@pytest.mark.slow
 @under_podman
 def test_a_remote_caller_can_mount_only_what_the_node_shares(sf, cluster, runtimes, image):
     shared, private = folder_with(sf, "nfs"), folder_with(sf, "nfs-private", "secret")

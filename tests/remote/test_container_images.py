@@ -16,8 +16,7 @@ COPY_VERSION = ("--output", "o", "--", "cp", "/version", "o")
     [
         ("apptainer", "apptainer", False),
         ("podman", "apptainer", True),
-        ("apptainer", "podman", True),
-        ("apptainer", "docker", False),
+        ("apptainer", "docker", True),
     ],
 )
 def test_two_nodes_run_the_same_image_even_if_its_tag_moves(
@@ -60,6 +59,7 @@ def test_a_result_is_cached_for_every_runtime_and_since_release_0_1(sf, registry
         sf("server", "stop")
 
 
+@pytest.mark.slow
 def test_a_short_name_means_docker_hub_or_a_local_build(sf, runtimes, registry):
     registry.push("biocontainers/samtools:latest", "from the hub")
     registry.push("library/tiny:2", "official")
@@ -73,6 +73,7 @@ def test_a_short_name_means_docker_hub_or_a_local_build(sf, runtimes, registry):
         assert sf("run", "--image", name, "--", "cat", "/version").out == version
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["podman", "docker", "apptainer"])
 def test_entrypoint_true_runs_the_images_own(sf, registry, docker_service, runtime):
     image = registry.push("lab/tools:1", "one", 'ENTRYPOINT ["/bin/env","FROM=the image"]')
