@@ -57,6 +57,23 @@ def test_it_finds_every_reason_why_no_server_can_start(sf):
     assert "Address already in use" in found["listen"]["message"]
 
 
+def test_it_names_a_broken_default_store_and_damaged_flags(sf):
+    (sf.home / "store").symlink_to(sf.root / "unmounted")
+    (sf.home / "server-flags.json").write_text("{")
+    found = findings(sf, code=1)
+    assert "store: it is not a directory" in found["store"]["message"]
+    assert "server-flags.json is damaged" in found["config"]["message"]
+    assert "server-flags.json is damaged" in sf("status", code=3).err
+
+
+@pytest.mark.own_ledger
+def test_a_standby_makes_the_checks_too(sf, cluster, postgres):
+    cluster.serve(db=postgres.new_database())
+    found = findings(cluster.standby("standby"))
+    assert found["server"]["message"].endswith("a standby")
+    assert found["ledger"]["message"].startswith("postgresql://")
+
+
 def test_a_remote_server_makes_the_checks_for_an_admin_only(sf, cluster):
     cluster.serve(local="cpus: 3")
     user = cluster.user()

@@ -145,3 +145,15 @@ def test_a_cluster_job_that_ends_with_sigkill_has_already_released_the_home(sf, 
     ash("wait", 1)
     hosts[0].power_off()
     assert oak.json("status", 1)["state"] == "succeeded"
+
+
+@pytest.mark.slow
+def test_agents_of_the_local_engine_keep_the_home_on_their_host(sf, hosts):
+    ash, oak = (host.sf for host in hosts)
+    sf.configure(local="cpus: 0")
+    pool = "name: here\nengine: local\nnode: {cpus: 1}\nscale: {max: 1}\n"
+    ash("pool", "apply", sf.write("pool.yaml", pool))
+    ash.detach("--shell", f"{NOTE}; {gate()}")
+    sf.until_words("record", 1)
+    ash("server", "stop")
+    assert "it left jobs running on the host ash" in oak("status", code=3).err

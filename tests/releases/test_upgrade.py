@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support import old_release
+from tests.support.doctor import findings
 from tests.support.harness import NOTE, gate, kill, until
 
 pytestmark = [pytest.mark.timeout(240), pytest.mark.xdist_group("old_release")]
@@ -124,3 +125,10 @@ def test_the_old_client_reads_all_that_the_new_server_says(sf, old, cluster):
         assert user(command, 2).out
     user("run", "--after", 2, "--", "true", code=1)
     assert (sf.words("got/d/size"), sf.job("3").reason) == (["2000000"], "upstream_failed")
+
+
+def test_doctor_makes_the_checks_itself_for_a_server_of_the_old_release(sf, old):
+    old("server", "start")
+    found = findings(sf)
+    assert "too old to make checks" in found["checks"]["message"]
+    assert (found["server"]["remedy"], found["locks"]["state"]) == ("surefoot server stop", "ok")

@@ -18,16 +18,17 @@ def try_sqlite() -> tuple[str, int]:
         return VERSION, database.compile_queries()
 
 
-def inspect_sqlite(path: str) -> None:
-    """Raise `LedgerError` unless the file is a ledger that this version can open."""
+def inspect_sqlite(path: str) -> int:
+    """Return a ledger's size. Raise `LedgerError` unless this version can open the ledger."""
     from surefoot.ledger.drivers.sqlite import SqliteDatabase
 
     with closing(SqliteDatabase(path, read_only=True)) as database:
         database.inspect()
+        return database.size()
 
 
 def inspect_postgresql(url: str) -> str:
-    """Like `inspect_sqlite`. Describe the database, without its password."""
+    """Like `inspect_sqlite`, but return a description of the database, without its password."""
     from surefoot.ledger.drivers.postgresql import PostgresDatabase
 
     with closing(PostgresDatabase(url, read_only=True)) as database:

@@ -11,7 +11,13 @@ from surefoot.spec.config import Config, load_config, with_flags
 
 def remembered_flags(home: Home) -> dict[str, str]:
     with suppress(FileNotFoundError), open(home.server_flags) as file:
-        return dict(json.load(file))
+        try:
+            return dict(json.load(file))
+        except (ValueError, TypeError):
+            raise Unavailable(
+                f"{home.server_flags} is damaged. Next: delete it, and give surefoot server run "
+                "its flags again, including any --db and --store"
+            ) from None
     return {}
 
 

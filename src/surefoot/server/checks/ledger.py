@@ -35,10 +35,10 @@ def check_ledger(subject: Subject) -> Iterator[Finding]:
 
 def _sqlite_file(path: str) -> Finding:
     try:
-        inspection.inspect_sqlite(path)
+        size = inspection.inspect_sqlite(path)
     except SurefootError as error:
         return failed_with("ledger", error, "correct this, or set SUREFOOT_HOME to a new directory")
-    return ok("ledger", f"{path}, {format_bytes(os.path.getsize(path))}")
+    return ok("ledger", f"{path}, {format_bytes(size)}")
 
 
 def _postgresql(url: str) -> Finding:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 def check_store(subject: Subject) -> Iterator[Finding]:
     place = subject.config.store
     if not place:
+        # The default store is made on first use, but may be a link to another disk.
+        if os.path.lexists(subject.home.store):
+            yield _directory(subject.home.store)
         return
     if not urls.is_url(place):
         yield _directory(place)
@@ -49,6 +52,7 @@ def _directory(path: str) -> Finding:
     try:
         os.makedirs(path, mode=0o700, exist_ok=True)
     except OSError as error:
-        remedy = "set store to a directory that you can write to"
-        return failed("store", f"cannot write to {path}: {error.strerror}", remedy)
+        cause = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
+        remedy = "make it a directory that you can write to, or set store to another one"
+        return failed("store", f"cannot write to {path}: {cause}", remedy)
     return free_space("store", path)
