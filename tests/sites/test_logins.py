@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from tests.support.harness import is_alive, until
 from tests.support.logins import as_root, unit_of
 
@@ -57,6 +59,7 @@ def test_where_logout_kills_the_user_is_told_and_lingering_is_the_remedy(log_in)
     assert kim.reasons_once_released(1) == ["interrupted", "succeeded"]
 
 
+@pytest.mark.slow
 def test_root_in_a_session_gets_kernel_limits_and_a_cpuset(log_in):
     root = log_in("root", local="cpus: 2, pin_cpus: true")
     _, neighbour = root.hold()
@@ -65,3 +68,18 @@ def test_root_in_a_session_gets_kernel_limits_and_a_cpuset(log_in):
     assert root("run", "--shell", f"taskset -c 0,1 {OWN_CPUS}").out == "1\n"
     assert "Cpus_allowed_list:\t0\n" in Path(f"/proc/{neighbour}/status").read_text()
     assert root.reasons_once_released(1) == ["succeeded"]
+
+
+@pytest.mark.slow
+def test_an_agent_leaves_the_session_of_a_lingering_user_and_gets_kernel_limits(log_in):
+    abe = log_in("abe", local="cpus: 0")
+    abe.shell("loginctl", "enable-linger")
+    abe("server", "run", "--background", "--listen", "127.0.0.1:7421")
+    token = abe("token", "create", "--role", "node").out.strip()
+    start = "surefoot agent --server http://127.0.0.1:7421 --dir agent >agent.log 2>&1 & echo $!"
+    agent = int(abe.shell("sh", "-c", start, SUREFOOT_TOKEN=token).out)
+    assert BY_THE_KERNEL in abe.exceed_memory()
+    assert "limits are enforced by cgroup v2" in (abe.work / "agent.log").read_text()
+    abe.log_out()
+    until(lambda: not abe.session_state())
+    assert unit_of(agent).startswith("surefoot-agent-")

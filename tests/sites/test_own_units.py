@@ -22,7 +22,9 @@ def serve(log_in):
     as_root("systemctl", "stop", "own")
 
 
-@pytest.mark.parametrize("settings", ["Delegate=no", "Delegate=yes"])
+@pytest.mark.parametrize(
+    "settings", ["Delegate=no", pytest.param("Delegate=yes", marks=pytest.mark.slow)]
+)
 def test_a_jobs_oom_spares_its_neighbour_and_so_does_a_restart(serve, settings):
     root = serve(settings)
     _, neighbour = root.hold("--memory", "50M")
@@ -33,6 +35,7 @@ def test_a_jobs_oom_spares_its_neighbour_and_so_does_a_restart(serve, settings):
     assert root.reasons_once_released(1) == ["succeeded"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("delegate", "evidence"), [("no", "the job's processes used"), ("yes", "the kernel killed")]
 )

@@ -3,9 +3,12 @@
 import stat
 from pathlib import Path
 
+import pytest
+
 from tests.support.harness import is_alive, until
 from tests.support.logins import as_root, command_lines, unit_of
 
+pytestmark = pytest.mark.slow
 AWKWARD = "a b%h$HOME\"\\;`x`'"
 
 
@@ -67,3 +70,14 @@ def test_an_agent_under_its_own_account_has_kernel_limits_and_keeps_its_token_pr
     assert [each.reason for each in root.job(1).attempts] == ["interrupted"]
     for name in ("surefoot-agent", "surefoot-server"):
         root("service", "uninstall", name)
+
+
+def test_stopping_a_server_also_stops_the_nodes_of_its_local_pools(log_in):
+    root = log_in("root", local="cpus: 0")
+    root("service", "install", "server")
+    root.write(root.work / "pool.yaml", "{name: here, engine: local}")
+    root("pool", "apply", "pool.yaml")
+    _, job = root.hold()
+    root("service", "uninstall", "surefoot-server")
+    assert not is_alive(job)
+    assert not any("surefoot agent" in line for line in command_lines())
