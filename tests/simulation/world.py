@@ -20,6 +20,7 @@ from surefoot.ledger.errors import Disconnected, LedgerError
 from surefoot.protocol import codec, link
 from surefoot.protocol.states import Action
 from surefoot.protocol.views import Steer
+from surefoot.server.auth.secrets import Vault
 from surefoot.server.batches import control, submit
 from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.caller import Caller
@@ -280,7 +281,7 @@ class World:
             self.database.next_fault = None
             self.ledger = Ledger(self.database)
             self._commits = loop = CommitLoop(self.ledger, LogStore("/nowhere"), LOST_AFTER, self)
-            self._links = NodeConnections(loop.view, loop.queue, None, None)
+            self._links = NodeConnections(loop.view, loop.queue, None, Vault("key"))
             loop.before_commit.append(self._links.write_orders)
             loop.listeners.append(self._links)
         if self._commits and self.now >= self._stalled_until:
