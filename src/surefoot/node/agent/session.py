@@ -66,7 +66,9 @@ class NodeSession:
         """Serve the node until the server removes it, and open a new link whenever one breaks."""
         handle, config, strays = self.handle, self._config, 0
         capacity = config.capacity.resources
-        traits = await asyncio.to_thread(config.traits, handle.has_old_keeper)
+        # Probing can be slow, and an idle keeper exits if no agent is connected to it.
+        with handle.connect() or nullcontext():
+            traits = await asyncio.to_thread(config.traits, handle.has_old_keeper)
         if traits.runtime_problem:
             _log.warning("this node cannot run some images: %s", traits.runtime_problem)
         if (gpus := config.capacity.gpus).problem:
