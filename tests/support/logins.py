@@ -100,7 +100,8 @@ class User:
         return job
 
     def findings(self):
-        report = json.loads(self("doctor", "--json").out)
+        # Under emulation, a check that computes a lot can run out of time and so fail.
+        report = json.loads(self("doctor", "--json", code=None).out)
         return {each["check"]: each for each in report["checks"]}
 
     def hold(self, *flags):

@@ -19,10 +19,7 @@ _NO_CONTROLLER = (
     "the kernel's memory controller is not available in Surefoot's cgroup. Next: check that the "
     "kernel has it, and that user@.service lists it under Delegate="
 )
-_NOT_OURS = (
-    "Surefoot has no cgroup of its own that it may write to. Next: start it as root, or alone in "
-    "a delegated cgroup"
-)
+_NOT_OURS = "Surefoot has no cgroup of its own that it may write to"
 
 
 class KeeperPlacement:
