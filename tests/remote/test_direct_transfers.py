@@ -132,7 +132,7 @@ def to_bucket(minio):
 
 
 @pytest.mark.slow
-def test_a_large_input_and_output_do_not_pass_through_the_server(sf, cluster, any_store):
+def test_a_large_input_and_output_do_not_pass_through_the_server(any_store, sf, cluster):
     cable = cluster.cable()
     cluster.agent("ash", url=cable.url)
     (sf.work / "in").write_bytes(data := os.urandom(PART_BYTES + 1))
