@@ -147,3 +147,27 @@ def test_an_agent_of_release_0_1_is_not_asked_to_open_an_azure_url(sf, cluster, 
     cluster.agent("new")
     sf("wait", 1)
     assert azurite.get(f"{bucket}/out/o") == b"private\n"
+
+
+def test_a_remote_user_who_has_exported_keys_is_told_about_secrets(cluster, minio, bucket):
+    cluster.serve()
+    cluster.agent("ash", env={"AWS_ENDPOINT_URL": minio.keys["AWS_ENDPOINT_URL"]})
+    (user := cluster.user()).env |= minio.keys
+    assert "--secrets" in user("run", "--input", f"s3://{bucket}/in", "--", "true", code=1).err
+
+
+def test_a_glob_with_only_secrets_says_what_to_export_and_then_works(sf, cluster, minio, bucket):
+    cluster.serve()
+    user = cluster.user()
+    names, settings = as_secrets(user, minio)
+    cluster.agent("ash", env=settings)
+    user.env |= settings
+    text = f"""
+        steps:
+          a: {{each: {{glob: "s3://{bucket}/i*"}}, inputs: ["{{path}}"], run: "cat {{inputs}}"}}
+    """
+    refused = user.flow(text, "--secrets", ",".join(names), code=2).err
+    assert f"cannot read secrets. Next: also export {' and '.join(names)}" in refused
+    user.env |= minio.keys
+    user.flow(text, "--secrets", ",".join(names))
+    assert user("logs", "last").out == "private\n"

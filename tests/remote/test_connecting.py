@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from surefoot.transport.remote import RemoteConnector
 from surefoot.transport.servers import Servers
+from tests.support.services import certificate
 
 TOKEN = f"sf_{'0' * 8}_{'0' * 48}"
 
@@ -20,3 +21,12 @@ def test_a_late_failure_at_the_old_leader_does_not_turn_threads_away_from_the_ne
         connector.dial(None, None).close()
         slow.submit(connector.on_failure, TimeoutError(), 1, 0).result()
         assert servers.current.port == new.getsockname()[1]
+
+
+def test_an_untrusted_server_gets_the_remedies_that_apply(cluster, tmp_path):
+    cert, key = certificate(tmp_path)
+    cluster.serve("--tls-cert", cert, "--tls-key", key)
+    user = cluster.user(f"https://127.0.0.1:{cluster.port}")
+    refused = user("status", code=3).err
+    assert "Set SSL_CERT_FILE" in refused and "a new token" in refused
+    user("status", env=user.env | {"SSL_CERT_FILE": str(cert)})

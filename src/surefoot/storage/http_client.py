@@ -22,6 +22,7 @@ from urllib3.exceptions import HTTPError, LocationParseError
 from surefoot.spec.hosts import authority
 from surefoot.storage.local.digests import BLOCK_BYTES
 from surefoot.storage.proxies import Proxy, proxy_for
+from surefoot.storage.tls_errors import describe_tls_error
 
 
 class NetworkExchange:
@@ -114,7 +115,7 @@ class NetworkExchange:
             self._reply = reply = connection.getresponse()
         self.status, self.reason = reply.status, reply.reason or ""
         self.headers = {name.lower(): value for name, value in reply.headers.items()}
-        if forwarder and self.status == 407:
+        if forwarder and forwarder.sent_refusal(self.status, connection.host, connection.port):
             raise forwarder.login_refusal()
 
     def _connect(self) -> None:
@@ -155,6 +156,9 @@ class NetworkExchange:
 def _as_os_errors() -> Iterator[None]:
     try:
         yield
+    except ssl.SSLError as error:
+        error.strerror = describe_tls_error(error)  # OpenSSL's own text gives no remedy.
+        raise
     except RemoteDisconnected:
         cause = "the connection was closed without a reply"
         raise ConnectionResetError(errno.ECONNRESET, cause) from None

@@ -19,6 +19,7 @@ _ADDRESS = re.compile(
     r"(?P<host>[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|\[[0-9a-f:.]+\])(?::(?P<port>[0-9]{1,5}))?/?",
     re.IGNORECASE | re.ASCII,
 )
+_QUESTION_SECONDS = 3.0
 
 
 class ProxyError(OSError):
@@ -30,6 +31,10 @@ class ProxyError(OSError):
         """Whether the same request may work later, with no change to any setting."""
         self.is_proxy_at_fault = is_proxy_at_fault
         """False if the proxy works, but could not reach the host behind it."""
+
+
+class LoginRefused(ProxyError):
+    """A forward proxy wants a user name and password, or other ones."""
 
 
 @dataclass(frozen=True)
@@ -104,9 +109,27 @@ class Proxy:
                 f"admin to allow that host and port, or add {host} to NO_PROXY"
             )
 
-    def login_refusal(self) -> ProxyError:
+    def tunnel_failure(self, host: str, port: int) -> ProxyError | None:
+        """Ask for a tunnel only to learn why the proxy gives none."""
+        try:
+            self.tunnel(host, port, _QUESTION_SECONDS).close()
+        except ProxyError as error:
+            return error
+        return None
+
+    def sent_refusal(self, status: int, host: str, port: int) -> bool:
+        """Return whether the status of a forwarded request means that the proxy refused the login.
+
+        Some proxies answer a wrong password with 401, as the host behind them would. Only the proxy
+        itself answers a request for a tunnel, so that tells them apart.
+        """
+        if status == 401 and self.login_headers:
+            return isinstance(self.tunnel_failure(host, port), LoginRefused)
+        return status == 407
+
+    def login_refusal(self) -> LoginRefused:
         problem = "refused the" if self.login_headers else "needs a"
-        return ProxyError(
+        return LoginRefused(
             f"{self} {problem} user name and password. Set {self.variable} to "
             f"http://USER:PASSWORD@{authority(self.host, self.port)}"
         )

@@ -14,6 +14,7 @@ from surefoot.transport.servers import ServerAddress, Servers, describe_network_
 # A frozen server's kernel still accepts connections, so every reply needs a timeout.
 _REPLY_SECONDS = 10.0
 _LONGEST_REPLY_SECONDS = 160.0
+_SELF_SIGNED = 18  # This is OpenSSL's code.
 
 
 class RemoteConnector:
@@ -29,7 +30,7 @@ class RemoteConnector:
         # This is per thread, so that a failure is not blamed on an address that another thread
         # tried.
         self._tried = threading.local()
-        self._causes: dict[str, str] = {}
+        self._causes: dict[ServerAddress, str] = {}
         self._proxy_faults: dict[ServerAddress, ProxyError | None] = {}
         self._open: WeakSet[socket.socket] = WeakSet()
         self._lock = threading.Lock()
@@ -67,13 +68,8 @@ class RemoteConnector:
 
     def on_failure(self, cause: OSError | str, tries: int, seconds: float) -> None:
         servers, address = self._tried.servers, self._tried.address
-        description = cause if isinstance(cause, str) else describe_network_error(cause)
-        if isinstance(cause, ConnectionResetError) and not address.is_secure:
-            description += " (the server may expect https://)"
         is_untrusted = isinstance(cause, ssl.SSLCertVerificationError)
-        if is_untrusted and servers.token.fingerprint:
-            description += ", and does not match the fingerprint in the token"
-        self._causes[address.url()] = description.rstrip(".")
+        self._causes[address] = _describe(cause, servers, address).rstrip(".")
         self._proxy_faults[address] = (
             cause if isinstance(cause, ProxyError) and cause.is_proxy_at_fault else None
         )
@@ -86,8 +82,8 @@ class RemoteConnector:
         pause(tries)
 
     def _give_up_if_due(self, servers: Servers, seconds: float, is_untrusted: bool) -> None:
-        causes = "; ".join(f"{url}: {each}" for url, each in self._causes.items())
-        message, is_late = f"cannot reach {causes}.", seconds >= self._seconds
+        causes = (cause for each, cause in list(self._causes.items()) if each in servers.addresses)
+        message, is_late = f"{'; '.join(causes)}.", seconds >= self._seconds
         if is_untrusted:
             raise Unavailable(message)
         faults = [fault for each in servers.addresses if (fault := self._proxy_faults.get(each))]
@@ -98,3 +94,18 @@ class RemoteConnector:
                 raise ProxyFailure(message, is_temporary)
         elif is_late:
             raise Interrupted(message)
+
+
+def _describe(cause: OSError | str, servers: Servers, address: ServerAddress) -> str:
+    if isinstance(cause, str):  # The server was reached, and this is what it said.
+        return cause if len(servers.addresses) == 1 else f"{address.url()} answered: {cause}"
+    description = f"cannot reach {address.url()}: {describe_network_error(cause)}"
+    if isinstance(cause, ConnectionResetError) and not address.is_secure:
+        return f"{description} (the server may expect https://)"
+    if isinstance(cause, ssl.SSLCertVerificationError) and cause.verify_code == _SELF_SIGNED:
+        lack = "another certificate's" if servers.token.fingerprint else "no"
+        return (
+            f"{description}. If the server generated that certificate itself, ask its admin for a "
+            f"new token instead, because yours has {lack} fingerprint"
+        )
+    return description

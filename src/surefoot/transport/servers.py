@@ -14,6 +14,7 @@ from surefoot.protocol.access import Token
 from surefoot.spec.hosts import authority, is_loopback
 from surefoot.spec.text import quoted
 from surefoot.storage.proxies import ProxyError, proxy_for
+from surefoot.storage.tls_errors import describe_tls_error
 
 _log = logging.getLogger(__name__)
 CONNECT_SECONDS = 3.0
@@ -55,7 +56,10 @@ class ServerAddress(NamedTuple):
         if not host:
             raise _bad_address(text, "it has no host")
         if not port:
-            raise _bad_address(text, "it has no port")
+            raise BadInput(
+                f"{quoted(text)} is not a server's address: it does not start with https://. "
+                "Write it like https://head, or like https://head:7420 if the port is not 443."
+            )
         if url.path.strip("/"):
             raise _bad_address(text, "it must not have a path")
         if url.scheme == "http" and not _leads_to_loopback(host):
@@ -176,8 +180,6 @@ def _without_delay(connection: socket.socket) -> socket.socket:
 
 
 def describe_network_error(error: OSError) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted ({error.verify_message})"
     if isinstance(error, ssl.SSLError):
-        return f"the TLS connection failed ({error.reason})"
+        return describe_tls_error(error)
     return error.strerror or str(error) or "the connection was closed without a reply"

@@ -35,6 +35,11 @@ def _list(pattern: str, stated: dict[str, str], step: StepSpec) -> list[str]:
         return sorted(storage_for(urls.validate(pattern), variables).glob(pattern), key=to_bytes)
     except (OSError, ValueError, Unavailable) as error:
         cause = str(getattr(error, "strerror", None) or error).rstrip(".")
-        if isinstance(error, PermissionError) and url_access.names_among(step.settings.secrets):
-            cause += ". A glob is expanded by this command, which cannot read the step's secrets"
+        secrets = url_access.names_among(step.settings.secrets)
+        lacking = [name for name in secrets if name not in variables]
+        if lacking and isinstance(error, OSError):
+            cause = (
+                f"{cause.partition('. Next: ')[0]}. A glob is listed by this command, which cannot "
+                f"read secrets. Next: also export {' and '.join(lacking)} in this shell"
+            )
         raise BadInput(f"cannot list {quoted(urls.shown(pattern), 300)}: {cause}.") from None

@@ -59,8 +59,10 @@ class Azure(Service):
         if "account_name" not in options:
             raise OSError(
                 errno.EINVAL,
-                "an az:// URL names only a container. Set AZURE_STORAGE_ACCOUNT_NAME to its "
-                "storage account",
+                self.with_where_to_set(
+                    "an az:// URL names only a container. Set AZURE_STORAGE_ACCOUNT_NAME to its "
+                    "storage account"
+                ),
             )
         if not (options["account_name"].isascii() and options["account_name"].isalnum()):
             raise OSError(
@@ -72,7 +74,7 @@ class Azure(Service):
             self.credentials_source = None
         elif not self.credentials_source and may_use_role:
             options |= self._options(_ROLE_OPTIONS)
-            self.credentials_source = "the machine's managed identity"
+            self.credentials_source, self.asks_machine = "the machine's managed identity", True
         options["skip_signature"] = self.credentials_source is None
         self.endpoint = options.get("endpoint")
         self._store_options = options

@@ -4,7 +4,7 @@ import errno
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from importlib.util import find_spec
 from typing import IO, Any, Literal, NamedTuple, TypeVar
@@ -13,12 +13,14 @@ from surefoot.errors import Unavailable
 from surefoot.spec import urls
 from surefoot.storage.backends.buckets.azure import Azure
 from surefoot.storage.backends.buckets.failures import (
+    Forbidden,
     Misdirected,
     Overloaded,
     Unreachable,
     as_os_error,
 )
 from surefoot.storage.backends.buckets.gcs import Gcs
+from surefoot.storage.backends.buckets.outages import Outages
 from surefoot.storage.backends.buckets.s3 import S3
 from surefoot.storage.backends.buckets.service import Service
 
@@ -28,6 +30,7 @@ RETRY_SECONDS = 120
 _FIRST_TRY_SECONDS = 30
 _STALLED_READ_SECONDS = 60
 _SLOW_REQUEST_SECONDS = 1800
+_STORE_PAUSE_SECONDS = 2
 _MAX_PARTS = 9000
 _PAGE_KEYS = 1000
 _CHECKS_AT_ONCE = 16
@@ -89,6 +92,7 @@ class Bucket:
         self.name = f"{self.scheme}://{bucket}"
         self.service = _SERVICES[self.scheme](bucket, variables, may_use_role)
         self._is_for_store = may_use_role
+        self._watched = Outages(self.name).watching if may_use_role else nullcontext
         self._waits_out_outages = False
         self._lock = threading.Lock()
         self._region_lock = threading.Lock()
@@ -101,7 +105,9 @@ class Bucket:
         from obstore import sign
 
         lifetime = timedelta(seconds=seconds)
-        return self._request(key, lambda store: str(sign(store, method, key, lifetime)))
+        # Most URLs are signed without a request, so this says nothing about an outage.
+        with self._errors(key):
+            return str(sign(self._client("quick"), method, key, lifetime))
 
     def s3_client(self) -> Any:
         """Return a botocore client with this S3 bucket's credentials, region and endpoint.
@@ -113,19 +119,32 @@ class Bucket:
 
     def head(self, key: str) -> ObjectInfo | None:
         try:
-            return self._object_info(self._request(key, lambda store: store.head(key)))
+            return self._object_info(self._head_request(key, lambda store: store.head(key)))
         except FileNotFoundError:
             return None
 
     def describe(self, key: str) -> ObjectInfo | None:
         try:
-            found = self._request(key, lambda store: store.get(key, options={"head": True}))
+            found = self._head_request(key, lambda store: store.get(key, options={"head": True}))
         except FileNotFoundError:
             return None
         attributes = found.attributes
         if self.scheme == "az":
             attributes = {name.replace("_", "-"): value for name, value in attributes.items()}
         return self._object_info(found.meta)._replace(attributes=attributes)
+
+    def _head_request(self, key: str, send: Callable[[Any], _Answer]) -> _Answer:
+        try:
+            return self._request(key, send)
+        except Forbidden:
+            # S3 says why it refuses in the reply's body, which the reply to a HEAD does not have.
+            if self.scheme == "s3":
+                try:
+                    self._request(key, lambda store: store.get_range(key, start=0, end=1), "quick")
+                except OSError as error:
+                    if isinstance(error, PermissionError):
+                        raise
+            raise
 
     def list_objects(self, prefix: str) -> Iterator[ObjectInfo]:
         """List the objects below a folder, in order. A folder's marker looks like an empty file."""
@@ -296,7 +315,7 @@ class Bucket:
         with self._errors(key):
             store = self._client(first)
         try:
-            with self._errors(key):
+            with self._watched(), self._errors(key):
                 answer = send(store)
             self._waits_out_outages = not self._is_for_store
             return answer
@@ -338,6 +357,13 @@ class Bucket:
             "max_retries": 1000,
             "retry_timeout": timedelta(seconds=RETRY_SECONDS),
         }
+        if self._is_for_store:
+            # With obstore's pauses of up to 15 seconds, jobs would wait long after an outage.
+            retries["backoff"] = {
+                "init_backoff": timedelta(milliseconds=100),
+                "max_backoff": timedelta(seconds=_STORE_PAUSE_SECONDS),
+                "base": 2,
+            }
         if kind == "quick":
             options["timeout"] = timedelta(seconds=_FIRST_TRY_SECONDS)
             retries = {"max_retries": 2, "retry_timeout": timedelta(seconds=10)}

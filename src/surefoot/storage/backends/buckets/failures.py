@@ -19,7 +19,30 @@ _BAD_KEY_CODES = {
     "SignatureDoesNotMatch": "the secret is wrong",
     "ExpiredToken": "the session has expired",
     "InvalidToken": "the session token is not valid",
-    "RequestTimeTooSkewed": "this machine's clock is wrong",
+    "RequestTimeTooSkewed": "the clock of the machine that sent the request is wrong",
+}
+_MALFORMED = {
+    "Invalid Access Key": (
+        "the Azure account key is not valid base64. Next: copy the whole key into "
+        "AZURE_STORAGE_ACCOUNT_KEY, or into the AccountKey of the connection string"
+    ),
+    "SAS query pair": (
+        "the Azure SAS token is malformed. Next: copy the whole token, which looks like "
+        "sv=...&sig=..., into AZURE_STORAGE_SAS_TOKEN"
+    ),
+    "Unable to decode service account file": (
+        "the Google credentials are not a service account's key file. Next: set "
+        "GOOGLE_SERVICE_ACCOUNT_KEY to the whole text of that file"
+    ),
+}
+# Trusting another certificate authority would help with none of these.
+_CERTIFICATE_REMEDIES = {
+    "NotValidForName": "use a host name that the certificate lists",
+    "Expired": "have the certificate renewed, or correct the clock",
+    "CaUsedAsEndEntity": (
+        "give the service a certificate that is not marked as an authority's (CA:FALSE), and set "
+        "SSL_CERT_FILE to the file of its certificate authority"
+    ),
 }
 
 
@@ -44,6 +67,8 @@ def as_os_error(error: Exception, service: Service, key: str, name: str) -> OSEr
     from obstore import exceptions
 
     text = str(error)
+    if outside := _outside_the_service(text, service, name):
+        return outside
     code = found[1] if (found := _CODE.search(text)) else ""
     if code in ("NoSuchBucket", "ContainerNotFound"):
         return FileNotFoundError(errno.ENOENT, "the bucket does not exist", name)
@@ -76,6 +101,36 @@ def as_os_error(error: Exception, service: Service, key: str, name: str) -> OSEr
     return ConnectionError(errno.ECONNABORTED, _summary(text), name)
 
 
+def _outside_the_service(text: str, service: Service, name: str) -> OSError | None:
+    """Describe a failure of the credentials or of the proxy, which looks like the service's own."""
+    # The rest of the text may quote an object's name.
+    start, status = text.partition("://")[0], _STATUS.search(text)
+    if start.startswith("Generic "):
+        if cause := next((each for sign, each in _MALFORMED.items() if sign in start), None):
+            return OSError(errno.EINVAL, cause, name)
+        if "token request" in start:
+            return _no_token(service, text, name)
+    proxy = service.proxy() if status and not service.is_tls else None
+    if status and proxy and proxy.sent_refusal(int(status[1]), *service.host_and_port):
+        return Unreachable(errno.ECONNABORTED, proxy.login_refusal().strerror, name)
+    return None
+
+
+def _no_token(service: Service, text: str, name: str) -> OSError:
+    status, source = _STATUS.search(text), service.credentials_source
+    detail = f"the request was refused with status {status[1]}" if status else _innermost(text)
+    if service.asks_machine:
+        cause = f"no credentials were found, and {source} gave no token ({detail}). Next: "
+        cause += service.how_to_sign_in
+    else:
+        cause = f"the login service gave no token for {source} ({detail}). Next: check "
+        cause += "those credentials" if status else "HTTPS_PROXY, if a proxy is needed to log in"
+    if status and int(status[1]) < 500 and status[1] != "429":
+        return PermissionError(errno.EACCES, cause, name)
+    # A server that already runs must wait until it gets tokens again.
+    return Unreachable(errno.ECONNABORTED, cause, name)
+
+
 def _refusal(status: int, status_text: str, code: str, name: str) -> OSError:
     cause = f"the service answered {status_text}" + (f" ({code})" if code else "")
     if status == 501:
@@ -99,7 +154,8 @@ def _denial(service: Service, code: str, name: str) -> PermissionError:
                 f" {service.ignored_variable} is used only for a batch that was submitted on the "
                 "server's machine, and only on a node that shares the submitter's home directory."
             )
-        return PermissionError(errno.EACCES, f"{denial} Next: {service.how_to_sign_in}", name)
+        remedy = service.with_where_to_set(service.how_to_sign_in)
+        return PermissionError(errno.EACCES, f"{denial} Next: {remedy}", name)
     denial = f"access is denied to {source}"
     if cause := _BAD_KEY_CODES.get(code):
         return PermissionError(errno.EACCES, f"{denial}, because {cause}", name)
@@ -108,23 +164,46 @@ def _denial(service: Service, code: str, name: str) -> PermissionError:
 
 
 def _unreachable(service: Service, text: str) -> str:
-    place = _URL_SECRETS.sub("", service.address)
-    causes = [next(filter(None, groups)) for groups in _INNERMOST.findall(text)]
-    cause = printable(causes[-1]) if causes else "the connection failed"
+    place, cause = _URL_SECRETS.sub("", service.address), _innermost(text)
     if "InvalidCertificate" in text:
+        return _untrusted(service, place, text)
+    if "InvalidContentType" in text:
         return (
-            f"the certificate of {place} is not trusted ({cause}). Next: set SSL_CERT_FILE to the "
-            "file of its certificate authority"
+            f"{place} answered without TLS. Next: if the service uses plain HTTP, start "
+            f"{service.endpoint_variable} with http://"
         )
     if proxy := service.proxy():
+        # obstore does not say what the proxy answered.
+        if "Tunnel" in text and (failure := proxy.tunnel_failure(*service.host_and_port)):
+            return str(failure.strerror)
         return (
             f"cannot connect to {place} through {proxy}: {cause}. Next: correct {proxy.variable}, "
             "or add the host to NO_PROXY"
         )
-    return (
-        f"cannot connect to {place}: {cause}. Next: check {service.endpoint_variable}, or set "
-        "HTTPS_PROXY if this machine needs a proxy"
+    # The reader is often on another machine than the one that could not connect.
+    machine = "the server" if service.is_for_store else "the machine that connects"
+    remedy = (
+        f"check {service.endpoint_variable} and that the service is up, or set "
+        f"{'HTTPS' if service.is_tls else 'HTTP'}_PROXY if {machine} needs a proxy"
     )
+    if not service.endpoint:
+        remedy = service.with_where_to_set(remedy)
+    return f"cannot connect to {place}: {cause}. Next: {remedy}"
+
+
+def _untrusted(service: Service, place: str, text: str) -> str:
+    for cause, remedy in _CERTIFICATE_REMEDIES.items():
+        if cause in text:
+            return f"the certificate of {place} is not trusted ({cause}). Next: {remedy}"
+    remedy = "set SSL_CERT_FILE to the file of its certificate authority"
+    if service.ca_bundle:
+        remedy = f"add its certificate authority to {service.ca_bundle}"
+    return f"the certificate of {place} is not trusted ({_innermost(text)}). Next: {remedy}"
+
+
+def _innermost(text: str) -> str:
+    causes = [next(filter(None, groups)) for groups in _INNERMOST.findall(text)]
+    return printable(causes[-1]) if causes else "the connection failed"
 
 
 def _summary(text: str) -> str:

@@ -48,7 +48,7 @@ class Gcs(Service):
             self._store_options["application_credentials"] = path
             self.credentials_source = f"the credentials in {path}"
         elif self._may_use_role:
-            self.credentials_source = "the machine's service account"
+            self.credentials_source, self.asks_machine = "the machine's service account", True
 
     @property
     def address(self) -> str:

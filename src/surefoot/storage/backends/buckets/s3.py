@@ -54,7 +54,7 @@ class S3(Service):
     how_to_sign_in = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
     endpoint_variable = "AWS_ENDPOINT_URL"
     denial_hint = (
-        "S3 gives the same answer for a key that does not exist, unless the credentials have "
+        "S3 gives the same answer for an object that does not exist, unless the credentials have "
         "s3:ListBucket. If the bucket charges its requesters, set AWS_REQUEST_PAYER=requester"
     )
 
@@ -113,7 +113,8 @@ class S3(Service):
             return Keys(key_id, secret, self._variable("AWS_SESSION_TOKEN", "AWS_TOKEN"))
         if key_id or secret:
             missing = "AWS_SECRET_ACCESS_KEY" if key_id else "AWS_ACCESS_KEY_ID"
-            raise PermissionError(errno.EACCES, f"only half of an AWS key is set. Set {missing}")
+            cause = self.with_where_to_set(f"only half of an AWS key is set. Set {missing}")
+            raise PermissionError(errno.EACCES, cause)
         return None
 
     def _search(self) -> Profile:

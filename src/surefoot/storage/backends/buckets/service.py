@@ -46,6 +46,8 @@ class Service(ABC):
         self.endpoint: str | None = None
         self.credentials_source: str | None = None
         """Where the credentials came from, in words. It is None if requests are unsigned."""
+        self.asks_machine = False
+        """Whether no credentials were found, so that obstore asks the machine for a token."""
         self.ignored_variable: str | None = None
         self._variables = dict(variables)
         self._may_use_role = may_use_role
@@ -70,10 +72,31 @@ class Service(ABC):
         options = client_options | self._proxy_options()
         return self._open(client_options=options, retry_config=retry_config)
 
-    def proxy(self) -> Proxy | None:
+    @property
+    def is_tls(self) -> bool:
+        return self.address.startswith("https:")
+
+    @property
+    def host_and_port(self) -> tuple[str, int]:
         parts = urlsplit(self.address)
-        is_tls = parts.scheme == "https"
-        return proxy_for(parts.hostname or "", parts.port or (443 if is_tls else 80), is_tls)
+        return parts.hostname or "", parts.port or (443 if self.is_tls else 80)
+
+    def proxy(self) -> Proxy | None:
+        return proxy_for(*self.host_and_port, self.is_tls)
+
+    @property
+    def is_for_store(self) -> bool:
+        return self._may_use_role
+
+    def with_where_to_set(self, remedy: str) -> str:
+        """Complete a remedy that names a variable, for a user who may have exported it already."""
+        if self._may_read_files:
+            return remedy
+        return (
+            f"{remedy}. A batch that is submitted over the network does not get your shell's "
+            "variables, so pass credentials with surefoot secret set and --secrets, and other "
+            "variables with --env"
+        )
 
     def _proxy_options(self) -> dict[str, str]:
         """Make obstore follow Surefoot's rules for proxies, and not its own reading of them."""
