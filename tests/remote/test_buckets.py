@@ -62,10 +62,10 @@ def test_an_outage_of_the_bucket_holds_up_files_and_loses_nothing(sf, cluster, m
         assert "cannot use the store" in until(lambda: sf.client.nodes(False)[0].evidence)
         assert sf("run", "--", "echo", "in its slot").out == "in its slot\n"
         assert "its outputs are being stored" in sf("why", "3/main/1").out
-        assert "which cannot be reached" in sf("why", "2/main/1").out
+        assert "which the server cannot reach" in sf("why", "2/main/1").out
         logs, get = sf.spawn("logs", 1), sf.spawn("get", 1, "--to", "got")
         assert b"waiting, because the log is in the bucket s3://" in logs.stderr.readline()
-        assert b"waiting, because the store" in get.stderr.readline()
+        assert b"waiting, because the server cannot reach the store" in get.stderr.readline()
     finally:
         minio.start()
     sf("wait", 3)

@@ -30,6 +30,7 @@ from surefoot.node.files.failed_files import FailedFiles
 from surefoot.node.files.manifests import Manifests
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 from surefoot.node.files.server_requests import ServerRequests, cause_of, is_temporary
+from surefoot.node.files.shortages import Shortages
 from surefoot.node.files.thread_pool import Inline, ThreadPool
 from surefoot.node.runtimes.images import Images
 from surefoot.node.runtimes.selection import runtime_for
@@ -42,7 +43,6 @@ from surefoot.storage.local import files as local_files
 
 _log = logging.getLogger(__name__)
 _THREADS = 8
-_RETRY_SECONDS = 0.5
 _SLOW_SECONDS = 0.5
 _LIGHT_FILES, _LIGHT_BYTES = 8, 64 << 10
 _CLEAR_AFTER_SECONDS = 0.1
@@ -92,13 +92,13 @@ class ThreadedAttemptIo:
         self._inline = Inline()
         self._uncleared: list[tuple[StagedAttempt, bool]] = []
         self._unsynced: dict[StagedAttempt, link.Finished] = {}
-        self._shortages: dict[StagedAttempt, str] = {}
+        self._shortages = Shortages(lambda: self.on_change())
         self._lacking: dict[StagedAttempt, int] = {}
         """For each attempt that did not fit, the bytes to evict once its inputs are unpinned."""
 
     @property
     def shortage(self) -> str | None:
-        return next(iter(self._shortages.values()), None)
+        return self._shortages.cause
 
     @property
     def is_idle(self) -> bool:
@@ -264,10 +264,9 @@ class ThreadedAttemptIo:
         node reports the cause. `may_wait` says whether this attempt is allowed to wait.
         """
         if may_wait and isinstance(outcome, Exception) and is_temporary(outcome):
-            self._shortages[staged] = f"cannot use the store: {cause_of(outcome)}"
-            asyncio.get_running_loop().call_later(_RETRY_SECONDS, again, staged)
+            self._shortages.retry(staged, f"cannot use the store: {cause_of(outcome)}", again)
             return True
-        self._shortages.pop(staged, None)
+        self._shortages.forget(staged)
         return False
 
     def clear(self, staged: StagedAttempt, keep_directory: bool) -> None:

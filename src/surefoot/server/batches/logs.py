@@ -65,7 +65,7 @@ def _fresh_scopes(view: ReadView, request: Request, scope: Scope) -> Iterator[Sc
 
 def _unreachable(error: ConnectionError) -> str:
     bucket = "/".join(str(error.filename).split("/")[:3])
-    return f"the log is in the bucket {bucket}, which cannot be reached: {error.strerror}"
+    return f"the log is in the bucket {bucket}, which the server cannot reach: {error.strerror}"
 
 
 def read_log(view: ReadView, batch: int, attempt: int, stream: int, start: int, most: int) -> Log:

@@ -57,9 +57,16 @@ def run_checks(subject: Subject, seconds: float = MAX_SECONDS) -> list[Finding]:
         is_stuck = thread.is_alive()
         results += findings[name]
         if is_stuck:
-            remedy = "look for a file system, program or service that does not answer"
-            results.append(failed(name, f"the check has not finished after {seconds:g}s", remedy))
+            results.append(_unfinished(name, subject, seconds))
     return results
+
+
+def _unfinished(name: str, subject: Subject, seconds: float) -> Finding:
+    if name == "store" and (place := subject.config.store):
+        remedy = "check that the service or the file system that holds the store is working"
+        return failed(name, f"the store {place} has not answered for {seconds:g}s", remedy)
+    remedy = "look for a file system, program or service that does not answer"
+    return failed(name, f"the check has not finished after {seconds:g}s", remedy)
 
 
 def _run(name: str, subject: Subject, findings: list[Finding]) -> None:

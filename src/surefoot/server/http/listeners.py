@@ -1,6 +1,7 @@
 """The sockets on which the server listens: its Unix socket and its TCP ports."""
 
 import asyncio
+import logging
 import resource
 import socket
 import ssl
@@ -14,6 +15,7 @@ from starlette.types import ASGIApp
 from surefoot.errors import Unavailable
 from surefoot.home import Home, listen_unix
 from surefoot.server.http.behind_proxy import behind_proxy
+from surefoot.server.http.cut_short import is_worth_logging
 from surefoot.server.http.file_descriptors import Descriptors, OpenConnection
 from surefoot.server.http.load_shedding import within_descriptor_limit
 from surefoot.spec.config import split_listen
@@ -55,6 +57,7 @@ class Listener(uvicorn.Server):
             timeout_graceful_shutdown=2,
         )
         settings.load()
+        logging.getLogger("uvicorn.error").addFilter(is_worth_logging)
         super().__init__(settings)
         self._tls = tls
         self._listener = listener

@@ -30,7 +30,7 @@ from surefoot.server.caller import Caller
 from surefoot.server.http.bodies import as_json, body_of
 from surefoot.server.http.endpoint import WITH_NODES, Endpoint, RetryLater, caller_of
 from surefoot.server.read_view import ReadView
-from surefoot.server.routes.object_access import ObjectAccess, digest_in
+from surefoot.server.routes.object_access import ObjectAccess, digest_in, store_failure
 
 if TYPE_CHECKING:
     from surefoot.storage.direct_access import DirectAccess
@@ -189,7 +189,7 @@ class DirectTransferApi:
         try:
             return await asyncio.to_thread(work, self._bucket)
         except ConnectionError as error:
-            raise RetryLater(f"the store failed: {error.strerror}.") from None
+            raise store_failure(error) from None
         except OSError as error:
             raise NotStored(f"a direct transfer failed: {error.strerror or error}.") from None
 

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
@@ -22,6 +23,8 @@ from surefoot.spec.files import DIGEST
 from surefoot.spec.text import quoted
 
 T = TypeVar("T")
+# A bucket that does not answer holds a thread for minutes, and must not hold those of other routes.
+_store_threads = ThreadPoolExecutor(32, "store")
 
 
 def keep_uploads(project: str, digests: list[str], began: int, tx: Transaction) -> bool:
@@ -75,10 +78,15 @@ class ObjectAccess:
 async def in_thread(work: Callable[[], T]) -> T:
     """Do I/O on the store, and turn its failure into a reply."""
     try:
-        return await asyncio.to_thread(work)
+        return await asyncio.get_running_loop().run_in_executor(_store_threads, work)
     except OSError as error:
-        kind = RetryLater if isinstance(error, ConnectionError) else Unavailable
-        raise kind(f"the store failed: {error.strerror}.") from None
+        raise store_failure(error) from None
+
+
+def store_failure(error: OSError) -> Unavailable:
+    if isinstance(error, ConnectionError):
+        return RetryLater(f"the server cannot reach the store's bucket: {error.strerror}.")
+    return Unavailable(f"the store failed on the server: {error.strerror}.")
 
 
 def digest_in(request: Request) -> str:

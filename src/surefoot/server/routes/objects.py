@@ -1,7 +1,9 @@
 """The routes that transfer stored objects. Store I/O runs in threads, never in a round."""
 
 import asyncio
+import logging
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
@@ -19,17 +21,20 @@ from surefoot.protocol.files import UploadProgress
 from surefoot.protocol.queries import ObjectQuery
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of, query_of, read_body, scratch
+from surefoot.server.http.cut_short import CutShort
 from surefoot.server.http.endpoint import WITH_NODES, Endpoint, RetryLater, caller_of
 from surefoot.server.read_view import ReadView
 from surefoot.server.routes.object_access import ObjectAccess, digest_in, in_thread
 from surefoot.server.transaction import Transaction
 from surefoot.spec.files import DIGEST
 from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SUBMISSION_BYTES
-from surefoot.spec.units import format_bytes
+from surefoot.spec.units import format_bytes, format_seconds
 from surefoot.storage.local.digests import BLOCK_BYTES
 from surefoot.storage.local.files import Damaged
 from surefoot.storage.store import Store
 
+_log = logging.getLogger(__name__)
+_SILENT_BUCKET_SECONDS = 5.0
 _Digests = list[Annotated[str, Meta(pattern=f"^{DIGEST}$", max_length=64)]]
 
 
@@ -155,13 +160,24 @@ class ObjectApi:
         try:
             if self._access.hidden(request, [digest]):
                 raise Damaged
-            blocks = await in_thread(lambda: self._store.object_store.read(digest, query.offset))
+            blocks = await self._open(digest, query.offset)
             if query.size:
                 start = await in_thread(lambda: next(blocks, b""))
                 return Response(start[: query.size], media_type="application/octet-stream")
         except Damaged:
             raise NotFound(f"the store has no object {digest}.") from None
-        return StreamingResponse(blocks, media_type="application/octet-stream")
+        return StreamingResponse(_until_failure(blocks), media_type="application/octet-stream")
+
+    async def _open(self, digest: str, offset: int) -> Iterator[bytes]:
+        """Find an object, or refuse before the caller takes the silence for a frozen server."""
+        try:
+            async with asyncio.timeout(_SILENT_BUCKET_SECONDS if self._store.bucket else None):
+                return await in_thread(lambda: self._store.object_store.read(digest, offset))
+        except TimeoutError:
+            raise RetryLater(
+                f"the server has had no answer from the store {self._store.name} for "
+                f"{format_seconds(_SILENT_BUCKET_SECONDS)}."
+            ) from None
 
     def _unfinished(self, request: Request) -> bytes:
         """Return the path of a partial upload.
@@ -242,6 +258,16 @@ class ObjectApi:
                 os.unlink(path)
             raise BadInput(f"checksum mismatch: expected {digest}, got {hashed.hexdigest()}.")
         self._store.object_store.keep(path, digest)
+
+
+def _until_failure(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Break off a download if the store fails. The caller resumes it, and is then told why."""
+    try:
+        yield from blocks
+    except OSError as error:
+        if not isinstance(error, ConnectionError):  # An outage has its own lines in the log.
+            _log.error("a download from the store failed: %s", error)
+        raise CutShort from None
 
 
 def _write_out(file: IO[bytes], block: bytearray) -> None:

@@ -12,7 +12,8 @@ from starlette.responses import Response, StreamingResponse
 from surefoot.errors import BadInput
 from surefoot.protocol.overviews import Overview
 from surefoot.protocol.views import LogPiece
-from surefoot.server.http.internal_client import Relayed
+from surefoot.server.http.cut_short import CutShort
+from surefoot.server.http.internal_client import Refused, Relayed
 from surefoot.web import reports
 from surefoot.web.dashboard.request_context import RequestContext
 
@@ -69,7 +70,10 @@ async def log(context: RequestContext) -> Response:
         yield piece.log.data
         while piece.log.data and piece.log.stop < first.log.size:
             query = {"stream": stream, "attempt": first.attempt, "offset": piece.log.stop}
-            piece = await context.api.get(f"logs/{first.job}", LogPiece, **query)
+            try:
+                piece = await context.api.get(f"logs/{first.job}", LogPiece, **query)
+            except Refused:  # The store's bucket has gone down, or the log has been deleted.
+                raise CutShort from None
             yield piece.log.data
 
     return StreamingResponse(blocks(), headers=_saved_as(f"{_name(first.job)}-{stream}.log"))
