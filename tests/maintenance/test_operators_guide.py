@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.harness import gate
+from tests.support.harness import gate, until
 from tests.support.needs import need_program
 from tests.support.proxies import guide_block
 
@@ -37,6 +37,27 @@ def test_a_backup_taken_while_a_job_runs_passes_its_check_unless_a_file_is_missi
         if path.is_file():
             path.unlink()
     assert follow(sf, "surefoot restore", **places).returncode == 1
+
+
+def test_a_backup_of_a_store_in_a_bucket_passes_its_check_once_the_bucket_is_copied(
+    sf, cluster, minio
+):
+    need_program("rsync")
+    bucket = minio.new_bucket()
+    cluster.serve("--store", f"s3://{bucket}/surefoot", env=minio.keys, local="cpus: 1")
+    sf("run", "--output", "o", "--shell", "echo kept | tee o")
+    until(lambda: not list(sf.home.glob("cache/logs/*/*.log")))
+    (backups := sf.root / "backups").mkdir()
+    assert follow(sf, "surefoot backup", BACKUPS=backups).returncode == 0
+    for key in minio.keys_in(bucket):
+        path = backups / "store" / key.removeprefix("surefoot/")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(minio.get(f"{bucket}/{key}"))
+
+    (ledger,) = backups.glob("ledger-*.db")
+    places = {"BACKUPS": backups, "LEDGER": ledger, "TMPDIR": sf.root}
+    check = follow(sf, "surefoot restore", "surefoot logs 1", **places)
+    assert (check.returncode, "kept\n" in check.stdout) == (0, True), check
 
 
 def test_an_admin_replaces_their_own_token(sf, cluster):
