@@ -50,6 +50,10 @@ def obstacles(state: State, steps: list[Step], publishing: Why | None) -> list[W
 def why_step(state: State, step: Step, subject: str) -> Why:
     """Explain a step by a job that is not running, or by a running job if all are running."""
     if step.saved.counts[JobState.READY] > 0 and not step.saved.cancelled:
+        attempts = (job.attempt for job in step.jobs.values() if job.attempt)
+        fetching = [attempt for attempt in attempts if _is_fetching_inputs(attempt)]
+        if len(fetching) == step.saved.counts[JobState.READY]:
+            return _why_assigned(state, fetching[0], subject)
         return _why_queued(state, step, subject)
     job = min(
         step.jobs.values(),
@@ -156,7 +160,17 @@ def _why_assigned(state: State, attempt: Attempt, subject: str) -> Why:
         return Why(Reason.RUNNING, message, evidence, f"surefoot logs -f {subject}")
     if node.contact.impaired_by:
         return _why_impaired(state, node, subject)
+    if _is_fetching_inputs(attempt):
+        message = f"{subject} is about to start on {node.id}, which is fetching its inputs."
+        return Why(Reason.STARTING, message, evidence, f"surefoot wait {subject}")
     return Why(Reason.STARTING, f"{subject} is next in line on {node.id}.", evidence)
+
+
+def _is_fetching_inputs(attempt: Attempt) -> bool:
+    """Nodes do not report this, but nothing else delays a job with files on a node with room."""
+    if attempt.started_at is not None or not attempt.job.step.defined.has_file_checks:
+        return False
+    return attempt.demand.fits_in(attempt.node.capacity - attempt.node.in_use())
 
 
 def _why_queued(
@@ -224,7 +238,10 @@ def _why_queued(
     elif reason is Reason.NODES_BUSY:
         cause = f"it needs {demand}, and will start when running jobs have freed those resources"
     else:
-        cause, hint = "its jobs have been assigned to nodes, and are queued there", None
+        cause, hint = (
+            "its jobs have been assigned to nodes, and are being prepared or queued there",
+            None,
+        )
     return Why(reason, f"{subject} is waiting: {cause}.", evidence, hint)
 
 
