@@ -83,10 +83,6 @@ class NetworkExchange:
         """Whether a proxy gets the whole URL and forwards the request, as it does without TLS."""
         return self.proxy is not None and self._tls is None
 
-    def tunnel_to(self, host: str, port: int, headers: Mapping[str, str]) -> None:
-        """Treat this exchange's host as a proxy, and ask it for a tunnel to another host."""
-        self._connection.set_tunnel(host, port, headers)
-
     def send(
         self, method: str, target: str, headers: Mapping[str, str], body: Iterable[bytes] | None
     ) -> None:
