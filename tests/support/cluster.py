@@ -183,7 +183,8 @@ class Cluster:
     def close(self):
         try:
             if self.sf.client.server().running and not self.sf.client.server().standby:
-                assert self.sf.client.audit().problems == []
+                problems = self.sf.client.audit().problems
+                assert not problems, problems
         finally:
             for process in reversed(self._processes):
                 process.kill()

@@ -15,6 +15,7 @@ _RATE_WINDOW_SAMPLES = 20
 # Wait this long before reporting that there are no nodes. A dead keeper is replaced sooner than
 # this, and the user does not need to act.
 _NEW_NODE_SECONDS = 3.0
+_UPLOAD_NOTE_SECONDS = 10.0
 _CLEAR_LINE = "\r\x1b[K"
 
 
@@ -119,3 +120,15 @@ def _rate_in_words(per_second: float) -> str:
     if per_second >= 1:
         return f"{per_second:,.0f}/s" if per_second >= 10 else f"{per_second:.1f}/s"
     return f"{per_second * 60:.1f}/min" if per_second >= 1 / 60 else f"{per_second * 3600:.1f}/h"
+
+
+class UploadNotes:
+    """Says how far the upload of a submission's inputs has got, if that upload is slow."""
+
+    def __init__(self) -> None:
+        self._next_at = time.monotonic() + _UPLOAD_NOTE_SECONDS
+
+    def __call__(self, done: int, total: int) -> None:
+        if time.monotonic() >= self._next_at:
+            self._next_at = time.monotonic() + 3 * _UPLOAD_NOTE_SECONDS
+            display.note(f"{done:,} of {total:,} input files have been copied into the store.")

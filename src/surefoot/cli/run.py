@@ -12,6 +12,7 @@ from surefoot.cli.dry_run import print_dry_run
 from surefoot.cli.key_flags import key_options
 from surefoot.cli.logout_warning import warn_if_stopped_at_logout
 from surefoot.cli.options import json_flag, param_option
+from surefoot.cli.progress import UploadNotes
 from surefoot.cli.run_flags import command_workflow
 from surefoot.client.api import Client, Order
 from surefoot.client.submission import Draft, SubmitOptions
@@ -211,7 +212,7 @@ def run(ctx: click.Context, /, as_json: bool, **options: Any) -> None:
         if options["dry_run"]:
             print_dry_run(draft, as_json)
             return
-        draft.upload()
+        draft.upload(UploadNotes())
         interrupts = Interrupts()
         receipt = draft.submit()
     except BadInput as error:

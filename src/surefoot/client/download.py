@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 
 from surefoot.client.api import Client
 from surefoot.client.files import FileClient
+from surefoot.client.publication_ids import publication_id
 from surefoot.client.publish import check_outputs
 from surefoot.errors import BadInput, SurefootError
 from surefoot.home import current_umask
@@ -38,10 +38,12 @@ def fetch(
         made = [
             path for path in job.outputs if any(paths.is_within(f.path, path) for f in job.files)
         ]
-        publication = Publication(
-            time.time_ns(), root, made, job.files, [], status.id, umask=current_umask()
-        )
-        (outcome,) = publish([publication], files, digests) or [PublicationResult(0)]
+        with publication_id(client.home, root, made) as id_:
+            publication = Publication(
+                id_, root, made, job.files, [], status.id, umask=current_umask()
+            )
+            outcomes = publish([publication], files, digests, is_remote=True)
+        (outcome,) = outcomes or [PublicationResult(0)]
         if outcome.damaged:
             raise SurefootError(f"{files.last_damage}. Next: surefoot redo {job.job}")
         if outcome.error:

@@ -1,7 +1,7 @@
 """The server's routes about files, as Python calls."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from surefoot.client.api import Client
@@ -105,9 +105,14 @@ class FileClient:
     def missing(self, digests: list[str]) -> list[str]:
         return self._transfers.missing(digests)
 
-    def upload(self, snapshot: Mapping[str, bytes], replaces: bool = False) -> None:
+    def upload(
+        self,
+        snapshot: Mapping[str, bytes],
+        replaces: bool = False,
+        on_progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> None:
         try:
-            self._transfers.send(snapshot, replaces=replaces)
+            self._transfers.send(snapshot, replaces=replaces, on_progress=on_progress)
         except (FileNotFoundError, PermissionError) as error:
             raise BadInput(
                 f"cannot read {quoted(os.fsdecode(error.filename), 300)}: {error.strerror}."

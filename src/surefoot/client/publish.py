@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from surefoot.client.api import Client
 from surefoot.client.files import FileClient
+from surefoot.client.publication_ids import publication_id
 from surefoot.client.published_records import PublishedRecord
 from surefoot.errors import Forbidden, SurefootError
 from surefoot.home import current_umask
@@ -84,18 +85,20 @@ class Publisher:
         outputs = [
             path for path in job.outputs if path not in newer or job.taken > newer[path].taken
         ]
-        publication = Publication(
-            time.time_ns(),
-            job.destination,
-            outputs,
-            [file for path in outputs for file in listing.at(path)],
-            [file for path in outputs if path not in newer for file in records[path].files],
-            self._batch,
-            umask=current_umask(),
-            dropped=job.dropped,
-            is_marked=job.is_marked,
-        )
-        for outcome in publish([publication], self._files, digests):
+        with publication_id(self._client.home, job.destination, outputs) as id_:
+            publication = Publication(
+                id_,
+                job.destination,
+                outputs,
+                [file for path in outputs for file in listing.at(path)],
+                [file for path in outputs if path not in newer for file in records[path].files],
+                self._batch,
+                umask=current_umask(),
+                dropped=job.dropped,
+                is_marked=job.is_marked,
+            )
+            outcomes = publish([publication], self._files, digests, is_remote=True)
+        for outcome in outcomes:
             for path, place in outcome.moved_aside:
                 is_newer = any(is_within(path, output) for output in newer)
                 kind = NoteKind.REPLACED_NEWER if is_newer else NoteKind.REPLACED

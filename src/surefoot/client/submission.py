@@ -181,13 +181,13 @@ class Draft:
         lines += gpu_warnings((planned.spec for planned in self.steps), self._spec.context)
         return list(dict.fromkeys(lines))
 
-    def upload(self) -> None:
+    def upload(self, on_progress: Callable[[int, int], None] = lambda done, total: None) -> None:
         """Encode the submission and upload its files.
 
         This can be interrupted safely, because nothing is submitted yet.
         """
         self._lines = self.encoded()
-        self._files.upload(self._snapshot)
+        self._files.upload(self._snapshot, on_progress=on_progress)
         self._old_outputs.add_missing_marks()
 
     def send(self, post: Callable[[list[bytes]], T]) -> T:

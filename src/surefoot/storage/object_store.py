@@ -11,10 +11,12 @@ from typing import Protocol
 
 from surefoot.spec import urls
 from surefoot.spec.files import File
+from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.storage.backends.buckets.bucket import Bucket
 from surefoot.storage.local.files import Damaged
+from surefoot.storage.parallel import for_each
 
-_REQUESTS_AT_ONCE = 8
+_REQUESTS_AT_ONCE = 16
 
 
 class ObjectStore(Protocol):
@@ -72,9 +74,13 @@ class BucketObjectStore:
 
     def write(self, objects: Iterable[bytes]) -> list[str]:
         digests = []
-        for data in objects:
-            digests.append(sha256(data).hexdigest())
-            self.bucket.write(self.key_of(digests[-1]), data, len(data))
+
+        def named() -> Iterator[tuple[str, bytes]]:
+            for data in objects:
+                digests.append(sha256(data).hexdigest())
+                yield self.key_of(digests[-1]), data
+
+        for_each(lambda each: self.bucket.write(*each, len(each[1])), named(), _REQUESTS_AT_ONCE)
         return digests
 
     def keep(self, path: bytes, digest: str) -> None:
@@ -104,6 +110,13 @@ class BucketObjectStore:
         With `missing` and `fetch`, this lets the server's own node use the bucket as its
         `RemoteStore`.
         """
-        for digest in list(files) if replaces else self.missing(list(files)):
+
+        def upload(digest: str) -> None:
             with open(files[digest], "rb") as file:
                 self.bucket.write(self.key_of(digest), file, os.fstat(file.fileno()).st_size)
+
+        wanted = set(files if replaces else self.missing(list(files)))
+        small = {digest for digest in wanted if os.path.getsize(files[digest]) <= MAX_COPIED_BYTES}
+        for_each(upload, small, _REQUESTS_AT_ONCE)
+        for digest in wanted - small:
+            upload(digest)

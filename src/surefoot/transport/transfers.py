@@ -5,7 +5,7 @@ goes to or from the bucket directly, and everything else goes through the server
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from surefoot.transport.direct.reach import BucketReach
     from surefoot.transport.direct.upload import Uploader
 
-_DIGESTS_PER_REQUEST = 10_000
+# If the store is a bucket, the server makes a request of its own for each digest or file, and must
+# finish them all before the caller's time limit.
+_DIGESTS_PER_REQUEST = 1000
+_FILES_PER_REQUEST = 400
 _BYTES_PER_REQUEST = 16 << 20
 _TRIES_WITHOUT_PROGRESS = 5
 _TIMEOUT_SECONDS = 15.0
@@ -86,11 +89,19 @@ class Transfers:
                     raise
                 pause(tries)
 
-    def send(self, files: Mapping[str, bytes], attempt: int = 0, replaces: bool = False) -> None:
+    def send(
+        self,
+        files: Mapping[str, bytes],
+        attempt: int = 0,
+        replaces: bool = False,
+        on_progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> None:
         """Upload the files that the store lacks. `files` maps each digest to a local path."""
         small: dict[str, bytes] = {}
         size = 0
-        for digest in list(files) if replaces else self.missing(list(files), attempt):
+        wanted = list(files) if replaces else self.missing(list(files), attempt)
+        for taken, digest in enumerate(wanted):
+            on_progress(taken - len(small), len(wanted))
             with open(files[digest], "rb") as file:
                 data = file.read(MAX_COPIED_BYTES + 1)
             if len(data) > MAX_COPIED_BYTES:
@@ -98,7 +109,7 @@ class Transfers:
                     self._send_large(digest, files[digest], attempt)
                 continue
             small[digest], size = data, size + len(data)
-            if size >= _BYTES_PER_REQUEST:
+            if size >= _BYTES_PER_REQUEST or len(small) >= _FILES_PER_REQUEST:
                 self._send_small(small, files, attempt)
                 small, size = {}, 0
         if small:

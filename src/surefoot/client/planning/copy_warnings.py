@@ -29,7 +29,7 @@ def large_copy_warnings(
         return []
     largest = max(new, key=lambda file: file.size)
     return [
-        f"{format_bytes(size)} of inputs ({counted(len(new), 'file')}, such as "
+        f"{format_bytes(size)} of large inputs ({counted(len(new), 'file')}, such as "
         f"{quoted(largest.path, 300)}) will be copied into the server's store, and from there to "
         f"the nodes. If all the nodes can see {quoted(root, 300)}, avoid the copies by naming it "
         "under shared in each pool's file, or with agent --shared."

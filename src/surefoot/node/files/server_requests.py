@@ -141,7 +141,8 @@ class ServerRequests:
             can_restore = (fetching or objects).can_restore
             outcomes = storage.publish(order.publications, path_of, can_restore)
         else:
-            outcomes = publish(order.publications, fetching or objects, objects.digests)
+            source = fetching or objects
+            outcomes = publish(order.publications, source, objects.digests, bool(fetching))
         return outcomes, fetching.fetched if fetching else []
 
     def _on_published(

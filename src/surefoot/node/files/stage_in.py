@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -17,11 +18,13 @@ from surefoot.node.runtimes.interface import AttemptSetup
 from surefoot.node.runtimes.selection import runtime_for
 from surefoot.protocol import link
 from surefoot.protocol.states import Reason
-from surefoot.spec import paths
+from surefoot.spec import paths, urls
 from surefoot.spec.files import File
+from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.text import to_bytes
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local.mounts import Mount
+from surefoot.storage.parallel import TRANSFERS_AT_ONCE, for_each
 
 
 class Stager:
@@ -63,18 +66,34 @@ class Stager:
         inputs = [file for file in manifest.inputs if not file.path.startswith("/")]
         _make_directories(manifest, [*inputs, *restored], staged.preparation.umask)
         saved = {file.path for file in restored}  # A checkpoint may start out as an input.
-        damaged = []
-        for file in (*(each for each in inputs if each.path not in saved), *restored):
+        wanted = [*(each for each in inputs if each.path not in saved), *restored]
+        damaged, ready = [], self._download_small(staged, wanted)
+        for file in wanted:
+            if not file.digest:
+                continue
             try:
-                if file.path in saved and file.digest:
-                    target = to_bytes(f"{manifest.directory}/{file.path}")
-                    placer.copy(self._downloaded(staged, file), target)
-                elif file.digest:
-                    placer.place(self._downloaded(staged, file))
+                downloaded = ready.get(file.path) or self._downloaded(staged, file)
+                if file.path in saved:
+                    placer.copy(downloaded, to_bytes(f"{manifest.directory}/{file.path}"))
+                else:
+                    placer.place(downloaded)
             except local_files.Damaged:
                 damaged.append(file)
         _give_directories_their_modes(manifest, [*inputs, *restored])
         return damaged
+
+    def _download_small(self, staged: StagedAttempt, files: list[File]) -> dict[str, File]:
+        """Download the small files from the store or a bucket. Return the good ones by path."""
+        ready = {}
+
+        def download(file: File) -> None:
+            with suppress(local_files.Damaged):
+                ready[file.path] = self._downloaded(staged, file)
+
+        remote = (f for f in files if (urls.is_in_bucket(f.url) if f.url else self._source))
+        small = (f for f in remote if f.digest and f.size <= MAX_COPIED_BYTES)
+        for_each(download, small, TRANSFERS_AT_ONCE)
+        return ready
 
     def _downloaded(self, staged: StagedAttempt, file: File) -> File:
         """Download a file if necessary, and return its description with its content digest."""

@@ -12,6 +12,7 @@ from surefoot.spec import limits
 
 _BURST_SECONDS = 5
 _COST_OF_FILE = 0.1
+_FILE_ROUTES = ("/v1/objects/", "/v1/uploads/", "/v1/direct/")
 
 
 class _Allowance(msgspec.Struct):
@@ -34,7 +35,7 @@ def throttled(inner: ASGIApp, per_second: int) -> ASGIApp:
         if caller.role != Role.USER:
             await inner(scope, receive, send)
             return
-        now, is_file = time.monotonic(), scope["path"].startswith(("/v1/objects/", "/v1/uploads/"))
+        now, is_file = time.monotonic(), scope["path"].startswith(_FILE_ROUTES)
         own = allowances.setdefault(caller.user, _Allowance(burst, now))
         own.left, own.at = min(burst, own.left + (now - own.at) * per_second), now
         cost = _COST_OF_FILE if is_file else 1

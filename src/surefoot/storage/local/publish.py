@@ -14,12 +14,14 @@ from typing import Protocol
 
 from surefoot.protocol.link import Publication, PublicationResult
 from surefoot.spec.files import DIRECTORY_MODE_BITS, File
+from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.produced_files import ProducedFiles
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local import linux, replace
 from surefoot.storage.local.digests import Content, Digests, date_of, reading
 from surefoot.storage.local.output_marks import Marks
+from surefoot.storage.parallel import TRANSFERS_AT_ONCE, for_each
 
 # The most times that an output is checked, if a user keeps changing it during publishing.
 _MAX_PASSES = 3
@@ -49,10 +51,14 @@ class Source(Protocol):
 
 
 def publish(
-    publications: Sequence[Publication], source: Source, digests: Digests
+    publications: Sequence[Publication], source: Source, digests: Digests, is_remote: bool = False
 ) -> list[PublicationResult]:
-    """Publish outputs, and return only the outcomes that have something to report."""
-    publishers = [_DiskPublisher(each, source, digests) for each in publications]
+    """Publish outputs, and return only the outcomes that have something to report.
+
+    If the source `is_remote`, its `copy_out` is called from several threads.
+    """
+    at_once = TRANSFERS_AT_ONCE if is_remote else 1
+    publishers = [_DiskPublisher(each, source, digests, at_once) for each in publications]
     for publisher in publishers:
         publisher.run()
     synced: set[bytes] = set()
@@ -71,12 +77,15 @@ def publish(
 
 
 class _DiskPublisher:
-    def __init__(self, publication: Publication, source: Source, digests: Digests) -> None:
+    def __init__(
+        self, publication: Publication, source: Source, digests: Digests, at_once: int
+    ) -> None:
         self.publication = publication
         self.outcome = PublicationResult(publication.id)
         self.changed_folders: set[bytes] = set()
         self._source = source
         self._digests = digests
+        self._at_once = at_once
         self._root = to_bytes(publication.root)
         self._wanted = {file.path: file for file in publication.files}
         self._earlier = {file.path: file for file in publication.earlier}
@@ -208,7 +217,7 @@ class _DiskPublisher:
     def _write_draft(
         self, files: list[File], correct: set[str], target: bytes, draft: bytes
     ) -> None:
-        umask, written = self.publication.umask, {}
+        umask, written, small = self.publication.umask, {}, []
         drafts = {file.path: draft + self._path(file)[len(target) :] for file in files}
         for file in files:
             new = drafts[file.path]
@@ -219,8 +228,12 @@ class _DiskPublisher:
             elif self.publication.is_link:
                 self._source.link_out(file, new, self._path(file))
             else:
-                self._source.copy_out(file, new)
                 written[new] = file.digest
+                if file.size <= MAX_COPIED_BYTES:
+                    small.append(file)
+                else:
+                    self._source.copy_out(file, new)
+        for_each(lambda file: self._source.copy_out(file, drafts[file.path]), small, self._at_once)
         # A directory may become read-only, so its contents are handled before it.
         for file in reversed(files):
             if not file.digest and file.has_mode:
