@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from hashlib import sha256
 from typing import Protocol
+from weakref import WeakValueDictionary
 
 from surefoot.errors import Unavailable
 from surefoot.protocol import link
@@ -22,7 +23,6 @@ from surefoot.storage.local.digests import BLOCK_BYTES
 
 _SHARE_OF_FREE_DISK = 0.25
 _BYTES_PER_FILE = 4096
-_LOCKS = 64
 _UNFINISHED_KEPT_SECONDS = 3600
 
 
@@ -49,7 +49,8 @@ class ObjectCache:
         self.real_digests: dict[str, str] = {}
         """For each file fetched from a URL, its content digest, keyed by its ETag-based digest."""
         self._is_cache = is_cache
-        self._locks = [threading.Lock() for _ in range(_LOCKS)]
+        self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._adding_lock = threading.Lock()
         self._pins: Counter[str] = Counter()
         self._sizes: OrderedDict[str, int] = OrderedDict()
         """The size of each cached object. The least recently used objects come first."""
@@ -66,7 +67,9 @@ class ObjectCache:
             self._limit_bytes = limit_bytes or int(room * _SHARE_OF_FREE_DISK)
 
     def lock_for(self, digest: str) -> threading.Lock:
-        return self._locks[hash(digest) % _LOCKS]
+        """Return an object's own lock, so that no download waits for an unrelated one."""
+        with self._adding_lock:
+            return self._locks.setdefault(digest, threading.Lock())
 
     def download(self, wanted: File, origin: RemoteStore) -> None:
         """Download an object unless it is already here, and verify its checksum.
