@@ -1,4 +1,4 @@
-"""Commands that control jobs: cancel, pause, resume, retry, redo and skip."""
+"""Commands that control jobs: cancel, pause, resume, retry, redo, skip and omit."""
 
 from collections.abc import Mapping
 
@@ -32,7 +32,7 @@ def control_jobs(
         display.print_json(result)
         return
     done = f"{DONE_IN_WORDS[action]} {counted(result.changed, 'job')}"
-    is_stopping = action in (Action.CANCEL, Action.SKIP) and status.state == "running"
+    is_stopping = action in (Action.CANCEL, Action.SKIP, Action.OMIT) and status.state == "running"
     state = "stopping" if is_stopping and result.changed == status.total else status.state
     print(
         f"{done if result.changed else f'nothing to {action}'}; "
@@ -56,6 +56,10 @@ resume = _command(Action.RESUME, "Let paused jobs start again.")
 retry = _command(Action.RETRY, "Run failed, cancelled and skipped jobs again.")
 redo = _command(
     Action.REDO,
-    "Run succeeded jobs again. Later jobs also run again if their inputs change as a result.",
+    "Run succeeded jobs again, and jobs that you omitted. Later jobs also run again if their "
+    "inputs change as a result.",
 )
 skip = _command(Action.SKIP, "Stop unfinished jobs, and mark them and failed jobs as skipped.")
+omit = _command(
+    Action.OMIT, "Stop jobs that are not needed, and mark them as omitted, which is not a failure."
+)

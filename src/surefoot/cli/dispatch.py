@@ -15,7 +15,7 @@ _MODULES = {
     "run": ("run",),
     "status": ("status", "jobs", "history", "why", "nodes"),
     "wait_logs": ("wait", "logs"),
-    "control": ("cancel", "pause", "resume", "retry", "redo", "skip"),
+    "control": ("cancel", "pause", "resume", "retry", "redo", "skip", "omit"),
     "files": ("get", "debug"),
     "workflows": ("graph", "schema", "convert"),
     "dashboard": ("ui", "report", "workflow"),

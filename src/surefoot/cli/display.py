@@ -28,7 +28,7 @@ _COLOURS = {
     "paused": "yellow",
     "skipped": "yellow",
 }
-_NOT_FOR_RETRY = ("input_changed", "input_missing", "no_items")
+_NOT_FOR_RETRY = ("input_changed", "input_missing", "no_items", "bad_value")
 _ROWS_TO_MEASURE = 500
 _STEPS_SHOWN = 25
 
@@ -95,7 +95,16 @@ def values_in_words(values: Mapping[str, str], width: int = 100) -> str:
 
 def tally(status: Status | StepStatus) -> str:
     states = msgspec.structs.asdict(status.counts)
-    order = ("succeeded", "failed", "cancelled", "skipped", "running", "ready", "waiting")
+    order = (
+        "succeeded",
+        "failed",
+        "cancelled",
+        "skipped",
+        "omitted",
+        "running",
+        "ready",
+        "waiting",
+    )
     words = [f"{states[state]:,} {state}" for state in order if states[state]]
     if status.cached:
         words[0] += f" ({status.cached:,} cached)"
@@ -118,7 +127,7 @@ def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> Non
     if status.is_live:
         headline = f"{subject} is {state}" + (f" after {seconds}" if is_batch else "")
     else:
-        verb = "was " if status.state in ("cancelled", "skipped") else ""
+        verb = "was " if status.state in ("cancelled", "skipped", "omitted") else ""
         headline = f"{subject} {verb}{state}" + (f" after {seconds}" if is_batch else "")
     print(f"{headline}: {tally(status)}", file=file)
     if len(status.steps) > 1:
@@ -158,7 +167,7 @@ def _print_steps(steps: list[StepStatus], file: TextIO) -> None:
         key=lambda step: (
             not step.counts.failed,
             not step.counts.running,
-            step.counts.succeeded == step.total,
+            step.counts.succeeded + step.counts.omitted == step.total,
         ),
     )
     shown = {step.name for step in by_importance[:_STEPS_SHOWN]}

@@ -54,7 +54,8 @@ def print_summary_and_exit(
 ) -> NoReturn:
     """Print the final summary and exit.
 
-    Unless `exit_status` is given, the status is 0 if every job succeeded, and 1 otherwise.
+    Unless `exit_status` is given, the status is 0 if every job succeeded or was omitted, and 1
+    otherwise.
     """
     if status.counts.unsuccessful:
         status = client.status(status.address)
@@ -62,7 +63,8 @@ def print_summary_and_exit(
     if as_json:
         display.print_json(status)
     display.print_summary(status, sys.stderr)
-    sys.exit(exit_status or (0 if status.counts.succeeded == status.total else 1))
+    is_success = status.counts.succeeded + status.counts.omitted == status.total
+    sys.exit(exit_status or (0 if is_success else 1))
 
 
 @click.command()

@@ -120,13 +120,15 @@ def _load_step(ledger: LedgerReader, batch: Batch, row: StepRow, nodes: Mapping[
             step.derived.unfinished_at.add(positions)
         elif state in UNSUCCESSFUL:
             step.derived.unsuccessful_at.add(positions)
+        elif state is JobState.OMITTED:
+            step.derived.omitted_at.add(positions)
 
     saved = defaultdict(list)
     for span in ledger.jobs.spans(step.id, range(step.saved.total)):
         saved[span.status].append(range(span.start, span.stop))
         note(span.state, range(span.start, span.stop))
     step.saved.spans.update({status: SavedIntervals(spans) for status, spans in saved.items()})
-    for state in (each for each in UNSUCCESSFUL if counts[each]):
+    for state in (each for each in (*UNSUCCESSFUL, JobState.OMITTED) if counts[each]):
         for run in runs_of(ledger.jobs.positions_in_state(step.id, state)):
             note(state, run)
     for job_row in _job_rows(ledger, step, range(step.saved.total), UNFINISHED):

@@ -11,7 +11,8 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from surefoot.protocol.link import Publication, Start
-from surefoot.protocol.states import NoteKind, Reason
+from surefoot.protocol.states import JobState, NoteKind, Reason
+from surefoot.protocol.views import Status, StepStatus
 from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.files import File, FileEntry
 from surefoot.spec.pools import Shape
@@ -47,6 +48,13 @@ _NEAREST_OLD_VALUE: dict[Enum, Enum] = {
     Reason.DISK_SHORTAGE: Reason.INTERRUPTED,
     Reason.LEFTOVER_KILLED: Reason.OUTPUT_INVALID,
     Reason.TOKEN_REVOKED: Reason.NO_CONTACT,
+    JobState.OMITTED: JobState.SKIPPED,
+    Reason.OMITTED: Reason.SKIPPED,
+    Reason.CONDITION_FALSE: Reason.SKIPPED,
+    Reason.UPSTREAM_OMITTED: Reason.SKIPPED,
+    Reason.NO_ROWS: Reason.SKIPPED,
+    Reason.ITEM_NOT_MADE: Reason.SKIPPED,
+    Reason.BAD_VALUE: Reason.INPUT_MISSING,
     NoteKind.LEFT_IN_SCRATCH: NoteKind.LEFT_BEHIND,
     NoteKind.CUT_SHORT: NoteKind.LEFT_BEHIND,
     NoteKind.REPLACED_NEWER: NoteKind.REPLACED,
@@ -66,6 +74,9 @@ def downgraded(value: Any) -> Any:
         return {key: downgraded(each) for key, each in value.items()}
     if isinstance(value, File):
         return astuple(replace(value, mode=value.mode & 0o777))[:_FILE_FIELDS]
+    if isinstance(value, Status | StepStatus) and value.counts.omitted:
+        # An old client takes a batch for failed unless all of its `total` jobs have succeeded.
+        value = replace(value, total=value.total - value.counts.omitted or value.total)
     if isinstance(value, Publication):
         # An old agent would delete files with those contents at any path. If it is given no earlier
         # files, it moves old files aside instead.

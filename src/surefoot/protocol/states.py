@@ -13,6 +13,8 @@ class JobState(StrEnum):
     FAILED = "failed"
     CANCELLED = "cancelled"
     SKIPPED = "skipped"
+    OMITTED = "omitted"
+    """The job is not needed. Unlike a skipped job, it does not make its batch fail."""
 
 
 UNFINISHED = (JobState.WAITING, JobState.READY, JobState.RUNNING)
@@ -76,6 +78,7 @@ class Reason(StrEnum):
     NODE_LOST = "node_lost"
     CANCELLED = "cancelled"
     SKIPPED = "skipped"
+    OMITTED = "omitted"
     # Why a job ended without running.
     CACHED = "cached"
     UPSTREAM_FAILED = "upstream_failed"
@@ -83,6 +86,11 @@ class Reason(StrEnum):
     NO_ITEMS = "no_items"
     QUEUE_TIMEOUT = "queue_timeout"
     MAX_FAILURES = "max_failures"
+    CONDITION_FALSE = "condition_false"
+    UPSTREAM_OMITTED = "upstream_omitted"
+    NO_ROWS = "no_rows"
+    ITEM_NOT_MADE = "item_not_made"
+    BAD_VALUE = "bad_value"
     # Why a job failed after its attempt had succeeded.
     PUBLISH_FAILED = "publish_failed"
     STORE_DAMAGED = "store_damaged"
@@ -173,6 +181,7 @@ class Action(StrEnum):
     RETRY = "retry"
     REDO = "redo"
     SKIP = "skip"
+    OMIT = "omit"
     SET = "set"
 
 
@@ -194,6 +203,7 @@ DONE_IN_WORDS = {
     Action.RETRY: "requeued",
     Action.REDO: "will redo",
     Action.SKIP: "skipped",
+    Action.OMIT: "omitted",
     Action.SET: "changed the settings of",
 }
 NOTES_IN_WORDS = {

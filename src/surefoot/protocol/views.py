@@ -24,6 +24,7 @@ class Counts(msgspec.Struct):
     failed: int = 0
     cancelled: int = 0
     skipped: int = 0
+    omitted: int = 0
 
     @property
     def unfinished(self) -> int:

@@ -32,6 +32,12 @@ class FileEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     implied: bool = False
     """The entry comes from a file parameter that the step uses. `{inputs}` leaves it out."""
     stage: Stage | None = None
+    choice: int | None = None
+    """Inputs with the same number are the alternatives of one `first_of`, in order."""
+    temp: bool = False
+    """The output is never published, and is dropped once its consumers have succeeded."""
+    publish: bool = True
+    """If false, the output stays in the store."""
 
 
 class File(msgspec.Struct, frozen=True, array_like=True, gc=False, forbid_unknown_fields=True):

@@ -15,6 +15,11 @@ MAX_WALKED_JOBS = 10_000_000
 MAX_DOCUMENT_BYTES = 32 << 20
 MAX_DOCUMENT_DEPTH = 32
 MAX_ALIASED_VALUES = 1_000_000
+MAX_EXPRESSION_CHARACTERS = 2000
+MAX_EXPRESSION_DEPTH = 50
+MAX_MODULE_DEPTH = 20
+# The server parses a sheet or a list that a step makes, and holds it in memory.
+MAX_MADE_SHEET_BYTES = 64 << 20
 # A file up to this size is stored at submission, and is sent whole in one request.
 MAX_COPIED_BYTES = 1 << 20
 DEFAULT_MAX_COPY_BYTES = 1 << 30

@@ -31,8 +31,14 @@ class Rows(msgspec.Struct):
     warnings: list[str] = []
     """Warnings about guesses that were made while reading the file, for the user to check."""
 
+    lists: tuple[str, ...] = ()
+    """The columns whose cells are lists, in the form that `word_lists` defines."""
+
+    def row_place(self, row: int) -> str:
+        return f"{self.origin}, {self.unit} {self.numbers[row]}"
+
     def place(self, row: int, column: int) -> str:
-        where = f"{self.origin}, {self.unit} {self.numbers[row]}"
+        where = self.row_place(row)
         return f"{where}, column {quoted(self.columns[column])}" if self.unit == "row" else where
 
 

@@ -25,7 +25,13 @@ _STEPS_COMPARED = 24
 _LEAST_SEGMENT = 0.6
 _LEAST_SCALE_BYTES = 1 << 30
 _SHORTEST_MEASURED_SECONDS = 0.1
-_STOPPED_ON_PURPOSE = (Reason.CANCELLED, Reason.SKIPPED, Reason.PREEMPTED, Reason.SUPERSEDED)
+_STOPPED_ON_PURPOSE = (
+    Reason.CANCELLED,
+    Reason.SKIPPED,
+    Reason.OMITTED,
+    Reason.PREEMPTED,
+    Reason.SUPERSEDED,
+)
 
 
 def segments(counts: Counts) -> Iterator[tuple[str, float, float]]:

@@ -12,7 +12,7 @@ from surefoot.protocol.views import Counts
 from surefoot.spec.money import format_money
 from surefoot.spec.text import from_bytes, printable, shell_word, shortened
 
-ORDER = ("succeeded", "failed", "cancelled", "skipped", "running", "ready", "waiting")
+ORDER = ("succeeded", "failed", "cancelled", "skipped", "omitted", "running", "ready", "waiting")
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _NOT_LAYOUT = re.compile(r"[^\n\t]+")
 
@@ -35,7 +35,16 @@ def tally(counts: Counts) -> list[tuple[str, int]]:
 
 def main_state(counts: Counts) -> str:
     """Summarise some jobs with one state, the one that most needs attention."""
-    order = ("failed", "running", "ready", "waiting", "cancelled", "skipped")
+    order = (
+        "failed",
+        "running",
+        "ready",
+        "waiting",
+        "cancelled",
+        "skipped",
+        "succeeded",
+        "omitted",
+    )
     return next((state for state in order if getattr(counts, state)), "succeeded")
 
 

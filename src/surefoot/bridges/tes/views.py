@@ -45,7 +45,7 @@ def _state(found: Documented) -> TesState:
         code = job.result and job.reason is Reason.EXIT_CODE and job.result.exit_code
         is_its_own = job.reason in _OF_EXECUTORS or (code and code != SYSTEM_ERROR)
         return "EXECUTOR_ERROR" if is_its_own else "SYSTEM_ERROR"
-    if job.state in (JobState.CANCELLED, JobState.SKIPPED):
+    if job.state in (JobState.CANCELLED, JobState.SKIPPED, JobState.OMITTED):
         return "CANCELED"
     if found.status.state == "cancelling":
         return "CANCELING"

@@ -35,6 +35,12 @@ _PHRASES = {
     Reason.NODE_LOST: "its node was lost",
     Reason.CANCELLED: "cancelled",
     Reason.SKIPPED: "skipped",
+    Reason.OMITTED: "omitted with surefoot omit",
+    Reason.CONDITION_FALSE: "omitted, because its condition is false",
+    Reason.UPSTREAM_OMITTED: "omitted, because it requires a job that was omitted",
+    Reason.NO_ROWS: "omitted, because no row of its sheet passes where",
+    Reason.ITEM_NOT_MADE: "omitted, because the file that would be its item was not made",
+    Reason.BAD_VALUE: "a condition, a resource or a returned value could not be worked out",
     Reason.QUEUE_TIMEOUT: "waited longer than the queue timeout to start",
     Reason.MAX_FAILURES: "not run, because its step or group reached max_failures",
 }
@@ -47,7 +53,8 @@ _SHELL_CODES = {
 _BEFORE_SUBMITTING_AGAIN = {
     Reason.INPUT_CHANGED: "wait until the input has stopped changing",
     Reason.INPUT_MISSING: "provide the input or correct its path",
-    Reason.NO_ITEMS: "correct the step's glob, or the step that makes its files",
+    Reason.NO_ITEMS: "correct the step's each, or the step that makes its items",
+    Reason.BAD_VALUE: "correct the expression, or the value that it reads",
 }
 
 

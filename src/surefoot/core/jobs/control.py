@@ -1,4 +1,4 @@
-"""Carry out users' commands: submit, cancel, pause, resume, retry, redo, skip and set.
+"""Carry out users' commands: submit, cancel, pause, resume, retry, redo, skip, omit and set.
 
 If a command is refused, the error is raised before anything changes.
 """
@@ -12,7 +12,7 @@ from surefoot.core.jobs import attempts
 from surefoot.core.jobs.rerun import EndedJobs, Reopened, move_ended, reopen_dependants
 from surefoot.core.model.entities import Batch, Step
 from surefoot.core.model.state import State
-from surefoot.core.model.statuses import READY, UPSTREAM, JobStatus
+from surefoot.core.model.statuses import OMITTED_BY_USER, READY, UPSTREAM, JobStatus
 from surefoot.core.tenancy import quotas
 from surefoot.errors import BadInput
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
@@ -65,6 +65,8 @@ def carry_out(state: State, request: ControlRequest, ended_jobs: EndedJobs) -> C
     action, targets = request.action, request.targets
     if action in (Action.RETRY, Action.REDO):
         return _reopen(state, request, ended_jobs)
+    if action is Action.OMIT:
+        return _omit(state, targets, ended_jobs)
     if action is Action.CANCEL:
         changed = sum(_cancel(state, target, request.group is not None) for target in targets)
     elif action is Action.SKIP:
@@ -99,13 +101,27 @@ def _skip(state: State, target: Target, ended_jobs: EndedJobs) -> int:
     return changed + move_ended(state, *target, [JobState.FAILED], _SKIPPED, ended_jobs).count
 
 
+def _omit(state: State, targets: Sequence[Target], ended_jobs: EndedJobs) -> ControlResult:
+    """Omit the jobs that have not succeeded, and decide again about the jobs that they held up."""
+    changed = sum(_end_unfinished(state, target, OMITTED_BY_USER) for target in targets)
+    moved = [
+        (target.step, move_ended(state, *target, UNSUCCESSFUL, OMITTED_BY_USER, ended_jobs))
+        for target in targets
+    ]
+    reopened = [each for pair in moved for each in reopen_dependants(state, *pair, ended_jobs)]
+    return ControlResult(changed + sum(each.count for _, each in moved), [], reopened)
+
+
 def _reopen(state: State, request: ControlRequest, ended_jobs: EndedJobs) -> ControlResult:
     is_retry = request.action is Action.RETRY
     for each in request.targets[0].step.batch.steps:
         each.hints.failed_lookups.clear()
-    states = UNSUCCESSFUL if is_retry else [JobState.SUCCEEDED]
+    states = UNSUCCESSFUL if is_retry else (JobState.SUCCEEDED, JobState.OMITTED)
     changed = sum(_retry_unfinished(state, target) for target in request.targets) if is_retry else 0
-    moved = [(t.step, move_ended(state, *t, states, UPSTREAM, ended_jobs)) for t in request.targets]
+    moved = [
+        (target.step, move_ended(state, *target, states, UPSTREAM, ended_jobs, _may_be_reopened))
+        for target in request.targets
+    ]
     asked = [(step, interval) for step, intervals in moved for interval in intervals]
     reopened = [each for pair in moved for each in reopen_dependants(state, *pair, ended_jobs)]
     changed += sum(len(interval) for _, interval in asked)
@@ -117,10 +133,15 @@ def _reopen(state: State, request: ControlRequest, ended_jobs: EndedJobs) -> Con
     return ControlResult(changed, asked, reopened)
 
 
+def _may_be_reopened(status: JobStatus) -> bool:
+    """Return False for a job that its workflow omits, because it would only be omitted again."""
+    return status.state is not JobState.OMITTED or status == OMITTED_BY_USER
+
+
 def _retry_unfinished(state: State, target: Target) -> int:
     changed = 0
     for job in target.step.jobs_in(target.positions):
-        if job.attempt and job.attempt.stop and job.attempt.stop.state not in UNFINISHED:
+        if job.attempt and job.attempt.stop and job.attempt.stop.state in UNSUCCESSFUL:
             # The attempt is still stopping. The job is queued again once the attempt has ended.
             job.attempt.stop = UPSTREAM
             state.changes.attempts[job.attempt] = None

@@ -11,8 +11,8 @@ from surefoot.core.jobs.dependencies import dependants_of
 from surefoot.core.model.entities import Job, Step
 from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.state import State
-from surefoot.core.model.statuses import SUPERSEDED, UPSTREAM, UPSTREAM_FAILED, JobStatus
-from surefoot.protocol.states import UNFINISHED, JobState
+from surefoot.core.model.statuses import SUPERSEDED, UPSTREAM, JobStatus
+from surefoot.protocol.states import UNFINISHED, JobState, Reason
 from surefoot.spec.edges import Need
 
 EndedJobs = Callable[[Step, range, Sequence[JobState]], list[Job]]
@@ -21,7 +21,7 @@ EndedJobs = Callable[[Step, range, Sequence[JobState]], list[Job]]
 The core keeps only unfinished jobs in memory.
 """
 Reopened = list[tuple[Step, range]]
-_DECIDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.SKIPPED)
+_DECIDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.SKIPPED, JobState.OMITTED)
 
 
 def move_ended(
@@ -88,10 +88,10 @@ def _return_to_waiting(
     ]:
         state.move_span(step, positions, source, UPSTREAM)
     return move_ended(
-        state, step, positions, _DECIDED, UPSTREAM, ended_jobs, _was_not_skipped_by_user
+        state, step, positions, _DECIDED, UPSTREAM, ended_jobs, _was_not_set_aside_by_user
     )
 
 
-def _was_not_skipped_by_user(status: JobStatus) -> bool:
-    """Return False for a job that a user skipped, because such a job must stay skipped."""
-    return status.state is not JobState.SKIPPED or status == UPSTREAM_FAILED
+def _was_not_set_aside_by_user(status: JobStatus) -> bool:
+    """Return False for a job that a user skipped or omitted, because it must stay so."""
+    return status.reason not in (Reason.SKIPPED, Reason.OMITTED)

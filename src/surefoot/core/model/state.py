@@ -345,6 +345,10 @@ class State(LiveObject):
         if to.state in UNSUCCESSFUL:
             batch.unsuccessful += count
             step.derived.unsuccessful_at.add(positions)
+        if source.state is JobState.OMITTED:
+            step.derived.omitted_at.remove(positions)
+        if to.state is JobState.OMITTED:
+            step.derived.omitted_at.add(positions)
         for group in step.groups:
             group.failed += count * (
                 (to.state is JobState.FAILED) - (source.state is JobState.FAILED)

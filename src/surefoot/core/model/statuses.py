@@ -30,6 +30,24 @@ STORE_FULL = JobStatus(JobState.FAILED, Reason.DISK_FULL)
 """Used as an attempt's `stop` when the store has no room for its log or its output."""
 CACHED = JobStatus(JobState.SUCCEEDED, Reason.CACHED)
 UPSTREAM_FAILED = JobStatus(JobState.SKIPPED, Reason.UPSTREAM_FAILED)
+OMITTED_BY_USER = JobStatus(JobState.OMITTED, Reason.OMITTED)
+CONDITION_FALSE = JobStatus(JobState.OMITTED, Reason.CONDITION_FALSE)
+UPSTREAM_OMITTED = JobStatus(JobState.OMITTED, Reason.UPSTREAM_OMITTED)
+NO_ROWS = JobStatus(JobState.OMITTED, Reason.NO_ROWS)
+"""A `where` left no rows."""
+ITEM_NOT_MADE = JobStatus(JobState.OMITTED, Reason.ITEM_NOT_MADE)
+"""The job's item is an optional output that was not made, or the output of an omitted job."""
+NO_MATCH = JobStatus(JobState.OMITTED, Reason.NO_ITEMS)
+"""A glob matched nothing in one job's output directory, although it may in other directories.
+
+Nobody chose this outcome, so a job that requires such items fails instead of being omitted.
+"""
+VACANT = (NO_ROWS, ITEM_NOT_MADE, NO_MATCH)
+"""The statuses of positions that were kept for an item, and did not get one.
+
+A step cannot shrink, so the positions stay. They are not shown as jobs, unless the step has no
+other jobs to explain its state.
+"""
 
 
 def batch_state(counts: Counts, publishing: int, cancelled: bool, paused: bool) -> BatchState:

@@ -47,6 +47,7 @@ class StepTotals(LiveObject):
 
     unfinished_at: Intervals = msgspec.field(default_factory=Intervals)
     unsuccessful_at: Intervals = msgspec.field(default_factory=Intervals)
+    omitted_at: Intervals = msgspec.field(default_factory=Intervals)
     assigned: int = 0
     """The number of jobs that have an attempt on a node."""
 

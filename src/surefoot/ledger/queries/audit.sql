@@ -28,6 +28,7 @@ WITH stored (step, state, count) AS (
     UNION ALL SELECT id, 'failed', failed FROM step
     UNION ALL SELECT id, 'cancelled', cancelled FROM step
     UNION ALL SELECT id, 'skipped', skipped FROM step
+    UNION ALL SELECT id, 'omitted', omitted FROM step
 ), both_counts (step, state, stored, found) AS (
     SELECT step, state, count, 0 FROM stored
     UNION ALL SELECT step, state, 0, count(*) FROM job GROUP BY step, state
@@ -205,7 +206,7 @@ UPDATE job SET code = (SELECT coalesce(nullif(exit_code, 0), signal) FROM attemp
 -- name: repair_batch_counts
 -- A step whose jobs are not all on record is left as it is.
 UPDATE step
-   SET (waiting, ready, running, succeeded, failed, cancelled, skipped, cached) = (
+   SET (waiting, ready, running, succeeded, failed, cancelled, skipped, omitted, cached) = (
         SELECT sum(CASE WHEN state = 'waiting' THEN jobs ELSE 0 END),
                sum(CASE WHEN state = 'ready' THEN jobs ELSE 0 END),
                sum(CASE WHEN state = 'running' THEN jobs ELSE 0 END),
@@ -213,6 +214,7 @@ UPDATE step
                sum(CASE WHEN state = 'failed' THEN jobs ELSE 0 END),
                sum(CASE WHEN state = 'cancelled' THEN jobs ELSE 0 END),
                sum(CASE WHEN state = 'skipped' THEN jobs ELSE 0 END),
+               sum(CASE WHEN state = 'omitted' THEN jobs ELSE 0 END),
                sum(CASE WHEN reason = 'cached' THEN jobs ELSE 0 END)
           FROM (SELECT state, reason, 1 AS jobs FROM job WHERE job.step = step.id
                  UNION ALL
@@ -229,7 +231,8 @@ UPDATE step
           FROM (SELECT state FROM job WHERE job.step = step.id
                  UNION ALL
                 SELECT state FROM span WHERE span.step = step.id) AS pieces
-         WHERE state NOT IN ('waiting', 'ready', 'running', 'succeeded', 'failed', 'cancelled', 'skipped'));
+         WHERE state NOT IN ('waiting', 'ready', 'running', 'succeeded', 'failed', 'cancelled',
+                             'skipped', 'omitted'));
 
 -- name: repair_batch_ending
 UPDATE batch

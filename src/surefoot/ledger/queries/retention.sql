@@ -2,7 +2,7 @@
 SELECT id, submitted_at, ended_at, hidden, collected < sequence AS awaits_client,
        EXISTS (SELECT 1 FROM delivery WHERE delivery.batch = batch.id) AS awaits_delivery,
        (SELECT sum(total) FROM step WHERE step.batch = batch.id) AS jobs,
-       (SELECT sum(total - succeeded) FROM step WHERE step.batch = batch.id) AS unsuccessful
+       (SELECT sum(total - succeeded - omitted) FROM step WHERE step.batch = batch.id) AS unsuccessful
   FROM batch ORDER BY id DESC;
 
 -- name: batch_needs
@@ -172,6 +172,11 @@ DELETE FROM input WHERE (step, entry, text) IN (
 -- name: purge_item_page
 DELETE FROM item_page WHERE (step, source, page) IN (
     SELECT step, source, page FROM step JOIN item_page ON item_page.step = step.id
+     WHERE batch = :batch LIMIT :limit);
+
+-- name: purge_late_item
+DELETE FROM late_item WHERE (step, position) IN (
+    SELECT step, position FROM step JOIN late_item ON late_item.step = step.id
      WHERE batch = :batch LIMIT :limit);
 
 -- name: purge_step_spec

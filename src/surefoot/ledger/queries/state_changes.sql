@@ -5,7 +5,8 @@ UPDATE batch SET ended_at = :ended_at, sequence = :sequence, touched = :touched 
 UPDATE step
    SET paused = :paused, stopped = :stopped, waiting = :waiting, ready = :ready,
        running = :running, succeeded = :succeeded, failed = :failed, cancelled = :cancelled,
-       skipped = :skipped, total = :total, cached = :cached, publishing = :publishing
+       skipped = :skipped, omitted = :omitted, total = :total, cached = :cached,
+       publishing = :publishing
  WHERE id = :id;
 
 -- name: save_settings

@@ -29,6 +29,7 @@ class StepRow(Row):
     failed: int
     cancelled: int
     skipped: int
+    omitted: int
     cached: int
     publishing: int
     command: str

@@ -80,7 +80,7 @@ def _apply(
     tx: Transaction, action: Action, scope: Scope, settings: Mapping[str, str]
 ) -> tuple[Batch, list[control.Target], int]:
     state, ledger = tx.state, tx.ledger
-    if action in (Action.RETRY, Action.REDO) and scope.batch.id not in state.batches:
+    if action in (Action.RETRY, Action.REDO, Action.OMIT) and scope.batch.id not in state.batches:
         _refuse_overlaps(tx, scope.batch)
     batch = load_for_editing(tx, scope.batch)
     targets = [control.Target(batch.by_name[p.step.name], p.positions) for p in scope.parts]

@@ -21,7 +21,8 @@ _STATES_CHANGED = {
     Action.CANCEL: UNFINISHED,
     Action.SKIP: (*UNFINISHED, JobState.FAILED),
     Action.RETRY: UNSUCCESSFUL,
-    Action.REDO: (JobState.SUCCEEDED,),
+    Action.OMIT: (*UNFINISHED, *UNSUCCESSFUL),
+    Action.REDO: (JobState.SUCCEEDED, JobState.OMITTED),
 }
 
 

@@ -167,7 +167,7 @@ class StatusService:
         why.evidence += (
             f"{n.kind}: {text}" for n in job_queries.notes(ledger, scope) for text in n.examples
         )
-        events = {Reason.CANCELLED: "cancel", Reason.SKIPPED: "skip"}
+        events = {Reason.CANCELLED: "cancel", Reason.SKIPPED: "skip", Reason.OMITTED: "omit"}
         decided = [
             entry
             for entry in history_without_attempts(ledger, scope)

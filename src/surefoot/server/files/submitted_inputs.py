@@ -23,7 +23,7 @@ def page(ledger: LedgerReader, scope: Scope, cursor: str) -> InputsPage:
     for index, part in enumerate(scope.parts[first:], first):
         if index > first:
             entry, text = 0, b""
-        if part.step.succeeded == part.step.total:
+        if part.step.succeeded + part.step.omitted == part.step.total:
             continue
         stored = ledger.specs.step(part.step.id)
         if not stored.spec.inputs:

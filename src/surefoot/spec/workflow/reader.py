@@ -310,7 +310,16 @@ class _StepReader:
                     partial = self._switch(keys, "partial", False)
                     path = os.path.expanduser(keys["path"].text())
                     entries.append(
-                        FileEntry(path, name, sides, optional, partial, stage=_stage(keys))
+                        FileEntry(
+                            path,
+                            name,
+                            sides,
+                            optional,
+                            partial,
+                            stage=_stage(keys),
+                            temp=self._switch(keys, "temp", False),
+                            publish=self._switch(keys, "publish", True),
+                        )
                     )
                     places.append(each.place)
         return entries

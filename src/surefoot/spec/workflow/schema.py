@@ -47,6 +47,12 @@ FileKeys = TypedDict(
         "stage": Annotated[
             Stage, "For an input, whether the job gets a private copy or a link to a shared file."
         ],
+        "temp": Annotated[
+            Switch,
+            "For an output, never publish it, and drop it once the jobs that read it have "
+            "succeeded.",
+        ],
+        "publish": Annotated[Switch, "For an output, false keeps it only in the store."],
     },
     total=False,
 )

@@ -1,0 +1,86 @@
+"""Evaluate an expression, with the library simpleeval."""
+
+import ast
+from collections.abc import Callable, Collection
+from functools import lru_cache
+
+from simpleeval import EvalWithCompoundTypes
+
+from surefoot.errors import BadInput
+from surefoot.spec.expressions.operations import (
+    CONSTANTS,
+    FUNCTIONS,
+    OPERATORS,
+    Value,
+    as_condition,
+)
+from surefoot.spec.expressions.syntax import parse
+from surefoot.spec.text import quoted, suggestion
+
+Lookup = Callable[[str], Value | None]
+"""Gives the value of a name, or None if the name is not defined."""
+
+
+class _Names:
+    def __init__(self, lookup: Lookup) -> None:
+        self._lookup = lookup
+
+    def __getitem__(self, name: str) -> Value:
+        found = self._lookup(name)
+        if found is None and name not in CONSTANTS:
+            raise BadInput(f"{quoted(name)} is not defined.")
+        return CONSTANTS[name] if found is None else found
+
+
+class Expression:
+    """A parsed expression. Get one from `parsed`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = " ".join(text.split())
+        """The expression on one line, for messages."""
+        self._tree = parse(text)
+        calls = [node for node in ast.walk(self._tree) if isinstance(node, ast.Call)]
+        functions = {call.func for call in calls}
+        read = (node for node in ast.walk(self._tree) if node not in functions)
+        self.names = tuple(dict.fromkeys(node.id for node in read if isinstance(node, ast.Name)))
+        self.list_names = {
+            argument.id
+            for call in calls
+            for argument in call.args[:1]
+            if isinstance(argument, ast.Name) and getattr(call.func, "id", "") in ("len", "[]")
+        }
+        """The names that are counted or indexed."""
+
+    def check_names(self, known: Collection[str]) -> None:
+        for name in self.names:
+            if name not in known and name not in CONSTANTS:
+                hint = suggestion(name, known) if known else "No name can be used here."
+                raise BadInput(f"{quoted(name)} is not defined. {hint} Text needs quotes.")
+
+    def evaluator(self) -> Callable[[Lookup], Value]:
+        """Return a function that evaluates the expression. Only one thread may use it."""
+        machine = EvalWithCompoundTypes(OPERATORS, dict(FUNCTIONS), {})
+
+        def evaluate(lookup: Lookup) -> Value:
+            machine.names = _Names(lookup)
+            try:
+                value: Value = machine.eval(self.text, self._tree)
+            except ZeroDivisionError:
+                raise BadInput("a number is divided by zero.") from None
+            except OverflowError:
+                raise BadInput("a number is too large.") from None
+            except (TypeError, ValueError):
+                raise BadInput("a function is given arguments that it cannot use.") from None
+            return value
+
+        return evaluate
+
+    def tester(self) -> Callable[[Lookup], bool]:
+        """Return a function that says whether the expression is true."""
+        evaluate = self.evaluator()
+        return lambda lookup: bool(as_condition(evaluate(lookup)))
+
+
+@lru_cache(256)
+def parsed(text: str) -> Expression:
+    return Expression(text)
