@@ -8,7 +8,7 @@ import msgspec
 from surefoot.errors import BadInput
 from surefoot.node.capacity import Capacity
 from surefoot.node.container_programs import Programs
-from surefoot.protocol.capabilities import ALL_CAPABILITIES
+from surefoot.protocol.capabilities import ALL_CAPABILITIES, WITH_OLD_KEEPER
 from surefoot.protocol.link import Traits
 from surefoot.spec.allocations import is_in_allocation
 from surefoot.spec.images import PROGRAMS, parse_programs
@@ -65,7 +65,7 @@ class AgentConfig(msgspec.Struct):
             runtimes,
             self.is_local,
             VERSION,
-            ALL_CAPABILITIES,
+            WITH_OLD_KEEPER if has_old_keeper else ALL_CAPABILITIES,
             has_old_keeper,
             problem,
         )

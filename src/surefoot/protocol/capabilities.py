@@ -27,10 +27,15 @@ class Capability(StrEnum):
     """The agent opens `gs` and `az` URLs, and uses a job's secrets to download its inputs."""
     CONTAINER_KEYS = "container_keys"
     """The agent obeys `mounts`, `shm_size` and `entrypoint`."""
+    RETURNS = "returns"
+    """The node gives jobs `$SUREFOOT_RETURN`, and reports what they write there."""
 
 
 ALL_CAPABILITIES = tuple(each.value for each in Capability)
+WITH_OLD_KEEPER = tuple(each for each in ALL_CAPABILITIES if each != Capability.RETURNS)
+"""The capabilities of an agent whose keeper is of release 0.1."""
 NEEDED_FOR = {
+    Capability.RETURNS.value: "to return values through $SUREFOOT_RETURN",
     Capability.CONTAINER_KEYS.value: "for mounts, shm_size or entrypoint",
     Capability.REAL_INPUTS.value: "for an input that is over 1 MiB or sets stage",
     Capability.SAFE_PUBLISHING.value: "to publish to a bucket safely",

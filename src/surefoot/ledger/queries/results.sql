@@ -31,8 +31,9 @@ SELECT key, result FROM cache_entry WHERE project = :project AND key IN (:values
 SELECT id, project, batch, step, position, job, command, recipe FROM result WHERE id IN (:values);
 
 -- name: insert_result
-INSERT INTO result (id, project, batch, step, position, job, key, files, command, recipe)
-SELECT :id, :project, :batch, step, position, :job, next_key, :files, next_command, next_recipe
+INSERT INTO result (id, project, batch, step, position, job, key, files, command, recipe, returns)
+SELECT :id, :project, :batch, step, position, :job, next_key, :files, next_command, next_recipe,
+       :returns
   FROM job_files WHERE step = :step AND position = :position;
 
 -- name: save_cache_entry
@@ -78,3 +79,16 @@ UPDATE job_files SET forced = TRUE, miss = :miss, evidence = :evidence
 
 -- name: project_of_result
 SELECT project FROM result WHERE id = :id;
+
+-- name: returns_of_results
+SELECT job_files.position, result.returns
+  FROM job_files JOIN result ON result.id = job_files.result
+ WHERE job_files.step = :step AND job_files.position >= :start AND job_files.position < :stop
+   AND stands;
+
+-- name: returns_of_accepted_attempts
+SELECT job.position, attempt.returns
+  FROM job JOIN attempt
+    ON attempt.step = job.step AND attempt.position = job.position AND id = accepted_attempt
+ WHERE job.step = :step AND job.position >= :start AND job.position < :stop
+   AND state = 'succeeded';

@@ -12,7 +12,7 @@ import msgspec
 from surefoot.core.files.cache import EarlierResult, OwnHistory
 from surefoot.core.files.cache_key import CacheKeyParts
 from surefoot.ledger.drivers.base import Row
-from surefoot.ledger.tables.base import Tables, bounds
+from surefoot.ledger.tables.base import Tables, bounds, decode_returns, encode_returns
 from surefoot.protocol import codec
 from surefoot.protocol.states import Miss
 from surefoot.spec.files import File
@@ -78,6 +78,11 @@ class _CacheEntryRow(Row):
     result: int
 
 
+class _ReturnsRow(Row):
+    position: int
+    returns: bytes | None
+
+
 class CacheHit(msgspec.Struct, gc=False):
     """A job that takes an existing result."""
 
@@ -113,6 +118,7 @@ class NewResult(NamedTuple):
     position: int
     address: str
     files: list[File]
+    returns: dict[str, str] | None = None
 
 
 class ResultReads(Tables):
@@ -135,6 +141,19 @@ class ResultReads(Tables):
         return self._database.all(
             CurrentResultRow, "current_results", **bounds(step, positions), limit=limit
         )
+
+    def returns_of(self, step: int, positions: range) -> dict[int, dict[str, str]]:
+        """Map the position of each job that has succeeded to its returns, which may be empty.
+
+        In a transaction, call `tx.save()` first. An attempt that has just ended is not in the
+        ledger until then.
+        """
+        database, wanted = self._database, bounds(step, positions)
+        of_attempts = database.all(_ReturnsRow, "returns_of_accepted_attempts", **wanted)
+        # A cached job has no attempt, and only its result says what it returned.
+        of_results = database.all(_ReturnsRow, "returns_of_results", **wanted)
+        stored = {row.position: row.returns for row in (*of_attempts, *of_results)}
+        return {position: decode_returns(each) for position, each in stored.items()}
 
     def missed_positions(self, step: int, positions: range, limit: int) -> list[int]:
         return self._database.column(int, "misses", **bounds(step, positions), limit=limit)
@@ -195,6 +214,7 @@ class ResultWrites(ResultReads):
             position=new.position,
             job=new.address,
             files=codec.encode(new.files),
+            returns=encode_returns(new.returns),
         )
         self._database.run(
             "save_job_result",
