@@ -12,6 +12,7 @@ from msgspec import Meta
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec import containers, images, limits, units, urls, webhooks
 from surefoot.spec.commands import CommandTemplate, Run, resource_values
+from surefoot.spec.conda import CondaEnvironment
 from surefoot.spec.containers import Entrypoint, StepMount
 from surefoot.spec.edges import Edge
 from surefoot.spec.files import (
@@ -97,6 +98,7 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     shm_size: Annotated[int, Meta(ge=1, le=units.MAX_BYTES)] | None = None
     """The size of /dev/shm in the container, in bytes."""
     entrypoint: Entrypoint = False
+    conda: CondaEnvironment | None = None
 
     @property
     def container_keys(self) -> list[str]:
