@@ -41,7 +41,7 @@ NEEDED_WITH |= {key: {"image": "debian"} for key in containers.KEYS}
 
 def test_every_typed_key_is_declared_and_has_a_field_to_be_stored_in():
     assert STEP_KEYS.keys() == StepKeys.__annotations__.keys()
-    stored = ["cpus_are_stated", *(key.field for key in SETTING_KEYS.values())]
+    stored = ["cpus_are_stated", "per_job", *(key.field for key in SETTING_KEYS.values())]
     assert sorted(stored) == sorted(Settings.__struct_fields__)
     assert keys_of(KeyKind.VALUE, KeyKind.SWITCH).keys() <= set(StepSpec.__struct_fields__)
     assert SETTING_KEYS.keys() <= Defaults.__annotations__.keys()

@@ -191,5 +191,6 @@ def _facts(state: State) -> Iterator[tuple[str, object]]:
                     job.losses,
                     stop,
                     job.needs_on_demand_node,
+                    job.is_queued and step.demand(job),
                 )
                 yield f"position {job.position + 1} of {step.address}", record

@@ -139,6 +139,9 @@ def _load_step(ledger: LedgerReader, batch: Batch, row: StepRow, nodes: Mapping[
             if attempt is None:
                 raise LookupError(f"attempt {current} of {step.address} is missing")
             job.attempt = _attempt_from(job, attempt, nodes[attempt.node])
+    if step.jobs and step.settings.per_job:
+        for own in ledger.job_resources.of_unfinished_jobs(step.id):
+            step.jobs[own.position].own_resources = own.decoded()
     if row.publishing:
         for position in ledger.publishing.unpublished_positions(step.id):
             step.saved.unpublished_at.add(range(position, position + 1))

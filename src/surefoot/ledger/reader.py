@@ -10,6 +10,7 @@ from surefoot.ledger.tables.audit import AuditReads
 from surefoot.ledger.tables.batches import BatchReads
 from surefoot.ledger.tables.checkpoints import CheckpointReads
 from surefoot.ledger.tables.declared_files import DeclaredFileReads
+from surefoot.ledger.tables.job_resources import JobResourceReads
 from surefoot.ledger.tables.jobs import JobReads
 from surefoot.ledger.tables.nodes import NodeReads
 from surefoot.ledger.tables.notes import NoteReads
@@ -40,6 +41,7 @@ class LedgerReader:
         self.batches = BatchReads(database)
         self.checkpoints = CheckpointReads(database)
         self.declared_files = DeclaredFileReads(database)
+        self.job_resources = JobResourceReads(database)
         self.jobs = JobReads(database)
         self.nodes = NodeReads(database)
         self.notes = NoteReads(database)

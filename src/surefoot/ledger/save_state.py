@@ -35,6 +35,8 @@ def save_state(ledger: LedgerWriter, state: State) -> bool:
     ):
         return False
     ledger.state_changes.save_jobs(changes)
+    if changes.own_resources:
+        ledger.job_resources.save(changes.own_resources)
     ledger.state_changes.save_attempts(changes)
     ledger.usage.add(changes.usage)
     ledger.usage.insert_prices(changes.prices)

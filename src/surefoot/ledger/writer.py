@@ -11,6 +11,7 @@ from surefoot.ledger.tables.audit import AuditWrites
 from surefoot.ledger.tables.batches import BatchWrites
 from surefoot.ledger.tables.checkpoints import CheckpointWrites
 from surefoot.ledger.tables.declared_files import DeclaredFileWrites
+from surefoot.ledger.tables.job_resources import JobResourceWrites
 from surefoot.ledger.tables.notes import NoteWrites
 from surefoot.ledger.tables.objects import ObjectWrites
 from surefoot.ledger.tables.pools import PoolWrites
@@ -42,6 +43,7 @@ class LedgerWriter(LedgerReader):
         self.batches: BatchWrites = BatchWrites(database)
         self.checkpoints: CheckpointWrites = CheckpointWrites(database)
         self.declared_files: DeclaredFileWrites = DeclaredFileWrites(database)
+        self.job_resources: JobResourceWrites = JobResourceWrites(database)
         self.notes: NoteWrites = NoteWrites(database)
         self.objects: ObjectWrites = ObjectWrites(database)
         self.pools: PoolWrites = PoolWrites(database)

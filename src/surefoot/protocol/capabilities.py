@@ -29,13 +29,17 @@ class Capability(StrEnum):
     """The agent obeys `mounts`, `shm_size` and `entrypoint`."""
     RETURNS = "returns"
     """The node gives jobs `$SUREFOOT_RETURN`, and reports what they write there."""
+    JOB_TIMEOUTS = "job_timeouts"
+    """The node obeys a timeout that is given for one job."""
 
 
 ALL_CAPABILITIES = tuple(each.value for each in Capability)
-WITH_OLD_KEEPER = tuple(each for each in ALL_CAPABILITIES if each != Capability.RETURNS)
+_OF_NEW_KEEPERS = (Capability.RETURNS, Capability.JOB_TIMEOUTS)
+WITH_OLD_KEEPER = tuple(each for each in ALL_CAPABILITIES if each not in _OF_NEW_KEEPERS)
 """The capabilities of an agent whose keeper is of release 0.1."""
 NEEDED_FOR = {
     Capability.RETURNS.value: "to return values through $SUREFOOT_RETURN",
+    Capability.JOB_TIMEOUTS.value: "for a timeout that differs from job to job",
     Capability.CONTAINER_KEYS.value: "for mounts, shm_size or entrypoint",
     Capability.REAL_INPUTS.value: "for an input that is over 1 MiB or sets stage",
     Capability.SAFE_PUBLISHING.value: "to publish to a bucket safely",

@@ -344,6 +344,8 @@ class Start(_LinkMessage, tag="Start"):
 
     The job is still sent and fails on its node, so that it has an attempt like any other job.
     """
+    timeout_seconds: float | None = None
+    """The job's own timeout, which overrides the step's."""
 
 
 class Stop(_LinkMessage, tag="Stop"):

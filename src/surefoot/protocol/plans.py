@@ -63,7 +63,7 @@ def plan_for_agent(
             is_foreign=context.is_foreign,
             document=context.document,
         ),
-        cpus_are_stated=settings.cpus_are_stated,
+        cpus_are_stated=settings.has_stated_cpus,
     )
 
 

@@ -430,7 +430,7 @@ def _check_container(step: StepSpec) -> None:
 
 
 def check_memory_is_stated(command: CommandTemplate, settings: Settings) -> None:
-    if settings.memory_bytes is None and any(f.name == "memory_mb" for f in command.fields):
+    if not settings.has_stated_memory and any(f.name == "memory_mb" for f in command.fields):
         raise BadInput(
             "{memory_mb} has no value, because the step does not set memory. Set memory: 4G "
             "(--memory 4G), for example."

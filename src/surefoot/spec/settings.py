@@ -5,11 +5,12 @@ The keys that users write to set them are declared in `workflow.schema`.
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from surefoot.errors import BadInput
 from surefoot.spec import units
@@ -25,6 +26,14 @@ _Count = Annotated[int, Meta(ge=0, le=_BILLION)]
 _Positive = Annotated[int, Meta(ge=1, le=_BILLION)]
 _Bytes = Annotated[int, Meta(ge=1, le=units.MAX_BYTES)]
 _Seconds = Annotated[float, Meta(ge=0, le=units.MAX_SECONDS)]
+PER_JOB_FIELDS = {
+    "cpus": "millicpus",
+    "memory": "memory_bytes",
+    "gpus": "gpus",
+    "disk": "disk_bytes",
+    "timeout": "timeout_seconds",
+}
+"""The keys that can have a value for each job, with their fields in `Settings`."""
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -55,6 +64,21 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     max_copy_bytes: _Bytes = DEFAULT_MAX_COPY_BYTES
     cpus_are_stated: bool = False
     """Whether the user set `cpus`, even to the default. No key has this field as its own."""
+    per_job: tuple[str, ...] = ()
+    """The keys of `PER_JOB_FIELDS` whose values are worked out for each job."""
+
+    @property
+    def has_stated_cpus(self) -> bool:
+        return self.cpus_are_stated or "cpus" in self.per_job
+
+    @property
+    def has_stated_memory(self) -> bool:
+        return self.memory_bytes is not None or "memory" in self.per_job
+
+    def for_job(self, own: Mapping[str, float]) -> "Settings":
+        """Return these settings with a job's own values, for the keys that are still `per_job`."""
+        fields = (PER_JOB_FIELDS[key] for key in self.per_job)
+        return replace(self, **{field: own[field] for field in fields if field in own})
 
 
 class GroupLimits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -148,7 +172,7 @@ def flag(key: str) -> str:
 
 
 def check_settings(settings: Settings, place: Callable[[str], str] = flag) -> None:
-    if settings.max_memory_bytes is not None:
+    if settings.max_memory_bytes is not None and "memory" not in settings.per_job:
         if settings.memory_bytes is None:
             raise BadInput(
                 f"{place('max_memory')} needs {place('memory')}, which is the memory for a job's "

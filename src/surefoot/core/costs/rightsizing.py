@@ -22,7 +22,7 @@ def advise(step: str, settings: Settings, used: Amounts) -> Iterator[Advice]:
     enough = _rounded_up(peak * 5 // 4, _GIGABYTE // 2 if peak > _GIGABYTE else 64 * _MEGABYTE)
     is_wasteful = asked and asked >= max(2 * peak, enough + _WORTH_SAVING_BYTES)
     is_tight = peak > (asked * 9 // 10 if asked else _GIGABYTE)
-    if peak and (is_wasteful or is_tight):
+    if peak and (is_wasteful or is_tight) and "memory" not in settings.per_job:
         request = (
             f"asked for {format_bytes(asked)} of memory" if asked else "did not ask for memory"
         )
@@ -31,7 +31,8 @@ def advise(step: str, settings: Settings, used: Amounts) -> Iterator[Advice]:
         )
         yield Advice(step, "memory", asked, peak, enough, message)
 
-    if used.count and used.milliseconds >= used.count * _SHORTEST_MILLISECONDS:
+    is_measurable = used.count and used.milliseconds >= used.count * _SHORTEST_MILLISECONDS
+    if is_measurable and "cpus" not in settings.per_job:
         held, busy = settings.millicpus, 1000 * used.used_cpu_milliseconds // used.milliseconds
         enough = max(1000, _rounded_up(busy - 100, 1000))
         if (enough < held and 2 * busy < held) or (enough > held and 2 * busy > 3 * held):

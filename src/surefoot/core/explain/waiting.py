@@ -87,7 +87,7 @@ def why_job(state: State, step: Step, job: Job | None, subject: str) -> Why:
             [f"it has used {job.failures} of {step.settings.retries} retries"],
             f"surefoot history {subject}",
         )
-    if job and (job.needs_on_demand_node or job.input_bytes) and not step.saved.paused:
+    if job and _differs_from_its_step(job) and not step.saved.paused:
         constraints, demand = constraints_of_job(state, job), step.demand(job)
         has_node = any(
             n.accepts_jobs and n.suits(demand, constraints) for n in state.nodes.values()
@@ -95,12 +95,25 @@ def why_job(state: State, step: Step, job: Job | None, subject: str) -> Why:
         blocked = BlockedReason(
             Reason.NODES_BUSY if has_node else Reason.NO_NODE_FITS, demand, constraints=constraints
         )
+        if job.own_resources and step.blocked_by and _holds_up(step.blocked_by, has_node):
+            blocked = step.blocked_by._replace(demand=demand)
         why = _why_queued(state, step, subject, blocked)
         if job.needs_on_demand_node:
             lost = f"the job was lost or interrupted {counted(job.losses, 'time')}"
             why.evidence.insert(0, f"{lost}, so it now needs a node that is not preemptible")
         return why
     return _why_queued(state, step, subject)
+
+
+def _differs_from_its_step(job: Job) -> bool:
+    return bool(job.needs_on_demand_node or job.input_bytes or job.own_resources)
+
+
+def _holds_up(blocked: BlockedReason, has_node: bool) -> bool:
+    """Return whether the reason why a step waits is also the reason for a job of another size."""
+    if blocked.reason is Reason.NO_NODES:
+        return True
+    return has_node and blocked.reason is not Reason.NO_NODE_FITS
 
 
 def why_node(state: State, node: Node) -> Why:

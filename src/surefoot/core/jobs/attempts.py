@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from surefoot.core.costs import budgets
 from surefoot.core.health import pool_health, quarantine
-from surefoot.core.jobs import constraints
+from surefoot.core.jobs import constraints, own_resources
 from surefoot.core.model.entities import Attempt, Job, Step
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import (
@@ -95,7 +95,7 @@ def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
         job.result, job.code = attempt.id, ended.exit_code or ended.signal
     if outcome.state not in UNFINISHED and ended.has_output:
         job.output_sequence = attempt.ended_sequence
-    state.move(job, outcome)
+    state.move(job, own_resources.status_to_run_again(job.step) if outcome == READY else outcome)
     if outcome.state is JobState.FAILED:
         enforce_max_failures(state, job.step)
 

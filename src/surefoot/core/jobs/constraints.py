@@ -1,6 +1,6 @@
 """Decide which nodes a step may run on, and when a single job has stricter constraints."""
 
-from surefoot.core.model.entities import Job, Node
+from surefoot.core.model.entities import Job, Node, Step
 from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.pools import PoolRecord
 from surefoot.core.model.state import State
@@ -27,10 +27,21 @@ def constraints_of_step(spec: StepSpec, context: Context) -> Constraints:
 
 
 def constraints_of_job(state: State, job: Job) -> Constraints:
-    constraints = job.step.constraints
-    if job.needs_on_demand_node:
-        constraints = _off_preemptible_nodes(state, constraints)
+    constraints = _with_own_timeout(job, common_to_jobs(state, job.step, job.needs_on_demand_node))
     return constraints._replace(input_bytes=job.input_bytes) if job.input_bytes else constraints
+
+
+def common_to_jobs(state: State, step: Step, needs_on_demand_node: bool) -> Constraints:
+    """Return the constraints that a step's jobs have, whatever their size."""
+    if needs_on_demand_node:
+        return _off_preemptible_nodes(state, step.constraints)
+    return step.constraints
+
+
+def _with_own_timeout(job: Job, constraints: Constraints) -> Constraints:
+    if not job.own_resources:
+        return constraints
+    return constraints._replace(seconds=job.step.settings_of(job).timeout_seconds or 0.0)
 
 
 def _off_preemptible_nodes(state: State, constraints: Constraints) -> Constraints:
@@ -81,7 +92,8 @@ def on_lost(state: State, job: Job, node: Node) -> None:
         or job.needs_on_demand_node
     ):
         return
-    constraints, demand = _off_preemptible_nodes(state, job.step.constraints), job.step.demand(job)
+    constraints = _with_own_timeout(job, common_to_jobs(state, job.step, True))
+    demand = job.step.demand(job)
     if any(other.suits(demand, constraints) for other in all_shapes(state)):
         job.needs_on_demand_node = True
         message = (

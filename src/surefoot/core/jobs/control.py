@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from surefoot.core.jobs import attempts
+from surefoot.core.jobs import attempts, own_resources
 from surefoot.core.jobs.rerun import EndedJobs, Reopened, move_ended, reopen_dependants
 from surefoot.core.model.entities import Batch, Step
 from surefoot.core.model.state import State
-from surefoot.core.model.statuses import OMITTED_BY_USER, READY, UPSTREAM, JobStatus
+from surefoot.core.model.statuses import OMITTED_BY_USER, UPSTREAM, JobStatus
 from surefoot.core.tenancy import quotas
 from surefoot.errors import BadInput
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
@@ -147,7 +147,7 @@ def _retry_unfinished(state: State, target: Target) -> int:
             state.changes.attempts[job.attempt] = None
             changed += 1
         elif job.status.reason is Reason.RETRY_DELAY:
-            state.move(job, READY)
+            state.move(job, own_resources.status_to_run_again(job.step))
             changed += 1
     return changed
 
@@ -204,6 +204,7 @@ def _set(state: State, steps: Sequence[Step], group: str | None, written: Mappin
     for step, settings in zip(steps, changed, strict=True):
         step.settings = settings
         state.changes.new_settings[step] = None
+        state.requeue_by_size(step)
         state.queue.add(step)
         state.touch(step)
         _recall_unstarted(state, step)

@@ -34,6 +34,7 @@ class Changes(LiveObject):
     steps: dict[Step, None] = {}
     new_settings: dict[Step, None] = {}
     jobs: dict[Job, None] = {}
+    own_resources: dict[Job, None] = {}
     groups: dict[Group, None] = {}
     batch_dependencies: dict[Batch, None] = {}
     reopened: list[Job] = []

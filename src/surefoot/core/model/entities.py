@@ -11,17 +11,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from heapq import heappop
+from math import inf
 from typing import NamedTuple
 
 import msgspec
 
 from surefoot.core.model.bands import Bands
+from surefoot.core.model.jobs_by_size import JobsBySize, Size
 from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.nodes import Constraints, NodeAvailability, NodeContact, NodeProgress
 from surefoot.core.model.statuses import READY, JobStatus
 from surefoot.core.model.steps import StepFacts, StepHints, StepProgress, StepQueue, StepTotals
 from surefoot.core.model.tenancy import SHORT_JOB_SECONDS, USAGE_DECAY_SECONDS, Account, Limit
-from surefoot.protocol.capabilities import NEEDED_FOR
+from surefoot.protocol.capabilities import NEEDED_FOR, Capability
 from surefoot.protocol.link import Ended, Traits
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import JobState, NodeState, Reason
@@ -135,12 +137,14 @@ class Step(LiveObject):
     needs: list[Dependency] = []
     dependants: list[Dependency] = []
     jobs: dict[int, Job] = {}
-    """The unfinished jobs that have been handed out at least once, by position."""
+    """The unfinished jobs that have been handed out or have their own resources, by position."""
     lane: Lane | None = None
 
     @property
     def constraints(self) -> Constraints:
         settings, capabilities = self.settings, self.hints.capabilities
+        if "timeout" in settings.per_job:
+            capabilities += (Capability.JOB_TIMEOUTS.value,)
         if not (settings.pool or settings.labels or settings.timeout_seconds or capabilities):
             return self.defined.constraints
         return self.defined.constraints._replace(
@@ -222,8 +226,26 @@ class Step(LiveObject):
         firsts = self.first_in(self.queue.needs_on_demand_node), self.first_needing_disk_space()
         return [job for job in firsts if job]
 
+    def queue_by_size(self, job: Job) -> None:
+        seconds = self.settings_of(job).timeout_seconds or 0.0
+        size = Size(*self.demand(job).amounts(), seconds, job.input_bytes)
+        if job.needs_on_demand_node not in self.queue.by_size:
+            self.queue.by_size[job.needs_on_demand_node] = JobsBySize()
+        self.queue.by_size[job.needs_on_demand_node].add(job.position, size)
+
+    def unqueue_by_size(self, job: Job) -> None:
+        for key, jobs in list(self.queue.by_size.items()):
+            jobs.discard(job.position)
+            if not jobs:
+                del self.queue.by_size[key]
+
+    def settings_of(self, job: Job | None) -> Settings:
+        if job and job.own_resources:
+            return self.settings.for_job(job.own_resources)
+        return self.settings
+
     def demand(self, job: Job | None = None) -> Resources:
-        settings = self.settings
+        settings = self.settings_of(job)
         memory_bytes = settings.memory_bytes or 0
         if job and job.memory_bytes and settings.max_memory_bytes:
             memory_bytes = max(memory_bytes, min(job.memory_bytes, settings.max_memory_bytes))
@@ -232,7 +254,7 @@ class Step(LiveObject):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Job:
-    """One step for one item. The object exists only once the job has been handed out."""
+    """One step for one item. The object exists once the job is handed out or sized."""
 
     step: Step
     position: int
@@ -251,6 +273,8 @@ class Job:
     failed_on: tuple[Node, ...] = ()
     memory_bytes: int | None = None
     """The job's own memory request, once an out-of-memory kill has raised it above the step's."""
+    own_resources: dict[str, float] | None = None
+    """The values that were worked out for this job, by field of `Settings`."""
     result: int | None = None
     """The id of the attempt that decided whether the job succeeded or failed."""
     output_sequence: int | None = None
@@ -385,6 +409,12 @@ class Node(LiveObject):
 
     def suits(self, demand: Resources, constraints: Constraints) -> bool:
         return demand.fits_in(self.capacity) and not self.unmet_constraint(constraints)
+
+    def room(self, resources: Resources, most_millicpus: float = inf) -> Size:
+        """Return the largest job that fits in `resources` of this node."""
+        millicpus, memory_bytes, gpus, disk_bytes = (max(0, n) for n in resources.amounts())
+        limits = self.derived.seconds_left, self.contact.free_bytes
+        return Size(min(millicpus, most_millicpus), memory_bytes, gpus, disk_bytes, *limits)
 
     def shares(self, directory: str, submitter: SubmitterMode) -> bool:
         if self.traits.is_local:

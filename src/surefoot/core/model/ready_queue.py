@@ -29,7 +29,7 @@ class ReadyQueue:
         settings = step.settings
         has_own_limit = settings.max_parallel and settings.max_parallel < step.saved.total
         may_differ = step.has_constrained_jobs or (settings.max_memory_bytes and step.jobs)
-        is_alone = has_own_limit or may_differ
+        is_alone = has_own_limit or may_differ or settings.per_job
         needs = settings, step.defined.constraints, step.hints.capabilities
         key = step if is_alone else (step.batch, needs, *step.groups)
         lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane())
@@ -52,7 +52,9 @@ class ReadyQueue:
             step = lane.steps[0][1]
             if step.lane is lane:
                 has_jobs = step.saved.spans[READY] or step.first_in(step.queue.requeued)
-                if not step.saved.paused and (has_jobs or step.constrained_jobs()):
+                if not step.saved.paused and (
+                    has_jobs or step.queue.by_size or step.constrained_jobs()
+                ):
                     return step
                 self.discard(step)
             heappop(lane.steps)

@@ -101,6 +101,8 @@ class State(LiveObject):
     def attach(self, attempt: Attempt) -> None:
         node, step = attempt.node, attempt.job.step
         attempt.job.attempt = node.attempts[attempt.id] = attempt
+        if step.queue.by_size:
+            step.unqueue_by_size(attempt.job)
         node.derived.reserved += attempt.demand
         attempt.share = attempt.demand.share_of(node.capacity)
         attempt.start_charging(self.now)
@@ -132,6 +134,8 @@ class State(LiveObject):
         """Change a job's state. Success, failure and cancellation all go through here."""
         self._recount(job.step, range(job.position, job.position + 1), job.status, to)
         job.status = to
+        if job.step.queue.by_size:
+            job.step.unqueue_by_size(job)
         self.changes.jobs[job] = None
         if to.state not in UNFINISHED:
             job.step.jobs.pop(job.position, None)
@@ -305,6 +309,14 @@ class State(LiveObject):
         effects, self.effects = self.effects, Effects()
         return effects
 
+    def requeue_by_size(self, step: Step) -> None:
+        """Queue a step's ready jobs again, because new settings may have changed their sizes."""
+        if step.queue.by_size:
+            step.queue.by_size.clear()
+            for job in step.jobs.values():
+                if job.is_queued:
+                    self._add_to_queue(job)
+
     def _enqueue(self, job: Job) -> None:
         step = job.step
         if job.status.reason is Reason.RETRY_DELAY:
@@ -312,13 +324,19 @@ class State(LiveObject):
             heappush(self.pending.delayed_retries, (job.ready_at, self.next_id(), job))
         elif job.status == READY:
             job.ready_at = self.now
-            if job.input_bytes:
-                heappush(step.queue.needs_disk_space, (job.input_bytes, job.position))
-            else:
-                heappush(step.heap_for(job), job.position)
+            self._add_to_queue(job)
             self.queue.add(step)
         else:
             self._on_arrival(step, range(job.position, job.position + 1), job.status)
+
+    def _add_to_queue(self, job: Job) -> None:
+        step = job.step
+        if step.settings.per_job:
+            step.queue_by_size(job)
+        elif job.input_bytes:
+            heappush(step.queue.needs_disk_space, (job.input_bytes, job.position))
+        else:
+            heappush(step.heap_for(job), job.position)
 
     def _on_arrival(self, step: Step, positions: range, status: JobStatus) -> None:
         if status == READY:

@@ -5,6 +5,7 @@ from collections import defaultdict
 import msgspec
 
 from surefoot.core.model.intervals import Intervals, SavedIntervals
+from surefoot.core.model.jobs_by_size import JobsBySize
 from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.statuses import JobStatus
@@ -70,6 +71,11 @@ class StepQueue(LiveObject):
 
     Each entry is (`input_bytes`, position). The smallest job comes first, so a job that fits
     nowhere does not block jobs that would fit.
+    """
+    by_size: dict[bool, JobsBySize] = {}
+    """The jobs that have resources of their own, by whether they need an on-demand node.
+
+    These jobs are in none of the heaps. No entry is stale, and no `JobsBySize` is empty.
     """
     ready_since: float = 0.0
     """When the queue timeout began for the ready jobs that have no `Job` object."""

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from surefoot.core.jobs.constraints import constraints_of_job
+from surefoot.core.jobs.constraints import common_to_jobs, constraints_of_job
 from surefoot.core.model.entities import Node, Step
 from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
@@ -116,7 +116,10 @@ class DemandEstimate:
             step.queue.requeued and step.settings.max_memory_bytes
         )
         shapes: Counter[tuple[Resources, Constraints]] = Counter()
-        if may_differ:
+        if step.queue.by_size:
+            for demand, constraints, jobs in self._classes_by_size(step):
+                shapes[demand, constraints] += jobs
+        elif may_differ:
             shapes.update(
                 (step.demand(job), constraints_of_job(self._state, job))
                 for job in step.jobs.values()
@@ -128,3 +131,14 @@ class DemandEstimate:
             for (demand, constraints), jobs in shapes.items()
             if jobs > 0
         )
+
+    def _classes_by_size(self, step: Step) -> Iterator[tuple[Resources, Constraints, int]]:
+        """Stand in for jobs that all differ with the averages of a few classes, largest first."""
+        samples = (pool.sample() for pool in self._state.pools.values())
+        rooms = [sample.room(sample.capacity) for sample in samples]
+        for needs_on_demand_node, queued in step.queue.by_size.items():
+            common = common_to_jobs(self._state, step, needs_on_demand_node)
+            for size, jobs in sorted(queued.averages(rooms), reverse=True):
+                *amounts, seconds, input_bytes = map(int, size)
+                constraints = common._replace(seconds=seconds, input_bytes=input_bytes)
+                yield Resources(*amounts), constraints, jobs

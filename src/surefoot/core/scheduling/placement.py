@@ -11,16 +11,20 @@ not have to wait for a commit.
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from math import ceil
+from math import ceil, inf
+
+import msgspec
 
 from surefoot.core.health import quarantine
 from surefoot.core.jobs import attempts
-from surefoot.core.jobs.constraints import constraints_of_job
+from surefoot.core.jobs.constraints import common_to_jobs, constraints_of_job
 from surefoot.core.model.entities import Attempt, BlockedReason, Job, Node, Step
+from surefoot.core.model.jobs_by_size import ANY_ROOM, JobsBySize, Size
 from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import READY
 from surefoot.core.model.tenancy import SHORT_JOB_SECONDS, Limit
+from surefoot.core.scheduling import rooms
 from surefoot.core.scheduling.fair_share import Turns
 from surefoot.core.scheduling.preemption import Preemption
 from surefoot.core.tenancy import batch_fairness, quotas
@@ -87,6 +91,26 @@ def _jobs_in_a_turn(step: Step) -> int:
     return max(1, min(by_time, step.saved.spans[READY].count // _MAX_AHEAD_PER_SLOT))
 
 
+def _lets_later_jobs_pass(blocked: BlockedReason) -> bool:
+    """Return whether other jobs of a step may start while its first job waits for this reason.
+
+    Nothing is reserved under a ceiling, so narrow jobs would keep a wide job waiting there. And a
+    retry that avoids a suspect node holds up its step on purpose.
+    """
+    avoids_nodes = blocked.constraints and blocked.constraints.avoided_nodes
+    return blocked.reason is not Reason.CEILING and not avoids_nodes
+
+
+class _Search(msgspec.Struct):
+    """How far one pass has got in placing a step's jobs that have resources of their own."""
+
+    largest_rooms: list[Size]
+    nodes: deque[Node]
+    """The nodes on which one of the jobs may still fit."""
+    blocked: BlockedReason | None = None
+    """Why the first job that could run on some node has to wait."""
+
+
 class _PlacementPass:
     """One round of placing jobs.
 
@@ -110,6 +134,7 @@ class _PlacementPass:
         Otherwise jobs that need one unit could starve a job that needs five.
         """
         self._preemptions: dict[str, Preemption] = {}
+        self._searches: dict[tuple[JobsBySize, str | None], _Search] = {}
 
     def place_guaranteed(self, pool: str, step: Step) -> BlockedReason | None:
         """Place a job within its project's guarantee, or preempt other jobs to make room."""
@@ -117,9 +142,10 @@ class _PlacementPass:
         demand = step.demand(step.first_in(step.queue.requeued))
         preemption = self._preemptions.get(pool)
         owed = project.below_guarantee(pool) - (preemption.claimed[project] if preemption else 0)
-        if demand.millicpus > owed or step.settings.pool not in (None, pool):
+        is_too_wide = owed <= 0 if step.queue.by_size else demand.millicpus > owed
+        if is_too_wide or step.settings.pool not in (None, pool):
             return BlockedReason(Reason.NODES_BUSY, demand)
-        blocked = self.place_next(step, pool)
+        blocked = self.place_next(step, pool, owed)
         if blocked is None:
             # The placed job makes the preemption's count of free room out of date.
             self._preemptions.pop(pool, None)
@@ -128,7 +154,9 @@ class _PlacementPass:
         ):
             if preemption is None:
                 preemption = self._preemptions[pool] = Preemption(state, pool)
-            jobs = min(owed // demand.millicpus, step.queued, *quotas.headroom(state, step))
+            # If the jobs differ, only the size of the first one is known.
+            alike = 1 if step.queue.by_size else step.queued
+            jobs = min(owed // blocked.demand.millicpus, alike, *quotas.headroom(state, step))
             for _ in range(jobs):
                 if not (
                     node := preemption.make_room(
@@ -141,7 +169,9 @@ class _PlacementPass:
                 self._kept[node] = self._kept.get(node, Resources()) + blocked.demand
         return blocked
 
-    def place_next(self, step: Step, pool: str | None = None) -> BlockedReason | None:
+    def place_next(
+        self, step: Step, pool: str | None = None, most_millicpus: float = inf
+    ) -> BlockedReason | None:
         if step.batch.account.project.budget_state == "spent":
             return BlockedReason(Reason.BUDGET, step.demand())
         limit = step.settings.max_parallel
@@ -154,7 +184,12 @@ class _PlacementPass:
             return BlockedReason(Reason.LIMIT, step.demand(), limit=named_limit)
         job = step.first_in(step.queue.requeued)
         blocked = None
-        if step.has_constrained_jobs:
+        if step.queue.by_size:
+            for needs_on_demand_node in sorted(step.queue.by_size):
+                blocked = self._place_by_size(step, needs_on_demand_node, pool, most_millicpus)
+                if blocked is None:
+                    return None
+        elif step.has_constrained_jobs:
             for constrained in step.constrained_jobs():
                 blocked = self._place(
                     step, constrained, constraints_of_job(self._state, constrained), pool
@@ -164,6 +199,47 @@ class _PlacementPass:
         if blocked and not (job or step.saved.spans[READY]):
             return blocked
         return self._place(step, job, step.constraints, pool)
+
+    def _place_by_size(
+        self, step: Step, needs_on_demand_node: bool, pool: str | None, most_millicpus: float
+    ) -> BlockedReason | None:
+        """Place one of the jobs that have resources of their own.
+
+        The first job that is not too large for every node has the turn. If it has to wait, it
+        reserves its room as any job does, and later jobs may use the room that is left.
+        """
+        state, project = self._state, step.batch.account.project
+        jobs = step.queue.by_size[needs_on_demand_node]
+        if (search := self._searches.get((jobs, pool))) is None:
+            common = common_to_jobs(state, step, needs_on_demand_node)
+            common = common._replace(pool=pool) if pool else common
+            nodes = self._suiting(quotas.with_quotas(state, step, Resources(), common))
+            search = _Search(rooms.largest_rooms(nodes, project), deque(nodes))
+            self._searches[jobs, pool] = search
+
+        def place_at(position: int) -> BlockedReason | None:
+            job = step.jobs[position]
+            if step.demand(job).millicpus > most_millicpus:
+                return BlockedReason(Reason.NODES_BUSY, step.demand(job))
+            return self._place(step, job, constraints_of_job(state, job), pool)
+
+        if search.blocked is None:
+            first = jobs.first_that_fits(search.largest_rooms)
+            if first is None:  # Try a job anyway, to learn what rules out the nodes.
+                first = jobs.first_that_fits([ANY_ROOM]) or 0
+            search.blocked = place_at(first)
+            if search.blocked is None:
+                return None
+        if not _lets_later_jobs_pass(search.blocked):
+            return search.blocked
+        while search.nodes:
+            node = search.nodes[0]
+            room = rooms.free_room(node, self._free_on(node), project, most_millicpus)
+            position = jobs.first_that_fits([room])
+            if position is not None and place_at(position) is None:
+                return None
+            search.nodes.popleft()
+        return search.blocked
 
     def _limit_in_the_way(self, step: Step) -> Limit | None:
         amounts = dict(quotas.limits_of(self._state, step))
@@ -211,9 +287,12 @@ class _PlacementPass:
             ]
         return self._nodes[constraints]
 
-    def _has_room(self, node: Node, demand: Resources) -> bool:
+    def _free_on(self, node: Node) -> Resources:
         free = node.capacity - node.derived.reserved
-        return demand.fits_in(free - self._kept[node] if node in self._kept else free)
+        return free - self._kept[node] if node in self._kept else free
+
+    def _has_room(self, node: Node, demand: Resources) -> bool:
+        return demand.fits_in(self._free_on(node))
 
     def _find_room(self, shape: _Shape) -> Node | None:
         if shape not in self._with_room:

@@ -12,3 +12,11 @@ CREATE TABLE late_item (
     PRIMARY KEY (step, position)
 ) WITHOUT ROWID;
 CREATE INDEX late_item_of_placeholder ON late_item (step, placeholder, position);
+
+-- The resources that were worked out for one job, as a map from fields of the step's settings.
+CREATE TABLE job_resources (
+    step     INTEGER NOT NULL REFERENCES step,
+    position INTEGER NOT NULL,
+    fields   BLOB NOT NULL,
+    PRIMARY KEY (step, position)
+) WITHOUT ROWID;

@@ -154,6 +154,11 @@ DELETE FROM job_files WHERE (step, position) IN (
     SELECT step, position FROM step JOIN job_files ON job_files.step = step.id
      WHERE batch = :batch LIMIT :limit);
 
+-- name: purge_job_resources
+DELETE FROM job_resources WHERE (step, position) IN (
+    SELECT step, position FROM step JOIN job_resources ON job_resources.step = step.id
+     WHERE batch = :batch LIMIT :limit);
+
 -- name: purge_span
 DELETE FROM span WHERE (step, stop, state, reason) IN (
     SELECT step, stop, state, reason FROM step JOIN span ON span.step = step.id

@@ -228,6 +228,7 @@ class StepTemplate:
             variables,
             *needs,
             gpu_variable=gpus.variable.encode(),
+            timeout_seconds=start.timeout_seconds,
         )
         if start.secrets:
             order = order._replace(

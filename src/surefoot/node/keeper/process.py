@@ -64,6 +64,8 @@ class JobProcess:
         self.sampler = UsageSampler(now)
         self.spawner = spawner
         self._plan = spawner.plan
+        if order.timeout_seconds:
+            self._plan = self._plan._replace(timeout_seconds=order.timeout_seconds)
         self._started_elapsed = linux.elapsed_clock()
         self._stop_reason: str | None = None
         self._kill_at = inf

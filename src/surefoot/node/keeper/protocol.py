@@ -156,6 +156,8 @@ class KeeperOrder(NamedTuple):
     """Set if `argv` starts a wrapper, and not the job itself."""
     gpu_variable: bytes = b"CUDA_VISIBLE_DEVICES"
     """The variable that lists the job's GPUs. It is set only on a node that has GPUs."""
+    timeout_seconds: float | None = None
+    """The job's own timeout, which overrides the plan's."""
 
 
 class Ending(NamedTuple):

@@ -78,7 +78,10 @@ class StatusService:
         nodes = [node for node in state.nodes.values() if node.accepts_jobs]
         if batch not in state.batches or not nodes or state.pools:
             return None
-        demand = state.batches[batch].steps[-1].demand()
+        step = state.batches[batch].steps[-1]
+        if step.settings.per_job:
+            return None
+        demand = step.demand()
         return sum(demand.copies_in(node.capacity) for node in nodes)
 
     def jobs(self, scope: Scope, state: JobState | None, cursor: str) -> JobPage:
@@ -158,6 +161,9 @@ class StatusService:
         if job.reason is Reason.UPSTREAM_FAILED:
             return explain.why_skipped(ledger, self._view.state, scope, job.id)
         settings = part.step.settings()
+        if settings.per_job:
+            own = ledger.job_resources.of_job(part.step.id, part.positions.start)
+            settings = settings.for_job(own)
         why = ended.why_job(job, settings, excerpt(job))
         why.evidence += explain.of_files(ledger, part, job)
         why.evidence += (

@@ -19,7 +19,7 @@ from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.files.publishing import dropped_of
 from surefoot.server.http.cursors import parse_cursor
 from surefoot.spec import paths
-from surefoot.spec.commands import with_arrays
+from surefoot.spec.commands import resource_values, with_arrays
 from surefoot.spec.items import Table
 from surefoot.spec.modes import PublisherMode
 from surefoot.spec.text import quoted, to_bytes
@@ -115,6 +115,8 @@ def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files
             f"{view.id}"
         )
     job = resolver.job(stored, position)
+    settings = part.step.settings().for_job(ledger.job_resources.of_job(stored.id, position))
+    job.named |= resource_values(settings.millicpus, settings.memory_bytes or 0)
     staged = job.for_node(stored.spec.settings.max_copy_bytes)
     own = {
         "SUREFOOT_BATCH": str(stored.batch),
@@ -123,7 +125,7 @@ def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files
     }
     # The environment may hold the owner's secrets, so only a local caller gets it.
     environment = stored.context.environment if is_local else {}
-    if stored.spec.settings.cpus_are_stated:
+    if settings.has_stated_cpus:
         own |= dict.fromkeys(variables_to_set(stored.spec.env, environment), job.named["cpus"])
     shell = replace(stored.spec, run=("shell",)).command()
     invocation = shell.invocation(job.named, job.lists, environment.get("PATH", ""))

@@ -31,6 +31,8 @@ def start_orders(
         stored = ledger.specs.step(step.id)
         number, values = stored.items.number(position), stored.items.values(position, stored.row)
         start = link.Start(attempt.id, step.id, number, attempt.number, values, attempt.demand)
+        if "timeout" in step.settings.per_job:
+            start.timeout_seconds = step.settings_of(attempt.job).timeout_seconds
         if stored.spec.has_files:
             job = resolver.job(stored, position)
             start.files = files = job.for_node(step.settings.max_copy_bytes)

@@ -234,7 +234,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     CONDITION: as_condition,
 }
 CONSTANTS: dict[str, Value] = {
-    **{"true": True, "false": False},
-    **{"K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40},
-    **{"s": 1, "m": 60, "h": 3600},
+    "true": True,
+    "false": False,
+    "K": 1 << 10,
+    "M": 1 << 20,
+    "G": 1 << 30,
+    "T": 1 << 40,
+    "s": 1,
+    "m": 60,
+    "h": 3600,
 }

@@ -82,7 +82,8 @@ def with_changes(
 
     The value `none` restores a default. `place` formats a key's name for error messages.
     """
-    changed = replace(settings, **parsed(written, place))
+    per_job = tuple(key for key in settings.per_job if key not in written)
+    changed = replace(settings, **parsed(written, place), per_job=per_job)
     check_settings(changed, place)
     return changed
 
