@@ -100,8 +100,12 @@ def test_a_laptops_server_is_upgraded_under_running_jobs(sf, old):
     sf("server", "stop")
     sf("run", "--max-copy", "1M", *LARGE_INPUT)
     assert (sf.read("kind"), live_node(sf).has_old_keeper) == ("regular file\n", True)
+    returning = sf.detach("--shell", 'echo a=1 >> "$SUREFOOT_RETURN"')
+    until(lambda: "to return values" in sf("why", returning).out)
     finish_held_jobs(sf, "held", batch)
     until(lambda: (node := live_node(sf)) and not node.has_old_keeper)
+    sf("wait", returning)
+    assert sf.job(returning).returns == {"a": "1"}
 
 
 @pytest.mark.one_ledger

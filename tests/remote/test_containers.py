@@ -38,7 +38,7 @@ def test_files_values_and_checkpoints_reach_the_container_and_the_hosts_variable
     sf.env["OF_THE_HOST"] = "1"
     value = "a b'\"$(x),\n="
     script = "cat /version > o; wc -c < big >> o; printf %s {v} $A $OF_THE_HOST > v; "
-    script += "touch s; $SUREFOOT_CHECKPOINT; echo >> big"
+    script += "touch s; $SUREFOOT_CHECKPOINT; echo >> big; echo n=1 >> $SUREFOOT_RETURN"
     files = ("--input", "big", "--output", "o", "--output", "v", "--checkpoint", "s")
     sf(
         "run",
@@ -54,6 +54,7 @@ def test_files_values_and_checkpoints_reach_the_container_and_the_hosts_variable
     )
     assert (sf.words("o"), sf.read("v")) == (["first2000000"], value + "$b")
     assert "checkpoint" in sf("history", 1).out
+    assert sf.job().returns == {"n": "1"}
 
 
 def test_an_input_that_is_too_large_to_copy_is_a_read_only_file_in_the_container(sf, image):

@@ -14,6 +14,7 @@ from surefoot.client import download
 from surefoot.client.files import FileClient
 from surefoot.errors import SurefootError
 from surefoot.protocol.files import DebugContext
+from surefoot.spec.returns import RETURN_VARIABLE
 from surefoot.spec.text import from_system, printable, quoted, shortened, to_bytes
 from surefoot.storage.local import files
 
@@ -105,6 +106,9 @@ def _shell(job_context: DebugContext, directory: str, about: str) -> int:
     signal.signal(signal.SIGINT, lambda *_: None)  # Leave Ctrl-C for the shell to handle.
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(1))
-    variables = {to_bytes(name): to_bytes(value) for name, value in environment.items()}
-    code = subprocess.call(list(map(to_bytes, argv)), cwd=to_bytes(directory), env=variables)
+    # The job's command can then run unchanged, and what it returns here affects no job.
+    with tempfile.TemporaryDirectory(prefix="surefoot-debug-") as private:
+        environment[RETURN_VARIABLE] = from_system(os.path.join(private, "returns"))
+        variables = {to_bytes(name): to_bytes(value) for name, value in environment.items()}
+        code = subprocess.call(list(map(to_bytes, argv)), cwd=to_bytes(directory), env=variables)
     return code if code >= 0 else 128 - code

@@ -8,7 +8,7 @@ from surefoot.cli import display
 from surefoot.cli.options import address_argument, client_for, json_flag
 from surefoot.client.api import Client
 from surefoot.protocol.states import JobState
-from surefoot.protocol.views import JobView, NodeView, Status
+from surefoot.protocol.views import NodeView, Status
 from surefoot.spec.text import printable, shortened
 from surefoot.spec.units import format_bytes, format_cpus, format_seconds
 
@@ -64,34 +64,29 @@ def _batch_row(batch: Status, is_shared: bool) -> tuple[str, ...]:
     type=click.Choice([state.value for state in JobState]),
     help="List only the jobs in this state.",
 )
+@click.option(
+    "--sort",
+    multiple=True,
+    metavar="COLUMN",
+    help="Sort by returns.NAME, an item's value, or a field such as seconds. Put - before the "
+    "column for the largest first. Repeat the flag to break ties.",
+)
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a column for each value.")
 @json_flag
-def jobs(address: str, where: tuple[str, ...], state: str | None, as_json: bool) -> None:
-    """List jobs, with their attempts."""
-    found = client_for(where).jobs(address, state)
-    if as_json:
-        for job in found:
-            display.print_json(job)
-    else:
-        headers = ("JOB", "STATE", "REASON", "ATTEMPTS", "TIME", "CPU", "MEMORY", "VALUES")
-        display.print_table(headers, map(_job_row, found))
+def jobs(
+    address: str,
+    where: tuple[str, ...],
+    state: str | None,
+    sort: tuple[str, ...],
+    as_csv: bool,
+    as_json: bool,
+) -> None:
+    """List jobs, with their attempts and what they returned."""
+    from surefoot.cli.job_listing import print_jobs
 
-
-def _job_row(job: JobView) -> tuple[str, ...]:
-    reason = job.reason.value if job.reason and job.reason.value != str(job.state) else ""
-    if job.result and reason in ("exit_code", "signal"):
-        reason += f" {job.result.exit_code or job.result.signal}"
-    figures = ["", "", ""]
-    for last in job.attempts[-1:]:
-        if last.seconds is not None:
-            figures[0] = format_seconds(last.seconds)
-        if last.cpu_seconds is not None:
-            figures[1] = format_seconds(last.cpu_seconds)
-        if last.peak_memory_bytes is not None:
-            figures[2] = ("<" if last.peak_memory_is_bound else "") + format_bytes(
-                last.peak_memory_bytes
-            )
-    values = display.values_in_words(job.values)
-    return job.id, job.state, reason, str(len(job.attempts)), *figures, values
+    if as_csv and as_json:
+        raise click.UsageError("--csv cannot be used with --json. Give only one of them.")
+    print_jobs(client_for(where).jobs(address, state), sort, as_json, as_csv)
 
 
 def _print_admin_log(limit: int, as_json: bool) -> None:

@@ -10,14 +10,17 @@ from surefoot.core.model.statuses import CACHED, JobStatus, batch_state
 from surefoot.ledger.addresses import JobRange, Scope
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.attempts import AttemptRow
+from surefoot.ledger.tables.base import decode_returns
 from surefoot.ledger.tables.jobs import JobRow
 from surefoot.protocol import codec
 from surefoot.protocol.states import UNSUCCESSFUL, JobState, NoteKind, Reason
 from surefoot.protocol.views import AttemptView, Counts, JobView, Notes, Status, StepStatus
+from surefoot.spec.returns import progress_of
 from surefoot.spec.text import from_bytes
 
 _STATES = list(JobState)
 _NOTES_SHOWN = 10
+_STOPPED_BY_A_USER = (Reason.OMITTED, Reason.CANCELLED, Reason.SKIPPED)
 
 
 class ListedJob(NamedTuple):
@@ -157,12 +160,30 @@ def job_view(ledger: LedgerReader, step: int, job: ListedJob) -> JobView:
         attempts=tries,
         cached=job.status == CACHED,
     )
+    view.returns = _returns_of_attempts(view)
+    if view.state is JobState.RUNNING:
+        view.progress = progress_of(view.returns)
     if stored.spec.outputs and (files := ledger.results.of_job(step, job.position)):
+        if view.state is JobState.SUCCEEDED:
+            view.returns = decode_returns(files.returns)
         view.cache_miss = files.miss
         view.cached_from = files.made_by if view.cached else None
         if files.cids and view.state is JobState.SUCCEEDED and not files.publish_order:
             view.cids = codec.decode(files.cids, dict[str, str])
     return view
+
+
+def _returns_of_attempts(job: JobView) -> dict[str, str]:
+    """Return the values of the attempt that is running, that was accepted, or that a user stopped.
+
+    Any other attempt is one that the job has moved on from.
+    """
+    if job.result:
+        return job.result.returns
+    if job.attempts and (job.state is JobState.RUNNING or job.reason in _STOPPED_BY_A_USER):
+        last = job.attempts[-1]
+        return {} if last.reason is Reason.SUCCEEDED else last.returns
+    return {}
 
 
 def first_job_view(ledger: LedgerReader, part: JobRange) -> JobView:
@@ -196,6 +217,7 @@ def attempt_view(ledger: LedgerReader, step: int, row: AttemptRow) -> AttemptVie
         memory_bytes=row.memory_bytes or None,
         dropped_log_bytes=row.dropped_log_bytes or 0,
         evidence=from_bytes(row.evidence).split("\n") if row.evidence else [],
+        returns=decode_returns(row.returns),
     )
 
 

@@ -15,6 +15,7 @@ from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Placement, Reason
 from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.files import File, OutputPath
+from surefoot.spec.limits import MAX_RETURN_BYTES
 from surefoot.spec.settings import Settings
 
 PROTOCOL = 1
@@ -28,6 +29,13 @@ Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}\Z")]
 # Numbers are bounded so that nothing a node sends can make a commit fail.
 _Count = Annotated[int, Meta(ge=0, le=1 << 53)]
 _Seconds = Annotated[float, Meta(ge=0, le=1e11)]
+_Returns = Annotated[
+    dict[
+        Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z", max_length=MAX_RETURN_BYTES)],
+        Annotated[str, Meta(pattern=r"\A[^\x00\n]*\Z", max_length=MAX_RETURN_BYTES)],
+    ],
+    Meta(max_length=MAX_RETURN_BYTES),
+]
 
 
 class _LinkMessage(msgspec.Struct, array_like=True, gc=False):
@@ -114,6 +122,15 @@ class Ended(_LinkMessage, tag="Ended"):
     """Some of the files that leftover processes had open for writing when they were killed."""
     left_in_scratch: tuple[str, ...] = ()
     """Some of the paths that the attempt's batch has left in the node's scratch directory."""
+    returns: _Returns | None = None
+    """What the job returned. None leaves in place the values of its last `Returned`, if any."""
+
+
+class Returned(_LinkMessage, tag="Returned"):
+    """The latest value of everything that a running attempt has returned so far."""
+
+    attempt: int
+    returns: _Returns
 
 
 class Traced(_LinkMessage, tag="Traced"):
@@ -139,7 +156,7 @@ class AttemptInventory(_LinkMessage, tag="Holding"):
     attempts: list[int]
 
 
-Event = Started | Output | Traced | Ended | Released | AttemptInventory
+Event = Started | Output | Traced | Returned | Ended | Released | AttemptInventory
 
 
 class Report(_LinkMessage, tag="Report"):

@@ -47,6 +47,7 @@ _NEAREST_OLD_VALUE: dict[Enum, Enum] = {
     Reason.DISK_FULL: Reason.OUTPUT_INVALID,
     Reason.DISK_SHORTAGE: Reason.INTERRUPTED,
     Reason.LEFTOVER_KILLED: Reason.OUTPUT_INVALID,
+    Reason.RETURN_INVALID: Reason.OUTPUT_INVALID,
     Reason.TOKEN_REVOKED: Reason.NO_CONTACT,
     JobState.OMITTED: JobState.SKIPPED,
     Reason.OMITTED: Reason.SKIPPED,

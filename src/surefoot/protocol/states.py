@@ -70,6 +70,7 @@ class Reason(StrEnum):
     OUTPUT_MISSING = "output_missing"
     OUTPUT_INVALID = "output_invalid"
     LEFTOVER_KILLED = "leftover_killed"
+    RETURN_INVALID = "return_invalid"
     RESULT_INVALID = "result_invalid"
     INPUT_CHANGED = "input_changed"
     SUPERSEDED = "superseded"

@@ -126,6 +126,7 @@ class AttemptView(msgspec.Struct, kw_only=True):
     memory_bytes: int | None
     dropped_log_bytes: int
     evidence: list[str]
+    returns: dict[str, str] = {}
 
 
 class JobView(msgspec.Struct, kw_only=True):
@@ -141,6 +142,10 @@ class JobView(msgspec.Struct, kw_only=True):
     values: dict[str, str]
     cids: dict[str, str] = {}
     """The CID of each output, by path, once the outputs are published to IPFS."""
+    returns: dict[str, str] = {}
+    """What the job wrote to `$SUREFOOT_RETURN`. For a running job, these are the latest values."""
+    progress: float | None = None
+    """How far a running job has got, from 0 to 1, if it has returned `progress`."""
     result: AttemptView | None
     attempts: list[AttemptView]
 

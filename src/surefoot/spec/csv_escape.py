@@ -1,12 +1,21 @@
 """Write CSV so that a spreadsheet does not interpret text as a formula or a number."""
 
 import csv
+import re
 from collections.abc import Iterable
 from typing import TextIO
 
+# A spreadsheet would drop the zeros of 007, and would round an integer of more than 15 digits.
+_PLAIN_NUMBER = r"-?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
+
 
 class Unescaped(str):
-    """Marks a date or number that Surefoot formatted, which a spreadsheet should interpret."""
+    """Marks a date or number which a spreadsheet should interpret."""
+
+
+def number_or_text(text: str) -> str:
+    """Let a spreadsheet calculate with a user's value if it is a plain number, such as -0.5."""
+    return Unescaped(text) if re.fullmatch(_PLAIN_NUMBER, text) else text
 
 
 def _cell(value: object) -> object:

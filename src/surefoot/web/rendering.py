@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from surefoot.protocol.states import NOTES_IN_WORDS
-from surefoot.spec import text, units
+from surefoot.spec import returns, text, units
 from surefoot.version import VERSION
 from surefoot.web import charts, formatting
 
@@ -51,6 +51,7 @@ def _environment() -> jinja2.Environment:
         "linked": formatting.linked,
         "moment": formatting.moment,
         "money": formatting.money,
+        "percent": returns.format_progress,
         "rate": formatting.rate,
         "tally": formatting.tally,
         "values": formatting.values,

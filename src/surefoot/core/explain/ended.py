@@ -6,7 +6,9 @@ from surefoot.core.jobs.attempts import LOSSES
 from surefoot.protocol.states import JobState, Reason
 from surefoot.protocol.views import AttemptView, JobView, Why
 from surefoot.spec.limits import MAX_LOSSES_PER_JOB
+from surefoot.spec.returns import format_progress
 from surefoot.spec.settings import Settings
+from surefoot.spec.text import shell_word, shortened
 from surefoot.spec.units import format_bytes, format_seconds
 
 _PHRASES = {
@@ -21,6 +23,7 @@ _PHRASES = {
     Reason.OUTPUT_MISSING: "did not make a declared output",
     Reason.OUTPUT_INVALID: "made an output that cannot be stored",
     Reason.LEFTOVER_KILLED: "left processes running that had to be killed",
+    Reason.RETURN_INVALID: "its returns are not valid",
     Reason.RESULT_INVALID: "its result could not be processed",
     Reason.INPUT_CHANGED: "an input changed after submission",
     Reason.SUPERSEDED: "stopped, because its inputs were being made again",
@@ -81,6 +84,15 @@ def attempt_in_words(attempt: AttemptView) -> str:
     return f"attempt {attempt.number} on {attempt.node}: {what}{measured}"
 
 
+def returns_in_words(job: JobView) -> list[str]:
+    lines = [] if job.progress is None else [f"it is {format_progress(job.progress)} done"]
+    if job.returns:
+        pairs = " ".join(f"{name}={shell_word(value)}" for name, value in job.returns.items())
+        verb = "so far it has returned" if job.state is JobState.RUNNING else "it returned"
+        lines.append(f"{verb} {shortened(pairs, 500)}")
+    return lines
+
+
 def past_attempts(job: JobView) -> list[str]:
     ended = [attempt for attempt in job.attempts if attempt.reason]
     return [line for each in ended[-5:] for line in (attempt_in_words(each), *each.evidence)]
@@ -94,7 +106,7 @@ def why_job(job: JobView, settings: Settings, stderr_end: str) -> Why:
         message = f"{job.id} failed: {what}."
     else:
         message = f"{job.id} {'' if job.reason is Reason.SUCCEEDED else 'was '}{what}."
-    evidence = past_attempts(job)
+    evidence = past_attempts(job) + returns_in_words(job)
     if result and job.reason is Reason.EXIT_CODE and result.exit_code in _SHELL_CODES:
         evidence.append(_SHELL_CODES[result.exit_code])
     if result and job.reason is Reason.SIGNAL:
@@ -122,7 +134,7 @@ def _next_command(job: JobView, settings: Settings) -> str:
     if job.reason in _BEFORE_SUBMITTING_AGAIN:
         first = _BEFORE_SUBMITTING_AGAIN[job.reason]
         return f"{first}, then submit the batch again. Jobs with a cached result will not run again"
-    if job.reason in (Reason.OUTPUT_MISSING, Reason.OUTPUT_INVALID):
+    if job.reason in (Reason.OUTPUT_MISSING, Reason.OUTPUT_INVALID, Reason.RETURN_INVALID):
         return f"surefoot debug {job.id}"
     if job.reason is Reason.COMMAND_NOT_FOUND and job.cache_miss:
         return f"surefoot debug {job.id}"

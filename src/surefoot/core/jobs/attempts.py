@@ -37,7 +37,7 @@ _ENDINGS = {
     *(Reason.OUTPUT_INVALID, Reason.INPUT_CHANGED, Reason.SUPERSEDED, Reason.INTERRUPTED),
     *(Reason.NODE_LOST, Reason.CANCELLED, Reason.SKIPPED, Reason.RESULT_INVALID),
     *(Reason.PREEMPTED, Reason.LEFTOVER_KILLED, Reason.DISK_FULL, Reason.DISK_SHORTAGE),
-    Reason.OMITTED,
+    *(Reason.OMITTED, Reason.RETURN_INVALID),
 }
 LOSSES = (Reason.NODE_LOST, Reason.INTERRUPTED, Reason.DISK_SHORTAGE)
 """These endings are not the job's fault, so they do not count against `retries`."""

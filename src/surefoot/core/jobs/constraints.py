@@ -9,7 +9,9 @@ from surefoot.protocol.capabilities import Capability
 from surefoot.protocol.states import PoolState
 from surefoot.spec import images
 from surefoot.spec.batch import Context, StepSpec
+from surefoot.spec.inherited_variables import command_texts
 from surefoot.spec.modes import SubmitterMode
+from surefoot.spec.returns import RETURN_VARIABLE
 from surefoot.spec.text import counted
 
 
@@ -21,9 +23,18 @@ def constraints_of_step(spec: StepSpec, context: Context) -> Constraints:
         shared=context.directory if spec.workdir.needs_shared_project else None,
         runtimes=images.runtimes_for(*named) if named else (),
         excludes_server=is_remote and spec.opens_paths_or_urls,
-        capabilities=(Capability.CONTAINER_KEYS.value,) if spec.container_keys else (),
+        capabilities=_capabilities(spec),
         mounts=tuple(mount.source for mount in spec.mounts) if is_remote else (),
     )
+
+
+def _capabilities(spec: StepSpec) -> tuple[str, ...]:
+    needed = []
+    if spec.container_keys:
+        needed.append(Capability.CONTAINER_KEYS.value)
+    if any(RETURN_VARIABLE in text for text in command_texts(spec)):
+        needed.append(Capability.RETURNS.value)
+    return tuple(needed)
 
 
 def constraints_of_job(state: State, job: Job) -> Constraints:

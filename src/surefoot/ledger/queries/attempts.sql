@@ -57,3 +57,6 @@ SELECT attempt.position, id, node, started_at, ended_at, reason, cpu_seconds, pe
 
 -- name: save_trace
 UPDATE attempt SET trace = :trace WHERE step = :step AND position = :position AND id = :id;
+
+-- name: save_returns
+UPDATE attempt SET returns = :returns WHERE step = :step AND position = :position AND id = :id;

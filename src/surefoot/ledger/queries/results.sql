@@ -1,5 +1,6 @@
 -- name: job_files
-SELECT result, result.job AS made_by, owed AS publish_order, miss, forced, evidence, cids, next_key
+SELECT result, result.job AS made_by, owed AS publish_order, miss, forced, evidence, cids, next_key,
+       result.returns
   FROM job_files LEFT JOIN result ON result.id = job_files.result
  WHERE job_files.step = :step AND job_files.position = :position;
 
@@ -81,10 +82,14 @@ UPDATE job_files SET forced = TRUE, miss = :miss, evidence = :evidence
 SELECT project FROM result WHERE id = :id;
 
 -- name: returns_of_results
+-- The result of a job whose outputs could not be published still stands, but the job has failed.
 SELECT job_files.position, result.returns
   FROM job_files JOIN result ON result.id = job_files.result
  WHERE job_files.step = :step AND job_files.position >= :start AND job_files.position < :stop
-   AND stands;
+   AND stands AND 'succeeded' = coalesce(
+       (SELECT state FROM job WHERE job.step = :step AND job.position = job_files.position),
+       (SELECT state FROM span WHERE span.step = :step AND span.stop > job_files.position
+         ORDER BY span.stop LIMIT 1));
 
 -- name: returns_of_accepted_attempts
 SELECT job.position, attempt.returns

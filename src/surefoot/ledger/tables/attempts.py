@@ -1,10 +1,10 @@
 """Attempts, and where their logs are in the store. `save_state` writes the attempts themselves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from surefoot.ledger.drivers.base import Row
-from surefoot.ledger.tables.base import Tables, bounds
+from surefoot.ledger.tables.base import Tables, bounds, encode_returns
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import JobState, Reason
 
@@ -52,6 +52,8 @@ class AttemptRow(Row):
     cost_millionths: int
     trace: bytes | None
     """CPU and memory use over time, as the keeper packs it."""
+    returns: bytes | None
+    """What the attempt has returned so far. `decode_returns` reads it."""
 
     @property
     def demand(self) -> Resources:
@@ -90,6 +92,15 @@ class UsageTrace(NamedTuple):
     position: int
     id: int
     trace: bytes
+
+
+class AttemptReturns(NamedTuple):
+    """The latest values that an attempt has returned."""
+
+    step: int
+    position: int
+    id: int
+    returns: dict[str, str]
 
 
 class AttemptReads(Tables):
@@ -156,10 +167,14 @@ class AttemptReads(Tables):
 
 
 class AttemptWrites(AttemptReads):
-    """Saves what nodes report about attempts and the core does not need: logs and usage traces."""
+    """Saves what nodes report about attempts and the core does not need, such as their logs."""
 
     def insert_log_chunks(self, chunks: Sequence[LogChunkRow]) -> None:
         self._database.write("insert_log_chunk", chunks)
 
     def save_traces(self, traces: Sequence[UsageTrace]) -> None:
         self._database.write("save_trace", [each._asdict() for each in traces])
+
+    def save_returns(self, latest: Iterable[AttemptReturns]) -> None:
+        rows = [each._asdict() | {"returns": encode_returns(each.returns)} for each in latest]
+        self._database.write("save_returns", rows)

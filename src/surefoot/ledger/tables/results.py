@@ -53,6 +53,8 @@ class JobFilesRow(Row):
     """The encoded content ids of the outputs, if they were published to IPFS."""
     next_key: str | None
     """The cache key that the job's next result will have."""
+    returns: bytes | None
+    """What the attempt that made the result returned. `decode_returns` reads it."""
 
 
 class CurrentResultRow(Row):

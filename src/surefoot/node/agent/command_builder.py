@@ -20,11 +20,15 @@ from surefoot.protocol import link
 from surefoot.spec import allocations, threads, url_access
 from surefoot.spec.commands import resource_values, with_arrays
 from surefoot.spec.items import names_of
+from surefoot.spec.limits import MAX_RETURN_BYTES, MAX_RETURN_FILE_BYTES
 from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.paths import is_within
+from surefoot.spec.returns import RETURN_VARIABLE
 from surefoot.spec.text import from_bytes, shell_word, to_bytes
 
 _MAX_INLINE_LIST_CHARACTERS = 8192
+_RETURN_VARIABLE = RETURN_VARIABLE.encode()
+_RETURNS_FOLDER = protocol.RETURNS_FOLDER.encode()
 
 
 class Places(NamedTuple):
@@ -36,6 +40,8 @@ class Places(NamedTuple):
     shared: tuple[str, ...] = ()
     is_local: bool = False
     gpus: Gpus = Gpus()
+    keeper_folder: str | None = None
+    """None if the keeper is too old to read jobs' returns."""
 
 
 class StepTemplate:
@@ -48,6 +54,7 @@ class StepTemplate:
         self._runtime = runtime_for(plan.spec)
         self._item_names = names_of(plan.spec.sources)
         self._base_environment = self._environment()
+        self._keeper_folder = to_bytes(places.keeper_folder or "")
         is_inheriting = not self._runtime.uses_node_environment
         inherited = plan.context.environment if is_inheriting else {}
         self._thread_variables = (
@@ -229,9 +236,25 @@ class StepTemplate:
             *needs,
             gpu_variable=gpus.variable.encode(),
             timeout_seconds=start.timeout_seconds,
+            returns=self._returns_file(start.attempt, variables),
         )
         if start.secrets:
             order = order._replace(
                 secrets={to_bytes(n): value for n, value in start.secrets.items()}
             )
         return order, lists
+
+    def _returns_file(
+        self, attempt: int, variables: dict[bytes, bytes]
+    ) -> protocol.ReturnsFile | None:
+        """Choose where a job writes its returns, and add that path to the job's variables."""
+        if not self._keeper_folder:
+            return None
+        if self._runtime.is_isolated:
+            # A container cannot see the keeper's folder, but can write in its control directory.
+            path = to_bytes(f"{self._places.work_directory}/{attempt}{CONTROL_SUFFIX}/returns")
+            variables[_RETURN_VARIABLE] = path
+        else:
+            path = b"%s/%d" % (_RETURNS_FOLDER, attempt)
+            variables[_RETURN_VARIABLE] = b"%s/%s" % (self._keeper_folder, path)
+        return path, MAX_RETURN_BYTES, MAX_RETURN_FILE_BYTES

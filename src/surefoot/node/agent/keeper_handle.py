@@ -22,7 +22,15 @@ from surefoot.node.agent import enforcement
 from surefoot.node.config import AgentConfig
 from surefoot.node.keeper import linux
 from surefoot.node.keeper.cgroups import Cgroup
-from surefoot.node.keeper.protocol import CLOSE, CLOSED_FILE, PID_FILE, VERSION, CpuPolicy, pack
+from surefoot.node.keeper.protocol import (
+    CLOSE,
+    CLOSED_FILE,
+    PID_FILE,
+    RETURNS_FOLDER,
+    VERSION,
+    CpuPolicy,
+    pack,
+)
 from surefoot.node.keeper.spool import SpoolReader
 from surefoot.protocol.link import KeeperExited
 from surefoot.protocol.states import Reason
@@ -142,6 +150,7 @@ class KeeperHandle:
 
     def _start_keeper(self, placement: enforcement.KeeperPlacement, exits_with_agent: bool) -> None:
         os.makedirs(self.path)
+        os.mkdir(os.path.join(self.path, RETURNS_FOLDER))
         identity = self._identity
         identity.location, identity.host = Location.of(self.path), socket.gethostname()
         self._launcher = launcher = self._spawn(exits_with_agent, placement.needs_open_session)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -55,6 +56,7 @@ class NodeSession:
             config.is_local,
             # A keeper of release 0.1 can only set CUDA_VISIBLE_DEVICES.
             Gpus() if handle.has_old_keeper else config.capacity.gpus,
+            None if handle.has_old_keeper else os.path.abspath(handle.path),
         )
         self._has_recovered = False
 

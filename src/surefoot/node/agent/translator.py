@@ -30,6 +30,8 @@ def events_of(records: Sequence[Message]) -> Iterator[link.Event]:
             yield link.Released(*fields)
         elif kind == protocol.TRACED:
             yield link.Traced(*fields)
+        elif kind == protocol.RETURNED:
+            yield link.Returned(*fields)
         elif kind == protocol.HOLDING:
             yield link.AttemptInventory(*fields)
 

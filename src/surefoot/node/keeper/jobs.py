@@ -16,18 +16,21 @@ from surefoot.node.keeper.full_disks import DiskWatch
 from surefoot.node.keeper.gpus import assign_gpus
 from surefoot.node.keeper.masking import Masker
 from surefoot.node.keeper.memory_guard import MemoryGuard
+from surefoot.node.keeper.own_folder import OwnFolder
 from surefoot.node.keeper.pipes import BRIEF_SECONDS, Pipes
 from surefoot.node.keeper.process import InheritedPeak, JobProcess
 from surefoot.node.keeper.protocol import (
     ENDED,
     MARK,
     RELEASED,
+    RETURNED,
     STARTED,
     TRACED,
     Ending,
     KeeperOrder,
     KeeperPlan,
 )
+from surefoot.node.keeper.returns import JobReturns
 from surefoot.node.keeper.scratch import ScratchDirectories
 from surefoot.node.keeper.slots import Slots
 from surefoot.node.keeper.spawn import CannotStart, Spawner
@@ -44,7 +47,7 @@ class JobRunner:
 
     def __init__(
         self,
-        folder: str,
+        folder: OwnFolder,
         node: str,
         cgroup_parent: tuple[str, int] | None,
         spool: SpoolWriter,
@@ -68,6 +71,7 @@ class JobRunner:
         self.freed_a_slot = False
         self.poll_at = inf
         self.paused_until = 0.0
+        self._folder = folder
         self._node = node
         self._cgroup_parent = cgroup_parent
         self._spool = spool
@@ -79,7 +83,7 @@ class JobRunner:
         self._newest_pid = 0
         self._new_pids = linux.NewPids()
         self._peaks = InheritedPeak()
-        self._disk_watch = DiskWatch(folder, lambda: self._list_processes()[0])
+        self._disk_watch = DiskWatch(folder.path, lambda: self._list_processes()[0])
         self.memory_guard = MemoryGuard(lambda: self._list_processes()[0])
         self._scratch_directories = ScratchDirectories()
 
@@ -189,6 +193,8 @@ class JobRunner:
                 os.close(writer)
         attempt = JobProcess(order, spawner, pid, self._last_mark, group, now)
         attempt.cpu_grant = grant
+        if order.returns:
+            attempt.returns = JobReturns(self._folder, order.returns, order.secrets, now)
         for stream, (reader, _) in enumerate(pipes, 1):
             capture = Capture(
                 reader, order.attempt, stream, spawner.plan.max_log_bytes, self._spool
@@ -245,6 +251,8 @@ class JobRunner:
             else:
                 attempt.poll_processes(pids, now)
                 self._trace(attempt, now)
+                if attempt.returns and (values := attempt.returns.take_update(now)):
+                    self._spool.add((RETURNED, attempt.order.attempt, values))
                 self.poll_at = min(self.poll_at, attempt.next_poll_at(now))
         if not self.running:
             # These processes have lost both their mark and their environment tag, so their owner is
@@ -279,6 +287,9 @@ class JobRunner:
         return members, unowned
 
     def _finish(self, attempt: JobProcess) -> None:
+        if attempt.returns and not attempt.returns.read_final_part():
+            self.poll_at = 0.0  # The next poll calls this again.
+            return
         for capture in attempt.captures:
             self.pipes.finish(capture)
         if self._allocation and not attempt.group and attempt.died_of(signal.SIGKILL):
@@ -289,6 +300,8 @@ class JobRunner:
         if attempt.workspace and attempt.workspace.scratch:
             left_in_scratch = attempt.workspace.scratch.leave(not attempt.disk_verdict)
         ending = attempt.ending(self._peaks, left_in_scratch)
+        if attempt.returns:
+            ending = attempt.returns.add_to(ending)
         if ending.reason != "succeeded":
             self._disk_watch.make_room_for_failure(ending.reason, bool(self._spool.failure))
         self._record((ENDED, *ending))

@@ -50,7 +50,7 @@ class Keeper:
         self._poll = select.epoll()
         self._spool = SpoolWriter(self._folder)
         self._jobs = JobRunner(
-            folder, node, cgroup_parent, self._spool, self._poll, agent_pipe is not None
+            self._folder, node, cgroup_parent, self._spool, self._poll, agent_pipe is not None
         )
         self._spawners: dict[int, Spawner] = {}
         self._agent: socket.socket | None = None

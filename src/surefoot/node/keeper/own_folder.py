@@ -25,6 +25,17 @@ class OwnFolder:
             name, os.O_WRONLY | os.O_CREAT | self._sync_flag, 0o600, dir_fd=self._descriptor
         )
 
+    def lstat(self, path: bytes) -> os.stat_result:
+        return os.stat(path, dir_fd=self._descriptor, follow_symlinks=False)
+
+    def open_untrusted(self, path: bytes) -> int:
+        """Open a job's file for reading, without following a symlink or waiting on a FIFO."""
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+        return os.open(path, flags, dir_fd=self._descriptor)
+
+    def unlink(self, path: bytes) -> None:
+        os.unlink(path, dir_fd=self._descriptor)
+
     def is_deleted(self) -> bool:
         """Return whether the folder has definitely been deleted.
 

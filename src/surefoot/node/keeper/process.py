@@ -19,6 +19,7 @@ from surefoot.node.keeper.cgroups import MemoryGroup
 from surefoot.node.keeper.cpus import CpuGrant
 from surefoot.node.keeper.open_files import open_for_writing, shown
 from surefoot.node.keeper.protocol import Ending, KeeperOrder
+from surefoot.node.keeper.returns import JobReturns
 from surefoot.node.keeper.spawn import Spawner
 from surefoot.node.keeper.usage_samples import UsageSampler
 from surefoot.node.keeper.workspace import Workspace
@@ -56,6 +57,7 @@ class JobProcess:
         self.may_have_had_term = self.hit_allocation_limit = False
         self.verdict_at = 0.0
         self.workspace: Workspace | None = None
+        self.returns: JobReturns | None = None
         self.disk_verdict: tuple[str, str] | None = None
         """The reason and the evidence, if a full disk has decided how the attempt ends."""
         self.memory_verdict: str | None = None

@@ -25,6 +25,7 @@ The keeper writes records to the spool:
     (RELEASED, attempt)
     (HOLDING, token, attempts)
     (TRACED, attempt, bytes)
+    (RETURNED, attempt, values)
 """
 
 import marshal
@@ -42,10 +43,12 @@ have. A keeper outlives an upgrade, so an agent must also work with the previous
 RESYNC, PLAN, START, STOP, FORGET, CLOSE = "account", "plan", "start", "stop", "forget", "close"
 CPUS = "cpus"
 STARTED, OUTPUT, ENDED = "started", "output", "ended"
-RELEASED, HOLDING, TRACED = "released", "holding", "traced"
+RELEASED, HOLDING, TRACED, RETURNED = "released", "holding", "traced", "returned"
 CLOSED_FILE = "closed"
 """The file that a keeper creates in its folder when it exits cleanly."""
 PID_FILE = "keeper.pid"
+RETURNS_FOLDER = "returns"
+"""The directory in the keeper's folder where jobs write their returns."""
 STOP_SIGNAL = signal.SIGURG
 """The signal with which systemd stops a keeper's scope.
 
@@ -60,6 +63,11 @@ GpuFlag = tuple[bytes, dict[bytes, bytes], bool]
 """A flag with `%s` for a device, the device of each GPU, and whether the flag takes a list.
 
 A flag that does not take a list is repeated.
+"""
+ReturnsFile = tuple[bytes, int, int]
+"""The path of a job's returns file, the limit on its names and values, and the limit on its size.
+
+A relative path is in the keeper's folder.
 """
 
 Message = tuple[Any, ...]
@@ -158,6 +166,7 @@ class KeeperOrder(NamedTuple):
     """The variable that lists the job's GPUs. It is set only on a node that has GPUs."""
     timeout_seconds: float | None = None
     """The job's own timeout, which overrides the plan's."""
+    returns: ReturnsFile | None = None
 
 
 class Ending(NamedTuple):
@@ -176,6 +185,7 @@ class Ending(NamedTuple):
     evidence: str | None = None
     cut_short: tuple[str, ...] = ()
     left_in_scratch: tuple[str, ...] = ()
+    returns: dict[str, str] | None = None
 
 
 class DamagedFrame(Exception):

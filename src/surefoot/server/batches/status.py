@@ -156,6 +156,7 @@ class StatusService:
         job = job_queries.first_job_view(ledger, part)
         if job.state in UNFINISHED:
             why = self._why_live_job(scope, part, job)
+            why.evidence += ended.returns_in_words(job)
             why.evidence += ended.past_attempts(job) + explain.of_files(ledger, part, job)
             return why
         if job.reason is Reason.UPSTREAM_FAILED:

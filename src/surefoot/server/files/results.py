@@ -68,6 +68,7 @@ def _accept(tx: Transaction, attempt: Attempt, finished: link.Finished) -> None:
         job.position,
         stored.address(job.position),
         finished.files,
+        ended.returns,
     )
     ledger.results.insert(new, publish_order=state.next_id() if is_accepted else None)
     holder = Holder("result", attempt.id, stored.project)

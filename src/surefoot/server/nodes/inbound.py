@@ -14,6 +14,7 @@ from surefoot.server.auth.secrets import Vault
 from surefoot.server.files import checkpoints, results
 from surefoot.server.nodes.connection import NodeConnection
 from surefoot.server.nodes.job_output import save_output
+from surefoot.server.nodes.job_returns import save_returns
 from surefoot.server.nodes.requests import NodeRequests
 from surefoot.server.transaction import Transaction
 from surefoot.spec.text import printable
@@ -66,6 +67,7 @@ class InboundMessages:
                 self._before_end(tx, node, message.ended)
                 mask = partial(self._masked, tx, node, message.ended.attempt)
                 message.left_behind = [*map(mask, message.left_behind)]
+                save_returns(tx, node, [message.ended])
                 connection.unsent.append(results.on_finished(tx, node, message))
             case link.Storing():
                 lifecycle.on_storing(node, message.attempt)
@@ -106,7 +108,9 @@ class InboundMessages:
                 self._before_end(tx, node, event)
         if not save_output(tx, node, report):
             return False
-        _save_traces(tx, node, report)
+        if report.start == node.saved.spool_offset:  # Otherwise the core ignores the report too.
+            _save_traces(tx, node, report)
+            save_returns(tx, node, report.events)
         lifecycle.on_report(tx.state, node, report)
         return True
 
@@ -144,5 +148,5 @@ def _save_traces(tx: Transaction, node: Node, report: link.Report) -> None:
         for event in report.events
         if isinstance(event, link.Traced) and (attempt := node.attempts.get(event.attempt))
     ]
-    if traces and report.start == node.saved.spool_offset:
+    if traces:
         tx.ledger.attempts.save_traces(traces)

@@ -1,26 +1,17 @@
-"""The pages that list batches, show one, and list its jobs."""
+"""The pages that list batches and show one."""
 
-import msgspec
 from msgspec.structs import asdict
 from starlette.responses import Response
 
-from surefoot.protocol import codec
 from surefoot.protocol.addresses import parse_address
 from surefoot.protocol.overviews import Found, Overview, OverviewQuery, SearchQuery
-from surefoot.protocol.views import JobPage, Status, Why
-from surefoot.server.http.internal_client import Refused
+from surefoot.protocol.views import Why
 from surefoot.web.dashboard.jobs import job
 from surefoot.web.dashboard.request_context import (
     LIVE_REFRESH_SECONDS,
     SLOW_REFRESH_SECONDS,
     RequestContext,
 )
-
-
-class _JobFilters(msgspec.Struct):
-    state: str = ""
-    where: str = ""
-    cursor: str = ""
 
 
 async def search(context: RequestContext) -> Response:
@@ -49,23 +40,3 @@ async def address(context: RequestContext) -> Response:
         why=await context.api.get(f"why/{status.address}", Why) if is_idle else None,
         is_zoomed=query != OverviewQuery(),
     )
-
-
-async def jobs(context: RequestContext) -> Response:
-    filters = context.query(_JobFilters)
-    status = await context.api.get(f"status/{context.path_param('address')}", Status)
-    query = {"state": filters.state, "where": codec.encode(filters.where.split()).decode()}
-    page, problem = JobPage([], filters.cursor), None
-    try:
-        # One reply never goes past the end of a step, so filling a page may take several.
-        while page.cursor is not None and len(page.jobs) < 100:
-            more = await context.api.get(
-                f"jobs/{status.address}", JobPage, cursor=page.cursor, **query
-            )
-            page = JobPage(page.jobs + more.jobs, more.cursor)
-    except Refused as refusal:
-        if refusal.status not in (400, 404):
-            raise
-        page, problem = JobPage([], None), str(refusal)
-    refresh = LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS
-    return context.page("jobs", refresh, status=status, page=page, filters=filters, problem=problem)

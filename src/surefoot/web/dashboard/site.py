@@ -16,7 +16,16 @@ from surefoot.server.auth.browser_sessions import Sessions
 from surefoot.server.http.endpoint import status_code
 from surefoot.server.http.internal_client import InternalClient, Refused
 from surefoot.spec.config import Config
-from surefoot.web.dashboard import actions, batches, csrf, downloads, forms, nodes, projects
+from surefoot.web.dashboard import (
+    actions,
+    batches,
+    csrf,
+    downloads,
+    forms,
+    job_list,
+    nodes,
+    projects,
+)
 from surefoot.web.dashboard.request_context import Page, RequestContext
 from surefoot.web.dashboard.sign_in import SignInPages, cookie_name
 from surefoot.web.rendering import render
@@ -24,7 +33,7 @@ from surefoot.web.rendering import render
 PAGES: dict[str, Page] = {
     "GET /ui/": batches.search,
     "GET /ui/b/{address:path}": batches.address,
-    "GET /ui/jobs/{address:path}": batches.jobs,
+    "GET /ui/jobs/{address:path}": job_list.jobs,
     "GET /ui/log/{address:path}": downloads.log,
     "GET /ui/report/{address:path}": downloads.report,
     "GET /ui/attempts/{address:path}": downloads.attempts,

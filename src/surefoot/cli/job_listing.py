@@ -1,0 +1,98 @@
+"""Print the jobs that `surefoot jobs` lists, as a table, as JSON or as CSV, sorted if asked."""
+
+import io
+import sys
+import tempfile
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from surefoot.cli import display
+from surefoot.client.job_columns import JobOrder, cell
+from surefoot.protocol import codec
+from surefoot.protocol.views import JobView
+from surefoot.spec.csv_escape import number_or_text, write_csv
+from surefoot.spec.returns import format_progress
+from surefoot.spec.text import printable
+from surefoot.spec.units import format_bytes, format_seconds
+
+_HEADERS = ("JOB", "STATE", "REASON", "ATTEMPTS", "TIME", "CPU", "MEMORY", "VALUES")
+_JOBS_THAT_DECIDE_THE_HEADERS = 500
+_BYTES_IN_MEMORY = 8 << 20
+
+
+def print_jobs(jobs: Iterable[JobView], sort: Sequence[str], as_json: bool, as_csv: bool) -> None:
+    order = JobOrder(sort)
+    with tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY) as waiting:
+        if sort or as_csv:
+            # The order and the columns are known only after the last job. A batch can have
+            # millions, so the jobs wait in a file.
+            offsets = array("q")
+            for job in jobs:
+                order.add(job)
+                offsets.append(waiting.tell())
+                waiting.write(codec.encode(job) + b"\n")
+            for warning in order.check():
+                display.note(warning)
+
+            def read_back(index: int) -> JobView:
+                waiting.seek(offsets[index])
+                return codec.decode(waiting.readline(), JobView)
+
+            jobs = map(read_back, order.indexes())
+        if as_csv:
+            _print_csv(jobs, order.seen.names())
+        elif as_json:
+            for job in jobs:
+                display.print_json(job)
+        else:
+            _print_table(iter(jobs), order.returned_names)
+
+
+def _print_csv(jobs: Iterable[JobView], columns: list[str]) -> None:
+    rows = ([_for_csv(cell(job, column)) for column in columns] for job in jobs)
+    text = io.TextIOWrapper(sys.stdout.buffer, "utf-8", newline="")
+    try:
+        write_csv(text, chain([[*map(printable, columns)]], rows))
+    finally:
+        text.detach()
+
+
+def _for_csv(value: object) -> object:
+    return number_or_text(printable(value)) if isinstance(value, str) else value
+
+
+def _print_table(jobs: Iterator[JobView], sorted_by: list[str]) -> None:
+    first = list(islice(jobs, _JOBS_THAT_DECIDE_THE_HEADERS))
+    has_column = any(job.returns for job in first)
+
+    def row(job: JobView) -> tuple[str, ...]:
+        # A long cell is cut short, so put the returns that explain the order first.
+        returns = {name: job.returns[name] for name in sorted_by if name in job.returns}
+        returns |= job.returns
+        if has_column:
+            return *_outcome(job), *map(display.values_in_words, (job.values, returns))
+        named = {f"returns.{name}": value for name, value in returns.items()}
+        return *_outcome(job), display.values_in_words(job.values | named)
+
+    headers = (*_HEADERS, "RETURNS") if has_column else _HEADERS
+    display.print_table(headers, map(row, chain(first, jobs)))
+
+
+def _outcome(job: JobView) -> tuple[str, ...]:
+    reason = job.reason.value if job.reason and job.reason.value != str(job.state) else ""
+    if job.result and reason in ("exit_code", "signal"):
+        reason += f" {job.result.exit_code or job.result.signal}"
+    if job.progress is not None:
+        reason = f"{reason} {format_progress(job.progress)} done".lstrip()
+    figures = ["", "", ""]
+    for last in job.attempts[-1:]:
+        if last.seconds is not None:
+            figures[0] = format_seconds(last.seconds)
+        if last.cpu_seconds is not None:
+            figures[1] = format_seconds(last.cpu_seconds)
+        if last.peak_memory_bytes is not None:
+            figures[2] = ("<" if last.peak_memory_is_bound else "") + format_bytes(
+                last.peak_memory_bytes
+            )
+    return job.id, job.state, reason, str(len(job.attempts)), *figures

@@ -1,0 +1,133 @@
+"""Name the columns of a table of jobs, read them from a job, and sort jobs by them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+
+from surefoot.errors import BadInput
+from surefoot.protocol.views import JobView
+from surefoot.spec.returns import number_in
+from surefoot.spec.text import quoted, suggestion
+
+Cell = str | int | float | None
+"""One job's value in one column. It is None if the job has no such value."""
+_RETURNS, _VALUES = "returns.", "values."
+
+
+def _of_last_attempt(name: str) -> Callable[[JobView], Cell]:
+    def read(job: JobView) -> Cell:
+        # A cached job's attempts, if it has any, did not make its result.
+        return getattr(job.attempts[-1], name) if job.attempts and not job.cached else None
+
+    return read
+
+
+_FIGURES = ("node", "exit_code", "seconds", "cpu_seconds", "peak_memory_bytes")
+_FIELDS: dict[str, Callable[[JobView], Cell]] = {
+    "job": lambda job: job.id,
+    "state": lambda job: job.state.value,
+    "reason": lambda job: job.reason and job.reason.value,
+    "attempts": lambda job: len(job.attempts),
+    **{name: _of_last_attempt(name) for name in _FIGURES},
+}
+_ONLY_FOR_SORTING: dict[str, Callable[[JobView], Cell]] = {
+    "progress": lambda job: job.progress,
+    **{name: _of_last_attempt(name) for name in ("started_at", "ended_at")},
+}
+_ALL_FIELDS = _FIELDS | _ONLY_FOR_SORTING
+
+
+def cell(job: JobView, column: str) -> Cell:
+    if column in _ALL_FIELDS:
+        return _ALL_FIELDS[column](job)
+    if column.startswith(_RETURNS):
+        return job.returns.get(column.removeprefix(_RETURNS))
+    return job.values.get(column.removeprefix(_VALUES))
+
+
+class Columns:
+    """Collects the names of the item values and returns that some jobs have."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, str] = {}
+        self._returns: dict[str, str] = {}
+
+    def add(self, job: JobView) -> None:
+        self._values |= job.values
+        self._returns |= job.returns
+
+    def names(self) -> list[str]:
+        """List the columns. An item value has a prefix only if its own name means another one."""
+        values = (
+            _VALUES + name if name in _ALL_FIELDS or name.startswith((_RETURNS, _VALUES)) else name
+            for name in self._values
+        )
+        return [*_FIELDS, *values, *(_RETURNS + name for name in self._returns)]
+
+    def why_unknown(self, column: str) -> str | None:
+        known = [*self.names(), *_ONLY_FOR_SORTING]
+        if column in known or column in (_VALUES + name for name in self._values):
+            return None
+        advice = suggestion(_RETURNS + column if column in self._returns else column, known)
+        return f"none of these jobs has {quoted(column)} to sort by. {advice}"
+
+
+class JobOrder:
+    """Sorts jobs by columns, and keeps only their sort keys. A leading `-` reverses a column.
+
+    In either direction, numbers come first, then other text, and then missing values and NaN. Jobs
+    that are equal stay in the order in which they were added.
+    """
+
+    def __init__(self, written: Iterable[str]) -> None:
+        words = [word.strip() for each in written for word in each.split(",")]
+        self._columns = [(word.removeprefix("-"), word.startswith("-")) for word in words]
+        if not all(column for column, _ in self._columns):
+            raise BadInput("the name of a column to sort by is empty. Try returns.NAME or seconds.")
+        self._keys: list[list[Decimal | str | None]] = [[] for _ in words]
+        self._count = 0
+        self.seen = Columns()
+
+    @property
+    def returned_names(self) -> list[str]:
+        """The names of the returns that the jobs are sorted by."""
+        columns = (column for column, _ in self._columns if column.startswith(_RETURNS))
+        return [column.removeprefix(_RETURNS) for column in columns]
+
+    def add(self, job: JobView) -> None:
+        self.seen.add(job)
+        self._count += 1
+        for (column, _), keys in zip(self._columns, self._keys, strict=True):
+            # As text, job 10 would come before job 2. Jobs are added in their natural order.
+            keys.append(_key(self._count if column == "job" else cell(job, column)))
+
+    def check(self) -> list[str]:
+        """Refuse a column that no job has, but only warn of a return, which may yet be written."""
+        warnings = []
+        for column, _ in self._columns:
+            if self._count and (problem := self.seen.why_unknown(column)):
+                if not column.startswith(_RETURNS):
+                    raise BadInput(problem)
+                warnings.append(problem)
+        return warnings
+
+    def indexes(self) -> Sequence[int]:
+        """Return the jobs in sorted order, each as its index among the jobs that were added."""
+        order = list(range(self._count))
+        for (_, is_descending), keys in reversed([*zip(self._columns, self._keys, strict=True)]):
+            numbers = {at: key for at in order if isinstance(key := keys[at], Decimal)}
+            texts = {at: key for at in order if isinstance(key := keys[at], str)}
+            order = [
+                *sorted(numbers, key=numbers.__getitem__, reverse=is_descending),
+                *sorted(texts, key=texts.__getitem__, reverse=is_descending),
+                *(at for at in order if keys[at] is None),
+            ]
+        return order
+
+
+def _key(value: Cell) -> Decimal | str | None:
+    if not isinstance(value, str):
+        return None if value is None else Decimal(value)
+    number = number_in(value)
+    if number is None:
+        return value or None
+    return None if number.is_nan() else number

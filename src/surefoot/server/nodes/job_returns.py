@@ -1,0 +1,26 @@
+"""Save what jobs return. The core's own decisions do not depend on it, so it bypasses the core."""
+
+from collections.abc import Iterable
+
+from surefoot.core.model.entities import Node
+from surefoot.ledger.tables.attempts import AttemptReturns
+from surefoot.protocol import link
+from surefoot.server.transaction import Transaction
+
+
+def save_returns(tx: Transaction, node: Node, events: Iterable[link.Event]) -> None:
+    """Call this before the core sees the events, while the node still holds their attempts.
+
+    An attempt that ends with no word on its returns, as on a lost node, keeps its latest ones.
+    """
+    latest = {
+        attempt.id: AttemptReturns(
+            attempt.job.step.id, attempt.job.position, attempt.id, event.returns
+        )
+        for event in events
+        if isinstance(event, (link.Ended, link.Returned))
+        and event.returns is not None
+        and (attempt := node.attempts.get(event.attempt))
+    }
+    if latest:
+        tx.ledger.attempts.save_returns(latest.values())
