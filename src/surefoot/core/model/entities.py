@@ -23,7 +23,7 @@ from surefoot.core.model.nodes import Constraints, NodeAvailability, NodeContact
 from surefoot.core.model.statuses import READY, JobStatus
 from surefoot.core.model.steps import StepFacts, StepHints, StepProgress, StepQueue, StepTotals
 from surefoot.core.model.tenancy import SHORT_JOB_SECONDS, USAGE_DECAY_SECONDS, Account, Limit
-from surefoot.protocol.capabilities import NEEDED_FOR, Capability
+from surefoot.protocol.capabilities import NEEDED_FOR, WITH_OLD_KEEPER, Capability
 from surefoot.protocol.link import Ended, Traits
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import JobState, NodeState, Reason
@@ -444,6 +444,8 @@ class Node(LiveObject):
                 )
         for capability in constraints.capabilities:
             if capability not in traits.capabilities:
+                if traits.has_old_keeper and capability not in WITH_OLD_KEEPER:
+                    return f"a keeper that was started after the upgrade ({NEEDED_FOR[capability]})"
                 return f"a newer agent than {traits.version} ({NEEDED_FOR[capability]})"
         if self.derived.is_for_local_steps and constraints.pool != LOCAL:
             return "a node of a pool (the server's own node runs only steps with pool: local)"
