@@ -18,6 +18,7 @@ _MODULES = {
     "control": ("cancel", "pause", "resume", "retry", "redo", "skip", "omit"),
     "files": ("get", "debug"),
     "workflows": ("graph", "schema", "convert"),
+    "lock": ("lock",),
     "dashboard": ("ui", "report", "workflow"),
     "settings": ("set",),
     "nodes": ("node", "token"),

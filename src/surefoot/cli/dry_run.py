@@ -19,11 +19,14 @@ def print_dry_run(draft: Draft, as_json: bool) -> None:
     """
     is_plain = draft.is_command and not draft.steps[0].spec.has_files
     actions: Counter[str] = Counter()
+    environments = {planned.name: planned.spec.conda for planned in draft.steps}
     step = None
     for preview in draft.previews():
         if (name := preview.job.rpartition("/")[0]) != step and preview.container and not as_json:
             # This is a comment, because the output for a plain command is a script.
             print(f"# {name} runs in the image {printable(preview.container.in_words())}")
+        if name != step and (conda := environments.get(name)) and not as_json:
+            print(f"# {name} runs in the conda environment {printable(conda.in_words())}")
         step = name
         actions[preview.action] += 1
         variables = "".join(f"{name}={shell_word(value)} " for name, value in preview.env.items())

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 
 import click
 
@@ -13,6 +14,7 @@ from surefoot.cli.options import address_argument, client_for, json_flag
 from surefoot.client import download
 from surefoot.client.files import FileClient
 from surefoot.errors import SurefootError
+from surefoot.home import Home
 from surefoot.protocol.files import DebugContext
 from surefoot.spec.returns import RETURN_VARIABLE
 from surefoot.spec.text import from_system, printable, quoted, shortened, to_bytes
@@ -68,6 +70,7 @@ def debug(address: str, where: tuple[str, ...]) -> None:
     if not job_context.has_own_workdir:
         sys.exit(
             _shell(
+                client.home,
                 job_context,
                 job_context.project,
                 f"{job_context.job} has no directory of its own, so this shell is in the project "
@@ -81,12 +84,19 @@ def debug(address: str, where: tuple[str, ...]) -> None:
         else:
             what = "inputs and outputs" if job_context.files else "inputs"
             about = f"this directory has the {what} of {job_context.job}"
-        sys.exit(_shell(job_context, directory, f"{about}. The directory is removed when you exit"))
+        sys.exit(
+            _shell(
+                client.home,
+                job_context,
+                directory,
+                f"{about}. The directory is removed when you exit",
+            )
+        )
     finally:
         files.remove(os.fsencode(directory))
 
 
-def _shell(job_context: DebugContext, directory: str, about: str) -> int:
+def _shell(home: Home, job_context: DebugContext, directory: str, about: str) -> int:
     display.note(f"{about}. The job's command is:\n  {shortened(job_context.command, 2000)}")
     shell = os.environ.get("SHELL") or "/bin/sh"
     argv = [*job_context.prefix, shell]
@@ -103,12 +113,20 @@ def _shell(job_context: DebugContext, directory: str, about: str) -> int:
     environment = (
         base | job_context.environment | own | {"PWD": directory, "PS1": f"[{job_context.job}] $ "}
     )
-    signal.signal(signal.SIGINT, lambda *_: None)  # Leave Ctrl-C for the shell to handle.
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(1))
-    # The job's command can then run unchanged, and what it returns here affects no job.
-    with tempfile.TemporaryDirectory(prefix="surefoot-debug-") as private:
+    with ExitStack() as stack:
+        # The job's command can then run unchanged, and what it returns here affects no job.
+        private = stack.enter_context(tempfile.TemporaryDirectory(prefix="surefoot-debug-"))
         environment[RETURN_VARIABLE] = from_system(os.path.join(private, "returns"))
+        if job_context.conda:
+            from surefoot.client.conda.debugging import activated
+
+            display.note(
+                f"preparing the conda environment {printable(job_context.conda.in_words())}."
+            )
+            environment = stack.enter_context(activated(home, job_context.conda, environment))
         variables = {to_bytes(name): to_bytes(value) for name, value in environment.items()}
+        signal.signal(signal.SIGINT, lambda *_: None)  # Leave Ctrl-C for the shell to handle.
         code = subprocess.call(list(map(to_bytes, argv)), cwd=to_bytes(directory), env=variables)
     return code if code >= 0 else 128 - code

@@ -188,6 +188,9 @@ _FILE = click.Path(allow_dash=True, readable=False)
 @click.option("--detach", is_flag=True, help="Print the batch's id, and do not wait.")
 @click.option("--dry-run", is_flag=True, help="Print what would run, and submit nothing.")
 @click.option("--no-cache", is_flag=True, help="Run every job, and replace its cache entry.")
+@click.option(
+    "--solve-again", is_flag=True, help="Take the newest conda packages, even if others are locked."
+)
 @click.option("--keep-order", is_flag=True, help="Print output in item order.")
 @json_flag
 @click.pass_context
@@ -255,6 +258,7 @@ def draft_of(client: Client, parsed: dict[str, Any], options: dict[str, Any]) ->
     if options["name"] is not None:
         workflow.name = from_system(options["name"])
     batch = {name: options[name] for name in ("project", "key", "after", "into", "webhook")}
+    batch |= {"solve_again": options["solve_again"], "note": display.note}
     return Draft(
         client,
         workflow,

@@ -11,6 +11,7 @@ from surefoot.errors import BadInput
 from surefoot.spec import containers, sources, units
 from surefoot.spec.batch import StepSpec
 from surefoot.spec.commands import Run
+from surefoot.spec.conda import parse_conda
 from surefoot.spec.files import FileEntry
 from surefoot.spec.items import Range
 from surefoot.spec.located_tree import Place
@@ -44,6 +45,7 @@ def command_workflow(argv: list[str], source_order: list[str], options: dict[str
             for each in options["mounts"]
         ),
         entrypoint=containers.parse_entrypoint(from_system(options["entrypoint"] or "")),
+        conda=parse_conda(from_system(options["conda"] or ""), current_directory()),
         **_declared_fields(options),
     )
     texts = list(texts_of(spec))

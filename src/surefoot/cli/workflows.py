@@ -11,6 +11,7 @@ from surefoot.cli.key_flags import flags_of, spellings, written_flags
 from surefoot.cli.options import param_option
 from surefoot.cli.run_flags import variable
 from surefoot.client.planning.planner import plan
+from surefoot.client.planning.steps import PlannedStep
 from surefoot.client.submission import root_and_name
 from surefoot.errors import BadInput
 from surefoot.spec.edges import Need
@@ -51,7 +52,7 @@ def file_workflow(file: str, options: dict[str, Any], problems: Problems) -> Wor
     for name, text in written_flags(options, KeyKind.VALUE).items():
         if text:
             written[name] = from_system(text)
-    for name in ("setup", "entrypoint"):
+    for name in ("setup", "entrypoint", "conda"):
         if options[name]:
             written[name] = from_system(options[name])
     if options["mounts"]:
@@ -77,6 +78,14 @@ def _load(
 ) -> Workflow:
     document = _document(file, problems)
     return read_workflow(document, *root_and_name(file), params, overrides, problems)
+
+
+def planned_workflow(
+    file: str, params: Sequence[str], steps: Sequence[str], problems: Problems
+) -> tuple[Workflow, list[PlannedStep]]:
+    """Plan a workflow without a server, and without reading its inputs."""
+    workflow = _load(file, _params(params), {}, problems)
+    return workflow, plan(workflow, steps, problems)[0]
 
 
 def _params(written: Sequence[str]) -> dict[str, str]:
@@ -144,7 +153,7 @@ def graph(
     A dashed arrow means that a step waits for the earlier step to end, even if that step fails.
     """
     problems = Problems()
-    planned, _ = plan(_load(file, _params(param), {}, problems), steps, problems)
+    _, planned = planned_workflow(file, param, steps, problems)
     boxes: list[graphs.Box] = []
     arrows: list[graphs.Arrow] = []
     producers = {step.name: set(step.producers()) - {step.name} for step in planned}

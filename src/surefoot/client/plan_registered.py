@@ -16,8 +16,9 @@ from surefoot.errors import BadInput, SurefootError
 from surefoot.home import Home
 from surefoot.protocol import codec
 from surefoot.protocol.workflows import Attachment, PlanRequest
+from surefoot.spec.conda import is_plain_word
 from surefoot.spec.located_tree import LocatedValue, Problems
-from surefoot.spec.placeholders import fill_in
+from surefoot.spec.placeholders import fill_in, names_in
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.spec.workflow.keys import may_be_path
 from surefoot.spec.workflow.params import Param
@@ -75,6 +76,19 @@ def _check_stays_inside(
             raise BadInput(
                 f"{text} would be {quoted(path, 200)}, which is outside the workflow's directory. "
                 "Only an admin may use a path outside that directory."
+            )
+    _check_conda(top, theirs)
+
+
+def _check_conda(top: dict[str, LocatedValue], theirs: dict[str, str]) -> None:
+    """Refuse values that could choose a channel, because packages run with the admin's rights."""
+    sections = [*top["steps"].mapping().values(), *([top["defaults"]] if "defaults" in top else [])]
+    entries = (keys["conda"] for keys in map(LocatedValue.mapping, sections) if "conda" in keys)
+    for name in (name for entry in entries for text in _texts(entry) for name in names_in(text)):
+        if not is_plain_word(theirs.get(name, "")):
+            raise BadInput(
+                f"conda uses the parameter {name}, so its value must be a single name or version, "
+                f"and not {quoted(theirs[name], 200)}. Only an admin may give another value."
             )
 
 

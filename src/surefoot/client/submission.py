@@ -49,6 +49,9 @@ class SubmitOptions(msgspec.Struct, kw_only=True):
     into: str | None = None
     use_cache: bool = True
     webhook: str | None = None
+    solve_again: bool = False
+    note: Callable[[str], None] = lambda text: None
+    """Tells the user about slow work."""
 
 
 def current_directory() -> str:
@@ -129,6 +132,13 @@ class Draft:
             raise BadInput(
                 "the batch already has all the steps that you named, so there is nothing to add."
             )
+        self._save_lock: Callable[[], None] = lambda: None
+        if any(planned.spec.conda for planned in self.steps):
+            from surefoot.client.conda.solving import CondaSolver  # Few commands need this.
+
+            solver = CondaSolver(workflow, client.home, options.solve_again)
+            solver.fill_in(self.steps, problems, options.note)
+            self._save_lock = solver.save
         self._old_outputs = OldOutputs(workflow, self.steps, digests)
         followed = {each.id for each in (*after, *earlier, into) if each}
         self._old_outputs.remove_from_inputs(partial(files.old_outputs, workflow.root), followed)
@@ -187,6 +197,7 @@ class Draft:
         This can be interrupted safely, because nothing is submitted yet.
         """
         self._lines = self.encoded()
+        self._save_lock()
         self._files.upload(self._snapshot, on_progress=on_progress)
         self._old_outputs.add_missing_marks()
 

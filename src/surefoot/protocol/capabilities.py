@@ -31,6 +31,8 @@ class Capability(StrEnum):
     """The node gives jobs `$SUREFOOT_RETURN`, and reports what they write there."""
     JOB_TIMEOUTS = "job_timeouts"
     """The node obeys a timeout that is given for one job."""
+    CONDA = "conda"
+    """The agent builds and activates a step's conda environment."""
 
 
 ALL_CAPABILITIES = tuple(each.value for each in Capability)
@@ -38,6 +40,7 @@ _OF_NEW_KEEPERS = (Capability.RETURNS, Capability.JOB_TIMEOUTS)
 WITH_OLD_KEEPER = tuple(each for each in ALL_CAPABILITIES if each not in _OF_NEW_KEEPERS)
 """The capabilities of an agent whose keeper is of release 0.1."""
 NEEDED_FOR = {
+    Capability.CONDA.value: "for conda",
     Capability.RETURNS.value: "to return values through $SUREFOOT_RETURN",
     Capability.JOB_TIMEOUTS.value: "for a timeout that differs from job to job",
     Capability.CONTAINER_KEYS.value: "for mounts, shm_size or entrypoint",

@@ -10,6 +10,7 @@ import msgspec
 from surefoot.protocol.states import Miss
 from surefoot.protocol.views import AttemptView, Why
 from surefoot.spec.batch import StepSpec
+from surefoot.spec.conda import CondaEnvironment
 from surefoot.spec.containers import Entrypoint
 from surefoot.spec.files import File, OutputPath
 from surefoot.spec.text import shell_word
@@ -188,5 +189,6 @@ class DebugContext(msgspec.Struct, kw_only=True):
     linked: list[str] = []
     """The inputs that were mounted or linked instead of copied."""
     container: ContainerView | None = None
+    conda: CondaEnvironment | None = None
     kept: list[File] = []
     """The small files that the last attempt left, if it failed on a pool's node."""

@@ -393,7 +393,10 @@ class StoreAgain(_LinkMessage, tag="StoreAgain"):
 
 
 class Sweep(_LinkMessage, tag="Sweep"):
-    """An order to remove the directories left by attempts and batches with ids below these."""
+    """An order to remove the directories left by attempts and batches with ids below these.
+
+    An attempt's id is a time. Conda environments that have not been used since then go too.
+    """
 
     attempt: int
     batch: int

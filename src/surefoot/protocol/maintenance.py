@@ -32,6 +32,9 @@ class Collected(msgspec.Struct, kw_only=True):
     log_bytes: int = 0
     directories: int = 0
     directory_bytes: int = 0
+    conda_environments: int = 0
+    conda_bytes: int = 0
+    """The size of those environments, and of the downloaded packages that were removed."""
     ledger_bytes: int = 0
     """The space that the ledger gave back to the file system. A dry run cannot know this."""
     store_bytes_left: int = 0
@@ -44,6 +47,9 @@ class Collected(msgspec.Struct, kw_only=True):
             self.log_bytes and f"{format_bytes(self.log_bytes)} of logs",
             self.directories
             and f"{counted(self.directories, 'directory')} ({format_bytes(self.directory_bytes)})",
+            self.conda_bytes
+            and f"{counted(self.conda_environments, 'conda environment')} "
+            f"({format_bytes(self.conda_bytes)})",
             self.nodes and counted(self.nodes, "ended node"),
         )
         return ", ".join(each for each in parts if each) or "nothing"

@@ -49,6 +49,7 @@ def plan_for_agent(
             mounts=spec.mounts,
             shm_size=spec.shm_size,
             entrypoint=spec.entrypoint,
+            conda=spec.conda,
         ),
         _AgentSettings(
             timeout_seconds=settings.timeout_seconds,

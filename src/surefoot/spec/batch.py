@@ -126,8 +126,9 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     @property
     def opens_paths_or_urls(self) -> bool:
-        """Whether a node must open an input, a directory or an image that the submitter named."""
-        return bool(self.reads_outside or self.needs_project or self.image or self.task_images)
+        """Whether a node must open an input, a directory or software that the submitter named."""
+        has_software = self.image or self.task_images or self.conda
+        return bool(self.reads_outside or self.needs_project or has_software)
 
     @property
     def is_unexpanded(self) -> bool:
@@ -139,7 +140,7 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def command(self) -> CommandTemplate:
         lists = list_names(self.inputs, self.outputs)
         names = PlaceholderParser(names_of(self.sources), tuple(self.params), lists)
-        return CommandTemplate(self.run, names, self.env, self.setup)
+        return CommandTemplate(self.run, names, self.env, self.setup, self.conda is not None)
 
     def file_templates(self) -> FileTemplates:
         return FileTemplates(self.inputs, self.outputs, self.path_placeholders())
@@ -400,6 +401,7 @@ def check_command(step: StepSpec) -> CommandTemplate:
     for image in (*step.task_images, *([] if step.image is None else [step.image])):
         images.resolve(image, "/")
     _check_container(step)
+    _check_conda(step)
     if step.task_images and (step.image or step.setup):
         key = "image" if step.image else "setup"
         raise BadInput(f"the step {quoted(step.name)} runs a TES task, so it cannot set {key}.")
@@ -427,6 +429,21 @@ def _check_container(step: StepSpec) -> None:
     containers.check_mounts(step.mounts)
     for word in () if isinstance(step.entrypoint, bool) else step.entrypoint:
         check_value(word, "the entrypoint")
+
+
+def _check_conda(step: StepSpec) -> None:
+    if not step.conda:
+        return
+    if step.image or step.task_images:
+        raise BadInput(
+            "conda cannot be used with image. Put the packages in the image, or remove one of the "
+            "two keys. To do without the conda in defaults, write conda: none."
+        )
+    _check_variables(step.conda.variables)
+    check_value(step.conda.prefix or "", "the path of the conda environment")
+    for package in () if step.conda.prefix else step.conda.packages:
+        if not package.can_be_downloaded:
+            raise BadInput(f"the conda package {quoted(package.name)} has no checksum or location.")
 
 
 def check_memory_is_stated(command: CommandTemplate, settings: Settings) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from surefoot.errors import BadInput
+from surefoot.spec.conda import ACTIVATE
 from surefoot.spec.items import RESOURCE_NAMES
 from surefoot.spec.placeholders import Placeholder, PlaceholderParser
 from surefoot.spec.shell import Quoting, ScriptPlaceholder, split_script
@@ -16,6 +17,7 @@ Lists = Mapping[str, Sequence[str]]
 _NO_LISTS: Lists = {}
 # A login shell's profile may reset PATH, so put the submitter's PATH back in front.
 _BEFORE_SETUP = 'PATH="$SUREFOOT_PATH:$PATH"; unset SUREFOOT_PATH; set -e -o pipefail; '
+_EXEC = 'exec -- "$@"'
 
 
 class Invocation(NamedTuple):
@@ -32,8 +34,14 @@ class CommandTemplate:
     """A step's parsed `run`, `setup` and `env` templates, ready to be filled in for each job."""
 
     def __init__(
-        self, run: Run, placeholders: PlaceholderParser, env: Named, setup: str | None = None
+        self,
+        run: Run,
+        placeholders: PlaceholderParser,
+        env: Named,
+        setup: str | None = None,
+        has_conda: bool = False,
     ) -> None:
+        self._activate = ACTIVATE if has_conda else ""
         self._env = {name: placeholders.split(value) for name, value in env.items()}
         self._setup = split_script(setup, placeholders) if setup else []
         self._script: list[str | ScriptPlaceholder] = []
@@ -75,11 +83,14 @@ class CommandTemplate:
             else:
                 variables[variable] = field.text(named)
         argv = [self._script_text] if self._script else self._argv(named, lists)
+        if self._activate and not self._setup:
+            start = [] if self._is_script else ["bash", "-c", self._activate + _EXEC, "bash"]
+            argv = [*start, *argv] if start else [self._activate + argv[0]]
         if not self._setup:
             return Invocation(argv, self._is_script, variables, arrays)
         variables["SUREFOOT_PATH"] = variables.get("PATH", search) or "/usr/bin:/bin"
-        script, rest = (argv[0], []) if self._is_script else ('exec -- "$@"', argv)
-        script = f"{_BEFORE_SETUP}{self._setup_text}\n{script}"
+        script, rest = (argv[0], []) if self._is_script else (_EXEC, argv)
+        script = f"{_BEFORE_SETUP}{self._activate}{self._setup_text}\n{script}"
         return Invocation(["bash", "-l", "-c", script, "bash", *rest], False, variables, arrays)
 
     def environment(self, named: Named, lists: Lists = _NO_LISTS) -> dict[str, str]:

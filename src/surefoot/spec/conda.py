@@ -13,10 +13,20 @@ import msgspec
 from msgspec import Meta
 
 from surefoot.errors import BadInput
+from surefoot.spec.paths import is_within
 from surefoot.spec.text import counted, quoted, to_bytes
 
 NONE = "none"
 """The value with which a step does without the environment in `defaults`."""
+ACTIVATION_VARIABLE = "SUREFOOT_ACTIVATE"
+ACTIVATE = f'eval "${{{ACTIVATION_VARIABLE}:?}}"; '
+"""Bash code that activates the environment. Only the node knows where that environment is."""
+_ACTIVE_PREFIX = re.compile(r"CONDA_PREFIX(_\d+)?|VIRTUAL_ENV")
+# These describe an active environment, or would put its libraries before those of another.
+_OF_ACTIVE_ENVIRONMENT = re.compile(
+    rf"{_ACTIVE_PREFIX.pattern}|VIRTUAL_ENV_PROMPT|CONDA_(DEFAULT_ENV|SHLVL|PROMPT_MODIFIER)"
+    r"|CONDA_(STACKED|BACKUP)_\w+|PYTHON(PATH|HOME)|PERL5?LIB|R_LIBS(_USER|_SITE)?"
+)
 _FILE_SUFFIXES = (".yaml", ".yml")
 # A name starts with a letter, so "numpy >=2,<3 scipy" is two packages.
 _BETWEEN_PACKAGES = re.compile(r"[\s,]+(?=[A-Za-z_])")
@@ -39,6 +49,11 @@ class CondaPackage(msgspec.Struct, frozen=True, order=True):
 
     It is empty in an existing environment.
     """
+
+    @property
+    def can_be_downloaded(self) -> bool:
+        is_archive = re.fullmatch(r".+/[\w-]+/[^/]+\.(conda|tar\.bz2)", self.location)
+        return bool(self.checksum and is_archive)
 
 
 class CondaEnvironment(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -101,6 +116,24 @@ def parse_conda(written: str | Sequence[str], directory: str) -> CondaEnvironmen
 
 def _is_path(text: str) -> bool:
     return "::" not in text and ("/" in text or text.lower().endswith(_FILE_SUFFIXES))
+
+
+def without_active_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """Remove the conda or virtual environment that is active in these variables.
+
+    That environment is not in the cache key of a step with `conda`, so its jobs must not find it.
+    """
+    active = (value for name, value in variables.items() if _ACTIVE_PREFIX.fullmatch(name))
+    # The system's own programs are needed even if someone has installed conda among them.
+    prefixes = {each.rstrip("/") for each in active} - {"", "/usr"}
+    kept = {}
+    for name, value in variables.items():
+        parts = value.split(":")
+        if name not in ("HOME", "PWD", "TMPDIR"):
+            parts = [part for part in parts if not any(is_within(part, p) for p in prefixes)]
+        if parts and not _OF_ACTIVE_ENVIRONMENT.fullmatch(name):
+            kept[name] = ":".join(parts)
+    return kept
 
 
 def is_plain_word(value: str) -> bool:

@@ -92,13 +92,16 @@ def variables_that_matter(
     """
     general = {name for name in environment if not re.fullmatch(_MATTERS_ONLY_IF_NAMED, name)}
     names: set[str] = set()
+    active: tuple[str, ...] = ()
     for step, named in steps:
+        if not step.conda:
+            active = INHERITED
         present = named & environment.keys()
         names |= _inherited_by(step, (n for n in present if not re.fullmatch(_NEVER_MATTERS, n)))
         if not (use_cache and is_cached(step)):
             names |= _inherited_by(step, general)
     chosen = {name: environment[name] for name in names}
-    chosen |= {name: environment.get(name, "") for name in INHERITED}
+    chosen |= {name: environment.get(name, "") for name in active}
     if "PATH" in chosen:
         # A shell inside tmux runs the profile again and adds duplicates, which change nothing.
         chosen["PATH"] = ":".join(dict.fromkeys(chosen["PATH"].split(":")))

@@ -34,6 +34,7 @@ class Objects:
     def __init__(self, store: str, digests: Digests, work_directory: str | None = None) -> None:
         self.digests = digests
         self._root = os.path.realpath(to_bytes(store))
+        self.directory = from_bytes(self._root)
         self.work_directory = work_directory or from_bytes(os.path.realpath(self._root + b"/work"))
         """By default this is beside the objects, so that outputs can be stored without a copy."""
         self.symlinks = PublishedSymlinks(self._root + b"/links", self.path_of)

@@ -10,7 +10,7 @@ from surefoot.core.model.entities import Attempt, BlockedReason, Job, Node, Step
 from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import CHECKING, UPSTREAM
-from surefoot.protocol.capabilities import FIRST_VERSION, NEEDED_FOR
+from surefoot.protocol.capabilities import FIRST_VERSION, NEEDED_FOR, Capability
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import JobState, NodeState, Reason
 from surefoot.protocol.views import Why
@@ -174,14 +174,22 @@ def _why_assigned(state: State, attempt: Attempt, subject: str) -> Why:
     if node.contact.impaired_by:
         return _why_impaired(state, node, subject)
     if _is_fetching_inputs(attempt):
-        message = f"{subject} is about to start on {node.id}, which is fetching its inputs."
+        work = "fetching its inputs"
+        if _has_conda(attempt):
+            work = f"building its conda environment or {work}"
+        message = f"{subject} is about to start on {node.id}, which is {work}."
         return Why(Reason.STARTING, message, evidence, f"surefoot wait {subject}")
     return Why(Reason.STARTING, f"{subject} is next in line on {node.id}.", evidence)
 
 
+def _has_conda(attempt: Attempt) -> bool:
+    return Capability.CONDA in attempt.job.step.constraints.capabilities
+
+
 def _is_fetching_inputs(attempt: Attempt) -> bool:
     """Nodes do not report this, but nothing else delays a job with files on a node with room."""
-    if attempt.started_at is not None or not attempt.job.step.defined.has_file_checks:
+    is_staged = attempt.job.step.defined.has_file_checks or _has_conda(attempt)
+    if attempt.started_at is not None or not is_staged:
         return False
     return attempt.demand.fits_in(attempt.node.capacity - attempt.node.in_use())
 

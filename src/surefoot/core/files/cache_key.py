@@ -6,10 +6,12 @@ from hashlib import sha256
 import msgspec
 
 from surefoot.protocol import codec
+from surefoot.spec import conda
 from surefoot.spec.files import File, Stage
 from surefoot.spec.text import quoted, shortened
 
 _NAMED_OF_A_KIND = 5
+_NAMED_PACKAGES = 20
 
 
 class CacheKeyParts(msgspec.Struct, array_like=True, gc=False):
@@ -72,13 +74,17 @@ def differences(before: CacheKeyParts, now: CacheKeyParts, command: str) -> list
     """
     # `before` was decoded from JSON, so `now` is too. That turns tuples into lists on both sides.
     now = codec.decode(codec.encode(now), CacheKeyParts)
+    packages = list(conda.changes(before.other_keys.get("conda"), now.other_keys.get("conda")))
+    if (unnamed := len(packages) - _NAMED_PACKAGES) > 1:
+        packages[_NAMED_PACKAGES:] = [f"and {unnamed:,} more changes to conda packages"]
     found = [
+        *packages,
         *_changes("input", _contents(before), _contents(now)),
         *_changes("the stage setting of input", _stages(before, now), _stages(now, before)),
         *_changes("output", _by_path(before), _by_path(now)),
         *_changes("the variable", before.env, now.env),
         *_changes("the inherited variable", before.inherited, now.inherited),
-        *_changes("the step key", before.other_keys, now.other_keys),
+        *_changes("the step key", _plain_keys(before), _plain_keys(now)),
     ]
     if before.version != now.version:
         versions = (quoted(each) if each else "none" for each in (before.version, now.version))
@@ -90,6 +96,10 @@ def differences(before: CacheKeyParts, now: CacheKeyParts, command: str) -> list
     if before.command != now.command:
         found.append(f"the command changed. The previous command was: {shortened(command, 300)}")
     return found
+
+
+def _plain_keys(parts: CacheKeyParts) -> dict[str, object]:
+    return {name: value for name, value in parts.other_keys.items() if name != "conda"}
 
 
 def _contents(parts: CacheKeyParts) -> dict[str, str]:

@@ -32,6 +32,8 @@ def _capabilities(spec: StepSpec) -> tuple[str, ...]:
     needed = []
     if spec.container_keys:
         needed.append(Capability.CONTAINER_KEYS.value)
+    if spec.conda:
+        needed.append(Capability.CONDA.value)
     if any(RETURN_VARIABLE in text for text in command_texts(spec)):
         needed.append(Capability.RETURNS.value)
     return tuple(needed)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from surefoot.conda.environments import User
 from surefoot.errors import BadInput
 from surefoot.node.files.attempt_tracker import (
     CHECKPOINT_PROGRAM,
@@ -19,6 +20,7 @@ from surefoot.node.runtimes.selection import runtime_for
 from surefoot.protocol import link
 from surefoot.spec import allocations, threads, url_access
 from surefoot.spec.commands import resource_values, with_arrays
+from surefoot.spec.conda import without_active_environment
 from surefoot.spec.items import names_of
 from surefoot.spec.limits import MAX_RETURN_BYTES, MAX_RETURN_FILE_BYTES
 from surefoot.spec.modes import SubmitterMode
@@ -54,6 +56,8 @@ class StepTemplate:
         self._runtime = runtime_for(plan.spec)
         self._item_names = names_of(plan.spec.sources)
         self._base_environment = self._environment()
+        if plan.spec.conda:
+            self._base_environment = without_active_environment(self._base_environment)
         self._keeper_folder = to_bytes(places.keeper_folder or "")
         is_inheriting = not self._runtime.uses_node_environment
         inherited = plan.context.environment if is_inheriting else {}
@@ -152,6 +156,7 @@ class StepTemplate:
             files.absent,
             records_shared_inputs=True,
             has_secrets=bool(start.secrets),
+            conda=spec.conda.digest() if spec.conda else None,
         )
         variables = order.variables
         if manifest.has_own_workdir:
@@ -191,6 +196,9 @@ class StepTemplate:
             keys,
             context.document,
         )
+        if spec.conda:
+            user = User(start.attempt, self._base_environment, plan.batch, start.attempt_number)
+            needs = needs._replace(conda=(spec.conda, user))
         return StagedAttempt(manifest, order, needs)
 
     def _keeper_order(

@@ -42,7 +42,7 @@ from surefoot.spec.text import to_bytes
 from surefoot.storage.local import files as local_files
 
 _log = logging.getLogger(__name__)
-_THREADS = 8
+_THREADS, _CONDA_THREADS = 8, 256
 _SLOW_SECONDS = 0.5
 _LIGHT_FILES, _LIGHT_BYTES = 8, 64 << 10
 _CLEAR_AFTER_SECONDS = 0.1
@@ -87,6 +87,8 @@ class ThreadedAttemptIo:
         self._failed_files = FailedFiles(objects) if config.is_temporary else None
         self._manifests = Manifests(folder)
         self._stagers, self._collectors = ThreadPool(_THREADS), ThreadPool(_THREADS)
+        # A build can take minutes, and must not hold up the jobs that do not wait for it.
+        self._conda_stagers = ThreadPool(_CONDA_THREADS)
         # Cleanup has its own thread, so that it never delays other work.
         self._cleaner = ThreadPool(1)
         self._inline = Inline()
@@ -102,13 +104,14 @@ class ThreadedAttemptIo:
 
     @property
     def is_idle(self) -> bool:
-        busy = (self._stagers, self._collectors, self._cleaner)
+        busy = (self._stagers, self._conda_stagers, self._collectors, self._cleaner)
         is_busy = any(each.unfinished for each in busy) or self._inline.unfinished
         return not (is_busy or self._uncleared or self._shortages)
 
     def close(self) -> None:
         for each in (self._stagers, self._collectors, self._cleaner, self._requests, self._saver):
             each.close()
+        self._conda_stagers.close()
 
     def recover(self) -> None:
         for manifest in self._manifests.read():
@@ -134,6 +137,8 @@ class ThreadedAttemptIo:
             asyncio.get_running_loop().call_soon(self._on_staged, staged, error)
             return
         workers = self._inline if self._is_light(staged.manifest) else self._stagers
+        if staged.manifest.conda:
+            workers = self._conda_stagers
         workers.run(partial(self._stage, staged), partial(self._on_staged, staged))
 
     def _stage(self, staged: StagedAttempt) -> StagingRefusal | None:
@@ -339,6 +344,8 @@ class ThreadedAttemptIo:
         manifest, directory = staged.manifest, self._directory(staged)
         if staged.has_started and not (staged.ended and staged.ended.exit_code == 0):
             runtime_for(manifest).clean_up(manifest.attempt, self._images)
+        if manifest.conda:
+            self._stager.environments.release(manifest.conda, manifest.attempt)
         if manifest.has_own_workdir and not keep_directory:
             local_files.remove(directory)
         local_files.remove(to_bytes(manifest.control))

@@ -10,11 +10,13 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
+from surefoot.conda.environments import User
 from surefoot.node.keeper import protocol
 from surefoot.node.runtimes.container_request import ContainerRequest
 from surefoot.protocol import link
 from surefoot.protocol.states import STDERR, Placement, Reason
 from surefoot.spec.batch import Document
+from surefoot.spec.conda import CondaEnvironment
 from surefoot.spec.files import File, OutputPath
 
 CONTROL_SUFFIX, CHECKPOINT_PROGRAM = ".control", "checkpoint"
@@ -44,6 +46,8 @@ class Manifest(msgspec.Struct, array_like=True, gc=False):
     """It is False only in a manifest that release 0.1 wrote."""
     has_secrets: bool = True
     """If this is not known, the attempt is assumed to have secrets."""
+    conda: str | None = None
+    """The digest of the attempt's conda environment."""
 
     @property
     def control(self) -> str:
@@ -63,6 +67,7 @@ class Preparation(NamedTuple):
     container: ContainerRequest = ContainerRequest()
     variables: Mapping[str, str] = {}
     document: Document | None = None
+    conda: tuple[CondaEnvironment, User] | None = None
 
 
 class StagedAttempt(msgspec.Struct, eq=False):

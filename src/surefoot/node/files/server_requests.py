@@ -1,7 +1,7 @@
 """Handle the server's requests that are not jobs.
 
 The server can ask a node to publish outputs, look up an input or an image, copy an attempt's
-current outputs, or delete leftover directories.
+current outputs, or delete leftover directories and unused conda environments.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from surefoot.conda.removal import Removal
 from surefoot.errors import SurefootError, Unavailable
 from surefoot.node.config import AgentConfig
 from surefoot.node.files import stage_out, url_inputs
@@ -169,6 +170,7 @@ class ServerRequests:
             ):
                 with suppress(OSError):
                     self._object_cache.objects.remove_leftover(each.name)
+        Removal(sweep.attempt / 1e6).sweep(self._object_cache.objects.directory)
 
     def _find(self, find: link.Find) -> list[File]:
         if find.is_image:

@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from surefoot.conda.environments import Environments
+from surefoot.conda.requests import BadEnvironment
 from surefoot.node.files import checkpoints
 from surefoot.node.files.attempt_tracker import Manifest, StagedAttempt, StagingRefusal
 from surefoot.node.files.input_placement import InputPlacer
@@ -40,6 +42,7 @@ class Stager:
         self._object_cache = object_cache
         self._source = source
         self._images = images
+        self.environments = Environments(object_cache.objects.directory)
         self._keeper_can_mount = keeper_can_mount
 
     def stage(self, staged: StagedAttempt) -> StagingRefusal | None:
@@ -54,7 +57,7 @@ class Stager:
             placer.finish()
         except InputChanged as change:
             return _refusal(manifest, str(change), has_changed=True)
-        except BadMount as error:
+        except (BadMount, BadEnvironment) as error:
             return _refusal(manifest, str(error), has_changed=False)
         except (CannotFetch, BadImage) as error:
             return _refusal(manifest, str(error), error.has_changed)
@@ -116,6 +119,8 @@ class Stager:
             umask=needs.umask,
             container=needs.container,
             document=needs.document,
+            conda=needs.conda,
+            environments=self.environments,
         )
         runtime = runtime_for(manifest)
         runtime.prepare(setup, self._images)

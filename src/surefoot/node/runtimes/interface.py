@@ -8,11 +8,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
+from surefoot.conda.environments import Environments, User
 from surefoot.node.keeper.protocol import KeeperOrder
 from surefoot.node.runtimes.container_request import ContainerRequest
 from surefoot.node.runtimes.images import Images
 from surefoot.protocol.link import Ended
 from surefoot.spec.batch import Document
+from surefoot.spec.conda import CondaEnvironment
 from surefoot.storage.local.mounts import Mount
 
 
@@ -30,6 +32,8 @@ class AttemptSetup(NamedTuple):
     umask: int
     container: ContainerRequest
     document: Document | None
+    conda: tuple[CondaEnvironment, User] | None = None
+    environments: Environments | None = None
 
 
 class Runtime(ABC):
@@ -49,7 +53,7 @@ class Runtime(ABC):
     def prepare(self, setup: AttemptSetup, images: Images) -> None:
         """Get what the attempt needs onto this node.
 
-        It may raise `BadImage`, `BadMount` or `OSError`.
+        It may raise `BadImage`, `BadMount`, `BadEnvironment` or `OSError`.
         """
 
     @abstractmethod

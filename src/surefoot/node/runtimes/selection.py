@@ -1,18 +1,19 @@
 """Choose the runtime for a step or for one of its attempts.
 
-The choice depends only on the images and is not stored, so it also works for a manifest that an
-earlier release wrote.
+The choice depends only on the images and `conda`, and is not stored, so it also works for a
+manifest that an earlier release wrote.
 """
 
 from typing import Protocol
 
+from surefoot.node.runtimes.conda import CondaRuntime
 from surefoot.node.runtimes.container import ContainerRuntime
 from surefoot.node.runtimes.interface import Runtime
 from surefoot.node.runtimes.process import ProcessRuntime
 from surefoot.node.runtimes.tes.runtime import TesRuntime
 
 
-class _NamesImages(Protocol):
+class _NamesSoftware(Protocol):
     """A step's spec or an attempt's manifest."""
 
     @property
@@ -21,10 +22,13 @@ class _NamesImages(Protocol):
     @property
     def task_images(self) -> tuple[str, ...]: ...
 
+    @property
+    def conda(self) -> object: ...
 
-def runtime_for(work: _NamesImages) -> Runtime:
+
+def runtime_for(work: _NamesSoftware) -> Runtime:
     if work.image:
         return ContainerRuntime(work.image)
     if work.task_images:
         return TesRuntime(work.task_images)
-    return ProcessRuntime()
+    return CondaRuntime() if work.conda else ProcessRuntime()

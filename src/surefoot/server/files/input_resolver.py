@@ -77,7 +77,8 @@ class ResolvedJob(msgspec.Struct):
     image_manifests: tuple[str, ...] = ()
 
     def key_parts(self) -> cache_key.CacheKeyParts:
-        environment = self.stored.context.environment
+        # A job with its own conda environment does not get the submitter's.
+        environment = {} if self.stored.spec.conda else self.stored.context.environment
         command, setup, env = self.stored.command.identity(self.named, self.lists)
         return cache_key.CacheKeyParts(
             command,

@@ -20,6 +20,7 @@ from surefoot.server.files.publishing import dropped_of
 from surefoot.server.http.cursors import parse_cursor
 from surefoot.spec import paths
 from surefoot.spec.commands import resource_values, with_arrays
+from surefoot.spec.conda import without_active_environment
 from surefoot.spec.items import Table
 from surefoot.spec.modes import PublisherMode
 from surefoot.spec.text import quoted, to_bytes
@@ -125,6 +126,8 @@ def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files
     }
     # The environment may hold the owner's secrets, so only a local caller gets it.
     environment = stored.context.environment if is_local else {}
+    if conda := stored.spec.conda:
+        environment = without_active_environment(environment) | conda.variables
     if settings.has_stated_cpus:
         own |= dict.fromkeys(variables_to_set(stored.spec.env, environment), job.named["cpus"])
     shell = replace(stored.spec, run=("shell",)).command()
@@ -138,6 +141,7 @@ def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files
         project=stored.context.directory,
         image=stored.spec.image,
         container=files.ContainerView.of(stored.spec),
+        conda=stored.spec.conda,
         has_own_workdir=stored.spec.workdir.is_own,
         workdir=view.attempts[-1].workdir if view.attempts else None,
         inputs=staged.inputs,

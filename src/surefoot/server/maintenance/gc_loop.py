@@ -11,6 +11,7 @@ from functools import partial
 from math import inf
 from typing import TypeVar
 
+from surefoot.conda.removal import Removal
 from surefoot.core.model.changes import Effects
 from surefoot.core.model.state import State
 from surefoot.errors import SurefootError, Unavailable
@@ -37,6 +38,12 @@ _UNFINISHED_KEPT_SECONDS = 24 * 3600
 # This counts from the start of an upload, so it must be longer than any real upload.
 _DIRECT_UPLOAD_SECONDS = 7 * 86400
 _DIGESTS_KEPT_SECONDS = 30 * 86400
+
+
+def _unneeded_before(plan: GcPlan, policy: Policy) -> float:
+    """Return a time that is earlier than every batch that is kept."""
+    oldest = plan.oldest_kept
+    return min(plan.moment.wall - policy.history_seconds, oldest.submitted_at if oldest else inf)
 
 
 class GarbageCollector:
@@ -99,7 +106,7 @@ class GarbageCollector:
                 if abs(time.time() - last) > every or (is_capped and self._has_ended_batches):
                     self._has_ended_batches, last = False, time.time()
                     done = await self.collect(Collect(), is_thorough=False)
-                    if done.batches or done.files or done.warnings:
+                    if done.batches or done.files or done.conda_bytes or done.warnings:
                         said = ". ".join((f"gc removed {done}", *done.warnings))
                         _log.info("%s", said, extra={"fields": {"event": "gc"}})
             except (SurefootError, OSError) as error:
@@ -150,10 +157,12 @@ class GarbageCollector:
             if asked.dry_run:
                 done = tally(plan, plan.batches, len(plan.nodes), plan.items)
                 done.dry_run = True
+                await self.work(partial(self._remove_environments, plan, policy, done))
                 return done
             size = view.ledger.size_bytes()
             try:
                 done = await GcSweep(self, self._store, plan).run(policy)
+                await self.work(partial(self._remove_environments, plan, policy, done))
                 await self._tidy(plan, policy, has_freed=bool(done.batches) or is_thorough)
             except Unavailable as error:
                 self._is_settled = False
@@ -165,9 +174,16 @@ class GarbageCollector:
             done.ledger_bytes = max(0, size - view.ledger.size_bytes())
             return done
 
+    def _remove_environments(self, plan: GcPlan, policy: Policy, done: Collected) -> None:
+        removal = Removal(_unneeded_before(plan, policy), done.dry_run)
+        # `debug` builds in the home's own store, even if the server's store is elsewhere.
+        for store in {self._store.local.directory, os.path.realpath(self._home.store)}:
+            removal.sweep(store)
+        done.conda_environments, done.conda_bytes = removal.environments, removal.size_bytes
+
     async def _tidy(self, plan: GcPlan, policy: Policy, has_freed: bool) -> None:
         wall, oldest = plan.moment.wall, plan.oldest_kept
-        before = min(wall - policy.history_seconds, oldest.submitted_at if oldest else inf)
+        before = _unneeded_before(plan, policy)
         first = oldest.id if oldest else max((row.id + 1 for row in plan.batches), default=0)
 
         def decide(tx: Transaction) -> None:

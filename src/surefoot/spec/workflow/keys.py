@@ -15,7 +15,7 @@ from surefoot.spec.workflow.schema import StepKeys
 # `--help` and messages list these keys in this order. Any other key follows them.
 _LISTED_FIRST = (
     *("env", "setup", "inputs", "stage", "outputs", "version"),
-    *("image", "mounts", "shm_size", "entrypoint", "checkpoint"),
+    *("conda", "image", "mounts", "shm_size", "entrypoint", "checkpoint"),
     *("cpus", "memory", "gpus", "disk", "timeout", "idle_timeout", "queue_timeout", "grace"),
     *("retries", "retry_on", "retry_delay", "max_memory", "on_lost"),
 )
@@ -63,11 +63,13 @@ def other_cached_values(spec: StepSpec) -> dict[str, object]:
 
     Default values are left out, so that declaring a new key does not invalidate existing caches.
     """
-    return {
+    values = {
         name: getattr(spec, name)
         for name in _OTHER_CACHED_KEYS
         if getattr(spec, name) != getattr(DEFAULT_SPEC, name)
     }
+    # Only the packages count, and not the file, the channel or the words that asked for them.
+    return values | {"conda": spec.conda.identity()} if spec.conda else values
 
 
 def may_be_path(name: str) -> bool:

@@ -34,6 +34,7 @@ class WorkflowStep(msgspec.Struct, eq=False):
     place: Place = msgspec.field(default_factory=Place)
     sources: list[Range | Rows | Glob] = []
     run_place: Place = msgspec.field(default_factory=Place)
+    conda_place: Place | None = None
     input_places: list[Place] = []
     output_places: list[Place] = []
     after: list[After] = []

@@ -10,6 +10,7 @@ from surefoot.errors import BadInput
 from surefoot.spec import containers, paths, sources, units, urls
 from surefoot.spec.batch import Publish, StepSpec, check_step_name, groups_of
 from surefoot.spec.commands import Run
+from surefoot.spec.conda import parse_conda
 from surefoot.spec.files import FileEntry, Stage
 from surefoot.spec.items import Range
 from surefoot.spec.limits import MAX_JOBS_PER_BATCH
@@ -185,6 +186,7 @@ class _StepReader:
             self._sources(step, each, texts, subject)
             self._single_values(step, keys, subject)
             self._container(step, keys, subject)
+            self._conda(step, keys, subject)
         except _MissingParameter:
             step.is_valid = False
         step.is_valid &= len(problems) == before and not used & self._without_value()
@@ -225,6 +227,14 @@ class _StepReader:
                 else:
                     entrypoint = containers.parse_entrypoint(self._with_params(written))
         step.spec = replace(step.spec, mounts=tuple(mounts), entrypoint=entrypoint)
+
+    def _conda(self, step: WorkflowStep, keys: Keys, subject: str) -> None:
+        if entry := keys.get("conda"):
+            step.conda_place = entry.place
+            with self._problems.at(entry.place, subject):
+                texts = [self._with_params(each) for each in entry.listed()]
+                written = texts[0] if isinstance(entry.value, str) else texts
+                step.spec = replace(step.spec, conda=parse_conda(written, self._root))
 
     def _without_value(self) -> set[str]:
         return self._params.keys() - self._values.keys()

@@ -365,6 +365,20 @@ class Defaults(GroupKeys, total=False):
             flag=Flag("true|PROGRAM"),
         ),
     ]
+    conda: Annotated[
+        Names,
+        Key(
+            KeyKind.CUSTOM,
+            "Run each job in this conda environment. It is an environment file, a list of "
+            "packages, or the path of an existing environment.",
+            is_path=True,
+            in_cache_key=True,
+            flag=Flag(
+                "FILE|PACKAGES|DIR",
+                help="Run each job in this conda environment, such as env.yaml or 'bwa samtools'.",
+            ),
+        ),
+    ]
     env: Annotated[
         Mapping[str, Value],
         Key(
