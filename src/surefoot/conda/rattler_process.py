@@ -64,7 +64,7 @@ def _url_of(channel: str) -> str:
         if "://" not in alias:
             raise BadEnvironment("CONDA_CHANNEL_ALIAS must be a URL, such as file:///data/mirror")
         return f"{alias.rstrip('/')}/{channel}/"
-    return rattler.Channel(channel).base_url
+    return str(rattler.Channel(channel).base_url)
 
 
 async def _solve_all(request: Solve) -> list[Answer]:
