@@ -1,10 +1,12 @@
 """A server works with the previous release's agents, clients and keepers, while jobs run."""
 
 import os
+import shutil
 from contextlib import contextmanager
 
 import pytest
 
+import surefoot
 from tests.support import old_release
 from tests.support.doctor import findings
 from tests.support.harness import NOTE, gate, kill, until
@@ -91,6 +93,23 @@ def test_the_server_and_then_the_agent_are_upgraded_under_running_jobs(sf, old, 
     replacement = until(lambda: (node := live_node(sf)) and node.id != with_old_keeper and node)
     assert not replacement.has_old_keeper
     assert old("run", "--", "echo", "old client").out == "old client\n"
+
+
+@pytest.mark.slow
+def test_an_old_agent_works_with_a_keeper_that_it_starts_from_upgraded_files(sf, cluster):
+    (release := sf.root / "release").mkdir()
+    cluster.serve()
+    cluster.token()
+    with starting_with(cluster, old_release.using(sf, old_release.install(release))):
+        cluster.agent("ash", "--shared", sf.work)
+    sf("run", "--", "true")
+    first = live_node(sf).id
+    shutil.rmtree(release / "src")
+    shutil.copytree(surefoot.__path__[0], release / "src/surefoot")
+    kill(*cluster.keepers("ash"))
+    until(lambda: (node := live_node(sf)) and node.id != first)
+    sf("run", "--values", "program=true,no-such-program", "--", "{program}", code=1)
+    assert [job.reason for job in sf.jobs()] == ["succeeded", "command_not_found"]
 
 
 @pytest.mark.sqlite_only

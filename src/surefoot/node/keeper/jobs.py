@@ -8,7 +8,7 @@ from collections import OrderedDict
 from contextlib import suppress
 from math import inf
 
-from surefoot.node.keeper import linux
+from surefoot.node.keeper import linux, protocol_v1
 from surefoot.node.keeper.capture import Capture
 from surefoot.node.keeper.cgroups import CgroupLimits, MemoryGroup
 from surefoot.node.keeper.cpus import CpuAllocator
@@ -20,7 +20,6 @@ from surefoot.node.keeper.own_folder import OwnFolder
 from surefoot.node.keeper.pipes import BRIEF_SECONDS, Pipes
 from surefoot.node.keeper.process import InheritedPeak, JobProcess
 from surefoot.node.keeper.protocol import (
-    ENDED,
     MARK,
     RELEASED,
     RETURNED,
@@ -133,9 +132,9 @@ class JobRunner:
         try:
             attempt = self._spawn(order, spawner, now)
         except CannotStart as error:
-            self._record((ENDED, *Ending(order.attempt, error.reason, evidence=error.evidence)))
+            self._record_end(order, Ending(order.attempt, error.reason, evidence=error.evidence))
         except ValueError as error:
-            self._record((ENDED, *Ending(order.attempt, "start_failed", evidence=str(error))))
+            self._record_end(order, Ending(order.attempt, "start_failed", evidence=str(error)))
         except OSError as error:
             self.shortage = f"cannot start a process: {error.strerror} (see ulimit -u and -n)"
             self.paused_until = now + _SHORTAGE_PAUSE_SECONDS
@@ -304,7 +303,7 @@ class JobRunner:
             ending = attempt.returns.add_to(ending)
         if ending.reason != "succeeded":
             self._disk_watch.make_room_for_failure(ending.reason, bool(self._spool.failure))
-        self._record((ENDED, *ending))
+        self._record_end(attempt.order, ending)
         stdout, stderr = attempt.captures
         fitted = stdout.seen + stderr.seen < select.PIPE_BUF
         attempt.spawner.was_brief = fitted and (ending.seconds or 0) < BRIEF_SECONDS
@@ -317,6 +316,9 @@ class JobRunner:
     def _trace(self, attempt: JobProcess, now: float) -> None:
         if trace := attempt.sampler.take_update(now):
             self._spool.add((TRACED, attempt.order.attempt, trace))
+
+    def _record_end(self, order: KeeperOrder, ending: Ending) -> None:
+        self._record(protocol_v1.ended_record(order, ending))
 
     def _record(self, record: tuple[object, ...]) -> None:
         self._spool.add(record)
