@@ -11,9 +11,11 @@ import hashlib
 import io
 import json
 import tarfile
+from importlib.util import find_spec
 from pathlib import Path
 
 from surefoot.conda.platforms import this_platform
+from tests.support.needs import need
 
 PREFIX = "/opt/anaconda1anaconda2anaconda3"
 """In a package's file, this text is replaced by the path of the environment."""
@@ -21,6 +23,7 @@ PREFIX = "/opt/anaconda1anaconda2anaconda3"
 
 class CondaChannel:
     def __init__(self, mirror, name="conda-forge"):
+        need(find_spec("rattler"), "needs py-rattler: pip install '.[conda]'")
         self.mirror = Path(mirror)
         self.path = self.mirror / name
         self.variables = {"CONDA_CHANNEL_ALIAS": self.mirror.as_uri()}

@@ -68,16 +68,14 @@ def _url_of(channel: str) -> str:
 
 
 async def _solve_all(request: Solve) -> list[Answer]:
-    # Indexes are not kept, because a solve is rare and is meant to see the newest packages.
-    with tempfile.TemporaryDirectory(prefix="surefoot-conda-") as indexes:
-        gateway = rattler.Gateway(Path(indexes), client=_client())
-        answers = []
-        for wanted in request.wanted:
-            try:
-                answers.append(Answer(await _solve(wanted, gateway)))
-            except Exception as error:  # The library's errors have no common base class.
-                answers.append(_failure(error))
-        return answers
+    gateway = rattler.Gateway(Path(request.scratch), client=_client())
+    answers = []
+    for wanted in request.wanted:
+        try:
+            answers.append(Answer(await _solve(wanted, gateway)))
+        except Exception as error:  # The library's errors have no common base class.
+            answers.append(_failure(error))
+    return answers
 
 
 async def _solve(wanted: Wanted, gateway: rattler.Gateway) -> tuple[CondaPackage, ...]:

@@ -21,6 +21,8 @@ class Solve(msgspec.Struct, tag=True):
     """A request to solve several environments, which share the channels' indexes."""
 
     wanted: list[Wanted]
+    scratch: str
+    """An empty directory for those indexes."""
 
 
 class Install(msgspec.Struct, tag=True):

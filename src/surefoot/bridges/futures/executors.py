@@ -82,7 +82,8 @@ class Executor(concurrent.futures.Executor):
             hint = suggestion(min(unknown), Defaults.__annotations__)
             raise BadInput(f"{min(unknown)} is not a setting of an Executor. {hint}")
         of_batch = {key: keys.pop(key, None) for key in ("max_parallel", "max_failures")}
-        program = python or ("python3" if keys.get("image") else sys.executable)
+        has_own_python = keys.get("image") or keys.get("conda")
+        program = python or ("python3" if has_own_python else sys.executable)
         keys["run"] = [PlaceholderParser(["i"]).literal(program)]
         written = from_python({**of_batch, "steps": {"calls": keys}}, Place("Executor"))
         directory, problems = current_directory(), Problems()

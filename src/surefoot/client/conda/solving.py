@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import cache
 from hashlib import sha256
+from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
@@ -108,8 +109,10 @@ def _place_of(planned: PlannedStep) -> Place:
 
 def _solve(wanted: list[Wanted]) -> list[Answer]:
     try:
-        return rattler_calls.call(Solve(wanted), os.environ)
-    except BadEnvironment as error:
+        # Indexes are not kept, because a solve is rare and is meant to see the newest packages.
+        with TemporaryDirectory(prefix="surefoot-conda-") as scratch:
+            return rattler_calls.call(Solve(wanted, scratch), os.environ)
+    except (BadEnvironment, OSError) as error:
         return [Answer(error=str(error))] * len(wanted)
 
 
