@@ -9,6 +9,7 @@ from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.conda import parse_conda
 from tests.support.conda_channel import PREFIX
 from tests.support.harness import NOTE, gate, until
+from tests.support.visitor import Visitor
 
 COUNT_BUILD = 'echo "$PREFIX" >> $WORK/builds'
 FLOW = f"""
@@ -85,11 +86,16 @@ def test_a_job_has_its_environment_before_setup_and_not_the_submitters(sf, chann
 
 
 def test_a_failed_build_fails_only_its_own_jobs_and_a_retry_builds_again(sf, channel):
-    script = '[ -e $WORK/fixed ] || { echo "no licence"; exit 7; }'
+    script = f"{COUNT_BUILD}; {gate()}; " + '[ -e $WORK/fixed ] || { echo "no licence"; exit 7; }'
     channel.add("broken", "1", {"bin/.broken-post-link.sh": script})
-    flow = "steps: {bad: {conda: broken, run: 'true'}, good: {run: 'true'}}"
-    sf.flow(flow, code=1)
-    assert sf.states() == {"bad/1": "failed", "good/1": "succeeded"}
+    flow = "steps: {good: {run: 'true'}, bad: {conda: broken, each: {range: 1-6}, run: 'true'}}"
+    sf.flow(flow, "--detach")
+    sf.until_words("builds", 1)
+    sf("wait", "last/good")
+    assert "is building its conda environment" in sf("why", "last/bad").out
+    sf.touch()
+    sf("wait", "last", code=1)
+    assert sf.states() == {"good/1": "succeeded"} | {f"bad/{i}": "failed" for i in range(1, 7)}
     why = sf("why", "last/bad/1").out
     assert "post-link script of broken ended with exit code 7" in why and "no licence" in why
     assert built(sf.home / "store") == []
@@ -144,6 +150,8 @@ def test_gc_reports_and_removes_an_environment_only_once_its_batches_have_expire
     channel.add("tool", "1")
     sf("run", "--conda", "tool", "--", "tool")
     (prefix,) = built(sf.home / "store")
+    page = Visitor(sf.json("ui")["url"]).ask("/ui/b/1/main/1").text
+    assert "<code>tool 1 0</code>" in page
     until(lambda: not any((prefix.parent / "users").iterdir()))
     assert sf.json("gc")["conda_environments"] == 0
     assert "1 conda environment" in sf("gc", "--older-than", "0s", "--dry-run").out

@@ -52,7 +52,11 @@ def why_step(state: State, step: Step, subject: str) -> Why:
     if step.saved.counts[JobState.READY] > 0 and not step.saved.cancelled:
         attempts = (job.attempt for job in step.jobs.values() if job.attempt)
         fetching = [attempt for attempt in attempts if _is_fetching_inputs(attempt)]
-        if len(fetching) == step.saved.counts[JobState.READY]:
+        # Until an environment is built, the step's other jobs wait for that build too.
+        is_building = (
+            fetching and _has_conda(fetching[0]) and not step.saved.counts[JobState.RUNNING]
+        )
+        if is_building or len(fetching) == step.saved.counts[JobState.READY]:
             return _why_assigned(state, fetching[0], subject)
         return _why_queued(state, step, subject)
     job = min(
