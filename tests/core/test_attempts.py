@@ -172,3 +172,15 @@ def test_a_stop_that_is_sent_again_after_a_retry_is_still_a_cancel(sim):
     sim.disconnect()
     sim.connect()
     assert sim.stops == [(attempt.id, Reason.CANCELLED)] * 2
+
+
+@pytest.mark.parametrize("order", [("cancel", "redo"), ("redo", "cancel")])
+def test_a_cancelled_attempt_whose_inputs_are_being_made_again_cannot_succeed(sim, order):
+    sim.connect()
+    batch = sim.submit_steps({"a": {"run": "x"}, "b": {"run": "x", "after": "a"}})
+    sim.finish(sim.assigned()[0])
+    (stale,) = sim.assigned()
+    for action in order:
+        sim.steer(action, f"{batch}/a" if action == "redo" else f"{batch}/b")
+    sim.finish(stale)
+    assert sim.job(f"{batch}/b").state == "cancelled"

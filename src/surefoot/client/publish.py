@@ -76,8 +76,9 @@ class Publisher:
         check_outputs(job)
         listing, folder = ProducedFiles(job.files), self._client.home.published
         digests = Digests(self._client.home.digests)
+        declared = (*job.outputs, *job.withheld)
         records = {
-            path: PublishedRecord(folder, job.destination, path, digests) for path in job.outputs
+            path: PublishedRecord(folder, job.destination, path, digests) for path in declared
         }
         newer = {path: r for path, r in records.items() if r.submitted_at > self._submitted_at}
         # Waiting for an old batch again must not overwrite a newer batch's outputs. A result that
@@ -85,6 +86,8 @@ class Publisher:
         outputs = [
             path for path in job.outputs if path not in newer or job.taken > newer[path].taken
         ]
+        # An old copy is published as absent, so that nobody takes it for the result.
+        outputs += (path for path in job.withheld if records[path].files and path not in newer)
         with publication_id(self._client.home, job.destination, outputs) as id_:
             publication = Publication(
                 id_,
@@ -118,8 +121,9 @@ class Publisher:
 
 
 def check_outputs(job: JobOutputs) -> None:
-    declared = [OutputPath(normalize_output(path)) for path in job.outputs]
-    if [each.path for each in declared] != job.outputs or first_undeclared(job.files, declared):
+    declared = [OutputPath(path) for path in job.outputs]
+    are_normal = all(normalize_output(path) == path for path in (*job.outputs, *job.withheld))
+    if not are_normal or first_undeclared(job.files, declared):
         raise SurefootError(
             f"the server lists files for {job.job} that are not among the job's declared outputs, "
             "so none of them was written."

@@ -108,7 +108,15 @@ def load_batch(ledger: LedgerReader, state: State, row: BatchRow) -> tuple[Batch
 def _load_step(ledger: LedgerReader, batch: Batch, row: StepRow, nodes: Mapping[str, Node]) -> Step:
     stored = ledger.specs.step(row.id)
     spec, constraints = stored.spec, constraints_of_step(stored.spec, stored.context)
-    facts = StepFacts(spec.always, spec.workdir, spec.has_file_checks, constraints)
+    temporary = {entry.temp for entry in spec.outputs}
+    facts = StepFacts(
+        spec.always,
+        spec.workdir,
+        spec.has_file_checks,
+        constraints,
+        has_temporary_outputs=True in temporary,
+        has_only_temporary_outputs=temporary == {True},
+    )
     counts = {state: row.count(state) for state in JobState}
     progress = StepProgress(
         row.total, counts, row.cached, row.paused, row.stopped, spec.is_unexpanded
@@ -142,6 +150,10 @@ def _load_step(ledger: LedgerReader, batch: Batch, row: StepRow, nodes: Mapping[
     if step.jobs and step.settings.per_job:
         for own in ledger.job_resources.of_unfinished_jobs(step.id):
             step.jobs[own.position].own_resources = own.decoded()
+    if facts.has_temporary_outputs and step.unfinished:
+        for position in ledger.temporary_files.being_made_again(step.id):
+            if position in step.derived.unfinished_at:
+                step.derived.made_again_at.add(range(position, position + 1))
     if row.publishing:
         for position in ledger.publishing.unpublished_positions(step.id):
             step.saved.unpublished_at.add(range(position, position + 1))

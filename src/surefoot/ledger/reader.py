@@ -24,6 +24,7 @@ from surefoot.ledger.tables.schedules import ScheduleReads
 from surefoot.ledger.tables.secrets import SecretReads
 from surefoot.ledger.tables.settings import SettingReads
 from surefoot.ledger.tables.steps import StepReads
+from surefoot.ledger.tables.temporary_files import TemporaryFileReads
 from surefoot.ledger.tables.tokens import TokenReads
 from surefoot.ledger.tables.usage import UsageReads
 from surefoot.ledger.tables.webhooks import WebhookReads
@@ -55,6 +56,7 @@ class LedgerReader:
         self.secrets = SecretReads(database)
         self.settings = SettingReads(database)
         self.steps = StepReads(database)
+        self.temporary_files = TemporaryFileReads(database)
         self.tokens = TokenReads(database)
         self.usage = UsageReads(database)
         self.webhooks = WebhookReads(database)

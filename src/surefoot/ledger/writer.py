@@ -24,6 +24,7 @@ from surefoot.ledger.tables.secrets import SecretWrites
 from surefoot.ledger.tables.settings import SettingWrites
 from surefoot.ledger.tables.state_changes import StateWrites
 from surefoot.ledger.tables.steps import StepWrites
+from surefoot.ledger.tables.temporary_files import TemporaryFileWrites
 from surefoot.ledger.tables.tokens import TokenWrites
 from surefoot.ledger.tables.usage import UsageWrites
 from surefoot.ledger.tables.webhooks import WebhookWrites
@@ -55,6 +56,7 @@ class LedgerWriter(LedgerReader):
         self.secrets: SecretWrites = SecretWrites(database)
         self.settings: SettingWrites = SettingWrites(database)
         self.steps: StepWrites = StepWrites(database)
+        self.temporary_files: TemporaryFileWrites = TemporaryFileWrites(database)
         self.tokens: TokenWrites = TokenWrites(database)
         self.usage: UsageWrites = UsageWrites(database)
         self.webhooks: WebhookWrites = WebhookWrites(database)

@@ -29,6 +29,8 @@ class Capability(StrEnum):
     """The agent obeys `mounts`, `shm_size` and `entrypoint`."""
     RETURNS = "returns"
     """The node gives jobs `$SUREFOOT_RETURN`, and reports what they write there."""
+    EVICTION = "eviction"
+    """The agent obeys `Evict`. No job needs this."""
     JOB_TIMEOUTS = "job_timeouts"
     """The node obeys a timeout that is given for one job."""
     CONDA = "conda"

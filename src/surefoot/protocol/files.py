@@ -96,6 +96,8 @@ class JobOutputs(msgspec.Struct):
     """
     taken: int = 0
     """A number that increases whenever any job takes a result. It shows which result is newer."""
+    withheld: list[str] = []
+    """The declared outputs that are not published."""
 
 
 class FilesInProject(msgspec.Struct, forbid_unknown_fields=True):

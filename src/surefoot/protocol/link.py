@@ -402,6 +402,12 @@ class Sweep(_LinkMessage, tag="Sweep"):
     batch: int
 
 
+class Evict(_LinkMessage, tag="Evict"):
+    """An order to remove objects from the node's cache, because the store has dropped them."""
+
+    digests: list[str]
+
+
 class CheckpointAck(_LinkMessage, tag="Noted"):
     """The answer to a `Saved`, which says whether the checkpoint was accepted."""
 
@@ -486,6 +492,7 @@ Order = (
     | FinishedAck
     | StoreAgain
     | Sweep
+    | Evict
     | CheckpointAck
     | Find
     | SnapshotOutputs

@@ -147,6 +147,8 @@ class Miss(StrEnum):
     DAMAGED = "damaged"
     REDO = "redo"
     NO_CACHE = "no_cache"
+    TEMPORARY = "temporary"
+    """Its temporary output was dropped, and a later job needs that output."""
 
 
 class Placement(StrEnum):

@@ -27,6 +27,7 @@ from surefoot.server.commit_loop import CommitLoop
 from surefoot.server.frontends import Frontends
 from surefoot.server.home_lock import HomeLock
 from surefoot.server.maintenance.gc_loop import GarbageCollector
+from surefoot.server.maintenance.temporary_sweep import TemporarySweep
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.nodes.local_transport import LocalLink
 from surefoot.server.pools.reconciler import Reconciler
@@ -106,7 +107,8 @@ class Server:
         )
         loop.before_commit.append(self._links.write_orders)
         loop.listeners += self._links, self._webhooks, ScheduleRunner(commits)
-        loop.listeners.append(self._garbage_collector)
+        self._sweep = TemporarySweep(store, view, self._garbage_collector, self._links.evict)
+        loop.listeners += self._garbage_collector, self._sweep
         self._tasks = asyncio.TaskGroup()
 
     async def _dial(self) -> LocalLink:
@@ -179,7 +181,7 @@ class Server:
         self._loop.listeners.append(reconciler)
         background_tasks = [
             self._tasks.create_task(each.run())
-            for each in (reconciler, self._garbage_collector, self._webhooks)
+            for each in (reconciler, self._garbage_collector, self._sweep, self._webhooks)
         ]
         on_ready()
         at = f", at {api.url}" if api.url else ""

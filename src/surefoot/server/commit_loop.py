@@ -24,7 +24,7 @@ from surefoot.ledger.load_state import load_state
 from surefoot.ledger.writer import LedgerWriter
 from surefoot.node.keeper.free_space import Reserve
 from surefoot.server.commit_queue import CommitQueue, QueuedWork
-from surefoot.server.files import released_jobs, results
+from surefoot.server.files import released_jobs, results, temporary_files
 from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
 from surefoot.storage.logs import LogStore
@@ -60,6 +60,8 @@ def run_scheduler(tx: Transaction, clock: Clock) -> None:
     lifecycle.mark_silent_nodes(tx.state)
     results.refund(tx)
     released_jobs.advance(tx, clock.monotonic)
+    temporary_files.make_again(tx)
+    temporary_files.release(tx)
     upgrades.retire_old_keepers(tx.state)
     placement.place(tx.state)
     autoscaler.advance(tx.state)

@@ -26,6 +26,7 @@ from surefoot.spec.files import (
 )
 from surefoot.spec.items import Items, RowReader, Source, names_of
 from surefoot.spec.modes import PublisherMode, SubmitterMode, WorkdirMode
+from surefoot.spec.output_fates import OutputFates
 from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.settings import GroupLimits, Settings, check_settings
 from surefoot.spec.text import counted, printable, quoted, to_bytes
@@ -178,6 +179,9 @@ class Jobs:
 
     def named(self, position: int) -> dict[str, str]:
         return self._shared | self.values(position)
+
+    def fates(self, position: int) -> OutputFates:
+        return OutputFates(self.files, self.named(position), self.items.chunk(position))
 
     def outputs(self, position: int) -> list[OutputPath]:
         return self.files.output_paths(self.named(position), self.items.chunk(position))[0]

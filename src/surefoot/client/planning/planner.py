@@ -11,6 +11,7 @@ from surefoot.client.planning.items_and_outputs import lay_out
 from surefoot.client.planning.local_files import LocalFiles
 from surefoot.client.planning.old_outputs import produced_source_message
 from surefoot.client.planning.steps import PlannedStep, check_values
+from surefoot.client.planning.withheld_inputs import WithheldOutputs
 from surefoot.protocol.files import Outline, Sharing
 from surefoot.spec import urls
 from surefoot.spec.batch import StepSpec
@@ -60,8 +61,11 @@ def plan(
         dependencies.report_cycles(chosen)
     problems.keep_only({planned.name for planned in chosen} if digests else set())
     problems.raise_any()
+    withheld = WithheldOutputs(layout.steps.values(), earlier)
     for planned in chosen:
         if planned.spec.inputs:
+            if withheld.are_read_by(planned):
+                planned.spec = replace(planned.spec, is_staged=True)
             planned.spec = _with_placement(planned, bool(workflow.publish.to), shared_directories())
     return chosen, files.snapshot
 
@@ -82,7 +86,8 @@ def _with_placement(
     """Decide whether a step is staged, and whether its node must share the project directory."""
     spec, references = planned.spec, [each for found in planned.bound.values() for each in found]
     is_staged = (
-        not shared_directories.some_share_project
+        spec.is_staged
+        or not shared_directories.some_share_project
         or any(urls.is_url(each.path) for each in references)
         or (is_published_elsewhere and any(isinstance(each, ProducedInput) for each in references))
     )

@@ -34,6 +34,8 @@ class PublishedOutput(msgspec.Struct, frozen=True, gc=False):
     not_before_ns: int = 0
     etags: Mapping[str, str] = {}
     """The ETag that each object got when it was written. This is used only for a bucket."""
+    is_withheld: bool = False
+    """True if nothing was written. The record then serves only to explain a later cache miss."""
 
 
 def constraints_to_publish(context: Context) -> Constraints:

@@ -8,10 +8,12 @@ from msgspec.structs import replace
 
 from surefoot.core.costs import budgets
 from surefoot.core.health import pool_health, quarantine
-from surefoot.core.jobs import constraints, own_resources
+from surefoot.core.jobs import constraints
 from surefoot.core.model.entities import Attempt, Job, Step
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import (
+    CHECKING,
+    OMITTED_BY_USER,
     PREEMPTED,
     READY,
     RUNNING,
@@ -29,7 +31,14 @@ from surefoot.spec.text import counted
 _SUCCEEDED = JobStatus(JobState.SUCCEEDED, Reason.SUCCEEDED)
 _DELAYED = JobStatus(JobState.WAITING, Reason.RETRY_DELAY)
 _AT_MAX_FAILURES = JobStatus(JobState.CANCELLED, Reason.MAX_FAILURES)
-_AFTER_STOP: dict[JobStatus | None, JobStatus | None] = {SUPERSEDED: UPSTREAM, PREEMPTED: None}
+_AFTER_SUPERSEDED = {
+    JobState.WAITING: UPSTREAM,
+    JobState.CANCELLED: JobStatus(JobState.CANCELLED, Reason.CANCELLED),
+    JobState.SKIPPED: JobStatus(JobState.SKIPPED, Reason.SKIPPED),
+    JobState.OMITTED: OMITTED_BY_USER,
+    JobState.FAILED: STORE_FULL,
+}
+"""A superseded attempt's `stop` has that reason, with the state that its job is to get."""
 _WITH_RESULT = (JobState.SUCCEEDED, JobState.FAILED)
 _ENDINGS = {
     *(Reason.SUCCEEDED, Reason.EXIT_CODE, Reason.SIGNAL, Reason.OUT_OF_MEMORY, Reason.TIMEOUT),
@@ -95,14 +104,23 @@ def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
         job.result, job.code = attempt.id, ended.exit_code or ended.signal
     if outcome.state not in UNFINISHED and ended.has_output:
         job.output_sequence = attempt.ended_sequence
-    state.move(job, own_resources.status_to_run_again(job.step) if outcome == READY else outcome)
+    state.move(job, status_to_run_again(job.step) if outcome == READY else outcome)
     if outcome.state is JobState.FAILED:
         enforce_max_failures(state, job.step)
 
 
+def status_to_run_again(step: Step) -> JobStatus:
+    """Return the status of a job that is due for another attempt."""
+    if step.derived.may_read_temporary_files:
+        return UPSTREAM  # A job before it may be running again, to make a dropped output.
+    if step.settings.per_job and step.defined.has_file_checks:
+        return CHECKING  # Its resources can depend on the attempt's number.
+    return READY
+
+
 def _outcome(state: State, attempt: Attempt, ended: Ended) -> JobStatus:
-    if attempt.stop == SUPERSEDED:
-        return UPSTREAM
+    if attempt.stop and attempt.is_superseded:
+        return _AFTER_SUPERSEDED[attempt.stop.state]
     if ended.reason is Reason.SUCCEEDED:
         # This holds even if a stop was already ordered, because finished work is never thrown away.
         return _SUCCEEDED
@@ -162,8 +180,11 @@ def on_released(state: State, attempt: Attempt) -> None:
     state.changes.released.append(attempt)
     state.detach(attempt)
     batch_fairness.on_attempt_removed(state, attempt, None)
-    stop = _AFTER_STOP.get(attempt.stop, attempt.stop)
-    state.move(job, stop or (_AT_MAX_FAILURES if job.step.reached_max_failures else READY))
+    stop = None if attempt.stop == PREEMPTED else attempt.stop
+    if stop and attempt.is_superseded:
+        stop = _AFTER_SUPERSEDED[stop.state]
+    again = UPSTREAM if job.step.derived.may_read_temporary_files else READY
+    state.move(job, stop or (_AT_MAX_FAILURES if job.step.reached_max_failures else again))
 
 
 def recall(state: State, attempt: Attempt) -> None:
@@ -185,6 +206,11 @@ def stop_job(state: State, job: Job, outcome: JobStatus) -> bool:
     if attempt is None:
         state.move(job, outcome)
         return True
+    # Once its inputs are out of date, an attempt must not succeed, whatever else stops it.
+    if outcome == SUPERSEDED and attempt.stop:
+        outcome = JobStatus(attempt.stop.state, Reason.SUPERSEDED)
+    elif attempt.is_superseded:
+        outcome = JobStatus(outcome.state, Reason.SUPERSEDED)
     has_changed = attempt.stop != outcome
     attempt.stop = outcome
     state.changes.attempts[attempt] = None

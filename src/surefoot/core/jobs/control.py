@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from surefoot.core.jobs import attempts, own_resources
+from surefoot.core.jobs import attempts
 from surefoot.core.jobs.rerun import EndedJobs, Reopened, move_ended, reopen_dependants
 from surefoot.core.model.entities import Batch, Step
 from surefoot.core.model.state import State
-from surefoot.core.model.statuses import OMITTED_BY_USER, UPSTREAM, JobStatus
+from surefoot.core.model.statuses import OMITTED_BY_USER, SUPERSEDED, UPSTREAM, JobStatus
 from surefoot.core.tenancy import quotas
 from surefoot.errors import BadInput
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
@@ -143,17 +143,19 @@ def _retry_unfinished(state: State, target: Target) -> int:
     for job in target.step.jobs_in(target.positions):
         if job.attempt and job.attempt.stop and job.attempt.stop.state in UNSUCCESSFUL:
             # The attempt is still stopping. The job is queued again once the attempt has ended.
-            job.attempt.stop = UPSTREAM
+            job.attempt.stop = SUPERSEDED if job.attempt.is_superseded else UPSTREAM
             state.changes.attempts[job.attempt] = None
             changed += 1
         elif job.status.reason is Reason.RETRY_DELAY:
-            state.move(job, own_resources.status_to_run_again(job.step))
+            state.move(job, attempts.status_to_run_again(job.step))
             changed += 1
     return changed
 
 
 def _has_pending_retry(step: Step) -> bool:
-    return any(job.attempt and job.attempt.stop == UPSTREAM for job in step.jobs.values())
+    return any(
+        job.attempt and job.attempt.stop in (UPSTREAM, SUPERSEDED) for job in step.jobs.values()
+    )
 
 
 def _end_unfinished(state: State, target: Target, outcome: JobStatus) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from surefoot.core.model.entities import Job, Step
 from surefoot.core.model.state import State
-from surefoot.core.model.statuses import CHECKING, READY, JobStatus
+from surefoot.core.model.statuses import CHECKING
 
 
 def assign(state: State, step: Step, position: int, fields: Mapping[str, float]) -> None:
@@ -25,11 +25,3 @@ def next_attempt_number(step: Step, position: int) -> int:
     """Return the number that the job's next attempt will see as `$SUREFOOT_ATTEMPT`."""
     job = step.jobs.get(position)
     return job.attempts_made + 1 if job else 1
-
-
-def status_to_run_again(step: Step) -> JobStatus:
-    """Return the status of a job that is due for another attempt.
-
-    Resources can depend on the attempt's number, so they must be worked out again first.
-    """
-    return CHECKING if step.settings.per_job and step.defined.has_file_checks else READY

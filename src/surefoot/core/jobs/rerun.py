@@ -64,6 +64,7 @@ def reopen_dependants(
         producer, intervals = todo.pop()
         producer.saved.paused = producer.saved.paused and not producer.saved.cancelled
         producer.saved.cancelled = False
+        state.touch(producer)
         reopened += ((producer, interval) for interval in intervals)
         for dependency in producer.dependants:
             if dependency.need is not Need.ITEMS or producer.saved.is_unexpanded:
@@ -81,15 +82,19 @@ def _return_to_waiting(
     for job in step.jobs_in(positions):
         if job.attempt is None:
             state.move(job, UPSTREAM)
-        elif job.attempt.stop is None or job.attempt.stop.state in UNFINISHED:
+        else:
             attempts.stop_job(state, job, SUPERSEDED)
     for source in [
         each for each in step.saved.spans if each.state in UNFINISHED and each != UPSTREAM
     ]:
         state.move_span(step, positions, source, UPSTREAM)
-    return move_ended(
+    moved = move_ended(
         state, step, positions, _DECIDED, UPSTREAM, ended_jobs, _was_not_set_aside_by_user
     )
+    # These jobs are unfinished, but their dependants have used their earlier results.
+    for interval in step.derived.made_again_at.remove(positions):
+        moved.add(interval)
+    return moved
 
 
 def _was_not_set_aside_by_user(status: JobStatus) -> bool:

@@ -58,6 +58,19 @@ class Bands:
             if consumers := band.consumers_of(producers):
                 yield consumers
 
+    def producers_of(self, consumers: range) -> Iterator[range]:
+        for band in self._by_consumer.near(consumers) if self._by_consumer else self._few:
+            if producers := band.producers_of(consumers):
+                yield producers
+
+    def awaited(self, producers: range, among: Intervals) -> Iterator[range]:
+        """Yield ranges that include all of the `producers` that a consumer in `among` needs."""
+        for band in self._by_producer.near(producers) if self._by_producer else self._few:
+            for consumers in among.within(band.consumers_of(producers)):
+                yield band.producers_of(consumers)
+                if band.rule is Rule.ALL:
+                    break
+
     def needed(self, consumers: range, among: Intervals) -> Iterator[tuple[Band, range]]:
         """Yield the ranges of producers in `among` that `consumers` need.
 

@@ -64,6 +64,8 @@ class Effects(LiveObject):
 
     starts: list[Attempt] = []
     stops: list[tuple[Node, int, Reason | None]] = []
+    has_released_files: bool = False
+    """True if some temporary outputs are no longer needed."""
     ended_steps: list[Step] = []
     ended_batches: list[Batch] = []
     endings: list[tuple[str, Reason]] = []

@@ -184,6 +184,8 @@ class Step(LiveObject):
         dependency = Dependency(producer, self, edge.need, Bands(edge.bands))
         self.needs.append(dependency)
         producer.dependants.append(dependency)
+        if producer.defined.has_temporary_outputs and self.defined.has_file_checks:
+            self.derived.may_read_temporary_files = True
 
     def has_status_at(self, position: int, status: JobStatus) -> bool:
         job = self.jobs.get(position)
@@ -327,6 +329,10 @@ class Attempt:
     """The node-seconds that the attempt adds to `Batch.expected` until it ends."""
     counted_since: float = 0.0
     """The value of `State.now` when the server learned that the attempt had started."""
+
+    @property
+    def is_superseded(self) -> bool:
+        return self.stop is not None and self.stop.reason is Reason.SUPERSEDED
 
     def start_charging(self, now: float) -> None:
         """Count this new attempt as usage by its user and its project, for fair share.

@@ -35,6 +35,12 @@ class PendingWork(LiveObject):
     """Waiting jobs whose dependencies may now be met."""
     cache_to_check: defaultdict[Step, Intervals] = msgspec.field(default_factory=_positions_by_step)
     """Jobs whose inputs and cache entries must be looked up."""
+    ended_near_temporary_files: defaultdict[Step, Intervals] = msgspec.field(
+        default_factory=_positions_by_step
+    )
+    """Jobs that have ended in this round, and that make or may read temporary outputs."""
+    to_make_again: dict[tuple[Step, int], str] = {}
+    """Jobs whose dropped outputs were found to be needed in this round, with the evidence."""
     lookups: dict[tuple[int, str], PendingLookup] = {}
     """The lookups that wait for a node, by batch id and target."""
     delayed_retries: list[tuple[float, int, Job]] = []

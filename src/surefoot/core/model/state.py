@@ -381,6 +381,11 @@ class State(LiveObject):
                 self.effects.ended_steps.append(step)
         if step.dependants and not is_live:
             self.pending.newly_ended[step].add(positions)
+        if not is_live and (
+            step.defined.has_temporary_outputs or step.derived.may_read_temporary_files
+        ):
+            step.derived.made_again_at.remove(positions)
+            self.pending.ended_near_temporary_files[step].add(positions)
 
 
 def _tally(batch: Batch) -> str:

@@ -23,6 +23,8 @@ class StepFacts(msgspec.Struct, frozen=True):
     """True if its jobs have files or a dynamic glob that must be looked up before they run."""
     constraints: Constraints
     """The constraints from the step's files and images. Its settings can add more."""
+    has_temporary_outputs: bool = False
+    has_only_temporary_outputs: bool = False
 
 
 class StepProgress(LiveObject):
@@ -49,6 +51,12 @@ class StepTotals(LiveObject):
     unfinished_at: Intervals = msgspec.field(default_factory=Intervals)
     unsuccessful_at: Intervals = msgspec.field(default_factory=Intervals)
     omitted_at: Intervals = msgspec.field(default_factory=Intervals)
+    made_again_at: Intervals = msgspec.field(default_factory=Intervals)
+    """The jobs that run again only to make dropped temporary outputs.
+
+    They are the only unfinished jobs whose dependants may be running or may have succeeded.
+    """
+    may_read_temporary_files: bool = False
     assigned: int = 0
     """The number of jobs that have an attempt on a node."""
 

@@ -6,7 +6,7 @@ Timers use only monotonic time, and they start again when the state is loaded.
 from heapq import heappop
 
 from surefoot.core.costs import budgets
-from surefoot.core.jobs import attempts, own_resources
+from surefoot.core.jobs import attempts
 from surefoot.core.model.entities import Step
 from surefoot.core.model.state import MAX_COUNTED_GAP_SECONDS, State
 from surefoot.core.model.statuses import READY, JobStatus
@@ -32,7 +32,7 @@ def advance(state: State, seconds: float, wall: float) -> None:
     while state.pending.delayed_retries and state.pending.delayed_retries[0][0] <= state.now:
         due, _, job = heappop(state.pending.delayed_retries)
         if job.status.reason is Reason.RETRY_DELAY and job.ready_at == due:
-            state.move(job, own_resources.status_to_run_again(job.step))
+            state.move(job, attempts.status_to_run_again(job.step))
     if ticked:
         _recall_stuck(state)
         budgets.review_budgets(state)

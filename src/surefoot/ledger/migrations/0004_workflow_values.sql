@@ -20,3 +20,28 @@ CREATE TABLE job_resources (
     fields   BLOB NOT NULL,
     PRIMARY KEY (step, position)
 ) WITHOUT ROWID;
+
+-- The output at this path was not published. The row says only which result last had the path.
+ALTER TABLE published ADD COLUMN is_withheld BOOLEAN NOT NULL DEFAULT FALSE;
+
+-- An object of a result, which one job that took the result has only as a temporary output.
+CREATE TABLE temporary_file (
+    step      INTEGER NOT NULL REFERENCES step,
+    position  INTEGER NOT NULL,
+    result    INTEGER NOT NULL,
+    digest    TEXT NOT NULL,
+    is_due    BOOLEAN NOT NULL DEFAULT FALSE,  -- The job's readers are done with it.
+    is_pinned BOOLEAN NOT NULL DEFAULT FALSE,  -- The job's objects stay until its batch ends.
+    PRIMARY KEY (step, position, result, digest)
+) WITHOUT ROWID;
+CREATE INDEX temporary_file_of_object ON temporary_file (digest, result);
+CREATE INDEX temporary_file_due ON temporary_file (digest) WHERE is_due;
+
+CREATE VIEW temporary_use AS
+SELECT digest, result, own.step, position, step.name, step.batch, ended_at IS NULL AS is_live,
+       (ended_at IS NULL AND EXISTS (
+            SELECT 1 FROM temporary_file AS other
+             WHERE other.step = own.step AND other.position = own.position AND other.is_pinned))
+       OR EXISTS (SELECT 1 FROM batch_reads JOIN batch AS later ON later.id = batch_reads.batch
+                   WHERE earlier = step.batch AND later.ended_at IS NULL) AS is_held
+  FROM temporary_file AS own JOIN step ON step.id = own.step JOIN batch ON batch.id = step.batch;

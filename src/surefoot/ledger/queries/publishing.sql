@@ -22,7 +22,7 @@ SELECT taken AS publish_order, step, position, result, is_inner AS is_intermedia
 UPDATE job_files SET owed = NULL WHERE owed = :publish_order;
 
 -- name: published
-SELECT * FROM published WHERE path = :path;
+SELECT * FROM published WHERE path = :path AND NOT is_withheld;
 
 -- name: published_among
 SELECT * FROM published WHERE path IN (:values);
@@ -35,16 +35,17 @@ SELECT path FROM published WHERE path >= :low AND path < :high LIMIT 1;
 SELECT published.path, published.root, published.batch, count(*) OVER () AS count
   FROM output JOIN published ON published.path = output.path
   LEFT JOIN job_files ON job_files.step = output.step AND job_files.position = output.position
- WHERE output.batch = :batch AND published.batch > :batch
+ WHERE output.batch = :batch AND published.batch > :batch AND NOT is_withheld
    AND (job_files.step IS NULL OR NOT job_files.stands OR job_files.owed IS NOT NULL)
  ORDER BY published.path LIMIT 1;
 
 -- name: save_published
-INSERT INTO published (path, result, root, batch, not_before_ns, etags)
-VALUES (:path, :result, :root, :batch, :not_before_ns, :etags)
+INSERT INTO published (path, result, root, batch, not_before_ns, etags, is_withheld)
+VALUES (:path, :result, :root, :batch, :not_before_ns, :etags, :is_withheld)
     ON CONFLICT (path) DO UPDATE
    SET result = excluded.result, root = excluded.root, batch = excluded.batch,
-       not_before_ns = excluded.not_before_ns, etags = excluded.etags;
+       not_before_ns = excluded.not_before_ns, etags = excluded.etags,
+       is_withheld = excluded.is_withheld;
 
 -- name: save_cids
 UPDATE job_files SET cids = :cids WHERE owed = :publish_order;

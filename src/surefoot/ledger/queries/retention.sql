@@ -159,6 +159,12 @@ DELETE FROM job_resources WHERE (step, position) IN (
     SELECT step, position FROM step JOIN job_resources ON job_resources.step = step.id
      WHERE batch = :batch LIMIT :limit);
 
+-- name: purge_temporary_file
+DELETE FROM temporary_file WHERE (step, position, result, digest) IN (
+    SELECT step, position, result, digest
+      FROM step JOIN temporary_file ON temporary_file.step = step.id
+     WHERE batch = :batch LIMIT :limit);
+
 -- name: purge_span
 DELETE FROM span WHERE (step, stop, state, reason) IN (
     SELECT step, stop, state, reason FROM step JOIN span ON span.step = step.id

@@ -42,6 +42,7 @@ class PublishedRow(Row):
     batch: int
     not_before_ns: int
     etags: bytes | None
+    is_withheld: bool
 
 
 class ReplacedRow(Row):
@@ -91,6 +92,7 @@ class PublishingReads(Tables):
                 row.batch,
                 row.not_before_ns,
                 codec.decode(row.etags, dict[str, str]) if row.etags else {},
+                row.is_withheld,
             )
             for row in self._database.among(PublishedRow, "published_among", by_key)
         }
@@ -112,6 +114,7 @@ class PublishingWrites(PublishingReads):
                 "batch": record.batch,
                 "not_before_ns": record.not_before_ns,
                 "etags": codec.encode(record.etags) if record.etags else None,
+                "is_withheld": record.is_withheld,
             }
             for output, record in records.items()
         ]

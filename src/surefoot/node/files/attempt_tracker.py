@@ -91,7 +91,7 @@ class StagedAttempt(msgspec.Struct, eq=False):
 
 
 StagingRefusal = link.Finished | link.StagingAborted | link.NoRoom
-ServerRequest = link.PublishOrder | link.Find | link.SnapshotOutputs | link.Sweep
+ServerRequest = link.PublishOrder | link.Find | link.SnapshotOutputs | link.Sweep | link.Evict
 
 
 class AttemptIo(Protocol):

@@ -56,6 +56,8 @@ class ObjectCache:
         """The size of each cached object. The least recently used objects come first."""
         self._announced: dict[str, str] = {}
         """The digest by which the server knows each large object. A URL's is that of its ETag."""
+        self._unwanted: set[str] = set()
+        """The objects to evict as soon as no attempt uses them."""
         self._bytes = 0
         self._changes = link.Cached([], [])
         if is_cache:
@@ -122,18 +124,25 @@ class ObjectCache:
                             self._announced[digest] = file.digest
                             self._changes.added.append(file.digest)
                     self._sizes.move_to_end(digest)
+                    self._unwanted.discard(digest)
 
     def note_present(self, files: Iterable[File]) -> None:
         """Count what a failed staging has downloaded, so that it can be evicted."""
         self.note(f for f in files if os.path.exists(self.objects.path_of(self.real(f))))
+
+    def give_up(self, digests: Iterable[str]) -> None:
+        """Have `evict` remove these objects, however much room there is."""
+        self._unwanted.update(digest for digest in digests if digest in self._sizes)
 
     def evict(self) -> list[bytes]:
         """Shrink the cache to its limit, and return the files that the caller must delete.
 
         Deleting can be slow, so the files are only renamed here.
         """
-        is_over = self._is_cache and self._bytes > self._limit_bytes
-        return self._shrink_to(self._limit_bytes, self._unused()) if is_over else []
+        to_delete = self._shrink_to(-1, [d for d in self._unwanted if not self._pins[d]])
+        if self._is_cache and self._bytes > self._limit_bytes:
+            to_delete += self._shrink_to(self._limit_bytes, self._unused())
+        return to_delete
 
     def make_room(self, lacking_bytes: int, wanted: Iterable[File]) -> list[bytes]:
         """Evict objects to make room for a job, and return the files that the caller must delete.
@@ -156,6 +165,7 @@ class ObjectCache:
             if self._bytes <= most_bytes:
                 break
             self._bytes -= (size := self._sizes.pop(digest)) + _BYTES_PER_FILE
+            self._unwanted.discard(digest)
             if size >= LARGE_BYTES:
                 self._changes.dropped.append(self._announced.pop(digest))
             with suppress(OSError):

@@ -1,7 +1,7 @@
 """Handle the server's requests that are not jobs.
 
 The server can ask a node to publish outputs, look up an input or an image, copy an attempt's
-current outputs, or delete leftover directories and unused conda environments.
+current outputs, or delete leftover directories, cached objects and unused conda environments.
 """
 
 import asyncio
@@ -103,6 +103,10 @@ class ServerRequests:
             self._publisher.run(
                 partial(self._publish, request), partial(self._on_published, request, token)
             )
+        elif isinstance(request, link.Evict):
+            self._object_cache.give_up(request.digests)
+            self._lookups.run(partial(_remove, self._object_cache.evict()), lambda _: None)
+            self._on_news()
         elif isinstance(request, link.Sweep):
             self._lookups.run(
                 partial(self._sweep, request, {*self._tracker.staged}), lambda _: None
@@ -205,6 +209,11 @@ class ServerRequests:
             self._object_cache.note(file for file in found if file.size and not file.etag)
         self._tracker.on_request_done(answer, token)
         self._on_news()
+
+
+def _remove(paths: list[bytes]) -> None:
+    for path in paths:
+        local_files.remove(path)
 
 
 def _files_of(order: link.PublishOrder) -> list[File]:

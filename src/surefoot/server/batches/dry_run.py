@@ -10,17 +10,18 @@ from surefoot.core.model.entities import Step
 from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.statuses import CACHED, READY, JobStatus
 from surefoot.protocol.files import Preview
-from surefoot.protocol.states import JobState, Reason
+from surefoot.protocol.states import JobState, Miss, Reason
 from surefoot.server.batches import submit
 from surefoot.server.batches.submission_reader import Submission
-from surefoot.server.files import cache_lookup
+from surefoot.server.files import cache_lookup, temporary_files
 from surefoot.server.files.dynamic_steps import Unlisted
 from surefoot.server.files.input_resolver import InputResolver, ResolvedJob
-from surefoot.server.files.publishing import dropped_of
+from surefoot.server.files.publishing import dropped_of, lost_from_store
 from surefoot.server.files.released_jobs import ReleasedJobs
 from surefoot.server.transaction import Transaction
 from surefoot.spec import urls
 from surefoot.spec.commands import describe
+from surefoot.spec.output_fates import Fate
 from surefoot.spec.text import quoted
 
 _PRETENDED = JobStatus(JobState.SUCCEEDED, Reason.SUCCEEDED)
@@ -38,6 +39,7 @@ def preview(submission: Submission, tx: Transaction) -> list[Preview]:
         for other in {s for each in copy.state.batches.values() for s in each.steps} - set(steps):
             trial.pretend_unfinished(other)
         trial.run()
+        trial.make_dropped_inputs_again()
         return [found for step in steps for found in trial.previews_of(step)]
 
 
@@ -66,6 +68,29 @@ class _Trial(ReleasedJobs):
             dependencies.propagate(state)
             if state.pending.cache_to_check:
                 self.check_next_jobs()
+
+    def make_dropped_inputs_again(self) -> None:
+        """Show that a cached job runs after all, if a job that runs needs its dropped outputs."""
+        readers = [
+            (step, position)
+            for step, previews in self._previews.items()
+            if step.derived.may_read_temporary_files and not step.saved.is_unexpanded
+            for position, preview in previews.items()
+            if preview.action in ("run", "maybe")
+        ]
+        while readers:
+            step, position = readers.pop()
+            reader = self._previews[step][position]
+            job = self.resolver.job(self.ledger.specs.step(step.id), position)
+            files = temporary_files.dropped_inputs(self.ledger, job)
+            makers = temporary_files.makers_of(self.resolver, self.ledger, step, position, files)
+            for (producer, at), file in makers.items():
+                maker = self._previews[producer].get(at)
+                if maker and maker.action not in ("run", reader.action):
+                    maker.action, maker.cache_miss = reader.action, Miss.TEMPORARY
+                    maker.why = [temporary_files.why_needed(file, reader.job)]
+                    maker.outputs = []
+                    readers.append((producer, at))
 
     def previews_of(self, step: Step) -> list[Preview]:
         found = self._previews[step]
@@ -96,9 +121,14 @@ class _Trial(ReleasedJobs):
             return self._pretend(step, position)
         found, unmade = outcome.found, job.inputs.unmade
         if isinstance(found, Hit):
-            note.action, note.outputs = "cached", self.ledger.specs.result(found.result).files
+            files = self.ledger.specs.result(found.result).files
+            fates = job.stored.jobs.fates(position)
+            note.action, note.outputs = "cached", fates.files(files, Fate.PUBLISHED)
             self.take_result(step, position, found.result)
             note.dropped = dropped_of(self.ledger, found.result, self.is_intermediate(step))
+            if lost := lost_from_store(fates, files, note.dropped):
+                note.action, note.cache_miss, note.outputs = "run", Miss.DAMAGED, []
+                note.why = [f"gc has removed the store's copy of {quoted(lost[0].path)}"]
             self.state.mark_published(step, range(position, position + 1))
             return CACHED
         if found.evidence:

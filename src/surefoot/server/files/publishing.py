@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from surefoot.core.files import output_mtimes
 from surefoot.core.files.publishing import PublishedOutput, Replacement, on_publish_failed
 from surefoot.core.model.entities import Batch, Step
@@ -20,6 +22,7 @@ from surefoot.spec import paths, url_access, urls
 from surefoot.spec.batch import Context
 from surefoot.spec.files import File
 from surefoot.spec.modes import SubmitterMode
+from surefoot.spec.output_fates import Fate, OutputFates
 from surefoot.spec.produced_files import ProducedFiles
 from surefoot.spec.text import printable
 
@@ -32,6 +35,10 @@ class _Sent(NamedTuple):
     was_cached: bool
     not_before_ns: int
     replacement: Replacement
+    withheld: list[str]
+    """The outputs that are not published."""
+    lost: list[File]
+    """The files that the job was to keep in the store, but that `gc` has removed."""
 
     def records(self, etags: Mapping[str, str] = {}) -> dict[str, PublishedOutput]:
         """Return the ledger records to save for this job's outputs once they are published."""
@@ -42,8 +49,9 @@ class _Sent(NamedTuple):
                 self.stored.batch,
                 self.not_before_ns,
                 {path: etag for path, etag in etags.items() if paths.is_within(path, output)},
+                output in self.withheld,
             )
-            for output in self.replacement.outputs
+            for output in (*self.replacement.outputs, *self.withheld)
         }
 
 
@@ -61,6 +69,12 @@ def dropped_of(ledger: LedgerReader, result: int, is_intermediate: bool) -> dict
     return {row.digest: is_intermediate and row.intermediate for row in rows}
 
 
+def lost_from_store(fates: OutputFates, files: list[File], dropped: dict[str, bool]) -> list[File]:
+    """List the `publish: false` files of a cached result that are gone, and have to be made."""
+    stored = fates.files(files, Fate.STORED) if dropped else []
+    return [file for file in stored if dropped.get(file.digest) is False]
+
+
 class Publishing:
     """One order to publish outputs. If the order is never answered, a new one is built."""
 
@@ -76,7 +90,7 @@ class Publishing:
 
     def _fill(self, ledger: LedgerReader, context: Context) -> None:
         root = context.destination
-        queued: list[tuple[UnpublishedRow, StoredStep, list[str]]] = []
+        queued: list[tuple[UnpublishedRow, StoredStep, OutputFates, list[str], list[str]]] = []
         for row in ledger.publishing.unpublished(self.order.batch, _JOBS_PER_ORDER):
             stored = ledger.specs.step(row.step)
             if stored.context is not context and stored.context != context:
@@ -88,32 +102,49 @@ class Publishing:
                     self.project = stored.project
                 elif access != (self.order.variables, self.secrets):
                     break  # An order has one set of credentials.
-            declared = stored.jobs.outputs(row.position)
-            queued.append((row, stored, paths.outermost(output.path for output in declared)))
+            fates = stored.jobs.fates(row.position)
+            queued.append((row, stored, fates, fates.outputs(Fate.PUBLISHED), fates.withheld()))
         # Within a batch each path belongs to one job, so no two publications here have the same
         # path.
-        published = ledger.publishing.records(root, (o for *_, each in queued for o in each))
-        for row, stored, outputs in queued:
+        declared = (path for *_, outputs, withheld in queued for path in (*outputs, *withheld))
+        records = ledger.publishing.records(root, declared)
+        published = {path: record for path, record in records.items() if not record.is_withheld}
+        for row, stored, fates, outputs, withheld in queued:
             result, files = row.result, codec.decode(row.files, list[File])
+            if withheld:
+                # What a newer batch has published stays, together with its record.
+                withheld = [
+                    path
+                    for path in withheld
+                    if path not in published or published[path].batch <= stored.batch
+                ]
+                # An old copy is published as absent, so that nobody takes it for the result.
+                outputs += (path for path in withheld if path in published)
             before = {output: published[output] for output in outputs if output in published}
             replacement = Replacement(stored.batch, result, outputs, before)
             others = {record.result for record in before.values()} - {result}
             listings = {id_: ledger.specs.result(id_) for id_ in others} | {
                 result: ProducedFiles(files)
             }
-            sent = _Sent(stored, row.position, not row.miss, row.not_before_ns, replacement)
+            dropped = {} if row.miss else dropped_of(ledger, result, row.is_intermediate)
+            lost = lost_from_store(fates, files, dropped)
+            sent = _Sent(
+                stored, row.position, not row.miss, row.not_before_ns, replacement, withheld, lost
+            )
             self._sent[row.publish_order] = sent
             self.order.publications.append(
                 link.Publication(
                     row.publish_order,
                     root,
                     outputs,
-                    output_mtimes.dated(files, result, sent.not_before_ns),
+                    fates.files(
+                        output_mtimes.dated(files, result, sent.not_before_ns), Fate.PUBLISHED
+                    ),
                     list(replacement.files_to_overwrite(listings)),
                     stored.batch,
                     context.publish.mode == "link",
                     context.umask,
-                    dropped_of(ledger, result, row.is_intermediate) if sent.was_cached else {},
+                    dropped,
                     is_marked=context.marks(outputs),
                     is_to_project=context.publish.to is None,
                 )
@@ -133,6 +164,11 @@ class Publishing:
 
     def on_published(self, tx: Transaction, published: link.Published) -> None:
         outcomes = {each.id: each for each in published.outcomes if each.id in self._sent}
+        for id_, sent in self._sent.items():
+            if sent.lost:
+                outcomes[id_] = replace(
+                    outcomes.get(id_, link.PublicationResult(id_)), damaged=sent.lost
+                )
         failed = {id_ for id_, each in outcomes.items() if each.error or each.damaged}
         records: dict[str, PublishedOutput] = {}
         for id_, sent in self._sent.items():

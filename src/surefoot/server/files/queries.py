@@ -23,6 +23,7 @@ from surefoot.spec.commands import resource_values, with_arrays
 from surefoot.spec.conda import without_active_environment
 from surefoot.spec.items import Table
 from surefoot.spec.modes import PublisherMode
+from surefoot.spec.output_fates import Fate
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.spec.threads import variables_to_set
 
@@ -80,8 +81,14 @@ def outputs(ledger: LedgerReader, scope: Scope, cursor: str) -> files.OutputsPag
         limit = _JOBS_PER_PAGE - len(found)
         for row in ledger.results.current(part.step.id, part.positions, limit):
             stored = ledger.specs.step(part.step.id)
-            declared = paths.outermost(each.path for each in stored.jobs.outputs(row.position))
+            fates = stored.jobs.fates(row.position)
             made = ledger.specs.dated_result(row.result, row.not_before_ns).files
+            wanted = [Fate.PUBLISHED, Fate.STORED]
+            # Temporary outputs are for looking into one step, and only while they still exist.
+            temporary = (file.digest for file in fates.files(made, Fate.TEMPORARY))
+            if len(scope.parts) == 1 and not ledger.objects.tombstones(temporary):
+                wanted.append(Fate.TEMPORARY)
+            declared, made = fates.outputs(*wanted), fates.files(made, *wanted)
             found.append(files.JobOutputs(stored.address(row.position), declared, made))
             if len(found) == _JOBS_PER_PAGE:
                 return files.OutputsPage(found, f"{index}.{row.position + 1}")
@@ -96,13 +103,26 @@ def to_publish(ledger: LedgerReader, scope: Scope, cursor: str) -> files.Outputs
     for row in rows:
         stored = ledger.specs.step(row.step)
         if stored.context.publisher is PublisherMode.CLIENT:
-            declared = paths.outermost(each.path for each in stored.jobs.outputs(row.position))
-            job = stored.address(row.position)
+            fates, job = stored.jobs.fates(row.position), stored.address(row.position)
+            declared, withheld = fates.outputs(Fate.PUBLISHED), fates.withheld()
             made = ledger.specs.dated_result(row.result, row.not_before_ns).files
+            made = fates.files(made, Fate.PUBLISHED)
             dropped = dropped_of(ledger, row.result, row.is_intermediate)
-            root, is_marked = stored.context.destination, stored.context.marks(declared)
+            root, is_marked = (
+                stored.context.destination,
+                stored.context.marks([*declared, *withheld]),
+            )
             found.append(
-                files.JobOutputs(job, declared, made, root, dropped, is_marked, row.publish_order)
+                files.JobOutputs(
+                    job,
+                    declared,
+                    made,
+                    root,
+                    dropped,
+                    is_marked,
+                    row.publish_order,
+                    withheld=withheld,
+                )
             )
     return files.OutputsPage(found, str(rows[-1].publish_order) if rows else None)
 

@@ -20,7 +20,7 @@ from surefoot.ledger.tables.results import CacheHit, CacheMiss
 from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol.capabilities import Capability
 from surefoot.protocol.states import JobState, NoteKind, Reason
-from surefoot.server.files import cache_lookup, dynamic_steps
+from surefoot.server.files import cache_lookup, dynamic_steps, temporary_files
 from surefoot.server.files.input_resolver import IMAGE, InputResolver, ResolvedJob
 from surefoot.server.transaction import Transaction
 from surefoot.spec import url_access
@@ -164,8 +164,12 @@ class ReleasedJobs:
             result = outcome.found.result
             self.take_result(step, position, result, outcome.not_before_ns)
             if position in step.jobs and self.ledger.attempts.get(step.id, position, result):
+                if self.state.changes.attempts:
+                    self.tx.save()  # The attempt that made the result may have only just ended.
                 attempts.reinstate(self.state, step.jobs[position], result)
             return CACHED
+        if step.derived.may_read_temporary_files:
+            temporary_files.ask_for_inputs(self.tx, self.resolver, step, position, job)
         if len(self.state.nodes) > 1:
             files = job.inputs.every_file()
             if sizes := {file.digest: file.size for file in files if file.size >= LARGE_BYTES}:

@@ -19,7 +19,7 @@ from surefoot.ledger.tables.results import NewResult
 from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol import link
 from surefoot.protocol.states import Miss, NoteKind, Reason
-from surefoot.server.files import checkpoints, failed_files
+from surefoot.server.files import checkpoints, failed_files, temporary_files
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.transaction import Transaction
 from surefoot.spec.files import File, first_undeclared
@@ -55,6 +55,7 @@ def _accept(tx: Transaction, attempt: Attempt, finished: link.Finished) -> None:
         checkpoints.delete(ledger, attempt)
     if finished.kept:
         failed_files.save(tx, attempt, finished.kept)
+    earlier = temporary_files.earlier_result(ledger, attempt)
     attempts.on_ended(state, attempt, ended)
     ledger.notes.add(stored.id, job.position, NoteKind.LEFT_BEHIND, finished.left_behind)
     if not has_result:
@@ -75,8 +76,12 @@ def _accept(tx: Transaction, attempt: Attempt, finished: link.Finished) -> None:
     ledger.objects.add_references(holder, (file.digest for file in finished.files))
     if stored.spec.cache:
         ledger.results.add_to_cache(stored.project, attempt.id)
+    if job.step.defined.has_temporary_outputs:
+        temporary_files.record(ledger, job.step, job.position, attempt.id)
     if is_accepted:
         state.mark_unpublished(job.step, job.position)
+        if earlier:
+            temporary_files.compare_with_earlier(tx, attempt, earlier)
 
 
 def on_staging_aborted(tx: Transaction, node: Node, aborted: link.StagingAborted) -> None:
@@ -105,8 +110,12 @@ def on_staging_aborted(tx: Transaction, node: Node, aborted: link.StagingAborted
     if own := [(steps[step], at, each) for (step, at), each in makers.items() if step in steps]:
         attempts.on_released(state, attempt)
         for step, at, each in own:
+            # The released job is checked again, and then has its dropped inputs made again.
+            is_dropped = step.defined.has_temporary_outputs and ledger.objects.tombstones(
+                [each.digest]
+            )
             # Recomputing another of these producers may already have reopened this job.
-            if at not in step.derived.unfinished_at:
+            if not is_dropped and at not in step.derived.unfinished_at:
                 recompute(tx, step, at, each)
         return
     evidence = f"the store's copy of the input {quoted(file.path)} {_why_unreadable(ledger, file)}"
@@ -128,8 +137,11 @@ def recompute(tx: Transaction, step: Step, position: int, damaged: File) -> None
 
 
 def _why_unreadable(ledger: LedgerReader, file: File) -> str:
-    is_dropped = ledger.objects.tombstones([file.digest])
-    return "had been removed by gc" if is_dropped else "was missing or damaged"
+    if not ledger.objects.tombstones([file.digest]):
+        return "was missing or damaged"
+    if ledger.temporary_files.has_object(file.digest):
+        return "was a temporary output, and had been dropped"
+    return "had been removed by gc"
 
 
 def refund(tx: Transaction) -> None:

@@ -46,6 +46,10 @@ def _unneeded_before(plan: GcPlan, policy: Policy) -> float:
     return min(plan.moment.wall - policy.history_seconds, oldest.submitted_at if oldest else inf)
 
 
+def _ledger_id(tx: Transaction) -> bytes:
+    return tx.ledger.settings.save_if_missing("id", os.urandom(8).hex().encode())
+
+
 class GarbageCollector:
     """Runs `gc` passes, in the background and on request. Each pass plans, then deletes."""
 
@@ -94,6 +98,10 @@ class GarbageCollector:
     async def work(self, do: Callable[[], T]) -> T:
         return await asyncio.to_thread(do)
 
+    async def ledger_id(self) -> str:
+        """Return the id by which the store knows this ledger."""
+        return ((self._view.ledger.settings.get("id")) or await self.commit(_ledger_id)).decode()
+
     async def run(self) -> None:
         is_capped, last = self._config.max_store_bytes is not None, time.time()
         every = _EVERY_SECONDS_WITH_CAP if is_capped else _EVERY_SECONDS
@@ -119,9 +127,9 @@ class GarbageCollector:
 
         def decide(tx: Transaction) -> tuple[bytes, bytes]:
             settle_tombstones(tx)
-            settings = tx.ledger.settings
-            ledger_id = settings.save_if_missing("id", os.urandom(8).hex().encode())
-            return ledger_id, settings.save_if_missing("gc_at", b"%d" % tx.state.wall)
+            return _ledger_id(tx), tx.ledger.settings.save_if_missing(
+                "gc_at", b"%d" % tx.state.wall
+            )
 
         async with self.lock:
             ledger_id, last = await self.commit(decide)

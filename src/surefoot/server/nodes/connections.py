@@ -10,6 +10,7 @@ from surefoot.core.model.state import State
 from surefoot.core.nodes import lifecycle
 from surefoot.errors import BadInput, Unavailable
 from surefoot.protocol import link
+from surefoot.protocol.capabilities import Capability
 from surefoot.server.auth.secrets import Vault
 from surefoot.server.caller import OWNER, Caller
 from surefoot.server.commit_queue import CommitQueue
@@ -119,6 +120,12 @@ class NodeConnections:
         for connection, node in self._linked(tx.state).items():
             if not node.traits.is_local:
                 connection.unsent.append(order)
+
+    def evict(self, tx: Transaction, digests: list[str]) -> None:
+        """Tell the connected nodes to remove objects from their caches."""
+        for connection, node in self._linked(tx.state).items():
+            if Capability.EVICTION in node.traits.capabilities:
+                connection.unsent.append(link.Evict(digests))
 
     def allows(self, node_id: str, attempt: int, digest: str | None) -> bool | None:
         """Return whether a node may read `digest` or, with no digest, upload for `attempt`.
