@@ -124,3 +124,56 @@ def test_a_client_withholds_outputs_too_and_nodes_empty_their_caches(sf, cluster
     assert in_project(sf) == ["c", "log"]
     # The index is also a published output of the first batch.
     until(lambda: held(sf.home / "store") == held(sf.root / "ash") == ["index\n"])
+
+
+def test_a_bucket_gets_only_published_outputs_and_a_bucket_store_drops_temporary_ones(sf, minio):
+    bucket = minio.new_bucket()
+    sf.env |= minio.keys
+    sf.configure(store=f"s3://{bucket}/store")
+    to_bucket = f'\n    publish: {{to: "s3://{bucket}/out"}}'
+    sf.flow(to_bucket + PUBLISHED.replace("echo first", "echo old"))
+    assert "kept as" not in sf.flow(to_bucket + TEMPORARY).err
+    assert sorted(key for key in minio.keys_in(bucket) if key[0] == "o") == ["out/c", "out/log"]
+    digest = sha256(b"first\n").hexdigest()
+    until(lambda: not any(digest in key for key in minio.keys_in(bucket)))
+    until(lambda: "first\n" not in held(sf.home / "cache"))
+
+
+def test_the_parts_of_a_scatter_are_dropped_and_made_again(sf):
+    flow = f"""
+        params: {{v: one}}
+        steps:
+          index:
+            outputs: [{{path: index, temp: true}}]
+            run: {NOTE}; echo index > index
+          split:
+            outputs: [{{path: parts/, temp: true}}]
+            run: {NOTE}; mkdir -p parts; echo first > parts/1; echo second > parts/2
+          each:
+            each: {{glob: "parts/*"}}
+            inputs: ["{{path}}", index]
+            outputs: [{{path: "done/{{path.name}}", temp: true}}]
+            run: {NOTE}; cat {{inputs}} > {{outputs}}
+          gather:
+            inputs: ["done/*"]
+            outputs: [all]
+            run: {NOTE}; echo {{v}} | cat - {{inputs}} > all
+    """
+    sf.flow(flow)
+    everything = sorted(sf.ran())
+    assert everything == ["each/1", "each/2", "gather/1", "index/1", "split/1"]
+    until(lambda: not held(sf.home / "store"))
+    sf.flow(flow)
+    assert (sf.ran(), actions(sf, "-p", "v=two")) == ([], ["run"] * 5)
+    sf.flow(flow, "-p", "v=two")
+    assert (sorted(sf.ran()), sf.read("all")) == (everything, "two\nfirst\nindex\nsecond\nindex\n")
+    until(lambda: not held(sf.home / "store"))
+
+
+def test_a_later_batch_that_reads_a_temporary_output_holds_it(sf):
+    sf.flow(TEMPORARY.replace("echo first", f"{gate()}; echo first"), "--detach")
+    sf.detach("--after", 1, "--input", "t/a", "--", "cat", "t/a")
+    sf.touch()
+    sf("wait", 2)
+    assert sf("logs", 2).out == "first\n"
+    until(lambda: not held(sf.home / "store"))

@@ -54,7 +54,7 @@ def get(address: str, where: tuple[str, ...], to: str, live: bool, as_json: bool
                 print(printable(path))
     if not count:
         advice = "" if live else " To get the outputs of a running or failed job, add --live."
-        raise SurefootError(f"{address} has no outputs to get.{advice}")
+        raise SurefootError(f"{address} has no outputs to get, or only temporary ones.{advice}")
 
 
 @click.command()

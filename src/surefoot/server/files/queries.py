@@ -14,7 +14,7 @@ from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.declared_files import output_key
 from surefoot.protocol import files
 from surefoot.protocol.states import Placement, Reason
-from surefoot.server.files import failed_files
+from surefoot.server.files import failed_files, temporary_files
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.files.publishing import dropped_of
 from surefoot.server.http.cursors import parse_cursor
@@ -136,6 +136,13 @@ def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files
             f"{view.id}"
         )
     job = resolver.job(stored, position)
+    dropped = temporary_files.dropped_inputs(ledger, job)
+    if gone := next((f for f in dropped if ledger.temporary_files.has_object(f.digest)), None):
+        raise BadInput(
+            f"the input {quoted(gone.path)} of {view.id} was a temporary output, and has been "
+            "dropped. To keep it, replace temp: true with publish: false, and run the workflow "
+            "again."
+        )
     settings = part.step.settings().for_job(ledger.job_resources.of_job(stored.id, position))
     job.named |= resource_values(settings.millicpus, settings.memory_bytes or 0)
     staged = job.for_node(stored.spec.settings.max_copy_bytes)
