@@ -102,7 +102,7 @@ def test_the_summary_groups_failures_by_cause(sf):
 def test_json_is_one_object_and_nothing_else(sf):
     status = sf.json("run", "--range", "1-3", "--shell", "echo out; exit $(({i} / 3))", code=1)
     counts = {"waiting": 0, "ready": 0, "running": 0, "succeeded": 2, "failed": 1}
-    assert status["counts"] == counts | {"cancelled": 0, "skipped": 0}
+    assert status["counts"] == counts | {"cancelled": 0, "skipped": 0, "omitted": 0}
     assert [status[key] for key in ("id", "state", "total", "cached")] == [1, "failed", 3, 0]
     assert sf.json("wait", 1, code=1) == sf.json("status", "last") == status
 

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from surefoot.cli.workflows import graph, planned_workflow
 from surefoot.client.conda.solving import CondaSolver
-from surefoot.client.plan_registered import _check_stays_inside
+from surefoot.client.member_values import check_stays_inside
 from surefoot.conda import rattler_calls
 from surefoot.errors import BadInput
 from surefoot.home import Home
@@ -110,6 +110,6 @@ def test_a_member_may_choose_a_version_but_not_a_channel_or_a_file(value):
     written = {"params": {"v": "1"}, "steps": {"a": {"run": "true", "conda": "tool={v}"}}}
     document = from_python(written, Place("test"))
     params = declared_params(document, Problems())
-    _check_stays_inside(document, params, {"v": "1.2.*"})
+    check_stays_inside(document, params, {"v": "1.2.*"})
     with pytest.raises(BadInput, match="Only an admin"):
-        _check_stays_inside(document, params, {"v": value})
+        check_stays_inside(document, params, {"v": value})

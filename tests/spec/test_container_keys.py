@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from surefoot.client.plan_registered import _check_stays_inside
+from surefoot.client.member_values import check_stays_inside
 from surefoot.errors import BadInput
 from surefoot.spec import images
 from surefoot.spec.batch import StepSpec, check_command
@@ -94,7 +94,7 @@ def test_a_members_parameter_cannot_move_a_mount_or_make_it_writable():
     assert steps_of(workflow)[0].mounts == (StepMount("/project/data/one", "/in"),)
     document = from_python(workflow, Place("test"))
     with pytest.raises(BadInput, match="outside the workflow's directory"):
-        _check_stays_inside(document, declared_params(document, Problems()), {"set": ".."})
+        check_stays_inside(document, declared_params(document, Problems()), {"set": ".."})
     step["mounts"] = ["data/{set}"]
     with pytest.raises(BadInput, match="whose value has a colon"):
         steps_of(workflow, set="one:rw")

@@ -24,7 +24,7 @@ def read(tmp_path, monkeypatch):
 
     def read(data, command=BOTH, name="s.csv", **keys):
         (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        return read_sheet(name, names_in(command), (), parse_options(keys), [command])
+        return read_sheet(name, names_in(command), parse_options(keys), [command])
 
     return read
 

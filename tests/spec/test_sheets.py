@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from surefoot.errors import BadInput
-from surefoot.spec.sheets.reader import read_sheet
+from surefoot.spec.table_queries import SheetQuery, TableQuery
 from tests.support.effort import cases
 
 CLEAN = [["007", "café 1.fq"], ["3.10", "b;c,d.fq"]]
@@ -21,7 +21,7 @@ def read(tmp_path_factory):
 
     def read(data, name="s.csv", wanted=("sample", "reads"), by=()):
         (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        return read_sheet(str(folder / name), wanted, by)
+        return TableQuery(SheetQuery(by=tuple(by)), wanted=tuple(wanted)).read(str(folder / name))
 
     return read
 
@@ -127,8 +127,8 @@ def test_by_makes_one_row_for_each_value_from_the_constant_columns(read):
     text = "sample,lane,group\na,1,x\nb,1,y\na,2,x\n"
     sheet = read(text, wanted={"group"}, by=["sample"])
     assert (sheet.columns, sheet.rows) == (("sample", "group"), [["a", "x"], ["b", "y"]])
-    with pytest.raises(BadInput, match='row 4, column "lane" differs from row 2'):
-        read(text, wanted={"lane"}, by=["sample"])
+    sheet = read(text, wanted={"lane"}, by=["sample"])
+    assert (sheet.rows, sheet.lists) == ([["a", "1 2", "x"], ["b", "1", "y"]], ("lane",))
 
 
 def workbook(*rows, formats=()):

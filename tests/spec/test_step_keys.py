@@ -10,7 +10,7 @@ from surefoot.cli.run import run
 from surefoot.cli.run_flags import command_workflow
 from surefoot.cli.settings import set_
 from surefoot.cli.workflows import file_workflow
-from surefoot.client.plan_registered import _check_stays_inside
+from surefoot.client.member_values import check_stays_inside
 from surefoot.core.files.cache_key import CacheKeyParts, differences
 from surefoot.errors import BadInput
 from surefoot.protocol import codec
@@ -109,7 +109,7 @@ def test_a_flag_means_the_same_as_its_key(name, tmp_path, monkeypatch):
 
 def check_with_a_value_that_leads_out(workflow):
     document = from_python({"params": {"where": "here"}, "steps": {}} | workflow, Place("test"))
-    _check_stays_inside(document, declared_params(document, Problems()), {"where": "../away"})
+    check_stays_inside(document, declared_params(document, Problems()), {"where": "../away"})
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,13 @@ from surefoot.client.submission import Draft
 from surefoot.spec.text import counted, printable, shell_word, shortened
 
 _FIELDS = ("job", "values", "command", "env", "action", "cache_miss", "why", "container")
-_IN_WORDS = {"run": "would run", "maybe": "may run", "cached": "cached", "fail": "would fail"}
+_IN_WORDS = {
+    "run": "would run",
+    "maybe": "may run",
+    "cached": "cached",
+    "omit": "omitted",
+    "fail": "would fail",
+}
 _COMMAND_WIDTH = 200
 
 
@@ -32,6 +38,9 @@ def print_dry_run(draft: Draft, as_json: bool) -> None:
         variables = "".join(f"{name}={shell_word(value)} " for name, value in preview.env.items())
         if as_json:
             display.print_json({name: getattr(preview, name) for name in _FIELDS})
+        elif preview.action == "omit":
+            mark = "# " if is_plain else ""
+            print(f"{mark}{preview.job} would be omitted: {printable('; '.join(preview.why))}")
         elif is_plain:
             print(variables + preview.command)
         elif preview.action == "cached":
@@ -44,5 +53,7 @@ def print_dry_run(draft: Draft, as_json: bool) -> None:
     tally = ", ".join(
         f"{actions[each]:,} {words}" for each, words in _IN_WORDS.items() if actions[each]
     )
-    jobs = counted(actions.total(), "job") + ("" if is_plain else f": {tally}")
+    jobs = counted(actions.total(), "job") + (
+        "" if is_plain and not actions["omit"] else f": {tally}"
+    )
     print(f"{jobs}. Nothing was submitted.", file=sys.stderr)

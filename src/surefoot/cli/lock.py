@@ -1,9 +1,11 @@
 """The `lock` command, which solves a workflow's conda environments without running anything."""
 
+from typing import Any
+
 import click
 
 from surefoot.cli import display
-from surefoot.cli.options import param_option
+from surefoot.cli.options import workflow_options
 from surefoot.cli.workflows import planned_workflow
 from surefoot.client.conda.solving import CondaSolver
 from surefoot.home import Home
@@ -15,17 +17,17 @@ from surefoot.spec.text import counted, printable
 @click.command()
 @click.argument("file", type=click.Path(allow_dash=True, readable=False))
 @click.argument("steps", nargs=-1, metavar="[STEP...]")
-@param_option
+@workflow_options
 @click.option(
     "--solve-again", is_flag=True, help="Take the newest packages, even if others are locked."
 )
-def lock(file: str, steps: tuple[str, ...], param: tuple[str, ...], solve_again: bool) -> None:
+def lock(file: str, steps: tuple[str, ...], solve_again: bool, **options: Any) -> None:
     """Write a workflow's exact conda packages to surefoot.lock.
 
     `run` does this too, for the steps that it runs. To lock only some steps, name them after FILE.
     """
     problems = Problems()
-    workflow, planned = planned_workflow(file, param, steps, problems)
+    workflow, planned = planned_workflow(file, options, steps, problems)
     # Planning adds the steps that the named ones need, but those must keep their packages.
     named = [each for each in planned if not steps or {*groups_of(each.name)} & {*steps}]
     solver = CondaSolver(workflow, Home.from_environment(), solve_again)

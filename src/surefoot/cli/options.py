@@ -15,6 +15,35 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON, an
 param_option = click.option(
     "-p", "--param", multiple=True, metavar="NAME=VALUE", help="Set a parameter of the workflow."
 )
+_WORKFLOW_OPTIONS = (
+    param_option,
+    click.option(
+        "--params-file",
+        multiple=True,
+        type=click.Path(readable=False),
+        metavar="FILE",
+        help="Set parameters of the workflow from a YAML or JSON file.",
+    ),
+    click.option(
+        "--profile",
+        multiple=True,
+        metavar="NAME|FILE",
+        help="Apply a profile of the workflow, or one from a file.",
+    ),
+    click.option(
+        "--set",
+        multiple=True,
+        metavar="STEP.KEY=VALUE",
+        help="Change a key of the steps that match STEP, such as 'align.*.memory=8G'.",
+    ),
+    click.option(
+        "-C",
+        "directory",
+        type=click.Path(readable=False),
+        metavar="DIR",
+        help="Use DIR as the project directory, instead of the workflow's own.",
+    ),
+)
 project_option = click.option(
     "--project",
     envvar="SUREFOOT_PROJECT",
@@ -26,6 +55,13 @@ where_option = click.option(
     metavar="NAME=VALUE",
     help="Select only the jobs with this value, such as i=120-140 or sample=s7.",
 )
+
+
+def workflow_options(command: F) -> F:
+    """Add the options that choose how a workflow file is read."""
+    for option in reversed(_WORKFLOW_OPTIONS):
+        command = option(command)
+    return command
 
 
 def client_for(where: Sequence[str]) -> Client:

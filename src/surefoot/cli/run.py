@@ -11,15 +11,16 @@ from surefoot.cli.attach import Interrupts, attach
 from surefoot.cli.dry_run import print_dry_run
 from surefoot.cli.key_flags import key_options
 from surefoot.cli.logout_warning import warn_if_stopped_at_logout
-from surefoot.cli.options import json_flag, param_option
+from surefoot.cli.options import json_flag, workflow_options
 from surefoot.cli.progress import UploadNotes
 from surefoot.cli.run_flags import command_workflow
 from surefoot.client.api import Client, Order
-from surefoot.client.submission import Draft, SubmitOptions
+from surefoot.client.submission import Draft, SubmitOptions, project_directory
 from surefoot.errors import BadInput
 from surefoot.protocol.views import Receipt
 from surefoot.spec.limits import MAX_JOBS_PER_BATCH
 from surefoot.spec.located_tree import Problems
+from surefoot.spec.settings import flag
 from surefoot.spec.text import counted, from_system, quoted
 from surefoot.spec.units import format_cpus
 from surefoot.spec.workflow.declaration import KeyKind
@@ -123,6 +124,9 @@ _FILE = click.Path(allow_dash=True, readable=False)
     "its column's name, as {column}.",
 )
 @click.option(
+    "--where", metavar="EXPRESSION", help="Use only the sheet's rows for which this is true."
+)
+@click.option(
     "--by",
     multiple=True,
     metavar="COLUMNS",
@@ -167,7 +171,7 @@ _FILE = click.Path(allow_dash=True, readable=False)
     "running every combination.",
 )
 @key_options(KeyKind.VALUE, KeyKind.SWITCH, KeyKind.CUSTOM)
-@param_option
+@workflow_options
 @key_options(KeyKind.SETTING)
 @click.option("--name", help="Give the batch a name.")
 @click.option(
@@ -185,6 +189,7 @@ _FILE = click.Path(allow_dash=True, readable=False)
 @click.option(
     "--webhook", metavar="URL", help="Send a signed request to this URL when the batch ends."
 )
+@click.option("--paused", is_flag=True, help="Start no job until the batch is resumed.")
 @click.option("--detach", is_flag=True, help="Print the batch's id, and do not wait.")
 @click.option("--dry-run", is_flag=True, help="Print what would run, and submit nothing.")
 @click.option("--no-cache", is_flag=True, help="Run every job, and replace its cache entry.")
@@ -222,6 +227,8 @@ def run(ctx: click.Context, /, as_json: bool, **options: Any) -> None:
         raise BadInput(f"{error}\n  Nothing was submitted.") from None
     _print_notes(receipt, draft, options["key"])
     status = receipt.status
+    if options["paused"] and status.state == "paused":
+        display.note(f"batch {status.id} is paused. Next: surefoot resume {status.id}")
     if not options["detach"]:
         if draft.is_command and options["into"]:
             # Follow only the new step. Someone else follows the rest of that batch.
@@ -253,11 +260,18 @@ def draft_of(client: Client, parsed: dict[str, Any], options: dict[str, Any]) ->
         workflow = file_workflow(file, options, problems)
     elif options["param"]:
         raise BadInput("-p needs a workflow file. For a command, use --values or --env.")
+    elif name := next((n for n in ("params_file", "profile", "set") if options[n]), None):
+        raise BadInput(f"{flag(name)} needs a workflow file.")
     else:
+        if options["directory"] is not None:
+            os.chdir(project_directory(options["directory"]))
+            os.environ["PWD"] = os.getcwd()
         workflow = command_workflow(parsed["argv"], parsed["sources"], options)
     if options["name"] is not None:
         workflow.name = from_system(options["name"])
-    batch = {name: options[name] for name in ("project", "key", "after", "into", "webhook")}
+    batch = {
+        name: options[name] for name in ("project", "key", "after", "into", "webhook", "paused")
+    }
     batch |= {"solve_again": options["solve_again"], "note": display.note}
     return Draft(
         client,

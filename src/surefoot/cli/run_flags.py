@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from surefoot.cli.key_flags import written_flags
-from surefoot.client.planning.steps import texts_of
 from surefoot.client.submission import current_directory
 from surefoot.errors import BadInput
 from surefoot.spec import containers, sources, units
@@ -13,16 +15,18 @@ from surefoot.spec.batch import StepSpec
 from surefoot.spec.commands import Run
 from surefoot.spec.conda import parse_conda
 from surefoot.spec.files import FileEntry
-from surefoot.spec.items import Range
+from surefoot.spec.formulas import Formula
+from surefoot.spec.items import Range, names_of
 from surefoot.spec.located_tree import Place
-from surefoot.spec.placeholders import names_in
+from surefoot.spec.placeholders import as_pattern, names_in
 from surefoot.spec.ranges import Frames
 from surefoot.spec.settings import Settings, flag
-from surefoot.spec.sheets.options import SHEET_KEYS, parse_options
+from surefoot.spec.sheets.options import SHEET_KEYS
+from surefoot.spec.table_queries import SheetQuery, TableQuery
 from surefoot.spec.text import from_system, printable, quoted, shortened
 from surefoot.spec.workflow.declaration import KeyKind
 from surefoot.spec.workflow.keys import STEP_KEYS, with_changes
-from surefoot.spec.workflow.model import Glob, Workflow, WorkflowStep
+from surefoot.spec.workflow.model import Glob, TableFile, Workflow, WorkflowStep
 
 
 def command_workflow(argv: list[str], source_order: list[str], options: dict[str, Any]) -> Workflow:
@@ -48,13 +52,19 @@ def command_workflow(argv: list[str], source_order: list[str], options: dict[str
         conda=parse_conda(from_system(options["conda"] or ""), current_directory()),
         **_declared_fields(options),
     )
-    texts = list(texts_of(spec))
+    if options["when"] is not None:
+        spec = replace(spec, when=(_formula("--when", options["when"]),))
+    texts = spec.texts()
     values = iter(options["values"])
-    read = [
-        sources.read_values(next(values)) if kind == "values" else _source(kind, options, texts)
+    read: list[Range | sources.Rows | Glob | TableFile] = [
+        sources.read_values(next(values)) if kind == "values" else _source(kind, options, spec)
         for kind in source_order
     ]
-    step = WorkflowStep(spec, sources=read)
+    step = WorkflowStep(spec, sources=read, when_places=[Place()] * len(spec.when))
+    step.used_names = {name for text in texts for name in names_in(text)}
+    for at, source in enumerate(read):
+        if isinstance(source, Glob) and names_in(source.pattern) & _names_of(read):
+            read[at] = Glob(as_pattern(source.pattern, {}), source.place, source.pattern)
     step.source_files = [
         (options[kind], Place()) for kind in source_order if kind in ("sheet", "lines", "commands")
     ]
@@ -63,6 +73,21 @@ def command_workflow(argv: list[str], source_order: list[str], options: dict[str
         [Place()] * len(spec.outputs),
     )
     return Workflow(_default_name(argv, options), current_directory(), [step], is_command=True)
+
+
+def _formula(name: str, written: str) -> Formula:
+    try:
+        formula = Formula(from_system(written))
+        formula.parse()
+    except BadInput as error:
+        raise BadInput(f"{name}: {error}") from None
+    return formula
+
+
+def _names_of(read: Sequence[object]) -> set[str]:
+    tables = (source for source in read if isinstance(source, sources.Rows))
+    ranges = [source for source in read if isinstance(source, Range)]
+    return {*(name for table in tables for name in table.columns), *names_of(ranges)}
 
 
 def _declared_fields(options: dict[str, Any]) -> dict[str, Any]:
@@ -95,7 +120,7 @@ def _check_combination(argv: list[str], order: list[str], options: dict[str, Any
             "items."
         )
     needs = {"chunk": ("range",), "by": ("sheet",), "null": ("lines", "commands")}
-    needs |= dict.fromkeys(SHEET_KEYS, ("sheet",))
+    needs |= dict.fromkeys((*SHEET_KEYS, "where"), ("sheet",))
     for name, kinds in needs.items():
         if options[name] and not any(kind in order for kind in kinds):
             raise BadInput(f"--{name} needs {' or '.join(f'--{kind}' for kind in kinds)}.")
@@ -105,7 +130,7 @@ def _check_combination(argv: list[str], order: list[str], options: dict[str, Any
         raise BadInput("--lines and --sheet cannot both read standard input.")
 
 
-def _source(kind: str, options: dict[str, Any], texts: list[str]) -> Range | sources.Rows | Glob:
+def _source(kind: str, options: dict[str, Any], spec: StepSpec) -> Range | sources.Rows | Glob:
     given = options[kind]
     if kind == "range":
         try:
@@ -116,12 +141,14 @@ def _source(kind: str, options: dict[str, Any], texts: list[str]) -> Range | sou
     if kind == "glob":
         return Glob(from_system(given), Place())
     if kind == "sheet":
-        from surefoot.spec.sheets.reader import read_sheet
-
-        by = [name.strip() for listed in options["by"] for name in listed.split(",")]
-        wanted = {name for text in texts for name in names_in(text)}
-        stated = parse_options({key: from_system(options[key] or "") for key in SHEET_KEYS})
-        return read_sheet(given, wanted, by, stated, texts)
+        by = tuple(name.strip() for listed in options["by"] for name in listed.split(","))
+        where = None if options["where"] is None else _formula("--where", options["where"])
+        stated = {key: from_system(options[key] or "") for key in SHEET_KEYS}
+        wanted = {name for text in spec.texts() for name in names_in(text)}
+        wanted |= {name for formula in spec.when for name in formula.other_names}
+        as_lists = tuple(name for formula in spec.when for name in formula.list_names)
+        sheet = SheetQuery(None, stated, where, by)
+        return TableQuery(sheet, wanted=tuple(wanted), as_lists=as_lists).read(given, spec.texts())
     read = sources.read_lines if kind == "lines" else sources.read_commands
     return read(given, options["null"])
 

@@ -8,20 +8,21 @@ from typing import Any
 import click
 
 from surefoot.cli.key_flags import flags_of, spellings, written_flags
-from surefoot.cli.options import param_option
+from surefoot.cli.options import workflow_options
 from surefoot.cli.run_flags import variable
 from surefoot.client.planning.planner import plan
 from surefoot.client.planning.steps import PlannedStep
-from surefoot.client.submission import root_and_name
+from surefoot.client.submission import project_directory, root_and_name
 from surefoot.errors import BadInput
 from surefoot.spec.edges import Need
 from surefoot.spec.graph.cycles import reachable
 from surefoot.spec.located_tree import LocatedValue, Place, Problems, from_python
 from surefoot.spec.settings import flag
 from surefoot.spec.sheets.options import SHEET_KEYS
-from surefoot.spec.text import counted, from_system, printable, quoted, shell_word
+from surefoot.spec.text import counted, from_system, printable, quoted, shell_word, shortened
 from surefoot.spec.workflow.declaration import KeyKind
 from surefoot.spec.workflow.model import Workflow
+from surefoot.spec.workflow.overrides import RunChoices
 from surefoot.spec.workflow.params import Param
 from surefoot.spec.workflow.reader import declared_params, read_workflow
 from surefoot.spec.workflow.schema import Defaults
@@ -29,7 +30,19 @@ from surefoot.spec.workflow.validation import json_schema
 from surefoot.spec.yaml_file import load_yaml
 from surefoot.web import graphs
 
-_SOURCE_OPTIONS = ("range", "chunk", "glob", "lines", "null", "sheet", "by", "values", "zip")
+_NOTE_CHARACTERS = 70
+_SOURCE_OPTIONS = (
+    "range",
+    "chunk",
+    "glob",
+    "lines",
+    "null",
+    "sheet",
+    "where",
+    "by",
+    "values",
+    "zip",
+)
 # With a workflow file, a flag sets a default. So flags for keys that `defaults` cannot hold are
 # rejected.
 _COMMAND_ONLY_FLAGS = {
@@ -62,7 +75,7 @@ def file_workflow(file: str, options: dict[str, Any], problems: Problems) -> Wor
     overrides: dict[str, LocatedValue] = {
         key: from_python(each, Place(flag(key))) for key, each in written.items()
     }
-    return _load(file, _params(options["param"]), overrides, problems)
+    return _load(file, options, overrides, problems)
 
 
 def _document(file: str, problems: Problems) -> LocatedValue:
@@ -74,17 +87,25 @@ def _document(file: str, problems: Problems) -> LocatedValue:
 
 
 def _load(
-    file: str, params: Mapping[str, str], overrides: Mapping[str, LocatedValue], problems: Problems
+    file: str, options: Mapping[str, Any], flags: Mapping[str, LocatedValue], problems: Problems
 ) -> Workflow:
-    document = _document(file, problems)
-    return read_workflow(document, *root_and_name(file), params, overrides, problems)
+    """`options` has the values of `workflow_options`."""
+    document, (folder, name) = _document(file, problems), root_and_name(file)
+    root = folder if options["directory"] is None else project_directory(options["directory"])
+    choices = RunChoices(
+        folder,
+        [from_system(each) for listed in options["profile"] for each in listed.split(",")],
+        list(map(from_system, options["set"])),
+        list(map(from_system, options["params_file"])),
+    )
+    return read_workflow(document, root, name, _params(options["param"]), flags, problems, choices)
 
 
 def planned_workflow(
-    file: str, params: Sequence[str], steps: Sequence[str], problems: Problems
+    file: str, options: Mapping[str, Any], steps: Sequence[str], problems: Problems
 ) -> tuple[Workflow, list[PlannedStep]]:
     """Plan a workflow without a server, and without reading its inputs."""
-    workflow = _load(file, _params(params), {}, problems)
+    workflow = _load(file, options, {}, problems)
     return workflow, plan(workflow, steps, problems)[0]
 
 
@@ -111,6 +132,9 @@ def workflow_help(file: str) -> str:
             text.write_dl(
                 [(f"-p {p.name}={p.type.upper()}", printable(_about(p))) for p in params.values()]
             )
+    if "profiles" in document.mapping():
+        with text.section("Profiles"):
+            text.write_text(printable(", ".join(document.mapping()["profiles"].mapping())))
     with text.section("Steps"):
         text.write_text(printable(", ".join(document.mapping()["steps"].mapping())))
     text.write_paragraph()
@@ -131,7 +155,7 @@ def _about(param: Param) -> str:
 @click.command()
 @click.argument("file", type=click.Path(allow_dash=True, readable=False))
 @click.argument("steps", nargs=-1, metavar="[STEP...]")
-@param_option
+@workflow_options
 @click.option(
     "--format",
     "kind",
@@ -146,22 +170,19 @@ def _about(param: Param) -> str:
     help="Write the graph to this file.",
 )
 def graph(
-    file: str, steps: tuple[str, ...], param: tuple[str, ...], kind: str | None, output: str | None
+    file: str, steps: tuple[str, ...], kind: str | None, output: str | None, **options: Any
 ) -> None:
     """Draw a workflow's steps, as Mermaid or SVG.
 
     A dashed arrow means that a step waits for the earlier step to end, even if that step fails.
     """
     problems = Problems()
-    _, planned = planned_workflow(file, param, steps, problems)
+    _, planned = planned_workflow(file, options, steps, problems)
     boxes: list[graphs.Box] = []
     arrows: list[graphs.Arrow] = []
     producers = {step.name: set(step.producers()) - {step.name} for step in planned}
     for step in planned:
-        is_known = step.jobs and not step.spec.late
-        boxes.append(
-            graphs.Box(step.name, counted(len(step.positions), "job") if is_known else "some jobs")
-        )
+        boxes.append(graphs.Box(step.name, _note(step), "omitted" if step.spec.omitted else "step"))
         strict = dict.fromkeys(sorted(step.may_need), True) | dict.fromkeys(step.producers(), False)
         strict |= {edge.producer: True for edge in step.edges.edges() if edge.need is not Need.END}
         # An `always` step waits for every upstream step. Omit the arrows that other arrows imply.
@@ -176,6 +197,21 @@ def graph(
     is_svg = kind == "svg" if kind else (output or "").lower().endswith(".svg")
     with click.open_file(output or "-", "w", encoding="utf-8") as to:
         to.write((graphs.svg if is_svg else graphs.mermaid)(boxes, arrows))
+
+
+def _note(step: PlannedStep) -> str:
+    """Say how many jobs a step has, and why some or all of them may be omitted."""
+    if step.spec.omitted:
+        return shortened(printable(f"omitted: {step.spec.omitted.evidence[0]}"), _NOTE_CHARACTERS)
+    is_known = step.jobs and not step.spec.late
+    note = counted(len(step.positions), "job") if is_known else "some jobs"
+    if is_known and step.omitted:
+        note += f", {len(step.omitted):,} omitted"
+    if step.spec.when:
+        note += f", when {' and '.join(each.expression.text for each in step.spec.when)}"
+    elif is_known and step.omitted:
+        note += " for lack of an input"
+    return shortened(printable(note), _NOTE_CHARACTERS)
 
 
 @click.command()

@@ -8,15 +8,17 @@ from typing import Unpack
 
 from surefoot.client.api import Client
 from surefoot.client.retry import run_again
-from surefoot.client.submission import Draft, SubmitOptions, current_directory, root_and_name
+from surefoot.client.submission import Draft, SubmitOptions, project_directory, root_and_name
 from surefoot.client.wait import BatchWaiter
 from surefoot.errors import BadInput
 from surefoot.protocol.states import Action
 from surefoot.protocol.views import JobView, Status, Why
 from surefoot.spec.located_tree import LocatedValue, Place, Problems, from_python
-from surefoot.spec.text import from_system, quoted
+from surefoot.spec.text import quoted
+from surefoot.spec.word_lists import joined_with_commas
+from surefoot.spec.workflow.overrides import RunChoices
 from surefoot.spec.workflow.reader import read_workflow
-from surefoot.spec.workflow.schema import BatchKeys, StepKeys, Value
+from surefoot.spec.workflow.schema import BatchKeys, Conditions, StepKeys, Value
 from surefoot.spec.yaml_file import load_yaml
 
 _POLL_SECONDS = 2.0
@@ -79,6 +81,13 @@ class Handle:
     def cancel(self, part: str | None = None) -> Status:
         return self._follow().control(Action.CANCEL, self._address(part)).status
 
+    def omit(self, part: str | None = None) -> Status:
+        """Stop jobs that are not needed. They do not make the batch fail."""
+        return self._follow().control(Action.OMIT, self._address(part)).status
+
+    def resume(self, part: str | None = None) -> Status:
+        return self._follow().control(Action.RESUME, self._address(part)).status
+
     def retry(self, part: str | None = None) -> Status:
         return self._run_again(Action.RETRY, part)
 
@@ -105,29 +114,44 @@ class Batch:
         self, name: str, *, directory: str | os.PathLike[str] = ".", **keys: Unpack[BatchKeys]
     ) -> None:
         self._place = _caller()
-        self._root = os.path.realpath(
-            os.path.join(current_directory(), from_system(os.fspath(directory)))
-        )
-        if not os.path.isdir(self._root):
-            problem = "is not a directory" if os.path.exists(self._root) else "does not exist"
-            raise BadInput(f"{self._place}: {quoted(self._root, 300)} {problem}.")
+        try:
+            self._root = self._folder = project_directory(os.fspath(directory))
+        except BadInput as error:
+            raise BadInput(f"{self._place}: {error}") from None
         self._keys = from_python({"name": name, **keys}, self._place).mapping()
         self._steps: dict[str, LocatedValue] = {}
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> "Batch":
-        """Read a workflow file into a batch, to which you can add more steps."""
+    def from_file(
+        cls, path: str | os.PathLike[str], *, directory: str | os.PathLike[str] | None = None
+    ) -> "Batch":
+        """Read a workflow file into a batch, to which you can add more steps.
+
+        Its paths are relative to `directory`, which is the file's own directory by default.
+        """
         document = load_yaml(os.fspath(path))
         root, name = root_and_name(os.fspath(path))
-        batch = cls(name, directory=root)
-        batch._place = document.place
+        batch = cls(name, directory=root if directory is None else directory)
+        batch._place, batch._folder = document.place, root
         batch._keys |= document.mapping()
         batch._steps = batch._keys["steps"].mapping() if "steps" in batch._keys else {}
         return batch
 
     def step(self, name: str, **keys: Unpack[StepKeys]) -> None:
         """Add a step. `submit` checks the steps, and reports all their problems together."""
-        place = _caller()
+        self._add(name, keys, _caller())
+
+    def use(
+        self,
+        name: str,
+        module: str | os.PathLike[str],
+        params: Mapping[str, Value | Sequence[Value]] | None = None,
+        **keys: Unpack[Conditions],
+    ) -> None:
+        """Add the steps of another workflow file, as the group `name`."""
+        self._add(name, {"use": module, "with": params, **keys}, _caller())
+
+    def _add(self, name: str, keys: Mapping[str, object], place: Place) -> None:
         if name in self._steps:
             raise BadInput(
                 f"{place}: a step named {quoted(name)} was already added at "
@@ -139,27 +163,32 @@ class Batch:
         self,
         steps: Sequence[str] = (),
         *,
-        params: Mapping[str, Value | os.PathLike[str]] | None = None,
+        params: Mapping[str, Value | os.PathLike[str] | Sequence[Value]] | None = None,
         project: str | None = None,
         key: str | None = None,
         after: Sequence[Handle | int] | Handle | int = (),
         into: Handle | int | None = None,
         cache: bool = True,
         webhook: str | None = None,
+        profile: Sequence[str] | str = (),
+        paused: bool = False,
     ) -> Handle:
         """Submit the named steps and the steps they need, or all steps if none is named.
 
         If this raises `BadInput`, nothing was submitted.
         """
         given = {
-            name: each.text()
+            name: each.value
+            if isinstance(each.value, str)
+            else joined_with_commas(one.text() for one in each.listed())
             for name, each in from_python(params or {}, _caller()).mapping().items()
         }
         document = LocatedValue(
             self._keys | {"steps": LocatedValue(dict(self._steps), self._place)}, self._place
         )
         problems = Problems()
-        workflow = read_workflow(document, self._root, "workflow", given, {}, problems)
+        choices = RunChoices(self._folder, [profile] if isinstance(profile, str) else profile)
+        workflow = read_workflow(document, self._root, "workflow", given, {}, problems, choices)
         earlier = after if isinstance(after, Sequence) else [after]
         client = Client()
         for batch in (*earlier, into):
@@ -173,6 +202,7 @@ class Batch:
             into=next(_ids([] if into is None else [into]), None),
             use_cache=cache,
             webhook=webhook,
+            paused=paused,
         )
         draft = Draft(client, workflow, options, problems)
         for warning in draft.warnings():

@@ -23,7 +23,7 @@ class Fingerprint:
             context.use_cache,
         )
         context = replace(context, environment=variables, client_publishes=False)
-        self._checksum = sha256(codec.encode(replace(spec, context=context)))
+        self._checksum = sha256(codec.encode(replace(spec, context=context, paused=False)))
 
     def add(self, part: Part, encoded: bytes) -> None:
         # Ignore modification times, because an input that was only touched is the same input.

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import TypeVar
 
@@ -31,6 +31,7 @@ from surefoot.spec.batch import BatchSpec, Context, check_labels, check_size
 from surefoot.spec.graph.submission_parts import parts_of
 from surefoot.spec.located_tree import Problems
 from surefoot.spec.modes import PublisherMode
+from surefoot.spec.placeholders import RETURNS
 from surefoot.spec.text import from_bytes, from_system, printable, quoted, to_bytes
 from surefoot.spec.units import format_bytes
 from surefoot.spec.workflow.model import Workflow
@@ -52,6 +53,7 @@ class SubmitOptions(msgspec.Struct, kw_only=True):
     solve_again: bool = False
     note: Callable[[str], None] = lambda text: None
     """Tells the user about slow work."""
+    paused: bool = False
 
 
 def current_directory() -> str:
@@ -59,6 +61,14 @@ def current_directory() -> str:
         return from_system(os.getcwd())
     except OSError as error:
         raise BadInput(f"the current directory cannot be used: {error.strerror}.") from None
+
+
+def project_directory(written: str) -> str:
+    path = os.path.realpath(os.path.join(current_directory(), from_system(written)))
+    if not os.path.isdir(path):
+        problem = "is not a directory" if os.path.exists(path) else "does not exist"
+        raise BadInput(f"{quoted(path, 300)} {problem}.")
+    return path
 
 
 def root_and_name(path: str) -> tuple[str, str]:
@@ -109,6 +119,10 @@ class Draft:
             for a in s.after
             if a.key in ("after_each", "after_previous")
         }
+        if into and any(
+            RETURNS in step.used_names or step.spec.formulas() for step in workflow.steps
+        ):
+            pairing |= {step.name for step in into.steps}
         joined = files.outline(into.id, sorted(pairing)) if into else None
         if joined and workflow.is_command:
             taken = {step.spec.name for step in joined.steps}
@@ -163,6 +177,7 @@ class Draft:
             else options.project or os.environ.get("SUREFOOT_PROJECT") or None,
             key=options.key,
             webhook=options.webhook,
+            paused=options.paused,
             groups=workflow.groups,
             after=tuple(sorted({each.id for each in after} | {each.id for each in earlier})),
             into=into.id if into else None,
@@ -221,16 +236,20 @@ class Draft:
     def previews(self) -> Iterator[Preview]:
         """Yield a preview of what would happen to each job.
 
-        The server is asked only if some step has files or is dynamic.
+        The server is asked only if some step has files, conditions or other values to look up.
         """
         checked = defaultdict(list)
-        if any(planned.spec.has_files or planned.spec.late for planned in self.steps):
+        if any(planned.spec.has_file_checks for planned in self.steps):
             for preview in self._files.previews(self.encoded()):
                 checked[preview.job.rpartition("/")[0]].append(preview)
                 preview.why += self._outputs_to_publish_again(preview)
         for planned in self.steps:
             container = ContainerView.of(planned.spec)
-            for preview in checked.get(planned.name) or _plain_previews(planned):
+            previews: Iterable[Preview] = checked[planned.name]
+            if not planned.spec.has_file_checks:  # The server reports only its omitted jobs.
+                omitted = {preview.job: preview for preview in previews}
+                previews = (omitted.get(each.job, each) for each in _plain_previews(planned))
+            for preview in previews:
                 preview.container = container
                 yield preview
 
@@ -253,8 +272,7 @@ class Draft:
         lines: list[bytes] = []
         fingerprint = Fingerprint(self._spec, self.steps) if self._may_attach() else None
         for at, each in enumerate(self.steps):
-            tables = {source: table.rows for source, table in each.tables.items()}
-            for part in parts_of(at, tables, each.edges.edges(), each.bound, each.declared):
+            for part in parts_of(at, each.pages(), each.edges.edges(), each.bound, each.declared):
                 lines.append(codec.encode(part) + b"\n")
                 if fingerprint:
                     fingerprint.add(part, lines[-1])

@@ -132,6 +132,9 @@ def _narrowed(specs: Specs, scope: Scope, name: str, value: str) -> Scope:
 
 def _matching(stored: StoredStep, name: str, value: str) -> Iterator[range]:
     items = stored.items
+    if stored.spec.is_dynamic:
+        yield from _matching_job_by_job(stored, name, value)
+        return
     for at, source in enumerate(items.sources):
         if isinstance(source, Table) and name in source.columns:
             column = source.columns.index(name)
@@ -142,6 +145,17 @@ def _matching(stored: StoredStep, name: str, value: str) -> Iterator[range]:
     if (found := items.frames()) and (name == "i" or (items.is_chunked and name in CHUNK_NAMES)):
         for chunks in _chunks_holding(found[1], Frames(value)):
             yield from items.positions(found[0], chunks)
+
+
+def _matching_job_by_job(stored: StoredStep, name: str, value: str) -> Iterator[range]:
+    items, found = stored.items, stored.items.frames()
+    positions = range(items.total)
+    if found and (name == "i" or (items.is_chunked and name in CHUNK_NAMES)):
+        chunks = Intervals(_chunks_holding(found[1], Frames(value)))
+        return runs_of(at for at in positions if items.index(at, found[0]) in chunks)
+    cells = [stored.jobs.values(at).get(name) for at in positions] if name in items.names else []
+    wanted = {value} if value in cells else set(value.split(","))
+    return runs_of(at for at, cell in enumerate(cells) if cell in wanted)
 
 
 def _chunks_holding(frames: Frames, wanted: Frames) -> Iterator[range]:

@@ -176,6 +176,7 @@ def _facts(state: State) -> Iterator[tuple[str, object]]:
                 step.derived.unfinished_at,
                 step.derived.unsuccessful_at,
                 step.derived.omitted_at,
+                step.derived.placeholders_at,
                 step.saved.unpublished_at,
             )
             yield f"positions in {step.address}", [list(each) for each in sets]

@@ -6,12 +6,13 @@ from heapq import merge
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from surefoot.core.model.statuses import CACHED, JobStatus, batch_state
+from surefoot.core.model.statuses import CACHED, VACANT, JobStatus, batch_state
 from surefoot.ledger.addresses import JobRange, Scope
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.attempts import AttemptRow
 from surefoot.ledger.tables.base import decode_returns
 from surefoot.ledger.tables.jobs import JobRow
+from surefoot.ledger.tables.steps import StepRow
 from surefoot.protocol import codec
 from surefoot.protocol.states import UNSUCCESSFUL, JobState, NoteKind, Reason
 from surefoot.protocol.views import AttemptView, Counts, JobView, Notes, Status, StepStatus
@@ -47,7 +48,7 @@ Causes = dict[CauseKey, tuple[int, JobRange]]
 
 def status(ledger: LedgerReader, scope: Scope, now: float) -> Status:
     by_step = [list(parts) for _, parts in groupby(scope.parts, lambda part: part.step.id)]
-    steps = [_step_status(ledger, parts) for parts in by_step]
+    steps = [step_status(ledger, parts) for parts in by_step]
     counts = Counts(*(sum(getattr(s.counts, state) for s in steps) for state in _STATES))
     rows = [parts[0].step for parts in by_step]
     publishing = sum(_publishing(ledger, parts) for parts in by_step if parts[0].step.publishing)
@@ -75,15 +76,23 @@ def status(ledger: LedgerReader, scope: Scope, now: float) -> Status:
     )
 
 
-def _step_status(ledger: LedgerReader, parts: list[JobRange]) -> StepStatus:
+def step_status(ledger: LedgerReader, parts: list[JobRange]) -> StepStatus:
     step, total = parts[0].step, sum(len(part.positions) for part in parts)
     if total == step.total:
         counts, cached = Counts(*map(step.count, _STATES)), step.cached
+        vacant = _hidden(ledger, parts[0].step)
+        counts.omitted, total = counts.omitted - vacant, total - vacant
     else:
         counts, cached = _recount(ledger, parts)
     return StepStatus(
         name=step.name, command=step.command, total=total, cached=cached, counts=counts
     )
+
+
+def _hidden(ledger: LedgerReader, step: StepRow) -> int:
+    """Count the vacant positions that are not shown as jobs."""
+    vacant = ledger.jobs.count_vacant(step.id) if step.omitted else 0
+    return vacant if vacant < step.total else 0
 
 
 def _recount(ledger: LedgerReader, parts: list[JobRange]) -> tuple[Counts, int]:
@@ -131,10 +140,11 @@ def jobs(
     else:
         rows = list(ledger.jobs.in_state(part.step.id, part.positions, state, limit))
     with_rows = (ListedJob(row.position, row.status, row) for row in rows)
+    hidden = VACANT if len(part.positions) > 1 and _hidden(ledger, part.step) else ()
     without_rows = (
         ListedJob(position, job_status)
         for job_status, positions in spans(ledger, part)
-        if state in (None, job_status.state)
+        if state in (None, job_status.state) and job_status not in hidden
         for position in positions
     )
     return list(islice(merge(with_rows, without_rows, key=lambda job: job.position), limit))

@@ -118,10 +118,13 @@ def _load_step(ledger: LedgerReader, batch: Batch, row: StepRow, nodes: Mapping[
         has_only_temporary_outputs=temporary == {True},
     )
     counts = {state: row.count(state) for state in JobState}
-    progress = StepProgress(
-        row.total, counts, row.cached, row.paused, row.stopped, spec.is_unexpanded
-    )
+    progress = StepProgress(row.total, counts, row.cached, row.paused, row.stopped)
     step = Step(row.id, batch, row.name, facts, row.settings(), progress)
+
+    if spec.is_dynamic:
+        step.derived.placeholders_at.add(stored.placeholders)
+        for run in runs_of(ledger.late_items.expanded(step.id, len(stored.placeholders))):
+            step.derived.placeholders_at.remove(run)
 
     def note(state: JobState, positions: range) -> None:
         if state in UNFINISHED:

@@ -12,6 +12,7 @@ from surefoot.ledger.tables.checkpoints import CheckpointReads
 from surefoot.ledger.tables.declared_files import DeclaredFileReads
 from surefoot.ledger.tables.job_resources import JobResourceReads
 from surefoot.ledger.tables.jobs import JobReads
+from surefoot.ledger.tables.late_items import LateItemReads
 from surefoot.ledger.tables.nodes import NodeReads
 from surefoot.ledger.tables.notes import NoteReads
 from surefoot.ledger.tables.objects import ObjectReads
@@ -43,6 +44,7 @@ class LedgerReader:
         self.checkpoints = CheckpointReads(database)
         self.declared_files = DeclaredFileReads(database)
         self.job_resources = JobResourceReads(database)
+        self.late_items = LateItemReads(database)
         self.jobs = JobReads(database)
         self.nodes = NodeReads(database)
         self.notes = NoteReads(database)

@@ -1,18 +1,21 @@
 """Cache ledger data that rarely or never changes: step specs, items, contexts and results."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from surefoot.core.files import output_mtimes
 from surefoot.ledger.drivers.base import Database
 from surefoot.ledger.tables.batches import BatchReads
+from surefoot.ledger.tables.late_items import LateItemReads, LateItemRow
 from surefoot.ledger.tables.nodes import NodeReads
 from surefoot.ledger.tables.results import ResultReads
 from surefoot.ledger.tables.steps import StepReads, StepSpecRow
 from surefoot.protocol import codec
 from surefoot.spec.batch import ROWS_PER_PAGE, Context, Jobs, StepSpec
 from surefoot.spec.commands import CommandTemplate
+from surefoot.spec.graph.pairing import Partners
 from surefoot.spec.items import Items
+from surefoot.spec.late_sources import LateItem, LateItems
 from surefoot.spec.produced_files import ProducedFiles
 
 _ItemPages = Callable[[int, int, int], list[list[str]]]
@@ -22,17 +25,62 @@ _ItemPages = Callable[[int, int, int], list[list[str]]]
 class StoredStep:
     """A step's definition from the ledger. Its items and command are built on first use."""
 
-    def __init__(self, step: int, row: StepSpecRow, context: Context, pages: _ItemPages) -> None:
+    def __init__(
+        self,
+        step: int,
+        row: StepSpecRow,
+        context: Context,
+        pages: _ItemPages,
+        late_items: LateItemReads,
+    ) -> None:
         self.id = step
         self.batch = row.batch
         self.project = row.project
         self.spec = codec.decode(row.spec, StepSpec)
         self.context = context
+        self.partners: dict[int, Partners] = {}
+        """Indexes of this step's jobs, by the id of a dynamic step whose jobs pair with them."""
         self._pages = pages
+        self._late_items = late_items
+        self._late_rows: dict[int, LateItemRow] = {}
 
     @cached_property
     def items(self) -> Items:
-        return self.spec.items()
+        spec = self.spec
+        if not spec.late or not spec.is_dynamic:
+            return spec.items()
+        count = partial(self._late_items.count, self.id)
+        return LateItems(spec.sources, spec.zipped, spec.late, self.row, self.late_item, count)
+
+    @property
+    def placeholders(self) -> range:
+        """The positions of the jobs that started as placeholders."""
+        return self.items.placeholders if isinstance(self.items, LateItems) else range(0)
+
+    def late_item(self, position: int) -> LateItem | None:
+        row = self._late_row(position)
+        return row.item() if row else None
+
+    def placeholder_of(self, position: int) -> int:
+        """Return the placeholder that a job came from. For a step that has none, return 0."""
+        if not self.spec.is_dynamic:
+            return 0
+        row = None if position in self.placeholders else self._late_row(position)
+        return row.placeholder if row else position
+
+    def jobs_of(self, placeholder: int) -> list[range]:
+        if not self.spec.is_dynamic:
+            return [range(self.items.total)]
+        added = self._late_items.added_by(self.id, placeholder)
+        return [run for run in (range(placeholder, placeholder + 1), added) if run]
+
+    def _late_row(self, position: int) -> LateItemRow | None:
+        """Only rows that exist are cached, because a placeholder may get its row at any time."""
+        if position not in self._late_rows and (row := self._late_items.get(self.id, position)):
+            if len(self._late_rows) >= ROWS_PER_PAGE:
+                self._late_rows.clear()
+            self._late_rows[position] = row
+        return self._late_rows.get(position)
 
     @cached_property
     def jobs(self) -> Jobs:
@@ -71,7 +119,9 @@ class Specs:
 
     def _read_step(self, step: int) -> StoredStep:
         row = self._steps.spec(step)
-        return StoredStep(step, row, self._context(row.submission), self._page)
+        return StoredStep(
+            step, row, self._context(row.submission), self._page, LateItemReads(self._database)
+        )
 
     def _read_step_id(self, batch: int, name: str) -> int:
         if (step := self._steps.find_id(batch, name)) is None:

@@ -12,6 +12,7 @@ from surefoot.ledger.tables.batches import BatchWrites
 from surefoot.ledger.tables.checkpoints import CheckpointWrites
 from surefoot.ledger.tables.declared_files import DeclaredFileWrites
 from surefoot.ledger.tables.job_resources import JobResourceWrites
+from surefoot.ledger.tables.late_items import LateItemWrites
 from surefoot.ledger.tables.notes import NoteWrites
 from surefoot.ledger.tables.objects import ObjectWrites
 from surefoot.ledger.tables.pools import PoolWrites
@@ -45,6 +46,7 @@ class LedgerWriter(LedgerReader):
         self.checkpoints: CheckpointWrites = CheckpointWrites(database)
         self.declared_files: DeclaredFileWrites = DeclaredFileWrites(database)
         self.job_resources: JobResourceWrites = JobResourceWrites(database)
+        self.late_items: LateItemWrites = LateItemWrites(database)
         self.notes: NoteWrites = NoteWrites(database)
         self.objects: ObjectWrites = ObjectWrites(database)
         self.pools: PoolWrites = PoolWrites(database)

@@ -27,6 +27,12 @@ def parse_where(text: str) -> tuple[str, str]:
     return name, value
 
 
+def first_job_in(text: str, batch: int) -> str | None:
+    """Find the address of one of a batch's jobs in a sentence."""
+    match = re.search(rf"(?<= ){batch}/[\w.-]+/-?[0-9]+(?=[ ,]|$)", text, re.ASCII)
+    return match[0] if match else None
+
+
 def parse_address(text: str) -> Address:
     match = _ADDRESS.fullmatch(text)
     if not match:

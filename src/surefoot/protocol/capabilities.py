@@ -27,6 +27,8 @@ class Capability(StrEnum):
     """The agent opens `gs` and `az` URLs, and uses a job's secrets to download its inputs."""
     CONTAINER_KEYS = "container_keys"
     """The agent obeys `mounts`, `shm_size` and `entrypoint`."""
+    LIST_VALUES = "list_values"
+    """The agent fills in lists, joined columns, returns and `:split`."""
     RETURNS = "returns"
     """The node gives jobs `$SUREFOOT_RETURN`, and reports what they write there."""
     EVICTION = "eviction"
@@ -43,6 +45,7 @@ WITH_OLD_KEEPER = tuple(each for each in ALL_CAPABILITIES if each not in _OF_NEW
 """The capabilities of an agent whose keeper is of release 0.1."""
 NEEDED_FOR = {
     Capability.CONDA.value: "for conda",
+    Capability.LIST_VALUES.value: "for lists, joins, returns or :split in a command",
     Capability.RETURNS.value: "to return values through $SUREFOOT_RETURN",
     Capability.JOB_TIMEOUTS.value: "for a timeout that differs from job to job",
     Capability.CONTAINER_KEYS.value: "for mounts, shm_size or entrypoint",

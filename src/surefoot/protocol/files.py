@@ -68,7 +68,7 @@ class Preview(msgspec.Struct, kw_only=True):
     values: dict[str, str]
     command: str
     env: dict[str, str] = {}
-    action: Literal["run", "maybe", "cached", "fail"] = "run"
+    action: Literal["run", "maybe", "cached", "fail", "omit"] = "run"
     """`maybe` means that the answer depends on what an earlier job makes."""
     cache_miss: Miss | None = None
     why: list[str] = []

@@ -49,6 +49,8 @@ def plan_for_agent(
             mounts=spec.mounts,
             shm_size=spec.shm_size,
             entrypoint=spec.entrypoint,
+            lists=spec.lists,
+            returns=spec.returns,
             conda=spec.conda,
         ),
         _AgentSettings(

@@ -15,6 +15,7 @@ from surefoot.protocol.states import JobState, Miss, NoteKind, Reason
 from surefoot.protocol.views import Status, StepStatus
 from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.files import File, FileEntry
+from surefoot.spec.late_sources import LateSource, Pairing
 from surefoot.spec.pools import Shape
 from surefoot.spec.settings import Settings
 
@@ -36,6 +37,8 @@ _OLD_FIELDS: dict[type, tuple[str, ...]] = {
         *("millicpus", "memory_bytes", "gpus", "disk_bytes", "lifetime_seconds", "drain_seconds"),
         "labels",
     ),
+    LateSource: ("source", "pattern", "producers", "pairings", "is_expanded"),
+    Pairing: ("producer", "is_previous"),
     FileEntry: ("path", "name", "sides", "optional", "partial", "implied"),
     Context: (
         *("directory", "environment", "umask", "publish", "use_cache", "is_foreign"),

@@ -20,6 +20,7 @@ from surefoot.node.keeper.free_space import Reserve
 from surefoot.server.auth.secrets import Vault
 from surefoot.server.automation.schedule_runner import ScheduleRunner
 from surefoot.server.automation.webhooks import Webhooks
+from surefoot.server.batches.made_tables import MadeTables
 from surefoot.server.batches.status import StatusService
 from surefoot.server.batches.submit_in_slices import SlicedSubmissions
 from surefoot.server.checks.subject import LocalNode, RunningServer, Subject
@@ -109,6 +110,7 @@ class Server:
         loop.listeners += self._links, self._webhooks, ScheduleRunner(commits)
         self._sweep = TemporarySweep(store, view, self._garbage_collector, self._links.evict)
         loop.listeners += self._garbage_collector, self._sweep
+        loop.listeners.append(MadeTables(commits, view, store.object_store))
         self._tasks = asyncio.TaskGroup()
 
     async def _dial(self) -> LocalLink:

@@ -24,40 +24,38 @@ from surefoot.spec.files import (
     Stage,
     list_names,
 )
-from surefoot.spec.items import Items, RowReader, Source, names_of
+from surefoot.spec.formulas import ATTEMPT, Formula
+from surefoot.spec.items import RESOURCE_NAMES, Items, RowReader, Source, Table, names_of
+from surefoot.spec.late_sources import LateSource
 from surefoot.spec.modes import PublisherMode, SubmitterMode, WorkdirMode
 from surefoot.spec.output_fates import OutputFates
 from surefoot.spec.placeholders import PlaceholderParser
-from surefoot.spec.settings import GroupLimits, Settings, check_settings
+from surefoot.spec.settings import PER_JOB_FIELDS, GroupLimits, Settings, check_settings
 from surefoot.spec.text import counted, printable, quoted, to_bytes
 
 ROWS_PER_PAGE = 128
 CANDIDATES = -1
 """A special input index for the user's files that a dynamic step's inputs might name later."""
+ITEM = -2
+"""A special input index for the outputs that a step's items are, or are read from."""
 INHERITED = ("CONDA_PREFIX", "VIRTUAL_ENV", "LOADEDMODULES")
 """The submitter's variables that go into a cache key, because they decide which tools are found."""
-_Index = Annotated[int, Meta(ge=CANDIDATES, le=1 << 53)]
-_STEP_NAME = re.compile(r"[A-Za-z_][\w-]*(\.[A-Za-z_][\w-]*)*", re.ASCII)
+_Index = Annotated[int, Meta(ge=ITEM, le=1 << 53)]
+_STEP_NAME = re.compile(r"[A-Za-z_][\w-]*(\.\w[\w-]*)*", re.ASCII)
 
 
-class Pairing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """An `after_each` or `after_previous` dependency that waits for a dynamic step's items."""
+class Returned(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A value that a step reads from the returns of another step."""
 
-    producer: str
-    is_previous: bool
+    step: str
+    name: str
 
 
-class DynamicGlob(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A glob over the outputs of earlier steps, which makes its step a dynamic step.
+class Omission(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Why a whole step is omitted, when that is known at submission."""
 
-    Until the glob is expanded, one placeholder job represents the whole step.
-    """
-
-    source: int
-    pattern: str
-    producers: tuple[str, ...]
-    pairings: tuple[Pairing, ...] = ()
-    is_expanded: bool = False
+    reason: Literal["condition_false", "no_rows", "upstream_omitted"]
+    evidence: tuple[str, ...]
 
 
 class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -85,7 +83,7 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """The step reads the project directory in place, so its node must share that directory."""
     reads_outside: bool = False
     """The step has inputs that are not in the store: URLs, or files that are read in place."""
-    late: DynamicGlob | None = None
+    late: LateSource | None = None
     task_images: tuple[str, ...] = ()
     """The images of a TES task.
 
@@ -100,6 +98,19 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """The size of /dev/shm in the container, in bytes."""
     entrypoint: Entrypoint = False
     conda: CondaEnvironment | None = None
+    when: tuple[Formula, ...] = ()
+    """A job is omitted unless all of these conditions are true for it."""
+    omitted: Omission | None = None
+    lists: tuple[str, ...] = ()
+    """The parameters, item values and returns that are lists, as `word_lists` stores them."""
+    returns: dict[str, Returned] = {}
+    """The returns that the step reads, by the names under which it reads them."""
+    has_readers: bool = False
+    """Another step reads this step's returns."""
+    resources: dict[str, Formula | str] = {}
+    """The keys such as `memory` that differ by job, each with its expression or its template."""
+    checks_item: bool = False
+    """The step's items are outputs that may never be made. Such an item gets no job."""
 
     @property
     def container_keys(self) -> list[str]:
@@ -116,8 +127,9 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     @property
     def has_file_checks(self) -> bool:
-        """Whether a job's files or the step's dynamic glob must be looked up before it runs."""
-        return self.has_files or self.late is not None
+        """Whether a job's files, item or values must be looked up before it runs."""
+        has_values = self.when or self.omitted or self.returns or self.resources
+        return bool(self.has_files or self.late or self.checks_item or has_values)
 
     @property
     def workdir(self) -> WorkdirMode:
@@ -132,16 +144,46 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return bool(self.reads_outside or self.needs_project or has_software)
 
     @property
-    def is_unexpanded(self) -> bool:
+    def is_dynamic(self) -> bool:
+        """Whether the step's jobs come from placeholders, and not from `items`."""
         return self.late is not None and not self.late.is_expanded
 
+    @property
+    def value_names(self) -> tuple[str, ...]:
+        """The names of the values that a node gets for each job."""
+        return (*names_of(self.sources), *self.returns)
+
+    def command_texts(self) -> list[str]:
+        run = (self.run,) if isinstance(self.run, str) else self.run or ()
+        return [*run, *self.env.values(), self.setup or ""]
+
+    def texts(self) -> list[str]:
+        """List every text in the step that may contain placeholders."""
+        files = (entry.path for entry in (*self.inputs, *self.outputs))
+        rules = (rule for rule in self.resources.values() if isinstance(rule, str))
+        return [*self.command_texts(), self.checkpoint or "", *files, *rules]
+
+    def formulas(self) -> list[Formula]:
+        return [
+            *self.when,
+            *(each for each in self.resources.values() if isinstance(each, Formula)),
+        ]
+
     def items(self) -> Items:
-        return Items(() if self.is_unexpanded else self.sources, self.zipped)
+        return Items(() if self.is_dynamic else self.sources, self.zipped)
+
+    def placeholders(self) -> PlaceholderParser:
+        return PlaceholderParser(
+            names_of(self.sources),
+            (*self.params, *self.returns),
+            list_names(self.inputs, self.outputs),
+            self.lists,
+        )
 
     def command(self) -> CommandTemplate:
-        lists = list_names(self.inputs, self.outputs)
-        names = PlaceholderParser(names_of(self.sources), tuple(self.params), lists)
-        return CommandTemplate(self.run, names, self.env, self.setup, self.conda is not None)
+        return CommandTemplate(
+            self.run, self.placeholders(), self.env, self.setup, self.conda is not None
+        )
 
     def file_templates(self) -> FileTemplates:
         return FileTemplates(self.inputs, self.outputs, self.path_placeholders())
@@ -160,7 +202,8 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def path_placeholders(self) -> PlaceholderParser:
         names = names_of(self.sources)
         is_chunked = any(getattr(source, "chunk", None) for source in self.sources)
-        return PlaceholderParser(names, (*self.params, *(["i"] if is_chunked else [])))
+        others = (*self.params, *(["i"] if is_chunked else []))
+        return PlaceholderParser(names, others, (), self.lists)
 
 
 class Jobs:
@@ -175,13 +218,21 @@ class Jobs:
         self._shared = spec.params | resource_values(settings.millicpus, settings.memory_bytes or 0)
 
     def values(self, position: int) -> dict[str, str]:
-        return dict(zip(self.items.names, self.items.values(position, self.read_row), strict=True))
+        items = self.items
+        values = dict(zip(items.names, items.values(position, self.read_row), strict=True))
+        for name in items.unknown_names(position):
+            del values[name]
+        return values
 
     def named(self, position: int) -> dict[str, str]:
         return self._shared | self.values(position)
 
     def fates(self, position: int) -> OutputFates:
         return OutputFates(self.files, self.named(position), self.items.chunk(position))
+
+    def known(self, position: int) -> dict[str, str]:
+        """Return the values that are fixed for a job, or for all the jobs of a placeholder."""
+        return self.spec.params | self.values(position)
 
     def outputs(self, position: int) -> list[OutputPath]:
         return self.files.output_paths(self.named(position), self.items.chunk(position))[0]
@@ -265,6 +316,7 @@ class BatchSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     after: tuple[int, ...] = ()
     into: int | None = None
     webhook: str | None = None
+    paused: bool = False
     fingerprint: str | None = None
     """If a live batch has the same fingerprint, the submission attaches to that batch."""
 
@@ -303,15 +355,15 @@ class Outputs(_Part, frozen=True, tag="outputs"):
 Part = Page | Edges | Inputs | Outputs
 
 
-def check_batch(batch: BatchSpec) -> list[Items]:
-    """Validate a batch and return each step's items. Raise `BadInput` if it could not run."""
+def check_batch(batch: BatchSpec) -> list[int]:
+    """Validate a batch and return each step's number of jobs. A bad batch raises `BadInput`."""
     check_labels(batch)
     for name, count in Counter(step.name for step in batch.steps).items():
         if count > 1:
             raise BadInput(f"{count} steps are named {quoted(name)}. Give each step its own name.")
-    items = [_check_step(step) for step in batch.steps]
-    check_size(len(items), sum(each.total for each in items))
-    return items
+    totals = [_check_step(step) for step in batch.steps]
+    check_size(len(totals), sum(totals))
+    return totals
 
 
 def check_size(steps: int, jobs: int) -> None:
@@ -373,12 +425,12 @@ def check_step_name(name: str) -> None:
     if not _STEP_NAME.fullmatch(name):
         raise BadInput(
             f"the step name {quoted(name)} must be one word, or words joined by dots, such as "
-            "tumor.align. A word has only ASCII letters, digits, _ and -, and starts with a letter "
-            "or _."
+            "tumor.align. A word has only ASCII letters, digits, _ and -. The name starts with a "
+            "letter or _, and no word starts with -."
         )
 
 
-def _check_step(step: StepSpec) -> Items:
+def _check_step(step: StepSpec) -> int:
     check_step_name(step.name)
     check_settings(step.settings)
     check_command(step)
@@ -394,7 +446,41 @@ def _check_step(step: StepSpec) -> Items:
             f"{step.late.source}, but the step has {counted(len(step.sources), 'source')}, "
             "numbered from 0."
         )
-    return step.items()
+    if step.late and not isinstance(step.sources[step.late.source], Table):
+        raise BadInput(f"the late source of the dynamic step {quoted(step.name)} is not a table.")
+    for formula in step.when:
+        check_formula(step, formula, is_condition=True)
+    for key, rule in step.resources.items():
+        check_resource(step, key, rule)
+    if step.late:
+        Items(step.sources, False)
+        return step.late.placeholders or 1
+    return step.items().total
+
+
+def check_formula(step: StepSpec, formula: Formula, is_condition: bool) -> None:
+    if is_condition and ATTEMPT in formula.other_names and ATTEMPT not in step.value_names:
+        raise BadInput(f"a condition cannot use {ATTEMPT}, because it is decided before the first.")
+    files = list_names(step.inputs, ())
+    formula.check((*step.value_names, *files, *([] if is_condition else [ATTEMPT])))
+
+
+def check_resource(step: StepSpec, key: str, rule: Formula | str) -> None:
+    if key not in PER_JOB_FIELDS:
+        raise BadInput(
+            f"{key} cannot differ from job to job. Only {', '.join(PER_JOB_FIELDS)} can."
+        )
+    if isinstance(rule, Formula):
+        check_formula(step, rule, is_condition=False)
+        return
+    placeholders = step.placeholders()
+    for part in placeholders.split(rule):
+        if not isinstance(part, str) and (part.is_list or part.name in RESOURCE_NAMES):
+            raise BadInput(
+                f"{key} needs one value from the job's item, which {{{part.name}}} is not."
+            )
+    if placeholders.undefined_names:
+        raise BadInput(placeholders.undefined_message(min(placeholders.undefined_names)))
 
 
 def check_command(step: StepSpec) -> CommandTemplate:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from surefoot.errors import BadInput
 from surefoot.spec.conda import ACTIVATE
 from surefoot.spec.items import RESOURCE_NAMES
-from surefoot.spec.placeholders import Placeholder, PlaceholderParser
+from surefoot.spec.placeholders import Placeholder, PlaceholderParser, Words
 from surefoot.spec.shell import Quoting, ScriptPlaceholder, split_script
 from surefoot.spec.text import counted, printable, shell_word
 
@@ -78,7 +78,9 @@ class CommandTemplate:
         arrays = ""
         for field, variable in self._variables.items():
             if field.is_list:
-                words = ("'" + word.replace("'", "'\\''") + "'" for word in field.words(lists))
+                words = (
+                    "'" + word.replace("'", "'\\''") + "'" for word in field.words(named, lists)
+                )
                 arrays += f"{variable}=({' '.join(words)}); "
             else:
                 variables[variable] = field.text(named)
@@ -100,7 +102,7 @@ class CommandTemplate:
         argv = []
         for parts in self._words:
             if len(parts) == 1 and isinstance(parts[0], Placeholder) and parts[0].is_list:
-                argv += parts[0].words(lists)
+                argv += parts[0].words(named, lists)
             else:
                 argv.append(_joined(parts, named, lists))
         if not argv:
@@ -119,7 +121,7 @@ class CommandTemplate:
             field = part if isinstance(part, Placeholder) else part.field
             if field.name in RESOURCE_NAMES:
                 return {field.name: field.format}
-            return field.words(lists) if field.is_list else [field.text(named)]
+            return field.words(named, lists) if field.is_list else [field.text(named)]
 
         words = [list(map(exact, parts)) for parts in self._words]
         env: dict[str, object] = {n: list(map(exact, parts)) for n, parts in self._env.items()}
@@ -156,12 +158,12 @@ def _joined(parts: Sequence[str | Placeholder], named: Named, lists: Lists) -> s
 def _one_word(field: Placeholder, named: Named, lists: Lists) -> str:
     if not field.is_list:
         return field.text(named)
-    words = field.words(lists)
+    words = field.words(named, lists)
     if len(words) != 1:
         raise BadInput(
             f"{{{field.name}}} expands to {counted(len(words), 'word')}, so it cannot be part of "
             f"one argument. Make it a separate argument, or write {{{field.name}:each=-X}} to put "
-            "-X before each path."
+            f"-X before each {'path' if field.words_from is Words.PATHS else 'value'}."
         )
     return words[0]
 
@@ -169,6 +171,6 @@ def _one_word(field: Placeholder, named: Named, lists: Lists) -> str:
 def _shown(part: str | ScriptPlaceholder, named: Named, lists: Lists) -> str:
     if isinstance(part, str):
         return part
-    texts = part.field.words(lists) if part.field.is_list else [part.field.text(named)]
+    texts = part.field.words(named, lists) if part.field.is_list else [part.field.text(named)]
     text, words = " ".join(texts), " ".join(map(shell_word, texts))
     return text if words == text or part.quoting is Quoting.UNSPLIT else part.to_word(words)

@@ -23,7 +23,11 @@ class Need(StrEnum):
     SUCCESS = "success"
     END = "end"
     ITEMS = "items"
-    """The consumer waits only until the producer, a dynamic step, has been expanded."""
+    """The consumer waits only until the producer, a placeholder, has been expanded."""
+    RESULT = "result"
+    """Like `SUCCESS`, but a consumer is omitted if all of these producers are omitted."""
+    RETURNS = "returns"
+    """Like `SUCCESS`, and the consumer reads what these producers returned."""
 
 
 class Rule(StrEnum):

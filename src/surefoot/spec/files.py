@@ -1,16 +1,18 @@
 """The inputs and outputs that a step declares, and the paths that they give for one job."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, product
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from surefoot.errors import BadInput
-from surefoot.spec import paths, urls
+from surefoot.spec import paths, urls, word_lists
 from surefoot.spec.items import RESOURCE_NAMES
 from surefoot.spec.limits import MAX_COPIED_BYTES
-from surefoot.spec.placeholders import Placeholder, PlaceholderParser
+from surefoot.spec.placeholders import Placeholder, PlaceholderParser, Words
 from surefoot.spec.text import quoted
 
 DIGEST = r"[0-9a-f]{64}"
@@ -38,6 +40,10 @@ class FileEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The output is never published, and is dropped once its consumers have succeeded."""
     publish: bool = True
     """If false, the output stays in the store."""
+
+    @property
+    def may_be_absent(self) -> bool:
+        return self.optional or self.choice is not None
 
 
 class File(msgspec.Struct, frozen=True, array_like=True, gc=False, forbid_unknown_fields=True):
@@ -108,6 +114,8 @@ class ProducedInput(msgspec.Struct, tag="Made", array_like=True, gc=False):
     """
     rebase: tuple[str, str] | None = None
     """Set if the producer has another project directory: the path prefix there, and then here."""
+    placeholder: int | None = None
+    """Without a `position`, this limits the producers to the jobs of one placeholder."""
 
 
 class RemoteInput(msgspec.Struct, tag="Remote", array_like=True, gc=False):
@@ -118,6 +126,8 @@ class RemoteInput(msgspec.Struct, tag="Remote", array_like=True, gc=False):
 
     path: str
     is_word: bool = True
+    in_project: str | None = None
+    """The same path relative to the project directory, if that is how the job names it."""
 
 
 Reference = UserInput | ProducedInput | RemoteInput
@@ -153,16 +163,19 @@ class PathTemplate:
         if placeholders.undefined_names:
             raise BadInput(placeholders.undefined_message(min(placeholders.undefined_names)))
         for field in self.fields:
-            if field.is_list or field.name in RESOURCE_NAMES:
-                cause = (
-                    "it is a list of paths"
-                    if field.is_list
-                    else "its value can change after submission"
-                )
+            if cause := _why_not_in_paths(field):
                 raise BadInput(
                     f"{{{field.name}}} cannot be used in the path {quoted(entry.path)}, because "
                     f"{cause}."
                 )
+        self._axes = _axes([field.name for field in self.fields if field.is_list], placeholders)
+        self._may_be_blank = entry.may_be_absent and not is_output
+        self.is_cell = len(self._parts) == 1 and any(
+            field.name in placeholders.item_names and field.name not in ("path", "line")
+            for field in self.fields
+            if not field.parts
+        )
+        """The whole path is a cell of a sheet, so a path that does not exist is a mistake."""
         self.is_pattern = any(paths.is_pattern(p) for p in self._parts if isinstance(p, str))
         self.is_pattern &= not urls.is_url(entry.path)
         if self.is_pattern and is_output:
@@ -176,15 +189,38 @@ class PathTemplate:
         return any(field.name not in params for field in self.fields)
 
     def texts(self, named: Mapping[str, str], frames: Sequence[str] | None) -> list[str]:
-        """Return one job's paths. In a chunk, a path with `{i}` gives one path for each number."""
-        if frames is None or not self._uses_i:
-            return [self._text(named)]
-        return [self._text({**named, "i": frame}) for frame in frames]
+        """Return one job's paths.
+
+        In a chunk, a path with `{i}` gives one path for each number. A path with a list gives one
+        for each value. A blank value gives no path, if the input may be absent.
+        """
+        return [text for text in self.texts_and_blanks(named, frames) if text]
+
+    def texts_and_blanks(self, named: Mapping[str, str], frames: Sequence[str] | None) -> list[str]:
+        choices: Iterable[Mapping[str, str]] = (named,)
+        if frames is not None and self._uses_i:
+            choices = ({**named, "i": frame} for frame in frames)
+        if self._axes:
+            choices = (each for choice in choices for each in self._elements(choice))
+        return [self._text(choice) for choice in choices]
+
+    def is_blank(self, known: Mapping[str, str]) -> bool:
+        """Say whether the values in `known` are enough to tell that there is no path."""
+        return all(field.name in known for field in self.fields) and not self.texts(known, None)
+
+    def _elements(self, named: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
+        for combination in product(*(_side_by_side(names, named) for names in self._axes)):
+            yield ChainMap(*combination, dict(named))
 
     def _text(self, named: Mapping[str, str]) -> str:
         exact = paths.escaped if self.is_pattern else str
         parts = [part if isinstance(part, str) else exact(part.text(named)) for part in self._parts]
-        return self._normalize("".join(parts))
+        text = "".join(parts)
+        # Without this rule, `data/{fastq_2}` with a blank cell would be the whole directory.
+        lacks_a_name = not text.strip() or (text.endswith("/") and not parts[-1])
+        if self._may_be_blank and self.fields and lacks_a_name:
+            return ""
+        return self._normalize(text)
 
     def shape(self, params: Mapping[str, str], glob: str | None = None) -> str:
         """Return a pattern that matches every path that this template can produce.
@@ -195,10 +231,10 @@ class PathTemplate:
         for part in self._parts:
             if isinstance(part, str):
                 pieces.append(part)
-            elif part.name in params:
+            elif part.name in params and not part.is_list:
                 pieces.append(paths.escaped(part.text(params)))
-            elif glob and part.name == "path" and set(part.parts) <= {"parent"}:
-                pieces.append(part.text({"path": glob.rstrip("/")}))
+            elif glob and part.name == "path" and (piece := _part_of_glob(part, glob)):
+                pieces.append(piece[1:] if piece[0] == "*" == "".join(pieces)[-1:] else piece)
             elif not pieces or not pieces[-1].endswith("*"):
                 pieces.append("*")
         text = "".join(pieces)  # A URL is validated later, when its values are filled in.
@@ -207,6 +243,48 @@ class PathTemplate:
             if urls.is_url(text) and self._normalize is paths.normalize
             else self._normalize(text)
         )
+
+
+def _why_not_in_paths(field: Placeholder) -> str | None:
+    if field.words_from is Words.PATHS:
+        return "it is a list of paths"
+    if field.before_each:
+        return ":each= makes separate words"
+    return "its value can change after submission" if field.name in RESOURCE_NAMES else None
+
+
+def _axes(names: list[str], placeholders: PlaceholderParser) -> list[list[str]]:
+    """Group the lists in a path. Columns of the same rows go together, and the rest are crossed."""
+    axes: dict[tuple[bool, str], list[str]] = {}
+    for name in dict.fromkeys(names):
+        is_column = name in placeholders.item_names
+        axes.setdefault((is_column, name.rpartition(".")[0] if is_column else name), []).append(
+            name
+        )
+    return list(axes.values())
+
+
+def _side_by_side(names: list[str], named: Mapping[str, str]) -> list[dict[str, str]]:
+    """Pair up the values of some lists. A list with one value goes with all of the others'."""
+    lists = {name: word_lists.split(named[name]) for name in names}
+    lengths = {len(values) for values in lists.values()} - {1}
+    if len(lengths) > 1:
+        listed = " and ".join(f"{{{name}}}" for name in names)
+        raise BadInput(f"{listed} have different numbers of values.")
+    return [
+        {name: values[at % len(values)] for name, values in lists.items()}
+        for at in range(lengths.pop() if lengths else 1)
+    ]
+
+
+def _part_of_glob(field: Placeholder, glob: str) -> str | None:
+    """Return a pattern for a part of `{path}`, such as `{path.parent.name}`, or None for any."""
+    pattern = glob.rstrip("/")
+    for part in field.parts:
+        if part != "parent" and ("**" in pattern or paths.is_pattern(pattern.rpartition("/")[2])):
+            return None
+        pattern = Placeholder("path", (part,)).text({"path": pattern})
+    return None if field.format else pattern
 
 
 class InputRequest(NamedTuple):
@@ -226,6 +304,10 @@ class FileTemplates:
         placeholders: PlaceholderParser,
     ) -> None:
         self.inputs = [PathTemplate(entry, placeholders, False) for entry in inputs]
+        self._entries_by_choice = [
+            list(entries)
+            for _, entries in groupby(range(len(inputs)), lambda at: _choice_key(inputs[at], at))
+        ]
         self.outputs = [PathTemplate(entry, placeholders, True) for entry in outputs]
 
     def wanted(
@@ -234,6 +316,35 @@ class FileTemplates:
         for at, template in enumerate(self.inputs):
             for text in template.texts(named, frames):
                 yield InputRequest(at, text)
+
+    def requirements(
+        self, named: Mapping[str, str], frames: Sequence[str] | None
+    ) -> Iterator[list[list[InputRequest]]]:
+        """Yield each thing that a job needs, as the alternatives that would do, in order.
+
+        Only `first_of` has several alternatives. If they are lists of the same length, each element
+        is chosen on its own. Otherwise an alternative is a whole list. If all are blank, the one
+        alternative has no text.
+        """
+        for entries in self._entries_by_choice:
+            templates = [self.inputs[entry] for entry in entries]
+            if templates[0].entry.choice is None:
+                for text in templates[0].texts(named, frames):
+                    yield [[InputRequest(entries[0], text)]]
+                continue
+            lists = [
+                [InputRequest(entry, text) for text in template.texts_and_blanks(named, frames)]
+                for entry, template in zip(entries, templates, strict=True)
+            ]
+            if len({len(each) for each in lists}) == 1:
+                choices = [
+                    [[request] for request in element] for element in zip(*lists, strict=True)
+                ]
+            else:
+                choices = [lists]
+            for alternatives in choices:
+                filled = ([request for request in each if request.text] for each in alternatives)
+                yield [each for each in filled if each] or [[InputRequest(entries[0], "")]]
 
     def output_paths(
         self, named: Mapping[str, str], frames: Sequence[str] | None
@@ -252,6 +363,10 @@ class FileTemplates:
                     side = paths.normalize_output(paths.side_file(text.rstrip("/"), suffix))
                     found.append(OutputPath(side, entry.optional, text))
         return found, words
+
+
+def _choice_key(entry: FileEntry, at: int) -> int:
+    return ~at if entry.choice is None else entry.choice
 
 
 def list_names(inputs: Sequence[FileEntry], outputs: Sequence[FileEntry]) -> list[str]:

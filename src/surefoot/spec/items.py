@@ -4,7 +4,7 @@ A table's rows are stored separately from its description, so that the server ne
 of them in memory.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from math import prod
 from typing import Annotated
 
@@ -58,10 +58,18 @@ class Items:
         ]
         self._numbering = self._frames.get(0) if len(sources) == 1 else None
         self.names = names_of(sources)
-        self.total = self._sizes[0] if zipped and sources else prod(self._sizes)
+        self._total = self._sizes[0] if zipped and sources else prod(self._sizes)
         self._strides = [1 if zipped else prod(self._sizes[at + 1 :]) for at in range(len(sources))]
         self.is_chunked = any(isinstance(source, Range) and source.chunk for source in sources)
         self._check()
+
+    @property
+    def total(self) -> int:
+        return self._total
+
+    def unknown_names(self, position: int) -> Collection[str]:
+        """Name the values that the job does not have yet, because it is a placeholder."""
+        return ()
 
     def _check(self) -> None:
         defined = set(RESOURCE_NAMES)
@@ -74,9 +82,10 @@ class Items:
             sizes = zip(self.sources, self._sizes, strict=True)
             listed = ", ".join(f"{{{_names(source)[0]}}} has {size:,}" for source, size in sizes)
             raise BadInput(f"zipped sources must have the same number of items, but {listed}.")
-        if self.total > MAX_JOBS_PER_BATCH:
+        if self._total > MAX_JOBS_PER_BATCH:
             raise TooLarge(
-                f"the step has {self.total:,} jobs; the limit is {MAX_JOBS_PER_BATCH:,} in a batch."
+                f"the step has {self._total:,} jobs; the limit is {MAX_JOBS_PER_BATCH:,} in a "
+                "batch."
             )
 
     def values(self, position: int, read_row: RowReader) -> list[str]:

@@ -17,6 +17,8 @@ from surefoot.spec.text import from_bytes, quoted, to_bytes
 
 RESERVED_FOLDER = ".surefoot"
 """The folder where publishing keeps user files that it replaces. It is never an input or output."""
+PIPELINE_FOLDER = ".pipeline"
+"""The name under which a job sees the folder of a workflow that is installed somewhere else."""
 LAST = chr(0x10FFFF)
 """A character that sorts after any character in a path."""
 _MAY_NEED_WORK = re.compile(r"//|(?:^|/)\.|\0|\A\Z|[^/]{64}")
@@ -53,6 +55,22 @@ def normalize(path: str) -> str:
             "bytes."
         )
     return plain + "/" if path.endswith("/") else plain
+
+
+def normalize_source(pattern: str) -> str:
+    """Normalize the path of a source of items. Unlike an input, it may be outside the project."""
+    is_outside = f"{posixpath.normpath(pattern)}/".startswith("../")
+    return pattern if is_outside else normalize(pattern)
+
+
+def to_open(path: str, root: str) -> str:
+    """Resolve a path that is relative to the project directory.
+
+    If the file is under the current directory, return the shorter relative path.
+    """
+    if path == "-":
+        return path
+    return os.path.join(root, os.path.expanduser(path)).removeprefix(os.getcwd() + "/")
 
 
 def normalize_output(path: str) -> str:
@@ -133,9 +151,28 @@ def may_overlap(one: str, other: str) -> bool:
         return matches(one, other)
     if "**" not in one + other and one.count("/") != other.count("/"):
         return False
+    if "**" not in one + other and "/" in one:
+        return all(map(may_overlap, one.split("/"), other.split("/")))
     (start, end), (other_start, other_end) = literal_ends(one), literal_ends(other)
     starts_alike = start.startswith(other_start) or other_start.startswith(start)
     return starts_alike and (end.endswith(other_end) or other_end.endswith(end))
+
+
+def narrowed(pattern: str, within: str) -> str | None:
+    """Return a pattern for the matches of `pattern` that also match `within`, or lie inside it.
+
+    The answer may match more than that. It is None where `**` makes the components hard to line up.
+    """
+    names, bounds = pattern.rstrip("/").split("/"), within.rstrip("/").split("/")
+    found = []
+    for bound in bounds:
+        if not names or "**" in bound or ("**" in names[0] and (names[0], len(names)) != ("**", 2)):
+            return None
+        name = names[0] if names[0] == "**" else names.pop(0)
+        found.append(bound if is_pattern(name) else name)
+    if names and not within.endswith("/"):
+        return within if names[0] == "**" else None
+    return "/".join((*found, *names)) + ("/" if pattern.endswith("/") else "")
 
 
 def reaches_into(pattern: str, directory: str) -> bool:

@@ -1,17 +1,20 @@
 """Distinguish placeholders from other uses of braces, and compute their values."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from enum import Enum, auto
 from typing import NamedTuple
 
 from surefoot.errors import BadInput
-from surefoot.spec import urls
+from surefoot.spec import urls, word_lists
 from surefoot.spec.items import RESOURCE_NAMES
 from surefoot.spec.text import near_miss, quoted, suggestion
 
-_INSIDE = r"(?P<name>\w*)(?P<parts>(?:\.\w+)*)(?::(?P<format>[\w.+,<>^=#%-]+))?"
+RETURNS = "returns"
+_PARTS = rf"(?<=\{{{RETURNS})(?:\.[\w-]+)+|(?:\.\w+)*"  # A step's name may contain a dash.
+_INSIDE = rf"(?P<name>\w*)(?P<parts>{_PARTS})(?::(?P<format>[\w.+,<>^=#%-]+))?"
 _BRACES = re.compile(rf"(?<!\$)\{{(?P<doubled>\{{)?{_INSIDE}\}}(?(doubled)\}})")
 _FORMAT = re.compile(r"\+?[0-9]{0,3},?(?:[dxXob]|(?:\.[0-9]{1,2})?[feg])|\+?0[0-9]{1,2}")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
@@ -28,6 +31,17 @@ _COMES_FROM = {
 }
 
 
+class Words(Enum):
+    """Where the words of a placeholder come from, if it can give any number of them."""
+
+    PATHS = auto()
+    """The declared paths of `{inputs}` or `{outputs}`."""
+    SPLIT = auto()
+    """A value that is a list, or that `:split` makes one."""
+    UNLESS_BLANK = auto()
+    """A single value, which gives no word if it is blank."""
+
+
 class Placeholder(NamedTuple):
     """One parsed placeholder, such as `{path.stem}` or `{i:04d}`."""
 
@@ -35,15 +49,24 @@ class Placeholder(NamedTuple):
     parts: tuple[str, ...] = ()
     format: str | None = None
     arithmetic: bool = False
-    is_list: bool = False
-    """The placeholder expands to a list of declared paths, with one word for each path."""
+    words_from: Words | None = None
     before_each: str | None = None
 
-    def words(self, lists: Mapping[str, Sequence[str]]) -> list[str]:
-        texts = [self.text({self.name: path}) for path in lists.get(self.name, ())]
-        return (
-            [w for text in texts for w in (self.before_each, text)] if self.before_each else texts
-        )
+    @property
+    def is_list(self) -> bool:
+        return self.words_from is not None
+
+    def words(self, named: Mapping[str, str], lists: Mapping[str, Sequence[str]]) -> list[str]:
+        if self.words_from is Words.PATHS:
+            values = lists.get(self.name, ())
+        elif self.words_from is Words.SPLIT:
+            values = word_lists.split(named[self.name])
+        else:
+            values = [named[self.name]] if named[self.name] else []
+        texts = [self.text({self.name: value}) for value in values]
+        if self.before_each:
+            return [word for text in texts if text for word in (self.before_each, text)]
+        return texts
 
     def text(self, values: Mapping[str, str]) -> str:
         text = values[self.name]
@@ -87,6 +110,27 @@ def names_in(text: str) -> set[str]:
     return {match["name"] for match in _BRACES.finditer(text) if not match["doubled"]} - {""}
 
 
+def dotted_names_in(text: str) -> set[str]:
+    """List what could be placeholders with a dot in them, such as `normal.sample`."""
+    found = (match for match in _BRACES.finditer(text) if not match["doubled"])
+    return {match["name"] + match["parts"] for match in found if match["name"] and match["parts"]}
+
+
+def possible_columns(names: Collection[str], taken: Collection[str]) -> list[str]:
+    """List the names that must be columns of a sheet that cannot be read yet."""
+    own = (*_AWK_WORDS, *RESOURCE_NAMES, "inputs", "outputs", RETURNS)
+    return sorted(set(names).difference(taken, own))
+
+
+def renamed(text: str, new_names: Mapping[str, str]) -> str:
+    def with_new_name(match: re.Match[str]) -> str:
+        if match["doubled"] or match["name"] not in new_names:
+            return match[0]
+        return "{" + new_names[match["name"]] + match[0][1 + len(match["name"]) :]
+
+    return _BRACES.sub(with_new_name, text)
+
+
 def uses_only_value(text: str) -> bool:
     """Say whether the text has `{}`, or a part of it such as `{.stem}`."""
     return any(not match["name"] and not match["doubled"] for match in _BRACES.finditer(text))
@@ -109,26 +153,39 @@ def fill_in(text: str, values: Mapping[str, str]) -> str:
     def filled(match: re.Match[str]) -> str:
         if match["doubled"] or match["name"] not in values:
             return match[0]
-        parts = tuple(match["parts"].split(".")[1:])
-        return Placeholder(match["name"], parts, match["format"]).text(values)
+        parts, spec = tuple(match["parts"].split(".")[1:]), match["format"]
+        number_format = spec if spec and _FORMAT.fullmatch(spec) else None
+        return Placeholder(match["name"], parts, number_format).text(values)
 
     return _BRACES.sub(filled, text)
+
+
+def as_pattern(text: str, values: Mapping[str, str]) -> str:
+    """Substitute the given values, and put a wildcard in place of every other placeholder."""
+    return re.sub(r"\**(\{[^{}]*\}\**)+", "*", fill_in(text, values))
 
 
 class PlaceholderParser:
     """Finds and validates the placeholders in text, given the names that a step defines."""
 
     def __init__(
-        self, item_names: Sequence[str], others: Sequence[str] = (), lists: Sequence[str] = ()
+        self,
+        item_names: Sequence[str],
+        others: Sequence[str] = (),
+        lists: Sequence[str] = (),
+        list_values: Collection[str] = (),
     ) -> None:
         """Define the names that may be used.
 
         `item_names` have a value for each job, and `others` have one value for the whole step.
-        `lists` name lists of paths, such as `inputs.gvcfs`.
+        `lists` name lists of paths, such as `inputs.gvcfs`. `list_values` are those among the
+        other names whose values are lists.
         """
         self.item_names = item_names
         self._lists = lists
+        self._list_values = list_values
         self._known = (*item_names, *others, *RESOURCE_NAMES, *(n for n in lists if "." not in n))
+        self._dotted = {name.partition(".")[0] for name in self._known if "." in name}
         self._has_numbered_columns = "1" in item_names
         self.undefined_names: set[str] = set()
         """Names in braces that look like placeholders but are undefined, and were left as text."""
@@ -171,6 +228,8 @@ class PlaceholderParser:
         parts = tuple(match["parts"].split(".")[1:])
         if not name and parts and parts[0] not in _PATH_PARTS:
             return None  # This is a Go template or a jq filter.
+        if name in self._dotted:
+            name, parts = self._longest_name(name, parts)
         if name in _AWK_WORDS and name not in self._known:
             # This is awk, even if the word resembles a column such as `point` or `text`.
             return None
@@ -186,9 +245,24 @@ class PlaceholderParser:
             return None  # The step has no items, so `{}` is literal, as in `find -exec`.
         if name in self._lists:
             return self._list(match[0], name, parts, match["format"])
-        if problem := self._problem(name, parts, match["format"]):
+        spec = match["format"]
+        before_each = spec.removeprefix("each=") if spec and spec.startswith("each=") else None
+        number_format = None if spec == "split" or before_each is not None else spec
+        if problem := self._problem(name, parts, number_format):
             raise BadInput(f"{match[0]} {problem} For literal braces write {{{match[0]}}}.")
-        return Placeholder(name or self.item_names[0], parts, match["format"])
+        name, words_from = name or self.item_names[0], None
+        if spec == "split" or name in self._list_values:
+            words_from = Words.SPLIT
+        elif before_each is not None:
+            words_from = Words.UNLESS_BLANK
+        return Placeholder(name, parts, number_format, False, words_from, before_each)
+
+    def _longest_name(self, name: str, parts: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+        """Move as many parts into the name as belong to it, as `sample` in `normal.sample` does."""
+        for length in range(len(parts), 0, -1):
+            if (longer := ".".join((name, *parts[:length]))) in self._known:
+                return longer, parts[length:]
+        return name, parts
 
     def _list(
         self, written: str, name: str, parts: tuple[str, ...], spec: str | None
@@ -205,7 +279,7 @@ class PlaceholderParser:
                 "before each path."
             )
         return Placeholder(
-            name, parts, is_list=True, before_each=spec and spec.removeprefix("each=")
+            name, parts, words_from=Words.PATHS, before_each=spec and spec.removeprefix("each=")
         )
 
     def _problem(self, name: str, parts: tuple[str, ...], spec: str | None) -> str | None:

@@ -255,9 +255,7 @@ class _ScriptScanner:
         )
         field = meaning._replace(arithmetic=bool(self._arithmetic or compared))
         if field.arithmetic and field.is_list:
-            raise self._refusal(
-                end, "arithmetic", "This placeholder is a list of paths, and not a number."
-            )
+            raise self._refusal(end, "arithmetic", "This placeholder is a list, and not a number.")
         self._replace(ScriptPlaceholder(field, quoting), end)
         return True
 

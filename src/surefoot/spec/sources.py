@@ -5,12 +5,12 @@ The client does this reading, because the server never opens a user's paths.
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
 from surefoot.errors import BadInput, TooLarge
-from surefoot.spec import paths
+from surefoot.spec import paths, word_lists
 from surefoot.spec.limits import MAX_SUBMISSION_BYTES
 from surefoot.spec.text import WORD_RULE, counted, from_bytes, from_system, printable, quoted
 from surefoot.spec.text_encoding import decode, refuse_compressed
@@ -74,8 +74,8 @@ def glob_rows(pattern: str, found: Sequence[str]) -> Rows:
     return Rows(("path",), [[path] for path in found], quoted(pattern), "match", numbers)
 
 
-def read_lines(path: str, null: bool = False) -> Rows:
-    lines = _read_list(path, null, "line", r"\s*" if not null else "")
+def read_lines(path: str, null: bool = False, read: Callable[[str], bytes] = read_file) -> Rows:
+    lines = _read_list(read(path), file_name(path), null, "line", r"\s*" if not null else "")
     spaced = [at for at, (line,) in enumerate(lines.rows) if line.endswith((" ", "\t"))]
     if spaced and not null:
         others = (
@@ -91,11 +91,10 @@ def read_lines(path: str, null: bool = False) -> Rows:
 
 
 def read_commands(path: str, null: bool = False) -> Rows:
-    return _read_list(path, null, "command", r"\s*(#[^\n]*)?")
+    return _read_list(read_file(path), file_name(path), null, "command", r"\s*(#[^\n]*)?")
 
 
-def _read_list(path: str, null: bool, column: str, skipped: str) -> Rows:
-    data, origin = read_file(path), file_name(path)
+def _read_list(data: bytes, origin: str, null: bool, column: str, skipped: str) -> Rows:
     refuse_compressed(data, origin)
     decoded = None
     if null:
@@ -136,8 +135,7 @@ def read_values(text: str) -> Rows:
     name, equals, listed = from_system(text).partition("=")
     if not equals:
         raise BadInput(f"{quoted(text)} must be a name and its values, like size=1,2,3.")
-    values = re.split(r"(?<!\\),", listed) if listed else []
-    return listed_values(name, [value.replace("\\,", ",") for value in values])
+    return listed_values(name, word_lists.split_at_commas(listed))
 
 
 def listed_values(name: str, values: Sequence[str]) -> Rows:

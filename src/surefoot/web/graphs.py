@@ -4,6 +4,7 @@ The SVG is laid out in layers from the top. An arrow that skips layers reserves 
 them, so that it goes around the boxes and not behind them.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from html import escape
@@ -18,6 +19,7 @@ _SWEEPS = 4
 _STYLE = (
     "text{font:14px ui-monospace,Menlo,Consolas,monospace;text-anchor:middle;fill:#1c2430}"
     ".note{font-size:11px;fill:#5b6675}rect{fill:#eef3fa;stroke:#4a6fa5}.page{fill:#fff;stroke:none}"
+    ".omitted rect{fill:#fff;stroke:#8a94a3;stroke-dasharray:4 3}"
     ".arrow{fill:none;stroke:#5b6675;stroke-width:1.3;marker-end:url(#head)}"
     ".loose{stroke-dasharray:5 4}"
 )
@@ -40,10 +42,15 @@ class Arrow(NamedTuple):
     is_loose: bool
 
 
+def _as_text(note: str) -> str:
+    """Escape what Mermaid would read as markup. A note may quote a user's condition."""
+    return re.sub(r"[^\w ,.:()=-]", lambda found: f"#{ord(found[0])};", note)
+
+
 def mermaid(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> str:
     # Use generated ids, because a step may be named `end`, which is a keyword in Mermaid.
     ids = {box.name: f"s{number}" for number, box in enumerate(boxes)}
-    lines = [f'{ids[box.name]}["{box.name}<br>{box.note}"]' for box in boxes]
+    lines = [f'{ids[box.name]}["{box.name}<br>{_as_text(box.note)}"]' for box in boxes]
     lines += (f"{ids[a.start]} {'-.->' if a.is_loose else '-->'} {ids[a.end]}" for a in arrows)
     return "flowchart TD\n" + "".join(f"  {line}\n" for line in lines)
 

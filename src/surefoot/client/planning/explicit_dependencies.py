@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from msgspec.structs import replace
-
+from surefoot.client.planning.placeholder_pairs import pair_dynamic, placeholder_partners
 from surefoot.client.planning.steps import PlannedStep
 from surefoot.errors import BadInput
-from surefoot.spec.batch import Pairing, groups_of
-from surefoot.spec.edges import EVERY, Band, Need
+from surefoot.spec.batch import groups_of
+from surefoot.spec.edges import EVERY, Band, Need, runs_of
 from surefoot.spec.graph.cycles import job_cycles, reachable
-from surefoot.spec.graph.pairing import pair
+from surefoot.spec.graph.pairing import pair, paired_need
+from surefoot.spec.late_sources import Pairing
 from surefoot.spec.located_tree import Problems
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.workflow.model import After
@@ -64,20 +64,28 @@ class ExplicitDependencies:
             producers = producer.positions if number is None else _the_job(producer, number)
             planned.edges.add_band(producer.name, need, Band.between(planned.positions, producers))
             return
-        is_previous, late = after.key == "after_previous", planned.spec.late
+        is_previous = after.key == "after_previous"
+        need = paired_need(planned.spec, is_previous)
         planned.may_need.add(producer.name)
-        if late:
-            pairings = (*late.pairings, Pairing(producer.name, is_previous))
-            planned.spec = replace(planned.spec, late=replace(late, pairings=pairings))
-            if producer.spec.is_unexpanded and producer is not planned:
-                planned.edges.add_band(producer.name, Need.ITEMS, Band.between(EVERY, EVERY))
-        elif producer.spec.is_unexpanded:
+        if not planned.jobs or not producer.jobs or not planned.has_items:
+            return
+        if not producer.has_items:
+            planned.edges.add_band(producer.name, need, Band.between(planned.positions, EVERY))
+        elif planned.spec.late:
+            pair_dynamic(planned, producer, Pairing(producer.name, is_previous, need))
+        elif not producer.spec.is_dynamic:
+            pair(planned.jobs, producer.jobs, is_previous, planned.edges)
+        elif (
+            partners := placeholder_partners(planned, producer)
+        ).have_names_in_common and not is_previous:
+            for position in planned.positions:
+                for slot, run in enumerate(runs_of(partners.of(planned.jobs, position) or ())):
+                    planned.edges.add(position, producer.name, need, run, ("pairs", slot))
+        else:
             raise BadInput(
                 f"the items of {quoted(producer.name)} are not known until the steps before it "
                 "have run. Use after, or give this step the same glob."
             )
-        elif planned.jobs and producer.jobs:
-            pair(planned.jobs, producer.jobs, is_previous, planned.edges)
 
     def add_clean_ups(self, chosen: Sequence[PlannedStep]) -> None:
         """Make each clean-up step (`always`) wait for the jobs that must end before it.
@@ -126,12 +134,12 @@ class ExplicitDependencies:
 
 
 def _the_job(producer: PlannedStep, number: str) -> range:
-    if producer.spec.is_unexpanded:
+    if producer.spec.is_dynamic:
         raise BadInput(
             f"the jobs of {quoted(producer.name)} are not known until the steps before it have "
             "run, so you cannot name one of them."
         )
-    if not producer.jobs:
+    if not producer.jobs or not producer.has_items:
         return EVERY
     is_number = number.removeprefix("-").isdecimal() and len(number) < 19
     position = producer.jobs.items.position(int(number)) if is_number else None

@@ -1,85 +1,116 @@
 """Bind each of a step's inputs to an output or a user's file, and add the resulting edges."""
 
 from contextlib import suppress
+from functools import cache, partial
 
-from surefoot.client.planning.items_and_outputs import Layout
+from surefoot.client.planning.layout import Layout
 from surefoot.client.planning.local_files import LocalFiles
 from surefoot.client.planning.steps import PlannedStep
 from surefoot.errors import BadInput
-from surefoot.spec import paths
-from surefoot.spec.batch import CANDIDATES, Jobs
-from surefoot.spec.edges import EVERY, Band, Need
-from surefoot.spec.files import InputRequest, PathTemplate, Reference
-from surefoot.spec.graph.binding import Binder, StepInputs
-from surefoot.spec.items import Items
+from surefoot.spec import paths, urls
+from surefoot.spec.batch import CANDIDATES
+from surefoot.spec.edges import EVERY, Band, Need, runs_of
+from surefoot.spec.files import InputRequest, Reference
+from surefoot.spec.graph.binding import Binder
+from surefoot.spec.graph.step_inputs import StepInputs, input_shapes, varying_entries
 from surefoot.spec.located_tree import Problems
+
+_Waits = list[tuple[str, range]]
 
 
 def bind_inputs(
     planned: PlannedStep, layout: Layout, files: LocalFiles, problems: Problems
 ) -> None:
     jobs = planned.jobs
-    if not jobs or not jobs.spec.inputs:
+    if not jobs or not jobs.spec.inputs or planned.spec.omitted:
         return
-    binder = Binder(layout.outputs, files)
-    binder.shapes = [s for s in layout.shapes if layout.order_guess.may_feed(s.step, planned)]
-    inputs = StepInputs(jobs, binder, planned.edges)
-    planned.bound = inputs.bound
-    if not jobs.spec.late:
-        for entry, position, message in inputs.bind_jobs():
+    inputs = StepInputs(
+        jobs,
+        _binder(planned, layout, files),
+        planned.edges,
+        lambda step, position: layout.steps[step].is_omitted(position),
+    )
+    positions = (at for at in range(jobs.items.total) if at not in planned.omitted)
+    if jobs.spec.late:
+        _bind_fixed_inputs(planned, inputs, problems)
+        with problems.at(planned.step.place, planned.subject):
+            waits_for = cache(partial(_record_candidates, planned, layout, files))
+            for position in positions:
+                shapes = sorted(input_shapes(jobs, position))
+                for slot, (step, run) in enumerate(w for each in shapes for w in waits_for(each)):
+                    planned.edges.add(position, step, Need.ITEMS, run, ("inputs", slot))
+    else:
+        for entry, position, message in inputs.bind_jobs(positions):
             origin = planned.origin(position, jobs.files.inputs[entry])
             problems.add(
                 planned.input_places[entry], f"{planned.subject} {message}{origin}", planned.name
             )
-        return
-    candidates: dict[str, Reference] = {}
+        planned.omitted |= inputs.omitted
+    planned.bound |= inputs.bound
+
+
+def _binder(planned: PlannedStep, layout: Layout, files: LocalFiles) -> Binder:
+    binder = Binder(planned.name, layout.outputs, files)
+    if layout.shapes:
+        binder.dynamic = partial(layout.feeding_shapes, planned)
+        dynamic = ((name, each.spec.late) for name, each in layout.steps.items())
+        binder.placeholders = {name: late.placeholders for name, late in dynamic if late}
+    binder.omitted_makers = partial(layout.omitted_makers, planned)
+    binder.is_made_for_others = partial(layout.looks_made_for, planned)
+    return binder
+
+
+def _bind_fixed_inputs(planned: PlannedStep, inputs: StepInputs, problems: Problems) -> None:
+    """Bind the inputs that are the same for all the jobs of a dynamic step."""
+    jobs = planned.jobs
+    assert jobs
+    varying = varying_entries(jobs)
     for entry, template in enumerate(jobs.files.inputs):
         try:
-            if template.varies(jobs.spec.params):
-                candidates |= _record_candidates(planned, template, layout, files)
-                continue
-            for text in template.texts(jobs.spec.params, None):
-                for step, run in inputs.producers(InputRequest(entry, text)):
+            for text in () if entry in varying else template.texts(jobs.spec.params, None):
+                binding = inputs.binding(InputRequest(entry, text))
+                if binding.problem:
+                    raise BadInput(binding.problem)
+                for step, run in binding.producers:
                     planned.edges.add_band(step, inputs.need(entry), Band.between(EVERY, run))
         except BadInput as error:
             problems.add(planned.input_places[entry], f"{planned.subject} {error}", planned.name)
-    planned.bound[InputRequest(CANDIDATES, "")] = list(candidates.values())
 
 
 def _record_candidates(
-    planned: PlannedStep, template: PathTemplate, layout: Layout, files: LocalFiles
-) -> dict[str, Reference]:
-    """Record every user's file that an input of a dynamic step could refer to.
+    planned: PlannedStep, layout: Layout, files: LocalFiles, shape: str
+) -> _Waits:
+    """Record what the inputs of this shape could refer to, apart from outputs that will be made.
 
-    The server binds this input later and never reads a user's path, so the candidates must be
-    recorded now.
+    The server binds such an input later and never reads a user's path, so the candidates must be
+    recorded now. Return the placeholders that must be expanded before the input can be bound.
     """
-    spec, tables = planned.spec, planned.tables
-    assert spec.late
-    others = Jobs(
-        spec, Items(spec.sources), lambda at, row: tables[at].rows[row] if at in tables else [""]
+    if urls.is_url(shape):
+        return []
+    planned.may_need.update(
+        o.step for o, _ in layout.feeding_outputs(planned, shape) if not o.batch
     )
-    shapes = set()
-    for position in range(others.items.total):
-        known = {name: value for name, value in others.named(position).items() if name != "path"}
-        shape = template.shape(known, spec.late.pattern)
-        shapes |= {
-            shape,
-            *(paths.side_file(shape.rstrip("/"), side) for side in template.entry.sides),
-        }
-    found: dict[str, Reference] = {}
-    for shape in sorted(shapes):
-        planned.may_need.update(
-            o.step for o, _ in layout.feeding_outputs(planned, shape) if not o.batch
+    omitted = layout.omitted_makers(planned, shape, is_pattern=True)
+    planned.may_need.update(each.step for each in omitted)
+    found: list[Reference] = [*omitted]
+    # A path that a made sheet gives could be anywhere, so a node looks that one up instead.
+    for path in () if shape == "*" and planned.reads_made_table else files.matching(shape):
+        is_made = layout.outputs.holding(path) or layout.feeding_shapes(
+            planned, paths.escaped(path)
         )
-        for step in {each.step for each in layout.feeding_shapes(planned, shape)}:
-            planned.edges.add_band(step, Need.ITEMS, Band.between(EVERY, EVERY))
-        for path in files.matching(shape):
-            is_made = layout.outputs.holding(path) or layout.feeding_shapes(
-                planned, paths.escaped(path)
-            )
-            # If a job turns out to need this file, it is reported as missing then.
-            with suppress(BadInput):
-                if not is_made and (user_input := files.find(path)):
-                    found[path] = user_input
-    return found
+        # If a job turns out to need this file, it is reported as missing then.
+        with suppress(BadInput):
+            if not is_made and (user_input := files.find(path)):
+                found.append(user_input)
+    if found:
+        planned.bound[InputRequest(CANDIDATES, shape)] = found
+    placeholders: dict[str, list[int | None]] = {}
+    for each in layout.feeding_shapes(
+        planned, "**" if shape == "*" and planned.reads_made_table else shape
+    ):
+        placeholders.setdefault(each.step, []).append(each.placeholder)
+    return [
+        (step, run)
+        for step, listed in placeholders.items()
+        for run in ([EVERY] if None in listed else runs_of(at or 0 for at in listed))
+    ]

@@ -6,11 +6,11 @@ import stat
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from surefoot.client.planning.items_and_outputs import Layout
+from surefoot.client.planning.layout import Layout
 from surefoot.errors import BadInput
 from surefoot.protocol.files import Sharing
 from surefoot.spec import paths
-from surefoot.spec.files import DIRECTORY_MODE_BITS, File, UserInput
+from surefoot.spec.files import DIRECTORY_MODE_BITS, File, RemoteInput, UserInput
 from surefoot.spec.graph.outputs import DeclaredOutput
 from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SNAPSHOT_BYTES
 from surefoot.spec.text import quoted, to_bytes
@@ -34,6 +34,7 @@ class LocalFiles:
         """The files that the store must have, as a map from digest to local path."""
         self._root = workflow.root
         self._destination = os.path.join(workflow.publish.to or workflow.root, "")
+        self._aliases = workflow.aliases
         self._layout = layout
         self._outputs = layout.outputs
         self._digests = digests
@@ -42,10 +43,16 @@ class LocalFiles:
         self._found: dict[str, list[File]] = {}
         self._real_folder = cache(os.path.realpath)
 
-    def nodes_see_more(self) -> bool:
-        return bool(self._digests) and self._shared_directories().has_remote_nodes
+    def for_nodes_to_find(self, path: str) -> RemoteInput | None:
+        is_possible = (
+            path[0] == "/" and self._digests and self._shared_directories().has_remote_nodes
+        )
+        return RemoteInput(path) if is_possible else None
 
     def matching(self, pattern: str) -> list[str]:
+        alias, _, rest = pattern.partition("/")
+        if alias in self._aliases:
+            return [f"{alias}/{path}" for path in paths.on_disk(rest, self._aliases[alias])]
         kept = f"{paths.RESERVED_FOLDER}/"
         found = paths.on_disk(pattern, self._root)
         return [path for path in found if not f"{path}/".startswith(kept)]
@@ -92,7 +99,18 @@ class LocalFiles:
                     )
 
     def _whole(self, path: str) -> bytes:
+        alias, _, rest = path.partition("/")
+        if alias in self._aliases:
+            return to_bytes(os.path.join(self._aliases[alias], rest))
         return to_bytes(os.path.join(self._root, path))
+
+    def _walk(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
+        alias = top.partition("/")[0]
+        if alias not in self._aliases:
+            return walk_input(self._root, top, self._outputs.holding)
+        real = self._aliases[alias]
+        found = walk_input("/", real + top.removeprefix(alias))
+        return ((alias + path.removeprefix(real), status) for path, status in found)
 
     def _tree(self, top: str) -> Iterator[File]:
         """Yield the files and directories of an input, following symlinks.
@@ -100,7 +118,7 @@ class LocalFiles:
         The batch's own outputs are left out, because they would be stale.
         """
         try:
-            for path, status in walk_input(self._root, top, self._outputs.holding):
+            for path, status in self._walk(top):
                 if not stat.S_ISDIR(status.st_mode):
                     if path != top:
                         self._refuse_alias(path)
@@ -122,7 +140,7 @@ class LocalFiles:
             raise _unreadable(path, error) from None
         digest, size = content.digest, content.size
         is_small = size <= MAX_COPIED_BYTES and self._snapshot_bytes + size <= MAX_SNAPSHOT_BYTES
-        is_sent = is_small or digest in self.snapshot
+        is_sent = is_small or digest in self.snapshot or path.partition("/")[0] in self._aliases
         if path.startswith("/") or (not is_sent and self._shared_directories().all_share_project):
             return content.as_file(path, in_place=True)
         if digest not in self.snapshot:

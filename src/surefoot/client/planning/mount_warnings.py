@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from surefoot.client.planning.steps import PlannedStep
-from surefoot.spec.batch import CANDIDATES
 from surefoot.spec.files import File, UserInput, too_large_to_copy
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.spec.units import format_bytes
@@ -53,7 +52,7 @@ def _inputs_with_stage(planned: PlannedStep) -> Iterator[tuple[list[File], str |
     spec = planned.spec
     for (entry, _), references in planned.bound.items():
         files = [file for each in references if isinstance(each, UserInput) for file in each.files]
-        yield files, (None if entry == CANDIDATES else spec.inputs[entry].stage) or spec.stage
+        yield files, (None if entry < 0 else spec.inputs[entry].stage) or spec.stage
 
 
 def _large_inputs(planned: PlannedStep) -> Iterator[File]:

@@ -18,7 +18,7 @@ from surefoot.protocol.files import OldOutput
 from surefoot.spec import paths
 from surefoot.spec.batch import CANDIDATES
 from surefoot.spec.files import File, ProducedInput, Reference, UserInput
-from surefoot.spec.graph.binding import OutputPattern
+from surefoot.spec.graph.patterns import OutputPattern
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.spec.workflow.model import Workflow
 from surefoot.storage.local.digests import Digests
@@ -31,9 +31,9 @@ AskLedger = Callable[[Mapping[str, str]], Iterable[OldOutput]]
 def produced_source_message(planned: PlannedStep, path: str, producer: str) -> str:
     return (
         f"{planned.subject} takes its items from {quoted(path, 300)}, which is an output of "
-        f"{producer}. Items are read at submission, before {producer} has run, so they would be "
-        f"out of date. Move {producer} to a separate workflow and run that workflow first, or use "
-        f"a glob over the outputs of {producer}."
+        f"{producer}. The file was read at submission, before {producer} has run, so it would be "
+        f"out of date. To have it read afterwards, make it the step's own sheet or lines in the "
+        f"same workflow, and write its path as {producer} does, starting with a fixed name."
     )
 
 
@@ -76,7 +76,7 @@ class OldOutputs:
 
     def _remove_from_step(self, planned: PlannedStep) -> None:
         for (entry, text), references in planned.bound.items():
-            if _may_hold_both(text, references):
+            if entry >= 0 and _may_hold_both(text, references):
                 self._tops.add(_top_of(text))
             for at, user_input in enumerate(references):
                 if not isinstance(user_input, UserInput):

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from surefoot.client.planning.explicit_dependencies import ExplicitDependencies
 from surefoot.client.planning.inputs import bind_inputs
-from surefoot.client.planning.items_and_outputs import lay_out
+from surefoot.client.planning.items import lay_out
 from surefoot.client.planning.local_files import LocalFiles
 from surefoot.client.planning.old_outputs import produced_source_message
+from surefoot.client.planning.returns import add_edges_for_returns, find_returns
 from surefoot.client.planning.steps import PlannedStep, check_values
 from surefoot.client.planning.withheld_inputs import WithheldOutputs
 from surefoot.protocol.files import Outline, Sharing
@@ -35,6 +36,9 @@ def plan(
 
     Without `digests`, no input is read and no input has to exist.
     """
+    names = {step.spec.name for step in (*(joined.steps if joined else ()), *workflow.steps)}
+    for step in workflow.steps:
+        find_returns(step, names, problems)
     layout = lay_out(workflow, joined, earlier)
     problems.extend(layout.problems)
     files = LocalFiles(workflow, layout, digests, shared_directories)
@@ -47,7 +51,8 @@ def plan(
     def needs_of(planned: PlannedStep) -> list[PlannedStep]:
         if planned.is_existing:
             return []
-        if planned.step.is_valid:
+        if planned.step.is_valid and planned.has_items:
+            add_edges_for_returns(planned, layout.steps, problems)
             check_values(planned, problems)
         _refuse_produced_sources(planned, files, problems)
         bind_inputs(planned, layout, files, problems)
@@ -62,22 +67,43 @@ def plan(
     problems.keep_only({planned.name for planned in chosen} if digests else set())
     problems.raise_any()
     withheld = WithheldOutputs(layout.steps.values(), earlier)
+    read = {each.step for planned in chosen for each in planned.spec.returns.values()}
     for planned in chosen:
+        if planned.name in read:
+            planned.spec = replace(planned.spec, has_readers=True)
         if planned.spec.inputs:
             if withheld.are_read_by(planned):
                 planned.spec = replace(planned.spec, is_staged=True)
             planned.spec = _with_placement(planned, bool(workflow.publish.to), shared_directories())
+            planned.spec = _with_late_lookups(planned, shared_directories())
     return chosen, files.snapshot
 
 
 def _refuse_produced_sources(planned: PlannedStep, files: LocalFiles, problems: Problems) -> None:
-    """Report a step that takes its items from a file that the workflow itself makes.
+    """Report a sheet that was read from disk although a step makes it, under another name.
 
-    Items are read at submission, when such a file is missing or comes from an earlier run.
+    Such a file would come from an earlier run.
     """
     for path, place in planned.step.source_files:
         if output := files.output_at(os.path.abspath(path)):
             problems.add(place, produced_source_message(planned, path, output.step), planned.name)
+
+
+def _with_late_lookups(planned: PlannedStep, shared_directories: Sharing) -> StepSpec:
+    """Let nodes look up the URLs and the user's files that a dynamic step's items may name."""
+    spec, late = planned.spec, planned.spec.late
+    if not late or not planned.jobs:
+        return spec
+    varying = [each for each in planned.jobs.files.inputs if each.varies(spec.params)]
+    has_urls = any(urls.is_url(each.entry.path) for each in varying)
+    has_cells = planned.reads_made_table and any(each.shape(spec.params) == "*" for each in varying)
+    has_cells &= not shared_directories.is_remote_submitter
+    return replace(
+        spec,
+        late=replace(late, may_read_outside=has_urls or has_cells),
+        is_staged=spec.is_staged or has_urls,
+        needs_project=spec.needs_project or (has_cells and shared_directories.all_share_project),
+    )
 
 
 def _with_placement(

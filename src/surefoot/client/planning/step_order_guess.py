@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from surefoot.client.planning.steps import PlannedStep, rough_shape
 from surefoot.spec.batch import groups_of
 from surefoot.spec.graph.cycles import reachable
+from surefoot.spec.workflow.model import Glob, TableFile
 
 
 class StepOrderGuess:
@@ -35,8 +36,11 @@ class StepOrderGuess:
     def _wants(self) -> dict[str, list[str]]:
         wants = {}
         for name, planned in self._steps.items():
-            glob = [planned.glob.pattern] if planned.glob else []
-            wants[name] = glob + [rough_shape(entry.path) for entry in planned.step.spec.inputs]
+            step = planned.step
+            wants[name] = [
+                each.pattern for each in step.sources if isinstance(each, Glob | TableFile)
+            ]
+            wants[name] += (rough_shape(entry.path, step.spec) for entry in step.spec.inputs)
         return wants
 
     def _find_followers(self, name: str) -> list[str]:
@@ -46,4 +50,5 @@ class StepOrderGuess:
             for other, planned in self._steps.items()
             if any(shape.may_make(wanted) for wanted in self._wants[other] for shape in shapes)
             or any(after.target.partition("/")[0] in groups for after in planned.step.after)
+            or any(each.step == name for each in planned.step.spec.returns.values())
         ]

@@ -1,20 +1,13 @@
 """Hold a step while it is being planned, and run the checks that involve no other step."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
 from surefoot.errors import BadInput
-from surefoot.spec.batch import (
-    DynamicGlob,
-    Jobs,
-    StepSpec,
-    check_command,
-    check_items_with_files,
-    check_value,
-)
+from surefoot.spec import word_lists
+from surefoot.spec.batch import Jobs, StepSpec, check_command, check_items_with_files, check_value
 from surefoot.spec.commands import CommandTemplate
 from surefoot.spec.edges import EVERY, EdgeBuilder, Need
 from surefoot.spec.files import (
@@ -27,13 +20,17 @@ from surefoot.spec.files import (
     UserInput,
     list_names,
 )
-from surefoot.spec.graph.binding import OutputPattern, shapes_of
+from surefoot.spec.formulas import ATTEMPT
+from surefoot.spec.graph.patterns import OutputPattern, output_shapes
 from surefoot.spec.items import RESOURCE_NAMES, Items, Range, Table, names_of
+from surefoot.spec.late_sources import LateItems, LateSource
 from surefoot.spec.located_tree import Place, Problems
-from surefoot.spec.placeholders import names_in
+from surefoot.spec.placeholders import as_pattern, names_in, possible_columns, renamed
 from surefoot.spec.sources import Rows
 from surefoot.spec.text import quoted
-from surefoot.spec.workflow.model import Glob, WorkflowStep
+from surefoot.spec.workflow.model import Glob, TableFile, WorkflowStep
+
+_CPUS_COLUMN = "sheet.cpus"
 
 
 class PlannedStep(msgspec.Struct, eq=False):
@@ -44,7 +41,15 @@ class PlannedStep(msgspec.Struct, eq=False):
     spec: StepSpec
     is_existing: bool = False
     """Whether the step is already in the batch that this submission joins."""
+    sources: list[Range | Rows | Glob | TableFile] = []
+    """The step's sources. Each is replaced by its rows when those have been read."""
     tables: dict[int, Rows] = {}
+    scopes: list[list[str]] = []
+    """The rows that describe a dynamic step's placeholders."""
+    has_items: bool = True
+    """False for an omitted step that has one job in place of its items."""
+    omitted: set[int] = set()
+    """The jobs that are known to be omitted, in a step that is not omitted as a whole."""
     jobs: Jobs | None = None
     """None until the step's items are known, or if they cannot be listed."""
     command: CommandTemplate | None = None
@@ -65,12 +70,60 @@ class PlannedStep(msgspec.Struct, eq=False):
         return f"step {quoted(self.name)}" if self.step.place.file else "the command"
 
     @property
-    def glob(self) -> Glob | None:
-        return next((source for source in self.step.sources if isinstance(source, Glob)), None)
+    def open_sources(self) -> list[Glob | TableFile]:
+        return [source for source in self.sources if isinstance(source, Glob | TableFile)]
+
+    @property
+    def reads_its_item(self) -> bool:
+        return any(
+            entry.path.rstrip("/") == "{path}" and entry.choice is None
+            for entry in self.step.spec.inputs
+        )
+
+    @property
+    def reads_made_table(self) -> bool:
+        return bool(self.spec.late and self.spec.late.table)
 
     @property
     def positions(self) -> range:
-        return range(self.jobs.items.total) if self.jobs and not self.spec.is_unexpanded else EVERY
+        return range(self.jobs.items.total) if self.jobs and not self.spec.is_dynamic else EVERY
+
+    def is_omitted(self, position: int) -> bool:
+        return self.spec.omitted is not None or position in self.omitted
+
+    def live_rows(self, source: int) -> Sequence[int]:
+        """List the rows of a table that some job uses which is not known to be omitted."""
+        if self.spec.omitted:
+            return ()
+        if not self.omitted or not self.jobs:
+            return range(len(self.tables[source].rows))
+        items = self.jobs.items
+        live = (at for at in range(items.total) if at not in self.omitted)
+        return sorted({items.index(position, source) for position in live})
+
+    def pages(self) -> dict[int, list[list[str]]]:
+        """Return the rows to store for each source."""
+        late = {self.spec.late.source: self.scopes} if self.spec.late else {}
+        return {source: table.rows for source, table in self.tables.items()} | late
+
+    def late_columns(self, source: Glob | TableFile) -> tuple[str, ...]:
+        """Name the values that a source will give, before it can be read."""
+        if isinstance(source, Glob):
+            return ("path",)
+        if (sheet := source.query.sheet) is None:
+            return ("line",)
+        taken = {*self.step.spec.params, *source.query.joins}
+        for other in (each for each in self.sources if each is not source):
+            if isinstance(other, Range | Rows):
+                taken.update(other.columns if isinstance(other, Rows) else names_of([other]))
+            elif isinstance(other, Glob) or other.query.sheet is None:
+                taken.update(self.late_columns(other))
+        if self.step.spec.formulas():
+            from surefoot.spec.expressions.operations import CONSTANTS
+
+            in_braces = {name for text in self.step.spec.texts() for name in names_in(text)}
+            taken |= {ATTEMPT, *CONSTANTS} - in_braces
+        return tuple(possible_columns((*source.query.wanted, *sheet.by), taken))
 
     @property
     def usual_need(self) -> Need:
@@ -84,56 +137,59 @@ class PlannedStep(msgspec.Struct, eq=False):
         return (file for each in references if isinstance(each, UserInput) for file in each.files)
 
     def shapes(self) -> list[OutputPattern]:
-        late, glob = self.spec.late, self.glob
-        if self.spec.outputs == self.step.spec.outputs and self.step.is_valid:
+        """Return patterns for the outputs of all the step's jobs."""
+        written, late = self.step.spec, self.spec.late
+        globs = [source.pattern for source in self.step.sources if isinstance(source, Glob)]
+        glob = late.pattern if late and not late.table else next(iter(globs), None)
+        if self.spec.outputs == written.outputs and self.step.is_valid:
             try:
-                return shapes_of(self.spec, late.pattern if late else glob and glob.pattern)
+                shapes = output_shapes(self.spec.file_templates(), written.params, glob)
+                return [OutputPattern(self.name, shape) for shape in shapes]
             except BadInput:
                 pass  # The problem is reported when the outputs are listed.
-        return [
-            OutputPattern(self.name, rough_shape(entry.path)) for entry in self.step.spec.outputs
-        ]
+        return [OutputPattern(self.name, rough_shape(e.path, written)) for e in written.outputs]
 
     def job_name(self, position: int) -> str:
         items = self.jobs.items if self.jobs else None
         return f"{self.name}/{items.number(position)}" if items and items.total > 1 else self.name
 
-    def origin(self, position: int, template: PathTemplate) -> str:
-        """Return a sentence for an error message, which names the row that gave a job its path."""
+    def origin(self, position: int, template: PathTemplate | None = None) -> str:
+        """Return a sentence for an error message, which names the row that gave a job a value."""
         assert self.jobs
-        used = {each.name for each in template.fields}
+        used = {each.name for each in template.fields} if template else set(self.jobs.items.names)
         for at, table in self.tables.items():
             if table.unit in ("row", "line") and not used.isdisjoint(table.columns):
-                number = table.numbers[self.jobs.items.index(position, at)]
-                return f" It comes from {table.origin}, {table.unit} {number}."
-        return ""
+                return f" It comes from {table.row_place(self.jobs.items.index(position, at))}."
+        return "" if template else f" The job is {self.job_name(position)}."
 
 
-def rough_shape(path: str) -> str:
-    return re.sub(r"(\{[^{}]*\})+", "*", path)
+def rough_shape(path: str, spec: StepSpec) -> str:
+    """Return a pattern for a path without parsing it, for a step whose names may not be known."""
+    try:
+        return as_pattern(path, {n: v for n, v in spec.params.items() if n not in spec.lists})
+    except BadInput:
+        return as_pattern(path, {})
 
 
-def texts_of(spec: StepSpec) -> Iterator[str]:
-    """Yield every text in a step that may contain placeholders."""
-    yield from (spec.run,) if isinstance(spec.run, str) else spec.run or ()
-    yield from (*spec.env.values(), spec.setup or "", spec.checkpoint or "")
-    yield from (entry.path for entry in (*spec.inputs, *spec.outputs))
-
-
-def describe_sources(planned: PlannedStep, matches: Rows | None, problems: Problems) -> None:
-    """Put a step's item sources and its valid inputs and outputs in its spec.
-
-    Without `matches`, a glob gets one placeholder row.
-    """
+def describe_sources(planned: PlannedStep, problems: Problems) -> None:
+    """Put a step's item sources and its valid inputs and outputs in its spec."""
     step = planned.step
-    stand_in = Rows(("path",), [[""]], "", "match", [1])
-    read = [(matches or stand_in) if isinstance(each, Glob) else each for each in step.sources]
-    read = [_without_clashes(each, read, step.spec) for each in read]
-    planned.tables = {
-        at: e for at, e in enumerate(read) if isinstance(e, Rows) and e is not stand_in
-    }
-    sources = tuple(Table(e.columns, len(e.rows)) if isinstance(e, Rows) else e for e in read)
-    spec = replace(step.spec, sources=sources)
+    spec, lists = step.spec, set(step.spec.lists)
+    sources: list[Range | Table] = []
+    planned.tables = {}
+    for at, source in enumerate(planned.sources):
+        if isinstance(source, Rows):
+            spec, source = _with_cpus_from_sheet(spec, source)
+            planned.tables[at] = table = _without_clashes(source, planned.sources, spec)
+            sources.append(Table(table.columns, len(table.rows)))
+            lists.update(name for name in table.lists if name in table.columns)
+        elif isinstance(source, Range):
+            sources.append(source)
+        else:
+            sources.append(Table(columns := planned.late_columns(source), 1))
+            if isinstance(source, TableFile):
+                lists.update(filter(source.query.may_be_list, columns))
+    spec = replace(spec, sources=tuple(sources), lists=tuple(sorted(lists)))
     planned.input_places, planned.output_places = [], []
 
     def usable(is_output: bool) -> Iterator[FileEntry]:
@@ -142,42 +198,54 @@ def describe_sources(planned: PlannedStep, matches: Rows | None, problems: Probl
         for entry, place in zip(entries, places, strict=True):
             with problems.at(place, planned.subject):
                 template = PathTemplate(entry, spec.path_placeholders(), is_output)
-                template.shape(spec.params)
+                if is_output or not template.is_blank(spec.params):
+                    template.shape(spec.params)
                 (planned.output_places if is_output else planned.input_places).append(place)
                 yield entry
 
     planned.spec = replace(spec, inputs=tuple(usable(False)), outputs=tuple(usable(True)))
 
 
-def _without_clashes(
-    source: Range | Rows, read: list[Range | Rows], spec: StepSpec
-) -> Range | Rows:
+def _with_cpus_from_sheet(spec: StepSpec, source: Rows) -> tuple[StepSpec, Rows]:
+    """Let `cpus: "{cpus}"` read a column of that name. Elsewhere `{cpus}` is the job's CPUs."""
+    rule = spec.resources.get("cpus")
+    if "cpus" not in source.columns or not isinstance(rule, str) or "cpus" not in names_in(rule):
+        return spec, source
+    columns = tuple(_CPUS_COLUMN if name == "cpus" else name for name in source.columns)
+    resources = spec.resources | {"cpus": renamed(rule, {"cpus": _CPUS_COLUMN})}
+    return replace(spec, resources=resources), replace(source, columns=columns)
+
+
+def _without_clashes(source: Rows, sources: Sequence[object], spec: StepSpec) -> Rows:
     """Drop a sheet's columns whose names are already taken, unless the step uses those names.
 
     A sheet may well have a column such as `cpus`. That is an error only if the step uses the name.
     """
-    if not isinstance(source, Rows) or source.unit != "row":
+    if source.unit != "row":
         return source
-    chunks = [each for each in read if isinstance(each, Range) and each.chunk]
+    chunks = [each for each in sources if isinstance(each, Range) and each.chunk]
     taken = {*names_of(chunks), *spec.params, *RESOURCE_NAMES, "inputs", "outputs"}
-    clashing = taken.intersection(source.columns).difference(*map(names_in, texts_of(spec)))
+    used = [*map(names_in, spec.texts()), *(each.expression.names for each in spec.formulas())]
+    clashing = taken.intersection(source.columns).difference(*used)
     kept = [at for at, name in enumerate(source.columns) if name not in clashing]
     if not clashing or not kept:
         return source
     rows = [[row[at] for at in kept] for row in source.rows]
-    columns = tuple(source.columns[at] for at in kept)
-    return Rows(columns, rows, source.origin, source.unit, source.numbers)
+    return replace(source, columns=tuple(source.columns[at] for at in kept), rows=rows)
 
 
-def list_jobs(planned: PlannedStep, late: DynamicGlob | None, problems: Problems) -> None:
-    tables, spec = planned.tables, replace(planned.spec, late=late)
-    planned.spec = spec
+def list_jobs(planned: PlannedStep, late: LateSource | None, problems: Problems) -> None:
+    planned.spec = spec = replace(planned.spec, late=late)
+    pages = planned.pages()
+
+    def read_row(source: int, row: int) -> list[str]:
+        return pages[source][row]
+
     with problems.at(planned.step.place, planned.subject):
-        Items(spec.sources, spec.zipped and not late)
-        items = spec.items()
-        if spec.has_files:
+        items = LateItems(spec.sources, spec.zipped, late, read_row) if late else spec.items()
+        if spec.has_files or (spec.has_file_checks and not spec.omitted):
             check_items_with_files(items.total * max([1, *(_chunk(each) for each in spec.sources)]))
-        planned.jobs = Jobs(spec, items, lambda source, row: tables[source].rows[row])
+        planned.jobs = Jobs(spec, items, read_row)
 
 
 def _chunk(source: Range | Table) -> int:
@@ -192,25 +260,30 @@ def check_values(planned: PlannedStep, problems: Problems) -> None:
     spec = replace(planned.spec, **files)
     with problems.at(planned.step.run_place, planned.subject):
         command = check_command(spec)
-        for table in planned.tables.values():
-            _check_table(table, command)
-        if planned.jobs and not spec.late:
+        for at, table in planned.tables.items():
+            _check_table(table, command, planned.live_rows(at))
+        if planned.jobs and not spec.late and not planned.is_omitted(0):
             # A range's values all have the same form, so checking one job is enough.
             lists = dict.fromkeys(list_names(spec.inputs, spec.outputs), ("0",))
-            command.shown(planned.jobs.named(0), lists)
+            command.shown(planned.jobs.named(0) | dict.fromkeys(spec.returns, "0"), lists)
         planned.command = command
 
 
-def _check_table(table: Rows, command: CommandTemplate) -> None:
+def _check_table(table: Rows, command: CommandTemplate, live_rows: Sequence[int]) -> None:
     for column, name in enumerate(table.columns):
         fields = [each for each in command.fields if each.name == name]
         if not fields:
             continue
-        numeric = [each for each in fields if each.format or each.arithmetic]
-        for at, row in enumerate(table.rows):
+        special = [each for each in fields if each.format or each.arithmetic or each.is_list]
+        for at in live_rows:
+            value = table.rows[at][column]
             try:
-                check_value(row[column], "the value")
-                for each in numeric:
-                    each.text({name: row[column]})
+                for word in word_lists.split(value) if name in table.lists else [value]:
+                    check_value(word, "the value")
+                for each in special:
+                    if each.is_list:
+                        each.words({name: value}, {})
+                    else:
+                        each.text({name: value})
             except BadInput as error:
                 raise type(error)(f"{table.place(at, column)}: {error}") from None

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from surefoot.client.planning.steps import PlannedStep, texts_of
+from surefoot.client.planning.steps import PlannedStep
 from surefoot.spec.placeholders import names_in
 from surefoot.spec.sources import Rows
 from surefoot.spec.text import counted, quoted, to_bytes
@@ -25,23 +25,33 @@ _ROWS_SEARCHED = 1000
 
 def step_warnings(planned: PlannedStep, steps: Mapping[str, PlannedStep]) -> Iterator[str]:
     command, spec = planned.command, planned.spec
+    if spec.omitted:
+        if spec.omitted.reason == "no_rows":
+            yield f"{planned.subject} is omitted: {spec.omitted.evidence[0]}."
+        return
     assert command and planned.jobs
     templates = (*planned.jobs.files.inputs, *planned.jobs.files.outputs)
     used = {
         each.name for fields in (command.fields, *(t.fields for t in templates)) for each in fields
     }
-    for source in planned.step.sources:
+    may_be_blank = {name for formula in spec.formulas() for name in formula.other_names}
+    may_be_blank |= {each.name for each in command.fields if each.is_list}
+    may_be_blank |= {each.name for t in templates if t.entry.may_be_absent for each in t.fields}
+    for source in planned.sources:
         if isinstance(source, Rows):
             yield from source.warnings
-    for table in planned.tables.values():
-        if used.isdisjoint(table.columns):
+    for source_index, table in planned.tables.items():
+        if used.isdisjoint(table.columns) and not (
+            spec.when or spec.returns or spec.resources or spec.late
+        ):
             names = ", ".join(f"{{{name}}}" for name in table.columns)
             yield (
                 f"{planned.subject} uses none of {names}, so those values have no effect on its "
                 "jobs."
             )
-        for column in (at for at, name in enumerate(table.columns) if name in used):
-            if empty := [at for at, row in enumerate(table.rows) if not row[column].strip()]:
+        for column in (at for at, name in enumerate(table.columns) if name in used - may_be_blank):
+            live = planned.live_rows(source_index)
+            if empty := [at for at in live if not table.rows[at][column].strip()]:
                 others = (
                     f" That column has {counted(len(empty) - 1, 'more empty value')}."
                     if len(empty) > 1
@@ -73,9 +83,7 @@ def _inputs_changed_by_earlier_steps(
 ) -> Iterator[str]:
     before = (steps[name] for name in planned.producers() if name in steps)
     for other in (each for each in before if not each.spec.has_files):
-        words = {
-            word for text in texts_of(other.spec) for word in re.split(r"[\s\"';|&<>=]+", text)
-        }
+        words = {word for text in other.spec.texts() for word in re.split(r"[\s\"';|&<>=]+", text)}
         for _, path in planned.bound:
             if path in words:
                 yield (
@@ -86,7 +94,7 @@ def _inputs_changed_by_earlier_steps(
 
 
 def _undeclared(planned: PlannedStep) -> Iterator[str]:
-    texts = list(texts_of(planned.spec))
+    texts = planned.spec.texts()
     used = {name for text in texts for name in names_in(text)}
     texts += (value for name, value in planned.spec.params.items() if name in used)
     for table in planned.tables.values():

@@ -41,7 +41,7 @@ _PHRASES = {
     Reason.OMITTED: "omitted with surefoot omit",
     Reason.CONDITION_FALSE: "omitted, because its condition is false",
     Reason.UPSTREAM_OMITTED: "omitted, because it requires a job that was omitted",
-    Reason.NO_ROWS: "omitted, because no row of its sheet passes where",
+    Reason.NO_ROWS: "omitted, because its step has no items",
     Reason.ITEM_NOT_MADE: "omitted, because the file that would be its item was not made",
     Reason.BAD_VALUE: "a condition, a resource or a returned value could not be worked out",
     Reason.QUEUE_TIMEOUT: "waited longer than the queue timeout to start",
@@ -68,6 +68,10 @@ def phrase(reason: Reason, exit_code: int | None = None, signal_number: int | No
         names = {known.value: known.name for known in signal.Signals}
         return f"killed by {names.get(signal_number or 0, f'signal {signal_number}')}"
     return _PHRASES[reason]
+
+
+def omitted_phrase(reason: Reason) -> str:
+    return "omitted, because it has no item" if reason is Reason.NO_ITEMS else _PHRASES[reason]
 
 
 def attempt_in_words(attempt: AttemptView) -> str:
@@ -131,6 +135,8 @@ def why_job(job: JobView, settings: Settings, stderr_end: str) -> Why:
 def _next_command(job: JobView, settings: Settings) -> str:
     if job.state is JobState.SUCCEEDED:
         return f"surefoot {'redo' if job.cached else 'logs'} {job.id}"
+    if job.state is JobState.OMITTED:
+        return f"surefoot redo {job.id}, if the job is needed after all"
     if job.reason in _BEFORE_SUBMITTING_AGAIN:
         first = _BEFORE_SUBMITTING_AGAIN[job.reason]
         return f"{first}, then submit the batch again. Jobs with a cached result will not run again"

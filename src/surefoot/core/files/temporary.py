@@ -19,10 +19,8 @@ def producers_to_review(step: Step, ended: Intervals) -> Iterator[tuple[Step, ra
     """Yield the jobs whose temporary outputs may be unneeded, now that some jobs have ended."""
     if step.defined.has_temporary_outputs:
         yield from ((step, positions) for positions in ended)
-    for producer, _, need, bands in step.needs:
-        # An edge of this kind covers both steps entirely, so it is followed only once.
-        is_due = need is not Need.ITEMS or not step.unfinished
-        if producer.defined.has_temporary_outputs and is_due:
+    for producer, _, _, bands in step.needs:
+        if producer.defined.has_temporary_outputs:
             for positions in ended:
                 yield from ((producer, each) for each in bands.producers_of(positions))
 
@@ -48,7 +46,7 @@ def unneeded(step: Step, positions: range) -> Intervals:
 
 
 def _may_read(dependency: Dependency) -> bool:
-    if dependency.need is Need.ITEMS and not dependency.consumer.saved.is_unexpanded:
+    if dependency.need is Need.ITEMS and not dependency.consumer.derived.placeholders_at:
         return False  # The consumer now has edges to the jobs that it really reads.
     # A job that runs in the project directory can see only published outputs.
     return dependency.consumer.defined.workdir.is_own

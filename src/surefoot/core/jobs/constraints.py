@@ -11,6 +11,7 @@ from surefoot.spec import images
 from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.inherited_variables import command_texts
 from surefoot.spec.modes import SubmitterMode
+from surefoot.spec.placeholders import Words
 from surefoot.spec.returns import RETURN_VARIABLE
 from surefoot.spec.text import counted
 
@@ -34,9 +35,19 @@ def _capabilities(spec: StepSpec) -> tuple[str, ...]:
         needed.append(Capability.CONTAINER_KEYS.value)
     if spec.conda:
         needed.append(Capability.CONDA.value)
-    if any(RETURN_VARIABLE in text for text in command_texts(spec)):
+    if spec.has_readers or any(RETURN_VARIABLE in text for text in command_texts(spec)):
         needed.append(Capability.RETURNS.value)
+    if _has_newer_placeholders(spec):
+        needed.append(Capability.LIST_VALUES.value)
     return tuple(needed)
+
+
+def _has_newer_placeholders(spec: StepSpec) -> bool:
+    if spec.lists or any("." in name for name in spec.value_names):
+        return True
+    if not any(":split}" in text or ":each=" in text for text in spec.command_texts()):
+        return False
+    return any(field.words_from not in (None, Words.PATHS) for field in spec.command().fields)
 
 
 def constraints_of_job(state: State, job: Job) -> Constraints:

@@ -55,9 +55,10 @@ class ControlResult(NamedTuple):
     """The jobs in `asked`, and the jobs that were reopened because they depend on them."""
 
 
-def submit(state: State, batch: Batch, steps: Sequence[Step]) -> None:
+def submit(state: State, batch: Batch, steps: Sequence[Step], paused: bool = False) -> None:
     for step in steps:
         state.touch(step)
+        _pause(state, step, paused)
     state.record(batch, "submitted", counted(sum(step.saved.total for step in steps), "job"))
 
 

@@ -1,4 +1,4 @@
-"""Decide when waiting jobs may run, and when they are skipped.
+"""Decide when waiting jobs may run, and when they are skipped or omitted.
 
 There are no counters of remaining dependencies. Each decision is computed from the current states
 of a job's producers, one range at a time, so no counter can drift or needs to be restored.
@@ -9,10 +9,17 @@ could start while jobs before it were still running.
 
 from collections.abc import Iterator
 
+from surefoot.core.jobs import omission
 from surefoot.core.model.entities import Dependency, Step
-from surefoot.core.model.intervals import Intervals
+from surefoot.core.model.intervals import Both, Intervals
 from surefoot.core.model.state import State
-from surefoot.core.model.statuses import CHECKING, READY, UPSTREAM, UPSTREAM_FAILED
+from surefoot.core.model.statuses import (
+    CHECKING,
+    READY,
+    UPSTREAM,
+    UPSTREAM_FAILED,
+    UPSTREAM_OMITTED,
+)
 from surefoot.protocol.states import JobState
 from surefoot.spec.edges import Need, Rule
 
@@ -55,6 +62,8 @@ def _release_or_skip(state: State, step: Step, positions: range) -> None:
         for _, consumers, _ in list(failed(step, interval)):
             doomed = range(max(consumers.start, interval.start), min(consumers.stop, interval.stop))
             state.move_waiting(step, doomed, UPSTREAM, UPSTREAM_FAILED)
+        for _, consumers in list(omission.without_partners(step, interval)):
+            state.move_waiting(step, consumers, UPSTREAM, UPSTREAM_OMITTED)
         state.move_waiting(
             step, interval, UPSTREAM, CHECKING if step.defined.has_file_checks else READY
         )
@@ -63,7 +72,10 @@ def _release_or_skip(state: State, step: Step, positions: range) -> None:
 def pending(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]:
     """Yield (producer, consumers, producers) for the jobs that `positions` still wait for."""
     for producer, _, need, bands in reversed(step.needs):
-        if need is Need.ITEMS and not producer.saved.is_unexpanded:
+        if need is Need.ITEMS:
+            unexpanded = Both(producer.derived.placeholders_at, producer.derived.unfinished_at)
+            for band, producers in bands.needed(positions, unexpanded):
+                yield producer, band.consumers_of(producers), producers
             continue
         for band, producers in bands.needed(positions, producer.derived.unfinished_at):
             # After a failure, the rest of a chain can be skipped all at once instead of job by job.
@@ -84,6 +96,12 @@ def failed(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]:
     """
     if step.batch.unsuccessful:
         for producer, _, need, bands in step.needs:
-            if need is Need.SUCCESS or (need is Need.ITEMS and producer.saved.is_unexpanded):
-                for band, producers in bands.needed(positions, producer.derived.unsuccessful_at):
-                    yield producer, band.consumers_of(producers), producers
+            if need is Need.END or (need is Need.RETURNS and step.defined.always):
+                continue
+            unsuccessful: Intervals | Both = producer.derived.unsuccessful_at
+            if need is Need.ITEMS:
+                unsuccessful = Both(
+                    producer.derived.unsuccessful_at, producer.derived.placeholders_at
+                )
+            for band, producers in bands.needed(positions, unsuccessful):
+                yield producer, band.consumers_of(producers), producers

@@ -67,12 +67,13 @@ def reopen_dependants(
         state.touch(producer)
         reopened += ((producer, interval) for interval in intervals)
         for dependency in producer.dependants:
-            if dependency.need is not Need.ITEMS or producer.saved.is_unexpanded:
-                for positions in Intervals(dependants_of(dependency, intervals)):
-                    if more := _return_to_waiting(
-                        state, dependency.consumer, positions, ended_jobs
-                    ):
-                        todo.append((dependency.consumer, more))
+            awaited = intervals
+            if dependency.need is Need.ITEMS:  # A job's item stays known when the job is reopened.
+                placeholders = producer.derived.placeholders_at
+                awaited = Intervals(each for run in intervals for each in placeholders.within(run))
+            for positions in Intervals(dependants_of(dependency, awaited)):
+                if more := _return_to_waiting(state, dependency.consumer, positions, ended_jobs):
+                    todo.append((dependency.consumer, more))
     return reopened
 
 

@@ -6,6 +6,7 @@ import msgspec
 
 from surefoot.core.model.entities import Attempt, Batch, Group, Job, Node, Step
 from surefoot.core.model.live_object import LiveObject
+from surefoot.core.model.pending import PendingTable
 from surefoot.core.model.pools import LaunchRecord, PoolRecord
 from surefoot.core.model.usage import UsageTotals
 from surefoot.protocol.states import Reason
@@ -66,6 +67,7 @@ class Effects(LiveObject):
     stops: list[tuple[Node, int, Reason | None]] = []
     has_released_files: bool = False
     """True if some temporary outputs are no longer needed."""
+    tables_to_read: list[PendingTable] = []
     ended_steps: list[Step] = []
     ended_batches: list[Batch] = []
     endings: list[tuple[str, Reason]] = []

@@ -135,6 +135,8 @@ class Step(LiveObject):
     # The remaining fields refer to other objects, and are filled in when the batch is loaded.
     groups: list[Group] = []
     needs: list[Dependency] = []
+    edges: dict[tuple[Step, Need], Dependency] = {}
+    """The same as `needs`, by producer and need."""
     dependants: list[Dependency] = []
     jobs: dict[int, Job] = {}
     """The unfinished jobs that have been handed out or have their own resources, by position."""
@@ -181,7 +183,11 @@ class Step(LiveObject):
 
     def add_dependency(self, edge: Edge) -> None:
         producer = self.batch.by_name[edge.producer]
+        if known := self.edges.get((producer, edge.need)):
+            known.bands.extend(edge.bands)
+            return
         dependency = Dependency(producer, self, edge.need, Bands(edge.bands))
+        self.edges[producer, edge.need] = dependency
         self.needs.append(dependency)
         producer.dependants.append(dependency)
         if producer.defined.has_temporary_outputs and self.defined.has_file_checks:

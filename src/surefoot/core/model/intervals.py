@@ -97,6 +97,18 @@ class Intervals:
         pass
 
 
+class Both:
+    """The positions that are in both of two sets. The first should be the sparser one."""
+
+    __slots__ = ("_first", "_second")
+
+    def __init__(self, first: Intervals, second: Intervals) -> None:
+        self._first, self._second = first, second
+
+    def within(self, interval: range) -> Iterator[range]:
+        return (both for each in self._first.within(interval) for both in self._second.within(each))
+
+
 class SavedIntervals(Intervals):
     """Intervals that track their changes, so that they can be saved as rows in the ledger."""
 

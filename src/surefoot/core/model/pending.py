@@ -8,6 +8,8 @@ from surefoot.core.model.entities import Batch, Job, Node, Step
 from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.nodes import Constraints
+from surefoot.spec.batch import StepSpec
+from surefoot.spec.files import File
 
 
 def _positions_by_step() -> defaultdict[Step, Intervals]:
@@ -24,6 +26,16 @@ class PendingLookup(LiveObject):
     not_before: float = 0.0
     """The time at which the pause after an earlier failure ends."""
     waiting: dict[Step, Intervals] = msgspec.field(default_factory=_positions_by_step)
+
+
+class PendingTable(LiveObject):
+    """A sheet or a list that a job made, and the placeholders that wait for it to be read."""
+
+    step: Step
+    spec: StepSpec
+    file: File
+    maker: tuple[Step, int] | None
+    waiting: Intervals = msgspec.field(default_factory=Intervals)
 
 
 class PendingWork(LiveObject):
@@ -43,6 +55,8 @@ class PendingWork(LiveObject):
     """Jobs whose dropped outputs were found to be needed in this round, with the evidence."""
     lookups: dict[tuple[int, str], PendingLookup] = {}
     """The lookups that wait for a node, by batch id and target."""
+    tables: dict[tuple[Step, str], PendingTable] = {}
+    """The files that are being read for a step, by their digest."""
     delayed_retries: list[tuple[float, int, Job]] = []
     """A heap of the jobs that are in a retry delay, by the time at which the delay ends."""
     publishers_wanted: dict[int, Constraints] = {}

@@ -167,20 +167,21 @@ class State(LiveObject):
                     self.move(job, to)
         self.move_span(step, positions, source, to)
 
-    def grow(self, step: Step, total: int) -> None:
-        """Add the jobs of a dynamic step, once its items are known.
+    def grow(self, step: Step, placeholder: int, added: range) -> None:
+        """Turn a placeholder of a dynamic step into a job, and add the rest of its jobs.
 
-        The new jobs wait for their dependencies, and so does the placeholder job at position 0.
+        All of them wait for their dependencies.
         """
-        added = range(step.saved.total, total)
-        step.saved.total, step.saved.is_unexpanded = total, False
+        first = range(placeholder, placeholder + 1)
+        step.saved.total = added.stop
         step.saved.counts[JobState.WAITING] += len(added)
         step.batch.unfinished += len(added)
+        step.derived.placeholders_at.remove(first)
         step.derived.unfinished_at.add(added)
         step.saved.spans[UPSTREAM].add(added)
-        self.move_span(step, range(1), CHECKING, UPSTREAM)
+        self.move_waiting(step, first, CHECKING, UPSTREAM)
         self.pending.deps_to_check[step].add(added)
-        self.pending.newly_ended[step].add(range(total))
+        self.pending.newly_ended[step].add(first)
 
     def mark_unpublished(self, step: Step, position: int) -> None:
         step.saved.unpublished_at.add(range(position, position + 1))

@@ -12,6 +12,9 @@ from surefoot.core.model.statuses import JobStatus
 from surefoot.protocol.states import JobState
 from surefoot.spec.modes import WorkdirMode
 
+TableRows = list[list[str]] | str
+"""The items in a file that a step made, or else the reason why they cannot be read."""
+
 
 class StepFacts(msgspec.Struct, frozen=True):
     """What the core needs to know from a step's submission. None of it can change."""
@@ -20,7 +23,7 @@ class StepFacts(msgspec.Struct, frozen=True):
     """True if the step runs even when its group has failed or was cancelled."""
     workdir: WorkdirMode
     has_file_checks: bool
-    """True if its jobs have files or a dynamic glob that must be looked up before they run."""
+    """True if its jobs have files, items or values that must be looked up before they run."""
     constraints: Constraints
     """The constraints from the step's files and images. Its settings can add more."""
     has_temporary_outputs: bool = False
@@ -35,8 +38,6 @@ class StepProgress(LiveObject):
     cached: int = 0
     paused: bool = False
     cancelled: bool = False
-    is_unexpanded: bool = False
-    """True while one placeholder job stands for all the jobs of a dynamic step."""
     spans: defaultdict[JobStatus, SavedIntervals] = msgspec.field(
         default_factory=lambda: defaultdict(SavedIntervals)
     )
@@ -57,6 +58,8 @@ class StepTotals(LiveObject):
     They are the only unfinished jobs whose dependants may be running or may have succeeded.
     """
     may_read_temporary_files: bool = False
+    placeholders_at: Intervals = msgspec.field(default_factory=Intervals)
+    """The jobs of a dynamic step that still stand for jobs whose items are not known."""
     assigned: int = 0
     """The number of jobs that have an attempt on a node."""
 
@@ -120,5 +123,7 @@ class StepHints(LiveObject):
     """The capabilities that one of the step's jobs needed, and that its node's agent lacked."""
     failed_lookups: dict[str, FailedLookup] = {}
     """The targets that nodes could not look up. `surefoot retry` clears them."""
-    expanded_in: int = -1
-    """The `StateHints.generation` in which the step's dynamic glob was last matched to items."""
+    matched_in: dict[int, int] = {}
+    """For each placeholder, the `StateHints.generation` in which its items were last checked."""
+    tables: dict[str, TableRows] = {}
+    """The sheets and lists that have been read for waiting placeholders, by digest."""

@@ -9,6 +9,7 @@ CREATE TABLE late_item (
     placeholder INTEGER NOT NULL,  -- The position of the placeholder that the job came from.
     outer_item  INTEGER NOT NULL,  -- Which combination of the step's other sources it has.
     data        BLOB NOT NULL,     -- Its values from the late source.
+    made_from   TEXT,              -- For a placeholder's first job, the digest of the sheet or list.
     PRIMARY KEY (step, position)
 ) WITHOUT ROWID;
 CREATE INDEX late_item_of_placeholder ON late_item (step, placeholder, position);

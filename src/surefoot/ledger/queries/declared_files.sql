@@ -32,3 +32,9 @@ DELETE FROM finding WHERE batch = :batch AND answer = :empty;
 
 -- name: inputs
 SELECT entry, text, refs FROM step JOIN input ON input.step = step.id WHERE batch = :batch;
+
+-- name: outputs_at
+SELECT * FROM output WHERE batch = :batch AND path IN (:values);
+
+-- name: outputs_between
+SELECT * FROM output WHERE batch = :batch AND path >= :low AND path < :high;

@@ -50,3 +50,7 @@ SELECT (position - :start) / :size AS cell, count(*) AS count FROM job
  WHERE step = :step AND state <> 'succeeded'
    AND (state, position) >= (:state, :start) AND (state, position) < (:state, :stop)
  GROUP BY 1;
+
+-- name: count_vacant
+SELECT coalesce(sum(stop - start), 0) AS count FROM span
+ WHERE step = :step AND state = 'omitted' AND reason IN ('no_rows', 'item_not_made', 'no_items');

@@ -34,9 +34,6 @@ INSERT INTO step (batch, name, total, waiting) VALUES (:batch, :name, :total, :t
 INSERT INTO step_spec (step, submission, command, settings, spec)
 VALUES (:step, :submission, :command, :settings, :spec);
 
--- name: save_step_spec
-UPDATE step_spec SET spec = :spec WHERE step = :step;
-
 -- name: insert_edges
 INSERT INTO edge (consumer, edges) VALUES (:step, :edges);
 

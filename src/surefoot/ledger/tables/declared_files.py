@@ -61,6 +61,12 @@ class DeclaredFileReads(Tables):
     def outputs(self, batch: int) -> list[OutputRow]:
         return self._database.all(OutputRow, "outputs", batch=batch)
 
+    def outputs_at(self, batch: int, keys: Iterable[bytes]) -> list[OutputRow]:
+        return self._database.among(OutputRow, "outputs_at", keys, batch=batch)
+
+    def outputs_between(self, batch: int, low: bytes, high: bytes) -> list[OutputRow]:
+        return self._database.all(OutputRow, "outputs_between", batch=batch, low=low, high=high)
+
     def first_output(self, batch: int, low: bytes, high: bytes) -> OutputRow | None:
         """Return the first output whose key is at least `low` and less than `high`."""
         return self._database.first(OutputRow, "first_output", batch=batch, low=low, high=high)

@@ -119,6 +119,10 @@ class JobReads(Tables):
             JobRow, "jobs_that_may_have_output", **bounds(step, positions), limit=limit
         )
 
+    def count_vacant(self, step: int) -> int:
+        """Count the positions that have a status in `VACANT`."""
+        return self._database.one_value(int, "count_vacant", step=step)
+
     def count_by_status(self, step: int, positions: range) -> list[StatusCountRow]:
         return self._database.all(StatusCountRow, "count_jobs", **bounds(step, positions))
 

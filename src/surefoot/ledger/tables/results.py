@@ -194,7 +194,7 @@ class ResultWrites(ResultReads):
         self._database.write("save_miss", misses)
 
     def save_failures(self, step: int, evidence_by_position: dict[int, str]) -> None:
-        """Record why jobs failed when there is no attempt to hold the reason."""
+        """Record why jobs failed or were omitted, when there is no attempt to hold the reason."""
         rows = [
             {"step": step, "position": position, "evidence": to_bytes(evidence)}
             for position, evidence in evidence_by_position.items()

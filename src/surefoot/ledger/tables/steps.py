@@ -111,9 +111,6 @@ class StepWrites(StepReads):
         database.run("save_span", step=step, state=state, reason=reason, start=0, stop=total)
         return step
 
-    def save_spec(self, step: int, spec: StepSpec) -> None:
-        self._database.run("save_step_spec", step=step, spec=codec.encode(spec))
-
     def insert_item_page(
         self, step: int, source: int, page: int, rows: Sequence[Sequence[str]]
     ) -> None:

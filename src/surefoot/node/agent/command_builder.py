@@ -21,7 +21,6 @@ from surefoot.protocol import link
 from surefoot.spec import allocations, threads, url_access
 from surefoot.spec.commands import resource_values, with_arrays
 from surefoot.spec.conda import without_active_environment
-from surefoot.spec.items import names_of
 from surefoot.spec.limits import MAX_RETURN_BYTES, MAX_RETURN_FILE_BYTES
 from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.paths import is_within
@@ -54,7 +53,7 @@ class StepTemplate:
         self._plan = plan
         self._command = plan.spec.command()
         self._runtime = runtime_for(plan.spec)
-        self._item_names = names_of(plan.spec.sources)
+        self._item_names = plan.spec.value_names
         self._base_environment = self._environment()
         if plan.spec.conda:
             self._base_environment = without_active_environment(self._base_environment)
@@ -129,7 +128,7 @@ class StepTemplate:
             return protocol.KeeperOrder(
                 start.attempt, start.step, [], False, {}, *needs, str(error)
             )
-        if start.files or self._runtime.needs_preparation:
+        if start.files or lists or self._runtime.needs_preparation:
             return self._staged(start, named, order, lists)
         return order
 

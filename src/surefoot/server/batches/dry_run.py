@@ -1,6 +1,7 @@
 """Do a dry run: submit to a copy of the state, check each job, then roll everything back."""
 
 import os
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -8,14 +9,18 @@ from surefoot.core.files.cache import Hit
 from surefoot.core.jobs import dependencies
 from surefoot.core.model.entities import Step
 from surefoot.core.model.intervals import Intervals
-from surefoot.core.model.statuses import CACHED, READY, JobStatus
+from surefoot.core.model.pending import PendingTable
+from surefoot.core.model.statuses import CACHED, CHECKING, READY, VACANT, JobStatus
+from surefoot.core.model.steps import TableRows
 from surefoot.protocol.files import Preview
 from surefoot.protocol.states import JobState, Miss, Reason
 from surefoot.server.batches import submit
+from surefoot.server.batches.explain_omitted import omitted_partner
 from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.files import cache_lookup, temporary_files
-from surefoot.server.files.dynamic_steps import Unlisted
 from surefoot.server.files.input_resolver import InputResolver, ResolvedJob
+from surefoot.server.files.job_checks import Verdict
+from surefoot.server.files.late_rows import Unlisted
 from surefoot.server.files.publishing import dropped_of, lost_from_store
 from surefoot.server.files.released_jobs import ReleasedJobs
 from surefoot.server.transaction import Transaction
@@ -27,15 +32,27 @@ from surefoot.spec.text import quoted
 _PRETENDED = JobStatus(JobState.SUCCEEDED, Reason.SUCCEEDED)
 
 
-def preview(submission: Submission, tx: Transaction) -> list[Preview]:
-    """Predict what each job would do, in order, for steps that have files or a dynamic glob.
+class TablesRead:
+    """The made sheets that one dry run has read, and those that it would like to read.
 
-    The client can predict the other steps by itself.
+    A transaction cannot wait for the store, so the dry run is repeated once they have been read.
+    """
+
+    def __init__(self) -> None:
+        self.rows: dict[tuple[str, str], TableRows | None] = {}
+        """By the name of the step that reads the file, and the file's digest."""
+        self.wanted: dict[tuple[str, str], PendingTable] = {}
+
+
+def preview(submission: Submission, tables: TablesRead, tx: Transaction) -> list[Preview]:
+    """Predict what each job would do, in order, for steps that have something to look up.
+
+    The client can predict the other steps by itself, except for jobs that are omitted.
     """
     with tx.trial() as copy:
         batch, steps = submit.add(copy, submission, os.urandom(16).hex())
         batch.after.clear()
-        trial = _Trial(copy)
+        trial = _Trial(copy, tables)
         for other in {s for each in copy.state.batches.values() for s in each.steps} - set(steps):
             trial.pretend_unfinished(other)
         trial.run()
@@ -44,10 +61,11 @@ def preview(submission: Submission, tx: Transaction) -> list[Preview]:
 
 
 class _Trial(ReleasedJobs):
-    def __init__(self, tx: Transaction) -> None:
+    def __init__(self, tx: Transaction, tables: TablesRead) -> None:
         self._pretended: defaultdict[int, Intervals] = defaultdict(Intervals)
         self._previews: defaultdict[Step, dict[int, Preview]] = defaultdict(dict)
-        super().__init__(tx, InputResolver(tx.ledger, self._pretended))
+        self._tables = tables
+        super().__init__(tx, InputResolver(tx.ledger, tx.state, self._pretended, tx.save))
 
     def pretend_unfinished(self, step: Step) -> None:
         """Assume that the unfinished jobs of a step that is already live will succeed."""
@@ -64,6 +82,8 @@ class _Trial(ReleasedJobs):
         while state.pending.cache_to_check or state.queue:
             for step in list(state.queue):
                 state.queue.discard(step)
+                for interval in step.saved.spans[READY]:
+                    self._pretended[step.id].add(interval)
                 state.move_span(step, range(step.saved.total), READY, _PRETENDED)
             dependencies.propagate(state)
             if state.pending.cache_to_check:
@@ -74,9 +94,9 @@ class _Trial(ReleasedJobs):
         readers = [
             (step, position)
             for step, previews in self._previews.items()
-            if step.derived.may_read_temporary_files and not step.saved.is_unexpanded
+            if step.derived.may_read_temporary_files
             for position, preview in previews.items()
-            if preview.action in ("run", "maybe")
+            if preview.action in ("run", "maybe") and position not in step.derived.placeholders_at
         ]
         while readers:
             step, position = readers.pop()
@@ -93,23 +113,40 @@ class _Trial(ReleasedJobs):
                     readers.append((producer, at))
 
     def previews_of(self, step: Step) -> list[Preview]:
-        found = self._previews[step]
-        for position in range(step.saved.total if step.defined.has_file_checks else 0):
-            if position not in found:
-                self._note(
-                    step,
-                    position,
-                    action="fail",
-                    why=["a job that it depends on would not succeed"],
-                )
-        return [found[position] for position in sorted(found)]
+        found, whole = self._previews[step], self.ledger.specs.step(step.id).spec.omitted
+        omitted = [at for interval in step.derived.omitted_at for at in interval]
+        for position in range(step.saved.total) if step.defined.has_file_checks else omitted:
+            if position in found:
+                continue
+            if position not in step.derived.omitted_at:
+                why = ["a job that it depends on would not succeed"]
+                self._note(step, position, action="fail", why=why)
+            else:
+                partner = omitted_partner(self.ledger, step, position) or ""
+                why = list(whole.evidence) if whole else [self._unsubmitted(step, partner)]
+                self._note(step, position, action="omit", why=why)
+        vacant = {at for status in VACANT for run in step.saved.spans[status] for at in run}
+        shown = found.keys() - vacant or found
+        placeholder_of = self.ledger.specs.step(step.id).placeholder_of
+        return [found[at] for at in sorted(shown, key=lambda at: (placeholder_of(at), at))]
 
-    def expand(self, step: Step) -> dict[JobStatus, list[int]]:
-        try:
-            return super().expand(step)
-        except Unlisted as error:
-            self._note(step, 0, action="maybe", why=[str(error)])
-            return {self._pretend(step, 0): [0]}
+    def _unsubmitted(self, step: Step, evidence: str) -> str:
+        """Leave the batch's number out of addresses, because the batch will never exist."""
+        return re.sub(rf"(?<= ){step.batch.id}/(?=[\w.-]+/-?[0-9]+[ ,])", "", evidence)
+
+    def read_table(self, wanted: PendingTable, position: int) -> TableRows | None:
+        key = wanted.step.name, wanted.file.digest
+        if key not in self._tables.rows:
+            self._tables.wanted[key] = wanted
+        if (rows := self._tables.rows.get(key)) is None:
+            raise Unlisted(
+                f"its jobs depend on {quoted(wanted.file.path)}, which must be made again"
+            )
+        return rows
+
+    def guess(self, step: Step, position: int, evidence: str) -> JobStatus:
+        self._note(step, position, action="maybe", why=[evidence])
+        return self._pretend(step, position)
 
     def apply(
         self, step: Step, position: int, job: ResolvedJob, outcome: cache_lookup.CacheOutcome | None
@@ -145,9 +182,12 @@ class _Trial(ReleasedJobs):
         self._note(step, position, command=job.shown(), action="maybe", why=why)
         return self._pretend(step, position)
 
-    def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> JobStatus:
-        self._note(step, position, action="fail", why=[evidence])
-        return JobStatus(JobState.FAILED, reason)
+    def decide(self, step: Step, position: int, verdict: Verdict) -> JobStatus:
+        if verdict.status != CHECKING:
+            action = "omit" if verdict.status.state is JobState.OMITTED else "fail"
+            why = self._unsubmitted(step, verdict.evidence).split("\n")
+            self._note(step, position, action=action, why=why)
+        return verdict.status
 
     def _pretend(self, step: Step, position: int) -> JobStatus:
         self._pretended[step.id].add(range(position, position + 1))
@@ -155,7 +195,7 @@ class _Trial(ReleasedJobs):
 
     def _note(self, step: Step, position: int, **fields: Any) -> Preview:
         stored = self.ledger.specs.step(step.id)
-        number = "*" if step.saved.is_unexpanded else stored.items.number(position)
+        number = "*" if position in step.derived.placeholders_at else stored.items.number(position)
         fields.setdefault("command", describe(stored.spec.run))
         preview = Preview(
             job=f"{step.name}/{number}", values=stored.jobs.values(position), **fields

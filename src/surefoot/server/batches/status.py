@@ -16,7 +16,7 @@ from surefoot.ledger.job_queries import Causes
 from surefoot.ledger.tables.batches import BatchRow
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
 from surefoot.protocol.views import Cause, JobPage, JobView, Status, Why
-from surefoot.server.batches import explain
+from surefoot.server.batches import explain, explain_omitted
 from surefoot.server.batches.logs import Excerpt
 from surefoot.server.files.publishing import next_context
 from surefoot.server.http.cursors import parse_cursor
@@ -119,7 +119,8 @@ class StatusService:
         if status.publishing:
             return self._why_publishing(scope)
         if not status.causes:
-            evidence = explain.of_cache(self._view.ledger, scope, status)
+            evidence = explain_omitted.of_steps(self._view.ledger, self._view.state, scope)
+            evidence += explain.of_cache(self._view.ledger, scope, status)
             return Why(Reason.SUCCEEDED, f"{scope.address} has ended: {tally}.", evidence)
         example = self._why_job(resolve(self._view.ledger, status.causes[0].example), excerpt)
         evidence = [*causes, example.message, *example.evidence]
@@ -161,6 +162,8 @@ class StatusService:
             return why
         if job.reason is Reason.UPSTREAM_FAILED:
             return explain.why_skipped(ledger, self._view.state, scope, job.id)
+        if job.state is JobState.OMITTED and job.reason is not Reason.OMITTED:
+            return explain_omitted.why_omitted(ledger, self._view.state, part, job)
         settings = part.step.settings()
         if settings.per_job:
             own = ledger.job_resources.of_job(part.step.id, part.positions.start)

@@ -12,11 +12,22 @@ from msgspec.structs import replace
 from surefoot.errors import BadInput, TooLarge
 from surefoot.server.http.bodies import decode
 from surefoot.spec import paths
-from surefoot.spec.batch import ROWS_PER_PAGE, BatchSpec, Edges, Inputs, Page, Part, check_batch
+from surefoot.spec.batch import (
+    ROWS_PER_PAGE,
+    BatchSpec,
+    Edges,
+    Inputs,
+    Page,
+    Part,
+    StepSpec,
+    check_batch,
+)
 from surefoot.spec.files import File, ProducedInput, RemoteInput, is_valid_file, stored_user_files
 from surefoot.spec.items import Table
+from surefoot.spec.late_sources import ItemScope, LateSource, outer_items
 from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES
 from surefoot.spec.modes import SubmitterMode
+from surefoot.spec.placeholders import is_number
 from surefoot.spec.text import quoted
 from surefoot.spec.units import format_bytes
 
@@ -27,6 +38,15 @@ def is_large(file: IO[bytes]) -> bool:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     return size > _LARGE_BYTES
+
+
+def _check_scopes(step: StepSpec, late: LateSource, rows: list[list[str]], line: str) -> None:
+    total = outer_items(step.sources, late.source, step.zipped).total
+    for outer, *patterns in rows:
+        if outer and not (is_number(outer) and len(outer) < 12 and int(outer) < total):
+            raise BadInput(f"{line} has a placeholder for an item that the step does not have.")
+        for pattern in patterns:
+            paths.matches(paths.normalize_source(pattern), "")
 
 
 class Sender(Protocol):
@@ -47,7 +67,7 @@ class Submission:
         self.is_large = is_large(file)
         self._file = file
         self.spec = decode(self._line(), BatchSpec, "line 1 of the submission")
-        self.totals = [items.total for items in check_batch(self.spec)]
+        self.totals = check_batch(self.spec)
         self.needed_steps: set[tuple[int | None, str]] = set()
         """Each step that the submission refers to, as (batch, name).
 
@@ -110,8 +130,13 @@ class Submission:
             if isinstance(source, Table) and not (step.late and step.late.source == source_index)
         }
         rows_expected = {key: table.rows for key, table in tables.items()}
-        for step in self.spec.steps:
+        for at, step in enumerate(self.spec.steps):
+            self.needed_steps.update((None, each.step) for each in step.returns.values())
             if late := step.late:
+                tables[at, late.source] = Table(ItemScope._fields, late.placeholders or 1)
+                rows_expected[at, late.source] = late.placeholders
+                if late.may_read_outside:
+                    self._reading_outside.add(at)
                 names = (*late.producers, *(pairing.producer for pairing in late.pairings))
                 self.needed_steps.update((None, name) for name in names)
         for number, page in enumerate(self.parts(), 2):
@@ -136,6 +161,8 @@ class Submission:
                     raise BadInput(
                         f"{line} has a row of the wrong width: expected {width}, got {len(row)}."
                     )
+            if (late := self.spec.steps[page.step].late) and late.source == page.source:
+                _check_scopes(self.spec.steps[page.step], late, page.rows, line)
             rows_expected[key] -= due
         if missing := sum(rows_expected.values()):
             raise BadInput(f"the submission is incomplete: {missing:,} rows are missing.")

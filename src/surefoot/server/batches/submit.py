@@ -32,7 +32,7 @@ def submit(
     check_inputs(submission, submission.parts())
     refuse_overlaps(tx, submission, submission.parts, arriving)
     batch, steps = add(tx, submission, request)
-    control.submit(tx.state, batch, steps)
+    control.submit(tx.state, batch, steps, submission.spec.paused)
     return batch.id, False
 
 

@@ -71,5 +71,5 @@ def _finish(writer: SubmissionWriter, request: str, tx: Transaction) -> tuple[in
     if found := submit.existing(tx, writer.submission, request):
         return found
     submit.check(tx, writer.submission)
-    control.submit(tx.state, *writer.finish(tx, request))
+    control.submit(tx.state, *writer.finish(tx, request), writer.submission.spec.paused)
     return writer.batch, False

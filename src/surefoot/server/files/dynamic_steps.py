@@ -1,178 +1,258 @@
-"""Create the jobs of a dynamic (`late`) step, from the outputs of the steps before it."""
+"""Replace a placeholder of a dynamic (`late`) step with the jobs for its items."""
 
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
+from surefoot.core.jobs import expansion, omission
 from surefoot.core.model.entities import Step
 from surefoot.errors import BadInput
-from surefoot.ledger.reader import LedgerReader
-from surefoot.ledger.spec_cache import StoredStep
 from surefoot.ledger.submissions import insert_parts
-from surefoot.ledger.tables.declared_files import output_key
+from surefoot.server.files.declared_outputs import StoredOutputs
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.transaction import Transaction
-from surefoot.spec import paths
-from surefoot.spec.batch import CANDIDATES, Jobs, check_items_with_files, check_size
-from surefoot.spec.edges import EdgeBuilder
-from surefoot.spec.files import InputRequest, OutputPath, UserInput
-from surefoot.spec.graph.binding import Binder, StepInputs
+from surefoot.spec import paths, urls
+from surefoot.spec.batch import CANDIDATES, ITEM, Jobs, check_items_with_files, check_size
+from surefoot.spec.edges import EdgeBuilder, Need, runs_of
+from surefoot.spec.files import (
+    InputRequest,
+    OutputPath,
+    ProducedInput,
+    Reference,
+    RemoteInput,
+    UserInput,
+)
+from surefoot.spec.graph.binding import Binder, OmittedOutputs
 from surefoot.spec.graph.cycles import reachable
 from surefoot.spec.graph.outputs import DeclaredOutput, OutputIndex, outermost_outputs
-from surefoot.spec.graph.pairing import pair
+from surefoot.spec.graph.pairing import Partners, check_pairable, no_pairs, pair
+from surefoot.spec.graph.patterns import OutputPattern, placeholder_shapes
+from surefoot.spec.graph.step_inputs import StepInputs, input_shapes, varying_entries
 from surefoot.spec.graph.submission_parts import parts_of
-from surefoot.spec.items import Table
+from surefoot.spec.items import Items, Table
+from surefoot.spec.late_sources import LateItem, LateItems, Pairing
+from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.text import counted, quoted
-
-
-class Unlisted(BadInput):
-    """A directory that must be listed has not been made yet. This is raised only in a dry run."""
+from surefoot.spec.workflow.job_values import JobValues, is_omitted_already
 
 
 class _Candidates:
     """The user's files that the client recorded in advance, in case the step's jobs need them."""
 
-    def __init__(self, fixed: Sequence[object]) -> None:
-        self._fixed = {each.path.rstrip("/"): each for each in fixed if isinstance(each, UserInput)}
+    def __init__(self, recorded: Sequence[Reference], project: str | None, may_ask: bool) -> None:
+        self._own = {e.path.rstrip("/"): e for e in recorded if isinstance(e, UserInput)}
+        self._project = project
+        self._may_ask = may_ask
 
     def find(self, path: str) -> UserInput | None:
-        found = self._fixed.get(path.rstrip("/"))
+        found = self._own.get(path.rstrip("/"))
         return found and replace(found)
 
     def matching(self, pattern: str) -> list[str]:
-        return [each.path for each in self._fixed.values() if paths.matches(pattern, each.path)]
+        return [each.path for each in self._own.values() if paths.matches(pattern, each.path)]
 
-    def nodes_see_more(self) -> bool:
-        return False
+    def for_nodes_to_find(self, path: str) -> RemoteInput | None:
+        if self._may_ask and path.startswith("/"):
+            return RemoteInput(path)
+        if self._may_ask and self._project:
+            return RemoteInput(f"{self._project.rstrip('/')}/{path}", in_project=path)
+        return None
 
 
-def expand(tx: Transaction, resolver: InputResolver, step: Step) -> None:
-    """Replace a dynamic step's placeholder job with the jobs that its pattern now gives.
+class Expander:
+    """Expands the placeholders of one step."""
 
-    If the step cannot be expanded, `BadInput` is raised before anything changes.
-    """
-    state, ledger = tx.state, tx.ledger
-    stored = ledger.specs.step(step.id)
-    late = stored.spec.late
-    assert late
-    outputs = _outputs(ledger, step, stored)
-    rows = [[path] for path in _matches(resolver, step, stored, outputs)]
-    if not rows:
-        raise BadInput(
-            f"{quoted(late.pattern)} matches nothing that {', '.join(late.producers)} made"
+    def __init__(self, tx: Transaction, resolver: InputResolver, step: Step) -> None:
+        self._state, self._ledger = tx.state, tx.ledger
+        self._resolver = resolver
+        self._step = step
+        self._stored = stored = tx.ledger.specs.step(step.id)
+        assert isinstance(stored.items, LateItems)
+        self._items = stored.items
+        self._late = stored.items.late
+
+    def expand(
+        self,
+        placeholder: int,
+        rows: list[list[str]],
+        declared_items: Mapping[str, ProducedInput],
+        made_from: str | None,
+    ) -> None:
+        """Create the jobs for `rows`. If that cannot be done, raise `BadInput` and change nothing.
+
+        `made_from` is the digest of the sheet or the list that the rows come from.
+        """
+        ledger, step, stored, spec = self._ledger, self._step, self._stored, self._stored.spec
+        found = self._combined(placeholder, rows)
+        added = range(step.saved.total, step.saved.total + len(found) - 1)
+        check_items_with_files(added.stop)
+        check_size(1, len(added) + sum(other.saved.total for other in step.batch.steps))
+        new = dict(zip((placeholder, *added), found, strict=True))
+        items = LateItems(
+            spec.sources, spec.zipped, self._late, stored.row, new.get, lambda: added.stop
         )
-    sources = list(stored.spec.sources)
-    sources[late.source] = Table(("path",), len(rows))
-    spec = replace(stored.spec, sources=tuple(sources), late=replace(late, is_expanded=True))
-    jobs = Jobs(
-        spec, spec.items(), lambda at, row: rows[row] if at == late.source else stored.row(at, row)
-    )
-    if spec.has_files:
-        check_items_with_files(jobs.items.total)
-    check_size(1, jobs.items.total + sum(other.saved.total for other in step.batch.steps))
+        jobs = Jobs(spec, items, stored.row)
+        live = self._not_omitted(jobs, list(new))
+        edges = EdgeBuilder()
+        bound = self._bind(jobs, placeholder, live, edges)
+        for path in (item.values[0] for item in found if declared_items):
+            if made := declared_items.get(path.rstrip("/")):
+                bound[InputRequest(ITEM, path)] = [made]
+        for pairing in self._late.pairings:
+            self._pair(jobs, placeholder, live, pairing, edges)
+        parts = parts_of(0, {}, [], bound, self._declare(jobs, live))
 
-    later = reachable([step], lambda each: (edge.consumer for edge in each.dependants))
-    index = _index(outputs, {each.name for each in step.batch.steps if each not in later})
-    edges = EdgeBuilder()
-    candidates = _Candidates(resolver.references(step.id, InputRequest(CANDIDATES, "")))
-    inputs = StepInputs(jobs, Binder(index, candidates), edges)
-    varying = [at for at, template in enumerate(jobs.files.inputs) if template.varies(spec.params)]
-    for unbound in inputs.bind_jobs(varying):
-        raise BadInput(f"its job {unbound.position + 1} {unbound.message}")
-    for pairing in late.pairings:
-        other = step.batch.by_name[pairing.producer]
-        pair(
-            jobs,
-            jobs if other is step else ledger.specs.step(other.id).jobs,
-            pairing.is_previous,
-            edges,
-        )
-    declared = _declare(jobs, _index(outputs, step.batch.by_name))
+        insert_parts(ledger, step.batch.id, [step.id], stored.context.destination, parts, Counter())
+        ledger.late_items.insert(step.id, placeholder, new, made_from)
+        own = ((step, edge) for edge in edges.edges())
+        for consumer, edge in (*expansion.edges_for_added_jobs(step, placeholder, added), *own):
+            ledger.steps.insert_edges(consumer.id, [edge])
+            consumer.add_dependency(edge)
+        self._state.grow(step, placeholder, added)
+        step.hints.matched_in[placeholder] = self._state.hints.generation
+        source = quoted(self._items.scope(placeholder).within)
+        position = placeholder if len(self._items.placeholders) > 1 else None
+        message = f"{source} gave {counted(len(new), 'job')}"
+        self._state.record(step.batch, "expanded", message, step, position)
 
-    parts = parts_of(0, {late.source: rows}, edges.edges(), inputs.bound, declared)
-    insert_parts(ledger, step.batch.id, [step.id], stored.context.destination, parts, Counter())
-    ledger.steps.save_spec(step.id, spec)
-    ledger.specs.step.cache_clear()
-    for edge in edges.edges():
-        step.add_dependency(edge)
-    state.grow(step, jobs.items.total)
-    step.hints.expanded_in = state.hints.generation
-    message = f"{quoted(late.pattern)} gave {counted(step.saved.total, 'job')}"
-    state.record(step.batch, "expanded", message, step)
+    def _combined(self, placeholder: int, rows: list[list[str]]) -> list[LateItem]:
+        """Combine the rows with the step's other sources, in the usual order of items."""
+        spec, outer, at = self._stored.spec, self._items.outer, self._late.source
+        if (position := self._items.scope(placeholder).outer) is not None:
+            return [LateItem(position, row) for row in rows]
+        sources = list(spec.sources)
+        sources[at] = Table(self._items.late_names, len(rows))
+        check_items_with_files(Items(sources, spec.zipped).total)
+        if spec.zipped:
+            return [
+                LateItem(number if outer.sources else 0, row) for number, row in enumerate(rows)
+            ]
+        pairs = [(each, number) for each in range(outer.total) for number in range(len(rows))]
+        pairs.sort(key=lambda pair: ([outer.index(pair[0], s) for s in range(at)], pair[1]))
+        return [LateItem(each, rows[number]) for each, number in pairs]
 
+    def _not_omitted(self, jobs: Jobs, positions: list[int]) -> list[int]:
+        if not jobs.spec.when:
+            return positions
+        values, live = JobValues(jobs.spec), []
+        for position in positions:
+            try:
+                if not is_omitted_already(values, jobs, position):
+                    live.append(position)
+            except BadInput:
+                continue  # Only this job fails, when its condition is evaluated again.
+        return live
 
-def check_items(tx: Transaction, resolver: InputResolver, step: Step) -> None:
-    """Check that an expanded step's pattern still matches the same paths.
+    @cached_property
+    def _earlier_outputs(self) -> StoredOutputs:
+        step, destination = self._step, self._stored.context.destination
+        later = reachable([step], lambda each: (edge.consumer for edge in each.dependants))
+        earlier = {each.name for each in step.batch.steps if each not in later}
+        return StoredOutputs(self._ledger, step.batch, destination, earlier)
 
-    A step's jobs cannot change, so a directory that is made again must hold the same names.
-    """
-    state, ledger = tx.state, tx.ledger
-    stored = ledger.specs.step(step.id)
-    late = stored.spec.late
-    assert late
-    table = stored.spec.sources[late.source]
-    assert isinstance(table, Table)
-    had = [stored.row(late.source, row)[0] for row in range(table.rows)]
-    if had != _matches(resolver, step, stored, _outputs(ledger, step, stored)):
-        raise BadInput(
-            f"{quoted(late.pattern)} no longer matches the paths that gave this step its jobs"
-        )
-    step.hints.expanded_in = state.hints.generation
-
-
-def _outputs(ledger: LedgerReader, step: Step, stored: StoredStep) -> list[DeclaredOutput]:
-    names = {each.id: each.name for each in step.batch.steps}
-    found = []
-    for row in ledger.declared_files.outputs(step.batch.id):
-        output = row.output()
-        if row.path == output_key(stored.context.destination, output.path):
-            order = row.step, row.position, row.number
-            found.append(DeclaredOutput(*order, output.path, names[row.step], output.side_of))
-    return found
-
-
-def _index(outputs: list[DeclaredOutput], steps: Container[str]) -> OutputIndex:
-    index = OutputIndex()
-    for output in outputs:
-        if output.step in steps:
-            index.add(output)
-    return index
-
-
-def _matches(
-    resolver: InputResolver, step: Step, stored: StoredStep, outputs: list[DeclaredOutput]
-) -> list[str]:
-    late = stored.spec.late
-    assert late
-    if any(step.batch.by_name[name].saved.is_unexpanded for name in late.producers):
-        raise Unlisted(f"its jobs depend on what {', '.join(late.producers)} will make")
-    found = []
-    for output, is_inside in _index(outputs, late.producers).matching(late.pattern):
-        producer, job = step.batch.by_name[output.step], range(output.position, output.position + 1)
-        if not is_inside:
-            found.append(output.path)
-        elif resolver.is_pretended(producer.id, job):
-            raise Unlisted(f"its jobs depend on what {output.step} will make")
-        else:
-            for _, listing in resolver.results(producer.id, job):
-                found += (
-                    p for p in listing.matching(late.pattern) if paths.is_within(p, output.path)
-                )
-    return paths.as_items(late.pattern, found)
-
-
-def _declare(jobs: Jobs, index: OutputIndex) -> list[tuple[int, OutputPath]]:
-    declared = []
-    for position in range(jobs.items.total if jobs.spec.outputs else 0):
-        for output in outermost_outputs(jobs, position):
-            if clash := index.add(DeclaredOutput(0, position, 0, output.path, jobs.spec.name)):
-                other = (
-                    f"its job {clash.position + 1}" if clash.step == jobs.spec.name else clash.step
-                )
+    def _bind(
+        self, jobs: Jobs, placeholder: int, positions: list[int], edges: EdgeBuilder
+    ) -> dict[InputRequest, list[Reference]]:
+        step, spec, context = self._step, jobs.spec, self._stored.context
+        shapes = input_shapes(self._stored.jobs, placeholder) if self._late.placeholders else [""]
+        requests = (InputRequest(CANDIDATES, shape) for shape in shapes)
+        recorded = [e for each in requests for e in self._resolver.references(step.id, each)]
+        project = context.directory if spec.needs_project else None
+        may_ask = self._late.may_read_outside and self._late.table is not None
+        binder = Binder(spec.name, self._earlier_outputs, _Candidates(recorded, project, may_ask))
+        omitted = self._omitted_outputs(placeholder, recorded)
+        binder.omitted_makers = lambda *wanted: [made for made, _ in omitted.references(*wanted)]
+        inputs = StepInputs(jobs, binder, edges, self._is_omitted)
+        fixed = set(range(len(spec.inputs))).difference(varying_entries(jobs))
+        for unbound in inputs.bind_jobs(positions, fixed):
+            raise BadInput(
+                f"its job for {self._item_in_words(jobs, unbound.position)} {unbound.message}"
+            )
+        if context.submitter is SubmitterMode.REMOTE and not spec.opens_paths_or_urls:
+            # The server's own node may take this step, and it opens no URL for a remote caller.
+            for text in (request.text for request in inputs.bound if urls.is_url(request.text)):
                 raise BadInput(
-                    f"the output {quoted(output.path)} of its job {position + 1} "
-                    f"overlaps an output of {other}"
+                    f"an item names the URL {quoted(urls.shown(text))}, which is not allowed "
+                    "for a step that was submitted over the network"
                 )
-            declared.append((position, output))
-    return declared
+        return inputs.bound
+
+    def _item_in_words(self, jobs: Jobs, position: int) -> str:
+        values = jobs.values(position)
+        return ", ".join(quoted(values[name]) for name in self._items.late_names[:3])
+
+    def _is_omitted(self, name: str, position: int) -> bool:
+        return position in self._step.batch.by_name[name].derived.omitted_at
+
+    def _omitted_outputs(self, placeholder: int, recorded: list[Reference]) -> OmittedOutputs:
+        omitted = OmittedOutputs()
+        for made in (each for each in recorded if isinstance(each, ProducedInput)):
+            if made.is_pattern:
+                omitted.shapes.extend([OutputPattern(made.step, made.path, made.position)])
+            else:
+                omitted.declared.add(DeclaredOutput(0, made.position or 0, 0, made.path, made.step))
+        for producer, _, need, bands in self._step.needs:
+            runs = bands.producers_of(range(placeholder, placeholder + 1))
+            for run in runs if need is Need.ITEMS and producer.derived.omitted_at else ():
+                for at in (
+                    at for each in producer.derived.placeholders_at.within(run) for at in each
+                ):
+                    if omission.first_omitted(producer, [range(at, at + 1)]) is not None:
+                        theirs = self._ledger.specs.step(producer.id).jobs
+                        omitted.shapes.extend(placeholder_shapes(theirs, at))
+        return omitted
+
+    def _pair(
+        self,
+        jobs: Jobs,
+        placeholder: int,
+        positions: list[int],
+        pairing: Pairing,
+        edges: EdgeBuilder,
+    ) -> None:
+        producer = self._step.batch.by_name[pairing.producer]
+        theirs = self._ledger.specs.step(producer.id)
+        if pairing.is_previous:  # Such a step has one placeholder, so all its jobs are here.
+            pair(jobs, jobs if producer is self._step else theirs.jobs, True, edges)
+            return
+        need, unexpanded = Need.END if jobs.spec.always else pairing.need, []
+        need = Need.RETURNS if pairing.need is Need.RETURNS else need
+        if not theirs.spec.is_dynamic:
+            if self._step.id not in theirs.partners:
+                every = range(producer.saved.total)
+                theirs.partners[self._step.id] = Partners(jobs, theirs.jobs).among(every)
+            partners = theirs.partners[self._step.id]
+        else:
+            edge, count = self._step.edges.get((producer, Need.ITEMS)), len(theirs.placeholders)
+            runs = edge.bands.producers_of(range(placeholder, placeholder + 1)) if edge else ()
+            near = sorted({at for run in runs for at in range(run.start, min(run.stop, count))})
+            unexpanded = [at for at in near if at in producer.derived.placeholders_at]
+            members = (at for each in near for run in theirs.jobs_of(each) for at in run)
+            partners = Partners(jobs, theirs.jobs).among(
+                at for at in members if at not in unexpanded
+            )
+        if need is not Need.RETURNS:
+            check_pairable(partners, producer.name)
+        found = {at: partners.of(jobs, at) or unexpanded for at in positions}
+        if positions and not any(found.values()) and len(self._items.placeholders) == 1:
+            raise no_pairs(partners, producer.name)
+        for position, producers in found.items():
+            for slot, run in enumerate(runs_of(producers)):
+                edges.add(position, producer.name, need, run, ("pairs", slot))
+
+    def _declare(self, jobs: Jobs, positions: list[int]) -> list[tuple[int, OutputPath]]:
+        batch, own, declared = self._step.batch, OutputIndex(), []
+        others = StoredOutputs(self._ledger, batch, self._stored.context.destination, batch.by_name)
+        for position in positions if jobs.spec.outputs else ():
+            for output in outermost_outputs(jobs, position):
+                new = DeclaredOutput(0, position, 0, output.path, jobs.spec.name)
+                if clash := own.add(new) or others.overlapping(output.path):
+                    is_own = clash.step == jobs.spec.name
+                    raise BadInput(
+                        f"the output {quoted(output.path)} of its job {position + 1} overlaps an "
+                        f"output of {f'its job {clash.position + 1}' if is_own else clash.step}"
+                    )
+                declared.append((position, output))
+        return declared

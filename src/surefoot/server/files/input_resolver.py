@@ -1,18 +1,24 @@
 """Resolve a job's input references to files, using the current results of the jobs before it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 from msgspec.structs import replace
 
 from surefoot.core.files import cache_key, copy_or_mount
+from surefoot.core.jobs import omission
+from surefoot.core.model.entities import Step
 from surefoot.core.model.intervals import Intervals
+from surefoot.core.model.state import State
 from surefoot.errors import BadInput
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
 from surefoot.protocol import link
+from surefoot.server.files.batch_steps import BatchSteps
+from surefoot.server.files.declared_outputs import StoredOutputs
 from surefoot.server.files.old_outputs import published_as
+from surefoot.server.files.returned_values import OmittedProducer, ReturnedValues
 from surefoot.spec import paths, urls
 from surefoot.spec.batch import INHERITED
 from surefoot.spec.edges import EVERY
@@ -29,6 +35,7 @@ from surefoot.spec.files import (
 )
 from surefoot.spec.produced_files import ProducedFiles
 from surefoot.spec.text import counted, quoted
+from surefoot.spec.workflow.job_values import Undecided
 from surefoot.spec.workflow.keys import other_cached_values
 
 IMAGE = "image "
@@ -48,6 +55,8 @@ class ResolvedInputs(msgspec.Struct):
     """The URLs, paths and images that a node must look up first."""
     absent: list[str] = []
     """Optional inputs that have absolute paths and do not exist."""
+    omitted: list[str] = []
+    """Sentences about the outputs that are missing because their jobs are omitted."""
     problem: str | None = None
 
     def every_file(self) -> list[File]:
@@ -75,6 +84,15 @@ class ResolvedJob(msgspec.Struct):
     checkpoint: str | None = None
     image_digest: str | None = None
     image_manifests: tuple[str, ...] = ()
+    by_name: dict[str, list[ResolvedInputs]] = {}
+    """The inputs that each of `{inputs}` and `{inputs.NAME}` stands for."""
+    lacking_return: Exception | None = None
+    """Why a returned value that the command uses could not be read."""
+
+    def size_of(self, name: str) -> int:
+        """Add up the bytes of `inputs` or `inputs.NAME`, with their side files."""
+        files = (file for found in self.by_name.get(name, ()) for file in found.every_file())
+        return sum({file.path: file.size for file in files}.values())
 
     def key_parts(self) -> cache_key.CacheKeyParts:
         # A job with its own conda environment does not get the submitter's.
@@ -130,14 +148,23 @@ class InputResolver:
     """
 
     def __init__(
-        self, ledger: LedgerReader, pretended: Mapping[int, Intervals] | None = None
+        self,
+        ledger: LedgerReader,
+        state: State | None = None,
+        pretended: Mapping[int, Intervals] | None = None,
+        save: Callable[[], None] = lambda: None,
     ) -> None:
-        """`pretended` holds, by step id, the jobs that a dry run assumes have already run."""
+        """`pretended` holds, by step id, the jobs that a dry run assumes have already run.
+
+        `save` writes the round's changes to the ledger, where returns are read from.
+        """
         self._ledger = ledger
         self._specs = ledger.specs
+        self._steps = BatchSteps(ledger, state)
         self._pretended = {} if pretended is None else pretended
         self._found: dict[tuple[int, InputRequest, bool], ResolvedInputs] = {}
-        self._whole_steps: dict[int, ProducedFiles] = {}
+        self._listings: dict[tuple[int, int | None], ProducedFiles] = {}
+        self.returns = ReturnedValues(ledger, self._steps, self.is_pretended, save)
 
     def job(self, stored: StoredStep, position: int) -> ResolvedJob:
         jobs = stored.jobs
@@ -146,25 +173,30 @@ class InputResolver:
         every = ResolvedInputs()
         lists["inputs"] = every.words
         job, spec = ResolvedJob(stored, named, every, outputs, lists, []), stored.spec
-        all_wanted = list(jobs.files.wanted(named, frames))
-        by_query = urls.share_a_staged_path(wanted.text for wanted in all_wanted)
-        for wanted in all_wanted:
-            entry, key = spec.inputs[wanted.entry], (stored.id, wanted, by_query)
-            if (found := self._found.get(key)) is None:
-                found = self._found[key] = self._find(stored, entry, wanted, by_query)
-            job.declared.append((found, entry.stage or spec.stage))
-            every.problem = every.problem or _clash_between_urls(every, found)
-            every.files += found.files
-            every.contents |= found.contents
-            every.left_out += found.left_out
-            every.unmade += found.unmade
-            every.unasked += found.unasked
-            every.absent += found.absent
-            every.problem = every.problem or found.problem
-            if not entry.implied:
-                every.words += found.words
-            if entry.name:
-                lists.setdefault(f"inputs.{entry.name}", []).extend(found.words)
+        requirements = list(jobs.files.requirements(named, frames))
+        texts = (wanted.text for each in requirements for one in each for wanted in one)
+        by_query = urls.share_a_staged_path(texts)
+        for alternatives in requirements:
+            for entry, found in self._chosen(stored, alternatives, by_query):
+                job.declared.append((found, entry.stage or spec.stage))
+                every.problem = every.problem or _clash_between_urls(every, found)
+                every.files += found.files
+                every.contents |= found.contents
+                every.left_out += found.left_out
+                every.unmade += found.unmade
+                every.unasked += found.unasked
+                every.absent += found.absent
+                every.problem = every.problem or found.problem
+                if found.omitted and not (entry.optional or spec.always) and _is_empty(found):
+                    every.omitted += found.omitted
+                if not entry.implied:
+                    every.words += found.words
+                    job.by_name.setdefault("inputs", []).append(found)
+                if entry.name:
+                    lists.setdefault(f"inputs.{entry.name}", []).extend(found.words)
+                    job.by_name.setdefault(f"inputs.{entry.name}", []).append(found)
+        if spec.returns:
+            self._add_returns(job, position)
         if checkpoint := spec.checkpoint and spec.checkpoint_template():
             (job.checkpoint,) = checkpoint.texts(named, None)
         if spec.image and spec.has_key:
@@ -174,6 +206,55 @@ class InputResolver:
             else:
                 every.unasked.append(IMAGE + spec.image)
         return job
+
+    def _add_returns(self, job: ResolvedJob, position: int) -> None:
+        stored = job.stored
+        job.named |= dict.fromkeys(stored.spec.returns, "")
+        try:
+            for name in sorted(
+                {field.name for field in stored.command.fields} & {*stored.spec.returns}
+            ):
+                job.named[name] = self.returns.text(stored, position, name)
+        except (BadInput, OmittedProducer, Undecided) as error:
+            job.lacking_return = error
+
+    def _chosen(
+        self, stored: StoredStep, alternatives: list[list[InputRequest]], by_query: bool
+    ) -> list[tuple[FileEntry, ResolvedInputs]]:
+        """Resolve the first alternative that has its files, or may yet have them."""
+        entry, omitted = stored.spec.inputs[alternatives[0][0].entry], []
+        for requests in alternatives:
+            resolved = []
+            for wanted in requests:
+                own, key = stored.spec.inputs[wanted.entry], (stored.id, wanted, by_query)
+                if (found := self._found.get(key)) is None:
+                    found = self._found[key] = self._find(stored, own, wanted, by_query)
+                resolved.append((own, found))
+                omitted += found.omitted
+            if entry.choice is None or any(found.problem for _, found in resolved):
+                return resolved
+            if not any(_is_empty(found) for _, found in resolved):
+                return resolved
+        none = ResolvedInputs(omitted=omitted)
+        if not omitted and not entry.optional:
+            listed = ", ".join(quoted(wanted.text) for each in alternatives for wanted in each)
+            none.problem = f"it needs one of {listed}, and none of them was made"
+        return [(entry, none)]
+
+    def item(self, stored: StoredStep, wanted: InputRequest) -> ResolvedInputs:
+        """Resolve the output that a step's items are read from."""
+        return self._find(stored, FileEntry(wanted.text), wanted, False)
+
+    def is_never_made(self, stored: StoredStep, wanted: InputRequest) -> bool:
+        """Say whether a glob's match is an omitted job's output, or an absent optional one."""
+        for made in self.references(stored.id, wanted):
+            if isinstance(made, ProducedInput) and made.position is not None:
+                producer = self._steps.get(stored.batch, made.step)
+                listing = self._listing(producer.id, made)
+                if listing is None:
+                    return made.position in producer.derived.omitted_at
+                return not listing.at(made.path)
+        return False
 
     def files_of(self, stored: StoredStep, wanted: InputRequest) -> list[File]:
         return self._find(stored, stored.spec.inputs[wanted.entry], wanted, False).every_file()
@@ -193,7 +274,8 @@ class InputResolver:
             for made in self.references(stored.id, wanted):
                 if isinstance(made, ProducedInput):
                     step = self._specs.step_id(made.batch or stored.batch, made.step)
-                    for at, listing in self.results(step, _positions(made)):
+                    runs = self._positions(step, made)
+                    for at, listing in (each for run in runs for each in self.results(step, run)):
                         for file in listing.rebased(made.rebase).files:
                             if (file.path, file.digest) in sought:
                                 found[step, at] = file
@@ -224,13 +306,15 @@ class InputResolver:
                 continue
             if isinstance(reference, RemoteInput):
                 files = self._lookup_result(stored, reference.path)
-                if files:
+                if files and reference.in_project:
+                    found.take(_in_project(files, reference), reference.is_word)
+                elif files:
                     found.take([*map(_with_query, files)] if by_query else files, reference.is_word)
                 elif files is None:
                     found.unasked.append(reference.path)
                     if reference.is_word:
                         found.words.append(urls.shown(reference.path))
-                elif not entry.optional:
+                elif not entry.may_be_absent or stored.jobs.files.inputs[wanted.entry].is_cell:
                     found.problem = (
                         f"it needs {quoted(urls.shown(reference.path), 300)}, which does not exist"
                     )
@@ -244,7 +328,8 @@ class InputResolver:
                 self._take_made(stored, entry, reference, found)
             except BadInput as error:
                 found.problem = str(error)
-        if is_hoped_for and not (found.words or found.left_out or found.unmade or entry.optional):
+        is_excused = found.left_out or found.unmade or found.omitted or entry.may_be_absent
+        if is_hoped_for and not (found.words or is_excused):
             found.problem = (
                 f"it needs {quoted(wanted.text)}, and the steps before it made no such file"
             )
@@ -285,15 +370,25 @@ class InputResolver:
         self, stored: StoredStep, entry: FileEntry, made: ProducedInput, found: ResolvedInputs
     ) -> None:
         step = self._specs.step_id(made.batch or stored.batch, made.step)
-        if self.is_pretended(step, _positions(made)):
+        runs = self._positions(step, made)
+        if any(self.is_pretended(step, run) for run in runs):
             found.unmade.append(made.path)
             if made.is_word:
                 found.words.append(made.path)
             return
         listing = self._listing(step, made)
+        if listing is None or made.position is None:
+            producer = self._steps.get(made.batch or stored.batch, made.step)
+            if (omitted := self._omitted_maker(producer, made, runs)) is not None:
+                address = self._specs.step(step).address(omitted)
+                found.omitted.append(
+                    f"it needs {quoted(made.path)} from {address}, which is omitted"
+                )
+                if listing is None:
+                    return
         if made.position is None and (entry.partial or stored.spec.always):
-            row = self._ledger.steps.get(step)
-            if failed := row.total - row.succeeded:
+            unsuccessful = producer.derived.unsuccessful_at
+            if failed := sum(len(each) for run in runs for each in unsuccessful.within(run)):
                 found.left_out.append(f"{made.path} from {counted(failed, 'job')} of {made.step}")
         if listing is None:
             if not (entry.partial or stored.spec.always):
@@ -314,16 +409,54 @@ class InputResolver:
             elif not made.is_word and not made.is_declared and made.position is not None:
                 _required(listing, path)
 
-    def _listing(self, step: int, made: ProducedInput) -> ProducedFiles | None:
+    def _omitted_maker(self, producer: Step, made: ProducedInput, runs: list[range]) -> int | None:
+        """Find an omitted job that would have made a path. For a pattern, any will do."""
+        if made.position is None and not made.is_pattern and producer.derived.omitted_at:
+            destination = self._specs.step(producer.id).context.destination
+            outputs = StoredOutputs(self._ledger, producer.batch, destination, [producer.name])
+            if declared := outputs.holding(made.path):
+                runs = [range(declared.position, declared.position + 1)]
+            elif not outputs.under(made.path):
+                is_chosen = bool(self._specs.step(producer.id).spec.when)  # Those declare nothing.
+                unexpanded = producer.derived.placeholders_at
+                runs = runs if is_chosen else [e for run in runs for e in unexpanded.within(run)]
+        return omission.first_omitted(producer, runs)
+
+    def _positions(self, step: int, made: ProducedInput) -> list[range]:
         if made.position is not None:
-            results = self.results(step, _positions(made))
+            return [range(made.position, made.position + 1)]
+        return (
+            [EVERY]
+            if made.placeholder is None
+            else self._specs.step(step).jobs_of(made.placeholder)
+        )
+
+    def _listing(self, step: int, made: ProducedInput) -> ProducedFiles | None:
+        runs = self._positions(step, made)
+        if made.position is not None:
+            results = self.results(step, runs[0])
             return next((listing.rebased(made.rebase) for _, listing in results), None)
-        if step not in self._whole_steps:
-            results = self.results(step, EVERY)
-            self._whole_steps[step] = ProducedFiles(
-                [f for _, listing in results for f in listing.files]
-            )
-        return self._whole_steps[step]
+        if (step, made.placeholder) not in self._listings:
+            # Placeholders are expanded in any order, which must not change a list of inputs.
+            placeholder_of = self._specs.step(step).placeholder_of
+            made_by = [each for run in runs for each in self.results(step, run)]
+            made_by.sort(key=lambda pair: placeholder_of(pair[0]))
+            files = [file for _, listing in made_by for file in listing.files]
+            self._listings[step, made.placeholder] = ProducedFiles(files)
+        return self._listings[step, made.placeholder]
+
+
+def _is_empty(found: ResolvedInputs) -> bool:
+    """Say whether an input has nothing to give. A directory counts only for what is in it."""
+    if found.unmade or found.unasked or found.left_out:
+        return False
+    return not any(file.digest for file in found.every_file()) if found.omitted else not found.words
+
+
+def _in_project(files: list[File], reference: RemoteInput) -> list[File]:
+    """Give the files that a node found at an absolute path the relative paths that a job uses."""
+    start = len(reference.path) - len(reference.in_project or "")
+    return [replace(file, path=file.path[start:]) for file in files]
 
 
 def _clash_between_urls(taken: ResolvedInputs, more: ResolvedInputs) -> str | None:
@@ -339,10 +472,6 @@ def _clash_between_urls(taken: ResolvedInputs, more: ResolvedInputs) -> str | No
 
 def _with_query(file: File) -> File:
     return replace(file, path=urls.staged_path_with_query(file.url)) if file.url else file
-
-
-def _positions(made: ProducedInput) -> range:
-    return EVERY if made.position is None else range(made.position, made.position + 1)
 
 
 def _required(listing: ProducedFiles, side: str) -> list[File]:

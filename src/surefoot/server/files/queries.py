@@ -11,9 +11,10 @@ from surefoot.errors import BadInput, NotFound
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import JobRange, Scope
 from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.spec_cache import StoredStep
 from surefoot.ledger.tables.declared_files import output_key
 from surefoot.protocol import files
-from surefoot.protocol.states import Placement, Reason
+from surefoot.protocol.states import JobState, Placement, Reason
 from surefoot.server.files import failed_files, temporary_files
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.files.publishing import dropped_of
@@ -130,7 +131,7 @@ def to_publish(ledger: LedgerReader, scope: Scope, cursor: str) -> files.Outputs
 def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files.DebugContext:
     stored, position = ledger.specs.step(part.step.id), part.positions.start
     view, resolver = job_queries.first_job_view(ledger, part), InputResolver(ledger)
-    if stored.spec.is_unexpanded:
+    if stored.items.unknown_names(position):
         raise BadInput(
             f"{view.id} is a placeholder for jobs that are not known yet. Next: surefoot why "
             f"{view.id}"
@@ -185,6 +186,15 @@ def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files
     )
 
 
+def _has_live_placeholders(ledger: LedgerReader, stored: StoredStep, part: JobRange) -> bool:
+    unexpanded = set(stored.placeholders)
+    unexpanded.difference_update(ledger.late_items.expanded(stored.id, len(unexpanded)))
+    for status, run in job_queries.spans(ledger, part):
+        if status.state is JobState.OMITTED:
+            unexpanded.difference_update(run)
+    return bool(unexpanded)
+
+
 def outline(ledger: LedgerReader, scope: Scope, with_rows: list[str]) -> files.Outline:
     declared = defaultdict(list)
     for row in sorted(ledger.declared_files.outputs(scope.batch.id), key=lambda r: r.number):
@@ -192,13 +202,19 @@ def outline(ledger: LedgerReader, scope: Scope, with_rows: list[str]) -> files.O
     steps = []
     for part in scope.parts:
         stored = ledger.specs.step(part.step.id)
+        spec, outputs, has_rows = stored.spec, declared[stored.id], stored.spec.name in with_rows
         rows = [
             (at, [list(stored.row(at, row)) for row in range(source.rows)])
-            for at, source in enumerate(stored.items.sources)
-            if isinstance(source, Table) and stored.spec.name in with_rows
+            for at, source in enumerate(spec.items().sources)
+            if isinstance(source, Table) and has_rows
         ]
-        steps.append(
-            files.StepOutline(stored.spec, stored.context.destination, rows, declared[stored.id])
-        )
+        if spec.is_dynamic and _has_live_placeholders(ledger, stored, part):
+            outputs = []  # The client must wait for the whole step.
+        elif spec.is_dynamic:
+            items, total = stored.items, part.step.total
+            sources = (Table(items.names, total),)
+            spec = replace(spec, sources=sources, zipped=False, late=None, inputs=(), outputs=())
+            rows = [(0, [items.values(at, stored.row) for at in range(total)])] if has_rows else []
+        steps.append(files.StepOutline(spec, stored.context.destination, rows, outputs))
     earlier = ledger.batches.earlier(scope.batch.id)
     return files.Outline(scope.batch.id, steps, [row.id for row in earlier])

@@ -1,27 +1,29 @@
 """Check jobs whose dependencies are met: use a cached result, or let the job run.
 
-A dynamic step is expanded into its jobs at this point too.
+`job_checks` first decides whether a job is needed at all, and expands placeholders.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import msgspec
 
 from surefoot.core.files import gc_retention, lookups
 from surefoot.core.files.cache import Hit, Missed
-from surefoot.core.jobs import attempts, dependencies
+from surefoot.core.jobs import attempts, dependencies, own_resources
 from surefoot.core.model.entities import Step
-from surefoot.core.model.pending import PendingLookup
+from surefoot.core.model.intervals import Intervals
+from surefoot.core.model.pending import PendingLookup, PendingTable
 from surefoot.core.model.statuses import CACHED, CHECKING, READY, JobStatus
+from surefoot.core.model.steps import TableRows
 from surefoot.core.nodes import upgrades
-from surefoot.errors import BadInput
 from surefoot.ledger.tables.results import CacheHit, CacheMiss
 from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol.capabilities import Capability
 from surefoot.protocol.states import JobState, NoteKind, Reason
-from surefoot.server.files import cache_lookup, dynamic_steps, temporary_files
+from surefoot.server.files import cache_lookup, temporary_files
 from surefoot.server.files.input_resolver import IMAGE, InputResolver, ResolvedJob
+from surefoot.server.files.job_checks import JobChecks, Unknown, Verdict
 from surefoot.server.transaction import Transaction
 from surefoot.spec import url_access
 from surefoot.spec.edges import runs_of
@@ -38,7 +40,7 @@ def advance(tx: Transaction, clock: Callable[[], float]) -> None:
     dependencies.propagate(tx.state)
     if tx.state.pending.cache_to_check:
         deadline = clock() + _SECONDS_PER_ROUND
-        lookup = ReleasedJobs(tx, InputResolver(tx.ledger))
+        lookup = ReleasedJobs(tx, InputResolver(tx.ledger, tx.state, save=tx.save))
         while tx.state.pending.cache_to_check and clock() < deadline:
             lookup.check_next_jobs()
 
@@ -75,6 +77,11 @@ class ReleasedJobs:
         state = self.state
         step = next(iter(state.pending.cache_to_check))
         waiting = state.pending.cache_to_check.pop(step)
+        if omission := self.ledger.specs.step(step.id).spec.omitted:
+            status = JobStatus(JobState.OMITTED, Reason(omission.reason))
+            for interval in waiting:
+                state.move_waiting(step, interval, CHECKING, status)
+            waiting = Intervals()
         taken = [waiting.pop_first() for _ in range(min(waiting.count, _JOBS_PER_LOOKUP))]
         if waiting:
             state.pending.cache_to_check[step] = waiting
@@ -87,39 +94,36 @@ class ReleasedJobs:
                     state.move_waiting(step, run, CHECKING, status)
                 if status.state is JobState.FAILED:
                     attempts.enforce_max_failures(state, step)
+        if step not in state.pending.cache_to_check:
+            step.hints.tables.clear()
         dependencies.propagate(state)
 
     def _check(self, step: Step, positions: list[int]) -> dict[JobStatus, list[int]]:
         by_status = defaultdict(list)
         stored = self.ledger.specs.step(step.id)
-        try:
-            if step.saved.is_unexpanded:
-                return self.expand(step)
-            if stored.spec.late and step.hints.expanded_in != self.state.hints.generation:
-                dynamic_steps.check_items(self.tx, self.resolver, step)
-        except BadInput as error:
-            reason = Reason.NO_ITEMS if step.saved.is_unexpanded else Reason.INPUT_CHANGED
-            for position in positions:
-                by_status[self.fail(step, position, reason, str(error))].append(position)
-            return by_status
+        checks = JobChecks(self.tx, self.resolver, step, self.read_table)
         resolved: dict[int, ResolvedJob] = {}
+        resources: dict[int, Mapping[str, float]] = {}
         for position in positions:
-            try:
-                job = self.resolver.job(stored, position)
-                if job.inputs.problem:
-                    raise BadInput(job.inputs.problem)
-                if not job.inputs.unasked:
-                    resolved[position] = job
-                    continue
-                status = self.ask(step, position, job)
-            except BadInput as error:
-                status = self.fail(step, position, Reason.INPUT_MISSING, str(error))
+            found = checks.check(position)
+            if isinstance(found, Verdict):
+                status = self.decide(step, position, found)
+            elif isinstance(found, Unknown):
+                status = self.guess(step, position, found.evidence)
+            elif found.job.inputs.unasked:
+                status = self.ask(step, position, found.job)
+            else:
+                resolved[position], resources[position] = found
+                continue
             if status != CHECKING:
                 by_status[status].append(position)
         now_ns, keyed = int(self.state.wall * 1e9), resolved if stored.spec.has_key else {}
         looked_up = cache_lookup.look_up(self.ledger, stored, keyed, now_ns)
         for position, job in resolved.items():
-            by_status[self.apply(step, position, job, looked_up.get(position))].append(position)
+            status = self.apply(step, position, job, looked_up.get(position))
+            if status == READY and step.settings.per_job:
+                own_resources.assign(self.state, step, position, resources[position])
+            by_status[status].append(position)
         return by_status
 
     def ask(self, step: Step, position: int, job: ResolvedJob) -> JobStatus:
@@ -130,7 +134,8 @@ class ReleasedJobs:
         batch = step.batch
         for target in job.inputs.unasked:
             if error := lookups.final_error(step, target):
-                raise BadInput(error)
+                failed = JobStatus(JobState.FAILED, Reason.INPUT_MISSING)
+                return self.decide(step, position, Verdict(failed, error))
         context, stated = job.stored.context, job.stored.command.environment(job.named, job.lists)
         variables = url_access.of_job(context.environment, context.submitter, stated)
         for target in job.inputs.unasked:
@@ -147,9 +152,19 @@ class ReleasedJobs:
             question.waiting[step].add(range(position, position + 1))
         return CHECKING
 
-    def expand(self, step: Step) -> dict[JobStatus, list[int]]:
-        dynamic_steps.expand(self.tx, self.resolver, step)
-        return {}
+    def read_table(self, wanted: PendingTable, position: int) -> TableRows | None:
+        """Return the rows of a made sheet, or have it read. The job is then checked again."""
+        step, digest = wanted.step, wanted.file.digest
+        if digest in step.hints.tables:
+            return step.hints.tables[digest]
+        pending = self.state.pending.tables.setdefault((step, digest), wanted)
+        if pending is wanted:
+            self.state.effects.tables_to_read.append(wanted)
+        pending.waiting.add(range(position, position + 1))
+        return None
+
+    def guess(self, step: Step, position: int, evidence: str) -> JobStatus:
+        raise AssertionError(f"only a dry run has jobs that are pretended: {evidence}")
 
     def apply(
         self, step: Step, position: int, job: ResolvedJob, outcome: cache_lookup.CacheOutcome | None
@@ -202,6 +217,7 @@ class ReleasedJobs:
         self._writes.hits.append(hit)
         self.state.mark_unpublished(step, position)
 
-    def fail(self, step: Step, position: int, reason: Reason, evidence: str) -> JobStatus:
-        self._writes.failures[position] = evidence.rstrip(".")
-        return JobStatus(JobState.FAILED, reason)
+    def decide(self, step: Step, position: int, verdict: Verdict) -> JobStatus:
+        if verdict.evidence:
+            self._writes.failures[position] = verdict.evidence.rstrip(".")
+        return verdict.status

@@ -24,7 +24,7 @@ def start_orders(
     no order.
     """
     ledger = tx.ledger
-    resolver = InputResolver(ledger)
+    resolver = InputResolver(ledger, tx.state)
     orders: list[link.Order] = []
     for attempt in attempts:
         step, position = attempt.job.step, attempt.job.position
@@ -33,8 +33,12 @@ def start_orders(
         start = link.Start(attempt.id, step.id, number, attempt.number, values, attempt.demand)
         if "timeout" in step.settings.per_job:
             start.timeout_seconds = step.settings_of(attempt.job).timeout_seconds
-        if stored.spec.has_files:
-            job = resolver.job(stored, position)
+        job = (
+            resolver.job(stored, position) if stored.spec.has_files or stored.spec.returns else None
+        )
+        if job:
+            values += (job.named[name] for name in stored.spec.returns)
+        if job and stored.spec.has_files:
             start.files = files = job.for_node(step.settings.max_copy_bytes)
             if upgrades.take_back_if_unable(tx.state, attempt, files):
                 continue

@@ -19,6 +19,8 @@ from surefoot.protocol.views import AttemptView
 from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.batches import dry_run
 from surefoot.server.batches.admission import Admission
+from surefoot.server.batches.made_tables import read_table
+from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.files import failed_files, old_outputs, queries, submitted_inputs
 from surefoot.server.http.bodies import as_json, body_of, decode, query_of, read_body, scratch
@@ -148,7 +150,7 @@ class FileApi:
             jobs = sum(
                 n
                 for s, n in zip(submission.spec.steps, submission.totals, strict=True)
-                if s.has_files
+                if s.has_file_checks
             )
             if caller_of(request).role == Role.USER and jobs > MAX_PREVIEWED_JOBS:
                 raise TooLarge(
@@ -156,7 +158,7 @@ class FileApi:
                     f"the limit for users who are not admins is {MAX_PREVIEWED_JOBS:,}. Try it on "
                     "some of the items."
                 )
-            found = await self._commits.request(partial(dry_run.preview, submission))
+            found = await self._previews(submission)
         digests = [file.digest for preview in found for file in preview.outputs if file.digest]
         missing = set(await asyncio.to_thread(self._object_store.missing, digests))
         for preview in found:
@@ -168,6 +170,17 @@ class FileApi:
                 preview.action, preview.cache_miss, preview.outputs = "run", Miss.DAMAGED, []
                 preview.why = [f"the store's copy of {quoted(lost.path)} is missing or damaged"]
         return as_json(found)
+
+    async def _previews(self, submission: Submission) -> list[files.Preview]:
+        tables = dry_run.TablesRead()
+        while True:
+            found = await self._commits.request(partial(dry_run.preview, submission, tables))
+            if not tables.wanted:
+                return found
+            while tables.wanted:
+                key, wanted = tables.wanted.popitem()
+                read = partial(read_table, self._object_store, wanted.spec, wanted.file)
+                tables.rows[key] = await asyncio.to_thread(read)
 
     async def _sharing(self, request: Request) -> Response:
         written = query_of(request, SharingQuery).paths.encode()

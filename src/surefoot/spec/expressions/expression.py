@@ -21,6 +21,19 @@ Lookup = Callable[[str], Value | None]
 """Gives the value of a name, or None if the name is not defined."""
 
 
+_OF_LISTS = ("len", "sum", "[]")
+
+
+def _name(node: ast.expr) -> str:
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _unconverted(node: ast.expr) -> ast.expr:
+    if isinstance(node, ast.Call) and node.args and _name(node.func) in ("int", "float"):
+        return node.args[0]
+    return node
+
+
 class _Names:
     def __init__(self, lookup: Lookup) -> None:
         self._lookup = lookup
@@ -43,13 +56,18 @@ class Expression:
         functions = {call.func for call in calls}
         read = (node for node in ast.walk(self._tree) if node not in functions)
         self.names = tuple(dict.fromkeys(node.id for node in read if isinstance(node, ast.Name)))
-        self.list_names = {
-            argument.id
-            for call in calls
-            for argument in call.args[:1]
-            if isinstance(argument, ast.Name) and getattr(call.func, "id", "") in ("len", "[]")
-        }
-        """The names that are counted or indexed."""
+        operands = [
+            *(call.args[0] for call in calls if call.args and _name(call.func) in _OF_LISTS),
+            *(
+                operand
+                for node in ast.walk(self._tree)
+                if isinstance(node, ast.Compare)
+                for operator, operand in zip(node.ops, node.comparators, strict=True)
+                if isinstance(operator, ast.In | ast.NotIn)
+            ),
+        ]
+        self.list_names = {_name(_unconverted(operand)) for operand in operands} - {""}
+        """The names that are counted, added up, indexed or searched."""
 
     def check_names(self, known: Collection[str]) -> None:
         for name in self.names:

@@ -168,8 +168,17 @@ def _size(value: Value) -> int:
     return value.size
 
 
-def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *values: function(map(_number, _list(values[0]) if len(values) == 1 else values))
+def _over_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
+    def of_values(*values: Value) -> Any:
+        listed = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+        return _bounded(function(map(_number, listed)))
+
+    return of_values
+
+
+def _each(convert: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """Let a conversion take a list too, since expressions have no loops."""
+    return lambda value: list(map(convert, value)) if isinstance(value, list) else convert(value)
 
 
 def _round(number: Value, digits: Value = 0) -> float:
@@ -213,14 +222,15 @@ OPERATORS: dict[type, Callable[..., Any]] = {
 CONDITION = "?"
 """The name of the function that checks a condition. A user cannot write this name."""
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "int": _to_int,
-    "float": _to_float,
+    "int": _each(_to_int),
+    "float": _each(_to_float),
     "bool": _to_bool,
     "str": _to_text,
     "len": _length,
     "size": _size,
-    "min": _extreme(min),
-    "max": _extreme(max),
+    "min": _over_numbers(min),
+    "max": _over_numbers(max),
+    "sum": _over_numbers(sum),
     "abs": _arithmetic(abs),
     "ceil": _arithmetic(math.ceil),
     "floor": _arithmetic(math.floor),

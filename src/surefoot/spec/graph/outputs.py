@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from surefoot.spec import paths
 from surefoot.spec.batch import Jobs
@@ -22,6 +22,17 @@ class DeclaredOutput(NamedTuple):
     batch: int | None = None
     """Set if the output belongs to an earlier batch."""
     rebase: tuple[str, str] | None = None
+    optional: bool = False
+
+
+class Outputs(Protocol):
+    """The declared outputs of a batch. `OutputIndex` describes the methods."""
+
+    def holding(self, path: str) -> DeclaredOutput | None: ...
+
+    def under(self, directory: str) -> list[DeclaredOutput]: ...
+
+    def matching(self, pattern: str) -> list[tuple[DeclaredOutput, bool]]: ...
 
 
 def outermost_outputs(jobs: Jobs, position: int) -> list[OutputPath]:

@@ -6,7 +6,7 @@ resolves the ambiguity.
 """
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 
 from surefoot.errors import BadInput
@@ -26,25 +26,24 @@ from surefoot.spec.sheets.records import Record, column_name
 from surefoot.spec.sheets.sections import table_records
 from surefoot.spec.sheets.workbooks import read_workbook
 from surefoot.spec.sources import Rows, file_name, read_file
-from surefoot.spec.text import counted, quoted, suggestion
+from surefoot.spec.text import counted, quoted
 from surefoot.spec.text_encoding import GUESSED, UNICODE, Decoded, decode, refuse_compressed
 
 
 def read_sheet(
     path: str,
     wanted: Collection[str] = (),
-    by: Sequence[str] = (),
     options: SheetOptions | None = None,
     texts: Sequence[str] = (),
+    read: Callable[[str], bytes] = read_file,
 ) -> Rows:
     """Read a sheet for a step.
 
     `wanted` are the names that the step uses. They help to find the header, and every row must have
     cells for them. `texts` are the step's command and its other texts that may contain
-    placeholders.
+    placeholders. `read` gets the bytes of the file.
     """
-    sheet = _SheetReader(path, {*wanted, *by}, options or SheetOptions(), texts).read()
-    return _grouped(sheet, by, wanted) if by else sheet
+    return _SheetReader(path, set(wanted), options or SheetOptions(), texts).read(read)
 
 
 class _SheetReader:
@@ -65,10 +64,10 @@ class _SheetReader:
         self._guessed_encoding: str | None = None
         self._warnings: list[str] = []
 
-    def read(self) -> Rows:
+    def read(self, read: Callable[[str], bytes]) -> Rows:
         records: list[Record] = []
         try:
-            records = self._records()
+            records = self._records(read)
             has_keys = records[0].number == 0
             sheet = self._from_objects(records) if has_keys else self._from_table(records)
         except BadInput as error:
@@ -85,12 +84,12 @@ class _SheetReader:
             sheet.warnings.insert(0, guess)
         return sheet
 
-    def _records(self) -> list[Record]:
+    def _records(self, read: Callable[[str], bytes]) -> list[Record]:
         """Return the sheet's rows, of which there is at least one.
 
         Only JSON has a row 0, which holds its keys.
         """
-        data, origin, options = read_file(self._path), self._origin, self._options
+        data, origin, options = read(self._path), self._origin, self._options
         if data.startswith(b"PK\x03\x04"):
             records, self._options = read_workbook(data, origin, self._header_hints, options)
             return records
@@ -290,39 +289,3 @@ def _column_names(header: Record, origin: str) -> dict[int, str]:
                 f"{origin}, row {header.number}: columns {columns} are both named {quoted(name)}."
             )
     return names
-
-
-def _grouped(sheet: Rows, by: Sequence[str], wanted: Collection[str]) -> Rows:
-    """Return one row for each distinct value of the `by` columns.
-
-    Only the columns that are constant within every group are kept.
-    """
-    indexes = {column_name(name): at for at, name in enumerate(sheet.columns)}
-    for name in by:
-        if column_name(name) not in indexes:
-            hint = suggestion(name, sheet.columns)
-            raise BadInput(f"{sheet.origin} has no column {quoted(name)} to group by. {hint}")
-    keys = [indexes[column_name(name)] for name in by]
-    firsts: dict[tuple[str, ...], int] = {}
-    constant = set(indexes.values())
-    for at, row in enumerate(sheet.rows):
-        first = firsts.setdefault(tuple(row[key] for key in keys), at)
-        for column in sorted(constant):
-            if row[column] == sheet.rows[first][column]:
-                continue
-            if sheet.columns[column] in wanted:
-                raise BadInput(
-                    f"{sheet.place(at, column)} differs from row {sheet.numbers[first]}, which has "
-                    f"the same {', '.join(by)}. A step can use only the columns that have the same "
-                    "value in every row of a group."
-                )
-            constant.remove(column)
-    kept = sorted(constant)
-    return Rows(
-        tuple(sheet.columns[column] for column in kept),
-        [[sheet.rows[at][column] for column in kept] for at in firsts.values()],
-        sheet.origin,
-        "row",
-        [sheet.numbers[at] for at in firsts.values()],
-        sheet.warnings,
-    )

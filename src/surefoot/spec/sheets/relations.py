@@ -49,8 +49,8 @@ def grouped(
     """Return one row for each distinct value of the `by` columns.
 
     A `wanted` column that varies within any group becomes a list, with one value for each row of
-    the group. So does a column in `as_lists`, because its length must not depend on whether it happens
-    to vary. Other columns that vary are dropped.
+    the group. So does a column in `as_lists`, because its length must not depend on whether it
+    happens to vary. Other columns that vary are dropped.
     """
     keys, groups = _indexes(sheet, by, "group by"), defaultdict(list)
     for at, row in enumerate(sheet.rows):

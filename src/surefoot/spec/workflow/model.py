@@ -9,6 +9,7 @@ from surefoot.spec.items import Range
 from surefoot.spec.located_tree import Place
 from surefoot.spec.settings import GroupLimits
 from surefoot.spec.sources import Rows
+from surefoot.spec.table_queries import TableQuery
 
 
 class Glob(NamedTuple):
@@ -16,6 +17,24 @@ class Glob(NamedTuple):
 
     pattern: str
     place: Place
+    template: str | None = None
+    """The glob as written, if it uses other sources. `pattern` then has wildcards for those."""
+
+
+class TableFile(NamedTuple):
+    """A sheet or a list that is not read yet, because a step may make it or items choose it."""
+
+    pattern: str
+    place: Place
+    template: str | None
+    path: str
+    query: TableQuery
+    texts: tuple[str, ...]
+
+    def read(self, step: "WorkflowStep", path: str) -> Rows:
+        others = (join.rows.path for join in self.query.joins.values() if join.rows.path)
+        step.source_files += ((each, self.place) for each in (path, *others))
+        return self.query.read(path, self.texts)
 
 
 class After(NamedTuple):
@@ -32,14 +51,20 @@ class WorkflowStep(msgspec.Struct, eq=False):
     spec: StepSpec
     """`spec.sources` is filled in later, when all the sources have been read."""
     place: Place = msgspec.field(default_factory=Place)
-    sources: list[Range | Rows | Glob] = []
+    sources: list[Range | Rows | Glob | TableFile] = []
     run_place: Place = msgspec.field(default_factory=Place)
     conda_place: Place | None = None
     input_places: list[Place] = []
     output_places: list[Place] = []
+    when_places: list[Place] = []
+    resource_places: dict[str, Place] = {}
     after: list[After] = []
     source_files: list[tuple[str, Place]] = []
     """The paths of the sheet and the file of lines that were opened to read the step's items."""
+    used_names: set[str] = set()
+    """The names in the step's templates and expressions, other than parameters."""
+    has_items: bool = True
+    """False for an omitted step whose sources could not be read."""
     is_valid: bool = True
     """False if the step has a reported problem. Errors that follow from it are not reported."""
 
@@ -54,3 +79,6 @@ class Workflow(msgspec.Struct):
     groups: dict[str, GroupLimits] = {}
     publish: Publish = msgspec.field(default_factory=Publish)
     is_command: bool = False
+    aliases: dict[str, str] = {}
+    """The folders outside the project that jobs see under a relative name, by that name."""
+    module_files: list[str] = []

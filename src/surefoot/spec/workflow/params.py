@@ -8,7 +8,7 @@ from decimal import Decimal
 import msgspec
 
 from surefoot.errors import BadInput
-from surefoot.spec import units
+from surefoot.spec import units, word_lists
 from surefoot.spec.batch import check_value
 from surefoot.spec.items import RESOURCE_NAMES
 from surefoot.spec.located_tree import LocatedValue, Place, Problems
@@ -43,11 +43,23 @@ class Param(msgspec.Struct):
                 raise BadInput(f"{text} is less than the minimum, {self.least}.")
             if self.most is not None and number > self.number(self.most):
                 raise BadInput(f"{text} is more than the maximum, {self.most}.")
-        if self.choices and text not in self.choices:
-            raise BadInput(
-                f"{quoted(text)} is not an allowed value. {suggestion(text, self.choices)}"
-            )
+        for each in word_lists.split_at_commas(text) if self.type == "list" else [text]:
+            if self.choices and each not in self.choices:
+                raise BadInput(
+                    f"{quoted(each)} is not an allowed value. {suggestion(each, self.choices)}"
+                )
         return text
+
+    def stored(self, text: str) -> str:
+        """Convert a value from the form that `-p` takes to the form that a step stores."""
+        return word_lists.joined(word_lists.split_at_commas(text)) if self.type == "list" else text
+
+    def default_value(self, here: str) -> str:
+        """Return the default, in which `{here}` is the folder of the workflow's file."""
+        text = self.default or ""
+        if self.type == "file" and text.startswith("{here}/"):
+            return os.path.normpath(here + text.removeprefix("{here}"))
+        return self.stored(text)
 
     def number(self, text: str) -> Decimal:
         if self.type not in _NUMBERS:
@@ -61,8 +73,11 @@ class Param(msgspec.Struct):
 def read_params(written: Mapping[str, LocatedValue], problems: Problems) -> dict[str, Param]:
     params = {}
     for name, entry in written.items():
-        keys = {"default": entry} if isinstance(entry.value, str) else entry.mapping()
+        keys = entry.mapping() if isinstance(entry.value, dict | None) else {"default": entry}
         text = {key: each.value for key, each in keys.items() if isinstance(each.value, str)}
+        if is_list := "default" in keys and isinstance(keys["default"].value, list):
+            listed = (each.text() for each in keys["default"].listed())
+            text = {"type": "list", **text, "default": word_lists.joined_with_commas(listed)}
         choices = (
             tuple(each.text() for each in keys["choices"].listed()) if "choices" in keys else ()
         )
@@ -81,6 +96,8 @@ def read_params(written: Mapping[str, LocatedValue], problems: Problems) -> dict
                 raise BadInput(f"the name must be {WORD_RULE}.")
             if name in (*RESOURCE_NAMES, "inputs", "outputs"):
                 raise BadInput(f"Surefoot already defines {{{name}}}. Choose another name.")
+            if is_list and param.type != "list":
+                raise BadInput(f"the default is a list, but the type is {param.type}.")
             for bound in filter(None, (param.least, param.most)):
                 param.number(bound)
             if param.default is not None:
@@ -89,7 +106,12 @@ def read_params(written: Mapping[str, LocatedValue], problems: Problems) -> dict
 
 
 def values_of(
-    params: Mapping[str, Param], given: Mapping[str, str], root: str, top: Place, problems: Problems
+    params: Mapping[str, Param],
+    given: Mapping[str, str],
+    root: str,
+    top: Place,
+    problems: Problems,
+    here: str,
 ) -> dict[str, str]:
     """Return each parameter's given or default value. A parameter with a problem is left out."""
     for name in given.keys() - params.keys():
@@ -101,7 +123,9 @@ def values_of(
             if name in given:
                 value = param.accepted(given[name])
                 values[name] = (
-                    _relative_to_root(value, root) if param.type == "file" and value else value
+                    relative_to_root(value, root)
+                    if param.type == "file" and value
+                    else param.stored(value)
                 )
             elif param.default is None:
                 about = f" ({param.help})" if param.help else ""
@@ -110,11 +134,11 @@ def values_of(
                     f"{name}=VALUE{about}."
                 )
             else:
-                values[name] = param.default
+                values[name] = param.default_value(here)
     return values
 
 
-def _relative_to_root(path: str, root: str) -> str:
+def relative_to_root(path: str, root: str) -> str:
     """Convert a path relative to the current directory into one relative to `root`.
 
     Jobs need that form. A path outside `root`, the project directory, becomes absolute.

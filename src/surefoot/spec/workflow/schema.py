@@ -56,32 +56,58 @@ FileKeys = TypedDict(
     },
     total=False,
 )
-Files = str | Sequence[str | FileKeys] | Mapping[str, str | FileKeys | Sequence[str | FileKeys]]
+FirstOf = TypedDict(
+    "FirstOf",
+    {
+        "first_of": Required[
+            Annotated[
+                Sequence[str | FileKeys],
+                "Use the first of these paths that is made or exists. The outputs of omitted jobs "
+                "and blank cells are passed over.",
+            ]
+        ],
+        "with": Names,
+        "optional": Annotated[Switch, "If true, all of the paths may be absent."],
+        "stage": Stage,
+    },
+    total=False,
+)
+_File = str | FileKeys | FirstOf
+Files = str | Sequence[_File] | Mapping[str, _File | Sequence[_File]]
 
 
-class Each(TypedDict, total=False):
-    """The sources of a step's items. With several sources, every combination gets a job."""
+class Computed(TypedDict):
+    """A resource that is worked out for each job."""
 
-    range: Annotated[
-        Whole, "Run a job for each number, available as {i}. Examples are 1-240 and 1-99x2."
+    expr: Annotated[str, "An expression, such as (2*G + 3*size(inputs)) * attempt."]
+
+
+class Sample(TypedDict, total=False):
+    """A random sample of values. The same seed always gives the same values."""
+
+    n: Required[Annotated[Whole, "The number of jobs."]]
+    seed: Whole
+    uniform: Annotated[Mapping[str, Sequence[Number]], "The lowest and highest value of each name."]
+    log_uniform: Annotated[Mapping[str, Sequence[Number]], "Like uniform, on a logarithmic scale."]
+    integer: Annotated[Mapping[str, Sequence[Whole]], "Like uniform, for whole numbers."]
+    choice: Annotated[
+        Mapping[str, Sequence[Value] | str], "The values from which each name gets one."
     ]
-    chunk: Annotated[
-        Whole,
-        "Give each job up to this many numbers, available as {first}, {last}, {step} and {range}.",
-    ]
-    glob: Annotated[
-        str,
-        "Run a job for each matching path, available as {path}. The paths may be on disk, in a "
-        "bucket, or made by earlier steps.",
-    ]
-    lines: Annotated[str, "Run a job for each line of this file, available as {line}."]
-    null: Annotated[Switch, "Split the lines at NUL characters instead of newlines."]
+
+
+class SheetKeys(TypedDict, total=False):
+    """How a sheet is read, and which of its rows are used."""
+
     sheet: Annotated[
         str,
         "Run a job for each row of this CSV, TSV, JSON or xlsx file. Each cell is available under "
         "its column's name, as {column}.",
     ]
-    by: Annotated[Names, "Run one job for each distinct value of these columns."]
+    where: Annotated[Switch, "Use only the rows for which this expression is true."]
+    by: Annotated[
+        Names,
+        "Run one job for each distinct value of these columns. A column that varies is a list.",
+    ]
     header: Annotated[
         Whole,
         "The number of the sheet's header row, counting from 1. With none, the columns are named "
@@ -98,8 +124,45 @@ class Each(TypedDict, total=False):
     comment: Annotated[
         str, "The mark that starts a comment in the sheet, or none. The default is #."
     ]
+
+
+class JoinKeys(SheetKeys, total=False):
+    """The rows from which each of a step's rows takes one. By default they are its own sheet's."""
+
+    on: Required[
+        Annotated[
+            Names | Mapping[str, str],
+            "The columns that must be the same, or a mapping from this sheet's to the other's.",
+        ]
+    ]
+    optional: Annotated[Switch, "If true, a row with no match gets blank values."]
+
+
+class Each(SheetKeys, total=False):
+    """The sources of a step's items. With several sources, every combination gets a job."""
+
+    range: Annotated[
+        Whole, "Run a job for each number, available as {i}. Examples are 1-240 and 1-99x2."
+    ]
+    chunk: Annotated[
+        Whole,
+        "Give each job up to this many numbers, available as {first}, {last}, {step} and {range}.",
+    ]
+    glob: Annotated[
+        str,
+        "Run a job for each matching path, available as {path}. The paths may be on disk, in a "
+        "bucket, or made by earlier steps.",
+    ]
+    lines: Annotated[str, "Run a job for each line of this file, available as {line}."]
+    null: Annotated[Switch, "Split the lines at NUL characters instead of newlines."]
+    rows: Annotated[Sequence[Mapping[str, Value]], "Run a job for each of these rows."]
+    join: Annotated[
+        Mapping[str, JoinKeys],
+        "Add the columns of one matching row to each row. They are available as {NAME.column}.",
+    ]
+    sample: Sample
     values: Annotated[
-        Mapping[str, Sequence[Value]], "Run a job for each listed value, available as {name}."
+        Mapping[str, Sequence[Value] | str], "Run a job for each listed value, available as {name}."
     ]
     zip: Annotated[
         Switch,
@@ -134,7 +197,7 @@ class Defaults(GroupKeys, total=False):
     """The values that every step uses unless it sets its own."""
 
     cpus: Annotated[
-        Number,
+        Number | Computed,
         setting(
             "millicpus",
             units.parse_millicpus,
@@ -144,14 +207,14 @@ class Defaults(GroupKeys, total=False):
         ),
     ]
     memory: Annotated[
-        str,
+        str | Computed,
         size_setting(
             "memory_bytes",
             "The memory for each job, such as 512M or 4G. It is both reserved and enforced.",
         ),
     ]
     gpus: Annotated[
-        Whole,
+        Whole | Computed,
         integer_setting(
             "gpus",
             0,
@@ -159,9 +222,11 @@ class Defaults(GroupKeys, total=False):
             "ROCR_VISIBLE_DEVICES on AMD.",
         ),
     ]
-    disk: Annotated[str, size_setting("disk_bytes", "Reserve this much disk space for each job.")]
+    disk: Annotated[
+        str | Computed, size_setting("disk_bytes", "Reserve this much disk space for each job.")
+    ]
     timeout: Annotated[
-        Number,
+        Number | Computed,
         timeout_setting(
             "timeout_seconds", "Stop a job that runs for longer than this, such as 90s, 5m or 2h."
         ),
@@ -427,21 +492,44 @@ class Defaults(GroupKeys, total=False):
     ]
 
 
-class StepKeys(Defaults, total=False):
-    """One command template over a list of items."""
+class Conditions(Defaults, total=False):
+    """The keys that say whether and when jobs run. Beside `use`, they apply to a whole module."""
 
-    run: Required[
-        Annotated[
-            str | Sequence[Value],
-            Key(
-                KeyKind.CUSTOM,
-                "The command to run. It is a bash script, or a list of a program and its "
-                "arguments.",
-                is_path=False,
-                in_cache_key=True,
-            ),
-        ]
+    when: Annotated[
+        Switch,
+        Key(
+            KeyKind.CUSTOM,
+            "Omit the jobs for which this expression is false.",
+            is_path=False,
+            in_cache_key=False,
+            flag=Flag("EXPRESSION"),
+        ),
     ]
+    after: Annotated[
+        Names,
+        dependency("Wait until these steps, groups or jobs have succeeded. Write a job as step/7."),
+    ]
+    after_each: Annotated[
+        Names,
+        dependency("Each job waits until the job for the same item in these steps has succeeded."),
+    ]
+    after_previous: Annotated[
+        Names,
+        dependency(
+            "Each job waits until the job for the previous item in these steps has succeeded."
+        ),
+    ]
+    after_any: Annotated[
+        Names,
+        dependency(
+            "Wait until these steps, groups or jobs have ended, whether or not they succeeded."
+        ),
+    ]
+
+
+class StepChanges(Conditions, total=False):
+    """The keys of a step that a profile can change."""
+
     # An item reaches the cache key only through the command and the paths that use its values.
     each: Annotated[Each, Key(KeyKind.CUSTOM, "", is_path=True, in_cache_key=False)]
     inputs: Annotated[
@@ -471,26 +559,6 @@ class StepKeys(Defaults, total=False):
             ),
         ),
     ]
-    after: Annotated[
-        Names,
-        dependency("Wait until these steps, groups or jobs have succeeded. Write a job as step/7."),
-    ]
-    after_each: Annotated[
-        Names,
-        dependency("Each job waits until the job for the same item in these steps has succeeded."),
-    ]
-    after_previous: Annotated[
-        Names,
-        dependency(
-            "Each job waits until the job for the previous item in these steps has succeeded."
-        ),
-    ]
-    after_any: Annotated[
-        Names,
-        dependency(
-            "Wait until these steps, groups or jobs have ended, whether or not they succeeded."
-        ),
-    ]
     checkpoint: Annotated[
         str,
         Key(
@@ -513,11 +581,42 @@ class StepKeys(Defaults, total=False):
     ]
 
 
+class StepKeys(StepChanges, total=False):
+    """One command template over a list of items."""
+
+    run: Required[
+        Annotated[
+            str | Sequence[Value],
+            Key(
+                KeyKind.CUSTOM,
+                "The command to run. It is a bash script, or a list of a program and its "
+                "arguments.",
+                is_path=False,
+                in_cache_key=True,
+            ),
+        ]
+    ]
+
+
+_Use = TypedDict(
+    "_Use",
+    {
+        "use": Required[Annotated[str, "A workflow file, relative to this one."]],
+        "with": Annotated[Mapping[str, Value | Sequence[Value]], "Values for its parameters."],
+    },
+    total=False,
+)
+
+
+class ModuleKeys(Conditions, _Use, total=False):
+    """Another workflow, whose steps become a group of this one."""
+
+
 class ParamKeys(TypedDict, total=False):
     """A workflow parameter, which `-p` sets. A parameter without a default is required."""
 
-    type: Literal["string", "int", "float", "bool", "file"]
-    default: Value
+    type: Literal["string", "int", "float", "bool", "file", "list"]
+    default: Value | Sequence[Value]
     min: int | float
     max: int | float
     choices: Sequence[Value]
@@ -536,10 +635,19 @@ class PublishKeys(TypedDict, total=False):
     ]
 
 
+class ProfileKeys(TypedDict, total=False):
+    """Changes for one site or one kind of run, which `--profile` chooses."""
+
+    params: Mapping[str, Value | Sequence[Value]]
+    defaults: Defaults
+    steps: Annotated[Mapping[str, StepChanges], "Keys for the steps that match each pattern."]
+
+
 class BatchKeys(GroupKeys, total=False):
     """The keys that apply to a whole batch."""
 
-    params: Mapping[str, ParamKeys | Value]
+    params: Mapping[str, ParamKeys | Value | Sequence[Value]]
+    profiles: Mapping[str, ProfileKeys]
     defaults: Defaults
     groups: Mapping[str, GroupKeys]
     publish: PublishKeys | Literal["ipfs"]
@@ -549,4 +657,4 @@ class WorkflowKeys(BatchKeys, total=False):
     """A Surefoot workflow. Paths are relative to its file."""
 
     name: str
-    steps: Required[Mapping[str, StepKeys]]
+    steps: Required[Mapping[str, StepKeys | ModuleKeys]]

@@ -11,7 +11,7 @@ from surefoot.spec.workflow.declaration import Key
 from surefoot.spec.workflow.schema import WorkflowKeys
 
 _FORMS: dict[type, str] = {str: "a single value", list: "a list", dict: "keys and values"}
-_ONE_OF = {"steps": "step", "params": "parameter", "groups": "group"}
+_ONE_OF = {"steps": "step", "params": "parameter", "groups": "group", "profiles": "profile"}
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
@@ -27,6 +27,8 @@ def validated(
     if value is None and dict in choices:
         value = {}
     fitting = choices.get(type(value))
+    if isinstance(value, dict):
+        fitting = _marked_by_key(shape, value) or fitting
     if isinstance(value, dict) and len(value) == 1 and str in choices:
         ((key, only),) = value.items()
         if only.value is None and not (is_typeddict(fitting) and key in fitting.__annotations__):
@@ -72,12 +74,22 @@ def _validated_keys(
     return LocatedValue(kept, entry.place)
 
 
+def _marked_by_key(shape: Any, written: Mapping[str, object]) -> Any:
+    """Find the alternative that has a required key in `written`, such as `use` or `first_of`."""
+    shape = _unwrapped(shape)[0]
+    alternatives = get_args(shape)[::-1] if get_origin(shape) in (Union, UnionType) else ()
+    marked = (e for e in alternatives if is_typeddict(e) and e.__required_keys__ & written.keys())
+    return next(marked, None)
+
+
 @cache
 def _choices(shape: Any) -> dict[type, Any]:
     """Group a type's alternatives by how they are written: as a value, a list or a mapping."""
     shape = _unwrapped(shape)[0]
     if get_origin(shape) in (Union, UnionType):
-        return {form: inner for each in get_args(shape) for form, inner in _choices(each).items()}
+        alternatives = (_choices(each) for each in reversed(get_args(shape)))
+        found = {form: inner for each in alternatives for form, inner in each.items()}
+        return {form: found[form] for form in _FORMS if form in found}
     if is_typeddict(shape) or get_origin(shape) is Mapping:
         return {dict: shape}
     return {list if get_origin(shape) is Sequence else str: shape}
