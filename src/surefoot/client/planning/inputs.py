@@ -1,5 +1,6 @@
 """Bind each of a step's inputs to an output or a user's file, and add the resulting edges."""
 
+from collections import defaultdict
 from contextlib import suppress
 from functools import cache, partial
 
@@ -87,14 +88,19 @@ def _record_candidates(
     """
     if urls.is_url(shape):
         return []
-    planned.may_need.update(
-        o.step for o, _ in layout.feeding_outputs(planned, shape) if not o.batch
-    )
+    is_anywhere = shape == "*" and planned.reads_made_table
+    placeholders: defaultdict[str, list[int | None]] = defaultdict(list)
+    for output, _ in layout.feeding_outputs(planned, "**" if is_anywhere else shape):
+        if not output.batch:
+            planned.may_need.add(output.step)
+            # This edge makes nothing wait, but it keeps a temporary file until it has been read.
+            if any(entry.temp for entry in layout.steps[output.step].spec.outputs):
+                placeholders[output.step].append(output.position)
     omitted = layout.omitted_makers(planned, shape, is_pattern=True)
     planned.may_need.update(each.step for each in omitted)
     found: list[Reference] = [*omitted]
     # A path that a made sheet gives could be anywhere, so a node looks that one up instead.
-    for path in () if shape == "*" and planned.reads_made_table else files.matching(shape):
+    for path in () if is_anywhere else files.matching(shape):
         is_made = layout.outputs.holding(path) or layout.feeding_shapes(
             planned, paths.escaped(path)
         )
@@ -104,11 +110,8 @@ def _record_candidates(
                 found.append(user_input)
     if found:
         planned.bound[InputRequest(CANDIDATES, shape)] = found
-    placeholders: dict[str, list[int | None]] = {}
-    for each in layout.feeding_shapes(
-        planned, "**" if shape == "*" and planned.reads_made_table else shape
-    ):
-        placeholders.setdefault(each.step, []).append(each.placeholder)
+    for each in layout.feeding_shapes(planned, "**" if is_anywhere else shape):
+        placeholders[each.step].append(each.placeholder)
     return [
         (step, run)
         for step, listed in placeholders.items()

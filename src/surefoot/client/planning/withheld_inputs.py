@@ -9,7 +9,7 @@ from surefoot.protocol.files import Outline
 from surefoot.spec import paths
 from surefoot.spec.batch import StepSpec
 from surefoot.spec.files import ProducedInput
-from surefoot.spec.graph.binding import OutputPattern, shapes_of
+from surefoot.spec.graph.patterns import OutputPattern, output_shapes
 from surefoot.spec.output_fates import withholds
 
 
@@ -40,7 +40,8 @@ class WithheldOutputs:
 
 def _withheld_shapes(spec: StepSpec) -> list[OutputPattern]:
     withheld = tuple(entry for entry in spec.outputs if withholds([entry]))
-    return shapes_of(replace(spec, outputs=withheld), None)
+    shapes = output_shapes(replace(spec, outputs=withheld).file_templates(), spec.params, None)
+    return [OutputPattern(spec.name, shape) for shape in shapes]
 
 
 def _may_cover(shape: OutputPattern, wanted: str) -> bool:
