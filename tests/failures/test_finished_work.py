@@ -94,7 +94,7 @@ steps:
     numbers = [str(n) for n in range(1, 151)]
     assert sorted(sf.ran()) == sorted(f"{step}/{n}" for step in "ab" for n in numbers)
     assert sf.words("c") == [sf.read(f"a/{n}/x").strip() for n in numbers] == numbers
-    assert not list(sf.work.rglob(".surefoot*"))
+    assert not [*sf.work.rglob(".surefoot-*"), *sf.work.glob(".surefoot/replaced")]
 
 
 def test_after_a_cancel_only_the_rest_runs(sf):

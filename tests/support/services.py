@@ -28,9 +28,9 @@ def program(name, *folders):
 
 
 def others_python():
-    """The one that has Snakemake and pyoutline."""
+    """The one that has Snakemake, pyoutline and roc-validator."""
     path = INSTALLED.parents[2] / ".venv/others/bin/python"
-    need(path.exists(), "needs Snakemake and pyoutline: make .venv/others/installed")
+    need(path.exists(), "needs other people's tools: make .venv/others/installed")
     return path
 
 

@@ -95,7 +95,7 @@ def test_the_same_bytes_do_not_rerun_what_follows(done):
     done.write("a.in", "one")
     done.flow(FLOW)
     assert (done.ran(), done.words("total")) == ([], ["3", "5"])
-    assert not (done.work / ".surefoot").exists()
+    assert not (done.work / ".surefoot/replaced").exists()
 
 
 def test_deleted_and_edited_outputs_are_put_back_and_the_edit_is_kept(done):

@@ -67,7 +67,7 @@ def test_an_old_published_copy_is_removed_and_a_users_file_is_not(sf):
     assert "t/a, kept as" in sf.flow(STORED).err
     assert (in_project(sf), sf.ran()) == (["c", "log"], [])
     assert sf.read(".surefoot/replaced/2/t/a") == "my edit"
-    assert "not published" in sf("why", "--file", "d/b", code=None).err
+    assert "not published" in sf("why", "--file", "d/b").out
 
     sf.write("t/a", "mine")
     changed = STORED.replace("echo first", "echo  first")

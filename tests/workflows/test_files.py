@@ -101,7 +101,7 @@ def test_a_step_fans_out_over_a_directory_that_another_makes(sf):
     sf.flow(FAN_OUT)
     assert (sf.words("joined"), sf.ran()) == (["4", "8"], ["double/2"])
     assert sorted(os.listdir(sf.work / "parts")) == ["2", "4"]
-    assert not (sf.work / ".surefoot").exists()
+    assert not (sf.work / ".surefoot/replaced").exists()
     sf.write("all", "")
     sf.flow(FAN_OUT, code=1)
     assert [job.reason for job in sf.jobs()][1:] == ["no_items", *["upstream_failed"] * 2]

@@ -36,7 +36,7 @@ def test_an_input_directory_is_the_same_after_a_move_a_gc_and_a_new_home(sf):
 def test_outputs_that_were_published_before_any_step_read_their_directory_are_marked_late(sf):
     sf.flow(MAKE)
     sf.flow(MAKE + GATHER, "-p", "n=2", "--dry-run")
-    assert not (sf.work / ".surefoot").exists()
+    assert not (sf.work / ".surefoot/published").exists()
     assert gathered(sf, "-p", "n=2")[0] == ["1", "2"]
     sf("gc", "--older-than", 0)
     assert gathered(sf, "-p", "n=1")[0] == ["1"]

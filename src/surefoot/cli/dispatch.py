@@ -17,6 +17,7 @@ _MODULES = {
     "wait_logs": ("wait", "logs"),
     "control": ("cancel", "pause", "resume", "retry", "redo", "skip", "omit"),
     "files": ("get", "debug"),
+    "export": ("export",),
     "workflows": ("graph", "schema", "convert"),
     "lock": ("lock",),
     "dashboard": ("ui", "report", "workflow"),

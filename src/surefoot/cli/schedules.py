@@ -85,6 +85,7 @@ def _set(
     try:
         cron.times(expression, tz, 0)
         draft = run.draft_of(client, ctx.meta, options)
+        draft.for_schedule()
         for warning in draft.warnings():
             display.note(warning)
         view = draft.send(

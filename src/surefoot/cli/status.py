@@ -170,9 +170,9 @@ def why(
 
         answer = PoolClient(Client()).why(pool)
     else:
-        from surefoot.client.files import FileClient
+        from surefoot.client.provenance.explain import why_file
 
-        answer = FileClient(Client()).provenance(str(file))
+        answer = why_file(Client(), str(file))
     if as_json:
         display.print_json(answer)
     else:

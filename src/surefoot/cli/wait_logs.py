@@ -134,7 +134,10 @@ def logs(
         sys.stdout.buffer.flush()
     if piece.attempt is not None:
         return
-    if original := next(client.jobs(piece.job)).cached_from:
+    job = next(client.jobs(piece.job))
+    if job.from_record:
+        display.note(f"{piece.job} took its result from a provenance record, which has no log.")
+    elif original := job.cached_from:
         display.note(f"{piece.job} came from the cache. This is the log of {original}.")
         for piece in client.unfiltered().log(original, stream, None, follow=False):
             sys.stdout.buffer.write(piece.log.data)

@@ -98,7 +98,10 @@ def _load(
         list(map(from_system, options["set"])),
         list(map(from_system, options["params_file"])),
     )
-    return read_workflow(document, root, name, _params(options["param"]), flags, problems, choices)
+    params = _params(options["param"])
+    workflow = read_workflow(document, root, name, params, flags, problems, choices)
+    workflow.file = None if file == "-" else from_system(file)
+    return workflow
 
 
 def planned_workflow(

@@ -59,6 +59,8 @@ class FileClient:
                 0,
                 "the file was changed after it was published, so it differs from that job's output",
             )
+        else:
+            made.is_checked = bool(made.digest)
         return made
 
     def _provenance(self, path: str) -> files.Provenance:

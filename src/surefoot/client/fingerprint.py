@@ -22,7 +22,9 @@ class Fingerprint:
             context.environment,
             context.use_cache,
         )
-        context = replace(context, environment=variables, client_publishes=False)
+        context = replace(
+            context, environment=variables, client_publishes=False, private_env=(), installed={}
+        )
         self._checksum = sha256(codec.encode(replace(spec, context=context, paused=False)))
 
     def add(self, part: Part, encoded: bytes) -> None:

@@ -99,6 +99,7 @@ class Publisher:
                 umask=current_umask(),
                 dropped=job.dropped,
                 is_marked=job.is_marked,
+                record=job.record if outputs or not job.outputs else None,
             )
             outcomes = publish([publication], self._files, digests, is_remote=True)
         for outcome in outcomes:

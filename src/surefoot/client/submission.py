@@ -19,6 +19,7 @@ from surefoot.client.planning.old_outputs import OldOutputs
 from surefoot.client.planning.planner import plan
 from surefoot.client.planning.steps import PlannedStep
 from surefoot.client.planning.warnings import step_warnings
+from surefoot.client.provenance.parts import ProvenanceParts, recorded_context
 from surefoot.errors import BadInput, NotStored, TooLarge
 from surefoot.home import current_umask
 from surefoot.protocol import codec
@@ -182,6 +183,8 @@ class Draft:
             after=tuple(sorted({each.id for each in after} | {each.id for each in earlier})),
             into=into.id if into else None,
         )
+        self._provenance = ProvenanceParts(self._client, workflow, self.steps, digests)
+        self._spec = replace(self._spec, context=recorded_context(self._spec))
         check_labels(self._spec)
         check_size(len(self.steps), self.total)
 
@@ -193,6 +196,11 @@ class Draft:
         status = self._client.wait(address, 0)
         self._client = self._client.following(status)
         return status
+
+    def for_schedule(self) -> None:
+        """Leave out what describes the directory as it is now, because a schedule runs later."""
+        self._provenance.is_wanted = False
+        self._spec = replace(self._spec, context=replace(self._spec.context, installed={}))
 
     def warnings(self) -> list[str]:
         steps = {planned.name: planned for planned in self.steps}
@@ -211,9 +219,9 @@ class Draft:
 
         This can be interrupted safely, because nothing is submitted yet.
         """
+        self._save_lock()  # The lock file is one of the workflow's files, which are sent too.
         self._lines = self.encoded()
-        self._save_lock()
-        self._files.upload(self._snapshot, on_progress=on_progress)
+        self._files.upload(self._provenance.uploads | self._snapshot, on_progress=on_progress)
         self._old_outputs.add_missing_marks()
 
     def send(self, post: Callable[[list[bytes]], T]) -> T:
@@ -222,7 +230,7 @@ class Draft:
         try:
             return post(self._lines)
         except NotStored:  # The store had a file when we asked, but `gc` has deleted it since.
-            self._files.upload(self._snapshot, replaces=True)
+            self._files.upload(self._provenance.uploads | self._snapshot, replaces=True)
             return post(self._lines)
 
     def submit(self) -> Receipt:
@@ -276,6 +284,7 @@ class Draft:
                 lines.append(codec.encode(part) + b"\n")
                 if fingerprint:
                     fingerprint.add(part, lines[-1])
+        lines += (codec.encode(part) + b"\n" for part in self._provenance.parts(self._spec))
         spec = replace(self._spec, fingerprint=fingerprint.text() if fingerprint else None)
         lines.insert(0, codec.encode(spec) + b"\n")
         if (size := sum(map(len, lines))) > limits.MAX_SUBMISSION_BYTES:

@@ -71,6 +71,8 @@ def holdings(ledger: LedgerReader) -> Iterator[tuple[Holder, dict[str, str], boo
             for each in inputs
             for file in stored_user_files(each.references())
         }
+        offered = (file for offer in ledger.provenance.of_batch(batch.id) for file in offer.files)
+        paths |= {file.digest: file.path for file in offered if file.digest}
         yield Holder("input", batch.id, batch.project), paths, True
 
 

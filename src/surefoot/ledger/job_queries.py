@@ -177,7 +177,8 @@ def job_view(ledger: LedgerReader, step: int, job: ListedJob) -> JobView:
         if view.state is JobState.SUCCEEDED:
             view.returns = decode_returns(files.returns)
         view.cache_miss = files.miss
-        view.cached_from = files.made_by if view.cached else None
+        if view.cached:
+            view.cached_from, view.from_record = files.made_by or None, files.made_by == ""
         if files.cids and view.state is JobState.SUCCEEDED and not files.publish_order:
             view.cids = codec.decode(files.cids, dict[str, str])
     return view

@@ -18,6 +18,7 @@ from surefoot.ledger.tables.notes import NoteReads
 from surefoot.ledger.tables.objects import ObjectReads
 from surefoot.ledger.tables.pools import PoolReads
 from surefoot.ledger.tables.projects import ProjectReads
+from surefoot.ledger.tables.provenance import ProvenanceReads
 from surefoot.ledger.tables.publishing import PublishingReads
 from surefoot.ledger.tables.results import ResultReads
 from surefoot.ledger.tables.retention import RetentionReads
@@ -51,6 +52,7 @@ class LedgerReader:
         self.objects = ObjectReads(database)
         self.pools = PoolReads(database)
         self.projects = ProjectReads(database)
+        self.provenance = ProvenanceReads(database)
         self.publishing = PublishingReads(database)
         self.results = ResultReads(database)
         self.retention = RetentionReads(database)

@@ -17,6 +17,7 @@ from surefoot.ledger.tables.notes import NoteWrites
 from surefoot.ledger.tables.objects import ObjectWrites
 from surefoot.ledger.tables.pools import PoolWrites
 from surefoot.ledger.tables.projects import ProjectWrites
+from surefoot.ledger.tables.provenance import ProvenanceWrites
 from surefoot.ledger.tables.publishing import PublishingWrites
 from surefoot.ledger.tables.results import ResultWrites
 from surefoot.ledger.tables.retention import RetentionWrites
@@ -51,6 +52,7 @@ class LedgerWriter(LedgerReader):
         self.objects: ObjectWrites = ObjectWrites(database)
         self.pools: PoolWrites = PoolWrites(database)
         self.projects: ProjectWrites = ProjectWrites(database)
+        self.provenance: ProvenanceWrites = ProvenanceWrites(database)
         self.publishing: PublishingWrites = PublishingWrites(database)
         self.results: ResultWrites = ResultWrites(database)
         self.retention: RetentionWrites = RetentionWrites(database)

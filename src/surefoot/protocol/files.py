@@ -13,8 +13,11 @@ from surefoot.spec.batch import StepSpec
 from surefoot.spec.conda import CondaEnvironment
 from surefoot.spec.containers import Entrypoint
 from surefoot.spec.files import File, OutputPath
+from surefoot.spec.provenance import Origin, Record
 from surefoot.spec.text import shell_word
 from surefoot.spec.units import format_bytes
+
+_INPUTS_SHOWN = 20
 
 
 class StepOutline(msgspec.Struct):
@@ -76,6 +79,8 @@ class Preview(msgspec.Struct, kw_only=True):
     """The outputs of the cached result, if the job is cached."""
     dropped: dict[str, bool] = {}
     container: ContainerView | None = None
+    origin: Origin | None = None
+    """Set if the job would take its result from a provenance record."""
 
 
 class JobOutputs(msgspec.Struct):
@@ -98,6 +103,7 @@ class JobOutputs(msgspec.Struct):
     """A number that increases whenever any job takes a result. It shows which result is newer."""
     withheld: list[str] = []
     """The declared outputs that are not published."""
+    record: Record | None = None
 
 
 class FilesInProject(msgspec.Struct, forbid_unknown_fields=True):
@@ -170,6 +176,18 @@ class Provenance(Why, kw_only=True):
     command: str
     inputs: dict[str, str]
     attempt: AttemptView | None
+    record: Record | None = None
+    is_checked: bool = False
+    """True if the client has found that the file still has the checksum that it was made with."""
+
+    def recipe(self) -> list[str]:
+        """Describe the command, the inputs and the rest of the record, in lines of evidence."""
+        shown = list(self.inputs.items())[:_INPUTS_SHOWN]
+        lines = [f"command: {self.command}"]
+        lines += (f"input: {name} ({digest[:12]})" for name, digest in shown)
+        if more := len(self.inputs) - len(shown):
+            lines.append(f"and {more:,} more inputs, which --json lists")
+        return lines + (self.record.details() if self.record else [])
 
 
 class DebugContext(msgspec.Struct, kw_only=True):

@@ -16,6 +16,7 @@ from surefoot.protocol.states import Placement, Reason
 from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.files import File, OutputPath
 from surefoot.spec.limits import MAX_RETURN_BYTES
+from surefoot.spec.provenance import Record
 from surefoot.spec.settings import Settings
 
 PROTOCOL = 1
@@ -456,6 +457,8 @@ class Publication(msgspec.Struct, array_like=True, gc=False):
     """True if the outputs need marks, as a step reads them in a directory with the user's files."""
     is_to_project: bool = False
     """True if `root` is the project directory, which must not be created again if it is gone."""
+    record: Record | None = None
+    """The provenance record to keep beside the outputs."""
 
     def may_lack(self, file: File) -> bool:
         return self.dropped.get(file.digest, False)

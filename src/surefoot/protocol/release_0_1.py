@@ -85,7 +85,7 @@ def downgraded(value: Any) -> Any:
     if isinstance(value, Publication):
         # An old agent would delete files with those contents at any path. If it is given no earlier
         # files, it moves old files aside instead.
-        value = replace(value, earlier=[])
+        value = replace(value, earlier=[], record=None)
     return _downgraded_struct(value) if isinstance(value, msgspec.Struct) else value
 
 

@@ -138,6 +138,8 @@ class JobView(msgspec.Struct, kw_only=True):
     cached: bool = False
     cached_from: str | None = None
     """The job whose cached result this job took."""
+    from_record: bool = False
+    """True if the job took its result from a provenance record. `cached_from` is then None."""
     cache_miss: Miss | None = None
     values: dict[str, str]
     cids: dict[str, str] = {}

@@ -49,6 +49,7 @@ from surefoot.server.routes.objects import ObjectApi
 from surefoot.server.routes.overviews import OverviewApi
 from surefoot.server.routes.pools import PoolApi
 from surefoot.server.routes.projects import ProjectApi
+from surefoot.server.routes.provenance import ProvenanceApi
 from surefoot.server.routes.schedules import ScheduleApi
 from surefoot.server.routes.secrets import SecretApi
 from surefoot.server.routes.usage import UsageApi
@@ -117,6 +118,7 @@ class Api:
             self.browsers,
             ScheduleApi(view, commits, admission),
             FileApi(home, view, commits, links, store.object_store, admission, bool(config.listen)),
+            ProvenanceApi(view),
             ObjectApi(home, view, commits, objects, store),
             DirectTransferApi(view, objects, store.direct if config.direct_transfers else None),
             nodes,

@@ -30,6 +30,7 @@ from surefoot.spec.late_sources import LateSource
 from surefoot.spec.modes import PublisherMode, SubmitterMode, WorkdirMode
 from surefoot.spec.output_fates import OutputFates
 from surefoot.spec.placeholders import PlaceholderParser
+from surefoot.spec.provenance import Offer
 from surefoot.spec.settings import PER_JOB_FIELDS, GroupLimits, Settings, check_settings
 from surefoot.spec.text import counted, printable, quoted, to_bytes
 
@@ -277,6 +278,10 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     Outputs that are published under these names are marked, so that a later run can tell them from
     the user's files.
     """
+    private_env: tuple[str, ...] = ()
+    """The steps' variables whose values came from the submitter's shell, and are not recorded."""
+    installed: dict[str, str] = {}
+    """A checksum of the packages in each active environment, by the variable that names it."""
 
     @property
     def submitter(self) -> SubmitterMode:
@@ -352,7 +357,21 @@ class Outputs(_Part, frozen=True, tag="outputs"):
     declared: list[tuple[_Index, OutputPath]]
 
 
-Part = Page | Edges | Inputs | Outputs
+class Offers(_Part, frozen=True, tag="offers"):
+    """The part of a submission that offers a step the results that the destination already has."""
+
+    offers: list[Offer]
+
+
+class WorkflowFiles(_Part, frozen=True, tag="workflow"):
+    """The part of a submission that holds its workflow file, modules and sheets, for `export`."""
+
+    main: str
+    files: dict[str, bytes]
+    """The contents of each file, by its path in the project."""
+
+
+Part = Page | Edges | Inputs | Outputs | Offers | WorkflowFiles
 
 
 def check_batch(batch: BatchSpec) -> list[int]:

@@ -30,6 +30,9 @@ MAX_COPIED_BYTES = 1 << 20
 DEFAULT_MAX_COPY_BYTES = 1 << 30
 # Linux allows 100,000 mounts in a namespace, and each one slows the job's start.
 MAX_MOUNTS_PER_JOB = 10_000
+MAX_RECORD_BYTES = 64 << 20
+# The workflow file, modules and sheets that are stored with a batch, together.
+MAX_WORKFLOW_FILES_BYTES = 4 << 20
 MAX_SNAPSHOT_BYTES = 256 << 20
 # Jobs prefer a node that already holds an input of this size.
 LARGE_BYTES = 64 << 10

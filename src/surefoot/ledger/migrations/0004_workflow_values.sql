@@ -46,3 +46,21 @@ SELECT digest, result, own.step, position, step.name, step.batch, ended_at IS NU
        OR EXISTS (SELECT 1 FROM batch_reads JOIN batch AS later ON later.id = batch_reads.batch
                    WHERE earlier = step.batch AND later.ended_at IS NULL) AS is_held
   FROM temporary_file AS own JOIN step ON step.id = own.step JOIN batch ON batch.id = step.batch;
+
+-- The results that a submitter's directory already had, by the cache key without its inherited
+-- variables. Only the jobs of this step may take them.
+CREATE TABLE offer (
+    step INTEGER NOT NULL REFERENCES step,
+    key  TEXT NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (step, key)
+);
+-- Where a result that came from an offer was made. Such a result has an empty `job`, no attempt and
+-- no cache entry.
+ALTER TABLE result ADD COLUMN origin BLOB;
+
+-- The workflow file of a submission, with its modules and sheets. `step` is its first step.
+CREATE TABLE workflow_files (
+    step INTEGER PRIMARY KEY REFERENCES step,
+    data BLOB NOT NULL
+);

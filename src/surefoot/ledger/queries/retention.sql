@@ -190,6 +190,14 @@ DELETE FROM late_item WHERE (step, position) IN (
     SELECT step, position FROM step JOIN late_item ON late_item.step = step.id
      WHERE batch = :batch LIMIT :limit);
 
+-- name: purge_offer
+DELETE FROM offer WHERE (step, key) IN (
+    SELECT step, key FROM step JOIN offer ON offer.step = step.id
+     WHERE batch = :batch LIMIT :limit);
+
+-- name: purge_workflow_files
+DELETE FROM workflow_files WHERE step IN (SELECT id FROM step WHERE batch = :batch);
+
 -- name: purge_step_spec
 DELETE FROM step_spec WHERE (step) IN (
     SELECT step FROM step JOIN step_spec ON step_spec.step = step.id

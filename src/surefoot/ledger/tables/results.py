@@ -42,7 +42,7 @@ class JobFilesRow(Row):
 
     result: int | None
     made_by: str | None
-    """The address of the job that made the result."""
+    """The address of the job that made the result, or "" if it came from a provenance record."""
     publish_order: int | None
     """The job's place in the queue for publishing, until it has been published."""
     miss: Miss | None

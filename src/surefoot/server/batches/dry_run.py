@@ -91,10 +91,11 @@ class _Trial(ReleasedJobs):
 
     def make_dropped_inputs_again(self) -> None:
         """Show that a cached job runs after all, if a job that runs needs its dropped outputs."""
+        has_records = any(p.origin for each in self._previews.values() for p in each.values())
         readers = [
             (step, position)
             for step, previews in self._previews.items()
-            if step.derived.may_read_temporary_files
+            if step.derived.may_read_temporary_files or has_records
             for position, preview in previews.items()
             if preview.action in ("run", "maybe") and position not in step.derived.placeholders_at
         ]
@@ -161,6 +162,8 @@ class _Trial(ReleasedJobs):
             files = self.ledger.specs.result(found.result).files
             fates = job.stored.jobs.fates(position)
             note.action, note.outputs = "cached", fates.files(files, Fate.PUBLISHED)
+            if outcome.origin:
+                note.origin, note.why = outcome.origin, [outcome.origin.why_taken()]
             self.take_result(step, position, found.result)
             note.dropped = dropped_of(self.ledger, found.result, self.is_intermediate(step))
             if lost := lost_from_store(fates, files, note.dropped):

@@ -13,6 +13,7 @@ from surefoot.ledger.load_state import load_batch
 from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol.states import JobState, Reason
 from surefoot.protocol.views import JobView, Status, Why
+from surefoot.server.files.records import origin_of
 from surefoot.spec.text import counted, from_bytes
 
 _NAMED = 5
@@ -25,6 +26,10 @@ def recorded(ledger: LedgerReader, part: JobRange) -> list[str]:
 
 
 def of_files(ledger: LedgerReader, part: JobRange, job: JobView) -> list[str]:
+    if job.from_record:
+        row = ledger.results.of_job(part.step.id, part.positions.start)
+        if origin := row and row.result and origin_of(ledger, row.result):
+            return [origin.why_taken()]
     if job.cached:
         return [f"it took the outputs of {job.cached_from}, which has the same cache key"]
     if job.cache_miss:

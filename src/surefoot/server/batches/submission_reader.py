@@ -17,15 +17,17 @@ from surefoot.spec.batch import (
     BatchSpec,
     Edges,
     Inputs,
+    Offers,
     Page,
     Part,
     StepSpec,
+    WorkflowFiles,
     check_batch,
 )
 from surefoot.spec.files import File, ProducedInput, RemoteInput, is_valid_file, stored_user_files
 from surefoot.spec.items import Table
 from surefoot.spec.late_sources import ItemScope, LateSource, outer_items
-from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES
+from surefoot.spec.limits import MAX_SUBMISSION_LINE_BYTES, MAX_WORKFLOW_FILES_BYTES
 from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.placeholders import is_number
 from surefoot.spec.text import quoted
@@ -112,6 +114,8 @@ class Submission:
                 if isinstance(part, Inputs):
                     for _, _, found in part.bound:
                         yield from stored_user_files(found)
+                elif isinstance(part, Offers):
+                    yield from (f for offer in part.offers for f in offer.files if f.digest)
 
     def _line(self) -> bytes:
         line = self._file.readline(MAX_SUBMISSION_LINE_BYTES + 1)
@@ -170,6 +174,16 @@ class Submission:
     def _note(self, part: Part) -> None:
         if isinstance(part, Edges):
             self.needed_steps.update((None, edge.producer) for edge in part.edges)
+        elif isinstance(part, Offers):
+            self._has_inputs = True
+            if not all(offer.is_valid() for offer in part.offers):
+                raise BadInput(
+                    "an offered result has a file or a returned value that is not valid."
+                )
+        elif isinstance(part, WorkflowFiles):
+            if sum(map(len, part.files.values())) > MAX_WORKFLOW_FILES_BYTES:
+                limit = format_bytes(MAX_WORKFLOW_FILES_BYTES)
+                raise TooLarge(f"the workflow's files may hold at most {limit} together.")
         elif isinstance(part, Inputs):
             self._has_inputs = True
             for reference in (each for _, _, found in part.bound for each in found):

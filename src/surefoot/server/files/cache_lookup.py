@@ -8,6 +8,7 @@ from surefoot.core.files.cache import CacheQuery, Hit, Missed
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
 from surefoot.server.files.input_resolver import ResolvedJob
+from surefoot.spec.provenance import Origin
 
 
 class CacheOutcome(NamedTuple):
@@ -17,6 +18,8 @@ class CacheOutcome(NamedTuple):
     found: Hit | Missed
     not_before_ns: int
     """The earliest modification time that the job's outputs may have."""
+    origin: Origin | None = None
+    """Set if the hit is on a result from a provenance record."""
 
 
 def look_up(

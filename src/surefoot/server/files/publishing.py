@@ -17,11 +17,12 @@ from surefoot.protocol import codec, link
 from surefoot.protocol.states import NoteKind
 from surefoot.server.files import results
 from surefoot.server.files.input_resolver import InputResolver
+from surefoot.server.files.records import JobResult, of_jobs
 from surefoot.server.transaction import Transaction
 from surefoot.spec import paths, url_access, urls
 from surefoot.spec.batch import Context
 from surefoot.spec.files import File
-from surefoot.spec.modes import SubmitterMode
+from surefoot.spec.modes import PublisherMode, SubmitterMode
 from surefoot.spec.output_fates import Fate, OutputFates
 from surefoot.spec.produced_files import ProducedFiles
 from surefoot.spec.text import printable
@@ -87,6 +88,20 @@ class Publishing:
         self._root = context.destination
         self.order = link.PublishOrder([], batch.id, {}, context.submitter is SubmitterMode.REMOTE)
         self._fill(ledger, context)
+        if context.publisher is PublisherMode.NODE and not urls.is_url(self._root):
+            self._add_provenance(ledger)
+
+    def _add_provenance(self, ledger: LedgerReader) -> None:
+        """Give each publication its record. Those that do not fit wait for a later order."""
+        jobs = [
+            JobResult(s.stored.id, s.position, s.replacement.result) for s in self._sent.values()
+        ]
+        for publication, record in zip(
+            self.order.publications, of_jobs(ledger, jobs), strict=False
+        ):
+            publication.record = record
+        self.order.publications = [each for each in self.order.publications if each.record]
+        self._sent = {each.id: self._sent[each.id] for each in self.order.publications}
 
     def _fill(self, ledger: LedgerReader, context: Context) -> None:
         root = context.destination

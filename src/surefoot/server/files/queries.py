@@ -15,9 +15,10 @@ from surefoot.ledger.spec_cache import StoredStep
 from surefoot.ledger.tables.declared_files import output_key
 from surefoot.protocol import files
 from surefoot.protocol.states import JobState, Placement, Reason
-from surefoot.server.files import failed_files, temporary_files
+from surefoot.server.files import failed_files, records, temporary_files
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.files.publishing import dropped_of
+from surefoot.server.files.records import JobResult
 from surefoot.server.http.cursors import parse_cursor
 from surefoot.spec import paths
 from surefoot.spec.commands import resource_values, with_arrays
@@ -29,7 +30,6 @@ from surefoot.spec.text import quoted, to_bytes
 from surefoot.spec.threads import variables_to_set
 
 _JOBS_PER_PAGE = 200
-_INPUTS_SHOWN = 20
 
 
 def provenance(ledger: LedgerReader, path: str, sees: Callable[[str], bool]) -> files.Provenance:
@@ -48,30 +48,30 @@ def provenance(ledger: LedgerReader, path: str, sees: Callable[[str], bool]) -> 
             f"{quoted(path, 300)} was not published by any batch that is still in the history."
         )
     result = ledger.results.get(published.result)
-    job, attempt = result.job, None
+    job, attempt, record = result.job, None, None
     if ledger.batches.get(result.batch):
         attempts = job_queries.attempts(ledger, result.step, result.position)
         attempt = next((each for each in attempts if each.id == result.id), None)
+        (record,) = records.of_jobs(ledger, [JobResult(result.step, result.position, result.id)])
+    origin = records.origin_of(ledger, result.id)
     inputs = result.key_parts().inputs
-    evidence = [f"command: {result.command}"]
-    evidence += (
-        f"input: {name} ({each[:12]})" for name, each in list(inputs.items())[:_INPUTS_SHOWN]
-    )
-    if len(inputs) > _INPUTS_SHOWN:
-        evidence.append(f"and {len(inputs) - _INPUTS_SHOWN:,} more inputs, which --json lists")
-    return files.Provenance(
+    answer = files.Provenance(
         reason=Reason.SUCCEEDED,
-        message=f"{quoted(name, 300)} was made by {job}.",
-        evidence=evidence
-        + ([attempt_in_words(attempt)] if attempt else ["its batch has been removed"]),
+        message=f"{quoted(name, 300)} was made by {origin.in_words() if origin else job}.",
         hint=f"surefoot logs {job}" if attempt else None,
         path=path,
         digest=found[0].digest,
-        job=job,
+        job=origin.job if origin else job,
         command=result.command,
         inputs={name: cache_key.digest_in(content) for name, content in inputs.items()},
         attempt=attempt,
+        record=record,
     )
+    gone = (
+        "its result was taken from a provenance record" if origin else "its batch has been removed"
+    )
+    answer.evidence = [*answer.recipe(), attempt_in_words(attempt) if attempt else gone]
+    return answer
 
 
 def outputs(ledger: LedgerReader, scope: Scope, cursor: str) -> files.OutputsPage:
@@ -101,7 +101,11 @@ def to_publish(ledger: LedgerReader, scope: Scope, cursor: str) -> files.Outputs
     (after,) = parse_cursor(cursor, 1)
     found = []
     rows = ledger.publishing.results_after(scope.batch.id, after, _JOBS_PER_PAGE)
-    for row in rows:
+    recorded = list(
+        records.of_jobs(ledger, [JobResult(r.step, r.position, r.result) for r in rows])
+    )
+    del rows[len(recorded) :]
+    for row, record in zip(rows, recorded, strict=True):
         stored = ledger.specs.step(row.step)
         if stored.context.publisher is PublisherMode.CLIENT:
             fates, job = stored.jobs.fates(row.position), stored.address(row.position)
@@ -123,6 +127,7 @@ def to_publish(ledger: LedgerReader, scope: Scope, cursor: str) -> files.Outputs
                     is_marked,
                     row.publish_order,
                     withheld=withheld,
+                    record=record,
                 )
             )
     return files.OutputsPage(found, str(rows[-1].publish_order) if rows else None)

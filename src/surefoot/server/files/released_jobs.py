@@ -21,7 +21,7 @@ from surefoot.ledger.tables.results import CacheHit, CacheMiss
 from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol.capabilities import Capability
 from surefoot.protocol.states import JobState, NoteKind, Reason
-from surefoot.server.files import cache_lookup, temporary_files
+from surefoot.server.files import adoption, cache_lookup, temporary_files
 from surefoot.server.files.input_resolver import IMAGE, InputResolver, ResolvedJob
 from surefoot.server.files.job_checks import JobChecks, Unknown, Verdict
 from surefoot.server.transaction import Transaction
@@ -119,6 +119,7 @@ class ReleasedJobs:
                 by_status[status].append(position)
         now_ns, keyed = int(self.state.wall * 1e9), resolved if stored.spec.has_key else {}
         looked_up = cache_lookup.look_up(self.ledger, stored, keyed, now_ns)
+        adoption.take_offers(self.tx, stored, keyed, looked_up)
         for position, job in resolved.items():
             status = self.apply(step, position, job, looked_up.get(position))
             if status == READY and step.settings.per_job:

@@ -23,6 +23,7 @@ from surefoot.server.files import checkpoints, failed_files, temporary_files
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.transaction import Transaction
 from surefoot.spec.files import File, first_undeclared
+from surefoot.spec.provenance import is_stand_in
 from surefoot.spec.text import quoted
 
 
@@ -139,6 +140,8 @@ def recompute(tx: Transaction, step: Step, position: int, damaged: File) -> None
 def _why_unreadable(ledger: LedgerReader, file: File) -> str:
     if not ledger.objects.tombstones([file.digest]):
         return "was missing or damaged"
+    if is_stand_in(file.digest):
+        return "did not exist, because the result came from a provenance record"
     if ledger.temporary_files.has_object(file.digest):
         return "was a temporary output, and had been dropped"
     return "had been removed by gc"

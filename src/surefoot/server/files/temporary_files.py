@@ -18,6 +18,7 @@ from surefoot.server.files.input_resolver import InputResolver, ResolvedJob
 from surefoot.server.transaction import Transaction
 from surefoot.spec.files import File
 from surefoot.spec.output_fates import Fate
+from surefoot.spec.provenance import as_recorded, is_stand_in
 from surefoot.spec.text import quoted
 
 
@@ -63,17 +64,23 @@ def dropped_inputs(ledger: LedgerReader, job: ResolvedJob) -> list[File]:
 def makers_of(
     resolver: InputResolver, ledger: LedgerReader, step: Step, position: int, files: list[File]
 ) -> dict[tuple[Step, int], File]:
-    """Find the jobs of the same batch that have temporary outputs, and made any of `files`."""
+    """Find the jobs of the same batch that made any of `files`, and can make them again.
+
+    Those are the jobs with temporary outputs, or with a result from a provenance record.
+    """
     producers = {each.producer.id: each.producer for each in step.needs}
     makers = resolver.makers(ledger.specs.step(step.id), position, files) if files else {}
     return {
         (producers[maker], at): file
         for (maker, at), file in makers.items()
-        if maker in producers and producers[maker].defined.has_temporary_outputs
+        if maker in producers
+        and (producers[maker].defined.has_temporary_outputs or is_stand_in(file.digest))
     }
 
 
 def why_needed(file: File, reader: str) -> str:
+    if is_stand_in(file.digest):
+        return f"{quoted(file.path)} has only a provenance record, and {reader} needs the file"
     return f"{quoted(file.path)} was dropped from the store, and {reader} needs it"
 
 
@@ -131,5 +138,6 @@ def compare_with_earlier(tx: Transaction, attempt: Attempt, earlier: int) -> Non
 
 
 def _contents(ledger: LedgerReader, result: int) -> object:
-    files = {file.path: (file.digest, file.mode) for file in ledger.specs.result(result).files}
+    made = map(as_recorded, ledger.specs.result(result).files)
+    files = {file.path: (file.digest, file.mode) for file in made}
     return files, ledger.temporary_files.returns_of(result)

@@ -161,7 +161,8 @@ class FileApi:
             found = await self._previews(submission)
         digests = [file.digest for preview in found for file in preview.outputs if file.digest]
         missing = set(await asyncio.to_thread(self._object_store.missing, digests))
-        for preview in found:
+        # A dry run uploads nothing, so the store may not yet have the files of a record.
+        for preview in (each for each in found if not each.origin):
             for lost in (
                 each
                 for each in preview.outputs

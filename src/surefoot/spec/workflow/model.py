@@ -81,4 +81,6 @@ class Workflow(msgspec.Struct):
     is_command: bool = False
     aliases: dict[str, str] = {}
     """The folders outside the project that jobs see under a relative name, by that name."""
+    file: str | None = None
+    """The path of the workflow file, if there is one."""
     module_files: list[str] = []

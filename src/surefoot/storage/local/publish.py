@@ -21,6 +21,7 @@ from surefoot.storage.local import files as local_files
 from surefoot.storage.local import linux, replace
 from surefoot.storage.local.digests import Content, Digests, date_of, reading
 from surefoot.storage.local.output_marks import Marks
+from surefoot.storage.local.provenance import RecordFile
 from surefoot.storage.parallel import TRANSFERS_AT_ONCE, for_each
 
 # The most times that an output is checked, if a user keeps changing it during publishing.
@@ -71,6 +72,10 @@ def publish(
                 synced.add(folder)
         except OSError as error:
             publisher.fail(publisher.publication.outputs[0], error)
+    done = (p.publication for p in publishers if not (p.outcome.error or p.outcome.damaged))
+    if records := [each.record for each in done if each.record]:
+        # The publications of one call have the same destination and submitter.
+        RecordFile(publications[0].root).add(records, publications[0].umask)
     return [
         each.outcome for each in publishers if each.outcome != PublicationResult(each.outcome.id)
     ]
