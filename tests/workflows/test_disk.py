@@ -177,3 +177,33 @@ def test_a_later_batch_that_reads_a_temporary_output_holds_it(sf):
     sf("wait", 2)
     assert sf("logs", 2).out == "first\n"
     until(lambda: not held(sf.home / "store"))
+
+
+def test_files_stay_for_a_late_step_that_has_no_jobs_yet_and_its_list_is_kept(sf):
+    flow = f"""
+        steps:
+          split:
+            outputs: [{{path: parts/, temp: true}}]
+            run: {NOTE}; mkdir -p parts; echo first > parts/1; echo second > parts/2
+          each:
+            each: {{glob: "parts/*"}}
+            inputs: ["{{path}}"]
+            outputs: [{{path: "done/{{path.name}}.txt", temp: true}}]
+            run: {NOTE}; tr a-z A-Z < {{inputs}} > {{outputs}}
+          list:
+            outputs: [{{path: list, temp: true}}]
+            run: {NOTE}; {gate()}; seq 2 > list
+          late:
+            each: {{lines: list}}
+            inputs: ["done/{{line}}.txt"]
+            outputs: ["out/{{line}}"]
+            run: {NOTE}; wc -c < {{inputs}} > {{outputs}}
+    """
+    sf.flow(flow, "--detach")
+    until(lambda: sf.status("1/each").counts.succeeded == 2 and not held(sf.home / "store"))
+    sf.touch()
+    sf("wait", 1)
+    assert sorted(sf.ran()) == ["each/1", "each/2", "late/1", "late/2", "list/1", "split/1"]
+    until(lambda: not held(sf.home / "store", ["FIRST\n", "SECOND\n"]))
+    sf.flow(flow)
+    assert (sf.ran(), in_project(sf)) == ([], ["go", "out/1", "out/2"])

@@ -79,6 +79,22 @@ def test_resources_come_from_columns_sizes_and_the_attempt_and_stay_out_of_the_k
     assert sf.status().cached == 2
 
 
+def test_each_job_has_its_own_timeout_and_debug_shows_its_own_resources(sf):
+    sf.write("s.csv", "name,limit,threads\nquick,0.1s,1\npatient,10m,2\n")
+    text = """
+        steps:
+          s:
+            each: {sheet: s.csv}
+            cpus: "{threads}"
+            timeout: "{limit}"
+            outputs: ["{name}"]
+            run: if [ {name} = quick ]; then sleep 600; fi; sleep 0.3; echo {cpus} > {outputs}
+    """
+    sf.flow(text, code=1)
+    assert [job.reason for job in sf.jobs()] == ["timeout", "succeeded"]
+    assert "echo 2 > patient" in sf("debug", "1/s/2").err
+
+
 def test_a_remote_node_fills_in_returns_and_lists(sf, cluster):
     cluster.serve()
     cluster.agent("ash")

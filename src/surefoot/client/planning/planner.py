@@ -12,7 +12,7 @@ from surefoot.client.planning.local_files import LocalFiles
 from surefoot.client.planning.old_outputs import produced_source_message
 from surefoot.client.planning.returns import add_edges_for_returns, find_returns
 from surefoot.client.planning.steps import PlannedStep, check_values
-from surefoot.client.planning.withheld_inputs import WithheldOutputs
+from surefoot.client.planning.withheld_inputs import WithheldOutputs, keep_made_sheets
 from surefoot.protocol.files import Outline, Sharing
 from surefoot.spec import urls
 from surefoot.spec.batch import StepSpec
@@ -66,6 +66,7 @@ def plan(
         dependencies.report_cycles(chosen)
     problems.keep_only({planned.name for planned in chosen} if digests else set())
     problems.raise_any()
+    keep_made_sheets(layout.steps)
     withheld = WithheldOutputs(layout.steps.values(), earlier)
     read = {each.step for planned in chosen for each in planned.spec.returns.values()}
     for planned in chosen:

@@ -1,14 +1,14 @@
-"""Tell whether a step reads an output that is not published, and so needs its inputs staged."""
+"""Find the steps that read outputs that are not published, as inputs or as sources of items."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from surefoot.client.planning.steps import PlannedStep
+from surefoot.client.planning.steps import PlannedStep, rough_shape
 from surefoot.protocol.files import Outline
 from surefoot.spec import paths
 from surefoot.spec.batch import StepSpec
-from surefoot.spec.files import ProducedInput
+from surefoot.spec.files import FileEntry, ProducedInput
 from surefoot.spec.graph.patterns import OutputPattern, output_shapes
 from surefoot.spec.output_fates import withholds
 
@@ -36,6 +36,27 @@ class WithheldOutputs:
         shapes = self._shapes.get((made.batch, made.step), [])
         wanted = made.path if made.is_pattern else paths.escaped(made.path)
         return any(made.rebase or _may_cover(shape, wanted) for shape in shapes)
+
+
+def keep_made_sheets(steps: Mapping[str, PlannedStep]) -> None:
+    """Keep in the store the temporary outputs that give a step its items.
+
+    Every run has to read such a file, even when all the jobs are cached.
+    """
+    for reader in steps.values():
+        if (late := reader.spec.late) and late.table:
+            sheet = rough_shape(late.pattern, reader.spec).removeprefix("./")
+            for producer in (steps[name] for name in late.producers if name in steps):
+                spec = producer.spec
+                outputs = tuple(_kept_if_read(each, spec, sheet) for each in spec.outputs)
+                producer.spec = replace(spec, outputs=outputs)
+
+
+def _kept_if_read(output: FileEntry, spec: StepSpec, sheet: str) -> FileEntry:
+    shape = OutputPattern(spec.name, rough_shape(output.path, spec).removeprefix("./"))
+    if output.temp and _may_cover(shape, sheet):
+        return replace(output, temp=False, publish=False)
+    return output
 
 
 def _withheld_shapes(spec: StepSpec) -> list[OutputPattern]:

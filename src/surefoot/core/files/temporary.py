@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from surefoot.core.jobs import rerun
 from surefoot.core.model.entities import Dependency, Step
-from surefoot.core.model.intervals import Intervals
+from surefoot.core.model.intervals import Both, Intervals
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import UPSTREAM, JobStatus
 from surefoot.protocol.states import UNFINISHED, JobState, Miss
@@ -30,26 +30,31 @@ def unneeded(step: Step, positions: range) -> Intervals:
 
     A reader that did not succeed still counts, because it may be retried.
     """
-    readers = [each for each in step.dependants if _may_read(each)]
     if step.defined.has_only_temporary_outputs and not step.dependants:
         return Intervals()  # Somebody ran this step on its own, and its outputs are all there is.
     free = Intervals([range(positions.start, min(positions.stop, step.saved.total))])
     for interval in step.derived.unfinished_at.within(positions):
         free.remove(interval)
-    for _, consumer, _, bands in readers:
-        for among in (consumer.derived.unfinished_at, consumer.derived.unsuccessful_at):
-            for awaited in bands.awaited(positions, among):
+    for dependency in step.dependants:
+        for among in _readers_to_come(dependency):
+            for awaited in dependency.bands.awaited(positions, among):
                 free.remove(awaited)
                 if not free:
                     return free
     return free
 
 
-def _may_read(dependency: Dependency) -> bool:
-    if dependency.need is Need.ITEMS and not dependency.consumer.derived.placeholders_at:
-        return False  # The consumer now has edges to the jobs that it really reads.
+def _readers_to_come(dependency: Dependency) -> list[Intervals | Both]:
+    """List the sets of the consumer's jobs that may yet read the producer's outputs."""
+    consumer = dependency.consumer
     # A job that runs in the project directory can see only published outputs.
-    return dependency.consumer.defined.workdir.is_own
+    if not consumer.defined.workdir.is_own:
+        return []
+    jobs = (consumer.derived.unfinished_at, consumer.derived.unsuccessful_at)
+    if dependency.need is Need.ITEMS:
+        # Once a placeholder has been expanded, its jobs have edges to what they really read.
+        return [Both(consumer.derived.placeholders_at, each) for each in jobs]
+    return list(jobs)
 
 
 def make_again(

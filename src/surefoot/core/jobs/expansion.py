@@ -24,5 +24,6 @@ def _edges(step: Step, first: range, added: range) -> Iterator[tuple[Step, Edge]
     for _, consumer, need, bands in step.dependants:
         bounded = (band for band in bands.near_producers(first) if band.producer_stop < EVERY.stop)
         new = [Band.between(run, added) for band in bounded if (run := band.consumers_of(first))]
-        if new and need is not Need.ITEMS:
+        # An edge of the kind `ITEMS` makes nothing wait here, but it keeps temporary outputs.
+        if new and (need is not Need.ITEMS or step.defined.has_temporary_outputs):
             yield consumer, Edge(step.name, need, new)

@@ -75,7 +75,7 @@ class Bands:
             if consumers := band.consumers_of(producers):
                 yield consumers
 
-    def awaited(self, producers: range, among: Intervals) -> Iterator[range]:
+    def awaited(self, producers: range, among: Intervals | Both) -> Iterator[range]:
         """Yield ranges that include all of the `producers` that a consumer in `among` needs."""
         for band in self.near_producers(producers):
             for consumers in among.within(band.consumers_of(producers)):
