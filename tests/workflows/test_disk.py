@@ -1,5 +1,6 @@
 """Outputs with `temp: true` and `publish: false`, on real processes."""
 
+import os
 from hashlib import sha256
 
 from tests.support.harness import NOTE, gate, kill, until
@@ -26,7 +27,7 @@ BETWEEN = ("first\n", "index\n", "first\nindex\n")
 
 
 def held(folder, texts=BETWEEN):
-    names = {path.name for path in folder.rglob("*")}
+    names = {name for _, _, files in os.walk(folder) for name in files}
     return [text for text in texts if sha256(text.encode()).hexdigest() in names]
 
 
