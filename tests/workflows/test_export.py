@@ -95,3 +95,22 @@ def test_export_overwrites_nothing_and_says_what_it_lacks(sf):
     assert sf.json("export", "1", "-o", "crate")["missing"] == ["o1"]
     assert entities(sf.work / "crate")["#run"]["actionStatus"].endswith("FailedActionStatus")
     assert sorted(path.name for path in sf.work.iterdir()) == [".surefoot", "crate", "mine"]
+
+
+def test_the_crate_of_an_installed_pipeline_has_its_modules_and_needs_no_rerun(sf):
+    sf.write("tool/w.yaml", "steps: {m: {use: modules/m.yaml}}")
+    sf.write("tool/modules/list.sh", "echo a; echo b")
+    module = f"""steps:
+      list: {{outputs: [names], run: "{NOTE}; sh {{here}}/list.sh > names"}}
+      use: {{each: {{lines: names}}, outputs: ["o/{{line}}"], run: "{NOTE}; touch {{outputs}}"}}
+    """
+    sf.write("tool/modules/m.yaml", module)
+    (sf.work / "study").mkdir()
+    sf("run", "tool/w.yaml", "-C", "study")
+    assert len(sf.ran()) == 3
+    sf("export", "1", "-o", "crate")
+    sf("gc", "--older-than", "0s")
+    run = ("run", "crate/.pipeline/w.yaml", "-C", "crate")
+    assert [job["action"] for job in sf.json_lines(*run, "--dry-run")] == ["cached"] * 3
+    sf(*run)
+    assert sf.ran() == []

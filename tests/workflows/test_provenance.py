@@ -6,10 +6,16 @@ from hashlib import sha256
 import pytest
 from msgspec.structs import replace
 
+from surefoot.client.api import Client
+from surefoot.client.files import FileClient
+from surefoot.client.submission import Draft, SubmitOptions
 from surefoot.protocol import codec
 from surefoot.spec.batch import BatchSpec, Context, Offers, StepSpec
 from surefoot.spec.files import File, FileEntry
+from surefoot.spec.located_tree import Problems
 from surefoot.spec.provenance import Offer
+from surefoot.spec.workflow.reader import read_workflow
+from surefoot.spec.yaml_file import load_yaml
 from surefoot.storage.local.provenance import RECORDS_FILE, RecordFile
 from tests.support.harness import NOTE, Surefoot
 
@@ -213,3 +219,27 @@ def test_a_virtualenv_at_another_path_counts_only_if_it_has_the_same_packages(sf
         sf.env["VIRTUAL_ENV"] = str(sf.work / name)
         sf(*run)
         assert sf.job().cached == is_taken, name
+
+
+def test_a_dry_run_does_not_read_another_projects_file_as_a_list(sf, cluster, monkeypatch):
+    cluster.serve()
+    cluster.agent("ash")
+    ada, eve = cluster.user(name="ada"), cluster.user(name="eve")
+    eve.flow("""steps:
+      a: {outputs: [a], run: echo mine > a}
+      b: {each: {lines: a}, outputs: ["b/{line}"], run: "touch {outputs}"}
+    """)
+    sf("gc", "--older-than", "0s")
+    sf.write("private", "genome\n")
+    ada("run", "--input", "private", "--", "true")
+    assert eve.json_lines("run", "w.yaml", "--dry-run")[1]["values"] == {"line": "mine"}
+
+    for name in ("SUREFOOT_HOME", "SUREFOOT_SERVER", "SUREFOOT_TOKEN"):
+        monkeypatch.setenv(name, eve.env[name])
+    problems, document = Problems(), load_yaml(str(sf.work / "w.yaml"))
+    workflow = read_workflow(document, str(sf.work), "w", {}, {}, problems)
+    lines = Draft(client := Client(), workflow, SubmitOptions(), problems).encoded()
+    own, other = (sha256(text).hexdigest().encode() for text in (b"mine\n", b"genome\n"))
+    previews = FileClient(client).previews([line.replace(own, other) for line in lines])
+    assert [each.action for each in previews] == ["cached", "maybe"]
+    assert "genome" not in repr(previews)

@@ -19,7 +19,6 @@ from surefoot.client.planning.old_outputs import OldOutputs
 from surefoot.client.planning.planner import plan
 from surefoot.client.planning.steps import PlannedStep
 from surefoot.client.planning.warnings import step_warnings
-from surefoot.client.provenance.parts import ProvenanceParts, recorded_context
 from surefoot.errors import BadInput, NotStored, TooLarge
 from surefoot.home import current_umask
 from surefoot.protocol import codec
@@ -183,8 +182,13 @@ class Draft:
             after=tuple(sorted({each.id for each in after} | {each.id for each in earlier})),
             into=into.id if into else None,
         )
-        self._provenance = ProvenanceParts(self._client, workflow, self.steps, digests)
-        self._spec = replace(self._spec, context=recorded_context(self._spec))
+        self._workflow = workflow
+        self._has_provenance = bool(workflow.file) or any(each.spec.outputs for each in self.steps)
+        self._offered_tables: dict[str, bytes] = {}
+        if self._has_provenance or any(each.spec.env for each in self.steps):
+            from surefoot.client.provenance import parts  # A plain command does not need this.
+
+            self._spec = parts.with_recorded_context(self._spec)
         check_labels(self._spec)
         check_size(len(self.steps), self.total)
 
@@ -199,7 +203,7 @@ class Draft:
 
     def for_schedule(self) -> None:
         """Leave out what describes the directory as it is now, because a schedule runs later."""
-        self._provenance.is_wanted = False
+        self._has_provenance = False
         self._spec = replace(self._spec, context=replace(self._spec.context, installed={}))
 
     def warnings(self) -> list[str]:
@@ -221,7 +225,7 @@ class Draft:
         """
         self._save_lock()  # The lock file is one of the workflow's files, which are sent too.
         self._lines = self.encoded()
-        self._files.upload(self._provenance.uploads | self._snapshot, on_progress=on_progress)
+        self._files.upload(self._snapshot, on_progress=on_progress)
         self._old_outputs.add_missing_marks()
 
     def send(self, post: Callable[[list[bytes]], T]) -> T:
@@ -230,7 +234,7 @@ class Draft:
         try:
             return post(self._lines)
         except NotStored:  # The store had a file when we asked, but `gc` has deleted it since.
-            self._files.upload(self._provenance.uploads | self._snapshot, replaces=True)
+            self._files.upload(self._snapshot, replaces=True)
             return post(self._lines)
 
     def submit(self) -> Receipt:
@@ -248,7 +252,9 @@ class Draft:
         """
         checked = defaultdict(list)
         if any(planned.spec.has_file_checks for planned in self.steps):
-            for preview in self._files.previews(self.encoded()):
+            lines = self.encoded()
+            self._files.upload(self._offered_tables)
+            for preview in self._files.previews(lines):
                 checked[preview.job.rpartition("/")[0]].append(preview)
                 preview.why += self._outputs_to_publish_again(preview)
         for planned in self.steps:
@@ -284,7 +290,12 @@ class Draft:
                 lines.append(codec.encode(part) + b"\n")
                 if fingerprint:
                     fingerprint.add(part, lines[-1])
-        lines += (codec.encode(part) + b"\n" for part in self._provenance.parts(self._spec))
+        if self._has_provenance:
+            from surefoot.client.provenance.parts import additions
+
+            added = additions(self._client, self._workflow, self._spec, self.steps)
+            lines += (codec.encode(part) + b"\n" for part in added.parts)
+            self._snapshot, self._offered_tables = added.uploads | self._snapshot, added.tables
         spec = replace(self._spec, fingerprint=fingerprint.text() if fingerprint else None)
         lines.insert(0, codec.encode(spec) + b"\n")
         if (size := sum(map(len, lines))) > limits.MAX_SUBMISSION_BYTES:

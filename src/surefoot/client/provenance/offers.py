@@ -13,11 +13,12 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from surefoot.client.api import Client
-from surefoot.client.planning.steps import PlannedStep
+from surefoot.client.planning.steps import PlannedStep, rough_shape
 from surefoot.protocol import codec, provenance
 from surefoot.spec import paths
 from surefoot.spec.batch import BatchSpec, Offers
 from surefoot.spec.files import DIRECTORY_MODE_BITS, File
+from surefoot.spec.limits import MAX_MADE_SHEET_BYTES
 from surefoot.spec.provenance import Offer, Record, is_plain_output
 from surefoot.spec.text import to_bytes
 from surefoot.storage.local.digests import Digests
@@ -34,6 +35,8 @@ class Offering:
     ) -> None:
         self.uploads: dict[str, bytes] = {}
         """The path of each offered file, by digest."""
+        self.tables: dict[str, bytes] = {}
+        """The uploads that may be sheets or lists, from which a later step takes its items."""
         self._client = client
         self._spec = spec
         self._digests = digests
@@ -46,6 +49,11 @@ class Offering:
         self._declared = {out.path: at for at, planned in cached for _, out in planned.declared}
         self._shapes = [
             (at, shape) for at, planned in cached if planned.spec.late for shape in planned.shapes()
+        ]
+        self._table_patterns = [
+            rough_shape(each.spec.late.pattern, each.spec)
+            for each in steps
+            if each.spec.late and each.spec.late.table
         ]
         self._user_files = {f.path: f.digest for each in steps for f in each.user_files()}
         self._choose(current(filter(self._steps_of, records.read())))
@@ -70,24 +78,32 @@ class Offering:
             return
         cache = self._ask_server([record.cache_key for record in records])
         cached = set(cache.keys)
-        records = [
-            r for r in records if not r.origin.is_of_other_project(cache.server, cache.project)
-        ]
         inherited = self._spec.context.environment.items()
-        wanted = [
-            r.cache_key not in cached or r.origin.inherited.items() - inherited for r in records
-        ]
-        offers = {at: self._checked(record) for at, record in enumerate(records) if wanted[at]}
-        if any(offer and offer.absent for offer in offers.values()):
-            # The cache has nothing for a job that reads an absent file, even if it has that key.
-            offers |= {at: self._checked(r) for at, r in enumerate(records) if not wanted[at]}
-        checked = [(records[at], offer) for at, offer in offers.items() if offer]
+        wanted, known = [], []
+        for record in records:
+            if record.cache_key in cached and record.origin.inherited.items() <= inherited:
+                known.append(record)
+            elif not record.origin.is_of_other_project(cache.server, cache.project):
+                wanted.append(record)
+        checked: list[tuple[Record, Offer]] = []
+        while wanted:
+            new = [(record, offer) for record in wanted if (offer := self._checked(record))]
+            checked += new
+            # The cache cannot serve a job that reads an absent file, so it needs its record too.
+            absent = {file.path for _, offer in new for file in offer.absent}
+            wanted = [record for record in known if not absent.isdisjoint(record.inputs)]
+            known = [record for record in known if absent.isdisjoint(record.inputs)]
         for record, offer in _supported(checked):
-            for step in self._steps_of(record):
-                self._by_step[step].append(offer)
-            for file in offer.files:
-                if file.digest:
-                    self.uploads[file.digest] = to_bytes(self._root + file.path)
+            self._add(record, offer)
+
+    def _add(self, record: Record, offer: Offer) -> None:
+        for step in self._steps_of(record):
+            self._by_step[step].append(offer)
+        for file in (file for file in offer.files if file.digest):
+            self.uploads[file.digest] = to_bytes(self._root + file.path)
+            is_table = any(paths.matches(pattern, file.path) for pattern in self._table_patterns)
+            if is_table and file.size <= MAX_MADE_SHEET_BYTES:
+                self.tables[file.digest] = self.uploads[file.digest]
 
     def _may_match(self, record: Record) -> bool:
         """Rule out the records that cannot match, before their files are hashed and uploaded."""
@@ -150,12 +166,16 @@ def _is_among(file: File, outputs: Sequence[str]) -> bool:
 def _supported(checked: list[tuple[Record, Offer]]) -> Iterator[tuple[Record, Offer]]:
     """Keep the records with absent files only where files that were checked follow from them."""
     records = [record for record, _ in checked]
-    with_files = (at for at, (_, offer) in enumerate(checked) if offer.files or not offer.absent)
+    with_files = (
+        at
+        for at, (_, offer) in enumerate(checked)
+        if not offer.absent or any(file.digest for file in offer.files)
+    )
     supported = sorted(with_makers(records, with_files))
     read = {path.rstrip("/") for at in supported for path in records[at].inputs}
-    read |= {parent for path in read for parent in paths.parents(path)} & {
-        output.rstrip("/") for record in records for output in record.outputs
-    }
+    # A directory also counts as read if only some of its files are.
+    directories = {out[:-1] for record in records for out in record.outputs if out.endswith("/")}
+    read |= directories.intersection(parent for path in read for parent in paths.parents(path))
     for record, offer in (checked[at] for at in supported):
         lacking = (file for file in offer.absent if not _is_among(file, record.unpublished))
         places = ((file.path.rstrip("/"), *paths.parents(file.path)) for file in lacking)

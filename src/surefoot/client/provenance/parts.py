@@ -1,58 +1,46 @@
 """Add to a submission what provenance needs: offers from records, and the workflow's files."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from surefoot.client.api import Client
 from surefoot.client.planning.steps import PlannedStep
+from surefoot.client.provenance.installed import installed_in
+from surefoot.client.provenance.offers import Offering
+from surefoot.client.provenance.workflow_files import workflow_files
 from surefoot.spec import urls
-from surefoot.spec.batch import BatchSpec, Context, Part
+from surefoot.spec.batch import BatchSpec, Part
+from surefoot.spec.redaction import taken_from_shell
 from surefoot.spec.workflow.model import Workflow
 from surefoot.storage.local.digests import Digests
 
-# The other modules are imported late, because a command with no outputs needs none of them.
+
+class Additions(NamedTuple):
+    """The parts to add to a submission, and the files that the store must have for them."""
+
+    parts: list[Part]
+    uploads: dict[str, bytes]
+    tables: dict[str, bytes]
+    """The uploads that list a later step's items. Even a dry run has to read these."""
 
 
-def recorded_context(spec: BatchSpec) -> Context:
+def with_recorded_context(spec: BatchSpec) -> BatchSpec:
     """Add to a batch's context what the server must know to write its records."""
-    if not any(step.outputs for step in spec.steps):
-        return spec.context
-    from surefoot.client.provenance.installed import installed_in
-    from surefoot.spec.redaction import taken_from_shell
-
     private = taken_from_shell((step.env for step in spec.steps), os.environ)
     installed = installed_in(spec.context.environment)
-    return replace(spec.context, private_env=tuple(sorted(private)), installed=installed)
+    context = replace(spec.context, private_env=tuple(sorted(private)), installed=installed)
+    return replace(spec, context=context)
 
 
-class ProvenanceParts:
-    """The parts of one submission that are about provenance."""
-
-    def __init__(
-        self, client: Client, workflow: Workflow, steps: Sequence[PlannedStep], digests: Digests
-    ) -> None:
-        self.is_wanted = True
-        self.uploads: dict[str, bytes] = {}
-        """The files that the store must have for the offers. `parts` fills this in."""
-        self._client = client
-        self._workflow = workflow
-        self._steps = steps
-        self._digests = digests
-
-    def parts(self, spec: BatchSpec) -> Iterator[Part]:
-        if not self.is_wanted:
-            return
-        if self._workflow.file:
-            from surefoot.client.provenance.workflow_files import workflow_files
-
-            if files := workflow_files(self._workflow):
-                yield files
-        is_cached = spec.context.use_cache and any(step.outputs for step in spec.steps)
-        if is_cached and not urls.is_url(spec.context.destination):
-            from surefoot.client.provenance.offers import Offering
-
-            offering = Offering(self._client, spec, self._steps, self._digests)
-            self.uploads = offering.uploads
-            yield from offering.parts()
+def additions(
+    client: Client, workflow: Workflow, spec: BatchSpec, steps: Sequence[PlannedStep]
+) -> Additions:
+    files = workflow_files(workflow)
+    parts: list[Part] = [files] if files else []
+    if not spec.context.use_cache or urls.is_url(spec.context.destination):
+        return Additions(parts, {}, {})
+    offering = Offering(client, spec, steps, Digests(client.home.digests))
+    return Additions([*parts, *offering.parts()], offering.uploads, offering.tables)

@@ -180,6 +180,10 @@ class FileApi:
                 return found
             while tables.wanted:
                 key, wanted = tables.wanted.popitem()
+                # A dry run's inputs and offers may name any digest, because nothing is uploaded.
+                if submission.sender and submission.sender.unreadable([wanted.file.digest]):
+                    tables.rows[key] = None
+                    continue
                 read = partial(read_table, self._object_store, wanted.spec, wanted.file)
                 tables.rows[key] = await asyncio.to_thread(read)
 

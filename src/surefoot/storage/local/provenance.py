@@ -10,9 +10,10 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from hashlib import sha256
+from itertools import chain
 from typing import IO
 
 import msgspec
@@ -70,7 +71,7 @@ class RecordFile:
                 file = self._locked(held, umask)
             except OSError:
                 # The file is a symlink or belongs to a colleague, but its folder may be writable.
-                self._rewrite([*self.read(), *records], umask)
+                self._rewrite(records, umask)
                 return
             size, header = file.seek(0, os.SEEK_END), _HEADER % 0
             if size:
@@ -83,7 +84,7 @@ class RecordFile:
             stated = _HEADER_PATTERN.fullmatch(header)
             compacted_bytes = int(stated[1]) if stated else 0
             if size > 2 * compacted_bytes + _SLACK_BYTES or size < compacted_bytes:
-                self._rewrite(self.read(), umask)
+                self._rewrite((), umask)
 
     def _open(self, flags: int, mode: str) -> IO[bytes]:
         """Open the file, unless it is a symlink that could lead to a user's file, or a pipe."""
@@ -113,25 +114,45 @@ class RecordFile:
                 os.fchmod(file.fileno(), 0o666 & ~umask)
         return file
 
-    def _rewrite(self, records: Iterable[Record], umask: int) -> None:
-        lines = list(_lines(self._worth_keeping(current(records))))
+    def _rewrite(self, more: Sequence[Record], umask: int) -> None:
+        """Replace the file with its current records and `more`, without holding them in memory."""
+        kept = self._worth_keeping(lambda: chain(self.read(), more))
+        records = (record for at, record in enumerate(chain(self.read(), more)) if at in kept)
         draft = self._path + b".new"
         with suppress(FileNotFoundError):
             os.unlink(draft)
-        local_files.write(draft, [_HEADER % sum(map(len, lines)), b"".join(lines)], 0o666 & ~umask)
-        # Without this sync, a power cut could lose the old records as well as the new ones.
-        local_files.sync(draft)
-        os.replace(draft, self._path)
+        try:
+            with open(draft, "xb") as file:
+                with suppress(PermissionError):
+                    os.fchmod(file.fileno(), 0o666 & ~umask)
+                file.writelines(chain([_HEADER % 0], _lines(records)))
+                file.flush()
+                os.pwrite(file.fileno(), _HEADER % file.tell(), 0)
+            # Without this sync, a power cut could lose the old records as well as the new ones.
+            local_files.sync(draft)
+            os.replace(draft, self._path)
+        finally:
+            local_files.remove(draft)
 
-    def _worth_keeping(self, records: list[Record]) -> list[Record]:
-        """Leave out old records whose outputs are gone, unless a kept record reads the outputs."""
+    def _worth_keeping(self, records: Callable[[], Iterable[Record]]) -> set[int]:
+        """Number the current records, except old ones whose outputs are gone and are not read."""
         recent = time.time() - _KEPT_WITHOUT_FILES_SECONDS
-        kept = [
-            at
-            for at, record in enumerate(records)
-            if record.origin.started_at > recent or any(map(self._has, record.outputs))
-        ]
-        return [records[at] for at in sorted(with_makers(records, kept))]
+        last: dict[str, int] = {}
+        doubtful: dict[int, Record] = {}
+        for at, record in enumerate(records()):
+            last.update((output.rstrip("/"), at) for output in record.outputs)
+            if record.origin.started_at < recent and not any(map(self._has, record.outputs)):
+                doubtful[at] = record
+        kept = set(last.values())
+        numbers = sorted(kept.intersection(doubtful))
+        if not numbers:
+            return kept
+        kept.difference_update(numbers)
+        inputs = (path for at, each in enumerate(records()) if at in kept for path in each.inputs)
+        read = {last.get(place) for path in inputs for place in _places(path)}
+        starts = (index for index, at in enumerate(numbers) if at in read)
+        needed = with_makers([doubtful[at] for at in numbers], starts)
+        return kept | {numbers[index] for index in needed}
 
     def _has(self, output: str) -> bool:
         try:
@@ -158,11 +179,16 @@ def with_makers(records: Sequence[Record], chosen: Iterable[int]) -> set[int]:
     unvisited = list(found)
     while unvisited:
         for path in records[unvisited.pop()].inputs:
-            for place in (path.rstrip("/"), *paths.parents(path)):
+            for place in _places(path):
                 if (maker := makers.get(place)) is not None and maker not in found:
                     found.add(maker)
                     unvisited.append(maker)
     return found
+
+
+def _places(path: str) -> tuple[str, ...]:
+    """List the declared outputs that a path could be part of."""
+    return path.rstrip("/"), *paths.parents(path)
 
 
 def _lines(records: Iterable[Record]) -> Iterator[bytes]:
