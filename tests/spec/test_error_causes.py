@@ -10,14 +10,14 @@ from surefoot.spec import images, paths, pools, settings, sources, tes_paths, un
 from surefoot.spec.batch import (
     BatchSpec,
     Context,
-    DynamicGlob,
     StepSpec,
     check_batch,
     check_step_name,
 )
 from surefoot.spec.config import Config, split_listen, with_flags
 from surefoot.spec.files import FileEntry, PathTemplate
-from surefoot.spec.items import Range
+from surefoot.spec.items import Table
+from surefoot.spec.late_sources import LateSource
 from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.pool_file import read_pool
@@ -114,7 +114,7 @@ def step(**fields):
 
 
 def dynamic_step(source, is_expanded):
-    return step(sources=(Range("1"),), late=DynamicGlob(source, "*", (), (), is_expanded))
+    return step(sources=(Table(("path",), 1),), late=LateSource(source, "*", (), (), is_expanded))
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ EXAMPLES = {
     "secrets": "TOKEN",
     "image": "tools.sif",
     "env": "MODE=fast",
+    "when": "size(inputs) > 0",
 }
 NEEDED_WITH = {"max_memory": {"memory": "1G"}, "retry_on": {"retries": "1"}}
 NEEDED_WITH |= {key: {"image": "debian"} for key in containers.KEYS}

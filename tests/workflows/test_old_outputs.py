@@ -69,19 +69,22 @@ def test_an_input_that_the_workflow_no_longer_makes_is_warned_of(sf):
 
 @pytest.mark.parametrize("source", ["sheet: lists/s.csv", "lines: ./lists/../lists/s.csv"])
 @pytest.mark.parametrize("output", ["lists/s.csv", "lists/"])
-def test_items_cannot_come_from_a_file_that_a_step_outputs(sf, source, output):
-    sf.write("lists/s.csv", "name\nstale\n")
+def test_items_never_come_from_an_old_copy_of_a_file_that_a_step_outputs(sf, source, output):
+    sf.write("lists/s.csv", "line\nstale\n")
     text = f"""
         steps:
-          list: {{outputs: [{output}], run: "echo name > lists/s.csv"}}
-          use: {{each: {{{source}}}, run: "true"}}
+          list: {{outputs: [{output}], run: "(echo line; echo new) > lists/s.csv"}}
+          use: {{each: {{{source}}}, run: "echo {{line}}"}}
     """
-    said = sf.flow(text, code=2).err
+    sf.flow(text)
+    assert sf.jobs("1/use")[-1].values == {"line": "new"}
+    (sf.work / "alias").symlink_to("lists")
+    said = sf.flow(text.replace(source, "lines: alias/s.csv"), code=2).err
     assert "w.yaml:3" in said
     assert "which is an output of list" in said
 
 
-def test_a_sheet_that_a_late_step_has_made_is_refused_too(sf):
+def test_a_users_sheet_is_told_from_one_that_a_late_step_makes_beside_it(sf):
     sf.write("lists/mine.csv", "name\nx\n")
     text = """
         steps:
@@ -94,7 +97,8 @@ def test_a_sheet_that_a_late_step_has_made_is_refused_too(sf):
           use: {each: {sheet: lists/mine.csv}, run: "echo {name}"}
     """
     sf.flow(text)
-    assert "which is an output of list" in sf.flow(text.replace("mine", "s"), code=2).err
+    sf.flow(text.replace("mine", "s").replace("echo x", "echo y"))
+    assert sf("logs", "last/use").out == "y\n"
 
 
 def test_old_outputs_in_a_renamed_directory_are_warned_of(sf):

@@ -17,7 +17,7 @@ class Wanted(msgspec.Struct, frozen=True, order=True):
     platform: str
 
 
-class Solve(msgspec.Struct, tag=True):
+class Solve(msgspec.Struct, tag="solve"):
     """A request to solve several environments, which share the channels' indexes."""
 
     wanted: list[Wanted]
@@ -25,7 +25,7 @@ class Solve(msgspec.Struct, tag=True):
     """An empty directory for those indexes."""
 
 
-class Install(msgspec.Struct, tag=True):
+class Install(msgspec.Struct, tag="install"):
     """A request to install exactly these packages."""
 
     packages: tuple[CondaPackage, ...]

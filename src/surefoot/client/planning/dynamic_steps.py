@@ -7,6 +7,7 @@ sample never waits for another.
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from hashlib import file_digest
 from itertools import pairwise
 
 import msgspec
@@ -19,13 +20,14 @@ from surefoot.errors import BadInput
 from surefoot.spec import paths, urls
 from surefoot.spec.batch import ITEM, check_items_with_files
 from surefoot.spec.edges import Need
-from surefoot.spec.files import InputRequest, ProducedInput, Reference
+from surefoot.spec.files import File, InputRequest, ProducedInput, Reference
 from surefoot.spec.graph.step_inputs import producers_of
 from surefoot.spec.late_sources import ItemScope, LateSource, outer_items
 from surefoot.spec.located_tree import Problems
 from surefoot.spec.sources import Rows
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.spec.workflow.model import Glob, TableFile
+from surefoot.storage.local.output_marks import Marks
 
 
 class _Part(msgspec.Struct):
@@ -145,10 +147,19 @@ def _makers_of_table(layout: Layout, planned: PlannedStep, text: str) -> list[Pr
     if (output := layout.outputs.holding(path)) and output.step != planned.name:
         is_declared = output.path == path
         return [ProducedInput(path, output.step, output.position, is_declared=is_declared)]
-    is_on_disk = os.path.lexists(to_bytes(os.path.join(layout.workflow.root, path)))
     made = [
         ProducedInput(path, shape.step, None, is_declared=False, placeholder=shape.placeholder)
         for shape in layout.feeding_shapes(planned, paths.escaped(path))
-        if not (shape.is_vague and is_on_disk)
     ]
+    if made and _is_users_file(layout.workflow.root, path):
+        return []  # A dynamic step only might make this path.
     return made or layout.omitted_makers(planned, path, is_pattern=False)
+
+
+def _is_users_file(root: str, path: str) -> bool:
+    """Say whether there is a file that no earlier run has published."""
+    try:
+        with open(to_bytes(os.path.join(root, path)), "rb") as file:
+            return not Marks(root).has(File(path, file_digest(file, "sha256").hexdigest()))
+    except OSError:
+        return False

@@ -32,8 +32,8 @@ def produced_source_message(planned: PlannedStep, path: str, producer: str) -> s
     return (
         f"{planned.subject} takes its items from {quoted(path, 300)}, which is an output of "
         f"{producer}. The file was read at submission, before {producer} has run, so it would be "
-        f"out of date. To have it read afterwards, make it the step's own sheet or lines in the "
-        f"same workflow, and write its path as {producer} does, starting with a fixed name."
+        "out of date. To have it read afterwards, delete it, and make it the step's own sheet or "
+        f"lines, with the path that {producer} declares."
     )
 
 
@@ -76,7 +76,7 @@ class OldOutputs:
 
     def _remove_from_step(self, planned: PlannedStep) -> None:
         for (entry, text), references in planned.bound.items():
-            if entry >= 0 and _may_hold_both(text, references):
+            if entry != CANDIDATES and _may_hold_both(text, references):
                 self._tops.add(_top_of(text))
             for at, user_input in enumerate(references):
                 if not isinstance(user_input, UserInput):

@@ -73,10 +73,12 @@ def plan(
         if planned.name in read:
             planned.spec = replace(planned.spec, has_readers=True)
         if planned.spec.inputs:
-            if withheld.are_read_by(planned):
-                planned.spec = replace(planned.spec, is_staged=True)
-            planned.spec = _with_placement(planned, bool(workflow.publish.to), shared_directories())
-            planned.spec = _with_late_lookups(planned, shared_directories())
+            planned.spec = _with_placement(
+                planned,
+                withheld.are_read_by(planned),
+                bool(workflow.publish.to),
+                shared_directories(),
+            )
     return chosen, files.snapshot
 
 
@@ -90,37 +92,36 @@ def _refuse_produced_sources(planned: PlannedStep, files: LocalFiles, problems: 
             problems.add(place, produced_source_message(planned, path, output.step), planned.name)
 
 
-def _with_late_lookups(planned: PlannedStep, shared_directories: Sharing) -> StepSpec:
-    """Let nodes look up the URLs and the user's files that a dynamic step's items may name."""
-    spec, late = planned.spec, planned.spec.late
-    if not late or not planned.jobs:
-        return spec
+def _late_lookups(planned: PlannedStep, shared_directories: Sharing) -> tuple[bool, bool]:
+    """Say whether a dynamic step's items may name URLs, and whether they may name any path."""
+    spec = planned.spec
+    if not spec.late or not planned.jobs:
+        return False, False
     varying = [each for each in planned.jobs.files.inputs if each.varies(spec.params)]
-    has_urls = any(urls.is_url(each.entry.path) for each in varying)
     has_cells = planned.reads_made_table and any(each.shape(spec.params) == "*" for each in varying)
-    has_cells &= not shared_directories.is_remote_submitter
-    return replace(
-        spec,
-        late=replace(late, may_read_outside=has_urls or has_cells),
-        is_staged=spec.is_staged or has_urls,
-        needs_project=spec.needs_project or (has_cells and shared_directories.all_share_project),
-    )
+    has_urls = any(urls.is_url(each.entry.path) for each in varying)
+    return has_urls, has_cells and not shared_directories.is_remote_submitter
 
 
 def _with_placement(
-    planned: PlannedStep, is_published_elsewhere: bool, shared_directories: Sharing
+    planned: PlannedStep, must_be_staged: bool, is_published_elsewhere: bool, sharing: Sharing
 ) -> StepSpec:
     """Decide whether a step is staged, and whether its node must share the project directory."""
     spec, references = planned.spec, [each for found in planned.bound.values() for each in found]
+    may_name_urls, may_name_paths = _late_lookups(planned, sharing)
     is_staged = (
-        spec.is_staged
-        or not shared_directories.some_share_project
+        must_be_staged
+        or may_name_urls
+        or not sharing.some_share_project
         or any(urls.is_url(each.path) for each in references)
         or (is_published_elsewhere and any(isinstance(each, ProducedInput) for each in references))
     )
-    is_linked = any(
+    is_linked = (may_name_paths and sharing.all_share_project) or any(
         file.in_place and not file.path.startswith("/") for file in planned.user_files()
     )
     return replace(
-        spec, is_staged=is_staged, needs_project=is_linked or not (is_staged or spec.has_key)
+        spec,
+        is_staged=is_staged,
+        needs_project=is_linked or not (is_staged or spec.has_key),
+        late=spec.late and replace(spec.late, may_read_outside=may_name_urls or may_name_paths),
     )

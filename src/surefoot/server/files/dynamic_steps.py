@@ -159,7 +159,7 @@ class Expander:
         shapes = input_shapes(self._stored.jobs, placeholder) if self._late.placeholders else [""]
         requests = (InputRequest(CANDIDATES, shape) for shape in shapes)
         recorded = [e for each in requests for e in self._resolver.references(step.id, each)]
-        project = context.directory if spec.needs_project else None
+        project = context.directory if spec.workdir.needs_shared_project else None
         may_ask = self._late.may_read_outside and self._late.table is not None
         binder = Binder(spec.name, self._earlier_outputs, _Candidates(recorded, project, may_ask))
         omitted = self._omitted_outputs(placeholder, recorded)

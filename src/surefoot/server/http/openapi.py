@@ -14,7 +14,7 @@ from surefoot.version import VERSION
 # renamed.
 _RELEASED_NAMES = {
     "DebugContext": "Scene",
-    "DynamicGlob": "Late",
+    "LateSource": "Late",
     "FormField": "Field",
     "LaunchConfig": "Briefing",
     "ProducedInput": "Made",
