@@ -191,4 +191,4 @@ def two_worksheets():
 )
 def test_a_bad_sheet_is_refused_with_its_own_cause(tmp_path, data, keys, cause):
     (tmp_path / "s.csv").write_bytes(data)
-    assert cause in refusal(read_sheet, str(tmp_path / "s.csv"), ["a"], (), parse_options(keys))
+    assert cause in refusal(read_sheet, str(tmp_path / "s.csv"), ["a"], parse_options(keys))
