@@ -170,8 +170,7 @@ class Objects:
         """
         paths = set(map(self.path_of, digests))
         files.sync_all(paths)
-        for folder in set(map(os.path.dirname, paths)):
-            files.sync(folder)
+        files.sync_all(set(map(os.path.dirname, paths)))
 
     def copy_out(self, file: File, target: bytes) -> None:
         source = self.path_of(file.digest)

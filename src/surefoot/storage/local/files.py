@@ -12,11 +12,13 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from hashlib import file_digest, sha256
 
+from surefoot.storage import parallel
 from surefoot.storage.local import linux
 from surefoot.storage.local.digests import BLOCK_BYTES, Digests, blocks, reading
 
 _TIME_UNITS_NS = (1, 100, 1000, 1_000_000, 10_000_000, 1_000_000_000, 2_000_000_000)
 _BYTES_PER_CALL = 1 << 30
+_SYNCED_IN_TURN, _SYNCS_AT_ONCE = 64, 8
 
 
 class Damaged(Exception):
@@ -174,12 +176,16 @@ def sync(path: bytes) -> None:
 def sync_all(paths: Collection[bytes]) -> None:
     """Sync several files.
 
-    Writing is started for all of them first, so that the first sync does most of the work.
+    Writing is started for all of them first, so that the first sync does most of the work. Many
+    files are synced from several threads, because the kernel merges flushes that wait together.
     """
     if len(paths) > 1:
         for path in paths:
             with suppress(OSError), reading(path) as (descriptor, _):
                 linux.start_writing(descriptor)
+    if len(paths) > _SYNCED_IN_TURN:
+        parallel.for_each(sync, paths, _SYNCS_AT_ONCE)
+        return
     for path in paths:
         sync(path)
 
