@@ -49,6 +49,8 @@ def test_an_environment_is_solved_and_built_once_and_an_upgrade_reruns_its_steps
     assert (len(sf.ran()), len(sf.words("builds"))) == (5, 1)
     lock = sf.read("surefoot.lock")
     assert str(sf.root) not in lock
+    recorded = sf.json("why", "--file", "out/2")["record"]["conda"]
+    assert [package.split("=")[:2] for package in recorded] == [["aligner", "1.0"], ["zip", "1"]]
 
     # Neither a new release nor the submitter's own environment changes the steps with conda.
     add_aligner(channel, "2.0")

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import NOTE, gate
+from tests.support.harness import NOTE, gate, until
 from tests.support.services import others_python
 
+JUNK = sha256(b"junk\n").hexdigest()
 FLOW = f"""
     params:
       greeting: hello
@@ -22,8 +23,8 @@ FLOW = f"""
         run: {NOTE}; echo {{greeting}} {{name}} > {{outputs}}/text; echo n=1 >> $SUREFOOT_RETURN
       total:
         inputs: ["out/ada #1/", "out/é #1/text", ABSOLUTE]
-        outputs: [total]
-        run: {NOTE}; test {{api_token}}; cat out/*/text > total
+        outputs: [total, {{path: scratch/, temp: true}}]
+        run: {NOTE}; test {{api_token}}; cat out/*/text > total; echo junk > scratch/x
 """
 
 
@@ -62,7 +63,9 @@ def test_a_crate_holds_the_run_as_it_was_and_can_be_run_again(done):
 
 @pytest.mark.one_ledger
 def test_a_crate_passes_the_validator(done):
-    done("export", "1", "-o", "crate")
+    until(lambda: not list(done.home.glob(f"store/objects/*/{JUNK}")))
+    done("export", "1", "-o", "crate", "--license", "https://spdx.org/licenses/CC0-1.0")
+    assert not (done.work / "crate/scratch").exists()
     script = Path(__file__).parents[1] / "support/validate_crate.py"
     report = done.root / "report.json"
     flags = ["--output-format", "json", "--output-file", report]

@@ -52,7 +52,7 @@ class Definition(msgspec.Struct):
 
     files: list[WorkflowFiles]
     """One entry for each submission that came from a workflow file, oldest first."""
-    steps: dict[str, dict[str, object]]
+    steps: dict[str, dict[str, str | list[str]]]
     """Each step's command and declared files, by name."""
     params: dict[str, str | None]
     """The parameters that the steps use. A value is None if it may be a secret."""

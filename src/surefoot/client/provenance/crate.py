@@ -50,6 +50,8 @@ class Crate:
             conformsTo=_links(_PROFILES),
         )
         self._root |= {"hasPart": [], "mentions": _links(["#run"])}
+        if license_ and license_.startswith(("http://", "https://")):
+            self._root["license"] = _link(self._add(license_, "CreativeWork", name=license_)["@id"])
         for address, (name, version) in _PROFILES.items():
             self._add(address, "CreativeWork", name=name, version=version)
         self._add("#surefoot", "ComputerLanguage", name="Surefoot workflow", version=VERSION)
@@ -62,7 +64,11 @@ class Crate:
 
         `place` is its path in the crate, or None if the crate does not hold it.
         """
-        id_ = _escaped(place) if place else f"#file/{file.digest[:12]}/{_escaped(file.path)}"
+        id_ = (
+            _escaped(place)
+            if place
+            else f"#file/{file.digest[:12] or 'directory'}/{_escaped(file.path)}"
+        )
         if id_ not in self._entities:
             is_measured = file.digest and not file.etag  # Such a digest comes from the ETag.
             self._add(
@@ -164,7 +170,7 @@ class Crate:
             result=_links(id_ for id_ in self._made if not id_.startswith("#")),
         )
         context = [f"{_RO_CRATE}/context", {term: _RUN_TERMS + term for term in _TERMS}]
-        return {"@context": context, "@graph": list(self._entities.values())}
+        return {"@context": context, "@graph": list(map(_compacted, self._entities.values()))}
 
     def _add(self, id_: str, kind: str, **properties: object) -> Entity:
         stated = {name: value for name, value in properties.items() if value not in (None, [])}
@@ -197,6 +203,14 @@ class Crate:
             sha256=record.image_digest.removeprefix("sha256:"),
         )
         return _link(id_)
+
+
+def _compacted(entity: Entity) -> Entity:
+    """Write each list of one value as that value, as the standard recommends."""
+    return {
+        name: value[0] if isinstance(value, list) and len(value) == 1 else value
+        for name, value in entity.items()
+    }
 
 
 def _link(id_: str) -> Entity:

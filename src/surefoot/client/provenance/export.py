@@ -126,7 +126,12 @@ class _CrateWriter:
         listing, ids = ProducedFiles(job.record.files), []
         for files in filter(None, map(listing.at, job.record.outputs)):
             is_expected = files[0].path not in job.record.unpublished
-            found = [self._add(file, job.destination, is_expected) for file in files]
+            copied = [self._add(f, job.destination, is_expected) for f in files if f.digest]
+            if copied and all(id_.startswith("#") for id_ in copied):
+                # An empty directory in the crate would look like the job's whole output.
+                for file in (file for file in files if not file.digest):
+                    self._ids[file.path, ""] = self._crate.add_file(file, None)
+            found = [self._add(file, job.destination) for file in files]
             if not files[0].digest:
                 self._crate.add_contents(found[0], found[1:])
             ids.append(found[0])
@@ -143,6 +148,8 @@ class _CrateWriter:
                 elif self._copy(file, root, self._place(place)):
                     self.written[place] = file.digest
                 else:
+                    with suppress(OSError):
+                        os.removedirs(os.path.dirname(self._place(place)))
                     place = None
                     if is_expected:
                         self.missing.append(file.path)
