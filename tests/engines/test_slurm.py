@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tests.engines import contract, workflow
+from tests.support import somatic_study
 from tests.support.harness import NOTE, gate, kill, until
 from tests.support.slurm import Slurm
 
@@ -36,6 +37,18 @@ def test_a_workflow_scales_up_from_zero_and_survives_scancel(pools, slurm):
     victim = workflow.scales_up_heals_and_leaves_nothing(pools, slurm, "slurm", **keys)
     assert "told to stop, but not by this server" in pools.sf("why", "--node", victim.id).out
     assert list((pools.sf.home / "pools").glob("*/*")) == []
+
+
+@pytest.mark.slow
+def test_the_tumour_normal_example_runs_under_its_cluster_profile(sf, pools, slurm):
+    somatic_study.make_study(sf)
+    somatic_study.mend(sf)
+    pools.on(slurm)
+    sf("pool", "apply", somatic_study.EXAMPLE / "pools/hpc.yaml")
+    sf("run", somatic_study.PIPELINE, "-C", ".", "--profile", "cluster")
+    assert somatic_study.found(sf) == somatic_study.planted(sf)
+    assert all(attempt.node.startswith("hpc-") for job in sf.jobs() for attempt in job.attempts)
+    assert "bwa mem -t 4 " in sf("logs", "1/tumour.align/1", "--stderr").out
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,2 @@
+channels: [conda-forge]
+dependencies: [datamash>=1.7]
