@@ -120,6 +120,12 @@ def test_a_column_named_cpus_can_give_the_cpus(planned):
     assert step.jobs.values(0) == {"sheet.cpus": "2"}
 
 
+@pytest.mark.parametrize("step", ["when: not skip_trm", "each: {sheet: s.csv, where: skip_trm}"])
+def test_a_misspelled_parameter_in_an_expression_gets_a_suggestion(planned, step):
+    with pytest.raises(BadInput, match='Did you mean "skip_trim"'):
+        planned(f"s: {{{step}, run: x}}", "params: {skip_trim: {type: bool, default: false}}")
+
+
 SAMPLES = "each: {sheet: s.csv}, run: x"
 
 

@@ -36,6 +36,8 @@ class Formula(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The type and the value of each parameter."""
     module: str = ""
     """The start of the names of the steps whose returns the expression reads."""
+    unused_params: tuple[str, ...] = ()
+    """The names of the other parameters, to suggest in place of a misspelled name."""
 
     def parse(self) -> "Expression":
         from surefoot.spec.expressions.expression import parsed
@@ -66,7 +68,9 @@ class Formula(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 "one of them."
             )
         as_written = [name for name in self.expression.names if self._full(name) in item_names]
-        self.expression.check_names(list(dict.fromkeys((*item_names, *self.params, *as_written))))
+        unused = [name for name in self.unused_params if name not in self.expression.names]
+        known = (*item_names, *self.params, *unused, *as_written)
+        self.expression.check_names(list(dict.fromkeys(known)))
         try:
             self.lookup({}, ())
         except ValueError:

@@ -116,7 +116,8 @@ class Scope:
         if scope.without_value.intersection(names):
             raise MissingParameter
         used = {n: (scope.params[n].type, scope.values[n]) for n in names if n in scope.values}
-        return Formula(entry.text(), used, scope.prefix)
+        unused = tuple(name for name in scope.params if name not in used)
+        return Formula(entry.text(), used, scope.prefix, unused)
 
     def path_to_open(self, text: str) -> str:
         return paths.to_open(text, self.root)
