@@ -65,6 +65,8 @@ def test_an_input_that_is_too_large_to_copy_is_a_read_only_file_in_the_container
     files = ("--input", big.name, "--input", outside, "--output", "o")
     sf("run", "--image", image, "--max-copy", "1M", *files, "--shell", script)
     assert sf.words("o") == ["2000001"]
+    record = sf.json("why", "--file", "o")["record"]
+    assert record["image"] and len(record["image_digest"]) == 64
 
 
 def test_a_timeout_gives_the_job_its_grace_and_leaves_nothing(sf, image):
