@@ -26,6 +26,10 @@ def test_a_mount_is_read_only_unless_it_says_rw(sf, image):
     assert (scratch / "copy").read_text() == "hellohello"
     assert not (data / "new").exists()
 
+    sf("run", "--image", image, "--mount", ".", "--shell", "echo hi > new", code=1)
+    assert not (sf.work / "new").exists()
+    assert "so is a mount unless it ends in :rw" in sf("why", "2/main/1").out
+
 
 def test_shm_size_entrypoint_and_the_thread_count_reach_the_container(sf, image):
     flow = f"""
@@ -47,6 +51,7 @@ def test_a_mount_that_is_missing_or_hides_the_jobs_directory_fails_with_the_caus
     assert '"/no/where" cannot be used on this node: No such file' in err
     hiding = f"{folder_with(sf, 'data')}:{sf.root}"
     assert "would hide" in sf("run", "--image", image, "--mount", hiding, "--", "true", code=1).err
+    assert "use --shell" in sf("run", "--image", image, "--", "cp a b", code=1).err
 
 
 @pytest.mark.slow

@@ -82,6 +82,9 @@ def test_entrypoint_true_runs_the_images_own(sf, registry, docker_service, runti
     assert sf(*run, "--entrypoint", "true", code=None).out == "[the image] $(x)\n"
     assert sf.job().result.exit_code == 3
     assert sf(*run, code=None).out == "[] $(x)\n"
+    deaf = registry.push("lab/deaf:1", "one", 'ENTRYPOINT ["/bin/sh","-c","echo started"]')
+    err = sf("run", "--image", deaf, "--entrypoint", "true", "--", "false", code=1).err
+    assert 'ignores the job\'s command: "echo started"' in err
 
 
 def test_an_entrypoint_that_would_ignore_the_command_is_refused(sf, runtimes, inside):
@@ -91,6 +94,8 @@ def test_an_entrypoint_that_would_ignore_the_command_is_refused(sf, runtimes, in
     err = sf("run", "--image", TAG, "--entrypoint", "echo", "--shell", "false", code=1).err
     assert "the entrypoint exited without running the job's script" in err
     assert sf("run", "--image", TAG, "--entrypoint", "echo", "--", "a", "b").out == "a b\n"
+    own = ("--entrypoint", "true", "--", "echo", "ran")
+    assert sf("run", "--image", runtimes.sif, *own).out == "ran\n", "it has no runscript"
 
 
 def test_a_runtime_that_does_not_work_is_passed_over(sf, inside):

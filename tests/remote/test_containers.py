@@ -100,6 +100,14 @@ def test_running_out_of_memory_is_told_as_such(sf, image):
     assert sf.job().reason == "out_of_memory"
 
 
+@pytest.mark.parametrize("image", ["apptainer"], indirect=True)
+def test_a_job_that_fills_its_memory_through_dev_shm_is_not_blamed_for_leftovers(sf, image):
+    fill = ("dd", "if=/dev/zero", "of=/dev/shm/x", "bs=1M", "count=200")
+    err = sf("run", "--image", image, "--memory", "100M", "--", *fill, code=1).err
+    assert sf.job().reason == "out_of_memory"
+    assert "left processes running" not in err and "sent TERM" not in err
+
+
 @pytest.mark.parametrize("is_file", [False, True])
 def test_the_images_digest_is_in_the_cache_key(runtimes, sf, inside, is_file):
     names = {"tag": "localhost/changing:1", "sif": sf.work / "changing.sif"}

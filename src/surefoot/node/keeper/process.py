@@ -146,6 +146,11 @@ class JobProcess:
                 cause += f", which had not finished after the grace period of {grace:g}s"
             else:
                 return
+        elif not self.disk_verdict and (oom := self._oom_kill()):
+            # These processes were not left behind: the kernel killed their parent.
+            self._stop_reason = "out_of_memory"
+            self._terminate(members, now, oom)
+            return
         self._cut_short = tuple(map(shown, open_for_writing(alive)[:_NAMED]))
         self._terminate(members, now, cause)
         if self._cut_short:
@@ -163,6 +168,10 @@ class JobProcess:
         is_waiting_for_leftovers = self._leftovers_due_at < inf and inside
         if (self.wait_status is not None and not is_waiting_for_leftovers) or now >= self._kill_at:
             self._wrapper_ends_at = min(self._wrapper_ends_at, now + _WRAPPER_SECONDS)
+        if self._wrapper_was_killed_for_memory():
+            # Its helpers wait for it, and would never exit. With files in /dev/shm, which belong to
+            # no process, the kernel often chooses the wrapper.
+            self._wrapper_ends_at = now
         if now >= self._wrapper_ends_at:
             self._kill_at = min(self._kill_at, now)
             return members
@@ -170,6 +179,10 @@ class JobProcess:
         if self._kill_at < inf and len(self._sent_term_to) < 2:
             self._send_term(pid for pid in inside if pid not in self._sent_term_to)
         return inside
+
+    def _wrapper_was_killed_for_memory(self) -> bool:
+        is_killed = self.wait_status is not None and os.WIFSIGNALED(self.wait_status)
+        return bool(is_killed and self.group and self.group.oom_kills())
 
     def _send_term(self, pids: Iterable[int]) -> None:
         for pid in pids:

@@ -22,8 +22,7 @@ from surefoot.node.runtimes.images import BadImage, Image, Images
 from surefoot.node.runtimes.interface import AttemptSetup, Runtime
 from surefoot.protocol.link import Ended
 from surefoot.protocol.states import Reason
-from surefoot.spec.containers import Entrypoint
-from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.spec.units import format_bytes
 
 # The script saves its own stderr in "said". A shell writes there if a signal killed its child, and
@@ -81,11 +80,16 @@ class ContainerRuntime(Runtime):
     def __init__(self, image_name: str) -> None:
         self._image_name = image_name
         self._image: Image | None = None
+        self._entrypoint: tuple[str, ...] = ()
         self._directory = ""
 
     def prepare(self, setup: AttemptSetup, images: Images) -> None:
         os.makedirs(setup.control, exist_ok=True)
         self._image = images.ready(setup.batch, self._image_name, setup.container.image)
+        if (stated := setup.container.entrypoint) is True:
+            self._entrypoint = images.entrypoint_of(self._image_name, self._image)
+        else:
+            self._entrypoint = stated or ()
         self._directory = setup.directory
         if setup.scratch and not os.path.isdir(to_bytes(self._directory)):
             os.makedirs(setup.scratch, exist_ok=True)
@@ -119,8 +123,7 @@ class ContainerRuntime(Runtime):
         self, image: Image, order: protocol.KeeperOrder, setup: AttemptSetup
     ) -> list[bytes]:
         """Return the command that the container runs."""
-        argv = order.argv
-        entrypoint = self._entrypoint(image, setup.container.entrypoint)
+        argv, entrypoint = order.argv, self._entrypoint
         if order.is_script:
             if image.shell is None:
                 raise BadImage(
@@ -142,19 +145,6 @@ class ContainerRuntime(Runtime):
         tenths = b"" if grace is None else b"%d" % ceil(10 * grace)
         umask = b"%o" % setup.umask
         return [b"sh", b"-c", _FIRST_PROCESS, b"sh", setup.control, umask, tenths, *argv]
-
-    def _entrypoint(self, image: Image, stated: Entrypoint) -> tuple[str, ...]:
-        if stated is not True:
-            return stated or ()
-        # The shell form of ENTRYPOINT would exit with 0 without having run the job's command.
-        match image.entrypoint:
-            case ("/bin/sh", "-c", script) if not re.search(r"\$\{?[@*0-9]", script):
-                raise BadImage(
-                    self._image_name,
-                    f"has an entrypoint that ignores the job's command: {quoted(script, 200)}. "
-                    "Set entrypoint to a program, or remove that key",
-                )
-        return image.entrypoint
 
 
 def _leave_note(control: bytes, name: bytes) -> None:
@@ -250,6 +240,8 @@ def _ending_from_notes(ended: Ended, control: bytes, memory_bytes: int, stderr_e
         return replace(ended, reason=Reason.START_FAILED, exit_code=None, evidence=evidence)
     if program := note(b"not_found"):
         evidence = f'"{program.strip()}" is not on the PATH inside the image'
+        if " " in program.strip():
+            evidence += "; for a shell command, use --shell"
         return replace(ended, reason=Reason.COMMAND_NOT_FOUND, exit_code=None, evidence=evidence)
     if not (status := re.fullmatch(r"(\d{1,3})\n", note(b"status") or "")):
         evidence = (

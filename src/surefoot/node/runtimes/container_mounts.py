@@ -40,7 +40,8 @@ def container_mounts(
 ) -> list[tuple[str, str, bool]]:
     """List a container's mounts, each as a source, a target, and whether it is read-only.
 
-    `own` has the directories that the job writes in. `shared` has the node's shared directories.
+    `own` has the job's directories, which are writable unless one is itself a read-only mount in
+    `stated`. `shared` has the node's shared directories.
     """
     placed = [(from_bytes(source), from_bytes(to), is_read) for source, to, is_read in inputs]
     in_place = [normpath(target) for source, target, _ in placed if source == target]
@@ -57,7 +58,8 @@ def container_mounts(
     mounts |= _file_systems_inside(mounts, own)
     mounts = {path: (path, True) for path in _visible(shared, stated)} | mounts
     mounts |= {normpath(to): (source, is_read) for source, to, is_read in placed if source != to}
-    mounts |= {path: (path, False) for path in own}
+    read_only = {mount.target for mount in stated if not mount.is_writable}
+    mounts |= {path: (path, normpath(path) in read_only) for path in own}
     # Sorting mounts each directory before the paths inside it.
     return [(mounts[target][0], target, mounts[target][1]) for target in sorted(mounts)]
 

@@ -3,11 +3,14 @@
 import base64
 import json
 import os
+import subprocess
 import threading
 from collections.abc import Mapping
+from functools import partial
 
 from surefoot.node.config import AgentConfig
 from surefoot.node.container_programs import HOW_TO_CHOOSE, Programs, is_apptainer, last_line
+from surefoot.node.runtimes.entrypoints import PRINT_SCRIPT, script_in, usable_entrypoint
 from surefoot.node.runtimes.flags import apptainer_exec, oci_run
 from surefoot.node.runtimes.image_stores import BadImage, Image, OciStore, SifStore, Wanted
 from surefoot.spec import images
@@ -33,6 +36,7 @@ class Images:
         self._programs = Programs(config.container_runtimes, self._environment)
         self._lock = threading.Lock()
         self._ready: dict[tuple[int, str, Wanted | None], Image] = {}
+        self._scripts: dict[tuple[str, str, str], str | None] = {}
 
     def ready(self, batch: int, name: str, wanted: Wanted | None) -> Image:
         key = batch, name, wanted
@@ -64,13 +68,33 @@ class Images:
             prefers_old_files=self._config.is_local,
         ).find(name, wanted)
 
-    def _shell_of(self, name: str, image: Image) -> str | None:
-        script = "command -v bash >/dev/null && echo bash || echo sh"
+    def entrypoint_of(self, name: str, image: Image) -> tuple[str, ...]:
+        """Return the image's own entrypoint. Raise `BadImage` if it would ignore a command."""
+        return usable_entrypoint(name, image.entrypoint, partial(self._script, name, image))
+
+    def _script(self, name: str, image: Image, program: str) -> str | None:
+        if not image.shell:
+            return None
+        key = image.runtime, image.digest, program
+        with self._lock:
+            if key not in self._scripts:
+                done = self._run_shell(image, PRINT_SCRIPT, "sh", program)
+                if done.returncode:
+                    raise BadImage(
+                        name, f"has an entrypoint that cannot be read: {last_line(done)}"
+                    )
+                self._scripts[key] = script_in(done.stdout)
+            return self._scripts[key]
+
+    def _run_shell(self, image: Image, *words: str) -> subprocess.CompletedProcess[str]:
         if is_apptainer(image.runtime):
             argv = [*apptainer_exec(image.runtime), image.handle, "sh"]
         else:
             argv = [*oci_run(image.runtime), "--network=none", "--entrypoint=sh", image.handle]
-        done = self._programs.run(*argv, "-c", script)
+        return self._programs.run(*argv, "-c", *words)
+
+    def _shell_of(self, name: str, image: Image) -> str | None:
+        done = self._run_shell(image, "command -v bash >/dev/null && echo bash || echo sh")
         if (said := done.stdout.split()[-1:]) in (["bash"], ["sh"]):
             return said[0]
         if done.returncode == 127 or (is_apptainer(image.runtime) and '"sh"' in done.stderr):

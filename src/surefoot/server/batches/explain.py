@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from surefoot.core.explain import ended
+from surefoot.core.explain import containers, ended
 from surefoot.core.explain.waiting import why_looking_up
 from surefoot.core.jobs import dependencies
 from surefoot.core.model.entities import Step
@@ -35,6 +35,11 @@ def of_files(ledger: LedgerReader, part: JobRange, job: JobView) -> list[str]:
     if job.cache_miss:
         return [f"not cached: {line}" for line in recorded(ledger, part)]
     return recorded(ledger, part) if job.state is JobState.FAILED and not job.result else []
+
+
+def of_container(ledger: LedgerReader, part: JobRange, stderr_end: str) -> list[str]:
+    spec = ledger.specs.step(part.step.id).spec
+    return containers.hints(stderr_end, spec.mounts) if spec.image else []
 
 
 def of_cache(ledger: LedgerReader, scope: Scope, status: Status) -> list[str]:
