@@ -1,5 +1,6 @@
 """The recipes of docs/operating.md, as written. tests/sites has those that need systemd."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from tests.support.harness import gate, until
 from tests.support.needs import need_program
 from tests.support.proxies import guide_block
+from tests.support.services import free_port
 
 pytestmark = [pytest.mark.sqlite_only, pytest.mark.slow]
 
@@ -27,16 +29,22 @@ def test_a_backup_taken_while_a_job_runs_passes_its_check_unless_a_file_is_missi
     assert backup.returncode == 0, backup
 
     (ledger,) = backups.glob("ledger-*.db")
-    places = {"BACKUPS": backups, "LEDGER": ledger, "TMPDIR": sf.root}
+    assert not (backups / "secret.key").exists()
+    places = {
+        "BACKUPS": backups,
+        "LEDGER": ledger,
+        "TMPDIR": sf.root,
+        "KEY": sf.home / "secret.key",
+    }
     use = "surefoot logs 1; surefoot run --secret WORD --shell 'echo ${#WORD}'"
-    check = follow(sf, "surefoot restore", use, **places)
+    check = follow(sf, "mktemp", use, **places)
     assert (check.returncode, "kept\n7\n" in check.stdout) == (0, True), check
     assert sf.status("2").counts.running == 1
 
     for path in (backups / "store/objects").rglob("*"):
         if path.is_file():
             path.unlink()
-    assert follow(sf, "surefoot restore", **places).returncode == 1
+    assert follow(sf, "mktemp", **places).returncode == 1
 
 
 def test_a_backup_of_a_store_in_a_bucket_passes_its_check_once_the_bucket_is_copied(
@@ -56,8 +64,25 @@ def test_a_backup_of_a_store_in_a_bucket_passes_its_check_once_the_bucket_is_cop
 
     (ledger,) = backups.glob("ledger-*.db")
     places = {"BACKUPS": backups, "LEDGER": ledger, "TMPDIR": sf.root}
-    check = follow(sf, "surefoot restore", "surefoot logs 1", **places)
+    check = follow(sf, "mktemp", "surefoot logs 1", **places)
     assert (check.returncode, "kept\n" in check.stdout) == (0, True), check
+
+
+def test_a_lost_home_listens_again_or_restore_says_that_it_does_not(sf):
+    need_program("rsync")
+    sf("server", "run", "--background", "--listen", listen := f"127.0.0.1:{free_port()}")
+    (backups := sf.root / "backups").mkdir()
+    assert follow(sf, "surefoot backup", BACKUPS=backups).returncode == 0
+    (ledger,) = backups.glob("ledger-*.db")
+    sf("server", "stop")
+
+    shutil.rmtree(sf.home)
+    assert f"server run --background --listen {listen}" in sf("restore", ledger).out
+
+    shutil.rmtree(sf.home)
+    recovered = follow(sf, 'mkdir -p "$home"', BACKUPS=backups, LEDGER=ledger)
+    assert (recovered.returncode, "--listen" in recovered.stdout) == (0, False), recovered
+    assert listen in sf("server", "start").out
 
 
 def test_an_admin_replaces_their_own_token(sf, cluster):

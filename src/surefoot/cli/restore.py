@@ -1,6 +1,7 @@
 """The `restore` command, for a backup or for a home that was copied as files."""
 
 import os
+import shlex
 import shutil
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,12 @@ from surefoot.cli.migrate import postgresql_moving
 from surefoot.cli.server_setup import take_over
 from surefoot.errors import BadInput, SurefootError, Unavailable
 from surefoot.home import Home
-from surefoot.server.remembered_flags import remember, remembered_config, remembered_flags
+from surefoot.server.remembered_flags import (
+    options_outside_the_ledger,
+    remember,
+    remembered_config,
+    remembered_flags,
+)
 from surefoot.spec.config import load_config, parse_db
 from surefoot.spec.text import counted
 from surefoot.storage.local.home_identity import original_of, record_location
@@ -56,6 +62,9 @@ def restore(file: str, db: str | None) -> None:
             except OSError as error:
                 raise Unavailable(f"cannot write to {home.location}: {error.strerror}.") from None
     _report(restored)
+    _report_lost_options(
+        restored.server_options, options_outside_the_ledger(remembered_config(home))
+    )
 
 
 def _ledger_files(home: Home) -> list[str]:
@@ -146,3 +155,26 @@ def _report(restored: "Restored") -> None:
             f"Nodes named {prefix}N still belong to the original server. If that server is gone, "
             "use the pool's engine to stop any of them that are still running."
         )
+
+
+def _report_lost_options(original: dict[str, str], own: dict[str, str]) -> None:
+    """Say which options this home lacks. They are not applied, because this may be a trial."""
+    if not (lost := {name: value for name, value in original.items() if name not in own}):
+        return
+    effects = {
+        "listen": "agents and remote users cannot connect",
+        "tls_cert": "the server does not use that certificate",
+        "store": "the server looks for files only in the home's own store",
+    }
+    effect = ", and ".join(words for name, words in effects.items() if name in lost)
+    print(
+        f"The original server had {_as_flags(lost)}, and this home does not, so {effect}. If this "
+        f"home replaces the original, run: surefoot server run --background "
+        f"{_as_flags(original | own)}"
+    )
+
+
+def _as_flags(options: dict[str, str]) -> str:
+    return " ".join(
+        f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in options.items()
+    )

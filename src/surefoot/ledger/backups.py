@@ -3,6 +3,7 @@
 A backup is always a SQLite ledger in one file, even if it was taken from PostgreSQL.
 """
 
+import json
 import os
 import time
 from contextlib import closing
@@ -35,9 +36,13 @@ class Restored(msgspec.Struct):
     """Each entry is a project name and a schedule name."""
     nodes_left_alone: list[str] = []
     """The name prefixes of the nodes that were launched by the original server's pools."""
+    server_options: dict[str, str] = {}
+    """The options of `server run` that were in effect when the backup was taken."""
 
 
-def write_backup(snapshot: LedgerReader, path: str, place: bytes) -> None:
+def write_backup(
+    snapshot: LedgerReader, path: str, place: bytes, server_options: dict[str, str]
+) -> None:
     """Copy a snapshot of the ledger to a new SQLite file at `path`.
 
     `place` identifies the host and the home that the backup comes from.
@@ -49,6 +54,7 @@ def write_backup(snapshot: LedgerReader, path: str, place: bytes) -> None:
             settings = SettingWrites(copy)
             settings.save("backed_up_at", b"%f" % time.time())
             settings.save("backed_up_from", place)
+            settings.save("backed_up_options", json.dumps(server_options).encode())
         copy.become_one_file()
 
 
@@ -70,6 +76,8 @@ def make_ready(path: str, place: bytes, copied_at: float | None = None) -> Resto
             taken = ledger.settings.get("backed_up_at")
             taken_at = copied_at or (float(taken) if taken else time.time())
             state, restored = load_state(ledger, 0, taken_at), Restored()
+            if not copied_at and (options := ledger.settings.get("backed_up_options")):
+                restored.server_options = json.loads(options)
             gone = KeeperExited(Reason.RESTORED, "the ledger was restored from a backup", False)
             for node in list(state.nodes.values()):
                 lifecycle.on_node_ended(state, node, gone)

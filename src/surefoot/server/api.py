@@ -128,7 +128,7 @@ class Api:
             UsageApi(view, commits),
             self.monitor,
             AdminApi(view, commits, links, not config.tls_cert),
-            MaintenanceApi(home, view, commits, store, vault, garbage_collector, rewrite),
+            MaintenanceApi(home, config, view, commits, store, vault, garbage_collector, rewrite),
         ]
         self._endpoints = [
             *(each for group in groups for each in group.endpoints()),

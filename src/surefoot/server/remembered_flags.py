@@ -36,3 +36,14 @@ def remember(home: Home, flags: dict[str, str]) -> None:
 
 def remembered_config(home: Home) -> Config:
     return with_flags(load_config(home.config), remembered_flags(home))
+
+
+def options_outside_the_ledger(config: Config) -> dict[str, str]:
+    """Return the options of `server run` that a restored ledger needs, and does not bring along."""
+    options = {
+        "listen": config.listen,
+        "tls_cert": config.tls_cert,
+        "tls_key": config.tls_key,
+        "store": config.store,
+    }
+    return {name: value for name, value in options.items() if value}

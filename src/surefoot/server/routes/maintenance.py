@@ -23,6 +23,8 @@ from surefoot.server.http.endpoint import ADMINS, Endpoint
 from surefoot.server.maintenance.audit import Rewrite, audit
 from surefoot.server.maintenance.gc_loop import GarbageCollector
 from surefoot.server.read_view import ReadView
+from surefoot.server.remembered_flags import options_outside_the_ledger
+from surefoot.spec.config import Config
 from surefoot.spec.text import counted
 from surefoot.storage.store import Store
 
@@ -33,6 +35,7 @@ class MaintenanceApi:
     def __init__(
         self,
         home: Home,
+        config: Config,
         view: ReadView,
         commits: CommitQueue,
         store: Store,
@@ -41,6 +44,7 @@ class MaintenanceApi:
         rewrite: Rewrite,
     ) -> None:
         self._home = home
+        self._config = config
         self._view = view
         self._commits = commits
         self._store = store
@@ -103,14 +107,15 @@ class MaintenanceApi:
 
     async def _backup(self, request: Request) -> Response:
         await self._note(request, "backup", "of the ledger")
-        file = await self._view.on_snapshot(partial(_copy, self._home))
+        file = await self._view.on_snapshot(partial(_copy, self._home, self._config))
         return streamed(file, "application/octet-stream")
 
 
-def _copy(home: Home, ledger: LedgerReader) -> IO[bytes]:
+def _copy(home: Home, config: Config, ledger: LedgerReader) -> IO[bytes]:
     try:
         with TemporaryDirectory(dir=home.path, prefix="backup-") as folder:
-            write_backup(ledger, path := os.path.join(folder, "ledger.db"), place_of(home))
+            path = os.path.join(folder, "ledger.db")
+            write_backup(ledger, path, place_of(home), options_outside_the_ledger(config))
             return open(path, "rb")
     except OSError as error:
         raise Unavailable(
