@@ -101,8 +101,10 @@ def test_a_persons_token_is_rotated_while_their_batch_runs(sf, cluster, role):
     sf.until_words("record", 1)
 
     ada.env["SUREFOOT_TOKEN"] = new_token(sf, role, "--user", "ada")
+    assert "only for node tokens" in sf("token", "revoke", "--if-unused", old, code=2).err
     (ada if role == "admin" else sf)("token", "revoke", old)
-    assert "revoked" in sf.finish(run, code=3).err
+    err = sf.finish(run, code=3).err
+    assert "revoked. This does not stop batch 1." in err and "surefoot wait 1" in err
     sf.touch()
     ada("wait", 1)
     assert (sf.read("o"), len(sf.words("record"))) == ("done\n", 1)

@@ -56,9 +56,10 @@ def attach(
     printer = _Printer(client, address, progress, order, waiter) if order else None
 
     def follow() -> Status:
-        if printer and waiter.is_over(last := printer.until_end()):
-            return last
-        return wait_logs.wait_for(waiter, progress)
+        with wait_logs.explaining_lost_access(address):
+            if printer and waiter.is_over(last := printer.until_end()):
+                return last
+            return wait_logs.wait_for(waiter, progress)
 
     exit_status = 0
     try:

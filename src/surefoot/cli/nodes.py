@@ -124,7 +124,10 @@ def _list(as_json: bool) -> None:
 @token.command("revoke")
 @click.argument("id_", metavar="ID")
 @click.option(
-    "--if-unused", is_flag=True, help="Refuse to revoke a token that a live node depends on."
+    "--if-unused",
+    is_flag=True,
+    help="Revoke a node token only if no live node depends on it. A user's or an admin's token is "
+    "refused, because the server does not track its use.",
 )
 @json_flag
 def _revoke(id_: str, if_unused: bool, as_json: bool) -> None:

@@ -1,6 +1,8 @@
 """The `wait` and `logs` commands, and the code for following a batch that `run` also uses."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NoReturn, TextIO
 
 import click
@@ -10,7 +12,7 @@ from surefoot.cli.options import address_argument, client_for, json_flag
 from surefoot.cli.progress import ProgressBar
 from surefoot.client.api import Client, Stream
 from surefoot.client.wait import GRACE_SECONDS, BatchWaiter
-from surefoot.errors import BadInput
+from surefoot.errors import BadInput, Unauthenticated
 from surefoot.protocol.views import JobOutput, Status
 from surefoot.spec.text import counted
 from surefoot.spec.units import format_bytes, parse_seconds
@@ -21,6 +23,18 @@ _REDRAW_SECONDS, _QUIET_SECONDS = 0.2, 2.0
 
 def poll_seconds(progress: ProgressBar) -> float:
     return _REDRAW_SECONDS if progress.is_shown else _QUIET_SECONDS
+
+
+@contextmanager
+def explaining_lost_access(address: str) -> Iterator[None]:
+    """Tell a user whose token is revoked during a wait that the batch is not affected."""
+    try:
+        yield
+    except Unauthenticated as error:
+        raise Unauthenticated(
+            f"{error} This does not stop batch {address}.\n"
+            f"  Next: set SUREFOOT_TOKEN to a new token, and run surefoot wait {address}"
+        ) from None
 
 
 def wait_for(waiter: BatchWaiter, progress: ProgressBar, timeout: float | None = None) -> Status:
@@ -87,7 +101,8 @@ def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: boo
     status = client.wait(address, 0, None if seconds is None else GRACE_SECONDS)
     client = client.following(status)
     waiter = BatchWaiter(client, status)
-    status = wait_for(waiter, ProgressBar(), seconds)
+    with explaining_lost_access(status.address):
+        status = wait_for(waiter, ProgressBar(), seconds)
     if waiter.leaves_outputs_unpublished(status):
         display.note(
             "this batch's outputs are published only on the computer that submitted it. To "

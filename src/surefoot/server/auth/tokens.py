@@ -97,6 +97,12 @@ def list_tokens(ledger: LedgerReader) -> list[TokenView]:
 
 def revoke_token(ledger: LedgerWriter, id_: str, now: float, if_unused: bool) -> TokenView:
     nodes = ledger.tokens.live_nodes().get(id_, [])
+    if if_unused and (given := ledger.tokens.get(id_)) and given.role is not Role.NODE:
+        raise BadInput(
+            f"the token {id_} was not revoked, because --if-unused is only for node tokens. The "
+            "server does not track the commands that use other tokens. Ask the token's holder, and "
+            "then revoke it without --if-unused."
+        )
     if nodes and if_unused:
         raise BadInput(
             f"the token {id_} is still used by {counted(len(nodes), 'node')} "
