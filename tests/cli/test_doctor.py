@@ -3,11 +3,14 @@ import threading
 
 import pytest
 
+from surefoot.cli import doctor
+from surefoot.client import served_home
 from surefoot.home import Home
 from surefoot.protocol.checks import ok
 from surefoot.server.checks import run
 from surefoot.server.checks.subject import Subject
 from surefoot.spec.config import Config
+from surefoot.systemd.services import Service
 from tests.support.doctor import findings
 from tests.support.services import free_port
 
@@ -20,6 +23,14 @@ def test_with_no_server_it_makes_the_checks_itself_and_starts_none(sf):
     assert {"home", "config", "disk", "locks", "sqlite", "ledger", "memory"} < found.keys()
     assert not sf.client.server().running
     assert [path.name for path in sf.home.iterdir()] == ["config.yaml"]
+
+
+def test_a_stopped_service_is_a_failure(tmp_path, monkeypatch):
+    monkeypatch.setattr(served_home, "recorded_service", lambda _: Service("lab", is_system=True))
+    monkeypatch.setattr(Service, "state", lambda _: {"ActiveState": "inactive"})
+    found = next(doctor._examine_own_server(Home(str(tmp_path / "home"))))
+    assert (found.check, found.state) == ("server", "failed")
+    assert "systemctl start lab" in found.remedy
 
 
 def test_it_reports_the_servers_limits_and_not_its_own(sf):

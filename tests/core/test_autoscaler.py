@@ -202,6 +202,18 @@ def test_a_launch_that_was_cut_short_by_a_crash_is_replaced_only_once_it_stays_m
     assert listing(sim, late := Allocation(node, "queued")) == [late]
 
 
+def test_the_engines_first_refusal_is_an_obstacle_with_the_engines_words(sim):
+    sim.pool()
+    batch = sim.submit()
+    (node,) = sim.launched()
+    launch = sim.state.launch_of(sim.state.nodes[node])
+    sim.commit(lambda state: launches.on_requesting(state, launch))
+    sim.commit(lambda state: launches.on_refused(state, launch, "the account is closed"))
+    (why,) = waiting.obstacles(sim.state, sim.state.batches[int(batch)].steps, None)
+    assert why.reason is Reason.LAUNCH_FAILED and "the account is closed" in why.evidence[0]
+    assert pools.why_pool(sim.state.pools["p"]).reason is Reason.LAUNCH_FAILED
+
+
 def test_a_node_that_its_engine_says_has_ended_is_lost_at_once_unless_it_is_linked(sim):
     sim.pool()
     batch = sim.submit()

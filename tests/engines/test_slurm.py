@@ -55,7 +55,7 @@ def test_the_tumour_normal_example_runs_under_its_cluster_profile(sf, pools, slu
     ("keys", "words"),
     [
         ({"slurm": {"partition": "nowhere"}}, "invalid partition specified: nowhere"),
-        ({"node": {"cpus": 64}}, "node configuration is not available"),
+        ({"node": {"cpus": 64}}, "no machine fits the request --cpus-per-task=64: sbatch"),
         ({"slurm": {"partition": "main\n#SBATCH --hold"}}, "must be one line"),
         ({"slurm": {"options": ["--wra=id"]}}, "Surefoot controls --wrap"),
         ({"node": {"lifetime": "1h"}, "slurm": {"partition": "brief"}}, "allows at most 10m"),
@@ -191,7 +191,11 @@ def test_a_sites_own_way_to_ask_for_resources_is_combined_with_the_pools(
 def test_a_pool_is_accepted_while_its_nodes_are_drained_and_waits_for_them(sf, pools, slurm):
     slurm.run("scontrol", "update", "NodeName=n1,n2", "State=DRAIN", "Reason=maintenance")
     try:
-        too_large = pools.on(slurm).apply("lab", "slurm", code=2, node={"cpus": 5})
+        sf.write(
+            "big.yaml", "name: lab\nengine: slurm\nnode: {cpus: 5}\nslurm: {partition: main}\n"
+        )
+        too_large = pools.on(slurm).sf("pool", "apply", "big.yaml", code=2)
+        assert "big.yaml:3: slurm: node: " in too_large.err
         assert "node configuration is not available" in too_large.err
         pools.apply("lab", "slurm", node={"cpus": 4})
         sf.detach("--", "true")

@@ -103,7 +103,7 @@ def opencue_jobs(data):
 
 
 def pool_files(data):
-    pool, _ = read_pool(_file("pool.yaml", data))
+    pool, *_ = read_pool(_file("pool.yaml", data))
     assert codec.decode(codec.encode(pool), type(pool)) == pool
 
 

@@ -3,6 +3,7 @@
 import psutil
 import pytest
 
+from tests.support.doctor import findings
 from tests.support.faulty import faulty
 from tests.support.harness import NOTE, gate, is_alive, kill, until
 from tests.support.needs import need_namespaces
@@ -180,6 +181,9 @@ def test_nodes_that_start_too_slowly_to_have_any_time_left_pause_their_pool(sf, 
     sf.detach("--", "true")
     until(lambda: sf.client.why("1").reason == "pool_paused")
     assert "a longer lifetime" in sf("why", 1).out and sf.job().attempts == []
+    assert "a longer lifetime" in sf("wait", 1, "--timeout", "1ms", code=124).err.split("Next:")[0]
+    paused = findings(sf, code=1)["pools"]
+    assert "a longer lifetime" in paused["message"] and "pool resume here" in paused["remedy"]
 
 
 def test_nodes_keep_the_server_alive_and_find_the_next_one_on_the_same_port(sf, pools):

@@ -32,6 +32,7 @@ def test_a_users_server_keeps_jobs_through_a_restart_and_interrupts_them_at_a_st
     una.shell("systemctl", "--user", "stop", "surefoot-server")
     assert not is_alive(job)
     assert "Next: systemctl --user start surefoot-server" in una("status", code=3).err
+    assert "the service surefoot-server is inactive" in una("doctor", code=1).out
     una("service", "uninstall", "surefoot-server")
     assert not list(Path("/home/una/.config").rglob("surefoot-server*"))
     assert una.reasons_once_released(1) == ["interrupted", "succeeded"]

@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from surefoot.protocol import codec
-from surefoot.protocol.states import NOTES_IN_WORDS
+from surefoot.protocol.states import NOTES_IN_WORDS, Reason
 from surefoot.protocol.views import Cause, NodeEvent, Status, StepStatus, Why
 from surefoot.spec.text import counted, printable, shell_word, shortened
 from surefoot.spec.units import format_seconds
@@ -109,6 +109,13 @@ def tally(status: Status | StepStatus) -> str:
     if status.cached:
         words[0] += f" ({status.cached:,} cached)"
     return ", ".join(words)
+
+
+def note_obstacle(why: Why) -> None:
+    """Say briefly why a batch is stuck. For a pool, only the evidence has the cause."""
+    is_of_pool = why.reason in (Reason.LAUNCH_FAILED, Reason.POOL_PAUSED, Reason.ENGINE_ERROR)
+    cause = map(printable, why.evidence[:1] if is_of_pool else ())
+    note("\n  ".join((why.message, *cause, f"Next: {why.hint}")))
 
 
 def print_why(why: Why, file: TextIO) -> None:

@@ -91,7 +91,7 @@ def _examine_own_server(home: Home) -> Iterator[Finding]:
             yield _server_finding(status, is_remote=False)
             yield from _ask_for_checks(client)
             return
-        yield ok("server", f"not running, so {_MADE_HERE}")
+        yield _no_server_finding(home)
     except NotFound:
         yield warning(
             "checks",
@@ -101,6 +101,22 @@ def _examine_own_server(home: Home) -> Iterator[Finding]:
     except SurefootError as error:
         yield failed_with("server", error, f"read {home.server_log}. Meanwhile, {_MADE_HERE}")
     yield from _examine_home(home)
+
+
+def _no_server_finding(home: Home) -> Finding:
+    from surefoot.client.served_home import recorded_service
+    from surefoot.systemd.manager import SystemdError
+
+    # If systemd cannot be asked, commands start a server of their own.
+    with suppress(SystemdError):
+        if service := recorded_service(home):
+            state = service.state().get("ActiveState")
+            return failed(
+                "server",
+                f"the service {service.name} is {state}, and no server answers, so {_MADE_HERE}",
+                f"{service.command('start')}, or read its log: {service.log_command}",
+            )
+    return ok("server", f"not running, so {_MADE_HERE}")
 
 
 def _examine_home(home: Home) -> list[Finding]:

@@ -39,10 +39,12 @@ def _apply(file: str, as_json: bool) -> None:
     from surefoot.client.planning.copy_warnings import nothing_shared_warning
     from surefoot.spec.pool_file import read_pool
 
-    spec, place = read_pool(file)
+    spec, place, place_of_node = read_pool(file)
     try:
         view = PoolClient(Client()).apply(spec)
     except BadInput as error:
+        if str(error).startswith((f"{spec.engine}: node:", f"{spec.engine}: node.")):
+            place = place_of_node
         where = place if str(error).startswith(f"{spec.engine}:") else place.file
         raise BadInput(f"{where}: {error}\nNothing was changed.") from None
     if not spec.shared:

@@ -66,7 +66,7 @@ class ProgressBar:
             if (obstacle.reason, obstacle.hint) not in self._reported:
                 self._reported.add((obstacle.reason, obstacle.hint))
                 self.start_new_line()
-                display.note(f"{obstacle.message}\n  Next: {obstacle.hint}")
+                display.note_obstacle(obstacle)
 
     def _rate(self, done: int) -> float:
         """Return the recent rate in jobs per second.

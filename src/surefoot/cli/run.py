@@ -242,7 +242,7 @@ def run(ctx: click.Context, /, as_json: bool, **options: Any) -> None:
     for warning in status.warnings:
         display.note(warning)
     for obstacle in status.obstacles:
-        display.note(f"{obstacle.message}\n  Next: {obstacle.hint}")
+        display.note_obstacle(obstacle)
     if as_json:
         display.print_json(status)
     else:

@@ -39,6 +39,7 @@ _NEVER_STARTS = {
 }
 # `sbatch --test-only` says this if no node fits, and also if the nodes that fit are out of service.
 _NO_NODE = re.compile(r"node configuration is not available|Required node not available")
+_IN_EVERY_REQUEST = ("--nodes=1", "--ntasks=1", "--export=ALL", "--chdir=/", "--no-requeue")
 _IN_SERVICE = ("idle", "mix", "alloc", "comp")
 # Slurm's commands also take options from environment variables. Of Slurm's variables, only those
 # that cannot hide a job or change its shape are passed on.
@@ -100,8 +101,15 @@ class Slurm(Engine):
         try:
             self._run("sbatch", "--test-only", *self._flags, script="#!/bin/sh\n")
         except EngineError as error:
-            if not (_NO_NODE.search(str(error)) and self._could_wait_for_a_node()):
+            if not _NO_NODE.search(str(error)):
                 raise
+            if not self._could_wait_for_a_node():
+                request = " ".join(flag for flag in self._flags if flag not in _IN_EVERY_REQUEST)
+                raise EngineError(
+                    f"node: no machine fits the request {request}: {str(error).rstrip('.')}. Make "
+                    "the node smaller, or change the partition or the constraint. The "
+                    "command sinfo -Nl lists the machines"
+                ) from None
         self._check_lifetime()
         if self._options.logs:
             self._make_logs_folder()
@@ -132,7 +140,7 @@ class Slurm(Engine):
         if limits and lifetime > (most := max(limits.values())):
             longest = max(limits, key=limits.__getitem__)
             raise EngineError(
-                f"the pool's lifetime is {format_seconds(lifetime)}, but the partition {longest} "
+                f"node.lifetime is {format_seconds(lifetime)}, but the partition {longest} "
                 f"allows at most {format_seconds(most)}"
             )
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from surefoot.core.explain.pools import visible, why_pool
 from surefoot.home import Home
 from surefoot.ledger.connection import Ledger
 from surefoot.node import capacity
@@ -166,7 +167,8 @@ class Server:
     def _subject_of_checks(self) -> Subject:
         sessions = self._local.sessions
         node = LocalNode(self._agent_config, sessions[-1].handle if sessions else None)
-        return Subject(self._home, self._config, RunningServer(self._store, node))
+        pools = [why_pool(pool) for pool in visible(self._view.state)]
+        return Subject(self._home, self._config, RunningServer(self._store, node, pools))
 
     def _has_node(self) -> bool:
         nodes = self._view.state.nodes.values()

@@ -21,10 +21,10 @@ _Keys = Mapping[str, tuple[str, _Read]]
 _DEFAULT_MOVE_AFTER = 2
 
 
-def read_pool(path: str) -> tuple[PoolSpec, Place]:
-    """Read a pool file, and return the pool and the location of the engine's section.
+def read_pool(path: str) -> tuple[PoolSpec, Place, Place]:
+    """Read a pool file. Return the pool, and the locations of the engine's section and of `node`.
 
-    Only the engine can validate that section, so the caller needs the location to report errors.
+    Only the engine can validate those sections, so the caller needs the locations to report errors.
     """
     problems = Problems()
     document = load_yaml(path, problems)
@@ -48,7 +48,8 @@ def read_pool(path: str) -> tuple[PoolSpec, Place]:
     pool = reader.section(PoolSpec, keys, ("name", "engine"), document)
     problems.raise_any()
     assert pool
-    return pool, entries.get(name, engine).place
+    section = entries.get(name, engine)
+    return pool, section.place, entries.get("node", section).place
 
 
 def _one(parse: Callable[[str], T]) -> Callable[[LocatedValue], T]:

@@ -98,7 +98,13 @@ def why_no_node_yet(
     Return None if no pool could run the job.
     """
     whys = [_why_not_yet(pool) for pool in suitable_pools(state, demand, constraints)]
-    order = (Reason.NODES_STARTING, Reason.POOL_FULL, Reason.ENGINE_ERROR, Reason.POOL_PAUSED)
+    order = (
+        Reason.NODES_STARTING,
+        Reason.POOL_FULL,
+        Reason.LAUNCH_FAILED,
+        Reason.ENGINE_ERROR,
+        Reason.POOL_PAUSED,
+    )
     why = min(whys, key=lambda each: order.index(each.reason), default=None)
     if why:
         why.message = f"{subject} is waiting: {why.message}."
@@ -124,6 +130,12 @@ def _why_not_yet(pool: PoolRecord) -> Why:
         reason, cause = (
             Reason.POOL_FULL,
             f"pool {name} could run it, but is at its max of {counted(most, 'node')}",
+        )
+    elif pool.failures:
+        reason, cause = (
+            Reason.LAUNCH_FAILED,
+            f"pool {name} could run it, but its last node failed to start. The pool will try "
+            f"again, and pauses after {counted(pool.spec.scale.max_failed_starts, 'failed start')}",
         )
     else:
         reason, cause = Reason.NODES_STARTING, f"pool {name} is about to launch a node"

@@ -22,6 +22,7 @@ _NO_NODE = (Reason.NO_NODE_FITS, Reason.NO_NODES)
 _OBSTACLES = (
     *_NO_NODE,
     Reason.NODE_IMPAIRED,
+    Reason.LAUNCH_FAILED,
     Reason.POOL_PAUSED,
     Reason.ENGINE_ERROR,
     Reason.BUDGET,
@@ -30,7 +31,7 @@ _NODES_SHOWN = _OBSTACLES_SHOWN = 5
 
 
 def obstacles(state: State, steps: list[Step], publishing: Why | None) -> list[Why]:
-    """List the reasons for waiting that will not go away unless somebody acts."""
+    """List the reasons for waiting that are unlikely to go away unless somebody acts."""
     waiting = [step for step in steps if step.saved.counts[JobState.READY]]
     whys = [_why_queued(state, step, step.address) for step in waiting]
     never_starting = [w for s, w in zip(waiting, whys, strict=True) if can_never_start(state, s)]

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 from surefoot.errors import SurefootError
 from surefoot.protocol.checks import Finding, failed, failed_with
-from surefoot.server.checks import home, ledger, limits, machine, runtimes, store
+from surefoot.server.checks import home, ledger, limits, machine, pools, runtimes, store
 from surefoot.server.checks.subject import Subject
 
 _log = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ CHECKS: dict[str, Check] = {
     "ledger": ledger.check_ledger,
     "store": store.check_store,
     "listen": machine.check_listen,
+    "pools": pools.check_pools,
     "capacity": machine.check_capacity,
     "memory": limits.check_memory,
     "cpus": limits.check_cpus,

@@ -1,10 +1,12 @@
 """What a check examines: a running server, or a home in which no server is running."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from surefoot.home import Home
 from surefoot.node.agent.keeper_handle import KeeperHandle
 from surefoot.node.config import AgentConfig
+from surefoot.protocol.views import Why
 from surefoot.spec.config import Config
 from surefoot.storage.store import Store
 
@@ -24,6 +26,8 @@ class RunningServer(NamedTuple):
     """Use this store, and do not open another: its keys are no longer in the environment."""
     node: LocalNode | None
     """None on a standby, which starts its node only when it becomes the leader."""
+    pools: Sequence[Why] = ()
+    """What each pool was doing when the checks began."""
 
 
 class Subject(NamedTuple):
