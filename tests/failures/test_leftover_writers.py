@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.remote.conftest import image, inside  # noqa: F401  (They are fixtures.)
+from tests.remote.conftest import docker_service, image, inside  # noqa: F401  (fixtures)
 from tests.support.harness import gate, is_alive
 
 pytestmark = pytest.mark.one_ledger
