@@ -16,6 +16,7 @@ GATED = """
         memory: {expr: 'int(returns["qc-1"].reads) * 32*K'}
         outputs: ["bam/{sample}"]
         run: echo {returns.qc-1.note} $(( {returns.qc-1.reads} / 2 )) {memory_mb} > {outputs}
+      sort: {each: {sheet: s.csv}, inputs: ["bam/{sample}"], run: "true"}
       total:
         run: printf '%s\\n' {returns.qc-1.reads} > total
 """
@@ -23,7 +24,9 @@ GATED = """
 
 def test_returns_reach_commands_conditions_and_resources_and_survive_in_the_cache(sf):
     sf.write("s.csv", "sample,reads\na,4096\nb,7\nc,many\n")
-    assert "align/1 may run: it depends on returns.qc-1.reads" in sf.flow(GATED, "--dry-run").out
+    said = sf.flow(GATED, "--dry-run").out
+    assert "align/1 may run: it depends on returns.qc-1.reads" in said
+    assert 'sort/1 may run: it reads "bam/a", whose job may be omitted' in said
     for _ in range(2):
         sf.flow(GATED, code=1)
         states = [(job.state, job.reason) for job in sf.jobs("last/align")]

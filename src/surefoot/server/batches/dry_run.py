@@ -65,6 +65,8 @@ class _Trial(ReleasedJobs):
         self._pretended: defaultdict[int, Intervals] = defaultdict(Intervals)
         self._previews: defaultdict[Step, dict[int, Preview]] = defaultdict(dict)
         self._tables = tables
+        self._doubtful: set[str] = set()
+        """The outputs of jobs that may turn out to be omitted."""
         super().__init__(tx, InputResolver(tx.ledger, tx.state, self._pretended, tx.save))
 
     def pretend_unfinished(self, step: Step) -> None:
@@ -147,6 +149,9 @@ class _Trial(ReleasedJobs):
 
     def guess(self, step: Step, position: int, evidence: str) -> JobStatus:
         self._note(step, position, action="maybe", why=[evidence])
+        stored = self.ledger.specs.step(step.id)
+        if stored.spec.when and position not in step.derived.placeholders_at:
+            self._doubtful.update(output.path for output in stored.jobs.outputs(position))
         return self._pretend(step, position)
 
     def apply(
@@ -154,6 +159,11 @@ class _Trial(ReleasedJobs):
     ) -> JobStatus:
         note = self._note(step, position, command=job.shown())
         note.env = job.stored.command.environment(job.named, job.lists)
+        if doubtful := next((path for path in job.inputs.unmade if path in self._doubtful), None):
+            note.action = "maybe"
+            note.why = [f"it reads {quoted(doubtful)}, whose job may be omitted"]
+            self._doubtful.update(output.path for output in job.outputs)
+            return self._pretend(step, position)
         if outcome is None or not job.outputs:
             note.why = ["it declares no outputs"]
             return self._pretend(step, position)
