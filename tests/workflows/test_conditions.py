@@ -149,3 +149,33 @@ def test_a_command_takes_conditions_too(sf, samples):
     assert sf(*run, "--where", 'kind == "clean"', "--", "echo", "{sample}").out == "b\n"
     assert sf(*run, "--when", 'kind == "raw"', "--", "echo", "{sample}").out == "a\n"
     assert sf.status().counts.omitted == 1
+
+
+def test_the_summary_names_old_outputs_of_jobs_that_are_now_omitted(sf):
+    text = """
+        params: {least: {type: int, default: 0}}
+        steps:
+          count: {each: {range: 1-3}, run: 'echo n={} >> "$SUREFOOT_RETURN"'}
+          call:
+            when: int(returns.count.n) > least
+            each: {range: 1-3}
+            outputs: ["vcf/{}"]
+            run: touch {outputs}
+          one: {when: least == 0, outputs: [either], run: touch either}
+          other: {when: least != 0, outputs: [either], run: touch either}
+          rest: {when: i == "1002" and least == 0, each: {range: 1-1002}, outputs: ["r/{}"],
+                 run: "touch {outputs}"}
+    """
+    assert "Still on disk" not in sf.flow(text).err
+    (sf.cwd / "vcf/1").unlink()
+    (note,) = sf.json("run", "w.yaml", "-p", "least=2")["notes"]
+    assert note["examples"] == ['2/call/2: "vcf/2"', '2/rest/1002: "r/1002"']
+    assert "Still on disk, but not results of this batch" in sf("wait", 2).err
+    assert sf.read("vcf/2") == ""
+
+
+@pytest.mark.parametrize(("steps", "groups"), [(8, [2] * 8), (9, [18])])
+def test_failures_of_a_few_steps_are_summarized_apart(sf, steps, groups):
+    lines = (f"  s{n}: {{each: {{range: 1-2}}, run: 'exit 1 # {{}}'}}\n" for n in range(steps))
+    sf.flow("steps:\n" + "".join(lines), code=1)
+    assert [cause.count for cause in sf.status().causes] == groups

@@ -73,7 +73,7 @@ def print_summary_and_exit(
     """
     if status.counts.unsuccessful:
         status = client.status(status.address)
-    status.notes += waiter.notes()
+    status.notes += waiter.notes(status)
     if as_json:
         display.print_json(status)
     display.print_summary(status, sys.stderr)

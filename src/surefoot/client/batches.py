@@ -68,7 +68,7 @@ class Handle:
         if waiter.wait(_POLL_SECONDS, timeout, lambda _: None).is_live:
             raise TimeoutError(f"batch {self.id} has not ended after {timeout} seconds")
         status = self.status()
-        status.notes += waiter.notes()
+        status.notes += waiter.notes(status)
         return status
 
     def jobs(self, step: str | None = None, *, state: str | None = None) -> list[JobView]:

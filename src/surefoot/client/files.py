@@ -68,10 +68,16 @@ class FileClient:
         return self._connection.get("/v1/provenance", files.Provenance, None, path=query)
 
     def outputs(self, address: str) -> Iterator[files.JobOutputs]:
+        return self._paged_outputs("files", address)
+
+    def omitted_outputs(self, address: str) -> Iterator[files.JobOutputs]:
+        return self._paged_outputs("omitted-outputs", address)
+
+    def _paged_outputs(self, route: str, address: str) -> Iterator[files.JobOutputs]:
         client, address = self._client.pinned(address)
         cursor = ""
         while True:
-            page = client.get("files", address, files.OutputsPage, None, cursor=cursor)
+            page = client.get(route, address, files.OutputsPage, None, cursor=cursor)
             yield from page.jobs
             if page.cursor is None:
                 return

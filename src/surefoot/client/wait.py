@@ -36,8 +36,14 @@ class BatchWaiter:
 
         return bool(FileClient(self._client.unfiltered()).unpublished(status.id, "").jobs)
 
-    def notes(self) -> list[Notes]:
-        return self._publisher.notes() if self._publisher else []
+    def notes(self, status: Status) -> list[Notes]:
+        """List the notes about files that only this computer can see."""
+        notes = self._publisher.notes() if self._publisher else []
+        if status.counts.omitted and not status.is_live:
+            from surefoot.client.outdated_outputs import outdated_outputs
+
+            notes += outdated_outputs(self._client, self._address)
+        return notes
 
     def wait(self, every: float, timeout: float | None, show: Callable[[Status], None]) -> Status:
         deadline = None if timeout is None else time.monotonic() + timeout

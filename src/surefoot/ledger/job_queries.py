@@ -20,6 +20,7 @@ from surefoot.spec.returns import progress_of
 from surefoot.spec.text import from_bytes
 
 _STATES = list(JobState)
+_STEPS_APART = 8
 _NOTES_SHOWN = 10
 _STOPPED_BY_A_USER = (Reason.OMITTED, Reason.CANCELLED, Reason.SKIPPED)
 
@@ -40,6 +41,8 @@ class CauseKey(NamedTuple):
     reason: Reason
     exit_code: int | None = None
     signal: int | None = None
+    step: int | None = None
+    """Set for failures that are grouped by step too."""
 
 
 Causes = dict[CauseKey, tuple[int, JobRange]]
@@ -235,7 +238,13 @@ def attempt_view(ledger: LedgerReader, step: int, row: AttemptRow) -> AttemptVie
 def causes(ledger: LedgerReader, scope: Scope) -> Causes:
     found: Causes = {}
 
+    # Two steps that exit with the same code seldom do so for the same reason. But a program that
+    # generates steps may have thousands that fail alike.
+    is_by_step = len({part.step.id for part in scope.parts if part.step.failed}) <= _STEPS_APART
+
     def add(key: CauseKey, count: int, example: JobRange) -> None:
+        if is_by_step and key.state is JobState.FAILED:
+            key = key._replace(step=example.step.id)
         before, first = found.get(key, (0, example))
         found[key] = before + count, first
 

@@ -173,6 +173,7 @@ class NoteKind(StrEnum):
     REPLACED_NEWER = "replaced_newer"
     RESTORED = "restored"
     RECOMPUTED = "recomputed"
+    OUTDATED = "outdated"
 
 
 class Action(StrEnum):
@@ -229,4 +230,5 @@ NOTES_IN_WORDS = {
     "recomputed": (
         "Made again, because the store's copy was missing, was damaged, or had been removed by gc"
     ),
+    "outdated": "Still on disk, but not results of this batch, which omitted their jobs",
 }

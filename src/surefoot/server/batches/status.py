@@ -222,7 +222,10 @@ class StatusService:
             is_own = example.result or example.state is not JobState.FAILED
             causes.append(
                 Cause(
-                    **key._asdict(),
+                    state=key.state,
+                    reason=key.reason,
+                    exit_code=key.exit_code,
+                    signal=key.signal,
                     count=count,
                     message=ended.phrase(key.reason, key.exit_code, key.signal),
                     example=example.id,

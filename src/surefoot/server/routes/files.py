@@ -23,6 +23,7 @@ from surefoot.server.batches.made_tables import read_table
 from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.files import failed_files, old_outputs, queries, submitted_inputs
+from surefoot.server.files.omitted_outputs import omitted_outputs
 from surefoot.server.http.bodies import as_json, body_of, decode, query_of, read_body, scratch
 from surefoot.server.http.endpoint import Endpoint, Lines, caller_of
 from surefoot.server.nodes.connections import NodeConnections
@@ -79,6 +80,13 @@ class FileApi:
                 "GET /v1/files/{address}",
                 self._outputs,
                 "List jobs' outputs.",
+                files.OutputsPage,
+                JobsQuery,
+            ),
+            Endpoint(
+                "GET /v1/omitted-outputs/{address}",
+                self._omitted_outputs,
+                "List the outputs that omitted jobs would have published.",
                 files.OutputsPage,
                 JobsQuery,
             ),
@@ -213,6 +221,10 @@ class FileApi:
     async def _outputs(self, request: Request) -> Response:
         cursor = query_of(request, JobsQuery).cursor
         return as_json(queries.outputs(self._view.ledger, self._scope(request), cursor))
+
+    async def _omitted_outputs(self, request: Request) -> Response:
+        cursor = query_of(request, JobsQuery).cursor
+        return as_json(omitted_outputs(self._view.ledger, self._scope(request), cursor))
 
     async def _to_publish(self, request: Request) -> Response:
         cursor = query_of(request, JobsQuery).cursor
