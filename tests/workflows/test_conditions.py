@@ -167,7 +167,7 @@ def test_the_summary_names_old_outputs_of_jobs_that_are_now_omitted(sf):
                  run: "touch {outputs}"}
     """
     assert "Still on disk" not in sf.flow(text).err
-    (sf.cwd / "vcf/1").unlink()
+    (sf.work / "vcf/1").unlink()
     (note,) = sf.json("run", "w.yaml", "-p", "least=2")["notes"]
     assert note["examples"] == ['2/call/2: "vcf/2"', '2/rest/1002: "r/1002"']
     assert "Still on disk, but not results of this batch" in sf("wait", 2).err
