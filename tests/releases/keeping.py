@@ -18,7 +18,7 @@ from tests.support.services import Postgres
 HERE = Path(__file__).parent
 CONFIG = {"keep_history": "forever"}
 QUESTIONS = (
-    *(f"{command} {batch}" for batch in (1, 2, 3) for command in ("status", "jobs", "history")),
+    *(f"{command} {batch}" for batch in (1, 2, 3, 5) for command in ("status", "jobs", "history")),
     *(
         "jobs 4/main/7",
         "usage 3",
@@ -31,8 +31,8 @@ QUESTIONS = (
 )
 
 
-def answers(sf):
-    return {question: sf.json_lines(*question.split()) for question in QUESTIONS}
+def answers(sf, questions=QUESTIONS):
+    return {question: sf.json_lines(*question.split()) for question in questions}
 
 
 def _use(sf):
@@ -48,6 +48,7 @@ def _use(sf):
     later = ("--range", "1-1000000", "--secret", "KEY", "--shell", "echo {i} ${#KEY}")
     sf("run", "--detach", "--cpus", 99, *later, cwd="/")
     sf("pause", 4)
+    sf("run", "values.yaml")
     sf("pool", "apply", "pool.yaml")
     sf("schedule", "set", "leap", "--cron", "0 0 29 2 *", "--missed", "skip", "--", "true")
     sf("schedule", "pause", "leap")
@@ -56,7 +57,7 @@ def _use(sf):
 def _keep(folder, ledger, postgres):
     (root := Path("/tmp/surefoot-release")).mkdir()  # This path ends up in the ledger.
     with closing(sf := Surefoot(root, postgres and postgres.new_database())):
-        for name in ("flow.yaml", "pool.yaml"):
+        for name in ("flow.yaml", "values.yaml", "pool.yaml"):
             shutil.copy(folder / name, sf.work)
         _use(sf)
         (root / "answers.json").write_text(json.dumps(answers(sf)))

@@ -32,7 +32,7 @@ def test_its_ledger_and_store_open_whole_and_work_goes_on(sf, folder, request):
         request.getfixturevalue("postgres").run(*load)
     sf.configure(**CONFIG)
     then = json.loads((sf.root / "answers.json").read_text())
-    assert as_far_as(answers(sf), then) == then
+    assert as_far_as(answers(sf, then), then) == then
     assert sf("logs", 1).raw == b"a b\xff\n007\xff\n" and sf("logs", 2, "--stderr").out == "why\n"
     assert [each["name"] for each in sf.json_lines("schedule", "list")] == ["leap"]
     assert sf.json("audit")["problems"] == []
@@ -41,6 +41,10 @@ def test_its_ledger_and_store_open_whole_and_work_goes_on(sf, folder, request):
     shutil.copy(folder / "flow.yaml", sf.work)
     assert sf.json("run", "flow.yaml")["cached"] == 4
     assert sf.read("all.txt") == "hello 1\nhello 2\nhello 3\n"
+    if (folder / "values.yaml").exists():
+        shutil.copy(folder / "values.yaml", sf.work)
+        again = sf.json("run", "values.yaml")
+        assert (again["cached"], again["counts"]["omitted"], sf.read("kept/b")) == (4, 1, "2\n")
 
     sf("cancel", 4, "--where", "i=3-1000000")
     sf("set", 4, "--cpus", 1)
