@@ -184,3 +184,31 @@ def test_a_cancelled_attempt_whose_inputs_are_being_made_again_cannot_succeed(si
         sim.steer(action, f"{batch}/a" if action == "redo" else f"{batch}/b")
     sim.finish(stale)
     assert sim.job(f"{batch}/b").state == "cancelled"
+
+
+def test_a_lost_node_does_not_keep_an_attempt_whose_inputs_were_made_again(sim):
+    sim.connect("ash", cpus=2)
+    batch = sim.submit_steps({"a": {"run": "x"}, "b": {"run": "x", "after": "a", "cpus": 2}})
+    sim.finish(*sim.assigned())
+    (stale,) = sim.assigned()
+    sim.start(stale)
+    sim.disconnect("ash")
+    sim.advance(LOST_AFTER + 1)
+    sim.connect("birch", cpus=1)
+    sim.steer("redo", f"{batch}/a")
+    sim.finish(*sim.assigned())
+
+    sim.node_returns("ash", holding=[stale.id])
+    assert sim.stops == [(stale.id, Reason.NODE_LOST)]
+    assert [attempt.number for attempt in sim.assigned()] == [2]
+
+
+def test_a_job_that_is_handed_back_gets_the_resources_of_its_next_attempt(sim):
+    sim.connect("ash")
+    sim.submit(memory={"expr": "attempt * G"})
+    sim.disconnect("ash")
+    sim.advance(LOST_AFTER + 1)
+
+    sim.node_returns("ash", holding=[])  # The first attempt never reached the node.
+    (attempt,) = sim.assigned()
+    assert (attempt.number, attempt.demand.memory_bytes) == (1, 1 << 30)

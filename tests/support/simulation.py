@@ -15,7 +15,7 @@ from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import resolve
 from surefoot.ledger.audit import ledger_problems, memory_problems
 from surefoot.ledger.history import history
-from surefoot.ledger.load_state import load_state
+from surefoot.ledger.load_state import load_lost_attempts, load_state
 from surefoot.protocol import link
 from surefoot.protocol.pools import Allocation
 from surefoot.protocol.projects import LimitChange, ProjectChange
@@ -148,6 +148,16 @@ class Simulation:
 
     def disconnect(self, node="ash"):
         self.commit(lambda state: lifecycle.on_link_broken(state, state.nodes[node]))
+
+    def node_returns(self, node, holding):
+        """Link a node again after it has been marked as lost."""
+
+        def decide(tx):
+            ended = tx.ledger.nodes.find(node)
+            lifecycle.on_return(tx.state, ended, load_lost_attempts(tx.ledger, tx.state, ended))
+
+        self.transact(decide)
+        self.connect(node, holding=holding)
 
     def keeper_dies(self, node="ash", spool_is_whole=True):
         gone = link.KeeperExited(Reason.KEEPER_DIED, "killed", spool_is_whole)

@@ -183,7 +183,7 @@ def on_released(state: State, attempt: Attempt) -> None:
     stop = None if attempt.stop == PREEMPTED else attempt.stop
     if stop and attempt.is_superseded:
         stop = _AFTER_SUPERSEDED[stop.state]
-    again = UPSTREAM if job.step.derived.may_read_temporary_files else READY
+    again = status_to_run_again(job.step)
     state.move(job, stop or (_AT_MAX_FAILURES if job.step.reached_max_failures else again))
 
 

@@ -82,6 +82,8 @@ def _return_to_waiting(
 ) -> Intervals:
     for job in step.jobs_in(positions):
         if job.attempt is None:
+            # A lost node that returns must not keep an attempt that has the old inputs.
+            job.losses = 0
             state.move(job, UPSTREAM)
         else:
             attempts.stop_job(state, job, SUPERSEDED)
