@@ -267,3 +267,23 @@ def test_random_graphs_end_with_consistent_results_and_no_temporary_files(pipeli
             assert made.key_parts().inputs == pipeline.resolve(row.id, 0).key_parts().inputs
         assert not {f"sim/{name}" for name in temporary} & set(pipeline.stored)
         assert pipeline.run(steps()) == []
+
+
+def test_omitting_a_job_that_is_made_again_withdraws_what_came_from_it(pipeline):
+    steps = {"a": step("a", temp=True), "b": step("b", "a")}
+    pipeline.run(steps)
+    batch = pipeline.submit(steps | {"c": step("c", "a")})
+    assert pipeline.sim.job(f"{batch}/b").cached
+
+    pipeline.sim.steer("omit", f"{batch}/a")
+    pipeline.finish(pipeline.attempt_of("a"), Reason.OMITTED)
+    assert pipeline.sim.status(batch).counts.omitted == 3
+
+
+def test_a_cached_output_that_was_never_made_again_does_not_keep_later_copies(pipeline):
+    pipeline.run({"a": step("a", temp=True), "b": step("b", "a")})
+    pipeline.sim.steer("cancel", pipeline.submit({"a": step("a", temp=True), "c": step("c", "a")}))
+    pipeline.finish(pipeline.attempt_of("a"), Reason.CANCELLED)
+
+    pipeline.run({"a": step("a", temp=True), "d": step("d", "a")})
+    assert pipeline.stored == ["sim/b", "sim/d"]

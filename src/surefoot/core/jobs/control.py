@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from surefoot.core.jobs import attempts
 from surefoot.core.jobs.rerun import EndedJobs, Reopened, move_ended, reopen_dependants
 from surefoot.core.model.entities import Batch, Step
+from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import OMITTED_BY_USER, SUPERSEDED, UPSTREAM, JobStatus
 from surefoot.core.tenancy import quotas
@@ -104,12 +105,16 @@ def _skip(state: State, target: Target, ended_jobs: EndedJobs) -> int:
 
 def _omit(state: State, targets: Sequence[Target], ended_jobs: EndedJobs) -> ControlResult:
     """Omit the jobs that have not succeeded, and decide again about the jobs that they held up."""
+    # The dependants of these jobs have used the earlier results, and may have succeeded.
+    made_again = [(step, Intervals(step.derived.made_again_at.within(at))) for step, at in targets]
     changed = sum(_end_unfinished(state, target, OMITTED_BY_USER) for target in targets)
     moved = [
         (target.step, move_ended(state, *target, UNSUCCESSFUL, OMITTED_BY_USER, ended_jobs))
         for target in targets
     ]
-    reopened = [each for pair in moved for each in reopen_dependants(state, *pair, ended_jobs)]
+    reopened = [
+        each for pair in moved + made_again for each in reopen_dependants(state, *pair, ended_jobs)
+    ]
     return ControlResult(changed + sum(each.count for _, each in moved), [], reopened)
 
 

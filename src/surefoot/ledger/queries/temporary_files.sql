@@ -4,8 +4,9 @@ VALUES (:step, :position, :result, :digest)
     ON CONFLICT (step, position, result, digest) DO NOTHING;
 
 -- name: results_without_temporary_files
+-- A cached result counts even if it was withdrawn in the same round, to be made again.
 SELECT position, result FROM job_files
- WHERE step = :step AND position >= :start AND position < :stop AND stands
+ WHERE step = :step AND position >= :start AND position < :stop AND result IS NOT NULL
    AND NOT EXISTS (SELECT 1 FROM temporary_file AS own
                     WHERE own.step = :step AND own.position = job_files.position
                       AND own.result = job_files.result);
