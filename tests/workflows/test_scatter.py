@@ -198,3 +198,52 @@ def test_a_scatter_pairs_with_another_and_omits_a_sample_before_it_is_split(sf):
     sf.flow(text)
     assert (sf.read("second"), sf.ran()) == ("p/a/2 2\n", ["gather/1"])
     assert sf.job("1/gather/2").state == "omitted"
+
+
+SIBLINGS = f"""
+    params: {{without: "-"}}
+    steps:
+      split:
+        each: {{values: {{s: [a, b]}}}}
+        when: s != without
+        outputs: ["p/{{s}}/"]
+        run: "{gate()}; touch p/{{s}}/1 p/{{s}}/2 p/{{s}}/3"
+      first:
+        each: {{glob: "p/*/*"}}
+        when: '"/2" not in path'
+        outputs: ["o/{{path.parent.name}}/{{path.name}}"]
+        run: echo {{path}} > {{outputs}}
+      second:
+        each: {{values: {{s: [a, b]}}, glob: "p/{{s}}/*"}}
+        inputs: ["o/{{s}}/{{path.name}}"]
+        outputs: ["r/{{s}}/{{path.name}}"]
+        run: cat /dev/null {{inputs}} > {{outputs}}
+      gather:
+        each: {{values: {{s: [a, b]}}}}
+        inputs: ["o/{{s}}/*", "r/{{s}}/*"]
+        outputs: ["{{s}}.all"]
+        run: cat {{inputs}} > {{outputs}}
+"""
+
+
+def test_a_scatter_follows_the_omission_of_a_sample_or_a_part_and_its_undoing(sf):
+    sf.flow(SIBLINGS, "--detach")
+    sf("omit", "1/first/1")
+    sf.touch()
+    sf("wait", 1)
+    assert (sf.states()["gather/1"], sf.read("b.all")) == ("omitted", "p/b/1\np/b/3\n" * 2)
+
+    # The jobs of `second` were made while `first` had none for their sample.
+    sf("redo", "1/first/1")
+    sf("wait", 1)
+    assert sf.read("a.all") == "p/a/1\np/a/3\n" * 2
+
+    (sf.work / "go").unlink()
+    sf("redo", "1/split/2")
+    sf("omit", "1/split/2")
+    sf("wait", 1)
+    assert (sf.states()["gather/2"], sf.status("1/second").counts.succeeded) == ("omitted", 2)
+
+    sf.touch()
+    sf.flow(SIBLINGS, "-p", "without=a")
+    assert (sf.job("2/gather/1").state, sf.job("2/gather/2").state) == ("omitted", "succeeded")

@@ -123,6 +123,10 @@ def _parts(
         omitted = layout.omitted_makers(planned, text, is_pattern=True)
         return [_Part(text, omitted)] if omitted else []
     patterns = {within or "" for within, _, _ in found}
+    if not is_one and "" not in patterns:
+        omitted_parts = _omitted_parts(layout, planned, text, patterns)
+        found += ((within, made, True) for within, made in omitted_parts)
+        patterns.update(within for within, _ in omitted_parts)
     is_split = not is_one and len(patterns) > 1 and "" not in patterns and _are_apart(patterns)
     parts: defaultdict[str, _Part] = defaultdict(lambda: _Part("", []))
     for within, reference, is_inside in found:
@@ -130,6 +134,21 @@ def _parts(
         part.within = key
         (part.made if is_inside else part.listed).append(reference)
     return [parts[key] for key in sorted(parts, key=to_bytes)]
+
+
+def _omitted_parts(
+    layout: Layout, planned: PlannedStep, text: str, live: set[str]
+) -> list[tuple[str, ProducedInput]]:
+    """List the parts of a glob that only omitted jobs would have made.
+
+    They get placeholders too, so that the later jobs for those samples are known to be omitted.
+    """
+    parts = []
+    for made in layout.omitted_makers(planned, text, is_pattern=True):
+        within = paths.narrowed(text, made.path if made.is_pattern else paths.escaped(made.path))
+        if within and within not in live:
+            parts.append((within, made))
+    return parts if parts and _are_apart(live | {within for within, _ in parts}) else []
 
 
 def _are_apart(patterns: set[str]) -> bool:

@@ -101,8 +101,10 @@ def _record_candidates(
     found: list[Reference] = [*omitted]
     # A path that a made sheet gives could be anywhere, so a node looks that one up instead.
     for path in () if is_anywhere else files.matching(shape):
-        is_made = layout.outputs.holding(path) or layout.feeding_shapes(
-            planned, paths.escaped(path)
+        is_made = (
+            layout.outputs.holding(path)
+            or layout.feeding_shapes(planned, paths.escaped(path))
+            or (omitted and layout.omitted_makers(planned, path, is_pattern=False))
         )
         # If a job turns out to need this file, it is reported as missing then.
         with suppress(BadInput):

@@ -125,5 +125,7 @@ class StepHints(LiveObject):
     """The targets that nodes could not look up. `surefoot retry` clears them."""
     matched_in: dict[int, int] = {}
     """For each placeholder, the `StateHints.generation` in which its items were last checked."""
+    vanished_items: dict[int, set[str]] = {}
+    """For each placeholder, the paths of its jobs that were then missing with their producers."""
     tables: dict[str, TableRows] = {}
     """The sheets and lists that have been read for waiting placeholders, by digest."""

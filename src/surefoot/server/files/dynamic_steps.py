@@ -1,12 +1,13 @@
 """Replace a placeholder of a dynamic (`late`) step with the jobs for its items."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from msgspec.structs import replace
 
-from surefoot.core.jobs import expansion, omission
+from surefoot.core.jobs import expansion
 from surefoot.core.model.entities import Step
 from surefoot.errors import BadInput
 from surefoot.ledger.submissions import insert_parts
@@ -28,7 +29,7 @@ from surefoot.spec.graph.binding import Binder, OmittedOutputs
 from surefoot.spec.graph.cycles import reachable
 from surefoot.spec.graph.outputs import DeclaredOutput, OutputIndex, outermost_outputs
 from surefoot.spec.graph.pairing import Partners, check_pairable, no_pairs, pair
-from surefoot.spec.graph.patterns import OutputPattern, placeholder_shapes
+from surefoot.spec.graph.patterns import OutputPattern, PatternIndex, placeholder_shapes
 from surefoot.spec.graph.step_inputs import StepInputs, input_shapes, varying_entries
 from surefoot.spec.graph.submission_parts import parts_of
 from surefoot.spec.items import Items, Table
@@ -72,6 +73,7 @@ class Expander:
         assert isinstance(stored.items, LateItems)
         self._items = stored.items
         self._late = stored.items.late
+        self._undeclared: dict[tuple[Step, int], list[DeclaredOutput]] = {}
 
     def expand(
         self,
@@ -162,6 +164,7 @@ class Expander:
         project = context.directory if spec.workdir.needs_shared_project else None
         may_ask = self._late.may_read_outside and self._late.table is not None
         binder = Binder(spec.name, self._earlier_outputs, _Candidates(recorded, project, may_ask))
+        binder.dynamic = self._unexpanded_outputs(placeholder).that_may_make
         omitted = self._omitted_outputs(placeholder, recorded)
         binder.omitted_makers = lambda *wanted: [made for made, _ in omitted.references(*wanted)]
         inputs = StepInputs(jobs, binder, edges, self._is_omitted)
@@ -193,16 +196,40 @@ class Expander:
                 omitted.shapes.extend([OutputPattern(made.step, made.path, made.position)])
             else:
                 omitted.declared.add(DeclaredOutput(0, made.position or 0, 0, made.path, made.step))
-        for producer, _, need, bands in self._step.needs:
-            runs = bands.producers_of(range(placeholder, placeholder + 1))
-            for run in runs if need is Need.ITEMS and producer.derived.omitted_at else ():
-                for at in (
-                    at for each in producer.derived.placeholders_at.within(run) for at in each
-                ):
-                    if omission.first_omitted(producer, [range(at, at + 1)]) is not None:
-                        theirs = self._ledger.specs.step(producer.id).jobs
-                        omitted.shapes.extend(placeholder_shapes(theirs, at))
+        for producer, at in self._awaited_placeholders(placeholder):
+            if at not in producer.derived.placeholders_at:
+                for output in self._undeclared_outputs(producer, at):
+                    omitted.declared.add(output)
         return omitted
+
+    def _awaited_placeholders(self, placeholder: int) -> Iterator[tuple[Step, int]]:
+        """Yield the placeholders of other steps whose outputs this one's jobs may read."""
+        for producer, _, need, bands in self._step.needs:
+            if need is Need.ITEMS:
+                count = len(self._ledger.specs.step(producer.id).placeholders)
+                for run in bands.producers_of(range(placeholder, placeholder + 1)):
+                    yield from ((producer, at) for at in range(run.start, min(run.stop, count)))
+
+    def _unexpanded_outputs(self, placeholder: int) -> PatternIndex:
+        """Index the outputs of omitted placeholders, which may still get jobs after a `redo`."""
+        return PatternIndex(
+            shape
+            for producer, at in self._awaited_placeholders(placeholder)
+            if at in producer.derived.placeholders_at
+            for shape in placeholder_shapes(self._ledger.specs.step(producer.id).jobs, at)
+        )
+
+    def _undeclared_outputs(self, producer: Step, placeholder: int) -> list[DeclaredOutput]:
+        """List the outputs of a placeholder's jobs whose conditions rule out their items."""
+        theirs = self._ledger.specs.step(producer.id)
+        if theirs.spec.when and (producer, placeholder) not in self._undeclared:
+            members = [at for run in theirs.jobs_of(placeholder) for at in run]
+            found = self._undeclared[producer, placeholder] = []
+            for at in sorted(set(members).difference(self._not_omitted(theirs.jobs, members))):
+                with suppress(BadInput):  # An omitted job's outputs do not have to be valid.
+                    outputs = outermost_outputs(theirs.jobs, at)
+                    found += (DeclaredOutput(0, at, 0, e.path, producer.name) for e in outputs)
+        return self._undeclared.get((producer, placeholder), [])
 
     def _pair(
         self,

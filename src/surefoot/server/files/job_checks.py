@@ -1,6 +1,6 @@
 """Decide what becomes of a job whose dependencies are met, before the cache is asked."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -43,6 +43,9 @@ class Verdict(NamedTuple):
 
     status: JobStatus
     evidence: str = ""
+
+
+_TABLE_NOT_MADE = Verdict(ITEM_NOT_MADE, "the file that lists its items was not made")
 
 
 class Unknown(NamedTuple):
@@ -176,41 +179,52 @@ class JobChecks:
     def _about_item(self, position: int) -> Verdict | None:
         """Check that a job's item was made, and that a dynamic step still has the same items."""
         stored, late = self._stored, self._stored.spec.late
-        if late:
-            try:
-                self._check_items(stored.placeholder_of(position))
-            except Unlisted:
-                raise
-            except BadInput as error:
-                return _failed(Reason.INPUT_CHANGED, error)
-        if stored.spec.checks_item or (late and not late.table):
+        vanished: Container[str] = ()
+        try:
+            if late and late.table:
+                return self._about_table(stored.placeholder_of(position))
+            if late:
+                vanished = self._vanished_matches(stored.placeholder_of(position))
+        except Unlisted:
+            raise
+        except BadInput as error:
+            return _failed(Reason.INPUT_CHANGED, error)
+        if stored.spec.checks_item or late:
             path = stored.jobs.values(position)["path"]
-            if self._resolver.is_never_made(stored, InputRequest(ITEM, path)):
+            if path in vanished or self._resolver.is_never_made(stored, InputRequest(ITEM, path)):
                 return Verdict(ITEM_NOT_MADE, f"{quoted(path)} was not made")
         return None
 
-    def _check_items(self, placeholder: int) -> None:
-        """A step's jobs cannot change, so a source that is made again must give the same items."""
-        stored, hints, generation = self._stored, self._step.hints, self._tx.state.hints.generation
-        late = stored.spec.late
-        if not late or hints.matched_in.get(placeholder) == generation:
-            return
-        if late.table:
+    def _about_table(self, placeholder: int) -> Verdict | None:
+        """A step's jobs cannot change, so a sheet that is made again must be the same."""
+        hints, generation = self._step.hints, self._tx.state.hints.generation
+        if hints.matched_in.get(placeholder) != generation:
             file = self._late_rows.table_file(placeholder)
-            digest = self._tx.ledger.late_items.made_from(stored.id, placeholder)
-            if not file or file.digest != digest:
-                raise BadInput(
-                    f"{quoted(late.pattern)} has changed since it gave this step its jobs"
-                )
-        else:
+            if file is None:
+                return _TABLE_NOT_MADE
+            if file.digest != self._tx.ledger.late_items.made_from(self._stored.id, placeholder):
+                raise BadInput(f"{quoted(file.path)} has changed since it gave this step its jobs")
+            hints.matched_in[placeholder] = generation
+        return None
+
+    def _vanished_matches(self, placeholder: int) -> Container[str]:
+        """Return the items that are gone, because their producers have since been omitted.
+
+        A step's jobs cannot change, so a glob must otherwise match the same paths as before.
+        """
+        stored, hints, generation = self._stored, self._step.hints, self._tx.state.hints.generation
+        if hints.matched_in.get(placeholder) != generation:
             positions = (at for run in stored.jobs_of(placeholder) for at in run)
             had = {stored.jobs.values(position)["path"] for position in positions}
-            if had != set(self._late_rows.matches(placeholder).paths):
+            matches = self._late_rows.matches(placeholder)
+            vanished = had.difference(matches.paths)
+            if not had.issuperset(matches.paths) or (vanished and not matches.lacks_a_producer):
                 raise BadInput(
-                    f"{quoted(late.pattern)} no longer matches the paths that gave this step "
-                    "its jobs"
+                    f"{quoted(self._late_rows.patterns(placeholder)[1])} no longer matches the "
+                    "paths that gave this step its jobs"
                 )
-        hints.matched_in[placeholder] = generation
+            hints.matched_in[placeholder], hints.vanished_items[placeholder] = generation, vanished
+        return hints.vanished_items.get(placeholder, ())
 
     def _placeholder(self, position: int) -> Verdict:
         try:
@@ -245,7 +259,7 @@ class JobChecks:
     def _from_table(self, position: int) -> Verdict:
         file = self._late_rows.table_file(position)
         if file is None:
-            return Verdict(ITEM_NOT_MADE, "the file that lists its items was not made")
+            return _TABLE_NOT_MADE
         wanted = PendingTable(self._step, self._stored.spec, file, self._late_rows.maker_of(file))
         rows = self._read_table(wanted, position)
         if isinstance(rows, str):

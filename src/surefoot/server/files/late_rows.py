@@ -47,7 +47,7 @@ class LateRows:
             ledger, step.batch, stored.context.destination, self._late.producers
         )
 
-    def _patterns(self, placeholder: int) -> tuple[str, str]:
+    def patterns(self, placeholder: int) -> tuple[str, str]:
         if isinstance(items := self._stored.items, LateItems):
             return items.scope(placeholder)[1:]
         return self._late.pattern, self._late.pattern
@@ -60,7 +60,7 @@ class LateRows:
                         raise Unlisted(f"its jobs depend on what {producer.name} will make")
 
     def matches(self, placeholder: int) -> Matches:
-        pattern, within = self._patterns(placeholder)
+        pattern, within = self.patterns(placeholder)
         found, declared, lacks = [], {}, False
         for output, is_inside in self._outputs.matching(within):
             producer = self._step.batch.by_name[output.step]
@@ -85,7 +85,7 @@ class LateRows:
 
     def table_file(self, placeholder: int) -> File | None:
         """Return the sheet or the list, or None if it is an optional output that was not made."""
-        path = self._patterns(placeholder)[0]
+        path = self.patterns(placeholder)[0]
         found = self._resolver.item(self._stored, InputRequest(ITEM, path))
         if found.unmade:
             raise Unlisted(f"its jobs depend on what {quoted(path)} will hold")
