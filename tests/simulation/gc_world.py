@@ -136,6 +136,9 @@ class GcWorld(World):
             self.store.objects.setdefault(file.digest, self.time())
         return files
 
+    def stage(self, manifest):
+        return self.lacking(manifest.inputs)
+
     def lacking(self, files):
         return [file for file in files if file.digest not in self.store.objects]
 

@@ -9,11 +9,13 @@ from surefoot.node.agent.translator import Translator
 from surefoot.node.files.attempt_tracker import AttemptTracker, StagedAttempt
 from surefoot.node.keeper import protocol
 from surefoot.protocol import link
+from surefoot.protocol.capabilities import Capability
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Reason
 
 SLOTS = 2
 CAPACITY = Resources(SLOTS * 1000, 1 << 30)
+_TRAITS = link.Traits(shared=("/",), capabilities=tuple(each.value for each in Capability))
 
 
 def digest_of(attempt):
@@ -75,14 +77,19 @@ class Keeper:
             if due <= world.now:
                 del self.running[attempt]
                 world.oracle.on_exit(attempt, reason)
+                returns = world.returns_of(attempt)
                 self.records.append(
-                    (protocol.ENDED, *protocol.Ending(attempt, reason, seconds=0.1))
+                    (
+                        protocol.ENDED,
+                        *protocol.Ending(attempt, reason, seconds=0.1, returns=returns),
+                    )
                 )
         while self._queued and len(self.running) < SLOTS:
             order = self._queued.pop(next(iter(self._queued)))
             world.oracle.on_start(order.attempt, order.variables[b"SUREFOOT_JOB"].decode())
+            world.execute(order)
             self.records.append((protocol.STARTED, order.attempt, world.time()))
-            seconds = world.chance.choice([0.1, 0.1, 1, 8, 60])
+            seconds = world.chance.choice(world.job_seconds)
             fails = world.has_faults and world.chance.random() < 0.15
             if self.fails_everything:
                 seconds, fails = 0.1, True
@@ -121,7 +128,7 @@ class Chores:
         self._manifests[held.manifest.attempt] = held.manifest
 
         def stage():
-            lacking = self._world.lacking(held.manifest.inputs)
+            lacking = self._world.stage(held.manifest)
             refusal = link.StagingAborted(held.manifest.attempt, lacking) if lacking else None
             self.tracker.on_staged(held, refusal)
 
@@ -197,11 +204,7 @@ class Machine:
         self._heard_at = self._beat_at = self._world.now
         self._beat_seconds = 2.0
         if self.wire:
-            self.wire.up.put(
-                link.Hello(
-                    self.keeper.node, self.name, "p", CAPACITY, "/w", link.Traits(shared=("/",))
-                )
-            )
+            self.wire.up.put(link.Hello(self.keeper.node, self.name, "p", CAPACITY, "/w", _TRAITS))
 
     def _hear(self, message):
         keeper, tracker = self.keeper, self.attempt_io.tracker

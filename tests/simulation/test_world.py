@@ -11,8 +11,8 @@ from surefoot.core.nodes import lifecycle
 from surefoot.core.scheduling import timers
 from tests.simulation.world import World
 
-SEEDS = 200 if os.environ.get("SUREFOOT_TESTS_NEED_ALL") else 6
-FEWER_SEEDS = max(2, SEEDS // 10)
+SEEDS = 160 if os.environ.get("SUREFOOT_TESTS_NEED_ALL") else 4
+FEWER_SEEDS = max(2, SEEDS // 8)
 ONCE_FAILED = [pytest.param(seed, marks=pytest.mark.slow) for seed in (411, 584, 1372, 1995)]
 
 

@@ -31,11 +31,12 @@ from surefoot.spec.files import File
 from surefoot.spec.graph.submission_parts import parts_of
 from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.workflow.reader import read_workflow
+from surefoot.storage.local.digests import Digests
 from surefoot.storage.logs import LogStore
 from tests.simulation.machine import Machine, digest_of
 from tests.simulation.oracle import Oracle
 
-TICK_SECONDS, LOST_AFTER, FAULTY_SECONDS, CALM_SECONDS = 0.25, 20.0, 200, 3000
+TICK_SECONDS, LOST_AFTER, CALM_SECONDS = 0.25, 20.0, 3000
 STEPS = {
     "plain": {"run": "x", "each": {"range": "1-8"}, "retries": 1},
     "once": {"run": "x", "each": {"range": "1-2"}, "on_lost": "fail"},
@@ -121,6 +122,8 @@ class Wire:
 
 class World:
     steps = STEPS
+    job_seconds = (0.1, 0.1, 1, 8, 60)
+    faulty_seconds = 200
 
     def __init__(self, seed):
         self.chance = random.Random(seed)
@@ -154,8 +157,15 @@ class World:
     def files_of(self, manifest, outputs):
         return [File(output.path, digest_of(manifest.attempt)) for output in outputs]
 
-    def lacking(self, files):
+    def stage(self, manifest):
+        """Return the inputs that the store lacks."""
         return []
+
+    def execute(self, order):
+        pass
+
+    def returns_of(self, attempt):
+        return None
 
     def publish(self, order):
         for publication in order.publications:
@@ -165,6 +175,10 @@ class World:
     def version_of(self, request):
         return request
 
+    def listeners(self):
+        """Return the other listeners of a server that is starting."""
+        return []
+
     def caller_of(self, node):
         return Caller("enrolled", "t", "p", node)
 
@@ -173,12 +187,12 @@ class World:
         self._tick()
         self._submit()
         self._tick()  # No fault comes before this commit, so that every seed has work.
-        while self.now < FAULTY_SECONDS:
+        while self.now < self.faulty_seconds:
             self._disturb()
             self._tick()
         self.has_faults = False
         while not self._is_quiet():
-            assert self.now < FAULTY_SECONDS + CALM_SECONDS, "work went on for ever"
+            assert self.now < self.faulty_seconds + CALM_SECONDS, "work went on for ever"
             self._tick()
         self.oracle.check_the_end(self._acknowledged)
         self.database.close()
@@ -213,33 +227,38 @@ class World:
         elif roll < 21 and self._commits:
             self._submit()
         elif roll < 25 and self._commits and self._acknowledged:
-            batch = chance.choice(self._acknowledged)
-            self._steer(
-                batch,
-                *chance.choice(
-                    [
-                        (Action.CANCEL, ""),
-                        (Action.CANCEL, "/make"),
-                        (Action.RETRY, "/plain"),
-                        (Action.RETRY, "/make"),
-                    ]
-                ),
-            )
+            self._interfere(chance.choice(self._acknowledged))
         elif 25 <= roll < 29:
             self.database.reads_until_failure = chance.randint(1, 20)
         elif 29 <= roll < 31:
             self.store_is_slow_until = self.now + seconds
 
-    def _submit(self):
-        self._submissions += 1
-        request, problems = str(self._submissions), Problems()
-        steps = {
+    def _interfere(self, batch):
+        commands = [
+            (Action.CANCEL, ""),
+            (Action.CANCEL, "/make"),
+            (Action.RETRY, "/plain"),
+            (Action.RETRY, "/make"),
+        ]
+        self._steer(batch, *self.chance.choice(commands))
+
+    def steps_of(self, request):
+        return {
             name: {**keys, "version": self.version_of(request)} for name, keys in self.steps.items()
         }
+
+    def _submit(self):
+        self._submissions += 1
+        request = str(self._submissions)
+        upload = self._upload(request, self.steps_of(request))
+        self.request(lambda tx: self._unacknowledged.append(submit.submit(tx, upload, request)[0]))
+
+    def _upload(self, request, steps):
+        problems = Problems()
         workflow = read_workflow(
             from_python({"steps": steps}, Place()), f"/p{request}", "b", {}, {}, problems
         )
-        planned, _ = plan(workflow, (), problems)
+        planned, _ = plan(workflow, (), problems, Digests("/nowhere"))
         context = Context(directory=workflow.root, environment={})
         lines = [
             BatchSpec(
@@ -250,9 +269,8 @@ class World:
             )
         ]
         for at, each in enumerate(planned):
-            lines += parts_of(at, {}, each.edges.edges(), each.bound, each.declared)
-        upload = Submission(io.BytesIO(b"\n".join(map(codec.encode, lines))))
-        self.request(lambda tx: self._unacknowledged.append(submit.submit(tx, upload, request)[0]))
+            lines += parts_of(at, each.pages(), each.edges.edges(), each.bound, each.declared)
+        return Submission(io.BytesIO(b"\n".join(map(codec.encode, lines))))
 
     def project_of(self, request):
         return "default"
@@ -283,7 +301,7 @@ class World:
             self._commits = loop = CommitLoop(self.ledger, LogStore("/nowhere"), LOST_AFTER, self)
             self._links = NodeConnections(loop.view, loop.queue, None, Vault("key"))
             loop.before_commit.append(self._links.write_orders)
-            loop.listeners.append(self._links)
+            loop.listeners += self._links, *self.listeners()
         if self._commits and self.now >= self._stalled_until:
             self._round()
 

@@ -1,168 +1,159 @@
-"""Random graphs and random edits. A model that shares no code with Surefoot says what must run."""
+"""Random workflows and random edits. A model that shares no code with Surefoot says what must run.
+
+The workflows have conditions, returns, temporary outputs, resources for each job and late scatters.
+"""
 
 import itertools
-import shutil
-from dataclasses import dataclass
-from hashlib import md5
+import json
+from hashlib import sha256
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 import surefoot
+from tests.support.harness import until
+from tests.support.random_workflows import WORK, Job, by_hand, memory_mb, random_steps, written
 
-ITEMS = (1, 2, 3)
-SOURCES = ("src/a", "src/b", "src/c")
-
-
-@dataclass
-class Step:
-    inputs: list
-    """Sources, and the numbers of earlier steps."""
-    is_wide: bool
-    is_gather: bool
-    salt: int
-    digits: int
-    """With few, different inputs often give the same output."""
-
-
-@st.composite
-def graphs(draw):
-    steps = []
-    for number in range(draw(st.integers(2, 7))):
-        inputs = draw(
-            st.lists(
-                st.sampled_from([*range(number)] * 2 + [*SOURCES]),
-                min_size=1,
-                max_size=3,
-                unique=True,
-            )
-        )
-        steps.append(
-            Step(
-                inputs,
-                draw(st.booleans()),
-                draw(st.booleans()),
-                0,
-                draw(st.sampled_from([0, 1, 32])),
-            )
-        )
-    return steps
-
-
-KINDS = [
-    "source",
-    "source",
-    "salt",
-    "touch",
-    "delete",
-    "alter",
-    "rename",
-    "resources",
-    "drop_input",
-]
+SOURCES = ("src/a", "src/b")
+KINDS = "source source salt salt touch delete alter rename resources drop_input when temp omit"
 edits = st.lists(
-    st.tuples(st.sampled_from(KINDS), st.integers(0, 20), st.integers(0, 2)), min_size=1, max_size=3
+    st.tuples(st.sampled_from(KINDS.split()), st.integers(0, 20), st.integers(0, 2)),
+    min_size=1,
+    max_size=3,
 )
 
 
-def declared(steps, step):
-    for each in step.inputs:
-        if each in SOURCES:
-            yield each
-        elif not steps[each].is_wide:
-            yield f"out/{each}/1"
-        else:
-            yield f"out/{each}/{{i}}" if step.is_wide and not step.is_gather else f"out/{each}/*"
+def key_of(job, run):
+    step = job.step
+    return job.output, step.salt, step.is_sized, tuple(run.inputs), tuple(run.returns)
 
 
-def model(steps, sources):
-    """Give every output's content, and what its job's key is made of."""
-    files, keys = dict(sources), {}
-    for number, step in enumerate(steps):
-        for item in ITEMS if step.is_wide else ITEMS[:1]:
-            paths = [
-                path.replace("*", str(other)).replace("{i}", str(item))
-                for path in declared(steps, step)
-                for other in (ITEMS if "*" in path else ITEMS[:1])
-            ]
-            text = f"{step.salt}\n" + "".join(files[path] for path in paths)
-            output = f"out/{number}/{item}"
-            files[output] = md5(text.encode()).hexdigest()[: step.digits]
-            keys[output] = (
-                output,
-                step.salt,
-                step.digits,
-                *((path, files[path]) for path in paths),
-            )
-    return {path: files[path] for path in keys}, keys
+class Project:
+    """A workflow in its own directory and cache, with the keys of all the jobs that it has run."""
 
+    def __init__(self, sf, name, steps, kept):
+        """`kept` has the contents that any project has published, because they share a store."""
+        self.sf, self.name, self.steps, self.kept = sf, name, steps, kept
+        self.folder = sf.work / name
+        self.sources = dict.fromkeys(SOURCES, "0")
+        self.prefix, self.cpus, self.to_omit = "s", 1, None
+        self.seen, self.were_temporary = set(), set()
+        for source, text in self.sources.items():
+            sf.write(f"{name}/{source}", text)
 
-def run(steps, folder, project, looks, cache):
-    batch = surefoot.Batch("random", directory=folder, defaults={"cpus": looks["cpus"]})
-    for number, step in enumerate(steps):
-        batch.step(
-            f"{looks['prefix']}{number}",
-            each={"range": "1-3" if step.is_wide else "1"},
-            inputs=list(declared(steps, step)),
-            outputs=[f"out/{number}/{{i}}"],
-            run="echo {outputs} >> $RECORD; "
-            f"sum=$(echo {step.salt} | cat - {{inputs}} | md5sum); "
-            f'printf %s "${{sum:0:{step.digits}}}" > {{outputs}}',
+    def edit(self, kind, choice, value):
+        source, step = SOURCES[choice % len(SOURCES)], self.steps[choice % len(self.steps)]
+        outputs = sorted(path for path in self.folder.glob("o/**/*") if path.is_file())
+        if kind in ("source", "touch"):
+            self.sources[source] = str(value) if kind == "source" else self.sources[source]
+            (self.folder / source).write_text(self.sources[source])
+        elif kind == "salt":
+            step.salt = value
+        elif kind == "drop_input":
+            step.inputs = step.inputs[1:]
+        elif kind == "delete" and outputs:
+            outputs[choice % len(outputs)].unlink()
+        elif kind == "alter" and outputs:
+            outputs[choice % len(outputs)].write_text("altered")
+        elif kind == "rename":
+            self.prefix = f"v{value}.s"
+        elif kind == "resources":
+            self.cpus, step.is_sized = 0.5 + value / 2, not step.is_sized
+        elif kind == "when":
+            step.unless = None if step.unless else step.samples[value] if step.is_wide else "*"
+        elif kind == "temp":
+            step.is_temp = not step.is_temp
+        elif kind == "omit" and not step.over:
+            self.to_omit = Job(step, step.samples[value % len(step.samples)], None)
+
+    def submit(self):
+        """Run the workflow. Return the jobs that the ledger has, and the one that was omitted."""
+        batch = surefoot.Batch("random", directory=self.folder, defaults={"cpus": self.cpus})
+        for name, keys in written(self.steps, self.prefix, str(self.sf.work / "work.sh")).items():
+            batch.step(name, **keys)
+        wanted, self.to_omit = self.to_omit, None
+        handle = batch.submit(project=self.name, paused=wanted is not None)
+        if wanted:
+            step, sample, _ = wanted
+            handle.omit(f"{self.prefix}{step.number}/{step.samples.index(sample) + 1}")
+            handle.resume()
+        assert handle.wait().state == "succeeded"
+        jobs = handle.jobs()
+        # The command changes nothing if the job has already been found in the cache.
+        return jobs, wanted if any(job.reason == "omitted" for job in jobs) else None
+
+    def run_and_check(self):
+        self.sf.write("record", "")
+        jobs, omitted = self.submit()
+        runs = by_hand(self.steps, self.sources, lambda job: job == omitted)
+        runs = {job: run for job, run in runs.items() if run}
+        returned = [
+            (job.id.split("/")[1], job.returns["n"]) for job in jobs if job.state == "succeeded"
+        ]
+        assert sorted(returned) == sorted(
+            (f"{self.prefix}{job.step.number}", run.result.returned) for job, run in runs.items()
         )
-    assert batch.submit(project=project, cache=cache).wait().state == "succeeded"
-    return {str(path.relative_to(folder)): path.read_text() for path in folder.glob("out/*/*")}
+        self._check_files(runs)
+        self._check_what_ran(runs)
+        self._check_store(runs)
 
+    def _check_files(self, runs):
+        for job, run in runs.items():
+            for path, text in run.result.files.items():
+                if job.step.is_temp:
+                    assert not (self.folder / path).exists()
+                else:
+                    assert (self.folder / path).read_text() == text
 
-def edit(kind, choice, value, steps, sources, folder, looks):
-    source, step = SOURCES[choice % len(SOURCES)], steps[choice % len(steps)]
-    output = folder / f"out/{choice % len(steps)}/1"
-    if kind in ("source", "touch"):
-        sources[source] = str(value) if kind == "source" else sources[source]
-        (folder / source).write_text(sources[source])
-    elif kind == "salt":
-        step.salt = value
-    elif kind == "drop_input":
-        step.inputs = step.inputs[1:] or [source]
-    elif kind == "delete":
-        output.unlink(missing_ok=True)
-    elif kind == "alter":
-        output.write_text("altered")
-    elif kind == "rename":
-        looks["prefix"] = f"v{value}.s"
-    else:
-        looks["cpus"] = 0.5 + value / 2
+    def _check_what_ran(self, runs):
+        """A job runs if its key is new. Otherwise it runs only to make a dropped file again."""
+        lines = [line.split() for line in self.sf.read("record").splitlines()]
+        ran = {output: int(memory) for output, memory in lines}
+        assert len(ran) == len(lines) and ran.keys() <= {job.output for job in runs}
+        read = {path for job, run in runs.items() if job.output in ran for path, _ in run.inputs}
+        for job, run in runs.items():
+            files = run.result.files
+            if job.step.kind == "nothing" or key_of(job, run) not in self.seen:
+                assert job.output in ran
+            elif job.output in ran:
+                assert self.were_temporary & {*files.values()}
+                is_listed = job.step.kind in ("lines", "sheet")
+                assert not job.step.is_temp or is_listed or read & files.keys()
+            if job.output in ran:
+                assert ran[job.output] == job.step.is_sized * memory_mb(run.returns, attempt=1)
+            self.seen.add(key_of(job, run))
+            self.were_temporary.update(files.values() if job.step.is_temp else ())
+
+    def _check_store(self, runs):
+        """A temporary file that has been read goes, unless some run has published its content."""
+        for job, run in runs.items():
+            self.kept.update(() if job.step.is_temp else run.result.files.values())
+        read = {text for run in runs.values() for _, text in run.inputs if len(text) >= 32}
+        digests = {sha256(text.encode()).hexdigest() for text in read - self.kept}
+        objects = self.sf.home / "store/objects"
+        until(lambda: not digests & {path.name for path in objects.rglob("*")})
 
 
 @pytest.mark.one_ledger
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*inherited variable RECORD")  # It must not be in the key.
-def test_a_cached_rerun_gives_the_same_files_as_no_cache_and_runs_only_new_keys(sf, monkeypatch):
+@pytest.mark.filterwarnings("ignore:.*work.sh", "error:.*old output")
+def test_each_rerun_gives_the_same_files_as_by_hand_and_runs_only_what_it_must(sf, monkeypatch):
     monkeypatch.setenv("SUREFOOT_HOME", str(sf.home))
     monkeypatch.setenv("RECORD", str(sf.work / "record"))
-    names = (f"p{n}" for n in itertools.count())
+    sf.write("work.sh", WORK)
+    names, kept = (f"p{n}" for n in itertools.count()), set()
 
-    @settings(max_examples=30, suppress_health_check=list(HealthCheck))
-    @given(graphs(), st.lists(edits, min_size=2, max_size=4))
-    def check(steps, rounds):
-        project = next(names)
-        folder, looks, seen = sf.work / project, {"prefix": "s", "cpus": 1}, set()
-        sources = dict.fromkeys(SOURCES, "0")
-        for source, text in sources.items():
-            sf.write(f"{project}/{source}", text)
+    # Shrinking is off, because each try runs several batches.
+    @settings(max_examples=30, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+    @given(st.randoms(use_true_random=True), st.lists(edits, min_size=2, max_size=4))
+    def check(chance, rounds):
+        steps = random_steps(chance, chance.randint(3, 6), SOURCES)
+        project = Project(sf, next(names), steps, kept)
         for changes in [[], *rounds]:
             for change in changes:
-                edit(*change, steps, sources, folder, looks)
-            files, keys = model(steps, sources)
-            sf.write("record", "")
-            cached = run(steps, folder, project, looks, cache=True)
-            assert sorted(sf.words("record")) == sorted(
-                p for p, key in keys.items() if key not in seen
-            )
-            seen.update(keys.values())
-
-            fresh = next(names)
-            shutil.copytree(folder / "src", sf.work / fresh / "src")
-            assert cached == run(steps, sf.work / fresh, fresh, looks, cache=False) == files
+                project.edit(*change)
+            note(json.dumps(written(steps)))
+            project.run_and_check()
 
     check()
