@@ -18,11 +18,12 @@ from surefoot.server.batches import submit
 from surefoot.server.batches.explain_omitted import omitted_partner
 from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.files import cache_lookup, temporary_files
-from surefoot.server.files.input_resolver import InputResolver, ResolvedJob
+from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.files.job_checks import Verdict
 from surefoot.server.files.late_rows import Unlisted
 from surefoot.server.files.publishing import dropped_of, lost_from_store
 from surefoot.server.files.released_jobs import ReleasedJobs
+from surefoot.server.files.resolved_job import ResolvedJob
 from surefoot.server.transaction import Transaction
 from surefoot.spec import urls
 from surefoot.spec.commands import describe

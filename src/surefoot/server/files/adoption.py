@@ -17,8 +17,8 @@ from surefoot.ledger.tables.objects import Holder, TombstoneRow
 from surefoot.ledger.tables.provenance import WholeResultRow
 from surefoot.protocol import codec
 from surefoot.server.files.cache_lookup import CacheOutcome
-from surefoot.server.files.input_resolver import ResolvedJob
 from surefoot.server.files.records import server_id
+from surefoot.server.files.resolved_job import ResolvedJob
 from surefoot.server.transaction import Transaction
 from surefoot.spec.provenance import Offer, as_recorded, is_stand_in, stand_in
 

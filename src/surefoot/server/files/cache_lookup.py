@@ -7,7 +7,7 @@ from surefoot.core.files import cache, output_mtimes
 from surefoot.core.files.cache import CacheQuery, Hit, Missed
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
-from surefoot.server.files.input_resolver import ResolvedJob
+from surefoot.server.files.resolved_job import ResolvedJob
 from surefoot.spec.provenance import Origin
 
 

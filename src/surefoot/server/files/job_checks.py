@@ -21,8 +21,9 @@ from surefoot.errors import BadInput
 from surefoot.ledger.spec_cache import StoredStep
 from surefoot.protocol.states import JobState, Reason
 from surefoot.server.files.dynamic_steps import Expander
-from surefoot.server.files.input_resolver import InputResolver, ResolvedJob
+from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.files.late_rows import LateRows, Unlisted
+from surefoot.server.files.resolved_job import ResolvedJob
 from surefoot.server.files.returned_values import OmittedProducer
 from surefoot.server.transaction import Transaction
 from surefoot.spec.batch import ITEM

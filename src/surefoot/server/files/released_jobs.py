@@ -22,8 +22,9 @@ from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol.capabilities import Capability
 from surefoot.protocol.states import JobState, NoteKind, Reason
 from surefoot.server.files import adoption, cache_lookup, temporary_files
-from surefoot.server.files.input_resolver import IMAGE, InputResolver, ResolvedJob
+from surefoot.server.files.input_resolver import IMAGE, InputResolver
 from surefoot.server.files.job_checks import JobChecks, Unknown, Verdict
+from surefoot.server.files.resolved_job import ResolvedJob
 from surefoot.server.transaction import Transaction
 from surefoot.spec import url_access
 from surefoot.spec.edges import runs_of

@@ -14,7 +14,8 @@ from surefoot.ledger.load_state import load_ended_jobs
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol.states import Miss
-from surefoot.server.files.input_resolver import InputResolver, ResolvedJob
+from surefoot.server.files.input_resolver import InputResolver
+from surefoot.server.files.resolved_job import ResolvedJob
 from surefoot.server.transaction import Transaction
 from surefoot.spec.files import File
 from surefoot.spec.output_fates import Fate
