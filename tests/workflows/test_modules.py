@@ -1,5 +1,6 @@
 """Modules, and the ways to change a workflow for one run."""
 
+import json
 import shutil
 import textwrap
 
@@ -140,3 +141,13 @@ def test_a_members_value_cannot_leave_the_directory_through_a_module_or_a_list(
     else:
         with pytest.raises(BadInput, match="outside the workflow's directory"):
             check_stays_inside(document, params, given)
+
+
+def test_a_params_file_may_be_json_as_programs_write_it_but_null_is_not_text(sf):
+    text = "params: {label: x}\nsteps: {a: {run: 'echo {label}'}}"
+    for label in ("\N{DNA DOUBLE HELIX} Zoë", "null"):
+        sf.write("p.json", json.dumps({"label": label}))
+        assert label in sf.flow(text, "--params-file", "p.json", "--dry-run").out
+    sf.write("p.json", json.dumps({"label": None}))
+    said = sf.flow(text, "--params-file", "p.json", code=2).err
+    assert 'p.json:1: parameter "label": the value is empty or null' in said

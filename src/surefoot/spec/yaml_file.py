@@ -41,10 +41,11 @@ class _OpenCollection(msgspec.Struct):
     children: list[_Subtree] = []
 
 
-def load_yaml(path: str, problems: Problems | None = None) -> LocatedValue:
+def load_yaml(path: str, problems: Problems | None = None, has_nulls: bool = False) -> LocatedValue:
     """Read a YAML file.
 
-    Duplicate keys are added to `problems` if it is given, and raise `BadInput` otherwise.
+    Duplicate keys are added to `problems` if it is given, and raise `BadInput` otherwise. With
+    `has_nulls`, an unquoted `null` or `~` is an empty value. Otherwise it is text.
     """
     data, name = read_file(path), file_name(path)
     if len(data) > MAX_DOCUMENT_BYTES:
@@ -52,7 +53,7 @@ def load_yaml(path: str, problems: Problems | None = None) -> LocatedValue:
             f"{name} is {format_bytes(len(data))}; the limit for a YAML file is "
             f"{format_bytes(MAX_DOCUMENT_BYTES)}."
         )
-    builder = _TreeBuilder(name, Problems() if problems is None else problems)
+    builder = _TreeBuilder(name, Problems() if problems is None else problems, has_nulls)
     decoded = decode(data)
     if decoded is None:
         raise BadInput(_not_unicode(name, data))
@@ -99,7 +100,8 @@ def _not_valid(name: str, text: str, error: Any) -> str:
 class _TreeBuilder:
     """Builds a tree of `LocatedValue` from the YAML parser's events."""
 
-    def __init__(self, name: str, problems: Problems) -> None:
+    def __init__(self, name: str, problems: Problems, has_nulls: bool) -> None:
+        self._empty = ("", "null", "Null", "NULL", "~") if has_nulls else ("",)
         self.root: LocatedValue | None = None
         self.problems = problems
         self._name = name
@@ -110,10 +112,7 @@ class _TreeBuilder:
     def on_event(self, event: Any) -> None:
         place = Place(self._name, event.start_mark.line + 1)
         if isinstance(event, events.ScalarEvent):
-            is_empty = not event.value and not event.style
-            self._add(
-                _Subtree(LocatedValue(None if is_empty else str(event.value), place)), event.anchor
-            )
+            self._add(_Subtree(LocatedValue(self._text(event), place)), event.anchor)
         elif isinstance(event, events.CollectionStartEvent):
             self._check_depth(1, place)
             self._open.append(_OpenCollection(event, place))
@@ -121,6 +120,13 @@ class _TreeBuilder:
             self._close(self._open.pop())
         elif isinstance(event, events.AliasEvent):
             self._add(self._aliased_subtree(event.anchor, place), None)
+
+    def _text(self, scalar: Any) -> str | None:
+        text = str(scalar.value)
+        if scalar.style == '"' and not text.isascii():
+            # JSON writes a character beyond U+FFFF as two escapes, which the parser leaves apart.
+            return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return None if text in self._empty and not scalar.style else text
 
     def _aliased_subtree(self, anchor: str, place: Place) -> _Subtree:
         subtree = self._anchors.get(anchor)

@@ -101,7 +101,7 @@ def read_params_file(path: str, params: Mapping[str, Param], problems: Problems)
     """Read the values in a YAML or JSON file. Its relative paths start at its own directory."""
     from surefoot.spec.yaml_file import load_yaml  # YAML is slow to import.
 
-    written = load_yaml(path, problems).mapping()
+    written = load_yaml(path, problems, has_nulls=True).mapping()
     for name, (value, place) in written.items():
         is_file = name in params and params[name].type == "file"
         if is_file and isinstance(value, str) and value and "://" not in value:
@@ -117,5 +117,7 @@ def as_typed(entry: LocatedValue, param: Param) -> str:
     if param.type == "list" and isinstance(entry.value, list):
         return word_lists.joined_with_commas(each.text() for each in entry.value)
     if entry.value is None:
-        raise BadInput('the value is empty. For blank text, write "".')
+        raise BadInput(
+            'the value is empty or null. Remove it to keep the default, or write "" for blank text.'
+        )
     raise BadInput(f"the value must be {'a list' if param.type == 'list' else 'a single value'}.")
