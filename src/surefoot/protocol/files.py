@@ -183,7 +183,8 @@ class Provenance(Why, kw_only=True):
     def recipe(self) -> list[str]:
         """Describe the command, the inputs and the rest of the record, in lines of evidence."""
         shown = list(self.inputs.items())[:_INPUTS_SHOWN]
-        lines = [f"command: {self.command}"]
+        first, *others = self.command.rstrip("\n").split("\n")
+        lines = [f"command: {first}", *(f"         {line}" for line in others)]
         lines += (f"input: {name} ({digest[:12]})" for name, digest in shown)
         if more := len(self.inputs) - len(shown):
             lines.append(f"and {more:,} more inputs, which --json lists")
