@@ -59,3 +59,8 @@ def test_an_output_stays_in_the_project(path):
 
 def test_brackets_do_not_match_a_leading_dot():
     assert [name for name in ("b", ".b", "b.c") if paths.matches("[!a]*", name)] == ["b", "b.c"]
+
+
+def test_stars_at_the_ends_of_two_patterns_do_not_cross_directories():
+    assert not paths.may_overlap("c/*", "*.fa") and not paths.may_overlap("*.fa", "c/*")
+    assert paths.may_overlap("c/*", "**.fa")

@@ -243,3 +243,27 @@ def test_a_dry_run_does_not_read_another_projects_file_as_a_list(sf, cluster, mo
     previews = FileClient(client).previews([line.replace(own, other) for line in lines])
     assert [each.action for each in previews] == ["cached", "maybe"]
     assert "genome" not in repr(previews)
+
+
+def test_a_temporary_output_whose_reader_is_omitted_is_not_made_again(sf, colleague):
+    flow = f"""
+        params: {{least: {{type: int, default: 1}}}}
+        steps:
+          lane:
+            each: {{range: 1-2}}
+            outputs: [{{path: "lanes/{{i}}", temp: true}}]
+            run: {NOTE}; echo {{i}} > {{outputs}}; echo n={{i}} >> $SUREFOOT_RETURN
+          merge:
+            when: int(returns.lane.n) > least
+            each: {{range: 1-2}}
+            inputs: ["lanes/{{i}}"]
+            outputs: ["merged/{{i}}"]
+            run: {NOTE}; cp {{inputs}} {{outputs}}
+    """
+    sf.flow(flow)
+    assert ran(sf) == ["lane/1", "lane/2", "merge/2"]
+    hand_over(sf, colleague)
+    colleague.flow(flow)
+    assert ran(colleague) == []
+    colleague.flow(flow, "-p", "least=0")
+    assert (ran(colleague), colleague.read("merged/1")) == (["lane/1", "merge/1"], "1\n")

@@ -60,6 +60,12 @@ class CommandTemplate:
         self._variables: dict[Placeholder, str] = {}
         self._setup_text = "".join(map(self._in_script, self._setup))
         self._script_text = "".join(map(self._in_script, self._script))
+        in_scripts = (*self._setup, *self._script)
+        self._lists_in_words = [
+            part.field
+            for part in in_scripts
+            if isinstance(part, ScriptPlaceholder) and part.is_in_word and not part.is_joined
+        ]
         self.unknown_names = set(placeholders.undefined_names)
         templates = (*self._words, *self._env.values(), self._variables)
         self.fields = {
@@ -74,6 +80,7 @@ class CommandTemplate:
 
     def invocation(self, named: Named, lists: Lists = _NO_LISTS, search: str = "") -> Invocation:
         """Build the invocation for one job. `search` is the submitter's PATH."""
+        self._check_lists_in_words(named, lists)
         variables = self.environment(named, lists)
         arrays = ""
         for field, variable in self._variables.items():
@@ -94,6 +101,16 @@ class CommandTemplate:
         script, rest = (argv[0], []) if self._is_script else (_EXEC, argv)
         script = f"{_BEFORE_SETUP}{self._activate}{self._setup_text}\n{script}"
         return Invocation(["bash", "-l", "-c", script, "bash", *rest], False, variables, arrays)
+
+    def _check_lists_in_words(self, named: Named, lists: Lists) -> None:
+        """Refuse `dir/{lane}.bam`, where the shell would give only the first value the prefix."""
+        for field in self._lists_in_words:
+            if len(words := field.words(named, lists)) > 1:
+                raise BadInput(
+                    f"{{{field.name}}} is a list of {len(words):,} words, but it is part of one "
+                    "word of the script. Make it a separate word, or put the whole word in quotes "
+                    "to join the values with spaces. For a list of paths, use {inputs}."
+                )
 
     def environment(self, named: Named, lists: Lists = _NO_LISTS) -> dict[str, str]:
         return {name: _joined(parts, named, lists) for name, parts in self._env.items()}
@@ -131,6 +148,7 @@ class CommandTemplate:
         """Format the command for display, as a person would type it. This text is never run."""
         if not self._is_script:
             return " ".join(map(shell_word, self._argv(named, lists)))
+        self._check_lists_in_words(named, lists)
         script = "".join(_shown(part, named, lists) for part in self._script)
         return printable((script or named["command"]).strip())
 
@@ -173,4 +191,6 @@ def _shown(part: str | ScriptPlaceholder, named: Named, lists: Lists) -> str:
         return part
     texts = part.field.words(named, lists) if part.field.is_list else [part.field.text(named)]
     text, words = " ".join(texts), " ".join(map(shell_word, texts))
+    if part.is_joined and words != text:
+        words = shell_word(text)
     return text if words == text or part.quoting is Quoting.UNSPLIT else part.to_word(words)

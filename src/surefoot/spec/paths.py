@@ -149,9 +149,10 @@ def may_overlap(one: str, other: str) -> bool:
         return matches(other, one)
     if not is_pattern(other):
         return matches(one, other)
-    if "**" not in one + other and one.count("/") != other.count("/"):
+    has_fixed_depth = "**" not in one and "**" not in other
+    if has_fixed_depth and one.count("/") != other.count("/"):
         return False
-    if "**" not in one + other and "/" in one:
+    if has_fixed_depth and "/" in one:
         return all(map(may_overlap, one.split("/"), other.split("/")))
     (start, end), (other_start, other_end) = literal_ends(one), literal_ends(other)
     starts_alike = start.startswith(other_start) or other_start.startswith(start)

@@ -9,7 +9,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from surefoot.errors import BadInput
-from surefoot.spec.placeholders import Placeholder, PlaceholderParser
+from surefoot.spec.placeholders import Placeholder, PlaceholderParser, Words
 
 _KEYWORD = re.compile(
     r"(?:case|esac|let|\[\[|\]\]|(?:declare|typeset|local) +-\w*i\w*)(?![^\s;&|)])"
@@ -44,9 +44,16 @@ class ScriptPlaceholder(NamedTuple):
 
     field: Placeholder
     quoting: Quoting
+    is_in_word: bool = False
+    """True for a list of values that has other text in the same shell word."""
+
+    @property
+    def is_joined(self) -> bool:
+        """Whether the values are joined with spaces, as a reader of quoted text expects."""
+        return self.is_in_word and self.quoting is not Quoting.BARE
 
     def to_variable(self, variable: str) -> str:
-        variable += "[@]" if self.field.is_list else ""
+        variable += "[*]" if self.is_joined else "[@]" if self.field.is_list else ""
         if self.quoting in (Quoting.DOUBLE, Quoting.UNSPLIT):
             return f"${{{variable}}}"
         return self.to_word(f'"${{{variable}}}"')
@@ -256,8 +263,16 @@ class _ScriptScanner:
         field = meaning._replace(arithmetic=bool(self._arithmetic or compared))
         if field.arithmetic and field.is_list:
             raise self._refusal(end, "arithmetic", "This placeholder is a list, and not a number.")
-        self._replace(ScriptPlaceholder(field, quoting), end)
+        is_of_values = field.words_from not in (None, Words.PATHS)
+        is_in_word = is_of_values and not self._is_whole_word(quoting, end)
+        self._replace(ScriptPlaceholder(field, quoting, is_in_word), end)
         return True
+
+    def _is_whole_word(self, quoting: Quoting, end: int) -> bool:
+        close, reopen = map(re.escape, quoting.value or ("", ""))
+        starts = self._follows(re.compile(rf"(?:\A|[\s;&|<>()]){reopen}\Z"))
+        ends = re.compile(rf"{close}(?:\Z|[\s;&|<>()]|\\\n)").match(self._text, end)
+        return bool(starts and ends)
 
     def _refusal(self, end: int, where: str, advice: str) -> BadInput:
         line = self._text.count("\n", 0, self._at) + 1

@@ -19,6 +19,7 @@ from surefoot.spec.text import from_bytes, quoted
 from surefoot.spec.text_encoding import decode
 from surefoot.spec.units import format_bytes
 
+_STANDARD_TAGS = ("!!", "tag:yaml.org,2002:")
 _BRACES_HINT = (
     " Put a value in quotes if it starts with a placeholder, or has a placeholder inside [ ]: "
     '"{i}".'
@@ -92,6 +93,10 @@ def _not_valid(name: str, text: str, error: Any) -> str:
         hint = f" Line {first} has a no-break space, which YAML does not treat as a space."
     elif "mapping values" in str(problem):
         hint = ' A value that contains ": " must be in quotes, or in a block (run: |).'
+    elif re.search(r"\{.*\b(?:where|when|expr): [^\"'].*[\[,]", written):
+        hint = " Inside { }, put an expression in single quotes if it has a comma or brackets."
+    elif "escape" in str(problem) or "hexadecimal" in str(problem):
+        hint = " A backslash is special inside double quotes. Use single quotes."
     elif "{" in written:
         hint = _BRACES_HINT
     return f"{name}:{line + 1}: not valid YAML: {problem}.{hint}"
@@ -111,6 +116,11 @@ class _TreeBuilder:
 
     def on_event(self, event: Any) -> None:
         place = Place(self._name, event.start_mark.line + 1)
+        if (tag := getattr(event, "tag", None)) and not tag.startswith(_STANDARD_TAGS):
+            raise BadInput(
+                f"{place}: YAML reads {quoted(tag)} as a tag, and would drop it from the value. In "
+                "a condition, write not in place of !. Otherwise put the value in quotes."
+            )
         if isinstance(event, events.ScalarEvent):
             self._add(_Subtree(LocatedValue(self._text(event), place)), event.anchor)
         elif isinstance(event, events.CollectionStartEvent):

@@ -1,8 +1,10 @@
 """Bind each of a step's inputs to an output or a user's file, and add the resulting edges."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
+from itertools import islice
 
 from surefoot.client.planning.layout import Layout
 from surefoot.client.planning.local_files import LocalFiles
@@ -11,10 +13,11 @@ from surefoot.errors import BadInput
 from surefoot.spec import paths, urls
 from surefoot.spec.batch import CANDIDATES
 from surefoot.spec.edges import EVERY, Band, Need, runs_of
-from surefoot.spec.files import InputRequest, Reference
+from surefoot.spec.files import InputRequest, ProducedInput, Reference
 from surefoot.spec.graph.binding import Binder
 from surefoot.spec.graph.step_inputs import StepInputs, input_shapes, varying_entries
 from surefoot.spec.located_tree import Problems
+from surefoot.spec.text import quoted
 
 _Waits = list[tuple[str, range]]
 
@@ -48,6 +51,27 @@ def bind_inputs(
             )
         planned.omitted |= inputs.omitted
     planned.bound |= inputs.bound
+    planned.warnings += islice(_hidden_files(planned, layout), 1)
+
+
+def _hidden_files(planned: PlannedStep, layout: Layout) -> Iterator[str]:
+    """Warn if an optional pattern passes over files on disk for outputs that may never match.
+
+    A required pattern fails in that case, but an optional one would silently be empty.
+    """
+    for (entry, text), found in planned.bound.items() if layout.shapes else ():
+        if entry < 0 or not planned.spec.inputs[entry].optional or not found:
+            continue
+        if all(isinstance(e, ProducedInput) and e.is_pattern and e.position is None for e in found):
+            shapes = layout.feeding_shapes(planned, text)
+            is_vague = shapes and all(shape.is_vague for shape in shapes)
+            if is_vague and (on_disk := paths.on_disk(text, layout.workflow.root)):
+                yield (
+                    f"{planned.subject} reads {quoted(text)} from the outputs of "
+                    f"{shapes[0].step}, which may match it, and not from files on disk such as "
+                    f"{quoted(on_disk[0])}. If those are your own files, give the outputs of "
+                    f"{shapes[0].step} a directory of their own."
+                )
 
 
 def _binder(planned: PlannedStep, layout: Layout, files: LocalFiles) -> Binder:

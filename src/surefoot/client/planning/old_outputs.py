@@ -76,7 +76,7 @@ class OldOutputs:
 
     def _remove_from_step(self, planned: PlannedStep) -> None:
         for (entry, text), references in planned.bound.items():
-            if entry != CANDIDATES and _may_hold_both(text, references):
+            if entry != CANDIDATES and may_hold_both(text, references):
                 self._tops.add(_top_of(text))
             for at, user_input in enumerate(references):
                 if not isinstance(user_input, UserInput):
@@ -200,7 +200,7 @@ class OldOutputs:
                         )
 
 
-def _may_hold_both(text: str, references: list[Reference]) -> bool:
+def may_hold_both(text: str, references: list[Reference]) -> bool:
     """Return whether an input takes the user's files from a place where steps put outputs too."""
     made = (each for each in references if isinstance(each, ProducedInput) and not each.is_pattern)
     directory = text.rstrip("/") + "/"

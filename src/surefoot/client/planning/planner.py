@@ -9,7 +9,7 @@ from surefoot.client.planning.explicit_dependencies import ExplicitDependencies
 from surefoot.client.planning.inputs import bind_inputs
 from surefoot.client.planning.items import lay_out
 from surefoot.client.planning.local_files import LocalFiles
-from surefoot.client.planning.old_outputs import produced_source_message
+from surefoot.client.planning.old_outputs import may_hold_both, produced_source_message
 from surefoot.client.planning.returns import add_edges_for_returns, find_returns
 from surefoot.client.planning.steps import PlannedStep, check_values
 from surefoot.client.planning.withheld_inputs import WithheldOutputs, keep_made_sheets
@@ -75,7 +75,7 @@ def plan(
         if planned.spec.inputs:
             planned.spec = _with_placement(
                 planned,
-                withheld.are_read_by(planned),
+                withheld.are_read_by(planned) or _returns_values_about_a_directory(planned),
                 bool(workflow.publish.to),
                 shared_directories(),
             )
@@ -101,6 +101,19 @@ def _late_lookups(planned: PlannedStep, shared_directories: Sharing) -> tuple[bo
     has_cells = planned.reads_made_table and any(each.shape(spec.params) == "*" for each in varying)
     has_urls = any(urls.is_url(each.entry.path) for each in varying)
     return has_urls, has_cells and not shared_directories.is_remote_submitter
+
+
+def _returns_values_about_a_directory(planned: PlannedStep) -> bool:
+    """Say whether later steps use what a step without outputs finds in a directory of outputs.
+
+    The published directory may hold old outputs too, such as those of jobs that are now omitted.
+    """
+    spec = planned.spec
+    if spec.has_key or not spec.has_readers:
+        return False
+    if spec.late and any(entry.path.endswith("/") for entry in spec.inputs):
+        return True
+    return any(may_hold_both(text, found) for (_, text), found in planned.bound.items())
 
 
 def _with_placement(

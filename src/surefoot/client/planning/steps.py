@@ -60,6 +60,7 @@ class PlannedStep(msgspec.Struct, eq=False):
     """The steps that a dynamic step may depend on once it has its jobs."""
     bound: dict[InputRequest, list[Reference]] = {}
     declared: list[tuple[int, OutputPath]] = []
+    warnings: list[str] = []
 
     @property
     def name(self) -> str:

@@ -30,6 +30,7 @@ def step_warnings(planned: PlannedStep, steps: Mapping[str, PlannedStep]) -> Ite
             yield f"{planned.subject} is omitted: {spec.omitted.evidence[0]}."
         return
     assert command and planned.jobs
+    yield from planned.warnings
     templates = (*planned.jobs.files.inputs, *planned.jobs.files.outputs)
     used = {
         each.name for fields in (command.fields, *(t.fields for t in templates)) for each in fields

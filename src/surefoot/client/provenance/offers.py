@@ -7,7 +7,7 @@ decides whether the record matches a job.
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -50,6 +50,12 @@ class Offering:
         self._shapes = [
             (at, shape) for at, planned in cached if planned.spec.late for shape in planned.shapes()
         ]
+        read = {name for planned in steps for name in (*planned.producers(), *planned.may_need)}
+        self._temporary_steps = {
+            at
+            for at, planned in cached
+            if planned.name in read and all(entry.temp for entry in planned.spec.outputs)
+        }
         self._table_patterns = [
             rough_shape(each.spec.late.pattern, each.spec)
             for each in steps
@@ -93,8 +99,11 @@ class Offering:
             absent = {file.path for _, offer in new for file in offer.absent}
             wanted = [record for record in known if not absent.isdisjoint(record.inputs)]
             known = [record for record in known if absent.isdisjoint(record.inputs)]
-        for record, offer in _supported(checked):
+        for record, offer in _supported(checked, self._is_only_temporary):
             self._add(record, offer)
+
+    def _is_only_temporary(self, record: Record) -> bool:
+        return self._temporary_steps.issuperset(self._steps_of(record))
 
     def _add(self, record: Record, offer: Offer) -> None:
         for step in self._steps_of(record):
@@ -163,13 +172,19 @@ def _is_among(file: File, outputs: Sequence[str]) -> bool:
     return any(paths.is_within(file.path, output) for output in outputs)
 
 
-def _supported(checked: list[tuple[Record, Offer]]) -> Iterator[tuple[Record, Offer]]:
-    """Keep the records with absent files only where files that were checked follow from them."""
+def _supported(
+    checked: list[tuple[Record, Offer]], is_only_temporary: Callable[[Record], bool]
+) -> Iterator[tuple[Record, Offer]]:
+    """Keep the records with absent files only where files that were checked follow from them.
+
+    A job with only temporary outputs needs no such files. Running it would leave nothing, and it is
+    run anyway if a job that has to run reads its output.
+    """
     records = [record for record, _ in checked]
     with_files = (
         at
-        for at, (_, offer) in enumerate(checked)
-        if not offer.absent or any(file.digest for file in offer.files)
+        for at, (record, offer) in enumerate(checked)
+        if not offer.absent or any(file.digest for file in offer.files) or is_only_temporary(record)
     )
     supported = sorted(with_makers(records, with_files))
     read = {path.rstrip("/") for at in supported for path in records[at].inputs}

@@ -1,7 +1,7 @@
 """Evaluate an expression, with the library simpleeval."""
 
 import ast
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 
 from simpleeval import EvalWithCompoundTypes
@@ -68,6 +68,22 @@ class Expression:
         ]
         self.list_names = {_name(_unconverted(operand)) for operand in operands} - {""}
         """The names that are counted, added up, indexed or searched."""
+
+    def texts_compared_with(self, name: str, is_list: bool) -> Iterator[str]:
+        """Yield the literal texts that are tested against a name's whole value or values."""
+        for node in (each for each in ast.walk(self._tree) if isinstance(each, ast.Compare)):
+            left, operator, right = node.left, node.ops[0], node.comparators[0]
+            others: list[ast.expr] = []
+            if isinstance(operator, ast.Eq | ast.NotEq) and name in (_name(left), _name(right)):
+                others = [left, right]
+            elif isinstance(operator, ast.In | ast.NotIn):
+                if _name(left) == name and isinstance(right, ast.List):
+                    others = right.elts
+                elif _name(right) == name and is_list:
+                    others = [left]
+            for other in others:
+                if isinstance(other, ast.Constant) and isinstance(other.value, str):
+                    yield other.value
 
     def check_names(self, known: Collection[str]) -> None:
         for name in self.names:

@@ -77,7 +77,7 @@ def as_condition(value: Value) -> Value:
     if isinstance(value, str) and value.strip().lower() in _SEEM_FALSE:
         raise BadInput(
             f"{described(value)} is used as a condition, where any text that is not blank is "
-            "true. Use bool(), or compare the text with ==."
+            "true. Use bool(), or compare the text with ==. A parameter can have type: bool."
         )
     if isinstance(value, Files):
         raise BadInput("a list of files is used as a condition. Use len() or size().")

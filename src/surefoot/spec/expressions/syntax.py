@@ -6,6 +6,7 @@ no loops either, so the time that it takes is bounded by its length.
 """
 
 import ast
+import re
 import warnings
 
 from surefoot.errors import BadInput
@@ -15,6 +16,7 @@ from surefoot.spec.text import quoted, suggestion
 
 _PLAIN_NODES = (ast.BinOp, ast.Compare, ast.List, ast.Load, ast.And, ast.Or, *OPERATORS)
 _ADVICE = {"&&": "and", "||": "or", "!": "not", "=": "=="}
+_ADVICE |= dict.fromkeys("\u201c\u201d\u2018\u2019", "a straight quote")
 
 
 def parse(text: str) -> ast.expr:
@@ -39,6 +41,8 @@ def parse(text: str) -> ast.expr:
 def _advice(text: str) -> str:
     for operator in ("==", "!=", "<=", ">="):
         text = text.replace(operator, "")
+    if size := re.search(r"\b([0-9.]+)([KMGsmh])\b", text):
+        return f" Write {size[1]}*{size[2]} in place of {size[0]}."
     wrong = next((each for each in _ADVICE if each in text), None)
     return f" Write {_ADVICE[wrong]} in place of {wrong}." if wrong else ""
 

@@ -98,13 +98,20 @@ def joined(
         matches[tuple(row[column] for column in theirs)].append(at)
     taken = sorted({*_indexes(other, sorted(wanted), f"give to {name}"), *theirs})
     rows = []
+    bad: list[tuple[int, tuple[str, ...], list[int]]] = []
     for at, row in enumerate(sheet.rows):
         key = tuple(row[column] for column in mine)
         found = matches.get(key, []) if all(key) else []  # Two blank cells are not a match.
         if len(found) > 1 or not (found or is_optional):
-            problem = _join_problem(name, other, dict(zip(on.values(), key, strict=True)), found)
-            raise BadInput(f"{sheet.row_place(at)}: {problem}")
+            bad.append((at, key, found))
         rows.append([*row, *(other.rows[found[0]][each] if found else "" for each in taken)])
+    if bad:
+        at, key, found = bad[0]
+        problem = _join_problem(name, other, dict(zip(on.values(), key, strict=True)), found)
+        numbers = ", ".join(str(sheet.numbers[each[0]]) for each in bad[1 : 1 + _ROWS_NAMED])
+        numbers += ", ..." if len(bad) > 1 + _ROWS_NAMED else ""
+        more = f" It also fails for {counted(len(bad) - 1, 'more row')}: {numbers}."
+        raise BadInput(f"{sheet.row_place(at)}: {problem}{more if bad[1:] else ''}")
     columns = {f"{name}.{other.columns[at]}": other.columns[at] in other.lists for at in taken}
     return replace(
         sheet,

@@ -1,6 +1,7 @@
 """Change a workflow for one run without editing it: profiles, `--set` and files of parameters."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -113,7 +114,8 @@ def read_params_file(path: str, params: Mapping[str, Param], problems: Problems)
 def as_typed(entry: LocatedValue, param: Param) -> str:
     """Return a parameter's value from YAML in the form that `-p` takes."""
     if isinstance(entry.value, str):
-        return entry.value
+        is_list = param.type == "list"
+        return re.sub(r"(?<!\\), +", ",", entry.value) if is_list else entry.value
     if param.type == "list" and isinstance(entry.value, list):
         return word_lists.joined_with_commas(each.text() for each in entry.value)
     if entry.value is None:

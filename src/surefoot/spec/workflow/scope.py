@@ -11,7 +11,7 @@ from surefoot.spec import paths, units, word_lists
 from surefoot.spec.formulas import Formula
 from surefoot.spec.located_tree import LocatedValue, Place, Problems
 from surefoot.spec.placeholders import PlaceholderParser, names_in
-from surefoot.spec.text import counted
+from surefoot.spec.text import counted, quoted, suggestion
 from surefoot.spec.workflow.params import Param, relative_to_root
 
 HERE = "here"
@@ -112,7 +112,14 @@ class Scope:
 
     def formula(self, entry: LocatedValue) -> Formula:
         scope = self.of(entry)
-        names = Formula(entry.text()).expression.names
+        expression = Formula(entry.text()).expression
+        names = expression.names
+        for param in (scope.params[name] for name in names if name in scope.params):
+            for text in expression.texts_compared_with(param.name, param.type == "list"):
+                if param.choices and text not in param.choices:
+                    raise BadInput(
+                        f"{param.name} is never {quoted(text)}. {suggestion(text, param.choices)}"
+                    )
         if scope.without_value.intersection(names):
             raise MissingParameter
         used = {n: (scope.params[n].type, scope.values[n]) for n in names if n in scope.values}

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Required, Union, get_args, get_origi
 from surefoot.spec.located_tree import LocatedValue, Problems
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.workflow.declaration import Key
-from surefoot.spec.workflow.schema import WorkflowKeys
+from surefoot.spec.workflow.schema import Each, ModuleKeys, StepKeys, WorkflowKeys
 
 _FORMS: dict[type, str] = {str: "a single value", list: "a list", dict: "keys and values"}
 _ONE_OF = {"steps": "step", "params": "parameter", "groups": "group", "profiles": "profile"}
@@ -59,7 +59,7 @@ def _validated_keys(
     known = shape.__annotations__ if is_typeddict(shape) else None
     for key, each in written.items():
         if known is not None and key not in known:
-            hint = suggestion(key, known)
+            hint = _where_key_belongs(key, shape) or suggestion(key, known)
             problems.add(each.place, f"{quoted(key)} is not a key of {subject}. {hint}")
             continue
         inner = f"{key} of {subject}" if known else f"{quoted(key)} in {subject}"
@@ -72,6 +72,18 @@ def _validated_keys(
         if key not in written:
             problems.add(entry.place, f"{subject} has no {quoted(key)}, which is required.")
     return LocatedValue(kept, entry.place)
+
+
+def _where_key_belongs(key: str, shape: Any) -> str | None:
+    if shape is StepKeys and key in Each.__annotations__:
+        return "Put it under each."
+    if shape is ModuleKeys and key == "each":
+        return "Give each step of the module its own each, and pass it the sheet with a parameter."
+    return (
+        "Set a module's parameters with the key with."
+        if (shape, key) == (ModuleKeys, "params")
+        else None
+    )
 
 
 def _marked_by_key(shape: Any, written: Mapping[str, object]) -> Any:
