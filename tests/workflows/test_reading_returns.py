@@ -109,3 +109,14 @@ def test_a_remote_node_fills_in_returns_and_lists(sf, cluster):
     """
     sf.flow(text)
     assert sf("logs", "1/one/1").out == "4\n"
+
+
+def test_a_job_is_omitted_with_its_own_row_of_a_made_sheet(sf):
+    text = """
+        steps:
+          list: {outputs: [s.csv], run: 'printf "s\\\\na\\\\nb\\\\n" > s.csv'}
+          qc: {each: {sheet: s.csv}, when: s == "a", run: "echo n={s} >> $SUREFOOT_RETURN"}
+          use: {each: {values: {s: [a, b]}}, run: "echo {returns.qc.n} > used"}
+    """
+    sf.flow(text)
+    assert (sf.read("used"), sf.states()["use/2"]) == ("a\n", "omitted")
