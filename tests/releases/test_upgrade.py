@@ -155,3 +155,41 @@ def test_doctor_makes_the_checks_itself_for_a_server_of_the_old_release(sf, old)
     found = findings(sf)
     assert "too old to make checks" in found["checks"]["message"]
     assert (found["server"]["remedy"], found["locks"]["state"]) == ("surefoot server stop", "ok")
+
+
+SCATTER = f"""
+    steps:
+      split:
+        each: {{range: 1-2}}
+        outputs: ["NAME/p/{{i}}/"]
+        run: "BEFORE; echo a{{i}} > {{outputs}}a; echo b{{i}} > {{outputs}}b"
+      work:
+        each: {{glob: "NAME/p/*/*", values: {{k: [x, y]}}}}
+        inputs: ["{{path}}", note]
+        outputs: ["NAME/w/{{path.parent.name}}{{path.name}}{{k}}"]
+        run: "{gate()}; cat {{inputs}} > {{outputs}}"
+      more:
+        each: {{glob: "NAME/w/*"}}
+        inputs: ["{{path}}"]
+        outputs: ["NAME/m/{{path.name}}"]
+        run: tr a-z A-Z < {{path}} > {{outputs}}
+      gather: {{inputs: ["NAME/m/*"], outputs: [NAME.all], run: "cat {{inputs}} > {{outputs}}"}}
+"""
+
+
+def test_dynamic_steps_go_on_after_an_upgrade_whether_or_not_they_have_their_jobs(sf, old):
+    sf.write("note", "-")
+    old.flow(SCATTER.replace("NAME", "early").replace("BEFORE", "true"), "--detach")
+    old.until_counts("1/work", running=2)
+    old.flow(SCATTER.replace("NAME", "late").replace("BEFORE", gate()), "--detach")
+    old("server", "stop")
+
+    assert "1/work" in sf("why", "1/gather").out + sf("why", "1/more").out
+    sf.touch()
+    wanted = "".join(f"{name}\n-" * 2 for name in ("A1", "B1", "A2", "B2"))
+    for batch, name in enumerate(("early", "late"), 1):
+        sf("wait", batch)
+        assert sf.read(f"{name}.all") == wanted
+        sf("redo", f"{batch}/split/1")
+        sf("wait", batch)
+        assert sf.status(str(batch)).counts.succeeded == 19

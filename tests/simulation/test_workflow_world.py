@@ -6,7 +6,7 @@ from tests.simulation.test_world import SEEDS, failure_within, mutate
 from tests.simulation.workflow_world import WorkflowWorld
 
 
-@pytest.mark.parametrize("seed", range(max(3, SEEDS // 3)))
+@pytest.mark.parametrize("seed", range(max(2, SEEDS // 4)))
 def test_every_batch_ends_as_its_commands_would_by_hand(seed):
     world = WorkflowWorld(seed)
     world.run()

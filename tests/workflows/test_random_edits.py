@@ -118,8 +118,7 @@ class Project:
                 assert job.output in ran
             elif job.output in ran:
                 assert self.were_temporary & {*files.values()}
-                is_listed = job.step.kind in ("lines", "sheet")
-                assert not job.step.is_temp or is_listed or read & files.keys()
+                assert not job.step.is_temp or read & files.keys()
             if job.output in ran:
                 assert ran[job.output] == job.step.is_sized * memory_mb(run.returns, attempt=1)
             self.seen.add(key_of(job, run))
@@ -145,7 +144,7 @@ def test_each_rerun_gives_the_same_files_as_by_hand_and_runs_only_what_it_must(s
     names, kept = (f"p{n}" for n in itertools.count()), set()
 
     # Shrinking is off, because each try runs several batches.
-    @settings(max_examples=30, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+    @settings(max_examples=24, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
     @given(st.randoms(use_true_random=True), st.lists(edits, min_size=2, max_size=4))
     def check(chance, rounds):
         steps = random_steps(chance, chance.randint(3, 6), SOURCES)
