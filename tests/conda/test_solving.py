@@ -27,7 +27,8 @@ def project(tmp_path, monkeypatch, channel):
 
 def solved(conda, more=""):
     Path("w.yaml").write_text(f"steps:\n  a:\n    run: 'true'\n    conda: {conda}\n{more}")
-    workflow, steps = planned_workflow("w.yaml", (), (), problems := Problems())
+    options = {"directory": None, "profile": (), "set": (), "params_file": (), "param": ()}
+    workflow, steps = planned_workflow("w.yaml", options, (), problems := Problems())
     solver = CondaSolver(workflow, Home("../home"), solve_again=False)
     solver.fill_in(steps, problems, print)
     solver.save()

@@ -89,7 +89,7 @@ def test_a_job_reads_a_directory_of_30_000_files(sf, image):
     (nothing := sf.root / "nothing").mkdir()
     for number in range(30_000):
         (data / f"sample-{number}").write_text(f"{number}\n")
-    script = f"find {data} -type f -exec cat '{{}}' + | wc -l > o; ls {data}/empty {nothing}; "
+    script = f"find {data} -type f | xargs -n 500 cat | wc -l > o; ls {data}/empty {nothing}; "
     script += f"if touch {data}/new; then exit 9; fi"
     files = ("--input", data, "--input", nothing, "--output", "o")
     sf("run", "--image", image, *files, "--shell", script)

@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 
 LIBRARIES = Path(__file__).parents[2] / "build/sqlite"
+OTHER_ENVIRONMENTS = ("/others/bin/", "/venv/bin/")
 _LOADER = """
 import ctypes, importlib.util, sys
 
@@ -43,8 +44,13 @@ def loaded_libraries(pid):
 
 
 def assert_loaded(version, pid):
-    """Check a server's process. The loader above always puts the old library first."""
+    """Check a server's process. The loader above always puts the old library first.
+
+    Servers that Snakemake starts, and those of an earlier release, have their own environments.
+    """
     with suppress(psutil.NoSuchProcess):
+        if any(name in psutil.Process(pid).cmdline()[0] for name in OTHER_ENVIRONMENTS):
+            return
         loaded = loaded_libraries(pid)
         assert not loaded or str(library(version).resolve()) in loaded, loaded
 
@@ -79,6 +85,7 @@ def main(version, *arguments):
         sys.exit(f"SQLite {version} is not in {LIBRARIES}: run .ci/install-sqlite {version}")
     folder = Path(tempfile.mkdtemp(prefix="sqlite-", dir=sys.prefix))
     try:
+        folder.chmod(0o755)  # Some tests run Surefoot as another user.
         python = make_python(version, folder) / "python"
         return subprocess.call([python, "-m", "pytest", f"--sqlite={version}", *arguments])
     finally:
