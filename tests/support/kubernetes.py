@@ -11,6 +11,9 @@ import sys
 from hashlib import sha256
 from pathlib import Path
 
+import psutil
+
+from tests.support import old_sqlite
 from tests.support.harness import SUREFOOT, until
 from tests.support.namespaces import Namespaces
 from tests.support.needs import need
@@ -182,6 +185,8 @@ class Kubernetes:
     def options(self, *writable):
         """The `kubernetes` section of a pool whose pods see this Python, and these folders."""
         visible = {"/usr", "/lib", "/lib64", sys.base_prefix, sys.prefix, str(CHECKOUT / "src")}
+        # With an old SQLite, this Python's packages and that library are elsewhere.
+        visible |= {str(Path(psutil.__file__).parents[1]), str(old_sqlite.LIBRARIES)}
         paths = [*sorted(filter(os.path.exists, visible)), *map(str, writable)]
         mounts = [
             {"name": f"v{at}", "mountPath": path, "readOnly": str(path in visible).lower()}
