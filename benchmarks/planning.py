@@ -4,6 +4,7 @@ Half of the samples are tumours, and a tenth are already trimmed. Both tools mus
 jobs to run. Surefoot also hashes every input, stores it, and saves the batch.
 """
 
+import os
 import re
 import subprocess
 import time
@@ -95,6 +96,7 @@ def study(file: str, text: str, samples: int) -> Iterator[Path]:
             rows.append(f"p{n // 2},s{n},{status},{kind},reads/s{n}.fq")
             (folder / f"reads/s{n}.fq").write_text(f"@s{n}\nACGT\n+\nIIII\n")
         (folder / "samples.csv").write_text("\n".join(rows) + "\n")
+        os.sync()  # Otherwise the timed command's first sync would write out the whole study.
         yield folder
 
 
