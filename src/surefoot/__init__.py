@@ -9,7 +9,11 @@ from surefoot.version import VERSION
 TYPE_CHECKING = False  # Even importing `typing` would show in a command's start-up.
 if TYPE_CHECKING:
     from surefoot.bridges.futures.executors import Executor
-    from surefoot.client.batches import Batch, Handle
+    from surefoot.client.batches import Batch
+    from surefoot.client.handles import Handle
+    from surefoot.client.objects.files import File, FileGroup, Outputs
+    from surefoot.client.objects.jobs import Job, Step
+    from surefoot.client.plans import Plan, PlannedJob
     from surefoot.errors import BadInput, JobFailed, SurefootError, Unavailable
     from surefoot.protocol.views import JobView, Status, Why
 
@@ -18,15 +22,32 @@ __all__ = [
     "BadInput",
     "Batch",
     "Executor",
+    "File",
+    "FileGroup",
     "Handle",
+    "Job",
     "JobFailed",
     "JobView",
+    "Outputs",
+    "Plan",
+    "PlannedJob",
     "Status",
+    "Step",
     "SurefootError",
     "Unavailable",
     "Why",
     "__version__",
 ]
+_NAMES_IN = {
+    "bridges.futures.executors": ("Executor",),
+    "client.batches": ("Batch",),
+    "client.handles": ("Handle",),
+    "client.objects.files": ("File", "FileGroup", "Outputs"),
+    "client.objects.jobs": ("Job", "Step"),
+    "client.plans": ("Plan", "PlannedJob"),
+    "errors": ("BadInput", "JobFailed", "SurefootError", "Unavailable"),
+    "protocol.views": ("JobView", "Status", "Why"),
+}
 
 if not TYPE_CHECKING:
 
@@ -35,9 +56,8 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
         from importlib import import_module
 
-        places = ("errors", "client.batches", "bridges.futures.executors")
-        modules = (import_module(f"surefoot.{place}") for place in places)
-        return next(getattr(module, name) for module in modules if hasattr(module, name))
+        place = next(place for place, names in _NAMES_IN.items() if name in names)
+        return getattr(import_module(f"surefoot.{place}"), name)
 
     def __dir__() -> list[str]:
         return __all__

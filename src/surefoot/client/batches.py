@@ -1,133 +1,80 @@
-"""The public Python API: describe a batch with the keys of a workflow file, and follow it."""
+"""The public Python API: build a batch from jobs and steps, and submit it."""
 
 import os
-import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Unpack
 
+from surefoot.client import notebook
 from surefoot.client.api import Client
-from surefoot.client.retry import run_again
-from surefoot.client.submission import Draft, SubmitOptions, project_directory, root_and_name
-from surefoot.client.wait import BatchWaiter
+from surefoot.client.handles import Handle
+from surefoot.client.objects.commands import Command
+from surefoot.client.objects.files import File, FileGroup
+from surefoot.client.objects.graph import Graph, Node, caller
+from surefoot.client.objects.inputs import Inputs
+from surefoot.client.objects.job_keys import JobKeys, KeyParser
+from surefoot.client.objects.jobs import Job, Step, Work
+from surefoot.client.objects.lowering import Lowering
+from surefoot.client.objects.marks import refuse_marks_in
+from surefoot.client.objects.overview import overview
+from surefoot.client.objects.publishing import Destinations
+from surefoot.client.objects.step_files import files_among_inputs, output_names
+from surefoot.client.objects.submitting import Submission
+from surefoot.client.plans import Plan
+from surefoot.client.submission import SubmitOptions, project_directory, root_and_name
 from surefoot.errors import BadInput
-from surefoot.protocol.states import Action
-from surefoot.protocol.views import JobView, Status, Why
 from surefoot.spec.located_tree import LocatedValue, Place, Problems, from_python
-from surefoot.spec.text import quoted
+from surefoot.spec.text import counted, quoted
 from surefoot.spec.word_lists import joined_with_commas
+from surefoot.spec.workflow.model import Workflow
 from surefoot.spec.workflow.overrides import RunChoices
 from surefoot.spec.workflow.reader import read_workflow
 from surefoot.spec.workflow.schema import BatchKeys, Conditions, StepKeys, Value
 from surefoot.spec.yaml_file import load_yaml
 
-_POLL_SECONDS = 2.0
-
-
-def _caller() -> Place:
-    frame = sys._getframe(2)
-    return Place(frame.f_code.co_filename, frame.f_lineno)
-
-
-class Handle:
-    """A submitted batch, which you can inspect, wait for, cancel or run again.
-
-    `Handle(12)` refers to a batch that was submitted elsewhere. In the methods, `part` selects a
-    group, a step or a job, such as "align/7".
-    """
-
-    def __init__(self, id: int) -> None:
-        self.id = id
-        self._client = Client()
-        self._first_status: Status | None = None
-
-    def _identity(self) -> Status:
-        """Return the status that identifies this handle's batch.
-
-        The handle stays tied to the first batch that it finds with its number.
-        """
-        if self._first_status is None:
-            self._first_status = self._client.wait(str(self.id), 0)
-        return self._first_status
-
-    def _follow(self) -> Client:
-        return self._client.following(self._identity())
-
-    def __repr__(self) -> str:
-        return f"surefoot.Handle({self.id})"
-
-    def status(self) -> Status:
-        return self._follow().status(str(self.id))
-
-    def wait(self, timeout: float | None = None) -> Status:
-        """Wait until every job has ended and the outputs are published, and return the status.
-
-        Raise TimeoutError if that takes more than `timeout` seconds.
-        """
-        waiter = BatchWaiter(self._follow(), self._follow().wait(str(self.id), 0))
-        if waiter.wait(_POLL_SECONDS, timeout, lambda _: None).is_live:
-            raise TimeoutError(f"batch {self.id} has not ended after {timeout} seconds")
-        status = self.status()
-        status.notes += waiter.notes(status)
-        return status
-
-    def jobs(self, step: str | None = None, *, state: str | None = None) -> list[JobView]:
-        return list(self._follow().jobs(self._address(step), state))
-
-    def why(self, part: str | None = None) -> Why:
-        """Explain the state of the batch, or of a group, step or job such as "align/7"."""
-        return self._follow().why(self._address(part))
-
-    def cancel(self, part: str | None = None) -> Status:
-        return self._follow().control(Action.CANCEL, self._address(part)).status
-
-    def omit(self, part: str | None = None) -> Status:
-        """Stop jobs that are not needed. They do not make the batch fail."""
-        return self._follow().control(Action.OMIT, self._address(part)).status
-
-    def resume(self, part: str | None = None) -> Status:
-        return self._follow().control(Action.RESUME, self._address(part)).status
-
-    def retry(self, part: str | None = None) -> Status:
-        return self._run_again(Action.RETRY, part)
-
-    def redo(self, part: str | None = None) -> Status:
-        return self._run_again(Action.REDO, part)
-
-    def _run_again(self, action: Action, part: str | None) -> Status:
-        result = run_again(self._follow(), action, self._address(part))
-        for warning in result.warnings:
-            warnings.warn(warning, stacklevel=3)
-        return result.status
-
-    def _address(self, part: str | None) -> str:
-        return f"{self.id}/{part}" if part else str(self.id)
+_Path = str | os.PathLike[str]
+_Params = Mapping[str, Value | os.PathLike[str] | Sequence[Value]]
+_Batches = Sequence[Handle | int] | Handle | int
 
 
 class Batch:
-    """A workflow that you build in Python and then submit.
+    """Work that you build in Python from jobs and steps, and then submit.
 
     Its paths are relative to `directory`, which is the current directory by default.
+
+    Example:
+        batch = surefoot.Batch("hello", defaults={"retries": 1})
+        job = batch.job("greet")
+        job.run(f"echo hello > {job.file('greeting')}")
+        batch.publish(job.file("greeting"), "out/greeting.txt")
+        batch.submit().wait()
     """
 
-    def __init__(
-        self, name: str, *, directory: str | os.PathLike[str] = ".", **keys: Unpack[BatchKeys]
-    ) -> None:
-        self._place = _caller()
+    def __init__(self, name: str, *, directory: _Path = ".", **keys: Unpack[BatchKeys]) -> None:
+        self._place = caller()
         try:
             self._root = self._folder = project_directory(os.fspath(directory))
         except BadInput as error:
             raise BadInput(f"{self._place}: {error}") from None
-        self._keys = from_python({"name": name, **keys}, self._place).mapping()
+        written = from_python({"name": name, **keys}, self._place)
+        refuse_marks_in(written, "the keys of a batch")
+        self._keys = written.mapping()
         self._steps: dict[str, LocatedValue] = {}
+        self._graph = Graph(self._root)
+        self._job_keys = KeyParser(self._root)
+        self._job_names: dict[str, Place] = {}
+        self._inputs = Inputs(self._graph)
+        self._destinations = Destinations(self._graph)
 
     @classmethod
-    def from_file(
-        cls, path: str | os.PathLike[str], *, directory: str | os.PathLike[str] | None = None
-    ) -> "Batch":
-        """Read a workflow file into a batch, to which you can add more steps.
+    def from_file(cls, path: _Path, *, directory: _Path | None = None) -> "Batch":
+        """Read a workflow file into a batch, to which you can add more steps and jobs.
 
         Its paths are relative to `directory`, which is the file's own directory by default.
+
+        Example:
+            surefoot.Batch.from_file("variants.yaml").submit(params={"reference": "hg38.fa"})
         """
         document = load_yaml(os.fspath(path))
         root, name = root_and_name(os.fspath(path))
@@ -137,80 +84,212 @@ class Batch:
         batch._steps = batch._keys["steps"].mapping() if "steps" in batch._keys else {}
         return batch
 
-    def step(self, name: str, **keys: Unpack[StepKeys]) -> None:
-        """Add a step. `submit` checks the steps, and reports all their problems together."""
-        self._add(name, keys, _caller())
+    def job(self, name: str, **keys: Unpack[JobKeys]) -> Job:
+        """Add one job. Many jobs may have the same name, and are then numbered from 1.
 
-    def use(
-        self,
-        name: str,
-        module: str | os.PathLike[str],
-        params: Mapping[str, Value | Sequence[Value]] | None = None,
-        **keys: Unpack[Conditions],
-    ) -> None:
-        """Add the steps of another workflow file, as the group `name`."""
-        self._add(name, {"use": module, "with": params, **keys}, _caller())
+        Example:
+            for seed in range(100):
+                job = batch.job("simulate", cpus=2)
+                job.run(f"simulate --seed {seed} > {job.file('result')}")
+        """
+        place = caller()
+        parsed = self._job_keys.parse(name, keys, place)
+        self._claim_job_name(name, place)
+        return Job(Command(self._graph, name, place, parsed))
 
-    def _add(self, name: str, keys: Mapping[str, object], place: Place) -> None:
+    def _claim_job_name(self, name: str, place: Place) -> None:
+        self._refuse_step_name(name, place)
+        self._job_names.setdefault(name, place)
+
+    def _refuse_step_name(self, name: str, place: Place) -> None:
         if name in self._steps:
             raise BadInput(
                 f"{place}: a step named {quoted(name)} was already added at "
                 f"{self._steps[name].place}."
             )
-        self._steps[name] = from_python(keys, place)
+
+    def input(self, path: _Path) -> File:
+        """Return one of your own files or directories, or a URL, for jobs to read.
+
+        Example:
+            job.run(f"wc -l < {batch.input('s3://lab/reads.fq')} > {job.file('count')}")
+        """
+        return self._inputs.file(path, caller())
+
+    def input_group(self, paths: Mapping[str, _Path]) -> FileGroup:
+        """Return some of your own files, by suffix, as a group that jobs get side by side.
+
+        Example:
+            bam = batch.input_group({".bam": "reads/a.bam", ".bam.bai": "indexes/a.bai"})
+            job.run(f"samtools idxstats {bam['.bam']} > {job.file('stats')}")
+        """
+        return self._inputs.group(paths, caller())
+
+    def publish(self, file: File | FileGroup, destination: _Path) -> None:
+        """Copy a file to a path or a bucket, once it is made. Other files stay in the store.
+
+        For a group, `destination` is the root to which the suffixes are added. If it ends in a
+        slash, files keep their own names.
+
+        Example:
+            batch.publish(job.file("report.html"), "out/report.html")
+            batch.publish(job.group("sorted"), "s3://lab/bam/")
+        """
+        self._destinations.add(file, destination, caller())
+
+    def step(self, name: str, **keys: Unpack[StepKeys]) -> Step:
+        """Add a step. `submit` checks the steps, and reports all their problems together.
+
+        Example:
+            count = batch.step("count", each={"glob": "*.txt"}, inputs=["{path}"],
+                               outputs=["n/{path.stem}"], run="wc -l < {path} > {outputs}")
+            batch.step("total", inputs=count.outputs, run="cat {inputs}")
+        """
+        place = caller()
+        entry = self._entry(name, keys, place)
+        reads = files_among_inputs(self._graph, entry, f"step {quoted(name)}")
+        self._steps[name], node = entry, Node(self._graph, name, place)
+        node.depend_on(reads, (), place)
+        return Step(node, output_names(entry))
+
+    def use(
+        self,
+        name: str,
+        module: _Path,
+        params: Mapping[str, Value | Sequence[Value]] | None = None,
+        **keys: Unpack[Conditions],
+    ) -> None:
+        """Add the steps of another workflow file, as the group `name`.
+
+        Example:
+            batch.use("tumor", "align.yaml", {"sheet": "tumor.csv"})
+        """
+        entry = self._entry(name, {"use": module, "with": params, **keys}, caller())
+        refuse_marks_in(entry, f"the module {quoted(name)}")
+        self._steps[name] = entry
+
+    def _entry(self, name: str, keys: Mapping[str, object], place: Place) -> LocatedValue:
+        self._refuse_step_name(name, place)
+        if name in self._job_names:
+            raise BadInput(
+                f"{place}: a job named {quoted(name)} was already added at {self._job_names[name]}."
+            )
+        after = keys.get("after")
+        if any(
+            isinstance(e, Work) for e in (after if isinstance(after, list | tuple) else [after])
+        ):
+            raise BadInput(
+                f"{place}: the key after takes names. For a job or a step as an object, write "
+                "batch.step(...).after(other)."
+            )
+        refuse_marks_in(from_python(name, place), "a step's name")
+        return from_python(keys, place)
+
+    def plan(
+        self,
+        steps: Sequence[str] = (),
+        *,
+        params: _Params | None = None,
+        project: str | None = None,
+        after: _Batches = (),
+        into: Handle | int | None = None,
+        cache: bool = True,
+        profile: Sequence[str] | str = (),
+    ) -> Plan:
+        """Say which jobs `submit` would run or take from the cache, and why. Nothing is submitted.
+
+        Example:
+            print(batch.plan())
+        """
+        options = SubmitOptions(project=project, use_cache=cache)
+        with ExitStack() as files:
+            lowering = self._lower(params, profile, caller(), files)
+            return Plan(_planned(lowering, options, steps, after, into).previews())
 
     def submit(
         self,
         steps: Sequence[str] = (),
         *,
-        params: Mapping[str, Value | os.PathLike[str] | Sequence[Value]] | None = None,
+        params: _Params | None = None,
         project: str | None = None,
         key: str | None = None,
-        after: Sequence[Handle | int] | Handle | int = (),
+        after: _Batches = (),
         into: Handle | int | None = None,
         cache: bool = True,
         webhook: str | None = None,
         profile: Sequence[str] | str = (),
         paused: bool = False,
     ) -> Handle:
-        """Submit the named steps and the steps they need, or all steps if none is named.
+        """Submit the named steps and jobs with all that they need, or everything if none is named.
 
-        If this raises `BadInput`, nothing was submitted.
+        If this raises `BadInput`, nothing will run.
+
+        Example:
+            status = batch.submit().wait()
         """
+        options = SubmitOptions(
+            project=project, key=key, use_cache=cache, webhook=webhook, paused=paused
+        )
+        with ExitStack() as files:
+            lowering = self._lower(params, profile, caller(), files)
+            status = _planned(lowering, options, steps, after, into).submit(self._graph)
+        handle = Handle(status.id)
+        handle._first_status = status
+        return handle
+
+    def _lower(
+        self, params: _Params | None, profile: Sequence[str] | str, place: Place, files: ExitStack
+    ) -> Lowering:
+        written = from_python(params or {}, place)
+        refuse_marks_in(written, "a parameter")
         given = {
             name: each.value
             if isinstance(each.value, str)
             else joined_with_commas(one.text() for one in each.listed())
-            for name, each in from_python(params or {}, _caller()).mapping().items()
+            for name, each in written.mapping().items()
         }
-        document = LocatedValue(
-            self._keys | {"steps": LocatedValue(dict(self._steps), self._place)}, self._place
-        )
-        problems = Problems()
         choices = RunChoices(self._folder, [profile] if isinstance(profile, str) else profile)
-        workflow = read_workflow(document, self._root, "workflow", given, {}, problems, choices)
-        earlier = after if isinstance(after, Sequence) else [after]
-        client = Client()
-        for batch in (*earlier, into):
-            if isinstance(batch, Handle):
-                client = client.following(batch._identity())
-        options = SubmitOptions(
-            steps=[steps] if isinstance(steps, str) else steps,
-            project=project,
-            key=key,
-            after=list(_ids(earlier)),
-            into=next(_ids([] if into is None else [into]), None),
-            use_cache=cache,
-            webhook=webhook,
-            paused=paused,
-        )
-        draft = Draft(client, workflow, options, problems)
-        for warning in draft.warnings():
-            warnings.warn(warning, stacklevel=2)
-        status = draft.submit().status
-        handle = Handle(status.id)
-        handle._first_status = status
-        return handle
+
+        def read(steps: dict[str, LocatedValue], problems: Problems) -> Workflow:
+            keys = self._keys | {"steps": LocatedValue(steps, self._place)}
+            document = LocatedValue(keys, self._place)
+            return read_workflow(document, self._root, "workflow", given, {}, problems, choices)
+
+        return Lowering(self._graph, self._steps, self._destinations, read, files)
+
+    def _title(self) -> str:
+        jobs = len(self._graph.nodes) - sum(each.name in self._steps for each in self._graph.nodes)
+        sizes = [counted(n, noun) for n, noun in ((jobs, "job"), (len(self._steps), "step")) if n]
+        return f"{self._keys['name'].value}: {' and '.join(sizes) or 'empty'}"
+
+    def __repr__(self) -> str:
+        return f"<surefoot.Batch {self._title()}>"
+
+    def _repr_html_(self) -> str:
+        rows = overview(self._graph, self._steps)
+        headings = ("name", "jobs", "waits for", "command")
+        return notebook.table(f"batch {self._title()}", headings, rows, len(rows))
+
+
+def _planned(
+    lowering: Lowering,
+    options: SubmitOptions,
+    steps: Sequence[str],
+    after: _Batches,
+    into: Handle | int | None,
+) -> Submission:
+    earlier = after if isinstance(after, Sequence) else [after]
+    client = Client()
+    for batch in (*earlier, into):
+        if isinstance(batch, Handle):
+            client = client.following(batch._identity())
+    options.steps = [steps] if isinstance(steps, str) else steps
+    options.after = list(_ids(earlier))
+    options.into = next(_ids([] if into is None else [into]), None)
+    submission = Submission(client, lowering, options)
+    for warning in submission.draft.warnings():
+        warnings.warn(warning, stacklevel=3)
+    return submission
 
 
 def _ids(batches: Sequence[Handle | int]) -> Iterator[str]:

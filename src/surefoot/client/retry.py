@@ -13,7 +13,7 @@ from surefoot.client.files import FileClient
 from surefoot.protocol.files import SubmittedInput
 from surefoot.protocol.states import Action
 from surefoot.protocol.views import Steered
-from surefoot.spec.paths import PIPELINE_FOLDER
+from surefoot.spec.paths import PIPELINE_FOLDER, SCRIPTS_FOLDER
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.local.input_listing import walk_input
@@ -45,7 +45,7 @@ def run_again(client: Client, action: Action, address: str) -> Steered:
 def _changes(submitted: SubmittedInput, digests: Digests) -> Iterator[str]:
     if not os.path.isdir(to_bytes(submitted.project)):
         return  # The batch was submitted from another machine.
-    if submitted.files[0].path.startswith(PIPELINE_FOLDER):
+    if submitted.files[0].path.startswith((PIPELINE_FOLDER, SCRIPTS_FOLDER)):
         return  # The batch does not record where its pipeline is installed.
     for file in submitted.files:
         path = to_bytes(os.path.join(submitted.project, file.path))

@@ -26,7 +26,7 @@ from surefoot.protocol.addresses import parse_address
 from surefoot.protocol.files import ContainerView, Preview
 from surefoot.protocol.states import Miss
 from surefoot.protocol.views import Receipt, Status
-from surefoot.spec import limits, urls
+from surefoot.spec import limits, paths, urls
 from surefoot.spec.batch import BatchSpec, Context, check_labels, check_size
 from surefoot.spec.graph.submission_parts import parts_of
 from surefoot.spec.located_tree import Problems
@@ -54,6 +54,8 @@ class SubmitOptions(msgspec.Struct, kw_only=True):
     note: Callable[[str], None] = lambda text: None
     """Tells the user about slow work."""
     paused: bool = False
+    joins_only_chosen_files: bool = False
+    """Ignore the other outputs of the batch `into`, which are published under another root."""
 
 
 def current_directory() -> str:
@@ -124,6 +126,10 @@ class Draft:
         ):
             pairing |= {step.name for step in into.steps}
         joined = files.outline(into.id, sorted(pairing)) if into else None
+        for each in joined.steps if joined and options.joins_only_chosen_files else ():
+            each.outputs = [o for o in each.outputs if paths.is_chosen(f"/{o[1].path}")]
+            if not each.outputs:
+                each.spec = replace(each.spec, outputs=())
         if joined and workflow.is_command:
             taken = {step.spec.name for step in joined.steps}
             names = (f"main{number if number > 1 else ''}" for number in range(1, len(taken) + 2))

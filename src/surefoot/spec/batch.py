@@ -412,7 +412,7 @@ def check_labels(batch: BatchSpec) -> None:
                 urls.bucket_folder(directory)
         elif not directory.startswith("/"):
             raise BadInput(f"the directory {quoted(directory)} must be an absolute path.")
-    _check_variables(batch.context.environment)
+    check_variables(batch.context.environment)
     if batch.into is not None and (batch.after or batch.key or batch.webhook):
         flag = "--after" if batch.after else "--key" if batch.key else "--webhook"
         raise BadInput(
@@ -503,7 +503,7 @@ def check_resource(step: StepSpec, key: str, rule: Formula | str) -> None:
 
 
 def check_command(step: StepSpec) -> CommandTemplate:
-    _check_variables(step.env)
+    check_variables(step.env)
     for word in (step.run,) if isinstance(step.run, str) else step.run or ():
         check_value(word, "the command")
     check_value(step.setup or "", "setup")
@@ -548,7 +548,7 @@ def _check_conda(step: StepSpec) -> None:
             "conda cannot be used with image. Put the packages in the image, or remove one of the "
             "two keys. To do without the conda in defaults, write conda: none."
         )
-    _check_variables(step.conda.variables)
+    check_variables(step.conda.variables)
     check_value(step.conda.prefix or "", "the path of the conda environment")
     for package in () if step.conda.prefix else step.conda.packages:
         if not package.can_be_downloaded:
@@ -563,7 +563,7 @@ def check_memory_is_stated(command: CommandTemplate, settings: Settings) -> None
         )
 
 
-def _check_variables(variables: dict[str, str]) -> None:
+def check_variables(variables: dict[str, str]) -> None:
     for name, value in variables.items():
         if not name:
             raise BadInput("an environment variable has an empty name.")
@@ -572,15 +572,19 @@ def _check_variables(variables: dict[str, str]) -> None:
         check_value(name + value, f"the variable {quoted(name)}")
 
 
-def check_value(value: str, what: str) -> None:
-    """Reject text that cannot be passed to a process as an argument or a variable."""
+def check_characters(value: str, what: str) -> int:
+    """Reject text that no process could be given, and return its size in bytes."""
     if "\0" in value:
         raise BadInput(f"{what} contains a NUL byte, which cannot be passed to a command.")
     try:
-        size = len(to_bytes(value))
+        return len(to_bytes(value))
     except UnicodeEncodeError:
         raise BadInput(
             f"{what} is not valid Unicode: it contains half of a UTF-16 surrogate pair."
         ) from None
-    if size > limits.MAX_VALUE_BYTES:
+
+
+def check_value(value: str, what: str) -> None:
+    """Reject text that cannot be passed to a process as an argument or a variable."""
+    if (size := check_characters(value, what)) > limits.MAX_VALUE_BYTES:
         raise TooLarge(f"{what} is {size:,} bytes; the limit is {limits.MAX_VALUE_BYTES:,}.")

@@ -62,7 +62,8 @@ def from_python(value: object, place: Place, depth: int = 0) -> LocatedValue:
     if isinstance(value, int | float):
         return LocatedValue(str(value), place)
     if isinstance(value, str | bytes | os.PathLike):
-        return LocatedValue(os.fsdecode(value), place)
+        # A subclass of str becomes plain text, because validation goes by the exact type.
+        return LocatedValue(str.__str__(os.fsdecode(value)), place)
     if isinstance(value, Sequence):
         return LocatedValue([from_python(each, place, depth + 1) for each in value], place)
     raise BadInput(

@@ -19,10 +19,15 @@ RESERVED_FOLDER = ".surefoot"
 """The folder where publishing keeps user files that it replaces. It is never an input or output."""
 PIPELINE_FOLDER = ".pipeline"
 """The name under which a job sees the folder of a workflow that is installed somewhere else."""
+CHOSEN_FOLDER = "_surefoot"
+"""The folder of the paths that Surefoot chooses for jobs made in Python. It is never published."""
+SCRIPTS_FOLDER = "_surefoot-scripts"
+"""The name under which a job sees a script that is too long to be an argument."""
 LAST = chr(0x10FFFF)
 """A character that sorts after any character in a path."""
 _MAY_NEED_WORK = re.compile(r"//|(?:^|/)\.|\0|\A\Z|[^/]{64}")
 _WILDCARD = re.compile(r"\*\*/|\*\*|[*?]|\[!?\]?[^\]/]*\]")
+_CHOSEN = re.compile(rf"/{CHOSEN_FOLDER}/[\w.-]+-[0-9a-f]{{12}}(-[0-9]+)?/")
 _MAX_NAME_BYTES = 255
 
 
@@ -102,6 +107,11 @@ def parents(path: str) -> Iterator[str]:
 def is_within(path: str, declared: str) -> bool:
     """Say whether `path` is the same as `declared`, or is inside that directory."""
     return path == declared or path.startswith(declared.rstrip("/") + "/")
+
+
+def is_chosen(whole_path: str) -> bool:
+    """Say whether Surefoot chose this absolute path, for a file that stays in the store."""
+    return _CHOSEN.search(whole_path) is not None
 
 
 def rebased(path: str, starts: tuple[str, str]) -> str | None:

@@ -16,6 +16,8 @@ from surefoot.spec.text import WORD_RULE, counted, from_bytes, from_system, prin
 from surefoot.spec.text_encoding import decode, refuse_compressed
 from surefoot.spec.units import format_bytes
 
+JOB_ROWS = "job"
+"""The unit of the rows that stand for jobs made in Python, and that no user wrote."""
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
 
 

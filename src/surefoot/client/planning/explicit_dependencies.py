@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 from surefoot.client.planning.placeholder_pairs import pair_dynamic, placeholder_partners
 from surefoot.client.planning.steps import PlannedStep
@@ -34,6 +35,19 @@ class ExplicitDependencies:
         if name not in self._groups:
             raise BadInput(f"there is no step {quoted(name)}. {suggestion(name, self._groups)}")
         return self._groups[name]
+
+    def add_job_edges(self, planned: PlannedStep) -> None:
+        for position, own in groupby(planned.step.job_edges, lambda edge: edge.position):
+            by_step: defaultdict[str, list[int | None]] = defaultdict(list)
+            for edge in own:
+                by_step[edge.producer].append(edge.producer_position)
+            for step, listed in by_step.items():
+                is_whole = None in listed or not self._steps[step].has_items
+                runs = (
+                    [self._steps[step].positions] if is_whole else runs_of(n or 0 for n in listed)
+                )
+                for slot, run in enumerate(runs):
+                    planned.edges.add(position, step, planned.usual_need, run, ("after", slot))
 
     def add_after_keys(self, planned: PlannedStep) -> None:
         for after in planned.step.after:

@@ -44,11 +44,10 @@ def bind_inputs(
                 for slot, (step, run) in enumerate(w for each in shapes for w in waits_for(each)):
                     planned.edges.add(position, step, Need.ITEMS, run, ("inputs", slot))
     else:
-        for entry, position, message in inputs.bind_jobs(positions):
+        for entry, position, message, text in inputs.bind_jobs(positions):
             origin = planned.origin(position, jobs.files.inputs[entry])
-            problems.add(
-                planned.input_places[entry], f"{planned.subject} {message}{origin}", planned.name
-            )
+            place = planned.step.path_places.get(text, planned.input_places[entry])
+            problems.add(place, f"{planned.subject} {message}{origin}", planned.name)
         planned.omitted |= inputs.omitted
     planned.bound |= inputs.bound
     planned.warnings += islice(_hidden_files(planned, layout), 1)

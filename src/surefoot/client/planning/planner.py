@@ -57,6 +57,8 @@ def plan(
         _refuse_produced_sources(planned, files, problems)
         bind_inputs(planned, layout, files, problems)
         dependencies.add_after_keys(planned)
+        if planned.has_items:
+            dependencies.add_job_edges(planned)
         return [layout.steps[name] for name in (*planned.producers(), *sorted(planned.may_need))]
 
     needed = reachable(reversed(starts), needs_of)
@@ -124,6 +126,7 @@ def _with_placement(
     may_name_urls, may_name_paths = _late_lookups(planned, sharing)
     is_staged = (
         must_be_staged
+        or spec.is_staged
         or may_name_urls
         or not sharing.some_share_project
         or any(urls.is_url(each.path) for each in references)

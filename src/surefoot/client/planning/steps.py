@@ -68,6 +68,8 @@ class PlannedStep(msgspec.Struct, eq=False):
 
     @property
     def subject(self) -> str:
+        if self.step.job_places:
+            return f"job {quoted(self.name)}"
         return f"step {quoted(self.name)}" if self.step.place.file else "the command"
 
     @property
@@ -157,6 +159,8 @@ class PlannedStep(msgspec.Struct, eq=False):
     def origin(self, position: int, template: PathTemplate | None = None) -> str:
         """Return a sentence for an error message, which names the row that gave a job a value."""
         assert self.jobs
+        if self.step.job_places:
+            return f" The job comes from {self.step.job_places[position]}."
         used = {each.name for each in template.fields} if template else set(self.jobs.items.names)
         for at, table in self.tables.items():
             if table.unit in ("row", "line") and not used.isdisjoint(table.columns):

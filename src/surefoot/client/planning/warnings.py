@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from surefoot.client.planning.steps import PlannedStep
 from surefoot.spec.placeholders import names_in
-from surefoot.spec.sources import Rows
+from surefoot.spec.sources import JOB_ROWS, Rows
 from surefoot.spec.text import counted, quoted, to_bytes
 
 _ABSOLUTE = re.compile(r"(?<![\w.}/])/[^\s\"'`:;,|&<>(){}\0]+")
@@ -42,6 +42,8 @@ def step_warnings(planned: PlannedStep, steps: Mapping[str, PlannedStep]) -> Ite
         if isinstance(source, Rows):
             yield from source.warnings
     for source_index, table in planned.tables.items():
+        if table.unit == JOB_ROWS:
+            continue
         if used.isdisjoint(table.columns) and not (
             spec.when or spec.returns or spec.resources or spec.late
         ):

@@ -98,7 +98,8 @@ def overlap(
     """
     asked: set[str] = set()
     if ledger.declared_files.first_output(batch, b"", b"\xff"):
-        for path in outputs:
+        # Nothing is ever written at a chosen path, so any number of batches can declare one.
+        for path in (each for each in outputs if not paths.is_chosen(each)):
             key, above = output_key("", path), set(paths.parents(path)) - asked
             asked |= above
             exact = (key, *(output_key("", each) for each in above))

@@ -23,6 +23,7 @@ class UnresolvedInput(NamedTuple):
     entry: int
     position: int
     message: str
+    text: str = ""
 
 
 class _Binding(NamedTuple):
@@ -83,7 +84,7 @@ class StepInputs:
                     problem = self._bindings[request].problem or self._no_choice(
                         request, requirements
                     )
-                    yield UnresolvedInput(request.entry, position, problem)
+                    yield UnresolvedInput(request.entry, position, problem, request.text)
 
     def _meet(
         self,

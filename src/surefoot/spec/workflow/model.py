@@ -45,6 +45,14 @@ class After(NamedTuple):
     place: Place
 
 
+class JobEdge(NamedTuple):
+    """One job of a step waits for one job of the step `producer`, or for all of them."""
+
+    position: int
+    producer: str
+    producer_position: int | None
+
+
 class WorkflowStep(msgspec.Struct, eq=False):
     """One step of a workflow, with its sources and the locations needed for error messages."""
 
@@ -59,6 +67,11 @@ class WorkflowStep(msgspec.Struct, eq=False):
     when_places: list[Place] = []
     resource_places: dict[str, Place] = {}
     after: list[After] = []
+    job_edges: list[JobEdge] = []
+    job_places: list[Place] = []
+    """Where each job was made, if a script made the jobs one by one."""
+    path_places: dict[str, Place] = {}
+    """Where such a script named each of the user's files."""
     source_files: list[tuple[str, Place]] = []
     """The paths of the sheet and the file of lines that were opened to read the step's items."""
     used_names: set[str] = set()

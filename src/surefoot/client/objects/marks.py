@@ -1,0 +1,28 @@
+"""Notice a file object in a text where it would never be replaced by its path."""
+
+from surefoot.errors import BadInput
+from surefoot.spec.located_tree import LocatedValue, Place
+
+MARK = "__surefoot_file_"
+"""How the text of a file object starts. JSON, `repr` and shell quoting all leave it as it is."""
+
+
+def refuse_marks(text: str, place: Place, problem: str) -> None:
+    if MARK in text.lower():
+        raise BadInput(
+            f"{place}: {problem}. A file has no path until the batch is planned, so it can be used "
+            "only in job.run(), in batch.publish(), and as one of a step's inputs."
+        )
+
+
+def refuse_marks_in(entry: LocatedValue, subject: str) -> None:
+    value, place = entry
+    if isinstance(value, str):
+        refuse_marks(value, place, f"a file cannot be part of {subject}")
+    elif isinstance(value, dict):
+        refuse_marks(" ".join(value), place, f"a file cannot be part of {subject}")
+        for each in value.values():
+            refuse_marks_in(each, subject)
+    else:
+        for each in value or ():
+            refuse_marks_in(each, subject)
