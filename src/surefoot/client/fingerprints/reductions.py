@@ -26,6 +26,7 @@ _INCIDENTAL_ATTRIBUTES = frozenset(
     {
         "__annotations__",
         "__annotations_cache__",
+        "__classdictcell__",
         "__firstlineno__",
         "__slotnames__",
         "__static_attributes__",

@@ -24,7 +24,7 @@ _NUMBERS = frozenset({type(None), bool, int, float})
 _ATOMS = _NUMBERS | {str, bytes}
 # A longer string is hashed once, however many times it is mentioned.
 _LONG_TEXT_LENGTH = 512
-# A longer container is checked for holding only atoms, which marshal can write all at once.
+# A longer container is checked for holding only atoms, which can be hashed all at once.
 _LONG_CONTAINER_LENGTH = 12
 # Pickle gives up long before this. The limit stops a `__reduce__` that makes new objects for ever.
 _MAX_DEPTH = 500_000
@@ -49,7 +49,6 @@ class Walk:
         "_functions",
         "_nesting",
         "_repeated_items",
-        "_seen",
         "_stand_in",
         "_texts",
         "modules",
@@ -59,15 +58,15 @@ class Walk:
         self.modules: set[str] = set()
         self._stand_in = stand_in
         self._nesting = nesting
-        # Both are keyed by id. They hold each object, so that its id is not used again.
-        self._seen: dict[int, tuple[int, object]] = {}
         self._texts: dict[int, tuple[bytes, object]] = {}
         self._repeated_items = 0
         self._functions: list[tuple[Summary, int]] = []
 
     def hash(self, value: object) -> "hashlib._Hash":
         tokens: list[Any] = [_PYTHON]
-        write, seen = tokens.append, self._seen
+        write = tokens.append
+        seen: dict[int, int] = {}
+        kept: list[object] = []  # An object that is freed would pass its id on to another.
         stack: list[Iterator[Any]] = [iter((value,))]
         parts: Sequence[object]
         while stack:
@@ -81,11 +80,12 @@ class Walk:
                     continue
                 address = id(obj)
                 if address in seen and not self._may_repeat(obj):
-                    write(("again", seen[address][0]))
+                    write(("again", seen[address]))
                     continue
                 # The place of its token names an object. A count of the objects seen so far would
                 # depend on which tuples are shared.
-                seen[address] = (len(tokens), obj)
+                seen[address] = len(tokens)
+                kept.append(obj)
                 if kind is tuple:
                     label, parts = "tuple", obj
                 elif kind is list:
@@ -95,8 +95,8 @@ class Walk:
                 else:
                     label, parts = self._take_apart(obj)
                 count = len(parts)
-                if count > _LONG_CONTAINER_LENGTH and _are_short_atoms(parts):
-                    write((label, parts))
+                if count > _LONG_CONTAINER_LENGTH and (digest := _digest_of_atoms(parts)):
+                    write((label, digest))
                     continue
                 write((label, count))
                 if self._nesting and len(tokens) > _MAX_SORT_KEY_TOKENS:
@@ -222,10 +222,14 @@ class Walk:
         return sorted(members, key=lambda m: Walk(self._stand_in, nesting).hash(m).digest())
 
 
-def _are_short_atoms(parts: Sequence[object]) -> bool:
+def _digest_of_atoms(parts: Sequence[Any]) -> bytes | None:
+    """Hash many parts at once, or return None if any is more than a number or a short string."""
     if _NUMBERS.issuperset(map(type, parts)):
-        return True
-    return _ATOMS.issuperset(map(type, parts)) and max(map(length_hint, parts)) < _LONG_TEXT_LENGTH
+        # Pickle is faster than marshal, and never records which numbers are shared.
+        return hashlib.sha256(pickle.dumps(parts, 5)).digest()
+    if _ATOMS.issuperset(map(type, parts)) and max(map(length_hint, parts)) < _LONG_TEXT_LENGTH:
+        return hashlib.sha256(marshal.dumps(parts, MARSHAL_VERSION)).digest()
+    return None
 
 
 def _contents(cell: CellType) -> tuple[object, ...]:
