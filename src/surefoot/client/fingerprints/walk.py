@@ -222,7 +222,7 @@ class Walk:
         return sorted(members, key=lambda m: Walk(self._stand_in, nesting).hash(m).digest())
 
 
-def _digest_of_atoms(parts: Sequence[Any]) -> bytes | None:
+def _digest_of_atoms(parts: Any) -> bytes | None:
     """Hash many parts at once, or return None if any is more than a number or a short string."""
     if _NUMBERS.issuperset(map(type, parts)):
         # Pickle is faster than marshal, and never records which numbers are shared.
