@@ -6,6 +6,7 @@ import platform
 import sys
 
 from benchmarks import (
+    calls,
     commands,
     dashboard,
     history,
@@ -28,6 +29,9 @@ BENCHMARKS = {
         commands.one_job,
         commands.submission,
         commands.status,
+        calls.short_calls,
+        calls.round_trip,
+        calls.initializer,
         scale.server_alone,
         scale.many_agents,
         scale.large_range,

@@ -19,7 +19,8 @@ from surefoot.errors import NotFound
 from surefoot.protocol import codec
 from surefoot.protocol.states import UNFINISHED, Action, JobState
 from surefoot.protocol.views import JobPage, JobView, StepStatus, Why
-from surefoot.spec.batch import BatchSpec, Context, StepSpec
+from surefoot.spec.batch import BatchSpec, Calls, Context, Part, StepSpec
+from surefoot.spec.calls import CallPage
 from surefoot.spec.edges import runs_of
 from surefoot.spec.files import InputRequest, OutputPath, Reference
 from surefoot.spec.graph.submission_parts import parts_of
@@ -36,6 +37,14 @@ class NewStep(NamedTuple):
     rows: list[list[str]]
     bound: Mapping[InputRequest, list[Reference]]
     declared: list[tuple[int, OutputPath]]
+    calls: CallPage | None = None
+
+
+def _parts_of(at: int, step: NewStep) -> Iterator[Part]:
+    edges = step.calls.edges() if step.calls else ()
+    yield from parts_of(at, {0: step.rows}, edges, step.bound, step.declared)
+    if step.calls:
+        yield Calls(at, step.calls)
 
 
 class _Followed(msgspec.Struct):
@@ -86,11 +95,7 @@ class OpenBatch:
 
     def add(self, steps: Sequence[NewStep]) -> None:
         spec = replace(self._spec, steps=tuple(step.spec for step in steps))
-        parts = (
-            part
-            for at, step in enumerate(steps)
-            for part in parts_of(at, {0: step.rows}, (), step.bound, step.declared)
-        )
+        parts = (part for at, step in enumerate(steps) for part in _parts_of(at, step))
         status = self.client.submit([codec.encode(each) + b"\n" for each in (spec, *parts)]).status
         self.client = self.client.following(status)
         self.id, self._spec = status.id, replace(self._spec, into=status.id, groups={})
@@ -157,8 +162,3 @@ class OpenBatch:
         for step, listed in numbers.items():
             for run in runs_of(listed):
                 self.client.filtered([f"i={run[0]}-{run[-1]}"]).control(Action.CANCEL, step)
-
-
-def format_why(why: Why) -> str:
-    hint = [f"Next: {why.hint}"] if why.hint else []
-    return "\n".join((why.message, *(f"  {line}" for line in why.evidence), *hint))

@@ -10,7 +10,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from surefoot.bridges.open_batches import NewStep, OpenBatch, format_why
+from surefoot.bridges.open_batches import NewStep, OpenBatch
+from surefoot.client.api import format_why
 from surefoot.client.submission import process_context
 from surefoot.errors import BadInput, NotFound
 from surefoot.protocol.states import UNFINISHED, JobState

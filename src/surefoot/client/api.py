@@ -236,3 +236,9 @@ def _stop_idle_server_at_exit(path: str) -> None:
             status = client.server()
             if status.exits_when_idle and client.connection.post("/v1/server/stop-if-idle", bool):
                 wait_until_stopped(client.home, status.pid)
+
+
+def format_why(why: views.Why) -> str:
+    """Return an explanation as the text of an exception or a warning."""
+    hint = [f"Next: {why.hint}"] if why.hint else []
+    return "\n".join((why.message, *(f"  {line}" for line in why.evidence), *hint))

@@ -14,6 +14,7 @@ from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.objects import Holder
 from surefoot.protocol import codec
 from surefoot.protocol.resources import Resources
+from surefoot.python_worker.protocol import VALUE_FILE
 from surefoot.spec.files import File, stored_user_files
 from surefoot.spec.money import day_of, first_day_of, format_day
 from surefoot.spec.text import counted
@@ -63,6 +64,8 @@ def holdings(ledger: LedgerReader) -> Iterator[tuple[Holder, dict[str, str], boo
         except (TypeError, ValueError):
             raise ledger.corrupt(f"the files of {row.kind} {row.id} cannot be read") from None
         paths = {file.digest: file.path for file in files if file.digest}
+        if row.value_digest:
+            paths[row.value_digest] = VALUE_FILE
         yield Holder(row.kind, row.id, row.project), paths, row.is_wanted
     for batch in ledger.batches.all():
         inputs = ledger.declared_files.inputs_of_batch(batch.id)
@@ -73,6 +76,8 @@ def holdings(ledger: LedgerReader) -> Iterator[tuple[Holder, dict[str, str], boo
         }
         offered = (file for offer in ledger.provenance.of_batch(batch.id) for file in offer.files)
         paths |= {file.digest: file.path for file in offered if file.digest}
+        pages = ledger.calls.pages_of_batch(batch.id)
+        paths |= {file.digest: file.path for page in pages for file in page.stored_files()}
         yield Holder("input", batch.id, batch.project), paths, True
 
 

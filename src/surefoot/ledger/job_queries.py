@@ -176,7 +176,9 @@ def job_view(ledger: LedgerReader, step: int, job: ListedJob) -> JobView:
     view.returns = _returns_of_attempts(view)
     if view.state is JobState.RUNNING:
         view.progress = progress_of(view.returns)
-    if stored.spec.outputs and (files := ledger.results.of_job(step, job.position)):
+    if (stored.spec.outputs or stored.spec.call) and (
+        files := ledger.results.of_job(step, job.position)
+    ):
         if view.state is JobState.SUCCEEDED:
             view.returns = decode_returns(files.returns)
         view.cache_miss = files.miss
@@ -211,7 +213,7 @@ def attempts(ledger: LedgerReader, step: int, position: int) -> list[AttemptView
 def attempt_view(ledger: LedgerReader, step: int, row: AttemptRow) -> AttemptView:
     stored = ledger.specs.step(step)
     workdir = stored.context.directory
-    if stored.spec.workdir.is_own:
+    if stored.spec.workdir.is_own and (stored.spec.has_files or not stored.spec.call):
         workdir = f"{ledger.specs.work_directory(row.node)}/{row.id}"
     started, ended = row.started_at, row.ended_at
     return AttemptView(

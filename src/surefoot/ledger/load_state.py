@@ -116,6 +116,8 @@ def _load_step(ledger: LedgerReader, batch: Batch, row: StepRow, nodes: Mapping[
         constraints,
         has_temporary_outputs=True in temporary,
         has_only_temporary_outputs=temporary == {True},
+        declares_files=spec.has_files,
+        makes_only_a_value=bool(spec.call and not spec.outputs),
     )
     counts = {state: row.count(state) for state in JobState}
     progress = StepProgress(row.total, counts, row.cached, row.paused, row.stopped)

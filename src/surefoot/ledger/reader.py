@@ -8,6 +8,7 @@ from surefoot.ledger.spec_cache import Specs
 from surefoot.ledger.tables.attempts import AttemptReads
 from surefoot.ledger.tables.audit import AuditReads
 from surefoot.ledger.tables.batches import BatchReads
+from surefoot.ledger.tables.calls import CallReads
 from surefoot.ledger.tables.checkpoints import CheckpointReads
 from surefoot.ledger.tables.declared_files import DeclaredFileReads
 from surefoot.ledger.tables.job_resources import JobResourceReads
@@ -42,6 +43,7 @@ class LedgerReader:
         self.attempts = AttemptReads(database)
         self.audit = AuditReads(database)
         self.batches = BatchReads(database)
+        self.calls = CallReads(database)
         self.checkpoints = CheckpointReads(database)
         self.declared_files = DeclaredFileReads(database)
         self.job_resources = JobResourceReads(database)

@@ -6,20 +6,24 @@ from functools import cached_property, lru_cache, partial
 from surefoot.core.files import output_mtimes
 from surefoot.ledger.drivers.base import Database
 from surefoot.ledger.tables.batches import BatchReads
+from surefoot.ledger.tables.calls import CallReads
 from surefoot.ledger.tables.late_items import LateItemReads, LateItemRow
 from surefoot.ledger.tables.nodes import NodeReads
 from surefoot.ledger.tables.results import ResultReads
 from surefoot.ledger.tables.steps import StepReads, StepSpecRow
 from surefoot.protocol import codec
 from surefoot.spec.batch import ROWS_PER_PAGE, Context, Jobs, StepSpec
+from surefoot.spec.calls import CallPage, StoredCall
 from surefoot.spec.commands import CommandTemplate
 from surefoot.spec.graph.pairing import Partners
-from surefoot.spec.items import Items
+from surefoot.spec.items import GrowingItems, Items
 from surefoot.spec.late_sources import LateItem, LateItems
 from surefoot.spec.produced_files import ProducedFiles
 
 _ItemPages = Callable[[int, int, int], list[list[str]]]
 """A function that returns a page of rows, given a step, one of its sources and a page number."""
+_CallPages = Callable[[int, int], CallPage]
+"""A function that returns a page of calls, given a step and the page's first position."""
 
 
 class StoredStep:
@@ -31,7 +35,8 @@ class StoredStep:
         row: StepSpecRow,
         context: Context,
         pages: _ItemPages,
-        late_items: LateItemReads,
+        call_pages: _CallPages,
+        database: Database,
     ) -> None:
         self.id = step
         self.batch = row.batch
@@ -41,12 +46,17 @@ class StoredStep:
         self.partners: dict[int, Partners] = {}
         """Indexes of this step's jobs, by the id of a dynamic step whose jobs pair with them."""
         self._pages = pages
-        self._late_items = late_items
+        self._call_pages = call_pages
+        self._last_calls = range(0)
+        self._database = database
+        self._late_items = LateItemReads(database)
         self._late_rows: dict[int, LateItemRow] = {}
 
     @cached_property
     def items(self) -> Items:
         spec = self.spec
+        if spec.call and spec.call.is_open:
+            return GrowingItems(spec.sources, lambda: StepReads(self._database).get(self.id).total)
         if not spec.late or not spec.is_dynamic:
             return spec.items()
         count = partial(self._late_items.count, self.id)
@@ -94,6 +104,14 @@ class StoredStep:
         page, offset = divmod(index, ROWS_PER_PAGE)
         return self._pages(self.id, source, page)[offset]
 
+    def call(self, position: int) -> tuple[StoredCall, CallPage]:
+        start = self._last_calls.start
+        if position not in self._last_calls:
+            start = CallReads(self._database).page_start(self.id, position)
+        page = self._call_pages(self.id, start)
+        self._last_calls = page.positions
+        return page.calls[position - start], page
+
     def address(self, position: int) -> str:
         """Return the address of one of the step's jobs, such as `12/align/7`."""
         return f"{self.batch}/{self.spec.name}/{self.items.number(position)}"
@@ -115,13 +133,13 @@ class Specs:
         self.dated_result = lru_cache(64)(self._date_result)
         self.work_directory = lru_cache(1024)(NodeReads(self._database).work_directory)
         self._page = lru_cache(64)(self._steps.item_page)
+        self._call_page = lru_cache(32)(CallReads(self._database).page)
         self._context = lru_cache(32)(BatchReads(self._database).context)
 
     def _read_step(self, step: int) -> StoredStep:
         row = self._steps.spec(step)
-        return StoredStep(
-            step, row, self._context(row.submission), self._page, LateItemReads(self._database)
-        )
+        context = self._context(row.submission)
+        return StoredStep(step, row, context, self._page, self._call_page, self._database)
 
     def _read_step_id(self, batch: int, name: str) -> int:
         if (step := self._steps.find_id(batch, name)) is None:

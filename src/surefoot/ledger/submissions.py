@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from surefoot.ledger.writer import LedgerWriter
-from surefoot.spec.batch import Edges, Inputs, Offers, Page, Part, WorkflowFiles
+from surefoot.spec.batch import Calls, Edges, Inputs, Offers, Page, Part, WorkflowFiles
 
 
 def insert_parts(
@@ -29,6 +29,8 @@ def insert_parts(
             ledger.steps.insert_edges(step, part.edges)
         elif isinstance(part, Inputs):
             ledger.declared_files.insert_inputs(step, part.bound)
+        elif isinstance(part, Calls):
+            ledger.calls.insert_page(step, part.page)
         elif isinstance(part, Offers):
             ledger.provenance.save_offers(step, part.offers)
         elif isinstance(part, WorkflowFiles):

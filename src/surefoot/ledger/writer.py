@@ -9,6 +9,7 @@ from surefoot.ledger.spec_cache import Specs
 from surefoot.ledger.tables.attempts import AttemptWrites
 from surefoot.ledger.tables.audit import AuditWrites
 from surefoot.ledger.tables.batches import BatchWrites
+from surefoot.ledger.tables.calls import CallWrites
 from surefoot.ledger.tables.checkpoints import CheckpointWrites
 from surefoot.ledger.tables.declared_files import DeclaredFileWrites
 from surefoot.ledger.tables.job_resources import JobResourceWrites
@@ -44,6 +45,7 @@ class LedgerWriter(LedgerReader):
         self.attempts: AttemptWrites = AttemptWrites(database)
         self.audit: AuditWrites = AuditWrites(database)
         self.batches: BatchWrites = BatchWrites(database)
+        self.calls: CallWrites = CallWrites(database)
         self.checkpoints: CheckpointWrites = CheckpointWrites(database)
         self.declared_files: DeclaredFileWrites = DeclaredFileWrites(database)
         self.job_resources: JobResourceWrites = JobResourceWrites(database)

@@ -37,13 +37,16 @@ class Capability(StrEnum):
     """The node obeys a timeout that is given for one job."""
     CONDA = "conda"
     """The agent builds and activates a step's conda environment."""
+    CALLS = "calls"
+    """The node runs Python function calls in workers."""
 
 
 ALL_CAPABILITIES = tuple(each.value for each in Capability)
-_OF_NEW_KEEPERS = (Capability.RETURNS, Capability.JOB_TIMEOUTS)
+_OF_NEW_KEEPERS = (Capability.RETURNS, Capability.JOB_TIMEOUTS, Capability.CALLS)
 WITH_OLD_KEEPER = tuple(each for each in ALL_CAPABILITIES if each not in _OF_NEW_KEEPERS)
 """The capabilities of an agent whose keeper is of release 0.1."""
 NEEDED_FOR = {
+    Capability.CALLS.value: "for Python function calls",
     Capability.CONDA.value: "for conda",
     Capability.LIST_VALUES.value: "for lists, joins, returns or :split in a command",
     Capability.RETURNS.value: "to return values through $SUREFOOT_RETURN",

@@ -13,7 +13,9 @@ from msgspec import Meta
 from surefoot.protocol.capabilities import FIRST_VERSION
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Placement, Reason
+from surefoot.python_worker.protocol import MAX_MESSAGE_BYTES
 from surefoot.spec.batch import Context, StepSpec
+from surefoot.spec.calls import Piece
 from surefoot.spec.files import File, OutputPath
 from surefoot.spec.limits import MAX_RETURN_BYTES
 from surefoot.spec.provenance import Record
@@ -125,6 +127,11 @@ class Ended(_LinkMessage, tag="Ended"):
     """Some of the paths that the attempt's batch has left in the node's scratch directory."""
     returns: _Returns | None = None
     """What the job returned. None leaves in place the values of its last `Returned`, if any."""
+    outcome: Annotated[bytes, Meta(max_length=MAX_MESSAGE_BYTES)] | None = None
+    """For a function call, the pickle of its small value or of its exception.
+
+    It is empty if the call has neither, as when its value is in a file.
+    """
 
 
 class Returned(_LinkMessage, tag="Returned"):
@@ -346,6 +353,21 @@ class JobFiles(msgspec.Struct, array_like=True, gc=False):
     """The digests by which the registry serves the image that has `image_digest`."""
 
 
+class CallPickles(msgspec.Struct, array_like=True, gc=False):
+    """The pickles of one function call. Those that are files are also among the job's inputs."""
+
+    setup: Piece
+    function: Piece
+    arguments: list[Piece]
+    values: list[Piece]
+    """The values of the calls that are among the arguments."""
+    paths: list[str]
+
+    def stored_files(self) -> list[File]:
+        pieces = (self.setup, self.function, *self.arguments, *self.values)
+        return [piece for piece in pieces if isinstance(piece, File)]
+
+
 class Start(_LinkMessage, tag="Start"):
     """An order to run an attempt."""
 
@@ -364,6 +386,7 @@ class Start(_LinkMessage, tag="Start"):
     """
     timeout_seconds: float | None = None
     """The job's own timeout, which overrides the step's."""
+    call: CallPickles | None = None
 
 
 class Stop(_LinkMessage, tag="Stop"):

@@ -52,6 +52,7 @@ def plan_for_agent(
             lists=spec.lists,
             returns=spec.returns,
             conda=spec.conda,
+            call=spec.call,
         ),
         _AgentSettings(
             timeout_seconds=settings.timeout_seconds,

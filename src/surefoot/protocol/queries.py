@@ -73,6 +73,12 @@ class StatusQuery(AddressQuery):
     causes: bool = False
 
 
+class WaitQuery(_StrictQuery):
+    """The query of a request that waits for news."""
+
+    wait: _Wait = 0
+
+
 class JobsQuery(AddressQuery):
     """The query for a page of jobs."""
 

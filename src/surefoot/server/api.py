@@ -39,6 +39,7 @@ from surefoot.server.reports.throughput import Throughputs
 from surefoot.server.routes.admin import AdminApi, server_endpoints
 from surefoot.server.routes.batches import BatchApi
 from surefoot.server.routes.bridge_metadata import DocumentApi
+from surefoot.server.routes.calls import CallApi
 from surefoot.server.routes.direct_transfers import DirectTransferApi
 from surefoot.server.routes.doctor import doctor_endpoint
 from surefoot.server.routes.files import FileApi
@@ -112,6 +113,7 @@ class Api:
         objects = ObjectAccess(view, commits, links)
         groups: list[_Routes] = [
             batches,
+            CallApi(view, commits, shutdown),
             OverviewApi(home, view, status_service, self.throughputs),
             DocumentApi(view, status_service),
             WorkflowApi(home, view, commits, batches.submit, frontends.planner_command),

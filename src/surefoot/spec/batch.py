@@ -11,7 +11,8 @@ from msgspec import Meta
 
 from surefoot.errors import BadInput, TooLarge
 from surefoot.spec import containers, images, limits, units, urls, webhooks
-from surefoot.spec.commands import CommandTemplate, Run, resource_values
+from surefoot.spec.calls import OPEN_RANGE, CallOptions, CallPage
+from surefoot.spec.commands import CommandTemplate, Run, describe, resource_values
 from surefoot.spec.conda import CondaEnvironment
 from surefoot.spec.containers import Entrypoint, StepMount
 from surefoot.spec.edges import Edge
@@ -25,7 +26,7 @@ from surefoot.spec.files import (
     list_names,
 )
 from surefoot.spec.formulas import ATTEMPT, Formula
-from surefoot.spec.items import RESOURCE_NAMES, Items, RowReader, Source, Table, names_of
+from surefoot.spec.items import RESOURCE_NAMES, Items, Range, RowReader, Source, Table, names_of
 from surefoot.spec.late_sources import LateSource
 from surefoot.spec.modes import PublisherMode, SubmitterMode, WorkdirMode
 from surefoot.spec.output_fates import OutputFates
@@ -112,6 +113,7 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """The keys such as `memory` that differ by job, each with its expression or its template."""
     checks_item: bool = False
     """The step's items are outputs that may never be made. Such an item gets no job."""
+    call: CallOptions | None = None
 
     @property
     def container_keys(self) -> list[str]:
@@ -124,17 +126,17 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     @property
     def has_key(self) -> bool:
-        return bool(self.outputs or self.checkpoint)
+        return bool(self.outputs or self.checkpoint or (self.call and self.cache))
 
     @property
     def has_file_checks(self) -> bool:
         """Whether a job's files, item or values must be looked up before it runs."""
-        has_values = self.when or self.omitted or self.returns or self.resources
+        has_values = self.when or self.omitted or self.returns or self.resources or self.call
         return bool(self.has_files or self.late or self.checks_item or has_values)
 
     @property
     def workdir(self) -> WorkdirMode:
-        if self.has_key or self.is_staged or self.task_images:
+        if self.has_key or self.is_staged or self.task_images or self.call:
             return WorkdirMode.OWN_NEAR_PROJECT if self.needs_project else WorkdirMode.OWN
         return WorkdirMode.PROJECT if self.needs_project else WorkdirMode.PROJECT_OR_SCRATCH
 
@@ -153,6 +155,10 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def value_names(self) -> tuple[str, ...]:
         """The names of the values that a node gets for each job."""
         return (*names_of(self.sources), *self.returns)
+
+    def described(self) -> str:
+        """Return the command's template, or the function's name, for display."""
+        return f"{self.call.function}(...)" if self.call else describe(self.run)
 
     def command_texts(self) -> list[str]:
         run = (self.run,) if isinstance(self.run, str) else self.run or ()
@@ -363,6 +369,12 @@ class Offers(_Part, frozen=True, tag="offers"):
     offers: list[Offer]
 
 
+class Calls(_Part, frozen=True, tag="calls"):
+    """The next page of a step's function calls."""
+
+    page: CallPage
+
+
 class WorkflowFiles(_Part, frozen=True, tag="workflow"):
     """The part of a submission that holds its workflow file, modules and sheets, for `export`."""
 
@@ -371,7 +383,7 @@ class WorkflowFiles(_Part, frozen=True, tag="workflow"):
     """The contents of each file, by its path in the project."""
 
 
-Part = Page | Edges | Inputs | Outputs | Offers | WorkflowFiles
+Part = Page | Edges | Inputs | Outputs | Offers | Calls | WorkflowFiles
 
 
 def check_batch(batch: BatchSpec) -> list[int]:
@@ -471,10 +483,26 @@ def _check_step(step: StepSpec) -> int:
         check_formula(step, formula, is_condition=True)
     for key, rule in step.resources.items():
         check_resource(step, key, rule)
+    if step.call:
+        return _check_calls(step, step.call)
     if step.late:
         Items(step.sources, False)
         return step.late.placeholders or 1
     return step.items().total
+
+
+def _check_calls(step: StepSpec, call: CallOptions) -> int:
+    subject = f"the step {quoted(step.name)} calls a function"
+    if not isinstance(step.run, tuple):
+        raise BadInput(f"{subject}, so its command must be a list that starts Python.")
+    if step.late or step.task_images or step.checkpoint or step.returns:
+        raise BadInput(f"{subject}, so it cannot have late items, a checkpoint or returns to read.")
+    if not call.is_open:
+        if step.items().total != call.count:
+            raise BadInput(f"{subject}, but it does not have one item for each call.")
+    elif step.sources != (Range(OPEN_RANGE),) or step.has_files:
+        raise BadInput(f"{subject} and is open, so it cannot have files or items of its own.")
+    return call.count
 
 
 def check_formula(step: StepSpec, formula: Formula, is_condition: bool) -> None:

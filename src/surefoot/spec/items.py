@@ -145,6 +145,21 @@ class Items:
         return any(frames.has_strided_chunks() for frames in self._frames.values())
 
 
+class GrowingItems(Items):
+    """The first items of a range. Their number grows as jobs are added to the step."""
+
+    def __init__(self, sources: Sequence[Source], count: Callable[[], int]) -> None:
+        super().__init__(sources)
+        self._count = count
+
+    @property
+    def total(self) -> int:
+        return self._count()
+
+    def position(self, number: int) -> int | None:
+        return number - 1 if 1 <= number <= self.total else None
+
+
 def names_of(sources: Sequence[Source]) -> tuple[str, ...]:
     return tuple(name for source in sources for name in _names(source))
 

@@ -1,119 +1,41 @@
 """A `concurrent.futures.Executor` whose calls are the jobs of one batch."""
 
 import concurrent.futures
-import os
-import pickle
-import sys
-import threading
 import time
-import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from itertools import islice
 from types import TracebackType
-from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, Unpack
 
-from msgspec.structs import replace
-
-from surefoot.bridges.open_batches import OpenBatch, format_why
-from surefoot.client.files import FileClient
-from surefoot.client.submission import current_directory, process_context
-from surefoot.errors import BadInput, JobFailed, SurefootError, Unavailable
-from surefoot.protocol.states import JobState
-from surefoot.protocol.views import JobView
-from surefoot.spec.batch import Publish
-from surefoot.spec.located_tree import Place, Problems, from_python
-from surefoot.spec.placeholders import PlaceholderParser
-from surefoot.spec.text import suggestion
-from surefoot.spec.workflow.reader import read_workflow
+from surefoot.client.calls import require_cloudpickle
+from surefoot.errors import BadInput
 from surefoot.spec.workflow.schema import Defaults
 
-try:
-    import cloudpickle
-
-    from surefoot.bridges.futures import serialize
-except ImportError:
-    _HAS_EXTRA = False
-else:
-    _HAS_EXTRA = True
+if TYPE_CHECKING:
+    from surefoot.bridges.futures.session import Session
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_GATHER_SECONDS = 0.01
 
 
-class _Job(NamedTuple):
-    future: Future[Any]
-    calls: bytes
-    is_chunk: bool
+class _Calls(concurrent.futures.Executor):
+    """Submits calls with one set of options."""
 
-
-class Executor(concurrent.futures.Executor):
-    """Runs Python function calls as Surefoot jobs, through the `concurrent.futures` interface.
-
-    `settings` takes the same keys as a workflow's `defaults`. `python` is the interpreter to run on
-    the nodes.
-    """
-
-    def __init__(
-        self,
-        name: str = "futures",
-        *,
-        project: str | None = None,
-        python: str | None = None,
-        **settings: Unpack[Defaults],
-    ) -> None:
-        if not _HAS_EXTRA:
-            raise Unavailable(
-                "Executor needs the optional package cloudpickle. To install it: pip install "
-                "'.[futures]'"
-            )
-        keys: dict[str, Any] = dict(settings)
-        advice = "To limit how many calls run at once, pass max_parallel."
-        if "max_workers" in keys:
-            raise BadInput(f"an Executor has no max_workers. {advice}")
-        if not isinstance(name, str):
-            raise BadInput(
-                f"an Executor's first argument is the batch's name, and not {name!r}. {advice}"
-            )
-        if unknown := keys.keys() - Defaults.__annotations__.keys():
-            hint = suggestion(min(unknown), Defaults.__annotations__)
-            raise BadInput(f"{min(unknown)} is not a setting of an Executor. {hint}")
-        of_batch = {key: keys.pop(key, None) for key in ("max_parallel", "max_failures")}
-        has_own_python = keys.get("image") or keys.get("conda")
-        program = python or ("python3" if has_own_python else sys.executable)
-        keys["run"] = [PlaceholderParser(["i"]).literal(program)]
-        written = from_python({**of_batch, "steps": {"calls": keys}}, Place("Executor"))
-        directory, problems = current_directory(), Problems()
-        workflow = read_workflow(written, directory, name, {}, {}, problems)
-        problems.raise_any()
-        # Results are fetched and never published, so use a destination that no other batch has.
-        nowhere = Publish(f"/nonexistent/futures-{os.urandom(8).hex()}")
-        context = replace(process_context(directory), publish=nowhere, client_publishes=True)
-        self._batch = OpenBatch(name, context, project, workflow.groups.get(""))
-        self._template = workflow.steps[0].spec
-        search = [os.path.join(directory, each) for each in sys.path]
-        self._pickled_paths = pickle.dumps((directory, search))
-        self._lock = threading.Lock()
-        self._unsent: defaultdict[tuple[str, bytes, object], list[_Job]] = defaultdict(list)
-        self._sent: dict[str, _Job] = {}
-        # Unlike `Thread.join`, waiting on an event can be resumed after Ctrl-C.
-        self._idle = threading.Event()
-        self._idle.set()
-        self._warned: set[str] = set()
-        self._is_shut = self._is_abandoned = False
-
-    @property
-    def batch(self) -> int | None:
-        """The batch's number, once its first calls have been submitted."""
-        return self._batch.id
+    _session: "Session"
+    _options: int
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        job = _Job(Future(), cloudpickle.dumps([(args, kwargs)]), is_chunk=False)
-        self._enqueue(fn, [job], None)
-        return job.future
+        """Call `fn` in a job. A future among the arguments is replaced by its result.
+
+        Example:
+            >>> first = pool.submit(pow, 2, 10)
+            >>> pool.submit(sum, [first, first]).result()
+            2048
+        """
+        session = self._session
+        return session.submit(self._options, session.pickled(self._options, fn), args, kwargs)
 
     def map(
         self,
@@ -121,26 +43,116 @@ class Executor(concurrent.futures.Executor):
         *iterables: Iterable[Any],
         timeout: float | None = None,
         chunksize: int = 1,
+        buffersize: int | None = None,
     ) -> Iterator[T]:
-        """Call `fn` for each item, as one step with a job for every `chunksize` calls."""
-        if chunksize < 1:
-            raise ValueError(f"chunksize must be at least 1, and not {chunksize}.")
+        """Call `fn` for each item, with a job for every `chunksize` calls.
+
+        With `buffersize`, only that many jobs are submitted ahead of the results that you read.
+
+        Example:
+            >>> list(pool.map(pow, [2, 3], [5, 2]))
+            [32, 9]
+        """
+        for name, size in (("chunksize", chunksize), ("buffersize", buffersize)):
+            if size is not None and size < 1:
+                raise ValueError(f"{name} must be at least 1, and not {size}.")
         deadline = None if timeout is None else time.monotonic() + timeout
-        calls = ((args, dict[str, Any]()) for args in zip(*iterables, strict=False))
-        chunks = iter(lambda: list(islice(calls, chunksize)), [])
-        jobs = [_Job(Future(), cloudpickle.dumps(chunk), is_chunk=True) for chunk in chunks]
-        self._enqueue(fn, jobs, object())
-        return _in_order([job.future for job in reversed(jobs)], deadline)
+        session, options = self._session, self._options
+        function, calls = session.pickled(options, fn), zip(*iterables, strict=False)
+        is_chunked = chunksize > 1
+        chunks = iter(lambda: list(islice(calls, chunksize)), []) if is_chunked else calls
+        jobs = (session.submit(options, function, each, {}, is_chunked) for each in chunks)
+        futures: deque[Future[Any]] = deque()
+        try:
+            futures.extend(islice(jobs, buffersize))
+        except BaseException:
+            _cancel(futures)  # Nobody could read the results of the earlier items.
+            raise
+        return _in_order(futures, jobs, is_chunked, deadline)
+
+    def options(self, *, python: str | None = None, **settings: Unpack[Defaults]) -> "_Calls":
+        """Return an executor for calls with other settings. It shares this one's batch.
+
+        Example:
+            >>> pool.options(memory="100M", retries=2).submit(abs, -1).result()
+            1
+        """
+        calls = _Calls()
+        calls._session = self._session
+        calls._options = self._session.options(self._options, {"python": python, **settings})
+        return calls
+
+
+class Executor(_Calls):
+    """Runs Python function calls as Surefoot jobs, in place of a `ProcessPoolExecutor`.
+
+    The first argument is the batch's name or, as for a process pool, `max_workers`. With an
+    `initializer` or `max_tasks_per_child`, a worker process runs many calls. Otherwise each call
+    has a process of its own. `mp_context` is accepted, and has no effect.
+
+    `settings` takes the keys of a workflow's `defaults`, but `cache` is false by default. `python`
+    is the interpreter to run on the nodes.
+
+    Example:
+        >>> with surefoot.Executor(max_workers=2) as pool:
+        ...     pool.submit(pow, 2, 10).result()
+        1024
+    """
+
+    def __init__(
+        self,
+        name: str | int | None = "futures",
+        mp_context: object = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        *,
+        max_workers: int | None = None,
+        max_tasks_per_child: int | None = None,
+        project: str | None = None,
+        python: str | None = None,
+        **settings: Unpack[Defaults],
+    ) -> None:
+        require_cloudpickle("Executor")
+        from surefoot.bridges.futures.session import Session
+        from surefoot.client.calls.pickled import Initializer
+
+        if not isinstance(name, str):
+            if name is not None and max_workers is not None:
+                raise TypeError("max_workers was given twice: as the first argument, and by name.")
+            name, max_workers = "futures", max_workers if name is None else name
+        _check_counts({"max_workers": max_workers, "max_tasks_per_child": max_tasks_per_child})
+        if initializer is not None and not callable(initializer):
+            raise TypeError(f"initializer must be a function, and not {initializer!r}.")
+        keys: dict[str, Any] = {"cache": False, "python": python, **settings}
+        if max_workers and keys.setdefault("max_parallel", max_workers) != max_workers:
+            raise BadInput("max_workers is another name for max_parallel. Pass only one of them.")
+        self._session = Session(
+            name,
+            project,
+            keys,
+            max_tasks_per_child or (0 if initializer else 1),
+            Initializer(initializer, tuple(initargs)) if initializer else None,
+        )
+        self._options = 0
+
+    @property
+    def batch(self) -> int | None:
+        """The batch's number, once its first calls have been submitted.
+
+        Example:
+            >>> _ = pool.submit(abs, -1).result()
+            >>> surefoot.Handle(pool.batch).status().name
+            'futures'
+        """
+        return self._session.batch.id
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        with self._lock:
-            self._is_shut = True
-            jobs = [*self._sent.values(), *(job for each in self._unsent.values() for job in each)]
-        if cancel_futures:
-            for job in jobs:
-                job.future.cancel()
-        if wait:
-            self._idle.wait()
+        """Take no more calls. Leaving a `with` block does this too.
+
+        Example:
+            >>> pool.shutdown(cancel_futures=True)
+        """
+        self._session.shut_down(wait, cancel_futures)
 
     def __exit__(
         self,
@@ -149,134 +161,45 @@ class Executor(concurrent.futures.Executor):
         traceback: TracebackType | None,
     ) -> Literal[False]:
         """Wait for the calls to end. Ctrl-C cancels the batch, as it does for `surefoot run`."""
+        if isinstance(error, KeyboardInterrupt):
+            self._session.abandon()
+            return False
         try:
-            self._is_abandoned = isinstance(error, KeyboardInterrupt)
-            self.shutdown(cancel_futures=self._is_abandoned)
+            self.shutdown()
         except KeyboardInterrupt:
-            self._is_abandoned = True
-            self.shutdown(cancel_futures=True)
+            self._session.abandon()
             raise
         return False
 
-    def _enqueue(self, fn: Callable[..., Any], jobs: list[_Job], step: object) -> None:
-        kind = getattr(fn, "__name__", type(fn).__name__).strip("<>")
-        function = self._pickled_paths + cloudpickle.dumps(fn)
-        with self._lock:
-            if self._is_shut:
-                raise RuntimeError("cannot schedule new futures after shutdown")
-            if jobs:
-                self._unsent[kind, function, step] += jobs
-            if jobs and self._idle.is_set():
-                self._idle.clear()
-                # The thread is not a daemon, so the program exits only after its futures are done.
-                threading.Thread(target=self._serve, name="surefoot", daemon=False).start()
 
-    def _serve(self) -> None:
-        time.sleep(_GATHER_SECONDS)  # Let calls from a loop gather, so that they form few steps.
-        while True:
-            try:
-                self._send()
-                self._follow()
-            except Exception as error:
-                with self._lock:
-                    lost, self._sent = self._sent, {}
-                for job in lost.values():
-                    _fail(job.future, error)
-            with self._lock:
-                if not self._unsent and not self._sent:
-                    self._idle.set()
-                    return
-            time.sleep(self._batch.rest_seconds)
-
-    def _send(self) -> None:
-        with self._lock:
-            groups = {key: list(jobs) for key, jobs in self._unsent.items()}
-        shipment, named = serialize.Shipment(self._batch, self._template), dict[str, _Job]()
-        for (kind, function, _), jobs in groups.items():
-            name = shipment.add(kind, function, [job.calls for job in jobs])
-            named |= {f"{name}/{n}": job._replace(calls=b"") for n, job in enumerate(jobs, 1)}
-        try:
-            if named:
-                shipment.send()
-        except (SurefootError, OSError) as error:
-            for job in named.values():
-                _fail(job.future, error)
-            named = {}
-        with self._lock:
-            self._sent |= {f"{self._batch.id}/{name}": job for name, job in named.items()}
-            for key, jobs in groups.items():
-                if rest := self._unsent.pop(key)[len(jobs) :]:
-                    self._unsent[key] = rest
-
-    def _follow(self) -> None:
-        self._cancel_unwanted()
-        for view in self._batch.changed_jobs():
-            job = self._sent.get(view.id)
-            if job and view.state is not JobState.RUNNING:
-                self._end(job, view)
-                with self._lock:
-                    del self._sent[view.id]
-            elif job and not job.future.running() and not _begin(job.future):
-                self._forget([view.id])
-        for obstacle in self._batch.obstacles:
-            if obstacle.message not in self._warned:
-                self._warned.add(obstacle.message)
-                warnings.warn(format_why(obstacle), stacklevel=1)
-        if self._batch.id and not self._sent:
-            with suppress(BadInput):
-                FileClient(self._batch.client).note_published(self._batch.id)
-
-    def _cancel_unwanted(self) -> None:
-        if self._is_abandoned:
-            self._batch.cancel()
-        unwanted = [address for address, job in self._sent.items() if job.future.cancelled()]
-        for address in unwanted:
-            self._sent[address].future.set_running_or_notify_cancel()
-        self._forget(unwanted)
-
-    def _forget(self, addresses: list[str]) -> None:
-        with self._lock:
-            for address in addresses:
-                del self._sent[address]
-        self._batch.cancel_jobs(addresses)
-
-    def _end(self, job: _Job, view: JobView) -> None:
-        if view.state is JobState.FAILED:
-            _fail(job.future, serialize.failure_of(self._batch, view))
-        elif view.state is not JobState.SUCCEEDED:
-            job.future.cancel()
-            _fail(job.future, CancelledError(f"{view.id} was {view.state}."))
-        else:
-            try:
-                data = serialize.results_of(self._batch, view)
-            except JobFailed as error:
-                _fail(job.future, error)
-                return
-            try:
-                values = pickle.loads(data)
-            except Exception as error:
-                _fail(job.future, error)
-            else:
-                if _begin(job.future):
-                    job.future.set_result(values if job.is_chunk else values[0])
+def _check_counts(counts: Mapping[str, object]) -> None:
+    """Raise the errors that a process pool would."""
+    for name, count in counts.items():
+        if count is not None and not isinstance(count, int):
+            raise TypeError(f"{name} must be a whole number, and not {count!r}.")
+        if count is not None and count < 1:
+            raise ValueError(f"{name} must be at least 1, and not {count}.")
 
 
-def _begin(future: Future[Any]) -> bool:
-    """Mark a future as running. If it was cancelled, notify its waiters and return False."""
-    return future.running() or future.set_running_or_notify_cancel()
-
-
-def _fail(future: Future[Any], error: BaseException) -> None:
-    if _begin(future):
-        future.set_exception(error)
-
-
-def _in_order(backwards: list[Future[list[T]]], deadline: float | None) -> Iterator[T]:
+def _in_order(
+    futures: deque[Future[Any]],
+    more: Iterator[Future[Any]],
+    is_chunked: bool,
+    deadline: float | None,
+) -> Iterator[Any]:
     try:
-        while backwards:
-            values = backwards[-1].result(None if deadline is None else deadline - time.monotonic())
-            backwards.pop()
-            yield from values
+        while futures:
+            value = futures[0].result(None if deadline is None else deadline - time.monotonic())
+            futures.popleft()
+            futures.extend(islice(more, 1))
+            if is_chunked:
+                yield from value
+            else:
+                yield value
     finally:
-        for future in backwards:
-            future.cancel()
+        _cancel(futures)
+
+
+def _cancel(futures: deque[Future[Any]]) -> None:
+    for future in reversed(futures):
+        future.cancel()

@@ -26,6 +26,7 @@ class CacheQuery(NamedTuple):
     batch_uses_cache: bool
     unmade: Sequence[str] = ()
     """The inputs that other jobs would have to make first. This is set only in a dry run."""
+    is_call: bool = False
 
 
 class OwnHistory(NamedTuple):
@@ -60,13 +61,17 @@ class Missed(NamedTuple):
     evidence: Sequence[str]
 
 
+VALUE_DROPPED = Missed(Miss.DAMAGED, ["gc has removed its cached value from the store"])
+
+
 def decide(query: CacheQuery, own: OwnHistory | None, entry: int | None) -> Hit | Missed | None:
     """Decide whether a job can reuse a result.
 
     `entry` is the result that the cache has for the job's key. None is returned for a miss that the
     caller must explain with `explain_miss`.
     """
-    if not query.outputs:  # The key of such a job is used only to name its checkpoint.
+    # The key of a command with no outputs is used only to name its checkpoint.
+    if not query.outputs and not query.is_call:
         return Missed(Miss.NO_CACHE, ["it declares no outputs"])
     if own and own.forced_by:
         return Missed(own.forced_by, own.evidence)
@@ -99,6 +104,9 @@ def explain_miss(query: CacheQuery, earlier: EarlierResult | None) -> Missed:
 
     In a dry run, the evidence is empty if the answer depends only on inputs that are not made yet.
     """
+    if earlier is None and query.is_call:
+        evidence = "no earlier call had the same function, arguments and environment"
+        return Missed(Miss.NEW, [] if query.unmade else [evidence])
     if earlier is None:
         return Missed(Miss.NEW, [f"no earlier job has made {quoted(query.outputs[0])}"])
     parts = query.parts

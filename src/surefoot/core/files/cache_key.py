@@ -7,6 +7,7 @@ import msgspec
 
 from surefoot.protocol import codec
 from surefoot.spec import conda
+from surefoot.spec.calls import CallIdentity, Piece
 from surefoot.spec.files import File, Stage
 from surefoot.spec.text import quoted, shortened
 
@@ -55,6 +56,16 @@ def content_of(files: list[File]) -> str:
     return sha256(codec.encode(listing)).hexdigest()
 
 
+def of_call(identity: CallIdentity, values: Iterable[Piece], paths: list[str]) -> dict[str, object]:
+    """Return what takes the place of the command in the key of a function call."""
+    digests = [v.digest if isinstance(v, File) else sha256(v).hexdigest() for v in values]
+    return {
+        "function": identity.function,
+        "initializer": identity.initializer,
+        "arguments": sha256(codec.encode([identity.arguments, digests, paths])).hexdigest(),
+    }
+
+
 def with_stage(content: str, stage: Stage | None) -> str:
     """Add an input's `stage` setting to its part of the key, if the user gave one.
 
@@ -93,9 +104,15 @@ def differences(before: CacheKeyParts, now: CacheKeyParts, command: str) -> list
         found.append("the image changed")
     if before.setup != now.setup:
         found.append("setup changed")
-    if before.command != now.command:
+    if isinstance(before.command, dict) and isinstance(now.command, dict):
+        found += _changes_to_call(before.command, now.command)
+    elif before.command != now.command:
         found.append(f"the command changed. The previous command was: {shortened(command, 300)}")
     return found
+
+
+def _changes_to_call(before: dict[str, object], now: dict[str, object]) -> Iterator[str]:
+    return (f"the call's {part} changed" for part in now if before.get(part) != now[part])
 
 
 def _plain_keys(parts: CacheKeyParts) -> dict[str, object]:

@@ -33,6 +33,8 @@ def _capabilities(spec: StepSpec) -> tuple[str, ...]:
     needed = []
     if spec.container_keys:
         needed.append(Capability.CONTAINER_KEYS.value)
+    if spec.call:
+        needed.append(Capability.CALLS.value)
     if spec.conda:
         needed.append(Capability.CONDA.value)
     if spec.has_readers or any(RETURN_VARIABLE in text for text in command_texts(spec)):

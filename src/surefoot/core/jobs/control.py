@@ -17,6 +17,7 @@ from surefoot.core.model.statuses import OMITTED_BY_USER, SUPERSEDED, UPSTREAM, 
 from surefoot.core.tenancy import quotas
 from surefoot.errors import BadInput
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
+from surefoot.spec.edges import Edge
 from surefoot.spec.settings import GROUP_KEYS, GroupLimits
 from surefoot.spec.text import counted
 from surefoot.spec.workflow.keys import parsed, with_changes
@@ -61,6 +62,15 @@ def submit(state: State, batch: Batch, steps: Sequence[Step], paused: bool = Fal
         state.touch(step)
         _pause(state, step, paused)
     state.record(batch, "submitted", counted(sum(step.saved.total for step in steps), "job"))
+
+
+def add_calls(state: State, step: Step, added: range, edges: Sequence[Edge]) -> None:
+    """Add jobs to an open step. They run even if the step's earlier jobs were cancelled."""
+    step.saved.paused = step.saved.paused and not step.saved.cancelled
+    step.saved.cancelled = False
+    for edge in edges:
+        step.add_dependency(edge)
+    state.add_jobs(step, added)
 
 
 def carry_out(state: State, request: ControlRequest, ended_jobs: EndedJobs) -> ControlResult:

@@ -173,15 +173,20 @@ class State(LiveObject):
         All of them wait for their dependencies.
         """
         first = range(placeholder, placeholder + 1)
+        self.add_jobs(step, added)
+        step.derived.placeholders_at.remove(first)
+        self.move_waiting(step, first, CHECKING, UPSTREAM)
+        self.pending.newly_ended[step].add(first)
+
+    def add_jobs(self, step: Step, added: range) -> None:
+        """Add jobs at the end of a step. They wait for their dependencies."""
         step.saved.total = added.stop
         step.saved.counts[JobState.WAITING] += len(added)
         step.batch.unfinished += len(added)
-        step.derived.placeholders_at.remove(first)
         step.derived.unfinished_at.add(added)
         step.saved.spans[UPSTREAM].add(added)
-        self.move_waiting(step, first, CHECKING, UPSTREAM)
         self.pending.deps_to_check[step].add(added)
-        self.pending.newly_ended[step].add(first)
+        self.touch(step)
 
     def mark_unpublished(self, step: Step, position: int) -> None:
         step.saved.unpublished_at.add(range(position, position + 1))

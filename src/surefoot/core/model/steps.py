@@ -28,6 +28,9 @@ class StepFacts(msgspec.Struct, frozen=True):
     """The constraints from the step's files and images. Its settings can add more."""
     has_temporary_outputs: bool = False
     has_only_temporary_outputs: bool = False
+    declares_files: bool = False
+    makes_only_a_value: bool = False
+    """True for function calls with no outputs. They have nothing to publish."""
 
 
 class StepProgress(LiveObject):

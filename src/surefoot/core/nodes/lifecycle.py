@@ -177,7 +177,10 @@ def on_report(state: State, node: Node, report: Report) -> None:
         elif isinstance(event, Started):
             attempts.on_started(state, attempt, event.at)
         elif isinstance(event, Ended):
-            if attempt.job.step.defined.workdir.is_own and event.reason is Reason.SUCCEEDED:
+            step = attempt.job.step.defined
+            brings_its_value = event.outcome and step.makes_only_a_value and not step.declares_files
+            is_whole = brings_its_value or not step.workdir.is_own
+            if event.reason is Reason.SUCCEEDED and not is_whole:
                 # A success with outputs arrives as `Finished`. It arrives as `Ended` only if the
                 # machine has restarted.
                 evidence = "the command finished, but its node stopped before storing the outputs"

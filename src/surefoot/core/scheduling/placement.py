@@ -34,6 +34,7 @@ from surefoot.protocol.states import Reason
 _WORK_AHEAD_SECONDS = 0.2
 _TURN_SECONDS = 0.02
 _MAX_AHEAD_PER_SLOT = 160
+_MOST_STEPS_COMPARED = 100
 _Shape = tuple[Resources, Constraints]
 
 
@@ -60,15 +61,14 @@ def _take_turns(
 
 
 def _depth_ahead(step: Step) -> int:
-    """Return how many of this step's jobs may be prefetched for each slot."""
+    """Return how many of a step's jobs may be prefetched for each slot, if it has no limit."""
     settings = step.settings
     must_start_when_told = (
         settings.on_lost == "fail"
-        or settings.max_parallel
         or settings.max_failures
         or settings.queue_timeout_seconds
         or settings.limits
-        or step.groups
+        or any(group.limits.max_failures for group in step.groups)
         or step.batch.account.project.allotments
         or step.batch.account.project.budget_state != "ok"
     )
@@ -79,6 +79,23 @@ def _depth_ahead(step: Step) -> int:
     ):
         return 0
     return min(_MAX_AHEAD_PER_SLOT, ceil(_WORK_AHEAD_SECONDS / step.hints.typical_seconds))
+
+
+def _could_exceed(state: State, limit: int, steps: list[Step]) -> bool:
+    """Say whether the nodes might have room for more than `limit` of these steps' jobs at once."""
+    if state.pools or len(steps) > _MOST_STEPS_COMPARED or len(state.nodes) > limit:
+        return True
+    live = [step.settings for step in steps if step.unfinished]
+    if any(settings.per_job for settings in live):
+        return True
+    # A job keeps the CPUs that it was assigned, even if its step has been given more since.
+    assigned = (job.attempt for step in steps for job in step.jobs.values())
+    least = min(
+        *(settings.millicpus for settings in live),
+        *(attempt.demand.millicpus for attempt in assigned if attempt),
+        inf,
+    )
+    return sum(node.capacity.millicpus // least for node in state.nodes.values()) > limit
 
 
 def _jobs_in_a_turn(step: Step) -> int:
@@ -133,6 +150,7 @@ class _PlacementPass:
 
         Otherwise jobs that need one unit could starve a job that needs five.
         """
+        self._is_limited: dict[Step, bool] = {}
         self._preemptions: dict[str, Preemption] = {}
         self._searches: dict[tuple[JobsBySize, str | None], _Search] = {}
 
@@ -174,12 +192,13 @@ class _PlacementPass:
     ) -> BlockedReason | None:
         if step.batch.account.project.budget_state == "spent":
             return BlockedReason(Reason.BUDGET, step.demand())
-        limit = step.settings.max_parallel
-        if limit and step.derived.assigned >= limit:
-            return BlockedReason(Reason.MAX_PARALLEL, step.demand())
-        for group in step.groups:
-            if group.limits.max_parallel and group.assigned >= group.limits.max_parallel:
-                return BlockedReason(Reason.MAX_PARALLEL, step.demand(), group=group)
+        if self._has_binding_limit(step):
+            limit = step.settings.max_parallel
+            if limit and step.derived.assigned >= limit:
+                return BlockedReason(Reason.MAX_PARALLEL, step.demand())
+            for group in step.groups:
+                if group.limits.max_parallel and group.assigned >= group.limits.max_parallel:
+                    return BlockedReason(Reason.MAX_PARALLEL, step.demand(), group=group)
         if step.settings.limits and (named_limit := self._limit_in_the_way(step)):
             return BlockedReason(Reason.LIMIT, step.demand(), limit=named_limit)
         job = step.first_in(step.queue.requeued)
@@ -199,6 +218,21 @@ class _PlacementPass:
         if blocked and not (job or step.saved.spans[READY]):
             return blocked
         return self._place(step, job, step.constraints, pool)
+
+    def _has_binding_limit(self, step: Step) -> bool:
+        """Say whether `max_parallel` must be enforced by counting the step's assigned jobs.
+
+        That rules out prefetching. It is not necessary if the nodes could not exceed the limit.
+        """
+        if not (step.settings.max_parallel or step.groups):
+            return False
+        if step not in self._is_limited:
+            limits = [(step.settings.max_parallel, [step])]
+            limits += ((group.limits.max_parallel, group.steps) for group in step.groups)
+            self._is_limited[step] = not _depth_ahead(step) or any(
+                limit and _could_exceed(self._state, limit, steps) for limit, steps in limits
+            )
+        return self._is_limited[step]
 
     def _place_by_size(
         self, step: Step, needs_on_demand_node: bool, pool: str | None, most_millicpus: float
@@ -273,7 +307,8 @@ class _PlacementPass:
                 node = self._nearest(step, job, shape)
             self._assign(step, job, node, demand)
             return True
-        node, room = self._find_room_ahead(shape, _depth_ahead(step))
+        depth = 0 if self._has_binding_limit(step) else _depth_ahead(step)
+        node, room = self._find_room_ahead(shape, depth)
         if node:
             run = 1 if job else min(room, _jobs_in_a_turn(step))
             for _ in range(run):

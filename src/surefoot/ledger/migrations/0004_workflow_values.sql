@@ -64,3 +64,17 @@ CREATE TABLE workflow_files (
     step INTEGER PRIMARY KEY REFERENCES step,
     data BLOB NOT NULL
 );
+
+-- Consecutive function calls of a step, from the position `start`.
+CREATE TABLE call_page (
+    step  INTEGER NOT NULL REFERENCES step,
+    start INTEGER NOT NULL,
+    data  BLOB NOT NULL,
+    PRIMARY KEY (step, start)
+);
+-- What a call returned: the pickle itself if it is small, and otherwise an object in the store.
+ALTER TABLE result ADD COLUMN value BLOB;
+ALTER TABLE result ADD COLUMN value_digest TEXT;
+ALTER TABLE result ADD COLUMN value_size INTEGER;
+-- What a call raised, as a pickle.
+ALTER TABLE attempt ADD COLUMN raised BLOB;

@@ -13,12 +13,12 @@ SELECT batch, segment, max(segment_offset + length) AS size FROM log_chunk
  WHERE segment > logs_after AND NOT hidden GROUP BY batch, segment;
 
 -- name: holders_of_files
-SELECT 'result' AS kind, id, project, files,
+SELECT 'result' AS kind, id, project, files, value_digest,
        EXISTS (SELECT 1 FROM cache_entry WHERE cache_entry.result = result.id) AS is_wanted
   FROM result
- UNION ALL SELECT 'checkpoint', id, project, files, TRUE FROM checkpoint
+ UNION ALL SELECT 'checkpoint', id, project, files, NULL, TRUE FROM checkpoint
             WHERE batch NOT IN (SELECT id FROM batch WHERE hidden)
- UNION ALL SELECT 'schedule', id, project, inputs, TRUE FROM schedule;
+ UNION ALL SELECT 'schedule', id, project, inputs, NULL, TRUE FROM schedule;
 
 -- name: audit_counts
 WITH stored (step, state, count) AS (

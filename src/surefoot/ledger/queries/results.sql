@@ -32,10 +32,14 @@ SELECT key, result FROM cache_entry WHERE project = :project AND key IN (:values
 SELECT id, project, batch, step, position, job, command, recipe FROM result WHERE id IN (:values);
 
 -- name: insert_result
-INSERT INTO result (id, project, batch, step, position, job, key, files, command, recipe, returns)
-SELECT :id, :project, :batch, step, position, :job, next_key, :files, next_command, next_recipe,
-       :returns
-  FROM job_files WHERE step = :step AND position = :position;
+-- A call that is not cached has no key, and so no row in `job_files` yet.
+INSERT INTO result (id, project, batch, step, position, job, key, files, command, recipe, returns,
+                    value, value_digest, value_size)
+SELECT :id, :project, :batch, :step, :position, :job, coalesce(next_key, ''), :files,
+       coalesce(next_command, ''), coalesce(next_recipe, :no_recipe), :returns,
+       :value, :value_digest, :value_size
+  FROM step LEFT JOIN job_files ON job_files.step = step.id AND position = :position
+ WHERE step.id = :step;
 
 -- name: save_cache_entry
 INSERT INTO cache_entry (project, key, result) SELECT :project, key, id FROM result WHERE id = :id
@@ -61,10 +65,12 @@ VALUES (:step, :position, :miss, :evidence, :key, :command, :recipe, :not_before
        not_before_ns = excluded.not_before_ns;
 
 -- name: save_job_result
-UPDATE job_files
-   SET result = :id, stands = :stands, owed = :publish_order, taken = :publish_order, forced = FALSE,
-       next_key = NULL, next_command = NULL, next_recipe = NULL
- WHERE step = :step AND position = :position;
+INSERT INTO job_files (step, position, result, stands, owed, taken)
+VALUES (:step, :position, :id, :stands, :publish_order, :publish_order)
+    ON CONFLICT (step, position) DO UPDATE
+   SET result = excluded.result, stands = excluded.stands, owed = excluded.owed,
+       taken = excluded.taken, forced = FALSE, next_key = NULL, next_command = NULL,
+       next_recipe = NULL;
 
 -- name: save_job_evidence
 INSERT INTO job_files (step, position, evidence) VALUES (:step, :position, :evidence)

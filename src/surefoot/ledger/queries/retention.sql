@@ -185,6 +185,11 @@ DELETE FROM item_page WHERE (step, source, page) IN (
     SELECT step, source, page FROM step JOIN item_page ON item_page.step = step.id
      WHERE batch = :batch LIMIT :limit);
 
+-- name: purge_call_page
+DELETE FROM call_page WHERE (step, start) IN (
+    SELECT step, start FROM step JOIN call_page ON call_page.step = step.id
+     WHERE batch = :batch LIMIT :limit);
+
 -- name: purge_late_item
 DELETE FROM late_item WHERE (step, position) IN (
     SELECT step, position FROM step JOIN late_item ON late_item.step = step.id

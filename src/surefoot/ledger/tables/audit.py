@@ -29,6 +29,8 @@ class HolderFilesRow(Row):
     id: int
     project: str
     files: bytes
+    value_digest: str | None
+    """The stored value of a function call."""
     is_wanted: bool
     """False for a result that the cache no longer offers."""
 

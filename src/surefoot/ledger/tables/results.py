@@ -15,6 +15,7 @@ from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.tables.base import Tables, bounds, decode_returns, encode_returns
 from surefoot.protocol import codec
 from surefoot.protocol.states import Miss
+from surefoot.spec.calls import Piece
 from surefoot.spec.files import File
 from surefoot.spec.text import from_bytes, to_bytes
 
@@ -91,7 +92,7 @@ class CacheHit(msgspec.Struct, gc=False):
     step: int
     position: int
     result: int
-    publish_order: int
+    publish_order: int | None
     is_intermediate: bool
     """True if later steps read the outputs from the store, so they need not be published."""
     not_before_ns: int
@@ -111,7 +112,7 @@ class CacheMiss(msgspec.Struct, gc=False):
 
 
 class NewResult(NamedTuple):
-    """The files that an attempt has just made, and the job that it belongs to."""
+    """What an attempt has just made, and the job that it belongs to."""
 
     attempt: int
     project: str
@@ -121,6 +122,42 @@ class NewResult(NamedTuple):
     address: str
     files: list[File]
     returns: dict[str, str] | None = None
+    value: Piece | None = None
+    """What the job's function returned, if the job is a call."""
+    stands: bool = True
+    """If the job did not accept the attempt, the result is kept, but no dependant reads it."""
+    publish_order: int | None = None
+
+
+class _ResultParameters(msgspec.Struct, gc=False):
+    id: int
+    project: str
+    batch: int
+    step: int
+    position: int
+    job: str
+    files: bytes
+    returns: bytes | None
+    value: bytes | None
+    value_digest: str | None
+    value_size: int | None
+    no_recipe: bytes = CacheKeyParts(None, None, {}, {}, [], None, {}, None).encoded()
+
+
+class _JobResultParameters(msgspec.Struct, gc=False):
+    id: int
+    step: int
+    position: int
+    stands: bool
+    publish_order: int | None
+
+
+def _parameters_of(new: NewResult) -> _ResultParameters:
+    value = new.value
+    stored = (None, value.digest, value.size) if isinstance(value, File) else (value, None, None)
+    return _ResultParameters(
+        *new[:6], codec.encode(new.files), encode_returns(new.returns), *stored
+    )
 
 
 class ResultReads(Tables):
@@ -201,34 +238,18 @@ class ResultWrites(ResultReads):
         ]
         self._database.write("save_job_evidence", rows)
 
-    def insert(self, new: NewResult, publish_order: int | None) -> None:
-        """Save a result under the cache key that the job's last miss recorded.
+    def insert(self, results: Sequence[NewResult]) -> None:
+        """Save each result under the cache key that its job's last miss recorded."""
+        self._database.write("insert_result", [_parameters_of(new) for new in results])
+        of_jobs = [
+            _JobResultParameters(new.attempt, new.step, new.position, new.stands, new.publish_order)
+            for new in results
+        ]
+        self._database.write("save_job_result", of_jobs)
 
-        `publish_order` is None if the job did not accept the attempt. The result is then kept, but
-        is neither published nor read by the job's dependants.
-        """
-        self._database.run(
-            "insert_result",
-            id=new.attempt,
-            project=new.project,
-            batch=new.batch,
-            step=new.step,
-            position=new.position,
-            job=new.address,
-            files=codec.encode(new.files),
-            returns=encode_returns(new.returns),
-        )
-        self._database.run(
-            "save_job_result",
-            id=new.attempt,
-            step=new.step,
-            position=new.position,
-            stands=publish_order is not None,
-            publish_order=publish_order,
-        )
-
-    def add_to_cache(self, project: str, result: int) -> None:
-        self._database.run("save_cache_entry", project=project, id=result)
+    def add_to_cache(self, results: Iterable[NewResult]) -> None:
+        rows = [{"project": new.project, "id": new.attempt} for new in results]
+        self._database.write("save_cache_entry", rows)
 
     def remove_from_cache(self, project: str, result: int) -> None:
         self._database.run("delete_cache_entry", project=project, id=result)

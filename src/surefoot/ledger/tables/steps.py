@@ -7,7 +7,6 @@ from surefoot.ledger.tables.base import Tables
 from surefoot.protocol import codec
 from surefoot.protocol.states import JobState, Reason
 from surefoot.spec.batch import StepSpec
-from surefoot.spec.commands import describe
 from surefoot.spec.edges import Edge
 from surefoot.spec.settings import Settings
 
@@ -103,7 +102,7 @@ class StepWrites(StepReads):
             "insert_step_spec",
             step=step,
             submission=submission,
-            command=describe(spec.run),
+            command=spec.described(),
             settings=codec.encode(spec.settings),
             spec=codec.encode(spec),
         )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from surefoot.conda.environments import User
 from surefoot.errors import BadInput
+from surefoot.node.agent.call_orders import CallOrders
 from surefoot.node.files.attempt_tracker import (
     CHECKPOINT_PROGRAM,
     CONTROL_SUFFIX,
@@ -70,6 +71,9 @@ class StepTemplate:
             if is_at_home
             else {}
         )
+        self._calls = plan.spec.call and CallOrders(
+            plan, self.keeper_plan(), self._runtime.is_isolated
+        )
 
     def _environment(self) -> Mapping[str, str]:
         if self._runtime.uses_node_environment:
@@ -128,12 +132,21 @@ class StepTemplate:
             return protocol.KeeperOrder(
                 start.attempt, start.step, [], False, {}, *needs, str(error)
             )
-        if start.files or lists or self._runtime.needs_preparation:
-            return self._staged(start, named, order, lists)
+        request = b""
+        if self._calls and start.call:
+            directory = f"{self._places.work_directory}/{start.attempt}"
+            order, request = self._calls.build(order, start.call, directory)
+        if start.files or lists or request or self._runtime.needs_preparation:
+            return self._staged(start, named, order, lists, request)
         return order
 
     def _staged(
-        self, start: link.Start, named: dict[str, str], order: protocol.KeeperOrder, lists: str
+        self,
+        start: link.Start,
+        named: dict[str, str],
+        order: protocol.KeeperOrder,
+        lists: str,
+        request: bytes,
     ) -> StagedAttempt:
         plan, files = self._plan, start.files or link.JobFiles([], [], {})
         spec, context = plan.spec, plan.context
@@ -156,11 +169,13 @@ class StepTemplate:
             records_shared_inputs=True,
             has_secrets=bool(start.secrets),
             conda=spec.conda.digest() if spec.conda else None,
+            is_call=start.call is not None,
         )
         variables = order.variables
         if manifest.has_own_workdir:
             order = order._replace(directory=to_bytes(manifest.directory))
-            variables[b"PWD"] = to_bytes(manifest.directory)
+            if not order.call:  # A worker runs in the project directory.
+                variables[b"PWD"] = to_bytes(manifest.directory)
         if files.outputs:
             order = order._replace(leftover_grace_seconds=plan.settings.grace_seconds)
         if files.checkpoint:
@@ -194,6 +209,7 @@ class StepTemplate:
             container_request(plan, files, self._places.shared, self._places.gpus),
             keys,
             context.document,
+            request=request,
         )
         if spec.conda:
             user = User(start.attempt, self._base_environment, plan.batch, start.attempt_number)

@@ -64,6 +64,9 @@ class Translator:
     def report(self, records: Sequence[Message], end: int) -> link.Report:
         start, self.sent = self.sent, end
         events = list(events_of(records))
+        for event in events:
+            if isinstance(event, link.Ended) and event.outcome is not None:
+                self._tracker.adopt_large_value(event, self._places.work_directory)
         if self._tracker.staged:
             events = [event for event in events if self._tracker.filter_event(event, (start, end))]
         return link.Report(start, end, events)

@@ -130,6 +130,12 @@ class ThreadedAttemptIo:
         self.object_cache.pin(staged.manifest.inputs)
         self._try_to_stage(staged)
 
+    def remember(self, staged: StagedAttempt) -> None:
+        """Save the manifest of an attempt that needed no staging."""
+        # Without the manifest, an agent that restarts just now reports the attempt as lost.
+        with suppress(OSError):
+            self._manifests.add(staged.manifest)
+
     def _try_to_stage(self, staged: StagedAttempt) -> None:
         try:
             self._manifests.add(staged.manifest)
@@ -186,7 +192,7 @@ class ThreadedAttemptIo:
         assert staged.ended
         if staged.ended.reason is not Reason.SUCCEEDED or len(manifest.outputs) > _LIGHT_FILES:
             return False
-        if not self._is_light(manifest):
+        if not self._is_light(manifest) or (manifest.is_call and not staged.ended.outcome):
             return False
         try:
             made = [

@@ -20,6 +20,7 @@ from surefoot.spec.conda import CondaEnvironment
 from surefoot.spec.files import File, OutputPath
 
 CONTROL_SUFFIX, CHECKPOINT_PROGRAM = ".control", "checkpoint"
+REQUEST_FILE, WORKER_FOLDER = "request", "python_worker"
 _STDERR_BYTES = 4096
 
 
@@ -48,6 +49,7 @@ class Manifest(msgspec.Struct, array_like=True, gc=False):
     """If this is not known, the attempt is assumed to have secrets."""
     conda: str | None = None
     """The digest of the attempt's conda environment."""
+    is_call: bool = False
 
     @property
     def control(self) -> str:
@@ -68,6 +70,8 @@ class Preparation(NamedTuple):
     variables: Mapping[str, str] = {}
     document: Document | None = None
     conda: tuple[CondaEnvironment, User] | None = None
+    request: bytes = b""
+    """A call's request, if its worker must read that from a file."""
 
 
 class StagedAttempt(msgspec.Struct, eq=False):
@@ -98,6 +102,8 @@ class AttemptIo(Protocol):
     """The file operations that `AttemptTracker` needs. The simulation has its own version."""
 
     def stage(self, staged: StagedAttempt) -> None: ...
+
+    def remember(self, staged: StagedAttempt) -> None: ...
 
     def collect(self, staged: StagedAttempt) -> None: ...
 
@@ -238,6 +244,16 @@ class AttemptTracker:
     def on_collected(self, staged: StagedAttempt, finished: link.Finished) -> None:
         staged.finished, finished.stored_after = finished, staged.stored_after
         self._unsent.append(staged)
+
+    def adopt_large_value(self, event: link.Ended, work_directory: str) -> None:
+        """Begin to track a call that had nothing to stage, if it has left its value in a file."""
+        is_in_file = event.outcome == b"" and event.reason is Reason.SUCCEEDED
+        if is_in_file and event.attempt not in self.staged:
+            directory = f"{work_directory}/{event.attempt}"
+            manifest = Manifest(event.attempt, "/", directory, True, [], [], [], is_call=True)
+            manifest.records_shared_inputs = True
+            self.staged[event.attempt] = staged = StagedAttempt(manifest, has_started=True)
+            self._attempt_io.remember(staged)
 
     def filter_event(self, event: link.Event, within: tuple[int, int]) -> bool:
         """Update the attempts from a spool event, and return whether to report the event.

@@ -1,15 +1,23 @@
 """Stage an attempt: create its directory, place its inputs and prepare its command."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
+from surefoot import python_worker
 from surefoot.conda.environments import Environments
 from surefoot.conda.requests import BadEnvironment
 from surefoot.node.files import checkpoints
-from surefoot.node.files.attempt_tracker import Manifest, StagedAttempt, StagingRefusal
+from surefoot.node.files.attempt_tracker import (
+    REQUEST_FILE,
+    WORKER_FOLDER,
+    Manifest,
+    StagedAttempt,
+    StagingRefusal,
+)
 from surefoot.node.files.input_placement import InputPlacer
 from surefoot.node.files.input_watcher import InputChanged
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
@@ -130,8 +138,17 @@ class Stager:
 def _prepare_control(staged: StagedAttempt) -> None:
     manifest, lists = staged.manifest, staged.preparation.lists
     control = to_bytes(manifest.control)
-    if lists or manifest.checkpoint:
+    request = staged.preparation.request
+    if lists or request or manifest.checkpoint:
         os.makedirs(control, exist_ok=True)
+    if request:
+        local_files.write(control + b"/" + REQUEST_FILE.encode(), [request], 0o600)
+    if request and manifest.image:  # A container cannot see this agent's own files.
+        source, copy = (
+            os.path.dirname(python_worker.__file__),
+            f"{manifest.control}/{WORKER_FOLDER}",
+        )
+        shutil.copytree(source, copy, ignore=shutil.ignore_patterns("__pycache__"))
     if lists:
         local_files.write(control + b"/lists", [to_bytes(lists)], 0o600)
     if manifest.checkpoint:

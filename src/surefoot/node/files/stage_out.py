@@ -21,6 +21,7 @@ from surefoot.node.keeper.free_space import NO_SPACE_ERRORS
 from surefoot.node.runtimes.selection import runtime_for
 from surefoot.protocol import codec, link
 from surefoot.protocol.states import Reason
+from surefoot.python_worker.protocol import EXCEPTION_FILE, MAX_MESSAGE_BYTES, VALUE_FILE
 from surefoot.spec.files import DIRECTORY_MODE_BITS, File, OutputPath
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.storage.directory_objects import Objects
@@ -61,6 +62,8 @@ def collect(staged: StagedAttempt, objects: Objects) -> link.Finished:
             return link.Finished(
                 ended, checkpoint=copy_of(manifest, [OutputPath(manifest.checkpoint)], objects)
             )
+    if manifest.is_call and not ended.outcome:
+        manifest, ended = _with_outcome_from_files(manifest, ended)
     shared = SharedInputs.of(manifest, objects)
     if ended.reason in (Reason.SUCCEEDED, Reason.EXIT_CODE):
         try:
@@ -80,7 +83,7 @@ def collect(staged: StagedAttempt, objects: Objects) -> link.Finished:
                 listed = ", ".join(map(quoted, others))
                 evidence.append(f"the job created these undeclared files: {listed}")
             ended = with_verdict(ended, unusable.reason, evidence)
-    if ended.reason in _OWN_FAILURES:
+    if ended.reason in _OWN_FAILURES and not manifest.is_call:
         hints = [
             *undeclared.missing_input_hints(staged, directory),
             *_mount_hints(shared, staged.stderr_end),
@@ -89,6 +92,20 @@ def collect(staged: StagedAttempt, objects: Objects) -> link.Finished:
     with suppress(OSError):
         shared.show_mounts_as_links(directory)
     return link.Finished(ended)
+
+
+def _with_outcome_from_files(manifest: Manifest, ended: link.Ended) -> tuple[Manifest, link.Ended]:
+    """Add a call's large value to its outputs, or read the exception that a container left."""
+    if ended.reason is Reason.SUCCEEDED:
+        if os.path.lexists(to_bytes(f"{manifest.directory}/{VALUE_FILE}")):
+            return replace(manifest, outputs=[*manifest.outputs, OutputPath(VALUE_FILE)]), ended
+        return manifest, with_verdict(ended, Reason.OUTPUT_MISSING, ["the call left no value"])
+    path = to_bytes(f"{manifest.directory}/{EXCEPTION_FILE}")
+    with suppress(OSError):
+        if ended.reason is Reason.EXIT_CODE and stat.S_ISREG(os.lstat(path).st_mode):
+            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
+                return manifest, replace(ended, outcome=file.read(MAX_MESSAGE_BYTES))
+    return manifest, ended
 
 
 def _mount_hints(shared: SharedInputs, stderr_end: bytes) -> Iterator[str]:

@@ -10,17 +10,16 @@ from math import inf
 
 from surefoot.node.keeper import linux, protocol_v1
 from surefoot.node.keeper.capture import Capture
-from surefoot.node.keeper.cgroups import CgroupLimits, MemoryGroup
-from surefoot.node.keeper.cpus import CpuAllocator
+from surefoot.node.keeper.cgroups import CgroupLimits
 from surefoot.node.keeper.full_disks import DiskWatch
 from surefoot.node.keeper.gpus import assign_gpus
+from surefoot.node.keeper.launch import Launcher
 from surefoot.node.keeper.masking import Masker
 from surefoot.node.keeper.memory_guard import MemoryGuard
 from surefoot.node.keeper.own_folder import OwnFolder
 from surefoot.node.keeper.pipes import BRIEF_SECONDS, Pipes
 from surefoot.node.keeper.process import InheritedPeak, JobProcess
 from surefoot.node.keeper.protocol import (
-    MARK,
     RELEASED,
     RETURNED,
     STARTED,
@@ -34,6 +33,7 @@ from surefoot.node.keeper.scratch import ScratchDirectories
 from surefoot.node.keeper.slots import Slots
 from surefoot.node.keeper.spawn import CannotStart, Spawner
 from surefoot.node.keeper.spool import SpoolWriter
+from surefoot.node.keeper.workers import Worker, Workers
 from surefoot.node.keeper.workspace import Workspace
 
 _OWN_TERM_SECONDS = 0.5
@@ -61,25 +61,21 @@ class JobRunner:
         # An engine may send TERM to every process of an allocation at once, including the jobs.
         # systemd does the same to a service or a login session that the keeper could not leave.
         self._may_share_term = is_in_allocation or os.path.isdir("/run/systemd/system")
-        self.cpus = CpuAllocator(node)
         self.slots = Slots()
         self.queued: OrderedDict[int, tuple[KeeperOrder, Spawner]] = OrderedDict()
         self.running: dict[int, JobProcess] = {}
         self.pipes = Pipes(poll)
+        self.launcher = Launcher(node, cgroup_parent, self.pipes)
+        self.workers = Workers(poll, self.launcher, self.slots)
         self.shortage: str | None = None
         self.freed_a_slot = False
         self.poll_at = inf
         self.paused_until = 0.0
         self._folder = folder
-        self._node = node
-        self._cgroup_parent = cgroup_parent
         self._spool = spool
         self._mains: dict[int, JobProcess] = {}
         self._others: dict[int, JobProcess] = {}
         """The attempts' processes other than the main ones, as of the last scan."""
-        self._can_mark = linux.can_mark()
-        self._last_mark = linux.node_mark(node) << 32
-        self._newest_pid = 0
         self._new_pids = linux.NewPids()
         self._peaks = InheritedPeak()
         self._disk_watch = DiskWatch(folder.path, lambda: self._list_processes()[0])
@@ -105,7 +101,10 @@ class JobRunner:
             order, spawner = next(iter(self.queued.values()))
             if not self.slots.has_room(order):
                 return
-            if not self.slots.has_descriptors(len(self.running) + 1):
+            if self.workers.without_call and not self.workers.make_room(order, now):
+                return
+            # A worker has a socket as well as its pipes, and keeps all three between calls.
+            if not self.slots.has_descriptors(len(self.running) + 1 + 2 * self.workers.count):
                 self.shortage = (
                     f"runs at most {len(self.running)} jobs at once, because it may open only "
                     f"{self.slots.descriptor_limit} files (ulimit -n)"
@@ -130,7 +129,7 @@ class JobRunner:
             assign_gpus(order, gpus)
         began_ns = time.time_ns()
         try:
-            attempt = self._spawn(order, spawner, now)
+            attempt = self._spawn(order, spawner, gpus, now)
         except CannotStart as error:
             self._record_end(order, Ending(order.attempt, error.reason, evidence=error.evidence))
         except ValueError as error:
@@ -142,7 +141,6 @@ class JobRunner:
         else:
             attempt.gpus = gpus
             self.running[order.attempt] = self._mains[attempt.pid] = attempt
-            self._newest_pid = attempt.pid
             attempt.workspace = self._workspace(order, spawner.plan, began_ns)
             self._disk_watch.keep_reserve(now)
             self.poll_at = min(self.poll_at, attempt.next_poll_at(now))
@@ -162,39 +160,17 @@ class JobRunner:
             return Workspace(scratch.path, scratch, began_ns)
         return None
 
-    def _spawn(self, order: KeeperOrder, spawner: Spawner, now: float) -> JobProcess:
+    def _spawn(
+        self, order: KeeperOrder, spawner: Spawner, gpus: list[bytes], now: float
+    ) -> JobProcess:
         if order.refusal:
             raise CannotStart("start_failed", order.refusal)
-        self._last_mark += 1
-        if self._can_mark:
-            linux.set_mark(self._last_mark)
-        group = None
-        if order.wrapper and order.wrapper.needs_mark:
-            at = next(at for at, word in enumerate(order.argv) if MARK in word)
-            order.argv[at] = order.argv[at].replace(MARK, b"%d" % self._last_mark)
-        has_own_group = order.wrapper and order.wrapper.limits_memory
-        if order.memory_bytes and not has_own_group and (parent := self._cgroup_parent):
-            group = MemoryGroup.create(parent, self._node, order.attempt, order.memory_bytes)
-        grant = self.cpus.take(order.attempt, order.millicpus, bool(has_own_group))
-        pipes: tuple[tuple[int, int], ...] = ()
-        try:
-            pipes = stdout, stderr = self.pipes.take_two()
-            pid = spawner.spawn(order, stdout[1], stderr[1], group, grant)
-        except BaseException:
-            for reader, _ in pipes:
-                os.close(reader)
-            if group:
-                group.remove()
-            self.cpus.give_back(grant)
-            raise
-        finally:
-            for _, writer in pipes:
-                os.close(writer)
-        attempt = JobProcess(order, spawner, pid, self._last_mark, group, now)
-        attempt.cpu_grant = grant
+        worker = self.workers.give_call(order, gpus, spawner) if order.call else None
+        launched = worker.launched if worker else self.launcher.launch(order, spawner, [])
+        attempt = JobProcess(order, spawner, launched, worker, now)
         if order.returns:
             attempt.returns = JobReturns(self._folder, order.returns, order.secrets, now)
-        for stream, (reader, _) in enumerate(pipes, 1):
+        for stream, reader in enumerate(launched.pipes, 1):
             capture = Capture(
                 reader, order.attempt, stream, spawner.plan.max_log_bytes, self._spool
             )
@@ -209,12 +185,36 @@ class JobRunner:
         for attempt in self.running.values():
             attempt.quiet_since = now
 
+    def on_worker_readable(self, worker: Worker, now: float) -> None:
+        attempt = self._mains.get(worker.launched.pid)
+        reply = worker.take_reply()
+        if not attempt or not reply or attempt.reply:
+            self.workers.hang_up(worker)  # It is exiting, or will once it sees this.
+        elif not all(map(self.pipes.is_open, attempt.captures)):
+            attempt.on_reply(reply._replace(stays=False))
+            self.workers.hang_up(worker)
+        elif attempt.on_reply(reply):
+            # The worker must not start on another call until the returns have been read.
+            while attempt.returns and not attempt.returns.read_final_part():
+                pass
+            del self._mains[attempt.pid]
+            for capture in attempt.captures:
+                self.pipes.detach(capture)
+            reason = self._end(attempt)
+            self.workers.after_call(worker, reason in ("succeeded", "exit_code"), now)
+        else:
+            self.workers.hang_up(worker)
+
     def reap(self, now: float) -> None:
         exited = []
         with suppress(ChildProcessError):
             while (reaped := os.wait4(-1, os.WNOHANG))[0]:
                 if attempt := self._mains.pop(reaped[0], None):
                     exited.append(attempt)
+                    if attempt.worker:
+                        self._take_last_reply(attempt, attempt.worker)
+                elif reaped[0] in self.workers.without_call:
+                    self.workers.on_reaped(reaped[0], now)
                 elif (
                     attempt := self._others.pop(reaped[0], None)
                 ) and attempt.wait_status is not None:
@@ -229,13 +229,21 @@ class JobRunner:
             else:
                 self._finish(attempt)
 
+    def _take_last_reply(self, attempt: JobProcess, worker: Worker) -> None:
+        if not attempt.reply and (reply := worker.take_reply()):
+            attempt.on_reply(reply._replace(stays=False))
+        self.workers.hang_up(worker)
+
     def _may_have_left_processes(self, attempt: JobProcess, now: float) -> bool:
         """Check cheaply whether an attempt may have left processes running.
 
         The keeper is a subreaper, so any process that the attempt left is now the keeper's child.
         """
-        for pid in self._new_pids.since(attempt.pid, now - attempt.started, self._newest_pid):
-            if pid not in self._mains and linux.is_child(pid):
+        if attempt.worker:  # It may be much older than the attempt.
+            return True
+        newest_pid, idle = self.launcher.newest_pid, self.workers.without_call
+        for pid in self._new_pids.since(attempt.pid, now - attempt.started, newest_pid):
+            if pid not in self._mains and pid not in idle and linux.is_child(pid):
                 return True
         return False
 
@@ -264,18 +272,24 @@ class JobRunner:
     def _list_processes(self) -> tuple[dict[JobProcess, list[int]], list[int]]:
         attempts = self.running.values()
         members: dict[JobProcess, list[int]] = {attempt: [] for attempt in attempts}
-        by_mark = {attempt.mark: attempt for attempt in attempts}
-        by_tag = {b"%d" % attempt.order.attempt: attempt for attempt in attempts}
+        by_mark = {attempt.launched.mark: attempt for attempt in attempts}
+        by_tag = {b"%d" % n: a for a in attempts for n in (a.order.attempt, a.launched.attempt)}
+        idle = self.workers.without_call
+        idle_marks = {worker.launched.mark for worker in idle.values()}
         known = {pid: each for each in attempts if each.group for pid in each.group.members()}
         known.update(self._mains)
         unowned = []
         self._others = {}
         own_pid = os.getpid()
         for pid in linux.all_pids():
-            if pid == own_pid:
+            if pid == own_pid or pid in idle:
                 continue
-            owner = known.get(pid) or by_mark.get(linux.mark_of(pid))
-            if owner is None and (not self._can_mark or linux.is_child(pid)):
+            owner = known.get(pid)
+            if owner is None:
+                if (mark := linux.mark_of(pid)) in idle_marks:
+                    continue
+                owner = by_mark.get(mark)
+            if owner is None and (not self.launcher.can_mark or linux.is_child(pid)):
                 owner = by_tag.get(linux.variable_of(pid, b"SUREFOOT_ATTEMPT_ID") or b"")
                 if owner is None and linux.is_child(pid):
                     unowned.append(pid)
@@ -293,6 +307,11 @@ class JobRunner:
             self.pipes.finish(capture)
         if self._allocation and not attempt.group and attempt.died_of(signal.SIGKILL):
             attempt.hit_allocation_limit = self._allocation.take_unexplained_kill()
+        self._end(attempt)
+        self.launcher.clean_up(attempt.launched)
+
+    def _end(self, attempt: JobProcess) -> str:
+        """Record how an attempt ended, free its slot, and return the reason."""
         self._trace(attempt, inf)
         self._disk_watch.on_end(attempt)
         left_in_scratch: tuple[str, ...] = ()
@@ -307,11 +326,9 @@ class JobRunner:
         stdout, stderr = attempt.captures
         fitted = stdout.seen + stderr.seen < select.PIPE_BUF
         attempt.spawner.was_brief = fitted and (ending.seconds or 0) < BRIEF_SECONDS
-        if attempt.group:
-            attempt.group.remove()
-        self.cpus.give_back(attempt.cpu_grant)
         self.slots.give_back(attempt.order, attempt.gpus)
         del self.running[attempt.order.attempt]
+        return ending.reason
 
     def _trace(self, attempt: JobProcess, now: float) -> None:
         if trace := attempt.sampler.take_update(now):

@@ -84,6 +84,8 @@ class Keeper:
                 # Reap first, so that a job that has just exited keeps its own result.
                 jobs.reap(now)
                 jobs.poll_processes(now)
+            if now >= jobs.workers.due_at:
+                jobs.workers.do_what_is_due(now)
             if jobs.queued or jobs.shortage:
                 jobs.start_what_fits(now, time.time())
             jobs.pipes.do_deferred_work(now)
@@ -116,11 +118,15 @@ class Keeper:
             return False
         unneeded = self._closing or self._now - self._last_needed > _ABANDONED_SECONDS
         has_unwritten_records = self._spool.failure and not self._has_lost_folder
+        if unneeded and jobs.workers.without_call:
+            jobs.workers.retire_idle(self._now)
+            return False
         return unneeded and (self._has_lost_agent or not has_unwritten_records)
 
     def _wait(self) -> list[tuple[int, int]]:
         jobs = self._jobs
         due = min(jobs.poll_at, jobs.pipes.due_at, self._notify_at, self._check_folder_at)
+        due = min(due, jobs.workers.due_at)
         if jobs.running:
             due = min(due, jobs.memory_guard.due_at)
         if self._spool.failure or jobs.shortage or self._unsent or not self._agent:
@@ -155,6 +161,9 @@ class Keeper:
                 controls.append(descriptor)
         if not controls:
             return
+        for descriptor in controls:
+            if worker := self._jobs.workers.listened_to.get(descriptor):
+                self._jobs.on_worker_readable(worker, self._now)
         if self._agent_pipe in controls:
             self._poll.unregister(self._agent_pipe)
             self._agent_pipe, self._has_lost_agent = None, True
@@ -196,7 +205,7 @@ class Keeper:
                 self._jobs.slots.resize(*arguments[1:])
                 self._resync(arguments[0])
             elif kind == protocol.CPUS:
-                self._jobs.cpus.policy = CpuPolicy(*arguments[0])
+                self._jobs.launcher.cpus.policy = CpuPolicy(*arguments[0])
             elif kind == protocol.CLOSE:
                 self._closing = True
 

@@ -63,6 +63,18 @@ class Pipes:
         del self.watched[capture.pipe]
         self._to_close.append(capture.pipe)
 
+    def is_open(self, capture: Capture) -> bool:
+        return capture in self._unwatched or self.watched.get(capture.pipe) is capture
+
+    def detach(self, capture: Capture) -> None:
+        """Finish a capture but leave its pipe open, because a worker's next call will use it."""
+        capture.drain()
+        if not self._unwatched.pop(capture, None):
+            self._poll.unregister(capture.pipe)
+            del self.watched[capture.pipe]
+        if capture.seen or capture.masker:
+            capture.finish()
+
     def finish(self, capture: Capture) -> None:
         if self._unwatched.pop(capture, None):
             capture.drain()

@@ -15,14 +15,15 @@ from typing import TypeVar
 
 from surefoot.node.keeper import linux
 from surefoot.node.keeper.capture import Capture
-from surefoot.node.keeper.cgroups import MemoryGroup
-from surefoot.node.keeper.cpus import CpuGrant
+from surefoot.node.keeper.launch import Launched
 from surefoot.node.keeper.open_files import open_for_writing, shown
 from surefoot.node.keeper.protocol import Ending, KeeperOrder
 from surefoot.node.keeper.returns import JobReturns
 from surefoot.node.keeper.spawn import Spawner
 from surefoot.node.keeper.usage_samples import UsageSampler
+from surefoot.node.keeper.workers import Worker
 from surefoot.node.keeper.workspace import Workspace
+from surefoot.python_worker.protocol import Outcome, Reply
 
 _T = TypeVar("_T")
 _SAMPLE_SECONDS = 0.5
@@ -39,19 +40,21 @@ class JobProcess:
         self,
         order: KeeperOrder,
         spawner: Spawner,
-        pid: int,
-        mark: int,
-        group: MemoryGroup | None,
+        launched: Launched,
+        worker: Worker | None,
         now: float,
     ) -> None:
         self.order = order
-        self.pid = pid
-        self.mark = mark
-        self.group = group
+        self.launched = launched
+        self.pid = launched.pid
+        self.group = launched.group
+        self.worker = worker
+        self.reply: Reply | None = None
+        """What the worker has said about its call."""
+        self._outcome: Outcome | None = None
         self.started = now
         self.captures: list[Capture] = []
         self.gpus: list[bytes] = []
-        self.cpu_grant: CpuGrant | None = None
         self.wait_status: int | None = None
         self.stop_requested: str | None = None
         self.may_have_had_term = self.hit_allocation_limit = False
@@ -76,7 +79,8 @@ class JobProcess:
         self._cut_short: tuple[str, ...] = ()
         self._sent_term_to: set[int] = set()
         self._killed = False
-        self._cpu_seconds = 0.0
+        # A worker's counters include its earlier calls.
+        self._cpu_seconds = -worker.cpu_seconds if worker else 0.0
         self._reported_peak = 0
         self._sampled_peak = 0
         self._evidence: list[str] = []
@@ -85,7 +89,24 @@ class JobProcess:
         self._cpu_seconds += usage.ru_utime + usage.ru_stime
         self._reported_peak = max(self._reported_peak, usage.ru_maxrss << 10)
         if pid == self.pid and self.wait_status is None:
-            self.wait_status = status
+            self.wait_status = (self.reply and self.reply.wait_status) or status
+
+    def on_reply(self, reply: Reply) -> bool:
+        """Note how the worker's call ended. Return whether that also ends the attempt.
+
+        If it does not, the attempt ends as any other does, when its processes are gone.
+        """
+        assert self.worker
+        self.reply = reply
+        if reply.outcome:
+            self._outcome = outcome = reply.outcome
+            self._evidence += filter(None, [outcome.evidence])
+        if not reply.stays or self._kill_at < inf or self.wait_status is not None:
+            return False
+        self.wait_status, self._reported_peak = reply.wait_status, reply.peak_bytes
+        self._cpu_seconds += reply.cpu_seconds
+        self.worker.cpu_seconds = reply.cpu_seconds
+        return True
 
     def died_of(self, number: int) -> bool:
         """Return whether the job died of this signal, and the keeper did not send the signal.
@@ -263,6 +284,9 @@ class JobProcess:
     def ending(self, peaks: "InheritedPeak", left_in_scratch: tuple[str, ...]) -> Ending:
         assert self.wait_status is not None
         code = os.waitstatus_to_exitcode(self.wait_status)
+        if self.worker and not self._outcome and code >= 0:
+            self._evidence.append("the call's process ended before the function returned")
+            code = code or 1
         reason = self._stop_reason
         if reason is None and self.may_have_had_term:
             # This holds even for exit code 0: the job may have exited only because it got TERM.
@@ -278,14 +302,21 @@ class JobProcess:
         stdout, stderr = self.captures
         is_own = not (self.order.wrapper and self.order.wrapper.hides_peak_memory)
         peak = max(self._reported_peak if is_own else 0, self._sampled_peak)
-        is_bound = peak > self._sampled_peak and self._measured(peaks.could_explain, peak) != 0
+        is_bound = peak > self._sampled_peak and (
+            bool(self.reply and self.reply.peak_is_bound)
+            or self._measured(peaks.could_explain, peak) != 0
+        )
+        outcome = b"" if self.worker else None
+        # A process can fail while it exits, and its value must not pass for an exception.
+        if self._outcome and self._outcome.has_failed == (code != 0):
+            outcome = self._outcome.data
         return Ending(
             self.order.attempt,
             reason or ("succeeded" if code == 0 else "exit_code" if code > 0 else "signal"),
             code if code >= 0 else None,
             -code if code < 0 else None,
             linux.elapsed_clock() - self._started_elapsed,
-            round(self._cpu_seconds, 6),
+            round(max(self._cpu_seconds, 0.0), 6),
             peak or None,
             is_bound,
             bool(stdout.seen or stderr.seen),
@@ -293,6 +324,7 @@ class JobProcess:
             "\n".join(self._evidence) or None,
             self._cut_short,
             left_in_scratch,
+            outcome=outcome,
         )
 
 

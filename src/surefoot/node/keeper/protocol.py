@@ -69,6 +69,11 @@ ReturnsFile = tuple[bytes, int, int]
 
 A relative path is in the keeper's folder.
 """
+WorkerCall = tuple[bytes, bytes, int]
+"""A function call: its workers' key, the request for a worker, and the most calls for one worker.
+
+Only a worker with the same key may take the call. A limit of 0 means that there is none.
+"""
 
 Message = tuple[Any, ...]
 HEADER = struct.Struct("<II")
@@ -167,6 +172,8 @@ class KeeperOrder(NamedTuple):
     timeout_seconds: float | None = None
     """The job's own timeout, which overrides the plan's."""
     returns: ReturnsFile | None = None
+    call: WorkerCall | None = None
+    """Set if `argv` starts a Python worker, which is needed only if no suitable one is idle."""
 
 
 class Ending(NamedTuple):
@@ -186,6 +193,8 @@ class Ending(NamedTuple):
     cut_short: tuple[str, ...] = ()
     left_in_scratch: tuple[str, ...] = ()
     returns: dict[str, str] | None = None
+    outcome: bytes | None = None
+    """For a call, the pickled value or exception. It is empty if the worker sent neither."""
 
 
 class DamagedFrame(Exception):

@@ -46,9 +46,21 @@ class Slots:
             resource.setrlimit(resource.RLIMIT_NOFILE, (self.descriptor_limit, hard))
         return jobs == 1 or needed <= self.descriptor_limit
 
+    def gpus_for(self, order: KeeperOrder) -> list[bytes]:
+        """Return the GPUs that `take` would give to this order."""
+        return self._free_gpus()[: order.gpus] if order.gpus else []
+
+    def left_after(self, order: KeeperOrder) -> tuple[int, int]:
+        """Return the millicpus and the memory that would be free once this order had started."""
+        millicpus, memory_bytes, _ = self._capacity
+        return (
+            millicpus - self._millicpus - order.millicpus,
+            memory_bytes - self._memory_bytes - order.memory_bytes,
+        )
+
     def take(self, order: KeeperOrder) -> list[bytes]:
         self._add(order, 1)
-        gpus = self._free_gpus()[: order.gpus] if order.gpus else []
+        gpus = self.gpus_for(order)
         self._busy_gpus.update(gpus)
         return gpus
 

@@ -14,6 +14,8 @@ from surefoot.storage.local.mounts import Mount, enter_namespace
 _SIGNALS_TO_RESET = [n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
+Descriptors = list[tuple[int, int]]
+"""The keeper's descriptors that a job gets, each with the number that it has in the job."""
 
 
 class CannotStart(Exception):
@@ -36,8 +38,7 @@ class Spawner:
     def spawn(
         self,
         order: KeeperOrder,
-        stdout: int,
-        stderr: int,
+        descriptors: Descriptors,
         group: MemoryGroup | None,
         cpus: CpuGrant | None,
     ) -> int:
@@ -63,7 +64,7 @@ class Spawner:
         program, argv = self._resolve(order, search)
         if cpus and order.wrapper:
             argv = [*argv[:2], *cpus.flags_for(order.wrapper), *argv[2:]]
-        setting = environment, stdout, stderr, group, cpus, order.mounts
+        setting = environment, descriptors, group, cpus, order.mounts
         try:
             try:
                 return _launch(program, argv, *setting)
@@ -113,19 +114,17 @@ def _launch(
     program: bytes,
     argv: list[bytes],
     environment: dict[bytes, bytes],
-    stdout: int,
-    stderr: int,
+    descriptors: Descriptors,
     group: MemoryGroup | None,
     cpus: CpuGrant | None,
     mounts: list[Mount] | None,
 ) -> int:
     if group is None and cpus is None and not mounts:
-        outputs = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
         return os.posix_spawn(
             program,
             argv,
             environment,
-            file_actions=outputs,
+            file_actions=[(os.POSIX_SPAWN_DUP2, *each) for each in descriptors],
             setpgroup=0,
             setsigdef=_SIGNALS_TO_RESET,
         )
@@ -139,14 +138,16 @@ def _launch(
                     for number in _SIGNALS_TO_RESET:
                         signal.signal(number, signal.SIG_DFL)
                     os.setpgid(0, 0)
-                    os.dup2(stdout, 1)
-                    os.dup2(stderr, 2)
                     if group:
                         group.join()
                     if cpus:
                         cpus.enter()
                     if mounts:
                         _mount_or_exit(mounts, failure_writer)
+                    for own, target in descriptors:
+                        if target == failure_writer:
+                            failure_writer = os.dup(failure_writer)
+                        os.dup2(own, target)
                     os.execve(program, argv, environment)
                 except OSError as error:
                     os.write(failure_writer, bytes([error.errno or errno.EINVAL]))

@@ -14,7 +14,9 @@ class ProcessRuntime(Runtime):
 
     def wrap(self, order: KeeperOrder, setup: AttemptSetup) -> KeeperOrder:
         if setup.mounts:
-            return order._replace(mounts=list(setup.mounts))
+            # A worker with one attempt's mounts can run only that attempt.
+            call = order.call and (b"%d" % order.attempt, order.call[1], 1)
+            return order._replace(mounts=list(setup.mounts), call=call)
         return order
 
     def interpret_exit(

@@ -49,8 +49,12 @@ class Admission:
         permissions.must_submit(project)
         if spec.webhook:
             check_webhook_host(spec.webhook, self._webhook_hosts)
+        steps = tuple(
+            replace(step, call=replace(step.call, owner=permissions.user)) if step.call else step
+            for step in spec.steps
+        )
         submission.spec, submission.owner, submission.sender = (
-            replace(spec, project=project),
+            replace(spec, project=project, steps=steps),
             permissions.user,
             permissions,
         )

@@ -26,7 +26,6 @@ from surefoot.server.files.released_jobs import ReleasedJobs
 from surefoot.server.files.resolved_job import ResolvedJob
 from surefoot.server.transaction import Transaction
 from surefoot.spec import urls
-from surefoot.spec.commands import describe
 from surefoot.spec.output_fates import Fate
 from surefoot.spec.text import quoted
 
@@ -165,8 +164,8 @@ class _Trial(ReleasedJobs):
             note.why = [f"it reads {quoted(doubtful)}, whose job may be omitted"]
             self._doubtful.update(output.path for output in job.outputs)
             return self._pretend(step, position)
-        if outcome is None or not job.outputs:
-            note.why = ["it declares no outputs"]
+        if outcome is None or not (job.outputs or job.call):
+            note.why = ["it is not cached" if job.call else "it declares no outputs"]
             return self._pretend(step, position)
         found, unmade = outcome.found, job.inputs.unmade
         if isinstance(found, Hit):
@@ -210,7 +209,7 @@ class _Trial(ReleasedJobs):
     def _note(self, step: Step, position: int, **fields: Any) -> Preview:
         stored = self.ledger.specs.step(step.id)
         number = "*" if position in step.derived.placeholders_at else stored.items.number(position)
-        fields.setdefault("command", describe(stored.spec.run))
+        fields.setdefault("command", stored.spec.described())
         preview = Preview(
             job=f"{step.name}/{number}", values=stored.jobs.values(position), **fields
         )

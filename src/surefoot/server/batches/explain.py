@@ -26,12 +26,18 @@ def recorded(ledger: LedgerReader, part: JobRange) -> list[str]:
 
 
 def of_files(ledger: LedgerReader, part: JobRange, job: JobView) -> list[str]:
+    stored = ledger.specs.step(part.step.id)
+    call = [f"the call is {stored.call(part.positions.start)[0].label}"] if stored.spec.call else []
+    return call + _of_result(ledger, part, job, "value" if call else "outputs")
+
+
+def _of_result(ledger: LedgerReader, part: JobRange, job: JobView, made: str) -> list[str]:
     if job.from_record:
         row = ledger.results.of_job(part.step.id, part.positions.start)
         if origin := row and row.result and origin_of(ledger, row.result):
             return [origin.why_taken()]
     if job.cached:
-        return [f"it took the outputs of {job.cached_from}, which has the same cache key"]
+        return [f"it took the {made} of {job.cached_from}, which has the same cache key"]
     if job.cache_miss:
         return [f"not cached: {line}" for line in recorded(ledger, part)]
     return recorded(ledger, part) if job.state is JobState.FAILED and not job.result else []

@@ -15,6 +15,7 @@ from surefoot.spec import paths
 from surefoot.spec.batch import (
     ROWS_PER_PAGE,
     BatchSpec,
+    Calls,
     Edges,
     Inputs,
     Offers,
@@ -78,6 +79,7 @@ class Submission:
         self._parts_start = file.tell()
         self._reading_outside: set[int] = set()
         self._has_inputs = False
+        self._calls_read = [0] * len(self.spec.steps)
         self._check_parts()
         # `reads_outside` and `is_foreign` protect the server's own files, so the caller's values
         # for them are not trusted.
@@ -114,6 +116,8 @@ class Submission:
                 if isinstance(part, Inputs):
                     for _, _, found in part.bound:
                         yield from stored_user_files(found)
+                elif isinstance(part, Calls):
+                    yield from part.page.stored_files()
                 elif isinstance(part, Offers):
                     yield from (f for offer in part.offers for f in offer.files if f.digest)
 
@@ -170,10 +174,21 @@ class Submission:
             rows_expected[key] -= due
         if missing := sum(rows_expected.values()):
             raise BadInput(f"the submission is incomplete: {missing:,} rows are missing.")
+        for step, read in zip(self.spec.steps, self._calls_read, strict=True):
+            if read != (stated := step.call.count if step.call else 0):
+                raise BadInput(
+                    f"the step {quoted(step.name)} is said to have {stated:,} calls, but the "
+                    f"submission has {read:,}."
+                )
 
     def _note(self, part: Part) -> None:
         if isinstance(part, Edges):
             self.needed_steps.update((None, edge.producer) for edge in part.edges)
+        elif isinstance(part, Calls):
+            part.page.check(self._calls_read[part.step], self.spec.steps[part.step].cache)
+            self._calls_read[part.step] = part.page.positions.stop
+            self._has_inputs = self._has_inputs or any(part.page.stored_files())
+            self.needed_steps.update((None, s) for call in part.page.calls for s, _ in call.needs)
         elif isinstance(part, Offers):
             self._has_inputs = True
             if not all(offer.is_valid() for offer in part.offers):

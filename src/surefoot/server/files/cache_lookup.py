@@ -34,6 +34,10 @@ def look_up(
     own = ledger.results.job_records(stored.id, queries)
     entries = ledger.results.cache_entries(stored.project, (q.key for q in queries.values()))
     decided = {at: cache.decide(q, own.get(at), entries.get(q.key)) for at, q in queries.items()}
+    if stored.spec.call:
+        hits = {at: hit.result for at, hit in decided.items() if isinstance(hit, Hit)}
+        dropped = ledger.calls.with_dropped_values(hits.values())
+        decided |= {at: cache.VALUE_DROPPED for at, result in hits.items() if result in dropped}
 
     # For a hit, only the first output's record is needed, to work out the modification times.
     outputs = {at: q.outputs[:1] if decided[at] else q.outputs for at, q in queries.items()}
@@ -69,4 +73,5 @@ def _query(job: ResolvedJob) -> CacheQuery:
     stored, parts = job.stored, job.key_parts()
     outputs = [output.path for output in job.outputs]
     uses_cache = stored.spec.cache, stored.context.use_cache
-    return CacheQuery(parts, parts.key(), outputs, *uses_cache, job.inputs.unmade)
+    is_call = job.call is not None
+    return CacheQuery(parts, parts.key(), outputs, *uses_cache, job.inputs.unmade, is_call)

@@ -12,6 +12,7 @@ from surefoot.errors import BadInput
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
 from surefoot.server.files.batch_steps import BatchSteps
+from surefoot.server.files.call_values import CallValues
 from surefoot.server.files.declared_outputs import StoredOutputs
 from surefoot.server.files.old_outputs import published_as
 from surefoot.server.files.resolved_job import ResolvedInputs, ResolvedJob
@@ -59,6 +60,7 @@ class InputResolver:
         self._found: dict[tuple[int, InputRequest, bool], ResolvedInputs] = {}
         self._listings: dict[tuple[int, int | None], ProducedFiles] = {}
         self.returns = ReturnedValues(ledger, self._steps, self.is_pretended, save)
+        self._calls = CallValues(ledger, self._steps, self.is_pretended)
 
     def job(self, stored: StoredStep, position: int) -> ResolvedJob:
         jobs = stored.jobs
@@ -89,6 +91,8 @@ class InputResolver:
                 if entry.name:
                     lists.setdefault(f"inputs.{entry.name}", []).extend(found.words)
                     job.by_name.setdefault(f"inputs.{entry.name}", []).append(found)
+        if spec.call:
+            self._calls.add_to(job, position)
         if spec.returns:
             self._add_returns(job, position)
         if checkpoint := spec.checkpoint and spec.checkpoint_template():
@@ -173,6 +177,9 @@ class InputResolver:
                         for file in listing.rebased(made.rebase).files:
                             if (file.path, file.digest) in sought:
                                 found[step, at] = file
+        for step, at, value in self._calls.makers(stored, position) if stored.spec.call else ():
+            if isinstance(value, File) and (value.path, value.digest) in sought:
+                found[step, at] = value
         return found
 
     def results(self, step: int, positions: range) -> Iterator[tuple[int, ProducedFiles]]:

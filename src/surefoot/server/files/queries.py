@@ -141,6 +141,11 @@ def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files
             f"{view.id} is a placeholder for jobs that are not known yet. Next: surefoot why "
             f"{view.id}"
         )
+    if stored.spec.call:
+        raise BadInput(
+            f"{view.id} is a function call, so it has no command to run in a shell. Its traceback "
+            f"is in its log. Next: surefoot logs --stderr {view.id}"
+        )
     job = resolver.job(stored, position)
     dropped = temporary_files.dropped_inputs(ledger, job)
     if gone := next((f for f in dropped if ledger.temporary_files.has_object(f.digest)), None):

@@ -120,7 +120,8 @@ class ReleasedJobs:
                 by_status[status].append(position)
         now_ns, keyed = int(self.state.wall * 1e9), resolved if stored.spec.has_key else {}
         looked_up = cache_lookup.look_up(self.ledger, stored, keyed, now_ns)
-        adoption.take_offers(self.tx, stored, keyed, looked_up)
+        if not stored.spec.call:  # A provenance record does not hold a call's value.
+            adoption.take_offers(self.tx, stored, keyed, looked_up)
         for position, job in resolved.items():
             status = self.apply(step, position, job, looked_up.get(position))
             if status == READY and step.settings.per_job:
@@ -214,10 +215,12 @@ class ReleasedJobs:
         return self._is_intermediate[step]
 
     def take_result(self, step: Step, position: int, result: int, not_before_ns: int = 0) -> None:
-        order, is_intermediate = self.state.next_id(), self.is_intermediate(step)
-        hit = CacheHit(step.id, position, result, order, is_intermediate, not_before_ns)
+        order = None
+        if not step.defined.makes_only_a_value:
+            order = self.state.next_id()
+            self.state.mark_unpublished(step, position)
+        hit = CacheHit(step.id, position, result, order, self.is_intermediate(step), not_before_ns)
         self._writes.hits.append(hit)
-        self.state.mark_unpublished(step, position)
 
     def decide(self, step: Step, position: int, verdict: Verdict) -> JobStatus:
         if verdict.evidence:

@@ -7,12 +7,15 @@ import msgspec
 from surefoot.core.files import cache_key, copy_or_mount
 from surefoot.ledger.spec_cache import StoredStep
 from surefoot.protocol import link
+from surefoot.protocol.states import Placement
 from surefoot.spec.batch import INHERITED
+from surefoot.spec.calls import StoredCall
 from surefoot.spec.files import (
     File,
     OutputPath,
     Stage,
 )
+from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.workflow.keys import other_cached_values
 
 
@@ -62,6 +65,8 @@ class ResolvedJob(msgspec.Struct):
     """The inputs that each of `{inputs}` and `{inputs.NAME}` stands for."""
     lacking_return: Exception | None = None
     """Why a returned value that the command uses could not be read."""
+    call: StoredCall | None = None
+    pickles: link.CallPickles | None = None
 
     def size_of(self, name: str) -> int:
         """Add up the bytes of `inputs` or `inputs.NAME`, with their side files."""
@@ -72,6 +77,8 @@ class ResolvedJob(msgspec.Struct):
         # A job with its own conda environment does not get the submitter's.
         environment = {} if self.stored.spec.conda else self.stored.context.environment
         command, setup, env = self.stored.command.identity(self.named, self.lists)
+        if self.call and self.call.identity and self.pickles:
+            command = cache_key.of_call(self.call.identity, self.pickles.values, self.call.paths)
         return cache_key.CacheKeyParts(
             command,
             setup,
@@ -96,11 +103,16 @@ class ResolvedJob(msgspec.Struct):
         return self.inputs.contents | staged
 
     def shown(self) -> str:
+        if self.call:
+            return self.call.label
         return self.stored.command.shown(self.named, self.lists)
 
     def for_node(self, max_copy_bytes: int) -> link.JobFiles:
         files = {file.path: file for file in self.inputs.every_file()}
         declared = [(found.every_file(), stage) for found, stage in self.declared]
+        # Only the worker reads these files, so it needs no copies of its own.
+        pickles = self.pickles.stored_files() if self.pickles else []
+        linked = {file.path: Placement.LINK for file in pickles if file.size > MAX_COPIED_BYTES}
         return link.JobFiles(
             list(files.values()),
             self.outputs,
@@ -108,8 +120,7 @@ class ResolvedJob(msgspec.Struct):
             self.checkpoint,
             image_digest=self.image_digest,
             image_manifests=self.image_manifests,
-            placements=copy_or_mount.placements(
-                declared, max_copy_bytes, self.stored.spec.may_link
-            ),
+            placements=copy_or_mount.placements(declared, max_copy_bytes, self.stored.spec.may_link)
+            | linked,
             absent=self.inputs.absent,
         )

@@ -4,6 +4,7 @@ The result, its cache entry and the need to publish it are written in the same c
 the attempt.
 """
 
+from collections.abc import Iterable
 from functools import partial
 
 from msgspec.structs import replace
@@ -14,15 +15,18 @@ from surefoot.core.model.entities import Attempt, Node, Step
 from surefoot.core.nodes import retry_refunds
 from surefoot.ledger.load_state import load_ended_jobs
 from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.spec_cache import StoredStep
 from surefoot.ledger.tables.objects import Holder
 from surefoot.ledger.tables.results import NewResult
 from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol import link
 from surefoot.protocol.states import Miss, NoteKind, Reason
+from surefoot.python_worker.protocol import FOLDER, VALUE_FILE
 from surefoot.server.files import checkpoints, failed_files, temporary_files
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.transaction import Transaction
-from surefoot.spec.files import File, first_undeclared
+from surefoot.spec.calls import Piece, stored_piece
+from surefoot.spec.files import File, first_undeclared, is_valid_file
 from surefoot.spec.provenance import is_stand_in
 from surefoot.spec.text import quoted
 
@@ -44,12 +48,12 @@ def on_finished(tx: Transaction, node: Node, finished: link.Finished) -> link.Or
 def _accept(tx: Transaction, attempt: Attempt, finished: link.Finished) -> None:
     state, ledger, ended = tx.state, tx.ledger, finished.ended
     job, stored = attempt.job, ledger.specs.step(attempt.job.step.id)
-    has_result = ended.reason is Reason.SUCCEEDED and bool(stored.spec.outputs)
-    if has_result and (
-        stray := first_undeclared(finished.files, stored.jobs.outputs(job.position))
-    ):
-        evidence = f"its node reported {quoted(stray.path)}, which is not a declared output"
-        ended, has_result = replace(ended, reason=Reason.RESULT_INVALID, evidence=evidence), False
+    files, value = finished.files, None
+    has_result = ended.reason is Reason.SUCCEEDED and bool(stored.spec.outputs or stored.spec.call)
+    if stored.spec.call:
+        files, value = _without_value(files, ended)
+    if has_result and (problem := _why_invalid(stored, job.position, files, value)):
+        ended, has_result = replace(ended, reason=Reason.RESULT_INVALID, evidence=problem), False
     if finished.checkpoint:
         checkpoints.save(tx, attempt, finished.checkpoint)
     elif ended.reason is Reason.SUCCEEDED and stored.spec.checkpoint:
@@ -61,28 +65,63 @@ def _accept(tx: Transaction, attempt: Attempt, finished: link.Finished) -> None:
     ledger.notes.add(stored.id, job.position, NoteKind.LEFT_BEHIND, finished.left_behind)
     if not has_result:
         return
-    is_accepted = job.result == attempt.id
-    new = NewResult(
-        attempt.id,
-        stored.project,
-        stored.batch,
-        stored.id,
-        job.position,
-        stored.address(job.position),
-        finished.files,
-        ended.returns,
-    )
-    ledger.results.insert(new, publish_order=state.next_id() if is_accepted else None)
+    _save(tx, [(attempt, files, value)])
     holder = Holder("result", attempt.id, stored.project)
     ledger.objects.add_references(holder, (file.digest for file in finished.files))
-    if stored.spec.cache:
-        ledger.results.add_to_cache(stored.project, attempt.id)
     if job.step.defined.has_temporary_outputs:
         temporary_files.record(ledger, job.step, job.position, attempt.id)
-    if is_accepted:
-        state.mark_unpublished(job.step, job.position)
-        if earlier:
-            temporary_files.compare_with_earlier(tx, attempt, earlier)
+    if earlier and job.result == attempt.id:
+        temporary_files.compare_with_earlier(tx, attempt, earlier)
+
+
+def _without_value(files: list[File], ended: link.Ended) -> tuple[list[File], Piece | None]:
+    """Separate a call's value from its outputs."""
+    for file in files:
+        if file.path == VALUE_FILE and is_valid_file(file):
+            return [each for each in files if each is not file], stored_piece(
+                file.digest, file.size
+            )
+    return files, ended.outcome or None
+
+
+def _why_invalid(
+    stored: StoredStep, position: int, files: list[File], value: Piece | None
+) -> str | None:
+    if stray := first_undeclared(files, stored.jobs.outputs(position)):
+        return f"its node reported {quoted(stray.path)}, which is not a declared output"
+    if stored.spec.call and value is None:
+        return "its node reported that the call had succeeded, but sent no value"
+    return None
+
+
+def save_small_values(tx: Transaction, ended: Iterable[Attempt]) -> None:
+    """Save the results of the calls that have just ended with their values in a report."""
+    _save(
+        tx,
+        [
+            (attempt, [], attempt.ending.outcome)
+            for attempt in ended
+            if attempt.ending and attempt.ending.reason is Reason.SUCCEEDED
+            if attempt.job.step.defined.makes_only_a_value
+        ],
+    )
+
+
+def _save(tx: Transaction, made: list[tuple[Attempt, list[File], Piece | None]]) -> None:
+    results, cached = [], []
+    for attempt, files, value in made:
+        job, stored = attempt.job, tx.ledger.specs.step(attempt.job.step.id)
+        stands, order = job.result == attempt.id, None
+        if stands and stored.spec.outputs:
+            order = tx.state.next_id()
+            tx.state.mark_unpublished(job.step, job.position)
+        place = stored.project, stored.batch, stored.id, job.position, stored.address(job.position)
+        returns = attempt.ending.returns if attempt.ending else None
+        results.append(NewResult(attempt.id, *place, files, returns, value, stands, order))
+        if stored.spec.cache:
+            cached.append(results[-1])
+    tx.ledger.results.insert(results)
+    tx.ledger.results.add_to_cache(cached)
 
 
 def on_staging_aborted(tx: Transaction, node: Node, aborted: link.StagingAborted) -> None:
@@ -130,7 +169,8 @@ def recompute(tx: Transaction, step: Step, position: int, damaged: File) -> None
     ledger, job_at = tx.ledger, range(position, position + 1)
     if (row := ledger.results.of_job(step.id, position)) and row.result:
         ledger.results.remove_from_cache(ledger.specs.step(step.id).project, row.result)
-    evidence = f"the store's copy of {quoted(damaged.path)} {_why_unreadable(ledger, damaged)}"
+    what = "its value" if damaged.path.startswith(FOLDER) else quoted(damaged.path)
+    evidence = f"the store's copy of {what} {_why_unreadable(ledger, damaged)}"
     ended_jobs = partial(load_ended_jobs, ledger)
     withdraw(ledger, lost_results.run_again(tx.state, step, position, evidence, ended_jobs))
     force(ledger, [(step, job_at)], Miss.DAMAGED, evidence)

@@ -1,13 +1,15 @@
 """Pass each message from a node to the code that handles it. All of this runs in a round."""
 
+from collections.abc import Iterable
 from functools import partial
 
 from msgspec.structs import replace
 
-from surefoot.core.model.entities import Node
+from surefoot.core.model.entities import Attempt, Node
 from surefoot.core.nodes import disk_space, lifecycle
 from surefoot.ledger.load_state import load_lost_attempts
 from surefoot.ledger.tables.attempts import UsageTrace
+from surefoot.ledger.tables.calls import Raised
 from surefoot.protocol import link
 from surefoot.protocol.states import NoteKind, Reason
 from surefoot.server.auth.secrets import Vault
@@ -68,6 +70,7 @@ class InboundMessages:
                 mask = partial(self._masked, tx, node, message.ended.attempt)
                 message.left_behind = [*map(mask, message.left_behind)]
                 save_returns(tx, node, [message.ended])
+                _save_exceptions(tx, _ended_calls(node, [message.ended]))
                 connection.unsent.append(results.on_finished(tx, node, message))
             case link.Storing():
                 lifecycle.on_storing(node, message.attempt)
@@ -108,10 +111,14 @@ class InboundMessages:
                 self._before_end(tx, node, event)
         if not save_output(tx, node, report):
             return False
-        if report.start == node.saved.spool_offset:  # Otherwise the core ignores the report too.
-            _save_traces(tx, node, report)
-            save_returns(tx, node, report.events)
+        if report.start != node.saved.spool_offset:
+            return True  # The report is a repeat, or it follows a report that could not be saved.
+        _save_traces(tx, node, report)
+        save_returns(tx, node, report.events)
+        calls = _ended_calls(node, report.events)
+        _save_exceptions(tx, calls)
         lifecycle.on_report(tx.state, node, report)
+        results.save_small_values(tx, calls)
         return True
 
     def _before_end(self, tx: Transaction, node: Node, ended: link.Ended) -> None:
@@ -139,6 +146,25 @@ class InboundMessages:
             project = step.batch.account.project.name
             return self._vault.masked(tx.ledger, project, step.settings.secrets, text)
         return text
+
+
+def _ended_calls(node: Node, events: Iterable[link.Event]) -> dict[Attempt, link.Ended]:
+    return {
+        attempt: event
+        for event in events
+        if isinstance(event, link.Ended) and event.outcome
+        if (attempt := node.attempts.get(event.attempt))
+    }
+
+
+def _save_exceptions(tx: Transaction, calls: dict[Attempt, link.Ended]) -> None:
+    tx.ledger.calls.save_raised(
+        [
+            Raised(attempt.job.step.id, attempt.job.position, attempt.id, ended.outcome)
+            for attempt, ended in calls.items()
+            if ended.reason is Reason.EXIT_CODE and ended.outcome
+        ]
+    )
 
 
 def _save_traces(tx: Transaction, node: Node, report: link.Report) -> None:

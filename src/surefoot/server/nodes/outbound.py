@@ -33,17 +33,19 @@ def start_orders(
         start = link.Start(attempt.id, step.id, number, attempt.number, values, attempt.demand)
         if "timeout" in step.settings.per_job:
             start.timeout_seconds = step.settings_of(attempt.job).timeout_seconds
+        spec = stored.spec
         job = (
-            resolver.job(stored, position) if stored.spec.has_files or stored.spec.returns else None
+            resolver.job(stored, position) if spec.has_files or spec.returns or spec.call else None
         )
         if job:
-            values += (job.named[name] for name in stored.spec.returns)
-        if job and stored.spec.has_files:
+            values += (job.named[name] for name in spec.returns)
+            start.call = job.pickles
+        if job and (spec.has_files or job.inputs.files):
             start.files = files = job.for_node(step.settings.max_copy_bytes)
             if upgrades.take_back_if_unable(tx.state, attempt, files):
                 continue
             files.restored = checkpoints.to_restore(ledger, attempt)
-            own = ledger.results.of_job(step.id, position) if files.outputs else None
+            own = ledger.results.of_job(step.id, position) if files.outputs or spec.call else None
             files.replaces = bool(own and own.forced)
             if connection.caller.node:
                 connection.readable[attempt.id] = {

@@ -18,7 +18,6 @@ from surefoot.server.http.cursors import parse_cursor
 from surefoot.server.http.endpoint import Endpoint
 from surefoot.server.read_view import ReadView
 from surefoot.spec import redaction, urls
-from surefoot.spec.commands import describe
 from surefoot.spec.provenance import Record, as_recorded
 
 _JOBS_PER_PAGE = 200
@@ -114,7 +113,7 @@ def _definition(batch: int, ledger: LedgerReader) -> provenance.Definition:
         secrets += (*redaction.secret_values(spec.env), *redaction.secret_values(spec.params))
         shown = partial(redaction.redacted, secrets=secrets)
         found.steps[spec.name] = {
-            "run": shown(describe(spec.run)),
+            "run": shown(spec.described()),
             "inputs": [shown(entry.path) for entry in spec.inputs],
             "outputs": [entry.path for entry in spec.outputs],
         }

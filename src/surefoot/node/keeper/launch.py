@@ -1,0 +1,72 @@
+"""Start a process in a cgroup and on CPUs of its own, with pipes for its output."""
+
+import os
+from typing import NamedTuple
+
+from surefoot.node.keeper import linux
+from surefoot.node.keeper.cgroups import MemoryGroup
+from surefoot.node.keeper.cpus import CpuAllocator, CpuGrant
+from surefoot.node.keeper.pipes import Pipes
+from surefoot.node.keeper.protocol import MARK, KeeperOrder
+from surefoot.node.keeper.spawn import Descriptors, Spawner
+
+
+class Launched(NamedTuple):
+    """A process that the keeper has started, and what was set up for it and its descendants."""
+
+    pid: int
+    mark: int
+    attempt: int
+    """The attempt that it was started for. A worker goes on to run others."""
+    group: MemoryGroup | None
+    cpu_grant: CpuGrant | None
+    pipes: tuple[int, int]
+    """The read ends of its stdout and stderr."""
+
+
+class Launcher:
+    """Starts the first process of a job or a worker, and cleans up when all of them are gone."""
+
+    def __init__(self, node: str, cgroup_parent: tuple[str, int] | None, pipes: Pipes) -> None:
+        self.cpus = CpuAllocator(node)
+        self.can_mark = linux.can_mark()
+        self.newest_pid = 0
+        self._node = node
+        self._cgroup_parent = cgroup_parent
+        self._pipes = pipes
+        self._last_mark = linux.node_mark(node) << 32
+
+    def launch(self, order: KeeperOrder, spawner: Spawner, more: Descriptors) -> Launched:
+        self._last_mark += 1
+        if self.can_mark:
+            linux.set_mark(self._last_mark)
+        group = None
+        if order.wrapper and order.wrapper.needs_mark:
+            at = next(at for at, word in enumerate(order.argv) if MARK in word)
+            order.argv[at] = order.argv[at].replace(MARK, b"%d" % self._last_mark)
+        has_own_group = order.wrapper and order.wrapper.limits_memory
+        if order.memory_bytes and not has_own_group and (parent := self._cgroup_parent):
+            group = MemoryGroup.create(parent, self._node, order.attempt, order.memory_bytes)
+        grant = self.cpus.take(order.attempt, order.millicpus, bool(has_own_group))
+        pipes: tuple[tuple[int, int], ...] = ()
+        try:
+            pipes = stdout, stderr = self._pipes.take_two()
+            pid = spawner.spawn(order, [(stdout[1], 1), (stderr[1], 2), *more], group, grant)
+        except BaseException:
+            for reader, _ in pipes:
+                os.close(reader)
+            self._give_back(group, grant)
+            raise
+        finally:
+            for _, writer in pipes:
+                os.close(writer)
+        self.newest_pid = pid
+        return Launched(pid, self._last_mark, order.attempt, group, grant, (stdout[0], stderr[0]))
+
+    def clean_up(self, launched: Launched) -> None:
+        self._give_back(launched.group, launched.cpu_grant)
+
+    def _give_back(self, group: MemoryGroup | None, grant: CpuGrant | None) -> None:
+        if group:
+            group.remove()
+        self.cpus.give_back(grant)
