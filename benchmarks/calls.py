@@ -29,7 +29,9 @@ def short_calls(rounds: int) -> Iterator[Figure]:
     times = _times(rounds, "many", "5000")
     yield ratio("5,000 calls, a process each / Dask", times["default"], times["dask"], 1)
     yield ratio("5,000 calls, reused workers / Dask", times["reused"], times["dask"], 0.33)
-    yield ratio("5,000 calls, reused workers / process pool", times["reused"], times["stdlib"], None)
+    yield ratio(
+        "5,000 calls, reused workers / process pool", times["reused"], times["stdlib"], None
+    )
 
 
 def round_trip(rounds: int) -> Iterator[Figure]:

@@ -146,7 +146,9 @@ class Forker:
                 os.close(protocol.SOCKET)
                 outcome, imported = call(request)
                 message, code = marshal.dumps(outcome[:], protocol.MARSHAL_VERSION), outcome[2]
-                kind, imports = (_WITH_IMPORTS, marshal.dumps(imported)) if imported else (_RAN, b"")
+                kind, imports = (
+                    (_WITH_IMPORTS, marshal.dumps(imported)) if imported else (_RAN, b"")
+                )
             if os.getpid() == pid:  # The function itself may have forked, and returned twice.
                 shared[_HEADER.size : _HEADER.size + len(message + imports)] = message + imports
                 _HEADER.pack_into(shared, 0, kind, len(message))

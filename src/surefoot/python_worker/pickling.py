@@ -107,7 +107,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         used = contents[1]["__globals__"] if isinstance(obj, FunctionType) else {}
         if used:
             contents[1]["__globals__"] = {}
-        name = obj.__qualname__ if _main().get(obj.__qualname__) is obj else None
+        name = obj.__qualname__
+        name = name if _main().get(name) is obj else None
         version = _version(obj) if name and self._has_versions else None
         versions = {n: _version(value) for n, value in used.items()} if self._has_versions else {}
         state = setter, contents, used, versions

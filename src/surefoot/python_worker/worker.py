@@ -53,7 +53,9 @@ class Worker:
                 message = None
             elif hazard := forker.hazard():
                 outcome = self._call(function, request)[0]
-                note = f"Python was started for this call alone, since loading the function {hazard}"
+                note = (
+                    f"Python was started for this call alone, since loading the function {hazard}"
+                )
                 evidence = "\n".join(filter(None, (outcome.evidence, note)))
                 protocol.send_reply(outcome._replace(evidence=evidence), stays=False)
                 return
@@ -265,5 +267,3 @@ def _first_line(error: BaseException) -> str:
     except Exception:
         return ""
     return line if len(line) <= _SHOWN_CHARACTERS else line[:_SHOWN_CHARACTERS] + "..."
-
-

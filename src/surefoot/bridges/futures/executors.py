@@ -119,7 +119,8 @@ class Executor(_Calls):
         if not isinstance(name, str):
             if name is not None and max_workers is not None:
                 raise TypeError("max_workers was given twice: as the first argument, and by name.")
-            name, max_workers = "futures", max_workers if name is None else name
+            max_workers = max_workers if name is None else name
+            name = "futures"
         _check_counts({"max_workers": max_workers, "max_tasks_per_child": max_tasks_per_child})
         if initializer is not None and not callable(initializer):
             raise TypeError(f"initializer must be a function, and not {initializer!r}.")
