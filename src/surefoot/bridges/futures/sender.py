@@ -26,6 +26,7 @@ class Kind(NamedTuple):
     """What the calls of one step have in common."""
 
     function: str
+    origin: tuple[str, int]
     options: int
     """The index of the step's template."""
 

@@ -118,7 +118,7 @@ class Session:
             argument.is_an_argument = True
         with self._lock:
             self._refuse_if_shut()
-            self._sender.add(Kind(function.name, options), future)
+            self._sender.add(Kind(function.name, function.origin, options), future)
         return future
 
     def _refuse_if_shut(self) -> None:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property, partial
+from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -102,14 +103,15 @@ class CallPickler:
         """Pickle a function once, for any number of calls."""
         if not callable(function):
             raise TypeError(f"expected a function to call, but got {_shown(function)}.")
-        name = name_of(function)
+        name, origin = name_of(function), _origin_of(function)
         pickler = _Pickler(file := io.BytesIO(), self._has_versions, self._role_of)
         _dump(pickler, function, f"the function {name}")
         if any(pickler.found.values()):
             # What stands in for a value or a path differs by call, so it must be an argument.
-            return self.function(operator.call, is_cached)._replace(name=name, leading=(function,))
+            caller = self.function(operator.call, is_cached)
+            return caller._replace(name=name, origin=origin, leading=(function,))
         digest = self._digest(function, {}) if is_cached else None
-        return PickledFunction(name, self._pieces.of(file.getbuffer()), digest)
+        return PickledFunction(name, origin, self._pieces.of(file.getbuffer()), digest)
 
     def call(
         self,
@@ -176,6 +178,8 @@ class PickledFunction(NamedTuple):
     """A function's pickle, and its digest if its calls are cached."""
 
     name: str
+    origin: tuple[str, int]
+    """The file and line of its code, which tell apart functions with the same name."""
     piece: LocalPiece
     digest: str | None
     leading: tuple[object, ...] = ()
@@ -190,9 +194,19 @@ def _dump(pickler: _Pickler, value: object, subject: str) -> None:
         raise
 
 
-def name_of(function: Callable[..., object]) -> str:
+def _unwrapped(function: Callable[..., object]) -> Callable[..., object]:
     while isinstance(function, partial):
         function = function.func
+    return function
+
+
+def _origin_of(function: Callable[..., object]) -> tuple[str, int]:
+    code = getattr(_unwrapped(function), "__code__", None)
+    return (code.co_filename, code.co_firstlineno) if isinstance(code, CodeType) else ("", 0)
+
+
+def name_of(function: Callable[..., object]) -> str:
+    function = _unwrapped(function)
     name = getattr(function, "__name__", None)
     return printable((name if isinstance(name, str) else type(function).__name__).strip("<>"))[:100]
 
