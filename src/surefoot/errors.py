@@ -4,13 +4,27 @@ INTERRUPTED = 130  # The exit status after Ctrl-C, as shells give it.
 
 
 class SurefootError(Exception):
-    """The base class of errors that are shown to the user as a message, with an exit status."""
+    """The base class of errors that are shown to the user as a message, with an exit status.
+
+    Example:
+        try:
+            batch.submit().wait()
+        except surefoot.SurefootError as error:
+            sys.exit(str(error))
+    """
 
     exit_status = 1
 
 
 class BadInput(SurefootError):
-    """The user's request is not valid or cannot be carried out. Nothing was changed."""
+    """The user's request is not valid or cannot be carried out. Nothing was changed.
+
+    Example:
+        try:
+            batch.submit()
+        except surefoot.BadInput as error:
+            print(error)  # Each problem, with its file and line.
+    """
 
     exit_status = 2
 
@@ -31,14 +45,27 @@ class TooLarge(BadInput):
 
 
 class JobFailed(SurefootError):
-    """A future's job failed, and there is no exception from the job to raise.
+    """A job whose result was asked for has failed, and there is no exception from the job to raise.
 
     The message gives the cause.
+
+    Example:
+        try:
+            score = fit.file("score").read_text()
+        except surefoot.JobFailed as error:
+            print(error)
     """
 
 
 class Unavailable(SurefootError):
-    """The server cannot be reached, or cannot save the requested change."""
+    """The server cannot be reached, or cannot save the requested change.
+
+    Example:
+        try:
+            status = handle.status()
+        except surefoot.Unavailable:
+            status = None  # The jobs go on. Ask again later.
+    """
 
     exit_status = 3
 

@@ -4,14 +4,14 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Unpack
+from typing import NoReturn, Unpack
 
 from surefoot.client import notebook
 from surefoot.client.api import Client
 from surefoot.client.handles import Handle
 from surefoot.client.objects.commands import Command
 from surefoot.client.objects.files import File, FileGroup
-from surefoot.client.objects.graph import Graph, Node, caller
+from surefoot.client.objects.graph import Graph, Node, caller, refuse_pickling
 from surefoot.client.objects.inputs import Inputs
 from surefoot.client.objects.job_keys import JobKeys, KeyParser
 from surefoot.client.objects.jobs import Job, Step, Work
@@ -264,6 +264,9 @@ class Batch:
 
     def __repr__(self) -> str:
         return f"<surefoot.Batch {self._title()}>"
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        refuse_pickling(self)
 
     def _repr_html_(self) -> str:
         rows = overview(self._graph, self._steps)

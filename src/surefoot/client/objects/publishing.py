@@ -150,6 +150,7 @@ def copying(step: WorkflowStep, copies: Sequence[Copy], chosen: ChosenPaths) -> 
     if not any(row[-1] for row in rows):
         columns, outputs, rows = columns[:-1], outputs[:1], [row[:-1] for row in rows]
     set_rows(new, columns, rows, inputs, outputs)
+    new.path_places = {each.path: each.place for each in copies}
     new.run_place, new.job_places = new.place, [each.place for each in copies]
     return new
 
