@@ -1,7 +1,7 @@
 """Submit a loop of like jobs that Python makes one by one, beside one step with as many items.
 
 Each batch is submitted paused, and its outputs stay in the store. The time is the CPU time of the
-script and the server together.
+script and the server together, until the server has looked up every job in the cache.
 """
 
 import json
@@ -9,6 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -32,7 +33,8 @@ for seed in range(jobs):
 """
 STEP = """
 outputs = [{"path": "sim/{i}/out", "publish": False}]
-batch.step("sim", each={"range": f"1-{jobs}"}, outputs=outputs, run="simulate --seed {i} > {outputs}")
+command = "simulate --seed {i} > {outputs}"
+batch.step("sim", each={"range": f"1-{jobs}"}, outputs=outputs, run=command)
 """
 
 
@@ -44,6 +46,8 @@ def cost(code: str, jobs: int) -> tuple[float, int]:
         before = sum(server.cpu_times()[:2])
         command = (sys.executable, "-c", SCRIPT.format(code), str(jobs))
         seconds = json.loads(subprocess.check_output(command, cwd=project, env=home.env))
+        while home.json("status", "1")["counts"]["waiting"]:
+            time.sleep(1)
         seconds += sum(server.cpu_times()[:2]) - before
         with closing(sqlite3.connect(f"file:{home.path}/ledger.db?mode=ro", uri=True)) as ledger:
             query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"

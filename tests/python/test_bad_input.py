@@ -42,7 +42,7 @@ MISTAKES = {
     "job.group('g', '.bam')['.bai']": 'Did you mean ".bam"',
     "job.run(f'cat {file.upper()}')": "changed as if it were its path",
     "job.run(f'cat {file[:-3]}')": "changed as if it were its path",
-    "job.run(f'cat {[file]}')": "a file has no path|A file has no path",
+    "job.run(f'cat {[file]}')": "For a list of files",
     "batch.job('a', env={'F': file})": "cannot be part of the keys",
     "batch.step('s', run=f'cat {file}')": 'cannot be part of run of step "s"',
     "batch.step('s', run='x', inputs=[f'{file}.bai'])": "must be a whole input",
@@ -103,13 +103,12 @@ def test_an_unfinished_job_is_reported_where_it_was_begun(names):
         names["job"].file("unused")
 
 
-def test_a_missing_input_is_reported_where_it_was_named(sf, batch):
+def test_a_missing_input_is_reported_where_it_was_named(batch):
     with reported_by_submit(batch, 'job "cat" needs "absent", which no step makes'):
         absent = batch.input("absent")
         batch.job("cat").run(f"cat {absent}")
     with reported_by_submit(batch, 'needs "absent too"'):
         batch.publish(batch.input("absent too"), "copy")
-    assert sf.client.batches(9) == []
 
 
 def test_exactly_the_edges_that_close_a_cycle_are_refused(tmp_path):

@@ -8,8 +8,9 @@ import pytest
 
 import surefoot
 
-# Remove a name from here once it has its examples.
-WITHOUT_EXAMPLES = {"Executor"}
+# Remove a name from here once it has its examples. The docstrings of the JSON views are also their
+# descriptions in the HTTP API.
+WITHOUT_EXAMPLES = {"Executor", "JobView", "Status", "Why"}
 
 
 def public():
@@ -23,7 +24,7 @@ def public():
                 yield f"{name}.{member}", found
 
 
-@pytest.mark.parametrize(("name", "value"), public(), ids=[name for name, _ in public()])
+@pytest.mark.parametrize(("name", "value"), list(public()), ids=[name for name, _ in public()])
 def test_it_has_a_docstring_with_an_example_that_is_python(name, value):
     summary, _, example = inspect.cleandoc(value.__doc__ or "").partition("\nExample:\n")
     assert summary.strip() and example.strip(), f'the docstring of {name} needs an "Example:"'

@@ -64,10 +64,10 @@ def test_odd_names_stay_text_in_any_quoting(sf, batch, tmp_path):
         sf.write(name, f"{number}")
         file = batch.input(name)
         job.run(f"""cat {file} "{file}" '{file}' `echo {file}` >> '{out}'""")
-    job.run(f'cp {out} {out}.bak; cat <<"END" >> {job.file("b")}\n{out}\nEND')
+    job.run(f'cp {out} {out}.bak; rm {out}.bak; cat <<"END" >> {job.file("b")}\n{out}\nEND')
     job.run(f'echo "$s $V" > {job.file("c")}')
     batch.publish(out, "o u t/[a]'{b}.txt")
-    succeeds(batch)
+    assert succeeds(batch).notes == []
     assert sf.read("o u t/[a]'{b}.txt") == "00001111222233334444"
     assert job.file("b").read_text().endswith(".txt\n")
     assert job.file("c").read_text() == "{} {cpus} {command} $HOME\n"
@@ -83,9 +83,11 @@ def test_a_group_travels_together(sf, batch):
     make.run(f"cat {beside['.bam']}.bai > {made}.bed; cat {apart['.bam']}.bai > {made}.bim")
     both = writing(batch, "use", f"f={make.group('set')['.bed']}; cat $f ${{f%.bed}}.bim")
     batch.step("step", inputs=[made[".bed"]], outputs=["n"], run="ls {inputs.parent} > n")
+    batch.step("whole", inputs=list(made), outputs=["m"], run="cat {inputs} > m")
     batch.publish(made, "out/final")
     succeeds(batch)
     assert both.read_text() == "reads/a.bam.bai\nindexes/other name\n"
+    assert sf.read("m") == both.read_text()
     assert sf.words("n") == ["set.bed", "set.bim"]
     assert sf.read("out/final.bim") == "indexes/other name\n"
 
@@ -162,6 +164,7 @@ def test_a_failure_stops_only_its_own_followers_and_clean_ups_still_run(sf, batc
     counts = batch.submit().wait().counts
     assert (counts.failed, counts.skipped, copies[1].read_text()) == (1, 1, "good\n")
     assert visible(sf) == ["cleaned"]
+    assert "the command is test -e absent && echo found" in sf("why", bad.address).out
     with pytest.raises(surefoot.JobFailed, match=r'"out" of 1/work/1 was not made: .*code 1'):
         bad.file("out").read_text()
 
@@ -213,6 +216,15 @@ def test_files_are_published_outside_the_project(sf, batch, tmp_path):
     assert visible(sf) == ["a.txt", "b.txt"]
     (outside / "a.txt").unlink()
     assert (succeeds(batch).cached, (outside / "a.txt").read_text()) == (5, "input")
+
+
+def test_relative_destinations_follow_the_root_of_the_batch(sf, batch):
+    batch = surefoot.Batch("b", publish={"to": "results"})
+    made = writing(batch, "make", "echo made")
+    batch.publish(made, "a")
+    batch.publish(made, sf.work / "here/b")
+    succeeds(batch)
+    assert {"here/b", "results/a"} <= set(visible(sf))
 
 
 def test_a_submitted_batch_can_grow_but_its_jobs_cannot_change(sf, batch):

@@ -135,7 +135,7 @@ class Batch:
             batch.publish(job.file("report.html"), "out/report.html")
             batch.publish(job.group("sorted"), "s3://lab/bam/")
         """
-        self._destinations.add(file, destination, caller())
+        self._destinations.add(file, destination, caller(), "publish" in self._keys)
 
     def step(self, name: str, **keys: Unpack[StepKeys]) -> Step:
         """Add a step. `submit` checks the steps, and reports all their problems together.

@@ -128,6 +128,7 @@ class Draft:
         joined = files.outline(into.id, sorted(pairing)) if into else None
         for each in joined.steps if joined and options.joins_only_chosen_files else ():
             each.outputs = [o for o in each.outputs if paths.is_chosen(f"/{o[1].path}")]
+            each.destination = os.path.join(workflow.root, "")
             if not each.outputs:
                 each.spec = replace(each.spec, outputs=())
         if joined and workflow.is_command:

@@ -21,6 +21,8 @@ PIPELINE_FOLDER = ".pipeline"
 """The name under which a job sees the folder of a workflow that is installed somewhere else."""
 CHOSEN_FOLDER = "_surefoot"
 """The folder of the paths that Surefoot chooses for jobs made in Python. It is never published."""
+LINKS_FOLDER = "_surefoot-links"
+"""Where such a job makes symlinks with plain names, to inputs whose names need quoting."""
 SCRIPTS_FOLDER = "_surefoot-scripts"
 """The name under which a job sees a script that is too long to be an argument."""
 LAST = chr(0x10FFFF)

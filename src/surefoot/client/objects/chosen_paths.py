@@ -12,9 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from surefoot.client.objects.graph import Graph, Source, Task
 from surefoot.client.objects.names import PLAIN_PATH, plain_name, short_hash
 from surefoot.spec import urls
-from surefoot.spec.paths import CHOSEN_FOLDER
-
-_LINKS = f"{CHOSEN_FOLDER}/links"
+from surefoot.spec.paths import CHOSEN_FOLDER, LINKS_FOLDER
 
 
 class ChosenPaths:
@@ -106,7 +104,7 @@ class JobPaths:
     def _plain(self, path: str) -> str:
         if PLAIN_PATH.fullmatch(staged := self.staged(path)):
             return staged
-        link = f"{_LINKS}/{short_hash(staged)}/{plain_name(posixpath.basename(staged))}"
+        link = f"{LINKS_FOLDER}/{short_hash(staged)}/{plain_name(posixpath.basename(staged))}"
         self._links[link] = staged
         return link
 
@@ -117,7 +115,7 @@ class JobPaths:
         if PLAIN_PATH.fullmatch(root) and all(root + s == path for s, path in staged.items()):
             return root
         name = plain_name(posixpath.basename(root) or "group")
-        root = f"{_LINKS}/{short_hash(repr(staged))}/{name}"
+        root = f"{LINKS_FOLDER}/{short_hash(repr(staged))}/{name}"
         self._links |= {root + suffix: path for suffix, path in staged.items()}
         return root
 

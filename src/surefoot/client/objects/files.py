@@ -31,8 +31,7 @@ class File(str):
     def __repr__(self) -> str:
         origin = self._origin
         maker = origin.job if isinstance(origin, Stored) else origin.maker and origin.maker.name
-        # The stand-in is included, so that a list of files in a command is noticed.
-        return f"<surefoot.File {origin.name!r}{f' of {maker}' if maker else ''} {MARK}>"
+        return f"<surefoot.File {origin.name!r}{f' of {maker}' if maker else ''}>"
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         refuse_pickling(self)
@@ -127,7 +126,7 @@ class FileGroup:
         return self._mark
 
     def __repr__(self) -> str:
-        return f"<surefoot.FileGroup {' '.join(self._files)} {MARK}>"
+        return f"<surefoot.FileGroup {' '.join(self._files)}>"
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         refuse_pickling(self)
@@ -167,4 +166,4 @@ class Outputs(Sequence[File]):
         return " ".join(self._files.values())
 
     def __repr__(self) -> str:
-        return f"<surefoot.Outputs {' '.join(self._files)} {MARK}>"
+        return f"<surefoot.Outputs {' '.join(self._files)}>"

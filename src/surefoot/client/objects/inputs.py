@@ -15,7 +15,7 @@ from surefoot.spec.located_tree import Place
 from surefoot.spec.text import from_system, to_bytes
 
 
-def normal_path(written: object, root: str, place: Place) -> str:
+def normal_path(written: object, root: str, place: Place, keeps_absolute: bool = False) -> str:
     """Return a URL, a path relative to the project, or an absolute path if it is outside."""
     if not isinstance(written, str | os.PathLike):
         raise BadInput(f"{place}: expected a path or a URL, not {type(written).__name__}.")
@@ -27,7 +27,7 @@ def normal_path(written: object, root: str, place: Place) -> str:
             return paths.normalize(text)
         whole = posixpath.normpath(posixpath.join(root, from_system(os.path.expanduser(text))))
         path = "." if whole == root else whole.removeprefix(posixpath.join(root, ""))
-        if text.startswith("/") and path == ".":
+        if os.path.isabs(os.path.expanduser(text)) and (keeps_absolute or path == "."):
             path = whole
         return paths.normalize(path + "/" if text.endswith("/") else path)
     except BadInput as error:

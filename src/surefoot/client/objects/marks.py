@@ -1,13 +1,21 @@
 """Notice a file object in a text where it would never be replaced by its path."""
 
+import re
+
 from surefoot.errors import BadInput
 from surefoot.spec.located_tree import LocatedValue, Place
 
 MARK = "__surefoot_file_"
 """How the text of a file object starts. JSON, `repr` and shell quoting all leave it as it is."""
+_REPR = re.compile(r"<surefoot\.(File|FileGroup|Outputs|Job|Step) [^>]*>")
 
 
 def refuse_marks(text: str, place: Place, problem: str) -> None:
+    if shown := "<surefoot." in text and _REPR.search(text):
+        raise BadInput(
+            f"{place}: the text contains {shown[0]}, which is how Python displays an object. For "
+            'a list of files, write " ".join(files).'
+        )
     if MARK in text.lower():
         raise BadInput(
             f"{place}: {problem}. A file has no path until the batch is planned, so it can be used "

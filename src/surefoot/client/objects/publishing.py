@@ -48,7 +48,8 @@ class Destinations:
         self._taken: dict[str, tuple[Source, Place]] = {}
         self._above: dict[str, Place] = {}
 
-    def add(self, given: object, destination: object, place: Place) -> None:
+    def add(self, given: object, destination: object, place: Place, has_other_root: bool) -> None:
+        """`has_other_root` says that relative destinations may not be in the project."""
         if not isinstance(given, File | FileGroup):
             raise BadInput(
                 f"{place}: publish takes a file or a group, such as job.file(name) or "
@@ -57,7 +58,7 @@ class Destinations:
         source = given._origin if isinstance(given, File) else given._root
         if not isinstance(source, Source) or source.graph is not self._graph:
             raise foreign(place, "file")
-        to = normal_path(destination, self._graph.root, place)
+        to = normal_path(destination, self._graph.root, place, has_other_root)
         if urls.is_url(to) and not urls.is_in_bucket(to):
             raise BadInput(
                 f"{place}: cannot publish to {quoted(urls.shown(to))}. Use a path, or an s3://, "

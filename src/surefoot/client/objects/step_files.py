@@ -1,6 +1,6 @@
 """Connect steps to file objects: list a step's outputs, and put files among a step's inputs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from surefoot.client.objects.graph import Graph, Source
 from surefoot.client.objects.marks import MARK, refuse_marks, refuse_marks_in
 from surefoot.client.planning.items import lay_out
+from surefoot.client.planning.layout import Layout
 from surefoot.client.planning.steps import PlannedStep, rough_shape
 from surefoot.errors import BadInput
 from surefoot.spec import word_lists
@@ -73,6 +74,10 @@ def listed_outputs(planned: PlannedStep, source: Source) -> list[tuple[int, str]
     ]
 
 
+def _has_all_outputs(planned: PlannedStep) -> bool:
+    return not planned.has_items or planned.spec.outputs == planned.step.spec.outputs
+
+
 class StepFiles:
     """Lists the outputs of the steps that the script wrote, before the whole batch is planned."""
 
@@ -83,15 +88,21 @@ class StepFiles:
         self._paths: dict[Source, list[str]] = {}
 
     @cached_property
-    def _steps(self) -> Mapping[str, PlannedStep]:
-        layout = lay_out(self._workflow, None, ())
-        self._problems.extend(layout.problems)
-        self._problems.raise_any()
-        return layout.steps
+    def _layout(self) -> Layout:
+        return lay_out(self._workflow, None, ())
+
+    def _planned(self, name: str) -> PlannedStep:
+        """Return a step with its jobs. Other steps' problems are left to the full plan."""
+        planned = self._layout.steps.get(name)
+        if not (planned and planned.jobs and _has_all_outputs(planned)):
+            self._problems.extend(self._layout.problems)
+            self._problems.raise_any()
+        assert planned
+        return planned
 
     def _maker(self, source: Source) -> PlannedStep:
         assert source.maker
-        return self._steps[source.maker.name]
+        return self._planned(source.maker.name)
 
     def paths(self, source: Source) -> list[str]:
         if source not in self._paths:
@@ -110,6 +121,9 @@ class StepFiles:
         spec, entries = step.spec, list[tuple[FileEntry, Place]]()
         params, lists = dict(spec.params), list(spec.lists)
 
+        named: set[Source] = set()
+        fellows: dict[Source, tuple[FileEntry, Place]] = {}
+
         def exactly(paths: list[str]) -> str:
             # The value of a parameter is never taken for a pattern or a placeholder.
             name = f"_file_{len(params)}"
@@ -125,10 +139,13 @@ class StepFiles:
             assert isinstance(source, Source)
             texts = self._as_templates(source, step, place) or [exactly(declared(source))]
             entries += ((replace(entry, path=text), place) for text in texts)
-            others = (each for each in source.together() if source.root and each is not source)
-            for other in others:
-                side = FileEntry(exactly(declared(other)), implied=True, stage=entry.stage)
-                entries.append((replace(side, optional=entry.may_be_absent), place))
+            named.add(source)
+            fellows |= dict.fromkeys(source.together() if source.root else (), (entry, place))
+        for source in (each for each in fellows if each not in named):
+            entry, place = fellows[source]
+            side = FileEntry(exactly(declared(source)), implied=True, stage=entry.stage)
+            side = replace(side, optional=entry.may_be_absent, partial=entry.partial)
+            entries.append((side, place))
         inputs = tuple(entry for entry, _ in entries)
         step.spec = replace(spec, inputs=inputs, params=params, lists=tuple(sorted(lists)))
         step.input_places = [place for _, place in entries]
@@ -141,7 +158,7 @@ class StepFiles:
         written = maker.step.spec
         texts = [written.outputs[at].path for at in _entries(maker.step, source)]
         used = {name for text in texts for name in names_in(text)} - written.params.keys()
-        jobs = self._steps[reader.spec.name].jobs
+        jobs = self._planned(reader.spec.name).jobs
         known = {name.partition(".")[0] for name in jobs.items.names} if jobs else set()
         known |= {"i"} if jobs and jobs.items.is_chunked else set()
         if used <= known:

@@ -99,6 +99,7 @@ def _inputs_changed_by_earlier_steps(
 def _undeclared(planned: PlannedStep) -> Iterator[str]:
     texts = planned.spec.texts()
     used = {name for text in texts for name in names_in(text)}
+    used |= {"command"} if planned.spec.run is None else set()
     texts += (value for name, value in planned.spec.params.items() if name in used)
     for table in planned.tables.values():
         columns = [

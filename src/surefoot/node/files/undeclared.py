@@ -42,7 +42,7 @@ def left_behind(manifest: Manifest, directory: bytes) -> list[str]:
                     is_folder = entry.is_dir(follow_symlinks=False)
                     path = folder + from_bytes(entry.name) + ("/" if is_folder else "")
                     if path not in expected and f"{path}/" not in outputs:
-                        if entry.name != b"__pycache__":
+                        if entry.name != b"__pycache__" and path != f"{paths.LINKS_FOLDER}/":
                             found.append(path)
                     elif is_folder and path not in outputs:
                         folders.append(path)

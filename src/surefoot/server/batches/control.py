@@ -16,7 +16,7 @@ from surefoot.ledger.tables.batches import BatchRow
 from surefoot.protocol.states import Action, Miss
 from surefoot.protocol.views import Steer
 from surefoot.server.auth.secrets import check_secrets_exist
-from surefoot.server.batches.overlaps import overlap
+from surefoot.server.batches.overlaps import contended, overlap
 from surefoot.server.files import results
 from surefoot.server.transaction import Transaction
 from surefoot.spec.batch import check_memory_is_stated
@@ -99,7 +99,7 @@ def _refuse_overlaps(tx: Transaction, batch: BatchRow) -> None:
     rows = tx.ledger.declared_files.outputs(batch.id) if tx.state.batches else []
     for other, live in tx.state.batches.items():
         is_other_project = live.account.project.name != batch.project
-        outputs = (from_bytes(row.path) for row in rows)
+        outputs = contended(from_bytes(row.path) for row in rows)
         if found := overlap(tx.ledger, other, outputs, is_other_project):
             raise BadInput(f"{found}, which has not ended. Next: surefoot wait {other}")
 

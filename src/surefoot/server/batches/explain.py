@@ -14,7 +14,7 @@ from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol.states import JobState, Reason
 from surefoot.protocol.views import JobView, Status, Why
 from surefoot.server.files.records import origin_of
-from surefoot.spec.text import counted, from_bytes
+from surefoot.spec.text import counted, from_bytes, printable, shortened
 
 _NAMED = 5
 _JOBS_SAMPLED = 200
@@ -28,7 +28,10 @@ def recorded(ledger: LedgerReader, part: JobRange) -> list[str]:
 def of_files(ledger: LedgerReader, part: JobRange, job: JobView) -> list[str]:
     stored = ledger.specs.step(part.step.id)
     call = [f"the call is {stored.call(part.positions.start)[0].label}"] if stored.spec.call else []
-    return call + _of_result(ledger, part, job, "value" if call else "outputs")
+    # The step's own description has no command, if each of its jobs has a different one.
+    own = job.values.get("command") if stored.spec.run is None and not call else None
+    command = [f"the command is {shortened(printable(own), 500)}"] if own else []
+    return call + command + _of_result(ledger, part, job, "value" if call else "outputs")
 
 
 def _of_result(ledger: LedgerReader, part: JobRange, job: JobView, made: str) -> list[str]:

@@ -41,7 +41,8 @@ def refuse_overlaps(
         is_other_project = projects[other] != submission.project
         if is_other_project and spec.context.publisher is PublisherMode.CLIENT:
             continue  # The path is the same, but it is on the submitter's own machine.
-        if found := overlap(ledger, other, outputs(), is_other_project):
+        own = outputs() if other == spec.into else contended(outputs())
+        if found := overlap(ledger, other, own, is_other_project):
             if other == spec.into:
                 raise BadInput(f"{found}.")
             if not is_other_project and (
@@ -55,6 +56,11 @@ def refuse_overlaps(
                 )
             advice = f"Next: add --after {other}, or surefoot cancel {other}"
             raise BadInput(f"{found}, which has not ended. {advice}")
+
+
+def contended(outputs: Iterable[str]) -> Iterator[str]:
+    """Leave out the paths that Surefoot chose. Nothing is written there, so batches share them."""
+    return (path for path in outputs if not paths.is_chosen(path))
 
 
 def _changed_variables(ledger: LedgerReader, batch: Batch | None, submission: Submission) -> str:
@@ -98,8 +104,7 @@ def overlap(
     """
     asked: set[str] = set()
     if ledger.declared_files.first_output(batch, b"", b"\xff"):
-        # Nothing is ever written at a chosen path, so any number of batches can declare one.
-        for path in (each for each in outputs if not paths.is_chosen(each)):
+        for path in outputs:
             key, above = output_key("", path), set(paths.parents(path)) - asked
             asked |= above
             exact = (key, *(output_key("", each) for each in above))
