@@ -87,6 +87,11 @@ def test_objects_cannot_be_pickled(names, duplicate):
             duplicate([each])
 
 
+def test_a_batch_of_plain_steps_can_still_be_pickled(batch):
+    batch.step("a", run="true")
+    assert [job.job for job in pickle.loads(pickle.dumps(batch)).plan()] == ["a/1"]
+
+
 @contextmanager
 def reported_by_submit(batch, message):
     line = sys._getframe(2).f_lineno + 1

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import NoReturn, Unpack
+from typing import Unpack
 
 from surefoot.client import notebook
 from surefoot.client.api import Client
@@ -265,8 +265,14 @@ class Batch:
     def __repr__(self) -> str:
         return f"<surefoot.Batch {self._title()}>"
 
-    def __reduce_ex__(self, protocol: object) -> NoReturn:
-        refuse_pickling(self)
+    def __getstate__(self) -> dict[str, object]:
+        """A batch of plain steps can be pickled and copied. One that links objects cannot."""
+        is_linked = any(node.reads or node.after for node in self._graph.nodes)
+        if is_linked or self._job_names or self._destinations.wanted:
+            refuse_pickling(self)
+        graph = Graph(self._root)
+        empty = {"_graph": graph, "_inputs": Inputs(graph), "_destinations": Destinations(graph)}
+        return vars(self) | empty
 
     def _repr_html_(self) -> str:
         rows = overview(self._graph, self._steps)

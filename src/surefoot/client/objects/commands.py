@@ -26,7 +26,7 @@ class Command(Task):
 
     def __init__(self, graph: Graph, name: str, place: Place, keys: ParsedKeys) -> None:
         super().__init__(graph, name, place, keys)
-        self._parts: tuple[str | Source, ...] = ()
+        self._parts: list[str | Source] = []
         self._may_fail_quietly = False
 
     def add(self, text: str, place: Place) -> None:
@@ -46,7 +46,7 @@ class Command(Task):
         if self._parts:
             # `bash -e` goes on after `a && b` or `! a` has failed, unless that is the last command.
             parts.insert(0, "\n(exit $?)\n" if self._may_fail_quietly else "\n")
-        self._parts += tuple(parts)
+        self._parts += parts
         self._may_fail_quietly = "&&" in text or "! " in text
 
     def check(self) -> Iterator[tuple[Place, str]]:
