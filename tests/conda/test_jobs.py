@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 from surefoot.core.jobs.constraints import constraints_of_step
 from surefoot.protocol.capabilities import Capability
@@ -166,3 +168,16 @@ def test_an_agent_of_an_earlier_release_gets_no_job_with_conda():
     spec = StepSpec(name="a", run="true", conda=parse_conda("tool", "/"))
     context = Context(directory="/", environment={})
     assert Capability.CONDA in constraints_of_step(spec, context).capabilities
+
+
+def test_an_executors_workers_run_in_its_environment_and_are_reused(sf, channel):
+    channel.add("zip", "1")
+    program = """if True:
+        import os, shutil, surefoot, sys
+        keys = dict(max_tasks_per_child=9, conda=["zip"], python=sys.executable)
+        with surefoot.Executor(1, **keys) as pool:
+            found = set(pool.map(lambda _: (os.getpid(), shutil.which("zip")), range(3)))
+        print(*(path for _, path in found))
+    """
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=sf.work, env=sf.env)
+    assert printed.decode().split() == [f"{built(sf.home / 'store')[0]}/bin/zip"]

@@ -77,11 +77,26 @@ def test_only_short_jobs_are_held_ahead_and_they_still_count_as_ready(sim):
     assert (sim.status(batch).counts.running, sim.job(f"{batch}/main/9").attempts) == (0, [])
 
 
-@pytest.mark.parametrize("setting", [{"on_lost": "fail"}, {"max_parallel": 9}, {"max_failures": 9}])
+@pytest.mark.parametrize(
+    "setting", [{"on_lost": "fail"}, {"max_parallel": 3, "cpus": 0.5}, {"max_failures": 9}]
+)
 def test_steps_with_strict_promises_are_never_held_ahead(sim, setting):
     sim.connect()
     sim.submit(1000, **setting)
     finish_oldest(sim, 0.01)
+    assert len(sim.assigned()) == setting.get("max_parallel", 2)
+
+
+def test_a_limit_that_the_nodes_cannot_exceed_allows_prefetching_until_they_could(sim):
+    sim.connect()
+    sim.submit(1000, max_parallel=2)
+    finish_oldest(sim, 0.01)
+    assert len(sim.assigned()) > 10
+    sim.connect("birch")
+    for _ in range(100):
+        on_birch = sum(attempt.node.id == "birch" for attempt in sim.assigned())
+        assert on_birch + min(2, len(sim.assigned()) - on_birch) <= 2
+        finish_oldest(sim, 0.01)
     assert len(sim.assigned()) == 2
 
 

@@ -12,7 +12,6 @@ import struct
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from . import protocol
 from .protocol import Outcome, Request
@@ -80,7 +79,7 @@ class Forker:
     """
 
     def __init__(self) -> None:
-        self._descriptors = set(os.listdir("/proc/self/fd"))
+        self._descriptors = _open_descriptors()
         self._shared = mmap.mmap(-1, _HEADER.size + protocol.MAX_MESSAGE_BYTES)
         self._children_seconds = 0.0
         _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -91,10 +90,9 @@ class Forker:
             return "started a thread"
         if _has_children():
             return "started a process"
-        for descriptor in set(os.listdir("/proc/self/fd")) - self._descriptors:
-            with suppress(OSError):  # One of them was the listing itself.
-                if not _can_be_shared(int(descriptor)):
-                    return f"left {os.readlink(f'/proc/self/fd/{descriptor}')} open"
+        for descriptor in _open_descriptors() - self._descriptors:
+            if not _can_be_shared(descriptor):
+                return f"left {os.readlink(f'/proc/self/fd/{descriptor}')} open"
         return None
 
     def serve(self, call: Call, message: bytes, goes_on: bool) -> tuple[bytes | None, list[str]]:
@@ -165,6 +163,12 @@ def _has_children() -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+def _open_descriptors() -> set[int]:
+    # One of the names is that of the listing itself, which is closed by now.
+    names = os.listdir("/proc/self/fd")
+    return {int(name) for name in names if os.path.lexists(f"/proc/self/fd/{name}")}
 
 
 def _can_be_shared(descriptor: int) -> bool:
