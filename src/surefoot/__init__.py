@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from surefoot.bridges.futures.executors import Executor
     from surefoot.client.batches import Batch
     from surefoot.client.handles import Handle
+    from surefoot.client.objects.calls import Call, Caller, NewFile
     from surefoot.client.objects.files import File, FileGroup, Outputs
     from surefoot.client.objects.jobs import Job, Step
     from surefoot.client.plans import Plan, PlannedJob
@@ -21,6 +22,8 @@ __version__ = VERSION
 __all__ = [
     "BadInput",
     "Batch",
+    "Call",
+    "Caller",
     "Executor",
     "File",
     "FileGroup",
@@ -28,6 +31,7 @@ __all__ = [
     "Job",
     "JobFailed",
     "JobView",
+    "NewFile",
     "Outputs",
     "Plan",
     "PlannedJob",
@@ -42,6 +46,7 @@ _NAMES_IN = {
     "bridges.futures.executors": ("Executor",),
     "client.batches": ("Batch",),
     "client.handles": ("Handle",),
+    "client.objects.calls": ("Call", "Caller", "NewFile"),
     "client.objects.files": ("File", "FileGroup", "Outputs"),
     "client.objects.jobs": ("Job", "Step"),
     "client.plans": ("Plan", "PlannedJob"),

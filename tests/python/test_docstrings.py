@@ -8,9 +8,8 @@ import pytest
 
 import surefoot
 
-# Remove a name from here once it has its examples. The docstrings of the JSON views are also their
-# descriptions in the HTTP API.
-WITHOUT_EXAMPLES = {"Executor", "JobView", "Status", "Why"}
+# The docstrings of the JSON views are also their descriptions in the HTTP API.
+WITHOUT_EXAMPLES = {"JobView", "Status", "Why"}
 
 
 def public():

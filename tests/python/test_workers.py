@@ -239,8 +239,9 @@ def test_an_idle_worker_goes_away_after_a_minute():
 
 
 def test_calls_and_workers_outlast_the_server(sf):
+    wait = gated()
     with surefoot.Executor(2, **REUSED) as pool:
-        small, big = pool.submit(gated(), "a"), pool.submit(lambda f=gated(): f("b") * 100_000)
+        small, big = pool.submit(gated(), "a"), pool.submit(lambda: wait("b") * 100_000)
         workers = {started(sf, name)[0] for name in "ab"}
         kill(sf.server_pid())
         sf.touch("a"), sf.touch("b")

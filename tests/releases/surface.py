@@ -20,7 +20,8 @@ def _python(owner, names, path):
             value = value.__init__
         if inspect.isfunction(value):
             for at, each in enumerate(inspect.signature(value).parameters.values()):
-                yield f"{here}({each.name}{'' if each.kind is each.KEYWORD_ONLY else f' at {at}'})"
+                forms = {each.KEYWORD_ONLY: each.name, each.VAR_KEYWORD: f"**{each.name}"}
+                yield f"{here}({forms.get(each.kind, f'{each.name} at {at}')})"
 
 
 def _commands(command, path):

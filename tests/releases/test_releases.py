@@ -1,6 +1,7 @@
 """What any release has stored still opens, and what it offered is still there."""
 
 import json
+import re
 import shutil
 import subprocess
 from hashlib import sha256
@@ -57,7 +58,12 @@ def test_its_ledger_and_store_open_whole_and_work_goes_on(sf, folder, request):
 @pytest.mark.one_ledger
 def test_all_that_it_offered_is_still_offered(sf, folder):
     sf("server", "start")
-    assert set((folder / "surface.txt").read_text().splitlines()) - surface(sf) == set()
+    now = surface(sf)
+    missing = set((folder / "surface.txt").read_text().splitlines()) - now
+    # Older lists give **settings a position, on which no program can depend.
+    assert {
+        each for each in missing if re.sub(r"\((\w+) at \d+\)", r"(**\1)", each) not in now
+    } == set()
 
 
 def test_its_migrations_have_not_been_edited(folder):

@@ -2,18 +2,19 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Unpack
+from typing import Any, TypeVar, Unpack
 
 from surefoot.client import notebook
 from surefoot.client.api import Client
 from surefoot.client.handles import Handle
+from surefoot.client.objects.calls import Call, Caller, CallKeys
 from surefoot.client.objects.commands import Command
 from surefoot.client.objects.files import File, FileGroup
 from surefoot.client.objects.graph import Graph, Node, caller, refuse_pickling
 from surefoot.client.objects.inputs import Inputs
-from surefoot.client.objects.job_keys import JobKeys, KeyParser
+from surefoot.client.objects.job_keys import JobKeys, KeyParser, ParsedKeys
 from surefoot.client.objects.jobs import Job, Step, Work
 from surefoot.client.objects.lowering import Lowering
 from surefoot.client.objects.marks import refuse_marks_in
@@ -33,6 +34,7 @@ from surefoot.spec.workflow.reader import read_workflow
 from surefoot.spec.workflow.schema import BatchKeys, Conditions, StepKeys, Value
 from surefoot.spec.yaml_file import load_yaml
 
+T = TypeVar("T")
 _Path = str | os.PathLike[str]
 _Params = Mapping[str, Value | os.PathLike[str] | Sequence[Value]]
 _Batches = Sequence[Handle | int] | Handle | int
@@ -64,6 +66,7 @@ class Batch:
         self._graph = Graph(self._root)
         self._job_keys = KeyParser(self._root)
         self._job_names: dict[str, Place] = {}
+        self._plain_caller: Caller | None = None
         self._inputs = Inputs(self._graph)
         self._destinations = Destinations(self._graph)
 
@@ -93,13 +96,42 @@ class Batch:
                 job.run(f"simulate --seed {seed} > {job.file('result')}")
         """
         place = caller()
-        parsed = self._job_keys.parse(name, keys, place)
-        self._claim_job_name(name, place)
-        return Job(Command(self._graph, name, place, parsed))
+        return Job(Command(self._graph, name, place, self._claim_job_name(name, keys, place)))
 
-    def _claim_job_name(self, name: str, place: Place) -> None:
+    def call(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Call[T]:
+        """Add a job that calls a Python function.
+
+        Among the arguments, at any depth, a file arrives as a `Path` and a call as its value.
+
+        Example:
+            fits = [batch.call(fit, batch.input("data.csv"), rate=rate) for rate in rates]
+            best = batch.call(pick, fits)
+        """
+        place = caller()
+        self._plain_caller = self._plain_caller or Caller(
+            self._graph, self._claim_job_name, {}, place
+        )
+        return self._plain_caller._add(function, args, kwargs, place)
+
+    def options(self, **keys: Unpack[CallKeys]) -> Caller:
+        """Return an object whose `call` adds calls with these keys, which are those of a job.
+
+        `name` replaces the function's name, and `python` is the interpreter on the nodes. With an
+        `initializer` or `max_tasks_per_child`, one process runs many calls.
+
+        Example:
+            best = batch.options(memory="4G", retries=1).call(pick, fits)
+        """
+        place = caller()
+        found = Caller(self._graph, self._claim_job_name, keys, place)
+        self._job_keys.parse(found._name or "call", found._keys, place)
+        return found
+
+    def _claim_job_name(self, name: str, keys: Mapping[str, object], place: Place) -> ParsedKeys:
+        parsed = self._job_keys.parse(name, keys, place)
         self._refuse_step_name(name, place)
         self._job_names.setdefault(name, place)
+        return parsed
 
     def _refuse_step_name(self, name: str, place: Place) -> None:
         if name in self._steps:
@@ -272,7 +304,7 @@ class Batch:
             refuse_pickling(self)
         graph = Graph(self._root)
         empty = {"_graph": graph, "_inputs": Inputs(graph), "_destinations": Destinations(graph)}
-        return vars(self) | empty
+        return vars(self) | empty | {"_plain_caller": None}
 
     def _repr_html_(self) -> str:
         rows = overview(self._graph, self._steps)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from surefoot.client.planning.steps import PlannedStep
 from surefoot.protocol import codec
 from surefoot.spec import inherited_variables
-from surefoot.spec.batch import BatchSpec, Context, Inputs, Part
+from surefoot.spec.batch import BatchSpec, Calls, Context, Inputs, Part
 from surefoot.spec.files import Reference, UserInput
 
 
@@ -32,6 +32,8 @@ class Fingerprint:
         if isinstance(part, Inputs):
             bound = [(entry, text, list(map(_undated, found))) for entry, text, found in part.bound]
             encoded = codec.encode(Inputs(part.step, bound))
+        if isinstance(part, Calls):  # The same call has another pickle in each run.
+            encoded = codec.encode([(c.identity, c.needs, c.files) for c in part.page.calls])
         self._checksum.update(encoded)
 
     def text(self) -> str:

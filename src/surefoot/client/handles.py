@@ -2,16 +2,18 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from surefoot.client import notebook
 from surefoot.client.api import Client
+from surefoot.client.calls import require_cloudpickle
 from surefoot.client.objects.files import File, new_file
 from surefoot.client.objects.names import plain_name
 from surefoot.client.objects.stored_files import Stored
 from surefoot.client.progress import progress_display
 from surefoot.client.retry import run_again
 from surefoot.client.wait import BatchWaiter
-from surefoot.errors import SurefootError
+from surefoot.errors import BadInput, SurefootError
 from surefoot.protocol.states import Action
 from surefoot.protocol.views import JobView, Status, Why
 from surefoot.spec import paths
@@ -110,6 +112,37 @@ class Handle:
             return names.get(plain_name(name))
 
         return new_file(Stored(self._follow(), self._address(job), name, choose))
+
+    def result(self, part: str, timeout: float | None = None) -> Any:
+        """Wait for one function call, and return its value or raise its exception.
+
+        `part` is a job such as "fit/3", or a step that has only one job.
+
+        Example:
+            print(surefoot.Handle(12).result("pick"))
+        """
+        return self._values(part, timeout, is_single=True)[0]
+
+    def results(self, part: str, timeout: float | None = None) -> list[Any]:
+        """Wait for the function calls of a step or a group, and return their values in order.
+
+        Example:
+            losses = [fit["loss"] for fit in surefoot.Handle(12).results("fit")]
+        """
+        return self._values(part, timeout, is_single=False)
+
+    def _values(self, part: str, timeout: float | None, is_single: bool) -> list[Any]:
+        require_cloudpickle("A call's result")
+        from surefoot.client.calls.results import calls_at, values_of
+
+        address = self._address(part)
+        wanted = calls_at(self._follow(), address)
+        if is_single and (count := sum(map(len, wanted.values()))) > 1:
+            raise BadInput(
+                f'{address} has {count:,} jobs. Name one, such as "{next(iter(wanted))}/1", or use '
+                "results()."
+            )
+        return values_of(self._follow(), self.id, wanted, timeout)
 
     def why(self, part: str | None = None) -> Why:
         """Explain the state of the batch, or of a group, step or job such as "align/7".

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
+from itertools import chain
 from typing import TypeVar
 
 import msgspec
@@ -27,7 +28,7 @@ from surefoot.protocol.files import ContainerView, Preview
 from surefoot.protocol.states import Miss
 from surefoot.protocol.views import Receipt, Status
 from surefoot.spec import limits, paths, urls
-from surefoot.spec.batch import BatchSpec, Context, check_labels, check_size
+from surefoot.spec.batch import BatchSpec, Calls, Context, check_labels, check_size
 from surefoot.spec.graph.submission_parts import parts_of
 from surefoot.spec.located_tree import Problems
 from surefoot.spec.modes import PublisherMode
@@ -293,7 +294,10 @@ class Draft:
         lines: list[bytes] = []
         fingerprint = Fingerprint(self._spec, self.steps) if self._may_attach() else None
         for at, each in enumerate(self.steps):
-            for part in parts_of(at, each.pages(), each.edges.edges(), each.bound, each.declared):
+            parts = parts_of(at, each.pages(), each.edges.edges(), each.bound, each.declared)
+            calls = each.step.calls if each.spec.call else ()
+            self._snapshot |= each.step.uploads if calls else {}
+            for part in chain(parts, (Calls(at, page) for page in calls)):
                 lines.append(codec.encode(part) + b"\n")
                 if fingerprint:
                     fingerprint.add(part, lines[-1])

@@ -15,7 +15,7 @@ from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Placement, Reason
 from surefoot.python_worker.protocol import MAX_MESSAGE_BYTES
 from surefoot.spec.batch import Context, StepSpec
-from surefoot.spec.calls import Piece
+from surefoot.spec.calls import CallFiles, Piece
 from surefoot.spec.files import File, OutputPath
 from surefoot.spec.limits import MAX_RETURN_BYTES
 from surefoot.spec.provenance import Record
@@ -361,7 +361,7 @@ class CallPickles(msgspec.Struct, array_like=True, gc=False):
     arguments: list[Piece]
     values: list[Piece]
     """The values of the calls that are among the arguments."""
-    paths: list[str]
+    files: CallFiles | None
 
     def stored_files(self) -> list[File]:
         pieces = (self.setup, self.function, *self.arguments, *self.values)

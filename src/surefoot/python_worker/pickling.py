@@ -210,13 +210,13 @@ class Unpickler(pickle.Unpickler):
         file: Readable,
         main: MainModule | None,
         is_value: bool = False,
-        paths: Sequence[str] = (),
+        path_of_file: Callable[[int], object] = path_of_file,
         value_of_call: Callable[[int], object] = value_of_call,
     ) -> None:
         super().__init__(file)
         # The hooks are in the memo, so they must not refer back to this object. The cycle would
         # keep every argument alive until the next collection.
-        self._hooks = _Hooks(main, is_value, paths, value_of_call)
+        self._hooks = _Hooks(main, is_value, path_of_file, value_of_call)
 
     def find_class(self, module: str, name: str) -> Any:
         if module in _OWN_NAMES:
@@ -231,19 +231,14 @@ class _Hooks:
         self,
         main: MainModule | None,
         is_value: bool,
-        paths: Sequence[str],
+        path_of_file: Callable[[int], object],
         value_of_call: Callable[[int], object],
     ) -> None:
         self.value_of_call = value_of_call
         self._main = main
         self._is_value = is_value
-        self._paths = paths
+        self.path_of_file = path_of_file
         self._complete: set[int] = set()
-
-    def path_of_file(self, index: int) -> object:
-        from pathlib import Path
-
-        return Path(self._paths[index])
 
     def make_in_main(self, name: str | None, version: bytes | None, make: _Make, args: Any) -> Any:
         is_function = isinstance(args[0], CodeType)

@@ -54,7 +54,8 @@ Request = namedtuple(
         "function",  # A piece.
         "arguments",  # Pieces, to be read as one stream.
         "values",  # A piece for each of the other calls' values among the arguments.
-        "paths",  # The path of each file among the arguments, absolute or in `directory`.
+        "paths",  # A path, or a list of paths, for each file among the arguments.
+        "links",  # The symlinks to create in `directory`, each with its target.
     ],
 )
 Outcome = namedtuple(

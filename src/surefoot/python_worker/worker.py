@@ -117,8 +117,8 @@ class Worker:
             reader = _reader(request, [request.values[index]])
             return Unpickler(reader, self._main, is_value=True).load()
 
-        paths = [os.path.join(request.directory, path) for path in request.paths]
-        return Unpickler(_reader(request, pieces), self._main, False, paths, value_of_call)
+        path_of_file = partial(_path_of_file, request)
+        return Unpickler(_reader(request, pieces), self._main, False, path_of_file, value_of_call)
 
     def _call(self, function: Function, request: Request) -> tuple[Outcome, list[str]]:
         """Return the outcome, and the last of the modules that its arguments had to import."""
@@ -128,6 +128,8 @@ class Worker:
                 os.environb[name] = value
             if not self._is_initialized:
                 self._initialize()
+            if request.links:
+                _make_links(request)
             modules = len(sys.modules)
             args, kwargs, is_chunk = pickling.load_arguments(
                 self._unpickler(request, request.arguments)
@@ -159,6 +161,21 @@ class Worker:
                         "copy."
                     )
             del self._unchecked_sources[name]
+
+
+def _path_of_file(request: Request, index: int) -> object:
+    from pathlib import Path  # Few workers need this, and each library makes forks slower.
+
+    if isinstance(paths := request.paths[index], str):
+        return Path(request.directory, paths)
+    return [Path(request.directory, path) for path in paths]
+
+
+def _make_links(request: Request) -> None:
+    for link, target in request.links.items():
+        path = os.path.join(request.directory, link)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.symlink(os.path.join(request.directory, target), path)
 
 
 def _reader(request: Request, pieces: Sequence[Piece]) -> pickling.Readable:

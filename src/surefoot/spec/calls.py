@@ -49,6 +49,14 @@ class CallIdentity(msgspec.Struct, frozen=True, array_like=True, gc=False):
     initializer: _Text = ""
 
 
+class CallFiles(msgspec.Struct, array_like=True, gc=False):
+    """The job's inputs and outputs that are among a call's arguments."""
+
+    paths: list[str | list[str]]
+    links: dict[str, str] = {}
+    """The symlinks that put the files of a group side by side, each with its target."""
+
+
 class StoredCall(msgspec.Struct, array_like=True, gc=False):
     """One call. Its numbers are indexes into the pieces of its page."""
 
@@ -60,8 +68,7 @@ class StoredCall(msgspec.Struct, array_like=True, gc=False):
     needs: list[tuple[str, _Index]] = []
     """The step and the position of each call whose value is among the arguments."""
     identity: CallIdentity | None = None
-    paths: list[str] = []
-    """The paths of the job's inputs and outputs that are among the arguments."""
+    files: CallFiles | None = None
 
 
 class CallPage(msgspec.Struct, array_like=True, gc=False):

@@ -3,13 +3,14 @@
 import concurrent.futures
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from itertools import islice
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, Unpack
 
 from surefoot.client.calls import require_cloudpickle
+from surefoot.client.calls.options import Reuse, check_count
 from surefoot.errors import BadInput
 from surefoot.spec.workflow.schema import Defaults
 
@@ -30,9 +31,8 @@ class _Calls(concurrent.futures.Executor):
         """Call `fn` in a job. A future among the arguments is replaced by its result.
 
         Example:
-            >>> first = pool.submit(pow, 2, 10)
-            >>> pool.submit(sum, [first, first]).result()
-            2048
+            first = pool.submit(pow, 2, 10)
+            assert pool.submit(sum, [first, first]).result() == 2048
         """
         session = self._session
         return session.submit(self._options, session.pickled(self._options, fn), args, kwargs)
@@ -50,8 +50,7 @@ class _Calls(concurrent.futures.Executor):
         With `buffersize`, only that many jobs are submitted ahead of the results that you read.
 
         Example:
-            >>> list(pool.map(pow, [2, 3], [5, 2]))
-            [32, 9]
+            assert list(pool.map(pow, [2, 3], [5, 2])) == [32, 9]
         """
         for name, size in (("chunksize", chunksize), ("buffersize", buffersize)):
             if size is not None and size < 1:
@@ -74,8 +73,7 @@ class _Calls(concurrent.futures.Executor):
         """Return an executor for calls with other settings. It shares this one's batch.
 
         Example:
-            >>> pool.options(memory="100M", retries=2).submit(abs, -1).result()
-            1
+            future = pool.options(gpus=1, memory="8G", retries=2).submit(score, text)
         """
         calls = _Calls()
         calls._session = self._session
@@ -94,9 +92,8 @@ class Executor(_Calls):
     is the interpreter to run on the nodes.
 
     Example:
-        >>> with surefoot.Executor(max_workers=2) as pool:
-        ...     pool.submit(pow, 2, 10).result()
-        1024
+        with surefoot.Executor(max_workers=8, initializer=load_model) as pool:
+            vectors = list(pool.map(embed, texts))
     """
 
     def __init__(
@@ -114,26 +111,18 @@ class Executor(_Calls):
     ) -> None:
         require_cloudpickle("Executor")
         from surefoot.bridges.futures.session import Session
-        from surefoot.client.calls.pickled import Initializer
 
         if not isinstance(name, str):
             if name is not None and max_workers is not None:
                 raise TypeError("max_workers was given twice: as the first argument, and by name.")
             max_workers = max_workers if name is None else name
             name = "futures"
-        _check_counts({"max_workers": max_workers, "max_tasks_per_child": max_tasks_per_child})
-        if initializer is not None and not callable(initializer):
-            raise TypeError(f"initializer must be a function, and not {initializer!r}.")
+        check_count("max_workers", max_workers)
+        reuse = Reuse.of(initializer, initargs, max_tasks_per_child)
         keys: dict[str, Any] = {"cache": False, "python": python, **settings}
         if max_workers and keys.setdefault("max_parallel", max_workers) != max_workers:
             raise BadInput("max_workers is another name for max_parallel. Pass only one of them.")
-        self._session = Session(
-            name,
-            project,
-            keys,
-            max_tasks_per_child or (0 if initializer else 1),
-            Initializer(initializer, tuple(initargs)) if initializer else None,
-        )
+        self._session = Session(name, project, keys, reuse)
         self._options = 0
 
     @property
@@ -141,9 +130,7 @@ class Executor(_Calls):
         """The batch's number, once its first calls have been submitted.
 
         Example:
-            >>> _ = pool.submit(abs, -1).result()
-            >>> surefoot.Handle(pool.batch).status().name
-            'futures'
+            print(surefoot.Handle(pool.batch).status().counts)
         """
         return self._session.batch.id
 
@@ -151,7 +138,7 @@ class Executor(_Calls):
         """Take no more calls. Leaving a `with` block does this too.
 
         Example:
-            >>> pool.shutdown(cancel_futures=True)
+            pool.shutdown(cancel_futures=True)
         """
         self._session.shut_down(wait, cancel_futures)
 
@@ -171,15 +158,6 @@ class Executor(_Calls):
             self._session.abandon()
             raise
         return False
-
-
-def _check_counts(counts: Mapping[str, object]) -> None:
-    """Raise the errors that a process pool would."""
-    for name, count in counts.items():
-        if count is not None and not isinstance(count, int):
-            raise TypeError(f"{name} must be a whole number, and not {count!r}.")
-        if count is not None and count < 1:
-            raise ValueError(f"{name} must be at least 1, and not {count}.")
 
 
 def _in_order(

@@ -131,7 +131,7 @@ class Sender:
                 continue
             calls = by_step.setdefault(name := new_name or self._names[each], [])
             future.place = name, self._totals.get(name, 0) + len(calls)
-            calls.append(PlacedCall(call, [need for need in needs if need], []))
+            calls.append(PlacedCall(call, [need for need in needs if need]))
             futures.append(future)
         if not futures:
             return

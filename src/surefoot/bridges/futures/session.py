@@ -11,14 +11,13 @@ from surefoot.bridges.futures.call_futures import CallFuture
 from surefoot.bridges.futures.follower import Follower
 from surefoot.bridges.futures.sender import Kind, Sender
 from surefoot.bridges.open_batches import OpenBatch
+from surefoot.client.calls.options import Reuse, interpreter
 from surefoot.client.calls.pickled import (
     PYTHON,
     CallPickler,
-    Initializer,
     PickledFunction,
     Role,
 )
-from surefoot.client.calls.steps import step_keys
 from surefoot.client.planning.planner import plan
 from surefoot.client.submission import current_directory, process_context
 from surefoot.errors import BadInput
@@ -27,11 +26,12 @@ from surefoot.spec.batch import StepSpec
 from surefoot.spec.calls import OPEN_RANGE, CallOptions
 from surefoot.spec.items import Range
 from surefoot.spec.located_tree import Place, Problems, from_python
+from surefoot.spec.text import suggestion
 from surefoot.spec.workflow.model import Workflow
 from surefoot.spec.workflow.reader import read_workflow
+from surefoot.spec.workflow.schema import Defaults
 
 _OF_THE_BATCH = ("max_parallel", "max_failures")
-_ITEMS = {"each": {"range": "1"}}  # This defines {i}, the number of the call, for env and setup.
 
 
 class Session:
@@ -42,31 +42,36 @@ class Session:
         name: str,
         project: str | None,
         keys: Mapping[str, Any],
-        calls_per_process: int,
-        initializer: Initializer | None,
+        reuse: Reuse,
     ) -> None:
         self._directory = current_directory()
-        self._call = CallOptions("", PYTHON, 1, calls_per_process, is_open=True)
+        self._call = CallOptions("", PYTHON, 1, reuse.calls_per_process, is_open=True)
         self._lock = threading.Lock()
         self._is_shut = False
         own = {key: value for key, value in keys.items() if key not in _OF_THE_BATCH}
         workflow = self._read(own, {key: keys.get(key) for key in _OF_THE_BATCH})
-        self._keys, self._templates = [own], [self._template(workflow)]
+        self._keys, self._templates = [own], [self._template(workflow, own)]
         self._known: dict[tuple[int, str], int] = {}
-        self._pickler = CallPickler(self._role_of, calls_per_process != 1, initializer)
+        self._pickler = CallPickler(self._role_of, reuse)
         context = process_context(self._directory)
         self.batch = OpenBatch(name, context, project, workflow.groups.get(""))
         self._follower = Follower(self.batch)
         self._sender = Sender(self.batch, self._follower, self._templates)
 
     def _read(self, keys: Mapping[str, Any], of_batch: Mapping[str, Any]) -> Workflow:
-        document = {**of_batch, "steps": {"calls": step_keys(keys, "an Executor") | _ITEMS}}
+        step = {key: value for key, value in keys.items() if key != "python"}
+        if unknown := step.keys() - Defaults.__annotations__.keys():
+            hint = suggestion(min(unknown), [*Defaults.__annotations__, "max_workers"])
+            raise BadInput(f"{min(unknown)} is not a setting of an Executor. {hint}")
+        # The range defines {i}, the number of the call, for `env` and `setup`.
+        step |= {"run": ["python"], "each": {"range": "1"}}
+        document = {**of_batch, "steps": {"calls": step}}
         written, problems = from_python(document, Place("Executor")), Problems()
         workflow = read_workflow(written, self._directory, "calls", {}, {}, problems)
         problems.raise_any()
         return workflow
 
-    def _template(self, workflow: Workflow) -> StepSpec:
+    def _template(self, workflow: Workflow, keys: Mapping[str, Any]) -> StepSpec:
         problems = Problems()
         (planned,), _ = plan(workflow, (), problems)
         if planned.spec.conda:
@@ -75,7 +80,8 @@ class Session:
             solver = CondaSolver(workflow, Home.from_environment(), solve_again=False)
             solver.fill_in([planned], problems, lambda _: None)
             solver.save()
-        return replace(planned.spec, sources=(Range(OPEN_RANGE),), call=self._call)
+        run = interpreter(planned.spec, keys.get("python"))
+        return replace(planned.spec, run=run, sources=(Range(OPEN_RANGE),), call=self._call)
 
     def options(self, base: int, changes: Mapping[str, Any]) -> int:
         """Return the index of the options that are `base` with some changes."""
@@ -85,7 +91,7 @@ class Session:
                 keys = self._keys[base] | given
                 if "env" in given:
                     keys["env"] = {**self._keys[base].get("env", {}), **given["env"]}
-                self._templates.append(self._template(self._read(keys, {})))
+                self._templates.append(self._template(self._read(keys, {}), keys))
                 self._keys.append(keys)
                 self._known[key] = len(self._keys) - 1
             return self._known[key]

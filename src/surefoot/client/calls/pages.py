@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from surefoot.client.calls.pickled import PickledCall
 from surefoot.client.calls.pieces import LargePiece, LocalPiece
-from surefoot.spec.calls import CALLS_PER_PAGE, CallPage, StoredCall
+from surefoot.spec.calls import CALLS_PER_PAGE, CallFiles, CallPage, StoredCall
 
 
 class PlacedCall(NamedTuple):
@@ -14,7 +14,7 @@ class PlacedCall(NamedTuple):
 
     pickled: PickledCall
     needs: list[tuple[str, int]]
-    paths: list[str]
+    files: CallFiles | None = None
 
 
 def pages_of(start: int, calls: Sequence[PlacedCall]) -> Iterator[CallPage]:
@@ -36,9 +36,9 @@ def _page(start: int, calls: Sequence[PlacedCall]) -> CallPage:
             call.label,
             needs,
             call.identity,
-            paths,
+            files,
         )
-        for call, needs, paths in calls
+        for call, needs, files in calls
     ]
     return CallPage(start, [p if isinstance(p, bytes) else p.file for p in indexes], stored)
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from surefoot.client.calls.options import Reuse
 from surefoot.client.calls.pieces import LocalPiece, Pieces, PieceWriter
 from surefoot.python_worker import pickling
 from surefoot.spec.calls import CallIdentity
@@ -51,13 +52,6 @@ class PickledCall(msgspec.Struct):
     setup: LocalPiece = b""
 
 
-class Initializer(NamedTuple):
-    """A function that each worker calls first, and its arguments."""
-
-    function: Callable[..., object]
-    arguments: Sequence[object]
-
-
 class _Pickler(pickling.Pickler):
     """Replaces each of Surefoot's objects with its index in one of two lists."""
 
@@ -78,18 +72,18 @@ class _Pickler(pickling.Pickler):
 class CallPickler:
     """Pickles the calls of one executor or batch. Several threads may use it."""
 
-    def __init__(
-        self, role_of: RoleOf, reuses_workers: bool, initializer: Initializer | None = None
-    ) -> None:
+    def __init__(self, role_of: RoleOf, reuse: Reuse) -> None:
+        initializer = reuse.initializer
         self._role_of = role_of
-        self._has_versions = reuses_workers or initializer is not None
+        self._has_versions = reuse != Reuse(1, None)
         self._pieces = Pieces()
+        self._last_function: LocalPiece = b""
         self._sources: dict[str, str] = {}
         self._setup: tuple[dict[str, str], LocalPiece] | None = None
         self._initializer: bytes | None = None
         self._indexes = threading.local()
         if initializer:
-            pair = initializer.function, tuple(initializer.arguments)
+            pair = tuple(initializer)
             self._initializer = pickling.dumps(pair, has_versions=True)
             self._of_initializer = self._fingerprints.of(pair)
 
@@ -111,7 +105,11 @@ class CallPickler:
             caller = self.function(operator.call, is_cached)
             return caller._replace(name=name, origin=origin, leading=(function,))
         digest = self._digest(function, {}) if is_cached else None
-        return PickledFunction(name, origin, self._pieces.of(file.getbuffer()), digest)
+        piece = self._pieces.of(file.getbuffer())
+        # The calls of a loop then share one copy.
+        last = self._last_function
+        self._last_function = piece = last if piece == last else piece
+        return PickledFunction(name, origin, piece, digest)
 
     def call(
         self,

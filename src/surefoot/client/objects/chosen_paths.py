@@ -22,6 +22,7 @@ class ChosenPaths:
         self._of_step = of_step
         self.ids = [""] * len(graph.nodes)
         """What tells each task's folder from those of its namesakes, by the task's index."""
+        self.twin_marks: dict[Task, str] = {}
         for level in _levels(graph):
             self._choose(level)
 
@@ -42,6 +43,8 @@ class ChosenPaths:
                 own = short_hash(id_ + task.keys.other) if differ else id_
                 counts[own] += 1
                 ids[task.index] = own if counts[own] == 1 else f"{own}-{counts[own]}"
+                if differ or counts[own] > 1:
+                    self.twin_marks[task] = f"{task.keys.other if differ else ''}{counts[own]}"
 
     def _identity(self, source: Source) -> str:
         if isinstance(source.maker, Task):
@@ -93,6 +96,11 @@ class JobPaths:
         suffixes = (suffix for suffix, each in root.members.items() if each is source)
         return self._root_of(root.members) + next(suffixes, "")
 
+    def exact(self, source: Source) -> list[str]:
+        if isinstance(source.maker, Task) or (source.root or source).members:
+            return [self.word(source)]
+        return [self.staged(path) for path in self._chosen.declared(source)]
+
     def staged(self, path: str) -> str:
         """Return where the job finds an input."""
         if urls.is_url(path):
@@ -133,8 +141,8 @@ def _levels(graph: Graph) -> Iterable[list[Task]]:
     levels: defaultdict[int, list[Task]] = defaultdict(list)
     for node in graph.in_order():
         if isinstance(node, Task):
-            if node.reads:
-                makers = (each.maker for each in node.reads if isinstance(each.maker, Task))
-                depths[node.index] = 1 + max((depths[each.index] for each in makers), default=-1)
+            if node.reads or node.after:
+                feeders = (depths[each.index] for each in node.feeders())
+                depths[node.index] = 1 + max(feeders, default=-1)
             levels[depths[node.index]].append(node)
     return (levels[depth] for depth in sorted(levels))

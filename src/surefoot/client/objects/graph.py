@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from surefoot.client.objects.job_keys import ParsedKeys
 from surefoot.client.objects.marks import MARK, refuse_marks
@@ -16,6 +16,7 @@ from surefoot.errors import BadInput
 from surefoot.spec.batch import StepSpec
 from surefoot.spec.located_tree import Place
 from surefoot.spec.text import quoted
+from surefoot.spec.workflow.model import WorkflowStep
 
 _MARKED = re.compile(rf"{MARK}([0-9a-f]{{8}}_[0-9]+)__")
 _CYCLE_SHOWN = 8
@@ -41,6 +42,8 @@ class Submitted(Protocol):
     def address(self, node: "Node") -> str: ...
 
     def stored(self, source: "Source") -> Stored: ...
+
+    def value(self, node: "Node", timeout: float | None) -> Any: ...
 
 
 class Source:
@@ -132,8 +135,21 @@ class Paths(Protocol):
     def word(self, source: Source) -> str:
         """Return the path, which needs no quoting. A step's output may be several paths."""
 
+    def exact(self, source: Source) -> list[str]:
+        """Return the paths, which may have any characters. A group has only its root's path."""
+
     def links(self) -> Mapping[str, str]:
         """Return the symlinks that the paths given so far rely on, each with its target."""
+
+
+class TaskLayout(Protocol):
+    """Where all the tasks of a batch have gone."""
+
+    def place_of(self, task: "Task") -> tuple[str, int]:
+        """Return the task's step, and its position there."""
+
+    def twin_mark(self, task: "Task") -> str:
+        """Return what tells the task from others that do exactly the same, if there are any."""
 
 
 class Task(Node):
@@ -149,6 +165,10 @@ class Task(Node):
         self.keys = keys
         self.made: dict[str, Source] = {}
         """The files and directories that it makes, by their names in its folder."""
+
+    def feeders(self) -> Iterator["Task"]:
+        """Yield the tasks whose results are part of this task's identity."""
+        return (each.maker for each in self.reads if isinstance(each.maker, Task))
 
     def check(self) -> Iterator[tuple[Place, str]]:
         """Yield the problems that show only once the script has finished building the task."""
@@ -179,6 +199,9 @@ class Task(Node):
     def runnable(self, spec: StepSpec) -> StepSpec:
         """Say in the spec of this task's step how the rows are run."""
         raise NotImplementedError
+
+    def complete(self, step: WorkflowStep, tasks: Sequence["Task"], layout: TaskLayout) -> None:
+        """Add whatever else this task's step needs, once every task has its place."""
 
 
 class Graph:

@@ -101,6 +101,7 @@ class Lowering:
         for each in names.steps:
             each.fill_in(steps[each.name], self.chosen, self._as_input)
             steps[each.name].job_edges = list(self._edges(each))
+            each.tasks[0].complete(steps[each.name], each.tasks, self)
         for node in graph.nodes:
             if not isinstance(node, Task) and (step := steps.get(node.name)):
                 if node.reads:
@@ -111,6 +112,13 @@ class Lowering:
         if destinations.wanted:
             self._with_defaults = steps[names.publish]
             self._add_copies(list(destinations.copies(self.chosen)))
+
+    def place_of(self, task: Task) -> tuple[str, int]:
+        step, position = self.names.of(task)
+        return step, position or 0
+
+    def twin_mark(self, task: Task) -> str:
+        return self.chosen.twin_marks.get(task, "")
 
     def _edges(self, step: JobStep) -> Iterator[JobEdge]:
         for position, task in enumerate(step.tasks):

@@ -7,19 +7,23 @@ from surefoot.spec.located_tree import LocatedValue, Place
 
 MARK = "__surefoot_file_"
 """How the text of a file object starts. JSON, `repr` and shell quoting all leave it as it is."""
-_REPR = re.compile(r"<surefoot\.(File|FileGroup|Outputs|Job|Step) [^>]*>")
+_REPR = re.compile(r"<surefoot\.(File|FileGroup|Outputs|Job|Step|Call) [^>]*>")
 
 
 def refuse_marks(text: str, place: Place, problem: str) -> None:
     if shown := "<surefoot." in text and _REPR.search(text):
+        advice = 'For a list of files, write " ".join(files).'
+        if shown[1] == "Call":
+            advice = "For a file that holds a call's value, write call.as_file()."
         raise BadInput(
-            f"{place}: the text contains {shown[0]}, which is how Python displays an object. For "
-            'a list of files, write " ".join(files).'
+            f"{place}: the text contains {shown[0]}, which is how Python displays an object. "
+            f"{advice}"
         )
     if MARK in text.lower():
         raise BadInput(
             f"{place}: {problem}. A file has no path until the batch is planned, so it can be used "
-            "only in job.run(), in batch.publish(), and as one of a step's inputs."
+            "only in job.run(), in batch.publish(), as a whole argument of a call, and as one of a "
+            "step's inputs."
         )
 
 

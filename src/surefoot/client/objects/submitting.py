@@ -1,6 +1,7 @@
 """Submit a lowered batch, and find the results of its jobs afterwards."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -110,6 +111,13 @@ class Results:
 
     def address(self, node: Node) -> str:
         return f"{self._batch}/{self._names.part(node)}"
+
+    def value(self, node: Node, timeout: float | None) -> Any:
+        from surefoot.client.calls.results import values_of  # This needs cloudpickle.
+
+        step, position = self._names.of(node)
+        positions = range(position or 0, (position or 0) + 1)
+        return values_of(self._client, self._batch, {step: positions}, timeout)[0]
 
     def stored(self, source: Source) -> Stored:
         maker = source.maker

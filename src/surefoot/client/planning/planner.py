@@ -72,6 +72,8 @@ def plan(
     withheld = WithheldOutputs(layout.steps.values(), earlier)
     read = {each.step for planned in chosen for each in planned.spec.returns.values()}
     for planned in chosen:
+        if planned.spec.call and not planned.has_items:  # One omitted job stands for its calls.
+            planned.spec = replace(planned.spec, call=None)
         if planned.name in read:
             planned.spec = replace(planned.spec, has_readers=True)
         if planned.spec.inputs:

@@ -74,7 +74,7 @@ def step_warnings(planned: PlannedStep, steps: Mapping[str, PlannedStep]) -> Ite
         )
     if spec.outputs:
         yield from _inputs_changed_by_earlier_steps(planned, steps)
-    if spec.outputs and spec.cache and (path := next(_undeclared(planned), None)):
+    if (spec.outputs or spec.call) and spec.cache and (path := next(_undeclared(planned), None)):
         yield (
             f"{planned.subject} names {quoted(path, 300)} but does not declare it as an input, so "
             "a change to that file will not make the jobs run again."
@@ -98,6 +98,8 @@ def _inputs_changed_by_earlier_steps(
 
 def _undeclared(planned: PlannedStep) -> Iterator[str]:
     texts = planned.spec.texts()
+    if planned.spec.call:  # The first text is the interpreter, whose version is in the cache key.
+        del texts[0]
     used = {name for text in texts for name in names_in(text)}
     used |= {"command"} if planned.spec.run is None else set()
     texts += (value for name, value in planned.spec.params.items() if name in used)

@@ -7,7 +7,7 @@ import msgspec
 
 from surefoot.protocol import codec
 from surefoot.spec import conda
-from surefoot.spec.calls import CallIdentity, Piece
+from surefoot.spec.calls import CallFiles, CallIdentity, Piece
 from surefoot.spec.files import File, Stage
 from surefoot.spec.text import quoted, shortened
 
@@ -56,13 +56,15 @@ def content_of(files: list[File]) -> str:
     return sha256(codec.encode(listing)).hexdigest()
 
 
-def of_call(identity: CallIdentity, values: Iterable[Piece], paths: list[str]) -> dict[str, object]:
+def of_call(
+    identity: CallIdentity, values: Iterable[Piece], files: CallFiles | None
+) -> dict[str, object]:
     """Return what takes the place of the command in the key of a function call."""
     digests = [v.digest if isinstance(v, File) else sha256(v).hexdigest() for v in values]
     return {
         "function": identity.function,
         "initializer": identity.initializer,
-        "arguments": sha256(codec.encode([identity.arguments, digests, paths])).hexdigest(),
+        "arguments": sha256(codec.encode([identity.arguments, digests, files])).hexdigest(),
     }
 
 

@@ -59,7 +59,8 @@ class CallOrders:
             _on_node(call.function),
             [*map(_on_node, call.arguments)],
             [*map(_on_node, call.values)],
-            call.paths,
+            call.files.paths if call.files else [],
+            call.files.links if call.files else {},
         )
         message, control = (
             marshal.dumps(tuple(request), MARSHAL_VERSION),

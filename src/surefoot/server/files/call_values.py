@@ -29,7 +29,7 @@ class CallValues:
         values = self._values(job.stored, call.needs, job.inputs) if call.needs else []
         arguments = [pieces[index] for index in call.arguments]
         job.pickles = link.CallPickles(
-            pieces[call.setup], pieces[call.function], arguments, values, call.paths
+            pieces[call.setup], pieces[call.function], arguments, values, call.files
         )
         job.inputs.files += ([file] for file in job.pickles.stored_files())
 

@@ -78,7 +78,7 @@ class ResolvedJob(msgspec.Struct):
         environment = {} if self.stored.spec.conda else self.stored.context.environment
         command, setup, env = self.stored.command.identity(self.named, self.lists)
         if self.call and self.call.identity and self.pickles:
-            command = cache_key.of_call(self.call.identity, self.pickles.values, self.call.paths)
+            command = cache_key.of_call(self.call.identity, self.pickles.values, self.call.files)
         return cache_key.CacheKeyParts(
             command,
             setup,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from surefoot.spec.batch import Publish, StepSpec
+from surefoot.spec.calls import CallPage
 from surefoot.spec.items import Range
 from surefoot.spec.located_tree import Place
 from surefoot.spec.settings import GroupLimits
@@ -68,6 +69,9 @@ class WorkflowStep(msgspec.Struct, eq=False):
     resource_places: dict[str, Place] = {}
     after: list[After] = []
     job_edges: list[JobEdge] = []
+    calls: list[CallPage] = []
+    uploads: dict[str, bytes] = {}
+    """The local path of each large pickle of the calls, by its digest."""
     job_places: list[Place] = []
     """Where each job was made, if a script made the jobs one by one."""
     path_places: dict[str, Place] = {}
