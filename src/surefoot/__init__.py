@@ -9,6 +9,7 @@ from surefoot.version import VERSION
 TYPE_CHECKING = False  # Even importing `typing` would show in a command's start-up.
 if TYPE_CHECKING:
     from surefoot.bridges.futures.executors import Executor
+    from surefoot.bridges.joblib import register_joblib
     from surefoot.client.batches import Batch
     from surefoot.client.handles import Handle
     from surefoot.client.objects.calls import Call, Caller, NewFile
@@ -41,9 +42,11 @@ __all__ = [
     "Unavailable",
     "Why",
     "__version__",
+    "register_joblib",
 ]
 _NAMES_IN = {
     "bridges.futures.executors": ("Executor",),
+    "bridges.joblib": ("register_joblib",),
     "client.batches": ("Batch",),
     "client.handles": ("Handle",),
     "client.objects.calls": ("Call", "Caller", "NewFile"),
