@@ -58,8 +58,9 @@ def test_the_spool_loses_nothing_while_the_export_is_full(sf):
 
 def test_an_output_that_the_file_server_refused_is_never_accepted(sf):
     # The shell ignores the error from close, and there is room again when the job exits.
-    script = f"""[ -e $WORK/record ] || {FILL}; {NOTE}
-                 printf %05000d 0 > out; rm -f {EXPORT}/filler"""
+    # The keeper may notice the full disk first and stop the job, so a trap makes the room.
+    script = f"""trap 'rm -f {EXPORT}/filler' EXIT; [ -e $WORK/record ] || {FILL}; {NOTE}
+                 printf %05000d 0 > out"""
     sf("run", "--output", "out", "--shell", script)
     first, second = sf.job().attempts
     assert (first.reason, second.reason) == ("disk_shortage", "succeeded")
