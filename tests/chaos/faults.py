@@ -6,10 +6,23 @@ import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from math import inf
+from typing import NamedTuple
+
+import psutil
 
 from tests.chaos.site import AGENTS, LOST_AFTER_SECONDS, Silence
 
 _SECONDS_TO_REFUSE = 10  # A server that has met the fault may take this long to end, under load.
+
+
+class Kill(NamedTuple):
+    """When a worker was killed."""
+
+    at: float
+    node: str
+    pid: int
+    kind: str
 
 
 @contextmanager
@@ -44,10 +57,12 @@ def _cut(cables, is_silent):
 
 
 @contextmanager
-def _full(site, disk):
+def _full(site, disk, periods):
+    periods.append(period := [disk, time.time(), inf])
     site.fill(disk)
     yield
     site.empty(disk)
+    period[2] = time.time()
 
 
 @contextmanager
@@ -63,6 +78,7 @@ class Faults:
     def __init__(self, site, chance):
         self.done = Counter()
         self.killed_keepers = set()
+        self.killed_workers, self.full_disks = [], []
         self.silence = Silence(site)
         self.surprises = []
         self._site, self._chance = site, chance
@@ -97,7 +113,7 @@ class Faults:
             )
             yield 1, "link reset", f"{name}'s link", partial(_cut, site.cables[name], False)
         for disk in site.disks:
-            yield 1, "disk filled", f"disk of {disk}", partial(_full, site, disk)
+            yield 1, "disk filled", f"disk of {disk}", partial(_full, site, disk, self.full_disks)
         if site.postgres:
             yield 1, "database restarted", "database", partial(_crashed, site.postgres)
 
@@ -111,6 +127,21 @@ class Faults:
             (stack := ExitStack()).enter_context(fault())
             self._active[target] = time.monotonic() + seconds, stack
             self.done[kind] += 1
+
+    def kill_a_worker(self):
+        """Kill a busy one and an idle one in turn. Return False if there is none to kill."""
+        is_busy = len(self.killed_workers) % 2 == 0
+        # Of each role, take the newest. An older one may belong to a batch that has ended.
+        workers = sorted(self._site.workers(), key=lambda each: each.process.create_time())
+        if not (by_role := {each.role: each for each in workers if each.is_busy == is_busy}):
+            return False
+        worker = self._chance.choice(list(by_role.values()))
+        kind = f"{'busy' if worker.is_busy else 'idle'} {worker.role} killed"
+        self._note(f"{kind}: {worker.process.pid} on {worker.node}")
+        self.killed_workers.append(Kill(time.time(), worker.node, worker.process.pid, kind))
+        with suppress(psutil.Error):
+            worker.process.kill()
+        return True
 
     def tend(self, heal_all=False):
         site, now = self._site, time.monotonic()

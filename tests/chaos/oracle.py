@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from surefoot.spec.limits import MAX_LOSSES_PER_JOB
+from tests.chaos.caller import MODES
 
 
 @dataclass
@@ -26,8 +27,8 @@ def read_record(path):
 
 
 class Oracle:
-    def __init__(self, client, executions, killed_keepers, lost_at):
-        self._client, self._executions = client, executions
+    def __init__(self, client, executions, killed_keepers, lost_at, calls=None):
+        self._client, self._executions, self._calls = client, executions, calls
         self._killed_keepers, self._lost_at = killed_keepers, lost_at
         self._refunds = []
 
@@ -40,8 +41,12 @@ class Oracle:
             logs = {each.job: each.stdout.data for page in pages for each in page.outputs}
             self._refunds = [e for e in self._client.history(batch) if e.event == "refunded"]
             for job in jobs:
-                found = (*self._of_attempts(job, kind), *self._of_result(job, kind, logs))
+                found = list(self._of_attempts(job, kind))
+                if kind not in MODES:
+                    found += self._of_result(job, kind, logs)
                 yield from (f"{job.id} ({kind}): {problem}" for problem in found)
+            if kind in MODES:
+                yield from self._calls.problems(jobs, logs, self._executions, folder)
             if kind == "files" and all(job.state == "succeeded" for job in jobs):
                 yield from _of_outputs(jobs, folder)
         yield from (f"{job} ran, and is in no batch" for job in self._executions.keys() - seen)
@@ -63,10 +68,13 @@ class Oracle:
         for each in executions:
             if (each.attempt, each.node) not in recorded:
                 yield f"{each} belongs to no recorded attempt"
+        reasons = {attempt.id: attempt.reason for attempt in job.attempts}
         for first, again in pairwise(executions):
             may_retry = first.code and (
                 kind in ("flaky", "files") or self._was_refunded(job, first.node)
             )
+            if kind in MODES:  # `CallOracle` checks that each of these failures had a cause.
+                may_retry = reasons.get(first.attempt) not in ("succeeded", "node_lost")
             is_excused = may_retry or self._was_really_lost(
                 first.attempt, first.node, again.attempt
             )

@@ -4,9 +4,11 @@ import argparse
 import os
 import random
 import shutil
+import signal
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import closing, suppress
 from functools import partial
 from itertools import product
@@ -18,15 +20,18 @@ import pytest
 
 from surefoot.client.api import Client
 from surefoot.errors import Unavailable
+from tests.chaos.call_oracle import CallOracle, read_processes
 from tests.chaos.faults import Faults
 from tests.chaos.oracle import Oracle, read_record
 from tests.chaos.power import cuts
 from tests.chaos.site import Site
-from tests.chaos.workload import KINDS, Users
+from tests.chaos.workload import Users
 from tests.support.disks import FILE_SYSTEMS
+from tests.support.harness import until
 
 LEDGERS = ("sqlite", "postgresql")
 _SECONDS_TO_SETTLE = 120
+_SECONDS_FOR_ORPHANS = 20
 
 
 class Outcome(NamedTuple):
@@ -39,12 +44,15 @@ class Outcome(NamedTuple):
 def run(root, ledger, count, seed):
     chance = random.Random(seed)
     with closing(Site(root, ledger)) as site, closing(Users(site, random.Random(seed))) as users:
-        faults, strike_at = Faults(site, chance), 0.0
+        faults, strike_at, kill_at = Faults(site, chance), 0.0, 0.0
         while faults.done.total() < count:
             faults.tend()
             if time.monotonic() >= strike_at:
                 faults.strike()
                 strike_at = time.monotonic() + chance.expovariate(1 / 0.6)
+            if time.monotonic() >= kill_at:
+                pause = chance.expovariate(1 / 0.4) if faults.kill_a_worker() else 0.15
+                kill_at = time.monotonic() + pause
             time.sleep(0.02)
 
         def settles(condition):
@@ -60,20 +68,40 @@ def run(root, ledger, count, seed):
         with patch.dict(os.environ, site.user_env, clear=True):
             client = Client()
         problems = []
-        if not settles(lambda: len(users.acknowledged) >= len(KINDS) and users.are_done()):
+        if not settles(lambda: users.have_tried_everything() and users.are_done()):
             live = client.batches(0)
             problems += [f"it never ended: {client.why(each.address)}" for each in live]
             if not live:
                 problems.append("a command never ended")
-        elif not settles(lambda: client.nodes(False) and not site.job_processes()):
-            problems += [f"{each} was left running" for each in site.job_processes()]
+        elif not settles(lambda: client.nodes(False) and not _left_running(site)):
+            problems += [f"{each} was left running" for each in _left_running(site)]
         executions = read_record(root / "record")
-        oracle = Oracle(client, executions, faults.killed_keepers, faults.silence.lost_at)
+        processes = read_processes(root / "processes")
+        calls = CallOracle(client, processes, faults.killed_workers, faults.full_disks)
+        oracle = Oracle(client, executions, faults.killed_keepers, faults.silence.lost_at, calls)
         problems += [*oracle.problems(users.acknowledged), *faults.surprises, *users.complaints]
         problems += [
             f"{s.log} has a traceback" for s in site.services if "Traceback" in s.log.read_text()
         ]
-        return Outcome(dict(faults.done), len(users.acknowledged), executions, problems)
+        problems += _outliving_their_keepers(site)
+        done = faults.done + Counter(kill.kind for kill in faults.killed_workers)
+        return Outcome(dict(done), len(users.acknowledged), executions, problems)
+
+
+def _left_running(site):
+    """Only the idle workers of a keeper that is alive may stay."""
+    idle = [worker.process for worker in site.workers() if not worker.is_busy]
+    return [process for process in site.job_processes() if process not in idle]
+
+
+def _outliving_their_keepers(site):
+    """Kill every keeper, when no agent or server is left to clean up after it."""
+    for service in site.services:
+        service.stop(signal.SIGKILL)
+    site.kill_keepers()
+    with suppress(AssertionError):
+        until(lambda: not site.job_processes(), _SECONDS_FOR_ORPHANS)
+    return [f"{each} outlived its keeper" for each in site.job_processes()]
 
 
 def _report_faults(root, ledger, arguments):
@@ -81,6 +109,7 @@ def _report_faults(root, ledger, arguments):
     _print_counts(faults)
     runs = sum(map(len, executions.values()))
     print(f"  {batches} batches; {len(executions)} jobs ran, {runs} times in all")
+    print(f"  {sum('/work.' in job for job in executions)} of those jobs were function calls")
     return problems
 
 

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -17,6 +18,15 @@ from tests.support.services import Postgres, free_port
 
 LOST_AFTER_SECONDS = 8
 AGENTS = ("ash", "birch")
+
+
+class Worker(NamedTuple):
+    """A process that runs function calls, or that forks the processes that do."""
+
+    process: psutil.Process
+    node: str
+    role: str
+    is_busy: bool
 
 
 class Service:
@@ -121,6 +131,32 @@ class Site:
                     found[path.name] = pid
         return found
 
+    def kill_keepers(self):
+        for pid in self.keepers().values():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def workers(self):
+        """List the workers of the keepers that are alive, and their forks."""
+        found = []
+        for node, pid in self.keepers().items():
+            for child in _children(pid):
+                with suppress(psutil.Error, OSError):
+                    mode = child.environ().get("CHAOS_MODE")
+                    if mode == "reused":
+                        found.append(Worker(child, node, "reused worker", self._is_busy(child)))
+                    elif mode == "forked":
+                        forks = [
+                            Worker(fork, node, "fork", self._is_busy(fork))
+                            for fork in _children(child.pid)
+                        ]
+                        is_busy = any(fork.is_busy for fork in forks)
+                        found += [*forks, Worker(child, node, "fork's parent", is_busy)]
+        return found
+
+    def _is_busy(self, process):
+        return any(file.path == f"{self.root}/busy" for file in process.open_files())
+
     def fill(self, disk):
         with suppress(OSError), (self.inside / disk / "filler").open("wb", buffering=0) as file:
             while True:
@@ -143,12 +179,16 @@ class Site:
             for service in self.services:
                 service.stop(signal.SIGKILL)
             if self.services:
-                for pid in self.keepers().values():
-                    with suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGKILL)
+                self.kill_keepers()
             for process in self.job_processes():
                 with suppress(psutil.Error):
                     process.kill()
+
+
+def _children(pid):
+    with suppress(psutil.Error):
+        return psutil.Process(pid).children()
+    return []
 
 
 class Silence:

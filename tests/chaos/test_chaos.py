@@ -15,6 +15,7 @@ def test_a_mixed_workload_survives_a_short_run_of_faults(tmp_path, ledger):
     outcome = run(tmp_path, ledger, count=25, seed=1)
     assert not outcome.problems, "\n".join(outcome.problems)
     assert outcome.batches >= len(KINDS) and len(outcome.executions) > 80
+    assert any("/work." in job for job in outcome.executions)
 
 
 def test_the_oracle_notices_a_record_that_the_ledger_does_not_explain(sf):

@@ -2,11 +2,14 @@
 
 import json
 import subprocess
+import sys
 import threading
 import time
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
+from tests.chaos import caller
 from tests.support.harness import SUREFOOT
 
 _NOTE = 'echo {} $SUREFOOT_JOB $SUREFOOT_ATTEMPT_ID $SUREFOOT_NODE >> "$CHAOS/record"'
@@ -54,28 +57,34 @@ class Acknowledged(NamedTuple):
 class Users:
     def __init__(self, site, chance):
         self.acknowledged, self.complaints = [], []
+        self._call_numbers = count()
         self._site, self._chance = site, chance
         self._numbers = count()
         self._enough = threading.Event()
-        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(4)]
+        users = [self._work] * 4 + [partial(self._call, mode) for mode in caller.MODES]
+        self._threads = [threading.Thread(target=each, daemon=True) for each in users]
         self._commands = set()
         self._is_closed = False
         for thread in self._threads:
             thread.start()
 
+    def _run(self, folder, *words):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        env = self._site.user_env | {"CHAOS_ROOT": str(self._site.root)}
+        with subprocess.Popen(words, cwd=folder, env=env, text=True, **pipes) as command:
+            self._commands.add(command)
+            out, err = command.communicate()
+            self._commands.remove(command)
+        return command.returncode, out, err
+
     def _insist(self, folder, *arguments):
         """Run a command again for as long as it says that the server is unavailable."""
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         while not self._is_closed:
-            env, words = self._site.user_env, [SUREFOOT, *arguments]
-            with subprocess.Popen(words, cwd=folder, env=env, text=True, **pipes) as command:
-                self._commands.add(command)
-                out, err = command.communicate()
-                self._commands.remove(command)
-            is_verdict = command.returncode == 1 and arguments[0] == "wait" and out
-            if "Traceback" in err or not (command.returncode in (0, 3) or is_verdict):
-                self.complaints.append(f"{arguments} exited with {command.returncode}: {err}")
-            if command.returncode != 3:
+            code, out, err = self._run(folder, SUREFOOT, *arguments)
+            is_verdict = code == 1 and arguments[0] == "wait" and out
+            if "Traceback" in err or not (code in (0, 3) or is_verdict):
+                self.complaints.append(f"{arguments} exited with {code}: {err}")
+            if code != 3:
                 return out.strip()
             time.sleep(0.2)
         raise SystemExit
@@ -94,6 +103,24 @@ class Users:
                 time.sleep(self._chance.uniform(0, 1))
                 self._insist(folder, "cancel", batch)
             self._insist(folder, "wait", batch, "--json")
+
+    def _call(self, mode):
+        while not self._enough.is_set() and not self._is_closed:
+            number = next(self._call_numbers)
+            (folder := self._site.root / f"calls/{number}").mkdir(parents=True)
+            # With -P, this directory's site.py does not hide the standard library's.
+            code, out, err = self._run(
+                folder, sys.executable, "-P", caller.__file__, mode, str(number)
+            )
+            if code or "Traceback" in err:
+                self.complaints.append(f"caller {number} exited with {code}: {err}")
+            if not code:
+                (folder / "report.json").write_text(out)
+                self.acknowledged.append(Acknowledged(json.loads(out)["batch"], mode, folder))
+
+    def have_tried_everything(self):
+        kinds = {each.kind for each in self.acknowledged}
+        return self.complaints or kinds >= {*KINDS, *caller.MODES}
 
     def are_done(self):
         self._enough.set()
