@@ -9,11 +9,9 @@ def register_joblib() -> None:
     `parallel_config` then takes the keyword arguments of `Executor`, such as `memory` and `pool`.
 
     Example:
-        >>> from joblib import Parallel, delayed, parallel_config
-        >>> surefoot.register_joblib()
-        >>> with parallel_config(backend="surefoot", memory="1G"):
-        ...     Parallel()(delayed(pow)(2, n) for n in range(4))
-        [1, 2, 4, 8]
+        surefoot.register_joblib()
+        with joblib.parallel_config(backend="surefoot", memory="1G"):
+            powers = joblib.Parallel()(joblib.delayed(pow)(2, n) for n in range(4))
     """
     try:
         import joblib
