@@ -27,7 +27,7 @@ def read_processes(path):
 class CallOracle:
     def __init__(self, client, processes, kills, full_disks):
         self._client, self._processes, self._full_disks = client, processes, full_disks
-        self._unused_kills = list(kills)
+        self._kills, self._victims = kills, {}
 
     def problems(self, jobs, logs, executions, folder):
         calls = plan(int(folder.name))
@@ -63,21 +63,30 @@ class CallOracle:
             is_own = call and attempt.reason == call.fails_with
             if is_own or attempt.reason in ("succeeded", "node_lost"):
                 continue
-            if not self._take_kill(attempt) and not self._met_full_disk(attempt):
+            if not self._take_kill(attempt, set()) and not self._met_full_disk(attempt):
                 yield f"no fault explains {attempt}"
 
-    def _take_kill(self, attempt):
-        """Each kill excuses one attempt at most, and only one that had the killed process."""
-        if attempt.signal != signal.SIGKILL:
-            return False
-        pids = self._processes.get(attempt.id)
-        start, end = attempt.started_at - _SLACK_SECONDS, attempt.ended_at + _SLACK_SECONDS
-        for kill in self._unused_kills:
-            is_in_time = start <= kill.at <= end
-            if kill.node == attempt.node and is_in_time and (not pids or kill.pid in pids):
-                self._unused_kills.remove(kill)
-                return True
+    def _take_kill(self, attempt, tried):
+        """Each kill excuses one attempt at most.
+
+        An attempt that died before it could note its processes fits several kills. So it gives up
+        the kill that it took, if another attempt needs that kill and it can take a different one.
+        """
+        for kill in self._kills:
+            if kill not in tried and self._fits(kill, attempt):
+                tried.add(kill)
+                if kill not in self._victims or self._take_kill(self._victims[kill], tried):
+                    self._victims[kill] = attempt
+                    return True
         return False
+
+    def _fits(self, kill, attempt):
+        return (
+            attempt.signal == signal.SIGKILL
+            and kill.node == attempt.node
+            and kill.pid in self._processes.get(attempt.id, [kill.pid])
+            and attempt.started_at - _SLACK_SECONDS <= kill.at <= attempt.ended_at + _SLACK_SECONDS
+        )
 
     def _met_full_disk(self, attempt):
         said = " ".join((attempt.reason, *attempt.evidence))
