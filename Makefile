@@ -53,6 +53,16 @@ clean:
 	.venv/others/bin/python -m pip install --quiet --disable-pip-version-check -r $< -e '.[snakemake]'
 	@touch $@
 
+# Only what `hailtop.batch` imports. Hail's other dependencies include Spark. Surefoot's own
+# dependencies are borrowed from .venv, which saves installing them again.
+.venv/hail/installed: tests/hail.txt | .venv/installed-dev
+	$(PYTHON) -m venv --without-pip .venv/hail
+	$(BIN)/python -m pip --python .venv/hail/bin/python install --quiet --disable-pip-version-check \
+	  --no-deps --no-compile -r $<
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+	  > "$$(echo .venv/hail/lib/python*/site-packages)/surefoot.pth"
+	@touch $@
+
 .venv/contenders/installed: benchmarks/contenders.txt | .venv/installed
 	$(PYTHON) -m venv .venv/contenders
 	.venv/contenders/bin/python -m pip install --quiet --disable-pip-version-check -r $<

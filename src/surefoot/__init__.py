@@ -1,13 +1,15 @@
 """Batch compute that never loses track of a job.
 
-The public Python surface is what `__all__` names; every submodule is private. Names are imported
-on first use, so that the keeper and each command load only what they need.
+The public Python surface is what `__all__` names, and `surefoot.hail`; other submodules are
+private. Names are imported on first use, so that the keeper and each command load only what they
+need.
 """
 
 from surefoot.version import VERSION
 
 TYPE_CHECKING = False  # Even importing `typing` would show in a command's start-up.
 if TYPE_CHECKING:
+    from surefoot import hail as hail
     from surefoot.bridges.futures.executors import Executor
     from surefoot.bridges.joblib import register_joblib
     from surefoot.client.batches import Batch
@@ -60,10 +62,12 @@ _NAMES_IN = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name not in (*__all__, "hail"):
             raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
         from importlib import import_module
 
+        if name == "hail":
+            return import_module("surefoot.hail")
         place = next(place for place, names in _NAMES_IN.items() if name in names)
         return getattr(import_module(f"surefoot.{place}"), name)
 

@@ -5,7 +5,7 @@ import inspect
 import click
 
 import surefoot
-from surefoot import engines
+from surefoot import engines, hail
 from surefoot.cli.dispatch import cli
 from surefoot.protocol import states
 
@@ -48,6 +48,7 @@ def surface(sf):
     return {
         *_python(surefoot, surefoot.__all__, "surefoot"),
         *_python(engines, engines.__all__, "surefoot.engines"),
+        *(f"surefoot.hail.{name}" for name in hail.__all__),  # Their values need Hail.
         *_commands(cli, "surefoot"),
         *_http(openapi),
         *(f"{kind.__name__} {each}" for kind in codes for each in kind),

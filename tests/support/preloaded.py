@@ -33,7 +33,7 @@ _ENTERS_SMALL_DISK = re.compile(
     r"nsenter --target=(?P<pid>\d+) --user --mount --preserve-credentials( --wd=(?P<cwd>\S+))?"
 )
 _AS_A_MODULE = [sys.executable, "-P", "-m", "surefoot"]
-_NOT_PRELOADED = ("__main__", "ray", "kubernetes", "pods", "snakemake")
+_NOT_PRELOADED = ("__main__", "hail", "ray", "kubernetes", "pods", "snakemake")
 _LIBRARIES_IMPORTED_LATE = (
     *("anyio._backends._asyncio", "charset_normalizer", "cronsim", "cryptography.x509"),
     *("encodings.ascii", "encodings.idna", "prometheus_client", "ruamel.yaml"),
@@ -182,7 +182,7 @@ def _preload():
     import surefoot
 
     for module in pkgutil.walk_packages(surefoot.__path__, "surefoot."):
-        if not module.name.rpartition(".")[2].startswith(_NOT_PRELOADED):
+        if not any(part.startswith(_NOT_PRELOADED) for part in module.name.split(".")):
             importlib.import_module(module.name)
     for name in _LIBRARIES_IMPORTED_LATE:
         importlib.import_module(name)

@@ -34,6 +34,13 @@ def others_python():
     return path
 
 
+def hail_python():
+    """The one that has `hailtop.batch`. Run it only in a network namespace."""
+    path = INSTALLED.parents[2] / ".venv/hail/bin/python"
+    need(path.exists(), "needs Hail: make .venv/hail/installed")
+    return path
+
+
 def free_port():
     """One below the range that outgoing connections use, and in a range of this process's own."""
     for _ in range(100):
