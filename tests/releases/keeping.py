@@ -5,11 +5,15 @@ python -m tests.releases.keeping    writes the folder of the newest ledger forma
 
 import json
 import shutil
+import subprocess
+import sys
+import sysconfig
 import tarfile
 from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
 
+import surefoot
 from surefoot.ledger.drivers.base import migrations
 from tests.releases.surface import surface
 from tests.support.harness import Surefoot
@@ -18,7 +22,11 @@ from tests.support.services import Postgres
 HERE = Path(__file__).parent
 CONFIG = {"keep_history": "forever"}
 QUESTIONS = (
-    *(f"{command} {batch}" for batch in (1, 2, 3, 5) for command in ("status", "jobs", "history")),
+    *(
+        f"{command} {batch}"
+        for batch in (1, 2, 3, 5, 6)
+        for command in ("status", "jobs", "history")
+    ),
     *(
         "jobs 4/main/7",
         "usage 3",
@@ -52,12 +60,24 @@ def _use(sf):
     sf("pool", "apply", "pool.yaml")
     sf("schedule", "set", "leap", "--cron", "0 0 29 2 *", "--missed", "skip", "--", "true")
     sf("schedule", "pause", "leap")
+    _call_functions(sf)
+
+
+def _call_functions(sf):
+    # Calls record their Python and its module path, so links hide this machine's own paths.
+    targets = {"venv": sys.prefix, "src": Path(surefoot.__file__).parents[1]}
+    for name, target in targets.items():
+        (sf.root / name).symlink_to(target)
+    packages = sf.root / "venv" / Path(sysconfig.get_path("purelib")).relative_to(sys.prefix)
+    env = sf.env | {"PYTHONPATH": f"{sf.root / 'src'}:{packages}"}
+    command = [sf.root / "venv/bin/python", "-S", "calls.py"]
+    subprocess.run(command, env=env, cwd=sf.work, check=True)
 
 
 def _keep(folder, ledger, postgres):
     (root := Path("/tmp/surefoot-release")).mkdir()  # This path ends up in the ledger.
     with closing(sf := Surefoot(root, postgres and postgres.new_database())):
-        for name in ("flow.yaml", "values.yaml", "pool.yaml"):
+        for name in ("flow.yaml", "values.yaml", "pool.yaml", "calls.py"):
             shutil.copy(folder / name, sf.work)
         _use(sf)
         (root / "answers.json").write_text(json.dumps(answers(sf)))

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 from hashlib import sha256
 
 import pytest
@@ -46,6 +47,13 @@ def test_its_ledger_and_store_open_whole_and_work_goes_on(sf, folder, request):
         shutil.copy(folder / "values.yaml", sf.work)
         again = sf.json("run", "values.yaml")
         assert (again["cached"], again["counts"]["omitted"], sf.read("kept/b")) == (4, 1, "2\n")
+    if (folder / "calls.py").exists():
+        fetch = (
+            "import surefoot; calls = surefoot.Handle(6); "
+            "print(calls.result('total'), *(len(fit.weights) for fit in calls.results('fit')))"
+        )
+        printed = subprocess.check_output([sys.executable, "-c", fetch], env=sf.env, text=True)
+        assert printed == "100003 3 100000\n"
 
     sf("cancel", 4, "--where", "i=3-1000000")
     sf("set", 4, "--cpus", 1)
