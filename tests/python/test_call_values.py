@@ -10,6 +10,7 @@ import pytest
 
 import surefoot
 from surefoot.python_worker.protocol import MAX_INLINE_BYTES
+from surefoot.transport.connection import Connection, Interrupted
 from tests.support.harness import until
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -224,7 +225,25 @@ def test_values_pass_between_nodes_that_share_nothing_and_only_the_owner_adds_ca
         assert cluster.ask("POST", "/v1/calls/1", ada.env["SUREFOOT_TOKEN"], body)[0] == 200
     assert sf.status("1/len").total == 2
     for broken in (
+        body.replace(b"f()", b"g()"),
         body.replace(b"[1,", b"[3,"),
         body.replace(b"[1,", b"[2,").replace(b"0,0", b"0,7"),
     ):
         assert cluster.ask("POST", "/v1/calls/1", ada.env["SUREFOOT_TOKEN"], broken)[0] == 400
+
+
+def test_a_call_never_gets_the_value_of_one_whose_reply_was_lost(sf, monkeypatch):
+    post = Connection.post
+
+    def post_and_lose_the_reply(connection, path, *arguments, **query):
+        reply = post(connection, path, *arguments, **query)
+        if path.startswith("/v1/calls/"):
+            raise Interrupted("cannot reach the server")
+        return reply
+
+    with surefoot.Executor() as pool:
+        assert pool.submit(abs, -1).result() == 1
+        with monkeypatch.context() as patched:
+            patched.setattr(Connection, "post", post_and_lose_the_reply)
+            assert isinstance(pool.submit(abs, -2).exception(), Interrupted)
+        assert list(pool.map(abs, (-3, -4))) == [3, 4]

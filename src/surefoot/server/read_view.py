@@ -66,9 +66,10 @@ class ReadView:
         changed, ended = self._changed, self._batch_ended
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(quiet_seconds):
-                        await ended.wait()
+                if quiet_seconds:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(quiet_seconds):
+                            await ended.wait()
                 await changed.wait()
 
     def wake_watchers(self, even_if_quiet: bool = True) -> None:

@@ -145,6 +145,9 @@ class Sender:
         try:
             self._with_uploads(uploads, lambda: self._post(pages, kind if new_name else None))
         except Exception as error:
+            # The server may have saved the calls all the same, so the next free positions of
+            # these steps are unknown. Later calls get new steps.
+            self._names = {each: name for each, name in self._names.items() if name not in by_step}
             for future in futures:
                 self._follower.forget(future)
                 future.place = None

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from surefoot.core.jobs import control
+from surefoot.core.model.entities import Step
 from surefoot.errors import BadInput, Forbidden, NotFound, NotStored
+from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.batches import BatchRow
 from surefoot.ledger.tables.objects import Holder
 from surefoot.server.auth.permissions import Permissions
@@ -20,8 +22,7 @@ def add_calls(
     """Add the pages, all or none. A page has its own positions, so a repeat changes nothing."""
     ledger, batch = tx.ledger, load_for_editing(tx, row)
     totals = {step.name: step.saved.total for step in batch.steps}
-    if all(page.positions.stop <= totals.get(name, 0) for name, page in pages):
-        return
+    new_pages = []
     for name, page in pages:
         if name not in totals:
             raise NotFound(f"batch {batch.id} has no step {quoted(name)}.")
@@ -30,8 +31,12 @@ def add_calls(
             raise BadInput(f"calls cannot be added to {batch.id}/{name}, because it is not open.")
         if spec.call.owner != sender.user:
             raise Forbidden(f"only {spec.call.owner} may add calls to {batch.id}/{name}.")
-        page.check(totals[name], spec.cache)
-        totals[name] = page.positions.stop
+        if not _is_saved(ledger, batch.by_name[name], page):
+            page.check(totals[name], spec.cache)
+            totals[name] = page.positions.stop
+            new_pages.append((name, page))
+    if not (pages := new_pages):
+        return
     check_size(len(totals), sum(totals.values()))
     for name, position in {need for _, page in pages for call in page.calls for need in call.needs}:
         if position >= totals.get(name, 0):
@@ -52,3 +57,10 @@ def add_calls(
         ledger.objects.add_references(Holder("input", batch.id, row.project), digests)
         ledger.objects.delete_upload_references(sender.personal, digests)
     tx.state.record(batch, "submitted", counted(sum(len(page.calls) for _, page in pages), "job"))
+
+
+def _is_saved(ledger: LedgerReader, step: Step, page: CallPage) -> bool:
+    """Compare the calls too, or the sender of other calls would get the first calls' values."""
+    if page.start >= step.saved.total:
+        return False
+    return ledger.calls.page(step.id, ledger.calls.page_start(step.id, page.start)) == page

@@ -2,6 +2,7 @@
 
 import io
 import time
+from itertools import count
 from typing import TypeVar
 
 from starlette.requests import Request
@@ -73,16 +74,18 @@ class CallApi:
     async def _news(self, request: Request) -> Response:
         awaited = await _large_body_of(request, Awaited)
         deadline = time.monotonic() + query_of(request, WaitQuery).wait
-        while True:
+        for look in count():
             began = time.monotonic()
             news = call_news.news(self._view, self._batch(request), awaited)
             now = time.monotonic()
             has_other_steps = awaited.step_count not in (None, news.step_count)
             has_news = has_other_steps or not all(step.is_empty for step in news.steps.values())
             if has_news or now >= deadline or self._shutdown.is_ending:
-                return as_json(news)
-            quiet = _QUIET_PER_SECOND_OF_ASKING * (now - began)
+                break
+            # A caller that waits for one short call usually gets its news from the next commit.
+            quiet = _QUIET_PER_SECOND_OF_ASKING * (now - began) if look else 0.0
             await self._view.next_change(max(deadline - now, quiet), quiet)
+        return as_json(news)
 
 
 async def _large_body_of(request: Request, kind: type[T]) -> T:
