@@ -57,11 +57,16 @@ class Follower:
         self._expected: set[CallFuture[Any]] = set()
         self._steps: defaultdict[str, _Step] = defaultdict(_Step)
         self._totals: Mapping[str, int] = {}
+        self._replies: list[CallNews] = []
         self._step_count = 0
         self._warned: set[str] = set()
         # Unlike `Thread.join`, waiting on an event can be resumed after Ctrl-C.
         self.idle = threading.Event()
         self.idle.set()
+
+    @property
+    def expects_one(self) -> bool:
+        return len(self._expected) == 1
 
     def expected(self) -> list[CallFuture[Any]]:
         with self._changed:
@@ -83,9 +88,11 @@ class Follower:
                 name, position = future.place
                 self._steps[name].futures[position] = future
 
-    def on_sent(self, totals: Mapping[str, int]) -> None:
+    def on_sent(self, totals: Mapping[str, int], news: CallNews | None) -> None:
+        """`news` came with the reply. It is applied in this follower's thread, like all news."""
         with self._changed:
             self._totals = dict(totals)
+            self._replies += [news] if news else []
             self._changed.notify()
 
     def forget(self, future: CallFuture[Any]) -> None:
@@ -108,13 +115,15 @@ class Follower:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: not self._expected or self._has_sent_calls())
+                replies, self._replies = self._replies, []
                 if not self._expected:
                     self.idle.set()
                     return
                 totals, waiting = self._totals, len(self._expected)
                 awaited = {name: step.awaited() for name, step in self._steps.items()}
             try:
-                self._apply(self._ask(awaited, totals))
+                for news in replies or [self._ask(awaited, totals)]:
+                    self._apply(news)
                 if self._expected and time.monotonic() >= look_at:
                     look_at = time.monotonic() + _OBSTACLES_EVERY_SECONDS
                     self._warn_of_obstacles()

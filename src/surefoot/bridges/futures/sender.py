@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -14,12 +14,15 @@ from surefoot.client.calls.pages import PlacedCall, pages_of, uploads_of
 from surefoot.client.calls.pieces import LargePiece
 from surefoot.errors import JobFailed, NotStored
 from surefoot.protocol import codec
-from surefoot.protocol.calls import AddedCalls
+from surefoot.protocol.calls import AddedCalls, CallNews
 from surefoot.spec.batch import StepSpec
 from surefoot.spec.calls import CALLS_PER_PAGE, CallPage
 from surefoot.transport.transfers import Transfers
 
+T = TypeVar("T")
 _CALLS_PER_REQUEST, _BYTES_PER_REQUEST = 1024, 8 << 20
+_LONE_CALL_SECONDS = 0.02
+"""How long the request for a lone call waits for its result, which saves a second request."""
 
 
 class Kind(NamedTuple):
@@ -142,8 +145,9 @@ class Sender:
         ]
         uploads = uploads_of(call.pickled for calls in by_step.values() for call in calls)
         self._follower.watch(futures)
+        new_kind = kind if new_name else None
         try:
-            self._with_uploads(uploads, lambda: self._post(pages, kind if new_name else None))
+            news = self._with_uploads(uploads, lambda: self._post(pages, new_kind))
         except Exception as error:
             # The server may have saved the calls all the same, so the next free positions of
             # these steps are unknown. Later calls get new steps.
@@ -158,23 +162,25 @@ class Sender:
         self._totals |= {name: page.positions.stop for name, page in pages}
         for future in futures:
             future.call = None
-        self._follower.on_sent(self._totals)
+        self._follower.on_sent(self._totals, news)
 
-    def _with_uploads(self, uploads: dict[str, bytes], post: Callable[[], None]) -> None:
+    def _with_uploads(self, uploads: dict[str, bytes], post: Callable[[], T]) -> T:
         transfers = Transfers(self._batch.client.connection)
         transfers.send(uploads)
         try:
-            post()
+            return post()
         except NotStored:  # `gc` has just removed an object that the store had before.
             transfers.send(uploads, replaces=True)
-            post()
+            return post()
 
-    def _post(self, pages: list[tuple[str, CallPage]], new_kind: Kind | None) -> None:
+    def _post(self, pages: list[tuple[str, CallPage]], new_kind: Kind | None) -> CallNews | None:
         if new_kind is None:
-            body = codec.encode(AddedCalls(pages))
-            self._batch.client.connection.post(f"/v1/calls/{self._batch.id}", bool, [body])
-            return
+            path, body = f"/v1/calls/{self._batch.id}", codec.encode(AddedCalls(pages))
+            wait = _LONE_CALL_SECONDS if self._follower.expects_one else 0
+            news = self._batch.client.connection.post(path, CallNews, [body], wait=wait)
+            return news if wait else None
         ((name, page),), template = pages, self._templates[new_kind.options]
         assert template.call
         call = replace(template.call, function=new_kind.function, count=len(page.calls))
         self._batch.add([NewStep(replace(template, name=name, call=call), [], {}, [], page)])
+        return None

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from surefoot.errors import BadInput
 from surefoot.ledger.addresses import Scope
-from surefoot.protocol.calls import AddedCalls, Awaited, CallNews
+from surefoot.protocol.calls import AddedCalls, Awaited, AwaitedStep, CallNews
 from surefoot.protocol.queries import WaitQuery
 from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.batches import call_news, open_steps
@@ -40,9 +40,10 @@ class CallApi:
             Endpoint(
                 "POST /v1/calls/{address}",
                 self._add,
-                "Add function calls to a batch's open steps.",
-                bool,
-                body=AddedCalls,
+                "Add function calls to a batch's open steps, and wait for their first news.",
+                CallNews,
+                WaitQuery,
+                AddedCalls,
             ),
             Endpoint(
                 "POST /v1/call-news/{address}",
@@ -61,6 +62,7 @@ class CallApi:
         return scope
 
     async def _add(self, request: Request) -> Response:
+        seconds = query_of(request, WaitQuery).wait
         body = await _large_body_of(request, AddedCalls)
 
         def add(tx: Transaction) -> None:
@@ -69,11 +71,18 @@ class CallApi:
             open_steps.add_calls(tx, batch, body.pages, permissions)
 
         await self._commits.request(add)
-        return as_json(True)
+        added: dict[str, AwaitedStep] = {}
+        for name, page in body.pages:
+            step = added.setdefault(name, AwaitedStep([], []))
+            step.positions.append((page.start, page.positions.stop))
+        return await self._wait_for(request, Awaited(added), seconds)
 
     async def _news(self, request: Request) -> Response:
-        awaited = await _large_body_of(request, Awaited)
-        deadline = time.monotonic() + query_of(request, WaitQuery).wait
+        seconds = query_of(request, WaitQuery).wait
+        return await self._wait_for(request, await _large_body_of(request, Awaited), seconds)
+
+    async def _wait_for(self, request: Request, awaited: Awaited, seconds: float) -> Response:
+        deadline = time.monotonic() + seconds
         for look in count():
             began = time.monotonic()
             news = call_news.news(self._view, self._batch(request), awaited)
