@@ -95,8 +95,12 @@ class Forker:
                 return f"left {os.readlink(f'/proc/self/fd/{descriptor}')} open"
         return None
 
-    def serve(self, call: Call, message: bytes, goes_on: bool) -> tuple[bytes | None, list[str]]:
+    def serve(
+        self, call: Call, rehearse: Callable[[], None], message: bytes, goes_on: bool
+    ) -> tuple[bytes | None, list[str]]:
         """Run the request in `message` and, with `goes_on`, later ones for the same function.
+
+        A fork that has to wait for its request calls `rehearse` first.
 
         Return a request that still has to be run, or no bytes if the worker must exit. Also return
         the modules that the last fork had to import.
@@ -108,7 +112,7 @@ class Forker:
         while True:
             _HEADER.pack_into(shared, 0, _NOTHING, 0)
             if not (child := _fork()):
-                self._be_child(call, message, loaded)
+                self._be_child(call, rehearse, message, loaded)
             message, pid, status, peak_bytes = b"", 0, 0, 0
             while pid != child:
                 pid, status, usage = os.wait4(-1, 0)
@@ -130,14 +134,18 @@ class Forker:
             if not goes_on:
                 return None, []
 
-    def _be_child(self, call: Call, message: bytes, loaded: bytes | str) -> None:
+    def _be_child(
+        self, call: Call, rehearse: Callable[[], None], message: bytes, loaded: bytes | str
+    ) -> None:
         code, pid, shared = 1, os.getpid(), self._shared
         try:
             # The worker's own handlers may delete things that later calls need.
             atexit._clear()
             if "numpy.random" in sys.modules or "torch" in sys.modules:
                 _reseed()
-            message = message or protocol.receive()
+            if not message:
+                rehearse()
+                message = protocol.receive()
             request = protocol.decode_request(message) if message else None
             kind, imports = _HANDED_BACK, b""
             if request and request.function == loaded:

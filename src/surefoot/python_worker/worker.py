@@ -18,6 +18,7 @@ from .protocol import Outcome, Request
 
 _SHOWN_CHARACTERS = 500
 _MOST_IMPORTS = 100
+_NO_ARGUMENTS = pickle.dumps((0, (), False))
 Function = Callable[..., Any]
 Piece = bytes | str
 
@@ -60,7 +61,8 @@ class Worker:
                 protocol.send_reply(outcome._replace(evidence=evidence), stays=False)
                 return
             else:
-                message, imported = forker.serve(partial(self._call, function), message, is_repeat)
+                call, rehearse = partial(self._call, function), partial(self._rehearse, request)
+                message, imported = forker.serve(call, rehearse, message, is_repeat)
 
     def run_once(self, request: Request) -> Outcome:
         try:
@@ -144,6 +146,11 @@ class Worker:
             outcome = _raised(error)
         forking.flush_output()
         return outcome, imported
+
+    def _rehearse(self, like: Request) -> None:
+        """Call `int()`, so that a fork has its page faults before a caller is waiting for it."""
+        if self._is_initialized:
+            self._call(int, like._replace(arguments=[_NO_ARGUMENTS], links={}))
 
     def _check_sources(self) -> None:
         """Fail if an imported module is not the one that the call's cache key describes."""
