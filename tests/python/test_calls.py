@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from pathlib import Path
 
 import pytest
@@ -122,12 +123,12 @@ def test_a_failure_is_raised_by_result_and_redo_reaches_the_calls_after_it(sf, b
     first = uncached.call(read, "value")
     second = batch.call(str.upper, first)
     handle = batch.submit(paused=True)
-    with pytest.raises(TimeoutError, match="1/upper/1"):
-        second.result(0)
+    with pytest.raises(TimeoutError, match=r"1/reader/1 has not ended.*paused"):
+        first.result(0)
     handle.resume()
     with pytest.raises(FileNotFoundError):
         first.result()
-    with pytest.raises(surefoot.JobFailed, match="depends on 1/reader/1"):
+    with pytest.raises(surefoot.JobFailed, match=r"depends on 1/reader/1(.|\n)*FileNotFoundError"):
         second.result()
     for text, again in (("a", handle.retry), ("b", handle.redo)):
         sf.write("value", text)
@@ -141,6 +142,77 @@ def test_a_failure_is_raised_by_result_and_redo_reaches_the_calls_after_it(sf, b
     assert handle.wait().counts.omitted == 2
     with pytest.raises(surefoot.JobFailed, match="omitted"):
         dependant.result()
+
+
+def test_each_call_gets_the_command_line_that_is_in_its_key(script):
+    program = """
+        import surefoot, sys
+
+        batch, calls = surefoot.Batch("rates"), []
+        for sys.argv[1:] in [[rate] for rate in sys.argv[1:]]:
+            calls.append(batch.call(lambda: sys.argv[1]))
+        print(batch.submit().wait().cached, *(call.result() for call in calls))
+    """
+    assert script(program, "1", "2") == ["0 1 2"]
+    assert script(program, "2", "3") == ["1 2 3"]
+
+
+def test_a_module_may_be_in_a_zip_file(sf, script):
+    program = """
+        import surefoot, sys, zipfile
+
+        with zipfile.ZipFile("code.zip", "w") as archive:
+            archive.writestr("zipped.py", f"def answer(): return {sys.argv[1]}")
+        sys.path.insert(0, "code.zip")
+        import zipped
+
+        batch = surefoot.Batch("zip")
+        call = batch.call(zipped.answer)
+        batch.submit()
+        print(call.result())
+    """
+    assert [script(program, answer) for answer in "12"] == [["1"], ["2"]]
+
+
+def test_a_cached_call_that_names_a_file_is_warned_about_once(sf, batch):
+    sf.write("data.csv", "1")
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        batch.call(print, "absent.csv", batch.input("data.csv"))
+        batch.options(cache=False).call(print, "data.csv")
+        surefoot.Batch("versioned", defaults={"version": "2"}).call(print, "data.csv")
+        assert not caught
+        for _ in range(2):
+            batch.call(print, end=Path("data.csv"))
+            batch.call(lambda: Path("data.csv").read_text())
+    assert [each.filename for each in caught] == [__file__] * 2
+    assert all('"data.csv"' in str(each.message) for each in caught)
+
+
+def test_a_call_that_makes_a_file_may_run_if_the_value_that_it_takes_may_change(sf, batch):
+    def sweep(text):
+        sf.write("text", text)
+        batch = surefoot.Batch("sizes")
+        batch.call(os.path.getsize, batch.input("text")).as_file()
+        return batch
+
+    sweep("a").submit().wait()
+    assert [each.action for each in sweep("b").plan()] == ["run", "maybe"]
+    assert sweep("b").submit().wait().cached == 1
+
+
+def test_result_says_why_a_call_cannot_start_or_what_to_do_next(batch):
+    lazy = batch.call(bool, surefoot.NewFile("unwritten"))
+    misplaced = batch.options(python="/no/python").call(int)
+    large = batch.options(cpus=999).call(float)
+    with warnings.catch_warnings(action="ignore"):
+        handle = batch.submit()
+    with pytest.raises(surefoot.JobFailed, match="Next: surefoot logs 1/bool/1"):
+        lazy.result()
+    with pytest.raises(surefoot.JobFailed, match=r"Next: .*python="):
+        misplaced.result()
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="999"):
+        large.result()
+    handle.cancel()
 
 
 def test_a_bad_call_raises_at_its_line_and_leaves_the_batch_as_it_was(batch):
@@ -158,6 +230,8 @@ def test_a_bad_call_raises_at_its_line_and_leaves_the_batch_as_it_was(batch):
         "memory": lambda: batch.options(memory="lots"),
         "max_tasks_per_child": lambda: batch.options(max_tasks_per_child=0),
         "call.as_file()": lambda: job.run(f"echo {good}"),
+        "pass the call itself": lambda: batch.call(print, f"best: {good}"),
+        "neither true nor false": lambda: bool(good),
         "was not passed surefoot.NewFile": lambda: good.file("model"),
         "has not been submitted": lambda: good.result(),
     }.items():

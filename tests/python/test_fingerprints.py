@@ -50,6 +50,10 @@ PROGRAMS = [
     "class B: n = <<1|2>>\nclass it(B):\n def f(self): return super().n",
     "class it:\n @<<property|staticmethod|classmethod>>\n def f(x): pass",
     "class it:\n @property\n def f(x): return <<1|2>>",
+    "class it:\n @functools.cached_property\n def f(x): return <<1|2>>",
+    "@functools.singledispatch\ndef it(x): return <<1|2>>\nit.register(list, lambda x: it(x[0]))",
+    "it = functools.singledispatch(abs); it.register(<<int, len|str, len|str, max>>)",
+    "import random; it = random.<<random|randint|Random(1).random|Random(2).random>>",
     "class C: __slots__ = ('n',)\nit = C(); it.n = <<1|2>>",
     "class M(type): n = <<1|2>>\nclass it(metaclass=M): pass",
     "class it(abc.ABC):\n @abc.abstractmethod\n def f(x): pass\n"
@@ -77,8 +81,9 @@ SCIENTIFIC_PROGRAMS = [
 
 # Runs each program as a notebook cell. A disturbed run differs in every way that must not count.
 RUNNER = """
-import json, sys, types, cloudpickle
+import json, sys, types
 from surefoot.client.fingerprints import Fingerprints
+from surefoot.python_worker import pickling
 programs, is_disturbed = json.load(sys.stdin)
 fingerprints, digests = Fingerprints(), []
 for program in programs:
@@ -93,8 +98,7 @@ for program in programs:
         fingerprints.of(main.it)
         if isinstance(main.it, type):
             isinstance(1.5, main.it), main.it.__annotations__
-        if "functools.cache" not in program and "lru_cache" not in program:
-            cloudpickle.dumps(main.it)
+        pickling.dumps(main.it)
     digests.append(fingerprints.of(main.it).digest)
 print(json.dumps(digests))
 """
@@ -260,7 +264,9 @@ def test_an_array_is_not_copied():
 
 PROJECT = {
     "lab/__init__.py": "",
-    "lab/main.py": "import json\nfrom . import near\ndef run():\n    import lab_space.deep.far",
+    "lab/main.py": "import json\nfrom . import near\ndef run():\n    import lab_space.deep.far\n"
+    "    importlib.import_module('.named', __package__)",
+    "lab/named.py": "",
     "lab/near.py": "from .starred import *\ntry: import lab_optional\nexcept ImportError: pass",
     "lab/starred/__init__.py": "__all__ = ['listed']",
     "lab/starred/listed.py": "from .. import main",
@@ -296,6 +302,8 @@ def defined_in_main(source):
         "from lab.main import run as it",
         "def it():\n from lab import main",
         "import lab.main\ndef it(): return lab.main.run()",
+        "import importlib\ndef it(): return importlib.import_module('lab.main')",
+        "from importlib import import_module\ndef it(): return import_module('lab.main')",
     ],
 )
 def test_every_own_module_that_may_be_imported_counts_and_no_other(project, source):
@@ -318,6 +326,29 @@ def test_every_own_module_that_may_be_imported_counts_and_no_other(project, sour
             write(project, {name: f"{PROJECT.get(name, '')}\n# {edit}"})
             previous, last = last, fingerprints.of(function)
             assert last.digest != previous.digest, name
+
+
+@pytest.mark.parametrize(
+    ("source", "counts"),
+    [
+        ("import sys\ndef it(): return sys.argv[1]", True),
+        ("import argparse\ndef it(): return argparse.ArgumentParser().parse_args()", True),
+        ("def it(): import lab.options", True),
+        ("import sys\ndef it(): import lab.main; return sys.maxsize", False),
+    ],
+)
+def test_the_command_line_counts_for_code_that_reads_it(project, monkeypatch, source, counts):
+    write(project, {"lab/options.py": "from sys import argv as words"})
+    function, fingerprints = defined_in_main(source), Fingerprints()
+
+    def digest(*words):
+        monkeypatch.setattr(sys, "argv", list(words))
+        return fingerprints.of(function).digest
+
+    assert (digest("a.py", "--rate=1") != digest("a.py", "--rate=2")) == counts
+    assert digest("a.py", "--rate=1") == digest("renamed.py", "--rate=1")
+    kernels = (digest("ipykernel_launcher.py", "-f", f"kernel-{n}.json") for n in (1, 2))
+    assert len(set(kernels)) == 1
 
 
 def test_a_project_has_the_same_digest_in_another_directory(project, monkeypatch):

@@ -92,9 +92,55 @@ STATE = """
             print(pool.submit(are_one, large, b=large).result())
             print(repr(pool.submit(sys.exit, 3).exception()))
 """
+IDIOMS = """
+    from os import environ
+    from random import randint, random
+
+    LIMIT = 3
+
+    class Shape:
+        @functools.cached_property
+        def area(self):
+            return [LIMIT]
+
+    @functools.singledispatch
+    def size(thing):
+        return 1
+
+    @size.register
+    def _(things: list):
+        return sum(map(size, things))
+
+    def area():
+        shape = Shape()
+        return shape.area, shape.area is shape.area
+
+    WIDTH = 5
+
+    def local_class():
+        class Row:
+            width = WIDTH
+
+        return Row.width
+
+    def draw(_):
+        return random(), randint(0, 1 << 60)
+
+    def has_own_environment():
+        return environ is os.environ
+
+    if __name__ == "__main__":
+        for options in ({}, {"initializer": int}):
+            with Pool(1, **options) as pool:
+                for call in (area,), (size, [1, [2, 3]]), (local_class,), (has_own_environment,):
+                    print(pool.submit(*call).result())
+                print([len(set(each)) for each in zip(*pool.map(draw, range(4)))])
+"""
 
 
-@pytest.mark.parametrize("program", [INNER_POOLS, STATE], ids=["inner pools", "state"])
+@pytest.mark.parametrize(
+    "program", [INNER_POOLS, STATE, IDIOMS], ids=["inner pools", "state", "idioms"]
+)
 def test_a_program_prints_the_same(script, program):
     theirs = script(PRELUDE + program, "theirs", "--fast")
     assert len(theirs) >= 4
@@ -131,9 +177,11 @@ def test_a_reused_worker_sees_a_global_that_the_program_has_changed(script):
                 return 4
 
             print(pool.submit(fit).result())
+            for MODEL in ("mine", None):
+                print(pool.submit(fit).result())
     """
-    expected = [(1, 1, 1), (2, 1, 1), (2, 3, 1), (2, 3, 4)]
-    assert script(program) == [str((*each, "m")) for each in expected]
+    expected = [(1, 1, 1, "m"), (2, 1, 1, "m"), (2, 3, 1, "m"), (2, 3, 4, "m")]
+    assert script(program) == [*map(str, [*expected, (2, 3, 4, "mine"), (2, 3, 4, "m")])]
 
 
 def test_a_returned_object_leaves_the_programs_class_as_it_was(script):

@@ -199,6 +199,22 @@ def test_forks_draw_different_random_numbers_unless_a_module_set_the_seed(sf, sc
     assert script(program) == ["4 4", "1 4"]
 
 
+def test_a_call_draws_from_its_own_generator_or_the_script_is_warned(script):
+    program = """
+        import numpy, surefoot, warnings
+        from numpy.random import rand
+
+        rng = numpy.random.default_rng()
+        for draw in (lambda _: rand(), lambda _: rng.random()):
+            with surefoot.Executor(1) as pool, warnings.catch_warnings(record=True) as caught:
+                print(len(set(pool.map(draw, range(4)))), *(each.message for each in caught))
+    """
+    own, shared = script(program)
+    assert own == "4"
+    assert shared.startswith("1 every call of lambda gets the same numbers")
+    assert '"rng"' in shared
+
+
 def test_an_idle_worker_makes_way_for_a_job_that_needs_its_gpu_or_its_memory(sf, monkeypatch):
     monkeypatch.setenv("PATH", f"{nvidia_smi(sf.root)}:{os.environ['PATH']}")
     sf.configure("cpus: 2, gpus: 1, memory: 1G")

@@ -152,8 +152,9 @@ def stop(as_json: bool) -> None:
     if not os.environ.get("SUREFOOT_SERVER") and (service := recorded_service(client.home)):
         display.note(f"this server is a service. To start it: {service.command('start')}")
     elif before.live_batches:
+        running = f"{counted(before.running_jobs, 'running job')} will continue. The other jobs"
         display.note(
-            f"{counted(before.running_jobs, 'running job')} will continue. The other jobs will "
+            f"{running if before.running_jobs else 'The unfinished jobs'} will "
             "start when the server runs again. Any command that needs the server starts it, and so "
             "does a surefoot run that is still waiting for its batch."
         )

@@ -64,6 +64,7 @@ class Batch:
         self._keys = written.mapping()
         self._steps: dict[str, LocatedValue] = {}
         self._graph = Graph(self._root)
+        self._note_defaults()
         self._job_keys = KeyParser(self._root)
         self._job_names: dict[str, Place] = {}
         self._plain_caller: Caller | None = None
@@ -84,6 +85,7 @@ class Batch:
         batch = cls(name, directory=root if directory is None else directory)
         batch._place, batch._folder = document.place, root
         batch._keys |= document.mapping()
+        batch._note_defaults()
         batch._steps = batch._keys["steps"].mapping() if "steps" in batch._keys else {}
         return batch
 
@@ -126,6 +128,10 @@ class Batch:
         found = Caller(self._graph, self._claim_job_name, keys, place)
         self._job_keys.parse(found._name or "call", found._keys, place)
         return found
+
+    def _note_defaults(self) -> None:
+        if (defaults := self._keys.get("defaults")) and isinstance(defaults.value, dict):
+            self._graph.default_keys = defaults.value
 
     def _claim_job_name(self, name: str, keys: Mapping[str, object], place: Place) -> ParsedKeys:
         parsed = self._job_keys.parse(name, keys, place)

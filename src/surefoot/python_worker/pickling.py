@@ -8,7 +8,7 @@ is an instance of the script's own class. So what came from `__main__` goes back
 Stored pickles name the module and the functions in `_HOOKS`, so those names must never change.
 """
 
-import functools
+import dis
 import io
 import marshal
 import pickle
@@ -19,13 +19,15 @@ from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
 
+from . import reducers
+
 PROTOCOL = 5
+_IS_FUNCTION = 1  # This is CO_OPTIMIZED, which the body of a class does not have.
 _REPEATABLE_MARSHAL = 2  # The bytes of later versions depend on reference counts.
 Readable = io.BytesIO | io.BufferedReader | io.BufferedRandom
-_OWN_NAMES = ("surefoot.python_worker.pickling", "surefoot_python_worker.pickling")
-OWN_MARK = b"python_worker.pickling"
+_OWN_PACKAGES = ("surefoot.python_worker.", "surefoot_python_worker.")
+OWN_MARK = b"python_worker."
 """A pickle without these bytes names no hook, so the standard unpickler can load it."""
-_CachedFunction: Any = type(functools.cache(len))
 _Make = Callable[..., Any]
 
 
@@ -71,10 +73,6 @@ def fill_in_main(made: object, state: tuple[Any, ...]) -> None:
     _fill(made, setter, contents, used)
 
 
-def cached_function(function: Callable[..., Any], parameters: dict[str, Any]) -> object:
-    return functools.lru_cache(**parameters)(function)
-
-
 def _fill(made: object, setter: _Make, contents: Any, used: Mapping[str, object]) -> None:
     setter(made, contents)
     if isinstance(made, FunctionType):
@@ -94,19 +92,22 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: Writable, has_versions: bool = False) -> None:
         super().__init__(file, PROTOCOL)
         self._has_versions = has_versions
+        self.used_globals: dict[str, object] = {}
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is CodeType:  # cloudpickle drops the file's name, which tracebacks need.
             return marshal.loads, (marshal.dumps(obj, _REPEATABLE_MARSHAL),)
-        if type(obj) is _CachedFunction and not _is_importable(obj):
-            return cached_function, (obj.__wrapped__, obj.cache_parameters())
+        if special := reducers.reduce(obj):
+            return special
         reduced = super().reducer_override(obj)
         if not _is_of_main(obj) or reduced is NotImplemented or len(reduced) < 6:
             return reduced
         make, args, contents, _, _, setter = reduced
-        used = contents[1]["__globals__"] if isinstance(obj, FunctionType) else {}
-        if used:
+        used = {}
+        if isinstance(obj, FunctionType):
+            used = contents[1]["__globals__"] | _globals_of_class_bodies(obj.__code__)
             contents[1]["__globals__"] = {}
+            self.used_globals |= used
         name = obj.__qualname__
         name = name if _main().get(name) is obj else None
         version = _version(obj) if name and self._has_versions else None
@@ -135,12 +136,21 @@ def _is_of_main(obj: object) -> bool:
     return isinstance(obj, type) and obj.__module__ == "__main__"
 
 
-def _is_importable(function: Any) -> bool:
-    module = getattr(function, "__module__", None)
-    found: object = None if module == "__main__" else sys.modules.get(module or "")
-    for part in getattr(function, "__qualname__", "<none>").split("."):
-        found = getattr(found, part, None)
-    return found is function
+def _globals_of_class_bodies(code: CodeType) -> dict[str, object]:
+    """Return the globals that a class inside a function reads. cloudpickle misses them."""
+    found: dict[str, object] = {}
+    for inner in code.co_consts:
+        if not isinstance(inner, CodeType):
+            continue
+        found |= _globals_of_class_bodies(inner)
+        if not inner.co_flags & _IS_FUNCTION:
+            assigned = {"__name__"}
+            for each in dis.get_instructions(inner):
+                if each.opname == "STORE_NAME":
+                    assigned.add(each.argval)
+                elif each.opname == "LOAD_NAME" and each.argval in _main().keys() - assigned:
+                    found[each.argval] = _main()[each.argval]
+    return found
 
 
 _versioned: dict[int, object] = {}
@@ -151,10 +161,10 @@ class _VersionPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles a function or class of `__main__` as its id, because it has a version of its own."""
 
     def reducer_override(self, obj: Any) -> Any:
-        if _is_of_main(obj) or type(obj) is _CachedFunction:
+        if _is_of_main(obj) or type(obj) is reducers.CachedFunction:
             _versioned[id(obj)] = obj
             return int, (id(obj),)
-        return super().reducer_override(obj)
+        return reducers.reduce(obj) or super().reducer_override(obj)
 
 
 class _Hasher:
@@ -188,15 +198,28 @@ class MainModule:
         self.changes = 0
         self.made: dict[str, tuple[bytes | None, object]] = {}
         self._versions: dict[str, bytes | None] = {}
+        self._initial_versions: dict[str, bytes | None] = {}
+        self._set_aside: dict[str, object] = {}
+
+    def note_initialized(self) -> None:
+        self._initial_versions = dict(self._versions)
 
     def define(self, name: str, value: object, version: bytes | None) -> None:
         """Set a global, unless the client's value is the one that it sent before.
 
-        The worker's own value then stays, such as the model that an initializer has loaded.
+        The worker's own value then stays, such as the model that an initializer has loaded. It
+        also comes back when the client's value does, or else a call's result would depend on
+        which calls the worker had run before.
         """
-        if version is None or self._versions.get(name) != version:
-            self.namespace[name], self._versions[name] = value, version
-            self.changes += 1
+        current, initial = self._versions.get(name), self._initial_versions.get(name)
+        if version is not None and current == version:
+            return
+        if initial and initial == current and name in self.namespace:
+            self._set_aside[name] = self.namespace[name]
+        elif initial and initial == version:
+            value = self._set_aside.pop(name, value)
+        self.namespace[name], self._versions[name] = value, version
+        self.changes += 1
 
 
 class Unpickler(pickle.Unpickler):
@@ -219,8 +242,8 @@ class Unpickler(pickle.Unpickler):
         self._hooks = _Hooks(main, is_value, path_of_file, value_of_call)
 
     def find_class(self, module: str, name: str) -> Any:
-        if module in _OWN_NAMES:
-            return getattr(self._hooks, name) if name in _HOOKS else globals()[name]
+        if module.startswith(_OWN_PACKAGES):
+            return getattr(self._hooks if name in _HOOKS else reducers, name)
         return super().find_class(module, name)
 
 

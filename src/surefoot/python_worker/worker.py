@@ -108,6 +108,7 @@ class Worker:
         assert self._setup and self._setup.initializer
         initializer, arguments = Unpickler(io.BytesIO(self._setup.initializer), self._main).load()
         initializer(*arguments)
+        self._main.note_initialized()
         self._is_initialized = True
 
     def _unpickler(self, request: Request, pieces: Sequence[Piece]) -> pickle.Unpickler:
@@ -155,12 +156,13 @@ class Worker:
     def _check_sources(self) -> None:
         """Fail if an imported module is not the one that the call's cache key describes."""
         for name in [name for name in self._unchecked_sources if name in sys.modules]:
-            if path := getattr(sys.modules[name], "__file__", None):
+            if (spec := getattr(sys.modules[name], "__spec__", None)) and spec.has_location:
                 import hashlib  # Few workers need this, and each library makes forks slower.
 
-                with open(path, "rb") as file:
-                    digest = hashlib.file_digest(file, "sha256").hexdigest()
-                if digest != self._unchecked_sources[name]:
+                path = spec.origin
+                # Only the loader can read a module that is in a zip file.
+                read = getattr(spec.loader, "get_data", _read_file)
+                if hashlib.sha256(read(path)).hexdigest() != self._unchecked_sources[name]:
                     raise ImportError(
                         f"{path} on node {os.environ.get('SUREFOOT_NODE')} differs from the "
                         f"module {name} that the call was submitted with, so the result would be "
@@ -168,6 +170,11 @@ class Worker:
                         "copy."
                     )
             del self._unchecked_sources[name]
+
+
+def _read_file(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
 
 
 def _path_of_file(request: Request, index: int) -> object:

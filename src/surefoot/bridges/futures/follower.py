@@ -2,7 +2,6 @@
 
 import threading
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import CancelledError
@@ -11,8 +10,8 @@ from typing import Any
 
 from surefoot.bridges.futures.call_futures import CallFuture, Unfetched
 from surefoot.bridges.open_batches import OpenBatch
-from surefoot.client.api import format_why
 from surefoot.client.calls import outcomes
+from surefoot.client.calls.results import warn_of_obstacles
 from surefoot.errors import JobFailed, NotFound
 from surefoot.protocol.calls import AwaitedStep, CallNews, Unsuccessful
 from surefoot.protocol.states import JobState
@@ -126,7 +125,7 @@ class Follower:
                     self._apply(news)
                 if self._expected and time.monotonic() >= look_at:
                     look_at = time.monotonic() + _OBSTACLES_EVERY_SECONDS
-                    self._warn_of_obstacles()
+                    warn_of_obstacles(self._batch.client, str(self._batch.id), self._warned)
             except Exception as error:
                 self.fail_all(error)
             if waiting > 10:
@@ -204,9 +203,3 @@ class Follower:
             future.fail(outcomes.failure_of(self._batch.client, address, ended.raised))
         except Exception as error:
             future.fail(JobFailed(f"{address} failed, and the cause cannot be read: {error}"))
-
-    def _warn_of_obstacles(self) -> None:
-        for obstacle in self._batch.client.wait(str(self._batch.id), 0).obstacles:
-            if obstacle.message not in self._warned:
-                self._warned.add(obstacle.message)
-                warnings.warn(format_why(obstacle), stacklevel=1)

@@ -9,6 +9,7 @@ from surefoot.client.handles import Handle
 from surefoot.client.progress import progress_display
 from surefoot.errors import JobFailed
 from surefoot.protocol.views import Status
+from surefoot.spec.text import counted
 
 _POLL_SECONDS = 1.0
 _FAILURES_SHOWN = 3
@@ -105,7 +106,9 @@ class Run:
         for job in failed:
             why = self.handle.why(job.id.partition("/")[2])
             name = f"{self._names[job.id]}: " if job.id in self._names else ""
-            lines += [name + why.message, *(f"  {each}" for each in why.evidence)]
+            # The command is mostly the shell code that we put around the job's own commands.
+            evidence = [each for each in why.evidence if not each.startswith("the command is ")]
+            lines += [name + why.message, *(f"  {each}" for each in evidence)]
         if not failed:
             lines.append(self.handle.why().message)
         lines.append(f"Next: surefoot why {self.id}")
@@ -117,6 +120,7 @@ class Run:
 def _summary(status: Status) -> str:
     counts = status.counts
     return (
-        f"batch {status.id} did not succeed: of {status.total:,} jobs, {counts.failed:,} failed "
-        f"and {counts.cancelled + counts.skipped:,} were cancelled or skipped."
+        f"batch {status.id} did not succeed: of {counted(status.total, 'job')}, "
+        f"{counts.failed:,} failed and {counts.cancelled + counts.skipped:,} were cancelled or "
+        "skipped."
     )

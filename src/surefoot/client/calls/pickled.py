@@ -6,6 +6,7 @@ import os
 import site
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property, partial
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from surefoot.client.calls import suspicions
 from surefoot.client.calls.options import Reuse
 from surefoot.client.calls.pieces import LocalPiece, Pieces, PieceWriter
 from surefoot.python_worker import pickling
@@ -79,9 +81,10 @@ class CallPickler:
         self._pieces = Pieces()
         self._last_function: LocalPiece = b""
         self._sources: dict[str, str] = {}
-        self._setup: tuple[dict[str, str], LocalPiece] | None = None
+        self._setup: tuple[dict[str, str], list[str], LocalPiece] | None = None
         self._initializer: bytes | None = None
         self._indexes = threading.local()
+        self._warned: dict[Any, Any] = {}
         if initializer:
             pair = tuple(initializer)
             self._initializer = pickling.dumps(pair, has_versions=True)
@@ -104,6 +107,9 @@ class CallPickler:
             # What stands in for a value or a path differs by call, so it must be an argument.
             caller = self.function(operator.call, is_cached)
             return caller._replace(name=name, origin=origin, leading=(function,))
+        is_forked = not self._has_versions
+        if is_forked and (warning := suspicions.of_shared_generator(name, pickler.used_globals)):
+            warnings.warn_explicit(warning, UserWarning, *origin, registry=self._warned)
         digest = self._digest(function, {}) if is_cached else None
         piece = self._pieces.of(file.getbuffer())
         # The calls of a loop then share one copy.
@@ -159,7 +165,7 @@ class CallPickler:
         Calls with different setups get different workers, so it changes only when it has to.
         """
         sources, known = self._sources, self._setup
-        if known is None or known[0] is not sources:
+        if known is None or known[0] is not sources or known[1] != sys.argv:
             path = [os.path.abspath(each) for each in sys.path]
             installed = (sys.prefix, sys.base_prefix, site.getuserbase())
             own = [p for p in path if not any(p.startswith(f"{each}/lib") for each in installed)]
@@ -168,8 +174,8 @@ class CallPickler:
             setup = pickling.Setup(
                 path, own, sys.prefix, list(sys.argv), main_file, self._initializer, sources
             )
-            known = self._setup = sources, self._pieces.of(pickling.dumps(tuple(setup)))
-        return known[1]
+            known = self._setup = sources, setup.argv, self._pieces.of(pickling.dumps(tuple(setup)))
+        return known[2]
 
 
 class PickledFunction(NamedTuple):

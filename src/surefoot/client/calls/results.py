@@ -1,10 +1,11 @@
 """Wait for some calls of a submitted batch, and return their values."""
 
 import time
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from surefoot.client.api import Client
+from surefoot.client.api import Client, format_why
 from surefoot.client.calls import outcomes
 from surefoot.errors import BadInput, NotFound
 from surefoot.protocol.addresses import parse_address
@@ -12,7 +13,7 @@ from surefoot.protocol.calls import AwaitedStep
 from surefoot.protocol.states import JobState
 from surefoot.spec.edges import runs_of
 
-_POLL_SECONDS = 10.0
+_POLL_SECONDS = 5.0
 
 
 def calls_at(client: Client, address: str) -> dict[str, range]:
@@ -23,6 +24,14 @@ def calls_at(client: Client, address: str) -> dict[str, range]:
     return {step.name: range(step.total) for step in steps}
 
 
+def warn_of_obstacles(client: Client, batch: str, warned: set[str]) -> None:
+    """Say why jobs cannot start, unless the message is in `warned` already."""
+    for obstacle in client.wait(batch, 0).obstacles:
+        if obstacle.message not in warned:
+            warned.add(obstacle.message)
+            warnings.warn(format_why(obstacle), stacklevel=1)
+
+
 def values_of(
     client: Client, batch: int, wanted: Mapping[str, range], timeout: float | None
 ) -> list[Any]:
@@ -30,6 +39,7 @@ def values_of(
     deadline = None if timeout is None else time.monotonic() + timeout
     pending = {step: set(positions) for step, positions in wanted.items()}
     values: dict[tuple[str, int], Any] = {}
+    warned: set[str] = set()
     while pending := {step: positions for step, positions in pending.items() if positions}:
         seconds = _POLL_SECONDS
         if deadline is not None:
@@ -53,7 +63,9 @@ def values_of(
                 positions.discard(position)
         if len(values) == had and deadline is not None and time.monotonic() >= deadline:
             step, positions = next(iter(pending.items()))
-            raise TimeoutError(
-                f"{batch}/{step}/{min(positions) + 1} has not ended after {timeout} seconds"
-            )
+            address = f"{batch}/{step}/{min(positions) + 1}"
+            why = format_why(client.why(address))
+            raise TimeoutError(f"{address} has not ended after {timeout} seconds. {why}")
+        if len(values) == had:
+            warn_of_obstacles(client, str(batch), warned)
     return [values[step, position] for step, positions in wanted.items() for position in positions]

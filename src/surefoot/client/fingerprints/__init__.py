@@ -8,6 +8,7 @@ docs/call-cache.md says what a digest cannot see.
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from surefoot.client.fingerprints import command_line
 from surefoot.client.fingerprints.modules import Modules
 from surefoot.client.fingerprints.walk import Walk
 
@@ -36,8 +37,12 @@ class Fingerprints:
         """Fingerprint anything that can be pickled. Anything else raises what pickling raises."""
         walk = Walk(self._stand_in)
         digest = walk.hash(value)
-        if not walk.modules:
-            return Fingerprint(digest.hexdigest(), {})
-        imported = self._modules.imported_by(walk.modules_with_submodules())
-        digest.update(imported.digest)
-        return Fingerprint(digest.hexdigest(), dict(imported.sources))
+        sources, reads_command_line = {}, walk.mentions(command_line.NAMES_THAT_READ_IT)
+        if walk.modules:
+            imported = self._modules.imported_by(walk.modules_with_submodules())
+            digest.update(imported.digest)
+            sources = dict(imported.sources)
+            reads_command_line |= imported.reads_command_line
+        if reads_command_line:
+            digest.update(command_line.encoded())
+        return Fingerprint(digest.hexdigest(), sources)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 MARSHAL_VERSION = 2
 _LITERALS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})
 _MAX_REMEMBERED = 4096
+IMPORT_FUNCTIONS = frozenset({"import_module", "__import__"})
 
 
 class Import(NamedTuple):
@@ -18,6 +19,12 @@ class Import(NamedTuple):
     level: int
     module: str
     names: tuple[str, ...]
+
+    @classmethod
+    def written_as(cls, name: str) -> "Import":
+        """What `importlib.import_module(name, __package__)` does."""
+        module = name.lstrip(".")
+        return cls(len(name) - len(module), module, ())
 
     def candidates(self, package: str | None) -> list[str]:
         """The absolute names of the modules that the statement may load when run in `package`."""
@@ -127,6 +134,14 @@ class _Reader:
                     class_attributes.add(name)
                 case "LOAD_NAME" if name not in class_attributes:
                     self.global_names.add(name)
+                case "LOAD_CONST" if type(name) is str:
+                    before = [
+                        i
+                        for i in instructions[max(0, index - 2) : index]
+                        if i.opname != "PUSH_NULL"
+                    ]
+                    if before and str(before[-1].argval) in IMPORT_FUNCTIONS:
+                        self.imports.append(Import.written_as(name))
                 case "IMPORT_NAME":
                     level, names = instructions[index - 2 : index]
                     self.imports.append(Import(level.argval, name, names.argval or ()))

@@ -18,7 +18,8 @@ from importlib.machinery import FileFinder, ModuleSpec
 from pathlib import Path
 from typing import NamedTuple
 
-from surefoot.client.fingerprints.bytecode import Import
+from surefoot.client.fingerprints.bytecode import IMPORT_FUNCTIONS, Import
+from surefoot.client.fingerprints.command_line import NAMES_THAT_READ_IT
 from surefoot.client.fingerprints.distributions import Distribution, owner_of
 
 # A file that changed this recently can change again and keep the same times.
@@ -35,6 +36,7 @@ class Imported(NamedTuple):
 
     digest: bytes
     sources: dict[str, str]
+    reads_command_line: bool
 
 
 _Stamp = tuple[int, int, int, int]
@@ -57,7 +59,9 @@ class _Source:
         self._path = self._archive.archive if self._archive else origin
         self._stamp, self._is_settled, content = self._read()
         self.digest = hashlib.sha256(content).hexdigest()
-        self.imports = list(_imports_in(content, origin)) if origin.endswith(".py") else []
+        nodes = _nodes_in(content) if origin.endswith(".py") else []
+        self.imports = list(_imports_among(nodes, origin))
+        self.reads_command_line = not NAMES_THAT_READ_IT.isdisjoint(map(_name_in, nodes))
 
     def is_current(self) -> bool:
         if self._is_settled and _stamp(self._path) == self._stamp:
@@ -79,14 +83,27 @@ class _Source:
         return stamp, is_settled, Path(self._origin).read_bytes()
 
 
-def _imports_in(content: bytes, origin: str) -> Iterator[Import]:
+def _nodes_in(content: bytes) -> list[ast.AST]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(content)
+            return list(ast.walk(ast.parse(content)))
     except (SyntaxError, ValueError):
-        return  # The worker cannot run this file, so it imports nothing through it.
-    for node in ast.walk(tree):
+        return []  # The worker cannot run this file, so it imports nothing through it.
+
+
+def _name_in(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name) | ast.alias(name=name):
+            return name
+    return None
+
+
+def _imports_among(nodes: list[ast.AST], origin: str) -> Iterator[Import]:
+    for node in nodes:
         match node:
+            case ast.Call(func=called, args=[ast.Constant(value=str(name)), *_]):
+                if _name_in(called) in IMPORT_FUNCTIONS:
+                    yield Import.written_as(name)
             case ast.Import(names=names):
                 yield from (Import(0, alias.name, ()) for alias in names)
             case ast.ImportFrom(module=module, names=names, level=level):
@@ -123,7 +140,9 @@ class _Search:
             self._visit(self._pending.pop())
         digests = {name: self._sources[name].digest for name in sorted(self._sources)}
         labels = sorted(distribution.label for distribution in self._distributions)
-        self.result = Imported(hashlib.sha256(ascii((digests, labels)).encode()).digest(), digests)
+        digest = hashlib.sha256(ascii((digests, labels)).encode()).digest()
+        reads = any(source.reads_command_line for source in self._sources.values())
+        self.result = Imported(digest, digests, reads)
 
     def is_current(self) -> bool:
         if time.monotonic() > self._expires or _search_path() != self._sys_path:

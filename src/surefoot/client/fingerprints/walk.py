@@ -18,6 +18,7 @@ import cloudpickle
 
 from surefoot.client.fingerprints import reductions
 from surefoot.client.fingerprints.bytecode import MARSHAL_VERSION, Summary, summarise
+from surefoot.python_worker import reducers
 
 _PYTHON = "{} {}.{}".format(sys.implementation.name, *sys.version_info)
 _NUMBERS = frozenset({type(None), bool, int, float})
@@ -127,6 +128,10 @@ class Walk:
                         pending.append(name)
         return frozenset(found)
 
+    def mentions(self, names: frozenset[str]) -> bool:
+        """Whether any function that travels by value has one of these names in its code."""
+        return any(not names.isdisjoint(code.names) for code, _ in self._functions)
+
     def _long_text(self, text: str | bytes) -> tuple[str, bytes]:
         if id(text) not in self._texts:
             data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
@@ -151,6 +156,9 @@ class Walk:
                 return "buffer", [memory.readonly, hashlib.sha256(memory).digest()]
         if (replacement := self._stand_in(obj)) is not None:
             return "stand-in", [replacement]
+        if kind is not reducers.CachedFunction and (special := reducers.reduce(obj)):
+            self.modules.add(kind.__module__)
+            return special[0].__name__, special[1:3]
         if kind is FunctionType or issubclass(kind, type):
             if self._nesting:
                 return "name", [obj.__module__, obj.__qualname__]

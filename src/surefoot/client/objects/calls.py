@@ -1,10 +1,11 @@
 """The public objects for function calls in a batch."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from surefoot.client.calls import require_cloudpickle
 from surefoot.client.calls.options import Reuse
@@ -12,14 +13,14 @@ from surefoot.client.objects.files import File, FileGroup, Outputs, new_file
 from surefoot.client.objects.graph import Graph, Source, Task, caller, foreign
 from surefoot.client.objects.job_keys import JobKeys, ParsedKeys
 from surefoot.client.objects.jobs import Work
-from surefoot.client.objects.marks import MARK, refuse_marks
+from surefoot.client.objects.marks import MARK, refuse_displayed_objects, refuse_marks
 from surefoot.client.objects.names import checked_name
 from surefoot.errors import BadInput
 from surefoot.spec.located_tree import Place
 from surefoot.spec.text import quoted, suggestion
 
 if TYPE_CHECKING:  # These need cloudpickle, which a batch of commands does not.
-    from surefoot.client.calls.pickled import PickledCall, Role
+    from surefoot.client.calls.pickled import PickledCall, PickledFunction, Role
     from surefoot.client.objects.call_tasks import CallTask, FileArgument
 
 T = TypeVar("T")
@@ -121,6 +122,12 @@ class Call(Work, Generic[T]):
             self._value_file = call.file("value")
         return self._value_file
 
+    def __bool__(self) -> NoReturn:
+        raise BadInput(
+            f"{caller()}: a call is neither true nor false. Test call.result() after submitting, "
+            "or pass the call to a function that makes the decision."
+        )
+
 
 def _writer() -> Callable[[object, Path], None]:
     """Return a function that is pickled whole, because a node may not have Surefoot."""
@@ -151,6 +158,7 @@ class Caller:
         self._keys = keys = dict(options)
         self._writers: dict[str, Caller] = {}
         self._name: str | None = keys.pop("name", None)
+        self._warned: set[tuple[str, int]] = set()
         try:
             reuse = Reuse.of(
                 keys.pop("initializer", None),
@@ -210,13 +218,32 @@ class Caller:
         pickled.values, pickled.files = [], []
         reads = [s for f in task.files for s in (f if isinstance(f, list) else [f])]
         task.depend_on([each for each in reads if each.maker is not task], task.takes, place)
+        self._warn_of_unseen_file(function, pickled_function, (*args, *kwargs.values()), place)
         return Call(task, self)
+
+    def _warn_of_unseen_file(
+        self,
+        function: Callable[..., object],
+        pickled: "PickledFunction",
+        arguments: Iterable[object],
+        place: Place,
+    ) -> None:
+        from surefoot.client.calls.suspicions import of_unseen_file
+
+        chosen = {*self._keys, *self._graph.default_keys}
+        if "cache" in chosen or "version" in chosen or pickled.origin in self._warned:
+            return
+        if warning := of_unseen_file(pickled.name, function, arguments, self._graph.root):
+            self._warned.add(pickled.origin)
+            warnings.warn_explicit(warning, UserWarning, place.file, place.line)
 
     def _check(self, pickled: "PickledCall", place: Place) -> None:
         """Check everything before the batch changes, so that a refused call leaves no trace."""
         for piece in (pickled.function, *pickled.arguments):
             if isinstance(piece, bytes) and MARK.encode() in piece:
                 refuse_marks(MARK, place, "a file was made part of a longer text")
+            if isinstance(piece, bytes) and b"<surefoot." in piece:
+                refuse_displayed_objects(piece.decode("latin-1"), place)
         if any(call._node.graph is not self._graph for call in pickled.values):
             raise BadInput(
                 f"{place}: the call belongs to another batch. Pass its result() instead."

@@ -209,6 +209,8 @@ class Graph:
 
     def __init__(self, root: str) -> None:
         self.root = root
+        self.default_keys: Collection[str] = ()
+        """The keys that the batch's `defaults` set."""
         self.nodes: list[Node] = []
         self.is_in_order = True
         """Whether every node needs only older nodes. If so, there can be no cycle."""

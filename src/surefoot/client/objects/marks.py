@@ -10,15 +10,22 @@ MARK = "__surefoot_file_"
 _REPR = re.compile(r"<surefoot\.(File|FileGroup|Outputs|Job|Step|Call) [^>]*>")
 
 
-def refuse_marks(text: str, place: Place, problem: str) -> None:
+def refuse_displayed_objects(text: str, place: Place) -> None:
     if shown := "<surefoot." in text and _REPR.search(text):
         advice = 'For a list of files, write " ".join(files).'
         if shown[1] == "Call":
-            advice = "For a file that holds a call's value, write call.as_file()."
+            advice = (
+                "For a file that holds a call's value, write call.as_file(). To give the value to "
+                "a function, pass the call itself."
+            )
         raise BadInput(
             f"{place}: the text contains {shown[0]}, which is how Python displays an object. "
             f"{advice}"
         )
+
+
+def refuse_marks(text: str, place: Place, problem: str) -> None:
+    refuse_displayed_objects(text, place)
     if MARK in text.lower():
         raise BadInput(
             f"{place}: {problem}. A file has no path until the batch is planned, so it can be used "

@@ -102,7 +102,7 @@ def past_attempts(job: JobView) -> list[str]:
     return [line for each in ended[-5:] for line in (attempt_in_words(each), *each.evidence)]
 
 
-def why_job(job: JobView, settings: Settings, stderr_end: str) -> Why:
+def why_job(job: JobView, settings: Settings, stderr_end: str, is_call: bool) -> Why:
     assert job.reason
     result = job.result
     what = phrase(job.reason, result.exit_code, result.signal) if result else phrase(job.reason)
@@ -129,10 +129,10 @@ def why_job(job: JobView, settings: Settings, stderr_end: str) -> Why:
         )
     if job.state is not JobState.SUCCEEDED:
         evidence += (f"stderr: {line}" for line in stderr_end.splitlines())
-    return Why(job.reason, message, evidence, _next_command(job, settings))
+    return Why(job.reason, message, evidence, _next_command(job, settings, is_call))
 
 
-def _next_command(job: JobView, settings: Settings) -> str:
+def _next_command(job: JobView, settings: Settings, is_call: bool) -> str:
     if job.state is JobState.SUCCEEDED:
         return f"surefoot {'redo' if job.cached else 'logs'} {job.id}"
     if job.state is JobState.OMITTED:
@@ -141,7 +141,9 @@ def _next_command(job: JobView, settings: Settings) -> str:
         first = _BEFORE_SUBMITTING_AGAIN[job.reason]
         return f"{first}, then submit the batch again. Jobs with a cached result will not run again"
     if job.reason in (Reason.OUTPUT_MISSING, Reason.OUTPUT_INVALID, Reason.RETURN_INVALID):
-        return f"surefoot debug {job.id}"
+        return f"surefoot {'logs' if is_call else 'debug'} {job.id}"
+    if job.reason is Reason.COMMAND_NOT_FOUND and is_call:
+        return "choose an interpreter that the nodes have, with python="
     if job.reason is Reason.COMMAND_NOT_FOUND and job.cache_miss:
         return f"surefoot debug {job.id}"
     step = job.id.rpartition("/")[0]

@@ -111,9 +111,9 @@ def explain_miss(query: CacheQuery, earlier: EarlierResult | None) -> Missed:
         return Missed(Miss.NEW, [f"no earlier job has made {quoted(query.outputs[0])}"])
     parts = query.parts
     # The contents of these inputs are not known yet, and neither are the paths that a pattern will
-    # put into the command. Assume that they have not changed.
+    # put into the command, or the values that a call will take. Assume that they have not changed.
     if query.unmade:
-        is_open = any(map(paths.is_pattern, query.unmade))
+        is_open = query.is_call or any(map(paths.is_pattern, query.unmade))
         parts = replace(
             parts,
             inputs=earlier.parts.inputs | parts.inputs,

@@ -168,7 +168,8 @@ class StatusService:
         if settings.per_job:
             own = ledger.job_resources.of_job(part.step.id, part.positions.start)
             settings = settings.for_job(own)
-        why = ended.why_job(job, settings, stderr_end := excerpt(job))
+        is_call = ledger.specs.step(part.step.id).spec.call is not None
+        why = ended.why_job(job, settings, stderr_end := excerpt(job), is_call)
         if job.reason in (Reason.EXIT_CODE, Reason.SIGNAL):
             why.evidence += explain.of_container(ledger, part, stderr_end)
         why.evidence += explain.of_files(ledger, part, job)

@@ -1,0 +1,22 @@
+"""Decide whether the script's arguments belong in a digest.
+
+Every call gets `sys.argv`. But if it were in every key, then each new flag, such as a larger number
+of samples, would run everything again. So it counts only for code that seems to read it.
+"""
+
+import sys
+
+NAMES_THAT_READ_IT = frozenset(
+    {
+        *("argv", "parse_args", "parse_known_args", "docopt", "Fire"),
+        *("parse_intermixed_args", "parse_known_intermixed_args"),
+    }
+)
+
+
+def encoded() -> bytes:
+    words = sys.argv[1:]
+    if sys.argv and sys.argv[0].endswith("ipykernel_launcher.py"):
+        # A notebook's kernel is given a connection file, which has a new name at each start.
+        words = [word for word in words if not word.endswith(".json")]
+    return ascii(words).encode()
