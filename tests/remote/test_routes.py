@@ -93,6 +93,8 @@ def test_every_route_as_each_role_as_another_projects_user_and_with_no_token(clu
                 assert b"a genome's key" not in reply and status not in (401, 500), (route, who)
                 if who == "eve":
                     _check_stranger(ask, route, tokens[who], status, reply, is_the_labs)
+                elif who == "vi" and "call-news" in path:
+                    assert ask(method, "/v1/call-news/1", tokens[who], b'{"steps": {}}')[0] == 200
                 elif who == "vi" and is_the_labs:
                     assert status == (200 if method == "GET" or "peek" in path else 403), route
                 elif who == "vi" and path.endswith("/run"):

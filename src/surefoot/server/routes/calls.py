@@ -63,6 +63,9 @@ class CallApi:
 
     async def _add(self, request: Request) -> Response:
         seconds = query_of(request, WaitQuery).wait
+        # Only someone who may add calls can make the server hold so large a body.
+        project = scope_of(request, self._view.ledger).batch.project
+        permissions_of(request, self._view.ledger).must_submit(project)
         body = await _large_body_of(request, AddedCalls)
 
         def add(tx: Transaction) -> None:
@@ -79,6 +82,7 @@ class CallApi:
 
     async def _news(self, request: Request) -> Response:
         seconds = query_of(request, WaitQuery).wait
+        self._batch(request)  # A stranger to the batch is refused before the body is read.
         return await self._wait_for(request, await _large_body_of(request, Awaited), seconds)
 
     async def _wait_for(self, request: Request, awaited: Awaited, seconds: float) -> Response:
