@@ -144,6 +144,5 @@ def set_rows(
     # An input that a default implies, such as a file parameter in `setup`, comes after these.
     step.input_places = [*(step.place for _ in inputs), *step.input_places]
     step.output_places = [step.place for _ in outputs]
-    step.spec = replace(
-        step.spec, inputs=(*inputs, *step.spec.inputs), outputs=outputs, is_staged=bool(inputs)
-    )
+    step.spec = replace(step.spec, inputs=(*inputs, *step.spec.inputs), outputs=outputs)
+    step.reads_file_objects = bool(inputs)

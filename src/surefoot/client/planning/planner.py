@@ -128,7 +128,7 @@ def _with_placement(
     may_name_urls, may_name_paths = _late_lookups(planned, sharing)
     is_staged = (
         must_be_staged
-        or spec.is_staged
+        or planned.step.reads_file_objects
         or may_name_urls
         or not sharing.some_share_project
         or any(urls.is_url(each.path) for each in references)

@@ -74,6 +74,8 @@ class WorkflowStep(msgspec.Struct, eq=False):
     """The local path of each large pickle of the calls, by its digest."""
     job_places: list[Place] = []
     """Where each job was made, if a script made the jobs one by one."""
+    reads_file_objects: bool = False
+    """Whether such jobs read files, which they find only in a directory of their own."""
     path_places: dict[str, Place] = {}
     """Where such a script named each of the user's files."""
     source_files: list[tuple[str, Place]] = []
