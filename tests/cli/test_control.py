@@ -1,4 +1,4 @@
-from tests.support.harness import gate, until
+from tests.support.harness import files_under, gate, until
 
 
 def test_pause_lets_running_jobs_finish_and_starts_no_more(sf):
@@ -99,7 +99,7 @@ def test_every_view_has_a_form_for_people(sf):
 
 def test_audit_exits_1_on_a_missing_log(sf):
     sf("run", "--", "echo", "hi")
-    next((sf.home / "store").rglob("*.log")).unlink()
+    next(path for path in files_under(sf.home / "store") if path.suffix == ".log").unlink()
     assert "cannot be read" in sf.json("audit", code=1)["problems"][0]
     assert "not in the store" in sf("logs", 1).out
     sf.audit_at_end = False

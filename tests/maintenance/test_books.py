@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from surefoot.ledger.drivers.sqlite import SqliteDatabase
-from tests.support.harness import gate, kill
+from tests.support.harness import files_under, gate, kill
 
 ROUNDS = 4
 FOR_GOOD = {"counter", "setting", "price", "usage", "admin_event"}
@@ -80,7 +80,7 @@ def test_the_books_balance_and_stay_small(sf):
         rows = rows_by_table(sf)
         assert rows.keys() <= FOR_GOOD | OF_THE_LIVE_NODE and rows["node"] == 1
         assert rows["usage"] <= 4 * len({row["day"] for row in before})
-        store = [path.parent.name for path in (sf.home / "store").rglob("*") if path.is_file()]
+        store = [path.parent.name for path in files_under(sf.home / "store")]
         assert store == ["ledgers"]
         sizes.append(0 if sf.db else (sf.home / "ledger.db").stat().st_size)
     assert sizes[-1] <= 1.1 * sizes[0]

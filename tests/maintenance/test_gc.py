@@ -1,10 +1,9 @@
-import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
 
-from tests.support.harness import NOTE, gate, until
+from tests.support.harness import NOTE, files_under, gate, until
 
 FLOW = f"""
     steps:
@@ -16,10 +15,7 @@ EVERY_JOB = ["a/1", "a/2", "a/3", "b/1"]
 
 def stored(sf, folders=("objects", "logs")):
     """Not the jobs' directories, which a node clears in its own time after a batch has ended."""
-    # Unlike `rglob`, `os.walk` passes over a directory that a node removes meanwhile.
-    walked = (each for folder in folders for each in os.walk(sf.home / "store" / folder))
-    paths = (Path(parent, name) for parent, _, names in walked for name in names)
-    return sorted(path for path in paths if path.is_file())
+    return sorted(path for each in folders for path in files_under(sf.home / "store" / each))
 
 
 def gc(sf, *flags):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support import old_release
-from tests.support.harness import gate, until
+from tests.support.harness import contents_under, gate, until
 
 pytestmark = pytest.mark.one_ledger
 KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
@@ -82,15 +82,8 @@ def test_secrets_open_inputs_and_publish_and_are_never_stored_in_clear(sf, clust
     cluster.agent("ash", env=settings | {"AWS_SESSION_TOKEN": "x", "AZURE_STORAGE_TOKEN": "x"})
     cluster.user().flow(copying(f"{cloud.scheme}://{bucket}", f"secrets: {names}"))
     assert cloud.get(f"{bucket}/out/o") == b"private\n"
-    files = [path for path in sf.root.rglob("*") if path.is_file()]
-    assert [path for path in files if cloud.keys[names[-1]].encode() in read(path)] == []
-
-
-def read(path):
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        return b""
+    key = cloud.keys[names[-1]].encode()
+    assert [path for path, content in contents_under(sf.root).items() if key in content] == []
 
 
 def test_each_step_publishes_with_its_own_secrets(sf, minio, bucket):

@@ -12,7 +12,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.support.doctor import findings
-from tests.support.harness import NOTE, gate, until
+from tests.support.harness import NOTE, files_under, gate, until
 from tests.support.s3_front import S3Front, refusal
 from tests.support.services import certificate
 
@@ -42,7 +42,7 @@ def test_files_and_logs_live_in_the_bucket_and_damage_there_is_made_good(
     assert (sf("logs", 1).out, list(sf.home.glob("*/logs/*/*"))) == ("logged\n", [])
 
     cloud.put(key, b"spoilt")
-    for path in (sf.work / "a", *sf.root.rglob(digest)):
+    for path in (sf.work / "a", *(each for each in files_under(sf.root) if each.name == digest)):
         path.unlink()
     sf.flow(FLOW)
     assert (sf.ran(), cloud.get(key)) == (["a/1", "b/1", "a/1"], 2 * data)

@@ -31,7 +31,7 @@ from surefoot.transport.servers import Servers
 from surefoot.transport.transfers import Transfers
 from tests.support.cluster import Cable, Cluster
 from tests.support.doctor import findings
-from tests.support.harness import NOTE, Surefoot, gate, until
+from tests.support.harness import NOTE, Surefoot, files_under, gate, until
 from tests.support.network import HUB, private_network
 from tests.support.s3_front import S3Front, refusal
 from tests.support.services import Minio
@@ -376,7 +376,8 @@ def test_an_object_that_is_damaged_or_missing_in_the_bucket_is_uploaded_again(sf
     data = (sf.work / "a").read_bytes()
     for damage in (b"x" * len(data), b"short"):
         minio.put(store.path(data), damage)
-        for path in (sf.work / "a", *sf.root.rglob(sha256(data).hexdigest())):
+        copies = [each for each in files_under(sf.root) if each.name == sha256(data).hexdigest()]
+        for path in (sf.work / "a", *copies):
             path.unlink()
         sf.flow(flow)
         assert (sf.work / "a").read_bytes() == data and store.holds(data)

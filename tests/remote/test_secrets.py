@@ -3,7 +3,7 @@ import json
 import re
 from hashlib import sha256
 
-from tests.support.harness import gate
+from tests.support.harness import contents_under, gate
 
 VALUE = b"c0rrect h\xf6rse $taple"
 SHOW = 'printf %s "${KEY-unset}" | sha256sum; echo "it is ${KEY-unset}!" >&2'
@@ -26,7 +26,7 @@ def test_only_a_step_that_names_a_secret_gets_it_and_no_file_or_reply_holds_it(s
     admin = cluster.token("admin")
     paths = json.loads(cluster.ask("GET", "/v1/openapi.json", admin)[1])["paths"]
     seen = [cluster.ask("GET", re.sub(r"\{\w+\}", "3/main/1", path), admin)[1] for path in paths]
-    seen += (path.read_bytes() for path in sf.root.rglob("*") if path.is_file())
+    seen += contents_under(sf.root).values()
     assert not any(form in each for each in seen for form in (b"c0rrect", base64.b64encode(VALUE)))
 
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.support.harness import until
+from tests.support.harness import contents_under, until
 from tests.support.services import certificate
 
 
@@ -25,7 +25,7 @@ def test_tokens_are_stored_hashed_and_revoking_one_cuts_off_its_nodes(sf, cluste
     user, agent = cluster.user(), cluster.agent("ash")
     user("run", "--", "true")
     secrets = [cluster.token(role).split("_")[2].encode() for role in ("user", "node")]
-    stored = b"".join(path.read_bytes() for path in sf.root.rglob("*") if path.is_file())
+    stored = b"".join(contents_under(sf.root).values())
     assert not any(secret in stored + sf("token", "list", "--json").raw for secret in secrets)
     assert "needs the role admin" in user("token", "create", "--role", "admin", code=3).err
     for token in sf.json_lines("token", "list"):

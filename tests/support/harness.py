@@ -36,6 +36,20 @@ def until(condition, seconds=60):
     return result
 
 
+def files_under(folder):
+    """List the files. Unlike `rglob`, this passes over a directory that is removed meanwhile."""
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return [path for path in paths if path.is_file()]
+
+
+def contents_under(folder):
+    found = {}
+    for path in files_under(folder):
+        with suppress(FileNotFoundError):
+            found[path] = path.read_bytes()
+    return found
+
+
 def is_alive(pid):
     try:
         process = psutil.Process(int(pid))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.harness import NOTE, gate
+from tests.support.harness import NOTE, contents_under, gate
 
 SPLIT = f"""
     steps:
@@ -156,8 +156,8 @@ def test_a_step_may_make_the_list_or_the_sheet_of_a_later_one(sf):
         "one three",
     )
 
-    for stored in (sf.home / "store").rglob("*"):
-        if stored.is_file() and stored.read_bytes() == b"1\n2\n":
+    for stored, content in contents_under(sf.home / "store").items():
+        if content == b"1\n2\n":
             stored.unlink()
     sf.flow(MADE)
     assert sf.read("b.vcf") == "b1\nb2\n"
