@@ -58,10 +58,10 @@ def test_the_spool_loses_nothing_while_the_export_is_full(sf):
 
 def test_an_output_that_the_file_server_refused_is_never_accepted(sf):
     # The shell ignores the error from close, and there is room again when the job exits.
-    # The keeper may notice the full disk first and stop the job, so a trap makes the room.
-    script = f"""trap 'rm -f {EXPORT}/filler' EXIT; [ -e $WORK/record ] || {FILL}; {NOTE}
-                 printf %05000d 0 > out"""
-    sf("run", "--output", "out", "--shell", script)
+    # The keeper may notice the full disk first. Its TERM must not stop the `rm` that makes room.
+    script = f"""trap '' TERM; trap 'rm -f {EXPORT}/filler' EXIT
+                 [ -e $WORK/record ] || {FILL}; {NOTE}; printf %05000d 0 > out"""
+    sf("run", "--grace", "5m", "--output", "out", "--shell", script)
     first, second = sf.job().attempts
     assert (first.reason, second.reason) == ("disk_shortage", "succeeded")
     assert sf.read("out") == "0" * 5000
