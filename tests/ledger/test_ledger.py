@@ -1,9 +1,11 @@
 import re
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
+from surefoot.ledger.connection import Ledger
 from surefoot.ledger.drivers.base import queries
 from surefoot.ledger.drivers.sqlite import SqliteDatabase
 from surefoot.ledger.errors import LedgerError
@@ -42,6 +44,18 @@ def test_audit_finds_damage(busy, damage, finding):
     busy.sql(damage)
     problems = busy.problems()
     assert any(finding in problem for problem in problems), problems
+
+
+def test_no_commit_fails_while_another_thread_shrinks_the_file(tmp_path):
+    with closing(Ledger(SqliteDatabase(str(tmp_path / "ledger.db")))) as ledger:
+        with ThreadPoolExecutor(1) as thread:
+            for _ in range(500):
+                shrinking = thread.submit(ledger.finish_shrinking)
+                for _ in range(3):
+                    with ledger.transaction() as writer:
+                        writer.settings.save_last_id(writer.settings.counters().last_id + 1)
+                shrinking.result()
+        assert ledger.reader.settings.counters().last_id == 1500
 
 
 def test_a_count_cannot_go_negative(busy):

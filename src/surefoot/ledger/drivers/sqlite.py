@@ -6,6 +6,7 @@ newer version than `_OLDEST`: that rules out `RETURNING`, `UPDATE ... FROM` and 
 
 import os
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import cache
@@ -104,6 +105,7 @@ class SqliteDatabase(Database):
         self._queries = queries()
         self._columns_by_query: dict[str, Columns] = {}
         self._mark = f"{path}.damaged"
+        self._write_lock = threading.Lock()
         with self._errors():
             version = self.inspect() if os.path.exists(path) and not read_only else 0
             self._connection = sqlite3.connect(
@@ -175,7 +177,7 @@ class SqliteDatabase(Database):
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Run the block in a transaction. If the block writes nothing, there is no disk sync."""
-        with self._errors():
+        with self._write_lock, self._errors():
             self._connection.execute("BEGIN")
             try:
                 yield
@@ -294,7 +296,10 @@ class SqliteDatabase(Database):
         """
         with self._errors(), closing(sqlite3.connect(self.path, timeout=0)) as other:
             other.execute("PRAGMA wal_checkpoint(PASSIVE)")
-            other.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            # This takes SQLite's write lock. A transaction that has already read would not wait for
+            # that lock, and would fail at once.
+            with self._write_lock:
+                other.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def has_met_damage(self) -> bool:
         return os.path.exists(self._mark)
