@@ -83,12 +83,13 @@ def _check_module(
     params = declared_params(document, Problems())
     defaults = {name: param.default or "" for name, param in params.items()}
     inner = _Values(defaults, dict(defaults))
-    for name, entry in keys["with"].mapping().items() if "with" in keys else ():
-        if name in params:
-            pairs = [_filled(text, values) for text in _texts(entry)]
-            inner.actual[name], inner.harmless[name] = (
-                ",".join(p[at] for p in pairs) for at in (0, 1)
-            )
+    if "with" in keys:
+        for name, entry in keys["with"].mapping().items():
+            if name in params:
+                pairs = [_filled(text, values) for text in _texts(entry)]
+                inner.actual[name], inner.harmless[name] = (
+                    ",".join(p[at] for p in pairs) for at in (0, 1)
+                )
     if inner.theirs:
         _check_file(document, params, inner, os.path.dirname(path), depth + 1)
 

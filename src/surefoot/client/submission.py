@@ -127,11 +127,12 @@ class Draft:
         ):
             pairing |= {step.name for step in into.steps}
         joined = files.outline(into.id, sorted(pairing)) if into else None
-        for each in joined.steps if joined and options.joins_only_chosen_files else ():
-            each.outputs = [o for o in each.outputs if paths.is_chosen(f"/{o[1].path}")]
-            each.destination = os.path.join(workflow.root, "")
-            if not each.outputs:
-                each.spec = replace(each.spec, outputs=())
+        if joined and options.joins_only_chosen_files:
+            for each in joined.steps:
+                each.outputs = [o for o in each.outputs if paths.is_chosen(f"/{o[1].path}")]
+                each.destination = os.path.join(workflow.root, "")
+                if not each.outputs:
+                    each.spec = replace(each.spec, outputs=())
         if joined and workflow.is_command:
             taken = {step.spec.name for step in joined.steps}
             names = (f"main{number if number > 1 else ''}" for number in range(1, len(taken) + 2))

@@ -58,7 +58,9 @@ def _hidden_files(planned: PlannedStep, layout: Layout) -> Iterator[str]:
 
     A required pattern fails in that case, but an optional one would silently be empty.
     """
-    for (entry, text), found in planned.bound.items() if layout.shapes else ():
+    if not layout.shapes:
+        return
+    for (entry, text), found in planned.bound.items():
         if entry < 0 or not planned.spec.inputs[entry].optional or not found:
             continue
         if all(isinstance(e, ProducedInput) and e.is_pattern and e.position is None for e in found):

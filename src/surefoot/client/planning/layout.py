@@ -45,8 +45,9 @@ class Layout:
         for outline in reversed(earlier):
             for rank, each in enumerate(outline.steps, -len(outline.steps)):
                 self._index_existing(self.earlier, each, rank, outline.id)
-        for each in joined.steps if joined else ():
-            self._add_existing_step(each)
+        if joined:
+            for each in joined.steps:
+                self._add_existing_step(each)
         self.own = [
             PlannedStep(step, rank, step.spec, sources=list(step.sources))
             for rank, step in enumerate(workflow.steps, len(self.steps))
@@ -153,8 +154,10 @@ class Layout:
 
     def _declare(self, planned: PlannedStep, jobs: Jobs) -> bool:
         """Add a step's outputs to the index, and return whether all of them could be listed."""
+        if not jobs.spec.outputs:
+            return True
         is_whole = True
-        for position in planned.positions if jobs.spec.outputs else ():
+        for position in planned.positions:
             is_omitted = planned.is_omitted(position)
             try:
                 outputs = outermost_outputs(jobs, position)

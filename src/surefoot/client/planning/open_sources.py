@@ -83,9 +83,10 @@ def merged_rows(planned: PlannedStep, texts: Paths, found: Mapping[str, Rows]) -
     own = [name for name in own if name in used or name not in texts.items.names]
     rows, numbers, at = [], [], texts.sheet()
     for position, text in enumerate(texts.texts):
-        table = found.get(text)
-        columns = [table.columns.index(name) for name in own] if table else []
-        for row in table.rows if table else ():
+        if not (table := found.get(text)):
+            continue
+        columns = [table.columns.index(name) for name in own]
+        for row in table.rows:
             rows.append([*texts.values(position), *(row[column] for column in columns)])
             numbers.append(position if at is None else texts.items.index(position, at))
     tables = [each for each in (*texts.others, *found.values()) if isinstance(each, Rows)]

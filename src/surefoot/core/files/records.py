@@ -82,9 +82,10 @@ def build(
 def _text(template: object) -> str:
     """Join a filled-in template from a cache key: texts, lists of words and names of resources."""
     pieces: list[str] = []
-    for part in template if isinstance(template, list) else ():
-        if isinstance(part, dict):
-            pieces += (f"{{{name}}}" for name in part)
-        else:
-            pieces.append(part if isinstance(part, str) else " ".join(part))
+    if isinstance(template, list):
+        for part in template:
+            if isinstance(part, dict):
+                pieces += (f"{{{name}}}" for name in part)
+            else:
+                pieces.append(part if isinstance(part, str) else " ".join(part))
     return "".join(pieces)

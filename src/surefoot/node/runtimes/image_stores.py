@@ -188,9 +188,10 @@ class SifStore:
 
     def _from_registry(self, name: str, wanted: Wanted | None) -> Image:
         full, found = images.full_name(name), None
-        for manifest in wanted.manifests if wanted else ():
-            with suppress(OSError):
-                found = found or registry.look_up(full.at(manifest), self._environment)
+        if wanted:
+            for manifest in wanted.manifests:
+                with suppress(OSError):
+                    found = found or registry.look_up(full.at(manifest), self._environment)
         found = found or registry.look_up(full, self._environment)
         file = f"{found.manifest}-{found.image_id}.sif"
         self._pull(name, f"docker://{full.at(found.manifest)}", f"{self._folder}/{file}")

@@ -50,10 +50,11 @@ def _newly_started(step: Step, positions: Intervals, wanted: AwaitedStep) -> lis
 def _ended(step: Step | None, positions: Intervals) -> Iterator[range]:
     for run in positions:
         start = run.start
-        for unfinished in step.derived.unfinished_at.within(run) if step else ():
-            if start < unfinished.start:
-                yield range(start, unfinished.start)
-            start = unfinished.stop
+        if step:
+            for unfinished in step.derived.unfinished_at.within(run):
+                if start < unfinished.start:
+                    yield range(start, unfinished.start)
+                start = unfinished.stop
         if start < run.stop:
             yield range(start, run.stop)
 

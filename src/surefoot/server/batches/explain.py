@@ -127,7 +127,8 @@ def why_skipped(ledger: LedgerReader, live: State, scope: Scope, subject: str) -
     assert root.reason
     ending = (root.result.exit_code, root.result.signal) if root.result else ()
     evidence = [f"{root.id} is {root.state}: {ended.phrase(root.reason, *ending)}"]
-    evidence += root.result.evidence[:1] if root.result else ()
+    if root.result:
+        evidence += root.result.evidence[:1]
     if len(chain) > 1:
         evidence.append(
             f"it depends on that job through {counted(len(chain) - 1, 'other skipped job')}; the "

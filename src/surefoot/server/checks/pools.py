@@ -8,7 +8,9 @@ from surefoot.server.checks.subject import Subject
 
 
 def check_pools(subject: Subject) -> Iterator[Finding]:
-    for why in subject.server.pools if subject.server else ():
+    if not subject.server:
+        return
+    for why in subject.server.pools:
         message = "\n".join((why.message, *why.evidence))
         remedy = why.hint or "correct what the engine reports"
         if why.reason in (Reason.POOL_PAUSED, Reason.ENGINE_ERROR):

@@ -270,9 +270,11 @@ class Expander:
                 edges.add(position, producer.name, need, run, ("pairs", slot))
 
     def _declare(self, jobs: Jobs, positions: list[int]) -> list[tuple[int, OutputPath]]:
+        if not jobs.spec.outputs:
+            return []
         batch, own, declared = self._step.batch, OutputIndex(), []
         others = StoredOutputs(self._ledger, batch, self._stored.context.destination, batch.by_name)
-        for position in positions if jobs.spec.outputs else ():
+        for position in positions:
             for output in outermost_outputs(jobs, position):
                 new = DeclaredOutput(0, position, 0, output.path, jobs.spec.name)
                 if clash := own.add(new) or others.overlapping(output.path):

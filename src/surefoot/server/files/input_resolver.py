@@ -177,9 +177,10 @@ class InputResolver:
                         for file in listing.rebased(made.rebase).files:
                             if (file.path, file.digest) in sought:
                                 found[step, at] = file
-        for step, at, value in self._calls.makers(stored, position) if stored.spec.call else ():
-            if isinstance(value, File) and (value.path, value.digest) in sought:
-                found[step, at] = value
+        if stored.spec.call:
+            for step, at, value in self._calls.makers(stored, position):
+                if isinstance(value, File) and (value.path, value.digest) in sought:
+                    found[step, at] = value
         return found
 
     def results(self, step: int, positions: range) -> Iterator[tuple[int, ProducedFiles]]:

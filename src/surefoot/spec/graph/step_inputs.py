@@ -62,7 +62,9 @@ class StepInputs:
     ) -> Iterator[UnresolvedInput]:
         """Resolve the jobs' inputs, except the entries in `bound_before`. Yield each failure."""
         jobs = self._jobs
-        for position in positions if jobs.files.inputs else ():
+        if not jobs.files.inputs:
+            return
+        for position in positions:
             named, frames = jobs.named(position), jobs.items.chunk(position)
             try:
                 requirements = list(jobs.files.requirements(named, frames))
@@ -78,7 +80,9 @@ class StepInputs:
             for entry, producers in needed.items():
                 for slot, (step, run) in enumerate(_joined(producers)):
                     self._edges.add(position, step, self.need(entry), run, (entry, slot))
-            for request in failures if position not in self.omitted else ():
+            if position in self.omitted:
+                continue
+            for request in failures:
                 if request not in self._reported:
                     self._reported.add(request)
                     problem = self._bindings[request].problem or self._no_choice(
