@@ -152,11 +152,12 @@ def stop(as_json: bool) -> None:
     if not os.environ.get("SUREFOOT_SERVER") and (service := recorded_service(client.home)):
         display.note(f"this server is a service. To start it: {service.command('start')}")
     elif before.live_batches:
-        running = f"{counted(before.running_jobs, 'running job')} will continue. The other jobs"
+        jobs = "The unfinished jobs"
+        if before.running_jobs:
+            jobs = f"{counted(before.running_jobs, 'running job')} will continue. The other jobs"
         display.note(
-            f"{running if before.running_jobs else 'The unfinished jobs'} will "
-            "start when the server runs again. Any command that needs the server starts it, and so "
-            "does a surefoot run that is still waiting for its batch."
+            f"{jobs} will start when the server runs again. Any command that needs the server "
+            "starts it, and so does a surefoot run that is still waiting for its batch."
         )
     if before.running and not as_json:
         print(f"Stopped the server in {before.home}.")

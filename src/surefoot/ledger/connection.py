@@ -41,7 +41,7 @@ class Ledger:
     def finish_shrinking(self) -> None:
         """Finish returning unused space to the file system.
 
-        Run this in a thread. It holds up commits only for its short last step.
+        Run this in a thread. On SQLite, commits wait while the write-ahead log is truncated.
         """
         self._database.finish_shrinking()
 

@@ -143,13 +143,15 @@ def _globals_of_class_bodies(code: CodeType) -> dict[str, object]:
         if not isinstance(inner, CodeType):
             continue
         found |= _globals_of_class_bodies(inner)
-        if not inner.co_flags & _IS_FUNCTION:
-            assigned = {"__name__"}
-            for each in dis.get_instructions(inner):
-                if each.opname == "STORE_NAME":
-                    assigned.add(each.argval)
-                elif each.opname == "LOAD_NAME" and each.argval in _main().keys() - assigned:
-                    found[each.argval] = _main()[each.argval]
+        if inner.co_flags & _IS_FUNCTION:
+            continue
+        assigned = {"__name__"}
+        for instruction in dis.get_instructions(inner):
+            name = instruction.argval
+            if instruction.opname == "STORE_NAME":
+                assigned.add(name)
+            elif instruction.opname == "LOAD_NAME" and name in _main() and name not in assigned:
+                found[name] = _main()[name]
     return found
 
 
@@ -207,9 +209,9 @@ class MainModule:
     def define(self, name: str, value: object, version: bytes | None) -> None:
         """Set a global, unless the client's value is the one that it sent before.
 
-        The worker's own value then stays, such as the model that an initializer has loaded. It
-        also comes back when the client's value does, or else a call's result would depend on
-        which calls the worker had run before.
+        The worker's own value then stays, such as the model that an initializer has loaded.
+        If the client changes a global and later changes it back, the worker's own value is
+        restored. Otherwise a call's result would depend on which calls the worker had run before.
         """
         current, initial = self._versions.get(name), self._initial_versions.get(name)
         if version is not None and current == version:

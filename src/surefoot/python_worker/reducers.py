@@ -12,9 +12,10 @@ from typing import Any
 
 CachedFunction: Any = type(functools.cache(len))
 _DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
-# Each process has its own one of these, listed by the name of its type. `from random import
-# randint` gives a method of the first, and a copy of that would give every call the same numbers.
-_OF_EACH_PROCESS = {
+# The module and name of each singleton, by the name of its type. A call must use the worker's own
+# singleton. For example, `from random import randint` gives a method of `random._inst`, and a copy
+# of the script's generator would give every call the same numbers.
+_SINGLETONS = {
     "Random": ("random", "_inst"),
     "RandomState": ("numpy.random.mtrand", "_rand"),
     "_Environ": ("os", "environ"),
@@ -24,21 +25,25 @@ _OF_EACH_PROCESS = {
 def reduce(obj: Any) -> tuple[Any, ...] | None:
     """Return what `__reduce__` would, or None if cloudpickle's own way is right."""
     kind = type(obj)
-    if place := _OF_EACH_PROCESS.get(kind.__name__):
-        is_the_one = getattr(sys.modules.get(place[0]), place[1], None) is obj
-        return (attribute_of_module, place) if is_the_one else None
+    if place := _SINGLETONS.get(kind.__name__):
+        is_singleton = getattr(sys.modules.get(place[0]), place[1], None) is obj
+        return (attribute_of_module, place) if is_singleton else None
     if kind is functools.cached_property:  # Before Python 3.12, it holds a lock.
         return kind, (obj.func,), {"attrname": obj.attrname}
     if kind is CachedFunction and not _is_importable(obj):
         return cached_function, (obj.__wrapped__, obj.cache_parameters())
-    if is_dispatcher(obj) and not _is_importable(obj):
+    if kind is FunctionType and obj.__code__ is _DISPATCHER_CODE and not _is_importable(obj):
         registry = dict(obj.registry)
         return functools.singledispatch, (obj.__wrapped__,), registry, None, None, register_all
     return None
 
 
-def is_dispatcher(obj: object) -> bool:
-    return type(obj) is FunctionType and obj.__code__ is _DISPATCHER_CODE
+def has_name(obj: object, module: str, name: str) -> bool:
+    """Whether the dotted `name` leads to `obj` in a module that is already imported."""
+    found: object = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found is obj
 
 
 def attribute_of_module(module: str, name: str) -> object:
@@ -55,8 +60,6 @@ def register_all(dispatcher: Any, registry: Mapping[type, object]) -> None:
 
 
 def _is_importable(function: Any) -> bool:
-    module = getattr(function, "__module__", None)
-    found: object = None if module == "__main__" else sys.modules.get(module or "")
-    for part in getattr(function, "__qualname__", "<none>").split("."):
-        found = getattr(found, part, None)
-    return found is function
+    module = getattr(function, "__module__", None) or ""
+    name = getattr(function, "__qualname__", "<none>")
+    return module != "__main__" and has_name(function, module, name)

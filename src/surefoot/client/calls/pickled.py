@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from surefoot.client.calls import suspicions
+from surefoot.client.calls import call_warnings
 from surefoot.client.calls.options import Reuse
 from surefoot.client.calls.pieces import LocalPiece, Pieces, PieceWriter
 from surefoot.python_worker import pickling
@@ -81,7 +81,7 @@ class CallPickler:
         self._pieces = Pieces()
         self._last_function: LocalPiece = b""
         self._sources: dict[str, str] = {}
-        self._setup: tuple[dict[str, str], list[str], LocalPiece] | None = None
+        self._setup: tuple[pickling.Setup, LocalPiece] | None = None
         self._initializer: bytes | None = None
         self._indexes = threading.local()
         self._warned: dict[Any, Any] = {}
@@ -108,7 +108,9 @@ class CallPickler:
             caller = self.function(operator.call, is_cached)
             return caller._replace(name=name, origin=origin, leading=(function,))
         is_forked = not self._has_versions
-        if is_forked and (warning := suspicions.of_shared_generator(name, pickler.used_globals)):
+        if is_forked and (
+            warning := call_warnings.shared_generator_warning(name, pickler.used_globals)
+        ):
             warnings.warn_explicit(warning, UserWarning, *origin, registry=self._warned)
         digest = self._digest(function, {}) if is_cached else None
         piece = self._pieces.of(file.getbuffer())
@@ -165,7 +167,7 @@ class CallPickler:
         Calls with different setups get different workers, so it changes only when it has to.
         """
         sources, known = self._sources, self._setup
-        if known is None or known[0] is not sources or known[1] != sys.argv:
+        if known is None or known[0].sources is not sources or known[0].argv != sys.argv:
             path = [os.path.abspath(each) for each in sys.path]
             installed = (sys.prefix, sys.base_prefix, site.getuserbase())
             own = [p for p in path if not any(p.startswith(f"{each}/lib") for each in installed)]
@@ -174,8 +176,8 @@ class CallPickler:
             setup = pickling.Setup(
                 path, own, sys.prefix, list(sys.argv), main_file, self._initializer, sources
             )
-            known = self._setup = sources, setup.argv, self._pieces.of(pickling.dumps(tuple(setup)))
-        return known[2]
+            known = self._setup = setup, self._pieces.of(pickling.dumps(tuple(setup)))
+        return known[1]
 
 
 class PickledFunction(NamedTuple):

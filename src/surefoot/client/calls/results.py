@@ -61,11 +61,12 @@ def values_of(
                 address = f"{batch}/{step}/{position + 1}"
                 values[step, position] = outcomes.value_of(client, address, piece)
                 positions.discard(position)
-        if len(values) == had and deadline is not None and time.monotonic() >= deadline:
+        if len(values) > had:
+            continue
+        if deadline is not None and time.monotonic() >= deadline:
             step, positions = next(iter(pending.items()))
             address = f"{batch}/{step}/{min(positions) + 1}"
             why = format_why(client.why(address))
             raise TimeoutError(f"{address} has not ended after {timeout} seconds. {why}")
-        if len(values) == had:
-            warn_of_obstacles(client, str(batch), warned)
+        warn_of_obstacles(client, str(batch), warned)
     return [values[step, position] for step, positions in wanted.items() for position in positions]

@@ -37,7 +37,7 @@ class Fingerprints:
         """Fingerprint anything that can be pickled. Anything else raises what pickling raises."""
         walk = Walk(self._stand_in)
         digest = walk.hash(value)
-        sources, reads_command_line = {}, walk.mentions(command_line.NAMES_THAT_READ_IT)
+        sources, reads_command_line = {}, walk.mentions(command_line.READER_NAMES)
         if walk.modules:
             imported = self._modules.imported_by(walk.modules_with_submodules())
             digest.update(imported.digest)

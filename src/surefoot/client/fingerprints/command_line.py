@@ -1,12 +1,12 @@
 """Decide whether the script's arguments belong in a digest.
 
-Every call gets `sys.argv`. But if it were in every key, then each new flag, such as a larger number
-of samples, would run everything again. So it counts only for code that seems to read it.
+Every call gets `sys.argv`. But if the arguments were in every key, then any new flag would run
+every call again. So the arguments count only for code that mentions one of `READER_NAMES`.
 """
 
 import sys
 
-NAMES_THAT_READ_IT = frozenset(
+READER_NAMES = frozenset(
     {
         *("argv", "parse_args", "parse_known_args", "docopt", "Fire"),
         *("parse_intermixed_args", "parse_known_intermixed_args"),

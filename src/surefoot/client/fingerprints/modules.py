@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from surefoot.client.fingerprints.bytecode import IMPORT_FUNCTIONS, Import
-from surefoot.client.fingerprints.command_line import NAMES_THAT_READ_IT
+from surefoot.client.fingerprints.command_line import READER_NAMES
 from surefoot.client.fingerprints.distributions import Distribution, owner_of
 
 # A file that changed this recently can change again and keep the same times.
@@ -61,7 +61,7 @@ class _Source:
         self.digest = hashlib.sha256(content).hexdigest()
         nodes = _nodes_in(content) if origin.endswith(".py") else []
         self.imports = list(_imports_among(nodes, origin))
-        self.reads_command_line = not NAMES_THAT_READ_IT.isdisjoint(map(_name_in, nodes))
+        self.reads_command_line = not READER_NAMES.isdisjoint(map(_name_in, nodes))
 
     def is_current(self) -> bool:
         if self._is_settled and _stamp(self._path) == self._stamp:

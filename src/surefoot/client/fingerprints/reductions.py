@@ -4,7 +4,6 @@ import dataclasses
 import datetime
 import decimal
 import fractions
-import functools
 import inspect
 import io
 import pathlib
@@ -17,6 +16,8 @@ import uuid
 from typing import Any
 
 import cloudpickle
+
+from surefoot.python_worker import reducers
 
 # Only its reducers are used, and those for classes keep no state.
 _PICKLER = cloudpickle.Pickler(io.BytesIO())
@@ -32,7 +33,6 @@ _INCIDENTAL_ATTRIBUTES = frozenset(
         "__static_attributes__",
     }
 )
-_CACHE_WRAPPER = type(functools.cache(len))
 _IMMUTABLE = frozenset(
     {
         *(complex, range, slice, re.Pattern, uuid.UUID, decimal.Decimal, fractions.Fraction),
@@ -61,10 +61,7 @@ def is_importable(obj: object, module: object, name: str) -> bool:
     """Whether `obj` travels as its name, so that the worker imports it."""
     if not isinstance(module, str) or module == "__main__" or _is_sent_by_value(module):
         return False
-    found: object = sys.modules.get(module)
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return found is obj
+    return reducers.has_name(obj, module, name)
 
 
 def is_importable_module(module: types.ModuleType) -> bool:
@@ -99,7 +96,7 @@ def reduce_class(cls: type) -> list[object]:
 def reduce_object(obj: Any) -> str | list[object]:
     """The name by which pickle finds `obj`, or else the parts from which pickle rebuilds it."""
     kind = type(obj)
-    if kind is _CACHE_WRAPPER and not is_importable(
+    if kind is reducers.CachedFunction and not is_importable(
         obj, obj.__module__, getattr(obj, "__qualname__", "")
     ):
         attributes = {k: v for k, v in vars(obj).items() if k != "cache_parameters"}

@@ -228,12 +228,12 @@ class Caller:
         arguments: Iterable[object],
         place: Place,
     ) -> None:
-        from surefoot.client.calls.suspicions import of_unseen_file
+        from surefoot.client.calls.call_warnings import unseen_file_warning
 
         chosen = {*self._keys, *self._graph.default_keys}
         if "cache" in chosen or "version" in chosen or pickled.origin in self._warned:
             return
-        if warning := of_unseen_file(pickled.name, function, arguments, self._graph.root):
+        if warning := unseen_file_warning(pickled.name, function, arguments, self._graph.root):
             self._warned.add(pickled.origin)
             warnings.warn_explicit(warning, UserWarning, place.file, place.line)
 

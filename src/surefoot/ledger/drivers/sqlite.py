@@ -296,8 +296,8 @@ class SqliteDatabase(Database):
         """
         with self._errors(), closing(sqlite3.connect(self.path, timeout=0)) as other:
             other.execute("PRAGMA wal_checkpoint(PASSIVE)")
-            # This takes SQLite's write lock. A transaction that has already read would not wait for
-            # that lock, and would fail at once.
+            # TRUNCATE takes SQLite's write lock. A transaction that has already read does not wait
+            # for SQLite's lock, but fails at once, so the two take turns under a lock of our own.
             with self._write_lock:
                 other.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 

@@ -75,7 +75,7 @@ class WorkflowStep(msgspec.Struct, eq=False):
     job_places: list[Place] = []
     """Where each job was made, if a script made the jobs one by one."""
     reads_file_objects: bool = False
-    """Whether such jobs read files, which they find only in a directory of their own."""
+    """Whether the jobs read `File` objects, and so each needs a directory of its own."""
     path_places: dict[str, Place] = {}
     """Where such a script named each of the user's files."""
     source_files: list[tuple[str, Place]] = []

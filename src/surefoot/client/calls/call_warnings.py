@@ -11,7 +11,7 @@ _GENERATORS = frozenset({("random", "Random"), ("numpy", "Generator"), ("numpy",
 _LONGEST_PATH = 4096
 
 
-def of_shared_generator(name: str, used_globals: Mapping[str, object]) -> str | None:
+def shared_generator_warning(name: str, used_globals: Mapping[str, object]) -> str | None:
     """Warn of a global random generator, which a process pool would advance from call to call."""
     for variable, value in used_globals.items():
         kind = str(type(value).__module__).partition(".")[0], type(value).__name__
@@ -24,7 +24,7 @@ def of_shared_generator(name: str, used_globals: Mapping[str, object]) -> str | 
     return None
 
 
-def of_unseen_file(
+def unseen_file_warning(
     name: str, function: Callable[..., object], arguments: Iterable[object], directory: str
 ) -> str | None:
     """Warn of an argument or a constant that is the path of a file, in a call that is cached."""
