@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from surefoot.client.member_values import check_stays_inside
 from surefoot.errors import BadInput
 from surefoot.spec import images
-from surefoot.spec.batch import StepSpec, check_command
+from surefoot.spec.batch import StepSpec
+from surefoot.spec.batch_checks import check_command
 from surefoot.spec.containers import StepMount, parse_entrypoint, parse_mount
 from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.workflow.reader import declared_params, read_workflow

@@ -7,13 +7,8 @@ import pytest
 
 from surefoot.errors import BadInput
 from surefoot.spec import images, paths, pools, settings, sources, tes_paths, units, urls, webhooks
-from surefoot.spec.batch import (
-    BatchSpec,
-    Context,
-    StepSpec,
-    check_batch,
-    check_step_name,
-)
+from surefoot.spec.batch import BatchSpec, Context, StepSpec
+from surefoot.spec.batch_checks import check_batch, check_step_name
 from surefoot.spec.config import Config, split_listen, with_flags
 from surefoot.spec.files import FileEntry, PathTemplate
 from surefoot.spec.items import Table

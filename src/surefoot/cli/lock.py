@@ -9,7 +9,7 @@ from surefoot.cli.options import workflow_options
 from surefoot.cli.workflows import planned_workflow
 from surefoot.client.conda.solving import CondaSolver
 from surefoot.home import Home
-from surefoot.spec.batch import groups_of
+from surefoot.spec.batch_checks import groups_of
 from surefoot.spec.located_tree import Problems
 from surefoot.spec.text import counted, printable
 

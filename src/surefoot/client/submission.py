@@ -28,7 +28,8 @@ from surefoot.protocol.files import ContainerView, Preview
 from surefoot.protocol.states import Miss
 from surefoot.protocol.views import Receipt, Status
 from surefoot.spec import limits, paths, urls
-from surefoot.spec.batch import BatchSpec, Calls, Context, check_labels, check_size
+from surefoot.spec.batch import BatchSpec, Calls, Context
+from surefoot.spec.batch_checks import check_labels, check_size
 from surefoot.spec.graph.submission_parts import parts_of
 from surefoot.spec.located_tree import Problems
 from surefoot.spec.modes import PublisherMode

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from surefoot.errors import BadInput
 from surefoot.spec import images, limits, units
-from surefoot.spec.batch import check_value
+from surefoot.spec.batch_checks import check_value
 from surefoot.spec.money import MAX_PRICE_MILLIONTHS
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import printable, quoted

@@ -9,7 +9,8 @@ from surefoot.errors import BadInput
 from surefoot.protocol import codec
 from surefoot.protocol.tes import Contents, StoredTask, TesResources, TesTask
 from surefoot.spec import images, tes_paths, urls
-from surefoot.spec.batch import BatchSpec, Context, Document, StepSpec, check_value
+from surefoot.spec.batch import BatchSpec, Context, Document, StepSpec
+from surefoot.spec.batch_checks import check_value
 from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.settings import Settings
 from surefoot.spec.text import printable, quoted, shortened

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from surefoot.client.objects.graph import Graph, Paths, Source, Task
 from surefoot.client.objects.job_keys import ParsedKeys
 from surefoot.errors import BadInput
-from surefoot.spec.batch import StepSpec, check_characters
+from surefoot.spec.batch import StepSpec
+from surefoot.spec.batch_checks import check_characters
 from surefoot.spec.limits import MAX_VALUE_BYTES
 from surefoot.spec.located_tree import Place
 from surefoot.spec.text import printable, quoted, shortened

@@ -10,7 +10,7 @@ from surefoot.client.objects.marks import refuse_marks
 from surefoot.client.objects.names import check_suffixes
 from surefoot.errors import BadInput
 from surefoot.spec import paths, urls
-from surefoot.spec.batch import check_characters
+from surefoot.spec.batch_checks import check_characters
 from surefoot.spec.located_tree import Place
 from surefoot.spec.text import from_system, to_bytes
 

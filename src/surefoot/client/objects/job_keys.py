@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from surefoot.client.objects.marks import refuse_marks, refuse_marks_in
 from surefoot.errors import BadInput
-from surefoot.spec.batch import check_step_name, check_value, check_variables
+from surefoot.spec.batch_checks import check_step_name, check_value, check_variables
 from surefoot.spec.located_tree import LocatedValue, Place, Problems, from_python
 from surefoot.spec.settings import PER_JOB_FIELDS
 from surefoot.spec.text import quoted

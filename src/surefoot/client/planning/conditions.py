@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from surefoot.client.planning.steps import PlannedStep
 from surefoot.errors import BadInput
-from surefoot.spec.batch import check_formula, check_resource
+from surefoot.spec.batch_checks import check_formula, check_resource
 from surefoot.spec.located_tree import Problems
 from surefoot.spec.workflow.job_values import JobValues, LateValues, Undecided, is_omitted_already
 

@@ -18,7 +18,8 @@ from surefoot.client.planning.open_sources import OpenSource, Paths
 from surefoot.client.planning.steps import PlannedStep, describe_sources
 from surefoot.errors import BadInput
 from surefoot.spec import paths, urls
-from surefoot.spec.batch import ITEM, check_items_with_files
+from surefoot.spec.batch import ITEM
+from surefoot.spec.batch_checks import check_items_with_files
 from surefoot.spec.edges import Need
 from surefoot.spec.files import File, InputRequest, ProducedInput, Reference
 from surefoot.spec.graph.step_inputs import producers_of

@@ -7,7 +7,7 @@ from itertools import groupby
 from surefoot.client.planning.placeholder_pairs import pair_dynamic, placeholder_partners
 from surefoot.client.planning.steps import PlannedStep
 from surefoot.errors import BadInput
-from surefoot.spec.batch import groups_of
+from surefoot.spec.batch_checks import groups_of
 from surefoot.spec.edges import EVERY, Band, Need, runs_of
 from surefoot.spec.graph.cycles import job_cycles, reachable
 from surefoot.spec.graph.pairing import pair, paired_need

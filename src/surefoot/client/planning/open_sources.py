@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from surefoot.client.planning.steps import PlannedStep
 from surefoot.errors import BadInput
 from surefoot.spec import paths
-from surefoot.spec.batch import check_items_with_files
+from surefoot.spec.batch_checks import check_items_with_files
 from surefoot.spec.items import Items, Range, Table
 from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.sources import Rows

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import cache, cached_property
 
 from surefoot.client.planning.steps import PlannedStep, rough_shape
-from surefoot.spec.batch import groups_of
+from surefoot.spec.batch_checks import groups_of
 from surefoot.spec.graph.cycles import reachable
 from surefoot.spec.workflow.model import Glob, TableFile
 

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from surefoot.errors import BadInput
 from surefoot.spec import word_lists
-from surefoot.spec.batch import Jobs, StepSpec, check_command, check_items_with_files, check_value
+from surefoot.spec.batch import Jobs, StepSpec
+from surefoot.spec.batch_checks import check_command, check_items_with_files, check_value
 from surefoot.spec.commands import CommandTemplate
 from surefoot.spec.edges import EVERY, EdgeBuilder, Need
 from surefoot.spec.files import (

@@ -27,7 +27,7 @@ from surefoot.protocol.capabilities import NEEDED_FOR, WITH_OLD_KEEPER, Capabili
 from surefoot.protocol.link import Ended, Traits
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import JobState, NodeState, Reason
-from surefoot.spec.batch import groups_of
+from surefoot.spec.batch_checks import groups_of
 from surefoot.spec.edges import Edge, Need
 from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.paths import is_within

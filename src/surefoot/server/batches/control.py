@@ -19,7 +19,7 @@ from surefoot.server.auth.secrets import check_secrets_exist
 from surefoot.server.batches.overlaps import contended, overlap
 from surefoot.server.files import results
 from surefoot.server.transaction import Transaction
-from surefoot.spec.batch import check_memory_is_stated
+from surefoot.spec.batch_checks import check_memory_is_stated
 from surefoot.spec.settings import Settings
 from surefoot.spec.text import counted, from_bytes, printable
 from surefoot.spec.workflow.keys import parsed

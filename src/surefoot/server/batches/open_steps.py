@@ -11,7 +11,7 @@ from surefoot.ledger.tables.objects import Holder
 from surefoot.server.auth.permissions import Permissions
 from surefoot.server.batches.control import load_for_editing
 from surefoot.server.transaction import Transaction
-from surefoot.spec.batch import check_size
+from surefoot.spec.batch_checks import check_size
 from surefoot.spec.calls import CallPage
 from surefoot.spec.text import counted, quoted
 

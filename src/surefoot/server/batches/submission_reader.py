@@ -23,8 +23,8 @@ from surefoot.spec.batch import (
     Part,
     StepSpec,
     WorkflowFiles,
-    check_batch,
 )
+from surefoot.spec.batch_checks import check_batch
 from surefoot.spec.files import File, ProducedInput, RemoteInput, is_valid_file, stored_user_files
 from surefoot.spec.items import Table
 from surefoot.spec.late_sources import ItemScope, LateSource, outer_items

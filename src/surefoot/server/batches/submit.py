@@ -16,7 +16,8 @@ from surefoot.server.auth.secrets import check_secrets_exist
 from surefoot.server.batches.overlaps import refuse_overlaps
 from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.transaction import Transaction
-from surefoot.spec.batch import Part, check_size
+from surefoot.spec.batch import Part
+from surefoot.spec.batch_checks import check_size
 from surefoot.spec.limits import MAX_LIVE_BATCHES_PER_USER
 from surefoot.spec.modes import PublisherMode
 from surefoot.spec.text import quoted

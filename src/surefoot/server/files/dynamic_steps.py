@@ -15,7 +15,8 @@ from surefoot.server.files.declared_outputs import StoredOutputs
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.transaction import Transaction
 from surefoot.spec import paths, urls
-from surefoot.spec.batch import CANDIDATES, ITEM, Jobs, check_items_with_files, check_size
+from surefoot.spec.batch import CANDIDATES, ITEM, Jobs
+from surefoot.spec.batch_checks import check_items_with_files, check_size
 from surefoot.spec.edges import EdgeBuilder, Need, runs_of
 from surefoot.spec.files import (
     InputRequest,

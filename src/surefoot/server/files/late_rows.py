@@ -11,7 +11,8 @@ from surefoot.server.files.declared_outputs import StoredOutputs
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.files.returned_values import OmittedProducer
 from surefoot.spec import paths, word_lists
-from surefoot.spec.batch import ITEM, StepSpec, check_value
+from surefoot.spec.batch import ITEM, StepSpec
+from surefoot.spec.batch_checks import check_value
 from surefoot.spec.edges import Need
 from surefoot.spec.files import File, InputRequest, ProducedInput
 from surefoot.spec.items import names_of

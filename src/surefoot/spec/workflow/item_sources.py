@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from surefoot.errors import BadInput
 from surefoot.spec import paths, sources, units
-from surefoot.spec.batch import check_value
+from surefoot.spec.batch_checks import check_value
 from surefoot.spec.formulas import Formula
 from surefoot.spec.items import Range
 from surefoot.spec.limits import MAX_JOBS_PER_BATCH, MAX_WALKED_JOBS

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from surefoot.errors import BadInput
-from surefoot.spec.batch import check_step_name, groups_of
+from surefoot.spec.batch_checks import check_step_name, groups_of
 from surefoot.spec.limits import MAX_MODULE_DEPTH, MAX_STEPS_PER_BATCH
 from surefoot.spec.located_tree import LocatedValue, Place, Problems
 from surefoot.spec.placeholders import names_in

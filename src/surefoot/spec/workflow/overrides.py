@@ -10,7 +10,7 @@ import msgspec
 
 from surefoot.errors import BadInput
 from surefoot.spec import word_lists
-from surefoot.spec.batch import groups_of
+from surefoot.spec.batch_checks import groups_of
 from surefoot.spec.located_tree import LocatedValue, Place, Problems, from_python
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.workflow.modules import merged

@@ -9,7 +9,7 @@ import msgspec
 
 from surefoot.errors import BadInput
 from surefoot.spec import units, word_lists
-from surefoot.spec.batch import check_value
+from surefoot.spec.batch_checks import check_value
 from surefoot.spec.items import RESOURCE_NAMES
 from surefoot.spec.located_tree import LocatedValue, Place, Problems
 from surefoot.spec.text import WORD_RULE, quoted, suggestion

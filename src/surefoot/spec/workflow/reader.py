@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from surefoot.errors import BadInput
 from surefoot.spec import containers, paths, urls
-from surefoot.spec.batch import Publish, groups_of
+from surefoot.spec.batch import Publish
+from surefoot.spec.batch_checks import groups_of
 from surefoot.spec.graph.patterns import OutputPattern, PatternIndex
 from surefoot.spec.located_tree import LocatedValue, Place, Problems
 from surefoot.spec.placeholders import as_pattern

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from surefoot.errors import BadInput
 from surefoot.spec import containers
-from surefoot.spec.batch import Omission, StepSpec, check_step_name
+from surefoot.spec.batch import Omission, StepSpec
+from surefoot.spec.batch_checks import check_step_name
 from surefoot.spec.commands import Run
 from surefoot.spec.conda import parse_conda
 from surefoot.spec.formulas import Conditions, Formula
