@@ -99,6 +99,33 @@ def test_all_slots_include_those_that_a_pool_could_start(sf):
         assert joblib.effective_n_jobs(-1) == 10
 
 
+def test_a_late_end_of_a_failed_loops_task_does_not_empty_the_next_loop(sf, monkeypatch):
+    sf.configure(local="cpus: 2")
+    threading.Thread(target=lambda: (sf.until_words("pids", 2), sf.touch())).start()
+    with Parallel() as parallel:
+        backend, futures, ended = parallel._backend, [], threading.Event()
+        submit, count_slots = backend.submit, backend.effective_n_jobs
+
+        def recording_submit(*arguments, **options):
+            futures.append(submit(*arguments, **options))
+            return futures[-1]
+
+        def count_slots_while_the_task_ends(n_jobs):
+            # joblib calls this after it has cleared its flags, but before it renames the loop.
+            futures[0].add_done_callback(lambda _: ended.set())
+            sf.touch("late")
+            assert ended.wait(60)
+            return count_slots(n_jobs)
+
+        monkeypatch.setattr(backend, "submit", recording_submit)
+        # The running task's cancellation is lost, so the test decides when that task ends.
+        monkeypatch.setattr("surefoot.bridges.open_batches.OpenBatch.cancel_jobs", lambda *_: None)
+        with pytest.raises(KeyError, match="lost"):
+            parallel([gated()("late", KeyError("late")), gated()("go", KeyError("lost"))])
+        monkeypatch.setattr(backend, "effective_n_jobs", count_slots_while_the_task_ends)
+        assert parallel([delayed(abs)(-1)]) == [1]
+
+
 @pytest.mark.slow
 def test_a_failure_stops_the_running_tasks_of_its_own_loop_only(sf):
     sf.configure(local="cpus: 3")

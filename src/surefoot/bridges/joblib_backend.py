@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import ceil
 from typing import Any
 
@@ -113,8 +113,7 @@ class SurefootBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[m
                 # This may be a callback of an earlier future, where nobody would see the error.
                 future.set_exception(error)
             self._unfinished.add(future)
-        future.add_done_callback(self._on_done)
-        future.add_done_callback(callback)
+        future.add_done_callback(partial(self._on_done, callback))
         return future
 
     def _still_shared(self, arguments: list[object]) -> list[object]:
@@ -129,8 +128,16 @@ class SurefootBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[m
         self._shared = [each for each in self._shared if id(each) in present]
         return self._shared
 
-    def _on_done(self, future: Future[Any]) -> None:
-        self._unfinished.discard(future)
+    def _on_done(self, callback: Callable[[Future[Any]], None], future: Future[Any]) -> None:
+        """Tell joblib that a task has ended, unless the task's loop was aborted.
+
+        When a `Parallel` is used again, joblib briefly takes an old task's failure for the new
+        loop's, and the new loop then returns an empty list. Its lock keeps that loop from starting.
+        """
+        with self.parallel._lock:
+            if future in self._unfinished:
+                self._unfinished.discard(future)
+                callback(future)
 
     def retrieve_result_callback(self, out: Future[Any]) -> Any:
         try:
