@@ -77,7 +77,7 @@ def token() -> None:
 
 @token.command("create")
 @click.option("--role", type=click.Choice([role.value for role in Role]), required=True)
-@click.option("--user", help="The user that a user token or an admin token belongs to.")
+@click.option("--user", help="The user that the token belongs to. A node token has none.")
 @click.option(
     "--pool",
     help="The pool that a node token enrols nodes in. The default is the pool named default.",

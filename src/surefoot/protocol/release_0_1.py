@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from surefoot.protocol.link import Publication, Start
-from surefoot.protocol.states import JobState, Miss, NoteKind, Reason
+from surefoot.protocol.states import JobState, Miss, NoteKind, Reason, Role
 from surefoot.protocol.views import Status, StepStatus
 from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.files import File, FileEntry
@@ -60,6 +60,8 @@ _NEAREST_OLD_VALUE: dict[Enum, Enum] = {
     Reason.ITEM_NOT_MADE: Reason.SKIPPED,
     Reason.BAD_VALUE: Reason.INPUT_MISSING,
     Miss.TEMPORARY: Miss.DAMAGED,
+    Role.OPERATOR: Role.USER,
+    Role.METRICS: Role.USER,
     NoteKind.LEFT_IN_SCRATCH: NoteKind.LEFT_BEHIND,
     NoteKind.CUT_SHORT: NoteKind.LEFT_BEHIND,
     NoteKind.REPLACED_NEWER: NoteKind.REPLACED,

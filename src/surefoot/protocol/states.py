@@ -195,6 +195,8 @@ class Role(StrEnum):
     NODE = "node"
     USER = "user"
     ADMIN = "admin"
+    OPERATOR = "operator"
+    METRICS = "metrics"
 
 
 STDOUT, STDERR = 1, 2

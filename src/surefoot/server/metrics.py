@@ -16,7 +16,7 @@ from surefoot.core.model.changes import Effects
 from surefoot.core.model.state import State
 from surefoot.protocol.states import UNFINISHED, PoolState
 from surefoot.server.http.bodies import as_json
-from surefoot.server.http.endpoint import ADMINS, Endpoint
+from surefoot.server.http.endpoint import MONITORS, Endpoint
 from surefoot.server.read_view import ReadView
 
 if TYPE_CHECKING:
@@ -62,7 +62,11 @@ class Monitor:
     def endpoints(self) -> list[Endpoint]:
         return [
             Endpoint(
-                "GET /metrics", self._metrics, "Return metrics for Prometheus.", bytes, roles=ADMINS
+                "GET /metrics",
+                self._metrics,
+                "Return metrics for Prometheus.",
+                bytes,
+                roles=MONITORS,
             )
         ]
 

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from surefoot.errors import BadInput, Unauthenticated, Unavailable
 from surefoot.ledger.tables.tokens import SessionRow
 from surefoot.protocol.access import SignIn, SignInQuery
+from surefoot.protocol.states import Role
 from surefoot.server.auth import tokens
 from surefoot.server.caller import OWNER, Caller
 from surefoot.server.commit_queue import CommitQueue
@@ -70,7 +71,8 @@ class Sessions:
     async def from_token(self, token: str) -> str:
         caller = tokens.authenticate(self._view.ledger, f"Bearer {token.strip()}")
         if caller.role not in PEOPLE:
-            raise Unauthenticated("that token is for a node, and not for a person.")
+            holder = "reading metrics" if caller.role == Role.METRICS else "a node"
+            raise Unauthenticated(f"that token is for {holder}, and not for a person.")
         return await self._commits.request(lambda tx: _begin_session(tx, caller, is_link=False))
 
     async def end(self, secret: str) -> None:

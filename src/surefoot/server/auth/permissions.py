@@ -1,9 +1,15 @@
 """Decide which projects and batches a caller may see and control.
 
-Anything that the caller may not see is treated as if it did not exist.
+Anything that the caller may not see is treated as if it did not exist. There are three levels:
+
+- To *see* a project is to read its batches, logs and files.
+- To *control* a project is to cancel, pause, retry or change the jobs that others have submitted.
+- To *work in* a project is to run one's own code there, which gives access to its secrets.
+
+An operator sees and controls every project, but works only in their own, as a user does.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from starlette.requests import Request
 
@@ -15,7 +21,7 @@ from surefoot.protocol.addresses import parse_address
 from surefoot.protocol.states import Role
 from surefoot.server.caller import ANONYMOUS, Caller
 from surefoot.server.http.bodies import where_of
-from surefoot.server.http.endpoint import caller_of
+from surefoot.server.http.endpoint import OPERATORS, caller_of
 from surefoot.spec.text import quoted
 
 _DEFAULT = "default"
@@ -26,17 +32,27 @@ class Permissions:
 
     def __init__(self, ledger: LedgerReader, caller: Caller) -> None:
         self.user, self.is_admin = caller.user, caller.role == Role.ADMIN
+        self.sees_all = caller.role in OPERATORS
+        """Whether the caller sees and controls every project, and not only `projects`."""
         self._ledger = ledger
-        self.personal = _DEFAULT if self.is_admin or self.user == ANONYMOUS else f"~{self.user}"
+        is_anonymous_user = caller.role == Role.USER and self.user == ANONYMOUS
+        self.personal = _DEFAULT if self.is_admin or is_anonymous_user else f"~{self.user}"
         rows = [] if self.is_admin else ledger.projects.memberships(self.user)
         self._joined = {row.project: row.role for row in rows}
         self._member_of = [project for project, role in self._joined.items() if role == "member"]
         self.projects = [*dict.fromkeys((self.personal, *self._joined))]
 
     def sees(self, project: str) -> bool:
+        return self.sees_all or project in self.projects
+
+    def belongs_to(self, project: str) -> bool:
+        """Return whether the caller is the project's member or viewer, or is an admin."""
         return self.is_admin or project in self.projects
 
     def controls(self, project: str) -> bool:
+        return self.sees_all or self.works_in(project)
+
+    def works_in(self, project: str) -> bool:
         return self.is_admin or project == self.personal or project in self._member_of
 
     def must_control(self, project: str) -> None:
@@ -46,13 +62,28 @@ class Permissions:
                 "control jobs in it. Next: surefoot project list"
             )
 
+    def must_work_in(self, project: str) -> None:
+        self.must_control(project)
+        if not self.works_in(project):
+            raise Forbidden(
+                f"{self.user} is not a member of project {quoted(project)}. An operator may steer "
+                "its batches, but cannot run jobs in it or change its secrets and schedules. Next: "
+                "surefoot project list"
+            )
+
+    def must_steer(self, project: str, settings: Mapping[str, str]) -> None:
+        """Raise `Forbidden` unless the caller may act on the project's jobs with these settings."""
+        self.must_control(project)
+        if "secrets" in settings:
+            self.must_work_in(project)
+
     def must_submit(self, project: str) -> None:
         """Raise `Forbidden` unless the caller may submit to `project`.
 
         A member of another project may use their personal project only if an admin allows it.
         Otherwise they could use it to avoid the other project's budget and ceiling.
         """
-        self.must_control(project)
+        self.must_work_in(project)
         needs_approval = (
             project == self.personal and self._member_of and project not in self._joined
         )
@@ -92,7 +123,7 @@ class Permissions:
         return row
 
     def recent_batches(self, limit: int) -> list[BatchRow]:
-        if self.is_admin:
+        if self.sees_all:
             return self._ledger.batches.recent(limit)
         found = (self._ledger.batches.recent(limit, project) for project in self.projects)
         rows = sorted((row for each in found for row in each), key=lambda row: row.id)
@@ -101,7 +132,7 @@ class Permissions:
         ]
 
     def unreadable(self, digests: Iterable[str]) -> list[str]:
-        projects: Sequence[str | None] = [None] if self.is_admin else self.projects
+        projects: Sequence[str | None] = [None] if self.sees_all else self.projects
         is_readable = self._ledger.objects.is_readable
         return [d for d in digests if not any(is_readable(d, project) for project in projects)]
 

@@ -19,7 +19,9 @@ from surefoot.server.caller import ENROLLED, Caller
 from surefoot.server.http.bodies import as_json, caller_is_release_0_1
 from surefoot.version import VERSION
 
-PEOPLE = (Role.USER, Role.ADMIN)
+PEOPLE = (Role.USER, Role.OPERATOR, Role.ADMIN)
+OPERATORS = (Role.OPERATOR, Role.ADMIN)
+MONITORS = (Role.METRICS, *OPERATORS)
 ADMINS = (Role.ADMIN,)
 ENROLLERS = (Role.NODE,)
 WITH_NODES = (*PEOPLE, ENROLLED)

@@ -12,6 +12,7 @@ from surefoot.spec import limits
 
 _BURST_SECONDS = 5
 _COST_OF_FILE = 0.1
+_LIMITED = (Role.USER, Role.OPERATOR, Role.METRICS)
 _FILE_ROUTES = ("/v1/objects/", "/v1/uploads/", "/v1/direct/")
 
 
@@ -27,16 +28,16 @@ def throttled(inner: ASGIApp, per_second: int) -> ASGIApp:
     Nodes and admins are not limited, because a flood of requests must not block job results or the
     revocation of a token.
     """
-    allowances: dict[str, _Allowance] = {}
+    allowances: dict[tuple[str, str], _Allowance] = {}
     burst = per_second * _BURST_SECONDS
 
     async def outer(scope: Scope, receive: Receive, send: Send) -> None:
         caller: Caller = scope["caller"]
-        if caller.role != Role.USER:
+        if caller.role not in _LIMITED:
             await inner(scope, receive, send)
             return
         now, is_file = time.monotonic(), scope["path"].startswith(_FILE_ROUTES)
-        own = allowances.setdefault(caller.user, _Allowance(burst, now))
+        own = allowances.setdefault((caller.role, caller.user), _Allowance(burst, now))
         own.left, own.at = min(burst, own.left + (now - own.at) * per_second), now
         cost = _COST_OF_FILE if is_file else 1
         if own.left < cost or own.open >= limits.MAX_OPEN_REQUESTS:

@@ -171,7 +171,8 @@ class BatchApi:
 
         def find() -> Scope:
             scope = self._scope(request)
-            permissions_of(request, self._view.ledger).must_control(scope.batch.project)
+            permissions = permissions_of(request, self._view.ledger)
+            permissions.must_steer(scope.batch.project, body.settings)
             return scope
 
         address, changed = await control_in_slices.apply(self._commits, action, find, body, key)

@@ -56,7 +56,7 @@ class DocumentApi:
     async def _list(self, request: Request) -> Response:
         permissions = permissions_of(request, self._view.ledger)
         before = query_of(request, DocumentsQuery).before
-        projects: Sequence[str | None] = [None] if permissions.is_admin else permissions.projects
+        projects: Sequence[str | None] = [None] if permissions.sees_all else permissions.projects
         rows = [
             row
             for project in projects

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from surefoot.core.jobs import constraints
-from surefoot.errors import BadInput, TooLarge, Unavailable
+from surefoot.errors import BadInput, Forbidden, TooLarge, Unavailable
 from surefoot.home import Home
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import Scope
@@ -160,7 +160,7 @@ class FileApi:
                 for s, n in zip(submission.spec.steps, submission.totals, strict=True)
                 if s.has_file_checks
             )
-            if caller_of(request).role == Role.USER and jobs > MAX_PREVIEWED_JOBS:
+            if caller_of(request).role != Role.ADMIN and jobs > MAX_PREVIEWED_JOBS:
                 raise TooLarge(
                     f"this dry run has {jobs:,} jobs with files. A dry run blocks the server, so "
                     f"the limit for users who are not admins is {MAX_PREVIEWED_JOBS:,}. Try it on "
@@ -232,7 +232,7 @@ class FileApi:
 
     async def _published(self, request: Request) -> Response:
         batch = self._scope(request).batch
-        permissions_of(request, self._view.ledger).must_control(batch.project)
+        permissions_of(request, self._view.ledger).must_work_in(batch.project)
         await self._commits.request(lambda tx: tx.ledger.batches.mark_published_by_client(batch.id))
         return as_json(True)
 
@@ -269,7 +269,13 @@ class FileApi:
             raise
 
     async def _debug_context(self, request: Request) -> Response:
-        part = self._scope(request).single_job("debug")
+        scope = self._scope(request)
+        if not permissions_of(request, self._view.ledger).belongs_to(scope.batch.project):
+            raise Forbidden(
+                "debug shows a job's environment variables, which may hold passwords, so it is "
+                f"only for the people of project {quoted(scope.batch.project)}."
+            )
+        part = scope.single_job("debug")
         return as_json(queries.debug_context(self._view.ledger, part, caller_of(request).is_local))
 
     async def _outline(self, request: Request) -> Response:

@@ -28,7 +28,7 @@ from surefoot.server.auth.admin_log import administer
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http import listeners
 from surefoot.server.http.bodies import as_json, body_of, caller_is_release_0_1, query_of
-from surefoot.server.http.endpoint import ADMINS, ENROLLERS, Endpoint, caller_of
+from surefoot.server.http.endpoint import ENROLLERS, OPERATORS, Endpoint, caller_of
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.nodes.socket_transport import SocketLink
 from surefoot.server.read_view import ReadView
@@ -66,14 +66,14 @@ class NodeApi:
                 drain,
                 "Stop giving new jobs to a node.",
                 NodeView,
-                roles=ADMINS,
+                roles=OPERATORS,
             ),
             Endpoint(
                 "POST /v1/nodes/{node}/resume",
                 resume,
                 "Undo a drain or a quarantine.",
                 NodeView,
-                roles=ADMINS,
+                roles=OPERATORS,
             ),
             Endpoint(
                 "GET /v1/enrolment",
@@ -129,7 +129,7 @@ class NodeApi:
                 raise BadInput(f"node {node.id} has ended, in the state {node.saved.state}.")
             lifecycle.set_draining(state, node, draining)
             if not draining:
-                quarantine.lift(state, node, "by an admin")
+                quarantine.lift(state, node, f"by {caller_of(request).user}")
             return _node_view(node)
 
         event = "node drain" if draining else "node resume"

@@ -87,7 +87,7 @@ class OverviewApi:
         query, view = query_of(request, SearchQuery), self._view
         permissions = permissions_of(request, view.ledger)
         projects = (
-            [query.project] if permissions.is_admin or query.project else permissions.projects
+            [query.project] if permissions.sees_all or query.project else permissions.projects
         )
         find = partial(_find, query, [each for each in projects if permissions.sees(each)])
         is_narrow = query.text or query.state or query.owner or projects != [""]

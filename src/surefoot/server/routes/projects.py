@@ -89,7 +89,7 @@ class ProjectApi:
     async def _projects(self, request: Request) -> Response:
         state, permissions = self._view.state, permissions_of(request, self._view.ledger)
         names = {*permissions.projects}
-        if permissions.is_admin:
+        if permissions.sees_all:
             names.update(row.name for row in self._view.ledger.projects.all())
             names.update(batch.account.project.name for batch in state.batches.values())
         return as_json(

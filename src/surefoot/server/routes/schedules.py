@@ -117,7 +117,7 @@ class ScheduleApi:
             request.path_params["name"],
         )
         project = query_of(request, ProjectQuery).project or permissions.default_project()
-        permissions.must_control(project)
+        permissions.must_work_in(project)
 
         def decide(tx: Transaction) -> ScheduleView:
             for schedule in tx.state.schedules.values():

@@ -55,7 +55,7 @@ class SecretApi:
         permissions = permissions_of(request, self._view.ledger)
         project = query_of(request, ProjectQuery).project or permissions.default_project()
         parse_name(project.removeprefix("~"))
-        permissions.must_control(project)
+        permissions.must_work_in(project)
         return permissions, project, parse_secret_name(request.path_params["name"])
 
     async def _list(self, request: Request) -> Response:
@@ -63,7 +63,7 @@ class SecretApi:
             permissions_of(request, self._view.ledger),
             self._view.ledger.secrets.all(),
         )
-        return as_json([_secret_view(row) for row in rows if permissions.sees(row.project)])
+        return as_json([_secret_view(row) for row in rows if permissions.belongs_to(row.project)])
 
     async def _set(self, request: Request) -> Response:
         (permissions, project, name), value = (

@@ -182,7 +182,7 @@ def _workflow_view(row: WorkflowRow, permissions: Permissions) -> WorkflowView:
         path=codec.decode(row.registration, Registration).path,
         registered_by=row.registered_by,
         registered_at=row.registered_at,
-        may_run=permissions.controls(row.project),
+        may_run=permissions.works_in(row.project),
     )
 
 

@@ -39,8 +39,8 @@ async def projects(context: RequestContext) -> Response:
         "projects",
         SLOW_REFRESH_SECONDS,
         days=days,
-        # Only admins see all usage, which is needed to compute the shares.
-        shares={name: n / sum(used.values()) for name, n in used.items() if n and context.is_admin},
+        # Only admins and operators see all usage, which is needed to compute the shares.
+        shares={name: n / sum(used.values()) for name, n in used.items() if n and context.sees_all},
         projects=[
             (
                 name,

@@ -13,6 +13,7 @@ from surefoot.errors import TooLarge
 from surefoot.protocol.states import Role
 from surefoot.server.caller import Caller
 from surefoot.server.http.bodies import query_of
+from surefoot.server.http.endpoint import OPERATORS
 from surefoot.server.http.internal_client import InternalClient
 from surefoot.spec.text import shortened
 from surefoot.spec.units import format_bytes
@@ -48,6 +49,7 @@ class RequestContext:
         self.request = request
         self.api = api
         self.user, self.is_admin = caller.user, caller.role == Role.ADMIN
+        self.sees_all = caller.role in OPERATORS
         self._began = time.monotonic()
 
     def path_param(self, name: str) -> str:
