@@ -279,7 +279,7 @@ class World:
         self.oracle.cancelled |= {batch} if action is Action.CANCEL else set()
         self.request(
             lambda tx: control.apply(
-                tx, action, resolve(tx.ledger, f"{batch}{part}"), Steer(), None
+                tx, action, resolve(tx.ledger, f"{batch}{part}"), Steer(), None, "(owner)"
             )
         )
 

@@ -191,10 +191,12 @@ class Simulation:
         request = str(self._requests)
         return str(self.transact(lambda tx: submit.submit(tx, upload, request))[0])
 
-    def steer(self, action, address, request=None, **written):
+    def steer(self, action, address, request=None, who="(owner)", **written):
         body = Steer({key: str(value) for key, value in written.items()})
         return self.transact(
-            lambda tx: control.apply(tx, Action(action), resolve(tx.ledger, address), body, request)
+            lambda tx: control.apply(
+                tx, Action(action), resolve(tx.ledger, address), body, request, who
+            )
         )
 
     def assigned(self, batch=None):

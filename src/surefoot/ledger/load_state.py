@@ -121,7 +121,7 @@ def _load_step(ledger: LedgerReader, batch: Batch, row: StepRow, nodes: Mapping[
     )
     counts = {state: row.count(state) for state in JobState}
     progress = StepProgress(row.total, counts, row.cached, row.paused, row.stopped)
-    step = Step(row.id, batch, row.name, facts, row.settings(), progress)
+    step = Step(row.id, batch, row.name, row.submitter, facts, row.settings(), progress)
 
     if spec.is_dynamic:
         step.derived.placeholders_at.add(stored.placeholders)

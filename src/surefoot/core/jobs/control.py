@@ -61,7 +61,8 @@ def submit(state: State, batch: Batch, steps: Sequence[Step], paused: bool = Fal
     for step in steps:
         state.touch(step)
         _pause(state, step, paused)
-    state.record(batch, "submitted", counted(sum(step.saved.total for step in steps), "job"))
+    jobs = counted(sum(step.saved.total for step in steps), "job")
+    state.record(batch, "submitted", jobs, who=steps[0].submitter)
 
 
 def add_calls(state: State, step: Step, added: range, edges: Sequence[Edge]) -> None:

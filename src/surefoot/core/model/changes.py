@@ -26,6 +26,8 @@ class HistoryEvent(NamedTuple):
     position: int | None = None
     request: str | None = None
     changed: int = 0
+    who: str | None = None
+    """The user who acted, or None if Surefoot itself did."""
 
 
 class Changes(LiveObject):

@@ -125,6 +125,8 @@ class Step(LiveObject):
     id: int
     batch: Batch
     name: str
+    submitter: str
+    """The user who submitted the step. With `--into`, that need not be the batch's owner."""
     defined: StepFacts
     settings: Settings
     """Only `surefoot set` changes these, and it saves them through `Changes.new_settings`."""

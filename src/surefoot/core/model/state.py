@@ -212,17 +212,17 @@ class State(LiveObject):
         position: int | None = None,
         request: str | None = None,
         changed: int = 0,
+        who: str | None = None,
     ) -> None:
         self.changes.batches[batch] = None
         where = step.id if step else None
         sequence = batch.next_sequence()
         if position is None:
             self.effects.events.append(("batch", batch.id, event, message))
-        self.changes.history.append(
-            HistoryEvent(
-                batch.id, sequence, self.wall, event, message, where, position, request, changed
-            )
+        entry = HistoryEvent(
+            batch.id, sequence, self.wall, event, message, where, position, request, changed, who
         )
+        self.changes.history.append(entry)
 
     def record_node(
         self,

@@ -1,4 +1,9 @@
--- Who did what.
+-- The user who submitted a step. With `--into`, that need not be the owner of the step's batch.
+ALTER TABLE step ADD COLUMN submitter TEXT NOT NULL DEFAULT '';
+UPDATE step SET submitter = (SELECT owner FROM batch WHERE batch.id = step.batch);
+
+-- The user who acted. NULL if Surefoot itself acted, or if the entry is from an older format.
+ALTER TABLE history ADD COLUMN who TEXT;
 
 -- Unix accounts.
 

@@ -114,8 +114,8 @@ VALUES (:id, :name, :pool, :state, :reason, :evidence, :millicpus, :memory_bytes
        ended_at = excluded.ended_at;
 
 -- name: insert_history
-INSERT INTO history (batch, sequence, at, event, message, step, position, request, changed)
-VALUES (:batch, :sequence, :at, :event, :message, :step, :position, :request, :changed);
+INSERT INTO history (batch, sequence, at, event, message, step, position, request, changed, who)
+VALUES (:batch, :sequence, :at, :event, :message, :step, :position, :request, :changed, :who);
 
 -- name: insert_node_event
 INSERT INTO node_event (node, id, at, event, message, step, exit_code, output)

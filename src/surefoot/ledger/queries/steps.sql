@@ -28,7 +28,8 @@ SELECT edges FROM edge WHERE consumer = :step ORDER BY id;
 SELECT data FROM item_page WHERE step = :step AND source = :source AND page = :page;
 
 -- name: insert_step
-INSERT INTO step (batch, name, total, waiting) VALUES (:batch, :name, :total, :total);
+INSERT INTO step (batch, name, submitter, total, waiting)
+VALUES (:batch, :name, :submitter, :total, :total);
 
 -- name: insert_step_spec
 INSERT INTO step_spec (step, submission, command, settings, spec)

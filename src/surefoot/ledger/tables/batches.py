@@ -53,6 +53,7 @@ class HistoryRow(Row):
     message: str
     step: int | None
     position: int | None
+    who: str | None
 
 
 class BatchReads(Tables):

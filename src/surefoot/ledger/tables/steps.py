@@ -17,6 +17,8 @@ class StepRow(Row):
     id: int
     batch: int
     name: str
+    submitter: str
+    """The user who submitted the step. With `--into`, that need not be the batch's owner."""
     paused: bool
     stopped: bool
     """True if the step was cancelled as a whole."""
@@ -94,10 +96,14 @@ class StepReads(Tables):
 class StepWrites(StepReads):
     """Creates steps. Changes that the core makes to a live step go through `save_state`."""
 
-    def insert(self, batch: int, submission: int, spec: StepSpec, total: int) -> int:
+    def insert(
+        self, batch: int, submission: int, spec: StepSpec, total: int, submitter: str
+    ) -> int:
         """Insert a step whose jobs are all waiting, and return its id."""
         database = self._database
-        step = database.insert("insert_step", batch=batch, name=spec.name, total=total)
+        step = database.insert(
+            "insert_step", batch=batch, name=spec.name, submitter=submitter, total=total
+        )
         database.run(
             "insert_step_spec",
             step=step,

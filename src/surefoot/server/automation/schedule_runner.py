@@ -80,7 +80,8 @@ def run_if_due(tx: Transaction, schedule: Schedule) -> None:
     else:
         message = f"batch {previous} had not ended"
     if recurring.replaces_last_batch(schedule, decision, state.wall):
-        control.apply(tx, Action.CANCEL, resolve(tx.ledger, str(previous)), Steer(), None)
+        scope = resolve(tx.ledger, str(previous))
+        control.apply(tx, Action.CANCEL, scope, Steer(), None, schedule.owner)
     recurring.record(schedule, decision, message)
     tx.ledger.schedules.save_progress(schedule)
     state.effects.events.append(("schedule", schedule.name, decision.outcome, message))

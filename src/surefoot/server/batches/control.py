@@ -31,9 +31,13 @@ def apply(
     scope: Scope,
     body: Steer,
     request: str | None,
+    who: str,
     changed_before: int = 0,
 ) -> tuple[str, int]:
-    """Apply `action` to the jobs in `scope`. Return the full address and how many jobs changed."""
+    """Apply `action` to the jobs in `scope`, for the user `who`.
+
+    Return the full address and how many jobs changed.
+    """
     ledger = tx.ledger
     if (already := ledger.batches.jobs_changed_by(scope.batch.id, request)) is not None:
         return scope.address, already
@@ -49,7 +53,7 @@ def apply(
         is_batch = scope.address == str(batch.id)
         one_step = targets[0].step if len(targets) == 1 and not is_batch else None
         position = targets[0].positions.start if scope.is_job else None
-        tx.state.record(batch, action, message, one_step, position, request, changed)
+        tx.state.record(batch, action, message, one_step, position, request, changed, who)
     return scope.address, changed
 
 

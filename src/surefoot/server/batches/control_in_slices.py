@@ -49,7 +49,12 @@ def _cut(
 
 
 async def apply(
-    commits: CommitQueue, action: Action, find: Callable[[], Scope], body: Steer, key: str | None
+    commits: CommitQueue,
+    action: Action,
+    find: Callable[[], Scope],
+    body: Steer,
+    key: str | None,
+    who: str,
 ) -> tuple[str, int]:
     """Apply `action` in as many rounds as needed. Return the address and how many jobs changed.
 
@@ -72,7 +77,7 @@ async def apply(
         # A job that an earlier round retried may have failed again. It must not be retried twice.
         is_rest = action in (Action.RETRY, Action.REDO)
         last = asked._replace(parts=left) if is_rest else asked
-        return control.apply(tx, action, last, body, key, changed)
+        return control.apply(tx, action, last, body, key, who, changed)
 
     def stop_editing(tx: Transaction) -> None:
         tx.state.pending.batches_being_edited.pop(scope.batch.id, None)

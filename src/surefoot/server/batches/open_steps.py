@@ -56,7 +56,8 @@ def add_calls(
     if digests:
         ledger.objects.add_references(Holder("input", batch.id, row.project), digests)
         ledger.objects.delete_upload_references(sender.personal, digests)
-    tx.state.record(batch, "submitted", counted(sum(len(page.calls) for _, page in pages), "job"))
+    jobs = counted(sum(len(page.calls) for _, page in pages), "job")
+    tx.state.record(batch, "submitted", jobs, who=sender.user)
 
 
 def _is_saved(ledger: LedgerReader, step: Step, page: CallPage) -> bool:

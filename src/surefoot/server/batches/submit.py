@@ -71,7 +71,7 @@ class SubmissionWriter:
         for name, limits in spec.groups.items():
             ledger.batches.save_group(self.batch, name, limits)
         self._steps = [
-            ledger.steps.insert(self.batch, self._submission_id, step, total)
+            ledger.steps.insert(self.batch, self._submission_id, step, total, submission.owner)
             for step, total in zip(spec.steps, submission.totals, strict=True)
         ]
         self._counts: Counter[tuple[int, int | None]] = Counter()

@@ -41,7 +41,7 @@ from surefoot.server.http.bodies import (
     streamed,
     where_of,
 )
-from surefoot.server.http.endpoint import Endpoint, Lines
+from surefoot.server.http.endpoint import Endpoint, Lines, caller_of
 from surefoot.server.http.large_replies import written_to_file
 from surefoot.server.read_view import ReadView
 from surefoot.server.shutdown import Shutdown
@@ -167,7 +167,7 @@ class BatchApi:
 
     async def _control(self, action: Action, request: Request) -> Response:
         body = await body_of(request, views.Steer)
-        key = request.headers.get("idempotency-key")
+        key, who = request.headers.get("idempotency-key"), caller_of(request).user
 
         def find() -> Scope:
             scope = self._scope(request)
@@ -175,7 +175,9 @@ class BatchApi:
             permissions.must_steer(scope.batch.project, body.settings)
             return scope
 
-        address, changed = await control_in_slices.apply(self._commits, action, find, body, key)
+        address, changed = await control_in_slices.apply(
+            self._commits, action, find, body, key, who
+        )
         status = self._status_service.status(resolve(self._view.ledger, address, where_of(request)))
         runs_again = changed and action in (Action.RETRY, Action.REDO)
         warnings = old_outputs.of_newer_batches(self._view.ledger, status.id) if runs_again else []
