@@ -13,6 +13,11 @@ import pytest
 
 SECRET = "the genome of somebody"
 JOB = ("--input", "in", "--output", "out", "--shell", "echo private-log; rev in > out")
+# All that an operator may change outside their own projects. Any new route must be chosen for this.
+STEERING = re.compile(
+    r"/v1/((cancel|pause|resume|retry|redo|skip|omit|set|peek|call-news)/\{address\}"
+    r"|nodes/\{node\}/(drain|resume)|pools/\{pool\}/resume)"
+)
 EXAMPLES = os.environ.get("SUREFOOT_TESTS_EXAMPLES", "10")
 # Made-up names would all be 404s, and a made-up wait would be waited for.
 CONFIGURATION = """
@@ -53,13 +58,14 @@ def tokens(sf, cluster):
         sf("project", "add", project, *member)
     sf.write("in", SECRET)
     ada = cluster.user(name="ada")
-    ada("run", *JOB)
+    ada("run", "--env", "PASSWORD=in-the-environment", *JOB)
     ada("secret", "set", "LAB_ONLY", stdin=b"a genome's key")
     ada("schedule", "set", "LAB_ONLY", "--cron", "@yearly", "--", "true")
     flow = sf.write("flow.yaml", "steps: {a: {run: echo genome}}")
     sf("workflow", "register", flow, "--name", "LAB_ONLY", "--project", "lab")
     found = {name: cluster.token("user", "--user", name) for name in ("ada", "vi", "eve")}
-    found |= {role: cluster.token(role) for role in ("node", "admin")}
+    found |= {role: cluster.token(role) for role in ("node", "metrics", "admin")}
+    found["operator"] = cluster.token("operator", "--user", "opal")
     enrolment = json.dumps({"protocol": 1, "node": "made-up", "key": "0" * 32})
     reply = cluster.ask("POST", "/v1/enrolment", found["node"], enrolment)[1]
     return found | {"enrolled": json.loads(reply)["credential"]}
@@ -84,7 +90,7 @@ def test_every_route_as_each_role_as_another_projects_user_and_with_no_token(clu
         if not described:
             continue
         is_the_labs = "{address}" in template or (names_project and method == "POST")
-        for who in ("node", "enrolled", "eve", "vi", "ada", "admin"):
+        for who in ("node", "enrolled", "metrics", "eve", "vi", "operator", "ada", "admin"):
             role = "user" if who in ("eve", "vi", "ada") else who
             if role not in described["description"]:
                 assert ask(*route, tokens[who])[0] == 403, (route, who)
@@ -93,6 +99,10 @@ def test_every_route_as_each_role_as_another_projects_user_and_with_no_token(clu
                 assert b"a genome's key" not in reply and status not in (401, 500), (route, who)
                 if who == "eve":
                     _check_stranger(ask, route, tokens[who], status, reply, is_the_labs)
+                elif who == "metrics":
+                    assert (path, status) == ("/metrics", 200), route
+                elif who == "operator":
+                    _check_operator(method, template, described, status, reply, is_the_labs)
                 elif who == "vi" and "call-news" in path:
                     assert ask(method, "/v1/call-news/1", tokens[who], b'{"steps": {}}')[0] == 200
                 elif who == "vi" and is_the_labs:
@@ -106,6 +116,40 @@ def test_every_route_as_each_role_as_another_projects_user_and_with_no_token(clu
                     )
     assert ask("GET", "/v1/usage?address=1", tokens["eve"])[0] == 404
     assert b'"lab"' in ask("GET", "/v1/usage", tokens["vi"])[1]
+
+
+def _check_operator(method, template, described, status, reply, is_the_labs):
+    """An operator sees and steers all work, manages nothing, and gets at no project's passwords."""
+    route = method, template
+    assert b"in-the-environment" not in reply, route
+    if STEERING.fullmatch(template):
+        assert status != 403 and not (status == 404 and is_the_labs), route
+    elif method == "POST":
+        assert "user" in described["description"], route
+        assert status == 403 or not (is_the_labs or template.endswith("/run")), route
+    elif is_the_labs:
+        assert status == (403 if "/scene/" in template else 200), route
+    else:
+        assert "user" in described["description"] or template == "/metrics", route
+
+
+def test_an_operator_steers_another_projects_batch_but_cannot_reach_its_secrets(sf, cluster):
+    cluster.serve()
+    sf("project", "create", "lab")
+    sf("project", "add", "lab", "ada")
+    ada, opal = cluster.user(name="ada"), cluster.user(name="opal")
+    opal.env["SUREFOOT_TOKEN"] = cluster.token("operator", "--user", "opal")
+    ada("secret", "set", "KEY", stdin=b"a genome's key")
+    ada("run", "--detach", "--", "true")
+
+    assert "you have submitted no batch" in opal("cancel", "last", code=2).err
+    assert "KEY" not in opal("secret", "list").out
+    for refused in (("set", 1, "--secret", "KEY"), ("run", "--into", 1, "--", "env")):
+        assert "An operator may steer" in opal(*refused, code=3).err
+    assert "needs the role admin" in opal("project", "add", "lab", "opal", code=3).err
+    opal("set", 1, "--priority", 5)
+    opal("cancel", 1)
+    assert ada.json("status", 1)["state"] == "cancelled"
 
 
 def _check_stranger(ask, route, token, status, reply, is_the_labs):

@@ -111,7 +111,8 @@ class Permissions:
     def batch(self, number: int | None) -> BatchRow:
         """Return a batch that the caller may see.
 
-        None means `last`. For a user who is not an admin, that is the user's own latest batch.
+        None means `last`. For anyone but an admin, that is the caller's own latest batch, so that
+        an operator's `cancel last` cannot hit a batch that someone else has just submitted.
         """
         if self.is_admin:
             return find_batch(self._ledger, number)
@@ -119,7 +120,7 @@ class Permissions:
         row = batches.last_of(self.user) if number is None else batches.get(number)
         if row is None or not self.sees(row.project):
             what = f"there is no batch {number}" if number else "you have submitted no batch"
-            raise NotFound(f"{what} in your projects.")
+            raise NotFound(f"{what}." if self.sees_all else f"{what} in your projects.")
         return row
 
     def recent_batches(self, limit: int) -> list[BatchRow]:

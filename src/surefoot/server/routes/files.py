@@ -3,6 +3,7 @@
 import asyncio
 from functools import partial
 
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -281,9 +282,14 @@ class FileApi:
     async def _outline(self, request: Request) -> Response:
         with_rows = query_of(request, OutlineQuery).rows.split(",")
         scope = self._scope(request)
+        may_see_env = permissions_of(request, self._view.ledger).belongs_to(scope.batch.project)
 
         def outline(snapshot: LedgerReader) -> Response:
-            return as_json(queries.outline(snapshot, scope, with_rows))
+            found = queries.outline(snapshot, scope, with_rows)
+            if not may_see_env:  # The variables may hold passwords.
+                for step in found.steps:
+                    step.spec = replace(step.spec, env={})
+            return as_json(found)
 
         return await self._view.on_snapshot(outline)
 

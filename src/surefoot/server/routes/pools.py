@@ -20,7 +20,7 @@ from surefoot.protocol.views import Why
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of
-from surefoot.server.http.endpoint import ADMINS, Endpoint
+from surefoot.server.http.endpoint import ADMINS, OPERATORS, Endpoint
 from surefoot.server.pools.agent_listeners import AgentListeners, check_addresses
 from surefoot.server.pools.engine_calls import call, in_one_line, open_engine
 from surefoot.server.read_view import ReadView
@@ -66,7 +66,7 @@ class PoolApi:
                 self._resume,
                 "Let a paused pool launch again.",
                 PoolView,
-                roles=ADMINS,
+                roles=OPERATORS,
             ),
             Endpoint(
                 "POST /v1/pools/{pool}/delete",

@@ -10,7 +10,6 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from surefoot.errors import TooLarge
-from surefoot.protocol.states import Role
 from surefoot.server.caller import Caller
 from surefoot.server.http.bodies import query_of
 from surefoot.server.http.endpoint import OPERATORS
@@ -48,7 +47,7 @@ class RequestContext:
     def __init__(self, request: Request, api: InternalClient, caller: Caller) -> None:
         self.request = request
         self.api = api
-        self.user, self.is_admin = caller.user, caller.role == Role.ADMIN
+        self.user = caller.user
         self.sees_all = caller.role in OPERATORS
         self._began = time.monotonic()
 
