@@ -16,6 +16,7 @@ from surefoot.protocol.states import Reason
 SLOTS = 2
 CAPACITY = Resources(SLOTS * 1000, 1 << 30)
 _TRAITS = link.Traits(shared=("/",), capabilities=tuple(each.value for each in Capability))
+_IN_USE = link.OffDuty(Reason.NOT_IDLE, "it is in use")
 
 
 def digest_of(attempt):
@@ -28,7 +29,7 @@ class Keeper:
     def __init__(self, world, node):
         self.node = node
         self.is_alive = True
-        self.is_closing = self.fails_everything = False
+        self.is_closing = self.fails_everything = self.is_off_duty = False
         self.records = []
         self.running = {}
         self._world = world
@@ -71,6 +72,13 @@ class Keeper:
             self._world.oracle.on_kill(attempt, reason)
             self.running[attempt] = (self._world.now + self._world.chance.random(), reason)
 
+    def evict(self):
+        for attempt in list(self._queued):
+            self._stop(attempt, None)
+        for attempt, (_, reason) in self.running.items():
+            if reason in ("succeeded", "exit_code"):
+                self.running[attempt] = (self._world.now + 1, "evicted")
+
     def tick(self):
         world = self._world
         for attempt, (due, reason) in list(self.running.items()):
@@ -86,6 +94,7 @@ class Keeper:
                 )
         while self._queued and len(self.running) < SLOTS:
             order = self._queued.pop(next(iter(self._queued)))
+            assert not self.is_off_duty, "a job started on a workstation that was off duty"
             world.oracle.on_start(order.attempt, order.variables[b"SUREFOOT_JOB"].decode())
             world.execute(order)
             self.records.append((protocol.STARTED, order.attempt, world.time()))
@@ -153,7 +162,7 @@ class Chores:
 class Machine:
     def __init__(self, world, name):
         self.name = name
-        self.cut_until = self.down_until = 0.0
+        self.cut_until = self.down_until = self.off_duty_until = 0.0
         self.wire = None
         self._world = world
         self._lives = 0
@@ -186,6 +195,11 @@ class Machine:
             return
         if self.attempt_io is None:
             self.attempt_io, self._has_recovered = Chores(world, self._manifests), False
+        is_off_duty = world.now < self.off_duty_until
+        self.attempt_io.tracker.set_off_duty(_IN_USE if is_off_duty else None)
+        self.keeper.is_off_duty = is_off_duty
+        if is_off_duty:
+            self.keeper.evict()
         self.attempt_io.tick()
         if self.wire is None:
             self._dial()

@@ -232,6 +232,8 @@ class World:
             self.database.reads_until_failure = chance.randint(1, 20)
         elif 29 <= roll < 31:
             self.store_is_slow_until = self.now + seconds
+        elif 31 <= roll < 34 and not self.caller_of(machine.keeper.node).launch:
+            machine.off_duty_until = self.now + seconds
 
     def _interfere(self, batch):
         commands = [

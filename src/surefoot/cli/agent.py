@@ -14,6 +14,7 @@ from surefoot.node import capacity
 from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment
 from surefoot.spec import images, units
 from surefoot.spec.config import LocalConfig
+from surefoot.spec.hours import Hours
 from surefoot.spec.settings import flag, parse_labels, parse_name
 from surefoot.spec.text import from_system
 from surefoot.storage.credentials import take_keys
@@ -90,6 +91,18 @@ _log = logging.getLogger(__name__)
     "the free disk space.",
 )
 @click.option(
+    "--hours",
+    multiple=True,
+    metavar="[DAYS] FROM-TO",
+    help="Run jobs only at these local times, such as 19:00-07:00 or Sat,Sun. You can repeat this "
+    "option.",
+)
+@click.option(
+    "--when-idle",
+    metavar="COMMAND",
+    help="Run jobs only while this shell command exits with 0. With --hours, both must allow it.",
+)
+@click.option(
     "--give-up-after",
     metavar="TIME",
     help="If no server can be reached for this long, let running jobs finish and then exit.",
@@ -115,6 +128,7 @@ def agent(
     killed, its jobs keep running, and the next agent with the same --dir takes them over.
     """
     from surefoot.node.agent import main
+    from surefoot.node.agent.workstation import Workstation
 
     def parsed(name: str, parse: Callable[[str], Any]) -> Any:
         try:
@@ -135,6 +149,8 @@ def agent(
     )
     cache_bytes = parsed("cache", units.parse_bytes)
     give_up_seconds = parsed("give_up_after", units.parse_positive_seconds)
+    hours, idle_command = parse_workstation(options)
+    workstation = Workstation(hours, idle_command) if hours or idle_command else None
     servers = Servers(",".join(server), main.take_token())
     notify_systemd = take_notifier()
     os.umask(0o077)
@@ -153,6 +169,7 @@ def agent(
             pin_cpus=options["pin_cpus"],
             container_runtimes=chosen_runtimes(parsed("container_runtime", images.parse_programs)),
             shared=tuple(from_system(os.path.realpath(each)) for each in shared),
+            is_workstation=workstation is not None,
         )
     take_keys()
     log_to_stderr(options["log_format"])
@@ -160,4 +177,16 @@ def agent(
     if cause := logout.why_stopped_at_logout(Membership.own()):
         _log.warning("the agent and its jobs will stop when you log out: %s", cause)
     notify_systemd()
-    asyncio.run(main.RemoteAgent(servers, cache_bytes, give_up_seconds).run(setup))
+    asyncio.run(main.RemoteAgent(servers, cache_bytes, give_up_seconds, workstation).run(setup))
+
+
+def parse_workstation(options: dict[str, Any]) -> tuple[Hours | None, str | None]:
+    """Return the hours and the idle command from an agent's options."""
+    command = options["when_idle"]
+    if command is not None and not command.strip():
+        raise BadInput("--when-idle: the command is empty, so the machine would always seem idle.")
+    try:
+        hours = Hours(options["hours"]) if options["hours"] else None
+    except BadInput as error:
+        raise BadInput(f"--hours: {error}") from None
+    return hours, command and from_system(command)

@@ -131,6 +131,7 @@ def install_agent(
     """
     if not given["directory"]:
         raise BadInput("--dir is missing. It names the directory for the agent's state.")
+    agent_command.parse_workstation(given)
     token = os.environ.get("SUREFOOT_TOKEN")
     installation = Installation(
         "agent", unit, account, [*names, *(["SUREFOOT_TOKEN"] if token else [])]

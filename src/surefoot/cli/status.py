@@ -7,7 +7,7 @@ import click
 from surefoot.cli import display
 from surefoot.cli.options import address_argument, client_for, json_flag
 from surefoot.client.api import Client
-from surefoot.protocol.states import JobState
+from surefoot.protocol.states import JobState, NodeState
 from surefoot.protocol.views import NodeView, Status
 from surefoot.spec.text import printable, shortened
 from surefoot.spec.units import format_bytes, format_cpus, format_seconds
@@ -217,5 +217,5 @@ def _node_row(node: NodeView) -> tuple[str, ...]:
         *use,
         f"{node.version} (older keeper)" if node.has_old_keeper else node.version or "",
         display.values_in_words(node.labels),
-        node.reason or "",
+        (node.evidence if node.state is NodeState.OFF_DUTY else node.reason) or "",
     )

@@ -197,6 +197,7 @@ def _facts(state: State) -> Iterator[tuple[str, object]]:
                     job.attempts_made,
                     job.failures,
                     job.losses,
+                    job.evictions,
                     stop,
                     job.needs_on_demand_node,
                     job.is_queued and step.demand(job),

@@ -201,6 +201,7 @@ def _job_from(step: Step, row: JobRow) -> Job:
         attempts_made=row.attempts,
         failures=row.failures,
         losses=row.losses,
+        evictions=row.evictions,
         needs_on_demand_node=row.moved,
         memory_bytes=row.memory_bytes,
     )

@@ -45,6 +45,7 @@ class AgentConfig(msgspec.Struct):
     """The runtimes that the node may use, in order of preference."""
     probes_runtimes_late: bool = False
     """Whether to assume at first that each installed runtime works, so as to start faster."""
+    is_workstation: bool = False
 
     @property
     def directory(self) -> str:

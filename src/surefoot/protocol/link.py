@@ -232,6 +232,19 @@ class Leaving(_LinkMessage, tag="Leaving"):
     """Reports that the agent has been told to stop, and takes no more work."""
 
 
+class OffDuty(_LinkMessage, tag="OffDuty"):
+    """Reports that a workstation takes no work for now. It is sent again on every new link."""
+
+    reason: Reason
+    evidence: Annotated[str, Meta(max_length=2000)]
+    until: _Seconds | None = None
+    """When the workstation's hours next begin, if it is outside them."""
+
+
+class OnDuty(_LinkMessage, tag="OnDuty"):
+    """Reports that a workstation that was off duty takes work again."""
+
+
 class StagingAborted(_LinkMessage, tag="Unstaged"):
     """Reports that an attempt never reached the keeper.
 
@@ -558,6 +571,8 @@ FromAgent = (
     | Health
     | Beat
     | Leaving
+    | OffDuty
+    | OnDuty
     | KeeperExited
 )
 FromServer = Welcome | Orders | NodeRemoved

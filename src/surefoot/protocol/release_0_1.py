@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from surefoot.protocol.link import Publication, Start
-from surefoot.protocol.states import JobState, Miss, NoteKind, Reason, Role
+from surefoot.protocol.states import JobState, Miss, NodeState, NoteKind, Reason, Role
 from surefoot.protocol.views import Status, StepStatus
 from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.files import File, FileEntry
@@ -59,6 +59,12 @@ _NEAREST_OLD_VALUE: dict[Enum, Enum] = {
     Reason.NO_ROWS: Reason.SKIPPED,
     Reason.ITEM_NOT_MADE: Reason.SKIPPED,
     Reason.BAD_VALUE: Reason.INPUT_MISSING,
+    Reason.EVICTED: Reason.INTERRUPTED,
+    Reason.OFF_DUTY: Reason.NODES_BUSY,
+    Reason.OUTSIDE_HOURS: Reason.DRAINING,
+    Reason.NOT_IDLE: Reason.DRAINING,
+    Reason.IDLE_CHECK_FAILED: Reason.NODE_IMPAIRED,
+    NodeState.OFF_DUTY: NodeState.DRAINING,
     Miss.TEMPORARY: Miss.DAMAGED,
     Role.OPERATOR: Role.USER,
     Role.METRICS: Role.USER,

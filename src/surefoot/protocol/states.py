@@ -37,6 +37,8 @@ class NodeState(StrEnum):
 
     STARTING = "starting"
     READY = "ready"
+    OFF_DUTY = "off_duty"
+    """The node is a workstation that is outside its hours, or is not idle."""
     DRAINING = "draining"
     QUARANTINED = "quarantined"
     UNREACHABLE = "unreachable"
@@ -76,6 +78,7 @@ class Reason(StrEnum):
     SUPERSEDED = "superseded"
     INTERRUPTED = "interrupted"
     PREEMPTED = "preempted"
+    EVICTED = "evicted"
     NODE_LOST = "node_lost"
     CANCELLED = "cancelled"
     SKIPPED = "skipped"
@@ -112,6 +115,7 @@ class Reason(StrEnum):
     NODE_IMPAIRED = "node_impaired"
     CANNOT_SAVE = "cannot_save"
     DRAINING = "draining"
+    OFF_DUTY = "off_duty"
     FAIR_SHARE = "fair_share"
     CEILING = "ceiling"
     LIMIT = "limit"
@@ -120,6 +124,10 @@ class Reason(StrEnum):
     POOL_FULL = "pool_full"
     POOL_PAUSED = "pool_paused"
     ENGINE_ERROR = "engine_error"
+    # Why a workstation is off duty.
+    OUTSIDE_HOURS = "outside_hours"
+    NOT_IDLE = "not_idle"
+    IDLE_CHECK_FAILED = "idle_check_failed"
     # Why a node is quarantined.
     CHECK_FAILED = "check_failed"
     SCRATCH_FULL = "scratch_full"

@@ -230,6 +230,8 @@ class NodeView(msgspec.Struct, kw_only=True):
     version: str | None = None
     """The agent's version, once the agent has connected."""
     has_old_keeper: bool = False
+    off_duty_until: float | None = None
+    """When a workstation's hours next begin, if it is outside them."""
 
 
 class NodeEvent(msgspec.Struct):

@@ -9,6 +9,8 @@ MAX_VALUE_BYTES = (128 << 10) - 64
 MAX_NAME_CHARACTERS = 200
 DEFAULT_LOG_BYTES = 256 << 20
 MAX_LOSSES_PER_JOB = 5
+# Evictions are routine. This only ends a job that is longer than any workstation is ever free.
+MAX_EVICTIONS_PER_JOB = 100
 MAX_STEPS_PER_BATCH = 100_000
 # The most jobs or frames that are visited one by one, to find their files or to pair them.
 MAX_WALKED_JOBS = 10_000_000

@@ -30,6 +30,7 @@ _STOPPED_ON_PURPOSE = (
     Reason.SKIPPED,
     Reason.OMITTED,
     Reason.PREEMPTED,
+    Reason.EVICTED,
     Reason.SUPERSEDED,
 )
 

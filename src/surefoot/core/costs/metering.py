@@ -20,6 +20,7 @@ _LONGEST = 400 * _DAY
 _KINDS = {
     Reason.SUCCEEDED: UsageKind.SUCCEEDED,
     **dict.fromkeys((Reason.NODE_LOST, Reason.INTERRUPTED, Reason.PREEMPTED), UsageKind.LOST),
+    Reason.EVICTED: UsageKind.LOST,
 }
 
 

@@ -5,7 +5,7 @@ import signal
 from surefoot.core.jobs.attempts import LOSSES
 from surefoot.protocol.states import JobState, Reason
 from surefoot.protocol.views import AttemptView, JobView, Why
-from surefoot.spec.limits import MAX_LOSSES_PER_JOB
+from surefoot.spec.limits import MAX_EVICTIONS_PER_JOB, MAX_LOSSES_PER_JOB
 from surefoot.spec.returns import format_progress
 from surefoot.spec.settings import Settings
 from surefoot.spec.text import shell_word, shortened
@@ -35,6 +35,7 @@ _PHRASES = {
     Reason.STORE_DAMAGED: "the store lost or damaged its outputs too many times",
     Reason.INTERRUPTED: "interrupted when the node was shut down",
     Reason.PREEMPTED: "stopped to make room for a project that was below its guarantee",
+    Reason.EVICTED: "evicted to give a workstation back to its user",
     Reason.NODE_LOST: "its node was lost",
     Reason.CANCELLED: "cancelled",
     Reason.SKIPPED: "skipped",
@@ -117,10 +118,15 @@ def why_job(job: JobView, settings: Settings, stderr_end: str, is_call: bool) ->
         evidence.append("Surefoot did not send that signal, and saw no out-of-memory kill")
     if job.reason is Reason.LEFTOVER_KILLED:
         evidence.append("no output was kept, because those processes may have left it incomplete")
-    if job.reason in LOSSES and settings.on_lost == "fail":
+    if job.reason in (*LOSSES, Reason.EVICTED) and settings.on_lost == "fail":
         evidence.append(
             "this was not the job's fault, but its step has on_lost: fail, so the job is not "
             "run again"
+        )
+    elif job.reason is Reason.EVICTED:
+        evidence.append(
+            f"it was evicted {MAX_EVICTIONS_PER_JOB} times without saving a new checkpoint. Give "
+            "the step a checkpoint, or a --pool or --label of nodes that are not workstations"
         )
     elif job.reason in LOSSES:
         evidence.append(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from surefoot.core.explain import pools
 from surefoot.core.explain.quotas import can_never_start, why_blocked_by_quota
+from surefoot.core.explain.workstations import why_off_duty
 from surefoot.core.jobs.constraints import constraints_of_job
 from surefoot.core.model.entities import Attempt, BlockedReason, Job, Node, Step
 from surefoot.core.model.nodes import Constraints
@@ -22,6 +23,7 @@ _NO_NODE = (Reason.NO_NODE_FITS, Reason.NO_NODES)
 _OBSTACLES = (
     *_NO_NODE,
     Reason.NODE_IMPAIRED,
+    Reason.IDLE_CHECK_FAILED,
     Reason.LAUNCH_FAILED,
     Reason.POOL_PAUSED,
     Reason.ENGINE_ERROR,
@@ -134,6 +136,9 @@ def why_node(state: State, node: Node) -> Why:
             [],
             "surefoot doctor",
         )
+    if node.contact.off_duty and node.shown_state is NodeState.OFF_DUTY:
+        message = f"node {node.id} is off duty: {node.contact.off_duty.evidence}."
+        return Why(node.contact.off_duty.reason, message, [], _next_for(node))
     reasons = {
         NodeState.READY: Reason.RUNNING,
         NodeState.UNREACHABLE: Reason.NO_CONTACT,
@@ -210,6 +215,10 @@ def _why_queued(
         blocked or step.blocked_by or BlockedReason(Reason.STARTING, step.demand())
     )
     constraints = constraints or step.constraints
+    if reason in _NO_NODE and any(node.shown_state is NodeState.OFF_DUTY for node in nodes):
+        if why := _why_no_workstation(state, subject, demand, constraints):
+            return why
+        reason = Reason.NO_NODE_FITS
     if reason in _NO_NODE and state.pools:
         return _why_no_pool(state, step, subject, demand, constraints)
     if reason is Reason.NODES_BUSY or behind:
@@ -243,13 +252,13 @@ def _why_queued(
         if any(set(constraints.capabilities) - set(node.traits.capabilities) for node in nodes):
             hint = "upgrade Surefoot on a node, and start its agent again"
         if idle := next(
-            (n for n in nodes if not n.accepts_jobs and not n.unmet_constraint(constraints)), None
+            (n for n in nodes if not n.is_in_service and not n.unmet_constraint(constraints)), None
         ):
             cause += f". Node {idle.id} would be suitable, but it is {idle.shown_state}"
             hint = _next_for(idle)
     elif reason is Reason.NO_NODE_FITS:
         cause, flags = _too_large_in_words(
-            demand, [n for n in nodes if n.accepts_jobs and not n.unmet_constraint(constraints)]
+            demand, [n for n in nodes if n.is_in_service and not n.unmet_constraint(constraints)]
         )
         hint = f"surefoot set {step.address} {flags}"
     elif behind:
@@ -269,6 +278,24 @@ def _why_queued(
             None,
         )
     return Why(reason, f"{subject} is waiting: {cause}.", evidence, hint)
+
+
+def _why_no_workstation(
+    state: State, subject: str, demand: Resources, constraints: Constraints
+) -> Why | None:
+    """Explain a job that only nodes that are off duty could run, or return None for any other."""
+    suitable = [node for node in state.nodes.values() if node.suits(demand, constraints)]
+    if any(node.accepts_jobs for node in suitable):
+        return None
+    why = why_off_duty(subject, suitable)
+    if (
+        why
+        and state.pools
+        and (of_pool := pools.why_no_node_yet(state, subject, demand, constraints))
+    ):
+        of_pool.evidence.append(why.message.rstrip("."))
+        return of_pool
+    return why
 
 
 def _why_no_pool(
@@ -296,9 +323,9 @@ def _why_no_pool(
 
 
 def _unmet_in_words(state: State, constraints: Constraints) -> str | None:
-    """Describe the unmet constraints, or return None if a node that accepts jobs meets all."""
+    """Describe the unmet constraints, or return None if a node in service meets them all."""
     unmet = Counter(
-        node.unmet_constraint(constraints) for node in state.nodes.values() if node.accepts_jobs
+        node.unmet_constraint(constraints) for node in state.nodes.values() if node.is_in_service
     )
     if None in unmet:
         return None
@@ -312,6 +339,8 @@ def why_looking_up(state: State, step: Step, subject: str) -> Why | None:
             target = quoted(urls.shown(lookup.target), 200)
             message = f"{subject} is waiting for a node to look up {target}"
             constraints = lookup.step.constraints
+            if why := _why_no_workstation(state, subject, Resources(1), constraints):
+                return why
             if unmet := _unmet_in_words(state, constraints):
                 if why := pools.why_no_node_yet(state, subject, Resources(1), constraints):
                     return why
@@ -353,6 +382,8 @@ def _why_impaired(state: State, node: Node, subject: str) -> Why:
 def _node_in_words(state: State, node: Node) -> str:
     if (launch := state.launch_of(node)) and launch.is_starting:
         return pools.starting_in_words(launch)
+    if node.contact.off_duty and node.shown_state is NodeState.OFF_DUTY:
+        return f"node {node.id} is off duty: {node.contact.off_duty.evidence}"
     is_cut_off = node.saved.state is NodeState.UNREACHABLE and node.contact.cut_off_by
     shown = f"{node.shown_state} ({node.contact.cut_off_by})" if is_cut_off else node.shown_state
     return f"node {node.id} is {shown} and has {node.capacity}; in use: {node.in_use()}"

@@ -69,7 +69,7 @@ def make_again(
     if not rerun.move_ended(state, step, job_at, [JobState.SUCCEEDED], UPSTREAM, ended_jobs):
         return False
     if job := step.jobs.get(position):
-        job.failures = job.losses = 0
+        job.failures = job.losses = job.evictions = 0
     step.derived.made_again_at.add(job_at)
     state.record(step.batch, Miss.TEMPORARY, evidence, step, position)
     for _, consumer, need, bands in step.dependants:

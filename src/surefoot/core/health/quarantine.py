@@ -95,7 +95,7 @@ def should_wait(state: State, job: Job, demand: Resources, constraints: Constrai
     )
     return is_suspect and any(
         len(node.hints.strikes) < _STRIKES
-        and not node.is_out_of_service
+        and not (node.is_out_of_service or node.contact.off_duty)
         and node.suits(demand, constraints)
         for node in state.nodes.values()
         if node.saved.state is not NodeState.UNREACHABLE

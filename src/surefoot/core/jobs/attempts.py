@@ -25,7 +25,7 @@ from surefoot.core.model.statuses import (
 from surefoot.core.tenancy import batch_fairness
 from surefoot.protocol.link import Ended
 from surefoot.protocol.states import UNFINISHED, JobState, Reason
-from surefoot.spec.limits import MAX_LOSSES_PER_JOB
+from surefoot.spec.limits import MAX_EVICTIONS_PER_JOB, MAX_LOSSES_PER_JOB
 from surefoot.spec.text import counted
 
 _SUCCEEDED = JobStatus(JobState.SUCCEEDED, Reason.SUCCEEDED)
@@ -46,7 +46,7 @@ _ENDINGS = {
     *(Reason.OUTPUT_INVALID, Reason.INPUT_CHANGED, Reason.SUPERSEDED, Reason.INTERRUPTED),
     *(Reason.NODE_LOST, Reason.CANCELLED, Reason.SKIPPED, Reason.RESULT_INVALID),
     *(Reason.PREEMPTED, Reason.LEFTOVER_KILLED, Reason.DISK_FULL, Reason.DISK_SHORTAGE),
-    *(Reason.OMITTED, Reason.RETURN_INVALID),
+    *(Reason.OMITTED, Reason.RETURN_INVALID, Reason.EVICTED),
 }
 LOSSES = (Reason.NODE_LOST, Reason.INTERRUPTED, Reason.DISK_SHORTAGE)
 """These endings are not the job's fault, so they do not count against `retries`."""
@@ -128,8 +128,30 @@ def _outcome(state: State, attempt: Attempt, ended: Ended) -> JobStatus:
         return _AT_MAX_FAILURES if attempt.job.step.reached_max_failures else READY
     if attempt.stop:
         return attempt.stop
+    if _is_eviction(attempt, ended):
+        return _after_eviction(attempt.job, ended)
     again = None if attempt.job.step.reached_max_failures else _next_try(state, attempt, ended)
     return again or JobStatus(JobState.FAILED, ended.reason)
+
+
+def _is_eviction(attempt: Attempt, ended: Ended) -> bool:
+    """Return whether the machine's owner took it back, by its hours or by stopping its agent.
+
+    A pool's node is interrupted by its time limit or by its engine. That is a loss, because the
+    pool would only launch the same kind of node again.
+    """
+    if ended.reason is Reason.INTERRUPTED:
+        return not attempt.node.derived.is_launched
+    return ended.reason is Reason.EVICTED
+
+
+def _after_eviction(job: Job, ended: Ended) -> JobStatus:
+    job.evictions += 1
+    if job.step.settings.on_lost == "fail":
+        return JobStatus(JobState.FAILED, ended.reason)
+    if job.evictions >= MAX_EVICTIONS_PER_JOB:
+        return JobStatus(JobState.FAILED, Reason.EVICTED)
+    return _AT_MAX_FAILURES if job.step.reached_max_failures else READY
 
 
 def survives_loss(job: Job) -> bool:

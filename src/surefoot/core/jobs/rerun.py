@@ -42,6 +42,7 @@ def move_ended(
             else:
                 state.changes.reopened.append(job)
                 job.failures, job.losses, job.needs_on_demand_node = 0, 0, False
+            job.evictions = 0
             state.move(job, to)
             moved.add(range(job.position, job.position + 1))
     for source in [each for each in step.saved.spans if each.state in states and is_wanted(each)]:

@@ -273,6 +273,8 @@ class Job:
     attempts_made: int = 0
     failures: int = 0
     losses: int = 0
+    evictions: int = 0
+    """How often a machine's owner has taken the machine back since the job's last checkpoint."""
     needs_on_demand_node: bool = False
     """True once the job has been moved off preemptible nodes."""
     input_bytes: int = 0
@@ -412,13 +414,20 @@ class Node(LiveObject):
         return self.derived.closing or self.saved.draining or self.saved.reason is not None
 
     @property
-    def accepts_jobs(self) -> bool:
+    def is_in_service(self) -> bool:
+        """Whether the node accepts jobs, or will do so when it is next on duty."""
         return self.saved.state is NodeState.READY and not self.is_out_of_service
+
+    @property
+    def accepts_jobs(self) -> bool:
+        return self.is_in_service and self.contact.off_duty is None
 
     @property
     def shown_state(self) -> NodeState:
         if self.saved.state is NodeState.READY and self.is_out_of_service:
             return NodeState.QUARANTINED if self.saved.reason else NodeState.DRAINING
+        if self.saved.state is NodeState.READY and self.contact.off_duty:
+            return NodeState.OFF_DUTY
         return self.saved.state
 
     def suits(self, demand: Resources, constraints: Constraints) -> bool:

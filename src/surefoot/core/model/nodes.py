@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from surefoot.core.model.live_object import LiveObject
+from surefoot.protocol.link import OffDuty
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import NodeState, Reason
 
@@ -69,6 +70,8 @@ class NodeContact(LiveObject):
     """Why the node is starting fewer jobs than it has room for."""
     free_bytes: float = inf
     """The free disk space for inputs. It is known only once the node has lacked space for a job."""
+    off_duty: OffDuty | None = None
+    """Why a workstation takes no work for now."""
 
 
 class NodeAvailability(LiveObject):

@@ -19,6 +19,7 @@ from surefoot.protocol.link import (
     Health,
     Hello,
     KeeperExited,
+    OffDuty,
     Released,
     Report,
     Started,
@@ -60,6 +61,7 @@ def on_hello(state: State, hello: Hello) -> Welcome:
     node.contact.connection_id = state.next_id()
     node.contact.silent_seconds = 0.0
     node.contact.impaired_by, node.contact.free_bytes = None, inf
+    node.contact.off_duty = None
     if launch:
         pool_health.on_linked(state, launch, hello.age_seconds)
     elif node.traits.is_local:
@@ -145,6 +147,16 @@ def on_health(state: State, node: Node, health: Health) -> None:
         quarantine.impose(state, node, health.reason, evidence, from_bytes(output))
     elif node.saved.reason in quarantine.REPORTED:
         quarantine.lift(state, node, "the node reports that it is healthy again")
+
+
+def on_duty_changed(state: State, node: Node, off_duty: OffDuty | None) -> None:
+    """Note whether a workstation takes work. The node itself evicts and hands back its jobs."""
+    before = node.contact.off_duty
+    node.contact.off_duty = off_duty and replace(off_duty, evidence=printable(off_duty.evidence))
+    if off_duty and not (before and before.reason is off_duty.reason):
+        state.record_node(node, NodeState.OFF_DUTY, printable(off_duty.evidence))
+    elif before and not off_duty:
+        state.record_node(node, "on_duty", "its hours and its idle command allow work")
 
 
 def on_leaving(state: State, node: Node) -> None:

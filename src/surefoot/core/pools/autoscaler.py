@@ -104,7 +104,8 @@ def plans(state: State) -> dict[PoolRecord, ScalingPlan]:
     rooms = []
     for node in sorted(state.nodes.values(), key=lambda node: not node.accepts_jobs):
         launch = state.launch_of(node)
-        if node.is_out_of_service or (launch and launch in by_pool[launch.pool].retire):
+        is_retiring = launch and launch in by_pool[launch.pool].retire
+        if node.is_out_of_service or node.contact.off_duty or is_retiring:
             continue
         if launch and (node.attempts or node.hints.has_requests):
             by_pool[launch.pool].needed.add(launch)

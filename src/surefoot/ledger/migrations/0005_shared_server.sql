@@ -13,7 +13,8 @@ ALTER TABLE history ADD COLUMN who TEXT;
 
 -- The order of work, and GPU quotas.
 
--- Workstations.
+-- How often a machine's owner has taken the machine back since the job's last checkpoint.
+ALTER TABLE job ADD COLUMN evictions INTEGER NOT NULL DEFAULT 0;
 
 -- Notifications.
 

@@ -48,14 +48,15 @@ UPDATE attempt SET superseded = FALSE
 -- name: save_job
 -- No row changed means that the job already has its result.
 INSERT INTO job (step, position, state, reason, current_attempt, attempts, failures, losses,
-                 moved, memory_bytes, output_sequence)
+                 evictions, moved, memory_bytes, output_sequence)
 VALUES (:step, :position, :state, :reason, :attempt, :attempts, :failures, :losses,
-        :moved, :memory_bytes, :output_sequence)
+        :evictions, :moved, :memory_bytes, :output_sequence)
     ON CONFLICT (step, position) DO UPDATE
    SET state = excluded.state, reason = excluded.reason,
        current_attempt = excluded.current_attempt, attempts = excluded.attempts,
-       failures = excluded.failures, losses = excluded.losses, moved = excluded.moved,
-       memory_bytes = excluded.memory_bytes, output_sequence = excluded.output_sequence
+       failures = excluded.failures, losses = excluded.losses, evictions = excluded.evictions,
+       moved = excluded.moved, memory_bytes = excluded.memory_bytes,
+       output_sequence = excluded.output_sequence
  WHERE job.accepted_attempt IS NULL;
 
 -- name: accept_attempt

@@ -18,6 +18,7 @@ class JobParameters(msgspec.Struct, gc=False):
     attempts: int
     failures: int
     losses: int
+    evictions: int
     moved: bool
     memory_bytes: int | None
     code: int | None
@@ -35,6 +36,7 @@ def of_job(job: Job) -> JobParameters:
         job.attempts_made,
         job.failures,
         job.losses,
+        job.evictions,
         job.needs_on_demand_node,
         job.memory_bytes,
         job.code,

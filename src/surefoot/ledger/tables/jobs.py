@@ -22,6 +22,7 @@ class JobRow(Row):
     attempts: int
     failures: int
     losses: int
+    evictions: int
     moved: bool
     """True if the job has been moved off preemptible nodes."""
     memory_bytes: int | None

@@ -25,6 +25,7 @@ from surefoot.node.keeper.cgroups import Cgroup
 from surefoot.node.keeper.protocol import (
     CLOSE,
     CLOSED_FILE,
+    EVICT_SIGNAL,
     PID_FILE,
     RETURNS_FOLDER,
     VERSION,
@@ -271,6 +272,11 @@ class KeeperHandle:
         if keeper := self._find_keeper():
             linux.send(keeper.pid, signal.SIGTERM)
         return keeper is not None
+
+    def evict_jobs(self) -> None:
+        """Tell the keeper to stop its jobs within seconds. A keeper of release 0.1 also exits."""
+        if keeper := self._find_keeper():
+            linux.send(keeper.pid, signal.SIGTERM if self.has_old_keeper else EVICT_SIGNAL)
 
     def close_keeper(self) -> None:
         """Tell the keeper to exit once its jobs have finished."""

@@ -17,6 +17,7 @@ from surefoot.node.agent import server_connection
 from surefoot.node.agent.keeper_handle import KeeperHandle
 from surefoot.node.agent.session import Dial
 from surefoot.node.agent.supervisor import KeeperSupervisor
+from surefoot.node.agent.workstation import Workstation
 from surefoot.node.bootstrap.health import HealthMonitor
 from surefoot.node.bootstrap.scratch import cache_limit_bytes
 from surefoot.node.bootstrap.startup import StartUp
@@ -72,8 +73,14 @@ class RemoteAgent:
     """An agent that runs in its own process and connects to a server over the network."""
 
     def __init__(
-        self, servers: Servers, cache_bytes: int | None, give_up_seconds: float | None
+        self,
+        servers: Servers,
+        cache_bytes: int | None,
+        give_up_seconds: float | None,
+        workstation: Workstation | None = None,
     ) -> None:
+        self._workstation = workstation
+        self._supervisor: KeeperSupervisor | None = None
         self._servers = servers
         self._cache_bytes = cache_bytes
         self._give_up_seconds = give_up_seconds or inf
@@ -88,9 +95,30 @@ class RemoteAgent:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._told_to_stop.set)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        if not (config and self._workstation):
+            await self._enrol_and_serve(config)
+            return
+        # An earlier agent may have left jobs running, so this must not wait for a server.
+        await self._workstation.check()
+        watching = asyncio.create_task(self._workstation.watch(config.root, self._report_duty))
+        # If the watch fails, nothing would give the machine back, so the agent stops.
+        watching.add_done_callback(lambda _: self._told_to_stop.set())
+        try:
+            await self._enrol_and_serve(config)
+        finally:
+            if not watching.cancel():
+                watching.result()
+
+    def _report_duty(self) -> None:
+        if self._supervisor and self._workstation:
+            self._supervisor.set_off_duty(self._workstation.off_duty)
+
+    async def _enrol_and_serve(self, config: AgentConfig | None) -> None:
         terms = await self._unless_stopped(
             server_connection.ask_terms(self._servers, self._give_up_seconds)
         )
+        if terms and terms.launch_config and self._workstation:
+            raise BadInput("--hours and --when-idle are not for a node that a pool launches.")
         if terms and terms.launch_config:
             report = partial(server_connection.report_step, self._servers, self._give_up_seconds)
             start_up = StartUp(terms.launch_config, report)
@@ -139,9 +167,10 @@ class RemoteAgent:
         cache_bytes = self._cache_bytes
         if config.is_temporary and not cache_bytes:
             cache_bytes = cache_limit_bytes(directory, config.capacity.resources.memory_bytes)
-        supervisor = KeeperSupervisor(
+        self._supervisor = supervisor = KeeperSupervisor(
             config, ObjectCache(objects, not store, cache_bytes), connect, health
         )
+        self._report_duty()
         inherited = {handle.id for handle in KeeperHandle.existing(config.root)}
         supervising = asyncio.create_task(supervisor.run())
         has_given_up = await self._unless_stopped(self._wait_for_end(supervisor, supervising))

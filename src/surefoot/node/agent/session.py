@@ -64,6 +64,10 @@ class NodeSession:
         self._attempt_io.tracker.leave()
         self._attempt_io.on_change()
 
+    def set_off_duty(self, off_duty: link.OffDuty | None) -> None:
+        self._attempt_io.tracker.set_off_duty(off_duty)
+        self._attempt_io.on_change()
+
     async def run(self) -> None:
         """Serve the node until the server removes it, and open a new link whenever one breaks."""
         handle, config, strays = self.handle, self._config, 0
@@ -145,6 +149,7 @@ class NodeSession:
             writer.write(protocol.pack(commands))
 
         send([(protocol.CPUS, tuple(self.handle.cpu_policy(self._config)))])
+        send([(protocol.WORKSTATION, self._config.is_workstation)])
         link_state.open(send, capacity.resources, list(capacity.gpus.devices))
         reporting = asyncio.create_task(self._attempt_io.room.keep_reporting(server.send))
         from_keeper = asyncio.create_task(self._read_keeper(link_state, reader))

@@ -11,6 +11,7 @@ from surefoot.node.agent.session import Dial, NodeSession
 from surefoot.node.bootstrap.health import HealthMonitor
 from surefoot.node.config import AgentConfig
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
+from surefoot.protocol.link import OffDuty
 
 _log = logging.getLogger(__name__)
 _HEALTHY_LIFE_SECONDS = 5.0
@@ -36,11 +37,18 @@ class KeeperSupervisor:
         self._object_cache = object_cache
         self._connect = connect
         self._health = health
+        self._off_duty: OffDuty | None = None
+
+    def set_off_duty(self, off_duty: OffDuty | None) -> None:
+        self._off_duty = off_duty
+        for session in self.sessions:
+            session.set_off_duty(off_duty)
 
     async def _session(self, handle: KeeperHandle, is_replaced: bool = False) -> None:
         dial, origin = self._connect(handle)
         session = NodeSession(handle, self._config, self._object_cache, dial, origin, self._health)
         self.sessions.append(session)
+        session.set_off_duty(self._off_duty)
         if is_replaced:  # Two keepers must not both offer the same machine's resources.
             session.leave()
         watching = self._health and asyncio.create_task(self._health.watch())

@@ -103,6 +103,9 @@ class Translator:
         if start.attempt <= self._newest_attempt:
             return None  # Attempt ids always increase on a link, so this order is a duplicate.
         self._newest_attempt = start.attempt
+        if self._tracker.off_duty:  # The server sent this order before it knew.
+            self._tracker.hand_back(start.attempt)
+            return None
         job = self._steps[start.step].job(start)
         if isinstance(job, StagedAttempt):
             self._tracker.start(job)

@@ -123,6 +123,7 @@ class AttemptTracker:
         """Called before an attempt is staged. If it returns a refusal, staging is skipped."""
         self._attempt_io = attempt_io
         self.token = 0
+        self.off_duty: link.OffDuty | None = None
         self._is_leaving = False
         self._commands: list[protocol.Message] = []
         self._messages: list[link.FromAgent] = []
@@ -135,6 +136,8 @@ class AttemptTracker:
         self._messages += (link.Storing(staged.manifest.attempt) for staged in slow)
         if self._is_leaving:
             self._messages.append(link.Leaving())
+        if self.off_duty:
+            self._messages.append(self.off_duty)
         self.staged = {
             attempt: staged for attempt, staged in self.staged.items() if not staged.order
         }
@@ -202,6 +205,19 @@ class AttemptTracker:
         if not self._is_leaving:
             self._is_leaving = True
             self._messages.append(link.Leaving())
+        self._abort_staging()
+
+    def set_off_duty(self, off_duty: link.OffDuty | None) -> None:
+        if off_duty != self.off_duty:
+            self.off_duty = off_duty
+            self._messages.append(off_duty or link.OnDuty())
+            if off_duty:
+                self._abort_staging()
+
+    def hand_back(self, attempt: int) -> None:
+        self._messages.append(link.StagingAborted(attempt))
+
+    def _abort_staging(self) -> None:
         for attempt in [attempt for attempt, staged in self.staged.items() if staged.order]:
             self.stop(attempt, None)
 

@@ -30,6 +30,7 @@ from surefoot.storage.local.digests import BLOCK_BYTES, Content, blocks, date_of
 from surefoot.storage.local.file_systems import reports_errors_late
 
 _OWN_FAILURES = (Reason.EXIT_CODE, Reason.COMMAND_NOT_FOUND, Reason.OUTPUT_MISSING)
+_RESUMED = (Reason.INTERRUPTED, Reason.PREEMPTED, Reason.EVICTED)
 # The errors that tools print when they cannot write, rename or link to a mounted file, or cannot
 # become root.
 _BLAMES_A_MOUNT = re.compile(
@@ -57,7 +58,7 @@ def collect(staged: StagedAttempt, objects: Objects) -> link.Finished:
     ended = runtime_for(manifest).interpret_exit(
         ended, to_bytes(manifest.control), manifest.memory_bytes, staged.stderr_end
     )
-    if ended.reason in (Reason.INTERRUPTED, Reason.PREEMPTED) and manifest.checkpoint:
+    if ended.reason in _RESUMED and manifest.checkpoint:
         with suppress(UnusableOutput):
             return link.Finished(
                 ended, checkpoint=copy_of(manifest, [OutputPath(manifest.checkpoint)], objects)

@@ -39,6 +39,7 @@ from surefoot.node.keeper.workspace import Workspace
 _OWN_TERM_SECONDS = 0.5
 """How long to wait, after a job dies of TERM, in case the keeper is about to get TERM too."""
 _SHORTAGE_PAUSE_SECONDS = 1.0
+_EVICTION_GRACE_SECONDS = 5.0
 
 
 class JobRunner:
@@ -91,6 +92,15 @@ class JobRunner:
                 self._may_share_term and reason == "interrupted"
             )
             self.poll_at = 0.0
+
+    def evict(self, now: float) -> None:
+        """Free the machine within seconds, whatever the jobs' grace periods are."""
+        for attempt in list(self.queued):
+            self.stop(attempt, None)
+        for attempt, process in self.running.items():
+            self.stop(attempt, process.stop_requested or "evicted")
+            process.limit_grace(_EVICTION_GRACE_SECONDS, now)
+        self.workers.retire_idle(now)
 
     def start_what_fits(self, now: float, wall: float) -> None:
         """Start the queued jobs that fit, strictly in order so that no job waits forever."""

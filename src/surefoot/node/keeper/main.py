@@ -22,6 +22,8 @@ _REPORT_DELAY_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
 _STALL_SECONDS = 2.0
 _ABANDONED_SECONDS = 5.0
+_UNWATCHED_SECONDS = 30.0
+"""How long a workstation's jobs may run with no agent to notice that its user is back."""
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, protocol.STOP_SIGNAL)
 
 
@@ -59,11 +61,13 @@ class Keeper:
         self._notified: Message | None = None
         self._notify_at = inf
         self._closing = False
+        self._is_workstation = False
+        self._evict_at = inf
         self._now = self._last_needed = time.monotonic()
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        for number in (signal.SIGCHLD, *_STOP_SIGNALS):
+        for number in (signal.SIGCHLD, protocol.EVICT_SIGNAL, *_STOP_SIGNALS):
             # The loop reads the signals from the wakeup pipe.
             signal.signal(number, lambda *_: None)
         self._poll.register(self._signals, select.EPOLLIN)
@@ -80,6 +84,9 @@ class Keeper:
                 jobs.memory_guard.check(now)
             if now >= self._check_folder_at:
                 self._check_folder()
+            if now >= self._evict_at:
+                self._evict_at = inf
+                jobs.evict(now)
             if now >= jobs.poll_at:
                 # Reap first, so that a job that has just exited keeps its own result.
                 jobs.reap(now)
@@ -126,7 +133,7 @@ class Keeper:
     def _wait(self) -> list[tuple[int, int]]:
         jobs = self._jobs
         due = min(jobs.poll_at, jobs.pipes.due_at, self._notify_at, self._check_folder_at)
-        due = min(due, jobs.workers.due_at)
+        due = min(due, jobs.workers.due_at, self._evict_at)
         if jobs.running:
             due = min(due, jobs.memory_guard.due_at)
         if self._spool.failure or jobs.shortage or self._unsent or not self._agent:
@@ -169,8 +176,11 @@ class Keeper:
             self._agent_pipe, self._has_lost_agent = None, True
             self._shut_down()
         if self._signals in controls:
-            if os.read(self._signals, 4096).strip(bytes([signal.SIGCHLD])):
+            received = set(os.read(self._signals, 4096))
+            if received.intersection(_STOP_SIGNALS):
                 self._shut_down()
+            if protocol.EVICT_SIGNAL in received:
+                self._jobs.evict(self._now)
             self._jobs.reap(self._now)
         if self._agent and self._agent.fileno() in controls:
             self._read_commands(self._agent)
@@ -178,12 +188,15 @@ class Keeper:
             self._drop_agent()
             self._agent, _ = self._listener.accept()
             self._agent.setblocking(False)
+            self._evict_at = inf
             self._poll.register(self._agent, select.EPOLLIN)
 
     def _shut_down(self) -> None:
         self._closing = True
         for attempt in (*self._jobs.queued, *self._jobs.running):
             self._jobs.stop(attempt, "interrupted")
+        if self._is_workstation:
+            self._jobs.evict(self._now)
 
     def _read_commands(self, agent: socket.socket) -> None:
         data = b""
@@ -206,6 +219,8 @@ class Keeper:
                 self._resync(arguments[0])
             elif kind == protocol.CPUS:
                 self._jobs.launcher.cpus.policy = CpuPolicy(*arguments[0])
+            elif kind == protocol.WORKSTATION:
+                self._is_workstation = arguments[0]
             elif kind == protocol.CLOSE:
                 self._closing = True
 
@@ -234,6 +249,8 @@ class Keeper:
             self._agent.close()
             # The keeper may have slept for a long time while the agent was connected.
             self._last_needed = self._now
+            if self._is_workstation:
+                self._evict_at = self._now + _UNWATCHED_SECONDS
         self._agent, self._notified, self._notify_at, self._unsent = None, None, inf, b""
         self._commands.clear()
 

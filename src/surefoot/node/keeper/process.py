@@ -73,6 +73,7 @@ class JobProcess:
             self._plan = self._plan._replace(timeout_seconds=order.timeout_seconds)
         self._started_elapsed = linux.elapsed_clock()
         self._stop_reason: str | None = None
+        self._grace_seconds = self._plan.grace_seconds
         self._kill_at = inf
         self._wrapper_ends_at = inf
         self._leftovers_due_at = inf
@@ -115,6 +116,12 @@ class JobProcess:
         """
         code = os.waitstatus_to_exitcode(self.wait_status or 0)
         return code in (-number, 128 + number) and self._stop_reason is None
+
+    def limit_grace(self, seconds: float, now: float) -> None:
+        """Allow at most this long between TERM and KILL, even if TERM has been sent already."""
+        self._grace_seconds = min(self._grace_seconds, seconds)
+        if self._kill_at < inf:
+            self._kill_at = min(self._kill_at, now + seconds)
 
     def next_poll_at(self, now: float) -> float:
         if self.wait_status is not None or min(self._kill_at, self._wrapper_ends_at) < inf:
@@ -278,7 +285,7 @@ class JobProcess:
             self._kill_at = now
             return
         self._send_term(members)
-        self._kill_at = now + self._plan.grace_seconds
+        self._kill_at = now + self._grace_seconds
         self._evidence.append(f"sent TERM to {_processes(len(members))}")
 
     def ending(self, peaks: "InheritedPeak", left_in_scratch: tuple[str, ...]) -> Ending:

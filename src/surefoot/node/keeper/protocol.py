@@ -7,6 +7,7 @@ The agent sends commands, and starts every connection with RESYNC:
 
     (RESYNC, token, millicpus, memory_bytes, disk_bytes, gpus)
     (CPUS, CpuPolicy)
+    (WORKSTATION, whether the machine is one)
     (PLAN, step, KeeperPlan)
     (START, KeeperOrder)
     (STOP, attempt, reason)
@@ -41,7 +42,7 @@ Increase it when a command gains a field, or when keepers gain a behaviour that 
 have. A keeper outlives an upgrade, so an agent must also work with the previous version.
 """
 RESYNC, PLAN, START, STOP, FORGET, CLOSE = "account", "plan", "start", "stop", "forget", "close"
-CPUS = "cpus"
+CPUS, WORKSTATION = "cpus", "workstation"
 STARTED, OUTPUT, ENDED = "started", "output", "ended"
 RELEASED, HOLDING, TRACED, RETURNED = "released", "holding", "traced", "returned"
 CLOSED_FILE = "closed"
@@ -55,6 +56,8 @@ STOP_SIGNAL = signal.SIGURG
 systemd sends it to every process in the scope. Programs ignore this signal, so the keeper alone
 acts on it, and stops each job with the job's own grace period.
 """
+EVICT_SIGNAL = signal.SIGUSR1
+"""The signal on which a keeper stops all its jobs quickly, and then goes on running."""
 MARK = b"@surefoot-mark@"
 """A placeholder in a wrapper's arguments, for the attempt's mark. See `Wrapper.needs_mark`."""
 GPU_FLAGS = b"@surefoot-gpus@"

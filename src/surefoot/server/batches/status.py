@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from surefoot.core.costs.budgets import budget_in_words
-from surefoot.core.explain import ended, waiting
+from surefoot.core.explain import ended, waiting, workstations
 from surefoot.core.files.publishing import can_publish, constraints_to_publish
 from surefoot.core.model.entities import Step
 from surefoot.ledger import job_queries
@@ -198,7 +198,9 @@ class StatusService:
                 self._view.ledger, self._view.state, step, part.positions, job.id
             )
         live = step.jobs.get(part.positions.start)
-        return waiting.why_job(self._view.state, step, live, job.id)
+        why = waiting.why_job(self._view.state, step, live, job.id)
+        why.evidence += workstations.evictions_in_words(job, live.evictions if live else 0)
+        return why
 
     def _live(self, scope: Scope) -> list[Step]:
         batch = self._view.state.batches.get(scope.batch.id)

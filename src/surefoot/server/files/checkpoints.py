@@ -54,7 +54,8 @@ def save(tx: Transaction, attempt: Attempt, files: list[File]) -> bool:
     before = ledger.checkpoints.get(stored.project, key)
     new = CheckpointRow(before.id if before else attempt.id, stored.id, codec.encode(files))
     if not before or before.files != new.files:
-        job.losses = 0  # The job is making progress, so its earlier interruptions no longer count.
+        # The job is making progress, so its earlier interruptions no longer count.
+        job.losses = job.evictions = 0
     ledger.checkpoints.save(stored.project, key, new, stored.batch)
     ledger.objects.replace_references(Holder("checkpoint", new.id, stored.project), digests)
     return True

@@ -100,6 +100,10 @@ class InboundMessages:
                 connection.needs_heartbeat_reply = True
             case link.Leaving():
                 lifecycle.on_leaving(state, node)
+            case link.OffDuty():
+                lifecycle.on_duty_changed(state, node, message)
+            case link.OnDuty():
+                lifecycle.on_duty_changed(state, node, None)
             case link.KeeperExited():
                 lifecycle.on_node_ended(state, node, message)
                 connection.reply = link.NodeRemoved(tx.ledger.epoch)

@@ -21,7 +21,7 @@ from surefoot.protocol import link
 from surefoot.protocol.access import Enrolled, Enrolment, Terms
 from surefoot.protocol.pools import LaunchConfig, StepReport
 from surefoot.protocol.queries import ListQuery
-from surefoot.protocol.states import Reason
+from surefoot.protocol.states import NodeState, Reason
 from surefoot.protocol.views import NodeEvent, NodeView, Why
 from surefoot.server.auth import tokens
 from surefoot.server.auth.admin_log import administer
@@ -201,13 +201,19 @@ def _launch_of(request: Request, state: State) -> LaunchRecord:
 
 
 def _node_view(node: Node) -> NodeView:
+    reason, evidence = node.saved.reason, node.saved.evidence
+    off_duty = node.contact.off_duty if node.saved.state is NodeState.READY else None
+    if not reason and off_duty:
+        reason, evidence = off_duty.reason, off_duty.evidence
+    elif not reason and node.contact.impaired_by:
+        reason, evidence = Reason.NODE_IMPAIRED, node.contact.impaired_by
     return NodeView(
         id=node.id,
         name=node.name,
         pool=node.pool,
         state=node.shown_state,
-        reason=node.saved.reason or (Reason.NODE_IMPAIRED if node.contact.impaired_by else None),
-        evidence=node.saved.evidence or node.contact.impaired_by,
+        reason=reason,
+        evidence=evidence,
         capacity=node.capacity,
         in_use=node.in_use(),
         running=sum(attempt.started_at is not None for attempt in node.attempts.values()),
@@ -216,4 +222,5 @@ def _node_view(node: Node) -> NodeView:
         ended_at=node.saved.ended_at,
         version=node.traits.version if node.saved.has_joined else None,
         has_old_keeper=node.traits.has_old_keeper,
+        off_duty_until=off_duty.until if off_duty else None,
     )

@@ -3,15 +3,17 @@
 
 -- name: bulk_save_job
 INSERT INTO job (step, position, state, reason, current_attempt, attempts, failures, losses,
-                 moved, memory_bytes, output_sequence)
+                 evictions, moved, memory_bytes, output_sequence)
 SELECT * FROM json_to_recordset(:rows) AS r (
     step bigint, position bigint, state text, reason text, attempt bigint, attempts bigint,
-    failures bigint, losses bigint, moved boolean, memory_bytes bigint, output_sequence bigint)
+    failures bigint, losses bigint, evictions bigint, moved boolean, memory_bytes bigint,
+    output_sequence bigint)
     ON CONFLICT (step, position) DO UPDATE
    SET state = excluded.state, reason = excluded.reason,
        current_attempt = excluded.current_attempt, attempts = excluded.attempts,
-       failures = excluded.failures, losses = excluded.losses, moved = excluded.moved,
-       memory_bytes = excluded.memory_bytes, output_sequence = excluded.output_sequence
+       failures = excluded.failures, losses = excluded.losses, evictions = excluded.evictions,
+       moved = excluded.moved, memory_bytes = excluded.memory_bytes,
+       output_sequence = excluded.output_sequence
  WHERE job.accepted_attempt IS NULL;
 
 -- name: bulk_accept_attempt
