@@ -1,7 +1,7 @@
 """A migration may rebuild, rename and drop tables, and may differ between the databases."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import psycopg
 import pytest
@@ -28,6 +28,16 @@ ALTER TABLE new_owner RENAME TO owner;
 INSERT INTO owner VALUES (2, NULL);
 """
 ALTER = "ALTER TABLE owner ALTER name DROP NOT NULL;\nINSERT INTO owner VALUES (2, NULL);"
+FORMAT_4_ROWS = """
+INSERT INTO token (id, digest, role, owner, created_at) VALUES ('t', '', 'user', 'bo', 0);
+INSERT INTO batch (id, name, project, owner, submitted_at, documented)
+VALUES (1, 'b', 'lab', 'ada', 0, FALSE);
+INSERT INTO submission
+VALUES (1, 1, '/schedule/1/2', ''), (2, 1, 'bo/a/b', ''), (3, 1, '(owner)/c', '');
+INSERT INTO step (id, batch, name, total, waiting) SELECT id, 1, 's' || id, 0, 0 FROM submission;
+INSERT INTO step_spec SELECT id, id, '', '', '' FROM step;
+INSERT INTO usage SELECT 1, name, 'lab', 'ada', '', '', 1, 1, 1, 1, 1, 1, 1, 1 FROM step
+"""
 
 
 @pytest.fixture
@@ -41,21 +51,26 @@ def add_migrations(monkeypatch):
     return lambda: files.update(later)
 
 
+@contextmanager
+def opened(tmp_path, db):
+    lease = db and Lease(db, "a test", 600)
+    ledger = (
+        until(lease.connect_as_leader) if lease else SqliteDatabase(str(tmp_path / "ledger.db"))
+    )
+    with closing(ledger), ledger.transaction():
+        yield ledger
+    if lease:
+        lease.close()
+
+
 def test_tables_are_rebuilt_renamed_and_dropped_and_the_ledger_opens_again(
     tmp_path, db, add_migrations
 ):
     def contents(*tables, rows=()):
-        lease = db and Lease(db, "a test", 600)
-        ledger = (
-            until(lease.connect_as_leader) if lease else SqliteDatabase(str(tmp_path / "ledger.db"))
-        )
-        with closing(ledger), ledger.transaction():
+        with opened(tmp_path, db) as ledger:
             for table, columns, row in rows:
                 ledger.load(table, columns, [row])
-            found = [[tuple(row) for row in ledger.dump(table, ["id"])] for table in tables]
-        if lease:
-            lease.close()
-        return found
+            return [[tuple(row) for row in ledger.dump(table, ["id"])] for table in tables]
 
     rows = [("owner", ["id", "name"], (1, "ash")), ("pet", ["id", "owner"], (7, 1))]
     assert contents("owner", "pet", rows=rows) == [[(1,)], [(7,)]]
@@ -82,3 +97,22 @@ def test_a_ledger_with_a_rebuilt_table_is_copied_to_postgresql(tmp_path, postgre
     copy_ledger(path, url := postgres.new_database())
     with closing(psycopg.connect(url)) as connection:
         assert connection.execute("SELECT max(owner) FROM surefoot.animal").fetchone() == (3,)
+
+
+def test_format_5_gives_an_added_step_and_its_usage_to_the_user_who_added_it(
+    tmp_path, db, monkeypatch
+):
+    files, read = dict(base._read_files("migrations")), base._read_files
+    later = {name: files.pop(name) for name in list(files) if name >= "0005"}
+    monkeypatch.setattr(
+        base, "_read_files", lambda folder: files if folder == "migrations" else read(folder)
+    )
+    with opened(tmp_path, db) as ledger:
+        for statement in FORMAT_4_ROWS.split(";"):
+            ledger._connection.execute(statement)
+    files.update(later)
+
+    with opened(tmp_path, db) as ledger:
+        for table, columns in (("step", ["name", "submitter"]), ("usage", ["step", "owner"])):
+            found = dict(map(tuple, ledger.dump(table, columns)))
+            assert found == {"s1": "ada", "s2": "bo", "s3": "(owner)"}

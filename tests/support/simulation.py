@@ -1,6 +1,7 @@
 """The real core and a real ledger, with a clock and nodes that the test controls."""
 
 import io
+from types import SimpleNamespace
 
 from msgspec.structs import replace
 
@@ -23,8 +24,10 @@ from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Action, Reason
 from surefoot.protocol.views import Steer
 from surefoot.server.batches import control, submit
+from surefoot.server.batches.status import StatusService
 from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.commit_loop import run_scheduler
+from surefoot.server.read_view import CommitHealth
 from surefoot.server.routes.projects import change_project
 from surefoot.server.transaction import Transaction
 from surefoot.spec.located_tree import Place, Problems, from_python
@@ -176,26 +179,28 @@ class Simulation:
             user,
         )
 
-    def submit_steps(self, steps, project="default", user="ada"):
+    def submit_steps(self, steps, project="default", user="ada", into=None, **options):
         problems = Problems()
         workflow = read_workflow(from_python({"steps": steps}, Place()), "/", "b", {}, {}, problems)
         upload = Submission(
             io.BytesIO(
                 b"".join(
-                    Draft(Client(), workflow, SubmitOptions(project=project), problems).encoded()
+                    Draft(
+                        Client(), workflow, SubmitOptions(project=project, **options), problems
+                    ).encoded()
                 )
             )
         )
-        upload.owner = user
+        upload.owner, upload.spec = user, replace(upload.spec, into=into and int(into))
         self._requests += 1
         request = str(self._requests)
         return str(self.transact(lambda tx: submit.submit(tx, upload, request))[0])
 
-    def steer(self, action, address, request=None, who="(owner)", **written):
+    def steer(self, action, address, request=None, who="(owner)", where=(), **written):
         body = Steer({key: str(value) for key, value in written.items()})
         return self.transact(
             lambda tx: control.apply(
-                tx, Action(action), resolve(tx.ledger, address), body, request, who
+                tx, Action(action), resolve(tx.ledger, address, where), body, request, who
             )
         )
 
@@ -218,6 +223,12 @@ class Simulation:
 
     def job(self, address):
         return job_queries.first_job_view(self.reader, resolve(self.reader, address).parts[0])
+
+    def why(self, address, *where):
+        view = SimpleNamespace(ledger=self.reader, state=self.state, health=CommitHealth())
+        scope = resolve(self.reader, address, where)
+        causes = job_queries.causes(self.reader, scope)
+        return StatusService(view, lambda: None).why(scope, causes, lambda _: "")
 
     def history(self, address):
         return list(history(self.reader, resolve(self.reader, address)))

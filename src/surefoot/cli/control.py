@@ -33,7 +33,7 @@ def control_jobs(
         return
     done = f"{DONE_IN_WORDS[action]} {counted(result.changed, 'job')}"
     is_stopping = action in (Action.CANCEL, Action.SKIP, Action.OMIT) and status.state == "running"
-    state = "stopping" if is_stopping and result.changed == status.total else status.state
+    state = "stopping" if is_stopping and result.changed == status.total else status.shown_state
     print(
         f"{done if result.changed else f'nothing to {action}'}; "
         f"{status.address} is {state}: {display.tally(status)}"

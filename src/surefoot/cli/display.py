@@ -25,9 +25,11 @@ _COLOURS = {
     "quarantined": "red",
     "cancelled": "yellow",
     "cancelling": "yellow",
+    "incomplete": "yellow",
     "paused": "yellow",
     "skipped": "yellow",
 }
+_VERBS = {"cancelled": "was ", "skipped": "was ", "omitted": "was ", "incomplete": "ended "}
 _NOT_FOR_RETRY = ("input_changed", "input_missing", "no_items", "bad_value")
 _ROWS_TO_MEASURE = 500
 _STEPS_SHOWN = 25
@@ -83,7 +85,8 @@ def print_events(events: Sequence[NodeEvent]) -> None:
     width = max((len("EVENT"), *(len(each.event) for each in events)))
     print(f"{'TIME':<19}  {'EVENT':<{width}}  DETAIL")
     for each in events:
-        print(f"{clock_time(each.at)}  {each.event:<{width}}  {printable(each.message)}")
+        by = f" (by {each.who})" if each.who else ""
+        print(f"{clock_time(each.at)}  {each.event:<{width}}  {printable(each.message + by)}")
         for line in (each.output or "").splitlines():
             print(f"    | {printable(line.expandtabs())}")
 
@@ -129,18 +132,20 @@ def print_why(why: Why, file: TextIO) -> None:
 def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> None:
     is_batch = status.address == str(status.id)
     subject = f"batch {status.id} ({status.name})" if is_batch else status.address
-    state = coloured(status.state, status.state, file)
+    state = coloured(status.shown_state, status.shown_state, file)
     seconds = format_seconds(status.seconds)
     if status.is_live:
         headline = f"{subject} is {state}" + (f" after {seconds}" if is_batch else "")
     else:
-        verb = "was " if status.state in ("cancelled", "skipped", "omitted") else ""
+        verb = _VERBS.get(status.shown_state, "")
         headline = f"{subject} {verb}{state}" + (f" after {seconds}" if is_batch else "")
     print(f"{headline}: {tally(status)}", file=file)
     if len(status.steps) > 1:
-        _print_steps(status.steps, file)
+        _print_steps(status.steps, status.owner, file)
     elif with_steps:
-        print(f"  {status.steps[0].name}: {shortened(status.steps[0].command, 200)}", file=file)
+        (step,) = status.steps
+        name = step.name + _added_by(step, status.owner)
+        print(f"  {name}: {shortened(step.command, 200)}", file=file)
     for notes in status.notes:
         print(f"\n  {NOTES_IN_WORDS[notes.kind]}:", file=file)
         for line in notes.examples:
@@ -164,7 +169,7 @@ def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> Non
         print(f"\nNext: surefoot why {first.example}, or {again}", file=file)
 
 
-def _print_steps(steps: list[StepStatus], file: TextIO) -> None:
+def _print_steps(steps: list[StepStatus], owner: str, file: TextIO) -> None:
     """Print a line for each step.
 
     If there are too many, prefer steps that are failed, running or otherwise not fully succeeded.
@@ -181,19 +186,22 @@ def _print_steps(steps: list[StepStatus], file: TextIO) -> None:
     width = max(map(len, shown))
     for step in steps:
         if step.name in shown:
-            print(f"  {step.name:<{width}}  {tally(step)}", file=file)
+            print(f"  {step.name:<{width}}  {tally(step)}{_added_by(step, owner)}", file=file)
     if len(steps) > len(shown):
         print(f"  and {counted(len(steps) - len(shown), 'more step')}", file=file)
+
+
+def _added_by(step: StepStatus, owner: str) -> str:
+    return "" if step.submitter in (None, owner) else f" (added by {step.submitter})"
 
 
 def _print_cause(cause: Cause, file: TextIO) -> None:
     what = f"{counted(cause.count, 'job')} {cause.state}"
     because = "" if cause.message == cause.state else f": {cause.message}"
     print(f"\n  {coloured(what, cause.state, file)}{because}", file=file)
-    if cause.state != "failed":
-        return
-    values = f"  {values_in_words(cause.values)}" if cause.values else ""
-    print(f"    {'first: ' if cause.count > 1 else ''}{cause.example}{values}", file=file)
+    if cause.state == "failed":
+        values = f"  {values_in_words(cause.values)}" if cause.values else ""
+        print(f"    {'first: ' if cause.count > 1 else ''}{cause.example}{values}", file=file)
     for line in cause.evidence:
         print(f"    {printable(line)}", file=file)
     for line in cause.stderr_end.splitlines():

@@ -89,7 +89,7 @@ class ProgressBar:
         rate = self._rate(done - status.cached)
         parts = [f"{done:,}/{status.total:,}"]
         if status.state != "running":
-            parts.append(status.state)
+            parts.append(status.shown_state)
         elif not counts.unfinished:
             parts.append("publishing")
         elif rate:

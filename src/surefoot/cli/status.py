@@ -51,7 +51,7 @@ def _batch_row(batch: Status, is_shared: bool) -> tuple[str, ...]:
         batch.address,
         shortened(batch.name, 30),
         *([printable(batch.project), batch.owner] if is_shared else []),
-        batch.state,
+        batch.shown_state,
         *times,
         display.tally(batch),
     )
@@ -127,9 +127,10 @@ def history(address: str | None, where: tuple[str, ...], limit: int, as_json: bo
             display.print_json(entry)
     else:
         rows = (
-            (display.clock_time(e.at), e.address, e.event, printable(e.message)) for e in entries
+            (display.clock_time(e.at), e.address, e.event, e.who or "", printable(e.message))
+            for e in entries
         )
-        display.print_table(("TIME", "ADDRESS", "EVENT", "DETAIL"), rows)
+        display.print_table(("TIME", "ADDRESS", "EVENT", "BY", "DETAIL"), rows)
 
 
 @click.command()

@@ -52,7 +52,7 @@ def status_table(status: Status) -> str:
         [step.name, step.total, *(getattr(step.counts, state) for state in states), step.cached]
         for step in status.steps[:ROWS_SHOWN]
     ]
-    title = f"batch {status.address} ({status.name}): {status.state}"
+    title = f"batch {status.address} ({status.name}): {status.shown_state}"
     notes = [f"{cause.example}: {cause.message}" for cause in status.causes[:_CAUSES_SHOWN]]
     notes += (obstacle.message for obstacle in status.obstacles[:_CAUSES_SHOWN])
     counts = table(title, ("step", "jobs", *states, "cached"), rows, len(status.steps))

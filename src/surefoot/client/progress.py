@@ -42,7 +42,7 @@ def _in_words(status: Status) -> str:
     numbers = {"running": counts.running, "cached": status.cached, "failed": counts.failed}
     numbers |= {"skipped": counts.skipped, "cancelled": counts.cancelled}
     parts = [f"{number:,} {name}" for name, number in numbers.items() if number]
-    done = f"batch {status.address} {status.state}: {_done(status):,}/{status.total:,}"
+    done = f"batch {status.address} {status.shown_state}: {_done(status):,}/{status.total:,}"
     return ", ".join((done, *parts))
 
 

@@ -1,14 +1,19 @@
 """List what has happened to a batch, a step or a job, in the order in which it happened."""
 
+from collections import deque
 from collections.abc import Iterator
 from heapq import merge
 
 from surefoot.core.explain.ended import attempt_in_words
-from surefoot.ledger.addresses import JobRange, Scope
+from surefoot.ledger.addresses import JobRange, Scope, whole_batch
 from surefoot.ledger.job_queries import attempt_view
 from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.tables.batches import HistoryRow
+from surefoot.ledger.tables.job_actions import JobActionRow
+from surefoot.protocol.states import Action
 from surefoot.protocol.views import HistoryEntry
 
+_COMMANDS = frozenset(Action)
 _Numbered = tuple[int, HistoryEntry]
 """An entry with its sequence number, which gives its place in the batch's history."""
 
@@ -24,7 +29,10 @@ def history_without_attempts(ledger: LedgerReader, scope: Scope) -> Iterator[His
 
 def _events(ledger: LedgerReader, scope: Scope) -> Iterator[_Numbered]:
     names, covered = {p.step.id: p.step.name for p in scope.parts}, scope.positions_by_step()
-    for row in ledger.batches.history(scope.batch.id):
+    rows = ledger.batches.history(scope.batch.id)
+    if scope != whole_batch(ledger, scope.batch):
+        rows = list(_with_only_commands(rows, ledger.job_actions.within(scope.batch.id, covered)))
+    for row in rows:
         if row.step is None:
             address = str(row.batch)
             if row.event == "ended" and scope.address != address:
@@ -37,8 +45,27 @@ def _events(ledger: LedgerReader, scope: Scope) -> Iterator[_Numbered]:
             address = ledger.specs.step(row.step).address(row.position)
         else:
             continue
-        entry = HistoryEntry(at=row.at, address=address, event=row.event, message=row.message)
+        entry = HistoryEntry(
+            at=row.at, address=address, event=row.event, message=row.message, who=row.who
+        )
         yield row.sequence, entry
+
+
+def _with_only_commands(rows: list[HistoryRow], wanted: list[JobActionRow]) -> Iterator[HistoryRow]:
+    """Leave out the commands that made none of the `wanted` changes to jobs.
+
+    A command's entry comes after its changes, which may have taken several rounds.
+    """
+    changes = deque(wanted)
+    awaited: set[tuple[str, str | None]] = set()
+    for row in rows:
+        while changes and changes[0].sequence < row.sequence:
+            change = changes.popleft()
+            awaited.add((change.action, change.who))
+        # The jobs that a command changed are unknown in an entry that has no name.
+        if row.event not in _COMMANDS or row.who is None or (row.event, row.who) in awaited:
+            awaited.discard((row.event, row.who))
+            yield row
 
 
 def _attempt_events(ledger: LedgerReader, part: JobRange) -> Iterator[_Numbered]:

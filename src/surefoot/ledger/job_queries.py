@@ -14,8 +14,9 @@ from surefoot.ledger.tables.base import decode_returns
 from surefoot.ledger.tables.jobs import JobRow
 from surefoot.ledger.tables.steps import StepRow
 from surefoot.protocol import codec
-from surefoot.protocol.states import UNSUCCESSFUL, JobState, NoteKind, Reason
+from surefoot.protocol.states import UNSUCCESSFUL, BatchState, JobState, NoteKind, Reason
 from surefoot.protocol.views import AttemptView, Counts, JobView, Notes, Status, StepStatus
+from surefoot.spec.batch_checks import groups_of
 from surefoot.spec.returns import progress_of
 from surefoot.spec.text import from_bytes
 
@@ -56,7 +57,7 @@ def status(ledger: LedgerReader, scope: Scope, now: float) -> Status:
     rows = [parts[0].step for parts in by_step]
     publishing = sum(_publishing(ledger, parts) for parts in by_step if parts[0].step.publishing)
     deciding = [row for row, s in zip(rows, steps, strict=True) if s.counts.unfinished]
-    cancelled = all(row.stopped for row in deciding) if deciding else any(r.stopped for r in rows)
+    cancelled = _was_cancelled_whole(scope, rows) and all(row.stopped for row in deciding)
     state: str = batch_state(counts, publishing, cancelled, all(row.paused for row in deciding))
     if scope.is_job:
         state = next(state for state in _STATES if getattr(counts, state))
@@ -76,6 +77,15 @@ def status(ledger: LedgerReader, scope: Scope, now: float) -> Status:
         ended_at=batch.ended_at,
         seconds=max(0.0, (batch.ended_at or now) - batch.submitted_at),
         steps=steps,
+        is_incomplete=state == BatchState.FAILED and not counts.failed,
+    )
+
+
+def _was_cancelled_whole(scope: Scope, steps: list[StepRow]) -> bool:
+    """Return whether all of `scope` was cancelled. Steps that had already ended are not marked."""
+    name = scope.address.partition("/")[2]
+    return all(step.stopped for step in steps) or any(
+        step.stopped and step.stopped_with in groups_of(name) for step in steps
     )
 
 
@@ -88,7 +98,12 @@ def step_status(ledger: LedgerReader, parts: list[JobRange]) -> StepStatus:
     else:
         counts, cached = _recount(ledger, parts)
     return StepStatus(
-        name=step.name, command=step.command, total=total, cached=cached, counts=counts
+        name=step.name,
+        command=step.command,
+        total=total,
+        cached=cached,
+        counts=counts,
+        submitter=step.submitter,
     )
 
 

@@ -120,7 +120,9 @@ def _load_step(ledger: LedgerReader, batch: Batch, row: StepRow, nodes: Mapping[
         makes_only_a_value=bool(spec.call and not spec.outputs),
     )
     counts = {state: row.count(state) for state in JobState}
-    progress = StepProgress(row.total, counts, row.cached, row.paused, row.stopped)
+    progress = StepProgress(
+        row.total, counts, row.cached, row.paused, row.stopped, row.stopped_with
+    )
     step = Step(row.id, batch, row.name, row.submitter, facts, row.settings(), progress)
 
     if spec.is_dynamic:

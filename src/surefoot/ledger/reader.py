@@ -11,6 +11,7 @@ from surefoot.ledger.tables.batches import BatchReads
 from surefoot.ledger.tables.calls import CallReads
 from surefoot.ledger.tables.checkpoints import CheckpointReads
 from surefoot.ledger.tables.declared_files import DeclaredFileReads
+from surefoot.ledger.tables.job_actions import JobActionReads
 from surefoot.ledger.tables.job_resources import JobResourceReads
 from surefoot.ledger.tables.jobs import JobReads
 from surefoot.ledger.tables.late_items import LateItemReads
@@ -46,6 +47,7 @@ class LedgerReader:
         self.calls = CallReads(database)
         self.checkpoints = CheckpointReads(database)
         self.declared_files = DeclaredFileReads(database)
+        self.job_actions = JobActionReads(database)
         self.job_resources = JobResourceReads(database)
         self.late_items = LateItemReads(database)
         self.jobs = JobReads(database)

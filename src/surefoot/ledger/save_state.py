@@ -14,6 +14,7 @@ _WEBHOOK_FIELDS = (
     "project",
     "owner",
     "state",
+    "is_incomplete",
     "total",
     "cached",
     "counts",

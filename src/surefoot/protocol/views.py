@@ -35,6 +35,15 @@ class Counts(msgspec.Struct):
         return self.failed + self.cancelled + self.skipped
 
 
+class ActionTaken(msgspec.Struct):
+    """A command, such as cancel, that one user last applied to some of the jobs in question."""
+
+    action: str
+    who: str
+    at: float
+    jobs: int
+
+
 class Why(msgspec.Struct):
     """An explanation of a state: a reason code, a sentence, evidence and a suggested next step."""
 
@@ -42,6 +51,8 @@ class Why(msgspec.Struct):
     message: str
     evidence: list[str] = []
     hint: str | None = None
+    actions: list[ActionTaken] = []
+    """Who acted on the jobs, newest first. The evidence says the same in words."""
 
 
 class Cause(msgspec.Struct, kw_only=True):
@@ -76,6 +87,8 @@ class StepStatus(msgspec.Struct, kw_only=True):
     total: int
     cached: int = 0
     counts: Counts
+    submitter: str | None = None
+    """The user who submitted the step. With `--into`, that need not be the batch's owner."""
 
 
 class Status(msgspec.Struct, kw_only=True):
@@ -101,6 +114,16 @@ class Status(msgspec.Struct, kw_only=True):
     causes: list[Cause] = []
     notes: list[Notes] = []
     warnings: list[str] = []
+    is_incomplete: bool = False
+    """True if no job failed, but some were cancelled or skipped. `state` is then `failed`."""
+
+    @property
+    def shown_state(self) -> str:
+        """The state to show to a person.
+
+        `state` never gets a new value, because programs wait for it to be one that they know.
+        """
+        return "incomplete" if self.is_incomplete else self.state
 
     @property
     def is_live(self) -> bool:
@@ -210,6 +233,8 @@ class HistoryEntry(msgspec.Struct, kw_only=True):
     event: str
     reason: Reason | None = None
     message: str
+    who: str | None = None
+    """The user or schedule that acted. None if Surefoot did, or if no name was recorded."""
 
 
 class NodeView(msgspec.Struct, kw_only=True):
@@ -244,6 +269,8 @@ class NodeEvent(msgspec.Struct):
     """The start-up step that the event is about, if any."""
     exit_code: int | None = None
     output: str | None = None
+    who: str | None = None
+    """The user who acted, if a user did."""
 
 
 class Receipt(msgspec.Struct):

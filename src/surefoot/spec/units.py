@@ -1,6 +1,7 @@
 """Parse and format sizes, durations and counts, such as `4G` and `1h30m`."""
 
 import re
+import time
 
 from surefoot.errors import BadInput
 from surefoot.spec.text import quoted
@@ -100,6 +101,11 @@ def format_seconds(seconds: float) -> str:
     if hours:
         return f"{hours}h{minutes:02d}m" if minutes else f"{hours}h"
     return f"{minutes}m{rest:02d}s" if rest else f"{minutes}m"
+
+
+def format_time(seconds: float) -> str:
+    """Format a moment in UTC, because the server does not know its reader's time zone."""
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))
 
 
 def format_cpus(millicpus: int) -> str:

@@ -165,7 +165,7 @@ class Crate:
             startTime=_time(status.submitted_at),
             endTime=status.ended_at and _time(status.ended_at),
             actionStatus=f"http://schema.org/{'Failed' if has_failed else 'Completed'}ActionStatus",
-            error=f"The batch ended in the state {status.state}." if has_failed else None,
+            error=f"The batch ended in the state {status.shown_state}." if has_failed else None,
             object=_links([*self._values, *inputs]),
             result=_links(id_ for id_ in self._made if not id_.startswith("#")),
         )

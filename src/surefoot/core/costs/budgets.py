@@ -34,7 +34,7 @@ def _cost(state: State, attempt: Attempt, seconds: float) -> int:
 
 def _usage_key(attempt: Attempt, kind: UsageKind, day: int) -> UsageKey:
     step, pool = attempt.job.step, attempt.node.pool
-    account = step.batch.account
+    account = step.account
     return UsageKey(step.batch.id, step.name, account.project.name, account.user, pool, kind, day)
 
 

@@ -35,7 +35,7 @@ def why_blocked_by_quota(state: State, step: Step, blocked: BlockedReason) -> Wh
 
     The message has only the cause, and the caller makes it into a full sentence.
     """
-    account, limits = step.batch.account, quotas.limits_of(state, step)
+    account, limits = step.account, quotas.limits_of(state, step)
     project = account.project
     full = blocked.constraints.pools_at_ceiling if blocked.constraints else ()
     if blocked.reason is Reason.BUDGET and project.budget:
@@ -61,12 +61,9 @@ def why_blocked_by_quota(state: State, step: Step, blocked: BlockedReason) -> Wh
     if ceilings and blocked.reason is Reason.CEILING:
         cause = f"{ceilings[0]}. The job needs {blocked.demand.in_words()[0]}{never}"
         return Why(Reason.CEILING, cause, ceilings[1:], "surefoot project list")
-    others = (b for b in state.batches.values() if b.account is not account and b.unfinished)
-    if (
-        not is_busy
-        or (blocked.behind and blocked.behind.batch.account is account)
-        or not any(others)
-    ):
+    steps = (each for batch in state.batches.values() for each in batch.steps)
+    others = (each for each in steps if each.unfinished and each.account is not account)
+    if not is_busy or (blocked.behind and blocked.behind.account is account) or not any(others):
         return None
     evidence = [quotas.share_in_words(state, project), *quotas.guarantees_in_words(project)]
     if blocked.behind is None:
@@ -77,7 +74,7 @@ def why_blocked_by_quota(state: State, step: Step, blocked: BlockedReason) -> Wh
         return Why(Reason.NODES_BUSY, cause, evidence, "surefoot nodes")
     other = blocked.behind.batch.account.project
     is_own = other is project
-    who = f"user {blocked.behind.batch.account.user}" if is_own else "another project"
+    who = f"user {blocked.behind.submitter}" if is_own else "another project"
     is_owed = not is_own and any(quotas.guarantees_in_words(other))
     claim = "is below its guarantee" if is_owed else "has used less of its fair share"
     cause = f"jobs of {who} start first, because that {'user' if is_own else 'project'} {claim}"

@@ -1,7 +1,7 @@
 """Explain the state of unfinished jobs, from the reasons that placement recorded."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from surefoot.core.explain import pools
 from surefoot.core.explain.quotas import can_never_start, why_blocked_by_quota
@@ -17,7 +17,7 @@ from surefoot.protocol.states import JobState, NodeState, Reason
 from surefoot.protocol.views import Why
 from surefoot.spec import urls
 from surefoot.spec.text import counted, quoted
-from surefoot.spec.units import format_bytes, format_cpus, format_seconds
+from surefoot.spec.units import format_bytes, format_cpus, format_seconds, format_time
 
 _NO_NODE = (Reason.NO_NODE_FITS, Reason.NO_NODES)
 _OBSTACLES = (
@@ -146,6 +146,7 @@ def why_node(state: State, node: Node) -> Why:
     }
     reason = reasons.get(node.shown_state, Reason.STARTING)
     message, evidence = f"node {node.id} is {node.shown_state}.", [_node_in_words(state, node)]
+    evidence += _drains_in_words([node])
     if (launch := state.launch_of(node)) and launch.retire_cause:
         evidence.append(f"it is being shut down, because {launch.retire_cause}")
     return Why(reason, message, evidence, _next_for(node))
@@ -215,12 +216,19 @@ def _why_queued(
         blocked or step.blocked_by or BlockedReason(Reason.STARTING, step.demand())
     )
     constraints = constraints or step.constraints
+    drains = _drains_in_words(
+        node for node in nodes if node.saved.draining and node.suits(demand, constraints)
+    )
     if reason in _NO_NODE and any(node.shown_state is NodeState.OFF_DUTY for node in nodes):
         if why := _why_no_workstation(state, subject, demand, constraints):
+            why.evidence += drains
             return why
         reason = Reason.NO_NODE_FITS
     if reason in _NO_NODE and state.pools:
-        return _why_no_pool(state, step, subject, demand, constraints)
+        no_pool = _why_no_pool(state, step, subject, demand, constraints)
+        no_pool.evidence += drains
+        return no_pool
+    evidence += drains
     if reason is Reason.NODES_BUSY or behind:
         evidence += pools.why_not_more(state, demand, constraints)
     blocked = BlockedReason(reason, demand, behind, group, constraints, limit)
@@ -296,6 +304,14 @@ def _why_no_workstation(
         of_pool.evidence.append(why.message.rstrip("."))
         return of_pool
     return why
+
+
+def _drains_in_words(nodes: Iterable[Node]) -> list[str]:
+    return [
+        f"node {node.id} was drained by {drain.who} at {format_time(drain.at)}"
+        for node in nodes
+        if (drain := node.saved.drained_by)
+    ][:_NODES_SHOWN]
 
 
 def _why_no_pool(

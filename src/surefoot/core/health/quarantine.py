@@ -121,10 +121,10 @@ def impose(state: State, node: Node, reason: Reason, evidence: str, output: str 
         pool_health.on_failed(state, launch, evidence)
 
 
-def lift(state: State, node: Node, cause: str) -> None:
+def lift(state: State, node: Node, cause: str, who: str | None = None) -> None:
     if node.saved.reason:
         node.saved.reason = node.saved.evidence = None
         node.hints.strikes.clear()
-        state.record_node(node, "resumed", cause)
+        state.record_node(node, "resumed", cause, who=who)
         if launch := state.launch_of(node):
             launch.pool.avoided_until.pop(launch.host or "", None)

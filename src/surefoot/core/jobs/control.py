@@ -3,6 +3,7 @@
 If a command is refused, the error is raised before anything changes.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ from surefoot.spec.workflow.keys import parsed, with_changes
 
 _CANCELLED = JobStatus(JobState.CANCELLED, Reason.CANCELLED)
 _SKIPPED = JobStatus(JobState.SKIPPED, Reason.SKIPPED)
+_ActedOn = defaultdict[Step, Intervals]
+"""Collects the positions of the jobs that a command has changed."""
 
 
 class Target(NamedTuple):
@@ -45,6 +48,8 @@ class ControlRequest(NamedTuple):
     group: str | None
     """The group's name if the address is a group, or "" if it is a batch of several steps."""
     settings: Mapping[str, str]
+    who: str | None = None
+    """The user who gave the command, or None if Surefoot itself did."""
 
 
 class ControlResult(NamedTuple):
@@ -60,7 +65,8 @@ class ControlResult(NamedTuple):
 def submit(state: State, batch: Batch, steps: Sequence[Step], paused: bool = False) -> None:
     for step in steps:
         state.touch(step)
-        _pause(state, step, paused)
+        if _pause(state, step, paused):
+            state.record_action(step, [range(step.saved.total)], Action.PAUSE, step.submitter)
     jobs = counted(sum(step.saved.total for step in steps), "job")
     state.record(batch, "submitted", jobs, who=steps[0].submitter)
 
@@ -75,15 +81,26 @@ def add_calls(state: State, step: Step, added: range, edges: Sequence[Edge]) -> 
 
 
 def carry_out(state: State, request: ControlRequest, ended_jobs: EndedJobs) -> ControlResult:
+    acted: _ActedOn = defaultdict(Intervals)
+    result = _dispatch(state, request, ended_jobs, acted)
+    for step, positions in acted.items():
+        if positions:
+            state.record_action(step, positions, request.action, request.who)
+    return result
+
+
+def _dispatch(
+    state: State, request: ControlRequest, ended_jobs: EndedJobs, acted: _ActedOn
+) -> ControlResult:
     action, targets = request.action, request.targets
     if action in (Action.RETRY, Action.REDO):
-        return _reopen(state, request, ended_jobs)
+        return _reopen(state, request, ended_jobs, acted)
     if action is Action.OMIT:
-        return _omit(state, targets, ended_jobs)
+        return _omit(state, targets, ended_jobs, acted)
     if action is Action.CANCEL:
-        changed = sum(_cancel(state, target, request.group is not None) for target in targets)
+        changed = sum(_cancel(state, target, request.group, acted) for target in targets)
     elif action is Action.SKIP:
-        changed = sum(_skip(state, target, ended_jobs) for target in targets)
+        changed = sum(_skip(state, target, ended_jobs, acted) for target in targets)
     elif part := next((target for target in targets if not target.is_whole), None):
         raise BadInput(
             f"{action} works on a whole step or batch, and not on single jobs. Give an address "
@@ -91,57 +108,76 @@ def carry_out(state: State, request: ControlRequest, ended_jobs: EndedJobs) -> C
         )
     elif action is Action.SET:
         changed = _set(state, [target.step for target in targets], request.group, request.settings)
+        for step, positions in targets:
+            acted[step].add(positions)
     else:
-        changed = sum(_pause(state, target.step, action is Action.PAUSE) for target in targets)
+        changed = 0
+        for step, positions in targets:
+            if unfinished := _pause(state, step, action is Action.PAUSE):
+                changed += unfinished
+                acted[step].add(positions)
     return ControlResult(changed, [], [])
 
 
-def _cancel(state: State, target: Target, is_of_group: bool) -> int:
+def _cancel(state: State, target: Target, group: str | None, acted: _ActedOn) -> int:
     step = target.step
     # An `always` step exists to clean up, so it still runs when its group or batch is cancelled.
-    is_spared = step.defined.always and is_of_group
-    changed = 0 if is_spared else _end_unfinished(state, target, _CANCELLED)
+    is_spared = step.defined.always and group is not None
+    changed = 0 if is_spared else _end_unfinished(state, target, _CANCELLED, acted)
     if is_spared:
         _pause(state, step, False)
     if target.is_whole and (changed or (is_spared and step.unfinished)):
         step.saved.cancelled = True
+        step.saved.cancelled_with = step.name if group is None else group
         state.touch(step)
     return changed
 
 
-def _skip(state: State, target: Target, ended_jobs: EndedJobs) -> int:
-    changed = _end_unfinished(state, target, _SKIPPED)
-    return changed + move_ended(state, *target, [JobState.FAILED], _SKIPPED, ended_jobs).count
+def _skip(state: State, target: Target, ended_jobs: EndedJobs, acted: _ActedOn) -> int:
+    changed = _end_unfinished(state, target, _SKIPPED, acted)
+    failed = move_ended(state, *target, [JobState.FAILED], _SKIPPED, ended_jobs)
+    acted[target.step].update(failed)
+    return changed + failed.count
 
 
-def _omit(state: State, targets: Sequence[Target], ended_jobs: EndedJobs) -> ControlResult:
+def _omit(
+    state: State, targets: Sequence[Target], ended_jobs: EndedJobs, acted: _ActedOn
+) -> ControlResult:
     """Omit the jobs that have not succeeded, and decide again about the jobs that they held up."""
     # The dependants of these jobs have used the earlier results, and may have succeeded.
     made_again = [(step, Intervals(step.derived.made_again_at.within(at))) for step, at in targets]
-    changed = sum(_end_unfinished(state, target, OMITTED_BY_USER) for target in targets)
+    changed = sum(_end_unfinished(state, target, OMITTED_BY_USER, acted) for target in targets)
     moved = [
         (target.step, move_ended(state, *target, UNSUCCESSFUL, OMITTED_BY_USER, ended_jobs))
         for target in targets
     ]
+    for step, positions in moved:
+        acted[step].update(positions)
     reopened = [
         each for pair in moved + made_again for each in reopen_dependants(state, *pair, ended_jobs)
     ]
     return ControlResult(changed + sum(each.count for _, each in moved), [], reopened)
 
 
-def _reopen(state: State, request: ControlRequest, ended_jobs: EndedJobs) -> ControlResult:
+def _reopen(
+    state: State, request: ControlRequest, ended_jobs: EndedJobs, acted: _ActedOn
+) -> ControlResult:
     is_retry = request.action is Action.RETRY
     for each in request.targets[0].step.batch.steps:
         each.hints.failed_lookups.clear()
     states = UNSUCCESSFUL if is_retry else (JobState.SUCCEEDED, JobState.OMITTED)
-    changed = sum(_retry_unfinished(state, target) for target in request.targets) if is_retry else 0
+    if is_retry:
+        for target in request.targets:
+            _retry_unfinished(state, target, acted)
     moved = [
         (target.step, move_ended(state, *target, states, UPSTREAM, ended_jobs, _may_be_reopened))
         for target in request.targets
     ]
     asked = [(step, interval) for step, intervals in moved for interval in intervals]
     reopened = [each for pair in moved for each in reopen_dependants(state, *pair, ended_jobs)]
-    changed += sum(len(interval) for _, interval in asked)
+    for step, interval in asked:
+        acted[step].add(interval)
+    changed = sum(positions.count for positions in acted.values())
     if changed:
         for step, _ in request.targets:
             if step.saved.cancelled and (step.defined.always or _has_pending_retry(step)):
@@ -155,18 +191,16 @@ def _may_be_reopened(status: JobStatus) -> bool:
     return status.state is not JobState.OMITTED or status == OMITTED_BY_USER
 
 
-def _retry_unfinished(state: State, target: Target) -> int:
-    changed = 0
+def _retry_unfinished(state: State, target: Target, acted: _ActedOn) -> None:
     for job in target.step.jobs_in(target.positions):
         if job.attempt and job.attempt.stop and job.attempt.stop.state in UNSUCCESSFUL:
             # The attempt is still stopping. The job is queued again once the attempt has ended.
             job.attempt.stop = SUPERSEDED if job.attempt.is_superseded else UPSTREAM
             state.changes.attempts[job.attempt] = None
-            changed += 1
+            acted[job.step].add(range(job.position, job.position + 1))
         elif job.status.reason is Reason.RETRY_DELAY:
             state.move(job, attempts.status_to_run_again(job.step))
-            changed += 1
-    return changed
+            acted[job.step].add(range(job.position, job.position + 1))
 
 
 def _has_pending_retry(step: Step) -> bool:
@@ -175,11 +209,16 @@ def _has_pending_retry(step: Step) -> bool:
     )
 
 
-def _end_unfinished(state: State, target: Target, outcome: JobStatus) -> int:
+def _end_unfinished(state: State, target: Target, outcome: JobStatus, acted: _ActedOn) -> int:
     step, positions = target
-    stopped = sum(attempts.stop_job(state, job, outcome) for job in step.jobs_in(positions))
-    sources = [status for status in step.saved.spans if status.state in UNFINISHED]
-    return stopped + sum(state.move_span(step, positions, source, outcome) for source in sources)
+    ended = Intervals(step.derived.unfinished_at.within(positions))
+    for job in step.jobs_in(positions):
+        if not attempts.stop_job(state, job, outcome):
+            ended.remove(range(job.position, job.position + 1))
+    for source in [status for status in step.saved.spans if status.state in UNFINISHED]:
+        state.move_span(step, positions, source, outcome)
+    acted[step].update(ended)
+    return ended.count
 
 
 def _pause(state: State, step: Step, paused: bool) -> int:

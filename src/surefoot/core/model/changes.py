@@ -9,7 +9,7 @@ from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.pending import PendingTable
 from surefoot.core.model.pools import LaunchRecord, PoolRecord
 from surefoot.core.model.usage import UsageTotals
-from surefoot.protocol.states import Reason
+from surefoot.protocol.states import Action, Reason
 from surefoot.protocol.usage import Price
 from surefoot.protocol.views import NodeEvent
 
@@ -28,6 +28,18 @@ class HistoryEvent(NamedTuple):
     changed: int = 0
     who: str | None = None
     """The user who acted, or None if Surefoot itself did."""
+
+
+class JobAction(msgspec.Struct, gc=False):
+    """Consecutive jobs of one step that a command changed, and who gave the command."""
+
+    step: int
+    sequence: int
+    start: int
+    stop: int
+    action: Action
+    who: str | None
+    at: float
 
 
 class Changes(LiveObject):
@@ -56,6 +68,7 @@ class Changes(LiveObject):
     removed_pools: list[PoolRecord] = []
     launches: dict[LaunchRecord, None] = {}
     history: list[HistoryEvent] = []
+    job_actions: list[JobAction] = []
     to_announce: list[Batch] = []
     """Batches that have ended and have a webhook to call."""
     usage: UsageTotals = msgspec.field(default_factory=UsageTotals)

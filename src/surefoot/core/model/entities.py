@@ -41,6 +41,7 @@ class Batch(LiveObject):
 
     id: int
     account: Account
+    """The batch's project and owner. Its jobs are charged to `Step.account`."""
     steps: list[Step] = []
     by_name: dict[str, Step] = {}
     groups: dict[str, Group] = {}
@@ -157,6 +158,11 @@ class Step(LiveObject):
             seconds=settings.timeout_seconds or 0.0,
             capabilities=self.defined.constraints.capabilities + capabilities,
         )
+
+    @property
+    def account(self) -> Account:
+        """The account that the step's jobs are charged to."""
+        return self.batch.account.project.account(self.submitter)
 
     @property
     def blocked_by(self) -> BlockedReason | None:
@@ -356,14 +362,14 @@ class Attempt:
         self.is_short = seconds is not None and seconds <= SHORT_JOB_SECONDS
         size = self.share * node.capacity.millicpus
         self.charge = size * (seconds or 0) / USAGE_DECAY_SECONDS if self.is_short else size
-        step.batch.account.change(now, node.pool, self.demand.millicpus, self.charge, 0.0)
+        step.account.change(now, node.pool, self.demand.millicpus, self.charge, 0.0)
 
     def stop_charging(self, now: float) -> None:
         seconds = (self.ending.seconds or 0.0) if self.is_short and self.ending else 0.0
         size = self.share * self.node.capacity.millicpus
         # The factor is 2 because a long job counts twice: in `held` and in `average`.
         average = 2 * size * min(1.0, seconds / USAGE_DECAY_SECONDS)
-        account = self.job.step.batch.account
+        account = self.job.step.account
         account.change(now, self.node.pool, -self.demand.millicpus, -self.charge, average)
 
 

@@ -17,8 +17,7 @@ class Intervals:
         self._stops: list[int] = []
         self._starts: dict[int, int] = {}
         self.count = 0
-        for interval in intervals:
-            self.add(interval)
+        self.update(intervals)
 
     def __bool__(self) -> bool:
         return self.count > 0
@@ -46,6 +45,10 @@ class Intervals:
             start, stop = min(start, joined.start), max(stop, joined.stop)
         self._insert(at, start, stop)
 
+    def update(self, intervals: Iterable[range]) -> None:
+        for interval in intervals:
+            self.add(interval)
+
     def remove(self, interval: range) -> list[range]:
         """Remove the positions that are in `interval`, and return the removed ranges."""
         removed = []
@@ -68,6 +71,10 @@ class Intervals:
 
     def first(self) -> int:
         return self._starts[self._stops[0]]
+
+    def extent(self) -> range:
+        """Return the range from the first position to the last."""
+        return range(self.first(), self._stops[-1]) if self else range(0)
 
     def pop_first(self) -> int:
         stop = self._stops[0]

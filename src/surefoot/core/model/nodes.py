@@ -41,12 +41,21 @@ class Constraints(NamedTuple):
     """A remote caller's mounts, which must be in the node's shared directories."""
 
 
+class Drain(NamedTuple):
+    """Who drained a node, and when."""
+
+    who: str
+    at: float
+
+
 class NodeProgress(LiveObject):
     """Where a node is in its life. After a change, add the node to `Changes.nodes` to save it."""
 
     state: NodeState = NodeState.UNREACHABLE
     """After a restart, a live node is unreachable until it reconnects, whatever state was saved."""
     draining: bool = False
+    drained_by: Drain | None = None
+    """Set while the node is draining, unless an older release drained it."""
     spool_offset: int = 0
     """The position in the node's stream of reports up to which reports have been applied."""
     reason: Reason | None = None

@@ -5,7 +5,7 @@ from heapq import heappush
 
 import msgspec
 
-from surefoot.core.model.changes import Changes, Effects, HistoryEvent
+from surefoot.core.model.changes import Changes, Effects, HistoryEvent, JobAction
 from surefoot.core.model.entities import Attempt, Batch, Job, Node, Step
 from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.pending import PendingWork
@@ -14,7 +14,7 @@ from surefoot.core.model.ready_queue import ReadyQueue
 from surefoot.core.model.schedules import Schedule
 from surefoot.core.model.statuses import CACHED, CHECKING, READY, UPSTREAM, JobStatus
 from surefoot.core.model.tenancy import Limit, Project
-from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
+from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
 from surefoot.protocol.usage import Price
 from surefoot.protocol.views import NodeEvent
 
@@ -224,6 +224,17 @@ class State(LiveObject):
         )
         self.changes.history.append(entry)
 
+    def record_action(
+        self, step: Step, positions: Iterable[range], action: Action, who: str | None
+    ) -> None:
+        """Record which of a step's jobs a command changed, so that `why` can name who gave it."""
+        self.changes.batches[step.batch] = None
+        sequence = step.batch.next_sequence()
+        self.changes.job_actions += (
+            JobAction(step.id, sequence, run.start, run.stop, action, who, self.wall)
+            for run in positions
+        )
+
     def record_node(
         self,
         node: Node,
@@ -232,17 +243,20 @@ class State(LiveObject):
         step: str | None = None,
         exit_code: int | None = None,
         output: str | None = None,
+        who: str | None = None,
     ) -> None:
         self.changes.nodes[node] = None
         self.effects.events.append(("node", node.id, event, message))
-        entry = NodeEvent(self.wall, event, message, step, exit_code, output)
+        entry = NodeEvent(self.wall, event, message, step, exit_code, output, who)
         self.changes.node_events.append((node, self.next_id(), entry))
 
-    def record_pool(self, pool: PoolRecord, event: str, message: str) -> None:
+    def record_pool(
+        self, pool: PoolRecord, event: str, message: str, who: str | None = None
+    ) -> None:
         self.changes.pools[pool] = None
         self.effects.events.append(("pool", pool.name, event, message))
         self.changes.pool_events.append(
-            (pool, self.next_id(), NodeEvent(self.wall, event, message))
+            (pool, self.next_id(), NodeEvent(self.wall, event, message, who=who))
         )
 
     def start_billing(self, node: Node) -> None:

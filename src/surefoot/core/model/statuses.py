@@ -51,7 +51,11 @@ other jobs to explain its state.
 
 
 def batch_state(counts: Counts, publishing: int, cancelled: bool, paused: bool) -> BatchState:
-    """Derive the state of a batch or a step from its counts, so that the two always agree."""
+    """Derive the state of a batch or a step from its counts, so that the two always agree.
+
+    `cancelled` says whether it was cancelled as a whole. If only a part was cancelled, it has not
+    succeeded, and so counts as failed.
+    """
     if counts.unfinished:
         if cancelled:
             return BatchState.CANCELLING
@@ -60,6 +64,6 @@ def batch_state(counts: Counts, publishing: int, cancelled: bool, paused: bool) 
         return BatchState.CANCELLING if cancelled else BatchState.RUNNING
     if not counts.unsuccessful:
         return BatchState.SUCCEEDED
-    if cancelled or (counts.cancelled and not counts.failed):
+    if cancelled or not (counts.succeeded or counts.failed or counts.skipped):
         return BatchState.CANCELLED
     return BatchState.FAILED

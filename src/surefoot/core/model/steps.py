@@ -41,6 +41,8 @@ class StepProgress(LiveObject):
     cached: int = 0
     paused: bool = False
     cancelled: bool = False
+    cancelled_with: str = ""
+    """The name of the step or group that was cancelled, or "" if the whole batch was."""
     spans: defaultdict[JobStatus, SavedIntervals] = msgspec.field(
         default_factory=lambda: defaultdict(SavedIntervals)
     )

@@ -8,7 +8,7 @@ from surefoot.core.costs import budgets
 from surefoot.core.health import pool_health, quarantine
 from surefoot.core.jobs import attempts
 from surefoot.core.model.entities import Attempt, Node
-from surefoot.core.model.nodes import Constraints
+from surefoot.core.model.nodes import Constraints, Drain
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import READY, RUNNING
 from surefoot.core.tenancy import batch_fairness, quotas
@@ -93,6 +93,7 @@ def inherit_drain(state: State, node: Node, predecessor: Node) -> None:
     """Keep a drained machine drained when its agent is started again as a new node."""
     if predecessor.saved.draining and predecessor.work_directory == node.work_directory:
         set_draining(state, node, True)
+        node.saved.drained_by = predecessor.saved.drained_by
 
 
 def on_return(state: State, node: Node, lost: list[Attempt]) -> None:
@@ -129,13 +130,16 @@ def on_link_broken(
         launch.pool.should_poll_engine = True
 
 
-def set_draining(state: State, node: Node, draining: bool) -> None:
+def set_draining(state: State, node: Node, draining: bool, who: str | None = None) -> None:
     if node.saved.draining != draining:
         node.saved.draining = draining
+        node.saved.drained_by = Drain(who, state.wall) if draining and who else None
         running = counted(
             sum(each.started_at is not None for each in node.attempts.values()), "job"
         )
-        state.record_node(node, "drained" if draining else "resumed", f"with {running} running")
+        state.record_node(
+            node, "drained" if draining else "resumed", f"with {running} running", who=who
+        )
     if draining:
         for attempt in node.attempts.values():
             attempts.recall(state, attempt)

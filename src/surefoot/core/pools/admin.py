@@ -12,7 +12,7 @@ from surefoot.core.pools import launches
 from surefoot.errors import BadInput, NotFound
 from surefoot.protocol.states import PoolState
 from surefoot.spec.pools import PoolSpec
-from surefoot.spec.text import quoted
+from surefoot.spec.text import counted, quoted
 
 
 def find(state: State, name: str) -> PoolRecord:
@@ -26,7 +26,9 @@ def find(state: State, name: str) -> PoolRecord:
     return pool
 
 
-def apply(state: State, spec: PoolSpec, tag: str, listed: Container[str] | None) -> PoolRecord:
+def apply(
+    state: State, spec: PoolSpec, tag: str, listed: Container[str] | None, who: str | None = None
+) -> PoolRecord:
     """Create a pool or change its definition.
 
     If the engine's options have changed, `listed` has the nodes that the engine finds with the new
@@ -51,7 +53,7 @@ def apply(state: State, spec: PoolSpec, tag: str, listed: Container[str] | None)
         if launch.is_starting and launch.revision != pool.revision:
             # The node has not received its launch configuration yet.
             launches.retire(state, launch, "its pool was changed")
-    state.record_pool(pool, "applied", message)
+    state.record_pool(pool, "applied", message, who)
     state.reserve_own_node()
     state.update_reserved_pools()
     return pool
@@ -84,11 +86,11 @@ def _check_nodes_stay_visible(
             )
 
 
-def resume(state: State, pool: PoolRecord) -> None:
+def resume(state: State, pool: PoolRecord, who: str | None = None) -> None:
     if pool.state is PoolState.DELETING:
         raise BadInput(f"pool {pool.name} is being deleted. Apply it again to keep it.")
     if pool.failures:
-        state.record_pool(pool, "resumed", "by an admin")
+        state.record_pool(pool, "resumed", f"after {counted(pool.failures, 'failed start')}", who)
     _reset_failures(state, pool)
 
 
@@ -101,10 +103,10 @@ def _reset_failures(state: State, pool: PoolRecord) -> None:
     state.changes.pools[pool] = None
 
 
-def delete(state: State, pool: PoolRecord, force: bool) -> None:
+def delete(state: State, pool: PoolRecord, force: bool, who: str | None = None) -> None:
     if pool.state is not PoolState.DELETING or force:
         when = "now, because of --force" if force else "when their jobs have ended"
-        state.record_pool(pool, PoolState.DELETING, f"its nodes will be stopped {when}")
+        state.record_pool(pool, PoolState.DELETING, f"its nodes will be stopped {when}", who)
     pool.deleted_at_batch, pool.is_forced = max(state.batches, default=0), force or pool.is_forced
     pool.should_poll_engine, state.hints.scale_at = True, 0.0
 

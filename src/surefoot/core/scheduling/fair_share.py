@@ -20,7 +20,7 @@ class Turns:
         self._state = state
         self._waiting: dict[Account, list[tuple[tuple[int, float, int], Step]]] = {}
         for step in heads:
-            self._waiting.setdefault(step.batch.account, []).append(
+            self._waiting.setdefault(step.account, []).append(
                 (batch_fairness.rank(state, step), step)
             )
         for steps in self._waiting.values():
@@ -38,10 +38,10 @@ class Turns:
         `by` is the step that is now first in the same lane, or None if the lane is empty or
         blocked.
         """
-        steps = self._waiting[step.batch.account]
+        steps = self._waiting[step.account]
         if by:
             heapreplace(steps, (batch_fairness.rank(self._state, by), by))
         else:
             heappop(steps)
         if not steps:
-            del self._waiting[step.batch.account]
+            del self._waiting[step.account]

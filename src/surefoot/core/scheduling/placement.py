@@ -403,7 +403,7 @@ class _PlacementPass:
             is_less_urgent = other.settings.priority < step.settings.priority
             if (
                 is_less_urgent
-                and other.batch.account is step.batch.account
+                and other.account is step.account
                 and attempt.prefetched_at is not None
             ):
                 attempts.recall(self._state, attempt)

@@ -27,6 +27,12 @@ SELECT * FROM job
 SELECT position FROM job WHERE step = :step AND state <> 'succeeded' AND state = :state
  ORDER BY position;
 
+-- name: positions_with_status
+SELECT position FROM job
+ WHERE step = :step AND state <> 'succeeded' AND state = :state AND reason = :reason
+   AND position >= :start AND position < :stop
+ ORDER BY position;
+
 -- name: jobs_with_output_since
 SELECT * FROM job
  WHERE step = :step AND output_sequence > :sequence AND output_sequence IS NOT NULL

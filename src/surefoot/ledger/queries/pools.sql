@@ -16,7 +16,8 @@ VALUES (:name, :tag, :spec, :revision, :launched, :failures, :failed_up_to, :cau
 DELETE FROM pool WHERE name = :pool;
 
 -- name: insert_pool_event
-INSERT INTO pool_event (pool, id, at, event, message) VALUES (:pool, :id, :at, :event, :message);
+INSERT INTO pool_event (pool, id, at, event, message, who)
+VALUES (:pool, :id, :at, :event, :message, :who);
 
 -- name: pool_events
 SELECT * FROM pool_event WHERE pool = :pool ORDER BY id DESC LIMIT :limit;

@@ -170,6 +170,11 @@ DELETE FROM span WHERE (step, stop, state, reason) IN (
     SELECT step, stop, state, reason FROM step JOIN span ON span.step = step.id
      WHERE batch = :batch LIMIT :limit);
 
+-- name: purge_job_action
+DELETE FROM job_action WHERE (step, sequence, start) IN (
+    SELECT step, sequence, start FROM step JOIN job_action ON job_action.step = step.id
+     WHERE batch = :batch LIMIT :limit);
+
 -- name: purge_note
 DELETE FROM note WHERE (step, kind, position, text) IN (
     SELECT step, kind, position, text FROM step JOIN note ON note.step = step.id

@@ -6,7 +6,7 @@ UPDATE step
    SET paused = :paused, stopped = :stopped, waiting = :waiting, ready = :ready,
        running = :running, succeeded = :succeeded, failed = :failed, cancelled = :cancelled,
        skipped = :skipped, omitted = :omitted, total = :total, cached = :cached,
-       publishing = :publishing
+       publishing = :publishing, stopped_with = :stopped_with
  WHERE id = :id;
 
 -- name: save_settings
@@ -101,16 +101,17 @@ DELETE FROM attempt WHERE step = :step AND position = :position AND id = :id AND
 -- name: save_node
 INSERT INTO node (id, name, pool, state, reason, evidence, millicpus, memory_bytes, gpus,
                   disk_bytes, work_directory, traits, draining, position, started_at, held_since,
-                  joined, ended_at)
+                  joined, ended_at, drained_by, drained_at)
 VALUES (:id, :name, :pool, :state, :reason, :evidence, :millicpus, :memory_bytes, :gpus,
         :disk_bytes, :work_directory, :traits, :draining, :position, :started_at, :held_since,
-        :joined, :ended_at)
+        :joined, :ended_at, :drained_by, :drained_at)
     ON CONFLICT (id) DO UPDATE
    SET name = excluded.name, state = excluded.state, reason = excluded.reason,
        evidence = excluded.evidence,
        millicpus = excluded.millicpus, memory_bytes = excluded.memory_bytes, gpus = excluded.gpus,
        disk_bytes = excluded.disk_bytes, work_directory = excluded.work_directory,
        traits = excluded.traits, draining = excluded.draining,
+       drained_by = excluded.drained_by, drained_at = excluded.drained_at,
        position = excluded.position, held_since = excluded.held_since, joined = excluded.joined,
        ended_at = excluded.ended_at;
 
@@ -119,5 +120,9 @@ INSERT INTO history (batch, sequence, at, event, message, step, position, reques
 VALUES (:batch, :sequence, :at, :event, :message, :step, :position, :request, :changed, :who);
 
 -- name: insert_node_event
-INSERT INTO node_event (node, id, at, event, message, step, exit_code, output)
-VALUES (:node, :id, :at, :event, :message, :step, :exit_code, :output);
+INSERT INTO node_event (node, id, at, event, message, step, exit_code, output, who)
+VALUES (:node, :id, :at, :event, :message, :step, :exit_code, :output, :who);
+
+-- name: insert_job_action
+INSERT INTO job_action (step, sequence, start, stop, action, who, at)
+VALUES (:step, :sequence, :start, :stop, :action, :who, :at);

@@ -102,6 +102,11 @@ class JobReads(Tables):
         """Yield the positions of the jobs in any one state other than `succeeded`."""
         return self._database.stream_column(int, "positions_in_state", step=step, state=state)
 
+    def positions_with(self, step: int, positions: range, status: JobStatus) -> Iterator[int]:
+        """Yield the positions of the jobs that have a row and a status other than `succeeded`."""
+        where = bounds(step, positions) | status._asdict()
+        return self._database.stream_column(int, "positions_with_status", **where)
+
     def with_output_since(
         self, step: int, positions: range, sequence: int, limit: int
     ) -> list[JobRow]:

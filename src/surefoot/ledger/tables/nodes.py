@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from surefoot.core.model.entities import Node
+from surefoot.core.model.nodes import Drain
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.tables.base import Tables
 from surefoot.protocol import codec
@@ -30,6 +31,8 @@ class NodeRow(Row):
     work_directory: bytes
     traits: bytes
     draining: bool
+    drained_by: str | None
+    drained_at: float | None
     position: int
     """The offset in the node's spool up to which its reports have been recorded."""
     started_at: float
@@ -45,6 +48,8 @@ class NodeRow(Row):
         node.saved.spool_offset = self.position
         node.traits, node.saved.draining = codec.decode(self.traits, Traits), self.draining
         node.saved.billed_since, node.saved.has_joined = self.held_since, self.joined
+        if self.drained_by and self.drained_at is not None:
+            node.saved.drained_by = Drain(self.drained_by, self.drained_at)
         if self.reason:
             node.saved.reason, node.saved.evidence = self.reason, from_bytes(self.evidence or b"")
         if self.ended_at is not None:
@@ -59,6 +64,7 @@ class _NodeEventRow(Row):
     step: str | None
     exit_code: int | None
     output: bytes | None
+    who: str | None
 
 
 class NodeReads(Tables):
@@ -91,6 +97,7 @@ class NodeReads(Tables):
                 row.step,
                 row.exit_code,
                 None if row.output is None else from_bytes(row.output),
+                row.who,
             )
             for row in self._database.all(_NodeEventRow, "node_events", node=node)
         ]

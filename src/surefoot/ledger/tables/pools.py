@@ -1,5 +1,7 @@
 """Pools, their launches and their histories."""
 
+from msgspec.structs import asdict
+
 from surefoot.core.model.changes import Changes
 from surefoot.core.model.pools import LaunchRecord, LaunchStage, NodeMeasurements, PoolRecord
 from surefoot.ledger.drivers.base import Row
@@ -39,6 +41,7 @@ class _PoolEventRow(Row):
     at: float
     event: str
     message: str
+    who: str | None
 
 
 class PoolReads(Tables):
@@ -70,7 +73,7 @@ class PoolReads(Tables):
     def last_events(self, pool: str, limit: int) -> list[NodeEvent]:
         """List a pool's latest events, oldest first."""
         rows = self._database.all(_PoolEventRow, "pool_events", pool=pool, limit=limit)
-        return [NodeEvent(row.at, row.event, row.message) for row in reversed(rows)]
+        return [NodeEvent(row.at, row.event, row.message, who=row.who) for row in reversed(rows)]
 
 
 class PoolWrites(PoolReads):
@@ -92,8 +95,8 @@ class PoolWrites(PoolReads):
         database.write(
             "insert_pool_event",
             [
-                {"pool": pool.name, "id": id_, "at": e.at, "event": e.event, "message": e.message}
-                for pool, id_, e in changes.pool_events
+                {**asdict(event), "pool": pool.name, "id": id_}
+                for pool, id_, event in changes.pool_events
             ],
         )
         for name in {pool.name for pool, _, _ in changes.pool_events}:

@@ -61,6 +61,7 @@ class StateWrites(Tables):
             id=step.id,
             paused=step.saved.paused,
             stopped=step.saved.cancelled,
+            stopped_with=step.saved.cancelled_with,
             total=step.saved.total,
             cached=step.saved.cached,
             publishing=step.saved.unpublished_at.count,
@@ -87,6 +88,7 @@ class StateWrites(Tables):
         ]
         self._database.write("save_batch", rows)
         self._database.write("insert_history", [event._asdict() for event in changes.history])
+        self._database.write("insert_job_action", changes.job_actions)
 
     def save_nodes(self, changes: Changes) -> None:
         self._database.write("save_node", [_node(node) for node in changes.nodes])
@@ -99,6 +101,7 @@ def _node_event(node: Node, id_: int, event: NodeEvent) -> dict[str, object]:
 
 
 def _node(node: Node) -> dict[str, object]:
+    drained_by, drained_at = node.saved.drained_by or (None, None)
     return {
         **asdict(node.capacity),
         "id": node.id,
@@ -110,6 +113,8 @@ def _node(node: Node) -> dict[str, object]:
         "work_directory": to_bytes(node.work_directory),
         "traits": codec.encode(node.traits),
         "draining": node.saved.draining,
+        "drained_by": drained_by,
+        "drained_at": drained_at,
         "position": node.saved.spool_offset,
         "started_at": node.started_at,
         "held_since": node.saved.billed_since,

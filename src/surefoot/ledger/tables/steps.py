@@ -22,6 +22,8 @@ class StepRow(Row):
     paused: bool
     stopped: bool
     """True if the step was cancelled as a whole."""
+    stopped_with: str
+    """The name of the step or group that was cancelled, or "" if the whole batch was."""
     total: int
     waiting: int
     ready: int

@@ -39,6 +39,7 @@ class _UsageRow(Row):
 
 class _EndedAttemptRow(Row):
     name: str
+    submitter: str
     pool: str
     reason: Reason
     started_at: float | None
@@ -88,7 +89,7 @@ class UsageReads(Tables):
             for day, amounts in metering.days_of_run(run):
                 if amounts != Amounts():
                     at = UsageKey(
-                        batch.id, row.name, batch.project, batch.owner, row.pool, kind, day
+                        batch.id, row.name, batch.project, row.submitter, row.pool, kind, day
                     )
                     totals[at].add(amounts)
         return totals

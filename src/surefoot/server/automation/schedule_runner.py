@@ -81,7 +81,7 @@ def run_if_due(tx: Transaction, schedule: Schedule) -> None:
         message = f"batch {previous} had not ended"
     if recurring.replaces_last_batch(schedule, decision, state.wall):
         scope = resolve(tx.ledger, str(previous))
-        control.apply(tx, Action.CANCEL, scope, Steer(), None, schedule.owner)
+        control.apply(tx, Action.CANCEL, scope, Steer(), None, _actor(schedule))
     recurring.record(schedule, decision, message)
     tx.ledger.schedules.save_progress(schedule)
     state.effects.events.append(("schedule", schedule.name, decision.outcome, message))
@@ -104,5 +104,10 @@ def _submit(tx: Transaction, schedule: Schedule, due_at: float) -> int:
     submission.owner = owner
     batch, _ = submit.submit(tx, submission, f"/schedule/{schedule.id}/{due_at}")
     if batch in state.batches:
-        state.record(state.batches[batch], "scheduled", f"by {schedule.name}, for {when}")
+        message = f"by {schedule.name}, for {when}"
+        state.record(state.batches[batch], "scheduled", message, who=_actor(schedule))
     return batch
+
+
+def _actor(schedule: Schedule) -> str:
+    return f"schedule {schedule.name} ({schedule.owner})"

@@ -45,7 +45,7 @@ def apply(
         for part in scope.parts:
             check_memory_is_stated(ledger.specs.step(part.step.id).command, Settings())
     check_secrets_exist(ledger, scope.batch.project, parsed(body.settings).get("secrets", ()))
-    batch, targets, changed = _apply(tx, action, scope, body.settings)
+    batch, targets, changed = _apply(tx, action, scope, body.settings, who)
     changed += changed_before
     if changed:
         written = (printable(f"{key} {value}") for key, value in body.settings.items())
@@ -74,21 +74,21 @@ def may_go_in_slices(
     return action is not Action.RETRY or not any(limits)
 
 
-def apply_to_slice(tx: Transaction, action: Action, scope: Scope) -> int:
-    batch, _, changed = _apply(tx, action, scope, {})
+def apply_to_slice(tx: Transaction, action: Action, scope: Scope, who: str) -> int:
+    batch, _, changed = _apply(tx, action, scope, {}, who)
     tx.state.pending.batches_being_edited[batch.id] = batch
     return changed
 
 
 def _apply(
-    tx: Transaction, action: Action, scope: Scope, settings: Mapping[str, str]
+    tx: Transaction, action: Action, scope: Scope, settings: Mapping[str, str], who: str
 ) -> tuple[Batch, list[control.Target], int]:
     state, ledger = tx.state, tx.ledger
     if action in (Action.RETRY, Action.REDO, Action.OMIT) and scope.batch.id not in state.batches:
         _refuse_overlaps(tx, scope.batch)
     batch = load_for_editing(tx, scope.batch)
     targets = [control.Target(batch.by_name[p.step.name], p.positions) for p in scope.parts]
-    asked = control.ControlRequest(action, targets, scope.group, settings)
+    asked = control.ControlRequest(action, targets, scope.group, settings, who)
     changed, chosen, reopened = control.carry_out(state, asked, partial(load_ended_jobs, ledger))
     results.withdraw(ledger, reopened)
     if action is Action.RETRY:  # An input that was missing at the last lookup may exist now.

@@ -71,7 +71,7 @@ async def apply(
         first, rest = _cut(tx.ledger, action, left)
         if first and control.may_go_in_slices(tx.ledger, action, asked, key):
             is_sliced = True
-            changed += control.apply_to_slice(tx, action, asked._replace(parts=first))
+            changed += control.apply_to_slice(tx, action, asked._replace(parts=first), who)
             left = rest
             return None
         # A job that an earlier round retried may have failed again. It must not be retried twice.

@@ -16,7 +16,7 @@ from surefoot.ledger.job_queries import Causes
 from surefoot.ledger.tables.batches import BatchRow
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
 from surefoot.protocol.views import Cause, JobPage, JobView, Status, Why
-from surefoot.server.batches import explain, explain_omitted
+from surefoot.server.batches import explain, explain_actions, explain_omitted
 from surefoot.server.batches.logs import Excerpt
 from surefoot.server.files.publishing import next_context
 from surefoot.server.http.cursors import parse_cursor
@@ -54,6 +54,7 @@ class StatusService:
                 status.warnings.append(f"{budget_in_words(project)}.")
         if causes and status.counts.unsuccessful:
             status.causes = self._described(causes, excerpt)
+            explain_actions.add_to_causes(status.causes, self._view.ledger, scope)
         if causes is not None or not status.is_live:
             status.notes = job_queries.notes(self._view.ledger, scope)
         return status
@@ -101,6 +102,11 @@ class StatusService:
         return JobPage(jobs, following)
 
     def why(self, scope: Scope, found: Causes, excerpt: Excerpt) -> Why:
+        why = self._why(scope, found, excerpt)
+        explain_actions.add_to(why, self._view.ledger, self._view.state, scope)
+        return why
+
+    def _why(self, scope: Scope, found: Causes, excerpt: Excerpt) -> Why:
         status = self.status(scope, None if scope.is_job else found, excerpt)
         if status.counts.unfinished and (trouble := self._cannot_save(scope)):
             return trouble[0]
@@ -180,12 +186,7 @@ class StatusService:
         why.evidence += (
             f"{n.kind}: {text}" for n in job_queries.notes(ledger, scope) for text in n.examples
         )
-        events = {Reason.CANCELLED: "cancel", Reason.SKIPPED: "skip", Reason.OMITTED: "omit"}
-        decided = [
-            entry
-            for entry in history_without_attempts(ledger, scope)
-            if entry.event == events.get(why.reason, why.reason)
-        ]
+        decided = [e for e in history_without_attempts(ledger, scope) if e.event == why.reason]
         why.evidence += (
             f"{e.event} on {e.address}: {e.message}" for e in decided[-1:] if not job.result
         )

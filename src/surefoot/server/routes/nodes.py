@@ -124,12 +124,12 @@ class NodeApi:
 
     async def _drain(self, draining: bool, request: Request) -> Response:
         def decide(tx: Transaction) -> NodeView:
-            state, node = tx.state, self._find(request)
+            state, node, who = tx.state, self._find(request), caller_of(request).user
             if node.id not in state.nodes:
                 raise BadInput(f"node {node.id} has ended, in the state {node.saved.state}.")
-            lifecycle.set_draining(state, node, draining)
+            lifecycle.set_draining(state, node, draining, who)
             if not draining:
-                quarantine.lift(state, node, f"by {caller_of(request).user}")
+                quarantine.lift(state, node, "its quarantine was lifted", who)
             return _node_view(node)
 
         event = "node drain" if draining else "node resume"

@@ -20,7 +20,7 @@ from surefoot.protocol.views import Why
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of
-from surefoot.server.http.endpoint import ADMINS, OPERATORS, Endpoint
+from surefoot.server.http.endpoint import ADMINS, OPERATORS, Endpoint, caller_of
 from surefoot.server.pools.agent_listeners import AgentListeners, check_addresses
 from surefoot.server.pools.engine_calls import call, in_one_line, open_engine
 from surefoot.server.read_view import ReadView
@@ -105,7 +105,10 @@ class PoolApi:
         if spec == pool.spec or not spec.makes_the_same_nodes_as(pool.spec):
             listed = await self._check_with_engine(spec, pool)
         servers = await self._listeners.addresses(spec)
-        view = await self._administer(request, "apply", lambda s: admin.apply(s, spec, tag, listed))
+        who = caller_of(request).user
+        view = await self._administer(
+            request, "apply", lambda s: admin.apply(s, spec, tag, listed, who)
+        )
         view.servers = servers
         return as_json(view)
 
@@ -144,7 +147,7 @@ class PoolApi:
 
     async def _resume(self, request: Request) -> Response:
         def decide(state: State) -> PoolRecord:
-            admin.resume(state, pool := self._find(request))
+            admin.resume(state, pool := self._find(request), caller_of(request).user)
             return pool
 
         return as_json(await self._administer(request, "resume", decide))
@@ -153,7 +156,9 @@ class PoolApi:
         deletion = await body_of(request, Deletion)
 
         def decide(state: State) -> PoolRecord:
-            admin.delete(state, pool := self._find(request), deletion.force)
+            admin.delete(
+                state, pool := self._find(request), deletion.force, caller_of(request).user
+            )
             return pool
 
         return as_json(await self._administer(request, "delete", decide))

@@ -5,6 +5,7 @@ from starlette.responses import Response
 
 from surefoot.protocol.addresses import parse_address
 from surefoot.protocol.overviews import Found, Overview, OverviewQuery, SearchQuery
+from surefoot.protocol.states import BatchState
 from surefoot.protocol.views import Why
 from surefoot.web.dashboard.jobs import job
 from surefoot.web.dashboard.request_context import (
@@ -33,10 +34,11 @@ async def address(context: RequestContext) -> Response:
     overview = await context.api.get(f"overview/{text}", Overview, **asdict(query))
     status = overview.summary.status
     is_idle = status.is_live and not status.counts.running and not status.obstacles
+    needs_why = is_idle or status.state in (BatchState.PAUSED, BatchState.CANCELLING)
     return context.page(
         "batch",
         LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS,
         overview=overview,
-        why=await context.api.get(f"why/{status.address}", Why) if is_idle else None,
+        why=await context.api.get(f"why/{status.address}", Why) if needs_why else None,
         is_zoomed=query != OverviewQuery(),
     )

@@ -1,0 +1,136 @@
+"""The part of `why` that says who cancelled, paused, retried or otherwise acted on jobs.
+
+Only the latest command counts for each job. A command that stops jobs counts only for the jobs that
+it did stop, because a job can finish before the order reaches its node.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from surefoot.core.model.intervals import Intervals
+from surefoot.core.model.state import State
+from surefoot.core.model.statuses import OMITTED_BY_USER, JobStatus
+from surefoot.ledger.addresses import Scope
+from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.tables.job_actions import JobActionRow
+from surefoot.protocol.states import Action, JobState, Reason
+from surefoot.protocol.views import ActionTaken, Cause, Why
+from surefoot.spec.edges import runs_of
+from surefoot.spec.text import counted
+from surefoot.spec.units import format_time
+
+_ACTIONS_SHOWN = 10
+_SAME_COMMAND_SECONDS = 30.0
+"""One user's changes of one kind are listed together if they are this close in time."""
+_OUTCOMES = {
+    Action.CANCEL: JobStatus(JobState.CANCELLED, Reason.CANCELLED),
+    Action.SKIP: JobStatus(JobState.SKIPPED, Reason.SKIPPED),
+    Action.OMIT: OMITTED_BY_USER,
+}
+_IN_WORDS: dict[str, str] = {
+    Action.CANCEL: "cancelled",
+    Action.SKIP: "skipped",
+    Action.OMIT: "omitted",
+    Action.RETRY: "retried",
+    Action.REDO: "sent back with redo",
+    Action.PAUSE: "paused",
+    Action.RESUME: "resumed",
+    Action.SET: "given new settings",
+}
+# A command replaces the earlier commands of its own kind. The commands that are not listed here
+# end or reopen jobs, and are all of one kind.
+_KINDS = {Action.PAUSE: "pause", Action.RESUME: "pause", Action.SET: "set"}
+
+
+def add_to(why: Why, ledger: LedgerReader, state: State, scope: Scope) -> None:
+    why.actions = _actions_in_effect(ledger, state, scope)
+    lines = []
+    for each in why.actions[:_ACTIONS_SHOWN]:
+        done = f"{_IN_WORDS[each.action]} {_by(each)}"
+        lines.append(done if scope.is_job else f"{counted(each.jobs, 'job')} {done}")
+    if why.actions[_ACTIONS_SHOWN:]:
+        lines.append(f"for earlier actions, see surefoot history {scope.address}")
+    step = scope.parts[0].step
+    if step.submitter != scope.batch.owner and step.id == scope.parts[-1].step.id:
+        lines.append(f"the step was added by {step.submitter}")
+    why.evidence += lines
+
+
+def add_to_causes(causes: list[Cause], ledger: LedgerReader, scope: Scope) -> None:
+    """Add who did it to the causes that stand for jobs that users cancelled or skipped."""
+    stopped = {
+        action: cause
+        for cause in causes
+        for action, outcome in _OUTCOMES.items()
+        if outcome == (cause.state, cause.reason)
+    }
+    if stopped:
+        actions = _actions_in_effect(ledger, None, scope)
+        for action, cause in stopped.items():
+            cause.evidence += [
+                _by(each) if each.jobs == cause.count else f"{each.jobs:,} {_by(each)}"
+                for each in actions
+                if each.action == action
+            ][:_ACTIONS_SHOWN]
+
+
+def _by(action: ActionTaken) -> str:
+    return f"by {action.who} at {format_time(action.at)}"
+
+
+def _actions_in_effect(
+    ledger: LedgerReader, state: State | None, scope: Scope
+) -> list[ActionTaken]:
+    """List the commands that explain the jobs' present states, newest first.
+
+    Without `state`, the list leaves out the jobs that are still stopping, and pauses.
+    """
+    covered = scope.positions_by_step()
+    affected: dict[tuple[int, Action], Intervals] = {}
+    found: list[ActionTaken] = []
+    oldest: dict[tuple[Action, str], ActionTaken] = {}
+    for row, positions in _latest(ledger.job_actions.within(scope.batch.id, covered), covered):
+        if (row.step, row.action) not in affected:
+            affected[row.step, row.action] = _affected(ledger, state, scope, row, covered[row.step])
+        jobs = sum(map(len, affected[row.step, row.action].within(positions)))
+        if jobs and row.who:
+            taken = oldest.get((row.action, row.who))
+            if taken is None or taken.at - row.at > _SAME_COMMAND_SECONDS:
+                taken = oldest[row.action, row.who] = ActionTaken(row.action, row.who, row.at, 0)
+                found.append(taken)
+            taken.jobs += jobs
+    return found
+
+
+def _latest(
+    rows: list[JobActionRow], covered: Mapping[int, Intervals]
+) -> Iterator[tuple[JobActionRow, range]]:
+    """Yield each change, newest first, with the jobs for which no later change has replaced it."""
+    left: dict[tuple[int, str | None], Intervals] = {}
+    for row in reversed(rows):
+        key = row.step, _KINDS.get(row.action)
+        if key not in left:
+            left[key] = Intervals(covered[row.step])
+        for positions in left[key].remove(row.positions):
+            yield row, positions
+
+
+def _affected(
+    ledger: LedgerReader, state: State | None, scope: Scope, row: JobActionRow, asked: Intervals
+) -> Intervals:
+    """Return the jobs of the row's step for which the row's action would still hold."""
+    batch = state.batches.get(scope.batch.id) if state else None
+    live = batch.by_name[ledger.specs.step(row.step).spec.name] if batch else None
+    if row.action in (Action.PAUSE, Action.RESUME):
+        holds = live and live.saved.paused == (row.action is Action.PAUSE)
+        return live.derived.unfinished_at if live and holds else Intervals()
+    if row.action not in _OUTCOMES:
+        return asked
+    outcome, extent = _OUTCOMES[row.action], asked.extent()
+    jobs = Intervals(runs_of(ledger.jobs.positions_with(row.step, extent, outcome)))
+    spans = ledger.jobs.spans(row.step, extent)
+    jobs.update(range(span.start, span.stop) for span in spans if span.status == outcome)
+    if live:
+        for job in live.jobs_in(extent):
+            if job.attempt and job.attempt.stop and job.attempt.stop.state is outcome.state:
+                jobs.add(range(job.position, job.position + 1))
+    return jobs
