@@ -11,6 +11,7 @@ from surefoot.ledger.connection import open_sqlite
 from surefoot.ledger.leader_lease import Lease
 from surefoot.spec.config import Config
 from tests.support import old_sqlite
+from tests.support.accounts import Accounts
 from tests.support.azurite import Azurite
 from tests.support.cluster import Cluster
 from tests.support.disks import FILE_SYSTEMS, Disk, SurefootOnDisk
@@ -137,6 +138,11 @@ def cluster(sf):
     machines = Cluster(sf)
     yield machines
     machines.close()
+
+
+@pytest.fixture
+def accounts(cluster):
+    return Accounts(cluster)
 
 
 @pytest.fixture

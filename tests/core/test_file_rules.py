@@ -73,7 +73,7 @@ def node(name, **traits):
 def test_the_publisher_is_a_node_that_may_write_there(to, is_remote, publisher):
     nodes = [node("old", capabilities=()), node("new"), node("sharing", shared=("/nfs",))]
     context = Context(directory="/nfs/p", environment={}, publish=Publish(to), is_foreign=is_remote)
-    chosen = publishing.choose_publisher([*nodes, node("own", is_local=True)], context)
+    chosen = publishing.choose_publisher([*nodes, node("own", is_local=True)], context, None)
     assert (chosen and chosen.id) == publisher
 
 

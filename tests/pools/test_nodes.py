@@ -10,8 +10,8 @@ from tests.support.needs import need_namespaces
 
 pytestmark = [pytest.mark.one_ledger, pytest.mark.slow]
 NOT_THE_FIRST = """
-def can_publish(node, context, can=can_publish):
-    return can(node, context) and not node.id.endswith("-1")
+def can_publish(node, *others, can=can_publish):
+    return can(node, *others) and not node.id.endswith("-1")
 """
 
 

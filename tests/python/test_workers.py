@@ -228,6 +228,7 @@ def test_an_idle_worker_makes_way_for_a_job_that_needs_its_gpu_or_its_memory(sf,
 
 def test_an_idle_worker_goes_away_after_a_minute():
     # The keeper passes its clock to `Workers`, so this test need not wait that long.
+    from surefoot.node.keeper.job_accounts import JobAccounts
     from surefoot.node.keeper.launch import Launcher
     from surefoot.node.keeper.pipes import Pipes
     from surefoot.node.keeper.protocol import KeeperOrder, KeeperPlan
@@ -236,7 +237,7 @@ def test_an_idle_worker_goes_away_after_a_minute():
     from surefoot.node.keeper.workers import Workers
 
     with select.epoll() as poll:
-        launcher = Launcher("test", None, Pipes(poll))
+        launcher = Launcher("test", None, Pipes(poll), JobAccounts(are_required=False))
         launcher.can_mark = False
         workers = Workers(poll, launcher, Slots())
         order = KeeperOrder(1, 1, [b"sleep", b"300"], False, {}, 1000, 0, 0, 0, call=(b"", b"x", 0))

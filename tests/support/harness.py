@@ -19,7 +19,18 @@ from surefoot.home import Home
 from surefoot.protocol.states import Action
 
 SUREFOOT = str(Path(sys.executable).with_name("surefoot"))
-GROUPS = ("server", "node", "token", "pool", "project", "limit", "secret", "price", "schedule")
+GROUPS = (
+    "server",
+    "node",
+    "token",
+    "pool",
+    "project",
+    "limit",
+    "secret",
+    "price",
+    "schedule",
+    "user",
+)
 NOTE = "echo $SUREFOOT_JOB >> $WORK/record"
 
 

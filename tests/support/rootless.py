@@ -13,7 +13,7 @@ USER, LAB_GROUP = 4242, 4343
 _REPOSITORY = Path(__file__).parents[2]
 
 
-def _reveal(*paths):
+def reveal(*paths):
     """Shell text that lets any user reach these directories, without changing any mode."""
     closed = {each for path in paths for each in path.parents if not each.stat().st_mode & 1}
     lines = [f"mkdir /run/{n}; mount --rbind {path} /run/{n}" for n, path in enumerate(paths)]
@@ -43,7 +43,7 @@ def run_rootless(runtimes, folder, oci_runtime, script):
         ip link set lo up
         ! mountpoint -q /sys/fs/cgroup/unified || umount /sys/fs/cgroup/unified  # crun refuses it.
         for place in /run /dev/shm /var/tmp; do mount -t tmpfs tmpfs $place; done
-        {_reveal(Path(sys.base_prefix), _REPOSITORY, folder)}
+        {reveal(Path(sys.base_prefix), _REPOSITORY, folder)}
         mount --bind {folder}/passwd /etc/passwd
         for name in subuid subgid; do mount --bind {folder}/subuid /etc/$name; done
         install -d -o {USER} -m 700 /run/user/{USER}

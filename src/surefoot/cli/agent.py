@@ -10,7 +10,7 @@ import click
 
 from surefoot.cli.logging_setup import log_to_stderr
 from surefoot.errors import BadInput
-from surefoot.node import capacity
+from surefoot.node import capacity, run_as_submitter
 from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment
 from surefoot.spec import images, units
 from surefoot.spec.config import LocalConfig
@@ -65,6 +65,11 @@ _log = logging.getLogger(__name__)
     help="Let each job use only as much CPU time as it reserved.",
 )
 @click.option("--pin-cpus", is_flag=True, help="Run each job on CPUs of its own.")
+@click.option(
+    "--run-as-submitter",
+    is_flag=True,
+    help="Run each job under its submitter's Unix account. The agent must be started as root.",
+)
 @click.option(
     "--container-runtime",
     metavar="NAME,...",
@@ -151,6 +156,8 @@ def agent(
     give_up_seconds = parsed("give_up_after", units.parse_positive_seconds)
     hours, idle_command = parse_workstation(options)
     workstation = Workstation(hours, idle_command) if hours or idle_command else None
+    if options["run_as_submitter"]:
+        run_as_submitter.check_is_root("--run-as-submitter")
     servers = Servers(",".join(server), main.take_token())
     notify_systemd = take_notifier()
     os.umask(0o077)
@@ -171,6 +178,8 @@ def agent(
             shared=tuple(from_system(os.path.realpath(each)) for each in shared),
             is_workstation=workstation is not None,
         )
+        if options["run_as_submitter"]:
+            setup = run_as_submitter.as_submitter(setup)
     take_keys()
     log_to_stderr(options["log_format"])
     scopes.leave_login("surefoot-agent", "Surefoot agent")

@@ -25,6 +25,7 @@ _MODULES = {
     "nodes": ("node", "token"),
     "pools": ("pool",),
     "projects": ("project", "limit"),
+    "users": ("user",),
     "secrets": ("secret",),
     "usage": ("usage", "price"),
     "schedules": ("schedule",),

@@ -39,6 +39,7 @@ def _load_state(ledger: LedgerReader, node_lost_after_seconds: float, wall: floa
     state.nodes = {node.id: node for node in ledger.nodes.live()}
     _load_pools(ledger, state)
     _load_projects(ledger, state)
+    state.unix_accounts = ledger.projects.unix_accounts()
     state.prices = ledger.usage.prices()
     state.limits = {limit.name: limit for limit in ledger.projects.limits()}
     state.schedules = {schedule.id: schedule for schedule in ledger.schedules.all()}

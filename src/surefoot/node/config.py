@@ -46,6 +46,8 @@ class AgentConfig(msgspec.Struct):
     probes_runtimes_late: bool = False
     """Whether to assume at first that each installed runtime works, so as to start faster."""
     is_workstation: bool = False
+    runs_as_submitter: bool = False
+    """Whether the agent is root, and does each user's work under that user's Unix account."""
 
     @property
     def directory(self) -> str:
@@ -69,6 +71,7 @@ class AgentConfig(msgspec.Struct):
             WITH_OLD_KEEPER if has_old_keeper else ALL_CAPABILITIES,
             has_old_keeper,
             problem,
+            runs_as_submitter=self.runs_as_submitter,
         )
 
 

@@ -65,6 +65,8 @@ class Traits(msgspec.Struct, frozen=True):
     """True if the keeper was started by an earlier version and kept running through an upgrade."""
     runtime_problem: str | None = None
     """Why a container runtime that is installed on the node is not among `runtimes`."""
+    runs_as_submitter: bool = False
+    """True if the node works only under the `unix_account` that each order names."""
 
 
 class Hello(_LinkMessage, tag="Hello"):
@@ -344,6 +346,11 @@ class StepDefinition(_LinkMessage, tag="Plan"):
     context: Context
     cpus_are_stated: bool = False
     """This is not in `settings`, where an agent of release 0.1 would refuse it."""
+    user: str | None = None
+    """The step's submitter. A server of release 0.1 sends neither this nor the next two fields."""
+    project: str | None = None
+    unix_account: str | None = None
+    """The submitter's account. It counts only on a node with `Traits.runs_as_submitter`."""
 
 
 class JobFiles(msgspec.Struct, array_like=True, gc=False):
@@ -462,6 +469,8 @@ class Find(_LinkMessage, tag="Find"):
     variables: dict[str, str]
     adds_node_credentials: bool
     """True if `variables` add to the node's own credentials, as they do for a remote submitter."""
+    unix_account: str | None = None
+    """See `StepDefinition.unix_account`."""
 
 
 class SnapshotOutputs(_LinkMessage, tag="Peek"):
@@ -470,6 +479,8 @@ class SnapshotOutputs(_LinkMessage, tag="Peek"):
     lookup_id: int
     attempt: int
     outputs: list[OutputPath]
+    unix_account: str | None = None
+    """See `StepDefinition.unix_account`."""
 
 
 class Publication(msgspec.Struct, array_like=True, gc=False):
@@ -512,6 +523,8 @@ class PublishOrder(_LinkMessage, tag="Publish"):
     """The submitter's credentials, if the outputs go to a bucket."""
     adds_node_credentials: bool = False
     """True if `variables` add to the node's own credentials, as they do for a remote submitter."""
+    unix_account: str | None = None
+    """See `StepDefinition.unix_account`."""
 
 
 class Forget(_LinkMessage, tag="Forget"):

@@ -5,6 +5,8 @@ value. So a new step key never reaches an older agent unless it is listed here a
 Of a step's `workdir`, an agent can tell only whether it `is_own`.
 """
 
+from typing import NamedTuple
+
 from surefoot.protocol.link import StepDefinition
 from surefoot.spec.batch import Context, StepSpec
 from surefoot.spec.files import FileEntry
@@ -27,8 +29,21 @@ class _AgentContext(Context, frozen=True, omit_defaults=True):
     pass
 
 
+class Submitter(NamedTuple):
+    """Whose work a step is. The project and the account can change while the step is live."""
+
+    user: str
+    project: str
+    unix_account: str | None
+
+
 def plan_for_agent(
-    step: int, batch: int, spec: StepSpec, settings: Settings, context: Context
+    step: int,
+    batch: int,
+    spec: StepSpec,
+    settings: Settings,
+    context: Context,
+    submitter: Submitter,
 ) -> StepDefinition:
     return StepDefinition(
         step,
@@ -68,6 +83,9 @@ def plan_for_agent(
             document=context.document,
         ),
         cpus_are_stated=settings.has_stated_cpus,
+        user=submitter.user,
+        project=submitter.project,
+        unix_account=submitter.unix_account,
     )
 
 

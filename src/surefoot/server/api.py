@@ -54,6 +54,7 @@ from surefoot.server.routes.provenance import ProvenanceApi
 from surefoot.server.routes.schedules import ScheduleApi
 from surefoot.server.routes.secrets import SecretApi
 from surefoot.server.routes.usage import UsageApi
+from surefoot.server.routes.users import UserApi
 from surefoot.server.routes.workflows import WorkflowApi
 from surefoot.server.shutdown import Shutdown
 from surefoot.spec.config import Config
@@ -126,6 +127,7 @@ class Api:
             nodes,
             PoolApi(home, view, commits, self.agent_listeners),
             ProjectApi(view, commits),
+            UserApi(view, commits),
             SecretApi(view, commits, vault),
             UsageApi(view, commits),
             self.monitor,

@@ -38,7 +38,7 @@ class PublishedOutput(msgspec.Struct, frozen=True, gc=False):
     """True if nothing was written. The record then serves only to explain a later cache miss."""
 
 
-def constraints_to_publish(context: Context) -> Constraints:
+def constraints_to_publish(context: Context, unix_account: str | None) -> Constraints:
     """Describe the node that a pool must launch, if no node can publish a submission's outputs."""
     # On a disk, an old agent can be told to delete nothing. In a bucket that is not possible, so
     # the node needs a newer agent.
@@ -50,28 +50,35 @@ def constraints_to_publish(context: Context) -> Constraints:
         shared=None if urls.is_url(context.destination) else context.destination,
         excludes_server=context.submitter is SubmitterMode.REMOTE,
         capabilities=capabilities,
+        unix_account=unix_account,
     )
 
 
-def can_publish(node: Node, context: Context) -> bool:
+def can_publish(node: Node, context: Context, unix_account: str | None) -> bool:
     if context.publisher is PublisherMode.CLIENT:
         return False
     if node.saved.state is not NodeState.READY or node.derived.closing:
+        return False
+    if node.traits.runs_as_submitter and not unix_account:
         return False
     if not urls.is_url(context.destination):
         return node.shares(context.destination, context.submitter)
     if context.submitter is SubmitterMode.REMOTE and node.traits.is_local:
         return False  # The server never opens a URL for a remote caller.
-    return set(constraints_to_publish(context).capabilities) <= set(node.traits.capabilities)
+    needed = constraints_to_publish(context, unix_account).capabilities
+    return set(needed) <= set(node.traits.capabilities)
 
 
-def choose_publisher(nodes: Iterable[Node], context: Context) -> Node | None:
+def choose_publisher(
+    nodes: Iterable[Node], context: Context, unix_account: str | None
+) -> Node | None:
     """Choose a node to publish outputs.
 
-    The server's own node is preferred, because it has direct access to the store.
+    The server's own node is preferred, because it has direct access to the store. Next comes a
+    node that acts under the submitter's account, so that the submitter owns the outputs.
     """
-    able = (node for node in nodes if can_publish(node, context))
-    return max(able, key=lambda node: node.traits.is_local, default=None)
+    able = (node for node in nodes if can_publish(node, context, unix_account))
+    return max(able, key=lambda n: (n.traits.is_local, n.traits.runs_as_submitter), default=None)
 
 
 def may_wait_for_more(batch: Batch, nodes: Iterable[Node], seconds_since_last: float) -> bool:

@@ -35,6 +35,8 @@ from surefoot.spec.pools import LOCAL
 from surefoot.spec.settings import GroupLimits, Settings
 from surefoot.spec.units import format_bytes, format_seconds
 
+NO_UNIX_ACCOUNT = "a Unix account for its submitter"
+
 
 class Batch(LiveObject):
     """One live submission, with its steps and its running totals."""
@@ -150,13 +152,16 @@ class Step(LiveObject):
         settings, capabilities = self.settings, self.hints.capabilities
         if "timeout" in settings.per_job:
             capabilities += (Capability.JOB_TIMEOUTS.value,)
-        if not (settings.pool or settings.labels or settings.timeout_seconds or capabilities):
+        unix_account = self.derived.unix_account
+        has_settings = settings.pool or settings.labels or settings.timeout_seconds
+        if not (has_settings or capabilities or unix_account):
             return self.defined.constraints
         return self.defined.constraints._replace(
             pool=settings.pool,
             labels=settings.labels,
             seconds=settings.timeout_seconds or 0.0,
             capabilities=self.defined.constraints.capabilities + capabilities,
+            unix_account=unix_account,
         )
 
     @property
@@ -462,6 +467,8 @@ class Node(LiveObject):
             return "a remote node (the server does not open paths or URLs for a remote caller)"
         if constraints.shared and not self.shares(constraints.shared, SubmitterMode.LOCAL):
             return f"a node that shares the directory {constraints.shared}"
+        if traits.runs_as_submitter and not constraints.unix_account:
+            return NO_UNIX_ACCOUNT
         if constraints.runtimes and not set(constraints.runtimes).intersection(traits.runtimes):
             problem = f" ({traits.runtime_problem})" if traits.runtime_problem else ""
             return " or ".join(constraints.runtimes) + problem

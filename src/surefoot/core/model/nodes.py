@@ -39,6 +39,8 @@ class Constraints(NamedTuple):
     """The capabilities that the agent must have. An agent of an earlier release may lack them."""
     mounts: tuple[str, ...] = ()
     """A remote caller's mounts, which must be in the node's shared directories."""
+    unix_account: str | None = None
+    """The submitter's account. A job without one stays off nodes that run jobs as submitters."""
 
 
 class Drain(NamedTuple):

@@ -49,6 +49,8 @@ class State(LiveObject):
     nodes: dict[str, Node] = {}
     pools: dict[str, PoolRecord] = {}
     projects: dict[str, Project] = {}
+    unix_accounts: dict[str, str] = {}
+    """The name of each user's Unix account, for the users who have one."""
     limits: dict[str, Limit] = {}
     schedules: dict[int, Schedule] = {}
     prices: dict[str, list[Price]] = {}
@@ -88,6 +90,7 @@ class State(LiveObject):
             batch.unsuccessful += step.derived.unsuccessful_at.count
             batch.unpublished += step.saved.unpublished_at.count
             step.queue.ready_since = self.now
+            step.derived.unix_account = self.unix_accounts.get(step.submitter)
             for status, intervals in step.saved.spans.items():
                 for interval in intervals:
                     self._on_arrival(step, interval, status)

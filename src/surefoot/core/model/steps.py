@@ -67,6 +67,8 @@ class StepTotals(LiveObject):
     """The jobs of a dynamic step that still stand for jobs whose items are not known."""
     assigned: int = 0
     """The number of jobs that have an attempt on a node."""
+    unix_account: str | None = None
+    """The Unix account that the step's submitter has now."""
 
 
 class StepQueue(LiveObject):

@@ -105,7 +105,8 @@ def on_return(state: State, node: Node, lost: list[Attempt]) -> None:
     state.nodes[node.id] = node
     for attempt in lost:
         step = attempt.job.step
-        constraints = quotas.with_quotas(state, step, attempt.demand, Constraints())
+        own = Constraints(unix_account=step.derived.unix_account)
+        constraints = quotas.with_quotas(state, step, attempt.demand, own)
         if quotas.exhausted(state, step) or node.unmet_constraint(constraints):
             # Other jobs have since taken the attempt's quota, so it will be killed as stale.
             continue

@@ -39,7 +39,11 @@ CREATE TABLE job_action (
     PRIMARY KEY (step, sequence, start)
 ) WITHOUT ROWID;
 
--- Unix accounts.
+-- The Unix account under which a user's jobs run, on nodes that run jobs as their submitter.
+CREATE TABLE unix_account (
+    user_name TEXT NOT NULL PRIMARY KEY,
+    account   TEXT NOT NULL
+) WITHOUT ROWID;
 
 -- Tokens and single sign-on.
 

@@ -28,6 +28,21 @@ DELETE FROM member WHERE name = :name AND project = :project;
 -- name: delete_members
 DELETE FROM member WHERE project = :project;
 
+-- name: users
+-- Users are not registered. A name is known while it has a token or belongs to a project.
+SELECT name FROM member
+ UNION SELECT owner FROM token WHERE owner IS NOT NULL AND revoked_at IS NULL;
+
+-- name: unix_accounts
+SELECT * FROM unix_account ORDER BY user_name;
+
+-- name: save_unix_account
+INSERT INTO unix_account (user_name, account) VALUES (:user_name, :account)
+    ON CONFLICT (user_name) DO UPDATE SET account = excluded.account;
+
+-- name: delete_unix_account
+DELETE FROM unix_account WHERE user_name = :user_name;
+
 -- name: limits
 SELECT * FROM named_limit ORDER BY name;
 

@@ -1,4 +1,4 @@
-"""Projects and their members, named limits, and the log of admin actions."""
+"""Projects and their members, Unix accounts, named limits, and the log of admin actions."""
 
 from surefoot.core.model.tenancy import Limit, Project
 from surefoot.ledger.drivers.base import Row
@@ -22,6 +22,15 @@ class MemberRow(Row):
     name: str
     project: str
     role: MemberRole
+
+
+class _UserRow(Row):
+    name: str
+
+
+class _UnixAccountRow(Row):
+    user_name: str
+    account: str
 
 
 class _LimitRow(Row):
@@ -51,6 +60,14 @@ class ProjectReads(Tables):
 
     def memberships(self, user: str) -> list[MemberRow]:
         return self._database.all(MemberRow, "memberships", name=user)
+
+    def users(self) -> list[str]:
+        return [row.name for row in self._database.all(_UserRow, "users")]
+
+    def unix_accounts(self) -> dict[str, str]:
+        """Map each user who has a Unix account to the account's name."""
+        rows = self._database.all(_UnixAccountRow, "unix_accounts")
+        return {row.user_name: row.account for row in rows}
 
     def limits(self) -> list[Limit]:
         rows = self._database.all(_LimitRow, "limits")
@@ -84,6 +101,12 @@ class ProjectWrites(ProjectReads):
             self._database.run("save_member", name=user, project=project, role=role)
         else:
             self._database.run("delete_member", name=user, project=project)
+
+    def set_unix_account(self, user: str, account: str | None) -> None:
+        if account:
+            self._database.run("save_unix_account", user_name=user, account=account)
+        else:
+            self._database.run("delete_unix_account", user_name=user)
 
     def save_limit(self, limit: Limit) -> None:
         self._database.run("save_limit", name=limit.name, count=limit.count, per=limit.per)

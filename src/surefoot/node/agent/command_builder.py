@@ -27,6 +27,7 @@ from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.paths import is_within
 from surefoot.spec.returns import RETURN_VARIABLE
 from surefoot.spec.text import from_bytes, shell_word, to_bytes
+from surefoot.storage.local.unix_accounts import NO_ACCOUNT_NAMED
 
 _MAX_INLINE_LIST_CHARACTERS = 8192
 _RETURN_VARIABLE = RETURN_VARIABLE.encode()
@@ -44,6 +45,7 @@ class Places(NamedTuple):
     gpus: Gpus = Gpus()
     keeper_folder: str | None = None
     """None if the keeper is too old to read jobs' returns."""
+    runs_as_submitter: bool = False
 
 
 class StepTemplate:
@@ -52,6 +54,7 @@ class StepTemplate:
     def __init__(self, places: Places, plan: link.StepDefinition) -> None:
         self._places = places
         self._plan = plan
+        self._account = plan.unix_account if places.runs_as_submitter else None
         self._command = plan.spec.command()
         self._runtime = runtime_for(plan.spec)
         self._item_names = plan.spec.value_names
@@ -93,19 +96,35 @@ class StepTemplate:
         """
         plan, places, context = self._plan, self._places, self._plan.context
         is_shared = any(is_within(context.directory, each) for each in places.shared)
-        return (
-            None
-            if is_shared or (places.is_local and context.submitter is SubmitterMode.LOCAL)
-            else f"{places.work_directory}/batch-{plan.batch}"
-        )
+        if is_shared or (places.is_local and context.submitter is SubmitterMode.LOCAL):
+            return None
+        scratch = f"{places.work_directory}/batch-{plan.batch}"
+        # With `--into`, one batch can have steps of several accounts.
+        return f"{scratch}.{self._account}" if self._account else scratch
+
+    def _step_variables(self) -> dict[str, str]:
+        plan = self._plan
+        variables = {"SUREFOOT_BATCH": str(plan.batch), "SUREFOOT_NODE": self._places.node}
+        if plan.user and plan.project:
+            variables |= {"SUREFOOT_USER": plan.user, "SUREFOOT_PROJECT": plan.project}
+        return variables
+
+    def _check_account(self) -> None:
+        """Refuse a job that would be run or prepared as root. A current server sends none."""
+        places = self._places
+        if not places.runs_as_submitter:
+            return
+        if not self._account:
+            raise BadInput(NO_ACCOUNT_NAMED)
+        if self._runtime.needs_preparation or not places.keeper_folder:
+            raise BadInput("this node cannot run this job under its submitter's Unix account")
 
     def keeper_plan(self) -> protocol.KeeperPlan:
         plan = self._plan
         context, settings, scratch = plan.context, plan.settings, self._scratch()
-        own = {"SUREFOOT_BATCH": str(plan.batch), "SUREFOOT_NODE": self._places.node}
         environment = {
             **gpu_variables.without_other_gpus(self._base_environment, self._places.gpus),
-            **own,
+            **self._step_variables(),
         }
         return protocol.KeeperPlan(
             to_bytes(context.directory),
@@ -125,6 +144,7 @@ class StepTemplate:
         try:
             if start.refusal:
                 raise BadInput(start.refusal)
+            self._check_account()
             named.update(zip(self._item_names, start.values, strict=True))
             order, lists = self._keeper_order(start, named)
         except (BadInput, ValueError) as error:
@@ -184,8 +204,7 @@ class StepTemplate:
             # Other jobs inherit these variables from the keeper's plan, but an isolated job sees
             # only the variables in its order.
             variables |= {
-                b"SUREFOOT_BATCH": b"%d" % plan.batch,
-                b"SUREFOOT_NODE": self._places.node.encode(),
+                to_bytes(n): to_bytes(value) for n, value in self._step_variables().items()
             }
             if due := context.environment.get("SUREFOOT_SCHEDULED_AT"):
                 variables[b"SUREFOOT_SCHEDULED_AT"] = to_bytes(due)
@@ -260,6 +279,7 @@ class StepTemplate:
             gpu_variable=gpus.variable.encode(),
             timeout_seconds=start.timeout_seconds,
             returns=self._returns_file(start.attempt, variables),
+            unix_account=self._account,
         )
         if start.secrets:
             order = order._replace(
@@ -276,6 +296,10 @@ class StepTemplate:
         if self._runtime.is_isolated:
             # A container cannot see the keeper's folder, but can write in its control directory.
             path = to_bytes(f"{self._places.work_directory}/{attempt}{CONTROL_SUFFIX}/returns")
+            variables[_RETURN_VARIABLE] = path
+        elif self._account:
+            # The keeper's folder is closed to the job, so the keeper makes it a directory.
+            path = to_bytes(f"{self._places.work_directory}/returns.{self._account}/{attempt}")
             variables[_RETURN_VARIABLE] = path
         else:
             path = b"%s/%d" % (_RETURNS_FOLDER, attempt)

@@ -60,6 +60,8 @@ class _Identity(msgspec.Struct):
     host: str = ""
     keeper_version: int = 1
     why_no_cgroup: str | None = None
+    runs_as_submitter: bool = False
+    """Whether the keeper refuses every job that names no Unix account."""
 
 
 class _KeeperProcess(NamedTuple):
@@ -76,6 +78,7 @@ class KeeperHandle:
         self.name = identity.name
         self.key = identity.key
         self.has_old_keeper = identity.keeper_version < VERSION
+        self.runs_as_submitter = identity.runs_as_submitter
         self.spool = SpoolReader(path)
         self.path = path
         self._identity = identity
@@ -127,7 +130,12 @@ class KeeperHandle:
 
     @classmethod
     def launch(
-        cls, root: str, use_cgroups: bool, name: str | None, id_: str | None
+        cls,
+        root: str,
+        use_cgroups: bool,
+        name: str | None,
+        id_: str | None,
+        runs_as_submitter: bool,
     ) -> "KeeperHandle":
         """Create a node by starting a keeper in a new folder.
 
@@ -138,7 +146,7 @@ class KeeperHandle:
         )
         own_id = id_ or f"{name}-{os.urandom(4).hex()}"
         identity = _Identity(own_id, name, linux.boot_id(), None, os.urandom(16).hex())
-        identity.keeper_version = VERSION
+        identity.keeper_version, identity.runs_as_submitter = VERSION, runs_as_submitter
         folder = cls(os.path.join(root, identity.id), identity)
         try:
             folder._start_keeper(

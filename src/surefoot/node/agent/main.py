@@ -230,7 +230,12 @@ class RemoteAgent:
 
 def _shared_store(terms: Terms, config: AgentConfig) -> str | None:
     store = terms.store
-    if not store or not any(is_within(store, each) for each in config.shared):
+    # Accounts' directories must be in a directory of root's, and the store is the server's.
+    if (
+        config.runs_as_submitter
+        or not store
+        or not any(is_within(store, each) for each in config.shared)
+    ):
         return None
     if not os.access(store, os.W_OK | os.X_OK):
         _log.warning("cannot write to the store %s, so files are copied through the server", store)

@@ -57,6 +57,7 @@ class NodeSession:
             # A keeper of release 0.1 can only set CUDA_VISIBLE_DEVICES.
             Gpus() if handle.has_old_keeper else config.capacity.gpus,
             None if handle.has_old_keeper else os.path.abspath(handle.path),
+            runs_as_submitter=config.runs_as_submitter,
         )
         self._has_recovered = False
 

@@ -49,7 +49,9 @@ class KeeperSupervisor:
         session = NodeSession(handle, self._config, self._object_cache, dial, origin, self._health)
         self.sessions.append(session)
         session.set_off_duty(self._off_duty)
-        if is_replaced:  # Two keepers must not both offer the same machine's resources.
+        # Two keepers must not both offer the same machine's resources. And a keeper's rule on
+        # accounts is fixed at its start.
+        if is_replaced or handle.runs_as_submitter != self._config.runs_as_submitter:
             session.leave()
         watching = self._health and asyncio.create_task(self._health.watch())
         try:
@@ -73,7 +75,11 @@ class KeeperSupervisor:
             began = time.monotonic()
             try:
                 handle = KeeperHandle.launch(
-                    config.root, config.use_cgroups, config.name, config.node
+                    config.root,
+                    config.use_cgroups,
+                    config.name,
+                    config.node,
+                    config.runs_as_submitter,
                 )
             except OSError as error:
                 self.trouble = f"cannot start a node in {config.root}: {error.strerror}."

@@ -13,6 +13,7 @@ from surefoot.node.keeper.capture import Capture
 from surefoot.node.keeper.cgroups import CgroupLimits
 from surefoot.node.keeper.full_disks import DiskWatch
 from surefoot.node.keeper.gpus import assign_gpus
+from surefoot.node.keeper.job_accounts import JobAccounts
 from surefoot.node.keeper.launch import Launcher
 from surefoot.node.keeper.masking import Masker
 from surefoot.node.keeper.memory_guard import MemoryGuard
@@ -53,6 +54,7 @@ class JobRunner:
         spool: SpoolWriter,
         poll: select.epoll,
         is_in_allocation: bool,
+        accounts: JobAccounts,
     ) -> None:
         """Create a runner with no attempts.
 
@@ -66,7 +68,7 @@ class JobRunner:
         self.queued: OrderedDict[int, tuple[KeeperOrder, Spawner]] = OrderedDict()
         self.running: dict[int, JobProcess] = {}
         self.pipes = Pipes(poll)
-        self.launcher = Launcher(node, cgroup_parent, self.pipes)
+        self.launcher = Launcher(node, cgroup_parent, self.pipes, accounts)
         self.workers = Workers(poll, self.launcher, self.slots)
         self.shortage: str | None = None
         self.freed_a_slot = False

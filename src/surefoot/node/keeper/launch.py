@@ -6,9 +6,11 @@ from typing import NamedTuple
 from surefoot.node.keeper import linux
 from surefoot.node.keeper.cgroups import MemoryGroup
 from surefoot.node.keeper.cpus import CpuAllocator, CpuGrant
+from surefoot.node.keeper.job_accounts import JobAccounts
 from surefoot.node.keeper.pipes import Pipes
 from surefoot.node.keeper.protocol import MARK, KeeperOrder
-from surefoot.node.keeper.spawn import Descriptors, Spawner
+from surefoot.node.keeper.spawn import CannotStart, Confines, Descriptors, Spawner
+from surefoot.storage.local.unix_accounts import UnixAccount
 
 
 class Launched(NamedTuple):
@@ -22,21 +24,29 @@ class Launched(NamedTuple):
     cpu_grant: CpuGrant | None
     pipes: tuple[int, int]
     """The read ends of its stdout and stderr."""
+    account: UnixAccount | None
 
 
 class Launcher:
     """Starts the first process of a job or a worker, and cleans up when all of them are gone."""
 
-    def __init__(self, node: str, cgroup_parent: tuple[str, int] | None, pipes: Pipes) -> None:
+    def __init__(
+        self, node: str, cgroup_parent: tuple[str, int] | None, pipes: Pipes, accounts: JobAccounts
+    ) -> None:
         self.cpus = CpuAllocator(node)
         self.can_mark = linux.can_mark()
         self.newest_pid = 0
         self._node = node
         self._cgroup_parent = cgroup_parent
         self._pipes = pipes
+        self._accounts = accounts
         self._last_mark = linux.node_mark(node) << 32
 
     def launch(self, order: KeeperOrder, spawner: Spawner, more: Descriptors) -> Launched:
+        try:
+            account = self._accounts.find(order.unix_account)
+        except PermissionError as error:
+            raise CannotStart("start_failed", str(error.strerror)) from None
         self._last_mark += 1
         if self.can_mark:
             linux.set_mark(self._last_mark)
@@ -51,7 +61,8 @@ class Launcher:
         pipes: tuple[tuple[int, int], ...] = ()
         try:
             pipes = stdout, stderr = self._pipes.take_two()
-            pid = spawner.spawn(order, [(stdout[1], 1), (stderr[1], 2), *more], group, grant)
+            descriptors = [(stdout[1], 1), (stderr[1], 2), *more]
+            pid = spawner.spawn(order, Confines(descriptors, group, grant, order.mounts, account))
         except BaseException:
             for reader, _ in pipes:
                 os.close(reader)
@@ -61,7 +72,8 @@ class Launcher:
             for _, writer in pipes:
                 os.close(writer)
         self.newest_pid = pid
-        return Launched(pid, self._last_mark, order.attempt, group, grant, (stdout[0], stderr[0]))
+        readers = stdout[0], stderr[0]
+        return Launched(pid, self._last_mark, order.attempt, group, grant, readers, account)
 
     def clean_up(self, launched: Launched) -> None:
         self._give_back(launched.group, launched.cpu_grant)

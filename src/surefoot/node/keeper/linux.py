@@ -71,8 +71,16 @@ def set_mark(mark: int) -> None:
 def mark_of(pid: int) -> int:
     try:
         return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+    except PermissionError:
+        # In a container, root may lack CAP_SYS_RESOURCE, which it needs for another user's job.
+        return _mark_in_proc(pid) if os.getuid() == 0 else 0
     except OSError:
         return 0
+
+
+def _mark_in_proc(pid: int) -> int:
+    words = read_proc(f"{pid}/limits").partition(b"Max file locks")[2].split(maxsplit=1)
+    return int(words[0]) if words and words[0].isdigit() else 0
 
 
 def variable_of(pid: int, name: bytes) -> bytes | None:

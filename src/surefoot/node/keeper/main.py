@@ -11,6 +11,7 @@ from contextlib import suppress
 from math import inf
 
 from surefoot.node.keeper import linux, protocol, protocol_v1
+from surefoot.node.keeper.job_accounts import JobAccounts
 from surefoot.node.keeper.jobs import JobRunner
 from surefoot.node.keeper.own_folder import CHECK_SECONDS, OwnFolder
 from surefoot.node.keeper.protocol import CpuPolicy, KeeperOrder, KeeperPlan, Message, Wrapper
@@ -37,6 +38,7 @@ class Keeper:
         cgroup_parent: tuple[str, int] | None,
         listener: socket.socket,
         agent_pipe: int | None,
+        accounts: JobAccounts,
     ) -> None:
         """Set up the event loop and the signal handlers.
 
@@ -52,7 +54,13 @@ class Keeper:
         self._poll = select.epoll()
         self._spool = SpoolWriter(self._folder)
         self._jobs = JobRunner(
-            self._folder, node, cgroup_parent, self._spool, self._poll, agent_pipe is not None
+            self._folder,
+            node,
+            cgroup_parent,
+            self._spool,
+            self._poll,
+            agent_pipe is not None,
+            accounts,
         )
         self._spawners: dict[int, Spawner] = {}
         self._agent: socket.socket | None = None
@@ -298,7 +306,10 @@ def main() -> None:
     linux.become_subreaper()
     parent = identity["cgroup_parent"]
     agent_pipe = int(sys.argv[3]) if sys.argv[3:] else None
-    keeper = Keeper(folder, identity["id"], parent and tuple(parent), listener, agent_pipe)
+    accounts = JobAccounts(are_required=identity.get("runs_as_submitter", False))
+    keeper = Keeper(
+        folder, identity["id"], parent and tuple(parent), listener, agent_pipe, accounts
+    )
     with suppress(OSError), open(os.path.join(folder, protocol.PID_FILE), "w") as file:
         file.write(str(os.getpid()))
     keeper.run()

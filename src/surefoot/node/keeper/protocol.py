@@ -177,6 +177,8 @@ class KeeperOrder(NamedTuple):
     returns: ReturnsFile | None = None
     call: WorkerCall | None = None
     """Set if `argv` starts a Python worker, which is needed only if no suitable one is idle."""
+    unix_account: str | None = None
+    """The account under which the job runs. None means the keeper's own."""
 
 
 class Ending(NamedTuple):

@@ -1,13 +1,20 @@
 """Start a job's first process as a shell would, with its PATH, directory, umask and signals."""
 
 import errno
+import marshal
 import os
+import select
 import signal
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, NoReturn
 
 from surefoot.node.keeper.cgroups import MemoryGroup
 from surefoot.node.keeper.cpus import CpuGrant
+from surefoot.node.keeper.job_accounts import become, give_directory, login_variables
 from surefoot.node.keeper.protocol import KeeperOrder, KeeperPlan
 from surefoot.storage.local.mounts import Mount, enter_namespace
+from surefoot.storage.local.unix_accounts import UnixAccount
 
 # Children inherit ignored signals. Python ignores some signals, and nohup and background shells
 # ignore others.
@@ -16,6 +23,18 @@ _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 Descriptors = list[tuple[int, int]]
 """The keeper's descriptors that a job gets, each with the number that it has in the job."""
+_Launch = Callable[[bytes, list[bytes], dict[bytes, bytes]], int]
+_STOP_CHECK_MILLISECONDS = 50
+
+
+class Confines(NamedTuple):
+    """What a job's first process is given, or is placed in, before it runs its program."""
+
+    descriptors: Descriptors
+    group: MemoryGroup | None
+    cpus: CpuGrant | None
+    mounts: list[Mount] | None
+    account: UnixAccount | None
 
 
 class CannotStart(Exception):
@@ -35,23 +54,37 @@ class Spawner:
         """Whether the step's previous job ended quickly and printed little."""
         self._last_found: tuple[tuple[bytes, bytes], bytes | None] = ((b"", b""), None)
 
-    def spawn(
-        self,
-        order: KeeperOrder,
-        descriptors: Descriptors,
-        group: MemoryGroup | None,
-        cpus: CpuGrant | None,
-    ) -> int:
+    def spawn(self, order: KeeperOrder, confines: Confines) -> int:
         """Start a job's first process, and return its pid.
 
         Raise `CannotStart` for a problem with the job, and OSError if the machine is short of
         resources.
         """
+        if confines.account:
+            return self._spawn_as(confines.account, order, confines)
         plan = self.plan
         directory = order.directory or plan.directory
         if plan.fallback and not order.directory and not os.path.isdir(directory):
             directory = order.variables[b"PWD"] = plan.fallback
             os.makedirs(directory, exist_ok=True)
+        return self._start(order, directory, confines.cpus, partial(_launch, confines))
+
+    def _spawn_as(self, account: UnixAccount, order: KeeperOrder, confines: Confines) -> int:
+        """Start a job from a child that gives up root before it uses any path of the user's."""
+        plan = self.plan
+        directory = order.directory or plan.directory
+        if plan.fallback and not order.directory and not os.path.isdir(directory):
+            directory = order.variables[b"PWD"] = plan.fallback
+            _give_directory(directory, account)
+        if order.returns:
+            _give_directory(os.path.dirname(order.returns[0]), account)
+        order = order._replace(variables=login_variables(account) | order.variables)
+        return _fork(confines, partial(self._start, order, directory, confines.cpus, os.execve))
+
+    def _start(
+        self, order: KeeperOrder, directory: bytes, cpus: CpuGrant | None, launch: _Launch
+    ) -> int:
+        plan = self.plan
         try:
             os.chdir(directory)  # posix_spawn cannot set the working directory.
         except OSError as error:
@@ -64,15 +97,14 @@ class Spawner:
         program, argv = self._resolve(order, search)
         if cpus and order.wrapper:
             argv = [*argv[:2], *cpus.flags_for(order.wrapper), *argv[2:]]
-        setting = environment, descriptors, group, cpus, order.mounts
         try:
             try:
-                return _launch(program, argv, *setting)
+                return launch(program, argv, environment)
             except OSError as error:
                 if error.errno != errno.ENOEXEC or _is_binary(program):
                     raise
                 argv = [b"sh", program, *argv[1:]]  # A script with no #! line.
-                return _launch(b"/bin/sh", argv, *setting)
+                return launch(b"/bin/sh", argv, environment)
         except OSError as error:
             if error.errno in _SHORTAGES:
                 raise
@@ -111,77 +143,116 @@ class Spawner:
 
 
 def _launch(
-    program: bytes,
-    argv: list[bytes],
-    environment: dict[bytes, bytes],
-    descriptors: Descriptors,
-    group: MemoryGroup | None,
-    cpus: CpuGrant | None,
-    mounts: list[Mount] | None,
+    confines: Confines, program: bytes, argv: list[bytes], environment: dict[bytes, bytes]
 ) -> int:
-    if group is None and cpus is None and not mounts:
-        return os.posix_spawn(
-            program,
-            argv,
-            environment,
-            file_actions=[(os.POSIX_SPAWN_DUP2, *each) for each in descriptors],
-            setpgroup=0,
-            setsigdef=_SIGNALS_TO_RESET,
-        )
-    # The child must enter its cgroup and mount its inputs first, which posix_spawn cannot do.
+    if confines.group or confines.cpus or confines.mounts:
+        # The child must enter its cgroup and mount its inputs first, which posix_spawn cannot do.
+        return _fork(confines, partial(os.execve, program, argv, environment))
+    return os.posix_spawn(
+        program,
+        argv,
+        environment,
+        file_actions=[(os.POSIX_SPAWN_DUP2, *each) for each in confines.descriptors],
+        setpgroup=0,
+        setsigdef=_SIGNALS_TO_RESET,
+    )
+
+
+def _fork(confines: Confines, execute: Callable[[], object]) -> int:
+    """Call `execute` in a confined child, and raise here whatever the child raises."""
     failure_reader, failure_writer = os.pipe()
     with open(failure_reader, "rb", buffering=0) as failure:
         try:
             if (pid := os.fork()) == 0:
-                try:
-                    signal.set_wakeup_fd(-1)
-                    for number in _SIGNALS_TO_RESET:
-                        signal.signal(number, signal.SIG_DFL)
-                    os.setpgid(0, 0)
-                    if group:
-                        group.join()
-                    if cpus:
-                        cpus.enter()
-                    if mounts:
-                        _mount_or_exit(mounts, failure_writer)
-                    for own, target in descriptors:
-                        if target == failure_writer:
-                            failure_writer = os.dup(failure_writer)
-                        os.dup2(own, target)
-                    os.execve(program, argv, environment)
-                except OSError as error:
-                    os.write(failure_writer, bytes([error.errno or errno.EINVAL]))
-                finally:
-                    os._exit(127)
+                _run_child(confines, execute, failure_writer)
         finally:
             os.close(failure_writer)
+        if confines.account:
+            _wait_unless_stopped(failure_reader, pid)
         said = failure.read()
-    if not said or (said[0] == errno.ENOMEM and group and group.oom_kills()):
+    if not said:
+        return pid
+    problem = marshal.loads(said)
+    if problem == errno.ENOMEM and confines.group and confines.group.oom_kills():
         return pid
     os.waitpid(pid, 0)
-    code, unmounted = said[0], said[1:]
-    if unmounted and code == errno.ENOENT:
-        raise CannotStart("input_changed", f"the input {_shown(unmounted)} no longer exists")
-    if unmounted and code not in _SHORTAGES:
-        evidence = (
-            f"cannot mount the input {_shown(unmounted)}: {os.strerror(code)}; "
-            "to avoid the mount, set stage: copy or stage: link on the input"
-        )
-        raise CannotStart("start_failed", evidence)
-    raise OSError(code, os.strerror(code))
+    if isinstance(problem, int):
+        raise OSError(problem, os.strerror(problem))
+    raise CannotStart(*problem)
 
 
-def _mount_or_exit(mounts: list[Mount], failure_writer: int) -> None:
-    """Mount the inputs in the forked child.
+def _run_child(confines: Confines, execute: Callable[[], object], failure_writer: int) -> NoReturn:
+    """On failure, write an errno, or else the arguments of a `CannotStart`, and exit."""
+    try:
+        signal.set_wakeup_fd(-1)
+        for number in _SIGNALS_TO_RESET:
+            signal.signal(number, signal.SIG_DFL)
+        os.setpgid(0, 0)
+        if confines.group:
+            confines.group.join()
+        if confines.cpus:
+            confines.cpus.enter()
+        if confines.mounts:
+            _mount(confines.mounts)
+        for own, target in confines.descriptors:
+            if target == failure_writer:
+                failure_writer = os.dup(failure_writer)
+            os.dup2(own, target)
+        if confines.account:
+            _become(confines.account)
+        execute()
+    except CannotStart as error:
+        os.write(failure_writer, marshal.dumps((error.reason, error.evidence)))
+    except ValueError as error:
+        os.write(failure_writer, marshal.dumps(("start_failed", str(error))))
+    except OSError as error:
+        os.write(failure_writer, marshal.dumps(error.errno or errno.EINVAL))
+    finally:
+        os._exit(127)
 
-    On failure, write the errno and then the input's path to `failure_writer`, and exit.
+
+def _wait_unless_stopped(failure_reader: int, pid: int) -> None:
+    """Wait until the child starts its program or fails. Kill the child if it is stopped first.
+
+    Any process of the account can stop the child, and the keeper would then wait for ever.
     """
+    poll = select.poll()
+    poll.register(failure_reader, select.POLLIN)
+    while not poll.poll(_STOP_CHECK_MILLISECONDS):
+        if os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            os.kill(pid, signal.SIGKILL)
+
+
+def _mount(mounts: list[Mount]) -> None:
     try:
         enter_namespace(mounts)
     except OSError as error:
-        path = error.filename if isinstance(error.filename, bytes) else mounts[0][0]
-        os.write(failure_writer, bytes([error.errno or errno.EINVAL]) + path)
-        os._exit(127)
+        path = _shown(error.filename if isinstance(error.filename, bytes) else mounts[0][0])
+        if error.errno == errno.ENOENT:
+            raise CannotStart("input_changed", f"the input {path} no longer exists") from None
+        if error.errno in _SHORTAGES:
+            raise
+        evidence = (
+            f"cannot mount the input {path}: {error.strerror}; "
+            "to avoid the mount, set stage: copy or stage: link on the input"
+        )
+        raise CannotStart("start_failed", evidence) from None
+
+
+def _become(account: UnixAccount) -> None:
+    try:
+        become(account)
+    except OSError as error:
+        evidence = f'cannot change to the Unix account "{account.name}": {error.strerror}'
+        raise CannotStart("start_failed", evidence) from None
+
+
+def _give_directory(path: bytes, account: UnixAccount) -> None:
+    try:
+        give_directory(path, account)
+    except OSError as error:
+        evidence = f"cannot make the directory {_shown(path)}: {error.strerror}"
+        raise CannotStart("start_failed", evidence) from None
 
 
 def _is_binary(program: bytes) -> bool:

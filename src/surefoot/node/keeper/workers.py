@@ -58,7 +58,8 @@ class Worker:
         return None
 
     def suits(self, order: KeeperOrder, gpus: list[bytes]) -> bool:
-        return bool(order.call and order.call[0] == self.key and gpus == self.gpus)
+        is_same = gpus == self.gpus and order.unix_account == self.order.unix_account
+        return bool(order.call and order.call[0] == self.key and is_same)
 
 
 class Workers:

@@ -18,7 +18,7 @@ from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
 from surefoot.protocol.views import Cause, JobPage, JobView, Status, Why
 from surefoot.server.batches import explain, explain_actions, explain_omitted
 from surefoot.server.batches.logs import Excerpt
-from surefoot.server.files.publishing import next_context
+from surefoot.server.files.publishing import next_context, next_step
 from surefoot.server.http.cursors import parse_cursor
 from surefoot.server.read_view import ReadView
 from surefoot.spec.modes import PublisherMode
@@ -134,8 +134,10 @@ class StatusService:
 
     def _why_publishing(self, scope: Scope) -> Why:
         context = next_context(self._view.ledger, scope.batch.id)
-        able = any(can_publish(node, context) for node in self._view.state.nodes.values())
-        needs = constraints_to_publish(context).capabilities
+        state = self._view.state
+        account = next_step(self._view.ledger, state.batches[scope.batch.id]).derived.unix_account
+        able = any(can_publish(node, context, account) for node in state.nodes.values())
+        needs = constraints_to_publish(context, account).capabilities
         return waiting.why_publishing(
             scope.address, able or context.publisher is PublisherMode.CLIENT, needs
         )

@@ -61,6 +61,12 @@ def next_context(ledger: LedgerReader, batch: int) -> Context:
     return ledger.specs.step(ledger.publishing.unpublished(batch, limit=1)[0].step).context
 
 
+def next_step(ledger: LedgerReader, batch: Batch) -> Step:
+    """Return the step whose outputs are next to be published."""
+    step = ledger.publishing.unpublished(batch.id, limit=1)[0].step
+    return batch.by_name[ledger.specs.step(step).spec.name]
+
+
 def dropped_of(ledger: LedgerReader, result: int, is_intermediate: bool) -> dict[str, bool]:
     """Map each digest of a result that `gc` has dropped to whether the file may stay missing.
 
@@ -110,6 +116,10 @@ class Publishing:
             stored = ledger.specs.step(row.step)
             if stored.context is not context and stored.context != context:
                 break
+            unix_account = self._batch.by_name[stored.spec.name].derived.unix_account
+            if queued and unix_account != self.order.unix_account:
+                break  # An order is carried out under one account.
+            self.order.unix_account = unix_account
             if urls.is_url(root):
                 access = self._access(ledger, stored, row.position)
                 if not queued:

@@ -7,6 +7,7 @@ import msgspec
 from surefoot.core.model.entities import Node
 from surefoot.core.model.state import State
 from surefoot.protocol import link
+from surefoot.protocol.plans import Submitter
 from surefoot.server.caller import Caller
 from surefoot.spec.settings import Settings
 
@@ -25,7 +26,8 @@ class NodeConnection(msgspec.Struct, eq=False):
     acknowledged: int = 0
     needs_heartbeat_reply: bool = False
     told_to_close: bool = False
-    plans: dict[int, Settings] = {}
+    plans: dict[int, tuple[Settings, Submitter]] = {}
+    """What the node was last told about each step."""
     unsent: list[link.Order] = []
     readable: dict[int, set[str]] = {}
     """The digests that the node may download.

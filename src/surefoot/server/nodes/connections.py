@@ -145,7 +145,9 @@ class NodeConnections:
                 return attempt in node.attempts or attempt in connection.peeks or is_publishing
         return None
 
-    async def peek(self, node_id: str, attempt: int, outputs: list[OutputPath]) -> list[File]:
+    async def peek(
+        self, node_id: str, attempt: int, outputs: list[OutputPath], submitter: str
+    ) -> list[File]:
         """Ask a node to store what an attempt's outputs hold now, and return the stored files."""
         answer: asyncio.Future[link.LookupResult] = asyncio.get_running_loop().create_future()
 
@@ -154,7 +156,8 @@ class NodeConnections:
             if connection is None:
                 raise BadInput(f"node {node_id}, which has the job's directory, is not connected.")
             connection.peeks[number := tx.state.next_id()] = answer
-            connection.unsent.append(link.SnapshotOutputs(number, attempt, outputs))
+            unix_account = tx.state.unix_accounts.get(submitter)
+            connection.unsent.append(link.SnapshotOutputs(number, attempt, outputs, unix_account))
 
         await self._commits.request(ask)
         found = await answer

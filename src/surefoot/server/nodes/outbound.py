@@ -7,7 +7,7 @@ from surefoot.core.model.entities import Attempt
 from surefoot.core.nodes import upgrades
 from surefoot.errors import BadInput
 from surefoot.protocol import link
-from surefoot.protocol.plans import plan_for_agent
+from surefoot.protocol.plans import Submitter, plan_for_agent
 from surefoot.server.auth.secrets import Vault
 from surefoot.server.files import checkpoints
 from surefoot.server.files.input_resolver import InputResolver
@@ -56,10 +56,14 @@ def start_orders(
                 start.secrets = {n: vault.decrypt(ledger, stored.project, n) for n in names}
             except BadInput as error:
                 start.refusal = str(error).rstrip(".")
-        if connection.plans.get(step.id) is not step.settings:
-            connection.plans[step.id] = step.settings
+        submitter = Submitter(step.submitter, stored.project, step.derived.unix_account)
+        sent = connection.plans.get(step.id)
+        if not sent or sent[0] is not step.settings or sent[1] != submitter:
+            connection.plans[step.id] = step.settings, submitter
             orders.append(
-                plan_for_agent(step.id, step.batch.id, stored.spec, step.settings, stored.context)
+                plan_for_agent(
+                    step.id, step.batch.id, stored.spec, step.settings, stored.context, submitter
+                )
             )
         orders.append(start)
     return orders

@@ -14,7 +14,7 @@ from surefoot.errors import BadInput
 from surefoot.protocol import link
 from surefoot.server.auth.secrets import Vault
 from surefoot.server.commit_queue import CommitQueue
-from surefoot.server.files.publishing import Publishing, next_context
+from surefoot.server.files.publishing import Publishing, next_context, next_step
 from surefoot.server.nodes.connection import NodeConnection
 from surefoot.server.read_view import CommitHealth
 from surefoot.server.transaction import Transaction
@@ -67,7 +67,8 @@ class NodeRequests:
                 tx.run_next_round_within(rules.GROUPING_SECONDS)
                 continue
             context = next_context(ledger, batch.id)
-            node = rules.choose_publisher(linked.values(), context)
+            unix_account = next_step(ledger, batch).derived.unix_account
+            node = rules.choose_publisher(linked.values(), context, unix_account)
             if node or context.publisher is PublisherMode.CLIENT:
                 connection = next((each for each in linked if linked[each] is node), None)
                 publishing = Publishing(ledger, batch, context)
@@ -75,7 +76,9 @@ class NodeRequests:
                 self._published_at = state.now
                 self._send(tx, connection, publishing)
             else:
-                state.pending.publishers_wanted[batch.id] = rules.constraints_to_publish(context)
+                state.pending.publishers_wanted[batch.id] = rules.constraints_to_publish(
+                    context, unix_account
+                )
 
     def _send(
         self, tx: Transaction, connection: NodeConnection | None, publishing: Publishing
@@ -179,6 +182,7 @@ class NodeRequests:
                         question.is_image,
                         url_access.overlay(question.variables, keys),
                         stored.context.submitter is SubmitterMode.REMOTE,
+                        question.step.derived.unix_account,
                     )
                 )
                 if len(connection.questions) >= _QUESTIONS_PER_NODE:

@@ -246,7 +246,11 @@ class FileApi:
             else []
         )
         project = ledger.specs.step(part.step.id).project
-        made = await self._written_so_far(project, job.attempts[-1], declared) if declared else []
+        made = []
+        if declared:
+            made = await self._written_so_far(
+                project, part.step.submitter, job.attempts[-1], declared
+            )
         if stray := first_undeclared(made, declared):
             raise BadInput(
                 f"the node reported {quoted(stray.path)}, which is not a declared output."
@@ -258,11 +262,11 @@ class FileApi:
         )
 
     async def _written_so_far(
-        self, project: str, attempt: AttemptView, declared: list[OutputPath]
+        self, project: str, submitter: str, attempt: AttemptView, declared: list[OutputPath]
     ) -> list[File]:
         """Ask an attempt's node for its outputs. If the node has gone, use what it kept."""
         try:
-            return await self._links.peek(attempt.node, attempt.id, declared)
+            return await self._links.peek(attempt.node, attempt.id, declared, submitter)
         except (BadInput, Unavailable):
             kept = failed_files.kept(self._view.ledger, project, attempt.id)
             if outputs := [file for file in kept if not first_undeclared([file], declared)]:

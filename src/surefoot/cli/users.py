@@ -1,0 +1,55 @@
+"""The `user` commands."""
+
+from urllib.parse import quote
+
+import click
+
+from surefoot.cli import display
+from surefoot.cli.options import json_flag
+from surefoot.client.api import Client
+from surefoot.errors import BadInput
+from surefoot.protocol import codec
+from surefoot.protocol.users import UserChange, UserView
+
+_TIMEOUT_SECONDS = 30.0
+
+
+@click.group()
+def user() -> None:
+    """List users, and choose the Unix accounts under which their jobs run."""
+
+
+def _users(client: Client) -> list[UserView]:
+    return client.connection.get("/v1/users", list[UserView], _TIMEOUT_SECONDS)
+
+
+@user.command("set")
+@click.argument("name")
+@click.option("--account", metavar="UNIX_NAME", help="Run the user's jobs under this account.")
+@click.option("--no-account", is_flag=True, help="Take the user's account away.")
+@json_flag
+def _set(name: str, account: str | None, no_account: bool, as_json: bool) -> None:
+    """Give a user a Unix account, or take it away.
+
+    The account counts on agents that have --run-as-submitter. The change applies to every job that
+    has not started yet. The user of the server's own socket is named '(owner)'.
+    """
+    if (account is not None) == no_account:
+        raise BadInput("give either --account UNIX_NAME or --no-account.")
+    path, body = f"/v1/users/{quote(name, safe='')}", [codec.encode(UserChange(account))]
+    view = Client().connection.post(path, UserView, body)
+    if as_json:
+        display.print_json(view)
+    elif view.account:
+        print(f"the user {view.name} has the Unix account {view.account}.")
+    else:
+        print(f"the user {view.name} has no Unix account.")
+
+
+@user.command("list")
+@json_flag
+def _list(as_json: bool) -> None:
+    """List the users who have a token, a project or an account."""
+    views = _users(Client())
+    rows = ((view.name, view.account or "-") for view in views)
+    display.print_listing(views, as_json, ("USER", "ACCOUNT"), rows)

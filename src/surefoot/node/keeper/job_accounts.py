@@ -1,0 +1,66 @@
+"""Run jobs under their submitters' Unix accounts, in a keeper that is root."""
+
+import errno
+import os
+import time
+from contextlib import suppress
+
+from surefoot.storage.local.unix_accounts import UnixAccount, account_for_jobs
+
+_REMEMBERED_SECONDS = 5.0
+"""How long a lookup is reused, so that many short jobs do not each ask a directory service."""
+_KEYCTL = {"x86_64": 250, "aarch64": 219, "riscv64": 219, "ppc64le": 271, "s390x": 280}
+_KEYCTL_JOIN_SESSION_KEYRING = 1
+
+
+class JobAccounts:
+    """Decides under which account each job runs."""
+
+    def __init__(self, are_required: bool) -> None:
+        self._are_required = are_required
+        self._found: dict[str | None, tuple[UnixAccount, float]] = {}
+
+    def find(self, name: str | None) -> UnixAccount | None:
+        """Return an order's account, or None for the keeper's own.
+
+        Raise `PermissionError` if the job may not run.
+        """
+        if not (name or self._are_required):
+            return None
+        now = time.monotonic()
+        if name not in self._found or now > self._found[name][1]:
+            self._found[name] = account_for_jobs(name), now + _REMEMBERED_SECONDS
+        return self._found[name][0]
+
+
+def login_variables(account: UnixAccount) -> dict[bytes, bytes]:
+    name, shell = os.fsencode(account.name), os.fsencode(account.shell or "/bin/sh")
+    return {b"HOME": os.fsencode(account.home), b"USER": name, b"LOGNAME": name, b"SHELL": shell}
+
+
+def give_directory(path: bytes, account: UnixAccount) -> None:
+    """Make a directory that only the account can enter. Only root may write to its parent."""
+    with suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+    os.chown(path, account.uid, account.gid, follow_symlinks=False)
+
+
+def become(account: UnixAccount) -> None:
+    """Give up root for good. Call this in a forked child, just before it starts a job."""
+    import ctypes
+
+    # A job opens its pipes again when it writes to /dev/stdout or /dev/stderr.
+    for descriptor in (1, 2):
+        os.fchown(descriptor, account.uid, account.gid)
+    os.setgroups(account.groups)
+    os.setresgid(account.gid, account.gid, account.gid)
+    os.setresuid(account.uid, account.uid, account.uid)
+    # Root's session keyring may hold Kerberos tickets, and would be inherited. The call fails only
+    # where there are no keyrings, or where the account's quota of keys is used up.
+    if keyctl := _KEYCTL.get(os.uname().machine):
+        ctypes.CDLL(None).syscall(keyctl, _KEYCTL_JOIN_SESSION_KEYRING, None)
+    try:
+        os.setuid(0)
+    except PermissionError:
+        return
+    raise PermissionError(errno.EPERM, "the keeper's capabilities survive a change of user")

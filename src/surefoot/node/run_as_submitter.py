@@ -1,0 +1,59 @@
+"""Prepare an agent that is root to run jobs under their submitters' Unix accounts."""
+
+import os
+import re
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from surefoot.errors import BadInput
+from surefoot.node.config import AgentConfig
+
+_FOR_JOBS = re.compile(r"PATH|LANG|LANGUAGE|LC_\w+|TZ")
+
+
+def check_is_root(setting: str) -> None:
+    if os.getuid() != 0 or os.geteuid() != 0:
+        raise BadInput(
+            f"{setting} needs an agent that is started as root, because only root can start jobs "
+            f"under other accounts. This agent has the user id {os.geteuid()}."
+        )
+
+
+def as_submitter(config: AgentConfig) -> AgentConfig:
+    """Arrange the agent's directory for accounts, and return the settings for this mode."""
+    _arrange(Path(config.directory))
+    return replace(
+        config,
+        runs_as_submitter=True,
+        environment=_for_jobs(config.environment),
+        container_runtimes=(),
+    )
+
+
+def _for_jobs(environment: Mapping[str, str]) -> dict[str, str]:
+    """Choose what jobs get of root's environment. Any other variable may be a credential."""
+    return {name: value for name, value in environment.items() if _FOR_JOBS.fullmatch(name)}
+
+
+def _arrange(directory: Path) -> None:
+    """Let accounts pass through the directory to their own directories in `work`, and no more."""
+    for parent in directory.parents:
+        if not parent.stat().st_mode & stat.S_IXOTH:
+            raise BadInput(
+                f"jobs could not reach their directories in {directory}, because other accounts "
+                f"may not enter {parent}. Choose another directory, such as /var/lib/surefoot."
+            )
+    if directory.stat().st_uid != 0:
+        raise BadInput(
+            f"the directory {directory} belongs to another account than root, and that account "
+            "could take over the agent. Choose a new directory."
+        )
+    (work := directory / "work").mkdir(exist_ok=True)
+    for entry in directory.iterdir():
+        if entry != work and not entry.is_symlink():
+            entry.chmod(stat.S_IMODE(entry.stat().st_mode) & 0o700)
+    work.chmod(0o711)
+    directory.chmod(0o711)
