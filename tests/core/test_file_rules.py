@@ -73,7 +73,31 @@ def node(name, **traits):
 def test_the_publisher_is_a_node_that_may_write_there(to, is_remote, publisher):
     nodes = [node("old", capabilities=()), node("new"), node("sharing", shared=("/nfs",))]
     context = Context(directory="/nfs/p", environment={}, publish=Publish(to), is_foreign=is_remote)
-    chosen = publishing.choose_publisher([*nodes, node("own", is_local=True)], context, None)
+    chosen = publishing.choose_publisher([*nodes, node("own", is_local=True)], [], context, None)
+    assert (chosen and chosen.id) == publisher
+
+
+@pytest.mark.parametrize(
+    ("account", "state", "is_connected", "publisher"),
+    [
+        ("ada", NodeState.READY, True, "acting"),
+        ("ada", NodeState.READY, False, None),
+        ("ada", NodeState.UNREACHABLE, False, None),
+        ("ada", NodeState.DRAINING, True, "own"),
+        (None, NodeState.READY, True, "own"),
+    ],
+)
+def test_outputs_go_to_a_node_that_acts_as_their_submitter_even_if_it_must_reconnect(
+    account, state, is_connected, publisher
+):
+    connected = [node("sharing", shared=("/nfs",)), node("own", is_local=True)]
+    acting = node("acting", shared=("/nfs",), runs_as_submitter=True)
+    acting.saved.state = state
+    known = [*connected, acting]
+    context = Context(directory="/nfs/p", environment={})
+    chosen = publishing.choose_publisher(
+        known if is_connected else connected, known, context, account
+    )
     assert (chosen and chosen.id) == publisher
 
 

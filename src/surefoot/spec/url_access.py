@@ -16,6 +16,8 @@ _ACCOUNT_VARIABLES = (
     *("HOME", "USER", "LOGNAME", "PATH", "LD_LIBRARY_PATH"),
     *("XDG_CONFIG_HOME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"),
 )
+_NAME_FILES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "AWS_CA_BUNDLE", "IPFS_PATH")
+"""The variables that make a back end read a file even without HOME."""
 _RIVALS = (
     {"AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_TOKEN"},
     {
@@ -77,3 +79,14 @@ def on_node(
     if is_servers_node or any(is_within(home, directory) for directory in shared):
         return dict(variables)
     return select(variables)
+
+
+def without_users_files(
+    variables: Mapping[str, str], node_environment: Mapping[str, str]
+) -> dict[str, str]:
+    """Keep a back end that runs as root from reading any file or running any program of a user's.
+
+    The back ends' libraries have threads of their own, which cannot be given the user's rights.
+    """
+    kept = {name: value for name, value in select(variables).items() if name not in _NAME_FILES}
+    return kept | {name: node_environment[name] for name in _NAME_FILES if name in node_environment}

@@ -70,15 +70,27 @@ def can_publish(node: Node, context: Context, unix_account: str | None) -> bool:
 
 
 def choose_publisher(
-    nodes: Iterable[Node], context: Context, unix_account: str | None
+    connected: Iterable[Node], known: Iterable[Node], context: Context, unix_account: str | None
 ) -> Node | None:
-    """Choose a node to publish outputs.
+    """Choose a node to publish outputs, or return None if they must wait.
 
-    The server's own node is preferred, because it has direct access to the store. Next comes a
-    node that acts under the submitter's account, so that the submitter owns the outputs.
+    A node that acts under the submitter's account comes first, so that the submitter owns the
+    files. If such a node has only lost its link, as after a restart, the files wait for that node.
+    Otherwise the server's own node is preferred, because it has direct access to the store.
     """
-    able = (node for node in nodes if can_publish(node, context, unix_account))
-    return max(able, key=lambda n: (n.traits.is_local, n.traits.runs_as_submitter), default=None)
+    able = [node for node in connected if can_publish(node, context, unix_account)]
+    if unix_account and not urls.is_url(context.destination):
+        if acting := next((node for node in able if node.traits.runs_as_submitter), None):
+            return acting
+        if any(_may_return_to_publish(node, context) for node in known):
+            return None
+    return max(able, key=lambda node: node.traits.is_local, default=None)
+
+
+def _may_return_to_publish(node: Node, context: Context) -> bool:
+    is_live = node.saved.state in (NodeState.READY, NodeState.UNREACHABLE)
+    is_suitable = node.traits.runs_as_submitter and not node.derived.closing
+    return is_live and is_suitable and node.shares(context.destination, context.submitter)
 
 
 def may_wait_for_more(batch: Batch, nodes: Iterable[Node], seconds_since_last: float) -> bool:

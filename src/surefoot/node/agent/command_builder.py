@@ -156,7 +156,9 @@ class StepTemplate:
         if self._calls and start.call:
             directory = f"{self._places.work_directory}/{start.attempt}"
             order, request = self._calls.build(order, start.call, directory)
-        if start.files or lists or request or self._runtime.needs_preparation:
+        # A worker makes a directory for a large value when it needs one, but an account may not.
+        needs_directory = start.call and self._account
+        if start.files or lists or request or needs_directory or self._runtime.needs_preparation:
             return self._staged(start, named, order, lists, request)
         return order
 
@@ -190,6 +192,7 @@ class StepTemplate:
             has_secrets=bool(start.secrets),
             conda=spec.conda.digest() if spec.conda else None,
             is_call=start.call is not None,
+            unix_account=self._account,
         )
         variables = order.variables
         if manifest.has_own_workdir:
@@ -219,6 +222,8 @@ class StepTemplate:
                 self._places.shared,
                 self._places.is_local,
             )
+            if self._account:
+                keys = url_access.without_users_files(keys, self._places.environment)
         needs = Preparation(
             plan.batch,
             context.umask,

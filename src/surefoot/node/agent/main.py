@@ -22,6 +22,7 @@ from surefoot.node.bootstrap.health import HealthMonitor
 from surefoot.node.bootstrap.scratch import cache_limit_bytes
 from surefoot.node.bootstrap.startup import StartUp
 from surefoot.node.config import AgentConfig
+from surefoot.node.files.closed_objects import ClosedObjects
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 from surefoot.protocol.access import Terms
 from surefoot.spec.paths import is_within
@@ -158,7 +159,8 @@ class RemoteAgent:
         config.pool, directory, store = terms.pool, config.directory, _shared_store(terms, config)
         # On a pool's node, attempts run in the scratch space that the pool chose.
         work = f"{directory}/work" if config.node else None
-        objects = Objects(store or directory, Digests(f"{directory}/digests"), work)
+        kind = ClosedObjects if config.runs_as_submitter else Objects
+        objects = kind(store or directory, Digests(f"{directory}/digests"), work)
 
         def connect(handle: KeeperHandle) -> tuple[Dial, RemoteStore | None]:
             connection = server_connection.ServerConnection(self._servers, handle)

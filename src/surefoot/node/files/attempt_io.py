@@ -25,12 +25,15 @@ from surefoot.node.files.attempt_tracker import (
     StagingRefusal,
 )
 from surefoot.node.files.checkpoints import CheckpointSaver
+from surefoot.node.files.closed_objects import ClosedObjects
 from surefoot.node.files.disk_space import DiskSpace
 from surefoot.node.files.failed_files import FailedFiles
+from surefoot.node.files.input_placement import SharedInputs
 from surefoot.node.files.manifests import Manifests
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 from surefoot.node.files.server_requests import ServerRequests, cause_of, is_temporary
 from surefoot.node.files.shortages import Shortages
+from surefoot.node.files.submitter_rights import SubmitterRights
 from surefoot.node.files.thread_pool import Inline, ThreadPool
 from surefoot.node.runtimes.images import Images
 from surefoot.node.runtimes.selection import runtime_for
@@ -67,6 +70,7 @@ class ThreadedAttemptIo:
         self.tracker.refusal_for = self._refusal_for
         self._origin = origin
         self._objects = objects = object_cache.objects
+        self._rights = SubmitterRights(config.runs_as_submitter)
         self._images = Images(config, objects.digests)
         self._stager = stage_in.Stager(object_cache, origin, self._images, keeper_can_mount)
         self._requests = ServerRequests(
@@ -83,6 +87,7 @@ class ThreadedAttemptIo:
             self._requests.deliver,
             lambda: self.is_linked,
             lambda: self.on_change(),
+            self._rights,
         )
         self._failed_files = FailedFiles(objects) if config.is_temporary else None
         self._manifests = Manifests(folder)
@@ -124,7 +129,8 @@ class ThreadedAttemptIo:
     def _is_light(self, manifest: Manifest) -> bool:
         is_slow = self._origin or manifest.checkpoint or runtime_for(manifest).needs_preparation
         is_watched = manifest.placements or manifest.absent
-        return not (is_slow or is_watched) and _are_light(manifest.inputs)
+        is_looked_up = self._rights.for_attempt(manifest).is_required
+        return not (is_slow or is_watched or is_looked_up) and _are_light(manifest.inputs)
 
     def stage(self, staged: StagedAttempt) -> None:
         self.object_cache.pin(staged.manifest.inputs)
@@ -149,7 +155,8 @@ class ThreadedAttemptIo:
 
     def _stage(self, staged: StagedAttempt) -> StagingRefusal | None:
         try:
-            return self._stager.stage(staged)
+            with self._rights.of_attempt(staged.manifest):
+                return self._stager.stage(staged)
         except Exception:
             self._clear(staged, keep_directory=False)
             raise
@@ -173,7 +180,7 @@ class ThreadedAttemptIo:
         self.on_change()
 
     def collect(self, staged: StagedAttempt) -> None:
-        work = partial(stage_out.collect, staged, self._objects)
+        work = partial(self._collect, staged)
         if self._is_light_to_collect(staged):
             self._inline.run(work, partial(self._on_stored, staged))
         else:
@@ -181,6 +188,10 @@ class ThreadedAttemptIo:
             self._collectors.run(
                 lambda: self._delivered(staged, work()), partial(self._on_collected, staged)
             )
+
+    def _collect(self, staged: StagedAttempt) -> link.Finished:
+        with self._rights.of_attempt(staged.manifest):
+            return stage_out.collect(staged, self._objects)
 
     def _on_slow_to_store(self, staged: StagedAttempt) -> None:
         if not staged.finished:
@@ -232,7 +243,8 @@ class ThreadedAttemptIo:
         )
         if not self._failed_files:
             return finished
-        with_files = self._failed_files.add_to(finished, staged)
+        with self._rights.of_attempt(manifest):
+            with_files = self._failed_files.add_to(finished, staged)
         try:
             self._requests.deliver(with_files.kept, manifest.attempt)
         except (OSError, SurefootError) as error:
@@ -285,7 +297,7 @@ class ThreadedAttemptIo:
 
         Nothing waits for the deletion, so it is delayed and done for many attempts at once.
         """
-        if not keep_directory:
+        if not keep_directory and not self._rights.for_attempt(staged.manifest).is_required:
             self._unlink_stored(staged)
         if not self._uncleared:
             asyncio.get_running_loop().call_later(_CLEAR_AFTER_SECONDS, self.clear_now)
@@ -352,9 +364,16 @@ class ThreadedAttemptIo:
             runtime_for(manifest).clean_up(manifest.attempt, self._images)
         if manifest.conda:
             self._stager.environments.release(manifest.conda, manifest.attempt)
+        rights = self._rights.for_attempt(manifest)
+        if manifest.unix_account and isinstance(self._objects, ClosedObjects):
+            # A link that stayed in a failed job's directory would keep an evicted object on disk.
+            for digest, path in SharedInputs.of(manifest, self._objects).lent.values():
+                with rights.of_owner(directory):
+                    self._objects.take_back(digest, to_bytes(path))
+            rights.remove(to_bytes(manifest.shared_inputs_record))
         if manifest.has_own_workdir and not keep_directory:
-            local_files.remove(directory)
-        local_files.remove(to_bytes(manifest.control))
+            rights.remove(directory)
+        rights.remove(to_bytes(manifest.control))
 
     def _directory(self, staged: StagedAttempt) -> bytes:
         return to_bytes(staged.manifest.directory)

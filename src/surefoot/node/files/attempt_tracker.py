@@ -50,11 +50,20 @@ class Manifest(msgspec.Struct, array_like=True, gc=False):
     conda: str | None = None
     """The digest of the attempt's conda environment."""
     is_call: bool = False
+    unix_account: str | None = None
+    """The Unix account that runs the job and owns its directories, with `--run-as-submitter`."""
 
     @property
     def control(self) -> str:
         """The directory through which the job and the agent exchange files, if they need to."""
         return self.directory + CONTROL_SUFFIX
+
+    @property
+    def shared_inputs_record(self) -> str:
+        """The file that lists the inputs that were not copied. An account cannot reach it."""
+        if self.unix_account:
+            return f"{self.directory}.shared-inputs"
+        return f"{self.control}/shared-inputs"
 
 
 class Preparation(NamedTuple):

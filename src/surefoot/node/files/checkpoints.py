@@ -12,9 +12,15 @@ from functools import partial
 
 from surefoot.errors import Forbidden
 from surefoot.node.files import stage_out
-from surefoot.node.files.attempt_tracker import CHECKPOINT_PROGRAM, AttemptTracker, StagedAttempt
+from surefoot.node.files.attempt_tracker import (
+    CHECKPOINT_PROGRAM,
+    AttemptTracker,
+    Manifest,
+    StagedAttempt,
+)
 from surefoot.node.files.object_cache import ObjectCache
 from surefoot.node.files.server_requests import cause_of, is_temporary
+from surefoot.node.files.submitter_rights import SubmitterRights
 from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.protocol import link
 from surefoot.spec.files import File, OutputPath
@@ -73,7 +79,7 @@ def _release_job(control: bytes) -> None:
             local_files.write(control + b"/late", [], 0o600)
 
 
-def _answer(control: bytes, problem: str | None) -> None:
+def _write_answer(control: bytes, problem: str | None) -> None:
     with suppress(OSError):
         local_files.remove(control + b"/taken")
         # If the job has asked again, it would take this for the answer to its new request.
@@ -92,7 +98,9 @@ class CheckpointSaver:
         deliver: Callable[[Sequence[File], int], None],
         is_linked: Callable[[], bool],
         on_change: Callable[[], None],
+        rights: SubmitterRights,
     ) -> None:
+        self._rights = rights
         self._tracker = tracker
         self._object_cache = object_cache
         self._deliver = deliver
@@ -110,8 +118,23 @@ class CheckpointSaver:
     def watch(self, staged: StagedAttempt) -> None:
         if staged.manifest.checkpoint:
             self._latest[staged] = 0
-            _resume_request(to_bytes(staged.manifest.control))
+            self._in_control(staged, _resume_request)
             self._poll_soon()
+
+    def _in_control(self, staged: StagedAttempt, work: Callable[[bytes], bool | None]) -> bool:
+        """Work on the files in an attempt's control directory, which the job can change."""
+        control = to_bytes(staged.manifest.control)
+        with suppress(OSError), self._rights.for_attempt(staged.manifest).of_owner(control):
+            return bool(work(control))
+        return False
+
+    def _answer(self, staged: StagedAttempt, problem: str | None) -> None:
+        self._in_control(staged, partial(_write_answer, problem=problem))
+
+    def _copy(self, manifest: Manifest) -> list[File]:
+        declared = [OutputPath(manifest.checkpoint or "")]
+        with self._rights.of_attempt(manifest):
+            return stage_out.copy_of(manifest, declared, self._object_cache.objects)
 
     def _poll_soon(self) -> None:
         if self._latest and not self._polling:
@@ -120,24 +143,20 @@ class CheckpointSaver:
     def _poll(self) -> None:
         self._polling = None
         for staged in list(self._latest):
-            control = to_bytes(staged.manifest.control)
             if staged.ended or not self._tracker.is_wanted(staged):
                 del self._latest[staged]
-            elif _take_request(control):
+            elif self._in_control(staged, _take_request):
                 self._latest[staged] += 1
-                declared = [OutputPath(staged.manifest.checkpoint or "")]
-                work = partial(
-                    stage_out.copy_of, staged.manifest, declared, self._object_cache.objects
-                )
+                work = partial(self._copy, staged.manifest)
                 self._workers.run(work, partial(self._on_copied, staged, self._latest[staged]))
             elif staged.saved and not self._is_linked():
-                _release_job(control)
+                self._in_control(staged, _release_job)
         self._poll_soon()
 
     def _on_copied(self, staged: StagedAttempt, number: int, files: list[File] | Exception) -> None:
         if isinstance(files, Exception):
             cause = cause_of(files).replace("the output", "the checkpoint")
-            _answer(to_bytes(staged.manifest.control), cause)
+            self._answer(staged, cause)
         elif self._latest.get(staged) == number:
             work = partial(self._deliver, files, staged.manifest.attempt)
             self._workers.run(work, partial(self._on_delivered, staged, number, files))
@@ -145,7 +164,6 @@ class CheckpointSaver:
     def _on_delivered(
         self, staged: StagedAttempt, number: int, files: list[File], error: Exception | None
     ) -> None:
-        control = to_bytes(staged.manifest.control)
         if self._latest.get(staged) != number:
             self._object_cache.note(files)
         elif error is None:
@@ -155,13 +173,13 @@ class CheckpointSaver:
             )
             self._on_news()
         elif is_temporary(error) and not isinstance(error, Forbidden):
-            _release_job(control)
+            self._in_control(staged, _release_job)
             asyncio.get_running_loop().call_later(
                 _RETRY_SECONDS, self._on_copied, staged, number, files
             )
         else:
-            _answer(control, _STALE if isinstance(error, Forbidden) else cause_of(error))
+            self._answer(staged, _STALE if isinstance(error, Forbidden) else cause_of(error))
 
     def on_noted(self, staged: StagedAttempt, number: int, is_accepted: bool) -> None:
         if self._latest.get(staged) == number:
-            _answer(to_bytes(staged.manifest.control), None if is_accepted else _STALE)
+            self._answer(staged, None if is_accepted else _STALE)

@@ -20,6 +20,7 @@ from surefoot.spec.files import File, OutputPath, is_valid_file
 from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.text import counted, from_bytes, quoted, to_bytes
 from surefoot.storage.directory_objects import Objects
+from surefoot.storage.local.account_rights import may_access
 
 _FILES_PER_ATTEMPT = 100
 _BYTES_PER_ATTEMPT = 4 << 20
@@ -93,7 +94,7 @@ def _candidates(manifest: Manifest) -> dict[str, int]:
     return {
         path: size
         for path, size in islice(found, _FILES_EXAMINED)
-        if is_valid_file(File(path, "0" * 64)) and os.access(inside + to_bytes(path), os.R_OK)
+        if is_valid_file(File(path, "0" * 64)) and may_access(inside + to_bytes(path), os.R_OK)
     }
 
 

@@ -12,7 +12,9 @@ from collections.abc import Sequence
 import msgspec
 
 from surefoot.node.files.attempt_tracker import Manifest
+from surefoot.node.files.closed_objects import ClosedObjects
 from surefoot.node.files.input_watcher import (
+    UNREACHABLE,
     InputWatcher,
     changed_since_submission,
     shows_every_write,
@@ -27,6 +29,7 @@ from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local import mounts
+from surefoot.storage.local.account_rights import as_agent, may_access
 from surefoot.storage.local.mounts import Mount
 
 
@@ -44,13 +47,15 @@ class SharedInputs(msgspec.Struct):
     """The empty files that serve as mount points, by inode, each with its path and its source."""
     read_only: list[str] = []
     """The inputs that are mounted, by their declared paths."""
+    lent: dict[str, tuple[str, str]] = {}
+    """The inputs that are hard links into a closed cache, each with its digest and its link."""
 
     @classmethod
     def of(cls, manifest: Manifest, objects: Objects) -> "SharedInputs":
         if not manifest.records_shared_inputs:
             return cls._as_release_0_1_staged(manifest, objects)
         try:
-            with open(_record_of(manifest), "rb") as file:
+            with as_agent(), open(to_bytes(manifest.shared_inputs_record), "rb") as file:
                 return codec.decode(file.read(), cls)
         except (FileNotFoundError, NotADirectoryError):
             return cls()
@@ -90,10 +95,6 @@ class SharedInputs(msgspec.Struct):
                 os.symlink(to_bytes(source), place)
 
 
-def _record_of(manifest: Manifest) -> bytes:
-    return to_bytes(manifest.control) + b"/shared-inputs"
-
-
 class InputPlacer:
     """Copies, mounts or links the inputs of one attempt.
 
@@ -124,6 +125,8 @@ class InputPlacer:
             self.copy(file, target)
         elif self.copy(file, target, only_by_reflink=True):
             return
+        elif isinstance(self._objects, ClosedObjects) and not file.in_place:
+            self._lend_or_copy(file, target)
         elif self._can_mount():
             self._mount(file, target)
         elif placement is Placement.MOUNT_OR_LINK:
@@ -181,7 +184,9 @@ class InputPlacer:
         if shared != SharedInputs() or manifest.absent:
             shared.versions = shared.watcher(manifest, self._objects).begin()
             os.makedirs(to_bytes(manifest.control), exist_ok=True)
-            local_files.write(_record_of(manifest), [codec.encode(shared)], 0o600)
+            record = to_bytes(manifest.shared_inputs_record)
+            with as_agent():
+                local_files.write(record, [codec.encode(shared)], 0o600)
 
     def _is_users(self, file: File) -> bool:
         return file.in_place or file.path.startswith("/")
@@ -192,12 +197,18 @@ class InputPlacer:
         return self._objects.path_of(file.digest)
 
     def _can_mount(self) -> bool:
-        return self._is_isolated or (self._keeper_can_mount and mounts.are_allowed())
+        if self._is_isolated:
+            return True
+        with as_agent():
+            return self._keeper_can_mount and mounts.are_allowed(bool(self._manifest.unix_account))
 
     def _link(self, file: File, target: bytes) -> None:
         source = self._source(file)
         is_large = file.size > MAX_COPIED_BYTES
-        if file.in_place or (is_large and self._objects.prepare_to_share(file, is_mounted=False)):
+        if isinstance(self._objects, ClosedObjects) and is_large and not file.in_place:
+            source = self._private_place(file.path)
+            self._lend_or_copy(file, source)
+        elif file.in_place or (is_large and self._objects.prepare_to_share(file, is_mounted=False)):
             self._shared.watched.append((file, from_bytes(source)))
             if self._is_isolated:
                 self.mounts.append((source, source, True))
@@ -209,11 +220,19 @@ class InputPlacer:
         os.symlink(source, target)
         self._shared.linked.append(from_bytes(os.path.realpath(source)))
 
+    def _lend_or_copy(self, file: File, target: bytes) -> None:
+        """Place an object that root owns. It needs no mount, and nothing has to watch it."""
+        assert isinstance(self._objects, ClosedObjects)
+        if self._objects.lend(file, self._manifest.control, target):
+            self._shared.lent[file.path] = file.digest, from_bytes(target)
+        else:
+            self.copy(file, target)
+
     def _mount(self, file: File, target: bytes) -> None:
         source = self._source(file)
         try:
             can_be_watched = file.in_place and shows_every_write(source)
-        except (FileNotFoundError, NotADirectoryError):
+        except UNREACHABLE:
             raise changed_since_submission(file, source) from None
         if can_be_watched:
             self._shared.watched.append((file, from_bytes(source)))
@@ -267,6 +286,6 @@ def _is_writable(path: bytes) -> bool:
     """
     places = (path, os.path.dirname(path.rstrip(b"/")))
     return any(
-        os.access(each, os.W_OK) or (os.path.exists(each) and os.stat(each).st_uid == os.geteuid())
+        may_access(each, os.W_OK) or (os.path.exists(each) and os.stat(each).st_uid == os.geteuid())
         for each in places
     )

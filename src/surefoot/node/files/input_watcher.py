@@ -15,8 +15,12 @@ from surefoot.spec import paths
 from surefoot.spec.files import File
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.storage.local import linux
+from surefoot.storage.local.account_rights import cause_for_account, open_to_read
 from surefoot.storage.local.digests import Digests, flush, reading, seconds_until_settled
 from surefoot.storage.local.input_listing import walk_input
+
+_SINCE = "since it was submitted"
+UNREACHABLE = (FileNotFoundError, NotADirectoryError, PermissionError)
 
 
 class InputChanged(Exception):
@@ -26,9 +30,19 @@ class InputChanged(Exception):
         super().__init__(f"the input {quoted(path, 300)} {what}")
 
 
-def changed_since_submission(file: File, source: bytes) -> InputChanged:
+class InputForbidden(InputChanged):
+    """The account under which a job runs may not read one of the job's inputs."""
+
+
+def changed_since_submission(file: File, source: bytes, when: str = _SINCE) -> InputChanged:
+    """Say why a user's file cannot be used, without revealing more than the user could see."""
+    try:
+        os.close(open_to_read(source))
+    except OSError as error:
+        if isinstance(error, PermissionError):
+            return InputForbidden(file.path, f"cannot be read: {cause_for_account(error)}")
     if os.path.exists(source):
-        return InputChanged(file.path, "has changed since it was submitted")
+        return InputChanged(file.path, f"has changed {when}")
     return InputChanged(
         file.path, f"is missing: {quoted(from_bytes(source), 300)} does not exist on this node"
     )
@@ -66,7 +80,7 @@ class InputWatcher:
         if self._manifest.has_own_workdir:
             self._settle()
             versions = self._versions()
-        self._check_contents("since it was submitted")
+        self._check_contents(_SINCE)
         return versions
 
     def finish(self, versions: Mapping[str, str]) -> None:
@@ -89,7 +103,7 @@ class InputWatcher:
                         flush(descriptor)
                 if not self._digests.cached(source):
                     changed.append(status.st_ctime_ns)
-            except (FileNotFoundError, NotADirectoryError):
+            except UNREACHABLE:
                 raise changed_since_submission(file, source) from None
         present = filter(os.path.isdir, map(to_bytes, self._directories))
         changed += (os.stat(directory).st_ctime_ns for directory in present)
@@ -118,9 +132,7 @@ class InputWatcher:
     def _check_contents(self, when: str) -> None:
         for file, source in self._shared.items():
             if not self._digests.is_at(source, file.digest):
-                if not os.path.exists(source):
-                    raise changed_since_submission(file, source)
-                raise InputChanged(file.path, f"has changed {when}")
+                raise changed_since_submission(file, source, when)
         for path in self._absent:
             if os.path.exists(to_bytes(path)):
                 raise InputChanged(path, f"did not exist at first, but has been created {when}")
@@ -137,8 +149,8 @@ class InputWatcher:
                         kind = "directory" if stat.S_ISDIR(status.st_mode) else "file"
                         raise InputChanged(top, f"has gained the {kind} {quoted(path, 300)} {when}")
             except OSError as error:
-                where = quoted(error.filename, 300)
-                raise InputChanged(top, f"cannot be read at {where}: {error.strerror}") from None
+                where, cause = quoted(error.filename, 300), cause_for_account(error)
+                raise InputChanged(top, f"cannot be read at {where}: {cause}") from None
 
 
 def _version(look: Callable[[bytes], os.stat_result], path: str) -> str:

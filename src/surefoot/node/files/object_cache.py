@@ -19,6 +19,7 @@ from surefoot.spec.files import File
 from surefoot.spec.limits import LARGE_BYTES
 from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local import files as local_files
+from surefoot.storage.local.account_rights import as_agent
 from surefoot.storage.local.digests import BLOCK_BYTES
 
 _SHARE_OF_FREE_DISK = 0.25
@@ -79,7 +80,7 @@ class ObjectCache:
         A partial download is kept, so that a later call can resume it.
         """
         digest = wanted.digest
-        with self.lock_for(digest):
+        with self.lock_for(digest), as_agent():
             if self.objects.holds(digest):
                 return
             path = self.objects.unfinished(digest)

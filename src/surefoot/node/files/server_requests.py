@@ -19,11 +19,13 @@ from surefoot.node.config import AgentConfig
 from surefoot.node.files import stage_out, url_inputs
 from surefoot.node.files.attempt_tracker import AttemptTracker, Manifest, ServerRequest
 from surefoot.node.files.object_cache import CachedSource, ObjectCache, RemoteStore
+from surefoot.node.files.submitter_rights import SubmitterRights
 from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.node.runtimes.images import BadImage, Images
 from surefoot.protocol import link
 from surefoot.spec import url_access, urls
 from surefoot.spec.files import File
+from surefoot.spec.text import to_bytes
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local.publish import publish
 from surefoot.storage.schemes import storage_for
@@ -69,6 +71,7 @@ class ServerRequests:
         self._origin = origin
         self._images = images
         self._config = config
+        self._rights = SubmitterRights(config.runs_as_submitter)
         self._on_news = on_change
         # A single thread keeps publications in commit order, so that the latest one wins.
         self._publisher = ThreadPool(1)
@@ -121,13 +124,16 @@ class ServerRequests:
 
     def _variables(self, request: link.PublishOrder | link.Find) -> dict[str, str]:
         config = self._config
-        return url_access.on_node(
+        variables = url_access.on_node(
             request.variables,
             request.adds_node_credentials,
             config.environment,
             config.shared,
             config.is_local,
         )
+        if self._rights.is_required:
+            return url_access.without_users_files(variables, config.environment)
+        return variables
 
     def _publish(self, order: link.PublishOrder) -> tuple[list[link.PublicationResult], list[File]]:
         objects = self._object_cache.objects
@@ -147,7 +153,8 @@ class ServerRequests:
             outcomes = storage.publish(order.publications, path_of, can_restore)
         else:
             source = fetching or objects
-            outcomes = publish(order.publications, source, objects.digests, bool(fetching))
+            with self._rights.of(order.unix_account):
+                outcomes = publish(order.publications, source, objects.digests, bool(fetching))
         return outcomes, fetching.fetched if fetching else []
 
     def _on_published(
@@ -173,7 +180,7 @@ class ServerRequests:
                 0 < each.attempt < sweep.attempt and each.attempt not in staged
             ):
                 with suppress(OSError):
-                    self._object_cache.objects.remove_leftover(each.name)
+                    self._rights.remove(to_bytes(each.path))
         Removal(sweep.attempt / 1e6).sweep(self._object_cache.objects.directory)
 
     def _find(self, find: link.Find) -> list[File]:
@@ -181,7 +188,8 @@ class ServerRequests:
             image = self._images.find(find.target)
             manifests = (File(f"manifest-{at}", each) for at, each in enumerate(image.manifests))
             return [File("image", image.digest), *manifests]
-        return url_inputs.find(find.target, self._variables(find), self._object_cache)
+        with self._rights.of(find.unix_account):
+            return url_inputs.find(find.target, self._variables(find), self._object_cache)
 
     def _snapshot_outputs(self, request: link.SnapshotOutputs) -> list[File]:
         objects = self._object_cache.objects
@@ -195,9 +203,11 @@ class ServerRequests:
             [],
             records_shared_inputs=True,
         )
-        files = stage_out.copy_of(
-            manifest, [replace(each, optional=True) for each in request.outputs], objects
-        )
+        if self._rights.is_required:
+            manifest.unix_account = request.unix_account
+        outputs = [replace(each, optional=True) for each in request.outputs]
+        with self._rights.of_attempt(manifest):
+            files = stage_out.copy_of(manifest, outputs, objects)
         self.deliver(files, request.lookup_id)
         return files
 

@@ -19,8 +19,9 @@ from surefoot.node.files.attempt_tracker import (
     StagingRefusal,
 )
 from surefoot.node.files.input_placement import InputPlacer
-from surefoot.node.files.input_watcher import InputChanged
+from surefoot.node.files.input_watcher import InputChanged, InputForbidden
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
+from surefoot.node.files.submitter_rights import make_own_directory
 from surefoot.node.files.url_inputs import CannotFetch, fetch
 from surefoot.node.runtimes.container_mounts import BadMount
 from surefoot.node.runtimes.images import BadImage, Images
@@ -54,8 +55,11 @@ class Stager:
         self._keeper_can_mount = keeper_can_mount
 
     def stage(self, staged: StagedAttempt) -> StagingRefusal | None:
+        """Stage an attempt. The calling thread must have the submitter's rights."""
         manifest = staged.manifest
         placer = InputPlacer(manifest, self._object_cache.objects, self._keeper_can_mount)
+        if manifest.unix_account:
+            make_own_directory(to_bytes(manifest.control))
         try:
             if manifest.has_own_workdir and (damaged := self._place_inputs(staged, placer)):
                 return link.StagingAborted(manifest.attempt, damaged)
@@ -64,7 +68,7 @@ class Stager:
             self._prepare_runtime(staged, placer.mounts)
             placer.finish()
         except InputChanged as change:
-            return _refusal(manifest, str(change), has_changed=True)
+            return _refusal(manifest, str(change), not isinstance(change, InputForbidden))
         except (BadMount, BadEnvironment) as error:
             return _refusal(manifest, str(error), has_changed=False)
         except (CannotFetch, BadImage) as error:
@@ -162,7 +166,10 @@ def _make_directories(manifest: Manifest, files: Sequence[File], umask: int) -> 
     published with its mode.
     """
     directory = to_bytes(manifest.directory)
-    os.makedirs(directory)
+    if manifest.unix_account:
+        make_own_directory(directory)
+    else:
+        os.makedirs(directory)
     declared = [each.path for listed in (files, manifest.outputs) for each in listed]
     if manifest.checkpoint:
         declared.append(manifest.checkpoint.rstrip("/"))

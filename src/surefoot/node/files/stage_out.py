@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from surefoot.node.files import undeclared
 from surefoot.node.files.attempt_tracker import Manifest, StagedAttempt
+from surefoot.node.files.closed_objects import ClosedObjects
 from surefoot.node.files.input_placement import SharedInputs
 from surefoot.node.files.input_watcher import InputChanged
 from surefoot.node.keeper.free_space import NO_SPACE_ERRORS
@@ -26,6 +27,7 @@ from surefoot.spec.files import DIRECTORY_MODE_BITS, File, OutputPath
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local import files as local_files
+from surefoot.storage.local.account_rights import cause_for_account
 from surefoot.storage.local.digests import BLOCK_BYTES, Content, blocks, date_of, reading
 from surefoot.storage.local.file_systems import reports_errors_late
 
@@ -118,6 +120,12 @@ def _mount_hints(shared: SharedInputs, stderr_end: bytes) -> Iterator[str]:
             "stage: link also avoids the mount, but lets the job overwrite or delete your "
             "original"
         )
+    lent = next((path for path in shared.lent if to_bytes(path) in stderr_end), None)
+    if lent and b"Permission denied" in stderr_end:
+        yield (
+            f"the input {quoted(lent, 300)} was read-only, because it was not copied. To give the "
+            "job its own copy, declare the input with stage: copy"
+        )
 
 
 def copy_of(manifest: Manifest, declared: list[OutputPath], objects: Objects) -> list[File]:
@@ -172,7 +180,7 @@ class _Outputs:
                         files[path] = content.as_file(path, side_of=side_of)
                         is_sole_name = status.st_nlink == 1 and real.startswith(self._inside)
                         sources.append((path, real, content, is_sole_name))
-            if sources:
+            if sources and not isinstance(self._objects, ClosedObjects):
                 modes = self._modes_as_made({each: files[each].mode for each, *_ in sources})
                 files |= {
                     each: replace(files[each], mode=modes[each]) for each in modes.keys() & files
@@ -186,7 +194,7 @@ class _Outputs:
         except OSError as error:
             if local_files.is_shortage(error):
                 raise
-            problem = f"cannot be stored: {error.strerror}"
+            problem = f"cannot be stored: {cause_for_account(error)}"
             raise UnusableOutput(Reason.OUTPUT_INVALID, path, problem) from None
         return list(files.values())
 

@@ -16,8 +16,9 @@ from surefoot.spec.files import File
 from surefoot.spec.text import quoted, to_bytes
 from surefoot.storage.interface import Storage, StorageEntry
 from surefoot.storage.local import files
+from surefoot.storage.local.account_rights import as_agent, cause_for_account, is_acting
 from surefoot.storage.local.input_listing import walk_input
-from surefoot.storage.schemes import storage_for
+from surefoot.storage.schemes import scheme_of, storage_for
 
 
 class CannotFetch(Exception):
@@ -37,9 +38,11 @@ def _as_cannot_fetch(target: str) -> Iterator[None]:
             target, "its content has changed since the batch looked it up", True
         ) from None
     except (OSError, ValueError, Unavailable) as error:
-        if isinstance(error, OSError) and files.is_shortage(error):
+        if not isinstance(error, OSError):
+            raise CannotFetch(target, error) from None
+        if files.is_shortage(error):
             raise
-        raise CannotFetch(target, getattr(error, "strerror", None) or error) from None
+        raise CannotFetch(target, cause_for_account(error)) from None
 
 
 def find(target: str, variables: Mapping[str, str], object_cache: ObjectCache) -> list[File]:
@@ -47,13 +50,23 @@ def find(target: str, variables: Mapping[str, str], object_cache: ObjectCache) -
     with _as_cannot_fetch(target):
         if target.startswith("/"):
             return _on_disk(target, object_cache)
-        storage = storage_for(target, variables)
-        if storage.has_directories and target.endswith("/"):
-            entries = storage.list_directory(target)
-        else:
-            entry = storage.stat(target)
-            entries = [entry] if entry else []
-        return [_as_input(each, storage, object_cache) for each in entries]
+        with _opened(target, variables) as storage:
+            if storage.has_directories and target.endswith("/"):
+                entries = storage.list_directory(target)
+            else:
+                entry = storage.stat(target)
+                entries = [entry] if entry else []
+            return [_as_input(each, storage, object_cache) for each in entries]
+
+
+@contextmanager
+def _opened(url: str, variables: Mapping[str, str]) -> Iterator[Storage]:
+    """Use a back end with the agent's rights. See `url_access.without_users_files`."""
+    if is_acting() and scheme_of(url) not in urls.BUILT_IN_SCHEMES:
+        # Nothing says which files another package's back end would read as root.
+        raise ValueError("a node that runs jobs as their submitters opens only built-in schemes")
+    with as_agent():
+        yield storage_for(url, variables)
 
 
 def _as_input(entry: StorageEntry, storage: Storage, object_cache: ObjectCache) -> File:
@@ -72,7 +85,11 @@ def _as_input(entry: StorageEntry, storage: Storage, object_cache: ObjectCache) 
 
 def _on_disk(path: str, object_cache: ObjectCache) -> list[File]:
     top = path.rstrip("/")
-    if not os.path.exists(to_bytes(top)):
+    try:
+        os.stat(to_bytes(top))
+    except PermissionError:
+        raise  # The path may well exist, so an optional input must not count as absent.
+    except OSError:
         return []
     return [
         File(f"{each}/")
@@ -89,7 +106,8 @@ def fetch(file: File, variables: Mapping[str, str], object_cache: ObjectCache) -
         if object_cache.objects.holds(object_cache.real(file)):
             return
         entry = StorageEntry(file.url, file.size, file.etag)
-        digest, _ = _download(entry, storage_for(file.url, variables), object_cache)
+        with _opened(file.url, variables) as storage:
+            digest, _ = _download(entry, storage, object_cache)
         if not file.etag and digest != file.digest:
             raise FileExistsError
         object_cache.real_digests[file.digest] = digest

@@ -13,7 +13,7 @@ from surefoot.node.keeper.cgroups import MemoryGroup
 from surefoot.node.keeper.cpus import CpuGrant
 from surefoot.node.keeper.job_accounts import become, give_directory, login_variables
 from surefoot.node.keeper.protocol import KeeperOrder, KeeperPlan
-from surefoot.storage.local.mounts import Mount, enter_namespace
+from surefoot.storage.local.mounts import Mount, enter_namespace, enter_namespace_for
 from surefoot.storage.local.unix_accounts import UnixAccount
 
 # Children inherit ignored signals. Python ignores some signals, and nohup and background shells
@@ -193,7 +193,7 @@ def _run_child(confines: Confines, execute: Callable[[], object], failure_writer
         if confines.cpus:
             confines.cpus.enter()
         if confines.mounts:
-            _mount(confines.mounts)
+            _mount(confines.mounts, confines.account)
         for own, target in confines.descriptors:
             if target == failure_writer:
                 failure_writer = os.dup(failure_writer)
@@ -223,9 +223,12 @@ def _wait_unless_stopped(failure_reader: int, pid: int) -> None:
             os.kill(pid, signal.SIGKILL)
 
 
-def _mount(mounts: list[Mount]) -> None:
+def _mount(mounts: list[Mount], account: UnixAccount | None) -> None:
     try:
-        enter_namespace(mounts)
+        if account:
+            enter_namespace_for(account.uid, account.gid, account.groups, mounts)
+        else:
+            enter_namespace(mounts)
     except OSError as error:
         path = _shown(error.filename if isinstance(error.filename, bytes) else mounts[0][0])
         if error.errno == errno.ENOENT:

@@ -7,7 +7,7 @@ import msgspec
 
 from surefoot.core.costs.budgets import budget_in_words
 from surefoot.core.explain import ended, waiting, workstations
-from surefoot.core.files.publishing import can_publish, constraints_to_publish
+from surefoot.core.files.publishing import choose_publisher, constraints_to_publish
 from surefoot.core.model.entities import Step
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import JobRange, Scope, resolve, whole_batch
@@ -136,7 +136,8 @@ class StatusService:
         context = next_context(self._view.ledger, scope.batch.id)
         state = self._view.state
         account = next_step(self._view.ledger, state.batches[scope.batch.id]).derived.unix_account
-        able = any(can_publish(node, context, account) for node in state.nodes.values())
+        nodes = state.nodes.values()
+        able = choose_publisher(nodes, nodes, context, account) is not None
         needs = constraints_to_publish(context, account).capabilities
         return waiting.why_publishing(
             scope.address, able or context.publisher is PublisherMode.CLIENT, needs

@@ -68,7 +68,9 @@ class NodeRequests:
                 continue
             context = next_context(ledger, batch.id)
             unix_account = next_step(ledger, batch).derived.unix_account
-            node = rules.choose_publisher(linked.values(), context, unix_account)
+            node = rules.choose_publisher(
+                linked.values(), state.nodes.values(), context, unix_account
+            )
             if node or context.publisher is PublisherMode.CLIENT:
                 connection = next((each for each in linked if linked[each] is node), None)
                 publishing = Publishing(ledger, batch, context)

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from surefoot.spec.files import MAX_DATE_NS, File
 from surefoot.spec.text import to_bytes
 from surefoot.storage.local import linux
+from surefoot.storage.local.account_rights import as_agent, is_acting, open_to_read, status_of
 
 BLOCK_BYTES = 1 << 20
 # Hashing a smaller file costs no more than looking it up.
@@ -52,7 +53,7 @@ def reading(path: bytes) -> Iterator[tuple[int, os.stat_result]]:
 
     Opening a named pipe in the usual way could block for ever.
     """
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    descriptor = open_to_read(path)
     try:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
@@ -165,6 +166,8 @@ class Digests:
         Nothing is cached unless any later write is sure to change the file's modification time.
         """
         with suppress(OSError), reading(path) as (descriptor, status):
+            if is_acting() and status.st_uid != os.geteuid():
+                return  # The user has swapped the new file for a link to somebody else's.
             if self._can_cache(descriptor, status, status.st_mtime_ns, is_in_store):
                 self._write_entry(status, _CacheEntry(digest, status.st_ctime_ns))
 
@@ -177,12 +180,12 @@ class Digests:
         A file in the store may also get a new modification time. That is not allowed for a user's
         file, because the new time could hide a write.
         """
-        before = os.stat(path)
+        before = status_of(path)
         with self._lock_of(before):
             before, entry = self._read_entry(path, before)
             yield
             if entry:
-                after = os.stat(new_path or path)
+                after = status_of(new_path or path)
                 is_same = os.path.samestat(before, after) and before.st_size == after.st_size
                 if is_same and (is_in_store or before.st_mtime_ns == after.st_mtime_ns):
                     self._write_entry(after, entry)
@@ -215,8 +218,8 @@ class Digests:
             return status, None
         with self._lock_of(status):
             # Another thread may have linked or renamed the file before this thread got the lock.
-            status = os.stat(file)
-            with suppress(OSError, ValueError):
+            status = os.fstat(file) if isinstance(file, int) else status_of(file)
+            with as_agent(), suppress(OSError, ValueError):
                 stamp, first_ctime, digest = os.readlink(self._entry_path(status)).split(b" ")
                 if stamp == _stamp(status):
                     return status, _CacheEntry(digest.decode(), int(first_ctime))
@@ -224,7 +227,8 @@ class Digests:
 
     def _write_entry(self, status: os.stat_result, entry: _CacheEntry) -> None:
         text = b"%s %d %s" % (_stamp(status), entry.first_ctime_ns, entry.digest.encode())
-        with self._lock_of(status), suppress(OSError):  # A missing cache entry only costs time.
+        # A missing cache entry only costs time.
+        with self._lock_of(status), as_agent(), suppress(OSError):
             os.makedirs(self._folder, 0o700, exist_ok=True)
             with suppress(FileNotFoundError):
                 os.unlink(self._entry_path(status))

@@ -14,6 +14,7 @@ from hashlib import file_digest, sha256
 
 from surefoot.storage import parallel
 from surefoot.storage.local import linux
+from surefoot.storage.local.account_rights import may_access
 from surefoot.storage.local.digests import BLOCK_BYTES, Digests, blocks, reading
 
 _TIME_UNITS_NS = (1, 100, 1000, 1_000_000, 10_000_000, 1_000_000_000, 2_000_000_000)
@@ -101,7 +102,7 @@ def copy_quickly(
                 return False
             _copy_contents(origin, descriptor)
         if not is_cached or digests.version(source) != version:
-            with open(target, "rb") as file:
+            with reading(target) as (copied, _), open(copied, "rb", closefd=False) as file:
                 if (found := file_digest(file, sha256).hexdigest()) != digest:
                     raise checksum_mismatch(os.fsdecode(source), digest, found)
     return True
@@ -145,7 +146,7 @@ def make_writable(top: bytes) -> None:
     """Let the owner change every directory of a tree."""
 
     def allow(folder: bytes) -> None:
-        if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        if not may_access(folder, os.R_OK | os.W_OK | os.X_OK):
             os.chmod(folder, os.stat(folder).st_mode | 0o700)
 
     if stat.S_ISDIR(os.lstat(top).st_mode):
@@ -157,13 +158,13 @@ def make_writable(top: bytes) -> None:
 
 def unlink_from_any_directory(path: bytes) -> None:
     """Remove a file even if a job has made its directory read-only."""
-    if not os.access(folder := os.path.dirname(path), os.W_OK):
+    if not may_access(folder := os.path.dirname(path), os.W_OK):
         os.chmod(folder, 0o700)
     os.unlink(path)
 
 
 def sync(path: bytes) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A user may have put a pipe there.
     try:
         os.fsync(descriptor)
     except OSError as error:
@@ -229,9 +230,14 @@ def remove(path: bytes) -> None:
             return
     except FileNotFoundError:
         return
-    folders = [path]
+    remove_contents(path)
+    os.rmdir(path)
+
+
+def remove_contents(directory: bytes) -> None:
+    folders = [directory]
     for folder in folders:
-        if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        if not may_access(folder, os.R_OK | os.W_OK | os.X_OK):
             os.chmod(folder, 0o700)
         with os.scandir(folder) as listing:
             entries = list(listing)
@@ -240,5 +246,5 @@ def remove(path: bytes) -> None:
                 folders.append(entry.path)
             else:
                 os.unlink(entry.path)
-    for folder in reversed(folders):
+    for folder in reversed(folders[1:]):
         os.rmdir(folder)

@@ -4,9 +4,10 @@ The keeper uses this module, so it imports only the standard library. When it is
 it tests whether mounting works.
 """
 
+import errno
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 Mount = tuple[bytes, bytes, bool]
@@ -14,25 +15,48 @@ Mount = tuple[bytes, bytes, bool]
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 32, 4096, 16384, 1 << 19
+_PR_SET_NO_NEW_PRIVS, _ID_MASK = 38, 0xFFFFFFFF
 # A user namespace may not clear these flags. They have the same values in statvfs and in mount.
 _LOCKED_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 
 
 @cache
-def are_allowed() -> bool:
+def are_allowed(for_accounts: bool = False) -> bool:
     """Return whether this user may make bind mounts.
 
     A real mount is tried, because some systems allow the namespace but refuse the mount.
     """
     import subprocess
 
-    probe = subprocess.run(
-        [sys.executable, "-I", "-S", __file__], stdin=subprocess.DEVNULL, capture_output=True
-    )
-    return probe.returncode == 0
+    command = [sys.executable, "-I", "-S", __file__, "as-root" if for_accounts else "as-anyone"]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
 
 
-def enter_namespace(mounts: Iterable[Mount]) -> None:
+def enter_namespace_for(uid: int, gid: int, groups: Sequence[int], mounts: Iterable[Mount]) -> None:
+    """Make mounts as root, for a process that is about to give up root and become an account.
+
+    The kernel follows the paths with the account's rights, so a symlink that was swapped in leads
+    nowhere new. Setuid programs stop working, because the account chose what they would see.
+    """
+    import ctypes
+
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    os.chdir("/")  # Otherwise /proc/self/cwd would lead past the closed directories above it.
+    os.setgroups(groups)
+    libc.setfsgid(gid)
+    libc.setfsuid(uid)
+    try:
+        # These calls report no errors, but an id of -1 makes them return the present id.
+        if (libc.setfsuid(-1) & _ID_MASK, libc.setfsgid(-1) & _ID_MASK) != (uid, gid):
+            raise OSError(errno.EPERM, os.strerror(errno.EPERM))
+        enter_namespace(mounts, may_use_user_namespace=False)
+    finally:
+        libc.setfsuid(0)
+
+
+def enter_namespace(mounts: Iterable[Mount], may_use_user_namespace: bool = True) -> None:
     """Move this process into a new mount namespace, and make `mounts` there.
 
     Call this in a process with one thread, just before it starts a job. It may raise OSError.
@@ -50,7 +74,9 @@ def enter_namespace(mounts: Iterable[Mount]) -> None:
 
     user, group = os.geteuid(), os.getegid()
     # Try without a user namespace first. Root does not need one, and would lose privileges in it.
-    if libc.unshare(_CLONE_NEWNS) != 0:
+    if not may_use_user_namespace:
+        check(libc.unshare(_CLONE_NEWNS))
+    elif libc.unshare(_CLONE_NEWNS) != 0:
         check(libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNS))
         maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
         for name, text in maps.items():
@@ -67,4 +93,6 @@ def enter_namespace(mounts: Iterable[Mount]) -> None:
 
 
 if __name__ == "__main__":
-    enter_namespace([(os.fsencode(__file__), os.fsencode(__file__), True)])
+    enter_namespace(
+        [(os.fsencode(__file__), os.fsencode(__file__), True)], sys.argv[1] != "as-root"
+    )

@@ -38,7 +38,7 @@ class Marks:
             return []
         made = local_files.make_folders(self._folder, umask)
         for file in new:
-            os.close(os.open(self._path(file), os.O_WRONLY | os.O_CREAT, 0o666))
+            os.close(os.open(self._path(file), os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666))
         return [self._folder, *map(os.path.dirname, made)]
 
     def remove(self, files: Iterable[File]) -> None:

@@ -19,6 +19,7 @@ from surefoot.spec.produced_files import ProducedFiles
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local import linux, replace
+from surefoot.storage.local.account_rights import cause_for_account
 from surefoot.storage.local.digests import Content, Digests, date_of, reading
 from surefoot.storage.local.output_marks import Marks
 from surefoot.storage.local.provenance import RecordFile
@@ -101,7 +102,7 @@ class _DiskPublisher:
         self.outcome.damaged = [file for file in wanted if not self._source.holds(file.digest)]
         if self.outcome.damaged:
             return
-        if publication.is_to_project and not os.path.isdir(self._root):
+        if publication.is_to_project and _is_gone(self._root):
             self.outcome.error = (
                 f"the project directory {quoted(publication.root, 300)} has been moved or "
                 "deleted. Submit the same work from the new location, and the result will come "
@@ -128,7 +129,7 @@ class _DiskPublisher:
     def fail(self, output: str, error: OSError) -> None:
         where = f" ({quoted(os.fsdecode(error.filename), 300)})" if error.filename else ""
         self.outcome.error = (
-            f"cannot write the output {quoted(output)}: {error.strerror or error}{where}"
+            f"cannot write the output {quoted(output)}: {cause_for_account(error)}{where}"
         )
 
     def _is_outdated(self, earlier: File) -> bool:
@@ -347,6 +348,13 @@ class _DiskPublisher:
 
     def _path(self, file: File) -> bytes:
         return self._root + to_bytes(file.path)
+
+
+def _is_gone(directory: bytes) -> bool:
+    try:
+        return not stat.S_ISDIR(os.stat(directory).st_mode)
+    except OSError as error:
+        return not isinstance(error, PermissionError)
 
 
 def _directory(status: os.stat_result) -> Content:

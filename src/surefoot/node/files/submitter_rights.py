@@ -1,0 +1,80 @@
+"""Choose whose rights a node's file work has, and make and remove the accounts' directories.
+
+An attempt's directories belong to its account, but the directory above them is the agent's alone.
+So a job can change anything inside them, and never what their own paths lead to.
+"""
+
+import os
+import stat
+from contextlib import AbstractContextManager, nullcontext, suppress
+
+from surefoot.node.files.attempt_tracker import Manifest
+from surefoot.storage.local import files as local_files
+from surefoot.storage.local.account_rights import acting_as, as_agent
+from surefoot.storage.local.unix_accounts import UnixAccount, account_for_jobs
+
+
+class SubmitterRights:
+    """Gives a thread the rights of the user whose files it is about to touch.
+
+    With `--run-as-submitter`, work that has no account is refused. On any other agent it has the
+    agent's rights, as the jobs do.
+    """
+
+    def __init__(self, is_required: bool) -> None:
+        self.is_required = is_required
+
+    def of(self, name: str | None) -> AbstractContextManager[None]:
+        """Act as the named account. This may wait for LDAP, so call it from a worker thread."""
+        if not self.is_required:
+            return nullcontext()
+        return acting_as(account_for_jobs(name))
+
+    def for_attempt(self, manifest: Manifest) -> "SubmitterRights":
+        """An attempt keeps its account, even if the agent has been restarted without the flag."""
+        return SubmitterRights(True) if manifest.unix_account else self
+
+    def of_attempt(self, manifest: Manifest) -> AbstractContextManager[None]:
+        return self.for_attempt(manifest).of(manifest.unix_account)
+
+    def of_owner(self, directory: bytes) -> AbstractContextManager[None]:
+        """Act as the owner of an attempt's directory, with no lookup and no other groups."""
+        return acting_as(_owner(os.lstat(directory))) if self.is_required else nullcontext()
+
+    def remove(self, path: bytes) -> None:
+        """Remove something from the work directory, each part with the rights of its owner."""
+        if self.is_required:
+            _remove_as_owners(path)
+        else:
+            local_files.remove(path)
+
+
+def _owner(status: os.stat_result) -> UnixAccount:
+    return UnixAccount(str(status.st_uid), status.st_uid, status.st_gid, (), "/")
+
+
+def _remove_as_owners(top: bytes) -> None:
+    folders, todo = [], [top]
+    while todo:
+        path = todo.pop()
+        with suppress(FileNotFoundError):
+            status = os.lstat(path)
+            if not stat.S_ISDIR(status.st_mode):
+                os.unlink(path)
+                continue
+            folders.append(path)
+            if status.st_uid != 0:
+                with acting_as(_owner(status)):
+                    local_files.remove_contents(path)
+            elif not status.st_mode & 0o022:  # Otherwise a job could swap what is inside.
+                todo += (path + b"/" + name for name in os.listdir(path))
+    for folder in reversed(folders):
+        os.rmdir(folder)
+
+
+def make_own_directory(path: bytes) -> None:
+    """Create a directory in one of the agent's, for the account that this thread acts as."""
+    owner = os.geteuid(), os.getegid()
+    with as_agent():
+        os.mkdir(path, 0o700)
+        os.chown(path, *owner)
