@@ -16,6 +16,10 @@ from surefoot.node.files.attempt_tracker import Manifest, StagedAttempt
 from surefoot.node.files.closed_objects import ClosedObjects
 from surefoot.node.files.object_cache import ObjectCache
 from surefoot.node.files.submitter_rights import SubmitterRights, make_own_directory
+from surefoot.node.keeper import workspace
+from surefoot.node.keeper.own_folder import OwnFolder
+from surefoot.node.keeper.protocol import Ending
+from surefoot.node.keeper.returns import JobReturns
 from surefoot.protocol.link import Ended, Publication
 from surefoot.protocol.states import Reason
 from surefoot.spec import url_access
@@ -212,6 +216,34 @@ def test_a_directory_that_is_swapped_during_clean_up_costs_nobody_else_a_file(ro
     directory.chmod(0)
     SubmitterRights(is_required=True).remove(bytes(directory))
     assert ((root / "bob/secret").read_bytes(), directory.exists()) == (SECRET, False)
+
+
+def test_a_keeper_that_frees_a_full_disk_deletes_nothing_through_a_swapped_directory(
+    root, monkeypatch
+):
+    directory, _ = attempt_in(root)
+    with acting_as(ACCOUNT):
+        (directory / "d").mkdir()
+        (directory / "d/secret").touch()
+
+    def swap():
+        (directory / "d").rename(directory / "moved")
+        (directory / "d").symlink_to(root / "bob")
+
+    before(monkeypatch, workspace, "delete", swap)
+    workspace.Workspace(bytes(directory), None, 0, ACCOUNT).reclaim()
+    assert ((root / "bob/secret").exists(), (directory / "o").exists()) == (True, False)
+
+
+def test_a_keeper_reads_no_returns_from_a_hard_link_to_a_closed_file(root):
+    directory, _ = attempt_in(root)
+    (root / "bob/secret").write_text("key=secret\n")
+    (root / "bob/secret").chmod(0o600)
+    (path := directory / "returns").hardlink_to(root / "bob/secret")
+    returns = JobReturns(OwnFolder(str(root)), (bytes(path), 100, 100), None, 0, ACCOUNT)
+    returns.read_final_part()
+    ending = returns.add_to(Ending(1, "succeeded"))
+    assert (ending.reason, ending.returns) == ("return_invalid", None)
 
 
 @pytest.mark.parametrize("planted", ["out", ".surefoot"])

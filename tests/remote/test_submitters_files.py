@@ -33,8 +33,6 @@ def test_artists_own_their_frames_and_publish_only_where_they_may_write(sf, clus
     # As on NFS with root_squash, root itself cannot enter the users' directories.
     accounts.prefix += ["setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner"]
     accounts.agent("ash")
-    for name in ("ada", "bob"):  # But these would be on the node's own disk, and open to root.
-        (sf.root / f"ash/work/returns.{name}").mkdir(0o755)
     ada, bob = accounts.user("ada"), accounts.user("bob")
     own(ada, "scene", bytes(LARGE))
     own(bob, "scene", bytes(LARGE))

@@ -4,8 +4,11 @@ import os
 import stat
 import struct
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple
+
+from surefoot.storage.local.account_rights import acting_as, is_acting, may_access
+from surefoot.storage.local.unix_accounts import UnixAccount
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 _STATX_BYTES, _STATX_BTIME_OFFSET = 256, 80
@@ -22,6 +25,11 @@ class JobFile(NamedTuple):
     """The ctime, which a job cannot set. A write that fails for lack of space updates it too."""
 
 
+def rights_of(account: UnixAccount | None) -> AbstractContextManager[None]:
+    """Use a job's files as its account, which can swap any directory there for a symlink."""
+    return acting_as(account) if account else nullcontext()
+
+
 def entries_in(top: bytes, unlock: bool = False) -> Iterator[JobFile]:
     """List each directory before its contents. With `unlock`, make directories writable first."""
     try:
@@ -29,11 +37,11 @@ def entries_in(top: bytes, unlock: bool = False) -> Iterator[JobFile]:
     except OSError:
         return
     folders = [top] if stat.S_ISDIR(status.st_mode) else []
-    device = status.st_dev
+    device, is_account = status.st_dev, is_acting()
     while folders:
         folder, names = folders.pop(), []
         with suppress(OSError):
-            if unlock and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+            if unlock and not may_access(folder, os.R_OK | os.W_OK | os.X_OK):
                 os.chmod(folder, 0o700)
             names = os.listdir(folder)
         for name in names:
@@ -47,6 +55,8 @@ def entries_in(top: bytes, unlock: bool = False) -> Iterator[JobFile]:
                     continue
                 folders.append(path)
             is_file = stat.S_ISREG(status.st_mode)
+            if is_account and is_file and status.st_uid == 0:
+                continue  # This input is a link to a cached file, whose ctime other jobs change.
             yield JobFile(path, is_file, status.st_size, status.st_blocks * 512, status.st_ctime_ns)
 
 

@@ -27,7 +27,6 @@ from surefoot.node.keeper.protocol import (
     TRACED,
     Ending,
     KeeperOrder,
-    KeeperPlan,
 )
 from surefoot.node.keeper.returns import JobReturns
 from surefoot.node.keeper.scratch import ScratchDirectories
@@ -153,23 +152,24 @@ class JobRunner:
         else:
             attempt.gpus = gpus
             self.running[order.attempt] = self._mains[attempt.pid] = attempt
-            attempt.workspace = self._workspace(order, spawner.plan, began_ns)
+            attempt.workspace = self._workspace(attempt, began_ns)
             self._disk_watch.keep_reserve(now)
             self.poll_at = min(self.poll_at, attempt.next_poll_at(now))
             return
         self.slots.give_back(order, gpus)
 
-    def _workspace(self, order: KeeperOrder, plan: KeeperPlan, began_ns: int) -> Workspace | None:
+    def _workspace(self, attempt: JobProcess, began_ns: int) -> Workspace | None:
         """Return an attempt's workspace, or None if the job runs in the user's own directory."""
+        order, plan, account = attempt.order, attempt.spawner.plan, attempt.launched.account
         if order.directory:
-            workspace = Workspace(order.directory, None, began_ns)
+            workspace = Workspace(order.directory, None, began_ns, account)
             if order.wrapper:
                 workspace.directories += order.wrapper.directories
             return workspace
         if plan.fallback and order.variables.get(b"PWD") == plan.fallback:
             scratch = self._scratch_directories.at(plan.fallback)
             scratch.enter()
-            return Workspace(scratch.path, scratch, began_ns)
+            return Workspace(scratch.path, scratch, began_ns, account)
         return None
 
     def _spawn(
@@ -181,7 +181,9 @@ class JobRunner:
         launched = worker.launched if worker else self.launcher.launch(order, spawner, [])
         attempt = JobProcess(order, spawner, launched, worker, now)
         if order.returns:
-            attempt.returns = JobReturns(self._folder, order.returns, order.secrets, now)
+            attempt.returns = JobReturns(
+                self._folder, order.returns, order.secrets, now, launched.account
+            )
         for stream, reader in enumerate(launched.pipes, 1):
             capture = Capture(
                 reader, order.attempt, stream, spawner.plan.max_log_bytes, self._spool

@@ -10,10 +10,11 @@ import stat
 from collections.abc import Sequence
 from contextlib import suppress
 
-from surefoot.node.keeper.job_files import delete, entries_in
+from surefoot.node.keeper.job_files import delete, entries_in, rights_of
 from surefoot.node.keeper.masking import Masker
 from surefoot.node.keeper.own_folder import OwnFolder
 from surefoot.node.keeper.protocol import Ending, ReturnsFile
+from surefoot.storage.local.unix_accounts import UnixAccount
 
 _FIRST_LOOK_SECONDS, _LOOK_SECONDS = 0.5, 2.0
 _BLOCK_BYTES = 1 << 16
@@ -96,11 +97,27 @@ class _Reading:
 class JobReturns:
     """Follows one attempt's returns file while the job runs, and reads it whole at the end."""
 
-    __slots__ = ("_due_at", "_file", "_final", "_folder", "_live", "_problem", "_secrets", "_sent")
+    __slots__ = (
+        "_account",
+        "_due_at",
+        "_file",
+        "_final",
+        "_folder",
+        "_live",
+        "_problem",
+        "_secrets",
+        "_sent",
+    )
 
     def __init__(
-        self, folder: OwnFolder, file: ReturnsFile, secrets: dict[bytes, bytes] | None, now: float
+        self,
+        folder: OwnFolder,
+        file: ReturnsFile,
+        secrets: dict[bytes, bytes] | None,
+        now: float,
+        account: UnixAccount | None = None,
     ) -> None:
+        self._account = account
         self._folder = folder
         self._file = file
         self._secrets = secrets
@@ -117,7 +134,8 @@ class JobReturns:
         # The job may overwrite its file, so a short one is always read again from its start.
         is_long = self._live and self._live.offset > _BLOCK_BYTES
         try:
-            self._live = live = self._read_on(self._live if is_long else None)
+            with rights_of(self._account):
+                self._live = live = self._read_on(self._live if is_long else None)
         except (_Unreadable, OSError):
             live = None  # The read at the job's end reports the problem, if it lasts.
         self._due_at = now if live and not live.is_at_end else now + _LOOK_SECONDS
@@ -132,7 +150,8 @@ class JobReturns:
         This starts again from the first line, because the job may have changed lines already read.
         """
         try:
-            self._final = self._read_on(self._final)
+            with rights_of(self._account):
+                self._final = self._read_on(self._final)
         except _Unreadable as error:
             self._problem = f"$SUREFOOT_RETURN {error}"
         except OSError as error:
@@ -189,7 +208,7 @@ class JobReturns:
 
     def _delete(self) -> None:
         path = self._file[0]
-        with suppress(OSError):
+        with suppress(OSError), rights_of(self._account):
             try:
                 self._folder.unlink(path)
             except IsADirectoryError:

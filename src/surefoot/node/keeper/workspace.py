@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from surefoot.node.keeper.free_space import free_space
-from surefoot.node.keeper.job_files import CreationTimes, JobFile, delete, entries_in
+from surefoot.node.keeper.job_files import CreationTimes, JobFile, delete, entries_in, rights_of
 from surefoot.node.keeper.scratch import Scratch
+from surefoot.storage.local.unix_accounts import UnixAccount
 
 _BLOCK_BYTES = 4096
 _SECOND_NS = 1_000_000_000
@@ -53,7 +54,10 @@ class Neighbours(NamedTuple):
 class Workspace:
     """The directory that the node gave an attempt, and the free space when the attempt began."""
 
-    def __init__(self, path: bytes, scratch: Scratch | None, began_ns: int) -> None:
+    def __init__(
+        self, path: bytes, scratch: Scratch | None, began_ns: int, account: UnixAccount | None
+    ) -> None:
+        self._account = account
         self.path = path
         self.directories = [path]
         self.scratch = scratch
@@ -71,7 +75,8 @@ class Workspace:
         return self.scratch is not None and self.scratch.starts != self._starts_if_alone
 
     def entries(self, unlock: bool = False) -> list[JobFile]:
-        return [entry for each in self.directories for entry in entries_in(each, unlock)]
+        with rights_of(self._account):
+            return [entry for each in self.directories for entry in entries_in(each, unlock)]
 
     def usage(self, entries: Iterable[JobFile], had_room_ns: int) -> DiskUsage:
         """Add up what has changed since the attempt began, which leaves out its inputs."""
@@ -106,7 +111,7 @@ class Workspace:
     def reclaim(self) -> int:
         """Delete everything in the attempt's own directory. Return the bytes freed."""
         assert self.scratch is None
-        return delete(self.entries(unlock=True))
+        return self._delete(self.entries(unlock=True))
 
     def reclaim_from_scratch(self, neighbours: Neighbours | None) -> int:
         """Delete this attempt's files from a shared scratch directory, and return the bytes freed.
@@ -139,4 +144,8 @@ class Workspace:
             )
             if is_newer_than_results or filled_the_disk:
                 to_delete.append(entry)
-        return delete(to_delete)
+        return self._delete(to_delete)
+
+    def _delete(self, entries: list[JobFile]) -> int:
+        with rights_of(self._account):
+            return delete(entries)
