@@ -156,8 +156,13 @@ def agent(
     give_up_seconds = parsed("give_up_after", units.parse_positive_seconds)
     hours, idle_command = parse_workstation(options)
     workstation = Workstation(hours, idle_command) if hours or idle_command else None
-    if options["run_as_submitter"]:
+    as_submitter = options["run_as_submitter"]
+    if as_submitter:
         run_as_submitter.check_is_root("--run-as-submitter")
+        if parsed("container_runtime", images.parse_programs):
+            raise BadInput(
+                "an agent with --run-as-submitter runs no containers. Remove --container-runtime."
+            )
     servers = Servers(",".join(server), main.take_token())
     notify_systemd = take_notifier()
     os.umask(0o077)
@@ -178,7 +183,7 @@ def agent(
             shared=tuple(from_system(os.path.realpath(each)) for each in shared),
             is_workstation=workstation is not None,
         )
-        if options["run_as_submitter"]:
+        if as_submitter:
             setup = run_as_submitter.as_submitter(setup)
     take_keys()
     log_to_stderr(options["log_format"])
@@ -186,7 +191,8 @@ def agent(
     if cause := logout.why_stopped_at_logout(Membership.own()):
         _log.warning("the agent and its jobs will stop when you log out: %s", cause)
     notify_systemd()
-    asyncio.run(main.RemoteAgent(servers, cache_bytes, give_up_seconds, workstation).run(setup))
+    remote = main.RemoteAgent(servers, cache_bytes, give_up_seconds, workstation, as_submitter)
+    asyncio.run(remote.run(setup))
 
 
 def parse_workstation(options: dict[str, Any]) -> tuple[Hours | None, str | None]:

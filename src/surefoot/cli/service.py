@@ -132,6 +132,12 @@ def install_agent(
     if not given["directory"]:
         raise BadInput("--dir is missing. It names the directory for the agent's state.")
     agent_command.parse_workstation(given)
+    is_root = account == "root" if account else os.geteuid() == 0
+    if given["run_as_submitter"] and not is_root:
+        raise BadInput(
+            "--run-as-submitter needs a service that runs as root. Install it as root, and "
+            "without --account."
+        )
     token = os.environ.get("SUREFOOT_TOKEN")
     installation = Installation(
         "agent", unit, account, [*names, *(["SUREFOOT_TOKEN"] if token else [])]

@@ -190,7 +190,7 @@ def nodes(with_ended: bool, as_json: bool) -> None:
         for node in found:
             display.print_json(node)
     else:
-        headers = (
+        headers: tuple[str, ...] = (
             "NODE",
             "POOL",
             "STATE",
@@ -203,7 +203,12 @@ def nodes(with_ended: bool, as_json: bool) -> None:
             "LABELS",
             "REASON",
         )
-        display.print_table(headers, map(_node_row, found))
+        rows = [_node_row(node) for node in found]
+        if any(node.runs_as_submitter for node in found):
+            users = ["submitter" if node.runs_as_submitter else "agent" for node in found]
+            rows = [(*row[:-2], user, *row[-2:]) for row, user in zip(rows, users, strict=True)]
+            headers = (*headers[:-2], "RUNS AS", *headers[-2:])
+        display.print_table(headers, rows)
 
 
 def _node_row(node: NodeView) -> tuple[str, ...]:

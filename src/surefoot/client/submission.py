@@ -20,12 +20,13 @@ from surefoot.client.planning.old_outputs import OldOutputs
 from surefoot.client.planning.planner import plan
 from surefoot.client.planning.steps import PlannedStep
 from surefoot.client.planning.warnings import step_warnings
-from surefoot.errors import BadInput, NotStored, TooLarge
+from surefoot.errors import BadInput, Forbidden, NotStored, SurefootError, TooLarge
 from surefoot.home import current_umask
 from surefoot.protocol import codec
 from surefoot.protocol.addresses import parse_address
 from surefoot.protocol.files import ContainerView, Preview
 from surefoot.protocol.states import Miss
+from surefoot.protocol.users import AccountCheck
 from surefoot.protocol.views import Receipt, Status
 from surefoot.spec import limits, paths, urls
 from surefoot.spec.batch import BatchSpec, Calls, Context
@@ -40,6 +41,7 @@ from surefoot.spec.workflow.model import Workflow
 from surefoot.storage.local.digests import Digests
 
 T = TypeVar("T")
+_CHECK_SECONDS = 5.0
 
 
 class SubmitOptions(msgspec.Struct, kw_only=True):
@@ -258,7 +260,7 @@ class Draft:
     def previews(self) -> Iterator[Preview]:
         """Yield a preview of what would happen to each job.
 
-        The server is asked only if some step has files, conditions or other values to look up.
+        A server is needed only if some step has files, conditions or other values to look up.
         """
         checked = defaultdict(list)
         if any(planned.spec.has_file_checks for planned in self.steps):
@@ -267,6 +269,8 @@ class Draft:
             for preview in self._files.previews(lines):
                 checked[preview.job.rpartition("/")[0]].append(preview)
                 preview.why += self._outputs_to_publish_again(preview)
+        elif refusal := self._account_refusal():
+            raise Forbidden(refusal)
         for planned in self.steps:
             container = ContainerView.of(planned.spec)
             previews: Iterable[Preview] = checked[planned.name]
@@ -276,6 +280,15 @@ class Draft:
             for preview in previews:
                 preview.container = container
                 yield preview
+
+    def _account_refusal(self) -> str | None:
+        """Ask whether the user lacks a Unix account, if a server is running and can tell."""
+        body = [codec.encode(self._spec)]
+        try:
+            connection = Client(self._client.home, may_start=False).connection
+            return connection.post("/v1/account-checks", AccountCheck, body, _CHECK_SECONDS).refusal
+        except SurefootError:
+            return None
 
     def _outputs_to_publish_again(self, preview: Preview) -> list[str]:
         digests, found = Digests(self._client.home.digests), []

@@ -10,8 +10,15 @@ from msgspec.structs import replace
 
 from surefoot.errors import BadInput
 from surefoot.node.config import AgentConfig
+from surefoot.spec import allocations
+from surefoot.spec.text import from_bytes
 
-_FOR_JOBS = re.compile(r"PATH|LANG|LANGUAGE|LC_\w+|TZ")
+_FOR_JOBS = re.compile(r"PATH|LANG|LANGUAGE|LC_\w+|TZ|CUDA_DEVICE_ORDER")
+_SYSTEM_FILE = Path("/etc/environment")
+_ASSIGNMENT = re.compile(
+    r"""^[ \t]*(?:export )?(?P<name>[A-Za-z_]\w*)=(["']?)(?P<value>[^\0\n]*)\2[ \t]*$""",
+    re.ASCII | re.MULTILINE,
+)
 
 
 def check_is_root(setting: str) -> None:
@@ -34,8 +41,20 @@ def as_submitter(config: AgentConfig) -> AgentConfig:
 
 
 def _for_jobs(environment: Mapping[str, str]) -> dict[str, str]:
-    """Choose what jobs get of root's environment. Any other variable may be a credential."""
-    return {name: value for name, value in environment.items() if _FOR_JOBS.fullmatch(name)}
+    """Choose the variables that jobs start with. Any other of root's may be a credential."""
+    harmless = {name: value for name, value in environment.items() if _FOR_JOBS.fullmatch(name)}
+    return _system_variables() | allocations.of_allocation(environment) | harmless
+
+
+def _system_variables() -> dict[str, str]:
+    """Read the variables that every login on this machine gets, such as a licence server's."""
+    try:
+        if not _SYSTEM_FILE.stat().st_mode & stat.S_IROTH:
+            return {}
+        text = from_bytes(_SYSTEM_FILE.read_bytes())
+    except OSError:
+        return {}
+    return {match["name"]: match["value"] for match in _ASSIGNMENT.finditer(text)}
 
 
 def _arrange(directory: Path) -> None:

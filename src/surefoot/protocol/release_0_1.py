@@ -51,6 +51,7 @@ _NEAREST_OLD_VALUE: dict[Enum, Enum] = {
     Reason.DISK_SHORTAGE: Reason.INTERRUPTED,
     Reason.LEFTOVER_KILLED: Reason.OUTPUT_INVALID,
     Reason.RETURN_INVALID: Reason.OUTPUT_INVALID,
+    Reason.BAD_ACCOUNT: Reason.START_FAILED,
     Reason.TOKEN_REVOKED: Reason.NO_CONTACT,
     JobState.OMITTED: JobState.SKIPPED,
     Reason.OMITTED: Reason.SKIPPED,

@@ -69,6 +69,7 @@ class Reason(StrEnum):
     IDLE_TIMEOUT = "idle_timeout"
     COMMAND_NOT_FOUND = "command_not_found"
     START_FAILED = "start_failed"
+    BAD_ACCOUNT = "bad_account"
     OUTPUT_MISSING = "output_missing"
     OUTPUT_INVALID = "output_invalid"
     LEFTOVER_KILLED = "leftover_killed"

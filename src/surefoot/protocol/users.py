@@ -14,3 +14,10 @@ class UserView(msgspec.Struct):
 
     name: str
     account: str | None
+
+
+class AccountCheck(msgspec.Struct):
+    """Whether the caller lacks a Unix account that a submission would need."""
+
+    refusal: str | None
+    """The message with which the submission would be refused, if it would be."""

@@ -257,6 +257,7 @@ class NodeView(msgspec.Struct, kw_only=True):
     has_old_keeper: bool = False
     off_duty_until: float | None = None
     """When a workstation's hours next begin, if it is outside them."""
+    runs_as_submitter: bool = False
 
 
 class NodeEvent(msgspec.Struct):

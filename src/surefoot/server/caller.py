@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 from surefoot.protocol.states import Role
 from surefoot.spec.modes import SubmitterMode
+from surefoot.spec.unix_accounts import ANONYMOUS as ANONYMOUS
 
 ENROLLED = "enrolled"
 """Used in place of a role for a node that authenticates with its own credential."""
-ANONYMOUS = "anonymous"
-"""The user name for a token that was created without a user."""
 
 
 class Caller(NamedTuple):

@@ -85,6 +85,16 @@ def outside_its_allocation(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def of_allocation(environment: Mapping[str, str]) -> dict[str, str]:
+    """Select the variables that describe an allocation, and that its jobs may have."""
+    own = _names_in_allocation(environment)
+    return {
+        name: value
+        for name, value in environment.items()
+        if own.fullmatch(name) and not re.fullmatch(_NOT_FOR_JOBS, name)
+    }
+
+
 def job_environment(submitters: Mapping[str, str], nodes: Mapping[str, str]) -> Mapping[str, str]:
     """Return the submitter's environment, with the node's allocation in place of its own."""
     if _identity(submitters) == _identity(nodes):
@@ -94,10 +104,7 @@ def job_environment(submitters: Mapping[str, str], nodes: Mapping[str, str]) -> 
         # The submitter's temporary directory and GPUs are those of another machine.
         for name in [name for name in environment if re.fullmatch(_OF_ANY_ALLOCATION, name)]:
             del environment[name]
-    own = _names_in_allocation(nodes)
-    for name, value in nodes.items():
-        if own.fullmatch(name) and not re.fullmatch(_NOT_FOR_JOBS, name):
-            environment[name] = value
+    environment |= of_allocation(nodes)
     if "SLURM_JOB_ID" in nodes:
         # Otherwise one job's `srun` takes the whole allocation, and the other jobs' `srun` waits.
         environment.setdefault("SLURM_OVERLAP", "1")

@@ -11,7 +11,7 @@ from surefoot.spec.batch import INHERITED, StepSpec
 # Surefoot sets these for each job, or has already used them to choose a server and a project.
 _OWN = (
     r"PWD|SUREFOOT_(BATCH|JOB|ATTEMPT|ATTEMPT_ID|NODE|CPUS|CHECKPOINT|RETURN|VALUE_\d+"
-    r"|HOME|PROJECT|SERVER|TOKEN)"
+    r"|HOME|PROJECT|USER|SERVER|TOKEN)"
 )
 # These name a temporary directory or a service of one login session. The values from another
 # session would work equally well.
@@ -46,6 +46,12 @@ _NEEDS_NO_WARNING = f"{_MATTERS_ONLY_IF_NAMED}|{_USER_AND_HOST}"
 _SHELL_READ = r"\$\{*[#!]?(\w+)"
 _PROGRAM_READ = r"(?i)\b(?:environ|getenv|printenv|env)(?:\.get)?[^\w\n]{1,4}(\w+)"
 _ARITHMETIC = r"\(\(([^\n]*?)\)\)"
+
+
+def without_login_services(environment: Mapping[str, str]) -> dict[str, str]:
+    """Remove the variables that lead to one login's files, which another account cannot use."""
+    pattern = re.compile(rf"{_LOGIN_SERVICES}|XDG_\w+_HOME|MAIL")
+    return {name: value for name, value in environment.items() if not pattern.fullmatch(name)}
 
 
 def names_read(texts: Iterable[str]) -> set[str]:

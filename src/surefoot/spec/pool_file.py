@@ -105,6 +105,7 @@ _NODE: _Keys = {
     "labels": ("labels", _named(parse_name, _LINE)),
     "enforce_cpus": ("enforce_cpus", _one(units.parse_switch)),
     "pin_cpus": ("pin_cpus", _one(units.parse_switch)),
+    "run_as_submitter": ("run_as_submitter", _one(units.parse_switch)),
     "container_runtime": ("container_runtimes", _one(images.parse_programs)),
 }
 _SCALE: _Keys = {

@@ -42,6 +42,7 @@ class Shape(_Section, frozen=True):
     container_runtimes: (
         tuple[Literal["podman", "docker", "apptainer", "singularity"], ...] | None
     ) = None
+    run_as_submitter: bool = False
 
     def drain_before(self, limit_seconds: float) -> float:
         """Return how long before the end of its time limit a node stops accepting jobs."""
@@ -189,12 +190,23 @@ def check_steps(steps: tuple[StartStep, ...]) -> tuple[StartStep, ...]:
     return steps
 
 
+def check_no_images_as_submitter(pool: PoolSpec) -> None:
+    if pool.node.run_as_submitter and (
+        pool.images or pool.registries or pool.node.container_runtimes
+    ):
+        raise BadInput(
+            "a node with run_as_submitter runs no containers. Remove images, registries and "
+            "container_runtime, or use another pool for containers."
+        )
+
+
 def check_pool(pool: PoolSpec) -> None:
     """Reject a pool with values that reading a pool file would have rejected."""
     parse_pool_name(pool.name)
     check_scale(pool.scale)
     check_shape(pool.node)
     check_steps(pool.start)
+    check_no_images_as_submitter(pool)
     scripts = [step.run for step in pool.start] + ([pool.check.run] if pool.check else [])
     paths = [path for step in pool.start for path in step.logs] + [pool.scratch or "/"]
     for parse, values in (

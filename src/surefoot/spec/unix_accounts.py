@@ -5,6 +5,8 @@ import re
 from surefoot.errors import BadInput
 from surefoot.spec.text import quoted
 
+ANONYMOUS = "anonymous"
+"""The user name for a token that was created without a user. It can have no account."""
 # Directory services use names such as ada@example.org and STUDIO\ada.
 _NAME = re.compile(r"\w[\w.@\\-]{0,99}", re.ASCII)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from surefoot.core.explain import pools
 from surefoot.core.explain.quotas import can_never_start, why_blocked_by_quota
+from surefoot.core.explain.unix_accounts import why_no_account
 from surefoot.core.explain.workstations import why_off_duty
 from surefoot.core.jobs.constraints import constraints_of_job
 from surefoot.core.model.entities import Attempt, BlockedReason, Job, Node, Step
@@ -147,6 +148,8 @@ def why_node(state: State, node: Node) -> Why:
     reason = reasons.get(node.shown_state, Reason.STARTING)
     message, evidence = f"node {node.id} is {node.shown_state}.", [_node_in_words(state, node)]
     evidence += _drains_in_words([node])
+    if node.traits.runs_as_submitter:
+        evidence.append("it runs each job under its submitter's Unix account")
     if (launch := state.launch_of(node)) and launch.retire_cause:
         evidence.append(f"it is being shut down, because {launch.retire_cause}")
     return Why(reason, message, evidence, _next_for(node))
@@ -160,6 +163,8 @@ def _next_for(node: Node) -> str:
 def _why_assigned(state: State, attempt: Attempt, subject: str) -> Why:
     node = attempt.node
     evidence = [f"attempt {attempt.number} has {attempt.demand}", _node_in_words(state, node)]
+    if attempt.unix_account:
+        evidence.append(f"it runs under the Unix account {attempt.unix_account}")
     if node.saved.state is NodeState.UNREACHABLE:
         left = format_seconds(max(0, state.node_lost_after_seconds - node.contact.silent_seconds))
         message = (
@@ -216,6 +221,8 @@ def _why_queued(
         blocked or step.blocked_by or BlockedReason(Reason.STARTING, step.demand())
     )
     constraints = constraints or step.constraints
+    if reason in _NO_NODE and (why := why_no_account(state, step, subject, demand, constraints)):
+        return why
     drains = _drains_in_words(
         node for node in nodes if node.saved.draining and node.suits(demand, constraints)
     )
@@ -355,6 +362,8 @@ def why_looking_up(state: State, step: Step, subject: str) -> Why | None:
             target = quoted(urls.shown(lookup.target), 200)
             message = f"{subject} is waiting for a node to look up {target}"
             constraints = lookup.step.constraints
+            if why := why_no_account(state, lookup.step, subject, Resources(1), constraints):
+                return why
             if why := _why_no_workstation(state, subject, Resources(1), constraints):
                 return why
             if unmet := _unmet_in_words(state, constraints):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from surefoot.core.costs import budgets
 from surefoot.core.health import pool_health, quarantine
-from surefoot.core.jobs import constraints
+from surefoot.core.jobs import constraints, missing_accounts
 from surefoot.core.model.entities import Attempt, Job, Step
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import (
@@ -46,7 +46,7 @@ _ENDINGS = {
     *(Reason.OUTPUT_INVALID, Reason.INPUT_CHANGED, Reason.SUPERSEDED, Reason.INTERRUPTED),
     *(Reason.NODE_LOST, Reason.CANCELLED, Reason.SKIPPED, Reason.RESULT_INVALID),
     *(Reason.PREEMPTED, Reason.LEFTOVER_KILLED, Reason.DISK_FULL, Reason.DISK_SHORTAGE),
-    *(Reason.OMITTED, Reason.RETURN_INVALID, Reason.EVICTED),
+    *(Reason.OMITTED, Reason.RETURN_INVALID, Reason.EVICTED, Reason.BAD_ACCOUNT),
 }
 LOSSES = (Reason.NODE_LOST, Reason.INTERRUPTED, Reason.DISK_SHORTAGE)
 """These endings are not the job's fault, so they do not count against `retries`."""
@@ -182,6 +182,8 @@ def _next_try(state: State, attempt: Attempt, ended: Ended) -> JobStatus | None:
         if (raised := min(2 * had, settings.max_memory_bytes, largest)) > had:
             job.memory_bytes = raised
             return READY
+    if ended.reason is Reason.BAD_ACCOUNT and missing_accounts.on_refused(state, attempt):
+        return READY
     if ended.reason is Reason.INPUT_CHANGED:
         # The input's contents were fixed at submission, so a retry would fail in the same way.
         return None

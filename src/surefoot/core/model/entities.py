@@ -35,8 +35,6 @@ from surefoot.spec.pools import LOCAL
 from surefoot.spec.settings import GroupLimits, Settings
 from surefoot.spec.units import format_bytes, format_seconds
 
-NO_UNIX_ACCOUNT = "a Unix account for its submitter"
-
 
 class Batch(LiveObject):
     """One live submission, with its steps and its running totals."""
@@ -162,6 +160,7 @@ class Step(LiveObject):
             seconds=settings.timeout_seconds or 0.0,
             capabilities=self.defined.constraints.capabilities + capabilities,
             unix_account=unix_account,
+            nodes_without_account=self.hints.nodes_without_account,
         )
 
     @property
@@ -332,6 +331,8 @@ class Attempt:
     """
     stop_cause: str | None = None
     """Why the attempt was told to stop, where `stop` has several causes. It is not saved."""
+    unix_account: str | None = None
+    """The account that the attempt runs under, on a node that uses accounts. It is not saved."""
     started_at: float | None = None
     started_sequence: int | None = None
     ending: Ended | None = None
@@ -467,8 +468,8 @@ class Node(LiveObject):
             return "a remote node (the server does not open paths or URLs for a remote caller)"
         if constraints.shared and not self.shares(constraints.shared, SubmitterMode.LOCAL):
             return f"a node that shares the directory {constraints.shared}"
-        if traits.runs_as_submitter and not constraints.unix_account:
-            return NO_UNIX_ACCOUNT
+        if traits.runs_as_submitter and (unmet := self._unmet_as_submitter(constraints)):
+            return unmet
         if constraints.runtimes and not set(constraints.runtimes).intersection(traits.runtimes):
             problem = f" ({traits.runtime_problem})" if traits.runtime_problem else ""
             return " or ".join(constraints.runtimes) + problem
@@ -511,6 +512,18 @@ class Node(LiveObject):
             return f"{needed} of disk for its inputs (only {free} is free)"
         if self.id in constraints.avoided_nodes:
             return "a node other than the one on which it failed"
+        return None
+
+    def _unmet_as_submitter(self, constraints: Constraints) -> str | None:
+        # The agent pulls images and builds environments itself, which it would do as root.
+        if constraints.runtimes:
+            return "a node without --run-as-submitter (such a node runs no containers)"
+        if Capability.CONDA in constraints.capabilities:
+            return "a node without --run-as-submitter (such a node has no conda environments)"
+        if not constraints.unix_account:
+            return "a Unix account for its submitter"
+        if self.id in constraints.nodes_without_account:
+            return f"a node that accepts the Unix account {constraints.unix_account}"
         return None
 
     def in_use(self) -> Resources:

@@ -41,6 +41,8 @@ class Constraints(NamedTuple):
     """A remote caller's mounts, which must be in the node's shared directories."""
     unix_account: str | None = None
     """The submitter's account. A job without one stays off nodes that run jobs as submitters."""
+    nodes_without_account: tuple[str, ...] = ()
+    """The nodes that have refused `unix_account`."""
 
 
 class Drain(NamedTuple):

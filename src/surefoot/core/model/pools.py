@@ -124,6 +124,7 @@ class PoolRecord(LiveObject):
             spec.shared,
             measured.runtimes if measured else RUNTIMES,
             capabilities=ALL_CAPABILITIES,
+            runs_as_submitter=spec.node.run_as_submitter,
         )
         node.contact.free_bytes = min(disk, self.new_node_free_bytes)
         lifetime = spec.node.lifetime_seconds

@@ -31,7 +31,8 @@ class ReadyQueue:
         may_differ = step.has_constrained_jobs or (settings.max_memory_bytes and step.jobs)
         is_alone = has_own_limit or may_differ or settings.per_job
         needs = settings, step.defined.constraints, step.hints.capabilities
-        key = step if is_alone else (step.batch, step.submitter, needs, *step.groups)
+        avoided = step.hints.nodes_without_account
+        key = step if is_alone else (step.batch, step.submitter, avoided, needs, *step.groups)
         lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane())
         if step.lane is not lane:
             step.lane = lane

@@ -128,6 +128,10 @@ class StepHints(LiveObject):
     """Successes and failures on each node since the step's first failure, by node id."""
     capabilities: tuple[str, ...] = ()
     """The capabilities that one of the step's jobs needed, and that its node's agent lacked."""
+    refused_account: set[str] = set()
+    """The nodes that have refused the submitter's Unix account."""
+    nodes_without_account: tuple[str, ...] = ()
+    """The same nodes, for as long as some other node is left to try."""
     failed_lookups: dict[str, FailedLookup] = {}
     """The targets that nodes could not look up. `surefoot retry` clears them."""
     matched_in: dict[int, int] = {}

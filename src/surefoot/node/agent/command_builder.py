@@ -22,6 +22,7 @@ from surefoot.protocol import link
 from surefoot.spec import allocations, threads, url_access
 from surefoot.spec.commands import resource_values, with_arrays
 from surefoot.spec.conda import without_active_environment
+from surefoot.spec.inherited_variables import without_login_services
 from surefoot.spec.limits import MAX_RETURN_BYTES, MAX_RETURN_FILE_BYTES
 from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.paths import is_within
@@ -61,6 +62,8 @@ class StepTemplate:
         self._base_environment = self._environment()
         if plan.spec.conda:
             self._base_environment = without_active_environment(self._base_environment)
+        if self._account:
+            self._base_environment = without_login_services(self._base_environment)
         self._keeper_folder = to_bytes(places.keeper_folder or "")
         is_inheriting = not self._runtime.uses_node_environment
         inherited = plan.context.environment if is_inheriting else {}

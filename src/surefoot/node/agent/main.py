@@ -79,7 +79,9 @@ class RemoteAgent:
         cache_bytes: int | None,
         give_up_seconds: float | None,
         workstation: Workstation | None = None,
+        runs_as_submitter: bool = False,
     ) -> None:
+        self._runs_as_submitter = runs_as_submitter
         self._workstation = workstation
         self._supervisor: KeeperSupervisor | None = None
         self._servers = servers
@@ -121,6 +123,11 @@ class RemoteAgent:
         if terms and terms.launch_config and self._workstation:
             raise BadInput("--hours and --when-idle are not for a node that a pool launches.")
         if terms and terms.launch_config:
+            if self._runs_as_submitter and not terms.launch_config.pool.node.run_as_submitter:
+                raise BadInput(
+                    "a node that a pool launches takes its settings from the pool, so "
+                    "--run-as-submitter needs run_as_submitter: true under the pool's node key."
+                )
             report = partial(server_connection.report_step, self._servers, self._give_up_seconds)
             start_up = StartUp(terms.launch_config, report)
             try:

@@ -14,8 +14,8 @@ from contextlib import ExitStack, closing
 from functools import partial
 from string import Template
 
-from surefoot.errors import SurefootError
-from surefoot.node import capacity
+from surefoot.errors import BadInput, SurefootError
+from surefoot.node import capacity, run_as_submitter
 from surefoot.node.bootstrap.health import HealthMonitor, scratch_shortage
 from surefoot.node.bootstrap.scratch import default_scratch, is_in_memory
 from surefoot.node.bootstrap.scripts import ScriptResult, run_script
@@ -69,6 +69,13 @@ class StartUp:
             )
             await self._send_report("directories", ScriptResult(True, verdict), is_fatal=False)
         config = self._agent_config()
+        if pool.node.run_as_submitter:
+            try:
+                run_as_submitter.check_is_root("run_as_submitter")
+                config = run_as_submitter.as_submitter(config)
+            except BadInput as error:
+                refusal = ScriptResult(False, f"failed: {str(error).rstrip('.')}")
+                await self._send_report("accounts", refusal, is_fatal=True)
         # Otherwise the pool would keep launching nodes on which its GPU jobs do not fit.
         if len((gpus := config.capacity.gpus).devices) < pool.node.gpus:
             shortage = ScriptResult(False, f"failed: {gpus.problem}")

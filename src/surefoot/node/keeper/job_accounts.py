@@ -23,7 +23,7 @@ class JobAccounts:
     def find(self, name: str | None) -> UnixAccount | None:
         """Return an order's account, or None for the keeper's own.
 
-        Raise `PermissionError` if the job may not run.
+        Raise `BadAccount` if the job may not run.
         """
         if not (name or self._are_required):
             return None

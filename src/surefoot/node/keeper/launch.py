@@ -10,7 +10,7 @@ from surefoot.node.keeper.job_accounts import JobAccounts
 from surefoot.node.keeper.pipes import Pipes
 from surefoot.node.keeper.protocol import MARK, KeeperOrder
 from surefoot.node.keeper.spawn import CannotStart, Confines, Descriptors, Spawner
-from surefoot.storage.local.unix_accounts import UnixAccount
+from surefoot.storage.local.unix_accounts import BadAccount, UnixAccount
 
 
 class Launched(NamedTuple):
@@ -45,8 +45,8 @@ class Launcher:
     def launch(self, order: KeeperOrder, spawner: Spawner, more: Descriptors) -> Launched:
         try:
             account = self._accounts.find(order.unix_account)
-        except PermissionError as error:
-            raise CannotStart("start_failed", str(error.strerror)) from None
+        except BadAccount as error:
+            raise CannotStart("bad_account", str(error.strerror)) from None
         self._last_mark += 1
         if self.can_mark:
             linux.set_mark(self._last_mark)

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 from starlette.requests import Request
 
 from surefoot.errors import BadInput
-from surefoot.server.auth.permissions import permissions_of
+from surefoot.server.auth.permissions import Permissions, permissions_of
 from surefoot.server.batches.submission_reader import Submission, is_large
 from surefoot.server.http.endpoint import caller_of
 from surefoot.server.read_view import ReadView
 from surefoot.spec import webhooks
+from surefoot.spec.batch import BatchSpec
 from surefoot.spec.webhooks import WebhookUrl
 
 
@@ -23,6 +24,16 @@ def check_webhook_host(url: str, hosts: Sequence[str]) -> WebhookUrl:
             "webhook_hosts in its config.yaml."
         )
     return place
+
+
+def project_for(spec: BatchSpec, permissions: Permissions) -> str:
+    """Return a submission's project, or raise if the caller may not submit there."""
+    if spec.into is None:
+        project = spec.project or permissions.default_project()
+    else:
+        project = permissions.batch(spec.into).project
+    permissions.must_submit(project)
+    return project
 
 
 class Admission:
@@ -42,11 +53,7 @@ class Admission:
         spec, permissions = submission.spec, permissions_of(request, self._view.ledger)
         for earlier in spec.after:
             permissions.batch(earlier)
-        if spec.into is None:
-            project = spec.project or permissions.default_project()
-        else:
-            project = permissions.batch(spec.into).project
-        permissions.must_submit(project)
+        project = project_for(spec, permissions)
         if spec.webhook:
             check_webhook_host(spec.webhook, self._webhook_hosts)
         steps = tuple(

@@ -8,7 +8,7 @@ from functools import partial
 
 from surefoot.core.jobs import control
 from surefoot.core.model.entities import Batch
-from surefoot.errors import BadInput
+from surefoot.errors import BadInput, Forbidden
 from surefoot.ledger.addresses import Scope
 from surefoot.ledger.load_state import load_batch, load_ended_jobs
 from surefoot.ledger.reader import LedgerReader
@@ -44,7 +44,9 @@ def apply(
     if body.settings.get("memory") == "none":
         for part in scope.parts:
             check_memory_is_stated(ledger.specs.step(part.step.id).command, Settings())
-    check_secrets_exist(ledger, scope.batch.project, parsed(body.settings).get("secrets", ()))
+    if secrets := parsed(body.settings).get("secrets", ()):
+        _refuse_secrets_for_other_accounts(tx, scope, who)
+        check_secrets_exist(ledger, scope.batch.project, secrets)
     batch, targets, changed = _apply(tx, action, scope, body.settings, who)
     changed += changed_before
     if changed:
@@ -55,6 +57,16 @@ def apply(
         position = targets[0].positions.start if scope.is_job else None
         tx.state.record(batch, action, message, one_step, position, request, changed, who)
     return scope.address, changed
+
+
+def _refuse_secrets_for_other_accounts(tx: Transaction, scope: Scope, who: str) -> None:
+    """A secret is a variable, and one such as BASH_ENV would run code under the job's account."""
+    for step in (part.step for part in scope.parts):
+        if step.submitter != who and step.submitter in tx.state.unix_accounts:
+            raise Forbidden(
+                f"only {step.submitter} may give secrets to {scope.batch.id}/{step.name}, because "
+                "its jobs run under that user's Unix account."
+            )
 
 
 def may_go_in_slices(

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from surefoot.core.jobs import control
+from surefoot.core.jobs import control, missing_accounts
 from surefoot.core.model.entities import Batch, Step
 from surefoot.core.tenancy import quotas
-from surefoot.errors import BadInput, NotStored, TooLarge
+from surefoot.errors import BadInput, Forbidden, NotStored, TooLarge
 from surefoot.ledger.addresses import find_batch
 from surefoot.ledger.load_state import load_batch
 from surefoot.ledger.reader import LedgerReader
@@ -102,6 +102,8 @@ class SubmissionWriter:
 def check(tx: Transaction, submission: Submission) -> None:
     state, ledger, spec = tx.state, tx.ledger, submission.spec
     _check_references(ledger, submission)
+    if refusal := missing_accounts.refusal_of(state, spec, submission.project, submission.owner):
+        raise Forbidden(refusal)
     check_secrets_exist(ledger, submission.project, ([KEY_NAME] if spec.webhook else []))
     for step in spec.steps:
         quotas.check_limits_exist(state, step.settings)

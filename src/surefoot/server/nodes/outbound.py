@@ -57,6 +57,8 @@ def start_orders(
             except BadInput as error:
                 start.refusal = str(error).rstrip(".")
         submitter = Submitter(step.submitter, stored.project, step.derived.unix_account)
+        if attempt.node.traits.runs_as_submitter:
+            attempt.unix_account = submitter.unix_account
         sent = connection.plans.get(step.id)
         if not sent or sent[0] is not step.settings or sent[1] != submitter:
             connection.plans[step.id] = step.settings, submitter

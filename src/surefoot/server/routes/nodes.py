@@ -150,6 +150,11 @@ class NodeApi:
                 f"the pool {caller.pool} sets enforce_cpus or pin_cpus, which an agent of Surefoot "
                 "0.1 would ignore. Upgrade Surefoot on the pool's nodes."
             )
+        if shape and shape.run_as_submitter and caller_is_release_0_1.get():
+            raise BadInput(
+                f"the pool {caller.pool} sets run_as_submitter, and an agent of Surefoot 0.1 would "
+                "run its jobs as root. Upgrade Surefoot on the pool's nodes."
+            )
         return as_json(Terms(link.PROTOCOL, caller.pool, store, launch_config, VERSION))
 
     async def _note_step(self, request: Request) -> Response:
@@ -222,5 +227,6 @@ def _node_view(node: Node) -> NodeView:
         ended_at=node.saved.ended_at,
         version=node.traits.version if node.saved.has_joined else None,
         has_old_keeper=node.traits.has_old_keeper,
+        runs_as_submitter=node.traits.runs_as_submitter,
         off_duty_until=off_duty.until if off_duty else None,
     )

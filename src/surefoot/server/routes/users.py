@@ -1,19 +1,25 @@
 """The routes that list users, and give them Unix accounts."""
 
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
 from surefoot.core.jobs import attempts
+from surefoot.core.jobs.missing_accounts import refusal_of
 from surefoot.core.tenancy.unix_accounts import set_unix_account
 from surefoot.errors import BadInput
-from surefoot.protocol.users import UserChange, UserView
+from surefoot.protocol.users import AccountCheck, UserChange, UserView
 from surefoot.server.auth.admin_log import administer
+from surefoot.server.auth.permissions import permissions_of
+from surefoot.server.batches.admission import project_for
 from surefoot.server.caller import ANONYMOUS, OWNER
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of
-from surefoot.server.http.endpoint import ADMINS, Endpoint
+from surefoot.server.http.endpoint import ADMINS, Endpoint, caller_of
 from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
+from surefoot.spec.batch import BatchSpec
+from surefoot.spec.batch_checks import check_batch
 from surefoot.spec.settings import parse_name
 from surefoot.spec.unix_accounts import parse_unix_account
 
@@ -36,7 +42,21 @@ class UserApi:
                 body=UserChange,
                 roles=ADMINS,
             ),
+            Endpoint(
+                "POST /v1/account-checks",
+                self._check,
+                "Say whether you need a Unix account for a submission. This changes nothing.",
+                AccountCheck,
+                body=BatchSpec,
+            ),
         ]
+
+    async def _check(self, request: Request) -> Response:
+        spec, caller = await body_of(request, BatchSpec), caller_of(request)
+        check_batch(spec)
+        project = project_for(spec, permissions_of(request, self._view.ledger))
+        spec = replace(spec, context=replace(spec.context, is_foreign=not caller.is_local))
+        return as_json(AccountCheck(refusal_of(self._view.state, spec, project, caller.user)))
 
     async def _list(self, _request: Request) -> Response:
         accounts = self._view.state.unix_accounts
@@ -48,13 +68,17 @@ class UserApi:
         account = None if change.account is None else parse_unix_account(change.account)
 
         def decide(tx: Transaction) -> UserView:
-            for attempt in set_unix_account(tx.state, user, account):
-                attempts.recall(tx.state, attempt)
-            tx.ledger.projects.set_unix_account(user, account)
+            change_account(tx, user, account)
             return UserView(user, account)
 
         said = f"{user}: account {account}" if account else f"{user}: no account"
         return as_json(await administer(self._commits, request, "user set", decide, lambda _: said))
+
+
+def change_account(tx: Transaction, user: str, account: str | None) -> None:
+    for attempt in set_unix_account(tx.state, user, account):
+        attempts.recall(tx.state, attempt)
+    tx.ledger.projects.set_unix_account(user, account)
 
 
 def _user_in(request: Request) -> str:

@@ -10,6 +10,10 @@ NO_ACCOUNT_NAMED = (
 )
 
 
+class BadAccount(PermissionError):
+    """A user's work may not run on this node under the account that the server named."""
+
+
 class UnixAccount(NamedTuple):
     """An account as this machine knows it. Another machine may give the name other ids."""
 
@@ -32,7 +36,7 @@ def find_account(name: str) -> UnixAccount | None:
 
 
 def account_for_jobs(name: str | None) -> UnixAccount:
-    """Return the account, or raise `PermissionError` if a user's work may not run under it."""
+    """Return the account, or raise `BadAccount` if a user's work may not run under it."""
     if not name:
         cause = NO_ACCOUNT_NAMED
     elif not (account := find_account(name)):
@@ -43,4 +47,4 @@ def account_for_jobs(name: str | None) -> UnixAccount:
         cause = f'the Unix account "{name}" is in group 0 on this node, which only root may use'
     else:
         return account
-    raise PermissionError(errno.EPERM, cause)
+    raise BadAccount(errno.EPERM, cause)
