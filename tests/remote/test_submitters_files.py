@@ -9,9 +9,17 @@ from hashlib import sha256
 import pytest
 
 from tests.support.accounts import ADA, BOB, STUDIO
-from tests.support.harness import gate, kill, until
+from tests.support.faulty import faulty
+from tests.support.harness import contents_under, gate, kill, until
 
 LARGE = 3 << 20
+NO_IMPORTS = """
+def _refuse_imports(event, arguments):
+    if event == "import" and is_acting():
+        raise RuntimeError(f"{arguments[0]} was imported under an account")
+
+sys.addaudithook(_refuse_imports)
+"""
 
 
 def own(user, name, data, mode=0o600):
@@ -181,3 +189,31 @@ def test_a_calls_large_arguments_and_value_pass_through_its_accounts_directory(c
     """
     said = subprocess.check_output([sys.executable, "-c", script], env=ada.env, cwd=ada.work)
     assert said.split() == [b"%d" % each for each in (ADA, LARGE, LARGE)]
+
+
+@pytest.mark.slow
+def test_urls_directories_and_a_failed_jobs_files_need_no_import_under_an_account(
+    sf, cluster, accounts
+):
+    cluster.serve()
+    # An account may be unable to read the agent's Python. In an allocation, failed files are kept.
+    env = faulty(sf.root / "faulty", "storage/local/account_rights.py", NO_IMPORTS)
+    accounts.agent("ash", env=env | {"SLURM_JOB_ID": "1"})
+    ada, bob = accounts.user("ada"), accounts.user("bob")
+    secret = own(bob, "secret", b"secret", 0o644)
+    text = f"""
+        params: {{v: one}}
+        steps:
+          many:
+            inputs: ["{cluster.url}/health"]
+            outputs: [d/]
+            run: cp {{inputs}} d/health; for n in $(seq 70); do echo {{v}} $n > d/$n; done
+          fails: {{inputs: [d/], outputs: [log], run: "cat d/7 d/8 > log; ln -s {secret} s; false"}}
+    """
+    ada.flow(text, code=1)
+    own(ada, "d/notes", b"mine")
+    ada.flow(text, "-p", "v=two", code=1)
+    assert {facts(path)[0] for path in ada.work.glob("*/**/*")} == {ADA}
+    assert (ada.read("d/70"), ada.read(".surefoot/replaced/2/d/notes")) == ("two 70\n", "mine")
+    assert b"two 7\ntwo 8\n" in contents_under(sf.home / "store/objects").values()
+    assert b"secret" not in contents_under(sf.root / "ash/objects").values()
