@@ -241,6 +241,7 @@ class World:
             (Action.CANCEL, "/make"),
             (Action.RETRY, "/plain"),
             (Action.RETRY, "/make"),
+            (Action.REQUEUE, ""),
         ]
         self._steer(batch, *self.chance.choice(commands))
 
@@ -278,7 +279,8 @@ class World:
         return "default"
 
     def _steer(self, batch, action, part):
-        self.oracle.cancelled |= {batch} if action is Action.CANCEL else set()
+        if action in (Action.CANCEL, Action.REQUEUE):
+            self.oracle.cancelled.add(batch)
         self.request(
             lambda tx: control.apply(
                 tx, action, resolve(tx.ledger, f"{batch}{part}"), Steer(), None, "(owner)"

@@ -52,6 +52,7 @@ _NEAREST_OLD_VALUE: dict[Enum, Enum] = {
     Reason.LEFTOVER_KILLED: Reason.OUTPUT_INVALID,
     Reason.RETURN_INVALID: Reason.OUTPUT_INVALID,
     Reason.BAD_ACCOUNT: Reason.START_FAILED,
+    Reason.REQUEUED: Reason.PREEMPTED,
     Reason.TOKEN_REVOKED: Reason.NO_CONTACT,
     JobState.OMITTED: JobState.SKIPPED,
     Reason.OMITTED: Reason.SKIPPED,

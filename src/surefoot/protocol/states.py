@@ -77,6 +77,7 @@ class Reason(StrEnum):
     RESULT_INVALID = "result_invalid"
     INPUT_CHANGED = "input_changed"
     SUPERSEDED = "superseded"
+    REQUEUED = "requeued"
     INTERRUPTED = "interrupted"
     PREEMPTED = "preempted"
     EVICTED = "evicted"
@@ -192,6 +193,8 @@ class Action(StrEnum):
     PAUSE = "pause"
     RESUME = "resume"
     RETRY = "retry"
+    REQUEUE = "requeue"
+    """Kill running jobs and queue them again. Its command is `retry --running`."""
     REDO = "redo"
     SKIP = "skip"
     OMIT = "omit"
@@ -216,6 +219,7 @@ DONE_IN_WORDS = {
     Action.PAUSE: "paused",
     Action.RESUME: "resumed",
     Action.RETRY: "requeued",
+    Action.REQUEUE: "stopped and requeued",
     Action.REDO: "will redo",
     Action.SKIP: "skipped",
     Action.OMIT: "omitted",

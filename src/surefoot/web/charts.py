@@ -32,6 +32,7 @@ _STOPPED_ON_PURPOSE = (
     Reason.PREEMPTED,
     Reason.EVICTED,
     Reason.SUPERSEDED,
+    Reason.REQUEUED,
 )
 
 

@@ -19,6 +19,7 @@ _DAY, _HOUR = DAY_SECONDS * 1000, 3_600_000
 _LONGEST = 400 * _DAY
 _KINDS = {
     Reason.SUCCEEDED: UsageKind.SUCCEEDED,
+    Reason.REQUEUED: UsageKind.LOST,
     **dict.fromkeys((Reason.NODE_LOST, Reason.INTERRUPTED, Reason.PREEMPTED), UsageKind.LOST),
     Reason.EVICTED: UsageKind.LOST,
 }

@@ -27,6 +27,7 @@ _PHRASES = {
     Reason.RESULT_INVALID: "its result could not be processed",
     Reason.INPUT_CHANGED: "an input changed after submission",
     Reason.SUPERSEDED: "stopped, because its inputs were being made again",
+    Reason.REQUEUED: "stopped with surefoot retry --running, which uses no retry",
     Reason.CACHED: "taken from the cache",
     Reason.UPSTREAM_FAILED: "not run, because a job that it depends on did not succeed",
     Reason.INPUT_MISSING: "an input was missing or could not be read",

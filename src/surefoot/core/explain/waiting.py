@@ -180,6 +180,8 @@ def _why_assigned(state: State, attempt: Attempt, subject: str) -> Why:
     if attempt.stop:
         grace = format_seconds(attempt.job.step.settings.grace_seconds)
         message = f"{subject} is stopping: its processes get SIGTERM, then SIGKILL after {grace}."
+        if attempt.stop.reason is Reason.REQUEUED:
+            evidence.append("surefoot retry --running stopped it, so it will then be queued again")
         return Why(Reason.STOPPING, message, evidence, f"surefoot wait {subject}")
     if attempt.started_at is not None:
         elapsed = format_seconds(state.wall - attempt.started_at)

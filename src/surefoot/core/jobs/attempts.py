@@ -16,6 +16,7 @@ from surefoot.core.model.statuses import (
     OMITTED_BY_USER,
     PREEMPTED,
     READY,
+    REQUEUED,
     RUNNING,
     STORE_FULL,
     SUPERSEDED,
@@ -44,7 +45,7 @@ _ENDINGS = {
     *(Reason.SUCCEEDED, Reason.EXIT_CODE, Reason.SIGNAL, Reason.OUT_OF_MEMORY, Reason.TIMEOUT),
     *(Reason.IDLE_TIMEOUT, Reason.COMMAND_NOT_FOUND, Reason.START_FAILED, Reason.OUTPUT_MISSING),
     *(Reason.OUTPUT_INVALID, Reason.INPUT_CHANGED, Reason.SUPERSEDED, Reason.INTERRUPTED),
-    *(Reason.NODE_LOST, Reason.CANCELLED, Reason.SKIPPED, Reason.RESULT_INVALID),
+    *(Reason.NODE_LOST, Reason.CANCELLED, Reason.SKIPPED, Reason.RESULT_INVALID, Reason.REQUEUED),
     *(Reason.PREEMPTED, Reason.LEFTOVER_KILLED, Reason.DISK_FULL, Reason.DISK_SHORTAGE),
     *(Reason.OMITTED, Reason.RETURN_INVALID, Reason.EVICTED, Reason.BAD_ACCOUNT),
 }
@@ -78,6 +79,8 @@ def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
         # The exact cause is not saved with the attempt, but the job's history has it.
         why = attempt.stop_cause or "the disk of the server's store is full: see surefoot history"
         ended = replace(ended, evidence="\n".join(filter(None, (why, ended.evidence))))
+    if attempt.stop == REQUEUED and ended.reason is Reason.PREEMPTED:
+        ended = replace(ended, reason=Reason.REQUEUED)  # Release 0.1 knows only the other reason.
     attempt.ending = ended
     state.effects.endings.append((batch.account.project.name, ended.reason))
     attempt.ended_sequence = batch.next_sequence()
@@ -124,7 +127,7 @@ def _outcome(state: State, attempt: Attempt, ended: Ended) -> JobStatus:
     if ended.reason is Reason.SUCCEEDED:
         # This holds even if a stop was already ordered, because finished work is never thrown away.
         return _SUCCEEDED
-    if attempt.stop == PREEMPTED:
+    if attempt.stop in (PREEMPTED, REQUEUED):
         return _AT_MAX_FAILURES if attempt.job.step.reached_max_failures else READY
     if attempt.stop:
         return attempt.stop
@@ -204,7 +207,7 @@ def on_released(state: State, attempt: Attempt) -> None:
     state.changes.released.append(attempt)
     state.detach(attempt)
     batch_fairness.on_attempt_removed(state, attempt, None)
-    stop = None if attempt.stop == PREEMPTED else attempt.stop
+    stop = None if attempt.stop in (PREEMPTED, REQUEUED) else attempt.stop
     if stop and attempt.is_superseded:
         stop = _AFTER_SUPERSEDED[stop.state]
     again = status_to_run_again(job.step)

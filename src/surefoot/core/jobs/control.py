@@ -14,7 +14,7 @@ from surefoot.core.jobs.rerun import EndedJobs, Reopened, move_ended, reopen_dep
 from surefoot.core.model.entities import Batch, Step
 from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.state import State
-from surefoot.core.model.statuses import OMITTED_BY_USER, SUPERSEDED, UPSTREAM, JobStatus
+from surefoot.core.model.statuses import OMITTED_BY_USER, REQUEUED, SUPERSEDED, UPSTREAM, JobStatus
 from surefoot.core.tenancy import quotas
 from surefoot.errors import BadInput
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
@@ -99,6 +99,8 @@ def _dispatch(
         return _omit(state, targets, ended_jobs, acted)
     if action is Action.CANCEL:
         changed = sum(_cancel(state, target, request.group, acted) for target in targets)
+    elif action is Action.REQUEUE:
+        changed = sum(_requeue_running(state, target, acted) for target in targets)
     elif action is Action.SKIP:
         changed = sum(_skip(state, target, ended_jobs, acted) for target in targets)
     elif part := next((target for target in targets if not target.is_whole), None):
@@ -131,6 +133,27 @@ def _cancel(state: State, target: Target, group: str | None, acted: _ActedOn) ->
         step.saved.cancelled_with = step.name if group is None else group
         state.touch(step)
     return changed
+
+
+def _requeue_running(state: State, target: Target, acted: _ActedOn) -> int:
+    """Stop running jobs. Each goes back to the queue when its node reports that it has ended.
+
+    A job that has exited or is already stopping keeps its outcome. A step that has reached
+    `max_failures` starts nothing more, so its jobs are left to finish.
+    """
+    if target.step.reached_max_failures:
+        return 0
+    running = [
+        job
+        for job in target.step.jobs_in(target.positions)
+        if job.status.state is JobState.RUNNING
+        and job.attempt
+        and not (job.attempt.stop or job.attempt.is_storing)
+    ]
+    for job in running:
+        attempts.stop_job(state, job, REQUEUED)
+        acted[target.step].add(range(job.position, job.position + 1))
+    return len(running)
 
 
 def _skip(state: State, target: Target, ended_jobs: EndedJobs, acted: _ActedOn) -> int:

@@ -26,6 +26,8 @@ The job's inputs are being made again, so this attempt cannot become its result.
 """
 PREEMPTED = JobStatus(JobState.WAITING, Reason.PREEMPTED)
 """Used only as an attempt's `stop`. The job goes back to the queue."""
+REQUEUED = JobStatus(JobState.WAITING, Reason.REQUEUED)
+"""Like `PREEMPTED`, for an attempt that a user stopped with `retry --running`."""
 STORE_FULL = JobStatus(JobState.FAILED, Reason.DISK_FULL)
 """Used as an attempt's `stop` when the store has no room for its log or its output."""
 CACHED = JobStatus(JobState.SUCCEEDED, Reason.CACHED)

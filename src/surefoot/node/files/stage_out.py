@@ -32,7 +32,7 @@ from surefoot.storage.local.digests import BLOCK_BYTES, Content, blocks, date_of
 from surefoot.storage.local.file_systems import reports_errors_late
 
 _OWN_FAILURES = (Reason.EXIT_CODE, Reason.COMMAND_NOT_FOUND, Reason.OUTPUT_MISSING)
-_RESUMED = (Reason.INTERRUPTED, Reason.PREEMPTED, Reason.EVICTED)
+_RESUMED = (Reason.INTERRUPTED, Reason.PREEMPTED, Reason.EVICTED, Reason.REQUEUED)
 # The errors that tools print when they cannot write, rename or link to a mounted file, or cannot
 # become root.
 _BLAMES_A_MOUNT = re.compile(

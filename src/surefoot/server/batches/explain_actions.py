@@ -31,6 +31,7 @@ _IN_WORDS: dict[str, str] = {
     Action.SKIP: "skipped",
     Action.OMIT: "omitted",
     Action.RETRY: "retried",
+    Action.REQUEUE: "stopped and requeued",
     Action.REDO: "sent back with redo",
     Action.PAUSE: "paused",
     Action.RESUME: "resumed",
