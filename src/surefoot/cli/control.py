@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import click
 
-from surefoot.cli import display
+from surefoot.cli import display, selectors
 from surefoot.cli.options import address_argument, client_for, json_flag
 from surefoot.protocol.states import DONE_IN_WORDS, Action
 from surefoot.spec.text import counted
@@ -50,10 +50,56 @@ def _command(action: Action, help: str) -> click.Command:
     return command
 
 
-cancel = _command(Action.CANCEL, "Stop running jobs, and start no more.")
-pause = _command(Action.PAUSE, "Start no more jobs for now. Running jobs continue.")
-resume = _command(Action.RESUME, "Let paused jobs start again.")
-retry = _command(Action.RETRY, "Run failed, cancelled and skipped jobs again.")
+def _selecting_command(action: Action, states_help: str, help: str) -> click.Command:
+    @click.command(action.value, help=help)
+    @selectors.selector_options(states_help)
+    @click.option("--dry-run", is_flag=True, help="Show which jobs would change, and change none.")
+    @click.option("--yes", is_flag=True, help="Do not ask before changing other users' jobs.")
+    @json_flag
+    def command(
+        addresses: tuple[str, ...],
+        where: tuple[str, ...],
+        dry_run: bool,
+        yes: bool,
+        as_json: bool,
+        running: bool = False,
+        **flags: tuple[str, ...],
+    ) -> None:
+        selectors.require_selection(addresses, flags)
+        chosen = Action.REQUEUE if running else action
+        if len(addresses) == 1 and not (dry_run or any(flags.values())):
+            control_jobs(chosen, addresses[0], where, as_json)
+            return
+        from surefoot.cli.selected_control import control_selected
+
+        control_selected(chosen, selectors.query_of(addresses, where, flags), dry_run, yes, as_json)
+
+    return command
+
+
+cancel = _selecting_command(
+    Action.CANCEL,
+    "Cancel only the jobs that are waiting, ready or running.",
+    "Stop running jobs, and start no more.",
+)
+pause = _selecting_command(
+    Action.PAUSE,
+    "Select the steps that are running, which means not paused.",
+    "Start no more jobs for now. Running jobs continue.",
+)
+resume = _selecting_command(
+    Action.RESUME, "Select the steps that are paused.", "Let paused jobs start again."
+)
+retry = _selecting_command(
+    Action.RETRY,
+    "Retry only the jobs that are failed, cancelled or skipped. With any other selector, the "
+    "default is failed.",
+    "Run failed, cancelled and skipped jobs again.\n\nWith --state failed, this runs only the "
+    "failed jobs, and the jobs that did not run because of them.",
+)
+retry.params.insert(
+    -1, click.Option(["--running"], is_flag=True, help="Kill running jobs, and queue them again.")
+)
 redo = _command(
     Action.REDO,
     "Run succeeded jobs again, and jobs that you omitted. Later jobs also run again if their "

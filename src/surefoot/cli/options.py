@@ -68,7 +68,7 @@ def client_for(where: Sequence[str]) -> Client:
     return Client(where=[from_system(condition) for condition in where])
 
 
-def _complete_address(_ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
+def complete_address(_ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
     addresses = ["last"]
     # Pressing Tab never starts a server, so there may be none to ask.
     with suppress(SurefootError):
@@ -83,5 +83,5 @@ def _complete_address(_ctx: click.Context, _param: click.Parameter, typed: str) 
 
 def address_argument(required: bool = True) -> Callable[[F], F]:
     """Return a decorator that adds the ADDRESS argument and the `--where` filter."""
-    argument = click.argument("address", required=required, shell_complete=_complete_address)
+    argument = click.argument("address", required=required, shell_complete=complete_address)
     return lambda command: argument(where_option(command))

@@ -1,10 +1,12 @@
 """The commands that report on work and nodes: status, jobs, history, why and nodes."""
 
 import sys
+from itertools import chain
+from typing import TYPE_CHECKING
 
 import click
 
-from surefoot.cli import display
+from surefoot.cli import display, selectors
 from surefoot.cli.options import address_argument, client_for, json_flag
 from surefoot.client.api import Client
 from surefoot.protocol.states import JobState, NodeState
@@ -12,9 +14,15 @@ from surefoot.protocol.views import NodeView, Status
 from surefoot.spec.text import printable, shortened
 from surefoot.spec.units import format_bytes, format_cpus, format_seconds
 
+if TYPE_CHECKING:
+    from surefoot.protocol.selection import SelectionQuery
+
 
 @click.command()
-@address_argument(required=False)
+@selectors.selector_options(
+    "List only the batches in these states, such as running or paused. The state failed also "
+    "selects an unfinished batch that has a failed job."
+)
 @click.option(
     "--limit",
     type=click.IntRange(0, 10**9),
@@ -23,26 +31,56 @@ from surefoot.spec.units import format_bytes, format_cpus, format_seconds
     help="The number of recent batches to list. The default is 20.",
 )
 @json_flag
-def status(address: str | None, where: tuple[str, ...], limit: int, as_json: bool) -> None:
-    """Show a batch, step or job, or list the batches."""
-    if where and address is None:
-        raise click.UsageError("--where needs an ADDRESS.")
-    client = client_for(where)
-    statuses = client.batches(limit) if address is None else [client.status(address)]
-    if as_json:
-        for each in statuses:
-            display.print_json(each)
-    elif address is not None:
-        display.print_summary(statuses[0], sys.stdout, with_steps=True)
-    elif statuses:
-        headers: tuple[str, ...] = ("BATCH", "NAME", "STATE", "SUBMITTED", "TIME", "JOBS")
-        is_shared = any(each.project != "default" for each in statuses)
-        headers = (*headers[:2], *(["PROJECT", "OWNER"] if is_shared else []), *headers[2:])
-        display.print_table(headers, (_batch_row(each, is_shared) for each in statuses))
+def status(
+    addresses: tuple[str, ...],
+    where: tuple[str, ...],
+    limit: int,
+    as_json: bool,
+    **flags: tuple[str, ...],
+) -> None:
+    """Show a batch, step or job, or list the batches.
+
+    With selectors, this lists the batches that match.
+    """
+    if any(flags.values()):
+        _print_selected_batches(selectors.query_of(addresses, where, flags), limit, as_json)
+    elif addresses:
+        for at, each in enumerate([*map(client_for(where).status, addresses)]):
+            if as_json:
+                display.print_json(each)
+                continue
+            if at:
+                print()
+            display.print_summary(each, sys.stdout, with_steps=True)
+    elif where:
+        raise click.UsageError("--where needs an ADDRESS or a selector.")
+    elif (batches := Client().batches(limit)) or as_json:
+        _print_batches(batches, as_json)
     elif not limit:
         print("There are no unfinished batches.")
     else:
         print("No batches yet. Try: surefoot run --range 1-3 -- echo {i}")
+
+
+def _print_selected_batches(query: "SelectionQuery", limit: int, as_json: bool) -> None:
+    from surefoot.client.selection import Selection
+
+    found = Selection(Client(), query).batches(limit)
+    if found.batches:
+        _print_batches(found.batches, as_json)
+    if found.has_more:
+        sys.stdout.flush()
+        display.note(f"more than {limit:,} ended batches match. To see more, raise --limit.")
+    elif not found.batches:
+        display.note(f"no batch matches {selectors.in_words(query)}.")
+
+
+def _print_batches(batches: list[Status], as_json: bool) -> None:
+    headers: tuple[str, ...] = ("BATCH", "NAME", "STATE", "SUBMITTED", "TIME", "JOBS")
+    is_shared = any(each.project != "default" for each in batches)
+    headers = (*headers[:2], *(["PROJECT", "OWNER"] if is_shared else []), *headers[2:])
+    rows = (_batch_row(each, is_shared) for each in batches)
+    display.print_listing(batches, as_json, headers, rows)
 
 
 def _batch_row(batch: Status, is_shared: bool) -> tuple[str, ...]:
@@ -58,12 +96,7 @@ def _batch_row(batch: Status, is_shared: bool) -> tuple[str, ...]:
 
 
 @click.command()
-@address_argument()
-@click.option(
-    "--state",
-    type=click.Choice([state.value for state in JobState]),
-    help="List only the jobs in this state.",
-)
+@selectors.selector_options(f"List only the jobs in these states: {', '.join(JobState)}.")
 @click.option(
     "--sort",
     multiple=True,
@@ -74,19 +107,39 @@ def _batch_row(batch: Status, is_shared: bool) -> tuple[str, ...]:
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a column for each value.")
 @json_flag
 def jobs(
-    address: str,
+    addresses: tuple[str, ...],
     where: tuple[str, ...],
-    state: str | None,
     sort: tuple[str, ...],
     as_csv: bool,
     as_json: bool,
+    **flags: tuple[str, ...],
 ) -> None:
-    """List jobs, with their attempts and what they returned."""
-    from surefoot.cli.job_listing import print_jobs
+    """List jobs, with their attempts and what they returned.
+
+    With selectors, this lists the jobs that match in any batch. For example:
+
+    \b
+    surefoot jobs --state failed --since yesterday
+    """
+    from surefoot.cli.job_listing import print_jobs, print_selected_jobs
+    from surefoot.client.selection import Selection
 
     if as_csv and as_json:
         raise click.UsageError("--csv cannot be used with --json. Give only one of them.")
-    print_jobs(client_for(where).jobs(address, state), sort, as_json, as_csv)
+    selectors.require_selection(addresses, flags)
+    query = selectors.query_of(addresses, where, flags)
+    if (
+        len(addresses) == 1
+        and not query.reaches_across_batches
+        and query.state in (None, *JobState)
+    ):
+        print_jobs(client_for(where).jobs(addresses[0], query.state), sort, as_json, as_csv)
+        return
+    found = Selection(Client(), query).jobs()
+    if first := next(found, None):
+        print_selected_jobs(chain([first], found), sort, as_json, as_csv)
+    else:
+        display.note(f"no job matches {selectors.in_words(query)}.")
 
 
 def _print_admin_log(limit: int, as_json: bool) -> None:

@@ -12,8 +12,10 @@ from surefoot.client.objects.names import plain_name
 from surefoot.client.objects.stored_files import Stored
 from surefoot.client.progress import progress_display
 from surefoot.client.retry import run_again
+from surefoot.client.selection import Selection
 from surefoot.client.wait import BatchWaiter
 from surefoot.errors import BadInput, SurefootError
+from surefoot.protocol.selection import SelectionQuery
 from surefoot.protocol.states import Action
 from surefoot.protocol.views import JobView, Status, Why
 from surefoot.spec import paths
@@ -176,14 +178,26 @@ class Handle:
         """
         return self._follow().control(Action.RESUME, self._address(part)).status
 
-    def retry(self, part: str | None = None) -> Status:
-        """Run again the jobs that did not succeed.
+    def retry(
+        self, part: str | None = None, *, state: str | None = None, running: bool = False
+    ) -> Status:
+        """Run again the jobs that did not succeed, or only those in one state, such as "failed".
+
+        With `running`, kill the running jobs instead, and queue them again.
 
         Example:
-            handle.retry()
+            handle.retry(state="failed")
             handle.wait()
         """
-        return self._run_again(Action.RETRY, part)
+        if state is None and not running:
+            return self._run_again(Action.RETRY, part)
+        action = Action.REQUEUE if running else Action.RETRY
+        query = SelectionQuery(addresses=self._address(part), state=state)
+        selection = Selection(self._follow(), query)
+        for batch in selection.preview(action).batches:
+            for warning in selection.act(action, batch).warnings:
+                warnings.warn(warning, stacklevel=2)
+        return self._follow().wait(self._address(part), 0)
 
     def redo(self, part: str | None = None) -> Status:
         """Run jobs again although they succeeded, and replace their results in the cache.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 
 from surefoot.errors import BadInput
+from surefoot.protocol.selection import SelectedJob
 from surefoot.protocol.views import JobView
 from surefoot.spec.returns import number_in
 from surefoot.spec.text import quoted, suggestion
@@ -21,24 +22,33 @@ def _of_last_attempt(name: str) -> Callable[[JobView], Cell]:
     return read
 
 
-_FIGURES = ("node", "exit_code", "seconds", "cpu_seconds", "peak_memory_bytes")
+def _seconds(job: JobView) -> Cell:
+    return _of_last_attempt("seconds")(job) if job.elapsed_seconds is None else job.elapsed_seconds
+
+
 _FIELDS: dict[str, Callable[[JobView], Cell]] = {
     "job": lambda job: job.id,
     "state": lambda job: job.state.value,
     "reason": lambda job: job.reason and job.reason.value,
     "attempts": lambda job: len(job.attempts),
-    **{name: _of_last_attempt(name) for name in _FIGURES},
+    **{name: _of_last_attempt(name) for name in ("node", "exit_code")},
+    "seconds": _seconds,
+    **{name: _of_last_attempt(name) for name in ("cpu_seconds", "peak_memory_bytes")},
 }
 _ONLY_FOR_SORTING: dict[str, Callable[[JobView], Cell]] = {
     "progress": lambda job: job.progress,
     **{name: _of_last_attempt(name) for name in ("started_at", "ended_at")},
 }
 _ALL_FIELDS = _FIELDS | _ONLY_FOR_SORTING
+_OF_SELECTED_JOBS = ("user", "project", "batch_name", "at", "cause")
 
 
 def cell(job: JobView, column: str) -> Cell:
     if column in _ALL_FIELDS:
         return _ALL_FIELDS[column](job)
+    if column in _OF_SELECTED_JOBS and isinstance(job, SelectedJob):
+        value: Cell = getattr(job, column)
+        return value
     if column.startswith(_RETURNS):
         return job.returns.get(column.removeprefix(_RETURNS))
     return job.values.get(column.removeprefix(_VALUES))
@@ -50,18 +60,22 @@ class Columns:
     def __init__(self) -> None:
         self._values: dict[str, str] = {}
         self._returns: dict[str, str] = {}
+        self._more_fields: Sequence[str] = ()
 
     def add(self, job: JobView) -> None:
         self._values |= job.values
         self._returns |= job.returns
+        if isinstance(job, SelectedJob):
+            self._more_fields = _OF_SELECTED_JOBS
 
     def names(self) -> list[str]:
         """List the columns. An item value has a prefix only if its own name means another one."""
+        fields = (*_ALL_FIELDS, *self._more_fields)
         values = (
-            _VALUES + name if name in _ALL_FIELDS or name.startswith((_RETURNS, _VALUES)) else name
+            _VALUES + name if name in fields or name.startswith((_RETURNS, _VALUES)) else name
             for name in self._values
         )
-        return [*_FIELDS, *values, *(_RETURNS + name for name in self._returns)]
+        return [*_FIELDS, *self._more_fields, *values, *(_RETURNS + name for name in self._returns)]
 
     def why_unknown(self, column: str) -> str | None:
         known = [*self.names(), *_ONLY_FOR_SORTING]

@@ -5,7 +5,7 @@ does not get the fixed version.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from surefoot.client.api import Client
@@ -22,15 +22,22 @@ _MAX_PATHS_NAMED = 3
 
 
 def run_again(client: Client, action: Action, address: str) -> Steered:
-    files = FileClient(client)
-    # The server lists inputs only for steps that have jobs left to run. So ask before a retry,
-    # which may finish at once, but after a redo, which is what gives the steps jobs to run.
     if action is Action.RETRY:
         address = client.wait(address, 0).address
-        submitted = list(files.submitted_inputs(address))
+        return retry_and_check_inputs(client, address, lambda: client.control(action, address))
+    # The server lists inputs only for steps that have jobs left to run, which a redo gives them.
     result = client.control(action, address)
-    if action is Action.REDO:
-        submitted = list(files.submitted_inputs(result.status.address))
+    submitted = list(FileClient(client).submitted_inputs(result.status.address))
+    return _with_warnings(client, result, submitted)
+
+
+def retry_and_check_inputs(client: Client, address: str, retry: Callable[[], Steered]) -> Steered:
+    # Ask first, because the retried jobs may finish at once, and their inputs are then not listed.
+    submitted = list(FileClient(client).submitted_inputs(address))
+    return _with_warnings(client, retry(), submitted)
+
+
+def _with_warnings(client: Client, result: Steered, submitted: list[SubmittedInput]) -> Steered:
     if result.changed:
         digests = Digests(client.home.digests)
         changed: dict[bool, dict[str, None]] = {False: {}, True: {}}

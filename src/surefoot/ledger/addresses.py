@@ -62,7 +62,11 @@ def whole_batch(ledger: LedgerReader, batch: BatchRow) -> Scope:
 
 
 def resolve(ledger: LedgerReader, text: str, where: Sequence[str] = ()) -> Scope:
-    scope = _resolve(ledger, text)
+    return narrowed(ledger, _resolve(ledger, text), where)
+
+
+def narrowed(ledger: LedgerReader, scope: Scope, where: Sequence[str]) -> Scope:
+    """Keep the jobs whose values match every condition. Raise `NotFound` if none does."""
     for condition in where:
         scope = _narrowed(ledger.specs, scope, *parse_where(condition))
     return scope

@@ -93,7 +93,7 @@ def step_status(ledger: LedgerReader, parts: list[JobRange]) -> StepStatus:
     step, total = parts[0].step, sum(len(part.positions) for part in parts)
     if total == step.total:
         counts, cached = Counts(*map(step.count, _STATES)), step.cached
-        vacant = _hidden(ledger, parts[0].step)
+        vacant = hidden_positions(ledger, parts[0].step)
         counts.omitted, total = counts.omitted - vacant, total - vacant
     else:
         counts, cached = _recount(ledger, parts)
@@ -107,7 +107,7 @@ def step_status(ledger: LedgerReader, parts: list[JobRange]) -> StepStatus:
     )
 
 
-def _hidden(ledger: LedgerReader, step: StepRow) -> int:
+def hidden_positions(ledger: LedgerReader, step: StepRow) -> int:
     """Count the vacant positions that are not shown as jobs."""
     vacant = ledger.jobs.count_vacant(step.id) if step.omitted else 0
     return vacant if vacant < step.total else 0
@@ -158,7 +158,7 @@ def jobs(
     else:
         rows = list(ledger.jobs.in_state(part.step.id, part.positions, state, limit))
     with_rows = (ListedJob(row.position, row.status, row) for row in rows)
-    hidden = VACANT if len(part.positions) > 1 and _hidden(ledger, part.step) else ()
+    hidden = VACANT if len(part.positions) > 1 and hidden_positions(ledger, part.step) else ()
     without_rows = (
         ListedJob(position, job_status)
         for job_status, positions in spans(ledger, part)
@@ -189,6 +189,8 @@ def job_view(ledger: LedgerReader, step: int, job: ListedJob) -> JobView:
         cached=job.status == CACHED,
     )
     view.returns = _returns_of_attempts(view)
+    if tries and not view.cached and view.state not in (JobState.WAITING, JobState.READY):
+        view.node = tries[-1].node
     if view.state is JobState.RUNNING:
         view.progress = progress_of(view.returns)
     if (stored.spec.outputs or stored.spec.call) and (

@@ -26,6 +26,7 @@ from surefoot.ledger.tables.results import ResultReads
 from surefoot.ledger.tables.retention import RetentionReads
 from surefoot.ledger.tables.schedules import ScheduleReads
 from surefoot.ledger.tables.secrets import SecretReads
+from surefoot.ledger.tables.selection import SelectionReads
 from surefoot.ledger.tables.settings import SettingReads
 from surefoot.ledger.tables.steps import StepReads
 from surefoot.ledger.tables.temporary_files import TemporaryFileReads
@@ -62,6 +63,7 @@ class LedgerReader:
         self.retention = RetentionReads(database)
         self.schedules = ScheduleReads(database)
         self.secrets = SecretReads(database)
+        self.selection = SelectionReads(database)
         self.settings = SettingReads(database)
         self.steps = StepReads(database)
         self.temporary_files = TemporaryFileReads(database)

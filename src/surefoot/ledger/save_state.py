@@ -42,6 +42,8 @@ def save_state(ledger: LedgerWriter, state: State) -> bool:
     ledger.usage.add(changes.usage)
     ledger.usage.insert_prices(changes.prices)
     ledger.state_changes.save_steps(changes)
+    if changes.endings:
+        ledger.state_changes.save_endings(changes, state.wall)
     ledger.state_changes.save_batches(changes, state.last_id)
     for group in changes.groups:
         ledger.batches.save_group(group.batch.id, group.name, group.limits)

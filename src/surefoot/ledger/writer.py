@@ -11,6 +11,7 @@ from surefoot.ledger.tables.audit import AuditWrites
 from surefoot.ledger.tables.batches import BatchWrites
 from surefoot.ledger.tables.calls import CallWrites
 from surefoot.ledger.tables.checkpoints import CheckpointWrites
+from surefoot.ledger.tables.control_progress import ControlProgressWrites
 from surefoot.ledger.tables.declared_files import DeclaredFileWrites
 from surefoot.ledger.tables.job_resources import JobResourceWrites
 from surefoot.ledger.tables.late_items import LateItemWrites
@@ -47,6 +48,7 @@ class LedgerWriter(LedgerReader):
         self.batches: BatchWrites = BatchWrites(database)
         self.calls: CallWrites = CallWrites(database)
         self.checkpoints: CheckpointWrites = CheckpointWrites(database)
+        self.control_progress = ControlProgressWrites(database)
         self.declared_files: DeclaredFileWrites = DeclaredFileWrites(database)
         self.job_resources: JobResourceWrites = JobResourceWrites(database)
         self.late_items: LateItemWrites = LateItemWrites(database)

@@ -171,6 +171,10 @@ class JobView(msgspec.Struct, kw_only=True):
     """What the job wrote to `$SUREFOOT_RETURN`. For a running job, these are the latest values."""
     progress: float | None = None
     """How far a running job has got, from 0 to 1, if it has returned `progress`."""
+    node: str | None = None
+    """The node on which the job is running, or on which an ended job last ran."""
+    elapsed_seconds: float | None = None
+    """For how long a running job's attempt has been running."""
     result: AttemptView | None
     attempts: list[AttemptView]
 

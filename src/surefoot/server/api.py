@@ -53,6 +53,7 @@ from surefoot.server.routes.projects import ProjectApi
 from surefoot.server.routes.provenance import ProvenanceApi
 from surefoot.server.routes.schedules import ScheduleApi
 from surefoot.server.routes.secrets import SecretApi
+from surefoot.server.routes.selection import SelectionApi
 from surefoot.server.routes.usage import UsageApi
 from surefoot.server.routes.users import UserApi
 from surefoot.server.routes.workflows import WorkflowApi
@@ -114,6 +115,7 @@ class Api:
         objects = ObjectAccess(view, commits, links)
         groups: list[_Routes] = [
             batches,
+            SelectionApi(view, commits, status_service),
             CallApi(view, commits, shutdown),
             OverviewApi(home, view, status_service, self.throughputs),
             DocumentApi(view, status_service),

@@ -4,6 +4,7 @@ MAX_JOBS_PER_BATCH = 1_000_000_000
 MAX_SUBMISSION_BYTES = 1 << 30
 MAX_SUBMISSION_LINE_BYTES = 128 << 20
 MAX_REQUEST_BYTES = 1 << 20
+MAX_PREVIEW_BYTES = 64 << 20
 # Linux allows 128 KiB for each argument or variable. Some of that is left for the variable's name.
 MAX_VALUE_BYTES = (128 << 10) - 64
 MAX_NAME_CHARACTERS = 200

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import msgspec
 
 from surefoot.core.model.entities import Attempt, Batch, Group, Job, Node, Step
+from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.pending import PendingTable
 from surefoot.core.model.pools import LaunchRecord, PoolRecord
 from surefoot.core.model.usage import UsageTotals
-from surefoot.protocol.states import Action, Reason
+from surefoot.protocol.states import Action, JobState, Reason
 from surefoot.protocol.usage import Price
 from surefoot.protocol.views import NodeEvent
 
@@ -49,6 +50,8 @@ class Changes(LiveObject):
     steps: dict[Step, None] = {}
     new_settings: dict[Step, None] = {}
     jobs: dict[Job, None] = {}
+    endings: dict[tuple[Step, JobState], Intervals] = {}
+    """The jobs that ended in any state but `succeeded`, so that they can be found by time."""
     own_resources: dict[Job, None] = {}
     groups: dict[Group, None] = {}
     batch_dependencies: dict[Batch, None] = {}

@@ -7,6 +7,7 @@ import msgspec
 
 from surefoot.core.model.changes import Changes, Effects, HistoryEvent, JobAction
 from surefoot.core.model.entities import Attempt, Batch, Job, Node, Step
+from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.pending import PendingWork
 from surefoot.core.model.pools import LaunchRecord, PoolRecord
@@ -386,10 +387,12 @@ class State(LiveObject):
         if to.state in UNSUCCESSFUL:
             batch.unsuccessful += count
             step.derived.unsuccessful_at.add(positions)
+            self.changes.endings.setdefault((step, to.state), Intervals()).add(positions)
         if source.state is JobState.OMITTED:
             step.derived.omitted_at.remove(positions)
         if to.state is JobState.OMITTED:
             step.derived.omitted_at.add(positions)
+            self.changes.endings.setdefault((step, to.state), Intervals()).add(positions)
         for group in step.groups:
             group.failed += count * (
                 (to.state is JobState.FAILED) - (source.state is JobState.FAILED)

@@ -47,7 +47,45 @@ CREATE TABLE unix_account (
 
 -- Tokens and single sign-on.
 
--- Selecting across batches.
+-- When jobs failed or were cancelled, skipped or omitted: positions from start up to, but not
+-- including, stop. A job that succeeds gets no row. A row stays when its jobs are run again, so only
+-- a job's latest row counts, and only while the job is still in that state.
+CREATE TABLE job_ending (
+    step  INTEGER NOT NULL REFERENCES step,
+    state TEXT NOT NULL,
+    at    REAL NOT NULL,
+    start INTEGER NOT NULL,
+    stop  INTEGER NOT NULL CHECK (0 <= start AND start < stop),
+    PRIMARY KEY (step, state, at, start)
+) WITHOUT ROWID;
+-- Older formats have no time for a job that ended without an attempt. Such a job gets the time of
+-- the last event in its batch's history.
+INSERT INTO job_ending (step, state, at, start, stop)
+SELECT step, state,
+       coalesce(at, (SELECT history.at FROM history WHERE history.batch = batch.id
+                      ORDER BY history.sequence DESC LIMIT 1), submitted_at),
+       start, stop
+  FROM (SELECT step, state, position AS start, position + 1 AS stop,
+               (SELECT ended_at FROM attempt
+                 WHERE attempt.step = job.step AND attempt.position = job.position
+                   AND attempt.reason = job.reason ORDER BY id DESC LIMIT 1) AS at
+          FROM job WHERE state <> 'succeeded'
+         UNION ALL
+        SELECT step, state, start, stop, NULL FROM span) AS ended
+  JOIN step ON step.id = ended.step JOIN batch ON batch.id = step.batch
+ WHERE state IN ('failed', 'cancelled', 'skipped', 'omitted');
+CREATE INDEX job_ending_by_time ON job_ending (state, at, step);
+CREATE INDEX batch_by_ending ON batch (ended_at) WHERE ended_at IS NOT NULL;
+
+-- The first job that a request such as retry has not reached, while it takes several rounds.
+CREATE TABLE control_progress (
+    batch    INTEGER NOT NULL REFERENCES batch,
+    request  TEXT NOT NULL,
+    step     INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    changed  INTEGER NOT NULL,
+    PRIMARY KEY (batch, request)
+) WITHOUT ROWID;
 
 -- The order of work, and GPU quotas.
 

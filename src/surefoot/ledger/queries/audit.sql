@@ -39,6 +39,19 @@ SELECT step.batch || '/' || step.name || ' counts ' || sum(stored) || ' ' || sta
   FROM both_counts JOIN kept_step AS step ON step.id = both_counts.step
  GROUP BY step.batch, step.name, state HAVING sum(stored) <> sum(found);
 
+-- name: audit_endings
+-- Selectors cannot find a job that has no time for its ending.
+WITH both_counts (step, state, jobs, endings) AS (
+    SELECT step, state, count(*), 0 FROM job WHERE state <> 'succeeded' GROUP BY step, state
+    UNION ALL SELECT step, state, sum(stop - start), 0 FROM span GROUP BY step, state
+    UNION ALL SELECT step, state, 0, sum(stop - start) FROM job_ending GROUP BY step, state
+)
+SELECT step.batch || '/' || step.name || ' has ' || sum(jobs) || ' ' || state
+       || ', but the times of only ' || sum(endings) AS text, NULL AS batch
+  FROM both_counts JOIN kept_step AS step ON step.id = both_counts.step
+ WHERE state IN ('failed', 'cancelled', 'skipped', 'omitted')
+ GROUP BY step.batch, step.name, state HAVING sum(jobs) > sum(endings);
+
 -- name: audit_each_job_is_in_one_place
 WITH pieces (step, start, stop) AS (
     SELECT step, position, position + 1 FROM job UNION ALL SELECT step, start, stop FROM span

@@ -2,7 +2,11 @@
 -- a pair, so that it uses their index.
 
 -- name: spans
-SELECT * FROM span WHERE step = :step AND stop > :start AND start < :stop ORDER BY stop;
+-- Spans do not overlap, so the first that reaches `stop` is the last that must be read.
+SELECT * FROM span
+ WHERE step = :step AND stop > :start AND start < :stop
+   AND stop <= coalesce((SELECT min(stop) FROM span WHERE step = :step AND stop >= :stop), :stop)
+ ORDER BY stop;
 
 -- name: jobs
 SELECT * FROM job WHERE step = :step AND position >= :start AND position < :stop

@@ -165,6 +165,14 @@ DELETE FROM temporary_file WHERE (step, position, result, digest) IN (
       FROM step JOIN temporary_file ON temporary_file.step = step.id
      WHERE batch = :batch LIMIT :limit);
 
+-- name: purge_job_ending
+DELETE FROM job_ending WHERE (step, state, at, start) IN (
+    SELECT step, state, at, start FROM step JOIN job_ending ON job_ending.step = step.id
+     WHERE batch = :batch LIMIT :limit);
+
+-- name: purge_control_progress
+DELETE FROM control_progress WHERE batch = :batch;
+
 -- name: purge_span
 DELETE FROM span WHERE (step, stop, state, reason) IN (
     SELECT step, stop, state, reason FROM step JOIN span ON span.step = step.id

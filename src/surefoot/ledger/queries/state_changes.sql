@@ -19,6 +19,12 @@ INSERT INTO span (step, state, reason, stop, start) VALUES (:step, :state, :reas
 -- name: delete_span
 DELETE FROM span WHERE step = :step AND stop = :stop AND state = :state AND reason = :reason;
 
+-- name: save_job_ending
+-- Jobs can end twice at the same time, because a round has one time and may save more than once.
+INSERT INTO job_ending (step, state, at, start, stop) VALUES (:step, :state, :at, :start, :stop)
+    ON CONFLICT (step, state, at, start) DO UPDATE SET stop = excluded.stop
+ WHERE excluded.stop > job_ending.stop;
+
 -- name: reopen_job
 -- No row changed means that the job had succeeded, and finished work never becomes runnable.
 UPDATE job SET accepted_attempt = NULL

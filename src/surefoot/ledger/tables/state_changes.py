@@ -81,6 +81,14 @@ class StateWrites(Tables):
             database.write("delete_span", [span for span in spans if span["start"] is None])
             database.write("save_span", [span for span in spans if span["start"] is not None])
 
+    def save_endings(self, changes: Changes, now: float) -> None:
+        rows = [
+            {"step": step.id, "state": state, "at": now, "start": run.start, "stop": run.stop}
+            for (step, state), positions in changes.endings.items()
+            for run in positions
+        ]
+        self._database.write("save_job_ending", rows)
+
     def save_batches(self, changes: Changes, last_id: int) -> None:
         rows = [
             {"id": b.id, "ended_at": b.ended_at, "sequence": b.sequence, "touched": last_id}

@@ -53,7 +53,7 @@ def apply(
         written = (printable(f"{key} {value}") for key, value in body.settings.items())
         message = ", ".join(written) if action is Action.SET else counted(changed, "job")
         is_batch = scope.address == str(batch.id)
-        one_step = targets[0].step if len(targets) == 1 and not is_batch else None
+        one_step = None if is_batch or len({t.step for t in targets}) != 1 else targets[0].step
         position = targets[0].positions.start if scope.is_job else None
         tx.state.record(batch, action, message, one_step, position, request, changed, who)
     return scope.address, changed
@@ -69,18 +69,15 @@ def _refuse_secrets_for_other_accounts(tx: Transaction, scope: Scope, who: str) 
             )
 
 
-def may_go_in_slices(
-    ledger: LedgerReader, action: Action, scope: Scope, request: str | None
-) -> bool:
+def may_go_in_slices(ledger: LedgerReader, action: Action, scope: Scope) -> bool:
     """Return whether a request may be split over several rounds.
 
-    A request that was already done is not split. Neither is a retry under a `max_failures` limit,
-    because the failures that are not yet retried could reach the limit and end the remaining jobs.
+    A retry under a `max_failures` limit is not split, because the failures that are not yet
+    retried could reach the limit and end the remaining jobs.
     """
-    if ledger.batches.jobs_changed_by(scope.batch.id, request) is not None:
-        return False
+    steps = {part.step.id: part.step for part in scope.parts}
     limits = (
-        *(part.step.settings().max_failures for part in scope.parts),
+        *(step.settings().max_failures for step in steps.values()),
         *(group.max_failures for group in ledger.batches.groups(scope.batch.id)),
     )
     return action is not Action.RETRY or not any(limits)
@@ -96,6 +93,8 @@ def _apply(
     tx: Transaction, action: Action, scope: Scope, settings: Mapping[str, str], who: str
 ) -> tuple[Batch, list[control.Target], int]:
     state, ledger = tx.state, tx.ledger
+    if not scope.parts:
+        return load_for_editing(tx, scope.batch), [], 0
     if action in (Action.RETRY, Action.REDO, Action.OMIT) and scope.batch.id not in state.batches:
         _refuse_overlaps(tx, scope.batch)
     batch = load_for_editing(tx, scope.batch)

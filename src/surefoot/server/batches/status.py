@@ -86,20 +86,28 @@ class StatusService:
         return sum(demand.copies_in(node.capacity) for node in nodes)
 
     def jobs(self, scope: Scope, state: JobState | None, cursor: str) -> JobPage:
-        ledger = self._view.ledger
         index, position = parse_cursor(cursor, 2)
         if index >= len(scope.parts):
             return JobPage([], None)
         part = scope.parts[index].starting_at(position)
-        records = job_queries.jobs(ledger, part, _JOBS_PER_PAGE, state)
+        jobs = self.job_views(part, _JOBS_PER_PAGE, state)
         following = f"{index + 1}.0" if index + 1 < len(scope.parts) else None
-        if len(records) == _JOBS_PER_PAGE:
-            following = f"{index}.{records[-1].position + 1}"
-        jobs = [job_queries.job_view(ledger, part.step.id, record) for record in records]
-        for job, record in zip(jobs, records, strict=True):
+        if len(jobs) == _JOBS_PER_PAGE:
+            following = f"{index}.{max(jobs) + 1}"
+        return JobPage([*jobs.values()], following)
+
+    def job_views(
+        self, part: JobRange, limit: int, state: JobState | None = None
+    ) -> dict[int, JobView]:
+        """Describe the first `limit` jobs of `part`, by position."""
+        ledger, jobs = self._view.ledger, {}
+        for record in job_queries.jobs(ledger, part, limit, state):
+            job = jobs[record.position] = job_queries.job_view(ledger, part.step.id, record)
             if job.state is JobState.READY:
-                job.reason = self._why_live_job(scope, part.only(record.position), job).reason
-        return JobPage(jobs, following)
+                job.reason = self._why_live_job(part.only(record.position), job).reason
+            elif job.state is JobState.RUNNING and (started_at := job.attempts[-1].started_at):
+                job.elapsed_seconds = round(max(0.0, time.time() - started_at), 3)
+        return jobs
 
     def why(self, scope: Scope, found: Causes, excerpt: Excerpt) -> Why:
         why = self._why(scope, found, excerpt)
@@ -165,7 +173,7 @@ class StatusService:
         ledger = self._view.ledger
         job = job_queries.first_job_view(ledger, part)
         if job.state in UNFINISHED:
-            why = self._why_live_job(scope, part, job)
+            why = self._why_live_job(part, job)
             why.evidence += ended.returns_in_words(job)
             why.evidence += ended.past_attempts(job) + explain.of_files(ledger, part, job)
             return why
@@ -195,8 +203,8 @@ class StatusService:
         )
         return why
 
-    def _why_live_job(self, scope: Scope, part: JobRange, job: JobView) -> Why:
-        step = self._view.state.batches[scope.batch.id].by_name[part.step.name]
+    def _why_live_job(self, part: JobRange, job: JobView) -> Why:
+        step = self._view.state.batches[part.step.batch].by_name[part.step.name]
         if job.reason in (Reason.UPSTREAM, Reason.CHECKING):
             return explain.why_waiting(
                 self._view.ledger, self._view.state, step, part.positions, job.id

@@ -26,6 +26,10 @@ from surefoot.protocol.states import STDERR, STDOUT, Action
 from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.batches import control_in_slices, logs
 from surefoot.server.batches.admission import Admission
+from surefoot.server.batches.control_preview import (
+    count_skipped_on_purpose,
+    skipped_on_purpose_warning,
+)
 from surefoot.server.batches.status import StatusService
 from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.batches.submit_in_slices import SlicedSubmissions
@@ -175,13 +179,23 @@ class BatchApi:
             permissions.must_steer(scope.batch.project, body.settings)
             return scope
 
+        skipped = await self._skipped_on_purpose(find()) if action is Action.RETRY else 0
         address, changed = await control_in_slices.apply(
             self._commits, action, find, body, key, who
         )
         status = self._status_service.status(resolve(self._view.ledger, address, where_of(request)))
         runs_again = changed and action in (Action.RETRY, Action.REDO)
         warnings = old_outputs.of_newer_batches(self._view.ledger, status.id) if runs_again else []
+        if changed and skipped:
+            warnings.append(skipped_on_purpose_warning(skipped, address))
         return as_json(views.Steered(changed, status, warnings))
+
+    async def _skipped_on_purpose(self, scope: Scope) -> int:
+        if scope.is_job or not any(part.step.skipped for part in scope.parts):
+            return 0
+        return await self._view.on_snapshot(
+            lambda ledger: count_skipped_on_purpose(ledger, scope.parts)
+        )
 
     async def _batches(self, request: Request) -> Response:
         permissions, limit = (

@@ -1,0 +1,181 @@
+"""The routes that select batches and jobs across batches, to list them or to act on them."""
+
+import io
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from surefoot.errors import BadInput
+from surefoot.ledger.addresses import Scope, find_batch, resolve, whole_batch
+from surefoot.ledger.reader import LedgerReader
+from surefoot.protocol.selection import (
+    ACTIONS_WITH_SELECTORS,
+    BatchPreview,
+    BatchSelectionQuery,
+    Preview,
+    SelectedBatches,
+    SelectedJob,
+    SelectionQuery,
+)
+from surefoot.protocol.states import Action, JobState
+from surefoot.protocol.views import Steer, Steered
+from surefoot.server.auth.permissions import permissions_of, scope_of
+from surefoot.server.batches import control_in_slices, control_preview, selected_lists, selectors
+from surefoot.server.batches.status import StatusService
+from surefoot.server.commit_queue import CommitQueue
+from surefoot.server.files import old_outputs
+from surefoot.server.http.bodies import as_json, decode, query_of, read_body
+from surefoot.server.http.endpoint import Endpoint, Lines, caller_of
+from surefoot.server.read_view import ReadView
+from surefoot.spec.limits import MAX_PREVIEW_BYTES
+from surefoot.spec.text import counted, printable
+
+
+class SelectionApi:
+    """The routes behind the selectors. Every search runs in a thread, on a snapshot."""
+
+    def __init__(self, view: ReadView, commits: CommitQueue, status_service: StatusService) -> None:
+        self._view = view
+        self._commits = commits
+        self._status_service = status_service
+
+    def endpoints(self) -> list[Endpoint]:
+        endpoints = [
+            Endpoint(
+                "GET /v1/selection/batches",
+                self._batches,
+                "List the batches that match.",
+                SelectedBatches,
+                BatchSelectionQuery,
+            ),
+            Endpoint(
+                "GET /v1/selection/jobs",
+                self._jobs,
+                "List the jobs that match, in any batch.",
+                Lines((SelectedJob,)),
+                SelectionQuery,
+            ),
+        ]
+        for action in ACTIONS_WITH_SELECTORS:
+            endpoints += (
+                Endpoint(
+                    f"GET /v1/selection/{action}",
+                    partial(self._preview, action),
+                    f"Preview which of the jobs that match `{action}` would change.",
+                    Preview,
+                    SelectionQuery,
+                ),
+                Endpoint(
+                    f"POST /v1/selection/{action}/{{address}}",
+                    partial(self._act, action),
+                    f"Apply `{action}` to the jobs that one batch's preview lists.",
+                    Steered,
+                    body=BatchPreview,
+                ),
+            )
+        return endpoints
+
+    async def _batches(self, request: Request) -> Response:
+        query, ledger = query_of(request, BatchSelectionQuery), self._view.ledger
+        permissions = permissions_of(request, ledger)
+        selector = selectors.selector_of(request, query, ledger, permissions)
+        states = selectors.states_of(query, selected_lists.STATES_OF_BATCHES, "status")
+
+        def find(snapshot: LedgerReader) -> tuple[list[int], bool]:
+            ids, has_more = selected_lists.find_batches(snapshot, selector, states, query.limit)
+            if not ids:
+                selectors.check_names_exist(snapshot, selector, permissions)
+            return ids, has_more
+
+        ids, has_more = await self._view.on_snapshot(find)
+        rows = [row for id_ in ids if (row := ledger.batches.get(id_))]
+        visible = [row for row in rows if permissions.sees(row.project)]
+        return as_json(SelectedBatches(self._status_service.statuses(visible), has_more))
+
+    async def _jobs(self, request: Request) -> Response:
+        query, ledger = query_of(request, SelectionQuery), self._view.ledger
+        permissions = permissions_of(request, ledger)
+        states = selectors.job_states_of(query, list(JobState), "jobs")
+        selector = selectors.selector_of(request, query, ledger, permissions)
+
+        def find(snapshot: LedgerReader) -> list[selected_lists.StepMatches]:
+            found = selected_lists.find_jobs(snapshot, selector._replace(states=states))
+            if not found:
+                selectors.check_names_exist(snapshot, selector, permissions)
+            return found
+
+        found = await self._view.on_snapshot(find)
+        lines = selected_lists.job_lines(self._view, self._status_service, found, states)
+        return StreamingResponse(lines, media_type="application/x-ndjson")
+
+    async def _preview(self, action: Action, request: Request) -> Response:
+        query, ledger = query_of(request, SelectionQuery), self._view.ledger
+        if query.addresses is None and not query.has_selectors:
+            raise BadInput(f"{action} needs an address or a selector.")
+        permissions = permissions_of(request, ledger)
+        selector = selectors.selector_of(request, query, ledger, permissions)
+        selector = control_preview.with_states(action, query, selector)
+        for address in selector.addresses:
+            permissions.must_control(resolve(ledger, address).batch.project)
+        if query.project is not None and permissions.sees(query.project):
+            permissions.must_control(query.project)
+
+        def find(snapshot: LedgerReader) -> Response:
+            preview = Preview(permissions.user, [])
+            only_viewed = []
+            for batch in control_preview.previews(snapshot, action, query, selector):
+                if permissions.controls(batch.project):
+                    preview.batches.append(batch)
+                else:
+                    only_viewed.append(batch)
+            if only_viewed:
+                preview.warnings.append(_left_alone(only_viewed))
+            elif not preview.batches:
+                selectors.check_names_exist(snapshot, selector, permissions)
+            return as_json(preview)
+
+        return await self._view.on_snapshot(find)
+
+    async def _act(self, action: Action, request: Request) -> Response:
+        ledger = self._view.ledger
+
+        def addressed() -> Scope:
+            scope = scope_of(request, ledger)
+            permissions_of(request, ledger).must_control(scope.batch.project)
+            return scope
+
+        batch = addressed().batch.id
+        body = io.BytesIO()
+        await read_body(request, MAX_PREVIEW_BYTES, body)
+        preview = decode(body.getvalue(), BatchPreview, "the preview")
+        if addressed().address != str(batch):
+            raise BadInput(f"a preview applies to a whole batch, so give the address {batch}.")
+        # A preview can list a million separate ranges, which take too long for the event loop.
+        scope = await self._view.on_snapshot(
+            lambda snapshot: control_preview.scope_to_change(
+                snapshot, resolve(snapshot, str(batch)), preview
+            )
+        )
+
+        def find() -> Scope:
+            addressed()
+            return scope
+
+        narrow = None
+        if preview.states:
+            narrow = partial(control_preview.still_matching, action, preview)
+        key, who = request.headers.get("idempotency-key"), caller_of(request).user
+        _, changed = await control_in_slices.apply(
+            self._commits, action, find, Steer(), key, who, narrow
+        )
+        status = self._status_service.status(whole_batch(ledger, find_batch(ledger, batch)))
+        runs_again = changed and action is Action.RETRY
+        warnings = old_outputs.of_newer_batches(ledger, batch) if runs_again else []
+        return as_json(Steered(changed, status, warnings))
+
+
+def _left_alone(batches: list[BatchPreview]) -> str:
+    projects = ", ".join(sorted({printable(batch.project) for batch in batches}))
+    jobs = counted(sum(batch.jobs for batch in batches), "matching job")
+    return f"leaving out {jobs} in {projects}, where you are only a viewer."
