@@ -16,6 +16,7 @@ from benchmarks import (
     releases,
     remote,
     scale,
+    selecting,
     staging,
     workflows,
 )
@@ -48,6 +49,7 @@ BENCHMARKS = {
         history.history_size,
         history.long_history,
         history.neighbours,
+        selecting.failed_since_yesterday,
         dashboard.batch_page,
         dashboard.watchers,
         dashboard.long_log,

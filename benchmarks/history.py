@@ -3,7 +3,7 @@
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 from benchmarks.rig import SUREFOOT, Figure, Home, in_turn, new_home, ratio
 from surefoot import home as homes
@@ -59,25 +59,36 @@ def history_size(_rounds: int) -> Iterator[Figure]:
         )
 
 
-def finish(home: Home, jobs: int, batches: int = 1, fails_every: int | None = None) -> None:
-    """Through the real core and ledger, but with a stand-in node that reports at once."""
+@contextmanager
+def simulated(home: Home) -> Iterator[Simulation]:
+    """The real core on the home's ledger, but with a stand-in node."""
+    with closing(open_sqlite(str(home.path / "ledger.db"))) as ledger:
+        sim = Simulation(ledger)
+        sim.checking, sim.wall = False, time.time()
+        sim.restart()
+        sim.connect(cpus=2000)
+        yield sim
+        sim.keeper_dies()
+
+
+def run_queued(sim: Simulation, fails_every: int | None = None) -> None:
+    """Have the stand-in node report at once that each job has ended."""
 
     def ending(attempt: Attempt) -> link.Ended:
         code = int(bool(fails_every) and attempt.job.position % fails_every == 0)
         reason = Reason.EXIT_CODE if code else Reason.SUCCEEDED
         return link.Ended(attempt.id, reason, code, None, 2.0, 1.5, 10**7)
 
-    with closing(open_sqlite(str(home.path / "ledger.db"))) as ledger:
-        sim = Simulation(ledger)
-        sim.checking, sim.wall = False, time.time()
-        sim.restart()
-        sim.connect(cpus=2000)
+    while attempts := sim.assigned():
+        started = (link.Started(each.id, sim.wall) for each in attempts)
+        sim.report("ash", *started, *map(ending, attempts))
+
+
+def finish(home: Home, jobs: int, batches: int = 1, fails_every: int | None = None) -> None:
+    with simulated(home) as sim:
         for _ in range(batches):
             sim.submit(jobs // batches)
-            while attempts := sim.assigned():
-                started = (link.Started(each.id, sim.wall) for each in attempts)
-                sim.report("ash", *started, *map(ending, attempts))
-        sim.keeper_dies()
+            run_queued(sim, fails_every)
 
 
 def long_history(rounds: int) -> Iterator[Figure]:
