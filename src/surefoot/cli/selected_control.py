@@ -7,7 +7,7 @@ from surefoot.cli import display, selectors
 from surefoot.client.api import Client
 from surefoot.client.selection import Selection
 from surefoot.errors import BadInput, Forbidden
-from surefoot.protocol.selection import BatchPreview, Preview, SelectionQuery
+from surefoot.protocol.selection import ActionPreview, BatchPreview, SelectionQuery
 from surefoot.protocol.states import DONE_IN_WORDS, Action
 from surefoot.spec.text import counted, printable, shortened
 
@@ -51,7 +51,7 @@ def _candidates(action: Action, query: SelectionQuery) -> str:
     }[action]
 
 
-def _summary(action: Action, preview: Preview) -> tuple[str, bool]:
+def _summary(action: Action, preview: ActionPreview) -> tuple[str, bool]:
     """Say how much work the action affects, and whose. Also return whether any is others' work."""
     by_user: Counter[str] = Counter()
     for batch in preview.batches:
@@ -69,7 +69,7 @@ def _summary(action: Action, preview: Preview) -> tuple[str, bool]:
     return f"{text}, including {theirs:,} of other users ({', '.join(shares)})", True
 
 
-def _print_preview(action: Action, preview: Preview, as_json: bool) -> None:
+def _print_preview(action: Action, preview: ActionPreview, as_json: bool) -> None:
     batches = sorted(preview.batches, key=lambda batch: batch.id)
     rows = (
         (
@@ -93,7 +93,7 @@ def _print_preview(action: Action, preview: Preview, as_json: bool) -> None:
             display.note(warning)
 
 
-def _confirm(action: Action, preview: Preview, yes: bool) -> None:
+def _confirm(action: Action, preview: ActionPreview, yes: bool) -> None:
     summary, has_others = _summary(action, preview)
     if not has_others:
         return

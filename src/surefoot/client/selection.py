@@ -8,8 +8,8 @@ from surefoot.client.api import Client
 from surefoot.protocol import codec
 from surefoot.protocol.addresses import parse_address, parse_where
 from surefoot.protocol.selection import (
+    ActionPreview,
     BatchPreview,
-    Preview,
     SelectedBatches,
     SelectedJob,
     SelectionQuery,
@@ -42,10 +42,10 @@ class Selection:
     def jobs(self) -> Iterator[SelectedJob]:
         return self._client.connection.lines("/v1/selection/jobs", SelectedJob, **self._query)
 
-    def preview(self, action: Action) -> Preview:
+    def preview(self, action: Action) -> ActionPreview:
         """Find the jobs that `action` would change. The batches are in the order to act on them."""
         preview = self._client.connection.get(
-            f"/v1/selection/{action}", Preview, None, **self._query
+            f"/v1/selection/{action}", ActionPreview, None, **self._query
         )
         if action in (Action.CANCEL, Action.PAUSE):
             # Otherwise a later batch would start in the room that an earlier one has left, or be

@@ -102,7 +102,7 @@ class BatchPreview(msgspec.Struct, kw_only=True):
     warnings: list[str] = []
 
 
-class Preview(msgspec.Struct):
+class ActionPreview(msgspec.Struct):
     """What an action would do, for each batch that it would change."""
 
     caller: str

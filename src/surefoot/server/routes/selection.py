@@ -11,9 +11,9 @@ from surefoot.ledger.addresses import Scope, find_batch, resolve, whole_batch
 from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol.selection import (
     ACTIONS_WITH_SELECTORS,
+    ActionPreview,
     BatchPreview,
     BatchSelectionQuery,
-    Preview,
     SelectedBatches,
     SelectedJob,
     SelectionQuery,
@@ -63,7 +63,7 @@ class SelectionApi:
                     f"GET /v1/selection/{action}",
                     partial(self._preview, action),
                     f"Preview which of the jobs that match `{action}` would change.",
-                    Preview,
+                    ActionPreview,
                     SelectionQuery,
                 ),
                 Endpoint(
@@ -122,7 +122,7 @@ class SelectionApi:
             permissions.must_control(query.project)
 
         def find(snapshot: LedgerReader) -> Response:
-            preview = Preview(permissions.user, [])
+            preview = ActionPreview(permissions.user, [])
             only_viewed = []
             for batch in control_preview.previews(snapshot, action, query, selector):
                 if permissions.controls(batch.project):
