@@ -68,8 +68,7 @@ def test_selectors_look_and_act_across_batches_within_the_callers_rights(sf, peo
     assert "film" not in eve("status", "--project", "flim", code=2).err
     assert "ada" not in eve("jobs", "--user", "adda", code=2).err
     assert "empty" in sf("cancel", "--user", "", "--yes", code=2).err
-    assert "only a viewer" in vi("cancel", "--state", "ready", "--yes").err
-    vi("cancel", "--project", "film", "--yes", code=3)
+    assert "only a viewer" in vi("cancel", "--state", "ready", "--yes", code=3).err
     eve("cancel", 3, "--state", "ready", "--yes", code=2)
 
     # Other people's work is not changed without consent.

@@ -19,8 +19,8 @@ def control_selected(
 ) -> None:
     selection = Selection(Client(), query)
     preview = selection.preview(action)
-    for warning in preview.warnings:
-        display.note(warning)
+    if preview.left_out:
+        display.note(preview.left_out)
     if not preview.batches:
         display.note(
             f"nothing to {_verb(action)}: {_candidates(action, query)} matches "

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import asdict
 
 from surefoot.client.api import Client
+from surefoot.errors import Forbidden
 from surefoot.protocol import codec
 from surefoot.protocol.addresses import parse_address, parse_where
 from surefoot.protocol.selection import (
@@ -47,6 +48,8 @@ class Selection:
         preview = self._client.connection.get(
             f"/v1/selection/{action}", ActionPreview, None, **self._query
         )
+        if preview.left_out and not preview.batches:
+            raise Forbidden(f"{preview.left_out} Nothing was changed.")
         if action in (Action.CANCEL, Action.PAUSE):
             # Otherwise a later batch would start in the room that an earlier one has left, or be
             # skipped because it waits for the earlier one.

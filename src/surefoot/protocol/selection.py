@@ -107,4 +107,5 @@ class ActionPreview(msgspec.Struct):
 
     caller: str
     batches: list[BatchPreview]
-    warnings: list[str] = []
+    left_out: str | None = None
+    """A sentence about the matching jobs that the caller may see, but may not change."""

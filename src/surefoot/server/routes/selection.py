@@ -116,10 +116,6 @@ class SelectionApi:
         permissions = permissions_of(request, ledger)
         selector = selectors.selector_of(request, query, ledger, permissions)
         selector = control_preview.with_states(action, query, selector)
-        for address in selector.addresses:
-            permissions.must_control(resolve(ledger, address).batch.project)
-        if query.project is not None and permissions.sees(query.project):
-            permissions.must_control(query.project)
 
         def find(snapshot: LedgerReader) -> Response:
             preview = ActionPreview(permissions.user, [])
@@ -130,7 +126,7 @@ class SelectionApi:
                 else:
                     only_viewed.append(batch)
             if only_viewed:
-                preview.warnings.append(_left_alone(only_viewed))
+                preview.left_out = _left_out(only_viewed)
             elif not preview.batches:
                 selectors.check_names_exist(snapshot, selector, permissions)
             return as_json(preview)
@@ -175,7 +171,7 @@ class SelectionApi:
         return as_json(Steered(changed, status, warnings))
 
 
-def _left_alone(batches: list[BatchPreview]) -> str:
+def _left_out(batches: list[BatchPreview]) -> str:
     projects = ", ".join(sorted({printable(batch.project) for batch in batches}))
     jobs = counted(sum(batch.jobs for batch in batches), "matching job")
     return f"leaving out {jobs} in {projects}, where you are only a viewer."
