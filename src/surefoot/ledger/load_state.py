@@ -124,6 +124,8 @@ def _load_step(ledger: LedgerReader, batch: Batch, row: StepRow, nodes: Mapping[
     progress = StepProgress(
         row.total, counts, row.cached, row.paused, row.stopped, row.stopped_with
     )
+    if row.ready_since is not None:
+        progress.ready_times.reset(row.ready_since, row.ready)
     step = Step(row.id, batch, row.name, row.submitter, facts, row.settings(), progress)
 
     if spec.is_dynamic:

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from surefoot.core.model.changes import Effects
 from surefoot.core.model.state import State
-from surefoot.protocol.states import UNFINISHED, PoolState
+from surefoot.protocol.states import UNFINISHED, JobState, PoolState
 from surefoot.server.http.bodies import as_json
 from surefoot.server.http.endpoint import MONITORS, Endpoint
 from surefoot.server.read_view import ReadView
@@ -49,9 +49,13 @@ class Monitor:
     def __init__(self, view: ReadView) -> None:
         self._view = view
         self._endings: Counter[tuple[str, ...]] = Counter()
+        self._failed_batches: Counter[tuple[str, ...]] = Counter()
 
     def on_committed(self, effects: Effects, _state: State) -> None:
         self._endings.update(effects.endings)
+        for batch in effects.newly_ended_batches:
+            if any(step.saved.counts[JobState.FAILED] for step in batch.steps):
+                self._failed_batches[batch.account.project.name,] += 1
         for kind, subject, event, message in effects.events:
             fields = {kind: subject, "event": event}
             _log.info("%s %s %s: %s", kind, subject, event, message, extra={"fields": fields})
@@ -108,6 +112,11 @@ class Monitor:
         pools, limits = [p for p in state.pools.values() if not p.is_gone], state.limits.values()
         yield "batches", "Live batches.", "", {(): len(state.batches)}
         yield "jobs", "Unfinished jobs.", "project state", jobs
+        about = "How long the oldest ready job has waited."
+        yield "queue_age_seconds", about, "project", _queue_ages(state)
+        # Prometheus sees no increase in a counter whose first sample is 1.
+        failed = {(name,): 0 for name in state.projects} | dict(self._failed_batches)
+        yield "failed_batches_total", "Batches that ended with a failed job.", "project", failed
         yield "attempts_total", "Attempts that have ended.", "project reason", self._endings
         yield "nodes", "Live nodes.", "pool state", Counter((n.pool, n.shown_state) for n in nodes)
         yield (
@@ -117,6 +126,9 @@ class Monitor:
             {k: n / 1000 for k, n in capacity.items()},
         )
         yield "cpus_held", "CPUs of the jobs that are assigned to nodes.", "project pool", held
+        gpus, gpus_held = _gpus(state)
+        yield "gpus", "GPUs of the nodes that accept jobs.", "pool", gpus
+        yield "gpus_held", "GPUs of the jobs that are assigned to nodes.", "project pool", gpus_held
         yield (
             "limit",
             "The size of a named limit.",
@@ -152,3 +164,27 @@ class Monitor:
             "",
             {(): self._view.health.failed_rounds},
         )
+
+
+def _queue_ages(state: State) -> _Samples:
+    """Return the age for each project that has a live batch. Paused steps do not count."""
+    ages: dict[tuple[str], float] = {}
+    for batch in state.batches.values():
+        project = (batch.account.project.name,)
+        times = (step.saved.ready_times.oldest for step in batch.steps if not step.saved.paused)
+        oldest = min((each for each in times if each is not None), default=state.wall)
+        ages[project] = max(ages.get(project, 0.0), state.wall - oldest)
+    return ages
+
+
+def _gpus(state: State) -> tuple[_Samples, _Samples]:
+    """Count the GPUs of each pool, and the GPUs that each project holds in each pool."""
+    total, held = Counter[tuple[str]](), Counter[tuple[str, str]]()
+    for node in state.nodes.values():
+        total[node.pool,] += node.capacity.gpus if node.accepts_jobs else 0
+        if node.capacity.gpus:
+            for attempt in node.attempts.values():
+                if attempt.demand.gpus and not attempt.is_storing:
+                    project = attempt.job.step.batch.account.project
+                    held[project.name, node.pool] += attempt.demand.gpus
+    return total, held

@@ -255,6 +255,7 @@ def _pause(state: State, step: Step, paused: bool) -> int:
     else:
         state.queue.add(step)
         step.queue.ready_since = state.now  # Time spent paused does not count as time in the queue.
+        step.saved.ready_times.reset(state.wall, step.saved.counts[JobState.READY])
         for job in step.jobs.values():
             if job.is_queued:
                 job.ready_at = state.now

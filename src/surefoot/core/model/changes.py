@@ -88,6 +88,10 @@ class Effects(LiveObject):
     tables_to_read: list[PendingTable] = []
     ended_steps: list[Step] = []
     ended_batches: list[Batch] = []
+    newly_ended_batches: list[Batch] = []
+    """Like `ended_batches`, without the batches that had ended before and were only edited."""
+    batches_with_failures: dict[Batch, None] = {}
+    """The batches in which a job has failed for good in this round."""
     endings: list[tuple[str, Reason]] = []
     """The project and the reason for each attempt that ended."""
     events: list[tuple[str, object, str, str]] = []

@@ -304,6 +304,7 @@ class State(LiveObject):
                 if batch.ended_at is None:
                     batch.ended_at = self.wall
                     self.record(batch, "ended", _tally(batch))
+                    self.effects.newly_ended_batches.append(batch)
                     if batch.has_webhook:
                         self.changes.to_announce.append(batch)
                 for later in self.batches.values():
@@ -375,6 +376,13 @@ class State(LiveObject):
         count, batch, counts = len(positions), step.batch, step.saved.counts
         counts[source.state] -= count
         counts[to.state] += count
+        if source.state is not to.state:
+            if source.state is JobState.READY:
+                step.saved.ready_times.remove(count)
+            if to.state is JobState.READY:
+                step.saved.ready_times.add(self.wall, count)
+            elif to.state is JobState.FAILED:
+                self.effects.batches_with_failures[batch] = None
         self.touch(step)
         was_live, is_live = source.state in UNFINISHED, to.state in UNFINISHED
         if was_live and is_live:

@@ -8,6 +8,7 @@ from surefoot.core.model.intervals import Intervals, SavedIntervals
 from surefoot.core.model.jobs_by_size import JobsBySize
 from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.nodes import Constraints
+from surefoot.core.model.ready_times import ReadyTimes
 from surefoot.core.model.statuses import JobStatus
 from surefoot.protocol.states import JobState
 from surefoot.spec.modes import WorkdirMode
@@ -49,6 +50,8 @@ class StepProgress(LiveObject):
     """The jobs that were never handed out, by status. They have no `Job` object and no row."""
     unpublished_at: Intervals = msgspec.field(default_factory=Intervals)
     """The positions of the jobs that have succeeded, and whose outputs are not published yet."""
+    ready_times: ReadyTimes = msgspec.field(default_factory=ReadyTimes)
+    """Only the oldest time is saved. After a restart, every ready job counts as that old."""
 
 
 class StepTotals(LiveObject):

@@ -92,5 +92,10 @@ CREATE TABLE control_progress (
 -- How often a machine's owner has taken the machine back since the job's last checkpoint.
 ALTER TABLE job ADD COLUMN evictions INTEGER NOT NULL DEFAULT 0;
 
+-- When the step's oldest ready job became ready. Older ledgers know only when it was submitted.
+ALTER TABLE step ADD COLUMN ready_since REAL;
+UPDATE step SET ready_since = (SELECT submitted_at FROM batch WHERE batch.id = step.batch)
+ WHERE ready > 0;
+
 -- Notifications.
 

@@ -6,7 +6,7 @@ UPDATE step
    SET paused = :paused, stopped = :stopped, waiting = :waiting, ready = :ready,
        running = :running, succeeded = :succeeded, failed = :failed, cancelled = :cancelled,
        skipped = :skipped, omitted = :omitted, total = :total, cached = :cached,
-       publishing = :publishing, stopped_with = :stopped_with
+       publishing = :publishing, stopped_with = :stopped_with, ready_since = :ready_since
  WHERE id = :id;
 
 -- name: save_settings

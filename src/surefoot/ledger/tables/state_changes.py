@@ -65,6 +65,7 @@ class StateWrites(Tables):
             total=step.saved.total,
             cached=step.saved.cached,
             publishing=step.saved.unpublished_at.count,
+            ready_since=step.saved.ready_times.oldest,
             **{state.value: count for state, count in step.saved.counts.items()},
         )
         for (state, reason), intervals in step.saved.spans.items():

@@ -35,6 +35,7 @@ class StepRow(Row):
     omitted: int
     cached: int
     publishing: int
+    ready_since: float | None
     command: str
     """The command template, for display."""
     encoded_settings: bytes
