@@ -6,7 +6,8 @@ from surefoot.server.read_view import CommitHealth
 
 
 def metric(sim, name):
-    monitor = Monitor(SimpleNamespace(state=sim.state, health=CommitHealth()))
+    view = SimpleNamespace(state=sim.state, health=CommitHealth())
+    monitor = Monitor(view, SimpleNamespace(unsent=0, given_up=0))
     (family,) = (each for each in monitor.collect() if each.name == f"surefoot_{name}")
     return {" ".join(sample.labels.values()): sample.value for sample in family.samples}
 

@@ -1,13 +1,12 @@
 import json
 import signal
-import threading
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from standardwebhooks import Webhook
 
 from tests.support.harness import gate, kill, until
+from tests.support.receivers import http_server
 from tests.support.services import free_port
 
 EACH_SECOND = ("--cron", "* * * * * *")
@@ -94,22 +93,8 @@ def test_a_schedule_is_its_projects_and_stops_when_its_owner_may_no_longer_submi
 
 @pytest.fixture
 def receiver():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["content-length"]))
-            server.heard.append((self.path, dict(self.headers), body))
-            self.send_response(server.status)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.heard, server.status, server.url = [], 307, f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with http_server(307) as server:
         yield server
-        server.shutdown()
 
 
 def test_a_webhook_is_signed_and_is_sent_until_it_is_taken_even_across_a_crash(sf, receiver):

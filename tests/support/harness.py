@@ -28,6 +28,7 @@ GROUPS = (
     "limit",
     "secret",
     "price",
+    "notify",
     "schedule",
     "user",
 )

@@ -27,6 +27,7 @@ from surefoot.server.batches import control, submit
 from surefoot.server.batches.status import StatusService
 from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.commit_loop import run_scheduler
+from surefoot.server.notifications.recording import record_notifications
 from surefoot.server.read_view import CommitHealth
 from surefoot.server.routes.projects import change_project
 from surefoot.server.transaction import Transaction
@@ -35,6 +36,7 @@ from surefoot.spec.pools import PoolSpec, Scale, Shape
 from surefoot.spec.workflow.reader import read_workflow
 
 LOST_AFTER = 120
+STUCK_AFTER = 10
 
 
 class _StoppedClock:
@@ -73,6 +75,7 @@ class Simulation:
                 result = refusal
             run_scheduler(tx, _StoppedClock())
             tx.save()
+            record_notifications(tx, STUCK_AFTER)
         self.stops += [(attempt, reason) for _, attempt, reason in self.state.take_effects().stops]
         if self.checking:
             assert self.problems() == []
@@ -179,9 +182,10 @@ class Simulation:
             user,
         )
 
-    def submit_steps(self, steps, project="default", user="ada", into=None, **options):
+    def submit_steps(self, steps, project="default", user="ada", into=None, keys=None, **options):
         problems = Problems()
-        workflow = read_workflow(from_python({"steps": steps}, Place()), "/", "b", {}, {}, problems)
+        document = from_python({"steps": steps, **(keys or {})}, Place())
+        workflow = read_workflow(document, "/", "b", {}, {}, problems)
         upload = Submission(
             io.BytesIO(
                 b"".join(

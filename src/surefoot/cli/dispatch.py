@@ -27,6 +27,7 @@ _MODULES = {
     "projects": ("project", "limit"),
     "users": ("user",),
     "secrets": ("secret",),
+    "notify": ("notify",),
     "usage": ("usage", "price"),
     "schedules": ("schedule",),
     "maintenance": ("audit", "gc", "backup"),

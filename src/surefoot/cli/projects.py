@@ -6,6 +6,7 @@ import click
 from msgspec.structs import replace
 
 from surefoot.cli import display
+from surefoot.cli.notify import notify_options, with_notify_flags
 from surefoot.cli.options import F, json_flag
 from surefoot.client.api import Client
 from surefoot.client.pools import PoolClient
@@ -72,8 +73,12 @@ def _warning_about_pool(pool: str, quota: Allotment) -> str | None:
 
 
 def _print_projects(views: list[ProjectView], as_json: bool) -> None:
-    headers = ("PROJECT", "WEIGHT", "CPUS", "BUDGET", "POOLS", "MEMBERS")
-    display.print_listing(views, as_json, headers, map(_project_row, views))
+    headers: tuple[str, ...] = ("PROJECT", "WEIGHT", "CPUS", "BUDGET", "POOLS", "MEMBERS")
+    rows = list(map(_project_row, views))
+    if any(view.notify for view in views):
+        headers += ("NOTIFY",)
+        rows = [(*row, str(view.notify or "")) for row, view in zip(rows, views, strict=True)]
+    display.print_listing(views, as_json, headers, rows)
 
 
 def _project_row(view: ProjectView) -> tuple[str, ...]:
@@ -133,6 +138,7 @@ def _project_options(command: F) -> F:
             help="Reserve the pool for the projects that have --keep set for it, and for the "
             "projects that its pool file lists.",
         ),
+        notify_options,
         json_flag,
     )
     for option in reversed(options):
@@ -160,6 +166,8 @@ def _requested_change(before: ProjectView | None, options: dict[str, Any]) -> Pr
         change.pools = {pool: None if quota == Allotment() else quota}
     if any(options[name] is not None for name in ("budget", "per", "warn")):
         change.budget = _budget(before.budget if before else None, options)
+    if options["notify"] or options["notify_on"]:
+        change.notify = with_notify_flags(before.notify if before else None, options)
     return change
 
 

@@ -11,6 +11,7 @@ from surefoot.cli.attach import Interrupts, attach
 from surefoot.cli.dry_run import print_dry_run
 from surefoot.cli.key_flags import key_options
 from surefoot.cli.logout_warning import warn_if_stopped_at_logout
+from surefoot.cli.notify import notify_options, with_notify_flags
 from surefoot.cli.options import json_flag, workflow_options
 from surefoot.cli.progress import UploadNotes
 from surefoot.cli.run_flags import command_workflow
@@ -189,6 +190,7 @@ _FILE = click.Path(allow_dash=True, readable=False)
 @click.option(
     "--webhook", metavar="URL", help="Send a signed request to this URL when the batch ends."
 )
+@notify_options
 @click.option("--paused", is_flag=True, help="Start no job until the batch is resumed.")
 @click.option("--detach", is_flag=True, help="Print the batch's id, and do not wait.")
 @click.option("--dry-run", is_flag=True, help="Print what would run, and submit nothing.")
@@ -269,6 +271,7 @@ def draft_of(client: Client, parsed: dict[str, Any], options: dict[str, Any]) ->
         workflow = command_workflow(parsed["argv"], parsed["sources"], options)
     if options["name"] is not None:
         workflow.name = from_system(options["name"])
+    workflow.notify = with_notify_flags(workflow.notify, options)
     batch = {
         name: options[name] for name in ("project", "key", "after", "into", "webhook", "paused")
     }

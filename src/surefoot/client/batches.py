@@ -31,7 +31,7 @@ from surefoot.spec.word_lists import joined_with_commas
 from surefoot.spec.workflow.model import Workflow
 from surefoot.spec.workflow.overrides import RunChoices
 from surefoot.spec.workflow.reader import read_workflow
-from surefoot.spec.workflow.schema import BatchKeys, Conditions, StepKeys, Value
+from surefoot.spec.workflow.schema import BatchKeys, Conditions, NotifyKeys, StepKeys, Value
 from surefoot.spec.yaml_file import load_yaml
 
 T = TypeVar("T")
@@ -257,10 +257,11 @@ class Batch:
         webhook: str | None = None,
         profile: Sequence[str] | str = (),
         paused: bool = False,
+        notify: NotifyKeys | None = None,
     ) -> Handle:
         """Submit the named steps and jobs with all that they need, or everything if none is named.
 
-        If this raises `BadInput`, nothing will run.
+        `notify` replaces the batch's key of that name. If this raises `BadInput`, nothing will run.
 
         Example:
             status = batch.submit().wait()
@@ -269,14 +270,19 @@ class Batch:
             project=project, key=key, use_cache=cache, webhook=webhook, paused=paused
         )
         with ExitStack() as files:
-            lowering = self._lower(params, profile, caller(), files)
+            lowering = self._lower(params, profile, caller(), files, notify)
             status = _planned(lowering, options, steps, after, into).submit(self._graph)
         handle = Handle(status.id)
         handle._first_status = status
         return handle
 
     def _lower(
-        self, params: _Params | None, profile: Sequence[str] | str, place: Place, files: ExitStack
+        self,
+        params: _Params | None,
+        profile: Sequence[str] | str,
+        place: Place,
+        files: ExitStack,
+        notify: NotifyKeys | None = None,
     ) -> Lowering:
         written = from_python(params or {}, place)
         refuse_marks_in(written, "a parameter")
@@ -286,10 +292,11 @@ class Batch:
             else joined_with_commas(one.text() for one in each.listed())
             for name, each in written.mapping().items()
         }
+        own_keys = self._keys | from_python({"notify": notify}, place).mapping()
         choices = RunChoices(self._folder, [profile] if isinstance(profile, str) else profile)
 
         def read(steps: dict[str, LocatedValue], problems: Problems) -> Workflow:
-            keys = self._keys | {"steps": LocatedValue(steps, self._place)}
+            keys = own_keys | {"steps": LocatedValue(steps, self._place)}
             document = LocatedValue(keys, self._place)
             return read_workflow(document, self._root, "workflow", given, {}, problems, choices)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from surefoot.client.planning.steps import PlannedStep
@@ -25,7 +26,8 @@ class Fingerprint:
         context = replace(
             context, environment=variables, client_publishes=False, private_env=(), installed={}
         )
-        self._checksum = sha256(codec.encode(replace(spec, context=context, paused=False)))
+        work = replace(spec, context=context, paused=False, notify=UNSET)
+        self._checksum = sha256(codec.encode(work))
 
     def add(self, part: Part, encoded: bytes) -> None:
         # Ignore modification times, because an input that was only touched is the same input.

@@ -114,6 +114,7 @@ class Draft:
         self, client: Client, workflow: Workflow, options: SubmitOptions, problems: Problems
     ) -> None:
         self.is_command = workflow.is_command
+        self.notify = workflow.notify
         self._client = client
         self._lines: list[bytes] = []
         self._files = files = FileClient(client)
@@ -189,6 +190,7 @@ class Draft:
             else options.project or os.environ.get("SUREFOOT_PROJECT") or None,
             key=options.key,
             webhook=options.webhook,
+            notify=workflow.notify or msgspec.UNSET,
             paused=options.paused,
             groups=workflow.groups,
             after=tuple(sorted({each.id for each in after} | {each.id for each in earlier})),
@@ -260,10 +262,11 @@ class Draft:
     def previews(self) -> Iterator[Preview]:
         """Yield a preview of what would happen to each job.
 
-        A server is needed only if some step has files, conditions or other values to look up.
+        A server is needed only if some step has files, conditions or other values to look up, or
+        if there are destinations of notifications to check.
         """
         checked = defaultdict(list)
-        if any(planned.spec.has_file_checks for planned in self.steps):
+        if self.notify or any(planned.spec.has_file_checks for planned in self.steps):
             lines = self.encoded()
             self._files.upload(self._offered_tables)
             for preview in self._files.previews(lines):

@@ -23,6 +23,7 @@ from surefoot.protocol import codec
 from surefoot.protocol.projects import Allotment, Budget
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, NodeState, Reason
 from surefoot.spec.edges import runs_of
+from surefoot.spec.notify import Event, Notify
 from surefoot.spec.settings import GroupLimits
 
 
@@ -71,6 +72,7 @@ def _load_projects(ledger: LedgerReader, state: State) -> None:
         project.weight = row.weight
         project.allotments = codec.decode(row.allotments, dict[str, Allotment])
         project.budget = codec.decode(row.budget, Budget) if row.budget else None
+        project.notify = codec.decode(row.notify, Notify) if row.notify else None
         ledger.usage.load_spending(project, state.wall)
     state.update_reserved_pools()
 
@@ -88,6 +90,8 @@ def load_batch(ledger: LedgerReader, state: State, row: BatchRow) -> tuple[Batch
             ended_at=row.ended_at,
             sequence=row.sequence,
             has_webhook=bool(row.webhook),
+            notify=codec.decode(row.notify, tuple[Notify, ...]) if row.notify else (),
+            notified=frozenset(map(Event, row.notified.split())),
         )
     assert batch
     for group in ledger.batches.groups(batch.id):

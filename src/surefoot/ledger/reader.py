@@ -17,6 +17,7 @@ from surefoot.ledger.tables.jobs import JobReads
 from surefoot.ledger.tables.late_items import LateItemReads
 from surefoot.ledger.tables.nodes import NodeReads
 from surefoot.ledger.tables.notes import NoteReads
+from surefoot.ledger.tables.notifications import NotificationReads
 from surefoot.ledger.tables.objects import ObjectReads
 from surefoot.ledger.tables.pools import PoolReads
 from surefoot.ledger.tables.projects import ProjectReads
@@ -54,6 +55,7 @@ class LedgerReader:
         self.jobs = JobReads(database)
         self.nodes = NodeReads(database)
         self.notes = NoteReads(database)
+        self.notifications = NotificationReads(database)
         self.objects = ObjectReads(database)
         self.pools = PoolReads(database)
         self.projects = ProjectReads(database)

@@ -32,6 +32,7 @@ def save_state(ledger: LedgerWriter, state: State) -> bool:
         or changes.nodes
         or changes.attempts
         or changes.batch_dependencies
+        or changes.notifications
         or of_pools
     ):
         return False
@@ -53,6 +54,8 @@ def save_state(ledger: LedgerWriter, state: State) -> bool:
     ledger.pools.save(changes)
     for batch in changes.to_announce:
         ledger.webhooks.insert(batch.id, batch.sequence, _webhook_body(ledger, batch))
+    if changes.notifications:
+        ledger.notifications.save_batches(changes.notifications)
     ledger.settings.save_last_id(state.last_id)
     return True
 

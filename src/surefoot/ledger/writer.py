@@ -16,6 +16,7 @@ from surefoot.ledger.tables.declared_files import DeclaredFileWrites
 from surefoot.ledger.tables.job_resources import JobResourceWrites
 from surefoot.ledger.tables.late_items import LateItemWrites
 from surefoot.ledger.tables.notes import NoteWrites
+from surefoot.ledger.tables.notifications import NotificationWrites
 from surefoot.ledger.tables.objects import ObjectWrites
 from surefoot.ledger.tables.pools import PoolWrites
 from surefoot.ledger.tables.projects import ProjectWrites
@@ -53,6 +54,7 @@ class LedgerWriter(LedgerReader):
         self.job_resources: JobResourceWrites = JobResourceWrites(database)
         self.late_items: LateItemWrites = LateItemWrites(database)
         self.notes: NoteWrites = NoteWrites(database)
+        self.notifications: NotificationWrites = NotificationWrites(database)
         self.objects: ObjectWrites = ObjectWrites(database)
         self.pools: PoolWrites = PoolWrites(database)
         self.projects: ProjectWrites = ProjectWrites(database)

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from surefoot.protocol.link import Name
 from surefoot.spec.money import MAX_BUDGET_MILLIONTHS, Period
+from surefoot.spec.notify import Notify
 from surefoot.spec.units import format_cpus
 
 LimitKind = Literal["job", "node"]
@@ -55,6 +56,7 @@ class ProjectChange(msgspec.Struct, forbid_unknown_fields=True):
     pools: dict[Name, Allotment | None] = {}
     members: dict[Name, MemberRole | None] = {}
     budget: Budget | msgspec.UnsetType | None = msgspec.UNSET
+    notify: Notify | msgspec.UnsetType | None = msgspec.UNSET
 
 
 class ProjectView(msgspec.Struct, kw_only=True):
@@ -70,6 +72,7 @@ class ProjectView(msgspec.Struct, kw_only=True):
     budget_state: BudgetState
     spent_millionths: int | None
     """What the project has spent in its budget's current period."""
+    notify: Notify | None = None
 
 
 class LimitChange(msgspec.Struct, forbid_unknown_fields=True):

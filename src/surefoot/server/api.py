@@ -33,6 +33,7 @@ from surefoot.server.maintenance.audit import Rewrite
 from surefoot.server.maintenance.gc_loop import GarbageCollector
 from surefoot.server.metrics import Monitor, with_health
 from surefoot.server.nodes.connections import NodeConnections
+from surefoot.server.notifications.notifier import Notifier
 from surefoot.server.pools.agent_listeners import AgentListeners
 from surefoot.server.read_view import ReadView
 from surefoot.server.reports.throughput import Throughputs
@@ -45,6 +46,7 @@ from surefoot.server.routes.doctor import doctor_endpoint
 from surefoot.server.routes.files import FileApi
 from surefoot.server.routes.maintenance import MaintenanceApi
 from surefoot.server.routes.nodes import NodeApi
+from surefoot.server.routes.notifications import NotificationApi
 from surefoot.server.routes.object_access import ObjectAccess
 from surefoot.server.routes.objects import ObjectApi
 from surefoot.server.routes.overviews import OverviewApi
@@ -88,6 +90,7 @@ class Api:
         status_service: StatusService,
         submissions: SlicedSubmissions,
         garbage_collector: GarbageCollector,
+        notifier: Notifier,
         subject_of_checks: Callable[[], Subject],
     ) -> None:
         self._home = home
@@ -99,7 +102,7 @@ class Api:
         self._status_service = status_service
         self._listeners: dict[listeners.Listener, asyncio.Task[None]] = {}
         self.url: str | None = None
-        self.throughputs, self.monitor = Throughputs(), Monitor(view)
+        self.throughputs, self.monitor = Throughputs(), Monitor(view, notifier)
         self.agent_listeners = AgentListeners(view, commits, config, self._open_agent_listener)
         self.browsers = BrowserSessions(
             view,
@@ -109,7 +112,7 @@ class Api:
         )
         nodes, admission = (
             NodeApi(view, commits, links, store),
-            Admission(view, config.webhook_hosts),
+            Admission(view, config),
         )
         batches = BatchApi(home, view, commits, status_service, shutdown, admission, submissions)
         objects = ObjectAccess(view, commits, links)
@@ -119,7 +122,7 @@ class Api:
             CallApi(view, commits, shutdown),
             OverviewApi(home, view, status_service, self.throughputs),
             DocumentApi(view, status_service),
-            WorkflowApi(home, view, commits, batches.submit, frontends.planner_command),
+            WorkflowApi(home, view, commits, admission, batches.submit, frontends.planner_command),
             self.browsers,
             ScheduleApi(view, commits, admission),
             FileApi(home, view, commits, links, store.object_store, admission, bool(config.listen)),
@@ -128,7 +131,8 @@ class Api:
             DirectTransferApi(view, objects, store.direct if config.direct_transfers else None),
             nodes,
             PoolApi(home, view, commits, self.agent_listeners),
-            ProjectApi(view, commits),
+            ProjectApi(view, commits, config.notifications),
+            NotificationApi(notifier),
             UserApi(view, commits),
             SecretApi(view, commits, vault),
             UsageApi(view, commits),

@@ -32,6 +32,7 @@ from surefoot.server.maintenance.gc_loop import GarbageCollector
 from surefoot.server.maintenance.temporary_sweep import TemporarySweep
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.nodes.local_transport import LocalLink
+from surefoot.server.notifications.notifier import Notifier
 from surefoot.server.pools.reconciler import Reconciler
 from surefoot.server.shutdown import Shutdown
 from surefoot.server.transaction import Transaction
@@ -77,6 +78,7 @@ class Server:
         self._vault = Vault(config.secret_key or home.secret_key)
         self._links = NodeConnections(view, commits, store.object_store, self._vault)
         self._webhooks = Webhooks(view, commits, self._vault, config.webhook_hosts)
+        self._notifier = Notifier(view, commits, config.notifications, config.public_url)
         self._shutdown = Shutdown(view, config.idle_exit_seconds if exit_when_idle else None)
         measured = capacity.measure(config.local, home.path, os.environ)
         self._wants_node = measured.resources.millicpus > 0
@@ -108,7 +110,8 @@ class Server:
             finish_shrinking=ledger.finish_shrinking,
         )
         loop.before_commit.append(self._links.write_orders)
-        loop.listeners += self._links, self._webhooks, ScheduleRunner(commits)
+        loop.after_changes.append(self._notifier.record_round)
+        loop.listeners += self._links, self._webhooks, self._notifier, ScheduleRunner(commits)
         self._sweep = TemporarySweep(store, view, self._garbage_collector, self._links.evict)
         loop.listeners += self._garbage_collector, self._sweep
         loop.listeners.append(MadeTables(commits, view, store.object_store))
@@ -159,6 +162,7 @@ class Server:
             status_service=self._status_service,
             submissions=self._submissions,
             garbage_collector=self._garbage_collector,
+            notifier=self._notifier,
             subject_of_checks=self._subject_of_checks,
         )
         self._loop.listeners += api.throughputs, api.monitor
@@ -168,7 +172,9 @@ class Server:
         sessions = self._local.sessions
         node = LocalNode(self._agent_config, sessions[-1].handle if sessions else None)
         pools = [why_pool(pool) for pool in visible(self._view.state)]
-        return Subject(self._home, self._config, RunningServer(self._store, node, pools))
+        projects = self._view.state.projects.values()
+        notified = [(each.name, to) for each in projects if each.notify for to in each.notify.to]
+        return Subject(self._home, self._config, RunningServer(self._store, node, pools, notified))
 
     def _has_node(self) -> bool:
         nodes = self._view.state.nodes.values()
@@ -185,7 +191,13 @@ class Server:
         self._loop.listeners.append(reconciler)
         background_tasks = [
             self._tasks.create_task(each.run())
-            for each in (reconciler, self._garbage_collector, self._sweep, self._webhooks)
+            for each in (
+                reconciler,
+                self._garbage_collector,
+                self._sweep,
+                self._webhooks,
+                self._notifier,
+            )
         ]
         on_ready()
         at = f", at {api.url}" if api.url else ""
@@ -200,6 +212,7 @@ class Server:
             self._home_lock.still_holds,
             lambda: (
                 self._webhooks.is_busy
+                or self._notifier.is_busy
                 or self._garbage_collector.lock.locked()
                 or api.browsers.is_wanted
             ),
@@ -207,6 +220,7 @@ class Server:
         if self._home_lock.still_holds():
             with suppress(FileNotFoundError):
                 os.unlink(self._home.socket)
+        await asyncio.gather(self._webhooks.stop(), self._notifier.stop())
         for background_task in background_tasks:
             background_task.cancel()
         await api.close()

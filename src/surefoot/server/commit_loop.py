@@ -91,6 +91,8 @@ class CommitLoop:
         self.listeners: list[CommitListener] = []
         self.before_commit: list[Callable[[Transaction], None]] = []
         """Functions that run at the end of each transaction, once the rows are up to date."""
+        self.after_changes: list[Callable[[Transaction], None]] = []
+        """Functions that run after those, still in the transaction, and that change no job."""
         self._health = self.view.health
         self._refill_at = -inf
         self._longest_sleep = inf
@@ -148,6 +150,8 @@ class CommitLoop:
         if tx.state.changes.released:
             tx.save()
             tx.run_next_round_within(0)
+        for hook in self.after_changes:
+            hook(tx)
         self._logs.sync()
 
     def _manage_reserve(self, queued: list[QueuedWork]) -> None:

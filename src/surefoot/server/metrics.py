@@ -17,6 +17,7 @@ from surefoot.core.model.state import State
 from surefoot.protocol.states import UNFINISHED, JobState, PoolState
 from surefoot.server.http.bodies import as_json
 from surefoot.server.http.endpoint import MONITORS, Endpoint
+from surefoot.server.notifications.notifier import Notifier
 from surefoot.server.read_view import ReadView
 
 if TYPE_CHECKING:
@@ -46,8 +47,9 @@ def with_health(inner: ASGIApp, is_healthy: Callable[[], bool]) -> ASGIApp:
 class Monitor:
     """Serves Prometheus metrics, and logs the events of each commit."""
 
-    def __init__(self, view: ReadView) -> None:
+    def __init__(self, view: ReadView, notifier: Notifier) -> None:
         self._view = view
+        self._notifier = notifier
         self._endings: Counter[tuple[str, ...]] = Counter()
         self._failed_batches: Counter[tuple[str, ...]] = Counter()
 
@@ -158,6 +160,10 @@ class Monitor:
             (p.name,): float(bool(p.engine_error) or p.state is PoolState.PAUSED) for p in pools
         }
         yield "pool_stuck", "1 if the pool is paused, or cannot use its engine.", "pool", stuck
+        about = "Notifications that wait to be sent, or to be tried again."
+        yield "unsent_notifications", about, "", {(): self._notifier.unsent}
+        about = "Notifications that the server has given up on."
+        yield "failed_notifications_total", about, "", {(): self._notifier.given_up}
         yield (
             "failed_commits_total",
             "Transactions that could not be saved to the ledger.",

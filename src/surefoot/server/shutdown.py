@@ -84,7 +84,7 @@ class Shutdown:
         self._is_busy = is_busy
         self._last_needed = time.monotonic() + _FIRST_REQUEST_SECONDS
         while not self.is_ending:
-            if self._requests or is_busy() or timers.has_something_to_wait_for(self._view.state):
+            if self._requests or timers.has_something_to_wait_for(self._view.state) or is_busy():
                 self._last_needed = time.monotonic()
             idle = time.monotonic() - self._last_needed
             if not holds_home():

@@ -25,6 +25,7 @@ from surefoot.spec.formulas import Formula
 from surefoot.spec.items import Items, RowReader, Source, names_of
 from surefoot.spec.late_sources import LateSource
 from surefoot.spec.modes import PublisherMode, SubmitterMode, WorkdirMode
+from surefoot.spec.notify import Notify
 from surefoot.spec.output_fates import OutputFates
 from surefoot.spec.placeholders import PlaceholderParser
 from surefoot.spec.provenance import Offer
@@ -324,6 +325,8 @@ class BatchSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     paused: bool = False
     fingerprint: str | None = None
     """If a live batch has the same fingerprint, the submission attaches to that batch."""
+    notify: Notify | msgspec.UnsetType = msgspec.UNSET
+    """It is left out unless it is set, because older servers refuse a field that they lack."""
 
 
 class _Part(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

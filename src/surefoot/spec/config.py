@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from surefoot.errors import BadInput
 from surefoot.spec import images, units, urls
+from surefoot.spec.destinations import NotificationConfig, read_notifications
 from surefoot.spec.text import quoted, suggestion
-from surefoot.spec.webhooks import parse_host
+from surefoot.spec.webhooks import parse_host, parse_url
 
 if TYPE_CHECKING:
     from surefoot.spec.located_tree import LocatedValue
@@ -41,6 +42,8 @@ class Config(msgspec.Struct, frozen=True):
     store: str | None = None
     db: str | None = None
     listen: str | None = None
+    public_url: str | None = None
+    """The address at which users' browsers reach the server, with no trailing slash."""
     tls_cert: str | None = None
     tls_key: str | None = None
     secret_key: str | None = None
@@ -52,6 +55,7 @@ class Config(msgspec.Struct, frozen=True):
     tes_roots: tuple[str, ...] = ()
     requests_per_second: int = 200
     direct_transfers: bool = True
+    notifications: NotificationConfig = msgspec.field(default_factory=NotificationConfig)
 
 
 def _parse_absolute_path(text: str) -> str:
@@ -82,6 +86,12 @@ def split_listen(text: str) -> tuple[str, int]:
 def _parse_listen(text: str) -> str:
     split_listen(text)
     return text
+
+
+def _parse_public_url(text: str) -> str:
+    if parse_url(text).target != "/":
+        raise BadInput(f"{quoted(text)} must have no path, like https://farm.example.org.")
+    return text.rstrip("/")
 
 
 def _parse_bare_host(text: str) -> str:
@@ -120,6 +130,7 @@ _KEYS: _Keys = {
     "direct_transfers": ("direct_transfers", units.parse_switch),
     "db": ("db", parse_db),
     "listen": ("listen", _parse_listen),
+    "public_url": ("public_url", _parse_public_url),
     "tls_cert": ("tls_cert", _parse_absolute_path),
     "tls_key": ("tls_key", _parse_absolute_path),
     "secret_key": ("secret_key", _parse_absolute_path),
@@ -158,9 +169,18 @@ def load_config(path: str) -> Config:
 
     entries = load_yaml(path).mapping()
     local = entries.pop("local", None)
+    notifications = entries.pop("notifications", None)
     return Config(
         local=LocalConfig(**_fields(local.mapping(), _LOCAL_KEYS) if local else {}),
-        **_fields(entries, _KEYS, sections=("local",)),
+        notifications=read_notifications(notifications) if notifications else NotificationConfig(),
+        **_fields(
+            entries,
+            _KEYS,
+            sections=(
+                "local",
+                "notifications",
+            ),
+        ),
     )
 
 

@@ -74,6 +74,8 @@ class Changes(LiveObject):
     job_actions: list[JobAction] = []
     to_announce: list[Batch] = []
     """Batches that have ended and have a webhook to call."""
+    notifications: dict[Batch, None] = {}
+    """Batches whose `notify` or `notified` has changed."""
     usage: UsageTotals = msgspec.field(default_factory=UsageTotals)
     prices: list[Price] = []
 

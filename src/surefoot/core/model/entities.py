@@ -30,6 +30,7 @@ from surefoot.protocol.states import JobState, NodeState, Reason
 from surefoot.spec.batch_checks import groups_of
 from surefoot.spec.edges import Edge, Need
 from surefoot.spec.modes import SubmitterMode
+from surefoot.spec.notify import Event, Notify
 from surefoot.spec.paths import is_within
 from surefoot.spec.pools import LOCAL
 from surefoot.spec.settings import GroupLimits, Settings
@@ -51,6 +52,12 @@ class Batch(LiveObject):
     The value is True if that batch has ended without succeeding.
     """
     has_webhook: bool = False
+    notify: tuple[Notify, ...] = ()
+    """What its submissions have asked for. Changes are saved through `Changes.notifications`."""
+    notified: frozenset[Event] = frozenset()
+    """The events that have been reported, and must not be reported again yet."""
+    stuck_since: float | None = None
+    """The value of `State.now` since which the batch has been stuck, until that is reported."""
     unfinished: int = 0
     unsuccessful: int = 0
     unpublished: int = 0

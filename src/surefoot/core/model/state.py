@@ -30,6 +30,8 @@ class StateHints(LiveObject):
     """The lowest `Batch.served` that a batch can have. A new or idle batch starts from here."""
     scale_at: float = 0.0
     """When the autoscaler next makes a plan."""
+    review_stuck_at: float = 0.0
+    """When the batches that notify are next checked for being stuck."""
     generation: int = 0
     """Increases whenever a result stops being valid."""
     last_node_to_end: Node | None = None

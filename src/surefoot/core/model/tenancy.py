@@ -9,6 +9,7 @@ import msgspec
 
 from surefoot.core.model.live_object import LiveObject
 from surefoot.protocol.projects import Allotment, Budget, BudgetState, LimitKind
+from surefoot.spec.notify import Notify
 
 SHORT_JOB_SECONDS = 1.0
 USAGE_DECAY_SECONDS = 60.0
@@ -58,6 +59,8 @@ class Project(LiveObject):
     spent_on: Counter[int] = msgspec.field(default_factory=Counter)
     """The cost of ended attempts, by day. It is kept only while the project has a budget."""
     accruing: int = 0
+    notify: Notify | None = None
+    """Who is told about every batch of the project."""
 
     @property
     def spent(self) -> int:

@@ -31,6 +31,8 @@ def set_project(state: State, name: str, change: ProjectChange) -> Project:
     if change.budget is not UNSET:
         project.budget = change.budget
         project.budget_state = project.budget_state if change.budget else "ok"
+    if change.notify is not UNSET:
+        project.notify = change.notify
     project.allotments = {
         pool: terms for pool, terms in (project.allotments | change.pools).items() if terms
     }
@@ -46,7 +48,7 @@ def reset_project(state: State, name: str) -> Project:
             f"cancel {live[0]}"
         )
     no_pools = dict.fromkeys(state.project(name).allotments)
-    return set_project(state, name, ProjectChange(1, no_pools, budget=None))
+    return set_project(state, name, ProjectChange(1, no_pools, budget=None, notify=None))
 
 
 def set_limit(state: State, name: str, change: LimitChange) -> Limit:

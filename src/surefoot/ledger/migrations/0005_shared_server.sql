@@ -97,5 +97,24 @@ ALTER TABLE step ADD COLUMN ready_since REAL;
 UPDATE step SET ready_since = (SELECT submitted_at FROM batch WHERE batch.id = step.batch)
  WHERE ready > 0;
 
--- Notifications.
+-- Who has asked for notifications, and which events of a batch must not be reported again yet.
+ALTER TABLE project ADD COLUMN notify BLOB;
+ALTER TABLE batch ADD COLUMN notify BLOB;
+ALTER TABLE batch ADD COLUMN notified TEXT NOT NULL DEFAULT '';
+
+-- A message that has not been delivered. It is written in the same commit as its cause. `batch` is
+-- no foreign key, because a destination that is down must not keep `gc` from removing the batch.
+CREATE TABLE notification (
+    id          INTEGER PRIMARY KEY,
+    batch       INTEGER NOT NULL,
+    event       TEXT NOT NULL,
+    destination TEXT NOT NULL,  -- A name or a mail address, and never a URL.
+    title       TEXT NOT NULL,
+    body        TEXT NOT NULL,
+    tone        TEXT NOT NULL,
+    tries       INTEGER NOT NULL DEFAULT 0,
+    failure     TEXT,
+    is_given_up BOOLEAN NOT NULL DEFAULT FALSE
+);
+CREATE INDEX notification_of_batch ON notification (batch);
 

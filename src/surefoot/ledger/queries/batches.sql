@@ -68,6 +68,9 @@ UPDATE batch SET collected = 0 WHERE id = :id;
 -- name: save_collected
 UPDATE batch SET collected = sequence WHERE id = :id AND collected IS NOT NULL AND ended_at IS NOT NULL;
 
+-- name: advance_collected
+UPDATE batch SET collected = collected + 1 WHERE id = :id AND collected = sequence;
+
 -- name: insert_batch_reads
 INSERT INTO batch_reads (batch, earlier) VALUES (:batch, :earlier);
 

@@ -9,6 +9,9 @@ INSERT INTO project (name, weight, allotments, budget) VALUES (:name, :weight, :
     ON CONFLICT (name) DO UPDATE
    SET weight = excluded.weight, allotments = excluded.allotments, budget = excluded.budget;
 
+-- name: save_project_notify
+UPDATE project SET notify = :notify WHERE name = :project;
+
 -- name: delete_project
 DELETE FROM project WHERE name = :project;
 

@@ -246,6 +246,10 @@ DELETE FROM finding WHERE (batch, target) IN (
 DELETE FROM history WHERE (batch, sequence) IN (
     SELECT batch, sequence FROM history WHERE batch = :batch LIMIT :limit);
 
+-- name: purge_notification
+-- A message that is still to be sent outlives its batch.
+DELETE FROM notification WHERE batch = :batch AND is_given_up;
+
 -- name: purge_step_group
 DELETE FROM step_group WHERE (batch, name) IN (
     SELECT batch, name FROM step_group WHERE batch = :batch LIMIT :limit);

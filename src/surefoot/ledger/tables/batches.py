@@ -25,6 +25,10 @@ class BatchRow(Row):
     sequence: int
     """The number of the batch's latest history event."""
     webhook: str | None
+    notify: bytes | None
+    notified: str
+    collected: int | None
+    """None unless a client publishes the batch's outputs."""
 
 
 class EarlierBatchRow(Row):
@@ -202,6 +206,10 @@ class BatchWrites(BatchReads):
 
     def mark_published_by_client(self, batch: int) -> None:
         self._database.run("save_collected", id=batch)
+
+    def keep_published_by_client(self, batch: int) -> None:
+        """Call this before adding one history entry that brings no new outputs to publish."""
+        self._database.run("advance_collected", id=batch)
 
 
 def _pairs(batch: int, earlier: Iterable[int]) -> list[dict[str, int]]:

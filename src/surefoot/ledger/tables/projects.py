@@ -14,6 +14,7 @@ class ProjectRow(Row):
     weight: int
     allotments: bytes
     budget: bytes | None
+    notify: bytes | None
 
 
 class MemberRow(Row):
@@ -90,6 +91,8 @@ class ProjectWrites(ProjectReads):
             allotments=codec.encode(project.allotments),
             budget=project.budget and codec.encode(project.budget),
         )
+        notify = project.notify and codec.encode(project.notify)
+        self._database.run("save_project_notify", project=project.name, notify=notify)
 
     def delete(self, project: str) -> None:
         self._database.run("delete_members", project=project)

@@ -11,9 +11,11 @@ from surefoot.errors import BadInput
 from surefoot.server.auth.permissions import Permissions, permissions_of
 from surefoot.server.batches.submission_reader import Submission, is_large
 from surefoot.server.http.endpoint import caller_of
+from surefoot.server.notifications.destinations import check_destinations
 from surefoot.server.read_view import ReadView
 from surefoot.spec import webhooks
 from surefoot.spec.batch import BatchSpec
+from surefoot.spec.config import Config
 from surefoot.spec.webhooks import WebhookUrl
 
 
@@ -37,11 +39,18 @@ def project_for(spec: BatchSpec, permissions: Permissions) -> str:
 
 
 class Admission:
-    """Reads a submission, and checks its project, earlier batches and webhook host."""
+    """Reads a submission, and checks its project, earlier batches and destinations."""
 
-    def __init__(self, view: ReadView, webhook_hosts: Sequence[str]) -> None:
+    def __init__(self, view: ReadView, config: Config) -> None:
         self._view = view
-        self._webhook_hosts = webhook_hosts
+        self._config = config
+
+    def check_destinations(self, spec: BatchSpec) -> None:
+        """Refuse a batch that asks for a message to a place that the operator has not allowed."""
+        if spec.webhook:
+            check_webhook_host(spec.webhook, self._config.webhook_hosts)
+        if spec.notify:
+            check_destinations(self._config.notifications, spec.notify)
 
     async def read(self, request: Request, file: IO[bytes]) -> Submission:
         submitter = caller_of(request).submitter
@@ -54,8 +63,7 @@ class Admission:
         for earlier in spec.after:
             permissions.batch(earlier)
         project = project_for(spec, permissions)
-        if spec.webhook:
-            check_webhook_host(spec.webhook, self._webhook_hosts)
+        self.check_destinations(spec)
         steps = tuple(
             replace(step, call=replace(step.call, owner=permissions.user)) if step.call else step
             for step in spec.steps

@@ -1,4 +1,4 @@
-"""The part of `why` that is about other jobs and the cache."""
+"""The part of `why` that is about other jobs, the cache and notifications."""
 
 from itertools import islice
 
@@ -64,6 +64,14 @@ def of_cache(ledger: LedgerReader, scope: Scope, status: Status) -> list[str]:
         why = "; ".join(recorded(ledger, part.only(position)))
         lines.append(f"{ledger.specs.step(part.step.id).address(position)} was not cached: {why}")
     return lines
+
+
+def of_notifications(ledger: LedgerReader, batch: int) -> list[str]:
+    return [
+        f"the notification {row.event} has not reached {row.destination}: {row.failure}. "
+        + ("The server has given up" if row.is_given_up else "The server will try again")
+        for row in ledger.notifications.failed(batch, _NAMED)
+    ]
 
 
 def why_waiting(

@@ -13,6 +13,7 @@ from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import JobRange, Scope, resolve, whole_batch
 from surefoot.ledger.history import history_without_attempts
 from surefoot.ledger.job_queries import Causes
+from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.batches import BatchRow
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
 from surefoot.protocol.views import Cause, JobPage, JobView, Status, Why
@@ -53,7 +54,7 @@ class StatusService:
             if project.budget_state == "near":
                 status.warnings.append(f"{budget_in_words(project)}.")
         if causes and status.counts.unsuccessful:
-            status.causes = self._described(causes, excerpt)
+            status.causes = described_causes(self._view.ledger, causes, excerpt)
             explain_actions.add_to_causes(status.causes, self._view.ledger, scope)
         if causes is not None or not status.is_live:
             status.notes = job_queries.notes(self._view.ledger, scope)
@@ -112,6 +113,8 @@ class StatusService:
     def why(self, scope: Scope, found: Causes, excerpt: Excerpt) -> Why:
         why = self._why(scope, found, excerpt)
         explain_actions.add_to(why, self._view.ledger, self._view.state, scope)
+        if scope.address == str(scope.batch.id):
+            why.evidence += explain.of_notifications(self._view.ledger, scope.batch.id)
         return why
 
     def _why(self, scope: Scope, found: Causes, excerpt: Excerpt) -> Why:
@@ -228,30 +231,31 @@ class StatusService:
             return [Why(Reason.CANNOT_SAVE, message, evidence, "surefoot doctor")]
         return []
 
-    def _described(self, found: Causes, excerpt: Excerpt) -> list[Cause]:
-        order = sorted(found, key=lambda key: (key.state is not JobState.FAILED, -found[key][0]))
-        causes = []
-        for key in order[:_CAUSES_SHOWN]:
-            count, part = found[key]
-            example = job_queries.first_job_view(self._view.ledger, part)
-            is_own = example.result or example.state is not JobState.FAILED
-            causes.append(
-                Cause(
-                    state=key.state,
-                    reason=key.reason,
-                    exit_code=key.exit_code,
-                    signal=key.signal,
-                    count=count,
-                    message=ended.phrase(key.reason, key.exit_code, key.signal),
-                    example=example.id,
-                    values=example.values,
-                    evidence=(example.result.evidence if example.result else [])
-                    if is_own
-                    else explain.recorded(self._view.ledger, part),
-                    stderr_end=excerpt(example) if example.result else "",
-                )
+
+def described_causes(ledger: LedgerReader, found: Causes, excerpt: Excerpt) -> list[Cause]:
+    order = sorted(found, key=lambda key: (key.state is not JobState.FAILED, -found[key][0]))
+    causes = []
+    for key in order[:_CAUSES_SHOWN]:
+        count, part = found[key]
+        example = job_queries.first_job_view(ledger, part)
+        is_own = example.result or example.state is not JobState.FAILED
+        causes.append(
+            Cause(
+                state=key.state,
+                reason=key.reason,
+                exit_code=key.exit_code,
+                signal=key.signal,
+                count=count,
+                message=ended.phrase(key.reason, key.exit_code, key.signal),
+                example=example.id,
+                values=example.values,
+                evidence=(example.result.evidence if example.result else [])
+                if is_own
+                else explain.recorded(ledger, part),
+                stderr_end=excerpt(example) if example.result else "",
             )
-        return causes
+        )
+    return causes
 
 
 def _waits_for_others(step: Step) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from surefoot.core.jobs import control, missing_accounts
 from surefoot.core.model.entities import Batch, Step
+from surefoot.core.notifications import events
 from surefoot.core.tenancy import quotas
 from surefoot.errors import BadInput, Forbidden, NotStored, TooLarge
 from surefoot.ledger.addresses import find_batch
@@ -38,7 +39,10 @@ def submit(
 
 
 def existing(tx: Transaction, submission: Submission, request: str) -> tuple[int, bool] | None:
-    """Find a batch that makes this submission unnecessary, and return it as `submit` would."""
+    """Find a batch that makes this submission unnecessary, and return it as `submit` would.
+
+    A live batch that does the same work takes over the submission's notifications.
+    """
     batches, spec = tx.ledger.batches, submission.spec
     if resent := batches.submitted_by(request):
         return resent, False
@@ -46,6 +50,7 @@ def existing(tx: Transaction, submission: Submission, request: str) -> tuple[int
         return keyed, True
     for twin in batches.live_with_fingerprint(spec.project, spec.fingerprint):
         if not any(step.saved.cancelled for step in tx.state.batches[twin].steps):
+            events.subscribe(tx.state, tx.state.batches[twin], spec.notify or None)
             return twin, True
     return None
 
@@ -96,6 +101,7 @@ class SubmissionWriter:
         if spec.context.publisher is PublisherMode.CLIENT:
             ledger.batches.wait_for_client(self.batch)
         live, steps = load_batch(ledger, tx.state, find_batch(ledger, self.batch))
+        events.subscribe(tx.state, live, spec.notify or None)
         return live, steps[-len(self._steps) :]
 
 

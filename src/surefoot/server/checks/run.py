@@ -12,7 +12,16 @@ from collections.abc import Callable, Iterator
 
 from surefoot.errors import SurefootError
 from surefoot.protocol.checks import Finding, failed, failed_with
-from surefoot.server.checks import home, ledger, limits, machine, pools, runtimes, store
+from surefoot.server.checks import (
+    home,
+    ledger,
+    limits,
+    machine,
+    notifications,
+    pools,
+    runtimes,
+    store,
+)
 from surefoot.server.checks.subject import Subject
 
 _log = logging.getLogger(__name__)
@@ -30,6 +39,7 @@ CHECKS: dict[str, Check] = {
     "store": store.check_store,
     "listen": machine.check_listen,
     "pools": pools.check_pools,
+    "notify": notifications.check_notifications,
     "capacity": machine.check_capacity,
     "memory": limits.check_memory,
     "cpus": limits.check_cpus,

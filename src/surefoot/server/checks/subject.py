@@ -28,6 +28,8 @@ class RunningServer(NamedTuple):
     """None on a standby, which starts its node only when it becomes the leader."""
     pools: Sequence[Why] = ()
     """What each pool was doing when the checks began."""
+    project_destinations: Sequence[tuple[str, str]] = ()
+    """Each project that notifies, with each of its destinations."""
 
 
 class Subject(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from msgspec import UNSET
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -22,9 +23,11 @@ from surefoot.server.auth.permissions import permissions_of
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of, query_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint
+from surefoot.server.notifications.destinations import check_destinations
 from surefoot.server.read_view import ReadView
 from surefoot.server.routes.schedules import delete_schedule
 from surefoot.server.transaction import Transaction
+from surefoot.spec.destinations import NotificationConfig
 from surefoot.spec.money import format_money
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import counted, quoted
@@ -33,7 +36,10 @@ from surefoot.spec.text import counted, quoted
 class ProjectApi:
     """The routes that list and change projects and named limits, and read the admin log."""
 
-    def __init__(self, view: ReadView, commits: CommitQueue) -> None:
+    def __init__(
+        self, view: ReadView, commits: CommitQueue, notifications: NotificationConfig
+    ) -> None:
+        self._notifications = notifications
         self._view = view
         self._commits = commits
 
@@ -84,6 +90,7 @@ class ProjectApi:
             budget=project.budget,
             budget_state=project.budget_state,
             spent_millionths=project.spent if project.budget else None,
+            notify=project.notify,
         )
 
     async def _projects(self, request: Request) -> Response:
@@ -98,6 +105,8 @@ class ProjectApi:
 
     async def _set_project(self, request: Request) -> Response:
         name, change = _project_in(request), await body_of(request, ProjectChange)
+        if change.notify:
+            check_destinations(self._notifications, change.notify)
 
         def decide(tx: Transaction) -> ProjectView:
             return self._project_view(change_project(tx, name, change))
@@ -182,6 +191,8 @@ def _in_words(change: ProjectChange) -> Iterator[str]:
         yield f"budget {format_money(budget.millionths)} ({budget.period})"
     elif budget is None:
         yield "no budget"
+    if change.notify is not UNSET:
+        yield f"notify {change.notify or 'nobody'}"
     yield from (f"{pool}: {terms or 'no quota'}" for pool, terms in change.pools.items())
     yield from (f"{user}: {role or 'removed'}" for user, role in change.members.items())
 

@@ -21,6 +21,7 @@ from surefoot.protocol.views import Receipt
 from surefoot.protocol.workflows import Filled, FormField, PlanRequest, Registration, WorkflowView
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.permissions import Permissions, permissions_of
+from surefoot.server.batches.admission import Admission
 from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of, decode, read_body, scratch
@@ -44,12 +45,14 @@ class WorkflowApi:
         home: Home,
         view: ReadView,
         commits: CommitQueue,
+        admission: Admission,
         submit: Callable[[Request, Submission, list[str]], Awaitable[Response]],
         planner_command: Sequence[str],
     ) -> None:
         self._home = home
         self._view = view
         self._commits = commits
+        self._admission = admission
         self._submit = submit
         self._planner_command = planner_command
         self._planners = asyncio.Semaphore(_PLANNED_AT_ONCE)
@@ -127,6 +130,7 @@ class WorkflowApi:
             async with self._planners:
                 warnings = await self._plan(asked, file)
             submission = await asyncio.to_thread(Submission, file, SubmitterMode.LOCAL)
+            self._admission.check_destinations(submission.spec)
             submission.owner = permissions.user
             return await self._submit(request, submission, warnings)
 

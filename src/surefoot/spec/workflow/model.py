@@ -8,6 +8,7 @@ from surefoot.spec.batch import Publish, StepSpec
 from surefoot.spec.calls import CallPage
 from surefoot.spec.items import Range
 from surefoot.spec.located_tree import Place
+from surefoot.spec.notify import Notify
 from surefoot.spec.settings import GroupLimits
 from surefoot.spec.sources import Rows
 from surefoot.spec.table_queries import TableQuery
@@ -103,3 +104,4 @@ class Workflow(msgspec.Struct):
     file: str | None = None
     """The path of the workflow file, if there is one."""
     module_files: list[str] = []
+    notify: Notify | None = None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from surefoot.errors import BadInput
-from surefoot.spec import containers, paths, urls
+from surefoot.spec import containers, notify, paths, urls
 from surefoot.spec.batch import Publish
 from surefoot.spec.batch_checks import groups_of
 from surefoot.spec.graph.patterns import OutputPattern, PatternIndex
@@ -68,6 +68,7 @@ def read_workflow(
         if fields := read_settings(limits, inside, problems):
             workflow.groups[group] = GroupLimits(**fields)
     workflow.publish = _publish(top.get("publish", NOTHING), scope, problems)
+    workflow.notify = _notify(top.get("notify", NOTHING).mapping(), scope, problems)
     workflow.module_files = modules.files
     return workflow
 
@@ -138,6 +139,19 @@ def _shapes(step: WrittenStep, keys: Keys) -> list[OutputPattern]:
 
 def _made_by_others(made: PatternIndex, step: str) -> Callable[[str], bool]:
     return lambda pattern: any(each.step != step for each in made.that_may_make(pattern))
+
+
+def _notify(keys: Keys, scope: Scope, problems: Problems) -> notify.Notify | None:
+    events = tuple(notify.Event)
+    if "on" in keys:
+        with problems.at(keys["on"].place, "notify"):
+            events = notify.parse_events(each.text() for each in keys["on"].listed())
+    if "to" in keys:
+        with problems.at(keys["to"].place, "notify"), suppress(MissingParameter):
+            # A parameter that is left empty names nobody.
+            to = notify.parse_destinations(filter(None, scope.texts(keys["to"])))
+            return notify.Notify(to, events) if to not in ((), (notify.NOBODY,)) else None
+    return None
 
 
 def _publish(written: LocatedValue, scope: Scope, problems: Problems) -> Publish:

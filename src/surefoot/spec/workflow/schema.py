@@ -623,6 +623,9 @@ class ParamKeys(TypedDict, total=False):
     help: str
 
 
+_Event = Literal["first_failure", "stuck", "ended"]
+
+
 class PublishKeys(TypedDict, total=False):
     """Where and how outputs are published."""
 
@@ -633,6 +636,18 @@ class PublishKeys(TypedDict, total=False):
         Literal["copy", "link"],
         "With link, outputs are published as read-only links, which avoids a second copy on disk.",
     ]
+
+
+class NotifyKeys(TypedDict, total=False):
+    """Who is told about the batch, and when."""
+
+    to: Required[
+        Annotated[
+            str | Sequence[str],
+            "Mail addresses, or the names of destinations. The server must allow each of them.",
+        ]
+    ]
+    on: Annotated[_Event | Sequence[_Event], "The events to send. The default is all of them."]
 
 
 class ProfileKeys(TypedDict, total=False):
@@ -651,6 +666,7 @@ class BatchKeys(GroupKeys, total=False):
     defaults: Defaults
     groups: Mapping[str, GroupKeys]
     publish: PublishKeys | Literal["ipfs"]
+    notify: NotifyKeys
 
 
 class WorkflowKeys(BatchKeys, total=False):

@@ -1,0 +1,1 @@
+"""When a batch has something to report, to whom, and in which words."""

@@ -1,0 +1,1 @@
+"""Notifications by mail and chat: recording them in a round, and sending them through Apprise."""
