@@ -6,7 +6,7 @@ import pytest
 
 import surefoot
 from surefoot.errors import BadInput
-from surefoot.server.notifications import destinations
+from surefoot.server.batches import destinations
 from surefoot.spec.destinations import NotificationConfig
 from surefoot.spec.notify import Notify
 from tests.support.harness import contents_under, is_alive, kill, until

@@ -9,9 +9,9 @@ from starlette.requests import Request
 
 from surefoot.errors import BadInput
 from surefoot.server.auth.permissions import Permissions, permissions_of
+from surefoot.server.batches.destinations import check_destinations
 from surefoot.server.batches.submission_reader import Submission, is_large
 from surefoot.server.http.endpoint import caller_of
-from surefoot.server.notifications.destinations import check_destinations
 from surefoot.server.read_view import ReadView
 from surefoot.spec import webhooks
 from surefoot.spec.batch import BatchSpec

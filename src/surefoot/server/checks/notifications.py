@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from surefoot.protocol.checks import Finding, failed, ok, warning
+from surefoot.server.batches.destinations import INSTALL_APPRISE, NO_APPRISE, has_apprise
 from surefoot.server.checks.subject import Subject
-from surefoot.server.notifications.destinations import INSTALL_APPRISE, NO_APPRISE, has_apprise
 
 
 def check_notifications(subject: Subject) -> Iterator[Finding]:

@@ -18,8 +18,8 @@ from surefoot.server.automation.sender import (
     add_to_history,
     in_daemon_thread,
 )
+from surefoot.server.batches.destinations import NO_APPRISE, has_apprise
 from surefoot.server.commit_queue import CommitQueue
-from surefoot.server.notifications.destinations import NO_APPRISE, has_apprise
 from surefoot.server.notifications.recording import record_notifications
 from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction

@@ -4,9 +4,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from surefoot.protocol.notifications import DestinationView, TestMessage, TestResult
+from surefoot.server.batches.destinations import check_destinations
 from surefoot.server.http.bodies import as_json, body_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint, caller_of
-from surefoot.server.notifications.destinations import check_destinations
 from surefoot.server.notifications.notifier import Notifier
 from surefoot.spec.notify import Notify, is_address, parse_destination
 

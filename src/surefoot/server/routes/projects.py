@@ -20,10 +20,10 @@ from surefoot.protocol.projects import (
 from surefoot.protocol.queries import ListQuery
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.permissions import permissions_of
+from surefoot.server.batches.destinations import check_destinations
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of, query_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint
-from surefoot.server.notifications.destinations import check_destinations
 from surefoot.server.read_view import ReadView
 from surefoot.server.routes.schedules import delete_schedule
 from surefoot.server.transaction import Transaction
