@@ -16,7 +16,7 @@ from surefoot.ledger.drivers.base import PARAMETER, migrations, queries
 TYPED = {"all", "among", "first", "one", "stream"}
 SCALAR = {"column", "stream_column", "first_value", "one_value"}
 UNTYPED = {"run", "exists", "changed", "insert", "write", "guarded"}
-FAMILIES = ("audit_", "repair_shared_", "repair_batch_", "purge_", "expire_")
+FAMILIES = ("audit_", "repair_shared_", "repair_batch_", "purge_", "move_batch_", "expire_")
 FAMILIES += ("forget_node_", "forget_result_")
 
 

@@ -15,7 +15,7 @@ SECRET = "the genome of somebody"
 JOB = ("--input", "in", "--output", "out", "--shell", "echo private-log; rev in > out")
 # All that an operator may change outside their own projects. Any new route must be chosen for this.
 STEERING = re.compile(
-    r"/v1/((cancel|pause|resume|retry|requeue|redo|skip|omit|set|peek|call-news)/\{address\}"
+    r"/v1/((cancel|pause|resume|retry|requeue|redo|skip|omit|set|move|peek|call-news)/\{address\}"
     r"|selection/(cancel|pause|resume|retry|requeue)/\{address\}"
     r"|nodes/\{node\}/(drain|resume)|pools/\{pool\}/resume)"
 )

@@ -1,4 +1,4 @@
-"""The seeded world with random workflows in it, and a user who retries, redoes and omits jobs.
+"""The seeded world with random workflows in it, and a user who retries, omits and moves work.
 
 The workflows have conditions, returns, temporary outputs, resources for each job and late scatters.
 
@@ -8,18 +8,26 @@ python -m tests.simulation.workflow_world FIRST [LAST]
 from copy import deepcopy
 from functools import partial
 from hashlib import sha256
+from random import Random
 
 from surefoot.protocol import link
+from surefoot.protocol.projects import ProjectChange
 from surefoot.protocol.states import Action
+from surefoot.protocol.views import Move
+from surefoot.server.auth.permissions import Permissions
 from surefoot.server.batches import made_tables
+from surefoot.server.batches.move import move
+from surefoot.server.caller import OWNER
 from surefoot.server.maintenance import temporary_sweep
 from surefoot.server.maintenance.gc_sweep import settle_tombstones
+from surefoot.server.routes.projects import change_project
 from surefoot.spec.files import File
 from tests.simulation.workflow_oracle import WorkflowOracle
 from tests.simulation.world import World, main
 from tests.support.random_workflows import memory_mb, random_steps, work, written
 
 _UNFINISHED, _UNSUCCESSFUL = ("waiting", "ready", "running"), ("failed", "skipped", "cancelled")
+_PROJECTS = ("default", "other")
 _COMMANDS = {
     Action.CANCEL: (1, _UNFINISHED),
     Action.OMIT: (3, (*_UNFINISHED, *_UNSUCCESSFUL)),
@@ -98,6 +106,7 @@ class WorkflowWorld(World):
         self._steps = random_steps(self.chance, self.chance.randint(4, 7), noise=0.25)
         self._staged, self._results = {}, {}
         self._retried_in = None
+        self._moves = Random(seed)
 
     def steps_of(self, request):
         """Each submission is the last one with an edit, so that some of its jobs are cached."""
@@ -159,6 +168,15 @@ class WorkflowWorld(World):
         super()._disturb()
         if self._commits and self._acknowledged and self.chance.randrange(10) == 0:
             self._interfere(self.chance.choice(self._acknowledged[-2:]))
+        if self._commits and self._acknowledged and self._moves.randrange(40) == 0:
+            self._move(self._moves.choice(self._acknowledged), self._moves.choice(_PROJECTS))
+
+    def _move(self, batch, project):
+        def decide(tx):
+            change_project(tx, project, ProjectChange())
+            move(tx, batch, Move(project), Permissions(tx.ledger, OWNER), None)
+
+        self.request(decide)
 
     def _interfere(self, batch):
         """Aim a command at a job that it applies to, or sometimes at that job's step or batch."""

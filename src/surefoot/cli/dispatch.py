@@ -22,6 +22,7 @@ _MODULES = {
     "lock": ("lock",),
     "dashboard": ("ui", "report", "workflow"),
     "settings": ("set",),
+    "move": ("move",),
     "nodes": ("node", "token"),
     "pools": ("pool",),
     "projects": ("project", "limit"),

@@ -107,6 +107,9 @@ class Client:
         body = codec.encode(views.Steer(dict(settings or {})))
         return self.post(action, address, views.Steered, [body])
 
+    def move(self, batch: str, project: str, dry_run: bool = False) -> views.Moved:
+        return self.post("move", batch, views.Moved, [codec.encode(views.Move(project, dry_run))])
+
     def batches(self, limit: int) -> list[views.Status]:
         return self.connection.get("/v1/batches", list[views.Status], _TIMEOUT_SECONDS, limit=limit)
 

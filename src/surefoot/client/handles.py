@@ -207,6 +207,16 @@ class Handle:
         """
         return self._run_again(Action.REDO, part)
 
+    def move(self, project: str) -> Status:
+        """Move the batch to another project, with its outputs, cache entries and costs.
+
+        Example:
+            handle.move("default")
+        """
+        for warning in self._follow().move(str(self.id), project).warnings:
+            warnings.warn(warning, stacklevel=2)
+        return self.status()
+
     def _run_again(self, action: Action, part: str | None) -> Status:
         result = run_again(self._follow(), action, self._address(part))
         for warning in result.warnings:

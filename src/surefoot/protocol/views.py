@@ -309,6 +309,22 @@ class Steered(msgspec.Struct):
     warnings: list[str] = []
 
 
+class Move(msgspec.Struct, forbid_unknown_fields=True):
+    """The body of a request to move a batch to another project."""
+
+    project: str
+    dry_run: bool = False
+
+
+class Moved(msgspec.Struct):
+    """The reply to a move. The two projects are the same if there was nothing to do."""
+
+    batch: int
+    from_project: str
+    project: str
+    warnings: list[str] = []
+
+
 class Audit(msgspec.Struct, kw_only=True):
     """The result of checking the ledger for inconsistencies."""
 

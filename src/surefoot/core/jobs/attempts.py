@@ -224,6 +224,12 @@ def recall(state: State, attempt: Attempt) -> None:
         state.effects.stops.append((attempt.node, attempt.id, None))
 
 
+def recall_unstarted(state: State, step: Step) -> None:
+    for job in step.jobs.values():
+        if job.attempt:
+            recall(state, job.attempt)
+
+
 def stop_job(state: State, job: Job, outcome: JobStatus) -> bool:
     """End an unfinished job, and return False if it was already stopping with this outcome.
 

@@ -251,7 +251,7 @@ def _pause(state: State, step: Step, paused: bool) -> int:
     state.touch(step)
     if paused:
         state.queue.discard(step)
-        _recall_unstarted(state, step)
+        attempts.recall_unstarted(state, step)
     else:
         state.queue.add(step)
         step.queue.ready_since = state.now  # Time spent paused does not count as time in the queue.
@@ -289,15 +289,9 @@ def _set(state: State, steps: Sequence[Step], group: str | None, written: Mappin
         state.requeue_by_size(step)
         state.queue.add(step)
         state.touch(step)
-        _recall_unstarted(state, step)
+        attempts.recall_unstarted(state, step)
     if "max_failures" in written:
         for step in steps:
             if step.unfinished:
                 attempts.enforce_max_failures(state, step)
     return sum(step.saved.total - step.saved.counts[JobState.SUCCEEDED] for step in steps)
-
-
-def _recall_unstarted(state: State, step: Step) -> None:
-    for job in step.jobs.values():
-        if job.attempt:
-            attempts.recall(state, job.attempt)

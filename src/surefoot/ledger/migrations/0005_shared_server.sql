@@ -39,6 +39,30 @@ CREATE TABLE job_action (
     PRIMARY KEY (step, sequence, start)
 ) WITHOUT ROWID;
 
+-- The ids that may be results which a batch made, or took from the cache.
+CREATE VIEW batch_result (batch, result) AS
+SELECT batch, attempt.id FROM step JOIN attempt ON attempt.step = step.id WHERE reason = 'succeeded'
+ UNION ALL
+SELECT batch, result FROM step JOIN job_files ON job_files.step = step.id WHERE result IS NOT NULL;
+
+-- After a batch has moved, a job can have a result of another project. The job's own project then
+-- has a reference of the kind `shared` to each of the result's objects. The holder is the result.
+CREATE VIEW needed_share (digest, project, holder) AS
+SELECT digest, batch.project, result.id
+  FROM result JOIN job_files ON job_files.result = result.id JOIN step ON step.id = job_files.step
+  JOIN batch ON batch.id = step.batch JOIN reference ON kind = 'result' AND holder = result.id
+ WHERE batch.project <> result.project AND NOT hidden;
+
+DROP VIEW stray_reference;
+CREATE VIEW stray_reference AS
+SELECT DISTINCT kind, holder FROM reference WHERE NOT CASE kind
+    WHEN 'input' THEN EXISTS (SELECT 1 FROM batch WHERE id = holder)
+    WHEN 'result' THEN EXISTS (SELECT 1 FROM result WHERE id = holder)
+    WHEN 'shared' THEN EXISTS (SELECT 1 FROM result WHERE id = holder)
+    WHEN 'checkpoint' THEN EXISTS (SELECT 1 FROM checkpoint WHERE id = holder)
+    WHEN 'schedule' THEN EXISTS (SELECT 1 FROM schedule WHERE id = holder)
+    ELSE kind = 'upload' END;
+
 -- The Unix account under which a user's jobs run, on nodes that run jobs as their submitter.
 CREATE TABLE unix_account (
     user_name TEXT NOT NULL PRIMARY KEY,

@@ -161,6 +161,13 @@ SELECT 'store references name ' || kind || ' ' || holder || ', which does not ex
        NULL AS batch
   FROM stray_reference;
 
+-- name: audit_shared_results_are_readable
+SELECT DISTINCT 'project ' || project || ' has a job with result ' || holder || ', but cannot read it'
+       AS text, NULL AS batch
+  FROM needed_share AS needed
+ WHERE NOT EXISTS (SELECT 1 FROM reference WHERE digest = needed.digest AND project = needed.project
+                                             AND kind = 'shared' AND holder = needed.holder);
+
 -- name: audit_cache_entries_match_their_results
 SELECT 'the cache entry ' || cache_entry.key || ' leads to no result of its key and project'
        AS text, NULL AS batch
@@ -196,6 +203,11 @@ DELETE FROM usage WHERE batch <> 0 AND batch NOT IN (SELECT id FROM batch WHERE 
 
 -- name: repair_shared_references
 DELETE FROM reference WHERE (kind, holder) IN (SELECT kind, holder FROM stray_reference);
+
+-- name: repair_shared_results_of_other_projects
+INSERT INTO reference (digest, project, kind, holder)
+SELECT DISTINCT digest, project, 'shared', holder FROM needed_share WHERE TRUE
+    ON CONFLICT (digest, project, kind, holder) DO NOTHING;
 
 -- name: repair_shared_cache_entries
 DELETE FROM cache_entry WHERE NOT EXISTS (

@@ -90,7 +90,7 @@ SELECT 1 FROM job_files WHERE result = :id LIMIT 1;
 -- Those named forget_result_*, forget_node_*, expire_* and purge_* run in the order written here.
 
 -- name: forget_result_references
-DELETE FROM reference WHERE kind = 'result' AND holder = :id;
+DELETE FROM reference WHERE kind IN ('result', 'shared') AND holder = :id;
 
 -- name: forget_result_publications
 DELETE FROM published WHERE result = :id;

@@ -39,7 +39,7 @@ SELECT batch, name, position, is_held FROM temporary_use
 -- name: object_is_not_only_temporary
 -- The `|| ''` keeps SQLite off the index on `kind`.
 SELECT 1 FROM reference
- WHERE digest = :digest
+ WHERE digest = :digest AND kind || '' <> 'shared'
    AND (kind || '' <> 'result'
         OR NOT EXISTS (SELECT 1 FROM temporary_file AS own
                         WHERE own.digest = :digest AND own.result = holder)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from surefoot.ledger.drivers.base import Row
+from surefoot.ledger.drivers.base import Row, queries_named
 from surefoot.ledger.tables.base import Tables
 from surefoot.protocol import codec
 from surefoot.protocol.overviews import SearchQuery
@@ -119,6 +119,14 @@ class BatchReads(Tables):
     def with_key(self, project: str | None, key: str | None) -> int | None:
         return self._database.first_value(int, "batch_with_key", project=project, key=key)
 
+    def with_key_of(self, batch: int, project: str) -> int | None:
+        """Return the batch in `project` that has the same key as `batch`."""
+        return self._database.first_value(int, "batch_with_key_of", batch=batch, project=project)
+
+    def linked_to(self, batch: int) -> list[BatchRow]:
+        """List the batches that `batch` waits for or reads, and those that wait for or read it."""
+        return self._database.all(BatchRow, "linked_batches", batch=batch)
+
     def live_with_fingerprint(self, project: str | None, fingerprint: str | None) -> list[int]:
         return self._database.column(
             int, "live_batches_like", project=project, fingerprint=fingerprint
@@ -181,6 +189,11 @@ class BatchWrites(BatchReads):
     def touch(self, batch: int, new_id: int) -> None:
         """Record that the batch has changed, so that an older `gc` plan leaves it alone."""
         self._database.run("touch_batch", id=batch, touched=new_id)
+
+    def move(self, batch: int, project: str) -> None:
+        """Give a batch, and every row that belongs to it, to another project."""
+        for query in queries_named("move_batch_"):
+            self._database.run(query, batch=batch, project=project)
 
     def save_group(self, batch: int, name: str, limits: GroupLimits) -> None:
         self._database.run(

@@ -14,6 +14,7 @@ from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.job_actions import JobActionRow
 from surefoot.protocol.states import Action, JobState, Reason
 from surefoot.protocol.views import ActionTaken, Cause, Why
+from surefoot.server.batches import move
 from surefoot.spec.edges import runs_of
 from surefoot.spec.text import counted
 from surefoot.spec.units import format_time
@@ -53,6 +54,9 @@ def add_to(why: Why, ledger: LedgerReader, state: State, scope: Scope) -> None:
     step = scope.parts[0].step
     if step.submitter != scope.batch.owner and step.id == scope.parts[-1].step.id:
         lines.append(f"the step was added by {step.submitter}")
+    if scope.address == str(scope.batch.id):
+        moves = [row for row in ledger.batches.history(scope.batch.id) if row.event == move.EVENT]
+        lines += (f"moved {m.message} by {m.who} at {format_time(m.at)}" for m in moves[-1:])
     why.evidence += lines
 
 

@@ -139,6 +139,8 @@ def _check_references(ledger: LedgerReader, submission: Submission) -> None:
     spec = submission.spec
     for number in spec.after if spec.into is None else [spec.into]:
         find_batch(ledger, number)
+    if spec.into and spec.project not in (None, find_batch(ledger, spec.into).project):
+        raise BadInput(f"batch {spec.into} has moved, and is no longer in project {spec.project}.")
     existing = ledger.steps.of_batch(spec.into) if spec.into else []
     own = {step.name for step in spec.steps}
     if taken := [step.name for step in existing if step.name in own]:

@@ -40,10 +40,21 @@ def among(
     found = []
     for path, digest in asked.digests.items():
         row = has_outputs(path.partition("/")[0]) and published_as(ledger, root, path, digest)
-        if row and sees(ledger.results.project_of(row.result)):
+        if row and is_visible(ledger, row, sees):
             batch = ledger.batches.get(row.batch)
             found.append(OldOutput(path, row.batch, batch.name if batch else None))
     return found
+
+
+def is_visible(ledger: LedgerReader, row: PublishedRow, sees: Callable[[str], bool]) -> bool:
+    """Return whether a caller sees the result, or the batch that published it.
+
+    They are in different projects if one batch took the result of another, and either has moved.
+    """
+    if sees(ledger.results.project_of(row.result)):
+        return True
+    batch = ledger.batches.get(row.batch)
+    return batch is not None and sees(batch.project)
 
 
 def of_newer_batches(ledger: LedgerReader, batch: int) -> list[str]:

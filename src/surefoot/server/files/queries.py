@@ -17,6 +17,7 @@ from surefoot.protocol import files
 from surefoot.protocol.states import JobState, Placement, Reason
 from surefoot.server.files import failed_files, records, temporary_files
 from surefoot.server.files.input_resolver import InputResolver
+from surefoot.server.files.old_outputs import is_visible
 from surefoot.server.files.publishing import dropped_of
 from surefoot.server.files.records import JobResult
 from surefoot.server.http.cursors import parse_cursor
@@ -41,7 +42,7 @@ def provenance(ledger: LedgerReader, path: str, sees: Callable[[str], bool]) -> 
         if published := ledger.publishing.at(output_key("", declared)):
             name = to_bytes(path)[published.root :].decode("utf-8", "surrogateescape")
             found = ledger.specs.result(published.result).at(name)
-            if found and sees(ledger.results.project_of(published.result)):
+            if found and is_visible(ledger, published, sees):
                 break
     else:
         raise NotFound(

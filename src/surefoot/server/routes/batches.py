@@ -9,6 +9,7 @@ from typing import IO, TypeVar
 from starlette.requests import Request
 from starlette.responses import Response
 
+from surefoot.errors import BadInput
 from surefoot.home import Home
 from surefoot.ledger.addresses import Scope, resolve
 from surefoot.ledger.history import history
@@ -30,6 +31,7 @@ from surefoot.server.batches.control_preview import (
     count_skipped_on_purpose,
     skipped_on_purpose_warning,
 )
+from surefoot.server.batches.move import move
 from surefoot.server.batches.status import StatusService
 from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.batches.submit_in_slices import SlicedSubmissions
@@ -134,6 +136,13 @@ class BatchApi:
                 "GET /v1/why/{address}", self._why, "Explain a state.", views.Why, AddressQuery
             ),
             *controls,
+            Endpoint(
+                "POST /v1/move/{address}",
+                self._move,
+                "Move a batch to another project.",
+                views.Moved,
+                body=views.Move,
+            ),
         ]
 
     def _scope(self, request: Request) -> Scope:
@@ -195,6 +204,18 @@ class BatchApi:
             return 0
         return await self._view.on_snapshot(
             lambda ledger: count_skipped_on_purpose(ledger, scope.parts)
+        )
+
+    async def _move(self, request: Request) -> Response:
+        scope, key = self._scope(request), request.headers.get("idempotency-key")
+        permissions_of(request, self._view.ledger).must_control(scope.batch.project)
+        asked, batch = await body_of(request, views.Move), scope.batch.id
+        if scope.address != str(batch) or where_of(request):
+            raise BadInput(f"only a whole batch can move. Give the address {batch}.")
+        return as_json(
+            await self._commits.request(
+                lambda tx: move(tx, batch, asked, permissions_of(request, tx.ledger), key)
+            )
         )
 
     async def _batches(self, request: Request) -> Response:
