@@ -107,6 +107,8 @@ class WorkflowWorld(World):
         self._staged, self._results = {}, {}
         self._retried_in = None
         self._moves = Random(seed)
+        # A move takes results out of the cache that later batches use, so half the seeds have none.
+        self._has_moves = seed % 2 == 0
 
     def steps_of(self, request):
         """Each submission is the last one with an edit, so that some of its jobs are cached."""
@@ -168,7 +170,7 @@ class WorkflowWorld(World):
         super()._disturb()
         if self._commits and self._acknowledged and self.chance.randrange(10) == 0:
             self._interfere(self.chance.choice(self._acknowledged[-2:]))
-        if self._commits and self._acknowledged and self._moves.randrange(40) == 0:
+        if self._has_moves and self._commits and self._acknowledged and self._moves.random() < 0.03:
             self._move(self._moves.choice(self._acknowledged), self._moves.choice(_PROJECTS))
 
     def _move(self, batch, project):
