@@ -205,3 +205,18 @@ def test_no_node_is_launched_for_jobs_that_could_not_start(sim, project, written
     sim.submit(100, project, **written)
     sim.advance(5)
     assert len(sim.boot()) == len(sim.launched()) == nodes
+
+
+def test_priority_can_order_a_projects_users_and_never_other_projects(sim):
+    sim.project("film", order="priority")
+    sim.restart()
+    low, high = sim.submit(99, "film", "ada"), sim.submit(99, "film", "bob", priority=5)
+    equal, other = sim.submit(99, "film", "cy", priority=5), sim.submit(99, "advert")
+    sim.connect(cpus=8)
+    assert [len(sim.assigned(each)) for each in (low, high, equal, other)] == [0, 2, 2, 4]
+    sim.steer("pause", other)
+    assert "ordered by priority, and" in why_of(sim, low).message
+
+    sim.project("film", order="user")
+    sim.finish(sim.assigned(high)[0])
+    assert len(sim.assigned(low)) == 1

@@ -14,7 +14,7 @@ from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Reason
 
 SLOTS = 2
-CAPACITY = Resources(SLOTS * 1000, 1 << 30)
+CAPACITY = Resources(SLOTS * 1000, 1 << 30, gpus=SLOTS)
 _TRAITS = link.Traits(shared=("/",), capabilities=tuple(each.value for each in Capability))
 _IN_USE = link.OffDuty(Reason.NOT_IDLE, "it is in use")
 

@@ -22,7 +22,7 @@ _HELD = """
       JOIN step ON step.id = attempt.step JOIN batch ON batch.id = step.batch
      WHERE attempt.reason IS NULL
 """
-TERMS = {"owed": Allotment(3000), "capped": Allotment(0, 3000)}
+TERMS = {"owed": Allotment(3000, guarantee_gpus=1), "capped": Allotment(0, 3000, ceiling_gpus=1)}
 
 
 def _set_terms(tx):
@@ -87,6 +87,9 @@ class PoolOracle(Oracle):
         assert sum(each[1:] == ("capped", "steady") for each in map(tuple, held)) <= 3, (
             "a ceiling was passed"
         )
+        assert [*map(tuple, held)].count(("gpu", "capped", "steady")) <= 1, (
+            "a GPU ceiling was passed"
+        )
 
     def on_kill(self, attempt, reason):
         if reason != "preempted":
@@ -115,6 +118,7 @@ class PoolWorld(World):
     steps = STEPS | {
         "plain": {"run": "x", "each": {"range": "1-16"}, "retries": 2, "preemptible": True},
         "licensed": {"run": "x", "each": {"range": "1-4"}, "limits": "arnold"},
+        "gpu": {"run": "x", "each": {"range": "1-3"}, "gpus": 1},
         "cheap": {"run": "x", "each": {"range": "1-4"}, "pool": "spot", "timeout": "100s"},
     }
 
@@ -190,7 +194,7 @@ class PoolWorld(World):
                 spec = PoolSpec(
                     name=name,
                     engine="x",
-                    node=Shape(2000),
+                    node=Shape(2000, gpus=2),
                     scale=scale,
                     shared=("/",),
                     move_after=1 if name == "spot" else None,

@@ -1,6 +1,6 @@
 import pytest
 
-from surefoot.core.scheduling import placement
+from surefoot.core.scheduling.step_limits import StepLimits
 from surefoot.ledger.tables.objects import ObjectWrites
 from surefoot.ledger.tables.usage import UsageWrites
 from surefoot.server.maintenance import gc_sweep
@@ -39,7 +39,7 @@ def test_gc_takes_nothing_that_is_needed_and_in_the_end_everything(seed):
             "replace(batch, {})",
             "not the attempts' sum",
         ),
-        (placement._PlacementPass, "place_next", '== "spent"', "is None", "a budget was passed"),
+        (StepLimits, "in_the_way", '== "spent"', "is None", "a budget was passed"),
     ],
     ids=["the plan is trusted", "tombstones are ignored", "nothing rolls up", "no budget"],
 )

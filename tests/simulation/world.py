@@ -234,6 +234,15 @@ class World:
             self.store_is_slow_until = self.now + seconds
         elif 31 <= roll < 34 and not self.caller_of(machine.keeper.node).launch:
             machine.off_duty_until = self.now + seconds
+        elif 34 <= roll < 37 and self._commits and self._acknowledged:
+            part = chance.choice(["", "/gather", "/plain/7", "/make/3"])
+            self._pull_forward(f"{chance.choice(self._acknowledged)}{part}")
+
+    def _pull_forward(self, address):
+        body = Steer({"first": "true"})
+        self.request(
+            lambda tx: control.apply(tx, Action.SET, resolve(tx.ledger, address), body, None, "ada")
+        )
 
     def _interfere(self, batch):
         commands = [

@@ -119,8 +119,8 @@ class Simulation:
             link.AttemptInventory(welcome.connection_id, list(self.state.nodes[name].attempts)),
         )
 
-    def project(self, name, weight=1, budget=None, **pools):
-        change = ProjectChange(weight, pools, budget=budget)
+    def project(self, name, weight=1, budget=None, order=None, **pools):
+        change = ProjectChange(weight, pools, budget=budget, order=order)
         self.transact(lambda tx: change_project(tx, name, change))
 
     def limit(self, name, count, per="job"):

@@ -32,6 +32,9 @@ def control_jobs(
         display.print_json(result)
         return
     done = f"{DONE_IN_WORDS[action]} {counted(result.changed, 'job')}"
+    if settings and settings.keys() == {"first"}:
+        where_to = "at the front" if settings["first"] == "true" else "back in order"
+        done = f"put {counted(result.changed, 'job')} {where_to}"
     is_stopping = action in (Action.CANCEL, Action.SKIP, Action.OMIT) and status.state == "running"
     state = "stopping" if is_stopping and result.changed == status.total else status.shown_state
     print(

@@ -21,14 +21,22 @@ from surefoot.protocol.projects import (
     LimitView,
     MemberRole,
     ProjectChange,
+    ProjectOrder,
     ProjectView,
 )
 from surefoot.spec.money import MAX_BUDGET_MILLIONTHS, Period, format_money, parse_money
-from surefoot.spec.settings import parse_name
+from surefoot.spec.settings import flag, parse_name
 from surefoot.spec.text import counted, printable, quoted
-from surefoot.spec.units import format_cpus, parse_millicpus
+from surefoot.spec.units import format_cpus, parse_integer, parse_millicpus
 
 _TIMEOUT_SECONDS = 30.0
+_QUOTA_FIELDS = {
+    "guarantee": "guarantee_millicpus",
+    "ceiling": "ceiling_millicpus",
+    "guarantee_gpus": "guarantee_gpus",
+    "ceiling_gpus": "ceiling_gpus",
+}
+"""The field of `Allotment` that each option sets."""
 _project = click.argument("name", metavar="PROJECT")
 
 
@@ -61,7 +69,8 @@ def _warning_about_pool(pool: str, quota: Allotment) -> str | None:
     client = Client()
     if pool in (each.name for each in PoolClient(client).pools()):
         return None
-    has = sum(node.capacity.millicpus for node in client.nodes(False) if node.pool == pool)
+    nodes = [node for node in client.nodes(False) if node.pool == pool]
+    has, gpus = (sum(n.capacity.millicpus for n in nodes), sum(n.capacity.gpus for n in nodes))
     if not has:
         return f"there is no pool {pool} now, so these settings have no effect yet."
     if has < quota.guarantee_millicpus:
@@ -69,14 +78,19 @@ def _warning_about_pool(pool: str, quota: Allotment) -> str | None:
             f"the guarantee ({format_cpus(quota.guarantee_millicpus)} CPUs) is more than pool "
             f"{pool} has now ({format_cpus(has)} CPUs)."
         )
+    if gpus < quota.guarantee_gpus:
+        return (
+            f"the guarantee ({counted(quota.guarantee_gpus, 'GPU')}) is more than pool {pool} has "
+            f"now ({counted(gpus, 'GPU')})."
+        )
     return None
 
 
 def _print_projects(views: list[ProjectView], as_json: bool) -> None:
-    headers: tuple[str, ...] = ("PROJECT", "WEIGHT", "CPUS", "BUDGET", "POOLS", "MEMBERS")
+    headers = ["PROJECT", "WEIGHT", "ORDER", "CPUS", "GPUS", "BUDGET", "POOLS", "MEMBERS"]
     rows = list(map(_project_row, views))
     if any(view.notify for view in views):
-        headers += ("NOTIFY",)
+        headers.append("NOTIFY")
         rows = [(*row, str(view.notify or "")) for row, view in zip(rows, views, strict=True)]
     display.print_listing(views, as_json, headers, rows)
 
@@ -91,8 +105,8 @@ def _project_row(view: ProjectView) -> tuple[str, ...]:
     if view.budget:
         spent, most = format_money(view.spent_millionths or 0), format_money(view.budget.millionths)
         budget = f"{spent} of {most} ({view.budget.period}, {view.budget_state})"
-    name, weight = printable(view.name), str(view.weight)
-    return name, weight, in_use, budget, "; ".join(pools), ", ".join(members)
+    name, weight, gpus = printable(view.name), str(view.weight), str(sum(view.gpus.values()))
+    return name, weight, view.order, in_use, gpus, budget, "; ".join(pools), ", ".join(members)
 
 
 def _project_options(command: F) -> F:
@@ -102,6 +116,12 @@ def _project_options(command: F) -> F:
             type=click.IntRange(1, 10**6),
             metavar="N",
             help="The project's fair-share weight, relative to other projects. The default is 1.",
+        ),
+        click.option(
+            "--order",
+            type=click.Choice(get_args(ProjectOrder)),
+            help="What decides whose job is next within the project: each user's fair share, or "
+            "the jobs' priority. The default is user.",
         ),
         click.option(
             "--budget",
@@ -120,7 +140,7 @@ def _project_options(command: F) -> F:
             metavar="PERCENT",
             help="Warn when this percentage of the budget is spent. The default is 80.",
         ),
-        click.option("--pool", help="The pool that --guarantee, --ceiling and --keep apply to."),
+        click.option("--pool", help="The pool that guarantees, ceilings and --keep apply to."),
         click.option(
             "--guarantee",
             metavar="CPUS",
@@ -132,6 +152,8 @@ def _project_options(command: F) -> F:
             metavar="CPUS",
             help="The project never uses more than this many CPUs. Use none to remove the ceiling.",
         ),
+        click.option("--guarantee-gpus", metavar="N", help="Like --guarantee, but counts GPUs."),
+        click.option("--ceiling-gpus", metavar="N", help="Like --ceiling, but counts GPUs."),
         click.option(
             "--keep/--no-keep",
             default=None,
@@ -146,21 +168,29 @@ def _project_options(command: F) -> F:
     return command
 
 
+def _parse_quota(field: str, text: str) -> int | None:
+    if text == "none":
+        return 0 if field.startswith("guarantee") else None
+    return parse_integer(text, most=10**9) if field.endswith("gpus") else parse_millicpus(text, 0)
+
+
 def _requested_change(before: ProjectView | None, options: dict[str, Any]) -> ProjectChange:
     changes: dict[str, Any] = {} if options["keep"] is None else {"is_kept": options["keep"]}
-    for name, none in (("guarantee", 0), ("ceiling", None)):
-        if (text := options[name]) is not None:
+    for name, field in _QUOTA_FIELDS.items():
+        if options[name] is not None:
             try:
-                changes[f"{name}_millicpus"] = none if text == "none" else parse_millicpus(text, 0)
+                changes[field] = _parse_quota(field, options[name])
             except BadInput as error:
-                raise BadInput(f"--{name}: {error}") from None
+                raise BadInput(f"{flag(name)}: {error}") from None
     if changes and not options["pool"]:
         raise click.UsageError(
-            "--guarantee, --ceiling and --keep need --pool, to say which pool they apply to."
+            "a guarantee, a ceiling and --keep need --pool, to say which pool they apply to."
         )
     if options["pool"] and not changes:
-        raise click.UsageError("--pool needs --guarantee, --ceiling or --keep.")
-    change = ProjectChange(options["weight"])
+        raise click.UsageError(
+            "--pool needs --guarantee, --ceiling, --guarantee-gpus, --ceiling-gpus or --keep."
+        )
+    change = ProjectChange(options["weight"], order=options["order"])
     if pool := options["pool"] and parse_name(options["pool"]):
         quota = replace((before.pools if before else {}).get(pool, Allotment()), **changes)
         change.pools = {pool: None if quota == Allotment() else quota}
@@ -202,8 +232,8 @@ def _create(name: str, as_json: bool, **options: Any) -> None:
 def _set(name: str, as_json: bool, **options: Any) -> None:
     """Change a project's settings.
 
-    You can change its weight, its budget, or its quota in one pool (--guarantee, --ceiling and
-    --keep).
+    You can change its weight, its order, its budget, or its guarantees, ceilings and --keep in one
+    pool.
     """
     _change(name, _requested_change(_existing(name), options), as_json)
 

@@ -149,8 +149,9 @@ def _facts(state: State) -> Iterator[tuple[str, object]]:
         yield f"the limit {limit.name}", (limit.count, limit.per, dict(limit.held_on))
     for project in state.projects.values():
         held = {pool: millicpus for pool, millicpus in project.millicpus_in.items() if millicpus}
-        if held or project.allotments or project.weight != 1:
-            yield f"project {project.name}", (project.weight, project.allotments, held)
+        terms = project.weight, project.order, project.allotments
+        if held or terms != (1, "user", {}):
+            yield f"project {project.name}", (*terms, held, dict(+project.gpus_in))
         if project.budget:
             spent = {
                 day: n
@@ -185,6 +186,7 @@ def _facts(state: State) -> Iterator[tuple[str, object]]:
                 step.derived.omitted_at,
                 step.derived.placeholders_at,
                 step.saved.unpublished_at,
+                step.saved.first_at,
             )
             yield f"positions in {step.address}", [list(each) for each in sets]
             for status, intervals in step.saved.spans.items():

@@ -69,7 +69,7 @@ def _load_pools(ledger: LedgerReader, state: State) -> None:
 def _load_projects(ledger: LedgerReader, state: State) -> None:
     for row in ledger.projects.all():
         project = state.project(row.name)
-        project.weight = row.weight
+        project.weight, project.order = row.weight, row.ordered_by
         project.allotments = codec.decode(row.allotments, dict[str, Allotment])
         project.budget = codec.decode(row.budget, Budget) if row.budget else None
         project.notify = codec.decode(row.notify, Notify) if row.notify else None
@@ -101,6 +101,7 @@ def load_batch(ledger: LedgerReader, state: State, row: BatchRow) -> tuple[Batch
     for step in steps:
         for edge in ledger.steps.edges(step.id):
             step.add_dependency(edge)
+    _load_first_jobs(ledger, steps)
     state.admit(batch, steps)
     earlier_batches = ledger.batches.earlier(batch.id) if is_new else []
     batch.after |= {earlier.id: False for earlier in earlier_batches}
@@ -108,6 +109,17 @@ def load_batch(ledger: LedgerReader, state: State, row: BatchRow) -> tuple[Batch
         if earlier.ended_at is not None:
             state.on_earlier_batch_ended(batch, earlier.id, not earlier.unsuccessful)
     return batch, steps
+
+
+def _load_first_jobs(ledger: LedgerReader, steps: list[Step]) -> None:
+    if not steps:
+        return
+    chosen = defaultdict(list)
+    for row in ledger.jobs.first_jobs(steps[0].batch.id, steps[0].id):
+        chosen[row.step].append(range(row.start, row.stop))
+    for step in steps:
+        if step.id in chosen:
+            step.saved.first_at = SavedIntervals(chosen[step.id])
 
 
 def _load_step(ledger: LedgerReader, batch: Batch, row: StepRow, nodes: Mapping[str, Node]) -> Step:

@@ -8,10 +8,12 @@ from msgspec import Meta
 from surefoot.protocol.link import Name
 from surefoot.spec.money import MAX_BUDGET_MILLIONTHS, Period
 from surefoot.spec.notify import Notify
+from surefoot.spec.text import counted
 from surefoot.spec.units import format_cpus
 
 LimitKind = Literal["job", "node"]
 MemberRole = Literal["member", "viewer"]
+ProjectOrder = Literal["user", "priority"]
 BudgetState = Literal["ok", "near", "spent"]
 _Count = Annotated[int, Meta(ge=0, le=1_000_000_000)]
 
@@ -26,6 +28,8 @@ class Allotment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     A reserved pool runs jobs only for the projects that it is reserved for.
     """
+    guarantee_gpus: _Count = 0
+    ceiling_gpus: _Count | None = None
 
     def __str__(self) -> str:
         words = (
@@ -35,6 +39,10 @@ class Allotment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         )
         if self.ceiling_millicpus is not None:
             words.append(f"ceiling {format_cpus(self.ceiling_millicpus)}")
+        if self.guarantee_gpus:
+            words.append(f"guarantee {counted(self.guarantee_gpus, 'GPU')}")
+        if self.ceiling_gpus is not None:
+            words.append(f"ceiling {counted(self.ceiling_gpus, 'GPU')}")
         return ", ".join(words + (["kept"] if self.is_kept else []))
 
 
@@ -57,6 +65,7 @@ class ProjectChange(msgspec.Struct, forbid_unknown_fields=True):
     members: dict[Name, MemberRole | None] = {}
     budget: Budget | msgspec.UnsetType | None = msgspec.UNSET
     notify: Notify | msgspec.UnsetType | None = msgspec.UNSET
+    order: ProjectOrder | None = None
 
 
 class ProjectView(msgspec.Struct, kw_only=True):
@@ -73,6 +82,10 @@ class ProjectView(msgspec.Struct, kw_only=True):
     spent_millionths: int | None
     """What the project has spent in its budget's current period."""
     notify: Notify | None = None
+    order: ProjectOrder = "user"
+    """What decides whose job is next within the project: its users' fair share, or priority."""
+    gpus: dict[str, int] = {}
+    """The GPUs that the project's jobs hold now, by pool."""
 
 
 class LimitChange(msgspec.Struct, forbid_unknown_fields=True):

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from surefoot.protocol.link import Publication, Start
+from surefoot.protocol.projects import Allotment
 from surefoot.protocol.states import JobState, Miss, NodeState, NoteKind, Reason, Role
 from surefoot.protocol.views import Status, StepStatus
 from surefoot.spec.batch import Context, StepSpec
@@ -37,6 +38,7 @@ _OLD_FIELDS: dict[type, tuple[str, ...]] = {
         *("millicpus", "memory_bytes", "gpus", "disk_bytes", "lifetime_seconds", "drain_seconds"),
         "labels",
     ),
+    Allotment: ("guarantee_millicpus", "ceiling_millicpus", "is_kept"),
     LateSource: ("source", "pattern", "producers", "pairings", "is_expanded"),
     Pairing: ("producer", "is_previous"),
     FileEntry: ("path", "name", "sides", "optional", "partial", "implied"),

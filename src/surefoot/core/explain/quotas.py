@@ -4,30 +4,39 @@ An explanation never names another project or its work.
 """
 
 from surefoot.core.costs.budgets import budget_in_words
+from surefoot.core.jobs.constraints import all_shapes
 from surefoot.core.model.entities import BlockedReason, Step
 from surefoot.core.model.state import State
+from surefoot.core.scheduling.fair_share import has_priority_over
 from surefoot.core.tenancy import quotas
 from surefoot.protocol.states import Reason
 from surefoot.protocol.views import Why
 from surefoot.spec.text import shell_word
 
 
-def can_never_start(state: State, step: Step) -> bool:
-    """Return whether a limit or a ceiling would block the step even if nothing else were
-    running.
-    """
-    blocked, allotments = step.blocked_by, step.batch.account.project.allotments
-    if blocked and blocked.reason is Reason.LIMIT:
+def can_never_start(state: State, step: Step, blocked: BlockedReason | None) -> bool:
+    """Return whether a limit or a ceiling would block a job even if nothing else were running."""
+    if blocked is None:
+        return False
+    if blocked.reason is Reason.LIMIT:
         needs = ((each, n if each.per == "job" else 1) for each, n in quotas.limits_of(state, step))
         return any(limit.count < amount for limit, amount in needs)
-    if blocked and blocked.reason is Reason.CEILING and blocked.constraints:
-        ceilings = (
-            allotments[p].ceiling_millicpus
-            for p in blocked.constraints.pools_at_ceiling
-            if p in allotments
-        )
-        return all((most or 0) < blocked.demand.millicpus for most in ceilings)
-    return False
+    ceilings = map(step.account.project.ceiling, pools := pools_at_ceiling(state, step, blocked))
+    return bool(pools) and not any(each.allows(blocked.demand) for each in ceilings)
+
+
+def pools_at_ceiling(state: State, step: Step, blocked: BlockedReason) -> list[str]:
+    """List the pools that could run a job, if its project's ceiling rules out every one of them.
+
+    A pool counts even while it has no node.
+    """
+    if not (step.account.project.allotments and blocked.constraints):
+        return []
+    constraints = quotas.with_quotas(state, step, blocked.demand, blocked.constraints)
+    uncapped = constraints._replace(pools_at_ceiling=())
+    shapes = (each for each in all_shapes(state) if not each.is_out_of_service)
+    pools = {each.pool for each in shapes if each.suits(blocked.demand, uncapped)}
+    return sorted(pools) if pools.issubset(constraints.pools_at_ceiling) else []
 
 
 def why_blocked_by_quota(state: State, step: Step, blocked: BlockedReason) -> Why | None:
@@ -37,7 +46,6 @@ def why_blocked_by_quota(state: State, step: Step, blocked: BlockedReason) -> Wh
     """
     account, limits = step.account, quotas.limits_of(state, step)
     project = account.project
-    full = blocked.constraints.pools_at_ceiling if blocked.constraints else ()
     if blocked.reason is Reason.BUDGET and project.budget:
         until = "an admin raises the budget"
         if project.budget.period != "total":
@@ -46,7 +54,7 @@ def why_blocked_by_quota(state: State, step: Step, blocked: BlockedReason) -> Wh
         hint = f"surefoot usage --project {shell_word(project.name)} --by batch"
         return Why(Reason.BUDGET, budget_in_words(project), evidence, hint)
     never = ""
-    if can_never_start(state, step):
+    if can_never_start(state, step, blocked):
         never = f". The job cannot start until an admin raises the {blocked.reason}"
     is_busy = blocked.reason in (Reason.NODES_BUSY, Reason.BEHIND_OTHER_WORK)
     on_holders = blocked.constraints is not None and blocked.constraints.only_nodes is not None
@@ -57,10 +65,9 @@ def why_blocked_by_quota(state: State, step: Step, blocked: BlockedReason) -> Wh
             if limit.per == "job":
                 cause += f", and the job needs {dict(limits).get(limit, 1)}"
             return Why(Reason.LIMIT, cause + never, [], "surefoot limit list")
-    ceilings = [quotas.ceiling_in_words(project, p) for p in full if p in project.allotments]
-    if ceilings and blocked.reason is Reason.CEILING:
-        cause = f"{ceilings[0]}. The job needs {blocked.demand.in_words()[0]}{never}"
-        return Why(Reason.CEILING, cause, ceilings[1:], "surefoot project list")
+    if blocked.reason is Reason.CEILING and (why := _why_ceiling(state, step, blocked)):
+        why.message += never
+        return why
     steps = (each for batch in state.batches.values() for each in batch.steps)
     others = (each for each in steps if each.unfinished and each.account is not account)
     if not is_busy or (blocked.behind and blocked.behind.account is account) or not any(others):
@@ -72,6 +79,14 @@ def why_blocked_by_quota(state: State, step: Step, blocked: BlockedReason) -> Wh
             "freed those resources"
         )
         return Why(Reason.NODES_BUSY, cause, evidence, "surefoot nodes")
+    if has_priority_over(blocked.behind, step):
+        theirs, own = blocked.behind.settings.priority, step.settings.priority
+        cause = (
+            f"project {project.name} is ordered by priority, and {blocked.behind.address} of user "
+            f"{blocked.behind.submitter} has priority {theirs}, which is above this job's {own}"
+        )
+        hint = f"surefoot set {step.address} --priority {theirs}"
+        return Why(Reason.BEHIND_OTHER_WORK, cause, evidence, hint)
     other = blocked.behind.batch.account.project
     is_own = other is project
     who = f"user {blocked.behind.submitter}" if is_own else "another project"
@@ -79,3 +94,13 @@ def why_blocked_by_quota(state: State, step: Step, blocked: BlockedReason) -> Wh
     claim = "is below its guarantee" if is_owed else "has used less of its fair share"
     cause = f"jobs of {who} start first, because that {'user' if is_own else 'project'} {claim}"
     return Why(Reason.FAIR_SHARE, cause, evidence, "surefoot project list")
+
+
+def _why_ceiling(state: State, step: Step, blocked: BlockedReason) -> Why | None:
+    project = step.account.project
+    full = blocked.constraints.pools_at_ceiling if blocked.constraints else ()
+    pools = pools_at_ceiling(state, step, blocked) or [p for p in full if p in project.allotments]
+    if not pools:
+        return None
+    first, *others = (quotas.ceiling_in_words(project, pool, blocked.demand) for pool in pools)
+    return Why(Reason.CEILING, first, others, "surefoot project list")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from surefoot.core.explain import pools
-from surefoot.core.explain.quotas import can_never_start, why_blocked_by_quota
+from surefoot.core.explain.quotas import can_never_start, pools_at_ceiling, why_blocked_by_quota
 from surefoot.core.explain.unix_accounts import why_no_account
 from surefoot.core.explain.workstations import why_off_duty
 from surefoot.core.jobs.constraints import constraints_of_job
@@ -37,7 +37,9 @@ def obstacles(state: State, steps: list[Step], publishing: Why | None) -> list[W
     """List the reasons for waiting that are unlikely to go away unless somebody acts."""
     waiting = [step for step in steps if step.saved.counts[JobState.READY]]
     whys = [_why_queued(state, step, step.address) for step in waiting]
-    never_starting = [w for s, w in zip(waiting, whys, strict=True) if can_never_start(state, s)]
+    never_starting = [
+        w for s, w in zip(waiting, whys, strict=True) if can_never_start(state, s, s.blocked_by)
+    ]
     lookups = (
         why_looking_up(state, step, step.address)
         for step in steps[:_OBSTACLES_SHOWN]
@@ -219,9 +221,10 @@ def _why_queued(
         return Why(Reason.PAUSED, f"{subject} is paused.", [], f"surefoot resume {step.address}")
     nodes = list(state.nodes.values())
     evidence = [_node_in_words(state, node) for node in nodes[:_NODES_SHOWN]]
-    reason, demand, behind, group, constraints, limit = (
-        blocked or step.blocked_by or BlockedReason(Reason.STARTING, step.demand())
-    )
+    blocked = blocked or step.blocked_by or BlockedReason(Reason.STARTING, step.demand())
+    reason, demand, behind, group, constraints, limit = blocked
+    if pools_at_ceiling(state, step, blocked):
+        reason = Reason.CEILING
     constraints = constraints or step.constraints
     if reason in _NO_NODE and (why := why_no_account(state, step, subject, demand, constraints)):
         return why
@@ -278,6 +281,9 @@ def _why_queued(
             demand, [n for n in nodes if n.is_in_service and not n.unmet_constraint(constraints)]
         )
         hint = f"surefoot set {step.address} {flags}"
+    elif behind and behind.batch is step.batch and behind.has_first_jobs():
+        cause = f"it needs {demand}, and the jobs that go first in its batch are waiting for room"
+        hint = f"surefoot why {behind.address}"
     elif behind:
         cause = f"it needs {demand}, and {behind.address} is ahead of it in the queue"
         priority = max(behind.settings.priority, step.settings.priority) + 1

@@ -4,6 +4,8 @@ Callers pass only a job's current attempt. A node's `attempts` has only current 
 or repeated report finds nothing to act on.
 """
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from surefoot.core.costs import budgets
@@ -228,6 +230,16 @@ def recall_unstarted(state: State, step: Step) -> None:
     for job in step.jobs.values():
         if job.attempt:
             recall(state, job.attempt)
+
+
+def recall_prefetched_others(state: State, chosen: Step, among: Iterable[Attempt]) -> None:
+    """Recall the prefetched jobs of a step's batch and user that `set --first` did not choose."""
+    for attempt in among:
+        step = attempt.job.step
+        is_rival = step.batch is chosen.batch and step.account is chosen.account
+        is_chosen = attempt.job.position in step.saved.first_at
+        if attempt.prefetched_at is not None and is_rival and not is_chosen:
+            recall(state, attempt)
 
 
 def stop_job(state: State, job: Job, outcome: JobStatus) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from surefoot.core.jobs import attempts
+from surefoot.core.jobs import attempts, first
 from surefoot.core.jobs.rerun import EndedJobs, Reopened, move_ended, reopen_dependants
 from surefoot.core.model.entities import Batch, Step
 from surefoot.core.model.intervals import Intervals
@@ -103,6 +103,8 @@ def _dispatch(
         changed = sum(_requeue_running(state, target, acted) for target in targets)
     elif action is Action.SKIP:
         changed = sum(_skip(state, target, ended_jobs, acted) for target in targets)
+    elif action is Action.SET and first.KEY in request.settings:
+        changed = _set_first(state, request, ended_jobs, acted)
     elif part := next((target for target in targets if not target.is_whole), None):
         raise BadInput(
             f"{action} works on a whole step or batch, and not on single jobs. Give an address "
@@ -286,7 +288,7 @@ def _set(state: State, steps: Sequence[Step], group: str | None, written: Mappin
     for step, settings in zip(steps, changed, strict=True):
         step.settings = settings
         state.changes.new_settings[step] = None
-        state.requeue_by_size(step)
+        state.requeue(step)
         state.queue.add(step)
         state.touch(step)
         attempts.recall_unstarted(state, step)
@@ -295,3 +297,18 @@ def _set(state: State, steps: Sequence[Step], group: str | None, written: Mappin
             if step.unfinished:
                 attempts.enforce_max_failures(state, step)
     return sum(step.saved.total - step.saved.counts[JobState.SUCCEEDED] for step in steps)
+
+
+def _set_first(
+    state: State, request: ControlRequest, ended_jobs: EndedJobs, acted: _ActedOn
+) -> int:
+    """Apply `--first`, which works on single jobs, after any other settings in the request."""
+    others = dict(request.settings)
+    mark = first.pull_forward if first.parse(others.pop(first.KEY)) else first.put_back
+    changed = 0
+    if others:
+        changed = _dispatch(state, request._replace(settings=others), ended_jobs, acted).changed
+    if marked := mark(state, request.targets):
+        for step, positions in request.targets:
+            acted[step].add(positions)
+    return changed or marked

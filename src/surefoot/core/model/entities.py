@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from heapq import heappop
-from math import inf
 from typing import NamedTuple
 
 import msgspec
@@ -21,8 +20,22 @@ from surefoot.core.model.jobs_by_size import JobsBySize, Size
 from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.nodes import Constraints, NodeAvailability, NodeContact, NodeProgress
 from surefoot.core.model.statuses import READY, JobStatus
-from surefoot.core.model.steps import StepFacts, StepHints, StepProgress, StepQueue, StepTotals
-from surefoot.core.model.tenancy import SHORT_JOB_SECONDS, USAGE_DECAY_SECONDS, Account, Limit
+from surefoot.core.model.steps import (
+    SizedQueue,
+    StepFacts,
+    StepHints,
+    StepProgress,
+    StepQueue,
+    StepTotals,
+)
+from surefoot.core.model.tenancy import (
+    SHORT_JOB_SECONDS,
+    UNLIMITED,
+    USAGE_DECAY_SECONDS,
+    Account,
+    Limit,
+    Quota,
+)
 from surefoot.protocol.capabilities import NEEDED_FOR, WITH_OLD_KEEPER, Capability
 from surefoot.protocol.link import Ended, Traits
 from surefoot.protocol.resources import Resources
@@ -253,12 +266,41 @@ class Step(LiveObject):
         firsts = self.first_in(self.queue.needs_on_demand_node), self.first_needing_disk_space()
         return [job for job in firsts if job]
 
+    def has_first_jobs(self) -> bool:
+        """Return whether a job that `set --first` chose is waiting for a node."""
+        by_size = any(queue.goes_first for queue in self.queue.by_size)
+        return by_size or self.next_first_position() is not None
+
+    def next_first_position(self) -> int | None:
+        """Return the next ready job that goes first, among those that have no `Job` object."""
+        candidates = self.queue.first_ready
+        while candidates:
+            run = next(iter(candidates))
+            ready = next(self.saved.spans[READY].within(run), None)
+            candidates.remove(range(run.start, ready.start if ready else run.stop))
+            if ready:
+                return ready.start
+        return None
+
+    def next_position(self) -> int:
+        """Return the next ready job among those that have no `Job` object."""
+        position = self.next_first_position()
+        return self.saved.spans[READY].first() if position is None else position
+
+    def take_next_position(self) -> int:
+        if not self.queue.first_ready:
+            return self.saved.spans[READY].pop_first()
+        position = self.next_position()
+        self.saved.spans[READY].remove(range(position, position + 1))
+        return position
+
     def queue_by_size(self, job: Job) -> None:
         seconds = self.settings_of(job).timeout_seconds or 0.0
         size = Size(*self.demand(job).amounts(), seconds, job.input_bytes)
-        if job.needs_on_demand_node not in self.queue.by_size:
-            self.queue.by_size[job.needs_on_demand_node] = JobsBySize()
-        self.queue.by_size[job.needs_on_demand_node].add(job.position, size)
+        queue = SizedQueue(job.position in self.saved.first_at, job.needs_on_demand_node)
+        if queue not in self.queue.by_size:
+            self.queue.by_size[queue] = JobsBySize()
+        self.queue.by_size[queue].add(job.position, size)
 
     def unqueue_by_size(self, job: Job) -> None:
         for key, jobs in list(self.queue.by_size.items()):
@@ -375,7 +417,7 @@ class Attempt:
         self.is_short = seconds is not None and seconds <= SHORT_JOB_SECONDS
         size = self.share * node.capacity.millicpus
         self.charge = size * (seconds or 0) / USAGE_DECAY_SECONDS if self.is_short else size
-        step.account.change(now, node.pool, self.demand.millicpus, self.charge, 0.0)
+        step.account.change(now, node.pool, self.demand, 1, self.charge, 0.0)
 
     def stop_charging(self, now: float) -> None:
         seconds = (self.ending.seconds or 0.0) if self.is_short and self.ending else 0.0
@@ -383,7 +425,7 @@ class Attempt:
         # The factor is 2 because a long job counts twice: in `held` and in `average`.
         average = 2 * size * min(1.0, seconds / USAGE_DECAY_SECONDS)
         account = self.job.step.account
-        account.change(now, self.node.pool, -self.demand.millicpus, -self.charge, average)
+        account.change(now, self.node.pool, self.demand, -1, -self.charge, average)
 
 
 class NodeHints(LiveObject):
@@ -452,11 +494,12 @@ class Node(LiveObject):
     def suits(self, demand: Resources, constraints: Constraints) -> bool:
         return demand.fits_in(self.capacity) and not self.unmet_constraint(constraints)
 
-    def room(self, resources: Resources, most_millicpus: float = inf) -> Size:
-        """Return the largest job that fits in `resources` of this node."""
+    def room(self, resources: Resources, most: Quota = UNLIMITED) -> Size:
+        """Return the largest job that fits both in `resources` of this node and in `most`."""
         millicpus, memory_bytes, gpus, disk_bytes = (max(0, n) for n in resources.amounts())
         limits = self.derived.seconds_left, self.contact.free_bytes
-        return Size(min(millicpus, most_millicpus), memory_bytes, gpus, disk_bytes, *limits)
+        most_gpus = min(gpus, max(0, most.gpus))
+        return Size(min(millicpus, most.millicpus), memory_bytes, most_gpus, disk_bytes, *limits)
 
     def shares(self, directory: str, submitter: SubmitterMode) -> bool:
         if self.traits.is_local:
@@ -505,7 +548,7 @@ class Node(LiveObject):
         if self.pool in constraints.reserved_pools:
             return "a pool that is not reserved for other projects"
         if self.pool in constraints.pools_at_ceiling:
-            return f"more CPUs than its project's ceiling leaves in pool {self.pool}"
+            return f"more than its project's ceiling leaves in pool {self.pool}"
         if constraints.only_nodes is not None and self.id not in constraints.only_nodes:
             return (
                 "a node that already holds a unit of the job's per-node limit (all units are "

@@ -29,10 +29,12 @@ class ReadyQueue:
         settings = step.settings
         has_own_limit = settings.max_parallel and settings.max_parallel < step.saved.total
         may_differ = step.has_constrained_jobs or (settings.max_memory_bytes and step.jobs)
-        is_alone = has_own_limit or may_differ or settings.per_job
+        first = step.saved.first_at.count
+        has_own_order = first and (first < step.saved.total or step.queue.by_size)
+        is_alone = has_own_limit or may_differ or settings.per_job or has_own_order
         needs = settings, step.defined.constraints, step.hints.capabilities
-        avoided = step.hints.nodes_without_account
-        key = step if is_alone else (step.batch, step.submitter, avoided, needs, *step.groups)
+        alike = step.submitter, step.hints.nodes_without_account, bool(first)
+        key = step if is_alone else (step.batch, alike, needs, *step.groups)
         lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane())
         if step.lane is not lane:
             step.lane = lane

@@ -14,6 +14,7 @@ from surefoot.core.model.pools import LaunchRecord, PoolRecord
 from surefoot.core.model.ready_queue import ReadyQueue
 from surefoot.core.model.schedules import Schedule
 from surefoot.core.model.statuses import CACHED, CHECKING, READY, UPSTREAM, JobStatus
+from surefoot.core.model.steps import StepQueue
 from surefoot.core.model.tenancy import Limit, Project
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
 from surefoot.protocol.usage import Price
@@ -180,6 +181,8 @@ class State(LiveObject):
         """
         first = range(placeholder, placeholder + 1)
         self.add_jobs(step, added)
+        if placeholder in step.saved.first_at:
+            step.saved.first_at.add(added)
         step.derived.placeholders_at.remove(first)
         self.move_waiting(step, first, CHECKING, UPSTREAM)
         self.pending.newly_ended[step].add(first)
@@ -336,13 +339,13 @@ class State(LiveObject):
         effects, self.effects = self.effects, Effects()
         return effects
 
-    def requeue_by_size(self, step: Step) -> None:
-        """Queue a step's ready jobs again, because new settings may have changed their sizes."""
-        if step.queue.by_size:
-            step.queue.by_size.clear()
-            for job in step.jobs.values():
-                if job.is_queued:
-                    self._add_to_queue(job)
+    def requeue(self, step: Step) -> None:
+        """Queue a step's ready jobs again, because their sizes or their order may have changed."""
+        first_ready = Intervals(step.saved.first_at)
+        step.queue = StepQueue(first_ready=first_ready, ready_since=step.queue.ready_since)
+        for job in step.jobs.values():
+            if job.is_queued:
+                self._add_to_queue(job)
 
     def _enqueue(self, job: Job) -> None:
         step = job.step
@@ -358,7 +361,7 @@ class State(LiveObject):
 
     def _add_to_queue(self, job: Job) -> None:
         step = job.step
-        if step.settings.per_job:
+        if step.settings.per_job or job.position in step.saved.first_at:
             step.queue_by_size(job)
         elif job.input_bytes:
             heappush(step.queue.needs_disk_space, (job.input_bytes, job.position))
@@ -368,6 +371,8 @@ class State(LiveObject):
     def _on_arrival(self, step: Step, positions: range, status: JobStatus) -> None:
         if status == READY:
             step.queue.ready_since = self.now
+            if step.saved.first_at:
+                step.queue.first_ready.update(step.saved.first_at.within(positions))
             self.queue.add(step)
         elif status == UPSTREAM:
             self.pending.deps_to_check[step].add(positions)

@@ -1,6 +1,7 @@
 """The parts of a `Step`, divided by where their values come from after a restart."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import msgspec
 
@@ -52,6 +53,8 @@ class StepProgress(LiveObject):
     """The positions of the jobs that have succeeded, and whose outputs are not published yet."""
     ready_times: ReadyTimes = msgspec.field(default_factory=ReadyTimes)
     """Only the oldest time is saved. After a restart, every ready job counts as that old."""
+    first_at: SavedIntervals = msgspec.field(default_factory=SavedIntervals)
+    """The positions of the jobs that `set --first` chose, whatever their states."""
 
 
 class StepTotals(LiveObject):
@@ -74,6 +77,13 @@ class StepTotals(LiveObject):
     """The Unix account that the step's submitter has now."""
 
 
+class SizedQueue(NamedTuple):
+    """Which of a step's queues by size a job waits in."""
+
+    goes_first: bool
+    needs_on_demand_node: bool
+
+
 class StepQueue(LiveObject):
     """The order in which a step's ready jobs are handed out. It is rebuilt when the step is loaded.
 
@@ -93,11 +103,13 @@ class StepQueue(LiveObject):
     Each entry is (`input_bytes`, position). The smallest job comes first, so a job that fits
     nowhere does not block jobs that would fit.
     """
-    by_size: dict[bool, JobsBySize] = {}
-    """The jobs that have resources of their own, by whether they need an on-demand node.
+    by_size: dict[SizedQueue, JobsBySize] = {}
+    """The jobs that have resources of their own, and the jobs that go first.
 
     These jobs are in none of the heaps. No entry is stale, and no `JobsBySize` is empty.
     """
+    first_ready: Intervals = msgspec.field(default_factory=Intervals)
+    """Includes each ready job that goes first and has no `Job` object. Some entries are stale."""
     ready_since: float = 0.0
     """When the queue timeout began for the ready jobs that have no `Job` object."""
 

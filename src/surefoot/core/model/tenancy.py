@@ -3,17 +3,53 @@
 from __future__ import annotations
 
 from collections import Counter
-from math import exp
+from math import exp, inf
+from typing import NamedTuple
 
 import msgspec
 
 from surefoot.core.model.live_object import LiveObject
-from surefoot.protocol.projects import Allotment, Budget, BudgetState, LimitKind
+from surefoot.protocol.projects import Allotment, Budget, BudgetState, LimitKind, ProjectOrder
+from surefoot.protocol.resources import Resources
 from surefoot.spec.notify import Notify
 
 SHORT_JOB_SECONDS = 1.0
 USAGE_DECAY_SECONDS = 60.0
 """The time constant with which past usage stops counting for fair share."""
+
+
+class Quota(NamedTuple):
+    """Amounts of the two resources that guarantees and ceilings count. They can be negative.
+
+    A ceiling must allow both a job's CPUs and its GPUs. A guarantee needs to cover only one of the
+    two. The GPU amount means nothing to a job that needs no GPU.
+    """
+
+    millicpus: float
+    gpus: float
+
+    @property
+    def is_left(self) -> bool:
+        return self.millicpus > 0 or self.gpus > 0
+
+    def without(self, used: Resources) -> Quota:
+        return Quota(self.millicpus - used.millicpus, self.gpus - used.gpus)
+
+    def allows(self, demand: Resources) -> bool:
+        return demand.millicpus <= self.millicpus and demand.gpus <= max(0, self.gpus)
+
+    def copies_in_both(self, demand: Resources, most: int) -> int:
+        """Return how many such jobs, up to `most`, this allows as a ceiling."""
+        by_gpus = self.gpus / demand.gpus if demand.gpus else inf
+        return max(0, int(min(most, self.millicpus / demand.millicpus, by_gpus)))
+
+    def copies_in_either(self, demand: Resources) -> int:
+        """Return how many such jobs this covers as a guarantee."""
+        by_gpus = self.gpus // demand.gpus if demand.gpus else 0
+        return int(max(0, self.millicpus // demand.millicpus, by_gpus))
+
+
+UNLIMITED = Quota(inf, inf)
 
 
 class ResourceUse(LiveObject):
@@ -47,10 +83,12 @@ class Project(LiveObject):
 
     name: str
     weight: int = 1
+    order: ProjectOrder = "user"
     allotments: dict[str, Allotment] = {}
     """The project's guarantee, ceiling and reservation in each pool, by pool name."""
     use: ResourceUse = msgspec.field(default_factory=ResourceUse)
     millicpus_in: Counter[str] = msgspec.field(default_factory=Counter)
+    gpus_in: Counter[str] = msgspec.field(default_factory=Counter)
     accounts: dict[str, Account] = {}
     budget: Budget | None = None
     budget_state: BudgetState = "ok"
@@ -70,16 +108,25 @@ class Project(LiveObject):
     def account(self, user: str) -> Account:
         return self.accounts.get(user) or self.accounts.setdefault(user, Account(self, user))
 
-    def below_guarantee(self, pool: str) -> int:
-        """Return how many millicpus the project is below its guarantee. Negative means above."""
-        allotment = self.allotments.get(pool)
-        return (allotment.guarantee_millicpus if allotment else 0) - self.millicpus_in[pool]
+    def held_in(self, pool: str) -> Resources:
+        return Resources(self.millicpus_in[pool], gpus=self.gpus_in[pool])
 
-    def below_ceilings(self) -> dict[str, int]:
+    def below_guarantee(self, pool: str) -> Quota:
+        """Return how far the project is below its guarantee. A negative amount means above."""
+        terms = self.allotments.get(pool) or Allotment()
+        return Quota(terms.guarantee_millicpus, terms.guarantee_gpus).without(self.held_in(pool))
+
+    def ceiling(self, pool: str) -> Quota:
+        terms = self.allotments.get(pool) or Allotment()
+        amounts = terms.ceiling_millicpus, terms.ceiling_gpus
+        return Quota(*(inf if amount is None else amount for amount in amounts))
+
+    def below_ceilings(self) -> dict[str, Quota]:
+        """Return what is left in each pool in which the project has a ceiling."""
         return {
-            pool: each.ceiling_millicpus - self.millicpus_in[pool]
-            for pool, each in self.allotments.items()
-            if each.ceiling_millicpus is not None
+            pool: ceiling.without(self.held_in(pool))
+            for pool in self.allotments
+            if (ceiling := self.ceiling(pool)) != UNLIMITED
         }
 
 
@@ -93,11 +140,18 @@ class Account(LiveObject):
     def rank(self, now: float) -> tuple[float, float]:
         return self.project.use.score(now) / self.project.weight, self.use.score(now)
 
-    def change(self, now: float, pool: str, millicpus: int, held: float, average: float) -> None:
-        """Add to the usage of this user and project. See `ResourceUse` for `held` and `average`."""
+    def change(
+        self, now: float, pool: str, demand: Resources, sign: int, held: float, average: float
+    ) -> None:
+        """Add an attempt to the usage of this user and project, or remove it if `sign` is -1.
+
+        See `ResourceUse` for `held` and `average`.
+        """
         self.use.change(now, held, average)
         self.project.use.change(now, held, average)
-        self.project.millicpus_in[pool] += millicpus
+        self.project.millicpus_in[pool] += sign * demand.millicpus
+        if demand.gpus:
+            self.project.gpus_in[pool] += sign * demand.gpus
 
 
 class Limit(LiveObject):

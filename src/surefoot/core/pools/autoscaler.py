@@ -51,10 +51,11 @@ class _Room(msgspec.Struct, eq=False):
             else min(slots, want.demand.copies_in(self.free))
         )
         if copies > 0:
-            copies = caps.most(want.first, want.demand.millicpus, self.node, self, copies)
+            copies = caps.most(want.first, want.demand, self.node, self, copies)
         if copies > 0:
-            caps.give(want.first, copies * want.demand.millicpus, self.node, self)
-            self.free -= Resources(*(copies * amount for amount in want.demand.amounts()))
+            taken = Resources(*(copies * amount for amount in want.demand.amounts()))
+            caps.give(want.first, taken, self.node, self)
+            self.free -= taken
         return max(0, copies)
 
 
@@ -181,7 +182,7 @@ def _find_slots(
             rooms.append(room)
             plan.launch, slots = plan.launch + 1, slots - taken
     for _, plan in suitable:
-        unmet = max(0, caps.most(want.first, want.demand.millicpus, plan.sample, None, slots))
+        unmet = max(0, caps.most(want.first, want.demand, plan.sample, None, slots))
         plan.shortfall += ceil(unmet / want.demand.copies_in(plan.sample.capacity))
 
 

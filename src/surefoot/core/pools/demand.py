@@ -116,7 +116,7 @@ class DemandEstimate:
             step.queue.requeued and step.settings.max_memory_bytes
         )
         shapes: Counter[tuple[Resources, Constraints]] = Counter()
-        if step.queue.by_size:
+        if step.queue.by_size and (step.settings.per_job or not may_differ):
             for demand, constraints, jobs in self._classes_by_size(step):
                 shapes[demand, constraints] += jobs
         elif may_differ:
@@ -136,8 +136,8 @@ class DemandEstimate:
         """Stand in for jobs that all differ with the averages of a few classes, largest first."""
         samples = (pool.sample() for pool in self._state.pools.values())
         rooms = [sample.room(sample.capacity) for sample in samples]
-        for needs_on_demand_node, queued in step.queue.by_size.items():
-            common = common_to_jobs(self._state, step, needs_on_demand_node)
+        for queue, queued in step.queue.by_size.items():
+            common = common_to_jobs(self._state, step, queue.needs_on_demand_node)
             for size, jobs in sorted(queued.averages(rooms), reverse=True):
                 *amounts, seconds, input_bytes = map(int, size)
                 constraints = common._replace(seconds=seconds, input_bytes=input_bytes)

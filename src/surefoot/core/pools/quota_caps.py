@@ -1,11 +1,12 @@
 """Keep the autoscaler from launching nodes for jobs that a ceiling or a limit would block."""
 
-from collections import Counter
+from collections import defaultdict
 
 from surefoot.core.model.entities import Node, Step
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Limit, Project
 from surefoot.core.tenancy import quotas
+from surefoot.protocol.resources import Resources
 
 
 class QuotaCaps:
@@ -13,7 +14,7 @@ class QuotaCaps:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._millicpus: Counter[tuple[Project, str]] = Counter()
+        self._planned: defaultdict[tuple[Project, str], Resources] = defaultdict(Resources)
         self._new_holders: dict[Limit, set[object]] = {}
 
     def _node_limits(self, step: Step, node: Node, room: object) -> list[Limit]:
@@ -25,16 +26,16 @@ class QuotaCaps:
             if node.id not in limit.held_on and room not in self._new_holders.get(limit, ())
         ]
 
-    def most(self, step: Step, millicpus: int, node: Node, room: object, slots: int) -> int:
+    def most(self, step: Step, demand: Resources, node: Node, room: object, slots: int) -> int:
         project = step.batch.account.project
         for limit in self._node_limits(step, node, room):
             if limit.used + len(self._new_holders.get(limit, ())) >= limit.count:
                 return 0
         if (left := project.below_ceilings().get(node.pool)) is None:
             return slots
-        return min(slots, (left - self._millicpus[project, node.pool]) // millicpus)
+        return left.without(self._planned[project, node.pool]).copies_in_both(demand, most=slots)
 
-    def give(self, step: Step, millicpus: int, node: Node, room: object) -> None:
-        self._millicpus[step.batch.account.project, node.pool] += millicpus
+    def give(self, step: Step, taken: Resources, node: Node, room: object) -> None:
+        self._planned[step.batch.account.project, node.pool] += taken
         for limit in self._node_limits(step, node, room):
             self._new_holders.setdefault(limit, set()).add(room)

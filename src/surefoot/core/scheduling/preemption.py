@@ -4,14 +4,14 @@ Only preemptible jobs are stopped. No project is taken below its own guarantee, 
 stopped unless stopping it makes a waiting job fit.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 from surefoot.core.jobs import attempts
 from surefoot.core.model.entities import Attempt, Node, Step
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import PREEMPTED
-from surefoot.core.model.tenancy import Project
+from surefoot.core.model.tenancy import Project, Quota
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Reason
 
@@ -23,11 +23,11 @@ class Preemption:
     """
 
     def __init__(self, state: State, pool: str) -> None:
-        self.claimed: Counter[Project] = Counter()
+        self.claimed: defaultdict[Project, Resources] = defaultdict(Resources)
         self._state = state
         self._pool = pool
         self._room: dict[Node, Resources] = {}
-        self._leaving: Counter[Project] = Counter()
+        self._leaving: defaultdict[Project, Resources] = defaultdict(Resources)
         for node in (each for each in state.nodes.values() if each.pool == pool):
             self._room[node] = node.capacity - node.derived.reserved
             for attempt in (
@@ -37,11 +37,12 @@ class Preemption:
 
     def _count_out(self, attempt: Attempt) -> None:
         self._room[attempt.node] += attempt.demand
-        self._leaving[attempt.job.step.batch.account.project] += attempt.demand.millicpus
+        self._leaving[attempt.job.step.batch.account.project] += attempt.demand
 
     def make_room(self, step: Step, demand: Resources, nodes: Sequence[Node]) -> Node | None:
         """Make room for one more job of the step. Return the node, or None if there is no way."""
-        choices = ((node, self._victims(node, demand)) for node in nodes)
+        project = step.batch.account.project
+        choices = ((node, self._victims(node, demand, project)) for node in nodes)
         possible = [(node, victims) for node, victims in choices if victims is not None]
         if not possible:
             return None
@@ -55,13 +56,13 @@ class Preemption:
             attempts.stop_job(self._state, job, PREEMPTED)
             self._state.record(job.step.batch, Reason.PREEMPTED, why, job.step, job.position)
         self._room[node] -= demand
-        self.claimed[step.batch.account.project] += demand.millicpus
+        self.claimed[project] += demand
         return node
 
     def _age(self, attempt: Attempt) -> float:
         return 0.0 if attempt.started_at is None else self._state.now - attempt.counted_since
 
-    def _victims(self, node: Node, demand: Resources) -> list[Attempt] | None:
+    def _victims(self, node: Node, demand: Resources, owed_to: Project) -> list[Attempt] | None:
         """Choose the attempts to stop so that `demand` fits on a node, or None if it cannot fit.
 
         The newest attempts go first, because they lose the least work.
@@ -76,8 +77,23 @@ class Preemption:
             if demand.fits_in(room):
                 break
             project = attempt.job.step.batch.account.project
-            if leaving[project] + attempt.demand.millicpus <= -project.below_guarantee(self._pool):
-                leaving[project] += attempt.demand.millicpus
+            if project is owed_to or not _frees_what_is_lacking(attempt.demand, demand, room):
+                continue
+            spare = Quota(*(-each for each in project.below_guarantee(self._pool)))
+            if spare.without(leaving[project]).allows(attempt.demand):
+                leaving[project] += attempt.demand
                 room += attempt.demand
                 victims.append(attempt)
-        return victims if demand.fits_in(room) else None
+        if not demand.fits_in(room):
+            return None
+        # A job that was chosen for its GPUs may free enough CPUs to spare an earlier choice.
+        for victim in victims[::-1]:
+            if demand.fits_in(room - victim.demand):
+                room -= victim.demand
+                victims.remove(victim)
+        return victims
+
+
+def _frees_what_is_lacking(freed: Resources, demand: Resources, room: Resources) -> bool:
+    amounts = zip(freed.amounts(), demand.amounts(), room.amounts(), strict=True)
+    return any(frees and needs > has for frees, needs, has in amounts)

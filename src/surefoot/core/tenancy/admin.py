@@ -8,26 +8,18 @@ from msgspec import UNSET
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Limit, Project
 from surefoot.errors import BadInput, NotFound
-from surefoot.protocol.projects import LimitChange, ProjectChange
-from surefoot.spec.text import quoted
+from surefoot.protocol.projects import Allotment, LimitChange, ProjectChange
+from surefoot.spec.text import counted, quoted
 from surefoot.spec.units import format_cpus
 
 
 def set_project(state: State, name: str, change: ProjectChange) -> Project:
     for pool, terms in change.pools.items():
-        if (
-            terms
-            and terms.ceiling_millicpus is not None
-            and terms.guarantee_millicpus > terms.ceiling_millicpus
-        ):
-            guarantee, ceiling = map(
-                format_cpus, (terms.guarantee_millicpus, terms.ceiling_millicpus)
-            )
-            raise BadInput(
-                f"in pool {pool}, the guarantee ({guarantee}) is above the ceiling ({ceiling})."
-            )
+        if terms:
+            _check_guarantees(pool, terms)
     project = state.project(name)
     project.weight = change.weight or project.weight
+    project.order = change.order or project.order
     if change.budget is not UNSET:
         project.budget = change.budget
         project.budget_state = project.budget_state if change.budget else "ok"
@@ -40,6 +32,16 @@ def set_project(state: State, name: str, change: ProjectChange) -> Project:
     return project
 
 
+def _check_guarantees(pool: str, terms: Allotment) -> None:
+    if terms.ceiling_millicpus is not None and terms.guarantee_millicpus > terms.ceiling_millicpus:
+        guarantee, ceiling = map(format_cpus, (terms.guarantee_millicpus, terms.ceiling_millicpus))
+    elif terms.ceiling_gpus is not None and terms.guarantee_gpus > terms.ceiling_gpus:
+        guarantee, ceiling = (counted(n, "GPU") for n in (terms.guarantee_gpus, terms.ceiling_gpus))
+    else:
+        return
+    raise BadInput(f"in pool {pool}, the guarantee ({guarantee}) is above the ceiling ({ceiling}).")
+
+
 def reset_project(state: State, name: str) -> Project:
     if live := [id_ for id_, each in state.batches.items() if each.account.project.name == name]:
         raise BadInput(
@@ -48,7 +50,8 @@ def reset_project(state: State, name: str) -> Project:
             f"cancel {live[0]}"
         )
     no_pools = dict.fromkeys(state.project(name).allotments)
-    return set_project(state, name, ProjectChange(1, no_pools, budget=None, notify=None))
+    defaults = ProjectChange(1, no_pools, budget=None, notify=None, order="user")
+    return set_project(state, name, defaults)
 
 
 def set_limit(state: State, name: str, change: LimitChange) -> Limit:

@@ -10,6 +10,7 @@ from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Project
 from surefoot.core.tenancy import quotas
 from surefoot.errors import BadInput, Forbidden
+from surefoot.protocol.resources import Resources
 from surefoot.spec.money import format_money
 from surefoot.spec.text import counted
 
@@ -62,10 +63,10 @@ def warnings(state: State, batch: Batch, project: Project) -> Iterator[str]:
     closed, left = quotas.pools_reserved_for_others(state, project), project.below_ceilings()
     attempts = _attempts(batch)
     for pool in dict.fromkeys(attempt.node.pool for attempt in attempts):
-        held = sum(each.demand.millicpus for each in attempts if each.node.pool == pool)
+        held = sum((each.demand for each in attempts if each.node.pool == pool), Resources())
         if pool in closed:
             yield f"pool {pool} is reserved for other projects. Its running jobs finish there."
-        elif held > left.get(pool, held):
+        elif pool in left and not left[pool].allows(held):
             yield (
                 f"the running jobs take project {project.name} above its ceiling in pool {pool}. "
                 "They finish, and no more jobs start there until the project is below the ceiling."

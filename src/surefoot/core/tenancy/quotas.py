@@ -65,7 +65,7 @@ def with_quotas(
 ) -> Constraints:
     project = step.batch.account.project
     if state.reserved_pools or project.allotments:
-        full = (pool for pool, left in project.below_ceilings().items() if left < demand.millicpus)
+        full = (pool for pool, left in project.below_ceilings().items() if not left.allows(demand))
         constraints = constraints._replace(
             reserved_pools=tuple(pools_reserved_for_others(state, project)),
             pools_at_ceiling=tuple(full),
@@ -86,17 +86,29 @@ def limit_in_words(limit: Limit) -> str:
     return f"the limit {limit.name} has {limit.used:,} of {counted(limit.count, limit.per)} in use"
 
 
-def ceiling_in_words(project: Project, pool: str) -> str:
-    ceiling = cpus_in_words(project.allotments[pool].ceiling_millicpus or 0)
-    held = format_cpus(project.millicpus_in[pool])
-    return f"project {project.name} has a ceiling of {ceiling} in pool {pool}, and is using {held}"
+def ceiling_in_words(project: Project, pool: str, demand: Resources) -> str:
+    """Describe the part of a ceiling that is in a job's way."""
+    ceiling, held = project.ceiling(pool), project.held_in(pool)
+    never_fits_cpus = demand.millicpus > ceiling.millicpus
+    lacks_gpus = demand.gpus and held.gpus + demand.gpus > ceiling.gpus
+    if lacks_gpus and not never_fits_cpus:
+        most, using = counted(int(ceiling.gpus), "GPU"), str(held.gpus)
+        needs = counted(demand.gpus, "GPU")
+    else:
+        most, using = cpus_in_words(int(ceiling.millicpus)), format_cpus(held.millicpus)
+        needs = cpus_in_words(demand.millicpus)
+    return (
+        f"project {project.name} has a ceiling of {most} in pool {pool}, and is using {using}. "
+        f"The job needs {needs}"
+    )
 
 
 def guarantees_in_words(project: Project) -> Iterator[str]:
     for pool in project.allotments:
-        if (short := project.below_guarantee(pool)) > 0:
+        if (owed := project.below_guarantee(pool)).is_left:
+            short = Resources(int(owed.millicpus), gpus=int(owed.gpus))
             yield (
-                f"project {project.name} is {cpus_in_words(short)} below its guarantee in pool "
+                f"project {project.name} is {short} below its guarantee in pool "
                 f"{pool}, so its jobs start first in that pool. Only preemptible jobs are stopped "
                 "to make room for them"
             )

@@ -111,7 +111,16 @@ CREATE TABLE control_progress (
     PRIMARY KEY (batch, request)
 ) WITHOUT ROWID;
 
--- The order of work, and GPU quotas.
+-- The ranges of a step's jobs that `set --first` chose. They do not overlap.
+CREATE TABLE first_jobs (
+    step  INTEGER NOT NULL REFERENCES step,
+    stop  INTEGER NOT NULL,
+    start INTEGER NOT NULL CHECK (0 <= start AND start < stop),
+    PRIMARY KEY (step, stop)
+) WITHOUT ROWID;
+
+-- What orders the work of a project's users: 'user' for their fair share, or 'priority'.
+ALTER TABLE project ADD COLUMN ordered_by TEXT NOT NULL DEFAULT 'user';
 
 -- How often a machine's owner has taken the machine back since the job's last checkpoint.
 ALTER TABLE job ADD COLUMN evictions INTEGER NOT NULL DEFAULT 0;

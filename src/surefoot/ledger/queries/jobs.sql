@@ -1,6 +1,10 @@
 -- A query on jobs that have not succeeded says so in those words, and bounds state and position as
 -- a pair, so that it uses their index.
 
+-- name: first_jobs
+SELECT step, start, stop FROM step JOIN first_jobs ON first_jobs.step = step.id
+ WHERE batch = :batch AND step.id >= :from_step ORDER BY step, stop;
+
 -- name: spans
 -- Spans do not overlap, so the first that reaches `stop` is the last that must be read.
 SELECT * FROM span

@@ -5,9 +5,11 @@ SELECT * FROM project ORDER BY name;
 SELECT * FROM project WHERE name = :project;
 
 -- name: save_project
-INSERT INTO project (name, weight, allotments, budget) VALUES (:name, :weight, :allotments, :budget)
+INSERT INTO project (name, weight, ordered_by, allotments, budget)
+VALUES (:name, :weight, :ordered_by, :allotments, :budget)
     ON CONFLICT (name) DO UPDATE
-   SET weight = excluded.weight, allotments = excluded.allotments, budget = excluded.budget;
+   SET weight = excluded.weight, ordered_by = excluded.ordered_by,
+       allotments = excluded.allotments, budget = excluded.budget;
 
 -- name: save_project_notify
 UPDATE project SET notify = :notify WHERE name = :project;

@@ -173,6 +173,11 @@ DELETE FROM job_ending WHERE (step, state, at, start) IN (
 -- name: purge_control_progress
 DELETE FROM control_progress WHERE batch = :batch;
 
+-- name: purge_first_jobs
+DELETE FROM first_jobs WHERE (step, stop) IN (
+    SELECT step, stop FROM step JOIN first_jobs ON first_jobs.step = step.id
+     WHERE batch = :batch LIMIT :limit);
+
 -- name: purge_span
 DELETE FROM span WHERE (step, stop, state, reason) IN (
     SELECT step, stop, state, reason FROM step JOIN span ON span.step = step.id

@@ -16,6 +16,13 @@ UPDATE step_spec SET settings = :settings WHERE step = :step;
 INSERT INTO span (step, state, reason, stop, start) VALUES (:step, :state, :reason, :stop, :start)
     ON CONFLICT (step, stop, state, reason) DO UPDATE SET start = excluded.start;
 
+-- name: save_first_jobs
+INSERT INTO first_jobs (step, stop, start) VALUES (:step, :stop, :start)
+    ON CONFLICT (step, stop) DO UPDATE SET start = excluded.start;
+
+-- name: delete_first_jobs
+DELETE FROM first_jobs WHERE step = :step AND stop = :stop;
+
 -- name: delete_span
 DELETE FROM span WHERE step = :step AND stop = :stop AND state = :state AND reason = :reason;
 

@@ -34,6 +34,14 @@ class JobRow(Row):
         return JobStatus(self.state, self.reason)
 
 
+class FirstJobsRow(Row):
+    """A range of a step's jobs that start before the rest of their batch."""
+
+    step: int
+    start: int
+    stop: int
+
+
 class SpanRow(Row):
     """Consecutive jobs that have the same status and have never been assigned to a node."""
 
@@ -78,6 +86,10 @@ class JobReads(Tables):
 
     Only `spans` covers the jobs that have no row.
     """
+
+    def first_jobs(self, batch: int, from_step: int) -> list[FirstJobsRow]:
+        """List the jobs that `set --first` chose, in a batch's steps from `from_step` on."""
+        return self._database.all(FirstJobsRow, "first_jobs", batch=batch, from_step=from_step)
 
     def spans(self, step: int, positions: range) -> list[SpanRow]:
         """List the spans that overlap `positions`."""

@@ -4,7 +4,7 @@ from surefoot.core.model.tenancy import Limit, Project
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.tables.base import Tables
 from surefoot.protocol import codec
-from surefoot.protocol.projects import AdminEvent, LimitKind, MemberRole
+from surefoot.protocol.projects import AdminEvent, LimitKind, MemberRole, ProjectOrder
 
 
 class ProjectRow(Row):
@@ -12,6 +12,7 @@ class ProjectRow(Row):
 
     name: str
     weight: int
+    ordered_by: ProjectOrder
     allotments: bytes
     budget: bytes | None
     notify: bytes | None
@@ -88,6 +89,7 @@ class ProjectWrites(ProjectReads):
             "save_project",
             name=project.name,
             weight=project.weight,
+            ordered_by=project.order,
             allotments=codec.encode(project.allotments),
             budget=project.budget and codec.encode(project.budget),
         )

@@ -68,6 +68,10 @@ class StateWrites(Tables):
             ready_since=step.saved.ready_times.oldest,
             **{state.value: count for state, count in step.saved.counts.items()},
         )
+        if marks := step.saved.first_at.take_changes():
+            rows = [{"step": step.id, "start": start, "stop": stop} for start, stop in marks]
+            database.write("delete_first_jobs", [row for row in rows if row["start"] is None])
+            database.write("save_first_jobs", [row for row in rows if row["start"] is not None])
         for (state, reason), intervals in step.saved.spans.items():
             spans = [
                 {

@@ -6,7 +6,7 @@ Each request runs in a round, and takes effect once even if it is sent again.
 from collections.abc import Mapping
 from functools import partial
 
-from surefoot.core.jobs import control
+from surefoot.core.jobs import control, first
 from surefoot.core.model.entities import Batch
 from surefoot.errors import BadInput, Forbidden
 from surefoot.ledger.addresses import Scope
@@ -44,13 +44,16 @@ def apply(
     if body.settings.get("memory") == "none":
         for part in scope.parts:
             check_memory_is_stated(ledger.specs.step(part.step.id).command, Settings())
-    if secrets := parsed(body.settings).get("secrets", ()):
+    of_steps = {key: text for key, text in body.settings.items() if key != first.KEY}
+    if secrets := parsed(of_steps).get("secrets", ()):
         _refuse_secrets_for_other_accounts(tx, scope, who)
         check_secrets_exist(ledger, scope.batch.project, secrets)
     batch, targets, changed = _apply(tx, action, scope, body.settings, who)
     changed += changed_before
     if changed:
-        written = (printable(f"{key} {value}") for key, value in body.settings.items())
+        written = [printable(f"{key} {value}") for key, value in of_steps.items()]
+        if first.KEY in body.settings:
+            written.append(first.in_words(body.settings[first.KEY], changed))
         message = ", ".join(written) if action is Action.SET else counted(changed, "job")
         is_batch = scope.address == str(batch.id)
         one_step = None if is_batch or len({t.step for t in targets}) != 1 else targets[0].step

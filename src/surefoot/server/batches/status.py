@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from surefoot.core.costs.budgets import budget_in_words
-from surefoot.core.explain import ended, waiting, workstations
+from surefoot.core.explain import ended, first, waiting, workstations
 from surefoot.core.files.publishing import choose_publisher, constraints_to_publish
 from surefoot.core.model.entities import Step
+from surefoot.core.model.statuses import READY
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import JobRange, Scope, resolve, whole_batch
 from surefoot.ledger.history import history_without_attempts
@@ -112,6 +113,7 @@ class StatusService:
 
     def why(self, scope: Scope, found: Causes, excerpt: Excerpt) -> Why:
         why = self._why(scope, found, excerpt)
+        why.evidence += self._of_first_jobs(scope)
         explain_actions.add_to(why, self._view.ledger, self._view.state, scope)
         if scope.address == str(scope.batch.id):
             why.evidence += explain.of_notifications(self._view.ledger, scope.batch.id)
@@ -142,6 +144,15 @@ class StatusService:
         example = self._why_job(resolve(self._view.ledger, status.causes[0].example), excerpt)
         evidence = [*causes, example.message, *example.evidence]
         return Why(example.reason, f"{scope.address} has ended: {tally}.", evidence, example.hint)
+
+    def _of_first_jobs(self, scope: Scope) -> list[str]:
+        batch = self._view.state.batches.get(scope.batch.id)
+        if batch is None:
+            return []
+        parts = [(batch.by_name[part.step.name], part.positions) for part in scope.parts]
+        step, positions = parts[0]
+        is_ready = scope.is_job and step.has_status_at(positions.start, READY)
+        return first.of_jobs(parts, scope.is_job) or (first.ahead_of(step) if is_ready else [])
 
     def _why_publishing(self, scope: Scope) -> Why:
         context = next_context(self._view.ledger, scope.batch.id)

@@ -5,6 +5,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from itertools import chain, islice
 
 import msgspec
 
@@ -12,7 +13,7 @@ from surefoot.core.files import gc_retention, lookups
 from surefoot.core.files.cache import Hit, Missed
 from surefoot.core.jobs import attempts, dependencies, own_resources
 from surefoot.core.model.entities import Step
-from surefoot.core.model.intervals import Intervals
+from surefoot.core.model.intervals import Both, Intervals
 from surefoot.core.model.pending import PendingLookup, PendingTable
 from surefoot.core.model.statuses import CACHED, CHECKING, READY, JobStatus
 from surefoot.core.model.steps import TableRows
@@ -44,6 +45,17 @@ def advance(tx: Transaction, clock: Callable[[], float]) -> None:
         lookup = ReleasedJobs(tx, InputResolver(tx.ledger, tx.state, save=tx.save))
         while tx.state.pending.cache_to_check and clock() < deadline:
             lookup.check_next_jobs()
+
+
+def _take_next(step: Step, waiting: Intervals) -> list[int]:
+    """Remove and return the next jobs to check. The jobs that `set --first` chose come first."""
+    runs = Both(waiting, step.saved.first_at).within(range(step.saved.total))
+    chosen = (
+        list(islice(chain.from_iterable(runs), _JOBS_PER_LOOKUP)) if step.saved.first_at else []
+    )
+    for run in runs_of(chosen):
+        waiting.remove(run)
+    return chosen or [waiting.pop_first() for _ in range(min(waiting.count, _JOBS_PER_LOOKUP))]
 
 
 class _PendingWrites(msgspec.Struct):
@@ -83,7 +95,7 @@ class ReleasedJobs:
             for interval in waiting:
                 state.move_waiting(step, interval, CHECKING, status)
             waiting = Intervals()
-        taken = [waiting.pop_first() for _ in range(min(waiting.count, _JOBS_PER_LOOKUP))]
+        taken = _take_next(step, waiting)
         if waiting:
             state.pending.cache_to_check[step] = waiting
         if positions := [position for position in taken if step.has_status_at(position, CHECKING)]:

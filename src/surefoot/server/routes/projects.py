@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from msgspec import UNSET
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -12,6 +13,7 @@ from surefoot.core.tenancy import admin
 from surefoot.errors import NotFound
 from surefoot.protocol.projects import (
     AdminEvent,
+    Allotment,
     LimitChange,
     LimitView,
     ProjectChange,
@@ -22,7 +24,7 @@ from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.permissions import permissions_of
 from surefoot.server.batches.destinations import check_destinations
 from surefoot.server.commit_queue import CommitQueue
-from surefoot.server.http.bodies import as_json, body_of, query_of
+from surefoot.server.http.bodies import as_json, body_of, caller_is_release_0_1, query_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint
 from surefoot.server.read_view import ReadView
 from surefoot.server.routes.schedules import delete_schedule
@@ -91,6 +93,8 @@ class ProjectApi:
             budget_state=project.budget_state,
             spent_millionths=project.spent if project.budget else None,
             notify=project.notify,
+            order=project.order,
+            gpus=dict(+project.gpus_in),
         )
 
     async def _projects(self, request: Request) -> Response:
@@ -107,6 +111,8 @@ class ProjectApi:
         name, change = _project_in(request), await body_of(request, ProjectChange)
         if change.notify:
             check_destinations(self._notifications, change.notify)
+        if caller_is_release_0_1.get():
+            _keep_gpu_quotas(self._view.state.projects.get(name) or Project(name), change)
 
         def decide(tx: Transaction) -> ProjectView:
             return self._project_view(change_project(tx, name, change))
@@ -178,6 +184,17 @@ def change_project(tx: Transaction, name: str, change: ProjectChange) -> Project
     return project
 
 
+def _keep_gpu_quotas(project: Project, change: ProjectChange) -> None:
+    """Add the GPU quotas to a change from a client that cannot see them, and would erase them."""
+    for pool, terms in change.pools.items():
+        if terms and (terms.guarantee_gpus or terms.ceiling_gpus is not None):
+            continue
+        before = project.allotments.get(pool) or Allotment()
+        gpus = {"guarantee_gpus": before.guarantee_gpus, "ceiling_gpus": before.ceiling_gpus}
+        after = replace(terms or Allotment(), **gpus)
+        change.pools[pool] = None if after == Allotment() else after
+
+
 def _project_in(request: Request) -> str:
     name: str = request.path_params["project"]
     parse_name(name.removeprefix("~"))
@@ -187,6 +204,8 @@ def _project_in(request: Request) -> str:
 def _in_words(change: ProjectChange) -> Iterator[str]:
     if change.weight:
         yield f"weight {change.weight}"
+    if change.order:
+        yield f"ordered by {change.order}"
     if budget := change.budget:
         yield f"budget {format_money(budget.millionths)} ({budget.period})"
     elif budget is None:
