@@ -83,7 +83,7 @@ def test_files_cache_and_secrets_follow_a_batch_and_others_keep_what_they_use(sf
 def test_status_history_and_why_name_the_people_and_a_partial_cancel_is_no_success(sf, people):
     ada, olga, _ = people
     ada("run", "--detach", "--paused", "--project", "old", "--range", "1-10", "--", "true")
-    olga("cancel", 1, "--where", "i=4-6")
+    assert "the selected part of 1 is cancelled" in olga("cancel", 1, "--where", "i=4-6").out
     olga("run", "--into", 1, "--name", "extra", "--", "true")
     ada("resume", 1)
 

@@ -39,7 +39,7 @@ def control_jobs(
     state = "stopping" if is_stopping and result.changed == status.total else status.shown_state
     print(
         f"{done if result.changed else f'nothing to {action}'}; "
-        f"{status.address} is {state}: {display.tally(status)}"
+        f"{status.subject} is {state}: {display.tally(status)}"
     )
 
 

@@ -85,7 +85,7 @@ def print_events(events: Sequence[NodeEvent]) -> None:
     width = max((len("EVENT"), *(len(each.event) for each in events)))
     print(f"{'TIME':<19}  {'EVENT':<{width}}  DETAIL")
     for each in events:
-        by = f" (by {each.who})" if each.who else ""
+        by = f", by {each.who}" if each.who else ""
         print(f"{clock_time(each.at)}  {each.event:<{width}}  {printable(each.message + by)}")
         for line in (each.output or "").splitlines():
             print(f"    | {printable(line.expandtabs())}")
@@ -130,8 +130,8 @@ def print_why(why: Why, file: TextIO) -> None:
 
 
 def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> None:
-    is_batch = status.address == str(status.id)
-    subject = f"batch {status.id} ({status.name})" if is_batch else status.address
+    is_batch = status.address == str(status.id) and not status.is_filtered
+    subject = f"batch {status.id} ({status.name})" if is_batch else status.subject
     state = coloured(status.shown_state, status.shown_state, file)
     seconds = format_seconds(status.seconds)
     if status.is_live:

@@ -41,6 +41,8 @@ class Scope(NamedTuple):
     is_job: bool = False
     group: str | None = None
     """The group's name, or "" if the scope is a whole batch with several steps. Otherwise None."""
+    is_filtered: bool = False
+    """True if `--where` has left out some of the jobs at the address."""
 
     def single_job(self, what: str) -> JobRange:
         if len(self.parts) > 1 or len(self.parts[0].positions) > 1:
@@ -131,7 +133,9 @@ def _narrowed(specs: Specs, scope: Scope, name: str, value: str) -> Scope:
     if len(parts) == len(parts[0].positions) == 1:
         address = specs.step(parts[0].step.id).address(parts[0].positions.start)
         return Scope(address, scope.batch, parts, True)
-    return scope._replace(parts=parts, group=None)
+    return scope._replace(
+        parts=parts, group=None, is_filtered=scope.is_filtered or parts != scope.parts
+    )
 
 
 def _matching(stored: StoredStep, name: str, value: str) -> Iterator[range]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from heapq import merge
 
 from surefoot.core.explain.ended import attempt_in_words
-from surefoot.ledger.addresses import JobRange, Scope, whole_batch
+from surefoot.ledger.addresses import JobRange, Scope
 from surefoot.ledger.job_queries import attempt_view
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.batches import HistoryRow
@@ -30,7 +30,7 @@ def history_without_attempts(ledger: LedgerReader, scope: Scope) -> Iterator[His
 def _events(ledger: LedgerReader, scope: Scope) -> Iterator[_Numbered]:
     names, covered = {p.step.id: p.step.name for p in scope.parts}, scope.positions_by_step()
     rows = ledger.batches.history(scope.batch.id)
-    if scope != whole_batch(ledger, scope.batch):
+    if scope.is_filtered or scope.address != str(scope.batch.id):
         rows = list(_with_only_commands(rows, ledger.job_actions.within(scope.batch.id, covered)))
     for row in rows:
         if row.step is None:

@@ -78,6 +78,7 @@ def status(ledger: LedgerReader, scope: Scope, now: float) -> Status:
         seconds=max(0.0, (batch.ended_at or now) - batch.submitted_at),
         steps=steps,
         is_incomplete=state == BatchState.FAILED and not counts.failed,
+        is_filtered=scope.is_filtered,
     )
 
 

@@ -7,6 +7,7 @@ import msgspec
 
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import JobState, Miss, NodeState, NoteKind, Reason
+from surefoot.spec.text import counted
 
 END_MARK_HEADER = "Surefoot-End-Mark"
 """If a reply has this header, its body is complete only if it ends with the header's value."""
@@ -70,6 +71,10 @@ class Cause(msgspec.Struct, kw_only=True):
     evidence: list[str]
     stderr_end: str
 
+    def in_words(self) -> str:
+        because = "" if self.message == self.state else f": {self.message}"
+        return f"{counted(self.count, 'job')} {self.state}{because}, such as {self.example}"
+
 
 class Notes(msgspec.Struct):
     """Notes of one kind about things that a user should know, although nothing failed."""
@@ -116,6 +121,13 @@ class Status(msgspec.Struct, kw_only=True):
     warnings: list[str] = []
     is_incomplete: bool = False
     """True if no job failed, but some were cancelled or skipped. `state` is then `failed`."""
+    is_filtered: bool = False
+    """True if this describes only the jobs at `address` that `--where` selected."""
+
+    @property
+    def subject(self) -> str:
+        """What `state` is the state of, in words."""
+        return f"the selected part of {self.address}" if self.is_filtered else self.address
 
     @property
     def shown_state(self) -> str:

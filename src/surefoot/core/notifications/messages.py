@@ -50,10 +50,7 @@ class Message(NamedTuple):
 
 def compose(event: Event, status: Status, obstacle: Why | None, awaits_client: bool) -> Message:
     """Describe an event. `awaits_client` means that only a client can publish the outputs."""
-    causes = [
-        f"{counted(cause.count, 'job')} {cause.state}: {cause.message}, such as {cause.example}."
-        for cause in status.causes[:_CAUSES_SHOWN]
-    ]
+    causes = [f"{cause.in_words()}." for cause in status.causes[:_CAUSES_SHOWN]]
     command = f"surefoot why {status.causes[0].example if status.causes else status.id}"
     if obstacle:
         command = obstacle.hint or f"surefoot why {status.id}"
@@ -66,7 +63,7 @@ def compose(event: Event, status: Status, obstacle: Why | None, awaits_client: b
     if awaits_client:
         lines.append(f"If no client was waiting, surefoot get {status.id} fetches the outputs.")
     tone: Tone = "failure" if status.counts.failed else "warning" if causes else "success"
-    return _message(status, f"has ended: {status.state}", tone, lines, command)
+    return _message(status, f"has ended: {status.shown_state}", tone, lines, command)
 
 
 def _message(status: Status, news: str, tone: Tone, lines: Sequence[str], command: str) -> Message:

@@ -24,7 +24,6 @@ from surefoot.server.files.publishing import next_context, next_step
 from surefoot.server.http.cursors import parse_cursor
 from surefoot.server.read_view import ReadView
 from surefoot.spec.modes import PublisherMode
-from surefoot.spec.text import counted
 
 _JOBS_PER_PAGE = 500
 _CAUSES_SHOWN = 20
@@ -127,10 +126,7 @@ class StatusService:
             return self._why_job(scope, excerpt)
         counts = msgspec.structs.asdict(status.counts)
         tally = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
-        causes = [
-            f"{counted(cause.count, 'job')} {cause.state}: {cause.message}, such as {cause.example}"
-            for cause in status.causes
-        ]
+        causes = [cause.in_words() for cause in status.causes]
         if status.counts.unfinished:
             why = self._why_unfinished(scope, status, tally)
             why.evidence += causes
@@ -140,10 +136,10 @@ class StatusService:
         if not status.causes:
             evidence = explain_omitted.of_steps(self._view.ledger, self._view.state, scope)
             evidence += explain.of_cache(self._view.ledger, scope, status)
-            return Why(Reason.SUCCEEDED, f"{scope.address} has ended: {tally}.", evidence)
+            return Why(Reason.SUCCEEDED, f"{status.subject} has ended: {tally}.", evidence)
         example = self._why_job(resolve(self._view.ledger, status.causes[0].example), excerpt)
         evidence = [*causes, example.message, *example.evidence]
-        return Why(example.reason, f"{scope.address} has ended: {tally}.", evidence, example.hint)
+        return Why(example.reason, f"{status.subject} has ended: {tally}.", evidence, example.hint)
 
     def _of_first_jobs(self, scope: Scope) -> list[str]:
         batch = self._view.state.batches.get(scope.batch.id)
