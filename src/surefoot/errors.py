@@ -71,7 +71,7 @@ class Unavailable(SurefootError):
 
 
 class Unauthenticated(Unavailable):
-    """The token is missing, unknown or revoked."""
+    """The token is missing, unknown, expired or revoked."""
 
 
 class Forbidden(Unavailable):

@@ -1,5 +1,6 @@
 """The `project` and `limit` commands."""
 
+import time
 from typing import Any, get_args
 
 import click
@@ -28,6 +29,7 @@ from surefoot.spec.money import MAX_BUDGET_MILLIONTHS, Period, format_money, par
 from surefoot.spec.settings import flag, parse_name
 from surefoot.spec.text import counted, printable, quoted
 from surefoot.spec.units import format_cpus, parse_integer, parse_millicpus
+from surefoot.spec.user_names import parse_project_name, parse_user_name
 
 _TIMEOUT_SECONDS = 30.0
 _QUOTA_FIELDS = {
@@ -50,7 +52,7 @@ def _projects() -> list[ProjectView]:
 
 
 def _existing(name: str) -> ProjectView | None:
-    parse_name(name.removeprefix("~"))
+    parse_project_name(name)
     found = next((each for each in _projects() if each.name == name), None)
     if found is None and not name.startswith("~"):
         raise NotFound(f"there is no project {quoted(name)}. Next: surefoot project create {name}")
@@ -257,9 +259,9 @@ def _add(name: str, user: str, role: MemberRole, as_json: bool) -> None:
             f"{quoted(user)} is the name of a personal project. Write the user's name without the "
             "~."
         )
-    _change(name, ProjectChange(members={parse_name(user): role}), as_json)
+    _change(name, ProjectChange(members={parse_user_name(user): role}), as_json)
     tokens = Client().connection.get("/v1/tokens", list[TokenView], _TIMEOUT_SECONDS)
-    if not any(each.user == user and not each.revoked_at for each in tokens):
+    if not any(each.user == user and each.state_at(time.time()) == "valid" for each in tokens):
         display.note(f"{user} has no token. Next: surefoot token create --role user --user {user}")
 
 

@@ -11,6 +11,7 @@ from surefoot.ledger.tables.batches import BatchReads
 from surefoot.ledger.tables.calls import CallReads
 from surefoot.ledger.tables.checkpoints import CheckpointReads
 from surefoot.ledger.tables.declared_files import DeclaredFileReads
+from surefoot.ledger.tables.identities import IdentityReads
 from surefoot.ledger.tables.job_actions import JobActionReads
 from surefoot.ledger.tables.job_resources import JobResourceReads
 from surefoot.ledger.tables.jobs import JobReads
@@ -69,6 +70,7 @@ class LedgerReader:
         self.settings = SettingReads(database)
         self.steps = StepReads(database)
         self.temporary_files = TemporaryFileReads(database)
+        self.identities = IdentityReads(database)
         self.tokens = TokenReads(database)
         self.usage = UsageReads(database)
         self.webhooks = WebhookReads(database)

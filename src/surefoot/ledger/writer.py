@@ -13,6 +13,7 @@ from surefoot.ledger.tables.calls import CallWrites
 from surefoot.ledger.tables.checkpoints import CheckpointWrites
 from surefoot.ledger.tables.control_progress import ControlProgressWrites
 from surefoot.ledger.tables.declared_files import DeclaredFileWrites
+from surefoot.ledger.tables.identities import IdentityWrites
 from surefoot.ledger.tables.job_resources import JobResourceWrites
 from surefoot.ledger.tables.late_items import LateItemWrites
 from surefoot.ledger.tables.notes import NoteWrites
@@ -67,6 +68,7 @@ class LedgerWriter(LedgerReader):
         self.settings: SettingWrites = SettingWrites(database)
         self.steps: StepWrites = StepWrites(database)
         self.temporary_files: TemporaryFileWrites = TemporaryFileWrites(database)
+        self.identities: IdentityWrites = IdentityWrites(database)
         self.tokens: TokenWrites = TokenWrites(database)
         self.usage: UsageWrites = UsageWrites(database)
         self.webhooks: WebhookWrites = WebhookWrites(database)

@@ -5,15 +5,18 @@ server's own certificate.
 """
 
 import re
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
 
 from surefoot.protocol.link import Name
 from surefoot.protocol.pools import LaunchConfig
+from surefoot.protocol.projects import UserName
 from surefoot.protocol.states import Role
+from surefoot.spec.units import MAX_SECONDS
 
+SignInKind = Literal["browser", "login"]
 _TOKEN = re.compile(r"sf_([0-9a-f]{8})_([0-9a-f]{48})(?:_([0-9a-f]{64}))?")
 
 
@@ -33,12 +36,14 @@ class Token(NamedTuple):
         return "_".join(filter(None, ("sf", *self)))
 
 
-class NewToken(msgspec.Struct, forbid_unknown_fields=True):
+class NewToken(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     """A request to create a token."""
 
     role: Role
     user: str | None = None
     pool: str | None = None
+    lifetime_seconds: Annotated[float, Meta(gt=0, le=MAX_SECONDS)] | None = None
+    """How long the token is valid. The default is until it is revoked."""
 
 
 class TokenView(msgspec.Struct, kw_only=True):
@@ -54,6 +59,33 @@ class TokenView(msgspec.Struct, kw_only=True):
     """The full token. It is given only in the reply to the request that creates it."""
     nodes: list[str] = []
     """The live nodes that depend on the token. After a revocation, the nodes that it has ended."""
+    expires_at: float | None = None
+    sign_in: SignInKind | None = None
+    """Where the user signed in, if the token comes from single sign-on."""
+
+    def state_at(self, now: float) -> Literal["valid", "expired", "revoked"]:
+        if self.revoked_at is not None:
+            return "revoked"
+        return "valid" if self.expires_at is None or now < self.expires_at else "expired"
+
+
+class UserRevocation(msgspec.Struct, forbid_unknown_fields=True):
+    """A request to revoke all the tokens of one user."""
+
+    user: UserName
+
+
+class RevokedUser(msgspec.Struct, kw_only=True):
+    """The tokens that were revoked for a user, and the work that the user leaves behind."""
+
+    user: str
+    tokens: list[TokenView]
+    schedules: list[str]
+    """The user's schedules, as PROJECT/NAME. They submit nothing while the user has no token."""
+    live_batches: list[int]
+    """The user's batches that have not ended. They go on running."""
+    has_identity: bool
+    """Whether the user can get a new token by single sign-on, if the provider still allows it."""
 
 
 class RevocationQuery(msgspec.Struct):

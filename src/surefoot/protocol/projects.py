@@ -10,7 +10,9 @@ from surefoot.spec.money import MAX_BUDGET_MILLIONTHS, Period
 from surefoot.spec.notify import Notify
 from surefoot.spec.text import counted
 from surefoot.spec.units import format_cpus
+from surefoot.spec.user_names import USER_NAME
 
+UserName = Annotated[str, Meta(pattern=rf"\A{USER_NAME}\Z")]
 LimitKind = Literal["job", "node"]
 MemberRole = Literal["member", "viewer"]
 ProjectOrder = Literal["user", "priority"]
@@ -62,7 +64,7 @@ class ProjectChange(msgspec.Struct, forbid_unknown_fields=True):
 
     weight: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     pools: dict[Name, Allotment | None] = {}
-    members: dict[Name, MemberRole | None] = {}
+    members: dict[UserName, MemberRole | None] = {}
     budget: Budget | msgspec.UnsetType | None = msgspec.UNSET
     notify: Notify | msgspec.UnsetType | None = msgspec.UNSET
     order: ProjectOrder | None = None

@@ -103,7 +103,7 @@ def _parse_bare_host(text: str) -> str:
 def _parse_age(text: str) -> float:
     if text == "forever":
         return units.MAX_SECONDS
-    return units.parse_age(text) or units.parse_positive_seconds(text)
+    return units.parse_positive_age(text)
 
 
 def _parse_log_format(text: str) -> str:

@@ -58,6 +58,10 @@ def parse_age(text: str) -> float:
     return parse_seconds(text)
 
 
+def parse_positive_age(text: str) -> float:
+    return parse_age(text) or parse_positive_seconds(text)
+
+
 def parse_millicpus(text: str, least: int = 1) -> int:
     if not re.fullmatch(_NUMBER, text.strip()):
         raise BadInput(f"{quoted(text)} is not a number of CPUs. Write it like 4 or 0.5.")

@@ -69,7 +69,34 @@ CREATE TABLE unix_account (
     account   TEXT NOT NULL
 ) WITHOUT ROWID;
 
--- Tokens and single sign-on.
+-- NULL for a token that does not expire.
+ALTER TABLE token ADD COLUMN expires_at REAL;
+-- 'browser' or 'login' for a token from single sign-on. NULL for a token that an admin created.
+ALTER TABLE token ADD COLUMN sign_in TEXT;
+-- Why the token was revoked, as its holder is told. NULL if an admin revoked it.
+ALTER TABLE token ADD COLUMN revoked_because TEXT;
+CREATE INDEX token_of_owner ON token (owner);
+
+-- Binds a user's name to one person at an identity provider. gc keeps these rows, because batches
+-- and Unix accounts refer to the name, and nobody else may get that name.
+CREATE TABLE user_identity (
+    name          TEXT NOT NULL PRIMARY KEY,
+    issuer        TEXT NOT NULL,
+    subject       TEXT NOT NULL,
+    role          TEXT,  -- From the user's groups. NULL while the user is not signed in.
+    confirmed_at  REAL,  -- When the provider last reported the groups. NULL together with role.
+    refresh_token BLOB,  -- Encrypted like a secret.
+    UNIQUE (issuer, subject)
+) WITHOUT ROWID;
+
+-- Memberships that come from a user's groups. They are kept apart from those in `member`, so that
+-- a sign-in never changes what an admin did.
+CREATE TABLE group_member (
+    name    TEXT NOT NULL REFERENCES user_identity,
+    project TEXT NOT NULL REFERENCES project,
+    role    TEXT NOT NULL,
+    PRIMARY KEY (name, project)
+) WITHOUT ROWID;
 
 -- When jobs failed or were cancelled, skipped or omitted: positions from start up to, but not
 -- including, stop. A job that succeeds gets no row. A row stays when its jobs are run again, so only

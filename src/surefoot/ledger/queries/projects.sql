@@ -18,10 +18,20 @@ UPDATE project SET notify = :notify WHERE name = :project;
 DELETE FROM project WHERE name = :project;
 
 -- name: members
-SELECT * FROM member WHERE project = :project ORDER BY name;
+-- A user may have one role from an admin and another from a group. 'member' sorts before 'viewer'.
+SELECT name, project, min(role) AS role
+  FROM (SELECT name, project, role FROM member WHERE project = :project
+         UNION ALL SELECT name, project, role FROM group_member WHERE project = :project) AS given
+ GROUP BY name, project ORDER BY name;
 
 -- name: memberships
-SELECT * FROM member WHERE name = :name ORDER BY project;
+SELECT name, project, min(role) AS role
+  FROM (SELECT name, project, role FROM member WHERE name = :name
+         UNION ALL SELECT name, project, role FROM group_member WHERE name = :name) AS given
+ GROUP BY name, project ORDER BY project;
+
+-- name: member_added_by_admin
+SELECT 1 FROM member WHERE name = :name AND project = :project;
 
 -- name: save_member
 INSERT INTO member (name, project, role) VALUES (:name, :project, :role)
@@ -47,6 +57,9 @@ INSERT INTO unix_account (user_name, account) VALUES (:user_name, :account)
 
 -- name: delete_unix_account
 DELETE FROM unix_account WHERE user_name = :user_name;
+
+-- name: delete_group_members
+DELETE FROM group_member WHERE project = :project;
 
 -- name: limits
 SELECT * FROM named_limit ORDER BY name;

@@ -126,13 +126,13 @@ DELETE FROM admin_event WHERE id IN (SELECT id FROM admin_event WHERE at < :reco
 -- name: expire_credentials_of_no_node
 DELETE FROM credential WHERE node IN (
     SELECT credential.node FROM credential JOIN token ON token.id = credential.token
-     WHERE revoked_at < :records_before
+     WHERE (revoked_at < :records_before OR expires_at < :records_before)
        AND NOT EXISTS (SELECT 1 FROM node WHERE node.id = credential.node) LIMIT :limit);
 
 -- name: expire_tokens
 DELETE FROM token WHERE id IN (
     SELECT id FROM token
-     WHERE revoked_at < :records_before
+     WHERE (revoked_at < :records_before OR expires_at < :records_before)
        AND NOT EXISTS (SELECT 1 FROM credential WHERE credential.token = token.id) LIMIT :limit);
 
 -- name: purge_log_chunks

@@ -1,6 +1,6 @@
 -- name: insert_token
-INSERT INTO token (id, digest, role, owner, pool, node, created_at)
-VALUES (:id, :digest, :role, :owner, :pool, :node, :created_at);
+INSERT INTO token (id, digest, role, owner, pool, node, created_at, expires_at, sign_in)
+VALUES (:id, :digest, :role, :owner, :pool, :node, :created_at, :expires_at, :sign_in);
 
 -- name: token
 SELECT * FROM token WHERE id = :id;
@@ -9,7 +9,13 @@ SELECT * FROM token WHERE id = :id;
 SELECT * FROM token WHERE node IS NULL ORDER BY created_at, id;
 
 -- name: revoke_token
-UPDATE token SET revoked_at = coalesce(revoked_at, :now) WHERE id = :id;
+UPDATE token SET revoked_at = :now, revoked_because = :because
+ WHERE id = :id AND revoked_at IS NULL;
+
+-- name: valid_tokens_of_user
+SELECT * FROM token
+ WHERE owner = :owner AND revoked_at IS NULL AND (expires_at IS NULL OR expires_at > :now)
+ ORDER BY created_at, id;
 
 -- name: credential
 SELECT credential.*, revoked_at, token.node AS launch
@@ -40,4 +46,5 @@ DELETE FROM browser_session WHERE digest = :digest OR expires_at <= :now;
 
 -- name: has_token
 SELECT 1 FROM token
- WHERE coalesce(owner, :nobody) = :owner AND role = :role AND revoked_at IS NULL LIMIT 1;
+ WHERE coalesce(owner, :nobody) = :owner AND role = :role AND revoked_at IS NULL
+   AND (expires_at IS NULL OR expires_at > :now) LIMIT 1;

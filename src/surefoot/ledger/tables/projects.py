@@ -71,6 +71,9 @@ class ProjectReads(Tables):
         rows = self._database.all(_UnixAccountRow, "unix_accounts")
         return {row.user_name: row.account for row in rows}
 
+    def was_added_by_admin(self, project: str, user: str) -> bool:
+        return self._database.exists("member_added_by_admin", name=user, project=project)
+
     def limits(self) -> list[Limit]:
         rows = self._database.all(_LimitRow, "limits")
         return [Limit(row.name, row.count, row.per) for row in rows]
@@ -98,6 +101,7 @@ class ProjectWrites(ProjectReads):
 
     def delete(self, project: str) -> None:
         self._database.run("delete_members", project=project)
+        self._database.run("delete_group_members", project=project)
         self._database.run("delete_project", project=project)
 
     def set_member(self, project: str, user: str, role: MemberRole | None) -> None:

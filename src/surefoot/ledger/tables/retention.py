@@ -137,7 +137,7 @@ class RetentionWrites(RetentionReads):
     def delete_old_records(
         self, before: float, uploaded_after: int, limit: int, first_table: int
     ) -> int | None:
-        """Like `delete_batch_rows`, for old uploads, events and revoked tokens."""
+        """Like `delete_batch_rows`, for old uploads, events, and revoked or expired tokens."""
         return self._delete_some(
             "expire_", limit, first_table, records_before=before, sent_after=uploaded_after
         )

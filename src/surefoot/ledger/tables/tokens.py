@@ -2,6 +2,7 @@
 
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.tables.base import Tables
+from surefoot.protocol.access import SignInKind
 from surefoot.protocol.states import Role
 
 
@@ -17,6 +18,10 @@ class TokenRow(Row):
     """The only node that may use the token, if a pool made it for one launch."""
     created_at: float
     revoked_at: float | None
+    expires_at: float | None = None
+    sign_in: SignInKind | None = None
+    """Where the user signed in, if the token comes from single sign-on."""
+    revoked_because: str | None = None
 
 
 class CredentialRow(Row):
@@ -52,12 +57,16 @@ class TokenReads(Tables):
         return self._database.first(TokenRow, "token", id=id_)
 
     def all(self) -> list[TokenRow]:
-        """List the tokens that admins have created. The tokens of pools' launches are left out."""
+        """List all tokens except those of pools' launches."""
         return self._database.all(TokenRow, "tokens")
 
-    def user_has_one(self, user: str, role: str, anonymous: str) -> bool:
+    def user_has_one(self, user: str, role: str, anonymous: str, now: float) -> bool:
         """Return whether `user` has a valid token. A token with no user belongs to `anonymous`."""
-        return self._database.exists("has_token", owner=user, role=role, nobody=anonymous)
+        return self._database.exists("has_token", owner=user, role=role, nobody=anonymous, now=now)
+
+    def valid_of(self, user: str, now: float) -> list[TokenRow]:
+        """List a user's tokens that are neither revoked nor expired."""
+        return self._database.all(TokenRow, "valid_tokens_of_user", owner=user, now=now)
 
     def credential(self, node: str) -> CredentialRow | None:
         return self._database.first(CredentialRow, "credential", node=node)
@@ -82,10 +91,10 @@ class TokenWrites(TokenReads):
     def insert(self, token: TokenRow) -> None:
         self._database.write("insert_token", [token])
 
-    def revoke(self, id_: str, now: float) -> TokenRow | None:
+    def revoke(self, id_: str, now: float, because: str | None = None) -> TokenRow | None:
         if self.get(id_) is None:
             return None
-        self._database.run("revoke_token", id=id_, now=now)
+        self._database.run("revoke_token", id=id_, now=now, because=because)
         return self.get(id_)
 
     def save_credential(

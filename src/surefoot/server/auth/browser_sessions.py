@@ -1,7 +1,7 @@
 """Sign browsers in to the dashboard, with a one-time link or with a token.
 
-A session has the rights of its token, and ends when the token is revoked. The owner's session has
-no token, and is valid only on the dashboard's loopback port.
+A session has the rights of its token, and ends when the token is revoked or expires. The owner's
+session has no token, and is valid only on the dashboard's loopback port.
 """
 
 import logging
@@ -51,6 +51,17 @@ class Sessions:
                 raise Unauthenticated("that sign-in link has already been used, or has expired.")
             raise Unauthenticated("you are not signed in.")
         return tokens.caller_for(ledger.tokens.get(row.token)) if row.token else OWNER
+
+    def why_ended(self, secret: str) -> str | None:
+        """Say why a session's token is no longer valid. Return None for any other session."""
+        ledger = self._view.ledger
+        row = ledger.tokens.session(tokens.digest(secret), time.time())
+        if row and row.token:
+            try:
+                tokens.caller_for(ledger.tokens.get(row.token))
+            except Unauthenticated as refusal:
+                return str(refusal)
+        return None
 
     async def link_for(self, caller: Caller) -> str:
         return await self._commits.request(lambda tx: _begin_session(tx, caller, is_link=True))

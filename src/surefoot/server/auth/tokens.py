@@ -5,6 +5,7 @@ The ledger holds only digests of tokens and credentials.
 
 import hmac
 import secrets
+import time
 from base64 import b64decode
 from contextlib import suppress
 from hashlib import sha256
@@ -15,11 +16,12 @@ from surefoot.errors import BadInput, NotFound, Unauthenticated
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.tokens import TokenRow
 from surefoot.ledger.writer import LedgerWriter
-from surefoot.protocol.access import Enrolled, Enrolment, NewToken, Token, TokenView
+from surefoot.protocol.access import Enrolled, Enrolment, NewToken, SignInKind, Token, TokenView
 from surefoot.protocol.states import Role
 from surefoot.server.caller import ANONYMOUS, ENROLLED, Caller
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import counted, quoted, shortened
+from surefoot.spec.user_names import parse_user_name
 
 _CREDENTIAL = "sfn"
 _UNKNOWN = "this server does not know the token."
@@ -48,6 +50,7 @@ def authenticate(ledger: LedgerReader, header: str) -> Caller:
 
 
 def _authenticate_node(ledger: LedgerReader, credential: str) -> Caller:
+    """Check a node's credential. It outlives its token's expiry, so that no date kills a job."""
     node, _, secret = credential.partition(":")
     row = ledger.tokens.credential(node)
     if not row or not hmac.compare_digest(row.digest, digest(secret)):
@@ -58,11 +61,29 @@ def _authenticate_node(ledger: LedgerReader, credential: str) -> Caller:
 
 
 def caller_for(token: TokenRow | None) -> Caller:
-    """Return the caller that a token stands for. None means a revoked token that `gc` removed."""
-    if not token or token.revoked_at is not None:
+    """Return the caller that a token stands for. None means a token that `gc` removed."""
+    if not token:
         raise Unauthenticated(_REVOKED)
+    if problem := _why_invalid(token, time.time()):
+        raise Unauthenticated(problem)
     user = token.owner or ANONYMOUS
     return Caller(token.role, token.id, token.pool or "", launch=token.node, user=user)
+
+
+def _why_invalid(token: TokenRow, now: float) -> str | None:
+    if token.revoked_at is not None:
+        if token.sign_in is None:
+            return _REVOKED
+        cause = token.revoked_because or "an admin revoked it"
+        problem = f"your sign-in has ended, because {cause}."
+    elif token.expires_at is not None and token.expires_at <= now:
+        when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(token.expires_at))
+        if token.sign_in is None:
+            return f"the token {token.id} expired at {when}. Ask an admin for a new token."
+        problem = f"your sign-in expired at {when}."
+    else:
+        return None
+    return f"{problem} Next: surefoot login" if token.sign_in == "login" else problem
 
 
 def create_token(
@@ -71,6 +92,7 @@ def create_token(
     fingerprint: str | None,
     now: float,
     node: str | None = None,
+    sign_in: SignInKind | None = None,
 ) -> TokenView:
     if new.pool is not None and new.role is not Role.NODE:
         raise BadInput("a pool can be given only for a node token.")
@@ -80,9 +102,18 @@ def create_token(
     if pool == "local":
         raise BadInput('the pool "local" is reserved for the server\'s own node.')
     token = Token(secrets.token_hex(4), secrets.token_hex(24), fingerprint)
-    owner = None if new.user is None else parse_name(new.user)
+    owner = None if new.user is None else parse_user_name(new.user)
     row = TokenRow(
-        token.id, digest(token.secret), new.role, owner, pool, node, now, revoked_at=None
+        id=token.id,
+        digest=digest(token.secret),
+        role=new.role,
+        owner=owner,
+        pool=pool,
+        node=node,
+        created_at=now,
+        revoked_at=None,
+        expires_at=None if new.lifetime_seconds is None else now + new.lifetime_seconds,
+        sign_in=sign_in,
     )
     ledger.tokens.insert(row)
     view = token_view(row)
@@ -114,6 +145,14 @@ def revoke_token(ledger: LedgerWriter, id_: str, now: float, if_unused: bool) ->
     raise NotFound(f"there is no token {quoted(id_, 12)}. Next: surefoot token list")
 
 
+def revoke_tokens_of(ledger: LedgerWriter, user: str, now: float) -> list[TokenView]:
+    """Revoke every valid token of a user. Browser sessions end with their tokens."""
+    valid = ledger.tokens.valid_of(user, now)
+    for row in valid:
+        ledger.tokens.revoke(row.id, now)
+    return [replace(token_view(row), revoked_at=now) for row in valid]
+
+
 def token_view(row: TokenRow) -> TokenView:
     return TokenView(
         id=row.id,
@@ -122,6 +161,8 @@ def token_view(row: TokenRow) -> TokenView:
         pool=row.pool,
         created_at=row.created_at,
         revoked_at=row.revoked_at,
+        expires_at=row.expires_at,
+        sign_in=row.sign_in,
     )
 
 

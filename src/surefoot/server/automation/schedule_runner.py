@@ -91,7 +91,7 @@ def _submit(tx: Transaction, schedule: Schedule, due_at: float) -> int:
     state, ledger, owner = tx.state, tx.ledger, schedule.owner
     saved = ledger.schedules.submission(schedule.id)
     is_remote = saved.submitter is SubmitterMode.REMOTE
-    if is_remote and not ledger.tokens.user_has_one(owner, saved.role, ANONYMOUS):
+    if is_remote and not ledger.tokens.user_has_one(owner, saved.role, ANONYMOUS, state.wall):
         raise Forbidden(f"{owner}, who set the schedule, no longer has a token.")
     Permissions(ledger, Caller(saved.role, user=owner)).must_submit(schedule.project)
     submission = Submission(io.BytesIO(saved.lines), saved.submitter)

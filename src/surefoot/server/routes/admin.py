@@ -6,7 +6,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from surefoot.core.nodes import lifecycle
-from surefoot.protocol.access import NewToken, RevocationQuery, TokenView
+from surefoot.errors import NotFound
+from surefoot.protocol.access import (
+    NewToken,
+    RevocationQuery,
+    RevokedUser,
+    TokenView,
+    UserRevocation,
+)
 from surefoot.protocol.views import ServerStatus
 from surefoot.server.auth import tokens
 from surefoot.server.auth.admin_log import administer
@@ -17,6 +24,8 @@ from surefoot.server.http.endpoint import ADMINS, Endpoint
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
+from surefoot.spec.text import counted, quoted
+from surefoot.spec.units import format_seconds
 
 
 def server_endpoints(status: Callable[[], ServerStatus], end: Callable[[], None]) -> list[Endpoint]:
@@ -69,6 +78,14 @@ class AdminApi:
                 RevocationQuery,
                 roles=ADMINS,
             ),
+            Endpoint(
+                "POST /v1/tokens/revoke",
+                self._revoke_user,
+                "Revoke all of a user's tokens, and so end the user's browser sessions.",
+                RevokedUser,
+                body=UserRevocation,
+                roles=ADMINS,
+            ),
         ]
 
     async def _tokens(self, _request: Request) -> Response:
@@ -98,6 +115,33 @@ class AdminApi:
 
         return as_json(await administer(self._commits, request, "token revoke", decide, _in_words))
 
+    async def _revoke_user(self, request: Request) -> Response:
+        user = (await body_of(request, UserRevocation)).user
+
+        def decide(tx: Transaction) -> RevokedUser:
+            state, has_identity = tx.state, tx.ledger.identities.get(user) is not None
+            revoked = tokens.revoke_tokens_of(tx.ledger, user, state.wall)
+            if not revoked and not has_identity:
+                raise NotFound(f"{quoted(user)} has no valid token. Next: surefoot token list")
+            tx.ledger.identities.sign_out(user)
+            schedules = (each for each in state.schedules.values() if each.owner == user)
+            batches = (each for each in state.batches.values() if each.account.user == user)
+            return RevokedUser(
+                user=user,
+                tokens=revoked,
+                schedules=[f"{each.project}/{each.name}" for each in schedules],
+                live_batches=[each.id for each in batches],
+                has_identity=has_identity,
+            )
+
+        def in_words(done: RevokedUser) -> str:
+            return f"{counted(len(done.tokens), 'token')} of {user}"
+
+        return as_json(await administer(self._commits, request, "token revoke", decide, in_words))
+
 
 def _in_words(token: TokenView) -> str:
-    return " ".join(filter(None, (token.id, token.role, token.user, token.pool)))
+    words = " ".join(filter(None, (token.id, token.role, token.user, token.pool)))
+    if token.expires_at is None or token.revoked_at is not None:
+        return words
+    return f"{words}, valid for {format_seconds(token.expires_at - token.created_at)}"

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from surefoot.core.costs import budgets
 from surefoot.core.model.tenancy import Limit, Project
 from surefoot.core.tenancy import admin
-from surefoot.errors import NotFound
+from surefoot.errors import BadInput, NotFound
 from surefoot.protocol.projects import (
     AdminEvent,
     Allotment,
@@ -33,6 +33,7 @@ from surefoot.spec.destinations import NotificationConfig
 from surefoot.spec.money import format_money
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import counted, quoted
+from surefoot.spec.user_names import parse_project_name
 
 
 class ProjectApi:
@@ -175,6 +176,13 @@ class ProjectApi:
 
 
 def change_project(tx: Transaction, name: str, change: ProjectChange) -> Project:
+    for user, role in change.members.items():
+        is_in_group = name in tx.ledger.identities.memberships(user)
+        if not role and is_in_group and not tx.ledger.projects.was_added_by_admin(name, user):
+            raise BadInput(
+                f"{user} is in project {name} because of a group at the identity provider. Remove "
+                "the user from that group, or change oidc.groups in config.yaml."
+            )
     project = admin.set_project(tx.state, name, change)
     tx.ledger.projects.save(project)
     tx.ledger.usage.load_spending(project, tx.state.wall)
@@ -197,7 +205,7 @@ def _keep_gpu_quotas(project: Project, change: ProjectChange) -> None:
 
 def _project_in(request: Request) -> str:
     name: str = request.path_params["project"]
-    parse_name(name.removeprefix("~"))
+    parse_project_name(name)
     return name
 
 

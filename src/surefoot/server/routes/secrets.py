@@ -15,7 +15,8 @@ from surefoot.server.http.endpoint import Endpoint
 from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
 from surefoot.spec import limits, webhooks
-from surefoot.spec.settings import parse_name, parse_secret_name
+from surefoot.spec.settings import parse_secret_name
+from surefoot.spec.user_names import parse_project_name
 
 
 class SecretApi:
@@ -54,7 +55,7 @@ class SecretApi:
     def _place(self, request: Request) -> tuple[Permissions, str, str]:
         permissions = permissions_of(request, self._view.ledger)
         project = query_of(request, ProjectQuery).project or permissions.default_project()
-        parse_name(project.removeprefix("~"))
+        parse_project_name(project)
         permissions.must_work_in(project)
         return permissions, project, parse_secret_name(request.path_params["name"])
 

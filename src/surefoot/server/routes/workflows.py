@@ -33,6 +33,7 @@ from surefoot.spec.located_tree import Problems
 from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import from_bytes, quoted
+from surefoot.spec.user_names import parse_project_name
 
 _PLANNED_AT_ONCE = 2
 
@@ -97,7 +98,7 @@ class WorkflowApi:
                 "a workflow can be registered only on the server's computer, "
                 "because its file must be there."
             )
-        parse_name(new.project.removeprefix("~"))
+        parse_project_name(new.project)
         await asyncio.to_thread(_fields, new.path)
         permissions = permissions_of(request, self._view.ledger)
 

@@ -25,9 +25,9 @@ def safe_redirect_path(path: object) -> str:
     return path if isinstance(path, str) and re.fullmatch(r"/ui/[!-~]*", path) else "/ui/"
 
 
-def form(next_path: str, problem: str | None = None) -> Response:
+def form(next_path: str, problem: str | None, status: int) -> Response:
     page = render("sign_in", context=None, refresh=0, notice="", next=next_path, problem=problem)
-    return HTMLResponse(page, 401 if problem else 200)
+    return HTMLResponse(page, status)
 
 
 class SignInPages:
@@ -45,9 +45,9 @@ class SignInPages:
             elif request.method == "GET" and "code" in given:
                 secret = await self._sessions.from_link(str(given["code"]))
             else:
-                return form(next_path)
+                return form(next_path, self._why_session_ended(request), 200)
         except Unauthenticated as error:
-            return form(next_path, str(error))
+            return form(next_path, str(error), 401)
         is_secure = request.url.scheme == "https" or "https:" in request.headers.get("origin", "")
         response = RedirectResponse(next_path, 303)
         response.set_cookie(
@@ -62,6 +62,9 @@ class SignInPages:
             samesite="lax",
         )
         return response
+
+    def _why_session_ended(self, request: Request) -> str | None:
+        return self._sessions.why_ended(request.cookies.get(cookie_name(request), ""))
 
     async def sign_out(self, request: Request) -> Response:
         if secret := request.cookies.get(name := cookie_name(request)):
