@@ -16,6 +16,7 @@ from tests.support.azurite import Azurite
 from tests.support.cluster import Cluster
 from tests.support.disks import FILE_SYSTEMS, Disk, SurefootOnDisk
 from tests.support.harness import Surefoot, until, user_environment
+from tests.support.identity_provider import IdentityProvider
 from tests.support.pools import Pools
 from tests.support.preloaded import PreloadedPython
 from tests.support.runtimes import Runtimes
@@ -143,6 +144,12 @@ def cluster(sf):
 @pytest.fixture
 def accounts(cluster):
     return Accounts(cluster)
+
+
+@pytest.fixture
+def provider(tmp_path):
+    with closing(IdentityProvider(tmp_path)) as service:
+        yield service
 
 
 @pytest.fixture

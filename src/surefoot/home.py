@@ -36,6 +36,7 @@ class Home:
         self.server_flags = os.path.join(self.path, "server-flags.json")
         self.published = os.path.join(self.path, "published")
         self.conda_locks = os.path.join(self.path, "locks")
+        self.login = os.path.join(self.path, "login.json")
         self.service = os.path.join(self.path, "service")
         self.start_lock = os.path.join(self.path, "start.lock")
 

@@ -79,6 +79,10 @@ def test_every_route_as_each_role_as_another_projects_user_and_with_no_token(clu
     openapi_spec_validator.validate(document)
     routes = [(m.upper(), p, d) for p, each in document["paths"].items() for m, d in each.items()]
     assert len(routes) > 60
+    open_routes = [path for _, path, described in routes if described.get("security") == []]
+    assert open_routes == ["/v1/login", "/v1/login/poll"]
+    assert all(b"has no single sign-on" in ask("POST", path)[1] for path in open_routes)
+    routes = [route for route in routes if route[1] not in open_routes]
     wrong = tokens["admin"][:20] + "0" * 8 + tokens["admin"][28:]
     for method, template, described in [*routes, ("GET", "/v1/link", {}), ("GET", "/nothing", {})]:
         path = re.sub(r"\{(\w+)\}", lambda found: NAMES.get(found[1], "1"), template)

@@ -10,6 +10,7 @@ import click
 from surefoot.cli import display
 from surefoot.cli.options import json_flag
 from surefoot.client.api import LONG_SECONDS, Client
+from surefoot.client.server_choice import is_remote
 from surefoot.client.submission import process_context, root_and_name
 from surefoot.errors import BadInput
 from surefoot.home import current_umask
@@ -160,10 +161,11 @@ def _register(file: str, name: str | None, project: str, as_json: bool) -> None:
     """
     root, own_name = root_and_name(file)
     context = process_context(root)
-    if os.environ.get("SUREFOOT_SERVER"):
+    if is_remote():
         raise BadInput(
             "a workflow cannot be registered from a remote client, because the server must be able "
-            "to read its file. Run this command on the server's computer, without SUREFOOT_SERVER."
+            "to read its file. Run this command on the server's computer, with "
+            "SUREFOOT_SERVER=local."
         )
     path = os.path.join(root, os.path.basename(from_system(file)))
     body = [codec.encode(Registration(path, project, context.environment, context.umask))]

@@ -24,6 +24,7 @@ _MODULES = {
     "settings": ("set",),
     "move": ("move",),
     "nodes": ("node", "token"),
+    "login": ("login", "logout"),
     "pools": ("pool",),
     "projects": ("project", "limit"),
     "users": ("user",),

@@ -1,6 +1,5 @@
 """The `doctor` command. It asks a running server to make the checks, and never starts a server."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,7 +8,9 @@ import click
 
 from surefoot.cli import display
 from surefoot.cli.options import json_flag
+from surefoot.client import stored_login
 from surefoot.client.api import Client
+from surefoot.client.server_choice import is_remote, uses_login
 from surefoot.errors import Forbidden, NotFound, SurefootError
 from surefoot.home import Home
 from surefoot.protocol.checks import Finding, failed, failed_with, ok, warning
@@ -30,11 +31,11 @@ def doctor(as_json: bool) -> None:
     """Check that Surefoot can work, and say how to correct what cannot.
 
     A running server makes the checks itself, so they show what it really uses. If no server is
-    running, they show what a server would use. With SUREFOOT_SERVER set, they are about that
-    server, and need an admin's token. The exit status is 1 if a check fails.
+    running, they show what a server would use. After surefoot login, or with SUREFOOT_SERVER set,
+    they are about that server, and need an admin's rights. The exit status is 1 if a check fails.
     """
     findings = [ok("version", f"Surefoot {VERSION} on Python {sys.version.split()[0]}")]
-    if os.environ.get("SUREFOOT_SERVER"):
+    if is_remote():
         findings += _examine_remote_server()
     else:
         findings += _examine_own_server(Home.from_environment())
@@ -59,7 +60,11 @@ def _ask_for_checks(client: Client) -> list[Finding]:
 
 
 def _examine_remote_server() -> Iterator[Finding]:
+    remedy = "check SUREFOOT_SERVER and SUREFOOT_TOKEN, or run surefoot doctor on the server"
     try:
+        if uses_login(home := Home.from_environment()) and (login := stored_login.load(home)):
+            yield ok("login", f"commands use {login.server}, as {login.user}")
+            remedy = "run surefoot doctor on the server. To use your own server: surefoot logout"
         client = Client(may_start=False)
         yield _server_finding(client.server(), is_remote=True)
         yield from _ask_for_checks(client)
@@ -72,7 +77,6 @@ def _examine_remote_server() -> Iterator[Finding]:
     except NotFound:
         yield warning("checks", "the server is too old to make checks", "upgrade the server")
     except SurefootError as error:
-        remedy = "check SUREFOOT_SERVER and SUREFOOT_TOKEN, or run surefoot doctor on the server"
         yield failed_with("server", error, remedy)
 
 

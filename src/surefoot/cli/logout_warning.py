@@ -1,14 +1,13 @@
 """Tell the user when work that is left in the background will not survive logout."""
 
-import os
-
 from surefoot.cli import display
 from surefoot.client.api import Client
+from surefoot.client.server_choice import is_remote
 from surefoot.systemd import is_booted
 
 
 def warn_if_stopped_at_logout(client: Client) -> None:
-    if not is_booted() or os.environ.get("SUREFOOT_SERVER"):
+    if not is_booted() or is_remote():
         return
     # These are imported late, so that other machines do not pay for them.
     from surefoot.systemd.logout import why_stopped_at_logout

@@ -20,7 +20,7 @@ def main() -> None:
     gc.set_threshold(_OBJECTS_PER_COLLECTION, 1, 1)
     try:
         _prepare_streams()
-        if sys.argv[1:2] == ["run"] and not os.environ.get("SUREFOOT_SERVER"):
+        if sys.argv[1:2] == ["run"]:
             _prepare_server()
         from surefoot.cli.dispatch import cli
 
@@ -44,9 +44,10 @@ def _prepare_streams() -> None:
 
 
 def _prepare_server() -> None:
+    from surefoot.client.server_choice import is_remote
     from surefoot.home import Home
 
-    if not os.path.exists((home := Home.from_environment()).socket):
+    if not is_remote() and not os.path.exists((home := Home.from_environment()).socket):
         from surefoot.client.autostart import prepare_server
 
         prepare_server(home)

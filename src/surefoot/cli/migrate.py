@@ -8,6 +8,7 @@ import click
 
 from surefoot.cli.server_setup import take_over
 from surefoot.client.api import Client
+from surefoot.client.server_choice import use_own_server
 from surefoot.errors import BadInput, Unavailable
 from surefoot.server.remembered_flags import remember, remembered_config, remembered_flags
 from surefoot.spec.config import parse_db
@@ -29,7 +30,7 @@ def move(db: str) -> None:
     from surefoot.client.autostart import wait_until_stopped
 
     moving = postgresql_moving()
-    os.environ.pop("SUREFOOT_SERVER", None)
+    use_own_server()
     os.umask(0o077)
     client, url = Client(may_start=False), parse_db(db)
     home = client.home

@@ -183,7 +183,7 @@ def _revoke_user(user: str, as_json: bool) -> None:
     if as_json:
         display.print_json(done)
         return
-    print(f"revoked {counted(len(done.tokens), 'token')} of {user}, with their browser sessions")
+    print(f"revoked {counted(len(done.tokens), 'token')} of {user}, who is now signed out")
     if done.schedules:
         schedules = ", ".join(done.schedules)
         display.note(f"these schedules submit nothing while {user} has no token: {schedules}.")

@@ -9,6 +9,7 @@ import click
 
 from surefoot.cli.migrate import postgresql_moving
 from surefoot.cli.server_setup import take_over
+from surefoot.client.server_choice import use_own_server
 from surefoot.errors import BadInput, SurefootError, Unavailable
 from surefoot.home import Home
 from surefoot.server.remembered_flags import (
@@ -34,7 +35,7 @@ def restore(file: str, db: str | None) -> None:
     An existing ledger is never replaced. If this home is a copy of another home, FILE may be the
     copy's own ledger.db.
     """
-    os.environ.pop("SUREFOOT_SERVER", None)
+    use_own_server()
     os.umask(0o077)
     home = Home.from_environment()
     home.create()

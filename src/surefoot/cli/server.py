@@ -11,6 +11,7 @@ from surefoot.cli.migrate import move
 from surefoot.cli.options import json_flag
 from surefoot.cli.server_setup import go_to_background, release_after_crash, take_over
 from surefoot.client.api import Client
+from surefoot.client.server_choice import is_remote, use_own_server, uses_login
 from surefoot.errors import Unavailable
 from surefoot.home import Home
 from surefoot.protocol.views import ServerStatus
@@ -23,8 +24,12 @@ from surefoot.spec.text import counted
 def server() -> None:
     """Run, start, stop or inspect your server.
 
-    You rarely need these commands, because other commands start a server when they need one.
+    You rarely need these commands, because other commands start a server when they need one. They
+    ignore surefoot login, and act on a remote server only if SUREFOOT_SERVER names it.
     """
+    # A login is easy to forget, and `server stop` must not stop a whole studio's server by mistake.
+    if uses_login(Home.from_environment()):
+        use_own_server()
 
 
 server.add_command(move)
@@ -75,7 +80,7 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
 
     if when_told and not os.read(0, 2):
         return
-    os.environ.pop("SUREFOOT_SERVER", None)
+    use_own_server()
     os.environ.pop("SUREFOOT_TOKEN", None)
     notify_systemd = take_notifier()
     home = Home.from_environment()
@@ -125,7 +130,7 @@ def start(as_json: bool) -> None:
     from surefoot.client.autostart import start_server, wait_until_stopped
 
     client = Client(may_start=False)
-    if not os.environ.get("SUREFOOT_SERVER") and client.server().exits_when_idle:
+    if not is_remote() and client.server().exits_when_idle:
         wait_until_stopped(client.home, client.stop_server().pid)
     start_server(client.home, exit_when_idle=False)
     _print_status(client.server(), as_json)
@@ -145,11 +150,11 @@ def stop(as_json: bool) -> None:
 
     client = Client(may_start=False)
     before = client.stop_server()
-    if before.running and not os.environ.get("SUREFOOT_SERVER"):
+    if before.running and not is_remote():
         wait_until_stopped(client.home, before.pid)
     elif not before.running:
         release_after_crash(client.home)
-    if not os.environ.get("SUREFOOT_SERVER") and (service := recorded_service(client.home)):
+    if not is_remote() and (service := recorded_service(client.home)):
         display.note(f"this server is a service. To start it: {service.command('start')}")
     elif before.live_batches:
         jobs = "The unfinished jobs"
@@ -172,7 +177,13 @@ def status(as_json: bool) -> None:
 
     This command never starts a server.
     """
-    _print_status(Client(may_start=False).server(), as_json)
+    client = Client(may_start=False)
+    _print_status(client.server(), as_json)
+    if not is_remote() and os.path.exists(client.home.login):
+        from surefoot.client import stored_login  # TLS is slow to import.
+
+        if login := stored_login.load(client.home):
+            display.note(f"other commands use {login.server}, where you signed in as {login.user}.")
 
 
 def _print_status(status: ServerStatus, as_json: bool) -> None:
@@ -188,6 +199,8 @@ def _print_status(status: ServerStatus, as_json: bool) -> None:
         )
         if status.url:
             print(f"It listens at {status.url}")
+        if status.fingerprint:
+            print(f"Its certificate has the fingerprint {status.fingerprint}")
         if status.trouble:
             print(f"The server cannot save to its ledger: {status.trouble}")
     else:

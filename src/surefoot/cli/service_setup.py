@@ -11,6 +11,7 @@ from surefoot.cli import display
 from surefoot.client.api import Client
 from surefoot.client.autostart import wait_until_stopped
 from surefoot.client.served_home import SERVICE_VARIABLE
+from surefoot.client.server_choice import use_own_server
 from surefoot.errors import BadInput, Unavailable
 from surefoot.home import Home
 from surefoot.spec.text import quoted
@@ -137,7 +138,7 @@ class Installation:
         """Stop a server that was started by hand in this home. Its jobs keep running."""
         if self._account:
             return  # The service says so itself, if another server is in its way.
-        os.environ.pop("SUREFOOT_SERVER", None)
+        use_own_server()
         client = Client(home, may_start=False)
         if pid := client.server().pid:
             membership = Membership.of(pid)

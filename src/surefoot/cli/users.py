@@ -1,7 +1,5 @@
 """The `user` commands."""
 
-from urllib.parse import quote
-
 import click
 
 from surefoot.cli import display
@@ -9,7 +7,9 @@ from surefoot.cli.options import json_flag
 from surefoot.client.api import Client
 from surefoot.errors import BadInput
 from surefoot.protocol import codec
+from surefoot.protocol.logins import NameBinding, NewBinding
 from surefoot.protocol.users import UserChange, UserView
+from surefoot.spec.user_names import parse_user_name
 
 _TIMEOUT_SECONDS = 30.0
 
@@ -36,7 +36,7 @@ def _set(name: str, account: str | None, no_account: bool, as_json: bool) -> Non
     """
     if (account is not None) == no_account:
         raise BadInput("give either --account UNIX_NAME or --no-account.")
-    path, body = f"/v1/users/{quote(name, safe='')}", [codec.encode(UserChange(account))]
+    path, body = f"/v1/users/{name}", [codec.encode(UserChange(account))]
     view = Client().connection.post(path, UserView, body)
     if as_json:
         display.print_json(view)
@@ -44,6 +44,24 @@ def _set(name: str, account: str | None, no_account: bool, as_json: bool) -> Non
         print(f"the user {view.name} has the Unix account {view.account}.")
     else:
         print(f"the user {view.name} has no Unix account.")
+
+
+@user.command("bind")
+@click.argument("name")
+@click.argument("subject")
+@json_flag
+def _bind(name: str, subject: str, as_json: bool) -> None:
+    """Let a person at the identity provider sign in under a name.
+
+    SUBJECT is the provider's id for the person, which a refused sign-in shows. Whoever had the
+    name before is signed out, and loses the name.
+    """
+    path, body = f"/v1/users/{parse_user_name(name)}/bind", [codec.encode(NewBinding(subject))]
+    bound = Client().connection.post(path, NameBinding, body)
+    if as_json:
+        display.print_json(bound)
+    else:
+        print(f"the subject {bound.subject} of {bound.issuer} now signs in as {bound.user}.")
 
 
 @user.command("list")

@@ -27,13 +27,15 @@ def poll_seconds(progress: ProgressBar) -> float:
 
 @contextmanager
 def explaining_lost_access(address: str) -> Iterator[None]:
-    """Tell a user whose token is revoked during a wait that the batch is not affected."""
+    """Tell a user whose token ends during a wait that the batch is not affected."""
     try:
         yield
     except Unauthenticated as error:
+        cause, _, remedy = str(error).partition(" Next: ")
         raise Unauthenticated(
-            f"{error} This does not stop batch {address}.\n"
-            f"  Next: set SUREFOOT_TOKEN to a new token, and run surefoot wait {address}"
+            f"{cause} This does not stop batch {address}.\n"
+            f"  Next: {remedy or 'set SUREFOOT_TOKEN to a new token'}, and run surefoot wait "
+            f"{address}"
         ) from None
 
 

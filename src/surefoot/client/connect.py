@@ -1,10 +1,9 @@
-"""Connect to the server that `SUREFOOT_SERVER` names, or else to this user's own server.
+"""Connect to a remote server, or else to this user's own server, as `server_choice` decides.
 
 The user's own server is started if it is not running.
 """
 
-import os
-
+from surefoot.client.server_choice import named_server, uses_login
 from surefoot.errors import Unavailable
 from surefoot.home import Home, connect_unix
 from surefoot.storage.local.home_identity import refusal_of_copy
@@ -22,12 +21,11 @@ class NotRunning(Unavailable):
 
 
 def connector_for(home: Home, may_start: bool) -> Connector:
-    if addresses := os.environ.get("SUREFOOT_SERVER"):
-        from surefoot.transport.remote import RemoteConnector  # TLS is slow to import.
-        from surefoot.transport.servers import Servers
+    if (addresses := named_server()) or uses_login(home):
+        from surefoot.client.stored_login import servers_for  # TLS is slow to import.
+        from surefoot.transport.remote import RemoteConnector
 
-        servers = Servers(addresses, os.environ.get("SUREFOOT_TOKEN", ""))
-        return RemoteConnector(servers, _FIRST_SECONDS, _LATER_SECONDS)
+        return RemoteConnector(servers_for(home, addresses), _FIRST_SECONDS, _LATER_SECONDS)
     return LocalConnector(home, may_start)
 
 

@@ -11,6 +11,7 @@ from hashlib import sha256
 
 from surefoot.client.api import Client
 from surefoot.client.member_values import check_stays_inside
+from surefoot.client.server_choice import use_own_server
 from surefoot.client.submission import Draft, SubmitOptions, root_and_name
 from surefoot.errors import BadInput, SurefootError
 from surefoot.home import Home
@@ -45,6 +46,7 @@ def plan(home: Home, asked: PlanRequest) -> tuple[list[bytes], list[str]]:
     os.umask(registration.umask)
     os.environb.clear()
     os.environb.update({to_bytes(k): to_bytes(v) for k, v in registration.environment.items()})
+    use_own_server()
     document = load_yaml(file, problems := Problems())
     params = declared_params(document, problems)
     problems.raise_any()

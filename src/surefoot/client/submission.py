@@ -20,6 +20,7 @@ from surefoot.client.planning.old_outputs import OldOutputs
 from surefoot.client.planning.planner import plan
 from surefoot.client.planning.steps import PlannedStep
 from surefoot.client.planning.warnings import step_warnings
+from surefoot.client.server_choice import is_remote
 from surefoot.errors import BadInput, Forbidden, NotStored, SurefootError, TooLarge
 from surefoot.home import current_umask
 from surefoot.protocol import codec
@@ -91,7 +92,7 @@ def process_context(directory: str) -> Context:
     """
     variables = {from_bytes(name): from_bytes(value) for name, value in os.environb.items() if name}
     variables.pop("SUREFOOT_TOKEN", None)
-    environment = {} if os.environ.get("SUREFOOT_SERVER") else variables
+    environment = {} if is_remote() else variables
     return Context(directory=directory, environment=environment, umask=current_umask())
 
 

@@ -363,6 +363,8 @@ class ServerStatus(msgspec.Struct, kw_only=True):
     ledger: str | None = None
     standby: bool = False
     exits_when_idle: bool = False
+    fingerprint: str | None = None
+    """The SHA-256 of the certificate that the server generated, if it listens with that one."""
 
 
 class Refusal(msgspec.Struct):

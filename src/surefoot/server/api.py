@@ -44,6 +44,7 @@ from surefoot.server.routes.calls import CallApi
 from surefoot.server.routes.direct_transfers import DirectTransferApi
 from surefoot.server.routes.doctor import doctor_endpoint
 from surefoot.server.routes.files import FileApi
+from surefoot.server.routes.logins import LoginApi
 from surefoot.server.routes.maintenance import MaintenanceApi
 from surefoot.server.routes.nodes import NodeApi
 from surefoot.server.routes.notifications import NotificationApi
@@ -60,6 +61,7 @@ from surefoot.server.routes.usage import UsageApi
 from surefoot.server.routes.users import UserApi
 from surefoot.server.routes.workflows import WorkflowApi
 from surefoot.server.shutdown import Shutdown
+from surefoot.server.sign_on.flows import SingleSignOn
 from surefoot.spec.config import Config
 from surefoot.storage.store import Store
 from surefoot.transport.servers import ServerAddress
@@ -102,12 +104,14 @@ class Api:
         self._status_service = status_service
         self._listeners: dict[listeners.Listener, asyncio.Task[None]] = {}
         self.url: str | None = None
+        self._fingerprint: str | None = None
         self.throughputs, self.monitor = Throughputs(), Monitor(view, notifier)
         self.agent_listeners = AgentListeners(view, commits, config, self._open_agent_listener)
+        sign_on = SingleSignOn(config.oidc, commits, vault) if config.oidc else None
         self.browsers = BrowserSessions(
             view,
             commits,
-            lambda sessions: frontends.pages(self._application, sessions, config),
+            lambda sessions: frontends.pages(self._application, sessions, sign_on, config),
             self._answer_at,
         )
         nodes, admission = (
@@ -124,6 +128,7 @@ class Api:
             DocumentApi(view, status_service),
             WorkflowApi(home, view, commits, admission, batches.submit, frontends.planner_command),
             self.browsers,
+            LoginApi(commits, sign_on),
             ScheduleApi(view, commits, admission),
             FileApi(home, view, commits, links, store.object_store, admission, bool(config.listen)),
             ProvenanceApi(view),
@@ -195,6 +200,7 @@ class Api:
             running_jobs=sum(each.started_at is not None for each in attempts),
             trouble=self._status_service.trouble(),
             url=self.url,
+            fingerprint=self._fingerprint,
             ledger=self._view.ledger.name,
             exits_when_idle=self._shutdown.exits_when_idle,
         )
@@ -205,7 +211,8 @@ class Api:
         def is_healthy() -> bool:
             return not (health.last_error or health.needs_reload or shutdown.is_ending)
 
-        return with_health(endpoint.identified(self._application, identify), is_healthy)
+        identified = endpoint.identified(self._application, identify)
+        return with_health(endpoint.with_open_routes(identified, self._endpoints), is_healthy)
 
     def _answer_at(self, listener: listeners.Listener) -> None:
         self._listeners[listener] = self._tasks.create_task(listener.answer())
@@ -216,6 +223,7 @@ class Api:
         ledger, own = self._view.ledger, None
         if http_tls.is_own_needed(config):
             own = await self._commits.request(lambda tx: http_tls.own_certificate(tx.ledger))
+            self._fingerprint = http_tls.fingerprint(own)
         guarded = self.browsers.beside(self._authenticated(partial(tokens.authenticate, ledger)))
         tls = http_tls.tls_context(config, own)
         listener, address = listeners.network_listener(config.listen, guarded, tls)

@@ -35,6 +35,7 @@ from surefoot.server.nodes.local_transport import LocalLink
 from surefoot.server.notifications.notifier import Notifier
 from surefoot.server.pools.reconciler import Reconciler
 from surefoot.server.shutdown import Shutdown
+from surefoot.server.sign_on.rechecks import Rechecks
 from surefoot.server.transaction import Transaction
 from surefoot.spec.config import Config
 from surefoot.spec.text import to_bytes
@@ -199,6 +200,8 @@ class Server:
                 self._notifier,
             )
         ]
+        rechecks = Rechecks(self._config.oidc, self._view, self._commits, self._vault)
+        background_tasks.append(self._tasks.create_task(rechecks.run()))
         on_ready()
         at = f", at {api.url}" if api.url else ""
         _log.info(

@@ -8,6 +8,8 @@ from surefoot.spec.unix_accounts import ANONYMOUS as ANONYMOUS
 
 ENROLLED = "enrolled"
 """Used in place of a role for a node that authenticates with its own credential."""
+STRANGER = "anyone"
+"""Used in place of a role on the few routes that need no token."""
 
 
 class Caller(NamedTuple):

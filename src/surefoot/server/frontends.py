@@ -9,7 +9,8 @@ from surefoot.spec.config import Config
 
 # Importing this would load the HTTP server before the local node has been started.
 if TYPE_CHECKING:
-    from surefoot.server.auth.browser_sessions import Pages
+    from surefoot.server.auth.browser_sessions import Sessions
+    from surefoot.server.sign_on.flows import SingleSignOn
 
 
 class Frontends(NamedTuple):
@@ -18,7 +19,7 @@ class Frontends(NamedTuple):
     Each of the two factories receives the API that its application will call.
     """
 
-    pages: "Pages"
+    pages: "Callable[[ASGIApp, Sessions, SingleSignOn | None, Config], ASGIApp]"
     bridges: Callable[[ASGIApp, Config], ASGIApp]
     planner_command: tuple[str, ...]
     """The command that plans one run of a registered workflow."""

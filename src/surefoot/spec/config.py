@@ -10,8 +10,10 @@ import msgspec
 from msgspec.structs import replace
 
 from surefoot.errors import BadInput
-from surefoot.spec import images, units, urls
+from surefoot.spec import images, oidc, units, urls
 from surefoot.spec.destinations import NotificationConfig, read_notifications
+from surefoot.spec.oidc import GroupRule, OidcConfig
+from surefoot.spec.settings import parse_name
 from surefoot.spec.text import quoted, suggestion
 from surefoot.spec.webhooks import parse_host, parse_url
 
@@ -56,6 +58,7 @@ class Config(msgspec.Struct, frozen=True):
     requests_per_second: int = 200
     direct_transfers: bool = True
     notifications: NotificationConfig = msgspec.field(default_factory=NotificationConfig)
+    oidc: OidcConfig | None = None
 
 
 def _parse_absolute_path(text: str) -> str:
@@ -143,7 +146,24 @@ _KEYS: _Keys = {
     "log_format": ("log_format", _parse_log_format),
     "leader_lease": ("leader_lease_seconds", units.parse_positive_seconds),
 }
-_LISTS = ("webhook_hosts", "dashboard_hosts", "tes_roots")
+_OIDC_KEYS: _Keys = {
+    "issuer": ("issuer", oidc.parse_issuer),
+    "client_id": ("client_id", oidc.parse_word),
+    "client_secret_file": ("client_secret_file", _parse_absolute_path),
+    "redirect_uri": ("redirect_uri", oidc.parse_redirect_uri),
+    "scopes": ("scopes", oidc.parse_word),
+    "user_claim": ("user_claim", oidc.parse_word),
+    "trust_user_claim": ("trust_user_claim", units.parse_switch),
+    "groups_claim": ("groups_claim", oidc.parse_word),
+    "lifetime": ("lifetime_seconds", units.parse_positive_age),
+    "recheck": ("recheck_seconds", units.parse_positive_age),
+}
+_GROUP_KEYS: _Keys = {
+    "role": ("role", oidc.parse_group_role),
+    "member": ("member", parse_name),
+    "viewer": ("viewer", parse_name),
+}
+_LISTS = ("scopes", "member", "viewer", "webhook_hosts", "dashboard_hosts", "tes_roots")
 
 
 def with_flags(config: Config, flags: Mapping[str, str]) -> Config:
@@ -168,20 +188,33 @@ def load_config(path: str) -> Config:
     from surefoot.spec.yaml_file import load_yaml
 
     entries = load_yaml(path).mapping()
-    local = entries.pop("local", None)
+    local, sign_on = entries.pop("local", None), entries.pop("oidc", None)
     notifications = entries.pop("notifications", None)
     return Config(
         local=LocalConfig(**_fields(local.mapping(), _LOCAL_KEYS) if local else {}),
         notifications=read_notifications(notifications) if notifications else NotificationConfig(),
-        **_fields(
-            entries,
-            _KEYS,
-            sections=(
-                "local",
-                "notifications",
-            ),
-        ),
+        oidc=_read_oidc(sign_on) if sign_on else None,
+        **_fields(entries, _KEYS, sections=("local", "notifications", "oidc")),
     )
+
+
+def _read_oidc(section: "LocatedValue") -> OidcConfig:
+    entries = section.mapping()
+    groups = entries.pop("groups", None)
+    fields = _fields(entries, _OIDC_KEYS, sections=("groups",))
+    for key in ("issuer", "client_id"):
+        if key not in fields:
+            raise BadInput(f"{section.place}: oidc needs the key {key}.")
+    if not groups or not groups.mapping():
+        raise BadInput(
+            f"{section.place}: oidc needs groups, because only the people in those groups can sign "
+            "in. Write it like groups: {artists: {member: [film]}}."
+        )
+    rules = {
+        name: GroupRule(**_fields(rule.mapping(), _GROUP_KEYS))
+        for name, rule in groups.mapping().items()
+    }
+    return OidcConfig(groups=rules, **fields)
 
 
 def _fields(

@@ -75,16 +75,20 @@ class ServerAddress(NamedTuple):
         return authority(name, self.port, 443 if self.is_secure else 80)
 
 
+def parse_addresses(text: str) -> list[ServerAddress]:
+    return [ServerAddress.parse(each.strip()) for each in text.split(",")]
+
+
 class Servers:
     """The addresses to try and the token to use for a remote server.
 
     The addresses belong to one server, or to a leader and its standbys.
     """
 
-    def __init__(self, addresses: str, token: str) -> None:
-        self.addresses = [ServerAddress.parse(each.strip()) for each in addresses.split(",")]
+    def __init__(self, addresses: str, token: str | Token) -> None:
+        self.addresses = parse_addresses(addresses)
         self.name = ", ".join(address.url() for address in self.addresses)
-        parsed = Token.parse(token)
+        parsed = token if isinstance(token, Token) else Token.parse(token)
         if parsed is None:
             what = "is not a valid token" if token else "is not set"
             raise Unauthenticated(
@@ -156,7 +160,7 @@ class Servers:
             return None
         if known := self._trusted.get(address):
             return known
-        shown = self._certificate_at(address)
+        shown = self.certificate_at(address)
         if sha256(shown).hexdigest() == self.token.fingerprint:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             context.check_hostname = False
@@ -166,7 +170,7 @@ class Servers:
         self._trusted[address] = context
         return context
 
-    def _certificate_at(self, address: ServerAddress) -> bytes:
+    def certificate_at(self, address: ServerAddress) -> bytes:
         """Fetch a server's certificate without checking it. No request is sent."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE

@@ -6,11 +6,14 @@ if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
     from surefoot.server.auth.browser_sessions import Sessions
+    from surefoot.server.sign_on.flows import SingleSignOn
     from surefoot.spec.config import Config
 
 
-def pages(api: "ASGIApp", sessions: "Sessions", config: "Config") -> "ASGIApp":
+def pages(
+    api: "ASGIApp", sessions: "Sessions", sign_on: "SingleSignOn | None", config: "Config"
+) -> "ASGIApp":
     # Imported only at the first visit, so that servers start fast.
     from surefoot.web.dashboard.site import site
 
-    return site(api, sessions, config)
+    return site(api, sessions, sign_on, config)

@@ -186,6 +186,12 @@ SELECT 'the launch of node ' || launch.node || ' does not agree with its pool or
   FROM launch JOIN pool ON pool.name = launch.pool JOIN node ON node.id = launch.node
  WHERE launch.number > pool.launched OR launch.revision > pool.revision OR node.pool <> pool.name;
 
+-- name: audit_group_memberships_end_with_sign_ins
+SELECT 'user ' || group_member.name || ' is not signed in, but has project ' || project
+       || ' from a group' AS text, NULL AS batch
+  FROM group_member JOIN user_identity ON user_identity.name = group_member.name
+ WHERE user_identity.role IS NULL;
+
 -- name: audit_launch_tokens_end_with_their_nodes
 SELECT 'token ' || token.id || ' has outlived node ' || token.node AS text, NULL AS batch
   FROM token LEFT JOIN node ON node.id = token.node

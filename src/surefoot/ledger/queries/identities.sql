@@ -38,6 +38,7 @@ DELETE FROM group_member WHERE name = :name;
 
 -- name: user_name_is_in_use
 SELECT 1 FROM token WHERE owner = :name
+ UNION ALL SELECT 1 FROM unix_account WHERE user_name = :name
  UNION ALL SELECT 1 FROM member WHERE name = :name
  UNION ALL SELECT 1 FROM project WHERE name = :personal_project
  UNION ALL SELECT 1 FROM secret WHERE project = :personal_project

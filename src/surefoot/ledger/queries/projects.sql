@@ -44,8 +44,9 @@ DELETE FROM member WHERE name = :name AND project = :project;
 DELETE FROM member WHERE project = :project;
 
 -- name: users
--- Users are not registered. A name is known while it has a token or belongs to a project.
+-- Users are not registered. A name is known while it has a token, a project or an identity.
 SELECT name FROM member
+ UNION SELECT name FROM user_identity
  UNION SELECT owner FROM token WHERE owner IS NOT NULL AND revoked_at IS NULL;
 
 -- name: unix_accounts

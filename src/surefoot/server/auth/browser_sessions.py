@@ -26,7 +26,6 @@ from surefoot.server.http.bodies import as_json, query_of
 from surefoot.server.http.endpoint import PEOPLE, Endpoint, caller_of
 from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
-from surefoot.spec.config import Config
 from surefoot.transport.servers import ServerAddress
 
 _log = logging.getLogger(__name__)
@@ -87,8 +86,16 @@ class Sessions:
         return await self._commits.request(lambda tx: _begin_session(tx, caller, is_link=False))
 
     async def end(self, secret: str) -> None:
+        """End a session, and revoke its token if single sign-on made that token for the browser."""
         digest = tokens.digest(secret)
-        await self._commits.request(lambda tx: tx.ledger.tokens.delete_session(digest, time.time()))
+
+        def decide(tx: Transaction) -> None:
+            now = time.time()
+            if (row := tx.ledger.tokens.session(digest, now)) and row.token:
+                tokens.sign_out(tx.ledger, row.token, "browser", now)
+            tx.ledger.tokens.delete_session(digest, now)
+
+        await self._commits.request(decide)
 
 
 def _begin_session(tx: Transaction, caller: Caller, is_link: bool, replaces: str = "") -> str:
@@ -99,10 +106,6 @@ def _begin_session(tx: Transaction, caller: Caller, is_link: bool, replaces: str
         tokens.digest(secret), SessionRow(caller.token, is_link), expires_at
     )
     return secret
-
-
-Pages = Callable[[ASGIApp, Sessions, Config], ASGIApp]
-"""A function that builds the dashboard application, given the API that it will call."""
 
 
 class BrowserSessions:

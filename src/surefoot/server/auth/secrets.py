@@ -45,10 +45,13 @@ class Vault:
         return nonce + self._key().encrypt(nonce, value, _place(project, name))
 
     def decrypt(self, ledger: LedgerReader, project: str, name: str) -> bytes:
-        from cryptography.exceptions import InvalidTag
-
         if not (stored := ledger.secrets.encrypted_value(project, name)):
             raise BadInput(f"the secret {name} has been deleted.")
+        return self.decrypt_value(project, name, stored)
+
+    def decrypt_value(self, project: str, name: str, stored: bytes) -> bytes:
+        from cryptography.exceptions import InvalidTag
+
         nonce, sealed = stored[:_NONCE_BYTES], stored[_NONCE_BYTES:]
         try:
             return self._key().decrypt(nonce, sealed, _place(project, name))

@@ -153,6 +153,15 @@ def revoke_tokens_of(ledger: LedgerWriter, user: str, now: float) -> list[TokenV
     return [replace(token_view(row), revoked_at=now) for row in valid]
 
 
+def sign_out(ledger: LedgerWriter, id_: str, kind: SignInKind, now: float) -> TokenView | None:
+    """Revoke a token, but only if it was made for that kind of sign-in."""
+    row = ledger.tokens.get(id_)
+    if row is None or row.sign_in != kind:
+        return None
+    ledger.tokens.revoke(id_, now, "you signed out")
+    return replace(token_view(row), revoked_at=now)
+
+
 def token_view(row: TokenRow) -> TokenView:
     return TokenView(
         id=row.id,

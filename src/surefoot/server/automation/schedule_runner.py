@@ -91,9 +91,14 @@ def _submit(tx: Transaction, schedule: Schedule, due_at: float) -> int:
     state, ledger, owner = tx.state, tx.ledger, schedule.owner
     saved = ledger.schedules.submission(schedule.id)
     is_remote = saved.submitter is SubmitterMode.REMOTE
-    if is_remote and not ledger.tokens.user_has_one(owner, saved.role, ANONYMOUS, state.wall):
-        raise Forbidden(f"{owner}, who set the schedule, no longer has a token.")
-    Permissions(ledger, Caller(saved.role, user=owner)).must_submit(schedule.project)
+    role = saved.role
+    if is_remote and not ledger.tokens.user_has_one(owner, role, ANONYMOUS, state.wall):
+        # A user of single sign-on needs no token, as long as the provider confirms the user.
+        identity = ledger.identities.get(owner)
+        if not identity or not identity.role:
+            raise Forbidden(f"{owner}, who set the schedule, no longer has a token.")
+        role = identity.role
+    Permissions(ledger, Caller(role, user=owner)).must_submit(schedule.project)
     submission = Submission(io.BytesIO(saved.lines), saved.submitter)
     when = local_time(due_at, schedule.rule.zone)
     variables = submission.spec.context.environment | {"SUREFOOT_SCHEDULED_AT": when.isoformat()}

@@ -20,6 +20,7 @@ from surefoot.server.checks import (
     notifications,
     pools,
     runtimes,
+    sign_on,
     store,
 )
 from surefoot.server.checks.subject import Subject
@@ -38,6 +39,7 @@ CHECKS: dict[str, Check] = {
     "ledger": ledger.check_ledger,
     "store": store.check_store,
     "listen": machine.check_listen,
+    "sign-on": sign_on.check_sign_on,
     "pools": pools.check_pools,
     "notify": notifications.check_notifications,
     "capacity": machine.check_capacity,

@@ -15,7 +15,7 @@ from surefoot import errors
 from surefoot.ledger.errors import Disconnected
 from surefoot.protocol.states import Role
 from surefoot.protocol.views import VERSION_HEADER, Refusal
-from surefoot.server.caller import ENROLLED, Caller
+from surefoot.server.caller import ENROLLED, STRANGER, Caller
 from surefoot.server.http.bodies import as_json, caller_is_release_0_1
 from surefoot.version import VERSION
 
@@ -23,6 +23,7 @@ PEOPLE = (Role.USER, Role.OPERATOR, Role.ADMIN)
 OPERATORS = (Role.OPERATOR, Role.ADMIN)
 MONITORS = (Role.METRICS, *OPERATORS)
 ADMINS = (Role.ADMIN,)
+ANYONE = (STRANGER,)
 ENROLLERS = (Role.NODE,)
 WITH_NODES = (*PEOPLE, ENROLLED)
 _BRIDGED = ("/ga4gh/", "/v1/tasks", "/v1/service-info")
@@ -172,3 +173,18 @@ def identified(inner: ASGIApp, identify: Callable[[str], Caller]) -> ASGIApp:
             await inner({**scope, "caller": caller}, receive, send)
 
     return outer
+
+
+def with_open_routes(inner: ASGIApp, endpoints: Sequence[Endpoint]) -> ASGIApp:
+    """Answer the routes that need no token, and pass every other request to `inner`.
+
+    These routes get an application of their own, so that a stranger can reach no other route.
+    """
+    open_endpoints = {each.route: each for each in endpoints if each.roles == ANYONE}
+    answer = identified(application([*open_endpoints.values()]), lambda _: Caller(STRANGER))
+
+    async def either(scope: Scope, receive: Receive, send: Send) -> None:
+        is_open = f"{scope.get('method')} {scope['path']}" in open_endpoints
+        await (answer if is_open else inner)(scope, receive, send)
+
+    return either

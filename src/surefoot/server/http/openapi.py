@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from surefoot.protocol.views import Refusal
-from surefoot.server.http.endpoint import Endpoint, Lines
+from surefoot.server.http.endpoint import ANYONE, Endpoint, Lines
 from surefoot.version import VERSION
 
 # Client code is generated from this document, so a schema keeps its released name when its class is
@@ -65,6 +65,7 @@ def describe(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
                 *({"name": name, "in": "query", "schema": each} for name, each in queried.items()),
             ],
             **({"requestBody": content(endpoint.body)} if endpoint.body else {}),
+            **({"security": []} if endpoint.roles == ANYONE else {}),
             "responses": {
                 "200": {"description": "Done.", **content(endpoint.reply)},
                 "default": {

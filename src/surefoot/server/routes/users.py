@@ -20,8 +20,8 @@ from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
 from surefoot.spec.batch import BatchSpec
 from surefoot.spec.batch_checks import check_batch
-from surefoot.spec.settings import parse_name
 from surefoot.spec.unix_accounts import parse_unix_account
+from surefoot.spec.user_names import parse_user_name
 
 
 class UserApi:
@@ -88,4 +88,4 @@ def _user_in(request: Request) -> str:
             f"{ANONYMOUS} stands for every token that has no user, so it cannot have an account. "
             "Next: surefoot token create --role user --user NAME"
         )
-    return user if user == OWNER.user else parse_name(user)
+    return user if user == OWNER.user else parse_user_name(user)

@@ -28,6 +28,8 @@ _HEADERS = {
 def own_names(config: Config) -> set[str]:
     names = {"localhost", socket.gethostname(), *config.dashboard_hosts}
     names |= {split_listen(config.listen)[0]} if config.listen else set()
+    if config.oidc and config.oidc.redirect_uri:
+        names.add(urlsplit(config.oidc.redirect_uri).hostname or "")
     return {name.lower() for name in names}
 
 

@@ -15,7 +15,9 @@ from surefoot.errors import SurefootError, Unauthenticated
 from surefoot.server.auth.browser_sessions import Sessions
 from surefoot.server.http.endpoint import status_code
 from surefoot.server.http.internal_client import InternalClient, Refused
+from surefoot.server.sign_on.flows import SingleSignOn
 from surefoot.spec.config import Config
+from surefoot.spec.oidc import CALLBACK_PATH
 from surefoot.web.dashboard import (
     actions,
     batches,
@@ -27,7 +29,7 @@ from surefoot.web.dashboard import (
     projects,
 )
 from surefoot.web.dashboard.request_context import Page, RequestContext
-from surefoot.web.dashboard.sign_in import SignInPages, cookie_name
+from surefoot.web.dashboard.sign_in import SIGN_ON_PATH, SignInPages, cookie_name
 from surefoot.web.rendering import render
 
 PAGES: dict[str, Page] = {
@@ -52,7 +54,7 @@ PAGES: dict[str, Page] = {
 }
 
 
-def site(api: ASGIApp, sessions: Sessions, config: Config) -> ASGIApp:
+def site(api: ASGIApp, sessions: Sessions, sign_on: SingleSignOn | None, config: Config) -> ASGIApp:
     def signed_in(page: Page) -> Callable[[Request], Awaitable[Response]]:
         async def handle(request: Request) -> Response:
             try:
@@ -68,7 +70,7 @@ def site(api: ASGIApp, sessions: Sessions, config: Config) -> ASGIApp:
 
         return handle
 
-    sign_in_pages = SignInPages(sessions)
+    sign_in_pages = SignInPages(sessions, sign_on)
     routes = [
         Route("/", RedirectResponse("/ui/")),
         Route("/ui", RedirectResponse("/ui/")),
@@ -80,6 +82,9 @@ def site(api: ASGIApp, sessions: Sessions, config: Config) -> ASGIApp:
             for route, page in PAGES.items()
         ),
     ]
+    if sign_on:
+        routes.append(Route(SIGN_ON_PATH, sign_in_pages.go_to_provider))
+        routes.append(Route(CALLBACK_PATH, sign_in_pages.return_from_provider))
     known = (Refused, SurefootError, HTTPException, ClientDisconnect, Exception)
     application = Starlette(routes=routes, exception_handlers=dict.fromkeys(known, _problem))
     return csrf.guarded(application, csrf.own_names(config))
