@@ -2,6 +2,7 @@ import pytest
 
 from surefoot.protocol.projects import Budget, ProjectChange
 from surefoot.protocol.states import Reason
+from surefoot.server.automation.sender import add_to_history
 from surefoot.server.routes.projects import change_project
 from surefoot.spec.notify import Event, Notify
 from tests.support.simulation import STUCK_AFTER
@@ -100,6 +101,15 @@ def test_a_submission_that_attaches_to_a_live_batch_adds_its_destinations(sim):
     sim.restart()
     sim.steer("cancel", "1")
     assert [row.destination for row in messages(sim)] == ["ada@lab.test", "bo@lab.test"]
+
+
+def test_a_delivery_in_the_history_does_not_make_fetched_outputs_count_as_unfetched(sim):
+    sim.steer("cancel", submit(sim))
+    sim.transact(lambda tx: tx.ledger.batches.wait_for_client(1))
+    sim.transact(lambda tx: tx.ledger.batches.mark_published_by_client(1))
+    sim.transact(lambda tx: add_to_history(tx, 1, "notified", "ended to chat"))
+    assert [bool(row.awaits_client) for row in sim.reader.retention.batch_ages()] == [False]
+    assert events(sim) == ["ended"]
 
 
 def no_node_fits(sim):

@@ -13,6 +13,8 @@ from surefoot.protocol.views import Why
 from surefoot.spec.notify import Event, Notify
 
 _REVIEW_SECONDS = 1.0
+# A long queue is reviewed less often, so that reviews take about 1% of the server's time.
+_BATCHES_REVIEWED_PER_SECOND = 100
 
 
 class Occurrence(NamedTuple):
@@ -60,7 +62,8 @@ def of_round(state: State, stuck_after_seconds: float) -> list[Occurrence]:
             if to := destinations(batch, Event.ENDED):
                 found.append(Occurrence(batch, Event.ENDED, to))
     if state.now >= state.hints.review_stuck_at:
-        state.hints.review_stuck_at = state.now + _REVIEW_SECONDS
+        pause = max(_REVIEW_SECONDS, len(state.batches) / _BATCHES_REVIEWED_PER_SECOND)
+        state.hints.review_stuck_at = state.now + pause
         found += _newly_stuck(state, stuck_after_seconds)
     return found
 

@@ -5,7 +5,7 @@ The causes that count are the obstacles that `status` and `why` report.
 """
 
 from surefoot.core.explain import pools, waiting
-from surefoot.core.model.entities import Batch, Step
+from surefoot.core.model.entities import Batch, Lane, Step
 from surefoot.core.model.state import State
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import JobState, Reason
@@ -22,12 +22,16 @@ def why_stuck(state: State, batch: Batch) -> Why | None:
         if not _has_no_publisher(state, batch):
             return None
         found.append(waiting.why_publishing(str(batch.id), has_publisher=False))
+    # The steps of one lane wait for the same reason, and a batch may have thousands of them.
+    blocked_lanes: set[Lane] = set()
     for step in steps:
-        if step.saved.paused:
+        if step.saved.paused or step.lane in blocked_lanes:
             continue
         obstacles = waiting.obstacles(state, [step], None)
         if not obstacles and _is_about_to_run(state, step):
             return None
+        if obstacles and step.lane and step.saved.counts[JobState.READY]:
+            blocked_lanes.add(step.lane)
         found += obstacles
     return found[0] if found else None
 

@@ -22,6 +22,7 @@ from surefoot.spec.units import format_seconds
 
 _PAUSES_SECONDS = (1, 5, 30, 120, 600, 1800, 3600, 7200, 14400)
 _SHUTDOWN_WAIT_SECONDS = 2.0
+_LEDGER_RETRY_SECONDS = 1.0
 
 
 class _Pending(Protocol):
@@ -98,12 +99,15 @@ class Sender(ABC, Generic[P]):
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._wake.clear()
-                # If the ledger is down, a reload will follow and wake this loop again.
-                with suppress(SurefootError):
-                    for key, message in self._pending().items():
-                        if key not in self._unsent:
-                            self._unsent.add(key)
-                            tasks.create_task(self._deliver(key, message))
+                try:
+                    pending = self._pending()
+                except SurefootError:
+                    await asyncio.sleep(_LEDGER_RETRY_SECONDS)
+                    continue
+                for key, message in pending.items():
+                    if key not in self._unsent:
+                        self._unsent.add(key)
+                        tasks.create_task(self._deliver(key, message))
                 await self._wake.wait()
 
     async def stop(self) -> None:
