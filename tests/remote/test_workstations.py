@@ -6,7 +6,8 @@ import time
 import pytest
 
 import surefoot
-from tests.support.harness import gate, is_alive, until
+from tests.support.harness import gate, is_alive, kill, until
+from tests.support.visitor import Visitor
 
 # The test writes this script, and the agent runs it.
 IDLE = ("--when-idle", '. "$WORK/idle"')
@@ -69,6 +70,7 @@ def test_no_job_starts_outside_the_hours_or_while_the_idle_command_is_broken(sf,
     agent = cluster.agent("birch", *IDLE, wait=False)
     until(lambda: cluster.state_of("ash") == cluster.state_of("birch") == "off_duty")
     sf.detach("--grace", "1h", "--shell", f"trap '' TERM; echo $$ >> $WORK/pids; {gate()}")
+    assert f"{later:02}:00" in Visitor(sf.json("ui")["url"]).ask("/ui/nodes").text
     why = sf("why", 1).out
     assert f"{later:02}:00" in why
     assert "exited with code 127" in why
@@ -80,6 +82,24 @@ def test_no_job_starts_outside_the_hours_or_while_the_idle_command_is_broken(sf,
     (pid,) = sf.until_words("pids", 1)
     agent.send_signal(signal.SIGTERM)
     assert (agent.wait(30), is_alive(pid), sf.job().state) == (0, False, "ready")
+
+
+@pytest.mark.slow
+@pytest.mark.one_ledger
+def test_jobs_are_evicted_once_no_agent_watches_for_the_user_and_not_before(sf, cluster):
+    cluster.serve()
+    cluster.agent("ash", "--hours", "Mon-Sun")
+    sf.detach("--shell", "until [ -e $WORK/go ]; do sleep 1; done")
+    sf.until_counts("1", running=1)
+    agent = cluster.agent("birch", "--hours", "Mon-Sun")
+    sf.detach("--shell", "echo $$ >> $WORK/pids; exec sleep 1000")
+    (unwatched,) = sf.until_words("pids", 1)
+    kill(agent.pid)
+    until(lambda: not is_alive(unwatched), 90)
+    sf("cancel", 2)
+    sf.touch()
+    sf("wait", 1)
+    assert [each.reason for each in sf.job("1").attempts] == ["succeeded"]
 
 
 def test_a_service_gets_a_workstations_options_and_bad_ones_are_refused(sf):

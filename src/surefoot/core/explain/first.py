@@ -21,7 +21,8 @@ def ahead_of(step: Step) -> list[str]:
     rivals = (each for each in step.batch.steps if each.account is step.account)
     waiting = [each for each in rivals if each.saved.first_at and each.has_first_jobs()]
     return [
-        f"jobs of {each.address} start before it, because of set --first" for each in waiting[:1]
+        f"the chosen jobs of {each.address} start before it, because of set --first"
+        for each in waiting[:1]
     ]
 
 

@@ -40,8 +40,10 @@ def pull_forward(state: State, chosen: _Jobs) -> int:
 
 
 def put_back(state: State, chosen: _Jobs) -> int:
-    """Remove the marks of these jobs only, and return how many had one."""
-    removed = sum(len(run) for step, at in chosen for run in step.saved.first_at.remove(at))
+    """Remove the marks of these jobs only, and return how many of them have yet to succeed."""
+    removed = 0
+    for step, positions in chosen:
+        removed += sum(_not_succeeded(step, run) for run in step.saved.first_at.remove(positions))
     for step in dict.fromkeys(step for step, _ in chosen):
         _on_marks_changed(state, step)
     return removed

@@ -26,6 +26,7 @@ from surefoot.node.keeper.protocol import (
     CLOSE,
     CLOSED_FILE,
     EVICT_SIGNAL,
+    ON_DUTY_SIGNAL,
     PID_FILE,
     RETURNS_FOLDER,
     VERSION,
@@ -285,6 +286,11 @@ class KeeperHandle:
         """Tell the keeper to stop its jobs within seconds. A keeper of release 0.1 also exits."""
         if keeper := self._find_keeper():
             linux.send(keeper.pid, signal.SIGTERM if self.has_old_keeper else EVICT_SIGNAL)
+
+    def confirm_on_duty(self) -> None:
+        """Tell a workstation's keeper that its jobs may go on. Without this, it evicts them."""
+        if not self.has_old_keeper and (keeper := self._find_keeper()):
+            linux.send(keeper.pid, ON_DUTY_SIGNAL)
 
     def close_keeper(self) -> None:
         """Tell the keeper to exit once its jobs have finished."""

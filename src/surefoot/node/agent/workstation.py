@@ -49,11 +49,20 @@ class Workstation:
         """Keep checking, and evict the jobs whenever the machine is off duty."""
         while True:
             tell_server()
-            if self.off_duty:
-                # This is repeated, in case an order to start a job was already on its way.
-                _evict(nodes_directory)
+            try:
+                self._tell_keepers(nodes_directory)
+            except OSError as error:
+                _log.error("cannot find the keepers in %s: %s", nodes_directory, error.strerror)
             await asyncio.sleep(_CHECK_SECONDS)
             await self.check()
+
+    def _tell_keepers(self, nodes_directory: str) -> None:
+        for keeper in KeeperHandle.existing(nodes_directory):
+            if self.off_duty:
+                # This is repeated, in case an order to start a job was already on its way.
+                keeper.evict_jobs()
+            else:
+                keeper.confirm_on_duty()
 
     def _outside_hours(self) -> OffDuty | None:
         if self._hours is None:
@@ -79,11 +88,3 @@ class Workstation:
         if result.exit_code == _NOT_IDLE_CODE:
             return OffDuty(Reason.NOT_IDLE, f"it is in use{said}")
         return OffDuty(Reason.IDLE_CHECK_FAILED, f"its idle command {result.verdict}{said}")
-
-
-def _evict(nodes_directory: str) -> None:
-    try:
-        for keeper in KeeperHandle.existing(nodes_directory):
-            keeper.evict_jobs()
-    except OSError as error:
-        _log.error("cannot stop the jobs of the nodes in %s: %s", nodes_directory, error.strerror)

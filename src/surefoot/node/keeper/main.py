@@ -24,7 +24,7 @@ _RETRY_SECONDS = 0.5
 _STALL_SECONDS = 2.0
 _ABANDONED_SECONDS = 5.0
 _UNWATCHED_SECONDS = 30.0
-"""How long a workstation's jobs may run with no agent to notice that its user is back."""
+"""How long a workstation's jobs may run with no word from the agent that watches for its user."""
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, protocol.STOP_SIGNAL)
 
 
@@ -75,7 +75,12 @@ class Keeper:
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        for number in (signal.SIGCHLD, protocol.EVICT_SIGNAL, *_STOP_SIGNALS):
+        for number in (
+            signal.SIGCHLD,
+            protocol.EVICT_SIGNAL,
+            protocol.ON_DUTY_SIGNAL,
+            *_STOP_SIGNALS,
+        ):
             # The loop reads the signals from the wakeup pipe.
             signal.signal(number, lambda *_: None)
         self._poll.register(self._signals, select.EPOLLIN)
@@ -187,6 +192,8 @@ class Keeper:
             received = set(os.read(self._signals, 4096))
             if received.intersection(_STOP_SIGNALS):
                 self._shut_down()
+            if protocol.ON_DUTY_SIGNAL in received:
+                self._postpone_eviction()
             if protocol.EVICT_SIGNAL in received:
                 self._jobs.evict(self._now)
             self._jobs.reap(self._now)
@@ -196,8 +203,10 @@ class Keeper:
             self._drop_agent()
             self._agent, _ = self._listener.accept()
             self._agent.setblocking(False)
-            self._evict_at = inf
             self._poll.register(self._agent, select.EPOLLIN)
+
+    def _postpone_eviction(self) -> None:
+        self._evict_at = self._now + _UNWATCHED_SECONDS if self._is_workstation else inf
 
     def _shut_down(self) -> None:
         self._closing = True
@@ -229,6 +238,7 @@ class Keeper:
                 self._jobs.launcher.cpus.policy = CpuPolicy(*arguments[0])
             elif kind == protocol.WORKSTATION:
                 self._is_workstation = arguments[0]
+                self._postpone_eviction()
             elif kind == protocol.CLOSE:
                 self._closing = True
 
@@ -257,8 +267,6 @@ class Keeper:
             self._agent.close()
             # The keeper may have slept for a long time while the agent was connected.
             self._last_needed = self._now
-            if self._is_workstation:
-                self._evict_at = self._now + _UNWATCHED_SECONDS
         self._agent, self._notified, self._notify_at, self._unsent = None, None, inf, b""
         self._commands.clear()
 

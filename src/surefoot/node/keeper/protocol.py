@@ -58,6 +58,8 @@ acts on it, and stops each job with the job's own grace period.
 """
 EVICT_SIGNAL = signal.SIGUSR1
 """The signal on which a keeper stops all its jobs quickly, and then goes on running."""
+ON_DUTY_SIGNAL = signal.SIGUSR2
+"""The signal with which a workstation's agent keeps confirming that jobs may go on running."""
 MARK = b"@surefoot-mark@"
 """A placeholder in a wrapper's arguments, for the attempt's mark. See `Wrapper.needs_mark`."""
 GPU_FLAGS = b"@surefoot-gpus@"
