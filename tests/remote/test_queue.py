@@ -72,7 +72,7 @@ def test_selectors_look_and_act_across_batches_within_the_callers_rights(sf, peo
     eve("cancel", 3, "--state", "ready", "--yes", code=2)
 
     # Other people's work is not changed without consent.
-    assert "2 of other users (bob 2)" in ada("cancel", "--project", "film", code=2).err
+    assert "Other users own 2 of them (bob: 2)" in ada("cancel", "--project", "film", code=2).err
     assert ada.json("cancel", "--project", "film", "--dry-run")["jobs"] == 7
     assert "cancel 7 jobs in 1 batch" in on_a_terminal(ada, b"\n", "cancel", "--name", "*", code=2)
     assert sf.status("3").counts.ready == 7

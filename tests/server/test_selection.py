@@ -71,7 +71,8 @@ def preview(sim, action, **fields):
 
 
 def act(sim, action, batch, key=None, rounds=None):
-    scope = control_preview.scope_to_change(sim.reader, resolve(sim.reader, str(batch.id)), batch)
+    whole = resolve(sim.reader, str(batch.id))
+    scope = control_preview.scope_to_change(sim.reader, Action(action), whole, batch)
     narrow = partial(control_preview.still_matching, Action(action), batch)
     applied = control_in_slices.apply(
         rounds or Rounds(sim),
@@ -228,6 +229,16 @@ def test_an_action_changes_only_jobs_that_were_shown_and_that_still_match(sim):
 
     assert (shown.jobs, act(sim, "cancel", shown)) == (2, 1)
     assert sim.stops == [(stays.id, Reason.CANCELLED)]
+
+
+def test_a_cancel_of_whole_steps_is_refused_if_it_would_take_more_than_was_shown(sim):
+    sim.submit(3)
+    sim.steer("skip", "1/main/1")
+    (shown,) = preview(sim, "cancel", user="ada")
+    sim.steer("retry", "1")
+
+    with pytest.raises(BadInput, match="now has 3 unfinished jobs, but the preview counted 2"):
+        act(sim, "cancel", shown)
 
 
 def test_cancelling_a_users_whole_batch_is_like_cancelling_its_address(sim):

@@ -62,11 +62,11 @@ def _summary(action: Action, preview: ActionPreview) -> tuple[str, bool]:
     text = f"{_verb(action)} {jobs} in {batches}"
     if not others:
         return text, False
-    shares = [f"{printable(user)} {count:,}" for user, count in others[:_USERS_NAMED]]
+    shares = [f"{printable(user)}: {count:,}" for user, count in others[:_USERS_NAMED]]
     if len(others) > _USERS_NAMED:
         shares.append(f"and {counted(len(others) - _USERS_NAMED, 'more user')}")
     theirs = sum(count for _, count in others)
-    return f"{text}, including {theirs:,} of other users ({', '.join(shares)})", True
+    return f"{text}. Other users own {theirs:,} of them ({', '.join(shares)})", True
 
 
 def _print_preview(action: Action, preview: ActionPreview, as_json: bool) -> None:

@@ -70,7 +70,7 @@ def _print_selected_batches(query: "SelectionQuery", limit: int, as_json: bool) 
         _print_batches(found.batches, as_json)
     if found.has_more:
         sys.stdout.flush()
-        display.note(f"more than {limit:,} ended batches match. To see more, raise --limit.")
+        display.note("older batches also match. To see them, raise --limit.")
     elif not found.batches:
         display.note(f"no batch matches {selectors.in_words(query)}.")
 

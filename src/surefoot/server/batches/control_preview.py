@@ -25,7 +25,7 @@ from surefoot.protocol.selection import BatchPreview, SelectionQuery, StepPrevie
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, BatchState, JobState, Reason
 from surefoot.server.batches.selectors import job_states_of, nodes_named, states_of
 from surefoot.spec.batch_checks import groups_of
-from surefoot.spec.text import counted, quoted
+from surefoot.spec.text import counted, shell_word
 
 _EXAMPLES = 3
 _STEP_STATES = (BatchState.RUNNING, BatchState.PAUSED)
@@ -47,7 +47,7 @@ def with_states(action: Action, query: SelectionQuery, selector: Selector) -> Se
         command = "drain" if action is Action.PAUSE else "resume"
         raise BadInput(
             f"{action} works on whole steps, and a step's jobs can run on any node, so it cannot "
-            f"take --node. Next: surefoot node {command} {quoted(query.node)}"
+            f"take --node. Next: surefoot node {command} {shell_word(query.node)}"
         )
     states_of(query, _STEP_STATES, f"{action} works on whole steps, so it")
     return selector._replace(states=UNFINISHED)
@@ -83,7 +83,8 @@ def _of_pause(
 ) -> BatchPreview:
     batch, found = steps[0].batch, []
     state_before = BatchState.PAUSED if action is Action.RESUME else BatchState.RUNNING
-    if selector.is_in_time(batch.submitted_at) and state_before in (query.state or state_before):
+    is_wanted = query.state is None or state_before in query.state.split(",")
+    if is_wanted and selector.is_in_time(batch.submitted_at):
         for each in steps:
             if each.step.paused != (action is Action.RESUME):
                 continue
@@ -107,7 +108,7 @@ def _of_cancel(
     # As with `cancel BATCH`, a step that cleans up still runs, unless it was asked for.
     unnamed = (each.step.id for each, jobs in chosen if jobs and not (each.is_named or picks_jobs))
     spared = {step for step in unnamed if ledger.specs.step(step).spec.always}
-    is_whole = not picks_jobs
+    is_whole = not picks_jobs and all(each.positions.count == each.step.total for each in steps)
     if is_whole and selector.has_times:
         everything = Selector(states=UNFINISHED)
         is_whole = all(jobs.count == _matched(ledger, everything, s).count for s, jobs in chosen)
@@ -235,15 +236,23 @@ def _batch(batch: BatchRow, steps: list[StepPreview]) -> BatchPreview:
     )
 
 
-def scope_to_change(ledger: LedgerReader, whole: Scope, preview: BatchPreview) -> Scope:
+def scope_to_change(
+    ledger: LedgerReader, action: Action, whole: Scope, preview: BatchPreview
+) -> Scope:
     """Return the jobs that a preview lists, given the scope of its whole batch."""
     batch = whole.batch
     if (preview.id, preview.submitted_at) != (batch.id, batch.submitted_at):
         raise BadInput(f"the preview is not of batch {batch.id}. Ask for a new preview.")
-    listed = {step.name: step.positions for step in preview.steps}
+    listed = {step.name: step for step in preview.steps}
     parts: list[JobRange] = []
     for step, everything in whole.parts:
-        positions = Intervals(range(*pair) for pair in sorted(listed.pop(step.name, [])))
+        if (shown := listed.pop(step.name, None)) is None:
+            continue
+        positions = Intervals(range(*pair) for pair in sorted(shown.positions))
+        if action in (Action.PAUSE, Action.RESUME):
+            positions.add(everything)  # The step may have grown, and can only be paused whole.
+        elif action is Action.CANCEL and not preview.states:
+            _refuse_more_than_shown(step, shown, added=step.total - positions.count)
         parts += _parts(step, positions.within(everything))
     if listed or not parts:
         raise BadInput(f"the preview lists no jobs, or steps that {whole.address} does not have.")
@@ -255,6 +264,16 @@ def scope_to_change(ledger: LedgerReader, whole: Scope, preview: BatchPreview) -
         address = ledger.specs.step(parts[0].step.id).address(parts[0].positions.start)
         return Scope(address, batch, parts, is_job=True)
     return Scope(f"{batch.id}/{parts[0].step.name}", batch, parts)
+
+
+def _refuse_more_than_shown(step: StepRow, shown: StepPreview, added: int) -> None:
+    """Refuse to cancel a whole step if more of its jobs are unfinished than the preview counted."""
+    unfinished = sum(map(step.count, UNFINISHED)) - added
+    if shown.jobs and unfinished > shown.jobs:
+        raise BadInput(
+            f"{step.batch}/{step.name} now has {counted(unfinished, 'unfinished job')}, but the "
+            f"preview counted {shown.jobs:,}. Run the command again."
+        )
 
 
 def still_matching(

@@ -150,7 +150,7 @@ class SelectionApi:
         # A preview can list a million separate ranges, which take too long for the event loop.
         scope = await self._view.on_snapshot(
             lambda snapshot: control_preview.scope_to_change(
-                snapshot, resolve(snapshot, str(batch)), preview
+                snapshot, action, resolve(snapshot, str(batch)), preview
             )
         )
 
