@@ -48,3 +48,11 @@ def test_a_requeue_does_not_undo_a_cancel_or_touch_a_job_that_has_not_started(si
     assert sim.steer("requeue", batch)[1] == 0
     sim.finish(cancelled, Reason.CANCELLED)
     assert sim.job(f"{batch}/main/1").state == "cancelled"
+
+
+def test_a_job_that_must_never_run_twice_is_left_running(sim):
+    sim.connect()
+    batch = sim.submit(on_lost="fail")
+    sim.start(*sim.assigned())
+
+    assert (sim.steer("requeue", batch)[1], sim.stops) == (0, [])

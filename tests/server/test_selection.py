@@ -273,6 +273,15 @@ def test_a_pause_that_would_hold_more_than_the_selected_jobs_is_refused(sim, fie
         preview(sim, "pause", **fields)
 
 
+def test_a_preview_says_which_running_jobs_cannot_be_requeued(sim):
+    sim.connect()
+    sim.submit(on_lost="fail")
+    sim.start(*sim.assigned())
+
+    (shown,) = preview(sim, "requeue", node="ash")
+    assert shown.jobs == 0 and "on_lost: fail" in shown.warnings[0]
+
+
 def test_an_interrupted_action_does_each_job_once_when_it_is_sent_again(sim, monkeypatch):
     monkeypatch.setattr(control_in_slices, "_ROWS_PER_ROUND", 2)
     sim.connect(cpus=9)

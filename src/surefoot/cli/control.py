@@ -69,12 +69,12 @@ def _selecting_command(action: Action, states_help: str, help: str) -> click.Com
         **flags: tuple[str, ...],
     ) -> None:
         selectors.require_selection(addresses, flags)
-        chosen = Action.REQUEUE if running else action
-        if len(addresses) == 1 and not (dry_run or any(flags.values())):
-            control_jobs(chosen, addresses[0], where, as_json)
+        if len(addresses) == 1 and not (dry_run or running or any(flags.values())):
+            control_jobs(action, addresses[0], where, as_json)
             return
         from surefoot.cli.selected_control import control_selected
 
+        chosen = Action.REQUEUE if running else action
         control_selected(chosen, selectors.query_of(addresses, where, flags), dry_run, yes, as_json)
 
     return command

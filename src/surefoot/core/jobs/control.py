@@ -140,10 +140,10 @@ def _cancel(state: State, target: Target, group: str | None, acted: _ActedOn) ->
 def _requeue_running(state: State, target: Target, acted: _ActedOn) -> int:
     """Stop running jobs. Each goes back to the queue when its node reports that it has ended.
 
-    A job that has exited or is already stopping keeps its outcome. A step that has reached
-    `max_failures` starts nothing more, so its jobs are left to finish.
+    A job that has exited or is already stopping keeps its outcome. Jobs that could not start again,
+    because of `max_failures` or `on_lost: fail`, are left to finish.
     """
-    if target.step.reached_max_failures:
+    if target.step.reached_max_failures or target.step.settings.on_lost == "fail":
         return 0
     running = [
         job

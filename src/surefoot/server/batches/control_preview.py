@@ -62,11 +62,13 @@ def previews(
             preview = _of_pause(ledger, action, query, selector, steps)
         elif action is Action.CANCEL:
             preview = _of_cancel(ledger, query, selector, steps)
-        elif action is Action.RETRY and not query.has_selectors:
+        elif action is Action.REQUEUE:
+            preview = _of_requeue(ledger, query, selector, steps)
+        elif not query.has_selectors:
             preview = _of_plain_retry(ledger, selector, steps)
         else:
             preview = _of_retry(ledger, query, selector, steps)
-        if preview.jobs:
+        if preview.jobs or preview.warnings:
             yield preview
 
 
@@ -127,6 +129,27 @@ def _of_cancel(
     preview.is_whole_batch = is_whole_batch
     if not is_whole:
         preview.states, preview.node = [*selector.states], query.node
+    return preview
+
+
+def _of_requeue(
+    ledger: LedgerReader, query: SelectionQuery, selector: Selector, steps: list[SearchedStep]
+) -> BatchPreview:
+    batch, found, warnings = steps[0].batch, [], []
+    for each in steps:
+        if not (jobs := _matched(ledger, selector, each)):
+            continue
+        if each.step.settings().on_lost == "fail":
+            found.append(_step(ledger, each.step, Intervals(), jobs))
+            warnings.append(
+                f"leaving {counted(jobs.count, 'job')} of {batch.id}/{each.step.name} running, "
+                "because the step has on_lost: fail. To run a job again anyway, cancel it and "
+                "then retry it."
+            )
+        else:
+            found.append(_step(ledger, each.step, jobs, jobs))
+    preview = _batch(batch, found)
+    preview.states, preview.node, preview.warnings = [JobState.RUNNING], query.node, warnings
     return preview
 
 
