@@ -146,6 +146,7 @@ def test_a_job_fails_once_every_node_has_refused_its_account(sim):
     for _ in range(2):
         sim.finish(*sim.assigned(), Reason.BAD_ACCOUNT)
     assert sim.job(f"{batch}/main/1").reason is Reason.BAD_ACCOUNT
+    assert "submitter's Unix account" in sim.why(f"{batch}/main/1").message
 
 
 def test_a_job_whose_last_good_node_has_gone_says_how_to_try_the_others_again(sim):

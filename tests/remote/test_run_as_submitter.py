@@ -1,16 +1,184 @@
 """Jobs under their submitters' Unix accounts, with real accounts and a real agent as root."""
 
-from tests.support.accounts import ADA, STUDIO
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.accounts import ADA, BOB, STUDIO, UIDS
+from tests.support.harness import gate, is_alive, kill, until
+from tests.support.needs import need_program
+
+pytestmark = pytest.mark.slow
+SCENE = "camera {location <0,clock,-3>} sphere {0,1 pigment {rgb 1}}"
+POVRAY = "povray +Iscene.pov +W32 +H24 -D +WT1 +K{i}"
+RENDER = f"""
+    steps:
+      declared:
+        each: {{range: 1-2}}
+        inputs: [scene.pov]
+        outputs: ["frames/{{i}}.png"]
+        run: {POVRAY} +Oframes/{{i}}.png
+      in_place:
+        each: {{range: 1-2}}
+        run: {POVRAY} +Odraft{{i}}.png
+"""
 
 
-def test_a_job_has_its_submitters_account_and_nothing_of_roots(cluster, accounts):
+def test_two_artists_render_into_their_own_directories_and_own_the_frames(cluster, accounts):
+    need_program("povray")
     cluster.serve()
-    accounts.agent("ash", env={"FARM_TOKEN": "hunter2"})
-    ada = accounts.user("ada")
-    script = "id -u; id -G; echo $HOME $USER $SUREFOOT_USER $SUREFOOT_PROJECT ${FARM_TOKEN-}; >made"
+    accounts.agent("ash", cpus=2)
+    artists = {name: accounts.user(name) for name in UIDS}
+    for artist in artists.values():
+        artist.write("scene.pov", SCENE)
+        artist.flow(RENDER, "--detach")
+    for name, artist in artists.items():
+        artist("wait", "last")
+        frames = sorted(artist.work.rglob("*.png"))
+        assert [frame.name for frame in frames] == ["draft1.png", "draft2.png", "1.png", "2.png"]
+        assert all(frame.read_bytes().startswith(b"\x89PNG") for frame in frames)
+        owners = {(p.stat().st_uid, p.stat().st_gid) for p in (*frames, artist.work / "frames")}
+        assert owners == {(UIDS[name], UIDS[name])}
+
+
+def test_a_job_has_its_submitters_account_and_nothing_of_roots(sf, cluster, accounts):
+    cluster.serve()
+    roots = {"FARM_TOKEN": "hunter2", "TMPDIR": str(sf.home), "HOME": "/root"}
+    accounts.agent("ash", env=roots)
+    ada, bob = accounts.user("ada"), accounts.user("bob")
+    script = f"""
+        grep -E '^(Uid|Gid|Groups|CapPrm|CapEff|CapAmb):' /proc/self/status | cut -f2- | xargs
+        echo $HOME $USER $LOGNAME $SHELL $SUREFOOT_USER $SUREFOOT_PROJECT ${{FARM_TOKEN-}}
+        rm $(mktemp); ls /proc/self/fd | xargs > /dev/stdout
+        ls {sf.root}/ash {sf.root}/ash/nodes/ {sf.root}/ash/work 2>&1 | grep -c denied || true
+        echo frames=3 > $SUREFOOT_RETURN
+        setsid env -i sleep 600 & echo $! > stray
+    """
+    ids, no_capabilities = f"{ADA} " * 9 + f"{STUDIO}", " " + "0" * 16
     assert ada("run", "--shell", script).lines == [
-        f"{ADA}",
-        f"{ADA} {STUDIO}",
-        f"{ada.work} ada ada ~ada",
+        ids + 3 * no_capabilities,
+        f"{ada.work} ada ada /bin/bash ada ~ada",
+        "0 1 2 3",
+        "3",
     ]
-    assert (ada.work / "made").stat().st_uid == ADA
+    assert not is_alive(ada.read("stray")) and sf.job().returns == {"frames": "3"}
+    if os.path.exists("/etc/environment"):
+        assert ada("run", "--", "printenv", "LICENCE").out == "27000@keys\n"
+
+    ada.write("bin/tool", "id -un").chmod(0o755)
+    on_path = ("run", "--env", f"PATH={ada.work}/bin:/usr/bin:/bin", "--", "tool")
+    assert ada(*on_path).out == "ada\n"
+    assert "is not on the PATH" in bob(*on_path, code=None).err
+    assert "cannot change to the directory" in bob("run", "--", "true", cwd=ada.work, code=None).err
+    # The node does not share this directory, and bob cannot reach it, so he gets a scratch one.
+    (closed := sf.home / "project").mkdir()
+    assert bob("run", "--", "stat", "-c", "%U %a", ".", cwd=closed).out == "bob 700\n"
+
+    hog = ("run", "--memory", "30M", "--shell", "head -c 300M /dev/zero | tail -n 1 | sleep 600")
+    ada(*hog, code=None)
+    assert sf.job().reason == "out_of_memory"
+
+
+def test_nothing_runs_without_an_ordinary_account_that_the_node_knows(sf, cluster, accounts):
+    cluster.serve()
+    accounts.agent("ash")
+    eve = cluster.user(name="eve")
+    for flags in ((), ("--dry-run",), ("--dry-run", "--output", "o")):
+        said = eve("run", *flags, "--", "touch", "o", code=3).err
+        assert "surefoot user set eve --account" in said
+    eve("user", "set", "eve", "--account", "ada", code=3)
+    assert "never run as root" in sf("user", "set", "eve", "--account", "root", code=2).err
+    sf("user", "set", "anonymous", "--account", "ada", code=2)
+
+    causes = {"toor": "has user id 0", "oper": "is in group 0", "eve": "has no Unix account"}
+    for account, cause in causes.items():
+        sf("user", "set", "eve", "--account", account)
+        for flags in ((), ("--output", "o")):
+            assert cause in eve("run", *flags, "--", "touch", "o", code=None).err
+            assert sf.job().reason == "bad_account"
+    assert not (sf.work / "o").exists()
+
+    sf("user", "set", "(owner)", "--account", "bob")
+    assert sf("run", "--", "id", "-un", cwd=accounts.homes / "bob").out == "bob\n"
+    sf("user", "set", "eve", "--no-account")
+    assert sf("user", "list").out.split()[2:] == ["(owner)", "bob", "eve", "-"]
+    assert "eve: no account" in sf("history").out and "submitter" in sf("nodes").out
+
+
+def test_a_warm_worker_never_serves_a_second_account(sf, cluster, accounts):
+    cluster.serve()
+    accounts.agent("ash")
+    ada = accounts.user("ada")
+    ada.work.chmod(0o755)
+    script = """if True:
+        import os, subprocess, sys, surefoot
+        with surefoot.Executor(python=sys.executable) as pool:
+            print(pool.submit(os.getuid).result())
+            admin = {name: value for name, value in os.environ.items() if "SUREFOOT" not in name}
+            change = ["surefoot", "user", "set", "ada", "--account", "bob"]
+            subprocess.run(change, env=admin | {"SUREFOOT_HOME": sys.argv[1]}, stdout=2, check=True)
+            print(pool.submit(os.getuid).result())
+    """
+    command = [sys.executable, "-c", script, sf.home]
+    said = subprocess.check_output(command, env=ada.env, cwd=ada.work)
+    assert said.split() == [b"%d" % ADA, b"%d" % BOB]
+
+
+def test_a_process_with_a_neighbours_mark_cannot_fail_the_neighbour(sf, cluster, accounts):
+    cluster.serve()
+    accounts.agent("ash", cpus=2)
+    ada, bob = accounts.user("ada"), accounts.user("bob")
+    sf.work.chmod(0o777)
+    in_work = ("--env", "WORK", "--shell")
+    script = f"ulimit -x > $WORK/mark; {gate('forged')}; touch o"
+    ada.detach("--output", "o", "--grace", "0.1s", *in_work, script)
+    (mark,) = sf.until_words("mark", 1)
+    bob.detach(*in_work, f"(ulimit -S -x {mark}; touch $WORK/forged; {gate()})")
+    ada("wait", 1)
+    assert "under the Unix account bob" in bob("why", "2/main/1").out
+    sf.touch()
+    bob("wait", 2)
+
+
+def test_a_keeper_that_ran_jobs_as_root_gets_no_more_once_the_flag_is_given(sf, cluster, accounts):
+    cluster.serve()
+    plain = cluster.agent("ash", "--shared", accounts.homes, cpus=2)
+    ada = accounts.user("ada")
+    ada.detach("--shell", gate())
+    sf.until_counts("1", running=1)
+    kill(plain.pid)
+    accounts.agent("ash", cpus=2, wait=False)
+    until(lambda: cluster.state_of("ash") == "draining")
+    ada.detach("--", "id", "-un")
+    sf.touch()
+    ada("wait", 2)
+    assert ada("logs", 2).out == "ada\n" and sf.job("1").state == "succeeded"
+
+
+def test_a_pools_nodes_run_jobs_as_their_submitters(sf, cluster, accounts, pools):
+    cluster.serve(prefix=accounts.prefix)
+    node, ada = {"run_as_submitter": True}, accounts.user("ada")
+    assert "runs no containers" in pools.apply(node=node, images=["alpine"], code=2).err
+    assert "the server runs under" in sf("user", "set", "ada", "--account", "toor", code=2).err
+    pools.apply(node=node, scratch=str(sf.root / "scratch"), shared=[str(accounts.homes)])
+    ada("run", "--output", "who", "--shell", "id -un > who")
+    assert (ada.read("who"), (ada.work / "who").stat().st_uid) == ("ada\n", ADA)
+    ada("run", "--output", "kept", "--shell", "mkdir -m 0 kept; false", code=1)
+    sf("pool", "delete", "here")
+    until(lambda: not os.listdir(sf.root / "scratch"))
+
+
+def test_an_agent_that_could_not_keep_accounts_apart_does_not_start(sf, cluster, accounts):
+    sf.env |= {"SUREFOOT_TOKEN": f"sf_{'0' * 8}_{'0' * 48}"}
+    flags = ("--server", cluster.url, "--run-as-submitter", "--dir")
+    (theirs := sf.root / "theirs").mkdir()
+    os.chown(theirs, BOB, BOB)
+    assert f"can change {theirs}" in sf("agent", *flags, theirs / "a", code=2).err
+    assert "may not enter" in sf("agent", *flags, sf.home / "a", code=2).err
+    install = ("service", "install", "agent", "--print", *flags, "/var/lib/a")
+    assert " --run-as-submitter" in sf(*install).out
+    assert "runs as root" in sf(*install, "--account", "nobody", code=2).err
+    sf.prefix = [*accounts.prefix, "setpriv", "--reuid", "bob"]
+    assert "started as root" in sf("agent", *flags, theirs, code=2).err

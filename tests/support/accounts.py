@@ -36,12 +36,14 @@ class Accounts:
             groups.append(f"{name}:x:{uid}:")
         (root / "passwd").write_text("\n".join(users) + "\n")
         (root / "group").write_text("\n".join(groups) + "\n")
+        (root / "environment").write_text('# For every login.\nLICENCE="27000@keys"\n')
         script = f"""
             mount -t tmpfs tmpfs /run
             {reveal(Path(sys.base_prefix), _REPOSITORY, root)}
             umount --lazy /run
             mount --bind {root}/passwd /etc/passwd
             mount --bind {root}/group /etc/group
+            [ ! -e /etc/environment ] || mount --bind {root}/environment /etc/environment
             cd "$PWD"
             exec "$@"
         """

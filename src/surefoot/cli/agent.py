@@ -168,7 +168,10 @@ def agent(
     os.umask(0o077)
     setup = None
     if directory:
-        main.claim_directory(directory := os.path.realpath(directory))
+        directory = os.path.realpath(directory)
+        if as_submitter:
+            run_as_submitter.make_public_directory(os.path.dirname(directory))
+        main.claim_directory(directory)
         setup = AgentConfig(
             os.path.join(directory, "nodes"),
             pool or "",

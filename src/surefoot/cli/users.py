@@ -12,6 +12,7 @@ from surefoot.protocol.users import UserChange, UserView
 from surefoot.spec.user_names import parse_user_name
 
 _TIMEOUT_SECONDS = 30.0
+_OWNER = "(owner)"
 
 
 @click.group()
@@ -37,7 +38,11 @@ def _set(name: str, account: str | None, no_account: bool, as_json: bool) -> Non
     if (account is not None) == no_account:
         raise BadInput("give either --account UNIX_NAME or --no-account.")
     path, body = f"/v1/users/{name}", [codec.encode(UserChange(account))]
-    view = Client().connection.post(path, UserView, body)
+    client = Client()
+    is_known = name == _OWNER or any(each.name == name for each in _users(client))
+    view = client.connection.post(path, UserView, body)
+    if not is_known:
+        display.note(f"{name} has no token and no project yet. Check the spelling of the name.")
     if as_json:
         display.print_json(view)
     elif view.account:

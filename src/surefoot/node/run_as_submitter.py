@@ -14,6 +14,7 @@ from surefoot.spec import allocations
 from surefoot.spec.text import from_bytes
 
 _FOR_JOBS = re.compile(r"PATH|LANG|LANGUAGE|LC_\w+|TZ|CUDA_DEVICE_ORDER")
+_WAY_OUT = "Choose another directory, such as /var/lib/surefoot-agent."
 _SYSTEM_FILE = Path("/etc/environment")
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export )?(?P<name>[A-Za-z_]\w*)=(["']?)(?P<value>[^\0\n]*)\2[ \t]*$""",
@@ -27,6 +28,14 @@ def check_is_root(setting: str) -> None:
             f"{setting} needs an agent that is started as root, because only root can start jobs "
             f"under other accounts. This agent has the user id {os.geteuid()}."
         )
+
+
+def make_public_directory(directory: str) -> None:
+    """Create a directory and its missing parents so that accounts can pass, whatever the umask."""
+    for each in (*reversed(Path(directory).parents), Path(directory)):
+        if not each.exists():
+            each.mkdir(exist_ok=True)
+            each.chmod(0o755)
 
 
 def as_submitter(config: AgentConfig) -> AgentConfig:
@@ -59,20 +68,29 @@ def _system_variables() -> dict[str, str]:
 
 def _arrange(directory: Path) -> None:
     """Let accounts pass through the directory to their own directories in `work`, and no more."""
-    for parent in directory.parents:
-        if not parent.stat().st_mode & stat.S_IXOTH:
-            raise BadInput(
-                f"jobs could not reach their directories in {directory}, because other accounts "
-                f"may not enter {parent}. Choose another directory, such as /var/lib/surefoot."
-            )
-    if directory.stat().st_uid != 0:
-        raise BadInput(
-            f"the directory {directory} belongs to another account than root, and that account "
-            "could take over the agent. Choose a new directory."
-        )
+    _check_only_root_controls(directory)
     (work := directory / "work").mkdir(exist_ok=True)
+    _check_only_root_controls(work.resolve())
+    for parent in (*directory.parents, *work.resolve().parents):
+        if parent != directory and not parent.stat().st_mode & stat.S_IXOTH:
+            raise BadInput(
+                f"jobs could not reach their directories in {work}, because other accounts may "
+                f"not enter {parent}. {_WAY_OUT}"
+            )
     for entry in directory.iterdir():
         if entry != work and not entry.is_symlink():
             entry.chmod(stat.S_IMODE(entry.stat().st_mode) & 0o700)
     work.chmod(0o711)
     directory.chmod(0o711)
+
+
+def _check_only_root_controls(directory: Path) -> None:
+    """Refuse a directory whose contents another account could replace, and so become root."""
+    for each in (directory, *directory.parents):
+        status = each.stat()
+        is_guarded = each != directory and status.st_mode & stat.S_ISVTX  # As /tmp is.
+        if status.st_uid != 0 or (status.st_mode & 0o022 and not is_guarded):
+            raise BadInput(
+                f"an agent that is root cannot keep its files in {directory}, because other "
+                f"accounts than root can change {each}. {_WAY_OUT}"
+            )

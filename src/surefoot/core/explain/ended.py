@@ -20,6 +20,7 @@ _PHRASES = {
     Reason.IDLE_TIMEOUT: "printed nothing for longer than the idle timeout",
     Reason.COMMAND_NOT_FOUND: "could not find the command",
     Reason.START_FAILED: "could not be started",
+    Reason.BAD_ACCOUNT: "could not be started under its submitter's Unix account",
     Reason.OUTPUT_MISSING: "did not make a declared output",
     Reason.OUTPUT_INVALID: "made an output that cannot be stored",
     Reason.LEFTOVER_KILLED: "left processes running that had to be killed",
@@ -115,6 +116,8 @@ def why_job(job: JobView, settings: Settings, stderr_end: str, is_call: bool) ->
     evidence = past_attempts(job) + returns_in_words(job)
     if result and job.reason is Reason.EXIT_CODE and result.exit_code in _SHELL_CODES:
         evidence.append(_SHELL_CODES[result.exit_code])
+    if job.reason is Reason.BAD_ACCOUNT:
+        evidence.append("an admin must create the account there, or choose another with user set")
     if result and job.reason is Reason.SIGNAL:
         evidence.append("Surefoot did not send that signal, and saw no out-of-memory kill")
     if job.reason is Reason.LEFTOVER_KILLED:

@@ -80,8 +80,8 @@ def choose_publisher(
     """
     able = [node for node in connected if can_publish(node, context, unix_account)]
     if unix_account and not urls.is_url(context.destination):
-        if acting := next((node for node in able if node.traits.runs_as_submitter), None):
-            return acting
+        if acting := [node for node in able if node.traits.runs_as_submitter]:
+            return max(acting, key=lambda node: unix_account in node.hints.unix_accounts)
         if any(_may_return_to_publish(node, context) for node in known):
             return None
     return max(able, key=lambda node: node.traits.is_local, default=None)

@@ -101,6 +101,8 @@ def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
         launch.needed_at = state.now
     if ended.reason is Reason.SUCCEEDED:
         quarantine.on_success(state, attempt)
+        if attempt.unix_account:
+            attempt.node.hints.unix_accounts.add(attempt.unix_account)
         if launch and not attempt.node.saved.reason:
             pool_health.on_proven(state, launch)
 

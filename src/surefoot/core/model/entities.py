@@ -438,6 +438,8 @@ class NodeHints(LiveObject):
     strikes: dict[tuple[int, int], Strike] = {}
     """The evidence against the node, by step id and job position."""
     suspect_since: float = 0.0
+    unix_accounts: set[str] = set()
+    """The accounts under which a job has succeeded on the node, which therefore knows them."""
 
 
 class Strike(LiveObject):

@@ -20,12 +20,12 @@ from surefoot.node.bootstrap.health import HealthMonitor, scratch_shortage
 from surefoot.node.bootstrap.scratch import default_scratch, is_in_memory
 from surefoot.node.bootstrap.scripts import ScriptResult, run_script
 from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment
+from surefoot.node.files.submitter_rights import SubmitterRights
 from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.node.runtimes.images import Image, Images, write_logins
 from surefoot.protocol.pools import LaunchConfig, StepReport
 from surefoot.spec.config import LocalConfig
 from surefoot.spec.text import from_system, shortened
-from surefoot.storage.local import files
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.local.scripts import log_tail
 
@@ -50,6 +50,7 @@ class StartUp:
         self._reports = 0
         self._step_processes = ExitStack()
         self._directory = ""
+        self._has_accounts = False
         own = {"SUREFOOT_NODE": self._node, "SUREFOOT_POOL": self._pool.name}
         self._variables = own_environment() | own
 
@@ -73,6 +74,7 @@ class StartUp:
             try:
                 run_as_submitter.check_is_root("run_as_submitter")
                 config = run_as_submitter.as_submitter(config)
+                self._has_accounts = True
             except BadInput as error:
                 refusal = ScriptResult(False, f"failed: {str(error).rstrip('.')}")
                 await self._send_report("accounts", refusal, is_fatal=True)
@@ -90,7 +92,7 @@ class StartUp:
     def clean_up(self) -> None:
         self._step_processes.close()
         if self._directory:
-            files.remove(os.fsencode(self._directory))
+            SubmitterRights(self._has_accounts).remove(os.fsencode(self._directory))
 
     async def _step(
         self,
@@ -143,6 +145,8 @@ class StartUp:
         if not os.path.isabs(scratch):
             return f"the scratch space {scratch} is not an absolute path"
         try:
+            if pool.node.run_as_submitter:
+                run_as_submitter.make_public_directory(scratch)
             os.makedirs(scratch, exist_ok=True)
             made = tempfile.mkdtemp(prefix=f"surefoot-{self._node}.", dir=scratch)
         except OSError as error:

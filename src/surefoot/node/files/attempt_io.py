@@ -43,6 +43,7 @@ from surefoot.spec.files import File
 from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.text import to_bytes
 from surefoot.storage.local import files as local_files
+from surefoot.storage.local.unix_accounts import BadAccount
 
 _log = logging.getLogger(__name__)
 _THREADS, _CONDA_THREADS = 8, 256
@@ -169,7 +170,10 @@ class ThreadedAttemptIo:
         if not self._retry_if_temporary(
             staged, outcome, self.tracker.is_wanted(staged), self._try_to_stage
         ):
-            if isinstance(outcome, Exception):
+            if isinstance(outcome, BadAccount):
+                attempt, evidence = staged.manifest.attempt, str(outcome.strerror)
+                outcome = link.Finished(link.Ended(attempt, Reason.BAD_ACCOUNT, evidence=evidence))
+            elif isinstance(outcome, Exception):
                 evidence = f"the job's directory could not be prepared: {cause_of(outcome)}"
                 ended = link.Ended(staged.manifest.attempt, Reason.START_FAILED, evidence=evidence)
                 outcome = link.Finished(ended)

@@ -5,6 +5,7 @@ import os
 import time
 from contextlib import suppress
 
+from surefoot.node.keeper import linux
 from surefoot.storage.local.unix_accounts import UnixAccount, account_for_jobs
 
 _REMEMBERED_SECONDS = 5.0
@@ -31,6 +32,15 @@ class JobAccounts:
         if name not in self._found or now > self._found[name][1]:
             self._found[name] = account_for_jobs(name), now + _REMEMBERED_SECONDS
         return self._found[name][0]
+
+    def is_of_another(self, pid: int, account: UnixAccount) -> bool:
+        """Return whether a process belongs to some other account that has run jobs here.
+
+        A process can give itself any job's mark. It would then count against that job's memory, or
+        fail that job as a leftover.
+        """
+        uid = linux.real_user_of(pid)
+        return uid != account.uid and any(uid == each.uid for each, _ in self._found.values())
 
 
 def login_variables(account: UnixAccount) -> dict[bytes, bytes]:

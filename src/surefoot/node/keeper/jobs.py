@@ -75,6 +75,7 @@ class JobRunner:
         self.paused_until = 0.0
         self._folder = folder
         self._spool = spool
+        self._accounts = accounts
         self._mains: dict[int, JobProcess] = {}
         self._others: dict[int, JobProcess] = {}
         """The attempts' processes other than the main ones, as of the last scan."""
@@ -302,9 +303,10 @@ class JobRunner:
             if owner is None:
                 if (mark := linux.mark_of(pid)) in idle_marks:
                     continue
-                owner = by_mark.get(mark)
+                owner = self._unless_forged(pid, by_mark.get(mark))
             if owner is None and (not self.launcher.can_mark or linux.is_child(pid)):
-                owner = by_tag.get(linux.variable_of(pid, b"SUREFOOT_ATTEMPT_ID") or b"")
+                tag = linux.variable_of(pid, b"SUREFOOT_ATTEMPT_ID") or b""
+                owner = self._unless_forged(pid, by_tag.get(tag))
                 if owner is None and linux.is_child(pid):
                     unowned.append(pid)
             if owner:
@@ -312,6 +314,10 @@ class JobRunner:
                 if pid not in self._mains:
                     self._others[pid] = owner
         return members, unowned
+
+    def _unless_forged(self, pid: int, claimed: JobProcess | None) -> JobProcess | None:
+        account = claimed and claimed.launched.account
+        return None if account and self._accounts.is_of_another(pid, account) else claimed
 
     def _finish(self, attempt: JobProcess) -> None:
         if attempt.returns and not attempt.returns.read_final_part():

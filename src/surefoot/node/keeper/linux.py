@@ -88,6 +88,11 @@ def variable_of(pid: int, name: bytes) -> bytes | None:
     return rest.partition(b"\0")[0] if found else None
 
 
+def real_user_of(pid: int) -> int | None:
+    words = read_proc(f"{pid}/status").partition(b"\nUid:")[2].split(maxsplit=1)
+    return int(words[0]) if words else None
+
+
 def is_child(pid: int) -> bool:
     try:
         os.waitid(os.P_PID, pid, _PEEK)

@@ -12,6 +12,7 @@ from typing import NamedTuple, NoReturn
 from surefoot.node.keeper.cgroups import MemoryGroup
 from surefoot.node.keeper.cpus import CpuGrant
 from surefoot.node.keeper.job_accounts import become, give_directory, login_variables
+from surefoot.node.keeper.job_files import rights_of
 from surefoot.node.keeper.protocol import KeeperOrder, KeeperPlan
 from surefoot.storage.local.mounts import Mount, enter_namespace, enter_namespace_for
 from surefoot.storage.local.unix_accounts import UnixAccount
@@ -60,26 +61,30 @@ class Spawner:
         Raise `CannotStart` for a problem with the job, and OSError if the machine is short of
         resources.
         """
-        if confines.account:
-            return self._spawn_as(confines.account, order, confines)
-        plan = self.plan
-        directory = order.directory or plan.directory
-        if plan.fallback and not order.directory and not os.path.isdir(directory):
-            directory = order.variables[b"PWD"] = plan.fallback
-            os.makedirs(directory, exist_ok=True)
-        return self._start(order, directory, confines.cpus, partial(_launch, confines))
-
-    def _spawn_as(self, account: UnixAccount, order: KeeperOrder, confines: Confines) -> int:
-        """Start a job from a child that gives up root before it uses any path of the user's."""
-        plan = self.plan
-        directory = order.directory or plan.directory
-        if plan.fallback and not order.directory and not os.path.isdir(directory):
-            directory = order.variables[b"PWD"] = plan.fallback
-            _give_directory(directory, account)
+        account = confines.account
+        directory = self._directory(order, account)
+        if not account:
+            return self._start(order, directory, confines.cpus, partial(_launch, confines))
         if order.returns:
             _give_directory(os.path.dirname(order.returns[0]), account)
         order = order._replace(variables=login_variables(account) | order.variables)
+        # The child gives up root before it changes directory or searches the PATH.
         return _fork(confines, partial(self._start, order, directory, confines.cpus, os.execve))
+
+    def _directory(self, order: KeeperOrder, account: UnixAccount | None) -> bytes:
+        """Choose the job's working directory, and create it if it is a scratch directory."""
+        plan = self.plan
+        if order.directory or not plan.fallback:
+            return order.directory or plan.directory
+        with rights_of(account):
+            if os.path.isdir(plan.directory):
+                return plan.directory
+        order.variables[b"PWD"] = plan.fallback
+        if account:
+            _give_directory(plan.fallback, account)
+        else:
+            os.makedirs(plan.fallback, exist_ok=True)
+        return plan.fallback
 
     def _start(
         self, order: KeeperOrder, directory: bytes, cpus: CpuGrant | None, launch: _Launch

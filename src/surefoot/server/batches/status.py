@@ -7,6 +7,7 @@ import msgspec
 
 from surefoot.core.costs.budgets import budget_in_words
 from surefoot.core.explain import ended, first, waiting, workstations
+from surefoot.core.explain.unix_accounts import why_no_account
 from surefoot.core.files.publishing import choose_publisher, constraints_to_publish
 from surefoot.core.model.entities import Step
 from surefoot.core.model.statuses import READY
@@ -16,6 +17,7 @@ from surefoot.ledger.history import history_without_attempts
 from surefoot.ledger.job_queries import Causes
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.batches import BatchRow
+from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
 from surefoot.protocol.views import Cause, JobPage, JobView, Status, Why
 from surefoot.server.batches import explain, explain_actions, explain_omitted
@@ -153,13 +155,15 @@ class StatusService:
     def _why_publishing(self, scope: Scope) -> Why:
         context = next_context(self._view.ledger, scope.batch.id)
         state = self._view.state
-        account = next_step(self._view.ledger, state.batches[scope.batch.id]).derived.unix_account
+        step = next_step(self._view.ledger, state.batches[scope.batch.id])
+        account = step.derived.unix_account
         nodes = state.nodes.values()
         able = choose_publisher(nodes, nodes, context, account) is not None
-        needs = constraints_to_publish(context, account).capabilities
-        return waiting.why_publishing(
-            scope.address, able or context.publisher is PublisherMode.CLIENT, needs
-        )
+        able |= context.publisher is PublisherMode.CLIENT
+        needs = constraints_to_publish(context, account)
+        if not able and (why := why_no_account(state, step, scope.address, Resources(), needs)):
+            return why
+        return waiting.why_publishing(scope.address, able, needs.capabilities)
 
     def _why_unfinished(self, scope: Scope, status: Status, tally: str) -> Why:
         if status.obstacles:

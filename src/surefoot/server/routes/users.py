@@ -1,5 +1,8 @@
 """The routes that list users, and give them Unix accounts."""
 
+import asyncio
+import os
+
 from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
@@ -22,6 +25,7 @@ from surefoot.spec.batch import BatchSpec
 from surefoot.spec.batch_checks import check_batch
 from surefoot.spec.unix_accounts import parse_unix_account
 from surefoot.spec.user_names import parse_user_name
+from surefoot.storage.local.unix_accounts import find_account
 
 
 class UserApi:
@@ -66,6 +70,11 @@ class UserApi:
     async def _set(self, request: Request) -> Response:
         user, change = _user_in(request), await body_of(request, UserChange)
         account = None if change.account is None else parse_unix_account(change.account)
+        if account and user != OWNER.user and await asyncio.to_thread(_is_own, account):
+            raise BadInput(
+                f"the server runs under the account {account}, so a job under that account could "
+                "read the ledger and act as an admin. Choose another account."
+            )
 
         def decide(tx: Transaction) -> UserView:
             change_account(tx, user, account)
@@ -79,6 +88,11 @@ def change_account(tx: Transaction, user: str, account: str | None) -> None:
     for attempt in set_unix_account(tx.state, user, account):
         attempts.recall(tx.state, attempt)
     tx.ledger.projects.set_unix_account(user, account)
+
+
+def _is_own(name: str) -> bool:
+    account = find_account(name)
+    return account is not None and account.uid == os.geteuid()
 
 
 def _user_in(request: Request) -> str:
