@@ -9,10 +9,10 @@ from surefoot.errors import BadInput
 from surefoot.protocol import codec
 from surefoot.protocol.logins import NameBinding, NewBinding
 from surefoot.protocol.users import UserChange, UserView
-from surefoot.spec.user_names import parse_user_name
+from surefoot.spec.unix_accounts import parse_account_holder
+from surefoot.spec.user_names import SOCKET_USER, parse_user_name
 
 _TIMEOUT_SECONDS = 30.0
-_OWNER = "(owner)"
 
 
 @click.group()
@@ -37,9 +37,9 @@ def _set(name: str, account: str | None, no_account: bool, as_json: bool) -> Non
     """
     if (account is not None) == no_account:
         raise BadInput("give either --account UNIX_NAME or --no-account.")
-    path, body = f"/v1/users/{name}", [codec.encode(UserChange(account))]
+    path, body = f"/v1/users/{parse_account_holder(name)}", [codec.encode(UserChange(account))]
     client = Client()
-    is_known = name == _OWNER or any(each.name == name for each in _users(client))
+    is_known = name == SOCKET_USER or any(each.name == name for each in _users(client))
     view = client.connection.post(path, UserView, body)
     if not is_known:
         display.note(f"{name} has no token and no project yet. Check the spelling of the name.")

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from surefoot.protocol.states import Role
 from surefoot.spec.modes import SubmitterMode
-from surefoot.spec.unix_accounts import ANONYMOUS as ANONYMOUS
+from surefoot.spec.user_names import ANONYMOUS as ANONYMOUS
+from surefoot.spec.user_names import SOCKET_USER
 
 ENROLLED = "enrolled"
 """Used in place of a role for a node that authenticates with its own credential."""
@@ -32,5 +33,5 @@ class Caller(NamedTuple):
         return SubmitterMode.LOCAL if self.is_local else SubmitterMode.REMOTE
 
 
-OWNER = Caller(Role.ADMIN, user="(owner)")
+OWNER = Caller(Role.ADMIN, user=SOCKET_USER)
 """The caller on the Unix socket. Anyone who can open that socket is the owner."""

@@ -6,6 +6,10 @@ from surefoot.errors import BadInput
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import quoted
 
+ANONYMOUS = "anonymous"
+"""The user name for a token that was created without a user."""
+SOCKET_USER = "(owner)"
+"""The user name of whoever calls on the server's Unix socket."""
 _MAX_CHARACTERS = 100
 USER_NAME = rf"[A-Za-z0-9_][A-Za-z0-9_.@+-]{{0,{_MAX_CHARACTERS - 1}}}"
 

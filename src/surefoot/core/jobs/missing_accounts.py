@@ -9,7 +9,7 @@ from surefoot.core.tenancy import quotas
 from surefoot.protocol.resources import Resources
 from surefoot.spec.batch import BatchSpec
 from surefoot.spec.text import quoted, shell_word
-from surefoot.spec.unix_accounts import ANONYMOUS
+from surefoot.spec.user_names import ANONYMOUS
 
 
 def lacks_only_an_account(state: State, demand: Resources, constraints: Constraints) -> bool:

@@ -15,7 +15,7 @@ from surefoot.protocol.users import AccountCheck, UserChange, UserView
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.auth.permissions import permissions_of
 from surefoot.server.batches.admission import project_for
-from surefoot.server.caller import ANONYMOUS, OWNER
+from surefoot.server.caller import OWNER
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of
 from surefoot.server.http.endpoint import ADMINS, Endpoint, caller_of
@@ -23,8 +23,7 @@ from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
 from surefoot.spec.batch import BatchSpec
 from surefoot.spec.batch_checks import check_batch
-from surefoot.spec.unix_accounts import parse_unix_account
-from surefoot.spec.user_names import parse_user_name
+from surefoot.spec.unix_accounts import parse_account_holder, parse_unix_account
 from surefoot.storage.local.unix_accounts import find_account
 
 
@@ -68,7 +67,8 @@ class UserApi:
         return as_json([UserView(name, accounts.get(name)) for name in names])
 
     async def _set(self, request: Request) -> Response:
-        user, change = _user_in(request), await body_of(request, UserChange)
+        user = parse_account_holder(request.path_params["user"])
+        change = await body_of(request, UserChange)
         account = None if change.account is None else parse_unix_account(change.account)
         if account and user != OWNER.user and await asyncio.to_thread(_is_own, account):
             raise BadInput(
@@ -93,13 +93,3 @@ def change_account(tx: Transaction, user: str, account: str | None) -> None:
 def _is_own(name: str) -> bool:
     account = find_account(name)
     return account is not None and account.uid == os.geteuid()
-
-
-def _user_in(request: Request) -> str:
-    user: str = request.path_params["user"]
-    if user == ANONYMOUS:
-        raise BadInput(
-            f"{ANONYMOUS} stands for every token that has no user, so it cannot have an account. "
-            "Next: surefoot token create --role user --user NAME"
-        )
-    return user if user == OWNER.user else parse_user_name(user)
