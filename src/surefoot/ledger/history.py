@@ -51,7 +51,9 @@ def _events(ledger: LedgerReader, scope: Scope) -> Iterator[_Numbered]:
         yield row.sequence, entry
 
 
-def _with_only_commands(rows: list[HistoryRow], wanted: list[JobActionRow]) -> Iterator[HistoryRow]:
+def _with_only_commands(
+    rows: list[HistoryRow], wanted: Iterator[JobActionRow]
+) -> Iterator[HistoryRow]:
     """Leave out the commands that made none of the `wanted` changes to jobs.
 
     A command's entry comes after its changes, which may have taken several rounds.

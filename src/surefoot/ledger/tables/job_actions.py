@@ -1,6 +1,6 @@
 """The jobs that each command changed, and who gave the command. `save_state` writes the rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from surefoot.core.model.intervals import Intervals
 from surefoot.ledger.drivers.base import Row
@@ -28,14 +28,14 @@ class JobActionRow(Row):
 class JobActionReads(Tables):
     """Looks up who acted on jobs."""
 
-    def within(self, batch: int, jobs: Mapping[int, Intervals]) -> list[JobActionRow]:
-        """List the changes to any of `jobs`, oldest first. `jobs` has positions by step id."""
+    def within(self, batch: int, jobs: Mapping[int, Intervals]) -> Iterator[JobActionRow]:
+        """Yield the changes to any of `jobs`, oldest first. `jobs` has positions by step id."""
         if len(jobs) == 1:
             ((step, positions),) = jobs.items()
             where = bounds(step, positions.extent())
             rows = self._database.stream(JobActionRow, "job_actions_of_step", **where)
         else:
             rows = self._database.stream(JobActionRow, "job_actions_of_batch", batch=batch)
-        return [
-            row for row in rows if row.step in jobs and any(jobs[row.step].within(row.positions))
-        ]
+        for row in rows:
+            if row.step in jobs and any(jobs[row.step].within(row.positions)):
+                yield row

@@ -5,6 +5,7 @@ it did stop, because a job can finish before the order reaches its node.
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.state import State
@@ -20,6 +21,8 @@ from surefoot.spec.text import counted
 from surefoot.spec.units import format_time
 
 _ACTIONS_SHOWN = 10
+_MOST_RANGES = 2000
+"""Limits the time for which an answer keeps the server from its other work."""
 _SAME_COMMAND_SECONDS = 30.0
 """One user's changes of one kind are listed together if they are this close in time."""
 _OUTCOMES = {
@@ -44,13 +47,14 @@ _KINDS = {Action.PAUSE: "pause", Action.RESUME: "pause", Action.SET: "set"}
 
 
 def add_to(why: Why, ledger: LedgerReader, state: State, scope: Scope) -> None:
-    why.actions = _actions_in_effect(ledger, state, scope)
+    actions = _actions_in_effect(ledger, state, scope)
+    why.actions = actions or []
     lines = []
     for each in why.actions[:_ACTIONS_SHOWN]:
         done = f"{_IN_WORDS[each.action]} {_by(each)}"
         lines.append(done if scope.is_job else f"{counted(each.jobs, 'job')} {done}")
-    if why.actions[_ACTIONS_SHOWN:]:
-        lines.append(f"for earlier actions, see surefoot history {scope.address}")
+    if actions is None or actions[_ACTIONS_SHOWN:]:
+        lines.append(f"for everyone who acted on these jobs, see surefoot history {scope.address}")
     step = scope.parts[0].step
     if step.submitter != scope.batch.owner and step.id == scope.parts[-1].step.id:
         lines.append(f"the step was added by {step.submitter}")
@@ -68,8 +72,7 @@ def add_to_causes(causes: list[Cause], ledger: LedgerReader, scope: Scope) -> No
         for action, outcome in _OUTCOMES.items()
         if outcome == (cause.state, cause.reason)
     }
-    if stopped:
-        actions = _actions_in_effect(ledger, None, scope)
+    if stopped and (actions := _actions_in_effect(ledger, None, scope)):
         for action, cause in stopped.items():
             cause.evidence += [
                 _by(each) if each.jobs == cause.count else f"{each.jobs:,} {_by(each)}"
@@ -84,16 +87,20 @@ def _by(action: ActionTaken) -> str:
 
 def _actions_in_effect(
     ledger: LedgerReader, state: State | None, scope: Scope
-) -> list[ActionTaken]:
+) -> list[ActionTaken] | None:
     """List the commands that explain the jobs' present states, newest first.
 
-    Without `state`, the list leaves out the jobs that are still stopping, and pauses.
+    Without `state`, the list leaves out the jobs that are still stopping, and pauses. Return None
+    if the commands changed too many separate ranges of jobs.
     """
     covered = scope.positions_by_step()
+    rows = list(islice(ledger.job_actions.within(scope.batch.id, covered), _MOST_RANGES + 1))
+    if len(rows) > _MOST_RANGES:
+        return None
     affected: dict[tuple[int, Action], Intervals] = {}
     found: list[ActionTaken] = []
     oldest: dict[tuple[Action, str], ActionTaken] = {}
-    for row, positions in _latest(ledger.job_actions.within(scope.batch.id, covered), covered):
+    for row, positions in _latest(rows, covered):
         if (row.step, row.action) not in affected:
             affected[row.step, row.action] = _affected(ledger, state, scope, row, covered[row.step])
         jobs = sum(map(len, affected[row.step, row.action].within(positions)))
