@@ -220,6 +220,7 @@ def test_views_filters_and_pages(sf, cluster, ada):
     for number in range(40):
         ada.create(name=f"ab{number}", tags={"x": "2"})
     ada.ask("/tasks/3:cancel", {})
+    assert "cancelled by ada at " in sf("why", 3).out
     sf("pause", 4)
 
     assert ada.ask("/tasks/1") == {"id": "1", "state": "QUEUED"}

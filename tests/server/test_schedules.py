@@ -71,6 +71,7 @@ def test_a_schedule_runs_from_its_snapshot_which_gc_keeps_and_overlaps_follow_th
     sf("schedule", "set", "n", *EACH_SECOND, "--overlap", "replace", "--", "true")
     until(lambda: len(sf.client.batches(9)) > 1)
     assert sf.status("1").state == "cancelled"
+    assert "cancelled by schedule n of (owner) at " in sf("why", 1).out
     sf("schedule", "delete", "n")
 
 

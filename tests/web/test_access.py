@@ -89,6 +89,9 @@ def test_every_page_as_a_member_a_viewer_a_stranger_and_nobody(sf, cluster, peop
             assert "sandbox" in reply.getheader("Content-Security-Policy"), route
     sf("wait", 2, code=1)
     assert ['value="retry"' in people[who].ask("/ui/b/2").text for who in ("ada", "vi")] == [1, 0]
+    people["ada"].ask("/ui/b/2", {"action": "skip"})
+    page = people["vi"].ask("/ui/b/2").text
+    assert '"state incomplete"' in page and "<li>by ada at " in page
 
 
 @pytest.mark.slow

@@ -115,4 +115,4 @@ def _submit(tx: Transaction, schedule: Schedule, due_at: float) -> int:
 
 
 def _actor(schedule: Schedule) -> str:
-    return f"schedule {schedule.name} ({schedule.owner})"
+    return f"schedule {schedule.name} of {schedule.owner}"
