@@ -15,7 +15,7 @@ from surefoot.node.files import stage_out, url_inputs
 from surefoot.node.files.attempt_tracker import Manifest, StagedAttempt
 from surefoot.node.files.closed_objects import ClosedObjects
 from surefoot.node.files.object_cache import ObjectCache
-from surefoot.node.files.submitter_rights import SubmitterRights, make_own_directory
+from surefoot.node.files.submitter_rights import SubmitterRights
 from surefoot.node.keeper import workspace
 from surefoot.node.keeper.own_folder import OwnFolder
 from surefoot.node.keeper.protocol import Ending
@@ -25,7 +25,7 @@ from surefoot.protocol.states import Reason
 from surefoot.spec import url_access
 from surefoot.spec.files import File, OutputPath
 from surefoot.storage.local import files
-from surefoot.storage.local.account_rights import acting_as, as_agent
+from surefoot.storage.local.account_rights import acting_as, as_agent, make_own_directory
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.local.publish import publish
 from surefoot.storage.local.unix_accounts import UnixAccount

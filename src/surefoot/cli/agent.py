@@ -11,8 +11,8 @@ import click
 from surefoot.cli.logging_setup import log_to_stderr
 from surefoot.errors import BadInput
 from surefoot.node import capacity, run_as_submitter
-from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment
-from surefoot.spec import images, units
+from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment, with_sandbox
+from surefoot.spec import images, sandbox, units
 from surefoot.spec.config import LocalConfig
 from surefoot.spec.hours import Hours
 from surefoot.spec.settings import flag, parse_labels, parse_name
@@ -69,6 +69,30 @@ _log = logging.getLogger(__name__)
     "--run-as-submitter",
     is_flag=True,
     help="Run each job under its submitter's Unix account. The agent must be started as root.",
+)
+@click.option(
+    "--sandbox",
+    is_flag=True,
+    help="Run each job in a sandbox, where it sees only its own files and the system. This needs "
+    "bubblewrap.",
+)
+@click.option(
+    "--sandbox-read",
+    multiple=True,
+    type=click.Path(exists=True),
+    help="A path that every sandboxed job may read, such as /opt. You can repeat this option.",
+)
+@click.option(
+    "--sandbox-write",
+    multiple=True,
+    type=click.Path(exists=True),
+    help="A path that every sandboxed job may change. You can repeat this option.",
+)
+@click.option(
+    "--sandbox-hide",
+    multiple=True,
+    type=click.Path(),
+    help="A path that no sandboxed job may see. You can repeat this option.",
 )
 @click.option(
     "--container-runtime",
@@ -163,6 +187,7 @@ def agent(
             raise BadInput(
                 "an agent with --run-as-submitter runs no containers. Remove --container-runtime."
             )
+    sandbox_paths = parse_sandbox(options)
     servers = Servers(",".join(server), main.take_token())
     notify_systemd = take_notifier()
     os.umask(0o077)
@@ -188,6 +213,10 @@ def agent(
         )
         if as_submitter:
             setup = run_as_submitter.as_submitter(setup)
+        if sandbox_paths:
+            setup = with_sandbox(setup, sandbox_paths, ())
+    elif sandbox_paths:
+        raise BadInput("--sandbox needs --dir. For a pool's nodes, set sandbox in the pool's file.")
     take_keys()
     log_to_stderr(options["log_format"])
     scopes.leave_login("surefoot-agent", "Surefoot agent")
@@ -196,6 +225,21 @@ def agent(
     notify_systemd()
     remote = main.RemoteAgent(servers, cache_bytes, give_up_seconds, workstation, as_submitter)
     asyncio.run(remote.run(setup))
+
+
+def parse_sandbox(options: dict[str, Any]) -> sandbox.SandboxPaths | None:
+    """Return the sandbox's paths from an agent's options, or None if it has no sandbox."""
+    if options["sandbox"] and options["container_runtime"] not in (None, "none"):
+        raise BadInput(f"{sandbox.NO_CONTAINERS}. Remove --container-runtime.")
+    paths = []
+    for key in sandbox.PATH_KEYS:
+        if options[key] and not options["sandbox"]:
+            raise BadInput(f"{flag(key)} has no effect without --sandbox. Add --sandbox.")
+        try:
+            paths.append(tuple(sandbox.parse_path(os.path.abspath(each)) for each in options[key]))
+        except BadInput as error:
+            raise BadInput(f"{flag(key)}: {error}") from None
+    return sandbox.SandboxPaths(*paths) if options["sandbox"] else None
 
 
 def parse_workstation(options: dict[str, Any]) -> tuple[Hours | None, str | None]:

@@ -105,6 +105,8 @@ def _create(
         display.print_json(view)
     else:
         print(view.token)
+        if view.warning:
+            display.note(f"warning: {view.warning}")
 
 
 def _parse_lifetime(text: str) -> float:

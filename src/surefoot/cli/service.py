@@ -132,6 +132,7 @@ def install_agent(
     if not given["directory"]:
         raise BadInput("--dir is missing. It names the directory for the agent's state.")
     agent_command.parse_workstation(given)
+    agent_command.parse_sandbox(given)
     is_root = account == "root" if account else os.geteuid() == 0
     if given["run_as_submitter"] and not is_root:
         raise BadInput(

@@ -261,6 +261,10 @@ def nodes(with_ended: bool, as_json: bool) -> None:
             users = ["submitter" if node.runs_as_submitter else "agent" for node in found]
             rows = [(*row[:-2], user, *row[-2:]) for row, user in zip(rows, users, strict=True)]
             headers = (*headers[:-2], "RUNS AS", *headers[-2:])
+        if any(node.is_sandboxed for node in found):
+            boxes = ["yes" if node.is_sandboxed else "no" for node in found]
+            rows = [(*row[:-2], box, *row[-2:]) for row, box in zip(rows, boxes, strict=True)]
+            headers = (*headers[:-2], "SANDBOX", *headers[-2:])
         display.print_table(headers, rows)
 
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 
 from surefoot.conda.requests import BadEnvironment
 from surefoot.spec.conda import ACTIVATION_VARIABLE
+from surefoot.spec.text import to_bytes
+from surefoot.storage.local.digests import reading
 
 _UNSET = "***unset***"  # This is how `conda env config vars unset` marks a variable.
 
@@ -46,7 +48,10 @@ def _files(folder: str, suffix: str) -> list[str]:
 
 def _variables_in(path: str, key: str | None = None) -> dict[str, str]:
     try:
-        with open(path, "rb") as file:
+        with (
+            reading(to_bytes(path)) as (descriptor, _),
+            open(descriptor, "rb", closefd=False) as file,
+        ):
             found = json.loads(file.read() or b"{}")
         variables = found.get(key, {}) if key else found
         return {name: str(value) for name, value in variables.items() if value != _UNSET}

@@ -11,7 +11,7 @@ wasted work: two builds of one environment never touch each other.
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from typing import NamedTuple
@@ -38,6 +38,10 @@ class User(NamedTuple):
     """The variables with which packages are downloaded and their scripts run."""
     batch: int = 0
     attempt_number: int = 0
+    scope: str = ""
+    """A build is shared only within one scope, because its scripts could have tampered with it."""
+    sandbox: Callable[[list[str]], list[str]] | None = None
+    """Gives bubblewrap's command line for a build that may write only to these directories."""
 
 
 class _Failure(NamedTuple):
@@ -81,13 +85,17 @@ class Environments:
         self._failures: dict[str, _Failure] = {}
 
     def activate(self, environment: CondaEnvironment, user: User) -> dict[str, str]:
-        """Get an environment ready, and return the variables that activate it.
+        """Like `prepare`, but return the variables that activate the environment."""
+        return activation.variables_for(self.prepare(environment, user), environment.variables)
+
+    def prepare(self, environment: CondaEnvironment, user: User) -> str:
+        """Get an environment ready, and return its directory.
 
         The environment is kept until `release`. This may raise `BadEnvironment` or `OSError`.
         """
         if environment.prefix:
             existing.check_unchanged(environment)
-            return activation.variables_for(environment.prefix, environment.variables)
+            return environment.prefix
         if not environment.packages:
             raise BadEnvironment("it was not solved, because the step was omitted at submission")
         if environment.platform != this_platform():
@@ -95,10 +103,9 @@ class Environments:
                 f"it was solved for {environment.platform}, but this machine is {this_platform()}. "
                 f"Choose other nodes, or submit with CONDA_SUBDIR={this_platform()}"
             )
-        folder = self._folder(environment.digest())
+        folder = self._folder(environment.digest() + user.scope)
         with self._turns.setdefault(folder, threading.Lock()):
-            build = self._join_or_build(folder, environment, user)
-        return activation.variables_for(build.prefix, environment.variables)
+            return self._join_or_build(folder, environment, user).prefix
 
     def release(self, digest: str, user: int) -> None:
         for build in claims_in(self._folder(digest)).values():
@@ -136,7 +143,12 @@ class Environments:
         request = Install(environment.packages, build.prefix, self.archives, build.scratch)
         try:
             with build.in_progress(), _claimed(build, claim_path(folder, number)):
-                (answer,) = rattler_calls.call(request, user.variables)
+                sandbox = []
+                if user.sandbox:
+                    os.mkdir(build.prefix)
+                    request.archives = f"{build.scratch}/archives"
+                    sandbox = user.sandbox([build.scratch, build.prefix])
+                (answer,) = rattler_calls.call(request, user.variables, sandbox)
                 if answer.error:
                     raise BadEnvironment(answer.error)
                 build.complete()

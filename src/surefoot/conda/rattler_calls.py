@@ -10,9 +10,10 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
+from typing import IO
 
 from surefoot.conda.requests import Answer, BadEnvironment, Install, Solve
 from surefoot.protocol import codec
@@ -29,8 +30,39 @@ _START = (
 )
 
 
-def call(request: Solve | Install, variables: Mapping[str, str]) -> list[Answer]:
-    """Return one answer for each environment in the request."""
+def _start(
+    environment: dict[bytes, bytes], sandbox: Sequence[str], stderr: IO[bytes]
+) -> "subprocess.Popen[bytes]":
+    argv = [sys.executable, "-I", "-c", _START, *filter(None, sys.path)]
+    inherited: tuple[int, ...] = ()
+    with ExitStack() as stack:
+        if sandbox:
+            # A variable such as LD_PRELOAD must not act on bubblewrap, nor a password be in argv.
+            options = stack.enter_context(tempfile.TemporaryFile())
+            for name, value in environment.items():
+                if b"\0" not in name + value:
+                    options.write(b"--setenv\0%s\0%s\0" % (name, value))
+            options.seek(0)
+            inherited, environment = (options.fileno(),), {}
+            argv = [*sandbox, "--die-with-parent", "--args", str(options.fileno()), "--", *argv]
+        return subprocess.Popen(
+            argv,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            start_new_session=True,
+            pass_fds=inherited,
+        )
+
+
+def call(
+    request: Solve | Install, variables: Mapping[str, str], sandbox: Sequence[str] = ()
+) -> list[Answer]:
+    """Return one answer for each environment in the request.
+
+    `sandbox` is bubblewrap's command line, if the process must run in a sandbox.
+    """
     if find_spec("rattler") is None:
         raise BadEnvironment(
             f"py-rattler is not installed for {sys.executable}. Next: pip install 'surefoot[conda]'"
@@ -41,14 +73,7 @@ def call(request: Solve | Install, variables: Mapping[str, str]) -> list[Answer]
     seconds = _MAX_SOLVE_SECONDS if isinstance(request, Solve) else _MAX_INSTALL_SECONDS
     with (
         tempfile.TemporaryFile() as stderr,
-        subprocess.Popen(
-            [sys.executable, "-I", "-c", _START, *filter(None, sys.path)],
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            start_new_session=True,
-        ) as process,
+        _start(environment, sandbox, stderr) as process,
     ):
         assert process.stdin and process.stdout
         limit = threading.Timer(seconds, os.killpg, (process.pid, signal.SIGALRM))

@@ -2,16 +2,20 @@
 
 import os
 import time
+from collections.abc import Iterable
 
 import msgspec
 
 from surefoot.errors import BadInput
 from surefoot.node.capacity import Capacity
 from surefoot.node.container_programs import Programs
+from surefoot.node.sandbox.credentials import without_credentials
+from surefoot.node.sandbox.modes import SandboxMode
 from surefoot.protocol.capabilities import ALL_CAPABILITIES, WITH_OLD_KEEPER
 from surefoot.protocol.link import Traits
 from surefoot.spec.allocations import is_in_allocation
 from surefoot.spec.images import PROGRAMS, parse_programs
+from surefoot.spec.sandbox import NO_CONTAINERS, SandboxPaths
 from surefoot.spec.text import from_bytes
 from surefoot.version import VERSION
 
@@ -48,6 +52,7 @@ class AgentConfig(msgspec.Struct):
     is_workstation: bool = False
     runs_as_submitter: bool = False
     """Whether the agent is root, and does each user's work under that user's Unix account."""
+    sandbox: SandboxMode = msgspec.field(default_factory=SandboxMode)
 
     @property
     def directory(self) -> str:
@@ -62,6 +67,8 @@ class AgentConfig(msgspec.Struct):
         """Describe the node. This blocks while it probes the container runtimes."""
         programs = Programs(self.container_runtimes, self.environment)
         runtimes, problem = programs.offered(self.probes_runtimes_late)
+        if self.sandbox.policy:
+            problem = NO_CONTAINERS
         return Traits(
             self.labels,
             self.shared,
@@ -72,7 +79,19 @@ class AgentConfig(msgspec.Struct):
             has_old_keeper,
             problem,
             runs_as_submitter=self.runs_as_submitter,
+            is_sandboxed=self.sandbox.policy is not None,
         )
+
+
+def with_sandbox(config: AgentConfig, paths: SandboxPaths, private: Iterable[str]) -> AgentConfig:
+    """Make a node run every job in a sandbox, or raise `Unavailable` if it cannot."""
+    shared = ("/",) if config.is_local else config.shared
+    return msgspec.structs.replace(
+        config,
+        sandbox=SandboxMode.for_every_job(paths, shared, (config.directory, *private)),
+        environment=without_credentials(config.environment),
+        container_runtimes=(),
+    )
 
 
 def chosen_runtimes(stated: tuple[str, ...] | None) -> tuple[str, ...]:

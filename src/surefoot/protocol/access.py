@@ -62,6 +62,8 @@ class TokenView(msgspec.Struct, kw_only=True):
     expires_at: float | None = None
     sign_in: SignInKind | None = None
     """Where the user signed in, if the token comes from single sign-on."""
+    warning: str | None = None
+    """For a new token, why its jobs would have more rights than its role has."""
 
     def state_at(self, now: float) -> Literal["valid", "expired", "revoked"]:
         if self.revoked_at is not None:
@@ -106,6 +108,8 @@ class Terms(msgspec.Struct):
     """Set if the token was made for one launch of a pool."""
     version: str | None = None
     """The server's version. Release 0.1 does not send it."""
+    private_paths: tuple[str, ...] = ()
+    """The server's own files, which a sandbox hides in case they are in a shared directory."""
 
 
 class Enrolment(msgspec.Struct, forbid_unknown_fields=True):

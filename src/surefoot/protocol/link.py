@@ -67,6 +67,8 @@ class Traits(msgspec.Struct, frozen=True):
     """Why a container runtime that is installed on the node is not among `runtimes`."""
     runs_as_submitter: bool = False
     """True if the node works only under the `unix_account` that each order names."""
+    is_sandboxed: bool = False
+    """True if the node runs every job in a sandbox."""
 
 
 class Hello(_LinkMessage, tag="Hello"):

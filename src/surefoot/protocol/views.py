@@ -271,6 +271,8 @@ class NodeView(msgspec.Struct, kw_only=True):
     version: str | None = None
     """The agent's version, once the agent has connected."""
     has_old_keeper: bool = False
+    is_sandboxed: bool = False
+    """Whether the node runs every job in a sandbox."""
     off_duty_until: float | None = None
     """When a workstation's hours next begin, if it is outside them."""
     runs_as_submitter: bool = False

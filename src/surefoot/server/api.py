@@ -34,6 +34,7 @@ from surefoot.server.maintenance.gc_loop import GarbageCollector
 from surefoot.server.metrics import Monitor, with_health
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.notifications.notifier import Notifier
+from surefoot.server.own_sandbox import private_paths
 from surefoot.server.pools.agent_listeners import AgentListeners
 from surefoot.server.read_view import ReadView
 from surefoot.server.reports.throughput import Throughputs
@@ -115,7 +116,7 @@ class Api:
             self._answer_at,
         )
         nodes, admission = (
-            NodeApi(view, commits, links, store),
+            NodeApi(view, commits, links, store, partial(private_paths, home, config)),
             Admission(view, config),
         )
         batches = BatchApi(home, view, commits, status_service, shutdown, admission, submissions)
@@ -142,7 +143,7 @@ class Api:
             SecretApi(view, commits, vault),
             UsageApi(view, commits),
             self.monitor,
-            AdminApi(view, commits, links, not config.tls_cert),
+            AdminApi(view, commits, links, not config.tls_cert, subject_of_checks),
             MaintenanceApi(home, config, view, commits, store, vault, garbage_collector, rewrite),
         ]
         self._endpoints = [

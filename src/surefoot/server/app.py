@@ -33,6 +33,7 @@ from surefoot.server.maintenance.temporary_sweep import TemporarySweep
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.nodes.local_transport import LocalLink
 from surefoot.server.notifications.notifier import Notifier
+from surefoot.server.own_sandbox import with_own_sandbox
 from surefoot.server.pools.reconciler import Reconciler
 from surefoot.server.shutdown import Shutdown
 from surefoot.server.sign_on.rechecks import Rechecks
@@ -83,7 +84,7 @@ class Server:
         self._shutdown = Shutdown(view, config.idle_exit_seconds if exit_when_idle else None)
         measured = capacity.measure(config.local, home.path, os.environ)
         self._wants_node = measured.resources.millicpus > 0
-        self._agent_config = setup = AgentConfig(
+        setup = AgentConfig(
             home.nodes,
             "local",
             measured,
@@ -96,6 +97,7 @@ class Server:
             # Without agents, there is no other node that could have taken the job.
             probes_runtimes_late=not config.listen,
         )
+        self._agent_config = setup = with_own_sandbox(setup, home, config)
         object_cache = ObjectCache(store.local, is_cache=store.bucket is not None)
         self._local = KeeperSupervisor(setup, object_cache, lambda _: (self._dial, store.bucket))
         self._status_service = StatusService(view, lambda: self._local.trouble)

@@ -136,10 +136,13 @@ class StepSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return WorkdirMode.PROJECT if self.needs_project else WorkdirMode.PROJECT_OR_SCRATCH
 
     @property
+    def names_software(self) -> bool:
+        return bool(self.image or self.task_images or self.conda)
+
+    @property
     def opens_paths_or_urls(self) -> bool:
         """Whether a node must open an input, a directory or software that the submitter named."""
-        has_software = self.image or self.task_images or self.conda
-        return bool(self.reads_outside or self.needs_project or has_software)
+        return bool(self.reads_outside or self.needs_project or self.names_software)
 
     @property
     def is_dynamic(self) -> bool:

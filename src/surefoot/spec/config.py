@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from surefoot.errors import BadInput
-from surefoot.spec import images, oidc, units, urls
+from surefoot.spec import images, oidc, sandbox, units, urls
 from surefoot.spec.destinations import NotificationConfig, read_notifications
 from surefoot.spec.oidc import GroupRule, OidcConfig
 from surefoot.spec.settings import parse_name
@@ -32,6 +32,11 @@ class LocalConfig(msgspec.Struct, frozen=True):
     enforce_cpus: bool = False
     pin_cpus: bool = False
     container_runtimes: tuple[str, ...] | None = None
+    sandbox: bool = False
+    sandbox_read: tuple[str, ...] = ()
+    sandbox_write: tuple[str, ...] = ()
+    sandbox_hide: tuple[str, ...] = ()
+    hide_home: bool = True
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -125,6 +130,9 @@ _LOCAL_KEYS: _Keys = {
     "enforce_cpus": ("enforce_cpus", units.parse_switch),
     "pin_cpus": ("pin_cpus", units.parse_switch),
     "container_runtime": ("container_runtimes", images.parse_programs),
+    "sandbox": ("sandbox", units.parse_switch),
+    **{key: (key, sandbox.parse_path) for key in sandbox.PATH_KEYS},
+    "hide_home": ("hide_home", units.parse_switch),
 }
 _KEYS: _Keys = {
     "node_lost_after": ("node_lost_after_seconds", units.parse_positive_seconds),
@@ -163,7 +171,15 @@ _GROUP_KEYS: _Keys = {
     "member": ("member", parse_name),
     "viewer": ("viewer", parse_name),
 }
-_LISTS = ("scopes", "member", "viewer", "webhook_hosts", "dashboard_hosts", "tes_roots")
+_LISTS = (
+    "scopes",
+    "member",
+    "viewer",
+    "webhook_hosts",
+    "dashboard_hosts",
+    "tes_roots",
+    *sandbox.PATH_KEYS,
+)
 
 
 def with_flags(config: Config, flags: Mapping[str, str]) -> Config:

@@ -33,6 +33,8 @@ MAX_COPIED_BYTES = 1 << 20
 DEFAULT_MAX_COPY_BYTES = 1 << 30
 # Linux allows 100,000 mounts in a namespace, and each one slows the job's start.
 MAX_MOUNTS_PER_JOB = 10_000
+# bubblewrap reads the whole table of mounts again after each mount, while the keeper waits.
+MAX_MOUNTS_PER_SANDBOX = 200
 # The small values of other calls that one call takes. They travel in the order that starts it.
 MAX_INLINE_VALUES_BYTES = 256 << 20
 MAX_CALLS_REQUEST_BYTES = 64 << 20

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from surefoot.errors import BadInput
-from surefoot.spec import images, limits, pools, units
+from surefoot.spec import images, limits, pools, sandbox, units
 from surefoot.spec.located_tree import LocatedValue, Place, Problems
 from surefoot.spec.money import parse_money
 from surefoot.spec.pools import Check, Login, PoolSpec, Scale, Shape, StartStep
@@ -107,6 +107,8 @@ _NODE: _Keys = {
     "pin_cpus": ("pin_cpus", _one(units.parse_switch)),
     "run_as_submitter": ("run_as_submitter", _one(units.parse_switch)),
     "container_runtime": ("container_runtimes", _one(images.parse_programs)),
+    "sandbox": ("sandbox", _one(units.parse_switch)),
+    **{key: (key, _many(_one(sandbox.parse_path))) for key in sandbox.PATH_KEYS},
 }
 _SCALE: _Keys = {
     "min": ("min", _integer(0, limits.MAX_NODES_PER_POOL)),

@@ -10,6 +10,7 @@ from surefoot.errors import BadInput
 from surefoot.spec import images, limits, units
 from surefoot.spec.batch_checks import check_value
 from surefoot.spec.money import MAX_PRICE_MILLIONTHS
+from surefoot.spec.sandbox import NO_CONTAINERS, parse_path
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import printable, quoted
 
@@ -43,6 +44,10 @@ class Shape(_Section, frozen=True):
         tuple[Literal["podman", "docker", "apptainer", "singularity"], ...] | None
     ) = None
     run_as_submitter: bool = False
+    sandbox: bool = False
+    sandbox_read: tuple[str, ...] = ()
+    sandbox_write: tuple[str, ...] = ()
+    sandbox_hide: tuple[str, ...] = ()
 
     def drain_before(self, limit_seconds: float) -> float:
         """Return how long before the end of its time limit a node stops accepting jobs."""
@@ -200,6 +205,15 @@ def check_no_images_as_submitter(pool: PoolSpec) -> None:
         )
 
 
+def _check_sandbox(pool: PoolSpec) -> None:
+    node = pool.node
+    paths = [*map(parse_path, (*node.sandbox_read, *node.sandbox_write, *node.sandbox_hide))]
+    if paths and not node.sandbox:
+        raise BadInput("the sandbox's paths have no effect without sandbox: true. Add that key.")
+    if node.sandbox and (pool.images or pool.registries or node.container_runtimes):
+        raise BadInput(f"{NO_CONTAINERS}. Remove images, registries and container_runtime.")
+
+
 def check_pool(pool: PoolSpec) -> None:
     """Reject a pool with values that reading a pool file would have rejected."""
     parse_pool_name(pool.name)
@@ -207,6 +221,7 @@ def check_pool(pool: PoolSpec) -> None:
     check_shape(pool.node)
     check_steps(pool.start)
     check_no_images_as_submitter(pool)
+    _check_sandbox(pool)
     scripts = [step.run for step in pool.start] + ([pool.check.run] if pool.check else [])
     paths = [path for step in pool.start for path in step.logs] + [pool.scratch or "/"]
     for parse, values in (

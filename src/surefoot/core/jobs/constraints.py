@@ -26,6 +26,7 @@ def constraints_of_step(spec: StepSpec, context: Context) -> Constraints:
         excludes_server=is_remote and spec.opens_paths_or_urls,
         capabilities=_capabilities(spec),
         mounts=tuple(mount.source for mount in spec.mounts) if is_remote else (),
+        has_remote_submitter=is_remote,
     )
 
 

@@ -522,6 +522,10 @@ class Node(LiveObject):
             return f"a node that shares the directory {constraints.shared}"
         if traits.runs_as_submitter and (unmet := self._unmet_as_submitter(constraints)):
             return unmet
+        if traits.has_old_keeper and (
+            traits.is_sandboxed or (traits.is_local and constraints.has_remote_submitter)
+        ):
+            return "a keeper that was started after the upgrade (for the sandbox)"
         if constraints.runtimes and not set(constraints.runtimes).intersection(traits.runtimes):
             problem = f" ({traits.runtime_problem})" if traits.runtime_problem else ""
             return " or ".join(constraints.runtimes) + problem

@@ -39,6 +39,8 @@ class Constraints(NamedTuple):
     """The capabilities that the agent must have. An agent of an earlier release may lack them."""
     mounts: tuple[str, ...] = ()
     """A remote caller's mounts, which must be in the node's shared directories."""
+    has_remote_submitter: bool = False
+    """The server's own node runs such a step in a sandbox, which an old keeper cannot do."""
     unix_account: str | None = None
     """The submitter's account. A job without one stays off nodes that run jobs as submitters."""
     nodes_without_account: tuple[str, ...] = ()

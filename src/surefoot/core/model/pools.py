@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 import msgspec
+from msgspec.structs import replace
 
 from surefoot.core.model.entities import Node
 from surefoot.core.model.live_object import LiveObject
@@ -13,6 +14,7 @@ from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import PoolState
 from surefoot.spec.images import RUNTIMES
 from surefoot.spec.pools import PoolSpec
+from surefoot.spec.sandbox import NO_CONTAINERS
 from surefoot.spec.units import MAX_BYTES
 
 _STOPPING_SECONDS = 120.0
@@ -126,6 +128,8 @@ class PoolRecord(LiveObject):
             capabilities=ALL_CAPABILITIES,
             runs_as_submitter=spec.node.run_as_submitter,
         )
+        if spec.node.sandbox:
+            node.traits = replace(node.traits, runtimes=(), runtime_problem=NO_CONTAINERS)
         node.contact.free_bytes = min(disk, self.new_node_free_bytes)
         lifetime = spec.node.lifetime_seconds
         planned = lifetime - spec.node.drain_before(lifetime) if lifetime else NO_TIME_LIMIT

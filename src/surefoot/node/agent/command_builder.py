@@ -17,7 +17,10 @@ from surefoot.node.gpus import variables as gpu_variables
 from surefoot.node.gpus.detection import Gpus
 from surefoot.node.keeper import protocol
 from surefoot.node.runtimes.container_request import container_request
-from surefoot.node.runtimes.selection import runtime_for
+from surefoot.node.runtimes.interface import SandboxRequest
+from surefoot.node.runtimes.selection import runtime_for_step
+from surefoot.node.sandbox.credentials import without_credentials
+from surefoot.node.sandbox.modes import SandboxMode
 from surefoot.protocol import link
 from surefoot.spec import allocations, threads, url_access
 from surefoot.spec.commands import resource_values, with_arrays
@@ -27,6 +30,7 @@ from surefoot.spec.limits import MAX_RETURN_BYTES, MAX_RETURN_FILE_BYTES
 from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.paths import is_within
 from surefoot.spec.returns import RETURN_VARIABLE
+from surefoot.spec.sandbox import NO_CONTAINERS
 from surefoot.spec.text import from_bytes, shell_word, to_bytes
 from surefoot.storage.local.unix_accounts import NO_ACCOUNT_NAMED
 
@@ -47,17 +51,21 @@ class Places(NamedTuple):
     keeper_folder: str | None = None
     """None if the keeper is too old to read jobs' returns."""
     runs_as_submitter: bool = False
+    sandbox: SandboxMode = SandboxMode()
 
 
 class StepTemplate:
     """Turns one step's definition into the keeper's plan, and into an order for each job."""
 
     def __init__(self, places: Places, plan: link.StepDefinition) -> None:
+        self._sandbox = places.sandbox.policy_for(plan.context.submitter, places.is_local)
+        if self._sandbox:
+            places = places._replace(environment=without_credentials(places.environment))
         self._places = places
         self._plan = plan
         self._account = plan.unix_account if places.runs_as_submitter else None
         self._command = plan.spec.command()
-        self._runtime = runtime_for(plan.spec)
+        self._runtime = runtime_for_step(plan.spec, self._sandbox is not None)
         self._item_names = plan.spec.value_names
         self._base_environment = self._environment()
         if plan.spec.conda:
@@ -119,8 +127,16 @@ class StepTemplate:
             return
         if not self._account:
             raise BadInput(NO_ACCOUNT_NAMED)
-        if self._runtime.needs_preparation or not places.keeper_folder:
+        if self._plan.spec.names_software or not places.keeper_folder:
             raise BadInput("this node cannot run this job under its submitter's Unix account")
+
+    def _check_sandbox(self) -> None:
+        """Refuse a job that would run outside its sandbox. A current server sends none."""
+        spec = self._plan.spec
+        if self._sandbox and (spec.image or spec.task_images):
+            raise BadInput(NO_CONTAINERS)
+        if self._sandbox and not self._places.keeper_folder:
+            raise BadInput("this node's keeper is too old to run a job in a sandbox")
 
     def keeper_plan(self) -> protocol.KeeperPlan:
         plan = self._plan
@@ -148,6 +164,7 @@ class StepTemplate:
             if start.refusal:
                 raise BadInput(start.refusal)
             self._check_account()
+            self._check_sandbox()
             named.update(zip(self._item_names, start.values, strict=True))
             order, lists = self._keeper_order(start, named)
         except (BadInput, ValueError) as error:
@@ -176,6 +193,7 @@ class StepTemplate:
         plan, files = self._plan, start.files or link.JobFiles([], [], {})
         spec, context = plan.spec, plan.context
         first_words = {name: words[:1] for name, words in files.lists.items()}
+        scope = f"/{plan.project}" if self._sandbox else ""
         manifest = Manifest(
             start.attempt,
             context.directory,
@@ -193,9 +211,10 @@ class StepTemplate:
             files.absent,
             records_shared_inputs=True,
             has_secrets=bool(start.secrets),
-            conda=spec.conda.digest() if spec.conda else None,
+            conda=spec.conda.digest() + scope if spec.conda else None,
             is_call=start.call is not None,
             unix_account=self._account,
+            is_sandboxed=self._sandbox is not None,
         )
         variables = order.variables
         if manifest.has_own_workdir:
@@ -205,7 +224,9 @@ class StepTemplate:
         if files.outputs:
             order = order._replace(leftover_grace_seconds=plan.settings.grace_seconds)
         if files.checkpoint:
-            variables[b"SUREFOOT_CHECKPOINT"] = to_bytes(f"{manifest.control}/{CHECKPOINT_PROGRAM}")
+            variables[b"SUREFOOT_CHECKPOINT"] = to_bytes(
+                f"{manifest.exchange}/{CHECKPOINT_PROGRAM}"
+            )
         if self._runtime.is_isolated:
             # Other jobs inherit these variables from the keeper's plan, but an isolated job sees
             # only the variables in its order.
@@ -238,8 +259,14 @@ class StepTemplate:
             context.document,
             request=request,
         )
+        if self._sandbox:
+            gpus = self._places.gpus
+            sandbox = SandboxRequest(self._sandbox, context.directory, gpus, manifest.is_call)
+            needs = needs._replace(sandbox=sandbox)
         if spec.conda:
-            user = User(start.attempt, self._base_environment, plan.batch, start.attempt_number)
+            user = User(
+                start.attempt, self._base_environment, plan.batch, start.attempt_number, scope
+            )
             needs = needs._replace(conda=(spec.conda, user))
         return StagedAttempt(manifest, order, needs)
 

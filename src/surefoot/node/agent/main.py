@@ -128,6 +128,11 @@ class RemoteAgent:
                     "a node that a pool launches takes its settings from the pool, so "
                     "--run-as-submitter needs run_as_submitter: true under the pool's node key."
                 )
+            if config and config.sandbox.policy and not terms.launch_config.pool.node.sandbox:
+                raise BadInput(
+                    "a node that a pool launches takes its settings from the pool, so --sandbox "
+                    "needs sandbox: true under the pool's node key."
+                )
             report = partial(server_connection.report_step, self._servers, self._give_up_seconds)
             start_up = StartUp(terms.launch_config, report)
             try:
@@ -168,6 +173,7 @@ class RemoteAgent:
         work = f"{directory}/work" if config.node else None
         kind = ClosedObjects if config.runs_as_submitter else Objects
         objects = kind(store or directory, Digests(f"{directory}/digests"), work)
+        config.sandbox.hide((objects.directory, objects.work_directory, *terms.private_paths))
 
         def connect(handle: KeeperHandle) -> tuple[Dial, RemoteStore | None]:
             connection = server_connection.ServerConnection(self._servers, handle)

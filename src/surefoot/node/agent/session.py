@@ -58,6 +58,7 @@ class NodeSession:
             Gpus() if handle.has_old_keeper else config.capacity.gpus,
             None if handle.has_old_keeper else os.path.abspath(handle.path),
             runs_as_submitter=config.runs_as_submitter,
+            sandbox=config.sandbox,
         )
         self._has_recovered = False
 

@@ -14,17 +14,19 @@ from contextlib import ExitStack, closing
 from functools import partial
 from string import Template
 
-from surefoot.errors import BadInput, SurefootError
+from surefoot.errors import BadInput, SurefootError, Unavailable
 from surefoot.node import capacity, run_as_submitter
 from surefoot.node.bootstrap.health import HealthMonitor, scratch_shortage
 from surefoot.node.bootstrap.scratch import default_scratch, is_in_memory
 from surefoot.node.bootstrap.scripts import ScriptResult, run_script
-from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment
+from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment, with_sandbox
 from surefoot.node.files.submitter_rights import SubmitterRights
 from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.node.runtimes.images import Image, Images, write_logins
 from surefoot.protocol.pools import LaunchConfig, StepReport
 from surefoot.spec.config import LocalConfig
+from surefoot.spec.paths import is_within
+from surefoot.spec.sandbox import SandboxPaths
 from surefoot.spec.text import from_system, shortened
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.local.scripts import log_tail
@@ -78,6 +80,8 @@ class StartUp:
             except BadInput as error:
                 refusal = ScriptResult(False, f"failed: {str(error).rstrip('.')}")
                 await self._send_report("accounts", refusal, is_fatal=True)
+        if pool.node.sandbox:
+            config = await self._with_sandbox(config)
         # Otherwise the pool would keep launching nodes on which its GPU jobs do not fit.
         if len((gpus := config.capacity.gpus).devices) < pool.node.gpus:
             shortage = ScriptResult(False, f"failed: {gpus.problem}")
@@ -88,6 +92,17 @@ class StartUp:
         if check := pool.check:
             await self._step("check", partial(script, check.run, check.timeout_seconds), 0)
         return config
+
+    async def _with_sandbox(self, config: AgentConfig) -> AgentConfig:
+        # Other nodes of the pool have their directories beside this one.
+        scratch = os.path.dirname(self._directory)
+        is_in_shared = any(is_within(os.path.dirname(scratch), each) for each in config.shared)
+        private = [scratch] if is_in_shared else []
+        try:
+            return with_sandbox(config, SandboxPaths.of(self._pool.node), private)
+        except Unavailable as error:
+            await self._send_report("sandbox", ScriptResult(False, f"failed: {error}"), True)
+            raise
 
     def clean_up(self) -> None:
         self._step_processes.close()

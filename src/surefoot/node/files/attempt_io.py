@@ -71,7 +71,7 @@ class ThreadedAttemptIo:
         self.tracker.refusal_for = self._refusal_for
         self._origin = origin
         self._objects = objects = object_cache.objects
-        self._rights = SubmitterRights(config.runs_as_submitter)
+        self._rights = SubmitterRights(config.runs_as_submitter, config.sandbox.policy)
         self._images = Images(config, objects.digests)
         self._stager = stage_in.Stager(object_cache, origin, self._images, keeper_can_mount)
         self._requests = ServerRequests(

@@ -13,6 +13,7 @@ import msgspec
 from surefoot.conda.environments import User
 from surefoot.node.keeper import protocol
 from surefoot.node.runtimes.container_request import ContainerRequest
+from surefoot.node.runtimes.interface import EXCHANGE_FOLDER, SandboxRequest
 from surefoot.protocol import link
 from surefoot.protocol.states import STDERR, Placement, Reason
 from surefoot.spec.batch import Document
@@ -52,11 +53,17 @@ class Manifest(msgspec.Struct, array_like=True, gc=False):
     is_call: bool = False
     unix_account: str | None = None
     """The Unix account that runs the job and owns its directories, with `--run-as-submitter`."""
+    is_sandboxed: bool = False
 
     @property
     def control(self) -> str:
         """The directory through which the job and the agent exchange files, if they need to."""
         return self.directory + CONTROL_SUFFIX
+
+    @property
+    def exchange(self) -> str:
+        """The part of `control` in which the job can write."""
+        return f"{self.control}/{EXCHANGE_FOLDER}" if self.is_sandboxed else self.control
 
     @property
     def shared_inputs_record(self) -> str:
@@ -81,6 +88,7 @@ class Preparation(NamedTuple):
     conda: tuple[CondaEnvironment, User] | None = None
     request: bytes = b""
     """A call's request, if its worker must read that from a file."""
+    sandbox: SandboxRequest | None = None
 
 
 class StagedAttempt(msgspec.Struct, eq=False):

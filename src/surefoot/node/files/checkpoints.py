@@ -64,13 +64,19 @@ def _take_request(control: bytes) -> bool:
     return True
 
 
+def _remove_request(control: bytes) -> None:
+    # If the job made it a directory, it could swap a symlink in while the tree was being removed.
+    with suppress(FileNotFoundError):
+        os.unlink(control + b"/taken")
+
+
 def _resume_request(control: bytes) -> None:
     """Restart a request that an earlier agent accepted, if the job is still waiting for it."""
     with suppress(OSError):
         if not os.path.exists(control + b"/late"):
             os.rename(control + b"/taken", control + b"/asked")
         else:
-            local_files.remove(control + b"/taken")
+            _remove_request(control)
 
 
 def _release_job(control: bytes) -> None:
@@ -81,7 +87,7 @@ def _release_job(control: bytes) -> None:
 
 def _write_answer(control: bytes, problem: str | None) -> None:
     with suppress(OSError):
-        local_files.remove(control + b"/taken")
+        _remove_request(control)
         # If the job has asked again, it would take this for the answer to its new request.
         if not os.path.exists(control + b"/asked"):
             line = f"1 {problem}\n" if problem else "0\n"
@@ -123,7 +129,7 @@ class CheckpointSaver:
 
     def _in_control(self, staged: StagedAttempt, work: Callable[[bytes], bool | None]) -> bool:
         """Work on the files in an attempt's control directory, which the job can change."""
-        control = to_bytes(staged.manifest.control)
+        control = to_bytes(staged.manifest.exchange)
         with suppress(OSError), self._rights.for_attempt(staged.manifest).of_owner(control):
             return bool(work(control))
         return False

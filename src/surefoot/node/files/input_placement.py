@@ -24,7 +24,7 @@ from surefoot.protocol import codec
 from surefoot.protocol.states import Placement
 from surefoot.spec import paths
 from surefoot.spec.files import File
-from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_MOUNTS_PER_JOB
+from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_MOUNTS_PER_JOB, MAX_MOUNTS_PER_SANDBOX
 from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local import files as local_files
@@ -119,6 +119,8 @@ class InputPlacer:
         file = msgspec.structs.replace(file, modified_ns=file.modified_ns or self._default_date)
         target = to_bytes(f"{self._manifest.directory}/{file.path}")
         placement = self._manifest.placements.get(file.path, Placement.COPY)
+        if self._manifest.is_sandboxed and len(self.mounts) >= MAX_MOUNTS_PER_SANDBOX:
+            placement = Placement.COPY
         if placement is Placement.LINK:
             self._link(file, target)
         elif placement is Placement.COPY:

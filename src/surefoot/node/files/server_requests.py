@@ -22,12 +22,21 @@ from surefoot.node.files.object_cache import CachedSource, ObjectCache, RemoteSt
 from surefoot.node.files.submitter_rights import SubmitterRights
 from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.node.runtimes.images import BadImage, Images
+from surefoot.node.runtimes.interface import EXCHANGE_FOLDER
+from surefoot.node.sandbox.publisher import SandboxedPublisher
+from surefoot.node.sandbox.user_paths import (
+    CannotSandbox,
+    approved_input,
+    check_destination,
+    check_inputs,
+)
 from surefoot.protocol import link
 from surefoot.spec import url_access, urls
 from surefoot.spec.files import File
 from surefoot.spec.text import to_bytes
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local.publish import publish
+from surefoot.storage.local.symlink_limits import symlinks_only_to
 from surefoot.storage.schemes import storage_for
 
 _log = logging.getLogger(__name__)
@@ -44,7 +53,7 @@ def cause_of(error: Exception) -> str:
     if isinstance(error, OSError):
         where = f" ({os.fsdecode(error.filename)})" if error.filename else ""
         return f"{error.strerror or error}{where}"
-    if isinstance(error, SurefootError | BadImage | url_inputs.CannotFetch):
+    if isinstance(error, SurefootError | BadImage | CannotSandbox | url_inputs.CannotFetch):
         return str(error).rstrip(".")
     if isinstance(error, local_files.Damaged):
         return str(error) or "a stored file is missing or corrupt"
@@ -71,15 +80,17 @@ class ServerRequests:
         self._origin = origin
         self._images = images
         self._config = config
-        self._rights = SubmitterRights(config.runs_as_submitter)
+        self._rights = SubmitterRights(config.runs_as_submitter, config.sandbox.policy)
         self._on_news = on_change
         # A single thread keeps publications in commit order, so that the latest one wins.
         self._publisher = ThreadPool(1)
         self._lookups = ThreadPool(_THREADS)
+        self._sandboxed = SandboxedPublisher(f"{config.directory}/publisher")
 
     def close(self) -> None:
         self._publisher.close()
         self._lookups.close()
+        self._sandboxed.close()
 
     def deliver(self, files: Sequence[File], attempt: int, replaces: bool = False) -> None:
         """Make these objects durable, by syncing them in the store or uploading them to it.
@@ -153,8 +164,20 @@ class ServerRequests:
             outcomes = storage.publish(order.publications, path_of, can_restore)
         else:
             source = fetching or objects
-            with self._rights.of(order.unix_account):
-                outcomes = publish(order.publications, source, objects.digests, bool(fetching))
+            if policy := self._config.sandbox.policy:
+                for each in order.publications:
+                    check_destination(policy, each.root, each.outputs)
+            # An account's rights stop a planted symlink. The server publishes only for its owner.
+            if (
+                policy
+                and order.publications
+                and not (self._rights.is_required or self._config.is_local)
+            ):
+                held = list(filter(source.holds, digests))
+                outcomes = self._sandboxed.publish(policy, order.publications, held, path_of)
+            else:
+                with self._rights.of(order.unix_account):
+                    outcomes = publish(order.publications, source, objects.digests, bool(fetching))
         return outcomes, fetching.fetched if fetching else []
 
     def _on_published(
@@ -189,6 +212,12 @@ class ServerRequests:
             manifests = (File(f"manifest-{at}", each) for at, each in enumerate(image.manifests))
             return [File("image", image.digest), *manifests]
         with self._rights.of(find.unix_account):
+            if (policy := self._config.sandbox.policy) and find.target.startswith("/"):
+                approved_input(policy, find.target)
+                with symlinks_only_to(policy.may_read):
+                    files = url_inputs.find(find.target, {}, self._object_cache)
+                check_inputs(policy, "/", files)
+                return files
             return url_inputs.find(find.target, self._variables(find), self._object_cache)
 
     def _snapshot_outputs(self, request: link.SnapshotOutputs) -> list[File]:
@@ -205,6 +234,7 @@ class ServerRequests:
         )
         if self._rights.is_required:
             manifest.unix_account = request.unix_account
+        manifest.is_sandboxed = os.path.isdir(f"{manifest.control}/{EXCHANGE_FOLDER}")
         outputs = [replace(each, optional=True) for each in request.outputs]
         with self._rights.of_attempt(manifest):
             files = stage_out.copy_of(manifest, outputs, objects)

@@ -21,12 +21,12 @@ from surefoot.node.files.attempt_tracker import (
 from surefoot.node.files.input_placement import InputPlacer
 from surefoot.node.files.input_watcher import InputChanged, InputForbidden
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
-from surefoot.node.files.submitter_rights import make_own_directory
 from surefoot.node.files.url_inputs import CannotFetch, fetch
 from surefoot.node.runtimes.container_mounts import BadMount
 from surefoot.node.runtimes.images import BadImage, Images
 from surefoot.node.runtimes.interface import AttemptSetup
 from surefoot.node.runtimes.selection import runtime_for
+from surefoot.node.sandbox.user_paths import CannotSandbox, check_inputs
 from surefoot.protocol import link
 from surefoot.protocol.states import Reason
 from surefoot.spec import paths, urls
@@ -34,6 +34,7 @@ from surefoot.spec.files import File
 from surefoot.spec.limits import MAX_COPIED_BYTES
 from surefoot.spec.text import to_bytes
 from surefoot.storage.local import files as local_files
+from surefoot.storage.local.account_rights import make_own_directory
 from surefoot.storage.local.mounts import Mount
 from surefoot.storage.parallel import TRANSFERS_AT_ONCE, for_each
 
@@ -61,6 +62,8 @@ class Stager:
         if manifest.unix_account:
             make_own_directory(to_bytes(manifest.control))
         try:
+            if sandbox := staged.preparation.sandbox:
+                check_inputs(sandbox.policy, manifest.project, manifest.inputs)
             if manifest.has_own_workdir and (damaged := self._place_inputs(staged, placer)):
                 return link.StagingAborted(manifest.attempt, damaged)
             placer.guard_absolute([file for file in manifest.inputs if file.path.startswith("/")])
@@ -69,7 +72,7 @@ class Stager:
             placer.finish()
         except InputChanged as change:
             return _refusal(manifest, str(change), not isinstance(change, InputForbidden))
-        except (BadMount, BadEnvironment) as error:
+        except (BadMount, BadEnvironment, CannotSandbox) as error:
             return _refusal(manifest, str(error), has_changed=False)
         except (CannotFetch, BadImage) as error:
             return _refusal(manifest, str(error), error.has_changed)
@@ -133,6 +136,7 @@ class Stager:
             document=needs.document,
             conda=needs.conda,
             environments=self.environments,
+            sandbox=needs.sandbox,
         )
         runtime = runtime_for(manifest)
         runtime.prepare(setup, self._images)
@@ -147,7 +151,7 @@ def _prepare_control(staged: StagedAttempt) -> None:
         os.makedirs(control, exist_ok=True)
     if request:
         local_files.write(control + b"/" + REQUEST_FILE.encode(), [request], 0o600)
-    if request and manifest.image:  # A container cannot see this agent's own files.
+    if request and runtime_for(manifest).is_isolated:  # It may not see this agent's own files.
         source, copy = (
             os.path.dirname(python_worker.__file__),
             f"{manifest.control}/{WORKER_FOLDER}",
@@ -156,7 +160,8 @@ def _prepare_control(staged: StagedAttempt) -> None:
     if lists:
         local_files.write(control + b"/lists", [to_bytes(lists)], 0o600)
     if manifest.checkpoint:
-        checkpoints.install(control)
+        os.makedirs(exchange := to_bytes(manifest.exchange), exist_ok=True)
+        checkpoints.install(exchange)
 
 
 def _make_directories(manifest: Manifest, files: Sequence[File], umask: int) -> None:

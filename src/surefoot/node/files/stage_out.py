@@ -105,7 +105,8 @@ def _with_outcome_from_files(manifest: Manifest, ended: link.Ended) -> tuple[Man
         return manifest, with_verdict(ended, Reason.OUTPUT_MISSING, ["the call left no value"])
     path = to_bytes(f"{manifest.directory}/{EXCEPTION_FILE}")
     with suppress(OSError):
-        if ended.reason is Reason.EXIT_CODE and stat.S_ISREG(os.lstat(path).st_mode):
+        is_own_file = stat.S_ISREG(os.lstat(path).st_mode) and os.path.realpath(path) == path
+        if ended.reason is Reason.EXIT_CODE and is_own_file:
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
                 return manifest, replace(ended, outcome=file.read(MAX_MESSAGE_BYTES))
     return manifest, ended

@@ -6,11 +6,14 @@ So a job can change anything inside them, and never what their own paths lead to
 
 import os
 import stat
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from surefoot.node.files.attempt_tracker import Manifest
+from surefoot.node.sandbox.policy import SandboxPolicy
 from surefoot.storage.local import files as local_files
-from surefoot.storage.local.account_rights import acting_as, as_agent
+from surefoot.storage.local.account_rights import acting_as
+from surefoot.storage.local.symlink_limits import symlinks_only_to
 from surefoot.storage.local.unix_accounts import UnixAccount, account_for_jobs
 
 
@@ -21,8 +24,9 @@ class SubmitterRights:
     agent's rights, as the jobs do.
     """
 
-    def __init__(self, is_required: bool) -> None:
+    def __init__(self, is_required: bool, sandbox: SandboxPolicy | None = None) -> None:
         self.is_required = is_required
+        self._sandbox = sandbox
 
     def of(self, name: str | None) -> AbstractContextManager[None]:
         """Act as the named account. This may wait for LDAP, so call it from a worker thread."""
@@ -34,8 +38,15 @@ class SubmitterRights:
         """An attempt keeps its account, even if the agent has been restarted without the flag."""
         return SubmitterRights(True) if manifest.unix_account else self
 
-    def of_attempt(self, manifest: Manifest) -> AbstractContextManager[None]:
-        return self.for_attempt(manifest).of(manifest.unix_account)
+    @contextmanager
+    def of_attempt(self, manifest: Manifest) -> Iterator[None]:
+        """For a sandboxed job, also follow no symlink to a file that the job could not read."""
+        may_read = self._sandbox.may_read if self._sandbox else lambda _: False
+        with (
+            self.for_attempt(manifest).of(manifest.unix_account),
+            symlinks_only_to(may_read) if manifest.is_sandboxed else nullcontext(),
+        ):
+            yield
 
     def of_owner(self, directory: bytes) -> AbstractContextManager[None]:
         """Act as the owner of an attempt's directory, with no lookup and no other groups."""
@@ -70,11 +81,3 @@ def _remove_as_owners(top: bytes) -> None:
                 todo += (path + b"/" + name for name in os.listdir(path))
     for folder in reversed(folders):
         os.rmdir(folder)
-
-
-def make_own_directory(path: bytes) -> None:
-    """Create a directory in one of the agent's, for the account that this thread acts as."""
-    owner = os.geteuid(), os.getegid()
-    with as_agent():
-        os.mkdir(path, 0o700)
-        os.chown(path, *owner)

@@ -4,9 +4,15 @@ from surefoot.node.keeper.protocol import GPU_FLAGS, GpuFlag, KeeperOrder
 
 
 def assign_gpus(order: KeeperOrder, gpus: list[bytes]) -> None:
-    """Put the GPUs in the order's variables, and in its wrapper's arguments if it needs that."""
+    """Put the GPUs in the order's variables, and in the arguments of its wrapper or sandbox."""
     listed = b",".join(gpus)
     order.variables[order.gpu_variable] = listed
+    if (sandbox := order.sandbox) and sandbox.gpu_files:
+        files = dict.fromkeys(file for gpu in gpus for file in sandbox.gpu_files[gpu])
+        for file in files:
+            sandbox.argv.extend((b"--dev-bind-try", file, file))
+        if files:  # The driver numbers only the GPUs that it can open.
+            order.variables[order.gpu_variable] = b",".join(b"%d" % n for n in range(len(gpus)))
     if wrapper := order.wrapper:
         order.variables.update(dict.fromkeys(wrapper.gpu_variables, listed))
         if wrapper.gpu_flag:

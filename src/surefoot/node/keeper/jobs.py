@@ -79,6 +79,8 @@ class JobRunner:
         self._mains: dict[int, JobProcess] = {}
         self._others: dict[int, JobProcess] = {}
         """The attempts' processes other than the main ones, as of the last scan."""
+        self._sandboxed: dict[int, JobProcess] = {}
+        """The attempts whose sandboxes still exist, by each sandbox's `awaited_pid`."""
         self._new_pids = linux.NewPids()
         self._peaks = InheritedPeak()
         self._disk_watch = DiskWatch(folder.path, lambda: self._list_processes()[0])
@@ -116,7 +118,9 @@ class JobRunner:
             if self.workers.without_call and not self.workers.make_room(order, now):
                 return
             # A worker has a socket as well as its pipes, and keeps all three between calls.
-            if not self.slots.has_descriptors(len(self.running) + 1 + 2 * self.workers.count):
+            # A sandbox has a socket too.
+            more = 2 * self.workers.count + len(self._sandboxed)
+            if not self.slots.has_descriptors(len(self.running) + 1 + more):
                 self.shortage = (
                     f"runs at most {len(self.running)} jobs at once, because it may open only "
                     f"{self.slots.descriptor_limit} files (ulimit -n)"
@@ -154,6 +158,8 @@ class JobRunner:
             attempt.gpus = gpus
             self.running[order.attempt] = self._mains[attempt.pid] = attempt
             attempt.workspace = self._workspace(attempt, began_ns)
+            if (sandbox := attempt.launched.sandbox) and sandbox.awaited_pid:
+                self._sandboxed[sandbox.awaited_pid] = attempt
             self._disk_watch.keep_reserve(now)
             self.poll_at = min(self.poll_at, attempt.next_poll_at(now))
             return
@@ -164,8 +170,8 @@ class JobRunner:
         order, plan, account = attempt.order, attempt.spawner.plan, attempt.launched.account
         if order.directory:
             workspace = Workspace(order.directory, None, began_ns, account)
-            if order.wrapper:
-                workspace.directories += order.wrapper.directories
+            if outer := order.wrapper or order.sandbox:
+                workspace.directories += outer.directories
             return workspace
         if plan.fallback and order.variables.get(b"PWD") == plan.fallback:
             scratch = self._scratch_directories.at(plan.fallback)
@@ -228,6 +234,8 @@ class JobRunner:
                     exited.append(attempt)
                     if attempt.worker:
                         self._take_last_reply(attempt, attempt.worker)
+                elif attempt := self._sandboxed.pop(reaped[0], None):
+                    self._on_sandbox_reaped(attempt, exited)
                 elif reaped[0] in self.workers.without_call:
                     self.workers.on_reaped(reaped[0], now)
                 elif (
@@ -237,12 +245,21 @@ class JobRunner:
                 if attempt:
                     attempt.on_reaped(*reaped)
         for attempt in exited:
-            if self._may_share_term and attempt.died_of(signal.SIGTERM):
+            if self._may_share_term and attempt.died_of(signal.SIGTERM) and not attempt.verdict_at:
                 attempt.verdict_at = now + _OWN_TERM_SECONDS
             if attempt.verdict_at or self._may_have_left_processes(attempt, now):
                 self.poll_at = 0.0
             else:
                 self._finish(attempt)
+
+    def _on_sandbox_reaped(self, attempt: JobProcess, exited: list[JobProcess]) -> None:
+        sandbox = attempt.launched.sandbox
+        assert sandbox
+        sandbox.on_reaped()
+        if sandbox.awaited_pid:
+            self._sandboxed[sandbox.awaited_pid] = attempt
+        elif attempt.wait_status is not None and attempt not in exited:
+            exited.append(attempt)
 
     def _take_last_reply(self, attempt: JobProcess, worker: Worker) -> None:
         if not attempt.reply and (reply := worker.take_reply()):
@@ -256,6 +273,8 @@ class JobRunner:
         """
         if attempt.worker:  # It may be much older than the attempt.
             return True
+        if sandbox := attempt.launched.sandbox:
+            return sandbox.has_leftovers()
         newest_pid, idle = self.launcher.newest_pid, self.workers.without_call
         for pid in self._new_pids.since(attempt.pid, now - attempt.started, newest_pid):
             if pid not in self._mains and pid not in idle and linux.is_child(pid):
@@ -320,6 +339,10 @@ class JobRunner:
         return None if account and self._accounts.is_of_another(pid, account) else claimed
 
     def _finish(self, attempt: JobProcess) -> None:
+        if sandbox := attempt.launched.sandbox:
+            sandbox.close()
+            if sandbox.awaited_pid:
+                return  # `reap` calls this again.
         if attempt.returns and not attempt.returns.read_final_part():
             self.poll_at = 0.0  # The next poll calls this again.
             return

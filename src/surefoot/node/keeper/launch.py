@@ -8,7 +8,8 @@ from surefoot.node.keeper.cgroups import MemoryGroup
 from surefoot.node.keeper.cpus import CpuAllocator, CpuGrant
 from surefoot.node.keeper.job_accounts import JobAccounts
 from surefoot.node.keeper.pipes import Pipes
-from surefoot.node.keeper.protocol import MARK, KeeperOrder
+from surefoot.node.keeper.protocol import MARK, KeeperOrder, Sandbox
+from surefoot.node.keeper.sandbox import RunningSandbox
 from surefoot.node.keeper.spawn import CannotStart, Confines, Descriptors, Spawner
 from surefoot.storage.local.unix_accounts import BadAccount, UnixAccount
 
@@ -25,6 +26,7 @@ class Launched(NamedTuple):
     pipes: tuple[int, int]
     """The read ends of its stdout and stderr."""
     account: UnixAccount | None
+    sandbox: RunningSandbox | None
 
 
 class Launcher:
@@ -40,7 +42,7 @@ class Launcher:
         self._cgroup_parent = cgroup_parent
         self._pipes = pipes
         self._accounts = accounts
-        self._last_mark = linux.node_mark(node) << 32
+        self._last_mark = self._mark_of_no_job = linux.node_mark(node) << 32
 
     def launch(self, order: KeeperOrder, spawner: Spawner, more: Descriptors) -> Launched:
         try:
@@ -59,11 +61,19 @@ class Launcher:
             group = MemoryGroup.create(parent, self._node, order.attempt, order.memory_bytes)
         grant = self.cpus.take(order.attempt, order.millicpus, bool(has_own_group))
         pipes: tuple[tuple[int, int], ...] = ()
+        sandbox = None
         try:
             pipes = stdout, stderr = self._pipes.take_two()
             descriptors = [(stdout[1], 1), (stderr[1], 2), *more]
-            pid = spawner.spawn(order, Confines(descriptors, group, grant, order.mounts, account))
+            confines = Confines(descriptors, group, grant, order.mounts, account)
+            if order.sandbox:
+                sandbox = self._build(order.sandbox)
+                pid = sandbox.spawn(spawner, order, confines)
+            else:
+                pid = spawner.spawn(order, confines)
         except BaseException:
+            if sandbox:
+                sandbox.close()
             for reader, _ in pipes:
                 os.close(reader)
             self._give_back(group, grant)
@@ -73,7 +83,19 @@ class Launcher:
                 os.close(writer)
         self.newest_pid = pid
         readers = stdout[0], stderr[0]
-        return Launched(pid, self._last_mark, order.attempt, group, grant, readers, account)
+        return Launched(
+            pid, self._last_mark, order.attempt, group, grant, readers, account, sandbox
+        )
+
+    def _build(self, sandbox: Sandbox) -> RunningSandbox:
+        """Build a sandbox, whose own processes are not to be measured or stopped with the job."""
+        if not self.can_mark:
+            return RunningSandbox(sandbox)
+        linux.set_mark(self._mark_of_no_job)
+        try:
+            return RunningSandbox(sandbox)
+        finally:
+            linux.set_mark(self._last_mark)
 
     def clean_up(self, launched: Launched) -> None:
         self._give_back(launched.group, launched.cpu_grant)

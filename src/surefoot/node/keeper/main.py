@@ -14,7 +14,14 @@ from surefoot.node.keeper import linux, protocol, protocol_v1
 from surefoot.node.keeper.job_accounts import JobAccounts
 from surefoot.node.keeper.jobs import JobRunner
 from surefoot.node.keeper.own_folder import CHECK_SECONDS, OwnFolder
-from surefoot.node.keeper.protocol import CpuPolicy, KeeperOrder, KeeperPlan, Message, Wrapper
+from surefoot.node.keeper.protocol import (
+    CpuPolicy,
+    KeeperOrder,
+    KeeperPlan,
+    Message,
+    Sandbox,
+    Wrapper,
+)
 from surefoot.node.keeper.spawn import Spawner
 from surefoot.node.keeper.spool import SpoolWriter
 
@@ -245,6 +252,8 @@ class Keeper:
     def _enqueue(self, order: KeeperOrder) -> None:
         if order.wrapper:  # It arrives as a plain tuple.
             order = order._replace(wrapper=Wrapper(*order.wrapper))
+        elif order.sandbox:
+            order = order._replace(sandbox=Sandbox(*order.sandbox))
         elif order.version_1_runtime:
             order = order._replace(wrapper=protocol_v1.implied_wrapper(order))
         # A keeper that is closing ignores the order. No start is recorded, so the server takes the

@@ -142,6 +142,21 @@ class Wrapper(NamedTuple):
     """A flag with `%s` for the list of CPUs that the job is pinned to."""
 
 
+class Sandbox(NamedTuple):
+    """The sandbox in which the keeper must start an order's `argv`."""
+
+    argv: list[bytes]
+    """bubblewrap's path and its options."""
+    directory: bytes
+    """The job's working directory."""
+    checked_mounts: tuple[tuple[bytes, bytes, bool], ...] = ()
+    """The mounts that a job could tamper with: a real path, a target, and whether read-only."""
+    gpu_files: dict[bytes, list[bytes]] | None = None
+    """The device files of each of the node's GPUs, if the job needs any."""
+    directories: tuple[bytes, ...] = ()
+    """See `Wrapper.directories`."""
+
+
 class KeeperOrder(NamedTuple):
     """The command, variables and resources that the keeper needs to run one attempt."""
 
@@ -181,6 +196,7 @@ class KeeperOrder(NamedTuple):
     """Set if `argv` starts a Python worker, which is needed only if no suitable one is idle."""
     unix_account: str | None = None
     """The account under which the job runs. None means the keeper's own."""
+    sandbox: Sandbox | None = None
 
 
 class Ending(NamedTuple):
@@ -210,8 +226,8 @@ class DamagedFrame(Exception):
 
 def start_command(order: KeeperOrder) -> Message:
     """Build a START command out of plain tuples, because marshal accepts no named ones."""
-    if order.wrapper:
-        return START, tuple(tuple(field) if field is order.wrapper else field for field in order)
+    if named := order.wrapper or order.sandbox:
+        return START, tuple(tuple(field) if field is named else field for field in order)
     return START, tuple(order)
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from surefoot.conda import existing
+from surefoot.conda import activation, existing
 from surefoot.conda.requests import BadEnvironment
 from surefoot.node.keeper.protocol import KeeperOrder
 from surefoot.node.runtimes.images import Images
@@ -30,7 +30,8 @@ class CondaRuntime(ProcessRuntime):
         assert setup.conda and setup.environments
         environment, user = setup.conda
         try:
-            self._variables = setup.environments.activate(environment, user)
+            self.software_directory = prefix = setup.environments.prepare(environment, user)
+            self._variables = activation.variables_for(prefix, environment.variables)
         except BadEnvironment as error:
             verb = "used" if environment.prefix else "built"
             subject = f"the conda environment {environment.in_words()}"

@@ -9,13 +9,27 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from surefoot.conda.environments import Environments, User
+from surefoot.node.gpus.detection import Gpus
 from surefoot.node.keeper.protocol import KeeperOrder
 from surefoot.node.runtimes.container_request import ContainerRequest
 from surefoot.node.runtimes.images import Images
+from surefoot.node.sandbox.policy import SandboxPolicy
 from surefoot.protocol.link import Ended
 from surefoot.spec.batch import Document
 from surefoot.spec.conda import CondaEnvironment
 from surefoot.storage.local.mounts import Mount
+
+EXCHANGE_FOLDER = "exchange"
+"""The part of a sandboxed job's control directory in which the job can write."""
+
+
+class SandboxRequest(NamedTuple):
+    """What an attempt's sandbox is made from, apart from the attempt's own files."""
+
+    policy: SandboxPolicy
+    project: str
+    gpus: Gpus
+    is_call: bool
 
 
 class AttemptSetup(NamedTuple):
@@ -34,6 +48,7 @@ class AttemptSetup(NamedTuple):
     document: Document | None
     conda: tuple[CondaEnvironment, User] | None = None
     environments: Environments | None = None
+    sandbox: SandboxRequest | None = None
 
 
 class Runtime(ABC):
@@ -48,6 +63,8 @@ class Runtime(ABC):
     """Whether the keeper starts a tool of the node's, which must not get the user's variables."""
     is_isolated: ClassVar[bool] = False
     """Whether the job sees only the paths in its mounts and the variables in its order."""
+    software_directory: str | None = None
+    """Where `prepare` found or put the job's programs, if a sandbox has to show them."""
 
     @abstractmethod
     def prepare(self, setup: AttemptSetup, images: Images) -> None:

@@ -20,6 +20,7 @@ from surefoot.server.checks import (
     notifications,
     pools,
     runtimes,
+    sandbox,
     sign_on,
     store,
 )
@@ -46,6 +47,7 @@ CHECKS: dict[str, Check] = {
     "memory": limits.check_memory,
     "cpus": limits.check_cpus,
     "logout": limits.check_logout,
+    "sandbox": sandbox.check_sandbox,
     "containers": runtimes.check_containers,
     "gpus": runtimes.check_gpus,
     "files": machine.check_open_files,

@@ -1,5 +1,6 @@
 """The routes for the server's own status and for tokens."""
 
+import asyncio
 from collections.abc import Callable
 
 from starlette.requests import Request
@@ -14,9 +15,12 @@ from surefoot.protocol.access import (
     TokenView,
     UserRevocation,
 )
+from surefoot.protocol.states import Role
 from surefoot.protocol.views import ServerStatus
 from surefoot.server.auth import tokens
 from surefoot.server.auth.admin_log import administer
+from surefoot.server.checks.sandbox import open_home_warning
+from surefoot.server.checks.subject import Subject
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http import tls
 from surefoot.server.http.bodies import as_json, body_of, query_of
@@ -53,11 +57,13 @@ class AdminApi:
         commits: CommitQueue,
         links: NodeConnections,
         has_own_certificate: bool,
+        subject_of_checks: Callable[[], Subject],
     ) -> None:
         self._view = view
         self._commits = commits
         self._links = links
         self._has_own_certificate = has_own_certificate
+        self._subject_of_checks = subject_of_checks
 
     def endpoints(self) -> list[Endpoint]:
         return [
@@ -100,7 +106,10 @@ class AdminApi:
                 tx.ledger, new, tls.fingerprint(own) if own else None, tx.state.wall
             )
 
-        return as_json(await administer(self._commits, request, "token create", decide, _in_words))
+        view = await administer(self._commits, request, "token create", decide, _in_words)
+        if view.role in (Role.USER, Role.OPERATOR):
+            view.warning = await asyncio.to_thread(open_home_warning, self._subject_of_checks())
+        return as_json(view)
 
     async def _revoke(self, request: Request) -> Response:
         id_, if_unused = request.path_params["id"], query_of(request, RevocationQuery).if_unused

@@ -1,6 +1,7 @@
 """The routes for nodes: those that people use, and those through which an agent joins."""
 
 import asyncio
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import NoneType
 
@@ -33,7 +34,7 @@ from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.nodes.socket_transport import SocketLink
 from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
-from surefoot.spec.text import quoted
+from surefoot.spec.text import from_system, quoted
 from surefoot.storage.store import Store
 from surefoot.version import VERSION
 
@@ -42,12 +43,18 @@ class NodeApi:
     """The routes that inspect, drain and enrol nodes, and the WebSocket for their links."""
 
     def __init__(
-        self, view: ReadView, commits: CommitQueue, links: NodeConnections, store: Store
+        self,
+        view: ReadView,
+        commits: CommitQueue,
+        links: NodeConnections,
+        store: Store,
+        list_private_paths: Callable[[], Iterable[str]],
     ) -> None:
         self._view = view
         self._commits = commits
         self._links = links
         self._store = store
+        self._list_private_paths = list_private_paths
 
     def endpoints(self) -> list[Endpoint]:
         drain, resume = (partial(self._drain, each) for each in (True, False))
@@ -155,7 +162,13 @@ class NodeApi:
                 f"the pool {caller.pool} sets run_as_submitter, and an agent of Surefoot 0.1 would "
                 "run its jobs as root. Upgrade Surefoot on the pool's nodes."
             )
-        return as_json(Terms(link.PROTOCOL, caller.pool, store, launch_config, VERSION))
+        if shape and shape.sandbox and caller_is_release_0_1.get():
+            raise BadInput(
+                f"the pool {caller.pool} sets sandbox, which an agent of Surefoot 0.1 would "
+                "ignore. Upgrade Surefoot on the pool's nodes."
+            )
+        private = tuple(map(from_system, self._list_private_paths()))
+        return as_json(Terms(link.PROTOCOL, caller.pool, store, launch_config, VERSION, private))
 
     async def _note_step(self, request: Request) -> Response:
         report = await body_of(request, StepReport)
@@ -228,5 +241,6 @@ def _node_view(node: Node) -> NodeView:
         version=node.traits.version if node.saved.has_joined else None,
         has_old_keeper=node.traits.has_old_keeper,
         runs_as_submitter=node.traits.runs_as_submitter,
+        is_sandboxed=node.traits.is_sandboxed,
         off_duty_until=off_duty.until if off_duty else None,
     )

@@ -79,6 +79,14 @@ def _with_ids(uid: int, gid: int, groups: Sequence[int]) -> Iterator[None]:
         switch(*before)
 
 
+def make_own_directory(path: bytes) -> None:
+    """Create a directory in one of the agent's, for the account that this thread acts as."""
+    owner = os.geteuid(), os.getegid()
+    with as_agent():
+        os.mkdir(path, 0o700)
+        os.chown(path, *owner)
+
+
 def open_to_read(path: bytes) -> int:
     """Open a path for reading, without waiting if it is a named pipe."""
     flags = os.O_RDONLY | os.O_NONBLOCK

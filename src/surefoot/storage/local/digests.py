@@ -18,6 +18,7 @@ from surefoot.spec.files import MAX_DATE_NS, File
 from surefoot.spec.text import to_bytes
 from surefoot.storage.local import linux
 from surefoot.storage.local.account_rights import as_agent, is_acting, open_to_read, status_of
+from surefoot.storage.local.symlink_limits import check_opened
 
 BLOCK_BYTES = 1 << 20
 # Hashing a smaller file costs no more than looking it up.
@@ -55,6 +56,7 @@ def reading(path: bytes) -> Iterator[tuple[int, os.stat_result]]:
     """
     descriptor = open_to_read(path)
     try:
+        check_opened(descriptor, path)
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "it is not a regular file", path)

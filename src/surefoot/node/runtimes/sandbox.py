@@ -1,0 +1,151 @@
+"""Run a job's command in a sandbox, as a plain process or in a conda environment.
+
+The job sees its control directory read-only, because the agent trusts the records there. It can
+write only to two directories inside: its /tmp, and the one for its returns and checkpoint requests.
+"""
+
+import os
+from contextlib import suppress
+from functools import partial
+from typing import ClassVar
+
+from surefoot.node.keeper.protocol import KeeperOrder, Sandbox
+from surefoot.node.runtimes.images import Images
+from surefoot.node.runtimes.interface import EXCHANGE_FOLDER, AttemptSetup, Runtime, SandboxRequest
+from surefoot.node.sandbox.devices import device_files
+from surefoot.node.sandbox.layout import Layout
+from surefoot.node.sandbox.policy import SandboxPolicy, nearest
+from surefoot.node.sandbox.user_paths import CannotSandbox, NotVisible, approved_input
+from surefoot.protocol.link import Ended
+from surefoot.spec.returns import RETURN_VARIABLE
+from surefoot.spec.text import from_bytes, to_bytes
+from surefoot.storage.local.account_rights import make_own_directory
+
+_TEMPORARY_FOLDER = "tmp"
+
+
+class SandboxRuntime(Runtime):
+    """Puts a sandbox around another runtime, which must start the job's command directly."""
+
+    needs_preparation: ClassVar[bool] = True
+    is_isolated: ClassVar[bool] = True
+
+    def __init__(self, inner: Runtime) -> None:
+        self._inner = inner
+
+    def prepare(self, setup: AttemptSetup, images: Images) -> None:
+        assert setup.sandbox
+        for folder in (EXCHANGE_FOLDER, _TEMPORARY_FOLDER):
+            os.makedirs(setup.control + b"/" + folder.encode(), 0o700, exist_ok=True)
+        if setup.conda:
+            environment, user = setup.conda
+            if environment.prefix:
+                approved_input(setup.sandbox.policy, environment.prefix)
+            # Packages have scripts, which the submitter chooses as freely as the command.
+            user = user._replace(sandbox=partial(_for_conda_build, setup.sandbox))
+            setup = setup._replace(conda=(environment, user))
+        self._inner.prepare(setup, images)
+
+    def wrap(self, order: KeeperOrder, setup: AttemptSetup) -> KeeperOrder:
+        assert setup.sandbox
+        order = self._inner.wrap(order, setup._replace(mounts=()))
+        policy, control = setup.sandbox.policy, from_bytes(setup.control)
+        layout, variables = Layout(policy), dict(order.variables)
+        layout.add_own(control, is_read_only=True)
+        layout.add_own(f"{control}/{EXCHANGE_FOLDER}", is_read_only=False)
+        layout.add_temporary(temporary := f"{control}/{_TEMPORARY_FOLDER}")
+        directory = to_bytes(_add_working_directory(layout, setup, order))
+        _add_inputs(layout, policy, setup)
+        if software := self._inner.software_directory:
+            _add_read_only(layout, policy, [software])
+        variables[b"PWD"] = directory
+        if not policy.shows_machine:
+            variables = {b"HOME": b"/tmp", b"TMPDIR": b"/tmp"} | variables
+        if order.returns:
+            path = to_bytes(f"{control}/{EXCHANGE_FOLDER}/returns")
+            order = order._replace(returns=(path, *order.returns[1:]))
+            variables[RETURN_VARIABLE.encode()] = path
+        sandbox = Sandbox(
+            [*map(to_bytes, layout.arguments())],
+            directory,
+            tuple((to_bytes(s), to_bytes(to), is_read) for s, to, is_read in layout.checked),
+            _gpu_files(setup.sandbox) if order.gpus else None,
+            (to_bytes(temporary),),
+        )
+        return order._replace(variables=variables, sandbox=sandbox)
+
+    def interpret_exit(
+        self, ended: Ended, control: bytes, memory_bytes: int, stderr_end: bytes
+    ) -> Ended:
+        return self._inner.interpret_exit(ended, control, memory_bytes, stderr_end)
+
+    def clean_up(self, attempt: int, images: Images) -> None:
+        """Do nothing, since the sandbox ends with its processes."""
+
+
+def _add_working_directory(layout: Layout, setup: AttemptSetup, order: KeeperOrder) -> str:
+    assert setup.sandbox
+    project = setup.sandbox.project
+    if order.directory:
+        layout.add_own(setup.directory, is_read_only=False)
+        # A function call runs in the project directory if it can, and imports modules from there.
+        if setup.sandbox.is_call:
+            layout.add_project(project)
+        return setup.directory
+    if layout.add_project(project):
+        return project
+    if not setup.scratch:
+        raise NotVisible("the project directory", project)
+    _make_scratch(setup.scratch)
+    layout.add_own(setup.scratch, is_read_only=False)
+    return setup.scratch
+
+
+def _make_scratch(path: str) -> None:
+    with suppress(FileExistsError):
+        make_own_directory(to_bytes(path))
+
+
+def _add_inputs(layout: Layout, policy: SandboxPolicy, setup: AttemptSetup) -> None:
+    in_place = []
+    for source, target, is_read_only in setup.mounts:
+        source_text, target_text = from_bytes(source), from_bytes(target)
+        if source == target:
+            in_place.append(source_text)
+        elif not is_read_only:
+            layout.add_copy(source_text, target_text)
+        elif nearest(source_text, policy.private):
+            layout.add_own(source_text, is_read_only=True, target=target_text)
+        else:
+            layout.add_input_at(source_text, target_text)
+    _add_read_only(layout, policy, in_place)
+
+
+def _add_read_only(layout: Layout, policy: SandboxPolicy, paths: list[str]) -> None:
+    # Staging has refused a submitter's private paths, so any that are left are the agent's choice.
+    own = {path for path in paths if nearest(path, policy.private)}
+    for path in own:
+        layout.add_own(path, is_read_only=True)
+    layout.add_inputs(path for path in paths if path not in own)
+
+
+def _gpu_files(request: SandboxRequest) -> dict[bytes, list[bytes]]:
+    files = device_files(request.gpus)
+    if unknown := [name for name in request.gpus.devices if name not in files]:
+        raise CannotSandbox(
+            f"a sandbox cannot be given the GPU {unknown[0]} alone, because that GPU has no device "
+            "file of its own. Run the job on a node that has no sandbox"
+        )
+    return {to_bytes(name): [*map(to_bytes, paths)] for name, paths in files.items()}
+
+
+def _for_conda_build(request: SandboxRequest, writable: list[str]) -> list[str]:
+    """Return the command line of a sandbox that also shows the channels in shared directories."""
+    layout = Layout(request.policy)
+    if "/" not in request.policy.shared:
+        layout.add_shared(is_read_only=True)
+    for directory in writable:
+        layout.add_own(directory, is_read_only=False)
+    os.mkdir(temporary := f"{writable[0]}/{_TEMPORARY_FOLDER}")
+    layout.add_temporary(temporary)
+    return [*layout.arguments(), "--chdir", "/"]

@@ -1,0 +1,1 @@
+"""Decide what a job in a sandbox sees, and describe that to bubblewrap."""

@@ -1,0 +1,75 @@
+"""Decide which of a node's jobs run in a sandbox, and under which policy."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+from surefoot.errors import Unavailable
+from surefoot.node.sandbox.policy import SandboxPolicy, policy_for
+from surefoot.node.sandbox.probe import Problem, problem_with
+from surefoot.spec.modes import SubmitterMode
+from surefoot.spec.sandbox import SandboxPaths
+from surefoot.storage.credentials import operator_environment
+
+_log = logging.getLogger(__name__)
+
+
+class SandboxMode:
+    """A node on which either every job has a sandbox, or none has."""
+
+    def __init__(self, policy: SandboxPolicy | None = None) -> None:
+        self.policy = policy
+        """Set if every job has a sandbox."""
+
+    @classmethod
+    def for_every_job(
+        cls, paths: SandboxPaths, shared: Iterable[str], private: Iterable[str]
+    ) -> "SandboxMode":
+        policy = policy_for(paths, shared, private, operator_environment())
+        if problem := problem_with(policy):
+            raise Unavailable(
+                f"the sandbox cannot be used: {problem.cause}. Next: {problem.remedy}"
+            )
+        return cls(policy)
+
+    def hide(self, paths: Iterable[str]) -> None:
+        """Add private paths that were not known when the agent started."""
+        if policy := self.policy:
+            self.policy = policy._replace(
+                private=policy.private.union(map(os.path.realpath, paths))
+            )
+
+    def policy_for(self, submitter: SubmitterMode, is_servers_node: bool) -> SandboxPolicy | None:
+        if self.policy and is_servers_node and submitter is SubmitterMode.REMOTE:
+            return self.policy._replace(shared=frozenset())  # It shares files only with its owner.
+        return self.policy
+
+
+class HiddenHome(SandboxMode):
+    """The server's own node by default, which hides the home from jobs that came with a token.
+
+    Nothing is looked up until somebody asks, so a server that has only its owner pays nothing.
+    """
+
+    def __init__(self, paths: SandboxPaths, list_private: Callable[[], Iterable[str]]) -> None:
+        super().__init__()
+        self._paths = paths
+        self._list_private = list_private
+
+    @cached_property
+    def _for_tokens(self) -> SandboxPolicy:
+        policy = policy_for(self._paths, ("/",), self._list_private(), operator_environment())
+        return policy._replace(shows_machine=True)
+
+    @cached_property
+    def problem(self) -> Problem | None:
+        """Why the home cannot be hidden. The first use blocks while a sandbox is tried."""
+        if problem := problem_with(self._for_tokens):
+            _log.warning("the home is not hidden from users' jobs: %s", problem.cause)
+        return problem
+
+    def policy_for(self, submitter: SubmitterMode, is_servers_node: bool) -> SandboxPolicy | None:
+        if submitter is SubmitterMode.LOCAL or self.problem:
+            return None
+        return self._for_tokens
