@@ -130,8 +130,9 @@ class ThreadedAttemptIo:
     def _is_light(self, manifest: Manifest) -> bool:
         is_slow = self._origin or manifest.checkpoint or runtime_for(manifest).needs_preparation
         is_watched = manifest.placements or manifest.absent
-        is_looked_up = self._rights.for_attempt(manifest).is_required
-        return not (is_slow or is_watched or is_looked_up) and _are_light(manifest.inputs)
+        if self._rights.for_attempt(manifest).is_required:
+            return False  # Looking up the account may wait for a directory service.
+        return not (is_slow or is_watched) and _are_light(manifest.inputs)
 
     def stage(self, staged: StagedAttempt) -> None:
         self.object_cache.pin(staged.manifest.inputs)
@@ -167,15 +168,18 @@ class ThreadedAttemptIo:
             self.object_cache.note_present(staged.manifest.inputs)
             if no_room := self.room.refusal_after_full_disk(staged):
                 outcome, self._lacking[staged] = no_room, no_room.needed_bytes - no_room.free_bytes
-        if not self._retry_if_temporary(
-            staged, outcome, self.tracker.is_wanted(staged), self._try_to_stage
-        ):
+        # Waiting for one account's quota would take the whole node out of service.
+        is_over_quota = isinstance(outcome, OSError) and outcome.errno == errno.EDQUOT
+        is_users_fault = is_over_quota and bool(staged.manifest.unix_account)
+        may_wait = self.tracker.is_wanted(staged) and not is_users_fault
+        if not self._retry_if_temporary(staged, outcome, may_wait, self._try_to_stage):
+            attempt = staged.manifest.attempt
             if isinstance(outcome, BadAccount):
-                attempt, evidence = staged.manifest.attempt, str(outcome.strerror)
-                outcome = link.Finished(link.Ended(attempt, Reason.BAD_ACCOUNT, evidence=evidence))
+                ended = link.Ended(attempt, Reason.BAD_ACCOUNT, evidence=cause_of(outcome))
+                outcome = link.Finished(ended)
             elif isinstance(outcome, Exception):
                 evidence = f"the job's directory could not be prepared: {cause_of(outcome)}"
-                ended = link.Ended(staged.manifest.attempt, Reason.START_FAILED, evidence=evidence)
+                ended = link.Ended(attempt, Reason.START_FAILED, evidence=evidence)
                 outcome = link.Finished(ended)
             if outcome is None:
                 self.object_cache.note((*staged.manifest.inputs, *staged.preparation.restored))

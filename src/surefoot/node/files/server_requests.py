@@ -207,11 +207,9 @@ class ServerRequests:
         Removal(sweep.attempt / 1e6).sweep(self._object_cache.objects.directory)
 
     def _find(self, find: link.Find) -> list[File]:
-        if find.is_image:
-            image = self._images.find(find.target)
-            manifests = (File(f"manifest-{at}", each) for at, each in enumerate(image.manifests))
-            return [File("image", image.digest), *manifests]
         with self._rights.of(find.unix_account):
+            if find.is_image:
+                return self._find_image(find.target)
             if (policy := self._config.sandbox.policy) and find.target.startswith("/"):
                 approved_input(policy, find.target)
                 with symlinks_only_to(policy.may_read):
@@ -219,6 +217,11 @@ class ServerRequests:
                 check_inputs(policy, "/", files)
                 return files
             return url_inputs.find(find.target, self._variables(find), self._object_cache)
+
+    def _find_image(self, name: str) -> list[File]:
+        image = self._images.find(name)
+        manifests = (File(f"manifest-{at}", each) for at, each in enumerate(image.manifests))
+        return [File("image", image.digest), *manifests]
 
     def _snapshot_outputs(self, request: link.SnapshotOutputs) -> list[File]:
         objects = self._object_cache.objects

@@ -181,6 +181,7 @@ class _Outputs:
                         files[path] = content.as_file(path, side_of=side_of)
                         is_sole_name = status.st_nlink == 1 and real.startswith(self._inside)
                         sources.append((path, real, content, is_sole_name))
+            # A closed cache takes copies, which leaves the modes of the job's files as they are.
             if sources and not isinstance(self._objects, ClosedObjects):
                 modes = self._modes_as_made({each: files[each].mode for each, *_ in sources})
                 files |= {

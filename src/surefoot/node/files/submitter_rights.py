@@ -35,7 +35,7 @@ class SubmitterRights:
         return acting_as(account_for_jobs(name))
 
     def for_attempt(self, manifest: Manifest) -> "SubmitterRights":
-        """An attempt keeps its account, even if the agent has been restarted without the flag."""
+        """Return the rights for an attempt, which keeps its account if the agent loses the flag."""
         return SubmitterRights(True) if manifest.unix_account else self
 
     @contextmanager
