@@ -129,9 +129,11 @@ class CheckpointSaver:
 
     def _in_control(self, staged: StagedAttempt, work: Callable[[bytes], bool | None]) -> bool:
         """Work on the files in an attempt's control directory, which the job can change."""
-        control = to_bytes(staged.manifest.exchange)
-        with suppress(OSError), self._rights.for_attempt(staged.manifest).of_owner(control):
-            return bool(work(control))
+        manifest = staged.manifest
+        rights = self._rights.for_attempt(manifest)
+        # The account could replace a directory inside `control` with one that has another owner.
+        with suppress(OSError), rights.of_owner(to_bytes(manifest.control)):
+            return bool(work(to_bytes(manifest.exchange)))
         return False
 
     def _answer(self, staged: StagedAttempt, problem: str | None) -> None:
