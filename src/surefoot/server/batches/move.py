@@ -21,8 +21,8 @@ from surefoot.server.batches.control import load_for_editing
 from surefoot.server.caller import Caller
 from surefoot.server.transaction import Transaction
 from surefoot.spec import webhooks
-from surefoot.spec.settings import parse_name
 from surefoot.spec.text import quoted, shell_word
+from surefoot.spec.user_names import parse_project_name
 
 EVENT = "move"
 _BATCHES_NAMED = 5
@@ -36,7 +36,7 @@ def move(
     state, ledger, name = tx.state, tx.ledger, asked.project
     row = mover.batch(number)
     mover.must_control(row.project)
-    parse_name(name.removeprefix("~"))
+    parse_project_name(name)
     if name == row.project or ledger.batches.jobs_changed_by(row.id, request) is not None:
         return Moved(row.id, row.project, row.project)
     _check_permission(ledger, mover, row, name)
