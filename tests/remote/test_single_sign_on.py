@@ -77,7 +77,7 @@ def test_login_gives_what_the_groups_give_until_the_provider_says_otherwise(sf, 
     ada("node", "resume", node)
 
     # The schedule outlives the token, because the provider still confirms its owner.
-    ada("schedule", "set", "often", "--cron", "* * * * * *", "--", "true")
+    ada("schedule", "set", "often", "--cron", "* * * * * *", "--overlap", "allow", "--", "true")
     token = json.loads((ada.home / "login.json").read_text())["token"]
     assert "Signed out of" in ada("logout").out
     assert b"you signed out" in cluster.ask("GET", "/v1/batches", token)[1]

@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 
 import psycopg
+import pytest
 
 from tests.support.harness import kill, until
 from tests.support.visitor import Visitor
@@ -14,8 +15,9 @@ DAY = 86400
 
 def let_days_pass_for_tokens(sf, days):
     ledger = psycopg.connect(sf.db) if sf.db else sqlite3.connect(sf.home / "ledger.db", timeout=60)
+    table = "surefoot.token" if sf.db else "token"
     with closing(ledger):
-        ledger.execute(f"UPDATE token SET expires_at = expires_at - {days * DAY}")
+        ledger.execute(f"UPDATE {table} SET expires_at = expires_at - {days * DAY}")
         ledger.commit()
 
 
@@ -23,6 +25,7 @@ def last_outcome(sf):
     return sf.json("schedule", "list")["progress"]["last_outcome"]
 
 
+@pytest.mark.slow
 def test_an_expired_token_is_refused_with_the_cause_but_its_nodes_keep_working(sf, cluster):
     server, ada = cluster.serve(), cluster.user(name="ada")
     for bad, cause in (("30", "needs a unit"), ("0", "more than 0"), ("soon", "not a duration")):
