@@ -199,6 +199,22 @@ def test_with_the_provider_down_only_new_sign_ins_fail(sf, cluster, provider):
     assert projects_of(sf) == {}
 
 
+@pytest.mark.one_ledger
+def test_stopping_the_server_during_a_recheck_signs_nobody_out(sf, cluster, provider):
+    provider.start(cluster.url)
+    provider.set_person("ada", "artists")
+    always_rechecking = provider.settings(recheck="1ms")
+    server = cluster.serve(oidc=always_rechecking)
+    log_in(ada := laptop(sf, "ada"), provider, "ada", cluster.url)
+
+    for groups in ("wranglers", "artists") * 3:
+        sf("server", "stop")
+        server.wait()
+        provider.set_person("ada", groups)
+        server = cluster.serve(oidc=always_rechecking)
+        until(lambda groups=groups: ("film" in projects_of(ada)) == (groups == "artists"))
+
+
 def test_a_providers_reply_works_once_and_only_in_the_browser_that_asked(sf, cluster, provider):
     def begin(next_path="/ui/nodes"):
         asked = browser.get(f"{cluster.url}/ui/sign-on", params={"next": next_path}, **one_step)

@@ -226,6 +226,7 @@ class Server:
             with suppress(FileNotFoundError):
                 os.unlink(self._home.socket)
         await asyncio.gather(self._webhooks.stop(), self._notifier.stop())
+        await rechecks.pause_for_exit()
         for background_task in background_tasks:
             background_task.cancel()
         await api.close()

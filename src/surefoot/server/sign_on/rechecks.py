@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from surefoot.errors import SurefootError
@@ -17,7 +17,7 @@ from surefoot.server.auth.secrets import Vault
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.read_view import ReadView
 from surefoot.server.sign_on import users
-from surefoot.server.sign_on.provider import Provider, ProviderRefusal
+from surefoot.server.sign_on.provider import Grant, Provider, ProviderRefusal
 from surefoot.server.sign_on.threads import ProviderThreads
 from surefoot.server.transaction import Transaction
 from surefoot.spec.oidc import OidcConfig
@@ -25,6 +25,7 @@ from surefoot.spec.oidc import OidcConfig
 _log = logging.getLogger(__name__)
 _USER_REFUSED = ("invalid_grant", "access_denied")
 _MAX_THREADS = 4
+_EXIT_WAIT_SECONDS = 3.0
 
 
 @contextmanager
@@ -50,6 +51,16 @@ class Rechecks:
         self._vault = vault
         # Sign-ins have other threads, so that a flood of sign-ins cannot delay a removal.
         self._threads = ProviderThreads(_MAX_THREADS)
+        self._refreshing = asyncio.Lock()
+
+    async def pause_for_exit(self) -> None:
+        """Wait briefly for a refresh that is under way, and begin no other.
+
+        A provider may spend a refresh token when it gives the next one. If the server exited before
+        it saved the new token, the user would be signed out at the next recheck.
+        """
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._refreshing.acquire(), _EXIT_WAIT_SECONDS)
 
     async def run(self) -> None:
         while True:
@@ -88,9 +99,18 @@ class Rechecks:
                 await self._recheck(config, provider, name)
 
     async def _recheck(self, config: OidcConfig, provider: Provider, name: str) -> None:
+        async with self._refreshing:
+            refreshed = await self._refresh(provider, name)
+        if refreshed:
+            user, grant = refreshed
+            person = await self._threads.run(partial(provider.person_in, grant, None, user.subject))
+            await self._change(user, lambda tx: users.update_access(tx, config, name, person))
+
+    async def _refresh(self, provider: Provider, name: str) -> tuple[IdentityRow, Grant] | None:
+        """Use the user's refresh token. Return None if there is nothing more to check."""
         user = self._view.ledger.identities.get(name)
         if not user or not user.refresh_token:
-            return
+            return None
         refresh_token = users.read_refresh_token(self._vault, name, user.refresh_token)
         try:
             grant = await self._threads.run(partial(provider.refresh, refresh_token))
@@ -99,14 +119,12 @@ class Rechecks:
                 raise
             because = "the identity provider no longer accepts it"
             await self._change(user, partial(users.end_access, name=name, because=because))
-            return
+            return None
         if (rotated := grant.refresh_token) and rotated != refresh_token:
             # The old token is spent, so the new one is saved even if the rest of the check fails.
             save = partial(users.save_refresh_token, vault=self._vault, name=name, token=rotated)
-            if not (user := await self._change(user, save)):
-                return
-        person = await self._threads.run(partial(provider.person_in, grant, None, user.subject))
-        await self._change(user, lambda tx: users.update_access(tx, config, name, person))
+            user = await self._change(user, save)
+        return (user, grant) if user else None
 
     async def _change(
         self, user: IdentityRow, change: Callable[[Transaction], object]
