@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import pytest
 from msgspec.structs import replace
 
+from surefoot.core.files.publishing import choose_publisher
 from surefoot.core.nodes import lifecycle
 from surefoot.errors import BadInput, Forbidden
 from surefoot.node.agent.command_builder import Places, StepTemplate
@@ -17,6 +18,7 @@ from surefoot.server.caller import OWNER
 from surefoot.server.nodes.connection import NodeConnection
 from surefoot.server.nodes.outbound import start_orders
 from surefoot.server.routes.users import change_account
+from surefoot.spec.batch import Context
 from surefoot.spec.unix_accounts import parse_unix_account
 
 FARM = Places("ash", "/w", keeper_folder="/k", runs_as_submitter=True)
@@ -24,7 +26,10 @@ FARM = Places("ash", "/w", keeper_folder="/k", runs_as_submitter=True)
 
 def join(sim, name, as_submitter=True, cpus=1):
     traits = link.Traits(
-        runtimes=("podman",), capabilities=ALL_CAPABILITIES, runs_as_submitter=as_submitter
+        shared=("/home",),
+        runtimes=("podman",),
+        capabilities=ALL_CAPABILITIES,
+        runs_as_submitter=as_submitter,
     )
     hello = link.Hello(name, name, "farm", Resources(1000 * cpus, 8 << 30), traits=traits)
     welcome = sim.commit(lambda state: lifecycle.on_hello(state, hello))
@@ -136,6 +141,18 @@ def test_a_node_that_refuses_an_account_costs_no_retry_and_is_not_quarantined(si
         sim.finish(attempt)
     assert sim.status(batch).counts.succeeded == 4
     assert sim.state.nodes["ash"].accepts_jobs
+
+
+def test_outputs_are_published_by_a_node_that_is_known_to_have_the_account(sim):
+    give(sim, "ada", "ada")
+    join(sim, "ash")
+    sim.submit()
+    orders_for(sim, sim.assigned())
+    sim.finish(*sim.assigned())
+    join(sim, "birch")
+    nodes = [sim.state.nodes["birch"], sim.state.nodes["ash"]]
+    context = Context(directory="/home/ada", environment={})
+    assert choose_publisher(nodes, nodes, context, "ada").id == "ash"
 
 
 def test_a_job_fails_once_every_node_has_refused_its_account(sim):

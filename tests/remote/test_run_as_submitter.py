@@ -107,6 +107,24 @@ def test_nothing_runs_without_an_ordinary_account_that_the_node_knows(sf, cluste
     assert "eve: no account" in sf("history").out and "submitter" in sf("nodes").out
 
 
+def test_a_form_runs_as_its_member_and_outputs_wait_for_an_account(sf, cluster, accounts):
+    cluster.serve()
+    accounts.agent("ash")
+    ada = accounts.user("ada")
+    sf("user", "set", "(owner)", "--account", "bob")
+    step = f"id -un > who; WORK={ada.work}; {gate()}"
+    flow = ada.write("flow.yaml", f"steps: {{a: {{outputs: [who], run: '{step}'}}}}")
+    sf("workflow", "register", flow, "--name", "form", "--project", "~ada")
+    assert cluster.ask("POST", "/v1/workflows/form/run", ada.env["SUREFOOT_TOKEN"])[0] == 200
+    sf.until_counts("1", running=1)
+    sf("user", "set", "ada", "--no-account")
+    ada.touch()
+    until(lambda: "user set ada --account" in (sf.client.why("1").hint or ""))
+    sf("user", "set", "ada", "--account", "ada")
+    ada("wait", 1)
+    assert (ada.read("who"), (ada.work / "who").stat().st_uid) == ("ada\n", ADA)
+
+
 def test_a_warm_worker_never_serves_a_second_account(sf, cluster, accounts):
     cluster.serve()
     accounts.agent("ash")
@@ -135,7 +153,9 @@ def test_a_process_with_a_neighbours_mark_cannot_fail_the_neighbour(sf, cluster,
     script = f"ulimit -x > $WORK/mark; {gate('forged')}; touch o"
     ada.detach("--output", "o", "--grace", "0.1s", *in_work, script)
     (mark,) = sf.until_words("mark", 1)
-    bob.detach(*in_work, f"(ulimit -S -x {mark}; touch $WORK/forged; {gate()})")
+    forger = f"ulimit -S -x {mark}; touch $WORK/forged; {gate()}"
+    orphan = f"( ({gate('orphaned')}; {forger}) & ); touch $WORK/orphaned"
+    bob.detach(*in_work, f"{orphan}; {gate()}")
     ada("wait", 1)
     assert "under the Unix account bob" in bob("why", "2/main/1").out
     sf.touch()
