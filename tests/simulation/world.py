@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from hashlib import sha256
 
 from surefoot.client.planning.planner import plan
+from surefoot.core.jobs import first
 from surefoot.errors import BadInput
 from surefoot.ledger.addresses import resolve
 from surefoot.ledger.connection import Ledger
@@ -127,6 +128,8 @@ class World:
 
     def __init__(self, seed):
         self.chance = random.Random(seed)
+        # Only some seeds have evictions and `set --first`, so that the known seeds still replay.
+        self._is_a_studio = seed % 4 == 2
         self.now = 0.0
         self.has_faults = self.was_committed = True
         self.database = FlakyDatabase(":memory:")
@@ -232,17 +235,17 @@ class World:
             self.database.reads_until_failure = chance.randint(1, 20)
         elif 29 <= roll < 31:
             self.store_is_slow_until = self.now + seconds
-        elif 31 <= roll < 34 and not self.caller_of(machine.keeper.node).launch:
-            machine.off_duty_until = self.now + seconds
-        elif 34 <= roll < 37 and self._commits and self._acknowledged:
-            part = chance.choice(["", "/gather", "/plain/7", "/make/3"])
-            self._pull_forward(f"{chance.choice(self._acknowledged)}{part}")
+        elif self._is_a_studio and 31 <= roll < 36:
+            if not self.caller_of(machine.keeper.node).launch:
+                machine.off_duty_until = self.now + seconds
+        elif self._is_a_studio and 36 <= roll < 46 and self._commits:
+            self.request(self._pull_forward)
 
-    def _pull_forward(self, address):
-        body = Steer({"first": "true"})
-        self.request(
-            lambda tx: control.apply(tx, Action.SET, resolve(tx.ledger, address), body, None, "ada")
-        )
+    def _pull_forward(self, tx):
+        steps = [step for batch in tx.state.batches.values() for step in batch.steps]
+        if step := steps and self.chance.choice(steps):
+            start = self.chance.randrange(step.saved.total or 1)
+            first.pull_forward(tx.state, [(step, range(step.saved.total)[start : start + 2])])
 
     def _interfere(self, batch):
         commands = [
@@ -354,8 +357,7 @@ class World:
 
 def main(kind):
     logging.disable(logging.ERROR)
-    first, last = int(sys.argv[1]), int(sys.argv[-1])
-    for seed in range(first, last + 1):
+    for seed in range(int(sys.argv[1]), int(sys.argv[-1]) + 1):
         print(f"seed {seed}: ", end="", flush=True)
         print(kind(seed).run())
 

@@ -288,7 +288,7 @@ class Step(LiveObject):
         return self.saved.spans[READY].first() if position is None else position
 
     def take_next_position(self) -> int:
-        if not self.queue.first_ready:
+        if not self.queue.first_ready.count:
             return self.saved.spans[READY].pop_first()
         position = self.next_position()
         self.saved.spans[READY].remove(range(position, position + 1))

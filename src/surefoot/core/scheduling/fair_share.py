@@ -44,7 +44,7 @@ class Turns:
 
     def _rank(self, step: Step) -> _Rank:
         rank = batch_fairness.rank(self._state, step)
-        if step.saved.first_at and self._goes_first(step):
+        if step.saved.first_at.count and self._goes_first(step):
             # A chosen job takes the place of the most urgent job of its batch.
             return -self._top_priority(step), -inf, step.id
         return rank

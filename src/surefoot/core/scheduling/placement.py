@@ -127,8 +127,11 @@ class _PlacementPass:
         """
         if blocked := self._limits.in_the_way(step):
             return blocked
-        if not step.saved.first_at:
-            return self._place_ordinary(step, pool, owed)
+        if not step.saved.first_at.count:
+            has_choices = step.queue.by_size or step.has_constrained_jobs
+            if owed or has_choices or self._right_of_way.has_waiting_jobs:
+                return self._place_ordinary(step, pool, owed)
+            return self.nodes.place(step, step.first_in(step.queue.requeued), step.constraints)
         if not self._right_of_way.goes_first(step):
             return self._right_of_way.explain(step, self._place_ordinary(step, pool, owed))
         # If the jobs that go first must wait, the step's other jobs still get an ordinary turn.
@@ -219,6 +222,6 @@ class _PlacementPass:
             if not owed.copies_in_either(step.demand(job)):
                 return BlockedReason(Reason.NODES_BUSY, step.demand(job))
             constraints = constraints._replace(pool=pool)
-        if self._right_of_way.has_waiting_jobs or step.saved.first_at:
+        if self._right_of_way.has_waiting_jobs or step.saved.first_at.count:
             return self._right_of_way.place(step, job, constraints)
         return self.nodes.place(step, job, constraints)
