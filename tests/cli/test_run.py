@@ -173,3 +173,9 @@ def test_a_job_retried_after_its_turn_still_has_its_output_printed(sf):
     result = sf.finish(run)
     assert result.lines == ["2.1", "1.2"]
     assert "1/main/1 was retried" in result.err
+
+
+def test_a_job_knows_its_user_and_project_and_submits_to_that_project(sf):
+    script = "echo $SUREFOOT_USER $SUREFOOT_PROJECT; surefoot run --detach -- true"
+    assert sf("run", "--project", "lab", "--shell", script).lines == ["(owner) lab", "2"]
+    assert sf.status("2").project == "lab"
