@@ -18,7 +18,7 @@ def test_every_batch_ends_as_its_commands_would_by_hand(seed):
     [
         (expansion, "_edges", "in step.dependants", "in ()", 0),
         (rerun, "_return_to_waiting", "attempts.stop_job(state, job, SUPERSEDED)", "pass", 1),
-        (temporary_files, "compare_with_earlier", "attempt.id)", "earlier)", 95),
+        (temporary_files, "compare_with_earlier", "attempt.id)", "earlier)", 15),
     ],
     ids=["nothing waits for added jobs", "a stale job runs on", "a file is made differently"],
 )
