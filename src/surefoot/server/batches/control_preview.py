@@ -1,4 +1,4 @@
-"""Work out which jobs an action with selectors would change, without changing any.
+"""Preview an action with selectors, and find the jobs to change when the preview comes back.
 
 A preview lists the jobs by position. The client shows it, and sends it back batch by batch. So the
 action can never be wider than what was shown, whatever has happened to the queue in between.
