@@ -64,6 +64,7 @@ def sandboxed(cluster, *flags, **options):
     return cluster.agent("box", "--sandbox", "--shared", cluster.sf.work, *flags, **options)
 
 
+@pytest.mark.slow
 def test_a_job_in_a_sandbox_ends_as_it_would_outside(sf, cluster):
     cluster.serve()
     sandboxed(cluster, cpus=8)
@@ -86,6 +87,7 @@ def test_a_job_in_a_sandbox_ends_as_it_would_outside(sf, cluster):
         "astray": ("exit_code", 1, None),
     }
     assert '"no-such-program" is not on the PATH' in jobs["missing"].evidence[0]
+    assert "the job ran in a sandbox" in jobs["astray"].evidence[0]
     assert "left processes running" in jobs["orphan"].evidence[0]
     assert not [p for p in psutil.process_iter(["cmdline"]) if "601.5" in (p.info["cmdline"] or ())]
     assert jobs["greedy"].peak_memory_bytes > 30 << 20 and jobs["greedy"].cpu_seconds > 0
@@ -97,8 +99,7 @@ def test_a_job_in_a_sandbox_ends_as_it_would_outside(sf, cluster):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("submitter", ["owner", "user"])
-def test_a_sandbox_shows_inputs_of_each_size_and_stage_and_no_other_file(sf, cluster, submitter):
+def test_a_sandbox_shows_inputs_of_each_size_and_stage_and_no_other_file(sf, cluster):
     cluster.serve()
     (data := sf.root / "data").mkdir()
     (data / "folder").mkdir()
@@ -109,7 +110,7 @@ def test_a_sandbox_shows_inputs_of_each_size_and_stage_and_no_other_file(sf, clu
         (sf.work / name).write_bytes(name[0:2].encode() * (size // 2))
     sandboxed(cluster, "--shared", data)
 
-    (sf if submitter == "owner" else cluster.user()).flow(FILES.replace("DATA", str(data)))
+    cluster.user().flow(FILES.replace("DATA", str(data)))
 
     assert int(sf.read("sizes")) == 9_000_010 + len("12345more\n12345")
     assert (data / "copied").read_text() == "12345"

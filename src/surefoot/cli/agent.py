@@ -12,6 +12,7 @@ from surefoot.cli.logging_setup import log_to_stderr
 from surefoot.errors import BadInput
 from surefoot.node import capacity, run_as_submitter
 from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment, with_sandbox
+from surefoot.node.sandbox.modes import SandboxMode
 from surefoot.spec import images, sandbox, units
 from surefoot.spec.config import LocalConfig
 from surefoot.spec.hours import Hours
@@ -214,7 +215,8 @@ def agent(
         if as_submitter:
             setup = run_as_submitter.as_submitter(setup)
         if sandbox_paths:
-            setup = with_sandbox(setup, sandbox_paths, ())
+            mode = SandboxMode.for_every_job(sandbox_paths, setup.shared, [directory])
+            setup = with_sandbox(setup, mode)
     elif sandbox_paths:
         raise BadInput("--sandbox needs --dir. For a pool's nodes, set sandbox in the pool's file.")
     take_keys()

@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Iterable
 
 import msgspec
+from msgspec.structs import replace
 
 from surefoot.errors import BadInput
 from surefoot.node.capacity import Capacity
@@ -15,7 +15,7 @@ from surefoot.protocol.capabilities import ALL_CAPABILITIES, WITH_OLD_KEEPER
 from surefoot.protocol.link import Traits
 from surefoot.spec.allocations import is_in_allocation
 from surefoot.spec.images import PROGRAMS, parse_programs
-from surefoot.spec.sandbox import NO_CONTAINERS, SandboxPaths
+from surefoot.spec.sandbox import NO_CONTAINERS
 from surefoot.spec.text import from_bytes
 from surefoot.version import VERSION
 
@@ -83,15 +83,12 @@ class AgentConfig(msgspec.Struct):
         )
 
 
-def with_sandbox(config: AgentConfig, paths: SandboxPaths, private: Iterable[str]) -> AgentConfig:
-    """Make a node run every job in a sandbox, or raise `Unavailable` if it cannot."""
-    shared = ("/",) if config.is_local else config.shared
-    return msgspec.structs.replace(
-        config,
-        sandbox=SandboxMode.for_every_job(paths, shared, (config.directory, *private)),
-        environment=without_credentials(config.environment),
-        container_runtimes=(),
-    )
+def with_sandbox(config: AgentConfig, mode: SandboxMode) -> AgentConfig:
+    config = replace(config, sandbox=mode)
+    if not mode.policy:
+        return config
+    environment = without_credentials(config.environment)
+    return replace(config, environment=environment, container_runtimes=())
 
 
 def chosen_runtimes(stated: tuple[str, ...] | None) -> tuple[str, ...]:

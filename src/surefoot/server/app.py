@@ -15,7 +15,7 @@ from surefoot.home import Home
 from surefoot.ledger.connection import Ledger
 from surefoot.node import capacity
 from surefoot.node.agent.supervisor import KeeperSupervisor
-from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment
+from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment, with_sandbox
 from surefoot.node.files.object_cache import ObjectCache
 from surefoot.node.keeper.free_space import Reserve
 from surefoot.server.auth.secrets import Vault
@@ -33,7 +33,7 @@ from surefoot.server.maintenance.temporary_sweep import TemporarySweep
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.nodes.local_transport import LocalLink
 from surefoot.server.notifications.notifier import Notifier
-from surefoot.server.own_sandbox import with_own_sandbox
+from surefoot.server.own_sandbox import sandbox_mode
 from surefoot.server.pools.reconciler import Reconciler
 from surefoot.server.shutdown import Shutdown
 from surefoot.server.sign_on.rechecks import Rechecks
@@ -97,7 +97,9 @@ class Server:
             # Without agents, there is no other node that could have taken the job.
             probes_runtimes_late=not config.listen,
         )
-        self._agent_config = setup = with_own_sandbox(setup, home, config)
+        self._agent_config = setup = with_sandbox(
+            setup, sandbox_mode(home, config, store.local.work_directory)
+        )
         object_cache = ObjectCache(store.local, is_cache=store.bucket is not None)
         self._local = KeeperSupervisor(setup, object_cache, lambda _: (self._dial, store.bucket))
         self._status_service = StatusService(view, lambda: self._local.trouble)

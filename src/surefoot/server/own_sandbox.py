@@ -5,18 +5,15 @@ import os
 from collections.abc import Iterator
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from msgspec.structs import replace
-
 from surefoot.home import Home
-from surefoot.node.config import AgentConfig, with_sandbox
 from surefoot.node.sandbox.modes import HiddenHome, SandboxMode
 from surefoot.spec.config import Config
+from surefoot.spec.paths import is_within
 from surefoot.spec.sandbox import SandboxPaths
 from surefoot.spec.urls import is_url
 
 _DATABASE_FILES = ("passfile", "sslkey")
 _USUAL_SOCKET_DIRECTORIES = ("/tmp", "/run/postgresql")
-_SYSTEM_DIRECTORIES = ("/", "/etc", "/tmp", "/var", "/var/lib", "/var/tmp")
 
 
 def private_paths(home: Home, config: Config) -> Iterator[str]:
@@ -32,11 +29,8 @@ def private_paths(home: Home, config: Config) -> Iterator[str]:
         yield config.tls_key
     if config.oidc and config.oidc.client_secret_file:
         yield config.oidc.client_secret_file
-    if key := config.secret_key:
-        yield key
-        # The key is made with the first secret, and a file that is not there cannot be covered.
-        if not os.path.exists(key) and os.path.dirname(key) not in _SYSTEM_DIRECTORIES:
-            yield os.path.dirname(key)
+    if config.secret_key:
+        yield config.secret_key
     if config.db:
         yield from _database_paths(config.db)
 
@@ -49,24 +43,25 @@ def _database_paths(url: str) -> Iterator[str]:
     hosts = (*query.get("host", ()), parts.netloc.rpartition("@")[2], os.environ.get("PGHOST", ""))
     named = (unquote(each).partition(":")[0] for host in hosts for each in host.split(","))
     for folder in (*filter(os.path.isabs, named), *_USUAL_SOCKET_DIRECTORIES):
-        yield from glob.glob(f"{glob.escape(folder)}/.s.PGSQL.*[0-9]")
+        sockets = glob.glob(f"{glob.escape(folder)}/.s.PGSQL.*[0-9]")
+        yield from (path for path in sockets if not os.path.islink(path))
 
 
-def hidden_home(home: Home, config: Config) -> HiddenHome:
-    return HiddenHome(SandboxPaths.of(config.local), lambda: private_paths(home, config))
-
-
-def with_own_sandbox(node: AgentConfig, home: Home, config: Config) -> AgentConfig:
+def sandbox_mode(home: Home, config: Config, work_directory: str) -> SandboxMode:
     """Apply `local.sandbox` or `local.hide_home`. Raise `Unavailable` if the first cannot be."""
-    if not node.capacity.resources.millicpus:
-        return node
-    if config.local.sandbox:
-        return with_sandbox(node, SandboxPaths.of(config.local), private_paths(home, config))
-    mode = hidden_home(home, config) if config.local.hide_home else SandboxMode()
-    return replace(node, sandbox=mode)
+    local, paths = config.local, SandboxPaths.of(config.local)
+
+    def list_private() -> list[str]:
+        return [work_directory, *private_paths(home, config)]
+
+    if local.millicpus == 0:
+        return SandboxMode()
+    if local.sandbox:
+        return SandboxMode.for_every_job(paths, ("/",), list_private())
+    return HiddenHome(paths, list_private, work_directory) if local.hide_home else SandboxMode()
 
 
-def why_home_is_open(config: Config, mode: SandboxMode) -> tuple[str, str] | None:
+def why_home_is_open(home: Home, config: Config, mode: SandboxMode) -> tuple[str, str] | None:
     """Say why users' jobs can reach the home, and how to stop that. This may block."""
     if config.local.millicpus == 0 or mode.policy:
         return None
@@ -79,4 +74,11 @@ def why_home_is_open(config: Config, mode: SandboxMode) -> tuple[str, str] | Non
         return f"{risk} hide_home is false", f"remove that setting, {or_else}"
     if problem := mode.problem:
         return f"{risk} {problem.cause}", f"{problem.remedy}. Then restart the server, {or_else}"
+    key = config.secret_key
+    if key and not os.path.exists(key) and not is_within(key, home.path):
+        return (
+            f"a user's job that is running when the first secret is set can read {key}, because a "
+            "file that does not exist yet cannot be hidden",
+            "set a secret now, with surefoot secret set",
+        )
     return None

@@ -23,6 +23,7 @@ from surefoot.node.config import AgentConfig, chosen_runtimes, own_environment, 
 from surefoot.node.files.submitter_rights import SubmitterRights
 from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.node.runtimes.images import Image, Images, write_logins
+from surefoot.node.sandbox.modes import SandboxMode
 from surefoot.protocol.pools import LaunchConfig, StepReport
 from surefoot.spec.config import LocalConfig
 from surefoot.spec.paths import is_within
@@ -96,10 +97,16 @@ class StartUp:
     async def _with_sandbox(self, config: AgentConfig) -> AgentConfig:
         # Other nodes of the pool have their directories beside this one.
         scratch = os.path.dirname(self._directory)
-        is_in_shared = any(is_within(os.path.dirname(scratch), each) for each in config.shared)
-        private = [scratch] if is_in_shared else []
+        private = [scratch] if any(is_within(scratch, each) for each in config.shared) else []
         try:
-            return with_sandbox(config, SandboxPaths.of(self._pool.node), private)
+            if private and (scratch in config.shared or scratch in ("/tmp", "/var/tmp")):
+                raise Unavailable(
+                    f"jobs could see other nodes' files, because the scratch space {scratch} is "
+                    "shared. Set scratch to a directory that is used for nothing else"
+                )
+            paths = SandboxPaths.of(self._pool.node)
+            mode = SandboxMode.for_every_job(paths, config.shared, [self._directory, *private])
+            return with_sandbox(config, mode)
         except Unavailable as error:
             await self._send_report("sandbox", ScriptResult(False, f"failed: {error}"), True)
             raise

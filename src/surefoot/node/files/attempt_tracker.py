@@ -13,7 +13,8 @@ import msgspec
 from surefoot.conda.environments import User
 from surefoot.node.keeper import protocol
 from surefoot.node.runtimes.container_request import ContainerRequest
-from surefoot.node.runtimes.interface import EXCHANGE_FOLDER, SandboxRequest
+from surefoot.node.runtimes.interface import SandboxRequest
+from surefoot.node.sandbox.policy import EXCHANGE_FOLDER
 from surefoot.protocol import link
 from surefoot.protocol.states import STDERR, Placement, Reason
 from surefoot.spec.batch import Document

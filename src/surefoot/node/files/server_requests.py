@@ -22,7 +22,7 @@ from surefoot.node.files.object_cache import CachedSource, ObjectCache, RemoteSt
 from surefoot.node.files.submitter_rights import SubmitterRights
 from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.node.runtimes.images import BadImage, Images
-from surefoot.node.runtimes.interface import EXCHANGE_FOLDER
+from surefoot.node.sandbox.policy import EXCHANGE_FOLDER
 from surefoot.node.sandbox.publisher import SandboxedPublisher
 from surefoot.node.sandbox.user_paths import (
     CannotSandbox,

@@ -73,6 +73,21 @@ def delete(entries: list[JobFile]) -> int:
     return freed_bytes
 
 
+def delete_among_running_jobs(entries: list[JobFile]) -> int:
+    """Like `delete`, but pass over an entry if a job has swapped a symlink into its real path."""
+    freed_bytes = 0
+    for entry in reversed(entries):
+        folder, name = os.path.split(entry.path)
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+            try:
+                if os.readlink(opened := b"/proc/self/fd/%d" % descriptor) == folder:
+                    freed_bytes += delete([entry._replace(path=opened + b"/" + name)])
+            finally:
+                os.close(descriptor)
+    return freed_bytes
+
+
 class CreationTimes:
     """Reads when files were created, which `os.stat` cannot tell on Linux."""
 

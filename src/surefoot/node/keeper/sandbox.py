@@ -99,8 +99,6 @@ class RunningSandbox:
         pid, code, reason, evidence = marshal.loads(said)
         if code:
             raise OSError(code, os.strerror(code))
-        if reason == "command_not_found":
-            evidence += "; the job's sandbox shows only the system and what --sandbox-read adds"
         if reason:
             raise CannotStart(reason, evidence)
         return int(pid)

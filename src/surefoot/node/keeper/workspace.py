@@ -9,7 +9,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from surefoot.node.keeper.free_space import free_space
-from surefoot.node.keeper.job_files import CreationTimes, JobFile, delete, entries_in, rights_of
+from surefoot.node.keeper.job_files import (
+    CreationTimes,
+    JobFile,
+    delete,
+    delete_among_running_jobs,
+    entries_in,
+    rights_of,
+)
 from surefoot.node.keeper.scratch import Scratch
 from surefoot.storage.local.unix_accounts import UnixAccount
 
@@ -144,6 +151,8 @@ class Workspace:
             )
             if is_newer_than_results or filled_the_disk:
                 to_delete.append(entry)
+        if neighbours and not self._account:
+            return delete_among_running_jobs(to_delete)
         return self._delete(to_delete)
 
     def _delete(self, entries: list[JobFile]) -> int:

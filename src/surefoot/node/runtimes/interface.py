@@ -19,9 +19,6 @@ from surefoot.spec.batch import Document
 from surefoot.spec.conda import CondaEnvironment
 from surefoot.storage.local.mounts import Mount
 
-EXCHANGE_FOLDER = "exchange"
-"""The part of a sandboxed job's control directory in which the job can write."""
-
 
 class SandboxRequest(NamedTuple):
     """What an attempt's sandbox is made from, apart from the attempt's own files."""

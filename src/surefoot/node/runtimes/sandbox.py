@@ -5,23 +5,32 @@ write only to two directories inside: its /tmp, and the one for its returns and 
 """
 
 import os
+import re
 from contextlib import suppress
 from functools import partial
 from typing import ClassVar
 
+from msgspec.structs import replace
+
 from surefoot.node.keeper.protocol import KeeperOrder, Sandbox
 from surefoot.node.runtimes.images import Images
-from surefoot.node.runtimes.interface import EXCHANGE_FOLDER, AttemptSetup, Runtime, SandboxRequest
+from surefoot.node.runtimes.interface import AttemptSetup, Runtime, SandboxRequest
 from surefoot.node.sandbox.devices import device_files
 from surefoot.node.sandbox.layout import Layout
-from surefoot.node.sandbox.policy import SandboxPolicy, nearest
+from surefoot.node.sandbox.policy import EXCHANGE_FOLDER, SandboxPolicy, nearest
 from surefoot.node.sandbox.user_paths import CannotSandbox, NotVisible, approved_input
 from surefoot.protocol.link import Ended
+from surefoot.protocol.states import Reason
 from surefoot.spec.returns import RETURN_VARIABLE
 from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.storage.local.account_rights import make_own_directory
 
 _TEMPORARY_FOLDER = "tmp"
+_BLAMES_A_PATH = re.compile(rb"No such file|not found|Read-only file system|nonexistent")
+_HINT = (
+    "the job ran in a sandbox, which hides some of the node's paths and makes others read-only. "
+    "The node's operator can add a path with --sandbox-read or --sandbox-write"
+)
 
 
 class SandboxRuntime(Runtime):
@@ -69,7 +78,7 @@ class SandboxRuntime(Runtime):
             [*map(to_bytes, layout.arguments())],
             directory,
             tuple((to_bytes(s), to_bytes(to), is_read) for s, to, is_read in layout.checked),
-            _gpu_files(setup.sandbox) if order.gpus else None,
+            _gpu_files(setup.sandbox) if order.gpus and not policy.shows_machine else None,
             (to_bytes(temporary),),
         )
         return order._replace(variables=variables, sandbox=sandbox)
@@ -77,7 +86,11 @@ class SandboxRuntime(Runtime):
     def interpret_exit(
         self, ended: Ended, control: bytes, memory_bytes: int, stderr_end: bytes
     ) -> Ended:
-        return self._inner.interpret_exit(ended, control, memory_bytes, stderr_end)
+        ended = self._inner.interpret_exit(ended, control, memory_bytes, stderr_end)
+        may_lack_a_path = ended.reason is Reason.EXIT_CODE and _BLAMES_A_PATH.search(stderr_end)
+        if may_lack_a_path or ended.reason is Reason.COMMAND_NOT_FOUND:
+            return replace(ended, evidence="\n".join(filter(None, (ended.evidence, _HINT))))
+        return ended
 
     def clean_up(self, attempt: int, images: Images) -> None:
         """Do nothing, since the sandbox ends with its processes."""

@@ -44,14 +44,15 @@ def account_homes(environment: Mapping[str, str]) -> list[str]:
     homes = [environment.get("HOME", "")]
     with suppress(KeyError):
         homes.append(pwd.getpwuid(os.geteuid()).pw_dir)
-    return sorted({os.path.realpath(home) for home in homes if os.path.isabs(home)} - {"/"})
+    return sorted({os.path.realpath(home) for home in homes if os.path.isabs(home)} - {"/", "/tmp"})
 
 
 def credential_paths(environment: Mapping[str, str]) -> Iterator[str]:
     """List the usual places of credentials, and the files that credential variables name."""
     for home in account_homes(environment):
         yield from (f"{home}/{name}" for name in _IN_A_HOME)
-    yield f"/tmp/tmux-{os.geteuid()}"
+    if not os.path.islink(terminals := f"/tmp/tmux-{os.geteuid()}"):  # A job could plant a link.
+        yield terminals
     for name, value in environment.items():
         if _is_credential(name, value):
             paths = filter(os.path.isabs, value.replace("unix://", "").split(":"))

@@ -10,6 +10,10 @@ from surefoot.node.gpus.detection import Gpus
 _NVIDIA_COMMON = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
 
 
+def all_gpu_files() -> list[str]:
+    return [*glob.glob("/dev/nvidia*"), *filter(os.path.exists, ("/dev/kfd", "/dev/dri"))]
+
+
 def device_files(gpus: Gpus) -> dict[str, list[str]]:
     """Return the files of each GPU. One that has no file of its own, as with MIG, is left out."""
     if gpus.vendor == "AMD":
@@ -22,7 +26,9 @@ def device_files(gpus: Gpus) -> dict[str, list[str]]:
     for name, device in gpus.devices.items():
         if device in own:
             found[name] = [own[device], *common]
-        elif not device.startswith("MIG-") and len(usable) <= 1:
+        elif not usable:
+            found[name] = []  # The node was told that it has GPUs, and found no driver.
+        elif not device.startswith("MIG-") and len(usable) == 1:
             found[name] = [*usable, *common]
     return found
 

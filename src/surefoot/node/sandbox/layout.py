@@ -10,12 +10,14 @@ from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple
 
+from surefoot.node.sandbox.devices import all_gpu_files
 from surefoot.node.sandbox.policy import Resolved, SandboxPolicy, nearest, resolve
 from surefoot.node.sandbox.user_paths import approved_input
 from surefoot.spec.limits import MAX_MOUNTS_PER_SANDBOX
 from surefoot.spec.paths import parents
 
 _TEMPORARY = ("/tmp", "/var/tmp")
+_MADE_ANEW = frozenset(("/dev", "/proc"))
 _ISOLATION = ("--unshare-pid", "--unshare-ipc", "--new-session", "--cap-drop", "ALL")
 # Root needs no capability to change the kernel's settings, and bubblewrap may leave them writable.
 _KERNEL = ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev")
@@ -61,6 +63,8 @@ class Layout:
             self.add_own(os.path.realpath(path), is_read_only=True)
         for path in filter(os.path.isdir, _TEMPORARY):
             self.add_own(os.path.realpath(path), is_read_only=False)
+        for path in all_gpu_files():
+            self._mounts[path] = _Mount(_Kind.DEVICE, path)
 
     def add_own(self, source: str, is_read_only: bool, target: str | None = None) -> None:
         """Mount a real path that the agent chose, and that no job can change."""
@@ -132,6 +136,8 @@ class Layout:
     def _showing(self, path: str) -> _Kind | None:
         """Return the kind of the mount through which the node's own `path` is seen, if any."""
         top = nearest(path, self._mounts)
+        if top == "/" and nearest(path, _MADE_ANEW):
+            return None
         return self._mounts[top].kind if top and self._mounts[top].source == top else None
 
     def _is_in_empty(self, path: str) -> bool:
@@ -153,13 +159,10 @@ class Layout:
         above = {each for path in (*self._mounts, *links) for each in parents(path)}
         folders = {each: _Mount(_Kind.FOLDER) for each in above if self._is_in_empty(each)}
         for target, (kind, source) in sorted((folders | self._mounts).items()):
-            if kind is _Kind.FOLDER:
-                words += (kind.value, target)
-            elif kind is _Kind.EMPTY:
-                words += (kind.value, target)
+            if target != "/":
+                words += filter(None, (kind.value, source, target))
+            if kind is _Kind.EMPTY:
                 empty.append(target)
-            elif target != "/":
-                words += (kind.value, source, target)
         for link, text in links.items():
             words += ("--symlink", text, link)
         # Otherwise a job could write to a path that is not there, and lose its file unawares.
@@ -170,13 +173,15 @@ class Layout:
     def _cover_private(self) -> None:
         policy, guarded = self._policy, [*self._of_the_node]
         for home in policy.homes:
-            if self._showing(home) is _Kind.WRITABLE and os.path.isdir(home):
+            is_meant_to_show = policy.shows_machine or nearest(home, policy.read_only)
+            if (kind := self._showing(home)) and not is_meant_to_show and os.path.isdir(home):
                 self._mounts[home] = _Mount(_Kind.EMPTY)
                 for folder in filter(policy.may_write, _directories_in(home)):
-                    self._mounts.setdefault(folder, _Mount(_Kind.WRITABLE, folder))
+                    self._mounts.setdefault(folder, _Mount(kind, folder))
                 guarded.append(home)
         for path in sorted(policy.private):
-            if self._showing(path) and os.path.lexists(path):
+            # The path was real at first, so a symlink there is a job's doing, and hides nothing.
+            if self._showing(path) and os.path.exists(path) and not os.path.islink(path):
                 is_folder = os.path.isdir(path)
                 cover = _Mount(_Kind.EMPTY) if is_folder else _Mount(_Kind.READ_ONLY, os.devnull)
                 self._mounts[path] = cover

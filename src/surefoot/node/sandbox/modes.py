@@ -1,12 +1,13 @@
 """Decide which of a node's jobs run in a sandbox, and under which policy."""
 
+import glob
 import logging
 import os
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from surefoot.errors import Unavailable
-from surefoot.node.sandbox.policy import SandboxPolicy, policy_for
+from surefoot.node.sandbox.policy import EXCHANGE_FOLDER, SandboxPolicy, policy_for
 from surefoot.node.sandbox.probe import Problem, problem_with
 from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.sandbox import SandboxPaths
@@ -26,6 +27,8 @@ class SandboxMode:
     def for_every_job(
         cls, paths: SandboxPaths, shared: Iterable[str], private: Iterable[str]
     ) -> "SandboxMode":
+        if missing := [path for path in (*paths.read, *paths.write) if not os.path.exists(path)]:
+            raise Unavailable(f"the sandbox is set to show {missing[0]}, which does not exist.")
         policy = policy_for(paths, shared, private, operator_environment())
         if problem := problem_with(policy):
             raise Unavailable(
@@ -52,9 +55,12 @@ class HiddenHome(SandboxMode):
     Nothing is looked up until somebody asks, so a server that has only its owner pays nothing.
     """
 
-    def __init__(self, paths: SandboxPaths, list_private: Callable[[], Iterable[str]]) -> None:
+    def __init__(
+        self, paths: SandboxPaths, list_private: Callable[[], Iterable[str]], work_directory: str
+    ) -> None:
         super().__init__()
         self._paths = paths
+        self._work_directory = work_directory
         self._list_private = list_private
 
     @cached_property
@@ -65,7 +71,13 @@ class HiddenHome(SandboxMode):
     @cached_property
     def problem(self) -> Problem | None:
         """Why the home cannot be hidden. The first use blocks while a sandbox is tried."""
-        if problem := problem_with(self._for_tokens):
+        # A job that could make the trial fail would free the jobs after it. So the trial has no
+        # path that a job could change, and a sandbox that is in use counts as a success.
+        policy = self._for_tokens._replace(private=frozenset(), writable=frozenset())
+        is_in_use = glob.glob(f"{glob.escape(self._work_directory)}/*.control/{EXCHANGE_FOLDER}")
+        if policy.program and is_in_use:
+            return None
+        if problem := problem_with(policy):
             _log.warning("the home is not hidden from users' jobs: %s", problem.cause)
         return problem
 

@@ -15,7 +15,9 @@ from surefoot.node.sandbox.credentials import account_homes, credential_paths
 from surefoot.spec.paths import is_within, parents
 from surefoot.spec.sandbox import SandboxPaths
 
-SYSTEM = (
+EXCHANGE_FOLDER = "exchange"
+"""The part of a sandboxed job's control directory in which the job can write."""
+_SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/sys"),
     *("/nix/store", "/run/current-system"),
     # These let a job look up hosts and users.
@@ -104,8 +106,8 @@ def policy_for(
 ) -> SandboxPolicy:
     """Build a node's policy. `variables` is the node's environment, with its credentials."""
     python = (sys.prefix, sys.base_prefix, os.path.dirname(os.path.dirname(version.__file__)))
-    read_only = [resolve(p) for p in (*SYSTEM, *python, *paths.read) if os.path.exists(p)]
-    writable = [resolve(path) for path in paths.write]
+    read_only = [resolve(p) for p in (*_SYSTEM, *python, *paths.read) if os.path.exists(p)]
+    writable = [resolve(path) for path in paths.write if os.path.exists(path)]
     hidden = {os.path.realpath(p) for p in (*private, *paths.hide, *credential_paths(variables))}
     return SandboxPolicy(
         shutil.which("bwrap", path=variables.get("PATH")) or "",

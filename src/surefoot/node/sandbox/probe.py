@@ -44,8 +44,6 @@ def problem_with(policy: SandboxPolicy) -> Problem | None:
             "bubblewrap (bwrap) is not on the PATH",
             "install it, as with apt install bubblewrap or dnf install bubblewrap",
         )
-    if missing := [path for path in sorted(policy.writable) if not os.path.exists(path)]:
-        return Problem(f"{missing[0]} does not exist", "create it, or stop adding it to sandboxes")
     package_root = os.path.dirname(os.path.dirname(version.__file__))
     done = subprocess.run(
         [sys.executable, "-I", "-S", "-c", _TRY, package_root],
