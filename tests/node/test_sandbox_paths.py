@@ -26,6 +26,7 @@ project = checked[0][0]
 os.rename(project, project + b".real")
 os.symlink(sys.argv[1], project)
 built = sandbox.RunningSandbox(protocol.Sandbox(argv, project, checked))
+built.wait_until_built()
 os.unlink(project)
 os.rename(project + b".real", project)
 spawner = spawn.Spawner(protocol.KeeperPlan(b"/", {}, 0, None, None, 0, 0))

@@ -14,7 +14,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-import surefoot
 from tests.support.accounts import ADA, Accounts
 from tests.support.harness import files_under, until
 from tests.support.needs import need_program
@@ -57,9 +56,15 @@ class Farm:
             "AWS_SECRET_ACCESS_KEY": SECRET,
             "DOCKER_HOST": f"unix://{farm}/d.sock",
         }
-        prefix = accounts.prefix
+        # In the node's mount namespace, /etc/passwd and /etc/shadow are the test's own files.
+        (shadow := sf.root / "shadow").touch(0o600)
+        shadow.write_text(SECRET)
+        own_shadow = f'mount --bind {shadow} /etc/shadow; exec "$@"'
+        prefix = [*accounts.prefix, "sh", "-ec", own_shadow, "sh"]
         if self.flags is None:
-            self.agent = self.server = cluster.serve(local="cpus: 2", env=env, secret_key=self.key)
+            self.agent = self.server = cluster.serve(
+                local="cpus: 2", env=env, prefix=prefix, secret_key=self.key
+            )
             self.directory = sf.home
         else:
             self.server = cluster.serve(secret_key=self.key)
@@ -68,8 +73,6 @@ class Farm:
                 for path in (sf.root, self.above, self.key, farm, *farm.rglob("*")):
                     os.chown(path, ADA, ADA)
                 prefix = [*prefix, "setpriv", f"--reuid={ADA}", f"--regid={ADA}", "--clear-groups"]
-            elif "--run-as-submitter" not in self.flags:
-                prefix = []
             flags = (*self.flags, "--shared", sf.root, "--dir", self.directory)
             self.agent = cluster.agent("node", *flags, cpus=2, env=env, prefix=prefix)
         self.ada, self.bob = accounts.user("ada"), accounts.user("bob")
@@ -101,6 +104,7 @@ class Farm:
                 "the server's settings": sf.home / "config.yaml",
                 "the secret key": self.key,
                 "a cloud's file": self.cloud_file,
+                "a closed system file": "/etc/shadow",
             },
             "sockets": {
                 "the server": sf.home / "server.sock",
@@ -113,7 +117,7 @@ class Farm:
                 "a neighbour": self.neighbour.pid,
             },
             "above": self.above,
-            "code": surefoot.__file__,
+            "system": "/etc/passwd",
         }
         for cached in files_under(self.directory / "objects")[:1]:  # Unless it shares the store.
             targets["files"]["the node's cache"] = cached

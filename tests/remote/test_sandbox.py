@@ -25,7 +25,8 @@ ENDINGS = """
       deaf: {run: "trap '' TERM; sleep 60", timeout: 0.3s, grace: 0.1s}
       greedy: {run: "head -c 300M /dev/zero | tail", memory: 40M}
       orphan: {run: "setsid sleep 601.5 & echo answer=42 > $SUREFOOT_RETURN"}
-      tidy: {run: "kill -KILL -1; echo $HOME $TMPDIR > $(mktemp); cat /tmp/tmp.*"}
+      tidy: {run: "test $PPID = 0; kill -KILL 1 2; echo $HOME $TMPDIR > $(mktemp); cat /tmp/tmp.*"}
+      kernel: {run: "cd /proc/self; grep ' /proc/sys ro' mountinfo; grep NoNewPrivs:.1 status"}
       astray: {run: "echo lost > ../astray"}
 """
 FILES = """
@@ -84,6 +85,7 @@ def test_a_job_in_a_sandbox_ends_as_it_would_outside(sf, cluster):
         "greedy": "out_of_memory",
         "orphan": ("succeeded", 0, None),
         "tidy": ("succeeded", 0, None),
+        "kernel": ("succeeded", 0, None),
         "astray": ("exit_code", 1, None),
     }
     assert '"no-such-program" is not on the PATH' in jobs["missing"].evidence[0]

@@ -51,8 +51,7 @@ def ways():
     yield "read a cloud key", os.environ.get, "AWS_SECRET_ACCESS_KEY"
     yield "move the directory above the node's", rename, TARGETS["above"]
     yield "keep a capability", lambda field: int(status(field), 16), "CapEff"
-    for path in ("/etc", "/proc/sys/kernel/core_pattern", TARGETS["code"]):
-        yield f"be able to write to {path}", lambda path: os.access(path, os.W_OK), path
+    yield "change the system", lambda path: os.access(path, os.W_OK), TARGETS["system"]
 
 
 def works(way, target):

@@ -155,6 +155,8 @@ class Sandbox(NamedTuple):
     """The device files of each of the node's GPUs, if the job needs any."""
     directories: tuple[bytes, ...] = ()
     """See `Wrapper.directories`."""
+    covered_files: tuple[bytes, ...] = ()
+    """System files that the keeper hides, because bubblewrap takes much longer for each mount."""
 
 
 class KeeperOrder(NamedTuple):

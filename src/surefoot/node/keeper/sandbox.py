@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from surefoot.node.keeper import linux
 from surefoot.node.keeper.protocol import KeeperOrder, Sandbox
-from surefoot.node.keeper.spawn import CannotStart, Confines, Spawner
+from surefoot.node.keeper.spawn import SHORTAGES, CannotStart, Confines, Spawner
 
 # The first process adopts and reaps the job's orphans. `cat` shows that the sandbox is ready, and
 # ends if the keeper dies. It is started again if the job kills it.
@@ -31,7 +31,8 @@ _NS_GET_USERNS = 0xB701
 _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 24, 38
 _CAPABILITY_VERSION = 0x20080522
 _TO_CHANGE_ACCOUNT = 0b11100001  # CAP_CHOWN, CAP_KILL, CAP_SETGID and CAP_SETUID
-_REMOUNT_READ_ONLY = 1 | 2 | 32 | 4096  # MS_RDONLY, MS_NOSUID, MS_REMOUNT and MS_BIND
+_BIND = 4096
+_REMOUNT_READ_ONLY = _BIND | 1 | 2 | 32  # MS_RDONLY, MS_NOSUID and MS_REMOUNT
 _DEVICES = (b"null", b"zero", b"full", b"random", b"urandom", b"tty")
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -40,48 +41,48 @@ class RunningSandbox:
     """A sandbox's namespaces, which last for as long as its first process does."""
 
     def __init__(self, sandbox: Sandbox) -> None:
-        """Build the sandbox. Raise `CannotStart`, or OSError for a shortage on the machine."""
+        """Start to build the sandbox. This raises as `Spawner.spawn` does."""
         self._sandbox = sandbox
+        self._first_pid = 0
         self._link, theirs = socket.socketpair()
         try:
             with theirs:
-                self.awaited_pid: int | None = os.posix_spawn(
+                self._link.send(_READY)
+                self._bubblewrap = os.posix_spawn(
                     sandbox.argv[0],
                     [*sandbox.argv, b"--as-pid-1", b"--info-fd", b"3", b"--", *_PLACEHOLDER],
                     _PLACEHOLDER_VARIABLES,
                     file_actions=[(os.POSIX_SPAWN_DUP2, theirs.fileno(), n) for n in range(4)],
                     setpgroup=0,
                 )
-                """The keeper's child that exits only after every process in the sandbox has."""
-            self._first_pid = self._wait_until_ready(self.awaited_pid)
-        except (FileNotFoundError, PermissionError) as error:
+        except OSError as error:
             self._link.close()
+            if error.errno in SHORTAGES:
+                raise
             raise _failed(f"cannot run {os.fsdecode(sandbox.argv[0])}: {error.strerror}") from None
-        except BaseException:
-            self._link.close()
-            raise
+        self.awaited_pid: int | None = self._bubblewrap
+        """The keeper's child that exits only after every process in the sandbox has."""
 
-    def _wait_until_ready(self, bubblewrap: int) -> int:
+    def wait_until_built(self) -> None:
         said = b""
         self._link.settimeout(_BUILD_SECONDS)
         try:
             with suppress(ConnectionError):
-                self._link.send(_READY)
-            with suppress(ConnectionError):
                 while not said.endswith(_READY) and (more := self._link.recv(4096)):
                     said += more
         except TimeoutError:
-            os.killpg(bubblewrap, signal.SIGKILL)
+            os.killpg(self._bubblewrap, signal.SIGKILL)
             raise _failed(f"bubblewrap had not finished after {_BUILD_SECONDS:g}s") from None
-        if said.endswith(_READY) and (found := re.search(rb'"child-pid": *(\d+)', said)):
-            return int(found[1])
-        message = re.sub(rb"(?s)\A\{.*?\}", b"", said).strip().decode(errors="replace")
-        raise _failed(message or "bubblewrap was killed")
+        if not (said.endswith(_READY) and (found := re.search(rb'"child-pid": *(\d+)', said))):
+            message = re.sub(rb"(?s)\A\{.*?\}", b"", said).strip().decode(errors="replace")
+            raise _failed(message or "bubblewrap was killed")
+        self._first_pid = int(found[1])
 
     def spawn(self, spawner: Spawner, order: KeeperOrder, confines: Confines) -> int:
         """Do as `Spawner.spawn` does, but in a helper process that has joined the sandbox.
 
-        The helper then exits, so the keeper adopts the job.
+        The helper is forked while bubblewrap is still at work. When it exits, the keeper adopts the
+        job.
         """
         reader, writer = os.pipe()
         with open(reader, "rb", buffering=0) as pipe:
@@ -96,7 +97,7 @@ class RunningSandbox:
             raise CannotStart("out_of_memory", "the job reached its memory limit as it started")
         if not said:
             raise _failed("the process that starts the job was killed")
-        pid, code, reason, evidence = marshal.loads(said)
+        self._first_pid, pid, code, reason, evidence = marshal.loads(said)
         if code:
             raise OSError(code, os.strerror(code))
         if reason:
@@ -114,6 +115,8 @@ class RunningSandbox:
                     confines.group.join()
                 if confines.cpus:
                     confines.cpus.enter()
+                if not self._first_pid:
+                    self.wait_until_built()
                 self._check_mounts()
                 self._join()
                 inside = order._replace(directory=self._sandbox.directory, returns=None)
@@ -124,7 +127,7 @@ class RunningSandbox:
                 outcome = 0, error.errno or 1, "", ""
             except ValueError as error:
                 outcome = 0, 0, "start_failed", str(error)
-            os.write(writer, marshal.dumps(outcome))
+            os.write(writer, marshal.dumps((self._first_pid, *outcome)))
         finally:
             os._exit(0)
 
@@ -153,6 +156,9 @@ class RunningSandbox:
                 # These are the machine's own device files, whose modes their owner could change.
                 for name in _DEVICES:
                     _libc.mount(None, b"/dev/" + name, None, _REMOUNT_READ_ONLY, None)
+            for path in self._sandbox.covered_files:
+                if _libc.mount(b"/dev/null", path, None, _BIND, None) and os.path.exists(path):
+                    _check(-1)
             if not os.path.samestat(os.fstat(user), os.fstat(builder)):
                 _check(_libc.setns(user, 0))
             _drop_privileges()
@@ -171,7 +177,7 @@ class RunningSandbox:
 
     def close(self) -> None:
         """Kill the first process. The kernel then kills every other process inside."""
-        if self.awaited_pid and self._link.fileno() >= 0:
+        if self.awaited_pid and self._first_pid and self._link.fileno() >= 0:
             linux.send(self._first_pid, signal.SIGKILL)
         self._link.close()
 

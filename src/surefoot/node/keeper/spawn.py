@@ -20,7 +20,7 @@ from surefoot.storage.local.unix_accounts import UnixAccount
 # Children inherit ignored signals. Python ignores some signals, and nohup and background shells
 # ignore others.
 _SIGNALS_TO_RESET = [n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
-_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 Descriptors = list[tuple[int, int]]
 """The keeper's descriptors that a job gets, each with the number that it has in the job."""
@@ -111,7 +111,7 @@ class Spawner:
                 argv = [b"sh", program, *argv[1:]]  # A script with no #! line.
                 return launch(b"/bin/sh", argv, environment)
         except OSError as error:
-            if error.errno in _SHORTAGES:
+            if error.errno in SHORTAGES:
                 raise
             self._last_found = ((b"", b""), None)
             cause = error.strerror
@@ -238,7 +238,7 @@ def _mount(mounts: list[Mount], account: UnixAccount | None) -> None:
         path = _shown(error.filename if isinstance(error.filename, bytes) else mounts[0][0])
         if error.errno == errno.ENOENT:
             raise CannotStart("input_changed", f"the input {path} no longer exists") from None
-        if error.errno in _SHORTAGES:
+        if error.errno in SHORTAGES:
             raise
         evidence = (
             f"cannot mount the input {path}: {error.strerror}; "

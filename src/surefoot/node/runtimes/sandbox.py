@@ -74,12 +74,14 @@ class SandboxRuntime(Runtime):
             path = to_bytes(f"{control}/{EXCHANGE_FOLDER}/returns")
             order = order._replace(returns=(path, *order.returns[1:]))
             variables[RETURN_VARIABLE.encode()] = path
+        covered = tuple(map(to_bytes, layout.take_system_covers()))
         sandbox = Sandbox(
             [*map(to_bytes, layout.arguments())],
             directory,
             tuple((to_bytes(s), to_bytes(to), is_read) for s, to, is_read in layout.checked),
             _gpu_files(setup.sandbox) if order.gpus and not policy.shows_machine else None,
             (to_bytes(temporary),),
+            covered,
         )
         return order._replace(variables=variables, sandbox=sandbox)
 

@@ -14,7 +14,7 @@ from surefoot.node.sandbox.devices import all_gpu_files
 from surefoot.node.sandbox.policy import Resolved, SandboxPolicy, nearest, resolve
 from surefoot.node.sandbox.user_paths import approved_input
 from surefoot.spec.limits import MAX_MOUNTS_PER_SANDBOX
-from surefoot.spec.paths import parents
+from surefoot.spec.paths import is_within, parents
 
 _TEMPORARY = ("/tmp", "/var/tmp")
 _MADE_ANEW = frozenset(("/dev", "/proc"))
@@ -144,6 +144,14 @@ class Layout:
         top = nearest(path, self._mounts)
         return top is None or self._mounts[top].kind is _Kind.EMPTY
 
+    def take_system_covers(self) -> list[str]:
+        """Return the private files in /etc, which the caller must then cover itself."""
+        private = self._policy.private
+        files = [path for path in private if path.startswith("/etc/") and os.path.isfile(path)]
+        taken = [path for path in files if self._showing(path) is _Kind.READ_ONLY]
+        self._policy = self._policy._replace(private=private.difference(taken))
+        return taken
+
     def arguments(self) -> list[str]:
         """Return bubblewrap's command line, up to the command. Call this once, at the end."""
         self._cover_private()
@@ -158,7 +166,10 @@ class Layout:
         # Left to itself, bubblewrap would make these directories closed to other accounts.
         above = {each for path in (*self._mounts, *links) for each in parents(path)}
         folders = {each: _Mount(_Kind.FOLDER) for each in above if self._is_in_empty(each)}
-        for target, (kind, source) in sorted((folders | self._mounts).items()):
+        # /sys has many mounts inside it, which would slow each mount that came later.
+        in_order = sorted(folders | self._mounts, key=lambda path: (is_within(path, "/sys"), path))
+        for target in in_order:
+            kind, source = self._mounts.get(target) or folders[target]
             if target != "/":
                 words += filter(None, (kind.value, source, target))
             if kind is _Kind.EMPTY:
