@@ -77,7 +77,7 @@ class NodeSession:
         # Probing can be slow, and an idle keeper exits if no agent is connected to it.
         with handle.connect() or nullcontext():
             traits = await asyncio.to_thread(config.traits, handle.has_old_keeper)
-        if traits.runtime_problem:
+        if traits.runtime_problem and not traits.is_sandboxed:
             _log.warning("this node cannot run some images: %s", traits.runtime_problem)
         if (gpus := config.capacity.gpus).problem:
             _log.warning("%s. Next: %s", gpus.problem, gpus.remedy)

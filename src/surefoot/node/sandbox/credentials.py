@@ -16,6 +16,8 @@ _IN_A_HOME = (
     *(".pgpass", ".pg_service.conf", ".postgresql"),
     *(".config/surefoot", ".local/state/surefoot"),
 )
+# Root needs no capability to read what other processes are doing from these.
+_KERNEL_INTERNALS = ("/sys/kernel/debug", "/sys/kernel/tracing", "/sys/fs/bpf", "/sys/fs/pstore")
 _PREFIXES = (*CLOUD_PREFIXES, "CLOUDSDK_", "KUBE", "DOCKER_", "CONTAINER_", "SSH_", "KRB5CC", "PG")
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|KEYS?|AUTH|JWT)(_|$)")
 _AUTHORITIES = re.compile(r"_CA_(BUNDLE|CERTS)|ROOTCERT")
@@ -58,6 +60,8 @@ def credential_paths(environment: Mapping[str, str]) -> Iterator[str]:
             paths = filter(os.path.isabs, value.replace("unix://", "").split(":"))
             yield from (p for p in paths if name in _NAMING_A_DIRECTORY or _is_file_or_socket(p))
     yield from _closed_to_others("/etc")
+    if os.geteuid() == 0:
+        yield from filter(os.path.ismount, _KERNEL_INTERNALS)
 
 
 def _is_file_or_socket(path: str) -> bool:
