@@ -144,16 +144,8 @@ class Farm:
             return found  # The server's own node opens no path for a token, and publishes nothing.
         (project / "link").symlink_to(secret)
         for name, path in {"name": secret, "link to": project / "link"}.items():
-            done = ada(
-                "run",
-                "--input",
-                path,
-                "--output",
-                "o",
-                "--shell",
-                "cat {inputs} > o; cat o",
-                code=None,
-            )
+            copy = ("--output", "o", "--shell", "tee o < {inputs}")
+            done = ada("run", "--input", path, *copy, code=None)
             found[f"{name} a neighbour's file as an input"] = SECRET in done.out
         (project / "out").symlink_to(self.neighbours_directory)
         ada("run", "--output", "out/planted", "--shell", "echo > out/planted", code=None)

@@ -156,6 +156,7 @@ class RunningSandbox:
                 # These are the machine's own device files, whose modes their owner could change.
                 for name in _DEVICES:
                     _libc.mount(None, b"/dev/" + name, None, _REMOUNT_READ_ONLY, None)
+                os.dup2(os.open(os.devnull, os.O_RDWR), 0)  # The keeper's is not read-only.
             for path in self._sandbox.covered_files:
                 if _libc.mount(b"/dev/null", path, None, _BIND, None) and os.path.exists(path):
                     _check(-1)
