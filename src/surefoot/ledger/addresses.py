@@ -1,7 +1,7 @@
 """Resolve an address, such as `12/align/7`, to the batch, steps and jobs that it covers."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from surefoot.core.model.intervals import Intervals
@@ -18,6 +18,9 @@ from surefoot.spec.text import counted, quoted, suggestion
 
 _MAX_PIECES = 100_000
 
+_WIDEST_GAP = 32
+"""Reading this many unwanted rows costs about as much as a few more queries."""
+
 
 class JobRange(NamedTuple):
     """Consecutive jobs of one step, identified by their positions in the step."""
@@ -30,6 +33,25 @@ class JobRange(NamedTuple):
 
     def starting_at(self, position: int) -> "JobRange":
         return JobRange(self.step, range(max(position, self.positions.start), self.positions.stop))
+
+
+def join_nearby(parts: Iterable[JobRange]) -> Iterator[tuple[JobRange, list[range]]]:
+    """Group parts that are close together, so that one query can read each group.
+
+    Yield the range that covers a group, and the positions of the group's parts.
+    """
+    step: StepRow | None = None
+    group: list[range] = []
+    for part in parts:
+        is_same_step = step is not None and step.id == part.step.id
+        if is_same_step and 0 <= part.positions.start - group[-1].stop <= _WIDEST_GAP:
+            group.append(part.positions)
+            continue
+        if step is not None:
+            yield JobRange(step, range(group[0].start, group[-1].stop)), group
+        step, group = part.step, [part.positions]
+    if step is not None:
+        yield JobRange(step, range(group[0].start, group[-1].stop)), group
 
 
 class Scope(NamedTuple):

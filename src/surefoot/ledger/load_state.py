@@ -3,8 +3,10 @@
 The cost depends on the amount of unfinished work, never on the size of the history.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 
 from surefoot.core.costs import budgets
 from surefoot.core.jobs.constraints import constraints_of_step
@@ -14,6 +16,7 @@ from surefoot.core.model.pools import LaunchRecord
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import JobStatus
 from surefoot.core.model.steps import StepFacts, StepProgress
+from surefoot.ledger.addresses import JobRange, join_nearby
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.attempts import AttemptRow
 from surefoot.ledger.tables.batches import BatchRow
@@ -204,6 +207,38 @@ def load_ended_jobs(
     ledger: LedgerReader, step: Step, positions: range, states: Sequence[JobState]
 ) -> list[Job]:
     return [_job_from(step, row) for row in _job_rows(ledger, step, positions, states)]
+
+
+class ScatteredEndedJobs:
+    """Like `load_ended_jobs`, but it reads nearby `parts` with one query.
+
+    It keeps the rows that it has read, so use it only until the next write to the ledger.
+    """
+
+    def __init__(self, ledger: LedgerReader, parts: Iterable[JobRange]) -> None:
+        self._ledger = ledger
+        self._covering = {
+            (covering.step.id, positions): covering.positions
+            for covering, group in join_nearby(parts)
+            if len(group) > 1
+            for positions in group
+        }
+        self._rows: dict[tuple[int, range, JobState], list[JobRow]] = {}
+
+    def __call__(self, step: Step, positions: range, states: Sequence[JobState]) -> list[Job]:
+        covering = self._covering.get((step.id, positions))
+        if covering is None:
+            return load_ended_jobs(self._ledger, step, positions, states)
+        jobs: list[Job] = []
+        for state in (each for each in states if step.saved.counts[each]):
+            key = step.id, covering, state
+            if key not in self._rows:
+                self._rows[key] = list(_job_rows(self._ledger, step, covering, [state]))
+            rows = self._rows[key]
+            start = bisect_left(rows, positions.start, key=attrgetter("position"))
+            stop = bisect_left(rows, positions.stop, start, key=attrgetter("position"))
+            jobs += (_job_from(step, row) for row in rows[start:stop])
+        return jobs
 
 
 def _job_rows(

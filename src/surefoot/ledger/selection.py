@@ -14,11 +14,12 @@ from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.statuses import VACANT, JobStatus
 from surefoot.errors import NotFound
 from surefoot.ledger import job_queries
-from surefoot.ledger.addresses import JobRange, Scope, narrowed, resolve, whole_batch
+from surefoot.ledger.addresses import JobRange, Scope, join_nearby, narrowed, resolve, whole_batch
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.batches import BatchRow
 from surefoot.ledger.tables.steps import StepRow
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
+from surefoot.spec.edges import runs_of
 
 WITH_RECORDED_ENDINGS = (*UNSUCCESSFUL, JobState.OMITTED)
 """The states for which the table `job_ending` says when each job reached the state."""
@@ -201,21 +202,28 @@ def positions_in_state(
 ) -> Intervals:
     """Find the jobs in `state` among some parts of one step, perhaps only those with `reason`."""
     found = Intervals()
-    for part in parts:
-        if state is JobState.SUCCEEDED:
-            # No index has the succeeded jobs, but they are what the other states leave.
-            found.add(part.positions)
-            for other in JobState:
-                if other is not state and part.step.count(other):
-                    for positions in positions_in_state(ledger, [part], other):
-                        found.remove(positions)
-            continue
-        for row in ledger.selection.reasons(part.step.id, part.positions, state):
-            if reason in (None, row.reason):
-                found.add(range(row.position, row.position + 1))
-        for status, positions in job_queries.spans(ledger, part):
-            if status == JobStatus(state, reason or status.reason):
-                found.add(positions)
+    for covering, wanted in join_nearby(parts):
+        in_state = _positions_in_state(ledger, covering, state, reason)
+        found.update(both for positions in wanted for both in in_state.within(positions))
+    return found
+
+
+def _positions_in_state(
+    ledger: LedgerReader, part: JobRange, state: JobState, reason: Reason | None
+) -> Intervals:
+    if state is JobState.SUCCEEDED:
+        # No index has the succeeded jobs, but they are what the other states leave.
+        found = Intervals([part.positions])
+        for other in JobState:
+            if other is not state and part.step.count(other):
+                for positions in _positions_in_state(ledger, part, other, None):
+                    found.remove(positions)
+        return found
+    rows = ledger.selection.reasons(part.step.id, part.positions, state)
+    found = Intervals(runs_of(row.position for row in rows if reason in (None, row.reason)))
+    for status, positions in job_queries.spans(ledger, part):
+        if status == JobStatus(state, reason or status.reason):
+            found.add(positions)
     return found
 
 

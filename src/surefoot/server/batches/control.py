@@ -4,13 +4,12 @@ Each request runs in a round, and takes effect once even if it is sent again.
 """
 
 from collections.abc import Mapping
-from functools import partial
 
 from surefoot.core.jobs import control, first
 from surefoot.core.model.entities import Batch
 from surefoot.errors import BadInput, Forbidden
 from surefoot.ledger.addresses import Scope
-from surefoot.ledger.load_state import load_batch, load_ended_jobs
+from surefoot.ledger.load_state import ScatteredEndedJobs, load_batch
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.batches import BatchRow
 from surefoot.protocol.states import Action, Miss
@@ -103,7 +102,9 @@ def _apply(
     batch = load_for_editing(tx, scope.batch)
     targets = [control.Target(batch.by_name[p.step.name], p.positions) for p in scope.parts]
     asked = control.ControlRequest(action, targets, scope.group, settings, who)
-    changed, chosen, reopened = control.carry_out(state, asked, partial(load_ended_jobs, ledger))
+    changed, chosen, reopened = control.carry_out(
+        state, asked, ScatteredEndedJobs(ledger, scope.parts)
+    )
     results.withdraw(ledger, reopened)
     if action is Action.RETRY:  # An input that was missing at the last lookup may exist now.
         ledger.declared_files.forget_empty_lookups(batch.id)

@@ -5,7 +5,7 @@ action can never be wider than what was shown, whatever has happened to the queu
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 
 from surefoot.core.model.intervals import Intervals
 from surefoot.errors import BadInput
@@ -205,7 +205,7 @@ def _of_retry(
         }
         for step in _freed_from_max_failures(ledger, batch, failures):
             _, jobs = chosen.setdefault(step.id, (step, Intervals()))
-            jobs.update(_cancelled_by_max_failures(ledger, JobRange(step, range(step.total))))
+            jobs.update(_cancelled_by_max_failures(ledger, [JobRange(step, range(step.total))]))
     found = [_step(ledger, step, jobs, jobs) for _, (step, jobs) in sorted(chosen.items()) if jobs]
     preview = _batch(batch, found)
     preview.states, preview.node = [*selector.states], query.node
@@ -229,8 +229,8 @@ def _freed_from_max_failures(
             yield step
 
 
-def _cancelled_by_max_failures(ledger: LedgerReader, part: JobRange) -> Intervals:
-    return positions_in_state(ledger, [part], JobState.CANCELLED, Reason.MAX_FAILURES)
+def _cancelled_by_max_failures(ledger: LedgerReader, parts: Iterable[JobRange]) -> Intervals:
+    return positions_in_state(ledger, parts, JobState.CANCELLED, Reason.MAX_FAILURES)
 
 
 def _parts(step: StepRow, positions: Iterable[range]) -> Iterator[JobRange]:
@@ -305,13 +305,14 @@ def still_matching(
     """Leave out the jobs that have changed their state or their node since the preview."""
     nodes = None if preview.node is None else nodes_named(ledger, preview.node)
     found: list[JobRange] = []
-    for part in parts:
-        matching = Intervals()
+    for _, group in groupby(parts, key=lambda part: part.step.id):
+        of_step = list(group)
+        step, matching = of_step[0].step, Intervals()
         for state in set(preview.states) - {JobState.SUCCEEDED}:
-            matching.update(positions_in_state(ledger, [part], state))
+            matching.update(positions_in_state(ledger, of_step, state))
         if nodes is not None:
-            matching = positions_on_nodes(ledger, part.step, matching, nodes)
-        if action is Action.RETRY and JobState.FAILED in preview.states and part.step.cancelled:
-            matching.update(_cancelled_by_max_failures(ledger, part))
-        found += _parts(part.step, matching)
+            matching = positions_on_nodes(ledger, step, matching, nodes)
+        if action is Action.RETRY and JobState.FAILED in preview.states and step.cancelled:
+            matching.update(_cancelled_by_max_failures(ledger, of_step))
+        found += _parts(step, matching)
     return found
