@@ -142,3 +142,23 @@ def test_only_what_was_cancelled_as_a_whole_is_reported_as_cancelled(sim, cancel
     assert {part: sim.status(batch + part).shown_state for part in expected} == expected
     assert sim.status(batch).state == ("failed" if cancelled else "cancelled")
     assert sim.status(f"{batch}/first").state == "succeeded"
+
+
+def test_a_job_names_who_pulled_it_to_the_front_apart_from_who_changed_its_settings(sim):
+    batch = sim.submit_steps({"a": step(3), "b": step(3, after_each="a")})
+    sim.steer("set", f"{batch}/b", who="bo", retries=1)
+    sim.steer("set", f"{batch}/b/2", who="cy", first="true")
+
+    assert actions(sim, f"{batch}/b/2") == [("first", "cy", 1), ("set", "bo", 1)]
+    assert sim.why(f"{batch}/a/2").evidence[-1].startswith("pulled to the front by cy at")
+    assert commands(sim, f"{batch}/b/2")[1:] == [("set", "bo"), ("set", "cy")]
+
+    sim.steer("set", batch, who="di", first="false")
+    assert sim.why(f"{batch}/a/2").evidence[-1].startswith("put back in order by di at")
+    assert actions(sim, f"{batch}/a/1") == []
+
+
+def test_a_job_that_follows_a_cancelled_job_says_so_once(sim):
+    batch = sim.submit_steps({"a": step(1), "b": step(1, after="a")})
+    sim.steer("cancel", f"{batch}/a")
+    assert sim.why(f"{batch}/b/1").evidence[0] == f"{batch}/a/1 is cancelled"

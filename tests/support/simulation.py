@@ -182,7 +182,9 @@ class Simulation:
             user,
         )
 
-    def submit_steps(self, steps, project="default", user="ada", into=None, keys=None, **options):
+    def submit_steps(
+        self, steps, project="default", user="ada", into=None, keys=None, after=(), **options
+    ):
         problems = Problems()
         document = from_python({"steps": steps, **(keys or {})}, Place())
         workflow = read_workflow(document, "/", "b", {}, {}, problems)
@@ -195,7 +197,8 @@ class Simulation:
                 )
             )
         )
-        upload.owner, upload.spec = user, replace(upload.spec, into=into and int(into))
+        upload.owner = user
+        upload.spec = replace(upload.spec, into=into and int(into), after=after)
         self._requests += 1
         request = str(self._requests)
         return str(self.transact(lambda tx: submit.submit(tx, upload, request))[0])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from heapq import merge
 
 from surefoot.core.explain.ended import attempt_in_words
+from surefoot.core.jobs import first
 from surefoot.ledger.addresses import JobRange, Scope
 from surefoot.ledger.job_queries import attempt_view
 from surefoot.ledger.reader import LedgerReader
@@ -63,7 +64,8 @@ def _with_only_commands(
     for row in rows:
         while changes and changes[0].sequence < row.sequence:
             change = changes.popleft()
-            awaited.add((change.action, change.who))
+            is_mark = change.action in (first.PULLED_FORWARD, first.PUT_BACK)
+            awaited.add((Action.SET if is_mark else change.action, change.who))
         # The jobs that a command changed are unknown in an entry that has no name.
         if row.event not in _COMMANDS or row.who is None or (row.event, row.who) in awaited:
             awaited.discard((row.event, row.who))

@@ -160,9 +160,15 @@ def _requeue_running(state: State, target: Target, acted: _ActedOn) -> int:
 
 def _skip(state: State, target: Target, ended_jobs: EndedJobs, acted: _ActedOn) -> int:
     changed = _end_unfinished(state, target, _SKIPPED, acted)
-    failed = move_ended(state, *target, [JobState.FAILED], _SKIPPED, ended_jobs)
-    acted[target.step].update(failed)
-    return changed + failed.count
+    ended = move_ended(state, *target, UNSUCCESSFUL, _SKIPPED, ended_jobs, _follows_from_failure)
+    acted[target.step].update(ended)
+    return changed + ended.count
+
+
+def _follows_from_failure(status: JobStatus) -> bool:
+    """Return True for the ended jobs that a retry of the failures would run."""
+    is_caused = status.reason in (Reason.UPSTREAM_FAILED, Reason.MAX_FAILURES)
+    return status.state is JobState.FAILED or is_caused
 
 
 def _omit(
@@ -308,7 +314,5 @@ def _set_first(
     changed = 0
     if others:
         changed = _dispatch(state, request._replace(settings=others), ended_jobs, acted).changed
-    if marked := mark(state, request.targets):
-        for step, positions in request.targets:
-            acted[step].add(positions)
+    marked = mark(state, request.targets, request.who)
     return changed or marked

@@ -14,6 +14,8 @@ from surefoot.spec.text import counted, quoted
 
 KEY = "first"
 """The name under which `--first` travels among the settings of a `set` request."""
+PULLED_FORWARD, PUT_BACK = "first", "not_first"
+"""The names under which `why` finds who made or removed a mark."""
 _Jobs = Sequence[tuple[Step, range]]
 
 
@@ -27,7 +29,7 @@ def in_words(text: str, jobs: int) -> str:
     return f"{counted(jobs, 'job')} {'pulled to the front' if parse(text) else 'put back in order'}"
 
 
-def pull_forward(state: State, chosen: _Jobs) -> int:
+def pull_forward(state: State, chosen: _Jobs, who: str | None) -> int:
     """Mark jobs, and all that they depend on. Return how many of `chosen` have yet to succeed."""
     marked = _with_producers(chosen)
     for step, positions in marked.items():
@@ -36,17 +38,24 @@ def pull_forward(state: State, chosen: _Jobs) -> int:
     for step in {step.account: step for step in marked}.values():
         for node in state.nodes.values():
             attempts.recall_prefetched_others(state, step, node.attempts.values())
-    return sum(_not_succeeded(step, positions) for step, positions in chosen)
+    changed = sum(_not_succeeded(step, positions) for step, positions in chosen)
+    if changed:
+        for step, positions in marked.items():
+            state.record_action(step, positions, PULLED_FORWARD, who)
+    return changed
 
 
-def put_back(state: State, chosen: _Jobs) -> int:
+def put_back(state: State, chosen: _Jobs, who: str | None) -> int:
     """Remove the marks of these jobs only, and return how many of them have yet to succeed."""
-    removed = 0
+    removed: dict[Step, list[range]] = {}
     for step, positions in chosen:
-        removed += sum(_not_succeeded(step, run) for run in step.saved.first_at.remove(positions))
-    for step in dict.fromkeys(step for step, _ in chosen):
+        removed.setdefault(step, []).extend(step.saved.first_at.remove(positions))
+    changed = sum(_not_succeeded(step, run) for step, runs in removed.items() for run in runs)
+    for step, runs in removed.items():
         _on_marks_changed(state, step)
-    return removed
+        if changed and runs:
+            state.record_action(step, runs, PUT_BACK, who)
+    return changed
 
 
 def _with_producers(chosen: _Jobs) -> dict[Step, Intervals]:

@@ -10,7 +10,7 @@ from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.pending import PendingTable
 from surefoot.core.model.pools import LaunchRecord, PoolRecord
 from surefoot.core.model.usage import UsageTotals
-from surefoot.protocol.states import Action, JobState, Reason
+from surefoot.protocol.states import JobState, Reason
 from surefoot.protocol.usage import Price
 from surefoot.protocol.views import NodeEvent
 
@@ -38,7 +38,7 @@ class JobAction(msgspec.Struct, gc=False):
     sequence: int
     start: int
     stop: int
-    action: Action
+    action: str
     who: str | None
     at: float
 

@@ -16,7 +16,7 @@ from surefoot.core.model.schedules import Schedule
 from surefoot.core.model.statuses import CACHED, CHECKING, READY, UPSTREAM, JobStatus
 from surefoot.core.model.steps import StepQueue
 from surefoot.core.model.tenancy import Limit, Project
-from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
+from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
 from surefoot.protocol.usage import Price
 from surefoot.protocol.views import NodeEvent
 
@@ -234,7 +234,7 @@ class State(LiveObject):
         self.changes.history.append(entry)
 
     def record_action(
-        self, step: Step, positions: Iterable[range], action: Action, who: str | None
+        self, step: Step, positions: Iterable[range], action: str, who: str | None
     ) -> None:
         """Record which of a step's jobs a command changed, so that `why` can name who gave it."""
         self.changes.batches[step.batch] = None

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from surefoot.core.model.intervals import Intervals
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.tables.base import Tables, bounds
-from surefoot.protocol.states import Action
 
 
 class JobActionRow(Row):
@@ -15,7 +14,8 @@ class JobActionRow(Row):
     sequence: int
     start: int
     stop: int
-    action: Action
+    action: str
+    """An `Action`, or one of the two names in `core.jobs.first`."""
     who: str | None
     """None if Surefoot itself acted, as it does when a backup is restored."""
     at: float

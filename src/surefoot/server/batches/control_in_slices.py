@@ -20,9 +20,11 @@ from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.transaction import Transaction
 
 _ROWS_PER_ROUND = 1000
+_FEW_JOBS = 4
+"""Counting the rows of a piece this short would take longer than changing them."""
 _STATES_CHANGED = {
     Action.CANCEL: UNFINISHED,
-    Action.SKIP: (*UNFINISHED, JobState.FAILED),
+    Action.SKIP: (*UNFINISHED, *UNSUCCESSFUL),
     Action.RETRY: UNSUCCESSFUL,
     Action.REQUEUE: (JobState.RUNNING,),
     Action.OMIT: (*UNFINISHED, *UNSUCCESSFUL),
@@ -43,6 +45,10 @@ def _cut(
     for at, part in enumerate(parts):
         if room <= 0:
             return parts[:at], parts[at:]
+        is_piece = len(part.positions) < part.step.total
+        if is_piece and len(part.positions) <= min(room, _FEW_JOBS):
+            room -= len(part.positions)
+            continue
         positions = sorted(
             row.position
             for state in _STATES_CHANGED[action]
@@ -53,7 +59,7 @@ def _cut(
             first = JobRange(part.step, range(part.positions.start, positions[room]))
             return [*parts[:at], first], [part.starting_at(positions[room]), *parts[at + 1 :]]
         # A piece of a step takes work even if it has no rows, and there can be a million pieces.
-        room -= max(len(positions), int(len(part.positions) < part.step.total))
+        room -= max(len(positions), int(is_piece))
     return [], parts
 
 
@@ -105,9 +111,10 @@ async def apply(
             reached = ProgressRow(rest[0].step.id, rest[0].positions.start, changed)
             ledger.control_progress.save(batch, request, reached)
             return None
-        # A job that an earlier round made run again must not be taken a second time. Any other
-        # action ends with the whole scope, which is what marks a step as cancelled.
-        is_rest = narrow or action in (Action.RETRY, Action.REDO, Action.REQUEUE)
+        # A job that an earlier round made run again must not be taken a second time, and a skip
+        # would read again every row that it has skipped. Any other action ends with the whole
+        # scope, which is what marks a step as cancelled.
+        is_rest = narrow or action in (Action.RETRY, Action.REDO, Action.REQUEUE, Action.SKIP)
         last = only(left) if is_rest else asked
         done = control.apply(tx, action, last, body, request, who, changed)
         if progress:

@@ -134,7 +134,8 @@ def why_skipped(ledger: LedgerReader, live: State, scope: Scope, subject: str) -
     root = chain[-1]
     assert root.reason
     ending = (root.result.exit_code, root.result.signal) if root.result else ()
-    evidence = [f"{root.id} is {root.state}: {ended.phrase(root.reason, *ending)}"]
+    cause = ended.phrase(root.reason, *ending)
+    evidence = [f"{root.id} is {root.state}" + ("" if cause == root.state else f": {cause}")]
     if root.result:
         evidence += root.result.evidence[:1]
     if len(chain) > 1:

@@ -7,6 +7,7 @@ it did stop, because a job can finish before the order reaches its node.
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
+from surefoot.core.jobs.first import PULLED_FORWARD, PUT_BACK
 from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import OMITTED_BY_USER, JobStatus
@@ -25,7 +26,7 @@ _MOST_RANGES = 2000
 """Limits the time for which an answer keeps the server from its other work."""
 _SAME_COMMAND_SECONDS = 30.0
 """One user's changes of one kind are listed together if they are this close in time."""
-_OUTCOMES = {
+_OUTCOMES: dict[str, JobStatus] = {
     Action.CANCEL: JobStatus(JobState.CANCELLED, Reason.CANCELLED),
     Action.SKIP: JobStatus(JobState.SKIPPED, Reason.SKIPPED),
     Action.OMIT: OMITTED_BY_USER,
@@ -40,10 +41,18 @@ _IN_WORDS: dict[str, str] = {
     Action.PAUSE: "paused",
     Action.RESUME: "resumed",
     Action.SET: "given new settings",
+    PULLED_FORWARD: "pulled to the front",
+    PUT_BACK: "put back in order",
 }
 # A command replaces the earlier commands of its own kind. The commands that are not listed here
 # end or reopen jobs, and are all of one kind.
-_KINDS = {Action.PAUSE: "pause", Action.RESUME: "pause", Action.SET: "set"}
+_KINDS: dict[str, str] = {
+    Action.PAUSE: "pause",
+    Action.RESUME: "pause",
+    Action.SET: "set",
+    PULLED_FORWARD: "first",
+    PUT_BACK: "first",
+}
 
 
 def add_to(why: Why, ledger: LedgerReader, state: State, scope: Scope) -> None:
@@ -97,9 +106,9 @@ def _actions_in_effect(
     rows = list(islice(ledger.job_actions.within(scope.batch.id, covered), _MOST_RANGES + 1))
     if len(rows) > _MOST_RANGES:
         return None
-    affected: dict[tuple[int, Action], Intervals] = {}
+    affected: dict[tuple[int, str], Intervals] = {}
     found: list[ActionTaken] = []
-    oldest: dict[tuple[Action, str], ActionTaken] = {}
+    oldest: dict[tuple[str, str], ActionTaken] = {}
     for row, positions in _latest(rows, covered):
         if (row.step, row.action) not in affected:
             affected[row.step, row.action] = _affected(ledger, state, scope, row, covered[row.step])
@@ -133,8 +142,10 @@ def _affected(
     batch = state.batches.get(scope.batch.id) if state else None
     live = batch.by_name[ledger.specs.step(row.step).spec.name] if batch else None
     if row.action in (Action.PAUSE, Action.RESUME):
-        holds = live and live.saved.paused == (row.action is Action.PAUSE)
+        holds = live and live.saved.paused == (row.action == Action.PAUSE)
         return live.derived.unfinished_at if live and holds else Intervals()
+    if row.action in (PULLED_FORWARD, PUT_BACK):
+        return live.derived.unfinished_at if live else Intervals()
     if row.action not in _OUTCOMES:
         return asked
     outcome, extent = _OUTCOMES[row.action], asked.extent()
