@@ -11,10 +11,16 @@ from surefoot.errors import BadInput
 from surefoot.ledger.addresses import resolve
 from surefoot.ledger.drivers.base import migrations
 from surefoot.ledger.selection import Selector
+from surefoot.protocol import link
 from surefoot.protocol.selection import SelectionQuery
 from surefoot.protocol.states import Action, JobState, Reason
 from surefoot.protocol.views import Steer
-from surefoot.server.batches import control_in_slices, control_preview, selected_lists
+from surefoot.server.batches import (
+    control_in_slices,
+    control_preview,
+    selected_lists,
+    skipped_dependants,
+)
 
 DAY = 86_400
 FAILED = [JobState.FAILED]
@@ -323,3 +329,81 @@ def test_failures_from_before_the_upgrade_get_their_times():
         connection.executescript(newest)
         endings = connection.execute("SELECT start, stop, at FROM job_ending").fetchall()
     assert endings == [(0, 1, 20), (1, 3, 30)]
+
+
+def test_a_job_that_is_skipped_on_purpose_after_its_producer_failed_stays_skipped(sim):
+    sim.connect(cpus=4)
+    sim.submit_steps(CHAIN)
+    fail(sim, *sim.assigned())
+
+    assert [sim.steer("skip", "1/b/2", who="bo")[1] for _ in range(2)] == [1, 0]
+    assert act(sim, "retry", *preview(sim, "retry", state="failed")) == 4
+    assert states(sim, "1/b") == ["waiting", "skipped", "waiting", "waiting"]
+    assert [each.who for each in sim.why("1/b/2").actions] == ["bo"]
+
+
+def test_a_job_that_is_skipped_on_purpose_after_max_failures_stays_skipped(sim):
+    sim.connect(cpus=1)
+    sim.submit(3, max_failures=1)
+    fail(sim, *sim.assigned())
+    sim.steer("skip", "1/main/3")
+
+    act(sim, "retry", *preview(sim, "retry", state="failed"))
+    assert states(sim, "1/main") == ["ready", "ready", "skipped"]
+
+
+def skipped_by_cancel(sim, sees=lambda project: True, **fields):
+    shown = preview(sim, "cancel", **fields)
+    skipped_dependants.add_to(shown, sim.reader, sees)
+    return shown, [(each.user, each.jobs) for batch in shown for each in batch.would_skip]
+
+
+def test_the_preview_of_a_cancel_counts_the_jobs_that_are_then_skipped(sim):
+    sim.connect(cpus=1)
+    more = {
+        "c": {"run": "true", "each": {"range": "1-4"}, "after_each": "b"},
+        "tidy": {"run": "true", "after": "c", "always": True},
+    }
+    sim.submit_steps(CHAIN | more)
+    sim.submit_steps({"d": CHAIN["a"]}, user="cy", after=(1,))
+    sim.submit_steps({"e": {"run": "true"}}, user="cy", after=(1, 2))
+    sim.finish(*sim.assigned())
+
+    # A job is counted once, and is not counted if the cancel itself takes it.
+    assert skipped_by_cancel(sim, addresses="1/a/3,2/d/1")[1] == [("ada", 2), ("cy", 4)]
+    assert skipped_by_cancel(sim, addresses="1")[1] == [("cy", 5)]
+    assert skipped_by_cancel(sim, lambda _: False, addresses="2")[1] == [(None, 1)]
+    (shown,), skipped = skipped_by_cancel(sim, addresses="1/a")
+    assert skipped == [("ada", 6), ("cy", 5)]
+
+    act(sim, "cancel", shown)
+    while sim.assigned():
+        attempt = sim.assigned()[0]
+        sim.finish(attempt, attempt.stop.reason if attempt.stop else Reason.SUCCEEDED)
+    for _ in range(2):  # A batch follows the end of an earlier batch in the next round.
+        sim.commit()
+    assert [sim.status(batch).counts.skipped for batch in "123"] == [6, 4, 1]
+
+
+def test_retrying_scattered_failures_takes_no_query_for_each_job(sim, monkeypatch):
+    sim.connect(cpus=200)
+    sim.submit(200)
+    ended = (
+        link.Ended(each.id, Reason.EXIT_CODE if each.job.position % 2 else Reason.SUCCEEDED, 1)
+        for each in sim.assigned()
+    )
+    sim.report("ash", *(link.Started(each.id, sim.wall) for each in sim.assigned()), *ended)
+    every_other = ",".join(f"1/main/{number}" for number in range(4, 201, 4))
+    database, queries = type(sim.reader._database), []
+    stream = database.stream
+
+    def counting(self, kind, name, **values):
+        queries.append(name)
+        return stream(self, kind, name, **values)
+
+    monkeypatch.setattr(database, "stream", counting)
+    sim.checking = False
+
+    assert act(sim, "retry", *preview(sim, "retry", addresses=every_other, state="failed")) == 50
+    assert queries.count("jobs_in_state") + queries.count("reasons_in_state") < 10
+    assert states(sim, "1/main") == ["succeeded", "failed", "succeeded", "ready"] * 50

@@ -24,7 +24,7 @@ def control_selected(
     if not preview.batches:
         display.note(
             f"nothing to {_verb(action)}: {_candidates(action, query)} matches "
-            f"{selectors.in_words(query)}."
+            f"{selectors.no_match_in_words(query)}"
         )
     elif dry_run:
         _print_preview(action, preview, as_json)
@@ -57,9 +57,15 @@ def _summary(action: Action, preview: ActionPreview) -> tuple[str, bool]:
     for batch in preview.batches:
         for step in batch.steps:
             by_user[step.user] += step.jobs
+        for each in batch.would_skip:
+            by_user[each.user or "in other projects"] += each.jobs
     others = [(user, n) for user, n in by_user.most_common() if n and user != preview.caller]
-    jobs, batches = counted(by_user.total(), "job"), counted(len(preview.batches), "batch")
-    text = f"{_verb(action)} {jobs} in {batches}"
+    changed = sum(batch.jobs for batch in preview.batches)
+    text = f"{_verb(action)} {counted(changed, 'job')} in {counted(len(preview.batches), 'batch')}"
+    if skipped := by_user.total() - changed:
+        depend = "depends" if skipped == 1 else "depend"
+        them = "it" if changed == 1 else "them"
+        text += f", and skip {counted(skipped, 'job')} that {depend} on {them}"
     if not others:
         return text, False
     shares = [f"{printable(user)}: {count:,}" for user, count in others[:_USERS_NAMED]]
@@ -106,7 +112,13 @@ def _confirm(action: Action, preview: ActionPreview, yes: bool) -> None:
         )
     else:
         print(f"This will {summary}. Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        answer = ""
+        try:
+            answer = sys.stdin.readline()
+        finally:
+            if not answer.endswith("\n"):  # Ctrl-C and Ctrl-D leave the cursor on the question.
+                print(file=sys.stderr)
+        if answer.strip().lower() not in ("y", "yes"):
             raise BadInput("nothing was changed.")
 
 

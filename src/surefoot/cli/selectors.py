@@ -82,7 +82,17 @@ def _moment(name: str, text: str) -> float:
         raise BadInput(f"{_flag(name)} {error}") from None
 
 
-def in_words(query: "SelectionQuery") -> str:
+def no_match_in_words(query: "SelectionQuery") -> str:
+    """End a sentence such as "no batch matches", with advice if the name may be only a part."""
+    from surefoot.spec.text import shell_word
+
+    text = f"{_in_words(query)}."
+    if query.name and not set(query.name).intersection("*?["):
+        text += f" To match a part of a name, write --name {shell_word(f'*{query.name}*')}."
+    return text
+
+
+def _in_words(query: "SelectionQuery") -> str:
     """Describe a query by its flags, with the times as they were understood."""
     from surefoot.cli.display import clock_time
     from surefoot.protocol import codec

@@ -72,7 +72,7 @@ def _print_selected_batches(query: "SelectionQuery", limit: int, as_json: bool) 
         sys.stdout.flush()
         display.note("older batches also match. To see them, raise --limit.")
     elif not found.batches:
-        display.note(f"no batch matches {selectors.in_words(query)}.")
+        display.note(f"no batch matches {selectors.no_match_in_words(query)}")
 
 
 def _print_batches(batches: list[Status], as_json: bool) -> None:
@@ -139,7 +139,7 @@ def jobs(
     if first := next(found, None):
         print_selected_jobs(chain([first], found), sort, as_json, as_csv)
     else:
-        display.note(f"no job matches {selectors.in_words(query)}.")
+        display.note(f"no job matches {selectors.no_match_in_words(query)}")
 
 
 def _print_admin_log(limit: int, as_json: bool) -> None:

@@ -84,6 +84,14 @@ class StepPreview(msgspec.Struct, kw_only=True):
     """Each pair is a start and a stop. The first job of a step has the position 0."""
 
 
+class JobsOfUser(msgspec.Struct):
+    """A number of jobs that one user submitted."""
+
+    user: str | None
+    """None stands for the users of projects that the caller may not see."""
+    jobs: int
+
+
 class BatchPreview(msgspec.Struct, kw_only=True):
     """What an action would do to one batch. Send it back to do that, and nothing more."""
 
@@ -100,6 +108,8 @@ class BatchPreview(msgspec.Struct, kw_only=True):
     is_whole_batch: bool = False
     """True if a cancel counts as that of the batch, so that its `always` steps still run."""
     warnings: list[str] = []
+    would_skip: list[JobsOfUser] = []
+    """For a cancel, the other jobs that depend on these, in this batch and in later batches."""
 
 
 class ActionPreview(msgspec.Struct):

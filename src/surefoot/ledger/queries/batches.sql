@@ -32,6 +32,10 @@ SELECT batch.id, batch.ended_at,
        (SELECT sum(failed + cancelled + skipped) FROM step WHERE step.batch = batch.id) AS unsuccessful
   FROM batch_after JOIN batch ON batch.id = batch_after.earlier WHERE batch_after.batch = :batch;
 
+-- name: batches_waiting_for
+SELECT batch.* FROM batch_after JOIN batch ON batch.id = batch_after.batch
+ WHERE batch_after.earlier = :batch AND batch.ended_at IS NULL AND NOT batch.hidden ORDER BY batch.id;
+
 -- name: groups
 SELECT * FROM step_group WHERE batch = :batch ORDER BY name;
 

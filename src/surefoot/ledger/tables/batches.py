@@ -139,6 +139,10 @@ class BatchReads(Tables):
     def earlier(self, batch: int) -> list[EarlierBatchRow]:
         return self._database.all(EarlierBatchRow, "earlier_batches", batch=batch)
 
+    def waiting_for(self, batch: int) -> list[BatchRow]:
+        """List the unfinished batches that were submitted with `--after` this one."""
+        return self._database.all(BatchRow, "batches_waiting_for", batch=batch)
+
     def groups(self, batch: int) -> list[GroupRow]:
         return self._database.all(GroupRow, "groups", batch=batch)
 

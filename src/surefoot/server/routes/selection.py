@@ -21,7 +21,13 @@ from surefoot.protocol.selection import (
 from surefoot.protocol.states import Action, JobState
 from surefoot.protocol.views import Steer, Steered
 from surefoot.server.auth.permissions import permissions_of, scope_of
-from surefoot.server.batches import control_in_slices, control_preview, selected_lists, selectors
+from surefoot.server.batches import (
+    control_in_slices,
+    control_preview,
+    selected_lists,
+    selectors,
+    skipped_dependants,
+)
 from surefoot.server.batches.status import StatusService
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.files import old_outputs
@@ -125,6 +131,8 @@ class SelectionApi:
                     preview.batches.append(batch)
                 else:
                     only_viewed.append(batch)
+            if action is Action.CANCEL:
+                skipped_dependants.add_to(preview.batches, snapshot, permissions.sees)
             if only_viewed:
                 preview.left_out = _left_out(only_viewed)
             elif not preview.batches:
