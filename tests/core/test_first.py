@@ -131,3 +131,12 @@ def test_a_choice_can_be_undone_and_a_refused_request_changes_nothing(sim):
     assert pull(sim, batch, "1-8", first="false")[1] == 2
     sim.connect(cpus=1)
     assert run(sim, 2) == ["main/9", "main/1"]
+
+
+def test_a_job_behind_the_chosen_ones_is_not_promised_the_first_start(sim):
+    sim.connect(cpus=1)
+    sim.submit(1, user="bob")
+    batch = sim.submit(9)
+    pull(sim, batch, 9)
+
+    assert "its step is next in line" in sim.why(f"{batch}/main/1").message

@@ -83,3 +83,11 @@ def test_quotas_without_gpus_still_load_and_an_old_client_is_not_sent_gpus():
     old = b'{"guarantee_millicpus":1000,"ceiling_millicpus":null,"is_kept":false}'
     assert codec.decode(old, Allotment) == Allotment(1000)
     assert codec.encode(release_0_1.downgraded(Allotment(1000, ceiling_gpus=2))) == old
+
+
+def test_a_job_that_no_node_could_hold_does_not_blame_the_ceiling(sim):
+    sim.connect(cpus=4, gpus=4)
+    sim.project("film", local=Allotment(ceiling_gpus=1))
+    batch = sim.submit(project="film", gpus=9)
+
+    assert "it needs 9 GPUs, and the only node has 4 GPUs" in sim.why(batch).message

@@ -80,7 +80,9 @@ def test_files_cache_and_secrets_follow_a_batch_and_others_keep_what_they_use(sf
 
 
 @pytest.mark.slow
-def test_status_history_and_why_name_the_people_and_a_partial_cancel_is_no_success(sf, people):
+def test_status_history_and_why_name_the_people_and_a_partial_cancel_is_no_success(
+    sf, cluster, people
+):
     ada, olga, _ = people
     ada("run", "--detach", "--paused", "--project", "old", "--range", "1-10", "--", "true")
     assert "the selected part of 1 is cancelled" in olga("cancel", 1, "--where", "i=4-6").out
@@ -94,6 +96,8 @@ def test_status_history_and_why_name_the_people_and_a_partial_cancel_is_no_succe
     assert "\n  cancelled by olga at " in ada("why", "1/main/5").out
     used = {row["user"]: row["count"] for row in sf.json("usage", 1, "--by", "user")["rows"]}
     assert used == {"ada": 7, "olga": 1}
+    operator = ada.env | {"SUREFOOT_TOKEN": cluster.token("operator", "--user", "opal")}
+    assert 'no project "nwe"' in ada("move", 1, "--to", "nwe", code=2, env=operator).err
 
     attached = olga.spawn("run", "--shell", gate())
     until(lambda: len(sf.json_lines("status")) == 2 and sf.status("2").counts.running)

@@ -86,9 +86,22 @@ def test_selectors_look_and_act_across_batches_within_the_callers_rights(sf, peo
 
     # A retry with selectors takes only failures. A plain retry says what else it brings back.
     ada("skip", "1/main/1")
+    assert "or surefoot retry 1 --state failed" in ada("status", 1).out
     assert ada.json("retry", "--user", "ada")["changed"] == 1
     assert "1 job of 1 that someone skipped on purpose" in ada("retry", 1).err
     assert [e["who"] for e in sf.json_lines("history", 3) if e["event"] == "pause"] == ["ada"]
+
+    # Cancelling one's own jobs needs consent too, if other people's jobs wait for them.
+    bob("run", "--after", 3, "--detach", "--", "true")
+    refusal = ada("cancel", "--name", "shot_20", code=2).err
+    assert "and skip 1 job that depends on them. Other users own 1 of them (bob: 1)" in refusal
+
+    # What people type first either works, or says what to type.
+    assert 'TIME column is "seconds"' in sf(*failures, "--sort", "-time", code=2).err
+    assert "status --name" in ada("cancel", "shot_20", code=2).err
+    assert "--name '*shot*'" in ada("status", "--name", "shot").err
+    assert sf.json("usage", "--since", "yesterday")["rows"]
+    assert not sf.json("usage", "--until", "2d")["rows"]
 
 
 def test_running_jobs_are_listed_by_node_and_requeued_once_their_processes_are_gone(

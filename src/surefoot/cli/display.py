@@ -161,11 +161,12 @@ def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> Non
         print_why(obstacle, file)
     if status.causes:
         first = status.causes[0]
-        again = (
-            "submit the work again"
-            if first.reason in _NOT_FOR_RETRY
-            else f"surefoot retry {status.address}"
-        )
+        again = f"surefoot retry {status.address}"
+        is_set_aside = (each.reason in (Reason.SKIPPED, Reason.CANCELLED) for each in status.causes)
+        if first.reason in _NOT_FOR_RETRY:
+            again = "submit the work again"
+        elif status.counts.failed and status.state != "cancelled" and any(is_set_aside):
+            again += " --state failed"  # A plain retry would undo what someone did on purpose.
         print(f"\nNext: surefoot why {first.example}, or {again}", file=file)
 
 

@@ -22,7 +22,11 @@ _HOUR = 3_600_000
 @click.option(
     "--by", multiple=True, metavar="A,B", help=f"Group the usage by any of {', '.join(GROUPINGS)}."
 )
-@click.option("--since", metavar="DATE", help="Start from this day in UTC, such as 2026-03-01.")
+@click.option(
+    "--since",
+    metavar="DATE",
+    help="Start from this day in UTC, such as 2026-03-01, yesterday or 7d.",
+)
 @click.option("--until", metavar="DATE", help="Count usage up to and including this day.")
 @click.option("--project", help="Show only this project's usage.")
 @click.option("--user", help="Show only this user's usage.")

@@ -41,6 +41,12 @@ _ONLY_FOR_SORTING: dict[str, Callable[[JobView], Cell]] = {
 }
 _ALL_FIELDS = _FIELDS | _ONLY_FOR_SORTING
 _OF_SELECTED_JOBS = ("user", "project", "batch_name", "at", "cause")
+_NAMES_OF_HEADINGS = {
+    "TIME": "seconds",
+    "CPU": "cpu_seconds",
+    "MEMORY": "peak_memory_bytes",
+    "WHEN": "at",
+}
 
 
 def cell(job: JobView, column: str) -> Cell:
@@ -82,6 +88,10 @@ class Columns:
         if column in known or column in (_VALUES + name for name in self._values):
             return None
         advice = suggestion(_RETURNS + column if column in self._returns else column, known)
+        if (
+            name := _NAMES_OF_HEADINGS.get(column.upper())
+        ) in known and column not in self._returns:
+            advice = f'The name of the {column.upper()} column is "{name}".'
         return f"none of these jobs has {quoted(column)} to sort by. {advice}"
 
 

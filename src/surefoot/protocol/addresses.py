@@ -36,9 +36,11 @@ def first_job_in(text: str, batch: int) -> str | None:
 def parse_address(text: str) -> Address:
     match = _ADDRESS.fullmatch(text)
     if not match:
+        by_name = " To find a batch by its name, use surefoot status --name PATTERN."
         raise BadInput(
             f"{quoted(text)} is not an address. Write a batch (12, or last), "
             "a step (12/main) or a job (12/main/7)."
+            + (by_name if text[:1].isalpha() and "/" not in text else "")
         )
     batch, step, job = match.groups()
     return Address(None if batch == "last" else int(batch), step, int(job) if job else None)

@@ -37,11 +37,18 @@ def format_day(day: int) -> str:
     return date.fromordinal(_FIRST_DAY + day).isoformat()
 
 
-def parse_day(text: str) -> int:
+def parse_day(text: str, today: int) -> int:
+    """Read a date, `today`, `yesterday`, or a number of days ago such as `7d`."""
+    if text in ("today", "yesterday"):
+        return today if text == "today" else today - 1
+    if re.fullmatch(r"[0-9]{1,4}d", text):
+        return today - int(text[:-1])
     try:
         return date.fromisoformat(text).toordinal() - _FIRST_DAY
     except ValueError:
-        raise BadInput(f"{quoted(text)} is not a date. Write it like 2026-03-01.") from None
+        raise BadInput(
+            f"{quoted(text)} is not a date. Write it like 2026-03-01, today, yesterday or 7d."
+        ) from None
 
 
 def first_day_of(period: Period, day: int) -> int:

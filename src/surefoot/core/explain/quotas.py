@@ -75,7 +75,7 @@ def why_blocked_by_quota(state: State, step: Step, blocked: BlockedReason) -> Wh
     evidence = [quotas.share_in_words(state, project), *quotas.guarantees_in_words(project)]
     if blocked.behind is None:
         cause = (
-            f"it needs {blocked.demand}, and will be the first to start when running jobs have "
+            f"it needs {blocked.demand}, and its step is next in line when running jobs have "
             "freed those resources"
         )
         return Why(Reason.NODES_BUSY, cause, evidence, "surefoot nodes")

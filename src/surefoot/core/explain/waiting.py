@@ -251,6 +251,9 @@ def _why_queued(
         return why
     if reason not in _OBSTACLES and nodes and all(node.contact.impaired_by for node in nodes):
         return _why_impaired(state, nodes[0], subject)
+    if reason is Reason.NO_NODE_FITS:
+        # No node would fit even without the ceiling, so raising the ceiling would not help.
+        constraints = constraints._replace(pools_at_ceiling=())
     hint: str | None = "surefoot nodes"
     if reason is Reason.MAX_PARALLEL:
         full = group or step

@@ -39,8 +39,11 @@ def move(
     parse_project_name(name)
     if name == row.project or ledger.batches.jobs_changed_by(row.id, request) is not None:
         return Moved(row.id, row.project, row.project)
+    if mover.sees_all:  # Anyone else must not learn which projects exist.
+        _check_project_exists(ledger, row, name)
     _check_permission(ledger, mover, row, name)
-    _check_project(ledger, row, name)
+    _check_project_exists(ledger, row, name)
+    _check_key(ledger, row, name)
     source, target = state.project(row.project), state.project(name)
     if not mover.is_admin:
         moves.check_budgets(row.id, source, target, _costs(tx, row.id))
@@ -76,11 +79,14 @@ def _check_permission(ledger: LedgerReader, mover: Permissions, row: BatchRow, n
             ) from None
 
 
-def _check_project(ledger: LedgerReader, row: BatchRow, name: str) -> None:
+def _check_project_exists(ledger: LedgerReader, row: BatchRow, name: str) -> None:
     """Refuse a name that is probably misspelt, since the batch would vanish from its users."""
     is_known = name in ("default", f"~{row.owner}") or ledger.projects.is_set_up(name)
     if not (is_known or ledger.batches.recent(1, name)):
         raise NotFound(f"there is no project {quoted(name)}. Next: surefoot project list")
+
+
+def _check_key(ledger: LedgerReader, row: BatchRow, name: str) -> None:
     if other := ledger.batches.with_key_of(row.id, name):
         raise BadInput(
             f"batch {row.id} has the same key as batch {other}, and a key must be unique in "

@@ -1,5 +1,6 @@
 """The routes about usage, cost and prices."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -71,8 +72,9 @@ class UsageApi:
             raise BadInput(
                 f"usage can be grouped by {', '.join(GROUPINGS)}, but not by {quoted(unknown[0])}."
             )
-        first = 0 if query.since is None else parse_day(query.since)
-        last = _LAST_DAY if query.until is None else parse_day(query.until)
+        today = int(time.time() // DAY_SECONDS)
+        first = 0 if query.since is None else parse_day(query.since, today)
+        last = _LAST_DAY if query.until is None else parse_day(query.until, today)
         if first > last:
             raise BadInput(f"since ({format_day(first)}) is after until ({format_day(last)}).")
         scope = scope_of(request, ledger, query.address) if query.address else None
